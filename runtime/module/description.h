@@ -120,6 +120,11 @@ typedef struct plumb_module_program {
 typedef struct plumb_module_kernel {
   const char *name;
   uint64_t entry;  // Its offset in the image.
+  // The rest are for GPUs, where each kernel is a unit of its own.
+  uint64_t size;                   // Its length in the image.
+  uint32_t threads, shared_bytes;  // Of each workgroup.
+  const uint32_t *descriptors;     // For Vulkan and Metal: one for each pointer.
+  size_t descriptor_count;
 } plumb_module_kernel;
 
 typedef struct plumb_module_variant {

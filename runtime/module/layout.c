@@ -98,6 +98,10 @@ static const plumb_schema_field program[] = {
 static const plumb_schema_field kernel[] = {
     STRING(kernel, name),
     NUMBER(kernel, entry, 8),
+    NUMBER(kernel, size, 8),
+    NUMBER(kernel, threads, 4),
+    NUMBER(kernel, shared_bytes, 4),
+    WORDS(kernel, descriptors, descriptor_count),
     {0},
 };
 static const plumb_schema_field variant[] = {

@@ -43,8 +43,12 @@ static bool valid_segment(plumb_module_segment segment, uint64_t section_size) {
 }
 
 static bool valid_code(const plumb_module_variant *variant, uint64_t section_size) {
-  for (size_t i = 0; i < variant->kernel_count; i++)
-    if (variant->kernels[i].entry >= variant->image_segment.size) return false;
+  for (size_t i = 0; i < variant->kernel_count; i++) {
+    const plumb_module_kernel *kernel = &variant->kernels[i];
+    if (kernel->entry >= variant->image_segment.size ||
+        kernel->size > variant->image_segment.size - kernel->entry)
+      return false;
+  }
   return valid_segment(variant->image_segment, section_size);
 }
 
