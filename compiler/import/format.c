@@ -1,8 +1,9 @@
+#define _GNU_SOURCE  // For memmem.
 #include "import/format.h"
 
 #include <string.h>
 
-#include "import/syntax/tokens.h"
+#include "import/syntax/parse.h"
 
 #define MAGIC(offset, bytes) offset, sizeof(bytes) - 1, bytes
 
@@ -13,7 +14,7 @@ static const struct {
 } foreign_files[] = {
     {MAGIC(0, "version https://git-lfs"), "a Git LFS pointer; fetch the model with 'git lfs pull'"},
     {MAGIC(4, "PLMB"), "a Plumb module, which is already compiled"},
-    {MAGIC(4, "TFL3"), "a TensorFlow Lite model; convert it to ONNX"},
+    {MAGIC(4, "TFL3"), "a TensorFlow Lite model; convert it with tosa-converter-for-tflite"},
     {MAGIC(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {MAGIC(4, "IREE"), "an IREE module (.vmfb), which is already compiled"},
     {MAGIC(8, "IREE"), "an IREE module (.vmfb), which is already compiled"},
@@ -26,19 +27,20 @@ static const struct {
     {MAGIC(0, "\x93NUMPY"), "a NumPy array, not a model"},
     {MAGIC(0, "\x1f\x8b"), "compressed with gzip; unpack it first"},
     {MAGIC(0, "\3757zXZ"), "compressed with xz; unpack it first"},
-    {MAGIC(0, "ML\xefR"), "MLIR bytecode, and Plumb reads only MLIR text"},
     {MAGIC(0, "<!"), "a web page, not a model; the download may have failed"},
     {MAGIC(0, "<html"), "a web page, not a model; the download may have failed"},
 };
 
 // The dialects of MLIR text, by how their operations' names begin.
 static const struct {
-  const char *prefix, *refused;
+  const char *prefix;
+  plumb_model_format format;
+  const char *refused;
 } dialects[] = {
-    {"onnx.", NULL},        {"stablehlo.", "StableHLO"},
-    {"chlo.", "StableHLO"}, {"vhlo.", "StableHLO"},
-    {"mhlo.", "MHLO"},      {"tosa.", "TOSA"},
-    {"linalg.", "linalg"},  {"torch.aten.", "Torch ATen"},
+    {"onnx.", PLUMB_FORMAT_TORCH_ONNX}, {"stablehlo.", PLUMB_FORMAT_STABLEHLO},
+    {"chlo.", PLUMB_FORMAT_STABLEHLO},  {"vhlo.", PLUMB_FORMAT_STABLEHLO},
+    {"mhlo.", PLUMB_FORMAT_STABLEHLO},  {"tosa.", PLUMB_FORMAT_TOSA},
+    {"linalg.", .refused = "linalg"},   {"torch.aten.", .refused = "Torch ATen"},
 };
 
 static void refuse_foreign_file(plumb_builder *b, plumb_bytes model) {
@@ -66,17 +68,29 @@ static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
     if (*token.start == '"') token = (plumb_token){token.start + 1, token.length - 1};
     for (size_t i = 0; i < PLUMB_COUNT(dialects); i++) {
       if (!plumb_token_begins(token, dialects[i].prefix)) continue;
-      if (!dialects[i].refused) return PLUMB_FORMAT_TORCH_ONNX;
-      plumb_unsupported(b, "the file is %s text, and Plumb reads only ONNX and torch-ONNX",
-                        dialects[i].refused);
+      if (!dialects[i].refused) return dialects[i].format;
+      plumb_unsupported(
+          b, "the file is %s text, and Plumb reads ONNX, torch-ONNX, StableHLO, MHLO and TOSA",
+          dialects[i].refused);
     }
   }
   if (torch_types) return PLUMB_FORMAT_TORCH_ONNX;
-  plumb_refuse(b, "the file is text, but not a model in torch-ONNX form");
+  plumb_refuse(b, "the file is text, but not a model in torch-ONNX, StableHLO, MHLO or TOSA");
+}
+
+// Bytecode names each of its dialects in a string that ends in a zero.
+static bool names_dialect(plumb_bytes model, const char *name) {
+  return memmem(model.data, model.size, name, strlen(name) + 1) != NULL;
+}
+
+static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
+  if (names_dialect(model, "tosa") && !names_dialect(model, "vhlo")) return PLUMB_FORMAT_TOSA;
+  plumb_unsupported(b, "the file is MLIR bytecode, and Plumb reads that only for TOSA");
 }
 
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model) {
   if (!model.size) plumb_refuse(b, "the file is empty");
   refuse_foreign_file(b, model);
+  if (plumb_is_bytecode(model)) return detect_bytecode(b, model);
   return is_text(model) ? detect_dialect(b, model) : PLUMB_FORMAT_ONNX;
 }

@@ -5,7 +5,12 @@
 #include "ir/builder.h"
 #include "module/description.h"
 
-typedef enum plumb_model_format { PLUMB_FORMAT_ONNX, PLUMB_FORMAT_TORCH_ONNX } plumb_model_format;
+typedef enum plumb_model_format {
+  PLUMB_FORMAT_ONNX,
+  PLUMB_FORMAT_TORCH_ONNX,
+  PLUMB_FORMAT_STABLEHLO,  // Or MHLO.
+  PLUMB_FORMAT_TOSA,       // Text or bytecode.
+} plumb_model_format;
 
 // Refuses anything else, saying what it seems to be.
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model);

@@ -3,10 +3,17 @@
 #include "import/format.h"
 #include "import/onnx/lower.h"
 #include "import/onnx/read/read.h"
+#include "import/tosa/tosa.h"
 
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
-  onnx_model *model = plumb_detect_format(b, request->model) == PLUMB_FORMAT_ONNX
-                          ? plumb_read_onnx(b, request->model, request->base_folder)
-                          : plumb_read_torch_onnx(b, request->model);
-  return plumb_lower_onnx(b, model, request->options);
+  switch (plumb_detect_format(b, request->model)) {
+    case PLUMB_FORMAT_ONNX:
+      return plumb_lower_onnx(b, plumb_read_onnx(b, request->model, request->base_folder),
+                              request->options);
+    case PLUMB_FORMAT_TORCH_ONNX:
+      return plumb_lower_onnx(b, plumb_read_torch_onnx(b, request->model), request->options);
+
+    case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, request);
+    default: plumb_unsupported(b, "StableHLO and MHLO are not supported");
+  }
 }

@@ -45,6 +45,11 @@ void plumb_refuse(plumb_builder *b, const char *format, ...) { STOP(PLUMB_INVALI
 void plumb_unsupported(plumb_builder *b, const char *format, ...) { STOP(PLUMB_UNSUPPORTED); }
 void plumb_stop(plumb_builder *b, plumb_status status, const char *format, ...) { STOP(status); }
 
+MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned column) {
+  return line ? mlirLocationFileLineColGet(b->context, plumb_ref(""), line, column)
+              : mlirLocationUnknownGet(b->context);
+}
+
 // A node is its name, around its operator's name, around its place.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
                                  MlirLocation place) {
@@ -98,4 +103,8 @@ MlirStringRef plumb_ref(const char *string) { return mlirStringRefCreate(string,
 
 const char *plumb_copy_ref(plumb_builder *b, MlirStringRef ref) {
   return plumb_arena_copy(b->arena, ref.data, ref.length);
+}
+
+void plumb_append_ref(MlirStringRef piece, void *text) {
+  plumb_append(text, piece.data, piece.length);
 }

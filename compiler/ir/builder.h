@@ -46,6 +46,8 @@ _Noreturn void plumb_unsupported(plumb_builder *b, const char *format, ...) PLUM
 _Noreturn void plumb_stop(plumb_builder *b, plumb_status status, const char *format, ...)
     PLUMB_PRINTF(3, 4);
 
+// A place in a text, or an unknown location if `line` is 0.
+MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned column);
 // The location of a source node. `place` is its line and column in a text, or an unknown location.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
                                  MlirLocation place);
@@ -58,5 +60,6 @@ MlirLocation plumb_join_locations(plumb_builder *b, MlirLocation first, MlirLoca
 plumb_dim plumb_dim_of(plumb_builder *b, int64_t value);
 MlirStringRef plumb_ref(const char *string);
 const char *plumb_copy_ref(plumb_builder *b, MlirStringRef ref);
+void plumb_append_ref(MlirStringRef piece, void *text);  // For MLIR to print into a plumb_text.
 
 #endif

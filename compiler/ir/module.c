@@ -4,10 +4,6 @@
 
 #include "support/text.h"
 
-static void append(MlirStringRef piece, void *text) {
-  plumb_append(text, piece.data, piece.length);
-}
-
 typedef struct fault {
   plumb_text text;
   MlirLocation loc;
@@ -16,7 +12,7 @@ typedef struct fault {
 static MlirLogicalResult keep_first(MlirDiagnostic diagnostic, void *user) {
   fault *first = user;
   if (first->text.length) return mlirLogicalResultSuccess();
-  mlirDiagnosticPrint(diagnostic, append, &first->text);
+  mlirDiagnosticPrint(diagnostic, plumb_append_ref, &first->text);
   first->loc = mlirDiagnosticGetLocation(diagnostic);
   return mlirLogicalResultSuccess();
 }
@@ -38,7 +34,7 @@ const char *plumb_module_text(plumb_builder *b, MlirModule module) {
   plumb_text text = {.arena = b->arena};
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsAssumeVerified(flags);
-  mlirOperationPrintWithFlags(mlirModuleGetOperation(module), flags, append, &text);
+  mlirOperationPrintWithFlags(mlirModuleGetOperation(module), flags, plumb_append_ref, &text);
   mlirOpPrintingFlagsDestroy(flags);
   return plumb_string(&text);
 }

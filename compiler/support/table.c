@@ -62,3 +62,11 @@ void **plumb_table_at_string(plumb_table *table, const char *key) {
 void **plumb_table_at_pointer(plumb_table *table, const void *key) {
   return plumb_table_at(table, (const void *)&key, sizeof key);
 }
+
+const char *plumb_unique_name(plumb_table *taken, const char *wanted) {
+  const char *name = wanted;
+  while (*plumb_table_at_string(taken, name))
+    name = plumb_format(taken->arena, "%s_%zu", name, taken->count);
+  *plumb_table_at_string(taken, name) = taken;
+  return name;
+}

@@ -21,4 +21,7 @@ void **plumb_table_at(plumb_table *table, const void *key, size_t size);
 void **plumb_table_at_string(plumb_table *table, const char *key);
 void **plumb_table_at_pointer(plumb_table *table, const void *key);
 
+// `wanted`, with a number after it if the table has it already. The table then has the result.
+const char *plumb_unique_name(plumb_table *taken, const char *wanted);
+
 #endif

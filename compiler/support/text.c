@@ -30,3 +30,12 @@ void plumb_print(plumb_text *text, const char *format, ...) {
 }
 
 const char *plumb_string(const plumb_text *text) { return text->data ? text->data : ""; }
+
+int plumb_word_position(const char *list, const char *word) {
+  for (int position = 0; list && *list; position++) {
+    size_t length = strcspn(list, " !");
+    if (length == strlen(word) && !memcmp(list, word, length)) return position;
+    list += length + strspn(list + length, " !");
+  }
+  return -1;
+}

@@ -16,4 +16,7 @@ void plumb_print(plumb_text *text, const char *format, ...) PLUMB_PRINTF(2, 3);
 // What has been written so far. Never NULL.
 const char *plumb_string(const plumb_text *text);
 
+// The position of `word` in a list that is separated by spaces, or -1. A '!' counts as a space.
+int plumb_word_position(const char *list, const char *word);
+
 #endif

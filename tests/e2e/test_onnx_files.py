@@ -33,7 +33,6 @@ def write(plumb, data):
         (b"<!DOCTYPE html>", "web page"),
         (b"func.func @f() { %0 = stablehlo.iota dim = 0 : tensor<2xi32> }", "StableHLO"),
         (b'func @f() { %0 = "mhlo.iota"() : () -> tensor<2xi32> }', "MHLO"),
-        (b"// onnx.Add\nfunc.func @f() { %0 = tosa.abs %1 }", "TOSA"),
         (b"Dear reader,\n", "text"),
         (bytes(range(256)), "not an ONNX model"),
     ],

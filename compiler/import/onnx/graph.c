@@ -1,10 +1,8 @@
 #include "import/onnx/graph.h"
 
 MlirLocation plumb_source_location(plumb_builder *b, const onnx_source_node *node) {
-  MlirLocation place =
-      node->line ? mlirLocationFileLineColGet(b->context, plumb_ref(""), node->line, node->column)
-                 : mlirLocationUnknownGet(b->context);
-  return plumb_node_location(b, node->name, node->op, place);
+  return plumb_node_location(b, node->name, node->op,
+                             plumb_line_location(b, node->line, node->column));
 }
 
 typedef struct vertex {

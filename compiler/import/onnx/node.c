@@ -5,23 +5,13 @@
 
 #include "import/formulas/sizes.h"
 
-// The position of `word` in a list that is separated by spaces, or -1.
-static int position_in(const char *list, const char *word) {
-  for (int position = 0; list && *list; position++) {
-    size_t length = strcspn(list, " !");
-    if (length == strlen(word) && !memcmp(list, word, length)) return position;
-    list += length + strspn(list + length, " !");
-  }
-  return -1;
-}
-
 static void check_attributes(const onnx_node *node) {
   const char *allowed =
       plumb_format(node->b->arena, " %s", node->op->attributes ? node->op->attributes : "");
   for (size_t i = 0; i < node->attributes.count; i++) {
     const char *name = node->attributes.items[i].name;
     // Runtimes keep notes of their own in attributes that begin with two underscores.
-    if (position_in(allowed + 1, name) < 0 && strncmp(name, "__", 2) != 0)
+    if (plumb_word_position(allowed + 1, name) < 0 && strncmp(name, "__", 2) != 0)
       plumb_unsupported(node->b, "attribute '%s' is not supported", name);
   }
   for (const char *mark = allowed; (mark = strchr(mark, '!')); mark++) {
@@ -150,7 +140,7 @@ double plumb_attr_float(const onnx_node *node, const char *name, double fallback
 }
 
 int plumb_choose(const onnx_node *node, const char *name, const char *value, const char *choices) {
-  int position = position_in(choices, value);
+  int position = plumb_word_position(choices, value);
   if (position < 0)
     plumb_unsupported(node->b, "attribute '%s' is '%s', which is none of: %s", name, value,
                       choices);

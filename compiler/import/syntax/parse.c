@@ -7,10 +7,7 @@
 #include <string.h>
 
 #include "bridge/resources.h"
-
-static void append(MlirStringRef piece, void *text) {
-  plumb_append(text, piece.data, piece.length);
-}
+#include "import/syntax/generic.h"
 
 // MLIR calls a text in memory "-". Any other file's name comes from a `loc` in the text.
 static bool is_in_text(MlirLocation loc) {
@@ -26,23 +23,24 @@ static MlirLogicalResult keep_first_error(MlirDiagnostic diagnostic, void *user)
   MlirLocation loc = mlirDiagnosticGetLocation(diagnostic);
   if (is_in_text(loc))
     plumb_print(error, "line %d: ", mlirLocationFileLineColRangeGetStartLine(loc));
-  mlirDiagnosticPrint(diagnostic, append, error);
+  mlirDiagnosticPrint(diagnostic, plumb_append_ref, error);
   return mlirLogicalResultSuccess();
 }
 
 static void destroy_context(void *context) { mlirContextDestroy((MlirContext){context}); }
 static void destroy_module(void *module) { mlirModuleDestroy((MlirModule){module}); }
 
-static MlirModule parse_generic(plumb_builder *b, plumb_text generic) {
+static MlirModule parse_module(plumb_builder *b, MlirStringRef source, const plumb_syntax *syntax) {
   MlirContext context = mlirContextCreateWithThreading(false);
   plumb_arena_defer(b->arena, destroy_context, context.ptr);
   mlirContextSetAllowUnregisteredDialects(context, true);
   mlirDialectHandleLoadDialect(mlirGetDialectHandle__func__(), context);
+  for (size_t i = 0; syntax->dialects[i]; i++)
+    mlirDialectHandleLoadDialect(syntax->dialects[i](), context);
   plumb_text error = {.arena = b->arena};
   MlirDiagnosticHandlerID handler =
       mlirContextAttachDiagnosticHandler(context, keep_first_error, &error, NULL);
-  MlirModule module =
-      mlirModuleCreateParse(context, mlirStringRefCreate(plumb_string(&generic), generic.length));
+  MlirModule module = mlirModuleCreateParse(context, source);
   mlirContextDetachDiagnosticHandler(context, handler);
   const char *message = plumb_string(&error);
   if (mlirModuleIsNull(module)) plumb_refuse(b, "%.*s", (int)strcspn(message, "\n"), message);
@@ -50,10 +48,10 @@ static MlirModule parse_generic(plumb_builder *b, plumb_text generic) {
   return module;
 }
 
-plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text,
-                                   const plumb_syntax_rule *rules) {
-  plumb_text generic = plumb_rewrite_text(b, text, rules);
-  plumb_parsed_text parsed = {parse_generic(b, generic)};
+plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
+  plumb_text generic = plumb_rewrite_text(b, text, syntax->tables);
+  plumb_parsed_text parsed = {
+      parse_module(b, mlirStringRefCreate(plumb_string(&generic), generic.length), syntax)};
   for (const char *at = generic.data, *end = at + generic.length; at < end;) {
     const char *line_end = memchr(at, '\n', (size_t)(end - at));
     line_end = line_end ? line_end + 1 : end;
@@ -61,6 +59,17 @@ plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text,
     at = line_end;
   }
   return parsed;
+}
+
+bool plumb_is_bytecode(plumb_bytes model) {
+  return model.size >= 4 && !memcmp(model.data, "ML\xefR", 4);
+}
+
+// The copy ends in the zero that MLIR expects.
+plumb_parsed_text plumb_parse_bytecode(plumb_builder *b, plumb_bytes bytecode,
+                                       const plumb_syntax *syntax) {
+  const char *copy = plumb_arena_copy(b->arena, bytecode.data, bytecode.size);
+  return (plumb_parsed_text){parse_module(b, mlirStringRefCreate(copy, bytecode.size), syntax)};
 }
 
 // An argument's location is its name, and an operation's follows the name of its results.
@@ -91,14 +100,6 @@ plumb_type plumb_type_named(plumb_token name) {
   return PLUMB_NO_TYPE;
 }
 
-static plumb_type element_type(plumb_builder *b, MlirType tensor) {
-  plumb_text name = {.arena = b->arena};
-  mlirTypePrint(mlirShapedTypeGetElementType(tensor), append, &name);
-  plumb_type type = plumb_type_named((plumb_token){name.data, name.length});
-  if (!type) plumb_unsupported(b, "constants of type %s are not supported", plumb_string(&name));
-  return type;
-}
-
 // MLIR parses a blob that is missing or has the wrong length without complaint.
 static const void *read_resource(plumb_builder *b, MlirAttribute resource, size_t bytes) {
   MlirStringRef blob = plumb_resource_blob(resource);
@@ -119,22 +120,31 @@ static const void *read_booleans(plumb_builder *b, MlirAttribute dense, size_t c
   return values;
 }
 
-plumb_literal plumb_read_literal(plumb_builder *b, MlirAttribute elements) {
+plumb_literal plumb_read_elements(plumb_builder *b, MlirAttribute elements, plumb_type element,
+                                  size_t bytes) {
   MlirType type = mlirAttributeGetType(elements);
   bool resource = mlirAttributeIsADenseResourceElements(elements);
   if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
       !mlirShapedTypeHasStaticShape(type))
     plumb_unsupported(b, "a constant must be dense and have a static shape");
-  plumb_literal literal = {element_type(b, type), (int)mlirShapedTypeGetRank(type)};
+  plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
   int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
   for (int axis = 0; axis < literal.rank; axis++)
     sizes[axis] = mlirShapedTypeGetDimSize(type, axis);
   literal.sizes = sizes;
   size_t count = plumb_literal_count(b, &literal);
   literal.splat = !resource && count && mlirDenseElementsAttrIsSplat(elements);
-  if (resource) literal.data = read_resource(b, elements, count * plumb_type_size(literal.type));
+  if (resource) literal.data = read_resource(b, elements, count * bytes);
   else if (literal.type == PLUMB_BOOL || !count)
     literal.data = read_booleans(b, elements, literal.splat ? 1 : count);
   else literal.data = mlirDenseElementsAttrGetRawData(elements);
   return literal;
+}
+
+plumb_literal plumb_read_literal(plumb_builder *b, MlirAttribute elements) {
+  const char *name =
+      plumb_type_text(b, mlirShapedTypeGetElementType(mlirAttributeGetType(elements)));
+  plumb_type type = plumb_type_named(plumb_peek_token(plumb_scan_string(name)));
+  if (!type) plumb_unsupported(b, "constants of type %s are not supported", name);
+  return plumb_read_elements(b, elements, type, plumb_type_size(type));
 }

@@ -6,14 +6,23 @@
 #include "import/syntax/rewriter.h"
 
 // The module has a context of its own, and both belong to the builder's arena. Operations, types
-// and attributes outside the builtin and func dialects are opaque.
+// and attributes outside the dialects that were asked for are opaque.
 typedef struct plumb_parsed_text {
   MlirModule module;
   PLUMB_LIST(plumb_scanner) lines;
 } plumb_parsed_text;
 
-plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text,
-                                   const plumb_syntax_rule *rules);
+// Both lists end in NULL.
+typedef struct plumb_syntax {
+  const plumb_syntax_rule *tables[6];
+  MlirDialectHandle (*dialects[8])(void);  // That MLIR is to know, beside func.
+} plumb_syntax;
+
+plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax);
+// Bytecode has no lines, and the rules do not apply to it.
+bool plumb_is_bytecode(plumb_bytes model);
+plumb_parsed_text plumb_parse_bytecode(plumb_builder *b, plumb_bytes bytecode,
+                                       const plumb_syntax *syntax);
 
 // Where an operation or an argument stands. Fields that are not known are 0.
 typedef struct plumb_text_place {
@@ -26,5 +35,8 @@ plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text,
 plumb_type plumb_type_named(plumb_token name);
 // Of a `dense` or `dense_resource` attribute.
 plumb_literal plumb_read_literal(plumb_builder *b, MlirAttribute elements);
+// The same for elements that MLIR keeps in `bytes` each, and that are to be read as `type`.
+plumb_literal plumb_read_elements(plumb_builder *b, MlirAttribute elements, plumb_type type,
+                                  size_t bytes);
 
 #endif

@@ -68,6 +68,11 @@ const char *plumb_take_group(plumb_rewriter *r, const char *opening) {
   return plumb_string(&group);
 }
 
+const char *plumb_take_symbol(plumb_rewriter *r) {
+  const char *symbol = plumb_take_token(r);
+  return strcmp(symbol, "@") ? symbol : plumb_format(r->b->arena, "@%s", plumb_take_token(r));
+}
+
 // One type, or several in parentheses.
 static const char *take_types(plumb_rewriter *r) {
   if (plumb_next_is(r, "(")) return plumb_take_group(r, "(");
@@ -91,11 +96,18 @@ const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewrite
   }
 }
 
+static const plumb_syntax_rule *rule_for(const plumb_rewriter *r, plumb_token token) {
+  for (const plumb_syntax_rule *const *table = r->tables; token.length && *table; table++)
+    for (const plumb_syntax_rule *rule = *table; rule->prefix; rule++)
+      if (*token.start == *rule->prefix && plumb_token_begins(token, rule->prefix)) return rule;
+  return NULL;
+}
+
 // Rewrites one operation or keeps one token. Returns the change in nesting.
 static int step(plumb_rewriter *r) {
   plumb_token token = plumb_peek_token(r->scanner);
-  for (const plumb_syntax_rule *rule = r->rules; rule->prefix; rule++) {
-    if (!plumb_token_begins(token, rule->prefix)) continue;
+  const plumb_syntax_rule *rule = rule_for(r, token);
+  if (rule) {
     rule->rewrite(r);
     return 0;
   }
@@ -108,8 +120,9 @@ void plumb_keep_group(plumb_rewriter *r) {
   for (int depth = step(r); depth > 0;) depth += step(r);
 }
 
-plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text, const plumb_syntax_rule *rules) {
-  plumb_rewriter r = {b, rules, plumb_scan_text(text), {.arena = b->arena}, 1};
+plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
+                              const plumb_syntax_rule *const *tables) {
+  plumb_rewriter r = {b, tables, plumb_scan_text(text), {.arena = b->arena}, 1};
   check_nesting(b, r.scanner);
   // Weights make texts large, and a text that had to grow would leave its smaller copies behind.
   r.out.capacity = text.size + text.size / 4 + 256;

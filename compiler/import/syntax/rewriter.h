@@ -18,22 +18,24 @@ typedef struct plumb_syntax_rule {
 
 struct plumb_rewriter {
   plumb_builder *b;
-  const plumb_syntax_rule *rules;
+  const plumb_syntax_rule *const *tables;  // Ending in NULL.
   plumb_scanner scanner;
   plumb_text out;
   int line;
 };
 
-extern const plumb_syntax_rule plumb_torch_syntax[];
+extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[];
 
 // The generic form of `text`, ending in a zero byte.
-plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text, const plumb_syntax_rule *rules);
+plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
+                              const plumb_syntax_rule *const *tables);
 
 bool plumb_next_is(const plumb_rewriter *r, const char *text);
 // These remove source text, and return it on one line.
 const char *plumb_take_token(plumb_rewriter *r);
 void plumb_take_expected(plumb_rewriter *r, const char *text);
 const char *plumb_take_group(plumb_rewriter *r, const char *opening);  // Or "" if none is next.
+const char *plumb_take_symbol(plumb_rewriter *r);                      // @name or @"name".
 const char *plumb_take_type(plumb_rewriter *r);                        // Function types too.
 // Items separated by commas.
 const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewriter *r));

@@ -19,6 +19,10 @@ plumb_scanner plumb_scan_text(plumb_bytes text) {
   return scanner;
 }
 
+plumb_scanner plumb_scan_string(const char *string) {
+  return (plumb_scanner){string, string + strlen(string)};
+}
+
 static void skip_space(plumb_scanner *s) {
   while (s->at < s->end) {
     if (is_one_of(*s->at, " \t\r\n")) s->at++;

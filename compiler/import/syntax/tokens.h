@@ -19,6 +19,7 @@ typedef struct plumb_scanner {
 
 // Starts after any byte order mark.
 plumb_scanner plumb_scan_text(plumb_bytes text);
+plumb_scanner plumb_scan_string(const char *string);
 // Skips white space and comments.
 plumb_token plumb_next_token(plumb_scanner *scanner);
 plumb_token plumb_peek_token(plumb_scanner scanner);

@@ -6,6 +6,7 @@
 
 #include "import/onnx/elements.h"
 #include "import/onnx/read/read.h"
+#include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
 
 typedef struct reader {
@@ -21,39 +22,9 @@ static const char *after(const char *string, const char *prefix) {
   return strncmp(string, prefix, strlen(prefix)) ? NULL : string + strlen(prefix);
 }
 
-static const char *op_name(reader *r, MlirOperation op) {
-  return plumb_copy_ref(r->b, mlirIdentifierStr(mlirOperationGetName(op)));
-}
-
-static MlirAttribute attribute_of(MlirOperation op, const char *name) {
-  return mlirOperationGetAttributeByName(op, plumb_ref(name));
-}
-
-static const char *string_of(reader *r, MlirAttribute a) {
-  bool is_string = !mlirAttributeIsNull(a) && mlirAttributeIsAString(a);
-  return is_string ? plumb_copy_ref(r->b, mlirStringAttrGetValue(a)) : "";
-}
-
-static bool is_integer(MlirAttribute a) {
-  if (mlirAttributeIsNull(a) || !mlirAttributeIsAInteger(a)) return false;
-  MlirType type = mlirAttributeGetType(a);
-  return mlirTypeIsAInteger(type) && mlirIntegerTypeGetWidth(type) <= 64;
-}
-
-static int64_t integer_of(MlirAttribute a) {
-  MlirType type = mlirAttributeGetType(a);
-  if (mlirIntegerTypeIsUnsigned(type)) return (int64_t)mlirIntegerAttrGetValueUInt(a);
-  if (mlirAttributeIsABool(a)) return mlirBoolAttrGetValue(a);
-  return mlirIntegerTypeIsSigned(type) ? mlirIntegerAttrGetValueSInt(a)
-                                       : mlirIntegerAttrGetValueInt(a);
-}
-
 // Sibling regions reuse names, and a `loc` may give one to several operations.
 static const char *define(reader *r, MlirValue value, const char *wanted) {
-  const char *name = wanted;
-  while (*plumb_table_at_string(&r->taken, name))
-    name = plumb_format(r->b->arena, "%s_%zu", name, r->taken.count);
-  *plumb_table_at_string(&r->taken, name) = r;
+  const char *name = plumb_unique_name(&r->taken, wanted);
   *plumb_table_at_pointer(&r->names, value.ptr) = (void *)name;
   return name;
 }
@@ -100,7 +71,7 @@ static onnx_port read_port(reader *r, MlirValue value) {
 
 static onnx_attribute_kind scalar_kind(MlirAttribute a) {
   if (mlirAttributeIsAString(a)) return ONNX_STRING;
-  return is_integer(a) ? ONNX_INT : mlirAttributeIsAFloat(a) ? ONNX_FLOAT : ONNX_OTHER;
+  return plumb_is_integer(a) ? ONNX_INT : mlirAttributeIsAFloat(a) ? ONNX_FLOAT : ONNX_OTHER;
 }
 
 static onnx_attribute read_scalars(reader *r, const char *name, MlirAttribute value) {
@@ -114,9 +85,9 @@ static onnx_attribute read_scalars(reader *r, const char *name, MlirAttribute va
     MlirAttribute item = is_list ? mlirArrayAttrGetElement(value, (intptr_t)i) : value;
     if (!i) kind = scalar_kind(item);
     if (!kind || kind != scalar_kind(item)) return (onnx_attribute){name};
-    if (kind == ONNX_INT) ints[i] = integer_of(item);
+    if (kind == ONNX_INT) ints[i] = plumb_integer_of(item);
     if (kind == ONNX_FLOAT) floats[i] = (float)mlirFloatAttrGetValueDouble(item);
-    strings[i] = string_of(r, item);
+    strings[i] = plumb_string_of(r->b, item);
   }
   if (is_list) kind += ONNX_INTS - ONNX_INT;
   return (onnx_attribute){name, NULL, kind, count, ints, floats, strings};
@@ -144,10 +115,14 @@ static void read_regions(reader *r, MlirOperation op, onnx_source_node *node) {
 }
 
 static int read_opset(reader *r, MlirOperation op) {
-  MlirAttribute version = attribute_of(op, "torch.onnx_meta.version");
-  if (!is_integer(version)) version = attribute_of(r->function, "torch.onnx_meta.opset_version");
-  if (!is_integer(version)) plumb_refuse(r->b, "the function has no torch.onnx_meta.opset_version");
-  return integer_of(version) > 0 && integer_of(version) < INT32_MAX ? (int)integer_of(version) : 0;
+  MlirAttribute version = plumb_attribute_of(op, "torch.onnx_meta.version");
+  if (!plumb_is_integer(version))
+    version = plumb_attribute_of(r->function, "torch.onnx_meta.opset_version");
+  if (!plumb_is_integer(version))
+    plumb_refuse(r->b, "the function has no torch.onnx_meta.opset_version");
+  return plumb_integer_of(version) > 0 && plumb_integer_of(version) < INT32_MAX
+             ? (int)plumb_integer_of(version)
+             : 0;
 }
 
 // The `op` of a node that calls the function.
@@ -158,11 +133,11 @@ static const char *function_key(reader *r, MlirStringRef name) {
 static onnx_source_node read_node(reader *r, MlirOperation op) {
   plumb_builder *b = r->b;
   plumb_text_place place = plumb_place_of(b, &r->text, mlirOperationGetLocation(op));
-  const char *name = op_name(r, op), *onnx_name = after(name, "onnx.");
+  const char *name = plumb_op_name(op), *onnx_name = after(name, "onnx.");
   onnx_source_node node = {place.name ? place.name : name, onnx_name ? onnx_name : name,
                            .line = place.line, .column = place.column};
   if (!strcmp(name, "func.call"))
-    node.op = function_key(r, mlirFlatSymbolRefAttrGetValue(attribute_of(op, "callee")));
+    node.op = function_key(r, mlirFlatSymbolRefAttrGetValue(plumb_attribute_of(op, "callee")));
   b->loc = plumb_source_location(b, &node);
   node.opset = read_opset(r, op);
   for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
@@ -199,7 +174,7 @@ static onnx_graph *read_graph(reader *r, const char *name, MlirRegion region) {
   read_arguments(r, block, graph);
   for (MlirOperation op = mlirBlockGetFirstOperation(block); !mlirOperationIsNull(op);
        op = mlirOperationGetNextInBlock(op)) {
-    const char *kind = op_name(r, op);
+    const char *kind = plumb_op_name(op);
     if (!strcmp(kind, "func.return") || !strcmp(kind, "torch.operator_terminator")) {
       for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
         PLUMB_PUSH(r->b->arena, graph->outputs, read_port(r, mlirOperationGetOperand(op, i)));
@@ -214,7 +189,7 @@ static void read_metadata(reader *r, onnx_model *model) {
   static const char *const keys[] = {"producer_name", "producer_version"};
   for (size_t i = 0; i < PLUMB_COUNT(keys); i++) {
     const char *attribute = plumb_format(r->b->arena, "torch.onnx_meta.%s", keys[i]);
-    const char *value = string_of(r, attribute_of(r->function, attribute));
+    const char *value = plumb_string_of(r->b, plumb_attribute_of(r->function, attribute));
     if (*value) PLUMB_PUSH(r->b->arena, model->metadata, (plumb_module_property){keys[i], value});
   }
 }
@@ -226,9 +201,10 @@ static void read_function(reader *r, onnx_model *model) {
   if (mlirBlockIsNull(mlirRegionGetFirstBlock(body))) return;
   r->taken = (plumb_table){.arena = b->arena};
   b->loc = mlirLocationUnknownGet(b->context);
-  const char *name = string_of(r, attribute_of(r->function, "sym_name"));
+  const char *name = plumb_string_of(r->b, plumb_attribute_of(r->function, "sym_name"));
   onnx_function function = {read_graph(r, name, body)};
-  if (!strcmp(string_of(r, attribute_of(r->function, "sym_visibility")), "private")) {
+  if (!strcmp(plumb_string_of(r->b, plumb_attribute_of(r->function, "sym_visibility")),
+              "private")) {
     *plumb_table_at_string(&model->functions, function_key(r, plumb_ref(name))) =
         plumb_arena_copy(b->arena, &function, sizeof function);
     return;
@@ -238,12 +214,13 @@ static void read_function(reader *r, onnx_model *model) {
 }
 
 onnx_model *plumb_read_torch_onnx(plumb_builder *b, plumb_bytes text) {
-  reader r = {b, plumb_parse_text(b, text, plumb_torch_syntax), .names.arena = b->arena};
+  reader r = {b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax}}),
+              .names.arena = b->arena};
   onnx_model *model = PLUMB_NEW(b->arena, onnx_model, 1);
   model->functions.arena = b->arena;
   for (r.function = mlirBlockGetFirstOperation(mlirModuleGetBody(r.text.module));
        !mlirOperationIsNull(r.function); r.function = mlirOperationGetNextInBlock(r.function))
-    if (!strcmp(op_name(&r, r.function), "func.func")) read_function(&r, model);
+    if (!strcmp(plumb_op_name(r.function), "func.func")) read_function(&r, model);
   b->loc = mlirLocationUnknownGet(b->context);
   if (!model->entries.count) plumb_refuse(b, "the text has no public function");
   return model;

@@ -1,0 +1,139 @@
+#include "import/mlir/entries.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+// Where exporters put the name of an argument or a result.
+static const char *const naming_attributes[] = {
+    "iree.identifier",           "iree.abi.name", "ml_program.identifier",
+    "tf_saved_model.index_path", "jax.arg_info",  "jax.result_info"};
+
+// An index path is a list of keys, which may be numbers.
+static const char *name_in(plumb_builder *b, MlirAttribute a) {
+  if (!a.ptr || !mlirAttributeIsAArray(a)) return plumb_string_of(b, a);
+  plumb_text path = {.arena = b->arena};
+  for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(a); i++) {
+    const char *key = plumb_string_of(b, mlirArrayAttrGetElement(a, i));
+    if (*key) plumb_print(&path, "%s%s", path.length ? "." : "", key);
+  }
+  return plumb_string(&path);
+}
+
+// TensorFlow lists them all in one string.
+static const char *listed_name(plumb_builder *b, MlirOperation function, bool result,
+                               size_t index) {
+  MlirAttribute lists = plumb_attribute_of(function, "tf.entry_function");
+  const char *list = plumb_string_of(b, plumb_entry_of(lists, result ? "outputs" : "inputs"));
+  for (; index && strchr(list, ','); index--) list = strchr(list, ',') + 1;
+  return index ? "" : plumb_arena_copy(b->arena, list, strcspn(list, ","));
+}
+
+// Or "" if no attribute names it.
+static const char *given_name(plumb_builder *b, MlirOperation function, bool result, size_t index) {
+  MlirAttribute all = plumb_attribute_of(function, result ? "res_attrs" : "arg_attrs");
+  MlirAttribute own = all.ptr ? mlirArrayAttrGetElement(all, (intptr_t)index) : all;
+  for (size_t i = 0; i < PLUMB_COUNT(naming_attributes); i++) {
+    const char *name = name_in(b, plumb_entry_of(own, naming_attributes[i]));
+    if (*name) return name;
+  }
+  return listed_name(b, function, result, index);
+}
+
+static const char *argument_name(const mlir_entry *entry, MlirValue argument, size_t index) {
+  plumb_builder *b = entry->lowering->b;
+  const char *name = given_name(b, entry->function, false, index);
+  if (*name) return name;
+  name = plumb_place_of(b, entry->lowering->text, mlirValueGetLocation(argument)).name;
+  return name ? name + (*name == '%') : plumb_format(b->arena, "arg%zu", index);
+}
+
+static void add_ports(mlir_entry *entry, plumb_table *taken, const char *name, MlirType declared) {
+  plumb_builder *b = entry->lowering->b;
+  if (mlirTypeIsATuple(declared)) {
+    for (intptr_t i = 0; i < mlirTupleTypeGetNumTypes(declared); i++)
+      add_ports(entry, taken, plumb_format(b->arena, "%s.%d", name, (int)i),
+                mlirTupleTypeGetType(declared, i));
+    return;
+  }
+  mlir_type type = plumb_read_type(b, declared);
+  plumb_port port = {plumb_unique_name(taken, name), type.rank};
+  port.dims = PLUMB_NEW(b->arena, plumb_declared_dim, PLUMB_RANK_LIMIT);
+  for (int axis = 0; axis < type.rank; axis++) port.dims[axis].size = type.sizes[axis];
+  PLUMB_PUSH(b->arena, entry->inputs, plumb_arena_copy(b->arena, &port, sizeof port));
+}
+
+mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
+  mlir_entry entry = {l, function};
+  plumb_table taken = {.arena = l->b->arena};
+  MlirBlock block = plumb_only_block(l->b, function, 0);
+  for (intptr_t i = 0; i < mlirBlockGetNumArguments(block); i++) {
+    MlirValue argument = mlirBlockGetArgument(block, i);
+    add_ports(&entry, &taken, argument_name(&entry, argument, (size_t)i),
+              mlirValueGetType(argument));
+  }
+  return entry;
+}
+
+// Takes its ports from `*next` on.
+static mlir_value declare_argument(const mlir_lowering *l, MlirType declared,
+                                   plumb_port *const **next) {
+  plumb_builder *b = l->b;
+  if (mlirTypeIsATuple(declared)) {
+    size_t count = (size_t)mlirTupleTypeGetNumTypes(declared);
+    mlir_value *items = PLUMB_NEW(b->arena, mlir_value, count);
+    for (size_t i = 0; i < count; i++)
+      items[i] = declare_argument(l, mlirTupleTypeGetType(declared, (intptr_t)i), next);
+    return (mlir_value){.count = count, .items = items};
+  }
+  const plumb_port *port = *(*next)++;
+  mlir_type type = plumb_read_type(b, declared);
+  if (!type.element || type.is_complex)
+    plumb_unsupported(b, "input '%s' has type %.80s, which cannot be passed", port->name,
+                      type.text);
+  return (mlir_value){plumb_declare_input(b, l->options, port, type.element)};
+}
+
+typedef struct result_list {
+  mlir_tensors values;
+  PLUMB_LIST(const char *) names;
+  plumb_table taken;
+} result_list;
+
+static void declare_result(const mlir_lowering *l, result_list *results, const char *name,
+                           mlir_value value) {
+  plumb_builder *b = l->b;
+  for (size_t i = 0; i < value.count; i++)
+    declare_result(l, results, plumb_format(b->arena, "%s.%zu", name, i), value.items[i]);
+  if (!value.tensor.ptr) return;
+  if (value.imaginary.ptr) plumb_unsupported(b, "result '%s' is complex", name);
+  PLUMB_PUSH(b->arena, results->values, plumb_declare_result(b, l->options, value.tensor));
+  PLUMB_PUSH(b->arena, results->names, plumb_unique_name(&results->taken, name));
+}
+
+static void end_function(const mlir_entry *entry, mlir_values values) {
+  plumb_builder *b = entry->lowering->b;
+  result_list results = {.taken.arena = b->arena};
+  for (size_t i = 0; i < values.count; i++) {
+    const char *name = given_name(b, entry->function, true, i);
+    declare_result(entry->lowering, &results, *name ? name : plumb_format(b->arena, "result%zu", i),
+                   values.items[i]);
+  }
+  plumb_function_end(b, results.values.count, results.values.items, results.names.items);
+}
+
+void plumb_lower_entry(plumb_builder *b, void *user) {
+  const mlir_entry *entry = user;
+  mlir_lowering *l = entry->lowering;
+  l->names = l->state = (plumb_table){.arena = b->arena};
+  for (size_t i = 0; i < entry->inputs.count; i++)
+    (void)plumb_unique_name(&l->names, entry->inputs.items[i]->name);
+  MlirBlock block = plumb_only_block(b, entry->function, 0);
+  size_t count = (size_t)mlirBlockGetNumArguments(block);
+  mlir_values arguments = {count, PLUMB_NEW(b->arena, mlir_value, count)};
+  plumb_port *const *ports = entry->inputs.items;
+  for (size_t i = 0; i < count; i++)
+    arguments.items[i] =
+        declare_argument(l, mlirValueGetType(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
+  end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
+}

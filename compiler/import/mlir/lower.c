@@ -1,0 +1,119 @@
+#include "import/mlir/lower.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
+
+#include "import/census.h"
+#include "import/mlir/entries.h"
+#include "ir/ops.h"
+
+typedef PLUMB_LIST(MlirOperation) op_list;
+
+// A look at every operation that will be lowered, before any is.
+typedef struct survey {
+  mlir_lowering *lowering;
+  plumb_census census;
+  plumb_table seen;
+  op_list functions;
+} survey;
+
+static void add_function(survey *s, MlirOperation function) {
+  void **seen = plumb_table_at_pointer(&s->seen, function.ptr);
+  if (*seen || !function.ptr || !plumb_op_is(function, "func.func")) return;
+  *seen = s;
+  PLUMB_PUSH(s->seen.arena, s->functions, function);
+}
+
+static void add_referenced(survey *s, MlirAttribute a) {
+  mlir_lowering *l = s->lowering;
+  if (mlirAttributeIsASymbolRef(a))
+    add_function(s, (MlirOperation){*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, a))});
+  for (intptr_t i = 0; mlirAttributeIsAArray(a) && i < mlirArrayAttrGetNumElements(a); i++)
+    add_referenced(s, mlirArrayAttrGetElement(a, i));
+}
+
+static void survey_body(survey *s, MlirOperation parent);
+
+static void survey_op(survey *s, MlirOperation op) {
+  mlir_lowering *l = s->lowering;
+  if (plumb_is_terminator(op)) return;
+  const char *row = plumb_row_name(l, op);
+  if (!*plumb_table_at_string(&l->ops, row))
+    plumb_count_missing(&s->census, row, plumb_locate_op(l, op));
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++)
+    add_referenced(s, mlirOperationGetAttribute(op, i).attribute);
+  survey_body(s, op);
+}
+
+static void survey_body(survey *s, MlirOperation parent) {
+  for (int i = 0; i < plumb_region_count(parent); i++) {
+    MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(parent, i));
+    if (block.ptr) PLUMB_EACH_OP(op, block) {
+        survey_op(s, op);
+      }
+  }
+}
+
+static void refuse_missing(mlir_lowering *l, const op_list *entries) {
+  plumb_builder *b = l->b;
+  survey s = {l, {.by_name.arena = b->arena}, {.arena = b->arena}};
+  for (size_t i = 0; i < entries->count; i++) add_function(&s, entries->items[i]);
+  for (size_t i = 0; i < s.functions.count; i++) survey_body(&s, s.functions.items[i]);
+  b->loc = mlirLocationUnknownGet(b->context);
+  plumb_refuse_missing(b, &s.census, l->options->notes);
+}
+
+static const char *symbol_name(plumb_builder *b, MlirOperation op) {
+  return plumb_string_of(b, plumb_attribute_of(op, "sym_name"));
+}
+
+static bool is_entry(plumb_builder *b, MlirOperation op) {
+  const char *visibility = plumb_string_of(b, plumb_attribute_of(op, "sym_visibility"));
+  return plumb_op_is(op, "func.func") && (!*visibility || !strcmp(visibility, "public")) &&
+         mlirRegionGetFirstBlock(mlirOperationGetRegion(op, 0)).ptr;
+}
+
+static void find_symbols(mlir_lowering *l, MlirBlock module, op_list *entries) {
+  PLUMB_EACH_OP(op, module) {
+    if (plumb_op_is(op, "builtin.module")) find_symbols(l, plumb_only_block(l->b, op, 0), entries);
+    const char *name = symbol_name(l->b, op);
+    if (!*name || plumb_op_is(op, "builtin.module")) continue;
+    void **known = plumb_table_at_string(&l->symbols, name);
+    if (*known) plumb_refuse(l->b, "'%s' is defined twice", name);
+    *known = op.ptr;
+    if (is_entry(l->b, op)) PLUMB_PUSH(l->b->arena, *entries, op);
+  }
+}
+
+static void add_rows(mlir_lowering *l, const mlir_op *rows) {
+  for (; rows->name; rows++) *plumb_table_at_string(&l->ops, rows->name) = (void *)rows;
+}
+
+static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions) {
+  mlir_entry *entries = PLUMB_NEW(l->b->arena, mlir_entry, functions->count);
+  PLUMB_LIST(plumb_port *) inputs = {0};
+  for (size_t i = 0; i < functions->count; i++) {
+    entries[i] = plumb_read_entry(l, functions->items[i]);
+    for (size_t k = 0; k < entries[i].inputs.count; k++)
+      PLUMB_PUSH(l->b->arena, inputs, entries[i].inputs.items[k]);
+  }
+  plumb_fix_inputs(l->b, l->options, inputs.count, inputs.items);
+  return entries;
+}
+
+plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
+                                const mlir_dialect *dialect, const plumb_compile_options *options) {
+  mlir_lowering l = {b, text, dialect, options, {.arena = b->arena}, {.arena = b->arena}};
+  add_rows(&l, plumb_builtin_ops);
+  for (const mlir_op *const *table = dialect->tables; *table; table++) add_rows(&l, *table);
+  op_list functions = {0};
+  find_symbols(&l, mlirModuleGetBody(text->module), &functions);
+  if (!functions.count) plumb_refuse(b, "the model has no public function");
+  refuse_missing(&l, &functions);
+  mlir_entry *entries = read_entries(&l, &functions);
+  plumb_imported imported = {plumb_create_module(b)};
+  for (size_t i = 0; i < functions.count; i++)
+    plumb_build_function(b, imported.module, symbol_name(b, functions.items[i]), plumb_lower_entry,
+                         &entries[i]);
+  return imported;
+}

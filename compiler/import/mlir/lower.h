@@ -1,0 +1,22 @@
+// lower.h: from a module of functions on tensors, in some MLIR dialect, to the tensor dialect.
+#ifndef PLUMB_IMPORT_MLIR_LOWER_H
+#define PLUMB_IMPORT_MLIR_LOWER_H
+
+#include "import/import.h"
+#include "import/mlir/node.h"
+#include "import/syntax/parse.h"
+
+typedef struct mlir_dialect {
+  // The tables of operations, each ending in an empty row, and then NULL. Calls, `arith.constant`
+  // and casts of shape need no row.
+  const mlir_op *const *tables;
+  // The name of the row for an operation, which is also how a refusal lists one that has no row.
+  // NULL stands for the operation's own name.
+  const char *(*row_name)(plumb_builder *b, MlirOperation op);
+} mlir_dialect;
+
+// Each public function becomes an entry point, and the others are inlined.
+plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
+                                const mlir_dialect *dialect, const plumb_compile_options *options);
+
+#endif

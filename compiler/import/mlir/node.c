@@ -1,0 +1,109 @@
+#include "import/mlir/node.h"
+
+#include "import/mlir/scope.h"
+#include "ir/ops.h"
+
+static mlir_type computed_type(const mlir_node *node, MlirValue source) {
+  mlir_type type = plumb_read_type(node->b, mlirValueGetType(source));
+  type.element = plumb_computed_type(node->scope->lowering->options, type.element);
+  return type;
+}
+
+mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index) {
+  if (index >= node->input_count) plumb_refuse(node->b, "it lacks operand %zu", index);
+  return computed_type(node, plumb_operand(node->source, index));
+}
+
+mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index) {
+  if (index >= node->output_count) plumb_refuse(node->b, "it lacks result %zu", index);
+  return computed_type(node, mlirOperationGetResult(node->source, (intptr_t)index));
+}
+
+plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index) {
+  mlir_type type = plumb_mlir_result_type(node, index);
+  bool known = type.rank != PLUMB_UNKNOWN;
+  for (int axis = 0; axis < type.rank; axis++) known &= type.sizes[axis] != PLUMB_UNKNOWN;
+  if (!known) plumb_refuse(node->b, "its result must have a static shape");
+  return plumb_static_shape(node->b, type.rank, type.sizes);
+}
+
+MlirValue plumb_mlir_input_of_rank(const mlir_node *node, size_t index, int rank) {
+  int found = plumb_rank_of(node->b, node->in[index]);
+  if (found != rank)
+    plumb_refuse(node->b, "operand %zu has rank %d, but needs %d", index, found, rank);
+  return node->in[index];
+}
+
+MlirBlock plumb_mlir_block(const mlir_node *node, int region) {
+  return plumb_only_block(node->b, node->source, region);
+}
+
+static mlir_values lower_region(const mlir_node *node, int region, mlir_values arguments,
+                                bool mapped) {
+  mlir_scope inner = *node->scope;
+  inner.outer = node->scope;
+  inner.mapped |= mapped;
+  return plumb_lower_block(inner, plumb_mlir_block(node, region), arguments);
+}
+
+mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments) {
+  return lower_region(node, region, arguments, false);
+}
+
+mlir_values plumb_mlir_map_region(const mlir_node *node, int region, mlir_values arguments) {
+  return lower_region(node, region, arguments, true);
+}
+
+MlirOperation plumb_mlir_symbol(const mlir_node *node, const char *name) {
+  return (MlirOperation){*plumb_table_at_string(&node->scope->lowering->symbols, name)};
+}
+
+mlir_values plumb_mlir_call(const mlir_node *node, const char *name, mlir_values arguments) {
+  plumb_builder *b = node->b;
+  const char *callee = plumb_string_of(b, plumb_mlir_attribute(node, name));
+  MlirOperation function = plumb_mlir_symbol(node, callee);
+  if (!function.ptr || !plumb_op_is(function, "func.func"))
+    plumb_refuse(b, "function '%s' is not defined", callee);
+  mlir_scope inner = *node->scope;
+  inner.outer = NULL;
+  inner.prefix = plumb_format(b->arena, "%s/", node->name);
+  return plumb_lower_block(inner, plumb_only_block(b, function, 0), arguments);
+}
+
+MlirValue plumb_mlir_give(const mlir_node *node, mlir_values results) {
+  if (results.count != node->output_count)
+    plumb_refuse(node->b, "it declares %zu results, but gives %zu", node->output_count,
+                 results.count);
+  for (size_t i = 0; i < results.count; i++) node->out[i] = results.items[i];
+  return node->out[0].tensor;
+}
+
+static void flatten(plumb_builder *b, size_t count, const mlir_value *values, mlir_tensors *all) {
+  for (size_t i = 0; i < count; i++) {
+    if (values[i].tensor.ptr) PLUMB_PUSH(b->arena, *all, values[i].tensor);
+    if (values[i].imaginary.ptr) PLUMB_PUSH(b->arena, *all, values[i].imaginary);
+    flatten(b, values[i].count, values[i].items, all);
+  }
+}
+
+mlir_tensors plumb_mlir_flatten(plumb_builder *b, mlir_values values) {
+  mlir_tensors all = {0};
+  flatten(b, values.count, values.items, &all);
+  return all;
+}
+
+static mlir_value *unflatten(plumb_builder *b, size_t count, const mlir_value *like,
+                             const MlirValue **next) {
+  mlir_value *values = PLUMB_NEW(b->arena, mlir_value, count);
+  for (size_t i = 0; i < count; i++) {
+    if (like[i].tensor.ptr) values[i].tensor = *(*next)++;
+    if (like[i].imaginary.ptr) values[i].imaginary = *(*next)++;
+    values[i].count = like[i].count;
+    values[i].items = unflatten(b, like[i].count, like[i].items, next);
+  }
+  return values;
+}
+
+mlir_values plumb_mlir_unflatten(plumb_builder *b, mlir_values like, const MlirValue *tensors) {
+  return (mlir_values){like.count, unflatten(b, like.count, like.items, &tensors)};
+}

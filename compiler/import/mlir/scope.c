@@ -1,0 +1,162 @@
+#include "import/mlir/scope.h"
+
+#include <string.h>
+
+#include "ir/ops.h"
+
+// Of regions and of calls, which are lowered by recursion.
+enum { DEEPEST_NESTING = 128, SPARE_ENTRIES = 8 };
+
+const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
+  return l->dialect->row_name ? l->dialect->row_name(l->b, op) : plumb_op_name(op);
+}
+
+bool plumb_is_terminator(MlirOperation op) {
+  const char *dot = strrchr(plumb_op_name(op), '.');
+  return dot && (!strcmp(dot, ".return") || !strcmp(dot, ".yield"));
+}
+
+static void locate_as(const mlir_lowering *l, MlirOperation op, plumb_text_place place) {
+  plumb_builder *b = l->b;
+  b->loc = plumb_node_location(b, place.name, plumb_op_name(op),
+                               plumb_line_location(b, place.line, place.column));
+}
+
+static plumb_text_place place_of(const mlir_lowering *l, MlirOperation op) {
+  plumb_text_place place = plumb_place_of(l->b, l->text, mlirOperationGetLocation(op));
+  if (!place.name) place.name = plumb_op_name(op);
+  return place;
+}
+
+const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op) {
+  plumb_text_place place = place_of(l, op);
+  locate_as(l, op, place);
+  return place.name;
+}
+
+static void define(mlir_scope *scope, MlirValue source, mlir_value value) {
+  *plumb_table_at_pointer(&scope->values, source.ptr) =
+      plumb_arena_copy(scope->values.arena, &value, sizeof value);
+}
+
+static mlir_values look_up_operands(mlir_scope *scope, MlirOperation op) {
+  plumb_builder *b = scope->lowering->b;
+  size_t count = plumb_operand_count(op);
+  mlir_values operands = {count, PLUMB_NEW(b->arena, mlir_value, count + SPARE_ENTRIES)};
+  for (size_t i = 0; i < count; i++) {
+    const mlir_value *value = NULL;
+    for (mlir_scope *each = scope; each && !value; each = each->outer)
+      value = *plumb_table_at_pointer(&each->values, plumb_operand(op, i).ptr);
+    if (!value) plumb_refuse(b, "operand %zu is used before it is defined", i);
+    operands.items[i] = *value;
+  }
+  return operands;
+}
+
+static void check_operands(const mlir_node *node) {
+  const mlir_op *op = node->op;
+  bool more = op->takes & MLIR_MORE;
+  if (more ? node->input_count < op->operands : node->input_count != op->operands)
+    plumb_refuse(node->b, "it needs %s%zu operand%s, but has %zu", more ? "at least " : "",
+                 op->operands, op->operands == 1 ? "" : "s", node->input_count);
+  for (size_t i = 0; i < node->input_count; i++) {
+    if (!node->in[i].ptr && !(op->takes & MLIR_TUPLES))
+      plumb_refuse(node->b, "operand %zu must be a tensor", i);
+    if (node->operands[i].imaginary.ptr && !(op->takes & MLIR_COMPLEX))
+      plumb_unsupported(node->b, "operand %zu cannot be complex", i);
+  }
+}
+
+static mlir_node bind_node(mlir_scope *scope, MlirOperation op) {
+  mlir_lowering *l = scope->lowering;
+  plumb_arena *arena = l->b->arena;
+  plumb_text_place place = place_of(l, op);
+  place.name = plumb_unique_name(&l->names, plumb_format(arena, "%s%s", scope->prefix, place.name));
+  locate_as(l, op, place);
+  mlir_values operands = look_up_operands(scope, op);
+  mlir_node node = {l->b,
+                    *plumb_table_at_string(&l->ops, plumb_row_name(l, op)),
+                    op,
+                    place.name,
+                    scope,
+                    operands.count,
+                    (size_t)mlirOperationGetNumResults(op)};
+  node.operands = operands.items;
+  node.in = PLUMB_NEW(arena, MlirValue, node.input_count + SPARE_ENTRIES);
+  node.out = PLUMB_NEW(arena, mlir_value, node.output_count + SPARE_ENTRIES);
+  for (size_t i = 0; i < node.input_count; i++) node.in[i] = node.operands[i].tensor;
+  return node;
+}
+
+static MlirValue fit_to_declared(const mlir_node *node, MlirValue x, const mlir_type *declared) {
+  plumb_builder *b = node->b;
+  plumb_shape shape = *plumb_shape_of(b, x);
+  if (plumb_type_of(b, x) != plumb_held_element(b, declared))
+    plumb_refuse(b, "its result is declared as %s, but its operands give %s", declared->text,
+                 plumb_type_name(plumb_type_of(b, x)));
+  if (declared->rank == PLUMB_UNKNOWN || node->scope->mapped) return x;
+  if (declared->rank != shape.rank)
+    plumb_refuse(b, "its result is declared with rank %d, but its operands give the shape %s",
+                 declared->rank, plumb_shape_text(b->arena, &shape));
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (declared->sizes[axis] != PLUMB_UNKNOWN)
+      shape.dims[axis] = plumb_dim_of(b, declared->sizes[axis]);
+  return plumb_expect_shape(b, x, &shape, "the result");
+}
+
+static mlir_value finish_result(const mlir_node *node, size_t index) {
+  plumb_builder *b = node->b;
+  mlir_value value = node->out[index];
+  mlir_type declared = plumb_mlir_result_type(node, index);
+  if (!declared.is_tensor) return value;
+  if (!value.tensor.ptr || declared.is_complex != (value.imaginary.ptr != NULL))
+    plumb_refuse(b, "it does not give a result %zu of type %s", index, declared.text);
+  const char *name =
+      node->output_count > 1 ? plumb_format(b->arena, "%s#%zu", node->name, index) : node->name;
+  value.tensor = fit_to_declared(node, value.tensor, &declared);
+  if (declared.is_complex) {
+    value.imaginary = fit_to_declared(node, value.imaginary, &declared);
+    plumb_name_value(b, value.imaginary, plumb_format(b->arena, "%s/imaginary", name));
+    name = plumb_format(b->arena, "%s/real", name);
+  }
+  plumb_name_value(b, value.tensor, name);
+  return value;
+}
+
+static void lower_operation(mlir_scope *scope, MlirOperation op) {
+  plumb_builder *b = scope->lowering->b;
+  mlir_node node = bind_node(scope, op);
+  MlirLocation loc = b->loc;
+  check_operands(&node);
+  node.out[0].tensor = node.op->lower(b, &node);
+  b->loc = loc;
+  for (size_t i = 0; i < node.output_count; i++)
+    define(scope, mlirOperationGetResult(op, (intptr_t)i), finish_result(&node, i));
+}
+
+mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments) {
+  plumb_builder *b = scope.lowering->b;
+  MlirLocation caller = b->loc;
+  size_t needed = (size_t)mlirBlockGetNumArguments(block);
+  if (scope.depth++ > DEEPEST_NESTING)
+    plumb_unsupported(b, "regions and calls are nested too deeply, or a function calls itself");
+  if (arguments.count != needed)
+    plumb_refuse(b, "its body takes %zu arguments, but gets %zu", needed, arguments.count);
+  scope.values = (plumb_table){.arena = b->arena};
+  for (size_t i = 0; i < needed; i++)
+    define(&scope, mlirBlockGetArgument(block, (intptr_t)i), arguments.items[i]);
+  MlirOperation op = mlirBlockGetFirstOperation(block);
+  for (; op.ptr && !plumb_is_terminator(op); op = mlirOperationGetNextInBlock(op))
+    lower_operation(&scope, op);
+  b->loc = caller;
+  return op.ptr ? look_up_operands(&scope, op) : (mlir_values){0};
+}
+
+MlirBlock plumb_only_block(plumb_builder *b, MlirOperation op, int region) {
+  if (region >= plumb_region_count(op)) plumb_refuse(b, "it lacks region %d", region);
+  MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
+  if (!block.ptr) plumb_refuse(b, "its body is missing");
+  if (mlirBlockGetNextInRegion(block).ptr)
+    plumb_unsupported(b, "a body of several blocks is not supported");
+  return block;
+}

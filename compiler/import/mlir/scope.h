@@ -1,0 +1,38 @@
+// scope.h: the values that a block's operations can read, and the lowering of those operations.
+#ifndef PLUMB_IMPORT_MLIR_SCOPE_H
+#define PLUMB_IMPORT_MLIR_SCOPE_H
+
+#include "import/mlir/lower.h"
+
+// What holds for the whole model.
+typedef struct mlir_lowering {
+  plumb_builder *b;
+  const plumb_parsed_text *text;
+  const mlir_dialect *dialect;
+  const plumb_compile_options *options;
+  plumb_table ops, symbols;
+  // These begin empty in each entry point.
+  plumb_table names;  // That nodes have taken.
+  plumb_table state;  // For the dialect's own use.
+} mlir_lowering;
+
+struct mlir_scope {
+  mlir_lowering *lowering;
+  plumb_table values;
+  mlir_scope *outer;   // The enclosing block's, if any.
+  const char *prefix;  // The calls that led here, as "outer/inner/".
+  int depth;
+  bool mapped;  // Whether values that are declared as scalars are whole tensors.
+};
+
+extern const mlir_op plumb_builtin_ops[];
+
+const char *plumb_row_name(const mlir_lowering *l, MlirOperation op);
+bool plumb_is_terminator(MlirOperation op);
+// Sets the builder's location to the operation, and returns the name that the source gives it.
+const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op);
+MlirBlock plumb_only_block(plumb_builder *b, MlirOperation op, int region);
+// The operands of the block's terminator.
+mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments);
+
+#endif

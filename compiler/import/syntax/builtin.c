@@ -1,0 +1,36 @@
+// builtin.c: the syntax of functions and calls, which models of any dialect use.
+#include "import/syntax/rewriter.h"
+
+static bool is_followed_by_symbol(const plumb_rewriter *r) {
+  plumb_scanner ahead = r->scanner;
+  (void)plumb_next_token(&ahead);
+  plumb_token token = plumb_next_token(&ahead);
+  if (plumb_token_is(token, "private") || plumb_token_is(token, "public"))
+    token = plumb_next_token(&ahead);
+  return plumb_token_begins(token, "@");
+}
+
+// Until 2022, `func @f` or `builtin.func @f`.
+static void rewrite_function(plumb_rewriter *r) {
+  bool is_old =
+      is_followed_by_symbol(r) && (plumb_next_is(r, "func") || plumb_next_is(r, "builtin.func"));
+  const char *word = plumb_take_token(r);
+  plumb_print(&r->out, "%s", is_old ? "func.func" : word);
+}
+
+// MLIR takes an unknown operation with one region for a symbol table, so that a `func.call` inside
+// one would not find its callee. The call's old name is no longer known to it.
+static void rewrite_call(plumb_rewriter *r) {
+  bool is_call = is_followed_by_symbol(r), is_generic = plumb_next_is(r, "\"func.call\"");
+  const char *word = plumb_take_token(r);
+  plumb_print(&r->out, "%s", is_call || is_generic ? "\"std.call\"" : word);
+  if (!is_call) return;
+  const char *callee = plumb_take_symbol(r);
+  const char *operands = plumb_take_group(r, "(");
+  plumb_print(&r->out, "%s <{callee = %s}>", operands, callee);
+}
+
+const plumb_syntax_rule plumb_builtin_syntax[] = {
+    {"call", rewrite_call},     {"func.call", rewrite_call},        {"\"func.call\"", rewrite_call},
+    {"func", rewrite_function}, {"builtin.func", rewrite_function}, {NULL},
+};
