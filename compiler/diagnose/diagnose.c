@@ -7,6 +7,7 @@
 #include "diagnose/inquiry.h"
 #include "driver/entry.h"
 #include "driver/options.h"
+#include "ir/number.h"
 #include "module/describe.h"
 #include "support/fatal.h"
 
@@ -92,7 +93,7 @@ static void gather_expected(plumb_inquiry *q) {
     if (given->size == SIZE_MAX || given->size != plumb_tensor_bytes(given))
       plumb_stop(q->b, PLUMB_SIZE_MISMATCH, "expected result %zu does not have its shape's size",
                  i);
-    q->answers[i].expected = *given;
+    q->answers[i].expected = plumb_as_pairs(*given);
     q->has_expected = true;
   }
   for (size_t i = 0; !q->has_expected && i < q->answer_count; i++)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "diagnose/inquiry.h"
+#include "ir/number.h"
 
 static const char *copy_of(plumb_arena *arena, const char *text) {
   return plumb_arena_copy(arena, text, strlen(text));
@@ -85,7 +86,7 @@ plumb_trial_results plumb_run_trial(plumb_inquiry *q, plumb_arena *arena, plumb_
   if (results.status == PLUMB_OK) {
     plumb_tensor *tensors = PLUMB_NEW(arena, plumb_tensor, q->answer_count);
     for (size_t i = 0; i < q->answer_count; i++)
-      tensors[i] = plumb_copy_tensor(arena, plumb_context_result(context, i));
+      tensors[i] = plumb_as_pairs(plumb_copy_tensor(arena, plumb_context_result(context, i)));
     results.tensors = tensors;
   }
   plumb_context_close(context);

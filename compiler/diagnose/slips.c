@@ -175,7 +175,7 @@ static bool try_input_layouts(search *s, size_t i) {
   static const int orders[2][4] = {{0, 2, 3, 1}, {0, 3, 1, 2}};
   static const char *const moves[] = {"from NCHW to NHWC", "from NHWC to NCHW"};
   const plumb_tensor *x = &s->q->request.inputs[i];
-  for (int way = 0; x->rank == 4 && way < 4; way++) {
+  for (int way = 0; x->rank == 4 && plumb_type_kind(x->type) && way < 4; way++) {
     const int *order = orders[way % 2];
     plumb_tensor taken = *x;
     for (int k = 0; way >= 2 && k < 4; k++) taken.shape[order[k]] = x->shape[k];

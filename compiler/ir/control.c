@@ -109,6 +109,18 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
   plumb_set(yield, "labels", mlirArrayAttrGet(b->context, (intptr_t)count, labels));
 }
 
+static const char *complex_mark(plumb_builder *b, bool is_result, size_t index) {
+  return plumb_format(b->arena, "complex_%s_%zu", is_result ? "result" : "input", index);
+}
+
+void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index) {
+  plumb_set_int(b, mlirBlockGetParentOperation(b->block), complex_mark(b, is_result, index), 1);
+}
+
+bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index) {
+  return plumb_get_int(function, complex_mark(b, is_result, index));
+}
+
 plumb_dim plumb_bind(plumb_builder *b, MlirValue x, const char *name, plumb_range range) {
   x = plumb_cast(b, plumb_reshape(b, x, &(plumb_shape){0}), PLUMB_I64);
   const plumb_dim *known = plumb_known_dims(b, x);

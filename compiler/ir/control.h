@@ -21,6 +21,10 @@ MlirValue plumb_function_input(plumb_builder *b, const char *name, plumb_type pa
                                plumb_type type, const plumb_shape *shape);
 void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results,
                         const char *const *names);
+// Says that input or result `index`, which is of f32 or f64 and has a last axis of 2, is
+// complex to the caller.
+void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index);
+bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index);
 
 // The value of x, an integer or boolean tensor with one element, as a dimension. Unless it is known
 // now, it is read back at run time into a new symbol, and checked against `range`.

@@ -17,6 +17,14 @@ int plumb_type_kind(plumb_type type) {
 
 bool plumb_is_float(plumb_type type) { return plumb_type_kind(type) == PLUMB_FLOATS; }
 
+plumb_tensor plumb_as_pairs(plumb_tensor x) {
+  if (plumb_part_type(x.type) == x.type) return x;
+  x.type = plumb_part_type(x.type);
+  if (x.rank < PLUMB_MAX_RANK) x.shape[x.rank++] = 2;
+  else x.shape[x.rank - 1] *= 2;
+  return x;
+}
+
 // A binary float that is narrower than a double, by the widths of its fields.
 typedef struct format {
   int exponent, fraction;

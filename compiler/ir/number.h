@@ -11,4 +11,7 @@ plumb_number plumb_number_from_bits(plumb_type type, uint64_t bits);
 // What storing the number and loading it again would give.
 plumb_number plumb_number_round(plumb_type type, plumb_number number);
 
+// The IR has no complex types: such a tensor becomes real, with a last axis of 2.
+plumb_tensor plumb_as_pairs(plumb_tensor x);
+
 #endif

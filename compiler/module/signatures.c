@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "dispatch/dispatch.h"
+#include "ir/control.h"
 #include "module/describe.h"
 
 static bool is_known_at_entry(plumb_dim x, plumb_dims symbols) {
@@ -37,6 +38,16 @@ static plumb_module_tensor describe_input(plumb_builder *b, MlirOperation op, pl
   return input;
 }
 
+static void fold_complex_pairs(plumb_builder *b, MlirOperation function, bool are_results,
+                               size_t count, plumb_module_tensor *tensors) {
+  for (size_t i = 0; i < count; i++) {
+    if (!plumb_is_complex_port(b, function, are_results, i)) continue;
+    tensors[i].type = tensors[i].type == PLUMB_F32 ? PLUMB_CF32 : PLUMB_CF64;
+    tensors[i].source_type = tensors[i].type;
+    tensors[i].rank--;
+  }
+}
+
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function) {
   plumb_dims symbols = plumb_get_dims(function, "symbols");
   PLUMB_LIST(plumb_module_tensor) inputs = {0}, results = {0};
@@ -55,6 +66,8 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
     const char *name = plumb_copy_ref(b, mlirStringAttrGetValue(label));
     PLUMB_PUSH(b->arena, results, describe_tensor(b, name, plumb_operand(yield, i), symbols));
   }
+  fold_complex_pairs(b, function, false, inputs.count, inputs.items);
+  fold_complex_pairs(b, function, true, results.count, results.items);
   return (plumb_module_function){plumb_get_string(function, "label"),
                                  inputs.items,
                                  results.items,

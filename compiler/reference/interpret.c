@@ -1,6 +1,7 @@
 // interpret.c: walks a function in order, and holds each value until its last use.
 #include <string.h>
 
+#include "ir/number.h"
 #include "reference/steps.h"
 
 typedef struct slot {
@@ -88,7 +89,7 @@ static void release_operands(ref_run *r, MlirOperation op, MlirBlock block) {
 }
 
 static ref_array step_input(ref_run *r, MlirOperation op) {
-  const plumb_tensor *given = &r->request->inputs[r->inputs_taken++];
+  const plumb_tensor input = plumb_as_pairs(r->request->inputs[r->inputs_taken++]), *given = &input;
   plumb_type type = plumb_type_of(r->b, plumb_result(op));
   ref_array outline = plumb_outline_of(r, op, plumb_result(op));
   if (outline.rank != (int)given->rank ||

@@ -8,8 +8,8 @@
 const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type) {
   if (!size) return NULL;
   if (!data) return "has no data";
-  return (uintptr_t)data & (plumb_type_size(type) - 1) ? "is not aligned for its element type"
-                                                       : NULL;
+  size_t alignment = plumb_type_size(plumb_part_type(type));
+  return (uintptr_t)data & (alignment - 1) ? "is not aligned for its element type" : NULL;
 }
 
 plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results,

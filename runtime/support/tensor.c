@@ -9,7 +9,8 @@ static const struct {
     [PLUMB_I16] = {"i16", 2},      [PLUMB_I32] = {"i32", 4},  [PLUMB_I64] = {"i64", 8},
     [PLUMB_U8] = {"ui8", 1},       [PLUMB_U16] = {"ui16", 2}, [PLUMB_U32] = {"ui32", 4},
     [PLUMB_U64] = {"ui64", 8},     [PLUMB_F16] = {"f16", 2},  [PLUMB_BF16] = {"bf16", 2},
-    [PLUMB_F32] = {"f32", 4},      [PLUMB_F64] = {"f64", 8},
+    [PLUMB_F32] = {"f32", 4},      [PLUMB_F64] = {"f64", 8},  [PLUMB_CF32] = {"cf32", 8},
+    [PLUMB_CF64] = {"cf64", 16},
 };
 
 static size_t row(plumb_type type) {
@@ -18,6 +19,10 @@ static size_t row(plumb_type type) {
 
 size_t plumb_type_size(plumb_type type) { return types[row(type)].size; }
 const char *plumb_type_name(plumb_type type) { return types[row(type)].name; }
+
+plumb_type plumb_part_type(plumb_type type) {
+  return type == PLUMB_CF32 ? PLUMB_F32 : type == PLUMB_CF64 ? PLUMB_F64 : type;
+}
 
 size_t plumb_tensor_bytes(const plumb_tensor *tensor) {
   size_t bytes = plumb_type_size(tensor->type);

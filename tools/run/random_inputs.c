@@ -13,7 +13,8 @@ static uint32_t next_random(uint64_t *state) {
   return (uint32_t)(*state >> 32);
 }
 
-static void fill(plumb_tensor *tensor, uint64_t seed) {
+static void fill(plumb_tensor parts, uint64_t seed) {
+  plumb_tensor *tensor = &parts;
   bool is_byte = tool_is_integer(tensor->type) && plumb_type_size(tensor->type) == 1;
   for (size_t i = 0, count = tool_element_count(tensor); i < count; i++) {
     uint32_t bits = next_random(&seed);
@@ -78,6 +79,6 @@ void tool_fill_random_inputs(tool_binding *inputs, const plumb_function_info *fu
           extent >= 0 ? extent : size_of(place->dimensions[axis], function, sizes);
     }
     tool_tensor_allocate(tensor, place->name);
-    fill(tensor, i + 1);
+    fill(tool_parts_of(tensor), i + 1);
   }
 }

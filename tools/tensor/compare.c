@@ -55,7 +55,9 @@ static void keep_largest(tool_largest_error *largest, double error, size_t index
 }
 
 static void record(tool_comparison *c, size_t index, double error, double expected, bool matches) {
-  if (!matches && c->differing++ == 0) c->first_differing = index;
+  bool is_counted = c->differing && c->last_differing == index;  // By its other part.
+  if (!matches && !is_counted && c->differing++ == 0) c->first_differing = index;
+  if (!matches) c->last_differing = index;
   keep_largest(&c->absolute, error, index);
   if (expected != 0)
     keep_largest(&c->relative, isinf(error) ? error : error / fabs(expected), index);
@@ -69,15 +71,17 @@ tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *exp
   c.is_comparable = tool_are_comparable(actual, expected);
   if (!c.is_comparable) return c;
   c.count = tool_element_count(actual);
-  plumb_tensor golden = typed_like(expected, actual);
-  bool by_bits = tool_is_exact(tolerance) || !tool_is_float(actual->type);
-  double atol = tool_absolute_tolerance(tolerance, actual->type);
-  for (size_t i = 0; i < c.count; i++) {
-    double wanted = tool_load(&golden, i), error = distance(tool_load(actual, i), wanted);
+  plumb_tensor ours = tool_parts_of(actual), golden = tool_parts_of(expected);
+  golden = typed_like(&golden, &ours);
+  bool by_bits = tool_is_exact(tolerance) || !tool_is_float(ours.type);
+  double atol = tool_absolute_tolerance(tolerance, ours.type);
+  size_t parts = tool_parts_in(actual->type);
+  for (size_t i = 0; i < c.count * parts; i++) {
+    double wanted = tool_load(&golden, i), error = distance(tool_load(&ours, i), wanted);
     bool is_close =
         error == 0 || (isfinite(error) && error <= atol + tolerance->relative * fabs(wanted));
-    bool matches = by_bits ? tool_load_bits(actual, i) == tool_load_bits(&golden, i) : is_close;
-    record(&c, i, error, wanted, matches);
+    bool matches = by_bits ? tool_load_bits(&ours, i) == tool_load_bits(&golden, i) : is_close;
+    record(&c, i / parts, error, wanted, matches);
     if (i && i % ELEMENTS_KEPT_IN_MEMORY == 0)
       tool_page_out(golden.data, i * plumb_type_size(golden.type));
   }

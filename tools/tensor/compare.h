@@ -30,7 +30,7 @@ typedef struct tool_largest_error {
 
 typedef struct tool_comparison {
   bool is_comparable;  // If not, nothing else is set.
-  size_t count, differing, first_differing;
+  size_t count, differing, first_differing, last_differing;
   tool_largest_error absolute,
       relative;  // Over all elements; the relative, where expected is not 0.
   double least_expected, greatest_expected;  // NaN if no expected value is a number.

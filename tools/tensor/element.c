@@ -15,7 +15,7 @@ static const tool_type_facts facts[] = {
     [PLUMB_I32] = {'i', 6},      [PLUMB_I64] = {'i', 7},      [PLUMB_U8] = {'u', 2},
     [PLUMB_U16] = {'u', 4},      [PLUMB_U32] = {'u', 12},     [PLUMB_U64] = {'u', 13},
     [PLUMB_F16] = {'f', 10, 10}, [PLUMB_BF16] = {'f', 16, 7}, [PLUMB_F32] = {'f', 1, 23},
-    [PLUMB_F64] = {'f', 11, 52},
+    [PLUMB_F64] = {'f', 11, 52}, [PLUMB_CF32] = {'c', 14},    [PLUMB_CF64] = {'c', 15},
 };
 
 tool_type_facts tool_facts_of(plumb_type type) { return facts[type]; }
@@ -39,6 +39,16 @@ plumb_type tool_type_of_onnx(uint64_t code) {
   for (plumb_type type = PLUMB_BOOL; type < TOOL_COUNT(facts); type++)
     if ((uint64_t)facts[type].onnx_code == code) return type;
   return PLUMB_NO_TYPE;
+}
+
+size_t tool_parts_in(plumb_type type) { return facts[type].kind == 'c' ? 2 : 1; }
+
+plumb_tensor tool_parts_of(const plumb_tensor *tensor) {
+  plumb_tensor parts = *tensor;
+  parts.type = plumb_part_type(tensor->type);
+  parts.rank = 1;
+  parts.shape[0] = (int64_t)(plumb_tensor_bytes(tensor) / plumb_type_size(parts.type));
+  return parts;
 }
 
 uint64_t tool_load_bits(const plumb_tensor *tensor, size_t index) {
@@ -124,19 +134,39 @@ static bool parse_integer(plumb_tensor *tensor, size_t index, const char *text) 
   return !errno && !*end && magnitude <= limit;
 }
 
+// "1.5-2i", or with Python's j, or just the real part.
+static bool parse_complex(plumb_tensor *tensor, size_t index, const char *text) {
+  plumb_tensor parts = tool_parts_of(tensor);
+  char *middle, *end;
+  tool_store_float(&parts, 2 * index, strtod(text, &middle));
+  tool_store_float(&parts, 2 * index + 1, strtod(middle, &end));
+  if (middle == text || !*middle) return middle != text;
+  return strchr("+-", *middle) && (strcmp(end, "i") == 0 || strcmp(end, "j") == 0);
+}
+
 bool tool_parse_element(plumb_tensor *tensor, size_t index, const char *text) {
+  if (facts[tensor->type].kind == 'c') return parse_complex(tensor, index, text);
   if (tool_is_float(tensor->type)) return parse_float(tensor, index, text);
   if (tensor->type == PLUMB_BOOL && strcmp(text, "true") == 0) text = "1";
   if (tensor->type == PLUMB_BOOL && strcmp(text, "false") == 0) text = "0";
   return parse_integer(tensor, index, text);
 }
 
+// A NaN is printed with no sign.
+static double load_to_print(const plumb_tensor *tensor, size_t index) {
+  double value = tool_load(tensor, index);
+  return isnan(value) ? NAN : value;
+}
+
 tool_element_text tool_format_element(const plumb_tensor *tensor, size_t index, int digits) {
   tool_element_text out;
   char kind = facts[tensor->type].kind;
   if (kind == 'f') {
-    double value = tool_load(tensor, index);
-    snprintf(out.text, sizeof out.text, "%.*G", digits, isnan(value) ? NAN : value);
+    snprintf(out.text, sizeof out.text, "%.*G", digits, load_to_print(tensor, index));
+  } else if (kind == 'c') {
+    plumb_tensor parts = tool_parts_of(tensor);
+    snprintf(out.text, sizeof out.text, "%.*G%+.*Gi", digits, load_to_print(&parts, 2 * index),
+             digits, load_to_print(&parts, 2 * index + 1));
   } else if (kind == 'i') {
     snprintf(out.text, sizeof out.text, "%" PRId64, tool_load_signed(tensor, index));
   } else {

@@ -25,12 +25,12 @@ bool tool_parse_shaped_type(const char *text, plumb_tensor *tensor, const char *
 void tool_parse_elements(const char *text, plumb_tensor *tensor, const char *what) {
   tool_list words = tool_split(text, " \t\r\n,[]");
   tool_tensor_allocate(tensor, what);
-  size_t count = tool_element_count(tensor);
+  size_t count = tool_element_count(tensor), size = plumb_type_size(tensor->type);
   if (words.count > 1 && words.count != count)
     tool_fail("%s has %zu values, but %s needs %zu (or one for all)", what, words.count,
               tool_describe(tensor), count);
   for (size_t i = 0; words.count && i < count; i++) {
-    if (i >= words.count) tool_store_bits(tensor, i, tool_load_bits(tensor, 0));
+    if (i >= words.count) memcpy((char *)tensor->data + i * size, tensor->data, size);
     else if (!tool_parse_element(tensor, i, words.items[i]))
       tool_fail("%s: '%s' is not a value of type %s", what, words.items[i],
                 plumb_type_name(tensor->type));

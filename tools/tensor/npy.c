@@ -67,10 +67,12 @@ static plumb_tensor rearranged(plumb_tensor stored, bool is_big_endian, bool is_
                                const char *what) {
   plumb_tensor tensor = stored;
   tool_tensor_allocate(&tensor, what);
-  size_t unused_bits = 64 - 8 * plumb_type_size(tensor.type);
-  for (size_t i = 0, count = tool_element_count(&tensor); i < count; i++) {
-    uint64_t bits = tool_load_bits(&stored, is_column_major ? column_major_index(&stored, i) : i);
-    tool_store_bits(&tensor, i, is_big_endian ? __builtin_bswap64(bits) >> unused_bits : bits);
+  plumb_tensor from = tool_parts_of(&stored), to = tool_parts_of(&tensor);
+  size_t unused_bits = 64 - 8 * plumb_type_size(to.type), parts = tool_parts_in(tensor.type);
+  for (size_t i = 0, count = tool_element_count(&to); i < count; i++) {
+    size_t at = is_column_major ? column_major_index(&stored, i / parts) * parts + i % parts : i;
+    uint64_t bits = tool_load_bits(&from, at);
+    tool_store_bits(&to, i, is_big_endian ? __builtin_bswap64(bits) >> unused_bits : bits);
   }
   tool_page_out(stored.data, stored.size);
   return tensor;

@@ -101,7 +101,7 @@ tool_named_tensor tool_read_onnx_tensor(tool_bytes bytes, const char *what) {
   read.tensor.type = tool_type_of_onnx(code);
   if (!read.tensor.type)
     tool_fail("%s has ONNX's data type %ju, which Plumb does not support", what, (uintmax_t)code);
-  if (!data.data) data = gather_typed_values(bytes, read.tensor.type, what);
+  if (!data.data) data = gather_typed_values(bytes, plumb_part_type(read.tensor.type), what);
   tool_tensor_adopt(&read.tensor, data, what);
   return read;
 }

@@ -95,7 +95,7 @@ plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text,
 
 plumb_type plumb_type_named(plumb_token name) {
   if (plumb_token_begins(name, "si")) name = (plumb_token){name.start + 1, name.length - 1};
-  for (plumb_type type = PLUMB_BOOL; plumb_type_size(type); type++)
+  for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
     if (plumb_token_is(name, plumb_type_name(type))) return type;
   return PLUMB_NO_TYPE;
 }

@@ -78,12 +78,16 @@ typedef enum plumb_type {
   PLUMB_BF16 = 11,
   PLUMB_F32 = 12,
   PLUMB_F64 = 13,
+  PLUMB_CF32 = 14,  // Complex: the real part and then the imaginary one, aligned as one of them.
+  PLUMB_CF64 = 15,
 } plumb_type;
 
 // The bytes in one element, or 0 if `type` is not one that this version knows.
 PLUMB_API size_t plumb_type_size(plumb_type type);
-// MLIR's spelling: "f32", "i64", "ui8", "i1". "none" if `type` is not known.
+// MLIR's spelling: "f32", "i64", "ui8", "i1"; and "cf32". "none" if `type` is not known.
 PLUMB_API const char *plumb_type_name(plumb_type type);
+// The type of a complex type's two parts. Any other type is its own.
+PLUMB_API plumb_type plumb_part_type(plumb_type type);
 
 typedef enum plumb_memory { PLUMB_HOST_MEMORY = 0, PLUMB_DEVICE_MEMORY = 1 } plumb_memory;
 
