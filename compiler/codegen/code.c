@@ -50,8 +50,12 @@ static MlirValue constant(plumb_code *c, MlirType type, MlirAttribute element) {
   return plumb_code_op(c, "arith.constant", type, 0, NULL, "value", element);
 }
 
+MlirType plumb_code_index_type(const plumb_code *c) {
+  return mlirIntegerTypeGet(c->context, c->narrow_indices ? 32 : 64);
+}
+
 MlirValue plumb_code_index(plumb_code *c, int64_t value) {
-  return plumb_code_integer(c, i64(c), value);
+  return plumb_code_integer(c, plumb_code_index_type(c), value);
 }
 
 MlirValue plumb_code_integer(plumb_code *c, MlirType type, int64_t value) {

@@ -2,7 +2,8 @@
 // of.
 //
 // A value is a scalar or a one-dimensional vector. Where the two meet in one call, the scalar is
-// repeated. Indices are i64. Unless a name says otherwise, integers are taken as signed.
+// repeated. Indices are i64, or i32 on a GPU. Unless a name says otherwise, integers are taken as
+// signed.
 #ifndef PLUMB_CODEGEN_CODE_H
 #define PLUMB_CODEGEN_CODE_H
 
@@ -17,6 +18,7 @@ typedef struct plumb_code {
   bool has_fma;     // Without it, plumb_code_fma rounds twice.
   // Instructions that math uses if they exist: floor, ceil and round; f16 to and from f32.
   bool has_rounding, has_half;
+  bool narrow_indices;
 } plumb_code;
 
 // Any operation with at most one result and one attribute; `type` and `attribute` may be null.
@@ -27,6 +29,7 @@ int plumb_code_lanes(MlirValue x);                      // 0 for a scalar.
 MlirType plumb_code_element(MlirValue x);               // Its scalar type.
 MlirType plumb_code_type(MlirType element, int lanes);  // `element` itself for 0 lanes.
 
+MlirType plumb_code_index_type(const plumb_code *c);
 MlirValue plumb_code_index(plumb_code *c, int64_t value);
 // Constants of any scalar or vector type. Either function serves both floats and integers.
 MlirValue plumb_code_integer(plumb_code *c, MlirType type, int64_t value);

@@ -4,6 +4,7 @@
 #include <llvm-c/blake3.h>
 #include <string.h>
 
+#include "codegen/cpu/kernels.h"
 #include "dispatch/dispatch.h"
 #include "driver/report.h"
 #include "ir/module.h"
@@ -55,22 +56,26 @@ static MlirModule dispatch(plumb_builder *b, MlirModule tensors) {
   return dispatches;
 }
 
-static plumb_cpu_code *generate(plumb_builder *b, const plumb_settings *settings,
-                                MlirModule dispatches) {
-  plumb_cpu_request request = {settings->machines, settings->machine_count, PLUMB_BACKEND_IMAGE,
-                               report_kernels, (void *)settings};
+static plumb_variants generate(plumb_builder *b, const plumb_settings *settings,
+                               MlirModule dispatches) {
+  plumb_cpu_request request = {settings->machines,
+                               settings->machine_count,
+                               PLUMB_BACKEND_IMAGE,
+                               {report_kernels, (void *)settings}};
   if (settings->emit == PLUMB_EMIT_LLVM) request.form = PLUMB_BACKEND_LLVM;
   if (settings->emit == PLUMB_EMIT_ASM) request.form = PLUMB_BACKEND_ASM;
-  return plumb_generate_cpu_code(b, dispatches, &request);
+  plumb_variants variants = {0};
+  plumb_generate_cpu_code(b, dispatches, &request, &variants);
+  return variants;
 }
 
-static const char *listing(plumb_builder *b, const plumb_settings *settings,
-                           const plumb_cpu_code *code) {
+static const char *listing(plumb_builder *b, const plumb_settings *settings, plumb_variants code) {
   plumb_text text = {.arena = b->arena};
-  for (size_t i = 0; i < settings->machine_count; i++) {
+  for (size_t i = 0; i < code.count; i++) {
+    const plumb_module_variant *variant = &code.items[i].variant;
     plumb_print(&text, "%s variant %s\n", settings->emit == PLUMB_EMIT_LLVM ? ";" : "//",
-                settings->machines[i].name);
-    plumb_append(&text, code[i].image.bytes.data, code[i].image.bytes.size);
+                variant->name);
+    plumb_append(&text, variant->image.data, variant->image.size);
   }
   return plumb_string(&text);
 }
@@ -88,7 +93,7 @@ static const char *hash_of(plumb_builder *b, plumb_bytes model) {
 }
 
 static void send_report(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
-                        const plumb_cpu_code *code) {
+                        const plumb_variant_code *code) {
   plumb_sink sink = settings->options.report;
   if (!sink.write) return;
   const char *report = plumb_report_dispatches(b, dispatches, code ? code->calls : NULL);
@@ -115,16 +120,15 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   report_progress(settings, "packing weights", 0, 0);
   run_passes(b, tensors, prepare_for_cpu);
   MlirModule dispatches = dispatch(b, tensors);
-  plumb_cpu_code *code =
-      settings->emit > PLUMB_EMIT_DISPATCH ? generate(b, settings, dispatches) : NULL;
-  send_report(b, settings, dispatches, code);
-  if (!code) return (plumb_product){.text = plumb_module_text(b, dispatches)};
+  plumb_variants code = {0};
+  if (settings->emit > PLUMB_EMIT_DISPATCH) code = generate(b, settings, dispatches);
+  send_report(b, settings, dispatches, code.items);
+  if (!code.count) return (plumb_product){.text = plumb_module_text(b, dispatches)};
   if (settings->emit != PLUMB_EMIT_MODULE)
     return (plumb_product){.text = listing(b, settings, code)};
 
   report_progress(settings, "writing", 0, 0);
-  plumb_module_source source = {tensors, dispatches, code, settings->machine_count,
-                                settings->options.flags & PLUMB_COMPILE_STRIP};
+  plumb_module_source source = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
   plumb_module_description module = plumb_describe_module(b, &source);
   module.compiler_version = PLUMB_VERSION;
   module.compiler_flags = plumb_settings_text(b, settings);

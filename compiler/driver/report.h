@@ -2,7 +2,7 @@
 #ifndef PLUMB_DRIVER_REPORT_H
 #define PLUMB_DRIVER_REPORT_H
 
-#include "codegen/cpu/kernels.h"
+#include "codegen/variant.h"
 
 // The dispatches with their source nodes and costs, and the memory plan. `calls` are those of the
 // best variant, or NULL if no code was generated.

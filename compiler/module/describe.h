@@ -2,15 +2,13 @@
 #ifndef PLUMB_MODULE_DESCRIBE_H
 #define PLUMB_MODULE_DESCRIBE_H
 
-#include "codegen/cpu/kernels.h"
+#include "codegen/variant.h"
 #include "module/description.h"
 #include "module/registers.h"
 
 typedef struct plumb_module_source {
-  MlirModule tensors, dispatches;
-
-  const plumb_cpu_code *code;  // For each machine.
-  size_t machine_count;
+  MlirModule tensors;
+  plumb_variants variants;  // Those made from the same dispatches are neighbours.
   bool strip;
 } plumb_module_source;
 
@@ -24,6 +22,7 @@ typedef struct plumb_program_source {
   MlirOperation program;           // In a module of dispatches.
   plumb_dims symbols;              // Of its function.
   const plumb_kernel_call *calls;  // Of that module's kernels, in this variant.
+  size_t first_weight;             // The number of that module's first weight.
   bool strip;
 } plumb_program_source;
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source);

@@ -37,8 +37,9 @@ static uint32_t buffer_number(assembler *a, plumb_buffer_kind kind, int64_t inde
   int64_t key[] = {kind, index};
   uint32_t **known = (uint32_t **)plumb_table_at(&a->buffer_numbers, key, sizeof key);
   if (*known) return **known;
-  plumb_module_buffer buffer = {kind,
-                                kind == PLUMB_BUFFER_ARENA ? a->segment_count++ : (uint32_t)index};
+  plumb_module_buffer buffer = {kind, (uint32_t)index};
+  if (kind == PLUMB_BUFFER_ARENA) buffer.index = a->segment_count++;
+  if (kind == PLUMB_BUFFER_WEIGHT) buffer.index += (uint32_t)a->source->first_weight;
   PLUMB_PUSH(a->b->arena, a->buffers, buffer);
   *known = PLUMB_NEW(a->b->arena, uint32_t, 1);
   return **known = (uint32_t)a->buffers.count - 1;
@@ -90,19 +91,22 @@ static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t inde
 
 static void launch(assembler *a, MlirOperation op) {
   const kernel_entry *kernel = *plumb_table_at_pointer(&a->kernels, plumb_get(op, "kernel").ptr);
-  const plumb_kernel_call *call = &a->source->calls[kernel->number];
   size_t count = plumb_operand_count(op);
   plumb_module_binding *bindings = PLUMB_NEW(a->b->arena, plumb_module_binding, count);
   for (size_t i = 0; i < count; i++) bindings[i] = bind(a, op, i);
-  if (!a->source->strip)
-    PLUMB_PUSH(a->b->arena, a->provenance, plumb_describe_launch(&a->r, op, kernel->op));
-  plumb_module_launch entry = {kernel->number, .bindings = bindings, .binding_count = count};
-  entry.work = reg(a, call->work);
-  entry.scratch = reg(a, call->scratch);
-  entry.integer_count = call->integers.count;
-  entry.integers = plumb_registers_of(&a->r, entry.integer_count, call->integers.items);
-  (void)instruct(a, PLUMB_DO_LAUNCH, (uint32_t)a->launches.count, 0, 0);
-  PLUMB_PUSH(a->b->arena, a->launches, entry);
+  plumb_module_provenance row = {0};
+  if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->op);
+  for (const plumb_kernel_call *call = &a->source->calls[kernel->number]; call;
+       call = call->alternative) {
+    plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count};
+    entry.work = reg(a, call->work);
+    entry.scratch = reg(a, call->scratch);
+    entry.integer_count = call->integers.count;
+    entry.integers = plumb_registers_of(&a->r, entry.integer_count, call->integers.items);
+    (void)instruct(a, PLUMB_DO_LAUNCH, (uint32_t)a->launches.count, 0, 0);
+    PLUMB_PUSH(a->b->arena, a->launches, entry);
+    if (!a->source->strip) PLUMB_PUSH(a->b->arena, a->provenance, row);
+  }
 }
 
 static void barrier(assembler *a, MlirOperation op) {

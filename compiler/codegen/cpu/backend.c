@@ -1,45 +1,12 @@
 // backend.c: shares the kernels among threads, and joins their results in a fixed order.
-#define _GNU_SOURCE  // For sched_getaffinity.
 #include "codegen/cpu/backend.h"
 
 #include <llvm-c/Core.h>
-#include <mlir-c/Dialect/Arith.h>
-#include <mlir-c/Dialect/ControlFlow.h>
-#include <mlir-c/Dialect/Func.h>
-#include <mlir-c/Dialect/LLVM.h>
-#include <mlir-c/Dialect/Math.h>
-#include <mlir-c/Dialect/SCF.h>
-#include <mlir-c/Dialect/Vector.h>
 #include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
 
-#include "bridge/llvm.h"
 #include "codegen/cpu/link.h"
 #include "codegen/cpu/native.h"
-
-// Each thread costs memory, and beyond these the lock around `emit` sets the pace.
-enum { MOST_THREADS = 16, STACK_BYTES = 8 << 20 };
-
-void plumb_backend_prepare(MlirContext context) {
-  MlirDialectRegistry registry = mlirDialectRegistryCreate();
-  plumb_bridge_register_llvm_lowering(registry);
-  mlirContextAppendDialectRegistry(context, registry);
-  mlirDialectRegistryDestroy(registry);
-  MlirDialectHandle dialects[] = {mlirGetDialectHandle__arith__(), mlirGetDialectHandle__cf__(),
-                                  mlirGetDialectHandle__func__(),  mlirGetDialectHandle__llvm__(),
-                                  mlirGetDialectHandle__math__(),  mlirGetDialectHandle__scf__(),
-                                  mlirGetDialectHandle__vector__()};
-  for (size_t i = 0; i < PLUMB_COUNT(dialects); i++)
-    mlirDialectHandleLoadDialect(dialects[i], context);
-
-  // The first run of a pass changes the context, which is not safe once threads share it.
-  MlirPassManager lowering = plumb_native_lowering(context);
-  MlirModule empty = mlirModuleCreateEmpty(mlirLocationUnknownGet(context));
-  mlirPassManagerRunOnOp(lowering, mlirModuleGetOperation(empty));
-  mlirModuleDestroy(empty);
-  mlirPassManagerDestroy(lowering);
-}
+#include "support/parallel.h"
 
 plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context, MlirLocation loc) {
   return (plumb_code){.context = context,
@@ -87,7 +54,7 @@ static void *work(void *shared) {
   LLVMTargetMachineRef target = NULL;
   size_t task = 0;
   for (MlirModule module; !mlirModuleIsNull(module = take(q, &task));) {
-    if (!lowering.ptr) lowering = plumb_native_lowering(mlirModuleGetContext(module));
+    if (!lowering.ptr) lowering = plumb_llvm_lowering(mlirModuleGetContext(module));
     const plumb_machine *wanted = &q->job->machines[task / q->job->kernel_count];
     if (machine != wanted) {
       if (target) LLVMDisposeTargetMachine(target);
@@ -100,29 +67,6 @@ static void *work(void *shared) {
   if (target) LLVMDisposeTargetMachine(target);
   if (lowering.ptr) mlirPassManagerDestroy(lowering);
   return NULL;
-}
-
-static size_t count_cores(void) {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return (size_t)CPU_COUNT(&allowed);
-#endif
-  long online = sysconf(_SC_NPROCESSORS_ONLN);
-  return online > 0 ? (size_t)online : 1;
-}
-
-// The calling thread works too, so a thread that cannot be started only costs time.
-static void work_on_all_cores(queue *q) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  pthread_t threads[MOST_THREADS];
-  size_t started = 0, cores = count_cores();
-  for (size_t i = 1; i < cores && i < q->total && i < MOST_THREADS; i++)
-    if (pthread_create(&threads[started], &attributes, work, q) == 0) started++;
-  pthread_attr_destroy(&attributes);
-  work(q);
-  for (size_t i = 0; i < started; i++) pthread_join(threads[i], NULL);
 }
 
 static const char *join(plumb_arena *arena, const plumb_backend_job *job,
@@ -148,7 +92,7 @@ const char *plumb_backend_run(plumb_arena *arena, const plumb_backend_job *job,
   queue q = {.job = job, .total = job->machine_count * job->kernel_count};
   q.results = PLUMB_NEW(arena, LLVMMemoryBufferRef, q.total);
   pthread_mutex_init(&q.lock, NULL);
-  work_on_all_cores(&q);
+  plumb_work_on_all_cores(work, &q, q.total);
   pthread_mutex_destroy(&q.lock);
 
   const char *error = NULL;

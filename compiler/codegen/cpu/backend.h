@@ -10,20 +10,11 @@
 
 #include "codegen/code.h"
 #include "codegen/cpu/machine.h"
+#include "codegen/llvm.h"
 #include "module/description.h"
-
-// Loads the dialects and translations that kernels use. Call it once for a context, which must have
-// been made with threading enabled, before any kernel is written.
-void plumb_backend_prepare(MlirContext context);
 
 // A writer that knows which instructions the machine has. Its block is still to be set.
 plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context, MlirLocation loc);
-
-typedef enum plumb_backend_form {
-  PLUMB_BACKEND_IMAGE,
-  PLUMB_BACKEND_LLVM,  // Optimised LLVM IR, as text.
-  PLUMB_BACKEND_ASM,
-} plumb_backend_form;
 
 typedef struct plumb_backend_job {
   const plumb_machine *machines;

@@ -73,7 +73,7 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
   plumb_code code = plumb_backend_code(machine, b->context, mlirLocationUnknownGet(b->context));
   MlirOperation last = {0};
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }
-  plumb_cpu_kernel k = {{code, plumb_read_body(b, last), dim, load, store}, b};
+  plumb_cpu_kernel k = {{code, plumb_read_body(b, last), dim, dim, load, store}, b};
   k.c = &k.e.code;
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};
@@ -89,7 +89,8 @@ typedef struct generator {
   plumb_builder *b;
   const plumb_cpu_request *request;
   PLUMB_LIST(MlirOperation) kernels;
-  plumb_cpu_code *code;
+  const plumb_machine *machines;  // With the features that the code needs.
+  plumb_kernel_call *calls;       // Machine by machine.
   jmp_buf escape;
   bool refused;
 } generator;
@@ -98,8 +99,9 @@ static bool emit_or_refuse(generator *g, size_t machine, size_t kernel, MlirModu
   g->b->escape = &g->escape;
   if (setjmp(g->escape)) return false;
   g->b->loc = mlirOperationGetLocation(g->kernels.items[kernel]);
-  g->code[machine].calls[kernel] =
-      emit_kernel(g->b, g->kernels.items[kernel], &g->code[machine].machine, module);
+  plumb_kernel_call *call = &g->calls[machine * g->kernels.count + kernel];
+  *call = emit_kernel(g->b, g->kernels.items[kernel], &g->machines[machine], module);
+  call->kernel = (uint32_t)kernel;
   return true;
 }
 
@@ -116,7 +118,7 @@ static MlirModule emit(void *user, size_t machine, size_t kernel) {
 
 static void progress(void *user, size_t done, size_t total) {
   const plumb_cpu_request *request = ((generator *)user)->request;
-  request->progress(request->user, done, total);
+  request->progress.report(request->progress.user, done, total);
 }
 
 static void find_pairs(plumb_builder *b, MlirOperation op, void *found) {
@@ -131,32 +133,37 @@ static const plumb_machine *machines_for(generator *g, MlirModule dispatches) {
   for (size_t i = 0; i < g->request->machine_count; i++) {
     machines[i] = g->request->machines[i];
     if (multiplies_pairs) machines[i] = plumb_with_dot_product(g->b->arena, machines[i]);
-    g->code[i].machine = machines[i];
   }
   return machines;
 }
 
-plumb_cpu_code *plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
-                                        const plumb_cpu_request *request) {
+static plumb_module_variant variant_of(const plumb_machine *machine, const plumb_image *image,
+                                       size_t kernel_count) {
+  return (plumb_module_variant){.name = machine->name,
+                                .target = "cpu",
+                                .architecture = machine->architecture,
+                                .features = machine->features,
+                                .feature_count = machine->feature_count,
+                                .image = image->bytes,
+                                .kernels = image->kernels,
+                                .kernel_count = kernel_count};
+}
+
+void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
+                             const plumb_cpu_request *request, plumb_variants *variants) {
   size_t count = request->machine_count;
-  generator g = {b, request, .code = PLUMB_NEW(b->arena, plumb_cpu_code, count)};
+  generator g = {b, request};
   PLUMB_LIST(const char *) names = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) != PLUMB_DISPATCH_KERNEL) continue;
     PLUMB_PUSH(b->arena, g.kernels, op);
     PLUMB_PUSH(b->arena, names, plumb_get_string(op, "label"));
   }
-  for (size_t i = 0; i < count; i++)
-    g.code[i].calls = PLUMB_NEW(b->arena, plumb_kernel_call, names.count);
-  plumb_backend_prepare(b->context);
-  plumb_backend_job job = {machines_for(&g, dispatches),
-                           count,
-                           names.count,
-                           names.items,
-                           request->form,
-                           emit,
-                           progress,
-                           &g};
+  g.calls = PLUMB_NEW(b->arena, plumb_kernel_call, count * names.count);
+  g.machines = machines_for(&g, dispatches);
+  plumb_prepare_lowering(b->context);
+  plumb_backend_job job = {g.machines,    count, names.count, names.items,
+                           request->form, emit,  progress,    &g};
   plumb_image *images = PLUMB_NEW(b->arena, plumb_image, count);
   jmp_buf *escape = b->escape;
   const char *failure = plumb_backend_run(b->arena, &job, images);
@@ -164,6 +171,9 @@ plumb_cpu_code *plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   b->loc = mlirLocationUnknownGet(b->context);
   if (g.refused) longjmp(*escape, 1);
   if (failure) plumb_stop(b, PLUMB_INTERNAL, "%s", failure);
-  for (size_t i = 0; i < count; i++) g.code[i].image = images[i];
-  return g.code;
+  for (size_t i = 0; i < count; i++) {
+    plumb_module_variant variant = variant_of(&g.machines[i], &images[i], names.count);
+    PLUMB_PUSH(b->arena, *variants,
+               (plumb_variant_code){variant, dispatches, g.calls + i * names.count});
+  }
 }

@@ -2,14 +2,10 @@
 #ifndef PLUMB_CODEGEN_CPU_NATIVE_H
 #define PLUMB_CODEGEN_CPU_NATIVE_H
 
-#include <llvm-c/TargetMachine.h>
-#include <mlir-c/Pass.h>
-
 #include "codegen/cpu/backend.h"
 
-// The caller owns both results, and may reuse them for many kernels on one thread at a time.
+// The caller owns the result, and may reuse it for many kernels on one thread at a time.
 LLVMTargetMachineRef plumb_native_target(const plumb_machine *machine);
-MlirPassManager plumb_native_lowering(MlirContext context);
 
 // Changes the module. Returns a buffer for the caller to dispose of, or NULL if the kernel is not
 // valid, which MLIR's diagnostics then explain.

@@ -11,8 +11,7 @@ plumb_point plumb_origin_point(plumb_emitter *e) {
                    PLUMB_NEW(arena, MlirValue, e->body.steps.count)};
   for (size_t i = 0; i < e->body.accesses.count; i++) {
     const plumb_access *access = &e->body.accesses.items[i];
-    p.offsets[i] = e->dim(e, access->view.offset);
-    if (access->start.ptr) p.offsets[i] = plumb_code_add(&e->code, p.offsets[i], access->start);
+    p.offsets[i] = access->start.ptr ? access->start : plumb_code_index(&e->code, 0);
   }
   return p;
 }
@@ -115,6 +114,14 @@ static MlirValue load(plumb_emitter *e, const plumb_step *step, plumb_lanes lane
                           e->load(e, &e->body.accesses.items[step->access], lanes));
 }
 
+// Its offset is a value of the model's, which an index may be too narrow for.
+static MlirValue position(plumb_emitter *e, const plumb_point *p, int access) {
+  MlirValue first = e->number(e, e->body.accesses.items[access].view.offset);
+  MlirValue distance = each_offset(e, plumb_lanes_at(e, p, access));
+  distance = plumb_code_convert(&e->code, "arith.extsi", distance, mlirValueGetType(first));
+  return plumb_code_add(&e->code, distance, first);
+}
+
 // An index that is the same in every lane leaves the load contiguous.
 static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
   plumb_code *c = &e->code;
@@ -122,8 +129,9 @@ static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step
   MlirValue distance = plumb_code_index(c, 0);
   for (int k = 0; k < step->operand_count; k++) {
     MlirValue index = plumb_value_at(e, p, step->operands[k]);
-    index = plumb_code_min(c, index, e->dim(e, plumb_dim_plus(source.shape.dims[k], -1)));
-    index = plumb_code_max(c, index, plumb_code_index(c, 0));
+    index = plumb_code_min(c, index, e->number(e, plumb_dim_plus(source.shape.dims[k], -1)));
+    index = plumb_code_max(c, index, plumb_code_integer(c, plumb_code_element(index), 0));
+    index = plumb_code_convert(c, "arith.trunci", index, plumb_code_index_type(c));
     distance = plumb_code_add(c, distance, plumb_code_mul(c, index, e->dim(e, source.strides[k])));
   }
   plumb_lanes lanes = plumb_lanes_at(e, p, step->access);
@@ -154,7 +162,7 @@ static MlirValue apply(plumb_emitter *e, plumb_point *p, const plumb_step *step)
 static MlirValue evaluate(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
   switch (step->kind) {
     case PLUMB_OP_CONSTANT: return plumb_working_constant(&e->code, step->type, step->number);
-    case PLUMB_DISPATCH_INDEX: return each_offset(e, plumb_lanes_at(e, p, step->access));
+    case PLUMB_DISPATCH_INDEX: return position(e, p, step->access);
     case PLUMB_DISPATCH_LOAD: return load(e, step, plumb_lanes_at(e, p, step->access));
     case PLUMB_OP_GATHER: return gather(e, p, step);
     default: assert(step->kind == PLUMB_OP_MAP); return apply(e, p, step);

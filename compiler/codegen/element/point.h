@@ -21,7 +21,8 @@ typedef struct plumb_emitter plumb_emitter;
 struct plumb_emitter {
   plumb_code code;
   plumb_fused body;
-  MlirValue (*dim)(plumb_emitter *e, plumb_dim x);
+  MlirValue (*dim)(plumb_emitter *e, plumb_dim x);     // As an index.
+  MlirValue (*number)(plumb_emitter *e, plumb_dim x);  // As an i64.
   MlirValue (*load)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes);
   void (*store)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes, MlirValue value);
 };

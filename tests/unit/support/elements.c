@@ -25,7 +25,7 @@ static void destroy_context(void *context) { mlirContextDestroy((MlirContext){co
 MlirContext element_context(plumb_arena *arena) {
   MlirContext context = mlirContextCreateWithThreading(true);
   plumb_arena_defer(arena, destroy_context, context.ptr);
-  plumb_backend_prepare(context);
+  plumb_prepare_lowering(context);
   return context;
 }
 

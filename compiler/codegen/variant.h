@@ -1,0 +1,30 @@
+// variant.h: what code generation gives the writer of a module, for any target.
+#ifndef PLUMB_CODEGEN_VARIANT_H
+#define PLUMB_CODEGEN_VARIANT_H
+
+#include "ir/ops.h"
+#include "module/description.h"
+
+// What a launch must pass to one kernel.
+typedef struct plumb_kernel_call {
+  plumb_dim work, scratch;
+  PLUMB_LIST(plumb_dim) integers;
+  uint32_t kernel;  // Its number in the variant.
+  // The same dispatch, written for other sizes. For any sizes, at most one of them has work.
+  const struct plumb_kernel_call *alternative;
+} plumb_kernel_call;
+
+typedef struct plumb_variant_code {
+  plumb_module_variant variant;  // All but its programs. If text was asked for, that is its image.
+  MlirModule dispatches;
+  plumb_kernel_call *calls;  // In the order of their kernels.
+} plumb_variant_code;
+
+typedef PLUMB_LIST(plumb_variant_code) plumb_variants;
+
+typedef struct plumb_progress {
+  void (*report)(void *user, size_t done, size_t total);
+  void *user;
+} plumb_progress;
+
+#endif

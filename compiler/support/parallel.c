@@ -1,0 +1,31 @@
+#define _GNU_SOURCE  // For sched_getaffinity.
+#include "support/parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+// Each thread costs memory, and beyond these the serial parts set the pace.
+enum { MOST_THREADS = 16, STACK_BYTES = 8 << 20 };
+
+static size_t count_cores(void) {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return (size_t)CPU_COUNT(&allowed);
+#endif
+  long online = sysconf(_SC_NPROCESSORS_ONLN);
+  return online > 0 ? (size_t)online : 1;
+}
+
+void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t most) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_t threads[MOST_THREADS];
+  size_t started = 0, cores = count_cores();
+  for (size_t i = 1; i < cores && i < most && i < MOST_THREADS; i++)
+    if (pthread_create(&threads[started], &attributes, work, shared) == 0) started++;
+  pthread_attr_destroy(&attributes);
+  work(shared);
+  for (size_t i = 0; i < started; i++) pthread_join(threads[i], NULL);
+}

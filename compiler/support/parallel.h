@@ -1,0 +1,11 @@
+// parallel.h: work that all cores share.
+#ifndef PLUMB_SUPPORT_PARALLEL_H
+#define PLUMB_SUPPORT_PARALLEL_H
+
+#include <stddef.h>
+
+// Calls `work(shared)` once on each core, but on at most `most`, and waits for all the calls. The
+// calling thread makes one, so a thread that cannot be started only costs time.
+void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t most);
+
+#endif
