@@ -42,13 +42,15 @@ foreach(source ${sources})
   plumb_test(ir ${source} ${CMAKE_CURRENT_SOURCE_DIR}/ir/run ${source} ${PLUMB_LLVM_TOOLS})
 endforeach()
 
+add_subdirectory(simulators)
+
 add_executable(plumb-guarded-run graphs/guarded_run.c)
 target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 
-# test_*.py in e2e, conformance and graphs: pytest, driving the tools as a user does.
+# test_*.py in these folders: pytest, driving the tools as a user does.
 set(PLUMB_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
     "A Python with the packages in tests/requirements.txt")
-foreach(folder e2e conformance graphs)
+foreach(folder e2e conformance graphs simulators)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})
     plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})

@@ -1,0 +1,102 @@
+// What the entry points of the driver API share. One lock serialises all calls.
+#ifndef SIMULATOR_DRIVER_H
+#define SIMULATOR_DRIVER_H
+
+#include "program.h"
+
+#define API __attribute__((visibility("default"))) result
+
+enum { DEFAULT_SHARED_LIMIT = 48 << 10, SHARED_LIMIT = 232448 };
+
+// What a call needs. A fault takes away WORKING until the context is released, and an IDLE call is
+// one that a stream capture forbids.
+typedef enum { NOTHING, DRIVER, CONTEXT, WORKING, IDLE } need;
+
+// Begins an entry point: holds the lock until it returns, and returns at once if a need is not met.
+#define ENTER(need)                                                             \
+  __attribute__((cleanup(leave))) const result entered = enter(__func__, need); \
+  if (entered) return entered
+result enter(const char *function, need n);
+void leave(const result *entered);
+
+// The fault that the context has met, which sticks.
+extern result sticky_error;
+
+// The number in an environment variable, or `otherwise`.
+uint64_t setting(const char *name, uint64_t otherwise);
+static inline int architecture(void) { return (int)setting("PLUMB_SIM_ARCHITECTURE", 90); }
+
+// A handle points to an object, which is never freed, so that a stale handle can be told.
+typedef enum { DEAD, MODULE, FUNCTION, LINK, STREAM, EVENT, GRAPH, EXECUTABLE, NODE, KINDS } kind;
+
+typedef struct object {
+  kind kind;
+  void (*release)(void *self);  // Frees what it owns; may be null.
+  struct object *older;
+} object;
+
+void *new_object(kind k, size_t size, void (*release)(void *self));
+bool is_a(const void *handle, kind k);
+result destroy(void *handle, kind k);
+
+typedef struct {
+  object object;
+  const kernel *kernel;
+  uint32_t dynamic_shared_limit;
+} function;
+
+// One piece of work. Addresses are looked up when it runs, unless they are the host's own.
+typedef struct {
+  enum { EMPTY, LAUNCH, COPY, FILL, STAMP, SUBGRAPH } kind;
+  indices after;  // The nodes that it depends on.
+  void *subject;  // The function, event or executable graph.
+  geometry geometry;
+  uint8_t *parameters;  // Owned.
+  uint64_t to, from, bytes;
+  bool to_pageable, from_pageable;
+  uint32_t value, value_size;
+} node;
+
+typedef struct stream stream;
+
+typedef struct {
+  object object;
+  LIST(node) nodes;
+  stream *origin;  // While it is being captured.
+  bool is_invalid;
+} graph;
+
+// What later work must wait for: nodes of the queue as it was in `round`, and nodes of a capture.
+typedef struct {
+  uint64_t round;
+  indices queued, captured;
+  graph *capture;
+} position;
+
+typedef struct {
+  object object;
+  position position;
+  bool is_timed, is_recorded;
+  double milliseconds;  // When it last happened.
+} event;
+
+// graphs.c
+graph *new_graph(kind k);
+void clear_graph(void *g);
+void run_graph(const graph *g);
+
+// streams.c. Work waits in one queue until the host needs its results.
+result submit(stream *s, node n);
+result drain(void);
+bool is_capturing(const stream *s);
+// Invalidates the captures that forbid this thread to allocate or wait; says whether there were
+// any.
+bool break_captures(void);
+
+// modules.c and memory.c check a request and describe it as a node.
+result describe_launch(function *f, geometry g, void **parameters, void **extra, node *out);
+result describe_copy(uint64_t to, bool to_host, uint64_t from, bool from_host, size_t bytes,
+                     node *out);
+result describe_fill(uint64_t to, uint32_t value, uint32_t value_size, size_t count, node *out);
+
+#endif

@@ -1,0 +1,117 @@
+// Finds races in shared memory. Each grain holds a stamp of its last write and one of its reads:
+// a time, flags and a thread. Time moves on at barriers and whenever another warp starts to run,
+// and between two barriers each warp runs once. So an access is unordered with the present one if
+// it is from an earlier warp since the barrier, or from another lane since the warp's own barrier.
+#include "machine.h"
+
+enum {
+  THREAD = MAX_THREADS - 1,
+  SEVERAL = MAX_THREADS,
+  BY_ATOMIC = 2 * SEVERAL,
+  TICK = 4 * SEVERAL
+};
+// The time of a cp.async that has not been waited for: later than any other.
+static const uint32_t in_flight = -(uint32_t)TICK;
+
+void open_history(block *b) {
+  history *h = &b->history;
+  h->grain_shift = __builtin_ctz(b->kernel->shared_grain);
+  h->grains = b->shared_bytes >> h->grain_shift;
+  h->written = zeroed(h->grains * sizeof *h->written);
+  h->read = zeroed(h->grains * sizeof *h->read);
+}
+
+void close_history(block *b) {
+  free(b->history.written);
+  free(b->history.read);
+}
+
+// When time runs out, after a million ticks, all is forgotten but the copies in flight.
+static uint32_t tick(history *h) {
+  if ((h->now += TICK) < in_flight) return h->now;
+  for (uint32_t i = 0; i < h->grains; i++) {
+    if (h->written[i] < in_flight) h->written[i] = 0;
+    h->read[i] = 0;
+  }
+  return h->barrier_time = h->warp_time = h->now = TICK;
+}
+
+void note_barrier(block *b) { b->history.barrier_time = tick(&b->history); }
+void note_warp_start(block *b) { b->history.warp_time = tick(&b->history); }
+void note_warp_barrier(block *b) { tick(&b->history); }
+
+INLINE bool is_unordered(const history *h, uint32_t stamp, uint32_t mine) {
+  return (stamp - h->barrier_time < h->warp_time - h->barrier_time) |
+         ((stamp >= h->now) & ((stamp & ~BY_ATOMIC) != mine));
+}
+
+// Atomics do not race with each other, and nor do writes of the same value.
+INLINE bool races_with_write(const history *h, uint32_t stamp, uint32_t mine, access_kind kind,
+                             bool unchanged) {
+  bool harmless = (kind == ATOMIC && stamp & BY_ATOMIC) | (unchanged & (stamp < in_flight));
+  return is_unordered(h, stamp, mine) & !harmless;
+}
+
+static _Noreturn void report_race(warp *w, const instruction *in, access_kind kind, uint32_t lane,
+                                  uint32_t first, bool unchanged) {
+  const history *h = &w->block->history;
+  uint32_t mine = h->now | (w->first_thread + lane);
+  for (uint32_t i = first;; i++) {
+    const char *verb = kind == READ ? "reads" : "writes";
+    uint32_t byte = i << h->grain_shift;
+    bool wrote = races_with_write(h, h->written[i], mine, kind, unchanged);
+    uint32_t stamp = wrote ? h->written[i] : h->read[i];
+    if (stamp >= in_flight)
+      fault(w, in, lane, ERROR_LAUNCH_FAILED,
+            "race: it %s shared byte %u before thread %u has waited for its cp.async", verb, byte,
+            stamp & THREAD);
+    if (wrote || (kind != READ && is_unordered(h, stamp, mine)))
+      fault(w, in, lane, ERROR_LAUNCH_FAILED,
+            "race: it %s shared byte %u, which thread %u%s %s with no barrier between", verb, byte,
+            stamp & THREAD, stamp & SEVERAL ? " and others" : "", wrote ? "wrote" : "read");
+  }
+}
+
+INLINE bool races(const history *h, access_kind kind, uint32_t first, uint32_t count, uint32_t mine,
+                  bool unchanged) {
+  const uint32_t *written = h->written + first, *read = h->read + first;
+  uint32_t found = 0;
+  for (uint32_t i = 0; i < count; i++) {
+    found |= races_with_write(h, written[i], mine, kind, unchanged);
+    if (kind != READ) found |= is_unordered(h, read[i], mine);
+  }
+  return found;
+}
+
+INLINE void stamp_grains(const history *h, access_kind kind, uint32_t first, uint32_t count,
+                         uint32_t mine) {
+  uint32_t *written = h->written + first, *read = h->read + first;
+  uint32_t flags = kind == START_COPY ? in_flight : kind == ATOMIC ? BY_ATOMIC : 0;
+  for (uint32_t i = 0; i < count; i++) {
+    if (kind == READ) read[i] = is_unordered(h, read[i], mine) ? read[i] | SEVERAL : mine;
+    else written[i] = mine | flags;
+  }
+}
+
+INLINE void note_grains(warp *w, const instruction *in, access_kind kind, uint32_t mask,
+                        const row offset, uint32_t count, uint32_t unchanged) {
+  const history h = w->block->history;
+  uint32_t first_stamp = h.now | w->first_thread;
+  LANES_IN(lane, mask) {
+    uint32_t first = offset[lane] >> h.grain_shift, mine = first_stamp | lane;
+    bool same = unchanged >> lane & 1;
+    if (kind != FINISH_COPY && races(&h, kind, first, count, mine, same))
+      report_race(w, in, kind, lane, first, same);
+    stamp_grains(&h, kind, first, count, mine);
+  }
+}
+
+void note_access(warp *w, const instruction *in, access_kind kind, uint32_t mask, const row offset,
+                 uint32_t bytes, uint32_t unchanged) {
+  uint32_t count = bytes >> w->block->history.grain_shift;
+  // The commonest cases get code of their own.
+  if (kind == READ && count == 1) note_grains(w, in, READ, mask, offset, 1, 0);
+  else if (kind == READ && count == 4) note_grains(w, in, READ, mask, offset, 4, 0);
+  else if (kind == READ) note_grains(w, in, READ, mask, offset, count, 0);
+  else note_grains(w, in, kind, mask, offset, count, unchanged);
+}
