@@ -27,15 +27,19 @@ static result run_launch(const node *n) {
   return ERROR_LAUNCH_FAILED;
 }
 
+static void stamp(event *e) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  e->milliseconds = 1e3 * now.tv_sec + 1e-6 * now.tv_nsec;
+  e->is_recorded = true;
+}
+
 static void run_node(const node *n) {
   if (sticky_error) return;
   if (n->kind == LAUNCH) sticky_error = run_launch(n);
   if (n->kind == COPY || n->kind == FILL) sticky_error = run_transfer(n);
   if (n->kind == SUBGRAPH) run_graph(n->subject);
-  if (n->kind != STAMP) return;
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  ((event *)n->subject)->milliseconds = 1e3 * now.tv_sec + 1e-6 * now.tv_nsec;
+  if (n->kind == STAMP) stamp(n->subject);
 }
 
 enum { UNSEEN, OPEN, DONE };
@@ -123,6 +127,13 @@ static result add_node(node_handle **out, graph *g, node_handle *const *after, s
 API cuGraphAddEmptyNode(node_handle **out, graph *g, node_handle *const *after, size_t count) {
   ENTER(DRIVER);
   return add_node(out, g, after, count, (node){EMPTY});
+}
+
+API cuGraphAddEventRecordNode(node_handle **out, graph *g, node_handle *const *after, size_t count,
+                              event *e) {
+  ENTER(DRIVER);
+  if (!is_a(e, EVENT)) return ERROR_INVALID_VALUE;
+  return add_node(out, g, after, count, (node){STAMP, .subject = e});
 }
 
 typedef struct {
