@@ -43,9 +43,9 @@ static plumb_distance noise_of_f64(plumb_inquiry *q, size_t index) {
 }
 
 plumb_distance plumb_rounding_noise(plumb_inquiry *q, const plumb_answer *answer) {
-  if (!q->plain)
-    q->plain = plumb_emulate(q, "emulating the model's own precision",
-                             (ref_arithmetic){.computed = &plumb_f64}, NULL);
+  const char *allowed = plumb_model_describe(q->request.model)->precision;
+  ref_arithmetic plain = {.computed = &plumb_f64, .factors = plumb_format_named(allowed)};
+  if (!q->plain) q->plain = plumb_emulate(q, "emulating the model's own precision", plain, NULL);
   size_t index = (size_t)(answer - q->answers);
   plumb_distance noise = {0};
   if (q->plain) noise = plumb_distance_between(&q->plain[index], &answer->exact);

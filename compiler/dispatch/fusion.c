@@ -8,7 +8,7 @@ enum { LARGEST_GROUP = 200 };
 typedef struct op_facts {
   plumb_group *group;
   MlirOperation row;  // The reduce whose result this is an elementwise function of, if any.
-  bool epilogue;      // It can follow a contraction in its kernel.
+  size_t epilogue;    // If it can follow contractions in their kernels, the position of the last.
 } op_facts;
 
 static op_facts *facts_of(plumb_fusion *f, MlirOperation op) {
@@ -32,16 +32,17 @@ static bool takes_epilogue(plumb_op_kind kind) {
   return kind == PLUMB_OP_CONTRACT || kind == PLUMB_OP_TRANSFORM;
 }
 
-static void trace_descent(plumb_fusion *f, MlirOperation op) {
+static void trace_descent(plumb_fusion *f, MlirOperation op, size_t position) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   op_facts *facts = facts_of(f, op);
   if (kind == PLUMB_OP_REDUCE) facts->row = op;
-  facts->epilogue = takes_epilogue(kind);
+  if (takes_epilogue(kind)) facts->epilogue = position;
   for (size_t i = 0; kind == PLUMB_OP_MAP && i < plumb_operand_count(op); i++) {
     MlirOperation producer = plumb_producer(plumb_operand(op, i));
     const op_facts *before = facts_of(f, producer);
     if (before->row.ptr) facts->row = before->row;
-    facts->epilogue |= before->epilogue && only_feeds_maps(f->b, plumb_result(producer));
+    if (before->epilogue > facts->epilogue && only_feeds_maps(f->b, plumb_result(producer)))
+      facts->epilogue = before->epilogue;
   }
 }
 
@@ -89,6 +90,11 @@ static bool adopt_row(plumb_builder *b, plumb_group *group, MlirOperation row) {
   return true;
 }
 
+static bool is_code(plumb_builder *b, MlirValue x) {
+  plumb_type type = plumb_type_of(b, x);
+  return plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= 2;
+}
+
 static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool spread) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
@@ -99,14 +105,13 @@ static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool sp
     group->root = kind;
     return true;
   }
+  // Where two products meet, the one that cannot have the kernel had better store codes than sums.
+  if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
+      is_code(f->b, plumb_result(op)))
+    return false;
   // A row kernel would compute an epilogue again in each of its passes.
   return kind == PLUMB_OP_GATHER ||
          (kind == PLUMB_OP_MAP && !(facts->epilogue && group->root == PLUMB_OP_REDUCE));
-}
-
-static bool is_code(plumb_builder *b, MlirValue x) {
-  plumb_type type = plumb_type_of(b, x);
-  return plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= 2;
 }
 
 static void place(plumb_fusion *f, MlirOperation op) {
@@ -170,8 +175,8 @@ static void fuse_block(plumb_fusion *f, MlirBlock block) {
   PLUMB_EACH_OP(op, block) {
     for (int region = 0; region < plumb_region_count(op); region++)
       fuse_block(f, plumb_body(op, region));
-    trace_descent(f, op);
     PLUMB_PUSH(f->b->arena, ops, op);
+    trace_descent(f, op, ops.count);
   }
   for (size_t i = ops.count; i > 0; i--) place(f, ops.items[i - 1]);
   for (size_t i = 0; i < ops.count; i++) settle_root(plumb_group_of(f, ops.items[i]));

@@ -89,21 +89,13 @@ static bool is_scale(const draft *d, MlirOperation op, MlirValue x) {
          (fn == PLUMB_ADD || fn == PLUMB_SUB || fn == PLUMB_MUL || fn == PLUMB_DIV);
 }
 
-// A product reads an i16 operand two neighbours at a time, but its layout is settled only here.
-static bool has_parted_pairs(plumb_outliner *o, MlirValue x) {
-  if (plumb_type_of(o->b, x) != PLUMB_I16) return false;
-  const plumb_view *view = &plumb_locate(o, x)->view;
-  return !plumb_dim_is(view->strides[view->shape.rank - 1], 1);
-}
-
 // Where an operand is, if its operation must read it from memory; else NULL.
 static const plumb_place *memory_for(draft *d, MlirOperation op, size_t index) {
   plumb_outliner *o = d->o;
   plumb_op_kind kind = plumb_kind_of(o->b, op);
   MlirValue x = plumb_operand(op, index);
   if (kind == PLUMB_OP_SCATTER && !index) return plumb_locate(o, plumb_result(op));
-  if (kind == PLUMB_OP_CONTRACT)
-    return index || has_parted_pairs(o, x) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+  if (kind == PLUMB_OP_CONTRACT) return index ? plumb_locate_dense(o, x) : plumb_locate(o, x);
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
 }
 

@@ -12,17 +12,17 @@
 #include "tensor/passes.h"
 
 static plumb_pass *const simplify[] = {
-    plumb_merge_duplicates, plumb_skip_unread_rows,
-    plumb_sink_views,       plumb_use_integer_products,
-    plumb_merge_duplicates, plumb_fold_constants,
-    plumb_sink_views,       plumb_fold_normalization,
-    plumb_fold_constants,   NULL,
-};
-
-static plumb_pass *const prepare_for_cpu[] = {
-    plumb_use_winograd,     plumb_expand_convolutions, plumb_pack_contractions,
-    plumb_merge_duplicates, plumb_fold_constants,      plumb_sink_views,
-    plumb_merge_duplicates, plumb_arrange_weights,     NULL,
+    plumb_merge_duplicates,
+    plumb_skip_unread_rows,
+    plumb_sink_views,
+    plumb_use_integer_products,
+    plumb_merge_duplicates,
+    plumb_fold_without_widening,
+    plumb_sink_views,
+    plumb_fold_normalization,
+    plumb_fold_requantization,
+    plumb_fold_without_widening,
+    NULL,
 };
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
@@ -40,6 +40,23 @@ static void run_passes(plumb_builder *b, MlirModule module, plumb_pass *const *p
     PLUMB_EACH_OP(function, mlirModuleGetBody(module)) { (*passes)(b, function); }
   }
   plumb_verify_module(b, module);
+}
+
+// All variants share the weights, so the best processor decides how they are packed.
+static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+  static plumb_pass *const lay_out[] = {plumb_use_winograd,     plumb_expand_convolutions,
+                                        plumb_merge_duplicates, plumb_fold_without_widening,
+                                        plumb_sink_views,       NULL};
+  static plumb_pass *const pack[] = {plumb_pack_contractions, plumb_merge_duplicates,
+                                     plumb_fold_constants,    plumb_merge_duplicates,
+                                     plumb_arrange_weights,   NULL};
+  plumb_pass *narrow[3] = {0}, **next = narrow;
+  if (strcmp(settings->options.precision, "bf16") == 0) *next++ = plumb_multiply_in_bf16;
+  if (strcmp(settings->machines->architecture, "aarch64") == 0) *next = plumb_multiply_signed_bytes;
+  else if (settings->machines->facts.dot_bytes) *next = plumb_multiply_unsigned_bytes;
+  run_passes(b, tensors, lay_out);
+  run_passes(b, tensors, narrow);
+  run_passes(b, tensors, pack);
 }
 
 static MlirModule dispatch(plumb_builder *b, MlirModule tensors) {
@@ -118,7 +135,7 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
     return (plumb_product){.text = plumb_module_text(b, tensors)};
 
   report_progress(settings, "packing weights", 0, 0);
-  run_passes(b, tensors, prepare_for_cpu);
+  prepare_for_cpu(b, settings, tensors);
   MlirModule dispatches = dispatch(b, tensors);
   plumb_variants code = {0};
   if (settings->emit > PLUMB_EMIT_DISPATCH) code = generate(b, settings, dispatches);

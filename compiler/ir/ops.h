@@ -52,6 +52,8 @@ typedef enum plumb_op_kind {
 // Columns in a panel of a packed contraction: one cache line of f32, and a whole number of vectors
 // on every processor, so that all variants share one copy of the weights.
 enum { PLUMB_PANEL = 16 };
+// Narrow elements of a packed contraction are multiplied in groups that fill a lane of this size.
+enum { PLUMB_LANE_BYTES = 4 };
 
 // In a load or a store, this pointer and the one below it stand for what one stage of a kernel
 // passes to the next, which needs no buffer.

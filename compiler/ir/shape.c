@@ -162,3 +162,22 @@ bool plumb_view_invert(const plumb_view *view, const plumb_shape *source, plumb_
   plumb_view reshape = plumb_view_dense(symbols, source);
   return plumb_view_compose(&reshape, &in_order, inverse);
 }
+
+bool plumb_view_memory_order(const plumb_view *view, int *order) {
+  bool moved = false;
+  for (int i = 0; i < view->shape.rank; i++) {
+    order[i] = i;
+    if (plumb_dim_is(view->shape.dims[i], 1)) continue;
+    double stride = (double)plumb_dim_estimate(view->strides[i]);
+    for (int at = i, k = i - 1; k >= 0; k--) {
+      if (plumb_dim_is(view->shape.dims[k], 1)) continue;
+      double other = (double)plumb_dim_estimate(view->strides[order[k]]);
+      if (other * other >= stride * stride) break;
+      order[at] = order[k];
+      order[k] = i;
+      at = k;
+      moved = true;
+    }
+  }
+  return moved;
+}

@@ -41,6 +41,8 @@ const char *plumb_shape_text(plumb_arena *arena, const plumb_shape *shape);  // 
 plumb_view plumb_view_dense(plumb_symbols *symbols, const plumb_shape *shape);
 // Axis i of the result is axis order[i] of `view`.
 plumb_view plumb_view_permute(const plumb_view *view, const int *order);
+// Sorts the axes by falling stride, leaving those of size 1 where they are. False if none moves.
+bool plumb_view_memory_order(const plumb_view *view, int *order);
 // Whether it walks memory in row-major order from its offset. Axes of size 1 do not count.
 bool plumb_view_is_dense(const plumb_view *view);
 bool plumb_same_view(const plumb_view *x, const plumb_view *y);

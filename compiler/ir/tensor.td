@@ -25,9 +25,12 @@ def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indice
 def Tensor_ScatterOp
     : TensorValue<"scatter", (ins StrAttr:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates)>;
 // With `panel`, the right operand is packed: [batch..., panels, depth..., panel], where a batch axis
-// may be 1 and repeat. Packed i16 operands sum in i32, and the right one ends [depth / 2, panel, 2].
+// may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
+// one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
+// signed to unsigned or back, by flipping their top bits.
 def Tensor_ContractOp : TensorValue<"contract",
-    (ins Tensor:$lhs, Tensor:$rhs, Dims:$batch, Dims:$depth, OptionalAttr<Dims>:$panel)>;
+    (ins Tensor:$lhs, Tensor:$rhs, Dims:$batch, Dims:$depth, OptionalAttr<Dims>:$panel,
+         OptionalAttr<Dims>:$flips)>;
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
                                              Dims:$dilations, Dims:$low, Dims:$high, Dims:$groups)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.

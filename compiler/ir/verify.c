@@ -112,8 +112,9 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   const plumb_shape *shape = result_shape(b, op);
   int batch = (int)plumb_get_int(op, "batch"), depth = (int)plumb_get_int(op, "depth");
   int packed = plumb_get_int(op, "panel") > 0, rows_end = left->rank - depth;
-  int pairs = packed && plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16;
-  if (right->rank != batch + packed + depth + 1 + pairs || shape->rank != rows_end + 1)
+  int64_t bytes = (int64_t)plumb_type_size(plumb_type_of(b, plumb_operand(op, 0)));
+  int grouped = packed && bytes < PLUMB_LANE_BYTES;
+  if (right->rank != batch + packed + depth + 1 + grouped || shape->rank != rows_end + 1)
     return "has operands of the wrong rank";
   for (int i = 0; i < rows_end; i++)
     if (shape->dims[i] != left->dims[i] || (i < batch && right->dims[i] != left->dims[i] &&
@@ -121,7 +122,8 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
       return "has batch or row axes that differ";
   for (int i = 0; i < depth; i++)
     if (left->dims[rows_end + i] !=
-        plumb_dim_times(right->dims[batch + packed + i], pairs && i == depth - 1 ? 2 : 1))
+        plumb_dim_times(right->dims[batch + packed + i],
+                        grouped && i == depth - 1 ? PLUMB_LANE_BYTES / bytes : 1))
       return "has depths that differ";
   return NULL;
 }

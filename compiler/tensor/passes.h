@@ -10,6 +10,8 @@ typedef void plumb_pass(plumb_builder *b, MlirOperation function);
 plumb_pass plumb_merge_duplicates;
 // Evaluates what depends only on weights, unless the result would be larger than they are.
 plumb_pass plumb_fold_constants;
+// The same, but leaves narrow weights narrow, for a target that can multiply them as they are.
+plumb_pass plumb_fold_without_widening;
 // Moves views past their users, so that each operation works in the memory order of its latest
 // operand. Transposes around convolutions meet and cancel: this is the layout pass.
 plumb_pass plumb_sink_views;
@@ -17,6 +19,8 @@ plumb_pass plumb_sink_views;
 plumb_pass plumb_skip_unread_rows;
 // Multiplies dequantised operands as integers. It must see weights before they are folded.
 plumb_pass plumb_use_integer_products;
+// Folds the division that quantises an integer product into the scale and bias before it.
+plumb_pass plumb_fold_requantization;
 // Folds a scale and shift of each output channel into the weights and bias before it.
 plumb_pass plumb_fold_normalization;
 
@@ -25,8 +29,13 @@ plumb_pass plumb_fold_normalization;
 plumb_pass plumb_use_winograd;
 // Turns a convolution into a contraction, or a sum of products, over windows of its padded input.
 plumb_pass plumb_expand_convolutions;
-// Widens contractions to the type that they accumulate in, and packs their right operands in
-// panels.
+// Multiplies 8-bit codes as they are stored, four at a time, and corrects for their zero points
+// afterwards. The processor takes the left bytes as unsigned, or as signed. No view may sink later.
+plumb_pass plumb_multiply_unsigned_bytes, plumb_multiply_signed_bytes;
+// Rounds the operands of f32 contractions to bf16, to be multiplied in pairs.
+plumb_pass plumb_multiply_in_bf16;
+// Packs the right operands of the other contractions in panels. Small integers are multiplied as
+// pairs of i16, and all else in the type that it accumulates in.
 plumb_pass plumb_pack_contractions;
 // Stores each weight in the order in which it is read, and only the part that is read.
 plumb_pass plumb_arrange_weights;

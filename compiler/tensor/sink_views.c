@@ -40,26 +40,6 @@ static MlirValue leader_of(sinker *s, MlirOperation op) {
   return leader;
 }
 
-// Sorts the axes by falling stride, leaving those of size 1 where they are. False if none moves.
-static bool memory_order(const plumb_view *view, int *order) {
-  bool moved = false;
-  for (int i = 0; i < view->shape.rank; i++) {
-    order[i] = i;
-    if (plumb_dim_is(view->shape.dims[i], 1)) continue;
-    double stride = (double)plumb_dim_estimate(view->strides[i]);
-    for (int at = i, k = i - 1; k >= 0; k--) {
-      if (plumb_dim_is(view->shape.dims[k], 1)) continue;
-      double other = (double)plumb_dim_estimate(view->strides[order[k]]);
-      if (other * other >= stride * stride) break;
-      order[at] = order[k];
-      order[k] = i;
-      at = k;
-      moved = true;
-    }
-  }
-  return moved;
-}
-
 static MlirValue permuted_pad(plumb_builder *b, MlirOperation op, MlirValue x, const int *order) {
   plumb_dim low[PLUMB_RANK_LIMIT], high[PLUMB_RANK_LIMIT];
   for (int i = 0; i < plumb_rank_of(b, x); i++) {
@@ -164,7 +144,7 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
     *age_of(s, mlirOperationGetResult(op, i)) = s->clock;
   plumb_view view;
   int order[PLUMB_RANK_LIMIT] = {0};
-  if (viewed_leader(s, op, &view).ptr && memory_order(&view, order))
+  if (viewed_leader(s, op, &view).ptr && plumb_view_memory_order(&view, order))
     op = replace(s, op, permuted(b, op, order));
   MlirValue source = viewed_leader(s, op, &view);
   if (source.ptr && plumb_view_is_dense(&view) && plumb_dim_is(view.offset, 0) &&

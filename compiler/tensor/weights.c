@@ -30,6 +30,17 @@ void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, fold, NULL);
 }
 
+static void fold_unless_widening(plumb_builder *b, MlirOperation op, void *unused) {
+  bool widens = plumb_kind_of(b, op) == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST &&
+                plumb_type_size(plumb_type_of(b, plumb_operand(op, 0))) == 1 &&
+                plumb_type_of(b, plumb_result(op)) == PLUMB_I32;
+  if (!widens) fold(b, op, unused);
+}
+
+void plumb_fold_without_widening(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, fold_unless_widening, NULL);
+}
+
 static MlirValue materialize(plumb_builder *b, MlirValue x) {
   plumb_elements elements = plumb_read_constant(b, x);
   plumb_type type = plumb_type_of(b, x);

@@ -82,7 +82,7 @@ def test_dequantized_convolution_sums_exactly(plumb, build):
         weights = DequantizeLinear <axis = 0> (w, scales)
         y = Conv <pads = [1, 1, 1, 1]> (real, weights) }"""
     constants = {"w": w, "scales": scales, "step": np.float32(0.25), "zero": np.uint8(3)}
-    module = build(parse(graph, constants), "16x2xi16")
+    module = build(parse(graph, constants), "contract_")
     sums = convolve(x.transpose(0, 3, 1, 2) - 3.0, w, (1, 1, 1, 1))
     expected = (sums * 0.25 * scales[:, None, None]).astype(np.float32)
     assert_close(plumb.run(module, [x]), [expected], rtol=0, atol=0)
@@ -91,19 +91,11 @@ def test_dequantized_convolution_sums_exactly(plumb, build):
 def test_batched_integer_product_of_two_inputs(plumb, build):
     graph = """g (uint8[2,n,1100] x, int8[2,1100,m] w, uint8 zero) => (int32[2,n,m] y) {
         y = MatMulInteger (x, w, zero) }"""
-    module = build(parse(graph), "16x2xi16")
+    module = build(parse(graph), "contract_")
     rng = np.random.default_rng(0)
     x, w = rng.integers(0, 256, (2, 13, 1100)), rng.integers(-128, 128, (2, 1100, 37))
     results = plumb.run(module, [x.astype(np.uint8), w.astype(np.int8), np.uint8(200)])
     assert_close(results, [((x - 200) @ w).astype(np.int32)])
-
-
-@on_x86
-def test_only_a_module_with_integer_products_demands_vnni(plumb, compiled):
-    graph = "g (uint8[4,64] x, int8[64,32] w) => (int32[4,32] y) { y = MatMulInteger (x, w) }"
-    assert "vpdpwssd" in plumb.emit(parse(graph), "asm")
-    assert "avx512vnni" in plumb.succeed("dump-module", compiled(graph))
-    assert "avx512vnni" not in plumb.succeed("dump-module", compiled(LAYER))
 
 
 LAYER = "g (float[5,40] x, float[40,33] w) => (float[5,33] y) { p = MatMul (x, w) y = Tanh (p) }"

@@ -25,7 +25,8 @@ static plumb_machine *choose(const char *cpu, const char *features, const char *
   plumb_machine *machines;
   size_t count;
   assert_null(plumb_choose_machines(&arena, cpu, features, triple, &machines, &count));
-  assert_int_equal(count, expected);
+  bool wanted[PLUMB_EXTENSION_COUNT] = {0};
+  assert_int_equal(plumb_extend_machines(&arena, machines, count, wanted, machines), expected);
   return machines;
 }
 

@@ -121,20 +121,23 @@ static void progress(void *user, size_t done, size_t total) {
   request->progress.report(request->progress.user, done, total);
 }
 
-static void find_pairs(plumb_builder *b, MlirOperation op, void *found) {
-  if (plumb_kind_of(b, op) == PLUMB_OP_CONTRACT)
-    *(bool *)found |= plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16;
+static void find_extensions(plumb_builder *b, MlirOperation op, void *user) {
+  bool *wanted = user;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
+  plumb_type type = plumb_type_of(b, plumb_operand(op, 0));
+  if (plumb_type_size(type) < PLUMB_LANE_BYTES)
+    wanted[plumb_is_float(type) ? PLUMB_FOR_BF16 : PLUMB_FOR_INTEGERS] = true;
 }
 
-static const plumb_machine *machines_for(generator *g, MlirModule dispatches) {
-  plumb_machine *machines = PLUMB_NEW(g->b->arena, plumb_machine, g->request->machine_count);
-  bool multiplies_pairs = false;
-  plumb_walk(g->b, mlirModuleGetOperation(dispatches), find_pairs, &multiplies_pairs);
-  for (size_t i = 0; i < g->request->machine_count; i++) {
-    machines[i] = g->request->machines[i];
-    if (multiplies_pairs) machines[i] = plumb_with_dot_product(g->b->arena, machines[i]);
-  }
-  return machines;
+// Returns how many need code of their own.
+static size_t choose_machines(generator *g, MlirModule dispatches) {
+  const plumb_cpu_request *request = g->request;
+  bool wanted[PLUMB_EXTENSION_COUNT] = {0};
+  plumb_walk(g->b, mlirModuleGetOperation(dispatches), find_extensions, wanted);
+  plumb_machine *machines = PLUMB_NEW(g->b->arena, plumb_machine, request->machine_count);
+  g->machines = machines;
+  return plumb_extend_machines(g->b->arena, request->machines, request->machine_count, wanted,
+                               machines);
 }
 
 static plumb_module_variant variant_of(const plumb_machine *machine, const plumb_image *image,
@@ -151,8 +154,8 @@ static plumb_module_variant variant_of(const plumb_machine *machine, const plumb
 
 void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
                              const plumb_cpu_request *request, plumb_variants *variants) {
-  size_t count = request->machine_count;
   generator g = {b, request};
+  size_t count = choose_machines(&g, dispatches);
   PLUMB_LIST(const char *) names = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) != PLUMB_DISPATCH_KERNEL) continue;
@@ -160,7 +163,6 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
     PLUMB_PUSH(b->arena, names, plumb_get_string(op, "label"));
   }
   g.calls = PLUMB_NEW(b->arena, plumb_kernel_call, count * names.count);
-  g.machines = machines_for(&g, dispatches);
   plumb_prepare_lowering(b->context);
   plumb_backend_job job = {g.machines,    count, names.count, names.items,
                            request->form, emit,  progress,    &g};

@@ -12,7 +12,7 @@ typedef struct plumb_cpu_request {
   plumb_progress progress;
 } plumb_cpu_request;
 
-// Appends a variant for each machine.
+// Appends a variant for each machine that needs code of its own.
 void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
                              const plumb_cpu_request *request, plumb_variants *variants);
 

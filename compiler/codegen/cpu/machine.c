@@ -11,8 +11,13 @@
 #include "codegen/cpu/native.h"
 #include "support/text.h"
 
+typedef struct portable_variant {
+  const char *cpu, *features, *suffix;  // The suffix tells it from the next in a variant's name.
+} portable_variant;
+
 typedef struct architecture {
-  const char *name, *alias, *triple, *baseline, *portable;
+  const char *name, *alias, *triple, *baseline;
+  portable_variant portable[6];
   const char *required;    // The feature without which there are no vectors.
   const char *settings;    // For LLVM alone.
   const char *usable[16];  // Each comes with all that it implies. The runtime knows them all.
@@ -23,17 +28,21 @@ static const architecture architectures[] = {
      .alias = "amd64",
      .triple = "x86_64-unknown-none-elf",
      .baseline = "x86-64",
-     .portable = "x86-64-v4,x86-64-v3,x86-64-v2",
+     .portable = {{"x86-64-v4", "+avx512vnni,+avx512bf16", "+bf16"},
+                  {"x86-64-v4", "+avx512vnni", ""},
+                  {"x86-64-v3", "+avxvnni", "+vnni"},
+                  {"x86-64-v3", "", ""},
+                  {"x86-64-v2", "", ""}},
      .required = "sse2",
      // Without fast-gather, a masked gather becomes a branch for each lane.
-     .settings = "+fast-gather,+vzeroupper,-prefer-256-bit,-slow-unaligned-mem-32",
+     .settings = "+fast-gather,+vzeroupper,-prefer-256-bit,-slow-unaligned-mem-32,+fast-dpwssd",
      .usable = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma", "f16c", "bmi", "bmi2",
                 "avx", "sse4.2", "sse4.1", "ssse3", "sse3"}},
     {.name = "aarch64",
      .alias = "arm64",
      .triple = "aarch64-unknown-none-elf",
      .baseline = "generic",
-     .portable = "generic",
+     .portable = {{"generic", "+dotprod", "+dotprod"}, {"generic", "", ""}},
      .required = "neon",
      .settings = "+reserve-x18",
      .usable = {"neon"}},
@@ -48,6 +57,18 @@ static const struct vector_class {
     {"avx", "avx", 32, 16, 256 << 10},
     {"sse", "sse2", 16, 16, 256 << 10},
     {"neon", "neon", 16, 32, 256 << 10},
+};
+
+// For each use, the first row whose base the machine has decides.
+static const struct extension {
+  plumb_extension use;
+  const char *base, *feature;
+  int bytes;
+} extensions[] = {
+    {PLUMB_FOR_INTEGERS, "avx512bw", "avx512vnni", 64},
+    {PLUMB_FOR_INTEGERS, "avx2", "avxvnni", 32},
+    {PLUMB_FOR_INTEGERS, "neon", "dotprod", 16},
+    {PLUMB_FOR_BF16, "avx512bw", "avx512bf16", 64},
 };
 
 typedef struct chooser {
@@ -141,22 +162,38 @@ static plumb_machine_facts facts_of(LLVMTargetMachineRef target) {
   };
 }
 
-// LLVM joins a product of pairs and its addition into one instruction where it has one.
-static const char *dot_product_of(LLVMTargetMachineRef target) {
-  bool wide = plumb_bridge_has_feature(target, "avx512bw");
-  const char *feature = wide ? "avx512vnni" : "avxvnni";
-  return plumb_bridge_has_feature(target, feature) ? feature : NULL;
+static void extend(plumb_arena *arena, plumb_machine *machine, const char *feature) {
+  const char **features = PLUMB_NEW(arena, const char *, machine->feature_count + 1);
+  for (size_t i = 0; i < machine->feature_count; i++) features[i] = machine->features[i];
+  features[machine->feature_count++] = feature;
+  machine->features = features;
+  machine->llvm_features = plumb_format(arena, "%s,+%s", machine->llvm_features, feature);
 }
 
-plumb_machine plumb_with_dot_product(plumb_arena *arena, plumb_machine machine) {
-  if (!machine.dot_product) return machine;
-  const char **features = PLUMB_NEW(arena, const char *, machine.feature_count + 1);
-  for (size_t i = 0; i < machine.feature_count; i++) features[i] = machine.features[i];
-  features[machine.feature_count++] = machine.dot_product;
-  machine.features = features;
-  machine.llvm_features =
-      plumb_format(arena, "%s,+%s,+fast-dpwssd", machine.llvm_features, machine.dot_product);
-  return machine;
+// Of two that are the same, the later has the plainer name.
+size_t plumb_extend_machines(plumb_arena *arena, const plumb_machine *machines, size_t count,
+                             const bool *wanted, plumb_machine *extended) {
+  size_t kept = 0;
+  for (size_t i = 0; i < count; i++) {
+    plumb_machine machine = machines[i];
+    for (int k = 0; k < PLUMB_EXTENSION_COUNT; k++)
+      if (wanted[k] && machine.extensions[k]) extend(arena, &machine, machine.extensions[k]);
+    if (kept && same(extended[kept - 1].llvm_features, machine.llvm_features)) kept--;
+    extended[kept++] = machine;
+  }
+  return kept;
+}
+
+// Returns its width, or 0.
+static int find_extension(plumb_machine *machine, LLVMTargetMachineRef target,
+                          plumb_extension use) {
+  for (const struct extension *e = extensions; e < extensions + PLUMB_COUNT(extensions); e++) {
+    if (e->use != use || !plumb_bridge_has_feature(target, e->base)) continue;
+    if (!plumb_bridge_has_feature(target, e->feature)) return 0;
+    machine->extensions[use] = e->feature;
+    return e->bytes;
+  }
+  return 0;
 }
 
 static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRef target) {
@@ -170,20 +207,23 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
     plumb_print(&for_llvm, "+%s,", *feature);
   }
   plumb_print(&for_llvm, "%s", a->settings);
-  return (plumb_machine){.name = cpu,
-                         .architecture = a->name,
-                         .triple = a->triple,
-                         .llvm_cpu = a->baseline,
-                         .llvm_features = plumb_string(&for_llvm),
-                         .llvm_tuning = same(cpu, a->baseline) ? "generic" : cpu,
-                         .features = features,
-                         .feature_count = count,
-                         .dot_product = same(a->name, "x86_64") ? dot_product_of(target) : NULL,
-                         .facts = facts_of(target)};
+  plumb_machine machine = {.name = cpu,
+                           .architecture = a->name,
+                           .triple = a->triple,
+                           .llvm_cpu = a->baseline,
+                           .llvm_features = plumb_string(&for_llvm),
+                           .llvm_tuning = same(cpu, a->baseline) ? "generic" : cpu,
+                           .features = features,
+                           .feature_count = count,
+                           .facts = facts_of(target)};
+  machine.facts.dot_bytes = find_extension(&machine, target, PLUMB_FOR_INTEGERS);
+  machine.facts.bf16_bytes = find_extension(&machine, target, PLUMB_FOR_BF16);
+  return machine;
 }
 
 static size_t merit_of(const plumb_machine *machine) {
-  return 2 * machine->feature_count + (machine->dot_product != NULL);
+  return 4 * machine->feature_count + (machine->facts.dot_bytes ? 2 : 0) +
+         (machine->facts.bf16_bytes ? 1 : 0);
 }
 
 // Keeps the machines best first. One with the features of an earlier one could never be chosen.
@@ -198,10 +238,10 @@ static void insert(chooser *c, plumb_machine machine) {
   *at = machine;
 }
 
-static const char *add_processor(chooser *c, const char *cpu, bool portable) {
+static const char *add_processor(chooser *c, portable_variant variant) {
   const architecture *a = c->architecture;
-  const char *model = same(cpu, "generic") ? a->baseline : cpu, *features = "";
-  if (portable && same(cpu, "x86-64-v4")) features = "+avx512vnni";
+  const char *cpu = variant.cpu, *features = variant.features;
+  const char *model = same(cpu, "generic") ? a->baseline : cpu;
   if (same(cpu, "host")) {
     if (!c->is_host) return refuse_host(c);
     // A virtual machine may hide features that its processor's name promises.
@@ -215,15 +255,20 @@ static const char *add_processor(chooser *c, const char *cpu, bool portable) {
   LLVMTargetMachineRef target = describe(c, model, features);
   if (!plumb_bridge_has_feature(target, a->required))
     return plumb_format(c->arena, "code for %s needs the feature %s", cpu, a->required);
-  insert(c, machine_of(c, cpu, target));
+  plumb_machine machine = machine_of(c, cpu, target);
+  machine.name = plumb_format(c->arena, "%s%s", cpu, variant.suffix);
+  insert(c, machine);
   return NULL;
 }
 
-static const char *add_processors(chooser *c, const char *list, bool portable) {
+static const char *add_processors(chooser *c, const char *list) {
   const char *error = NULL;
-  for (const char *cpu; !error && (cpu = next_item(c->arena, &list));)
-    error = same(cpu, "portable") ? add_processors(c, c->architecture->portable, true)
-                                  : add_processor(c, cpu, portable);
+  for (const char *cpu; !error && (cpu = next_item(c->arena, &list));) {
+    if (!same(cpu, "portable")) error = add_processor(c, (portable_variant){cpu, "", ""});
+    else
+      for (const portable_variant *v = c->architecture->portable; !error && v->cpu; v++)
+        error = add_processor(c, *v);
+  }
   return error;
 }
 
@@ -237,7 +282,7 @@ const char *plumb_choose_machines(plumb_arena *arena, const char *cpu, const cha
   c.is_host = c.architecture == find_architecture(host);
   c.baseline = describe(&c, c.architecture->baseline, "");
   const char *error = read_changes(&c, features);
-  if (!error) error = add_processors(&c, cpu && *cpu ? cpu : "portable", false);
+  if (!error) error = add_processors(&c, cpu && *cpu ? cpu : "portable");
   *machines = c.machines.items;
   *count = c.machines.count;
   return error;

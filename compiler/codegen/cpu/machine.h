@@ -12,8 +12,16 @@ typedef struct plumb_machine_facts {
   int vector_registers;
   int l2_bytes;                          // For one core, on the smaller members of the class.
   bool has_fma, has_rounding, has_half;  // For plumb_code.
-  int pair_bytes;  // Of the widest instruction that multiplies pairs of i16, or 0.
+  // The widths of the widest instructions that multiply pairs of i16, four bytes and pairs of bf16.
+  int pair_bytes, dot_bytes, bf16_bytes;
 } plumb_machine_facts;
+
+// Kinds of product for which a processor may have a further feature.
+typedef enum plumb_extension {
+  PLUMB_FOR_INTEGERS,
+  PLUMB_FOR_BF16,
+  PLUMB_EXTENSION_COUNT
+} plumb_extension;
 
 typedef struct plumb_machine {
   const char *name;          // The variant's: "x86-64-v3", "znver3".
@@ -22,7 +30,7 @@ typedef struct plumb_machine {
   const char *llvm_tuning;      // The processor that instructions are scheduled for.
   const char *const *features;  // What the runtime must find; the code uses nothing else.
   size_t feature_count;
-  const char *dot_product;  // A further feature that it has, for integer products; or NULL.
+  const char *extensions[PLUMB_EXTENSION_COUNT];  // The further features that it has, or NULL.
   plumb_machine_facts facts;
 } plumb_machine;
 
@@ -34,7 +42,9 @@ typedef struct plumb_machine {
 const char *plumb_choose_machines(plumb_arena *arena, const char *cpu, const char *features,
                                   const char *triple, plumb_machine **machines, size_t *count);
 
-// The machine with its dot product in use. Only a module that gains by that demands it.
-plumb_machine plumb_with_dot_product(plumb_arena *arena, plumb_machine machine);
+// Copies the machines with the extensions in use that are `wanted`, so that only a module which
+// gains by one demands it. Returns how many are left, since some may have become the same.
+size_t plumb_extend_machines(plumb_arena *arena, const plumb_machine *machines, size_t count,
+                             const bool *wanted, plumb_machine *extended);
 
 #endif

@@ -1,6 +1,9 @@
 #include "import/formulas/quantization.h"
 
 #include "import/formulas/elementwise.h"
+#include "ir/constants.h"
+#include "ir/ops.h"
+#include "ir/views.h"
 
 static bool is_zero(plumb_builder *b, MlirValue zero_point) {
   plumb_number number;
@@ -18,4 +21,15 @@ MlirValue plumb_less_zero_point(plumb_builder *b, MlirValue x, MlirValue zero_po
 MlirValue plumb_round_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point) {
   MlirValue code = plumb_unary(b, PLUMB_ROUND, plumb_widen(b, steps));
   return is_zero(b, zero_point) ? code : plumb_add(b, code, plumb_cast_like(b, zero_point, code));
+}
+
+MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale) {
+  const plumb_shape *shape = plumb_shape_of(b, steps);
+  if (shape->rank < 2 || !plumb_is_constant(b, steps) || plumb_dim_is(plumb_count_of(b, steps), 0))
+    return plumb_mul(b, steps, scale);
+  MlirValue operands[] = {steps, plumb_broadcast(b, scale, shape)};
+  MlirOperation op =
+      plumb_create_value(b, PLUMB_OP_MAP, 2, operands, plumb_type_of(b, steps), shape);
+  plumb_set_string(op, "fn", plumb_fns[PLUMB_MUL].name);
+  return plumb_result(op);
 }

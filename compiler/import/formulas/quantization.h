@@ -9,5 +9,7 @@ MlirValue plumb_less_zero_point(plumb_builder *b, MlirValue x, MlirValue zero_po
                                 plumb_type type);
 // round(steps) + zero_point, ties to even, still as a float. A cast to an integer then saturates.
 MlirValue plumb_round_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point);
+// steps * scale. Even small weights are not folded yet, so that a product can take their codes.
+MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale);
 
 #endif

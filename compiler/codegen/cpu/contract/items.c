@@ -50,7 +50,7 @@ static item find_item(const product *p, MlirValue flat) {
   plumb_point origin = plumb_origin_point(&k->e);
   it.matrix = plumb_advance_flat(&k->e, &origin, p->batch_axes, flat);
   it.left = left_at(p, p->left_base, plumb_flat_offset(&k->e, &p->left, p->batch_axes, flat));
-  it.right = at(p, p->right_base, plumb_flat_offset(&k->e, &p->right, p->batch_axes, flat));
+  it.right = right_at(p, p->right_base, plumb_flat_offset(&k->e, &p->right, p->batch_axes, flat));
   return it;
 }
 
@@ -73,7 +73,7 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
                    plumb_code_add(c, left, scaled(p, first, t->depth.strides[t->slab_axis])));
   plumb_dim step = plumb_dim_times(t->step_depth, PLUMB_PANEL);
   MlirValue right = scaled(p, plumb_code_add(c, scaled(p, slab, size), first), step);
-  s.right = at(p, it->right, right);
+  s.right = right_at(p, it->right, right);
   MlirValue next_item = plumb_code_sub(c, it->next_columns, right);
   s.ahead = plumb_code_select(c, is_last, next_item, scaled(p, s.steps, step));
   return s;
@@ -141,26 +141,39 @@ static plumb_product_sizes sizes_of(const product *p) {
                                .columns = space->dims[p->column_axis],
                                .depth = {.offset = p->left.offset},
                                .element_bytes = (int)plumb_type_size(p->type),
-                               .is_float = plumb_is_float(p->type)};
+                               .parts = p->parts,
+                               .may_unroll = plumb_is_float(p->type) || p->group / p->parts == 4};
   for (int i = p->column_axis; i < p->left.shape.rank; i++) {
-    int step = p->left_type != p->type && i == p->left.shape.rank - 1 ? 2 : 1;
+    int step = i == p->left.shape.rank - 1 ? p->group : 1;
     sizes.depth.strides[sizes.depth.shape.rank] = plumb_dim_times(p->left.strides[i], step);
     plumb_add_axis(b, &sizes.depth.shape, plumb_dim_ceil_div(p->left.shape.dims[i], step));
   }
   return sizes;
 }
 
+static void read_types(product *p, MlirOperation op) {
+  plumb_builder *b = p->k->b;
+  p->type = plumb_type_of(b, plumb_result(op));
+  p->left_type = plumb_type_of(b, plumb_operand(op, 0));
+  p->right_type = plumb_type_of(b, plumb_operand(op, 1));
+  p->flips = plumb_get_int(op, "flips");
+  if (p->flips) p->left_type = p->left_type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
+  p->group = plumb_lane_group(p->left_type);
+  p->parts = plumb_parts_of_lane(p->left_type, p->k->facts);
+  p->lane_type = p->group > 1 ? PLUMB_I32 : p->right_type;
+}
+
 void plumb_emit_contract(plumb_cpu_kernel *k) {
   const plumb_step *root = &k->e.body.steps.items[k->e.body.root];
   int batch = (int)plumb_get_int(root->op, "batch");
-  product p = {k, k->c, root->type, plumb_type_of(k->b, plumb_operand(root->op, 0)),
-               .column_axis = k->e.body.space.rank - 1};
+  product p = {k, k->c, .column_axis = k->e.body.space.rank - 1};
+  read_types(&p, root->op);
   p.left_base = read_operand(&p, root->op, 0, &p.left);
   p.right_base = read_operand(&p, root->op, 1, &p.right);
   p.batch_axes = plumb_axis_range(0, batch);
   p.row_axes = plumb_axis_range(batch, p.column_axis);
-  for (int i = 0; i < batch && p.left_type != p.type; i++)
-    p.right.strides[i] = plumb_dim_ceil_div(p.right.strides[i], 2);
+  for (int i = 0; i < batch; i++)
+    p.right.strides[i] = plumb_dim_ceil_div(p.right.strides[i], p.group);
   plumb_product_sizes sizes = sizes_of(&p);
   p.panel_stride =
       plumb_dim_times(plumb_shape_count(&k->b->symbols, &sizes.depth.shape), PLUMB_PANEL);

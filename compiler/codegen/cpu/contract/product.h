@@ -13,9 +13,12 @@
 typedef struct product {
   plumb_cpu_kernel *k;
   plumb_code *c;
-  plumb_type type;  // Of the sums, and of each lane of the right operand.
-  // If it is not `type`, a lane holds a pair of i16, and one step of the depth takes both.
-  plumb_type left_type;
+  plumb_type type;                   // Of the sums.
+  plumb_type left_type, right_type;  // Of the elements, as they are multiplied.
+  bool flips;                        // The top bit of each left byte.
+  int group;  // Elements that one step of the depth takes from each row and column: one lane.
+  int parts;  // Multiplications that a lane takes.
+  plumb_type lane_type;  // Of the right operand in memory.
   plumb_tiling t;
   plumb_view left, right;
   MlirValue left_base, right_base;
@@ -44,6 +47,10 @@ static inline MlirValue at(const product *p, MlirValue base, MlirValue offset) {
   return plumb_cpu_address(p->k, base, p->type, offset);
 }
 
+static inline MlirValue right_at(const product *p, MlirValue base, MlirValue offset) {
+  return plumb_cpu_address(p->k, base, p->lane_type, offset);
+}
+
 static inline MlirValue left_at(const product *p, MlirValue base, MlirValue offset) {
   return plumb_cpu_address(p->k, base, p->left_type, offset);
 }
@@ -54,7 +61,15 @@ static inline MlirValue scaled(const product *p, MlirValue x, plumb_dim stride) 
 
 // Adds one slab's products to the strip's sums in scratch.
 void plumb_sum_strip(const product *p, const strip *s);
-// Each i32 lane holds two i16. The result's is the sum of their two products.
-MlirValue plumb_cpu_multiply_pairs(plumb_cpu_kernel *k, MlirValue x, MlirValue y);
+
+// lanes.c
+static inline int plumb_lane_group(plumb_type type) {
+  int bytes = (int)plumb_type_size(type);
+  return bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / bytes : 1;
+}
+int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts);
+// One part of each lane of x, whose elements have `type`, in the form that is multiplied.
+MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part);
+MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirValue y);
 
 #endif

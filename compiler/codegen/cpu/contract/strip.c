@@ -2,7 +2,11 @@
 #include "codegen/cpu/contract/product.h"
 #include "codegen/element/apply.h"
 
-enum { MOST_SUMS = PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS, MOST_UNROLLED = 7 };
+enum {
+  MOST_SUMS = PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS,
+  MOST_UNROLLED = 7,
+  LINE_BYTES = 64
+};
 
 typedef struct tile {
   int rows, vectors;
@@ -14,24 +18,38 @@ static int carried(const product *p, const tile *t) {
   return t->rows * t->vectors + p->t.prefetches;
 }
 
-static MlirValue multiply_integers(const product *p, MlirValue x, MlirValue y) {
-  return p->left_type == p->type ? plumb_code_mul(p->c, x, y)
-                                 : plumb_cpu_multiply_pairs(p->k, x, y);
+// A lane's elements are adjacent, unless another user of the left operand has chosen its layout.
+static MlirValue load_left(const product *p, MlirValue address) {
+  plumb_cpu_kernel *k = p->k;
+  plumb_lanes lane = plumb_cpu_run(k, index_of(p, 0), 0);
+  if (p->group == 1)
+    return plumb_code_splat(p->c, plumb_cpu_load(k, address, p->type, lane), p->t.lanes);
+  lane.count = p->group;
+  lane.stride = p->left.strides[p->left.shape.rank - 1];
+  MlirValue x = plumb_cpu_load(k, address, p->left_type, lane);
+  MlirType word = plumb_stored_type(p->c, PLUMB_I32);
+  x = plumb_code_op(p->c, "llvm.bitcast", word, 1, &x, NULL, (MlirAttribute){0});
+  x = plumb_code_splat(p->c, x, p->t.lanes);
+  if (!p->flips) return x;
+  return plumb_code_binary(p->c, "arith.xori", x,
+                           plumb_code_integer(p->c, word, (int32_t)0x80808080));
 }
 
 static void multiply(const product *p, tile *t, MlirValue left, MlirValue right) {
   plumb_cpu_kernel *k = p->k;
-  MlirValue columns[PLUMB_MOST_TILE_VECTORS];
-  for (int v = 0; v < t->vectors; v++)
-    columns[v] = plumb_cpu_load(k, t->right[v], p->type, plumb_cpu_run(k, right, p->t.lanes));
+  MlirValue columns[PLUMB_LANE_BYTES][PLUMB_MOST_TILE_VECTORS];
+  for (int v = 0; v < t->vectors; v++) {
+    MlirValue y = plumb_cpu_load(k, t->right[v], p->lane_type, plumb_cpu_run(k, right, p->t.lanes));
+    for (int part = 0; part < p->parts; part++)
+      columns[part][v] = plumb_part_of_lanes(p, y, p->right_type, part);
+  }
   for (int r = 0; r < t->rows; r++) {
-    MlirValue x = left_at(p, t->left[r], left);
-    x = plumb_cpu_load(k, x, p->type, plumb_cpu_run(k, index_of(p, 0), 0));
-    x = plumb_code_splat(p->c, x, p->t.lanes);
-    for (int v = 0; v < t->vectors; v++) {
-      MlirValue *sum = &t->sums[r * t->vectors + v];
-      if (plumb_is_float(p->type)) *sum = plumb_code_fma(p->c, x, columns[v], *sum);
-      else *sum = plumb_code_add(p->c, *sum, multiply_integers(p, x, columns[v]));
+    MlirValue lanes = load_left(p, left_at(p, t->left[r], left)),
+              *sums = &t->sums[(ptrdiff_t)r * t->vectors];
+    for (int part = 0; part < p->parts; part++) {
+      MlirValue x = plumb_part_of_lanes(p, lanes, p->left_type, part);
+      for (int v = 0; v < t->vectors; v++)
+        sums[v] = plumb_add_products(p, sums[v], x, columns[part][v]);
     }
   }
 }
@@ -49,7 +67,8 @@ static void prefetch(const product *p, const strip *s, tile *t) {
   if (!p->t.prefetches) return;
   MlirValue *next = &t->sums[(ptrdiff_t)t->rows * t->vectors];
   for (int v = 0; v < t->vectors; v++)
-    if (v * p->t.lanes % PLUMB_PANEL == 0) plumb_cpu_prefetch(p->k, at(p, t->right[v], *next));
+    if (v * p->t.lanes % PLUMB_PANEL == 0)
+      plumb_cpu_prefetch(p->k, right_at(p, t->right[v], *next));
   *next = plumb_code_add(p->c, *next, s->ahead_step);
 }
 
@@ -62,7 +81,7 @@ static void sum_axis(const product *p, const strip *s, tile *t, int axis, MlirVa
   int unroll = innermost ? p->t.unroll : 1;
   int64_t known;
   if (innermost && plumb_code_is_constant(count, &known) &&
-      known <= (plumb_is_float(p->type) ? MOST_UNROLLED : 1)) {
+      known <= (p->t.unroll > 1 ? MOST_UNROLLED : 1)) {
     prefetch(p, s, t);
     multiply_several(p, t, left, right, (int)known);
     return;
@@ -121,7 +140,8 @@ static void prefetch_epilogue(const product *p, const strip *s, const tile *t, M
     MlirValue first =
         plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type, offset);
     for (int r = 0; r < t->rows; r++)
-      for (int at = 0; at < t->vectors * p->t.lanes; at += PLUMB_PANEL) {
+      for (int at = 0; at < t->vectors * p->t.lanes;
+           at += LINE_BYTES / (int)plumb_type_size(access->type)) {
         plumb_dim distance = plumb_dim_times(access->view.strides[plumb_last_axis(rows)], r);
         MlirValue along = plumb_cpu_dim(k, plumb_dim_plus(distance, at));
         plumb_cpu_prefetch(k, plumb_cpu_address(k, first, access->type, along));
@@ -135,13 +155,13 @@ static void sum_tile(const product *p, const strip *s, tile *t, MlirValue column
   MlirValue right = scaled(p, panel, p->panel_stride);
   if (p->t.lanes * p->t.vectors < PLUMB_PANEL)
     right = plumb_code_add(c, right, plumb_code_remainder(c, column, index_of(p, PLUMB_PANEL)));
-  MlirValue first = at(p, s->right, right);
+  MlirValue first = right_at(p, s->right, right);
   t->vectors = vectors;
   prefetch_epilogue(p, s, t, column);
   for (int v = 0; v < vectors; v++) {
     plumb_dim panels = plumb_dim_times(p->panel_stride, v * p->t.lanes / PLUMB_PANEL);
-    t->right[v] =
-        at(p, first, plumb_cpu_dim(p->k, plumb_dim_plus(panels, v * p->t.lanes % PLUMB_PANEL)));
+    t->right[v] = right_at(
+        p, first, plumb_cpu_dim(p->k, plumb_dim_plus(panels, v * p->t.lanes % PLUMB_PANEL)));
   }
   MlirType type = plumb_code_type(plumb_working_type(c, p->type), p->t.lanes);
   MlirValue zero = plumb_code_integer(c, type, 0), start = index_of(p, 0);

@@ -32,11 +32,13 @@ static void choose_registers(plumb_tiling *t, const plumb_product_sizes *sizes,
     // Three vectors may straddle no panel, so they need a vector to be a whole one.
     if (t->lanes == PLUMB_PANEL || needed == 1) t->vectors = (int)even_part(needed, t->vectors, 1);
   }
-  int spare = machine.vector_registers - t->vectors - (machine.has_fma ? 1 : 5);
+  int spare = machine.vector_registers - t->vectors * sizes->parts -
+              (!machine.has_fma   ? 5
+               : sizes->parts > 1 ? 4
+                                  : 1);
   t->rows = spare / t->vectors < PLUMB_MOST_TILE_ROWS ? spare / t->vectors : PLUMB_MOST_TILE_ROWS;
-  if (flat) t->rows = 2;
-  // LLVM would regroup an unrolled sum of integers, into more values than there are registers.
-  t->unroll = !sizes->is_float ? 1 : machine.has_fma && t->rows * t->vectors <= 12 ? 4 : 2;
+  if (flat || t->rows < 2) t->rows = 2;
+  t->unroll = !sizes->may_unroll ? 1 : machine.has_fma && t->rows * t->vectors <= 12 ? 4 : 2;
 }
 
 static void share_rows(plumb_tiling *t, plumb_dim rows) {

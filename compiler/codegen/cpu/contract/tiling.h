@@ -15,7 +15,8 @@ typedef struct plumb_product_sizes {
   plumb_dim batch, rows, columns;
   plumb_view depth;  // The depth axes of the left operand.
   int element_bytes;
-  bool is_float;
+  int parts;        // Into which each vector of the right operand is spread.
+  bool may_unroll;  // LLVM would regroup a sum of integers, into more values than registers.
 } plumb_product_sizes;
 
 typedef struct plumb_tiling {

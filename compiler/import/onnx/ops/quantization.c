@@ -66,7 +66,7 @@ static MlirValue lower_dequantize(plumb_builder *b, const onnx_node *node) {
       plumb_less_zero_point(b, node->in[0], parameter_of(b, node, 2), plumb_type_of(b, scale));
   plumb_type type = plumb_attr_type(node, "output_dtype", plumb_type_of(b, node->in[1]));
   if (!plumb_is_float(type)) plumb_refuse(b, "it cannot dequantize to %s", plumb_type_name(type));
-  MlirValue product = plumb_mul(b, steps, scale);
+  MlirValue product = plumb_scale_steps(b, steps, scale);
   if (product.ptr != steps.ptr) plumb_name_inner_value(node, "steps", steps);
   return plumb_cast(b, product, type);
 }

@@ -1,0 +1,67 @@
+// lanes.c: multiplies lanes that hold four bytes, two i16 or two bf16, and adds up each lane.
+//
+// A dot product does it in one instruction. Without one, both lanes are first spread into parts:
+// pairs of i16, which x86 multiplies at every width, or else single elements. Nothing saturates.
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+#include "codegen/cpu/contract/product.h"
+
+static MlirValue reinterpreted(plumb_code *c, MlirValue x, MlirType element, int count) {
+  return plumb_code_op(c, "llvm.bitcast", plumb_code_type(element, count), 1, &x, NULL,
+                       (MlirAttribute){0});
+}
+
+static MlirType integers(plumb_code *c, int bits) {
+  return mlirIntegerTypeGet(c->context, (unsigned)bits);
+}
+
+static MlirValue call(plumb_code *c, const char *name, MlirType type, int count,
+                      const MlirValue *operands) {
+  MlirValue y = plumb_code_op(c, "llvm.call_intrinsic", type, count, operands, "intrin",
+                              mlirStringAttrGet(c->context, plumb_ref(name)));
+  MlirOperation op = plumb_producer(y);
+  plumb_set(op, "operandSegmentSizes", mlirDenseI32ArrayGet(c->context, 2, (int32_t[]){count, 0}));
+  plumb_set(op, "op_bundle_sizes", mlirDenseI32ArrayGet(c->context, 0, NULL));
+  return y;
+}
+
+int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts) {
+  int group = plumb_lane_group(type);
+  if (type == PLUMB_BF16) return facts.vector_bytes <= facts.bf16_bytes ? 1 : group;
+  if (group == 1 || (group == 4 && facts.vector_bytes <= facts.dot_bytes)) return 1;
+  return facts.vector_bytes <= facts.pair_bytes ? group / 2 : group;
+}
+
+MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part) {
+  plumb_code *c = p->c;
+  if (p->group == 1) return x;
+  int bits = 8 * (int)plumb_type_size(type), room = bits * p->parts;
+  x = reinterpreted(c, x, integers(c, room), p->t.lanes * p->group / p->parts);
+  MlirType vector = mlirValueGetType(x);
+  x = plumb_code_binary(c, "arith.shli", x,
+                        plumb_code_integer(c, vector, room - bits * (part + 1)));
+  MlirValue down = plumb_code_integer(c, vector, room - bits);
+  x = plumb_code_binary(c, type == PLUMB_U8 ? "arith.shrui" : "arith.shrsi", x, down);
+  if (type != PLUMB_BF16) return x;
+  MlirType real = p->parts == 1 ? mlirBF16TypeGet(c->context) : mlirF32TypeGet(c->context);
+  return reinterpreted(c, plumb_code_binary(c, "arith.shli", x, down), real, plumb_code_lanes(x));
+}
+
+MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirValue y) {
+  static const char *const pairs[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                                      "llvm.x86.avx512.pmaddw.d.512"};
+  plumb_code *c = p->c;
+  MlirType type = mlirValueGetType(sum);
+  int terms = p->group / p->parts, bits = 8 * p->k->facts.vector_bytes;
+  if (terms == 1) return plumb_code_fma(c, x, y, sum);
+  // LLVM joins the product of pairs and its addition into one instruction where it has one.
+  if (terms == 2 && p->type == PLUMB_I32)
+    return plumb_code_add(c, sum, call(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
+  plumb_arena *arena = p->k->b->arena;
+  const char *name = terms == 2 ? plumb_format(arena, "llvm.x86.avx512bf16.dpbf16ps.%d", bits)
+                     : p->left_type == PLUMB_U8
+                         ? plumb_format(arena, "llvm.x86.avx512.vpdpbusd.%d", bits)
+                         : "llvm.aarch64.neon.sdot";
+  return call(c, name, type, 3, (MlirValue[]){sum, x, y});
+}
