@@ -17,13 +17,15 @@ typedef struct timing_flags {
   double seconds;
   tool_list dims;
   const char *trace, *time_unit;
-  bool profile, json;
+  bool profile, json, device_memory;
 } timing_flags;
 
 #define FIELD(name) offsetof(timing_flags, name)
 static const tool_flag timing_flag_table[] = {
     {"dim", TOOL_LIST, FIELD(dims), "NAME=N", "a dynamic dimension of the inputs left out (1)"},
     {"seconds", TOOL_NUMBER, FIELD(seconds), "S", "how long to keep running (2)"},
+    {"device_memory", TOOL_SWITCH, FIELD(device_memory), NULL,
+     "leave the inputs and results on the GPU (CUDA only)"},
     {"profile", TOOL_SWITCH, FIELD(profile), NULL, "show time, GFLOP/s and GB/s by dispatch"},
     {"trace", TOOL_TEXT, FIELD(trace), "FILE.json", "save the dispatches in Chrome's trace format"},
     {"json", TOOL_SWITCH, FIELD(json), NULL, "print one JSON object"},
@@ -77,11 +79,24 @@ static timing time_runs(tool_session *session, const plumb_tensor *inputs, doubl
   return t;
 }
 
+// The last run is an ordinary one, so that there are results on the host to check.
+static timing time_on_device(tool_session *session, const plumb_tensor *inputs, double seconds) {
+  session->run_flags = PLUMB_RUN_DEVICE_RESULTS;
+  tool_session_watch(session, NULL, NULL);
+  timing t = time_runs(session, tool_session_upload(session, inputs), seconds);
+  session->run_flags = 0;
+  tool_session_watch(session, NULL, NULL);
+  tool_session_run(session, inputs);
+  return t;
+}
+
 static void print_text(const tool_session *session, const plumb_tensor *inputs, timing t,
                        const char *unit) {
   const plumb_model_info *info = plumb_model_describe(session->model);
-  printf("%s: @%s on %s (%s), %zu thread%s\n", session->module, session->function->name,
-         info->device, info->variant, info->threads, info->threads == 1 ? "" : "s");
+  printf("%s: @%s on %s", session->module, session->function->name, tool_describe_device(info));
+  if (strcmp(info->device, "cpu") == 0)
+    printf(", %zu thread%s", info->threads, info->threads == 1 ? "" : "s");
+  putchar('\n');
   for (size_t i = 0; i < session->function->input_count; i++)
     printf("  input      %s: %s\n", session->function->inputs[i]->name, tool_describe(&inputs[i]));
   const struct {
@@ -104,6 +119,7 @@ static void print_json(const tool_session *session, const plumb_tensor *inputs, 
   tool_json_begin_object(&json, NULL);
   tool_json_string(&json, "function", session->function->name);
   tool_json_string(&json, "device", info->device);
+  tool_json_string(&json, "device_description", info->device_description);
   tool_json_string(&json, "variant", info->variant);
   tool_json_integer(&json, "threads", (int64_t)info->threads);
   tool_json_begin_array(&json, "inputs");
@@ -126,7 +142,8 @@ static void print_json(const tool_session *session, const plumb_tensor *inputs, 
 
 static void benchmark(tool_session *session, const plumb_tensor *inputs,
                       const timing_flags *flags) {
-  timing t = time_runs(session, inputs, flags->seconds);
+  timing t = (flags->device_memory ? time_on_device : time_runs)(session, inputs, flags->seconds);
+  session->run_flags = PLUMB_RUN_TIMES_ONLY;
   tool_profile *profile = NULL;
   if (flags->profile || flags->trace)
     profile = tool_profile_runs(session, inputs, flags->seconds / 2);

@@ -143,7 +143,7 @@ int main(int argc, char **argv) {
   tool_session session = tool_session_open(&run, PLUMB_OPEN_VERIFY_WEIGHTS);
   tool_run_flags other_threads = run;
   other_threads.threads = plumb_model_describe(session.model)->threads == 1 ? 3 : 1;
-  other_threads.device = plumb_model_describe(session.model)->device;
+  other_threads.device = plumb_model_describe(session.model)->device_id;
   other_threads.print_statistics = false;
   tool_session rethreaded = tool_session_open(&other_threads, 0);
   tool_binding inputs = tool_bind_inputs(run.inputs, session.function);

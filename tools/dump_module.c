@@ -24,10 +24,10 @@ const char *dump_dimension(const plumb_module_function *function,
 
 bool dump_runs_here(const plumb_loaded_module *module, const plumb_module_variant *variant) {
   plumb_options options = {.device = variant->target, .variant = variant->name};
-  size_t index = 0;
-  const plumb_device *device = NULL;
-  return plumb_choose_variant(&module->contents, module->name, &options, &index, &device, NULL) ==
-         PLUMB_OK;
+  plumb_choice choice = {&module->contents, &options};
+  bool runs = plumb_choose_variant(&choice, module->name, NULL) == PLUMB_OK;
+  plumb_choice_release(&choice);
+  return runs;
 }
 
 static void load(plumb_loaded_module *module, const char *path) {

@@ -127,7 +127,7 @@ static plumb_diagnosis *diagnose_cut(plumb_inquiry *q, const cut *c, const targe
                                     .expected_count = t->expected != NULL,
                                     .matches = q->request.matches,
                                     .user = q->request.user};
-  plumb_options opening = {sizeof opening, .device = info->device, .threads = info->threads};
+  plumb_options opening = {sizeof opening, .device = info->device_id, .threads = info->threads};
   plumb_diagnosis *diagnosis = NULL;
   if (plumb_compile(&source, &options, (plumb_sink){keep_bytes, &module}, error) == PLUMB_OK &&
       plumb_model_open_memory(module.data, module.length, &opening, &request.model, error) ==

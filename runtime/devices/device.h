@@ -15,13 +15,35 @@ enum {
   PLUMB_BUILT_IN_KERNELS
 };
 
+// The memory behind a buffer of the program.
+typedef struct plumb_place {
+  char *data;
+  uint64_t size;    // What the program may address now.
+  uint64_t needed;  // The most that it has asked for in this run.
+  bool declared;    // It has asked.
+  bool on_device;   // `data` is an address in the device's own memory.
+  size_t offered;   // For a result in the caller's buffer, that buffer's length.
+  plumb_room own;
+  plumb_room held;  // What the queue holds for it on the device.
+} plumb_place;
+
+// A pointer of a step, in a form that survives the move of its place, and the bytes it touches.
+typedef struct plumb_address {
+  const plumb_place *place;
+  int64_t offset, begin, end;
+} plumb_address;
+
 // A launch with all its numbers worked out.
 typedef struct plumb_step {
   int64_t work;  // At least 1.
   uint32_t kernel;
   uint32_t first_pointer, first_integer;  // Where its arguments start in the batch's lists.
+  uint32_t pointer_count, integer_count;
   bool after_barrier;
 } plumb_step;
+
+// One context's share of a device that has its own memory.
+typedef struct plumb_queue plumb_queue;
 
 typedef struct plumb_batch {
   const plumb_step *steps;
@@ -31,31 +53,79 @@ typedef struct plumb_batch {
   char *scratch;  // `scratch_size` bytes for each of the executable's threads.
   size_t scratch_size;
   const atomic_bool *cancelled;  // Once this is set, the device may leave steps undone.
+
+  // The rest are for a device that has its own memory.
+  plumb_queue *queue;
+  const plumb_address *addresses;  // In place of `pointers`.
+  // A run's first batch takes its inputs from the host, and the last gives back its results. A
+  // batch that is both has the same steps whenever the symbols are the same.
+  bool first, last;
+  bool lend_results;      // The queue points the places of results at its own copies on the host.
+  uint64_t *nanoseconds;  // If not NULL, gets the time that the steps took on the device.
 } plumb_batch;
 
 // A variant, ready to run. Each device's own state begins with this.
 typedef struct plumb_executable {
   size_t threads;
+  const char *id, *description;  // As in plumb_device_info, or NULL if the name says it all.
 } plumb_executable;
 
-typedef struct plumb_device {
+// What a queue sees of its context, for as long as it is open.
+typedef struct plumb_workplace {
+  plumb_place *inputs, *results, *arena, *weights;  // Consecutive parts of one array.
+  const int64_t *symbols;
+  size_t symbol_count;
+} plumb_workplace;
+
+typedef struct plumb_queue_functions {
+  // Takes its memory from `pile`. Whatever it puts in `out` is closed, even after a failure.
+  plumb_status (*open)(plumb_executable *executable, plumb_workplace workplace, plumb_pile *pile,
+                       plumb_queue **out, plumb_error *error);
+  void (*close)(plumb_queue *queue);
+  // Makes `place->held` at least `size` bytes, which start as `contents` unless that is NULL.
+  plumb_status (*hold)(plumb_queue *queue, plumb_place *place, uint64_t size, const void *contents,
+                       plumb_error *error);
+  // Copies the bytes that an address touches, as the run's batches so far have left them.
+  plumb_status (*fetch)(plumb_queue *queue, plumb_address from, void *to, plumb_error *error);
+} plumb_queue_functions;
+
+typedef struct plumb_device plumb_device;
+enum { PLUMB_ANY_ORDINAL = -1 };
+
+// A variant, and the device that is to run it.
+typedef struct plumb_choice {
+  const plumb_module_description *contents;
+  const plumb_options *options;
+  const plumb_module_variant *variant;
+  const plumb_device *device;
+  long ordinal;                  // Which of the driver's devices.
+  bool hardware_only;            // Not one that the CPU only imitates.
+  plumb_executable *executable;  // Whatever `find` or `load` leaves here is unloaded in the end.
+} plumb_choice;
+
+struct plumb_device {
   const char *name;
-  // If this machine cannot run the variant, appends the reason to `why`, which may be NULL.
-  bool (*supports)(const plumb_module_variant *variant, plumb_error *why);
-  // Takes its memory from `pile`. Whatever it puts in `out` is unloaded, even after a failure.
-  plumb_status (*load)(const plumb_module_variant *variant, const plumb_options *options,
-                       plumb_pile *pile, plumb_executable **out, plumb_error *error);
+  // If this machine cannot run the variant, appends the reason to `why`: PLUMB_UNSUPPORTED.
+  plumb_status (*find)(plumb_choice *choice, plumb_error *why);
+  // May take memory from `pile`. The variant has its programs by now.
+  plumb_status (*load)(plumb_choice *choice, plumb_pile *pile, plumb_error *error);
   void (*unload)(plumb_executable *executable);
   // Returns when every step has ended. Several threads may call it at once.
   plumb_status (*run)(const plumb_executable *executable, const plumb_batch *batch,
                       plumb_error *error);
-} plumb_device;
+
+  // The rest are NULL for a device that works in the host's memory.
+  void (*list)(const plumb_device *device, plumb_device_callback callback, void *user);
+  const plumb_queue_functions *queue;
+  bool addressable;  // A caller's tensors may lie in its memory.
+};
 
 extern const plumb_device plumb_cpu_device;
 
-// Finds the variant that `options` ask for and that this machine can run, and its device.
-plumb_status plumb_choose_variant(const plumb_module_description *contents, const char *module_name,
-                                  const plumb_options *options, size_t *variant,
-                                  const plumb_device **device, plumb_error *error);
+// Given `contents` and `options`, finds the variant that they ask for and this machine can run.
+plumb_status plumb_choose_variant(plumb_choice *choice, const char *module_name,
+                                  plumb_error *error);
+// Accepts a choice that failed.
+void plumb_choice_release(plumb_choice *choice);
 
 #endif

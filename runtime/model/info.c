@@ -80,6 +80,8 @@ bool plumb_model_fill_info(plumb_model *model) {
       .threads = model->executable->threads,
       .module_bytes = header->size,
       .weight_bytes = header->size - header->weight_offset,
+      .device_id = model->executable->id ? model->executable->id : model->device->name,
+      .device_description = model->executable->id ? model->executable->description : "",
   };
   return !pile->failed;
 }

@@ -13,13 +13,15 @@ static plumb_status take_options(plumb_options *out, const plumb_options *option
 static plumb_status load_variant(plumb_model *model, const plumb_options *options,
                                  plumb_error *error) {
   plumb_loaded_module *module = &model->module;
-  size_t index = 0;
-  plumb_status status =
-      plumb_choose_variant(&module->contents, module->name, options, &index, &model->device, error);
-  if (status == PLUMB_OK) status = plumb_module_load_programs(module, index, error);
-  if (status != PLUMB_OK) return status;
-  model->variant = &module->contents.variants[index];
-  return model->device->load(model->variant, options, &module->pile, &model->executable, error);
+  plumb_choice choice = {&module->contents, options};
+  plumb_status status = plumb_choose_variant(&choice, module->name, error);
+  if (status == PLUMB_OK)
+    status = plumb_module_load_programs(module, choice.variant - module->contents.variants, error);
+  if (status == PLUMB_OK) status = choice.device->load(&choice, &module->pile, error);
+  model->variant = choice.variant;
+  model->device = choice.device;
+  model->executable = choice.executable;
+  return status;
 }
 
 static plumb_status open_model(plumb_module_origin origin, const plumb_options *given,
@@ -63,6 +65,12 @@ void plumb_model_close(plumb_model *model) {
     plumb_context_close(atomic_load(&model->spares[i]));
   if (model->executable) model->device->unload(model->executable);
   plumb_module_unload(&model->module);
+}
+
+plumb_status plumb_require_device_memory(const plumb_model *model, plumb_error *error) {
+  if (model->device->addressable) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_UNSUPPORTED, "the %s device keeps tensors only in host memory",
+                    model->device->name);
 }
 
 static plumb_status borrow_context(plumb_model *model, plumb_context **out, plumb_error *error) {

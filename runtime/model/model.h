@@ -17,6 +17,9 @@ struct plumb_model {
   _Atomic(plumb_context *) spares[PLUMB_SPARE_CONTEXTS];
 };
 
+// Refuses a model whose device cannot take or give tensors in its own memory.
+plumb_status plumb_require_device_memory(const plumb_model *model, plumb_error *error);
+
 // Fills in `info`. False if memory runs out.
 bool plumb_model_fill_info(plumb_model *model);
 

@@ -21,6 +21,11 @@ plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out
                                plumb_error *error);
 void plumb_os_unmap(plumb_mapping *mapping);
 
+// The first two return NULL for what is not there, and the last accepts NULL.
+void *plumb_os_open_library(const char *name);
+void *plumb_os_find_symbol(void *library, const char *name);
+void plumb_os_close_library(void *library);
+
 typedef struct plumb_thread {
   pthread_t handle;
   void (*main)(void *);
@@ -31,6 +36,15 @@ typedef struct plumb_thread {
 bool plumb_os_start_thread(plumb_thread *thread, void (*main)(void *), void *argument);
 void plumb_os_join_thread(plumb_thread *thread);
 void plumb_os_yield(void);
+
+typedef struct plumb_lock {
+  pthread_mutex_t mutex;
+} plumb_lock;
+
+void plumb_lock_init(plumb_lock *lock);
+void plumb_lock_destroy(plumb_lock *lock);
+void plumb_lock_take(plumb_lock *lock);
+void plumb_lock_give(plumb_lock *lock);
 
 // A place for one thread to sleep. A ring that comes before the wait is remembered.
 typedef struct plumb_bell {

@@ -30,6 +30,11 @@ bool plumb_os_start_thread(plumb_thread *thread, void (*main)(void *), void *arg
 void plumb_os_join_thread(plumb_thread *thread) { pthread_join(thread->handle, NULL); }
 void plumb_os_yield(void) { sched_yield(); }
 
+void plumb_lock_init(plumb_lock *lock) { *lock = (plumb_lock){PTHREAD_MUTEX_INITIALIZER}; }
+void plumb_lock_destroy(plumb_lock *lock) { pthread_mutex_destroy(&lock->mutex); }
+void plumb_lock_take(plumb_lock *lock) { pthread_mutex_lock(&lock->mutex); }
+void plumb_lock_give(plumb_lock *lock) { pthread_mutex_unlock(&lock->mutex); }
+
 void plumb_bell_init(plumb_bell *bell) {
   *bell = (plumb_bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false};
 }

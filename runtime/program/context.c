@@ -75,6 +75,24 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
   return NULL;
 }
 
+static plumb_status open_queue(plumb_context *c, plumb_error *error) {
+  const plumb_queue_functions *queue = c->model->device->queue;
+  plumb_workplace workplace = {c->places,        c->result_places, c->arena_places,
+                               c->weight_places, c->symbols,       c->function->symbol_count};
+  return queue ? queue->open(c->model->executable, workplace, &c->pile, &c->queue, error)
+               : PLUMB_OK;
+}
+
+static plumb_status take_options(const plumb_model *model, plumb_context_options *out,
+                                 const plumb_context_options *options, plumb_error *error) {
+  const uint64_t known =
+      PLUMB_RUN_SERIALIZE | PLUMB_RUN_POISON | PLUMB_RUN_TIMES_ONLY | PLUMB_RUN_DEVICE_RESULTS;
+  plumb_status status = plumb_take_options(out, sizeof *out, options, error);
+  if (status == PLUMB_OK) status = plumb_check_flags(out->flags, known, error);
+  if (status != PLUMB_OK || !(out->flags & PLUMB_RUN_DEVICE_RESULTS)) return status;
+  return plumb_require_device_memory(model, error);
+}
+
 plumb_status plumb_context_open(plumb_model *model, const plumb_context_options *options,
                                 plumb_context **out, plumb_error *error) {
   if (!out) return plumb_fail_null(error, "the place for the context");
@@ -82,24 +100,27 @@ plumb_status plumb_context_open(plumb_model *model, const plumb_context_options 
   if (!model) return plumb_fail_null(error, "the model");
   plumb_context_options taken;
   size_t function = 0;
-  plumb_status status = plumb_take_options(&taken, sizeof taken, options, error);
-  if (status == PLUMB_OK)
-    status = plumb_check_flags(taken.flags, PLUMB_RUN_SERIALIZE | PLUMB_RUN_POISON, error);
+  plumb_status status = take_options(model, &taken, options, error);
   if (status == PLUMB_OK) status = find_function(model, taken.function, &function, error);
   if (status != PLUMB_OK) return status;
-  *out = make_context(model, function, taken);
-  return *out ? PLUMB_OK : plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for a context");
+  plumb_context *c = make_context(model, function, taken);
+  if (!c) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for a context");
+  status = open_queue(c, error);
+  if (status == PLUMB_OK) *out = c;
+  else plumb_context_close(c);
+  return status;
 }
 
 void plumb_context_close(plumb_context *context) {
   if (!context) return;
+  if (context->queue) context->model->device->queue->close(context->queue);
   const plumb_allocator *allocator = &context->pile.allocator;
   for (plumb_place *place = context->places;
        context->weight_places && place < context->weight_places; place++)
     plumb_room_release(&place->own, allocator);
   plumb_plan *plan = &context->plan;
-  plumb_room *rooms[] = {&plan->steps, &plan->addresses, &plan->pointers, &plan->integers,
-                         &plan->scratch};
+  plumb_room *rooms[] = {&plan->steps,    &plan->addresses, &plan->pointers,
+                         &plan->integers, &plan->scratch,   &context->copies};
   for (size_t i = 0; i < sizeof rooms / sizeof(plumb_room *); i++)
     plumb_room_release(rooms[i], allocator);
   plumb_pile_release(&context->pile);
@@ -151,6 +172,10 @@ static plumb_status run(plumb_context *c, const plumb_tensor *inputs, plumb_tens
   status = plan_and_run(c, error);
   if (results && (status == PLUMB_OK || status == PLUMB_SIZE_MISMATCH)) copy_shapes(c, results);
   c->has_results = status == PLUMB_OK;
+  for (size_t i = 0; i < c->function->result_count; i++) {
+    c->results[i].data = c->result_places[i].data;
+    c->results[i].memory = c->result_places[i].on_device ? PLUMB_DEVICE_MEMORY : PLUMB_HOST_MEMORY;
+  }
   return status;
 }
 
@@ -199,6 +224,6 @@ size_t plumb_context_arena_bytes(const plumb_context *context) {
   if (!context) return 0;
   size_t bytes = 0;
   for (const plumb_place *place = context->arena_places; place < context->weight_places; place++)
-    bytes += place->needed ? place->own.size : 0;
+    bytes += place->needed ? place->own.size + place->held.size : 0;
   return bytes;
 }

@@ -10,22 +10,6 @@
 
 #include "model/model.h"
 
-// The memory behind a buffer of the program.
-typedef struct plumb_place {
-  char *data;
-  uint64_t size;    // What the program may address now.
-  uint64_t needed;  // The most that it has asked for in this run.
-  bool declared;    // It has asked.
-  size_t offered;   // For a result in the caller's buffer, that buffer's length.
-  plumb_room own;
-} plumb_place;
-
-// A pointer of a step, in a form that survives the move of its place.
-typedef struct plumb_address {
-  const plumb_place *place;
-  int64_t offset;
-} plumb_address;
-
 typedef struct plumb_plan {
   plumb_room steps, addresses, pointers, integers, scratch;
   size_t step_count, pointer_count, integer_count;
@@ -54,10 +38,12 @@ struct plumb_context {
   bool has_results;
   bool settled;  // Every place has its memory, and has been checked.
   plumb_plan plan;
+  plumb_queue *queue;  // NULL on a device that works in the host's memory.
 
-  uint64_t start_ns;  // These three serve the callback.
+  uint64_t start_ns;  // These four serve the callback.
   plumb_launch_value *values;
   const plumb_launch_value **value_list;
+  plumb_room copies;  // Of the values that are on the device.
 
   atomic_bool cancelled;
 };
@@ -76,8 +62,11 @@ plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_er
 // Points the results' places at the caller's buffers, or at the context's if `results` is NULL.
 plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results, plumb_error *error);
 plumb_status plumb_settle_places(plumb_context *c, plumb_error *error);
-// What is wrong with the address of a caller's tensor, such as "has no data", or NULL.
-const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type);
+// What is wrong with the memory of a caller's tensor, such as "has no data", or NULL.
+const char *plumb_memory_flaw(const plumb_context *c, plumb_memory memory);
+const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type, bool on_device);
+// Copies to the host the bytes that an address touches. The plan must have been flushed.
+plumb_status plumb_fetch(const plumb_context *c, plumb_address from, void *to, plumb_error *error);
 
 // Adds a step, and returns where its addresses and integers go. False if memory runs out.
 bool plumb_plan_step(plumb_context *c, uint32_t kernel, int64_t work, size_t pointer_count,
@@ -86,10 +75,10 @@ bool plumb_plan_step(plumb_context *c, uint32_t kernel, int64_t work, size_t poi
 void plumb_plan_overtake(plumb_plan *plan);
 // Finds the memory that the steps need, and works out their pointers.
 plumb_status plumb_plan_prepare(plumb_context *c, plumb_error *error);
-// Prepares and runs the steps, and keeps them.
+// Prepares and runs the last steps of a run, and keeps them.
 plumb_status plumb_plan_run(plumb_context *c, plumb_error *error);
-// Runs the steps, and forgets them.
-plumb_status plumb_plan_flush(plumb_context *c, plumb_error *error);
+// Runs the steps, and forgets them. A device with a clock of its own sets `*nanoseconds`, if given.
+plumb_status plumb_plan_flush(plumb_context *c, uint64_t *nanoseconds, plumb_error *error);
 void plumb_plan_clear(plumb_plan *plan);
 // PLUMB_CANCELLED, once, if the run has been cancelled.
 plumb_status plumb_heed_cancel(plumb_context *c, plumb_error *error);

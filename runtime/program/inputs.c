@@ -87,8 +87,8 @@ plumb_status plumb_bind_symbols(plumb_context *c, const plumb_tensor *inputs, pl
   return status;
 }
 
-static plumb_status check_data(const plumb_tensor_info *wanted, const plumb_tensor *given,
-                               plumb_error *error) {
+static plumb_status check_data(const plumb_context *c, const plumb_tensor_info *wanted,
+                               const plumb_tensor *given, plumb_error *error) {
   size_t bytes = plumb_tensor_bytes(given);
   if (bytes == SIZE_MAX || bytes != given->size) {
     introduce(wanted, given, error);
@@ -96,8 +96,10 @@ static plumb_status check_data(const plumb_tensor_info *wanted, const plumb_tens
     else plumb_error_append(error, ", which is %zu bytes, but it has %zu", bytes, given->size);
     return PLUMB_SIZE_MISMATCH;
   }
-  const char *flaw = plumb_data_flaw(given->data, bytes, given->type);
-  if (given->memory != PLUMB_HOST_MEMORY) flaw = "is not in host memory";
+  bool on_device = given->memory == PLUMB_DEVICE_MEMORY;
+  const char *flaw = plumb_memory_flaw(c, given->memory);
+  if (!flaw) flaw = plumb_data_flaw(given->data, bytes, given->type, on_device);
+  if (!flaw && on_device && needs_narrowing(wanted, given)) flaw = "must be i32 on the device";
   return flaw ? plumb_fail(error, PLUMB_INVALID_ARGUMENT, "input '%s' %s", wanted->name, flaw)
               : PLUMB_OK;
 }
@@ -120,17 +122,46 @@ static plumb_status narrow(plumb_context *c, size_t index, const plumb_tensor *g
   return PLUMB_OK;
 }
 
+static plumb_status place_input(plumb_context *c, size_t index, const plumb_tensor *given,
+                                plumb_error *error) {
+  bool narrowed = needs_narrowing(c->info->inputs[index], given);
+  plumb_status status = check_data(c, c->info->inputs[index], given, error);
+  if (status == PLUMB_OK && narrowed) status = narrow(c, index, given, error);
+  if (status != PLUMB_OK) return status;
+  plumb_place *place = &c->places[index];
+  char *data = narrowed ? place->own.data : given->data;
+  c->settled &= place->data == data;
+  place->data = data;
+  place->size = narrowed ? given->size / 2 : given->size;
+  place->on_device = given->memory == PLUMB_DEVICE_MEMORY;
+  return PLUMB_OK;
+}
+
 plumb_status plumb_place_inputs(plumb_context *c, const plumb_tensor *inputs, plumb_error *error) {
-  for (size_t i = 0; i < c->function->input_count; i++) {
-    bool narrowed = needs_narrowing(c->info->inputs[i], &inputs[i]);
-    plumb_status status = check_data(c->info->inputs[i], &inputs[i], error);
-    if (status == PLUMB_OK && narrowed) status = narrow(c, i, &inputs[i], error);
-    if (status != PLUMB_OK) return status;
-    plumb_place *place = &c->places[i];
-    char *data = narrowed ? place->own.data : inputs[i].data;
-    c->settled &= place->data == data;
-    place->data = data;
-    place->size = narrowed ? inputs[i].size / 2 : inputs[i].size;
-  }
+  plumb_status status = PLUMB_OK;
+  for (size_t i = 0; status == PLUMB_OK && i < c->function->input_count; i++)
+    status = place_input(c, i, &inputs[i], error);
+  return status;
+}
+
+plumb_status plumb_context_upload(plumb_context *context, size_t index, const plumb_tensor *tensor,
+                                  plumb_tensor *out, plumb_error *error) {
+  if (!context || !tensor || !out) return plumb_fail_null(error, "an argument of the upload");
+  plumb_status status = plumb_require_device_memory(context->model, error);
+  if (status != PLUMB_OK) return status;
+  if (index >= context->function->input_count || tensor->memory != PLUMB_HOST_MEMORY)
+    return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
+                      "an upload takes one of the function's inputs, in host memory");
+  status = place_input(context, index, tensor, error);
+  plumb_place *place = &context->places[index];
+  if (status == PLUMB_OK)
+    status =
+        context->model->device->queue->hold(context->queue, place, place->size, place->data, error);
+  if (status != PLUMB_OK) return status;
+  *out = *tensor;
+  if (needs_narrowing(context->info->inputs[index], tensor)) out->type = PLUMB_I32;
+  out->data = place->held.data;
+  out->size = place->size;
+  out->memory = PLUMB_DEVICE_MEMORY;
   return PLUMB_OK;
 }

@@ -66,8 +66,8 @@ static plumb_status plan_built_in(const machine *m, uint32_t kernel, plumb_addre
   if (length <= 0) return PLUMB_OK;
   if (!plumb_plan_step(m->c, kernel, (length - 1) / item_length + 1, 2, 2, &addresses, &integers))
     return no_room_for_step(m);
-  addresses[0] = to;
-  addresses[1] = from;
+  addresses[0] = (plumb_address){to.place, to.offset, to.offset, to.offset + length};
+  addresses[1] = (plumb_address){from.place, from.offset, from.offset, from.offset + length};
   integers[0] = length;
   integers[1] = item_length;
   return PLUMB_OK;
@@ -86,7 +86,7 @@ static plumb_status declare(const machine *m, plumb_place *place, uint64_t size)
   plumb_status status = PLUMB_OK;
   bool grows = size > place->needed;
   // Growth may move the place, and waiting steps may still want what earlier ones left there.
-  if (grows && place->declared && c->plan.flushed) status = plumb_plan_flush(c, m->error);
+  if (grows && place->declared && c->plan.flushed) status = plumb_plan_flush(c, NULL, m->error);
   if (grows) place->needed = size;
   c->settled &= !grows;
   c->plan.barrier |= place->declared;
@@ -124,8 +124,9 @@ static plumb_status plan_launch(const machine *m, const plumb_module_launch *lau
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < launch->binding_count; i++) {
     const plumb_module_binding *binding = &launch->bindings[i];
-    addresses[i] = (plumb_address){c->buffers[binding->buffer], m->r[binding->offset]};
-    status = check_range(m, binding->buffer, m->r[binding->begin], m->r[binding->end]);
+    addresses[i] = (plumb_address){c->buffers[binding->buffer], m->r[binding->offset],
+                                   m->r[binding->begin], m->r[binding->end]};
+    status = check_range(m, binding->buffer, addresses[i].begin, addresses[i].end);
   }
   return status;
 }
@@ -135,7 +136,7 @@ static plumb_status launch(const machine *m, uint32_t index) {
   const plumb_module_launch *wanted = &c->program->launches[index];
   if (m->shapes_only || m->r[wanted->work] <= 0) return PLUMB_OK;
   if (!c->options.on_launch) return plan_launch(m, wanted);
-  plumb_status status = plumb_plan_flush(c, m->error);  // Earlier copies are not its time.
+  plumb_status status = plumb_plan_flush(c, NULL, m->error);  // Earlier copies are not its time.
   if (status == PLUMB_OK) status = plan_launch(m, wanted);
   return status == PLUMB_OK ? plumb_watch_launch(c, index, m->error) : status;
 }
@@ -160,16 +161,17 @@ static plumb_status read_back(machine *m, const plumb_instruction *i) {
   }
   int64_t offset = m->r[i->c];
   plumb_status status = check_span(m, i->b, offset, sizeof(int64_t));
-  if (status == PLUMB_OK) status = plumb_plan_flush(m->c, m->error);
-  if (status == PLUMB_OK) memcpy(&m->r[i->a], m->c->buffers[i->b]->data + offset, sizeof(int64_t));
-  return status;
+  if (status == PLUMB_OK) status = plumb_plan_flush(m->c, NULL, m->error);
+  if (status != PLUMB_OK) return status;
+  plumb_address from = {m->c->buffers[i->b], offset, offset, offset + (int64_t)sizeof(int64_t)};
+  return plumb_fetch(m->c, from, &m->r[i->a], m->error);
 }
 
 // Only a jump can make a run long, so this is where the plan is bounded and a cancel is noticed.
 static plumb_status jump(machine *m, uint32_t target) {
   m->next = target;
   if (m->c->plan.step_count > m->c->program->instruction_count + MOST_LOOP_STEPS)
-    return plumb_plan_flush(m->c, m->error);
+    return plumb_plan_flush(m->c, NULL, m->error);
   return plumb_heed_cancel(m->c, m->error);
 }
 

@@ -1,15 +1,31 @@
 // places.c: gives memory to the results and the arena. That waits until steps are about to run, so
 // a refused run has written nothing, and a caller with a short buffer learns every result's shape.
 #include <inttypes.h>
+#include <string.h>
 
 #include "program/context.h"
 #include "support/fail.h"
 
-const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type) {
+enum { DEVICE_ALIGNMENT = 64 };
+
+const char *plumb_memory_flaw(const plumb_context *c, plumb_memory memory) {
+  bool reachable = memory == PLUMB_HOST_MEMORY ||
+                   (memory == PLUMB_DEVICE_MEMORY && c->model->device->addressable);
+  return reachable ? NULL : "is not in host memory";
+}
+
+const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type, bool on_device) {
   if (!size) return NULL;
   if (!data) return "has no data";
+  if (on_device) return (uintptr_t)data % DEVICE_ALIGNMENT ? "is not aligned to 64 bytes" : NULL;
   size_t alignment = plumb_type_size(plumb_part_type(type));
   return (uintptr_t)data & (alignment - 1) ? "is not aligned for its element type" : NULL;
+}
+
+plumb_status plumb_fetch(const plumb_context *c, plumb_address from, void *to, plumb_error *error) {
+  if (c->queue) return c->model->device->queue->fetch(c->queue, from, to, error);
+  memcpy(to, from.place->data + from.begin, (size_t)(from.end - from.begin));
+  return PLUMB_OK;
 }
 
 plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results,
@@ -17,13 +33,17 @@ plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results,
   c->settled &= c->own_results == !results;
   c->own_results = !results;
   for (size_t i = 0; results && i < c->function->result_count; i++) {
-    if (results[i].memory != PLUMB_HOST_MEMORY)
-      return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' is not in host memory",
-                        c->function->results[i].name);
+    const char *flaw = plumb_memory_flaw(c, results[i].memory);
+    if (flaw)
+      return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' %s",
+                        c->function->results[i].name, flaw);
     plumb_place *place = &c->result_places[i];
-    c->settled &= place->data == results[i].data && place->offered == results[i].size;
+    bool on_device = results[i].memory == PLUMB_DEVICE_MEMORY;
+    c->settled &= place->data == results[i].data && place->offered == results[i].size &&
+                  place->on_device == on_device;
     place->data = results[i].data;
     place->offered = results[i].size;
+    place->on_device = on_device;
   }
   return PLUMB_OK;
 }
@@ -58,7 +78,7 @@ static plumb_status check_offer(const plumb_context *c, size_t index, plumb_erro
                        place->offered);
     return PLUMB_SIZE_MISMATCH;
   }
-  const char *flaw = plumb_data_flaw(place->data, place->needed, result->type);
+  const char *flaw = plumb_data_flaw(place->data, place->needed, result->type, place->on_device);
   if (flaw) return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' %s", result->name, flaw);
   plumb_bytes memory = {place->data, place->needed};
   return check_apart(c, index, memory, c->function->input_count + index, error);
@@ -66,6 +86,12 @@ static plumb_status check_offer(const plumb_context *c, size_t index, plumb_erro
 
 static plumb_status reserve(plumb_context *c, plumb_place *place, const char *purpose,
                             plumb_error *error) {
+  if (c->queue) {
+    plumb_status status =
+        c->model->device->queue->hold(c->queue, place, place->needed, NULL, error);
+    place->data = place->held.data;
+    return status;
+  }
   // Never NULL, because kernels add offsets to it even when there is nothing to touch.
   if (!plumb_room_reserve(&place->own, &c->pile.allocator, place->needed ? place->needed : 1))
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of %s",
@@ -76,17 +102,18 @@ static plumb_status reserve(plumb_context *c, plumb_place *place, const char *pu
 
 static plumb_status own_result(plumb_context *c, size_t index, plumb_error *error) {
   plumb_place *place = &c->result_places[index];
-  plumb_bytes last = {place->own.data, place->own.size};  // The caller may be feeding it back.
-  plumb_status status = check_apart(c, index, last, c->function->input_count, error);
+  place->on_device = c->options.flags & PLUMB_RUN_DEVICE_RESULTS;
+  if (c->queue && !place->on_device) return PLUMB_OK;     // The queue lends its staging memory.
+  plumb_room last = c->queue ? place->held : place->own;  // The caller may be feeding it back.
+  plumb_status status =
+      check_apart(c, index, (plumb_bytes){last.data, last.size}, c->function->input_count, error);
   return status == PLUMB_OK ? reserve(c, place, "results", error) : status;
 }
 
 plumb_status plumb_settle_places(plumb_context *c, plumb_error *error) {
   plumb_status status = PLUMB_OK;
-  for (size_t i = 0; status == PLUMB_OK && i < c->function->result_count; i++) {
+  for (size_t i = 0; status == PLUMB_OK && i < c->function->result_count; i++)
     status = c->own_results ? own_result(c, i, error) : check_offer(c, i, error);
-    c->results[i].data = c->result_places[i].data;
-  }
   for (plumb_place *place = c->arena_places; status == PLUMB_OK && place < c->weight_places;
        place++)
     status = reserve(c, place, "temporaries", error);

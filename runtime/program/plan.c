@@ -17,8 +17,13 @@ bool plumb_plan_step(plumb_context *c, uint32_t kernel, int64_t work, size_t poi
       !plumb_room_extend(&plan->pointers, allocator, (pointer_end + 1) * sizeof(void *)) ||
       !plumb_room_extend(&plan->integers, allocator, (integer_end + 1) * sizeof **integers))
     return false;
-  ((plumb_step *)plan->steps.data)[plan->step_count++] = (plumb_step){
-      work, kernel, (uint32_t)plan->pointer_count, (uint32_t)plan->integer_count, plan->barrier};
+  ((plumb_step *)plan->steps.data)[plan->step_count++] = (plumb_step){work,
+                                                                      kernel,
+                                                                      (uint32_t)plan->pointer_count,
+                                                                      (uint32_t)plan->integer_count,
+                                                                      (uint32_t)pointer_count,
+                                                                      (uint32_t)integer_count,
+                                                                      plan->barrier};
   *addresses = (plumb_address *)plan->addresses.data + plan->pointer_count;
   *integers = (int64_t *)plan->integers.data + plan->integer_count;
   plan->pointer_count = pointer_end;
@@ -65,15 +70,28 @@ plumb_status plumb_plan_prepare(plumb_context *c, plumb_error *error) {
   return status == PLUMB_OK && !c->plan.resolved ? resolve(c, error) : status;
 }
 
-plumb_status plumb_plan_run(plumb_context *c, plumb_error *error) {
+static plumb_status run_steps(plumb_context *c, bool last, uint64_t *nanoseconds,
+                              plumb_error *error) {
   plumb_status status = plumb_plan_prepare(c, error);
   if (status != PLUMB_OK) return status;
   const plumb_plan *plan = &c->plan;
   plumb_batch batch = {plan->steps.data,    plan->step_count,   (void *const *)plan->pointers.data,
                        plan->integers.data, plan->scratch.data, plan->scratch_size,
                        &c->cancelled};
+  if (c->queue) {
+    batch.queue = c->queue;
+    batch.addresses = plan->addresses.data;
+    batch.first = !plan->flushed;
+    batch.last = last;
+    batch.lend_results = c->own_results;
+    batch.nanoseconds = nanoseconds;
+  }
   status = c->model->device->run(c->model->executable, &batch, error);
   return status == PLUMB_OK ? plumb_heed_cancel(c, error) : status;
+}
+
+plumb_status plumb_plan_run(plumb_context *c, plumb_error *error) {
+  return run_steps(c, true, NULL, error);
 }
 
 void plumb_plan_clear(plumb_plan *plan) {
@@ -81,8 +99,8 @@ void plumb_plan_clear(plumb_plan *plan) {
   plan->replayable = false;
 }
 
-plumb_status plumb_plan_flush(plumb_context *c, plumb_error *error) {
-  plumb_status status = plumb_plan_run(c, error);
+plumb_status plumb_plan_flush(plumb_context *c, uint64_t *nanoseconds, plumb_error *error) {
+  plumb_status status = run_steps(c, false, nanoseconds, error);
   plumb_plan_clear(&c->plan);
   c->plan.flushed = true;
   return status;

@@ -1,11 +1,12 @@
 // watch.c: runs one launch by itself, and shows it to the callback in the value table's terms.
 #include "program/context.h"
+#include "support/fail.h"
 
 // Gives the tensor the value's type and shape, unless they would lead a reader out of its bytes.
 static void describe(const plumb_context *c, const plumb_module_value *value,
                      plumb_tensor *tensor) {
   if (value->rank > PLUMB_MAX_RANK) return;
-  plumb_tensor typed = {.type = value->type, .rank = (uint32_t)value->rank, .data = tensor->data};
+  plumb_tensor typed = {.type = value->type, .rank = (uint32_t)value->rank};
   for (size_t i = 0; i < value->rank; i++) typed.shape[i] = c->registers[value->shape[i]];
   typed.size = plumb_tensor_bytes(&typed);
   if (typed.size <= tensor->size) *tensor = typed;
@@ -34,10 +35,7 @@ static plumb_launch_value value_of(const plumb_context *c, const plumb_module_bi
       .constant = c->program->buffers[binding->buffer].kind == PLUMB_BUFFER_WEIGHT,
       .scratch = value->scratch};
   int64_t begin = c->registers[binding->begin], end = c->registers[binding->end];
-  if (begin < end) {
-    out.tensor.data = c->buffers[binding->buffer]->data + begin;
-    out.tensor.size = (size_t)(end - begin);
-  }
+  if (begin < end) out.tensor.size = (size_t)(end - begin);
   describe(c, value, &out.tensor);
   locate_source(c, value, &out);
   return out;
@@ -66,15 +64,44 @@ static plumb_launch_event event_of(const plumb_context *c, size_t index) {
   return event;
 }
 
+// The room that a copy of the value takes on the host: none if it lies there already.
+static uint64_t copy_size(const plumb_context *c, const plumb_launch_value *value) {
+  bool copied = c->queue && !value->constant;
+  return copied ? plumb_heap_round(value->tensor.size, PLUMB_HEAP_ALIGNMENT) : 0;
+}
+
+static plumb_status find_data(plumb_context *c, const plumb_module_launch *launch,
+                              plumb_error *error) {
+  uint64_t used = 0;
+  for (size_t i = 0; i < launch->binding_count; i++) used += copy_size(c, &c->values[i]);
+  if (!plumb_room_reserve(&c->copies, &c->pile.allocator, used))
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to copy the values of a launch");
+  plumb_status status = PLUMB_OK;
+  for (size_t i = 0; status == PLUMB_OK && i < launch->binding_count; i++) {
+    plumb_tensor *tensor = &c->values[i].tensor;
+    if (!tensor->size) continue;
+    int64_t begin = c->registers[launch->bindings[i].begin];
+    plumb_address from = {c->buffers[launch->bindings[i].buffer], begin, begin,
+                          begin + (int64_t)tensor->size};
+    uint64_t size = copy_size(c, &c->values[i]);
+    used -= size;
+    tensor->data = size ? (char *)c->copies.data + used : from.place->data + begin;
+    if (size) status = plumb_fetch(c, from, tensor->data, error);
+  }
+  return status;
+}
+
 plumb_status plumb_watch_launch(plumb_context *c, size_t launch, plumb_error *error) {
   plumb_status status = plumb_plan_prepare(c, error);
-  uint64_t start = plumb_os_nanoseconds();
-  if (status == PLUMB_OK) status = plumb_plan_flush(c, error);
+  uint64_t start = plumb_os_nanoseconds(), on_device = 0;
+  if (status == PLUMB_OK) status = plumb_plan_flush(c, &on_device, error);
   uint64_t end = plumb_os_nanoseconds();
   if (status != PLUMB_OK) return status;
   plumb_launch_event event = event_of(c, launch);
   event.start_ns = start - c->start_ns;
-  event.duration_ns = end - start;
-  c->options.on_launch(c->options.user, &event);
-  return PLUMB_OK;
+  event.duration_ns = on_device ? on_device : end - start;
+  if (!(c->options.flags & PLUMB_RUN_TIMES_ONLY))
+    status = find_data(c, &c->program->launches[launch], error);
+  if (status == PLUMB_OK) c->options.on_launch(c->options.user, &event);
+  return status;
 }

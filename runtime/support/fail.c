@@ -28,6 +28,10 @@ void plumb_error_append(plumb_error *error, const char *format, ...) {
   va_end(arguments);
 }
 
+void plumb_error_need(plumb_error *error, size_t *count, const char *what) {
+  plumb_error_append(error, "%s %s", (*count)++ ? "," : "needs", what);
+}
+
 plumb_status plumb_take_options(void *out, size_t size, const void *options, plumb_error *error) {
   memset(out, 0, size);
   if (!options) return PLUMB_OK;

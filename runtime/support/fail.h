@@ -13,6 +13,8 @@
 // Both do nothing when `error` is NULL. What does not fit is cut off.
 void plumb_error_set(plumb_error *error, const char *format, ...) PLUMB_FORMATS(2);
 void plumb_error_append(plumb_error *error, const char *format, ...) PLUMB_FORMATS(2);
+// Appends one more to the list "needs a, b", of which there are `*count` so far.
+void plumb_error_need(plumb_error *error, size_t *count, const char *what);
 
 // Sets the sentence and yields `status`. It is a macro so that static analysis sees the status.
 #define plumb_fail(error, status, ...) (plumb_error_set(error, __VA_ARGS__), status)

@@ -14,10 +14,12 @@
 const tool_flag tool_run_flag_table[] = {
     {"module", TOOL_LIST, FIELD(modules), "FILE", "the module; - is standard input"},
     {"device", TOOL_TEXT, FIELD(device), "NAME",
-     "(cpu), vulkan, cuda, metal, or auto for GPUs first"},
+     "(cpu), vulkan, cuda, metal, one such as cuda://1, or auto for GPUs first"},
     {"variant", TOOL_TEXT, FIELD(variant), "NAME", "such as x86-64-v3 (the best that can run)"},
     {"function", TOOL_TEXT, FIELD(function), "NAME", "the function to call (the only one)"},
     {"threads", TOOL_INTEGER, FIELD(threads), "N", "CPU threads (the physical cores)"},
+    {"pipeline_cache", TOOL_TEXT, FIELD(pipeline_cache), "FILE",
+     "keep Vulkan's compiled kernels there for the next run"},
     {"input", TOOL_LIST, FIELD(inputs), "TENSOR",
      "2x2xf32=1,2,3,4 or 2x2xf32=@raw.bin or @x.npy or NAME=@x.npy"},
     {"serialize_dispatches", TOOL_SWITCH, FIELD(serialize), NULL,
@@ -32,13 +34,12 @@ const tool_flag tool_run_flag_table[] = {
 static void choose_device(const tool_run_flags *flags, plumb_options *options) {
   if (!flags->device) return;
   const char *which = strstr(flags->device, "://");
-  if (which && which[3] && strcmp(which, "://0") != 0)
-    tool_fail("--device=%s cannot be honoured: Plumb takes a driver's first device", flags->device);
   const char *name =
       which ? tool_copy_text(flags->device, (size_t)(which - flags->device)) : flags->device;
   bool is_synchronous = tool_list_has(tool_split("local-sync dylib-sync", " "), name);
   bool is_threaded = tool_list_has(tool_split("local-task dylib", " "), name);
-  options->device = is_synchronous || is_threaded ? "cpu" : name;
+  options->device =
+      is_synchronous || is_threaded ? tool_format("cpu%s", which ? which : "") : flags->device;
   if (is_synchronous && !options->threads) options->threads = 1;
 }
 
@@ -67,8 +68,9 @@ static plumb_model *open_model(const char *path, tool_bytes bytes, const plumb_o
 
 void tool_session_watch(tool_session *session, plumb_launch_callback on_launch, void *user) {
   plumb_context_close(session->context);
+  uint64_t serialize = session->flags->serialize ? PLUMB_RUN_SERIALIZE : 0;
   plumb_context_options options = {.size = sizeof options,
-                                   .flags = session->flags->serialize ? PLUMB_RUN_SERIALIZE : 0,
+                                   .flags = session->run_flags | serialize,
                                    .function = session->flags->function,
                                    .on_launch = on_launch,
                                    .user = user};
@@ -78,13 +80,24 @@ void tool_session_watch(tool_session *session, plumb_launch_callback on_launch, 
   session->function = plumb_context_function(session->context);
 }
 
+static void print_device(void *cpu_threads, const plumb_device_info *device) {
+  if (strcmp(device->id, "cpu") == 0) printf("cpu: %zu threads\n", *(size_t *)cpu_threads);
+  else printf("%s: %s%s\n", device->id, device->description, device->software ? ", software" : "");
+}
+
 static _Noreturn void list_devices(void) {
   plumb_pool *pool;
   plumb_error error;
   if (plumb_pool_open(NULL, &pool, &error) != PLUMB_OK) tool_fail("%s", error.message);
-  printf("cpu: %zu threads\n", plumb_pool_threads(pool));
+  size_t threads = plumb_pool_threads(pool);
   plumb_pool_close(pool);
+  plumb_list_devices(print_device, &threads);
   exit(tool_finish(TOOL_EXIT_SUCCESS));
+}
+
+char *tool_describe_device(const plumb_model_info *info) {
+  return tool_format("%s (%s)%s%s", info->device_id, info->variant,
+                     *info->device_description ? ": " : "", info->device_description);
 }
 
 tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags) {
@@ -96,7 +109,8 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
   plumb_options options = {.size = sizeof options,
                            .flags = open_flags,
                            .variant = flags->variant,
-                           .threads = (size_t)flags->threads};
+                           .threads = (size_t)flags->threads,
+                           .pipeline_cache = flags->pipeline_cache};
   choose_device(flags, &options);
   double start_ms = tool_now_ms();
   session.model = open_model(session.module, flags->compiled, &options);
@@ -107,7 +121,7 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
     tool_fail("%s has %zu functions; choose one with --function", session.module,
               info->function_count);
   if (options.device && strcmp(options.device, "auto") == 0)
-    tool_note(tool_format("--device=auto chose %s (%s)", info->device, info->variant));
+    tool_note(tool_format("--device=auto chose %s", tool_describe_device(info)));
   return session;
 }
 
@@ -124,6 +138,15 @@ void tool_session_run(tool_session *session, const plumb_tensor *inputs) {
   if (plumb_context_run(session->context, inputs, session->function->input_count, &error) !=
       PLUMB_OK)
     fail_in(session->module, &error);
+}
+
+plumb_tensor *tool_session_upload(tool_session *session, const plumb_tensor *inputs) {
+  plumb_tensor *uploaded = tool_allocate(session->function->input_count, sizeof *uploaded);
+  plumb_error error;
+  for (size_t i = 0; i < session->function->input_count; i++)
+    if (plumb_context_upload(session->context, i, &inputs[i], &uploaded[i], &error) != PLUMB_OK)
+      fail_in(session->module, &error);
+  return uploaded;
 }
 
 void tool_session_close(tool_session *session) {

@@ -10,7 +10,7 @@
 
 typedef struct tool_run_flags {
   tool_list modules, inputs;
-  const char *device, *variant, *function;
+  const char *device, *variant, *function, *pipeline_cache;
   int64_t threads;
   bool serialize, print_statistics, list_devices;
   tool_bytes compiled;  // Not a flag: if set, it is the module, and `modules` only names it.
@@ -23,6 +23,7 @@ typedef struct tool_session {
   plumb_model *model;
   plumb_context *context;
   const plumb_function_info *function;
+  uint64_t run_flags;  // Further bits of plumb_context_options.flags, for the next context.
   double load_ms;
 } tool_session;
 
@@ -37,6 +38,12 @@ void tool_require_every_input(const tool_session *session, tool_binding inputs);
 
 // Runs on one input for each of the function's, and leaves the results in the context.
 void tool_session_run(tool_session *session, const plumb_tensor *inputs);
+
+// Copies of the inputs in device memory, which last as long as the context.
+plumb_tensor *tool_session_upload(tool_session *session, const plumb_tensor *inputs);
+
+// Such as "cuda://0 (sm_80): NVIDIA H100, sm_90".
+char *tool_describe_device(const plumb_model_info *info);
 
 // The most memory that this process has had resident.
 int64_t tool_peak_rss_bytes(void);

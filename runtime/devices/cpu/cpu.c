@@ -41,9 +41,13 @@ static bool supports(const plumb_module_variant *variant, plumb_error *why) {
   size_t missing = 0;
   for (size_t i = 0; i < variant->feature_count; i++)
     if (!plumb_processor_has(&processor, variant->features[i]))
-      plumb_error_append(why, "%s %s", missing++ ? "," : "needs", variant->features[i]);
+      plumb_error_need(why, &missing, variant->features[i]);
   if (missing) plumb_error_append(why, ", which this processor lacks");
   return !missing;
+}
+
+static plumb_status find(plumb_choice *choice, plumb_error *why) {
+  return supports(choice->variant, why) ? PLUMB_OK : PLUMB_UNSUPPORTED;
 }
 
 static plumb_status find_pool(cpu_executable *cpu, const plumb_options *options,
@@ -55,14 +59,14 @@ static plumb_status find_pool(cpu_executable *cpu, const plumb_options *options,
   return status;
 }
 
-static plumb_status load(const plumb_module_variant *variant, const plumb_options *options,
-                         plumb_pile *pile, plumb_executable **out, plumb_error *error) {
+static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *error) {
+  const plumb_module_variant *variant = choice->variant;
   cpu_executable *cpu = plumb_pile_take(pile, 1, sizeof *cpu);
   void *kernels =
       plumb_pile_take(pile, PLUMB_BUILT_IN_KERNELS + variant->kernel_count, sizeof *cpu->kernels);
   if (!cpu || !kernels)
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
-  *out = &cpu->base;
+  choice->executable = &cpu->base;
   plumb_status status =
       plumb_os_map_code(variant->image.data, variant->image.size, &cpu->image, error);
   if (status != PLUMB_OK) return status;
@@ -72,7 +76,7 @@ static plumb_status load(const plumb_module_variant *variant, const plumb_option
   for (size_t i = 0; i < variant->kernel_count; i++)
     cpu->kernels[PLUMB_BUILT_IN_KERNELS + i] =
         (plumb_cpu_kernel *)((uintptr_t)cpu->image.data + variant->kernels[i].entry);
-  return find_pool(cpu, options, error);
+  return find_pool(cpu, choice->options, error);
 }
 
 static void unload(plumb_executable *executable) {
@@ -91,4 +95,4 @@ static plumb_status run(const plumb_executable *executable, const plumb_batch *b
   return PLUMB_OK;
 }
 
-const plumb_device plumb_cpu_device = {"cpu", supports, load, unload, run};
+const plumb_device plumb_cpu_device = {"cpu", find, load, unload, run};

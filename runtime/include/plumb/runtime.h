@@ -91,7 +91,10 @@ PLUMB_API plumb_type plumb_part_type(plumb_type type);
 
 typedef enum plumb_memory { PLUMB_HOST_MEMORY = 0, PLUMB_DEVICE_MEMORY = 1 } plumb_memory;
 
-// Dense, row-major elements, aligned for their type and used in place. Start from all zeros.
+// Dense, row-major elements, aligned for their type. Start from all zeros.
+//
+// Only CUDA takes device memory: `data` is then an address in the GPU's primary context, aligned to
+// 64, and whatever writes it must have ended before the run starts.
 typedef struct plumb_tensor {
   plumb_type type;
   uint32_t rank;
@@ -107,8 +110,8 @@ PLUMB_API size_t plumb_tensor_bytes(const plumb_tensor *tensor);
 
 // ---- Memory and threads ----
 
-// Where the runtime gets all its memory but mapped files, code pages and thread stacks. With no
-// functions, the system's. They may be called from several threads at once.
+// Where the runtime gets all its memory but mapped files, code pages, thread stacks and what
+// a GPU's driver holds. With no functions, the system's. Several threads may call them at once.
 typedef struct plumb_allocator {
   // `size` is not 0 and `alignment` is a power of two. NULL fails the call that needed the memory.
   void *(*allocate)(void *user, size_t size, size_t alignment);
@@ -133,6 +136,19 @@ PLUMB_API plumb_status plumb_pool_open(const plumb_pool_options *options, plumb_
 PLUMB_API void plumb_pool_close(plumb_pool *pool);
 PLUMB_API size_t plumb_pool_threads(const plumb_pool *pool);
 
+// ---- Devices ----
+
+typedef struct plumb_device_info {
+  const char *id;           // "cpu", "cuda://0": what plumb_options.device takes.
+  const char *description;  // The driver's, or "".
+  bool software;            // A GPU that the CPU only imitates.
+} plumb_device_info;
+
+// The info lasts until the call returns.
+typedef void (*plumb_device_callback)(void *user, const plumb_device_info *device);
+// Reports each device of this machine that this runtime has a driver for.
+PLUMB_API void plumb_list_devices(plumb_device_callback callback, void *user);
+
 // ---- Models ----
 
 // An open module. It never changes, and any number of threads may use it at once.
@@ -147,13 +163,16 @@ enum {
 typedef struct plumb_options {
   size_t size;  // sizeof(plumb_options).
   uint64_t flags;
-  // "cpu", "vulkan", "cuda", "metal", or "auto", which tries GPUs first. Default: the CPU if the
-  // module has it, and otherwise the first device that works.
+  // "cpu", "vulkan", "cuda", "metal", one device such as "vulkan://1", or "auto", which tries real
+  // GPUs first. Default: the CPU if the module has it, and otherwise the first device that works.
   const char *device;
   const char *variant;  // Such as "x86-64-v3". Default: the best that the device supports.
   size_t threads;       // The size of the model's own pool, as in plumb_pool_options.
   plumb_pool *pool;     // A pool to borrow instead.
   plumb_allocator allocator;
+  // A file in which Vulkan's compiled kernels are kept from one process to the next. It is read
+  // when the model opens, and replaced when it closes. Default: none.
+  const char *pipeline_cache;
 } plumb_options;
 
 // Maps the file, which must not be changed in place until the model is closed.
@@ -211,6 +230,7 @@ typedef struct plumb_model_info {
   const char *device, *variant;  // What this open chose.
   size_t threads;
   uint64_t module_bytes, weight_bytes;
+  const char *device_id, *device_description;  // As in plumb_device_info.
 } plumb_model_info;
 
 PLUMB_API const plumb_model_info *plumb_model_describe(const plumb_model *model);
@@ -254,10 +274,12 @@ typedef void (*plumb_launch_callback)(void *user, const plumb_launch_event *even
 // allocates only when it needs more room than any before it.
 typedef struct plumb_context plumb_context;
 
-// Bits of plumb_context_options.flags. Neither changes the results of a correct module.
+// Bits of plumb_context_options.flags. None changes the results of a correct module.
 enum {
-  PLUMB_RUN_SERIALIZE = 1,  // Put a barrier after every launch.
-  PLUMB_RUN_POISON = 2,     // Fill the arena and the results with 0xff, a NaN, before each run.
+  PLUMB_RUN_SERIALIZE = 1,   // Put a barrier after every launch.
+  PLUMB_RUN_POISON = 2,      // Fill the arena and the results with 0xff, a NaN, before each run.
+  PLUMB_RUN_TIMES_ONLY = 4,  // The callback's tensors have no data, which spares a GPU the copies.
+  PLUMB_RUN_DEVICE_RESULTS = 8,  // plumb_context_run leaves its results in device memory.
 };
 
 typedef struct plumb_context_options {
@@ -287,6 +309,12 @@ PLUMB_API const plumb_tensor *plumb_context_result(const plumb_context *context,
 PLUMB_API plumb_status plumb_context_run_into(plumb_context *context, const plumb_tensor *inputs,
                                               size_t input_count, plumb_tensor *results,
                                               size_t result_count, plumb_error *error);
+
+// Copies a tensor to device memory that the context keeps for input `index`, and describes that in
+// `out`, which any run may take as an input. It lasts until the next upload for that input.
+PLUMB_API plumb_status plumb_context_upload(plumb_context *context, size_t index,
+                                            const plumb_tensor *tensor, plumb_tensor *out,
+                                            plumb_error *error);
 
 // Runs nothing, and reads only the inputs' types and shapes. Overwrites each result with its type,
 // shape and size, and no data. A dimension that only a run can tell is -1, and the size then 0.

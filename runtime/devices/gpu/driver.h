@@ -1,0 +1,143 @@
+// driver.h: what the layer that all GPUs share needs of each one's interface. That layer decides
+// where everything lies, and reduces a batch to a list of commands. A driver only carries them out.
+#ifndef PLUMB_DEVICES_GPU_DRIVER_H
+#define PLUMB_DEVICES_GPU_DRIVER_H
+
+#include "devices/device.h"
+#include "platform/platform.h"
+
+enum {
+  PLUMB_GPU_RECORDINGS = 8,        // That a queue keeps.
+  PLUMB_GPU_MOST_ARGUMENTS = 512,  // The pointers and integers of a launch.
+  // Of every buffer in its memory. Each memory also ends in this many bytes that belong to none.
+  PLUMB_GPU_ALIGNMENT = 256,
+};
+
+typedef struct plumb_gpu_memory {
+  uint64_t handle;   // The driver's. On an addressable device, the address.
+  uint64_t backing;  // The driver's.
+  char *host;        // Only for staging memory, which both sides can reach.
+  uint64_t size;
+} plumb_gpu_memory;
+
+// A pointer into some memory, and the bytes that are touched by way of it.
+typedef struct plumb_gpu_span {
+  const plumb_gpu_memory *memory;
+  int64_t offset, begin, end;
+} plumb_gpu_span;
+
+typedef struct plumb_gpu_kernel {
+  const plumb_module_kernel *source;
+  const void *code;
+  uint64_t handles[3];  // The driver's.
+  enum { PLUMB_GPU_UNBUILT, PLUMB_GPU_WANTED, PLUMB_GPU_BUILT } state;
+} plumb_gpu_kernel;
+
+typedef enum plumb_gpu_action {
+  PLUMB_GPU_LAUNCH,
+  PLUMB_GPU_COPY,    // To the first span from the second, which it does not overlap.
+  PLUMB_GPU_POISON,  // Fills the first span with 0xff.
+} plumb_gpu_action;
+
+typedef struct plumb_gpu_command {
+  plumb_gpu_action action;
+  bool after_barrier;
+  const plumb_gpu_span *spans;
+  // The rest are for launches.
+  size_t span_count;
+  plumb_gpu_kernel *kernel;
+  int64_t work;
+  const int64_t *integers;
+  size_t integer_count;
+} plumb_gpu_command;
+
+// At least one command. They start when all of the queue's earlier ones have ended.
+typedef struct plumb_gpu_list {
+  const plumb_gpu_command *commands;
+  size_t count;
+} plumb_gpu_list;
+
+// The kinds of device, least preferred first.
+typedef enum plumb_gpu_kind {
+  PLUMB_GPU_SOFTWARE,
+  PLUMB_GPU_INTEGRATED,
+  PLUMB_GPU_DISCRETE
+} plumb_gpu_kind;
+
+typedef struct plumb_gpu_facts {
+  char id[32], description[256];  // The driver gives the description and the kind.
+  plumb_gpu_kind kind;
+} plumb_gpu_facts;
+
+typedef struct plumb_gpu_driver plumb_gpu_driver;
+
+// One model's hold on a GPU. Each driver's own state begins with this.
+typedef struct plumb_gpu {
+  plumb_executable base;
+  plumb_pile pile;  // Holds the GPU itself.
+  const plumb_gpu_driver *driver;
+  const plumb_module_variant *variant;
+  long device_count, ordinal;
+  plumb_gpu_facts facts;
+  bool opened;
+  uint64_t reach;  // The most bytes that one descriptor can span, and one allocation hold.
+  struct plumb_gpu_shelf *shelves;  // The weights.
+  plumb_lock build_lock;            // Guards the rest.
+  plumb_gpu_kernel *kernels, **wanted;
+} plumb_gpu;
+
+// Each function that undoes another accepts what that one left half done, or zeroed.
+struct plumb_gpu_driver {
+  plumb_device device;
+  size_t gpu_size, stream_size;  // Of its state for a model, and for a queue.
+
+  // Finds the library and sets `device_count`. Like `suits`, it appends a refusal to `why`.
+  bool (*connect)(plumb_gpu *gpu, plumb_error *why);
+  void (*describe)(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts);
+  bool (*suits)(plumb_gpu *gpu, long ordinal, plumb_error *why);
+  // Opens the device `ordinal`, and sets `reach`.
+  plumb_status (*open)(plumb_gpu *gpu, const plumb_options *options, plumb_error *error);
+  void (*close)(plumb_gpu *gpu);  // Undoes `open` and `connect`.
+
+  // If not NULL, these two surround each thread's use of the functions below.
+  void (*enter)(const plumb_gpu *gpu);
+  void (*leave)(const plumb_gpu *gpu);
+
+  plumb_status (*allocate)(plumb_gpu *gpu, uint64_t size, bool staging, plumb_gpu_memory *memory,
+                           plumb_error *error);
+  void (*release)(plumb_gpu *gpu, const plumb_gpu_memory *memory);
+  // Several threads may build at once.
+  plumb_status (*build)(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
+  void (*destroy)(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
+
+  plumb_status (*open_stream)(plumb_gpu *gpu, void *stream, plumb_error *error);
+  void (*close_stream)(plumb_gpu *gpu, void *stream);
+  // Replaces one of the stream's recordings.
+  plumb_status (*record)(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                         plumb_error *error);
+  // These two return when the device has finished. `nanoseconds` may be NULL.
+  plumb_status (*replay)(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error);
+  plumb_status (*perform)(plumb_gpu *gpu, void *stream, plumb_gpu_list list, uint64_t *nanoseconds,
+                          plumb_error *error);
+};
+
+extern const plumb_gpu_driver plumb_cuda_driver, plumb_vulkan_driver;
+
+// The shared layer as a device, which each driver begins with.
+#define PLUMB_GPU_DEVICE(name, addressable)                                   \
+  {name,          plumb_gpu_find,         plumb_gpu_load,   plumb_gpu_unload, \
+   plumb_gpu_run, plumb_gpu_list_devices, &plumb_gpu_queue, addressable}
+plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why);
+plumb_status plumb_gpu_load(plumb_choice *choice, plumb_pile *pile, plumb_error *error);
+void plumb_gpu_unload(plumb_executable *executable);
+plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch *batch,
+                           plumb_error *error);
+void plumb_gpu_list_devices(const plumb_device *device, plumb_device_callback callback, void *user);
+extern const plumb_queue_functions plumb_gpu_queue;
+
+// The descriptor through which a kernel reaches a pointer. Where there are none, each has its own.
+static inline uint32_t plumb_gpu_descriptor(const plumb_module_kernel *kernel, size_t pointer) {
+  return pointer < kernel->descriptor_count ? kernel->descriptors[pointer] : (uint32_t)pointer;
+}
+
+#endif

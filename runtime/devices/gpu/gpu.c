@@ -1,0 +1,122 @@
+// gpu.c: finds a device for a variant, and loads the variant on it.
+#include "devices/gpu/gpu.h"
+
+#include <stdio.h>
+
+#include "support/fail.h"
+
+static plumb_gpu *new_gpu(const plumb_device *device, const plumb_allocator *allocator) {
+  const plumb_gpu_driver *driver = (const plumb_gpu_driver *)device;
+  plumb_pile pile = {.allocator = *allocator};
+  plumb_gpu *gpu = plumb_pile_take(&pile, 1, driver->gpu_size);
+  if (!gpu) return NULL;
+  *gpu = (plumb_gpu){{1, gpu->facts.id, gpu->facts.description}, pile, driver};
+  plumb_lock_init(&gpu->build_lock);
+  return gpu;
+}
+
+static plumb_gpu_facts facts_of(plumb_gpu *gpu, long ordinal) {
+  plumb_gpu_facts facts = {0};
+  snprintf(facts.id, sizeof facts.id, "%s://%ld", gpu->driver->device.name, ordinal);
+  gpu->driver->describe(gpu, ordinal, &facts);
+  return facts;
+}
+
+void plumb_gpu_list_devices(const plumb_device *device, plumb_device_callback callback,
+                            void *user) {
+  plumb_gpu *gpu = new_gpu(device, &(plumb_allocator){0});
+  if (!gpu) return;
+  bool connected = gpu->driver->connect(gpu, NULL);
+  for (long i = 0; connected && i < gpu->device_count; i++) {
+    plumb_gpu_facts facts = facts_of(gpu, i);
+    callback(user,
+             &(plumb_device_info){facts.id, facts.description, facts.kind == PLUMB_GPU_SOFTWARE});
+  }
+  plumb_gpu_unload(&gpu->base);
+}
+
+// The first of the best kind that suits the variant. Failing that, the one to explain, or -1.
+static long best_device(plumb_gpu *gpu, bool hardware_only) {
+  long unsuited = -1;
+  for (int kind = PLUMB_GPU_DISCRETE; kind >= PLUMB_GPU_SOFTWARE + hardware_only; kind--)
+    for (long i = 0; i < gpu->device_count; i++) {
+      if ((int)facts_of(gpu, i).kind != kind) continue;
+      if (gpu->driver->suits(gpu, i, NULL)) return i;
+      if (unsuited < 0) unsuited = i;
+    }
+  return unsuited;
+}
+
+plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
+  const char *name = choice->device->name;
+  plumb_gpu *gpu = new_gpu(choice->device, &choice->options->allocator);
+  if (!gpu) return plumb_fail(why, PLUMB_OUT_OF_MEMORY, "no memory to look for a %s device", name);
+  choice->executable = &gpu->base;
+  gpu->variant = choice->variant;
+  if (!gpu->driver->connect(gpu, why)) return PLUMB_UNSUPPORTED;
+  bool any = choice->ordinal == PLUMB_ANY_ORDINAL;
+  gpu->ordinal = any ? best_device(gpu, choice->hardware_only) : choice->ordinal;
+  if (gpu->ordinal < 0 || gpu->ordinal >= gpu->device_count) {
+    plumb_error_append(why, "needs the device %s, and this machine has %ld of that kind",
+                       any ? name : choice->options->device, gpu->device_count);
+    return PLUMB_UNSUPPORTED;
+  }
+  gpu->facts = facts_of(gpu, gpu->ordinal);
+  if (gpu->driver->suits(gpu, gpu->ordinal, why)) return PLUMB_OK;
+  plumb_error_append(why, ", which %s (%s) lacks", gpu->facts.id, gpu->facts.description);
+  return PLUMB_UNSUPPORTED;
+}
+
+static plumb_status check_launch(const plumb_module_variant *variant,
+                                 const plumb_module_launch *launch, plumb_error *error) {
+  const plumb_module_kernel *kernel = &variant->kernels[launch->kernel];
+  if (launch->binding_count + launch->integer_count > PLUMB_GPU_MOST_ARGUMENTS)
+    return plumb_fail(error, PLUMB_UNSUPPORTED, "the kernel %s has more than %d arguments",
+                      kernel->name, PLUMB_GPU_MOST_ARGUMENTS);
+  bool sound = kernel->size && kernel->entry % 4 == 0 && kernel->threads &&
+               (!kernel->descriptor_count || kernel->descriptor_count == launch->binding_count);
+  for (size_t i = 0; i < kernel->descriptor_count; i++)
+    sound &= kernel->descriptors[i] < PLUMB_GPU_MOST_ARGUMENTS;
+  if (sound) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_INVALID_MODEL, "the kernel %s is malformed", kernel->name);
+}
+
+static plumb_status take_kernels(plumb_gpu *gpu, plumb_error *error) {
+  const plumb_module_variant *variant = gpu->variant;
+  gpu->wanted =
+      (plumb_gpu_kernel **)plumb_pile_take(&gpu->pile, variant->kernel_count, sizeof(void *));
+  gpu->kernels = plumb_pile_take(&gpu->pile, variant->kernel_count, sizeof *gpu->kernels);
+  if (!gpu->kernels) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
+  for (size_t i = 0; i < variant->kernel_count; i++)
+    gpu->kernels[i] = (plumb_gpu_kernel){
+        &variant->kernels[i], (const char *)variant->image.data + variant->kernels[i].entry};
+  plumb_status status = PLUMB_OK;
+  for (size_t i = 0; i < variant->program_count; i++)
+    for (size_t j = 0; status == PLUMB_OK && j < variant->programs[i].launch_count; j++)
+      status = check_launch(variant, &variant->programs[i].launches[j], error);
+  return status;
+}
+
+plumb_status plumb_gpu_load(plumb_choice *choice, plumb_pile *pile, plumb_error *error) {
+  (void)pile;
+  plumb_gpu *gpu = (plumb_gpu *)choice->executable;
+  plumb_status status = take_kernels(gpu, error);
+  if (status == PLUMB_OK) status = gpu->driver->open(gpu, choice->options, error);
+  gpu->opened = status == PLUMB_OK;
+  return gpu->opened ? plumb_gpu_load_weights(gpu, choice->contents, error) : status;
+}
+
+void plumb_gpu_unload(plumb_executable *executable) {
+  plumb_gpu *gpu = (plumb_gpu *)executable;
+  if (gpu->opened) {
+    plumb_gpu_enter(gpu);
+    for (size_t i = 0; i < gpu->variant->kernel_count; i++)
+      if (gpu->kernels[i].state == PLUMB_GPU_BUILT) gpu->driver->destroy(gpu, &gpu->kernels[i]);
+    for (plumb_gpu_shelf *shelf = gpu->shelves; shelf; shelf = shelf->next)
+      gpu->driver->release(gpu, &shelf->memory);
+    plumb_gpu_leave(gpu);
+  }
+  gpu->driver->close(gpu);
+  plumb_lock_destroy(&gpu->build_lock);
+  plumb_pile_release(&gpu->pile);
+}

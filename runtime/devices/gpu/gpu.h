@@ -1,0 +1,89 @@
+// gpu.h: the parts of the layer that all GPUs share.
+//   gpu.c       finds a device, and loads a variant on it
+//   weights.c   lays out the weights, and uploads them
+//   kernels.c   builds kernels when they are first needed
+//   queue.c     a context's memory on the device, and transfers outside a batch
+//   commands.c  turns a batch into commands
+//   run.c       stages the inputs and results, and keeps the recordings
+#ifndef PLUMB_DEVICES_GPU_GPU_H
+#define PLUMB_DEVICES_GPU_GPU_H
+
+#include "devices/gpu/driver.h"
+
+// One allocation of weights.
+typedef struct plumb_gpu_shelf {
+  struct plumb_gpu_shelf *next;
+  plumb_gpu_memory memory;
+  uint64_t length;
+  int64_t offsets[];  // Of each of the module's weights, or -1 if it is not here.
+} plumb_gpu_shelf;
+
+// Where an input, a result or an arena segment lies during a run.
+typedef struct plumb_gpu_site {
+  const plumb_gpu_memory *memory;  // One of the next two, or a parcel's.
+  plumb_gpu_memory own, callers;
+  int64_t offset;
+  int64_t staged;  // Its offset in its parcel.
+} plumb_gpu_site;
+
+// All the inputs, or all the results, that travel: they lie end to end, so one copy moves them.
+typedef struct plumb_gpu_parcel {
+  plumb_gpu_memory staging, device;
+  int64_t length;
+} plumb_gpu_parcel;
+
+struct plumb_queue {
+  plumb_gpu *gpu;
+  const plumb_allocator *allocator;
+  plumb_workplace at;
+  void *stream;
+  plumb_gpu_site *sites;  // One for each place before the weights.
+  plumb_gpu_parcel inputs, results;
+  plumb_gpu_memory window;  // Staging for transfers outside a batch.
+  plumb_gpu_memory detour;  // For a copy that overlaps itself.
+  plumb_room commands, spans;
+
+  // What each recording was made for, and then the same of the run in progress.
+  int64_t *keys;
+  size_t key_length;
+  uint64_t clock, last_used[PLUMB_GPU_RECORDINGS];  // 0 for a slot with nothing to replay.
+};
+
+static inline void plumb_gpu_enter(const plumb_gpu *gpu) {
+  if (gpu->driver->enter) gpu->driver->enter(gpu);
+}
+
+static inline void plumb_gpu_leave(const plumb_gpu *gpu) {
+  if (gpu->driver->leave) gpu->driver->leave(gpu);
+}
+
+static inline plumb_gpu_site *plumb_gpu_site_of(const plumb_queue *q, const plumb_place *place) {
+  return &q->sites[place - q->at.inputs];
+}
+
+static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int64_t offset,
+                                             int64_t length) {
+  return (plumb_gpu_span){memory, offset, offset, offset + length};
+}
+
+plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_module_description *contents,
+                                    plumb_error *error);
+// A shelf that has all of these weights. There is one for those that share a descriptor.
+const plumb_gpu_shelf *plumb_gpu_find_shelf(const plumb_gpu *gpu, const uint32_t *weights,
+                                            size_t count);
+
+// Builds the kernels that the list launches, if no thread has yet.
+plumb_status plumb_gpu_build(plumb_gpu *gpu, plumb_gpu_list list, plumb_error *error);
+
+// Makes the memory at least `size` bytes. If it has to move, its contents and all recordings go.
+plumb_status plumb_gpu_reserve(plumb_queue *q, plumb_gpu_memory *memory, uint64_t size,
+                               bool staging, plumb_error *error);
+plumb_status plumb_gpu_upload(plumb_queue *q, plumb_gpu_span to, const void *from,
+                              plumb_error *error);
+
+// The batch's steps, between the copies that it needs of inputs and results. The list lasts until
+// the next call, and may be empty.
+plumb_status plumb_gpu_translate(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list *out,
+                                 plumb_error *error);
+
+#endif
