@@ -38,10 +38,11 @@ static MlirValue taps_inside(plumb_builder *b, const plumb_pooling *pooling, int
   return plumb_sub(b, before[1], before[0]);
 }
 
-MlirValue plumb_average_windows(plumb_builder *b, MlirValue x, const plumb_pooling *pooling,
-                                const plumb_window *counted) {
+MlirValue plumb_count_in_windows(plumb_builder *b, MlirValue x, MlirValue sum,
+                                 const plumb_pooling *pooling, const plumb_window *counted,
+                                 plumb_type type) {
   const plumb_window *window = &pooling->window;
-  MlirValue sum = plumb_reduce_windows(b, PLUMB_ADD, x, pooling), divisor = plumb_like(b, sum, 1);
+  MlirValue divisor = plumb_integer(b, type, 1);
   for (int i = 0; i < window->rank; i++) {
     plumb_dim low = counted ? counted->low[i] : plumb_dim_of(b, 0);
     plumb_dim high = counted ? counted->high[i] : plumb_dim_of(b, 0);
@@ -50,9 +51,16 @@ MlirValue plumb_average_windows(plumb_builder *b, MlirValue x, const plumb_pooli
                           ? plumb_size(b, PLUMB_I64, pooling->taps[i])
                           : taps_inside(b, pooling, i, plumb_positions(b, sum, i + 1),
                                         plumb_dim_sub(window->low[i], low), end);
-    divisor = plumb_mul(b, divisor, plumb_cast_like(b, count, sum));
+    divisor = plumb_mul(b, divisor, plumb_cast(b, count, type));
   }
-  return plumb_div(b, sum, divisor);
+  return divisor;
+}
+
+MlirValue plumb_average_windows(plumb_builder *b, MlirValue x, const plumb_pooling *pooling,
+                                const plumb_window *counted) {
+  MlirValue sum = plumb_reduce_windows(b, PLUMB_ADD, x, pooling);
+  return plumb_div(b, sum,
+                   plumb_count_in_windows(b, x, sum, pooling, counted, plumb_type_of(b, x)));
 }
 
 MlirValue plumb_window_argmax(plumb_builder *b, MlirValue x, MlirValue positions,

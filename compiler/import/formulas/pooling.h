@@ -17,6 +17,10 @@ MlirValue plumb_reduce_windows(plumb_builder *b, plumb_fn fn, MlirValue x,
 // The divisor counts the elements of x, and as much of the padding as `counted` has, if not NULL.
 MlirValue plumb_average_windows(plumb_builder *b, MlirValue x, const plumb_pooling *pooling,
                                 const plumb_window *counted);
+// That divisor, in `type`, ready to broadcast against the windows' `sum`.
+MlirValue plumb_count_in_windows(plumb_builder *b, MlirValue x, MlirValue sum,
+                                 const plumb_pooling *pooling, const plumb_window *counted,
+                                 plumb_type type);
 // The least of `positions`, which has x's shape, at which each window takes its maximum.
 MlirValue plumb_window_argmax(plumb_builder *b, MlirValue x, MlirValue positions,
                               const plumb_pooling *pooling);

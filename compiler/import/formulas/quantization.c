@@ -5,6 +5,8 @@
 #include "ir/ops.h"
 #include "ir/views.h"
 
+#include "import/formulas/fixed_point.h"
+
 static bool is_zero(plumb_builder *b, MlirValue zero_point) {
   plumb_number number;
   if (!zero_point.ptr) return true;
@@ -32,4 +34,9 @@ MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale) 
       plumb_create_value(b, PLUMB_OP_MAP, 2, operands, plumb_type_of(b, steps), shape);
   plumb_set_string(op, "fn", plumb_fns[PLUMB_MUL].name);
   return plumb_result(op);
+}
+
+MlirValue plumb_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point, plumb_type type) {
+  if (zero_point.ptr) steps = plumb_add(b, steps, plumb_cast_like(b, zero_point, steps));
+  return plumb_cast(b, plumb_saturate(b, steps, type), type);
 }

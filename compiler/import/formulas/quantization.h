@@ -12,4 +12,7 @@ MlirValue plumb_round_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_
 // steps * scale. Even small weights are not folded yet, so that a product can take their codes.
 MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale);
 
+// The i32 steps + zero_point, saturated to `type`. The zero point may be null.
+MlirValue plumb_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point, plumb_type type);
+
 #endif

@@ -116,3 +116,19 @@ MlirValue plumb_separate_listed(plumb_builder *b, MlirValue x, MlirValue axes) {
   for (int axis = 0; axis < rank; axis++) view.strides[rank + axis] = view.strides[axis];
   return plumb_apply_view(b, x, &view);
 }
+
+MlirValue plumb_tile(plumb_builder *b, MlirValue x, MlirValue times) {
+  plumb_shape repeats = plumb_list_shape(b, times, "repeats");
+  if (repeats.rank != plumb_rank_of(b, x))
+    plumb_refuse(b, "it has %d repeats for rank %d", repeats.rank, plumb_rank_of(b, x));
+  plumb_view whole = plumb_whole_view(b, x), view = {.offset = whole.offset};
+  plumb_shape shape = whole.shape;
+  for (int axis = 0; axis < shape.rank; axis++) {
+    plumb_add_axis(b, &view.shape, repeats.dims[axis]);
+    plumb_add_axis(b, &view.shape, shape.dims[axis]);
+    view.strides[view.shape.rank - 2] = plumb_dim_of(b, 0);
+    view.strides[view.shape.rank - 1] = whole.strides[axis];
+    shape.dims[axis] = plumb_dim_mul(shape.dims[axis], repeats.dims[axis]);
+  }
+  return plumb_reshape(b, plumb_apply_view(b, x, &view), &shape);
+}

@@ -6,6 +6,7 @@
 
 // One entry may be -1, for whatever is left. If `zero_copies`, 0 stands for x's own size there.
 MlirValue plumb_reshape_to_list(plumb_builder *b, MlirValue x, MlirValue sizes, bool zero_copies);
+MlirValue plumb_tile(plumb_builder *b, MlirValue x, MlirValue times);  // As numpy.tile.
 MlirValue plumb_squeeze_listed(plumb_builder *b, MlirValue x, MlirValue axes);
 MlirValue plumb_unsqueeze_listed(plumb_builder *b, MlirValue x, MlirValue axes);
 

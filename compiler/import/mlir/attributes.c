@@ -64,6 +64,7 @@ int plumb_mlir_choice(const mlir_node *node, const char *name, const char *choic
 }
 
 static void push(const mlir_node *node, const char *name, int_list *list, int64_t value) {
+  if (value == INT64_MIN) value = PLUMB_UNKNOWN;  // MLIR's mark for a dynamic size.
   if (value > PLUMB_LARGEST_DIMENSION || value < -PLUMB_LARGEST_DIMENSION)
     plumb_refuse(node->b, "attribute '%s' holds %" PRId64 ", which is beyond 2^40", name, value);
   PLUMB_PUSH(node->b->arena, *list, value);

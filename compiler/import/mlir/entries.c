@@ -6,8 +6,8 @@
 
 // Where exporters put the name of an argument or a result.
 static const char *const naming_attributes[] = {
-    "iree.identifier",           "iree.abi.name", "ml_program.identifier",
-    "tf_saved_model.index_path", "jax.arg_info",  "jax.result_info"};
+    "iree.identifier",  "iree.abi.name", "ml_program.identifier", "tf_saved_model.index_path",
+    "tosa.tensor_name", "jax.arg_info",  "jax.result_info"};
 
 // An index path is a list of keys, which may be numbers.
 static const char *name_in(plumb_builder *b, MlirAttribute a) {

@@ -73,18 +73,17 @@ const char *plumb_take_symbol(plumb_rewriter *r) {
   return strcmp(symbol, "@") ? symbol : plumb_format(r->b->arena, "@%s", plumb_take_token(r));
 }
 
-// One type, or several in parentheses.
-static const char *take_types(plumb_rewriter *r) {
+const char *plumb_take_types(plumb_rewriter *r) {
   if (plumb_next_is(r, "(")) return plumb_take_group(r, "(");
   const char *name = plumb_take_token(r);
   return plumb_format(r->b->arena, "%s%s", name, plumb_take_group(r, "<"));
 }
 
 const char *plumb_take_type(plumb_rewriter *r) {
-  const char *first = take_types(r);
+  const char *first = plumb_take_types(r);
   if (!plumb_next_is(r, "->")) return first;
   plumb_take_expected(r, "->");
-  return plumb_format(r->b->arena, "%s -> %s", first, take_types(r));
+  return plumb_format(r->b->arena, "%s -> %s", first, plumb_take_types(r));
 }
 
 const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewriter *r)) {
@@ -129,4 +128,15 @@ plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
   r.out.data = PLUMB_NEW(b->arena, char, r.out.capacity);
   while (plumb_peek_token(r.scanner).length) step(&r);
   return r.out;
+}
+
+void plumb_rewrite_terminator(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
+  const char *operands = "", *types = "";
+  if (plumb_token_begins(plumb_peek_token(r->scanner), "%")) {
+    operands = plumb_take_list(r, plumb_take_token);
+    plumb_take_expected(r, ":");
+    types = plumb_take_list(r, plumb_take_type);
+  }
+  plumb_print(&r->out, "(%s) : (%s) -> ()", operands, types);
 }

@@ -24,26 +24,13 @@ static void rewrite_operator(plumb_rewriter *r) {
   plumb_print(&r->out, " %s : %s", attributes, type);
 }
 
-// torch.operator_terminator %0, %1 : type, type
-static void rewrite_terminator(plumb_rewriter *r) {
-  plumb_take_expected(r, "torch.operator_terminator");
-  plumb_print(&r->out, "\"torch.operator_terminator\"");
-  const char *operands = "", *types = "";
-  if (plumb_token_begins(plumb_peek_token(r->scanner), "%")) {
-    operands = plumb_take_list(r, plumb_take_token);
-    plumb_take_expected(r, ":");
-    types = plumb_take_list(r, plumb_take_type);
-  }
-  plumb_print(&r->out, "(%s) : (%s) -> ()", operands, types);
-}
-
 static void rewrite_none(plumb_rewriter *r) {
   plumb_take_expected(r, "torch.constant.none");
   plumb_print(&r->out, "\"torch.constant.none\"() : () -> !torch.none");
 }
 
 const plumb_syntax_rule plumb_torch_syntax[] = {
-    {"torch.operator_terminator", rewrite_terminator},
+    {"torch.operator_terminator", plumb_rewrite_terminator},
     {"torch.operator", rewrite_operator},
     {"torch.constant.none", rewrite_none},
     {NULL},

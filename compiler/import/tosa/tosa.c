@@ -1,21 +1,36 @@
 #include "import/tosa/tosa.h"
 
 #include <mlir-c/Dialect/Arith.h>
+#include <mlir-c/Dialect/Quant.h>
 #include <mlir-c/Dialect/Tensor.h>
+#include <mlir-c/Dialect/Tosa.h>
 
 #include "import/mlir/lower.h"
+#include "import/tosa/ops.h"
 
-static MlirValue lower_add(plumb_builder *b, const mlir_node *node) {
-  return plumb_add(b, node->in[0], node->in[1]);
+// MLIR's own dialect knows only its own version, so it reads bytecode and is kept away from text.
+static const plumb_syntax text_syntax = {
+    {plumb_tosa_syntax, plumb_builtin_syntax},
+    {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__}};
+static const plumb_syntax bytecode_syntax = {
+    .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__,
+                 mlirGetDialectHandle__quant__, mlirGetDialectHandle__tosa__}};
+
+static const char *row_name(plumb_builder *b, MlirOperation op) {
+  if (!plumb_op_is(op, "tosa.custom")) return plumb_op_name(op);
+  MlirAttribute name = plumb_attribute_of(op, "operator_name");
+  if (!name.ptr) name = plumb_attribute_of(op, "identifier");
+  return plumb_format(b->arena, "tosa.custom \"%s\"", plumb_string_of(b, name));
 }
 
-static const mlir_op ops[] = {{"tosa.add", lower_add, 2}, {NULL}};
-
-static const plumb_syntax text_syntax = {
-    {plumb_builtin_syntax}, {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__}};
+static const mlir_op *const tables[] = {
+    plumb_tosa_arithmetic, plumb_tosa_control,      plumb_tosa_layout,
+    plumb_tosa_products,   plumb_tosa_quantization, plumb_tosa_reductions,
+    plumb_tosa_resizing,   plumb_tosa_shapes,       NULL};
 
 plumb_imported plumb_import_tosa(plumb_builder *b, const plumb_import_request *request) {
-  plumb_parsed_text text = plumb_parse_text(b, request->model, &text_syntax);
-  const mlir_dialect dialect = {(const mlir_op *[]){ops, NULL}};
-  return plumb_lower_mlir(b, &text, &dialect, request->options);
+  plumb_parsed_text text = plumb_is_bytecode(request->model)
+                               ? plumb_parse_bytecode(b, request->model, &bytecode_syntax)
+                               : plumb_parse_text(b, request->model, &text_syntax);
+  return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request->options);
 }

@@ -58,20 +58,7 @@ static MlirValue lower_expand(plumb_builder *b, const onnx_node *node) {
 }
 
 static MlirValue lower_tile(plumb_builder *b, const onnx_node *node) {
-  MlirValue x = node->in[0];
-  plumb_shape repeats = plumb_list_shape(b, node->in[1], "repeats");
-  if (repeats.rank != plumb_rank_of(b, x))
-    plumb_refuse(b, "it has %d repeats for rank %d", repeats.rank, plumb_rank_of(b, x));
-  plumb_view whole = plumb_whole_view(b, x), view = {.offset = whole.offset};
-  plumb_shape shape = whole.shape;
-  for (int axis = 0; axis < shape.rank; axis++) {
-    plumb_add_axis(b, &view.shape, repeats.dims[axis]);
-    plumb_add_axis(b, &view.shape, shape.dims[axis]);
-    view.strides[view.shape.rank - 2] = plumb_dim_of(b, 0);
-    view.strides[view.shape.rank - 1] = whole.strides[axis];
-    shape.dims[axis] = plumb_dim_mul(shape.dims[axis], repeats.dims[axis]);
-  }
-  return plumb_reshape(b, plumb_apply_view(b, x, &view), &shape);
+  return plumb_tile(b, node->in[0], node->in[1]);
 }
 
 static MlirValue lower_concat(plumb_builder *b, const onnx_node *node) {
