@@ -2,13 +2,22 @@
 # `plumb_runtime_shared` exports nothing but what plumb/runtime.h declares.
 find_package(Threads REQUIRED)
 option(PLUMB_WITH_CUDA "Build the CUDA device" ON)
+option(PLUMB_WITH_VULKAN "Build the Vulkan device, if Vulkan's headers are found" ON)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c devices/cpu/*.c)
 add_library(plumb_runtime_objects OBJECT ${sources})
 target_include_directories(plumb_runtime_objects PRIVATE include .)
 target_compile_definitions(plumb_runtime_objects PRIVATE _GNU_SOURCE)
 
-foreach(gpu cuda)
+include(${PROJECT_SOURCE_DIR}/third_party/vulkan.cmake)
+if(PLUMB_WITH_VULKAN AND PLUMB_VULKAN_HEADERS)
+  target_include_directories(plumb_runtime_objects SYSTEM PRIVATE ${PLUMB_VULKAN_HEADERS})
+elseif(PLUMB_WITH_VULKAN)
+  message(STATUS "The Vulkan device is left out: Vulkan's headers were not found")
+  set(PLUMB_WITH_VULKAN OFF)
+endif()
+
+foreach(gpu cuda vulkan)
   string(TOUPPER PLUMB_WITH_${gpu} wanted)
   if(${wanted})
     file(GLOB sources CONFIGURE_DEPENDS devices/gpu/*.c devices/${gpu}/*.c)

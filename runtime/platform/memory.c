@@ -1,6 +1,8 @@
 // memory.c: allocation and mappings on POSIX systems.
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -71,6 +73,16 @@ plumb_status plumb_os_map_file(const char *path, plumb_mapping *out, plumb_error
   plumb_status status = map_open_file(file, path, out, error);
   close(file);
   return status;
+}
+
+void plumb_os_replace_file(const char *path, const void *data, size_t size) {
+  struct stat facts;
+  if (!stat(path, &facts) && !S_ISREG(facts.st_mode)) return;
+  char draft[PATH_MAX];
+  int file = snprintf(draft, sizeof draft, "%s.XXXXXX", path) < PATH_MAX ? mkstemp(draft) : -1;
+  if (file < 0) return;
+  bool whole = write(file, data, size) == (ssize_t)size;
+  if (close(file) || !whole || rename(draft, path)) unlink(draft);
 }
 
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,

@@ -16,6 +16,8 @@ typedef struct plumb_mapping {
 } plumb_mapping;
 
 plumb_status plumb_os_map_file(const char *path, plumb_mapping *out, plumb_error *error);
+// Others see the old file or the whole of the new one. A failure leaves the old.
+void plumb_os_replace_file(const char *path, const void *data, size_t size);
 // Copies `code` to pages that can be executed and no longer written.
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
                                plumb_error *error);

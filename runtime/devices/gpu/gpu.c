@@ -47,10 +47,14 @@ static long best_device(plumb_gpu *gpu, bool hardware_only) {
   return unsuited;
 }
 
+static plumb_status no_memory(const char *name, plumb_error *error) {
+  return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to look for a %s device", name);
+}
+
 plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
   const char *name = choice->device->name;
   plumb_gpu *gpu = new_gpu(choice->device, &choice->options->allocator);
-  if (!gpu) return plumb_fail(why, PLUMB_OUT_OF_MEMORY, "no memory to look for a %s device", name);
+  if (!gpu) return no_memory(name, why);
   choice->executable = &gpu->base;
   gpu->variant = choice->variant;
   if (!gpu->driver->connect(gpu, why)) return PLUMB_UNSUPPORTED;
@@ -62,7 +66,9 @@ plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
     return PLUMB_UNSUPPORTED;
   }
   gpu->facts = facts_of(gpu, gpu->ordinal);
-  if (gpu->driver->suits(gpu, gpu->ordinal, why)) return PLUMB_OK;
+  bool suits = gpu->driver->suits(gpu, gpu->ordinal, why);
+  if (gpu->pile.failed) return no_memory(name, why);
+  if (suits) return PLUMB_OK;
   plumb_error_append(why, ", which %s (%s) lacks", gpu->facts.id, gpu->facts.description);
   return PLUMB_UNSUPPORTED;
 }

@@ -1,0 +1,260 @@
+// commands.c: writes a list of commands into a command buffer, with their descriptors and
+// arguments.
+#include <inttypes.h>
+#include <string.h>
+
+#include "devices/vulkan/vulkan.h"
+#include "support/fail.h"
+
+enum {
+  GROUPS_IN_ROW = 32768,
+  MOST_ROWS = 65535,
+  VECTOR_BYTES = 16,  // A kernel may read all of one that it needs a part of.
+  MOST_WORDS = 1 + 2 * PLUMB_GPU_MOST_ARGUMENTS,
+};
+
+typedef struct writer {
+  plumb_vulkan *v;
+  plumb_vulkan_recording *recording;
+  uint64_t argument_bytes;  // That are in use.
+  plumb_error *error;
+} writer;
+
+static size_t word_count(const plumb_gpu_command *launch) {
+  return 1 + launch->span_count + 2 * launch->integer_count;
+}
+
+// What a launch takes of the recording's buffer of arguments.
+static uint64_t argument_bytes(const plumb_gpu_command *launch) {
+  if (word_count(launch) <= PLUMB_VULKAN_PUSHED_WORDS) return 0;
+  return plumb_heap_round(word_count(launch) * sizeof(uint32_t), PLUMB_GPU_ALIGNMENT);
+}
+
+static VkResult empty_pool(const plumb_vulkan *v, plumb_vulkan_recording *r, uint32_t sets,
+                           uint32_t descriptors) {
+  if (sets <= r->most_sets && descriptors <= r->most_descriptors)
+    return v->vk.vkResetDescriptorPool(v->device, r->pool, 0);
+  v->vk.vkDestroyDescriptorPool(v->device, r->pool, NULL);
+  *r = (plumb_vulkan_recording){r->commands, .arguments = r->arguments};
+  VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, sets},
+                                  {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, descriptors + 1}};
+  VkDescriptorPoolCreateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, .maxSets = sets,
+                                     .poolSizeCount = 2, .pPoolSizes = sizes};
+  VkDescriptorPool pool = VK_NULL_HANDLE;
+  VkResult result = v->vk.vkCreateDescriptorPool(v->device, &info, NULL, &pool);
+  if (result == VK_SUCCESS)
+    *r = (plumb_vulkan_recording){r->commands, pool, sets, descriptors, r->arguments};
+  return result;
+}
+
+static VkResult reserve_arguments(plumb_vulkan *v, plumb_gpu_memory *memory, uint64_t size) {
+  if (size <= memory->size) return VK_SUCCESS;
+  plumb_vulkan_release(&v->base, memory);
+  *memory = (plumb_gpu_memory){0};
+  VkResult result = plumb_vulkan_allocate(
+      v, size, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, memory);
+  if (result == VK_SUCCESS) memory->size = size;
+  return result;
+}
+
+static VkResult make_room(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_gpu_list list) {
+  uint32_t sets = 0, descriptors = 0;
+  uint64_t bytes = 0;
+  for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
+    if (c->action != PLUMB_GPU_LAUNCH) continue;
+    sets++;
+    descriptors += plumb_vulkan_descriptor_count(c->kernel->source);
+    bytes += argument_bytes(c);
+  }
+  VkResult result = sets ? empty_pool(v, r, sets, descriptors) : VK_SUCCESS;
+  return result == VK_SUCCESS ? reserve_arguments(v, &r->arguments, bytes) : result;
+}
+
+static void describe_buffer(const writer *w, VkDescriptorSet set, uint32_t binding,
+                            const plumb_gpu_memory *memory, uint64_t offset, uint64_t range) {
+  VkDescriptorBufferInfo buffer = {(VkBuffer)memory->handle, offset, range};
+  VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                .dstSet = set,
+                                .dstBinding = binding,
+                                .descriptorCount = 1,
+                                .descriptorType = binding ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+                                                          : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+                                .pBufferInfo = &buffer};
+  w->v->vk.vkUpdateDescriptorSets(w->v->device, 1, &write, 0, NULL);
+}
+
+// The least span over a descriptor's pointers and their bytes. If they touch none, it is the end of
+// the memory, which is no buffer's. It has no memory if they have none, or several.
+static plumb_gpu_span extent_of(const plumb_gpu_command *launch, uint32_t descriptor) {
+  plumb_gpu_span all = {.begin = INT64_MAX};
+  for (size_t i = 0; i < launch->span_count; i++) {
+    plumb_gpu_span span = launch->spans[i];
+    if (plumb_gpu_descriptor(launch->kernel->source, i) != descriptor) continue;
+    if (all.memory && all.memory != span.memory) return (plumb_gpu_span){0};
+    all.memory = span.memory;
+    if (span.begin == span.end) continue;
+    if (span.offset >= 0 && span.offset < span.begin) span.begin = span.offset;
+    if (span.begin < all.begin) all.begin = span.begin;
+    if (span.end > all.end) all.end = span.end;
+  }
+  if (all.end || !all.memory) return all;
+  all.begin = (int64_t)all.memory->size - PLUMB_GPU_ALIGNMENT;
+  all.end = all.begin + VECTOR_BYTES;
+  return all;
+}
+
+// Writes one storage descriptor, and the offsets of its pointers.
+static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
+                         uint32_t descriptor, uint32_t *offsets) {
+  const VkPhysicalDeviceLimits *limits = &w->v->properties.core.properties.limits;
+  const plumb_module_kernel *kernel = launch->kernel->source;
+  plumb_gpu_span all = extent_of(launch, descriptor);
+  if (!all.memory || kernel->descriptor_count != launch->span_count)
+    return plumb_fail(w->error, PLUMB_INVALID_MODEL, "the descriptors of kernel %s are malformed",
+                      kernel->name);
+  uint64_t start =
+      (uint64_t)all.begin & ~((limits->minStorageBufferOffsetAlignment - 1) | (VECTOR_BYTES - 1));
+  uint64_t range = plumb_heap_round((uint64_t)all.end - start, VECTOR_BYTES);
+  if (range > limits->maxStorageBufferRange)
+    return plumb_fail(w->error, PLUMB_UNSUPPORTED,
+                      "the kernel %s needs %" PRIu64
+                      " bytes in one buffer, and the maxStorageBufferRange of %s is %" PRIu32,
+                      kernel->name, range, w->v->base.facts.id, limits->maxStorageBufferRange);
+  for (size_t i = 0; i < launch->span_count; i++) {
+    plumb_gpu_span span = launch->spans[i];
+    if (kernel->descriptors[i] == descriptor)
+      offsets[i] = span.begin == span.end ? 0 : (uint32_t)((uint64_t)span.offset - start);
+  }
+  describe_buffer(w, set, descriptor + 1, all.memory, start, range);
+  return PLUMB_OK;
+}
+
+static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
+                           uint32_t *words) {
+  words[0] = (uint32_t)launch->work;
+  memcpy(words + 1 + launch->span_count, launch->integers, launch->integer_count * sizeof(int64_t));
+  uint64_t room = argument_bytes(launch);
+  if (!room) {
+    w->v->vk.vkCmdPushConstants(
+        w->recording->commands, (VkPipelineLayout)launch->kernel->handles[PLUMB_VULKAN_LAYOUT],
+        VK_SHADER_STAGE_COMPUTE_BIT, 0, PLUMB_VULKAN_PUSHED_WORDS * sizeof *words, words);
+    return;
+  }
+  const plumb_gpu_memory *memory = &w->recording->arguments;
+  memcpy(memory->host + w->argument_bytes, words, word_count(launch) * sizeof *words);
+  describe_buffer(w, set, 0, memory, w->argument_bytes, room);
+  w->argument_bytes += room;
+}
+
+static plumb_status make_set(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet *set,
+                             uint32_t *offsets) {
+  VkDescriptorSetLayout layout =
+      (VkDescriptorSetLayout)launch->kernel->handles[PLUMB_VULKAN_SET_LAYOUT];
+  VkDescriptorSetAllocateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL,
+                                      w->recording->pool, 1, &layout};
+  plumb_status status = plumb_vulkan_check(
+      w->v->vk.vkAllocateDescriptorSets(w->v->device, &info, set), "record the run", w->error);
+  uint32_t count = plumb_vulkan_descriptor_count(launch->kernel->source);
+  for (uint32_t i = 0; status == PLUMB_OK && i < count; i++)
+    status = bind(w, launch, *set, i, offsets);
+  return status;
+}
+
+static plumb_status write_launch(writer *w, const plumb_gpu_command *launch) {
+  int64_t rows = (launch->work - 1) / GROUPS_IN_ROW + 1;
+  if (rows > MOST_ROWS)
+    return plumb_fail(w->error, PLUMB_UNSUPPORTED,
+                      "the kernel %s has too many workgroups: %" PRId64,
+                      launch->kernel->source->name, launch->work);
+  uint32_t words[MOST_WORDS];
+  memset(words, 0, PLUMB_VULKAN_PUSHED_WORDS * sizeof *words);
+  VkDescriptorSet set = VK_NULL_HANDLE;
+  plumb_status status = make_set(w, launch, &set, words + 1);
+  if (status != PLUMB_OK) return status;
+  const plumb_vulkan_functions *vk = &w->v->vk;
+  const uint64_t *handles = launch->kernel->handles;
+  VkCommandBuffer commands = w->recording->commands;
+  vk->vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                        (VkPipeline)handles[PLUMB_VULKAN_PIPELINE]);
+  pass_arguments(w, launch, set, words);
+  vk->vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                              (VkPipelineLayout)handles[PLUMB_VULKAN_LAYOUT], 0, 1, &set, 0, NULL);
+  vk->vkCmdDispatch(commands, rows > 1 ? GROUPS_IN_ROW : (uint32_t)launch->work, (uint32_t)rows, 1);
+  return PLUMB_OK;
+}
+
+static plumb_status write_command(writer *w, const plumb_gpu_command *command) {
+  if (command->action == PLUMB_GPU_LAUNCH) return write_launch(w, command);
+  const plumb_gpu_span *spans = command->spans;
+  VkBuffer to = (VkBuffer)spans[0].memory->handle;
+  uint64_t offset = (uint64_t)spans[0].begin, length = (uint64_t)spans[0].end - offset;
+  if (command->action == PLUMB_GPU_POISON)
+    w->v->vk.vkCmdFillBuffer(w->recording->commands, to, offset, plumb_heap_round(length, 4),
+                             UINT32_MAX);
+  else
+    w->v->vk.vkCmdCopyBuffer(w->recording->commands, (VkBuffer)spans[1].memory->handle, to, 1,
+                             &(VkBufferCopy){(uint64_t)spans[1].begin, offset, length});
+  return PLUMB_OK;
+}
+
+// The stages that run from command `first` to the next barrier. After the last comes the host.
+static VkPipelineStageFlags stages_from(plumb_gpu_list list, size_t first) {
+  VkPipelineStageFlags stages = first == list.count ? VK_PIPELINE_STAGE_HOST_BIT : 0;
+  for (size_t i = first; i < list.count && (i == first || !list.commands[i].after_barrier); i++)
+    stages |= list.commands[i].action == PLUMB_GPU_LAUNCH ? VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+                                                          : VK_PIPELINE_STAGE_TRANSFER_BIT;
+  return stages;
+}
+
+static VkAccessFlags writes_of(VkPipelineStageFlags stages) {
+  return (stages & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT ? VK_ACCESS_SHADER_WRITE_BIT : 0) |
+         (stages & VK_PIPELINE_STAGE_TRANSFER_BIT ? VK_ACCESS_TRANSFER_WRITE_BIT : 0);
+}
+
+static VkAccessFlags reads_of(VkPipelineStageFlags stages) {
+  return (stages & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT ? VK_ACCESS_SHADER_READ_BIT : 0) |
+         (stages & VK_PIPELINE_STAGE_TRANSFER_BIT ? VK_ACCESS_TRANSFER_READ_BIT : 0) |
+         (stages & VK_PIPELINE_STAGE_HOST_BIT ? VK_ACCESS_HOST_READ_BIT : 0);
+}
+
+// Each barrier names only the stages on its two sides. They form a chain, which orders the rest.
+static void write_barrier(const writer *w, VkPipelineStageFlags before,
+                          VkPipelineStageFlags after) {
+  VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, writes_of(before),
+                             reads_of(after) | writes_of(after)};
+  w->v->vk.vkCmdPipelineBarrier(w->recording->commands, before, after, 0, 1, &barrier, 0, NULL, 0,
+                                NULL);
+}
+
+static plumb_status write_list(writer *w, plumb_gpu_list list) {
+  VkPipelineStageFlags stages = stages_from(list, 0);
+  plumb_status status = PLUMB_OK;
+  for (size_t i = 1; status == PLUMB_OK && i <= list.count; i++) {
+    status = write_command(w, &list.commands[i - 1]);
+    if (i < list.count && !list.commands[i].after_barrier) continue;
+    VkPipelineStageFlags before = stages;
+    stages = stages_from(list, i);
+    // Only copies write what the host reads.
+    if (i < list.count || (before & VK_PIPELINE_STAGE_TRANSFER_BIT))
+      write_barrier(w, before, stages);
+  }
+  return status;
+}
+
+plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recording,
+                                plumb_gpu_list list, VkQueryPool timestamps, plumb_error *error) {
+  VkCommandBuffer commands = recording->commands;
+  VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VkResult result = make_room(v, recording, list);
+  if (result == VK_SUCCESS) result = v->vk.vkBeginCommandBuffer(commands, &begin);
+  if (result != VK_SUCCESS) return plumb_vulkan_check(result, "record the run", error);
+  if (timestamps) {
+    v->vk.vkCmdResetQueryPool(commands, timestamps, 0, 2);
+    v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 0);
+  }
+  plumb_status status = write_list(&(writer){v, recording, .error = error}, list);
+  if (timestamps)
+    v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 1);
+  result = v->vk.vkEndCommandBuffer(commands);
+  return status == PLUMB_OK ? plumb_vulkan_check(result, "record the run", error) : status;
+}

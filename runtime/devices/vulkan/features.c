@@ -1,0 +1,206 @@
+// features.c: what a variant may ask of a device. A new feature is a row of `demands`, and if it
+// lies in a new structure, a field of `features` and a row of `groups`.
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/vulkan/vulkan.h"
+#include "support/fail.h"
+
+typedef struct features {
+  VkPhysicalDeviceFeatures2 core;
+  VkPhysicalDevice16BitStorageFeatures storage16;
+  VkPhysicalDevice8BitStorageFeatures storage8;
+  VkPhysicalDeviceShaderFloat16Int8Features narrow;
+  VkPhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types;
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dot;
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
+} features;
+
+#define TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name##_FEATURES
+static const struct {
+  size_t offset;
+  VkStructureType type;
+  uint32_t version;       // From which it is part of Vulkan.
+  const char *extension;  // That has it before then.
+} groups[] = {
+    {offsetof(features, storage16), TYPE(16BIT_STORAGE), VK_API_VERSION_1_1, ""},
+    {offsetof(features, storage8), TYPE(8BIT_STORAGE), VK_API_VERSION_1_2, "VK_KHR_8bit_storage"},
+    {offsetof(features, narrow), TYPE(SHADER_FLOAT16_INT8), VK_API_VERSION_1_2,
+     "VK_KHR_shader_float16_int8"},
+    {offsetof(features, subgroup_types), TYPE(SHADER_SUBGROUP_EXTENDED_TYPES), VK_API_VERSION_1_2,
+     "VK_KHR_shader_subgroup_extended_types"},
+    {offsetof(features, dot), TYPE(SHADER_INTEGER_DOT_PRODUCT), VK_API_VERSION_1_3,
+     "VK_KHR_shader_integer_dot_product"},
+    {offsetof(features, subgroup_size), TYPE(SUBGROUP_SIZE_CONTROL), VK_API_VERSION_1_3,
+     "VK_EXT_subgroup_size_control"},
+};
+enum { GROUPS = sizeof groups / sizeof *groups };
+
+typedef enum demand_kind { FEATURE, LIMIT, SUBGROUP_OPERATIONS } demand_kind;
+
+// A name may have several rows, which must all hold.
+#define FEATURE_ROW(group, name) {#name, FEATURE, offsetof(features, group.name)}
+#define LIMIT_ROW(name, field) {name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field)}
+static const struct {
+  const char *name;
+  demand_kind kind;
+  size_t where;  // An offset, or the operations' bits.
+} demands[] = {
+    FEATURE_ROW(core.features, shaderInt64),
+    FEATURE_ROW(core.features, shaderInt16),
+    FEATURE_ROW(core.features, shaderFloat64),
+    FEATURE_ROW(narrow, shaderInt8),
+    FEATURE_ROW(narrow, shaderFloat16),
+    FEATURE_ROW(storage8, storageBuffer8BitAccess),
+    FEATURE_ROW(storage16, storageBuffer16BitAccess),
+    FEATURE_ROW(subgroup_types, shaderSubgroupExtendedTypes),
+    FEATURE_ROW(dot, shaderIntegerDotProduct),
+    {"subgroupShuffle", SUBGROUP_OPERATIONS,
+     VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
+    LIMIT_ROW("maxComputeSharedMemorySize", maxComputeSharedMemorySize),
+    LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupInvocations),
+    LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupSize),
+    LIMIT_ROW("maxPerStageDescriptorStorageBuffers", maxPerStageDescriptorStorageBuffers),
+    LIMIT_ROW("maxPerStageDescriptorStorageBuffers", maxDescriptorSetStorageBuffers),
+};
+
+static const struct {
+  const char *architecture, *name;
+  uint32_t version;
+} versions[] = {{"spirv1.3", "Vulkan 1.1", VK_API_VERSION_1_1},
+                {"spirv1.5", "Vulkan 1.2", VK_API_VERSION_1_2},
+                {"spirv1.6", "Vulkan 1.3", VK_API_VERSION_1_3}};
+
+// What a device has, and which of that a variant wants.
+typedef struct survey {
+  plumb_vulkan_properties properties;
+  features has, wants;
+  const char *extensions[GROUPS + 1];
+  uint32_t extension_count;
+  bool wants_subgroups;
+} survey;
+
+static void *at(const void *base, size_t offset) { return (char *)base + offset; }
+
+static bool add_extension(survey *s, const VkExtensionProperties *all, uint32_t count,
+                          const char *name) {
+  for (uint32_t i = 0; i < count; i++) {
+    if (strcmp(all[i].extensionName, name) != 0) continue;
+    s->extensions[s->extension_count++] = name;
+    return true;
+  }
+  return false;
+}
+
+static void chain(features *f, size_t group) {
+  VkBaseOutStructure *link = at(f, groups[group].offset);
+  *link = (VkBaseOutStructure){groups[group].type, f->core.pNext};
+  f->core.pNext = link;
+}
+
+// If memory runs out, the pile remembers.
+static void survey_features(plumb_vulkan *v, VkPhysicalDevice physical, survey *s) {
+  uint32_t count = 0;
+  v->vk.vkEnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
+  VkExtensionProperties *all = plumb_pile_take(&v->base.pile, count, sizeof *all);
+  if (!all || v->vk.vkEnumerateDeviceExtensionProperties(physical, NULL, &count, all) < 0)
+    count = 0;
+  add_extension(s, all, count, "VK_KHR_portability_subset");  // Whoever finds it must enable it.
+  s->has.core.sType = s->wants.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
+  for (size_t i = 0; i < GROUPS; i++) {
+    if (s->properties.core.properties.apiVersion < groups[i].version &&
+        !add_extension(s, all, count, groups[i].extension))
+      continue;
+    chain(&s->has, i);
+    chain(&s->wants, i);
+  }
+  v->vk.vkGetPhysicalDeviceFeatures2(physical, &s->has.core);
+}
+
+static void survey_device(plumb_vulkan *v, VkPhysicalDevice physical, survey *s) {
+  plumb_vulkan_properties *p = &s->properties;
+  *s = (survey){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
+                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
+                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES}}};
+  v->vk.vkGetPhysicalDeviceProperties(physical, &p->core.properties);
+  if (p->core.properties.apiVersion < VK_API_VERSION_1_1) return;
+  v->vk.vkGetPhysicalDeviceProperties2(physical, &p->core);
+  survey_features(v, physical, s);
+}
+
+static bool want(survey *s, size_t row, const char *amount) {
+  size_t where = demands[row].where;
+  if (demands[row].kind == LIMIT)
+    return *(uint32_t *)at(&s->properties.core.properties.limits, where) >=
+           strtoull(amount, NULL, 10);
+  if (demands[row].kind == FEATURE) {
+    *(VkBool32 *)at(&s->wants, where) = VK_TRUE;
+    return *(VkBool32 *)at(&s->has, where);
+  }
+  s->wants_subgroups = true;
+  return (s->properties.subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+         (s->properties.subgroup.supportedOperations & where) == where;
+}
+
+// False if the device lacks it, or it is unknown here.
+static bool want_feature(survey *s, const char *feature) {
+  bool known = false, met = true;
+  for (size_t i = 0; i < sizeof demands / sizeof *demands; i++) {
+    size_t length = strlen(demands[i].name);
+    if (strncmp(feature, demands[i].name, length + (demands[i].kind != LIMIT)) != 0) continue;
+    known = true;
+    met &= want(s, i, feature + length);
+  }
+  return known && met;
+}
+
+// What is missing for an architecture, or NULL.
+static const char *missing_version(const survey *s, const char *architecture) {
+  for (size_t i = 0; i < sizeof versions / sizeof *versions; i++)
+    if (strcmp(architecture, versions[i].architecture) == 0)
+      return s->properties.core.properties.apiVersion < versions[i].version ? versions[i].name
+                                                                            : NULL;
+  return architecture;
+}
+
+static bool want_variant(survey *s, const plumb_module_variant *variant, plumb_error *why) {
+  size_t missing = 0;
+  const char *version = missing_version(s, variant->architecture);
+  if (version) plumb_error_need(why, &missing, version);
+  for (size_t i = 0; i < variant->feature_count; i++)
+    if (!want_feature(s, variant->features[i]))
+      plumb_error_need(why, &missing, variant->features[i]);
+  return !missing;
+}
+
+bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
+  plumb_vulkan *v = (plumb_vulkan *)gpu;
+  survey s;
+  survey_device(v, v->physicals[ordinal], &s);
+  return want_variant(&s, gpu->variant, why);
+}
+
+VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
+  VkPhysicalDevice physical = v->physicals[v->base.ordinal];
+  survey s;
+  survey_device(v, physical, &s);
+  if (v->base.pile.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
+  want_variant(&s, v->base.variant, NULL);
+  v->properties = s.properties;
+  v->full_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
+  s.wants.subgroup_size.computeFullSubgroups = v->full_subgroups;
+  float priority = 1;
+  VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                   .queueFamilyIndex = v->family, .queueCount = 1,
+                                   .pQueuePriorities = &priority};
+  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             &s.wants.core,
+                             .queueCreateInfoCount = 1,
+                             .pQueueCreateInfos = &queue,
+                             .enabledExtensionCount = s.extension_count,
+                             .ppEnabledExtensionNames = s.extensions};
+  VkDevice device = NULL;
+  VkResult result = v->vk.vkCreateDevice(physical, &info, NULL, &device);
+  if (result == VK_SUCCESS) v->device = device;
+  return result;
+}

@@ -1,0 +1,122 @@
+// pipelines.c: a kernel as a pipeline, and the file that keeps pipelines for the next process.
+#include <stdio.h>
+#include <string.h>
+
+#include "devices/vulkan/vulkan.h"
+#include "support/checksum.h"
+
+uint32_t plumb_vulkan_descriptor_count(const plumb_module_kernel *kernel) {
+  uint32_t count = 0;
+  for (size_t i = 0; i < kernel->descriptor_count; i++)
+    if (kernel->descriptors[i] >= count) count = kernel->descriptors[i] + 1;
+  return count;
+}
+
+// It has room for the arguments both ways, since a kernel need not use all of its layout.
+static VkResult lay_out(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
+  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MOST_ARGUMENTS + 1];
+  uint32_t count = 1 + plumb_vulkan_descriptor_count(kernel->source);
+  for (uint32_t i = 0; i < count; i++)
+    bindings[i] = (VkDescriptorSetLayoutBinding){
+        i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,
+        VK_SHADER_STAGE_COMPUTE_BIT};
+  VkDescriptorSetLayoutCreateInfo set_info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                              .bindingCount = count, .pBindings = bindings};
+  VkDescriptorSetLayout set = VK_NULL_HANDLE;
+  VkResult result = v->vk.vkCreateDescriptorSetLayout(v->device, &set_info, NULL, &set);
+  if (result != VK_SUCCESS) return result;
+  kernel->handles[PLUMB_VULKAN_SET_LAYOUT] = (uint64_t)set;
+  VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                PLUMB_VULKAN_PUSHED_WORDS * sizeof(uint32_t)};
+  VkPipelineLayoutCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                     .setLayoutCount = 1, .pSetLayouts = &set,
+                                     .pushConstantRangeCount = 1, .pPushConstantRanges = &pushed};
+  VkPipelineLayout layout = VK_NULL_HANDLE;
+  result = v->vk.vkCreatePipelineLayout(v->device, &info, NULL, &layout);
+  if (result == VK_SUCCESS) kernel->handles[PLUMB_VULKAN_LAYOUT] = (uint64_t)layout;
+  return result;
+}
+
+static VkResult compile(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
+  VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                   .codeSize = kernel->source->size, .pCode = kernel->code};
+  bool full =
+      v->full_subgroups && kernel->source->threads % v->properties.subgroup.subgroupSize == 0;
+  VkComputePipelineCreateInfo info = {
+      VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .flags = full ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
+      .layout = (VkPipelineLayout)kernel->handles[PLUMB_VULKAN_LAYOUT]};
+  VkResult result = v->vk.vkCreateShaderModule(v->device, &code, NULL, &info.stage.module);
+  if (result != VK_SUCCESS) return result;
+  VkPipeline pipeline = VK_NULL_HANDLE;
+  result = v->vk.vkCreateComputePipelines(v->device, v->cache, 1, &info, NULL, &pipeline);
+  kernel->handles[PLUMB_VULKAN_PIPELINE] = (uint64_t)pipeline;
+  v->vk.vkDestroyShaderModule(v->device, info.stage.module, NULL);
+  return result;
+}
+
+plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error) {
+  VkResult result = lay_out((plumb_vulkan *)gpu, kernel);
+  if (result == VK_SUCCESS) result = compile((plumb_vulkan *)gpu, kernel);
+  char what[256];
+  snprintf(what, sizeof what, "compile the kernel %s", kernel->source->name);
+  return plumb_vulkan_check(result, what, error);
+}
+
+void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {
+  const plumb_vulkan *v = (plumb_vulkan *)gpu;
+  const uint64_t *handles = kernel->handles;
+  v->vk.vkDestroyPipeline(v->device, (VkPipeline)handles[PLUMB_VULKAN_PIPELINE], NULL);
+  v->vk.vkDestroyPipelineLayout(v->device, (VkPipelineLayout)handles[PLUMB_VULKAN_LAYOUT], NULL);
+  v->vk.vkDestroyDescriptorSetLayout(v->device,
+                                     (VkDescriptorSetLayout)handles[PLUMB_VULKAN_SET_LAYOUT], NULL);
+}
+
+// The file is a checksum and then the driver's data. A driver ignores the data of another, but may
+// not survive its own with damage.
+static plumb_bytes sound_data(plumb_mapping file) {
+  if (file.size <= sizeof(uint64_t)) return (plumb_bytes){0};
+  const uint64_t *checksum = file.data;
+  plumb_bytes data = {checksum + 1, file.size - sizeof *checksum};
+  return *checksum == plumb_checksum_of(data.data, data.size) ? data : (plumb_bytes){0};
+}
+
+VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path) {
+  char *kept = plumb_pile_take(&v->base.pile, strlen(path) + 1, 1);
+  if (!kept) return VK_ERROR_OUT_OF_HOST_MEMORY;
+  v->cache_path = memcpy(kept, path, strlen(path) + 1);
+  plumb_mapping file = {0};
+  (void)plumb_os_map_file(path, &file, NULL);  // Without one, the cache starts empty.
+  plumb_bytes data = sound_data(file);
+  v->cache_size = data.size;
+  VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                    .initialDataSize = data.size, .pInitialData = data.data};
+  VkPipelineCache cache = VK_NULL_HANDLE;
+  VkResult result = v->vk.vkCreatePipelineCache(v->device, &info, NULL, &cache);
+  if (result == VK_SUCCESS) v->cache = cache;
+  plumb_os_unmap(&file);
+  return result;
+}
+
+// A cache that cannot be saved costs only time, and closing has no way to say so.
+static void save_cache(const plumb_vulkan *v, plumb_room *room) {
+  size_t size = 0;
+  if (v->vk.vkGetPipelineCacheData(v->device, v->cache, &size, NULL) != VK_SUCCESS ||
+      size == v->cache_size ||
+      !plumb_room_reserve(room, &v->base.pile.allocator, sizeof(uint64_t) + size))
+    return;
+  uint64_t *checksum = room->data;
+  if (v->vk.vkGetPipelineCacheData(v->device, v->cache, &size, checksum + 1) != VK_SUCCESS) return;
+  *checksum = plumb_checksum_of(checksum + 1, size);
+  plumb_os_replace_file(v->cache_path, checksum, sizeof *checksum + size);
+}
+
+void plumb_vulkan_close_cache(plumb_vulkan *v) {
+  if (!v->cache) return;
+  plumb_room room = {0};
+  save_cache(v, &room);
+  plumb_room_release(&room, &v->base.pile.allocator);
+  v->vk.vkDestroyPipelineCache(v->device, v->cache, NULL);
+}
