@@ -5,11 +5,17 @@ endif()
 
 set(tools ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
+# GPUs are stood in for: CUDA by the simulator, and Vulkan by lavapipe under the validation layer.
+set(environment PLUMB_TOOLS=set:${tools} PATH=path_list_prepend:${tools}
+    LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/simulators
+    VK_LOADER_DRIVERS_SELECT=set:*lvp* VK_INSTANCE_LAYERS=set:VK_LAYER_KHRONOS_validation
+    VK_LAYER_SETTINGS_PATH=set:${CMAKE_CURRENT_SOURCE_DIR}/vk_layer_settings.txt)
+
 function(plumb_test label source)
   get_filename_component(stem ${source} NAME_WE)
   add_test(NAME ${label}/${stem} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${label}/${stem} PROPERTIES LABELS ${label} TIMEOUT 900 SKIP_RETURN_CODE 77
-                       ENVIRONMENT_MODIFICATION "PLUMB_TOOLS=set:${tools};PATH=path_list_prepend:${tools}")
+                       ENVIRONMENT_MODIFICATION "${environment}")
 endfunction()
 
 if(NOT TARGET plumb_compiler)

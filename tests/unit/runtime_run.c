@@ -179,25 +179,8 @@ static void options_of_any_age_are_read(void **state) {
   plumb_pool_close(pool);
 }
 
-typedef struct ledger {
-  size_t calls, failing_call, held;
-} ledger;
-
-static void *counted_allocate(void *user, size_t size, size_t alignment) {
-  ledger *book = user;
-  if (++book->calls == book->failing_call) return NULL;
-  book->held += size;
-  return aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
-}
-
-static void counted_release(void *user, void *memory, size_t size) {
-  ((ledger *)user)->held -= size;
-  free(memory);
-}
-
 static plumb_status open_counted(draft *d, ledger *book, plumb_model **model) {
-  plumb_options options = {sizeof options, .threads = 2,
-                           .allocator = {counted_allocate, counted_release, book}};
+  plumb_options options = {sizeof options, .threads = 2, .allocator = counted_allocator(book)};
   return plumb_model_open_memory(d->file, d->file_size, &options, model, NULL);
 }
 

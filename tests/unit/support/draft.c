@@ -172,3 +172,19 @@ void reseal_module(void *file) {
   header->body_checksum = plumb_checksum_of(header + 1, header->weight_offset - sizeof *header);
   header->header_checksum = plumb_checksum_of(header, sizeof *header - sizeof(uint64_t));
 }
+
+static void *counted_allocate(void *user, size_t size, size_t alignment) {
+  ledger *book = user;
+  if (++book->calls == book->failing_call) return NULL;
+  book->held += size;
+  return aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
+}
+
+static void counted_release(void *user, void *memory, size_t size) {
+  ((ledger *)user)->held -= size;
+  free(memory);
+}
+
+plumb_allocator counted_allocator(ledger *book) {
+  return (plumb_allocator){counted_allocate, counted_release, book};
+}

@@ -97,6 +97,13 @@ void affine(KERNEL_PARAMETERS);
 // y = 9 * x + 4, through the arena.
 void affine_twice(draft *d);
 
+typedef struct ledger {
+  size_t calls, failing_call, held;
+} ledger;
+
+// Keeps the book, and fails the call whose number is `failing_call`.
+plumb_allocator counted_allocator(ledger *book);
+
 // Mends the checksums of a module whose contents were edited.
 void reseal_module(void *file);
 

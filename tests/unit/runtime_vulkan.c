@@ -1,0 +1,154 @@
+// What only the Vulkan device has: features, limits on a buffer's range, and a pipeline cache. Its
+// failures are made by replacing functions of the driver, and the validation layer finds the leaks.
+#include "devices/vulkan/vulkan.h"
+#include "model/model.h"
+#include "support/gpu_draft.h"
+
+static plumb_vulkan_functions real;
+static int countdown;  // The call that brings it to 0 fails, and so do all after.
+
+static VkResult allocate_memory(VkDevice device, const VkMemoryAllocateInfo *info,
+                                const VkAllocationCallbacks *callbacks, VkDeviceMemory *out) {
+  return --countdown > 0 ? real.vkAllocateMemory(device, info, callbacks, out)
+                         : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static VkResult create_fence(VkDevice device, const VkFenceCreateInfo *info,
+                             const VkAllocationCallbacks *callbacks, VkFence *out) {
+  return --countdown > 0 ? real.vkCreateFence(device, info, callbacks, out)
+                         : VK_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static VkResult create_module(VkDevice device, const VkShaderModuleCreateInfo *info,
+                              const VkAllocationCallbacks *callbacks, VkShaderModule *out) {
+  return --countdown > 0 ? real.vkCreateShaderModule(device, info, callbacks, out)
+                         : VK_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static VkResult allocate_sets(VkDevice device, const VkDescriptorSetAllocateInfo *info,
+                              VkDescriptorSet *out) {
+  return --countdown > 0 ? real.vkAllocateDescriptorSets(device, info, out)
+                         : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static VkResult lose_device(VkQueue queue UNUSED, uint32_t count UNUSED,
+                            const VkSubmitInfo *info UNUSED, VkFence fence UNUSED) {
+  return VK_ERROR_DEVICE_LOST;
+}
+
+static plumb_vulkan_functions *functions_of(plumb_model *model) {
+  return &((plumb_vulkan *)model->executable)->vk;
+}
+
+static void exhausted_memory_is_an_error_that_passes(void **state) {
+  launch(*state, affine, LENGTH, Y, X, ZERO);
+  write_for_gpu(*state, (gpu_form){.extra_integers = 20});
+  int failures = 0;
+  for (bool failed = true; failed; failures += failed) {
+    plumb_model *model = NULL;
+    assert_int_equal(open_on_gpu(*state, NULL, &model, NULL), PLUMB_OK);
+    plumb_vulkan_functions *vk = functions_of(model);
+    real = *vk;
+    vk->vkAllocateMemory = allocate_memory;
+    vk->vkCreateFence = create_fence;
+    vk->vkCreateShaderModule = create_module;
+    vk->vkAllocateDescriptorSets = allocate_sets;
+    countdown = failures + 1;
+    float x = 1, y = 0;
+    plumb_status status = run_floats(model, &x, &y, 1, NULL);
+    failed = countdown <= 0;
+    assert_int_equal(status, failed ? PLUMB_OUT_OF_MEMORY : PLUMB_OK);
+    *vk = real;
+    assert_true(gives_line(model, NULL, 1, 3, 1));
+    plumb_model_close(model);
+  }
+  assert_true(failures >= 8);
+}
+
+static void a_lost_device_is_an_error(void **state) {
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  functions_of(model)->vkQueueSubmit = lose_device;
+  float x = 1, y = 0;
+  plumb_error error;
+  assert_int_equal(run_floats(model, &x, &y, 1, &error), PLUMB_DEVICE_ERROR);
+  assert_says(&error, "the device was lost");
+  plumb_model_close(model);
+}
+
+static void every_known_feature_can_be_enabled(void **state) {
+  static const char *const features[] = {"shaderInt64",
+                                         "shaderInt16",
+                                         "shaderInt8",
+                                         "shaderFloat64",
+                                         "shaderFloat16",
+                                         "storageBuffer8BitAccess",
+                                         "storageBuffer16BitAccess",
+                                         "shaderIntegerDotProduct",
+                                         "subgroupShuffle",
+                                         "maxComputeSharedMemorySize=32768",
+                                         "maxComputeWorkGroupInvocations=1024",
+                                         "maxPerStageDescriptorStorageBuffers=16"};
+  draft *d = *state;
+  d->variants[0].features = features;
+  d->variants[0].feature_count = COUNT(features);
+  affine_twice(d);
+  plumb_model *model = gpu_model(d);
+  assert_true(gives_line(model, NULL, 3, 9, 4));
+  plumb_model_close(model);
+}
+
+// On lavapipe a descriptor spans 128 MiB. The small weight shares one with each of two that do not
+// fit in that together.
+static void weights_are_split_where_they_exceed_a_binding(void **state) {
+  enum { FLOATS = 17 << 20, FIRST = ARENA + 1, SECOND };
+  static const plumb_module_buffer buffers[] = {{PLUMB_BUFFER_INPUT, 0},  {PLUMB_BUFFER_RESULT, 0},
+                                                {PLUMB_BUFFER_WEIGHT, 0}, {PLUMB_BUFFER_ARENA, 0},
+                                                {PLUMB_BUFFER_WEIGHT, 1}, {PLUMB_BUFFER_WEIGHT, 2}};
+  draft *d = *state;
+  float *large = calloc(FLOATS + 1, sizeof *large);
+  assert_non_null(large);
+  for (int i = 0; large && i < 5; i++) large[i] = (float)i;
+  for (int i = 0; i < 2; i++) d->weights[1 + i] = (plumb_bytes){large + i, FLOATS * sizeof *large};
+  d->description.weight_count = 3;
+  d->program.buffers = buffers;
+  d->program.buffer_count = COUNT(buffers);
+  launch(d, affine, LENGTH, ARENA, FIRST, ZERO);
+  launch(d, affine, LENGTH, Y, SECOND, ZERO);
+  write_for_gpu(d, (gpu_form){.shared_descriptor = true});
+  free(large);
+  plumb_model *model = NULL;
+  assert_int_equal(open_on_gpu(d, NULL, &model, NULL), PLUMB_OK);
+  assert_true(gives_line(model, NULL, 4, 3, 4));
+  plumb_model_close(model);
+}
+
+static void the_pipeline_cache_is_saved_and_survives_damage(void **state) {
+  draft *d = *state;
+  affine_twice(d);
+  write_for_gpu(d, (gpu_form){0});
+  char path[] = "/tmp/plumb-cache-XXXXXX";
+  close(mkstemp(path));
+  save(path, "w", "This is no cache.", 17);
+  for (int saved = 0; saved < 2; saved++) {
+    plumb_options options = {sizeof options, .pipeline_cache = path};
+    plumb_model *model = NULL;
+    assert_int_equal(plumb_model_open_memory(d->file, d->file_size, &options, &model, NULL), 0);
+    assert_int_equal(((plumb_vulkan *)model->executable)->cache_size > 0, saved);
+    assert_true(gives_line(model, NULL, 3, 9, 4));
+    plumb_model_close(model);
+  }
+  assert_int_equal(remove(path), 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      DRAFT_TEST(exhausted_memory_is_an_error_that_passes),
+      DRAFT_TEST(a_lost_device_is_an_error),
+      DRAFT_TEST(every_known_feature_can_be_enabled),
+      DRAFT_TEST(weights_are_split_where_they_exceed_a_binding),
+      DRAFT_TEST(the_pipeline_cache_is_saved_and_survives_damage),
+  };
+  gpu_target = "vulkan";
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
