@@ -89,3 +89,22 @@ class Driver:
             a if isinstance(a, int) else self.download(p, a)
             for a, p in zip(arguments, parameters, strict=True)
         ]
+
+
+def kernel(body: str, directives: str = "", target: str = "sm_80") -> str:
+    """A kernel `k` of one buffer, whose body starts on line 10.
+
+    %t is the thread, %g the address of its word in the buffer, and %s that of its word in the 256
+    bytes of shared `tile`. %p, %q, %h, %r0 to %r7 and %d0 to %d3 are free.
+    """
+    return f""".version 8.0
+        .target {target}
+        .address_size 64
+        .visible .entry k(.param .u64 buffer) {directives} {{
+        .reg .pred %p, %q; .reg .b16 %h; .reg .b32 %t, %s, %r<8>; .reg .b64 %g, %d<4>;
+        .shared .align 16 .b8 tile[256];
+        mov.u32 %t, %tid.x;
+        ld.param.u64 %g, [buffer]; mad.wide.u32 %g, %t, 4, %g;
+        mov.u32 %s, tile; mad.lo.u32 %s, %t, 4, %s;
+        {body}
+        }}"""

@@ -138,6 +138,7 @@ static void restart_warp(warp *w) {
   const block *b = w->block;
   uint32_t threads = threads_of(b->geometry) - w->first_thread;
   w->live = threads >= LANES ? ALL_LANES : (1u << threads) - 1;
+  w->early = b->starts_early ? ALL_LANES : 0;
   fill(w->next, 0);
   for (int axis = 0; axis < 3; axis++) fill(w->registers[CTAID + axis], b->index[axis]);
   memset(w->local, POISON, (size_t)LANES * b->kernel->bytes[LOCAL]);
@@ -193,8 +194,9 @@ static warp new_warp(block *b, uint32_t first_thread) {
   return (warp){r, b, zeroed((size_t)LANES * k->bytes[LOCAL]), first_thread};
 }
 
-result run_kernel(const kernel *k, const geometry *g, uint8_t *parameters) {
-  block b = {k, g, .parameters = parameters, .shared_bytes = k->bytes[SHARED] + g->dynamic_shared};
+result run_kernel(const kernel *k, const geometry *g, uint8_t *parameters, bool starts_early) {
+  block b = {k, g, starts_early, .parameters = parameters,
+             .shared_bytes = k->bytes[SHARED] + g->dynamic_shared};
   b.shared = zeroed(b.shared_bytes);
   open_history(&b);
   uint32_t count = round_up(threads_of(g), LANES) / LANES;

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
   const kernel *kernel;
   const geometry *geometry;
+  bool starts_early;
   uint32_t index[3];
   uint8_t *shared, *parameters;
   uint32_t shared_bytes;
@@ -41,6 +42,7 @@ struct warp {
   uint32_t first_thread;
   uint32_t live;     // Lanes that have not exited.
   uint32_t blocked;  // Lanes that wait for others at a meeting.
+  uint32_t early;    // Lanes that may run beside earlier kernels.
   row next;          // Each lane's next instruction, while it is not running.
   row carry;
   row committed;  // How many groups of copies each lane has committed.

@@ -130,7 +130,8 @@ typedef struct {
   uint32_t grid[3], block[3], dynamic_shared;
 } geometry;
 
-// Runs every block. A fault is reported on standard error and ends the run.
-result run_kernel(const kernel *k, const geometry *g, uint8_t *parameters);
+// Runs every block. A fault is reported on standard error and ends the run. With `starts_early`, it
+// is a programmatic dependent launch.
+result run_kernel(const kernel *k, const geometry *g, uint8_t *parameters, bool starts_early);
 
 #endif

@@ -89,29 +89,50 @@ INLINE void stamp_grains(const history *h, access_kind kind, uint32_t first, uin
   uint32_t flags = kind == START_COPY ? in_flight : kind == ATOMIC ? BY_ATOMIC : 0;
   for (uint32_t i = 0; i < count; i++) {
     if (kind == READ) read[i] = is_unordered(h, read[i], mine) ? read[i] | SEVERAL : mine;
-    else written[i] = mine | flags;
+    // A thread's atomic does not order its own plain write before the atomics of others.
+    else if (kind != ATOMIC || written[i] != mine) written[i] = mine | flags;
   }
 }
 
-INLINE void note_grains(warp *w, const instruction *in, access_kind kind, uint32_t mask,
-                        const row offset, uint32_t count, uint32_t unchanged) {
+// Returns the first lane that races, or LANES. Those in `several` stand for other lanes too.
+INLINE uint32_t note_grains(const warp *w, access_kind kind, uint32_t mask, const row offset,
+                            uint32_t count, uint32_t unchanged, uint32_t several) {
   const history h = w->block->history;
   uint32_t first_stamp = h.now | w->first_thread;
   LANES_IN(lane, mask) {
-    uint32_t first = offset[lane] >> h.grain_shift, mine = first_stamp | lane;
-    bool same = unchanged >> lane & 1;
-    if (kind != FINISH_COPY && races(&h, kind, first, count, mine, same))
-      report_race(w, in, kind, lane, first, same);
+    uint32_t first = offset[lane] >> h.grain_shift;
+    uint32_t mine = first_stamp | lane | (several >> lane & 1) * SEVERAL;
+    if (kind != FINISH_COPY && races(&h, kind, first, count, mine, unchanged >> lane & 1))
+      return lane;
     stamp_grains(&h, kind, first, count, mine);
   }
+  return LANES;
+}
+
+// The lanes in `mask` whose offset is that of the lane `distance` below them.
+INLINE uint32_t repeaters(const row offset, uint32_t mask, uint32_t distance) {
+  uint32_t equal = 0;
+  for (uint32_t lane = distance; lane < LANES; lane++)
+    equal |= (uint32_t)(offset[lane] == offset[lane - distance]) << lane;
+  return equal & mask & mask << distance;
+}
+
+// Most reads are a tile's, where many lanes read the same bytes, so one is checked for them all.
+static bool reads_are_ordered(const warp *w, uint32_t mask, const row offset, uint32_t count) {
+  uint32_t by_1 = repeaters(offset, mask, 1), by_4 = repeaters(offset, mask, 4);
+  uint32_t by_8 = repeaters(offset, mask, 8), several = by_1 >> 1 | by_4 >> 4 | by_8 >> 8;
+  mask &= ~(by_1 | by_4 | by_8);
+  if (count == 1) return note_grains(w, READ, mask, offset, 1, 0, several) == LANES;
+  if (count == 4) return note_grains(w, READ, mask, offset, 4, 0, several) == LANES;
+  if (count == 8) return note_grains(w, READ, mask, offset, 8, 0, several) == LANES;
+  return note_grains(w, READ, mask, offset, count, 0, several) == LANES;
 }
 
 void note_access(warp *w, const instruction *in, access_kind kind, uint32_t mask, const row offset,
                  uint32_t bytes, uint32_t unchanged) {
-  uint32_t count = bytes >> w->block->history.grain_shift;
-  // The commonest cases get code of their own.
-  if (kind == READ && count == 1) note_grains(w, in, READ, mask, offset, 1, 0);
-  else if (kind == READ && count == 4) note_grains(w, in, READ, mask, offset, 4, 0);
-  else if (kind == READ) note_grains(w, in, READ, mask, offset, count, 0);
-  else note_grains(w, in, kind, mask, offset, count, unchanged);
+  uint32_t shift = w->block->history.grain_shift, count = bytes >> shift;
+  if (kind == READ && reads_are_ordered(w, mask, offset, count)) return;
+  uint32_t lane = count == 4 ? note_grains(w, kind, mask, offset, 4, unchanged, 0)
+                             : note_grains(w, kind, mask, offset, count, unchanged, 0);
+  if (lane < LANES) report_race(w, in, kind, lane, offset[lane] >> shift, unchanged >> lane & 1);
 }

@@ -45,16 +45,19 @@ void remove_region(uint64_t address) {
   memmove(r, r + 1, (regions.count-- - after) * sizeof *r);
 }
 
-region region_below(uint64_t address) {
+region *region_below(uint64_t address) {
+  static region none;
   uint32_t after = count_at_or_below(address);
-  return after ? regions.items[after - 1] : (region){0};
+  return after ? &regions.items[after - 1] : &none;
 }
 
 uint8_t *region_bytes(uint64_t address, size_t size) {
-  region r = region_below(address);
-  uint64_t offset = address - r.address;
-  return offset < r.size && size <= r.size - offset ? r.bytes + offset : NULL;
+  const region *r = region_below(address);
+  uint64_t offset = address - r->address;
+  return offset < r->size && size <= r->size - offset ? r->bytes + offset : NULL;
 }
+
+void forget_writes(void) { EACH(r, regions) r->is_written = false; }
 
 uint64_t device_bytes_in_use(void) { return device_bytes; }
 

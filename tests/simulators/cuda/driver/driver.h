@@ -52,6 +52,7 @@ typedef struct {
   void *subject;  // The function, event or executable graph.
   geometry geometry;
   uint8_t *parameters;  // Owned.
+  bool starts_early;
   uint64_t to, from, bytes;
   bool to_pageable, from_pageable;
   uint32_t value, value_size;

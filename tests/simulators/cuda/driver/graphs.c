@@ -22,7 +22,7 @@ static result run_transfer(const node *n) {
 
 static result run_launch(const node *n) {
   const function *f = n->subject;
-  if (is_a(f, FUNCTION)) return run_kernel(f->kernel, &n->geometry, n->parameters);
+  if (is_a(f, FUNCTION)) return run_kernel(f->kernel, &n->geometry, n->parameters, n->starts_early);
   report("a graph launches a kernel whose module has been unloaded");
   return ERROR_LAUNCH_FAILED;
 }
@@ -211,6 +211,7 @@ static result add_edges(graph *g, node_handle *const *from, node_handle *const *
     bool is_special = data && (data[i].is_programmatic || data[i].from_port);
     if (is_special && (first->kind != LAUNCH || second->kind != LAUNCH)) return ERROR_INVALID_VALUE;
     if (!add_edge(g, from[i], second)) return ERROR_INVALID_VALUE;
+    second->starts_early |= is_special;
   }
   return SUCCESS;
 }

@@ -38,8 +38,8 @@ static result allocate(region_kind k, size_t size, void *out) {
 
 static result release(region_kind k, uint64_t address) {
   if (!address) return SUCCESS;
-  region r = region_below(address);
-  if (r.address != address || r.kind != k) return ERROR_INVALID_VALUE;
+  const region *r = region_below(address);
+  if (r->address != address || r->kind != k) return ERROR_INVALID_VALUE;
   result outcome = drain();
   remove_region(address);
   return outcome;

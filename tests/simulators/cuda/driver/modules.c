@@ -201,27 +201,37 @@ result describe_launch(function *f, geometry g, void **parameters, void **extra,
   return SUCCESS;
 }
 
-static result launch(function *f, geometry g, stream *s, void **parameters, void **extra) {
+typedef struct {
+  int id;
+  _Alignas(8) int value[16];
+} launch_attribute;
+
+typedef struct {
+  geometry geometry;
+  stream *stream;
+  const launch_attribute *attributes;
+  unsigned attribute_count;
+} launch_config;
+
+static result launch(const launch_config *c, function *f, void **parameters, void **extra) {
+  enum { PROGRAMMATIC = 6 };
   node n;
-  result outcome = describe_launch(f, g, parameters, extra, &n);
-  return outcome ? outcome : submit(s, n);
+  result outcome = describe_launch(f, c->geometry, parameters, extra, &n);
+  if (outcome) return outcome;
+  for (unsigned i = 0; i < c->attribute_count; i++)
+    n.starts_early |= c->attributes[i].id == PROGRAMMATIC && c->attributes[i].value[0];
+  return submit(c->stream, n);
 }
 
 API cuLaunchKernel(function *f, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x,
                    unsigned y, unsigned z, unsigned shared, stream *s, void **parameters,
                    void **extra) {
   ENTER(WORKING);
-  return launch(f, (geometry){{grid_x, grid_y, grid_z}, {x, y, z}, shared}, s, parameters, extra);
+  launch_config c = {{{grid_x, grid_y, grid_z}, {x, y, z}, shared}, s};
+  return launch(&c, f, parameters, extra);
 }
-
-typedef struct {
-  geometry geometry;
-  stream *stream;
-  const void *attributes;  // None changes what a correct kernel computes.
-  unsigned attribute_count;
-} launch_config;
 
 API cuLaunchKernelEx(const launch_config *c, function *f, void **parameters, void **extra) {
   ENTER(WORKING);
-  return launch(f, c->geometry, c->stream, parameters, extra);
+  return launch(c, f, parameters, extra);
 }

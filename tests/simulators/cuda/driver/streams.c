@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "driver.h"
+#include "regions.h"
 
 enum { LONGEST_QUEUE = 1024 };
 enum { GLOBAL_MODE, THREAD_LOCAL_MODE, RELAXED_MODE };
@@ -21,6 +22,7 @@ static LIST(stream *) origins;  // Streams that have begun a capture, which may 
 result drain(void) {
   run_graph(&queue);
   clear_graph(&queue);
+  forget_writes();
   queue_round++;
   return sticky_error;
 }

@@ -12,6 +12,7 @@ typedef struct {
   uint64_t address, size;
   uint8_t *bytes;
   uint32_t lane_stride;
+  region *region;  // Of global memory.
 } span;
 
 static space space_of(uint64_t generic) {
@@ -28,8 +29,8 @@ INLINE span span_around(const warp *w, space named, uint64_t address) {
   if (s == SHARED) return (span){s, window + SHARED_START, b->shared_bytes, b->shared};
   if (s == LOCAL) return (span){s, window, size, w->local, size};
   if (s == PARAM) return (span){s, window, size, b->parameters};
-  region r = region_below(address);
-  return (span){s, r.address, r.size, r.bytes};
+  region *r = region_below(address);
+  return (span){s, r->address, r->size, r->bytes, .region = r};
 }
 
 static _Noreturn void reject(warp *w, const instruction *in, uint32_t lane, const request *r,
@@ -41,30 +42,40 @@ static _Noreturn void reject(warp *w, const instruction *in, uint32_t lane, cons
         address, (int64_t)(address - s->address), s->size);
 }
 
-void locate(warp *w, const instruction *in, uint32_t mask, request r, places *restrict out) {
+// A kernel that starts early runs beside those before it until its griddepcontrol.wait.
+static void check_overlap(warp *w, const instruction *in, uint32_t mask, const request *r,
+                          region *accessed) {
+  accessed->is_written |= r->writes;
+  if (mask & w->early && accessed->is_written)
+    fault(w, in, __builtin_ctz(mask & w->early), ERROR_LAUNCH_FAILED,
+          "race: %s before griddepcontrol.wait, in an allocation that kernels write", r->name);
+}
+
+void locate(warp *w, const instruction *in, uint32_t mask, const request *r, places *restrict out) {
   static uint64_t spare[2];
-  const row *base = operand(w, in, r.operand);
-  uint64_t address[LANES], kept = r.space > GLOBAL ? UINT32_MAX : UINT64_MAX;
-  bool wide = is_wide(in, r.operand);
+  const row *base = operand(w, in, r->operand);
+  uint64_t address[LANES], kept = r->space > GLOBAL ? UINT32_MAX : UINT64_MAX;
+  bool wide = is_wide(in, r->operand);
   row touched;
   EVERY_LANE(lane) {
-    address[lane] = (lane_bits(base, lane, wide) + r.offset) & kept;
-    touched[lane] = r.part ? r.part[lane] : r.bytes;
+    address[lane] = (lane_bits(base, lane, wide) + r->offset) & kept;
+    touched[lane] = r->part ? r->part[lane] : r->bytes;
     out->at[lane] = (uint8_t *)spare;
   }
   out->shared = 0;
   while (mask) {
     uint32_t first = __builtin_ctz(mask), inside = 0;
-    span s = span_around(w, r.space, address[first]);
+    span s = span_around(w, r->space, address[first]);
     EVERY_LANE(lane) {
       uint64_t offset = address[lane] - s.address;
       bool fits = (offset < s.size) & (offset + touched[lane] <= s.size) &
-                  !(address[lane] & (r.bytes - 1)) & ((mask & 1u << lane) != 0);
+                  !(address[lane] & (r->bytes - 1)) & ((mask & 1u << lane) != 0);
       uintptr_t at = (uintptr_t)s.bytes + offset + lane * s.lane_stride;
       out->at[lane] = fits ? (uint8_t *)at : out->at[lane];
       inside |= (uint32_t)fits << lane;
     }
-    if (!(inside >> first & 1)) reject(w, in, first, &r, &s, address[first]);
+    if (!(inside >> first & 1)) reject(w, in, first, r, &s, address[first]);
+    if (s.region) check_overlap(w, in, inside, r, s.region);
     if (s.space == SHARED) out->shared |= inside;
     mask &= ~inside;
   }

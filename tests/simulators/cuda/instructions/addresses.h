@@ -22,9 +22,10 @@ typedef struct {
   int64_t offset;
   uint32_t bytes;        // The size and the alignment.
   const uint32_t *part;  // If not null, how many of those bytes each lane really touches.
+  bool writes;
 } request;
 
 // Faults if any lane's access is misaligned, or not wholly inside its space or an allocation.
-void locate(warp *w, const instruction *in, uint32_t mask, request r, places *out);
+void locate(warp *w, const instruction *in, uint32_t mask, const request *r, places *out);
 
 #endif

@@ -14,8 +14,8 @@ static void start_copy(warp *w, const instruction *in, uint32_t mask) {
     reading |= (uint32_t)(size[lane] > 0) << lane;
   }
   places to, from;
-  locate(w, in, mask, (request){"cp.async", SHARED, 0, in->offset[0], in->bytes}, &to);
-  locate(w, in, reading, (request){"cp.async", GLOBAL, 1, in->offset[1], in->bytes, size}, &from);
+  locate(w, in, mask, &(request){"cp.async", SHARED, 0, in->offset[0], in->bytes}, &to);
+  locate(w, in, reading, &(request){"cp.async", GLOBAL, 1, in->offset[1], in->bytes, size}, &from);
   note_access(w, in, START_COPY, mask, to.offset, in->bytes, 0);
   LANES_IN(lane, mask) {
     if (size[lane] == 16) memcpy(to.at[lane], from.at[lane], 16);

@@ -57,15 +57,20 @@ INLINE uint32_t look_up(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
   return bits;
 }
 
-enum { WRAP = 1 };
+enum { SIGNED_A = 1, SIGNED_B = 2, UPPER_B = 4, WRAP = 8, LARGER = 16 };
+
 INLINE uint32_t funnel_count(uint32_t n, uint32_t mode) {
-  return mode == WRAP ? n & 31 : MIN(n, 32);
+  return mode & WRAP ? n & 31 : MIN(n, 32);
 }
 
-enum { SIGNED_A = 1, SIGNED_B = 2, UPPER_B = 4 };
 INLINE uint32_t part(uint32_t word, unsigned i, unsigned width, bool is_signed) {
   uint32_t top = word << (32 - width * (i + 1));
   return is_signed ? (uint32_t)((int32_t)top >> (32 - width)) : top >> (32 - width);
+}
+
+INLINE uint32_t pick(uint32_t a, uint32_t b, unsigned half, uint32_t mode) {
+  int32_t x = part(a, half, 16, mode & SIGNED_A), y = part(b, half, 16, mode & SIGNED_A);
+  return (mode & LARGER ? MAX(x, y) : MIN(x, y)) & 0xFFFF;
 }
 
 INLINE uint32_t dot(uint32_t a, uint32_t b, unsigned count, uint32_t mode) {
@@ -104,12 +109,15 @@ FOR_WIDTHS(count_zeros, 4, WIDTH - bit_length(a))
 FOR_INTEGERS(find_top, 4, bit_length((IS_SIGNED && a >> (WIDTH - 1) ? ~a : a) & ONES) - 1)
 FOR_WIDTHS(reverse, sizeof(T), reverse_bits(a, WIDTH))
 INTEGER_OP(permute_bytes, uint32_t, 4, permute(a, b, c))
+INTEGER_OP(shift_bytes, uint32_t, 4, ((uint64_t)b << 32 | a) >> 8 * (c & 3))
+INTEGER_OP(add_pairs, uint32_t, 4, ((a + b) & 0xFFFF) | ((a >> 16) + (b >> 16)) << 16)
+INTEGER_OP(pick_pairs, uint32_t, 4, pick(a, b, 0, mode) | pick(a, b, 1, mode) << 16)
 INTEGER_OP(logic, uint32_t, 4, look_up(a, b, c, d32))
 INTEGER_OP(funnel_left, uint32_t, 4, ((uint64_t)b << 32 | a) << funnel_count(c, mode) >> 32)
 INTEGER_OP(funnel_right, uint32_t, 4, ((uint64_t)b << 32 | a) >> funnel_count(c, mode))
 INTEGER_OP(dot_of_4, uint32_t, 4, dot(a, b, 4, mode) + c)
 INTEGER_OP(dot_of_2, uint32_t, 4, dot(a, b, 2, mode) + c)
-INTEGER_OP(size_extend, uint32_t, 4, extract_field(a, 0, funnel_count(b, mode & WRAP), 32, mode & 2))
+INTEGER_OP(size_extend, uint32_t, 4, extract_field(a, 0, funnel_count(b, mode), 32, mode & SIGNED_A))
 // clang-format on
 
 static void note_signs(instruction *in, lanewise *const *compute) {
@@ -181,6 +189,11 @@ const form integer_forms[] = {
     {"rem." INTEGER, "daa", {BY_INTEGER(rest_of)}},
     {"min." INTEGER, "daa", {BY_INTEGER(least)}},
     {"max." INTEGER, "daa", {BY_INTEGER(greatest)}},
+    {"add.u16x2|s16x2", "rSS", {add_pairs}, .architecture = 90},
+    {"min.u16x2", "rSS", {pick_pairs}, .architecture = 90},
+    {"min.s16x2", "rSS", {pick_pairs}, .mode = SIGNED_A, .architecture = 90},
+    {"max.u16x2", "rSS", {pick_pairs}, .mode = LARGER, .architecture = 90},
+    {"max.s16x2", "rSS", {pick_pairs}, .mode = LARGER | SIGNED_A, .architecture = 90},
     {"and.pred|" BITS, "daa", {BY_WIDTH(both)}},
     {"or.pred|" BITS, "daa", {BY_WIDTH(either)}},
     {"xor.pred|" BITS, "daa", {BY_WIDTH(differ)}},
@@ -195,15 +208,14 @@ const form integer_forms[] = {
     {"bfind." LONG, "ra", {BY_INTEGER(find_top)}},
     {"brev.b32|b64", "da", {BY_WIDTH(reverse)}},
     {"prmt.b32", "daaa", {permute_bytes}},
+    {"prmt.f4e.b32", "daaa", {shift_bytes}},
     {"lop3.b32", "daaaa", {logic}},
     {"shf.l.clamp.b32", "daaa", {funnel_left}},
     {"shf.l.wrap.b32", "daaa", {funnel_left}, .mode = WRAP},
     {"shf.r.clamp.b32", "daaa", {funnel_right}},
     {"shf.r.wrap.b32", "daaa", {funnel_right}, .mode = WRAP},
-    {"szext.clamp.u32", "daa", {size_extend}},
-    {"szext.clamp.s32", "daa", {size_extend}, .mode = 2},
-    {"szext.wrap.u32", "daa", {size_extend}, .mode = WRAP},
-    {"szext.wrap.s32", "daa", {size_extend}, .mode = WRAP | 2},
+    {"szext.clamp.u32|s32", "daa", {size_extend}, .finish = note_signs},
+    {"szext.wrap.u32|s32", "daa", {size_extend}, .finish = note_signs, .mode = WRAP},
     {"dp4a.u32|s32.u32|s32", "daaa", {dot_of_4}, .finish = note_signs},
     {"dp2a.lo.u32|s32.u32|s32", "daaa", {dot_of_2}, .finish = note_signs},
     {"dp2a.hi.u32|s32.u32|s32", "daaa", {dot_of_2}, .finish = note_signs, .mode = UPPER_B},

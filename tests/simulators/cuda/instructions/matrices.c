@@ -8,6 +8,11 @@
 
 enum { M = 16, N = 8, MAX_K = 32, ROW_BYTES = 16 };
 
+// Clang vectorises a loop over a column only if it has not unrolled it first.
+#define EVERY_ROW(m) _Pragma("GCC unroll 1") for (unsigned m = 0; m < M; m++)
+#define EVERY_RESULT(n, m) \
+  for (unsigned n = 0; n < N; n++) EVERY_ROW(m)
+
 static void need_whole_warp(warp *w, const instruction *in, uint32_t mask) {
   if (mask != ALL_LANES)
     fault(w, in, __builtin_ctz(mask), ERROR_LAUNCH_FAILED,
@@ -19,7 +24,7 @@ static void load_matrices(warp *w, const instruction *in, uint32_t mask) {
   need_whole_warp(w, in, mask);
   uint32_t rows = ALL_LANES >> (LANES - 8 * in->results);
   places p;
-  locate(w, in, rows, (request){"ldmatrix", in->space, in->results, in->offset[0], ROW_BYTES}, &p);
+  locate(w, in, rows, &(request){"ldmatrix", in->space, in->results, in->offset[0], ROW_BYTES}, &p);
   if (p.shared != rows)
     fault(w, in, __builtin_ctz(rows & ~p.shared), ERROR_ILLEGAL_ADDRESS,
           "ldmatrix outside shared memory");
@@ -66,15 +71,12 @@ static void read_factors(const warp *w, const instruction *in, factors *f) {
 }
 
 static void multiply_integers(const instruction *in, const factors *f, uint32_t d[N][M]) {
-  for (unsigned n = 0; n < N; n++) {
-    double sum[M];
-    memcpy(sum, f->c[n], sizeof sum);
-    for (unsigned k = 0; k < f->depth; k++)
-      for (unsigned m = 0; m < M; m++) sum[m] += f->a[k][m] * f->b[k][n];
-    if (in->flags & SATURATE)
-      for (unsigned m = 0; m < M; m++) sum[m] = MAX(MIN(sum[m], INT32_MAX), INT32_MIN);
-    for (unsigned m = 0; m < M; m++) d[n][m] = (int64_t)sum[m];
-  }
+  double sum[N][M];
+  memcpy(sum, f->c, sizeof sum);
+  for (unsigned k = 0; k < f->depth; k++) EVERY_RESULT(n, m) sum[n][m] += f->a[k][m] * f->b[k][n];
+  if (in->flags & SATURATE)
+    EVERY_RESULT(n, m) sum[n][m] = MAX(MIN(sum[n][m], INT32_MAX), INT32_MIN);
+  EVERY_RESULT(n, m) d[n][m] = (int64_t)sum[n][m];
 }
 
 // Zeros take no part in choosing the alignment, and subnormals count as the least normal.
@@ -91,26 +93,22 @@ INLINE uint32_t cut_to_f32(double x) {
 // As an H200 does it: each exact product, and c, is cut toward zero 25 bits below the largest
 // exponent among them. Their exact sum is then cut toward zero to f32.
 static void multiply_floats(const instruction *in, const factors *f, uint32_t d[N][M]) {
-  int32_t a_weight[MAX_K][M], b_weight[MAX_K][N];
-  type t = in->types[1];
+  int32_t top[N][M];
+  EVERY_RESULT(n, m) top[n][m] = weight_of(f->c[n][m], F32);
   for (unsigned k = 0; k < f->depth; k++) {
-    for (unsigned m = 0; m < M; m++) a_weight[k][m] = weight_of(f->a[k][m], t);
-    for (unsigned n = 0; n < N; n++) b_weight[k][n] = weight_of(f->b[k][n], t);
+    int32_t a_weight[M], b_weight[N];
+    EVERY_ROW(m) a_weight[m] = weight_of(f->a[k][m], in->types[1]);
+    for (unsigned n = 0; n < N; n++) b_weight[n] = weight_of(f->b[k][n], in->types[1]);
+    EVERY_RESULT(n, m) top[n][m] = MAX(top[n][m], a_weight[m] + b_weight[n]);
   }
-  for (unsigned n = 0; n < N; n++) {
-    int32_t top[M];
-    double scale[M], sum[M];
-    for (unsigned m = 0; m < M; m++) top[m] = weight_of(f->c[n][m], F32);
-    for (unsigned k = 0; k < f->depth; k++)
-      for (unsigned m = 0; m < M; m++) top[m] = MAX(top[m], a_weight[k][m] + b_weight[k][n]);
-    for (unsigned m = 0; m < M; m++) {
-      scale[m] = power_of_two(25 - top[m]);
-      sum[m] = 0 + trunc(f->c[n][m] * scale[m]);
-    }
-    for (unsigned k = 0; k < f->depth; k++)
-      for (unsigned m = 0; m < M; m++) sum[m] += trunc(f->a[k][m] * f->b[k][n] * scale[m]);
-    for (unsigned m = 0; m < M; m++) d[n][m] = cut_to_f32(sum[m] * power_of_two(top[m] - 25));
+  double scale[N][M], sum[N][M];
+  EVERY_RESULT(n, m) {
+    scale[n][m] = power_of_two(25 - top[n][m]);
+    sum[n][m] = 0 + trunc(f->c[n][m] * scale[n][m]);  // A sum of zeros is +0.
   }
+  for (unsigned k = 0; k < f->depth; k++)
+    EVERY_RESULT(n, m) sum[n][m] += trunc(f->a[k][m] * f->b[k][n] * scale[n][m]);
+  EVERY_RESULT(n, m) d[n][m] = cut_to_f32(sum[n][m] * power_of_two(top[n][m] - 25));
 }
 
 static void multiply(warp *w, const instruction *in, uint32_t mask) {

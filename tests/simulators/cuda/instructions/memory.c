@@ -3,9 +3,12 @@
 #include "forms.h"
 #include "numbers.h"
 
-static void locate_operand(warp *w, const instruction *in, uint32_t mask, const char *name,
+static void locate_operand(warp *w, const instruction *in, uint32_t mask, access_kind kind,
                            places *out) {
-  locate(w, in, mask, (request){name, in->space, in->results, in->offset[0], in->bytes}, out);
+  static const char *const names[] = {[READ] = "load", [WRITE] = "store", [ATOMIC] = "atomic"};
+  request r = {names[kind],   in->space, in->results,
+               in->offset[0], in->bytes, .writes = kind != READ};
+  locate(w, in, mask, &r, out);
 }
 
 INLINE uint64_t read_bytes(const uint8_t *at, unsigned size) {
@@ -14,30 +17,36 @@ INLINE uint64_t read_bytes(const uint8_t *at, unsigned size) {
   return bits;
 }
 
-INLINE void load_elements(warp *w, const instruction *in, uint32_t mask, const places *p, type t) {
-  unsigned size = bits_of(t) / 8;
-  for (unsigned i = 0; i < in->results; i++) {
+// Copying each lane's bytes side by side first is faster than gathering each element.
+INLINE void load_vector(warp *w, const instruction *in, uint32_t mask, const places *p,
+                        unsigned size, unsigned count) {
+  uint8_t packed[LANES * 16];
+  EVERY_LANE(lane) memcpy(packed + lane * count * size, p->at[lane], count * size);
+  type t = in->types[0];
+  for (unsigned i = 0; i < count; i++) {
     row out[2];
-    if (is_wide(in, i))
-      EVERY_LANE(lane) set_lane(out, lane, extend(read_bytes(p->at[lane] + i * size, size), t));
-    else EVERY_LANE(lane) out[0][lane] = extend(read_bytes(p->at[lane] + i * size, size), t);
+    EVERY_LANE(lane) set_lane(out, lane, read_bytes(packed + (lane * count + i) * size, size));
+    if (is_signed(t)) EVERY_LANE(lane) set_lane(out, lane, extend(lane_bits(out, lane, true), t));
     set_result(w, in, i, mask, out);
   }
 }
 
+INLINE void load_elements(warp *w, const instruction *in, uint32_t mask, const places *p,
+                          unsigned size) {
+  if (in->vector == 1) load_vector(w, in, mask, p, size, 1);
+  else if (in->vector == 2) load_vector(w, in, mask, p, size, 2);
+  else if (size < 8) load_vector(w, in, mask, p, size, 4);
+}
+
 static void load(warp *w, const instruction *in, uint32_t mask) {
   places p;
-  locate_operand(w, in, mask, "load", &p);
+  locate_operand(w, in, mask, READ, &p);
   if (p.shared) note_access(w, in, READ, p.shared, p.offset, in->bytes, 0);
-  switch (in->types[0]) {
-    case U8: load_elements(w, in, mask, &p, U8); break;
-    case S8: load_elements(w, in, mask, &p, S8); break;
-    case U16: load_elements(w, in, mask, &p, U16); break;
-    case S16: load_elements(w, in, mask, &p, S16); break;
-    case S32: load_elements(w, in, mask, &p, S32); break;
-    case U32:
-    case F32: load_elements(w, in, mask, &p, U32); break;
-    default: load_elements(w, in, mask, &p, U64);
+  switch (bits_of(in->types[0])) {
+    case 8: load_elements(w, in, mask, &p, 1); break;
+    case 16: load_elements(w, in, mask, &p, 2); break;
+    case 32: load_elements(w, in, mask, &p, 4); break;
+    default: load_elements(w, in, mask, &p, 8);
   }
 }
 
@@ -59,7 +68,7 @@ INLINE uint32_t store_elements(warp *w, const instruction *in, const places *p, 
 
 static void store(warp *w, const instruction *in, uint32_t mask) {
   places p;
-  locate_operand(w, in, mask, "store", &p);
+  locate_operand(w, in, mask, WRITE, &p);
   uint32_t unchanged;
   switch (bits_of(in->types[0])) {
     case 8: unchanged = store_elements(w, in, &p, U8); break;
@@ -108,7 +117,7 @@ static uint64_t updated(const instruction *in, uint64_t old, uint64_t b, uint64_
 
 static void atomic(warp *w, const instruction *in, uint32_t mask) {
   places p;
-  locate_operand(w, in, mask, "atomic", &p);
+  locate_operand(w, in, mask, ATOMIC, &p);
   if (p.shared) note_access(w, in, ATOMIC, p.shared, p.offset, in->bytes, 0);
   type t = in->types[0];
   row out[2] = {0};

@@ -69,6 +69,11 @@ static void warp_barrier(warp *w, const instruction *in, uint32_t mask) {
   note_warp_barrier(w->block);
 }
 
+static void wait_for_kernels(warp *w, const instruction *in, uint32_t mask) {
+  (void)in;
+  w->early &= ~mask;
+}
+
 static void trap(warp *w, const instruction *in, uint32_t mask) {
   fault(w, in, __builtin_ctz(mask), ERROR_LAUNCH_FAILED, "trap");
 }
@@ -99,8 +104,8 @@ const form warp_forms[] = {
     {"redux.sync.or.b32", "daS", AMONG_MEMBERS(reduce, OR)},
     {"redux.sync.xor.b32", "daS", AMONG_MEMBERS(reduce, XOR)},
     {"activemask.b32", "d", .run = active_mask},
-    // Kernels never overlap here, so there is nothing to wait for.
-    {"griddepcontrol.wait|launch_dependents", "", .architecture = 90},
+    {"griddepcontrol.wait", "", .run = wait_for_kernels, .architecture = 90},
+    {"griddepcontrol.launch_dependents", "", .architecture = 90},
     {"nanosleep.u32", "a"},
     {0},
 };
