@@ -21,7 +21,7 @@ def codes(dtype, *shape, seed=0):
     return np.where(rng.random(shape) < 0.5, extreme, anything).astype(dtype)
 
 
-INTEGERS = """g (uint8[13,70] u, int8[2,7,2101] s, int8[2,2101,19] w, uint8 zu, 
+INTEGERS = """g (uint8[13,70] u, int8[2,7,2101] s, int8[2,2101,19] w, uint8 zu,
         uint8[1,3,9,11] image)
     => (int32[?,?] plain, int32[?,?] shifted, int32[?,?,?] changing, int32[?,?,?] both,
         int32[?,?,?,?] stem, int32[?,?,?,?] depthwise) {

@@ -6,7 +6,7 @@
 #include "codegen/cpu/emitters.h"
 
 // Enough rows to repay each pass over the keys and values.
-enum { BAND_ROWS = 48, LINE_ELEMENTS = 64 };
+enum { BAND_ROWS = 66, LINE_ELEMENTS = 64 };
 
 void plumb_claim_work(plumb_cpu_kernel *k, plumb_dim work) {
   if (!k->band) {
@@ -27,6 +27,7 @@ MlirValue plumb_enter_band(plumb_cpu_kernel *k, int pointer, plumb_view *view, b
         plumb_cpu_dim(k, has_rows ? view->strides[band->axis] : plumb_dim_of(k->b, 0));
     offset = plumb_code_add(k->c, offset, plumb_code_mul(k->c, band->first_row, stride));
   }
+  if (pointer <= PLUMB_BAND_POINTER) view->strides[band->axis] = band->row_stride;
   for (int i = 0; i < band->axis; i++) {
     view->shape.dims[i] = plumb_dim_of(k->b, 1);
     view->strides[i] = plumb_dim_of(k->b, 0);
@@ -54,7 +55,9 @@ static plumb_dim place_bands(plumb_cpu_kernel *k, MlirBlock stages, plumb_band *
     int pointer = (int)plumb_get_int(op, "pointer");
     if (plumb_kind_of(k->b, op) != PLUMB_DISPATCH_STORE || pointer >= 0) continue;
     MlirValue x = plumb_operand(op, 0);
-    plumb_dim count = plumb_dim_mul(band->height, plumb_size_of(k->b, x, -1));
+    band->row_stride =
+        plumb_dim_times(plumb_dim_ceil_div(plumb_size_of(k->b, x, -1), PLUMB_PANEL), PLUMB_PANEL);
+    plumb_dim count = plumb_dim_mul(band->height, band->row_stride);
     int64_t line = LINE_ELEMENTS * (int64_t)plumb_type_size(plumb_type_of(k->b, x));
     band->memory[PLUMB_BAND_POINTER - pointer] =
         plumb_cpu_address(k, k->scratch, PLUMB_U8, plumb_cpu_dim(k, used));

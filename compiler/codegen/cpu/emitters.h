@@ -11,8 +11,8 @@
 
 // The rows to which a stage of an attention kernel is confined.
 typedef struct plumb_band {
-  int axis;  // Of the rows. The axes before it number the heads.
-  plumb_dim height;
+  int axis;                      // Of the rows. The axes before it number the heads.
+  plumb_dim height, row_stride;  // In scratch, rows begin on whole vectors.
   MlirValue head, first_row;
   MlirValue memory[2];  // Pointers into scratch.
 } plumb_band;
@@ -61,7 +61,8 @@ void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address);  // Into the se
 // loops.c
 // As many lanes as the widest type in the body leaves in a register.
 int plumb_cpu_lanes(const plumb_cpu_kernel *k);
-// A multiple of `lanes`, if `step` is a long chain whose latency several vectors would hide.
+// A multiple of `lanes`, so that several vectors share a loop's overhead and hide each other's
+// latency.
 int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int axis);
 // The one of `axes` that is cheapest to read and write as vectors, or -1 if there is none.
 int plumb_vector_axis(const plumb_cpu_kernel *k, plumb_axes axes);

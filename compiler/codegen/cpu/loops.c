@@ -5,7 +5,7 @@
 
 // About three microseconds: ten times the cost of handing an item to another core.
 enum { INSTRUCTIONS_PER_ITEM = 16384 };
-enum { SHORTEST_CHAIN = 15, LONGEST_CHAIN = 60 };
+enum { LONGEST_CHAIN = 60 };
 
 int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
   size_t widest = 4;
@@ -21,7 +21,7 @@ int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
 int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int axis) {
   const plumb_fused *body = &k->e.body;
   int cost = plumb_step_cost(body, step);
-  if (cost < SHORTEST_CHAIN || cost > LONGEST_CHAIN || !k->facts.has_fma) return lanes;
+  if (cost > LONGEST_CHAIN || !k->facts.has_fma) return lanes;
   for (size_t i = 0; i < body->steps.count; i++)
     if (body->steps.items[i].kind == PLUMB_OP_GATHER) return lanes;
   for (size_t i = 0; i < body->accesses.count; i++) {

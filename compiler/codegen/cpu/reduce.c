@@ -150,29 +150,49 @@ static int lanes_for_pass(const reduction *r, const plumb_step *step) {
   return lanes;
 }
 
+// A minimum or a maximum in which NaN wins is a long chain, so NaNs are collected apart: `found`
+// has the extreme of the numbers, and then a NaN if there was one.
+static void accumulate_extreme(const reduction *r, const plumb_step *step, plumb_point *p,
+                               MlirValue *found) {
+  plumb_code *c = r->k->c;
+  MlirValue x = plumb_value_at(&r->k->e, p, step->operands[0]);
+  if (p->mask.ptr) x = plumb_code_select(c, p->mask, x, found[0]);
+  MlirValue wins =
+      step->fn == PLUMB_MAX ? plumb_code_less(c, found[0], x) : plumb_code_less(c, x, found[0]);
+  found[0] = plumb_code_select(c, wins, x, found[0]);
+  found[1] = plumb_code_select(c, plumb_code_equal(c, x, x), found[1], x);
+}
+
+static void accumulate_lanes(const reduction *r, const plumb_step *step, plumb_point *p,
+                             MlirValue *sums) {
+  MlirValue next = accumulate(r, step, p, *sums);
+  *sums = p->mask.ptr ? plumb_code_select(r->k->c, p->mask, next, *sums) : next;
+}
+
 static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *step) {
   plumb_cpu_kernel *k = r->k;
   plumb_axes outer = r->reduced & ~plumb_axis(r->axis);
   int lanes = lanes_for_pass(r, step), term = step->operands[0];
   plumb_hoist(&k->e, row, term, r->reduced);
-  MlirValue sums = identity_of(r, step, lanes);
+  bool is_extreme = plumb_is_float(step->type) && (step->fn == PLUMB_MIN || step->fn == PLUMB_MAX);
+  MlirValue identity = identity_of(r, step, lanes), sums[] = {identity, identity};
+  int count = 1 + is_extreme;
   plumb_dim size = r->body->space.dims[r->axis], vectors = plumb_dim_ceil_div(size, lanes);
   runs across, along;
-  plumb_scope loop = loop_in_runs(r, step, &across, product_of(r, outer), vectors, 1, &sums);
+  plumb_scope loop = loop_in_runs(r, step, &across, product_of(r, outer), vectors, count, sums);
   plumb_point start = plumb_advance_flat(&k->e, row, outer, loop.index);
-  begin_runs(r, step, &along, size, (int64_t)LONGEST_RUN * lanes, 1, &sums);
+  begin_runs(r, step, &along, size, (int64_t)LONGEST_RUN * lanes, count, sums);
   plumb_stretch stretch = {r->axis, along.begin, along.end};
-  plumb_sweep s = plumb_sweep_over(&start, stretch, lanes, 1, &sums);
+  plumb_sweep s = plumb_sweep_over(&start, stretch, lanes, count, sums);
   while (plumb_sweep_next(k, &s)) {
-    MlirValue next = accumulate(r, step, &s.point, sums);
-    sums = s.point.mask.ptr ? plumb_code_select(k->c, s.point.mask, next, sums) : next;
+    (is_extreme ? accumulate_extreme : accumulate_lanes)(r, step, &s.point, sums);
     if (term == r->kept_step) plumb_store_at(&k->e, &s.point, term);
   }
-  end_runs(r, step, &along, &sums);
+  end_runs(r, step, &along, sums);
   plumb_code_end(k->c, &loop);
-  end_runs(r, step, &across, &sums);
+  end_runs(r, step, &across, sums);
   if (term == r->kept_step) reload_kept_step(r, row);
-  return across_lanes(r, step, sums);
+  return across_lanes(r, step, is_extreme ? combine(r, step, sums[0], sums[1]) : sums[0]);
 }
 
 // Stores the result at `p`, along the reduced axes too if it has them.
@@ -190,7 +210,8 @@ static void store_results(reduction *r, plumb_point *p) {
   if (outer == r->reduced) {
     plumb_store_at(&k->e, &start, result);
   } else {
-    plumb_sweep s = plumb_sweep_over(&start, plumb_whole_axis(k, r->axis), r->lanes, 0, NULL);
+    int lanes = plumb_interleaved_lanes(k, r->lanes, result, r->axis);
+    plumb_sweep s = plumb_sweep_over(&start, plumb_whole_axis(k, r->axis), lanes, 0, NULL);
     while (plumb_sweep_next(k, &s)) plumb_store_at(&k->e, &s.point, result);
   }
   plumb_code_end(k->c, &loop);

@@ -24,6 +24,26 @@ static int add_access(plumb_fused *body, MlirOperation op, int skipped) {
   return (int)body->accesses.count - 1;
 }
 
+static const plumb_step *operand_of(const plumb_fused *body, const plumb_step *step, int index) {
+  return &body->steps.items[step->operands[index]];
+}
+
+// Whether the step's second operand is the reduction of its first by `fn`.
+static bool meets_own_row(const plumb_fused *body, const plumb_step *step, plumb_fn fn) {
+  const plumb_step *row = operand_of(body, step, 1);
+  return row->kind == PLUMB_OP_REDUCE && row->fn == fn && row->operands[0] == step->operands[0];
+}
+
+// exp(x - max(x)) is at most 1, and the sum of its row at least 1.
+static bool is_in_softmax(const plumb_fused *body, const plumb_step *step) {
+  if (step->kind != PLUMB_OP_MAP) return false;
+  const plumb_step *x = operand_of(body, step, 0);
+  if (step->fn == PLUMB_DIV)
+    return x->fn == PLUMB_EXP && x->in_softmax && meets_own_row(body, step, PLUMB_ADD);
+  return step->fn == PLUMB_EXP && x->kind == PLUMB_OP_MAP && x->fn == PLUMB_SUB &&
+         meets_own_row(body, x, PLUMB_MAX);
+}
+
 // Views inside a kernel only broadcast, so they change no element.
 static int read_step(reader *r, MlirValue x) {
   plumb_fused *body = r->body;
@@ -55,6 +75,7 @@ static int read_step(reader *r, MlirValue x) {
     step.varies = plumb_axis_range(0, body->space.rank) & ~body->reduced;
     body->root = (int)body->steps.count;
   }
+  step.in_softmax = is_in_softmax(body, &step);
   PLUMB_PUSH(b->arena, body->steps, step);
   *known = PLUMB_NEW(b->arena, int, 1);
   return **known = (int)body->steps.count - 1;

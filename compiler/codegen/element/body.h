@@ -24,7 +24,9 @@ typedef struct plumb_step {
   plumb_number number;  // Of a constant.
   int access;           // Of a load, an index or a gather.
   int operand_count;
-  int *operands;      // Earlier steps. A gather's are its indices; a contraction has none.
+  int *operands;  // Earlier steps. A gather's are its indices; a contraction has none.
+  // The exponential or the division of a softmax, whose ranges allow a cheaper formula.
+  bool in_softmax;
   plumb_axes varies;  // The axes along which its value may change.
 } plumb_step;
 

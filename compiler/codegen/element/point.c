@@ -141,12 +141,9 @@ static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step
   return load(e, step, lanes);
 }
 
-// Whether a step is x - max(x), as in softmax.
-static bool is_never_positive(const plumb_fused *body, const plumb_step *step) {
-  if (step->kind != PLUMB_OP_MAP || step->fn != PLUMB_SUB) return false;
-  const plumb_step *peak = &body->steps.items[step->operands[1]];
-  return peak->kind == PLUMB_OP_REDUCE && peak->fn == PLUMB_MAX &&
-         peak->operands[0] == step->operands[0];
+static MlirValue times_reciprocal(plumb_code *c, MlirValue x, MlirValue y) {
+  MlirValue one = plumb_code_real(c, mlirValueGetType(y), 1);
+  return plumb_code_mul(c, x, plumb_code_binary(c, "arith.divf", one, y));
 }
 
 static MlirValue apply(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
@@ -154,8 +151,9 @@ static MlirValue apply(plumb_emitter *e, plumb_point *p, const plumb_step *step)
   for (int k = 0; k < step->operand_count; k++)
     operands[k] = plumb_value_at(e, p, step->operands[k]);
   const plumb_step *last = &e->body.steps.items[step->operands[step->operand_count - 1]];
-  if (step->fn == PLUMB_EXP && is_never_positive(&e->body, last))
-    return plumb_apply_exp_of_nonpositive(&e->code, operands[0]);
+  if (step->in_softmax)
+    return step->fn == PLUMB_EXP ? plumb_apply_exp_of_nonpositive(&e->code, operands[0])
+                                 : times_reciprocal(&e->code, operands[0], operands[1]);
   return plumb_apply(&e->code, step->fn, step->type, last->type, operands);
 }
 

@@ -5,9 +5,11 @@ static void finish_strip(const product *p, const strip *s, const plumb_point *ma
   plumb_cpu_kernel *k = p->k;
   plumb_code *c = p->c;
   MlirValue zero = index_of(p, 0);
+  plumb_point corner = plumb_shift(&k->e, matrix, p->column_axis, 0);
+  plumb_hoist(&k->e, &corner, k->e.body.result, p->row_axes | plumb_axis(p->column_axis));
   plumb_scope rows = plumb_code_for(c, zero, s->height, index_of(p, 1), 0, NULL);
   plumb_point row =
-      plumb_advance_flat(&k->e, matrix, p->row_axes, plumb_code_add(c, s->first_row, rows.index));
+      plumb_advance_flat(&k->e, &corner, p->row_axes, plumb_code_add(c, s->first_row, rows.index));
   MlirValue start = plumb_code_times(c, rows.index, p->t.block_columns);
   MlirValue sums = at(p, s->sums, plumb_code_sub(c, start, s->columns.begin));
   plumb_hoist(&k->e, &row, k->e.body.result, plumb_axis(p->column_axis));
@@ -141,6 +143,7 @@ static plumb_product_sizes sizes_of(const product *p) {
                                .columns = space->dims[p->column_axis],
                                .depth = {.offset = p->left.offset},
                                .element_bytes = (int)plumb_type_size(p->type),
+                               .is_stage = p->k->band != NULL,
                                .parts = p->parts,
                                .may_unroll = plumb_is_float(p->type) || p->group / p->parts == 4};
   for (int i = p->column_axis; i < p->left.shape.rank; i++) {

@@ -95,11 +95,12 @@ static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
   int64_t depth = estimate(plumb_shape_count(sizes->rows->symbols, &t->depth.shape));
   int64_t columns = plumb_dim_is_static(sizes->columns) ? estimate(sizes->columns) : WIDEST_BLOCK;
   int64_t tiles = plumb_dim_is_static(t->tiles) ? estimate(t->tiles) : STREAMED_TILES;
-  t->prefetches = (double)depth * (double)columns * sizes->element_bytes > machine.l2_bytes / 2.0;
+  double room = machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);  // Keys and values share it.
+  t->prefetches = (double)depth * (double)columns * sizes->element_bytes > room;
   t->rows_outermost = !t->prefetches || estimate(sizes->rows) > TALL * columns;
   t->block_columns = even_part(columns, t->prefetches ? STREAMED_COLUMNS : WIDEST_BLOCK, unit);
   t->block_tiles = tiles < STREAMED_TILES ? tiles : STREAMED_TILES;
-  for (;;) {
+  while (!sizes->is_stage) {
     int64_t items = ceil_div(tiles, t->block_tiles) * ceil_div(columns, t->block_columns);
     int64_t height = estimate(sizes->rows) < t->rows ? estimate(sizes->rows) : t->rows;
     double item = (double)(t->block_tiles * height * t->block_columns) * (double)depth / t->lanes;
