@@ -10,11 +10,14 @@
 #include <mlir/IR/OpImplementation.h>
 
 #include <dispatch_decls.inc>
+#include <kernel_decls.inc>
 #include <tensor_decls.inc>
 #define GET_ATTRDEF_CLASSES
 #include <attribute_decls.inc>
 #define GET_OP_CLASSES
 #include <dispatch_op_decls.inc>
+#define GET_OP_CLASSES
+#include <kernel_op_decls.inc>
 #define GET_OP_CLASSES
 #include <tensor_op_decls.inc>
 
@@ -70,11 +73,14 @@ static void printPlainly(mlir::Operation *op, mlir::OpAsmPrinter &printer) {
 }
 
 #include <dispatch_defs.inc>
+#include <kernel_defs.inc>
 #include <tensor_defs.inc>
 #define GET_ATTRDEF_CLASSES
 #include <attribute_defs.inc>
 #define GET_OP_CLASSES
 #include <dispatch_op_defs.inc>
+#define GET_OP_CLASSES
+#include <kernel_op_defs.inc>
 #define GET_OP_CLASSES
 #include <tensor_op_defs.inc>
 
@@ -90,6 +96,13 @@ void dispatch_ir::DispatchDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include <dispatch_op_defs.inc>
+      >();
+}
+
+void kernel_ir::KernelDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include <kernel_op_defs.inc>
       >();
 }
 
@@ -116,6 +129,7 @@ mlir::Attribute DataAttr::parse(mlir::AsmParser &parser, mlir::Type type) {
 void plumb_load_dialects(MlirContext context, void *owner) {
   unwrap(context)->getOrLoadDialect<tensor_ir::TensorDialect>()->owner = owner;
   unwrap(context)->getOrLoadDialect<dispatch_ir::DispatchDialect>();
+  unwrap(context)->getOrLoadDialect<kernel_ir::KernelDialect>();
 }
 
 MlirAttribute plumb_wrap_dims(MlirContext context, const void *handle) {

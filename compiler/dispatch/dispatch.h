@@ -5,8 +5,10 @@
 #include "ir/ops.h"
 
 // A module that holds each distinct kernel once, and then one program for each function of
-// `tensors`. It borrows that module's weights.
-MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors);
+// `tensors`. It borrows that module's weights. Unless `longest_scores` is INT64_MAX, attention is
+// one kernel only if its rows of scores are sure to be no longer, and their elements fit in 32
+// bits.
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, int64_t longest_scores);
 
 // Puts each temporary in a slot of an arena segment, and sizes the slots. A slot is as large as its
 // largest tenant, and slots lie end to end, so for every shape two temporaries overlap only if they

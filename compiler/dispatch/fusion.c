@@ -149,6 +149,12 @@ static bool multiplies_heads(plumb_builder *b, MlirOperation op) {
          plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 1))) != PLUMB_OP_CONSTANT;
 }
 
+static bool has_room_for(const plumb_fusion *f, MlirValue scores) {
+  return f->longest_scores == INT64_MAX ||
+         (plumb_dim_range(plumb_size_of(f->b, scores, -1)).high <= f->longest_scores &&
+          plumb_type_size(plumb_type_of(f->b, scores)) <= sizeof(uint32_t));
+}
+
 static void find_attention(plumb_fusion *f, MlirOperation op) {
   plumb_builder *b = f->b;
   plumb_group *scores = plumb_group_of(f, op);
@@ -161,6 +167,7 @@ static void find_attention(plumb_fusion *f, MlirOperation op) {
   if (rows->reduced != plumb_axis(rows->space->rank - 1) ||
       !plumb_same_shape(rows->space, scores->space) ||
       !plumb_same_shape(rows->space, plumb_shape_of(b, weights)) || !multiplies_heads(b, mix) ||
+      !has_room_for(f, plumb_result(scores->exit)) || !has_room_for(f, weights) ||
       plumb_operand(mix, 0).ptr != weights.ptr ||
       mlirOperationGetBlock(mix).ptr != mlirOperationGetBlock(op).ptr)
     return;
@@ -183,8 +190,8 @@ static void fuse_block(plumb_fusion *f, MlirBlock block) {
   for (size_t i = 0; i < ops.count; i++) find_attention(f, ops.items[i]);
 }
 
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function) {
-  plumb_fusion fusion = {b, {.arena = b->arena}};
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, int64_t longest_scores) {
+  plumb_fusion fusion = {b, {.arena = b->arena}, longest_scores};
   fuse_block(&fusion, plumb_body(function, 0));
   return fusion;
 }

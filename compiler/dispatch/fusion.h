@@ -23,10 +23,11 @@ typedef struct plumb_group {
 typedef struct plumb_fusion {
   plumb_builder *b;
   plumb_table facts;
+  int64_t longest_scores;  // As in dispatch.h.
 } plumb_fusion;
 
 // Takes time linear in the function, which it does not change.
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function);
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, int64_t longest_scores);
 plumb_group *plumb_group_of(plumb_fusion *fusion, MlirOperation op);  // Or NULL.
 
 #endif

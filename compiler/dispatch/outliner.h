@@ -37,6 +37,8 @@ plumb_place plumb_place_of_part(plumb_builder *b, MlirOperation op, size_t index
 // each. Symbols above `horizon` are not yet known when the block begins.
 void plumb_choose_places(plumb_outliner *o, MlirBlock block, const plumb_place *const *results,
                          int horizon);
+// Whether an operand of a contraction is packed in panels of several columns, which must be dense.
+bool plumb_reads_panels(MlirOperation contract, size_t index);
 // Where x can be read. Either may launch a copy first.
 const plumb_place *plumb_locate(plumb_outliner *o, MlirValue x);
 const plumb_place *plumb_locate_dense(plumb_outliner *o, MlirValue x);

@@ -78,12 +78,17 @@ static bool suits(plumb_builder *b, MlirValue x, const plumb_place *place, int h
   return plumb_maker_of(b, x) != PLUMB_OP_SCATTER;
 }
 
+bool plumb_reads_panels(MlirOperation contract, size_t index) {
+  return index == 1 && plumb_get_int(contract, "panel") > 1;
+}
+
 // A view under another, or packed for a contraction, is needed dense.
 static bool is_needed_dense(plumb_builder *b, MlirValue x) {
   MlirOpOperand use = mlirValueGetFirstUse(x);
   plumb_op_kind user = plumb_kind_of(b, plumb_only_user(x));
   return user == PLUMB_OP_VIEW ||
-         (user == PLUMB_OP_CONTRACT && mlirOpOperandGetOperandNumber(use) == 1);
+         (user == PLUMB_OP_CONTRACT &&
+          plumb_reads_panels(mlirOpOperandGetOwner(use), mlirOpOperandGetOperandNumber(use)));
 }
 
 // Has the producer beneath a view store through it.

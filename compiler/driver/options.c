@@ -1,7 +1,10 @@
 #include "driver/options.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "codegen/ptx/ptx.h"
 #include "support/text.h"
 
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,
@@ -22,12 +25,12 @@ typedef struct choice {
   const char *names[12];
 } choice;
 
-static const choice targets = {"target", 1, {"cpu", "vulkan", "cuda", "metal"}};
+static const choice targets = {"target", PLUMB_TARGET_COUNT, {"cpu", "cuda", "vulkan", "metal"}};
 static const choice precisions = {"precision", 4, {"strict", "tf32", "f16", "bf16"}};
 static const choice emits = {"emit",
                              PLUMB_EMIT_MODULE + 1,
-                             {"imported", "tensor", "dispatch", "llvm", "asm", "module", "object",
-                              "standalone", "spirv", "ptx", "msl"}};
+                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "module",
+                              "object", "standalone", "spirv", "msl"}};
 
 static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
   plumb_text known = {.arena = b->arena};
@@ -54,6 +57,40 @@ static void need_strings(plumb_builder *b, const char *name, const char *const *
       plumb_stop(b, PLUMB_INVALID_ARGUMENT, "entry %zu of the options' %s is missing", i, name);
 }
 
+static bool has_target(const plumb_settings *settings, plumb_target target) {
+  for (size_t i = 0; i < settings->target_count; i++)
+    if (settings->targets[i] == target) return true;
+  return false;
+}
+
+// A form of output that only one target has implies it.
+static void read_targets(plumb_builder *b, plumb_settings *settings) {
+  plumb_compile_options *o = &settings->options;
+  const char *implied = settings->emit == PLUMB_EMIT_PTX ? "cuda" : NULL;
+  o->target = or_default(o->target, or_default(implied, "cpu"));
+  for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
+    plumb_target target = (plumb_target)choose(b, &targets, next, strcspn(next, ","));
+    if (!has_target(settings, target)) settings->targets[settings->target_count++] = target;
+    if (!strchr(next, ',')) break;
+  }
+  if (implied && strcmp(o->target, implied) != 0)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs --target=%s", o->emit, implied);
+}
+
+static int read_cuda_arch(plumb_builder *b, const char *name) {
+  char *end = NULL;
+  long arch = strncmp(name, "sm_", 3) == 0 && isdigit((unsigned char)name[3])
+                  ? strtol(name + 3, &end, 10)
+                  : 0;
+  if (!arch || *end || arch > 999)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--cuda-arch cannot be '%s'; it is a name like sm_80",
+               name);
+  if (arch < PLUMB_OLDEST_CUDA_ARCH)
+    plumb_unsupported(b, "--cuda-arch=%s is too old: Plumb's kernels need sm_%d", name,
+                      PLUMB_OLDEST_CUDA_ARCH);
+  return (int)arch;
+}
+
 plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options *options) {
   plumb_settings settings = {0};
   plumb_compile_options *o = &settings.options;
@@ -62,16 +99,12 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   if (o->flags & ~known) plumb_unsupported(b, "the options set a flag that this version lacks");
   need_strings(b, "dims", o->dims, o->dim_count);
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
-  o->target = or_default(o->target, "cpu");
-  for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
-    (void)choose(b, &targets, next, strcspn(next, ","));
-    if (!strchr(next, ',')) break;
-  }
-  // A precision is a permission to narrow, which CPU kernels do not use.
-  o->precision = or_default(o->precision, "strict");
-  (void)choose(b, &precisions, o->precision, strlen(o->precision));
   o->emit = or_default(o->emit, "module");
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
+  read_targets(b, &settings);
+  settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, "sm_80"));
+  o->precision = or_default(o->precision, "strict");
+  (void)choose(b, &precisions, o->precision, strlen(o->precision));
   const char *fault = plumb_choose_machines(b->arena, o->cpu, o->cpu_features, o->triple,
                                             &settings.machines, &settings.machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
@@ -84,6 +117,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   plumb_print(&text, "--target=%s --cpu=%s --precision=%s", o->target,
               or_default(o->cpu, "portable"), o->precision);
   if (o->cpu_features) plumb_print(&text, " --cpu-features=%s", o->cpu_features);
+  if (has_target(settings, PLUMB_TARGET_CUDA))
+    plumb_print(&text, " --cuda-arch=sm_%d", settings->cuda_arch);
   if (o->triple) plumb_print(&text, " --triple=%s", o->triple);
   for (size_t i = 0; i < o->dim_count; i++) plumb_print(&text, " --dim=%s", o->dims[i]);
   for (size_t i = 0; i < o->input_shape_count; i++)

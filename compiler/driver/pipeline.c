@@ -1,15 +1,15 @@
-// pipeline.c: the order of the stages, which no other file knows.
+// pipeline.c: the order of the stages. What each target puts in them is in targets.c.
 #include "driver/pipeline.h"
 
 #include <llvm-c/blake3.h>
 #include <string.h>
 
-#include "codegen/cpu/kernels.h"
 #include "dispatch/dispatch.h"
 #include "driver/report.h"
+#include "driver/targets.h"
+#include "ir/control.h"
 #include "ir/module.h"
 #include "module/describe.h"
-#include "tensor/passes.h"
 
 static plumb_pass *const simplify[] = {
     plumb_merge_duplicates,
@@ -35,32 +35,8 @@ static void report_kernels(void *settings, size_t done, size_t total) {
   report_progress(settings, "compiling kernels", done, total);
 }
 
-static void run_passes(plumb_builder *b, MlirModule module, plumb_pass *const *passes) {
-  for (; *passes; passes++) {
-    PLUMB_EACH_OP(function, mlirModuleGetBody(module)) { (*passes)(b, function); }
-  }
-  plumb_verify_module(b, module);
-}
-
-// All variants share the weights, so the best processor decides how they are packed.
-static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
-  static plumb_pass *const lay_out[] = {plumb_use_winograd,     plumb_expand_convolutions,
-                                        plumb_merge_duplicates, plumb_fold_without_widening,
-                                        plumb_sink_views,       NULL};
-  static plumb_pass *const pack[] = {plumb_pack_contractions, plumb_merge_duplicates,
-                                     plumb_fold_constants,    plumb_merge_duplicates,
-                                     plumb_arrange_weights,   NULL};
-  plumb_pass *narrow[3] = {0}, **next = narrow;
-  if (strcmp(settings->options.precision, "bf16") == 0) *next++ = plumb_multiply_in_bf16;
-  if (strcmp(settings->machines->architecture, "aarch64") == 0) *next = plumb_multiply_signed_bytes;
-  else if (settings->machines->facts.dot_bytes) *next = plumb_multiply_unsigned_bytes;
-  run_passes(b, tensors, lay_out);
-  run_passes(b, tensors, narrow);
-  run_passes(b, tensors, pack);
-}
-
-static MlirModule dispatch(plumb_builder *b, MlirModule tensors) {
-  MlirModule dispatches = plumb_form_dispatches(b, tensors);
+static MlirModule dispatch(plumb_builder *b, MlirModule tensors, int64_t longest_scores) {
+  MlirModule dispatches = plumb_form_dispatches(b, tensors, longest_scores);
   PLUMB_EACH_OP(program, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, program) != PLUMB_DISPATCH_PROGRAM) continue;
     plumb_plan_memory(b, program);
@@ -71,19 +47,6 @@ static MlirModule dispatch(plumb_builder *b, MlirModule tensors) {
   }
   plumb_verify_module(b, dispatches);
   return dispatches;
-}
-
-static plumb_variants generate(plumb_builder *b, const plumb_settings *settings,
-                               MlirModule dispatches) {
-  plumb_cpu_request request = {settings->machines,
-                               settings->machine_count,
-                               PLUMB_BACKEND_IMAGE,
-                               {report_kernels, (void *)settings}};
-  if (settings->emit == PLUMB_EMIT_LLVM) request.form = PLUMB_BACKEND_LLVM;
-  if (settings->emit == PLUMB_EMIT_ASM) request.form = PLUMB_BACKEND_ASM;
-  plumb_variants variants = {0};
-  plumb_generate_cpu_code(b, dispatches, &request, &variants);
-  return variants;
 }
 
 static const char *listing(plumb_builder *b, const plumb_settings *settings, plumb_variants code) {
@@ -110,13 +73,29 @@ static const char *hash_of(plumb_builder *b, plumb_bytes model) {
 }
 
 static void send_report(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
-                        const plumb_variant_code *code) {
+                        const plumb_kernel_call *calls) {
   plumb_sink sink = settings->options.report;
   if (!sink.write) return;
-  const char *report = plumb_report_dispatches(b, dispatches, code ? code->calls : NULL);
+  const char *report = plumb_report_dispatches(b, dispatches, calls);
   b->loc = mlirLocationUnknownGet(b->context);
   if (!sink.write(sink.user, report, strlen(report)))
     plumb_stop(b, PLUMB_IO_ERROR, "the report could not be written");
+}
+
+// Consumes `tensors`, and appends the target's variants, or else the text of its dispatches.
+static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_target target,
+                        MlirModule tensors, plumb_variants *code, plumb_text *text) {
+  const plumb_target_stages *stages = &plumb_stages_of[target];
+  report_progress(settings, "packing weights", 0, 0);
+  stages->prepare(b, settings, tensors);
+  MlirModule dispatches = dispatch(b, tensors, stages->longest_scores(settings));
+  size_t first = code->count;
+  if (settings->emit == PLUMB_EMIT_DISPATCH)
+    plumb_print(text, "%s", plumb_module_text(b, dispatches));
+  else
+    stages->generate(b, settings, dispatches, (plumb_progress){report_kernels, (void *)settings},
+                     code);
+  send_report(b, settings, dispatches, code->count ? code->items[first].calls : NULL);
 }
 
 plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
@@ -130,17 +109,17 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
     return (plumb_product){.text = plumb_module_text(b, tensors)};
 
   report_progress(settings, "simplifying", 0, 0);
-  run_passes(b, tensors, simplify);
+  plumb_run_passes(b, tensors, simplify);
   if (settings->emit == PLUMB_EMIT_TENSOR)
     return (plumb_product){.text = plumb_module_text(b, tensors)};
 
-  report_progress(settings, "packing weights", 0, 0);
-  prepare_for_cpu(b, settings, tensors);
-  MlirModule dispatches = dispatch(b, tensors);
   plumb_variants code = {0};
-  if (settings->emit > PLUMB_EMIT_DISPATCH) code = generate(b, settings, dispatches);
-  send_report(b, settings, dispatches, code.items);
-  if (!code.count) return (plumb_product){.text = plumb_module_text(b, dispatches)};
+  plumb_text dispatches = {.arena = b->arena};
+  for (size_t i = 0; i < settings->target_count; i++) {
+    MlirModule own = i + 1 < settings->target_count ? plumb_copy_module(b, tensors) : tensors;
+    compile_for(b, settings, settings->targets[i], own, &code, &dispatches);
+  }
+  if (!code.count) return (plumb_product){.text = plumb_string(&dispatches)};
   if (settings->emit != PLUMB_EMIT_MODULE)
     return (plumb_product){.text = listing(b, settings, code)};
 

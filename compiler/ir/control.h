@@ -7,6 +7,7 @@
 
 // An empty module, which belongs to the builder's arena.
 MlirModule plumb_create_module(plumb_builder *b);
+MlirModule plumb_copy_module(plumb_builder *b, MlirModule module);  // It shares the weights.
 // Appends a function to the module. `lower` writes it: plumb_function_input for each argument, the
 // operations, then plumb_function_end. It is called again, on a fresh function and fresh symbols,
 // each time that it has added assumptions (see checks.h), so it must keep no values or dimensions.

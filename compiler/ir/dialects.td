@@ -1,4 +1,4 @@
-// What the two dialects share. Every operation is verified in C, and printed in one style.
+// What the dialects share. The operations of the first two are verified in C, and printed in one style.
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
 
@@ -15,6 +15,10 @@ def TensorDialect : PlumbDialect<"plumb_tensor"> {
 
 def DispatchDialect : PlumbDialect<"plumb_dispatch"> {
   let summary = "Kernels, and the program that launches them over planned memory";
+}
+
+def KernelDialect : PlumbDialect<"plumb_kernel"> {
+  let summary = "The threads and memories of a GPU";
 }
 
 // An attribute that stands for an interned C object, which prints itself.

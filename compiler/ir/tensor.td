@@ -27,7 +27,7 @@ def Tensor_ScatterOp
 // With `panel`, the right operand is packed: [batch..., panels, depth..., panel], where a batch axis
 // may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
 // one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
-// signed to unsigned or back, by flipping their top bits.
+// signed to unsigned or back, by flipping their top bits. Panels of one column are a GPU's: any view, in no groups.
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Dims:$batch, Dims:$depth, OptionalAttr<Dims>:$panel,
          OptionalAttr<Dims>:$flips)>;

@@ -113,7 +113,7 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   int batch = (int)plumb_get_int(op, "batch"), depth = (int)plumb_get_int(op, "depth");
   int packed = plumb_get_int(op, "panel") > 0, rows_end = left->rank - depth;
   int64_t bytes = (int64_t)plumb_type_size(plumb_type_of(b, plumb_operand(op, 0)));
-  int grouped = packed && bytes < PLUMB_LANE_BYTES;
+  int grouped = plumb_get_int(op, "panel") > 1 && bytes < PLUMB_LANE_BYTES;
   if (right->rank != batch + packed + depth + 1 + grouped || shape->rank != rows_end + 1)
     return "has operands of the wrong rank";
   for (int i = 0; i < rows_end; i++)

@@ -92,18 +92,20 @@ static axes axes_of(plumb_builder *b, MlirOperation op) {
 }
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
-  plumb_type type = *(const plumb_type *)user;
+  plumb_type wanted = *(const plumb_type *)user;  // Of the left bytes. A GPU takes either.
   if (!plumb_is_unpacked_product(b, op) || !plumb_get_int(op, "depth")) return;
   plumb_codes x = plumb_codes_of(b, plumb_operand(op, 0));
   plumb_codes w = plumb_codes_of(b, plumb_operand(op, 1));
   if (!x.bytes.ptr || !w.bytes.ptr) return;
+  plumb_type type = wanted ? wanted : plumb_type_of(b, x.bytes);
   axes a = axes_of(b, op);
   MlirValue zx = zero_of(b, x, a.left_depth, type), zw = zero_of(b, w, a.right_depth, PLUMB_I8);
   // Sums of two operands that change would cost more than bytes gain over pairs of i16.
   if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_constant(b, w.bytes))) return;
   MlirValue terms = plumb_size(
       b, PLUMB_I32, plumb_shape_product(&b->symbols, plumb_shape_of(b, x.bytes), a.left_depth));
-  MlirOperation product = plumb_multiply_lanes(b, op, x.bytes, as_signed(b, w.bytes));
+  MlirOperation product =
+      (wanted ? plumb_multiply_lanes : plumb_multiply_lines)(b, op, x.bytes, as_signed(b, w.bytes));
   if (plumb_type_of(b, x.bytes) != type) plumb_set_int(b, product, "flips", 1);
   MlirValue y = plumb_result(product);
   if (!is_all_zero(b, zx)) {
@@ -129,4 +131,8 @@ void plumb_multiply_unsigned_bytes(plumb_builder *b, MlirOperation function) {
 
 void plumb_multiply_signed_bytes(plumb_builder *b, MlirOperation function) {
   multiply_bytes(b, function, PLUMB_I8);
+}
+
+void plumb_multiply_stored_bytes(plumb_builder *b, MlirOperation function) {
+  multiply_bytes(b, function, PLUMB_NO_TYPE);
 }

@@ -12,8 +12,7 @@ plumb_type plumb_accumulator_for(plumb_type type) {
   return plumb_is_float(type) ? PLUMB_F32 : PLUMB_I32;
 }
 
-// Casts beneath x's view if that has fewer elements, as it does under windows.
-static MlirValue converted(plumb_builder *b, MlirValue x, plumb_type type) {
+MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
   if (plumb_type_of(b, x) == type) return x;
   plumb_view view;
   MlirValue source = plumb_split_view(b, x, &view);
@@ -177,8 +176,8 @@ static void narrow(plumb_builder *b, MlirOperation op, void *unused) {
   if (!plumb_is_unpacked_product(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
       !has_even_depth(b, op) || !plumb_is_constant(b, plumb_strip_views(b, plumb_operand(op, 1))))
     return;
-  MlirValue lhs = converted(b, plumb_operand(op, 0), PLUMB_BF16);
-  MlirValue rhs = converted(b, plumb_operand(op, 1), PLUMB_BF16);
+  MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
+  MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
   plumb_replace(b, op, plumb_result(plumb_multiply_lanes(b, op, lhs, rhs)));
 }
 
@@ -194,8 +193,8 @@ static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wid
     lhs = plumb_narrowed(b, lhs, PLUMB_I16);
     return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
-  lhs = converted(b, lhs, wide);
-  rhs = in_panels(b, converted(b, rhs, wide), (int)plumb_get_int(op, "batch"));
+  lhs = plumb_cast_beneath(b, lhs, wide);
+  rhs = in_panels(b, plumb_cast_beneath(b, rhs, wide), (int)plumb_get_int(op, "batch"));
   return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
 }
 

@@ -24,7 +24,7 @@ plumb_pass plumb_fold_requantization;
 // Folds a scale and shift of each output channel into the weights and bias before it.
 plumb_pass plumb_fold_normalization;
 
-// The rest prepare for a CPU.
+// The rest prepare for a target.
 // Rewrites the 3x3 convolutions on which fewer multiplications outweigh larger weights.
 plumb_pass plumb_use_winograd;
 // Turns a convolution into a contraction, or a sum of products, over windows of its padded input.
@@ -37,6 +37,9 @@ plumb_pass plumb_multiply_in_bf16;
 // Packs the right operands of the other contractions in panels. Small integers are multiplied as
 // pairs of i16, and all else in the type that it accumulates in.
 plumb_pass plumb_pack_contractions;
+// A GPU's forms of those three: of bytes, and of the others, with f32 as it is or rounded.
+plumb_pass plumb_multiply_stored_bytes;
+plumb_pass plumb_line_up_contractions, plumb_line_up_in_f16, plumb_line_up_in_bf16;
 // Stores each weight in the order in which it is read, and only the part that is read.
 plumb_pass plumb_arrange_weights;
 

@@ -1,0 +1,120 @@
+// attention.c: a product, a reduction of its rows, and a product with the result, in one kernel.
+//
+// A workgroup does one band of rows of one head. The three stages are written by the ordinary
+// emitters, and what passes between them lies in shared memory, where the second changes it in
+// place. So the score matrix never exists, and any mask, scale or guard that fuses comes along.
+#include "codegen/gpu/contract/product.h"
+
+enum { SCORES, WEIGHTS, MIX, STAGES };
+enum { MOST_ROWS = 16, FEWEST_ROWS = 4, SHORT_ROW = 128, THREADS = 256, WIDEST_TILE = 128 };
+
+int64_t plumb_gpu_longest_scores(const plumb_gpu_facts *facts) {
+  // Tensor cores need the most rows, but then there is room to spare.
+  return facts->is_nvidia ? 1024 : facts->shared_words / (4 * FEWEST_ROWS);
+}
+
+MlirValue plumb_gpu_enter_band(plumb_gpu_kernel *k, plumb_view *view) {
+  int last = view->shape.rank - 1;
+  for (int i = 0; i < last; i++) view->strides[i] = plumb_dim_of(k->b, 0);
+  view->strides[last] = plumb_dim_of(k->b, 1);
+  view->strides[last - 1] = plumb_dim_of(k->b, k->band.pitch);
+  return plumb_code_times(k->c, k->band.first_row, -k->band.pitch);
+}
+
+static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
+  k->e.body = plumb_read_body(k->b, store);
+  for (size_t i = 0; i < k->e.body.accesses.count; i++) {
+    plumb_access *access = &k->e.body.accesses.items[i];
+    if (access->pointer <= PLUMB_BAND_POINTER) access->start = plumb_gpu_enter_band(k, &access->view);
+  }
+}
+
+// The widest tile for this many rows and threads that fits beside the band.
+static bool choose_tile(plumb_gpu_product *p, int rows, int64_t longest) {
+  const plumb_gpu_kernel *k = p->k;
+  plumb_gpu_product_size size = plumb_gpu_size_of(p);
+  if (p->operands[PLUMB_LEFT].pointer > PLUMB_BAND_POINTER) size.columns = longest;
+  int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
+  for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
+    p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
+    p->tile.groups = k->unit.threads / plumb_tile_threads(&p->tile);
+    if (p->tile.groups * PLUMB_THREAD_STEP > p->tile.depth) p->tile.depth = p->tile.groups * PLUMB_THREAD_STEP;
+    if (p->tile.groups && (columns / 2 < size.columns || columns == MOST_ROWS) &&
+        plumb_fit_tile(&p->tile, &size, &k->facts, k->facts.shared_words - k->band.words))
+      return true;
+  }
+  return false;
+}
+
+static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows, int64_t longest) {
+  k->band.words = rows * k->band.pitch;
+  bool fits = k->band.words < k->facts.shared_words;
+  for (int stage = SCORES; fits && stage <= MIX; stage += MIX - SCORES) {
+    k->e.body = plumb_read_body(k->b, stores[stage]);
+    plumb_gpu_product p = plumb_gpu_read_product(k);
+    fits = choose_tile(&p, rows, longest);
+  }
+  return fits;
+}
+
+static void multiply(plumb_gpu_kernel *k, MlirValue head, int rows, int64_t longest) {
+  plumb_code *c = k->c;
+  plumb_gpu_product p = plumb_gpu_read_product(k);
+  (void)choose_tile(&p, rows, longest);
+  MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, p.lines[PLUMB_RIGHT]);
+  plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, p.tile.columns), 0, NULL);
+  plumb_gpu_multiply_tile(&p, head, (MlirValue[]){k->band.first_row, loop.index});
+  plumb_gpu_statement(k, "barrier");
+  plumb_code_end(c, &loop);
+}
+
+// Rows beyond the last repeat it, and store nothing.
+static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range length) {
+  plumb_code *c = k->c;
+  int last = k->e.body.space.rank - 1;
+  plumb_team team = {k->unit.threads / rows, 1};
+  MlirValue row = k->thread, end = plumb_gpu_dim(k, k->e.body.space.dims[last - 1]);
+  team.member = plumb_gpu_split_index(k, &row, plumb_dim_of(k->b, team.size));
+  row = plumb_code_add(c, row, k->band.first_row);
+  team.exists = plumb_code_less(c, row, end);
+  team.number = plumb_code_min(c, row, plumb_code_plus(c, end, -1));
+  // But in the band they keep apart, lest they read what the last row's team is writing.
+  MlirValue excess = plumb_code_times(c, plumb_code_sub(c, row, team.number), k->band.pitch);
+  for (size_t i = 0; i < k->e.body.accesses.count; i++) {
+    plumb_access *access = &k->e.body.accesses.items[i];
+    if (access->start.ptr) access->start = plumb_code_add(c, access->start, excess);
+  }
+  plumb_point start = plumb_origin_point(&k->e);
+  start = plumb_advance_flat(&k->e, &start, plumb_axis_range(0, last - 1), head);
+  start = plumb_advance(&k->e, &start, last - 1, team.number);
+  plumb_walk_order order = plumb_gpu_order(k, plumb_axis(last), true);
+  plumb_gpu_reduce_row(k, &team, &start, &order, length);
+  plumb_gpu_statement(k, "barrier");
+}
+
+void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
+  MlirOperation stores[STAGES] = {{0}};
+  int count = 0;
+  PLUMB_EACH_OP(op, mlirOperationGetBlock(k->e.body.store_op)) {
+    if (plumb_kind_of(k->b, op) == PLUMB_DISPATCH_STORE) stores[count++] = op;
+  }
+  const plumb_shape *scores = plumb_shape_of(k->b, plumb_operand(stores[SCORES], 0));
+  int last = scores->rank - 1, rows = MOST_ROWS;
+  plumb_range length = plumb_gpu_split_sizes(k, scores->dims[last], SHORT_ROW);
+  k->unit.threads = k->facts.most_threads < THREADS ? k->facts.most_threads : THREADS;
+  k->band.pitch = (int)(length.high + 31) / 32 * 32 + 16;
+  k->band.first_row = k->group;
+  while (rows > FEWEST_ROWS && !has_room(k, stores, rows, length.high)) rows /= 2;
+  if (!has_room(k, stores, rows, length.high))
+    plumb_stop(k->b, PLUMB_INTERNAL, "internal error: attention does not fit in shared memory");
+  plumb_dim bands = plumb_dim_ceil_div(scores->dims[last - 1], rows);
+  k->call.work = plumb_dim_mul(plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
+  MlirValue head = k->group;
+  k->band.first_row = plumb_code_times(k->c, plumb_gpu_split_index(k, &head, bands), rows);
+  plumb_gpu_await(k);
+  for (int stage = 0; stage < STAGES; stage++) {
+    read_stage(k, stores[stage]);
+    if (stage == WEIGHTS) weigh(k, head, rows, length);
+    else multiply(k, head, rows, length.high);
+  }
+}

@@ -1,0 +1,159 @@
+// grid.c: how an iteration space is dealt out to threads, and how they pool what they find.
+#include "codegen/element/apply.h"
+#include "codegen/gpu/emitters.h"
+
+plumb_dim plumb_gpu_count(const plumb_gpu_kernel *k, plumb_axes axes) {
+  return plumb_shape_product(&k->b->symbols, &k->e.body.space, axes);
+}
+
+MlirValue plumb_gpu_split_index(plumb_gpu_kernel *k, MlirValue *flat, plumb_dim size) {
+  if (plumb_dim_is(size, 1)) return plumb_code_index(k->c, 0);
+  MlirValue whole = *flat, length = plumb_gpu_dim(k, size);
+  *flat = plumb_code_quotient(k->c, whole, length);
+  if (plumb_dim_is_static(size)) return plumb_code_remainder(k->c, whole, length);
+  return plumb_code_sub(k->c, whole, plumb_code_mul(k->c, *flat, length));
+}
+
+plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit) {
+  plumb_range range = plumb_dim_range(size);
+  if (range.low > limit || plumb_dim_is_static(size) || (range.high <= limit && range.low > 0))
+    return range;
+  plumb_dim fits = plumb_dim_less(size, plumb_dim_of(k->b, limit + 1));
+  fits = plumb_dim_mul(fits, plumb_dim_less(plumb_dim_of(k->b, 0), size));
+  k->has_alternative = !k->alternative;
+  k->condition = k->alternative ? plumb_dim_sub(plumb_dim_of(k->b, 1), fits) : fits;
+  return k->alternative ? range : (plumb_range){1, range.high < limit ? range.high : limit};
+}
+
+int plumb_gpu_adjacent_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
+  const plumb_fused *body = &k->e.body;
+  int best = -1;
+  double most = 0;
+  for (int axis = 0; axis < body->space.rank; axis++) {
+    double adjacent = 0;
+    for (size_t i = 0; i < body->accesses.count; i++) {
+      const plumb_access *access = &body->accesses.items[i];
+      if (access->pointer == PLUMB_NO_POINTER || !plumb_dim_is(access->view.strides[axis], 1))
+        continue;
+      plumb_dim elements = plumb_gpu_count(k, plumb_axes_stepped_by(&access->view));
+      adjacent += (double)plumb_dim_estimate(elements) * ((int)i == body->store ? 1.5 : 1);
+    }
+    if (!(axes & plumb_axis(axis)) || (best >= 0 && adjacent < most)) continue;
+    best = axis;
+    most = adjacent;
+  }
+  return best;
+}
+
+plumb_walk_order plumb_gpu_order(const plumb_gpu_kernel *k, plumb_axes axes, bool in_vectors) {
+  plumb_walk_order order = {axes, plumb_gpu_adjacent_axis(k, axes), 1, plumb_gpu_count(k, axes)};
+  if (order.axis < 0 || !in_vectors) return order;
+  order.lanes = plumb_power_in(k->e.body.space.dims[order.axis], PLUMB_MOST_LANES);
+  order.steps = plumb_dim_ceil_div(order.steps, order.lanes);
+  return order;
+}
+
+plumb_point plumb_gpu_step(plumb_gpu_kernel *k, const plumb_point *p, const plumb_walk_order *order,
+                           MlirValue step) {
+  plumb_axes outer = order->axis < 0 ? 0 : order->axes ^ plumb_axis(order->axis);
+  plumb_point q = plumb_advance_flat(&k->e, p, 0, step);
+  if (order->axis < 0) return q;
+  MlirValue along = step;
+  if (outer) {
+    plumb_dim vectors = plumb_dim_ceil_div(k->e.body.space.dims[order->axis], order->lanes);
+    along = plumb_gpu_split_index(k, &step, vectors);
+    q = plumb_advance_flat(&k->e, &q, outer, step);
+  }
+  q = plumb_advance(&k->e, &q, order->axis, plumb_code_times(k->c, along, order->lanes));
+  return order->lanes > 1 ? plumb_spread(&k->e, &q, order->axis, order->lanes, (MlirValue){0}) : q;
+}
+
+void plumb_gpu_store_if(plumb_gpu_kernel *k, plumb_point *p, MlirValue condition) {
+  (void)plumb_value_at(&k->e, p, k->e.body.result);
+  plumb_scope wanted = plumb_code_if(k->c, condition, 0, NULL);
+  plumb_store_at(&k->e, p, k->e.body.result);
+  plumb_code_end(k->c, &wanted);
+}
+
+plumb_team plumb_gpu_form_teams(plumb_gpu_kernel *k, int threads, int size, int width,
+                                plumb_dim count) {
+  plumb_code *c = k->c;
+  k->unit.threads = threads;
+  k->call.work = plumb_dim_ceil_div(count, threads / size);
+  plumb_team team = {size, width};
+  MlirValue rest = k->thread, beside = plumb_gpu_split_index(k, &rest, plumb_dim_of(k->b, width));
+  team.member = plumb_gpu_split_index(k, &rest, plumb_dim_of(k->b, size));
+  MlirValue local = plumb_code_add(c, plumb_code_times(c, rest, width), beside);
+  team.number = plumb_code_add(c, plumb_code_times(c, k->group, threads / size), local);
+  if (plumb_power_in(count, threads / size) == threads / size) {
+    team.exists = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
+    return team;
+  }
+  MlirValue end = plumb_gpu_dim(k, count);
+  team.exists = plumb_code_less(c, team.number, end);
+  team.number = plumb_code_min(c, team.number, plumb_code_plus(c, end, -1));
+  return team;
+}
+
+MlirValue plumb_gpu_combine(plumb_gpu_kernel *k, const plumb_step *step, MlirValue x, MlirValue y) {
+  return plumb_apply(k->c, step->fn, step->type, step->type, (MlirValue[]){x, y});
+}
+
+MlirValue plumb_gpu_identity(plumb_gpu_kernel *k, const plumb_step *step, int lanes) {
+  plumb_number identity = plumb_identity(step->fn, step->type);
+  return plumb_code_splat(k->c, plumb_working_constant(k->c, step->type, identity), lanes);
+}
+
+static MlirValue shuffled(plumb_gpu_kernel *k, MlirValue x, MlirValue mask) {
+  int lanes = plumb_code_lanes(x);
+  MlirValue parts[PLUMB_MOST_LANES] = {{0}};
+  for (int lane = 0; lane < lanes; lane++)
+    parts[lane] = shuffled(k, plumb_code_extract(k->c, x, lane), mask);
+  if (lanes) return plumb_code_from_elements(k->c, lanes, parts);
+  for (int i = 0; i < plumb_gpu_plane_count(plumb_code_element(x)); i++) {
+    MlirValue operands[] = {plumb_gpu_plane(k, x, i), mask};
+    parts[i] = plumb_gpu_op(k, "shuffle", plumb_gpu_words_type(k, 1), 2, operands, NULL, 0);
+  }
+  return plumb_gpu_from_planes(k, plumb_code_element(x), parts);
+}
+
+// Members that lie `spacing` threads apart still differ. Each reads them all, in the same order.
+static MlirValue pool_through_memory(plumb_gpu_kernel *k, const plumb_team *team,
+                                     const plumb_step *step, MlirValue x, MlirValue spacing) {
+  plumb_code *c = k->c;
+  MlirType element = plumb_code_element(x);
+  int lanes = plumb_code_lanes(x), words = lanes ? lanes : 1, plane = k->unit.threads * words;
+  int start = plumb_gpu_borrow_shared(k, plane * plumb_gpu_plane_count(element));
+  MlirValue own = plumb_code_plus(c, plumb_code_times(c, k->thread, words), start);
+  plumb_gpu_write_shared(k, own, plane, x);
+  plumb_gpu_statement(k, "barrier");
+  MlirValue first = plumb_code_sub(c, own, plumb_code_times(c, team->member, team->width * words));
+  x = plumb_gpu_read_shared(k, element, lanes, first, plane);
+  MlirValue end = plumb_code_index(c, team->size * team->width);
+  plumb_scope others = plumb_code_for(c, spacing, end, spacing, 1, &x);
+  MlirValue place = plumb_code_add(c, first, plumb_code_times(c, others.index, words));
+  x = plumb_gpu_combine(k, step, x, plumb_gpu_read_shared(k, element, lanes, place, plane));
+  plumb_code_end(c, &others);
+  plumb_gpu_statement(k, "barrier");
+  return x;
+}
+
+MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
+                                 const plumb_step *step, MlirValue x) {
+  plumb_code *c = k->c;
+  int span = team->size * team->width, known = k->facts.subgroup;
+  if (team->size == 1) return x;
+  MlirValue subgroup = known ? plumb_code_index(c, known)
+                             : plumb_gpu_op(k, "subgroup_size", plumb_code_index_type(c), 0, NULL, NULL, 0);
+  for (int distance = team->width; distance < span && (!known || distance < known); distance *= 2) {
+    MlirValue mask = plumb_code_index(c, distance);
+    plumb_scope near = plumb_code_if(c, plumb_code_less(c, mask, subgroup), 1, &x);
+    x = plumb_gpu_combine(k, step, x, shuffled(k, x, mask));
+    plumb_code_end(c, &near);
+  }
+  if (span <= known) return x;
+  plumb_scope far = plumb_code_if(c, plumb_code_less(c, subgroup, plumb_code_index(c, span)), 1, &x);
+  x = pool_through_memory(k, team, step, x, plumb_code_max(c, subgroup, plumb_code_index(c, team->width)));
+  plumb_code_end(c, &far);
+  return x;
+}

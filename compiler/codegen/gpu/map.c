@@ -1,0 +1,54 @@
+// map.c: elementwise kernels, and the kernel that fills the margin of a padded buffer. Each thread
+// takes one vector.
+#include "codegen/gpu/emitters.h"
+
+enum { THREADS = 128, LONGEST_IN_VECTORS = 200 };
+
+void plumb_gpu_emit_map(plumb_gpu_kernel *k) {
+  plumb_fused *body = &k->e.body;
+  plumb_coalesce_axes(body);
+  bool in_vectors = plumb_step_cost(body, body->result) <= LONGEST_IN_VECTORS;
+  plumb_walk_order order = plumb_gpu_order(k, plumb_live_axes(body), in_vectors);
+  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, order.steps);
+  plumb_point origin = plumb_origin_point(&k->e);
+  plumb_point p = plumb_gpu_step(k, &origin, &order, team.number);
+  plumb_gpu_await(k);
+  plumb_scope wanted = plumb_code_if(k->c, team.exists, 0, NULL);
+  plumb_store_at(&k->e, &p, body->result);
+  plumb_code_end(k->c, &wanted);
+}
+
+// Whether position `flat` of the axes up to `last` lies outside the box.
+static MlirValue is_outside(plumb_gpu_kernel *k, MlirValue flat, int last) {
+  plumb_code *c = k->c;
+  plumb_dims low = plumb_get_dims(k->e.body.store_op, "low");
+  plumb_dims inside = plumb_get_dims(k->e.body.store_op, "inside");
+  MlirValue outside = plumb_code_less(c, flat, flat);
+  for (int i = last; i >= 0; i--) {
+    MlirValue at = plumb_gpu_split_index(k, &flat, k->e.body.space.dims[i]);
+    at = plumb_code_sub(c, at, plumb_gpu_dim(k, low.items[i]));
+    MlirValue beyond =
+        plumb_code_compare(c, PLUMB_IS_BELOW_EQUAL, plumb_gpu_dim(k, inside.items[i]), at);
+    outside = plumb_code_binary(c, "arith.ori", outside, beyond);
+  }
+  return outside;
+}
+
+// A *cell* is one position of the axes up to the last padded one. Threads in the box end at once.
+void plumb_gpu_emit_margin(plumb_gpu_kernel *k) {
+  const plumb_fused *body = &k->e.body;
+  plumb_dims inside = plumb_get_dims(body->store_op, "inside");
+  int last = body->space.rank - 1;
+  while (inside.items[last] == body->space.dims[last]) last--;
+  plumb_axes cells = plumb_axis_range(0, last + 1);
+  plumb_walk_order within = plumb_gpu_order(k, plumb_live_axes(body) & ~cells, true);
+  plumb_dim count = plumb_dim_mul(plumb_gpu_count(k, cells), within.steps);
+  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, count);
+  MlirValue cell = team.number, step = plumb_gpu_split_index(k, &cell, within.steps);
+  MlirValue outside = plumb_code_binary(k->c, "arith.andi", is_outside(k, cell, last), team.exists);
+  plumb_point p = plumb_origin_point(&k->e);
+  p = plumb_advance_flat(&k->e, &p, cells, cell);
+  p = plumb_gpu_step(k, &p, &within, step);
+  plumb_gpu_await(k);
+  plumb_gpu_store_if(k, &p, outside);
+}

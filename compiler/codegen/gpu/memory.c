@@ -1,0 +1,139 @@
+// memory.c: a kernel's arguments, and its loads and stores. A vector moves whole where its
+// alignment can be proved, and else lane by lane. No lane is ever masked.
+#include <assert.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+#include "codegen/element/apply.h"
+#include "codegen/gpu/emitters.h"
+
+MlirValue plumb_gpu_op(plumb_gpu_kernel *k, const char *name, MlirType type, int count,
+                       const MlirValue *operands, const char *attribute, int64_t value) {
+  MlirAttribute number = mlirIntegerAttrGet(mlirIntegerTypeGet(k->c->context, 64), value);
+  return plumb_code_op(k->c, plumb_format(k->b->arena, "plumb_kernel.%s", name), type, count,
+                       operands, attribute, number);
+}
+
+void plumb_gpu_statement(plumb_gpu_kernel *k, const char *name) {
+  (void)plumb_gpu_op(k, name, (MlirType){0}, 0, NULL, NULL, 0);
+}
+
+void plumb_gpu_await(plumb_gpu_kernel *k) {
+  if (k->facts.is_nvidia && !k->has_awaited) plumb_gpu_statement(k, "await");
+  k->has_awaited = true;
+}
+
+static MlirValue argument(plumb_gpu_kernel *k, plumb_dim x, MlirType type) {
+  if (plumb_dim_is_static(x)) return plumb_code_integer(k->c, type, plumb_dim_value(x));
+  size_t index = 0;
+  while (index < k->call.integers.count && k->call.integers.items[index] != x) index++;
+  if (index == k->call.integers.count) PLUMB_PUSH(k->b->arena, k->call.integers, x);
+  return plumb_gpu_op(k, "integer", type, 0, NULL, "index", (int64_t)index);
+}
+
+MlirValue plumb_gpu_dim(plumb_gpu_kernel *k, plumb_dim x) {
+  if (plumb_dim_range(x).high > PLUMB_LARGEST_GPU_INDEX) PLUMB_PUSH(k->b->arena, k->indices, x);
+  return argument(k, x, plumb_code_index_type(k->c));
+}
+
+static MlirValue dim(plumb_emitter *e, plumb_dim x) {
+  return plumb_gpu_dim((plumb_gpu_kernel *)e, x);
+}
+
+static MlirValue number(plumb_emitter *e, plumb_dim x) {
+  return argument((plumb_gpu_kernel *)e, x, mlirIntegerTypeGet(e->code.context, 64));
+}
+
+static bool is_band(int pointer) { return pointer <= PLUMB_BAND_POINTER; }
+
+MlirValue plumb_gpu_load_whole(plumb_gpu_kernel *k, int pointer, MlirType type, MlirValue offset) {
+  bool is_vector = mlirTypeIsAVector(type);
+  if (is_band(pointer))
+    return plumb_gpu_read_shared(k, is_vector ? mlirShapedTypeGetElementType(type) : type,
+                                 is_vector ? (int)mlirShapedTypeGetDimSize(type, 0) : 0, offset, 0);
+  assert(k->has_awaited || k->unit.pointers[pointer].is_weight);
+  return plumb_gpu_op(k, "load", type, 1, &offset, "pointer", pointer);
+}
+
+static void store_whole(plumb_gpu_kernel *k, int pointer, MlirValue offset, MlirValue value) {
+  assert(k->has_awaited);
+  if (is_band(pointer)) plumb_gpu_write_shared(k, offset, 0, value);
+  else
+    (void)plumb_gpu_op(k, "store", (MlirType){0}, 2, (MlirValue[]){value, offset}, "pointer",
+                       pointer);
+}
+
+int plumb_gpu_run_length(const plumb_gpu_kernel *k, int pointer, plumb_type type,
+                         const plumb_view *view, int axis, int most) {
+  if (!plumb_dim_is(view->strides[axis], 1)) return 1;
+  int width = (int)plumb_type_size(type);
+  if (!is_band(pointer) && most * width > k->unit.pointers[pointer].alignment)
+    most = k->unit.pointers[pointer].alignment / width;
+  for (int i = 0; i < view->shape.rank; i++)
+    most = plumb_power_in(i == axis ? view->shape.dims[i] : view->strides[i], most);
+  return most;
+}
+
+// A gather also steps along the axes of its source that the access leaves out.
+static int gathered_run_length(const plumb_gpu_kernel *k, const plumb_access *access, int most) {
+  const plumb_fused *body = &k->e.body;
+  for (size_t i = 0; i < body->steps.count; i++) {
+    const plumb_step *step = &body->steps.items[i];
+    if (step->kind != PLUMB_OP_GATHER || &body->accesses.items[step->access] != access) continue;
+    plumb_view source = plumb_get_view(k->b, plumb_producer(plumb_operand(step->op, 0)));
+    for (int axis = 0; axis < step->operand_count; axis++)
+      most = plumb_power_in(source.strides[axis], most);
+  }
+  return most;
+}
+
+static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, plumb_lanes lanes) {
+  if (!lanes.count) return true;
+  if (!lanes.stride || !plumb_dim_is(lanes.stride, 1)) return false;
+  // If two axes have a stride of 1, each spoils the other's runs, so it cannot be the wrong one.
+  for (int axis = 0; axis < access->view.shape.rank; axis++) {
+    int run =
+        plumb_gpu_run_length(k, access->pointer, access->type, &access->view, axis, lanes.count);
+    if (gathered_run_length(k, access, run) == lanes.count) return true;
+  }
+  return false;
+}
+
+static MlirValue offset_of_lane(plumb_gpu_kernel *k, plumb_lanes lanes, int lane) {
+  if (!lanes.stride) return plumb_code_extract(k->c, lanes.offset, lane);
+  return plumb_code_add(k->c, lanes.offset,
+                        plumb_code_times(k->c, plumb_gpu_dim(k, lanes.stride), lane));
+}
+
+static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes) {
+  plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
+  MlirType element = plumb_stored_type(k->c, access->type);
+  if (moves_whole(k, access, lanes))
+    return plumb_gpu_load_whole(k, access->pointer, plumb_code_type(element, lanes.count),
+                                lanes.offset);
+  MlirValue elements[PLUMB_MOST_LANES];
+  for (int lane = 0; lane < lanes.count; lane++)
+    elements[lane] =
+        plumb_gpu_load_whole(k, access->pointer, element, offset_of_lane(k, lanes, lane));
+  return plumb_code_from_elements(k->c, lanes.count, elements);
+}
+
+static void store(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes,
+                  MlirValue value) {
+  plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
+  if (moves_whole(k, access, lanes)) {
+    store_whole(k, access->pointer, lanes.offset, value);
+    return;
+  }
+  for (int lane = 0; lane < lanes.count; lane++) {
+    MlirValue offset = offset_of_lane(k, lanes, lane);
+    store_whole(k, access->pointer, offset, plumb_code_extract(k->c, value, lane));
+  }
+}
+
+void plumb_gpu_set_callbacks(plumb_gpu_kernel *k) {
+  k->e.dim = dim;
+  k->e.number = number;
+  k->e.load = load;
+  k->e.store = store;
+}

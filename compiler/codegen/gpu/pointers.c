@@ -1,0 +1,53 @@
+// pointers.c: a kernel knows neither its buffers nor its offsets, so what it may assume of a pointer
+// is what all its launches have in common.
+#include "codegen/gpu/kernels.h"
+
+enum { BUFFER_ALIGNMENT = 64 };
+
+int plumb_power_in(plumb_dim x, int most) {
+  for (int i = 0; i < x->count; i++)
+    while (x->terms[i].coefficient % most) most /= 2;
+  return most;
+}
+
+static bool share_memory(MlirValue x, MlirValue y) {
+  plumb_buffer_kind kind = plumb_get_buffer_kind(x);
+  return kind == plumb_get_buffer_kind(y) &&
+         (kind == PLUMB_BUFFER_WEIGHT || kind == PLUMB_BUFFER_INPUT ||
+          plumb_get_int(plumb_producer(x), "number") == plumb_get_int(plumb_producer(y), "number"));
+}
+
+// Parts each family by where this launch's buffers lie. From the last pointer down, the earlier
+// ones still have their old families.
+static void part_families(MlirOperation launch, plumb_gpu_pointer *pointers) {
+  for (int i = (int)plumb_operand_count(launch) - 1; i >= 0; i--) {
+    int first = 0;
+    while (pointers[first].family != pointers[i].family ||
+           !share_memory(plumb_operand(launch, first), plumb_operand(launch, i)))
+      first++;
+    pointers[i].family = first;
+  }
+}
+
+static void survey(plumb_builder *b, MlirOperation op, void *kernels) {
+  if (plumb_kind_of(b, op) != PLUMB_DISPATCH_LAUNCH) return;
+  size_t count = plumb_operand_count(op);
+  void **known = plumb_table_at_pointer(kernels, plumb_get(op, "kernel").ptr);
+  plumb_gpu_pointer *pointers = *known ? *known : PLUMB_NEW(b->arena, plumb_gpu_pointer, count + 1);
+  for (size_t i = 0; i < count; i++) {
+    MlirValue buffer = plumb_operand(op, i);
+    if (!*known) pointers[i] = (plumb_gpu_pointer){BUFFER_ALIGNMENT, true};
+    plumb_dim bytes = plumb_dim_times(plumb_get_dims(op, "offsets").items[i],
+                                      (int64_t)plumb_type_size(plumb_type_of(b, buffer)));
+    pointers[i].alignment = plumb_power_in(bytes, pointers[i].alignment);
+    pointers[i].is_weight &= plumb_get_buffer_kind(buffer) == PLUMB_BUFFER_WEIGHT;
+  }
+  part_families(op, pointers);
+  *known = pointers;
+}
+
+plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches) {
+  plumb_table kernels = {.arena = b->arena};
+  plumb_walk(b, mlirModuleGetOperation(dispatches), survey, &kernels);
+  return kernels;
+}

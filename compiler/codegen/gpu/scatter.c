@@ -1,0 +1,92 @@
+// scatter.c: updates that may meet, applied in their order with no atomic operation.
+//
+// Each workgroup owns some lines of the target, and goes through all the updates, a chunk at a
+// time. Of the threads whose updates in a chunk meet, the first applies them all.
+#include "codegen/element/apply.h"
+#include "codegen/gpu/emitters.h"
+
+enum { THREADS = 128, LINE = 128, UNROLLED = 32, UPDATES_PER_GROUP = 512 };
+
+typedef struct chunk {
+  plumb_gpu_kernel *k;
+  const plumb_step *scatter;
+  int start;  // In shared memory, of the threads' positions, and after them their updates.
+  MlirValue position;  // This thread's, or -1 if it is not for this workgroup.
+} chunk;
+
+static MlirValue own_position(const chunk *h, plumb_point *p, MlirValue exists) {
+  plumb_gpu_kernel *k = h->k;
+  plumb_code *c = k->c;
+  MlirValue wide = plumb_value_at(&k->e, p, h->scatter->operands[0]);
+  MlirValue size = k->e.number(&k->e, plumb_count_of(k->b, plumb_result(h->scatter->op)));
+  MlirValue inside = plumb_code_compare(c, PLUMB_IS_BELOW, wide, size);
+  MlirValue position = plumb_code_convert(c, "arith.trunci", wide, plumb_code_index_type(c));
+  MlirValue line = plumb_code_quotient(c, position, plumb_code_index(c, LINE));
+  MlirValue owner = plumb_code_remainder(c, line, plumb_gpu_dim(k, k->call.work));
+  MlirValue wanted = plumb_code_binary(c, "arith.andi", exists, inside);
+  wanted = plumb_code_binary(c, "arith.andi", wanted, plumb_code_equal(c, owner, k->group));
+  return plumb_code_select(c, wanted, position, plumb_code_index(c, -1));
+}
+
+// The state is the element's value, and the first thread that updates it.
+static void apply_four(const chunk *h, MlirValue first, MlirValue *state) {
+  plumb_gpu_kernel *k = h->k;
+  plumb_code *c = k->c;
+  MlirValue positions = plumb_gpu_read_words(k, plumb_code_plus(c, first, h->start), PLUMB_MOST_LANES);
+  MlirValue updates = plumb_gpu_read_shared(k, plumb_code_element(state[0]), PLUMB_MOST_LANES,
+                                            plumb_code_plus(c, first, h->start + THREADS), THREADS);
+  for (int lane = 0; lane < PLUMB_MOST_LANES; lane++) {
+    MlirValue meets = plumb_code_equal(c, plumb_code_extract(c, positions, lane), h->position);
+    MlirValue next = plumb_code_extract(c, updates, lane);
+    if (h->scatter->fn != PLUMB_SELECT) {
+      next = plumb_gpu_combine(k, h->scatter, state[0], next);
+      next = plumb_to_working(c, h->scatter->type, plumb_to_stored(c, h->scatter->type, next));
+    }
+    state[0] = plumb_code_select(c, meets, next, state[0]);
+    MlirValue earliest = plumb_code_min(c, state[1], plumb_code_plus(c, first, lane));
+    state[1] = plumb_code_select(c, meets, earliest, state[1]);
+  }
+}
+
+static void apply_chunk(const chunk *h) {
+  plumb_gpu_kernel *k = h->k;
+  plumb_code *c = k->c;
+  const plumb_access *target = &k->e.body.accesses.items[k->e.body.store];
+  plumb_lanes place = {h->position};
+  MlirValue state[] = {plumb_to_working(c, target->type, k->e.load(&k->e, target, place)), k->thread};
+  MlirValue zero = plumb_code_index(c, 0), end = plumb_code_index(c, THREADS);
+  plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, UNROLLED), 2, state);
+  for (int first = 0; first < UNROLLED; first += PLUMB_MOST_LANES)
+    apply_four(h, plumb_code_plus(c, loop.index, first), state);
+  plumb_code_end(c, &loop);
+  plumb_scope leads = plumb_code_if(c, plumb_code_equal(c, state[1], k->thread), 0, NULL);
+  k->e.store(&k->e, target, place, plumb_to_stored(c, target->type, state[0]));
+  plumb_code_end(c, &leads);
+}
+
+void plumb_gpu_emit_scatter(plumb_gpu_kernel *k) {
+  plumb_code *c = k->c;
+  const plumb_fused *body = &k->e.body;
+  plumb_axes axes = plumb_axis_range(0, body->space.rank);
+  plumb_dim count = plumb_gpu_count(k, axes);
+  k->unit.threads = THREADS;
+  k->call.work = plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP), plumb_dim_of(k->b, k->facts.cores));
+  chunk h = {k, &body->steps.items[body->root], plumb_gpu_borrow_shared(k, 3 * THREADS)};
+  plumb_point origin = plumb_origin_point(&k->e);
+  MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, count);
+  MlirValue own = plumb_code_plus(c, k->thread, h.start), last = plumb_code_plus(c, end, -1);
+  plumb_gpu_await(k);
+  plumb_scope chunks = plumb_code_for(c, zero, end, plumb_code_index(c, THREADS), 0, NULL);
+  MlirValue update = plumb_code_add(c, chunks.index, k->thread);
+  plumb_point p = plumb_advance_flat(&k->e, &origin, axes, plumb_code_min(c, update, last));
+  h.position = own_position(&h, &p, plumb_code_less(c, update, end));
+  MlirValue value = plumb_value_at(&k->e, &p, h.scatter->operands[1]);
+  plumb_gpu_write_words(k, own, h.position);
+  plumb_gpu_write_shared(k, plumb_code_plus(c, own, THREADS), THREADS, value);
+  plumb_gpu_statement(k, "barrier");
+  plumb_scope wanted = plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_LESS_EQUAL, zero, h.position), 0, NULL);
+  apply_chunk(&h);
+  plumb_code_end(c, &wanted);
+  plumb_gpu_statement(k, "fence");
+  plumb_code_end(c, &chunks);
+}

@@ -1,0 +1,70 @@
+// shared.c: the workgroup's memory. It holds only words, because SPIR-V cannot view one array as
+// several types, and the stages of a kernel must take turns with the same bytes.
+#include <assert.h>
+#include <mlir-c/BuiltinTypes.h>
+
+#include "codegen/gpu/emitters.h"
+
+MlirType plumb_gpu_words_type(plumb_gpu_kernel *k, int count) {
+  return plumb_code_type(plumb_code_index_type(k->c), count > 1 ? count : 0);
+}
+
+int plumb_gpu_borrow_shared(plumb_gpu_kernel *k, int words) {
+  if (k->band.words + words > k->unit.shared_words) k->unit.shared_words = k->band.words + words;
+  assert(k->unit.shared_words <= k->facts.shared_words);
+  return k->band.words;
+}
+
+MlirValue plumb_gpu_read_words(plumb_gpu_kernel *k, MlirValue offset, int count) {
+  return plumb_gpu_op(k, "read_shared", plumb_gpu_words_type(k, count), 1, &offset, NULL, 0);
+}
+
+void plumb_gpu_write_words(plumb_gpu_kernel *k, MlirValue offset, MlirValue words) {
+  (void)plumb_gpu_op(k, "write_shared", (MlirType){0}, 2, (MlirValue[]){words, offset}, NULL, 0);
+}
+
+static unsigned width_of(MlirType element) {
+  return mlirTypeIsAFloat(element) ? mlirFloatTypeGetWidth(element)
+                                   : mlirIntegerTypeGetWidth(element);
+}
+
+int plumb_gpu_plane_count(MlirType element) { return width_of(element) > 32 ? 2 : 1; }
+
+static MlirValue resized(plumb_code *c, MlirValue x, unsigned width) {
+  const char *name = width < width_of(plumb_code_element(x)) ? "arith.trunci" : "arith.extui";
+  return plumb_code_convert(c, name, x, mlirIntegerTypeGet(c->context, width));
+}
+
+static MlirValue shifted_by_word(plumb_code *c, const char *name, MlirValue x) {
+  return plumb_code_binary(c, name, x, plumb_code_integer(c, plumb_code_element(x), 32));
+}
+
+MlirValue plumb_gpu_plane(plumb_gpu_kernel *k, MlirValue x, int plane) {
+  MlirType bits = mlirIntegerTypeGet(k->c->context, width_of(plumb_code_element(x)));
+  x = plumb_code_convert(k->c, "arith.bitcast", x, bits);
+  return resized(k->c, plane ? shifted_by_word(k->c, "arith.shrui", x) : x, 32);
+}
+
+MlirValue plumb_gpu_from_planes(plumb_gpu_kernel *k, MlirType element, const MlirValue *planes) {
+  MlirValue bits = resized(k->c, planes[0], width_of(element));
+  if (plumb_gpu_plane_count(element) > 1) {
+    MlirValue high = shifted_by_word(k->c, "arith.shli", resized(k->c, planes[1], 64));
+    bits = plumb_code_binary(k->c, "arith.ori", bits, high);
+  }
+  return plumb_code_convert(k->c, "arith.bitcast", bits, element);
+}
+
+MlirValue plumb_gpu_read_shared(plumb_gpu_kernel *k, MlirType element, int lanes, MlirValue offset,
+                                int spacing) {
+  MlirValue planes[2] = {{0}};
+  for (int i = 0; i < plumb_gpu_plane_count(element); i++)
+    planes[i] = plumb_gpu_read_words(k, plumb_code_plus(k->c, offset, i * spacing), lanes);
+  return plumb_gpu_from_planes(k, element, planes);
+}
+
+void plumb_gpu_write_shared(plumb_gpu_kernel *k, MlirValue offset, int spacing, MlirValue x) {
+  for (int i = 0; i < plumb_gpu_plane_count(plumb_code_element(x)); i++) {
+    MlirValue plane = plumb_gpu_plane(k, x, i);
+    plumb_gpu_write_words(k, plumb_code_plus(k->c, offset, i * spacing), plane);
+  }
+}

@@ -1,0 +1,301 @@
+// lower.c: each operation of the kernel dialect as LLVM's loads, stores and NVVM intrinsics.
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <mlir-c/Dialect/LLVM.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "codegen/code.h"
+#include "codegen/ptx/ptx.h"
+
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MOST_OPERANDS = 10 };
+
+typedef struct lowering {
+  plumb_code code;  // Its block holds what will replace the current operation.
+  const plumb_gpu_unit *unit;
+  MlirBlock entry;
+  MlirType word;
+  MlirOperation op;
+} lowering;
+
+static MlirValue operand(const lowering *l, size_t index) { return plumb_operand(l->op, index); }
+static MlirType result_type(const lowering *l) { return mlirValueGetType(plumb_result(l->op)); }
+static MlirValue word(lowering *l, int64_t value) {
+  return plumb_code_integer(&l->code, l->word, value);
+}
+
+static int64_t attribute(const lowering *l, const char *name) {
+  return mlirIntegerAttrGetValueInt(plumb_get(l->op, name));
+}
+
+static MlirOperation latest(const lowering *l) {
+  MlirOperation last = {0};
+  PLUMB_EACH_OP(op, l->code.block) { last = op; }
+  return last;
+}
+
+static MlirAttribute text(const lowering *l, const char *string) {
+  return mlirStringAttrGet(l->code.context, plumb_ref(string));
+}
+
+static MlirValue intrinsic(lowering *l, const char *name, MlirType type, int count,
+                           const MlirValue *operands) {
+  char full[96];
+  (void)snprintf(full, sizeof full, "llvm.nvvm.%s", name);
+  MlirValue result = plumb_code_op(&l->code, "llvm.call_intrinsic", type, count, operands, "intrin",
+                                   text(l, full));
+  plumb_set(latest(l), "op_bundle_sizes", mlirDenseI32ArrayGet(l->code.context, 0, NULL));
+  plumb_set(latest(l), "operandSegmentSizes",
+            mlirDenseI32ArrayGet(l->code.context, 2, (int32_t[]){count, 0}));
+  return result;
+}
+
+// The compiler moves no access to memory past it.
+static void assembly(lowering *l, const char *instruction) {
+  (void)plumb_code_op(&l->code, "llvm.inline_asm", (MlirType){0}, 0, NULL, "asm_string",
+                      text(l, instruction));
+  plumb_set(latest(l), "constraints", text(l, "~{memory}"));
+  plumb_set(latest(l), "has_side_effects", mlirUnitAttrGet(l->code.context));
+}
+
+static MlirValue advanced(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
+  MlirValue address =
+      plumb_code_op(&l->code, "llvm.getelementptr", mlirValueGetType(base), 2,
+                    (MlirValue[]){base, offset}, "elem_type", mlirTypeAttrGet(element));
+  plumb_set(latest(l), "rawConstantIndices",
+            mlirDenseI32ArrayGet(l->code.context, 1, (int32_t[]){INT32_MIN}));
+  return address;
+}
+
+// A constant that is added last stays apart, where it can become part of the instruction.
+static MlirValue address(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
+  MlirOperation maker = plumb_producer(offset);
+  int64_t constant;
+  if (!maker.ptr ||
+      !mlirStringRefEqual(mlirIdentifierStr(mlirOperationGetName(maker)),
+                          plumb_ref("arith.addi")) ||
+      !plumb_code_is_constant(plumb_operand(maker, 1), &constant))
+    return advanced(l, base, element, offset);
+  return advanced(l, address(l, base, element, plumb_operand(maker, 0)), element,
+                  plumb_operand(maker, 1));
+}
+
+static MlirValue in_buffer(lowering *l, MlirType element, MlirValue offset) {
+  return address(l, mlirBlockGetArgument(l->entry, attribute(l, "pointer")), element, offset);
+}
+
+static MlirValue in_shared(lowering *l, MlirValue offset) {
+  MlirType type = mlirLLVMPointerTypeGet(l->code.context, SHARED_SPACE);
+  MlirAttribute name = mlirFlatSymbolRefAttrGet(l->code.context, plumb_ref("shared_words"));
+  return address(l,
+                 plumb_code_op(&l->code, "llvm.mlir.addressof", type, 0, NULL, "global_name", name),
+                 l->word, offset);
+}
+
+static MlirValue plain(lowering *l, const char *name, MlirType type, int count,
+                       const MlirValue *operands) {
+  return plumb_code_op(&l->code, name, type, count, operands, NULL, (MlirAttribute){0});
+}
+
+// LLVM takes a vector to be aligned to its size, as the kernel dialect promises.
+static MlirValue load(lowering *l) {
+  MlirValue from = in_buffer(l, plumb_code_element(plumb_result(l->op)), operand(l, 0));
+  return plain(l, "llvm.load", result_type(l), 1, &from);
+}
+
+static MlirValue store(lowering *l) {
+  MlirValue to = in_buffer(l, plumb_code_element(operand(l, 0)), operand(l, 1));
+  return plain(l, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
+}
+
+static MlirValue read_shared(lowering *l) {
+  MlirValue from = in_shared(l, operand(l, 0));
+  return plain(l, "llvm.load", result_type(l), 1, &from);
+}
+
+static MlirValue write_shared(lowering *l) {
+  MlirValue to = in_shared(l, operand(l, 1));
+  return plain(l, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
+}
+
+static MlirValue thread(lowering *l) {
+  return intrinsic(l, "read.ptx.sreg.tid.x", l->word, 0, NULL);
+}
+static MlirValue group(lowering *l) {
+  return intrinsic(l, "read.ptx.sreg.ctaid.x", l->word, 0, NULL);
+}
+
+static MlirValue integer(lowering *l) {
+  MlirValue wide =
+      mlirBlockGetArgument(l->entry, (int64_t)l->unit->pointer_count + attribute(l, "index"));
+  return plumb_code_convert(&l->code, "arith.trunci", wide, result_type(l));
+}
+
+static MlirValue barrier(lowering *l) {
+  return intrinsic(l, "barrier.cta.sync.aligned.all", (MlirType){0}, 1, (MlirValue[]){word(l, 0)});
+}
+
+static MlirValue shuffle(lowering *l) {
+  MlirValue operands[] = {word(l, -1), operand(l, 0), operand(l, 1), {0}};
+  operands[3] = word(l, 31);
+  return intrinsic(l, "shfl.sync.bfly.i32", l->word, 4, operands);
+}
+
+static MlirValue await(lowering *l) {
+  assembly(l, PLUMB_FROM_SM_90 "griddepcontrol.wait;");
+  return (MlirValue){0};
+}
+
+static MlirValue prefetch(lowering *l) {
+  MlirValue line = in_buffer(l, l->word, operand(l, 0));
+  (void)plumb_code_op(&l->code, "llvm.inline_asm", (MlirType){0}, 1, &line, "asm_string",
+                      text(l, "prefetch.global.L2 [$0];"));
+  plumb_set(latest(l), "constraints", text(l, "l"));
+  plumb_set(latest(l), "has_side_effects", mlirUnitAttrGet(l->code.context));
+  return (MlirValue){0};
+}
+
+// Only whole 16-byte copies can pass by the first-level cache.
+static MlirValue copy(lowering *l) {
+  int64_t words = 0, always = 0;
+  (void)plumb_code_is_constant(operand(l, 3), &words);
+  int64_t bytes = 4 * words;
+  bool is_whole = plumb_code_is_constant(operand(l, 2), &always) && always;
+  MlirValue operands[3] = {in_shared(l, operand(l, 0))}, size = word(l, bytes);
+  operands[1] = in_buffer(l, l->word, operand(l, 1));
+  operands[2] = plumb_code_select(&l->code, operand(l, 2), size, word(l, 0));
+  char name[64];
+  (void)snprintf(name, sizeof name, "cp.async.%s.shared.global.%d%s", bytes == 16 ? "cg" : "ca",
+                 (int)bytes, is_whole ? "" : ".s");
+  return intrinsic(l, name, (MlirType){0}, is_whole ? 2 : 3, operands);
+}
+
+static MlirValue commit(lowering *l) {
+  return intrinsic(l, "cp.async.commit.group", (MlirType){0}, 0, NULL);
+}
+
+static MlirValue wait_for_copies(lowering *l) {
+  return intrinsic(l, "cp.async.wait.group", (MlirType){0}, 1,
+                   (MlirValue[]){word(l, attribute(l, "pending"))});
+}
+
+// Calls an intrinsic that gives a structure of four, and makes that the operation's vector.
+static MlirValue four_from(lowering *l, const char *name, int count, const MlirValue *operands) {
+  MlirType element = plumb_code_element(plumb_result(l->op));
+  MlirType type = mlirLLVMStructTypeLiteralGet(
+      l->code.context, 4, (MlirType[]){element, element, element, element}, false);
+  MlirValue whole = intrinsic(l, name, type, count, operands), parts[4];
+  for (int64_t i = 0; i < 4; i++)
+    parts[i] = plumb_code_op(&l->code, "llvm.extractvalue", element, 1, &whole, "position",
+                             mlirDenseI64ArrayGet(l->code.context, 1, &i));
+  return plumb_code_from_elements(&l->code, 4, parts);
+}
+
+static MlirValue read_matrices(lowering *l) {
+  return four_from(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1,
+                   (MlirValue[]){in_shared(l, operand(l, 0))});
+}
+
+static MlirValue round_to_tf32(lowering *l) {
+  MlirValue x =
+      plumb_code_convert(&l->code, "arith.bitcast", operand(l, 0), mlirF32TypeGet(l->code.context));
+  return intrinsic(l, "f2tf32.rna", l->word, 1, &x);
+}
+
+static MlirValue multiply_matrices(lowering *l) {
+  static const char *const forms[][3] = {
+      {"f16", "f16", "mma.m16n8k16.row.col.f32.f32"}, {"bf16", "bf16", "mma.m16n8k16.row.col.bf16"},
+      {"f32", "f32", "mma.m16n8k8.row.col.tf32"},     {"i8", "i8", "mma.m16n8k32.row.col.s8"},
+      {"ui8", "ui8", "mma.m16n8k32.row.col.u8"},      {"i8", "ui8", "mma.m16n8k32.row.col.s8.u8"},
+      {"ui8", "i8", "mma.m16n8k32.row.col.u8.s8"},
+  };
+  size_t form = 0;
+  while (strcmp(forms[form][0], plumb_get_string(l->op, "left_type")) != 0 ||
+         strcmp(forms[form][1], plumb_get_string(l->op, "right_type")) != 0)
+    form++;
+  MlirType halves = plumb_code_type(mlirF16TypeGet(l->code.context), 2);
+  MlirValue registers[MOST_OPERANDS];
+  int count = 0;
+  for (size_t i = 0; i < 3; i++)
+    for (int lane = 0; lane < plumb_code_lanes(operand(l, i)); lane++) {
+      MlirValue x = plumb_code_extract(&l->code, operand(l, i), lane);
+      registers[count++] = !form && i < 2 ? plain(l, "llvm.bitcast", halves, 1, &x) : x;
+    }
+  return four_from(l, forms[form][2], count, registers);
+}
+
+static const struct {
+  const char *name;
+  MlirValue (*lower)(lowering *l);
+} operations[] = {
+    {"load", load},
+    {"store", store},
+    {"read_shared", read_shared},
+    {"write_shared", write_shared},
+    {"thread", thread},
+    {"group", group},
+    {"integer", integer},
+    {"barrier", barrier},
+    {"fence", barrier},  // In PTX a barrier orders all memory.
+    {"shuffle", shuffle},
+    {"await", await},
+    {"prefetch", prefetch},
+    {"copy", copy},
+    {"commit", commit},
+    {"wait", wait_for_copies},
+    {"read_matrices", read_matrices},
+    {"round_to_tf32", round_to_tf32},
+    {"multiply_matrices", multiply_matrices},
+};
+
+static void move_before(lowering *l, MlirOperation place) {
+  PLUMB_EACH_OP(made, l->code.block) { mlirOperationMoveBefore(made, place); }
+}
+
+static MlirWalkResult lower(MlirOperation op, void *user) {
+  static const char prefix[] = "plumb_kernel.";
+  lowering *l = user;
+  MlirStringRef name = mlirIdentifierStr(mlirOperationGetName(op));
+  if (strncmp(name.data, prefix, sizeof prefix - 1) != 0) return MlirWalkResultAdvance;
+  size_t i = 0;
+  while (strcmp(name.data + sizeof prefix - 1, operations[i].name) != 0) i++;
+  l->op = op;
+  MlirValue value = operations[i].lower(l);
+  move_before(l, op);
+  if (value.ptr) mlirValueReplaceAllUsesOfWith(plumb_result(op), value);
+  mlirOperationDestroy(op);
+  return MlirWalkResultAdvance;
+}
+
+static void add_parameters(lowering *l, MlirOperation function) {
+  MlirContext context = l->code.context;
+  size_t count = l->unit->pointer_count + l->unit->integer_count;
+  MlirType types[count];
+  for (size_t i = 0; i < count; i++) {
+    types[i] = i < l->unit->pointer_count ? mlirLLVMPointerTypeGet(context, GLOBAL_SPACE)
+                                          : mlirIntegerTypeGet(context, 64);
+    (void)mlirBlockAddArgument(l->entry, types[i], l->code.loc);
+  }
+  plumb_set(function, "function_type",
+            mlirTypeAttrGet(mlirFunctionTypeGet(context, (intptr_t)count, types, 0, NULL)));
+}
+
+void plumb_lower_to_nvptx(const plumb_gpu_unit *unit) {
+  static const char shared[] =
+      "llvm.mlir.global external @shared_words() {addr_space = 3 : i32, alignment = 16 : i64} : "
+      "!llvm.array<0 x i32>";
+  MlirContext context = mlirModuleGetContext(unit->module);
+  MlirBlock top = mlirModuleGetBody(unit->module);
+  MlirOperation function = mlirBlockGetFirstOperation(top);
+  lowering l = {{context, mlirLocationUnknownGet(context), mlirBlockCreate(0, NULL, NULL)},
+                unit,
+                plumb_body(function, 0),
+                mlirIntegerTypeGet(context, 32)};
+  add_parameters(&l, function);
+  mlirBlockAppendOwnedOperation(
+      top, mlirOperationCreateParse(context, plumb_ref(shared), plumb_ref("")));
+  assembly(&l, PLUMB_FROM_SM_90 "griddepcontrol.launch_dependents;");
+  move_before(&l, mlirBlockGetFirstOperation(l.entry));
+  mlirOperationWalk(function, lower, &l, MlirWalkPostOrder);
+  mlirBlockDestroy(l.code.block);
+}

@@ -1,0 +1,96 @@
+// ptx.c: compiles each kernel once, for sm_80. Later GPUs take the same text under a new heading,
+// with the lines that let one launch overlap the last.
+#include "codegen/ptx/ptx.h"
+
+#include <llvm-c/Core.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/fatal.h"
+
+enum { FIRST_TO_OVERLAP = 90 };
+
+plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
+  // The shared memory is that of sm_86 and sm_89, which have the least, and the cores an H100's.
+  return (plumb_gpu_facts){.subgroup = 32,
+                           .most_threads = 1024,
+                           .shared_words = 99 * 256,
+                           .cores = 132,
+                           .has_fma = true,
+                           .has_rounding = true,
+                           .has_half = true,
+                           .is_nvidia = true,
+                           .allows_tf32 = request->allows_tf32};
+}
+
+static void mark_as_kernel(LLVMValueRef function, int threads) {
+  char count[16];
+  (void)snprintf(count, sizeof count, "%d", threads);
+  LLVMSetFunctionCallConv(function, 71);  // PTX_Kernel.
+  LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
+}
+
+static plumb_bytes copy_of(LLVMMemoryBufferRef buffer) {
+  size_t size = LLVMGetBufferSize(buffer);
+  char *text = plumb_need(calloc(size + 1, 1));
+  memcpy(text, LLVMGetBufferStart(buffer), size);
+  LLVMDisposeMemoryBuffer(buffer);
+  return (plumb_bytes){text, size};
+}
+
+static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
+  const plumb_ptx_request *request = user;
+  LLVMTargetMachineRef target = plumb_llvm_target("nvptx64-nvidia-cuda", "sm_80", "+ptx80", LLVMCodeModelDefault);
+  MlirPassManager lowering = plumb_llvm_lowering(mlirModuleGetContext(unit->module));
+  plumb_lower_to_nvptx(unit);
+  LLVMModuleRef module = plumb_llvm_translate(unit->module, lowering, target);
+  plumb_bytes text = {0};
+  if (module) {
+    mark_as_kernel(plumb_llvm_function(module), unit->threads);
+    plumb_llvm_tidy(module, target);
+    text = copy_of(plumb_llvm_finish(module, target, request->form == PLUMB_BACKEND_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM));
+  }
+  mlirPassManagerDestroy(lowering);
+  LLVMDisposeTargetMachine(target);
+  return text;
+}
+
+static const char *replaced(plumb_builder *b, const char *source, const char *old, const char *new) {
+  plumb_text text = {.arena = b->arena};
+  for (const char *found; (found = strstr(source, old)); source = found + strlen(old))
+    plumb_print(&text, "%.*s%s", (int)(found - source), source, new);
+  plumb_append(&text, source, strlen(source));
+  return plumb_string(&text);
+}
+
+static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *code, const plumb_bytes *texts,
+                                        int arch, bool is_listing) {
+  static const char *const overlap[] = {"overlap"};
+  const char *name = plumb_format(b->arena, "sm_%d", arch);
+  bool overlaps = arch >= FIRST_TO_OVERLAP;
+  plumb_module_variant variant = {name, "cuda", name, overlap, overlaps};
+  plumb_bytes *kernels = PLUMB_NEW(b->arena, plumb_bytes, code->units.count);
+  for (size_t i = 0; i < code->units.count; i++) {
+    const char *text = texts[i].data;
+    if (overlaps) text = replaced(b, replaced(b, text, PLUMB_FROM_SM_90, ""), ".target sm_80", ".target sm_90");
+    kernels[i] = (plumb_bytes){text, strlen(text) + !is_listing};
+  }
+  (void)plumb_join_gpu_kernels(b, code, kernels, &variant);
+  return variant;
+}
+
+void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
+                        plumb_variants *variants) {
+  plumb_gpu_facts facts = plumb_ptx_facts(request);
+  plumb_gpu_code code = plumb_emit_gpu_kernels(b, dispatches, &facts);
+  plumb_bytes *texts = plumb_translate_gpu_kernels(b, &code, translate, (void *)request, request->progress);
+  bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
+  plumb_variant_code variant = {.dispatches = dispatches, code.calls};
+  if (request->arch < FIRST_TO_OVERLAP && !is_listing) {
+    variant.variant = variant_for(b, &code, texts, FIRST_TO_OVERLAP, is_listing);
+    PLUMB_PUSH(b->arena, *variants, variant);
+  }
+  variant.variant = variant_for(b, &code, texts, request->arch, is_listing);
+  PLUMB_PUSH(b->arena, *variants, variant);
+}

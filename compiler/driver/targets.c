@@ -1,0 +1,94 @@
+#include "driver/targets.h"
+
+#include <string.h>
+
+#include "codegen/cpu/kernels.h"
+#include "codegen/ptx/ptx.h"
+#include "ir/module.h"
+
+void plumb_run_passes(plumb_builder *b, MlirModule module, plumb_pass *const *passes) {
+  for (; *passes; passes++) {
+    PLUMB_EACH_OP(function, mlirModuleGetBody(module)) { (*passes)(b, function); }
+  }
+  plumb_verify_module(b, module);
+}
+
+static bool has_precision(const plumb_settings *settings, const char *name) {
+  return strcmp(settings->options.precision, name) == 0;
+}
+
+static plumb_backend_form form_of(const plumb_settings *settings) {
+  if (settings->emit == PLUMB_EMIT_MODULE) return PLUMB_BACKEND_IMAGE;
+  return settings->emit == PLUMB_EMIT_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM;
+}
+
+// All variants share the weights, so the best processor decides how they are packed.
+static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+  static plumb_pass *const lay_out[] = {plumb_use_winograd,     plumb_expand_convolutions,
+                                        plumb_merge_duplicates, plumb_fold_without_widening,
+                                        plumb_sink_views,       NULL};
+  static plumb_pass *const pack[] = {plumb_pack_contractions, plumb_merge_duplicates,
+                                     plumb_fold_constants,    plumb_merge_duplicates,
+                                     plumb_arrange_weights,   NULL};
+  plumb_pass *narrow[3] = {0}, **next = narrow;
+  if (has_precision(settings, "bf16")) *next++ = plumb_multiply_in_bf16;
+  if (strcmp(settings->machines->architecture, "aarch64") == 0) *next = plumb_multiply_signed_bytes;
+  else if (settings->machines->facts.dot_bytes) *next = plumb_multiply_unsigned_bytes;
+  plumb_run_passes(b, tensors, lay_out);
+  plumb_run_passes(b, tensors, narrow);
+  plumb_run_passes(b, tensors, pack);
+}
+
+static int64_t any_scores(const plumb_settings *settings) {
+  (void)settings;
+  return INT64_MAX;
+}
+
+static void generate_for_cpu(plumb_builder *b, const plumb_settings *settings,
+                             MlirModule dispatches, plumb_progress progress,
+                             plumb_variants *variants) {
+  plumb_cpu_request request = {settings->machines, settings->machine_count, form_of(settings),
+                               progress};
+  plumb_generate_cpu_code(b, dispatches, &request, variants);
+}
+
+static void prepare_for_gpu(plumb_builder *b, MlirModule tensors, plumb_pass *line_up) {
+  plumb_pass *const passes[] = {plumb_expand_convolutions,
+                                plumb_merge_duplicates,
+                                plumb_fold_without_widening,
+                                plumb_sink_views,
+                                plumb_multiply_stored_bytes,
+                                line_up,
+                                plumb_merge_duplicates,
+                                plumb_fold_constants,
+                                plumb_merge_duplicates,
+                                plumb_arrange_weights,
+                                NULL};
+  plumb_run_passes(b, tensors, passes);
+}
+
+static void prepare_for_cuda(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+  plumb_pass *line_up = plumb_line_up_contractions;
+  if (has_precision(settings, "f16")) line_up = plumb_line_up_in_f16;
+  if (has_precision(settings, "bf16")) line_up = plumb_line_up_in_bf16;
+  prepare_for_gpu(b, tensors, line_up);
+}
+
+static int64_t scores_for_cuda(const plumb_settings *settings) {
+  (void)settings;
+  plumb_gpu_facts facts = plumb_ptx_facts(&(plumb_ptx_request){0});
+  return plumb_gpu_longest_scores(&facts);
+}
+
+static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
+                              MlirModule dispatches, plumb_progress progress,
+                              plumb_variants *variants) {
+  plumb_ptx_request request = {settings->cuda_arch, has_precision(settings, "tf32"),
+                               form_of(settings), progress};
+  plumb_generate_ptx(b, dispatches, &request, variants);
+}
+
+const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT] = {
+    [PLUMB_TARGET_CPU] = {prepare_for_cpu, any_scores, generate_for_cpu},
+    [PLUMB_TARGET_CUDA] = {prepare_for_cuda, scores_for_cuda, generate_for_cuda},
+};
