@@ -1,6 +1,7 @@
 """The simulated driver orders work and refuses calls as NVIDIA's does, and fails on request."""
 
 import ctypes
+import errno
 import struct
 import subprocess
 import sys
@@ -111,11 +112,13 @@ def test_each_thread_needs_the_context_and_may_link(cuda):
         assert list(pool.map(link, range(8))) == list(range(10, 18))
 
 
-def test_fresh_memory_is_poison_and_not_the_hosts(cuda):
+def test_fresh_memory_is_poison_and_not_the_hosts(cuda, tmp_path):
     address = cuda.create("cuMemAlloc_v2", ONES.nbytes)
     assert np.isnan(cuda.download(address, ONES).view(np.float32)).all()
-    read = subprocess.run([sys.executable, "-c", f"import ctypes; ctypes.string_at({address}, 1)"])
-    assert read.returncode < 0
+    with (tmp_path / "file").open("wb") as file:
+        libc = ctypes.CDLL(None, use_errno=True)
+        assert libc.write(file.fileno(), ctypes.c_void_p(address), ctypes.c_size_t(1)) == -1
+    assert ctypes.get_errno() == errno.EFAULT
 
 
 def test_work_happens_only_when_the_host_waits(cuda):
@@ -218,7 +221,9 @@ def test_failure_on_request(cuda, monkeypatch, name, value, codes):
     script = f"""if True:
         from ctypes import *
         cuda, handle = CDLL({cuda.library._name!r}), c_void_p()
-        cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(byref(handle), 0), cuda.cuCtxSetCurrent(handle)
+        cuda.cuInit(0)
+        cuda.cuDevicePrimaryCtxRetain(byref(handle), 0)
+        cuda.cuCtxSetCurrent(handle)
         print([cuda.cuMemAlloc_v2(byref(handle), c_size_t(100)) for _ in range(3)])"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{codes}\n"
 

@@ -64,8 +64,9 @@ void *with_room(void *items, size_t count, size_t item_size);
 #define APPEND(list, ...)                                                      \
   ((list).items = with_room((list).items, (list).count, sizeof *(list).items), \
    (list).items[(list).count] = (__VA_ARGS__), (list).count++)
-#define EACH(item, list) \
-  for (__typeof__(*(list).items) *item = (list).items; item != (list).items + (list).count; item++)
+#define EACH(item, list)                                                                        \
+  for (__typeof__(*(list).items) *(item) = (list).items; (item) != (list).items + (list).count; \
+       (item)++)
 
 typedef LIST(uint32_t) indices;
 

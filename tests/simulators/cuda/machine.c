@@ -125,12 +125,14 @@ static void run_to_barrier(warp *w) {
   while (w->live & ~w->blocked)
     if (run_group(w)) return;
   LANES_IN(lane, w->live)
-  fault(w, &w->block->kernel->code.items[w->next[lane]], lane, ERROR_LAUNCH_FAILED,
-        "deadlock: it waits for threads of its warp that wait elsewhere");
+    fault(w, &w->block->kernel->code.items[w->next[lane]], lane, ERROR_LAUNCH_FAILED,
+          "deadlock: it waits for threads of its warp that wait elsewhere");
   finish_copies(w, ALL_LANES, -1);
 }
 
-static void fill(row r, uint32_t value) { EVERY_LANE(lane) r[lane] = value; }
+static void fill(row r, uint32_t value) {
+  EVERY_LANE(lane) r[lane] = value;
+}
 
 static uint32_t threads_of(const geometry *g) { return g->block[0] * g->block[1] * g->block[2]; }
 
@@ -190,7 +192,8 @@ static warp new_warp(block *b, uint32_t first_thread) {
   if (!r) abort();
   memset(r, POISON, size);
   fill_special_registers(r, b->geometry, first_thread);
-  EACH(c, k->constants) EVERY_LANE(lane) set_lane(r + c->row, lane, c->bits);
+  EACH(c, k->constants)
+    EVERY_LANE(lane) set_lane(r + c->row, lane, c->bits);
   return (warp){r, b, zeroed((size_t)LANES * k->bytes[LOCAL]), first_thread};
 }
 

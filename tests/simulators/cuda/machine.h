@@ -7,9 +7,10 @@
 #include "program.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define EVERY_LANE(lane) for (uint32_t lane = 0; lane < LANES; lane++)
+#define EVERY(i, count) for (uint32_t i = 0; (i) < (count); (i)++)
+#define EVERY_LANE(lane) EVERY(lane, LANES)
 #define LANES_IN(lane, mask) \
-  for (uint32_t rest = (mask), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
+  for (uint32_t rest = (mask), lane; rest && ((lane) = __builtin_ctz(rest), true); rest &= rest - 1)
 
 // When each grain of shared memory was last written and read, and by whom: see races.c.
 typedef struct {
@@ -76,7 +77,8 @@ INLINE uint32_t true_lanes(const row predicate) {
 
 INLINE void blend(uint32_t *restrict to, const uint32_t *restrict from, uint32_t mask) {
   if (mask == ALL_LANES) memcpy(to, from, sizeof(row));
-  else EVERY_LANE(lane) to[lane] = mask & 1u << lane ? from[lane] : to[lane];
+  else
+    EVERY_LANE(lane) to[lane] = mask & 1u << lane ? from[lane] : to[lane];
 }
 
 // Sets result i in the lanes of `mask`. For a 64-bit register `value` has two rows.

@@ -28,7 +28,8 @@ void close_history(block *b) {
 
 // When time runs out, after a million ticks, all is forgotten but the copies in flight.
 static uint32_t tick(history *h) {
-  if ((h->now += TICK) < in_flight) return h->now;
+  h->now += TICK;
+  if (h->now < in_flight) return h->now;
   for (uint32_t i = 0; i < h->grains; i++) {
     if (h->written[i] < in_flight) h->written[i] = 0;
     h->read[i] = 0;

@@ -57,7 +57,9 @@ uint8_t *region_bytes(uint64_t address, size_t size) {
   return offset < r->size && size <= r->size - offset ? r->bytes + offset : NULL;
 }
 
-void forget_writes(void) { EACH(r, regions) r->is_written = false; }
+void forget_writes(void) {
+  EACH(r, regions) r->is_written = false;
+}
 
 uint64_t device_bytes_in_use(void) { return device_bytes; }
 

@@ -16,7 +16,7 @@ typedef enum { NOTHING, DRIVER, CONTEXT, WORKING, IDLE } need;
 #define ENTER(need)                                                             \
   __attribute__((cleanup(leave))) const result entered = enter(__func__, need); \
   if (entered) return entered
-result enter(const char *function, need n);
+result enter(const char *name, need n);
 void leave(const result *entered);
 
 // The fault that the context has met, which sticks.
@@ -83,7 +83,7 @@ typedef struct {
 
 // graphs.c
 graph *new_graph(kind k);
-void clear_graph(void *g);
+void clear_graph(void *self);
 void run_graph(const graph *g);
 
 // streams.c. Work waits in one queue until the host needs its results.

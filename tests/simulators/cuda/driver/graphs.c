@@ -51,8 +51,10 @@ static bool visit(const graph *g, uint32_t index, uint8_t *states, void (*act)(c
   const node *n = &g->nodes.items[index];
   for (uint32_t left = n->after.count, below = UINT32_MAX; left; left--) {
     uint32_t latest = 0;
-    EACH(other, n->after) if (*other < below) latest = MAX(latest, *other);
-    if (!visit(g, below = latest, states, act)) return false;
+    EACH(other, n->after)
+      if (*other < below) latest = MAX(latest, *other);
+    if (!visit(g, latest, states, act)) return false;
+    below = latest;
   }
   if (act) act(n);
   states[index] = DONE;
@@ -104,7 +106,8 @@ static bool belongs(const node_handle *h, const graph *g) { return is_a(h, NODE)
 // As in the real driver, an edge may not be given twice.
 static bool add_edge(const graph *g, const node_handle *from, node *to) {
   if (!belongs(from, g)) return false;
-  EACH(known, to->after) if (*known == from->index) return false;
+  EACH(known, to->after)
+    if (*known == from->index) return false;
   APPEND(to->after, from->index);
   return true;
 }

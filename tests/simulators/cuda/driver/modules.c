@@ -197,7 +197,7 @@ result describe_launch(function *f, geometry g, void **parameters, void **extra,
   *out = (node){LAUNCH, .subject = f, .geometry = g, .bytes = k->bytes[PARAM]};
   out->parameters = zeroed(out->bytes);
   EACH(p, k->parameters)
-  memcpy(out->parameters + p->offset, packed ? packed + p->offset : *parameters++, p->size);
+    memcpy(out->parameters + p->offset, packed ? packed + p->offset : *parameters++, p->size);
   return SUCCESS;
 }
 

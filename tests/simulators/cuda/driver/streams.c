@@ -156,7 +156,8 @@ API cuStreamBeginCapture_v2(stream *s, int mode) {
   s->position.capture->origin = s;
   s->capture_mode = mode;
   s->capturer = pthread_self();
-  EACH(origin, origins) if (*origin == s) return SUCCESS;
+  EACH(origin, origins)
+    if (*origin == s) return SUCCESS;
   APPEND(origins, s);
   return SUCCESS;
 }
@@ -165,7 +166,8 @@ API cuStreamBeginCapture_v2(stream *s, int mode) {
 static bool is_joined(const graph *g, const indices *last) {
   bool *is_awaited = zeroed(g->nodes.count);
   EACH(index, *last) is_awaited[*index] = true;
-  EACH(n, g->nodes) EACH(index, n->after) is_awaited[*index] = true;
+  EACH(n, g->nodes)
+    EACH(index, n->after) is_awaited[*index] = true;
   bool all = !memchr(is_awaited, false, g->nodes.count);
   free(is_awaited);
   return all;

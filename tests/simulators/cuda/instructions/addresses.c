@@ -79,5 +79,6 @@ void locate(warp *w, const instruction *in, uint32_t mask, const request *r, pla
     if (s.space == SHARED) out->shared |= inside;
     mask &= ~inside;
   }
-  if (out->shared) EVERY_LANE(lane) out->offset[lane] = (uint32_t)address[lane] - SHARED_START;
+  if (out->shared)
+    EVERY_LANE(lane) out->offset[lane] = (uint32_t)address[lane] - SHARED_START;
 }

@@ -18,14 +18,16 @@ static unsigned flags_for(const instruction *in, type t) {
 
 static void read_floats(double x[LANES], const warp *w, const instruction *in, unsigned i) {
   widen(x, operand(w, in, i), 0, in->types[1], flags_for(in, in->types[1]));
-  if (in->flags & INTEGRAL) EVERY_LANE(lane) x[lane] = nearbyint(x[lane]);
+  if (in->flags & INTEGRAL)
+    EVERY_LANE(lane) x[lane] = nearbyint(x[lane]);
 }
 
 static void integer_to_integer(warp *w, const instruction *in, uint32_t mask) {
   type to = in->types[0];
   uint64_t n[LANES];
   read_integers(n, w, in);
-  if (in->flags & SATURATE) EVERY_LANE(lane) {
+  if (in->flags & SATURATE)
+    EVERY_LANE(lane) {
       bool negative = is_signed(in->types[1]) && (int64_t)n[lane] < 0;
       n[lane] = negative ? (uint64_t)MAX((int64_t)n[lane], smallest_of(to))
                          : MIN(n[lane], largest_of(to));
@@ -45,10 +47,13 @@ static void integer_to_float(warp *w, const instruction *in, uint32_t mask) {
   bool sign = is_signed(in->types[1]);
   uint64_t n[LANES];
   read_integers(n, w, in);
-  if (in->types[0] != F64) EVERY_LANE(lane) n[lane] = with_sticky_bit(n[lane], sign);
+  if (in->types[0] != F64)
+    EVERY_LANE(lane) n[lane] = with_sticky_bit(n[lane], sign);
   double x[LANES];
-  if (sign || in->types[1] != U64) EVERY_LANE(lane) x[lane] = (double)(int64_t)n[lane];
-  else EVERY_LANE(lane) x[lane] = fabs((double)n[lane]);  // Rounding down may have made -0.
+  if (sign || in->types[1] != U64)
+    EVERY_LANE(lane) x[lane] = (double)(int64_t)n[lane];
+  else
+    EVERY_LANE(lane) x[lane] = fabs((double)n[lane]);  // Rounding down may have made -0.
   row out[2];
   narrow(out, x, in->types[0], flags_for(in, in->types[0]));
   set_result(w, in, 0, mask, out);
@@ -74,14 +79,16 @@ static void float_to_integer(warp *w, const instruction *in, uint32_t mask) {
 // With two sources, the first becomes the upper half of a pair.
 static void float_to_float(warp *w, const instruction *in, uint32_t mask) {
   type to = element_of(in->types[0]);
-  row out[2][2];
-  for (unsigned i = 1; i < in->operands; i++) {
-    double x[LANES];
-    read_floats(x, w, in, in->operands - i);
-    narrow(out[i - 1], x, to, flags_for(in, to));
+  double x[LANES];
+  row out[2], upper[2];
+  read_floats(x, w, in, in->operands - 1);
+  narrow(out, x, to, flags_for(in, to));
+  if (in->operands == 3) {
+    read_floats(x, w, in, 1);
+    narrow(upper, x, to, flags_for(in, to));
+    EVERY_LANE(lane) out[0][lane] |= upper[0][lane] << 16;
   }
-  if (in->operands == 3) EVERY_LANE(lane) out[0][0][lane] |= out[1][0][lane] << 16;
-  set_result(w, in, 0, mask, out[0]);
+  set_result(w, in, 0, mask, out);
 }
 
 // clang-format off

@@ -32,7 +32,7 @@ void finish_copies(warp *w, uint32_t mask, int32_t pending) {
   EACH(copy, w->copies) {
     uint32_t done = 0;
     EVERY_LANE(lane)
-    done |= (uint32_t)((int32_t)(w->committed[lane] - copy->group[lane]) > pending) << lane;
+      done |= (uint32_t)((int32_t)(w->committed[lane] - copy->group[lane]) > pending) << lane;
     done &= mask & copy->mask;
     if (done) note_access(w, NULL, FINISH_COPY, done, copy->offset, copy->bytes, 0);
     copy->mask &= ~done;

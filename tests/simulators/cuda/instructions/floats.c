@@ -66,7 +66,8 @@ static void through_doubles(warp *w, const instruction *in, uint32_t mask) {
     widen(x, exact, 0, F64, 0);
     narrow(halves[half], x, t, in->flags);
   }
-  if (count == 2) EVERY_LANE(lane) halves[0][0][lane] |= halves[1][0][lane] << 16;
+  if (count == 2)
+    EVERY_LANE(lane) halves[0][0][lane] |= halves[1][0][lane] << 16;
   set_result(w, in, 0, mask, halves[0]);
 }
 

@@ -10,9 +10,8 @@ typedef struct {
   // A letter for each operand. Those after `?` are optional.
   //   results:  d of the first type, w twice as wide, r of 32 bits, q a predicate, D any register
   //   sources:  a of the first type, p a predicate, S any other, n a size, m an address, l a label
-  // D and S after a digit are lists of that length, after `v` of the length that the modifiers
-  // give, and after `*` of any length. After `|`, a result may be followed by a predicate, as in
-  // `d|p`.
+  // D and S are lists after a digit (of that length), `v` (the modifiers' length) or `*` (any).
+  // After `|`, a result may be followed by a predicate, as in `d|p`.
   const char *operands;
   lanewise *compute[TYPE_COUNT];  // By the first type; the first entry serves all others.
   handler *run;

@@ -1,7 +1,7 @@
 // The tensor cores: ldmatrix, and mma in the m16n8 shapes. With g = lane / 4, t = lane % 4 and e
 // elements in a register, element i of register j is
-//   A[g + 8 (j % 2)][4e (j / 2) + te + i],  B[4ej + te + i][g],  C and D[g + 8 (j / 2)][2t + j %
-//   2].
+//   A[g + 8 (j % 2)][4e (j / 2) + te + i] or B[4ej + te + i][g],
+// and register j of C and D is [g + 8 (j / 2)][2t + j % 2].
 #include "addresses.h"
 #include "forms.h"
 #include "numbers.h"
@@ -9,9 +9,10 @@
 enum { M = 16, N = 8, MAX_K = 32, ROW_BYTES = 16 };
 
 // Clang vectorises a loop over a column only if it has not unrolled it first.
-#define EVERY_ROW(m) _Pragma("GCC unroll 1") for (unsigned m = 0; m < M; m++)
+#define EVERY_ROW(m) _Pragma("GCC unroll 1") EVERY(m, M)
 #define EVERY_RESULT(n, m) \
-  for (unsigned n = 0; n < N; n++) EVERY_ROW(m)
+  EVERY(n, N)              \
+    EVERY_ROW(m)
 
 static void need_whole_warp(warp *w, const instruction *in, uint32_t mask) {
   if (mask != ALL_LANES)
@@ -46,7 +47,8 @@ typedef struct {
 
 static void read_element(double x[LANES], const row *r, unsigned i, type t) {
   if (is_float(t)) widen(x, r, 16 * i, t, 0);
-  else EVERY_LANE(lane) x[lane] = (int32_t)extend(r[0][lane] >> 8 * i, t);
+  else
+    EVERY_LANE(lane) x[lane] = (int32_t)extend(r[0][lane] >> 8 * i, t);
 }
 
 // The types are those of D, A, B and C.
@@ -73,7 +75,8 @@ static void read_factors(const warp *w, const instruction *in, factors *f) {
 static void multiply_integers(const instruction *in, const factors *f, uint32_t d[N][M]) {
   double sum[N][M];
   memcpy(sum, f->c, sizeof sum);
-  for (unsigned k = 0; k < f->depth; k++) EVERY_RESULT(n, m) sum[n][m] += f->a[k][m] * f->b[k][n];
+  for (unsigned k = 0; k < f->depth; k++)
+    EVERY_RESULT(n, m) sum[n][m] += f->a[k][m] * f->b[k][n];
   if (in->flags & SATURATE)
     EVERY_RESULT(n, m) sum[n][m] = MAX(MIN(sum[n][m], INT32_MAX), INT32_MIN);
   EVERY_RESULT(n, m) d[n][m] = (int64_t)sum[n][m];

@@ -26,7 +26,8 @@ INLINE void load_vector(warp *w, const instruction *in, uint32_t mask, const pla
   for (unsigned i = 0; i < count; i++) {
     row out[2];
     EVERY_LANE(lane) set_lane(out, lane, read_bytes(packed + (lane * count + i) * size, size));
-    if (is_signed(t)) EVERY_LANE(lane) set_lane(out, lane, extend(lane_bits(out, lane, true), t));
+    if (is_signed(t))
+      EVERY_LANE(lane) set_lane(out, lane, extend(lane_bits(out, lane, true), t));
     set_result(w, in, i, mask, out);
   }
 }

@@ -31,13 +31,22 @@ INLINE double flush(double x, type t) {
 
 void widen(double out[restrict LANES], const row *r, unsigned shift, type t, unsigned flags) {
   switch (t) {
-    case F16: EVERY_LANE(lane) out[lane] = from_f16(r[0][lane] >> shift); break;
-    case BF16: EVERY_LANE(lane) out[lane] = as_f32(r[0][lane] >> shift << 16); break;
-    case TF32: EVERY_LANE(lane) out[lane] = as_f32(r[0][lane] >> 13 << 13); break;
-    case F32: EVERY_LANE(lane) out[lane] = as_f32(r[0][lane]); break;
+    case F16:
+      EVERY_LANE(lane) out[lane] = from_f16(r[0][lane] >> shift);
+      break;
+    case BF16:
+      EVERY_LANE(lane) out[lane] = as_f32(r[0][lane] >> shift << 16);
+      break;
+    case TF32:
+      EVERY_LANE(lane) out[lane] = as_f32(r[0][lane] >> 13 << 13);
+      break;
+    case F32:
+      EVERY_LANE(lane) out[lane] = as_f32(r[0][lane]);
+      break;
     default: EVERY_LANE(lane) out[lane] = as_f64(lane_bits(r, lane, true));
   }
-  if (flags & FTZ) EVERY_LANE(lane) out[lane] = flush(out[lane], t);
+  if (flags & FTZ)
+    EVERY_LANE(lane) out[lane] = flush(out[lane], t);
 }
 
 INLINE uint64_t encode(double x, type t) {
@@ -55,12 +64,20 @@ static void flush_bits(row *r, type t) {
 void narrow(row *restrict out, const double x[LANES], type t, unsigned flags) {
   double y[LANES];
   memcpy(y, x, sizeof y);
-  if (flags & RELU) EVERY_LANE(lane) y[lane] = y[lane] <= 0 ? 0 : y[lane];
-  if (flags & SATURATE) EVERY_LANE(lane) y[lane] = y[lane] > 0 ? MIN(y[lane], 1) : 0;
+  if (flags & RELU)
+    EVERY_LANE(lane) y[lane] = y[lane] <= 0 ? 0 : y[lane];
+  if (flags & SATURATE)
+    EVERY_LANE(lane) y[lane] = y[lane] > 0 ? MIN(y[lane], 1) : 0;
   switch (t) {
-    case F16: EVERY_LANE(lane) out[0][lane] = encode(y[lane], F16); break;
-    case BF16: EVERY_LANE(lane) out[0][lane] = encode(y[lane], BF16); break;
-    case F32: EVERY_LANE(lane) out[0][lane] = encode(y[lane], F32); break;
+    case F16:
+      EVERY_LANE(lane) out[0][lane] = encode(y[lane], F16);
+      break;
+    case BF16:
+      EVERY_LANE(lane) out[0][lane] = encode(y[lane], BF16);
+      break;
+    case F32:
+      EVERY_LANE(lane) out[0][lane] = encode(y[lane], F32);
+      break;
     default: EVERY_LANE(lane) set_lane(out, lane, encode(y[lane], F64));
   }
   if (flags & FTZ && t != F64) flush_bits(out, t);

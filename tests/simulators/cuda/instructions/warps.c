@@ -61,7 +61,7 @@ static void reduce(warp *w, const instruction *in, uint32_t mask) {
 }
 
 static void active_mask(warp *w, const instruction *in, uint32_t mask) {
-  LANES_IN(lane, mask)(*operand(w, in, 0))[lane] = mask;
+  LANES_IN(lane, mask) (*operand(w, in, 0))[lane] = mask;
 }
 
 static void warp_barrier(warp *w, const instruction *in, uint32_t mask) {

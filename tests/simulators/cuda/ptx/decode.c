@@ -19,67 +19,31 @@ static const struct modifier {
   uint8_t flags, vector, relations;
   int rounding;
 } modifiers[] = {
-    {"pred", PRED},
-    {"b8", U8},
-    {"b16", U16},
-    {"b32", U32},
-    {"b64", U64},
-    {"u8", U8},
-    {"u16", U16},
-    {"u32", U32},
-    {"u64", U64},
-    {"s8", S8},
-    {"s16", S16},
-    {"s32", S32},
-    {"s64", S64},
-    {"f16", F16},
-    {"bf16", BF16},
-    {"f16x2", F16X2},
-    {"bf16x2", BF16X2},
-    {"tf32", TF32},
-    {"f32", F32},
-    {"f64", F64},
-    {"global", .space = GLOBAL},
-    {"const", .space = GLOBAL},
-    {"local", .space = LOCAL},
-    {"shared", .space = SHARED},
-    {"shared::cta", .space = SHARED},
-    {"param", .space = PARAM},
-    {"ftz", .flags = FTZ},
-    {"sat", .flags = SATURATE},
-    {"satfinite", .flags = SATURATE},
-    {"relu", .flags = RELU},
-    {"trans", .flags = TRANSPOSE},
-    {"cc", .flags = CARRY},
-    {"v2", .vector = 2},
-    {"v4", .vector = 4},
-    {"x2", .vector = 2},
-    {"x4", .vector = 4},
-    {"rz", .rounding = FE_TOWARDZERO},
-    {"rm", .rounding = FE_DOWNWARD},
-    {"rp", .rounding = FE_UPWARD},
+    // clang-format off
+    {"pred", PRED}, {"b8", U8}, {"b16", U16}, {"b32", U32}, {"b64", U64},
+    {"u8", U8}, {"u16", U16}, {"u32", U32}, {"u64", U64},
+    {"s8", S8}, {"s16", S16}, {"s32", S32}, {"s64", S64},
+    {"f16", F16}, {"bf16", BF16}, {"f16x2", F16X2}, {"bf16x2", BF16X2},
+    {"tf32", TF32}, {"f32", F32}, {"f64", F64},
+    {"global", .space = GLOBAL}, {"const", .space = GLOBAL}, {"local", .space = LOCAL},
+    {"shared", .space = SHARED}, {"shared::cta", .space = SHARED}, {"param", .space = PARAM},
+    {"ftz", .flags = FTZ}, {"sat", .flags = SATURATE}, {"satfinite", .flags = SATURATE},
+    {"relu", .flags = RELU}, {"trans", .flags = TRANSPOSE}, {"cc", .flags = CARRY},
+    {"v2", .vector = 2}, {"v4", .vector = 4}, {"x2", .vector = 2}, {"x4", .vector = 4},
     {"rni", .flags = INTEGRAL},
-    {"rzi", .flags = INTEGRAL, .rounding = FE_TOWARDZERO},
-    {"rmi", .flags = INTEGRAL, .rounding = FE_DOWNWARD},
-    {"rpi", .flags = INTEGRAL, .rounding = FE_UPWARD},
-    {"eq", .relations = EQUAL},
-    {"equ", .relations = EQUAL | UNORDERED},
-    {"ne", .relations = LESS | GREATER},
-    {"neu", .relations = LESS | GREATER | UNORDERED},
-    {"lt", .relations = LESS},
-    {"ltu", .relations = LESS | UNORDERED},
-    {"le", .relations = LESS | EQUAL},
-    {"leu", .relations = LESS | EQUAL | UNORDERED},
-    {"gt", .relations = GREATER},
-    {"gtu", .relations = GREATER | UNORDERED},
-    {"ge", .relations = GREATER | EQUAL},
-    {"geu", .relations = GREATER | EQUAL | UNORDERED},
-    {"lo", .relations = LESS},
-    {"ls", .relations = LESS | EQUAL},
-    {"hi", .relations = GREATER},
-    {"hs", .relations = GREATER | EQUAL},
-    {"num", .relations = LESS | EQUAL | GREATER},
-    {"nan", .relations = UNORDERED},
+    {"rz", .rounding = FE_TOWARDZERO}, {"rzi", .flags = INTEGRAL, .rounding = FE_TOWARDZERO},
+    {"rm", .rounding = FE_DOWNWARD}, {"rmi", .flags = INTEGRAL, .rounding = FE_DOWNWARD},
+    {"rp", .rounding = FE_UPWARD}, {"rpi", .flags = INTEGRAL, .rounding = FE_UPWARD},
+    {"eq", .relations = EQUAL}, {"equ", .relations = EQUAL | UNORDERED},
+    {"ne", .relations = LESS | GREATER}, {"neu", .relations = LESS | GREATER | UNORDERED},
+    {"lt", .relations = LESS}, {"ltu", .relations = LESS | UNORDERED},
+    {"le", .relations = LESS | EQUAL}, {"leu", .relations = LESS | EQUAL | UNORDERED},
+    {"gt", .relations = GREATER}, {"gtu", .relations = GREATER | UNORDERED},
+    {"ge", .relations = GREATER | EQUAL}, {"geu", .relations = GREATER | EQUAL | UNORDERED},
+    {"lo", .relations = LESS}, {"ls", .relations = LESS | EQUAL},
+    {"hi", .relations = GREATER}, {"hs", .relations = GREATER | EQUAL},
+    {"num", .relations = LESS | EQUAL | GREATER}, {"nan", .relations = UNORDERED},
+    // clang-format on
 };
 _Static_assert(FE_TONEAREST == 0, "the table leaves the nearest mode out");
 
@@ -96,12 +60,12 @@ typedef struct {
   unsigned count;
 } words;
 
-static words split(token text, char separator) {
-  words w = {.count = 0};
-  for (const char *at = text.start, *end = at + text.length; at <= end; w.count++) {
-    const char *stop = w.count + 1 < MAX_WORDS ? memchr(at, separator, end - at) : NULL;
-    w.items[w.count] = (token){at, (int)((stop ? stop : end) - at)};
-    at += w.items[w.count].length + 1;
+// There is always a first word.
+static words split(token text) {
+  words w = {{{text.start}}, 1};
+  for (const char *at = text.start; at < text.start + text.length; at++) {
+    if (*at == '.' && w.count < MAX_WORDS) w.items[w.count++].start = at + 1;
+    else w.items[w.count - 1].length++;
   }
   return w;
 }
@@ -120,7 +84,7 @@ static bool fits_pattern(const char *pattern, const words *mnemonic) {
   token name = mnemonic->items[0];
   if (*pattern != *name.start || strncmp(pattern, name.start, name.length) != 0) return false;
   if (pattern[name.length] && pattern[name.length] != '.') return false;
-  words fields = split((token){pattern, (int)strlen(pattern)}, '.');
+  words fields = split((token){pattern, (int)strlen(pattern)});
   uint32_t used = 1;
   for (unsigned i = 1, after_type = 1; i < mnemonic->count; i++) {
     token word = mnemonic->items[i];
@@ -216,7 +180,7 @@ static void apply_form(instruction *in, const form *f) {
 
 static instruction decode(parser *p, token text, instruction bare, const argument *arguments,
                           unsigned count) {
-  words mnemonic = split(text, '.');
+  words mnemonic = split(text);
   apply_modifiers(&bare, &mnemonic);
   const char *problem = "is not an instruction that the simulator knows";
   for (size_t t = 0; t < COUNT(tables); t++)

@@ -23,7 +23,8 @@ static const char *const special_names[FIRST_FREE_ROW] = {
 uint32_t add_value(parser *p, value v) { return APPEND(p->values, v); }
 
 static uint32_t constant_value(parser *p, uint64_t bits) {
-  EACH(known, p->constants) if (p->values.items[*known].bits == bits) return *known;
+  EACH(known, p->constants)
+    if (p->values.items[*known].bits == bits) return *known;
   uint32_t number = add_value(p, (value){.is_constant = true, .bits = bits});
   APPEND(p->constants, number);
   return number;
