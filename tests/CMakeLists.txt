@@ -53,6 +53,9 @@ add_subdirectory(simulators)
 add_executable(plumb-guarded-run graphs/guarded_run.c)
 target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 
+add_executable(plumb-run-many gpu/run_many.c)
+target_link_libraries(plumb-run-many PRIVATE plumb_tools)
+
 # test_*.py in these folders: pytest, driving the tools as a user does.
 set(PLUMB_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
     "A Python with the packages in tests/requirements.txt")

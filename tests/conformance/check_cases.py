@@ -15,6 +15,7 @@ import sys
 import tarfile
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -87,42 +88,54 @@ def call(command: list[str | Path], case: Path, seconds: float) -> None:
         raise Failure(clean if is_clean else "crashed", message)
 
 
-def check(case: Path, options: argparse.Namespace) -> tuple[str, str]:
-    def words(name: str) -> list[str]:
-        return (case / name).read_text().split() if (case / name).exists() else []
+def words(file: Path) -> list[str]:
+    return file.read_text().split() if file.exists() else []
 
+
+def compile_case(case: Path, module: Path, flags: list[str], options: argparse.Namespace) -> None:
+    model = "model.onnx" if (case / "model.onnx").exists() else "model.mlir"
+    flags = [*words(case / "compile.flags"), *flags]
+    call([options.tools / "plumb-compile", model, *flags, "-o", module], case, options.seconds)
+
+
+def largest(values: np.ndarray) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def judge(case: Path, run: Callable[[list[str]], None], share: float = 0) -> float:
+    """Checks what `run` writes, given the input and output flags, and returns the worst error.
+
+    That is a share of the largest value of its result. Up to `share` is allowed for any float.
+    """
     inputs, expected = describe(case)
     if not expected:
         sys.exit(f"{case} has no expected result")
-    model = "model.onnx" if (case / "model.onnx").exists() else "model.mlir"
+    worst = 0.0
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
-        module = Path(scratch, "module.plumb")
         outputs = [
             Path(scratch, f"{i}.bin" if raw else f"{i}.npy") for i, (raw, _) in enumerate(expected)
         ]
-        compile_flags = [f"--target={options.target}", *words("compile.flags"), *options.flag]
-        run_flags = [f"--module={module}", f"--device={options.device or options.target}", *inputs]
+        run([*inputs, *(f"--output=@{output}" for output in outputs)])
+        for output, (raw, golden) in zip(outputs, expected, strict=True):
+            if not output.exists():
+                raise Failure("wrong", f"result {output.stem} was not written")
+            got, wanted = (read_raw(f, raw) if raw else np.load(f) for f in (output, golden))
+            usual = TOLERANCE.get(raw or f"f{wanted.itemsize * 8}", DEFAULT_TOLERANCE)
+            rtol, atol = tuple(map(float, words(case / "tolerance"))) or usual
+            scale = largest(wanted) if wanted.dtype.kind == "f" else 0
+            compare(got, wanted, (rtol, max(atol, share * scale)))
+            worst = max(worst, largest(got - wanted) / scale if scale else 0)
+    return worst
+
+
+def check(case: Path, options: argparse.Namespace) -> tuple[str, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        module = Path(scratch, "module.plumb")
+        device = f"--device={options.device or options.target}"
+        command = [options.tools / "plumb-run-module", f"--module={module}", device]
         try:
-            call(
-                [options.tools / "plumb-compile", model, *compile_flags, "-o", module],
-                case,
-                options.seconds,
-            )
-            call(
-                [
-                    options.tools / "plumb-run-module",
-                    *run_flags,
-                    *(f"--output=@{o}" for o in outputs),
-                ],
-                case,
-                options.seconds,
-            )
-            for output, (raw, golden) in zip(outputs, expected, strict=True):
-                if not output.exists():
-                    raise Failure("wrong", f"result {output.stem} was not written")
-                got, wanted = (read_raw(f, raw) if raw else np.load(f) for f in (output, golden))
-                usual = TOLERANCE.get(raw or f"f{wanted.itemsize * 8}", DEFAULT_TOLERANCE)
-                compare(got, wanted, tuple(map(float, words("tolerance"))) or usual)
+            compile_case(case, module, [f"--target={options.target}", *options.flag], options)
+            judge(case, lambda flags: call(command + flags, case, options.seconds))
         except Failure as failure:
             return failure.args[0], failure.args[1]
     return "passed", ""
@@ -143,24 +156,38 @@ def find_cases(path: Path, scratch: str) -> list[Path]:
     )
 
 
-def parse_options(arguments: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def choose(cases: list[Path], options: argparse.Namespace) -> list[Path]:
+    skipped = re.findall(r"(?m)^\S+", options.skip.read_text()) if options.skip else []
+    return [c for c in cases if re.search(options.only, c.name) and c.name not in skipped]
+
+
+def summary(tally: Counter[str]) -> str:
+    failures = "".join(f", {n} {kind}" for kind, n in sorted(tally.items()) if kind != "passed")
+    return f"{tally['passed']} of {tally.total()} pass{failures}"
+
+
+def add_case_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
     parser.add_argument("--tools", type=lambda p: Path(p).resolve(), default=TOOLS)
-    parser.add_argument("--target", default="cpu")
-    parser.add_argument("--device", help="default: the target")
-    parser.add_argument("--flag", action="append", default=[], help="passed to plumb-compile")
     parser.add_argument("--only", default="", help="a regular expression over case names")
     parser.add_argument(
         "--skip",
         type=Path,
         help="a file with a line for each case to leave out: its name, then why",
     )
-    parser.add_argument("--at-least", type=float, default=1.0, help="the share that must pass")
     parser.add_argument("--seconds", type=float, default=120, help="limit for one tool call")
     parser.add_argument("--jobs", type=int, default=2)
+
+
+def parse_options(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_case_options(parser)
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--device", help="default: the target")
+    parser.add_argument("--flag", action="append", default=[], help="passed to plumb-compile")
+    parser.add_argument("--at-least", type=float, default=1.0, help="the share that must pass")
     return parser.parse_args(arguments)
 
 
@@ -170,14 +197,7 @@ def main() -> int:
         sys.exit("plumb-compile is not built")
     tally: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        cases = [
-            c
-            for path in options.paths
-            for c in find_cases(path, scratch)
-            if re.search(options.only, c.name)
-        ]
-        skipped = re.findall(r"(?m)^\S+", options.skip.read_text()) if options.skip else []
-        cases = [c for c in cases if c.name not in skipped]
+        cases = choose([c for path in options.paths for c in find_cases(path, scratch)], options)
         if not cases:
             sys.exit("no cases found")
         for case, (kind, detail) in zip(
@@ -186,8 +206,7 @@ def main() -> int:
             tally[kind] += 1
             if kind != "passed":
                 print(f"{kind:8}{case.name}: {detail}", flush=True)
-    failures = "".join(f", {n} {kind}" for kind, n in sorted(tally.items()) if kind != "passed")
-    print(f"{tally['passed']} of {len(cases)} pass{failures}")
+    print(summary(tally))
     return tally["passed"] < options.at_least * len(cases) or bool(
         set(tally) - {"passed", "refused"}
     )
