@@ -1,0 +1,249 @@
+"""The corners of the GPU emitters, against NumPy. CUDA runs on the simulator of its driver."""
+
+import re
+import shutil
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from helpers import assert_close, parse, random_floats
+
+TARGETS = {"cuda": ["--target=cuda"]}
+F32 = np.float32
+
+
+@pytest.fixture(params=TARGETS)
+def flags(request):
+    return TARGETS[request.param]
+
+
+def random_integers(shape, dtype, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    return e / e.sum(-1, keepdims=True)
+
+
+def test_a_product_is_right_with_the_tile_for_each_row_count(plumb, flags):
+    w, bias = random_floats(200, 70) / 16, random_floats(70)
+    graph = "g (float[n,200] x) => (float[n,70] y) { p = MatMul (x, w) \n y = Add (p, bias) }"
+    module = plumb.compile(parse(graph, {"w": w, "bias": bias}), *flags)
+    for rows in (0, 1, 2, 3, 32, 33, 192, 193, 1024, 1025):
+        x = random_floats(rows, 200)
+        assert_close(plumb.run(module, [x]), [(x.astype(float) @ w + bias).astype(F32)])
+
+
+@pytest.mark.parametrize("name", ["float", "double", "float16", "int64"])
+def test_a_product_takes_any_sizes_and_layouts(plumb, flags, name):
+    if name == "double" and "--vulkan-features=baseline" in flags:
+        pytest.skip("the baseline has no f64")
+    graph = f"""g ({name}[2,k,19] x, {name}[2,k,n] w) => ({name}[2,n,19] y) {{
+        y = Einsum <equation = "bkm,bkn->bnm"> (x, w) }}"""
+    module = plumb.compile(parse(graph), *flags)
+    dtype = np.dtype("float32" if name == "float" else name)
+    for k, n in ((0, 3), (1, 1), (301, 37)):
+        if dtype.kind == "i":
+            x, w = random_integers((2, k, 19), dtype), random_integers((2, k, n), dtype, 1)
+        else:  # Small whole numbers, whose sums are exact in any order.
+            x, w = (np.rint(random_floats(2, k, size)).astype(dtype) for size in (19, n))
+        assert_close(plumb.run(module, [x, w]), [np.einsum("bkm,bkn->bnm", x, w)], rtol=0, atol=0)
+
+
+def test_a_product_ignores_what_lies_beyond_its_depth(plumb, flags):
+    graph = "g (float[5,48] x) => (float[5,8] y) { s = Slice (x, a, b, axis) \n y = MatMul (s, w) }"
+    w, x = random_floats(20, 8), random_floats(5, 48)
+    x[:, :4] = x[:, 24:] = np.nan
+    model = parse(graph, {"w": w, "a": [4], "b": [24], "axis": [1]})
+    assert_close(plumb.evaluate(model, [x], *flags), [x[:, 4:24] @ w])
+
+
+@pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
+def test_products_of_bytes_are_exact(plumb, flags, left, right):
+    graph = f"""g ({left}[37,176] x, {right}[176,21] v) => (int32[37,50] y, int32[37,21] z) {{
+        y = MatMulInteger (x, w, x_zero, w_zero)
+        z = MatMulInteger (x, v, x_zero, w_zero) }}"""
+    x, w = random_integers((37, 176), left), random_integers((176, 50), right, 1)
+    v = random_integers((176, 21), right, 2)
+    model = parse(graph, {"w": w, "x_zero": np.array(100, left), "w_zero": np.array(7, right)})
+    expected = [(x.astype("i4") - 100) @ (m.astype("i4") - 7) for m in (w, v)]
+    assert_close(plumb.evaluate(model, [x, v], *flags), expected)
+
+
+def test_convolutions_and_pools_agree_with_onnx_runtime(plumb, flags):
+    graph = """g (float[n,3,h,13] x) => (float[n,12,?,?] y, float[n,12,1,1] z) {
+        a = Conv <pads = [2, 1, 0, 3], strides = [2, 1]> (x, stem)
+        b = Conv <pads = [1, 1, 1, 1], group = 24> (a, depthwise)
+        c = Conv <pads = [2, 2, 2, 2], dilations = [2, 2], group = 2> (b, grouped)
+        y = MaxPool <kernel_shape = [5, 5], pads = [2, 2, 2, 2]> (c)
+        z = GlobalAveragePool (c) }"""
+    weights = {
+        "stem": random_floats(24, 3, 5, 3) / 6,
+        "depthwise": random_floats(24, 1, 3, 3) / 3,
+        "grouped": random_floats(12, 12, 3, 3) / 10,
+    }
+    inputs = [random_floats(1, 3, 3, 13)], [random_floats(2, 3, 22, 13)]
+    plumb.check(parse(graph, weights), *inputs, flags=flags)
+
+
+ATTENTION = """g ({t}[b,3,n,20] q, {t}[b,3,20,m] k, {t}[b,3,m,17] v) => ({t}[b,n,3,17] y) {{
+    size = Shape <start = 3> (k)
+    bias = Slice (table, zero, size)
+    products = MatMul (q, k)
+    scores = Add (products, bias)
+    weights = Softmax (scores)
+    mixed = MatMul (weights, v)
+    y = Transpose <perm = [0, 2, 1, 3]> (mixed) }}"""
+
+
+@pytest.mark.parametrize(("name", "dtype", "atol"), [("float", F32, 1e-5), ("float16", "f2", 1e-2)])
+def test_attention_of_bounded_length_is_one_kernel(plumb, flags, name, dtype, atol):
+    table = random_floats(250, dtype=dtype)
+    model = parse(ATTENTION.format(t=name), {"table": table, "zero": [0]})
+    assert '"attention"' in plumb.emit(model, "dispatch", *flags)
+    module = plumb.compile(model, *flags)
+    for b, n, m in ((1, 1, 1), (2, 21, 128), (1, 5, 129), (1, 17, 250)):
+        shapes = (b, 3, n, 20), (b, 3, 20, m), (b, 3, m, 17)
+        q, k, v = (random_floats(*shape, dtype=dtype) / 2 for shape in shapes)
+        expected = softmax(q.astype(float) @ k + table[:m]) @ v
+        actual = plumb.run(module, [q, k, v])
+        assert_close(actual, [expected.transpose(0, 2, 1, 3).astype(dtype)], atol=atol)
+
+
+def test_reductions_take_any_length_along_any_axis(plumb, flags):
+    graph = """g (float[m,n] x) => (float[m,n] s, float[1,n] c, int64[m,1] a, float[1,1] t) {
+        s = Softmax (x)
+        c = ReduceSum (x, first)
+        a = ArgMax <axis = 1> (x)
+        t = ReduceL1 (x) }"""
+    module = plumb.compile(parse(graph, {"first": [0]}), *flags)
+    for shape in ((1, 1), (16, 256), (17, 257), (700, 5), (2, 70001)):
+        x = random_floats(*shape)
+        wide = x.astype(float)
+        sums, total = wide.sum(0, keepdims=True), abs(wide).sum(keepdims=True)
+        expected = [softmax(wide).astype(F32), sums.astype(F32), x.argmax(1, keepdims=True)]
+        assert_close(plumb.run(module, [x], results=4), [*expected, total.astype(F32)], atol=3e-5)
+
+
+def test_rows_that_stay_in_registers(plumb, flags):
+    for width in (6, 100, 770, 2304):
+        graph = (
+            f"g (float[n,{width}] x) => (float[n,{width}] y) {{ y = LayerNormalization (x, g) }}"
+        )
+        plumb.check(
+            parse(graph, {"g": random_floats(width)}), [random_floats(5, width)], flags=flags
+        )
+
+
+def test_scan_and_stable_sort(plumb, flags):
+    graph = """g (int64[m,n] x) => (int64[m,n] sums, int64[m,n] values, int64[m,n] places) {
+        sums = CumSum (x, one)
+        size = Shape <start = 1> (x)
+        values, places = TopK (x, size) }"""
+    module = plumb.compile(parse(graph, {"one": 1}), *flags)
+    for shape in ((1, 1), (5, 256), (3, 257), (1, 3000)):
+        x = random_integers(shape, np.int8).astype(np.int64) << 33
+        places = np.argsort(-x, kind="stable")
+        expected = [x.cumsum(1), np.take_along_axis(x, places, 1), places]
+        assert_close(plumb.run(module, [x], results=3), expected)
+
+
+def test_updates_that_meet_are_applied_in_order(plumb, flags):
+    graph = """g (float[700] x, int64[n] i, float[n] u, int8[700] b, int8[n] v)
+        => (float[700] added, int8[700] replaced) {
+        added = ScatterElements <reduction = "add"> (x, i, u)
+        replaced = ScatterElements (b, i, v) }"""
+    module = plumb.compile(parse(graph), *flags)
+    for count, spread in ((0, 1), (5, 700), (3000, 700), (600, 2)):
+        x, u = random_floats(700), random_floats(count)
+        b, v = random_integers(700, np.int8), random_integers(count, np.int8, 1)
+        i = np.random.default_rng(count).integers(0, spread, count)
+        added, replaced = x.copy(), b.copy()
+        for place, update, byte in zip(i, u, v, strict=True):
+            added[place] += update
+            replaced[place] = byte
+        assert_close(
+            plumb.run(module, [x, i, u, b, v], results=2), [added, replaced], rtol=0, atol=0
+        )
+
+
+def test_vectors_are_used_only_where_every_launch_is_aligned(plumb, flags):
+    graph = """g (float[4,24] x, int64[3] i) => (float[4,8] a, float[4,8] b, float[3,8] c) {
+        s = Slice (x, zero, eight, one)
+        t = Slice (x, one, nine, one)
+        a = Neg (s)
+        b = Neg (t)
+        rows = Gather (table, i)
+        c = Slice (rows, zero, eight, one) }"""
+    weights = {"zero": [0], "one": [1], "eight": [8], "nine": [9], "table": random_floats(5, 9)}
+    plumb.check(parse(graph, weights), [random_floats(4, 24), np.array([3, 1, -1])], flags=flags)
+
+
+def test_values_beyond_32_bits_are_not_indices(plumb, flags):
+    graph = "g (int64 first, int64 end) => (int64[?] y) { y = Range (first, end, one) }"
+    inputs = [np.array(2**35), np.array(2**35 + 5)]
+    assert_close(plumb.evaluate(parse(graph, {"one": 1}), inputs, *flags), [np.arange(*inputs)])
+
+
+def test_more_elements_than_an_index_holds_are_refused(plumb, flags):
+    graph = """g (float[1] x, int64[1] size) => (float[1] y) {
+        wide = Expand (x, size)
+        y = ReduceSum (wide) }"""
+    module = plumb.compile(parse(graph), *flags)
+    plumb.refuses_inputs(module, [np.ones(1, F32), np.array([2**32 + 1])], "GPU", "4294967297")
+
+
+def to_tf32(x):
+    return ((x.view("u4") + 0x1000) & 0xFFFFE000).view(F32)
+
+
+@pytest.mark.parametrize(
+    ("precision", "rounded"),
+    [
+        ("strict", lambda x: x),
+        ("tf32", to_tf32),
+        ("f16", lambda x: x.astype("f2")),
+        ("bf16", lambda x: x.astype(ml_dtypes.bfloat16)),
+    ],
+)
+def test_cuda_narrows_products_only_as_far_as_it_is_asked(plumb, precision, rounded):
+    x, w = random_floats(40, 264), random_floats(264, 72) / 16
+    model = parse("g (float[40,264] x) => (float[40,72] y) { y = MatMul (x, w) }", {"w": w})
+    flags = "--target=cuda", f"--precision={precision}"
+    assert ("mma.sync" in plumb.emit(model, "ptx", *flags)) == (precision != "strict")
+    expected = rounded(x).astype(float) @ rounded(w).astype(float)
+    assert_close(plumb.evaluate(model, [x], *flags), [expected.astype(F32)], rtol=1e-5)
+
+
+def test_one_module_serves_several_devices(plumb):
+    w = random_floats(64, 300)
+    model = parse("g (float[n,64] x) => (float[n,300] y) { y = MatMul (x, w) }", {"w": w})
+    targets = ["cpu", *(name for name in TARGETS if TARGETS[name] == [f"--target={name}"])]
+    module, x = plumb.compile(model, "--target=" + ",".join(targets)), random_floats(3, 64)
+    for target in targets:
+        assert_close(plumb.run(module, [x], f"--device={target}"), [x @ w])
+
+
+def test_cuda_has_a_variant_for_older_gpus_unless_told_otherwise(plumb):
+    model = parse("g (float[n] x) => (float[n] y) { y = Neg (x) }")
+    module, x = plumb.compile(model, "--target=cuda"), random_floats(5)
+    for variant in ("sm_80", "sm_90"):
+        assert_close(plumb.run(module, [x], f"--variant={variant}"), [-x])
+    newer = plumb.compile(model, "--target=cuda", "--cuda-arch=sm_90")
+    assert "sm_80" not in plumb.succeed("dump-module", newer)
+    plumb.refuses_model(model, "sm_75", "too old", flags=["--target=cuda", "--cuda-arch=sm_75"])
+    plumb.refuses_model(model, "--cuda-arch", flags=["--target=cuda", "--cuda-arch=hopper"])
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler is not installed")
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_nvidias_assembler_takes_the_ptx(plumb, arch):
+    model = parse(ATTENTION.format(t="float16"), {"table": np.ones(99, "f2"), "zero": [0]})
+    for text in re.split(r"(?=\.version)", plumb.emit(model, "ptx", f"--cuda-arch={arch}"))[1:]:
+        (plumb.folder / "kernel.ptx").write_text(text)
+        command = ["ptxas", f"-arch={arch}", "--warn-on-spills", "-Werror", "kernel.ptx"]
+        subprocess.run(command, cwd=plumb.folder, check=True)
