@@ -28,19 +28,23 @@ static const char *name_first(plumb_inquiry *q, MlirOperation op) {
   return node ? node : "";
 }
 
+// The rule must be what brings it about, and not the plain evaluation that carries it.
+static bool reproduces_all(const plumb_inquiry *q, const plumb_tensor *results) {
+  for (size_t i = 0; i < q->answer_count; i++) {
+    const plumb_answer *a = &q->answers[i];
+    if (a->differs &&
+        (!plumb_reproduces(a, &results[i]) || (q->plain && plumb_reproduces(a, &q->plain[i]))))
+      return false;
+  }
+  return true;
+}
+
 static bool try_rule(plumb_inquiry *q, const rule *r) {
   ref_outcome outcome;
   const plumb_tensor *results =
       plumb_emulate(q, plumb_format(q->arena, "emulating %s", r->cause),
                     (ref_arithmetic){.computed = &plumb_f64, .ties = r->ties}, &outcome);
-  if (!results || !outcome.changed) return false;
-  for (size_t i = 0; i < q->answer_count; i++) {
-    const plumb_answer *a = &q->answers[i];
-    // The rule must be what brings it about, and not the plain evaluation that carries it.
-    if (a->differs &&
-        (!plumb_reproduces(a, &results[i]) || (q->plain && plumb_reproduces(a, &q->plain[i]))))
-      return false;
-  }
+  if (!results || !outcome.changed || !reproduces_all(q, results)) return false;
   q->diagnosis->cause = r->cause;
   plumb_note_figure(q, "codes", "changed", (double)outcome.changed);
   plumb_say(q,
@@ -51,6 +55,61 @@ static bool try_rule(plumb_inquiry *q, const rule *r) {
             "Plumb follows the specification, which rounds the exact quotient once, with ties to "
             "even; the expected values do not.");
   return true;
+}
+
+// TOSA's converters round twice wherever TFLite did. Its successors round once in some places.
+static const struct {
+  ref_rescales rescales;
+  const char *where;
+} single_roundings[] = {
+    {REF_AFTER_DENSE | REF_AFTER_CONV, "after each convolution or dense layer"},
+    {REF_AFTER_DENSE, "after each dense layer"},
+    {REF_AFTER_DENSE | REF_AFTER_CONV | REF_ELSEWHERE, "in every rescale"},
+};
+
+static void note_rescale(plumb_builder *b, MlirOperation op, void *present) {
+  *(ref_rescales *)present |= plumb_class_of_rescale(b, op);
+}
+
+static bool has_same_bits(const plumb_inquiry *q, const plumb_tensor *results) {
+  for (size_t i = 0; i < q->answer_count; i++) {
+    const plumb_answer *a = &q->answers[i];
+    if (a->expected.type && (!plumb_have_one_shape(&results[i], &a->golden) ||
+                             plumb_distance_between(&results[i], &a->golden).largest != 0))
+      return false;
+  }
+  return true;
+}
+
+static bool try_rounding_once(plumb_inquiry *q, ref_rescales rescales, const char *where) {
+  ref_outcome outcome;
+  const plumb_tensor *results =
+      plumb_emulate(q, plumb_format(q->arena, "rounding once %s", where),
+                    (ref_arithmetic){.computed = &plumb_f64, .round_once = rescales}, &outcome);
+  if (!results || !outcome.changed || !reproduces_all(q, results)) return false;
+  q->diagnosis->cause = "single-rounding";
+  plumb_note_figure(q, "rescales", "changed", (double)outcome.changed);
+  plumb_say(q,
+            "The expected values are reproduced%s by single rounding %s, which concerns %" PRId64
+            " rescales, the first at node '%s'.",
+            has_same_bits(q, results) ? " bit for bit" : "", where, outcome.changed,
+            name_first(q, outcome.first_changed));
+  plumb_say(q, "The model asks for double rounding there, and Plumb follows it.");
+  return true;
+}
+
+static bool try_single_roundings(plumb_inquiry *q) {
+  ref_rescales present = REF_NO_RESCALES;
+  plumb_walk(q->b, q->function, note_rescale, &present);
+  q->b->loc = mlirLocationUnknownGet(q->b->context);
+  unsigned tried = 1 << REF_NO_RESCALES;  // A bit for each set of classes.
+  for (size_t i = 0; i < PLUMB_COUNT(single_roundings); i++) {
+    ref_rescales rescales = single_roundings[i].rescales & present;
+    if (!(tried >> rescales & 1) && try_rounding_once(q, rescales, single_roundings[i].where))
+      return true;
+    tried |= 1 << rescales;
+  }
+  return false;
 }
 
 static bool is_within_spread(const plumb_inquiry *q, const plumb_distance *spreads) {
@@ -101,8 +160,8 @@ static bool try_spread(plumb_inquiry *q) {
 }
 
 bool plumb_try_quantization(plumb_inquiry *q) {
-  if (!plumb_quantizes(q)) return false;
-  bool found = false;
+  bool found = q->has_expected && try_single_roundings(q);
+  if (!found && !plumb_quantizes(q)) return false;
   for (size_t i = 0; q->has_expected && !found && i < PLUMB_COUNT(rules); i++)
     found = try_rule(q, &rules[i]);
   if (!found && !try_spread(q)) return false;

@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "ir/number.h"
 
@@ -116,7 +117,8 @@ static uint64_t shift_right(uint64_t x, uint64_t y, bool is_signed) {
 }
 
 // Operands are extended to 64 bits, and the caller wraps the result.
-static uint64_t on_integers(plumb_fn fn, uint64_t x, uint64_t y, bool is_signed) {
+static inline __attribute__((always_inline)) uint64_t on_integers(plumb_fn fn, uint64_t x,
+                                                                  uint64_t y, bool is_signed) {
   switch (fn) {
     case PLUMB_NEG: return -x;
     case PLUMB_ABS: return is_below(x, 0, is_signed) ? -x : x;
@@ -188,6 +190,36 @@ plumb_number plumb_evaluate(plumb_fn fn, plumb_type result, plumb_type type,
     return plumb_number_round(result, (plumb_number){.real = on_reals(fn, x.real, y.real)});
   uint64_t bits = on_integers(fn, x.integer, y.integer, kind == PLUMB_SIGNED);
   return plumb_number_from_bits(result, kind == PLUMB_BOOLEANS ? bits & 1 : bits);
+}
+
+#define FOR_EACH_PAIR(fn)                                                          \
+  case fn:                                                                         \
+    for (int64_t i = 0; i < count; i++)                                            \
+      out[i].integer = (int64_t)on_integers(fn, x[i].integer, y[i].integer, true); \
+    break
+
+bool plumb_evaluate_integers(plumb_fn fn, plumb_type result, plumb_type type, int64_t count,
+                             const plumb_number *x, const plumb_number *y, plumb_number *out) {
+  if (plumb_type_kind(type) != PLUMB_SIGNED) return false;
+  for (int64_t i = 0; fn == PLUMB_LESS && i < count; i++)
+    out[i].integer = x[i].integer < y[i].integer;
+  if (plumb_type_kind(result) != PLUMB_SIGNED) return fn == PLUMB_LESS;
+  switch (fn) {
+    FOR_EACH_PAIR(PLUMB_ADD);
+    FOR_EACH_PAIR(PLUMB_SUB);
+    FOR_EACH_PAIR(PLUMB_MUL);
+    FOR_EACH_PAIR(PLUMB_MIN);
+    FOR_EACH_PAIR(PLUMB_MAX);
+    FOR_EACH_PAIR(PLUMB_AND);
+    FOR_EACH_PAIR(PLUMB_SHIFT_LEFT);
+    FOR_EACH_PAIR(PLUMB_SHIFT_RIGHT);
+    case PLUMB_CAST: memcpy(out, x, (size_t)count * sizeof *x); break;
+    default: return false;
+  }
+  int spare = 64 - 8 * (int)plumb_type_size(result);
+  for (int64_t i = 0; spare && i < count; i++)
+    out[i].integer = (int64_t)((uint64_t)out[i].integer << spare) >> spare;
+  return true;
 }
 
 plumb_number plumb_identity(plumb_fn fn, plumb_type type) {

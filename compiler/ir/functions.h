@@ -91,6 +91,9 @@ void plumb_number_store(plumb_type type, void *data, int64_t index, plumb_number
 // fn of `operands`, rounded or wrapped to `result`. `type` is the type of the last operand.
 plumb_number plumb_evaluate(plumb_fn fn, plumb_type result, plumb_type type,
                             const plumb_number *operands);
+// The same for `count` integers or pairs of them, and faster. False if it is not a common case.
+bool plumb_evaluate_integers(plumb_fn fn, plumb_type result, plumb_type type, int64_t count,
+                             const plumb_number *x, const plumb_number *y, plumb_number *out);
 // The e with fn(e, x) == x, for add, mul, min, max, and, or and xor.
 plumb_number plumb_identity(plumb_fn fn, plumb_type type);
 

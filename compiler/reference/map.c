@@ -54,7 +54,8 @@ plumb_number plumb_call(const ref_function *f, const plumb_number *x) {
 // What most elements of most models go through, with the choice of function out of the loop.
 static bool call_quickly(const ref_function *f, int64_t count, const plumb_number *x,
                          const plumb_number *y, plumb_number *out) {
-  if (!f->to) return false;
+  if (!f->to)
+    return !f->from && plumb_evaluate_integers(f->fn, f->result, f->type, count, x, y, out);
   if (f->fn == PLUMB_ADD)
     for (int64_t i = 0; i < count; i++) out[i].real = x[i].real + y[i].real;
   else if (f->fn == PLUMB_SUB)
@@ -72,7 +73,7 @@ static bool call_quickly(const ref_function *f, int64_t count, const plumb_numbe
 
 ref_array plumb_step_map(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true);
-  if (plumb_bend_ties(r, op, &y)) return y;
+  if (plumb_bend_ties(r, op, &y) || plumb_round_once(r, op, &y)) return y;
   size_t arity = plumb_operand_count(op);
   ref_function f = plumb_scalar_function(r, plumb_get_fn(r->b, op), y.store->type,
                                          plumb_type_of(r->b, plumb_operand(op, arity - 1)));
@@ -89,6 +90,8 @@ ref_array plumb_step_map(ref_run *r, MlirOperation op) {
     for (size_t k = 0; k < arity; k++)
       plumb_read_next(&cursors[k], count, numbers[k], out_bounds ? bounds[k] : NULL);
     bool done = call_quickly(&f, count, numbers[0], numbers[1], out);
+    for (int64_t i = 0; f.fn == PLUMB_SELECT && i < count; i++, done = true)
+      out[i] = numbers[numbers[0][i].integer ? 1 : 2][i];
     for (int64_t i = 0; i < count && (!done || out_bounds); i++) {
       plumb_number x[] = {numbers[0][i], numbers[1][i], numbers[2][i]};
       if (!done) out[i] = plumb_call(&f, x);

@@ -21,6 +21,16 @@ typedef enum ref_ties {
   REF_FLIP_NEAR_TIES,  // What f32 could have put on either side of a tie goes to the far one.
 } ref_ties;
 
+// The fixed-point rescales that round twice, by what they follow. These are bits.
+typedef enum ref_rescales {
+  REF_NO_RESCALES = 0,
+  REF_AFTER_DENSE = 1,  // A product with one matrix, or a convolution of single pixels.
+  REF_AFTER_CONV = 2,   // Any other convolution.
+  REF_ELSEWHERE = 4,
+} ref_rescales;
+// Of the operation that holds such a rescale's rounding. Any other has none.
+ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op);
+
 // Departures from exact arithmetic, to imitate another implementation. All zeros is none.
 typedef struct ref_arithmetic {
   // Round each result to its type, or to this if that is narrower, and add sums in order.
@@ -30,6 +40,7 @@ typedef struct ref_arithmetic {
   bool only_weights;  // `stored` and `factors` spare whatever a node computes from an input.
   ref_ties ties;
   uint64_t seed;  // Picks half of the near-ties to flip. 0 flips them all.
+  ref_rescales round_once;
 } ref_arithmetic;
 
 // What to allow for in the bounds, beyond any order of sums and fused multiply-adds.
@@ -66,7 +77,7 @@ typedef struct ref_request {
 
 typedef struct ref_outcome {
   const char *failure;  // Why the function could not be run to its end, or NULL.
-  // The roundings that `ties` changed, and the first operation that had one.
+  // The roundings that `ties` changed, or the rescales that `round_once` did, and the first.
   int64_t changed;
   MlirOperation first_changed;
 } ref_outcome;

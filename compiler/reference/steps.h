@@ -58,6 +58,8 @@ double plumb_bound_of_stored(const ref_format *format, double sum, double bound)
 
 // Computes a map under the run's rule for ties, if that concerns it.
 bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y);
+// The same for the run's rule for rescales.
+bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y);
 
 // sums[i * pitch + j] += lhs[i * depth + k] * rhs[k * width + j], for each k in order. Up to
 // REF_TILE_ROWS - 1 rows after lhs, and REF_TILE_WIDTH elements after rhs, are read and not used.

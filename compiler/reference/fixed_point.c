@@ -1,0 +1,56 @@
+// fixed_point.c: rescales that round twice, and what they give if they round once.
+//
+// Such a rescale is (x * multiplier + (x < 0 ? less : more)) >> shift. A single rounding adds the
+// mean of the two terms.
+#include "reference/steps.h"
+
+// The x of the select, or a null value if `op` is not one.
+static MlirValue twice_rounded(plumb_builder *b, MlirOperation op) {
+  MlirValue none = {0};
+  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_SELECT) return none;
+  MlirValue sign = plumb_operand(op, 0);
+  MlirOperation sum = plumb_only_user(plumb_result(op));
+  if (!plumb_is_map(b, sign, PLUMB_LESS) || plumb_kind_of(b, sum) != PLUMB_OP_MAP ||
+      plumb_type_of(b, plumb_result(op)) != PLUMB_I64)
+    return none;
+  MlirOperation shift = plumb_only_user(plumb_result(sum));
+  if (plumb_kind_of(b, shift) != PLUMB_OP_MAP || plumb_get_fn(b, shift) != PLUMB_SHIFT_RIGHT)
+    return none;
+  return plumb_operand(plumb_producer(sign), 0);
+}
+
+// A dense layer may be written as a convolution of single pixels.
+static bool has_single_pixels(plumb_builder *b, MlirValue x) {
+  for (int axis = 1; axis < plumb_rank_of(b, x) - 1; axis++)
+    if (!plumb_dim_is(plumb_size_of(b, x, axis), 1)) return false;
+  return true;
+}
+
+ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op) {
+  MlirValue x = twice_rounded(b, op);
+  if (!x.ptr) return REF_NO_RESCALES;
+  x = plumb_strip_views(b, x);
+  if (plumb_is_map(b, x, PLUMB_ADD)) x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
+  MlirOperation product = plumb_producer(x);
+  if (plumb_kind_of(b, product) == PLUMB_OP_CONV)
+    return has_single_pixels(b, plumb_operand(product, 0)) ? REF_AFTER_DENSE : REF_AFTER_CONV;
+  bool is_dense =
+      plumb_kind_of(b, product) == PLUMB_OP_CONTRACT && !plumb_get_int(product, "batch");
+  return is_dense ? REF_AFTER_DENSE : REF_ELSEWHERE;
+}
+
+bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y) {
+  ref_rescales wanted = r->request->arithmetic.round_once;
+  if (!wanted || !(plumb_class_of_rescale(r->b, op) & wanted)) return false;
+  ref_array less = plumb_operand_array(r, op, 1), more = plumb_operand_array(r, op, 2);
+  ref_cursor cursors[] = {plumb_cursor_on(&less), plumb_cursor_on(&more)};
+  plumb_number terms[2][REF_PIECE], *out = y->store->numbers;
+  for (int64_t left = plumb_array_count(y); left > 0; left -= REF_PIECE) {
+    int64_t count = plumb_least(left, REF_PIECE);
+    for (int k = 0; k < 2; k++) plumb_read_next(&cursors[k], count, terms[k], NULL);
+    for (int64_t i = 0; i < count; i++)
+      (out++)->integer = terms[0][i].integer / 2 + terms[1][i].integer / 2;
+  }
+  if (r->outcome.changed++ == 0) r->outcome.first_changed = op;
+  return true;
+}
