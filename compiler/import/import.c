@@ -3,6 +3,7 @@
 #include "import/format.h"
 #include "import/onnx/lower.h"
 #include "import/onnx/read/read.h"
+#include "import/stablehlo/stablehlo.h"
 #include "import/tosa/tosa.h"
 
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
@@ -12,8 +13,7 @@ plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *reques
                               request->options);
     case PLUMB_FORMAT_TORCH_ONNX:
       return plumb_lower_onnx(b, plumb_read_torch_onnx(b, request->model), request->options);
-
     case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, request);
-    default: plumb_unsupported(b, "StableHLO and MHLO are not supported");
+    default: return plumb_import_stablehlo(b, request);
   }
 }

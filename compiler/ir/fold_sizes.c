@@ -59,6 +59,11 @@ plumb_dim plumb_fold_sizes(plumb_builder *b, plumb_fn fn, plumb_type result, plu
   if (result == PLUMB_F32 || result == PLUMB_F64) return y;
   plumb_range range = plumb_dim_range(y);
   if (result != PLUMB_I32 || range.low > INT32_MAX || range.high < INT32_MIN) return NULL;
+  // What is computed from a loop's counter may be a hash, and meant to wrap.
+  bool counts = y->latest && y->latest->left;
+  if (counts &&
+      !(plumb_dim_at_most(y, plumb_dim_of(b, INT32_MAX)) && plumb_dim_at_least(y, INT32_MIN)))
+    return NULL;
   plumb_require_at_most(b, y, plumb_dim_of(b, INT32_MAX), "a size that is held in 32 bits");
   plumb_require_at_least(b, y, INT32_MIN, "a size that is held in 32 bits");
   return y;

@@ -31,8 +31,6 @@ def write(plumb, data):
         (b"PK\3\4" + bytes(26) + b"module.fb", "vmfb"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
         (b"<!DOCTYPE html>", "web page"),
-        (b"func.func @f() { %0 = stablehlo.iota dim = 0 : tensor<2xi32> }", "StableHLO"),
-        (b'func @f() { %0 = "mhlo.iota"() : () -> tensor<2xi32> }', "MHLO"),
         (b"Dear reader,\n", "text"),
         (bytes(range(256)), "not an ONNX model"),
     ],

@@ -105,11 +105,16 @@ MlirValue plumb_pad_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim low,
 }
 
 MlirValue plumb_pad_between(plumb_builder *b, MlirValue x, int axis, int64_t gap, MlirValue value) {
-  if (!gap) return x;
+  return plumb_pad_between_by(b, x, axis, plumb_dim_of(b, gap), value);
+}
+
+MlirValue plumb_pad_between_by(plumb_builder *b, MlirValue x, int axis, plumb_dim gap,
+                               MlirValue value) {
+  if (plumb_dim_is(gap, 0)) return x;
+  plumb_require_at_least(b, gap, 0, "the interior padding");
   plumb_dim zero = plumb_dim_of(b, 0);
-  x = plumb_pad_axis(b, plumb_insert_axes(b, x, axis + 1, 1), axis + 1, zero, plumb_dim_of(b, gap),
-                     value);
+  x = plumb_pad_axis(b, plumb_insert_axes(b, x, axis + 1, 1), axis + 1, zero, gap, value);
   x = plumb_merge_axes(b, x, axis, axis + 2);
-  plumb_dim size = plumb_dim_max(plumb_dim_plus(plumb_size_of(b, x, axis), -gap), zero);
+  plumb_dim size = plumb_dim_max(plumb_dim_sub(plumb_size_of(b, x, axis), gap), zero);
   return plumb_narrow(b, x, axis, zero, size);
 }

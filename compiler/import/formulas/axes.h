@@ -39,5 +39,7 @@ MlirValue plumb_pad_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim low,
                          MlirValue value);
 // Puts `gap` copies of `value` between neighbours.
 MlirValue plumb_pad_between(plumb_builder *b, MlirValue x, int axis, int64_t gap, MlirValue value);
+MlirValue plumb_pad_between_by(plumb_builder *b, MlirValue x, int axis, plumb_dim gap,
+                               MlirValue value);
 
 #endif

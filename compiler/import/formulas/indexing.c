@@ -137,9 +137,8 @@ MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, in
   return plumb_broadcast(b, source, &shape);
 }
 
-// Scatters to a coordinate on each axis of x. The `given` ones come from data, and may be outside.
-static MlirValue put(plumb_builder *b, plumb_fn fn, MlirValue x, const MlirValue *coordinates,
-                     plumb_axes given, MlirValue updates) {
+MlirValue plumb_flat_positions(plumb_builder *b, MlirValue x, const MlirValue *coordinates,
+                               plumb_axes given) {
   plumb_view layout = plumb_whole_view(b, x);
   MlirValue position = plumb_integer(b, PLUMB_I64, 0), inside = plumb_integer(b, PLUMB_BOOL, 1);
   for (int axis = 0; axis < layout.shape.rank; axis++) {
@@ -149,7 +148,7 @@ static MlirValue put(plumb_builder *b, plumb_fn fn, MlirValue x, const MlirValue
     if (!(given & plumb_axis(axis))) continue;
     inside = plumb_binary(b, PLUMB_AND, inside, plumb_is_inside(b, at, layout.shape.dims[axis]));
   }
-  return plumb_scatter(b, fn, x, plumb_keep_if(b, inside, position, -1), updates);
+  return plumb_keep_if(b, inside, position, -1);
 }
 
 MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
@@ -160,7 +159,8 @@ MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue 
   for (int i = 0; i < plumb_rank_of(b, x); i++)
     coordinates[i] = i == axis ? plumb_wrap_indices(b, indices, plumb_size_of(b, x, axis))
                                : plumb_positions(b, indices, i);
-  return put(b, fn, x, coordinates, plumb_axis(axis), updates);
+  return plumb_scatter(b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis(axis)),
+                       updates);
 }
 
 MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
@@ -171,7 +171,8 @@ MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue
   updates = plumb_expect_shape(b, updates, &shape, "the updates");
   for (int i = count; i < rank; i++)
     coordinates[i] = plumb_positions(b, updates, shape.rank - rank + i);
-  return put(b, fn, x, coordinates, plumb_axis_range(0, count), updates);
+  return plumb_scatter(
+      b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis_range(0, count)), updates);
 }
 
 MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask) {

@@ -20,7 +20,11 @@ MlirValue plumb_take_along(plumb_builder *b, MlirValue x, MlirValue indices, int
 // The last axis of the indices holds coordinates on the axes of x that follow the first `batch`.
 MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, int batch);
 
-// The writes that match the last two. `fn` is as for plumb_scatter.
+// The row-major positions in x, given an i64 coordinate on each axis. Those on the `given` axes
+// come from data, and make the position -1 where they are outside.
+MlirValue plumb_flat_positions(plumb_builder *b, MlirValue x, const MlirValue *coordinates,
+                               plumb_axes given);
+// The writes that match plumb_take_along and plumb_take_points. `fn` is as for plumb_scatter.
 MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
                           MlirValue updates, int axis);
 MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,

@@ -1,30 +1,28 @@
 // builtin.c: the operations of MLIR's own dialects that models of any dialect hold.
 #include "import/mlir/scope.h"
 
-enum { ANYTHING = MLIR_COMPLEX | MLIR_TUPLES | MLIR_MORE };
-
 static MlirValue lower_call(plumb_builder *b, const mlir_node *node) {
   (void)b;
   return plumb_mlir_give(node, plumb_mlir_call(node, "callee", plumb_mlir_operands(node, 0)));
 }
 
-static MlirValue lower_constant(plumb_builder *b, const mlir_node *node) {
+MlirValue plumb_mlir_lower_constant(plumb_builder *b, const mlir_node *node) {
   (void)b;
   node->out[0] = plumb_mlir_constant(node, plumb_mlir_attribute(node, "value"));
   return node->out[0].tensor;
 }
 
 // The check of each result against its declared type is all that a cast does.
-static MlirValue lower_identity(plumb_builder *b, const mlir_node *node) {
+MlirValue plumb_mlir_lower_identity(plumb_builder *b, const mlir_node *node) {
   (void)b;
   return plumb_mlir_give(node, plumb_mlir_operands(node, 0));
 }
 
 const mlir_op plumb_builtin_ops[] = {
-    {"func.call", lower_call, 0, ANYTHING},
-    {"std.call", lower_call, 0, ANYTHING},
-    {"arith.constant", lower_constant},
-    {"tensor.cast", lower_identity, 1, MLIR_COMPLEX},
-    {"builtin.unrealized_conversion_cast", lower_identity, 0, ANYTHING},
+    {"func.call", lower_call, 0, MLIR_ANYTHING},
+    {"std.call", lower_call, 0, MLIR_ANYTHING},
+    {"arith.constant", plumb_mlir_lower_constant},
+    {"tensor.cast", plumb_mlir_lower_identity, 1, MLIR_COMPLEX},
+    {"builtin.unrealized_conversion_cast", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
     {NULL},
 };

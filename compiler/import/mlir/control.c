@@ -1,6 +1,7 @@
 #include "import/mlir/control.h"
 
 #include "ir/control.h"
+#include "ir/ops.h"
 
 static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t count) {
   mlir_tensors tensors = plumb_mlir_flatten(b, values);
@@ -9,39 +10,100 @@ static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t co
   return tensors;
 }
 
-mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_values if_true,
-                          mlir_values if_false) {
+static mlir_values branch_from(const mlir_node *node, int first, plumb_dim index,
+                               const mlir_values *arguments) {
   plumb_builder *b = node->b;
-  plumb_dim truth = plumb_bind(b, condition, "condition", (plumb_range){0, 1});
-  if (plumb_dim_is(truth, 1)) return plumb_mlir_region(node, 0, if_true);
-  if (plumb_dim_is(truth, 0)) return plumb_mlir_region(node, 1, if_false);
-  plumb_region branch = plumb_if_begin(b, truth);
-  mlir_values results = plumb_mlir_region(node, 0, if_true);
-  mlir_tensors taken = plumb_mlir_flatten(b, results);
-  plumb_if_else(b, &branch, taken.count, taken.items);
-  plumb_if_end(b, &branch,
-               tensors_like(b, plumb_mlir_region(node, 1, if_false), taken.count).items);
+  plumb_dim taken = plumb_dim_equal(index, plumb_dim_of(b, first));
+  if (first + 1 >= plumb_region_count(node->source) || plumb_dim_is(taken, 1))
+    return plumb_mlir_region(node, first, arguments[first]);
+  if (plumb_dim_is(taken, 0)) return branch_from(node, first + 1, index, arguments);
+  plumb_region branch = plumb_if_begin(b, taken);
+  mlir_values results = plumb_mlir_region(node, first, arguments[first]);
+  mlir_tensors tensors = plumb_mlir_flatten(b, results);
+  plumb_if_else(b, &branch, tensors.count, tensors.items);
+  plumb_if_end(
+      b, &branch,
+      tensors_like(b, branch_from(node, first + 1, index, arguments), tensors.count).items);
   return plumb_mlir_unflatten(b, results, branch.values);
 }
 
-// Whether to go on, and then the tensors of `values`.
-static MlirValue *carried(const mlir_node *node, mlir_values values, size_t count) {
-  plumb_builder *b = node->b;
-  mlir_tensors tensors = tensors_like(b, values, count);
-  MlirValue more = tensors_like(b, plumb_mlir_region(node, 0, values), 1).items[0];
-  MlirValue *all = PLUMB_NEW(b->arena, MlirValue, count + 1);
-  all[0] = plumb_reshape(b, plumb_cast(b, more, PLUMB_BOOL), &(plumb_shape){0});
-  for (size_t i = 0; i < count; i++) all[i + 1] = tensors.items[i];
-  return all;
+mlir_values plumb_mlir_case(const mlir_node *node, plumb_dim index, const mlir_values *arguments) {
+  return branch_from(node, 0, index, arguments);
 }
 
-mlir_values plumb_mlir_while(const mlir_node *node) {
+mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_values if_true,
+                          mlir_values if_false) {
   plumb_builder *b = node->b;
-  mlir_values initial = plumb_mlir_operands(node, 0);
-  size_t count = plumb_mlir_flatten(b, initial).count;
-  plumb_region loop = plumb_loop_begin(b, plumb_dim_of(b, PLUMB_LARGEST_DIMENSION), true, count + 1,
-                                       carried(node, initial, count));
-  mlir_values next = plumb_mlir_region(node, 1, plumb_mlir_unflatten(b, initial, loop.values + 1));
-  plumb_loop_end(b, &loop, 0, carried(node, next, count));
-  return plumb_mlir_unflatten(b, initial, loop.values + 1);
+  if (plumb_region_count(node->source) != 2) plumb_refuse(b, "it must have two regions");
+  plumb_dim truth = plumb_bind(b, condition, "condition", (plumb_range){0, 1});
+  return plumb_mlir_case(node, plumb_dim_sub(plumb_dim_of(b, 1), truth),
+                         (mlir_values[]){if_true, if_false});
+}
+
+MlirValue plumb_mlir_argument(const mlir_node *node, int region, size_t index) {
+  MlirBlock block = plumb_mlir_block(node, region);
+  return index < (size_t)mlirBlockGetNumArguments(block)
+             ? mlirBlockGetArgument(block, (intptr_t)index)
+             : (MlirValue){0};
+}
+
+MlirValue plumb_mlir_yielded(const mlir_node *node, int region, size_t index) {
+  MlirOperation last = {0};
+  PLUMB_EACH_OP(op, plumb_mlir_block(node, region)) { last = op; }
+  return last.ptr && index < plumb_operand_count(last) ? plumb_operand(last, index)
+                                                       : (MlirValue){0};
+}
+
+bool plumb_mlir_is_invariant(const mlir_node *node, size_t index) {
+  return plumb_mlir_yielded(node, MLIR_BODY, index).ptr ==
+         plumb_mlir_argument(node, MLIR_BODY, index).ptr;
+}
+
+static bool is_carried(const mlir_node *node, mlir_counter counter, size_t index) {
+  return !(counter.trips && counter.operand == index) && !plumb_mlir_is_invariant(node, index);
+}
+
+// Whether to go on, unless there is a counter, and then the tensors that are carried.
+static mlir_tensors pack(const mlir_node *node, mlir_counter counter, mlir_values state) {
+  plumb_builder *b = node->b;
+  PLUMB_LIST(mlir_value) carried = {0};
+  (void)tensors_like(b, state, plumb_mlir_flatten(b, plumb_mlir_operands(node, 0)).count);
+  if (!counter.trips) {
+    MlirValue more = tensors_like(b, plumb_mlir_region(node, MLIR_CONDITION, state), 1).items[0];
+    more = plumb_reshape(b, plumb_cast(b, more, PLUMB_BOOL), &(plumb_shape){0});
+    PLUMB_PUSH(b->arena, carried, (mlir_value){more});
+  }
+  for (size_t i = 0; i < state.count; i++)
+    if (is_carried(node, counter, i)) PLUMB_PUSH(b->arena, carried, state.items[i]);
+  return plumb_mlir_flatten(b, (mlir_values){carried.count, carried.items});
+}
+
+static mlir_values unpack(const mlir_node *node, mlir_counter counter, const MlirValue *tensors,
+                          plumb_dim steps) {
+  plumb_builder *b = node->b;
+  mlir_value *state = plumb_arena_copy(b->arena, node->operands, node->input_count * sizeof *state);
+  if (counter.trips) {
+    MlirValue count = plumb_size(b, PLUMB_I64, plumb_dim_add(counter.first, steps));
+    state[counter.operand].tensor = plumb_cast_like(b, count, node->in[counter.operand]);
+  }
+  for (size_t i = 0, next = !counter.trips; i < node->input_count; i++) {
+    if (!is_carried(node, counter, i)) continue;
+    mlir_values like = {1, &node->operands[i]};
+    state[i] = plumb_mlir_unflatten(b, like, tensors + next).items[0];
+    next += plumb_mlir_flatten(b, like).count;
+  }
+  return (mlir_values){node->input_count, state};
+}
+
+mlir_values plumb_mlir_while(const mlir_node *node, mlir_counter counter) {
+  plumb_builder *b = node->b;
+  plumb_dim most = counter.trips ? counter.trips : plumb_dim_of(b, PLUMB_LARGEST_DIMENSION);
+  if (plumb_dim_is(most, 0)) return plumb_mlir_operands(node, 0);
+  mlir_tensors initial = pack(node, counter, plumb_mlir_operands(node, 0));
+  plumb_region loop = plumb_loop_begin(b, most, !counter.trips, initial.count, initial.items);
+  mlir_values state = unpack(node, counter, loop.values, loop.counter);
+  mlir_tensors next = pack(node, counter, plumb_mlir_region(node, MLIR_BODY, state));
+  if (next.count != initial.count) plumb_refuse(b, "its body changes the types of its values");
+  plumb_loop_end(b, &loop, 0, next.items);
+  return unpack(node, counter, loop.values, most);
 }

@@ -4,6 +4,8 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
+#include "import/formulas/axes.h"
+
 // Where exporters put the name of an argument or a result.
 static const char *const naming_attributes[] = {
     "iree.identifier",  "iree.abi.name", "ml_program.identifier", "tf_saved_model.index_path",
@@ -75,22 +77,40 @@ mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
   return entry;
 }
 
-// Takes its ports from `*next` on.
-static mlir_value declare_argument(const mlir_lowering *l, MlirType declared,
-                                   plumb_port *const **next) {
+static bool has_complex_form(plumb_type half) { return half == PLUMB_F32 || half == PLUMB_F64; }
+
+static mlir_value declare_complex(const mlir_entry *entry, size_t index, const mlir_type *type) {
+  plumb_builder *b = entry->lowering->b;
+  plumb_port pairs = *entry->inputs.items[index];
+  int rank = pairs.rank;
+  if (rank != PLUMB_UNKNOWN) {
+    pairs.dims = PLUMB_NEW(b->arena, plumb_declared_dim, (size_t)++pairs.rank);
+    memcpy(pairs.dims, entry->inputs.items[index]->dims, (size_t)rank * sizeof *pairs.dims);
+    pairs.dims[rank].size = 2;
+  }
+  MlirValue x = plumb_declare_input(b, entry->lowering->options, &pairs, type->element);
+  plumb_mark_complex_port(b, false, index);
+  MlirValue real = plumb_at(b, x, rank, plumb_dim_of(b, 0));
+  return (mlir_value){real, plumb_at(b, x, rank, plumb_dim_of(b, 1))};
+}
+
+// Takes its ports from number `*next` on.
+static mlir_value declare_argument(const mlir_entry *entry, MlirType declared, size_t *next) {
+  const mlir_lowering *l = entry->lowering;
   plumb_builder *b = l->b;
   if (mlirTypeIsATuple(declared)) {
     size_t count = (size_t)mlirTupleTypeGetNumTypes(declared);
     mlir_value *items = PLUMB_NEW(b->arena, mlir_value, count);
     for (size_t i = 0; i < count; i++)
-      items[i] = declare_argument(l, mlirTupleTypeGetType(declared, (intptr_t)i), next);
+      items[i] = declare_argument(entry, mlirTupleTypeGetType(declared, (intptr_t)i), next);
     return (mlir_value){.count = count, .items = items};
   }
-  const plumb_port *port = *(*next)++;
+  const plumb_port *port = entry->inputs.items[(*next)++];
   mlir_type type = plumb_read_type(b, declared);
-  if (!type.element || type.is_complex)
+  if (!type.element || (type.is_complex && !has_complex_form(type.element)))
     plumb_unsupported(b, "input '%s' has type %.80s, which cannot be passed", port->name,
                       type.text);
+  if (type.is_complex) return declare_complex(entry, *next - 1, &type);
   return (mlir_value){plumb_declare_input(b, l->options, port, type.element)};
 }
 
@@ -100,13 +120,22 @@ typedef struct result_list {
   plumb_table taken;
 } result_list;
 
+static MlirValue interleave(plumb_builder *b, mlir_value z, size_t index) {
+  int rank = plumb_rank_of(b, z.tensor);
+  if (!has_complex_form(plumb_type_of(b, z.tensor)))
+    plumb_unsupported(b, "a complex result must be of f32 or f64");
+  plumb_mark_complex_port(b, true, index);
+  MlirValue real = plumb_insert_axes(b, z.tensor, rank, 1);
+  return plumb_concat(b, 2, (MlirValue[]){real, plumb_insert_axes(b, z.imaginary, rank, 1)}, rank);
+}
+
 static void declare_result(const mlir_lowering *l, result_list *results, const char *name,
                            mlir_value value) {
   plumb_builder *b = l->b;
   for (size_t i = 0; i < value.count; i++)
     declare_result(l, results, plumb_format(b->arena, "%s.%zu", name, i), value.items[i]);
   if (!value.tensor.ptr) return;
-  if (value.imaginary.ptr) plumb_unsupported(b, "result '%s' is complex", name);
+  if (value.imaginary.ptr) value.tensor = interleave(b, value, results->values.count);
   PLUMB_PUSH(b->arena, results->values, plumb_declare_result(b, l->options, value.tensor));
   PLUMB_PUSH(b->arena, results->names, plumb_unique_name(&results->taken, name));
 }
@@ -131,9 +160,9 @@ void plumb_lower_entry(plumb_builder *b, void *user) {
   MlirBlock block = plumb_only_block(b, entry->function, 0);
   size_t count = (size_t)mlirBlockGetNumArguments(block);
   mlir_values arguments = {count, PLUMB_NEW(b->arena, mlir_value, count)};
-  plumb_port *const *ports = entry->inputs.items;
+  size_t ports = 0;
   for (size_t i = 0; i < count; i++)
     arguments.items[i] =
-        declare_argument(l, mlirValueGetType(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
+        declare_argument(entry, mlirValueGetType(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
   end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
 }

@@ -3,7 +3,7 @@
 #include "import/mlir/scope.h"
 #include "ir/ops.h"
 
-static mlir_type computed_type(const mlir_node *node, MlirValue source) {
+mlir_type plumb_mlir_type_of(const mlir_node *node, MlirValue source) {
   mlir_type type = plumb_read_type(node->b, mlirValueGetType(source));
   type.element = plumb_computed_type(node->scope->lowering->options, type.element);
   return type;
@@ -11,12 +11,12 @@ static mlir_type computed_type(const mlir_node *node, MlirValue source) {
 
 mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index) {
   if (index >= node->input_count) plumb_refuse(node->b, "it lacks operand %zu", index);
-  return computed_type(node, plumb_operand(node->source, index));
+  return plumb_mlir_type_of(node, plumb_operand(node->source, index));
 }
 
 mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index) {
   if (index >= node->output_count) plumb_refuse(node->b, "it lacks result %zu", index);
-  return computed_type(node, mlirOperationGetResult(node->source, (intptr_t)index));
+  return plumb_mlir_type_of(node, mlirOperationGetResult(node->source, (intptr_t)index));
 }
 
 plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index) {
@@ -38,36 +38,35 @@ MlirBlock plumb_mlir_block(const mlir_node *node, int region) {
   return plumb_only_block(node->b, node->source, region);
 }
 
-static mlir_values lower_region(const mlir_node *node, int region, mlir_values arguments,
-                                bool mapped) {
+mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments) {
   mlir_scope inner = *node->scope;
   inner.outer = node->scope;
-  inner.mapped |= mapped;
   return plumb_lower_block(inner, plumb_mlir_block(node, region), arguments);
-}
-
-mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments) {
-  return lower_region(node, region, arguments, false);
-}
-
-mlir_values plumb_mlir_map_region(const mlir_node *node, int region, mlir_values arguments) {
-  return lower_region(node, region, arguments, true);
 }
 
 MlirOperation plumb_mlir_symbol(const mlir_node *node, const char *name) {
   return (MlirOperation){*plumb_table_at_string(&node->scope->lowering->symbols, name)};
 }
 
-mlir_values plumb_mlir_call(const mlir_node *node, const char *name, mlir_values arguments) {
-  plumb_builder *b = node->b;
-  const char *callee = plumb_string_of(b, plumb_mlir_attribute(node, name));
+MlirOperation plumb_mlir_function(const mlir_node *node, MlirAttribute symbol) {
+  const char *callee = plumb_string_of(node->b, symbol);
   MlirOperation function = plumb_mlir_symbol(node, callee);
   if (!function.ptr || !plumb_op_is(function, "func.func"))
-    plumb_refuse(b, "function '%s' is not defined", callee);
+    plumb_refuse(node->b, "function '%s' is not defined", callee);
+  return function;
+}
+
+mlir_values plumb_mlir_inline(const mlir_node *node, MlirOperation function,
+                              mlir_values arguments) {
   mlir_scope inner = *node->scope;
   inner.outer = NULL;
-  inner.prefix = plumb_format(b->arena, "%s/", node->name);
-  return plumb_lower_block(inner, plumb_only_block(b, function, 0), arguments);
+  inner.prefix = plumb_format(node->b->arena, "%s/", node->name);
+  return plumb_lower_block(inner, plumb_only_block(node->b, function, 0), arguments);
+}
+
+mlir_values plumb_mlir_call(const mlir_node *node, const char *name, mlir_values arguments) {
+  return plumb_mlir_inline(node, plumb_mlir_function(node, plumb_mlir_attribute(node, name)),
+                           arguments);
 }
 
 MlirValue plumb_mlir_give(const mlir_node *node, mlir_values results) {

@@ -20,7 +20,13 @@ typedef struct mlir_value {
 } mlir_value;
 
 // Bits of a row's `takes`. Without them, such an operand is refused.
-enum { MLIR_COMPLEX = 1, MLIR_TUPLES = 2, MLIR_MORE = 4 /* operands than it needs */ };
+enum {
+  MLIR_COMPLEX = 1,
+  MLIR_TUPLES = 2,
+  MLIR_MORE = 4,  // Operands than it needs.
+  MLIR_ANYTHING = MLIR_COMPLEX | MLIR_TUPLES | MLIR_MORE,
+  MLIR_EACH_HALF = 8,  // Complex ones, by being lowered again with their imaginary halves as `in`.
+};
 
 typedef struct mlir_op {
   const char *name;
@@ -29,7 +35,8 @@ typedef struct mlir_op {
   MlirValue (*lower)(plumb_builder *b, const mlir_node *node);
   size_t operands;  // How many it needs.
   int takes;
-  int variant;  // For a lowering that serves several rows.
+  int variant;          // For a lowering that serves several rows,
+  const char *formula;  // as is this.
 } mlir_op;
 
 struct mlir_node {
@@ -47,6 +54,7 @@ struct mlir_node {
 };
 
 // The declared types, after the flags that demote them.
+mlir_type plumb_mlir_type_of(const mlir_node *node, MlirValue source);
 mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index);
 mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index);
 // The declared shape of a result, which is refused unless it is static.
@@ -90,8 +98,8 @@ typedef struct mlir_values {
 MlirBlock plumb_mlir_block(const mlir_node *node, int region);
 // Lowers a region in place, and returns the operands of its terminator.
 mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments);
-// The same for a region that is written for scalars and is given whole tensors.
-mlir_values plumb_mlir_map_region(const mlir_node *node, int region, mlir_values arguments);
+MlirOperation plumb_mlir_function(const mlir_node *node, MlirAttribute symbol);
+mlir_values plumb_mlir_inline(const mlir_node *node, MlirOperation function, mlir_values arguments);
 // Inlines the function that the attribute `name` refers to.
 mlir_values plumb_mlir_call(const mlir_node *node, const char *name, mlir_values arguments);
 static inline mlir_values plumb_mlir_operands(const mlir_node *node, size_t first) {
@@ -108,5 +116,11 @@ mlir_values plumb_mlir_unflatten(plumb_builder *b, mlir_values like, const MlirV
 
 // The operation at the top of the module that has this symbol name, or null: a global, say.
 MlirOperation plumb_mlir_symbol(const mlir_node *node, const char *name);
+// What a value of the source stands for, or NULL if it has not been lowered.
+const mlir_value *plumb_mlir_look_up(mlir_scope *scope, MlirValue source);
+
+// Lowerings for the rows of any dialect: the attribute `value`, and the operands as they are.
+MlirValue plumb_mlir_lower_constant(plumb_builder *b, const mlir_node *node);
+MlirValue plumb_mlir_lower_identity(plumb_builder *b, const mlir_node *node);
 
 #endif

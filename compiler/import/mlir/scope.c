@@ -39,14 +39,19 @@ static void define(mlir_scope *scope, MlirValue source, mlir_value value) {
       plumb_arena_copy(scope->values.arena, &value, sizeof value);
 }
 
+const mlir_value *plumb_mlir_look_up(mlir_scope *scope, MlirValue source) {
+  const mlir_value *value = NULL;
+  for (; scope && !value; scope = scope->outer)
+    value = *plumb_table_at_pointer(&scope->values, source.ptr);
+  return value;
+}
+
 static mlir_values look_up_operands(mlir_scope *scope, MlirOperation op) {
   plumb_builder *b = scope->lowering->b;
   size_t count = plumb_operand_count(op);
   mlir_values operands = {count, PLUMB_NEW(b->arena, mlir_value, count + SPARE_ENTRIES)};
   for (size_t i = 0; i < count; i++) {
-    const mlir_value *value = NULL;
-    for (mlir_scope *each = scope; each && !value; each = each->outer)
-      value = *plumb_table_at_pointer(&each->values, plumb_operand(op, i).ptr);
+    const mlir_value *value = plumb_mlir_look_up(scope, plumb_operand(op, i));
     if (!value) plumb_refuse(b, "operand %zu is used before it is defined", i);
     operands.items[i] = *value;
   }
@@ -62,7 +67,7 @@ static void check_operands(const mlir_node *node) {
   for (size_t i = 0; i < node->input_count; i++) {
     if (!node->in[i].ptr && !(op->takes & MLIR_TUPLES))
       plumb_refuse(node->b, "operand %zu must be a tensor", i);
-    if (node->operands[i].imaginary.ptr && !(op->takes & MLIR_COMPLEX))
+    if (node->operands[i].imaginary.ptr && !(op->takes & (MLIR_COMPLEX | MLIR_EACH_HALF)))
       plumb_unsupported(node->b, "operand %zu cannot be complex", i);
   }
 }
@@ -94,7 +99,7 @@ static MlirValue fit_to_declared(const mlir_node *node, MlirValue x, const mlir_
   if (plumb_type_of(b, x) != plumb_held_element(b, declared))
     plumb_refuse(b, "its result is declared as %s, but its operands give %s", declared->text,
                  plumb_type_name(plumb_type_of(b, x)));
-  if (declared->rank == PLUMB_UNKNOWN || node->scope->mapped) return x;
+  if (declared->rank == PLUMB_UNKNOWN) return x;
   if (declared->rank != shape.rank)
     plumb_refuse(b, "its result is declared with rank %d, but its operands give the shape %s",
                  declared->rank, plumb_shape_text(b->arena, &shape));
@@ -123,12 +128,22 @@ static mlir_value finish_result(const mlir_node *node, size_t index) {
   return value;
 }
 
+static void lower_imaginary_half(const mlir_node *node) {
+  plumb_builder *b = node->b;
+  for (size_t i = 0; i < node->input_count; i++)
+    if (node->operands[i].imaginary.ptr) node->in[i] = node->operands[i].imaginary;
+  node->out[0].imaginary = plumb_expect_shape(b, node->op->lower(b, node),
+                                              plumb_shape_of(b, node->out[0].tensor), "the result");
+}
+
 static void lower_operation(mlir_scope *scope, MlirOperation op) {
   plumb_builder *b = scope->lowering->b;
   mlir_node node = bind_node(scope, op);
   MlirLocation loc = b->loc;
   check_operands(&node);
   node.out[0].tensor = node.op->lower(b, &node);
+  if (node.op->takes & MLIR_EACH_HALF && node.operands[0].imaginary.ptr)
+    lower_imaginary_half(&node);
   b->loc = loc;
   for (size_t i = 0; i < node.output_count; i++)
     define(scope, mlirOperationGetResult(op, (intptr_t)i), finish_result(&node, i));

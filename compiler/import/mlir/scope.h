@@ -22,7 +22,6 @@ struct mlir_scope {
   mlir_scope *outer;   // The enclosing block's, if any.
   const char *prefix;  // The calls that led here, as "outer/inner/".
   int depth;
-  bool mapped;  // Whether values that are declared as scalars are whole tensors.
 };
 
 extern const mlir_op plumb_builtin_ops[];

@@ -49,6 +49,10 @@ const char *plumb_take_token(plumb_rewriter *r) {
   return plumb_arena_copy(r->b->arena, token.start, token.length);
 }
 
+bool plumb_take_if(plumb_rewriter *r, const char *text) {
+  return plumb_next_is(r, text) && advance_inside(r).length;
+}
+
 void plumb_take_expected(plumb_rewriter *r, const char *text) {
   const char *found = plumb_take_token(r);
   if (strcmp(found, text) != 0)
@@ -115,8 +119,12 @@ static int step(plumb_rewriter *r) {
   return plumb_token_nesting(token);
 }
 
+void plumb_keep_rest_of_group(plumb_rewriter *r) {
+  for (int depth = 1; depth > 0;) depth += step(r);
+}
+
 void plumb_keep_group(plumb_rewriter *r) {
-  for (int depth = step(r); depth > 0;) depth += step(r);
+  if (step(r) > 0) plumb_keep_rest_of_group(r);
 }
 
 plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,

@@ -24,7 +24,8 @@ struct plumb_rewriter {
   int line;
 };
 
-extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[], plumb_tosa_syntax[];
+extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[], plumb_tosa_syntax[],
+    plumb_hlo_syntax[];
 
 // The generic form of `text`, ending in a zero byte.
 plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
@@ -33,6 +34,7 @@ plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
 bool plumb_next_is(const plumb_rewriter *r, const char *text);
 // These remove source text, and return it on one line.
 const char *plumb_take_token(plumb_rewriter *r);
+bool plumb_take_if(plumb_rewriter *r, const char *text);
 void plumb_take_expected(plumb_rewriter *r, const char *text);
 const char *plumb_take_group(plumb_rewriter *r, const char *opening);  // Or "" if none is next.
 const char *plumb_take_symbol(plumb_rewriter *r);                      // @name or @"name".
@@ -42,6 +44,7 @@ const char *plumb_take_type(plumb_rewriter *r);   // Function types too.
 const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewriter *r));
 // Leaves the next bracketed group where it is, rewriting the operations in it.
 void plumb_keep_group(plumb_rewriter *r);
+void plumb_keep_rest_of_group(plumb_rewriter *r);  // Whose opening has been taken.
 // The rule for `name %0, %1 : type, type`.
 void plumb_rewrite_terminator(plumb_rewriter *r);
 

@@ -8,19 +8,13 @@ static bool next_begins(const plumb_rewriter *r, const char *prefix) {
   return plumb_token_begins(plumb_peek_token(r->scanner), prefix);
 }
 
-static bool take_if(plumb_rewriter *r, const char *text) {
-  if (!plumb_next_is(r, text)) return false;
-  (void)plumb_take_token(r);
-  return true;
-}
-
 static const char *take_operands(plumb_rewriter *r) {
   return next_begins(r, "%") ? plumb_take_list(r, plumb_take_token) : "";
 }
 
 // Leaves what comes before `closing` where it is, since it may be the weights.
 static void keep_until(plumb_rewriter *r, const char *closing) {
-  while (!take_if(r, closing)) {
+  while (!plumb_take_if(r, closing)) {
     if (isupper((unsigned char)*plumb_peek_token(r->scanner).start))
       plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
     else plumb_keep_group(r);
@@ -31,7 +25,7 @@ static void rewrite_attributes(plumb_rewriter *r) {
   plumb_print(&r->out, " {");
   for (const char *separator = ""; !plumb_next_is(r, ":"); separator = ", ") {
     plumb_print(&r->out, "%s", separator);
-    if (take_if(r, "{")) {
+    if (plumb_take_if(r, "{")) {
       keep_until(r, "}");
       continue;
     }
@@ -63,7 +57,8 @@ typedef struct bindings {
 static bindings take_bindings(plumb_rewriter *r) {
   plumb_text empty = {.arena = r->b->arena};
   bindings list = {{0}, empty, empty, empty};
-  for (bool more = take_if(r, "("); more && !take_if(r, ")"); (void)take_if(r, ",")) {
+  for (bool more = plumb_take_if(r, "("); more && !plumb_take_if(r, ")");
+       (void)plumb_take_if(r, ",")) {
     PLUMB_PUSH(r->b->arena, list.names, plumb_take_token(r));
     plumb_take_expected(r, "=");
     plumb_print(&list.operands, "%s%s", list.operands.length ? ", " : "", plumb_take_token(r));
@@ -73,23 +68,23 @@ static bindings take_bindings(plumb_rewriter *r) {
 
 // (type, type) -> results. Returns the results.
 static const char *take_signature(plumb_rewriter *r, bindings *list) {
-  if (take_if(r, "(")) {
+  if (plumb_take_if(r, "(")) {
     for (size_t i = 0; i < list->names.count; i++) {
       const char *type = plumb_take_types(r), *separator = i ? ", " : "";
       plumb_print(&list->types, "%s%s", separator, type);
       plumb_print(&list->arguments, "%s%s: %s", separator, list->names.items[i], type);
-      (void)take_if(r, ",");
+      (void)plumb_take_if(r, ",");
     }
     plumb_take_expected(r, ")");
   }
-  return take_if(r, "->") ? plumb_take_types(r) : "()";
+  return plumb_take_if(r, "->") ? plumb_take_types(r) : "()";
 }
 
 static void rewrite_region(plumb_rewriter *r, const bindings *list) {
   plumb_take_expected(r, "{");
   plumb_print(&r->out, "{");
   if (!next_begins(r, "^")) plumb_print(&r->out, "^entry(%s):", plumb_string(&list->arguments));
-  while (!take_if(r, "}")) plumb_keep_group(r);
+  while (!plumb_take_if(r, "}")) plumb_keep_group(r);
   plumb_print(&r->out, "}");
 }
 
@@ -97,10 +92,10 @@ static void rewrite_regions(plumb_rewriter *r, const bindings *list, const char 
   plumb_print(&r->out, " (");
   rewrite_region(r, list);
   plumb_print(&r->out, ", ");
-  if (take_if(r, keyword)) rewrite_region(r, list);
+  if (plumb_take_if(r, keyword)) rewrite_region(r, list);
   else plumb_print(&r->out, "{^entry:}");
   plumb_print(&r->out, ")");
-  (void)take_if(r, "attributes");
+  (void)plumb_take_if(r, "attributes");
   (void)plumb_take_group(r, "{");
 }
 
@@ -110,7 +105,7 @@ static void rewrite_if(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
   const char *condition = plumb_take_token(r);
   bindings list = take_bindings(r);
-  const char *type = take_if(r, ":") ? plumb_take_types(r) : "tensor<i1>";
+  const char *type = plumb_take_if(r, ":") ? plumb_take_types(r) : "tensor<i1>";
   const char *results = take_signature(r, &list), *comma = list.names.count ? ", " : "";
   plumb_print(&r->out, "(%s%s%s)", condition, comma, plumb_string(&list.operands));
   rewrite_regions(r, &list, "else");
@@ -133,7 +128,7 @@ static void rewrite_variable(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"()", plumb_take_token(r));
   plumb_print(&r->out, " {sym_name = %s", plumb_take_symbol(r));
   (void)plumb_take_group(r, "{");
-  bool has_value = take_if(r, "=");
+  bool has_value = plumb_take_if(r, "=");
   if (has_value) {
     plumb_print(&r->out, ", initial_value = ");
     keep_until(r, ":");
@@ -146,7 +141,8 @@ static void rewrite_variable(plumb_rewriter *r) {
 // tosa.variable_read @v : type, and tosa.variable_write @v, %0 : type
 static void rewrite_access(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
-  const char *name = plumb_take_symbol(r), *value = take_if(r, ",") ? plumb_take_token(r) : "";
+  const char *name = plumb_take_symbol(r),
+             *value = plumb_take_if(r, ",") ? plumb_take_token(r) : "";
   (void)plumb_take_group(r, "{");
   plumb_take_expected(r, ":");
   plumb_print(&r->out, "(%s) {name = %s} : ", value, name);

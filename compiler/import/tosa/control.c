@@ -21,7 +21,7 @@ static MlirValue lower_if(plumb_builder *b, const mlir_node *node) {
 
 static MlirValue lower_while(plumb_builder *b, const mlir_node *node) {
   (void)b;
-  return plumb_mlir_give(node, plumb_mlir_while(node));
+  return plumb_mlir_give(node, plumb_mlir_while(node, (mlir_counter){0}));
 }
 
 static const char *variable_of(plumb_builder *b, MlirOperation op) {

@@ -12,11 +12,6 @@ static MlirValue lower_const(plumb_builder *b, const mlir_node *node) {
   return type.is_quantized ? plumb_cast(b, x, plumb_held_element(b, &type)) : x;
 }
 
-static MlirValue lower_identity(plumb_builder *b, const mlir_node *node) {
-  (void)b;
-  return plumb_mlir_give(node, plumb_mlir_operands(node, 0));
-}
-
 static MlirValue lower_concat(plumb_builder *b, const mlir_node *node) {
   return plumb_concat(b, node->input_count, node->in,
                       plumb_mlir_axis(node, "axis", plumb_rank_of(b, node->in[0])));
@@ -109,8 +104,8 @@ const mlir_op plumb_tosa_layout[] = {
     {"tosa.const", lower_const},
     {"tosa.const_shape", lower_const},
     {"tosa.gather", lower_gather, 2},
-    {"tosa.identity", lower_identity, 1},
-    {"tosa.identityn", lower_identity, 1, MLIR_MORE},
+    {"tosa.identity", plumb_mlir_lower_identity, 1},
+    {"tosa.identityn", plumb_mlir_lower_identity, 1, MLIR_MORE},
     {"tosa.pad", lower_pad, 2, MLIR_MORE},
     {"tosa.reshape", lower_reshape, 1, MLIR_MORE},
     {"tosa.reverse", lower_reverse, 1},
