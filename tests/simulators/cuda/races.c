@@ -76,8 +76,10 @@ static _Noreturn void report_race(warp *w, const instruction *in, access_kind ki
 INLINE bool races(const history *h, access_kind kind, uint32_t first, uint32_t count, uint32_t mine,
                   bool unchanged) {
   const uint32_t *written = h->written + first, *read = h->read + first;
-  uint32_t found = 0;
-  for (uint32_t i = 0; i < count; i++) {
+  uint32_t latest = 0, found = 0;
+  EVERY(i, count) latest = MAX(latest, kind == READ ? written[i] : MAX(written[i], read[i]));
+  if (latest < h->barrier_time) return false;
+  EVERY(i, count) {
     found |= races_with_write(h, written[i], mine, kind, unchanged);
     if (kind != READ) found |= is_unordered(h, read[i], mine);
   }
@@ -87,12 +89,14 @@ INLINE bool races(const history *h, access_kind kind, uint32_t first, uint32_t c
 INLINE void stamp_grains(const history *h, access_kind kind, uint32_t first, uint32_t count,
                          uint32_t mine) {
   uint32_t *written = h->written + first, *read = h->read + first;
-  uint32_t flags = kind == START_COPY ? in_flight : kind == ATOMIC ? BY_ATOMIC : 0;
-  for (uint32_t i = 0; i < count; i++) {
-    if (kind == READ) read[i] = is_unordered(h, read[i], mine) ? read[i] | SEVERAL : mine;
-    // A thread's atomic does not order its own plain write before the atomics of others.
-    else if (kind != ATOMIC || written[i] != mine) written[i] = mine | flags;
-  }
+
+  if (kind == READ)
+    EVERY(i, count) read[i] = is_unordered(h, read[i], mine) ? read[i] | SEVERAL : mine;
+  // A thread's atomic does not order its own plain write before the atomics of others.
+  else if (kind == ATOMIC)
+    EVERY(i, count) written[i] = written[i] == mine ? mine : mine | BY_ATOMIC;
+  else
+    EVERY(i, count) written[i] = kind == START_COPY ? mine | in_flight : mine;
 }
 
 // Returns the first lane that races, or LANES. Those in `several` stand for other lanes too.
@@ -110,6 +114,15 @@ INLINE uint32_t note_grains(const warp *w, access_kind kind, uint32_t mask, cons
   return LANES;
 }
 
+// Gives the commonest counts code of their own.
+INLINE uint32_t note_lanes(const warp *w, access_kind kind, uint32_t mask, const row offset,
+                           uint32_t count, uint32_t unchanged, uint32_t several) {
+  if (count == 1) return note_grains(w, kind, mask, offset, 1, unchanged, several);
+  if (count == 4) return note_grains(w, kind, mask, offset, 4, unchanged, several);
+  if (count == 8) return note_grains(w, kind, mask, offset, 8, unchanged, several);
+  return note_grains(w, kind, mask, offset, count, unchanged, several);
+}
+
 // The lanes in `mask` whose offset is that of the lane `distance` below them.
 INLINE uint32_t repeaters(const row offset, uint32_t mask, uint32_t distance) {
   uint32_t equal = 0;
@@ -123,17 +136,13 @@ static bool reads_are_ordered(const warp *w, uint32_t mask, const row offset, ui
   uint32_t by_1 = repeaters(offset, mask, 1), by_4 = repeaters(offset, mask, 4);
   uint32_t by_8 = repeaters(offset, mask, 8), several = by_1 >> 1 | by_4 >> 4 | by_8 >> 8;
   mask &= ~(by_1 | by_4 | by_8);
-  if (count == 1) return note_grains(w, READ, mask, offset, 1, 0, several) == LANES;
-  if (count == 4) return note_grains(w, READ, mask, offset, 4, 0, several) == LANES;
-  if (count == 8) return note_grains(w, READ, mask, offset, 8, 0, several) == LANES;
-  return note_grains(w, READ, mask, offset, count, 0, several) == LANES;
+  return note_lanes(w, READ, mask, offset, count, 0, several) == LANES;
 }
 
 void note_access(warp *w, const instruction *in, access_kind kind, uint32_t mask, const row offset,
                  uint32_t bytes, uint32_t unchanged) {
   uint32_t shift = w->block->history.grain_shift, count = bytes >> shift;
   if (kind == READ && reads_are_ordered(w, mask, offset, count)) return;
-  uint32_t lane = count == 4 ? note_grains(w, kind, mask, offset, 4, unchanged, 0)
-                             : note_grains(w, kind, mask, offset, count, unchanged, 0);
+  uint32_t lane = note_lanes(w, kind, mask, offset, count, unchanged, 0);
   if (lane < LANES) report_race(w, in, kind, lane, offset[lane] >> shift, unchanged >> lane & 1);
 }
