@@ -95,6 +95,17 @@ static bool is_code(plumb_builder *b, MlirValue x) {
   return plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= 2;
 }
 
+// Whether op only widens a code, or takes its zero point off.
+static bool decodes(plumb_builder *b, MlirOperation op) {
+  MlirValue y = plumb_result(op), x = plumb_operand(op, 0);
+  plumb_number zero;
+  if (plumb_is_map(b, y, PLUMB_SUB) && plumb_known_splat(b, plumb_operand(op, 1), &zero)) {
+    y = x;
+    x = plumb_is_map(b, y, PLUMB_CAST) ? plumb_operand(plumb_producer(y), 0) : y;
+  }
+  return plumb_is_map(b, y, PLUMB_CAST) && is_code(b, x) && !is_code(b, y);
+}
+
 static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool spread) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
@@ -109,9 +120,10 @@ static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool sp
   if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
       is_code(f->b, plumb_result(op)))
     return false;
-  // A row kernel would compute an epilogue again in each of its passes.
+  // A row kernel would compute an epilogue again in each of its passes, but reads codes as such.
   return kind == PLUMB_OP_GATHER ||
-         (kind == PLUMB_OP_MAP && !(facts->epilogue && group->root == PLUMB_OP_REDUCE));
+         (kind == PLUMB_OP_MAP &&
+          (!facts->epilogue || group->root != PLUMB_OP_REDUCE || decodes(f->b, op)));
 }
 
 static void place(plumb_fusion *f, MlirOperation op) {

@@ -12,6 +12,8 @@
 #include "module/describe.h"
 
 static plumb_pass *const simplify[] = {
+    plumb_narrow_rescales,
+    plumb_join_tables,
     plumb_merge_duplicates,
     plumb_skip_unread_rows,
     plumb_sink_views,

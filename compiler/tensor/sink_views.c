@@ -5,6 +5,7 @@
 #include "ir/ops.h"
 #include "ir/views.h"
 #include "tensor/passes.h"
+#include "tensor/tables.h"
 
 typedef struct sinker {
   plumb_builder *b;
@@ -133,6 +134,16 @@ static void compose_again(plumb_builder *b, MlirOperation op) {
     plumb_replace(b, op, plumb_apply_view(b, x, &view));
 }
 
+// A look into a table is made in the shape beneath its index, like a map.
+static void sink_past_table(sinker *s, MlirOperation op) {
+  plumb_builder *b = s->b;
+  plumb_view view;
+  MlirValue index = plumb_operand(op, 1), source = plumb_split_view(b, index, &view);
+  if (source.ptr == index.ptr || plumb_count_of(b, source) != plumb_count_of(b, index)) return;
+  MlirValue table = plumb_table_of(b, op);
+  if (table.ptr) (void)replace(s, op, plumb_apply_view(b, plumb_look_up(b, table, source), &view));
+}
+
 static void sink(plumb_builder *b, MlirOperation op, void *user) {
   sinker *s = user;
   s->clock++;
@@ -142,6 +153,10 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
   }
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
     *age_of(s, mlirOperationGetResult(op, i)) = s->clock;
+  if (plumb_kind_of(b, op) == PLUMB_OP_GATHER) {
+    sink_past_table(s, op);
+    return;
+  }
   plumb_view view;
   int order[PLUMB_RANK_LIMIT] = {0};
   if (viewed_leader(s, op, &view).ptr && plumb_view_memory_order(&view, order))

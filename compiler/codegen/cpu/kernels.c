@@ -73,7 +73,8 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
   plumb_code code = plumb_backend_code(machine, b->context, mlirLocationUnknownGet(b->context));
   MlirOperation last = {0};
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }
-  plumb_cpu_kernel k = {{code, plumb_read_body(b, last), dim, dim, load, store}, b};
+  plumb_cpu_kernel k = {{code, plumb_read_body(b, last), dim, dim, load, store, plumb_cpu_look_up},
+                        b};
   k.c = &k.e.code;
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};

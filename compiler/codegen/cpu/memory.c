@@ -120,6 +120,16 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
   }
 }
 
+MlirValue plumb_cpu_intrinsic(plumb_code *c, const char *name, MlirType type, int count,
+                              const MlirValue *operands) {
+  MlirValue y = plumb_code_op(c, "llvm.call_intrinsic", type, count, operands, "intrin",
+                              mlirStringAttrGet(c->context, plumb_ref(name)));
+  MlirOperation op = plumb_producer(y);
+  plumb_set(op, "operandSegmentSizes", mlirDenseI32ArrayGet(c->context, 2, (int32_t[]){count, 0}));
+  plumb_set(op, "op_bundle_sizes", mlirDenseI32ArrayGet(c->context, 0, NULL));
+  return y;
+}
+
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address) {
   MlirOperationState state = mlirOperationStateGet(plumb_ref("llvm.intr.prefetch"), k->c->loc);
   mlirOperationStateAddOperands(&state, 1, &address);

@@ -135,6 +135,12 @@ static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step
     distance = plumb_code_add(c, distance, plumb_code_mul(c, index, e->dim(e, source.strides[k])));
   }
   plumb_lanes lanes = plumb_lanes_at(e, p, step->access);
+  if (e->look_up && !lanes.count && step->operand_count == 1 &&
+      plumb_dim_is(source.strides[0], 1) && plumb_dim_is_static(source.shape.dims[0])) {
+    MlirValue entries = e->look_up(e, &e->body.accesses.items[step->access], lanes.offset,
+                                   plumb_dim_value(source.shape.dims[0]), distance);
+    if (entries.ptr) return plumb_to_working(c, step->type, entries);
+  }
   if (plumb_code_lanes(distance))
     lanes = (plumb_lanes){each_offset(e, lanes), NULL, p->lanes, p->mask};
   lanes.offset = plumb_code_add(c, lanes.offset, distance);

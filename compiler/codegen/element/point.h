@@ -25,6 +25,10 @@ struct plumb_emitter {
   MlirValue (*number)(plumb_emitter *e, plumb_dim x);  // As an i64.
   MlirValue (*load)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes);
   void (*store)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes, MlirValue value);
+  // Optional: a vector of entries of the table that starts at `offset`, or null if `load` is as
+  // good.
+  MlirValue (*look_up)(plumb_emitter *e, const plumb_access *access, MlirValue offset,
+                       int64_t entries, MlirValue index);
 };
 
 // Points are values: each function returns a new one, and leaves its argument usable.

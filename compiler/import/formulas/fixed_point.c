@@ -14,9 +14,24 @@ static MlirValue term_of_two_roundings(plumb_builder *b, MlirValue x, MlirValue 
   return plumb_select(b, plumb_is_negative(b, x), less, more);
 }
 
+// The k of a factor that is 2^k, and else a negative number.
+static int64_t whole_exponent(plumb_builder *b, MlirValue multiplier, MlirValue shift) {
+  plumb_number m, s;
+  if (plumb_rank_of(b, multiplier) || plumb_rank_of(b, shift) ||
+      !plumb_known_splat(b, multiplier, &m) || !plumb_known_splat(b, shift, &s) || m.integer <= 0 ||
+      m.integer & (m.integer - 1) || s.integer < 0)
+    return -1;
+  return __builtin_ctzll((uint64_t)m.integer) - s.integer;
+}
+
 MlirValue plumb_scale_fixed(plumb_builder *b, MlirValue x, MlirValue multiplier, MlirValue shift,
                             bool twice) {
   shift = plumb_cast(b, shift, PLUMB_I64);
+  int64_t exponent = whole_exponent(b, multiplier, shift);
+  if (exponent >= 0) {
+    x = plumb_cast(b, x, PLUMB_I32);
+    return exponent ? plumb_binary_with(b, PLUMB_SHIFT_LEFT, x, (double)exponent) : x;
+  }
   MlirValue half = plumb_binary_from(b, PLUMB_SHIFT_LEFT, 1, plumb_plus(b, shift, -1));
   MlirValue term = twice ? term_of_two_roundings(b, x, shift, half) : half;
   x = plumb_cast(b, x, PLUMB_I64);

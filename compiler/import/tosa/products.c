@@ -95,9 +95,9 @@ static MlirValue lower_fully_connected(plumb_builder *b, const mlir_node *node) 
 
 // The variant is whether the right operand is transposed.
 static MlirValue lower_matmul(plumb_builder *b, const mlir_node *node) {
-  int rank = plumb_rank_of(b, node->in[0]);
-  MlirValue lhs = factor_of(node, 0, rank, 2, "a_zp"), rhs = factor_of(node, 1, rank, 3, "b_zp");
-  if (rank < 2) plumb_refuse(b, "its operands must be matrices");
+  int left = plumb_rank_of(b, node->in[0]), right = plumb_rank_of(b, node->in[1]);
+  MlirValue lhs = factor_of(node, 0, left, 2, "a_zp"), rhs = factor_of(node, 1, right, 3, "b_zp");
+  if (left < 2 || right < 2) plumb_refuse(b, "its operands must be matrices");
   if (node->op->variant) rhs = plumb_swap_last_axes(b, rhs);
   return plumb_cast(b, plumb_matmul(b, lhs, rhs), plumb_tosa_result_element(node));
 }

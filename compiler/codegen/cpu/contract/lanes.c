@@ -16,16 +16,6 @@ static MlirType integers(plumb_code *c, int bits) {
   return mlirIntegerTypeGet(c->context, (unsigned)bits);
 }
 
-static MlirValue call(plumb_code *c, const char *name, MlirType type, int count,
-                      const MlirValue *operands) {
-  MlirValue y = plumb_code_op(c, "llvm.call_intrinsic", type, count, operands, "intrin",
-                              mlirStringAttrGet(c->context, plumb_ref(name)));
-  MlirOperation op = plumb_producer(y);
-  plumb_set(op, "operandSegmentSizes", mlirDenseI32ArrayGet(c->context, 2, (int32_t[]){count, 0}));
-  plumb_set(op, "op_bundle_sizes", mlirDenseI32ArrayGet(c->context, 0, NULL));
-  return y;
-}
-
 int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts) {
   int group = plumb_lane_group(type);
   if (type == PLUMB_BF16) return facts.vector_bytes <= facts.bf16_bytes ? 1 : group;
@@ -57,11 +47,12 @@ MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirV
   if (terms == 1) return plumb_code_fma(c, x, y, sum);
   // LLVM joins the product of pairs and its addition into one instruction where it has one.
   if (terms == 2 && p->type == PLUMB_I32)
-    return plumb_code_add(c, sum, call(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
+    return plumb_code_add(c, sum,
+                          plumb_cpu_intrinsic(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
   plumb_arena *arena = p->k->b->arena;
   const char *name = terms == 2 ? plumb_format(arena, "llvm.x86.avx512bf16.dpbf16ps.%d", bits)
                      : p->left_type == PLUMB_U8
                          ? plumb_format(arena, "llvm.x86.avx512.vpdpbusd.%d", bits)
                          : "llvm.aarch64.neon.sdot";
-  return call(c, name, type, 3, (MlirValue[]){sum, x, y});
+  return plumb_cpu_intrinsic(c, name, type, 3, (MlirValue[]){sum, x, y});
 }

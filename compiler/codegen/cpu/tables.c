@@ -1,0 +1,76 @@
+// tables.c: looks into a small table with permutations of registers, where lanes would otherwise be
+// loaded one by one. AVX-512 picks among 32 words at once, and blends do the rest.
+#include <mlir-c/BuiltinTypes.h>
+
+#include "codegen/cpu/emitters.h"
+#include "codegen/element/apply.h"
+
+enum { WORDS = 16, PAIR_BYTES = 128, MOST_PAIRS = 8 };
+
+typedef struct table {
+  plumb_cpu_kernel *k;
+  MlirValue start;
+  int pairs;  // Of vectors.
+} table;
+
+static MlirValue vector_of(const table *t, int index) {
+  MlirValue offset = plumb_code_index(t->k->c, (int64_t)index * WORDS);
+  return plumb_cpu_load(t->k, t->start, PLUMB_I32, plumb_cpu_run(t->k, offset, WORDS));
+}
+
+static MlirValue with(plumb_code *c, const char *name, MlirValue x, int64_t y) {
+  return plumb_code_binary(c, name, x, plumb_code_integer(c, mlirValueGetType(x), y));
+}
+
+// Among `count` pairs from `first` on. The count is a power of two.
+static MlirValue pick_words(const table *t, MlirValue index, int first, int count) {
+  plumb_code *c = t->k->c;
+  if (count == 1) {
+    MlirValue operands[3] = {vector_of(t, 2 * first), index};
+    operands[2] = vector_of(t, 2 * first + 1);
+    return plumb_cpu_intrinsic(c, "llvm.x86.avx512.vpermi2var.d.512", mlirValueGetType(index), 3,
+                               operands);
+  }
+  MlirValue low = pick_words(t, index, first, count / 2);
+  if (first + count / 2 >= t->pairs) return low;
+  MlirValue high = pick_words(t, index, first + count / 2, count / 2);
+  MlirValue bit = with(c, "arith.andi", index, (int64_t)count * WORDS);
+  MlirValue is_low = plumb_code_equal(c, bit, plumb_code_integer(c, mlirValueGetType(bit), 0));
+  return plumb_code_select(c, is_low, low, high);
+}
+
+// Narrow entries share a word.
+static MlirValue pick_entries(const table *t, MlirValue index, int size) {
+  plumb_code *c = t->k->c;
+  MlirValue byte = with(c, "arith.muli", index, size);
+  MlirValue words = pick_words(t, with(c, "arith.shrui", byte, 2), 0, MOST_PAIRS);
+  if (size == 4) return words;
+  MlirValue bits = with(c, "arith.shli", with(c, "arith.andi", byte, 3), 3);
+  return plumb_code_convert(c, "arith.trunci", plumb_code_binary(c, "arith.shrui", words, bits),
+                            mlirIntegerTypeGet(c->context, 8 * (unsigned)size));
+}
+
+static MlirValue pick_any_number(const table *t, MlirValue index, int size) {
+  plumb_code *c = t->k->c;
+  int lanes = plumb_code_lanes(index), half = lanes / 2;
+  if (lanes == WORDS) return pick_entries(t, index, size);
+  MlirValue low = pick_any_number(t, plumb_code_slice(c, index, 0, half), size);
+  MlirValue high = pick_any_number(t, plumb_code_slice(c, index, half, half), size);
+  int64_t *picks = PLUMB_NEW(t->k->b->arena, int64_t, (size_t)lanes);
+  for (int i = 0; i < lanes; i++) picks[i] = i;
+  return plumb_code_shuffle(c, low, high, lanes, picks);
+}
+
+MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirValue offset,
+                            int64_t entries, MlirValue index) {
+  plumb_cpu_kernel *k = (plumb_cpu_kernel *)e;
+  int size = (int)plumb_type_size(access->type), lanes = plumb_code_lanes(index);
+  int64_t bytes = entries * size;
+  if (k->facts.pair_bytes < PAIR_BYTES / 2 || lanes < WORDS || lanes & (lanes - 1) || size > 4 ||
+      plumb_is_float(access->type) || bytes % PAIR_BYTES || bytes > MOST_PAIRS * PAIR_BYTES)
+    return (MlirValue){0};
+  MlirValue start =
+      plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type, offset);
+  index = plumb_code_convert(k->c, "arith.trunci", index, mlirIntegerTypeGet(k->c->context, 32));
+  return pick_any_number(&(table){k, start, (int)(bytes / PAIR_BYTES)}, index, size);
+}
