@@ -7,6 +7,8 @@
 #include "tensor/passes.h"
 #include "tensor/tables.h"
 
+enum { LONGEST_ROW_FORMULA = 8 };
+
 typedef struct sinker {
   plumb_builder *b;
   plumb_table ages;  // The position of each value's producer in the walk.
@@ -127,6 +129,30 @@ static MlirValue viewed_leader(sinker *s, MlirOperation op, plumb_view *view) {
   return plumb_split_view(s->b, leader, view);
 }
 
+// What the reduce read that x is an elementwise function of, or a null value.
+static MlirValue reduced_operand(plumb_builder *b, MlirValue x, int depth) {
+  MlirOperation op = plumb_producer(plumb_strip_views(b, x));
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  MlirValue found = kind == PLUMB_OP_REDUCE ? plumb_operand(op, 0) : (MlirValue){0};
+  for (size_t i = 0; kind == PLUMB_OP_MAP && depth && !found.ptr && i < plumb_operand_count(op);
+       i++)
+    found = reduced_operand(b, plumb_operand(op, i), depth - 1);
+  return found;
+}
+
+// A map with no leader, such as a row's inverse deviation times a column's scale, takes the shape
+// of the rows that it spreads over, so that it can join their kernel.
+static void follow_rows(sinker *s, MlirOperation op) {
+  plumb_builder *b = s->b;
+  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || leader_of(s, op).ptr) return;
+  MlirValue x = plumb_result(op), rows = reduced_operand(b, x, LONGEST_ROW_FORMULA);
+  if (!rows.ptr || plumb_count_of(b, rows) != plumb_count_of(b, x) ||
+      plumb_same_shape(plumb_shape_of(b, rows), plumb_shape_of(b, x)))
+    return;
+  plumb_insert_before(b, op);
+  (void)replace(s, op, reshaped(b, op, rows));
+}
+
 static void compose_again(plumb_builder *b, MlirOperation op) {
   plumb_view view = plumb_get_view(b, op), inner;
   MlirValue x = plumb_operand(op, 0);
@@ -165,6 +191,7 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
   if (source.ptr && plumb_view_is_dense(&view) && plumb_dim_is(view.offset, 0) &&
       plumb_count_of(b, source) == plumb_shape_count(&b->symbols, &view.shape))
     (void)replace(s, op, reshaped(b, op, source));
+  else if (!source.ptr) follow_rows(s, op);
 }
 
 void plumb_sink_views(plumb_builder *b, MlirOperation function) {
