@@ -41,9 +41,12 @@ const char *plumb_data_text(void *owner, const void *handle) {
 static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
   size_t size = (size_t)blob.count * plumb_type_size(blob.type);
   if (size > INTERNED_BYTES) {
-    plumb_blob *kept = plumb_arena_copy(b->arena, &blob, sizeof blob);
-    if (blob.owned) plumb_arena_defer(b->arena, release, kept);
-    return kept;
+    // A weight that a model names several times is one blob, and so is packed once.
+    uint64_t key[] = {PLUMB_NO_TYPE, blob.type, size, (uintptr_t)blob.data};
+    void *own = NULL, **slot = blob.owned ? &own : plumb_table_at(&b->blobs, key, sizeof key);
+    if (!*slot) *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);
+    if (blob.owned) plumb_arena_defer(b->arena, release, *slot);
+    return *slot;
   }
   char key[INTERNED_BYTES + 1] = {(char)blob.type};
   if (size) memcpy(key + 1, blob.data, size);

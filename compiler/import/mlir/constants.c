@@ -34,9 +34,12 @@ static mlir_value read_complex(plumb_builder *b, const plumb_literal *literal) {
   return (mlir_value){halves[0], halves[1]};
 }
 
-static mlir_value read_elements(plumb_builder *b, MlirAttribute elements, const mlir_type *type) {
+static mlir_value read_elements(const mlir_node *node, MlirAttribute elements,
+                                const mlir_type *type) {
+  plumb_builder *b = node->b;
   size_t bytes = (size_t)(type->bits + 7) / 8 * (type->is_complex ? 2 : 1);
-  plumb_literal literal = plumb_read_elements(b, elements, type->element, bytes);
+  plumb_literal literal =
+      plumb_read_elements(b, node->scope->lowering->text, elements, type->element, bytes);
   if (type->is_complex) return read_complex(b, &literal);
   if (type->element != PLUMB_BOOL && (size_t)type->bits != 8 * plumb_type_size(type->element))
     literal.data =
@@ -53,7 +56,7 @@ mlir_value plumb_mlir_constant(const mlir_node *node, MlirAttribute elements) {
     return (mlir_value){plumb_integer(b, computed, plumb_integer_of(elements))};
   if (mlirAttributeIsAFloat(elements))
     return (mlir_value){plumb_real(b, computed, mlirFloatAttrGetValueDouble(elements))};
-  mlir_value value = read_elements(b, elements, &type);
+  mlir_value value = read_elements(node, elements, &type);
   value.tensor = plumb_cast(b, value.tensor, computed);
   if (value.imaginary.ptr) value.imaginary = plumb_cast(b, value.imaginary, computed);
   return value;

@@ -1,5 +1,5 @@
-// builtin.c: the syntax of functions and calls, which models of any dialect use.
-#include "import/syntax/rewriter.h"
+// builtin.c: the syntax of functions, calls and constants, which models of any dialect use.
+#include "import/syntax/weights.h"
 
 static bool is_followed_by_symbol(const plumb_rewriter *r) {
   plumb_scanner ahead = r->scanner;
@@ -31,6 +31,12 @@ static void rewrite_call(plumb_rewriter *r) {
 }
 
 const plumb_syntax_rule plumb_builtin_syntax[] = {
-    {"call", rewrite_call},     {"func.call", rewrite_call},        {"\"func.call\"", rewrite_call},
-    {"func", rewrite_function}, {"builtin.func", rewrite_function}, {NULL},
+    {"call", rewrite_call},
+    {"func.call", rewrite_call},
+    {"\"func.call\"", rewrite_call},
+    {"func", rewrite_function},
+    {"builtin.func", rewrite_function},
+    {"dense", plumb_rewrite_dense},
+    {"opaque", plumb_rewrite_opaque},
+    {NULL},
 };

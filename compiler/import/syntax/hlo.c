@@ -97,7 +97,7 @@ static void take_dot_axes(pieces *p, const char *kind) {
 static void take_format(pieces *p) {
   char exponent[8] = "", mantissa[8] = "";
   if (sscanf(plumb_take_token(p->r), "e%7[0-9]m%7[0-9]", exponent, mantissa) != 2)
-    plumb_refuse(p->r->b, "line %d: expected a format such as e5m10", p->r->line);
+    plumb_refuse_syntax(p->r, "expected a format such as e5m10");
   ADD(p->r, p->properties, "exponent_bits = %s, mantissa_bits = %s", exponent, mantissa);
 }
 

@@ -1,13 +1,11 @@
 #include "import/syntax/parse.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-#include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Diagnostics.h>
 #include <mlir-c/Dialect/Func.h>
 #include <string.h>
 
-#include "bridge/resources.h"
-#include "import/syntax/generic.h"
+#include "ir/ops.h"
 
 // MLIR calls a text in memory "-". Any other file's name comes from a `loc` in the text.
 static bool is_in_text(MlirLocation loc) {
@@ -16,48 +14,125 @@ static bool is_in_text(MlirLocation loc) {
                             plumb_ref("-"));
 }
 
+typedef struct parse_error {
+  plumb_text message;
+  unsigned line, column;
+} parse_error;
+
 static MlirLogicalResult keep_first_error(MlirDiagnostic diagnostic, void *user) {
-  plumb_text *error = user;
-  if (error->length || mlirDiagnosticGetSeverity(diagnostic) != MlirDiagnosticError)
+  parse_error *error = user;
+  if (error->message.length || mlirDiagnosticGetSeverity(diagnostic) != MlirDiagnosticError)
     return mlirLogicalResultSuccess();
   MlirLocation loc = mlirDiagnosticGetLocation(diagnostic);
-  if (is_in_text(loc))
-    plumb_print(error, "line %d: ", mlirLocationFileLineColRangeGetStartLine(loc));
-  mlirDiagnosticPrint(diagnostic, plumb_append_ref, error);
+  if (is_in_text(loc)) {
+    error->line = (unsigned)mlirLocationFileLineColRangeGetStartLine(loc);
+    error->column = (unsigned)mlirLocationFileLineColRangeGetStartColumn(loc);
+  }
+  mlirDiagnosticPrint(diagnostic, plumb_append_ref, &error->message);
   return mlirLogicalResultSuccess();
+}
+
+static plumb_scanner from_line(plumb_scanner text, unsigned line) {
+  for (const char *end; --line && (end = memchr(text.at, '\n', (size_t)(text.end - text.at)));)
+    text.at = end + 1;
+  return text;
+}
+
+// Beyond the point from which its line was rewritten, an error is put at that point.
+static _Noreturn void refuse_parse(plumb_builder *b, const parse_error *error,
+                                   plumb_scanner original, plumb_scanner generic) {
+  const char *message = plumb_string(&error->message);
+  int length = (int)strcspn(message, "\n");
+  if (!error->line) plumb_refuse(b, "%.*s", length, message);
+  original = from_line(original, error->line);
+  generic = from_line(generic, error->line);
+  unsigned column = 1;
+  while (column < error->column && original.at < original.end && *original.at++ == *generic.at++)
+    column++;
+  plumb_refuse(b, "line %u:%u: %.*s", error->line, column, length, message);
 }
 
 static void destroy_context(void *context) { mlirContextDestroy((MlirContext){context}); }
 static void destroy_module(void *module) { mlirModuleDestroy((MlirModule){module}); }
 
-static MlirModule parse_module(plumb_builder *b, MlirStringRef source, const plumb_syntax *syntax) {
+static MlirModule parse_module(plumb_builder *b, plumb_bytes original, MlirStringRef source,
+                               const plumb_syntax *syntax) {
   MlirContext context = mlirContextCreateWithThreading(false);
   plumb_arena_defer(b->arena, destroy_context, context.ptr);
   mlirContextSetAllowUnregisteredDialects(context, true);
   mlirDialectHandleLoadDialect(mlirGetDialectHandle__func__(), context);
   for (size_t i = 0; syntax->dialects[i]; i++)
     mlirDialectHandleLoadDialect(syntax->dialects[i](), context);
-  plumb_text error = {.arena = b->arena};
+  parse_error error = {.message.arena = b->arena};
   MlirDiagnosticHandlerID handler =
       mlirContextAttachDiagnosticHandler(context, keep_first_error, &error, NULL);
   MlirModule module = mlirModuleCreateParse(context, source);
   mlirContextDetachDiagnosticHandler(context, handler);
-  const char *message = plumb_string(&error);
-  if (mlirModuleIsNull(module)) plumb_refuse(b, "%.*s", (int)strcspn(message, "\n"), message);
+  if (mlirModuleIsNull(module))
+    refuse_parse(b, &error, plumb_scan_text(original),
+                 (plumb_scanner){source.data, source.data + source.length});
   plumb_arena_defer(b->arena, destroy_module, (void *)module.ptr);
   return module;
 }
 
+typedef PLUMB_LIST(MlirOperation) op_list;
+
+static void list_definers(plumb_arena *arena, MlirOperation op, op_list *ops) {
+  if (mlirOperationGetNumResults(op)) PLUMB_PUSH(arena, *ops, op);
+  for (MlirRegion region = mlirOperationGetFirstRegion(op); region.ptr;
+       region = mlirRegionGetNextInOperation(region))
+    for (MlirBlock block = mlirRegionGetFirstBlock(region); block.ptr;
+         block = mlirBlockGetNextInRegion(block))
+      PLUMB_EACH_OP(inner, block) { list_definers(arena, inner, ops); }
+}
+
+// Whether `%name =` or `%name:2 =` is next, which it then passes.
+static bool passes_definition(plumb_scanner *s) {
+  if (!plumb_token_begins(plumb_next_token(s), "%")) return false;
+  plumb_scanner ahead = *s;
+  plumb_token token = plumb_next_token(&ahead);
+  if (plumb_token_is(token, ":") && plumb_next_token(&ahead).length)
+    token = plumb_next_token(&ahead);
+  if (plumb_token_is(token, "=")) *s = ahead;
+  return plumb_token_is(token, "=");
+}
+
+// A `loc` takes the place of an operation's line and column. They are found again by order: the
+// n-th operation that has results follows the n-th `=` after a value's name.
+static void restore_places(plumb_builder *b, const plumb_parsed_text *text) {
+  MlirContext context = mlirModuleGetContext(text->module);
+  PLUMB_LIST(MlirLocation) places = {0};
+  for (size_t line = 0; line < text->lines.count; line++)
+    for (plumb_scanner s = text->lines.items[line]; s.at < s.end;) {
+      if (!passes_definition(&s)) continue;
+      unsigned column = (unsigned)(plumb_peek_token(s).start - text->lines.items[line].at) + 1;
+      PLUMB_PUSH(b->arena, places,
+                 mlirLocationFileLineColGet(context, plumb_ref("-"), (unsigned)line + 1, column));
+    }
+  op_list ops = {0};
+  list_definers(b->arena, mlirModuleGetOperation(text->module), &ops);
+  for (size_t i = 0; ops.count == places.count && i < ops.count; i++) {
+    MlirLocation given = mlirOperationGetLocation(ops.items[i]), place = places.items[i];
+    if (mlirLocationIsAName(given))
+      place =
+          mlirLocationNameGet(context, mlirIdentifierStr(mlirLocationNameGetName(given)), place);
+    mlirOperationSetLocation(ops.items[i], place);
+  }
+}
+
 plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
-  plumb_text generic = plumb_rewrite_text(b, text, syntax->tables);
+  plumb_rewriter rewritten = plumb_rewrite_text(b, text, syntax->tables);
+  plumb_text generic = rewritten.out;
   plumb_parsed_text parsed = {
-      parse_module(b, mlirStringRefCreate(plumb_string(&generic), generic.length), syntax)};
+      parse_module(b, text, mlirStringRefCreate(plumb_string(&generic), generic.length), syntax),
+      .weights = rewritten.weights};
   for (const char *at = generic.data, *end = at + generic.length; at < end;) {
     const char *line_end = memchr(at, '\n', (size_t)(end - at));
     line_end = line_end ? line_end + 1 : end;
     PLUMB_PUSH(b->arena, parsed.lines, (plumb_scanner){at, line_end});
     at = line_end;
   }
+  if (strstr(plumb_string(&generic), "loc(")) restore_places(b, &parsed);
   return parsed;
 }
 
@@ -69,7 +144,8 @@ bool plumb_is_bytecode(plumb_bytes model) {
 plumb_parsed_text plumb_parse_bytecode(plumb_builder *b, plumb_bytes bytecode,
                                        const plumb_syntax *syntax) {
   const char *copy = plumb_arena_copy(b->arena, bytecode.data, bytecode.size);
-  return (plumb_parsed_text){parse_module(b, mlirStringRefCreate(copy, bytecode.size), syntax)};
+  return (plumb_parsed_text){
+      parse_module(b, bytecode, mlirStringRefCreate(copy, bytecode.size), syntax)};
 }
 
 // An argument's location is its name, and an operation's follows the name of its results.
@@ -83,12 +159,14 @@ static const char *name_at(plumb_builder *b, plumb_scanner line, unsigned column
 
 plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text, MlirLocation loc) {
   plumb_text_place place = {0};
-  if (mlirLocationIsAName(loc))
+  if (mlirLocationIsAName(loc)) {
     place.name = plumb_copy_ref(b, mlirIdentifierStr(mlirLocationNameGetName(loc)));
+    loc = mlirLocationNameGetChildLoc(loc);
+  }
   if (!is_in_text(loc)) return place;
   place.line = (unsigned)mlirLocationFileLineColRangeGetStartLine(loc);
   place.column = (unsigned)mlirLocationFileLineColRangeGetStartColumn(loc);
-  if (place.line && place.line <= text->lines.count)
+  if (!place.name && place.line && place.line <= text->lines.count)
     place.name = name_at(b, text->lines.items[place.line - 1], place.column);
   return place;
 }
@@ -98,53 +176,4 @@ plumb_type plumb_type_named(plumb_token name) {
   for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
     if (plumb_token_is(name, plumb_type_name(type))) return type;
   return PLUMB_NO_TYPE;
-}
-
-// MLIR parses a blob that is missing or has the wrong length without complaint.
-static const void *read_resource(plumb_builder *b, MlirAttribute resource, size_t bytes) {
-  MlirStringRef blob = plumb_resource_blob(resource);
-  const char *name = plumb_copy_ref(b, plumb_resource_name(resource));
-  if (!bytes) return "";
-  if (!blob.data) plumb_refuse(b, "the text lacks the weights of resource '%s'", name);
-  if (blob.length != bytes)
-    plumb_refuse(b, "resource '%s' has %zu bytes, but its type needs %zu", name, blob.length,
-                 bytes);
-  return blob.data;
-}
-
-// MLIR packs them eight to a byte.
-static const void *read_booleans(plumb_builder *b, MlirAttribute dense, size_t count) {
-  bool *values = PLUMB_NEW(b->arena, bool, count);
-  for (size_t i = 0; i < count; i++)
-    values[i] = mlirDenseElementsAttrGetBoolValue(dense, (intptr_t)i);
-  return values;
-}
-
-plumb_literal plumb_read_elements(plumb_builder *b, MlirAttribute elements, plumb_type element,
-                                  size_t bytes) {
-  MlirType type = mlirAttributeGetType(elements);
-  bool resource = mlirAttributeIsADenseResourceElements(elements);
-  if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
-      !mlirShapedTypeHasStaticShape(type))
-    plumb_unsupported(b, "a constant must be dense and have a static shape");
-  plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
-  int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
-  for (int axis = 0; axis < literal.rank; axis++)
-    sizes[axis] = mlirShapedTypeGetDimSize(type, axis);
-  literal.sizes = sizes;
-  size_t count = plumb_literal_count(b, &literal);
-  literal.splat = !resource && count && mlirDenseElementsAttrIsSplat(elements);
-  if (resource) literal.data = read_resource(b, elements, count * bytes);
-  else if (literal.type == PLUMB_BOOL || !count)
-    literal.data = read_booleans(b, elements, literal.splat ? 1 : count);
-  else literal.data = mlirDenseElementsAttrGetRawData(elements);
-  return literal;
-}
-
-plumb_literal plumb_read_literal(plumb_builder *b, MlirAttribute elements) {
-  const char *name =
-      plumb_type_text(b, mlirShapedTypeGetElementType(mlirAttributeGetType(elements)));
-  plumb_type type = plumb_type_named(plumb_peek_token(plumb_scan_string(name)));
-  if (!type) plumb_unsupported(b, "constants of type %s are not supported", name);
-  return plumb_read_elements(b, elements, type, plumb_type_size(type));
 }

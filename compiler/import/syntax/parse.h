@@ -10,6 +10,7 @@
 typedef struct plumb_parsed_text {
   MlirModule module;
   PLUMB_LIST(plumb_scanner) lines;
+  plumb_weights weights;
 } plumb_parsed_text;
 
 // Both lists end in NULL.
@@ -34,9 +35,10 @@ plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text,
 // From MLIR's spelling of an element type; PLUMB_NO_TYPE if Plumb has no such type.
 plumb_type plumb_type_named(plumb_token name);
 // Of a `dense` or `dense_resource` attribute.
-plumb_literal plumb_read_literal(plumb_builder *b, MlirAttribute elements);
+plumb_literal plumb_read_literal(plumb_builder *b, const plumb_parsed_text *text,
+                                 MlirAttribute elements);
 // The same for elements that MLIR keeps in `bytes` each, and that are to be read as `type`.
-plumb_literal plumb_read_elements(plumb_builder *b, MlirAttribute elements, plumb_type type,
-                                  size_t bytes);
+plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *text,
+                                  MlirAttribute elements, plumb_type type, size_t bytes);
 
 #endif

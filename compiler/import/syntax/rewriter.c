@@ -31,18 +31,27 @@ static plumb_token advance(plumb_rewriter *r) {
   plumb_token token = plumb_next_token(&r->scanner);
   plumb_append(&r->out, space, (size_t)(token.start - space));
   r->line += count_lines(space, token.start);
+  for (; space < token.start; space++)
+    if (*space == '\n') r->line_start = space + 1;
+  r->taken = token.start;
   return token;
+}
+
+void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint) {
+  plumb_refuse(r->b, "line %d:%td: %s", r->line, r->taken - r->line_start + 1, complaint);
 }
 
 static plumb_token advance_inside(plumb_rewriter *r) {
   plumb_token token = advance(r);
-  if (!token.length) plumb_refuse(r->b, "line %d: the text ends inside an operation", r->line);
+  if (!token.length) plumb_refuse_syntax(r, "the text ends inside an operation");
   return token;
 }
 
 bool plumb_next_is(const plumb_rewriter *r, const char *text) {
   return plumb_token_is(plumb_peek_token(r->scanner), text);
 }
+
+void plumb_skip_token(plumb_rewriter *r) { (void)advance_inside(r); }
 
 const char *plumb_take_token(plumb_rewriter *r) {
   plumb_token token = advance_inside(r);
@@ -56,7 +65,8 @@ bool plumb_take_if(plumb_rewriter *r, const char *text) {
 void plumb_take_expected(plumb_rewriter *r, const char *text) {
   const char *found = plumb_take_token(r);
   if (strcmp(found, text) != 0)
-    plumb_refuse(r->b, "line %d: expected '%s', but found '%.40s'", r->line, text, found);
+    plumb_refuse_syntax(r,
+                        plumb_format(r->b->arena, "expected '%s', but found '%.40s'", text, found));
 }
 
 const char *plumb_take_group(plumb_rewriter *r, const char *opening) {
@@ -127,15 +137,17 @@ void plumb_keep_group(plumb_rewriter *r) {
   if (step(r) > 0) plumb_keep_rest_of_group(r);
 }
 
-plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
-                              const plumb_syntax_rule *const *tables) {
+plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
+                                  const plumb_syntax_rule *const *tables) {
   plumb_rewriter r = {b, tables, plumb_scan_text(text), {.arena = b->arena}, 1};
+  r.line_start = r.scanner.at;
+  r.known_weights.arena = b->arena;
   check_nesting(b, r.scanner);
   // Weights make texts large, and a text that had to grow would leave its smaller copies behind.
   r.out.capacity = text.size + text.size / 4 + 256;
   r.out.data = PLUMB_NEW(b->arena, char, r.out.capacity);
   while (plumb_peek_token(r.scanner).length) step(&r);
-  return r.out;
+  return r;
 }
 
 void plumb_rewrite_terminator(plumb_rewriter *r) {

@@ -16,22 +16,31 @@ typedef struct plumb_syntax_rule {
   void (*rewrite)(plumb_rewriter *r);
 } plumb_syntax_rule;
 
+typedef PLUMB_LIST(plumb_bytes) plumb_weights;
+
 struct plumb_rewriter {
   plumb_builder *b;
   const plumb_syntax_rule *const *tables;  // Ending in NULL.
   plumb_scanner scanner;
   plumb_text out;
   int line;
+  const char *line_start, *taken;  // Of that line, and of the last token that was taken.
+  plumb_weights weights;           // See weights.h.
+  plumb_table known_weights;
 };
 
 extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[], plumb_tosa_syntax[],
     plumb_hlo_syntax[];
 
-// The generic form of `text`, ending in a zero byte.
-plumb_text plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
-                              const plumb_syntax_rule *const *tables);
+// The result's `out` is the generic form of `text`, ending in a zero byte.
+plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
+                                  const plumb_syntax_rule *const *tables);
+
+// With the line and column of the last token that was taken.
+_Noreturn void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint);
 
 bool plumb_next_is(const plumb_rewriter *r, const char *text);
+void plumb_skip_token(plumb_rewriter *r);
 // These remove source text, and return it on one line.
 const char *plumb_take_token(plumb_rewriter *r);
 bool plumb_take_if(plumb_rewriter *r, const char *text);

@@ -34,7 +34,12 @@ static void skip_space(plumb_scanner *s) {
 
 // A string that lacks its closing quote ends with its line.
 static void skip_string(plumb_scanner *s) {
-  for (s->at++; s->at < s->end && *s->at != '\n';) {
+  s->at++;
+  const char *quote = memchr(s->at, '"', (size_t)(s->end - s->at));
+  size_t length = quote ? (size_t)(quote - s->at) : 0;
+  // Weights are long strings with nothing special in them.
+  if (!memchr(s->at, '\n', length) && !memchr(s->at, '\\', length)) s->at += length;
+  while (s->at < s->end && *s->at != '\n') {
     char c = *s->at++;
     if (c == '"') return;
     if (c == '\\' && s->at < s->end) s->at++;

@@ -96,7 +96,7 @@ static onnx_attribute read_scalars(reader *r, const char *name, MlirAttribute va
 static onnx_attribute read_attribute(reader *r, const char *name, MlirAttribute value) {
   if (!mlirAttributeIsAElements(value) && !mlirAttributeIsADenseResourceElements(value))
     return read_scalars(r, name, value);
-  plumb_literal literal = plumb_read_literal(r->b, value);
+  plumb_literal literal = plumb_read_literal(r->b, &r->text, value);
   return (onnx_attribute){name, .kind = ONNX_TENSOR,
                           .tensor = {"", plumb_onnx_code(literal.type), literal}};
 }

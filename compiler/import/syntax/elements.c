@@ -1,0 +1,85 @@
+// elements.c: the elements of a parsed constant.
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+#include "bridge/resources.h"
+#include "import/syntax/generic.h"
+#include "import/syntax/parse.h"
+#include "import/syntax/weights.h"
+
+// A constant in hexadecimal may be one element for all, and may pack booleans eight to a byte.
+static void read_hexadecimal(plumb_builder *b, plumb_bytes given, size_t bytes,
+                             plumb_literal *literal) {
+  size_t count = plumb_literal_count(b, literal);
+  literal->data = given.data;
+  if (given.size == count * bytes) return;
+  if (literal->type == PLUMB_BOOL && given.size == (count + 7) / 8) {
+    bool *values = PLUMB_NEW(b->arena, bool, count);
+    for (size_t i = 0; i < count; i++)
+      values[i] = ((const uint8_t *)given.data)[i / 8] >> i % 8 & 1;
+    literal->data = values;
+    return;
+  }
+  literal->splat = true;
+  if (given.size != bytes)
+    plumb_refuse(b, "the constant has %zu bytes, but its type needs %zu", given.size,
+                 count * bytes);
+}
+
+// MLIR parses a blob that is missing or has the wrong length without complaint.
+static void read_resource(plumb_builder *b, const plumb_parsed_text *text, MlirAttribute resource,
+                          size_t bytes, plumb_literal *literal) {
+  MlirStringRef blob = plumb_resource_blob(resource);
+  const char *name = plumb_copy_ref(b, plumb_resource_name(resource));
+  const plumb_bytes *taken = plumb_taken_weight(&text->weights, name);
+  size_t needed = bytes * plumb_literal_count(b, literal);
+  literal->data = needed ? blob.data : "";
+  if (taken) read_hexadecimal(b, *taken, bytes, literal);
+  if (taken || !needed) return;
+  if (!blob.data)
+    plumb_refuse(b,
+                 "the text lacks the weights of resource '%s'; print it in full, with no "
+                 "large_elements_limit and no --mlir-elide-* flag",
+                 name);
+  if (blob.length != needed)
+    plumb_refuse(b, "resource '%s' has %zu bytes, but its type needs %zu", name, blob.length,
+                 needed);
+}
+
+// MLIR packs them eight to a byte.
+static const void *read_booleans(plumb_builder *b, MlirAttribute dense, size_t count) {
+  bool *values = PLUMB_NEW(b->arena, bool, count);
+  for (size_t i = 0; i < count; i++)
+    values[i] = mlirDenseElementsAttrGetBoolValue(dense, (intptr_t)i);
+  return values;
+}
+
+plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *text,
+                                  MlirAttribute elements, plumb_type element, size_t bytes) {
+  MlirType type = mlirAttributeGetType(elements);
+  bool resource = mlirAttributeIsADenseResourceElements(elements);
+  if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
+      !mlirShapedTypeHasStaticShape(type))
+    plumb_unsupported(b, "a constant must be dense and have a static shape");
+  plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
+  int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
+  for (int axis = 0; axis < literal.rank; axis++)
+    sizes[axis] = mlirShapedTypeGetDimSize(type, axis);
+  literal.sizes = sizes;
+  size_t count = plumb_literal_count(b, &literal);
+  literal.splat = !resource && count && mlirDenseElementsAttrIsSplat(elements);
+  if (resource) read_resource(b, text, elements, bytes, &literal);
+  else if (literal.type == PLUMB_BOOL || !count)
+    literal.data = read_booleans(b, elements, literal.splat ? 1 : count);
+  else literal.data = mlirDenseElementsAttrGetRawData(elements);
+  return literal;
+}
+
+plumb_literal plumb_read_literal(plumb_builder *b, const plumb_parsed_text *text,
+                                 MlirAttribute elements) {
+  const char *name =
+      plumb_type_text(b, mlirShapedTypeGetElementType(mlirAttributeGetType(elements)));
+  plumb_type type = plumb_type_named(plumb_peek_token(plumb_scan_string(name)));
+  if (!type) plumb_unsupported(b, "constants of type %s are not supported", name);
+  return plumb_read_elements(b, text, elements, type, plumb_type_size(type));
+}
