@@ -30,7 +30,7 @@ static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, Ml
   static plumb_pass *const pack[] = {plumb_pack_contractions, plumb_merge_duplicates,
                                      plumb_fold_constants,    plumb_merge_duplicates,
                                      plumb_arrange_weights,   NULL};
-  plumb_pass *narrow[3] = {0}, **next = narrow;
+  plumb_pass *narrow[4] = {plumb_keep_weights_quantized}, **next = narrow + 1;
   if (has_precision(settings, "bf16")) *next++ = plumb_multiply_in_bf16;
   if (strcmp(settings->machines->architecture, "aarch64") == 0) *next = plumb_multiply_signed_bytes;
   else if (settings->machines->facts.dot_bytes) *next = plumb_multiply_unsigned_bytes;

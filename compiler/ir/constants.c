@@ -147,8 +147,12 @@ static void copy_axis(const strided *s, int axis, char *to, const char *from) {
   if (axis + 1 < s->rank)
     for (int64_t i = 0; i < size; i++)
       copy_axis(s, axis + 1, to + i * to_step, from + i * from_step);
-  else if (s->run == 4)  // Weights are mostly f32, and a fixed size makes the copy one move.
+  else if (s->run == 4)  // A fixed size makes the copy one move.
     for (int64_t i = 0; i < size; i++) memcpy(to + i * to_step, from + i * from_step, 4);
+  else if (s->run == 2)
+    for (int64_t i = 0; i < size; i++) memcpy(to + i * to_step, from + i * from_step, 2);
+  else if (s->run == 1)
+    for (int64_t i = 0; i < size; i++) to[i * to_step] = from[i * from_step];
   else
     for (int64_t i = 0; i < size; i++) memcpy(to + i * to_step, from + i * from_step, s->run);
 }

@@ -7,6 +7,8 @@
 #include "ir/ops.h"
 #include "support/fatal.h"
 
+enum { LONGEST_CHAIN = 10, BYTE_PAIRS = 1 << 16 };
+
 typedef struct folding {
   plumb_builder *b;
   MlirOperation op;
@@ -27,12 +29,29 @@ static plumb_view dense_operand(const folding *f, size_t operand) {
   return plumb_view_dense(&f->b->symbols, plumb_shape_of(f->b, plumb_operand(f->op, operand)));
 }
 
+// Quantised weights are many, and their bytes have few values.
+static void fold_bytes(folding *f, plumb_fn fn, plumb_type type) {
+  uint8_t results[BYTE_PAIRS];
+  for (int i = 0; i < BYTE_PAIRS; i++) {
+    uint8_t bytes[] = {(uint8_t)i, (uint8_t)(i >> 8)};
+    plumb_number x[] = {plumb_number_load(type, bytes, 0), plumb_number_load(type, bytes, 1)};
+    plumb_number_store(f->type, results, i, plumb_evaluate(fn, f->type, type, x));
+  }
+  const uint8_t *x = (const uint8_t *)f->operands[0].data;
+  const uint8_t *y = (const uint8_t *)f->operands[plumb_fns[fn].arity - 1].data;
+  for (int64_t i = 0; i < f->count; i++) f->result[i] = (char)results[x[i] | y[i] << 8];
+}
+
 static bool fold_map(folding *f) {
   plumb_fn fn = plumb_get_fn(f->b, f->op);
   size_t arity = plumb_operand_count(f->op);
   plumb_type types[3] = {0};
   for (size_t k = 0; k < arity; k++) types[k] = plumb_type_of(f->b, plumb_operand(f->op, k));
   plumb_type type = types[plumb_fns[fn].arity - 1];
+  if (f->count > BYTE_PAIRS && arity < 3 && f->width == 1 && plumb_type_size(type) == 1) {
+    fold_bytes(f, fn, type);
+    return true;
+  }
   for (int64_t i = 0; i < f->count && !f->symbolic; i++) {
     plumb_number x[3];
     for (size_t k = 0; k < arity; k++) x[k] = plumb_number_load(types[k], f->operands[k].data, i);
@@ -187,4 +206,38 @@ MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op) {
   if (!folded.ptr) return plumb_result(op);
   mlirOperationDestroy(op);  // Its operands stay, for the caller may hold them.
   return folded;
+}
+
+static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
+  MlirOperation op = plumb_producer(x);
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  if (plumb_is_constant(b, x)) return true;
+  if (!depth || (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) ||
+      !plumb_shape_is_static(plumb_shape_of(b, x)))
+    return false;
+  if (kind == PLUMB_OP_VIEW) {
+    plumb_view view = plumb_get_view(b, op);
+    for (int i = 0; i <= view.shape.rank; i++)
+      if (!plumb_dim_is_static(i ? view.strides[i - 1] : view.offset)) return false;
+  }
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    if (!is_evaluable(b, plumb_operand(op, i), depth - 1)) return false;
+  return true;
+}
+
+bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
+  return is_evaluable(b, x, LONGEST_CHAIN);
+}
+
+MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
+  if (plumb_is_constant(b, x)) return x;
+  MlirOperation op = plumb_producer(x);
+  MlirValue operands[3];
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    operands[i] = plumb_evaluated(b, plumb_operand(op, i));
+  op = plumb_clone(b, op, operands);
+  if (plumb_kind_of(b, op) == PLUMB_OP_VIEW) return plumb_result(op);
+  MlirValue y = plumb_fold(b, op, INT64_MAX);
+  plumb_erase_if_dead(b, op);
+  return y;
 }

@@ -28,9 +28,12 @@ def Tensor_ScatterOp
 // may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
 // one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
 // signed to unsigned or back, by flipping their top bits. Panels of one column are a GPU's: any view, in no groups.
+// With an f32 left operand, the right one may be f16 or bf16. Or, with `bits`, it is bytes of shape
+// [panels, blocks, size]. A block has a row of f32 scales, a row of i16 zero points, and then rows of
+// unsigned codes. With four bits, two rows share each byte, and the first has its low half.
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Dims:$batch, Dims:$depth, OptionalAttr<Dims>:$panel,
-         OptionalAttr<Dims>:$flips)>;
+         OptionalAttr<Dims>:$flips, OptionalAttr<Dims>:$bits)>;
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
                                              Dims:$dilations, Dims:$low, Dims:$high, Dims:$groups)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.

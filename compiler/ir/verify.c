@@ -120,7 +120,7 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
     if (shape->dims[i] != left->dims[i] || (i < batch && right->dims[i] != left->dims[i] &&
                                             !(packed && plumb_dim_is(right->dims[i], 1))))
       return "has batch or row axes that differ";
-  for (int i = 0; i < depth; i++)
+  for (int i = 0; i < depth && !plumb_get_int(op, "bits"); i++)
     if (left->dims[rows_end + i] !=
         plumb_dim_times(right->dims[batch + packed + i],
                         grouped && i == depth - 1 ? PLUMB_LANE_BYTES / bytes : 1))

@@ -186,6 +186,17 @@ void plumb_multiply_in_bf16(plumb_builder *b, MlirOperation function) {
   plumb_erase_unused(b, function);
 }
 
+// Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.
+static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
+  MlirValue leaf = plumb_strip_views(b, rhs);
+  if (plumb_is_map(b, leaf, PLUMB_CAST) && plumb_type_of(b, leaf) == wide)
+    leaf = plumb_operand(plumb_producer(leaf), 0);
+  plumb_type type = plumb_type_of(b, leaf);
+  if (wide == PLUMB_F32 && (type == PLUMB_F16 || type == PLUMB_BF16) && plumb_is_constant(b, leaf))
+    return plumb_under_same_views(b, rhs, leaf);
+  return plumb_cast_beneath(b, rhs, wide);
+}
+
 static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wide) {
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
   if (wide == PLUMB_I32 && plumb_get_int(op, "depth") && plumb_narrow_bound(b, lhs) &&
@@ -194,7 +205,7 @@ static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wid
     return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
   lhs = plumb_cast_beneath(b, lhs, wide);
-  rhs = in_panels(b, plumb_cast_beneath(b, rhs, wide), (int)plumb_get_int(op, "batch"));
+  rhs = in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_int(op, "batch"));
   return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
 }
 

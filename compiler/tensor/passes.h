@@ -36,6 +36,8 @@ plumb_pass plumb_expand_convolutions;
 // Multiplies 8-bit codes as they are stored, four at a time, and corrects for their zero points
 // afterwards. The processor takes the left bytes as unsigned, or as signed. No view may sink later.
 plumb_pass plumb_multiply_unsigned_bytes, plumb_multiply_signed_bytes;
+// Leaves quantised weights that multiply floats as codes, for the kernel to widen.
+plumb_pass plumb_keep_weights_quantized;
 // Rounds the operands of f32 contractions to bf16, to be multiplied in pairs.
 plumb_pass plumb_multiply_in_bf16;
 // Packs the right operands of the other contractions in panels. Small integers are multiplied as

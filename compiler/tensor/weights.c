@@ -8,6 +8,8 @@
 #include "support/fatal.h"
 #include "tensor/passes.h"
 
+enum { LONGEST_DEQUANTIZATION = 8 };  // In maps and views.
+
 static int64_t stored_count(plumb_builder *b, MlirValue x) {
   MlirValue leaf = plumb_strip_views(b, x);
   bool stored = plumb_maker_of(b, leaf) == PLUMB_OP_CONSTANT;
@@ -30,11 +32,27 @@ void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, fold, NULL);
 }
 
+static bool leads_to_right_operand(plumb_builder *b, MlirValue x) {
+  for (int step = 0; step < LONGEST_DEQUANTIZATION; step++) {
+    MlirOpOperand use = mlirValueGetFirstUse(x);
+    plumb_op_kind kind = use.ptr ? plumb_kind_of(b, mlirOpOperandGetOwner(use)) : PLUMB_OP_NONE;
+    if (kind == PLUMB_OP_CONTRACT) return mlirOpOperandGetOperandNumber(use) == 1;
+    if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) break;
+    x = plumb_result(mlirOpOperandGetOwner(use));
+  }
+  return false;
+}
+
+static bool widens_weights(plumb_builder *b, MlirOperation op) {
+  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_CAST) return false;
+  plumb_type type = plumb_type_of(b, plumb_result(op));
+  size_t bytes = plumb_type_size(plumb_type_of(b, plumb_operand(op, 0)));
+  return bytes < plumb_type_size(type) &&
+         ((bytes == 1 && type == PLUMB_I32) || leads_to_right_operand(b, plumb_result(op)));
+}
+
 static void fold_unless_widening(plumb_builder *b, MlirOperation op, void *unused) {
-  bool widens = plumb_kind_of(b, op) == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST &&
-                plumb_type_size(plumb_type_of(b, plumb_operand(op, 0))) == 1 &&
-                plumb_type_of(b, plumb_result(op)) == PLUMB_I32;
-  if (!widens) fold(b, op, unused);
+  if (!widens_weights(b, op)) fold(b, op, unused);
 }
 
 void plumb_fold_without_widening(plumb_builder *b, MlirOperation function) {

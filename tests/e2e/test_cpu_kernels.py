@@ -137,3 +137,31 @@ def test_only_the_token_that_is_read_is_computed(plumb, token):
     model = parse(graph, constants)
     assert '"b, n, n"' not in plumb.emit(model, "tensor")
     plumb.check(model, [random_floats(3, 9, 24)], [random_floats(1, 1, 24)], atol=1e-4)
+
+
+def test_look_ups_of_one_small_integer_become_one(plumb):
+    graph = """g (int8[n,50] x) => (int32[n,50] y) {
+        wide = Cast <to = 6> (x)
+        peak = ReduceMax (wide, last)
+        gap = Sub (peak, wide)
+        coarse = Div (gap, sixteen)
+        fine = Mod (gap, sixteen)
+        base = Gather (bases, coarse)
+        slope = Gather (slopes, fine)
+        y = Mul (base, slope) }"""
+    rng = np.random.default_rng(0)
+    tables = {name: rng.integers(-999, 999, 16, np.int32) for name in ("bases", "slopes")}
+    model = parse(graph, tables | {"last": np.int64([1]), "sixteen": np.int32(16)})
+    assert plumb.emit(model, "dispatch").count("gather(") == 1
+    x = rng.integers(-128, 128, (9, 50), np.int8)
+    x[0, :2] = -128, 127
+    plumb.check(model, [x])
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+def test_nan_wins_in_any_lane_of_a_long_row(plumb, op):
+    graph = f"g (float[m,n] x) => (float[m,1] y) {{ y = {op} (x, last) }}"
+    x = random_floats(70, 69)
+    np.fill_diagonal(x, np.nan)
+    expected = (np.max if op == "ReduceMax" else np.min)(x, 1, keepdims=True)
+    assert_close(plumb.evaluate(parse(graph, {"last": np.int64([1])}), [x]), [expected])

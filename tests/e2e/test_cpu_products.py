@@ -96,6 +96,41 @@ def test_bf16_rounds_both_operands_and_sums_in_f32(plumb):
     assert verdict in ("match", "rounding")
 
 
+def check_narrow_weights(plumb, model, weights, bits):
+    """Every variant gives x times `weights`, from a module that holds about `bits` for each."""
+    module = plumb.compile(model)
+    for rows in (1, 29):
+        x = random_floats(rows, len(weights))
+        for results in variants_that_run(plumb, module, [x], 1):
+            assert_close(results, [(x.astype(float) @ weights).astype(np.float32)], atol=1e-4)
+    timing = plumb.succeed("benchmark-module", f"--module={module}", "--seconds=0", "--json")
+    assert json.loads(timing)["weight_bytes"] * 8 <= weights.size * bits * 1.1
+
+
+def test_f16_weights_stay_f16(plumb):
+    w = random_floats(600, 150, dtype=np.float16)
+    graph = "g (float[n,600] x) => (float[n,150] y) { v = Cast <to = 1> (w) y = MatMul (x, v) }"
+    check_narrow_weights(plumb, parse(graph, {"w": w}), w.astype(float), 16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "block", "bits"),
+    [(np.int8, -128, 128, 320, 9.5), (np.int8, -8, 8, 32, 7), (np.uint8, 0, 256, 16, 14)],
+)
+def test_quantized_weights_stay_codes(plumb, dtype, low, high, block, bits):
+    rng = np.random.default_rng(0)
+    w = rng.integers(low, high, (320, 235)).astype(dtype)
+    zeros = rng.integers(low, high, (320 // block, 235)).astype(dtype)
+    scales = random_floats(*zeros.shape) / high
+    graph = f"""g (float[n,320] x) => (float[n,235] y) {{
+        v = DequantizeLinear <axis = 0, block_size = {block}> (w, scales, zeros)
+        y = MatMul (x, v) }}"""
+    weights = (w - zeros.repeat(block, 0).astype(float)) * scales.repeat(block, 0)
+    check_narrow_weights(
+        plumb, parse(graph, {"w": w, "scales": scales, "zeros": zeros}), weights, bits
+    )
+
+
 @pytest.fixture(scope="session")
 def arm_runner(tmp_path_factory):
     runner, runtime = tmp_path_factory.mktemp("arm") / "raw-run", ROOT / "runtime"

@@ -75,7 +75,7 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
                    plumb_code_add(c, left, scaled(p, first, t->depth.strides[t->slab_axis])));
   plumb_dim step = plumb_dim_times(t->step_depth, PLUMB_PANEL);
   MlirValue right = scaled(p, plumb_code_add(c, scaled(p, slab, size), first), step);
-  s.right = right_at(p, it->right, right);
+  s.right = p->bits ? plumb_widen_slab(p, &s, first) : right_at(p, it->right, right);
   MlirValue next_item = plumb_code_sub(c, it->next_columns, right);
   s.ahead = plumb_code_select(c, is_last, next_item, scaled(p, s.steps, step));
   return s;
@@ -91,7 +91,7 @@ static void place_strip(const product *p, const item *it, strip *s, MlirValue ti
   s->first_row = plumb_code_mul(c, tile, height);
   s->first_row = plumb_code_add(c, s->first_row, plumb_code_min(c, tile, taller));
   s->corner = plumb_advance_flat(&p->k->e, &it->matrix, p->row_axes, s->first_row);
-  s->sums = p->k->scratch;
+  s->sums = p->sums_base;
   if (s->is_first.ptr)
     s->sums = at(p, s->sums, plumb_code_times(c, turn, p->t.rows * p->t.block_columns));
 }
@@ -145,6 +145,7 @@ static plumb_product_sizes sizes_of(const product *p) {
                                .element_bytes = (int)plumb_type_size(p->type),
                                .is_stage = p->k->band != NULL,
                                .parts = p->parts,
+                               .is_widened = p->bits > 0,
                                .may_unroll = plumb_is_float(p->type) || p->group / p->parts == 4};
   for (int i = p->column_axis; i < p->left.shape.rank; i++) {
     int step = i == p->left.shape.rank - 1 ? p->group : 1;
@@ -161,9 +162,25 @@ static void read_types(product *p, MlirOperation op) {
   p->right_type = plumb_type_of(b, plumb_operand(op, 1));
   p->flips = plumb_get_int(op, "flips");
   if (p->flips) p->left_type = p->left_type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
+  p->bits = (int)plumb_get_int(op, "bits");
+  if (p->bits) {
+    plumb_dim blocks = plumb_size_of(b, plumb_operand(op, 1), 1);
+    p->block_rows = (int)(plumb_dim_value(plumb_size_of(b, plumb_operand(op, 0), -1)) /
+                          plumb_dim_value(blocks));
+    p->right_type = PLUMB_F32;
+  }
   p->group = plumb_lane_group(p->left_type);
   p->parts = plumb_parts_of_lane(p->left_type, p->k->facts);
   p->lane_type = p->group > 1 ? PLUMB_I32 : p->right_type;
+}
+
+// A widened slab, and then the sums.
+static void claim_scratch(product *p) {
+  int64_t slab = p->bits ? p->t.slab_steps : 0,
+          strips = plumb_dim_is(p->t.slabs, 1) ? 1 : p->t.block_tiles;
+  int64_t elements = (slab + strips * p->t.rows) * p->t.block_columns;
+  p->k->call.scratch = plumb_dim_of(p->k->b, elements * (int64_t)plumb_type_size(p->type));
+  p->sums_base = at(p, p->k->scratch, index_of(p, slab * p->t.block_columns));
 }
 
 void plumb_emit_contract(plumb_cpu_kernel *k) {
@@ -178,11 +195,11 @@ void plumb_emit_contract(plumb_cpu_kernel *k) {
   for (int i = 0; i < batch; i++)
     p.right.strides[i] = plumb_dim_ceil_div(p.right.strides[i], p.group);
   plumb_product_sizes sizes = sizes_of(&p);
-  p.panel_stride =
-      plumb_dim_times(plumb_shape_count(&k->b->symbols, &sizes.depth.shape), PLUMB_PANEL);
   p.t = plumb_choose_tiling(&sizes, k->facts);
-  int64_t strips = plumb_dim_is(p.t.slabs, 1) ? 1 : p.t.block_tiles;
-  k->call.scratch = plumb_dim_of(k->b, strips * p.t.rows * p.t.block_columns * sizes.element_bytes);
+  plumb_dim steps = plumb_shape_count(&k->b->symbols, &sizes.depth.shape);
+  p.panel_stride =
+      plumb_dim_times(p.bits ? plumb_dim_of(k->b, p.t.slab_steps) : steps, PLUMB_PANEL);
+  claim_scratch(&p);
   plumb_claim_work(k, plumb_dim_mul(sizes.batch, plumb_dim_mul(p.t.row_blocks, p.t.column_blocks)));
   plumb_scope items = plumb_code_for(k->c, k->begin, k->end, index_of(&p, 1), 0, NULL);
   do_item(&p, items.index);

@@ -6,6 +6,7 @@
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/cpu/contract/product.h"
+#include "codegen/element/apply.h"
 
 static MlirValue reinterpreted(plumb_code *c, MlirValue x, MlirType element, int count) {
   return plumb_code_op(c, "llvm.bitcast", plumb_code_type(element, count), 1, &x, NULL,
@@ -25,7 +26,7 @@ int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts) {
 
 MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part) {
   plumb_code *c = p->c;
-  if (p->group == 1) return x;
+  if (p->group == 1) return plumb_to_working(c, type, x);
   int bits = 8 * (int)plumb_type_size(type), room = bits * p->parts;
   x = reinterpreted(c, x, integers(c, room), p->t.lanes * p->group / p->parts);
   MlirType vector = mlirValueGetType(x);

@@ -10,6 +10,8 @@
 #include "codegen/cpu/contract/tiling.h"
 #include "codegen/cpu/emitters.h"
 
+enum { LINE_BYTES = 64 };
+
 typedef struct product {
   plumb_cpu_kernel *k;
   plumb_code *c;
@@ -19,9 +21,10 @@ typedef struct product {
   int group;  // Elements that one step of the depth takes from each row and column: one lane.
   int parts;  // Multiplications that a lane takes.
   plumb_type lane_type;  // Of the right operand in memory.
+  int bits, block_rows;  // Of quantised weights, which are widened into scratch; else 0.
   plumb_tiling t;
   plumb_view left, right;
-  MlirValue left_base, right_base;
+  MlirValue left_base, right_base, sums_base;
   plumb_axes batch_axes, row_axes;
   int column_axis;
   plumb_dim panel_stride;
@@ -61,6 +64,9 @@ static inline MlirValue scaled(const product *p, MlirValue x, plumb_dim stride) 
 
 // Adds one slab's products to the strip's sums in scratch.
 void plumb_sum_strip(const product *p, const strip *s);
+
+// Dequantises the slab that begins at row `first`, and returns a pointer to use as its `right`.
+MlirValue plumb_widen_slab(const product *p, const strip *s, MlirValue first);
 
 // lanes.c
 static inline int plumb_lane_group(plumb_type type) {

@@ -2,11 +2,7 @@
 #include "codegen/cpu/contract/product.h"
 #include "codegen/element/apply.h"
 
-enum {
-  MOST_SUMS = PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS,
-  MOST_UNROLLED = 7,
-  LINE_BYTES = 64
-};
+enum { MOST_SUMS = PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS, MOST_UNROLLED = 7 };
 
 typedef struct tile {
   int rows, vectors;

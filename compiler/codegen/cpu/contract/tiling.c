@@ -81,6 +81,7 @@ static void cut_depth(plumb_tiling *t, const plumb_product_sizes *sizes) {
   t->slab_steps = most / inner;
   if (plumb_dim_is_static(size))
     t->slab_steps = even_part(plumb_dim_value(size), t->slab_steps, inner == 1 ? 4 : 1);
+  if (sizes->is_widened) t->slab_steps = PLUMB_LONGEST_BLOCK;  // It then fits the first cache.
   t->step_depth = plumb_dim_like(size, inner);
   // An empty sum still takes one slab, to store its zeros.
   t->slabs_along_axis =
@@ -96,7 +97,8 @@ static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
   int64_t columns = plumb_dim_is_static(sizes->columns) ? estimate(sizes->columns) : WIDEST_BLOCK;
   int64_t tiles = plumb_dim_is_static(t->tiles) ? estimate(t->tiles) : STREAMED_TILES;
   double room = machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);  // Keys and values share it.
-  t->prefetches = (double)depth * (double)columns * sizes->element_bytes > room;
+  t->prefetches =
+      sizes->is_widened || (double)depth * (double)columns * sizes->element_bytes > room;
   t->rows_outermost = !t->prefetches || estimate(sizes->rows) > TALL * columns;
   t->block_columns = even_part(columns, t->prefetches ? STREAMED_COLUMNS : WIDEST_BLOCK, unit);
   t->block_tiles = tiles < STREAMED_TILES ? tiles : STREAMED_TILES;
@@ -121,6 +123,7 @@ plumb_tiling plumb_choose_tiling(const plumb_product_sizes *sizes, plumb_machine
   share_rows(&t, sizes->rows);
   cut_depth(&t, sizes);
   cut_items(&t, sizes, machine);
+  t.prefetches &= !sizes->is_widened;
   double results = (double)estimate(sizes->batch) * (double)estimate(sizes->rows) *
                    (double)estimate(sizes->columns);
   t.prefetches_results =

@@ -15,6 +15,7 @@ typedef struct plumb_product_sizes {
   plumb_dim batch, rows, columns;
   plumb_view depth;  // The depth axes of the left operand.
   int element_bytes;
+  bool is_widened;  // Each slab of the right operand is first written to scratch.
   bool is_stage;    // Of an attention kernel, so one thread does it all.
   int parts;        // Into which each vector of the right operand is spread.
   bool may_unroll;  // LLVM would regroup a sum of integers, into more values than registers.
