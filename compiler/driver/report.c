@@ -1,6 +1,7 @@
 #include "driver/report.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "dispatch/dispatch.h"
 
@@ -16,6 +17,22 @@ typedef struct reporter {
   plumb_dim operations, weights, unshared;
 } reporter;
 
+enum { LONGEST_FORMULA = 80, EXAMPLE_SIZE = 16 };
+
+static int64_t example_size(void *unused, const plumb_atom *symbol) {
+  (void)unused;
+  (void)symbol;
+  return EXAMPLE_SIZE;
+}
+
+// An example says more than a long formula.
+static const char *count_text(plumb_builder *b, plumb_dim count) {
+  const char *formula = plumb_dim_text(count);
+  if (strlen(formula) <= LONGEST_FORMULA) return formula;
+  return plumb_format(b->arena, "%" PRId64 " if each dynamic size is %d",
+                      plumb_dim_evaluate(count, example_size, NULL), EXAMPLE_SIZE);
+}
+
 static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
   const kernel_facts *kernel = *plumb_table_at_pointer(&r->kernels, plumb_get(op, "kernel").ptr);
   MlirValue result = plumb_operand(op, plumb_operand_count(op) - 1);
@@ -26,8 +43,7 @@ static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
     plumb_print(&r->launches, " in slot %" PRId64, plumb_get_int(plumb_producer(result), "slot"));
   plumb_print(&r->launches, "\n     operations: %s; bytes: %s",
               plumb_dim_text(kernel->cost.operations), plumb_dim_text(kernel->cost.bytes));
-  if (kernel->work && plumb_dim_is_static(kernel->work))
-    plumb_print(&r->launches, "; work items: %s", plumb_dim_text(kernel->work));
+  if (kernel->work) plumb_print(&r->launches, "; work items: %s", count_text(b, kernel->work));
   size_t count;
   const char *const *nodes = plumb_nodes_in(b, mlirOperationGetLocation(op), &count);
   for (size_t i = 0; i < count; i++)

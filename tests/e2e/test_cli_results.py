@@ -194,6 +194,7 @@ def test_benchmark_refuses_an_unknown_dimension(plumb, compiled):
 def test_profile_and_trace_name_the_source_nodes(plumb, compiled):
     report = benchmark(plumb, compiled(LOOKUP), "--profile", "--trace=t.json")
     assert any("sum" in row["nodes"] for row in report["profile"])
+    assert all(row["peak"] in ("FMA", "memory") for row in report["profile"])
     events = json.loads((plumb.folder / "t.json").read_text())["traceEvents"]
     assert len(events) == sum(row["calls"] for row in report["profile"])
     table = plumb.succeed(

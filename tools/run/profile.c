@@ -2,10 +2,14 @@
 #include "run/profile.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/progress.h"
+#include "run/peaks.h"
 
-enum { LEAST_RUNS = 3 };
+enum { LEAST_RUNS = 3, PANEL_COLUMNS = 16, LANE_BYTES = 4 };
+
+static const char *const peak_names[] = {"FMA", "dot", "memory"};
 
 typedef struct launch {
   size_t dispatch;
@@ -18,6 +22,7 @@ typedef struct dispatch {
   const char *kernel;
   tool_list nodes;
   double ms, operations, bytes;
+  int terms;  // That it multiplies in one lane: four bytes, two i16 or bf16, or one float.
 } dispatch;
 
 struct tool_profile {
@@ -26,14 +31,29 @@ struct tool_profile {
   dispatch *dispatches;  // By index. One that never ran has no kernel.
   size_t dispatch_count;
   double total_ms;
+  tool_peaks peaks;  // Zeros, except on a CPU.
 };
+
+// A product of narrow elements has an operand that is packed in panels of lanes.
+static int terms_in_a_lane(const plumb_launch_event *event) {
+  for (size_t i = 0; i < event->value_count; i++) {
+    const plumb_tensor *x = &event->values[i]->tensor;
+    int64_t terms = LANE_BYTES / (int64_t)plumb_type_size(x->type);
+    if (terms > 1 && x->rank >= 4 && x->shape[x->rank - 1] == terms &&
+        x->shape[x->rank - 2] == PANEL_COLUMNS)
+      return (int)terms;
+  }
+  return 1;
+}
 
 static void name_dispatch(tool_profile *p, const plumb_launch_event *event) {
   for (; p->dispatch_count <= event->index; p->dispatch_count++)
     p->dispatches = tool_grow(p->dispatches, p->dispatch_count, sizeof *p->dispatches);
   dispatch *d = &p->dispatches[event->index];
   if (d->kernel) return;
-  *d = (dispatch){.index = event->index, .kernel = tool_format("%s", event->kernel)};
+  *d = (dispatch){.index = event->index,
+                  .kernel = tool_format("%s", event->kernel),
+                  .terms = terms_in_a_lane(event)};
   for (size_t i = 0; i < event->node_count; i++)
     tool_list_add(&d->nodes, tool_format("%s", event->nodes[i]));
 }
@@ -72,10 +92,33 @@ tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *input
     tool_session_run(session, inputs);
   }
   sum_launches(p);
+  const plumb_model_info *info = plumb_model_describe(session->model);
+  if (strcmp(info->device, "cpu") == 0) p->peaks = tool_measure_peaks(info->threads);
   return p;
 }
 
 static double billions_a_second(double amount, double ms) { return ms > 0 ? amount / ms / 1e6 : 0; }
+
+// The dispatch's share of the peak that it comes nearest to. Without a dot product, narrow elements
+// are held to the rate of floats.
+static double share_of_peak(const tool_profile *p, const dispatch *d, tool_peak *peak) {
+  const double *rates = p->peaks.rates;
+  *peak = d->terms > 1 && rates[TOOL_PEAK_DOT] > 0 ? TOOL_PEAK_DOT : TOOL_PEAK_FMA;
+  double most = *peak == TOOL_PEAK_DOT ? rates[*peak] * d->terms / LANE_BYTES : rates[*peak];
+  double arithmetic = most > 0 ? billions_a_second(d->operations, d->ms) / most : 0;
+  double memory = rates[TOOL_PEAK_MEMORY] > 0
+                      ? billions_a_second(d->bytes, d->ms) / rates[TOOL_PEAK_MEMORY]
+                      : 0;
+  if (memory <= arithmetic) return arithmetic;
+  *peak = TOOL_PEAK_MEMORY;
+  return memory;
+}
+
+static const char *peak_text(const tool_profile *p, const dispatch *d) {
+  tool_peak peak;
+  double share = share_of_peak(p, d, &peak);
+  return share > 0 ? tool_format("%3.0f%% %s", 100 * share, peak_names[peak]) : "";
+}
 
 static int slowest_first(const void *left, const void *right) {
   const dispatch *a = left, *b = right;
@@ -95,14 +138,18 @@ void tool_profile_print(const tool_profile *profile) {
   for (size_t i = 0; i < profile->dispatch_count; i++)
     if (profile->dispatches[i].calls) sorted[count++] = profile->dispatches[i];
   qsort(sorted, count, sizeof *sorted, slowest_first);
-  printf("\n%8s %9s %6s %6s %8s %7s  %-28s %s\n", "dispatch", "ms", "share", "calls", "GFLOP/s",
-         "GB/s", "kernel", "source nodes");
+  printf("\n%8s %9s %6s %6s %8s %7s  %-11s  %-14s %s\n", "dispatch", "ms", "share", "calls",
+         "GFLOP/s", "GB/s", "of peak", "kernel", "source nodes");
   for (const dispatch *d = sorted; d < sorted + count; d++)
-    printf("%8zu %9.4f %5.1f%% %6zu %8.1f %7.1f  %-28s %s\n", d->index, d->ms,
+    printf("%8zu %9.4f %5.1f%% %6zu %8.1f %7.1f  %-11s  %-14s %s\n", d->index, d->ms,
            profile->total_ms > 0 ? 100 * d->ms / profile->total_ms : 0, d->calls,
-           billions_a_second(d->operations, d->ms), billions_a_second(d->bytes, d->ms), d->kernel,
-           summary_of(d->nodes));
+           billions_a_second(d->operations, d->ms), billions_a_second(d->bytes, d->ms),
+           peak_text(profile, d), d->kernel, summary_of(d->nodes));
   printf("%8s %9.4f\n", "all", profile->total_ms);
+  const double *rates = profile->peaks.rates;
+  if (rates[TOOL_PEAK_MEMORY] > 0)
+    printf("measured peaks: FMA %.0f GFLOP/s, dot product of bytes %.0f GOP/s, memory %.0f GB/s\n",
+           rates[TOOL_PEAK_FMA], rates[TOOL_PEAK_DOT], rates[TOOL_PEAK_MEMORY]);
 }
 
 static void write_nodes(tool_json *json, tool_list nodes) {
@@ -123,6 +170,10 @@ void tool_profile_write_json(const tool_profile *profile, tool_json *json) {
     tool_json_number(json, "ms", d->ms);
     tool_json_number(json, "gflops", billions_a_second(d->operations, d->ms));
     tool_json_number(json, "gbytes_per_second", billions_a_second(d->bytes, d->ms));
+    tool_peak peak;
+    double share = share_of_peak(profile, d, &peak);
+    if (share > 0) tool_json_number(json, "share_of_peak", share);
+    if (share > 0) tool_json_string(json, "peak", peak_names[peak]);
     write_nodes(json, d->nodes);
     tool_json_end_object(json);
   }
