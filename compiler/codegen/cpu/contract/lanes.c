@@ -24,6 +24,13 @@ int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts) {
   return facts.vector_bytes <= facts.pair_bytes ? group / 2 : group;
 }
 
+// As bytes, or LLVM would flip before it broadcasts, which takes a move and a shuffle more.
+MlirValue plumb_flip_bytes(const product *p, MlirValue x) {
+  x = reinterpreted(p->c, x, integers(p->c, 8), PLUMB_LANE_BYTES * p->t.lanes);
+  return plumb_code_binary(p->c, "arith.xori", x,
+                           plumb_code_integer(p->c, mlirValueGetType(x), INT8_MIN));
+}
+
 MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part) {
   plumb_code *c = p->c;
   if (p->group == 1) return plumb_to_working(c, type, x);

@@ -74,6 +74,7 @@ static inline int plumb_lane_group(plumb_type type) {
   return bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / bytes : 1;
 }
 int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts);
+MlirValue plumb_flip_bytes(const product *p, MlirValue x);
 // One part of each lane of x, whose elements have `type`, in the form that is multiplied.
 MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part);
 MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirValue y);

@@ -26,9 +26,7 @@ static MlirValue load_left(const product *p, MlirValue address) {
   MlirType word = plumb_stored_type(p->c, PLUMB_I32);
   x = plumb_code_op(p->c, "llvm.bitcast", word, 1, &x, NULL, (MlirAttribute){0});
   x = plumb_code_splat(p->c, x, p->t.lanes);
-  if (!p->flips) return x;
-  return plumb_code_binary(p->c, "arith.xori", x,
-                           plumb_code_integer(p->c, word, (int32_t)0x80808080));
+  return p->flips ? plumb_flip_bytes(p, x) : x;
 }
 
 static void multiply(const product *p, tile *t, MlirValue left, MlirValue right) {
