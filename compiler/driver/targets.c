@@ -57,6 +57,7 @@ static void prepare_for_gpu(plumb_builder *b, MlirModule tensors, plumb_pass *li
                                 plumb_merge_duplicates,
                                 plumb_fold_without_widening,
                                 plumb_sink_views,
+                                plumb_split_long_rows,
                                 plumb_multiply_stored_bytes,
                                 line_up,
                                 plumb_merge_duplicates,

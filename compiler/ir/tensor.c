@@ -154,6 +154,11 @@ MlirValue plumb_gather(plumb_builder *b, MlirValue source, int count, const Mlir
 
 MlirValue plumb_scatter(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
                         MlirValue updates) {
+  return plumb_scatter_apart(b, fn, target, positions, updates, 0);
+}
+
+MlirValue plumb_scatter_apart(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
+                              MlirValue updates, plumb_axes apart) {
   (void)common_type(b, target, updates);
   if (plumb_type_of(b, positions) != PLUMB_I64) plumb_refuse(b, "positions must be i64");
   plumb_shape shape =
@@ -161,8 +166,10 @@ MlirValue plumb_scatter(plumb_builder *b, plumb_fn fn, MlirValue target, MlirVal
   if (is_empty(b, &shape) || is_empty(b, plumb_shape_of(b, target))) return target;
   positions = plumb_broadcast(b, positions, &shape);
   updates = plumb_broadcast(b, updates, &shape);
-  return plumb_result(combine(b, PLUMB_OP_SCATTER, fn, 3, (MlirValue[]){target, positions, updates},
-                              plumb_shape_of(b, target)));
+  MlirOperation op = combine(b, PLUMB_OP_SCATTER, fn, 3, (MlirValue[]){target, positions, updates},
+                             plumb_shape_of(b, target));
+  if (apart) plumb_set_axes(b, op, apart);
+  return plumb_result(op);
 }
 
 static plumb_type product_type(plumb_builder *b, MlirValue x, MlirValue y) {

@@ -73,6 +73,9 @@ MlirValue plumb_gather(plumb_builder *b, MlirValue source, int count, const Mlir
 // against the updates, are ignored when they lie outside.
 MlirValue plumb_scatter(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
                         MlirValue updates);
+// The same, where two updates whose p differ on one of the axes `apart` are sure not to meet.
+MlirValue plumb_scatter_apart(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
+                              MlirValue updates, plumb_axes apart);
 
 // [batch..., rows..., depth...] times [batch..., depth..., columns] gives
 // [batch..., rows..., columns], with `batch` and `depth` counting axes. Integers wrap.

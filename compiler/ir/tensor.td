@@ -22,8 +22,9 @@ def Tensor_SortOp : TensorValue<"sort", (ins Tensor:$source, Dims:$descending)>;
 def Tensor_ConcatOp : TensorValue<"concat", (ins Tensors:$parts, Dims:$axis)>;
 def Tensor_PadOp : TensorValue<"pad", (ins Tensor:$source, Tensor:$padding, Dims:$low)>;
 def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indices)>;
-def Tensor_ScatterOp
-    : TensorValue<"scatter", (ins StrAttr:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates)>;
+// Updates that differ on one of its `axes` never meet.
+def Tensor_ScatterOp : TensorValue<"scatter",
+    (ins StrAttr:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates, OptionalAttr<Dims>:$axes)>;
 // With `panel`, the right operand is packed: [batch..., panels, depth..., panel], where a batch axis
 // may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
 // one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from

@@ -171,6 +171,31 @@ def test_updates_that_meet_are_applied_in_order(plumb, flags):
         )
 
 
+def test_rows_that_are_scattered_to_one_place_are_applied_in_order(plumb, flags):
+    graph = """g (float[5,130] x, int64[n,1] i, float[n,130] u)
+        => (float[5,130] added, float[5,130] replaced) {
+        added = ScatterND <reduction = "add"> (x, i, u)
+        replaced = ScatterND (x, i, u) }"""
+    x, i, u = random_floats(5, 130), np.array([[3], [0], [3], [-2]]), random_floats(4, 130)
+    added, replaced = x.copy(), x.copy()
+    for row, update in zip(i[:, 0], u, strict=True):
+        added[row] += update
+        replaced[row] = update
+    assert_close(plumb.evaluate(parse(graph), [x, i, u], *flags), [added, replaced], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 65000), (2, 70, 1, 600), (1, 65537, 1)])
+def test_a_few_long_rows_are_reduced_in_two_steps(plumb, flags, shape):
+    axes = tuple(range(1, len(shape)))
+    graph = f"""g (float16{list(shape)} x) => (float16[?] y) {{
+        y = ReduceSum <keepdims = 0> (x, axes) }}"""
+    model, x = parse(graph, {"axes": axes}), random_floats(*shape, dtype="f2")
+    is_prime = shape[1] == 65537
+    assert plumb.emit(model, "dispatch", *flags).count('root "reduce"') == (1 if is_prime else 2)
+    expected = x.sum(axes, float).astype("f2")
+    assert_close(plumb.evaluate(model, [x], *flags), [expected], rtol=1e-3)
+
+
 def test_vectors_are_used_only_where_every_launch_is_aligned(plumb, flags):
     graph = """g (float[4,24] x, int64[3] i) => (float[4,8] a, float[4,8] b, float[3,8] c) {
         s = Slice (x, zero, eight, one)

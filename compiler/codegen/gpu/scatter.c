@@ -1,7 +1,8 @@
 // scatter.c: updates that may meet, applied in their order with no atomic operation.
 //
-// Each workgroup owns some lines of the target, and goes through all the updates, a chunk at a
-// time. Of the threads whose updates in a chunk meet, the first applies them all.
+// If enough of them are known to stay apart, each thread applies one series that may meet.
+// Otherwise each workgroup owns some lines of the target, and goes through all the updates, a chunk
+// at a time. Of the threads whose updates in a chunk meet, the first applies them all.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
 
@@ -9,18 +10,65 @@ enum { THREADS = 128, LINE = 128, UNROLLED = 32, UPDATES_PER_GROUP = 512 };
 
 typedef struct chunk {
   plumb_gpu_kernel *k;
-  const plumb_step *scatter;
-  int start;  // In shared memory, of the threads' positions, and after them their updates.
+  int start;           // In shared memory, of the threads' positions, and after them their updates.
   MlirValue position;  // This thread's, or -1 if it is not for this workgroup.
 } chunk;
 
-static MlirValue own_position(const chunk *h, plumb_point *p, MlirValue exists) {
-  plumb_gpu_kernel *k = h->k;
+static const plumb_step *scatter_of(const plumb_gpu_kernel *k) {
+  return &k->e.body.steps.items[k->e.body.root];
+}
+
+static const plumb_access *target_of(const plumb_gpu_kernel *k) {
+  return &k->e.body.accesses.items[k->e.body.store];
+}
+
+static MlirValue position_at(plumb_gpu_kernel *k, plumb_point *p, MlirValue *inside) {
+  MlirValue wide = plumb_value_at(&k->e, p, scatter_of(k)->operands[0]);
+  MlirValue size = k->e.number(&k->e, plumb_count_of(k->b, plumb_result(scatter_of(k)->op)));
+  *inside = plumb_code_compare(k->c, PLUMB_IS_BELOW, wide, size);
+  return plumb_code_convert(k->c, "arith.trunci", wide, plumb_code_index_type(k->c));
+}
+
+static MlirValue element_at(plumb_gpu_kernel *k, MlirValue position) {
+  return plumb_to_working(k->c, target_of(k)->type,
+                          k->e.load(&k->e, target_of(k), (plumb_lanes){position}));
+}
+
+static void set_element(plumb_gpu_kernel *k, MlirValue position, MlirValue x) {
+  k->e.store(&k->e, target_of(k), (plumb_lanes){position},
+             plumb_to_stored(k->c, target_of(k)->type, x));
+}
+
+// Rounded as if it had been stored.
+static MlirValue updated(plumb_gpu_kernel *k, MlirValue x, MlirValue update) {
+  const plumb_step *scatter = scatter_of(k);
+  if (scatter->fn == PLUMB_SELECT) return update;
+  x = plumb_to_stored(k->c, scatter->type, plumb_gpu_combine(k, scatter, x, update));
+  return plumb_to_working(k->c, scatter->type, x);
+}
+
+static void emit_series(plumb_gpu_kernel *k, plumb_axes apart, plumb_axes others) {
   plumb_code *c = k->c;
-  MlirValue wide = plumb_value_at(&k->e, p, h->scatter->operands[0]);
-  MlirValue size = k->e.number(&k->e, plumb_count_of(k->b, plumb_result(h->scatter->op)));
-  MlirValue inside = plumb_code_compare(c, PLUMB_IS_BELOW, wide, size);
-  MlirValue position = plumb_code_convert(c, "arith.trunci", wide, plumb_code_index_type(c));
+  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, plumb_gpu_count(k, apart));
+  plumb_point start = plumb_origin_point(&k->e);
+  start = plumb_advance_flat(&k->e, &start, apart, team.number);
+  MlirValue zero = plumb_code_index(c, 0), inside;
+  MlirValue end =
+      plumb_code_select(c, team.exists, plumb_gpu_dim(k, plumb_gpu_count(k, others)), zero);
+  plumb_gpu_await(k);
+  plumb_scope series = plumb_code_for(c, zero, end, plumb_code_index(c, 1), 0, NULL);
+  plumb_point p = plumb_advance_flat(&k->e, &start, others, series.index);
+  MlirValue position = position_at(k, &p, &inside);
+  MlirValue update = plumb_value_at(&k->e, &p, scatter_of(k)->operands[1]);
+  plumb_scope wanted = plumb_code_if(c, inside, 0, NULL);
+  set_element(k, position, updated(k, element_at(k, position), update));
+  plumb_code_end(c, &wanted);
+  plumb_code_end(c, &series);
+}
+
+static MlirValue own_position(plumb_gpu_kernel *k, plumb_point *p, MlirValue exists) {
+  plumb_code *c = k->c;
+  MlirValue inside, position = position_at(k, p, &inside);
   MlirValue line = plumb_code_quotient(c, position, plumb_code_index(c, LINE));
   MlirValue owner = plumb_code_remainder(c, line, plumb_gpu_dim(k, k->call.work));
   MlirValue wanted = plumb_code_binary(c, "arith.andi", exists, inside);
@@ -32,16 +80,13 @@ static MlirValue own_position(const chunk *h, plumb_point *p, MlirValue exists) 
 static void apply_four(const chunk *h, MlirValue first, MlirValue *state) {
   plumb_gpu_kernel *k = h->k;
   plumb_code *c = k->c;
-  MlirValue positions = plumb_gpu_read_words(k, plumb_code_plus(c, first, h->start), PLUMB_MOST_LANES);
+  MlirValue positions =
+      plumb_gpu_read_words(k, plumb_code_plus(c, first, h->start), PLUMB_MOST_LANES);
   MlirValue updates = plumb_gpu_read_shared(k, plumb_code_element(state[0]), PLUMB_MOST_LANES,
                                             plumb_code_plus(c, first, h->start + THREADS), THREADS);
   for (int lane = 0; lane < PLUMB_MOST_LANES; lane++) {
     MlirValue meets = plumb_code_equal(c, plumb_code_extract(c, positions, lane), h->position);
-    MlirValue next = plumb_code_extract(c, updates, lane);
-    if (h->scatter->fn != PLUMB_SELECT) {
-      next = plumb_gpu_combine(k, h->scatter, state[0], next);
-      next = plumb_to_working(c, h->scatter->type, plumb_to_stored(c, h->scatter->type, next));
-    }
+    MlirValue next = updated(k, state[0], plumb_code_extract(c, updates, lane));
     state[0] = plumb_code_select(c, meets, next, state[0]);
     MlirValue earliest = plumb_code_min(c, state[1], plumb_code_plus(c, first, lane));
     state[1] = plumb_code_select(c, meets, earliest, state[1]);
@@ -51,27 +96,24 @@ static void apply_four(const chunk *h, MlirValue first, MlirValue *state) {
 static void apply_chunk(const chunk *h) {
   plumb_gpu_kernel *k = h->k;
   plumb_code *c = k->c;
-  const plumb_access *target = &k->e.body.accesses.items[k->e.body.store];
-  plumb_lanes place = {h->position};
-  MlirValue state[] = {plumb_to_working(c, target->type, k->e.load(&k->e, target, place)), k->thread};
+  MlirValue state[] = {element_at(k, h->position), k->thread};
   MlirValue zero = plumb_code_index(c, 0), end = plumb_code_index(c, THREADS);
   plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, UNROLLED), 2, state);
   for (int first = 0; first < UNROLLED; first += PLUMB_MOST_LANES)
     apply_four(h, plumb_code_plus(c, loop.index, first), state);
   plumb_code_end(c, &loop);
   plumb_scope leads = plumb_code_if(c, plumb_code_equal(c, state[1], k->thread), 0, NULL);
-  k->e.store(&k->e, target, place, plumb_to_stored(c, target->type, state[0]));
+  set_element(k, h->position, state[0]);
   plumb_code_end(c, &leads);
 }
 
-void plumb_gpu_emit_scatter(plumb_gpu_kernel *k) {
+static void emit_chunks(plumb_gpu_kernel *k, plumb_axes axes) {
   plumb_code *c = k->c;
-  const plumb_fused *body = &k->e.body;
-  plumb_axes axes = plumb_axis_range(0, body->space.rank);
   plumb_dim count = plumb_gpu_count(k, axes);
   k->unit.threads = THREADS;
-  k->call.work = plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP), plumb_dim_of(k->b, k->facts.cores));
-  chunk h = {k, &body->steps.items[body->root], plumb_gpu_borrow_shared(k, 3 * THREADS)};
+  k->call.work = plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP),
+                               plumb_dim_of(k->b, k->facts.cores));
+  chunk h = {k, plumb_gpu_borrow_shared(k, 3 * THREADS)};
   plumb_point origin = plumb_origin_point(&k->e);
   MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, count);
   MlirValue own = plumb_code_plus(c, k->thread, h.start), last = plumb_code_plus(c, end, -1);
@@ -79,14 +121,24 @@ void plumb_gpu_emit_scatter(plumb_gpu_kernel *k) {
   plumb_scope chunks = plumb_code_for(c, zero, end, plumb_code_index(c, THREADS), 0, NULL);
   MlirValue update = plumb_code_add(c, chunks.index, k->thread);
   plumb_point p = plumb_advance_flat(&k->e, &origin, axes, plumb_code_min(c, update, last));
-  h.position = own_position(&h, &p, plumb_code_less(c, update, end));
-  MlirValue value = plumb_value_at(&k->e, &p, h.scatter->operands[1]);
+  h.position = own_position(k, &p, plumb_code_less(c, update, end));
+  MlirValue value = plumb_value_at(&k->e, &p, scatter_of(k)->operands[1]);
   plumb_gpu_write_words(k, own, h.position);
   plumb_gpu_write_shared(k, plumb_code_plus(c, own, THREADS), THREADS, value);
   plumb_gpu_statement(k, "barrier");
-  plumb_scope wanted = plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_LESS_EQUAL, zero, h.position), 0, NULL);
+  plumb_scope wanted =
+      plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_LESS_EQUAL, zero, h.position), 0, NULL);
   apply_chunk(&h);
   plumb_code_end(c, &wanted);
   plumb_gpu_statement(k, "fence");
   plumb_code_end(c, &chunks);
+}
+
+void plumb_gpu_emit_scatter(plumb_gpu_kernel *k) {
+  plumb_axes axes = plumb_axis_range(0, k->e.body.space.rank),
+             apart = plumb_get_axes(scatter_of(k)->op);
+  int64_t series = plumb_dim_estimate(plumb_gpu_count(k, apart));
+  int64_t longest = plumb_dim_range(plumb_gpu_count(k, axes & ~apart)).high;
+  if (series >= THREADS || longest <= UNROLLED) emit_series(k, apart, axes & ~apart);
+  else emit_chunks(k, axes);
 }

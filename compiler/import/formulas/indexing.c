@@ -159,8 +159,8 @@ MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue 
   for (int i = 0; i < plumb_rank_of(b, x); i++)
     coordinates[i] = i == axis ? plumb_wrap_indices(b, indices, plumb_size_of(b, x, axis))
                                : plumb_positions(b, indices, i);
-  return plumb_scatter(b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis(axis)),
-                       updates);
+  return plumb_scatter_apart(b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis(axis)),
+                             updates, plumb_axis_range(0, plumb_rank_of(b, x)) ^ plumb_axis(axis));
 }
 
 MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
@@ -171,8 +171,9 @@ MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue
   updates = plumb_expect_shape(b, updates, &shape, "the updates");
   for (int i = count; i < rank; i++)
     coordinates[i] = plumb_positions(b, updates, shape.rank - rank + i);
-  return plumb_scatter(
-      b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis_range(0, count)), updates);
+  return plumb_scatter_apart(b, fn, x,
+                             plumb_flat_positions(b, x, coordinates, plumb_axis_range(0, count)),
+                             updates, plumb_axis_range(shape.rank - rank + count, shape.rank));
 }
 
 MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask) {
@@ -183,7 +184,7 @@ MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask) {
   plumb_dim count = plumb_bind(b, plumb_reduce(b, PLUMB_ADD, ones, plumb_axis(0)), "count", range);
   MlirValue slots = plumb_keep_if(b, mask, plumb_plus(b, plumb_scan(b, PLUMB_ADD, ones), -1), -1);
   MlirValue zeros = plumb_full(b, PLUMB_I64, 0, &(plumb_shape){1, {count}});
-  return plumb_scatter(b, PLUMB_SELECT, zeros, slots, plumb_iota(b, length));
+  return plumb_scatter_apart(b, PLUMB_SELECT, zeros, slots, plumb_iota(b, length), plumb_axis(0));
 }
 
 MlirValue plumb_nonzero(plumb_builder *b, MlirValue x) {

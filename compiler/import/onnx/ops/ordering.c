@@ -103,7 +103,7 @@ static MlirValue starts_of_runs(plumb_builder *b, MlirValue rows) {
 
 // The vector whose element order[i] is values[i].
 static MlirValue unpermute(plumb_builder *b, MlirValue values, MlirValue order) {
-  return plumb_scatter(b, PLUMB_SELECT, values, order, values);
+  return plumb_scatter_apart(b, PLUMB_SELECT, values, order, values, plumb_axis(0));
 }
 
 static MlirValue lower_unique(plumb_builder *b, const onnx_node *node) {

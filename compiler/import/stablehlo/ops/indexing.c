@@ -215,7 +215,8 @@ static MlirValue lower_dynamic_update_slice(plumb_builder *b, const mlir_node *n
   if (plumb_same_shape(&p.shape, plumb_shape_of(b, x))) return update;
   for (int axis = 0; axis < p.shape.rank; axis++)
     p.starts[axis] = clamped(b, p.starts[axis], last_start(b, &p, x, axis));
-  return plumb_scatter(b, PLUMB_SELECT, x, positions_in(b, x, &p, 0), update);
+  return plumb_scatter_apart(b, PLUMB_SELECT, x, positions_in(b, x, &p, 0), update,
+                             plumb_axis_range(0, p.shape.rank));
 }
 
 static MlirValue lower_scatter(plumb_builder *b, const mlir_node *node) {
