@@ -1,12 +1,19 @@
 """Fixtures: the built tools, working in the test's own folder, and shared modules."""
 
 import functools
+import os
 
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import Plumb, parse  # noqa: E402
+from helpers import ROOT, TOOLS, Plumb, parse  # noqa: E402
+
+# The stand-ins for GPUs, as tests/CMakeLists.txt sets them for every test that CTest runs.
+os.environ.setdefault("LD_LIBRARY_PATH", str(TOOLS.parent / "simulators"))
+os.environ.setdefault("VK_LOADER_DRIVERS_SELECT", "*lvp*")
+os.environ.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+os.environ.setdefault("VK_LAYER_SETTINGS_PATH", str(ROOT / "tests/vk_layer_settings.txt"))
 
 
 @pytest.fixture

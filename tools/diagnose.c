@@ -112,6 +112,16 @@ static int deliver(const diagnose_flags *flags, const plumb_diagnosis *d, const 
   return d->benign ? TOOL_EXIT_SUCCESS : TOOL_EXIT_MISMATCH;
 }
 
+// The same module on another number of threads. A GPU has no such choice.
+static tool_session open_rethreaded(const tool_session *session, tool_run_flags *flags) {
+  const plumb_model_info *info = plumb_model_describe(session->model);
+  if (strcmp(info->device, "cpu") != 0) return (tool_session){0};
+  flags->threads = info->threads == 1 ? 3 : 1;
+  flags->device = info->device;
+  flags->print_statistics = false;
+  return tool_session_open(flags, 0);
+}
+
 int main(int argc, char **argv) {
   diagnose_flags flags = {.tolerance = tool_default_tolerance};
   tool_compile_flags compile = {0};
@@ -133,6 +143,8 @@ int main(int argc, char **argv) {
   check_flags(&flags, &run, model);
 
   plumb_source source = tool_source_at(model);
+  const char *target = tool_target_of_device(run.device);
+  if (target && !compile.targets.count) tool_list_add(&compile.targets, target);
   plumb_compile_options options = tool_compile_options(&compile);
   if (!run.modules.count) {
     run.compiled = compiled(source, options);
@@ -142,10 +154,7 @@ int main(int argc, char **argv) {
   }
   tool_session session = tool_session_open(&run, PLUMB_OPEN_VERIFY_WEIGHTS);
   tool_run_flags other_threads = run;
-  other_threads.threads = plumb_model_describe(session.model)->threads == 1 ? 3 : 1;
-  other_threads.device = plumb_model_describe(session.model)->device_id;
-  other_threads.print_statistics = false;
-  tool_session rethreaded = tool_session_open(&other_threads, 0);
+  tool_session rethreaded = open_rethreaded(&session, &other_threads);
   tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
   tool_require_every_input(&session, inputs);
   tool_binding expected = tool_bind_expected(flags.expected, session.function);
@@ -172,7 +181,7 @@ int main(int argc, char **argv) {
   tool_progress_end();
   int status = deliver(&flags, diagnosis, model);
   plumb_diagnosis_close(diagnosis);
-  tool_session_close(&rethreaded);
+  if (rethreaded.model) tool_session_close(&rethreaded);
   tool_session_close(&session);
   return tool_finish(status);
 }

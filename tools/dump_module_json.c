@@ -51,6 +51,10 @@ static void write_function(tool_json *json, const plumb_module_function *f) {
 static void write_kernel(tool_json *json, const plumb_module_kernel *kernel) {
   tool_json_string(json, "name", kernel->name);
   write_size(json, "entry", kernel->entry);
+  if (!kernel->size) return;
+  write_size(json, "size", kernel->size);
+  write_size(json, "threads", kernel->threads);
+  write_size(json, "shared_bytes", kernel->shared_bytes);
 }
 
 static void write_value(tool_json *json, const plumb_module_value *value, bool written) {

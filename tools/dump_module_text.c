@@ -26,10 +26,17 @@ static void print_function(const plumb_module_function *function) {
     printf("  requires %s\n", function->conditions[i]);
 }
 
+static void print_kernel(const plumb_module_kernel *kernel) {
+  printf("  kernel %s at 0x%" PRIx64, kernel->name, kernel->entry);
+  if (kernel->size)
+    printf(": %" PRIu64 " bytes, %" PRIu32 " threads, %" PRIu32 " bytes shared", kernel->size,
+           kernel->threads, kernel->shared_bytes);
+  printf("\n");
+}
+
 static void print_code(const plumb_module_description *contents,
                        const plumb_module_variant *variant) {
-  for (size_t i = 0; i < variant->kernel_count; i++)
-    printf("  kernel %s at 0x%" PRIx64 "\n", variant->kernels[i].name, variant->kernels[i].entry);
+  for (size_t i = 0; i < variant->kernel_count; i++) print_kernel(&variant->kernels[i]);
   for (size_t i = 0; i < variant->program_count; i++) {
     const plumb_module_program *program = &variant->programs[i];
     printf("  program %s: %zu launches, %" PRIu32 " registers\n", contents->functions[i].name,

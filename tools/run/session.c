@@ -30,17 +30,30 @@ const tool_flag tool_run_flag_table[] = {
     {0},
 };
 
-// IREE names a device by its driver, optionally followed by "://" and which one.
-static void choose_device(const tool_run_flags *flags, plumb_options *options) {
-  if (!flags->device) return;
-  const char *which = strstr(flags->device, "://");
-  const char *name =
-      which ? tool_copy_text(flags->device, (size_t)(which - flags->device)) : flags->device;
-  bool is_synchronous = tool_list_has(tool_split("local-sync dylib-sync", " "), name);
-  bool is_threaded = tool_list_has(tool_split("local-task dylib", " "), name);
-  options->device =
-      is_synchronous || is_threaded ? tool_format("cpu%s", which ? which : "") : flags->device;
-  if (is_synchronous && !options->threads) options->threads = 1;
+// IREE's drivers for the CPU.
+static bool is_synchronous(const char *driver) {
+  return tool_list_has(tool_split("local-sync dylib-sync", " "), driver);
+}
+
+static bool is_threaded(const char *driver) {
+  return tool_list_has(tool_split("local-task dylib", " "), driver);
+}
+
+// A device is a driver, optionally followed by "://" and which one.
+static const char *driver_of(const char *device) {
+  return tool_copy_text(device, strcspn(device, ":"));
+}
+
+const char *tool_target_of_device(const char *device) {
+  if (!device || !*device || strcmp(device, "auto") == 0) return NULL;
+  const char *driver = driver_of(device);
+  return is_synchronous(driver) || is_threaded(driver) ? "cpu" : driver;
+}
+
+static void choose_device(const char *device, plumb_options *options) {
+  const char *target = tool_target_of_device(device);
+  options->device = target ? tool_format("%s%s", target, device + strcspn(device, ":")) : device;
+  if (target && is_synchronous(driver_of(device)) && !options->threads) options->threads = 1;
 }
 
 // Some of the runtime's sentences name the module, and some do not.
@@ -111,7 +124,7 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
                            .variant = flags->variant,
                            .threads = (size_t)flags->threads,
                            .pipeline_cache = flags->pipeline_cache};
-  choose_device(flags, &options);
+  choose_device(flags->device, &options);
   double start_ms = tool_now_ms();
   session.model = open_model(session.module, flags->compiled, &options);
   tool_session_watch(&session, NULL, NULL);

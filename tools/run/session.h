@@ -27,6 +27,9 @@ typedef struct tool_session {
   double load_ms;
 } tool_session;
 
+// The target that a --device needs, such as "cuda" for cuda://1. NULL if it names none.
+const char *tool_target_of_device(const char *device);
+
 // `open_flags` are bits of plumb_options.flags. For --list_devices, it answers and exits instead.
 tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags);
 void tool_session_close(tool_session *session);
