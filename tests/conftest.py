@@ -10,7 +10,8 @@ pytest.register_assert_rewrite("helpers")
 from helpers import ROOT, TOOLS, Plumb, parse  # noqa: E402
 
 # The stand-ins for GPUs, as tests/CMakeLists.txt sets them for every test that CTest runs.
-os.environ.setdefault("LD_LIBRARY_PATH", str(TOOLS.parent / "simulators"))
+LIBRARIES = [str(TOOLS.parent / "simulators"), os.environ.get("LD_LIBRARY_PATH")]
+os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, LIBRARIES))
 os.environ.setdefault("VK_LOADER_DRIVERS_SELECT", "*lvp*")
 os.environ.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
 os.environ.setdefault("VK_LAYER_SETTINGS_PATH", str(ROOT / "tests/vk_layer_settings.txt"))

@@ -1,6 +1,7 @@
 // What every GPU device promises. Each test runs on CUDA, and then on Vulkan.
 #include <math.h>
 #include <pthread.h>
+#include <sys/wait.h>
 
 #include "support/gpu_draft.h"
 
@@ -185,6 +186,23 @@ static void threads_share_a_model(void **state) {
   plumb_model_close(model);
 }
 
+static void a_forked_child_is_refused_and_can_close(void **state) {
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  assert_true(gives_line(model, NULL, 1, 9, 4));
+  pid_t child = fork();
+  if (!child) {
+    float x = 1, y = 0;
+    plumb_status status = run_floats(model, &x, &y, 1, NULL);
+    plumb_model_close(model);
+    _exit(status != PLUMB_DEVICE_ERROR);
+  }
+  int status = -1;
+  assert_true(waitpid(child, &status, 0) == child && status == 0);
+  assert_true(gives_line(model, NULL, 1, 9, 4));
+  plumb_model_close(model);
+}
+
 static void a_kernel_without_work_is_never_built(void **state) {
   draft *d = *state;
   launch(d, affine, LENGTH, Y, X, ZERO);
@@ -279,6 +297,7 @@ int main(void) {
       DRAFT_TEST(the_callback_sees_values_unless_it_wants_only_times),
       DRAFT_TEST(a_cancelled_context_runs_again),
       DRAFT_TEST(threads_share_a_model),
+      DRAFT_TEST(a_forked_child_is_refused_and_can_close),
       DRAFT_TEST(a_kernel_without_work_is_never_built),
       DRAFT_TEST(what_the_device_lacks_is_named),
       DRAFT_TEST(tensors_may_stay_on_a_cuda_device),

@@ -80,7 +80,8 @@ typedef struct plumb_gpu {
   long device_count, ordinal;
   plumb_gpu_facts facts;
   bool opened;
-  uint64_t reach;  // The most bytes that one descriptor can span, and one allocation hold.
+  int64_t process;  // That found the device. A driver does not survive a fork.
+  uint64_t reach;   // The most bytes that one descriptor can span, and one allocation hold.
   struct plumb_gpu_shelf *shelves;  // The weights.
   plumb_lock build_lock;            // Guards the rest.
   plumb_gpu_kernel *kernels, **wanted;

@@ -11,8 +11,15 @@ static plumb_gpu *new_gpu(const plumb_device *device, const plumb_allocator *all
   plumb_gpu *gpu = plumb_pile_take(&pile, 1, driver->gpu_size);
   if (!gpu) return NULL;
   *gpu = (plumb_gpu){{1, gpu->facts.id, gpu->facts.description}, pile, driver};
+  gpu->process = plumb_os_process();
   plumb_lock_init(&gpu->build_lock);
   return gpu;
+}
+
+plumb_status plumb_gpu_check_process(const plumb_gpu *gpu, plumb_error *error) {
+  if (gpu->process == plumb_os_process()) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_DEVICE_ERROR, "a model on %s cannot be used after a fork",
+                    gpu->facts.id);
 }
 
 static plumb_gpu_facts facts_of(plumb_gpu *gpu, long ordinal) {
@@ -112,8 +119,7 @@ plumb_status plumb_gpu_load(plumb_choice *choice, plumb_pile *pile, plumb_error 
   return gpu->opened ? plumb_gpu_load_weights(gpu, choice->contents, error) : status;
 }
 
-void plumb_gpu_unload(plumb_executable *executable) {
-  plumb_gpu *gpu = (plumb_gpu *)executable;
+static void let_go(plumb_gpu *gpu) {
   if (gpu->opened) {
     plumb_gpu_enter(gpu);
     for (size_t i = 0; i < gpu->variant->kernel_count; i++)
@@ -124,5 +130,10 @@ void plumb_gpu_unload(plumb_executable *executable) {
   }
   gpu->driver->close(gpu);
   plumb_lock_destroy(&gpu->build_lock);
+}
+
+void plumb_gpu_unload(plumb_executable *executable) {
+  plumb_gpu *gpu = (plumb_gpu *)executable;
+  if (plumb_gpu_check_process(gpu, NULL) == PLUMB_OK) let_go(gpu);
   plumb_pile_release(&gpu->pile);
 }

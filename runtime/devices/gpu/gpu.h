@@ -66,6 +66,9 @@ static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int
   return (plumb_gpu_span){memory, offset, offset, offset + length};
 }
 
+// Refuses the child of a fork, in which any call of the driver might never return.
+plumb_status plumb_gpu_check_process(const plumb_gpu *gpu, plumb_error *error);
+
 plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_module_description *contents,
                                     plumb_error *error);
 // A shelf that has all of these weights. There is one for those that share a descriptor.

@@ -22,8 +22,10 @@ static plumb_status open_queue(plumb_executable *executable, plumb_workplace wor
   *out = plumb_pile_take(pile, 1, sizeof queue);
   if (!*out) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for a queue");
   **out = queue;
+  plumb_status status = plumb_gpu_check_process(gpu, error);
+  if (status != PLUMB_OK) return status;
   plumb_gpu_enter(gpu);
-  plumb_status status = gpu->driver->open_stream(gpu, queue.stream, error);
+  status = gpu->driver->open_stream(gpu, queue.stream, error);
   plumb_gpu_leave(gpu);
   return status;
 }
@@ -33,7 +35,7 @@ static void release(plumb_gpu *gpu, plumb_gpu_memory *memory) {
   *memory = (plumb_gpu_memory){0};
 }
 
-static void close_queue(plumb_queue *q) {
+static void let_go(plumb_queue *q) {
   plumb_gpu_memory *all[] = {&q->inputs.staging, &q->inputs.device, &q->results.staging,
                              &q->results.device, &q->window,        &q->detour};
   plumb_gpu_enter(q->gpu);
@@ -41,6 +43,10 @@ static void close_queue(plumb_queue *q) {
   for (size_t i = 0; i < sizeof all / sizeof(plumb_gpu_memory *); i++) release(q->gpu, all[i]);
   for (size_t i = 0; i < site_count(&q->at); i++) release(q->gpu, &q->sites[i].own);
   plumb_gpu_leave(q->gpu);
+}
+
+static void close_queue(plumb_queue *q) {
+  if (plumb_gpu_check_process(q->gpu, NULL) == PLUMB_OK) let_go(q);
   plumb_room_release(&q->commands, q->allocator);
   plumb_room_release(&q->spans, q->allocator);
 }
@@ -90,8 +96,10 @@ plumb_status plumb_gpu_upload(plumb_queue *q, plumb_gpu_span to, const void *fro
 static plumb_status hold(plumb_queue *q, plumb_place *place, uint64_t size, const void *contents,
                          plumb_error *error) {
   plumb_gpu_memory *own = &plumb_gpu_site_of(q, place)->own;
+  plumb_status status = plumb_gpu_check_process(q->gpu, error);
+  if (status != PLUMB_OK) return status;
   plumb_gpu_enter(q->gpu);
-  plumb_status status = plumb_gpu_reserve(q, own, size, false, error);
+  status = plumb_gpu_reserve(q, own, size, false, error);
   if (status == PLUMB_OK && contents)
     status = plumb_gpu_upload(q, plumb_gpu_bytes(own, 0, (int64_t)size), contents, error);
   plumb_gpu_leave(q->gpu);

@@ -61,7 +61,7 @@ static plumb_status settle_results_apart(plumb_queue *q, plumb_error *error) {
     plumb_gpu_site *site = plumb_gpu_site_of(q, place);
     settle_at(site, &site->own, 0);
     if (place->on_device) settle_at_callers(site, place);
-    else status = plumb_gpu_queue.hold(q, place, place->needed, NULL, error);
+    else status = plumb_gpu_reserve(q, &site->own, place->needed, false, error);
   }
   return status;
 }
@@ -134,9 +134,11 @@ plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch
                            plumb_error *error) {
   const plumb_gpu *gpu = (const plumb_gpu *)executable;
   plumb_queue *q = batch->queue;
-  if (atomic_load_explicit(batch->cancelled, memory_order_relaxed)) return PLUMB_OK;
+  plumb_status status = plumb_gpu_check_process(gpu, error);
+  if (status != PLUMB_OK || atomic_load_explicit(batch->cancelled, memory_order_relaxed))
+    return status;
   plumb_gpu_enter(gpu);
-  plumb_status status = settle(q, batch, error);
+  status = settle(q, batch, error);
   if (status == PLUMB_OK)
     status = (batch->first && batch->last ? run_recorded : run_once)(q, batch, error);
   plumb_gpu_leave(gpu);

@@ -151,7 +151,8 @@ PLUMB_API void plumb_list_devices(plumb_device_callback callback, void *user);
 
 // ---- Models ----
 
-// An open module. It never changes, and any number of threads may use it at once.
+// An open module. It never changes, and any number of threads may use it at once. If it is on a
+// GPU, the child of a fork can only close it.
 typedef struct plumb_model plumb_model;
 
 // Bits of plumb_options.flags.
@@ -325,7 +326,7 @@ PLUMB_API plumb_status plumb_context_result_shapes(plumb_context *context,
                                                    plumb_error *error);
 
 // Makes the run in progress, or else the next one, end soon with PLUMB_CANCELLED. The context stays
-// usable. Any thread or signal handler may call this.
+// usable. Any thread or signal handler may call this. A GPU first ends the launches that it has.
 PLUMB_API void plumb_context_cancel(plumb_context *context);
 
 // The bytes of arena that the context holds for temporaries.
