@@ -106,9 +106,8 @@ static void weights_are_split_where_they_exceed_a_binding(void **state) {
                                                 {PLUMB_BUFFER_WEIGHT, 0}, {PLUMB_BUFFER_ARENA, 0},
                                                 {PLUMB_BUFFER_WEIGHT, 1}, {PLUMB_BUFFER_WEIGHT, 2}};
   draft *d = *state;
-  float *large = calloc(FLOATS + 1, sizeof *large);
-  assert_non_null(large);
-  for (int i = 0; large && i < 5; i++) large[i] = (float)i;
+  static float large[FLOATS + 1];
+  for (int i = 0; i < 5; i++) large[i] = (float)i;
   for (int i = 0; i < 2; i++) d->weights[1 + i] = (plumb_bytes){large + i, FLOATS * sizeof *large};
   d->description.weight_count = 3;
   d->program.buffers = buffers;
@@ -116,7 +115,6 @@ static void weights_are_split_where_they_exceed_a_binding(void **state) {
   launch(d, affine, LENGTH, ARENA, FIRST, ZERO);
   launch(d, affine, LENGTH, Y, SECOND, ZERO);
   write_for_gpu(d, (gpu_form){.shared_descriptor = true});
-  free(large);
   plumb_model *model = NULL;
   assert_int_equal(open_on_gpu(d, NULL, &model, NULL), PLUMB_OK);
   assert_true(gives_line(model, NULL, 4, 3, 4));

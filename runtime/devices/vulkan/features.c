@@ -39,6 +39,7 @@ enum { GROUPS = sizeof groups / sizeof *groups };
 typedef enum demand_kind { FEATURE, LIMIT, SUBGROUP_OPERATIONS } demand_kind;
 
 // A name may have several rows, which must all hold.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none.
 #define FEATURE_ROW(group, name) {#name, FEATURE, offsetof(features, group.name)}
 #define LIMIT_ROW(name, field) {name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field)}
 static const struct {
