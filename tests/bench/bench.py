@@ -1,8 +1,11 @@
-"""Time Plumb beside ONNX Runtime and OpenVINO, on the same model, inputs and threads.
+"""Time Plumb beside other runtimes, on the same model, inputs and threads.
 
-The three take turns, round after round, and each keeps its least time, so that a slow spell of the
+They take turns, round after round, and each keeps its least time, so that a slow spell of the
 machine falls on all alike. Plumb's results are checked first. Speed is the faster peer's time over
 Plumb's: above 1, Plumb is the fastest.
+
+A MODEL is a name from tests/models or a folder in --models. NAME:8x128 gives a text model a batch
+of 8 and a length of 128. These stand for several: main, others, shapes and floats.
 """
 
 import argparse
@@ -15,24 +18,23 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from peers import LOADERS, Peer
+import numpy as np
+
+from peers import PEERS, Peer, numbered
+from results import PLUMB, Figures, Result, chart, print_costs, print_speeds
 
 ROOT = Path(__file__).resolve().parents[2]
-DEFAULT_MODELS = ["resnet50", "mobilenetv2", "minilm"]
-
-
-@dataclass
-class Result:
-    model: str
-    compile_seconds: float
-    compile_peak_bytes: int
-    module_bytes: int
-    least_ms: dict[int, dict[str, float]] = field(default_factory=dict)  # By threads, then runner.
-    runs: list[dict[str, Any]] = field(default_factory=list)  # Plumb's own reports.
+FLOATS = "resnet50 mobilenetv2 minilm bert-base albert vit-base distilgpt2 whisper-encoder"
+GROUPS = {
+    "floats": FLOATS,
+    "main": f"{FLOATS} resnet50-int8 minilm-int8",
+    "others": "convnext efficientnet swin deberta llama wav2vec2",
+    "shapes": "mobilenetv2-batch8 minilm:8x128 minilm-int8:8x128 minilm:1x7 bert-base:1x7"
+    " distilgpt2:1x7 minilm:1x512 minilm-int8:1x512 bert-base:1x512",
+}
 
 
 def run_exporter(script: str, *arguments: str | Path) -> None:
@@ -40,19 +42,35 @@ def run_exporter(script: str, *arguments: str | Path) -> None:
     subprocess.run([uv, "run", ROOT / "tests/models" / script, *arguments], check=True)
 
 
+def resize(case: Path, shape: str, resized: Path) -> None:
+    """The same model, with each input repeated or cut to the shape."""
+    resized.mkdir(exist_ok=True)
+    for file in case.glob("model.*"):
+        (resized / file.name).unlink(missing_ok=True)
+        (resized / file.name).hardlink_to(file)
+    for path in numbered(case, "input"):
+        np.save(resized / path.name, np.resize(np.load(path), [*map(int, shape.split("x"))]))
+    script = ROOT / "tests/models/make_case.py"
+    subprocess.run([sys.executable, script, resized / "model.onnx", resized, resized], check=True)
+    shutil.copy(case / "tolerance", resized)
+
+
 def fetch(name: str, folder: Path) -> Path:
-    """The exporter writes `tolerance` last, so a case that has one is whole."""
-    if not (folder / name / "tolerance").exists():
+    """The exporter writes `tolerance` last, so an ONNX case that has one is whole."""
+    model, _, shape = name.partition(":")
+    if any((folder / name / file).exists() for file in ("tolerance", "model.tflite")):
+        return folder / name
+    if shape:
+        resize(fetch(model, folder), shape, folder / name)
+    else:
         run_exporter("onnx_models.py", folder, name)
     return folder / name
 
 
-def numbered(case: Path, stem: str) -> list[Path]:
-    return [case / f"{stem}_{i}.npy" for i in range(len(list(case.glob(f"{stem}_*.npy"))))]
-
-
 def compile_model(case: Path, module: Path, options: argparse.Namespace) -> Result:
-    command = [options.tools / "plumb-compile", case / "model.onnx", *options.flag, "-o", module]
+    source = case / "model.onnx" if (case / "model.onnx").exists() else case / "model.mlir"
+    flags = ["--cpu=x86-64-v3"] * options.avx2 + options.flag
+    command = [options.tools / "plumb-compile", source, *flags, "-o", module]
     start = time.perf_counter()
     process = subprocess.Popen(command)
     _, status, usage = os.wait4(process.pid, 0)
@@ -65,7 +83,8 @@ def compile_model(case: Path, module: Path, options: argparse.Namespace) -> Resu
 
 
 def check(case: Path, run_flags: list[str], options: argparse.Namespace) -> None:
-    rtol, atol = (case / "tolerance").read_text().split()
+    tolerance = case / "tolerance"
+    rtol, atol = tolerance.read_text().split() if tolerance.exists() else (0, 0)
     flags = [f"--expected_output=@{path}" for path in numbered(case, "expected")]
     flags += [f"--expected_rtol={rtol}", f"--expected_f32_threshold={atol}"]
     command = [options.tools / "plumb-run-module", *run_flags, *flags]
@@ -74,60 +93,29 @@ def check(case: Path, run_flags: list[str], options: argparse.Namespace) -> None
         raise RuntimeError(f"Plumb's results are not the expected ones\n{done.stdout}")
 
 
-def time_plumb(run_flags: list[str], options: argparse.Namespace) -> dict[str, Any]:
-    tool = options.tools / "plumb-benchmark-module"
-    command = [tool, *run_flags, f"--seconds={options.seconds}", "--json"]
-    return dict(json.loads(subprocess.check_output(command)))
+def time_plumb(run_flags: list[str], seconds: float, tools: Path) -> tuple[float, float, int]:
+    command = [str(tools / "plumb-benchmark-module"), *run_flags, f"--seconds={seconds}", "--json"]
+    run = json.loads(subprocess.check_output(command))
+    return run["min_ms"], run["load_ms"] + run["first_run_ms"], run["peak_rss_bytes"]
 
 
-def race(
-    case: Path, module: Path, threads: int, result: Result, options: argparse.Namespace
-) -> None:
-    inputs = numbered(case, "input")
+def race(case: Path, module: Path, threads: int, options: argparse.Namespace) -> dict[str, Figures]:
     run_flags = [f"--module={module}", f"--threads={threads}", *options.run_flag]
-    run_flags += [f"--input=@{path}" for path in inputs]
+    run_flags += [f"--input=@{path}" for path in numbered(case, "input")]
     check(case, run_flags, options)
-    times: dict[str, list[float]] = {name: [] for name in ["Plumb", *LOADERS]}
+    names = [name for name, (_, file, _) in PEERS.items() if (case / file).exists()]
+    settings = {}
+    if options.avx2:
+        names, settings = ["OpenVINO"], {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    figures = {name: Figures() for name in [PLUMB, *names]}
     with ExitStack() as stack:
-        model = case / "model.onnx"
-        peers = [stack.enter_context(closing(Peer(n, model, inputs, threads))) for n in LOADERS]
-        for peer in peers:
-            peer.time(0)  # Waits until it has loaded, and stops it.
+        peers = [stack.enter_context(closing(Peer(n, case, threads, settings))) for n in names]
         for _ in range(options.rounds):
-            result.runs.append(time_plumb(run_flags, options))
-            times["Plumb"].append(result.runs[-1]["min_ms"])
+            figures[PLUMB].note(*time_plumb(run_flags, options.seconds, options.tools))
             for peer in peers:
-                times[peer.name].append(peer.time(options.seconds))
-    result.least_ms[threads] = {name: min(rounds) for name, rounds in times.items()}
-
-
-def print_row(*cells: object) -> None:
-    print(f"| {cells[0]:<15} |", *(f"{cell!s:>12} |" for cell in cells[1:]), flush=True)
-
-
-def print_header(*names: str) -> None:
-    print()
-    print_row(*names)
-    print_row("-" * 15, *["-" * 11 + ":"] * (len(names) - 1))
-
-
-def print_speed(model: str, threads: int, least_ms: dict[str, float]) -> None:
-    speed = min(least_ms[name] for name in LOADERS) / least_ms["Plumb"]
-    print_row(model, threads, *(f"{ms:.2f} ms" for ms in least_ms.values()), f"{speed:.2f}")
-
-
-def print_costs(results: list[Result]) -> None:
-    print_header("model", "compile", "its peak", "module", "load", "weights", "arena", "peak RSS")
-    for result in results:
-        sizes = ["weight_bytes", "arena_bytes", "peak_rss_bytes"]
-        print_row(
-            result.model,
-            f"{result.compile_seconds:.2f} s",
-            f"{result.compile_peak_bytes / 1e6:.0f} MB",
-            f"{result.module_bytes / 1e6:.1f} MB",
-            f"{min(run['load_ms'] for run in result.runs):.2f} ms",
-            *(f"{max(run[size] for run in result.runs) / 1e6:.1f} MB" for size in sizes),
-        )
+                least_ms, peak_bytes = peer.time(options.seconds)
+                figures[peer.name].note(least_ms, peer.first_ms, peak_bytes)
+    return figures
 
 
 def measure(case: Path, options: argparse.Namespace) -> Result:
@@ -135,8 +123,8 @@ def measure(case: Path, options: argparse.Namespace) -> Result:
         module = Path(scratch, "model.plumb")
         result = compile_model(case, module, options)
         for threads in options.threads:
-            race(case, module, threads, result, options)
-            print_speed(result.model, threads, result.least_ms[threads])
+            result.races[threads] = race(case, module, threads, options)
+            print(f"{case.name} on {threads}: {result.speed(threads):.2f}", file=sys.stderr)
     return result
 
 
@@ -149,7 +137,7 @@ def processor() -> str:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("names", metavar="MODEL", nargs="*", default=DEFAULT_MODELS, help="see tests/models")
+    add("names", metavar="MODEL", nargs="*", default=["resnet50", "mobilenetv2", "minilm"])
     add("--models", type=Path, default=ROOT / "build/models", help="where models are, or are put")
     add("--tools", type=Path, default=ROOT / "build/bin")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default="1,2")
@@ -157,22 +145,28 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=1, help="of one turn")
     add("--flag", action="append", default=[], help="passed to plumb-compile")
     add("--run-flag", action="append", default=[], help="passed to the tools that run")
+    add("--avx2", action="store_true", help="hold Plumb and OpenVINO to AVX2, with no other peer")
+    add("--chart", type=Path, help="also draw the speeds in this SVG file")
     add("--json", type=Path, help="also save every figure in this file")
     return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options()
-    cases = [fetch(name, options.models) for name in options.names]
+    names = [name for group in options.names for name in GROUPS.get(group, group).split()]
+    cases = [fetch(name, options.models) for name in names]
     print(f"{processor()}; least of {options.rounds} rounds of {options.seconds:g} s")
-    print_header("model", "threads", "Plumb", *LOADERS, "speed")
     results = []
     for case in cases:
         try:
             results.append(measure(case, options))
         except (RuntimeError, subprocess.CalledProcessError, BrokenPipeError) as error:
             print(f"{case.name}: {error}", file=sys.stderr)
-    print_costs(results)
+    if results:
+        print_speeds(results, options.threads)
+        print_costs(results, options.threads[-1])
+    if results and options.chart:
+        options.chart.write_text(chart(results, options.threads))
     if options.json:
         options.json.write_text(json.dumps([asdict(result) for result in results], indent=2))
     return len(results) < len(cases)

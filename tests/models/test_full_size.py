@@ -11,8 +11,9 @@ import onnxruntime
 import pytest
 from onnx import TensorProto
 
-from bench import fetch, numbered, run_exporter
+from bench import fetch, run_exporter
 from helpers import ROOT, TOOLS, Plumb, assert_close, parse, random_floats
+from peers import numbered
 
 FOLDER = Path(os.environ.get("PLUMB_MODELS", ROOT / "build/models")).resolve()
 CORE = ["resnet50", "mobilenetv2", "minilm"]
