@@ -134,6 +134,7 @@ build_tools() {
 }
 
 # Installs a requirements file into build/venv, unless PLUMB_PYTHON names a Python that has it all.
+# Further arguments are for pip.
 need_python() {
   [ -z "${PLUMB_PYTHON:-}" ] || return 0
   local stamp
@@ -142,6 +143,6 @@ need_python() {
   need_packages python3-venv
   announce "Installing the Python packages in $1"
   [ -x "$python" ] && "$python" -m pip --version >/dev/null || python3 -m venv "$root/build/venv"
-  "$python" -m pip install --quiet --disable-pip-version-check -r "$root/$1" >&2
+  "$python" -m pip install --quiet --disable-pip-version-check -r "$root/$1" "${@:2}" >&2
   touch "$stamp"
 }
