@@ -43,6 +43,11 @@ static _Noreturn void refuse_parse(plumb_builder *b, const parse_error *error,
                                    plumb_scanner original, plumb_scanner generic) {
   const char *message = plumb_string(&error->message);
   int length = (int)strcspn(message, "\n");
+  if (plumb_is_bytecode((plumb_bytes){original.at, (size_t)(original.end - original.at)}))
+    plumb_refuse(b,
+                 "MLIR 22 cannot read this bytecode (%.*s); if another version wrote it, have that "
+                 "version's mlir-opt or tosa-opt print it as text",
+                 length, message);
   if (!error->line) plumb_refuse(b, "%.*s", length, message);
   original = from_line(original, error->line);
   generic = from_line(generic, error->line);
