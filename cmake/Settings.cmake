@@ -13,6 +13,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# The runtime and the tools each have a version of their system layer under this name.
+if(WIN32)
+  set(PLUMB_SYSTEM windows)
+else()
+  set(PLUMB_SYSTEM posix)
+endif()
+
 add_compile_definitions(PLUMB_VERSION="${PROJECT_VERSION}")
 if(CMAKE_C_COMPILER_ID MATCHES "Clang|GNU")
   # Contraction is off so that folded constants do not depend on the C compiler.

@@ -1,9 +1,22 @@
 # One thin main for each tool, over a library that needs the runtime but not the compiler.
-find_package(ZLIB REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c tensor/*.c run/*.c)
-add_library(plumb_tools STATIC ${sources})
+add_library(plumb_tools STATIC ${sources} system/${PLUMB_SYSTEM}.c)
 target_include_directories(plumb_tools PUBLIC .)
-target_link_libraries(plumb_tools PUBLIC plumb_runtime m PRIVATE ZLIB::ZLIB)
+target_link_libraries(plumb_tools PUBLIC plumb_runtime m)
+if(WIN32)
+  # Each tool is one file, which needs none of MinGW's DLLs.
+  enable_language(RC)
+  set(ZLIB_USE_STATIC_LIBS ON)
+  target_sources(plumb_tools INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/system/windows.rc)
+  target_compile_definitions(plumb_tools PUBLIC _FILE_OFFSET_BITS=64 __USE_MINGW_ACCESS)
+  target_link_libraries(plumb_tools PUBLIC -static winpthread)
+endif()
+
+find_package(ZLIB)
+if(ZLIB_FOUND)
+  target_compile_definitions(plumb_tools PRIVATE PLUMB_WITH_ZLIB)
+  target_link_libraries(plumb_tools PRIVATE ZLIB::ZLIB)
+endif()
 
 # plumb-NAME is built from NAME*.c. The target `plumb_all_tools` builds them all.
 add_custom_target(plumb_all_tools)

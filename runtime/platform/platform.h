@@ -1,11 +1,20 @@
-// platform.h: all that the runtime asks of the operating system.
+// platform.h: all that the runtime asks of the operating system. posix/ and windows/ each have all
+// of it. Paths are UTF-8.
 #ifndef PLUMB_PLATFORM_PLATFORM_H
 #define PLUMB_PLATFORM_PLATFORM_H
 
 #include <plumb/runtime.h>
-#include <pthread.h>
 
-// Large blocks are put on huge pages. `alignment` is at most a page.
+#ifdef _WIN32
+typedef void *plumb_os_thread, *plumb_os_mutex, *plumb_os_condition;
+#else
+#include <pthread.h>
+typedef pthread_t plumb_os_thread;
+typedef pthread_mutex_t plumb_os_mutex;
+typedef pthread_cond_t plumb_os_condition;
+#endif
+
+// Large blocks are put on huge pages, where the system allows. `alignment` is at most a page.
 void *plumb_os_allocate(size_t size, size_t alignment);
 void plumb_os_release(void *memory, size_t size);
 
@@ -21,7 +30,18 @@ void plumb_os_replace_file(const char *path, const void *data, size_t size);
 // Copies `code` to pages that can be executed and no longer written.
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
                                plumb_error *error);
+#define PLUMB_NO_EXECUTABLE_MEMORY \
+  "this process may not make memory executable; link the kernels from plumb-compile --emit=object"
 void plumb_os_unmap(plumb_mapping *mapping);
+
+// The file name that a shared library has on this system.
+#if defined(_WIN32)
+#define PLUMB_OS_LIBRARY(elf, dll, dylib) dll
+#elif defined(__APPLE__)
+#define PLUMB_OS_LIBRARY(elf, dll, dylib) dylib
+#else
+#define PLUMB_OS_LIBRARY(elf, dll, dylib) elf
+#endif
 
 // The first two return NULL for what is not there, and the last accepts NULL.
 void *plumb_os_open_library(const char *name);
@@ -29,7 +49,7 @@ void *plumb_os_find_symbol(void *library, const char *name);
 void plumb_os_close_library(void *library);
 
 typedef struct plumb_thread {
-  pthread_t handle;
+  plumb_os_thread handle;
   void (*main)(void *);
   void *argument;
 } plumb_thread;
@@ -40,7 +60,7 @@ void plumb_os_join_thread(plumb_thread *thread);
 void plumb_os_yield(void);
 
 typedef struct plumb_lock {
-  pthread_mutex_t mutex;
+  plumb_os_mutex mutex;
 } plumb_lock;
 
 void plumb_lock_init(plumb_lock *lock);
@@ -50,8 +70,8 @@ void plumb_lock_give(plumb_lock *lock);
 
 // A place for one thread to sleep. A ring that comes before the wait is remembered.
 typedef struct plumb_bell {
-  pthread_mutex_t mutex;
-  pthread_cond_t condition;
+  plumb_os_mutex mutex;
+  plumb_os_condition condition;
   bool rung;
 } plumb_bell;
 
@@ -68,7 +88,7 @@ uint64_t plumb_os_nanoseconds(void);
 size_t plumb_os_cores(void);
 
 // The whole cores, rounded up, that the tightest quota over a cgroup allows, or SIZE_MAX. `list` is
-// a file like /proc/self/cgroup, and `root` a folder like /sys/fs/cgroup.
+// a file like /proc/self/cgroup, and `root` a folder like /sys/fs/cgroup. Not on Windows.
 size_t plumb_os_quota(const char *list, const char *root);
 
 #endif

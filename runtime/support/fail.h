@@ -4,7 +4,9 @@
 
 #include <plumb/runtime.h>
 
-#ifdef __GNUC__
+#if defined(__MINGW32__) && !defined(__clang__)  // There, plain `printf` means Microsoft's.
+#define PLUMB_FORMATS(index) __attribute__((format(gnu_printf, index, (index) + 1)))
+#elif defined(__GNUC__)
 #define PLUMB_FORMATS(index) __attribute__((format(printf, index, (index) + 1)))
 #else
 #define PLUMB_FORMATS(index)

@@ -141,7 +141,10 @@ def arm_runner(tmp_path_factory):
         f"-I{runtime}",
         f"-I{runtime}/include",
     ]
-    sources = [ROOT / "tests/e2e/raw_run.c", *runtime.rglob("*.c")]
+    sources = [
+        ROOT / "tests/e2e/raw_run.c",
+        *set(runtime.rglob("*.c")) - set(runtime.rglob("windows/*")),
+    ]
     subprocess.run(["aarch64-linux-gnu-gcc", *flags, *sources, "-o", runner], check=True)
     return runner
 

@@ -4,11 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/process.h"
+#include "system/system.h"
+
+enum { LONGEST_READ = 1 << 30 };  // Windows and macOS refuse more than 2 GiB.
 
 static tool_bytes *mappings;
 static size_t mapping_count;
@@ -21,7 +23,8 @@ static tool_bytes read_stream(int descriptor, const char *name) {
       data = tool_grow(data, capacity, 1);
       capacity *= 2;
     }
-    ssize_t count = read(descriptor, data + length, capacity - length);
+    size_t room = capacity - length;
+    ssize_t count = read(descriptor, data + length, room < LONGEST_READ ? room : LONGEST_READ);
     if (count == 0) return (tool_bytes){data, length};
     if (count > 0) length += (size_t)count;
     else if (errno != EINTR) tool_fail("cannot read %s: %s", name, strerror(errno));
@@ -29,11 +32,7 @@ static tool_bytes read_stream(int descriptor, const char *name) {
 }
 
 static bool map_file(int descriptor, tool_bytes *bytes) {
-  struct stat status;
-  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) return false;
-  *bytes = (tool_bytes){data, (size_t)status.st_size};
+  if (!tool_map_file(descriptor, bytes)) return false;
   mappings = tool_grow(mappings, mapping_count, sizeof *mappings);
   mappings[mapping_count++] = *bytes;
   return true;
@@ -41,7 +40,7 @@ static bool map_file(int descriptor, tool_bytes *bytes) {
 
 tool_bytes tool_read_file(const char *path) {
   if (strcmp(path, "-") == 0) return read_stream(STDIN_FILENO, "standard input");
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  int descriptor = open(path, O_RDONLY);
   if (descriptor < 0) tool_fail("cannot open %s: %s", path, strerror(errno));
   tool_bytes bytes;
   if (!map_file(descriptor, &bytes)) bytes = read_stream(descriptor, path);
@@ -57,8 +56,6 @@ bool tool_is_stream(const char *path) {
 void tool_page_out(const void *data, size_t length) {
   for (size_t i = 0; i < mapping_count; i++) {
     size_t offset = (uintptr_t)data - (uintptr_t)mappings[i].data;
-    if (offset >= mappings[i].length) continue;
-    size_t into_page = offset % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)data - into_page, length + into_page, MADV_DONTNEED);
+    if (offset < mappings[i].length) tool_drop_pages(data, length);
   }
 }

@@ -3,8 +3,6 @@
 #include "cli/output.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,12 +26,6 @@ bool tool_is_standard_output(const char *path) {
   return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
 }
 
-bool tool_is_same_file(const char *first, const char *second) {
-  struct stat a, b;
-  return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
-         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 // Renaming over a device, a pipe or a descriptor's alias would replace it instead of feeding it.
 static bool is_written_in_place(const char *path) {
   struct stat status;
@@ -46,20 +38,6 @@ static const char *folder_of(const char *path) {
   return slash ? tool_copy_text(path, (size_t)(slash - path) + 1) : "./";
 }
 
-// A symbolic link is written through, not replaced.
-static const char *destination_of(const char *path) {
-  char resolved[PATH_MAX];
-  return tool_format("%s", realpath(path, resolved) ? resolved : path);
-}
-
-static mode_t permissions_for(const char *path) {
-  struct stat status;
-  if (stat(path, &status) == 0) return status.st_mode & 0777;
-  mode_t mask = umask(0);
-  umask(mask);
-  return 0666 & ~mask;
-}
-
 void tool_output_check(const char *path) {
   if (!*path) tool_fail("an output file's name is empty");
   if (tool_is_standard_output(path)) return;
@@ -67,7 +45,7 @@ void tool_output_check(const char *path) {
   bool exists = stat(path, &status) == 0;
   if (exists && S_ISDIR(status.st_mode)) tool_fail("cannot write %s: it is a folder", path);
   if (exists && access(path, W_OK) != 0) fail_to_write(path);
-  if (!is_written_in_place(path) && access(folder_of(destination_of(path)), W_OK | X_OK) != 0)
+  if (!is_written_in_place(path) && access(folder_of(tool_real_path(path)), W_OK | X_OK) != 0)
     fail_to_write(path);
 }
 
@@ -77,15 +55,13 @@ static FILE *open_temporary(output *file) {
   file->temporary =
       tool_format("%s.plumb-%ld-%u.tmp", folder_of(file->destination), (long)getpid(), serial++);
   unlink(file->temporary);
-  FILE *stream = fopen(file->temporary, "wbx");
-  if (stream) fchmod(fileno(stream), permissions_for(file->destination));
-  return stream;
+  return tool_create_file(file->temporary, file->destination);
 }
 
 static output *open_output(const char *path, const char *mode_in_place) {
   tool_output_check(path);
   output *file = tool_allocate(1, sizeof *file);
-  *file = (output){.next = pending, .path = path, .destination = destination_of(path)};
+  *file = (output){.next = pending, .path = path, .destination = tool_real_path(path)};
   pending = file;
   file->stream = is_written_in_place(path) ? fopen(path, mode_in_place) : open_temporary(file);
   if (!file->stream) fail_to_write(path);
@@ -93,7 +69,7 @@ static output *open_output(const char *path, const char *mode_in_place) {
 }
 
 static output *find_pending(const char *path) {
-  const char *destination = destination_of(path);
+  const char *destination = tool_real_path(path);
   for (output *file = pending; file; file = file->next)
     if (strcmp(file->destination, destination) == 0) return file;
   return NULL;
@@ -120,8 +96,8 @@ FILE *tool_output_append(const char *path) {
 
 void tool_make_folder(const char *path) {
   for (size_t length = 1; length <= strlen(path); length++) {
-    if (path[length] != '/' && path[length] != '\0') continue;
-    if (mkdir(tool_copy_text(path, length), 0777) != 0 && errno != EEXIST)
+    if (path[length] && !strchr(TOOL_SEPARATORS, path[length])) continue;
+    if (!tool_create_folder(tool_copy_text(path, length)))
       tool_fail("cannot create the folder %s: %s", path, strerror(errno));
   }
 }
@@ -132,7 +108,7 @@ void tool_outputs_commit(void) {
     if (fclose(file->stream) != 0 || has_failed) fail_to_write(file->path);
   }
   for (output *file = pending; file; file = file->next)
-    if (file->temporary && rename(file->temporary, file->destination) != 0)
+    if (file->temporary && !tool_replace_file(file->temporary, file->destination))
       fail_to_write(file->path);
   pending = NULL;
 }

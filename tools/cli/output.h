@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "system/system.h"
+
 // A stream whose contents replace `path`, or follow what it holds, at the next commit. "-" is
 // standard output; a device or a pipe is written directly. The commit closes the stream and
 // reports its errors, so callers need not check their writes.
@@ -15,7 +17,6 @@ FILE *tool_output_append(const char *path);
 void tool_output_check(const char *path);
 
 bool tool_is_standard_output(const char *path);
-bool tool_is_same_file(const char *first, const char *second);
 
 // Creates a folder and its parents, as far as they are missing.
 void tool_make_folder(const char *path);

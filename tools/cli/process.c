@@ -2,7 +2,6 @@
 #include "cli/process.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,29 +13,11 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/text.h"
+#include "system/system.h"
 
 static const char *tool_name = "plumb";
 static void (*abandon_hook)(void);
 static tool_list notes;
-
-static const struct {
-  int number;
-  bool is_fault;
-  const char *sentence;
-} fatal_signals[] = {
-    {SIGINT, false, "interrupted"},
-    {SIGQUIT, false, "interrupted"},
-    {SIGTERM, false, "terminated"},
-    {SIGHUP, false, "the terminal was closed"},
-    {SIGALRM, false, "the time limit was reached"},
-    {SIGXCPU, false, "the processor time limit was reached"},
-    {SIGBUS, true, "internal error, or a file was shortened while it was being read (SIGBUS)"},
-    {SIGSEGV, true, "internal error (SIGSEGV); this is a bug in Plumb"},
-    {SIGILL, true, "internal error (SIGILL); this is a bug in Plumb"},
-    {SIGFPE, true, "internal error (SIGFPE); this is a bug in Plumb"},
-    {SIGTRAP, true, "internal error (SIGTRAP); this is a bug in Plumb"},
-    {SIGABRT, true, "internal error (SIGABRT); this is a bug in Plumb"},
-};
 
 static void abandon(void) {
   tool_outputs_discard();
@@ -47,39 +28,19 @@ static void write_to_stderr(const char *text) {
   if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
 }
 
-static void end_on_signal(int number) {
+static void end_early(const char *sentence) {
   abandon();
   if (isatty(STDERR_FILENO)) write_to_stderr(TOOL_ERASE_LINE);
   write_to_stderr(tool_name);
   write_to_stderr(": ");
-  for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++)
-    if (fatal_signals[i].number == number) write_to_stderr(fatal_signals[i].sentence);
+  write_to_stderr(sentence);
   write_to_stderr("\n");
   _exit(TOOL_EXIT_FAILURE);
 }
 
-// The handler has a stack of its own, so that it also runs when the fault is a stack overflow.
-static void provide_signal_stack(void) {
-  static char memory[1 << 16];
-  stack_t stack;
-  if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
-  sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = sizeof memory}, NULL);
-}
-
 void tool_start(const char *name) {
   tool_name = name;
-  // Ignored, these two become write errors, which can name the file.
-  signal(SIGPIPE, SIG_IGN);
-  signal(SIGXFSZ, SIG_IGN);
-  provide_signal_stack();
-  struct sigaction action = {.sa_handler = end_on_signal, .sa_flags = SA_ONSTACK};
-  sigfillset(&action.sa_mask);
-  for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++) {
-    struct sigaction previous;
-    sigaction(fatal_signals[i].number, NULL, &previous);
-    // What nohup ignores stays ignored, and a sanitizer reports a fault better than we do.
-    if (previous.sa_handler == SIG_DFL) sigaction(fatal_signals[i].number, &action, NULL);
-  }
+  tool_system_start(end_early);
 }
 
 void tool_on_abandon(void (*cleanup)(void)) { abandon_hook = cleanup; }

@@ -8,7 +8,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#ifdef __clang__
 #define TOOL_PRINTF(format, first) __attribute__((__format__(printf, format, first)))
+#else  // With MinGW, plain `printf` means Microsoft's.
+#define TOOL_PRINTF(format, first) __attribute__((__format__(gnu_printf, format, first)))
+#endif
 #define TOOL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 enum { TOOL_EXIT_SUCCESS = 0, TOOL_EXIT_MISMATCH = 1, TOOL_EXIT_FAILURE = 2 };

@@ -28,12 +28,17 @@ tool_list tool_split(const char *text, const char *separators) {
   return pieces;
 }
 
+// POSIX's stpcpy, which Windows lacks.
+static char *put(char *end, const char *text) {
+  size_t length = strlen(text);
+  return (char *)memcpy(end, text, length + 1) + length;
+}
+
 char *tool_join(tool_list list, const char *separator) {
   size_t size = 1;
   for (size_t i = 0; i < list.count; i++) size += strlen(list.items[i]) + strlen(separator);
   char *text = tool_allocate(size, 1), *end = text;
-  for (size_t i = 0; i < list.count; i++)
-    end = stpcpy(stpcpy(end, i ? separator : ""), list.items[i]);
+  for (size_t i = 0; i < list.count; i++) end = put(put(end, i ? separator : ""), list.items[i]);
   return text;
 }
 
@@ -77,9 +82,9 @@ const char *tool_shell_word(const char *word) {
   for (const char *c = word; *c; c++)
     if (!isalnum((unsigned char)*c) && !strchr("@%+=:,./_-", *c)) is_plain = false;
   if (is_plain) return word;
-  char *quoted = tool_allocate(4 * strlen(word) + 3, 1), *end = stpcpy(quoted, "'");
+  char *quoted = tool_allocate(4 * strlen(word) + 3, 1), *end = put(quoted, "'");
   for (const char *c = word; *c; c++) {
-    if (*c == '\'') end = stpcpy(end, "'\\'");
+    if (*c == '\'') end = put(end, "'\\'");
     *end++ = *c;
   }
   *end = '\'';

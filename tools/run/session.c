@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "cli/input.h"
 
@@ -170,18 +168,4 @@ void tool_session_close(tool_session *session) {
                           plumb_context_arena_bytes(session->context), tool_peak_rss_bytes()));
   plumb_context_close(session->context);
   plumb_model_close(session->model);
-}
-
-// Linux's getrusage also counts the process that started this one, from before the exec.
-int64_t tool_peak_rss_bytes(void) {
-#ifdef __linux__
-  if (access("/proc/self/status", R_OK) != 0) return 0;
-  tool_bytes status = tool_read_file("/proc/self/status");
-  const char *peak = strstr(tool_copy_text(status.data, status.length), "VmHWM:");
-  return peak ? 1024 * strtoll(peak + strlen("VmHWM:"), NULL, 10) : 0;
-#else
-  struct rusage usage;
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss;
-#endif
 }

@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "run/bind.h"
+#include "system/system.h"
 
 typedef struct tool_run_flags {
   tool_list modules, inputs;
@@ -47,8 +48,5 @@ plumb_tensor *tool_session_upload(tool_session *session, const plumb_tensor *inp
 
 // Such as "cuda://0 (sm_80): NVIDIA H100, sm_90".
 char *tool_describe_device(const plumb_model_info *info);
-
-// The most memory that this process has had resident.
-int64_t tool_peak_rss_bytes(void);
 
 #endif

@@ -1,8 +1,10 @@
 // NumPy's .npz: a ZIP archive of .npy files, stored or deflated, in ZIP64 form when it is large.
-#define ZLIB_CONST
 #include <limits.h>
 #include <string.h>
+#ifdef PLUMB_WITH_ZLIB
+#define ZLIB_CONST
 #include <zlib.h>
+#endif
 
 #include "cli/text.h"
 #include "tensor/formats.h"
@@ -83,6 +85,7 @@ static member take_member(tool_bytes *directory, const char *what) {
   return m;
 }
 
+#ifdef PLUMB_WITH_ZLIB
 static uInt piece_of(size_t length) { return length < UINT_MAX ? (uInt)length : UINT_MAX; }
 
 static tool_bytes inflated(tool_bytes stored, size_t length, const char *what) {
@@ -90,9 +93,9 @@ static tool_bytes inflated(tool_bytes stored, size_t length, const char *what) {
   uint8_t *data = tool_allocate(length, 1);
   z_stream stream = {.next_in = stored.data, .next_out = data};
   int status = inflateInit2(&stream, -MAX_WBITS);
-  while (status == Z_OK) {
-    stream.avail_in = piece_of(stored.length - stream.total_in);
-    stream.avail_out = piece_of(length - stream.total_out);
+  while (status == Z_OK) {  // The stream's own totals have 32 bits on Windows.
+    stream.avail_in = piece_of((size_t)(stored.data + stored.length - stream.next_in));
+    stream.avail_out = piece_of((size_t)(data + length - stream.next_out));
     status = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
@@ -101,14 +104,24 @@ static tool_bytes inflated(tool_bytes stored, size_t length, const char *what) {
   return (tool_bytes){data, length};
 }
 
-static tool_bytes contents_of(tool_bytes file, const member *m, const char *what) {
-  tool_bytes local = after(file, m->offset, what);
-  local = after(local, 30 + integer_at(local, 26, 2, what) + integer_at(local, 28, 2, what), what);
-  tool_bytes bytes = tool_take(&local, m->stored_length, what);
+static tool_bytes unpacked(tool_bytes bytes, const member *m, const char *what) {
   if (m->method == DEFLATED) bytes = inflated(bytes, m->length, what);
   else if (m->method != STORED) tool_fail("%s is compressed by a method other than deflate", what);
   if (crc32_z(0, bytes.data, bytes.length) != m->checksum) tool_fail("%s fails its checksum", what);
   return bytes;
+}
+#else
+static tool_bytes unpacked(tool_bytes bytes, const member *m, const char *what) {
+  if (m->method != STORED)
+    tool_fail("%s is compressed, and this tool was built without zlib", what);
+  return bytes;
+}
+#endif
+
+static tool_bytes contents_of(tool_bytes file, const member *m, const char *what) {
+  tool_bytes local = after(file, m->offset, what);
+  local = after(local, 30 + integer_at(local, 26, 2, what) + integer_at(local, 28, 2, what), what);
+  return unpacked(tool_take(&local, m->stored_length, what), m, what);
 }
 
 tool_tensors tool_read_npz(tool_bytes bytes, const char *what) {

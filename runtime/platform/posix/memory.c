@@ -93,8 +93,7 @@ plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out
   *out = (plumb_mapping){data, size};
   memcpy(data, code, size);
   if (mprotect(data, size, PROT_READ | PROT_EXEC))
-    return plumb_fail(error, PLUMB_UNSUPPORTED, "this process may not make memory executable: %s",
-                      strerror(errno));
+    return plumb_fail(error, PLUMB_UNSUPPORTED, PLUMB_NO_EXECUTABLE_MEMORY);
   __builtin___clear_cache(data, data + size);
   return PLUMB_OK;
 }

@@ -1,0 +1,75 @@
+// threads.c: threads, sleep, time and cores on Windows.
+#include <windows.h>
+
+#include "platform/platform.h"
+
+_Static_assert(sizeof(plumb_os_mutex) == sizeof(SRWLOCK), "platform.h stands in for windows.h");
+_Static_assert(sizeof(plumb_os_condition) == sizeof(CONDITION_VARIABLE), "the same");
+
+static DWORD WINAPI enter(void *argument) {
+  plumb_thread *thread = argument;
+  thread->main(thread->argument);
+  return 0;
+}
+
+bool plumb_os_start_thread(plumb_thread *thread, void (*main)(void *), void *argument) {
+  thread->main = main;
+  thread->argument = argument;
+  thread->handle = CreateThread(NULL, 0, enter, thread, 0, NULL);
+  return thread->handle != NULL;
+}
+
+void plumb_os_join_thread(plumb_thread *thread) {
+  WaitForSingleObject(thread->handle, INFINITE);
+  CloseHandle(thread->handle);
+}
+
+void plumb_os_yield(void) { SwitchToThread(); }
+
+// Locks and conditions start as zeros, and hold nothing to release.
+void plumb_lock_init(plumb_lock *lock) { *lock = (plumb_lock){0}; }
+void plumb_lock_destroy(plumb_lock *lock) { (void)lock; }
+void plumb_lock_take(plumb_lock *lock) { AcquireSRWLockExclusive((SRWLOCK *)&lock->mutex); }
+void plumb_lock_give(plumb_lock *lock) { ReleaseSRWLockExclusive((SRWLOCK *)&lock->mutex); }
+
+void plumb_bell_init(plumb_bell *bell) { *bell = (plumb_bell){0}; }
+void plumb_bell_destroy(plumb_bell *bell) { (void)bell; }
+
+void plumb_bell_wait(plumb_bell *bell) {
+  SRWLOCK *mutex = (SRWLOCK *)&bell->mutex;
+  AcquireSRWLockExclusive(mutex);
+  while (!bell->rung)
+    SleepConditionVariableSRW((CONDITION_VARIABLE *)&bell->condition, mutex, INFINITE, 0);
+  bell->rung = false;
+  ReleaseSRWLockExclusive(mutex);
+}
+
+void plumb_bell_ring(plumb_bell *bell) {
+  AcquireSRWLockExclusive((SRWLOCK *)&bell->mutex);
+  bell->rung = true;
+  ReleaseSRWLockExclusive((SRWLOCK *)&bell->mutex);
+  WakeConditionVariable((CONDITION_VARIABLE *)&bell->condition);
+}
+
+int64_t plumb_os_process(void) { return GetCurrentProcessId(); }
+
+uint64_t plumb_os_nanoseconds(void) {
+  LARGE_INTEGER now, frequency;
+  QueryPerformanceCounter(&now);
+  QueryPerformanceFrequency(&frequency);
+  uint64_t ticks = (uint64_t)now.QuadPart, each_second = (uint64_t)frequency.QuadPart;
+  return ticks / each_second * 1000000000 + ticks % each_second * 1000000000 / each_second;
+}
+
+// Of the process's own group, which has at most 64 logical processors.
+size_t plumb_os_cores(void) {
+  SYSTEM_LOGICAL_PROCESSOR_INFORMATION parts[512];  // Each core, cache, package and node.
+  DWORD size = sizeof parts;
+  DWORD_PTR allowed = 0, all = 0;
+  if (!GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) || !allowed) allowed = ~allowed;
+  if (!GetLogicalProcessorInformation(parts, &size)) return 1;
+  size_t cores = 0;
+  for (size_t i = 0; i < size / sizeof *parts; i++)
+    cores += parts[i].Relationship == RelationProcessorCore && (parts[i].ProcessorMask & allowed);
+  return cores ? cores : 1;
+}

@@ -1,0 +1,121 @@
+// system.h on POSIX systems.
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/text.h"
+#include "system/system.h"
+
+static void (*end_process)(const char *sentence);
+
+static const struct {
+  int number;
+  const char *sentence;
+} fatal_signals[] = {
+    {SIGINT, "interrupted"},
+    {SIGQUIT, "interrupted"},
+    {SIGTERM, "terminated"},
+    {SIGHUP, "the terminal was closed"},
+    {SIGALRM, "the time limit was reached"},
+    {SIGXCPU, "the processor time limit was reached"},
+    {SIGBUS, "internal error, or a file was shortened while it was being read (SIGBUS)"},
+    {SIGSEGV, "internal error (SIGSEGV); this is a bug in Plumb"},
+    {SIGILL, "internal error (SIGILL); this is a bug in Plumb"},
+    {SIGFPE, "internal error (SIGFPE); this is a bug in Plumb"},
+    {SIGTRAP, "internal error (SIGTRAP); this is a bug in Plumb"},
+    {SIGABRT, "internal error (SIGABRT); this is a bug in Plumb"},
+};
+
+static void end_on_signal(int number) {
+  for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++)
+    if (fatal_signals[i].number == number) end_process(fatal_signals[i].sentence);
+}
+
+// The handler has a stack of its own, so that it also runs when the fault is a stack overflow.
+static void provide_signal_stack(void) {
+  static char memory[1 << 16];
+  stack_t stack;
+  if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
+  sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = sizeof memory}, NULL);
+}
+
+void tool_system_start(void (*end)(const char *sentence)) {
+  end_process = end;
+  // Ignored, these two become write errors, which can name the file.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  provide_signal_stack();
+  struct sigaction action = {.sa_handler = end_on_signal, .sa_flags = SA_ONSTACK};
+  sigfillset(&action.sa_mask);
+  for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++) {
+    struct sigaction previous;
+    sigaction(fatal_signals[i].number, NULL, &previous);
+    // What nohup ignores stays ignored, and a sanitizer reports a fault better than we do.
+    if (previous.sa_handler == SIG_DFL) sigaction(fatal_signals[i].number, &action, NULL);
+  }
+}
+
+bool tool_map_file(int descriptor, tool_bytes *bytes) {
+  struct stat status;
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  *bytes = (tool_bytes){data, (size_t)status.st_size};
+  return data != MAP_FAILED;
+}
+
+void tool_drop_pages(const void *data, size_t length) {
+  size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+  madvise((char *)data - into_page, length + into_page, MADV_DONTNEED);
+}
+
+// A symbolic link is written through, not replaced.
+const char *tool_real_path(const char *path) {
+  char resolved[PATH_MAX];
+  return tool_format("%s", realpath(path, resolved) ? resolved : path);
+}
+
+bool tool_is_same_file(const char *first, const char *second) {
+  struct stat a, b;
+  return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
+         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static mode_t permissions_for(const char *path) {
+  struct stat status;
+  if (stat(path, &status) == 0) return status.st_mode & 0777;
+  mode_t mask = umask(0);
+  umask(mask);
+  return 0666 & ~mask;
+}
+
+FILE *tool_create_file(const char *path, const char *destination) {
+  FILE *stream = fopen(path, "wbx");
+  if (stream) fchmod(fileno(stream), permissions_for(destination));
+  return stream;
+}
+
+bool tool_replace_file(const char *path, const char *destination) {
+  return rename(path, destination) == 0;
+}
+
+bool tool_create_folder(const char *path) { return mkdir(path, 0777) == 0 || errno == EEXIST; }
+
+// Linux's getrusage also counts the process that started this one, from before the exec.
+int64_t tool_peak_rss_bytes(void) {
+#ifdef __linux__
+  if (access("/proc/self/status", R_OK) != 0) return 0;
+  tool_bytes status = tool_read_file("/proc/self/status");
+  const char *peak = strstr(tool_copy_text(status.data, status.length), "VmHWM:");
+  return peak ? 1024 * strtoll(peak + strlen("VmHWM:"), NULL, 10) : 0;
+#else
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+#endif
+}
