@@ -18,6 +18,8 @@ typedef struct plumb_code {
   bool has_fma;     // Without it, plumb_code_fma rounds twice.
   // Instructions that math uses if they exist: floor, ceil and round; f16 to and from f32.
   bool has_rounding, has_half;
+  // As on Vulkan: division and sqrt may be a few ULP off, and an fma may round twice.
+  bool is_rough;
   bool narrow_indices;
 } plumb_code;
 

@@ -27,10 +27,11 @@ typedef struct choice {
 
 static const choice targets = {"target", PLUMB_TARGET_COUNT, {"cpu", "cuda", "vulkan", "metal"}};
 static const choice precisions = {"precision", 4, {"strict", "tf32", "f16", "bf16"}};
+static const choice vulkan_features = {"vulkan-features", 2, {"default", "baseline"}};
 static const choice emits = {"emit",
                              PLUMB_EMIT_MODULE + 1,
-                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "module",
-                              "object", "standalone", "spirv", "msl"}};
+                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv", "module",
+                              "object", "standalone", "msl"}};
 
 static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
   plumb_text known = {.arena = b->arena};
@@ -66,7 +67,8 @@ static bool has_target(const plumb_settings *settings, plumb_target target) {
 // A form of output that only one target has implies it.
 static void read_targets(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
-  const char *implied = settings->emit == PLUMB_EMIT_PTX ? "cuda" : NULL;
+  static const char *const owners[PLUMB_EMIT_MODULE + 1] = {[PLUMB_EMIT_PTX] = "cuda", [PLUMB_EMIT_SPIRV] = "vulkan"};
+  const char *implied = owners[settings->emit];
   o->target = or_default(o->target, or_default(implied, "cpu"));
   for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
     plumb_target target = (plumb_target)choose(b, &targets, next, strcspn(next, ","));
@@ -75,6 +77,8 @@ static void read_targets(plumb_builder *b, plumb_settings *settings) {
   }
   if (implied && strcmp(o->target, implied) != 0)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs --target=%s", o->emit, implied);
+  if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_VULKAN))
+ plumb_stop(b, PLUMB_INVALID_ARGUMENT, "Vulkan's kernels never pass through LLVM; use --emit=spirv");
 }
 
 static int read_cuda_arch(plumb_builder *b, const char *name) {
@@ -103,6 +107,8 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
   read_targets(b, &settings);
   settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, "sm_80"));
+  o->vulkan_features = or_default(o->vulkan_features, "default");
+  settings.is_vulkan_baseline = choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
   o->precision = or_default(o->precision, "strict");
   (void)choose(b, &precisions, o->precision, strlen(o->precision));
   const char *fault = plumb_choose_machines(b->arena, o->cpu, o->cpu_features, o->triple,
@@ -119,6 +125,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   if (o->cpu_features) plumb_print(&text, " --cpu-features=%s", o->cpu_features);
   if (has_target(settings, PLUMB_TARGET_CUDA))
     plumb_print(&text, " --cuda-arch=sm_%d", settings->cuda_arch);
+  if (has_target(settings, PLUMB_TARGET_VULKAN))
+    plumb_print(&text, " --vulkan-features=%s", o->vulkan_features);
   if (o->triple) plumb_print(&text, " --triple=%s", o->triple);
   for (size_t i = 0; i < o->dim_count; i++) plumb_print(&text, " --dim=%s", o->dims[i]);
   for (size_t i = 0; i < o->input_shape_count; i++)

@@ -15,10 +15,11 @@ typedef enum plumb_emit {
   PLUMB_EMIT_LLVM,
   PLUMB_EMIT_ASM,
   PLUMB_EMIT_PTX,
+  PLUMB_EMIT_SPIRV,
   PLUMB_EMIT_MODULE,
 } plumb_emit;
 
-typedef enum plumb_target { PLUMB_TARGET_CPU, PLUMB_TARGET_CUDA, PLUMB_TARGET_COUNT } plumb_target;
+typedef enum plumb_target { PLUMB_TARGET_CPU, PLUMB_TARGET_CUDA, PLUMB_TARGET_VULKAN, PLUMB_TARGET_COUNT } plumb_target;
 
 typedef struct plumb_settings {
   plumb_compile_options options;
@@ -26,6 +27,7 @@ typedef struct plumb_settings {
   plumb_target targets[PLUMB_TARGET_COUNT];  // Each once.
   size_t target_count;
   int cuda_arch;
+  bool is_vulkan_baseline;
   plumb_machine *machines;
   size_t machine_count;
 } plumb_settings;

@@ -55,7 +55,8 @@ static const char *listing(plumb_builder *b, const plumb_settings *settings, plu
   plumb_text text = {.arena = b->arena};
   for (size_t i = 0; i < code.count; i++) {
     const plumb_module_variant *variant = &code.items[i].variant;
-    plumb_print(&text, "%s variant %s\n", settings->emit == PLUMB_EMIT_LLVM ? ";" : "//",
+    bool is_ir = settings->emit == PLUMB_EMIT_LLVM || strcmp(variant->target, "vulkan") == 0;
+    plumb_print(&text, "%s variant %s\n", is_ir ? ";" : "//",
                 variant->name);
     plumb_append(&text, variant->image.data, variant->image.size);
   }

@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/kernels.h"
 #include "codegen/ptx/ptx.h"
+#include "codegen/spirv/spirv.h"
 #include "ir/module.h"
 
 void plumb_run_passes(plumb_builder *b, MlirModule module, plumb_pass *const *passes) {
@@ -89,7 +90,25 @@ static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
   plumb_generate_ptx(b, dispatches, &request, variants);
 }
 
+static void prepare_for_vulkan(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+  (void)settings;
+  prepare_for_gpu(b, tensors, plumb_line_up_contractions);
+}
+
+static int64_t scores_for_vulkan(const plumb_settings *settings) {
+  plumb_gpu_facts facts = plumb_spirv_facts(&(plumb_spirv_request){settings->is_vulkan_baseline});
+  return plumb_gpu_longest_scores(&facts);
+}
+
+static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings,
+                                MlirModule dispatches, plumb_progress progress,
+                                plumb_variants *variants) {
+  plumb_spirv_request request = {settings->is_vulkan_baseline, settings->emit != PLUMB_EMIT_MODULE, progress};
+  plumb_generate_spirv(b, dispatches, &request, variants);
+}
+
 const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT] = {
     [PLUMB_TARGET_CPU] = {prepare_for_cpu, any_scores, generate_for_cpu},
     [PLUMB_TARGET_CUDA] = {prepare_for_cuda, scores_for_cuda, generate_for_cuda},
+    [PLUMB_TARGET_VULKAN] = {prepare_for_vulkan, scores_for_vulkan, generate_for_vulkan},
 };

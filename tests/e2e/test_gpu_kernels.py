@@ -10,7 +10,11 @@ import pytest
 
 from helpers import assert_close, parse, random_floats
 
-TARGETS = {"cuda": ["--target=cuda"]}
+TARGETS = {
+    "cuda": ["--target=cuda"],
+    "vulkan": ["--target=vulkan"],
+    "baseline": ["--target=vulkan", "--vulkan-features=baseline"],
+}
 F32 = np.float32
 
 

@@ -28,7 +28,8 @@ static inline pair halves(term x) {
 
 static inline pair exact_product(term x, term y) {
   term high = mul(x, y);
-  if (x.formula->code->has_fma) return (pair){high, mad(x, y, neg(high))};
+  const plumb_code *c = x.formula->code;
+  if (c->has_fma && !c->is_rough) return (pair){high, mad(x, y, neg(high))};
   pair a = halves(x), b = halves(y);
   term error = mad(a.high, b.low, mad(a.high, b.high, neg(high)));
   return (pair){high, mad(a.low, b.low, mad(a.low, b.high, error))};

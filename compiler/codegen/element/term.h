@@ -50,6 +50,9 @@ term plumb_term_mul_high(term x, term y);
 // Emits the scalar that tells whether the condition holds in any lane.
 MlirValue plumb_term_any(term condition);
 term plumb_term_polynomial(const plumb_polynomial *p, double scale, term x);
+// division.c
+term plumb_term_over(term x, term y);
+term plumb_term_root(term x);
 
 int plumb_term_width(term x);  // Of an element, in bits.
 MlirType plumb_term_integer_type(term x, int width);
@@ -103,10 +106,10 @@ static inline term resize(term x, int width) {
 }
 
 // For floats.
-static inline term over(term x, term y) { return plumb_term_binary("arith.divf", NULL, x, y); }
+static inline term over(term x, term y) { return plumb_term_over(x, y); }
 static inline term neg(term x) { return plumb_term_unary("arith.negf", x); }
 static inline term magnitude(term x) { return plumb_term_unary("math.absf", x); }
-static inline term root(term x) { return plumb_term_unary("math.sqrt", x); }
+static inline term root(term x) { return plumb_term_root(x); }
 static inline term polynomial(const plumb_polynomial *p, term x) {
   return plumb_term_polynomial(p, 1, x);
 }

@@ -61,6 +61,7 @@ typedef struct plumb_compile_options {
   // If set, called as work proceeds, by one thread at a time. `total` is 0 when it is not known.
   void (*progress)(void *user, const char *stage, size_t done, size_t total);
   void *progress_user;
+  const char *vulkan_features;  // "default" or "baseline".
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -1,0 +1,100 @@
+// division.c: quotients and square roots that are correctly rounded where the machine's are not.
+//
+// The machine's result for the significands is a few units from the true one, so what it leaves
+// over is small, and integers that wrap give that exactly. This needs no fused multiplication.
+// Numbers that are not normal are left to the machine.
+#include <math.h>
+#include <stdlib.h>
+
+#include "codegen/element/formulas.h"
+
+static term rough_over(term x, term y) { return plumb_term_binary("arith.divf", NULL, x, y); }
+static term rough_root(term x) { return plumb_term_unary("math.sqrt", x); }
+
+static term fraction_bits(term x) { return integer(precision_of(x)->fraction); }
+static term exponent_of(term x) { return shr(bits_of(magnitude(x)), fraction_bits(x)); }
+static term one_if(term condition, term like_this) {
+  return resize(condition, plumb_term_width(like_this));
+}
+
+static term is_normal(term exponent) {
+  return plumb_term_compare(PLUMB_IS_BELOW, sub(exponent, integer(1)),
+                            integer(2 * (uint64_t)precision_of(exponent)->bias));
+}
+
+// From 1 up to 2.
+static term significand_of(term x) {
+  term fraction = both(bits_of(x), integer(low_bits(precision_of(x)->fraction)));
+  return from_bits(either(fraction, bits_of(like(x, 1))));
+}
+
+// A significand in units of its last place. Just outside its range, this is still close.
+static term in_units(term x) {
+  const plumb_precision *p = precision_of(x);
+  return sub(bits_of(x), integer((uint64_t)(p->bias - 1) << p->fraction));
+}
+
+static term assemble(term exponent, term units) {
+  return from_bits(add(shl(sub(exponent, integer(1)), fraction_bits(units)), units));
+}
+
+// floor(x / 2^fraction), which is small.
+static term whole_units(term x) {
+  term whole = plumb_formula_floor(mul(x, real(ldexp(1, -precision_of(x)->fraction))));
+  term narrow = plumb_term_convert("arith.fptosi", whole, plumb_term_integer_type(x, 32));
+  return plumb_term_convert("arith.extsi", narrow, plumb_term_integer_type(x, plumb_term_width(x)));
+}
+
+// a / b in units, where it is from 1 up to 2. `scaled` is a, in units of a unit. The second
+// estimate is one too many or too few only near a whole unit, where the rounding is clear.
+static term nearest_quotient(term a, term b, term scaled) {
+  term inverse = rough_over(real(1), b), divisor = in_units(b), q = in_units(mul(a, inverse));
+  q = add(q, whole_units(mul(from_signed(sub(scaled, mul(q, divisor))), inverse)));
+  term rest = sub(scaled, mul(q, divisor));
+  return add(q, one_if(less(divisor, add(rest, rest)), q));
+}
+
+static term exact_over(term x, term y) {
+  const plumb_precision *p = precision_of(x);
+  term a = significand_of(x), b = significand_of(y), is_less = less(a, b);
+  term doubled = one_if(is_less, x), top = exponent_of(x), bottom = exponent_of(y);
+  term scaled = shl(bits_of(x), add(doubled, fraction_bits(x)));
+  term units = nearest_quotient(choose(is_less, add(a, a), a), b, scaled);
+  term exponent = add(sub(sub(top, bottom), doubled), integer(p->bias));
+  term last = integer(2 * (uint64_t)p->bias);
+  term size = choose(less(last, exponent), real(INFINITY), assemble(exponent, units));
+  term is_usual = both(both(is_normal(top), is_normal(bottom)), less(integer(0), exponent));
+  // A machine may multiply by 1 / y, which is 0 for the largest y.
+  term other = choose(both(less(last, top), is_normal(bottom)), mul(x, y), rough_over(x, y));
+  return choose(is_usual, times_sign(times_sign(size, x), y), other);
+}
+
+static bool has_exact_inverse(term y, double *inverse) {
+  double value;
+  int exponent;
+  if (!plumb_code_is_real_constant(y.value, &value) || fabs(frexp(value, &exponent)) != 0.5)
+    return false;
+  *inverse = 1 / value;
+  return abs(exponent) < precision_of(y)->bias - 1;
+}
+
+term plumb_term_over(term x, term y) {
+  x = plumb_term_like(y, x);
+  y = plumb_term_like(x, y);
+  if (!x.formula->code->is_rough) return rough_over(x, y);
+  double inverse;
+  return has_exact_inverse(y, &inverse) ? mul(x, real(inverse)) : exact_over(x, y);
+}
+
+term plumb_term_root(term x) {
+  if (!x.formula->code->is_rough) return rough_root(x);
+  term field = shr(bits_of(x), fraction_bits(x));  // A sign puts it beyond the normal ones.
+  term twice = add(field, integer(precision_of(x)->bias)), a = significand_of(x);
+  term scaled = shl(bits_of(x), add(both(twice, integer(1)), fraction_bits(x)));
+  term estimate = rough_root(choose(has_bits(twice, 1), add(a, a), a)), q = in_units(estimate);
+  term rest = from_signed(sub(scaled, mul(q, q)));
+  q = add(q, whole_units(rough_over(rest, add(estimate, estimate))));
+  q = add(q, one_if(less(q, sub(scaled, mul(q, q))), q));
+  term other = choose(less(x, real(0)), real(NAN), choose(less(x, real(1)), rough_root(x), x));
+  return choose(is_normal(field), assemble(shr(twice, integer(1)), q), other);
+}

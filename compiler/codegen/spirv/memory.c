@@ -1,0 +1,287 @@
+// memory.c: a kernel's arguments, its buffers and its shared memory, all of which hold words.
+//
+// SPIR-V cannot cast a pointer, so a descriptor is declared once for each size in which it is
+// accessed. A vector then moves in one instruction, whatever a driver can prove of its address.
+#include <mlir-c/BuiltinAttributes.h>
+
+#include "codegen/code.h"
+#include "codegen/spirv/translation.h"
+
+enum { WORD_BYTES = 4, WIDEST = 16, MOST_WORDS = 2 * MOST_LANES, PUSHED_WORDS = 32 };
+
+typedef struct plumb_spirv_view {
+  uint32_t descriptor, bytes;  // Of an element.
+  bool is_written;
+  uint32_t variable;
+} view;
+
+static plumb_spirv_type type_of_size(uint32_t bytes) {
+  static const plumb_spirv_type types[] = {
+      [1] = BYTE, [2] = SHORT, [4] = WORD, [8] = WORDS_2, [16] = WORDS_4};
+  return types[bytes];
+}
+
+static uint32_t constant_id(plumb_spirv_writer *w, uint32_t value) {
+  return plumb_spirv_id(constant(w, WORD, value));
+}
+
+static void decorate(plumb_spirv_writer *w, size_t count, const uint32_t *words) {
+  plumb_spirv_write(w, DECORATIONS, SpvOpDecorate, count, words);
+}
+
+// A `length` of 0 leaves it open.
+static uint32_t array_of(plumb_spirv_writer *w, uint32_t bytes, uint32_t length) {
+  uint32_t element = plumb_spirv_type_id(w, type_of_size(bytes));
+  if (!length) return plumb_spirv_new_type(w, SpvOpTypeRuntimeArray, WORDS(element));
+  return plumb_spirv_new_type(w, SpvOpTypeArray, WORDS(element, constant_id(w, length)));
+}
+
+// A variable whose only member is an array.
+static uint32_t declare_block(plumb_spirv_writer *w, SpvStorageClass storage, uint32_t bytes,
+                              uint32_t length, bool is_read_only) {
+  uint32_t array = array_of(w, bytes, length);
+  uint32_t block = plumb_spirv_new_type(w, SpvOpTypeStruct, WORDS(array));
+  decorate(w, WORDS(array, SpvDecorationArrayStride, bytes));
+  decorate(w, WORDS(block, SpvDecorationBlock));
+  plumb_spirv_write(w, DECORATIONS, SpvOpMemberDecorate, WORDS(block, 0, SpvDecorationOffset, 0));
+  if (is_read_only)
+    plumb_spirv_write(w, DECORATIONS, SpvOpMemberDecorate,
+                      WORDS(block, 0, SpvDecorationNonWritable));
+  return plumb_spirv_variable(w, storage, block);
+}
+
+static void bind(plumb_spirv_writer *w, uint32_t variable, uint32_t binding) {
+  decorate(w, WORDS(variable, SpvDecorationDescriptorSet, 0));
+  decorate(w, WORDS(variable, SpvDecorationBinding, binding));
+}
+
+// The second index may be NULL.
+static uint32_t pointer_into(uint32_t variable, SpvStorageClass storage, plumb_spirv_type type,
+                             expression first, expression second) {
+  plumb_spirv_writer *w = first->writer;
+  uint32_t words[3] = {variable, plumb_spirv_id(first)};
+  if (second) words[2] = plumb_spirv_id(second);
+  uint32_t pointer = plumb_spirv_pointer_to(w, storage, plumb_spirv_type_id(w, type));
+  return plumb_spirv_compute(w, SpvOpAccessChain, pointer, second ? 3 : 2, words);
+}
+
+static void split(expression vector, uint32_t count, expression *words) {
+  for (uint32_t i = 0; i < count; i++) words[i] = count > 1 ? component(vector, i) : vector;
+}
+
+static expression join(uint32_t count, const expression *words) {
+  struct plumb_spirv_expression all = {words[0]->writer, SpvOpCompositeConstruct,
+                                       type_of_size(count * WORD_BYTES)};
+  for (uint32_t i = 0; i < count; i++) all.operands[i] = words[i];
+  return count > 1 ? plumb_spirv_draft(all) : words[0];
+}
+
+static void read_arguments(plumb_spirv_translation *t) {
+  plumb_spirv_writer *w = &t->w;
+  const plumb_gpu_unit *unit = t->kernel.unit;
+  uint32_t count = (uint32_t)(1 + unit->pointer_count + 2 * unit->integer_count);
+  uint32_t lanes = count > PUSHED_WORDS ? MOST_LANES : 1, length = (count - 1) / lanes + 1;
+  SpvStorageClass storage = lanes > 1 ? SpvStorageClassUniform : SpvStorageClassPushConstant;
+  uint32_t variable = declare_block(w, storage, lanes * WORD_BYTES, length, false);
+  if (lanes > 1) bind(w, variable, 0);
+  t->arguments = PLUMB_NEW(w->arena, expression, (size_t)length * lanes);
+  plumb_spirv_type type = type_of_size(lanes * WORD_BYTES);
+  for (uint32_t i = 0; i < length; i++) {
+    uint32_t at = pointer_into(variable, storage, type, constant(w, WORD, 0), constant(w, WORD, i));
+    split(plumb_spirv_load(w, type, at), lanes, t->arguments + (size_t)i * lanes);
+  }
+  for (uint32_t i = 0; i < count; i++) (void)plumb_spirv_id(t->arguments[i]);
+}
+
+void plumb_spirv_begin_memory(plumb_spirv_translation *t) {
+  read_arguments(t);
+  uint32_t lanes = (uint32_t)t->shared_lanes, words = (uint32_t)t->kernel.unit->shared_words;
+  if (!lanes) return;
+  uint32_t array = array_of(&t->w, lanes * WORD_BYTES, (words - 1) / lanes + 1);
+  t->shared = plumb_spirv_variable(&t->w, SpvStorageClassWorkgroup, array);
+}
+
+void plumb_spirv_end_memory(plumb_spirv_translation *t) {
+  size_t written = 0;
+  for (size_t i = 0; i < t->views.count; i++) written += t->views.items[i].is_written;
+  for (const view *v = t->views.items; written && v < t->views.items + t->views.count; v++) {
+    if (v->is_written && written > 1) decorate(&t->w, WORDS(v->variable, SpvDecorationAliased));
+    if (v->is_written && t->has_fence) decorate(&t->w, WORDS(v->variable, SpvDecorationCoherent));
+  }
+}
+
+static size_t attribute(MlirOperation op, const char *name) {
+  return (size_t)mlirIntegerAttrGetValueInt(plumb_get(op, name));
+}
+
+void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op) {
+  expression *halves =
+      t->arguments + 1 + t->kernel.unit->pointer_count + 2 * attribute(op, "index");
+  bool is_wide = plumb_spirv_format_of(plumb_result(op)).width == 64;
+  *plumb_spirv_lanes(t, plumb_result(op)) = (number){halves[0], is_wide ? halves[1] : NULL};
+}
+
+// Buffers.
+
+static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t bytes) {
+  view wanted = {t->kernel.descriptors[pointer], bytes,
+                 pointer + 1 == t->kernel.unit->pointer_count};
+  for (size_t i = 0; i < t->views.count; i++) {
+    view v = t->views.items[i];
+    if (v.descriptor == wanted.descriptor && v.bytes == bytes && v.is_written == wanted.is_written)
+      return v.variable;
+  }
+  wanted.variable =
+      declare_block(&t->w, SpvStorageClassStorageBuffer, bytes, 0, !wanted.is_written);
+  bind(&t->w, wanted.variable, wanted.descriptor + 1);
+  PLUMB_PUSH(t->w.arena, t->views, wanted);
+  return wanted.variable;
+}
+
+typedef struct access {
+  plumb_spirv_translation *t;
+  size_t pointer;
+  format format;
+  uint32_t width, lanes, bytes;  // `bytes` counts all lanes.
+  expression address;            // In bytes, from the start of the descriptor.
+} access;
+
+static access access_of(plumb_spirv_translation *t, MlirOperation op, MlirValue value,
+                        MlirValue offset) {
+  access a = {t, attribute(op, "pointer"), plumb_spirv_format_of(value)};
+  a.width = (uint32_t)a.format.width;
+  a.lanes = (uint32_t)plumb_spirv_lane_count(value);
+  a.bytes = a.lanes * a.width / 8;
+  a.address = binary(SpvOpIAdd, t->arguments[1 + a.pointer],
+                     with(SpvOpIMul, plumb_spirv_lanes(t, offset)->low, a.width / 8));
+  return a;
+}
+
+// The element of `bytes` that holds the address, or the one `skip` bytes later.
+static uint32_t element_at(const access *a, uint32_t bytes, uint32_t skip) {
+  expression address = skip ? with(SpvOpIAdd, a->address, skip) : a->address;
+  return pointer_into(view_of(a->t, a->pointer, bytes), SpvStorageClassStorageBuffer,
+                      type_of_size(bytes), word(address, 0),
+                      with(SpvOpShiftRightLogical, address, (uint32_t)__builtin_ctz(bytes)));
+}
+
+static uint32_t piece_of(const access *a) {
+  if (a->bytes < WORD_BYTES) return WORD_BYTES;
+  return a->bytes < WIDEST ? a->bytes : WIDEST;
+}
+
+static expression bit_in_word(const access *a) {
+  return with(SpvOpIMul, with(SpvOpBitwiseAnd, a->address, WORD_BYTES - 1), 8);
+}
+
+static number lane_of(const access *a, const expression *words, uint32_t lane) {
+  const expression *first = words + lane * a->width / 32;
+  if (a->width >= 32) return (number){first[0], a->width > 32 ? first[1] : NULL};
+  expression low = with(SpvOpShiftRightLogical, *first, lane * a->width % 32);
+  return (number){with(SpvOpBitwiseAnd, low, (1U << a->width) - 1)};
+}
+
+void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op) {
+  access a = access_of(t, op, plumb_result(op), plumb_operand(op, 0));
+  expression words[MOST_WORDS] = {0};
+  uint32_t piece = piece_of(&a);
+  for (uint32_t done = 0; done < a.bytes; done += piece)
+    split(plumb_spirv_load(&t->w, type_of_size(piece), element_at(&a, piece, done)),
+          piece / WORD_BYTES, words + done / WORD_BYTES);
+  if (a.bytes < WORD_BYTES) words[0] = binary(SpvOpShiftRightLogical, words[0], bit_in_word(&a));
+  for (uint32_t lane = 0; lane < a.lanes; lane++)
+    plumb_spirv_lanes(t, plumb_result(op))[lane] =
+        plumb_spirv_from_bits(a.format, lane_of(&a, words, lane));
+}
+
+static void change_atomically(SpvOp op, uint32_t pointer, expression x) {
+  plumb_spirv_writer *w = x->writer;
+  uint32_t scope = constant_id(w, SpvScopeDevice);
+  uint32_t semantics = constant_id(w, SpvMemorySemanticsMaskNone), value = plumb_spirv_id(x);
+  (void)plumb_spirv_compute(w, op, plumb_spirv_type_id(w, WORD),
+                            WORDS(pointer, scope, semantics, value));
+}
+
+// The rest of the word may be another thread's.
+static void store_part_of_word(const access *a, expression bits) {
+  plumb_spirv_writer *w = &a->t->w;
+  if (a->t->kernel.is_baseline) {
+    uint32_t pointer = element_at(a, WORD_BYTES, 0);
+    expression place = bit_in_word(a), ones = word(bits, (1U << 8 * a->bytes) - 1);
+    change_atomically(SpvOpAtomicAnd, pointer,
+                      convert(SpvOpNot, WORD, binary(SpvOpShiftLeftLogical, ones, place)));
+    change_atomically(SpvOpAtomicOr, pointer, binary(SpvOpShiftLeftLogical, bits, place));
+    return;
+  }
+  if (a->bytes == 1) plumb_spirv_use_extension(w, "SPV_KHR_8bit_storage");
+  plumb_spirv_require(w, a->bytes == 1 ? SpvCapabilityStorageBuffer8BitAccess
+                                       : SpvCapabilityStorageBuffer16BitAccess);
+  plumb_spirv_store(element_at(a, a->bytes, 0),
+                    convert(SpvOpUConvert, type_of_size(a->bytes), bits));
+}
+
+void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
+  access a = access_of(t, op, plumb_operand(op, 0), plumb_operand(op, 1));
+  expression words[MOST_WORDS] = {0};
+  for (uint32_t lane = 0; lane < a.lanes; lane++) {
+    number bits = plumb_spirv_to_bits(plumb_spirv_lanes(t, plumb_operand(op, 0))[lane]);
+    expression *first = words + lane * a.width / 32;
+    uint32_t place = lane * a.width % 32;
+    if (bits.high) first[1] = bits.high;
+    *first = place ? binary(SpvOpBitwiseOr, *first, with(SpvOpShiftLeftLogical, bits.low, place))
+                   : bits.low;
+  }
+  uint32_t piece = piece_of(&a);
+  if (a.bytes < WORD_BYTES) store_part_of_word(&a, words[0]);
+  for (uint32_t done = 0; done + piece <= a.bytes; done += piece)
+    plumb_spirv_store(element_at(&a, piece, done),
+                      join(piece / WORD_BYTES, words + done / WORD_BYTES));
+}
+
+// Shared memory is an array of the widest vector in which it is accessed. Anything narrower goes
+// word by word, to components.
+
+// The element or the component at `offset + skip`. A constant that is added last stays apart, where
+// it can become part of the instruction.
+static uint32_t in_shared(plumb_spirv_translation *t, MlirValue offset, uint32_t skip,
+                          plumb_spirv_type type) {
+  MlirOperation maker = plumb_producer(offset);
+  int64_t addend;
+  if (maker.ptr && plumb_spirv_is_named(maker, "arith.addi") &&
+      plumb_code_is_constant(plumb_operand(maker, 1), &addend) && addend >= 0)
+    return in_shared(t, plumb_operand(maker, 0), skip + (uint32_t)addend, type);
+  uint32_t lanes = (uint32_t)t->shared_lanes;
+  expression start = plumb_spirv_lanes(t, offset)->low;
+  if (skip % lanes) start = with(SpvOpIAdd, start, skip % lanes);
+  expression element = with(SpvOpShiftRightArithmetic, start, (uint32_t)__builtin_ctz(lanes));
+  bool is_whole = type == type_of_size(lanes * WORD_BYTES);
+  return pointer_into(t->shared, SpvStorageClassWorkgroup, type,
+                      with(SpvOpIAdd, element, skip / lanes),
+                      is_whole ? NULL : with(SpvOpBitwiseAnd, start, lanes - 1));
+}
+
+static uint32_t shared_piece(const plumb_spirv_translation *t, uint32_t lanes) {
+  return lanes == (uint32_t)t->shared_lanes ? lanes : 1;
+}
+
+void plumb_spirv_read_shared(plumb_spirv_translation *t, MlirOperation op) {
+  uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_result(op));
+  uint32_t piece = shared_piece(t, lanes);
+  plumb_spirv_type type = type_of_size(piece * WORD_BYTES);
+  expression words[MOST_LANES] = {0};
+  for (uint32_t i = 0; i < lanes; i += piece)
+    split(plumb_spirv_load(&t->w, type, in_shared(t, plumb_operand(op, 0), i, type)), piece,
+          words + i);
+  for (uint32_t i = 0; i < lanes; i++) plumb_spirv_lanes(t, plumb_result(op))[i].low = words[i];
+}
+
+void plumb_spirv_write_shared(plumb_spirv_translation *t, MlirOperation op) {
+  uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_operand(op, 0));
+  uint32_t piece = shared_piece(t, lanes);
+  expression words[MOST_LANES] = {0};
+  for (uint32_t i = 0; i < lanes; i++) words[i] = plumb_spirv_lanes(t, plumb_operand(op, 0))[i].low;
+  for (uint32_t i = 0; i < lanes; i += piece) {
+    expression value = join(piece, words + i);
+    plumb_spirv_store(in_shared(t, plumb_operand(op, 1), i, value->type), value);
+  }
+}

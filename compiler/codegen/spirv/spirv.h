@@ -1,0 +1,18 @@
+// spirv.h: the kernels of a dispatch module as SPIR-V 1.3, for Vulkan 1.1.
+#ifndef PLUMB_CODEGEN_SPIRV_SPIRV_H
+#define PLUMB_CODEGEN_SPIRV_SPIRV_H
+
+#include "codegen/gpu/kernels.h"
+
+typedef struct plumb_spirv_request {
+  bool is_baseline;  // It may ask no more of a device than the specification does.
+  bool is_listing;   // The image is the kernels' text.
+  plumb_progress progress;
+} plumb_spirv_request;
+
+plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request);
+// Appends one variant, which lists what its kernels need.
+void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
+                          const plumb_spirv_request *request, plumb_variants *variants);
+
+#endif

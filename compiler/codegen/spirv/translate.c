@@ -1,0 +1,238 @@
+// translate.c: walks a kernel, and gives each of its values an expression for each lane.
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+#include "codegen/code.h"
+#include "codegen/spirv/translation.h"
+
+enum { GROUPS_IN_ROW = 32768 };
+
+bool plumb_spirv_is_named(MlirOperation op, const char *name) {
+  return strcmp(mlirIdentifierStr(mlirOperationGetName(op)).data, name) == 0;
+}
+
+format plumb_spirv_format_of(MlirValue x) {
+  MlirType element = plumb_code_element(x);
+  if (mlirTypeIsAFloat(element)) return (format){(int)mlirFloatTypeGetWidth(element), true};
+  return (format){(int)mlirIntegerTypeGetWidth(element)};
+}
+
+int plumb_spirv_lane_count(MlirValue x) { return plumb_code_lanes(x) ? plumb_code_lanes(x) : 1; }
+
+number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x) {
+  void **lanes = plumb_table_at_pointer(&t->values, x.ptr);
+  if (!*lanes) *lanes = PLUMB_NEW(t->w.arena, number, (size_t)plumb_spirv_lane_count(x));
+  return *lanes;
+}
+
+// A scalar stands for all lanes.
+static number operand(plumb_spirv_translation *t, MlirOperation op, size_t index, int64_t lane) {
+  MlirValue x = plumb_operand(op, index);
+  return plumb_spirv_lanes(t, x)[plumb_code_lanes(x) ? lane : 0];
+}
+
+// Drivers drop x * 0 and x + 0, even where they must be exact. So a zero is made from the number of
+// workgroups, which they cannot know to be less than 2^31.
+static number real_constant(plumb_spirv_translation *t, format f, double value) {
+  float narrow = (float)value;
+  uint64_t bits = 0;
+  if (f.width == 64) memcpy(&bits, &value, sizeof value);
+  else memcpy(&bits, &narrow, sizeof narrow);
+  if (value != 0) return (number){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
+  expression zero = with(SpvOpShiftRightLogical, t->arguments[0], 31);
+  expression top = bits ? with(SpvOpBitwiseOr, zero, 1U << 31) : zero;
+  return plumb_spirv_from_bits(f, f.width == 64 ? (number){zero, top} : (number){top});
+}
+
+static uint64_t integer_in(MlirAttribute value, int width, int lane) {
+  if (!mlirAttributeIsADenseElements(value)) return (uint64_t)mlirIntegerAttrGetValueInt(value);
+  if (width == 1) return mlirDenseElementsAttrGetBoolValue(value, lane);
+  const char *data = mlirDenseElementsAttrGetRawData(value);
+  uint64_t bits = 0;
+  memcpy(&bits, data + (mlirDenseElementsAttrIsSplat(value) ? 0 : lane * width / 8),
+         (size_t)width / 8);
+  return bits;
+}
+
+static number constant_lane(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  format f = plumb_spirv_format_of(plumb_result(op));
+  double real;
+  if (plumb_code_is_real_constant(plumb_result(op), &real)) return real_constant(t, f, real);
+  uint64_t bits = integer_in(plumb_get(op, "value"), f.width, lane) & UINT64_MAX >> (64 - f.width);
+  return (number){constant(&t->w, f.width == 1 ? BOOL : WORD, (uint32_t)bits),
+                  f.width == 64 ? constant(&t->w, WORD, bits >> 32) : NULL};
+}
+
+static number broadcast(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  return operand(t, op, 0, lane);
+}
+
+static number extract(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  return operand(t, op, 0, mlirDenseI64ArrayGetElement(plumb_get(op, "static_position"), lane));
+}
+
+static number from_elements(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  return operand(t, op, (size_t)lane, 0);
+}
+
+static number pick(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  int64_t index = mlirDenseI64ArrayGetElement(plumb_get(op, "mask"), lane);
+  int first = plumb_code_lanes(plumb_operand(op, 0));
+  return index < first ? operand(t, op, 0, index) : operand(t, op, 1, index - first);
+}
+
+// The only reduction is that of plumb_code_any.
+static number any(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  number x = operand(t, op, 0, lane);
+  if (lane + 1 == plumb_code_lanes(plumb_operand(op, 0))) return x;
+  return (number){test(SpvOpLogicalOr, x.low, any(t, op, lane + 1).low)};
+}
+
+static number calculate(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  number operands[3] = {{0}};
+  for (size_t i = 0; i < plumb_operand_count(op); i++) operands[i] = operand(t, op, i, lane);
+  return plumb_spirv_calculate(op, operands);
+}
+
+// Only its upper half is ever used.
+static void multiply_extended(plumb_spirv_translation *t, MlirOperation op) {
+  MlirValue upper = mlirOperationGetResult(op, 1);
+  for (int lane = 0; lane < plumb_spirv_lane_count(upper); lane++) {
+    number x = operand(t, op, 0, lane), y = operand(t, op, 1, lane);
+    plumb_spirv_lanes(t, upper)[lane] =
+        x.high ? plumb_wide_mul_high(x, y) : (number){plumb_wide_product(x.low, y.low).high};
+  }
+}
+
+static void give(plumb_spirv_translation *t, MlirOperation op, expression x) {
+  plumb_spirv_lanes(t, plumb_result(op))->low = x;
+}
+
+static expression of_subgroups(plumb_spirv_translation *t, SpvBuiltIn name) {
+  plumb_spirv_require(&t->w, SpvCapabilityGroupNonUniform);
+  return plumb_spirv_builtin(&t->w, name, WORD);
+}
+
+// Vulkan does not say which invocations form a subgroup, so a thread takes its number from its own.
+static void thread(plumb_spirv_translation *t, MlirOperation op) {
+  if (!t->uses_subgroups) {
+    give(t, op, component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0));
+    return;
+  }
+  expression size = of_subgroups(t, SpvBuiltInSubgroupSize);
+  expression first = binary(SpvOpIMul, of_subgroups(t, SpvBuiltInSubgroupId), size);
+  give(t, op, binary(SpvOpIAdd, first, of_subgroups(t, SpvBuiltInSubgroupLocalInvocationId)));
+}
+
+static void group(plumb_spirv_translation *t, MlirOperation op) { give(t, op, t->group); }
+static void subgroup_size(plumb_spirv_translation *t, MlirOperation op) {
+  give(t, op, of_subgroups(t, SpvBuiltInSubgroupSize));
+}
+
+static void shuffle(plumb_spirv_translation *t, MlirOperation op) {
+  plumb_spirv_require(&t->w, SpvCapabilityGroupNonUniformShuffle);
+  expression x = operand(t, op, 0, 0).low, mask = operand(t, op, 1, 0).low;
+  give(t, op,
+       plumb_spirv_draft((struct plumb_spirv_expression){
+           &t->w, SpvOpGroupNonUniformShuffleXor, WORD, 0, {word(x, SpvScopeSubgroup), x, mask}}));
+}
+
+static void barrier(plumb_spirv_translation *t, MlirOperation op) {
+  uint32_t order = SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask;
+  if (plumb_spirv_is_named(op, "plumb_kernel.fence")) order |= SpvMemorySemanticsUniformMemoryMask;
+  uint32_t scope = plumb_spirv_id(constant(&t->w, WORD, SpvScopeWorkgroup));
+  plumb_spirv_write(&t->w, CODE, SpvOpControlBarrier,
+                    WORDS(scope, scope, plumb_spirv_id(constant(&t->w, WORD, order))));
+}
+
+// Each is translated either lane by lane, or whole. The last row takes all that are not named.
+static const struct operation {
+  const char *name;
+  number (*lane)(plumb_spirv_translation *t, MlirOperation op, int lane);
+  void (*whole)(plumb_spirv_translation *t, MlirOperation op);
+} operations[] = {
+    {"arith.constant", constant_lane},
+    {"arith.mului_extended", .whole = multiply_extended},
+    {"vector.broadcast", broadcast},
+    {"vector.extract", extract},
+    {"vector.from_elements", from_elements},
+    {"vector.shuffle", pick},
+    {"vector.reduction", any},
+    {"scf.for", .whole = plumb_spirv_for},
+    {"scf.while", .whole = plumb_spirv_while},
+    {"scf.if", .whole = plumb_spirv_if},
+    {"plumb_kernel.thread", .whole = thread},
+    {"plumb_kernel.group", .whole = group},
+    {"plumb_kernel.subgroup_size", .whole = subgroup_size},
+    {"plumb_kernel.integer", .whole = plumb_spirv_integer},
+    {"plumb_kernel.load", .whole = plumb_spirv_load_buffer},
+    {"plumb_kernel.store", .whole = plumb_spirv_store_buffer},
+    {"plumb_kernel.read_shared", .whole = plumb_spirv_read_shared},
+    {"plumb_kernel.write_shared", .whole = plumb_spirv_write_shared},
+    {"plumb_kernel.barrier", .whole = barrier},
+    {"plumb_kernel.fence", .whole = barrier},
+    {"plumb_kernel.shuffle", .whole = shuffle},
+    {NULL, calculate},
+};
+
+// Here, where the value is defined, its block dominates every use.
+static void write_value(plumb_spirv_translation *t, MlirValue x) {
+  if (!mlirValueGetFirstUse(x).ptr) return;
+  const number *lanes = plumb_spirv_lanes(t, x);
+  for (int lane = 0; lane < plumb_spirv_lane_count(x); lane++) {
+    (void)plumb_spirv_id(lanes[lane].low);
+    if (lanes[lane].high) (void)plumb_spirv_id(lanes[lane].high);
+  }
+}
+
+static void translate(plumb_spirv_translation *t, MlirOperation op) {
+  const struct operation *o = operations;
+  while (o->name && !plumb_spirv_is_named(op, o->name)) o++;
+  if (o->whole) o->whole(t, op);
+  for (int lane = 0; o->lane && lane < plumb_spirv_lane_count(plumb_result(op)); lane++)
+    plumb_spirv_lanes(t, plumb_result(op))[lane] = o->lane(t, op, lane);
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
+    write_value(t, mlirOperationGetResult(op, i));
+}
+
+void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block) {
+  PLUMB_EACH_OP(op, block) {
+    if (mlirOperationGetNextInBlock(op).ptr) translate(t, op);
+  }
+}
+
+static MlirWalkResult survey(MlirOperation op, void *user) {
+  plumb_spirv_translation *t = user;
+  t->uses_subgroups |= plumb_spirv_is_named(op, "plumb_kernel.shuffle");
+  t->has_fence |= plumb_spirv_is_named(op, "plumb_kernel.fence");
+  int lanes = 0;
+  if (plumb_spirv_is_named(op, "plumb_kernel.read_shared"))
+    lanes = plumb_spirv_lane_count(plumb_result(op));
+  if (plumb_spirv_is_named(op, "plumb_kernel.write_shared"))
+    lanes = plumb_spirv_lane_count(plumb_operand(op, 0));
+  if (lanes > t->shared_lanes) t->shared_lanes = lanes;
+  return MlirWalkResultAdvance;
+}
+
+static void find_group(plumb_spirv_translation *t) {
+  expression place = plumb_spirv_builtin(&t->w, SpvBuiltInWorkgroupId, WORDS_3);
+  t->group =
+      binary(SpvOpIAdd, component(place, 0), with(SpvOpIMul, component(place, 1), GROUPS_IN_ROW));
+  plumb_spirv_return_unless(test(SpvOpULessThan, t->group, t->arguments[0]));
+}
+
+plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
+  plumb_arena arena = {0};
+  plumb_spirv_translation t = {.kernel = kernel, .values = {&arena}};
+  MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(kernel.unit->module));
+  mlirOperationWalk(function, survey, &t, MlirWalkPreOrder);
+  plumb_spirv_begin(&t.w, &arena);
+  plumb_spirv_begin_memory(&t);
+  find_group(&t);
+  plumb_spirv_translate_block(&t, plumb_body(function, 0));
+  plumb_spirv_end_memory(&t);
+  plumb_bytes words = plumb_spirv_end(&t.w, (uint32_t)kernel.unit->threads);
+  plumb_arena_free(&arena);
+  return words;
+}

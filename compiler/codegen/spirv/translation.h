@@ -1,0 +1,93 @@
+// translation.h: what the parts of the translator share.
+//
+// GPUs compute lane by lane and in 32 bits, and so does the translation. Vectors exist only where
+// memory is read or written. An integer of 8 or 16 bits is a word whose other bits are 0, and one
+// of 64 is two words, so no integer arithmetic needs a feature of the device.
+#ifndef PLUMB_CODEGEN_SPIRV_TRANSLATION_H
+#define PLUMB_CODEGEN_SPIRV_TRANSLATION_H
+
+#include "codegen/gpu/kernels.h"
+#include "codegen/spirv/writer.h"
+
+enum { MOST_LANES = 4 };
+
+// One lane. Only an i64 has a `high`.
+typedef struct number {
+  expression low, high;
+} number;
+
+// The type of a lane.
+typedef struct format {
+  int width;
+  bool is_float;
+} format;
+
+typedef struct plumb_spirv_kernel {
+  const plumb_gpu_unit *unit;
+  const uint32_t *descriptors;  // One for each pointer.
+  bool is_baseline;
+} plumb_spirv_kernel;
+
+typedef struct plumb_spirv_translation {
+  plumb_spirv_writer w;
+  plumb_spirv_kernel kernel;
+  plumb_table values;  // The lanes of each value.
+
+  // What a first look at the kernel has found.
+  bool uses_subgroups, has_fence;
+  int shared_lanes;  // Of the widest access to shared memory.
+
+  expression *arguments;
+  expression group;
+  uint32_t shared;
+  PLUMB_LIST(struct plumb_spirv_view) views;
+} plumb_spirv_translation;
+
+// translate.c
+plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.
+format plumb_spirv_format_of(MlirValue x);
+int plumb_spirv_lane_count(MlirValue x);  // 1 for a scalar.
+number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x);
+void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block);
+bool plumb_spirv_is_named(MlirOperation op, const char *name);
+
+// control.c
+void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_while(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_if(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_return_unless(expression condition);
+
+// memory.c
+void plumb_spirv_begin_memory(plumb_spirv_translation *t);
+void plumb_spirv_end_memory(plumb_spirv_translation *t);
+void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_read_shared(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_write_shared(plumb_spirv_translation *t, MlirOperation op);
+
+// arithmetic.c
+// One lane of an operation of `arith` or `math` that has one result.
+number plumb_spirv_calculate(MlirOperation op, const number *operands);
+// Between a number of any type but i1, and its bits as an integer.
+number plumb_spirv_to_bits(number x);
+number plumb_spirv_from_bits(format f, number bits);
+
+// wide.c: 64-bit integers. A shift is by less than 64, and a divisor is not 0.
+number plumb_wide_choose(expression condition, number x, number y);  // For any type.
+number plumb_wide_add(number x, number y);
+number plumb_wide_sub(number x, number y);
+number plumb_wide_mul(number x, number y);
+number plumb_wide_product(expression x, expression y);  // Of two unsigned words.
+number plumb_wide_mul_high(number x, number y);
+number plumb_wide_shift_left(number x, number y);
+number plumb_wide_shift_right(number x, number y);
+number plumb_wide_shift_right_signed(number x, number y);
+number plumb_wide_divide(number x, number y);
+number plumb_wide_divide_signed(number x, number y);
+expression plumb_wide_less(number x, number y, bool is_signed);
+expression plumb_wide_differ(number x, number y);
+expression plumb_wide_to_float(plumb_spirv_type type, number x, bool is_signed);
+number plumb_wide_from_float(expression x, bool is_signed);
+
+#endif
