@@ -57,6 +57,15 @@ static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows,
   return fits;
 }
 
+// Fewer threads stage less at a time, so they are the last resort.
+static int choose_rows(plumb_gpu_kernel *k, const MlirOperation *stores, int64_t longest) {
+  k->unit.threads = k->facts.most_threads < THREADS ? k->facts.most_threads : THREADS;
+  for (; k->unit.threads >= MOST_ROWS; k->unit.threads /= 2)
+    for (int rows = MOST_ROWS; rows >= FEWEST_ROWS; rows /= 2)
+      if (has_room(k, stores, rows, longest)) return rows;
+  plumb_stop(k->b, PLUMB_INTERNAL, "internal error: attention does not fit in shared memory");
+}
+
 static void multiply(plumb_gpu_kernel *k, MlirValue head, int rows, int64_t longest) {
   plumb_code *c = k->c;
   plumb_gpu_product p = plumb_gpu_read_product(k);
@@ -99,14 +108,11 @@ void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
     if (plumb_kind_of(k->b, op) == PLUMB_DISPATCH_STORE) stores[count++] = op;
   }
   const plumb_shape *scores = plumb_shape_of(k->b, plumb_operand(stores[SCORES], 0));
-  int last = scores->rank - 1, rows = MOST_ROWS;
+  int last = scores->rank - 1;
   plumb_range length = plumb_gpu_split_sizes(k, scores->dims[last], SHORT_ROW);
-  k->unit.threads = k->facts.most_threads < THREADS ? k->facts.most_threads : THREADS;
   k->band.pitch = (int)(length.high + 31) / 32 * 32 + 16;
   k->band.first_row = k->group;
-  while (rows > FEWEST_ROWS && !has_room(k, stores, rows, length.high)) rows /= 2;
-  if (!has_room(k, stores, rows, length.high))
-    plumb_stop(k->b, PLUMB_INTERNAL, "internal error: attention does not fit in shared memory");
+  int rows = choose_rows(k, stores, length.high);
   plumb_dim bands = plumb_dim_ceil_div(scores->dims[last - 1], rows);
   k->call.work = plumb_dim_mul(plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
   MlirValue head = k->group;

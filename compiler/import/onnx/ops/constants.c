@@ -64,6 +64,18 @@ static MlirValue lower_size(plumb_builder *b, const onnx_node *node) {
   return plumb_size(b, PLUMB_I64, plumb_count_of(b, node->in[0]));
 }
 
+// Where y is 0 it is too large for a size.
+static MlirValue quotient_rounded_up(plumb_builder *b, MlirValue x, MlirValue y) {
+  MlirValue whole = plumb_div(b, x, y), reached = plumb_mul(b, whole, y);
+  MlirValue is_falling = plumb_binary_with(b, PLUMB_LESS, y, 0);
+  MlirValue is_above = plumb_binary(b, PLUMB_LESS, x, reached);
+  MlirValue is_below = plumb_binary(b, PLUMB_LESS, reached, x);
+  MlirValue is_short = plumb_select(b, is_falling, is_above, is_below);
+  MlirValue steps = plumb_add(b, whole, plumb_cast(b, is_short, PLUMB_I64));
+  MlirValue stands = plumb_binary_with(b, PLUMB_EQUAL, y, 0);
+  return plumb_select(b, stands, plumb_binary_with(b, PLUMB_MAX, y, 0x1p62), steps);
+}
+
 static plumb_dim range_length(plumb_builder *b, MlirValue start, MlirValue limit, MlirValue delta) {
   const plumb_dim *from = plumb_known_dims(b, start), *to = plumb_known_dims(b, limit);
   const plumb_dim *by = plumb_known_dims(b, delta);
@@ -73,13 +85,16 @@ static plumb_dim range_length(plumb_builder *b, MlirValue start, MlirValue limit
     plumb_dim distance = step > 0 ? plumb_dim_sub(*to, *from) : plumb_dim_sub(*from, *to);
     return plumb_dim_ceil_div(plumb_dim_max(distance, plumb_dim_of(b, 0)), step > 0 ? step : -step);
   }
-  if (!plumb_is_float(plumb_type_of(b, start))) {
+  bool is_float = plumb_is_float(plumb_type_of(b, start));
+  if (!is_float) {
     start = plumb_cast(b, start, PLUMB_I64);
     limit = plumb_cast(b, limit, PLUMB_I64);
   }
-  MlirValue distance = plumb_cast(b, plumb_sub(b, limit, start), PLUMB_F64);
-  MlirValue steps =
-      plumb_unary(b, PLUMB_CEIL, plumb_div(b, distance, plumb_cast(b, delta, PLUMB_F64)));
+  plumb_type wide = is_float ? PLUMB_F64 : PLUMB_I64;  // Not every GPU has f64.
+  MlirValue distance = plumb_cast(b, plumb_sub(b, limit, start), wide);
+  delta = plumb_cast(b, delta, wide);
+  MlirValue steps = is_float ? plumb_unary(b, PLUMB_CEIL, plumb_div(b, distance, delta))
+                             : quotient_rounded_up(b, distance, delta);
   return plumb_as_size(b, plumb_binary_with(b, PLUMB_MAX, plumb_cast(b, steps, PLUMB_I64), 0),
                        "length");
 }
