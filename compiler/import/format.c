@@ -61,10 +61,11 @@ static bool is_text(plumb_bytes model) {
 }
 
 static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
-  bool torch_types = false;
+  bool torch_types = false, has_function = false;
   plumb_scanner scanner = plumb_scan_text(model);
   for (plumb_token token; (token = plumb_next_token(&scanner)).length;) {
     torch_types |= plumb_token_is(token, "!torch.vtensor");
+    has_function |= plumb_token_is(token, "func.func") || plumb_token_is(token, "\"func.func\"");
     if (*token.start == '"') token = (plumb_token){token.start + 1, token.length - 1};
     for (size_t i = 0; i < PLUMB_COUNT(dialects); i++) {
       if (!plumb_token_begins(token, dialects[i].prefix)) continue;
@@ -75,6 +76,7 @@ static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
     }
   }
   if (torch_types) return PLUMB_FORMAT_TORCH_ONNX;
+  if (has_function) return PLUMB_FORMAT_STABLEHLO;  // It may only pass its arguments on.
   plumb_refuse(b, "the file is text, but not a model in torch-ONNX, StableHLO, MHLO or TOSA");
 }
 
@@ -85,6 +87,12 @@ static bool names_dialect(plumb_bytes model, const char *name) {
 
 static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
   if (names_dialect(model, "tosa") && !names_dialect(model, "vhlo")) return PLUMB_FORMAT_TOSA;
+  if (names_dialect(model, "vhlo"))
+    plumb_unsupported(
+        b,
+        "the file is versioned StableHLO bytecode; turn it into text with: python -c \"import sys; "
+        "from jax.extend.mlir import deserialize_portable_artifact as d, ir; "
+        "print(d(sys.stdin.buffer.read(), ir.Context()))\" < MODEL > model.mlir");
   plumb_unsupported(b, "the file is MLIR bytecode, and Plumb reads that only for TOSA");
 }
 

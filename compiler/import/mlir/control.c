@@ -1,5 +1,6 @@
 #include "import/mlir/control.h"
 
+#include "import/mlir/scope.h"
 #include "ir/control.h"
 #include "ir/ops.h"
 
@@ -48,8 +49,8 @@ MlirValue plumb_mlir_argument(const mlir_node *node, int region, size_t index) {
 }
 
 MlirValue plumb_mlir_yielded(const mlir_node *node, int region, size_t index) {
-  MlirOperation last = {0};
-  PLUMB_EACH_OP(op, plumb_mlir_block(node, region)) { last = op; }
+  MlirOperation last = plumb_last_operation(plumb_mlir_block(node, region));
+  if (last.ptr && mlirOperationGetNumSuccessors(last)) return (MlirValue){0};
   return last.ptr && index < plumb_operand_count(last) ? plumb_operand(last, index)
                                                        : (MlirValue){0};
 }

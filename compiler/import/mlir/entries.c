@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "import/formulas/axes.h"
+#include "ir/ops.h"
 
 // Where exporters put the name of an argument or a result.
 static const char *const naming_attributes[] = {
@@ -31,10 +32,15 @@ static const char *listed_name(plumb_builder *b, MlirOperation function, bool re
   return index ? "" : plumb_arena_copy(b->arena, list, strcspn(list, ","));
 }
 
+static MlirAttribute attributes_of(MlirOperation function, bool result, intptr_t index) {
+  MlirAttribute all = plumb_attribute_of(function, result ? "res_attrs" : "arg_attrs");
+  bool has = all.ptr && mlirAttributeIsAArray(all) && index < mlirArrayAttrGetNumElements(all);
+  return has ? mlirArrayAttrGetElement(all, index) : (MlirAttribute){0};
+}
+
 // Or "" if no attribute names it.
 static const char *given_name(plumb_builder *b, MlirOperation function, bool result, size_t index) {
-  MlirAttribute all = plumb_attribute_of(function, result ? "res_attrs" : "arg_attrs");
-  MlirAttribute own = all.ptr ? mlirArrayAttrGetElement(all, (intptr_t)index) : all;
+  MlirAttribute own = attributes_of(function, result, (intptr_t)index);
   for (size_t i = 0; i < PLUMB_COUNT(naming_attributes); i++) {
     const char *name = name_in(b, plumb_entry_of(own, naming_attributes[i]));
     if (*name) return name;
@@ -65,14 +71,51 @@ static void add_ports(mlir_entry *entry, plumb_table *taken, const char *name, M
   PLUMB_PUSH(b->arena, entry->inputs, plumb_arena_copy(b->arena, &port, sizeof port));
 }
 
+// An argument that is a buffer of IREE's has the type of the tensor that it is cast to.
+static MlirType type_of_argument(MlirValue argument) {
+  MlirOperation user = plumb_only_user(argument);
+  bool is_cast = user.ptr && strstr(plumb_op_name(user), "buffer_view_to_tensor") &&
+                 mlirOperationGetNumResults(user);
+  return mlirValueGetType(is_cast ? plumb_result(user) : argument);
+}
+
+// JAX reads each symbol from a dimension of an argument, and passes it on under its name.
+static const char *symbol_passed_by(mlir_lowering *l, MlirOperation size) {
+  PLUMB_EACH_USE(use, plumb_result(size)) {
+    MlirAttribute callee = plumb_attribute_of(mlirOpOperandGetOwner(use), "callee");
+    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, callee))};
+    MlirAttribute own = function.ptr
+                            ? attributes_of(function, false, mlirOpOperandGetOperandNumber(use))
+                            : (MlirAttribute){0};
+    const char *name = plumb_string_of(l->b, plumb_entry_of(own, "jax.global_constant"));
+    if (*name) return name;
+  }
+  return NULL;
+}
+
+static void name_dimensions(mlir_lowering *l, MlirValue argument, const plumb_port *port) {
+  PLUMB_EACH_USE(use, argument) {
+    MlirOperation user = mlirOpOperandGetOwner(use);
+    MlirAttribute axis = plumb_attribute_of(user, "dimension");
+    if (!plumb_op_is(user, "stablehlo.get_dimension_size") || !plumb_is_integer(axis) ||
+        !mlirOperationGetNumResults(user))
+      continue;
+    int64_t at = plumb_integer_of(axis);
+    if (at >= 0 && at < port->rank && port->dims[at].size == PLUMB_UNKNOWN && !port->dims[at].name)
+      port->dims[at].name = symbol_passed_by(l, user);
+  }
+}
+
 mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
   mlir_entry entry = {l, function};
   plumb_table taken = {.arena = l->b->arena};
-  MlirBlock block = plumb_only_block(l->b, function, 0);
+  MlirBlock block = plumb_first_block(l->b, function, 0);
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(block); i++) {
     MlirValue argument = mlirBlockGetArgument(block, i);
     add_ports(&entry, &taken, argument_name(&entry, argument, (size_t)i),
-              mlirValueGetType(argument));
+              type_of_argument(argument));
+    if (mlirTypeIsATensor(mlirValueGetType(argument)))
+      name_dimensions(l, argument, entry.inputs.items[entry.inputs.count - 1]);
   }
   return entry;
 }
@@ -157,12 +200,12 @@ void plumb_lower_entry(plumb_builder *b, void *user) {
   l->names = l->state = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < entry->inputs.count; i++)
     (void)plumb_unique_name(&l->names, entry->inputs.items[i]->name);
-  MlirBlock block = plumb_only_block(b, entry->function, 0);
+  MlirBlock block = plumb_first_block(b, entry->function, 0);
   size_t count = (size_t)mlirBlockGetNumArguments(block);
   mlir_values arguments = {count, PLUMB_NEW(b->arena, mlir_value, count)};
   size_t ports = 0;
   for (size_t i = 0; i < count; i++)
     arguments.items[i] =
-        declare_argument(entry, mlirValueGetType(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
+        declare_argument(entry, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
   end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
 }

@@ -13,7 +13,7 @@ typedef PLUMB_LIST(MlirOperation) op_list;
 typedef struct survey {
   mlir_lowering *lowering;
   plumb_census census;
-  plumb_table seen;
+  plumb_table seen, bodies;  // A body is a function that an operation lists, such as a comparator.
   op_list functions;
 } survey;
 
@@ -24,12 +24,15 @@ static void add_function(survey *s, MlirOperation function) {
   PLUMB_PUSH(s->seen.arena, s->functions, function);
 }
 
-static void add_referenced(survey *s, MlirAttribute a) {
+static void add_referenced(survey *s, MlirAttribute a, bool is_listed) {
   mlir_lowering *l = s->lowering;
-  if (mlirAttributeIsASymbolRef(a))
-    add_function(s, (MlirOperation){*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, a))});
+  if (mlirAttributeIsASymbolRef(a)) {
+    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, a))};
+    add_function(s, function);
+    if (is_listed) *plumb_table_at_pointer(&s->bodies, function.ptr) = s;
+  }
   for (intptr_t i = 0; mlirAttributeIsAArray(a) && i < mlirArrayAttrGetNumElements(a); i++)
-    add_referenced(s, mlirArrayAttrGetElement(a, i));
+    add_referenced(s, mlirArrayAttrGetElement(a, i), true);
 }
 
 static void survey_body(survey *s, MlirOperation parent);
@@ -41,26 +44,32 @@ static void survey_op(survey *s, MlirOperation op) {
   if (!*plumb_table_at_string(&l->ops, row))
     plumb_count_missing(&s->census, row, plumb_locate_op(l, op));
   for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++)
-    add_referenced(s, mlirOperationGetAttribute(op, i).attribute);
+    add_referenced(s, mlirOperationGetAttribute(op, i).attribute, false);
   survey_body(s, op);
 }
 
 static void survey_body(survey *s, MlirOperation parent) {
   for (int i = 0; i < plumb_region_count(parent); i++) {
     MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(parent, i));
-    if (block.ptr) PLUMB_EACH_OP(op, block) {
-        survey_op(s, op);
-      }
+    for (; block.ptr; block = mlirBlockGetNextInRegion(block)) {
+      PLUMB_EACH_OP(op, block) { survey_op(s, op); }
+    }
   }
 }
 
-static void refuse_missing(mlir_lowering *l, const op_list *entries) {
+// Refuses what has no row, and returns the entries that are no operation's body.
+static op_list survey_entries(mlir_lowering *l, const op_list *entries) {
   plumb_builder *b = l->b;
-  survey s = {l, {.by_name.arena = b->arena}, {.arena = b->arena}};
+  survey s = {l, {.by_name.arena = b->arena}, {.arena = b->arena}, {.arena = b->arena}};
   for (size_t i = 0; i < entries->count; i++) add_function(&s, entries->items[i]);
   for (size_t i = 0; i < s.functions.count; i++) survey_body(&s, s.functions.items[i]);
   b->loc = mlirLocationUnknownGet(b->context);
   plumb_refuse_missing(b, &s.census, l->options->notes);
+  op_list kept = {0};
+  for (size_t i = 0; i < entries->count; i++)
+    if (!*plumb_table_at_pointer(&s.bodies, entries->items[i].ptr))
+      PLUMB_PUSH(b->arena, kept, entries->items[i]);
+  return kept;
 }
 
 static const char *symbol_name(plumb_builder *b, MlirOperation op) {
@@ -75,7 +84,7 @@ static bool is_entry(plumb_builder *b, MlirOperation op) {
 
 static void find_symbols(mlir_lowering *l, MlirBlock module, op_list *entries) {
   PLUMB_EACH_OP(op, module) {
-    if (plumb_op_is(op, "builtin.module")) find_symbols(l, plumb_only_block(l->b, op, 0), entries);
+    if (plumb_op_is(op, "builtin.module")) find_symbols(l, plumb_first_block(l->b, op, 0), entries);
     const char *name = symbol_name(l->b, op);
     if (!*name || plumb_op_is(op, "builtin.module")) continue;
     void **known = plumb_table_at_string(&l->symbols, name);
@@ -108,8 +117,8 @@ plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
   for (const mlir_op *const *table = dialect->tables; *table; table++) add_rows(&l, *table);
   op_list functions = {0};
   find_symbols(&l, mlirModuleGetBody(text->module), &functions);
+  functions = survey_entries(&l, &functions);
   if (!functions.count) plumb_refuse(b, "the model has no public function");
-  refuse_missing(&l, &functions);
   mlir_entry *entries = read_entries(&l, &functions);
   plumb_imported imported = {plumb_create_module(b)};
   for (size_t i = 0; i < functions.count; i++)

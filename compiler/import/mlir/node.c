@@ -35,7 +35,7 @@ MlirValue plumb_mlir_input_of_rank(const mlir_node *node, size_t index, int rank
 }
 
 MlirBlock plumb_mlir_block(const mlir_node *node, int region) {
-  return plumb_only_block(node->b, node->source, region);
+  return plumb_first_block(node->b, node->source, region);
 }
 
 mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments) {
@@ -61,7 +61,7 @@ mlir_values plumb_mlir_inline(const mlir_node *node, MlirOperation function,
   mlir_scope inner = *node->scope;
   inner.outer = NULL;
   inner.prefix = plumb_format(node->b->arena, "%s/", node->name);
-  return plumb_lower_block(inner, plumb_only_block(node->b, function, 0), arguments);
+  return plumb_lower_block(inner, plumb_first_block(node->b, function, 0), arguments);
 }
 
 mlir_values plumb_mlir_call(const mlir_node *node, const char *name, mlir_values arguments) {

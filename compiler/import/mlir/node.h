@@ -94,7 +94,7 @@ typedef struct mlir_values {
   mlir_value *items;
 } mlir_values;
 
-// The one block of a region of the node's.
+// The first block of a region of the node's.
 MlirBlock plumb_mlir_block(const mlir_node *node, int region);
 // Lowers a region in place, and returns the operands of its terminator.
 mlir_values plumb_mlir_region(const mlir_node *node, int region, mlir_values arguments);

@@ -13,7 +13,8 @@ const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
 
 bool plumb_is_terminator(MlirOperation op) {
   const char *dot = strrchr(plumb_op_name(op), '.');
-  return dot && (!strcmp(dot, ".return") || !strcmp(dot, ".yield"));
+  return mlirOperationGetNumSuccessors(op) ||
+         (dot && plumb_word_position("return yield assuming_yield", dot + 1) >= 0);
 }
 
 static void locate_as(const mlir_lowering *l, MlirOperation op, plumb_text_place place) {
@@ -149,29 +150,32 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
     define(scope, mlirOperationGetResult(op, (intptr_t)i), finish_result(&node, i));
 }
 
-mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments) {
-  plumb_builder *b = scope.lowering->b;
+mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_values arguments) {
+  plumb_builder *b = scope->lowering->b;
   MlirLocation caller = b->loc;
   size_t needed = (size_t)mlirBlockGetNumArguments(block);
-  if (scope.depth++ > DEEPEST_NESTING)
-    plumb_unsupported(b, "regions and calls are nested too deeply, or a function calls itself");
   if (arguments.count != needed)
     plumb_refuse(b, "its body takes %zu arguments, but gets %zu", needed, arguments.count);
-  scope.values = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < needed; i++)
-    define(&scope, mlirBlockGetArgument(block, (intptr_t)i), arguments.items[i]);
+    define(scope, mlirBlockGetArgument(block, (intptr_t)i), arguments.items[i]);
   MlirOperation op = mlirBlockGetFirstOperation(block);
   for (; op.ptr && !plumb_is_terminator(op); op = mlirOperationGetNextInBlock(op))
-    lower_operation(&scope, op);
+    lower_operation(scope, op);
   b->loc = caller;
-  return op.ptr ? look_up_operands(&scope, op) : (mlir_values){0};
+  return op.ptr ? look_up_operands(scope, op) : (mlir_values){0};
 }
 
-MlirBlock plumb_only_block(plumb_builder *b, MlirOperation op, int region) {
+mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments) {
+  plumb_builder *b = scope.lowering->b;
+  if (scope.depth++ > DEEPEST_NESTING)
+    plumb_unsupported(b, "regions and calls are nested too deeply, or a function calls itself");
+  scope.values = (plumb_table){.arena = b->arena};
+  return plumb_lower_blocks(&scope, block, arguments);
+}
+
+MlirBlock plumb_first_block(plumb_builder *b, MlirOperation op, int region) {
   if (region >= plumb_region_count(op)) plumb_refuse(b, "it lacks region %d", region);
   MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
   if (!block.ptr) plumb_refuse(b, "its body is missing");
-  if (mlirBlockGetNextInRegion(block).ptr)
-    plumb_unsupported(b, "a body of several blocks is not supported");
   return block;
 }

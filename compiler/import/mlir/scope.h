@@ -30,8 +30,12 @@ const char *plumb_row_name(const mlir_lowering *l, MlirOperation op);
 bool plumb_is_terminator(MlirOperation op);
 // Sets the builder's location to the operation, and returns the name that the source gives it.
 const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op);
-MlirBlock plumb_only_block(plumb_builder *b, MlirOperation op, int region);
-// The operands of the block's terminator.
+MlirBlock plumb_first_block(plumb_builder *b, MlirOperation op, int region);
+MlirOperation plumb_last_operation(MlirBlock block);
+// These return the operands of the terminator: of one block, of the body that begins with it, and
+// of that body in a scope of its own.
+mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_values arguments);
+mlir_values plumb_lower_blocks(mlir_scope *scope, MlirBlock first, mlir_values arguments);
 mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments);
 
 #endif

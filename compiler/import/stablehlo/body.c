@@ -114,7 +114,7 @@ static MlirOperation called_function(const mlir_node *node) {
 hlo_body *plumb_hlo_read_body(const mlir_node *node, int region, size_t arguments, size_t results) {
   plumb_builder *b = node->b;
   source_body s = {node, region, called_function(node)};
-  MlirBlock block = plumb_only_block(b, s.function.ptr ? s.function : node->source, region);
+  MlirBlock block = plumb_first_block(b, s.function.ptr ? s.function : node->source, region);
   s.like.count = (size_t)mlirBlockGetNumArguments(block);
   s.like.items = PLUMB_NEW(b->arena, mlir_value, s.like.count);
   for (size_t i = 0; i < s.like.count; i++) {

@@ -7,6 +7,12 @@ plumb_complex plumb_hlo_operand(const mlir_node *node, size_t index) {
   return (plumb_complex){node->operands[index].tensor, node->operands[index].imaginary};
 }
 
+plumb_complex plumb_hlo_move_axis(plumb_builder *b, plumb_complex z, int from, int to) {
+  z.real = plumb_move_axis(b, z.real, from, to);
+  if (z.imaginary.ptr) z.imaginary = plumb_move_axis(b, z.imaginary, from, to);
+  return z;
+}
+
 mlir_tensors plumb_hlo_tensors(const mlir_node *node, size_t first, size_t count) {
   return plumb_mlir_flatten(node->b, (mlir_values){count, node->operands + first});
 }

@@ -13,10 +13,15 @@
 // Each ends in an empty row.
 extern const mlir_op plumb_hlo_elementwise_ops[], plumb_hlo_conversion_ops[], plumb_hlo_shape_ops[],
     plumb_hlo_indexing_ops[], plumb_hlo_product_ops[], plumb_hlo_reduction_ops[],
-    plumb_hlo_sort_ops[], plumb_hlo_control_ops[], plumb_hlo_algebra_ops[],
-    plumb_hlo_batch_norm_ops[], plumb_hlo_random_ops[], plumb_hlo_custom_calls[];
+    plumb_hlo_sort_ops[], plumb_hlo_control_ops[], plumb_hlo_algebra_ops[], plumb_hlo_fourier_ops[],
+    plumb_hlo_batch_norm_ops[], plumb_hlo_random_ops[], plumb_hlo_custom_calls[],
+    plumb_hlo_global_ops[], plumb_hlo_extent_ops[];
+
+// For a token or a witness, which only order effects: no supported operation has one.
+MlirValue plumb_hlo_lower_nothing(plumb_builder *b, const mlir_node *node);
 
 plumb_complex plumb_hlo_operand(const mlir_node *node, size_t index);
+plumb_complex plumb_hlo_move_axis(plumb_builder *b, plumb_complex z, int from, int to);
 // The real and imaginary parts of `count` operands.
 mlir_tensors plumb_hlo_tensors(const mlir_node *node, size_t first, size_t count);
 plumb_type plumb_hlo_result_element(const mlir_node *node, size_t index);

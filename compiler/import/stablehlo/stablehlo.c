@@ -2,6 +2,9 @@
 #include "import/stablehlo/stablehlo.h"
 
 #include <mlir-c/Dialect/Arith.h>
+#include <mlir-c/Dialect/ControlFlow.h>
+#include <mlir-c/Dialect/MLProgram.h>
+#include <mlir-c/Dialect/Shape.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <string.h>
 
@@ -10,35 +13,34 @@
 #include "ir/ops.h"
 
 static const plumb_syntax syntax = {
-    {plumb_hlo_syntax, plumb_builtin_syntax},
-    {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__}};
+    {plumb_hlo_syntax, plumb_companion_syntax, plumb_builtin_syntax},
+    {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__, mlirGetDialectHandle__shape__,
+     mlirGetDialectHandle__cf__, mlirGetDialectHandle__ml_program__}};
 
-static const mlir_op *const tables[] = {plumb_hlo_elementwise_ops,
-                                        plumb_hlo_conversion_ops,
-                                        plumb_hlo_shape_ops,
-                                        plumb_hlo_indexing_ops,
-                                        plumb_hlo_product_ops,
-                                        plumb_hlo_reduction_ops,
-                                        plumb_hlo_sort_ops,
-                                        plumb_hlo_control_ops,
-                                        plumb_hlo_algebra_ops,
-                                        plumb_hlo_batch_norm_ops,
-                                        plumb_hlo_random_ops,
-                                        plumb_hlo_custom_calls,
-                                        NULL};
+static const mlir_op *const tables[] = {plumb_hlo_elementwise_ops, plumb_hlo_conversion_ops,
+                                        plumb_hlo_shape_ops,       plumb_hlo_indexing_ops,
+                                        plumb_hlo_product_ops,     plumb_hlo_reduction_ops,
+                                        plumb_hlo_sort_ops,        plumb_hlo_control_ops,
+                                        plumb_hlo_algebra_ops,     plumb_hlo_fourier_ops,
+                                        plumb_hlo_batch_norm_ops,  plumb_hlo_random_ops,
+                                        plumb_hlo_custom_calls,    plumb_hlo_global_ops,
+                                        plumb_hlo_extent_ops,      NULL};
 
-// The dialects agree on what a name means, so a row has none of these.
-static const char *const prefixes[] = {"chlo.broadcast_", "chlo.", "mhlo.", "stablehlo."};
+// The dialects nearly always agree on what a name means, so most rows have none of these.
+static const char *const prefixes[] = {"",           "chlo.broadcast_", "chlo.",       "mhlo.",
+                                       "stablehlo.", "iree_input.",     "ml_program.", "util."};
 
-static const mlir_op *find_row(plumb_builder *b, const char *name) {
-  size_t i = 0;
-  while (i < PLUMB_COUNT(prefixes) && strncmp(name, prefixes[i], strlen(prefixes[i])) != 0) i++;
-  char *bare =
-      plumb_format(b->arena, "%s", name + (i < PLUMB_COUNT(prefixes) ? strlen(prefixes[i]) : 0));
-  for (char *dash = bare; (dash = strchr(dash, '-'));) *dash = '_';
-  for (const mlir_op *const *table = tables; *table; table++)
-    for (const mlir_op *row = *table; row->name; row++)
-      if (!strcmp(row->name, bare)) return row;
+// A few names once had dashes.
+static const mlir_op *find_row(plumb_builder *b, const char *given) {
+  char *name = plumb_format(b->arena, "%s", given);
+  for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
+  for (size_t i = 0; i < PLUMB_COUNT(prefixes); i++) {
+    size_t length = strlen(prefixes[i]);
+    for (const mlir_op *const *table = tables; *table && !strncmp(name, prefixes[i], length);
+         table++)
+      for (const mlir_op *row = *table; row->name; row++)
+        if (!strcmp(row->name, name + length)) return row;
+  }
   return NULL;
 }
 
@@ -75,11 +77,6 @@ static const char *row_name(plumb_builder *b, MlirOperation op) {
 }
 
 plumb_imported plumb_import_stablehlo(plumb_builder *b, const plumb_import_request *request) {
-  if (plumb_is_bytecode(request->model))
-    plumb_unsupported(b,
-                      "the file is StableHLO bytecode; turn it into text with: python -c \"import "
-                      "sys; from jax.extend.mlir import deserialize_portable_artifact as d; "
-                      "print(d(sys.stdin.buffer.read()))\" < MODEL > model.mlir");
   plumb_parsed_text text = plumb_parse_text(b, request->model, &syntax);
   return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request->options);
 }

@@ -148,19 +148,28 @@ static void take_word(pieces *p) {
         word);
 }
 
+static bool take_filler(plumb_rewriter *r) {
+  return plumb_take_if(r, "(") || plumb_take_if(r, ")") || plumb_take_if(r, ",") ||
+         plumb_take_if(r, "immutable");
+}
+
 static void take_piece(pieces *p) {
   plumb_rewriter *r = p->r;
   switch (next_character(r)) {
     case '%': ADD(r, p->operands, "%s", plumb_take_token(r)); break;
     case '{': p->attributes = plumb_take_group(r, "{"); break;
     case '"': ADD(r, p->properties, "name = %s", plumb_take_token(r)); break;
-    case '@': ADD(r, p->properties, "call_target_name = %s", plumb_take_symbol(r)); break;
+    case '<': (void)plumb_take_group(r, "<"); break;  // A sharding.
+    case '@':
+      ADD(r, p->properties, "%s = %s", strcmp(p->op, "custom_call") ? "global" : "call_target_name",
+          plumb_take_symbol(r));
+      break;
     case '[':
       if (!strcmp(p->op, "slice")) take_ranges(p);
       else ADD(r, p->properties, "index = %s", take_value(r));
       break;
     default:
-      if (!plumb_take_if(r, "(") && !plumb_take_if(r, ")") && !plumb_take_if(r, ",")) take_word(p);
+      if (!take_filler(r)) take_word(p);
   }
 }
 
@@ -184,6 +193,7 @@ static const char *take_signature(const pieces *p) {
     return plumb_format(r->b->arena, "(%s) -> %s", unwrapped(r, all, "tuple"), all);
   if (!strcmp(p->op, "complex")) rest = unwrapped(r, result, "complex");
   if (!strcmp(p->op, "optimization_barrier")) result = all;
+  if (!strcmp(p->op, "cstr_reshapable")) result = "!shape.witness";
   for (size_t i = 0; i < p->operands.count; i++)
     ADD(r, inputs, "%s", i + 1 < types.count ? types.items[i] : rest);
   return plumb_format(r->b->arena, "(%s) -> (%s)", joined(r, &inputs), result);
@@ -211,7 +221,6 @@ static void rewrite_barrier(pieces *p) {
   else plumb_print(&p->r->out, "() : () -> ()%.0s", plumb_take_group(p->r, "("));
 }
 
-// The elements stay where they are, since they may be very long.
 static void rewrite_constant(pieces *p) {
   plumb_rewriter *r = p->r;
   if (plumb_next_is(r, "(")) {
@@ -220,9 +229,7 @@ static void rewrite_constant(pieces *p) {
   }
   (void)plumb_take_group(r, "{");
   plumb_print(&r->out, "() {value =");
-  while (!plumb_take_if(r, ":")) plumb_keep_group(r);
-  const char *type = plumb_take_type(r);
-  plumb_print(&r->out, " : %s} : () -> %s", type, type);
+  plumb_print(&r->out, "} : () -> %s", plumb_keep_typed_value(r));
 }
 
 static void keep_region(plumb_rewriter *r, const strings *arguments) {
@@ -329,7 +336,7 @@ static const struct {
     {"while", rewrite_while},
 };
 
-static void rewrite_operation(plumb_rewriter *r) {
+void plumb_rewrite_hlo_operation(plumb_rewriter *r) {
   const char *name = plumb_take_token(r);
   // Of the few names with a dash, such as mhlo.dynamic-slice.
   while (r->scanner.at < r->scanner.end && *r->scanner.at == '-' && plumb_take_if(r, "-"))
@@ -345,10 +352,7 @@ static void rewrite_operation(plumb_rewriter *r) {
 }
 
 const plumb_syntax_rule plumb_hlo_syntax[] = {
-    {"stablehlo.return", plumb_rewrite_terminator},
-    {"mhlo.return", plumb_rewrite_terminator},
-    {"stablehlo.", rewrite_operation},
-    {"mhlo.", rewrite_operation},
-    {"chlo.", rewrite_operation},
-    {NULL},
+    {"stablehlo.return", plumb_rewrite_terminator}, {"mhlo.return", plumb_rewrite_terminator},
+    {"stablehlo.", plumb_rewrite_hlo_operation},    {"mhlo.", plumb_rewrite_hlo_operation},
+    {"chlo.", plumb_rewrite_hlo_operation},         {NULL},
 };

@@ -137,6 +137,13 @@ void plumb_keep_group(plumb_rewriter *r) {
   if (step(r) > 0) plumb_keep_rest_of_group(r);
 }
 
+const char *plumb_keep_typed_value(plumb_rewriter *r) {
+  while (!plumb_take_if(r, ":")) plumb_keep_group(r);
+  const char *type = plumb_take_type(r);
+  plumb_print(&r->out, " : %s", type);
+  return type;
+}
+
 plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
                                   const plumb_syntax_rule *const *tables) {
   plumb_rewriter r = {b, tables, plumb_scan_text(text), {.arena = b->arena}, 1};

@@ -30,7 +30,7 @@ struct plumb_rewriter {
 };
 
 extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[], plumb_tosa_syntax[],
-    plumb_hlo_syntax[];
+    plumb_hlo_syntax[], plumb_companion_syntax[];
 
 // The result's `out` is the generic form of `text`, ending in a zero byte.
 plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
@@ -54,7 +54,11 @@ const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewrite
 // Leaves the next bracketed group where it is, rewriting the operations in it.
 void plumb_keep_group(plumb_rewriter *r);
 void plumb_keep_rest_of_group(plumb_rewriter *r);  // Whose opening has been taken.
+// Leaves `elements : type` where it is, since it may be very long, and returns the type.
+const char *plumb_keep_typed_value(plumb_rewriter *r);
 // The rule for `name %0, %1 : type, type`.
 void plumb_rewrite_terminator(plumb_rewriter *r);
+// The rule for `name operands, keyword = value {attributes} : types`.
+void plumb_rewrite_hlo_operation(plumb_rewriter *r);
 
 #endif

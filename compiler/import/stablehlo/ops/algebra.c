@@ -1,59 +1,12 @@
-// algebra.c: Fourier transforms, Cholesky's factorisation and triangular systems.
-#include "import/formulas/products.h"
+// algebra.c: factorisations and triangular systems, as a loop over rows.
+#include "import/formulas/indexing.h"
+#include "import/formulas/statistics.h"
 #include "import/stablehlo/node.h"
 #include "ir/control.h"
 
-static plumb_complex moved(plumb_builder *b, plumb_complex z, int from, int to) {
-  z.real = plumb_move_axis(b, z.real, from, to);
-  if (z.imaginary.ptr) z.imaginary = plumb_move_axis(b, z.imaginary, from, to);
-  return z;
-}
-
-// Transforms the axis, which is padded to `length`, and keeps `count` results.
-static plumb_complex transform(plumb_builder *b, plumb_complex z, int axis, plumb_dim length,
-                               plumb_dim count, bool inverse) {
-  int last = plumb_rank_of(b, z.real) - 1;
-  z = plumb_fourier(b, moved(b, z, axis, last), length, count, inverse);
-  if (inverse) {
-    MlirValue size = plumb_size(b, plumb_type_of(b, z.real), length);
-    z = plumb_express_complex(b, "(a, b), n: (a / n, b / n)", (plumb_complex[]){z, {size}});
-  }
-  return moved(b, z, last, axis);
-}
-
-// Each frequency but the first, and the last of an even length, stands for its mirror image too.
-static MlirValue from_half_spectrum(plumb_builder *b, plumb_complex z, plumb_dim length) {
-  int last = plumb_rank_of(b, z.real) - 1;
-  plumb_complex frequency = {plumb_positions(b, z.real, last)};
-  z = plumb_express_complex(b, "(a, b), k, n: k == 0 | 2 * k == n ? (a, 0) : (2 * a, 2 * b)",
-                            (plumb_complex[]){z, frequency, {plumb_size(b, PLUMB_I64, length)}});
-  return transform(b, z, last, length, length, true).real;
-}
-
-static MlirValue lower_fft(plumb_builder *b, const mlir_node *node) {
-  enum { FFT, IFFT, RFFT, IRFFT };
-  int type = plumb_mlir_choice(node, "fft_type", "FFT IFFT RFFT IRFFT");
-  plumb_complex z = plumb_hlo_operand(node, 0);
-  mlir_ints lengths = plumb_mlir_ints(node, "fft_length");
-  int last = plumb_rank_of(b, z.real) - 1;
-  if (!lengths.count || lengths.count > (size_t)last + 1 ||
-      !plumb_is_float(plumb_type_of(b, z.real)))
-    plumb_refuse(b, "it needs floats, and an axis for each length");
-  plumb_dim length = type == IRFFT ? plumb_dim_of(b, lengths.items[lengths.count - 1])
-                                   : plumb_size_of(b, z.real, last);
-  plumb_dim half =
-      plumb_dim_min(length, plumb_dim_plus(plumb_dim_floor_div(length, plumb_dim_of(b, 2)), 1));
-  if (type != IRFFT) z = transform(b, z, last, length, type == RFFT ? half : length, type == IFFT);
-  for (int axis = last + 1 - (int)lengths.count; axis < last; axis++) {
-    plumb_dim size = plumb_size_of(b, z.real, axis);
-    z = transform(b, z, axis, size, size, type == IFFT || type == IRFFT);
-  }
-  return type == IRFFT ? from_half_spectrum(b, z, length) : plumb_hlo_give(node, z);
-}
-
 static plumb_complex transposed(plumb_builder *b, plumb_complex z) {
   int rank = plumb_rank_of(b, z.real);
-  return moved(b, z, rank - 1, rank - 2);
+  return plumb_hlo_move_axis(b, z, rank - 1, rank - 2);
 }
 
 // One row or column, which keeps its axis.
@@ -168,7 +121,7 @@ static MlirValue lower_triangular_solve(plumb_builder *b, const mlir_node *node)
                         solve(b, plumb_hlo_operand(node, 0), plumb_hlo_operand(node, 1), how));
 }
 
-// On a CPU, JAX calls LAPACK for these two, with its options as letters.
+// On a CPU, JAX calls LAPACK instead, with its options as letters.
 static int64_t letter_of(const mlir_node *node, const char *name) {
   mlir_ints letter = plumb_mlir_field(node, "mhlo.backend_config", name);
   if (letter.count != 1) plumb_refuse(node->b, "the option '%s' is missing", name);
@@ -198,6 +151,60 @@ static MlirValue lower_trsm(plumb_builder *b, const mlir_node *node) {
                         is_scaled ? plumb_express_complex(b, "x, factor: x * factor", x) : x[0]);
 }
 
+static plumb_complex row_at(plumb_builder *b, plumb_complex z, MlirValue index) {
+  int rows = plumb_rank_of(b, z.real) + ROWS;
+  index =
+      plumb_broadcast(b, index, plumb_shape_of(b, line_of(b, z, ROWS, plumb_dim_of(b, 0)).real));
+  z.real = plumb_take_along(b, z.real, index, rows);
+  if (z.imaginary.ptr) z.imaginary = plumb_take_along(b, z.imaginary, index, rows);
+  return z;
+}
+
+// Swaps row j with the one below it that is largest in column j, and eliminates that column.
+static plumb_complex pivot_column(plumb_builder *b, plumb_complex z, plumb_dim j,
+                                  MlirValue *chosen) {
+  plumb_complex i = positions_on(b, z, ROWS), k = positions_on(b, z, COLUMNS),
+                at = {plumb_size(b, PLUMB_I64, j)};
+  plumb_complex sizes = plumb_express_complex(b, "(a, b), i, j: i < j ? -1 : abs(a) + abs(b)",
+                                              (plumb_complex[]){line_of(b, z, COLUMNS, j), i, at});
+  *chosen = plumb_arg_extreme(b, PLUMB_MAX, sizes.real, plumb_rank_of(b, z.real) + ROWS, false);
+  plumb_complex row = row_at(b, z, *chosen);
+  z = plumb_express_complex(b, "z, old, row, i, j, p: i == j ? row : i == p ? old : z",
+                            (plumb_complex[]){z, line_of(b, z, ROWS, j), row, i, at, {*chosen}});
+  plumb_complex column = line_of(b, z, COLUMNS, j);
+  return plumb_express_complex(
+      b,
+      "z, column, row, pivot, i, k, j: factor = pivot == 0 ? column : column / pivot;"
+      "i <= j | k < j ? z : k == j ? factor : z - factor * row",
+      (plumb_complex[]){z, column, row, line_of(b, row, COLUMNS, j), i, k, at});
+}
+
+// Gives the factors in one matrix, the rows that were swapped counted from 1, and whether it is
+// singular.
+static MlirValue lower_getrf(plumb_builder *b, const mlir_node *node) {
+  mlir_tensors parts = plumb_hlo_tensors(node, 0, 1);
+  plumb_dim rows = plumb_size_of(b, node->in[0], ROWS);
+  int batch = plumb_rank_of(b, node->in[0]) - 2;
+  plumb_region loop =
+      plumb_loop_begin(b, plumb_dim_min(rows, plumb_size_of(b, node->in[0], COLUMNS)), false,
+                       parts.count, parts.items);
+  MlirValue chosen, next[4];
+  plumb_complex z = {loop.values[0], parts.count == 2 ? loop.values[1] : (MlirValue){0}};
+  z = pivot_column(b, z, loop.counter, &chosen);
+  plumb_complex pivot = line_of(b, line_of(b, z, ROWS, loop.counter), COLUMNS, loop.counter);
+  next[0] = z.real;
+  next[1] = z.imaginary;
+  next[parts.count] = plumb_express(b, "p: i32(p + 1)", &chosen);
+  next[parts.count + 1] = plumb_express_complex(b, "pivot: i32(pivot == 0)", &pivot).real;
+  plumb_loop_end(b, &loop, 2, next);
+  MlirValue *facts = loop.values + parts.count;
+  facts[1] = plumb_reduce(b, PLUMB_OR, facts[1], plumb_axis(0));
+  facts[0] = plumb_move_axis(b, plumb_squeeze(b, facts[0], plumb_axis_range(batch + 1, batch + 3)),
+                             0, batch);
+  facts[1] = plumb_squeeze(b, facts[1], plumb_axis(0) | plumb_axis_range(batch + 1, batch + 3));
+  return plumb_hlo_give_tensors(node, parts.count + 2, loop.values);
+}
+
 #define LAPACK(routine, ...)                                   \
   {"custom_call @lapack_s" routine "_ffi", __VA_ARGS__},       \
       {"custom_call @lapack_d" routine "_ffi", __VA_ARGS__},   \
@@ -206,10 +213,10 @@ static MlirValue lower_trsm(plumb_builder *b, const mlir_node *node) {
   }
 
 const mlir_op plumb_hlo_algebra_ops[] = {
-    {"fft", lower_fft, 1, MLIR_COMPLEX},
     {"cholesky", lower_cholesky, 1, MLIR_COMPLEX},
     {"triangular_solve", lower_triangular_solve, 2, MLIR_COMPLEX},
     LAPACK("potrf", lower_potrf, 1, MLIR_COMPLEX | MLIR_MORE),
+    LAPACK("getrf", lower_getrf, 1, MLIR_COMPLEX | MLIR_MORE),
     LAPACK("trsm", lower_trsm, 2, MLIR_COMPLEX | MLIR_MORE),
     {NULL},
 };

@@ -22,8 +22,7 @@ static MlirValue lower_get_element(plumb_builder *b, const mlir_node *node) {
   return node->out[0].tensor;
 }
 
-// A token only orders effects, and no supported operation has one.
-static MlirValue lower_token(plumb_builder *b, const mlir_node *node) {
+MlirValue plumb_hlo_lower_nothing(plumb_builder *b, const mlir_node *node) {
   (void)b;
   (void)node;
   return (MlirValue){0};
@@ -105,11 +104,46 @@ static MlirValue lower_while(plumb_builder *b, const mlir_node *node) {
   return plumb_mlir_give(node, plumb_mlir_while(node, counter));
 }
 
+// Between the order of a scan's operands and that of its steps, which are then the first axis.
+static MlirValue in_step_order(const mlir_node *node, MlirValue x, bool back) {
+  plumb_builder *b = node->b;
+  int axis = plumb_mlir_axis(node, "dimension", plumb_rank_of(b, x));
+  x = back ? plumb_move_axis(b, x, 0, axis) : plumb_move_axis(b, x, axis, 0);
+  return plumb_mlir_int(node, "is_reverse", false) ? plumb_reverse(b, x, back ? axis : 0) : x;
+}
+
+// Its operands, its body's arguments and both their results are sequences first, and then states.
+static MlirValue lower_scan(plumb_builder *b, const mlir_node *node) {
+  size_t count = (size_t)*plumb_mlir_exact_ints(node, "operandSegmentSizes", 2, 0, 0);
+  if (!count || count > node->input_count) plumb_refuse(b, "it needs a sequence");
+  mlir_tensors x = plumb_hlo_tensors(node, 0, node->input_count);
+  size_t sequences = plumb_hlo_tensors(node, 0, count).count, states = x.count - sequences;
+  for (size_t i = 0; i < sequences; i++) x.items[i] = in_step_order(node, x.items[i], false);
+  plumb_dim steps = plumb_size_of(b, x.items[0], 0);
+  for (size_t i = 0; i < sequences; i++)
+    plumb_require_equal(b, plumb_size_of(b, x.items[i], 0), steps, "a sequence's length");
+  plumb_region loop = plumb_loop_begin(b, steps, false, states, x.items + sequences);
+  for (size_t i = 0; i < x.count; i++)
+    x.items[i] =
+        i < sequences ? plumb_at(b, x.items[i], 0, loop.counter) : loop.values[i - sequences];
+  mlir_values arguments = plumb_mlir_unflatten(b, plumb_mlir_operands(node, 0), x.items);
+  mlir_tensors y = plumb_mlir_flatten(b, plumb_mlir_region(node, 0, arguments));
+  if (y.count < states) plumb_refuse(b, "its body must give each state");
+  size_t stacked = y.count - states;
+  MlirValue *next = PLUMB_NEW(b->arena, MlirValue, y.count);
+  for (size_t i = 0; i < y.count; i++) next[i] = y.items[(i + stacked) % y.count];
+  plumb_loop_end(b, &loop, stacked, next);
+  for (size_t i = 0; i < y.count; i++)
+    y.items[i] =
+        i < stacked ? in_step_order(node, loop.values[states + i], true) : loop.values[i - stacked];
+  return plumb_hlo_give_tensors(node, y.count, y.items);
+}
+
 const mlir_op plumb_hlo_control_ops[] = {
     {"tuple", lower_tuple, 0, MLIR_ANYTHING},
     {"get_tuple_element", lower_get_element, 1, MLIR_TUPLES},
-    {"create_token", lower_token},
-    {"after_all", lower_token, 0, MLIR_ANYTHING},
+    {"create_token", plumb_hlo_lower_nothing},
+    {"after_all", plumb_hlo_lower_nothing, 0, MLIR_ANYTHING},
     {"add_dependency", lower_first, 2, MLIR_ANYTHING},
     {"copy", lower_first, 1, MLIR_ANYTHING},
     {"optimization_barrier", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
@@ -117,5 +151,6 @@ const mlir_op plumb_hlo_control_ops[] = {
     {"case", lower_case, 1, MLIR_ANYTHING},
     {"if", lower_case, 1, MLIR_ANYTHING, true},
     {"while", lower_while, 0, MLIR_ANYTHING},
+    {"scan", lower_scan, 1, MLIR_COMPLEX | MLIR_MORE},
     {NULL},
 };

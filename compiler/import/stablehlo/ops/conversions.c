@@ -111,6 +111,7 @@ const mlir_op plumb_hlo_conversion_ops[] = {
     {"constant", plumb_mlir_lower_constant},
     {"constant_like", lower_constant_like, 1, MLIR_COMPLEX},
     {"convert", lower_convert, 1, MLIR_COMPLEX},
+    {"arith.index_cast", lower_convert, 1},
     {"bitcast_convert", lower_bitcast, 1, MLIR_EACH_HALF},
     {"reduce_precision", lower_reduce_precision, 1},
     {NULL},

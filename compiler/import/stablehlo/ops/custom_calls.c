@@ -39,5 +39,7 @@ const mlir_op plumb_hlo_custom_calls[] = {
     {"custom_call @Sharding", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
     {"custom_call @LayoutConstraint", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
     {"custom_call @annotate_device_placement", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
+    {"sdy.sharding_constraint", plumb_mlir_lower_identity, 1, MLIR_COMPLEX},
+    {"sdy.reshard", plumb_mlir_lower_identity, 1, MLIR_COMPLEX},
     {NULL},
 };

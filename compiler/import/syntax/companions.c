@@ -1,0 +1,78 @@
+// companions.c: the syntax of the dialects that TensorFlow and JAX write beside HLO, where MLIR
+// does not know them or no longer reads them as they were written.
+#include <string.h>
+
+#include "import/syntax/rewriter.h"
+
+// util.global private mutable @name {attributes} [: type] [= elements : type]
+static void rewrite_global(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
+  while (!plumb_token_begins(plumb_peek_token(r->scanner), "@")) plumb_skip_token(r);
+  const char *name = plumb_take_symbol(r) + 1, *quote = *name == '"' ? "" : "\"";
+  plumb_print(&r->out, "() {sym_name = %s%s%s", quote, name, quote);
+  (void)plumb_take_group(r, "{");
+  if (plumb_take_if(r, ":")) (void)plumb_take_type(r);
+  if (plumb_take_if(r, "=")) {
+    plumb_print(&r->out, ", initial_value =");
+    (void)plumb_keep_typed_value(r);
+  }
+  plumb_print(&r->out, "} : () -> ()");
+}
+
+static void rewrite_iree(plumb_rewriter *r) {
+  if (plumb_next_is(r, "util.global") || plumb_next_is(r, "iree_input.global")) rewrite_global(r);
+  else plumb_rewrite_hlo_operation(r);
+}
+
+// sdy.mesh @name = <axes> {attributes}
+static void rewrite_mesh(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"%s\"() : () -> ()", plumb_take_token(r));
+  while (!plumb_take_if(r, "=")) plumb_skip_token(r);
+  (void)plumb_take_group(r, "<");
+  (void)plumb_take_group(r, "{");
+}
+
+static void refuse_collective(plumb_rewriter *r) {
+  const char *name = plumb_take_token(r);
+  plumb_refuse_syntax(r, plumb_format(r->b->arena, "unsupported operator: %s", name));
+}
+
+// tensor.expand_shape %x [[0, 1]] [output_shape [...]] : type into type
+static void rewrite_regrouping(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"std%s\"", strchr(plumb_take_token(r), '.'));
+  const char *operand = plumb_take_token(r), *groups = plumb_take_group(r, "[");
+  while (!plumb_take_if(r, ":")) plumb_skip_token(r);
+  const char *from = plumb_take_type(r);
+  plumb_take_expected(r, "into");
+  const char *to = plumb_take_type(r);
+  plumb_print(&r->out, "(%s) {reassociation = %s} : (%s) -> %s", operand, groups, from, to);
+}
+
+// MLIR would reject the attributes that these had in 2022. It no longer knows the dialect `std`.
+static void hide_from_verifier(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"std%s", strchr(plumb_take_token(r), '.'));
+}
+
+// shape.concat %a, %b, which had no types.
+static void rewrite_concat(plumb_rewriter *r) {
+  plumb_take_expected(r, "shape.concat");
+  plumb_print(&r->out, "shape.concat");
+  plumb_print(&r->out, " %s", plumb_take_list(r, plumb_take_token));
+  if (!plumb_next_is(r, ":")) plumb_print(&r->out, " : !shape.shape, !shape.shape -> !shape.shape");
+}
+
+const plumb_syntax_rule plumb_companion_syntax[] = {
+    {"iree_input.", rewrite_iree},
+    {"util.", rewrite_iree},
+    {"sdy.mesh", rewrite_mesh},
+    {"sdy.manual_computation", refuse_collective},
+    {"sdy.sharding_constraint", plumb_rewrite_hlo_operation},
+    {"sdy.reshard", plumb_rewrite_hlo_operation},
+    {"shape.concat", rewrite_concat},
+    {"tensor.expand_shape", rewrite_regrouping},
+    {"tensor.collapse_shape", rewrite_regrouping},
+    {"\"tensor.expand_shape\"", hide_from_verifier},
+    {"\"tensor.collapse_shape\"", hide_from_verifier},
+    {"\"cf.cond_br\"", hide_from_verifier},
+    {NULL},
+};
