@@ -12,7 +12,7 @@ from diagnosis import Perceptron, diagnose
 
 from helpers import ROOT, TOOLS, assert_close, assert_refusal, onnx_runtime, parse, random_floats
 
-TARGETS = ["cuda"]
+TARGETS = ["cuda", "vulkan"]
 ROWS = """g (float[n,8] x) => (float[n,8] y) <int64 axis = {0}> {
     s = Softmax (x)
     y = CumSum (s, axis) }"""
@@ -108,7 +108,7 @@ def test_diagnose_compiles_for_its_device(plumb, target):
     assert len(found["values"]) >= 3
 
 
-def test_a_bundle_checks_and_times_itself(plumb, target):
+def test_a_bundle_checks_and_times_itself(plumb):
     case = plumb.folder / "layer"
     case.mkdir()
     w, x = random_floats(1024, 512) / 32, random_floats(1, 1024)
@@ -124,14 +124,24 @@ def test_a_bundle_checks_and_times_itself(plumb, target):
         return subprocess.run([sys.executable, *arguments], cwd=plumb.folder, env=environment)
 
     paths = ["bundle", case, ROOT / "tests/conformance/cases", "--every=6"]
-    flags = ["--pattern-weights", "--cache=patterned", f"--build=--target={target}"]
+    flags = ["--pattern-weights", "--cache=patterned", *(f"--build=--target={t}" for t in TARGETS)]
     assert python(ROOT / "tests/gpu/pack.py", *paths, *flags).returncode == 0
-    assert (plumb.folder / f"bundle/data/layer.{target}.tar.xz").stat().st_size < w.nbytes / 20
+    assert (plumb.folder / "bundle/data/layer.cuda.tar.xz").stat().st_size < w.nbytes / 20
     assert python("bundle/run.py", "--seconds=0", "--torch=none").returncode == 0
     rows = json.loads((plumb.folder / "bundle/report.json").read_text())["plumb"]
-    assert len(rows) >= 3
+    assert len(rows) >= 6
     assert rows[-1]["host"]["median_ms"] > 0
 
     np.save(plumb.folder / "patterned/layer/expected_0.npy", x @ w)
     assert python(ROOT / "tests/gpu/pack.py", "bundle", case, *flags).returncode == 0
     assert python("bundle/run.py", "--seconds=0", "--torch=none", "--only=layer").returncode == 1
+
+
+@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
+def test_diagnose_judges_a_narrowed_module_by_its_own_bound(plumb, precision):
+    network = Perceptron()
+    model, inputs = network.model(), [network.x]
+    flags = ["--device=cuda", f"--precision={precision}", "--expected_f32_threshold=1e-5"]
+    found = diagnose(plumb, model, inputs, onnx_runtime(model, inputs), *flags)
+    assert found["verdict"] == "rounding"
+    assert max(value["error"] for value in found["values"]) > 1e-4
