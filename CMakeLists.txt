@@ -1,8 +1,18 @@
 cmake_minimum_required(VERSION 3.25)
-project(Plumb VERSION 0.1.0 LANGUAGES C)
+project(Plumb VERSION 0.1.0 LANGUAGES C DESCRIPTION "Ahead-of-time compiler for trained models")
+
+# pip builds what the machine allows: without MLIR, a package that loads and runs modules.
+if(SKBUILD AND NOT DEFINED PLUMB_BUILD_COMPILER)
+  include(third_party/llvm_prefix.cmake)
+  if(NOT MLIR_DIR AND NOT DEFINED ENV{MLIR_DIR} AND NOT EXISTS "${llvm_22_prefix}/lib/cmake/mlir")
+    message(WARNING "The compiler is left out: MLIR 22 was not found")
+    set(PLUMB_BUILD_COMPILER OFF CACHE BOOL "")
+  endif()
+endif()
 
 option(PLUMB_BUILD_COMPILER "Build the compiler, which needs MLIR and LLVM 22" ON)
 option(PLUMB_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PLUMB_BUILD_PYTHON "Build the Python package, which needs Python's headers" OFF)
 option(PLUMB_WERROR "Treat warnings as errors" OFF)
 set(PLUMB_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -20,3 +30,7 @@ foreach(part runtime compiler tools tests)
     add_subdirectory(${part})
   endif()
 endforeach()
+include(cmake/Names.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+endif()

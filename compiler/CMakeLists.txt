@@ -26,3 +26,5 @@ file(GLOB_RECURSE generators CONFIGURE_DEPENDS generate.cmake)
 foreach(generator ${generators})
   include(${generator})
 endforeach()
+
+include(shared.cmake)

@@ -130,7 +130,7 @@ build_tools() {
   need_packages "${build_packages[@]}"
   announce "Building"
   configure build
-  build build plumb_all_tools
+  build build plumb_installed
 }
 
 # Installs a requirements file into build/venv, unless PLUMB_PYTHON names a Python that has it all.

@@ -72,3 +72,12 @@ foreach(folder e2e conformance graphs simulators)
     plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
   endforeach()
 endforeach()
+
+# python/test_*.py: pytest, importing the package from the build folder.
+if(PLUMB_BUILD_PYTHON)
+  list(APPEND environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python)
+  file(GLOB sources CONFIGURE_DEPENDS python/test_*.py)
+  foreach(source ${sources})
+    plumb_test(python ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
+  endforeach()
+endif()

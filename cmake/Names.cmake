@@ -1,0 +1,18 @@
+# The targets' public names, which are the same after find_package(Plumb) and add_subdirectory().
+function(plumb_publish target name)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL EXECUTABLE)
+      add_executable(Plumb::${name} ALIAS ${target})
+    else()
+      add_library(Plumb::${name} ALIAS ${target})
+    endif()
+  endif()
+endfunction()
+
+plumb_publish(plumb_runtime_shared runtime)
+plumb_publish(plumb_runtime runtime_static)
+plumb_publish(plumb_compiler_shared compiler)
+plumb_publish(plumb-compile compile)
+include(${CMAKE_CURRENT_LIST_DIR}/PlumbAddModel.cmake)

@@ -1,0 +1,85 @@
+"""plumb.compile and plumb.diagnose."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import plumb
+import pytest
+
+from helpers import TOOLS, Plumb, parse, random_floats
+
+WEIGHTS = random_floats(3, 300)
+MODEL = parse("g (float[n, m, 3] x) => (float[n, m, 300] y) { y = MatMul(x, w) }", {"w": WEIGHTS})
+X = random_floats(2, 5, 3)
+
+
+def test_options_are_the_tools_flags(tmp_path):
+    tools = Plumb(tmp_path)
+    path = tools.save(MODEL)
+    flags = "--cpu=x86-64-v2,x86-64-v3", "--dim=n=2", "--input-shape=x=2x5x3", "--strip"
+    options = {"dim": {"n": 2}, "input_shape": {"x": (2, 5, 3)}, "strip": True, "triple": None}
+    module = plumb.compile(path, cpu=["x86-64-v2", "x86-64-v3"], demote_i64=False, **options)
+    assert module == tools.compile(path, *flags).read_bytes()
+
+
+def test_external_weights_are_found_beside_a_file_of_any_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy = onnx.load_from_string(MODEL.SerializeToString())
+    onnx.save(copy, "-é =.onnx", save_as_external_data=True, location="weights")
+    y = plumb.load(plumb.compile("-é =.onnx", cpu="host"))(X)
+    np.testing.assert_allclose(y, X @ WEIGHTS, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        ("absent.onnx", {}, "absent.onnx"),
+        (b"", {}, "empty"),
+        (parse("g (float[1] x) => (float[1] y) { y = Imagined(x) }"), {}, "Imagined"),
+        (MODEL, {"taget": "cpu"}, "^unknown flag --taget; did you mean --target"),
+        (MODEL, {"precision": "f8"}, "precision cannot be 'f8'"),
+    ],
+)
+def test_a_refusal_is_an_exception_with_the_compilers_sentence(model, options, words):
+    with pytest.raises(plumb.CompileError, match=words):
+        plumb.compile(model, **options)
+
+
+def test_llvm_is_never_loaded_into_the_interpreter():
+    program = "import plumb; print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "_native" in maps and "libLLVM" not in maps and "libMLIR" not in maps
+
+
+def test_a_missing_compiler_or_library_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(plumb._tools, "_FOLDER", tmp_path)
+    with pytest.raises(plumb.CompileError, match=r"apt-get install .*libmlir-22-dev"):
+        plumb.compile(MODEL)
+    # The real tool, but it asks the loader for a library that no machine has.
+    tool = tmp_path / "plumb-compile"
+    tool.write_bytes((TOOLS / tool.name).read_bytes().replace(b"libMLIR.so", b"libGONE.so"))
+    tool.chmod(0o755)
+    with pytest.raises(plumb.CompileError, match=r"apt-get install libmlir-22 .*libGONE"):
+        plumb.compile(MODEL)
+
+
+def test_right_values_are_a_match():
+    found = plumb.diagnose(MODEL, X, X @ WEIGHTS, cpu="host")
+    assert (found.verdict, found.benign, found.node) == ("match", True, None)
+    assert plumb.diagnose(MODEL, [X], [None], cpu="host").verdict == "match"
+
+
+def test_wrong_values_are_explained(tmp_path):
+    module, page = plumb.compile(MODEL, cpu="host"), tmp_path / "why.html"
+    wrong = {"y": X @ WEIGHTS + 1}
+    found = plumb.diagnose(MODEL, {"x": X}, wrong, module=module, cpu="host", report=page)
+    assert not found.benign and found.verdict in ("golden-wrong", "unexplained")
+    assert found.details["explanation"] == found.explanation
+    assert found.verdict in page.read_text()
+
+
+def test_a_diagnosis_that_cannot_be_made_is_an_exception():
+    with pytest.raises(plumb.Error, match="x"):
+        plumb.diagnose(MODEL, X[0], cpu="host")

@@ -1,0 +1,90 @@
+"""plumb.InferenceSession: the same program, run with each import."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import plumb
+import pytest
+
+from helpers import ROOT, assert_close, parse, random_floats
+
+MODEL = parse(
+    """g (float[batch, 4] x, int64[batch] ids, bool flag, uint8[2] u)
+       => (float[batch, 3] y, double[batch] z, float16[2] h, int32 i) {
+      product = MatMul(x, w)
+      y = Softmax(product)
+      z = Cast<to = 11>(ids)
+      h = Cast<to = 10>(u)
+      i = Cast<to = 6>(flag)
+    }""",
+    {"w": random_floats(4, 3)},
+)
+onnx.helper.set_model_props(MODEL, {"labels": "a,b,c"})
+BYTES = MODEL.SerializeToString()
+FEED = {"u": np.uint8([1, 200]), "x": random_floats(2, 4), "ids": [5, 6], "flag": np.array(True)}
+
+
+def signature(session):
+    return [(a.name, a.type, a.shape) for a in session.get_inputs() + session.get_outputs()]
+
+
+def assert_alike(ours, theirs):
+    assert signature(ours) == signature(theirs)
+    assert ours.get_modelmeta().custom_metadata_map == theirs.get_modelmeta().custom_metadata_map
+    for names in None, [], ["z", "y"]:
+        results = ours.run(names, FEED)
+        assert isinstance(results, list)
+        assert_close(results, theirs.run(output_names=names, input_feed=FEED))
+
+
+def test_a_model_or_a_module_as_a_path_or_bytes(tmp_path):
+    module = plumb.compile(BYTES, cpu="host")
+    (tmp_path / "model").write_bytes(BYTES)
+    (tmp_path / "module").write_bytes(module)
+    theirs = onnxruntime.InferenceSession(BYTES)
+    for source in BYTES, module, tmp_path / "model", str(tmp_path / "module"):
+        assert_alike(plumb.InferenceSession(source), theirs)
+
+
+def configured(library, options_library):
+    options = options_library.SessionOptions()
+    options.intra_op_num_threads = 3
+    options.graph_optimization_level = options_library.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = options_library.ExecutionMode.ORT_SEQUENTIAL
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_free_dimension_override_by_name("batch", 2)
+    return library.InferenceSession(BYTES, sess_options=options, providers=["CPUExecutionProvider"])
+
+
+def test_options_set_threads_and_dimensions():
+    ours, theirs = configured(plumb, plumb), configured(onnxruntime, onnxruntime)
+    assert_alike(ours, theirs)
+    assert ours.get_providers() == theirs.get_providers()
+    assert ours.model.threads == configured(plumb, onnxruntime).model.threads == 3
+
+
+def test_a_provider_that_cannot_be_used_is_passed_over_with_a_warning():
+    providers = ["ImaginedExecutionProvider", ("CUDAExecutionProvider", {"device_id": 99})]
+    with pytest.warns(UserWarning, match="no device here") as warnings:
+        session = plumb.InferenceSession(BYTES, None, providers)
+    assert [warning.filename for warning in warnings] == [__file__] * 2
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+@pytest.mark.skipif("cuda://0" not in plumb.devices(), reason="no CUDA, real or simulated")
+def test_the_cuda_provider_is_the_cuda_device():
+    session = plumb.InferenceSession(BYTES, providers=plumb.get_available_providers())
+    assert session.get_providers() == ["CUDAExecutionProvider"]
+    assert_alike(session, onnxruntime.InferenceSession(BYTES))
+    with pytest.warns(UserWarning, match="passes over cuda"):
+        plumb.InferenceSession(plumb.compile(BYTES, cpu="host"), None, ["CUDAExecutionProvider"])
+
+
+def test_wrong_names_are_refused():
+    session = plumb.InferenceSession(ROOT / "examples/digits/model.onnx")
+    [name] = [argument.name for argument in session.get_inputs()]
+    with pytest.raises(ValueError, match=f"input '{name}' is missing"):
+        session.run(None, {})
+    with pytest.raises(plumb.InputError, match="there is no result 'other'"):
+        session.run(["other"], {name: np.load(ROOT / "examples/digits/input_0.npy")})

@@ -1,0 +1,101 @@
+// The extension module, its exceptions, and the life of a Function.
+#include "native.h"
+
+PyObject *native_ndarray, *native_empty, *native_dtype_name;
+static PyObject *general_error, *input_error;
+
+static PyObject *exception_for(plumb_status status) {
+  switch (status) {
+    case PLUMB_OUT_OF_MEMORY: return PyExc_MemoryError;
+    case PLUMB_SIZE_MISMATCH:
+    case PLUMB_TYPE_MISMATCH:
+    case PLUMB_SHAPE_MISMATCH:
+    case PLUMB_CHECK_FAILED: return input_error;
+    default: return general_error;
+  }
+}
+
+bool native_check(plumb_status status, const plumb_error *error) {
+  if (status != PLUMB_OK) PyErr_Format(exception_for(status), "%s", error->message);
+  return status == PLUMB_OK;
+}
+
+// `source` is a path as bytes if `mapped`, and otherwise holds the module.
+static bool open_model(native_function *f, PyObject *source, bool mapped, plumb_options options) {
+  const char *path = mapped ? PyBytes_AsString(source) : NULL;
+  if (mapped ? !path : PyObject_GetBuffer(source, &f->memory, PyBUF_SIMPLE) != 0) return false;
+  options.flags = mapped ? 0 : PLUMB_OPEN_VERIFY_WEIGHTS;
+  plumb_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  plumb_status status =
+      mapped ? plumb_model_open(path, &options, &f->model, &error)
+             : plumb_model_open_memory(f->memory.buf, f->memory.len, &options, &f->model, &error);
+  PyEval_RestoreThread(thread);
+  return native_check(status, &error);
+}
+
+static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  static char *names[] = {"source", "mapped", "device", "variant", "threads", "function", NULL};
+  plumb_options options = {.size = sizeof options};
+  PyObject *source;
+  int mapped;
+  Py_ssize_t threads;
+  const char *function;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Opzznz:load", names, &source, &mapped,
+                                   &options.device, &options.variant, &threads, &function))
+    return NULL;
+  if (threads < 0) return PyErr_Format(PyExc_ValueError, "threads cannot be %zd", threads);
+  options.threads = threads;
+  native_function *f = (native_function *)PyType_GenericAlloc(type, 0);
+  if (f && !(open_model(f, source, mapped, options) && native_add_caller(f, function))) Py_CLEAR(f);
+  return (PyObject *)f;
+}
+
+static void close_function(PyObject *self) {
+  native_function *f = (native_function *)self;
+  PyObject *type = (PyObject *)Py_TYPE(self);
+  native_close_callers(f);
+  plumb_model_close(f->model);
+  PyBuffer_Release(&f->memory);
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+static PyMethodDef function_methods[] = {
+    {"run", (PyCFunction)(void (*)(void))native_run, METH_FASTCALL},
+    {"describe", native_describe, METH_NOARGS},
+    {0},
+};
+static PyType_Slot function_slots[] = {
+    {Py_tp_new, (void *)open_function},
+    {Py_tp_dealloc, (void *)close_function},
+    {Py_tp_methods, function_methods},
+    {0},
+};
+static PyType_Spec function_spec = {"plumb._native.Function", sizeof(native_function), 0,
+                                    Py_TPFLAGS_DEFAULT, function_slots};
+
+static PyMethodDef module_methods[] = {{"devices", native_devices, METH_NOARGS}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1, module_methods};
+
+static bool import(PyObject **out, const char *module_name, const char *name) {
+  PyObject *module = PyImport_ImportModule(module_name);
+  *out = module ? PyObject_GetAttrString(module, name) : NULL;
+  Py_XDECREF(module);
+  return *out;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {  // NOLINT(misc-use-internal-linkage)
+  native_dtype_name = PyUnicode_InternFromString("dtype");
+  bool ok = native_dtype_name && import(&native_ndarray, "numpy", "ndarray") &&
+            import(&native_empty, "numpy", "empty") &&
+            import(&general_error, "plumb._errors", "Error") &&
+            import(&input_error, "plumb._errors", "InputError");
+  PyObject *module = ok ? PyModule_Create(&definition) : NULL;
+  PyObject *type = module ? PyType_FromSpec(&function_spec) : NULL;
+  if (!type || PyModule_AddObjectRef(module, "Function", type) != 0 ||
+      PyModule_AddStringConstant(module, "version", plumb_version()) != 0)
+    Py_CLEAR(module);
+  Py_XDECREF(type);
+  return module;
+}

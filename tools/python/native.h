@@ -1,0 +1,39 @@
+// plumb._native: the runtime, for Python. It keeps to the stable ABI and reaches NumPy through the
+// buffer protocol, so one build serves every later Python and NumPy. What to convert, and how to
+// name things, is decided in the package's Python.
+#ifndef PLUMB_TOOLS_PYTHON_NATIVE_H
+#define PLUMB_TOOLS_PYTHON_NATIVE_H
+
+#include <Python.h>
+#include <plumb/runtime.h>
+
+typedef struct native_caller native_caller;
+
+// One function of an open module. The GIL guards `idle`, and nothing else changes.
+typedef struct native_function {
+  PyObject ob_base;
+  Py_buffer memory;  // The module's bytes, unless its file is mapped.
+  plumb_model *model;
+  const plumb_function_info *info;
+  native_caller *idle;  // A list with an entry for each call that has ever run at one time.
+} native_function;
+
+// Set when the extension is imported.
+extern PyObject *native_ndarray, *native_empty, *native_dtype_name;
+
+// Raises the exception that suits `status`. Returns whether that was PLUMB_OK.
+bool native_check(plumb_status status, const plumb_error *error);
+
+// Adds an idle caller of the function `name`, or of the default one, and so sets `info`.
+bool native_add_caller(native_function *function, const char *name);
+void native_close_callers(native_function *function);
+
+// Function.run(inputs, input_types, result_types), as _native.pyi has it.
+PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
+
+// The signature and the module's facts, as a new dict.
+PyObject *native_describe(PyObject *self, PyObject *unused);
+// The machine's devices, as a new list.
+PyObject *native_devices(PyObject *module, PyObject *unused);
+
+#endif

@@ -1,0 +1,43 @@
+"""Plumb compiles a trained model ahead of time, and runs it on NumPy arrays.
+
+>>> model = plumb.load(plumb.compile("model.onnx"))
+>>> y = model(x)
+"""
+
+from ._compile import compile
+from ._diagnose import Diagnosis, diagnose
+from ._errors import CompileError, Error, InputError
+from ._model import Model, load
+from ._native import devices
+from ._native import version as __version__
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
+from ._tensors import TensorInfo
+
+__all__ = [
+    "CompileError",
+    "Diagnosis",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputError",
+    "Model",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "TensorInfo",
+    "__version__",
+    "compile",
+    "devices",
+    "diagnose",
+    "get_available_providers",
+    "load",
+]

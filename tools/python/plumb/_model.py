@@ -1,0 +1,125 @@
+"""Loading a module, and calling it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._errors import Error, InputError
+from ._tensors import Array, TensorInfo, convert, describe
+
+Bytes = bytes | bytearray | memoryview
+FilePath = str | os.PathLike[str]
+
+_ALIGNMENT = 64  # Of a module whose weights the runtime uses in place.
+
+
+class Model:
+    """One function of a module, from `load`. Any number of threads may call it at once."""
+
+    inputs: tuple[TensorInfo, ...]
+    results: tuple[TensorInfo, ...]
+
+    def __init__(self, native: _native.Function) -> None:
+        facts = native.describe()
+        self.function = facts["function"]
+        self.functions = facts["functions"]
+        self.inputs = tuple(describe(*tensor) for tensor in facts["inputs"])
+        self.results = tuple(describe(*tensor) for tensor in facts["results"])
+        self.conditions = facts["conditions"]
+        self.metadata = dict(facts["metadata"])
+        self.device = facts["device"]
+        self.variant = facts["variant"]
+        self.threads = facts["threads"]
+        self._native = native
+        self._input_names = tuple(tensor.name for tensor in self.inputs)
+        self._input_types = tuple(tensor.dtype for tensor in self.inputs)
+        self._result_types = tuple(tensor.dtype for tensor in self.results)
+
+    def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
+        """Takes inputs by position or name. Returns the only result, or a tuple of them all."""
+        if named or len(inputs) != len(self._input_names):
+            inputs = self._bind(inputs, named)
+        results = self._run(inputs)
+        return results[0] if len(results) == 1 else results
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Takes inputs by name, and returns the results by name."""
+        results = self._run(self._bind((), inputs))
+        return {tensor.name: array for tensor, array in zip(self.results, results, strict=True)}
+
+    def __repr__(self) -> str:
+        inputs, results = (", ".join(map(str, side)) for side in (self.inputs, self.results))
+        return f"<plumb.Model {self.function}({inputs}) -> ({results}) on {self.device}>"
+
+    def _run(self, inputs: tuple[ArrayLike, ...]) -> tuple[Array, ...]:
+        results = self._native.run(inputs, self._input_types, self._result_types)
+        if results is None:
+            arrays = tuple(map(convert, inputs, self.inputs))
+            results = self._native.run(arrays, self._input_types, self._result_types)
+            assert results is not None
+        return results
+
+    def _bind(
+        self, positional: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]
+    ) -> tuple[ArrayLike, ...]:
+        if len(positional) + len(named) == len(self._input_names):
+            try:
+                return positional + tuple([named[n] for n in self._input_names[len(positional) :]])
+            except KeyError:
+                pass
+        inputs = ", ".join(map(str, self.inputs)) or "nothing"
+        raise InputError(f"{self._fault(len(positional), named)}; the model takes {inputs}")
+
+    def _fault(self, positional: int, named: Mapping[str, ArrayLike]) -> str:
+        for name in named:
+            if name not in self._input_names:
+                return f"there is no input '{name}'"
+            if name in self._input_names[:positional]:
+                return f"input '{name}' is given twice"
+        for name in self._input_names[positional:]:
+            if name not in named:
+                return f"input '{name}' is missing"
+        return f"the number of inputs given is {positional}"
+
+
+def load(
+    module: Bytes | FilePath,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    function: str | None = None,
+    variant: str | None = None,
+    mmap: bool = False,
+) -> Model:
+    """Opens a module, from its bytes or its path. A module holds native code, and must be trusted.
+
+    `device` is "cpu", "auto" or one of `devices()`; by default the CPU, if the module has it.
+    `threads` defaults to the physical cores, and `function` to the module's first.
+    With `mmap` a file is mapped and its weights are not verified. It must then stay as it is.
+    """
+    choices = (device, variant, threads or 0, function)
+    if isinstance(module, Bytes):
+        memory = _aligned(memoryview(module).nbytes)
+        memory[:] = np.frombuffer(module, np.uint8)
+        return Model(_native.Function(memory, False, *choices))
+    if mmap:
+        return Model(_native.Function(os.fsencode(module), True, *choices))
+    try:
+        return Model(_native.Function(_read(module), False, *choices))
+    except Error as error:
+        raise Error(str(error).replace("the module in memory", os.fsdecode(module))) from None
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+def _read(path: FilePath) -> NDArray[np.uint8]:
+    with open(os.fspath(path), "rb") as file:
+        memory = _aligned(os.fstat(file.fileno()).st_size)
+        return memory[: file.readinto(memory.data)]

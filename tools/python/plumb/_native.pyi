@@ -1,0 +1,45 @@
+from typing import Any, TypedDict, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+version: str
+
+_Tensor = tuple[str, str, tuple[int | str, ...]]  # Name, type and shape.
+
+class _Description(TypedDict):
+    function: str
+    inputs: tuple[_Tensor, ...]
+    results: tuple[_Tensor, ...]
+    conditions: tuple[str, ...]
+    functions: tuple[str, ...]
+    metadata: tuple[tuple[str, str], ...]
+    device: str
+    variant: str
+    threads: int
+
+@final
+class Function:
+    def __new__(
+        cls,
+        source: bytes | NDArray[np.uint8],
+        mapped: bool,
+        device: str | None,
+        variant: str | None,
+        threads: int,
+        function: str | None,
+    ) -> Function:
+        """Maps the file that `source` names, or else borrows and verifies the module in it."""
+
+    def describe(self) -> _Description: ...
+    def run(
+        self,
+        inputs: tuple[object, ...],
+        input_types: tuple[np.dtype[Any], ...],
+        result_types: tuple[np.dtype[Any], ...],
+        /,
+    ) -> tuple[NDArray[Any], ...] | None:
+        """None unless every input is a contiguous, aligned array of its type."""
+
+def devices() -> list[str]:
+    """The devices of this machine, such as "cpu" and "cuda://0"."""

@@ -1,0 +1,84 @@
+"""Runs the tools that need LLVM, each in a process of its own.
+
+So importing plumb never loads LLVM, which may be missing or may clash with another package's, and
+a compilation can be interrupted, or run out of memory, without ending the interpreter.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from . import _native
+from ._errors import CompileError, Error
+
+Option = str | int | float | os.PathLike[str] | Sequence[object] | Mapping[str, object] | None
+
+_FOLDER = Path(_native.__file__).with_name("bin")
+_FAILURE = 2  # The tools' status. 0 and 1 are answers.
+_NOT_BUILT = (
+    "this installation of Plumb was built without its compiler, because MLIR 22 was not found."
+    " Install it (on Debian: apt-get install clang-22 llvm-22-dev libmlir-22-dev mlir-22-tools"
+    " flatbuffers-compiler libflatbuffers-dev protobuf-c-compiler libprotobuf-c-dev libonnx-dev),"
+    " and then install plumb again with pip's --force-reinstall --no-cache-dir"
+)
+_NO_LIBRARY = (
+    "Plumb's compiler needs the libraries of LLVM and MLIR 22 and of protobuf-c"
+    " (on Debian: apt-get install libmlir-22 libprotobuf-c1): "
+)
+
+
+def flags(options: Mapping[str, Option]) -> Iterator[str]:
+    """Keywords as the flags of the same names, which the tool alone judges."""
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from (f"--{name}={key}={_text(item)}" for key, item in value.items())
+        elif isinstance(value, list | tuple):
+            yield from (f"--{name}={item}" for item in value)
+        elif value is not None:
+            yield f"--{name}={_text(value)}"
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def run(
+    tool: str, arguments: Sequence[str], stdin: bytes = b"", failure: type[Error] = Error
+) -> subprocess.CompletedProcess[bytes]:
+    """Raises `failure` with the tool's sentence, or passes on what else it had to say."""
+    if not (_FOLDER / tool).exists():
+        raise CompileError(_NOT_BUILT)
+    done = subprocess.run([_FOLDER / tool, *arguments], input=stdin, capture_output=True)
+    said = done.stderr.decode(errors="replace")
+    if not 0 <= done.returncode <= _FAILURE and re.search("shared librar|Library not loaded", said):
+        raise CompileError(_NO_LIBRARY + said.strip().removeprefix(f"{_FOLDER / tool}: "))
+    if not 0 <= done.returncode < _FAILURE:
+        sentence = said.strip().removeprefix(f"{tool}: ")
+        raise failure(sentence or f"{tool} ended with status {done.returncode}")
+    print(said, end="", file=sys.stderr)
+    return done
+
+
+def _become(tool: str) -> None:
+    """The console command. The tool is tried first, since the system's own message is no help."""
+    try:
+        run(tool, ["--version"])
+    except Error as error:
+        print(f"{tool}: {error}", file=sys.stderr)
+        sys.exit(_FAILURE)
+    os.execv(_FOLDER / tool, [tool, *sys.argv[1:]])
+
+
+def compile_command() -> None:
+    _become("plumb-compile")
+
+
+def diagnose_command() -> None:
+    _become("plumb-diagnose")
