@@ -20,6 +20,7 @@ typedef struct plumb_code {
   bool has_rounding, has_half;
   // As on Vulkan: division and sqrt may be a few ULP off, and an fma may round twice.
   bool is_rough;
+  bool multiplies_even_lanes;  // Of i32, to i64, as x86 does.
   bool narrow_indices;
 } plumb_code;
 

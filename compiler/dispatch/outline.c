@@ -86,7 +86,8 @@ static bool is_scale(const draft *d, MlirOperation op, MlirValue x) {
   plumb_fn fn = plumb_get_fn(d->o->b, op);
   plumb_number number;
   return d->group->quantizes && plumb_known_splat(d->o->b, x, &number) &&
-         (fn == PLUMB_ADD || fn == PLUMB_SUB || fn == PLUMB_MUL || fn == PLUMB_DIV);
+         (fn == PLUMB_ADD || fn == PLUMB_SUB || fn == PLUMB_MUL || fn == PLUMB_MUL_HIGH ||
+          fn == PLUMB_DIV);
 }
 
 // Where an operand is, if its operation must read it from memory; else NULL.

@@ -51,6 +51,7 @@ const plumb_fn_info plumb_fns[PLUMB_FN_COUNT] = {
     [PLUMB_XOR] = {"xor", 2, BITS, false, 1},
     [PLUMB_SHIFT_LEFT] = {"shift_left", 2, PLUMB_INTEGERS, false, 2},
     [PLUMB_SHIFT_RIGHT] = {"shift_right", 2, PLUMB_INTEGERS, false, 2},
+    [PLUMB_MUL_HIGH] = {"mul_high", 2, PLUMB_SIGNED, false, 4},
     [PLUMB_EQUAL] = {"equal", 2, ANY, true, 1},
     [PLUMB_NOT_EQUAL] = {"not_equal", 2, ANY, true, 1},
     [PLUMB_LESS] = {"less", 2, ANY, true, 1},
@@ -126,6 +127,7 @@ static inline __attribute__((always_inline)) uint64_t on_integers(plumb_fn fn, u
     case PLUMB_ADD: return x + y;
     case PLUMB_SUB: return x - y;
     case PLUMB_MUL: return x * y;
+    case PLUMB_MUL_HIGH: return shift_right(x * y, 32, true);
     case PLUMB_DIV: return quotient(x, y, is_signed);
     case PLUMB_REM: return x - quotient(x, y, is_signed) * y;
     case PLUMB_POW: return power(x, y, is_signed);

@@ -15,7 +15,7 @@ plumb_pass plumb_fold_without_widening;
 // Moves views past their users, so that each operation works in the memory order of its latest
 // operand. Transposes around convolutions meet and cancel: this is the layout pass.
 plumb_pass plumb_sink_views;
-// Computes a fixed-point product with a power of two in 32 bits, where that is enough.
+// Computes a fixed-point product in 32 bits, where that is enough.
 plumb_pass plumb_narrow_rescales;
 // Makes one table of a function of a small integer that looks into several.
 plumb_pass plumb_join_tables;

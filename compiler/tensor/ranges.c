@@ -4,7 +4,7 @@
 #include "ir/ops.h"
 
 // A search looks at no more operations than this, which keeps a pass linear.
-enum { MOST_VISITS = 64 };
+enum { MOST_VISITS = 64, LONGEST_CONSTANT = 1 << 15 };
 
 typedef struct search {
   plumb_builder *b;
@@ -24,7 +24,7 @@ static plumb_range including(plumb_range range, int64_t x) {
 }
 
 static plumb_range range_of_constant(const plumb_blob *blob) {
-  if (!blob->count || blob->count > PLUMB_SMALL_CONSTANT) return anything;
+  if (!blob->count || blob->count > LONGEST_CONSTANT) return anything;
   plumb_range range = {INT64_MAX, INT64_MIN};
   for (int64_t i = 0; i < blob->count; i++)
     range = including(range, plumb_number_load(blob->type, blob->data, i).integer);
@@ -38,6 +38,8 @@ static bool apply(plumb_fn fn, int64_t x, int64_t y, int64_t *result) {
     case PLUMB_ADD: return !__builtin_add_overflow(x, y, result);
     case PLUMB_SUB: return !__builtin_sub_overflow(x, y, result);
     case PLUMB_MUL: return !__builtin_mul_overflow(x, y, result);
+    case PLUMB_MUL_HIGH:
+      return apply(PLUMB_MUL, x, y, result) && apply(PLUMB_SHIFT_RIGHT, *result, 32, result);
     case PLUMB_SHIFT_LEFT: return is_amount && !__builtin_mul_overflow(x, (int64_t)1 << y, result);
     case PLUMB_SHIFT_RIGHT: *result = x >> (is_amount ? y : 0); return is_amount;
     case PLUMB_MIN: *result = x < y ? x : y; return true;
@@ -83,16 +85,31 @@ static plumb_range range_of_map(search *s, MlirOperation op) {
   return range;
 }
 
+static plumb_range range_of_sum(plumb_range each, plumb_dim terms) {
+  return range_at_corners(PLUMB_MUL, each, (plumb_range){0, plumb_dim_range(terms).high});
+}
+
+// The right operand has the axes of one sum between its batch and its columns.
+static plumb_range range_of_product(search *s, MlirOperation op) {
+  const plumb_shape *right = plumb_shape_of(s->b, plumb_operand(op, 1));
+  plumb_axes depth = plumb_axis_range((int)plumb_get_int(op, "batch"), right->rank - 1);
+  plumb_range x = range_of(s, plumb_operand(op, 0)), y = range_of(s, plumb_operand(op, 1));
+  return range_of_sum(range_at_corners(PLUMB_MUL, x, y),
+                      plumb_shape_product(&s->b->symbols, right, depth));
+}
+
 // As if nothing wrapped.
 static plumb_range range_of_result(search *s, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(s->b, op);
   if (kind == PLUMB_OP_CONSTANT) return range_of_constant(plumb_get_blob(op));
   if (kind == PLUMB_OP_MAP) return range_of_map(s, op);
+  if (kind == PLUMB_OP_CONV || kind == PLUMB_OP_CONTRACT) return range_of_product(s, op);
   if (kind != PLUMB_OP_REDUCE) return anything;
   MlirValue x = plumb_operand(op, 0);
   plumb_fn fn = plumb_get_fn(s->b, op);
   plumb_dim terms =
       plumb_shape_product(&s->b->symbols, plumb_shape_of(s->b, x), plumb_get_axes(op));
+  if (fn == PLUMB_ADD) return range_of_sum(range_of(s, x), terms);
   bool picks = (fn == PLUMB_MIN || fn == PLUMB_MAX) && plumb_dim_at_least(terms, 1);
   return picks ? range_of(s, x) : anything;
 }

@@ -4,7 +4,8 @@
 
 #include "ir/tensor.h"
 
-// At worst it is the range of x's type, which for u64 and floats is given as that of i64.
+// Products must not be packed yet. At worst it is the range of x's type, which for u64 and floats
+// is given as that of i64.
 plumb_range plumb_range_of(plumb_builder *b, MlirValue x);
 
 #endif

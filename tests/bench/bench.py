@@ -56,14 +56,14 @@ def resize(case: Path, shape: str, resized: Path) -> None:
 
 
 def fetch(name: str, folder: Path) -> Path:
-    """The exporter writes `tolerance` last, so an ONNX case that has one is whole."""
+    """The exporter writes `tolerance` last, so a case that has one is whole."""
     model, _, shape = name.partition(":")
-    if any((folder / name / file).exists() for file in ("tolerance", "model.tflite")):
+    if (folder / name / "tolerance").exists():
         return folder / name
     if shape:
         resize(fetch(model, folder), shape, folder / name)
     else:
-        run_exporter("onnx_models.py", folder, name)
+        run_exporter("tosa_models.py" if name.endswith("-tosa") else "onnx_models.py", folder, name)
     return folder / name
 
 

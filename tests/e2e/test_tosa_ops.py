@@ -95,6 +95,21 @@ def test_rescale_rounds_as_specified(plumb, rounding):
     check(plumb, g)
 
 
+@pytest.mark.parametrize("cpu", ["host", "x86-64"])
+def test_rescales_that_fit_in_32_bits(plumb, cpu):
+    g, rng = Graph(), np.random.default_rng(0)
+    halves = g.input(np.concatenate([random_codes(np.int16, 30, 37, bits=n) for n in (16, 6)]))
+    multipliers = [0, (1 << 31) - 1, 3 << 29, *rng.integers(1 << 30, 1 << 31, 34)]
+    # 30 bits are the most for which the upper half of a product is enough.
+    for bits, least, most in [(16, 17, 40), (16, 31, 48), (30, 31, 60), (31, 32, 60), (16, 31, 62)]:
+        x = g.op("logical_left_shift", g.op("cast", halves, to="i32"), g.const(np.int32([[bits - 16]])))
+        shifts = np.linspace(least, most, 37)
+        for rounding in ("SINGLE_ROUND", "DOUBLE_ROUND"):
+            g.give(g.rescale(x, multipliers, shifts, "i32", rounding=rounding))
+    check(plumb, g, flags=[f"--cpu={cpu}"])
+    assert plumb.emit(g.text(), "tensor").count("mul_high") >= 3
+
+
 def test_rescale_of_unsigned_and_wide_types(plumb):
     g, once = Graph(), {"rounding": "SINGLE_ROUND"}
     codes, halves = g.input(random_codes(np.int8, 64)), g.input(random_codes(np.int16, 64))

@@ -78,6 +78,7 @@ static wide on_integers(plumb_fn fn, wide x, wide y) {
     case PLUMB_ADD: return x + y;
     case PLUMB_SUB: return x - y;
     case PLUMB_MUL: return (wide)((unsigned __int128)x * y);
+    case PLUMB_MUL_HIGH: return (int64_t)((uint64_t)x * (uint64_t)y) >> 32;
     case PLUMB_DIV: return y ? x / y : -1;
     case PLUMB_REM: return y ? x % y : x;
     case PLUMB_POW: return power(x, y);

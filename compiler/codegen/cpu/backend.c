@@ -13,7 +13,8 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .loc = loc,
                       .has_fma = machine->facts.has_fma,
                       .has_rounding = machine->facts.has_rounding,
-                      .has_half = machine->facts.has_half};
+                      .has_half = machine->facts.has_half,
+                      .multiplies_even_lanes = machine->facts.pair_bytes > 0};
 }
 
 // A task is one kernel for one machine. They are numbered machine by machine.

@@ -5,6 +5,8 @@
 
 #include "codegen/element/formulas.h"
 
+enum { MOST_PAIRED_LANES = 128 };
+
 MlirType plumb_stored_type(plumb_code *c, plumb_type type) {
   if (type == PLUMB_F32) return mlirF32TypeGet(c->context);
   if (type == PLUMB_F64) return mlirF64TypeGet(c->context);
@@ -84,12 +86,46 @@ static term formula(plumb_fn fn, plumb_type result, plumb_type type, term x, ter
   return on_floats[fn].unary ? on_floats[fn].unary(x) : on_floats[fn].binary(x, y);
 }
 
+static MlirValue regrouped(plumb_code *c, MlirValue x, plumb_type type, int lanes) {
+  return plumb_code_op(c, "vector.bitcast", plumb_code_type(plumb_stored_type(c, type), lanes), 1,
+                       &x, NULL, (MlirAttribute){0});
+}
+
+// The odd lanes of x and of y, in turn.
+static MlirValue odd_lanes(plumb_code *c, MlirValue x, MlirValue y) {
+  int lanes = plumb_code_lanes(x);
+  int64_t picks[MOST_PAIRED_LANES];
+  for (int i = 0; i < lanes; i++) picks[i] = (i | 1) + i % 2 * lanes;
+  return plumb_code_shuffle(c, x, y, lanes, picks);
+}
+
+// LLVM keeps just this form of an extension beside its product, even if a loop does not change it.
+static MlirValue every_other_lane(plumb_code *c, MlirValue x, bool odd) {
+  x = regrouped(c, odd ? odd_lanes(c, x, x) : x, PLUMB_I64, plumb_code_lanes(x) / 2);
+  MlirValue bits = plumb_code_integer(c, mlirValueGetType(x), 32);
+  return plumb_code_binary(c, "arith.shrsi", plumb_code_binary(c, "arith.shli", x, bits), bits);
+}
+
+static MlirValue upper_products(plumb_code *c, MlirValue x, MlirValue y) {
+  MlirValue products[2];
+  for (int odd = 0; odd < 2; odd++) {
+    MlirValue factor = every_other_lane(c, x, odd);
+    factor = plumb_code_mul(c, factor, every_other_lane(c, y, odd));
+    products[odd] = regrouped(c, factor, PLUMB_I32, plumb_code_lanes(x));
+  }
+  return odd_lanes(c, products[0], products[1]);
+}
+
 MlirValue plumb_apply(plumb_code *c, plumb_fn fn, plumb_type result, plumb_type type,
                       const MlirValue *operands) {
   if (fn == PLUMB_SELECT) return plumb_code_select(c, operands[0], operands[1], operands[2]);
   MlirValue last = operands[plumb_fns[fn].arity - 1];
   MlirValue x = plumb_code_splat(c, operands[0], plumb_code_lanes(last));
   MlirValue y = plumb_code_splat(c, last, plumb_code_lanes(x));
+  int lanes = plumb_code_lanes(x);
+  if (fn == PLUMB_MUL_HIGH && type == PLUMB_I32 && c->multiplies_even_lanes && lanes &&
+      lanes % 4 == 0 && lanes <= MOST_PAIRED_LANES)
+    return upper_products(c, x, y);
   plumb_formula f = plumb_formula_begin(c);
   return plumb_formula_end(formula(fn, result, type, term_of(&f, x), term_of(&f, y)));
 }

@@ -53,6 +53,14 @@ static term power(term x, term y, bool is_signed) {
   return choose(is_whole, product, integer(0));
 }
 
+static term widened(term x) {
+  return plumb_term_convert("arith.extsi", x, plumb_term_integer_type(x, 64));
+}
+
+static term upper_product(term x, term y) {
+  return resize(sar(mul(widened(x), widened(y)), integer(32)), plumb_term_width(x));
+}
+
 // The largest amount that an instruction accepts.
 static term bounded(term amount) {
   return operation("arith.minui", amount, integer(plumb_term_width(amount) - 1));
@@ -70,6 +78,7 @@ term plumb_formula_on_integers(plumb_fn fn, bool is_signed, term x, term y) {
     case PLUMB_ADD: return add(x, y);
     case PLUMB_SUB: return sub(x, y);
     case PLUMB_MUL: return mul(x, y);
+    case PLUMB_MUL_HIGH: return upper_product(x, y);
     case PLUMB_DIV: return quotient(x, y, is_signed);
     case PLUMB_REM: return rest(x, y, is_signed);
     case PLUMB_POW: return power(x, y, is_signed);
