@@ -190,6 +190,11 @@ static void compiled_functions_are_exact(void **state) {
   for_each_machine(cases, list_cases(), check);
 }
 
+static void functions_are_exact_on_vulkan(void **state) {
+  (void)state;
+  on_vulkan(cases, list_cases(), check);
+}
+
 static void folded_functions_are_exact(void **state) {
   (void)state;
   for (size_t i = 0, count = list_cases(); i < count; i++) check(cases[i], NULL, "folded");
@@ -223,6 +228,7 @@ int main(void) {
   if (LDBL_MANT_DIG < 64) return 77;  // No type holds every value here.
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(compiled_functions_are_exact),
+      cmocka_unit_test(functions_are_exact_on_vulkan),
       cmocka_unit_test(folded_functions_are_exact),
       cmocka_unit_test(folding_keeps_the_bits_of_a_nan),
       cmocka_unit_test(identities_change_nothing),

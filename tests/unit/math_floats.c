@@ -190,6 +190,12 @@ static void compiled_functions_keep_their_bounds(void **state) {
   for_each_machine(cases, list_cases(cases), check);
 }
 
+static void functions_keep_their_bounds_on_vulkan(void **state) {
+  (void)state;
+  element_case cases[4 * PLUMB_FN_COUNT];
+  on_vulkan(cases, list_cases(cases), check);
+}
+
 static void folded_functions_keep_their_bounds(void **state) {
   (void)state;
   element_case cases[4 * PLUMB_FN_COUNT];
@@ -200,6 +206,7 @@ int main(void) {
   if (LDBL_MANT_DIG < 64) return 77;  // No reference is precise enough here.
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(compiled_functions_keep_their_bounds),
+      cmocka_unit_test(functions_keep_their_bounds_on_vulkan),
       cmocka_unit_test(folded_functions_keep_their_bounds),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

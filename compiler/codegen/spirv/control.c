@@ -109,6 +109,7 @@ void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op) {
   carrier *index = carriers_for(t, op), *carriers = index + 1;
   put(index, 0, (number){scalar(t, op, BEGIN)});
   put_operands(t, carriers, op, CARRIED);
+  t->has_loop = true;
   loop l = begin_loop(&t->w);
   take_arguments(t, index, body);
   expression at = plumb_spirv_lanes(t, mlirBlockGetArgument(body, 0))->low;
@@ -125,6 +126,7 @@ void plumb_spirv_while(plumb_spirv_translation *t, MlirOperation op) {
   MlirOperation condition = mlirBlockGetTerminator(before);
   carrier *carriers = carriers_for(t, op);
   put_operands(t, carriers, op, 0);
+  t->has_loop = true;
   loop l = begin_loop(&t->w);
   take_arguments(t, carriers, before);
   plumb_spirv_translate_block(t, before);
@@ -161,4 +163,20 @@ void plumb_spirv_return_unless(expression condition) {
   begin_selection(convert(SpvOpLogicalNot, BOOL, condition), merge, merge);
   plumb_spirv_write(w, CODE, SpvOpReturn, 0, NULL);
   begin_block(w, merge);
+}
+
+// lavapipe allows an invocation 65535 iterations in all, and from then on leaves every loop after
+// one. So one more loop tells, whose length no driver can foresee.
+void plumb_spirv_report_cut_loops(plumb_spirv_writer *w, uint32_t pointer) {
+  expression length = with(SpvOpIAdd, plumb_spirv_load(w, WORD, pointer), 2);
+  carrier count = {{{0}}};
+  (void)plumb_spirv_id(length);
+  put(&count, 0, (number){word(length, 0)});
+  loop l = begin_loop(w);
+  expression done = plumb_spirv_load(w, WORD, count.ids[0][0]);
+  branch(w, plumb_spirv_id(test(SpvOpULessThan, done, length)), l.exit);
+  put(&count, 0, (number){with(SpvOpIAdd, done, 1)});
+  end_loop(w, l);
+  plumb_spirv_return_unless(test(SpvOpINotEqual, done, length));
+  plumb_spirv_store(pointer, word(length, 1));
 }

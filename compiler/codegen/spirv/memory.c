@@ -138,6 +138,16 @@ static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t byt
   return wanted.variable;
 }
 
+uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t) {
+  uint32_t last = 0;
+  for (size_t i = 0; i < t->kernel.unit->pointer_count; i++)
+    if (t->kernel.descriptors[i] > last) last = t->kernel.descriptors[i];
+  uint32_t variable = declare_block(&t->w, SpvStorageClassStorageBuffer, WORD_BYTES, 1, false);
+  bind(&t->w, variable, last + 2);
+  expression zero = constant(&t->w, WORD, 0);
+  return pointer_into(variable, SpvStorageClassStorageBuffer, WORD, zero, zero);
+}
+
 typedef struct access {
   plumb_spirv_translation *t;
   size_t pointer;

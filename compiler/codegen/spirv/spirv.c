@@ -4,7 +4,7 @@
 #include <spirv-tools/libspirv.h>
 #include <stdlib.h>
 
-#include "codegen/spirv/translation.h"
+#include "codegen/spirv/writer.h"
 
 // What every device has.
 enum { LEAST_THREADS = 128, LEAST_SHARED_BYTES = 16384, LEAST_DESCRIPTORS = 4 };
@@ -71,6 +71,8 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
     const char *feature;
   } needs[] = {
       {SpvCapabilityFloat64, "shaderFloat64"},
+      {SpvCapabilityFloat64, "shaderSignedZeroInfNanPreserveFloat64"},
+      {SpvCapabilitySignedZeroInfNanPreserve, "shaderSignedZeroInfNanPreserveFloat32"},
       {SpvCapabilityStorageBuffer8BitAccess, "storageBuffer8BitAccess"},
       {SpvCapabilityStorageBuffer16BitAccess, "storageBuffer16BitAccess"},
       {SpvCapabilityGroupNonUniformShuffle, "subgroupShuffle"},
@@ -129,6 +131,7 @@ void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
     most_descriptors = greater(most_descriptors, count);
   }
   plumb_bytes *code = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
+  PLUMB_PUSH(b->arena, g.features, "guarded");
   list_features(&g, code);
   for (size_t i = 0; request->is_listing && i < g.code.units.count; i++)
     code[i] = as_text(b, units[i].name, code[i]);

@@ -15,4 +15,13 @@ plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request);
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 
+// translate.c
+typedef struct plumb_spirv_kernel {
+  const plumb_gpu_unit *unit;
+  const uint32_t *descriptors;  // One for each pointer.
+  bool is_baseline;
+} plumb_spirv_kernel;
+
+plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.
+
 #endif

@@ -222,17 +222,39 @@ static void find_group(plumb_spirv_translation *t) {
   plumb_spirv_return_unless(test(SpvOpULessThan, t->group, t->arguments[0]));
 }
 
+// Unless it is told so, a driver may assume that there is no NaN, infinity or negative zero.
+static void keep_special_values(plumb_spirv_writer *w, uint32_t entry) {
+  plumb_spirv_use_extension(w, "SPV_KHR_float_controls");
+  plumb_spirv_require(w, SpvCapabilitySignedZeroInfNanPreserve);
+  uint32_t widest = plumb_spirv_declares(w, SpvCapabilityFloat64) ? 64 : 32;
+  for (uint32_t width = 32; width <= widest; width *= 2)
+    plumb_spirv_write(w, MODES, SpvOpExecutionMode,
+                      WORDS(entry, SpvExecutionModeSignedZeroInfNanPreserve, width));
+}
+
+static void write_entry(plumb_spirv_translation *t, uint32_t body, bool is_guarded) {
+  uint32_t entry = plumb_spirv_begin_entry(&t->w, is_guarded ? "guarded" : "main",
+                                           (uint32_t)t->kernel.unit->threads, body);
+  if (!t->kernel.is_baseline) keep_special_values(&t->w, entry);
+  if (is_guarded && t->has_loop) plumb_spirv_report_cut_loops(&t->w, plumb_spirv_guard_word(t));
+  plumb_spirv_end_function(&t->w);
+}
+
 plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   plumb_arena arena = {0};
   plumb_spirv_translation t = {.kernel = kernel, .values = {&arena}};
   MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(kernel.unit->module));
   mlirOperationWalk(function, survey, &t, MlirWalkPreOrder);
   plumb_spirv_begin(&t.w, &arena);
+  uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);
   find_group(&t);
   plumb_spirv_translate_block(&t, plumb_body(function, 0));
   plumb_spirv_end_memory(&t);
-  plumb_bytes words = plumb_spirv_end(&t.w, (uint32_t)kernel.unit->threads);
+  plumb_spirv_end_function(&t.w);
+  write_entry(&t, body, false);
+  write_entry(&t, body, true);
+  plumb_bytes words = plumb_spirv_end(&t.w);
   plumb_arena_free(&arena);
   return words;
 }

@@ -6,7 +6,7 @@
 #ifndef PLUMB_CODEGEN_SPIRV_TRANSLATION_H
 #define PLUMB_CODEGEN_SPIRV_TRANSLATION_H
 
-#include "codegen/gpu/kernels.h"
+#include "codegen/spirv/spirv.h"
 #include "codegen/spirv/writer.h"
 
 enum { MOST_LANES = 4 };
@@ -22,12 +22,6 @@ typedef struct format {
   bool is_float;
 } format;
 
-typedef struct plumb_spirv_kernel {
-  const plumb_gpu_unit *unit;
-  const uint32_t *descriptors;  // One for each pointer.
-  bool is_baseline;
-} plumb_spirv_kernel;
-
 typedef struct plumb_spirv_translation {
   plumb_spirv_writer w;
   plumb_spirv_kernel kernel;
@@ -40,11 +34,11 @@ typedef struct plumb_spirv_translation {
   expression *arguments;
   expression group;
   uint32_t shared;
+  bool has_loop;
   PLUMB_LIST(struct plumb_spirv_view) views;
 } plumb_spirv_translation;
 
 // translate.c
-plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.
 format plumb_spirv_format_of(MlirValue x);
 int plumb_spirv_lane_count(MlirValue x);  // 1 for a scalar.
 number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x);
@@ -56,10 +50,13 @@ void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_while(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_if(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_return_unless(expression condition);
+// Sets a word of a buffer to 1 if the device has cut any loop short.
+void plumb_spirv_report_cut_loops(plumb_spirv_writer *w, uint32_t pointer);
 
 // memory.c
 void plumb_spirv_begin_memory(plumb_spirv_translation *t);
 void plumb_spirv_end_memory(plumb_spirv_translation *t);
+uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t);  // A pointer to it.
 void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op);

@@ -23,11 +23,16 @@ void plumb_spirv_write(plumb_spirv_writer *w, plumb_spirv_section section, SpvOp
   write_parts(&w->sections[section], op, 0, NULL, count, words);
 }
 
+// Into zeroed words, whose number it gives.
+static size_t pack(uint32_t *words, const char *name) {
+  memcpy(words, name, strlen(name) + 1);
+  return strlen(name) / sizeof *words + 1;
+}
+
 static void write_named(plumb_text *section, SpvOp op, size_t count, const uint32_t *words,
                         const char *name) {
   uint32_t packed[LONGEST_NAME] = {0};
-  memcpy(packed, name, strlen(name) + 1);
-  write_parts(section, op, count, words, strlen(name) / sizeof *packed + 1, packed);
+  write_parts(section, op, count, words, pack(packed, name), packed);
 }
 
 // What is remembered of an instruction, which is 0 the first time.
@@ -152,11 +157,27 @@ void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena) {
   write_named(&w->sections[HEADING], SpvOpExtInstImport, WORDS(w->extended), "GLSL.std.450");
   plumb_spirv_write(w, HEADING, SpvOpMemoryModel,
                     WORDS(SpvAddressingModelLogical, SpvMemoryModelGLSL450));
+}
+
+uint32_t plumb_spirv_begin_function(plumb_spirv_writer *w) {
   uint32_t nothing = shared_type(w, SpvOpTypeVoid, 0, NULL);
   uint32_t signature = shared_type(w, SpvOpTypeFunction, WORDS(nothing));
-  w->function =
+  uint32_t function =
       define(w, VARIABLES, SpvOpFunction, nothing, WORDS(SpvFunctionControlMaskNone, signature));
   plumb_spirv_write(w, VARIABLES, SpvOpLabel, WORDS(plumb_spirv_new_id(w)));
+  return function;
+}
+
+static void move(plumb_text *to, plumb_text *from) {
+  plumb_append(to, plumb_string(from), from->length);
+  from->length = 0;
+}
+
+void plumb_spirv_end_function(plumb_spirv_writer *w) {
+  plumb_spirv_write(w, CODE, SpvOpReturn, 0, NULL);
+  plumb_spirv_write(w, CODE, SpvOpFunctionEnd, 0, NULL);
+  move(&w->sections[FUNCTIONS], &w->sections[VARIABLES]);
+  move(&w->sections[FUNCTIONS], &w->sections[CODE]);
 }
 
 expression plumb_spirv_builtin(plumb_spirv_writer *w, SpvBuiltIn name, plumb_spirv_type type) {
@@ -169,23 +190,27 @@ expression plumb_spirv_builtin(plumb_spirv_writer *w, SpvBuiltIn name, plumb_spi
   return plumb_spirv_load(w, type, *variable);
 }
 
-static void write_entry(plumb_spirv_writer *w, uint32_t threads) {
-  uint32_t entry[4] = {SpvExecutionModelGLCompute, w->function};
-  memcpy(entry + 2, "main", sizeof "main");
-  write_parts(&w->sections[HEADING], SpvOpEntryPoint, PLUMB_COUNT(entry), entry, w->inputs.count,
-              w->inputs.items);
+uint32_t plumb_spirv_begin_entry(plumb_spirv_writer *w, const char *name, uint32_t threads,
+                                 uint32_t callee) {
+  uint32_t function = plumb_spirv_begin_function(w);
+  uint32_t entry[2 + LONGEST_NAME] = {SpvExecutionModelGLCompute, function};
+  write_parts(&w->sections[HEADING], SpvOpEntryPoint, 2 + pack(entry + 2, name), entry,
+              w->inputs.count, w->inputs.items);
   plumb_spirv_write(w, MODES, SpvOpExecutionMode,
-                    WORDS(w->function, SpvExecutionModeLocalSize, threads, 1, 1));
+                    WORDS(function, SpvExecutionModeLocalSize, threads, 1, 1));
+  (void)plumb_spirv_compute(w, SpvOpFunctionCall, shared_type(w, SpvOpTypeVoid, 0, NULL),
+                            WORDS(callee));
+  return function;
 }
 
-plumb_bytes plumb_spirv_end(plumb_spirv_writer *w, uint32_t threads) {
-  plumb_spirv_write(w, CODE, SpvOpReturn, 0, NULL);
-  plumb_spirv_write(w, CODE, SpvOpFunctionEnd, 0, NULL);
-  write_entry(w, threads);
+plumb_bytes plumb_spirv_end(plumb_spirv_writer *w) {
   const uint32_t header[HEADER_WORDS] = {SpvMagicNumber, VERSION_1_3, 0, w->last_id + 1, 0};
   plumb_text all = {.arena = w->arena};
   plumb_append(&all, header, sizeof header);
-  for (int i = 0; i < SECTION_COUNT; i++)
-    plumb_append(&all, plumb_string(&w->sections[i]), w->sections[i].length);
+  for (int i = 0; i <= FUNCTIONS; i++) move(&all, &w->sections[i]);
   return (plumb_bytes){memcpy(plumb_need(malloc(all.length)), all.data, all.length), all.length};
+}
+
+bool plumb_spirv_declares(plumb_spirv_writer *w, SpvCapability capability) {
+  return *memory_of(w, SpvOpCapability, capability, 0, NULL);
 }

@@ -1,4 +1,4 @@
-// writer.h: the words of one SPIR-V module, with a single function.
+// writer.h: the words of one SPIR-V module.
 //
 // C does not say in which order arguments are evaluated, so arithmetic is first drafted as an
 // expression, which may be nested. plumb_spirv_id writes it, operands first and from left to right.
@@ -21,8 +21,9 @@ typedef enum plumb_spirv_section {
   MODES,
   DECORATIONS,
   DECLARATIONS,
-  VARIABLES,  // The start of the function.
-  CODE,
+  FUNCTIONS,
+  VARIABLES,  // The start of the function that is being written,
+  CODE,       // and the rest of it.
   SECTION_COUNT
 } plumb_spirv_section;
 
@@ -45,7 +46,7 @@ typedef struct plumb_spirv_writer {
   plumb_text sections[SECTION_COUNT];
   plumb_table once;  // By its words, each instruction that must not be repeated.
   uint32_t last_id;
-  uint32_t function, extended;  // The ids of `main` and of GLSL.std.450.
+  uint32_t extended;  // The id of GLSL.std.450.
   PLUMB_LIST(uint32_t) inputs;
 } plumb_spirv_writer;
 
@@ -64,12 +65,18 @@ typedef struct plumb_spirv_expression {
   sizeof((uint32_t[]){__VA_ARGS__}) / sizeof(uint32_t), (uint32_t[]) { __VA_ARGS__ }
 
 void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena);
-plumb_bytes plumb_spirv_end(plumb_spirv_writer *w, uint32_t threads);  // From malloc.
+plumb_bytes plumb_spirv_end(plumb_spirv_writer *w);  // From malloc.
+uint32_t plumb_spirv_begin_function(plumb_spirv_writer *w);
+// A function that is an entry point, and first calls one that has been written.
+uint32_t plumb_spirv_begin_entry(plumb_spirv_writer *w, const char *name, uint32_t threads,
+                                 uint32_t callee);
+void plumb_spirv_end_function(plumb_spirv_writer *w);
 
 uint32_t plumb_spirv_new_id(plumb_spirv_writer *w);
 void plumb_spirv_write(plumb_spirv_writer *w, plumb_spirv_section section, SpvOp op, size_t count,
                        const uint32_t *words);
 void plumb_spirv_require(plumb_spirv_writer *w, SpvCapability capability);
+bool plumb_spirv_declares(plumb_spirv_writer *w, SpvCapability capability);
 void plumb_spirv_use_extension(plumb_spirv_writer *w, const char *name);
 uint32_t plumb_spirv_type_id(plumb_spirv_writer *w, plumb_spirv_type type);
 uint32_t plumb_spirv_pointer_to(plumb_spirv_writer *w, SpvStorageClass storage, uint32_t type);

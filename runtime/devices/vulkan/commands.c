@@ -17,6 +17,7 @@ typedef struct writer {
   plumb_vulkan *v;
   plumb_vulkan_recording *recording;
   uint64_t argument_bytes;  // That are in use.
+  uint32_t guards;
   plumb_error *error;
 } writer;
 
@@ -63,10 +64,11 @@ static VkResult make_room(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_gpu_
   for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
     if (c->action != PLUMB_GPU_LAUNCH) continue;
     sets++;
-    descriptors += plumb_vulkan_descriptor_count(c->kernel->source);
-    bytes += argument_bytes(c);
+    descriptors += plumb_vulkan_descriptor_count(c->kernel->source) + v->is_guarded;
+    bytes += argument_bytes(c) + (v->is_guarded ? PLUMB_GPU_ALIGNMENT : 0);
   }
   VkResult result = sets ? empty_pool(v, r, sets, descriptors) : VK_SUCCESS;
+  r->guard_count = v->is_guarded ? sets : 0;
   return result == VK_SUCCESS ? reserve_arguments(v, &r->arguments, bytes) : result;
 }
 
@@ -146,6 +148,13 @@ static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescrip
   w->argument_bytes += room;
 }
 
+static void add_guard(writer *w, const plumb_module_kernel *kernel, VkDescriptorSet set) {
+  const plumb_gpu_memory *memory = &w->recording->arguments;
+  uint64_t offset = (uint64_t)w->guards++ * PLUMB_GPU_ALIGNMENT;
+  *(plumb_vulkan_guard *)(memory->host + offset) = (plumb_vulkan_guard){false, kernel->name};
+  describe_buffer(w, set, plumb_vulkan_descriptor_count(kernel) + 1, memory, offset, sizeof(uint32_t));
+}
+
 static plumb_status make_set(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet *set,
                              uint32_t *offsets) {
   VkDescriptorSetLayout layout =
@@ -177,6 +186,7 @@ static plumb_status write_launch(writer *w, const plumb_gpu_command *launch) {
   vk->vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                         (VkPipeline)handles[PLUMB_VULKAN_PIPELINE]);
   pass_arguments(w, launch, set, words);
+  if (w->v->is_guarded) add_guard(w, launch->kernel->source, set);
   vk->vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                               (VkPipelineLayout)handles[PLUMB_VULKAN_LAYOUT], 0, 1, &set, 0, NULL);
   vk->vkCmdDispatch(commands, rows > 1 ? GROUPS_IN_ROW : (uint32_t)launch->work, (uint32_t)rows, 1);
@@ -252,7 +262,8 @@ plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recordi
     v->vk.vkCmdResetQueryPool(commands, timestamps, 0, 2);
     v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 0);
   }
-  plumb_status status = write_list(&(writer){v, recording, .error = error}, list);
+  uint64_t taken = (uint64_t)recording->guard_count * PLUMB_GPU_ALIGNMENT;
+  plumb_status status = write_list(&(writer){v, recording, taken, .error = error}, list);
   if (timestamps)
     v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 1);
   result = v->vk.vkEndCommandBuffer(commands);

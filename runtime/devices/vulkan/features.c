@@ -36,11 +36,12 @@ static const struct {
 };
 enum { GROUPS = sizeof groups / sizeof *groups };
 
-typedef enum demand_kind { FEATURE, LIMIT, SUBGROUP_OPERATIONS } demand_kind;
+typedef enum demand_kind { FEATURE, LIMIT, PROPERTY, SUBGROUP_OPERATIONS, GUARD } demand_kind;
 
 // A name may have several rows, which must all hold.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none.
 #define FEATURE_ROW(group, name) {#name, FEATURE, offsetof(features, group.name)}
+#define FLOAT_ROW(name) {#name, PROPERTY, offsetof(plumb_vulkan_properties, floats.name)}
 #define LIMIT_ROW(name, field) {name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field)}
 static const struct {
   const char *name;
@@ -56,6 +57,9 @@ static const struct {
     FEATURE_ROW(storage16, storageBuffer16BitAccess),
     FEATURE_ROW(subgroup_types, shaderSubgroupExtendedTypes),
     FEATURE_ROW(dot, shaderIntegerDotProduct),
+    FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat32),
+    FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
+    {"guarded", GUARD},
     {"subgroupShuffle", SUBGROUP_OPERATIONS,
      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
     LIMIT_ROW("maxComputeSharedMemorySize", maxComputeSharedMemorySize),
@@ -76,9 +80,9 @@ static const struct {
 typedef struct survey {
   plumb_vulkan_properties properties;
   features has, wants;
-  const char *extensions[GROUPS + 1];
+  const char *extensions[GROUPS + 2];
   uint32_t extension_count;
-  bool wants_subgroups;
+  bool wants_subgroups, has_guards;
 } survey;
 
 static void *at(const void *base, size_t offset) { return (char *)base + offset; }
@@ -107,6 +111,9 @@ static void survey_features(plumb_vulkan *v, VkPhysicalDevice physical, survey *
   if (!all || v->vk.vkEnumerateDeviceExtensionProperties(physical, NULL, &count, all) < 0)
     count = 0;
   add_extension(s, all, count, "VK_KHR_portability_subset");  // Whoever finds it must enable it.
+  if (s->properties.core.properties.apiVersion >= VK_API_VERSION_1_2 ||
+      add_extension(s, all, count, "VK_KHR_shader_float_controls"))
+    s->properties.maintenance.pNext = &s->properties.floats;
   s->has.core.sType = s->wants.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   for (size_t i = 0; i < GROUPS; i++) {
     if (s->properties.core.properties.apiVersion < groups[i].version &&
@@ -122,11 +129,12 @@ static void survey_device(plumb_vulkan *v, VkPhysicalDevice physical, survey *s)
   plumb_vulkan_properties *p = &s->properties;
   *s = (survey){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
                  {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
-                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES}}};
+                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES},
+ {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
   v->vk.vkGetPhysicalDeviceProperties(physical, &p->core.properties);
   if (p->core.properties.apiVersion < VK_API_VERSION_1_1) return;
-  v->vk.vkGetPhysicalDeviceProperties2(physical, &p->core);
   survey_features(v, physical, s);
+  v->vk.vkGetPhysicalDeviceProperties2(physical, &p->core);
 }
 
 static bool want(survey *s, size_t row, const char *amount) {
@@ -134,6 +142,8 @@ static bool want(survey *s, size_t row, const char *amount) {
   if (demands[row].kind == LIMIT)
     return *(uint32_t *)at(&s->properties.core.properties.limits, where) >=
            strtoull(amount, NULL, 10);
+  if (demands[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
+  if (demands[row].kind == GUARD) return s->has_guards = true;
   if (demands[row].kind == FEATURE) {
     *(VkBool32 *)at(&s->wants, where) = VK_TRUE;
     return *(VkBool32 *)at(&s->has, where);
@@ -188,6 +198,7 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   if (v->base.pile.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
   want_variant(&s, v->base.variant, NULL);
   v->properties = s.properties;
+  v->is_guarded = s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   v->full_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
   s.wants.subgroup_size.computeFullSubgroups = v->full_subgroups;
   float priority = 1;

@@ -14,8 +14,8 @@ uint32_t plumb_vulkan_descriptor_count(const plumb_module_kernel *kernel) {
 
 // It has room for the arguments both ways, since a kernel need not use all of its layout.
 static VkResult lay_out(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
-  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MOST_ARGUMENTS + 1];
-  uint32_t count = 1 + plumb_vulkan_descriptor_count(kernel->source);
+  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MOST_ARGUMENTS + 2];
+  uint32_t count = 1 + plumb_vulkan_descriptor_count(kernel->source) + v->is_guarded;
   for (uint32_t i = 0; i < count; i++)
     bindings[i] = (VkDescriptorSetLayoutBinding){
         i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,
@@ -46,7 +46,7 @@ static VkResult compile(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
       VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .flags = full ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
-                .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = v->is_guarded ? "guarded" : "main"},
       .layout = (VkPipelineLayout)kernel->handles[PLUMB_VULKAN_LAYOUT]};
   VkResult result = v->vk.vkCreateShaderModule(v->device, &code, NULL, &info.stage.module);
   if (result != VK_SUCCESS) return result;

@@ -1,5 +1,6 @@
 // stream.c: one context's command buffers, and their way through the device's queue.
 #include "devices/vulkan/vulkan.h"
+#include "support/fail.h"
 
 enum {
   ONCE_SLOT = PLUMB_GPU_RECORDINGS,
@@ -66,6 +67,18 @@ static VkResult await(const plumb_vulkan *v, VkFence fence) {
   return result;
 }
 
+// Only a device in software is guarded, so what it wrote is at hand with no barrier.
+static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recording *r, plumb_error *error) {
+  const char *first = NULL;
+  for (size_t i = 0; i < r->guard_count; i++) {
+    plumb_vulkan_guard *guard = (plumb_vulkan_guard *)(r->arguments.host + i * PLUMB_GPU_ALIGNMENT);
+    if (guard->is_cut && !first) first = guard->kernel;
+    guard->is_cut = false;
+  }
+  if (!first) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_UNSUPPORTED, "at these sizes the kernel %s loops for longer than the driver of %s allows", first, v->base.facts.id);
+}
+
 plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   const plumb_vulkan_stream *s = stream;
@@ -76,7 +89,8 @@ plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plum
   if (result == VK_SUCCESS) result = v->vk.vkQueueSubmit(v->queue, 1, &submit, s->fence);
   plumb_lock_give(&v->queue_lock);
   if (result != VK_SUCCESS) return plumb_vulkan_check(result, "start the run", error);
-  return plumb_vulkan_check(await(v, s->fence), "finish the run", error);
+  plumb_status status = plumb_vulkan_check(await(v, s->fence), "finish the run", error);
+  return status == PLUMB_OK ? check_guards(v, &s->recordings[slot], error) : status;
 }
 
 static plumb_status read_clock(const plumb_vulkan *v, VkQueryPool timestamps, uint64_t *nanoseconds,

@@ -173,9 +173,8 @@ VkResult plumb_vulkan_allocate(const plumb_vulkan *v, uint64_t size, VkMemoryPro
                                plumb_gpu_memory *memory) {
   if (size > v->properties.maintenance.maxMemoryAllocationSize)
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
-  VkBufferUsageFlags use = flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
-                               ? VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
-                               : VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
+  VkBufferUsageFlags use = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
+  if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) use |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
   VkBufferCreateInfo info = {
       VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size,
       .usage = use | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};

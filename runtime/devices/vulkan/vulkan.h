@@ -81,6 +81,7 @@ typedef struct plumb_vulkan_properties {
   VkPhysicalDeviceProperties2 core;
   VkPhysicalDeviceSubgroupProperties subgroup;
   VkPhysicalDeviceMaintenance3Properties maintenance;
+  VkPhysicalDeviceFloatControlsProperties floats;  // All false if it is not offered.
 } plumb_vulkan_properties;
 
 enum { PLUMB_VULKAN_MOST_DEVICES = 32, PLUMB_VULKAN_PUSHED_WORDS = 32 };
@@ -96,6 +97,7 @@ typedef struct plumb_vulkan {
   plumb_vulkan_properties properties;
   VkPhysicalDeviceMemoryProperties memory;
   bool full_subgroups;  // The variant works in subgroups, and the device can promise to fill them.
+  bool is_guarded;      // The device may cut long loops short, and the kernels can tell.
   uint32_t family, timestamp_bits;
   VkQueue queue;
   plumb_lock queue_lock;  // Every context submits to the one queue.
@@ -111,11 +113,18 @@ enum {
   PLUMB_VULKAN_PIPELINE
 };  // A kernel's handles.
 
+// A guarded launch's kernel sets the first word if its answer is wrong.
+typedef struct plumb_vulkan_guard {
+  uint32_t is_cut;
+  const char *kernel;
+} plumb_vulkan_guard;
+
 typedef struct plumb_vulkan_recording {
   VkCommandBuffer commands;
   VkDescriptorPool pool;
   uint32_t most_sets, most_descriptors;  // That the pool holds.
   plumb_gpu_memory arguments;            // Of the launches that have too many to push.
+  uint32_t guard_count;  // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
 } plumb_vulkan_recording;
 
 typedef struct plumb_vulkan_stream {
@@ -133,10 +142,10 @@ VkResult plumb_vulkan_allocate(const plumb_vulkan *v, uint64_t size, VkMemoryPro
 void plumb_vulkan_release(plumb_gpu *gpu, const plumb_gpu_memory *memory);
 
 bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why);
-// Makes `device` with the variant's features, and sets `properties` and `full_subgroups`.
+// Makes `device` with the variant's features, and sets the fields that depend on them.
 VkResult plumb_vulkan_create_device(plumb_vulkan *v);
 
-// How many storage buffers a kernel has.
+// How many storage buffers a kernel's pointers take. A guard is one more.
 uint32_t plumb_vulkan_descriptor_count(const plumb_module_kernel *kernel);
 plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
 void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);

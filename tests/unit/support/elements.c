@@ -62,6 +62,15 @@ static MlirValue load(plumb_code *c, MlirValue at, plumb_type type, int lanes) {
                           plumb_code_op(c, "llvm.load", stored, 1, &at, "alignment", unaligned(c)));
 }
 
+MlirValue element_result(plumb_code *c, element_case test, MlirValue *operands) {
+  if (test.is_special)
+    operands[1] = plumb_working_constant(c, test.type, (plumb_number){.real = test.constant});
+  MlirValue result = test.is_special && test.fn == PLUMB_EXP
+                         ? plumb_apply_exp_of_nonpositive(c, operands[0])
+                         : plumb_apply(c, test.fn, test.result, test.type, operands);
+  return plumb_to_stored(c, test.result, result);
+}
+
 MlirModule element_module(plumb_code *c, const char *name, element_case test, int lanes) {
   MlirModule module = element_function(c, name);
   MlirValue arguments[4], operands[2];
@@ -70,12 +79,7 @@ MlirModule element_module(plumb_code *c, const char *name, element_case test, in
   plumb_scope loop = plumb_code_for(c, zero, arguments[3], step, 0, NULL);
   for (int i = 0; i < 2; i++)
     operands[i] = load(c, address(c, arguments[i], loop.index, test.type), test.type, lanes);
-  if (test.is_special)
-    operands[1] = plumb_working_constant(c, test.type, (plumb_number){.real = test.constant});
-  MlirValue result = test.is_special && test.fn == PLUMB_EXP
-                         ? plumb_apply_exp_of_nonpositive(c, operands[0])
-                         : plumb_apply(c, test.fn, test.result, test.type, operands);
-  operands[0] = plumb_to_stored(c, test.result, result);
+  operands[0] = element_result(c, test, operands);
   operands[1] = address(c, arguments[2], loop.index, test.result);
   plumb_code_op(c, "llvm.store", (MlirType){0}, 2, operands, "alignment", unaligned(c));
   plumb_code_end(c, &loop);
@@ -140,7 +144,7 @@ static bool can_run(const plumb_machine *host, const plumb_machine *machine) {
 }
 
 void for_each_machine(const element_case *cases, size_t count,
-                      void (*check)(element_case, element_kernel *, const char *)) {
+                      element_check *check) {
   plumb_arena arena = {0};
   MlirContext context = element_context(&arena);
   const char **names = PLUMB_NEW(&arena, const char *, count);

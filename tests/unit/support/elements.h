@@ -19,15 +19,17 @@ typedef void element_kernel(const void *x, const void *y, void *out, int64_t cou
 MlirContext element_context(plumb_arena *arena);
 // A module with a function of the type element_kernel, and a writer in its empty body.
 MlirModule element_function(plumb_code *c, const char *name);
+MlirValue element_result(plumb_code *c, element_case test, MlirValue *operands);  // As stored.
 MlirModule element_module(plumb_code *c, const char *name, element_case test, int lanes);
 // An executable copy of the image, which lasts as long as the arena.
 char *element_load(plumb_arena *arena, plumb_bytes image);
 
 // Compiles every case for every class of machine, and checks it on those that this one can stand
 // in for.
-void for_each_machine(const element_case *cases, size_t count,
-                      void (*check)(element_case test, element_kernel *kernel,
-                                    const char *machine));
+typedef void element_check(element_case test, element_kernel *kernel, const char *machine);
+void for_each_machine(const element_case *cases, size_t count, element_check *check);
+// Likewise as SPIR-V, which may take a denormal for 0. There `count` is a multiple of 64.
+void on_vulkan(const element_case *cases, size_t count, element_check *check);
 
 uint64_t element_random(uint64_t *state);
 

@@ -1,0 +1,97 @@
+"""What only Vulkan has: features, descriptors, and a driver's own arithmetic. Under ctest the
+validation layer also runs spirv-val on every kernel."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from helpers import assert_close, parse, random_floats
+
+VULKAN = ["--target=vulkan"]
+BASELINE = [*VULKAN, "--vulkan-features=baseline"]
+F32 = np.float32
+
+
+def features_of(plumb, model, *flags):
+    dump = json.loads(plumb.succeed("dump-module", "--json", plumb.compile(model, *flags)))
+    (variant,) = dump["variants"]
+    return set(variant["features"]) - {"guarded"}
+
+
+@pytest.mark.parametrize(
+    ("graph", "needed"),
+    [
+        ("g (float[9] x, int64[n] i) => (float[n] y) { y = Gather (x, i) }", set()),
+        ("g (int8[8] x) => (int8[8] y) { y = Neg (x) }", set()),
+        ("g (int8[7] x) => (int8[7] y) { y = Neg (x) }", {"storageBuffer8BitAccess"}),
+        ("g (float16[7] x) => (float16[7] y) { y = Neg (x) }", {"storageBuffer16BitAccess"}),
+        ("g (float[4,64] x) => (float[4,64] y) { y = Softmax (x) }", {"subgroupShuffle"}),
+    ],
+)
+def test_a_variant_lists_only_what_its_kernels_use(plumb, graph, needed):
+    special_values = {"shaderSignedZeroInfNanPreserveFloat32"}
+    assert features_of(plumb, parse(graph), *VULKAN) == needed | special_values
+    assert features_of(plumb, parse(graph), *BASELINE) == set()
+
+
+def test_only_the_baseline_refuses_f64(plumb):
+    model = parse("g (double[n] x) => (double[n] y) { y = Sqrt (x) }")
+    assert "shaderFloat64" in features_of(plumb, model, *VULKAN)
+    plumb.refuses_model(model, "f64", "--demote-f64", flags=BASELINE)
+    assert features_of(plumb, model, *BASELINE, "--demote-f64") == set()
+    plumb.refuses_model(model, "default, baseline", flags=["--vulkan-features=all"])
+
+
+@pytest.mark.parametrize("flags", [VULKAN, BASELINE])
+def test_the_listing_is_valid_and_moves_whole_vectors(plumb, flags):
+    graph = "g (float[64,256] x) => (float[64,64] y) { y = MatMul (x, w) }"
+    text = plumb.emit(parse(graph, {"w": random_floats(256, 64)}), "spirv", *flags)
+    for command in ("spirv-as", "-o", "kernel.spv", "-"), ("spirv-val", "kernel.spv"):
+        command = *command, "--target-env", "vulkan1.1"
+        subprocess.run(command, input=text, text=True, cwd=plumb.folder, check=True)
+    assert "OpAccessChain %_ptr_StorageBuffer_v4uint" in text
+    assert "OpAccessChain %_ptr_Workgroup_v4uint" in text
+    rounded = re.findall(r"(%\d+) = (?:OpF(?:Add|Sub|Mul|Div)|OpExtInst .* Fma) ", text)
+    assert rounded
+    assert set(rounded) == set(re.findall(r"OpDecorate (%\d+) NoContraction", text))
+
+
+@pytest.mark.parametrize("flags", [VULKAN, BASELINE])
+def test_more_operands_than_descriptors_or_push_constants(plumb, flags):
+    names = [f"x{i}" for i in range(20)]
+    weights = {f"w{i}": random_floats(5, seed=i) for i in range(20)}
+    arguments = ", ".join(f"float[n,5] {name}" for name in names)
+    graph = f"g ({arguments}) => (float[n,5] y) {{ y = Max ({', '.join([*names, *weights])}) }}"
+    plumb.check(parse(graph, weights), [random_floats(3, 5, seed=i) for i in range(20, 40)], flags=flags)
+
+
+@pytest.mark.parametrize("flags", [VULKAN, BASELINE])
+def test_a_driver_simplifies_no_arithmetic(plumb, flags):
+    graph = """g (float[n] x) => (float[n] a, float[n] b, float[n] c, float[n] d, float[n] e) {
+        a = Mul (x, zero)
+        b = Add (x, zero)
+        high = Add (x, large)
+        c = Sub (high, large)
+        half = Cast <to = 10> (x)
+        d = Cast <to = 1> (half)
+        e = Div (x, three) }"""
+    zero, large, three = F32(0), F32(2**23), F32(3)
+    x = np.array([np.nan, np.inf, -np.inf, -0.0, -1.3, 6, 1e-7, 7e4, 3e38], F32)
+    model = parse(graph, {"zero": zero, "large": large, "three": three})
+    with np.errstate(all="ignore"):
+        expected = [x * zero, x + zero, x + large - large, x.astype("f2").astype(F32), x / three]
+    actual = plumb.evaluate(model, [x], *flags)
+    assert_close(actual, expected, rtol=0, atol=0)
+    assert np.signbit(actual[0][3:5]).all()
+
+
+def test_a_loop_that_the_driver_cuts_short_is_an_error(plumb):
+    graph = "g (int32[n,1] x, int32[1,n] z) => (int32[1,1] y) { y = MatMul (z, x) }"
+    module = plumb.compile(parse(graph), *BASELINE)
+    x = np.ones((5000, 1), np.int32)
+    assert_close(plumb.run(module, [x, x.T]), [x.T @ x])
+    x = np.ones((2**24, 1), np.int32)
+    plumb.refuses_inputs(module, [x, x.T], "loops for longer", "vulkan://0")
