@@ -1,28 +1,5 @@
-// items.c: the outer loops of a product: work items, their slabs, their strips and the epilogue.
+// items.c: the outer loops of a product: work items, their slabs and their strips.
 #include "codegen/cpu/contract/product.h"
-
-static void finish_strip(const product *p, const strip *s, const plumb_point *matrix) {
-  plumb_cpu_kernel *k = p->k;
-  plumb_code *c = p->c;
-  MlirValue zero = index_of(p, 0);
-  plumb_point corner = plumb_shift(&k->e, matrix, p->column_axis, 0);
-  plumb_hoist(&k->e, &corner, k->e.body.result, p->row_axes | plumb_axis(p->column_axis));
-  plumb_scope rows = plumb_code_for(c, zero, s->height, index_of(p, 1), 0, NULL);
-  plumb_point row =
-      plumb_advance_flat(&k->e, &corner, p->row_axes, plumb_code_add(c, s->first_row, rows.index));
-  MlirValue start = plumb_code_times(c, rows.index, p->t.block_columns);
-  MlirValue sums = at(p, s->sums, plumb_code_sub(c, start, s->columns.begin));
-  plumb_hoist(&k->e, &row, k->e.body.result, plumb_axis(p->column_axis));
-  int lanes = plumb_interleaved_lanes(k, p->t.lanes, k->e.body.result, p->column_axis);
-  while (!plumb_dim_is(p->t.column_blocks, 1) && p->t.block_columns % lanes) lanes /= 2;
-  plumb_sweep sweep = plumb_sweep_over(&row, s->columns, lanes, 0, NULL);
-  while (plumb_sweep_next(k, &sweep)) {
-    plumb_lanes run = plumb_cpu_run(k, sweep.index, sweep.point.lanes);
-    sweep.point.values[k->e.body.root] = plumb_cpu_load(k, sums, p->type, run);
-    plumb_store_at(&k->e, &sweep.point, k->e.body.result);
-  }
-  plumb_code_end(c, &rows);
-}
 
 typedef struct item {
   plumb_point matrix;
@@ -63,7 +40,7 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
   plumb_code *c = p->c;
   const plumb_tiling *t = &p->t;
   plumb_dim size = t->depth.shape.dims[t->slab_axis];
-  strip s = {.columns = it->columns, .steps = plumb_cpu_dim(k, size)};
+  strip s = {.matrix = it->matrix, .columns = it->columns, .steps = plumb_cpu_dim(k, size)};
   if (!plumb_dim_is(t->slabs, 1)) s.is_first = plumb_code_equal(c, slab, index_of(p, 0));
   MlirValue first =
       plumb_code_times(c, plumb_split_index(k, &slab, t->slabs_along_axis), t->slab_steps);
@@ -117,7 +94,7 @@ static void do_item(const product *p, MlirValue flat) {
   s.ahead = plumb_code_add(c, ahead, plumb_code_mul(c, turn, turn_length));
   plumb_sum_strip(p, &s);
   plumb_scope finish = plumb_code_if(c, is_last, 0, NULL);
-  finish_strip(p, &s, &it.matrix);
+  if (!p->in_registers) plumb_finish_strip(p, &s);
   plumb_code_end(c, &finish);
   plumb_code_end(c, &tiles);
   plumb_code_end(c, &slabs);
@@ -199,6 +176,7 @@ void plumb_emit_contract(plumb_cpu_kernel *k) {
   plumb_dim steps = plumb_shape_count(&k->b->symbols, &sizes.depth.shape);
   p.panel_stride =
       plumb_dim_times(p.bits ? plumb_dim_of(k->b, p.t.slab_steps) : steps, PLUMB_PANEL);
+  p.in_registers = plumb_finishes_in_registers(&p);
   claim_scratch(&p);
   plumb_claim_work(k, plumb_dim_mul(sizes.batch, plumb_dim_mul(p.t.row_blocks, p.t.column_blocks)));
   plumb_scope items = plumb_code_for(k->c, k->begin, k->end, index_of(&p, 1), 0, NULL);

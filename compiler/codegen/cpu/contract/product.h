@@ -1,8 +1,7 @@
 // product.h: matrix products and convolutions, cut up as tiling.h describes.
 //
 // The left operand is read where it lies, one broadcast element at a time, so any view will do: a
-// convolution is a product over windows. Tiles are summed into scratch, and once a strip of them is
-// complete the epilogue sweeps along its rows. Each sum runs in the order of the depth, slab by
+// convolution is a product over windows. Each sum runs in the order of the depth, slab by
 // slab.
 #ifndef PLUMB_CODEGEN_CPU_CONTRACT_PRODUCT_H
 #define PLUMB_CODEGEN_CPU_CONTRACT_PRODUCT_H
@@ -22,6 +21,7 @@ typedef struct product {
   int parts;  // Multiplications that a lane takes.
   plumb_type lane_type;  // Of the right operand in memory.
   int bits, block_rows;  // Of quantised weights, which are widened into scratch; else 0.
+  bool in_registers;     // Where the epilogue finds the sums.
   plumb_tiling t;
   plumb_view left, right;
   MlirValue left_base, right_base, sums_base;
@@ -36,11 +36,20 @@ typedef struct strip {
   MlirValue steps;        // Of the slab's axis.
   MlirValue is_first;     // Null if there is just one slab.
   MlirValue first_row, height;
-  plumb_point corner;  // Of the first row.
-  MlirValue sums;      // A pointer into scratch.
+  plumb_point matrix, corner;  // The start of the batch's result, and of the first row.
+  MlirValue sums;              // A pointer into scratch.
   plumb_stretch columns;
   MlirValue ahead, ahead_step;  // From an element of the slab to what to prefetch, in elements.
 } strip;
+
+typedef struct tile {
+  int rows, vectors;
+  MlirValue left[PLUMB_MOST_TILE_ROWS], right[PLUMB_MOST_TILE_VECTORS];  // Pointers.
+  plumb_point starts[PLUMB_MOST_TILE_ROWS];                              // Of the result's rows.
+  MlirValue column;                                                      // The first.
+  // And after them, the offset of the next prefetch.
+  MlirValue sums[PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS + 1];
+} tile;
 
 static inline MlirValue index_of(const product *p, int64_t value) {
   return plumb_code_index(p->c, value);
@@ -62,11 +71,21 @@ static inline MlirValue scaled(const product *p, MlirValue x, plumb_dim stride) 
   return plumb_code_mul(p->c, x, plumb_cpu_dim(p->k, stride));
 }
 
-// Adds one slab's products to the strip's sums in scratch.
+// Adds one slab's products to the strip's sums in scratch, or finishes them in registers.
 void plumb_sum_strip(const product *p, const strip *s);
 
 // Dequantises the slab that begins at row `first`, and returns a pointer to use as its `right`.
 MlirValue plumb_widen_slab(const product *p, const strip *s, MlirValue first);
+
+// epilogue.c
+bool plumb_finishes_in_registers(const product *p);
+void plumb_finish_tile(const product *p, const tile *t);
+void plumb_finish_strip(const product *p, const strip *s);
+
+// prefetch.c
+void plumb_prefetch_before_sum(const product *p, const strip *s, const tile *t);
+// Once in each round of the innermost loop, which begins at `step`.
+void plumb_prefetch_in_sum(const product *p, const strip *s, tile *t, MlirValue step);
 
 // lanes.c
 static inline int plumb_lane_group(plumb_type type) {

@@ -2,13 +2,7 @@
 #include "codegen/cpu/contract/product.h"
 #include "codegen/element/apply.h"
 
-enum { MOST_SUMS = PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS, MOST_UNROLLED = 7 };
-
-typedef struct tile {
-  int rows, vectors;
-  MlirValue left[PLUMB_MOST_TILE_ROWS], right[PLUMB_MOST_TILE_VECTORS];  // Pointers.
-  MlirValue sums[MOST_SUMS + 1];  // And after them, the offset of the next prefetch.
-} tile;
+enum { MOST_UNROLLED = 7 };
 
 static int carried(const product *p, const tile *t) {
   return t->rows * t->vectors + p->t.prefetches;
@@ -57,15 +51,6 @@ static void multiply_several(const product *p, tile *t, MlirValue left, MlirValu
   }
 }
 
-static void prefetch(const product *p, const strip *s, tile *t) {
-  if (!p->t.prefetches) return;
-  MlirValue *next = &t->sums[(ptrdiff_t)t->rows * t->vectors];
-  for (int v = 0; v < t->vectors; v++)
-    if (v * p->t.lanes % PLUMB_PANEL == 0)
-      plumb_cpu_prefetch(p->k, right_at(p, t->right[v], *next));
-  *next = plumb_code_add(p->c, *next, s->ahead_step);
-}
-
 // Sums over `count` steps of depth axis `axis`, and over all of the axes after it.
 static void sum_axis(const product *p, const strip *s, tile *t, int axis, MlirValue count,
                      MlirValue left, MlirValue right) {
@@ -76,7 +61,7 @@ static void sum_axis(const product *p, const strip *s, tile *t, int axis, MlirVa
   int64_t known;
   if (innermost && plumb_code_is_constant(count, &known) &&
       known <= (p->t.unroll > 1 ? MOST_UNROLLED : 1)) {
-    prefetch(p, s, t);
+    plumb_prefetch_in_sum(p, s, t, index_of(p, 0));
     multiply_several(p, t, left, right, (int)known);
     return;
   }
@@ -92,7 +77,7 @@ static void sum_axis(const product *p, const strip *s, tile *t, int axis, MlirVa
     MlirValue x = plumb_code_add(c, left, scaled(p, loop.index, depth->strides[axis]));
     MlirValue y =
         plumb_code_add(c, right, scaled(p, loop.index, plumb_dim_times(inner, PLUMB_PANEL)));
-    if (innermost && step == unroll) prefetch(p, s, t);
+    if (innermost && step == unroll) plumb_prefetch_in_sum(p, s, t, loop.index);
     if (innermost) multiply_several(p, t, x, y, step);
     else sum_axis(p, s, t, axis + 1, plumb_cpu_dim(p->k, depth->shape.dims[axis + 1]), x, y);
     plumb_code_end(c, &loop);
@@ -121,28 +106,6 @@ static void keep_sums(const product *p, const strip *s, tile *t, MlirValue colum
     plumb_cpu_store(p->k, sums, p->type, place_of_sum(p, t, i), t->sums[i]);
 }
 
-// The epilogue would wait for each line that it reads or writes, with nothing to do meanwhile.
-// Rows are taken to be evenly spaced, which at worst fetches a line in vain.
-static void prefetch_epilogue(const product *p, const strip *s, const tile *t, MlirValue column) {
-  plumb_cpu_kernel *k = p->k;
-  for (size_t i = 0; p->t.prefetches_results && i < k->e.body.accesses.count; i++) {
-    const plumb_access *access = &k->e.body.accesses.items[i];
-    plumb_axes rows = plumb_axes_stepped_by(&access->view) & p->row_axes;
-    if (access->pointer < 0 || !rows || !plumb_dim_is(access->view.strides[p->column_axis], 1))
-      continue;
-    MlirValue offset = plumb_code_add(p->c, s->corner.offsets[i], column);
-    MlirValue first =
-        plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type, offset);
-    for (int r = 0; r < t->rows; r++)
-      for (int at = 0; at < t->vectors * p->t.lanes;
-           at += LINE_BYTES / (int)plumb_type_size(access->type)) {
-        plumb_dim distance = plumb_dim_times(access->view.strides[plumb_last_axis(rows)], r);
-        MlirValue along = plumb_cpu_dim(k, plumb_dim_plus(distance, at));
-        plumb_cpu_prefetch(k, plumb_cpu_address(k, first, access->type, along));
-      }
-  }
-}
-
 static void sum_tile(const product *p, const strip *s, tile *t, MlirValue column, int vectors) {
   plumb_code *c = p->c;
   MlirValue panel = plumb_code_quotient(c, column, index_of(p, PLUMB_PANEL));
@@ -151,7 +114,8 @@ static void sum_tile(const product *p, const strip *s, tile *t, MlirValue column
     right = plumb_code_add(c, right, plumb_code_remainder(c, column, index_of(p, PLUMB_PANEL)));
   MlirValue first = right_at(p, s->right, right);
   t->vectors = vectors;
-  prefetch_epilogue(p, s, t, column);
+  t->column = column;
+  plumb_prefetch_before_sum(p, s, t);
   for (int v = 0; v < vectors; v++) {
     plumb_dim panels = plumb_dim_times(p->panel_stride, v * p->t.lanes / PLUMB_PANEL);
     t->right[v] = right_at(
@@ -162,7 +126,8 @@ static void sum_tile(const product *p, const strip *s, tile *t, MlirValue column
   for (int i = 0; i < t->rows * vectors; i++) t->sums[i] = zero;
   t->sums[(ptrdiff_t)t->rows * vectors] = s->ahead;
   sum_axis(p, s, t, p->t.slab_axis, s->steps, start, start);
-  keep_sums(p, s, t, column);
+  if (p->in_registers) plumb_finish_tile(p, t);
+  else keep_sums(p, s, t, column);
 }
 
 // Whole tiles, and then what is left: one narrower tile, or if its width is not known, single
@@ -176,6 +141,7 @@ static void sum_strip(const product *p, const strip *s, int rows) {
       row = plumb_code_min(c, row, plumb_code_plus(c, s->height, -1));
     row = plumb_code_add(c, s->first_row, row);
     t.left[r] = left_at(p, s->left, plumb_flat_offset(&p->k->e, &p->left, p->row_axes, row));
+    if (p->in_registers) t.starts[r] = plumb_advance_flat(&p->k->e, &s->matrix, p->row_axes, row);
   }
   plumb_dim columns = p->k->e.body.space.dims[p->column_axis];
   int lanes = p->t.lanes, width = lanes * p->t.vectors,

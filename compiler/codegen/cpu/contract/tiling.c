@@ -96,9 +96,9 @@ static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
   int64_t depth = estimate(plumb_shape_count(sizes->rows->symbols, &t->depth.shape));
   int64_t columns = plumb_dim_is_static(sizes->columns) ? estimate(sizes->columns) : WIDEST_BLOCK;
   int64_t tiles = plumb_dim_is_static(t->tiles) ? estimate(t->tiles) : STREAMED_TILES;
+  double right = (double)estimate(sizes->batch) * (double)depth * (double)columns;
   double room = machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);  // Keys and values share it.
-  t->prefetches =
-      sizes->is_widened || (double)depth * (double)columns * sizes->element_bytes > room;
+  t->prefetches = sizes->is_widened || right * sizes->element_bytes > room;
   t->rows_outermost = !t->prefetches || estimate(sizes->rows) > TALL * columns;
   t->block_columns = even_part(columns, t->prefetches ? STREAMED_COLUMNS : WIDEST_BLOCK, unit);
   t->block_tiles = tiles < STREAMED_TILES ? tiles : STREAMED_TILES;
@@ -127,6 +127,6 @@ plumb_tiling plumb_choose_tiling(const plumb_product_sizes *sizes, plumb_machine
   double results = (double)estimate(sizes->batch) * (double)estimate(sizes->rows) *
                    (double)estimate(sizes->columns);
   t.prefetches_results =
-      plumb_dim_is(t.slabs, 1) && results * sizes->element_bytes > machine.l2_bytes / 2.0;
+      !sizes->is_stage && results * sizes->element_bytes > machine.l2_bytes / 2.0;
   return t;
 }
