@@ -7,16 +7,7 @@ target_link_libraries(plumb_compiler_shared PUBLIC plumb_runtime_shared PRIVATE 
 set_target_properties(plumb_compiler_shared PROPERTIES OUTPUT_NAME plumb-compiler LINKER_LANGUAGE CXX
                       VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-file(GLOB headers include/plumb/*.h)
-set(exports "")
-foreach(header ${headers})
-  file(READ ${header} text)
-  string(REGEX MATCHALL "\nPLUMB_API [^(]*" declarations "${text}")
-  list(TRANSFORM declarations REPLACE "^.*[ *\n]" "")
-  list(APPEND exports ${declarations})
-endforeach()
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
-
+plumb_public_functions(exports include)
 set(script ${CMAKE_CURRENT_BINARY_DIR}/exports.txt)
 if(APPLE)
   list(JOIN exports "\n_" exports)

@@ -37,11 +37,8 @@ set_target_properties(plumb_runtime_shared PROPERTIES VERSION ${PROJECT_VERSION}
 
 # A DLL's exports are listed, since marking them would mark the static library's objects too.
 if(WIN32)
-  file(READ include/plumb/runtime.h header)
-  string(REGEX MATCHALL "\nPLUMB_API [^(]*" exports "${header}")
-  list(TRANSFORM exports REPLACE ".*[ *]" "")
+  plumb_public_functions(exports include)
   list(JOIN exports "\n" exports)
   file(CONFIGURE OUTPUT exports.def CONTENT "EXPORTS\n${exports}\n")
   target_sources(plumb_runtime_shared PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/exports.def)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/plumb/runtime.h)
 endif()

@@ -47,6 +47,7 @@ def test_a_model_or_a_module_as_a_path_or_bytes(tmp_path):
 
 
 def configured(library, options_library):
+    library.set_default_logger_severity(3)
     options = options_library.SessionOptions()
     options.intra_op_num_threads = 3
     options.graph_optimization_level = options_library.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -75,7 +76,7 @@ def test_a_provider_that_cannot_be_used_is_passed_over_with_a_warning():
 @pytest.mark.skipif("cuda://0" not in plumb.devices(), reason="no CUDA, real or simulated")
 def test_the_cuda_provider_is_the_cuda_device():
     session = plumb.InferenceSession(BYTES, providers=plumb.get_available_providers())
-    assert session.get_providers() == ["CUDAExecutionProvider"]
+    assert session.get_providers() == ["CUDAExecutionProvider"] and plumb.get_device() == "GPU"
     assert_alike(session, onnxruntime.InferenceSession(BYTES))
     with pytest.warns(UserWarning, match="passes over cuda"):
         plumb.InferenceSession(plumb.compile(BYTES, cpu="host"), None, ["CUDAExecutionProvider"])

@@ -18,6 +18,8 @@ from ._session import (
     RunOptions,
     SessionOptions,
     get_available_providers,
+    get_device,
+    set_default_logger_severity,
 )
 from ._tensors import TensorInfo
 
@@ -39,5 +41,7 @@ __all__ = [
     "devices",
     "diagnose",
     "get_available_providers",
+    "get_device",
     "load",
+    "set_default_logger_severity",
 ]

@@ -131,6 +131,14 @@ def get_available_providers() -> list[str]:
     return sorted(present, key=lambda name: (_DEVICES[name] == "vulkan", name == _CPU, name))
 
 
+def get_device() -> str:
+    return "CPU" if get_available_providers()[0] == _CPU else "GPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Plumb keeps no log."""
+
+
 def _kind(device: str) -> str:
     return device.partition(":")[0]
 
