@@ -126,8 +126,8 @@ static inline __attribute__((always_inline)) uint64_t on_integers(plumb_fn fn, u
     case PLUMB_NOT: return ~x;
     case PLUMB_ADD: return x + y;
     case PLUMB_SUB: return x - y;
-    case PLUMB_MUL: return x * y;
-    case PLUMB_MUL_HIGH: return shift_right(x * y, 32, true);
+    case PLUMB_MUL:
+    case PLUMB_MUL_HIGH: return x * y;
     case PLUMB_DIV: return quotient(x, y, is_signed);
     case PLUMB_REM: return x - quotient(x, y, is_signed) * y;
     case PLUMB_POW: return power(x, y, is_signed);
@@ -191,6 +191,8 @@ plumb_number plumb_evaluate(plumb_fn fn, plumb_type result, plumb_type type,
   if (kind == PLUMB_FLOATS)
     return plumb_number_round(result, (plumb_number){.real = on_reals(fn, x.real, y.real)});
   uint64_t bits = on_integers(fn, x.integer, y.integer, kind == PLUMB_SIGNED);
+  if (fn == PLUMB_MUL_HIGH)
+    bits = shift_right(bits, type == PLUMB_I64 ? 32 : 8 * plumb_type_size(type), true);
   return plumb_number_from_bits(result, kind == PLUMB_BOOLEANS ? bits & 1 : bits);
 }
 

@@ -49,7 +49,7 @@ typedef enum plumb_fn {
   PLUMB_XOR,
   PLUMB_SHIFT_LEFT,   // The amount is unsigned, and may exceed the width.
   PLUMB_SHIFT_RIGHT,  // Arithmetic for signed types.
-  PLUMB_MUL_HIGH,     // The product in 64 bits, shifted right by 32: for i32, its upper half.
+  PLUMB_MUL_HIGH,     // The upper half of the product. That of two i64 first wraps to 64 bits.
   PLUMB_EQUAL,
   PLUMB_NOT_EQUAL,
   PLUMB_LESS,

@@ -76,6 +76,7 @@ static plumb_range range_of_map(search *s, MlirOperation op) {
   plumb_fn fn = plumb_get_fn(s->b, op);
   size_t arity = plumb_operand_count(op);
   if (fn == PLUMB_CAST) return range_of(s, plumb_operand(op, 0));
+  if (fn == PLUMB_MUL_HIGH && plumb_type_of(s->b, plumb_result(op)) != PLUMB_I32) return anything;
   if (arity < 2 || plumb_fns[fn].compares) return anything;
   MlirValue first = plumb_operand(op, arity - 2), second = plumb_operand(op, arity - 1);
   plumb_range y = range_of(s, second), x = range_of(s, first);

@@ -69,7 +69,7 @@ static wide power(wide x, wide y) {
   return product;
 }
 
-static wide on_integers(plumb_fn fn, wide x, wide y) {
+static wide on_integers(plumb_fn fn, plumb_type type, wide x, wide y) {
   int amount = y < 0 || y > 64 ? 64 : (int)y;
   switch (fn) {
     case PLUMB_NEG: return -x;
@@ -78,7 +78,9 @@ static wide on_integers(plumb_fn fn, wide x, wide y) {
     case PLUMB_ADD: return x + y;
     case PLUMB_SUB: return x - y;
     case PLUMB_MUL: return (wide)((unsigned __int128)x * y);
-    case PLUMB_MUL_HIGH: return (int64_t)((uint64_t)x * (uint64_t)y) >> 32;
+    case PLUMB_MUL_HIGH:
+      return (int64_t)((uint64_t)x * (uint64_t)y) >>
+             (type == PLUMB_I64 ? 32 : 8 * plumb_type_size(type));
     case PLUMB_DIV: return y ? x / y : -1;
     case PLUMB_REM: return y ? x % y : x;
     case PLUMB_POW: return power(x, y);
@@ -101,7 +103,7 @@ static exact reference(element_case test, const uint64_t bits[2]) {
     case PLUMB_NOT_EQUAL: return x != y;
     case PLUMB_LESS: return x < y;
     case PLUMB_LESS_EQUAL: return x <= y;
-    default: return (exact)wrap(test.type, on_integers(test.fn, (wide)x, (wide)y));
+    default: return (exact)wrap(test.type, on_integers(test.fn, test.type, (wide)x, (wide)y));
   }
 }
 

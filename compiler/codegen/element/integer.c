@@ -53,12 +53,12 @@ static term power(term x, term y, bool is_signed) {
   return choose(is_whole, product, integer(0));
 }
 
-static term widened(term x) {
-  return plumb_term_convert("arith.extsi", x, plumb_term_integer_type(x, 64));
-}
-
 static term upper_product(term x, term y) {
-  return resize(sar(mul(widened(x), widened(y)), integer(32)), plumb_term_width(x));
+  int width = plumb_term_width(x), half = width < 32 ? width : 32;
+  MlirType wide = plumb_term_integer_type(x, 2 * half);
+  term product =
+      mul(plumb_term_convert("arith.extsi", x, wide), plumb_term_convert("arith.extsi", y, wide));
+  return resize(sar(product, integer((uint64_t)half)), width);
 }
 
 // The largest amount that an instruction accepts.
