@@ -82,7 +82,11 @@ static MlirType type_of_argument(MlirValue argument) {
 // JAX reads each symbol from a dimension of an argument, and passes it on under its name.
 static const char *symbol_passed_by(mlir_lowering *l, MlirOperation size) {
   PLUMB_EACH_USE(use, plumb_result(size)) {
-    MlirAttribute callee = plumb_attribute_of(mlirOpOperandGetOwner(use), "callee");
+    MlirOperation user = mlirOpOperandGetOwner(use);
+    if (plumb_op_is(user, "stablehlo.convert") && mlirOperationGetNumResults(user) &&
+        !plumb_op_is(size, "stablehlo.convert"))
+      return symbol_passed_by(l, user);
+    MlirAttribute callee = plumb_attribute_of(user, "callee");
     MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, callee))};
     MlirAttribute own = function.ptr
                             ? attributes_of(function, false, mlirOpOperandGetOperandNumber(use))

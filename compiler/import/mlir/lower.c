@@ -43,8 +43,11 @@ static void survey_op(survey *s, MlirOperation op) {
   const char *row = plumb_row_name(l, op);
   if (!*plumb_table_at_string(&l->ops, row))
     plumb_count_missing(&s->census, row, plumb_locate_op(l, op));
-  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++)
-    add_referenced(s, mlirOperationGetAttribute(op, i).attribute, false);
+  // By name, since the properties of an unknown operation are not among its listed attributes.
+  static const char *const references[] = {"callee", "decomposition", "called_computations"};
+  for (size_t i = 0; i < PLUMB_COUNT(references); i++)
+    if (plumb_attribute_of(op, references[i]).ptr)
+      add_referenced(s, plumb_attribute_of(op, references[i]), false);
   survey_body(s, op);
 }
 

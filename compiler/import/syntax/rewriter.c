@@ -25,14 +25,18 @@ static void check_nesting(plumb_builder *b, plumb_scanner scanner) {
   if (brackets) plumb_refuse(b, "the text ends inside brackets, so the file is truncated");
 }
 
-// Writes the space before the next token, and returns the token.
+// Writes the space before the next token, and returns the token. Comments go, since MLIR does not
+// know them inside a foreign attribute.
 static plumb_token advance(plumb_rewriter *r) {
   const char *space = r->scanner.at;
   plumb_token token = plumb_next_token(&r->scanner);
-  plumb_append(&r->out, space, (size_t)(token.start - space));
-  r->line += count_lines(space, token.start);
-  for (; space < token.start; space++)
-    if (*space == '\n') r->line_start = space + 1;
+  for (bool in_comment = false; space < token.start; space++) {
+    in_comment = *space == '/' || (in_comment && *space != '\n' && *space != '\r');
+    if (!in_comment) plumb_append(&r->out, space, 1);
+    if (*space != '\n') continue;
+    r->line++;
+    r->line_start = space + 1;
+  }
   r->taken = token.start;
   return token;
 }

@@ -14,7 +14,7 @@ static MlirValue lower_tuple(plumb_builder *b, const mlir_node *node) {
 }
 
 static MlirValue lower_get_element(plumb_builder *b, const mlir_node *node) {
-  int64_t index = plumb_mlir_int(node, "index", -1);
+  int64_t index = *plumb_mlir_exact_ints(node, "index", 1, 0, -1);
   if (index < 0 || (uint64_t)index >= node->operands[0].count)
     plumb_refuse(b, "a tuple of %zu has no element %lld", node->operands[0].count,
                  (long long)index);
