@@ -37,8 +37,7 @@ static void report_kernels(void *settings, size_t done, size_t total) {
   report_progress(settings, "compiling kernels", done, total);
 }
 
-static MlirModule dispatch(plumb_builder *b, MlirModule tensors, int64_t longest_scores) {
-  MlirModule dispatches = plumb_form_dispatches(b, tensors, longest_scores);
+static void plan(plumb_builder *b, MlirModule dispatches) {
   PLUMB_EACH_OP(program, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, program) != PLUMB_DISPATCH_PROGRAM) continue;
     plumb_plan_memory(b, program);
@@ -48,7 +47,6 @@ static MlirModule dispatch(plumb_builder *b, MlirModule tensors, int64_t longest
     if (hazard) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", hazard);
   }
   plumb_verify_module(b, dispatches);
-  return dispatches;
 }
 
 static const char *listing(plumb_builder *b, const plumb_settings *settings, plumb_variants code) {
@@ -56,8 +54,7 @@ static const char *listing(plumb_builder *b, const plumb_settings *settings, plu
   for (size_t i = 0; i < code.count; i++) {
     const plumb_module_variant *variant = &code.items[i].variant;
     bool is_ir = settings->emit == PLUMB_EMIT_LLVM || strcmp(variant->target, "vulkan") == 0;
-    plumb_print(&text, "%s variant %s\n", is_ir ? ";" : "//",
-                variant->name);
+    plumb_print(&text, "%s variant %s\n", is_ir ? ";" : "//", variant->name);
     plumb_append(&text, variant->image.data, variant->image.size);
   }
   return plumb_string(&text);
@@ -90,8 +87,8 @@ static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_
                         MlirModule tensors, plumb_variants *code, plumb_text *text) {
   const plumb_target_stages *stages = &plumb_stages_of[target];
   report_progress(settings, "packing weights", 0, 0);
-  stages->prepare(b, settings, tensors);
-  MlirModule dispatches = dispatch(b, tensors, stages->longest_scores(settings));
+  MlirModule dispatches = stages->dispatch(b, settings, tensors);
+  plan(b, dispatches);
   size_t first = code->count;
   if (settings->emit == PLUMB_EMIT_DISPATCH)
     plumb_print(text, "%s", plumb_module_text(b, dispatches));

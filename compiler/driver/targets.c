@@ -5,6 +5,7 @@
 #include "codegen/cpu/kernels.h"
 #include "codegen/ptx/ptx.h"
 #include "codegen/spirv/spirv.h"
+#include "dispatch/dispatch.h"
 #include "ir/module.h"
 
 void plumb_run_passes(plumb_builder *b, MlirModule module, plumb_pass *const *passes) {
@@ -24,7 +25,8 @@ static plumb_backend_form form_of(const plumb_settings *settings) {
 }
 
 // All variants share the weights, so the best processor decides how they are packed.
-static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+static MlirModule dispatch_for_cpu(plumb_builder *b, const plumb_settings *settings,
+                                   MlirModule tensors) {
   static plumb_pass *const lay_out[] = {plumb_use_winograd,     plumb_expand_convolutions,
                                         plumb_merge_duplicates, plumb_fold_without_widening,
                                         plumb_sink_views,       NULL};
@@ -38,11 +40,7 @@ static void prepare_for_cpu(plumb_builder *b, const plumb_settings *settings, Ml
   plumb_run_passes(b, tensors, lay_out);
   plumb_run_passes(b, tensors, narrow);
   plumb_run_passes(b, tensors, pack);
-}
-
-static int64_t any_scores(const plumb_settings *settings) {
-  (void)settings;
-  return INT64_MAX;
+  return plumb_form_dispatches(b, tensors, INT64_MAX);
 }
 
 static void generate_for_cpu(plumb_builder *b, const plumb_settings *settings,
@@ -53,33 +51,35 @@ static void generate_for_cpu(plumb_builder *b, const plumb_settings *settings,
   plumb_generate_cpu_code(b, dispatches, &request, variants);
 }
 
-static void prepare_for_gpu(plumb_builder *b, MlirModule tensors, plumb_pass *line_up) {
-  plumb_pass *const passes[] = {plumb_expand_convolutions,
-                                plumb_merge_duplicates,
-                                plumb_fold_without_widening,
-                                plumb_sink_views,
-                                plumb_split_long_rows,
-                                plumb_multiply_stored_bytes,
-                                line_up,
-                                plumb_merge_duplicates,
-                                plumb_fold_constants,
-                                plumb_merge_duplicates,
-                                plumb_arrange_weights,
-                                NULL};
-  plumb_run_passes(b, tensors, passes);
+static MlirModule dispatch_for_gpu(plumb_builder *b, MlirModule tensors, plumb_gpu_facts facts,
+                                   plumb_pass *line_up) {
+  static plumb_pass *const lay_out[] = {plumb_expand_convolutions,
+                                        plumb_merge_duplicates,
+                                        plumb_fold_without_widening,
+                                        plumb_sink_views,
+                                        plumb_join_sibling_products,
+                                        plumb_split_long_rows,
+                                        NULL};
+  plumb_pass *const pack[] = {plumb_multiply_stored_bytes,
+                              line_up,
+                              plumb_merge_duplicates,
+                              plumb_fold_constants,
+                              plumb_merge_duplicates,
+                              plumb_arrange_weights,
+                              NULL};
+  plumb_run_passes(b, tensors, lay_out);
+  plumb_run_passes(b, tensors, pack);
+  MlirModule dispatches = plumb_form_dispatches(b, tensors, plumb_gpu_longest_scores(&facts));
+  plumb_fill_margins_early(b, dispatches);
+  return dispatches;
 }
 
-static void prepare_for_cuda(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
+static MlirModule dispatch_for_cuda(plumb_builder *b, const plumb_settings *settings,
+                                    MlirModule tensors) {
   plumb_pass *line_up = plumb_line_up_contractions;
   if (has_precision(settings, "f16")) line_up = plumb_line_up_in_f16;
   if (has_precision(settings, "bf16")) line_up = plumb_line_up_in_bf16;
-  prepare_for_gpu(b, tensors, line_up);
-}
-
-static int64_t scores_for_cuda(const plumb_settings *settings) {
-  (void)settings;
-  plumb_gpu_facts facts = plumb_ptx_facts(&(plumb_ptx_request){0});
-  return plumb_gpu_longest_scores(&facts);
+  return dispatch_for_gpu(b, tensors, plumb_ptx_facts(&(plumb_ptx_request){0}), line_up);
 }
 
 static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
@@ -90,25 +90,22 @@ static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
   plumb_generate_ptx(b, dispatches, &request, variants);
 }
 
-static void prepare_for_vulkan(plumb_builder *b, const plumb_settings *settings, MlirModule tensors) {
-  (void)settings;
-  prepare_for_gpu(b, tensors, plumb_line_up_contractions);
-}
-
-static int64_t scores_for_vulkan(const plumb_settings *settings) {
+static MlirModule dispatch_for_vulkan(plumb_builder *b, const plumb_settings *settings,
+                                      MlirModule tensors) {
   plumb_gpu_facts facts = plumb_spirv_facts(&(plumb_spirv_request){settings->is_vulkan_baseline});
-  return plumb_gpu_longest_scores(&facts);
+  return dispatch_for_gpu(b, tensors, facts, plumb_line_up_contractions);
 }
 
 static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings,
                                 MlirModule dispatches, plumb_progress progress,
                                 plumb_variants *variants) {
-  plumb_spirv_request request = {settings->is_vulkan_baseline, settings->emit != PLUMB_EMIT_MODULE, progress};
+  plumb_spirv_request request = {settings->is_vulkan_baseline, settings->emit != PLUMB_EMIT_MODULE,
+                                 progress};
   plumb_generate_spirv(b, dispatches, &request, variants);
 }
 
 const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT] = {
-    [PLUMB_TARGET_CPU] = {prepare_for_cpu, any_scores, generate_for_cpu},
-    [PLUMB_TARGET_CUDA] = {prepare_for_cuda, scores_for_cuda, generate_for_cuda},
-    [PLUMB_TARGET_VULKAN] = {prepare_for_vulkan, scores_for_vulkan, generate_for_vulkan},
+    [PLUMB_TARGET_CPU] = {dispatch_for_cpu, generate_for_cpu},
+    [PLUMB_TARGET_CUDA] = {dispatch_for_cuda, generate_for_cuda},
+    [PLUMB_TARGET_VULKAN] = {dispatch_for_vulkan, generate_for_vulkan},
 };

@@ -7,9 +7,8 @@
 #include "tensor/passes.h"
 
 typedef struct plumb_target_stages {
-  // Brings simplified tensors into the forms that the target's emitters take.
-  void (*prepare)(plumb_builder *b, const plumb_settings *settings, MlirModule tensors);
-  int64_t (*longest_scores)(const plumb_settings *settings);  // See plumb_form_dispatches.
+  // Brings simplified tensors into the forms that the target's emitters take, and makes dispatches.
+  MlirModule (*dispatch)(plumb_builder *b, const plumb_settings *settings, MlirModule tensors);
   void (*generate)(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
                    plumb_progress progress, plumb_variants *variants);
 } plumb_target_stages;

@@ -48,6 +48,8 @@ plumb_pass plumb_multiply_stored_bytes;
 plumb_pass plumb_line_up_contractions, plumb_line_up_in_f16, plumb_line_up_in_bf16;
 // Reduces a few long rows in two steps, the first of which a whole GPU can share.
 plumb_pass plumb_split_long_rows;
+// Makes one product of those that multiply the same operand by different weights.
+plumb_pass plumb_join_sibling_products;
 // Stores each weight in the order in which it is read, and only the part that is read.
 plumb_pass plumb_arrange_weights;
 

@@ -58,6 +58,25 @@ def test_a_product_takes_any_sizes_and_layouts(plumb, flags, name):
         assert_close(plumb.run(module, [x, w]), [np.einsum("bkm,bkn->bnm", x, w)], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("last", "products"), [("Identity", 1), ("Relu", 3)])
+def test_products_of_one_operand_are_joined_with_their_epilogues(plumb, flags, last, products):
+    graph = f"""g (float[n,24] x) => (float[n,16] q, float[n,32] k, float[n,48] v) {{
+        a = MatMul (x, wq)
+        b = Add (bq, a)
+        q = Mul (b, scale)
+        c = MatMul (x, wk)
+        k = Mul (scale, c)
+        d = MatMul (x, wv)
+        e = Add (d, bv)
+        v = {last} (e) }}"""
+    weights = {name: random_floats(24, n) for name, n in (("wq", 16), ("wk", 32), ("wv", 48))}
+    model = parse(
+        graph, weights | {"bq": random_floats(16), "bv": random_floats(48), "scale": F32(3)}
+    )
+    assert plumb.emit(model, "dispatch", *flags).count('root "contract"') == products
+    plumb.check(model, [random_floats(5, 24)], flags=flags)
+
+
 def test_a_product_ignores_what_lies_beyond_its_depth(plumb, flags):
     graph = "g (float[5,48] x) => (float[5,8] y) { s = Slice (x, a, b, axis) \n y = MatMul (s, w) }"
     w, x = random_floats(20, 8), random_floats(5, 48)

@@ -294,8 +294,6 @@ void plumb_lower_to_nvptx(const plumb_gpu_unit *unit) {
   add_parameters(&l, function);
   mlirBlockAppendOwnedOperation(
       top, mlirOperationCreateParse(context, plumb_ref(shared), plumb_ref("")));
-  assembly(&l, PLUMB_FROM_SM_90 "griddepcontrol.launch_dependents;");
-  move_before(&l, mlirBlockGetFirstOperation(l.entry));
   mlirOperationWalk(function, lower, &l, MlirWalkPostOrder);
   mlirBlockDestroy(l.code.block);
 }

@@ -41,7 +41,8 @@ static plumb_bytes copy_of(LLVMMemoryBufferRef buffer) {
 
 static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
   const plumb_ptx_request *request = user;
-  LLVMTargetMachineRef target = plumb_llvm_target("nvptx64-nvidia-cuda", "sm_80", "+ptx80", LLVMCodeModelDefault);
+  LLVMTargetMachineRef target =
+      plumb_llvm_target("nvptx64-nvidia-cuda", "sm_80", "+ptx80", LLVMCodeModelDefault);
   MlirPassManager lowering = plumb_llvm_lowering(mlirModuleGetContext(unit->module));
   plumb_lower_to_nvptx(unit);
   LLVMModuleRef module = plumb_llvm_translate(unit->module, lowering, target);
@@ -49,14 +50,17 @@ static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
   if (module) {
     mark_as_kernel(plumb_llvm_function(module), unit->threads);
     plumb_llvm_tidy(module, target);
-    text = copy_of(plumb_llvm_finish(module, target, request->form == PLUMB_BACKEND_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM));
+    text = copy_of(plumb_llvm_finish(
+        module, target,
+        request->form == PLUMB_BACKEND_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM));
   }
   mlirPassManagerDestroy(lowering);
   LLVMDisposeTargetMachine(target);
   return text;
 }
 
-static const char *replaced(plumb_builder *b, const char *source, const char *old, const char *new) {
+static const char *replaced(plumb_builder *b, const char *source, const char *old,
+                            const char *new) {
   plumb_text text = {.arena = b->arena};
   for (const char *found; (found = strstr(source, old)); source = found + strlen(old))
     plumb_print(&text, "%.*s%s", (int)(found - source), source, new);
@@ -64,8 +68,8 @@ static const char *replaced(plumb_builder *b, const char *source, const char *ol
   return plumb_string(&text);
 }
 
-static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *code, const plumb_bytes *texts,
-                                        int arch, bool is_listing) {
+static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *code,
+                                        const plumb_bytes *texts, int arch, bool is_listing) {
   static const char *const overlap[] = {"overlap"};
   const char *name = plumb_format(b->arena, "sm_%d", arch);
   bool overlaps = arch >= FIRST_TO_OVERLAP;
@@ -73,7 +77,8 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
   plumb_bytes *kernels = PLUMB_NEW(b->arena, plumb_bytes, code->units.count);
   for (size_t i = 0; i < code->units.count; i++) {
     const char *text = texts[i].data;
-    if (overlaps) text = replaced(b, replaced(b, text, PLUMB_FROM_SM_90, ""), ".target sm_80", ".target sm_90");
+    if (overlaps)
+      text = replaced(b, replaced(b, text, PLUMB_FROM_SM_90, ""), ".target sm_80", ".target sm_90");
     kernels[i] = (plumb_bytes){text, strlen(text) + !is_listing};
   }
   (void)plumb_join_gpu_kernels(b, code, kernels, &variant);
@@ -84,7 +89,8 @@ void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx
                         plumb_variants *variants) {
   plumb_gpu_facts facts = plumb_ptx_facts(request);
   plumb_gpu_code code = plumb_emit_gpu_kernels(b, dispatches, &facts);
-  plumb_bytes *texts = plumb_translate_gpu_kernels(b, &code, translate, (void *)request, request->progress);
+  plumb_bytes *texts =
+      plumb_translate_gpu_kernels(b, &code, translate, (void *)request, request->progress);
   bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
   plumb_variant_code variant = {.dispatches = dispatches, code.calls};
   if (request->arch < FIRST_TO_OVERLAP && !is_listing) {

@@ -8,17 +8,12 @@
 enum { MOST_OWN_LINES = 16, MOST_IN_STEP = PLUMB_THREAD_STEP * PLUMB_WORD_BYTES };
 enum { MATRIX_ROWS = 16, MATRIX_COLUMNS = 8 };
 
-static int owners_along(const plumb_gpu_tile *t, int side) {
-  return side == PLUMB_LEFT ? t->rows / t->own_rows : t->columns / t->own_columns;
-}
-
 // `first` is the first line that this thread reads of each operand, and `word` its first word.
 static void aim(const plumb_gpu_product *p, plumb_gpu_engine *engine, const MlirValue *first,
                 MlirValue word) {
   for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
-    MlirValue line = plumb_code_times(p->c, first[side], plumb_operand_pitch(&p->tile));
-    line = plumb_code_add(p->c, line, word);
-    engine->lines[side] = plumb_code_plus(p->c, line, plumb_start_in_slot(&p->tile, side));
+    engine->lines[side] = plumb_gpu_line_in_slot(p, side, first[side]);
+    engine->words[side] = plumb_gpu_word_in_line(p, side, first[side], word);
   }
 }
 
@@ -33,14 +28,16 @@ static MlirValue take(const plumb_gpu_product *p, MlirValue *flat, int size) {
 }
 
 // Element `index` of four words, in the type of the sums.
-static MlirValue element_of(const plumb_gpu_product *p, plumb_type type, MlirValue words, int index) {
+static MlirValue element_of(const plumb_gpu_product *p, plumb_type type, MlirValue words,
+                            int index) {
   plumb_code *c = p->c;
   int bits = 8 * (int)plumb_type_size(type), first = index * bits / 32, shift = index * bits % 32;
   MlirValue planes[2] = {plumb_code_extract(c, words, first)};
   if (bits > 32) planes[1] = plumb_code_extract(c, words, first + 1);
   if (bits < 32) {
     const char *down = plumb_type_kind(type) == PLUMB_SIGNED ? "arith.shrsi" : "arith.shrui";
-    planes[0] = plumb_code_binary(c, "arith.shli", planes[0], plumb_code_index(c, 32 - bits - shift));
+    planes[0] =
+        plumb_code_binary(c, "arith.shli", planes[0], plumb_code_index(c, 32 - bits - shift));
     planes[0] = plumb_code_binary(c, down, planes[0], plumb_code_index(c, 32 - bits));
     if (!plumb_is_float(type)) return planes[0];
   }
@@ -53,29 +50,30 @@ static int elements_in_step(const plumb_gpu_product *p) {
 
 // A thread's lines interleave with its neighbours', which then read different banks.
 static void multiply_in_threads(const plumb_gpu_product *p, const plumb_gpu_engine *engine,
-                                MlirValue offset, MlirValue *sums) {
+                                const MlirValue *places, MlirValue *sums) {
   const plumb_gpu_tile *t = &p->tile;
   const int own[] = {t->own_rows, t->own_columns};
   MlirValue words[2][MOST_OWN_LINES] = {{{0}}}, x[2][MOST_OWN_LINES] = {{{0}}};
   for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
-    MlirValue first = plumb_code_add(p->c, engine->lines[side], offset);
-    int spacing = owners_along(t, side) * plumb_operand_pitch(t);
+    int spacing = plumb_owners_along(t, side) * plumb_operand_pitch(t);
     for (int i = 0; i < own[side]; i++)
-      words[side][i] = plumb_gpu_read_words(p->k, plumb_code_plus(p->c, first, i * spacing), PLUMB_THREAD_STEP);
+      words[side][i] = plumb_gpu_read_words(p->k, plumb_code_plus(p->c, places[side], i * spacing),
+                                            PLUMB_THREAD_STEP);
   }
   for (int index = 0; index < elements_in_step(p); index++) {
     for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++)
       for (int i = 0; i < own[side]; i++)
         x[side][i] = element_of(p, p->operands[side].type, words[side][i], index);
     for (int n = 0; n < engine->count; n++)
-      sums[n] = plumb_code_fma(p->c, x[PLUMB_LEFT][n / t->own_columns], x[PLUMB_RIGHT][n % t->own_columns], sums[n]);
+      sums[n] = plumb_code_fma(p->c, x[PLUMB_LEFT][n / t->own_columns],
+                               x[PLUMB_RIGHT][n % t->own_columns], sums[n]);
   }
 }
 
 static int place_in_thread(const plumb_gpu_tile *t, int sum, int lane) {
   (void)lane;
-  return sum / t->own_columns * owners_along(t, PLUMB_LEFT) * plumb_sum_pitch(t) +
-         sum % t->own_columns * owners_along(t, PLUMB_RIGHT);
+  return sum / t->own_columns * plumb_owners_along(t, PLUMB_LEFT) * plumb_sum_pitch(t) +
+         sum % t->own_columns * plumb_owners_along(t, PLUMB_RIGHT);
 }
 
 static plumb_gpu_engine start_threads(const plumb_gpu_product *p) {
@@ -84,8 +82,8 @@ static plumb_gpu_engine start_threads(const plumb_gpu_product *p) {
                              place_in_thread, PLUMB_THREAD_STEP};
   engine.cost = engine.count * elements_in_step(p);
   MlirValue group = p->k->thread, first[2];
-  first[PLUMB_RIGHT] = take(p, &group, owners_along(t, PLUMB_RIGHT));
-  first[PLUMB_LEFT] = take(p, &group, owners_along(t, PLUMB_LEFT));
+  first[PLUMB_RIGHT] = take(p, &group, plumb_owners_along(t, PLUMB_RIGHT));
+  first[PLUMB_LEFT] = take(p, &group, plumb_owners_along(t, PLUMB_LEFT));
   aim(p, &engine, first, plumb_code_times(p->c, group, engine.step));
   engine.corner = sum_at(p, group, first[PLUMB_LEFT], first[PLUMB_RIGHT]);
   return engine;
@@ -94,7 +92,8 @@ static plumb_gpu_engine start_threads(const plumb_gpu_product *p) {
 // Sixteen lines, as four matrices: the first eight and the second of each half of the step.
 static MlirValue read_matrices(const plumb_gpu_product *p, int side, MlirValue offset) {
   plumb_gpu_kernel *k = p->k;
-  MlirValue words = plumb_gpu_op(k, "read_matrices", plumb_gpu_words_type(k, 4), 1, &offset, NULL, 0);
+  MlirValue words =
+      plumb_gpu_op(k, "read_matrices", plumb_gpu_words_type(k, 4), 1, &offset, NULL, 0);
   if (p->operands[side].type != PLUMB_F32) return words;
   MlirValue rounded[4];
   for (int i = 0; i < 4; i++) {
@@ -105,22 +104,26 @@ static MlirValue read_matrices(const plumb_gpu_product *p, int side, MlirValue o
 }
 
 static void multiply_in_warps(const plumb_gpu_product *p, const plumb_gpu_engine *engine,
-                              MlirValue offset, MlirValue *sums) {
+                              const MlirValue *places, MlirValue *sums) {
   const plumb_gpu_tile *t = &p->tile;
   const int own[] = {t->own_rows, t->own_columns};
   MlirValue matrices[2][MOST_OWN_LINES] = {{{0}}};
   for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
-    MlirValue first = plumb_code_add(p->c, engine->lines[side], offset);
     for (int line = 0; line < own[side]; line += MATRIX_ROWS)
-      matrices[side][line / MATRIX_ROWS] = read_matrices(p, side, plumb_code_plus(p->c, first, line * plumb_operand_pitch(t)));
+      matrices[side][line / MATRIX_ROWS] = read_matrices(
+          p, side, plumb_code_plus(p->c, places[side], line * plumb_operand_pitch(t)));
   }
   for (int n = 0, across = t->own_columns / MATRIX_COLUMNS; n < engine->count; n++) {
     MlirValue pair = matrices[PLUMB_RIGHT][n % across / 2];
     MlirValue operands[] = {matrices[PLUMB_LEFT][n / across],
-                            plumb_code_shuffle(p->c, pair, pair, 2, (int64_t[]){n % 2, n % 2 + 2}), sums[n]};
-    sums[n] = plumb_gpu_op(p->k, "multiply_matrices", mlirValueGetType(sums[n]), 3, operands, NULL, 0);
-    plumb_set_string(plumb_producer(sums[n]), "left_type", plumb_type_name(p->operands[PLUMB_LEFT].type));
-    plumb_set_string(plumb_producer(sums[n]), "right_type", plumb_type_name(p->operands[PLUMB_RIGHT].type));
+                            plumb_code_shuffle(p->c, pair, pair, 2, (int64_t[]){n % 2, n % 2 + 2}),
+                            sums[n]};
+    sums[n] =
+        plumb_gpu_op(p->k, "multiply_matrices", mlirValueGetType(sums[n]), 3, operands, NULL, 0);
+    plumb_set_string(plumb_producer(sums[n]), "left_type",
+                     plumb_type_name(p->operands[PLUMB_LEFT].type));
+    plumb_set_string(plumb_producer(sums[n]), "right_type",
+                     plumb_type_name(p->operands[PLUMB_RIGHT].type));
   }
 }
 
@@ -137,10 +140,13 @@ static plumb_gpu_engine start_warps(const plumb_gpu_product *p) {
                              .multiply = multiply_in_warps, place_in_warp, PLUMB_WARP_STEP};
   engine.cost = 4 * engine.count;
   MlirValue group = p->k->thread, lane = take(p, &group, PLUMB_WARP), corner[2], first[2];
-  corner[PLUMB_RIGHT] = plumb_code_times(c, take(p, &group, owners_along(t, PLUMB_RIGHT)), t->own_columns);
-  corner[PLUMB_LEFT] = plumb_code_times(c, take(p, &group, owners_along(t, PLUMB_LEFT)), t->own_rows);
+  corner[PLUMB_RIGHT] =
+      plumb_code_times(c, take(p, &group, plumb_owners_along(t, PLUMB_RIGHT)), t->own_columns);
+  corner[PLUMB_LEFT] =
+      plumb_code_times(c, take(p, &group, plumb_owners_along(t, PLUMB_LEFT)), t->own_rows);
   MlirValue half = lane, line = take(p, &half, MATRIX_ROWS);
-  for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) first[side] = plumb_code_add(c, corner[side], line);
+  for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++)
+    first[side] = plumb_code_add(c, corner[side], line);
   MlirValue word = plumb_code_times(c, half, engine.step / 2);
   aim(p, &engine, first, plumb_code_add(c, plumb_code_times(c, group, engine.step), word));
   MlirValue row = lane, column = plumb_code_times(c, take(p, &row, 4), 2);

@@ -100,14 +100,22 @@ static void multiply_slot(const plumb_gpu_product *p, const plumb_gpu_engine *en
   plumb_code *c = p->c;
   int spacing = engine->step * p->tile.groups, steps = p->tile.depth / spacing, unrolled = steps;
   while (unrolled > 1 && unrolled * engine->cost > UNROLLED_COST) unrolled /= 2;
-  plumb_scope loop = {.index = slot};
+  plumb_scope loop = {.index = plumb_code_index(c, 0)};
   if (unrolled < steps) {
-    MlirValue end = plumb_code_plus(c, slot, p->tile.depth);
-    loop =
-        plumb_code_for(c, slot, end, plumb_code_index(c, unrolled * spacing), engine->count, sums);
+    MlirValue end = plumb_code_index(c, p->tile.depth),
+              step = plumb_code_index(c, unrolled * spacing);
+    loop = plumb_code_for(c, loop.index, end, step, engine->count, sums);
   }
-  for (int i = 0; i < unrolled; i++)
-    engine->multiply(p, engine, plumb_code_plus(c, loop.index, i * spacing), sums);
+  for (int i = 0; i < unrolled; i++) {
+    // A step's bits are apart from a group's, so they can be added before the permutation or after.
+    MlirValue permuted = plumb_code_plus(c, loop.index, i * spacing % PLUMB_BANKS), places[2];
+    for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
+      MlirValue word = plumb_code_binary(c, "arith.xori", engine->words[side], permuted);
+      places[side] = plumb_code_add(c, slot, plumb_code_add(c, engine->lines[side], word));
+      places[side] = plumb_code_plus(c, places[side], i * spacing / PLUMB_BANKS * PLUMB_BANKS);
+    }
+    engine->multiply(p, engine, places, sums);
+  }
   if (unrolled < steps) plumb_code_end(c, &loop);
 }
 

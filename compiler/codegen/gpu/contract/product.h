@@ -1,9 +1,9 @@
 // product.h: matrix products and convolutions on a GPU, cut up as tiling.h describes.
 //
 // The two operands are alike: each is some *lines*, rows on the left and columns on the right, that
-// run along the depth. They are staged in shared memory from any view, so a convolution is a product
-// over windows. Sums leave through shared memory too, where the groups' shares are added in order
-// and the epilogue finds them as vectors, whatever made them.
+// run along the depth. They are staged in shared memory from any view, so a convolution is a
+// product over windows. Sums leave through shared memory too, where the groups' shares are added in
+// order and the epilogue finds them as vectors, whatever made them.
 #ifndef PLUMB_CODEGEN_GPU_CONTRACT_PRODUCT_H
 #define PLUMB_CODEGEN_GPU_CONTRACT_PRODUCT_H
 
@@ -24,13 +24,11 @@ typedef struct plumb_gpu_operand {
   plumb_view view;  // Of words; or of elements, if those must be gathered into words.
   plumb_axes batch_axes, line_axes, depth_axes;
   MlirValue start;
-  int in_word;      // The number of the view's units in a word.
+  int in_word;  // The number of the view's units in a word.
   int piece_words;
-  bool is_copied;   // Straight into shared memory, and not through registers.
+  bool is_copied;  // Straight into shared memory, and not through registers.
   PLUMB_LIST(plumb_piece) pieces;
 } plumb_gpu_operand;
-
-enum { PLUMB_LEFT, PLUMB_RIGHT };
 
 typedef struct plumb_gpu_product {
   plumb_gpu_kernel *k;
@@ -49,16 +47,17 @@ plumb_gpu_product_size plumb_gpu_size_of(const plumb_gpu_product *p);
 // Computes and stores the tile that begins at line `first[i]` of operand i.
 void plumb_gpu_multiply_tile(plumb_gpu_product *p, MlirValue batch, const MlirValue *first);
 
-static inline int plumb_lines_in_tile(const plumb_gpu_tile *t, int side) {
-  return side == PLUMB_LEFT ? t->rows : t->columns;
-}
-
-// Where an operand's lines begin in a slot.
-static inline int plumb_start_in_slot(const plumb_gpu_tile *t, int side) {
-  return side == PLUMB_LEFT ? 0 : t->rows * plumb_operand_pitch(t);
+// Whether the last tile may reach beyond an operand's lines.
+static inline bool plumb_gpu_is_ragged(const plumb_gpu_product *p, int side) {
+  return !plumb_dim_is_static(p->lines[side]) ||
+         plumb_dim_value(p->lines[side]) % plumb_lines_in_tile(&p->tile, side);
 }
 
 // staging.c
+// Where a line begins in a slot, and where one of its words lies in it.
+MlirValue plumb_gpu_line_in_slot(const plumb_gpu_product *p, int side, MlirValue line);
+MlirValue plumb_gpu_word_in_line(const plumb_gpu_product *p, int side, MlirValue line,
+                                 MlirValue word);
 // Restates the operand's view in words, if it allows that.
 void plumb_gpu_choose_pieces(plumb_gpu_kernel *k, plumb_gpu_operand *x);
 void plumb_gpu_deal_pieces(plumb_gpu_product *p, int side, MlirValue batch, MlirValue first_line);
@@ -73,10 +72,11 @@ void plumb_gpu_prefetch_columns(plumb_gpu_product *p, MlirValue batch, MlirValue
 // What multiplies a slot's worth. Each thread keeps `count` sums of `lanes` lanes.
 typedef struct plumb_gpu_engine {
   int count, lanes;
-  MlirValue lines[2];  // In a slot, where the thread begins to read each operand.
-  MlirValue corner;    // Among all the groups' sums, the thread's first.
+  MlirValue lines[2], words[2];  // In a slot, where the thread begins to read each operand.
+  MlirValue corner;              // Among all the groups' sums, the thread's first.
+  // One step, whose words in the thread's first lines lie at `places`.
   void (*multiply)(const plumb_gpu_product *p, const struct plumb_gpu_engine *engine,
-                   MlirValue offset, MlirValue *sums);  // One step, `offset` beyond `lines`.
+                   const MlirValue *places, MlirValue *sums);
   int (*place_of)(const plumb_gpu_tile *t, int sum, int lane);  // Relative to `corner`.
   int step, cost;  // Of one step: its words, and its instructions.
 } plumb_gpu_engine;
@@ -101,7 +101,8 @@ typedef struct plumb_epilogue {
   plumb_cell cells[PLUMB_CELLS_AT_ONCE];
 } plumb_epilogue;
 
-plumb_epilogue plumb_gpu_plan_epilogue(plumb_gpu_product *p, MlirValue batch, const MlirValue *first);
+plumb_epilogue plumb_gpu_plan_epilogue(plumb_gpu_product *p, MlirValue batch,
+                                       const MlirValue *first);
 // Loads now what the epilogue will need, if it is little, so that the product hides the wait.
 void plumb_gpu_load_for_epilogue(plumb_epilogue *e);
 void plumb_gpu_finish_tile(plumb_epilogue *e);

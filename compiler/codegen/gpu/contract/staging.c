@@ -1,5 +1,5 @@
 // staging.c: brings an operand's lines into shared memory, a stretch of the depth at a time. Lines
-// beyond the last repeat it, and depth beyond the end is zero.
+// beyond the last are left as they are, and depth beyond the end is zero.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/contract/product.h"
 
@@ -49,8 +49,7 @@ static MlirValue offset_along(const plumb_gpu_product *p, const plumb_gpu_operan
 
 static MlirValue line_at(const plumb_gpu_product *p, int side, MlirValue matrix, MlirValue line) {
   const plumb_gpu_operand *x = &p->operands[side];
-  int in_tile = plumb_lines_in_tile(&p->tile, side);
-  if (!plumb_dim_is_static(p->lines[side]) || plumb_dim_value(p->lines[side]) % in_tile)
+  if (plumb_gpu_is_ragged(p, side))
     line =
         plumb_code_min(p->c, line, plumb_code_plus(p->c, plumb_gpu_dim(p->k, p->lines[side]), -1));
   return plumb_code_add(p->c, matrix, offset_along(p, x, x->line_axes, line));
@@ -68,6 +67,25 @@ static bool has_unit_stride(const plumb_gpu_operand *x, plumb_axes axes) {
 }
 
 static int common_divisor(int x, int y) { return y ? common_divisor(y, x % y) : x; }
+
+MlirValue plumb_gpu_line_in_slot(const plumb_gpu_product *p, int side, MlirValue line) {
+  int pitch = plumb_operand_pitch(&p->tile);
+  return plumb_code_plus(p->c, plumb_code_times(p->c, line, pitch),
+                         side == PLUMB_LEFT ? 0 : p->tile.rows * pitch);
+}
+
+// Lines that are read together have their pieces in different orders, and so in different banks,
+// while all of one thread's lines have the same order. Padding would do too, but a copy is slower
+// if it does not keep its place in a cache line.
+MlirValue plumb_gpu_word_in_line(const plumb_gpu_product *p, int side, MlirValue line,
+                                 MlirValue word) {
+  int orders = PLUMB_BANKS / WIDEST_PIECE;
+  if (p->tile.depth < PLUMB_BANKS) return word;
+  if (!p->tile.on_tensor_cores) orders = common_divisor(orders, plumb_owners_along(&p->tile, side));
+  MlirValue order = plumb_code_remainder(p->c, line, plumb_code_index(p->c, orders));
+  return plumb_code_binary(p->c, "arith.xori", word,
+                           plumb_code_times(p->c, order, PLUMB_BANKS / orders));
+}
 
 // Threads form a grid over lines and pieces, in which neighbours read neighbouring memory.
 void plumb_gpu_deal_pieces(plumb_gpu_product *p, int side, MlirValue batch, MlirValue first_line) {
@@ -92,11 +110,16 @@ void plumb_gpu_deal_pieces(plumb_gpu_product *p, int side, MlirValue batch, Mlir
         at[slow] = plumb_code_min(c, at[slow], plumb_code_index(c, extents[slow] - 1));
       }
       MlirValue word = plumb_code_times(c, at[PIECE], x->piece_words);
-      piece.line = line_at(p, side, matrix, plumb_code_add(c, first_line, at[LINE]));
+      MlirValue line = plumb_code_add(c, first_line, at[LINE]);
+      if (plumb_gpu_is_ragged(p, side)) {
+        MlirValue inside = plumb_code_less(c, line, plumb_gpu_dim(p->k, p->lines[side]));
+        piece.exists =
+            piece.exists.ptr ? plumb_code_binary(c, "arith.andi", piece.exists, inside) : inside;
+      }
+      piece.line = line_at(p, side, matrix, line);
       piece.depth = plumb_code_times(c, word, x->in_word);
-      piece.place =
-          plumb_code_add(c, plumb_code_times(c, at[LINE], plumb_operand_pitch(&p->tile)), word);
-      piece.place = plumb_code_plus(c, piece.place, plumb_start_in_slot(&p->tile, side));
+      word = plumb_gpu_word_in_line(p, side, at[LINE], word);
+      piece.place = plumb_code_add(c, plumb_gpu_line_in_slot(p, side, at[LINE]), word);
       PLUMB_PUSH(p->k->b->arena, x->pieces, piece);
     }
 }

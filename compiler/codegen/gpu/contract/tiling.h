@@ -5,7 +5,8 @@
 #include "codegen/gpu/kernels.h"
 
 // Depth is counted in words. A thread multiplies four at a time, and tensor cores eight.
-enum { PLUMB_THREAD_STEP = 4, PLUMB_WARP_STEP = 8, PLUMB_WARP = 32 };
+enum { PLUMB_THREAD_STEP = 4, PLUMB_WARP_STEP = 8, PLUMB_WARP = 32, PLUMB_BANKS = 32 };
+enum { PLUMB_LEFT, PLUMB_RIGHT };
 
 // A workgroup computes `rows` x `columns` results, taking `depth` at a time from a ring of slots in
 // shared memory. Its `groups` each cover all those results, and share out the depth.
@@ -23,7 +24,9 @@ typedef struct plumb_gpu_product_size {
 } plumb_gpu_product_size;
 
 int plumb_tile_threads(const plumb_gpu_tile *t);
-// The words from one row to the next, of an operand and of the sums. Both avoid bank conflicts.
+int plumb_lines_in_tile(const plumb_gpu_tile *t, int side);
+int plumb_owners_along(const plumb_gpu_tile *t, int side);  // In one group.
+// The words from one line to the next, of an operand and of the sums.
 int plumb_operand_pitch(const plumb_gpu_tile *t);
 int plumb_sum_pitch(const plumb_gpu_tile *t);
 int plumb_slot_words(const plumb_gpu_tile *t);

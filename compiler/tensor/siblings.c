@@ -1,0 +1,158 @@
+// siblings.c: products of one left operand with several weights, such as attention's queries, keys
+// and values, become one product with the weights side by side. That is one launch with more room
+// for large tiles. Their epilogues are joined too, since nothing fuses across a slice.
+#include "ir/constants.h"
+#include "ir/views.h"
+#include "tensor/narrow.h"
+#include "tensor/panels.h"
+#include "tensor/passes.h"
+
+enum { MOST_SIBLINGS = 8, COLUMN_MULTIPLE = 16 };
+
+typedef struct family {
+  plumb_builder *b;
+  size_t count;
+  MlirValue tails[MOST_SIBLINGS];  // Of each sibling, as far as its epilogue has been joined.
+  MlirValue joined;
+} family;
+
+static bool is_weight(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  return plumb_maker_of(b, plumb_split_view(b, x, &view)) == PLUMB_OP_CONSTANT;
+}
+
+// The same weight, where the builder can use it, with size 1 along `axes`; or else a null value.
+static MlirValue weight_here(plumb_builder *b, MlirValue x, plumb_axes axes) {
+  if (!is_weight(b, x)) return (MlirValue){0};
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  MlirOperation constant = plumb_producer(source);
+  if (mlirOperationGetBlock(constant).ptr == b->block.ptr &&
+      mlirOperationIsBeforeInBlock(b->before, constant))
+    mlirOperationMoveBefore(constant, b->before);
+  if (plumb_axes_stepped_by(&view) & axes) return (MlirValue){0};
+  for (int i = 0; i < view.shape.rank; i++)
+    if (axes & plumb_axis(i)) view.shape.dims[i] = plumb_dim_of(b, 1);
+  return plumb_apply_view(b, source, &view);
+}
+
+static MlirValue side_by_side(const family *f, const MlirValue *parts) {
+  return plumb_concat(f->b, f->count, parts, plumb_rank_of(f->b, parts[0]) - 1);
+}
+
+static MlirOperation next_map(const family *f, size_t sibling) {
+  MlirOperation user = plumb_only_user(f->tails[sibling]);
+  return plumb_kind_of(f->b, user) == PLUMB_OP_MAP ? user : (MlirOperation){0};
+}
+
+// What a sibling adds to each column, or multiplies it by. One that does neither now is left alone.
+static MlirValue term_of(family *f, size_t sibling, plumb_fn fn) {
+  plumb_builder *b = f->b;
+  MlirValue tail = f->tails[sibling];
+  MlirOperation map = next_map(f, sibling);
+  plumb_shape row = *plumb_shape_of(b, tail);
+  if (map.ptr && plumb_get_fn(b, map) == fn) {
+    f->tails[sibling] = plumb_result(map);
+    MlirValue other = plumb_operand(map, plumb_operand(map, 0).ptr == tail.ptr);
+    return weight_here(b, other, plumb_axis_range(0, row.rank - 1));
+  }
+  for (int i = 0; i + 1 < row.rank; i++) row.dims[i] = plumb_dim_of(b, 1);
+  return plumb_broadcast(b, plumb_like(b, tail, fn == PLUMB_ADD ? -0.0 : 1), &row);
+}
+
+// False if something would be left behind the slices.
+static bool join_epilogues(family *f) {
+  for (size_t lead = 0; lead < f->count; lead++)
+    for (MlirOperation map; (map = next_map(f, lead)).ptr;) {
+      plumb_fn fn = plumb_get_fn(f->b, map);
+      if (fn != PLUMB_ADD && fn != PLUMB_MUL) return false;
+      MlirValue terms[MOST_SIBLINGS];
+      for (size_t i = 0; i < f->count; i++)
+        if (!(terms[i] = term_of(f, i, fn)).ptr) return false;
+      f->joined = plumb_binary(f->b, fn, f->joined, side_by_side(f, terms));
+    }
+  return true;
+}
+
+static bool can_join(plumb_builder *b, MlirOperation op) {
+  if (!plumb_is_unpacked_product(b, op) || plumb_get_int(op, "batch")) return false;
+  MlirValue weight = plumb_operand(op, 1);
+  return plumb_is_float(plumb_type_of(b, weight)) && is_weight(b, weight) &&
+         plumb_shape_is_static(plumb_shape_of(b, weight)) &&
+         plumb_only_user(plumb_result(op)).ptr &&
+         plumb_dim_value(plumb_size_of(b, weight, -1)) % COLUMN_MULTIPLE == 0;
+}
+
+// `first` and the later products like it, in their order.
+static family family_of(plumb_builder *b, MlirOperation first) {
+  family f = {b};
+  PLUMB_EACH_USE(use, plumb_operand(first, 0)) {
+    MlirOperation op = mlirOpOperandGetOwner(use);
+    if (f.count == MOST_SIBLINGS || mlirOpOperandGetOperandNumber(use) || !can_join(b, op) ||
+        mlirOperationGetBlock(op).ptr != b->block.ptr || mlirOperationIsBeforeInBlock(op, first) ||
+        plumb_get_int(op, "depth") != plumb_get_int(first, "depth"))
+      continue;
+    size_t at = f.count++;
+    for (; at && mlirOperationIsBeforeInBlock(op, plumb_producer(f.tails[at - 1])); at--)
+      f.tails[at] = f.tails[at - 1];
+    f.tails[at] = plumb_result(op);
+  }
+  return f;
+}
+
+static void join(plumb_builder *b, MlirOperation first) {
+  plumb_insert_before(b, first);
+  family f = family_of(b, first);
+  if (f.count < 2) return;
+  MlirValue weights[MOST_SIBLINGS];
+  for (size_t i = 0; i < f.count; i++) {
+    MlirOperation op = plumb_producer(f.tails[i]);
+    weights[i] = weight_here(b, plumb_operand(op, 1), 0);
+    if (i) b->loc = plumb_join_locations(b, b->loc, mlirOperationGetLocation(op));
+  }
+  f.joined = plumb_contract(b, plumb_operand(first, 0), side_by_side(&f, weights), 0,
+                            (int)plumb_get_int(first, "depth"));
+  if (!join_epilogues(&f)) return;
+  plumb_dim start = plumb_dim_of(b, 0);
+  for (size_t i = 0; i < f.count; i++) {
+    plumb_dim columns = plumb_size_of(b, f.tails[i], -1);
+    plumb_insert_before(b, plumb_producer(f.tails[i]));
+    MlirValue part = plumb_narrow(b, f.joined, plumb_rank_of(b, f.joined) - 1, start, columns);
+    plumb_replace(b, plumb_producer(f.tails[i]), part);
+    start = plumb_dim_add(start, columns);
+  }
+}
+
+typedef PLUMB_LIST(MlirValue) operand_list;
+
+static void note_shared_operand(plumb_builder *b, MlirOperation op, void *operands) {
+  if (can_join(b, op)) PLUMB_PUSH(b->arena, *(operand_list *)operands, plumb_operand(op, 0));
+}
+
+static MlirOperation first_product_of(plumb_builder *b, MlirValue x) {
+  MlirOperation first = {0};
+  PLUMB_EACH_USE(use, x) {
+    MlirOperation op = mlirOpOperandGetOwner(use);
+    if (can_join(b, op) &&
+        (!first.ptr || (mlirOperationGetBlock(op).ptr == mlirOperationGetBlock(first).ptr &&
+                        mlirOperationIsBeforeInBlock(op, first))))
+      first = op;
+  }
+  return first;
+}
+
+// Joining replaces later operations, so it cannot be done during a walk. From the last operand
+// back, it replaces none of those still to come.
+void plumb_join_sibling_products(plumb_builder *b, MlirOperation function) {
+  operand_list operands = {0};
+  plumb_table seen = {.arena = b->arena};
+  plumb_walk(b, function, note_shared_operand, &operands);
+  operand_list distinct = {0};
+  for (size_t i = 0; i < operands.count; i++) {
+    void **slot = plumb_table_at_pointer(&seen, operands.items[i].ptr);
+    if (!*slot) PLUMB_PUSH(b->arena, distinct, operands.items[i]);
+    *slot = b;
+  }
+  while (distinct.count--) join(b, first_product_of(b, distinct.items[distinct.count]));
+  plumb_erase_unused(b, function);
+}
