@@ -96,6 +96,10 @@ def test_bad_flagfile_is_refused(plumb, text, word):
             "",
         ),
         ("--iree-llvm-target-cpu-features=host", "--cpu=host"),
+        (
+            "--iree-hal-target-device=vulkan --iree-vulkan-target=vp_android_baseline_2022",
+            "--target=vulkan --vulkan-features=baseline",
+        ),
         ("--iree-flow-demote-i64-to-i32 --iree-mhlo-demote-i64-to-i32=false", "--demote-i64"),
     ],
 )

@@ -83,7 +83,9 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
     if (i == g->code.units.count) continue;
     g->b->loc = g->code.units.items[i].loc;
     if (g->request->is_baseline)  // The translation does without all the others.
-      plumb_unsupported(g->b, "--vulkan-features=baseline has no f64; --demote-f64 makes it f32");
+      plumb_unsupported(g->b,
+                        "it computes in f64, which --vulkan-features=baseline lacks; if the "
+                        "model's own types ask for that, use --demote-f64");
     PLUMB_PUSH(g->b->arena, g->features, needs[n].feature);
   }
 }

@@ -28,7 +28,7 @@ char *element_load(plumb_arena *arena, plumb_bytes image);
 // in for.
 typedef void element_check(element_case test, element_kernel *kernel, const char *machine);
 void for_each_machine(const element_case *cases, size_t count, element_check *check);
-// Likewise as SPIR-V, which may take a denormal for 0. There `count` is a multiple of 64.
+// Likewise as SPIR-V, on lavapipe. There a kernel's `count` is a multiple of 64.
 void on_vulkan(const element_case *cases, size_t count, element_check *check);
 
 uint64_t element_random(uint64_t *state);
