@@ -1,4 +1,6 @@
 // plumb-compile: a model in, a module out.
+#include <ctype.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/output.h"
@@ -6,7 +8,7 @@
 #include "compilation/compilation.h"
 
 typedef struct output_flags {
-  const char *path, *emit;
+  const char *path, *emit, *name;
   bool report;
 } output_flags;
 
@@ -14,7 +16,9 @@ static const tool_flag output_flag_table[] = {
     {"o", TOOL_TEXT, offsetof(output_flags, path), "FILE", "where to write (standard output)"},
     {"output", TOOL_TEXT, offsetof(output_flags, path), "FILE", "the same"},
     {"emit", TOOL_TEXT, offsetof(output_flags, emit), "FORM",
-     "(module), or as text: imported, tensor, dispatch, llvm or asm"},
+     "(module), object, standalone, or a stage as text: imported, tensor, dispatch, llvm, asm"},
+    {"name", TOOL_TEXT, offsetof(output_flags, name), "NAME",
+     "what an object's symbols begin with (its file's name)"},
     {"report", TOOL_SWITCH, offsetof(output_flags, report), NULL,
      "describe the dispatches and the memory plan"},
     {0},
@@ -34,8 +38,43 @@ static bool write_to(void *user, const void *data, size_t length) {
   return true;  // tool_finish reports a failed write, with the file's name.
 }
 
-static bool is_binary(const char *emit) {
-  return !emit || tool_list_has(tool_split("module object standalone", " "), emit);
+// An object file has a module or a header beside it. NULL for the other forms.
+static const char *companion_suffix(const char *emit) {
+  if (emit && strcmp(emit, "object") == 0) return ".plumb";
+  return emit && strcmp(emit, "standalone") == 0 ? ".h" : NULL;
+}
+
+static const char *file_name_of(const char *path) {
+  return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+static char *without_suffix(const char *path) {
+  const char *dot = strrchr(file_name_of(path), '.');
+  return tool_copy_text(path, dot ? (size_t)(dot - path) : strlen(path));
+}
+
+static const char *identifier_for(const char *path) {
+  char *name = without_suffix(file_name_of(path));
+  for (char *c = name; *c; c++)
+    if (!isalnum((unsigned char)*c)) *c = '_';
+  return isdigit((unsigned char)*name) ? tool_format("model_%s", name) : name;
+}
+
+static const char *companion_path(const output_flags *output) {
+  const char *suffix = companion_suffix(output->emit);
+  if (!suffix) return NULL;
+  if (tool_is_standard_output(output->path) || tool_is_written_in_place(output->path))
+    tool_fail("--emit=%s writes two files; name the object with -o", output->emit);
+  if (tool_ends_with(output->path, suffix))
+    tool_fail("--emit=%s puts a %s file beside the object, which so cannot be %s", output->emit,
+              suffix, output->path);
+  return tool_format("%s%s", without_suffix(output->path), suffix);
+}
+
+static destination destination_at(const char *path, const char *model) {
+  if (tool_is_same_file(model, path)) tool_fail("-o %s would overwrite the model itself", path);
+  tool_output_check(path);
+  return (destination){.path = path};
 }
 
 int main(int argc, char **argv) {
@@ -54,16 +93,18 @@ int main(int argc, char **argv) {
   const char *model = tool_parse(&command, argc, argv);
 
   bool to_standard_output = tool_is_standard_output(output.path);
-  if (to_standard_output && is_binary(output.emit) && isatty(STDOUT_FILENO))
+  bool is_module = !output.emit || strcmp(output.emit, "module") == 0;
+  if (to_standard_output && is_module && isatty(STDOUT_FILENO))
     tool_fail("a module is not text for a terminal; name a file with -o");
-  if (tool_is_same_file(model, output.path))
-    tool_fail("-o %s would overwrite the model itself", output.path);
-  tool_output_check(output.path);
 
-  destination module = {.path = output.path};
+  destination module = destination_at(output.path, model);
+  const char *beside = companion_path(&output);
+  destination companion = beside ? destination_at(beside, model) : (destination){0};
   destination report = {.stream = to_standard_output ? stderr : stdout};
   plumb_compile_options options = tool_compile_options(&flags);
   options.emit = output.emit;
+  options.name = output.name ? output.name : identifier_for(output.path);
+  options.companion = (plumb_sink){write_to, &companion};
   if (output.report) options.report = (plumb_sink){write_to, &report};
   tool_compile(tool_source_at(model), options, (plumb_sink){write_to, &module});
   write_to(&module, "", 0);

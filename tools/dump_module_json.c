@@ -95,6 +95,7 @@ static void write_variant(tool_json *json, const plumb_loaded_module *module,
   write_strings(json, "features", variant->features, variant->feature_count);
   tool_json_bool(json, "runs_here", dump_runs_here(module, variant));
   write_size(json, "code_bytes", variant->image.size);
+  tool_json_string(json, "linked_symbol", variant->linked_symbol);
   if (!with_programs) return;
   WRITE_OBJECTS(json, "kernels", variant->kernel_count, write_kernel(json, &variant->kernels[i]));
   WRITE_OBJECTS(

@@ -52,7 +52,9 @@ static void print_variant(const plumb_loaded_module *module, const plumb_module_
          variant->architecture, dump_runs_here(module, variant) ? "runs" : "does not run");
   tool_list features = {(const char **)variant->features, variant->feature_count};
   printf("  features: %s\n", features.count ? tool_join(features, " ") : "none");
-  printf("  code: %zu bytes, %zu kernels\n", variant->image.size, variant->kernel_count);
+  if (*variant->linked_symbol)
+    printf("  code: linked as %s, %zu kernels\n", variant->linked_symbol, variant->kernel_count);
+  else printf("  code: %zu bytes, %zu kernels\n", variant->image.size, variant->kernel_count);
 }
 
 void dump_text(const plumb_loaded_module *module, bool with_programs) {

@@ -81,6 +81,22 @@ LLVMTargetMachineRef plumb_llvm_target(const char *triple, const char *processor
                                  LLVMRelocPIC, model);
 }
 
+void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target) {
+  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(target);
+  LLVMSetModuleDataLayout(module, layout);
+  LLVMDisposeTargetData(layout);
+  char *triple = LLVMGetTargetMachineTriple(target);
+  LLVMSetTarget(module, triple);
+  LLVMDisposeMessage(triple);
+}
+
+void plumb_llvm_mark(LLVMValueRef function, const char *attribute) {
+  LLVMContextRef context = LLVMGetTypeContext(LLVMTypeOf(function));
+  unsigned kind = LLVMGetEnumAttributeKindForName(attribute, strlen(attribute));
+  LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                          LLVMCreateEnumAttribute(context, kind, 0));
+}
+
 LLVMModuleRef plumb_llvm_translate(MlirModule kernel, MlirPassManager lowering,
                                    LLVMTargetMachineRef target) {
   MlirOperation op = mlirModuleGetOperation(kernel);
@@ -92,12 +108,7 @@ LLVMModuleRef plumb_llvm_translate(MlirModule kernel, MlirPassManager lowering,
     LLVMContextDispose(context);
     return NULL;
   }
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(target);
-  LLVMSetModuleDataLayout(module, layout);
-  LLVMDisposeTargetData(layout);
-  char *triple = LLVMGetTargetMachineTriple(target);
-  LLVMSetTarget(module, triple);
-  LLVMDisposeMessage(triple);
+  plumb_llvm_aim(module, target);
   return module;
 }
 

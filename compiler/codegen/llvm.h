@@ -12,6 +12,9 @@ void plumb_prepare_lowering(MlirContext context);
 MlirPassManager plumb_llvm_lowering(MlirContext context);
 LLVMTargetMachineRef plumb_llvm_target(const char *triple, const char *processor,
                                        const char *features, LLVMCodeModel model);
+// Gives the module the target's triple and data layout.
+void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target);
+void plumb_llvm_mark(LLVMValueRef function, const char *attribute);  // One that has no value.
 
 // Changes `kernel`, and gives its translation, or NULL if it is not valid, which MLIR's diagnostics
 // then explain. The translation has a context of its own, so that its code does not depend on what

@@ -30,13 +30,21 @@ plumb_import_request plumb_open_source(plumb_builder *b, const plumb_source *sou
   return request;
 }
 
-static bool write_product(const plumb_product *product, plumb_sink sink) {
+static bool write_text_or_module(const plumb_product *product, plumb_sink sink) {
   return product->text ? sink.write(sink.user, product->text, strlen(product->text))
                        : plumb_write_module(&product->module, sink);
 }
 
-static void deliver(plumb_builder *b, compilation *c, const plumb_product *product) {
+static bool write_product(const plumb_product *product, plumb_sink sink) {
+  return product->object.data ? sink.write(sink.user, product->object.data, product->object.size)
+                              : write_text_or_module(product, sink);
+}
+
+static void deliver(plumb_builder *b, compilation *c, const plumb_product *product,
+                    plumb_sink companion) {
   b->loc = mlirLocationUnknownGet(b->context);
+  if (product->object.data && !write_text_or_module(product, companion))
+    plumb_stop(b, PLUMB_IO_ERROR, "the object's companion could not be written");
   c->subject = c->path;
   if (!c->path) {
     if (!write_product(product, c->sink))
@@ -62,7 +70,7 @@ static void compile(plumb_builder *b, compilation *c) {
   const char *name = source.path ? source.path : "";
   if (strrchr(name, '/')) name = strrchr(name, '/') + 1;
   plumb_product product = plumb_run_pipeline(b, &settings, &request, name);
-  deliver(b, c, &product);
+  deliver(b, c, &product, settings.options.companion);
 }
 
 static plumb_status compile_or_refuse(plumb_builder *b, compilation *c) {

@@ -29,9 +29,9 @@ static const choice targets = {"target", PLUMB_TARGET_COUNT, {"cpu", "cuda", "vu
 static const choice precisions = {"precision", 4, {"strict", "tf32", "f16", "bf16"}};
 static const choice vulkan_features = {"vulkan-features", 2, {"default", "baseline"}};
 static const choice emits = {"emit",
-                             PLUMB_EMIT_MODULE + 1,
-                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv", "module",
-                              "object", "standalone", "msl"}};
+                             PLUMB_EMIT_COUNT,
+                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
+                              "module", "object", "standalone", "msl"}};
 
 static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
   plumb_text known = {.arena = b->arena};
@@ -67,7 +67,8 @@ static bool has_target(const plumb_settings *settings, plumb_target target) {
 // A form of output that only one target has implies it.
 static void read_targets(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
-  static const char *const owners[PLUMB_EMIT_MODULE + 1] = {[PLUMB_EMIT_PTX] = "cuda", [PLUMB_EMIT_SPIRV] = "vulkan"};
+  static const char *const owners[PLUMB_EMIT_COUNT] = {
+      [PLUMB_EMIT_PTX] = "cuda", [PLUMB_EMIT_SPIRV] = "vulkan", [PLUMB_EMIT_STANDALONE] = "cpu"};
   const char *implied = owners[settings->emit];
   o->target = or_default(o->target, or_default(implied, "cpu"));
   for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
@@ -78,7 +79,8 @@ static void read_targets(plumb_builder *b, plumb_settings *settings) {
   if (implied && strcmp(o->target, implied) != 0)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs --target=%s", o->emit, implied);
   if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_VULKAN))
- plumb_stop(b, PLUMB_INVALID_ARGUMENT, "Vulkan's kernels never pass through LLVM; use --emit=spirv");
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "Vulkan's kernels never pass through LLVM; use --emit=spirv");
 }
 
 static int read_cuda_arch(plumb_builder *b, const char *name) {
@@ -95,6 +97,33 @@ static int read_cuda_arch(plumb_builder *b, const char *name) {
   return (int)arch;
 }
 
+static bool is_identifier(const char *name) {
+  static const char allowed[] = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return !isdigit((unsigned char)*name) && !name[strspn(name, allowed)];
+}
+
+static void read_object_options(plumb_builder *b, plumb_settings *settings) {
+  plumb_compile_options *o = &settings->options;
+  o->name = or_default(o->name, "model");
+  if (!is_identifier(o->name))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--name cannot be '%s'; it is a C identifier", o->name);
+  if (!has_target(settings, PLUMB_TARGET_CPU))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs cpu among its targets", o->emit);
+  if (!o->companion.write)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s makes two files, and needs a companion sink",
+               o->emit);
+}
+
+// With no runtime to choose among them, the portable processors come down to the oldest.
+static void keep_one_machine(plumb_builder *b, plumb_settings *settings) {
+  const char *cpu = or_default(settings->options.cpu, "portable");
+  if (settings->machine_count > 1 && strcmp(cpu, "portable") != 0)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=standalone is for one processor, not --cpu=%s",
+               cpu);
+  settings->machines += settings->machine_count - 1;
+  settings->machine_count = 1;
+}
+
 plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options *options) {
   plumb_settings settings = {0};
   plumb_compile_options *o = &settings.options;
@@ -108,12 +137,15 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   read_targets(b, &settings);
   settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, "sm_80"));
   o->vulkan_features = or_default(o->vulkan_features, "default");
-  settings.is_vulkan_baseline = choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
+  settings.is_vulkan_baseline =
+      choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
   o->precision = or_default(o->precision, "strict");
   (void)choose(b, &precisions, o->precision, strlen(o->precision));
   const char *fault = plumb_choose_machines(b->arena, o->cpu, o->cpu_features, o->triple,
                                             &settings.machines, &settings.machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
+  if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
+  if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
   return settings;
 }
 

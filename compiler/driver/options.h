@@ -16,10 +16,18 @@ typedef enum plumb_emit {
   PLUMB_EMIT_ASM,
   PLUMB_EMIT_PTX,
   PLUMB_EMIT_SPIRV,
-  PLUMB_EMIT_MODULE,
+  PLUMB_EMIT_MODULE,  // From here on, none is text.
+  PLUMB_EMIT_OBJECT,
+  PLUMB_EMIT_STANDALONE,
+  PLUMB_EMIT_COUNT
 } plumb_emit;
 
-typedef enum plumb_target { PLUMB_TARGET_CPU, PLUMB_TARGET_CUDA, PLUMB_TARGET_VULKAN, PLUMB_TARGET_COUNT } plumb_target;
+typedef enum plumb_target {
+  PLUMB_TARGET_CPU,
+  PLUMB_TARGET_CUDA,
+  PLUMB_TARGET_VULKAN,
+  PLUMB_TARGET_COUNT
+} plumb_target;
 
 typedef struct plumb_settings {
   plumb_compile_options options;

@@ -10,6 +10,7 @@
 #include "ir/control.h"
 #include "ir/module.h"
 #include "module/describe.h"
+#include "object/object.h"
 
 static plumb_pass *const simplify[] = {
     plumb_narrow_rescales,
@@ -98,6 +99,19 @@ static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_
   send_report(b, settings, dispatches, code->count ? code->items[first].calls : NULL);
 }
 
+static plumb_product product_of(plumb_builder *b, const plumb_settings *settings,
+                                plumb_module_description module) {
+  plumb_product product = {module};
+  plumb_object_request request = {settings->options.name, settings->machines->architecture,
+                                  settings->options.triple};
+  b->loc = mlirLocationUnknownGet(b->context);
+  if (settings->emit == PLUMB_EMIT_OBJECT)
+    product.object = plumb_extract_kernels(b, &request, &product.module);
+  if (settings->emit == PLUMB_EMIT_STANDALONE)
+    product.object = plumb_make_standalone(b, &request, &module, &product.text);
+  return product;
+}
+
 plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
                                  const plumb_import_request *request, const char *name) {
   report_progress(settings, "importing", 0, 0);
@@ -120,7 +134,7 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
     compile_for(b, settings, settings->targets[i], own, &code, &dispatches);
   }
   if (!code.count) return (plumb_product){.text = plumb_string(&dispatches)};
-  if (settings->emit != PLUMB_EMIT_MODULE)
+  if (settings->emit < PLUMB_EMIT_MODULE)
     return (plumb_product){.text = listing(b, settings, code)};
 
   report_progress(settings, "writing", 0, 0);
@@ -133,5 +147,5 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   module.source_hash = hash;
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
-  return (plumb_product){module};
+  return product_of(b, settings, module);
 }

@@ -5,10 +5,11 @@
 #include "driver/options.h"
 #include "import/import.h"
 
-// Either a module, or a text.
+// Either a module or a text. If there is an object too, they are its companion.
 typedef struct plumb_product {
   plumb_module_description module;
   const char *text;
+  plumb_bytes object;
 } plumb_product;
 
 // `name` is the model's file name, without its folder.

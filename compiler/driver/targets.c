@@ -20,7 +20,7 @@ static bool has_precision(const plumb_settings *settings, const char *name) {
 }
 
 static plumb_backend_form form_of(const plumb_settings *settings) {
-  if (settings->emit == PLUMB_EMIT_MODULE) return PLUMB_BACKEND_IMAGE;
+  if (settings->emit >= PLUMB_EMIT_MODULE) return PLUMB_BACKEND_IMAGE;
   return settings->emit == PLUMB_EMIT_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM;
 }
 
@@ -99,7 +99,7 @@ static MlirModule dispatch_for_vulkan(plumb_builder *b, const plumb_settings *se
 static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings,
                                 MlirModule dispatches, plumb_progress progress,
                                 plumb_variants *variants) {
-  plumb_spirv_request request = {settings->is_vulkan_baseline, settings->emit != PLUMB_EMIT_MODULE,
+  plumb_spirv_request request = {settings->is_vulkan_baseline, settings->emit < PLUMB_EMIT_MODULE,
                                  progress};
   plumb_generate_spirv(b, dispatches, &request, variants);
 }

@@ -139,6 +139,8 @@ typedef struct plumb_module_variant {
   const plumb_module_program *programs;  // One for each function.
   size_t program_count;                  // Derived.
   plumb_module_segment image_segment;    // Derived.
+  const char *linked_symbol;  // If set, the code is not in `image` but in the application.
+  uint64_t linked_checksum;
 } plumb_module_variant;
 
 typedef struct plumb_module_property {

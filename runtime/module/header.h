@@ -25,4 +25,12 @@ typedef struct plumb_module_header {
 } plumb_module_header;
 _Static_assert(sizeof(plumb_module_header) == 64, "the header has no padding");
 
+// What the object file from --emit=object defines, for a module that leaves its code to it.
+#define PLUMB_KERNELS_IDENTIFIER "PLMBKRN1"
+struct plumb_kernels {
+  char identifier[8];
+  uint64_t checksum, size;  // Of the code.
+  const void *code;
+};
+
 #endif

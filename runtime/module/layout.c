@@ -113,6 +113,8 @@ static const plumb_schema_field variant[] = {
     NUMBER(variant, image_segment.size, 8),
     TABLES(variant, kernels, kernel_count, KERNEL),
     TABLES(variant, programs, program_count, PROGRAM),
+    STRING(variant, linked_symbol),
+    NUMBER(variant, linked_checksum, 8),
     {0},
 };
 static const plumb_schema_field property[] = {

@@ -1,5 +1,7 @@
 // verify.c: proves that every index in a module is in range, so that nothing later has to check
 // one. Byte ranges depend on shapes, and are checked when a program runs.
+#include <string.h>
+
 #include "module/module.h"
 #include "program/opcodes.h"
 
@@ -43,6 +45,9 @@ static bool valid_segment(plumb_module_segment segment, uint64_t section_size) {
 }
 
 static bool valid_code(const plumb_module_variant *variant, uint64_t section_size) {
+  // The CPU device checks the entries of linked kernels, which only it has.
+  if (*variant->linked_symbol)
+    return strcmp(variant->target, "cpu") == 0 && valid_segment(variant->image_segment, 0);
   for (size_t i = 0; i < variant->kernel_count; i++) {
     const plumb_module_kernel *kernel = &variant->kernels[i];
     if (kernel->entry >= variant->image_segment.size ||

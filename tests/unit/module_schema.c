@@ -19,8 +19,8 @@ static const plumb_module_buffer buffers[] = {{PLUMB_BUFFER_WEIGHT, 1}, {PLUMB_B
 static const plumb_instruction instruction = {PLUMB_DO_COPY, 1, 0, 14, 15, 16};
 static const plumb_module_program program = {
     20, &instruction, 1, buffers, 2, &one_launch, &row, 1, &message, 1, (const uint32_t[]){17}, 1};
-static const plumb_module_kernel kernels[] = {
-    {"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2}, {"k1", 2}};
+static const plumb_module_kernel kernels[] = {{"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2},
+                                              {"k1", 2}};
 static const plumb_module_variant variant = {
     "best", "cpu", "vax", (const char *const[]){"fast"}, 1, {"code", 4}, kernels, 2, &program};
 static const plumb_module_property property = {"key1", "value1"};
@@ -45,7 +45,7 @@ static const char expected[] =
     "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8]}],"
     "provenance:[{nodes:[node],"
     "values:[{name:v,layout:packed,type:U8,shape:[9],shape_text:nx3,scratch:true}],"
-    "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}]}]}";
+    "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}],linked_checksum:0}]}";
 
 static void flatc_reads_what_the_writer_meant(void **state) {
   draft *d = *state;

@@ -27,7 +27,7 @@ bool tool_is_standard_output(const char *path) {
 }
 
 // Renaming over a device, a pipe or a descriptor's alias would replace it instead of feeding it.
-static bool is_written_in_place(const char *path) {
+bool tool_is_written_in_place(const char *path) {
   struct stat status;
   if (tool_after(path, "/dev/fd/") || tool_after(path, "/dev/std")) return true;
   return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
@@ -45,7 +45,7 @@ void tool_output_check(const char *path) {
   bool exists = stat(path, &status) == 0;
   if (exists && S_ISDIR(status.st_mode)) tool_fail("cannot write %s: it is a folder", path);
   if (exists && access(path, W_OK) != 0) fail_to_write(path);
-  if (!is_written_in_place(path) && access(folder_of(tool_real_path(path)), W_OK | X_OK) != 0)
+  if (!tool_is_written_in_place(path) && access(folder_of(tool_real_path(path)), W_OK | X_OK) != 0)
     fail_to_write(path);
 }
 
@@ -63,7 +63,7 @@ static output *open_output(const char *path, const char *mode_in_place) {
   output *file = tool_allocate(1, sizeof *file);
   *file = (output){.next = pending, .path = path, .destination = tool_real_path(path)};
   pending = file;
-  file->stream = is_written_in_place(path) ? fopen(path, mode_in_place) : open_temporary(file);
+  file->stream = tool_is_written_in_place(path) ? fopen(path, mode_in_place) : open_temporary(file);
   if (!file->stream) fail_to_write(path);
   return file;
 }

@@ -17,6 +17,7 @@ FILE *tool_output_append(const char *path);
 void tool_output_check(const char *path);
 
 bool tool_is_standard_output(const char *path);
+bool tool_is_written_in_place(const char *path);  // It is a device or a pipe.
 
 // Creates a folder and its parents, as far as they are missing.
 void tool_make_folder(const char *path);

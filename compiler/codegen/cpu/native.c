@@ -15,14 +15,9 @@ LLVMTargetMachineRef plumb_native_target(const plumb_machine *machine) {
                            tiny ? LLVMCodeModelTiny : LLVMCodeModelSmall);
 }
 
-static void set_attributes(LLVMContextRef context, LLVMValueRef function,
-                           const plumb_machine *machine) {
-  static const char *const flags[] = {"nounwind", "noredzone"};
-  for (size_t i = 0; i < PLUMB_COUNT(flags); i++) {
-    unsigned kind = LLVMGetEnumAttributeKindForName(flags[i], strlen(flags[i]));
-    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
-                            LLVMCreateEnumAttribute(context, kind, 0));
-  }
+static void set_attributes(LLVMValueRef function, const plumb_machine *machine) {
+  plumb_llvm_mark(function, "nounwind");
+  plumb_llvm_mark(function, "noredzone");
   const char *const settings[][2] = {
       {"target-cpu", machine->llvm_cpu},  {"target-features", machine->llvm_features},
       {"tune-cpu", machine->llvm_tuning}, {"prefer-vector-width", "512"},
@@ -63,7 +58,7 @@ LLVMMemoryBufferRef plumb_native_compile(MlirModule kernel, MlirPassManager lowe
                                          plumb_backend_form form) {
   LLVMModuleRef module = plumb_llvm_translate(kernel, lowering, target);
   if (!module) return NULL;
-  set_attributes(LLVMGetModuleContext(module), plumb_llvm_function(module), machine);
+  set_attributes(plumb_llvm_function(module), machine);
   plumb_llvm_tidy(module, target);
   align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
   return plumb_llvm_finish(module, target, form);

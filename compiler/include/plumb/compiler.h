@@ -51,7 +51,7 @@ typedef struct plumb_compile_options {
   const char *triple;        // The architecture to compile for. Default: this machine's.
   const char *cuda_arch;
   const char *precision;    // "strict".
-  const char *emit;         // "module", "tensor", "dispatch", "llvm" or "asm".
+  const char *emit;         // "module", "object", "standalone", or a stage such as "tensor".
   const char *const *dims;  // Each "NAME=N" fixes a dynamic dimension.
   size_t dim_count;
   const char *const *input_shapes;  // Each "INPUT=1x128" fixes an input's shape.
@@ -62,6 +62,10 @@ typedef struct plumb_compile_options {
   void (*progress)(void *user, const char *stage, size_t done, size_t total);
   void *progress_user;
   const char *vulkan_features;  // "default" or "baseline".
+  // "object" and "standalone" make the output an object file, whose symbols begin with `name`, by
+  // default "model". `companion` must then be set, and receives the module or the header.
+  const char *name;
+  plumb_sink companion;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

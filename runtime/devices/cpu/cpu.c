@@ -1,7 +1,9 @@
-// cpu.c: the CPU as a device. An image needs no linking: it is copied to executable pages.
+// cpu.c: the CPU as a device. An image needs no linking: it is copied to executable pages,
+// unless the application holds it already.
 #include <string.h>
 
 #include "devices/cpu/pool.h"
+#include "module/header.h"
 #include "support/fail.h"
 
 typedef struct cpu_executable {
@@ -59,6 +61,28 @@ static plumb_status find_pool(cpu_executable *cpu, const plumb_options *options,
   return status;
 }
 
+// The code itself is not summed, since a debugger's breakpoints change it.
+static bool belong(const plumb_kernels *kernels, const plumb_module_variant *variant) {
+  if (memcmp(kernels->identifier, PLUMB_KERNELS_IDENTIFIER, sizeof kernels->identifier) != 0)
+    return false;
+  for (size_t i = 0; i < variant->kernel_count; i++)
+    if (variant->kernels[i].entry >= kernels->size) return false;
+  return kernels->checksum == variant->linked_checksum;
+}
+
+static plumb_status check_linked(const plumb_kernels *kernels, const plumb_module_variant *variant,
+                                 plumb_error *error) {
+  const char *symbol = variant->linked_symbol;
+  if (kernels && !*symbol)
+    return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
+                      "the options give kernels, but the module holds its own code");
+  if (!*symbol || (kernels && belong(kernels, variant))) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
+                    "%s; link the object file that was written with it, and give %s in the options",
+                    kernels ? "the kernels are not the module's" : "the module holds no code",
+                    symbol);
+}
+
 static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *error) {
   const plumb_module_variant *variant = choice->variant;
   cpu_executable *cpu = plumb_pile_take(pile, 1, sizeof *cpu);
@@ -67,15 +91,18 @@ static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *er
   if (!cpu || !kernels)
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
   choice->executable = &cpu->base;
-  plumb_status status =
-      plumb_os_map_code(variant->image.data, variant->image.size, &cpu->image, error);
+  const plumb_kernels *linked = choice->options->kernels;
+  plumb_status status = check_linked(linked, variant, error);
+  if (status == PLUMB_OK && !linked)
+    status = plumb_os_map_code(variant->image.data, variant->image.size, &cpu->image, error);
   if (status != PLUMB_OK) return status;
+  uintptr_t code = (uintptr_t)(linked ? linked->code : cpu->image.data);
   cpu->kernels = (plumb_cpu_kernel **)kernels;
   cpu->kernels[PLUMB_KERNEL_COPY] = copy;
   cpu->kernels[PLUMB_KERNEL_POISON] = poison;
   for (size_t i = 0; i < variant->kernel_count; i++)
     cpu->kernels[PLUMB_BUILT_IN_KERNELS + i] =
-        (plumb_cpu_kernel *)((uintptr_t)cpu->image.data + variant->kernels[i].entry);
+        (plumb_cpu_kernel *)(code + variant->kernels[i].entry);
   return find_pool(cpu, choice->options, error);
 }
 

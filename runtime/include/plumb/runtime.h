@@ -155,6 +155,10 @@ PLUMB_API void plumb_list_devices(plumb_device_callback callback, void *user);
 // GPU, the child of a fork can only close it.
 typedef struct plumb_model plumb_model;
 
+// The CPU code of a module, linked into the application. `plumb-compile --emit=object -o NAME.o`
+// writes NAME.plumb, and an object file that defines `const plumb_kernels NAME_kernels`.
+typedef struct plumb_kernels plumb_kernels;
+
 // Bits of plumb_options.flags.
 enum {
   // Read all the weights and compare their checksum. Everything else is checked at every open.
@@ -174,6 +178,9 @@ typedef struct plumb_options {
   // A file in which Vulkan's compiled kernels are kept from one process to the next. It is read
   // when the model opens, and replaced when it closes. Default: none.
   const char *pipeline_cache;
+  // For a module that holds no CPU code. No memory is then made executable. Other kernels than
+  // the module's own are refused.
+  const plumb_kernels *kernels;
 } plumb_options;
 
 // Maps the file, which must not be changed in place until the model is closed.

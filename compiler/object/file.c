@@ -1,0 +1,84 @@
+#include "object/file.h"
+
+#include <string.h>
+
+#include "codegen/llvm.h"
+#include "module/header.h"
+
+// Apple's linker wants to know the platform and its version.
+static const char *apple_platform(plumb_arena *arena, const char *triple) {
+  static const char *const systems[] = {"-macosx", "-macos", "-darwin", "-ios", "-tvos", "-xros"};
+  for (size_t i = 0; i < PLUMB_COUNT(systems); i++) {
+    const char *system = strstr(triple, systems[i]);
+    if (!system) continue;
+    const char *version = system + strlen(systems[i]);
+    int length = (int)strspn(version, "0123456789.");
+    return plumb_format(arena, "%s%.*s%s", length || i > 2 ? systems[i] : "-macos",
+                        length ? length : 2, length ? version : "11",
+                        strstr(version, "-simulator") ? "-simulator" : "");
+  }
+  return strstr(triple, "-apple") ? "-macos11" : NULL;
+}
+
+// An object depends on its system for little but the format, so only that much is read.
+static const char *triple_for(plumb_arena *arena, const plumb_object_request *request) {
+  char *host = LLVMGetDefaultTargetTriple();
+  char *normal =
+      LLVMNormalizeTargetTriple(request->triple && *request->triple ? request->triple : host);
+  const char *apple = apple_platform(arena, normal);
+  const char *other = strstr(normal, "-windows") ? "-w64-windows-gnu" : "-unknown-none-elf";
+  LLVMDisposeMessage(normal);
+  LLVMDisposeMessage(host);
+  return plumb_format(arena, "%s%s%s", request->architecture, apple ? "-apple" : "",
+                      apple ? apple : other);
+}
+
+plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request) {
+  const char *triple = triple_for(arena, request);
+  const char *features = strcmp(request->architecture, "aarch64") == 0 ? "+reserve-x18" : "";
+  plumb_object_file file = {arena, request,
+                            plumb_llvm_target(triple, "", features, LLVMCodeModelSmall),
+                            LLVMContextCreate()};
+  file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
+  plumb_llvm_aim(file.module, file.target);
+  return file;
+}
+
+static void release_buffer(void *buffer) { LLVMDisposeMemoryBuffer(buffer); }
+
+plumb_bytes plumb_object_end(plumb_object_file *file) {
+  LLVMMemoryBufferRef buffer = plumb_llvm_finish(file->module, file->target, PLUMB_BACKEND_IMAGE);
+  plumb_arena_defer(file->arena, release_buffer, buffer);
+  LLVMDisposeTargetMachine(file->target);
+  return (plumb_bytes){LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+LLVMValueRef plumb_object_bytes(plumb_object_file *file, plumb_bytes bytes) {
+  return LLVMConstStringInContext2(file->context, bytes.data, bytes.size, true);
+}
+
+// The bytes are the prologue of an empty function, which puts them among the code in any format.
+LLVMValueRef plumb_object_code(plumb_object_file *file, plumb_bytes image) {
+  LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(file->context), NULL, 0, false);
+  const char *name = plumb_format(file->arena, "%s_code", file->request->name);
+  LLVMValueRef function = LLVMAddFunction(file->module, name, type);
+  LLVMSetLinkage(function, LLVMInternalLinkage);
+  LLVMSetAlignment(function, PLUMB_SEGMENT_ALIGNMENT);
+  LLVMSetPrologueData(function, plumb_object_bytes(file, image));
+  plumb_llvm_mark(function, "naked");
+  plumb_llvm_mark(function, "nounwind");
+  LLVMBuilderRef builder = LLVMCreateBuilderInContext(file->context);
+  LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(file->context, function, ""));
+  LLVMBuildUnreachable(builder);
+  LLVMDisposeBuilder(builder);
+  return function;
+}
+
+LLVMValueRef plumb_object_constant(plumb_object_file *file, const char *name, LLVMValueRef value) {
+  LLVMValueRef global = LLVMAddGlobal(file->module, LLVMTypeOf(value), name ? name : "");
+  LLVMSetInitializer(global, value);
+  LLVMSetGlobalConstant(global, true);
+  LLVMSetAlignment(global, PLUMB_SEGMENT_ALIGNMENT);
+  if (!name) LLVMSetLinkage(global, LLVMPrivateLinkage);
+  return global;
+}

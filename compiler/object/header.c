@@ -1,0 +1,120 @@
+// header.c: the header of a standalone object. A model's names may hold anything, so they appear
+// only inside string literals, never as identifiers or in comments.
+#include <inttypes.h>
+#include <string.h>
+
+#include "object/standalone.h"
+
+// A type that C lacks is passed as its bits, and a complex number as two parts.
+static const char *const c_types[] = {
+    [PLUMB_BOOL] = "uint8_t", [PLUMB_I8] = "int8_t",     [PLUMB_I16] = "int16_t",
+    [PLUMB_I32] = "int32_t",  [PLUMB_I64] = "int64_t",   [PLUMB_U8] = "uint8_t",
+    [PLUMB_U16] = "uint16_t", [PLUMB_U32] = "uint32_t",  [PLUMB_U64] = "uint64_t",
+    [PLUMB_F16] = "uint16_t", [PLUMB_BF16] = "uint16_t", [PLUMB_F32] = "float",
+    [PLUMB_F64] = "double",
+};
+
+typedef struct header {
+  plumb_text text;
+  const char *prefix;  // Of macros.
+} header;
+
+static const char *in_capitals(plumb_arena *arena, const char *name) {
+  char *capitals = plumb_format(arena, "%s", name);
+  for (char *c = capitals; *c; c++)
+    if (*c >= 'a' && *c <= 'z') *c += 'A' - 'a';
+  return capitals;
+}
+
+// Octal escapes end after three digits, whatever follows. A '?' could begin a trigraph.
+static void define_text(header *h, const char *name, const char *value) {
+  plumb_print(&h->text, "#define %s_%s \"", h->prefix, name);
+  for (const unsigned char *c = (const unsigned char *)value; *c; c++) {
+    if (*c >= ' ' && *c <= '~' && !strchr("\"\\?", *c)) plumb_append(&h->text, c, 1);
+    else plumb_print(&h->text, "\\%03o", *c);
+  }
+  plumb_print(&h->text, "\"\n");
+}
+
+static void define_number(header *h, const char *name, uint64_t value) {
+  plumb_print(&h->text, "#define %s_%s %" PRIu64 "\n", h->prefix, name, value);
+}
+
+static void define_tensor(header *h, const char *kind, size_t index,
+                          const plumb_module_tensor *tensor) {
+  const char *outer = h->prefix;
+  h->prefix = plumb_format(h->text.arena, "%s_%s_%zu", outer, kind, index);
+  plumb_print(&h->text, "\n");
+  define_text(h, "NAME", tensor->name);
+  define_text(h, "TYPE", plumb_type_name(tensor->type));
+  define_number(h, "RANK", tensor->rank);
+  uint64_t count = plumb_part_type(tensor->type) == tensor->type ? 1 : 2;
+  for (size_t i = 0; i < tensor->rank; i++) {
+    uint64_t size = (uint64_t)tensor->dimensions[i].value;
+    define_number(h, plumb_format(h->text.arena, "DIM_%zu", i), size);
+    count *= size;
+  }
+  define_number(h, "COUNT", count);
+  h->prefix = outer;
+}
+
+static void define_failures(header *h, const plumb_module_program *program) {
+  for (size_t i = 0; i < program->message_count; i++) {
+    if (!i) plumb_print(&h->text, "\n");
+    define_text(h, plumb_format(h->text.arena, "FAILURE_%zu", i + 1), program->messages[i].text);
+  }
+}
+
+static const char *c_type(const plumb_module_tensor *tensor) {
+  return c_types[plumb_part_type(tensor->type)];
+}
+
+static void declare_routine(header *h, const plumb_routine *routine) {
+  const plumb_module_function *f = routine->function;
+  h->prefix = in_capitals(h->text.arena, routine->prefix);
+  plumb_print(&h->text, "\n");
+  define_text(h, "FUNCTION", f->name);
+  define_number(h, "ARENA_SIZE", routine->arena_size);
+  for (size_t i = 0; i < f->input_count; i++) define_tensor(h, "INPUT", i, &f->inputs[i]);
+  for (size_t i = 0; i < f->result_count; i++) define_tensor(h, "RESULT", i, &f->results[i]);
+  define_failures(h, routine->program);
+  plumb_print(&h->text, "\nint %s_run(void *arena", routine->prefix);
+  for (size_t i = 0; i < f->input_count; i++)
+    plumb_print(&h->text, ",\n    const %s *input_%zu", c_type(&f->inputs[i]), i);
+  for (size_t i = 0; i < f->result_count; i++)
+    plumb_print(&h->text, ",\n    %s *result_%zu", c_type(&f->results[i]), i);
+  plumb_print(&h->text, ");\n");
+}
+
+static void define_origin(header *h, const plumb_module_description *module) {
+  plumb_text features = {.arena = h->text.arena};
+  for (size_t i = 0; i < module->variants->feature_count; i++)
+    plumb_print(&features, "%s%s", i ? " " : "", module->variants->features[i]);
+  define_text(h, "SOURCE", module->source_name);
+  define_text(h, "SOURCE_HASH", module->source_hash);
+  define_text(h, "CPU", module->variants->name);
+  define_text(h, "CPU_FEATURES", plumb_string(&features));
+}
+
+static const char introduction[] =
+    "// Written by Plumb " PLUMB_VERSION
+    ", with the object file of the same name.\n"
+    "//\n"
+    "// A run function needs a processor with CPU_FEATURES, in its default floating-point mode.\n"
+    "// The arena is ARENA_SIZE bytes of any alignment and contents, one for each thread.\n"
+    "// A tensor is COUNT elements, dense and row-major. The arena and the results overlap "
+    "nothing.\n"
+    "// It returns 0, or N if the inputs break the condition FAILURE_N, or -1 if they make a size\n"
+    "// overflow.\n";
+
+const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
+                                   const plumb_routine *routines) {
+  header h = {{.arena = arena}, in_capitals(arena, routines->prefix)};
+  plumb_print(&h.text, "%s#ifndef %s_PLUMB_H\n#define %s_PLUMB_H\n\n#include <stdint.h>\n\n",
+              introduction, h.prefix, h.prefix);
+  plumb_print(&h.text, "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
+  define_origin(&h, module);
+  for (size_t i = 0; i < module->function_count; i++) declare_routine(&h, &routines[i]);
+  plumb_print(&h.text, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n");
+  return plumb_string(&h.text);
+}

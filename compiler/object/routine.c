@@ -1,0 +1,262 @@
+// routine.c: a program as a function in LLVM IR, which does on one thread what the runtime's
+// machine would. Each instruction has a block, and each register that is not a constant a variable.
+#include <assert.h>
+#include <string.h>
+
+#include "module/header.h"
+#include "object/standalone.h"
+#include "program/opcodes.h"
+
+typedef struct translator {
+  plumb_standalone *object;
+  const plumb_routine *routine;
+  LLVMBuilderRef builder;
+  LLVMTypeRef i8, i32, i64, pointer;
+  LLVMValueRef function, scratch;
+  LLVMValueRef pointers, integers;    // The arrays that a kernel gets.
+  LLVMValueRef *registers, *buffers;  // Their addresses.
+  LLVMBasicBlockRef *blocks;          // One more than there are instructions.
+} translator;
+
+static LLVMValueRef number(const translator *t, int64_t value) {
+  return LLVMConstInt(t->i64, (uint64_t)value, true);
+}
+
+static LLVMValueRef get(const translator *t, uint32_t reg) {
+  const plumb_instruction *constant = t->routine->constants[reg];
+  return constant ? number(t, plumb_instruction_constant(constant))
+                  : LLVMBuildLoad2(t->builder, t->i64, t->registers[reg], "");
+}
+
+static void set(const translator *t, uint32_t reg, LLVMValueRef value) {
+  LLVMBuildStore(t->builder, value, t->registers[reg]);
+}
+
+static LLVMValueRef beyond(const translator *t, LLVMValueRef address, LLVMValueRef bytes) {
+  return LLVMBuildGEP2(t->builder, t->i8, address, &bytes, 1, "");
+}
+
+static LLVMValueRef compare(const translator *t, LLVMIntPredicate how, LLVMValueRef x,
+                            LLVMValueRef y) {
+  return LLVMBuildICmp(t->builder, how, x, y, "");
+}
+
+static LLVMValueRef choose(const translator *t, LLVMValueRef condition, LLVMValueRef x,
+                           LLVMValueRef y) {
+  return LLVMBuildSelect(t->builder, condition, x, y, "");
+}
+
+static LLVMBasicBlockRef new_block(const translator *t) {
+  return LLVMAppendBasicBlockInContext(t->object->file.context, t->function, "");
+}
+
+static void leave_if(const translator *t, LLVMValueRef condition, LLVMBasicBlockRef target) {
+  LLVMBasicBlockRef rest = new_block(t);
+  LLVMBuildCondBr(t->builder, condition, target, rest);
+  LLVMPositionBuilderAtEnd(t->builder, rest);
+}
+
+static void return_from(const translator *t, LLVMBasicBlockRef block, int64_t status) {
+  LLVMBasicBlockRef current = LLVMGetInsertBlock(t->builder);
+  LLVMPositionBuilderAtEnd(t->builder, block);
+  LLVMBuildRet(t->builder, LLVMConstInt(t->i32, (uint64_t)status, true));
+  LLVMPositionBuilderAtEnd(t->builder, current);
+}
+
+static void fail_if(const translator *t, LLVMValueRef condition, int64_t status) {
+  LLVMBasicBlockRef failure = new_block(t);
+  return_from(t, failure, status);
+  leave_if(t, condition, failure);
+}
+
+// `name` is one of LLVM's intrinsics that give a result and whether it overflowed.
+static LLVMValueRef checked(const translator *t, const char *name, LLVMValueRef x, LLVMValueRef y) {
+  LLVMValueRef callee =
+      LLVMGetIntrinsicDeclaration(t->object->file.module, LLVMLookupIntrinsicID(name, strlen(name)),
+                                  (LLVMTypeRef[]){t->i64}, 1);
+  LLVMValueRef pair = LLVMBuildCall2(t->builder, LLVMGlobalGetValueType(callee), callee,
+                                     (LLVMValueRef[]){x, y}, 2, "");
+  fail_if(t, LLVMBuildExtractValue(t->builder, pair, 1, ""), PLUMB_ROUTINE_OVERFLOWED);
+  return LLVMBuildExtractValue(t->builder, pair, 0, "");
+}
+
+// Dividing by 0 or -1 could trap, and equals multiplying by it.
+static LLVMValueRef floor_quotient(const translator *t, LLVMValueRef x, LLVMValueRef y) {
+  LLVMValueRef zero = number(t, 0), one = number(t, 1);
+  LLVMValueRef special = compare(t, LLVMIntULE, LLVMBuildAdd(t->builder, y, one, ""), one);
+  x = checked(t, "llvm.smul.with.overflow", x, choose(t, special, y, one));
+  y = choose(t, special, one, y);
+  LLVMValueRef quotient = LLVMBuildSDiv(t->builder, x, y, "");
+  LLVMValueRef inexact = compare(t, LLVMIntNE, LLVMBuildSRem(t->builder, x, y, ""), zero);
+  LLVMValueRef negative = compare(t, LLVMIntSLT, LLVMBuildXor(t->builder, x, y, ""), zero);
+  LLVMValueRef too_high = LLVMBuildAnd(t->builder, inexact, negative, "");
+  return LLVMBuildSub(t->builder, quotient, choose(t, too_high, one, zero), "");
+}
+
+static LLVMValueRef calculate(const translator *t, const plumb_instruction *i) {
+  LLVMValueRef x = get(t, i->b), y = get(t, i->c);
+  switch (i->opcode) {
+    case PLUMB_DO_ADD: return checked(t, "llvm.sadd.with.overflow", x, y);
+    case PLUMB_DO_MULTIPLY: return checked(t, "llvm.smul.with.overflow", x, y);
+    case PLUMB_DO_DIVIDE: return floor_quotient(t, x, y);
+    case PLUMB_DO_MIN: return choose(t, compare(t, LLVMIntSLT, x, y), x, y);
+    case PLUMB_DO_MAX: return choose(t, compare(t, LLVMIntSGT, x, y), x, y);
+    default: return choose(t, compare(t, LLVMIntEQ, x, number(t, 1)), y, x);
+  }
+}
+
+static LLVMValueRef address_of(const translator *t, uint32_t buffer, uint32_t offset) {
+  return beyond(t, t->buffers[buffer], get(t, offset));
+}
+
+static void pass(const translator *t, LLVMValueRef array, size_t index, LLVMValueRef value) {
+  LLVMBuildStore(t->builder, value, beyond(t, array, number(t, (int64_t)index * 8)));
+}
+
+static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work) {
+  const plumb_module_variant *variant = t->object->module->variants;
+  LLVMTypeRef types[] = {t->pointer, t->pointer, t->i64, t->i64, t->pointer};
+  LLVMValueRef arguments[] = {t->pointers, t->integers, number(t, 0), work, t->scratch};
+  LLVMTypeRef nothing = LLVMVoidTypeInContext(t->object->file.context);
+  LLVMValueRef entry =
+      beyond(t, t->object->code, number(t, (int64_t)variant->kernels[kernel].entry));
+  LLVMValueRef call =
+      LLVMBuildCall2(t->builder, LLVMFunctionType(nothing, types, PLUMB_COUNT(types), false), entry,
+                     arguments, PLUMB_COUNT(arguments), "");
+  if (strcmp(variant->architecture, "x86_64") == 0)
+    LLVMSetInstructionCallConv(call, LLVMX8664SysVCallConv);  // Even on Windows.
+}
+
+static void launch(const translator *t, const plumb_module_launch *l, LLVMBasicBlockRef next) {
+  LLVMValueRef work = get(t, l->work);
+  leave_if(t, compare(t, LLVMIntSLE, work, number(t, 0)), next);
+  for (size_t i = 0; i < l->binding_count; i++)
+    pass(t, t->pointers, i, address_of(t, l->bindings[i].buffer, l->bindings[i].offset));
+  for (size_t i = 0; i < l->integer_count; i++) pass(t, t->integers, i, get(t, l->integers[i]));
+  call_kernel(t, l->kernel, work);
+}
+
+static LLVMValueRef is_at_least(const translator *t, uint32_t reg, LLVMValueRef bound) {
+  return compare(t, LLVMIntSGE, get(t, reg), bound);
+}
+
+// Returns the block at which the program goes on.
+static LLVMBasicBlockRef translate(const translator *t, const plumb_instruction *i,
+                                   LLVMBasicBlockRef next) {
+  switch ((plumb_opcode)i->opcode) {
+    case PLUMB_DO_ADD:
+    case PLUMB_DO_MULTIPLY:
+    case PLUMB_DO_DIVIDE:
+    case PLUMB_DO_MIN:
+    case PLUMB_DO_MAX:
+    case PLUMB_DO_BROADCAST: set(t, i->a, calculate(t, i)); break;
+    case PLUMB_DO_MOVE: set(t, i->a, get(t, i->b)); break;
+    case PLUMB_DO_CHECK:
+      fail_if(t, compare(t, LLVMIntSLT, get(t, i->a), number(t, 0)), i->b + 1);
+      break;
+    case PLUMB_DO_LAUNCH: launch(t, &t->routine->program->launches[i->a], next); break;
+    case PLUMB_DO_READ:
+      set(t, i->a, LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->b, i->c), ""));
+      break;
+    case PLUMB_DO_JUMP: return t->blocks[i->a];
+    case PLUMB_DO_JUMP_UNLESS_LESS:
+      leave_if(t, is_at_least(t, i->b, get(t, i->c)), t->blocks[i->a]);
+      break;
+    case PLUMB_DO_CONSTANT:
+    case PLUMB_DO_ALLOCATE:
+    case PLUMB_DO_RESULT:
+    case PLUMB_DO_BARRIER: break;
+    case PLUMB_DO_COPY:
+    case PLUMB_DO_COUNT: assert(!"the assembler writes neither");
+  }
+  return next;
+}
+
+static LLVMValueRef weight(plumb_standalone *object, uint32_t index) {
+  LLVMValueRef bytes = plumb_object_bytes(&object->file, object->module->weights[index]);
+  void **known = plumb_table_at_pointer(&object->weights, bytes);
+  if (!*known) *known = plumb_object_constant(&object->file, NULL, bytes);
+  return *known;
+}
+
+static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t index) {
+  plumb_module_buffer buffer = t->routine->program->buffers[index];
+  unsigned input_count = (unsigned)t->routine->function->input_count;
+  switch (buffer.kind) {
+    case PLUMB_BUFFER_INPUT: return LLVMGetParam(t->function, 1 + buffer.index);
+    case PLUMB_BUFFER_RESULT: return LLVMGetParam(t->function, 1 + input_count + buffer.index);
+    case PLUMB_BUFFER_WEIGHT: return weight(t->object, buffer.index);
+    default: return beyond(t, arena, number(t, (int64_t)t->routine->offsets[index]));
+  }
+}
+
+static void find_buffers(translator *t) {
+  const plumb_module_program *p = t->routine->program;
+  LLVMValueRef given = LLVMGetParam(t->function, 0);
+  LLVMValueRef back =
+      LLVMBuildNeg(t->builder, LLVMBuildPtrToInt(t->builder, given, t->i64, ""), "");
+  LLVMValueRef gap = LLVMBuildAnd(t->builder, back, number(t, PLUMB_SEGMENT_ALIGNMENT - 1), "");
+  LLVMValueRef arena = beyond(t, given, gap);
+  t->scratch = beyond(t, arena, number(t, (int64_t)t->routine->scratch_offset));
+  t->buffers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->buffer_count);
+  for (size_t i = 0; i < p->buffer_count; i++) t->buffers[i] = start_of(t, arena, i);
+}
+
+static LLVMValueRef variable(const translator *t, size_t words) {
+  return LLVMBuildAlloca(t->builder, LLVMArrayType2(t->i64, words), "");
+}
+
+static void make_variables(translator *t) {
+  const plumb_module_program *p = t->routine->program;
+  size_t pointers = 1, integers = 1;
+  for (size_t i = 0; i < p->launch_count; i++) {
+    if (p->launches[i].binding_count > pointers) pointers = p->launches[i].binding_count;
+    if (p->launches[i].integer_count > integers) integers = p->launches[i].integer_count;
+  }
+  t->pointers = variable(t, pointers);
+  t->integers = variable(t, integers);
+  t->registers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->register_count);
+  for (uint32_t i = 0; i < p->register_count; i++) {
+    if (t->routine->constants[i]) continue;
+    t->registers[i] = variable(t, 1);
+    set(t, i, number(t, 0));
+  }
+}
+
+static LLVMValueRef declare(const translator *t) {
+  plumb_object_file *file = &t->object->file;
+  size_t count = 1 + t->routine->function->input_count + t->routine->function->result_count;
+  LLVMTypeRef *types = PLUMB_NEW(file->arena, LLVMTypeRef, count);
+  for (size_t i = 0; i < count; i++) types[i] = t->pointer;
+  return LLVMAddFunction(file->module, plumb_format(file->arena, "%s_run", t->routine->prefix),
+                         LLVMFunctionType(t->i32, types, (unsigned)count, false));
+}
+
+static void translate_program(translator *t) {
+  const plumb_module_program *p = t->routine->program;
+  t->blocks = PLUMB_NEW(t->object->file.arena, LLVMBasicBlockRef, p->instruction_count + 1);
+  for (size_t i = 0; i <= p->instruction_count; i++) t->blocks[i] = new_block(t);
+  LLVMBuildBr(t->builder, t->blocks[0]);
+  for (size_t i = 0; i < p->instruction_count; i++) {
+    LLVMPositionBuilderAtEnd(t->builder, t->blocks[i]);
+    LLVMBuildBr(t->builder, translate(t, &p->instructions[i], t->blocks[i + 1]));
+  }
+  return_from(t, t->blocks[p->instruction_count], 0);
+}
+
+void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine) {
+  LLVMContextRef context = object->file.context;
+  translator t = {object,
+                  routine,
+                  LLVMCreateBuilderInContext(context),
+                  LLVMInt8TypeInContext(context),
+                  LLVMInt32TypeInContext(context),
+                  LLVMInt64TypeInContext(context),
+                  LLVMPointerTypeInContext(context, 0)};
+  t.function = declare(&t);
+  LLVMPositionBuilderAtEnd(t.builder, new_block(&t));
+  make_variables(&t);
+  find_buffers(&t);
+  translate_program(&t);
+  LLVMDisposeBuilder(t.builder);
+}

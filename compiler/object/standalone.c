@@ -1,0 +1,105 @@
+// standalone.c: decides whether a module can stand alone, and where its buffers then lie. Control
+// flow may depend on data, but no size may: the caller reserves the arena when it is compiled.
+#include "object/standalone.h"
+
+#include "module/header.h"
+#include "program/opcodes.h"
+#include "support/heap.h"
+
+// Code reaches the weights by 32-bit distances, and the application needs some of that range too.
+enum { MOST_WEIGHT_BYTES = 2000 * 1000 * 1000 };
+
+static const char *dynamic_dimension(const plumb_module_tensor *tensor) {
+  for (size_t i = 0; i < tensor->rank; i++)
+    if (tensor->dimensions[i].value < 0) return tensor->dimensions[i].expression;
+  return NULL;
+}
+
+static _Noreturn void refuse_size(plumb_builder *b, const char *what) {
+  plumb_unsupported(b, "--emit=standalone needs static shapes, but %s is known only at run time",
+                    what);
+}
+
+static void require_static_signature(plumb_builder *b, const plumb_module_function *function) {
+  for (size_t i = 0; i < function->input_count; i++) {
+    const char *dimension = dynamic_dimension(&function->inputs[i]);
+    if (dimension)
+      plumb_unsupported(b,
+                        "--emit=standalone needs static shapes, but input '%s' has the dynamic "
+                        "dimension '%s'; fix it with --dim or --input-shape",
+                        function->inputs[i].name, dimension);
+  }
+  for (size_t i = 0; i < function->result_count; i++)
+    if (dynamic_dimension(&function->results[i]))
+      refuse_size(b, plumb_format(b->arena, "the size of result '%s'", function->results[i].name));
+}
+
+// The first value whose size varies, in the source's terms if the value table has them.
+static const char *varying_size(plumb_builder *b, const plumb_routine *r) {
+  const plumb_module_program *p = r->program;
+  for (size_t i = 0; p->provenance && i < p->launch_count; i++)
+    for (size_t j = 0; p->provenance[i].node_count && j < p->launches[i].binding_count; j++) {
+      const plumb_module_value *value = &p->provenance[i].values[j];
+      for (size_t k = 0; k < value->rank; k++)
+        if (!r->constants[value->shape[k]])
+          return plumb_format(b->arena, "the shape %s at node '%s'", value->shape_text,
+                              p->provenance[i].nodes[0]);
+    }
+  return "the size of a temporary";
+}
+
+static uint64_t at_least(plumb_builder *b, const plumb_routine *r, uint64_t size, uint32_t reg) {
+  if (!r->constants[reg]) refuse_size(b, varying_size(b, r));
+  int64_t wanted = plumb_instruction_constant(r->constants[reg]);
+  return wanted > (int64_t)size ? (uint64_t)wanted : size;
+}
+
+static uint64_t reserve(plumb_routine *r, uint64_t size) {
+  uint64_t offset = r->arena_size;
+  r->arena_size += plumb_heap_round(size, PLUMB_SEGMENT_ALIGNMENT);
+  return offset;
+}
+
+// The assembler loads each constant once, into a register that nothing else writes.
+static void lay_out(plumb_builder *b, plumb_routine *r) {
+  const plumb_module_program *p = r->program;
+  r->constants = PLUMB_NEW(b->arena, const plumb_instruction *, p->register_count);
+  r->offsets = PLUMB_NEW(b->arena, uint64_t, p->buffer_count);
+  uint64_t *sizes = PLUMB_NEW(b->arena, uint64_t, p->buffer_count), scratch = 0;
+  for (size_t at = 0; at < p->instruction_count; at++) {
+    const plumb_instruction *i = &p->instructions[at];
+    if (i->opcode == PLUMB_DO_CONSTANT) r->constants[i->a] = i;
+    if (i->opcode == PLUMB_DO_ALLOCATE) sizes[i->a] = at_least(b, r, sizes[i->a], i->b);
+    if (i->opcode == PLUMB_DO_LAUNCH) scratch = at_least(b, r, scratch, p->launches[i->a].scratch);
+  }
+  for (size_t i = 0; i < p->buffer_count; i++) r->offsets[i] = reserve(r, sizes[i]);
+  r->scratch_offset = reserve(r, scratch);
+  (void)reserve(r, PLUMB_SEGMENT_ALIGNMENT);
+}
+
+static void require_reachable_weights(plumb_builder *b, const plumb_module_description *module) {
+  size_t size = 0;
+  for (size_t i = 0; i < module->weight_count; i++) size += module->weights[i].size;
+  if (size > MOST_WEIGHT_BYTES)
+    plumb_unsupported(b, "--emit=standalone can link %d bytes of weights, and the model has %zu",
+                      MOST_WEIGHT_BYTES, size);
+}
+
+plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *request,
+                                  const plumb_module_description *module, const char **header) {
+  plumb_routine *routines = PLUMB_NEW(b->arena, plumb_routine, module->function_count);
+  for (size_t i = 0; i < module->function_count; i++) {
+    const char *prefix = i ? plumb_format(b->arena, "%s_%zu", request->name, i) : request->name;
+    routines[i] = (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i]};
+    require_static_signature(b, routines[i].function);
+    lay_out(b, &routines[i]);
+  }
+  require_reachable_weights(b, module);
+  *header = plumb_declare_routines(b->arena, module, routines);
+
+  plumb_standalone object = {plumb_object_begin(b->arena, request), module,
+                             .weights = {.arena = b->arena}};
+  object.code = plumb_object_code(&object.file, module->variants->image);
+  for (size_t i = 0; i < module->function_count; i++) plumb_define_routine(&object, &routines[i]);
+  return plumb_object_end(&object.file);
+}

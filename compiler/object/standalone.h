@@ -1,0 +1,38 @@
+// standalone.h: the parts of --emit=standalone. standalone.c fixes each function's memory,
+// routine.c turns its program into code, and header.c declares that.
+#ifndef PLUMB_OBJECT_STANDALONE_H
+#define PLUMB_OBJECT_STANDALONE_H
+
+#include "object/file.h"
+#include "support/table.h"
+
+// A function of the module, as `int PREFIX_run(void *arena, INPUTS..., RESULTS...)`.
+typedef struct plumb_routine {
+  const char *prefix;
+  const plumb_module_function *function;
+  const plumb_module_program *program;
+  const plumb_instruction **constants;  // For each register: what gives it its only value, or NULL.
+  // These count from the arena's first aligned byte.
+  uint64_t *offsets;  // For each buffer that is in the arena.
+  uint64_t scratch_offset;
+  uint64_t arena_size;  // With room to align it.
+} plumb_routine;
+
+// A routine returns 0, this, or one more than the number of a failed check's message.
+enum { PLUMB_ROUTINE_OVERFLOWED = -1 };
+
+// What all the routines of an object share.
+typedef struct plumb_standalone {
+  plumb_object_file file;
+  const plumb_module_description *module;
+  LLVMValueRef code;
+  plumb_table weights;  // From their bytes, as a constant, to their address.
+} plumb_standalone;
+
+void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine);
+
+// There is one routine for each of the module's functions.
+const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
+                                   const plumb_routine *routines);
+
+#endif
