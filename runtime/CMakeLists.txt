@@ -8,6 +8,10 @@ file(GLOB sources CONFIGURE_DEPENDS */*.c devices/cpu/*.c platform/${PLUMB_SYSTE
 add_library(plumb_runtime_objects OBJECT ${sources})
 target_include_directories(plumb_runtime_objects PRIVATE include .)
 target_compile_definitions(plumb_runtime_objects PRIVATE _GNU_SOURCE)
+# Tables for unwinding are a seventh of the library, and only profilers and debuggers read them.
+if(CMAKE_C_COMPILER_ID MATCHES "Clang|GNU" AND NOT WIN32)
+  target_compile_options(plumb_runtime_objects PRIVATE $<$<CONFIG:MinSizeRel>:-fno-asynchronous-unwind-tables>)
+endif()
 
 include(${PROJECT_SOURCE_DIR}/third_party/vulkan.cmake)
 if(PLUMB_WITH_VULKAN AND PLUMB_VULKAN_HEADERS)

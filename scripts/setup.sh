@@ -110,7 +110,7 @@ configure() {
   elif is_configured "$folder" "${settings[@]}"; then
     return
   fi
-  cmake -S "$root" -B "$folder" --log-level=WARNING "${settings[@]}" >&2
+  cmake -S "$root" -B "$folder" --log-level=WARNING --no-warn-unused-cli "${settings[@]}" >&2
 }
 
 is_configured() {
@@ -131,6 +131,24 @@ build_tools() {
   announce "Building"
   configure build
   build build plumb_installed
+}
+
+# Usage: build_runtime FOLDER TARGET [-DNAME=VALUE...]. A build without the compiler, in build/FOLDER.
+build_runtime() {
+  configure "build/$1" -DPLUMB_WERROR=ON -DPLUMB_BUILD_COMPILER=OFF "${@:3}"
+  build "build/$1" "$2"
+}
+
+# Usage: cross_build SYSTEM. The runtime and plumb-run-module, by cmake/toolchains/SYSTEM.cmake.
+cross_build() {
+  case $1 in
+    aarch64-linux) need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    x86_64-windows) need_packages gcc-mingw-w64-x86-64-win32 libz-mingw-w64-dev ;;
+  esac
+  [ -f "$root/build/$1/build.ninja" ] || cmake -S "$root" -B "$root/build/$1" -GNinja \
+    --log-level=WARNING --toolchain "$root/cmake/toolchains/$1.cmake" -DPLUMB_WERROR=ON >&2
+  build "build/$1" plumb-run-module
+  build "build/$1" plumb_runtime_shared
 }
 
 # Installs a requirements file into build/venv, unless PLUMB_PYTHON names a Python that has it all.

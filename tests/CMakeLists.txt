@@ -22,6 +22,12 @@ function(plumb_test label source)
                        ENVIRONMENT_MODIFICATION "${environment}")
 endfunction()
 
+# This needs only the runtime, so that ThreadSanitizer can have a build of its own.
+if(NOT WIN32)
+  add_executable(plumb-promises embedding/promises.c)
+  target_link_libraries(plumb-promises PRIVATE plumb_runtime)
+endif()
+
 if(NOT TARGET plumb_compiler)
   message(STATUS "The tests are left out: they need the compiler")
   return()
@@ -69,7 +75,12 @@ target_link_libraries(plumb-run-many PRIVATE plumb_tools)
 # test_*.py in these folders: pytest, driving the tools as a user does.
 set(PLUMB_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
     "A Python with the packages in tests/requirements.txt")
-foreach(folder e2e conformance graphs simulators)
+set(compiler ${CMAKE_C_COMPILER})
+if(PLUMB_SANITIZE)
+  string(APPEND compiler " -fsanitize=${PLUMB_SANITIZE}")
+endif()
+list(APPEND environment "PLUMB_CC=set:${compiler}" PLUMB_LLVM_TOOLS=set:${PLUMB_LLVM_TOOLS})
+foreach(folder e2e embedding conformance graphs simulators)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})
     plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})

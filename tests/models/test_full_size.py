@@ -7,13 +7,15 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto
 
 from bench import fetch, run_exporter
-from helpers import ROOT, TOOLS, Plumb, assert_close, parse, random_floats
+from helpers import ROOT, TOOLS, Plumb, assert_close, feed, parse, random_floats
 from peers import numbered
+from programs import ARM, HOST, WINDOWS, emit, run_linked, run_standalone
 
 FOLDER = Path(os.environ.get("PLUMB_MODELS", ROOT / "build/models")).resolve()
 CORE = ["resnet50", "mobilenetv2", "minilm"]
@@ -70,6 +72,40 @@ def test_one_module_takes_any_batch_and_length(plumb, module_of, name):
         inputs = padded_tokens(*shape)[: len(names)]
         expected = session.run(None, dict(zip(names, inputs, strict=True)))
         assert_close(plumb.run(module, inputs), expected, **tolerance(name))
+
+
+@pytest.mark.parametrize("system", [ARM, WINDOWS], ids=["qemu", "wine"])
+def test_minilm_on_another_system(plumb, module_of, system):
+    # The module that runs here is the one for Windows too.
+    module = module_of("minilm", *(system.flags if system is ARM else []))
+    flags = [f"--module={module}", *plumb.input_flags(arrays("minilm", "input")), "--output=@y.npy"]
+    system.run_module(plumb, *flags, check=True)
+    expected = arrays("minilm", "expected")
+    assert_close([np.load(plumb.folder / "y.npy")], expected, **tolerance("minilm"))
+
+
+@pytest.mark.parametrize("system", [HOST, ARM, WINDOWS], ids=["host", "qemu", "wine"])
+def test_minilm_from_linked_kernels(plumb, system):
+    kernels = emit(plumb, fetch("minilm", FOLDER) / "model.onnx", "object", *system.flags)
+    expected = arrays("minilm", "expected")
+    results = run_linked(plumb, system, kernels, arrays("minilm", "input"), expected)
+    assert_close(results, expected, **tolerance("minilm"))
+
+
+@pytest.mark.parametrize("name", [*CORE, "resnet50-int8"])
+def test_standalone(plumb, name):
+    path = fetch(name, FOLDER) / "model.onnx"
+    inputs, expected = arrays(name, "input"), arrays(name, "expected")
+    shapes = [
+        f"--input-shape={key}={'x'.join(map(str, array.shape))}"
+        for key, array in feed(onnx.load(path), inputs).items()
+    ]
+    whole = emit(plumb, path, "standalone", "--cpu=host", *shapes)
+    assert_close(run_standalone(plumb, HOST, whole, inputs, expected), expected, **tolerance(name))
+
+
+def test_minilm_keeps_the_runtimes_promises(plumb, module_of):
+    plumb.succeed("promises", module_of("minilm"), "threads", "pool", "fork", "repeat", "failures")
 
 
 def test_a_decoder_generates_from_an_empty_cache():

@@ -1,0 +1,104 @@
+"""The runtime's other builds, which `scripts/test systems` and `scripts/test wine` make first."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from helpers import ROOT, assert_close, load, onnx_runtime, parse
+from layers import control_flow, network
+from programs import ARM, WINDOWS, emit, link_kernels, link_standalone, run_linked, run_standalone
+
+BUILD = ROOT / "build"
+SYSTEMS = pytest.mark.parametrize("system", [ARM, WINDOWS], ids=["qemu", "wine"])
+
+
+def output_of(*command):
+    return subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize(("build", "kilobytes"), [("small-cpu", 48), ("small", 160)])
+def test_size(build, kilobytes):
+    text = int(
+        output_of("size", BUILD / build / "lib/libplumb-runtime.so").splitlines()[1].split()[0]
+    )
+    print(f"{build}: {text} bytes")
+    assert text <= kilobytes * 1024
+
+
+def test_threads_do_not_race(plumb):
+    module = plumb.compile(network("n")[0], "--cpu=host")
+    # ThreadSanitizer needs the address layout that it knows.
+    checks = [BUILD / "thread/bin/plumb-promises", module, "threads", "pool", "failures"]
+    subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)
+
+
+def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():
+    header = (ROOT / "runtime/include/plumb/runtime.h").read_text()
+    declared = set(re.findall(r"^PLUMB_API [^(]*\b(\w+)\(", header, re.MULTILINE))
+    for name, exports in [("libplumb-runtime.dll", declared), ("plumb-run-module.exe", set())]:
+        facts = output_of("x86_64-w64-mingw32-objdump", "-p", WINDOWS.build / "bin" / name)
+        assert set(re.findall(r"DLL Name: (\S+)", facts)) == {"KERNEL32.dll", "msvcrt.dll"}
+        assert set(re.findall(r"^\t\[ *\d+\] (\w+)$", facts, re.MULTILINE)) == exports
+
+
+def test_objects_link_for_windows(plumb):
+    model = parse("g (float[4] x) => (float[4] y) { y = Neg(x) }")
+    kernels = link_kernels(plumb, WINDOWS, emit(plumb, model, "object", *WINDOWS.flags))
+    whole = link_standalone(plumb, WINDOWS, emit(plumb, model, "standalone", *WINDOWS.flags), 1, 1)
+    assert kernels.read_bytes()[:2] == whole.read_bytes()[:2] == b"MZ"
+
+
+@SYSTEMS
+def test_run_module_takes_any_path_and_any_number_of_threads(plumb, system):
+    model, (x,) = network("n")
+    folder = plumb.folder / "é 漢😀"
+    folder.mkdir()
+    plumb.compile(model, *system.flags).rename(folder / "ü.plumb")
+    np.savez(folder / "ж.npz", x=x)
+    flags = [f"--module={folder.name}/ü.plumb", f"--input=@{folder.name}/ж.npz"]
+    results = []
+    for threads in (1, 3):
+        output = f"--output=@{folder.name}/ŷ.npy"
+        system.run_module(plumb, *flags, output, f"--threads={threads}", check=True)
+        results.append(load(folder / "ŷ.npy"))
+    assert_close(results[:1], onnx_runtime(model, [x]))
+    assert results[0].tobytes() == results[1].tobytes()
+    assert len(list(folder.iterdir())) == 3
+
+
+@SYSTEMS
+def test_bytes_pass_through_the_standard_streams(plumb, system):
+    module = plumb.compile(
+        parse("g (uint8[256] x) => (uint8[256] y) { y = Abs(x) }"), *system.flags
+    )
+    flags = [f"--module={module.name}", "--input=256xi8=@-", "--output=@-"]
+    done = system.run_module(plumb, *flags, input=bytes(range(256)), check=True)
+    assert done.stdout == bytes(range(256))
+
+
+@SYSTEMS
+def test_a_file_that_is_no_module_is_named(plumb, system):
+    (plumb.folder / "é").mkdir()
+    (plumb.folder / "è").touch()
+    for name, cause in [("ü", "cannot read ü: "), ("é", "é: it is a folder"), ("è", "è is empty")]:
+        done = system.run_module(plumb, f"--module={name}")
+        assert done.returncode == 2 and cause in done.stderr.decode()
+
+
+@SYSTEMS
+def test_linked_kernels(plumb, system):
+    model, inputs = network("n")
+    expected = onnx_runtime(model, inputs)
+    kernels = emit(plumb, model, "object", *system.flags)
+    assert_close(run_linked(plumb, system, kernels, inputs, expected), expected)
+
+
+@SYSTEMS
+@pytest.mark.parametrize("case", [network, control_flow])
+def test_standalone(plumb, system, case):
+    model, inputs = case()
+    expected = onnx_runtime(model, inputs)
+    path = emit(plumb, model, "standalone", *system.flags)
+    assert_close(run_standalone(plumb, system, path, inputs, expected), expected)
