@@ -53,7 +53,9 @@ def test_bits(plumb, dtype):
 def test_integer_arithmetic(plumb):
     g = Graph()
     x, y = (g.input(random_codes(np.int32, n, 33, bits=24)) for n in (3, 1))
-    powers = g.input(np.array([0, -1, *(1 << np.arange(31)), *((2 << np.arange(30)) - 1)], np.int32))
+    powers = g.input(
+        np.array([0, -1, *(1 << np.arange(31)), *((2 << np.arange(30)) - 1)], np.int32)
+    )
     codes = g.input(np.arange(-128, 128, dtype=np.int8))
     g.give(*(g.op(op, x, y) for op in ["add", "sub", "intdiv", "maximum", "minimum"]))
     g.give(*(g.op("mul", x, y, g.one(shift, "i8")) for shift in (17, 31)))
@@ -102,7 +104,9 @@ def test_rescales_that_fit_in_32_bits(plumb, cpu):
     multipliers = [0, (1 << 31) - 1, 3 << 29, *rng.integers(1 << 30, 1 << 31, 34)]
     # 30 bits are the most for which the upper half of a product is enough.
     for bits, least, most in [(16, 17, 40), (16, 31, 48), (30, 31, 60), (31, 32, 60), (16, 31, 62)]:
-        x = g.op("logical_left_shift", g.op("cast", halves, to="i32"), g.const(np.int32([[bits - 16]])))
+        x = g.op(
+            "logical_left_shift", g.op("cast", halves, to="i32"), g.const(np.int32([[bits - 16]]))
+        )
         shifts = np.linspace(least, most, 37)
         for rounding in ("SINGLE_ROUND", "DOUBLE_ROUND"):
             g.give(g.rescale(x, multipliers, shifts, "i32", rounding=rounding))
@@ -117,7 +121,11 @@ def test_rescale_of_unsigned_and_wide_types(plumb):
     g.give(g.rescale(codes, 1 << 30, 30, "i8", (-128, 3), input_unsigned=True, **once))
     g.give(g.rescale(codes, 1500000000, 30, "i8", (3, -56), output_unsigned=True, **once))
     g.give(g.rescale(halves, 1500000000, 31, "i16", (-32768, 0), input_unsigned=True, **once))
-    g.give(g.rescale(halves, 20000, 14, "i16", (0, -32768), output_unsigned=True, scale32=False, **once))
+    g.give(
+        g.rescale(
+            halves, 20000, 14, "i16", (0, -32768), output_unsigned=True, scale32=False, **once
+        )
+    )
     g.give(g.rescale(wide, [16385, 32767], [44, 47], "i16", scale32=False, **once))
     check(plumb, g)
 
@@ -183,7 +191,12 @@ def test_convolutions(plumb, kind):
 
 def test_matmul(plumb):
     g = Graph()
-    for source, total, zeros in [("i8", "i32", (-9, 77)), ("i16", "i48", (0, 0)), ("f32", "f32", (0, 0)), ("bf16", "f32", (0, 0))]:
+    for source, total, zeros in [
+        ("i8", "i32", (-9, 77)),
+        ("i16", "i48", (0, 0)),
+        ("f32", "f32", (0, 0)),
+        ("bf16", "f32", (0, 0)),
+    ]:
         x, y = g.input(elements(source, 2, 5, 18)), g.input(elements(source, 2, 18, 7))
         g.give(g.op("matmul", x, y, *(g.one(zero, source) for zero in zeros), to=total))
     check(plumb, g)
@@ -196,7 +209,11 @@ def test_zero_points_and_factors_from_data(plumb):
     sums = g.op("matmul", x, y, zero, zero, to="i32")
     flags = dict.fromkeys(["per_channel", "input_unsigned", "output_unsigned"], False)
     factors = g.input(np.array([1987654321], np.int32)), shift, g.one(0, "i32"), zero
-    g.give(g.op("rescale", sums, *factors, to="i8", scale32=True, rounding_mode="DOUBLE_ROUND", **flags))
+    g.give(
+        g.op(
+            "rescale", sums, *factors, to="i8", scale32=True, rounding_mode="DOUBLE_ROUND", **flags
+        )
+    )
     g.give(g.op("mul", sums, sums, g.input(np.array([9], np.int8))))
     check(plumb, g)
 
@@ -220,7 +237,10 @@ def test_resize(plumb, element, total):
     g = Graph()
     x = g.input(elements(element, 2, 5, 4, 3))
     # Half-pixel centres have a negative offset, where a quotient must be rounded down.
-    for scale, offset, border in [((4, 2, 6, 2), (-1, -2), (1, 2)), ((2, 3, 5, 3), (1, 0), (-1, 0))]:
+    for scale, offset, border in [
+        ((4, 2, 6, 2), (-1, -2), (1, 2)),
+        ((2, 3, 5, 3), (1, 0), (-1, 0)),
+    ]:
         places = g.shape(*scale), g.shape(*offset), g.shape(*border)
         g.give(g.op("resize", x, *places, to=total, mode="BILINEAR"))
         g.give(g.op("resize", x, *places, mode="NEAREST_NEIGHBOR"))
@@ -259,7 +279,9 @@ def test_operations_of_the_next_version(plumb):
     g.give(g.op("matmul_t", x, weights, zero, zero, to="i32", shape=[2, 6, 3]))
     g.give(g.op("row_gather", x, starts, g.one(2, "i32"), shape=[2, 2, 4]))
     g.give(g.op("max_pool2d_adaptive", image, *window, shape=[1, 3, 4, 2]))
-    g.give(g.op("avg_pool2d_adaptive", image, zero, zero, *window, shape=[1, 3, 4, 2], acc_type="i32"))
+    g.give(
+        g.op("avg_pool2d_adaptive", image, zero, zero, *window, shape=[1, 3, 4, 2], acc_type="i32")
+    )
     check(plumb, g)
 
 
@@ -277,7 +299,9 @@ def test_arithmetic_on_shapes(plumb):
     sizes += [on_shapes(f"{op}_shape", n) for op in ["log2_floor", "log2_ceil"]]
     sizes.append(on_shapes("exp2_shape", four))
     everything = on_shapes("concat_shape", *sizes, rank=len(sizes))
-    g.emit("assert_equal_shape", [on_shapes("dim", x, axis=1), g.shape(3)], [], allow_broadcast=False)
+    g.emit(
+        "assert_equal_shape", [on_shapes("dim", x, axis=1), g.shape(3)], [], allow_broadcast=False
+    )
     for i in range(len(sizes)):
         size = on_shapes("slice_shape", everything, g.one(i, "i32"), g.one(1, "i32"))
         g.give(g.op("tile", g.one(1, "i8"), size))
@@ -292,13 +316,40 @@ def test_arithmetic_on_shapes(plumb):
 def test_one_module_takes_any_batch_height_and_width(plumb):
     g = Graph()
     x, zero = g.input(elements("i8", 2, 9, 7, 4), dynamic=[0, 1, 2]), g.one(-4, "i8")
-    constants = g.const(elements("i8", 6, 3, 3, 4)), g.const(elements("i32", 6)), zero, g.one(0, "i8")
+    constants = (
+        g.const(elements("i8", 6, 3, 3, 4)),
+        g.const(elements("i32", 6)),
+        zero,
+        g.one(0, "i8"),
+    )
     window = {"pad": [1] * 4, "stride": [2, 2]}
     y = g.op("conv2d", x, *constants, to="i32", acc_type="i32", dilation=[1, 1], **window)
     y = g.rescale(y, 1357924680, 40, "i8", (0, -4))
-    g.give(g.op("avg_pool2d", y, zero, zero, acc_type="i32", kernel=[3, 3], pad=[1] * 4, stride=[1, 1]))
+    g.give(
+        g.op("avg_pool2d", y, zero, zero, acc_type="i32", kernel=[3, 3], pad=[1] * 4, stride=[1, 1])
+    )
     g.give(g.op("max_pool2d", x, kernel=[3, 3], **window))
-    g.give(g.op("resize", y, g.shape(4, 2, 4, 2), g.shape(-1, -1), g.shape(1, 1), to="i32", mode="BILINEAR"))
-    g.give(g.op("transpose_conv2d", x, *constants, to="i32", acc_type="i32", out_pad=[0, -1, 0, -1], stride=[2, 2]))
+    g.give(
+        g.op(
+            "resize",
+            y,
+            g.shape(4, 2, 4, 2),
+            g.shape(-1, -1),
+            g.shape(1, 1),
+            to="i32",
+            mode="BILINEAR",
+        )
+    )
+    g.give(
+        g.op(
+            "transpose_conv2d",
+            x,
+            *constants,
+            to="i32",
+            acc_type="i32",
+            out_pad=[0, -1, 0, -1],
+            stride=[2, 2],
+        )
+    )
     g.give(g.op("pad", y, g.shape(0, 0, 1, 2, 0, 1, 0, 0), zero))
     check(plumb, g, [elements("i8", 1, 1, 13, 4)], [elements("i8", 3, 21, 3, 4)])

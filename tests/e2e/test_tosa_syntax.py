@@ -48,7 +48,9 @@ def test_every_spelling_of_attributes(plumb):
     window = {"pad": [1, 1, 0, 0], "stride": [2, 1], "dilation": [1, 2]}
     y = g.op("conv2d", x, weights, bias, zero, zero, to="i32", acc_type="i32", **window)
     y = g.rescale(y, [1 << 30, 1431655765, 2e9, 1.1e9], [39, 40, 41, 39], "i8", (0, 4))
-    y = g.op("transpose", g.op("clamp", y, min_val="-9 : i8", max_val="70 : i8"), perms=[0, 3, 1, 2])
+    y = g.op(
+        "transpose", g.op("clamp", y, min_val="-9 : i8", max_val="70 : i8"), perms=[0, 3, 1, 2]
+    )
     g.give(g.op("resize", y, g.shape(2, 1, 2, 1), *[g.shape(0, 0)] * 2, to="i32", mode="BILINEAR"))
     reals = g.input(np.array([np.nan, 1, 3], np.float32))
     g.give(g.op("argmax", reals, to="i32", axis=0, nan_mode="IGNORE"))
@@ -56,6 +58,7 @@ def test_every_spelling_of_attributes(plumb):
     assert "= DOUBLE_ROUND" in models[1] and "rounding_mode<DOUBLE_ROUND>" in models[3]
     for model in models:
         check(plumb, g, model=model)
+    assert plumb.emit(models[2], "imported") == plumb.emit(models[1], "imported")
 
 
 def test_every_spelling_of_control_flow(plumb):
@@ -63,7 +66,9 @@ def test_every_spelling_of_control_flow(plumb):
     input_sets = [[np.array(c), x, np.array(n, np.int32)] for c, n in [(True, 3), (False, 0)]]
     expected = [reference(plumb, models[0], inputs, 2) for inputs in input_sets]
     # Until 2025 a branch had no operands, and its condition no type.
-    older = CONTROL.replace("(%a = %x) : tensor<i1> (tensor<3xi32>) -> tensor<3xi32>", "-> (tensor<3xi32>)")
+    older = CONTROL.replace(
+        "(%a = %x) : tensor<i1> (tensor<3xi32>) -> tensor<3xi32>", "-> (tensor<3xi32>)"
+    )
     older = older.replace("^bb0(%a: tensor<3xi32>):", "").replace("%a", "%x")
     for model in (*models, older):
         module = plumb.compile(model, "--cpu=host")
@@ -147,7 +152,11 @@ def test_other_attributes_of_2022(plumb):
 def test_older_resizes_and_transposed_convolutions(plumb):
     g = Graph()
     x, codes = g.input(random_floats(1, 3, 3, 2)), g.input(random_codes(np.int8, 1, 3, 3, 2))
-    weights, bias, zero = g.input(random_floats(1, 4, 4, 2)), g.input(random_floats(1)), g.one(0, "f32")
+    weights, bias, zero = (
+        g.input(random_floats(1, 4, 4, 2)),
+        g.input(random_floats(1)),
+        g.one(0, "f32"),
+    )
     places = g.shape(4, 2, 4, 2), g.shape(-1, -1), g.shape(1, 1)
     g.give(g.op("resize", x, *places, mode="BILINEAR"))
     g.give(g.op("resize", codes, *places, to="i32", mode="BILINEAR"))

@@ -94,7 +94,9 @@ class Graph:
         self.arguments.append(Value(name, tensor(shape, element or element_of(array))))
         return self.arguments[-1]
 
-    def emit(self, op: str, operands: Sequence[Value], types: list[str], **more: Any) -> list[Value]:
+    def emit(
+        self, op: str, operands: Sequence[Value], types: list[str], **more: Any
+    ) -> list[Value]:
         results = [Value(f"%v{len(self.nodes)}_{i}", type) for i, type in enumerate(types)]
         attributes = ", ".join(f"{name} = {attribute(name, value)}" for name, value in more.items())
         self.nodes.append(Node(op, operands, results, attributes))
@@ -115,7 +117,12 @@ class Graph:
         return self.emit("const_shape", [], [f"!tosa.shape<{len(sizes)}>"], values=values)[0]
 
     def op(
-        self, op: str, *operands: Value, to: str = "", shape: Sequence[int] | None = None, **more: Any
+        self,
+        op: str,
+        *operands: Value,
+        to: str = "",
+        shape: Sequence[int] | None = None,
+        **more: Any,
     ) -> Value:
         """The result has elements of type `to`, or those of the first operand."""
         return self.emit(op, operands, [tensor(shape, to or operands[0].element)], **more)[0]
@@ -130,10 +137,16 @@ class Graph:
         rounding: str = "DOUBLE_ROUND",
         **more: Any,
     ) -> Value:
-        multipliers = np.array(multiplier, np.int32 if more.get("scale32", True) else np.int16, ndmin=1)
+        multipliers = np.array(
+            multiplier, np.int32 if more.get("scale32", True) else np.int16, ndmin=1
+        )
         factors = [self.const(multipliers), self.const(np.array(shift, np.int8, ndmin=1))]
         points = [self.one(zeros[0], x.element), self.one(zeros[1], to)]
-        flags = {"scale32": True, "input_unsigned": False, "output_unsigned": False} | more
+        flags: dict[str, Any] = {
+            "scale32": True,
+            "input_unsigned": False,
+            "output_unsigned": False,
+        } | more
         flags["per_channel"] = multipliers.size > 1
         return self.op("rescale", x, *factors, *points, to=to, rounding_mode=rounding, **flags)
 

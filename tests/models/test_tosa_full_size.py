@@ -46,6 +46,8 @@ def test_litert_differs_from_mobilebert_by_single_rounding(plumb):
     case = fetch("mobilebert-tosa", FOLDER)
     flags = [f"--input=@{path}" for path in numbered(case, "input")]
     flags += [f"--expected_output=@{path}" for path in numbered(case, "litert")]
-    found = json.loads(plumb.succeed("diagnose", case / "model.mlir", "--cpu=host", "--json", *flags))
+    found = json.loads(
+        plumb.succeed("diagnose", case / "model.mlir", "--cpu=host", "--json", *flags)
+    )
     assert (found["verdict"], found["cause"]) == ("quantization-step", "single-rounding")
     assert "bit for bit" in found["explanation"]

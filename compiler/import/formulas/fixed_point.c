@@ -46,12 +46,12 @@ MlirValue plumb_saturate(plumb_builder *b, MlirValue x, plumb_type type) {
                      (double)plumb_identity(PLUMB_MIN, type).integer);
 }
 
-plumb_type plumb_unsigned_type(plumb_type type) {
-  return plumb_type_kind(type) == PLUMB_SIGNED ? type + (PLUMB_U8 - PLUMB_I8) : type;
+plumb_type plumb_bits_type(plumb_type type) {
+  return (plumb_type)(PLUMB_U8 + __builtin_ctzll(plumb_type_size(type)));
 }
 
 MlirValue plumb_as_unsigned(plumb_builder *b, MlirValue x) {
-  return plumb_cast(b, x, plumb_unsigned_type(plumb_type_of(b, x)));
+  return plumb_cast(b, x, plumb_bits_type(plumb_type_of(b, x)));
 }
 
 // A binary search.

@@ -11,8 +11,8 @@ MlirValue plumb_scale_fixed(plumb_builder *b, MlirValue x, MlirValue multiplier,
                             bool twice);
 // x, clamped to the range of a narrower integer type. It keeps its own.
 MlirValue plumb_saturate(plumb_builder *b, MlirValue x, plumb_type type);
-// The unsigned type of the same size, and the same bits in it. Other types stay as they are.
-plumb_type plumb_unsigned_type(plumb_type type);
+// The unsigned type of the same size, and an integer as that.
+plumb_type plumb_bits_type(plumb_type type);
 MlirValue plumb_as_unsigned(plumb_builder *b, MlirValue x);
 // The position of the highest bit that is set, counted from 1, in x's type. It is 0 for 0.
 MlirValue plumb_bit_length(plumb_builder *b, MlirValue x);

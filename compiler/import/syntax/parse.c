@@ -145,12 +145,26 @@ bool plumb_is_bytecode(plumb_bytes model) {
   return model.size >= 4 && !memcmp(model.data, "ML\xefR", 4);
 }
 
+// An operation that its location does not name goes by its number, as it is in text.
+static void number_operations(plumb_builder *b, MlirOperation function) {
+  op_list ops = {0};
+  list_definers(b->arena, function, &ops);
+  for (size_t i = 0; i < ops.count; i++) {
+    MlirLocation given = mlirOperationGetLocation(ops.items[i]);
+    MlirContext context = mlirLocationGetContext(given);
+    if (mlirLocationIsAName(given)) continue;
+    MlirStringRef name = plumb_ref(plumb_format(b->arena, "%%%zu", i));
+    mlirOperationSetLocation(ops.items[i], mlirLocationNameGet(context, name, given));
+  }
+}
+
 // The copy ends in the zero that MLIR expects.
 plumb_parsed_text plumb_parse_bytecode(plumb_builder *b, plumb_bytes bytecode,
                                        const plumb_syntax *syntax) {
   const char *copy = plumb_arena_copy(b->arena, bytecode.data, bytecode.size);
-  return (plumb_parsed_text){
-      parse_module(b, bytecode, mlirStringRefCreate(copy, bytecode.size), syntax)};
+  MlirModule module = parse_module(b, bytecode, mlirStringRefCreate(copy, bytecode.size), syntax);
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) { number_operations(b, function); }
+  return (plumb_parsed_text){module};
 }
 
 // An argument's location is its name, and an operation's follows the name of its results.

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "import/formulas/fixed_point.h"
 #include "import/stablehlo/node.h"
 
 static int bits_of(plumb_type type) { return 8 * (int)plumb_type_size(type); }
@@ -36,17 +37,13 @@ static MlirValue lower_convert(plumb_builder *b, const mlir_node *node) {
   return plumb_hlo_give(node, y);
 }
 
-static plumb_type unsigned_like(plumb_type type) {
-  return (plumb_type)(PLUMB_U8 + __builtin_ctzll(plumb_type_size(type)));
-}
-
 // The first piece is the least significant. A boolean is one bit.
 MlirValue plumb_hlo_regroup_bits(plumb_builder *b, MlirValue x, plumb_type type) {
   plumb_type from = plumb_type_of(b, x);
   if (from == type) return x;
   int old = from == PLUMB_BOOL ? 1 : bits_of(from), new = type == PLUMB_BOOL ? 1 : bits_of(type);
   int rank = plumb_rank_of(b, x), piece = old < new ? old : new;
-  x = plumb_map(b, old == 1 ? PLUMB_CAST : PLUMB_BITCAST, unsigned_like(from), &x);
+  x = plumb_map(b, old == 1 ? PLUMB_CAST : PLUMB_BITCAST, plumb_bits_type(from), &x);
   plumb_dim count = plumb_dim_of(b, (old + new - piece) / piece);
   MlirValue shifts = plumb_times(b, plumb_iota(b, count), piece);
   if (old > new) {
@@ -55,11 +52,11 @@ MlirValue plumb_hlo_regroup_bits(plumb_builder *b, MlirValue x, plumb_type type)
   } else if (old < new) {
     plumb_require_equal(b, plumb_size_of(b, x, -1), count, "the size of the last axis");
     x = plumb_express(b, "x, shifts: x << cast(shifts, x)",
-                      (MlirValue[]){plumb_cast(b, x, unsigned_like(type)), shifts});
+                      (MlirValue[]){plumb_cast(b, x, plumb_bits_type(type)), shifts});
     x = plumb_squeeze(b, plumb_reduce(b, PLUMB_OR, x, plumb_axis(rank - 1)), plumb_axis(rank - 1));
   }
   if (new == 1) return plumb_express(b, "x: (x & 1) == 1", &x);
-  x = plumb_cast(b, x, unsigned_like(type));
+  x = plumb_cast(b, x, plumb_bits_type(type));
   return plumb_map(b, PLUMB_BITCAST, type, &x);
 }
 
