@@ -12,6 +12,17 @@ foreach(library runtime runtime_static)
   add_test(NAME ${library} COMMAND ${library} ${negate_MODULE})
 endforeach()
 
+plumb_add_model(linked negate.mlir EMIT object FLAGS --cpu=host)
+add_executable(kernels main.c)
+target_compile_definitions(kernels PRIVATE KERNELS=linked_kernels)
+target_link_libraries(kernels PRIVATE linked Plumb::runtime)
+add_test(NAME kernels COMMAND kernels ${linked_MODULE})
+
+plumb_add_model(pair negate.mlir EMIT standalone FLAGS --cpu=host --input-shape=x=2)
+add_executable(standalone standalone.c)
+target_link_libraries(standalone PRIVATE pair)
+add_test(NAME standalone COMMAND standalone)
+
 if(Plumb_compiler_FOUND)
   add_executable(compiler main.c)
   target_compile_definitions(compiler PRIVATE WITH_COMPILER)
