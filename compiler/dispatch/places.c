@@ -114,6 +114,44 @@ static void name_buffer(plumb_builder *b, MlirValue x, const plumb_place *place)
     plumb_set_origin(b, place->buffer, origin);
 }
 
+// The operation of `block` at which a user reads its operands, which may be fused into a later one.
+static MlirOperation launcher_of(plumb_outliner *o, MlirOperation user, MlirBlock block) {
+  while (mlirOperationGetBlock(user).ptr != block.ptr) user = mlirOperationGetParentOperation(user);
+  const plumb_group *group = plumb_group_of(&o->fusion, user);
+  while (group && group->next_stage) group = group->next_stage;
+  return group ? group->exit : user;
+}
+
+// Whether all reads of x, but as the scatter's target, are over when the scatter begins.
+static bool is_spent_at(plumb_outliner *o, MlirValue x, MlirOperation scatter) {
+  PLUMB_EACH_USE(use, x) {
+    MlirOperation user = mlirOpOperandGetOwner(use);
+    if (user.ptr == scatter.ptr && !mlirOpOperandGetOperandNumber(use)) continue;
+    bool is_over = plumb_kind_of(o->b, user) == PLUMB_OP_VIEW
+                       ? is_spent_at(o, plumb_result(user), scatter)
+                       : mlirOperationIsBeforeInBlock(
+                             launcher_of(o, user, mlirOperationGetBlock(scatter)), scatter);
+    if (!is_over) return false;
+  }
+  return true;
+}
+
+// A loop's own buffer, if a scatter can update it where it lies. A loop that fills one row in each
+// step would otherwise copy all the rows twice.
+static const plumb_place *carried_target(plumb_outliner *o, MlirOperation op) {
+  MlirBlock block = mlirOperationGetBlock(op);
+  while (plumb_kind_of(o->b, op) == PLUMB_OP_SCATTER &&
+         mlirOperationGetBlock(op).ptr == block.ptr) {
+    MlirValue target = plumb_operand(op, 0);
+    if (!is_spent_at(o, target, op)) return NULL;
+    if (mlirValueIsABlockArgument(target))
+      return mlirBlockArgumentGetOwner(target).ptr == block.ptr ? *plumb_place_slot(o, target)
+                                                                : NULL;
+    op = plumb_producer(target);
+  }
+  return NULL;
+}
+
 static void choose(chooser *c, MlirOperation op, int horizon) {
   plumb_builder *b = c->o->b;
   plumb_op_kind kind = plumb_kind_of(b, op);
@@ -123,7 +161,9 @@ static void choose(chooser *c, MlirOperation op, int horizon) {
   if (!assembles && !(group && group->exit.ptr == op.ptr)) return;
   MlirValue x = plumb_result(op);
   const plumb_place *place = *wish_for(c, x);
-  if (place && suits(b, x, place, horizon)) name_buffer(b, x, place);
+  const plumb_place *carried = carried_target(c->o, op);
+  if (carried) place = carried;
+  else if (place && suits(b, x, place, horizon)) name_buffer(b, x, place);
   else place = plumb_new_temporary(c->o, x);
   *plumb_place_slot(c->o, x) = place;
   plumb_dim start = plumb_dim_of(b, 0);

@@ -1,6 +1,7 @@
 """StableHLO and CHLO as JAX writes them, against JAX."""
 
 import itertools
+import re
 from functools import partial
 
 import jax
@@ -381,6 +382,29 @@ def test_control_flow(plumb):
         "barrier": (lax.optimization_barrier, (x, w)),
     }
     check_cases(plumb, cases)
+
+
+def test_a_loop_updates_in_place_only_what_it_has_done_reading(plumb):
+    def filling(i, x):
+        return x.at[i].set(x[i - 1] * 2).at[0].add(1)
+
+    def reading_later(i, state):
+        old, total = state
+        return old.at[i].add(total), total + old.sum(0)
+
+    def swapping(i, state):
+        return state[1], state[0].at[i].set(state[1][0])
+
+    x = sample("float32", 5, 4)
+    loop = partial(lax.fori_loop, 1, 4)
+    cases = {
+        "filling": (partial(loop, filling), x),
+        "reading later": (partial(loop, reading_later), (x, x[0])),
+        "swapping": (partial(loop, swapping), (x, -x)),
+    }
+    check_cases(plumb, cases)
+    report = plumb.emit(export(jax.jit(cases["filling"][0]), x), "dispatch", "--report")
+    assert len(re.findall(r"map_\d+ +-> f32 \[5, 4\]", report)) == 2  # Into the loop, and out.
 
 
 def test_shapes_are_symbolic_under_their_own_names(plumb):
