@@ -53,6 +53,7 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
   plumb_dim step = plumb_dim_times(t->step_depth, PLUMB_PANEL);
   MlirValue right = scaled(p, plumb_code_add(c, scaled(p, slab, size), first), step);
   s.right = p->bits ? plumb_widen_slab(p, &s, first) : right_at(p, it->right, right);
+  if (p->parts > 1) s.right = plumb_spread_slab(p, &s);
   MlirValue next_item = plumb_code_sub(c, it->next_columns, right);
   s.ahead = plumb_code_select(c, is_last, next_item, scaled(p, s.steps, step));
   return s;
@@ -71,6 +72,16 @@ static void place_strip(const product *p, const item *it, strip *s, MlirValue ti
   s->sums = p->sums_base;
   if (s->is_first.ptr)
     s->sums = at(p, s->sums, plumb_code_times(c, turn, p->t.rows * p->t.block_columns));
+}
+
+static void sum_strip(const product *p, const strip *s) {
+  if (p->parts == 1) {
+    plumb_sum_strip(p, s);
+    return;
+  }
+  product parts = plumb_product_of_parts(p);
+  strip spread = plumb_spread_strip(p, s);
+  plumb_sum_strip(&parts, &spread);
 }
 
 static void do_item(const product *p, MlirValue flat) {
@@ -92,7 +103,7 @@ static void do_item(const product *p, MlirValue flat) {
   MlirValue turn = plumb_code_sub(c, tiles.index, it.first_tile);
   place_strip(p, &it, &s, tiles.index, turn);
   s.ahead = plumb_code_add(c, ahead, plumb_code_mul(c, turn, turn_length));
-  plumb_sum_strip(p, &s);
+  sum_strip(p, &s);
   plumb_scope finish = plumb_code_if(c, is_last, 0, NULL);
   if (!p->in_registers) plumb_finish_strip(p, &s);
   plumb_code_end(c, &finish);
@@ -151,13 +162,16 @@ static void read_types(product *p, MlirOperation op) {
   p->lane_type = p->group > 1 ? PLUMB_I32 : p->right_type;
 }
 
-// A widened slab, and then the sums.
+// What is widened or spread, and then the sums.
 static void claim_scratch(product *p) {
-  int64_t slab = p->bits ? p->t.slab_steps : 0,
-          strips = plumb_dim_is(p->t.slabs, 1) ? 1 : p->t.block_tiles;
-  int64_t elements = (slab + strips * p->t.rows) * p->t.block_columns;
-  p->k->call.scratch = plumb_dim_of(p->k->b, elements * (int64_t)plumb_type_size(p->type));
-  p->sums_base = at(p, p->k->scratch, index_of(p, slab * p->t.block_columns));
+  int64_t operands = p->bits        ? p->t.slab_steps * p->t.block_columns
+                     : p->parts > 1 ? plumb_spread_lanes(p)
+                                    : 0;
+  operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
+  int64_t strips = plumb_dim_is(p->t.slabs, 1) ? 1 : p->t.block_tiles;
+  int64_t lanes = operands + strips * p->t.rows * p->t.block_columns;
+  p->k->call.scratch = plumb_dim_of(p->k->b, lanes * (int64_t)plumb_type_size(p->type));
+  p->sums_base = at(p, p->k->scratch, index_of(p, operands));
 }
 
 void plumb_emit_contract(plumb_cpu_kernel *k) {

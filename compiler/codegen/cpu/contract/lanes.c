@@ -24,18 +24,30 @@ int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts) {
   return facts.vector_bytes <= facts.pair_bytes ? group / 2 : group;
 }
 
-// As bytes, or LLVM would flip before it broadcasts, which takes a move and a shuffle more.
-MlirValue plumb_flip_bytes(const product *p, MlirValue x) {
-  x = reinterpreted(p->c, x, integers(p->c, 8), PLUMB_LANE_BYTES * p->t.lanes);
-  return plumb_code_binary(p->c, "arith.xori", x,
-                           plumb_code_integer(p->c, mlirValueGetType(x), INT8_MIN));
+// A lane's elements are adjacent, unless another user of the left operand has chosen its layout.
+MlirValue plumb_load_left(const product *p, MlirValue address, int lanes) {
+  plumb_code *c = p->c;
+  plumb_lanes run = plumb_cpu_run(p->k, index_of(p, 0), 0);
+  if (p->group == 1)
+    return plumb_code_splat(c, plumb_cpu_load(p->k, address, p->type, run), p->t.lanes);
+  run.count = p->group * (lanes ? lanes : 1);
+  run.stride = p->left.strides[p->left.shape.rank - 1];
+  MlirValue x =
+      reinterpreted(c, plumb_cpu_load(p->k, address, p->left_type, run), integers(c, 32), lanes);
+  x = plumb_code_splat(c, x, p->t.lanes);
+  if (!p->flips) return x;
+  // As bytes, or LLVM would flip before it broadcasts, which takes a move and a shuffle more.
+  MlirValue bytes = reinterpreted(c, x, integers(c, 8), PLUMB_LANE_BYTES * plumb_code_lanes(x));
+  MlirValue top = plumb_code_integer(c, mlirValueGetType(bytes), INT8_MIN);
+  return reinterpreted(c, plumb_code_binary(c, "arith.xori", bytes, top), integers(c, 32),
+                       plumb_code_lanes(x));
 }
 
 MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part) {
   plumb_code *c = p->c;
   if (p->group == 1) return plumb_to_working(c, type, x);
   int bits = 8 * (int)plumb_type_size(type), room = bits * p->parts;
-  x = reinterpreted(c, x, integers(c, room), p->t.lanes * p->group / p->parts);
+  x = reinterpreted(c, x, integers(c, room), plumb_code_lanes(x) * p->group / p->parts);
   MlirType vector = mlirValueGetType(x);
   x = plumb_code_binary(c, "arith.shli", x,
                         plumb_code_integer(c, vector, room - bits * (part + 1)));
@@ -51,7 +63,7 @@ MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirV
                                       "llvm.x86.avx512.pmaddw.d.512"};
   plumb_code *c = p->c;
   MlirType type = mlirValueGetType(sum);
-  int terms = p->group / p->parts, bits = 8 * p->k->facts.vector_bytes;
+  int terms = p->group, bits = 8 * p->k->facts.vector_bytes;
   if (terms == 1) return plumb_code_fma(c, x, y, sum);
   // LLVM joins the product of pairs and its addition into one instruction where it has one.
   if (terms == 2 && p->type == PLUMB_I32)

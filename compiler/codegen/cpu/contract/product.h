@@ -28,6 +28,7 @@ typedef struct product {
   plumb_axes batch_axes, row_axes;
   int column_axis;
   plumb_dim panel_stride;
+  int64_t left_pitch;  // From row to row of a strip that was spread; else 0.
 } product;
 
 // One slab of one strip of tiles.
@@ -77,6 +78,12 @@ void plumb_sum_strip(const product *p, const strip *s);
 // Dequantises the slab that begins at row `first`, and returns a pointer to use as its `right`.
 MlirValue plumb_widen_slab(const product *p, const strip *s, MlirValue first);
 
+// spread.c: for a product whose lanes have several parts.
+int64_t plumb_spread_lanes(const product *p);  // The scratch that it takes.
+product plumb_product_of_parts(const product *p);
+MlirValue plumb_spread_slab(const product *p, const strip *s);  // Returns its `right`.
+strip plumb_spread_strip(const product *p, const strip *s);
+
 // epilogue.c
 bool plumb_finishes_in_registers(const product *p);
 void plumb_finish_tile(const product *p, const tile *t);
@@ -93,7 +100,8 @@ static inline int plumb_lane_group(plumb_type type) {
   return bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / bytes : 1;
 }
 int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts);
-MlirValue plumb_flip_bytes(const product *p, MlirValue x);
+// That many adjacent lanes of the left operand; or for 0, one in every lane of a vector.
+MlirValue plumb_load_left(const product *p, MlirValue address, int lanes);
 // One part of each lane of x, whose elements have `type`, in the form that is multiplied.
 MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part);
 MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirValue y);

@@ -8,37 +8,18 @@ static int carried(const product *p, const tile *t) {
   return t->rows * t->vectors + p->t.prefetches;
 }
 
-// A lane's elements are adjacent, unless another user of the left operand has chosen its layout.
-static MlirValue load_left(const product *p, MlirValue address) {
-  plumb_cpu_kernel *k = p->k;
-  plumb_lanes lane = plumb_cpu_run(k, index_of(p, 0), 0);
-  if (p->group == 1)
-    return plumb_code_splat(p->c, plumb_cpu_load(k, address, p->type, lane), p->t.lanes);
-  lane.count = p->group;
-  lane.stride = p->left.strides[p->left.shape.rank - 1];
-  MlirValue x = plumb_cpu_load(k, address, p->left_type, lane);
-  MlirType word = plumb_stored_type(p->c, PLUMB_I32);
-  x = plumb_code_op(p->c, "llvm.bitcast", word, 1, &x, NULL, (MlirAttribute){0});
-  x = plumb_code_splat(p->c, x, p->t.lanes);
-  return p->flips ? plumb_flip_bytes(p, x) : x;
-}
-
 static void multiply(const product *p, tile *t, MlirValue left, MlirValue right) {
   plumb_cpu_kernel *k = p->k;
-  MlirValue columns[PLUMB_LANE_BYTES][PLUMB_MOST_TILE_VECTORS];
+  MlirValue columns[PLUMB_MOST_TILE_VECTORS];
   for (int v = 0; v < t->vectors; v++) {
     MlirValue y = plumb_cpu_load(k, t->right[v], p->lane_type, plumb_cpu_run(k, right, p->t.lanes));
-    for (int part = 0; part < p->parts; part++)
-      columns[part][v] = plumb_part_of_lanes(p, y, p->right_type, part);
+    columns[v] = plumb_part_of_lanes(p, y, p->right_type, 0);
   }
   for (int r = 0; r < t->rows; r++) {
-    MlirValue lanes = load_left(p, left_at(p, t->left[r], left)),
-              *sums = &t->sums[(ptrdiff_t)r * t->vectors];
-    for (int part = 0; part < p->parts; part++) {
-      MlirValue x = plumb_part_of_lanes(p, lanes, p->left_type, part);
-      for (int v = 0; v < t->vectors; v++)
-        sums[v] = plumb_add_products(p, sums[v], x, columns[part][v]);
-    }
+    MlirValue x = plumb_load_left(p, left_at(p, t->left[r], left), 0);
+    x = plumb_part_of_lanes(p, x, p->left_type, 0);
+    MlirValue *sums = &t->sums[(ptrdiff_t)r * t->vectors];
+    for (int v = 0; v < t->vectors; v++) sums[v] = plumb_add_products(p, sums[v], x, columns[v]);
   }
 }
 
@@ -139,8 +120,10 @@ static void sum_strip(const product *p, const strip *s, int rows) {
     MlirValue row = index_of(p, r);
     if (!plumb_dim_is_static(p->t.height) && r == rows - 1)
       row = plumb_code_min(c, row, plumb_code_plus(c, s->height, -1));
+    MlirValue offset = plumb_code_times(c, row, p->left_pitch);
     row = plumb_code_add(c, s->first_row, row);
-    t.left[r] = left_at(p, s->left, plumb_flat_offset(&p->k->e, &p->left, p->row_axes, row));
+    if (!p->left_pitch) offset = plumb_flat_offset(&p->k->e, &p->left, p->row_axes, row);
+    t.left[r] = left_at(p, s->left, offset);
     if (p->in_registers) t.starts[r] = plumb_advance_flat(&p->k->e, &s->matrix, p->row_axes, row);
   }
   plumb_dim columns = p->k->e.body.space.dims[p->column_axis];

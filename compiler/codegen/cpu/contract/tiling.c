@@ -32,12 +32,10 @@ static void choose_registers(plumb_tiling *t, const plumb_product_sizes *sizes,
     // Three vectors may straddle no panel, so they need a vector to be a whole one.
     if (t->lanes == PLUMB_PANEL || needed == 1) t->vectors = (int)even_part(needed, t->vectors, 1);
   }
-  int spare = machine.vector_registers - t->vectors * sizes->parts -
-              (!machine.has_fma   ? 5
-               : sizes->parts > 1 ? 4
-                                  : 1);
+  int temporaries = sizes->may_unroll ? 1 : 3;
+  int spare = machine.vector_registers - t->vectors - (machine.has_fma ? temporaries : 5);
   t->rows = spare / t->vectors < PLUMB_MOST_TILE_ROWS ? spare / t->vectors : PLUMB_MOST_TILE_ROWS;
-  if (flat || t->rows < 2) t->rows = 2;
+  if (flat) t->rows = 2;
   t->unroll = !sizes->may_unroll ? 1 : machine.has_fma && t->rows * t->vectors <= 12 ? 4 : 2;
 }
 
@@ -69,7 +67,7 @@ static void move_emptiness_inward(plumb_shape *depth, int slab_axis) {
 static void cut_depth(plumb_tiling *t, const plumb_product_sizes *sizes) {
   t->depth = plumb_view_merged(&sizes->depth);
   const plumb_shape *shape = &t->depth.shape;
-  int64_t most = SLAB_BYTES / sizes->element_bytes, inner = 1;
+  int64_t most = SLAB_BYTES / sizes->element_bytes / sizes->parts, inner = 1;
   t->slab_axis = shape->rank - 1;
   for (; t->slab_axis > 0; t->slab_axis--) {
     plumb_dim size = shape->dims[t->slab_axis];
@@ -90,6 +88,10 @@ static void cut_depth(plumb_tiling *t, const plumb_product_sizes *sizes) {
   t->slabs = plumb_dim_mul(outer, t->slabs_along_axis);
 }
 
+static bool uses_scratch(const plumb_product_sizes *sizes) {
+  return sizes->is_widened || sizes->parts > 1;
+}
+
 static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
                       plumb_machine_facts machine) {
   int64_t width = (int64_t)t->lanes * t->vectors, unit = width < PLUMB_PANEL ? PLUMB_PANEL : width;
@@ -98,7 +100,7 @@ static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
   int64_t tiles = plumb_dim_is_static(t->tiles) ? estimate(t->tiles) : STREAMED_TILES;
   double right = (double)estimate(sizes->batch) * (double)depth * (double)columns;
   double room = machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);  // Keys and values share it.
-  t->prefetches = sizes->is_widened || right * sizes->element_bytes > room;
+  t->prefetches = uses_scratch(sizes) || right * sizes->element_bytes > room;
   t->rows_outermost = !t->prefetches || estimate(sizes->rows) > TALL * columns;
   t->block_columns = even_part(columns, t->prefetches ? STREAMED_COLUMNS : WIDEST_BLOCK, unit);
   t->block_tiles = tiles < STREAMED_TILES ? tiles : STREAMED_TILES;
@@ -123,7 +125,7 @@ plumb_tiling plumb_choose_tiling(const plumb_product_sizes *sizes, plumb_machine
   share_rows(&t, sizes->rows);
   cut_depth(&t, sizes);
   cut_items(&t, sizes, machine);
-  t.prefetches &= !sizes->is_widened;
+  t.prefetches &= !uses_scratch(sizes);
   double results = (double)estimate(sizes->batch) * (double)estimate(sizes->rows) *
                    (double)estimate(sizes->columns);
   t.prefetches_results =

@@ -17,7 +17,7 @@ typedef struct plumb_product_sizes {
   int element_bytes;
   bool is_widened;  // Each slab of the right operand is first written to scratch.
   bool is_stage;    // Of an attention kernel, so one thread does it all.
-  int parts;        // Into which each vector of the right operand is spread.
+  int parts;        // Into which each lane is spread, in scratch.
   bool may_unroll;  // LLVM would regroup a sum of integers, into more values than registers.
 } plumb_product_sizes;
 
