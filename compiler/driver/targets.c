@@ -24,22 +24,27 @@ static plumb_backend_form form_of(const plumb_settings *settings) {
   return settings->emit == PLUMB_EMIT_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM;
 }
 
-// All variants share the weights, so the best processor decides how they are packed.
 static MlirModule dispatch_for_cpu(plumb_builder *b, const plumb_settings *settings,
                                    MlirModule tensors) {
-  static plumb_pass *const lay_out[] = {plumb_use_winograd,     plumb_expand_convolutions,
-                                        plumb_merge_duplicates, plumb_fold_without_widening,
-                                        plumb_sink_views,       NULL};
-  static plumb_pass *const pack[] = {plumb_pack_contractions, plumb_merge_duplicates,
-                                     plumb_fold_constants,    plumb_merge_duplicates,
-                                     plumb_arrange_weights,   NULL};
-  plumb_pass *narrow[4] = {plumb_keep_weights_quantized}, **next = narrow + 1;
-  if (has_precision(settings, "bf16")) *next++ = plumb_multiply_in_bf16;
-  if (strcmp(settings->machines->architecture, "aarch64") == 0) *next = plumb_multiply_signed_bytes;
-  else if (settings->machines->facts.dot_bytes) *next = plumb_multiply_unsigned_bytes;
-  plumb_run_passes(b, tensors, lay_out);
-  plumb_run_passes(b, tensors, narrow);
-  plumb_run_passes(b, tensors, pack);
+  bool is_arm = strcmp(settings->machines->architecture, "aarch64") == 0;
+  plumb_pass *const passes[] = {
+      plumb_use_winograd,
+      plumb_expand_convolutions,
+      plumb_merge_duplicates,
+      plumb_fold_without_widening,
+      plumb_sink_views,
+      plumb_split_lone_rows,
+      plumb_keep_weights_quantized,
+      is_arm ? plumb_multiply_signed_bytes : plumb_multiply_unsigned_bytes,
+      has_precision(settings, "bf16") ? plumb_pack_in_bf16 : plumb_pack_contractions,
+      plumb_merge_duplicates,
+      plumb_fold_constants,
+      plumb_merge_duplicates,
+      plumb_arrange_weights,
+      plumb_pack_before_loops,
+      plumb_share_tied_weights,
+      NULL};
+  plumb_run_passes(b, tensors, passes);
   return plumb_form_dispatches(b, tensors, INT64_MAX);
 }
 

@@ -200,3 +200,13 @@ void plumb_name_value(plumb_builder *b, MlirValue x, const char *name) {
   plumb_view whole = plumb_view_dense(&b->symbols, plumb_shape_of(b, x));
   plumb_set_origin(b, x, (plumb_origin){name, whole});
 }
+
+bool plumb_has_static_attributes(MlirOperation op) {
+  static const char *const names[] = {"strides", "offset", "low"};
+  for (size_t i = 0; i < PLUMB_COUNT(names); i++) {
+    plumb_dims dims = plumb_get_dims(op, names[i]);
+    for (size_t k = 0; k < dims.count; k++)
+      if (!plumb_dim_is_static(dims.items[k])) return false;
+  }
+  return true;
+}

@@ -215,11 +215,7 @@ static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
   if (!depth || (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) ||
       !plumb_shape_is_static(plumb_shape_of(b, x)))
     return false;
-  if (kind == PLUMB_OP_VIEW) {
-    plumb_view view = plumb_get_view(b, op);
-    for (int i = 0; i <= view.shape.rank; i++)
-      if (!plumb_dim_is_static(i ? view.strides[i - 1] : view.offset)) return false;
-  }
+  if (!plumb_has_static_attributes(op)) return false;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     if (!is_evaluable(b, plumb_operand(op, i), depth - 1)) return false;
   return true;

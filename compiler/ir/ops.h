@@ -135,6 +135,7 @@ plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op);  // PLUMB_FN_COUNT if
 plumb_window plumb_get_window(MlirOperation conv);
 plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer);
 void plumb_set_buffer_kind(MlirOperation op, plumb_buffer_kind kind);
+bool plumb_has_static_attributes(MlirOperation op);  // Its strides, offset and padding, if any.
 // Of a view, a load, an index or a store.
 plumb_view plumb_get_view(plumb_builder *b, MlirOperation op);
 

@@ -1,12 +1,12 @@
-// long_rows.c: a GPU gives each row of a reduction to one workgroup, so a few long rows would leave
-// most of it idle. They are reduced in two steps: each of many pieces, and then the pieces'
-// results.
+// long_rows.c: each row of a reduction goes to one workgroup or one thread, so a few long rows
+// would leave most of a processor idle. They are reduced in two steps: each of many pieces, and
+// then the pieces' results.
 #include "ir/ops.h"
 #include "ir/views.h"
 #include "tensor/panels.h"
 #include "tensor/passes.h"
 
-enum { LONG_ROW = 32768, FEW_ROWS = 64, MOST_PIECES = 256, SHORTEST_PIECE = 256 };
+enum { LONG_ROW = 32768, FEW_ROWS = 64, LONE_ROWS = 2, MOST_PIECES = 256, SHORTEST_PIECE = 256 };
 
 static int64_t estimate_on(plumb_builder *b, MlirValue x, plumb_axes axes) {
   return plumb_dim_estimate(plumb_shape_product(&b->symbols, plumb_shape_of(b, x), axes));
@@ -36,12 +36,11 @@ static MlirValue in_pieces(plumb_builder *b, MlirValue x, int axis) {
   return plumb_reshape(b, x, &shape);
 }
 
-static void split(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+static void split(plumb_builder *b, MlirOperation op, void *most_rows) {
   if (plumb_kind_of(b, op) != PLUMB_OP_REDUCE) return;
   MlirValue x = plumb_operand(op, 0);
   plumb_axes axes = plumb_get_axes(op);
-  if (estimate_on(b, x, axes) < LONG_ROW || estimate_on(b, x, ~axes) > FEW_ROWS) return;
+  if (estimate_on(b, x, axes) < LONG_ROW || estimate_on(b, x, ~axes) > *(int *)most_rows) return;
   plumb_type type = plumb_type_of(b, x),
              wide = plumb_is_float(type) ? plumb_accumulator_for(type) : type;
   plumb_axes inner = inner_axes(b, x, axes);
@@ -62,6 +61,11 @@ static void split(plumb_builder *b, MlirOperation op, void *unused) {
 }
 
 void plumb_split_long_rows(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, split, NULL);
+  plumb_walk(b, function, split, &(int){FEW_ROWS});
+  plumb_erase_unused(b, function);
+}
+
+void plumb_split_lone_rows(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, split, &(int){LONE_ROWS});
   plumb_erase_unused(b, function);
 }

@@ -181,11 +181,6 @@ static void narrow(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_replace(b, op, plumb_result(plumb_multiply_lanes(b, op, lhs, rhs)));
 }
 
-void plumb_multiply_in_bf16(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, narrow, NULL);
-  plumb_erase_unused(b, function);
-}
-
 // Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.
 static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
   MlirValue leaf = plumb_strip_views(b, rhs);
@@ -220,4 +215,9 @@ static void pack(plumb_builder *b, MlirOperation op, void *unused) {
 void plumb_pack_contractions(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, pack, NULL);
   plumb_erase_unused(b, function);
+}
+
+void plumb_pack_in_bf16(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, narrow, NULL);
+  plumb_pack_contractions(b, function);
 }

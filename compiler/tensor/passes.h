@@ -38,19 +38,23 @@ plumb_pass plumb_expand_convolutions;
 plumb_pass plumb_multiply_unsigned_bytes, plumb_multiply_signed_bytes;
 // Leaves quantised weights that multiply floats as codes, for the kernel to widen.
 plumb_pass plumb_keep_weights_quantized;
-// Rounds the operands of f32 contractions to bf16, to be multiplied in pairs.
-plumb_pass plumb_multiply_in_bf16;
 // Packs the right operands of the other contractions in panels. Small integers are multiplied as
 // pairs of i16, and all else in the type that it accumulates in.
 plumb_pass plumb_pack_contractions;
-// A GPU's forms of those three: of bytes, and of the others, with f32 as it is or rounded.
+// The same, but rounds f32 that meets weights to bf16, to be multiplied in pairs.
+plumb_pass plumb_pack_in_bf16;
+// A GPU's forms of those: of bytes, and of the others, with f32 as it is or rounded.
 plumb_pass plumb_multiply_stored_bytes;
 plumb_pass plumb_line_up_contractions, plumb_line_up_in_f16, plumb_line_up_in_bf16;
-// Reduces a few long rows in two steps, the first of which a whole GPU can share.
-plumb_pass plumb_split_long_rows;
 // Makes one product of those that multiply the same operand by different weights.
 plumb_pass plumb_join_sibling_products;
+// Reduces a few long rows in two steps, the first of which a whole GPU can share; and for the cores
+// of a CPU, just one or two.
+plumb_pass plumb_split_long_rows, plumb_split_lone_rows;
 // Stores each weight in the order in which it is read, and only the part that is read.
 plumb_pass plumb_arrange_weights;
+// These follow it. One packs an operand that a loop does not change only once, and the other lets
+// an embedding read the packed copy of its table.
+plumb_pass plumb_pack_before_loops, plumb_share_tied_weights;
 
 #endif

@@ -165,3 +165,26 @@ def test_nan_wins_in_any_lane_of_a_long_row(plumb, op):
     np.fill_diagonal(x, np.nan)
     expected = (np.max if op == "ReduceMax" else np.min)(x, 1, keepdims=True)
     assert_close(plumb.evaluate(parse(graph, {"last": np.int64([1])}), [x]), [expected])
+
+
+def test_tied_embedding_is_stored_once(plumb):
+    graph = """g (int64[b,n] ids) => (float[b,n,1001] y) {
+        x = Gather (table, ids)
+        columns = Transpose (table)
+        y = MatMul (x, columns) }"""
+    table = random_floats(1001, 72)
+    module = plumb.check(
+        parse(graph, {"table": table}), [np.int64([[0, 17, 1000], [-1, 999, 31]])], atol=1e-4
+    )
+    assert module.stat().st_size < 1.5 * table.nbytes
+
+
+def test_loop_packs_an_operand_that_it_does_not_change_only_once(plumb):
+    graph = """g (float[n,1,6] x, float[1,20,6] w, float[1,20,20] r) => (float[n,1,1,20] y) {
+        y = RNN <hidden_size = 20> (x, w, r) }"""
+    program = plumb.emit(parse(graph), "dispatch")
+    assert '"margin_' not in program.partition("plumb_dispatch.loop")[2]
+    plumb.check(
+        parse(graph),
+        [random_floats(5, 1, 6), random_floats(1, 20, 6), random_floats(1, 20, 20) / 4],
+    )

@@ -56,10 +56,9 @@ def variants_that_run(plumb, module, inputs, results):
             yield plumb.run(module, inputs, flag, results=results)
 
 
-@pytest.mark.parametrize("cpu", ["portable", "x86-64-v3"])
-def test_integer_products_are_exact_in_every_variant(plumb, cpu):
+def test_integer_products_are_exact_in_every_variant(plumb):
     model, inputs, expected = integer_case()
-    module = plumb.compile(model, f"--cpu={cpu}")
+    module = plumb.compile(model)
     runs = list(variants_that_run(plumb, module, inputs, len(expected)))
     assert runs
     for results in runs:
