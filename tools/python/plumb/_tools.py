@@ -20,9 +20,9 @@ _FOLDER = Path(_native.__file__).with_name("bin")
 _FAILURE = 2  # The tools' status. 0 and 1 are answers.
 _NOT_BUILT = (
     "this installation of Plumb was built without its compiler, because MLIR 22 was not found."
-    " Install it (on Debian: apt-get install clang-22 llvm-22-dev libmlir-22-dev mlir-22-tools"
-    " flatbuffers-compiler libflatbuffers-dev protobuf-c-compiler libprotobuf-c-dev libonnx-dev),"
-    " and then install plumb again with pip's --force-reinstall --no-cache-dir"
+    " Install it (on Debian: apt-get install clang-22 llvm-22-dev libmlir-22-dev mlir-22-tools)"
+    " and the libraries in Plumb's docs/installing.md, and then install plumb again with pip's"
+    " --force-reinstall --no-cache-dir"
 )
 _NO_LIBRARY = (
     "Plumb's compiler needs the libraries of LLVM and MLIR 22 and of protobuf-c"
