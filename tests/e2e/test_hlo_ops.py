@@ -403,7 +403,8 @@ def test_a_loop_updates_in_place_only_what_it_has_done_reading(plumb):
         "swapping": (partial(loop, swapping), (x, -x)),
     }
     check_cases(plumb, cases)
-    report = plumb.emit(export(jax.jit(cases["filling"][0]), x), "dispatch", "--report")
+    source = plumb.save(export(jax.jit(cases["filling"][0]), x))
+    report = plumb.succeed("compile", source, "--report", "--emit=dispatch", "-o", "program.txt")
     assert len(re.findall(r"map_\d+ +-> f32 \[5, 4\]", report)) == 2  # Into the loop, and out.
 
 
