@@ -11,25 +11,25 @@ static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t co
   return tensors;
 }
 
-static mlir_values branch_from(const mlir_node *node, int first, plumb_dim index,
+static mlir_values branch_from(const mlir_node *node, int first, int count, plumb_dim index,
                                const mlir_values *arguments) {
   plumb_builder *b = node->b;
   plumb_dim taken = plumb_dim_equal(index, plumb_dim_of(b, first));
-  if (first + 1 >= plumb_region_count(node->source) || plumb_dim_is(taken, 1))
+  if (first + 1 >= count || plumb_dim_is(taken, 1))
     return plumb_mlir_region(node, first, arguments[first]);
-  if (plumb_dim_is(taken, 0)) return branch_from(node, first + 1, index, arguments);
+  if (plumb_dim_is(taken, 0)) return branch_from(node, first + 1, count, index, arguments);
   plumb_region branch = plumb_if_begin(b, taken);
   mlir_values results = plumb_mlir_region(node, first, arguments[first]);
   mlir_tensors tensors = plumb_mlir_flatten(b, results);
   plumb_if_else(b, &branch, tensors.count, tensors.items);
   plumb_if_end(
       b, &branch,
-      tensors_like(b, branch_from(node, first + 1, index, arguments), tensors.count).items);
+      tensors_like(b, branch_from(node, first + 1, count, index, arguments), tensors.count).items);
   return plumb_mlir_unflatten(b, results, branch.values);
 }
 
 mlir_values plumb_mlir_case(const mlir_node *node, plumb_dim index, const mlir_values *arguments) {
-  return branch_from(node, 0, index, arguments);
+  return branch_from(node, 0, plumb_region_count(node->source), index, arguments);
 }
 
 mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_values if_true,
@@ -37,8 +37,8 @@ mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_value
   plumb_builder *b = node->b;
   if (plumb_region_count(node->source) != 2) plumb_refuse(b, "it must have two regions");
   plumb_dim truth = plumb_bind(b, condition, "condition", (plumb_range){0, 1});
-  return plumb_mlir_case(node, plumb_dim_sub(plumb_dim_of(b, 1), truth),
-                         (mlir_values[]){if_true, if_false});
+  return branch_from(node, 0, 2, plumb_dim_sub(plumb_dim_of(b, 1), truth),
+                     (mlir_values[]){if_true, if_false});
 }
 
 MlirValue plumb_mlir_argument(const mlir_node *node, int region, size_t index) {

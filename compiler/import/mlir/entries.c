@@ -118,7 +118,7 @@ mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
     MlirValue argument = mlirBlockGetArgument(block, i);
     add_ports(&entry, &taken, argument_name(&entry, argument, (size_t)i),
               type_of_argument(argument));
-    if (mlirTypeIsATensor(mlirValueGetType(argument)))
+    if (entry.inputs.count && mlirTypeIsATensor(mlirValueGetType(argument)))
       name_dimensions(l, argument, entry.inputs.items[entry.inputs.count - 1]);
   }
   return entry;

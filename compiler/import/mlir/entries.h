@@ -11,7 +11,7 @@ typedef struct mlir_entry {
 } mlir_entry;
 
 mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function);
-// Writes the function, as plumb_build_function asks. `entry` is an mlir_entry.
-void plumb_lower_entry(plumb_builder *b, void *entry);
+// Writes the function, as plumb_build_function asks. `user` is an mlir_entry.
+void plumb_lower_entry(plumb_builder *b, void *user);
 
 #endif

@@ -13,10 +13,9 @@ static void read_integer(plumb_token name, mlir_type *type) {
   size_t letters = plumb_token_begins(name, "si") || plumb_token_begins(name, "ui") ? 2 : 1;
   if (letters == 1 && !plumb_token_begins(name, "i") && !plumb_token_begins(name, "u")) return;
   long bits = strtol(name.start + letters, NULL, 10);
-  for (size_t i = PLUMB_COUNT(holders); i-- && bits > 0 && bits <= 8 << i;) {
-    type->element = holders[i][*name.start == 'u'];
-    type->bits = (int)bits;
-  }
+  if (bits < 1 || bits > 64) return;
+  type->element = holders[(bits > 8) + (bits > 16) + (bits > 32)][*name.start == 'u'];
+  type->bits = (int)bits;
 }
 
 static void read_element(mlir_type *type, plumb_scanner text) {

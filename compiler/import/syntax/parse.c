@@ -52,7 +52,8 @@ static _Noreturn void refuse_parse(plumb_builder *b, const parse_error *error,
   original = from_line(original, error->line);
   generic = from_line(generic, error->line);
   unsigned column = 1;
-  while (column < error->column && original.at < original.end && *original.at++ == *generic.at++)
+  while (column < error->column && column <= original.end - original.at &&
+         original.at[column - 1] == generic.at[column - 1])
     column++;
   plumb_refuse(b, "line %u:%u: %.*s", error->line, column, length, message);
 }
