@@ -1,6 +1,6 @@
 // tables.c: where an elementwise function of one small integer looks into several tables, it
 // becomes a look into one. The exponential of an int8 softmax is eight looks and forty other
-// operations.
+// operations. So does a costly function from bytes to bytes, such as a quantised sigmoid.
 #include "tensor/tables.h"
 
 #include "ir/constants.h"
@@ -9,7 +9,11 @@
 #include "tensor/passes.h"
 #include "tensor/ranges.h"
 
-enum { MOST_ENTRIES = 512, TABLE_BYTES = 128 /* A table is a whole number of these. */ };
+enum {
+  MOST_ENTRIES = 512,
+  COSTLY = 16,
+  TABLE_BYTES = 128 /* A table is a whole number of these. */
+};
 
 MlirValue plumb_table_of(plumb_builder *b, MlirOperation op) {
   if (plumb_kind_of(b, op) != PLUMB_OP_GATHER || plumb_operand_count(op) != 2)
@@ -34,6 +38,7 @@ typedef struct descent {
   MlirValue root;
   MlirOperation lookup;  // The one on the way, if any.
   bool has_several;      // Of those.
+  bool is_costly;        // There is a function such as exp on the way.
 } descent;
 
 static descent *descent_of(plumb_table *all, MlirValue x) {
@@ -57,6 +62,7 @@ static descent trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
   bool is_lookup = looks_into_constant(b, op);
   descent d = {.lookup = is_lookup ? op : (MlirOperation){0}};
   if (!is_lookup && plumb_kind_of(b, op) != PLUMB_OP_MAP) return d;
+  d.is_costly = !is_lookup && plumb_fns[plumb_get_fn(b, op)].cost >= COSTLY;
   for (size_t i = is_lookup; i < plumb_operand_count(op); i++) {
     MlirValue x = plumb_operand(op, i);
     plumb_number number;
@@ -65,6 +71,7 @@ static descent trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
     if (!before.root.ptr && is_small(b, x)) before = (descent){x};
     if (!before.root.ptr || (d.root.ptr && d.root.ptr != before.root.ptr)) return (descent){0};
     d.root = before.root;
+    d.is_costly |= before.is_costly;
     d.has_several |= before.has_several ||
                      (d.lookup.ptr && before.lookup.ptr && d.lookup.ptr != before.lookup.ptr);
     if (before.lookup.ptr) d.lookup = before.lookup;
@@ -119,29 +126,24 @@ static MlirValue tabulated(plumb_builder *b, MlirValue y, MlirValue root) {
   return plumb_look_up(b, table, index);
 }
 
-// An entry is an integer of at most 32 bits. A float would be rounded otherwise than at run time.
+// An entry is an integer of at most 32 bits, since only those are looked up in registers.
 static void visit(plumb_builder *b, MlirOperation op, void *all) {
   if (mlirOperationGetNumResults(op) != 1) return;
   MlirValue y = plumb_result(op);
   plumb_type type = plumb_type_of(b, y);
-  descent d = plumb_is_float(type) ? (descent){0} : trace(b, all, op);
-  if (d.root.ptr && d.has_several && type != PLUMB_BOOL && plumb_type_size(type) <= 4) {
+  descent d = plumb_is_float(type) && type != PLUMB_F32 ? (descent){0} : trace(b, all, op);
+  size_t widest = d.has_several ? 4 : d.is_costly;
+  if (d.root.ptr && plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= widest) {
     y = tabulated(b, y, d.root);
     mlirValueReplaceAllUsesOfWith(plumb_result(op), y);
     plumb_set_origin(b, y, plumb_get_origin(b, plumb_result(op)));
-    d = (descent){d.root, plumb_producer(y)};
+    d = (descent){d.root, plumb_producer(y), .is_costly = d.is_costly};
   }
   *descent_of(all, y) = d;
 }
 
-static void find_lookup(plumb_builder *b, MlirOperation op, void *count) {
-  *(size_t *)count += looks_into_constant(b, op);
-}
-
 void plumb_join_tables(plumb_builder *b, MlirOperation function) {
-  size_t lookups = 0;
-  plumb_walk(b, function, find_lookup, &lookups);
   plumb_table all = {.arena = b->arena};
-  if (lookups > 1) plumb_walk(b, function, visit, &all);
+  plumb_walk(b, function, visit, &all);
   plumb_erase_unused(b, function);
 }

@@ -188,3 +188,16 @@ def test_loop_packs_an_operand_that_it_does_not_change_only_once(plumb):
         parse(graph),
         [random_floats(5, 1, 6), random_floats(1, 20, 6), random_floats(1, 20, 20) / 4],
     )
+
+
+def test_quantized_activation_is_one_look_up(plumb):
+    graph = """g (int8[n] x) => (uint8[n] y) {
+        real = DequantizeLinear (x, step)
+        gate = Sigmoid (real)
+        product = Mul (real, gate)
+        y = QuantizeLinear (product, step, zero) }"""
+    model = parse(graph, {"step": np.float32(0.047), "zero": np.uint8(9)})
+    assert "sigmoid" not in plumb.emit(model, "dispatch")
+    x = np.arange(-128, 128)
+    expected = np.rint(x / (1 + np.exp(-0.047 * x))) + 9
+    assert_close(plumb.evaluate(model, [x.astype(np.int8)]), [expected.astype(np.uint8)])

@@ -79,7 +79,9 @@ def test_bytes_in_a_layout_that_another_user_chose(plumb):
         t = Transpose (twice)
         y = MatMulInteger (twice, w) }"""
     model = parse(graph, {"w": codes(np.int8, 24, 5)})
-    plumb.check(model, [codes(np.uint8, 9, 24)], oracle=onnx_reference)
+    x = codes(np.uint8, 9, 24)
+    for results in variants_that_run(plumb, plumb.compile(model), [x], 2):
+        assert_close(results, onnx_reference(model, [x]))
 
 
 def test_bf16_rounds_both_operands_and_sums_in_f32(plumb):

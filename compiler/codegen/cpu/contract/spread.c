@@ -65,8 +65,10 @@ static void spread_run(const product *p, MlirValue from, MlirValue to, MlirValue
                        MlirValue apart) {
   plumb_code *c = p->c;
   plumb_dim stride = p->t.depth.strides[p->t.depth.shape.rank - 1];
+  bool is_dense =
+      plumb_dim_is(stride, p->group) && plumb_dim_is(p->left.strides[p->left.shape.rank - 1], 1);
   MlirValue begin = index_of(p, 0);
-  for (int lanes = plumb_dim_is(stride, p->group) ? p->t.lanes : 1; lanes; lanes = lanes > 1) {
+  for (int lanes = is_dense ? p->t.lanes : 1; lanes; lanes = lanes > 1) {
     MlirValue by = index_of(p, lanes),
               end = plumb_code_mul(c, plumb_code_quotient(c, count, by), by);
     plumb_scope loop = plumb_code_for(c, begin, end, by, 0, NULL);
