@@ -201,3 +201,13 @@ def test_quantized_activation_is_one_look_up(plumb):
     x = np.arange(-128, 128)
     expected = np.rint(x / (1 + np.exp(-0.047 * x))) + 9
     assert_close(plumb.evaluate(model, [x.astype(np.int8)]), [expected.astype(np.uint8)])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("int8", np.int8)])
+def test_transposition_in_squares(plumb, build, name, dtype):
+    graph = f"""g ({name}[n,37,3,21] x) => ({name}[n,21,3,37] y) {{
+        y = Transpose <perm = [0, 3, 2, 1]> (x) }}"""
+    x = (random_floats(2, 37, 3, 21) * 30).astype(dtype)
+    assert_close(
+        plumb.run(build(parse(graph), '"map_'), [x]), [x.transpose(0, 3, 2, 1)], rtol=0, atol=0
+    )

@@ -31,6 +31,7 @@ typedef struct plumb_cpu_kernel {
 } plumb_cpu_kernel;
 
 void plumb_emit_map(plumb_cpu_kernel *k);
+bool plumb_emit_transposing_map(plumb_cpu_kernel *k);  // False if the map is none.
 void plumb_emit_margin(plumb_cpu_kernel *k);
 void plumb_emit_reduce(plumb_cpu_kernel *k);
 void plumb_emit_contract(plumb_cpu_kernel *k);

@@ -14,6 +14,7 @@ static void store_stretch(plumb_cpu_kernel *k, plumb_point *row, plumb_stretch s
 void plumb_emit_map(plumb_cpu_kernel *k) {
   plumb_fused *body = &k->e.body;
   plumb_coalesce_axes(body);
+  if (plumb_emit_transposing_map(k)) return;
   plumb_point origin = plumb_origin_point(&k->e);
   int axis = plumb_vector_axis(k, plumb_live_axes(body));
   if (axis < 0) {
