@@ -69,6 +69,9 @@ add_subdirectory(simulators)
 add_executable(plumb-guarded-run graphs/guarded_run.c)
 target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 
+add_executable(plumb-time-calls bench/calls.c)
+target_link_libraries(plumb-time-calls PRIVATE plumb_tools)
+
 add_executable(plumb-run-many gpu/run_many.c)
 target_link_libraries(plumb-run-many PRIVATE plumb_tools)
 

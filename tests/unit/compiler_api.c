@@ -1,4 +1,5 @@
 // plumb/compiler.h, as a program that embeds the compiler uses it.
+#include <malloc.h>
 #include <plumb/compiler.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -199,6 +200,49 @@ static void compilations_at_once_or_in_turn_give_the_same_bytes(void **state) {
   }
 }
 
+static void an_object_needs_a_sink_for_its_companion(void **state) {
+  output *o = *state;
+  plumb_compile_options options = {sizeof options, .cpu = "host", .emit = "object"};
+  compile(o, &negation, &options);
+  assert_refused(o, PLUMB_INVALID_ARGUMENT, "companion");
+  options.companion = (plumb_sink){refuse};
+  compile(o, &negation, &options);
+  assert_refused(o, PLUMB_IO_ERROR, "companion");
+  plumb_text module = {.arena = &o->arena};
+  options.companion = (plumb_sink){collect, &module};
+  assert_int_equal(compile(o, &negation, &options), PLUMB_OK);
+  assert_memory_equal(module.data + 4, "PLMB", 4);
+}
+
+static bool discard(void *user, const void *data, size_t length) {
+  return !refuse(user, data, length);
+}
+
+static size_t heap_after_compiling(int rounds) {
+  static const char *const emits[] = {"module", "object", "standalone", "standalone"};
+  static const char *const fixed[] = {"x=2"};
+  for (size_t i = 0; i < rounds * PLUMB_COUNT(emits); i++) {
+    bool is_refused = i % PLUMB_COUNT(emits) == 3;  // For its dynamic input.
+    plumb_compile_options options = {sizeof options,
+                                     .cpu = "host",
+                                     .emit = emits[i % PLUMB_COUNT(emits)],
+                                     .input_shapes = fixed,
+                                     .input_shape_count = !is_refused,
+                                     .companion = {discard}};
+    assert_int_equal(plumb_compile(&negation, &options, (plumb_sink){discard}, NULL),
+                     is_refused ? PLUMB_UNSUPPORTED : PLUMB_OK);
+  }
+  return mallinfo2().uordblks;
+}
+
+// LeakSanitizer would miss what a global of LLVM's still points to. The allocator's own caches
+// count as in use, and fill slowly.
+static void repeated_compilations_do_not_grow_the_heap(void **state) {
+  (void)state;
+  size_t settled = heap_after_compiling(5);
+  assert_in_range(heap_after_compiling(10), 0, settled + 65536);
+}
+
 int main(void) {
   static output shared;
   const struct CMUnitTest tests[] = {
@@ -210,6 +254,8 @@ int main(void) {
       cmocka_unit_test_prestate(missing_arguments_are_refused, &shared),
       cmocka_unit_test_prestate(options_from_older_and_newer_headers_work, &shared),
       cmocka_unit_test_prestate(a_sink_that_fails_fails_the_compilation, &shared),
+      cmocka_unit_test_prestate(an_object_needs_a_sink_for_its_companion, &shared),
+      cmocka_unit_test(repeated_compilations_do_not_grow_the_heap),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
   plumb_arena_free(&shared.arena);
