@@ -135,6 +135,53 @@ def test_standalone_control_flow_may_depend_on_data(plumb):
         assert_close(split(done.stdout, expected), expected)
 
 
+def test_standalone_calculates_with_sizes_from_data(plumb):
+    lines = """
+        _some = Slice(x, #[4], end, #[0], #[3])  _trips = Size(_some)
+        y = Loop(_trips, #bool:True, x)
+          <body = b (int64 i, bool c, float[12] v) => (bool more, float[12] w) {
+            w = Add(v, x)  more = Identity(c) }>
+    """
+    x = random_floats(12)
+    model = model_of(lines, {"x": x, "end": np.array([0])})
+    program = link_standalone(plumb, HOST, emit(plumb, model, "standalone"), 2, 1)
+    for end in (-20, -3, 0, 3, 4, 5, 7, 8, 99):
+        done = HOST.call(plumb, program, input=joined([x, np.array([end])]), check=True)
+        assert_close(split(done.stdout, [x]), [x * np.float32(1 + len(x[4:end:3]))])
+
+
+def test_standalone_says_which_condition_failed(plumb):
+    inputs = {"x": random_floats(3), "ratio": np.array(0.5, np.float32), "mode": np.array(True)}
+    path = emit(plumb, model_of("y = Dropout(x, ratio, mode)", inputs), "standalone")
+    done = HOST.call(plumb, link_standalone(plumb, HOST, path, 3, 1), input=joined(inputs.values()))
+    (sentence,) = re.findall(
+        f"MODEL_FAILURE_{int(done.stderr)} .*", path.with_suffix(".h").read_text()
+    )
+    assert "training mode" in sentence
+
+
+def test_standalone_has_every_function_and_holds_equal_weights_once(plumb):
+    values = ", ".join(f"{i}.0" for i in range(1000))
+    text = "".join(
+        f"""func.func @{op}(%x: tensor<1000xf32>) -> tensor<1000xf32> {{
+          %w = stablehlo.constant dense<[{values}]> : tensor<1000xf32>
+          %y = stablehlo.{op} %x, %w : tensor<1000xf32>
+          return %y : tensor<1000xf32> }}\n"""
+        for op in ("add", "multiply")
+    )
+    path = emit(plumb, text, "standalone")
+    assert '#define MODEL_1_FUNCTION "multiply"' in path.with_suffix(".h").read_text()
+    assert path.read_bytes().count(np.arange(1000, dtype=np.float32).tobytes()) == 1
+    source = plumb.new_path(".c")
+    source.write_text(
+        f'#include "{path.with_suffix(".h")}"\n'
+        "char arena[MODEL_ARENA_SIZE + MODEL_1_ARENA_SIZE]; float x[1000], y[1000], z[1000];\n"
+        "int main(void) { x[7] = 2; model_run(arena, x, y); model_1_run(arena, y, z);\n"
+        "  return (int)z[7]; }\n"
+    )
+    assert HOST.call(plumb, HOST.link(plumb, source, path)).returncode == (2 + 7) * 7
+
+
 @pytest.mark.parametrize(
     ("graph", "words"),
     [
