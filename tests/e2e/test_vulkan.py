@@ -37,6 +37,14 @@ def test_a_variant_lists_only_what_its_kernels_use(plumb, graph, needed):
     assert features_of(plumb, parse(graph), *BASELINE) == set()
 
 
+def test_larger_tiles_are_a_variant_of_their_own(plumb):
+    graph = "g (float[2048,512] x, float[512,2048] w) => (float[2048,2048] y) { y = MatMul (x, w) }"
+    text = plumb.succeed("dump-module", "--brief", plumb.compile(parse(graph), *VULKAN))
+    assert re.findall(r"^variant (\S+):", text, re.MULTILINE) == ["vulkan-48k", "vulkan"]
+    large, usual = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
+    assert usual <= 32 * 1024 < large <= 48 * 1024
+
+
 def test_only_the_baseline_refuses_f64(plumb):
     model = parse("g (double[n] x) => (double[n] y) { y = Sqrt (x) }")
     assert "shaderFloat64" in features_of(plumb, model, *VULKAN)
@@ -48,7 +56,8 @@ def test_only_the_baseline_refuses_f64(plumb):
 @pytest.mark.parametrize("flags", [VULKAN, BASELINE])
 def test_the_listing_is_valid_and_moves_whole_vectors(plumb, flags):
     graph = "g (float[64,256] x) => (float[64,64] y) { y = MatMul (x, w) }"
-    text = plumb.emit(parse(graph, {"w": random_floats(256, 64)}), "spirv", *flags)
+    listing = plumb.emit(parse(graph, {"w": random_floats(256, 64)}), "spirv", *flags)
+    text = listing[listing.rindex("; kernel") :]
     for command in ("spirv-as", "-o", "kernel.spv", "-"), ("spirv-val", "kernel.spv"):
         command = *command, "--target-env", "vulkan1.1"
         subprocess.run(command, input=text, text=True, cwd=plumb.folder, check=True)

@@ -6,48 +6,57 @@
 
 #include "codegen/spirv/writer.h"
 
-// What every device has.
-enum { LEAST_THREADS = 128, LEAST_SHARED_BYTES = 16384, LEAST_DESCRIPTORS = 4 };
-// What all but the smallest have.
-enum { USUAL_THREADS = 256, USUAL_SHARED_BYTES = 32768, USUAL_DESCRIPTORS = 16 };
+typedef struct device_class {
+  const char *name;
+  int subgroup, threads, shared_bytes, descriptors, cores;
+} device_class;
 
-plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request) {
-  bool least = request->is_baseline;
-  return (plumb_gpu_facts){.subgroup = least ? PLUMB_NO_SUBGROUPS : PLUMB_SUBGROUP_VARIES,
-                           .most_threads = least ? LEAST_THREADS : USUAL_THREADS,
-                           .shared_words = (least ? LEAST_SHARED_BYTES : USUAL_SHARED_BYTES) / 4,
-                           .cores = least ? 16 : 132,
+// The specification's minimum; what laptops and phones have; and what only large GPUs have.
+static const device_class least = {"vulkan-baseline", PLUMB_NO_SUBGROUPS, 128, 16384, 4, 8};
+static const device_class usual = {"vulkan", PLUMB_SUBGROUP_VARIES, 256, 32768, 16, 16};
+static const device_class large = {"vulkan-48k", PLUMB_SUBGROUP_VARIES, 256, 49152, 16, 132};
+
+static plumb_gpu_facts facts_of(const device_class *device) {
+  return (plumb_gpu_facts){.subgroup = device->subgroup,
+                           .most_threads = device->threads,
+                           .shared_words = device->shared_bytes / 4,
+                           .cores = device->cores,
                            .has_fma = true,
                            .has_rounding = true,
                            .is_rough = true};
 }
 
+plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request) {
+  return facts_of(request->is_baseline ? &least : &usual);
+}
+
 typedef struct generator {
   plumb_builder *b;
   const plumb_spirv_request *request;
+  const device_class *device;
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
+  int most_descriptors;
   PLUMB_LIST(const char *) features;
 } generator;
 
 // A descriptor spans all its pointers' bytes, and a device limits that. So pointers share one only
 // as far as they must, and the written one last.
-static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit, uint32_t *count) {
-  size_t most = g->request->is_baseline ? LEAST_DESCRIPTORS : USUAL_DESCRIPTORS;
-  size_t needed = unit->pointer_count;
+static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
+  int needed = (int)unit->pointer_count, count = 0;
   uint32_t *descriptors = PLUMB_NEW(g->b->arena, uint32_t, unit->pointer_count);
-  *count = 0;
-  for (size_t i = 0; i < unit->pointer_count; i++) {
-    size_t family = (size_t)unit->pointers[i].family;
-    bool shares = needed > most && family < i;
-    descriptors[i] = shares ? descriptors[family] : (*count)++;
+  for (int i = 0; i < (int)unit->pointer_count; i++) {
+    int family = unit->pointers[i].family;
+    bool shares = needed > g->device->descriptors && family < i;
+    descriptors[i] = shares ? descriptors[family] : (uint32_t)count++;
     needed -= shares;
   }
   g->b->loc = unit->loc;
-  if (g->request->is_baseline && *count > most)
+  if (g->request->is_baseline && count > least.descriptors)
     plumb_unsupported(g->b,
-                      "its kernel needs %u storage buffers, and --vulkan-features=baseline has %d",
-                      *count, LEAST_DESCRIPTORS);
+                      "its kernel needs %d storage buffers, and --vulkan-features=baseline has %d",
+                      count, least.descriptors);
+  if (count > g->most_descriptors) g->most_descriptors = count;
   return descriptors;
 }
 
@@ -90,22 +99,28 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
   }
 }
 
-static void list_limit(generator *g, const char *name, uint32_t used, uint32_t least) {
-  if (used > least)
-    PLUMB_PUSH(g->b->arena, g->features, plumb_format(g->b->arena, "%s=%u", name, used));
+static void list_limit(generator *g, const char *name, int used, int promised) {
+  if (used > promised)
+    PLUMB_PUSH(g->b->arena, g->features, plumb_format(g->b->arena, "%s=%d", name, used));
 }
 
-static uint32_t greater(uint32_t x, uint32_t y) { return x > y ? x : y; }
+static int greater(int x, int y) { return x > y ? x : y; }
 
-static void list_limits(generator *g, const plumb_module_variant *variant, uint32_t descriptors) {
-  uint32_t threads = 0, bytes = 0;
-  for (size_t i = 0; i < variant->kernel_count; i++) {
-    threads = greater(threads, variant->kernels[i].threads);
-    bytes = greater(bytes, (variant->kernels[i].shared_bytes + 15) / 16 * 16);
-  }
-  list_limit(g, "maxComputeWorkGroupInvocations", threads, LEAST_THREADS);
-  list_limit(g, "maxComputeSharedMemorySize", bytes, LEAST_SHARED_BYTES);
-  list_limit(g, "maxPerStageDescriptorStorageBuffers", descriptors, LEAST_DESCRIPTORS);
+// It is declared in vectors.
+static int most_shared_bytes(const plumb_module_variant *variant) {
+  int bytes = 0;
+  for (size_t i = 0; i < variant->kernel_count; i++)
+    bytes = greater(bytes, ((int)variant->kernels[i].shared_bytes + 15) / 16 * 16);
+  return bytes;
+}
+
+static void list_limits(generator *g, const plumb_module_variant *variant) {
+  int threads = 0;
+  for (size_t i = 0; i < variant->kernel_count; i++)
+    threads = greater(threads, (int)variant->kernels[i].threads);
+  list_limit(g, "maxComputeWorkGroupInvocations", threads, least.threads);
+  list_limit(g, "maxComputeSharedMemorySize", most_shared_bytes(variant), least.shared_bytes);
+  list_limit(g, "maxPerStageDescriptorStorageBuffers", g->most_descriptors, least.descriptors);
 }
 
 static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kernel) {
@@ -120,32 +135,38 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
   return (plumb_bytes){listing.data, listing.length};
 }
 
-void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
-                          const plumb_spirv_request *request, plumb_variants *variants) {
-  plumb_gpu_facts facts = plumb_spirv_facts(request);
-  generator g = {b, request, plumb_emit_gpu_kernels(b, dispatches, &facts)};
+static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
+                                      const plumb_spirv_request *request,
+                                      const device_class *device) {
+  plumb_gpu_facts facts = facts_of(device);
+  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &facts)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
-  uint32_t most_descriptors = 0;
-  for (size_t i = 0; i < g.code.units.count; i++) {
-    uint32_t count;
-    g.descriptors[i] = choose_descriptors(&g, &units[i], &count);
-    most_descriptors = greater(most_descriptors, count);
-  }
+  for (size_t i = 0; i < g.code.units.count; i++)
+    g.descriptors[i] = choose_descriptors(&g, &units[i]);
   plumb_bytes *code = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
   PLUMB_PUSH(b->arena, g.features, "guarded");
   list_features(&g, code);
   for (size_t i = 0; request->is_listing && i < g.code.units.count; i++)
     code[i] = as_text(b, units[i].name, code[i]);
-  plumb_module_variant variant = {request->is_baseline ? "vulkan-baseline" : "vulkan", "vulkan",
-                                  "spirv1.3"};
+  plumb_module_variant variant = {device->name, "vulkan", "spirv1.3"};
   plumb_module_kernel *kernels = plumb_join_gpu_kernels(b, &g.code, code, &variant);
   for (size_t i = 0; i < g.code.units.count; i++) {
     kernels[i].descriptors = g.descriptors[i];
     kernels[i].descriptor_count = units[i].pointer_count;
   }
-  list_limits(&g, &variant, most_descriptors);
+  list_limits(&g, &variant);
   variant.features = g.features.items;
   variant.feature_count = g.features.count;
-  PLUMB_PUSH(b->arena, *variants, (plumb_variant_code){variant, dispatches, g.code.calls});
+  return (plumb_variant_code){variant, dispatches, g.code.calls};
+}
+
+void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
+                          const plumb_spirv_request *request, plumb_variants *variants) {
+  plumb_variant_code first =
+      variant_for(b, dispatches, request, request->is_baseline ? &least : &large);
+  bool suits_all = most_shared_bytes(&first.variant) <= usual.shared_bytes;
+  if (suits_all && !request->is_baseline) first.variant.name = usual.name;
+  PLUMB_PUSH(b->arena, *variants, first);
+  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, &usual));
 }

@@ -10,8 +10,10 @@ typedef struct plumb_spirv_request {
   plumb_progress progress;
 } plumb_spirv_request;
 
+// Of the smallest device that is served.
 plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request);
-// Appends one variant, which lists what its kernels need.
+// Appends a variant for large GPUs, and one for the others unless that suits them too. Each lists
+// what its kernels need.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 
