@@ -140,13 +140,13 @@ static bool is_spent_at(plumb_outliner *o, MlirValue x, MlirOperation scatter) {
 // step would otherwise copy all the rows twice.
 static const plumb_place *carried_target(plumb_outliner *o, MlirOperation op) {
   MlirBlock block = mlirOperationGetBlock(op);
-  while (plumb_kind_of(o->b, op) == PLUMB_OP_SCATTER &&
-         mlirOperationGetBlock(op).ptr == block.ptr) {
+  while (plumb_kind_of(o->b, op) == PLUMB_OP_SCATTER) {
     MlirValue target = plumb_operand(op, 0);
-    if (!is_spent_at(o, target, op)) return NULL;
-    if (mlirValueIsABlockArgument(target))
-      return mlirBlockArgumentGetOwner(target).ptr == block.ptr ? *plumb_place_slot(o, target)
-                                                                : NULL;
+    bool is_argument = mlirValueIsABlockArgument(target);
+    MlirBlock home = is_argument ? mlirBlockArgumentGetOwner(target)
+                                 : mlirOperationGetBlock(plumb_producer(target));
+    if (home.ptr != block.ptr || !is_spent_at(o, target, op)) return NULL;
+    if (is_argument) return *plumb_place_slot(o, target);
     op = plumb_producer(target);
   }
   return NULL;

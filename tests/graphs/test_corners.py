@@ -192,3 +192,13 @@ def test_long_sums_stay_accurate(tmp_path, shape):
     )
     [[mean]] = run_guarded(Plumb(tmp_path), model, [[np.full(sizes, 0.7, np.float32)]])
     np.testing.assert_allclose(mean, 0.7, rtol=2e-5)
+
+
+def test_scatter_in_a_branch_whose_target_is_used_outside(check):
+    graph = """g (float[6] x, bool c) => (float[6] y, float[6] z) {
+        t = Neg (x)
+        y = If (c) <then_branch = a () => (float[6] s) { s = ScatterElements (t, i, u) },
+                    else_branch = b () => (float[6] n) { n = Abs (t) }>
+        z = Exp (t) }"""
+    weights = {"i": [4, 1], "u": random_floats(2)}
+    check(graph, [(6,), True], [(6,), False], weights=weights)
