@@ -1,10 +1,12 @@
 """Compares Plumb with ONNX Runtime on seeded random graphs. tests/graphs/run calls this.
 
 A seed decides the graph, its type of float, and the processor and tiles to compile for.
+On a machine with no GPU, --target=cuda needs build/simulators in LD_LIBRARY_PATH.
 """
 
 import argparse
 import concurrent.futures
+import functools
 import os
 import platform
 import subprocess
@@ -51,7 +53,14 @@ def run_guarded(
     return [[load(Path(f"{stem}.{i}.npy")) for i in results] for stem in stems]
 
 
-def check_seed(plumb: Plumb, seed: int) -> None:
+def run_on_gpu(
+    plumb: Plumb, model: Model, runs: Sequence[Sequence[Array]], target: str
+) -> list[list[Array]]:
+    module = plumb.compile(model, f"--target={target}")
+    return [plumb.run(module, inputs, results=len(model.graph.output)) for inputs in runs]
+
+
+def check_seed(plumb: Plumb, seed: int, target: str = "cpu") -> None:
     real, machine = REALS[seed % len(REALS)], MACHINES[seed % len(MACHINES)]
     g = random_graph(seed, real, 2 + seed % (9 if np.dtype(real).itemsize > 2 else 3))
     results = g.choose_results()
@@ -59,7 +68,11 @@ def check_seed(plumb: Plumb, seed: int) -> None:
     listing = [f"{x} is {x.dtype} {x.shape}" for x in g.named.values()] + g.lines
     (plumb.folder / "graph.txt").write_text("\n".join([f"{real} {machine}", *listing, ""]))
     runs = [[g.typed(x.runs[run]) for x in g.inputs] for run in range(RUNS)]
-    for run, actual in enumerate(run_guarded(plumb, model, runs, *machine)):
+    if target == "cpu":
+        actuals = run_guarded(plumb, model, runs, *machine)
+    else:
+        actuals = run_on_gpu(plumb, model, runs, target)
+    for run, actual in enumerate(actuals):
         for x, got in zip(results, actual, strict=True):
             wanted, where = x.runs[run], f"{x} in run {run}"
             assert got.dtype == g.typed(wanted).dtype, f"{where} has the type {got.dtype}"
@@ -69,11 +82,11 @@ def check_seed(plumb: Plumb, seed: int) -> None:
             assert error <= allowed, f"{where} is off by {error:.3g}, over {allowed:.3g}"
 
 
-def try_seed(seed: int) -> bool:
+def try_seed(target: str, seed: int) -> bool:
     """A failure leaves its files behind."""
     folder = Path(tempfile.mkdtemp(prefix=f"graph-{seed}-"))
     try:
-        check_seed(Plumb(folder), seed)
+        check_seed(Plumb(folder), seed, target)
     except (AssertionError, subprocess.TimeoutExpired) as error:
         print(f"{folder}: {traceback.format_exception_only(error)[0].strip()}", flush=True)
         return False
@@ -94,9 +107,11 @@ def main() -> int:
         "seeds", nargs="*", type=seeds_in, default=[range(2000)], help="N, or FIRST:END"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--target", default="cpu")
     options = parser.parse_args()
+    seeds = [seed for some in options.seeds for seed in some]
     with concurrent.futures.ProcessPoolExecutor(options.jobs) as pool:
-        passed = list(pool.map(try_seed, [seed for seeds in options.seeds for seed in seeds]))
+        passed = list(pool.map(functools.partial(try_seed, options.target), seeds))
     print(f"{sum(passed)} of {len(passed)} graphs agree with ONNX Runtime")
     return not all(passed)
 
