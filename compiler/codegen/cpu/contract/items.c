@@ -59,15 +59,15 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
   return s;
 }
 
-// Tile number `tile` is the `turn`th of its item.
-static void place_strip(const product *p, const item *it, strip *s, MlirValue tile,
+// Tile `number` is the `turn`th of its item.
+static void place_strip(const product *p, const item *it, strip *s, MlirValue number,
                         MlirValue turn) {
   plumb_code *c = p->c;
   MlirValue taller = plumb_cpu_dim(p->k, p->t.taller), height = plumb_cpu_dim(p->k, p->t.height);
-  MlirValue is_taller = plumb_code_less(c, tile, taller);
+  MlirValue is_taller = plumb_code_less(c, number, taller);
   s->height = plumb_code_select(c, is_taller, plumb_code_plus(c, height, 1), height);
-  s->first_row = plumb_code_mul(c, tile, height);
-  s->first_row = plumb_code_add(c, s->first_row, plumb_code_min(c, tile, taller));
+  s->first_row = plumb_code_mul(c, number, height);
+  s->first_row = plumb_code_add(c, s->first_row, plumb_code_min(c, number, taller));
   s->corner = plumb_advance_flat(&p->k->e, &it->matrix, p->row_axes, s->first_row);
   s->sums = p->sums_base;
   if (s->is_first.ptr)

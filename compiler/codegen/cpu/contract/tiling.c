@@ -109,9 +109,12 @@ static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
     int64_t height = estimate(sizes->rows) < t->rows ? estimate(sizes->rows) : t->rows;
     double item = (double)(t->block_tiles * height * t->block_columns) * (double)depth / t->lanes;
     if (items >= ENOUGH_ITEMS / estimate(sizes->batch) || item < 2.0 * LEAST_ITEM) break;
-    if (t->block_tiles > (t->prefetches ? STREAMED_TILES / 2 : 1))
-      t->block_tiles = ceil_div(t->block_tiles, 2);
-    else if (t->block_columns > 2 * unit || (t->block_columns > unit && items < ENOUGH_ITEMS / 2))
+    // Streamed weights want many tiles to share them, unless cores would be left idle.
+    bool is_scarce = items < ENOUGH_ITEMS / 2;
+    bool may_narrow = t->block_columns > (is_scarce ? unit : 2 * unit);
+    int64_t fewest = !t->prefetches ? 1 : is_scarce && !may_narrow ? 2 : STREAMED_TILES / 2;
+    if (t->block_tiles > fewest) t->block_tiles = ceil_div(t->block_tiles, 2);
+    else if (may_narrow)
       t->block_columns = even_part(t->block_columns, ceil_div(t->block_columns, 2), unit);
     else break;
   }
