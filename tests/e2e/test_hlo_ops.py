@@ -299,6 +299,17 @@ def test_products(plumb, dtype):
     check_cases(plumb, cases)
 
 
+def test_ragged_products_and_their_gradients(plumb):
+    def both(x, w, sizes):
+        y, pull_back = jax.vjp(lambda x, w: lax.ragged_dot(x, w, sizes), x, w)
+        return y, pull_back(y)
+
+    inputs = sample("float32", 6, 4, scale=1), sample("float32", 3, 4, 2), np.int32([2, 0, 3])
+    text = jax.jit(both).trace(*inputs).lower(lowering_platforms=("tpu",)).as_text()
+    assert text.count('"chlo.ragged_dot"(') == 3
+    assert_runs(plumb, compile_text(plumb, text), inputs, both(*inputs))
+
+
 @pytest.mark.parametrize("dtype", types("complex64", of=COMPLEX))
 def test_fourier_transforms(plumb, dtype):
     z = sample(dtype, 2, 3, 5, scale=1)

@@ -169,7 +169,7 @@ def test_random_numbers_have_their_distributions(plumb):
 
 MHLO = function(
     """
-    %zero = mhlo.constant dense<0.0> : tensor <f32>
+    %zero = mhlo.constant dense<0> : tensor <f32>
     %one = "mhlo.constant"() {value = dense<1> : <i32>} : () -> <i32>
     %sum = mhlo.reduce(%x init: %zero) applies mhlo.add across dimensions = [1]
       : (<2x3xf32>, <f32>) -> <2xf32>

@@ -130,7 +130,7 @@ mlir_ints plumb_mlir_ints(const mlir_node *node, const char *name) {
 const int64_t *plumb_mlir_exact_ints(const mlir_node *node, const char *name, int count,
                                      int64_t least, int64_t fallback) {
   mlir_ints given = plumb_mlir_ints(node, name);
-  bool present = plumb_mlir_has(node, name);
+  bool present = given.count > 0;
   if (present && given.count != (size_t)count)
     plumb_refuse(node->b, "attribute '%s' has %zu entries, but needs %d", name, given.count, count);
   int64_t *values = PLUMB_NEW(node->b->arena, int64_t, (size_t)count);

@@ -80,7 +80,7 @@ typedef struct mlir_ints {
 } mlir_ints;
 // From `3`, `[1, 2]`, `array<i64: 1, 2>` or `dense<...>` of any rank.
 mlir_ints plumb_mlir_ints(const mlir_node *node, const char *name);
-// Exactly `count` of them, none below `least`. All are `fallback` if the attribute is absent.
+// Exactly `count` of them, none below `least`. All are `fallback` if there are none.
 const int64_t *plumb_mlir_exact_ints(const mlir_node *node, const char *name, int count,
                                      int64_t least, int64_t fallback);
 // One field of `{field = ...}` or of `#dialect.struct<field = [1, 2], ...>`.

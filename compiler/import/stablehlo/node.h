@@ -57,6 +57,8 @@ int64_t plumb_hlo_static(plumb_builder *b, plumb_dim x, int64_t least, const cha
 plumb_shape plumb_hlo_shape(const mlir_node *node, size_t operand, size_t result);
 bool plumb_hlo_gives_nothing(const mlir_node *node);  // Whether result 0 is declared empty.
 
+// The node's convolution of two real tensors of one type.
+MlirValue plumb_hlo_convolution(const mlir_node *node, MlirValue x, MlirValue weights);
 // x's bits as elements of `type`. The last axis holds the pieces of a wider element.
 MlirValue plumb_hlo_regroup_bits(plumb_builder *b, MlirValue x, plumb_type type);
 

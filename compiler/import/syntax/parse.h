@@ -37,8 +37,8 @@ plumb_type plumb_type_named(plumb_token name);
 // Of a `dense` or `dense_resource` attribute.
 plumb_literal plumb_read_literal(plumb_builder *b, const plumb_parsed_text *text,
                                  MlirAttribute elements);
-// The same for elements that MLIR keeps in `bytes` each, and that are to be read as `type`.
+// The same for elements that MLIR keeps in `bytes` each, and that are to be read as `element`.
 plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *text,
-                                  MlirAttribute elements, plumb_type type, size_t bytes);
+                                  MlirAttribute elements, plumb_type element, size_t bytes);
 
 #endif

@@ -2,6 +2,7 @@
 // hold each of them three times over.
 #include "import/syntax/weights.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,6 +46,32 @@ static size_t number_of(plumb_rewriter *r, const char *digits, size_t length) {
   return r->weights.count - 1;
 }
 
+static bool is_whole_number(plumb_token token) {
+  size_t digits = 0;
+  while (digits < token.length && isdigit((unsigned char)token.start[digits])) digits++;
+  return digits && digits == token.length;
+}
+
+// Whether <[1, -2]> : tensor<2xf32> is next, which MLIR would reject for its lack of points.
+static bool has_whole_floats(plumb_scanner s) {
+  plumb_token token = plumb_next_token(&s);
+  if (!plumb_token_is(token, "<")) return false;
+  while (!plumb_token_is(token = plumb_next_token(&s), ">"))
+    if (!is_whole_number(token) && (token.length != 1 || !strchr("[],-", *token.start)))
+      return false;
+  plumb_token element = token;
+  while ((token = plumb_next_token(&s)).length && !plumb_token_is(token, ">")) element = token;
+  return element.length > 2 && element.start[element.length - 3] == 'f';
+}
+
+static void add_points(plumb_rewriter *r) {
+  while (!plumb_next_is(r, ">")) {
+    bool is_number = is_whole_number(plumb_peek_token(r->scanner));
+    plumb_print(&r->out, is_number ? "%s.0" : "%s", plumb_take_token(r));
+  }
+  plumb_print(&r->out, "%s", plumb_take_token(r));
+}
+
 // dense<"0x...">
 void plumb_rewrite_dense(plumb_rewriter *r) {
   const char *word = plumb_take_token(r);
@@ -53,6 +80,7 @@ void plumb_rewrite_dense(plumb_rewriter *r) {
   plumb_token string = opens ? plumb_next_token(&ahead) : (plumb_token){0};
   if (strcmp(word, "dense") != 0 || !plumb_token_begins(string, "\"0x") || string.length < 4) {
     plumb_print(&r->out, "%s", word);
+    if (!strcmp(word, "dense") && has_whole_floats(r->scanner)) add_points(r);
     return;
   }
   plumb_take_expected(r, "<");

@@ -46,17 +46,12 @@ static plumb_complex eliminate(plumb_builder *b, plumb_complex z, plumb_complex 
 static plumb_complex factor_column(plumb_builder *b, plumb_complex z, plumb_complex original,
                                    plumb_dim j) {
   (void)original;
-  plumb_complex x[] = {z, line_of(b, z, COLUMNS, j), {0}, {0}, {0}, {0}};
-  x[2] = line_of(b, x[1], ROWS, j);
-  x[1] = plumb_express_complex(b, "column, (pivot, zero): column / sqrt(pivot)", x + 1);
-  x[2] = transposed(b, x[1]);
-  x[3] = positions_on(b, z, ROWS);
-  x[4] = positions_on(b, z, COLUMNS);
-  x[5].real = plumb_size(b, PLUMB_I64, j);
-  return plumb_express_complex(
-      b,
-      "z, column, row, i, k, j: i < k ? 0 : k < j ? z : k == j ? column : z - column * conj(row)",
-      x);
+  plumb_complex column = line_of(b, z, COLUMNS, j);
+  column = plumb_express_complex(b, "column, (pivot, zero): column / sqrt(pivot)", (plumb_complex[]){column, line_of(b, column, ROWS, j)});
+  plumb_complex i = positions_on(b, z, ROWS), k = positions_on(b, z, COLUMNS);
+  plumb_complex row = transposed(b, column), at = {plumb_size(b, PLUMB_I64, j)};
+  return plumb_express_complex(b, "z, column, row, i, k, j:"
+      "i < k ? 0 : k < j ? z : k == j ? column : z - column * conj(row)", (plumb_complex[]){z, column, row, i, k, at});
 }
 
 static plumb_complex cholesky(plumb_builder *b, plumb_complex a, bool lower) {
@@ -68,15 +63,13 @@ static plumb_complex cholesky(plumb_builder *b, plumb_complex a, bool lower) {
 // Finishes row j of the solution of a lower system, and takes it off the rows after it.
 static plumb_complex substitute_row(plumb_builder *b, plumb_complex z, plumb_complex a,
                                     plumb_dim j) {
-  plumb_complex x[] = {z, line_of(b, z, ROWS, j), {0}, {0}, {0}, {0}};
-  x[2] = line_of(b, a, COLUMNS, j);
-  x[3] = line_of(b, x[2], ROWS, j);
-  x[4] = positions_on(b, z, ROWS);
-  x[5].real = plumb_size(b, PLUMB_I64, j);
+  plumb_complex row = line_of(b, z, ROWS, j), column = line_of(b, a, COLUMNS, j);
+  plumb_complex pivot = line_of(b, column, ROWS, j), i = positions_on(b, z, ROWS);
+  plumb_complex at = {plumb_size(b, PLUMB_I64, j)};
   return plumb_express_complex(b,
                                "z, row, column, pivot, i, j: row = row / cast(pivot, z);"
                                "i < j ? z : i == j ? row : z - cast(column, z) * row",
-                               x);
+                               (plumb_complex[]){z, row, column, pivot, i, at});
 }
 
 static plumb_complex reversed(plumb_builder *b, plumb_complex z, int axis) {

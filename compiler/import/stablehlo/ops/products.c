@@ -1,12 +1,8 @@
-// products.c: matrix products and convolutions.
+// products.c: the operations that are linear in each of two operands.
 #include "import/formulas/products.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #include "import/formulas/einsum.h"
 #include "import/stablehlo/node.h"
-#include "import/syntax/tokens.h"
 
 typedef MlirValue product(const mlir_node *node, MlirValue lhs, MlirValue rhs);
 
@@ -43,10 +39,10 @@ typedef struct dot_axes {
   hlo_axes batch, free, depth;
 } dot_axes;
 
-static dot_axes read_dot_axes(const mlir_node *node, const char *side, MlirValue x) {
+static dot_axes read_dot_axes(const mlir_node *node, const char *name, const char *side,
+                              MlirValue x) {
   plumb_builder *b = node->b;
   int rank = plumb_rank_of(b, x);
-  const char *name = "dot_dimension_numbers";
   dot_axes axes = {plumb_hlo_field_axes(
       node, name, plumb_format(b->arena, "%s_batching_dimensions", side), rank)};
   axes.depth = plumb_hlo_field_axes(
@@ -55,9 +51,8 @@ static dot_axes read_dot_axes(const mlir_node *node, const char *side, MlirValue
   return axes;
 }
 
-static MlirValue dot_general(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
-  plumb_builder *b = node->b;
-  dot_axes left = read_dot_axes(node, "lhs", lhs), right = read_dot_axes(node, "rhs", rhs);
+static MlirValue contract_axes(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
+                               dot_axes right) {
   int batch = left.batch.count, depth = left.depth.count, rows_end = batch + left.free.count;
   if (right.batch.count != batch || right.depth.count != depth)
     plumb_refuse(b, "its operands differ in the number of batching or contracting axes");
@@ -71,6 +66,47 @@ static MlirValue dot_general(const mlir_node *node, MlirValue lhs, MlirValue rhs
   rhs = plumb_merge_axes(b, rhs, batch + depth, columns->rank);
   return plumb_reshape_axes(b, plumb_contract(b, lhs, rhs, batch, depth), rows_end, rows_end + 1,
                             right.free.count, columns->dims + batch + depth);
+}
+
+static MlirValue dot_general(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
+  dot_axes left = read_dot_axes(node, "dot_dimension_numbers", "lhs", lhs);
+  return contract_axes(node->b, lhs, left, rhs,
+                       read_dot_axes(node, "dot_dimension_numbers", "rhs", rhs));
+}
+
+// x with one more axis, of the groups, which is zero where the ragged axis is outside the group.
+static MlirValue masked_by_group(plumb_builder *b, MlirValue x, int ragged, MlirValue sizes) {
+  if (plumb_rank_of(b, sizes) != 1)
+    plumb_unsupported(b, "the sizes of its groups must be one list");
+  MlirValue facts[] = {
+      plumb_insert_axes(b, x, plumb_rank_of(b, x), 1), plumb_cast(b, sizes, PLUMB_I64), {0}, {0}};
+  facts[2] = plumb_scan(b, PLUMB_ADD, facts[1]);
+  facts[3] = plumb_positions(b, facts[0], ragged);
+  return plumb_express(b, "x, size, end, i: i >= end - size & i < end ? x : 0", facts);
+}
+
+// Groups of rows each have a matrix of their own, and groups of the depth a result of their own.
+static MlirValue ragged_dot(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
+  plumb_builder *b = node->b;
+  const char *name = "ragged_dot_dimension_numbers";
+  int rank = plumb_rank_of(b, lhs);
+  dot_axes left = read_dot_axes(node, name, "lhs", lhs),
+           right = read_dot_axes(node, name, "rhs", rhs);
+  hlo_axes ragged = plumb_hlo_field_axes(node, name, "lhs_ragged_dimensions", rank);
+  hlo_axes matrices =
+      plumb_hlo_field_axes(node, name, "rhs_group_dimensions", plumb_rank_of(b, rhs));
+  if (ragged.count != 1) plumb_refuse(b, "it needs one ragged axis");
+  if (ragged.set & left.batch.set) return contract_axes(b, lhs, left, rhs, right);
+  lhs = masked_by_group(b, lhs, ragged.items[0], node->in[2]);
+  hlo_axes groups = {1, {rank}, plumb_axis(rank)};
+  if (ragged.set & left.depth.set) {
+    left.free = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){groups, left.free});
+    return plumb_move_axis(b, contract_axes(b, lhs, left, rhs, right), left.batch.count, 0);
+  }
+  left.depth = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){groups, left.depth});
+  right.depth = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){matrices, right.depth});
+  right.free = plumb_hlo_other_axes(right.batch.set | right.depth.set, plumb_rank_of(b, rhs));
+  return contract_axes(b, lhs, left, rhs, right);
 }
 
 static MlirValue dot(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
@@ -89,159 +125,17 @@ static MlirValue lower_unary_einsum(plumb_builder *b, const mlir_node *node) {
   return plumb_einsum(b, equation_of(node), 1, node->in);
 }
 
-// Each of a convolution's three tensors has two lettered axes, and here is where plumb_conv has
-// them.
-static const struct {
-  char letters[3];
-  const char *prefix, *fields[2];
-  int places[2];  // A negative one counts from the end.
-} roles[] = {
-    {"bf", "input", {"batch", "feature"}, {0, -1}},
-    {"io", "kernel", {"input_feature", "output_feature"}, {-2, -1}},
-    {"bf", "output", {"batch", "feature"}, {0, -1}},
-};
-enum { INPUT, KERNEL, OUTPUT };
-
-static int place_of_letter(int role, int letter, int rank) {
-  return (roles[role].places[letter] + rank) % rank;
-}
-
-// From the role's brackets in [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f].
-static void read_lettered_layout(const char *text, int role, int rank, int64_t *order) {
-  plumb_scanner scanner = plumb_scan_string(text);
-  int64_t axis = 0;
-  int brackets = 0;
-  for (plumb_token token; (token = plumb_next_token(&scanner)).length;) {
-    brackets += *token.start == '[' || *token.start == ']';
-    if (brackets != 2 * role + 1 || strchr("[,", *token.start)) continue;
-    const char *letter = strchr(roles[role].letters, *token.start);
-    long place = letter ? place_of_letter(role, (int)(letter - roles[role].letters), rank)
-                        : strtol(token.start, NULL, 10) % PLUMB_RANK_LIMIT + (role != KERNEL);
-    if (place >= 0 && place < rank) order[place] = axis;
-    axis++;
-  }
-}
-
-static void read_raw_layout(const mlir_node *node, int role, int rank, int64_t *order) {
-  plumb_arena *arena = node->b->arena;
-  const char *name = "dimension_numbers", *prefix = roles[role].prefix;
-  mlir_ints spatial =
-      plumb_mlir_field(node, name, plumb_format(arena, "%s_spatial_dimensions", prefix));
-  for (int i = 0; i < rank - 2 && (size_t)i < spatial.count; i++)
-    order[i + (role != KERNEL)] = spatial.items[i];
-  for (int i = 0; i < 2; i++) {
-    mlir_ints axis = plumb_mlir_field(
-        node, name, plumb_format(arena, "%s_%s_dimension", prefix, roles[role].fields[i]));
-    order[place_of_letter(role, i, rank)] = axis.count ? axis.items[0] : 0;
-  }
-}
-
-// The tensor's axes in the order that plumb_conv wants.
-static hlo_axes read_layout(const mlir_node *node, int role, int rank) {
-  const char *text = plumb_attribute_text(node->b, plumb_mlir_attribute(node, "dimension_numbers"));
-  int64_t order[PLUMB_RANK_LIMIT];
-  for (int i = 0; i < rank; i++) order[i] = -1;
-  if (strstr(text, "_dimension")) read_raw_layout(node, role, rank, order);
-  else read_lettered_layout(text, role, rank, order);
-  return plumb_hlo_checked_axes(node->b, (mlir_ints){(size_t)rank, order}, rank,
-                                "dimension_numbers");
-}
-
-// Dilating the input is a transposed convolution, which multiplies none of the inserted zeros.
-static MlirValue convolve_dilated(plumb_builder *b, MlirValue x, MlirValue weights,
-                                  plumb_window window, const int64_t *spacing, int64_t groups) {
-  for (int i = 0; i < window.rank; i++) {
-    plumb_dim reach =
-        plumb_dim_times(plumb_dim_plus(plumb_size_of(b, weights, i), -1), window.dilations[i]);
-    weights = plumb_reverse(b, weights, i);
-    window.strides[i] = spacing[i];
-    window.low[i] = plumb_dim_sub(reach, window.low[i]);
-    window.high[i] = plumb_dim_sub(reach, window.high[i]);
-  }
-  return plumb_transposed_conv(b, x, weights, &window, groups);
-}
-
-// The window's padding may be negative, and `spacing` is the input's dilation.
-static MlirValue convolve(plumb_builder *b, MlirValue x, MlirValue weights, plumb_window window,
-                          const int64_t *spacing, int64_t groups) {
-  if (!window.rank) {
-    plumb_window point = {1, {1}, {1}, {plumb_dim_of(b, 0)}, {plumb_dim_of(b, 0)}};
-    x = plumb_insert_axes(b, x, 1, 1);
-    return plumb_squeeze(b, plumb_conv(b, x, plumb_insert_axes(b, weights, 0, 1), &point, groups),
-                         plumb_axis(1));
-  }
-  bool is_dilated = false, is_strided = false;
-  for (int i = 0; i < window.rank; i++) {
-    is_dilated |= spacing[i] > 1;
-    is_strided |= window.strides[i] > 1 || plumb_dim_is(plumb_size_of(b, x, i + 1), 0);
-  }
-  if (is_dilated && !is_strided) return convolve_dilated(b, x, weights, window, spacing, groups);
-  MlirValue zero = plumb_like(b, x, 0);
-  for (int i = 0; i < window.rank; i++) {
-    x = plumb_pad_between(b, x, i + 1, spacing[i] - 1, zero);
-    if (plumb_dim_at_least(window.low[i], 0) && plumb_dim_at_least(window.high[i], 0)) continue;
-    x = plumb_pad_axis(b, x, i + 1, window.low[i], window.high[i], zero);
-    window.low[i] = window.high[i] = plumb_dim_of(b, 0);
-  }
-  return plumb_conv(b, x, weights, &window, groups);
-}
-
-static plumb_window read_window(const mlir_node *node, int rank) {
-  const int64_t *strides = plumb_mlir_exact_ints(node, "window_strides", rank, 1, 1);
-  const int64_t *dilations = plumb_mlir_exact_ints(node, "rhs_dilation", rank, 1, 1);
-  const plumb_dim *padding = plumb_hlo_list(node, 2, "padding", 2 * rank, 0);
-  plumb_window window = {rank};
-  for (int i = 0; i < rank; i++) {
-    window.strides[i] = strides[i];
-    window.dilations[i] = dilations[i];
-    window.low[i] = *padding++;
-    window.high[i] = *padding++;
-  }
-  return window;
-}
-
-// Groups of the batch become groups of features.
-static MlirValue regroup_batch(plumb_builder *b, MlirValue x, int64_t groups) {
-  int rank = plumb_rank_of(b, x);
-  x = plumb_split_axis(b, x, 0, plumb_dim_of(b, groups), "the batch");
-  return plumb_merge_axes(b, plumb_move_axis(b, x, 0, rank - 1), rank - 1, rank + 1);
-}
-
-static MlirValue convolution(const mlir_node *node, MlirValue x, MlirValue weights) {
-  plumb_builder *b = node->b;
-  int rank = plumb_rank_of(b, x);
-  if (rank < 2) plumb_refuse(b, "its input has rank %d, but needs at least 2", rank);
-  if (plumb_hlo_gives_nothing(node)) {
-    plumb_shape shape = plumb_mlir_result_shape(node, 0);
-    return plumb_full(b, plumb_type_of(b, x), 0, &shape);
-  }
-  hlo_axes layouts[3];
-  for (int role = INPUT; role <= OUTPUT; role++) layouts[role] = read_layout(node, role, rank);
-  x = plumb_hlo_arrange(b, x, 1, &layouts[INPUT]);
-  weights = plumb_hlo_arrange(b, weights, 1, &layouts[KERNEL]);
-  const int64_t *reversed = plumb_mlir_exact_ints(node, "window_reversal", rank - 2, 0, 0);
-  for (int i = 0; i < rank - 2; i++)
-    if (reversed[i]) weights = plumb_reverse(b, weights, i);
-  int64_t groups = *plumb_mlir_exact_ints(node, "feature_group_count", 1, 1, 1);
-  int64_t batch_groups = *plumb_mlir_exact_ints(node, "batch_group_count", 1, 1, 1);
-  if (batch_groups > 1 && groups > 1) plumb_refuse(b, "it groups both its batch and its features");
-  if (batch_groups > 1) x = regroup_batch(b, x, groups = batch_groups);
-  plumb_window window = read_window(node, rank - 2);
-  MlirValue y = convolve(b, x, weights, window,
-                         plumb_mlir_exact_ints(node, "lhs_dilation", rank - 2, 1, 1), groups);
-  return plumb_hlo_place_axes(b, y, &layouts[OUTPUT], rank);
-}
-
-enum { DOT, DOT_GENERAL, EINSUM, CONVOLUTION };
+enum { DOT, DOT_GENERAL, RAGGED_DOT, EINSUM, CONVOLUTION };
 
 static MlirValue lower_product(plumb_builder *b, const mlir_node *node) {
-  static product *const products[] = {dot, dot_general, einsum, convolution};
+  static product *const products[] = {dot, dot_general, ragged_dot, einsum, plumb_hlo_convolution};
   return multiply(b, node, products[node->op->variant]);
 }
 
 const mlir_op plumb_hlo_product_ops[] = {
     {"dot", lower_product, 2, MLIR_COMPLEX, DOT},
     {"dot_general", lower_product, 2, MLIR_COMPLEX, DOT_GENERAL},
+    {"ragged_dot", lower_product, 3, MLIR_COMPLEX, RAGGED_DOT},
     {"einsum", lower_product, 2, MLIR_COMPLEX, EINSUM},
     {"unary_einsum", lower_unary_einsum, 1, MLIR_EACH_HALF},
     {"convolution", lower_product, 2, MLIR_COMPLEX, CONVOLUTION},

@@ -63,59 +63,49 @@ static sliding read_sliding(const mlir_node *node, size_t first, int rank) {
   return s;
 }
 
-// x's windows, and the axes of x in the order in which they remain once the taps are reduced.
-typedef struct windows {
-  MlirValue x;
-  plumb_axes taps;
-  hlo_axes order;
-} windows;
+// The axes of the input in the order of its windows. The last one that they leave alone goes last of
+// all, after the taps, as the channels of a pooling do.
+typedef struct window_order {
+  hlo_axes batch, active, channels;
+} window_order;
 
-// The last axis that the window leaves alone goes last of all, as the channels of a pooling.
-static windows windows_of(plumb_builder *b, MlirValue x, const sliding *s, MlirValue padding) {
-  const plumb_window *given = &s->pooling.window;
-  for (int i = 0; i < given->rank; i++) x = plumb_pad_between(b, x, i, s->spacing[i] - 1, padding);
-  x = plumb_pad_or_crop(b, x, given->low, given->high, padding);
-  hlo_axes active = plumb_hlo_other_axes(~s->active, given->rank);
-  plumb_axes passive = plumb_all_axes(b, x) & ~s->active;
+static window_order order_for(const sliding *s) {
+  int rank = s->pooling.window.rank;
+  plumb_axes passive = plumb_axis_range(0, rank) & ~s->active;
   plumb_axes channels = passive > 1 ? plumb_axis(plumb_last_axis(passive)) : 0;
-  hlo_axes batch = plumb_hlo_other_axes(s->active | channels, given->rank);
-  windows w = {
-      .order = plumb_hlo_joined_axes(
-          b, 3, (hlo_axes[]){batch, active, plumb_hlo_other_axes(~channels, given->rank)})};
-  plumb_view padded, view;
-  w.x = plumb_split_view(b, plumb_transpose(b, x, w.order.items), &padded);
-  view = padded;
-  view.shape.rank = plumb_checked_rank(b, given->rank + active.count);
-  if (channels) {
-    view.shape.dims[view.shape.rank - 1] = padded.shape.dims[given->rank - 1];
-    view.strides[view.shape.rank - 1] = padded.strides[given->rank - 1];
-  }
-  plumb_window unpadded = *given;
-  for (int i = 0; i < active.count; i++) {
-    int axis = active.items[i], at = batch.count + i, tap = at + active.count;
-    unpadded.low[axis] = unpadded.high[axis] = plumb_dim_of(b, 0);
+  return (window_order){plumb_hlo_other_axes(s->active | channels, rank),
+                        plumb_hlo_other_axes(~s->active, rank), plumb_hlo_other_axes(~channels, rank)};
+}
+
+// [batch..., active..., taps..., channels]
+static MlirValue windows_of(plumb_builder *b, MlirValue x, const sliding *s, const window_order *order, MlirValue padding) {
+  plumb_window w = s->pooling.window;
+  for (int i = 0; i < w.rank; i++) x = plumb_pad_between(b, x, i, s->spacing[i] - 1, padding);
+  x = plumb_pad_or_crop(b, x, w.low, w.high, padding);
+  x = plumb_hlo_arrange(b, x, 3, (hlo_axes[]){order->batch, order->active, order->channels});
+  int first = order->batch.count, count = order->active.count;
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, plumb_insert_axes(b, x, first + count, count), &view);
+  for (int i = 0; i < count; i++) {
+    int axis = order->active.items[i], at = first + i, tap = at + count;
+    w.low[axis] = w.high[axis] = plumb_dim_of(b, 0);
     view.shape.dims[tap] = s->pooling.taps[axis];
-    view.shape.dims[at] =
-        plumb_window_count(b, &unpadded, axis, padded.shape.dims[at], view.shape.dims[tap]);
-    view.strides[at] = plumb_dim_times(padded.strides[at], given->strides[axis]);
-    view.strides[tap] = plumb_dim_times(padded.strides[at], given->dilations[axis]);
-    w.taps |= plumb_axis(tap);
+    view.shape.dims[at] = plumb_window_count(b, &w, axis, view.shape.dims[at], view.shape.dims[tap]);
+    view.strides[tap] = plumb_dim_times(view.strides[at], w.dilations[axis]);
+    view.strides[at] = plumb_dim_times(view.strides[at], w.strides[axis]);
   }
-  w.x = plumb_apply_view(b, w.x, &view);
-  return w;
+  return plumb_apply_view(b, source, &view);
 }
 
 static MlirValue *fold_windows(const reduction *r, const sliding *s) {
   plumb_builder *b = r->body->b;
+  window_order order = order_for(s);
   MlirValue *x = PLUMB_NEW(b->arena, MlirValue, r->inputs.count);
-  windows w = {0};
-  for (size_t k = 0; k < r->inputs.count; k++) {
-    w = windows_of(b, r->inputs.items[k], s, r->initial.items[k]);
-    x[k] = w.x;
-  }
-  x = plumb_hlo_fold(r->body, r->initial.items, x, w.taps);
-  for (size_t k = 0; k < r->inputs.count; k++)
-    x[k] = plumb_hlo_place_axes(b, x[k], &w.order, r->rank);
+  for (size_t k = 0; k < r->inputs.count; k++) x[k] = windows_of(b, r->inputs.items[k], s, &order, r->initial.items[k]);
+  int first_tap = order.batch.count + order.active.count;
+  x = plumb_hlo_fold(r->body, r->initial.items, x, plumb_axis_range(first_tap, first_tap + order.active.count));
+  hlo_axes axes = plumb_hlo_joined_axes(b, 3, (hlo_axes[]){order.batch, order.active, order.channels});
+  for (size_t k = 0; k < r->inputs.count; k++) x[k] = plumb_hlo_place_axes(b, x[k], &axes, r->rank);
   return x;
 }
 
@@ -134,11 +124,25 @@ static bool is_cumulative(plumb_builder *b, const reduction *r, const sliding *s
          plumb_dim_add(w->low[axis], w->high[axis]) == plumb_dim_plus(size, -1);
 }
 
-static MlirValue accumulate(plumb_builder *b, plumb_fn fn, MlirValue x, int axis, bool backwards) {
-  int last = plumb_rank_of(b, x) - 1;
-  x = plumb_move_axis(b, backwards ? plumb_reverse(b, x, axis) : x, axis, last);
-  x = plumb_move_axis(b, plumb_scan(b, fn, x), last, axis);
-  return backwards ? plumb_reverse(b, x, axis) : x;
+static MlirValue *accumulate(const reduction *r, const sliding *s) {
+  plumb_builder *b = r->body->b;
+  int axis = plumb_last_axis(s->active), last = r->rank - 1;
+  bool backwards = plumb_dim_is(s->pooling.window.low[axis], 0);
+  MlirValue *results = PLUMB_NEW(b->arena, MlirValue, r->inputs.count);
+  for (size_t k = 0; k < r->inputs.count; k++) {
+    MlirValue x = plumb_cast(b, r->inputs.items[k], r->body->results.items[k]->type);
+    x = plumb_move_axis(b, backwards ? plumb_reverse(b, x, axis) : x, axis, last);
+    x = plumb_move_axis(b, plumb_scan(b, plumb_hlo_combiner(r->body, k), x), last, axis);
+    results[k] = backwards ? plumb_reverse(b, x, axis) : x;
+  }
+  return results;
+}
+
+static MlirValue *no_windows(const mlir_node *node, const reduction *r) {
+  plumb_shape shape = plumb_mlir_result_shape(node, 0);
+  MlirValue *results = PLUMB_NEW(node->b->arena, MlirValue, r->inputs.count);
+  for (size_t k = 0; k < r->inputs.count; k++) results[k] = plumb_full(node->b, r->body->results.items[k]->type, 0, &shape);
+  return results;
 }
 
 // The variant is the number of lists that are operands.
@@ -146,19 +150,9 @@ static MlirValue lower_reduce_window(plumb_builder *b, const mlir_node *node) {
   size_t lists = node->input_count - (size_t)node->op->variant;
   reduction r = read_reduction(node, lists);
   sliding s = read_sliding(node, lists, r.rank);
-  MlirValue *x = r.inputs.items;
-  bool is_empty = plumb_hlo_gives_nothing(node);
-  if (!is_empty && !is_cumulative(b, &r, &s))
-    return plumb_hlo_give_tensors(node, r.inputs.count, fold_windows(&r, &s));
-  for (size_t k = 0; k < r.inputs.count; k++) {
-    plumb_type type = r.body->results.items[k]->type;
-    plumb_shape shape = is_empty ? plumb_mlir_result_shape(node, 0) : (plumb_shape){0};
-    int axis = is_empty ? 0 : plumb_last_axis(s.active);
-    x[k] = is_empty ? plumb_full(b, type, 0, &shape)
-                    : accumulate(b, plumb_hlo_combiner(r.body, k), plumb_cast(b, x[k], type), axis,
-                                 plumb_dim_is(s.pooling.window.low[axis], 0));
-  }
-  return plumb_hlo_give_tensors(node, r.inputs.count, x);
+  const MlirValue *results = plumb_hlo_gives_nothing(node) ? no_windows(node, &r)
+                             : is_cumulative(b, &r, &s) ? accumulate(&r, &s) : fold_windows(&r, &s);
+  return plumb_hlo_give_tensors(node, r.inputs.count, results);
 }
 
 // Combines two elements, each followed by its position, into the selected one. Padding is at -1.
