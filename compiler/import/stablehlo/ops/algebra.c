@@ -47,11 +47,14 @@ static plumb_complex factor_column(plumb_builder *b, plumb_complex z, plumb_comp
                                    plumb_dim j) {
   (void)original;
   plumb_complex column = line_of(b, z, COLUMNS, j);
-  column = plumb_express_complex(b, "column, (pivot, zero): column / sqrt(pivot)", (plumb_complex[]){column, line_of(b, column, ROWS, j)});
+  column = plumb_express_complex(b, "column, (pivot, zero): column / sqrt(pivot)",
+                                 (plumb_complex[]){column, line_of(b, column, ROWS, j)});
   plumb_complex i = positions_on(b, z, ROWS), k = positions_on(b, z, COLUMNS);
   plumb_complex row = transposed(b, column), at = {plumb_size(b, PLUMB_I64, j)};
-  return plumb_express_complex(b, "z, column, row, i, k, j:"
-      "i < k ? 0 : k < j ? z : k == j ? column : z - column * conj(row)", (plumb_complex[]){z, column, row, i, k, at});
+  return plumb_express_complex(b,
+                               "z, column, row, i, k, j:"
+                               "i < k ? 0 : k < j ? z : k == j ? column : z - column * conj(row)",
+                               (plumb_complex[]){z, column, row, i, k, at});
 }
 
 static plumb_complex cholesky(plumb_builder *b, plumb_complex a, bool lower) {

@@ -133,7 +133,8 @@ static MlirValue lower_bit_generator(plumb_builder *b, const mlir_node *node) {
   bool is_threefry = plumb_mlir_choice(node, "rng_algorithm", "DEFAULT PHILOX THREE_FRY") == 2;
   MlirValue given = node->in[0], state[3];
   if (plumb_type_size(plumb_type_of(b, given)) == 4)
-    given = plumb_split_axis(b, plumb_flatten(b, given), 0, plumb_dim_ceil_div(plumb_count_of(b, given), 2), "the state's length");
+    given = plumb_split_axis(b, plumb_flatten(b, given), 0,
+                             plumb_dim_ceil_div(plumb_count_of(b, given), 2), "the state's length");
   MlirValue words = plumb_hlo_regroup_bits(b, given, PLUMB_U64);
   int count = plumb_list_length(b, words, "state");
   if (count != 2 && count != 3) plumb_refuse(b, "its state must have 128 or 192 bits");

@@ -63,8 +63,8 @@ static sliding read_sliding(const mlir_node *node, size_t first, int rank) {
   return s;
 }
 
-// The axes of the input in the order of its windows. The last one that they leave alone goes last of
-// all, after the taps, as the channels of a pooling do.
+// The axes of the input in the order of its windows. The last one that they leave alone goes last
+// of all, after the taps, as the channels of a pooling do.
 typedef struct window_order {
   hlo_axes batch, active, channels;
 } window_order;
@@ -74,11 +74,13 @@ static window_order order_for(const sliding *s) {
   plumb_axes passive = plumb_axis_range(0, rank) & ~s->active;
   plumb_axes channels = passive > 1 ? plumb_axis(plumb_last_axis(passive)) : 0;
   return (window_order){plumb_hlo_other_axes(s->active | channels, rank),
-                        plumb_hlo_other_axes(~s->active, rank), plumb_hlo_other_axes(~channels, rank)};
+                        plumb_hlo_other_axes(~s->active, rank),
+                        plumb_hlo_other_axes(~channels, rank)};
 }
 
 // [batch..., active..., taps..., channels]
-static MlirValue windows_of(plumb_builder *b, MlirValue x, const sliding *s, const window_order *order, MlirValue padding) {
+static MlirValue windows_of(plumb_builder *b, MlirValue x, const sliding *s,
+                            const window_order *order, MlirValue padding) {
   plumb_window w = s->pooling.window;
   for (int i = 0; i < w.rank; i++) x = plumb_pad_between(b, x, i, s->spacing[i] - 1, padding);
   x = plumb_pad_or_crop(b, x, w.low, w.high, padding);
@@ -90,7 +92,8 @@ static MlirValue windows_of(plumb_builder *b, MlirValue x, const sliding *s, con
     int axis = order->active.items[i], at = first + i, tap = at + count;
     w.low[axis] = w.high[axis] = plumb_dim_of(b, 0);
     view.shape.dims[tap] = s->pooling.taps[axis];
-    view.shape.dims[at] = plumb_window_count(b, &w, axis, view.shape.dims[at], view.shape.dims[tap]);
+    view.shape.dims[at] =
+        plumb_window_count(b, &w, axis, view.shape.dims[at], view.shape.dims[tap]);
     view.strides[tap] = plumb_dim_times(view.strides[at], w.dilations[axis]);
     view.strides[at] = plumb_dim_times(view.strides[at], w.strides[axis]);
   }
@@ -101,10 +104,13 @@ static MlirValue *fold_windows(const reduction *r, const sliding *s) {
   plumb_builder *b = r->body->b;
   window_order order = order_for(s);
   MlirValue *x = PLUMB_NEW(b->arena, MlirValue, r->inputs.count);
-  for (size_t k = 0; k < r->inputs.count; k++) x[k] = windows_of(b, r->inputs.items[k], s, &order, r->initial.items[k]);
+  for (size_t k = 0; k < r->inputs.count; k++)
+    x[k] = windows_of(b, r->inputs.items[k], s, &order, r->initial.items[k]);
   int first_tap = order.batch.count + order.active.count;
-  x = plumb_hlo_fold(r->body, r->initial.items, x, plumb_axis_range(first_tap, first_tap + order.active.count));
-  hlo_axes axes = plumb_hlo_joined_axes(b, 3, (hlo_axes[]){order.batch, order.active, order.channels});
+  x = plumb_hlo_fold(r->body, r->initial.items, x,
+                     plumb_axis_range(first_tap, first_tap + order.active.count));
+  hlo_axes axes =
+      plumb_hlo_joined_axes(b, 3, (hlo_axes[]){order.batch, order.active, order.channels});
   for (size_t k = 0; k < r->inputs.count; k++) x[k] = plumb_hlo_place_axes(b, x[k], &axes, r->rank);
   return x;
 }
@@ -141,7 +147,8 @@ static MlirValue *accumulate(const reduction *r, const sliding *s) {
 static MlirValue *no_windows(const mlir_node *node, const reduction *r) {
   plumb_shape shape = plumb_mlir_result_shape(node, 0);
   MlirValue *results = PLUMB_NEW(node->b->arena, MlirValue, r->inputs.count);
-  for (size_t k = 0; k < r->inputs.count; k++) results[k] = plumb_full(node->b, r->body->results.items[k]->type, 0, &shape);
+  for (size_t k = 0; k < r->inputs.count; k++)
+    results[k] = plumb_full(node->b, r->body->results.items[k]->type, 0, &shape);
   return results;
 }
 
@@ -151,7 +158,8 @@ static MlirValue lower_reduce_window(plumb_builder *b, const mlir_node *node) {
   reduction r = read_reduction(node, lists);
   sliding s = read_sliding(node, lists, r.rank);
   const MlirValue *results = plumb_hlo_gives_nothing(node) ? no_windows(node, &r)
-                             : is_cumulative(b, &r, &s) ? accumulate(&r, &s) : fold_windows(&r, &s);
+                             : is_cumulative(b, &r, &s)    ? accumulate(&r, &s)
+                                                           : fold_windows(&r, &s);
   return plumb_hlo_give_tensors(node, r.inputs.count, results);
 }
 
