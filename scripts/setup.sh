@@ -9,7 +9,8 @@ python=${PLUMB_PYTHON:-$root/build/venv/bin/python}
 
 llvm_packages=(clang-22 llvm-22-dev libmlir-22-dev mlir-22-tools)
 build_packages=(cmake ninja-build zlib1g-dev flatbuffers-compiler libflatbuffers-dev
-  libprotobuf-c-dev protobuf-c-compiler libonnx-dev libvulkan-dev spirv-headers spirv-tools)
+  libprotobuf-c-dev protobuf-c-compiler libonnx-dev libvulkan-dev spirv-headers spirv-tools
+  libspirv-cross-c-shared-dev)
 
 announce() { printf '\n== %s\n' "$*" >&2; }
 

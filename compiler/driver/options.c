@@ -31,7 +31,7 @@ static const choice vulkan_features = {"vulkan-features", 2, {"default", "baseli
 static const choice emits = {"emit",
                              PLUMB_EMIT_COUNT,
                              {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
-                              "module", "object", "standalone", "msl"}};
+                              "msl", "module", "object", "standalone"}};
 
 static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
   plumb_text known = {.arena = b->arena};
@@ -67,8 +67,10 @@ static bool has_target(const plumb_settings *settings, plumb_target target) {
 // A form of output that only one target has implies it.
 static void read_targets(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
-  static const char *const owners[PLUMB_EMIT_COUNT] = {
-      [PLUMB_EMIT_PTX] = "cuda", [PLUMB_EMIT_SPIRV] = "vulkan", [PLUMB_EMIT_STANDALONE] = "cpu"};
+  static const char *const owners[PLUMB_EMIT_COUNT] = {[PLUMB_EMIT_PTX] = "cuda",
+                                                       [PLUMB_EMIT_SPIRV] = "vulkan",
+                                                       [PLUMB_EMIT_MSL] = "metal",
+                                                       [PLUMB_EMIT_STANDALONE] = "cpu"};
   const char *implied = owners[settings->emit];
   o->target = or_default(o->target, or_default(implied, "cpu"));
   for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
@@ -81,6 +83,9 @@ static void read_targets(plumb_builder *b, plumb_settings *settings) {
   if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_VULKAN))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "Vulkan's kernels never pass through LLVM; use --emit=spirv");
+  if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_METAL))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "Metal's kernels never pass through LLVM; use --emit=msl");
 }
 
 static int read_cuda_arch(plumb_builder *b, const char *name) {

@@ -16,6 +16,7 @@ typedef enum plumb_emit {
   PLUMB_EMIT_ASM,
   PLUMB_EMIT_PTX,
   PLUMB_EMIT_SPIRV,
+  PLUMB_EMIT_MSL,
   PLUMB_EMIT_MODULE,  // From here on, none is text.
   PLUMB_EMIT_OBJECT,
   PLUMB_EMIT_STANDALONE,
@@ -26,6 +27,7 @@ typedef enum plumb_target {
   PLUMB_TARGET_CPU,
   PLUMB_TARGET_CUDA,
   PLUMB_TARGET_VULKAN,
+  PLUMB_TARGET_METAL,
   PLUMB_TARGET_COUNT
 } plumb_target;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "codegen/cpu/kernels.h"
+#include "codegen/msl/msl.h"
 #include "codegen/ptx/ptx.h"
 #include "codegen/spirv/spirv.h"
 #include "dispatch/dispatch.h"
@@ -109,8 +110,21 @@ static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings
   plumb_generate_spirv(b, dispatches, &request, variants);
 }
 
+static MlirModule dispatch_for_metal(plumb_builder *b, const plumb_settings *settings,
+                                     MlirModule tensors) {
+  (void)settings;
+  return dispatch_for_gpu(b, tensors, plumb_msl_facts, plumb_line_up_contractions);
+}
+
+static void generate_for_metal(plumb_builder *b, const plumb_settings *settings,
+                               MlirModule dispatches, plumb_progress progress,
+                               plumb_variants *variants) {
+  plumb_generate_msl(b, dispatches, settings->emit < PLUMB_EMIT_MODULE, progress, variants);
+}
+
 const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT] = {
     [PLUMB_TARGET_CPU] = {dispatch_for_cpu, generate_for_cpu},
     [PLUMB_TARGET_CUDA] = {dispatch_for_cuda, generate_for_cuda},
     [PLUMB_TARGET_VULKAN] = {dispatch_for_vulkan, generate_for_vulkan},
+    [PLUMB_TARGET_METAL] = {dispatch_for_metal, generate_for_metal},
 };

@@ -46,9 +46,9 @@ plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code 
   return q.results;
 }
 
-plumb_module_kernel *plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
-                                            const plumb_bytes *translations,
-                                            plumb_module_variant *variant) {
+void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
+                            const plumb_bytes *translations, uint32_t *const *descriptors,
+                            plumb_module_variant *variant) {
   plumb_text image = {.arena = b->arena};
   plumb_module_kernel *kernels = PLUMB_NEW(b->arena, plumb_module_kernel, code->units.count);
   for (size_t i = 0; i < code->units.count; i++) {
@@ -57,10 +57,11 @@ plumb_module_kernel *plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_co
     kernels[i] = (plumb_module_kernel){unit->name, image.length, translations[i].size,
                                        (uint32_t)unit->threads,
                                        (uint32_t)(unit->shared_words * sizeof(uint32_t))};
+    kernels[i].descriptors = descriptors ? descriptors[i] : NULL;
+    kernels[i].descriptor_count = descriptors ? unit->pointer_count : 0;
     plumb_append(&image, translations[i].data, translations[i].size);
   }
   variant->image = (plumb_bytes){plumb_string(&image), image.length};
   variant->kernels = kernels;
   variant->kernel_count = code->units.count;
-  return kernels;
 }

@@ -12,7 +12,7 @@ typedef struct plumb_gpu_facts {
   int most_threads, shared_words;  // Of a workgroup.
   int cores;                       // A guess, which decides only how finely work is cut.
   bool has_fma, has_rounding, has_half, is_rough;  // As in plumb_code.
-  bool is_nvidia;                        // It has all the operations of the kernel dialect.
+  bool is_nvidia;  // It has all the operations of the kernel dialect.
   bool allows_tf32;
 } plumb_gpu_facts;
 
@@ -51,14 +51,18 @@ typedef plumb_bytes plumb_gpu_translator(void *user, const plumb_gpu_unit *unit)
 plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
                                          plumb_gpu_translator *translate, void *user,
                                          plumb_progress progress);
-// Lays the translations end to end as the variant's image, and gives its table of kernels.
-plumb_module_kernel *plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
-                                            const plumb_bytes *translations,
-                                            plumb_module_variant *variant);
+// Lays the translations end to end as the variant's image, and makes its table of kernels.
+// `descriptors` has a list for each unit, or is NULL.
+void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
+                            const plumb_bytes *translations, uint32_t *const *descriptors,
+                            plumb_module_variant *variant);
 
 // pointers.c
 // By the label of each kernel, the facts of its pointers, ending in one whose alignment is 0.
 plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches);
+// A descriptor for each pointer. One spans all its pointers' bytes, and a device limits that. So
+// they share only as far as they must to make do with `most`, and the written one last.
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most, int *count);
 // The largest power of two up to `most` that x is sure to be a multiple of.
 int plumb_power_in(plumb_dim x, int most);
 

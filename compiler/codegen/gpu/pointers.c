@@ -1,5 +1,5 @@
-// pointers.c: a kernel knows neither its buffers nor its offsets, so what it may assume of a pointer
-// is what all its launches have in common.
+// pointers.c: a kernel knows neither its buffers nor its offsets, so what it may assume of a
+// pointer is what all its launches have in common.
 #include "codegen/gpu/kernels.h"
 
 enum { BUFFER_ALIGNMENT = 64 };
@@ -50,4 +50,17 @@ plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches) {
   plumb_table kernels = {.arena = b->arena};
   plumb_walk(b, mlirModuleGetOperation(dispatches), survey, &kernels);
   return kernels;
+}
+
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most, int *count) {
+  int needed = (int)unit->pointer_count;
+  uint32_t *descriptors = PLUMB_NEW(arena, uint32_t, unit->pointer_count);
+  *count = 0;
+  for (size_t i = 0; i < unit->pointer_count; i++) {
+    size_t family = (size_t)unit->pointers[i].family;
+    bool shares = needed > most && family < i;
+    descriptors[i] = shares ? descriptors[family] : (uint32_t)(*count)++;
+    needed -= shares;
+  }
+  return descriptors;
 }

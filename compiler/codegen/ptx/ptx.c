@@ -81,7 +81,7 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
       text = replaced(b, replaced(b, text, PLUMB_FROM_SM_90, ""), ".target sm_80", ".target sm_90");
     kernels[i] = (plumb_bytes){text, strlen(text) + !is_listing};
   }
-  (void)plumb_join_gpu_kernels(b, code, kernels, &variant);
+  plumb_join_gpu_kernels(b, code, kernels, NULL, &variant);
   return variant;
 }
 

@@ -124,8 +124,11 @@ void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op) {
 // Buffers.
 
 static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t bytes) {
-  view wanted = {t->kernel.descriptors[pointer], bytes,
-                 pointer + 1 == t->kernel.unit->pointer_count};
+  size_t written = t->kernel.unit->pointer_count - 1;
+  view wanted = {t->kernel.descriptors[pointer], bytes, pointer == written};
+  // In Metal, all views of a descriptor are one argument, which is constant or not.
+  if (t->kernel.is_for_metal)
+    wanted.is_written = wanted.descriptor == t->kernel.descriptors[written];
   for (size_t i = 0; i < t->views.count; i++) {
     view v = t->views.items[i];
     if (v.descriptor == wanted.descriptor && v.bytes == bytes && v.is_written == wanted.is_written)
@@ -221,6 +224,13 @@ static void store_part_of_word(const access *a, expression bits) {
     change_atomically(SpvOpAtomicAnd, pointer,
                       convert(SpvOpNot, WORD, binary(SpvOpShiftLeftLogical, ones, place)));
     change_atomically(SpvOpAtomicOr, pointer, binary(SpvOpShiftLeftLogical, bits, place));
+    return;
+  }
+  if (a->t->kernel.is_for_metal && a->bytes == 2) {  // In C++, only bytes may alias words.
+    access byte = {a->t, a->pointer, .bytes = 1, a->address};
+    store_part_of_word(&byte, bits);
+    byte.address = with(SpvOpIAdd, a->address, 1);
+    store_part_of_word(&byte, with(SpvOpShiftRightLogical, bits, 8));
     return;
   }
   if (a->bytes == 1) plumb_spirv_use_extension(w, "SPV_KHR_8bit_storage");

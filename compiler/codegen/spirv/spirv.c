@@ -40,17 +40,9 @@ typedef struct generator {
   PLUMB_LIST(const char *) features;
 } generator;
 
-// A descriptor spans all its pointers' bytes, and a device limits that. So pointers share one only
-// as far as they must, and the written one last.
 static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
-  int needed = (int)unit->pointer_count, count = 0;
-  uint32_t *descriptors = PLUMB_NEW(g->b->arena, uint32_t, unit->pointer_count);
-  for (int i = 0; i < (int)unit->pointer_count; i++) {
-    int family = unit->pointers[i].family;
-    bool shares = needed > g->device->descriptors && family < i;
-    descriptors[i] = shares ? descriptors[family] : (uint32_t)count++;
-    needed -= shares;
-  }
+  int count;
+  uint32_t *descriptors = plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
   g->b->loc = unit->loc;
   if (g->request->is_baseline && count > least.descriptors)
     plumb_unsupported(g->b,
@@ -150,11 +142,7 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
   for (size_t i = 0; request->is_listing && i < g.code.units.count; i++)
     code[i] = as_text(b, units[i].name, code[i]);
   plumb_module_variant variant = {device->name, "vulkan", "spirv1.3"};
-  plumb_module_kernel *kernels = plumb_join_gpu_kernels(b, &g.code, code, &variant);
-  for (size_t i = 0; i < g.code.units.count; i++) {
-    kernels[i].descriptors = g.descriptors[i];
-    kernels[i].descriptor_count = units[i].pointer_count;
-  }
+  plumb_join_gpu_kernels(b, &g.code, code, g.descriptors, &variant);
   list_limits(&g, &variant);
   variant.features = g.features.items;
   variant.feature_count = g.features.count;

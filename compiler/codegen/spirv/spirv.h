@@ -22,6 +22,7 @@ typedef struct plumb_spirv_kernel {
   const plumb_gpu_unit *unit;
   const uint32_t *descriptors;  // One for each pointer.
   bool is_baseline;
+  bool is_for_metal;  // It is for SPIRV-Cross, and no device will see it.
 } plumb_spirv_kernel;
 
 plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.

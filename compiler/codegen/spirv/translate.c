@@ -39,7 +39,8 @@ static number real_constant(plumb_spirv_translation *t, format f, double value) 
   uint64_t bits = 0;
   if (f.width == 64) memcpy(&bits, &value, sizeof value);
   else memcpy(&bits, &narrow, sizeof narrow);
-  if (value != 0) return (number){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
+  if (value != 0 || t->kernel.is_for_metal)
+    return (number){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
   expression zero = with(SpvOpShiftRightLogical, t->arguments[0], 31);
   expression top = bits ? with(SpvOpBitwiseOr, zero, 1U << 31) : zero;
   return plumb_spirv_from_bits(f, f.width == 64 ? (number){zero, top} : (number){top});
@@ -246,6 +247,7 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(kernel.unit->module));
   mlirOperationWalk(function, survey, &t, MlirWalkPreOrder);
   plumb_spirv_begin(&t.w, &arena);
+  t.w.is_exact_anyway = kernel.is_for_metal;
   uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);
   find_group(&t);
@@ -253,7 +255,7 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   plumb_spirv_end_memory(&t);
   plumb_spirv_end_function(&t.w);
   write_entry(&t, body, false);
-  write_entry(&t, body, true);
+  if (!kernel.is_for_metal) write_entry(&t, body, true);
   plumb_bytes words = plumb_spirv_end(&t.w);
   plumb_arena_free(&arena);
   return words;

@@ -144,7 +144,7 @@ uint32_t plumb_spirv_id(expression x) {
     words[count++] = plumb_spirv_id(x->operands[i]);
   if (x->op == SpvOpCompositeExtract) words[count++] = (uint32_t)x->literal;
   x->id = plumb_spirv_compute(w, x->op, type, count, words);
-  if (must_be_exact(x))
+  if (must_be_exact(x) && !w->is_exact_anyway)
     plumb_spirv_write(w, DECORATIONS, SpvOpDecorate, WORDS(x->id, SpvDecorationNoContraction));
   return x->id;
 }

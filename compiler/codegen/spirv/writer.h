@@ -44,7 +44,8 @@ typedef enum plumb_spirv_type {
 typedef struct plumb_spirv_writer {
   plumb_arena *arena;
   plumb_text sections[SECTION_COUNT];
-  plumb_table once;  // By its words, each instruction that must not be repeated.
+  plumb_table once;      // By its words, each instruction that must not be repeated.
+  bool is_exact_anyway;  // So arithmetic needs no decoration to say so.
   uint32_t last_id;
   uint32_t extended;  // The id of GLSL.std.450.
   PLUMB_LIST(uint32_t) inputs;

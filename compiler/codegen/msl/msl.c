@@ -1,0 +1,77 @@
+// msl.c: the Metal variant, within the limits of Apple's GPUs.
+#include "codegen/msl/msl.h"
+
+#include <mlir-c/BuiltinTypes.h>
+#include <stdlib.h>
+
+#include "codegen/code.h"
+#include "codegen/spirv/spirv.h"
+
+enum { MOST_DESCRIPTORS = 30 };  // Metal has 31 buffers, and the arguments take one.
+
+// Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
+const plumb_gpu_facts plumb_msl_facts = {.subgroup = 32,
+                                         .most_threads = 256,
+                                         .shared_words = 32768 / 4,
+                                         .cores = 32,
+                                         .has_fma = true,
+                                         .has_rounding = true};
+
+typedef struct generator {
+  plumb_gpu_code code;
+  uint32_t **descriptors;  // For each unit.
+} generator;
+
+static MlirWalkResult find_f64(MlirOperation op, void *found) {
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
+    *(bool *)found |= mlirTypeIsAF64(plumb_code_element(mlirOperationGetResult(op, i)));
+  return MlirWalkResultAdvance;
+}
+
+// Gives the unit's descriptors, or refuses it.
+static uint32_t *admit(plumb_builder *b, const plumb_gpu_unit *unit) {
+  b->loc = unit->loc;
+  bool has_f64 = false;
+  mlirOperationWalk(mlirModuleGetOperation(unit->module), find_f64, &has_f64, MlirWalkPreOrder);
+  if (has_f64) plumb_unsupported(b, "Metal has no f64; --demote-f64 makes it f32");
+  int count;
+  uint32_t *descriptors = plumb_choose_descriptors(b->arena, unit, MOST_DESCRIPTORS, &count);
+  if (count > MOST_DESCRIPTORS)
+    plumb_unsupported(b, "its kernel needs %d buffers, and Metal has %d for tensors", count,
+                      MOST_DESCRIPTORS);
+  return descriptors;
+}
+
+static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
+  const generator *g = user;
+  if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
+  plumb_bytes spirv = plumb_spirv_translate(
+      (plumb_spirv_kernel){unit, g->descriptors[unit - g->code.units.items], .is_for_metal = true});
+  plumb_bytes source = plumb_msl_from_spirv(spirv);
+  free((void *)spirv.data);
+  return source;
+}
+
+static plumb_bytes with_name(plumb_builder *b, const char *name, plumb_bytes source) {
+  plumb_text listing = {.arena = b->arena};
+  plumb_print(&listing, "// kernel %s\n%s", name, (const char *)source.data);
+  return (plumb_bytes){listing.data, listing.length};
+}
+
+void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, bool is_listing,
+                        plumb_progress progress, plumb_variants *variants) {
+  if (!plumb_has_spirv_cross)
+    plumb_unsupported(b,
+                      "this Plumb was built without SPIRV-Cross, which Metal needs; install "
+                      "libspirv-cross-c-shared-dev, or Homebrew's spirv-cross, and build it again");
+  generator g = {plumb_emit_gpu_kernels(b, dispatches, &plumb_msl_facts)};
+  const plumb_gpu_unit *units = g.code.units.items;
+  g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
+  for (size_t i = 0; i < g.code.units.count; i++) g.descriptors[i] = admit(b, &units[i]);
+  plumb_bytes *sources = plumb_translate_gpu_kernels(b, &g.code, translate, &g, progress);
+  for (size_t i = 0; is_listing && i < g.code.units.count; i++)
+    sources[i] = with_name(b, units[i].name, sources[i]);
+  plumb_module_variant variant = {"metal", "metal", "msl2.3"};
+  plumb_join_gpu_kernels(b, &g.code, sources, g.descriptors, &variant);
+  PLUMB_PUSH(b->arena, *variants, (plumb_variant_code){variant, dispatches, g.code.calls});
+}
