@@ -3,6 +3,8 @@
 find_package(Threads REQUIRED)
 option(PLUMB_WITH_CUDA "Build the CUDA device" ON)
 option(PLUMB_WITH_VULKAN "Build the Vulkan device, if Vulkan's headers are found" ON)
+include(CMakeDependentOption)
+cmake_dependent_option(PLUMB_WITH_METAL "Build the Metal device" ON "NOT WIN32" OFF)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c devices/cpu/*.c platform/${PLUMB_SYSTEM}/*.c)
 add_library(plumb_runtime_objects OBJECT ${sources})
@@ -21,7 +23,7 @@ elseif(PLUMB_WITH_VULKAN)
   set(PLUMB_WITH_VULKAN OFF)
 endif()
 
-foreach(gpu cuda vulkan)
+foreach(gpu cuda vulkan metal)
   string(TOUPPER PLUMB_WITH_${gpu} wanted)
   if(${wanted})
     file(GLOB sources CONFIGURE_DEPENDS devices/gpu/*.c devices/${gpu}/*.c)

@@ -13,6 +13,9 @@ static const plumb_device *const devices[] = {
 #ifdef PLUMB_WITH_VULKAN
     &plumb_vulkan_driver.device,
 #endif
+#ifdef PLUMB_WITH_METAL
+    &plumb_metal_driver.device,
+#endif
 };
 enum { DEVICE_COUNT = sizeof devices / sizeof(const plumb_device *) };
 

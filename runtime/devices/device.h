@@ -96,6 +96,7 @@ enum { PLUMB_ANY_ORDINAL = -1 };
 typedef struct plumb_choice {
   const plumb_module_description *contents;
   const plumb_options *options;
+  bool is_mapped;  // The weights lie in a file that the runtime has mapped.
   const plumb_module_variant *variant;
   const plumb_device *device;
   long ordinal;                  // Which of the driver's devices.

@@ -13,7 +13,8 @@ static plumb_status take_options(plumb_options *out, const plumb_options *option
 static plumb_status load_variant(plumb_model *model, const plumb_options *options,
                                  plumb_error *error) {
   plumb_loaded_module *module = &model->module;
-  plumb_choice choice = {&module->contents, options};
+  plumb_choice choice = {&module->contents, options,
+                         module->mapping.data && !module->aligned_copy.data};
   plumb_status status = plumb_choose_variant(&choice, module->name, error);
   if (status == PLUMB_OK)
     status = plumb_module_load_programs(module, choice.variant - module->contents.variants, error);

@@ -18,6 +18,8 @@ typedef pthread_cond_t plumb_os_condition;
 void *plumb_os_allocate(size_t size, size_t alignment);
 void plumb_os_release(void *memory, size_t size);
 
+size_t plumb_os_page_bytes(void);
+
 // Read-only pages. It starts zeroed, and an empty file maps to zeros too.
 typedef struct plumb_mapping {
   void *data;

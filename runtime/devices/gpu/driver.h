@@ -11,6 +11,7 @@ enum {
   PLUMB_GPU_MOST_ARGUMENTS = 512,  // The pointers and integers of a launch.
   // Of every buffer in its memory. Each memory also ends in this many bytes that belong to none.
   PLUMB_GPU_ALIGNMENT = 256,
+  PLUMB_GPU_VECTOR_BYTES = 16,  // A kernel may read all of one that it needs a part of.
 };
 
 typedef struct plumb_gpu_memory {
@@ -106,6 +107,8 @@ struct plumb_gpu_driver {
 
   plumb_status (*allocate)(plumb_gpu *gpu, uint64_t size, bool staging, plumb_gpu_memory *memory,
                            plumb_error *error);
+  // If not NULL, tries to make memory of whole, read-only pages of a mapped file, with no copy.
+  bool (*borrow)(plumb_gpu *gpu, plumb_bytes pages, plumb_gpu_memory *memory);
   void (*release)(plumb_gpu *gpu, const plumb_gpu_memory *memory);
   // Several threads may build at once.
   plumb_status (*build)(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
@@ -122,7 +125,7 @@ struct plumb_gpu_driver {
                           plumb_error *error);
 };
 
-extern const plumb_gpu_driver plumb_cuda_driver, plumb_vulkan_driver;
+extern const plumb_gpu_driver plumb_cuda_driver, plumb_vulkan_driver, plumb_metal_driver;
 
 // The shared layer as a device, which each driver begins with.
 #define PLUMB_GPU_DEVICE(name, addressable)                                   \
@@ -140,5 +143,23 @@ extern const plumb_queue_functions plumb_gpu_queue;
 static inline uint32_t plumb_gpu_descriptor(const plumb_module_kernel *kernel, size_t pointer) {
   return pointer < kernel->descriptor_count ? kernel->descriptors[pointer] : (uint32_t)pointer;
 }
+
+// descriptors.c, for drivers whose kernels take descriptors and words.
+typedef struct plumb_gpu_grid {
+  uint32_t columns, rows;
+} plumb_gpu_grid;
+
+plumb_gpu_grid plumb_gpu_grid_for(int64_t work);
+uint32_t plumb_gpu_descriptor_count(const plumb_module_kernel *kernel);
+static inline size_t plumb_gpu_word_count(const plumb_gpu_command *launch) {
+  return 1 + launch->span_count + 2 * launch->integer_count;
+}
+// Writes all the words but the pointers' offsets.
+plumb_status plumb_gpu_fill_words(const plumb_gpu_command *launch, uint32_t *words,
+                                  plumb_error *error);
+// Gives the bytes that a descriptor must span, and writes the offsets of its pointers.
+plumb_status plumb_gpu_describe(const plumb_gpu_command *launch, uint32_t descriptor,
+                                uint64_t alignment, uint32_t *words, plumb_gpu_span *out,
+                                plumb_error *error);
 
 #endif

@@ -116,7 +116,7 @@ plumb_status plumb_gpu_load(plumb_choice *choice, plumb_pile *pile, plumb_error 
   plumb_status status = take_kernels(gpu, error);
   if (status == PLUMB_OK) status = gpu->driver->open(gpu, choice->options, error);
   gpu->opened = status == PLUMB_OK;
-  return gpu->opened ? plumb_gpu_load_weights(gpu, choice->contents, error) : status;
+  return gpu->opened ? plumb_gpu_load_weights(gpu, choice, error) : status;
 }
 
 static void let_go(plumb_gpu *gpu) {

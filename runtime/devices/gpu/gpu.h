@@ -1,10 +1,11 @@
 // gpu.h: the parts of the layer that all GPUs share.
-//   gpu.c       finds a device, and loads a variant on it
-//   weights.c   lays out the weights, and uploads them
-//   kernels.c   builds kernels when they are first needed
-//   queue.c     a context's memory on the device, and transfers outside a batch
-//   commands.c  turns a batch into commands
-//   run.c       stages the inputs and results, and keeps the recordings
+//   gpu.c          finds a device, and loads a variant on it
+//   weights.c      lays out the weights, and uploads them
+//   kernels.c      builds kernels when they are first needed
+//   queue.c        a context's memory on the device, and transfers outside a batch
+//   descriptors.c  gives a launch the form that Vulkan and Metal take
+//   commands.c     turns a batch into commands
+//   run.c          stages the inputs and results, and keeps the recordings
 #ifndef PLUMB_DEVICES_GPU_GPU_H
 #define PLUMB_DEVICES_GPU_GPU_H
 
@@ -69,8 +70,7 @@ static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int
 // Refuses the child of a fork, in which any call of the driver might never return.
 plumb_status plumb_gpu_check_process(const plumb_gpu *gpu, plumb_error *error);
 
-plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_module_description *contents,
-                                    plumb_error *error);
+plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_choice *choice, plumb_error *error);
 // A shelf that has all of these weights. There is one for those that share a descriptor.
 const plumb_gpu_shelf *plumb_gpu_find_shelf(const plumb_gpu *gpu, const uint32_t *weights,
                                             size_t count);

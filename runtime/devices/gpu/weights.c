@@ -82,8 +82,37 @@ static plumb_status fill_shelf(plumb_queue *q, const plumb_module_description *c
   return status;
 }
 
-plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_module_description *contents,
+// The pages from the first of the shelf's weights to the last.
+static plumb_bytes pages_of(const plumb_module_description *contents,
+                            const plumb_gpu_shelf *shelf) {
+  uintptr_t begin = UINTPTR_MAX, end = 0, page = plumb_os_page_bytes();
+  for (size_t i = 0; i < contents->weight_count; i++) {
+    uintptr_t at = (uintptr_t)contents->weights[i].data, size = contents->weights[i].size;
+    if (shelf->offsets[i] < 0) continue;
+    if (at < begin) begin = at;
+    if (at + size > end) end = at + size;
+  }
+  begin -= begin % page;
+  return (plumb_bytes){(const void *)begin, plumb_heap_round(end - begin, page)};
+}
+
+// Leaves the shelf's weights where they lie in the module's file, if the device can read them
+// there.
+static bool borrow_shelf(plumb_gpu *gpu, const plumb_choice *choice, plumb_gpu_shelf *shelf) {
+  const plumb_module_description *contents = choice->contents;
+  if (!gpu->driver->borrow || !choice->is_mapped || !shelf->length) return false;
+  plumb_bytes pages = pages_of(contents, shelf);
+  if (pages.size > gpu->reach || !gpu->driver->borrow(gpu, pages, &shelf->memory)) return false;
+  shelf->memory.size = pages.size;
+  for (size_t i = 0; i < contents->weight_count; i++)
+    if (shelf->offsets[i] >= 0)
+      shelf->offsets[i] = (const char *)contents->weights[i].data - (const char *)pages.data;
+  return true;
+}
+
+plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_choice *choice,
                                     plumb_error *error) {
+  const plumb_module_description *contents = choice->contents;
   for (size_t i = 0; i < gpu->variant->program_count; i++)
     shelve_program(gpu, contents, &gpu->variant->programs[i]);
   if (gpu->pile.failed)
@@ -94,7 +123,7 @@ plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_module_descripti
       plumb_gpu_queue.open(&gpu->base, (plumb_workplace){0}, &gpu->pile, &q, error);
   plumb_gpu_enter(gpu);
   for (plumb_gpu_shelf *shelf = gpu->shelves; status == PLUMB_OK && shelf; shelf = shelf->next)
-    status = fill_shelf(q, contents, shelf, error);
+    if (!borrow_shelf(gpu, choice, shelf)) status = fill_shelf(q, contents, shelf, error);
   plumb_gpu_leave(gpu);
   if (q) plumb_gpu_queue.close(q);
   return status;

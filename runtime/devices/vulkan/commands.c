@@ -6,12 +6,7 @@
 #include "devices/vulkan/vulkan.h"
 #include "support/fail.h"
 
-enum {
-  GROUPS_IN_ROW = 32768,
-  MOST_ROWS = 65535,
-  VECTOR_BYTES = 16,  // A kernel may read all of one that it needs a part of.
-  MOST_WORDS = 1 + 2 * PLUMB_GPU_MOST_ARGUMENTS,
-};
+enum { MOST_WORDS = 1 + 2 * PLUMB_GPU_MOST_ARGUMENTS };
 
 typedef struct writer {
   plumb_vulkan *v;
@@ -21,14 +16,10 @@ typedef struct writer {
   plumb_error *error;
 } writer;
 
-static size_t word_count(const plumb_gpu_command *launch) {
-  return 1 + launch->span_count + 2 * launch->integer_count;
-}
-
 // What a launch takes of the recording's buffer of arguments.
 static uint64_t argument_bytes(const plumb_gpu_command *launch) {
-  if (word_count(launch) <= PLUMB_VULKAN_PUSHED_WORDS) return 0;
-  return plumb_heap_round(word_count(launch) * sizeof(uint32_t), PLUMB_GPU_ALIGNMENT);
+  if (plumb_gpu_word_count(launch) <= PLUMB_VULKAN_PUSHED_WORDS) return 0;
+  return plumb_heap_round(plumb_gpu_word_count(launch) * sizeof(uint32_t), PLUMB_GPU_ALIGNMENT);
 }
 
 static VkResult empty_pool(const plumb_vulkan *v, plumb_vulkan_recording *r, uint32_t sets,
@@ -64,7 +55,7 @@ static VkResult make_room(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_gpu_
   for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
     if (c->action != PLUMB_GPU_LAUNCH) continue;
     sets++;
-    descriptors += plumb_vulkan_descriptor_count(c->kernel->source) + v->is_guarded;
+    descriptors += plumb_gpu_descriptor_count(c->kernel->source) + v->is_guarded;
     bytes += argument_bytes(c) + (v->is_guarded ? PLUMB_GPU_ALIGNMENT : 0);
   }
   VkResult result = sets ? empty_pool(v, r, sets, descriptors) : VK_SUCCESS;
@@ -85,56 +76,27 @@ static void describe_buffer(const writer *w, VkDescriptorSet set, uint32_t bindi
   w->v->vk.vkUpdateDescriptorSets(w->v->device, 1, &write, 0, NULL);
 }
 
-// The least span over a descriptor's pointers and their bytes. If they touch none, it is the end of
-// the memory, which is no buffer's. It has no memory if they have none, or several.
-static plumb_gpu_span extent_of(const plumb_gpu_command *launch, uint32_t descriptor) {
-  plumb_gpu_span all = {.begin = INT64_MAX};
-  for (size_t i = 0; i < launch->span_count; i++) {
-    plumb_gpu_span span = launch->spans[i];
-    if (plumb_gpu_descriptor(launch->kernel->source, i) != descriptor) continue;
-    if (all.memory && all.memory != span.memory) return (plumb_gpu_span){0};
-    all.memory = span.memory;
-    if (span.begin == span.end) continue;
-    if (span.offset >= 0 && span.offset < span.begin) span.begin = span.offset;
-    if (span.begin < all.begin) all.begin = span.begin;
-    if (span.end > all.end) all.end = span.end;
-  }
-  if (all.end || !all.memory) return all;
-  all.begin = (int64_t)all.memory->size - PLUMB_GPU_ALIGNMENT;
-  all.end = all.begin + VECTOR_BYTES;
-  return all;
-}
-
 // Writes one storage descriptor, and the offsets of its pointers.
 static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
-                         uint32_t descriptor, uint32_t *offsets) {
+                         uint32_t descriptor, uint32_t *words) {
   const VkPhysicalDeviceLimits *limits = &w->v->properties.core.properties.limits;
   const plumb_module_kernel *kernel = launch->kernel->source;
-  plumb_gpu_span all = extent_of(launch, descriptor);
-  if (!all.memory || kernel->descriptor_count != launch->span_count)
-    return plumb_fail(w->error, PLUMB_INVALID_MODEL, "the descriptors of kernel %s are malformed",
-                      kernel->name);
-  uint64_t start =
-      (uint64_t)all.begin & ~((limits->minStorageBufferOffsetAlignment - 1) | (VECTOR_BYTES - 1));
-  uint64_t range = plumb_heap_round((uint64_t)all.end - start, VECTOR_BYTES);
+  plumb_gpu_span all;
+  plumb_status status = plumb_gpu_describe(
+      launch, descriptor, limits->minStorageBufferOffsetAlignment, words, &all, w->error);
+  if (status != PLUMB_OK) return status;
+  uint64_t start = (uint64_t)all.begin, range = (uint64_t)all.end - start;
   if (range > limits->maxStorageBufferRange)
     return plumb_fail(w->error, PLUMB_UNSUPPORTED,
                       "the kernel %s needs %" PRIu64
                       " bytes in one buffer, and the maxStorageBufferRange of %s is %" PRIu32,
                       kernel->name, range, w->v->base.facts.id, limits->maxStorageBufferRange);
-  for (size_t i = 0; i < launch->span_count; i++) {
-    plumb_gpu_span span = launch->spans[i];
-    if (kernel->descriptors[i] == descriptor)
-      offsets[i] = span.begin == span.end ? 0 : (uint32_t)((uint64_t)span.offset - start);
-  }
   describe_buffer(w, set, descriptor + 1, all.memory, start, range);
   return PLUMB_OK;
 }
 
 static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
-                           uint32_t *words) {
-  words[0] = (uint32_t)launch->work;
-  memcpy(words + 1 + launch->span_count, launch->integers, launch->integer_count * sizeof(int64_t));
+                           const uint32_t *words) {
   uint64_t room = argument_bytes(launch);
   if (!room) {
     w->v->vk.vkCmdPushConstants(
@@ -143,7 +105,7 @@ static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescrip
     return;
   }
   const plumb_gpu_memory *memory = &w->recording->arguments;
-  memcpy(memory->host + w->argument_bytes, words, word_count(launch) * sizeof *words);
+  memcpy(memory->host + w->argument_bytes, words, plumb_gpu_word_count(launch) * sizeof *words);
   describe_buffer(w, set, 0, memory, w->argument_bytes, room);
   w->argument_bytes += room;
 }
@@ -152,33 +114,29 @@ static void add_guard(writer *w, const plumb_module_kernel *kernel, VkDescriptor
   const plumb_gpu_memory *memory = &w->recording->arguments;
   uint64_t offset = (uint64_t)w->guards++ * PLUMB_GPU_ALIGNMENT;
   *(plumb_vulkan_guard *)(memory->host + offset) = (plumb_vulkan_guard){false, kernel->name};
-  describe_buffer(w, set, plumb_vulkan_descriptor_count(kernel) + 1, memory, offset, sizeof(uint32_t));
+  describe_buffer(w, set, plumb_gpu_descriptor_count(kernel) + 1, memory, offset, sizeof(uint32_t));
 }
 
 static plumb_status make_set(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet *set,
-                             uint32_t *offsets) {
+                             uint32_t *words) {
   VkDescriptorSetLayout layout =
       (VkDescriptorSetLayout)launch->kernel->handles[PLUMB_VULKAN_SET_LAYOUT];
   VkDescriptorSetAllocateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL,
                                       w->recording->pool, 1, &layout};
   plumb_status status = plumb_vulkan_check(
       w->v->vk.vkAllocateDescriptorSets(w->v->device, &info, set), "record the run", w->error);
-  uint32_t count = plumb_vulkan_descriptor_count(launch->kernel->source);
+  uint32_t count = plumb_gpu_descriptor_count(launch->kernel->source);
   for (uint32_t i = 0; status == PLUMB_OK && i < count; i++)
-    status = bind(w, launch, *set, i, offsets);
+    status = bind(w, launch, *set, i, words);
   return status;
 }
 
 static plumb_status write_launch(writer *w, const plumb_gpu_command *launch) {
-  int64_t rows = (launch->work - 1) / GROUPS_IN_ROW + 1;
-  if (rows > MOST_ROWS)
-    return plumb_fail(w->error, PLUMB_UNSUPPORTED,
-                      "the kernel %s has too many workgroups: %" PRId64,
-                      launch->kernel->source->name, launch->work);
   uint32_t words[MOST_WORDS];
   memset(words, 0, PLUMB_VULKAN_PUSHED_WORDS * sizeof *words);
   VkDescriptorSet set = VK_NULL_HANDLE;
-  plumb_status status = make_set(w, launch, &set, words + 1);
+  plumb_status status = plumb_gpu_fill_words(launch, words, w->error);
+  if (status == PLUMB_OK) status = make_set(w, launch, &set, words);
   if (status != PLUMB_OK) return status;
   const plumb_vulkan_functions *vk = &w->v->vk;
   const uint64_t *handles = launch->kernel->handles;
@@ -189,7 +147,8 @@ static plumb_status write_launch(writer *w, const plumb_gpu_command *launch) {
   if (w->v->is_guarded) add_guard(w, launch->kernel->source, set);
   vk->vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                               (VkPipelineLayout)handles[PLUMB_VULKAN_LAYOUT], 0, 1, &set, 0, NULL);
-  vk->vkCmdDispatch(commands, rows > 1 ? GROUPS_IN_ROW : (uint32_t)launch->work, (uint32_t)rows, 1);
+  plumb_gpu_grid grid = plumb_gpu_grid_for(launch->work);
+  vk->vkCmdDispatch(commands, grid.columns, grid.rows, 1);
   return PLUMB_OK;
 }
 

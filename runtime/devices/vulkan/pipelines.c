@@ -5,17 +5,10 @@
 #include "devices/vulkan/vulkan.h"
 #include "support/checksum.h"
 
-uint32_t plumb_vulkan_descriptor_count(const plumb_module_kernel *kernel) {
-  uint32_t count = 0;
-  for (size_t i = 0; i < kernel->descriptor_count; i++)
-    if (kernel->descriptors[i] >= count) count = kernel->descriptors[i] + 1;
-  return count;
-}
-
 // It has room for the arguments both ways, since a kernel need not use all of its layout.
 static VkResult lay_out(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
   VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MOST_ARGUMENTS + 2];
-  uint32_t count = 1 + plumb_vulkan_descriptor_count(kernel->source) + v->is_guarded;
+  uint32_t count = 1 + plumb_gpu_descriptor_count(kernel->source) + v->is_guarded;
   for (uint32_t i = 0; i < count; i++)
     bindings[i] = (VkDescriptorSetLayoutBinding){
         i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,

@@ -124,7 +124,7 @@ typedef struct plumb_vulkan_recording {
   VkDescriptorPool pool;
   uint32_t most_sets, most_descriptors;  // That the pool holds.
   plumb_gpu_memory arguments;            // Of the launches that have too many to push.
-  uint32_t guard_count;  // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
+  uint32_t guard_count;                  // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
 } plumb_vulkan_recording;
 
 typedef struct plumb_vulkan_stream {
@@ -146,7 +146,6 @@ bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why);
 VkResult plumb_vulkan_create_device(plumb_vulkan *v);
 
 // How many storage buffers a kernel's pointers take. A guard is one more.
-uint32_t plumb_vulkan_descriptor_count(const plumb_module_kernel *kernel);
 plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
 void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
 VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path);

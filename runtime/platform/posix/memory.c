@@ -8,12 +8,24 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <libkern/OSCacheControl.h>
+#endif
 
 #include "platform/platform.h"
 #include "support/fail.h"
 #include "support/heap.h"
 
 enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = HUGE_PAGE / 2 };
+
+// To lend the pages of a private mapping to a GPU, macOS may first copy them.
+#ifdef __APPLE__
+enum { FILE_SHARING = MAP_SHARED };
+#else
+enum { FILE_SHARING = MAP_PRIVATE };
+#endif
+
+size_t plumb_os_page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 static void *map_zeros(size_t size) {
   void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -23,7 +35,7 @@ static void *map_zeros(size_t size) {
 // A last huge page is taken only if at least half of it is used, which bounds the waste.
 static size_t mapped_length(size_t size) {
   bool whole = size % HUGE_PAGE >= LARGE_BLOCK;
-  return plumb_heap_round(size, whole ? HUGE_PAGE : (size_t)sysconf(_SC_PAGESIZE));
+  return plumb_heap_round(size, whole ? HUGE_PAGE : plumb_os_page_bytes());
 }
 
 static void *map_large(size_t size) {
@@ -61,7 +73,7 @@ static plumb_status map_open_file(int file, const char *path, plumb_mapping *out
   if (S_ISDIR(facts.st_mode)) return cannot_read(path, "it is a folder", error);
   if (!S_ISREG(facts.st_mode)) return cannot_read(path, "it is not a regular file", error);
   if (!facts.st_size) return PLUMB_OK;
-  void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+  void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, FILE_SHARING, file, 0);
   if (data == MAP_FAILED) return cannot_read(path, strerror(errno), error);
   *out = (plumb_mapping){data, (size_t)facts.st_size};
   return PLUMB_OK;
@@ -85,6 +97,23 @@ void plumb_os_replace_file(const char *path, const void *data, size_t size) {
   if (close(file) || !whole || rename(draft, path)) unlink(draft);
 }
 
+#if defined(__APPLE__) && defined(__aarch64__)
+// Apple silicon runs unsigned code from pages that are mapped for a JIT, which each thread sees as
+// either writable or executable. A hardened program needs com.apple.security.cs.allow-jit for them.
+plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
+                               plumb_error *error) {
+  if (!size) return PLUMB_OK;
+  char *data = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_JIT, -1, 0);
+  if (data == MAP_FAILED) return plumb_fail(error, PLUMB_UNSUPPORTED, PLUMB_NO_EXECUTABLE_MEMORY);
+  *out = (plumb_mapping){data, size};
+  pthread_jit_write_protect_np(false);
+  memcpy(data, code, size);
+  pthread_jit_write_protect_np(true);
+  sys_icache_invalidate(data, size);
+  return PLUMB_OK;
+}
+#else
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
                                plumb_error *error) {
   if (!size) return PLUMB_OK;
@@ -97,6 +126,7 @@ plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out
   __builtin___clear_cache(data, data + size);
   return PLUMB_OK;
 }
+#endif
 
 void plumb_os_unmap(plumb_mapping *mapping) {
   if (mapping->data) munmap(mapping->data, mapping->size);

@@ -67,6 +67,12 @@ void plumb_os_replace_file(const char *path, const void *data, size_t size) {
     DeleteFileW(draft.text);
 }
 
+size_t plumb_os_page_bytes(void) {
+  SYSTEM_INFO system;
+  GetSystemInfo(&system);
+  return system.dwPageSize;
+}
+
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
                                plumb_error *error) {
   if (!size) return PLUMB_OK;
