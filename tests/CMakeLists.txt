@@ -5,7 +5,7 @@ endif()
 
 set(tools ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
-# GPUs are stood in for: CUDA by the simulator, and Vulkan by lavapipe under the validation layer.
+# GPUs are stood in for: CUDA and Metal by simulators, Vulkan by lavapipe and the validation layer.
 set(environment PLUMB_TOOLS=set:${tools} PATH=path_list_prepend:${tools}
     LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/simulators
     VK_LOADER_DRIVERS_SELECT=set:*lvp* VK_INSTANCE_LAYERS=set:VK_LAYER_KHRONOS_validation
@@ -44,8 +44,8 @@ if(TARGET plumb_cmocka)
     target_compile_definitions(plumb_test_support PRIVATE PLUMB_WITH_VULKAN)
   endif()
   file(GLOB sources CONFIGURE_DEPENDS unit/*.c)
-  if(NOT (PLUMB_WITH_CUDA AND PLUMB_WITH_VULKAN AND PLUMB_VULKAN_HEADERS))
-    list(FILTER sources EXCLUDE REGEX "/runtime_(gpu|cuda|vulkan).c$")
+  if(NOT (PLUMB_WITH_CUDA AND PLUMB_WITH_METAL AND PLUMB_WITH_VULKAN AND PLUMB_VULKAN_HEADERS))
+    list(FILTER sources EXCLUDE REGEX "/runtime_(gpu|cuda|metal|vulkan).c$")
   endif()
   foreach(source ${sources})
     get_filename_component(stem ${source} NAME_WE)
@@ -86,7 +86,9 @@ list(APPEND environment "PLUMB_CC=set:${compiler}" PLUMB_LLVM_TOOLS=set:${PLUMB_
 foreach(folder e2e embedding conformance graphs simulators)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})
-    plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
+    if(NOT (PLUMB_SANITIZE AND source MATCHES "/test_metal.py$"))  # It would mostly run Clang again.
+      plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
+    endif()
   endforeach()
 endforeach()
 

@@ -1,4 +1,5 @@
-# build/simulators/libcuda.so.1 stands in for NVIDIA's driver in tests, and is never installed.
+# In build/simulators, libcuda.so.1 stands in for NVIDIA's driver in tests, and libMetal.so for
+# Apple's frameworks. Neither is ever installed.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
   return()
 endif()
@@ -19,3 +20,24 @@ target_link_libraries(plumb_cuda_simulator PRIVATE m)
 set_target_properties(plumb_cuda_simulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulators)
 add_dependencies(plumb_all_tools plumb_cuda_simulator)
+
+# Metal's stand-in compiles kernels as it runs, and keeps them under a hash of how it does that.
+find_program(PLUMB_CLANG clang PATHS ${PLUMB_LLVM_TOOLS} NO_DEFAULT_PATH)
+set(recipe "")
+foreach(file compile.c include/invocation.h include/metal_stdlib)
+  file(MD5 ${CMAKE_CURRENT_SOURCE_DIR}/metal/${file} hash)
+  string(APPEND recipe ${hash})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS metal/${file})
+endforeach()
+file(GLOB sources CONFIGURE_DEPENDS metal/*.c)
+add_library(plumb_metal_simulator SHARED ${sources})
+target_compile_definitions(plumb_metal_simulator PRIVATE _GNU_SOURCE CLANG="${PLUMB_CLANG}"
+                           HEADER_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/metal/include" RECIPE_HASH="${recipe}"
+                           CACHE_FOLDER="${PROJECT_BINARY_DIR}/simulators/metal-kernels")
+# Its fibres jump from stack to stack, which these three protections would forbid.
+target_compile_options(plumb_metal_simulator PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE -fcf-protection=none)
+target_link_options(plumb_metal_simulator PRIVATE -pthread LINKER:-z,nodelete LINKER:-z,defs)
+target_link_libraries(plumb_metal_simulator PRIVATE m ${CMAKE_DL_LIBS})
+set_target_properties(plumb_metal_simulator PROPERTIES OUTPUT_NAME Metal
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulators)
+add_dependencies(plumb_all_tools plumb_metal_simulator)

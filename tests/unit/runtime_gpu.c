@@ -1,4 +1,4 @@
-// What every GPU device promises. Each test runs on CUDA, and then on Vulkan.
+// What every GPU device promises. Each test runs on CUDA, Vulkan and Metal in turn.
 #include <math.h>
 #include <pthread.h>
 #include <sys/wait.h>
@@ -304,8 +304,11 @@ int main(void) {
       DRAFT_TEST(repeated_runs_allocate_nothing),
       DRAFT_TEST(each_allocation_may_fail),
   };
-  gpu_target = "cuda";
-  int failures = cmocka_run_group_tests_name(gpu_target, tests, NULL, NULL);
-  gpu_target = "vulkan";
-  return failures + cmocka_run_group_tests_name(gpu_target, tests, NULL, NULL);
+  const char *const targets[] = {"cuda", "vulkan", "metal"};
+  int failures = 0;
+  for (size_t i = 0; i < COUNT(targets); i++) {
+    gpu_target = targets[i];
+    failures += cmocka_run_group_tests_name(gpu_target, tests, NULL, NULL);
+  }
+  return failures;
 }

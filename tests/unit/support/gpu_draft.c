@@ -43,6 +43,24 @@ static const char glsl[] =
     "  to[WORD(1) / 4 + i] = weight[w] * x + weight[w + 1] + float(WORD(WORDS - 2));\n"
     "}\n";
 
+static const char msl[] =
+    "#include <metal_stdlib>\n"
+    "using namespace metal;\n"
+    "kernel void main0(constant uint* words [[buffer(0)]], device float* to [[buffer(1)]], "
+    "const device float* from [[buffer(2)]], %suint3 group [[threadgroup_position_in_grid]]) {\n"
+    "  uint i = group.y * 32768 + group.x;\n"
+    "  if (i >= words[0]) return;\n"
+    "  const device float* w = %s + words[3] / 4;\n"
+    "  to[words[1] / 4 + i] = w[0] * from[words[2] / 4 + i] + w[1] + float(words[%zu]);\n"
+    "}\n";
+
+static size_t write_msl(char *code, gpu_form form) {
+  return (size_t)snprintf(
+      code, CODE_BYTES, msl,
+      form.shared_descriptor ? "" : "const device float* weight [[buffer(3)]], ",
+      form.shared_descriptor ? "from" : "weight", 1 + POINTERS + 2 * form.extra_integers);
+}
+
 static size_t write_ptx(char *code, gpu_form form) {
   char extra[CODE_BYTES / 2] = "";
   for (size_t i = 0; i < form.extra_integers; i++)
@@ -71,13 +89,21 @@ void write_for_gpu(draft *d, gpu_form form) {
   static const char *const overlap[] = {"overlap"};
   static uint32_t integers[MOST][MOST_INTEGERS];
   static char code[CODE_BYTES];
-  bool cuda = strcmp(gpu_target, "cuda") == 0;
+  static const struct target {
+    const char *name, *architecture;
+    size_t (*write)(char *code, gpu_form form);
+  } targets[] = {{"cuda", "sm_90", write_ptx},
+                 {"vulkan", "spirv1.3", write_spirv},
+                 {"metal", "msl2.3", write_msl}};
+  const struct target *target = targets;
+  while (strcmp(target->name, gpu_target) != 0) target++;
+  bool cuda = target == targets;
   plumb_module_variant *variant = &d->variants[0];
   variant->target = gpu_target;
   if (strcmp(variant->architecture, PLUMB_ARCHITECTURE) == 0)
-    variant->architecture = cuda ? "sm_90" : "spirv1.3";
+    variant->architecture = target->architecture;
   if (cuda && !variant->feature_count) variant->features = overlap, variant->feature_count = 1;
-  variant->image = (plumb_bytes){code, (cuda ? write_ptx : write_spirv)(code, form)};
+  variant->image = (plumb_bytes){code, target->write(code, form)};
   for (size_t i = 0; i < d->program.launch_count; i++) {
     d->kernels[i] = (plumb_module_kernel){"step",
                                           0,

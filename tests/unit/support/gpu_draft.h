@@ -1,11 +1,12 @@
-// gpu_draft.h: the modules of draft.h on a GPU. Their kernel is written by hand in PTX and GLSL, so
-// that the devices are tested apart from the compiler. ctest points both at stand-ins for hardware.
+// gpu_draft.h: the modules of draft.h on a GPU. Their kernel is written by hand in PTX, GLSL and
+// MSL, so that the devices are tested apart from the compiler. ctest points them at stand-ins for
+// hardware.
 #ifndef PLUMB_TESTS_SUPPORT_GPU_DRAFT_H
 #define PLUMB_TESTS_SUPPORT_GPU_DRAFT_H
 
 #include "draft.h"
 
-extern const char *gpu_target;  // "cuda" or "vulkan".
+extern const char *gpu_target;  // "cuda", "vulkan" or "metal".
 
 typedef struct gpu_form {
   size_t extra_integers;   // They come before the launch's own.

@@ -1,0 +1,1 @@
+// SPIRV-Cross includes this, and kernels use nothing of it.
