@@ -145,6 +145,12 @@ cross_build() {
   case $1 in
     aarch64-linux) need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     x86_64-windows) need_packages gcc-mingw-w64-x86-64-win32 libz-mingw-w64-dev ;;
+    aarch64-macos)
+      need_llvm lld-22
+      need_python tests/requirements-macos.txt
+      local -x PLUMB_ZIGLANG
+      PLUMB_ZIGLANG=$("$python" -c 'import ziglang; print(*ziglang.__path__)')
+      ;;
   esac
   [ -f "$root/build/$1/build.ninja" ] || cmake -S "$root" -B "$root/build/$1" -GNinja \
     --log-level=WARNING --toolchain "$root/cmake/toolchains/$1.cmake" -DPLUMB_WERROR=ON >&2

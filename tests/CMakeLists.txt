@@ -22,10 +22,12 @@ function(plumb_test label source)
                        ENVIRONMENT_MODIFICATION "${environment}")
 endfunction()
 
-# This needs only the runtime, so that ThreadSanitizer can have a build of its own.
+# These need no compiler, so that ThreadSanitizer and macOS can have builds of their own.
 if(NOT WIN32)
   add_executable(plumb-promises embedding/promises.c)
   target_link_libraries(plumb-promises PRIVATE plumb_runtime)
+  add_executable(plumb-run-many gpu/run_many.c)
+  target_link_libraries(plumb-run-many PRIVATE plumb_tools)
 endif()
 
 if(NOT TARGET plumb_compiler)
@@ -71,9 +73,6 @@ target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 
 add_executable(plumb-time-calls bench/calls.c)
 target_link_libraries(plumb-time-calls PRIVATE plumb_tools)
-
-add_executable(plumb-run-many gpu/run_many.c)
-target_link_libraries(plumb-run-many PRIVATE plumb_tools)
 
 # test_*.py in these folders: pytest, driving the tools as a user does.
 set(PLUMB_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH

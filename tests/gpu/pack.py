@@ -1,8 +1,10 @@
-"""Pack a folder that checks and times Plumb on a Linux machine with a GPU and no LLVM.
+"""Pack a folder that checks and times Plumb on a machine with a GPU and no LLVM.
 
     scripts/gpu-bundle bundle build/models/minilm tests/conformance/cases \\
         --build='--target=cuda' --build='--target=cuda --precision=f16' --build='--target=vulkan'
-    bundle/run.py    # There. It needs Python and NumPy.
+    bundle/run.py    # There. It needs Python 3.10 and NumPy.
+
+That machine is like this one, or with --macos a Mac with Apple silicon.
 
 Each PATH is a case or a suite, as for tests/conformance/check_cases.py. A case given by itself is
 timed as well as checked. Packing into an existing bundle replaces only what is packed again.
@@ -23,6 +25,7 @@ from pattern import write_patterned
 
 HERE = Path(__file__).resolve().parent
 TOOLS = ["plumb-run-module", "plumb-benchmark-module", "plumb-dump-module", "plumb-run-many"]
+MACOS_TOOLS = HERE.parents[1] / "build/aarch64-macos/bin"
 SCRIPTS = [HERE / "run.py", HERE / "torch_peer.py", Path(check_cases.__file__)]
 CASE_FILES = ["*.npy", "*.bin", "tolerance", check_cases.IO_FLAGS]
 
@@ -99,8 +102,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("bundle", metavar="FOLDER", type=Path)
     check_cases.add_case_options(parser)
     parser.add_argument(
-        "--build", action="append", metavar="FLAGS", help="of plumb-compile (--target=cuda)"
+        "--build", action="append", metavar="FLAGS", help="of plumb-compile (--target=cuda or metal)"
     )
+    parser.add_argument("--macos", action="store_true", help="pack the tools for Apple silicon")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="of a suite's cases")
     parser.add_argument(
         "--pattern-weights",
@@ -111,7 +115,7 @@ def parse_options() -> argparse.Namespace:
         "--cache", type=Path, default=HERE.parents[1] / "build/patterned", help="for those cases"
     )
     options = parser.parse_args()
-    options.build = options.build or ["--target=cuda"]
+    options.build = options.build or ["--target=metal" if options.macos else "--target=cuda"]
     return options
 
 
@@ -120,7 +124,7 @@ def main() -> int:
     for folder in ("bin", "data"):
         (options.bundle / folder).mkdir(parents=True, exist_ok=True)
     for tool in TOOLS:
-        shutil.copy(options.tools / tool, options.bundle / "bin")
+        shutil.copy((MACOS_TOOLS if options.macos else options.tools) / tool, options.bundle / "bin")
     for script in SCRIPTS:
         shutil.copy(script, options.bundle)
     outcomes = [pack(path, options) for path in options.paths]

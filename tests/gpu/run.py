@@ -179,7 +179,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=HERE, help="the folder for report.json")
     parser.add_argument(
         "--torch",
-        default="default",
+        default="none" if sys.platform == "darwin" else "default",  # The peers need CUDA.
         help="none, eager, or a mode of torch.compile such as max-autotune-no-cudagraphs",
     )
     return parser.parse_args()

@@ -43,6 +43,16 @@ def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():
         assert set(re.findall(r"^\t\[ *\d+\] (\w+)$", facts, re.MULTILINE)) == exports
 
 
+@pytest.mark.parametrize("name", ["lib/libplumb-runtime.dylib", "bin/plumb-run-module"])
+def test_macos_needs_only_its_c_library_and_is_signed(name):
+    facts = output_of(
+        "llvm-objdump-22", "--macho", "--private-headers", "--syms", BUILD / "aarch64-macos" / name
+    )
+    assert re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", facts) == ["/usr/lib/libSystem.B.dylib"]
+    for needed in ("ARM64", "LC_CODE_SIGNATURE", "_plumb_metal_driver", "_pthread_jit_write_protect"):
+        assert needed in facts
+
+
 def test_objects_link_for_windows(plumb):
     model = parse("g (float[4] x) => (float[4] y) { y = Neg(x) }")
     kernels = link_kernels(plumb, WINDOWS, emit(plumb, model, "object", *WINDOWS.flags))
