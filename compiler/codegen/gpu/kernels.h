@@ -62,7 +62,8 @@ void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
 plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches);
 // A descriptor for each pointer. One spans all its pointers' bytes, and a device limits that. So
 // they share only as far as they must to make do with `most`, and the written one last.
-uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most, int *count);
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most,
+                                   int *count);
 // The largest power of two up to `most` that x is sure to be a multiple of.
 int plumb_power_in(plumb_dim x, int most);
 

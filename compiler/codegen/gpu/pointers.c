@@ -52,7 +52,8 @@ plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches) {
   return kernels;
 }
 
-uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most, int *count) {
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most,
+                                   int *count) {
   int needed = (int)unit->pointer_count;
   uint32_t *descriptors = PLUMB_NEW(arena, uint32_t, unit->pointer_count);
   *count = 0;

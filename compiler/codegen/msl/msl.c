@@ -33,7 +33,10 @@ static uint32_t *admit(plumb_builder *b, const plumb_gpu_unit *unit) {
   b->loc = unit->loc;
   bool has_f64 = false;
   mlirOperationWalk(mlirModuleGetOperation(unit->module), find_f64, &has_f64, MlirWalkPreOrder);
-  if (has_f64) plumb_unsupported(b, "Metal has no f64; --demote-f64 makes it f32");
+  if (has_f64)
+    plumb_unsupported(b,
+                      "it computes in f64, which Metal lacks; if the model's own types ask for "
+                      "that, use --demote-f64");
   int count;
   uint32_t *descriptors = plumb_choose_descriptors(b->arena, unit, MOST_DESCRIPTORS, &count);
   if (count > MOST_DESCRIPTORS)

@@ -42,7 +42,8 @@ typedef struct generator {
 
 static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
   int count;
-  uint32_t *descriptors = plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
+  uint32_t *descriptors =
+      plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
   g->b->loc = unit->loc;
   if (g->request->is_baseline && count > least.descriptors)
     plumb_unsupported(g->b,
