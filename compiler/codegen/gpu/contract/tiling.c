@@ -2,24 +2,63 @@
 #include "codegen/gpu/contract/tiling.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const plumb_gpu_tile tiles[] = {
-    // Rows, columns, depth, own rows, own columns, groups, slots.
-    {1, 16, 128, 1, 4, 32, 4},         {1, 32, 64, 1, 4, 16, 4},
-    {16, 8, 128, 4, 4, 16, 4},         {16, 16, 64, 4, 4, 8, 4},
-    {16, 16, 128, 4, 4, 16, 3},        {16, 32, 64, 4, 4, 4, 4},
-    {16, 32, 128, 8, 4, 16, 3},        {16, 64, 32, 4, 4, 2, 4},
-    {32, 32, 64, 8, 4, 4, 3},          {32, 32, 32, 4, 4, 2, 3},
-    {32, 96, 32, 8, 12, 4, 3},         {64, 32, 32, 8, 4, 2, 3},
-    {64, 64, 32, 8, 8, 2, 3},          {128, 64, 16, 8, 8, 1, 3},
-    {16, 16, 128, 16, 16, 4, 4, true}, {16, 32, 128, 16, 32, 4, 3, true},
-    {16, 128, 32, 16, 32, 1, 3, true}, {32, 32, 64, 32, 32, 4, 4, true},
-    {32, 64, 32, 32, 32, 2, 4, true},  {64, 48, 64, 32, 48, 4, 3, true},
-    {64, 64, 32, 32, 32, 1, 4, true},  {128, 128, 32, 64, 64, 1, 2, true},
-};
+typedef struct outline {
+  int rows, columns, own_rows, own_columns;
+} outline;
+
+// What one engine offers, and what it takes in cycles: for a word of each result, for a word of
+// each line, for each group's share of a result, for each result, for each workgroup, and for each
+// round. A workgroup of 128 threads multiplies `lonely` times slower still. The constants are
+// fitted to an H200's times for 31 shapes of the benchmark models.
+typedef struct engine {
+  outline outlines[16];
+  double product, fetch, share, result, workgroup, round, lonely;
+} engine;
+
+static const engine threads = {{{1, 16, 1, 4},
+                                {1, 32, 1, 4},
+                                {16, 8, 4, 4},
+                                {16, 16, 4, 4},
+                                {16, 24, 4, 6},
+                                {16, 32, 4, 4},
+                                {16, 64, 8, 4},
+                                {32, 24, 8, 6},
+                                {32, 32, 8, 4},
+                                {32, 48, 8, 6},
+                                {64, 32, 8, 4},
+                                {64, 48, 8, 6},
+                                {64, 64, 8, 8}},
+                               .product = 0.008,
+                               .fetch = 0.098,
+                               .share = 0.058,
+                               .result = 0.057,
+                               .workgroup = 280,
+                               .round = 125,
+                               .lonely = 0.26};
+static const engine tensor_cores = {{{16, 16, 16, 16},
+                                     {16, 32, 16, 32},
+                                     {16, 64, 16, 32},
+                                     {16, 128, 16, 32},
+                                     {32, 32, 32, 32},
+                                     {32, 48, 32, 48},
+                                     {64, 32, 32, 32},
+                                     {64, 48, 32, 48},
+                                     {64, 64, 32, 32},
+                                     {128, 64, 64, 32},
+                                     {128, 128, 64, 32}},
+                                    .product = 0.000625,
+                                    .fetch = 0.127,
+                                    .share = 0.015,
+                                    .result = 0.156,
+                                    .workgroup = 190,
+                                    .round = 8,
+                                    .lonely = 4};
+
+enum { FEWEST_THREADS = 64, MOST_THREADS = 256, MOST_GROUPS = 32, MOST_SUM_WORDS = 64 };
+enum { SLOTS = 4, SLOT_WORDS = 5000, SHALLOWEST = 16, DEEPEST = 256 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return x / y + (x % y > 0); }
 
@@ -77,21 +116,28 @@ bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_product_size *size,
   }
 }
 
-// In cycles of an H100, on which the constants were measured.
-static double time_of(const plumb_gpu_tile *t, const plumb_gpu_product_size *size,
+static double time_of(const engine *e, const plumb_gpu_tile *t, const plumb_gpu_product_size *size,
                       const plumb_gpu_facts *facts) {
-  double groups = (double)size->batch * (double)ceil_div(size->rows, t->rows) *
-                  (double)ceil_div(size->columns, t->columns);
+  double workgroups = (double)size->batch * (double)ceil_div(size->rows, t->rows) *
+                      (double)ceil_div(size->columns, t->columns);
   double rounds = (double)ceil_div(size->depth, t->depth), depth = rounds * t->depth;
-  double area = t->rows * t->columns, edge = 1.0 / t->own_rows + 1.0 / t->own_columns;
-  double multiplying =
-      depth * area * (t->on_tensor_cores ? fmax(1 / 300.0, edge / 32) : fmax(1, 3 * edge) / 128);
-  double fetching = depth * (t->rows + t->columns) / 16;
-  double summing = area * t->groups / 12 + 150;
-  return ceil(groups / facts->cores) * (multiplying + fetching + summing) + rounds * 200 / t->slots;
+  double area = t->rows * t->columns, multiplying = depth * area * e->product;
+  double fetching = depth * (fmin(t->rows, (double)size->rows) + t->columns) * e->fetch;
+  double each = multiplying + fetching + area * (t->groups * e->share + e->result) + e->workgroup;
+  return ceil(workgroups / facts->cores) * each + rounds * e->round +
+         multiplying * e->lonely * 128 / plumb_tile_threads(t);
 }
 
-// For tests and for tuning: the seven numbers of a row of the table.
+static plumb_gpu_tile tile_of(const outline *o, int groups, bool on_tensor_cores) {
+  plumb_gpu_tile t = {o->rows,        o->columns, SHALLOWEST, o->own_rows,
+                      o->own_columns, groups,     SLOTS,      on_tensor_cores};
+  while (t.depth < groups * step_of(&t) ||
+         (t.depth < DEEPEST && 2 * t.depth * (t.rows + t.columns) <= SLOT_WORDS))
+    t.depth *= 2;
+  return t;
+}
+
+// For tests and for tuning: the seven numbers of a tile, in their order.
 static bool read_forced_tile(plumb_gpu_tile *t) {
   const char *text = getenv("PLUMB_GPU_TILE");
   int *fields[] = {&t->rows,        &t->columns, &t->depth, &t->own_rows,
@@ -108,16 +154,21 @@ static plumb_gpu_tile fastest_tile(const plumb_gpu_product_size *size,
   if (read_forced_tile(&best) && best.on_tensor_cores == size->on_tensor_cores &&
       plumb_fit_tile(&best, size, facts, facts->shared_words))
     return best;
+  const engine *e = size->on_tensor_cores ? &tensor_cores : &threads;
   double least = INFINITY;
-  for (size_t i = 0; i < PLUMB_COUNT(tiles); i++) {
-    plumb_gpu_tile t = tiles[i];
-    bool is_too_large = !t.on_tensor_cores && t.own_rows * t.own_columns * size->planes > 96;
-    if (t.on_tensor_cores != size->on_tensor_cores || is_too_large ||
-        !plumb_fit_tile(&t, size, facts, facts->shared_words) || time_of(&t, size, facts) >= least)
-      continue;
-    least = time_of(&t, size, facts);
-    best = t;
-  }
+  for (const outline *o = e->outlines; o->rows; o++)
+    for (int groups = 1; groups <= MOST_GROUPS; groups *= 2) {
+      plumb_gpu_tile t = tile_of(o, groups, size->on_tensor_cores);
+      int owned =
+          o->own_rows * o->own_columns * size->planes / (t.on_tensor_cores ? PLUMB_WARP : 1);
+      if (owned > MOST_SUM_WORDS || plumb_tile_threads(&t) < FEWEST_THREADS ||
+          plumb_tile_threads(&t) > MOST_THREADS ||
+          !plumb_fit_tile(&t, size, facts, facts->shared_words) ||
+          time_of(e, &t, size, facts) >= least)
+        continue;
+      least = time_of(e, &t, size, facts);
+      best = t;
+    }
   return best;
 }
 
