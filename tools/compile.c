@@ -16,7 +16,8 @@ static const tool_flag output_flag_table[] = {
     {"o", TOOL_TEXT, offsetof(output_flags, path), "FILE", "where to write (standard output)"},
     {"output", TOOL_TEXT, offsetof(output_flags, path), "FILE", "the same"},
     {"emit", TOOL_TEXT, offsetof(output_flags, emit), "FORM",
-     "(module), object, standalone, or a stage as text: imported, tensor, dispatch, llvm, asm"},
+     "(module), object, standalone, or a stage as text: imported, tensor, dispatch, llvm, asm, "
+     "ptx, spirv, msl"},
     {"name", TOOL_TEXT, offsetof(output_flags, name), "NAME",
      "what an object's symbols begin with (its file's name)"},
     {"report", TOOL_SWITCH, offsetof(output_flags, report), NULL,

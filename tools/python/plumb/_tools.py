@@ -26,7 +26,7 @@ _NOT_BUILT = (
 )
 _NO_LIBRARY = (
     "Plumb's compiler needs the libraries of LLVM and MLIR 22 and of protobuf-c"
-    " (on Debian: apt-get install libmlir-22 libprotobuf-c1): "
+    " (on Debian: apt-get install libmlir-22 libprotobuf-c1 libspirv-cross-c-shared0): "
 )
 
 
