@@ -85,8 +85,10 @@ list(APPEND environment "PLUMB_CC=set:${compiler}" PLUMB_LLVM_TOOLS=set:${PLUMB_
 foreach(folder e2e embedding conformance graphs simulators)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})
-    if(NOT (PLUMB_SANITIZE AND source MATCHES "/test_metal.py$"))  # It would mostly run Clang again.
+    if(NOT PLUMB_SANITIZE)
       plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
+    elseif(NOT source MATCHES "/test_metal.py$")  # Metal's would mostly run Clang again.
+      plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source} -k "not metal")
     endif()
   endforeach()
 endforeach()

@@ -47,6 +47,18 @@ def test_auto_takes_a_real_gpu_and_the_default_is_the_cpu(plumb, compiled):
     assert json.loads(timing)["device"] == "cpu"
 
 
+def test_one_module_runs_on_all_four_and_holds_each_layout_of_a_weight_once(plumb):
+    graph = "g (int64[n] i) => (float[n,300] y) { x = Gather (table, i) \n y = MatMul (x, w) }"
+    table, w, i = random_floats(500, 64), random_floats(64, 300), np.array([7, 499, 0])
+    model, devices = parse(graph, {"table": table, "w": w}), ["cpu", "vulkan", "cuda", "metal"]
+    module = plumb.compile(model, f"--target={','.join(devices)}", "--cpu=host")
+    for device in devices:
+        assert_close(plumb.run(module, [i], f"--device={device}"), [table[i] @ w])
+    stored = json.loads(plumb.succeed("dump-module", "--json", module))["sizes"]["weights"]
+    # The table for all, and the product's operand as a CPU packs it and as every GPU does.
+    assert stored == pytest.approx(table.nbytes + 2 * w.nbytes, rel=0.02)
+
+
 def test_a_missing_driver_is_one_sentence(plumb, compiled, target):
     if target == "cuda" and os.path.exists("/dev/nvidiactl"):
         pytest.skip("this machine has NVIDIA's driver")

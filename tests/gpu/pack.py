@@ -102,7 +102,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("bundle", metavar="FOLDER", type=Path)
     check_cases.add_case_options(parser)
     parser.add_argument(
-        "--build", action="append", metavar="FLAGS", help="of plumb-compile (--target=cuda or metal)"
+        "--build",
+        action="append",
+        metavar="FLAGS",
+        help="of plumb-compile (--target=cuda or metal)",
     )
     parser.add_argument("--macos", action="store_true", help="pack the tools for Apple silicon")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="of a suite's cases")
@@ -124,7 +127,9 @@ def main() -> int:
     for folder in ("bin", "data"):
         (options.bundle / folder).mkdir(parents=True, exist_ok=True)
     for tool in TOOLS:
-        shutil.copy((MACOS_TOOLS if options.macos else options.tools) / tool, options.bundle / "bin")
+        shutil.copy(
+            (MACOS_TOOLS if options.macos else options.tools) / tool, options.bundle / "bin"
+        )
     for script in SCRIPTS:
         shutil.copy(script, options.bundle)
     outcomes = [pack(path, options) for path in options.paths]

@@ -49,7 +49,12 @@ def test_macos_needs_only_its_c_library_and_is_signed(name):
         "llvm-objdump-22", "--macho", "--private-headers", "--syms", BUILD / "aarch64-macos" / name
     )
     assert re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", facts) == ["/usr/lib/libSystem.B.dylib"]
-    for needed in ("ARM64", "LC_CODE_SIGNATURE", "_plumb_metal_driver", "_pthread_jit_write_protect"):
+    for needed in (
+        "ARM64",
+        "LC_CODE_SIGNATURE",
+        "_plumb_metal_driver",
+        "_pthread_jit_write_protect",
+    ):
         assert needed in facts
 
 
