@@ -299,6 +299,24 @@ def test_products(plumb, dtype):
     check_cases(plumb, cases)
 
 
+def test_attention_is_one_kernel_and_weights_are_packed_once_whichever_side_they_are_on(plumb):
+    weights = sample("float32", 16, 3, 2, 16, scale=0.2)
+
+    @jax.jit
+    def layer(x):
+        return jax.nn.dot_product_attention(
+            *jnp.einsum("btd,dchk->cbthk", x, weights), is_causal=True
+        )
+
+    x, module = sample("float32", 2, 16, 16, scale=1), plumb.new_path(".plumb")
+    report = plumb.succeed(
+        "compile", plumb.save(export(layer, x)), "--cpu=host", "--report", "-o", module
+    )
+    kernels = re.findall(r"\d ([a-z]+)_\d+ +->", report)
+    assert (kernels[0], kernels.count("contract"), kernels.count("attention")) == ("contract", 1, 1)
+    assert_runs(plumb, module, [x], layer(x))
+
+
 def test_ragged_products_and_their_gradients(plumb):
     def both(x, w, sizes):
         y, pull_back = jax.vjp(lambda x, w: lax.ragged_dot(x, w, sizes), x, w)

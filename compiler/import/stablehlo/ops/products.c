@@ -3,6 +3,7 @@
 
 #include "import/formulas/einsum.h"
 #include "import/stablehlo/node.h"
+#include "ir/ops.h"
 
 typedef MlirValue product(const mlir_node *node, MlirValue lhs, MlirValue rhs);
 
@@ -51,21 +52,72 @@ static dot_axes read_dot_axes(const mlir_node *node, const char *name, const cha
   return axes;
 }
 
-static MlirValue contract_axes(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
-                               dot_axes right) {
+// Stored, or converted and scaled from what is stored.
+static bool is_weight(plumb_builder *b, MlirValue x, int depth) {
+  MlirOperation op = plumb_producer(plumb_strip_views(b, x));
+  bool weight = plumb_kind_of(b, op) == PLUMB_OP_MAP && depth;
+  for (size_t i = 0; weight && i < plumb_operand_count(op); i++)
+    weight = is_weight(b, plumb_operand(op, i), depth - 1);
+  return weight || plumb_kind_of(b, op) == PLUMB_OP_CONSTANT;
+}
+
+static bool is_softmax(plumb_builder *b, MlirValue x, int depth) {
+  x = plumb_strip_views(b, x);
+  MlirOperation op = plumb_producer(x);
+  if (plumb_is_map(b, x, PLUMB_DIV) &&
+      plumb_is_map(b, plumb_strip_views(b, plumb_operand(op, 0)), PLUMB_EXP))
+    return true;
+  for (size_t i = 0; depth && plumb_kind_of(b, op) == PLUMB_OP_MAP && i < plumb_operand_count(op);
+       i++)
+    if (is_softmax(b, plumb_operand(op, i), depth - 1)) return true;
+  return false;
+}
+
+// JAX's einsum orders its operands as suits the result's axes. Kernels want weights on the right,
+// where they are packed once, and the probabilities of an attention on the left.
+static bool is_backwards(plumb_builder *b, MlirValue lhs, MlirValue rhs) {
+  enum { DEPTH = 3 };
+  if (is_weight(b, rhs, DEPTH)) return false;
+  return is_weight(b, lhs, DEPTH) || (is_softmax(b, rhs, DEPTH) && !is_softmax(b, lhs, DEPTH));
+}
+
+// Rows keep one axis, but lose others of size 1, which would hide an attention.
+static MlirValue without_unit_rows(plumb_builder *b, MlirValue lhs, int first, int end) {
+  for (int axis = end - 1; axis >= first && end - first > 1; axis--) {
+    if (!plumb_dim_is(plumb_size_of(b, lhs, axis), 1)) continue;
+    lhs = plumb_squeeze(b, lhs, plumb_axis(axis));
+    end--;
+  }
+  return lhs;
+}
+
+// [batch..., the left operand's free axes..., the right one's...]
+static MlirValue contract_in_order(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
+                                   dot_axes right) {
   int batch = left.batch.count, depth = left.depth.count, rows_end = batch + left.free.count;
   if (right.batch.count != batch || right.depth.count != depth)
     plumb_refuse(b, "its operands differ in the number of batching or contracting axes");
   lhs = plumb_hlo_arrange(b, lhs, 3, (hlo_axes[]){left.batch, left.free, left.depth});
   rhs = plumb_hlo_arrange(b, rhs, 3, (hlo_axes[]){right.batch, right.depth, right.free});
-  const plumb_shape *columns = plumb_shape_of(b, rhs);
   if (!depth) {
     lhs = plumb_insert_axes(b, lhs, rows_end, right.free.count);
     return plumb_mul(b, lhs, plumb_insert_axes(b, rhs, batch, left.free.count));
   }
-  rhs = plumb_merge_axes(b, rhs, batch + depth, columns->rank);
-  return plumb_reshape_axes(b, plumb_contract(b, lhs, rhs, batch, depth), rows_end, rows_end + 1,
-                            right.free.count, columns->dims + batch + depth);
+  plumb_shape shape = {0};
+  plumb_add_axes(b, &shape, plumb_shape_of(b, lhs), 0, rows_end);
+  plumb_add_axes(b, &shape, plumb_shape_of(b, rhs), batch + depth, plumb_rank_of(b, rhs));
+  lhs = without_unit_rows(b, lhs, batch, rows_end);
+  rhs = plumb_merge_axes(b, rhs, batch + depth, plumb_rank_of(b, rhs));
+  return plumb_reshape(b, plumb_contract(b, lhs, rhs, batch, depth), &shape);
+}
+
+static MlirValue contract_axes(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
+                               dot_axes right) {
+  if (!is_backwards(b, lhs, rhs)) return contract_in_order(b, lhs, left, rhs, right);
+  MlirValue y = contract_in_order(b, rhs, right, lhs, left);
+  for (int i = 0; i < right.free.count; i++)
+    y = plumb_move_axis(b, y, left.batch.count, plumb_rank_of(b, y) - 1);
+  return y;
 }
 
 static MlirValue dot_general(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
