@@ -19,9 +19,13 @@ TARGETS = {
 F32 = np.float32
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=[name for name in TARGETS if name != "baseline"])
 def flags(request):
     return TARGETS[request.param]
+
+
+# For what takes another path with little shared memory, no subgroups and no narrow stores.
+also_as_baseline = pytest.mark.parametrize("flags", TARGETS, indirect=True)
 
 
 def random_integers(shape, dtype, seed=0):
@@ -45,7 +49,7 @@ def test_a_product_is_right_with_the_tile_for_each_row_count(plumb, flags):
 
 @pytest.mark.parametrize("name", ["float", "double", "float16", "int64"])
 def test_a_product_takes_any_sizes_and_layouts(plumb, flags, name):
-    if name == "double" and flags in (TARGETS["baseline"], TARGETS["metal"]):
+    if name == "double" and flags == TARGETS["metal"]:
         pytest.skip("it has no f64")
     graph = f"""g ({name}[2,k,19] x, {name}[2,k,n] w) => ({name}[2,n,19] y) {{
         y = Einsum <equation = "bkm,bkn->bnm"> (x, w) }}"""
@@ -87,6 +91,7 @@ def test_a_product_ignores_what_lies_beyond_its_depth(plumb, flags):
 
 
 @pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
+@also_as_baseline
 def test_products_of_bytes_are_exact(plumb, flags, left, right):
     graph = f"""g ({left}[37,176] x, {right}[176,21] v) => (int32[37,50] y, int32[37,21] z) {{
         y = MatMulInteger (x, w, x_zero, w_zero)
@@ -138,6 +143,7 @@ def test_attention_of_bounded_length_is_one_kernel(plumb, flags, name, dtype, at
         assert_close(actual, [expected.transpose(0, 2, 1, 3).astype(dtype)], atol=atol)
 
 
+@also_as_baseline
 def test_reductions_take_any_length_along_any_axis(plumb, flags):
     graph = """g (float[m,n] x) => (float[m,n] s, float[1,n] c, int64[m,1] a, float[1,1] t) {
         s = Softmax (x)
@@ -163,6 +169,7 @@ def test_rows_that_stay_in_registers(plumb, flags):
         )
 
 
+@also_as_baseline
 def test_scan_and_stable_sort(plumb, flags):
     graph = """g (int64[m,n] x) => (int64[m,n] sums, int64[m,n] values, int64[m,n] places) {
         sums = CumSum (x, one)
@@ -176,6 +183,7 @@ def test_scan_and_stable_sort(plumb, flags):
         assert_close(plumb.run(module, [x], results=3), expected)
 
 
+@also_as_baseline
 def test_updates_that_meet_are_applied_in_order(plumb, flags):
     graph = """g (float[700] x, int64[n] i, float[n] u, int8[700] b, int8[n] v)
         => (float[700] added, int8[700] replaced) {
@@ -232,6 +240,7 @@ def test_vectors_are_used_only_where_every_launch_is_aligned(plumb, flags):
     plumb.check(parse(graph, weights), [random_floats(4, 24), np.array([3, 1, -1])], flags=flags)
 
 
+@also_as_baseline
 def test_values_beyond_32_bits_are_not_indices(plumb, flags):
     graph = "g (int64 first, int64 end) => (int64[?] y) { y = Range (first, end, one) }"
     inputs = [np.array(2**35), np.array(2**35 + 5)]

@@ -74,7 +74,9 @@ def test_more_operands_than_descriptors_or_push_constants(plumb, flags):
     weights = {f"w{i}": random_floats(5, seed=i) for i in range(20)}
     arguments = ", ".join(f"float[n,5] {name}" for name in names)
     graph = f"g ({arguments}) => (float[n,5] y) {{ y = Max ({', '.join([*names, *weights])}) }}"
-    plumb.check(parse(graph, weights), [random_floats(3, 5, seed=i) for i in range(20, 40)], flags=flags)
+    plumb.check(
+        parse(graph, weights), [random_floats(3, 5, seed=i) for i in range(20, 40)], flags=flags
+    )
 
 
 @pytest.mark.parametrize("flags", [VULKAN, BASELINE])
@@ -95,6 +97,16 @@ def test_a_driver_simplifies_no_arithmetic(plumb, flags):
     actual = plumb.evaluate(model, [x], *flags)
     assert_close(actual, expected, rtol=0, atol=0)
     assert np.signbit(actual[0][3:5]).all()
+
+
+def test_attention_fits_the_baselines_shared_memory(plumb):
+    graph = """g (float[2,9,16] q, float[2,16,250] k, float[2,250,16] v) => (float[2,9,16] y) {
+        scores = MatMul (q, k)
+        weights = Softmax (scores)
+        y = MatMul (weights, v) }"""
+    assert '"attention"' in plumb.emit(parse(graph), "dispatch", *BASELINE)
+    inputs = [random_floats(2, 9, 16), random_floats(2, 16, 250), random_floats(2, 250, 16)]
+    plumb.check(parse(graph), inputs, flags=BASELINE)
 
 
 def test_a_loop_that_the_driver_cuts_short_is_an_error(plumb):

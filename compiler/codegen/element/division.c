@@ -29,10 +29,7 @@ static term significand_of(term x) {
 }
 
 // A significand in units of its last place. Just outside its range, this is still close.
-static term in_units(term x) {
-  const plumb_precision *p = precision_of(x);
-  return sub(bits_of(x), integer((uint64_t)(p->bias - 1) << p->fraction));
-}
+static term in_units(term x) { return sub(bits_of(x), bits_of(like(x, 0.5))); }
 
 static term assemble(term exponent, term units) {
   return from_bits(add(shl(sub(exponent, integer(1)), fraction_bits(units)), units));

@@ -105,7 +105,11 @@ static number compare_floats(const call *c) {
   return (number){predicate == UNE ? is_nan(c->x.low) : opposite(is_nan(c->x.low))};
 }
 
-static number selection(const call *c) { return plumb_wide_choose(c->x.low, c->y, c->z); }
+static number selection(const call *c) {
+  if (c->y.high) return plumb_wide_choose(c->x.low, c->y, c->z);
+  return (number){choose(c->x.low, c->y.low, c->z.low)};
+}
+
 static number on_floats(const call *c) { return (number){binary(c->rule->op, c->x.low, c->y.low)}; }
 static number float_function(const call *c) {
   return (number){extended(c->rule->op, c->x.low, c->y.low, c->z.low)};

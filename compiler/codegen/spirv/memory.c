@@ -2,6 +2,7 @@
 //
 // SPIR-V cannot cast a pointer, so a descriptor is declared once for each size in which it is
 // accessed. A vector then moves in one instruction, whatever a driver can prove of its address.
+#include <assert.h>
 #include <mlir-c/BuiltinAttributes.h>
 
 #include "codegen/code.h"
@@ -201,6 +202,7 @@ void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op) {
   for (uint32_t done = 0; done < a.bytes; done += piece)
     split(plumb_spirv_load(&t->w, type_of_size(piece), element_at(&a, piece, done)),
           piece / WORD_BYTES, words + done / WORD_BYTES);
+  assert(words[0]);
   if (a.bytes < WORD_BYTES) words[0] = binary(SpvOpShiftRightLogical, words[0], bit_in_word(&a));
   for (uint32_t lane = 0; lane < a.lanes; lane++)
     plumb_spirv_lanes(t, plumb_result(op))[lane] =
@@ -251,6 +253,7 @@ void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
     *first = place ? binary(SpvOpBitwiseOr, *first, with(SpvOpShiftLeftLogical, bits.low, place))
                    : bits.low;
   }
+  assert(words[0]);
   uint32_t piece = piece_of(&a);
   if (a.bytes < WORD_BYTES) store_part_of_word(&a, words[0]);
   for (uint32_t done = 0; done + piece <= a.bytes; done += piece)

@@ -67,6 +67,10 @@ static bool declares(plumb_bytes kernel, SpvCapability capability) {
   return false;
 }
 
+static void list(generator *g, const char *feature) {
+  PLUMB_PUSH(g->b->arena, g->features, feature);
+}
+
 static void list_features(generator *g, const plumb_bytes *kernels) {
   static const struct {
     SpvCapability capability;
@@ -88,13 +92,12 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
       plumb_unsupported(g->b,
                         "it computes in f64, which --vulkan-features=baseline lacks; if the "
                         "model's own types ask for that, use --demote-f64");
-    PLUMB_PUSH(g->b->arena, g->features, needs[n].feature);
+    list(g, needs[n].feature);
   }
 }
 
 static void list_limit(generator *g, const char *name, int used, int promised) {
-  if (used > promised)
-    PLUMB_PUSH(g->b->arena, g->features, plumb_format(g->b->arena, "%s=%d", name, used));
+  if (used > promised) list(g, plumb_format(g->b->arena, "%s=%d", name, used));
 }
 
 static int greater(int x, int y) { return x > y ? x : y; }
@@ -138,7 +141,7 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
   for (size_t i = 0; i < g.code.units.count; i++)
     g.descriptors[i] = choose_descriptors(&g, &units[i]);
   plumb_bytes *code = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
-  PLUMB_PUSH(b->arena, g.features, "guarded");
+  list(&g, "guarded");
   list_features(&g, code);
   for (size_t i = 0; request->is_listing && i < g.code.units.count; i++)
     code[i] = as_text(b, units[i].name, code[i]);

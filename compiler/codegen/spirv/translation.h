@@ -71,7 +71,7 @@ number plumb_spirv_to_bits(number x);
 number plumb_spirv_from_bits(format f, number bits);
 
 // wide.c: 64-bit integers. A shift is by less than 64, and a divisor is not 0.
-number plumb_wide_choose(expression condition, number x, number y);  // For any type.
+number plumb_wide_choose(expression condition, number x, number y);
 number plumb_wide_add(number x, number y);
 number plumb_wide_sub(number x, number y);
 number plumb_wide_mul(number x, number y);

@@ -10,8 +10,7 @@ static expression either(expression x, expression y) { return binary(SpvOpBitwis
 static number widened(expression x) { return (number){x, word(x, 0)}; }
 
 number plumb_wide_choose(expression condition, number x, number y) {
-  return (number){choose(condition, x.low, y.low),
-                  x.high ? choose(condition, x.high, y.high) : NULL};
+  return (number){choose(condition, x.low, y.low), choose(condition, x.high, y.high)};
 }
 
 number plumb_wide_add(number x, number y) {
