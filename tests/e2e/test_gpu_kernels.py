@@ -1,14 +1,14 @@
 """The corners of the GPU emitters, against NumPy. CUDA and Metal run on simulators."""
 
-import re
+import os
 import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from helpers import assert_close, parse, random_floats
+from ptx import assemble
 
 TARGETS = {
     "cuda": ["--target=cuda"],
@@ -26,6 +26,20 @@ def flags(request):
 
 # For what takes another path with little shared memory, no subgroups and no narrow stores.
 also_as_baseline = pytest.mark.parametrize("flags", TARGETS, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def assemble_if_asked(plumb, monkeypatch):
+    """tests/models/run asks, since NVIDIA's assembler takes too long for every run."""
+    compile_module = plumb.compile
+
+    def compile_and_assemble(model, *flags):
+        for arch in ("sm_80", "sm_90") if "--target=cuda" in flags else ():
+            assemble(plumb, model, *flags, architecture=arch, may_spill=True)
+        return compile_module(model, *flags)
+
+    if "PLUMB_ASSEMBLE" in os.environ:
+        monkeypatch.setattr(plumb, "compile", compile_and_assemble)
 
 
 def random_integers(shape, dtype, seed=0):
@@ -292,7 +306,4 @@ def test_cuda_has_a_variant_for_older_gpus_unless_told_otherwise(plumb):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_nvidias_assembler_takes_the_ptx(plumb, arch):
     model = parse(ATTENTION.format(t="float16"), {"table": np.ones(99, "f2"), "zero": [0]})
-    for text in re.split(r"(?=\.version)", plumb.emit(model, "ptx", f"--cuda-arch={arch}"))[1:]:
-        (plumb.folder / "kernel.ptx").write_text(text)
-        command = ["ptxas", f"-arch={arch}", "--warn-on-spills", "-Werror", "kernel.ptx"]
-        subprocess.run(command, cwd=plumb.folder, check=True)
+    assemble(plumb, model, architecture=arch, may_spill=False)

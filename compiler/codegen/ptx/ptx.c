@@ -9,7 +9,8 @@
 
 #include "support/fatal.h"
 
-enum { FIRST_TO_OVERLAP = 90 };
+enum { FIRST_TO_OVERLAP = 90, PTX_KERNEL_CONVENTION = 71 };
+enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
 
 plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
   // The shared memory is that of sm_86 and sm_89, which have the least, and the cores an H100's.
@@ -24,11 +25,14 @@ plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
                            .allows_tf32 = request->allows_tf32};
 }
 
-static void mark_as_kernel(LLVMValueRef function, int threads) {
+static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   char count[16];
-  (void)snprintf(count, sizeof count, "%d", threads);
-  LLVMSetFunctionCallConv(function, 71);  // PTX_Kernel.
+  (void)snprintf(count, sizeof count, "%d", unit->threads);
+  LLVMSetFunctionCallConv(function, PTX_KERNEL_CONVENTION);
   LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
+  // The assembler would spill to fit more small workgroups on a core than their shared memory lets.
+  if (unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
+    LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", "1");
 }
 
 static plumb_bytes copy_of(LLVMMemoryBufferRef buffer) {
@@ -48,7 +52,7 @@ static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
   LLVMModuleRef module = plumb_llvm_translate(unit->module, lowering, target);
   plumb_bytes text = {0};
   if (module) {
-    mark_as_kernel(plumb_llvm_function(module), unit->threads);
+    mark_as_kernel(plumb_llvm_function(module), unit);
     plumb_llvm_tidy(module, target);
     text = copy_of(plumb_llvm_finish(
         module, target,
