@@ -8,15 +8,16 @@
 
 enum { ONCE_SLOT = PLUMB_GPU_RECORDINGS, MOST_DESCRIPTORS = 30, MOVER_WORDS = 5 };
 
+// Its buffers, their offsets and its words follow it.
 typedef struct dispatch {
   objc_word pipeline;
   int64_t work;
   uint32_t threads, buffer_count, word_bytes;
   bool after_barrier;
-  objc_word rest[];  // The buffers, their offsets, and the words.
 } dispatch;
 
-static objc_word *offsets_of(dispatch *d) { return d->rest + d->buffer_count; }
+static objc_word *buffers_of(dispatch *d) { return (objc_word *)(d + 1); }
+static objc_word *offsets_of(dispatch *d) { return buffers_of(d) + d->buffer_count; }
 static uint32_t *words_of(dispatch *d) { return (uint32_t *)(offsets_of(d) + d->buffer_count); }
 static size_t size_of(dispatch d) {
   return sizeof d + 2 * sizeof(objc_word) * d.buffer_count + d.word_bytes;
@@ -45,7 +46,7 @@ static void describe_move(dispatch *d, const plumb_gpu_command *move) {
   for (size_t i = 0; i < 2; i++) {
     plumb_gpu_span span = move->spans[fills ? 0 : i];
     words[i] = (uint32_t)(span.begin % PLUMB_GPU_VECTOR_BYTES);
-    d->rest[i] = span.memory->handle;
+    buffers_of(d)[i] = span.memory->handle;
     offsets_of(d)[i] = (objc_word)span.begin - words[i];
   }
   words[2] = fills;
@@ -68,7 +69,7 @@ static plumb_status describe_launch(const plumb_metal *m, dispatch *d,
                         "the kernel %s needs %" PRId64
                         " bytes in one buffer, and can reach %" PRIu64,
                         name, all.end - all.begin, m->base.reach);
-    d->rest[i] = all.memory->handle;
+    buffers_of(d)[i] = all.memory->handle;
     offsets_of(d)[i] = (objc_word)all.begin;
   }
   return status;
@@ -111,8 +112,8 @@ static void encode(const plumb_objc *objc, objc_word encoder, const plumb_metal_
       plumb_objc_send(objc, encoder, SEL_MEMORY_BARRIER, MTL_BARRIER_SCOPE_BUFFERS);
     plumb_objc_send(objc, encoder, SEL_SET_PIPELINE, d->pipeline);
     plumb_objc_send(objc, encoder, SEL_SET_BYTES, (objc_word)words_of(d), d->word_bytes, 0);
-    plumb_objc_send(objc, encoder, SEL_SET_BUFFERS, (objc_word)d->rest, (objc_word)offsets_of(d), 1,
-                    d->buffer_count);
+    plumb_objc_send(objc, encoder, SEL_SET_BUFFERS, (objc_word)buffers_of(d),
+                    (objc_word)offsets_of(d), 1, d->buffer_count);
     plumb_gpu_grid grid = plumb_gpu_grid_for(d->work);
     plumb_objc_dispatch(objc, encoder, (mtl_size){grid.columns, grid.rows, 1},
                         (mtl_size){d->threads, 1, 1});

@@ -60,14 +60,15 @@ static const char *write_argument(FILE *out, library *l, const char *type, const
 
 static const char *write_caller(FILE *out, library *l, const char *source) {
   const char *at = strstr(source, "kernel void "), *fault = NULL;
-  if (!at || sscanf(at, "kernel void %63[^(]", l->name) != 1 || !(at = strchr(at, '(')))
-    return "error: there is no kernel";
+  if (!at || sscanf(at, "kernel void %63[^(]", l->name) != 1) return "error: there is no kernel";
+  at += strcspn(at, "(");
   fprintf(out, "\nstatic void plumb_run(const invocation *at) { plumb_meet = at->meet; %s",
           l->name);
   for (const char *attribute; !fault && *at != ')' && (attribute = strstr(at, "[["));) {
     fputc(*at, out);
     fault = write_argument(out, l, at + 1, attribute + 2);
-    if (!(at = strstr(attribute, "]]"))) return "error: an attribute does not end";
+    at = strstr(attribute, "]]");
+    if (!at) return "error: an attribute does not end";
     at += 2;
   }
   fputs("); }\ncompiled_kernel plumb_kernel = {plumb_run, __start_shared, __stop_shared};\n", out);

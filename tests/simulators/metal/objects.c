@@ -12,8 +12,7 @@ EXPORT atomic_long plumb_simulator_objects, plumb_simulator_failing_call;
 
 bool fails_now(void) { return atomic_fetch_sub(&plumb_simulator_failing_call, 1) == 1; }
 
-void require(bool condition, const char *format, ...) {
-  if (condition) return;
+void reject(const char *format, ...) {
   char line[512];
   va_list arguments;
   va_start(arguments, format);

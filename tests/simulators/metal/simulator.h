@@ -49,13 +49,14 @@ typedef struct object {
 
 // objects.c
 // Ends the process, as Metal's validation layer does.
-void require(bool condition, const char *format, ...) __attribute__((format(printf, 2, 3)));
+_Noreturn void reject(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define require(condition, ...) ((condition) ? (void)0 : reject(__VA_ARGS__))
 void *need(void *memory);
-void *instance_of(const class_facts *class, void *object);  // Which it requires.
+void *instance_of(const class_facts *class, void *any);  // Which it requires.
 void *new_object(const class_facts *class);
-void *retain(void *object);
-void release(void *object);
-void *autorelease(void *object);
+void *retain(void *any);
+void release(void *any);
+void *autorelease(void *any);
 bool fails_now(void);  // Asked by each call that can fail.
 
 typedef struct string {
@@ -93,8 +94,7 @@ typedef struct pipeline {
 
 enum { MOST_THREADS = 384 };  // What an M1 allows a kernel that takes all the registers it can.
 extern const class_facts options_class, pipeline_class;
-library *new_library(void *device, const char *selector, string *source, void *options,
-                     void **error);
+library *new_library(void *device, const char *selector, string *source, void *given, void **error);
 pipeline *new_pipeline(void *device, const char *selector, void *function, void **error);
 
 // compile.c
