@@ -52,7 +52,9 @@ def resize(case: Path, shape: str, resized: Path) -> None:
         np.save(resized / path.name, np.resize(np.load(path), [*map(int, shape.split("x"))]))
     script = ROOT / "tests/models/make_case.py"
     subprocess.run([sys.executable, script, resized / "model.onnx", resized, resized], check=True)
-    shutil.copy(case / "tolerance", resized)
+    # The largest error among more elements is larger, above all where codes flip.
+    rtol, atol = (case / "tolerance").read_text().split()
+    (resized / "tolerance").write_text(f"{rtol} {2 * float(atol)}\n")
 
 
 def fetch(name: str, folder: Path) -> Path:

@@ -8,7 +8,7 @@
 #include "codegen/element/apply.h"
 
 enum { MOST_NEIGHBOURS = 8, MOST_UNROLLED_TAPS = 7, WINDOW_CHUNK = 512, WORTH_KEEPING = 10 };
-enum { LONGEST_RUN = 512 };
+enum { LONGEST_RUN = 512, BEYOND_CACHES = 8 << 20 /* Bytes. */ };
 
 typedef struct reduction {
   plumb_cpu_kernel *k;
@@ -286,6 +286,41 @@ static plumb_point neighbour(reduction *r, const plumb_point *p, int axis, MlirV
   return plumb_advance(&k->e, p, axis, plumb_code_min(k->c, plumb_code_index(k->c, n), room));
 }
 
+// How many taps a window moves by in one step along `axis`, if that is 1 or 2; else 0.
+static int taps_in_a_step(const plumb_view *view, int axis, int taps) {
+  if (plumb_dim_is(view->strides[taps], 0)) return 0;
+  if (view->strides[axis] == view->strides[taps]) return 1;
+  return view->strides[axis] == plumb_dim_times(view->strides[taps], 2) ? 2 : 0;
+}
+
+// Windows read an image in an order that the hardware does not foresee. If it is too large for the
+// caches, these neighbours fetch what the ones below them will be the first to need.
+static void prefetch_windows(const reduction *r, const plumb_point *p, int beside, int count) {
+  plumb_cpu_kernel *k = r->k;
+  plumb_axes above = r->kept & plumb_axis_range(0, beside);
+  if (!above || __builtin_popcount(r->reduced) != 2) return;
+  int below = plumb_last_axis(above), columns = plumb_last_axis(r->reduced),
+      rows = __builtin_ctz(r->reduced);
+  for (size_t i = 0; i < r->body->accesses.count; i++) {
+    const plumb_access *access = &r->body->accesses.items[i];
+    const plumb_view *view = &access->view;
+    int down = taps_in_a_step(view, below, rows), across = taps_in_a_step(view, beside, columns);
+    double bytes = (double)plumb_dim_estimate(product_of(r, r->kept)) * down * across *
+                   (double)plumb_type_size(access->type);
+    if (access->pointer < 0 || bytes < BEYOND_CACHES) continue;
+    MlirValue base = plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type,
+                                       plumb_lanes_at(&k->e, p, (int)i).offset);
+    for (int row = 0; row < down; row++) {
+      plumb_dim start =
+          plumb_dim_mul(view->strides[rows], plumb_dim_plus(view->shape.dims[rows], row));
+      for (int column = 0; column < across * count; column++) {
+        plumb_dim offset = plumb_dim_add(start, plumb_dim_times(view->strides[columns], column));
+        plumb_cpu_prefetch(k, plumb_cpu_address(k, base, access->type, plumb_cpu_dim(k, offset)));
+      }
+    }
+  }
+}
+
 static void emit_windows(reduction *r) {
   plumb_cpu_kernel *k = r->k;
   plumb_code *c = k->c;
@@ -312,6 +347,7 @@ static void emit_windows(reduction *r) {
   for (plumb_sweep s = plumb_sweep_over(&start, stretch, r->lanes, 0, NULL);
        plumb_sweep_next(k, &s);) {
     plumb_point points[MOST_NEIGHBOURS];
+    if (beside >= 0) prefetch_windows(r, &s.point, beside, count);
     for (int n = 0; n < count; n++) points[n] = neighbour(r, &s.point, beside, first, n);
     for (size_t i = 0; i < r->body->steps.count; i++)
       if (r->body->steps.items[i].kind == PLUMB_OP_REDUCE) reduce_windows(r, points, count, (int)i);
