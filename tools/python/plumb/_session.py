@@ -126,9 +126,10 @@ class InferenceSession:
 
 def get_available_providers() -> list[str]:
     """Those of this machine's devices. Programs pass this list on, so Vulkan comes after the CPU,
-    which may well be what imitates it."""
+    which may well be what imitates it, and so does Metal, which is experimental."""
     present = {_provider(device) for device in _native.devices()}
-    return sorted(present, key=lambda name: (_DEVICES[name] == "vulkan", name == _CPU, name))
+    last = ("vulkan", "metal")
+    return sorted(present, key=lambda name: (_DEVICES[name] in last, name == _CPU, name))
 
 
 def get_device() -> str:
