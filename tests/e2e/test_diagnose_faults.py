@@ -176,4 +176,5 @@ def test_reference_agrees_with_each_regression_case(plumb, case):
     inputs, expected = (
         [np.load(f) for f in sorted(case.glob(f"{s}_*"))] for s in ("input", "expected")
     )
-    assert diagnose(plumb, next(case.glob("model.*")), inputs, expected)["verdict"] == "match"
+    model = case / ("model.onnx" if (case / "model.onnx").exists() else "model.mlir")
+    assert diagnose(plumb, model, inputs, expected)["verdict"] == "match"
