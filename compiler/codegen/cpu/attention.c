@@ -79,7 +79,7 @@ void plumb_emit_attention(plumb_cpu_kernel *k) {
   plumb_dim used = place_bands(k, stages, &band), most = plumb_dim_of(k->b, 0);
   plumb_scope items = plumb_code_for(c, k->begin, k->end, plumb_code_index(c, 1), 0, NULL);
   band.head = items.index;
-  MlirValue number = plumb_split_index(k, &band.head, bands);
+  MlirValue number = plumb_split_index(&k->e, &band.head, bands);
   // All bands are as high, so the last steps back, and stores some rows again with the same bits.
   band.first_row = plumb_code_mul(c, number, plumb_cpu_dim(k, band.height));
   band.first_row =

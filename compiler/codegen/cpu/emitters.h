@@ -7,7 +7,7 @@
 #define PLUMB_CODEGEN_CPU_EMITTERS_H
 
 #include "codegen/cpu/kernels.h"
-#include "codegen/element/point.h"
+#include "codegen/element/roots.h"
 
 // The rows to which a stage of an attention kernel is confined.
 typedef struct plumb_band {
@@ -77,8 +77,6 @@ plumb_scope plumb_cpu_loop(plumb_cpu_kernel *k, plumb_dim count, int carried, Ml
 // Shares `count` equal pieces, each about `cost` instructions, among work items of a few
 // microseconds, and loops over the pieces of this call.
 plumb_scope plumb_piece_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost);
-// flat % size, leaving flat / size.
-MlirValue plumb_split_index(plumb_cpu_kernel *k, MlirValue *flat, plumb_dim size);
 
 // A stretch of an axis. `begin` is a multiple of the vector length, and so is `end` unless it is
 // the end of the axis.

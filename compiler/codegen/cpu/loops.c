@@ -82,13 +82,6 @@ plumb_scope plumb_piece_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cos
   return plumb_code_for(c, first, last, plumb_code_index(c, 1), 0, NULL);
 }
 
-MlirValue plumb_split_index(plumb_cpu_kernel *k, MlirValue *flat, plumb_dim size) {
-  if (plumb_dim_is(size, 1)) return plumb_code_index(k->c, 0);
-  MlirValue whole = *flat, length = plumb_cpu_dim(k, size);
-  *flat = plumb_code_quotient(k->c, whole, length);
-  return plumb_code_sub(k->c, whole, plumb_code_mul(k->c, *flat, length));
-}
-
 plumb_stretch plumb_whole_axis(plumb_cpu_kernel *k, int axis) {
   MlirValue zero = plumb_code_index(k->c, 0);
   return (plumb_stretch){axis, zero, plumb_cpu_dim(k, k->e.body.space.dims[axis])};
@@ -102,7 +95,7 @@ plumb_stretch plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, 
   plumb_stretch stretch = plumb_whole_axis(k, axis);
   plumb_dim count = plumb_chunk_count(k, axis, chunk);
   if (plumb_dim_is(count, 1)) return stretch;
-  stretch.begin = plumb_code_times(k->c, plumb_split_index(k, flat, count), chunk);
+  stretch.begin = plumb_code_times(k->c, plumb_split_index(&k->e, flat, count), chunk);
   stretch.end = plumb_code_min(k->c, plumb_code_plus(k->c, stretch.begin, chunk), stretch.end);
   return stretch;
 }

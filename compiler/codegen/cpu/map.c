@@ -35,21 +35,6 @@ void plumb_emit_map(plumb_cpu_kernel *k) {
   plumb_code_end(k->c, &loop);
 }
 
-// Whether row `flat` of the axes before `last` lies outside the box.
-static MlirValue is_outside(plumb_cpu_kernel *k, MlirValue flat, int last, plumb_dims low,
-                            plumb_dims inside) {
-  plumb_code *c = k->c;
-  MlirValue outside = plumb_code_less(c, flat, flat);
-  for (int i = last - 1; i >= 0; i--) {
-    MlirValue at = plumb_split_index(k, &flat, k->e.body.space.dims[i]);
-    at = plumb_code_sub(c, at, plumb_cpu_dim(k, low.items[i]));
-    MlirValue beyond =
-        plumb_code_compare(c, PLUMB_IS_BELOW_EQUAL, plumb_cpu_dim(k, inside.items[i]), at);
-    outside = plumb_code_binary(c, "arith.ori", outside, beyond);
-  }
-  return outside;
-}
-
 // Fills everything at one position of the axes up to `last`.
 static void fill_cell(plumb_cpu_kernel *k, plumb_point *cell, int last) {
   const plumb_fused *body = &k->e.body;
@@ -82,7 +67,7 @@ void plumb_emit_margin(plumb_cpu_kernel *k) {
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop = plumb_piece_loop(k, plumb_shape_product(&k->b->symbols, space, rows), cost);
   plumb_point row = plumb_advance_flat(&k->e, &origin, rows, loop.index);
-  MlirValue outside = is_outside(k, loop.index, last, low, inside);
+  MlirValue outside = plumb_is_in_margin(&k->e, loop.index, last);
   MlirValue zero = plumb_code_index(c, 0), gap = plumb_cpu_dim(k, inside.items[last]);
   gap = plumb_code_select(c, outside, zero, gap);
   MlirValue count = plumb_code_sub(c, plumb_cpu_dim(k, space->dims[last]), gap);

@@ -26,28 +26,6 @@ static bool stores_whole_rows(const reduction *r) {
   return plumb_axes_stepped_by(&r->body->accesses.items[r->body->store].view) & r->reduced;
 }
 
-static MlirValue identity_of(const reduction *r, const plumb_step *step, int lanes) {
-  plumb_code *c = r->k->c;
-  MlirValue identity = plumb_working_constant(c, step->type, plumb_identity(step->fn, step->type));
-  return plumb_code_splat(c, identity, lanes);
-}
-
-static MlirValue combine(const reduction *r, const plumb_step *step, MlirValue x, MlirValue y) {
-  return plumb_apply(r->k->c, step->fn, step->type, step->type, (MlirValue[]){x, y});
-}
-
-static MlirValue accumulate(const reduction *r, const plumb_step *step, plumb_point *p,
-                            MlirValue sum) {
-  plumb_emitter *e = &r->k->e;
-  const plumb_step *term = &r->body->steps.items[step->operands[0]];
-  if (step->fn != PLUMB_ADD || term->kind != PLUMB_OP_MAP || term->fn != PLUMB_MUL ||
-      !plumb_is_float(step->type))
-    return combine(r, step, sum, plumb_value_at(e, p, step->operands[0]));
-  MlirValue x = plumb_value_at(e, p, term->operands[0]);
-  MlirValue y = plumb_value_at(e, p, term->operands[1]);
-  return plumb_code_fma(&e->code, x, y, sum);
-}
-
 // The error of a chain of float additions grows with its length, so a loop that may be long is cut
 // into runs, which are summed apart. The C code between begin and end covers one run.
 typedef struct runs {
@@ -65,7 +43,7 @@ static void begin_runs(const reduction *r, const plumb_step *step, runs *run, pl
     return;
   for (int n = 0; n < count; n++) {
     run->totals[n] = sums[n];
-    sums[n] = identity_of(r, step, plumb_code_lanes(sums[n]));
+    sums[n] = plumb_identity_of(&r->k->e, step, plumb_code_lanes(sums[n]));
   }
   MlirValue by = plumb_code_index(c, length);
   run->scope = plumb_code_for(c, run->begin, run->end, by, count, run->totals);
@@ -76,7 +54,7 @@ static void begin_runs(const reduction *r, const plumb_step *step, runs *run, pl
 static void end_runs(const reduction *r, const plumb_step *step, runs *run, MlirValue *sums) {
   if (!run->scope.op.ptr) return;
   for (int n = 0; n < run->scope.count; n++)
-    run->totals[n] = combine(r, step, run->totals[n], sums[n]);
+    run->totals[n] = plumb_combine(&r->k->e, step, run->totals[n], sums[n]);
   plumb_code_end(r->k->c, &run->scope);
   for (int n = 0; n < run->scope.count; n++) sums[n] = run->totals[n];
 }
@@ -95,7 +73,7 @@ static MlirValue across_lanes(const reduction *r, const plumb_step *step, MlirVa
   plumb_code *c = r->k->c;
   for (int half = plumb_code_lanes(sums) / 2; half; half /= 2) {
     MlirValue low = plumb_code_slice(c, sums, 0, half);
-    sums = combine(r, step, low, plumb_code_slice(c, sums, half, half));
+    sums = plumb_combine(&r->k->e, step, low, plumb_code_slice(c, sums, half, half));
   }
   return plumb_code_extract(c, sums, 0);
 }
@@ -165,7 +143,7 @@ static void accumulate_extreme(const reduction *r, const plumb_step *step, plumb
 
 static void accumulate_lanes(const reduction *r, const plumb_step *step, plumb_point *p,
                              MlirValue *sums) {
-  MlirValue next = accumulate(r, step, p, *sums);
+  MlirValue next = plumb_accumulate(&r->k->e, step, p, *sums);
   *sums = p->mask.ptr ? plumb_code_select(r->k->c, p->mask, next, *sums) : next;
 }
 
@@ -175,7 +153,7 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   int lanes = lanes_for_pass(r, step), term = step->operands[0];
   plumb_hoist(&k->e, row, term, r->reduced);
   bool is_extreme = plumb_is_float(step->type) && (step->fn == PLUMB_MIN || step->fn == PLUMB_MAX);
-  MlirValue identity = identity_of(r, step, lanes), sums[] = {identity, identity};
+  MlirValue identity = plumb_identity_of(&r->k->e, step, lanes), sums[] = {identity, identity};
   int count = 1 + is_extreme;
   plumb_dim size = r->body->space.dims[r->axis], vectors = plumb_dim_ceil_div(size, lanes);
   runs across, along;
@@ -192,7 +170,8 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   plumb_code_end(k->c, &loop);
   end_runs(r, step, &across, sums);
   if (term == r->kept_step) reload_kept_step(r, row);
-  return across_lanes(r, step, is_extreme ? combine(r, step, sums[0], sums[1]) : sums[0]);
+  return across_lanes(r, step,
+                      is_extreme ? plumb_combine(&r->k->e, step, sums[0], sums[1]) : sums[0]);
 }
 
 // Stores the result at `p`, along the reduced axes too if it has them.
@@ -243,7 +222,7 @@ static void reduce_windows(reduction *r, plumb_point *points, int count, int ind
   MlirValue sums[MOST_NEIGHBOURS];
   for (int n = 0; n < count; n++) {
     plumb_hoist(&k->e, &points[n], step->operands[0], r->reduced);
-    sums[n] = identity_of(r, step, points[n].lanes);
+    sums[n] = plumb_identity_of(&r->k->e, step, points[n].lanes);
   }
   plumb_dim one = plumb_dim_of(k->b, 1);
   runs across, along;
@@ -254,7 +233,7 @@ static void reduce_windows(reduction *r, plumb_point *points, int count, int ind
     for (int64_t tap = 0; tap < (unrolls ? plumb_dim_value(taps) : 1); tap++) {
       MlirValue at = unrolls ? plumb_code_index(k->c, tap) : columns.index;
       plumb_point p = plumb_advance(&k->e, &row, inner, at);
-      sums[n] = accumulate(r, step, &p, sums[n]);
+      sums[n] = plumb_accumulate(&r->k->e, step, &p, sums[n]);
     }
   }
   plumb_code_end(k->c, &columns);
@@ -339,7 +318,7 @@ static void emit_windows(reduction *r) {
                        plumb_dim_times(terms, (int64_t)count * cost_of_passes(r)));
   MlirValue flat = loop.index;
   plumb_stretch stretch = plumb_split_chunk(k, &flat, r->axis, WINDOW_CHUNK);
-  MlirValue first = plumb_code_times(c, plumb_split_index(k, &flat, groups), count);
+  MlirValue first = plumb_code_times(c, plumb_split_index(&k->e, &flat, groups), count);
   if (plumb_dim_is_static(width))
     first = plumb_code_min(c, first, plumb_code_index(c, plumb_dim_value(width) - count));
   plumb_point start = plumb_advance_flat(&k->e, &origin, outer, flat);

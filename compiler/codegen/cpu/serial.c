@@ -27,11 +27,10 @@ void plumb_emit_scan(plumb_cpu_kernel *k) {
   const plumb_step *scan = root_of(k);
   plumb_point row;
   plumb_scope rows = row_loop(k, 8, &row);
-  MlirValue sum = plumb_working_constant(k->c, scan->type, plumb_identity(scan->fn, scan->type));
+  MlirValue sum = plumb_identity_of(&k->e, scan, 0);
   plumb_scope loop = plumb_cpu_loop(k, k->e.body.space.dims[last_axis(k)], 1, &sum);
   plumb_point p = plumb_advance(&k->e, &row, last_axis(k), loop.index);
-  MlirValue operands[] = {sum, plumb_value_at(&k->e, &p, scan->operands[0])};
-  sum = plumb_apply(k->c, scan->fn, scan->type, scan->type, operands);
+  sum = plumb_combine(&k->e, scan, sum, plumb_value_at(&k->e, &p, scan->operands[0]));
   store_root(k, &p, sum);
   plumb_code_end(k->c, &loop);
   plumb_code_end(k->c, &rows);
@@ -45,17 +44,8 @@ static MlirValue key_at(plumb_cpu_kernel *k, const plumb_point *row, MlirValue p
 // Whether the element at position `first` must come before the one at `second`.
 static MlirValue precedes(plumb_cpu_kernel *k, const plumb_point *row, MlirValue first,
                           MlirValue second) {
-  plumb_code *c = k->c;
-  bool descending = plumb_get_int(root_of(k)->op, "descending");
-  plumb_type type = k->e.body.steps.items[root_of(k)->operands[0]].type;
-  MlirValue x = key_at(k, row, descending ? second : first);
-  MlirValue y = key_at(k, row, descending ? first : second);
-  MlirValue less = plumb_apply(c, PLUMB_LESS, PLUMB_BOOL, type, (MlirValue[]){x, y});
-  if (!plumb_is_float(type)) return less;
-  MlirValue is_number = plumb_code_equal(c, x, x);
-  MlirValue is_nan = plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, y, y);
-  return plumb_code_binary(c, "arith.ori", less,
-                           plumb_code_binary(c, "arith.andi", is_number, is_nan));
+  MlirValue x = key_at(k, row, first);
+  return plumb_sorts_before(&k->e, root_of(k), x, key_at(k, row, second));
 }
 
 static MlirValue position_at(plumb_cpu_kernel *k, MlirValue list, MlirValue index) {
@@ -125,7 +115,7 @@ static void update(plumb_cpu_kernel *k, plumb_point *p) {
   if (scatter->fn != PLUMB_SELECT) {
     MlirValue old =
         plumb_to_working(c, scatter->type, plumb_cpu_load(k, target, scatter->type, place));
-    value = plumb_apply(c, scatter->fn, scatter->type, scatter->type, (MlirValue[]){old, value});
+    value = plumb_combine(&k->e, scatter, old, value);
   }
   plumb_cpu_store(k, target, scatter->type, place, plumb_to_stored(c, scatter->type, value));
   plumb_code_end(c, &inside);

@@ -61,8 +61,8 @@ static void store_square(plumb_cpu_kernel *k, const plumb_point *corner, int rea
 static plumb_point move_to_square(plumb_cpu_kernel *k, const plumb_point *p, int axis,
                                   MlirValue *flat) {
   int lanes = plumb_cpu_lanes(k);
-  MlirValue first =
-      plumb_code_times(k->c, plumb_split_index(k, flat, plumb_chunk_count(k, axis, lanes)), lanes);
+  MlirValue first = plumb_code_times(
+      k->c, plumb_split_index(&k->e, flat, plumb_chunk_count(k, axis, lanes)), lanes);
   MlirValue last = plumb_cpu_dim(k, plumb_dim_plus(k->e.body.space.dims[axis], -lanes));
   return plumb_advance(&k->e, p, axis, plumb_code_min(k->c, first, last));
 }

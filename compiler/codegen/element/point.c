@@ -47,6 +47,15 @@ plumb_point plumb_shift(plumb_emitter *e, const plumb_point *p, int axis, int64_
   return plumb_advance(e, p, axis, plumb_code_index(&e->code, distance));
 }
 
+MlirValue plumb_split_index(plumb_emitter *e, MlirValue *flat, plumb_dim size) {
+  plumb_code *c = &e->code;
+  if (plumb_dim_is(size, 1)) return plumb_code_index(c, 0);
+  MlirValue whole = *flat, length = e->dim(e, size);
+  *flat = plumb_code_quotient(c, whole, length);
+  if (plumb_dim_is_static(size)) return plumb_code_remainder(c, whole, length);
+  return plumb_code_sub(c, whole, plumb_code_mul(c, *flat, length));
+}
+
 MlirValue plumb_flat_offset(plumb_emitter *e, const plumb_view *view, plumb_axes axes,
                             MlirValue flat) {
   plumb_code *c = &e->code;

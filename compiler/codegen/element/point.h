@@ -48,6 +48,8 @@ plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axe
                                MlirValue flat);
 plumb_point plumb_spread(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
                          MlirValue mask);
+// flat % size, leaving flat / size.
+MlirValue plumb_split_index(plumb_emitter *e, MlirValue *flat, plumb_dim size);
 // The offset in `view` of row-major position `flat` among `axes`, dividing only where it must.
 MlirValue plumb_flat_offset(plumb_emitter *e, const plumb_view *view, plumb_axes axes,
                             MlirValue flat);

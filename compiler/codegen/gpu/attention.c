@@ -25,7 +25,8 @@ static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
   k->e.body = plumb_read_body(k->b, store);
   for (size_t i = 0; i < k->e.body.accesses.count; i++) {
     plumb_access *access = &k->e.body.accesses.items[i];
-    if (access->pointer <= PLUMB_BAND_POINTER) access->start = plumb_gpu_enter_band(k, &access->view);
+    if (access->pointer <= PLUMB_BAND_POINTER)
+      access->start = plumb_gpu_enter_band(k, &access->view);
   }
 }
 
@@ -38,7 +39,8 @@ static bool choose_tile(plumb_gpu_product *p, int rows, int64_t longest) {
   for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
     p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
     p->tile.groups = k->unit.threads / plumb_tile_threads(&p->tile);
-    if (p->tile.groups * PLUMB_THREAD_STEP > p->tile.depth) p->tile.depth = p->tile.groups * PLUMB_THREAD_STEP;
+    if (p->tile.groups * PLUMB_THREAD_STEP > p->tile.depth)
+      p->tile.depth = p->tile.groups * PLUMB_THREAD_STEP;
     if (p->tile.groups && (columns / 2 < size.columns || columns == MOST_ROWS) &&
         plumb_fit_tile(&p->tile, &size, &k->facts, k->facts.shared_words - k->band.words))
       return true;
@@ -83,7 +85,7 @@ static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range len
   int last = k->e.body.space.rank - 1;
   plumb_team team = {k->unit.threads / rows, 1};
   MlirValue row = k->thread, end = plumb_gpu_dim(k, k->e.body.space.dims[last - 1]);
-  team.member = plumb_gpu_split_index(k, &row, plumb_dim_of(k->b, team.size));
+  team.member = plumb_split_index(&k->e, &row, plumb_dim_of(k->b, team.size));
   row = plumb_code_add(c, row, k->band.first_row);
   team.exists = plumb_code_less(c, row, end);
   team.number = plumb_code_min(c, row, plumb_code_plus(c, end, -1));
@@ -114,9 +116,10 @@ void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
   k->band.first_row = k->group;
   int rows = choose_rows(k, stores, length.high);
   plumb_dim bands = plumb_dim_ceil_div(scores->dims[last - 1], rows);
-  k->call.work = plumb_dim_mul(plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
+  k->call.work = plumb_dim_mul(
+      plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
   MlirValue head = k->group;
-  k->band.first_row = plumb_code_times(k->c, plumb_gpu_split_index(k, &head, bands), rows);
+  k->band.first_row = plumb_code_times(k->c, plumb_split_index(&k->e, &head, bands), rows);
   plumb_gpu_await(k);
   for (int stage = 0; stage < STAGES; stage++) {
     read_stage(k, stores[stage]);

@@ -5,7 +5,7 @@
 #ifndef PLUMB_CODEGEN_GPU_EMITTERS_H
 #define PLUMB_CODEGEN_GPU_EMITTERS_H
 
-#include "codegen/element/point.h"
+#include "codegen/element/roots.h"
 #include "codegen/gpu/kernels.h"
 
 // Short of INT32_MAX, so that an index may step past its end.
@@ -95,13 +95,9 @@ plumb_team plumb_gpu_form_teams(plumb_gpu_kernel *k, int threads, int size, int 
 // Gives every member the combination of all their x, by the function of `step`.
 MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
                                  const plumb_step *step, MlirValue x);
-MlirValue plumb_gpu_combine(plumb_gpu_kernel *k, const plumb_step *step, MlirValue x, MlirValue y);
-MlirValue plumb_gpu_identity(plumb_gpu_kernel *k, const plumb_step *step, int lanes);
 // Splits the sizes that `size` may have at `limit`, if it may lie on either side, into two
 // alternatives. Gives the range that the one being written serves.
 plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit);
-// flat % size, leaving flat / size.
-MlirValue plumb_gpu_split_index(plumb_gpu_kernel *k, MlirValue *flat, plumb_dim size);
 plumb_dim plumb_gpu_count(const plumb_gpu_kernel *k, plumb_axes axes);  // Of the iteration space.
 
 // Some axes of the iteration space, walked in vectors with `axis` innermost.

@@ -6,14 +6,6 @@ plumb_dim plumb_gpu_count(const plumb_gpu_kernel *k, plumb_axes axes) {
   return plumb_shape_product(&k->b->symbols, &k->e.body.space, axes);
 }
 
-MlirValue plumb_gpu_split_index(plumb_gpu_kernel *k, MlirValue *flat, plumb_dim size) {
-  if (plumb_dim_is(size, 1)) return plumb_code_index(k->c, 0);
-  MlirValue whole = *flat, length = plumb_gpu_dim(k, size);
-  *flat = plumb_code_quotient(k->c, whole, length);
-  if (plumb_dim_is_static(size)) return plumb_code_remainder(k->c, whole, length);
-  return plumb_code_sub(k->c, whole, plumb_code_mul(k->c, *flat, length));
-}
-
 plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit) {
   plumb_range range = plumb_dim_range(size);
   if (range.low > limit || plumb_dim_is_static(size) || (range.high <= limit && range.low > 0))
@@ -61,7 +53,7 @@ plumb_point plumb_gpu_step(plumb_gpu_kernel *k, const plumb_point *p, const plum
   MlirValue along = step;
   if (outer) {
     plumb_dim vectors = plumb_dim_ceil_div(k->e.body.space.dims[order->axis], order->lanes);
-    along = plumb_gpu_split_index(k, &step, vectors);
+    along = plumb_split_index(&k->e, &step, vectors);
     q = plumb_advance_flat(&k->e, &q, outer, step);
   }
   q = plumb_advance(&k->e, &q, order->axis, plumb_code_times(k->c, along, order->lanes));
@@ -81,8 +73,8 @@ plumb_team plumb_gpu_form_teams(plumb_gpu_kernel *k, int threads, int size, int 
   k->unit.threads = threads;
   k->call.work = plumb_dim_ceil_div(count, threads / size);
   plumb_team team = {size, width};
-  MlirValue rest = k->thread, beside = plumb_gpu_split_index(k, &rest, plumb_dim_of(k->b, width));
-  team.member = plumb_gpu_split_index(k, &rest, plumb_dim_of(k->b, size));
+  MlirValue rest = k->thread, beside = plumb_split_index(&k->e, &rest, plumb_dim_of(k->b, width));
+  team.member = plumb_split_index(&k->e, &rest, plumb_dim_of(k->b, size));
   MlirValue local = plumb_code_add(c, plumb_code_times(c, rest, width), beside);
   team.number = plumb_code_add(c, plumb_code_times(c, k->group, threads / size), local);
   if (plumb_power_in(count, threads / size) == threads / size) {
@@ -93,15 +85,6 @@ plumb_team plumb_gpu_form_teams(plumb_gpu_kernel *k, int threads, int size, int 
   team.exists = plumb_code_less(c, team.number, end);
   team.number = plumb_code_min(c, team.number, plumb_code_plus(c, end, -1));
   return team;
-}
-
-MlirValue plumb_gpu_combine(plumb_gpu_kernel *k, const plumb_step *step, MlirValue x, MlirValue y) {
-  return plumb_apply(k->c, step->fn, step->type, step->type, (MlirValue[]){x, y});
-}
-
-MlirValue plumb_gpu_identity(plumb_gpu_kernel *k, const plumb_step *step, int lanes) {
-  plumb_number identity = plumb_identity(step->fn, step->type);
-  return plumb_code_splat(k->c, plumb_working_constant(k->c, step->type, identity), lanes);
 }
 
 static MlirValue shuffled(plumb_gpu_kernel *k, MlirValue x, MlirValue mask) {
@@ -132,7 +115,7 @@ static MlirValue pool_through_memory(plumb_gpu_kernel *k, const plumb_team *team
   MlirValue end = plumb_code_index(c, team->size * team->width);
   plumb_scope others = plumb_code_for(c, spacing, end, spacing, 1, &x);
   MlirValue place = plumb_code_add(c, first, plumb_code_times(c, others.index, words));
-  x = plumb_gpu_combine(k, step, x, plumb_gpu_read_shared(k, element, lanes, place, plane));
+  x = plumb_combine(&k->e, step, x, plumb_gpu_read_shared(k, element, lanes, place, plane));
   plumb_code_end(c, &others);
   plumb_gpu_statement(k, "barrier");
   return x;
@@ -143,17 +126,20 @@ MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
   plumb_code *c = k->c;
   int span = team->size * team->width, known = k->facts.subgroup;
   if (team->size == 1) return x;
-  MlirValue subgroup = known ? plumb_code_index(c, known)
-                             : plumb_gpu_op(k, "subgroup_size", plumb_code_index_type(c), 0, NULL, NULL, 0);
+  MlirValue subgroup =
+      known ? plumb_code_index(c, known)
+            : plumb_gpu_op(k, "subgroup_size", plumb_code_index_type(c), 0, NULL, NULL, 0);
   for (int distance = team->width; distance < span && (!known || distance < known); distance *= 2) {
     MlirValue mask = plumb_code_index(c, distance);
     plumb_scope near = plumb_code_if(c, plumb_code_less(c, mask, subgroup), 1, &x);
-    x = plumb_gpu_combine(k, step, x, shuffled(k, x, mask));
+    x = plumb_combine(&k->e, step, x, shuffled(k, x, mask));
     plumb_code_end(c, &near);
   }
   if (span <= known) return x;
-  plumb_scope far = plumb_code_if(c, plumb_code_less(c, subgroup, plumb_code_index(c, span)), 1, &x);
-  x = pool_through_memory(k, team, step, x, plumb_code_max(c, subgroup, plumb_code_index(c, team->width)));
+  plumb_scope far =
+      plumb_code_if(c, plumb_code_less(c, subgroup, plumb_code_index(c, span)), 1, &x);
+  x = pool_through_memory(k, team, step, x,
+                          plumb_code_max(c, subgroup, plumb_code_index(c, team->width)));
   plumb_code_end(c, &far);
   return x;
 }

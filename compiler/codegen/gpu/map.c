@@ -18,22 +18,6 @@ void plumb_gpu_emit_map(plumb_gpu_kernel *k) {
   plumb_code_end(k->c, &wanted);
 }
 
-// Whether position `flat` of the axes up to `last` lies outside the box.
-static MlirValue is_outside(plumb_gpu_kernel *k, MlirValue flat, int last) {
-  plumb_code *c = k->c;
-  plumb_dims low = plumb_get_dims(k->e.body.store_op, "low");
-  plumb_dims inside = plumb_get_dims(k->e.body.store_op, "inside");
-  MlirValue outside = plumb_code_less(c, flat, flat);
-  for (int i = last; i >= 0; i--) {
-    MlirValue at = plumb_gpu_split_index(k, &flat, k->e.body.space.dims[i]);
-    at = plumb_code_sub(c, at, plumb_gpu_dim(k, low.items[i]));
-    MlirValue beyond =
-        plumb_code_compare(c, PLUMB_IS_BELOW_EQUAL, plumb_gpu_dim(k, inside.items[i]), at);
-    outside = plumb_code_binary(c, "arith.ori", outside, beyond);
-  }
-  return outside;
-}
-
 // A *cell* is one position of the axes up to the last padded one. Threads in the box end at once.
 void plumb_gpu_emit_margin(plumb_gpu_kernel *k) {
   const plumb_fused *body = &k->e.body;
@@ -44,8 +28,9 @@ void plumb_gpu_emit_margin(plumb_gpu_kernel *k) {
   plumb_walk_order within = plumb_gpu_order(k, plumb_live_axes(body) & ~cells, true);
   plumb_dim count = plumb_dim_mul(plumb_gpu_count(k, cells), within.steps);
   plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, count);
-  MlirValue cell = team.number, step = plumb_gpu_split_index(k, &cell, within.steps);
-  MlirValue outside = plumb_code_binary(k->c, "arith.andi", is_outside(k, cell, last), team.exists);
+  MlirValue cell = team.number, step = plumb_split_index(&k->e, &cell, within.steps);
+  MlirValue outside =
+      plumb_code_binary(k->c, "arith.andi", plumb_is_in_margin(&k->e, cell, last + 1), team.exists);
   plumb_point p = plumb_origin_point(&k->e);
   p = plumb_advance_flat(&k->e, &p, cells, cell);
   p = plumb_gpu_step(k, &p, &within, step);

@@ -21,7 +21,8 @@ static row begin_row(plumb_gpu_kernel *k, int share) {
   while (size < MANY_THREADS && size < k->facts.most_threads && size * share < longest) size *= 2;
   plumb_axes rows = plumb_axis_range(0, body->space.rank - 1);
   row r = {k, &body->steps.items[body->root]};
-  r.team = plumb_gpu_form_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1, plumb_gpu_count(k, rows));
+  r.team = plumb_gpu_form_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1,
+                                plumb_gpu_count(k, rows));
   r.start = plumb_origin_point(&k->e);
   r.start = plumb_advance_flat(&k->e, &r.start, rows, r.team.number);
   // A team beyond the last row takes part in barriers, and touches nothing.
@@ -50,7 +51,7 @@ static MlirValue scan_stretch(const row *r, MlirValue begin, MlirValue end, Mlir
                               bool stores) {
   plumb_code *c = r->k->c;
   plumb_scope loop = plumb_code_for(c, begin, end, plumb_code_index(c, 1), 1, &sum);
-  sum = plumb_gpu_combine(r->k, r->root, sum, source_at(r, loop.index));
+  sum = plumb_combine(&r->k->e, r->root, sum, source_at(r, loop.index));
   if (stores) store_at(r, loop.index, sum);
   plumb_code_end(c, &loop);
   return sum;
@@ -62,12 +63,13 @@ static MlirValue sum_before(const row *r, MlirValue total) {
   MlirType type = plumb_code_element(total);
   int plane = k->unit.threads;
   int start = plumb_gpu_borrow_shared(k, plane * plumb_gpu_plane_count(type));
-  MlirValue own = plumb_code_plus(k->c, k->thread, start), sum = plumb_gpu_identity(k, r->root, 0);
+  MlirValue own = plumb_code_plus(k->c, k->thread, start),
+            sum = plumb_identity_of(&k->e, r->root, 0);
   plumb_gpu_write_shared(k, own, plane, total);
   plumb_gpu_statement(k, "barrier");
   MlirValue first = plumb_code_sub(k->c, own, r->team.member);
   plumb_scope loop = plumb_code_for(k->c, first, own, plumb_code_index(k->c, 1), 1, &sum);
-  sum = plumb_gpu_combine(k, r->root, sum, plumb_gpu_read_shared(k, type, 0, loop.index, plane));
+  sum = plumb_combine(&k->e, r->root, sum, plumb_gpu_read_shared(k, type, 0, loop.index, plane));
   plumb_code_end(k->c, &loop);
   return sum;
 }
@@ -80,41 +82,27 @@ void plumb_gpu_emit_scan(plumb_gpu_kernel *k) {
   MlirValue share = plumb_code_quotient(c, rounded, plumb_code_index(c, r.team.size));
   MlirValue begin = plumb_code_mul(c, r.team.member, share);
   MlirValue end = plumb_code_min(c, plumb_code_add(c, begin, share), r.length);
-  MlirValue sum = plumb_gpu_identity(k, r.root, 0);
+  MlirValue sum = plumb_identity_of(&k->e, r.root, 0);
   if (r.team.size > 1) sum = sum_before(&r, scan_stretch(&r, begin, end, sum, false));
   (void)scan_stretch(&r, begin, end, sum, true);
-}
-
-static MlirValue either(const row *r, MlirValue x, MlirValue y) {
-  return plumb_code_binary(r->k->c, "arith.ori", x, y);
-}
-
-// NaN is the largest value.
-static MlirValue is_less(const row *r, MlirValue x, MlirValue y) {
-  plumb_code *c = r->k->c;
-  plumb_type type = r->k->e.body.steps.items[r->root->operands[0]].type;
-  MlirValue less = plumb_apply(c, PLUMB_LESS, PLUMB_BOOL, type, (MlirValue[]){x, y});
-  if (!plumb_is_float(type)) return less;
-  MlirValue is_number = plumb_code_equal(c, x, x);
-  MlirValue is_nan = plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, y, y);
-  return either(r, less, plumb_code_binary(c, "arith.andi", is_number, is_nan));
 }
 
 // Whether element `first` of the source comes before element `second`. Ties go by position, which
 // makes the order total, and so the sort stable.
 static MlirValue precedes(const row *r, MlirValue first, MlirValue second) {
   plumb_code *c = r->k->c;
-  bool descending = plumb_get_int(r->root->op, "descending");
-  MlirValue x = source_at(r, descending ? second : first);
-  MlirValue y = source_at(r, descending ? first : second);
-  MlirValue less = is_less(r, x, y), greater = is_less(r, y, x);
-  return plumb_code_select(c, either(r, less, greater), less, plumb_code_less(c, first, second));
+  MlirValue x = source_at(r, first), y = source_at(r, second);
+  MlirValue before = plumb_sorts_before(&r->k->e, r->root, x, y);
+  MlirValue differ =
+      plumb_code_binary(c, "arith.ori", before, plumb_sorts_before(&r->k->e, r->root, y, x));
+  return plumb_code_select(c, differ, before, plumb_code_less(c, first, second));
 }
 
 static MlirValue entry_at(const row *r, MlirValue position) {
   plumb_emitter *e = &r->k->e;
   plumb_point p = point_at(r, position);
-  MlirValue entry = e->load(e, &e->body.accesses.items[e->body.store], plumb_lanes_at(e, &p, e->body.store));
+  MlirValue entry =
+      e->load(e, &e->body.accesses.items[e->body.store], plumb_lanes_at(e, &p, e->body.store));
   return plumb_code_convert(&e->code, "arith.trunci", entry, plumb_code_index_type(&e->code));
 }
 
@@ -127,12 +115,14 @@ static void set_entry(const row *r, MlirValue position, MlirValue entry) {
 static void compare_pairs(const row *r, MlirValue gap, MlirValue mask) {
   plumb_code *c = r->k->c;
   MlirValue step = plumb_code_index(c, r->team.size), below = plumb_code_plus(c, gap, -1);
-  MlirValue pairs = plumb_code_quotient(c, plumb_code_add(c, r->length, gap), plumb_code_index(c, 2));
+  MlirValue pairs =
+      plumb_code_quotient(c, plumb_code_add(c, r->length, gap), plumb_code_index(c, 2));
   plumb_scope loop = plumb_code_for(c, r->team.member, pairs, step, 0, NULL);
   MlirValue within = plumb_code_binary(c, "arith.andi", loop.index, below);
   MlirValue low = plumb_code_sub(c, plumb_code_times(c, loop.index, 2), within);
   MlirValue high = plumb_code_binary(c, "arith.xori", low, mask);
-  plumb_scope inside = plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_BELOW, high, r->length), 0, NULL);
+  plumb_scope inside =
+      plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_BELOW, high, r->length), 0, NULL);
   MlirValue first = entry_at(r, low), second = entry_at(r, high);
   plumb_scope swaps = plumb_code_if(c, precedes(r, second, first), 0, NULL);
   set_entry(r, low, second);
@@ -159,7 +149,8 @@ static void merge_runs(const row *r, MlirValue width) {
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k) {
   plumb_code *c = k->c;
   row r = begin_row(k, 2);
-  plumb_scope loop = plumb_code_for(c, r.team.member, r.length, plumb_code_index(c, r.team.size), 0, NULL);
+  plumb_scope loop =
+      plumb_code_for(c, r.team.member, r.length, plumb_code_index(c, r.team.size), 0, NULL);
   set_entry(&r, loop.index, loop.index);
   plumb_code_end(c, &loop);
   plumb_gpu_statement(k, "fence");

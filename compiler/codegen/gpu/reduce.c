@@ -22,17 +22,6 @@ typedef struct row {
   MlirValue exists[MOST_HELD];
 } row;
 
-static MlirValue accumulate(const row *r, const plumb_step *step, plumb_point *p, MlirValue sum) {
-  plumb_emitter *e = &r->k->e;
-  const plumb_step *term = &e->body.steps.items[step->operands[0]];
-  if (step->fn != PLUMB_ADD || term->kind != PLUMB_OP_MAP || term->fn != PLUMB_MUL ||
-      !plumb_is_float(step->type))
-    return plumb_gpu_combine(r->k, step, sum, plumb_value_at(e, p, step->operands[0]));
-  MlirValue x = plumb_value_at(e, p, term->operands[0]);
-  MlirValue y = plumb_value_at(e, p, term->operands[1]);
-  return plumb_code_fma(&e->code, x, y, sum);
-}
-
 static plumb_scope member_loop(row *r, MlirValue begin, MlirValue end, int count, MlirValue *values,
                                plumb_point *p) {
   plumb_code *c = r->k->c;
@@ -47,7 +36,7 @@ static MlirValue sum_run(row *r, const plumb_step *step, MlirValue sum, MlirValu
                          MlirValue end) {
   plumb_point p;
   plumb_scope loop = member_loop(r, begin, end, 1, &sum, &p);
-  sum = accumulate(r, step, &p, sum);
+  sum = plumb_accumulate(&r->k->e, step, &p, sum);
   plumb_code_end(r->k->c, &loop);
   return sum;
 }
@@ -61,7 +50,7 @@ static MlirValue sum_in_loops(row *r, const plumb_step *step, MlirValue identity
   MlirValue length = plumb_code_index(c, LONGEST_RUN * r->team->size);
   plumb_scope runs = plumb_code_for(c, zero, r->steps, length, 1, &total);
   MlirValue end = plumb_code_min(c, plumb_code_add(c, runs.index, length), r->steps);
-  total = plumb_gpu_combine(r->k, step, total, sum_run(r, step, identity, runs.index, end));
+  total = plumb_combine(&r->k->e, step, total, sum_run(r, step, identity, runs.index, end));
   plumb_code_end(c, &runs);
   return total;
 }
@@ -70,21 +59,22 @@ static MlirValue across_lanes(const row *r, const plumb_step *step, MlirValue su
                               int count) {
   if (count == 1) return plumb_code_extract(r->k->c, sums, first);
   MlirValue low = across_lanes(r, step, sums, first, count / 2);
-  return plumb_gpu_combine(r->k, step, low,
-                           across_lanes(r, step, sums, first + count / 2, count / 2));
+  return plumb_combine(&r->k->e, step, low,
+                       across_lanes(r, step, sums, first + count / 2, count / 2));
 }
 
 static void reduce(row *r, int index) {
   plumb_gpu_kernel *k = r->k;
   const plumb_step *step = &k->e.body.steps.items[index];
   MlirValue sum =
-      plumb_gpu_identity(k, step, r->order->lanes > 1 ? r->order->lanes : r->start.lanes);
+      plumb_identity_of(&k->e, step, r->order->lanes > 1 ? r->order->lanes : r->start.lanes);
   if (!r->held) {
     plumb_hoist(&k->e, &r->start, step->operands[0], k->e.body.reduced);
     sum = sum_in_loops(r, step, sum);
   }
   for (int n = 0; n < r->held; n++)
-    sum = plumb_code_select(k->c, r->exists[n], accumulate(r, step, &r->points[n], sum), sum);
+    sum = plumb_code_select(k->c, r->exists[n],
+                            plumb_accumulate(&r->k->e, step, &r->points[n], sum), sum);
   if (r->order->lanes > 1) sum = across_lanes(r, step, sum, 0, r->order->lanes);
   r->start.values[index] = plumb_gpu_combine_team(k, r->team, step, sum);
   for (int n = 0; n < r->held; n++) r->points[n].values[index] = r->start.values[index];

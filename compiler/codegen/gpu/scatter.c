@@ -43,7 +43,7 @@ static void set_element(plumb_gpu_kernel *k, MlirValue position, MlirValue x) {
 static MlirValue updated(plumb_gpu_kernel *k, MlirValue x, MlirValue update) {
   const plumb_step *scatter = scatter_of(k);
   if (scatter->fn == PLUMB_SELECT) return update;
-  x = plumb_to_stored(k->c, scatter->type, plumb_gpu_combine(k, scatter, x, update));
+  x = plumb_to_stored(k->c, scatter->type, plumb_combine(&k->e, scatter, x, update));
   return plumb_to_working(k->c, scatter->type, x);
 }
 

@@ -14,9 +14,9 @@ static item find_item(const product *p, MlirValue flat) {
   plumb_code *c = p->c;
   item it = {0};
   MlirValue block = {0};
-  if (!p->t.rows_outermost) block = plumb_split_index(k, &flat, p->t.row_blocks);
+  if (!p->t.rows_outermost) block = plumb_split_index(&k->e, &flat, p->t.row_blocks);
   it.columns = plumb_split_chunk(k, &flat, p->column_axis, p->t.block_columns);
-  if (p->t.rows_outermost) block = plumb_split_index(k, &flat, p->t.row_blocks);
+  if (p->t.rows_outermost) block = plumb_split_index(&k->e, &flat, p->t.row_blocks);
   MlirValue blocks = plumb_cpu_dim(k, p->t.row_blocks), next = plumb_code_plus(c, block, 1);
   it.first_tile = plumb_code_quotient(c, scaled(p, block, p->t.tiles), blocks);
   it.end_tile = plumb_code_quotient(c, scaled(p, next, p->t.tiles), blocks);
@@ -43,7 +43,7 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
   strip s = {.matrix = it->matrix, .columns = it->columns, .steps = plumb_cpu_dim(k, size)};
   if (!plumb_dim_is(t->slabs, 1)) s.is_first = plumb_code_equal(c, slab, index_of(p, 0));
   MlirValue first =
-      plumb_code_times(c, plumb_split_index(k, &slab, t->slabs_along_axis), t->slab_steps);
+      plumb_code_times(c, plumb_split_index(&k->e, &slab, t->slabs_along_axis), t->slab_steps);
   if (plumb_dim_is_static(size) && plumb_dim_value(size) % t->slab_steps == 0)
     s.steps = index_of(p, t->slab_steps);
   else s.steps = plumb_code_min(c, plumb_code_sub(c, s.steps, first), index_of(p, t->slab_steps));

@@ -24,7 +24,7 @@ static MlirValue sum_at(const plumb_gpu_product *p, MlirValue group, MlirValue r
 }
 
 static MlirValue take(const plumb_gpu_product *p, MlirValue *flat, int size) {
-  return plumb_gpu_split_index(p->k, flat, plumb_dim_of(p->k->b, size));
+  return plumb_split_index(&p->k->e, flat, plumb_dim_of(p->k->b, size));
 }
 
 // Element `index` of four words, in the type of the sums.

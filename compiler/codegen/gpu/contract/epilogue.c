@@ -23,7 +23,7 @@ static plumb_cell cell_at(const plumb_epilogue *e, MlirValue number) {
   plumb_cell cell = {.exists = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1)};
   MlirValue row = number;
   MlirValue column = plumb_code_times(
-      c, plumb_gpu_split_index(p->k, &row, plumb_dim_of(p->k->b, across)), e->lanes);
+      c, plumb_split_index(&p->k->e, &row, plumb_dim_of(p->k->b, across)), e->lanes);
   if (e->turns * e->at_once * p->k->unit.threads > p->tile.rows * across) {
     cell.exists = plumb_code_less(c, row, plumb_code_index(c, p->tile.rows));
     row = plumb_code_min(c, row, plumb_code_index(c, p->tile.rows - 1));

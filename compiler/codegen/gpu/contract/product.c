@@ -196,7 +196,7 @@ void plumb_gpu_emit_contract(plumb_gpu_kernel *k) {
     int side = i ? !fast : fast, lines = plumb_lines_in_tile(&p.tile, side);
     tiles[side] = plumb_dim_ceil_div(p.lines[side], lines);
     numbers[side] =
-        i && plumb_dim_is(p.batch, 1) ? batch : plumb_gpu_split_index(k, &batch, tiles[side]);
+        i && plumb_dim_is(p.batch, 1) ? batch : plumb_split_index(&k->e, &batch, tiles[side]);
     first[side] = plumb_code_times(k->c, numbers[side], lines);
   }
   k->call.work = plumb_dim_mul(p.batch, plumb_dim_mul(tiles[PLUMB_LEFT], tiles[PLUMB_RIGHT]));

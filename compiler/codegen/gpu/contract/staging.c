@@ -97,7 +97,7 @@ void plumb_gpu_deal_pieces(plumb_gpu_product *p, int side, MlirValue batch, Mlir
   int slow = !fast, across = common_divisor(extents[fast], p->k->unit.threads);
   int down = p->k->unit.threads / across;
   MlirValue row = p->k->thread, matrix = matrix_at(p, x, batch);
-  MlirValue column = plumb_gpu_split_index(p->k, &row, plumb_dim_of(p->k->b, across));
+  MlirValue column = plumb_split_index(&p->k->e, &row, plumb_dim_of(p->k->b, across));
   x->pieces.count = 0;
   for (int i = 0; i < extents[slow]; i += down)
     for (int j = 0; j < extents[fast]; j += across) {
@@ -212,7 +212,7 @@ void plumb_gpu_prefetch_columns(plumb_gpu_product *p, MlirValue batch, MlirValue
   MlirValue first = plumb_code_add(c, plumb_code_times(c, share, p->k->unit.threads), p->k->thread);
   MlirValue end = plumb_gpu_dim(p->k, plumb_dim_times(in_column, p->tile.columns));
   plumb_scope loop = plumb_code_for(c, first, end, step, 0, NULL);
-  MlirValue column = loop.index, depth = plumb_gpu_split_index(p->k, &column, in_column);
+  MlirValue column = loop.index, depth = plumb_split_index(&p->k->e, &column, in_column);
   MlirValue offset = line_at(p, PLUMB_RIGHT, matrix, plumb_code_add(c, first_column, column));
   depth = plumb_code_times(c, depth, CACHE_LINE);
   offset = plumb_code_add(c, offset, offset_along(p, x, x->depth_axes, depth));
