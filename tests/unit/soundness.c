@@ -167,7 +167,6 @@ static void a_missing_barrier_is_found_wherever_it_was(void **state) {
   assert_true(count >= 6);
 }
 
-// The launches of the products come after one that reverses the weights.
 static void share_slot(fixture *f, int launch, int other) {
   MlirOperation host = written_by(find(f, PLUMB_DISPATCH_LAUNCH, other));
   plumb_set(written_by(find(f, PLUMB_DISPATCH_LAUNCH, launch)), "slot", plumb_get(host, "slot"));
@@ -175,14 +174,14 @@ static void share_slot(fixture *f, int launch, int other) {
 
 static void a_result_in_its_operands_slot_is_found(void **state) {
   fixture *f = *state;
-  share_slot(f, 2, 1);
+  share_slot(f, 1, 0);
   assert_says(plumb_check_hazards(f->b, f->program), "overwrites its own operand");
 }
 
 // The third product takes the slot of the first, which the one after it has yet to read.
 static void a_live_value_in_a_shared_slot_is_found(void **state) {
   fixture *f = *state;
-  share_slot(f, 3, 1);
+  share_slot(f, 2, 0);
   assert_says(plumb_check_hazards(f->b, f->program), "was overwritten");
 }
 

@@ -32,7 +32,9 @@ static const tool_iree_flag compile_flags[] = {
      {{""}},
      "Plumb has one calling convention for each architecture"},
     {"iree-hal-cuda-llvm-target-arch iree-cuda-target", TOOL_TEXT, {{"*", "--cuda-arch="}}},
-    {"iree-vulkan-target-triple iree-vulkan-target", TOOL_TEXT, {{"vp_android_baseline_2021 vp_android_baseline_2022", "--vulkan-features=baseline"}, {"*"}}},
+    {"iree-vulkan-target-triple iree-vulkan-target",
+     TOOL_TEXT,
+     {{"vp_android_baseline_2021 vp_android_baseline_2022", "--vulkan-features=baseline"}, {"*"}}},
     {"iree-rocm-target-chip iree-rocm-target iree-hip-target", TOOL_TEXT, {{0}}, no_such_target},
 
     // Input. IREE demotes if any one of its flags asks, so "false" undoes nothing.

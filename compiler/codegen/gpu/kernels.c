@@ -65,7 +65,7 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
                            .has_fma = g->facts->has_fma,
                            .has_rounding = g->facts->has_rounding,
                            .has_half = g->facts->has_half,
- .is_rough = g->facts->is_rough,
+                           .is_rough = g->facts->is_rough,
                            .narrow_indices = true};
   plumb_gpu_set_callbacks(k);
   MlirOperation last = {0};

@@ -130,7 +130,7 @@ static void survey_device(plumb_vulkan *v, VkPhysicalDevice physical, survey *s)
   *s = (survey){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
                  {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
                  {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES},
- {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
+                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
   v->vk.vkGetPhysicalDeviceProperties(physical, &p->core.properties);
   if (p->core.properties.apiVersion < VK_API_VERSION_1_1) return;
   survey_features(v, physical, s);
@@ -198,7 +198,8 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   if (v->base.pile.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
   want_variant(&s, v->base.variant, NULL);
   v->properties = s.properties;
-  v->is_guarded = s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  v->is_guarded =
+      s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   v->full_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
   s.wants.subgroup_size.computeFullSubgroups = v->full_subgroups;
   float priority = 1;

@@ -68,7 +68,8 @@ static VkResult await(const plumb_vulkan *v, VkFence fence) {
 }
 
 // Only a device in software is guarded, so what it wrote is at hand with no barrier.
-static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recording *r, plumb_error *error) {
+static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recording *r,
+                                 plumb_error *error) {
   const char *first = NULL;
   for (size_t i = 0; i < r->guard_count; i++) {
     plumb_vulkan_guard *guard = (plumb_vulkan_guard *)(r->arguments.host + i * PLUMB_GPU_ALIGNMENT);
@@ -76,7 +77,9 @@ static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recor
     guard->is_cut = false;
   }
   if (!first) return PLUMB_OK;
-  return plumb_fail(error, PLUMB_UNSUPPORTED, "at these sizes the kernel %s loops for longer than the driver of %s allows", first, v->base.facts.id);
+  return plumb_fail(error, PLUMB_UNSUPPORTED,
+                    "at these sizes the kernel %s loops for longer than the driver of %s allows",
+                    first, v->base.facts.id);
 }
 
 plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error) {

@@ -143,8 +143,7 @@ static bool can_run(const plumb_machine *host, const plumb_machine *machine) {
                                      strstr(host->llvm_features, machine->features[0]));
 }
 
-void for_each_machine(const element_case *cases, size_t count,
-                      element_check *check) {
+void for_each_machine(const element_case *cases, size_t count, element_check *check) {
   plumb_arena arena = {0};
   MlirContext context = element_context(&arena);
   const char **names = PLUMB_NEW(&arena, const char *, count);

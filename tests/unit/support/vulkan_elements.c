@@ -77,10 +77,13 @@ static MlirWalkResult roughen(MlirOperation op, void *code) {
 static const uint32_t descriptors[] = {0, 1, 2};
 
 static plumb_bytes translate(MlirContext context, const element_case *cases, size_t count) {
-  plumb_code c = {context, mlirLocationUnknownGet(context), .has_fma = true,
-                  .has_rounding = true, .is_rough = true, .narrow_indices = true};
-  plumb_gpu_unit unit = {.module = write_kernel(&c, cases, count), .threads = THREADS,
-                         .pointer_count = PLUMB_COUNT(descriptors), .integer_count = 1};
+  plumb_code c = {context,          mlirLocationUnknownGet(context),
+                  .has_fma = true,  .has_rounding = true,
+                  .is_rough = true, .narrow_indices = true};
+  plumb_gpu_unit unit = {.module = write_kernel(&c, cases, count),
+                         .threads = THREADS,
+                         .pointer_count = PLUMB_COUNT(descriptors),
+                         .integer_count = 1};
   mlirOperationWalk(mlirModuleGetOperation(unit.module), roughen, &c, MlirWalkPostOrder);
   plumb_bytes code = plumb_spirv_translate((plumb_spirv_kernel){&unit, descriptors, true});
   mlirModuleDestroy(unit.module);
@@ -89,14 +92,15 @@ static plumb_bytes translate(MlirContext context, const element_case *cases, siz
 
 static plumb_model *open_kernel(draft *d, plumb_bytes code) {
   static const char *const features[] = {"shaderFloat64"};
-  uint32_t work = compute(d, PLUMB_DO_DIVIDE, LENGTH, constant(d, (int64_t)FLOATS_IN_PAIR * THREADS));
+  uint32_t work =
+      compute(d, PLUMB_DO_DIVIDE, LENGTH, constant(d, (int64_t)FLOATS_IN_PAIR * THREADS));
   launch(d, NULL, work, Y, X, LENGTH);
   plumb_module_binding *bindings = d->bindings[0], written = bindings[0];
   bindings[FROM] = bindings[1];
   bindings[TO] = written;
   d->kernels[0] = (plumb_module_kernel){"kernel", 0, code.size, THREADS, 0, descriptors, 3};
-  d->variants[0] = (plumb_module_variant){"vulkan", "vulkan", "spirv1.3", features, 1, code,
-                                          d->kernels, 1, &d->program};
+  d->variants[0] = (plumb_module_variant){"vulkan", "vulkan",   "spirv1.3", features,   1,
+                                          code,     d->kernels, 1,          &d->program};
   return open_draft(d, 1);
 }
 
@@ -120,13 +124,15 @@ static void run(const void *x, const void *y, void *out, int64_t count) {
   test_free(data);
 }
 
-static void check_batch(MlirContext context, const element_case *cases, size_t count, element_check *check) {
+static void check_batch(MlirContext context, const element_case *cases, size_t count,
+                        element_check *check) {
   void *d;
   assert_int_equal(start_draft(&d), 0);
   plumb_bytes code = translate(context, cases, count);
   batch.model = open_kernel(d, code);
   batch.cases = cases;
-  for (batch.wanted = 0; batch.wanted < count; batch.wanted++) check(cases[batch.wanted], run, "vulkan");
+  for (batch.wanted = 0; batch.wanted < count; batch.wanted++)
+    check(cases[batch.wanted], run, "vulkan");
   plumb_model_close(batch.model);
   free((void *)code.data);
   end_draft(&d);
