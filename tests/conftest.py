@@ -17,6 +17,12 @@ os.environ.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
 os.environ.setdefault("VK_LAYER_SETTINGS_PATH", str(ROOT / "tests/vk_layer_settings.txt"))
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """PLUMB_TEST_EVERY=N keeps only every Nth test."""
+    items[:] = items[:: int(os.environ.get("PLUMB_TEST_EVERY", "1"))]
+
+
 @pytest.fixture
 def plumb(tmp_path):
     return Plumb(tmp_path)

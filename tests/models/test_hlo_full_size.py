@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from test_full_size import FOLDER, tolerance
 
 from bench import run_exporter
 from helpers import assert_close
 from peers import numbered
+from test_full_size import FOLDER, tolerance
 
 PYTHONS = {"mhlo": "3.10", "stablehlo": "3.11"}
 

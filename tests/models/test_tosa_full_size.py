@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from test_full_size import FOLDER, arrays
 
 from bench import fetch, numbered
 from helpers import assert_close
+from test_full_size import FOLDER, arrays
 
 # As a user of IREE gave them in 2022.
 OLD_FLAGS = [
