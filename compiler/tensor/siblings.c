@@ -67,8 +67,10 @@ static bool join_epilogues(family *f) {
       plumb_fn fn = plumb_get_fn(f->b, map);
       if (fn != PLUMB_ADD && fn != PLUMB_MUL) return false;
       MlirValue terms[MOST_SIBLINGS];
-      for (size_t i = 0; i < f->count; i++)
-        if (!(terms[i] = term_of(f, i, fn)).ptr) return false;
+      for (size_t i = 0; i < f->count; i++) {
+        terms[i] = term_of(f, i, fn);
+        if (!terms[i].ptr) return false;
+      }
       f->joined = plumb_binary(f->b, fn, f->joined, side_by_side(f, terms));
     }
   return true;
