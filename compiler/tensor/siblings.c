@@ -42,7 +42,9 @@ static MlirValue side_by_side(const family *f, const MlirValue *parts) {
 
 static MlirOperation next_map(const family *f, size_t sibling) {
   MlirOperation user = plumb_only_user(f->tails[sibling]);
-  return plumb_kind_of(f->b, user) == PLUMB_OP_MAP ? user : (MlirOperation){0};
+  bool follows = plumb_kind_of(f->b, user) == PLUMB_OP_MAP &&
+                 mlirOperationGetBlock(user).ptr == f->b->block.ptr;
+  return follows ? user : (MlirOperation){0};
 }
 
 // What a sibling adds to each column, or multiplies it by. One that does neither now is left alone.
@@ -125,36 +127,25 @@ static void join(plumb_builder *b, MlirOperation first) {
   }
 }
 
-typedef PLUMB_LIST(MlirValue) operand_list;
+typedef struct finder {
+  plumb_table seen;  // By left operand and block.
+  PLUMB_LIST(MlirOperation) firsts;
+} finder;
 
-static void note_shared_operand(plumb_builder *b, MlirOperation op, void *operands) {
-  if (can_join(b, op)) PLUMB_PUSH(b->arena, *(operand_list *)operands, plumb_operand(op, 0));
+static void note_if_first(plumb_builder *b, MlirOperation op, void *user) {
+  finder *f = user;
+  if (!can_join(b, op)) return;
+  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr};
+  void **seen = plumb_table_at(&f->seen, (const void *)key, sizeof key);
+  if (!*seen) PLUMB_PUSH(b->arena, f->firsts, op);
+  *seen = f;
 }
 
-static MlirOperation first_product_of(plumb_builder *b, MlirValue x) {
-  MlirOperation first = {0};
-  PLUMB_EACH_USE(use, x) {
-    MlirOperation op = mlirOpOperandGetOwner(use);
-    if (can_join(b, op) &&
-        (!first.ptr || (mlirOperationGetBlock(op).ptr == mlirOperationGetBlock(first).ptr &&
-                        mlirOperationIsBeforeInBlock(op, first))))
-      first = op;
-  }
-  return first;
-}
-
-// Joining replaces later operations, so it cannot be done during a walk. From the last operand
-// back, it replaces none of those still to come.
+// Joining erases later operations, so it cannot be done during a walk.
 void plumb_join_sibling_products(plumb_builder *b, MlirOperation function) {
-  operand_list operands = {0};
-  plumb_table seen = {.arena = b->arena};
-  plumb_walk(b, function, note_shared_operand, &operands);
-  operand_list distinct = {0};
-  for (size_t i = 0; i < operands.count; i++) {
-    void **slot = plumb_table_at_pointer(&seen, operands.items[i].ptr);
-    if (!*slot) PLUMB_PUSH(b->arena, distinct, operands.items[i]);
-    *slot = b;
-  }
-  while (distinct.count--) join(b, first_product_of(b, distinct.items[distinct.count]));
+  finder f = {{.arena = b->arena}};
+  plumb_erase_unused(b, function);
+  plumb_walk(b, function, note_if_first, &f);
+  while (f.firsts.count--) join(b, f.firsts.items[f.firsts.count]);
   plumb_erase_unused(b, function);
 }

@@ -96,6 +96,18 @@ def test_products_of_one_operand_are_joined_with_their_epilogues(plumb, flags, l
     plumb.check(model, [random_floats(5, 24)], flags=flags)
 
 
+def test_joined_products_leave_an_epilogue_in_its_branch(plumb):
+    graph = """g (float[3,8] x, bool c) => (float[3,16] y) {
+        a = MatMul (x, v)
+        b = MatMul (x, w)
+        y = If (c) <then_branch = t () => (float[3,16] s) { k = Constant <value_float = 2.5> ()
+                                                            s = Mul (a, k) },
+                    else_branch = e () => (float[3,16] n) { n = Neg (b) }> }"""
+    model = parse(graph, {"v": random_floats(8, 16), "w": random_floats(8, 16, seed=1)})
+    inputs = ([random_floats(3, 8), np.array(taken)] for taken in (True, False))
+    plumb.check(model, *inputs, flags=["--target=cuda"])
+
+
 def test_a_product_ignores_what_lies_beyond_its_depth(plumb, flags):
     graph = "g (float[5,48] x) => (float[5,8] y) { s = Slice (x, a, b, axis) \n y = MatMul (s, w) }"
     w, x = random_floats(20, 8), random_floats(5, 48)

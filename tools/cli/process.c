@@ -47,8 +47,9 @@ void tool_on_abandon(void (*cleanup)(void)) { abandon_hook = cleanup; }
 
 int tool_finish(int status) {
   tool_progress_end();
-  if (fflush(stdout) != 0 || ferror(stdout))
-    tool_fail("cannot write to standard output: %s", strerror(errno));
+  if (fflush(stdout) != 0) tool_fail("cannot write to standard output: %s", strerror(errno));
+  // By now errno no longer says why an earlier write failed.
+  if (ferror(stdout)) tool_fail("cannot write to standard output: it is closed or full");
   tool_outputs_commit();
   for (size_t i = 0; i < notes.count; i++) fprintf(stderr, "%s: %s\n", tool_name, notes.items[i]);
   return status;
