@@ -15,31 +15,36 @@ static bool uses(MlirOperation launch, MlirValue buffer, size_t operands) {
 }
 
 typedef struct mover {
-  plumb_table margins;            // By the label of a kernel.
-  PLUMB_LIST(MlirOperation) run;  // The launches since the last operation of another kind.
+  plumb_table margins;  // By the label of a kernel.
+  // The last two launches, or null where another operation or the start of a block came since.
+  MlirOperation before, inside;
 } mover;
+
+static bool is_margin(mover *m, MlirOperation launch) {
+  return *plumb_table_at_pointer(&m->margins, plumb_get(launch, "kernel").ptr) &&
+         plumb_operand_count(launch) == 1;
+}
+
+static bool can_precede(const mover *m, MlirValue buffer) {
+  return written_by(m->inside).ptr == buffer.ptr &&
+         !uses(m->inside, buffer, plumb_operand_count(m->inside) - 1) &&
+         !uses(m->before, buffer, plumb_operand_count(m->before));
+}
 
 static void visit(plumb_builder *b, MlirOperation op, void *user) {
   mover *m = user;
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_string(op, "root"), "margin") == 0)
     *plumb_table_at_pointer(&m->margins, plumb_get(op, "label").ptr) = m;
-  if (kind != PLUMB_DISPATCH_LAUNCH ||
-      (m->run.count && mlirOperationGetBlock(m->run.items[0]).ptr != b->block.ptr))
-    m->run.count = 0;
+  if (kind != PLUMB_DISPATCH_LAUNCH || mlirBlockGetFirstOperation(b->block).ptr == op.ptr)
+    m->before = m->inside = (MlirOperation){0};
   if (kind != PLUMB_DISPATCH_LAUNCH) return;
-  size_t count = m->run.count;
-  if (!*plumb_table_at_pointer(&m->margins, plumb_get(op, "kernel").ptr) ||
-      plumb_operand_count(op) > 1 || count < 2) {
-    PLUMB_PUSH(b->arena, m->run, op);
+  if (m->before.ptr && is_margin(m, op)) {
+    if (can_precede(m, written_by(op))) mlirOperationMoveBefore(op, m->before);
     return;
   }
-  MlirOperation inside = m->run.items[count - 1], before = m->run.items[count - 2];
-  MlirValue buffer = written_by(op);
-  if (written_by(inside).ptr == buffer.ptr &&
-      !uses(inside, buffer, plumb_operand_count(inside) - 1) &&
-      !uses(before, buffer, plumb_operand_count(before)))
-    mlirOperationMoveBefore(op, before);
+  m->before = m->inside;
+  m->inside = op;
 }
 
 void plumb_fill_margins_early(plumb_builder *b, MlirModule dispatches) {
