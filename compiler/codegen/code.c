@@ -41,6 +41,11 @@ int plumb_code_lanes(MlirValue x) {
 
 MlirType plumb_code_element(MlirValue x) { return element_of(mlirValueGetType(x)); }
 
+unsigned plumb_code_width(MlirType element) {
+  return mlirTypeIsAFloat(element) ? mlirFloatTypeGetWidth(element)
+                                   : mlirIntegerTypeGetWidth(element);
+}
+
 MlirType plumb_code_type(MlirType element, int lanes) {
   return lanes ? mlirVectorTypeGet(1, &(int64_t){lanes}, element) : element;
 }

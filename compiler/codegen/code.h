@@ -30,6 +30,7 @@ MlirValue plumb_code_op(plumb_code *c, const char *name, MlirType type, int coun
 
 int plumb_code_lanes(MlirValue x);                      // 0 for a scalar.
 MlirType plumb_code_element(MlirValue x);               // Its scalar type.
+unsigned plumb_code_width(MlirType element);            // In bits.
 MlirType plumb_code_type(MlirType element, int lanes);  // `element` itself for 0 lanes.
 
 MlirType plumb_code_index_type(const plumb_code *c);

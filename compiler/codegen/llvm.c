@@ -3,6 +3,8 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/ErrorHandling.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Conversion.h>
 #include <mlir-c/Dialect/Arith.h>
 #include <mlir-c/Dialect/ControlFlow.h>
@@ -17,8 +19,41 @@
 #include <string.h>
 
 #include "bridge/llvm.h"
-#include "support/arena.h"
+#include "ir/ops.h"
 #include "support/fatal.h"
+
+void plumb_type_kernel_function(MlirOperation function) {
+  MlirBlock entry = plumb_body(function, 0);
+  intptr_t count = mlirBlockGetNumArguments(entry);
+  MlirType types[count + 1];
+  for (intptr_t i = 0; i < count; i++) types[i] = mlirValueGetType(mlirBlockGetArgument(entry, i));
+  MlirType type = mlirFunctionTypeGet(mlirOperationGetContext(function), count, types, 0, NULL);
+  plumb_set(function, "function_type", mlirTypeAttrGet(type));
+}
+
+MlirOperation plumb_add_kernel_function(MlirModule module, const char *name, MlirBlock entry) {
+  MlirRegion region = mlirRegionCreate();
+  mlirRegionAppendOwnedBlock(region, entry);
+  MlirOperationState state = mlirOperationStateGet(
+      plumb_ref("func.func"), mlirLocationUnknownGet(mlirModuleGetContext(module)));
+  mlirOperationStateAddOwnedRegions(&state, 1, &region);
+  MlirOperation function = mlirOperationCreate(&state);
+  plumb_set_string(function, "sym_name", name);
+  plumb_type_kernel_function(function);
+  mlirBlockAppendOwnedOperation(mlirModuleGetBody(module), function);
+  return function;
+}
+
+MlirValue plumb_offset_pointer(plumb_code *c, MlirValue base, MlirType element, MlirValue offset) {
+  int64_t constant;
+  if (plumb_code_is_constant(offset, &constant) && !constant) return base;
+  MlirType type = mlirValueGetType(base);
+  MlirValue address = plumb_code_op(c, "llvm.getelementptr", type, 2, (MlirValue[]){base, offset},
+                                    "elem_type", mlirTypeAttrGet(element));
+  plumb_set(plumb_producer(address), "rawConstantIndices",
+            mlirDenseI32ArrayGet(c->context, 1, (int32_t[]){INT32_MIN}));
+  return address;
+}
 
 MlirPassManager plumb_llvm_lowering(MlirContext context) {
   MlirPassManager passes = mlirPassManagerCreate(context);

@@ -5,6 +5,15 @@
 #include <llvm-c/TargetMachine.h>
 #include <mlir-c/Pass.h>
 
+#include "codegen/code.h"
+
+// Appends a `func.func` that takes the arguments of `entry`, its first block, and returns nothing.
+MlirOperation plumb_add_kernel_function(MlirModule module, const char *name, MlirBlock entry);
+// Gives the function the type of its first block's arguments.
+void plumb_type_kernel_function(MlirOperation function);
+// The pointer `offset` elements beyond `base`.
+MlirValue plumb_offset_pointer(plumb_code *c, MlirValue base, MlirType element, MlirValue offset);
+
 // Loads the dialects and translations that kernels use. Call it for a context, which must have been
 // made with threading enabled, before any kernel is written.
 void plumb_prepare_lowering(MlirContext context);

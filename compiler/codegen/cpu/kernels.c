@@ -48,16 +48,8 @@ static MlirBlock begin_function(plumb_cpu_kernel *k, MlirModule module, const ch
   for (size_t i = 0; i < PLUMB_COUNT(types); i++)
     *arguments[i] = mlirBlockAddArgument(k->prologue, types[i], k->c->loc);
   MlirBlock body = mlirBlockCreate(0, NULL, NULL);
-  MlirRegion region = mlirRegionCreate();
-  mlirRegionAppendOwnedBlock(region, k->prologue);
-  mlirRegionAppendOwnedBlock(region, body);
-  MlirOperationState state = mlirOperationStateGet(plumb_ref("func.func"), k->c->loc);
-  mlirOperationStateAddOwnedRegions(&state, 1, &region);
-  MlirOperation function = mlirOperationCreate(&state);
-  plumb_set_string(function, "sym_name", name);
-  plumb_set(function, "function_type",
-            mlirTypeAttrGet(mlirFunctionTypeGet(context, PLUMB_COUNT(types), types, 0, NULL)));
-  mlirBlockAppendOwnedOperation(mlirModuleGetBody(module), function);
+  MlirOperation function = plumb_add_kernel_function(module, name, k->prologue);
+  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), body);
   return body;
 }
 

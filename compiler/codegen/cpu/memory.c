@@ -16,22 +16,11 @@ static MlirValue access_op(plumb_code *c, const char *name, MlirType type, int c
   return plumb_code_op(c, name, type, count, operands, "alignment", integer_attribute(c, bits, 1));
 }
 
-static MlirValue offset_pointer(plumb_code *c, MlirValue base, MlirType element, MlirValue offset) {
-  int64_t constant;
-  if (plumb_code_is_constant(offset, &constant) && !constant) return base;
-  MlirType type = mlirValueGetType(base);
-  MlirValue address = plumb_code_op(c, "llvm.getelementptr", type, 2, (MlirValue[]){base, offset},
-                                    "elem_type", mlirTypeAttrGet(element));
-  plumb_set(plumb_producer(address), "rawConstantIndices",
-            mlirDenseI32ArrayGet(c->context, 1, (int32_t[]){INT32_MIN}));
-  return address;
-}
-
 static MlirValue argument(plumb_cpu_kernel *k, MlirValue list, MlirType type, size_t index) {
   plumb_code prologue = *k->c;
   prologue.block = k->prologue;
   MlirValue address =
-      offset_pointer(&prologue, list, type, plumb_code_index(&prologue, (int64_t)index));
+      plumb_offset_pointer(&prologue, list, type, plumb_code_index(&prologue, (int64_t)index));
   return access_op(&prologue, "llvm.load", type, 1, &address, 64);
 }
 
@@ -56,7 +45,7 @@ MlirValue plumb_cpu_pointer(plumb_cpu_kernel *k, int pointer) {
 
 MlirValue plumb_cpu_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
                             MlirValue offset) {
-  return offset_pointer(k->c, base, plumb_stored_type(k->c, type), offset);
+  return plumb_offset_pointer(k->c, base, plumb_stored_type(k->c, type), offset);
 }
 
 plumb_lanes plumb_cpu_run(plumb_cpu_kernel *k, MlirValue offset, int count) {

@@ -123,10 +123,7 @@ term plumb_term_polynomial(const plumb_polynomial *p, double scale, term x) {
   return in_twos(p->coefficients, p->count, scale, x, mul(x, x));
 }
 
-int plumb_term_width(term x) {
-  MlirType element = plumb_code_element(x.value);
-  return (int)(is_float(x) ? mlirFloatTypeGetWidth(element) : mlirIntegerTypeGetWidth(element));
-}
+int plumb_term_width(term x) { return (int)plumb_code_width(plumb_code_element(x.value)); }
 
 MlirType plumb_term_integer_type(term x, int width) {
   return mlirIntegerTypeGet(draft(x)->context, (unsigned)width);

@@ -1,6 +1,4 @@
 // kernels.c: has the emitters write each kernel, once for each of its alternatives.
-#include <mlir-c/BuiltinAttributes.h>
-#include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
 #include "codegen/gpu/emitters.h"
@@ -28,21 +26,6 @@ typedef struct generator {
   plumb_table checked;   // By dimension and block.
 } generator;
 
-static MlirBlock begin_function(plumb_builder *b, const plumb_gpu_unit *unit) {
-  MlirBlock body = mlirBlockCreate(0, NULL, NULL);
-  MlirRegion region = mlirRegionCreate();
-  mlirRegionAppendOwnedBlock(region, body);
-  MlirOperationState state =
-      mlirOperationStateGet(plumb_ref("func.func"), mlirLocationUnknownGet(b->context));
-  mlirOperationStateAddOwnedRegions(&state, 1, &region);
-  MlirOperation function = mlirOperationCreate(&state);
-  plumb_set_string(function, "sym_name", unit->name);
-  plumb_set(function, "function_type",
-            mlirTypeAttrGet(mlirFunctionTypeGet(b->context, 0, NULL, 0, NULL)));
-  mlirBlockAppendOwnedOperation(mlirModuleGetBody(unit->module), function);
-  return body;
-}
-
 static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternative) {
   plumb_gpu_unit unit = {plumb_get_string(kernel, "label"), plumb_create_module(g->b),
                          mlirOperationGetLocation(kernel)};
@@ -61,12 +44,13 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
   k->condition = plumb_dim_of(b, 1);
   k->e.code = (plumb_code){.context = b->context,
                            .loc = mlirLocationUnknownGet(b->context),
-                           .block = begin_function(b, &k->unit),
+                           .block = mlirBlockCreate(0, NULL, NULL),
                            .has_fma = g->facts->has_fma,
                            .has_rounding = g->facts->has_rounding,
                            .has_half = g->facts->has_half,
                            .is_rough = g->facts->is_rough,
                            .narrow_indices = true};
+  (void)plumb_add_kernel_function(k->unit.module, k->unit.name, k->c->block);
   plumb_gpu_set_callbacks(k);
   MlirOperation last = {0};
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }

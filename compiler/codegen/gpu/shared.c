@@ -23,15 +23,11 @@ void plumb_gpu_write_words(plumb_gpu_kernel *k, MlirValue offset, MlirValue word
   (void)plumb_gpu_op(k, "write_shared", (MlirType){0}, 2, (MlirValue[]){words, offset}, NULL, 0);
 }
 
-static unsigned width_of(MlirType element) {
-  return mlirTypeIsAFloat(element) ? mlirFloatTypeGetWidth(element)
-                                   : mlirIntegerTypeGetWidth(element);
-}
-
-int plumb_gpu_plane_count(MlirType element) { return width_of(element) > 32 ? 2 : 1; }
+int plumb_gpu_plane_count(MlirType element) { return plumb_code_width(element) > 32 ? 2 : 1; }
 
 static MlirValue resized(plumb_code *c, MlirValue x, unsigned width) {
-  const char *name = width < width_of(plumb_code_element(x)) ? "arith.trunci" : "arith.extui";
+  const char *name =
+      width < plumb_code_width(plumb_code_element(x)) ? "arith.trunci" : "arith.extui";
   return plumb_code_convert(c, name, x, mlirIntegerTypeGet(c->context, width));
 }
 
@@ -40,13 +36,13 @@ static MlirValue shifted_by_word(plumb_code *c, const char *name, MlirValue x) {
 }
 
 MlirValue plumb_gpu_plane(plumb_gpu_kernel *k, MlirValue x, int plane) {
-  MlirType bits = mlirIntegerTypeGet(k->c->context, width_of(plumb_code_element(x)));
+  MlirType bits = mlirIntegerTypeGet(k->c->context, plumb_code_width(plumb_code_element(x)));
   x = plumb_code_convert(k->c, "arith.bitcast", x, bits);
   return resized(k->c, plane ? shifted_by_word(k->c, "arith.shrui", x) : x, 32);
 }
 
 MlirValue plumb_gpu_from_planes(plumb_gpu_kernel *k, MlirType element, const MlirValue *planes) {
-  MlirValue bits = resized(k->c, planes[0], width_of(element));
+  MlirValue bits = resized(k->c, planes[0], plumb_code_width(element));
   if (plumb_gpu_plane_count(element) > 1) {
     MlirValue high = shifted_by_word(k->c, "arith.shli", resized(k->c, planes[1], 64));
     bits = plumb_code_binary(k->c, "arith.ori", bits, high);

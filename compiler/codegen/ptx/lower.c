@@ -58,15 +58,6 @@ static void assembly(lowering *l, const char *instruction) {
   plumb_set(latest(l), "has_side_effects", mlirUnitAttrGet(l->code.context));
 }
 
-static MlirValue advanced(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
-  MlirValue address =
-      plumb_code_op(&l->code, "llvm.getelementptr", mlirValueGetType(base), 2,
-                    (MlirValue[]){base, offset}, "elem_type", mlirTypeAttrGet(element));
-  plumb_set(latest(l), "rawConstantIndices",
-            mlirDenseI32ArrayGet(l->code.context, 1, (int32_t[]){INT32_MIN}));
-  return address;
-}
-
 // A constant that is added last stays apart, where it can become part of the instruction.
 static MlirValue address(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
   MlirOperation maker = plumb_producer(offset);
@@ -75,9 +66,9 @@ static MlirValue address(lowering *l, MlirValue base, MlirType element, MlirValu
       !mlirStringRefEqual(mlirIdentifierStr(mlirOperationGetName(maker)),
                           plumb_ref("arith.addi")) ||
       !plumb_code_is_constant(plumb_operand(maker, 1), &constant))
-    return advanced(l, base, element, offset);
-  return advanced(l, address(l, base, element, plumb_operand(maker, 0)), element,
-                  plumb_operand(maker, 1));
+    return plumb_offset_pointer(&l->code, base, element, offset);
+  return plumb_offset_pointer(&l->code, address(l, base, element, plumb_operand(maker, 0)), element,
+                              plumb_operand(maker, 1));
 }
 
 static MlirValue in_buffer(lowering *l, MlirType element, MlirValue offset) {
@@ -269,15 +260,12 @@ static MlirWalkResult lower(MlirOperation op, void *user) {
 
 static void add_parameters(lowering *l, MlirOperation function) {
   MlirContext context = l->code.context;
-  size_t count = l->unit->pointer_count + l->unit->integer_count;
-  MlirType types[count];
-  for (size_t i = 0; i < count; i++) {
-    types[i] = i < l->unit->pointer_count ? mlirLLVMPointerTypeGet(context, GLOBAL_SPACE)
-                                          : mlirIntegerTypeGet(context, 64);
-    (void)mlirBlockAddArgument(l->entry, types[i], l->code.loc);
-  }
-  plumb_set(function, "function_type",
-            mlirTypeAttrGet(mlirFunctionTypeGet(context, (intptr_t)count, types, 0, NULL)));
+  MlirType pointer = mlirLLVMPointerTypeGet(context, GLOBAL_SPACE),
+           number = mlirIntegerTypeGet(context, 64);
+  for (size_t i = 0; i < l->unit->pointer_count + l->unit->integer_count; i++)
+    (void)mlirBlockAddArgument(l->entry, i < l->unit->pointer_count ? pointer : number,
+                               l->code.loc);
+  plumb_type_kernel_function(function);
 }
 
 void plumb_lower_to_nvptx(const plumb_gpu_unit *unit) {

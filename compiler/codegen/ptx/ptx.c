@@ -9,7 +9,7 @@
 
 #include "support/fatal.h"
 
-enum { FIRST_TO_OVERLAP = 90, PTX_KERNEL_CONVENTION = 71 };
+enum { FIRST_TO_OVERLAP = 90 };
 enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
 
 plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
@@ -28,7 +28,7 @@ plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
 static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   char count[16];
   (void)snprintf(count, sizeof count, "%d", unit->threads);
-  LLVMSetFunctionCallConv(function, PTX_KERNEL_CONVENTION);
+  LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
   LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
   // The assembler would spill to fit more small workgroups on a core than their shared memory lets.
   if (unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
