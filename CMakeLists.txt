@@ -13,6 +13,7 @@ endif()
 option(PLUMB_BUILD_COMPILER "Build the compiler, which needs MLIR and LLVM 22" ON)
 option(PLUMB_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_BUILD_PYTHON "Build the Python package, which needs Python's headers" OFF)
+option(PLUMB_BUILD_FUZZERS "Build the fuzzers, which need Clang and PLUMB_SANITIZE" OFF)
 option(PLUMB_WERROR "Treat warnings as errors" OFF)
 set(PLUMB_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

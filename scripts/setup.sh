@@ -134,6 +134,12 @@ build_tools() {
   build build plumb_installed
 }
 
+# Usage: build_sanitized [TARGET]. In build/sanitize, under ASan and UBSan, with the fuzzers.
+build_sanitized() {
+  configure build/sanitize -DPLUMB_WERROR=ON -DPLUMB_SANITIZE=address,undefined -DPLUMB_BUILD_FUZZERS=ON
+  build build/sanitize "$@"
+}
+
 # Usage: build_runtime FOLDER TARGET [-DNAME=VALUE...]. A build without the compiler, in build/FOLDER.
 build_runtime() {
   configure "build/$1" -DPLUMB_WERROR=ON -DPLUMB_BUILD_COMPILER=OFF "${@:3}"

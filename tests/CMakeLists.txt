@@ -68,6 +68,21 @@ endforeach()
 
 add_subdirectory(simulators)
 
+# fuzz/*.c: libFuzzer targets, which fuzz/run drives. They start from the files that tests write.
+if(PLUMB_BUILD_FUZZERS)
+  foreach(library plumb_compiler plumb_runtime_objects plumb_tools plumb_compile_tools)
+    target_compile_options(${library} PRIVATE $<$<COMPILE_LANGUAGE:C>:-fsanitize=fuzzer-no-link>)
+  endforeach()
+  file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
+  foreach(source ${sources})
+    get_filename_component(stem ${source} NAME_WE)
+    add_executable(fuzz-${stem} ${source})
+    target_link_libraries(fuzz-${stem} PRIVATE plumb_compile_tools -fsanitize=fuzzer)
+  endforeach()
+else()
+  list(APPEND environment PLUMB_SEEDS=set:${PROJECT_BINARY_DIR}/seeds)
+endif()
+
 add_executable(plumb-guarded-run graphs/guarded_run.c)
 target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 

@@ -1,13 +1,17 @@
 """Fixtures: the built tools, working in the test's own folder, and shared modules."""
 
 import functools
+import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
 from helpers import ROOT, TOOLS, Plumb, parse  # noqa: E402
+
+LARGEST_SEED = 32 << 10
 
 # The stand-ins for GPUs, as tests/CMakeLists.txt sets them for every test that CTest runs.
 LIBRARIES = [str(TOOLS.parent / "simulators"), os.environ.get("LD_LIBRARY_PATH")]
@@ -23,9 +27,20 @@ def pytest_collection_modifyitems(items):
     items[:] = items[:: int(os.environ.get("PLUMB_TEST_EVERY", "1"))]
 
 
+def keep_seeds(folder, seeds):
+    """Keeps the small files that a test wrote, by their suffixes, for the fuzzers to start from."""
+    for path in folder.glob("*.*"):
+        if path.is_file() and path.stat().st_size <= LARGEST_SEED and os.access(path, os.R_OK):
+            data = path.read_bytes()
+            (seeds / path.suffix[1:]).mkdir(parents=True, exist_ok=True)
+            (seeds / path.suffix[1:] / hashlib.sha1(data).hexdigest()).write_bytes(data)
+
+
 @pytest.fixture
 def plumb(tmp_path):
-    return Plumb(tmp_path)
+    yield Plumb(tmp_path)
+    if "PLUMB_SEEDS" in os.environ:
+        keep_seeds(tmp_path, Path(os.environ["PLUMB_SEEDS"]))
 
 
 @pytest.fixture(scope="session")
