@@ -8,6 +8,7 @@
 #include "module/writer.h"
 #include "support/fatal.h"
 #include "support/file.h"
+#include "support/printable.h"
 
 typedef struct compilation {
   const plumb_source *source;
@@ -85,8 +86,7 @@ static plumb_status compile_or_refuse(plumb_builder *b, compilation *c) {
 void plumb_explain_refusal(plumb_error *error, const char *subject, const char *refusal) {
   (void)snprintf(error->message, sizeof error->message, "%s%s%s", subject ? subject : "",
                  subject ? ": " : "", refusal);
-  for (char *at = error->message; *at; at++)
-    if ((unsigned char)*at < ' ' || *at == '\x7f') *at = '?';
+  plumb_make_printable(error->message);
 }
 
 static plumb_status run(compilation c, plumb_error *error) {

@@ -4,32 +4,7 @@
 #include <string.h>
 
 #include "import/syntax/parse.h"
-
-#define MAGIC(offset, bytes) offset, sizeof(bytes) - 1, bytes
-
-// Files that people mistake for a model that Plumb reads.
-static const struct {
-  size_t offset, length;
-  const char *bytes, *what;
-} foreign_files[] = {
-    {MAGIC(0, "version https://git-lfs"), "a Git LFS pointer; fetch the model with 'git lfs pull'"},
-    {MAGIC(4, "PLMB"), "a Plumb module, which is already compiled"},
-    {MAGIC(4, "TFL3"), "a TensorFlow Lite model; convert it with tosa-converter-for-tflite"},
-    {MAGIC(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
-    {MAGIC(4, "IREE"), "an IREE module (.vmfb), which is already compiled"},
-    {MAGIC(8, "IREE"), "an IREE module (.vmfb), which is already compiled"},
-    {MAGIC(30, "module.fb"), "an IREE module (.vmfb), which is already compiled"},
-    {MAGIC(0, "PK\3\4"), "a zip archive, such as a PyTorch checkpoint; export the model to ONNX"},
-    {MAGIC(0, "\x80\2\x8a\x0a"), "a PyTorch checkpoint; export the model to ONNX"},
-    {MAGIC(4, "\0\0\0\0{"), "a safetensors file, which has weights but no graph"},
-    {MAGIC(0, "GGUF"), "a GGUF file, which has weights but no graph"},
-    {MAGIC(0, "\x89HDF"), "an HDF5 file, such as a Keras model; convert it to ONNX"},
-    {MAGIC(0, "\x93NUMPY"), "a NumPy array, not a model"},
-    {MAGIC(0, "\x1f\x8b"), "compressed with gzip; unpack it first"},
-    {MAGIC(0, "\3757zXZ"), "compressed with xz; unpack it first"},
-    {MAGIC(0, "<!"), "a web page, not a model; the download may have failed"},
-    {MAGIC(0, "<html"), "a web page, not a model; the download may have failed"},
-};
+#include "support/file_kinds.h"
 
 // The dialects of MLIR text, by how their operations' names begin.
 static const struct {
@@ -44,12 +19,9 @@ static const struct {
 };
 
 static void refuse_foreign_file(plumb_builder *b, plumb_bytes model) {
-  for (size_t i = 0; i < PLUMB_COUNT(foreign_files); i++) {
-    size_t offset = foreign_files[i].offset, length = foreign_files[i].length;
-    if (model.size >= offset + length &&
-        !memcmp((const char *)model.data + offset, foreign_files[i].bytes, length))
-      plumb_refuse(b, "the file is %s", foreign_files[i].what);
-  }
+  const plumb_file_kind *kind = plumb_kind_of_file(model.data, model.size);
+  if (kind && kind->role != PLUMB_FILE_SOURCE)
+    plumb_refuse(b, "the file is %s; %s", kind->name, kind->remedy);
 }
 
 // An ONNX file begins with control characters: the numbers and lengths of its first fields.

@@ -6,6 +6,7 @@
 #include "module/module.h"
 #include "support/checksum.h"
 #include "support/fail.h"
+#include "support/file_kinds.h"
 
 static plumb_status no_memory(const char *name, plumb_error *error) {
   return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to open %s", name);
@@ -46,14 +47,19 @@ static plumb_status locate(plumb_loaded_module *module, const plumb_module_origi
   return PLUMB_OK;
 }
 
+static plumb_status refuse_other_file(const char *name, plumb_bytes found, plumb_error *error) {
+  const plumb_file_kind *kind = plumb_kind_of_file(found.data, found.size);
+  return plumb_fail(error, PLUMB_INVALID_MODEL, "%s is not a Plumb module%s%s; %s", name,
+                    kind ? " but " : "", kind ? kind->name : "",
+                    kind ? kind->remedy : "plumb-compile makes one from a model");
+}
+
 static plumb_status read_header(plumb_loaded_module *module, plumb_bytes found,
                                 plumb_error *error) {
   plumb_module_header *header = &module->header;
   memcpy(header, found.data, found.size < sizeof *header ? found.size : sizeof *header);
   if (memcmp(header->identifier, PLUMB_MODULE_IDENTIFIER, sizeof header->identifier) != 0)
-    return plumb_fail(error, PLUMB_INVALID_MODEL,
-                      "%s is not a Plumb module; plumb-compile makes one from a model",
-                      module->name);
+    return refuse_other_file(module->name, found, error);
   if (found.size < sizeof *header)
     return plumb_fail(error, PLUMB_INVALID_MODEL,
                       "%s is truncated: it ends in its header, after %zu bytes", module->name,

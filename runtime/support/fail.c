@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "support/printable.h"
+
 static void write_at(plumb_error *error, size_t at, const char *format, va_list arguments) {
   vsnprintf(error->message + at, sizeof error->message - at, format, arguments);
-  // Names come from models, and a sentence must stay one line whatever they hold.
-  for (char *c = error->message + at; *c; c++)
-    if ((unsigned char)*c < ' ') *c = '?';
+  plumb_make_printable(error->message + at);
 }
 
 void plumb_error_set(plumb_error *error, const char *format, ...) {

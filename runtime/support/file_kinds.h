@@ -1,0 +1,22 @@
+// file_kinds.h: the files that people give by mistake for a model, a module or a tensor.
+#ifndef PLUMB_SUPPORT_FILE_KINDS_H
+#define PLUMB_SUPPORT_FILE_KINDS_H
+
+#include <stddef.h>
+
+typedef enum plumb_file_role {
+  PLUMB_FILE_SOURCE,    // The compiler reads it.
+  PLUMB_FILE_STAND_IN,  // It is there in place of the file that was meant, whatever that was.
+  PLUMB_FILE_FOREIGN,
+} plumb_file_role;
+
+typedef struct plumb_file_kind {
+  plumb_file_role role;
+  const char *name;    // "a Git LFS pointer".
+  const char *remedy;  // For a stand-in, how to get the real file; otherwise, how to get a module.
+} plumb_file_kind;
+
+// Goes by the first bytes. NULL if they are none that it knows.
+const plumb_file_kind *plumb_kind_of_file(const void *data, size_t size);
+
+#endif
