@@ -4,7 +4,7 @@
 // whose size waited for it. So nothing is sized or launched on an unchecked dimension.
 #include "dispatch/dispatch.h"
 #include "dispatch/scheduler.h"
-#include "ir/control.h"
+#include "ir/module.h"
 #include "ir/views.h"
 
 typedef PLUMB_LIST(MlirOperation) op_list;

@@ -18,30 +18,23 @@ void plumb_read_sized(plumb_builder *b, const char *name, const void *given, voi
       plumb_unsupported(b, "%s uses a field that Plumb " PLUMB_VERSION " does not have", name);
 }
 
-// A flag's values. This version can do the first `available` of them.
 typedef struct choice {
   const char *flag;
-  size_t available;
-  const char *names[12];
+  const char *names[PLUMB_EMIT_COUNT + 1];  // Its values, up to a NULL.
 } choice;
 
-static const choice targets = {"target", PLUMB_TARGET_COUNT, {"cpu", "cuda", "vulkan", "metal"}};
-static const choice precisions = {"precision", 4, {"strict", "tf32", "f16", "bf16"}};
-static const choice vulkan_features = {"vulkan-features", 2, {"default", "baseline"}};
+static const choice targets = {"target", {"cpu", "cuda", "vulkan", "metal"}};
+static const choice precisions = {"precision", {"strict", "tf32", "f16", "bf16"}};
+static const choice vulkan_features = {"vulkan-features", {"default", "baseline"}};
 static const choice emits = {"emit",
-                             PLUMB_EMIT_COUNT,
                              {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
                               "msl", "module", "object", "standalone"}};
 
 static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
   plumb_text known = {.arena = b->arena};
-  for (size_t i = 0; i < among->available; i++)
-    plumb_print(&known, "%s%s", i ? ", " : "", among->names[i]);
   for (size_t i = 0; among->names[i]; i++) {
-    if (strlen(among->names[i]) != length || memcmp(among->names[i], name, length) != 0) continue;
-    if (i < among->available) return i;
-    plumb_unsupported(b, "--%s=%s is not available in this version of Plumb, which has: %s",
-                      among->flag, among->names[i], plumb_string(&known));
+    if (strlen(among->names[i]) == length && memcmp(among->names[i], name, length) == 0) return i;
+    plumb_print(&known, "%s%s", i ? ", " : "", among->names[i]);
   }
   plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--%s cannot be '%.*s'; its values are: %s", among->flag,
              (int)length, name, plumb_string(&known));

@@ -7,7 +7,6 @@
 #include "dispatch/dispatch.h"
 #include "driver/report.h"
 #include "driver/targets.h"
-#include "ir/control.h"
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"

@@ -7,6 +7,7 @@
 #include "import/tosa/tosa.h"
 
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
+  b->budget.source_bytes = request->model.size;
   switch (plumb_detect_format(b, request->model)) {
     case PLUMB_FORMAT_ONNX:
       return plumb_lower_onnx(b, plumb_read_onnx(b, request->model, request->base_folder),

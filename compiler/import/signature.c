@@ -1,4 +1,5 @@
 #include "import/signature.h"
+#include "ir/entry.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -10,7 +10,10 @@ static void destroy_context(void *builder) {
 }
 
 static void refuse_complex_size(void *builder) {
-  plumb_unsupported(builder, "a size is too complex an expression of the dynamic dimensions");
+  plumb_unsupported(builder,
+                    "a size is too complex an expression of the dynamic dimensions: the limits are "
+                    "%d terms, %d factors and %d levels",
+                    PLUMB_MOST_TERMS, PLUMB_MOST_FACTORS, PLUMB_DEEPEST_ATOM);
 }
 
 plumb_builder *plumb_builder_create(plumb_arena *arena) {

@@ -18,6 +18,7 @@ typedef struct plumb_builder {
   plumb_arena *arena;
   MlirContext context;
   plumb_symbols symbols;
+  plumb_budget budget;
 
   MlirBlock block;       // New operations go in this block,
   MlirOperation before;  // before this operation, or at the end if it is null,
@@ -29,7 +30,7 @@ typedef struct plumb_builder {
 
   plumb_table assumptions;  // By symbol name. They outlast one attempt at import.
   plumb_table input_symbols;
-  int input_symbol_count;
+  PLUMB_LIST(plumb_dim) input_symbol_list;
   jmp_buf *restart;  // Where a new assumption goes, or NULL if none may be made.
 
   plumb_table lists, blobs, types, kinds, checks;  // Caches that belong to the files of ir/.

@@ -49,7 +49,7 @@ plumb_assumption *plumb_assumption_for(plumb_builder *b, const char *name) {
 
 static bool may_assume_of(plumb_builder *b, const plumb_atom *atom) {
   return b->restart && atom && atom->kind == PLUMB_ATOM_SYMBOL &&
-         atom->number < b->input_symbol_count &&
+         atom->number < (int)b->input_symbol_list.count &&
          plumb_kind_of(b, mlirBlockGetParentOperation(b->block)) == PLUMB_OP_FUNCTION;
 }
 
@@ -86,13 +86,14 @@ static void assume_equal(plumb_builder *b, plumb_dim x, plumb_dim y) {
 
 // Broadcasts between symbols start exact. Once one stands in the way of a proof, its two sides are
 // taken to be equal.
-static void assume_no_broadcast(plumb_builder *b, plumb_dim x) {
+static void assume_no_broadcast(plumb_builder *b, plumb_dim x, plumb_table *seen) {
   for (int i = 0; i < x->count; i++)
     for (int k = 0; k < x->terms[i].degree; k++) {
       const plumb_atom *atom = x->terms[i].factors[k];
-      if (atom->kind != PLUMB_ATOM_BROADCAST) continue;
-      assume_no_broadcast(b, atom->left);
-      assume_no_broadcast(b, atom->right);
+      if (atom->kind != PLUMB_ATOM_BROADCAST || *plumb_table_at_pointer(seen, atom)) continue;
+      *plumb_table_at_pointer(seen, atom) = b;
+      assume_no_broadcast(b, atom->left, seen);
+      assume_no_broadcast(b, atom->right, seen);
       assume_equal(b, atom->left, atom->right);
     }
 }
@@ -144,8 +145,9 @@ plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, con
   if (plumb_dim_is_static(x) && plumb_dim_is_static(y))
     plumb_refuse(b, "%s is %s, which is no multiple of %s", what, plumb_dim_text(x),
                  plumb_dim_text(y));
-  assume_no_broadcast(b, x);
-  assume_no_broadcast(b, y);
+  plumb_table seen = {.arena = b->arena};
+  assume_no_broadcast(b, x, &seen);
+  assume_no_broadcast(b, y, &seen);
   quotient = plumb_dim_floor_div(x, y);
   plumb_dim exact = plumb_dim_equal(plumb_dim_mul(quotient, y), x);
   emit_check(b, plumb_dim_plus(exact, -1),

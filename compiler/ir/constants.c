@@ -13,14 +13,21 @@
 #include "support/fatal.h"
 
 enum { INTERNED_BYTES = 512, PRINTED_ELEMENTS = 8, LONGEST_IOTA = 1 << 24 };
+enum { LONGEST_SIZES = 1 << 18, MOST_WASTE = 16 };
 
 plumb_blob *plumb_get_blob(MlirOperation op) {
   return (plumb_blob *)plumb_unwrap_data(plumb_get(op, "value"));
 }
 
-static void release(void *blob) { plumb_release_blob(blob); }
+static void free_elements(void *blob) { free(((plumb_blob *)blob)->owned); }
 
-void plumb_release_blob(plumb_blob *blob) {
+static size_t bytes_of(const plumb_blob *blob) {
+  return (size_t)blob->count * plumb_type_size(blob->type);
+}
+
+void plumb_release_constant(plumb_builder *b, MlirOperation op) {
+  plumb_blob *blob = plumb_get_blob(op);
+  if (blob->owned) b->budget.constant_bytes -= bytes_of(blob);
   free(blob->owned);
   blob->owned = NULL;
 }
@@ -39,13 +46,15 @@ const char *plumb_data_text(void *owner, const void *handle) {
 }
 
 static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
-  size_t size = (size_t)blob.count * plumb_type_size(blob.type);
+  size_t size = bytes_of(&blob);
   if (size > INTERNED_BYTES) {
     // A weight that a model names several times is one blob, and so is packed once.
     uint64_t key[] = {PLUMB_NO_TYPE, blob.type, size, (uintptr_t)blob.data};
     void *own = NULL, **slot = blob.owned ? &own : plumb_table_at(&b->blobs, key, sizeof key);
     if (!*slot) *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);
-    if (blob.owned) plumb_arena_defer(b->arena, release, *slot);
+    if (!blob.owned) return *slot;
+    plumb_arena_defer(b->arena, free_elements, *slot);
+    b->budget.constant_bytes += size;
     return *slot;
   }
   char key[INTERNED_BYTES + 1] = {(char)blob.type};
@@ -68,10 +77,13 @@ const double *plumb_get_numbers(MlirOperation op, const char *name) {
   return ((const plumb_blob *)plumb_unwrap_data(plumb_get(op, name)))->data;
 }
 
+// The blob comes first, so that the arena owns its elements if the operation is refused.
 static MlirValue make_constant(plumb_builder *b, const plumb_shape *shape, plumb_blob blob) {
-  MlirOperation op = plumb_create_value(b, PLUMB_OP_CONSTANT, 0, NULL, blob.type, shape);
-  blob.count = plumb_dim_value(plumb_count_of(b, plumb_result(op)));
-  plumb_set(op, "value", plumb_wrap_data(b->context, keep_blob(b, blob)));
+  MlirType type = plumb_tensor_type(b, blob.type, shape);
+  blob.count = plumb_dim_value(plumb_shape_count(&b->symbols, shape));
+  const plumb_blob *kept = keep_blob(b, blob);
+  MlirOperation op = plumb_create_op(b, PLUMB_OP_CONSTANT, 0, NULL, 1, &type);
+  plumb_set(op, "value", plumb_wrap_data(b->context, kept));
   return plumb_result(op);
 }
 
@@ -174,19 +186,21 @@ void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,
             (const char *)from + plumb_dim_value(from_view->offset) * (int64_t)width);
 }
 
-// The kind of operation beneath x's views, if they and it are static.
+// The kind of operation beneath x's views, if they and it are static and can be read. Reading makes
+// each of them whole, so none may be far larger than both x and what is stored.
 static plumb_op_kind static_leaf(plumb_builder *b, MlirValue x) {
-  for (plumb_view view;; x = plumb_operand(plumb_producer(x), 0)) {
+  int64_t wanted = plumb_dim_value(plumb_count_of(b, x)), largest = 0, count;
+  for (;; x = plumb_operand(plumb_producer(x), 0)) {
     if (!plumb_shape_is_static(plumb_shape_of(b, x))) return PLUMB_OP_NONE;
+    count = plumb_dim_value(plumb_count_of(b, x));
+    if (count > largest) largest = count;
     if (plumb_maker_of(b, x) != PLUMB_OP_VIEW) break;
-    view = plumb_get_view(b, plumb_producer(x));
-    if (!plumb_dim_is_static(view.offset)) return PLUMB_OP_NONE;
-    for (int i = 0; i < view.shape.rank; i++)
-      if (!plumb_dim_is_static(view.strides[i])) return PLUMB_OP_NONE;
+    if (!plumb_has_static_attributes(plumb_producer(x))) return PLUMB_OP_NONE;
   }
   plumb_op_kind kind = plumb_maker_of(b, x);
-  bool long_iota = kind == PLUMB_OP_IOTA && plumb_dim_value(plumb_count_of(b, x)) > LONGEST_IOTA;
-  return long_iota ? PLUMB_OP_NONE : kind;
+  int64_t stored = kind == PLUMB_OP_IOTA ? 0 : count;
+  bool is_vast = largest / MOST_WASTE > wanted + stored + PLUMB_SMALL_CONSTANT;
+  return is_vast || count - stored > LONGEST_IOTA ? PLUMB_OP_NONE : kind;
 }
 
 bool plumb_is_constant(plumb_builder *b, MlirValue x) {
@@ -218,7 +232,17 @@ static plumb_elements read_elements(plumb_builder *b, MlirValue x, size_t width)
   return (plumb_elements){copy, copy};
 }
 
+size_t plumb_bytes_to_read(plumb_builder *b, MlirValue x) {
+  size_t count = 0, width = plumb_type_size(plumb_type_of(b, x));
+  for (; plumb_maker_of(b, x) != PLUMB_OP_CONSTANT; x = plumb_operand(plumb_producer(x), 0)) {
+    count += (size_t)plumb_dim_value(plumb_count_of(b, x));
+    if (plumb_maker_of(b, x) != PLUMB_OP_VIEW) break;
+  }
+  return count * width;
+}
+
 plumb_elements plumb_read_constant(plumb_builder *b, MlirValue x) {
+  plumb_require_memory(b, plumb_bytes_to_read(b, x), 1);
   return read_elements(b, x, plumb_type_size(plumb_type_of(b, x)));
 }
 
@@ -229,6 +253,7 @@ const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x) {
   bool constant = plumb_is_constant(b, x);
   const plumb_dim *dims = !constant ? plumb_known_dims(b, x) : NULL;
   if (!constant && !dims) return NULL;
+  plumb_require_memory(b, (size_t)count, sizeof(plumb_number));
   plumb_number *numbers = PLUMB_NEW(b->arena, plumb_number, (size_t)count);
   for (int64_t i = 0; dims && i < count; i++) {
     if (!plumb_dim_is_static(dims[i])) return NULL;
@@ -244,7 +269,7 @@ const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x) {
 
 const plumb_dim *plumb_known_dims(plumb_builder *b, MlirValue x) {
   size_t count = (size_t)plumb_dim_value(plumb_count_of(b, x));
-  if (count > LONGEST_IOTA) return NULL;
+  if (count > LONGEST_SIZES) return NULL;
   if (plumb_dim_is(plumb_count_of(b, x), 0)) return PLUMB_NEW(b->arena, plumb_dim, 0);
   if (static_leaf(b, x) == PLUMB_OP_SIZES) {
     plumb_elements elements = read_elements(b, x, sizeof(plumb_dim));

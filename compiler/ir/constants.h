@@ -13,7 +13,7 @@ typedef struct plumb_blob {
 } plumb_blob;
 
 plumb_blob *plumb_get_blob(MlirOperation op);
-void plumb_release_blob(plumb_blob *blob);
+void plumb_release_constant(plumb_builder *b, MlirOperation op);  // Frees what it owns.
 // A short list of reals as an attribute.
 void plumb_set_numbers(plumb_builder *b, MlirOperation op, const char *name, size_t count,
                        const double *numbers);
@@ -33,7 +33,10 @@ typedef struct plumb_elements {
   const char *data;
   void *owned;
 } plumb_elements;
+// It refuses the model if the copies that it makes are beyond the limit on memory. To read several
+// with no refusal in between, first require the sum of plumb_bytes_to_read.
 plumb_elements plumb_read_constant(plumb_builder *b, MlirValue x);
+size_t plumb_bytes_to_read(plumb_builder *b, MlirValue x);
 
 // Copies elements of `width` bytes between two static views of one shape.
 void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,

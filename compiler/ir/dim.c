@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_TERMS = 1024, MOST_FACTORS = 64, DEEPEST_ATOM = 200, TYPICAL_SIZE = 32 };
+enum { TYPICAL_SIZE = 32, SHALLOW_ATOM = 4 };
 
 static int64_t wrapping_add(int64_t x, int64_t y) { return (int64_t)((uint64_t)x + (uint64_t)y); }
 static int64_t wrapping_mul(int64_t x, int64_t y) { return (int64_t)((uint64_t)x * (uint64_t)y); }
@@ -103,7 +103,7 @@ plumb_dim plumb_dim_like(plumb_dim x, int64_t value) {
 }
 
 static plumb_atom *keep_atom(plumb_symbols *symbols, plumb_atom value) {
-  if (value.depth > DEEPEST_ATOM) symbols->too_complex(symbols->user);
+  if (value.depth > PLUMB_DEEPEST_ATOM) symbols->too_complex(symbols->user);
   plumb_atom *atom = plumb_arena_copy(symbols->arena, &value, sizeof value);
   atom->dim = plumb_dim_term(symbols, (plumb_term){1, 1, (const plumb_atom *[]){atom}});
   return atom;
@@ -154,7 +154,7 @@ plumb_dim plumb_dim_atom(plumb_atom_kind kind, plumb_dim left, plumb_dim right, 
 
 plumb_dim plumb_dim_add(plumb_dim x, plumb_dim y) {
   if (!x->count || !y->count) return x->count ? x : y;
-  if (x->count + y->count > MOST_TERMS) x->symbols->too_complex(x->symbols->user);
+  if (x->count + y->count > PLUMB_MOST_TERMS) x->symbols->too_complex(x->symbols->user);
   plumb_term terms[x->count + y->count];
   memcpy(terms, x->terms, (size_t)x->count * sizeof *terms);
   memcpy(terms + x->count, y->terms, (size_t)y->count * sizeof *terms);
@@ -162,9 +162,9 @@ plumb_dim plumb_dim_add(plumb_dim x, plumb_dim y) {
 }
 
 static plumb_term multiply_terms(plumb_symbols *symbols, plumb_term x, plumb_term y) {
-  const plumb_atom *factors[MOST_FACTORS];
+  const plumb_atom *factors[PLUMB_MOST_FACTORS];
   plumb_term product = {wrapping_mul(x.coefficient, y.coefficient), x.degree + y.degree, factors};
-  if (product.degree > MOST_FACTORS) symbols->too_complex(symbols->user);
+  if (product.degree > PLUMB_MOST_FACTORS) symbols->too_complex(symbols->user);
   for (int i = 0, k = 0; i + k < product.degree;) {
     bool from_x = k == y.degree || (i < x.degree && compare_atoms(x.factors[i], y.factors[k]) < 0);
     int at = i + k;
@@ -176,7 +176,7 @@ static plumb_term multiply_terms(plumb_symbols *symbols, plumb_term x, plumb_ter
 plumb_dim plumb_dim_mul(plumb_dim x, plumb_dim y) {
   if (!x->count || plumb_dim_is(y, 1)) return x;
   if (!y->count || plumb_dim_is(x, 1)) return y;
-  if (x->count * y->count > MOST_TERMS) x->symbols->too_complex(x->symbols->user);
+  if (x->count * y->count > PLUMB_MOST_TERMS) x->symbols->too_complex(x->symbols->user);
   plumb_term terms[x->count * y->count];
   for (int i = 0; i < x->count; i++)
     for (int k = 0; k < y->count; k++)
@@ -192,7 +192,7 @@ plumb_dim plumb_dim_sub(plumb_dim x, plumb_dim y) {
 
 // x / y with the coefficient truncated, or zero if y has a factor that x lacks.
 static plumb_dim divide_terms(plumb_symbols *symbols, plumb_term x, plumb_term y) {
-  const plumb_atom *factors[MOST_FACTORS];
+  const plumb_atom *factors[PLUMB_MOST_FACTORS];
   plumb_term quotient = {.factors = factors};
   int matched = 0;
   for (int i = 0; i < x.degree; i++) {
@@ -242,24 +242,41 @@ const plumb_atom *plumb_dim_as_atom(plumb_dim x) {
   return lone ? x->terms[0].factors[0] : NULL;
 }
 
-// With no `value`, each atom's estimate.
-int64_t plumb_dim_evaluate(plumb_dim x, int64_t (*value)(void *user, const plumb_atom *symbol),
-                           void *user) {
+typedef struct evaluation {
+  int64_t (*value)(void *user, const plumb_atom *symbol);  // NULL for each atom's estimate.
+  void *user;
+  plumb_table known;  // Atoms are shared, so that a deep one has exponentially many paths.
+} evaluation;
+
+static int64_t evaluate(evaluation *e, plumb_dim x);
+
+static int64_t evaluate_atom(evaluation *e, const plumb_atom *atom) {
+  if (!e->value) return atom->estimate;
+  if (atom->kind == PLUMB_ATOM_SYMBOL) return e->value(e->user, atom);
+  void **known = atom->depth > SHALLOW_ATOM ? plumb_table_at_pointer(&e->known, atom) : NULL;
+  if (known && *known) return *(const int64_t *)*known;
+  int64_t value = plumb_atom_apply(atom->kind, evaluate(e, atom->left), evaluate(e, atom->right));
+  if (known) *known = plumb_arena_copy(e->known.arena, &value, sizeof value);
+  return value;
+}
+
+static int64_t evaluate(evaluation *e, plumb_dim x) {
   int64_t sum = 0;
   for (const plumb_term *term = x->terms; term < x->terms + x->count; term++) {
     int64_t product = term->coefficient;
-    for (int k = 0; k < term->degree; k++) {
-      const plumb_atom *atom = term->factors[k];
-      int64_t factor = atom->estimate;
-      if (value && atom->kind == PLUMB_ATOM_SYMBOL) factor = value(user, atom);
-      else if (value)
-        factor = plumb_atom_apply(atom->kind, plumb_dim_evaluate(atom->left, value, user),
-                                  plumb_dim_evaluate(atom->right, value, user));
-      product = wrapping_mul(product, factor);
-    }
+    for (int k = 0; k < term->degree; k++)
+      product = wrapping_mul(product, evaluate_atom(e, term->factors[k]));
     sum = wrapping_add(sum, product);
   }
   return sum;
 }
 
-int64_t plumb_dim_estimate(plumb_dim x) { return plumb_dim_evaluate(x, NULL, NULL); }
+int64_t plumb_dim_evaluate(plumb_dim x, int64_t (*value)(void *user, const plumb_atom *symbol),
+                           void *user) {
+  plumb_arena scratch = {0};
+  int64_t result = evaluate(&(evaluation){value, user, {&scratch}}, x);
+  plumb_arena_free(&scratch);
+  return result;
+}
+
+int64_t plumb_dim_estimate(plumb_dim x) { return evaluate(&(evaluation){0}, x); }

@@ -7,10 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "ir/limits.h"
 #include "support/table.h"
 #include "support/text.h"
-
-#define PLUMB_LARGEST_DIMENSION ((int64_t)1 << 40)
 
 typedef const struct plumb_polynomial *plumb_dim;
 

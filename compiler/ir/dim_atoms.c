@@ -92,10 +92,15 @@ static plumb_dim extreme(plumb_atom_kind kind, plumb_dim x, plumb_dim y) {
 plumb_dim plumb_dim_min(plumb_dim x, plumb_dim y) { return extreme(PLUMB_ATOM_MIN, x, y); }
 plumb_dim plumb_dim_max(plumb_dim x, plumb_dim y) { return extreme(PLUMB_ATOM_MAX, x, y); }
 
-static bool was_broadcast_with(plumb_dim x, plumb_dim y) {
+static bool has_side(plumb_dim x, plumb_dim y, int *effort) {
   const plumb_atom *atom = plumb_dim_as_atom(x);
-  return x == y || (atom && atom->kind == PLUMB_ATOM_BROADCAST &&
-                    (was_broadcast_with(atom->left, y) || was_broadcast_with(atom->right, y)));
+  return x == y || (atom && atom->kind == PLUMB_ATOM_BROADCAST && --*effort > 0 &&
+                    (has_side(atom->left, y, effort) || has_side(atom->right, y, effort)));
+}
+
+// False may mean "not known".
+static bool was_broadcast_with(plumb_dim x, plumb_dim y) {
+  return has_side(x, y, &(int){PLUMB_DEEPEST_ATOM});
 }
 
 // The caller checks that x and y are equal or that one is 1, which makes this symmetric.

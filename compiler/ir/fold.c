@@ -193,6 +193,10 @@ MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t most) {
     bool known = read_operands(&f) && folder(&f);
     return known ? plumb_sizes(b, f.type, shape, (plumb_dim *)f.result) : (MlirValue){0};
   }
+  size_t bytes = (size_t)f.count * f.width;
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    bytes += plumb_bytes_to_read(b, plumb_operand(op, i));
+  plumb_require_memory(b, bytes, 1);
   f.result = plumb_need(calloc((size_t)f.count + 1, f.width));
   bool known = read_operands(&f) && folder(&f);
   for (size_t i = 0; i < plumb_operand_count(op); i++) free(f.operands[i].owned);

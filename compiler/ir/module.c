@@ -1,8 +1,35 @@
 #include "ir/module.h"
 
 #include <mlir-c/Diagnostics.h>
+#include <stdlib.h>
 
-#include "support/text.h"
+#include "ir/constants.h"
+#include "ir/ops.h"
+
+static void destroy_module(void *module) { mlirModuleDestroy((MlirModule){module}); }
+
+MlirModule plumb_create_module(plumb_builder *b) {
+  MlirModule module = mlirModuleCreateEmpty(mlirLocationUnknownGet(b->context));
+  plumb_arena_defer(b->arena, destroy_module, (void *)module.ptr);
+  return module;
+}
+
+// No operation may free the elements of a constant that two modules hold.
+static void share_constant(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return;
+  plumb_arena_defer(b->arena, free, plumb_get_blob(op)->owned);
+  plumb_get_blob(op)->owned = NULL;
+}
+
+MlirModule plumb_copy_module(plumb_builder *b, MlirModule module) {
+  MlirModule copy = plumb_create_module(b);
+  plumb_walk(b, mlirModuleGetOperation(module), share_constant, NULL);
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+    mlirBlockAppendOwnedOperation(mlirModuleGetBody(copy), mlirOperationClone(function));
+  }
+  return copy;
+}
 
 typedef struct fault {
   plumb_text text;

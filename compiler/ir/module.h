@@ -4,6 +4,9 @@
 
 #include "ir/builder.h"
 
+// An empty module, which belongs to the builder's arena.
+MlirModule plumb_create_module(plumb_builder *b);
+MlirModule plumb_copy_module(plumb_builder *b, MlirModule module);  // It shares the weights.
 // Stops with an internal error if an invariant is broken.
 void plumb_verify_module(plumb_builder *b, MlirModule module);
 const char *plumb_module_text(plumb_builder *b, MlirModule module);  // With weights elided.

@@ -60,6 +60,7 @@ MlirOperation plumb_create_op(plumb_builder *b, plumb_op_kind kind, size_t opera
                               const MlirType *results) {
   for (size_t i = 0; i < operand_count; i++)
     if (!operands[i].ptr) plumb_refuse(b, "a required operand is missing");
+  plumb_count_operation(b);
   MlirOperationState state = mlirOperationStateGet(plumb_ref(ops[kind].name), b->loc);
   if (operand_count) mlirOperationStateAddOperands(&state, (intptr_t)operand_count, operands);
   if (result_count) mlirOperationStateAddResults(&state, (intptr_t)result_count, results);
@@ -189,7 +190,7 @@ void plumb_erase_if_dead(plumb_builder *b, MlirOperation op) {
     *gone = b;
     for (size_t i = 0; i < plumb_operand_count(op); i++)
       PLUMB_PUSH(b->arena, suspects, plumb_producer(plumb_operand(op, i)));
-    if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_release_blob(plumb_get_blob(op));
+    if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_release_constant(b, op);
     if (op.ptr == b->before.ptr) b->before = mlirOperationGetNextInBlock(op);
     mlirOperationDestroy(op);
   }

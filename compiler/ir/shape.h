@@ -5,9 +5,6 @@
 
 #include "ir/dim.h"
 
-// Above the signature's limit, since lowerings split axes.
-enum { PLUMB_RANK_LIMIT = 24 };
-
 typedef struct plumb_shape {
   int rank;
   plumb_dim dims[PLUMB_RANK_LIMIT];
@@ -20,9 +17,8 @@ static inline plumb_axes plumb_axis_range(int first, int end) {
   return plumb_axis(end) - plumb_axis(first);
 }
 
-static inline int plumb_last_axis(plumb_axes axes) {
-  return 31 - __builtin_clz(axes);
-}  // Not empty.
+// Of a set that is not empty.
+static inline int plumb_last_axis(plumb_axes axes) { return 31 - __builtin_clz(axes); }
 
 // Element i of a view is the source's row-major element offset + sum(i[k] * strides[k]).
 typedef struct plumb_view {

@@ -1,5 +1,5 @@
-// tensor.h: one function for each operation of the tensor dialect. Together with views.h, checks.h
-// and control.h, this is all that a lowering needs.
+// tensor.h: one function for each operation of the tensor dialect. Together with views.h, checks.h,
+// control.h and entry.h, this is all that a lowering needs.
 //
 // Each function refuses operands that do not fit, and folds what is small and known: constants, and
 // integers that are polynomials of the symbols. Chains of shape arithmetic vanish as they are

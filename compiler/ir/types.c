@@ -3,8 +3,6 @@
 
 #include "ir/ops.h"
 
-static const double most_elements = 0x1p48;
-
 typedef struct type_facts {
   plumb_type type;
   plumb_shape shape;
@@ -32,7 +30,7 @@ static void check_extent(plumb_builder *b, const plumb_shape *shape) {
       plumb_refuse(b, "the shape %s has a negative size", plumb_shape_text(b->arena, shape));
     if (range.low > 1) count *= (double)range.low;
   }
-  if (count > most_elements)
+  if (count > (double)PLUMB_MOST_ELEMENTS)
     plumb_unsupported(b, "the shape %s is beyond the limit of 2^48 elements",
                       plumb_shape_text(b->arena, shape));
 }
@@ -74,7 +72,7 @@ plumb_dim plumb_size_of(plumb_builder *b, MlirValue x, int axis) {
 
 void plumb_add_axis(plumb_builder *b, plumb_shape *shape, plumb_dim size) {
   if (shape->rank == PLUMB_RANK_LIMIT)
-    plumb_unsupported(b, "a tensor would have more than %d axes", PLUMB_RANK_LIMIT);
+    plumb_unsupported(b, "a tensor would go beyond the limit of %d axes", PLUMB_RANK_LIMIT);
   shape->dims[shape->rank++] = size;
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "dispatch/dispatch.h"
-#include "ir/control.h"
+#include "ir/entry.h"
 #include "module/describe.h"
 
 static bool is_known_at_entry(plumb_dim x, plumb_dims symbols) {

@@ -24,6 +24,7 @@ static char *add_block(plumb_arena *arena, size_t size) {
   struct plumb_arena_block *block = plumb_need(calloc(1, sizeof *block + size));
   block->next = arena->blocks;
   arena->blocks = block;
+  arena->size += size;
   return block->data;
 }
 

@@ -15,6 +15,7 @@ typedef struct plumb_arena {
   struct plumb_arena_cleanup *cleanups;
   char *next;
   size_t left;
+  size_t size;  // Of all its blocks.
 } plumb_arena;
 
 // Zeroed, and aligned to 16.

@@ -10,6 +10,7 @@
 
 #include "dispatch/dispatch.h"
 #include "ir/control.h"
+#include "ir/entry.h"
 #include "ir/module.h"
 #include "ir/views.h"
 

@@ -3,7 +3,7 @@
 
 #include "codegen/gpu/emitters.h"
 #include "codegen/llvm.h"
-#include "ir/control.h"
+#include "ir/module.h"
 
 static const struct {
   const char *root;

@@ -152,7 +152,8 @@ static plumb_dim without_empty_inputs(plumb_builder *b, plumb_dim x) {
     for (int f = 0; f < x->terms[t].degree; f++) {
       const plumb_atom *atom = x->terms[t].factors[f];
       void **seen = plumb_table_at_pointer(&shifted, atom);
-      bool is_input = atom->kind == PLUMB_ATOM_SYMBOL && atom->number < b->input_symbol_count;
+      bool is_input =
+          atom->kind == PLUMB_ATOM_SYMBOL && atom->number < (int)b->input_symbol_list.count;
       if (is_input && !atom->range.low && !*seen)
         result = plumb_dim_replace(result, atom, plumb_dim_plus(atom->dim, 1));
       *seen = b;

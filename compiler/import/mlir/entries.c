@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "import/formulas/axes.h"
+#include "ir/entry.h"
 #include "ir/ops.h"
 
 // Where exporters put the name of an argument or a result.

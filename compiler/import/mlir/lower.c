@@ -5,6 +5,8 @@
 
 #include "import/census.h"
 #include "import/mlir/entries.h"
+#include "ir/entry.h"
+#include "ir/module.h"
 #include "ir/ops.h"
 
 typedef PLUMB_LIST(MlirOperation) op_list;

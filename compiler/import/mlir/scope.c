@@ -5,7 +5,7 @@
 #include "ir/ops.h"
 
 // Of regions and of calls, which are lowered by recursion.
-enum { DEEPEST_NESTING = 128, SPARE_ENTRIES = 8 };
+enum { SPARE_ENTRIES = 8 };
 
 const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
   return l->dialect->row_name ? l->dialect->row_name(l->b, op) : plumb_op_name(op);
@@ -141,6 +141,7 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
   plumb_builder *b = scope->lowering->b;
   mlir_node node = bind_node(scope, op);
   MlirLocation loc = b->loc;
+  plumb_count_operation(b);
   check_operands(&node);
   node.out[0].tensor = node.op->lower(b, &node);
   if (node.op->takes & MLIR_EACH_HALF && node.operands[0].imaginary.ptr)
@@ -167,8 +168,10 @@ mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_valu
 
 mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments) {
   plumb_builder *b = scope.lowering->b;
-  if (scope.depth++ > DEEPEST_NESTING)
-    plumb_unsupported(b, "regions and calls are nested too deeply, or a function calls itself");
+  if (scope.depth++ > PLUMB_DEEPEST_CALLS)
+    plumb_unsupported(
+        b, "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
+        PLUMB_DEEPEST_CALLS);
   scope.values = (plumb_table){.arena = b->arena};
   return plumb_lower_blocks(&scope, block, arguments);
 }

@@ -5,6 +5,8 @@
 #include "import/census.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/scope.h"
+#include "ir/entry.h"
+#include "ir/module.h"
 
 // A look at every node that will be lowered, before any is.
 typedef struct survey {

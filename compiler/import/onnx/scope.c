@@ -147,6 +147,7 @@ static void lower_node(onnx_scope *scope, const onnx_source_node *source) {
   onnx_source_node located = *source;
   located.name = plumb_format(b->arena, "%s%s", scope->prefix, source->name);
   b->loc = plumb_source_location(b, &located);
+  plumb_count_operation(b);
   onnx_node node = bind_node(scope, source);
   const onnx_function *function =
       *plumb_table_at_string(&scope->lowering->model->functions, source->op);
@@ -164,8 +165,11 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
                               const onnx_value *arguments) {
   plumb_builder *b = scope.lowering->b;
   MlirLocation caller = b->loc;
-  if (scope.depth > ONNX_DEEPEST_NESTING)
-    plumb_unsupported(b, "graphs and functions are nested too deeply, or a function calls itself");
+  if (scope.depth > PLUMB_DEEPEST_CALLS)
+    plumb_unsupported(
+        b,
+        "graphs and functions are nested too deeply (the limit is %d), or a function calls itself",
+        PLUMB_DEEPEST_CALLS);
   scope.values = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < graph->inputs.count; i++)
     define(&scope, graph->inputs.items[i].declared.name, arguments[i]);

@@ -12,9 +12,6 @@ typedef struct onnx_lowering {
   plumb_table ops;
 } onnx_lowering;
 
-// Of graphs inside nodes and of calls, which are lowered by recursion.
-enum { ONNX_DEEPEST_NESTING = 64 };
-
 struct onnx_scope {
   onnx_lowering *lowering;
   plumb_table values;

@@ -56,6 +56,7 @@ static plumb_bytes map_weights(plumb_builder *b, const char *base, const char *l
   plumb_bytes bytes;
   int error = plumb_read_file(b->arena, path, &bytes.data, &bytes.size);
   if (error) refuse_unreadable(b, path, strerror(error));
+  b->budget.source_bytes += bytes.size;
   return bytes;
 }
 

@@ -1,0 +1,25 @@
+#include "ir/limits.h"
+
+#include "ir/builder.h"
+
+void plumb_count_operation(plumb_builder *b) {
+  plumb_budget *budget = &b->budget;
+  size_t most = PLUMB_FREE_OPERATIONS + PLUMB_OPERATIONS_PER_BYTE * budget->source_bytes;
+  if (budget->is_importing && ++budget->operations > most)
+    plumb_unsupported(b,
+                      "inlining and unrolling go beyond the limit of %zu operations for a model "
+                      "of %zu bytes",
+                      most, budget->source_bytes);
+  plumb_require_memory(b, 0, 1);
+}
+
+void plumb_require_memory(plumb_builder *b, size_t count, size_t size) {
+  const plumb_budget *budget = &b->budget;
+  size_t most = PLUMB_FREE_MEMORY + PLUMB_MEMORY_PER_BYTE * budget->source_bytes;
+  size_t held = b->arena->size + budget->constant_bytes;
+  if (held > most || count > (most - held) / size)
+    plumb_unsupported(b,
+                      "what is computed while compiling goes beyond the limit of %zu MiB for a "
+                      "model of %zu bytes",
+                      most >> 20, budget->source_bytes);
+}

@@ -1,0 +1,41 @@
+// limits.h: what a model may ask of the compiler. Each limit lies well above real models, and its
+// refusal names it. docs/limits.md lists them for users.
+#ifndef PLUMB_IR_LIMITS_H
+#define PLUMB_IR_LIMITS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Of any tensor. It is above the signature's PLUMB_MAX_RANK, since lowerings split axes.
+enum { PLUMB_RANK_LIMIT = 24 };
+#define PLUMB_LARGEST_DIMENSION ((int64_t)1 << 40)
+#define PLUMB_MOST_ELEMENTS ((int64_t)1 << 48)
+
+// Of branches, loops and inlined calls within each other.
+enum { PLUMB_DEEPEST_CALLS = 128 };
+
+// Of a size that is a polynomial of the dynamic dimensions.
+enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
+
+// Inlining, unrolling and folding let a short model stand for a vast one. So the operations that it
+// becomes, and the memory that they take, are limited in proportion to its bytes.
+enum { PLUMB_FREE_OPERATIONS = 200000, PLUMB_OPERATIONS_PER_BYTE = 4 };
+enum { PLUMB_FREE_MEMORY = 512 << 20, PLUMB_MEMORY_PER_BYTE = 1024 };
+
+typedef struct plumb_budget {
+  size_t source_bytes;    // Of the model and its external weights, as far as they have been read.
+  size_t constant_bytes;  // Of the elements that constants own now, outside the arena.
+  size_t operations;      // That import has counted.
+  bool is_importing;
+} plumb_budget;
+
+struct plumb_builder;
+// The builder counts each operation that it makes. A front end also counts each node that it
+// lowers, since some make none.
+void plumb_count_operation(struct plumb_builder *b);
+// Refuses the model unless `count` elements of `size` bytes fit beside what the compilation holds.
+// Call it before an allocation whose size comes from a number in the model.
+void plumb_require_memory(struct plumb_builder *b, size_t count, size_t size);
+
+#endif

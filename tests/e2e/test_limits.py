@@ -1,0 +1,131 @@
+"""Short models that ask for too much are refused by a limit's name, under a cap on memory and time.
+
+Those that only look vast compile.
+"""
+
+import os
+import resource
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from helpers import assert_close, assert_refusal, parse, random_floats
+
+IS_SANITIZED = "-fsanitize" in os.environ.get("PLUMB_CC", "")
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+    if not IS_SANITIZED:  # AddressSanitizer reserves terabytes.
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+
+def compile_capped(plumb, model):
+    module = plumb.new_path(".plumb")
+    return module, plumb.call("compile", plumb.save(model), "-o", module, preexec_fn=cap)
+
+
+def refuses(plumb, model, *words):
+    module, done = compile_capped(plumb, model)
+    assert_refusal(done, *words)
+    assert not module.exists()
+
+
+def compiles(plumb, model):
+    module, done = compile_capped(plumb, model)
+    assert done.returncode == 0, done.stderr
+    return module
+
+
+def onnx_functions(levels, calls, innermost):
+    """Each function calls the one below it `calls` times."""
+    header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
+    text = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
+    text += f"g (float[2] x) => (float[2] y) {{ y = local.f{levels}(x) }}"
+    text += f"{header} f0 (x) => (y) {{ y = {innermost}(x) }}"
+    for level in range(levels):
+        body = " ".join(f"v{i + 1} = local.f{level}(v{i})" for i in range(calls))
+        text += f"{header} f{level + 1} (v0) => (v{calls}) {{ {body} }}"
+    return onnx.parser.parse_model(text)
+
+
+def hlo_functions(levels, calls, innermost):
+    t = "tensor<2xf32>"
+    bodies = [f"%v{calls} = {innermost} %v0 : {t}"] + [
+        "\n".join(f"%v{i + 1} = call @f{level}(%v{i}) : ({t}) -> {t}" for i in range(calls))
+        for level in range(levels)
+    ]
+    names = [f"private @f{level}" for level in range(levels)] + ["@main"]
+    return "\n".join(
+        f"func.func {name}(%v0: {t}) -> {t} {{\n{body}\nreturn %v{calls} : {t}\n}}"
+        for name, body in zip(names, bodies, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("functions", "innermost"),
+    [
+        (onnx_functions, "Sin"),
+        (onnx_functions, "Identity"),
+        (hlo_functions, "stablehlo.sine"),
+        (hlo_functions, "stablehlo.convert"),
+    ],
+)
+def test_calls_that_multiply(plumb, functions, innermost):
+    refuses(plumb, functions(12, 8, innermost), "limit of", "operations")
+
+
+@pytest.mark.parametrize(
+    ("functions", "innermost"), [(onnx_functions, "Neg"), (hlo_functions, "stablehlo.negate")]
+)
+def test_nested_calls(plumb, functions, innermost):
+    x = random_floats(2)
+    assert_close(plumb.run(compiles(plumb, functions(120, 1, innermost)), [x]), [-x])
+    refuses(plumb, functions(130, 1, innermost), "nested too deeply", "128")
+
+
+def test_rank(plumb):
+    def through(rank):
+        graph = (
+            "g (float[2] x) => (float[2] y) { t = Reshape(x, up) n = Neg(t) y = Reshape(n, down) }"
+        )
+        return parse(graph, {"up": [1] * (rank - 1) + [2], "down": [2]})
+
+    plumb.check(through(24), [random_floats(2)])
+    refuses(plumb, through(25), "24")
+    shape = ",".join("1" * 13)
+    refuses(
+        plumb, parse(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Neg(x) }}"), "limit of 12"
+    )
+
+
+def test_sizes(plumb):
+    graph = "g (float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}"
+    refuses(plumb, parse(graph.format(2**40 + 1)), "2^40")
+    refuses(plumb, parse(graph.format(f"{2**25},{2**24}")), "2^48 elements")
+
+
+def test_size_expressions(plumb):
+    nodes = " ".join(f"a{i} = Add(s{i}, one) s{i + 1} = Mul(a{i}, s{i})" for i in range(8))
+    graph = f"g (float[n] x) => (int64[1] s8) {{ s0 = Shape(x) {nodes} }}"
+    refuses(plumb, parse(graph, {"one": [1]}), "too complex", "1024 terms")
+
+
+def test_constants_that_double(plumb):
+    nodes = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(34))
+    graph = f"g (int64[1] i) => (float[1] y) {{ {nodes} y = Gather(c34, i) }}"
+    refuses(plumb, parse(graph, {"c0": np.float32([1, 2])}), "limit of", "MiB")
+
+
+def test_a_vast_constant_is_not_made_for_a_few_elements(plumb):
+    graph = """g (float[1] x) => (float[1] y) {
+        all = Expand(w, shape) turned = Transpose(all) flat = Reshape(turned, line)
+        some = Slice(flat, start, end) y = ReduceSum(some) }"""
+
+    def model(rows):
+        weights = {"w": np.float32([3, 5, 7]), "shape": [rows, 3], "line": [-1]}
+        return parse(graph, weights | {"start": [rows - 2], "end": [rows + 1]})
+
+    compiles(plumb, model(2**29))
+    plumb.check(model(2**16), [random_floats(1)])
