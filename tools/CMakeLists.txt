@@ -1,7 +1,7 @@
 # One thin main for each tool, over a library that needs the runtime but not the compiler.
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c tensor/*.c run/*.c)
 add_library(plumb_tools STATIC ${sources} system/${PLUMB_SYSTEM}.c)
-target_include_directories(plumb_tools PUBLIC .)
+target_include_directories(plumb_tools PUBLIC . ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(plumb_tools PUBLIC plumb_runtime m)
 if(WIN32)
   # Each tool is one file, which needs none of MinGW's DLLs.
@@ -31,7 +31,6 @@ endfunction()
 plumb_tool(run-module)
 plumb_tool(benchmark-module)
 plumb_tool(dump-module)
-target_include_directories(plumb-dump-module PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 get_target_property(plumb_runtime_tools plumb_all_tools MANUALLY_ADDED_DEPENDENCIES)
 set(plumb_runtime_tools ${plumb_runtime_tools} PARENT_SCOPE)  # Those that need no compiler.
 

@@ -93,12 +93,12 @@ static timing time_on_device(tool_session *session, const plumb_tensor *inputs, 
 static void print_text(const tool_session *session, const plumb_tensor *inputs, timing t,
                        const char *unit) {
   const plumb_model_info *info = plumb_model_describe(session->model);
-  printf("%s: @%s on %s", session->module, session->function->name, tool_describe_device(info));
-  if (strcmp(info->device, "cpu") == 0)
-    printf(", %zu thread%s", info->threads, info->threads == 1 ? "" : "s");
-  putchar('\n');
+  const char *threads = tool_format(", %zu thread%s", info->threads, info->threads == 1 ? "" : "s");
+  tool_print_line(stdout, "%s: @%s on %s%s", session->module, session->function->name,
+                  tool_describe_device(info), strcmp(info->device, "cpu") == 0 ? threads : "");
   for (size_t i = 0; i < session->function->input_count; i++)
-    printf("  input      %s: %s\n", session->function->inputs[i]->name, tool_describe(&inputs[i]));
+    tool_print_line(stdout, "  input      %s: %s", session->function->inputs[i]->name,
+                    tool_describe(&inputs[i]));
   const struct {
     const char *name;
     double ms;
@@ -176,6 +176,10 @@ int main(int argc, char **argv) {
   if (flags.trace) tool_output_check(flags.trace);
 
   tool_session session = tool_session_open(&run, 0);
+  if (flags.trace && tool_is_same_file(flags.trace, session.module))
+    tool_fail("--trace=%s would overwrite the module itself", flags.trace);
+  if (tool_saves_to_standard_output(&results))
+    tool_fail("--output cannot save to standard output, where the times are printed");
   tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
   tool_fill_random_inputs(&inputs, session.function, flags.dims);
   tool_binding expected = tool_results_prepare(&results, &session);

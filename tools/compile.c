@@ -25,7 +25,7 @@ static const tool_flag output_flag_table[] = {
     {0},
 };
 
-// A file is opened by the first write, so a compilation that dies has no temporary file to leave.
+// A file is opened by the first write, so a compilation that is killed has no temporary to leave.
 typedef struct destination {
   const char *path;
   FILE *stream;
@@ -35,8 +35,8 @@ static bool write_to(void *user, const void *data, size_t length) {
   destination *to = user;
   tool_progress_end();
   if (!to->stream) to->stream = tool_output_replace(to->path);
-  if (length) fwrite(data, 1, length, to->stream);
-  return true;  // tool_finish reports a failed write, with the file's name.
+  tool_write(to->stream, data, length);
+  return true;
 }
 
 // An object file has a module or a header beside it. NULL for the other forms.

@@ -1,8 +1,6 @@
 // plumb-diagnose: says why a model's results differ from those expected.
 #include "diagnose.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,6 +19,7 @@ typedef struct diagnose_flags {
   const char *golden_folder, *report, *reproducer;
   bool json;
   tool_tolerance tolerance;
+  tool_list golden_paths, golden_names;  // Not flags: the files read so far, and for which values.
 } diagnose_flags;
 
 #define FIELD(name) offsetof(diagnose_flags, name)
@@ -53,23 +52,30 @@ static void check_flags(const diagnose_flags *flags, const tool_run_flags *run, 
   tool_output_check(flags->report);
 }
 
-static bool write_to(void *stream, const void *data, size_t length) {
-  return !length || fwrite(data, 1, length, stream) == length;
+typedef struct pieces {
+  tool_bytes *items;
+  size_t count, length;
+} pieces;
+
+static bool keep_piece(void *user, const void *data, size_t length) {
+  pieces *p = user;
+  p->items = tool_grow(p->items, p->count, sizeof *p->items);
+  p->items[p->count++] = (tool_bytes){(uint8_t *)tool_copy_text(data, length), length};
+  p->length += length;
+  return true;
 }
 
-// The module lasts until exit. It is moved to aligned memory, so that its weights are used in
-// place.
+// The module lasts until exit. Its memory is aligned, so that its weights are used in place.
 static tool_bytes compiled(plumb_source source, plumb_compile_options options) {
-  char *data = NULL;
-  size_t length = 0;
-  FILE *stream = open_memstream(&data, &length);
-  if (!stream) tool_fail("no memory for the module: %s", strerror(errno));
+  pieces p = {0};
   options.flags &= ~(uint64_t)PLUMB_COMPILE_STRIP;
-  tool_compile(source, options, (plumb_sink){write_to, stream});
-  if (fclose(stream)) tool_fail("no memory for the module: %s", strerror(errno));
-  uint8_t *module = memcpy(tool_allocate(length, 1), data, length);
-  free(data);
-  return (tool_bytes){module, length};
+  tool_compile(source, options, (plumb_sink){keep_piece, &p});
+  uint8_t *module = tool_allocate(p.length, 1), *end = module;
+  for (size_t i = 0; i < p.count; end += p.items[i++].length) {
+    memcpy(end, p.items[i].data, p.items[i].length);
+    tool_free((void *)p.items[i].data);
+  }
+  return (tool_bytes){module, p.length};
 }
 
 static bool matches(void *flags, const plumb_tensor *actual, const plumb_tensor *expected) {
@@ -79,12 +85,19 @@ static bool matches(void *flags, const plumb_tensor *actual, const plumb_tensor 
 }
 
 // A file has the value's name, or else the stem that a trace would give it.
-static const plumb_tensor *golden(void *flags, const char *name) {
-  const char *folder = ((diagnose_flags *)flags)->golden_folder;
-  const char *path = tool_format("%s/%s.npy", folder, name);
+static const plumb_tensor *golden(void *user, const char *name) {
+  diagnose_flags *flags = user;
+  const char *path = tool_format("%s/%s.npy", flags->golden_folder, name);
   if (strchr(name, '/') || access(path, F_OK) != 0)
-    path = tool_format("%s/%s.npy", folder, tool_file_stem(name));
+    path = tool_format("%s/%s.npy", flags->golden_folder, tool_file_stem(name));
   if (access(path, F_OK) != 0) return NULL;
+  for (size_t i = 0; i < flags->golden_paths.count; i++) {
+    const char *other = flags->golden_names.items[i];
+    if (tool_is_same_name(flags->golden_paths.items[i], path) && strcmp(other, name) != 0)
+      tool_fail("%s could hold either '%s' or '%s'; remove it", path, other, name);
+  }
+  tool_list_add(&flags->golden_paths, path);
+  tool_list_add(&flags->golden_names, tool_format("%s", name));
   tool_tensors tensors = tool_read_tensors(path);
   return tensors.count ? &tensors.items[0].tensor : NULL;
 }
@@ -93,13 +106,13 @@ static void save_reproducer(const diagnose_flags *flags, const plumb_reproducer 
   const char *folder = flags->reproducer;
   if (!r->model) return;
   tool_make_folder(folder);
-  fwrite(r->model, 1, r->length, tool_output_replace(tool_format("%s/model.onnx", folder)));
+  tool_write(tool_output_replace(tool_format("%s/model.onnx", folder)), r->model, r->length);
   for (size_t i = 0; i < r->input_count; i++)
     tool_write_npy(tool_output_replace(tool_format("%s/input_%zu.npy", folder, i)), r->inputs[i]);
   tool_write_npy(tool_output_replace(tool_format("%s/expected_0.npy", folder)), r->expected);
   fprintf(tool_output_replace(tool_format("%s/tolerance", folder)), "%g %g\n",
           flags->tolerance.relative, tool_absolute_tolerance(&flags->tolerance, r->expected->type));
-  fprintf(tool_output_replace(tool_format("%s/about.txt", folder)), "%s\n", r->note);
+  tool_print_line(tool_output_replace(tool_format("%s/about.txt", folder)), "%s", r->note);
 }
 
 static int deliver(const diagnose_flags *flags, const plumb_diagnosis *d, const char *model) {

@@ -21,9 +21,9 @@ static const char style[] =
 
 static void put_text(FILE *page, const char *before, const char *text, const char *after) {
   fputs(before, page);
-  for (; *text; text++)
+  for (text = tool_printable(text); *text; text++)
     if (*text == '<' || *text == '>' || *text == '&' || *text == '"') fprintf(page, "&#%d;", *text);
-    else fputc((unsigned char)*text < ' ' ? '?' : *text, page);
+    else fputc(*text, page);
   fputs(after, page);
 }
 

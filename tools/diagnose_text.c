@@ -2,18 +2,21 @@
 #include <string.h>
 
 #include "cli/json.h"
+#include "cli/text.h"
 #include "diagnose.h"
 
 enum { WIDTH = 96 };
 
-// Names from a model may hold anything, and must not drive the terminal.
 static void print_paragraph(FILE *stream, const char *text) {
-  for (size_t column = 0; *text; text += *text == ' ') {
-    size_t length = strcspn(text, " ");
-    if (column && column + length >= WIDTH) column = 0, fputc('\n', stream);
-    fputs(column ? " " : "  ", stream);
-    for (column += length + 1; length--; text++)
-      fputc((unsigned char)*text < ' ' || *text == '\x7f' ? '?' : *text, stream);
+  tool_list words = tool_split(tool_printable(text), " ");
+  for (size_t i = 0, column = 0; i < words.count; i++) {
+    size_t length = strlen(words.items[i]);
+    if (column && column + length >= WIDTH) {
+      fputc('\n', stream);
+      column = 0;
+    }
+    fprintf(stream, "%s%s", column ? " " : "  ", words.items[i]);
+    column += length + 1;
   }
   fputc('\n', stream);
 }
@@ -61,9 +64,7 @@ void tool_print_diagnosis_json(FILE *stream, const plumb_diagnosis *d) {
   tool_json_string(&json, "cause", d->cause);
   if (d->tolerance > 0) tool_json_number(&json, "tolerance", d->tolerance);
   else tool_json_string(&json, "tolerance", NULL);
-  tool_json_begin_array(&json, "nodes");
-  for (size_t i = 0; i < d->node_count; i++) tool_json_string(&json, NULL, d->nodes[i]);
-  tool_json_end_array(&json);
+  tool_json_strings(&json, "nodes", d->nodes, d->node_count);
   put_index(&json, "dispatch", d->dispatch);
   tool_json_string(&json, "kernel", d->kernel);
   tool_json_string(&json, "golden_node", d->golden_node);

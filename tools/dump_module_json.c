@@ -2,13 +2,6 @@
 #include "cli/json.h"
 #include "dump_module.h"
 
-static void write_strings(tool_json *json, const char *key, const char *const *items,
-                          size_t count) {
-  tool_json_begin_array(json, key);
-  for (size_t i = 0; i < count; i++) tool_json_string(json, NULL, items[i]);
-  tool_json_end_array(json);
-}
-
 static void write_size(tool_json *json, const char *key, uint64_t size) {
   tool_json_integer(json, key, (int64_t)size);
 }
@@ -44,8 +37,8 @@ static void write_function(tool_json *json, const plumb_module_function *f) {
   tool_json_string(json, "name", f->name);
   WRITE_OBJECTS(json, "inputs", f->input_count, write_tensor(json, f, &f->inputs[i]));
   WRITE_OBJECTS(json, "results", f->result_count, write_tensor(json, f, &f->results[i]));
-  write_strings(json, "symbols", f->symbols, f->symbol_count);
-  write_strings(json, "conditions", f->conditions, f->condition_count);
+  tool_json_strings(json, "symbols", f->symbols, f->symbol_count);
+  tool_json_strings(json, "conditions", f->conditions, f->condition_count);
 }
 
 static void write_kernel(tool_json *json, const plumb_module_kernel *kernel) {
@@ -72,7 +65,7 @@ static void write_launch(tool_json *json, const plumb_module_variant *variant,
   plumb_module_provenance row =
       program->provenance ? program->provenance[index] : (plumb_module_provenance){0};
   tool_json_string(json, "kernel", variant->kernels[launch->kernel].name);
-  write_strings(json, "nodes", row.nodes, row.node_count);
+  tool_json_strings(json, "nodes", row.nodes, row.node_count);
   WRITE_OBJECTS(json, "values", row.value_count,
                 write_value(json, &row.values[i], launch->bindings[i].written));
 }
@@ -84,7 +77,7 @@ static void write_program(tool_json *json, const plumb_module_variant *variant,
   write_size(json, "registers", program->register_count);
   WRITE_OBJECTS(json, "launches", program->launch_count, write_launch(json, variant, program, i));
   tool_list lines = dump_listing(variant, function, program);
-  write_strings(json, "instructions", lines.items, lines.count);
+  tool_json_strings(json, "instructions", lines.items, lines.count);
 }
 
 static void write_variant(tool_json *json, const plumb_loaded_module *module,
@@ -92,7 +85,7 @@ static void write_variant(tool_json *json, const plumb_loaded_module *module,
   tool_json_string(json, "name", variant->name);
   tool_json_string(json, "target", variant->target);
   tool_json_string(json, "architecture", variant->architecture);
-  write_strings(json, "features", variant->features, variant->feature_count);
+  tool_json_strings(json, "features", variant->features, variant->feature_count);
   tool_json_bool(json, "runs_here", dump_runs_here(module, variant));
   write_size(json, "code_bytes", variant->image.size);
   tool_json_string(json, "linked_symbol", variant->linked_symbol);

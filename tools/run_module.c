@@ -1,6 +1,5 @@
 // plumb-run-module: runs a module once, and prints, saves or checks its results.
 #include "cli/input.h"
-#include "cli/output.h"
 #include "cli/progress.h"
 #include "run/results.h"
 #include "run/trace.h"
@@ -9,12 +8,6 @@ static const tool_flag trace_flag_table[] = {
     {"trace_dispatches", TOOL_TEXT, 0, "DIR", "save every dispatch's results as DIR/NAME.npy"},
     {0},
 };
-
-static bool saves_to_standard_output(tool_list outputs) {
-  for (size_t i = 0; i < outputs.count; i++)
-    if (*outputs.items[i] && tool_is_standard_output(outputs.items[i] + 1)) return true;
-  return false;
-}
 
 int main(int argc, char **argv) {
   tool_run_flags run = {0};
@@ -48,8 +41,8 @@ int main(int argc, char **argv) {
   for (size_t i = 0; i < session.function->input_count; i++)
     tool_page_out(inputs.tensors[i].data, inputs.tensors[i].size);
 
-  FILE *messages = saves_to_standard_output(results.outputs) ? stderr : stdout;
-  fprintf(messages, "EXEC @%s\n", session.function->name);
+  FILE *messages = tool_saves_to_standard_output(&results) ? stderr : stdout;
+  tool_print_line(messages, "EXEC @%s", session.function->name);
   if (!results.outputs.count && !results.expected.count) tool_results_print(&results, &session);
   tool_results_save(&results, &session);
   int status = tool_results_check(&results, &session, expected, messages);

@@ -12,6 +12,9 @@
 #include <mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h>
 #include <mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h>
 
+#include <mutex>
+#include <new>
+
 void plumb_bridge_register_llvm_lowering(MlirDialectRegistry registry) {
   auto &dialects = *static_cast<mlir::DialectRegistry *>(registry.ptr);
   mlir::arith::registerConvertArithToLLVMInterface(dialects);
@@ -27,6 +30,20 @@ void plumb_bridge_on_llvm_out_of_memory(void (*handler)(void)) {
   llvm::install_bad_alloc_error_handler(
       [](void *call, const char *, bool) { reinterpret_cast<void (*)()>(call)(); },
       reinterpret_cast<void *>(handler));
+}
+
+static std::mutex new_handler_lock;
+static std::new_handler applications_new_handler;
+static int takings;
+
+void plumb_bridge_take_new_handler(void (*handler)(void)) {
+  std::lock_guard<std::mutex> guard(new_handler_lock);
+  if (takings++ == 0) applications_new_handler = std::set_new_handler(handler);
+}
+
+void plumb_bridge_return_new_handler(void) {
+  std::lock_guard<std::mutex> guard(new_handler_lock);
+  if (--takings == 0) std::set_new_handler(applications_new_handler);
 }
 
 static const llvm::MCSubtargetInfo &subtarget(LLVMTargetMachineRef machine) {

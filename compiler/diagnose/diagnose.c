@@ -7,6 +7,7 @@
 #include "diagnose/inquiry.h"
 #include "driver/entry.h"
 #include "driver/options.h"
+#include "driver/visit.h"
 #include "ir/number.h"
 #include "module/describe.h"
 #include "support/fatal.h"
@@ -291,6 +292,7 @@ static plumb_status diagnose_or_refuse(plumb_inquiry *q, const plumb_diagnose_re
 
 plumb_status plumb_diagnose(const plumb_diagnose_request *request, plumb_diagnosis **out,
                             plumb_error *error) {
+  plumb_visit visit = plumb_begin_visit();
   owned_diagnosis *owned = plumb_need(calloc(1, sizeof *owned));
   plumb_arena *arena = &owned->arena;
   owned->diagnosis.dispatch = -1;
@@ -299,6 +301,7 @@ plumb_status plumb_diagnose(const plumb_diagnose_request *request, plumb_diagnos
   plumb_source source = {0};
   plumb_status status = diagnose_or_refuse(&q, request, &source);
   plumb_sweep(&q.heap, true);
+  plumb_end_visit(visit);
   *out = &owned->diagnosis;
   if (status == PLUMB_OK) return status;
   if (error) plumb_explain_refusal(error, source.path, q.b->refusal);

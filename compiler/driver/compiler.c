@@ -5,6 +5,7 @@
 
 #include "driver/entry.h"
 #include "driver/pipeline.h"
+#include "driver/visit.h"
 #include "module/writer.h"
 #include "support/fatal.h"
 #include "support/file.h"
@@ -90,11 +91,13 @@ void plumb_explain_refusal(plumb_error *error, const char *subject, const char *
 }
 
 static plumb_status run(compilation c, plumb_error *error) {
+  plumb_visit visit = plumb_begin_visit();
   plumb_arena arena = {0};
   plumb_builder *b = plumb_builder_create(&arena);
   plumb_status status = compile_or_refuse(b, &c);
   if (status != PLUMB_OK && error) plumb_explain_refusal(error, c.subject, b->refusal);
   plumb_arena_free(&arena);
+  plumb_end_visit(visit);
   return status;
 }
 

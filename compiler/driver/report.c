@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dispatch/dispatch.h"
+#include "support/printable.h"
 
 typedef struct kernel_facts {
   plumb_kernel_cost cost;
@@ -25,9 +26,18 @@ static int64_t example_size(void *unused, const plumb_atom *symbol) {
   return EXAMPLE_SIZE;
 }
 
+// For whatever holds a model's names, as a formula does.
+static const char *printable(plumb_builder *b, const char *text) {
+  return plumb_make_printable(plumb_format(b->arena, "%s", text));
+}
+
+static const char *formula_of(plumb_builder *b, plumb_dim x) {
+  return printable(b, plumb_dim_text(x));
+}
+
 // An example says more than a long formula.
 static const char *count_text(plumb_builder *b, plumb_dim count) {
-  const char *formula = plumb_dim_text(count);
+  const char *formula = formula_of(b, count);
   if (strlen(formula) <= LONGEST_FORMULA) return formula;
   return plumb_format(b->arena, "%" PRId64 " if each dynamic size is %d",
                       plumb_dim_evaluate(count, example_size, NULL), EXAMPLE_SIZE);
@@ -38,16 +48,16 @@ static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
   MlirValue result = plumb_operand(op, plumb_operand_count(op) - 1);
   plumb_print(&r->launches, "%4zu %-13s -> %s %s", r->launch_count++,
               plumb_get_string(op, "kernel"), plumb_type_name(plumb_type_of(b, result)),
-              plumb_shape_text(b->arena, plumb_shape_of(b, result)));
+              printable(b, plumb_shape_text(b->arena, plumb_shape_of(b, result))));
   if (plumb_is_temporary(result))
     plumb_print(&r->launches, " in slot %" PRId64, plumb_get_int(plumb_producer(result), "slot"));
   plumb_print(&r->launches, "\n     operations: %s; bytes: %s",
-              plumb_dim_text(kernel->cost.operations), plumb_dim_text(kernel->cost.bytes));
+              formula_of(b, kernel->cost.operations), formula_of(b, kernel->cost.bytes));
   if (kernel->work) plumb_print(&r->launches, "; work items: %s", count_text(b, kernel->work));
   size_t count;
   const char *const *nodes = plumb_nodes_in(b, mlirOperationGetLocation(op), &count);
   for (size_t i = 0; i < count; i++)
-    plumb_print(&r->launches, "%s%s", i ? ", " : "\n     nodes: ", nodes[i]);
+    plumb_print(&r->launches, "%s%s", i ? ", " : "\n     nodes: ", printable(b, nodes[i]));
   plumb_print(&r->launches, "\n");
   r->operations = plumb_dim_add(r->operations, kernel->cost.operations);
 }
@@ -55,9 +65,9 @@ static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
 static void report_segment(plumb_builder *b, reporter *r, MlirOperation op) {
   plumb_dims slots = plumb_get_dims(op, "slots");
   plumb_print(&r->memory, "  arena segment %" PRId64 ": %s bytes\n", plumb_get_int(op, "segment"),
-              plumb_dim_text(plumb_slot_offsets(b, op)[slots.count]));
+              formula_of(b, plumb_slot_offsets(b, op)[slots.count]));
   for (size_t i = 0; i < slots.count; i++)
-    plumb_print(&r->memory, "    slot %zu: %s\n", i, plumb_dim_text(slots.items[i]));
+    plumb_print(&r->memory, "    slot %zu: %s\n", i, formula_of(b, slots.items[i]));
 }
 
 static void report_op(plumb_builder *b, MlirOperation op, void *user) {
@@ -89,12 +99,12 @@ const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches,
     reporter r = {kernels, empty, empty, 0, 0, zero, zero, zero};
     plumb_walk(b, op, report_op, &r);
     plumb_print(&text, "function %s: %zu dispatches of %zu kernels, %zu barriers\n%s",
-                plumb_get_string(op, "label"), r.launch_count, kernel_count, r.barrier_count,
-                plumb_string(&r.launches));
+                printable(b, plumb_get_string(op, "label")), r.launch_count, kernel_count,
+                r.barrier_count, plumb_string(&r.launches));
     plumb_print(&text, "operations, counting a loop's once: %s\nmemory\n  weights: %s bytes\n%s",
-                plumb_dim_text(r.operations), plumb_dim_text(r.weights), plumb_string(&r.memory));
+                formula_of(b, r.operations), formula_of(b, r.weights), plumb_string(&r.memory));
     plumb_print(&text, "  temporaries, if none shared a slot: %s bytes\n",
-                plumb_dim_text(r.unshared));
+                formula_of(b, r.unshared));
   }
   return plumb_string(&text);
 }

@@ -1,3 +1,4 @@
+// fatal.c: ending the process, from any thread, with one sentence and no temporary file.
 #include "support/fatal.h"
 
 #include <stdatomic.h>
@@ -26,8 +27,16 @@ void plumb_remove_temporaries(void) {
   }
 }
 
+static void (*_Atomic host_end)(const char *sentence);
+
+void plumb_on_fatal(void (*end)(const char *sentence)) { host_end = end; }
+
 void plumb_fatal(const char *sentence) {
+  // Threads run out of memory together. The first speaks, and ends them all.
+  static atomic_flag has_failed = ATOMIC_FLAG_INIT;
+  while (atomic_flag_test_and_set(&has_failed)) pause();
   plumb_remove_temporaries();
+  if (host_end) host_end(sentence);
   (void)fprintf(stderr, "plumb: %s\n", sentence);
   _exit(2);
 }

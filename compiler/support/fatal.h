@@ -2,11 +2,11 @@
 #ifndef PLUMB_SUPPORT_FATAL_H
 #define PLUMB_SUPPORT_FATAL_H
 
-#include <stdbool.h>
-
 // Removes the temporary files, prints the sentence and exits with status 2.
 _Noreturn void plumb_fatal(const char *sentence);
 _Noreturn void plumb_out_of_memory(void);
+// Has `end` print the sentence and exit instead. The tools have files of their own to remove.
+void plumb_on_fatal(void (*end)(const char *sentence));
 // Returns `allocated`, which must not be NULL.
 void *plumb_need(void *allocated) __attribute__((returns_nonnull));
 

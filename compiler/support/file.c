@@ -1,9 +1,11 @@
+// file.c: a file is written beside its destination, and renamed over it.
 #include "support/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -56,8 +58,11 @@ static void open_temporary(plumb_arena *arena, plumb_output_file *file) {
   char *target = realpath(file->path, NULL);
   if (target) file->path = plumb_format(arena, "%s", target);
   free(target);
+  const char *slash = strrchr(file->path, '/');
+  int folder = slash ? (int)(slash - file->path) + 1 : 0;
   for (int attempt = 0; attempt < 1000; attempt++) {
-    char *name = plumb_format(arena, "%s.%ld-%d.tmp", file->path, (long)getpid(), attempt);
+    char *name = plumb_format(arena, "%.*s.plumb-%ld-library-%d.tmp", folder, file->path,
+                              (long)getpid(), attempt);
     file->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file->descriptor >= 0) plumb_track_temporary(file->temporary = name);
     if (file->descriptor >= 0 || errno != EEXIST) return;
@@ -67,10 +72,11 @@ static void open_temporary(plumb_arena *arena, plumb_output_file *file) {
 plumb_output_file plumb_output_open(plumb_arena *arena, const char *path) {
   plumb_output_file file = {.path = path};
   struct stat status;
-  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-    file.descriptor = open(path, O_WRONLY | O_CLOEXEC);
+  bool exists = stat(path, &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) file.descriptor = open(path, O_WRONLY | O_CLOEXEC);
   else open_temporary(arena, &file);
   if (file.descriptor < 0) file.error = errno;
+  if (exists && file.temporary) (void)fchmod(file.descriptor, status.st_mode & 0777);
   return file;
 }
 

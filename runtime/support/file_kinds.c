@@ -19,7 +19,7 @@ static const struct {
   plumb_file_kind kind;  // With no name, it is that of the row before.
 } marks[] = {
     {MARK(0, "version https://git"),
-     {PLUMB_FILE_STAND_IN, "a Git LFS pointer", "fetch the file with 'git lfs pull'"}},
+     {PLUMB_FILE_POINTER, "a Git LFS pointer", "fetch the file with 'git lfs pull'"}},
     {MARK(0, "\x1f\x8b"), {PLUMB_FILE_STAND_IN, "a gzip archive", unpack}},
     {MARK(0, "\3757zXZ"), {PLUMB_FILE_STAND_IN, "an xz archive", unpack}},
     {MARK(0, "<!"), {PLUMB_FILE_STAND_IN, "a web page", "the download may have failed"}},
@@ -45,7 +45,8 @@ static const struct {
 
 // It has no mark, but begins with its small version number, and then its producer or its graph.
 static bool is_onnx(const unsigned char *bytes, size_t size) {
-  return size > 2 && bytes[0] == 0x08 && bytes[1] < 32 && (bytes[2] == 0x12 || bytes[2] == 0x3a);
+  return size > 2 && bytes[0] == 0x08 && bytes[1] >= 3 && bytes[1] < 32 &&
+         (bytes[2] == 0x12 || bytes[2] == 0x3a);
 }
 
 const plumb_file_kind *plumb_kind_of_file(const void *data, size_t size) {

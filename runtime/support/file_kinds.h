@@ -5,9 +5,11 @@
 #include <stddef.h>
 
 typedef enum plumb_file_role {
-  PLUMB_FILE_SOURCE,    // The compiler reads it.
-  PLUMB_FILE_STAND_IN,  // It is there in place of the file that was meant, whatever that was.
+  PLUMB_FILE_SOURCE,  // The compiler reads it.
   PLUMB_FILE_FOREIGN,
+  PLUMB_FILE_STAND_IN,  // From here on, it stands in for the file that was meant, whatever that
+                        // was.
+  PLUMB_FILE_POINTER,   // One whose mark is too long for any data to begin with by chance.
 } plumb_file_role;
 
 typedef struct plumb_file_kind {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/input.h"
+#include "cli/encoding.h"
 #include "cli/iree.h"
 
 enum { MAX_FLAGFILE_DEPTH = 16, HELP_COLUMN = 32 };
@@ -191,11 +191,10 @@ static char *trimmed(const char *line) {
 
 static void parse_flagfile(parser *p, const char *path) {
   if (++p->flagfile_depth > MAX_FLAGFILE_DEPTH) tool_fail("the flag file %s includes itself", path);
-  tool_bytes bytes = tool_read_file(path);
-  const char *text = tool_copy_text(bytes.data, bytes.length);
-  if (strlen(text) != bytes.length) tool_fail("the flag file %s is not UTF-8 text", path);
-  const char *after_byte_order_mark = tool_after(text, "\xEF\xBB\xBF");
-  tool_list lines = tool_split(after_byte_order_mark ? after_byte_order_mark : text, "\r\n");
+  const char *text = tool_decode_text(tool_read_file(path));
+  if (!text)
+    tool_fail("the flag file %s is not text in UTF-8, or in UTF-16 with a byte-order mark", path);
+  tool_list lines = tool_split(text, "\r\n");
   for (size_t i = 0; i < lines.count; i++) {
     char *line = trimmed(lines.items[i]);
     if (!*line || *line == '#' || tool_after(line, "//")) continue;

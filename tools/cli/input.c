@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/process.h"
+#include "cli/text.h"
 #include "system/system.h"
 
 enum { LONGEST_READ = 1 << 30 };  // Windows and macOS refuse more than 2 GiB.

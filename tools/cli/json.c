@@ -4,29 +4,18 @@
 #include <inttypes.h>
 #include <math.h>
 
-// The length of the well-formed UTF-8 sequence of several bytes at `text`, or 0.
-static int multibyte_length(const unsigned char *text) {
-  if (text[0] < 0xC2 || text[0] > 0xF4) return 0;
-  int length = 2 + (text[0] >= 0xE0) + (text[0] >= 0xF0);
-  uint32_t code = text[0] & (0x7FU >> length);
-  for (int i = 1; i < length; i++) {
-    if ((text[i] & 0xC0) != 0x80) return 0;
-    code = code << 6 | (text[i] & 0x3FU);
-  }
-  static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-  bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
-}
+#include "support/printable.h"
 
+// A byte that is not UTF-8 is taken for Latin-1, which also has the controls from U+0080 on.
 static void write_string(FILE *stream, const char *text) {
   fputc('"', stream);
-  for (const unsigned char *c = (const unsigned char *)text; *c;) {
-    int length = multibyte_length(c);
-    if (length) fwrite(c, 1, (size_t)length, stream);
-    else if (*c == '"' || *c == '\\') fprintf(stream, "\\%c", *c);
-    else if (*c < 0x20 || *c >= 0x7F) fprintf(stream, "\\u%04x", *c);
-    else fputc(*c, stream);
-    c += length ? length : 1;
+  while (*text) {
+    if (text[0] == '\xC2' && (text[1] & 0xE0) == 0x80) text++;
+    size_t length = plumb_printable_length(text);
+    if (*text == '"' || *text == '\\') fputc('\\', stream);
+    if (length) fwrite(text, 1, length, stream);
+    else fprintf(stream, "\\u%04x", (unsigned char)*text);
+    text += length ? length : 1;
   }
   fputc('"', stream);
 }
@@ -63,6 +52,12 @@ void tool_json_string(tool_json *json, const char *key, const char *text) {
   begin_value(json, key);
   if (text) write_string(json->stream, text);
   else fputs("null", json->stream);
+}
+
+void tool_json_strings(tool_json *json, const char *key, const char *const *items, size_t count) {
+  tool_json_begin_array(json, key);
+  for (size_t i = 0; i < count; i++) tool_json_string(json, NULL, items[i]);
+  tool_json_end_array(json);
 }
 
 void tool_json_number(tool_json *json, const char *key, double number) {

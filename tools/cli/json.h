@@ -21,6 +21,7 @@ void tool_json_end_array(tool_json *json);
 
 // A null `text`, and a number that is not finite, are written as null.
 void tool_json_string(tool_json *json, const char *key, const char *text);
+void tool_json_strings(tool_json *json, const char *key, const char *const *items, size_t count);
 void tool_json_number(tool_json *json, const char *key, double number);
 void tool_json_integer(tool_json *json, const char *key, int64_t integer);
 void tool_json_bool(tool_json *json, const char *key, bool truth);

@@ -1,4 +1,4 @@
-// Strings and lists of strings.
+// Strings and lists.
 #include "cli/text.h"
 
 #include <ctype.h>
@@ -6,6 +6,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "support/printable.h"
+
+void *tool_grow(void *items, size_t count, size_t size) {
+  bool is_full = (count & (count - 1)) == 0;
+  if (items && !is_full) return items;
+  void *larger = tool_allocate(count ? 2 * count : 1, size);
+  if (items) memcpy(larger, items, count * size);
+  tool_free(items);
+  return larger;
+}
 
 void tool_list_add(tool_list *list, const char *item) {
   list->items = (const char **)tool_grow((void *)list->items, list->count, sizeof *list->items);
@@ -42,18 +53,35 @@ char *tool_join(tool_list list, const char *separator) {
   return text;
 }
 
+TOOL_PRINTF(1, 0) static char *format_list(const char *format, va_list arguments) {
+  va_list again;
+  va_copy(again, arguments);
+  int length = vsnprintf(NULL, 0, format, again);
+  va_end(again);
+  size_t size = length < 0 ? 1 : (size_t)length + 1;
+  char *text = tool_allocate(size, 1);
+  vsnprintf(text, size, format, arguments);
+  return text;
+}
+
 char *tool_format(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  int length = vsnprintf(NULL, 0, format, arguments);
-  va_end(arguments);
-  size_t size = length < 0 ? 1 : (size_t)length + 1;
-  char *text = tool_allocate(size, 1);
-  va_start(arguments, format);
-  vsnprintf(text, size, format, arguments);
+  char *text = format_list(format, arguments);
   va_end(arguments);
   return text;
 }
+
+void tool_print_line(FILE *stream, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *line = format_list(format, arguments);
+  va_end(arguments);
+  fprintf(stream, "%s\n", plumb_make_printable(line));
+  tool_free(line);
+}
+
+char *tool_printable(const char *text) { return plumb_make_printable(tool_format("%s", text)); }
 
 char *tool_copy_text(const void *text, size_t length) {
   char *copy = tool_allocate(length + 1, 1);

@@ -5,6 +5,7 @@
 
 #include "cli/input.h"
 #include "cli/progress.h"
+#include "support/fatal.h"
 
 #define FIELD(name) offsetof(tool_compile_flags, name)
 const tool_flag tool_compile_flag_table[] = {
@@ -34,6 +35,7 @@ static void show_progress(void *user, const char *stage, size_t done, size_t tot
 }
 
 plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
+  plumb_on_fatal(tool_end_early);
   return (plumb_compile_options){
       .size = sizeof(plumb_compile_options),
       .flags = (flags->demote_i64 ? PLUMB_COMPILE_DEMOTE_I64 : 0) |
@@ -70,22 +72,14 @@ static bool keep_note(void *pieces, const void *data, size_t length) {
   return true;
 }
 
-static const char *indented(const char *text) {
-  tool_list lines = tool_split(text, "\n");
-  for (size_t i = 0; i < lines.count; i++)
-    lines.items[i] = tool_format("\n%s%s", *lines.items[i] == ' ' ? "" : "  ", lines.items[i]);
-  return tool_join(lines, "");
-}
-
 void tool_compile(plumb_source source, plumb_compile_options options, plumb_sink output) {
   tool_list pieces = {0};
   options.notes = (plumb_sink){keep_note, &pieces};
-  tool_on_abandon(plumb_compile_abandon);
   tool_progress("compiling", 0, 0);
   plumb_error error;
   plumb_status status = plumb_compile(&source, &options, output, &error);
   tool_progress_end();
   if (status == PLUMB_OK) return;
-  const char *notes = indented(tool_join(pieces, ""));
-  tool_fail("%s%s", error.message, notes);
+  tool_list notes = tool_split(tool_join(pieces, ""), "\n");
+  tool_fail_with_details(error.message, notes.items, notes.count);
 }

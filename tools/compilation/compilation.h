@@ -13,7 +13,8 @@ typedef struct tool_compile_flags {
 } tool_compile_flags;
 extern const tool_flag tool_compile_flag_table[];
 
-// The options that the flags ask for, with progress on a terminal.
+// The options that the flags ask for, with progress on a terminal. From here on, the compiler's
+// fatal failures end the tool as its own do.
 plumb_compile_options tool_compile_options(const tool_compile_flags *flags);
 
 // The model at `path`, or standard input for "-".

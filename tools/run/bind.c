@@ -2,7 +2,6 @@
 #include "run/bind.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "tensor/element.h"
@@ -87,7 +86,7 @@ static void read_raw(binder *b, const char *reference, plumb_tensor *tensor) {
   size_t size = plumb_tensor_bytes(tensor);
   if (size < bytes.length && is_continued_later(b, path)) bytes.length = size;
   file->position += bytes.length;
-  tool_tensor_adopt(tensor, bytes, path);
+  tool_read_raw(bytes, tensor, path);
 }
 
 static void take_place(binder *b, size_t place, plumb_tensor tensor, const char *origin) {
@@ -140,24 +139,38 @@ static void read_from_file(binder *b, const char *name, const char *reference) {
 
 // "+" also begins a number.
 static bool names_a_file(const char *text) {
-  char *end;
-  strtod(text, &end);
-  return *text == '@' || (*text == '+' && !strchr(" ,]", *end));
+  if (*text != '+') return *text == '@';
+  double parts[2];
+  plumb_tensor number = {.type = PLUMB_CF64, .data = parts};
+  return !tool_parse_element(&number, 0,
+                             tool_copy_text(text, strcspn(text, TOOL_VALUE_SEPARATORS)));
 }
 
-static void read_declared(binder *b, const char *text, plumb_tensor *tensor) {
+static void read_declared(binder *b, const char *name, const char *text, plumb_tensor *tensor) {
   if (!names_a_file(text)) {
     tool_parse_elements(text, tensor, b->origin);
-  } else if (tool_ends_with(text, ".npy") || tool_ends_with(text, ".pb")) {
+  } else if (tool_ends_with(text, ".npy") || tool_ends_with(text, ".npz") ||
+             tool_ends_with(text, ".pb")) {
     open_file *file = file_at(b, text + 1, false);
     if (*text == '@') file->position = 0;
-    plumb_tensor stored = next_tensor(file, NULL);
+    plumb_tensor stored = next_tensor(file, tool_ends_with(text, ".npz") ? name : NULL);
     if (!tool_are_comparable(tensor, &stored))
       tool_fail("%s holds %s, not %s", file->path, tool_describe(&stored), tool_describe(tensor));
     *tensor = stored;
   } else {
     read_raw(b, text, tensor);
   }
+}
+
+// The NAME of NAME=VALUE, which may itself hold an '='. NULL if no place has one that fits.
+static const char *leading_name(const binder *b, const char *text) {
+  const char *longest = NULL;
+  for (size_t i = 0; i < b->place_count; i++) {
+    const char *name = b->places[i]->name, *rest = tool_after(text, name);
+    if (rest && rest[0] == '=' && rest[1] && (!longest || strlen(name) > strlen(longest)))
+      longest = name;
+  }
+  return longest;
 }
 
 static void read_value(binder *b, const char *name, const char *text) {
@@ -170,10 +183,10 @@ static void read_value(binder *b, const char *name, const char *text) {
   } else if (strcmp(text, "(ignored)") == 0 || strcmp(text, "(null)") == 0) {
     give(b, name, tensor);
   } else if (tool_parse_shaped_type(head + (*head == '&'), &tensor, b->origin)) {
-    read_declared(b, tail, &tensor);
+    read_declared(b, name, tail, &tensor);
     give(b, name, tensor);
-  } else if (!name && *tail && place_named(b, head) < b->place_count) {
-    read_value(b, head, tail);
+  } else if (!name && (name = leading_name(b, text))) {
+    read_value(b, name, text + strlen(name) + 1);
   } else {
     tool_fail(
         "%s: '%s' is neither a shape and type such as 2x3xf32, nor @FILE, nor the name of an %s "

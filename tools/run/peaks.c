@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "cli/process.h"
-#include "cli/progress.h"
 
 enum {
   TRIAL_MS = 40,

@@ -38,6 +38,7 @@ struct tool_profile {
 static int terms_in_a_lane(const plumb_launch_event *event) {
   for (size_t i = 0; i < event->value_count; i++) {
     const plumb_tensor *x = &event->values[i]->tensor;
+    if (!x->type) continue;  // The module was stripped.
     int64_t terms = LANE_BYTES / (int64_t)plumb_type_size(x->type);
     if (terms > 1 && x->rank >= 4 && x->shape[x->rank - 1] == terms &&
         x->shape[x->rank - 2] == PANEL_COLUMNS)
@@ -141,21 +142,15 @@ void tool_profile_print(const tool_profile *profile) {
   printf("\n%8s %9s %6s %6s %8s %7s  %-11s  %-14s %s\n", "dispatch", "ms", "share", "calls",
          "GFLOP/s", "GB/s", "of peak", "kernel", "source nodes");
   for (const dispatch *d = sorted; d < sorted + count; d++)
-    printf("%8zu %9.4f %5.1f%% %6zu %8.1f %7.1f  %-11s  %-14s %s\n", d->index, d->ms,
-           profile->total_ms > 0 ? 100 * d->ms / profile->total_ms : 0, d->calls,
-           billions_a_second(d->operations, d->ms), billions_a_second(d->bytes, d->ms),
-           peak_text(profile, d), d->kernel, summary_of(d->nodes));
+    tool_print_line(stdout, "%8zu %9.4f %5.1f%% %6zu %8.1f %7.1f  %-11s  %-14s %s", d->index, d->ms,
+                    profile->total_ms > 0 ? 100 * d->ms / profile->total_ms : 0, d->calls,
+                    billions_a_second(d->operations, d->ms), billions_a_second(d->bytes, d->ms),
+                    peak_text(profile, d), d->kernel, summary_of(d->nodes));
   printf("%8s %9.4f\n", "all", profile->total_ms);
   const double *rates = profile->peaks.rates;
   if (rates[TOOL_PEAK_MEMORY] > 0)
     printf("measured peaks: FMA %.0f GFLOP/s, dot product of bytes %.0f GOP/s, memory %.0f GB/s\n",
            rates[TOOL_PEAK_FMA], rates[TOOL_PEAK_DOT], rates[TOOL_PEAK_MEMORY]);
-}
-
-static void write_nodes(tool_json *json, tool_list nodes) {
-  tool_json_begin_array(json, "nodes");
-  for (size_t i = 0; i < nodes.count; i++) tool_json_string(json, NULL, nodes.items[i]);
-  tool_json_end_array(json);
 }
 
 void tool_profile_write_json(const tool_profile *profile, tool_json *json) {
@@ -174,7 +169,7 @@ void tool_profile_write_json(const tool_profile *profile, tool_json *json) {
     double share = share_of_peak(profile, d, &peak);
     if (share > 0) tool_json_number(json, "share_of_peak", share);
     if (share > 0) tool_json_string(json, "peak", peak_names[peak]);
-    write_nodes(json, d->nodes);
+    tool_json_strings(json, "nodes", d->nodes.items, d->nodes.count);
     tool_json_end_object(json);
   }
   tool_json_end_array(json);
@@ -190,7 +185,7 @@ static void write_event(tool_json *json, const dispatch *d, uint64_t start_ns, u
   tool_json_number(json, "dur", (double)length_ns / 1e3);
   tool_json_begin_object(json, "args");
   tool_json_integer(json, "dispatch", (int64_t)d->index);
-  write_nodes(json, d->nodes);
+  tool_json_strings(json, "nodes", d->nodes.items, d->nodes.count);
   tool_json_end_object(json);
   tool_json_end_object(json);
 }

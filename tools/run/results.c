@@ -51,6 +51,13 @@ tool_binding tool_results_prepare(const tool_result_flags *flags, const tool_ses
   return tool_bind_expected(flags->expected, session->function);
 }
 
+bool tool_saves_to_standard_output(const tool_result_flags *flags) {
+  for (size_t i = 0; i < flags->outputs.count; i++)
+    if (*flags->outputs.items[i] && tool_is_standard_output(flags->outputs.items[i] + 1))
+      return true;
+  return false;
+}
+
 void tool_results_print(const tool_result_flags *flags, const tool_session *session) {
   for (size_t i = 0; i < session->function->result_count; i++) {
     printf("result[%zu]: hal.buffer_view\n", i);
@@ -107,7 +114,7 @@ static void print_diagnose_command(const tool_result_flags *flags, const tool_se
   const char *source = plumb_model_describe(session->model)->source_name;
   bool is_a_file = *source && *source != '<';
   fprintf(stream, "To find the cause:\n  plumb-diagnose %s",
-          is_a_file ? tool_shell_word(source) : "MODEL");
+          is_a_file ? tool_shell_word(tool_printable(source)) : "MODEL");
   print_flag(stream, "module", session->module);
   print_flag(stream, "device", session->flags->device);
   print_flag(stream, "variant", session->flags->variant);

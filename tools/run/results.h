@@ -17,6 +17,8 @@ tool_result_flags tool_default_result_flags(void);
 // Finds what is wrong with the flags before a run is spent, and returns the expected results.
 tool_binding tool_results_prepare(const tool_result_flags *flags, const tool_session *session);
 
+bool tool_saves_to_standard_output(const tool_result_flags *flags);
+
 // Prints every result as IREE does.
 void tool_results_print(const tool_result_flags *flags, const tool_session *session);
 

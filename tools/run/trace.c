@@ -15,6 +15,7 @@ enum { LONGEST_STEM = 200 };
 typedef struct saved_value {
   const char *stem, *file, *name, *layout, *shape, *kernel;
   size_t dispatch, last_dispatch, repeat;
+  tool_output *output;
 } saved_value;
 
 struct tool_trace {
@@ -33,14 +34,14 @@ char *tool_file_stem(const char *name) {
 // A loop writes the same value many times, and two names may share a stem.
 static saved_value *last_use(const tool_trace *trace, const char *stem) {
   for (size_t i = trace->count; i-- > 0;)
-    if (strcmp(trace->saved[i].stem, stem) == 0) return &trace->saved[i];
+    if (tool_is_same_name(trace->saved[i].stem, stem)) return &trace->saved[i];
   return NULL;
 }
 
-static void write_value(const tool_trace *trace, const saved_value *saved,
-                        const plumb_tensor *tensor) {
-  tool_write_npy(tool_output_replace(tool_format("%s/%s", trace->folder, saved->file)), tensor);
-  tool_outputs_commit();
+static void write_value(const tool_trace *trace, saved_value *saved, const plumb_tensor *tensor) {
+  const char *path = tool_format("%s/%s", trace->folder, saved->file);
+  tool_write_npy(tool_output_open(&saved->output, path), tensor);
+  tool_output_close(saved->output);
   tool_free(tensor->data);
 }
 

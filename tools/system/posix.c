@@ -1,9 +1,11 @@
 // system.h on POSIX systems.
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,13 +19,14 @@ static void (*end_process)(const char *sentence);
 static const struct {
   int number;
   const char *sentence;
+  bool is_interrupt;
 } fatal_signals[] = {
-    {SIGINT, "interrupted"},
-    {SIGQUIT, "interrupted"},
-    {SIGTERM, "terminated"},
-    {SIGHUP, "the terminal was closed"},
-    {SIGALRM, "the time limit was reached"},
-    {SIGXCPU, "the processor time limit was reached"},
+    {SIGINT, "interrupted", true},
+    {SIGQUIT, "interrupted", true},
+    {SIGTERM, "terminated", true},
+    {SIGHUP, "the terminal was closed", true},
+    {SIGALRM, "the time limit was reached", true},
+    {SIGXCPU, "the processor time limit was reached", true},
     {SIGBUS, "internal error, or a file was shortened while it was being read (SIGBUS)"},
     {SIGSEGV, "internal error (SIGSEGV); this is a bug in Plumb"},
     {SIGILL, "internal error (SIGILL); this is a bug in Plumb"},
@@ -45,8 +48,17 @@ static void provide_signal_stack(void) {
   sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = sizeof memory}, NULL);
 }
 
+// Otherwise an output file would take a closed stream's number, and receive what is printed. The
+// stand-in is open in the wrong direction, so using it still fails.
+static void fill_closed_streams(void) {
+  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+    if (fcntl(descriptor, F_GETFD) < 0)
+      open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 void tool_system_start(void (*end)(const char *sentence)) {
   end_process = end;
+  fill_closed_streams();
   // Ignored, these two become write errors, which can name the file.
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
@@ -59,6 +71,11 @@ void tool_system_start(void (*end)(const char *sentence)) {
     // What nohup ignores stays ignored, and a sanitizer reports a fault better than we do.
     if (previous.sa_handler == SIG_DFL) sigaction(fatal_signals[i].number, &action, NULL);
   }
+}
+
+void tool_ignore_interrupts(void) {
+  for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++)
+    if (fatal_signals[i].is_interrupt) signal(fatal_signals[i].number, SIG_IGN);
 }
 
 bool tool_map_file(int descriptor, tool_bytes *bytes) {
@@ -74,10 +91,21 @@ void tool_drop_pages(const void *data, size_t length) {
   madvise((char *)data - into_page, length + into_page, MADV_DONTNEED);
 }
 
+bool tool_is_same_name(const char *first, const char *second) {
+#ifdef __APPLE__
+  return strcasecmp(first, second) == 0;
+#else
+  return strcmp(first, second) == 0;
+#endif
+}
+
 // A symbolic link is written through, not replaced.
 const char *tool_real_path(const char *path) {
   char resolved[PATH_MAX];
-  return tool_format("%s", realpath(path, resolved) ? resolved : path);
+  if (realpath(path, resolved)) return tool_format("%s", resolved);
+  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+  const char *folder = tool_format("%.*s.", (int)(name - path), path);
+  return realpath(folder, resolved) ? tool_format("%s/%s", resolved, name) : path;
 }
 
 bool tool_is_same_file(const char *first, const char *second) {

@@ -15,12 +15,15 @@
 
 // Has whatever would end the process call `end` instead, possibly in a signal handler.
 void tool_system_start(void (*end)(const char *sentence));
+void tool_ignore_interrupts(void);
 
 // False if the file is to be read instead.
 bool tool_map_file(int descriptor, tool_bytes *bytes);
 // Frees the memory behind a part of a mapped file.
 void tool_drop_pages(const void *data, size_t length);
 
+// Whether two names in one folder would be one file, on this system's usual file system.
+bool tool_is_same_name(const char *first, const char *second);
 // Where a write to `path` would go, with '/' after each folder.
 const char *tool_real_path(const char *path);
 bool tool_is_same_file(const char *first, const char *second);

@@ -35,6 +35,8 @@ void tool_system_start(void (*end)(const char *sentence)) {
   for (int descriptor = 0; descriptor < 3; descriptor++) _setmode(descriptor, _O_BINARY);
 }
 
+void tool_ignore_interrupts(void) { SetConsoleCtrlHandler(NULL, TRUE); }
+
 // A mapped file could not be replaced by an output.
 bool tool_map_file(int descriptor, tool_bytes *bytes) {
   (void)descriptor;
@@ -45,6 +47,10 @@ bool tool_map_file(int descriptor, tool_bytes *bytes) {
 void tool_drop_pages(const void *data, size_t length) {
   (void)data;
   (void)length;
+}
+
+bool tool_is_same_name(const char *first, const char *second) {
+  return _stricmp(first, second) == 0;
 }
 
 const char *tool_real_path(const char *path) {

@@ -22,6 +22,8 @@ void tool_tensors_add(tool_tensors *list, const char *name, plumb_tensor tensor)
 
 // Every tensor in a .npy, .npz or ONNX .pb file, whichever the content is.
 tool_tensors tool_read_tensors(const char *path);
+// Gives a tensor that has its type and shape exactly these bytes.
+void tool_read_raw(tool_bytes bytes, plumb_tensor *tensor, const char *path);
 
 // Writes .npy or ONNX .pb if `path` ends that way, and otherwise the raw bytes.
 void tool_write_tensor(FILE *stream, const char *path, const char *name,
@@ -38,7 +40,9 @@ tool_tensors tool_read_npz(tool_bytes bytes, const char *what);
 tool_named_tensor tool_read_onnx_tensor(tool_bytes bytes, const char *what);
 void tool_write_onnx_tensor(FILE *stream, const char *name, const plumb_tensor *tensor);
 
-// For the readers: take bytes, or a little-endian integer, from the front, or fail as truncated.
+// For the readers: say what a file is that holds no tensors.
+_Noreturn void tool_refuse_file(tool_bytes bytes, const char *path);
+// Take bytes, or a little-endian integer, from the front, or fail as truncated.
 tool_bytes tool_take(tool_bytes *bytes, uint64_t length, const char *what);
 uint64_t tool_take_integer(tool_bytes *bytes, size_t length, const char *what);
 

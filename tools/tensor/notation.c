@@ -23,7 +23,7 @@ bool tool_parse_shaped_type(const char *text, plumb_tensor *tensor, const char *
 }
 
 void tool_parse_elements(const char *text, plumb_tensor *tensor, const char *what) {
-  tool_list words = tool_split(text, " \t\r\n,[]");
+  tool_list words = tool_split(text, TOOL_VALUE_SEPARATORS);
   tool_tensor_allocate(tensor, what);
   size_t count = tool_element_count(tensor), size = plumb_type_size(tensor->type);
   if (words.count > 1 && words.count != count)

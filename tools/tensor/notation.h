@@ -5,6 +5,8 @@
 #include <plumb/runtime.h>
 #include <stdio.h>
 
+#define TOOL_VALUE_SEPARATORS " \t\r\n,[]"
+
 // Reads "2x2xf32" into a tensor with no data. False if `text` does not have that form.
 bool tool_parse_shaped_type(const char *text, plumb_tensor *tensor, const char *what);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/output.h"
 #include "cli/text.h"
 #include "tensor/element.h"
 #include "tensor/formats.h"
@@ -103,5 +104,5 @@ void tool_write_npy(FILE *stream, const plumb_tensor *tensor) {
   int preamble = MAGIC_LENGTH + 4, end = preamble + (int)strlen(header) + 1;
   int length = (end + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT - preamble;
   fprintf(stream, "%s%c%c%c%c%-*s\n", magic, 1, 0, length % 256, length / 256, length - 1, header);
-  if (plumb_tensor_bytes(tensor)) fwrite(tensor->data, 1, plumb_tensor_bytes(tensor), stream);
+  tool_write(stream, tensor->data, plumb_tensor_bytes(tensor));
 }

@@ -99,7 +99,9 @@ static tool_bytes inflated(tool_bytes stored, size_t length, const char *what) {
     status = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
-  if (status != Z_STREAM_END) tool_fail("%s has damaged compressed data", what);
+  if (status == Z_MEM_ERROR) tool_fail("out of memory: cannot unpack %s", what);
+  if (status != Z_STREAM_END || stream.next_out != data + length)
+    tool_fail("%s has damaged compressed data", what);
   tool_page_out(stored.data, stored.length);
   return (tool_bytes){data, length};
 }
@@ -130,6 +132,7 @@ tool_tensors tool_read_npz(tool_bytes bytes, const char *what) {
     member m = take_member(&directory, what);
     const char *part = tool_format("%s in %s", m.name, what);
     tool_bytes contents = contents_of(bytes, &m, part);
+    if (!list.count && !tool_is_npy(contents)) tool_refuse_file(bytes, what);
     if (tool_ends_with(m.name, ".npy")) m.name[strlen(m.name) - strlen(".npy")] = '\0';
     tool_tensors_add(&list, m.name, tool_read_npy(&contents, part));
   }

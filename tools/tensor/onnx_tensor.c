@@ -2,6 +2,7 @@
 // here, so that a tool that only runs modules needs no protobuf library.
 #include <string.h>
 
+#include "cli/output.h"
 #include "cli/text.h"
 #include "tensor/element.h"
 #include "tensor/formats.h"
@@ -114,7 +115,7 @@ static void write_head(FILE *stream, int number, int wire_type, uint64_t value) 
 
 static void write_delimited(FILE *stream, int number, const void *data, size_t length) {
   write_head(stream, number, DELIMITED, length);
-  if (length) fwrite(data, 1, length, stream);
+  tool_write(stream, data, length);
 }
 
 void tool_write_onnx_tensor(FILE *stream, const char *name, const plumb_tensor *tensor) {

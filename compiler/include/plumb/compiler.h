@@ -3,7 +3,10 @@
 // Every call is independent of the others, and several threads may compile at once. A bad model or
 // option returns a status and a sentence. Two failures cannot return, because LLVM does not survive
 // them: when memory runs out or LLVM reports a fatal error, the compiler removes its temporary
-// files, prints one sentence to stderr and exits the process with status 2.
+// files, prints one sentence to stderr and exits the process with status 2. While it
+// works, that also holds for a failed C++ `new` anywhere in the process.
+//
+// The application's locale changes nothing: a call, and its callbacks, run in the C locale.
 #ifndef PLUMB_COMPILER_H
 #define PLUMB_COMPILER_H
 

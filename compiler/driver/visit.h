@@ -1,0 +1,18 @@
+// visit.h: the compiler is a guest in an application, whose settings must not change what it does.
+#ifndef PLUMB_DRIVER_VISIT_H
+#define PLUMB_DRIVER_VISIT_H
+
+#include <locale.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
+// Each entry point lies between these two, which may nest. There the thread has the C locale, and
+// C++ running out of memory is fatal as it is for the arena.
+typedef struct plumb_visit {
+  locale_t ours, theirs;
+} plumb_visit;
+plumb_visit plumb_begin_visit(void);
+void plumb_end_visit(plumb_visit visit);
+
+#endif
