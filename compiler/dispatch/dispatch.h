@@ -4,11 +4,16 @@
 
 #include "ir/ops.h"
 
+// Attention is one kernel only if a band of its scores is sure to be within these.
+typedef struct plumb_band_limits {
+  int64_t row_length;
+  size_t element_bytes;
+} plumb_band_limits;
+#define PLUMB_ANY_BAND ((plumb_band_limits){INT64_MAX, SIZE_MAX})
+
 // A module that holds each distinct kernel once, and then one program for each function of
-// `tensors`. It borrows that module's weights. Unless `longest_scores` is INT64_MAX, attention is
-// one kernel only if its rows of scores are sure to be no longer, and their elements fit in 32
-// bits.
-MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, int64_t longest_scores);
+// `tensors`. It borrows that module's weights.
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits);
 
 // Moves the launches that fill margins to where they need no barrier of their own.
 void plumb_fill_margins_early(plumb_builder *b, MlirModule dispatches);

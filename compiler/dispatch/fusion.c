@@ -9,12 +9,11 @@ typedef struct op_facts {
   plumb_group *group;
   MlirOperation row;  // The reduce whose result this is an elementwise function of, if any.
   size_t epilogue;    // If it can follow contractions in their kernels, the position of the last.
+  bool only_feeds_maps;
 } op_facts;
 
 static op_facts *facts_of(plumb_fusion *f, MlirOperation op) {
-  void **slot = plumb_table_at_pointer(&f->facts, op.ptr);
-  if (!*slot) *slot = PLUMB_NEW(f->b->arena, op_facts, 1);
-  return *slot;
+  return PLUMB_RECORD_FOR(&f->facts, op_facts, op.ptr);
 }
 
 plumb_group *plumb_group_of(plumb_fusion *fusion, MlirOperation op) {
@@ -38,12 +37,12 @@ static void trace_descent(plumb_fusion *f, MlirOperation op, size_t position) {
   if (kind == PLUMB_OP_REDUCE) facts->row = op;
   if (takes_epilogue(kind)) facts->epilogue = position;
   for (size_t i = 0; kind == PLUMB_OP_MAP && i < plumb_operand_count(op); i++) {
-    MlirOperation producer = plumb_producer(plumb_operand(op, i));
-    const op_facts *before = facts_of(f, producer);
+    const op_facts *before = facts_of(f, plumb_producer(plumb_operand(op, i)));
     if (before->row.ptr) facts->row = before->row;
-    if (before->epilogue > facts->epilogue && only_feeds_maps(f->b, plumb_result(producer)))
+    if (before->epilogue > facts->epilogue && before->only_feeds_maps)
       facts->epilogue = before->epilogue;
   }
+  facts->only_feeds_maps = facts->epilogue && only_feeds_maps(f->b, plumb_result(op));
 }
 
 // Whether `view` spreads the result of a reduce like `row` back over the reduced axes.
@@ -78,16 +77,15 @@ static plumb_group *group_of_users(plumb_fusion *f, MlirOperation op, MlirOperat
   return common;
 }
 
-// Makes the group one that reduces like `row`, if it can be.
+static const plumb_shape *shape_before(plumb_builder *b, MlirOperation reduce) {
+  return plumb_shape_of(b, plumb_operand(reduce, 0));
+}
+
+// Has the group work on the rows that `row` reduces, if it can.
 static bool adopt_row(plumb_builder *b, plumb_group *group, MlirOperation row) {
-  const plumb_shape *space = plumb_shape_of(b, plumb_operand(row, 0));
-  if (group->root == PLUMB_OP_REDUCE)
-    return plumb_same_shape(group->space, space) && group->reduced == plumb_get_axes(row);
-  if (group->root != PLUMB_OP_MAP) return false;
-  group->root = PLUMB_OP_REDUCE;
-  group->space = space;
-  group->reduced = plumb_get_axes(row);
-  return true;
+  if (!group->row.ptr && group->root == PLUMB_OP_MAP) group->row = row;
+  return group->row.ptr && plumb_get_axes(group->row) == plumb_get_axes(row) &&
+         plumb_same_shape(shape_before(b, group->row), shape_before(b, row));
 }
 
 static bool is_code(plumb_builder *b, MlirValue x) {
@@ -111,19 +109,14 @@ static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool sp
   const op_facts *facts = facts_of(f, op);
   if (group->size >= LARGEST_GROUP) return false;
   if (kind == PLUMB_OP_REDUCE || spread) return adopt_row(f->b, group, facts->row);
-  if (takes_epilogue(kind)) {
-    if (group->root != PLUMB_OP_MAP) return false;
-    group->root = kind;
-    return true;
-  }
+  if (takes_epilogue(kind)) return group->root == PLUMB_OP_MAP && !group->row.ptr;
   // Where two products meet, the one that cannot have the kernel had better store codes than sums.
   if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
       is_code(f->b, plumb_result(op)))
     return false;
   // A row kernel would compute an epilogue again in each of its passes, but reads codes as such.
   return kind == PLUMB_OP_GATHER ||
-         (kind == PLUMB_OP_MAP &&
-          (!facts->epilogue || group->root != PLUMB_OP_REDUCE || decodes(f->b, op)));
+         (kind == PLUMB_OP_MAP && (!facts->epilogue || !group->row.ptr || decodes(f->b, op)));
 }
 
 static void place(plumb_fusion *f, MlirOperation op) {
@@ -137,20 +130,14 @@ static void place(plumb_fusion *f, MlirOperation op) {
   plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &spread);
   if (!group || !joins(f, op, group, spread)) {
     group = PLUMB_NEW(b->arena, plumb_group, 1);
-    *group = (plumb_group){op, PLUMB_OP_MAP, plumb_shape_of(b, plumb_result(op))};
-    if (kind == PLUMB_OP_REDUCE) (void)adopt_row(b, group, op);
-    else if (!elementwise) group->root = kind;
+    *group = (plumb_group){op, PLUMB_OP_MAP};
+    if (kind == PLUMB_OP_REDUCE) group->row = op;
   }
   group->size++;
-  group->reduces |= kind == PLUMB_OP_REDUCE;
+  if (!elementwise) group->root = kind;
   if (plumb_is_map(b, plumb_result(op), PLUMB_CAST))
     group->quantizes |= is_code(b, plumb_result(op)) || is_code(b, plumb_operand(op, 0));
   facts_of(f, op)->group = group;
-}
-
-// A group adopts a row in the hope that its reduce will follow, which may have other users.
-static void settle_root(plumb_group *group) {
-  if (group && group->root == PLUMB_OP_REDUCE && !group->reduces) group->root = PLUMB_OP_MAP;
 }
 
 // One matrix product for each head, whose right operand is not a weight: a band of rows could not
@@ -162,9 +149,8 @@ static bool multiplies_heads(plumb_builder *b, MlirOperation op) {
 }
 
 static bool has_room_for(const plumb_fusion *f, MlirValue scores) {
-  return f->longest_scores == INT64_MAX ||
-         (plumb_dim_range(plumb_size_of(f->b, scores, -1)).high <= f->longest_scores &&
-          plumb_type_size(plumb_type_of(f->b, scores)) <= sizeof(uint32_t));
+  return plumb_dim_range(plumb_size_of(f->b, scores, -1)).high <= f->limits.row_length &&
+         plumb_type_size(plumb_type_of(f->b, scores)) <= f->limits.element_bytes;
 }
 
 static void find_attention(plumb_fusion *f, MlirOperation op) {
@@ -176,9 +162,10 @@ static void find_attention(plumb_fusion *f, MlirOperation op) {
   if (!rows || rows->root != PLUMB_OP_REDUCE || rows->previous_stage) return;
   MlirValue weights = plumb_result(rows->exit);
   MlirOperation mix = plumb_only_user(weights);
-  if (rows->reduced != plumb_axis(rows->space->rank - 1) ||
-      !plumb_same_shape(rows->space, scores->space) ||
-      !plumb_same_shape(rows->space, plumb_shape_of(b, weights)) || !multiplies_heads(b, mix) ||
+  const plumb_shape *space = shape_before(b, rows->row);
+  if (plumb_get_axes(rows->row) != plumb_axis(space->rank - 1) ||
+      !plumb_same_shape(space, plumb_shape_of(b, plumb_result(scores->exit))) ||
+      !plumb_same_shape(space, plumb_shape_of(b, weights)) || !multiplies_heads(b, mix) ||
       !has_room_for(f, plumb_result(scores->exit)) || !has_room_for(f, weights) ||
       plumb_operand(mix, 0).ptr != weights.ptr ||
       mlirOperationGetBlock(mix).ptr != mlirOperationGetBlock(op).ptr)
@@ -198,12 +185,11 @@ static void fuse_block(plumb_fusion *f, MlirBlock block) {
     trace_descent(f, op, ops.count);
   }
   for (size_t i = ops.count; i > 0; i--) place(f, ops.items[i - 1]);
-  for (size_t i = 0; i < ops.count; i++) settle_root(plumb_group_of(f, ops.items[i]));
   for (size_t i = 0; i < ops.count; i++) find_attention(f, ops.items[i]);
 }
 
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, int64_t longest_scores) {
-  plumb_fusion fusion = {b, {.arena = b->arena}, longest_scores};
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_band_limits limits) {
+  plumb_fusion fusion = {b, {.arena = b->arena}, limits};
   fuse_block(&fusion, plumb_body(function, 0));
   return fusion;
 }

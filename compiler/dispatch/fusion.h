@@ -6,15 +6,15 @@
 #ifndef PLUMB_DISPATCH_FUSION_H
 #define PLUMB_DISPATCH_FUSION_H
 
-#include "ir/ops.h"
+#include "dispatch/dispatch.h"
 
 typedef struct plumb_group {
   MlirOperation exit;
-  plumb_op_kind root;        // Map, reduce, contract, transform, scan, sort or scatter.
-  const plumb_shape *space;  // For a reduce, the shape before it.
-  plumb_axes reduced;
+  plumb_op_kind root;  // Map, reduce, contract, transform, scan, sort or scatter.
+  // A reduce whose rows its members work on, if any. One that has other users is not itself a
+  // member, and so does not make the group's root a reduce.
+  MlirOperation row;
   int size;
-  bool reduces;    // It holds a reduce.
   bool quantizes;  // It converts to or from narrow integers.
   // Attention is three groups in one kernel: a product, a reduction of its rows, and a product.
   struct plumb_group *previous_stage, *next_stage;
@@ -23,11 +23,11 @@ typedef struct plumb_group {
 typedef struct plumb_fusion {
   plumb_builder *b;
   plumb_table facts;
-  int64_t longest_scores;  // As in dispatch.h.
+  plumb_band_limits limits;
 } plumb_fusion;
 
 // Takes time linear in the function, which it does not change.
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, int64_t longest_scores);
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_band_limits limits);
 plumb_group *plumb_group_of(plumb_fusion *fusion, MlirOperation op);  // Or NULL.
 
 #endif

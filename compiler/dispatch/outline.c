@@ -11,7 +11,7 @@ typedef struct draft {
   plumb_table values;  // Inside the kernel, by the value outside.
   PLUMB_LIST(MlirValue) buffers;
   PLUMB_LIST(plumb_dim) offsets;
-  PLUMB_LIST(MlirLocation) sources;
+  MlirLocation sources;
   PLUMB_LIST(MlirValue) bands;  // The buffers that pass from one stage to the next.
 } draft;
 
@@ -109,7 +109,9 @@ static MlirValue restate_member(draft *d, MlirOperation op) {
     const plumb_place *place = memory_for(d, op, i);
     operands[i] = place ? load(d, place) : restate(d, plumb_operand(op, i));
   }
-  if (kind != PLUMB_OP_VIEW) PLUMB_PUSH(o->b->arena, d->sources, mlirOperationGetLocation(op));
+  MlirLocation loc = mlirOperationGetLocation(op);
+  if (kind != PLUMB_OP_VIEW)
+    d->sources = d->sources.ptr ? plumb_join_locations(d->sources, loc) : loc;
   return plumb_result(plumb_clone(inside(d), op, operands));
 }
 
@@ -171,9 +173,7 @@ static void launch(draft *d, const char *root) {
       plumb_create_statement(b, PLUMB_DISPATCH_LAUNCH, d->buffers.count, d->buffers.items);
   plumb_set_string(op, "kernel", *name);
   plumb_set_dims(b, op, "offsets", d->offsets.count, d->offsets.items);
-  if (d->sources.count)
-    mlirOperationSetLocation(op, mlirLocationFusedGet(b->context, (intptr_t)d->sources.count,
-                                                      d->sources.items, (MlirAttribute){0}));
+  if (d->sources.ptr) mlirOperationSetLocation(op, d->sources);
 }
 
 static void write_stages(draft *d, const plumb_group *group, const plumb_place *to) {

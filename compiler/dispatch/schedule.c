@@ -147,7 +147,7 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   o->program = plumb_create_statement(b, PLUMB_DISPATCH_PROGRAM, 0, NULL);
   plumb_set(o->program, "label", plumb_get(function, "label"));
   o->block = plumb_body(o->program, 0);
-  o->fusion = plumb_fuse(b, function, s->longest_scores);
+  o->fusion = plumb_fuse(b, function, s->limits);
   s->input_symbols = (int)plumb_get_dims(function, "symbols").count;
   s->horizon = s->input_symbols - 1;
   s->input_count = 0;
@@ -164,11 +164,11 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   plumb_walk(b, o->program, finish_declarations, s);
 }
 
-MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, int64_t longest_scores) {
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits) {
   plumb_table empty = {.arena = b->arena};
   plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .places = empty,
                         .copies = empty, .views = empty},
-                       .longest_scores = longest_scores};
+                       .limits = limits};
   PLUMB_EACH_OP(function, mlirModuleGetBody(tensors)) { schedule_function(&s, function); }
   return s.o.module;
 }

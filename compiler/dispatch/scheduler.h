@@ -10,7 +10,7 @@ typedef struct plumb_scheduler {
   size_t result_count;
   int input_symbols, horizon;  // The horizon is the last symbol that has its value.
   size_t input_count;
-  int64_t longest_scores;
+  plumb_band_limits limits;
 } plumb_scheduler;
 
 // schedule.c

@@ -46,7 +46,7 @@ static MlirModule dispatch_for_cpu(plumb_builder *b, const plumb_settings *setti
       plumb_share_tied_weights,
       NULL};
   plumb_run_passes(b, tensors, passes);
-  return plumb_form_dispatches(b, tensors, INT64_MAX);
+  return plumb_form_dispatches(b, tensors, PLUMB_ANY_BAND);
 }
 
 static void generate_for_cpu(plumb_builder *b, const plumb_settings *settings,
@@ -75,7 +75,8 @@ static MlirModule dispatch_for_gpu(plumb_builder *b, MlirModule tensors, plumb_g
                               NULL};
   plumb_run_passes(b, tensors, lay_out);
   plumb_run_passes(b, tensors, pack);
-  MlirModule dispatches = plumb_form_dispatches(b, tensors, plumb_gpu_longest_scores(&facts));
+  plumb_band_limits shared_words = {plumb_gpu_longest_scores(&facts), sizeof(uint32_t)};
+  MlirModule dispatches = plumb_form_dispatches(b, tensors, shared_words);
   plumb_fill_margins_early(b, dispatches);
   return dispatches;
 }

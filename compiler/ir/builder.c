@@ -64,25 +64,35 @@ static const char *name_in(MlirLocation loc) {
   return mlirIdentifierStr(mlirLocationNameGetName(loc)).data;
 }
 
-static const MlirLocation *parts_of(plumb_builder *b, MlirLocation fused) {
-  MlirLocation *parts = PLUMB_NEW(b->arena, MlirLocation, mlirLocationFusedGetNumLocations(fused));
-  mlirLocationFusedGetLocations(fused, parts);
-  return parts;
+// A joined location is a pair, which MLIR calls a call site. Its fused ones are flat lists, so that
+// joining one to each of many others would take quadratic time.
+MlirLocation plumb_join_locations(MlirLocation first, MlirLocation second) {
+  if (mlirLocationEqual(first, mlirLocationUnknownGet(mlirLocationGetContext(first))))
+    return second;
+  return first.ptr == second.ptr ? first : mlirLocationCallSiteGet(first, second);
 }
 
-// MLIR keeps the parts of a fused location flat and distinct.
 const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count) {
-  bool fused = mlirLocationIsAFused(loc);
-  const MlirLocation *parts = fused ? parts_of(b, loc) : &loc;
   PLUMB_LIST(const char *) names = {0};
-  for (unsigned i = 0; i < (fused ? mlirLocationFusedGetNumLocations(loc) : 1); i++)
-    if (mlirLocationIsAName(parts[i])) PLUMB_PUSH(b->arena, names, name_in(parts[i]));
+  PLUMB_LIST(MlirLocation) waiting = {0};
+  plumb_table seen = {.arena = b->arena};
+  PLUMB_PUSH(b->arena, waiting, loc);
+  while (waiting.count) {
+    loc = waiting.items[--waiting.count];
+    void **was_seen = plumb_table_at_pointer(&seen, loc.ptr);
+    if (*was_seen) continue;
+    *was_seen = b;
+    if (mlirLocationIsAName(loc)) PLUMB_PUSH(b->arena, names, name_in(loc));
+    if (!mlirLocationIsACallSite(loc)) continue;
+    PLUMB_PUSH(b->arena, waiting, mlirLocationCallSiteGetCaller(loc));
+    PLUMB_PUSH(b->arena, waiting, mlirLocationCallSiteGetCallee(loc));
+  }
   *count = names.count;
   return names.items;
 }
 
 const char *plumb_describe_location(plumb_builder *b, MlirLocation loc) {
-  if (mlirLocationIsAFused(loc)) return plumb_describe_location(b, parts_of(b, loc)[0]);
+  while (mlirLocationIsACallSite(loc)) loc = mlirLocationCallSiteGetCallee(loc);
   if (mlirLocationIsAFileLineColRange(loc))
     return plumb_format(b->arena, "line %d:%d", mlirLocationFileLineColRangeGetStartLine(loc),
                         mlirLocationFileLineColRangeGetStartColumn(loc));
@@ -92,10 +102,6 @@ const char *plumb_describe_location(plumb_builder *b, MlirLocation loc) {
   const char *place = plumb_describe_location(b, mlirLocationNameGetChildLoc(op));
   return plumb_format(b->arena, "%s%snode '%s' (%s)", place, *place ? ": " : "", name_in(loc),
                       name_in(op));
-}
-
-MlirLocation plumb_join_locations(plumb_builder *b, MlirLocation first, MlirLocation second) {
-  return mlirLocationFusedGet(b->context, 2, (MlirLocation[]){first, second}, (MlirAttribute){0});
 }
 
 plumb_dim plumb_dim_of(plumb_builder *b, int64_t value) {

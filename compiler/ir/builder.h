@@ -52,11 +52,11 @@ MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned colum
 // The location of a source node. `place` is its line and column in a text, or an unknown location.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
                                  MlirLocation place);
-// The names of the distinct source nodes in a location, which may be a fused one.
+// The names of the distinct source nodes in a location, which may be a joined one.
 const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count);
 // "node 'conv1' (Conv)", "line 3:7: node '%4' (Conv)", or "" for an unknown location.
 const char *plumb_describe_location(plumb_builder *b, MlirLocation loc);
-MlirLocation plumb_join_locations(plumb_builder *b, MlirLocation first, MlirLocation second);
+MlirLocation plumb_join_locations(MlirLocation first, MlirLocation second);
 
 plumb_dim plumb_dim_of(plumb_builder *b, int64_t value);
 MlirStringRef plumb_ref(const char *string);

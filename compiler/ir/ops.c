@@ -122,6 +122,10 @@ size_t plumb_operand_count(MlirOperation op) { return (size_t)mlirOperationGetNu
 MlirValue plumb_result(MlirOperation op) { return mlirOperationGetResult(op, 0); }
 int plumb_region_count(MlirOperation op) { return (int)mlirOperationGetNumRegions(op); }
 
+size_t plumb_part_count(plumb_builder *b, MlirOperation op) {
+  return plumb_kind_of(b, op) == PLUMB_OP_PAD ? 1 : plumb_operand_count(op);
+}
+
 MlirBlock plumb_body(MlirOperation op, int region) {
   return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
 }

@@ -80,6 +80,8 @@ plumb_op_kind plumb_maker_of(plumb_builder *b, MlirValue x);  // The kind of its
 MlirOperation plumb_producer(MlirValue x);                    // Null for a block argument.
 MlirValue plumb_operand(MlirOperation op, size_t index);
 size_t plumb_operand_count(MlirOperation op);
+// The operands that have the result's axes: all, but for a pad's value.
+size_t plumb_part_count(plumb_builder *b, MlirOperation op);
 MlirValue plumb_result(MlirOperation op);
 MlirBlock plumb_body(MlirOperation op, int region);
 int plumb_region_count(MlirOperation op);

@@ -3,10 +3,27 @@
 #include "ir/views.h"
 
 #include "ir/checks.h"
+#include "ir/constants.h"
 #include "ir/ops.h"
+
+// Passes search and recurse through views that do not compose, so a copy ends a long chain of them.
+enum { LONGEST_CHAIN = 16 };
 
 plumb_view plumb_whole_view(plumb_builder *b, MlirValue x) {
   return plumb_view_dense(&b->symbols, plumb_shape_of(b, x));
+}
+
+MlirValue plumb_copy_of(plumb_builder *b, MlirValue x) {
+  MlirOperation op =
+      plumb_create_value(b, PLUMB_OP_MAP, 1, &x, plumb_type_of(b, x), plumb_shape_of(b, x));
+  plumb_set_string(op, "fn", plumb_fns[PLUMB_CAST].name);
+  return plumb_fold_small(b, op);
+}
+
+static int count_views(plumb_builder *b, MlirValue x) {
+  int count = 0;
+  for (; plumb_maker_of(b, x) == PLUMB_OP_VIEW; count++) x = plumb_operand(plumb_producer(x), 0);
+  return count;
 }
 
 MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view) {
@@ -25,6 +42,7 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
   }
   inner = plumb_whole_view(b, x);
   if (plumb_same_view(&outer, &inner)) return x;
+  if (count_views(b, x) >= LONGEST_CHAIN) x = plumb_copy_of(b, x);
   for (int i = 0; i < outer.shape.rank; i++)
     if (plumb_dim_is(outer.shape.dims[i], 1)) outer.strides[i] = inner.offset;
   MlirOperation op = plumb_create_value(b, PLUMB_OP_VIEW, 1, &x, plumb_type_of(b, x), &outer.shape);

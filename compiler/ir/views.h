@@ -6,6 +6,8 @@
 
 // `view` addresses x's row-major elements, and the caller makes sure that it stays inside them.
 MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view);
+// x, computed into memory of its own by a cast that changes nothing.
+MlirValue plumb_copy_of(plumb_builder *b, MlirValue x);
 plumb_view plumb_whole_view(plumb_builder *b, MlirValue x);  // The view that changes nothing.
 
 MlirValue plumb_reshape(plumb_builder *b, MlirValue x, const plumb_shape *shape);

@@ -63,6 +63,12 @@ void **plumb_table_at_pointer(plumb_table *table, const void *key) {
   return plumb_table_at(table, (const void *)&key, sizeof key);
 }
 
+void *plumb_table_record(plumb_table *table, const void *key, size_t size, size_t record_size) {
+  void **slot = plumb_table_at(table, key, size);
+  if (!*slot) *slot = plumb_arena_array(table->arena, 1, record_size);
+  return *slot;
+}
+
 const char *plumb_unique_name(plumb_table *taken, const char *wanted) {
   const char *name = wanted;
   while (*plumb_table_at_string(taken, name))

@@ -20,6 +20,11 @@ uint64_t plumb_hash(const void *data, size_t size);
 void **plumb_table_at(plumb_table *table, const void *key, size_t size);
 void **plumb_table_at_string(plumb_table *table, const char *key);
 void **plumb_table_at_pointer(plumb_table *table, const void *key);
+// For a table of records: the key's, which is made and zeroed if the key is new.
+void *plumb_table_record(plumb_table *table, const void *key, size_t size, size_t record_size);
+#define PLUMB_RECORD_FOR(table, type, pointer)                                              \
+  ((type *)plumb_table_record(table, &(uintptr_t){(uintptr_t)(pointer)}, sizeof(uintptr_t), \
+                              sizeof(type)))
 
 // `wanted`, with a number after it if the table has it already. The table then has the result.
 const char *plumb_unique_name(plumb_table *taken, const char *wanted);

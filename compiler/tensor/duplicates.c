@@ -16,8 +16,7 @@ static void merge(plumb_builder *b, MlirOperation op, void *seen) {
   *slot = first.ptr;
   if (first.ptr == op.ptr) return;
   if (plumb_operand_count(op) && plumb_kind_of(b, op) != PLUMB_OP_VIEW)
-    mlirOperationSetLocation(first,
-                             plumb_join_locations(b, mlirOperationGetLocation(first), b->loc));
+    mlirOperationSetLocation(first, plumb_join_locations(mlirOperationGetLocation(first), b->loc));
   plumb_replace(b, op, plumb_result(first));
 }
 

@@ -68,9 +68,8 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
     layer found = match_layer(b, x);
     MlirValue vector = found.product.ptr ? channel_vector(b, plumb_operand(op, 1 - i)) : x;
     if (!found.product.ptr || !vector.ptr || (fn == PLUMB_ADD && !found.bias.ptr)) continue;
-    b->loc = plumb_join_locations(b, mlirValueGetLocation(x), b->loc);
-    if (fn == PLUMB_MUL)
-      b->loc = plumb_join_locations(b, mlirValueGetLocation(found.product), b->loc);
+    b->loc = plumb_join_locations(mlirValueGetLocation(x), b->loc);
+    if (fn == PLUMB_MUL) b->loc = plumb_join_locations(mlirValueGetLocation(found.product), b->loc);
     if (fn == PLUMB_SUB) vector = plumb_unary(b, PLUMB_NEG, vector);
     if (fn == PLUMB_MUL) found = scaled(b, found, vector);
     else found.bias = found.bias.ptr ? plumb_add(b, found.bias, vector) : vector;

@@ -80,7 +80,7 @@ static MlirValue in_steps_of(plumb_builder *b, MlirValue x, MlirValue scale, int
     inner = in_steps_of(b, inner, scale, depth - 1);
   else if (fn != PLUMB_MUL || !is_integer_product(b, inner)) return (MlirValue){0};
   if (!inner.ptr) return inner;
-  b->loc = plumb_join_locations(b, mlirValueGetLocation(x), b->loc);
+  b->loc = plumb_join_locations(mlirValueGetLocation(x), b->loc);
   return plumb_binary(b, fn, inner, plumb_div(b, constant, scale));
 }
 

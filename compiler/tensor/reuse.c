@@ -43,13 +43,10 @@ static void hoist(plumb_builder *b, MlirOperation op, void *unused) {
   if (plumb_is_constant(b, rhs) || !is_invariant(b, rhs, plumb_body(loop, 0), LONGEST_PACKING))
     return;
   move_out(rhs, loop);
-  // A view is copied where it is used, so a cast that changes nothing computes it here.
+  // A view would be copied where it is used, in each iteration.
   plumb_insert_before(b, loop);
   b->loc = mlirOperationGetLocation(op);
-  MlirOperation copy =
-      plumb_create_value(b, PLUMB_OP_MAP, 1, &rhs, plumb_type_of(b, rhs), plumb_shape_of(b, rhs));
-  plumb_set_string(copy, "fn", plumb_fns[PLUMB_CAST].name);
-  mlirOperationSetOperand(op, 1, plumb_result(copy));
+  mlirOperationSetOperand(op, 1, plumb_copy_of(b, rhs));
 }
 
 void plumb_pack_before_loops(plumb_builder *b, MlirOperation function) {

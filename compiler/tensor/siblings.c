@@ -112,7 +112,7 @@ static void join(plumb_builder *b, MlirOperation first) {
   for (size_t i = 0; i < f.count; i++) {
     MlirOperation op = plumb_producer(f.tails[i]);
     weights[i] = weight_here(b, plumb_operand(op, 1), 0);
-    if (i) b->loc = plumb_join_locations(b, b->loc, mlirOperationGetLocation(op));
+    if (i) b->loc = plumb_join_locations(b->loc, mlirOperationGetLocation(op));
   }
   f.joined = plumb_contract(b, plumb_operand(first, 0), side_by_side(&f, weights), 0,
                             (int)plumb_get_int(first, "depth"));

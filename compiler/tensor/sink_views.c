@@ -16,9 +16,7 @@ typedef struct sinker {
 } sinker;
 
 static size_t *age_of(sinker *s, MlirValue x) {
-  void **slot = plumb_table_at_pointer(&s->ages, plumb_strip_views(s->b, x).ptr);
-  if (!*slot) *slot = PLUMB_NEW(s->b->arena, size_t, 1);
-  return *slot;
+  return PLUMB_RECORD_FOR(&s->ages, size_t, plumb_strip_views(s->b, x).ptr);
 }
 
 static bool is_computed_in_full(plumb_builder *b, MlirValue x) {
@@ -34,8 +32,7 @@ static bool is_computed_in_full(plumb_builder *b, MlirValue x) {
 // The operand that was computed last, and so is the one to fuse with.
 static MlirValue leader_of(sinker *s, MlirOperation op) {
   MlirValue leader = {0};
-  size_t count = plumb_kind_of(s->b, op) == PLUMB_OP_PAD ? 1 : plumb_operand_count(op);
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < plumb_part_count(s->b, op); i++) {
     MlirValue x = plumb_operand(op, i);
     if (is_computed_in_full(s->b, x) && (!leader.ptr || *age_of(s, x) > *age_of(s, leader)))
       leader = x;
@@ -56,7 +53,7 @@ static MlirValue permuted_pad(plumb_builder *b, MlirOperation op, MlirValue x, c
 
 static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) {
   plumb_op_kind kind = plumb_kind_of(b, op);
-  size_t count = kind == PLUMB_OP_PAD ? 1 : plumb_operand_count(op);
+  size_t count = plumb_part_count(b, op);
   MlirValue *x = PLUMB_NEW(b->arena, MlirValue, count), y;
   for (size_t i = 0; i < count; i++) x[i] = plumb_transpose(b, plumb_operand(op, i), order);
   int back[PLUMB_RANK_LIMIT] = {0};
@@ -106,7 +103,11 @@ static MlirValue reshaped(plumb_builder *b, MlirOperation op, MlirValue source) 
   return y.ptr ? plumb_apply_view(b, y, &whole) : y;
 }
 
-static bool takes_any_layout(plumb_op_kind kind) {
+// A copy is there to end a chain of views.
+static bool takes_any_layout(plumb_builder *b, MlirOperation op) {
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  if (kind == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST)
+    return plumb_type_of(b, plumb_result(op)) != plumb_type_of(b, plumb_operand(op, 0));
   return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_CONCAT ||
          kind == PLUMB_OP_PAD;
 }
@@ -122,7 +123,7 @@ static MlirOperation replace(sinker *s, MlirOperation op, MlirValue y) {
 
 // The view through which op reads its leader, and the value beneath; or a null value.
 static MlirValue viewed_leader(sinker *s, MlirOperation op, plumb_view *view) {
-  if (!takes_any_layout(plumb_kind_of(s->b, op))) return (MlirValue){0};
+  if (!takes_any_layout(s->b, op)) return (MlirValue){0};
   MlirValue leader = leader_of(s, op);
   if (plumb_maker_of(s->b, leader) != PLUMB_OP_VIEW) return (MlirValue){0};
   plumb_insert_before(s->b, op);
