@@ -18,9 +18,7 @@ static usage *usage_of(tracker *t, MlirValue buffer) {
   MlirOperation op = plumb_producer(buffer);
   const void *key[] = {plumb_get(op, "kind").ptr, plumb_get(op, "number").ptr,
                        plumb_get(op, "slot").ptr};
-  void **entry = plumb_table_at(&t->usages, (const void *)key, sizeof key);
-  if (!*entry) *entry = PLUMB_NEW(t->b->arena, usage, 1);
-  return *entry;
+  return plumb_table_record(&t->usages, (const void *)key, sizeof key, sizeof(usage));
 }
 
 static void settle(tracker *t) {

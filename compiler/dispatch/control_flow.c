@@ -120,15 +120,18 @@ static void carry(plumb_scheduler *s, MlirOperation loop, const carrier *carrier
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(loop, 0));
   size_t count = plumb_operand_count(loop);
   const plumb_place **next = PLUMB_NEW(s->o.b->arena, const plumb_place *, count);
+  plumb_table changing = {.arena = s->o.b->arena};
+  for (size_t i = 0; i < count; i++)
+    *plumb_table_at_pointer(&changing, carriers[i].between->buffer.ptr) = s;
   for (size_t i = 0; i < count; i++) {
     MlirValue x = plumb_operand(yield, i);
     if (carriers[i].within == carriers[i].between) next[i] = plumb_locate(&s->o, x);
     else hand_over(s, loop, &carriers[i], x);
-    for (size_t k = 0; next[i] && k < count && next[i] != carriers[i].within; k++) {
-      if (next[i]->buffer.ptr != carriers[k].between->buffer.ptr) continue;
-      next[i] = plumb_new_temporary(&s->o, x);
-      plumb_launch_copy(&s->o, x, next[i]);
-    }
+    if (!next[i] || next[i] == carriers[i].within ||
+        !*plumb_table_at_pointer(&changing, next[i]->buffer.ptr))
+      continue;
+    next[i] = plumb_new_temporary(&s->o, x);
+    plumb_launch_copy(&s->o, x, next[i]);
   }
   for (size_t i = 0; i < count; i++)
     if (next[i]) plumb_launch_move(&s->o, next[i], carriers[i].within);

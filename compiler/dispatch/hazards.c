@@ -1,32 +1,46 @@
 // hazards.c: runs the program abstractly, along both sides of each branch and twice around each
 // loop. A launch may touch any byte of its buffers, and a buffer any byte of its slot, so what is
-// proved here holds for every shape.
-#include <inttypes.h>
-
+// proved here holds for every shape. No launch may be running where paths part or meet.
 #include "dispatch/dispatch.h"
 
-// What may be so of one slot, input, result or weight, on some path that leads here.
+// One slot, input, result or weight.
 typedef struct memory {
   size_t read_in, written_in;  // The epoch of the last access. Each barrier begins an epoch.
-  MlirValue holder;            // The buffer that all paths wrote last, if they agree.
 } memory;
 
-typedef struct state {
-  memory *memories;
-  bool *begun;  // For each buffer: has a part of it been written since its declaration?
-  size_t epoch;
-} state;
+// What is so of a memory or of a buffer, its subject.
+typedef struct fact {
+  MlirValue holder;  // Of a memory: the buffer that all paths wrote last, if they agree.
+  bool begun;        // Of a buffer: may a part of it have been written since its declaration?
+} fact;
 
-typedef struct buffer_facts {
-  size_t number, memory;
-} buffer_facts;
+// One side of a branch holds only the facts that it changes.
+typedef struct path {
+  struct path *before;
+  plumb_table facts;
+  PLUMB_LIST(const void *) subjects;
+} path;
 
 typedef struct checker {
   plumb_builder *b;
-  plumb_table buffers, memories, slot_sizes;
-  size_t buffer_count, memory_count, epochs;
+  plumb_table memories, slot_sizes;
+  size_t epoch, launched_in;
   const char *fault;
 } checker;
+
+static fact recall(path *p, const void *subject) {
+  for (; p; p = p->before) {
+    const fact *known = *plumb_table_at_pointer(&p->facts, subject);
+    if (known) return *known;
+  }
+  return (fact){0};
+}
+
+static void learn(path *p, const void *subject, fact news) {
+  if (!*plumb_table_at_pointer(&p->facts, subject))
+    PLUMB_PUSH(p->facts.arena, p->subjects, subject);
+  *PLUMB_RECORD_FOR(&p->facts, fact, subject) = news;
+}
 
 static void complain(checker *c, MlirOperation op, const char *fault) {
   if (c->fault) return;
@@ -35,22 +49,17 @@ static void complain(checker *c, MlirOperation op, const char *fault) {
                           launches ? plumb_get_string(op, "kernel") : "", fault);
 }
 
-static void enumerate(plumb_builder *b, MlirOperation op, void *user) {
+static void note_segment(plumb_builder *b, MlirOperation op, void *user) {
   checker *c = user;
   if (plumb_kind_of(b, op) == PLUMB_DISPATCH_ALLOCATE)
     *plumb_table_at_pointer(&c->slot_sizes, plumb_get(op, "segment").ptr) = op.ptr;
-  if (plumb_kind_of(b, op) != PLUMB_DISPATCH_BUFFER) return;
-  const char *name = plumb_format(b->arena, "%s %" PRId64 " %" PRId64, plumb_get_string(op, "kind"),
-                                  plumb_get_int(op, "number"), plumb_get_int(op, "slot"));
-  buffer_facts *facts = PLUMB_NEW(b->arena, buffer_facts, 1);
-  void **first = plumb_table_at_string(&c->memories, name);
-  *facts = (buffer_facts){c->buffer_count++,
-                          *first ? ((buffer_facts *)*first)->memory : c->memory_count++};
-  *first = *plumb_table_at_pointer(&c->buffers, plumb_result(op).ptr) = facts;
 }
 
-static const buffer_facts *facts_of(checker *c, MlirValue buffer) {
-  return *plumb_table_at_pointer(&c->buffers, buffer.ptr);
+static memory *memory_of(checker *c, MlirValue buffer) {
+  MlirOperation op = plumb_producer(buffer);
+  int64_t name[] = {plumb_get_buffer_kind(buffer), plumb_get_int(op, "number"),
+                    plumb_get_int(op, "slot")};
+  return plumb_table_record(&c->memories, name, sizeof name, sizeof(memory));
 }
 
 // Whether `size` is a maximum that includes `part`, or is provably as large.
@@ -72,82 +81,83 @@ static void check_room(checker *c, MlirOperation op) {
     complain(c, op, "has a buffer that may be larger than its slot");
 }
 
-static void check_read(checker *c, const state *s, MlirOperation op, MlirValue buffer) {
-  const memory *m = &s->memories[facts_of(c, buffer)->memory];
-  if (m->written_in == s->epoch) complain(c, op, "reads memory that is still being written");
-  if (plumb_is_temporary(buffer) && m->holder.ptr != buffer.ptr)
+static memory *check_read(checker *c, path *p, MlirOperation op, MlirValue buffer) {
+  memory *m = memory_of(c, buffer);
+  if (m->written_in == c->epoch) complain(c, op, "reads memory that is still being written");
+  if (plumb_is_temporary(buffer) && recall(p, m).holder.ptr != buffer.ptr)
     complain(c, op, "reads a buffer that was not written, or was overwritten");
+  return m;
 }
 
-static void check_launch(checker *c, state *s, MlirOperation op) {
+static void check_launch(checker *c, path *p, MlirOperation op) {
   size_t last = plumb_operand_count(op) - 1;
-  for (size_t i = 0; i < last; i++) check_read(c, s, op, plumb_operand(op, i));
   MlirValue result = plumb_operand(op, last);
-  const buffer_facts *facts = facts_of(c, result);
-  memory *m = &s->memories[facts->memory];
-  if (m->read_in == s->epoch || m->written_in == s->epoch)
+  memory *written = memory_of(c, result);
+  if (written->read_in == c->epoch || written->written_in == c->epoch)
     complain(c, op, "writes memory that is still in use");
-  if (s->begun[facts->number] && m->holder.ptr != result.ptr)
+  if (recall(p, result.ptr).begun && recall(p, written).holder.ptr != result.ptr)
     complain(c, op, "completes a buffer that was overwritten");
   for (size_t i = 0; i < last; i++) {
     MlirValue operand = plumb_operand(op, i);
-    if (facts_of(c, operand)->memory == facts->memory && operand.ptr != result.ptr)
-      complain(c, op, "overwrites its own operand");
-    s->memories[facts_of(c, operand)->memory].read_in = s->epoch;
+    memory *read = check_read(c, p, op, operand);
+    if (read == written && operand.ptr != result.ptr) complain(c, op, "overwrites its own operand");
+    read->read_in = c->epoch;
   }
-  m->written_in = s->epoch;
-  m->holder = result;
-  s->begun[facts->number] = true;
+  c->launched_in = written->written_in = c->epoch;
+  learn(p, written, (fact){.holder = result});
+  learn(p, result.ptr, (fact){.begun = true});
 }
 
-static state copy_of(checker *c, const state *s) {
-  return (state){plumb_arena_copy(c->b->arena, s->memories, c->memory_count * sizeof(memory)),
-                 plumb_arena_copy(c->b->arena, s->begun, c->buffer_count), s->epoch};
+static void check_idle(checker *c, MlirOperation op) {
+  if (c->launched_in == c->epoch) complain(c, op, "jumps past a launch that is still running");
 }
 
-// Makes `s` true of both paths. A loop that never runs leaves its stacked results empty, not stale,
-// so a loop's exits agree with its last iteration on who holds what.
-static void merge(checker *c, state *s, const state *other, bool of_loop) {
-  size_t epoch = ++c->epochs;
-  for (size_t i = 0; i < c->memory_count; i++) {
-    memory *m = &s->memories[i], *n = &other->memories[i];
-    m->read_in = m->read_in == s->epoch || n->read_in == other->epoch ? epoch : 0;
-    m->written_in = m->written_in == s->epoch || n->written_in == other->epoch ? epoch : 0;
-    if (!of_loop && m->holder.ptr != n->holder.ptr) m->holder = (MlirValue){0};
-  }
-  for (size_t i = 0; i < c->buffer_count; i++) s->begun[i] |= other->begun[i];
-  s->epoch = epoch;
+static void check_block(checker *c, path *p, MlirBlock block, bool is_repeat);
+
+static void check_region(checker *c, path *p, MlirOperation op, int region, bool is_repeat) {
+  check_idle(c, op);
+  check_block(c, p, plumb_body(op, region), is_repeat);
+  check_idle(c, op);
 }
 
-// `exit` gathers the states in which the innermost loop may be left.
-static void check_block(checker *c, state *s, MlirBlock block, state *exit) {
+static void check_branch(checker *c, path *p, MlirOperation op, bool is_repeat) {
+  path sides[] = {{p, {.arena = c->b->arena}}, {p, {.arena = c->b->arena}}};
+  for (int side = 0; side < 2; side++) check_region(c, &sides[side], op, side, is_repeat);
+  for (int side = 0; side < 2; side++)
+    for (size_t i = 0; i < sides[side].subjects.count; i++) {
+      const void *subject = sides[side].subjects.items[i];
+      fact x = recall(&sides[0], subject), y = recall(&sides[1], subject);
+      learn(p, subject,
+            (fact){x.holder.ptr == y.holder.ptr ? x.holder : (MlirValue){0}, x.begun || y.begun});
+    }
+}
+
+// A loop that never runs leaves its stacked results empty, not stale, so it ends with the facts of
+// its last iteration. That it does not harm its own next iteration need be seen only once.
+static void check_loop(checker *c, path *p, MlirOperation op, bool is_repeat) {
+  if (!is_repeat) check_region(c, p, op, 0, false);
+  check_region(c, p, op, 0, true);
+}
+
+static void check_block(checker *c, path *p, MlirBlock block, bool is_repeat) {
   PLUMB_EACH_OP(op, block) {
     plumb_op_kind kind = plumb_kind_of(c->b, op);
-    if (kind == PLUMB_DISPATCH_BARRIER || kind == PLUMB_DISPATCH_READ) s->epoch = ++c->epochs;
-    if (kind == PLUMB_DISPATCH_READ) check_read(c, s, op, plumb_operand(op, 0));
-    if (kind == PLUMB_DISPATCH_LAUNCH) check_launch(c, s, op);
-    if (kind == PLUMB_DISPATCH_WHILE) merge(c, exit, s, true);
-    if (kind == PLUMB_DISPATCH_BUFFER) {
-      s->begun[facts_of(c, plumb_result(op))->number] = false;
-      check_room(c, op);
-    }
-    if (!plumb_region_count(op)) continue;
-    state other = copy_of(c, s);
-    bool loops = kind == PLUMB_DISPATCH_LOOP;
-    check_block(c, s, plumb_body(op, 0), loops ? &other : exit);
-    if (loops) check_block(c, s, plumb_body(op, 0), &other);
-    else check_block(c, &other, plumb_body(op, 1), exit);
-    merge(c, s, &other, loops);
+    if (kind == PLUMB_DISPATCH_BARRIER || kind == PLUMB_DISPATCH_READ) c->epoch++;
+    if (kind == PLUMB_DISPATCH_READ) (void)check_read(c, p, op, plumb_operand(op, 0));
+    if (kind == PLUMB_DISPATCH_LAUNCH) check_launch(c, p, op);
+    if (kind == PLUMB_DISPATCH_WHILE) check_idle(c, op);
+    if (kind == PLUMB_DISPATCH_IF) check_branch(c, p, op, is_repeat);
+    if (kind == PLUMB_DISPATCH_LOOP) check_loop(c, p, op, is_repeat);
+    if (kind != PLUMB_DISPATCH_BUFFER) continue;
+    learn(p, plumb_result(op).ptr, (fact){0});
+    check_room(c, op);
   }
 }
 
 const char *plumb_check_hazards(plumb_builder *b, MlirOperation program) {
   plumb_table empty = {.arena = b->arena};
-  checker c = {b, empty, empty, empty, .epochs = 1};
-  plumb_walk(b, program, enumerate, &c);
-  state s = {PLUMB_NEW(b->arena, memory, c.memory_count), PLUMB_NEW(b->arena, bool, c.buffer_count),
-             c.epochs};
-  state unused = copy_of(&c, &s);
-  check_block(&c, &s, plumb_body(program, 0), &unused);
+  checker c = {b, empty, empty, .epoch = 1};
+  plumb_walk(b, program, note_segment, &c);
+  check_block(&c, &(path){NULL, empty}, plumb_body(program, 0), false);
   return c.fault;
 }

@@ -29,9 +29,9 @@ const plumb_place *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, s
                                     MlirValue x);
 const plumb_place *plumb_new_temporary(plumb_outliner *o, MlirValue x);
 const plumb_place **plumb_place_slot(plumb_outliner *o, MlirValue x);
-// The part of `whole` that holds operand `index` of a concat or a pad, given where the last ended.
-plumb_place plumb_place_of_part(plumb_builder *b, MlirOperation op, size_t index,
-                                const plumb_place *whole, plumb_dim *start);
+// The places in `whole` of the parts of a concat or a pad.
+const plumb_place *plumb_places_of_parts(plumb_builder *b, MlirOperation op,
+                                         const plumb_place *whole);
 // Decides where the block's values are computed, so that concats, pads, views that do not compose
 // and the block's results need no copy. `results` are the places of the yielded values, or NULL
 // each. Symbols above `horizon` are not yet known when the block begins.

@@ -29,20 +29,21 @@ const plumb_place *plumb_new_temporary(plumb_outliner *o, MlirValue x) {
   return plumb_new_buffer(o, PLUMB_BUFFER_ARENA, 0, x);
 }
 
-plumb_place plumb_place_of_part(plumb_builder *b, MlirOperation op, size_t index,
-                                const plumb_place *whole, plumb_dim *start) {
-  plumb_place part = *whole;
-  part.view.shape = *plumb_shape_of(b, plumb_operand(op, index));
+const plumb_place *plumb_places_of_parts(plumb_builder *b, MlirOperation op,
+                                         const plumb_place *whole) {
+  plumb_place *parts = PLUMB_NEW(b->arena, plumb_place, plumb_part_count(b, op)), next = *whole;
+  plumb_view *view = &next.view;
   plumb_dims low = plumb_get_dims(op, "low");
   for (size_t i = 0; i < low.count; i++)
-    part.view.offset =
-        plumb_dim_add(part.view.offset, plumb_dim_mul(low.items[i], part.view.strides[i]));
-  if (low.count) return part;
-  int64_t axis = plumb_get_int(op, "axis");
-  part.view.offset =
-      plumb_dim_add(part.view.offset, plumb_dim_mul(*start, part.view.strides[axis]));
-  *start = plumb_dim_add(*start, part.view.shape.dims[axis]);
-  return part;
+    view->offset = plumb_dim_add(view->offset, plumb_dim_mul(low.items[i], view->strides[i]));
+  for (size_t i = 0, axis = (size_t)plumb_get_int(op, "axis"); i < plumb_part_count(b, op); i++) {
+    if (i)
+      view->offset =
+          plumb_dim_add(view->offset, plumb_dim_mul(view->shape.dims[axis], view->strides[axis]));
+    view->shape = *plumb_shape_of(b, plumb_operand(op, i));
+    parts[i] = next;
+  }
+  return parts;
 }
 
 typedef struct chooser {
@@ -55,8 +56,8 @@ static const plumb_place **wish_for(chooser *c, MlirValue x) {
 }
 
 // The first wish is that of the last user.
-static void wish(chooser *c, MlirValue x, plumb_place place) {
-  if (!*wish_for(c, x)) *wish_for(c, x) = keep(c->o, place);
+static void wish(chooser *c, MlirValue x, const plumb_place *place) {
+  if (!*wish_for(c, x)) *wish_for(c, x) = place;
 }
 
 static bool is_known(plumb_dim x, int horizon) {
@@ -104,7 +105,7 @@ static void pass_wish_down(chooser *c, MlirOperation op) {
   if (!place && is_needed_dense(b, x) && !plumb_view_is_dense(&view) && plumb_only_user(source).ptr)
     place = plumb_new_temporary(c->o, x);
   if (place && plumb_view_compose(&inverse, &place->view, &inverse))
-    wish(c, source, (plumb_place){place->buffer, inverse});
+    wish(c, source, keep(c->o, (plumb_place){place->buffer, inverse}));
 }
 
 // A buffer is named for the whole value that it holds, or else for the first part that has a name.
@@ -136,20 +137,15 @@ static bool is_spent_at(plumb_outliner *o, MlirValue x, MlirOperation scatter) {
   return true;
 }
 
-// A loop's own buffer, if a scatter can update it where it lies. A loop that fills one row in each
-// step would otherwise copy all the rows twice.
-static const plumb_place *carried_target(plumb_outliner *o, MlirOperation op) {
-  MlirBlock block = mlirOperationGetBlock(op);
-  while (plumb_kind_of(o->b, op) == PLUMB_OP_SCATTER) {
-    MlirValue target = plumb_operand(op, 0);
-    bool is_argument = mlirValueIsABlockArgument(target);
-    MlirBlock home = is_argument ? mlirBlockArgumentGetOwner(target)
-                                 : mlirOperationGetBlock(plumb_producer(target));
-    if (home.ptr != block.ptr || !is_spent_at(o, target, op)) return NULL;
-    if (is_argument) return *plumb_place_slot(o, target);
-    op = plumb_producer(target);
-  }
-  return NULL;
+// A scatter updates a loop's own buffer where it lies, if it can. A loop that fills one row in each
+// step would otherwise copy all the rows twice. Of the block's values, only its arguments and the
+// results of earlier such scatters have a place yet.
+static void try_in_place(plumb_outliner *o, MlirOperation scatter) {
+  MlirValue target = plumb_operand(scatter, 0);
+  const plumb_place *place = *plumb_place_slot(o, target);
+  if (place && plumb_block_of(target).ptr == mlirOperationGetBlock(scatter).ptr &&
+      is_spent_at(o, target, scatter))
+    *plumb_place_slot(o, plumb_result(scatter)) = place;
 }
 
 static void choose(chooser *c, MlirOperation op, int horizon) {
@@ -160,15 +156,13 @@ static void choose(chooser *c, MlirOperation op, int horizon) {
   if (kind == PLUMB_OP_VIEW) pass_wish_down(c, op);
   if (!assembles && !(group && group->exit.ptr == op.ptr)) return;
   MlirValue x = plumb_result(op);
-  const plumb_place *place = *wish_for(c, x);
-  const plumb_place *carried = carried_target(c->o, op);
-  if (carried) place = carried;
-  else if (place && suits(b, x, place, horizon)) name_buffer(b, x, place);
-  else place = plumb_new_temporary(c->o, x);
-  *plumb_place_slot(c->o, x) = place;
-  plumb_dim start = plumb_dim_of(b, 0);
-  for (size_t i = 0; assembles && i < (kind == PLUMB_OP_PAD ? 1 : plumb_operand_count(op)); i++)
-    wish(c, plumb_operand(op, i), plumb_place_of_part(b, op, i, place, &start));
+  const plumb_place **chosen = plumb_place_slot(c->o, x), *wished = *wish_for(c, x);
+  if (*chosen) return;
+  *chosen = wished && suits(b, x, wished, horizon) ? wished : plumb_new_temporary(c->o, x);
+  if (*chosen == wished) name_buffer(b, x, wished);
+  if (!assembles) return;
+  const plumb_place *parts = plumb_places_of_parts(b, op, *chosen);
+  for (size_t i = 0; i < plumb_part_count(b, op); i++) wish(c, plumb_operand(op, i), &parts[i]);
 }
 
 // The last symbol that is known once `op` has run.
@@ -187,11 +181,12 @@ void plumb_choose_places(plumb_outliner *o, MlirBlock block, const plumb_place *
   PLUMB_EACH_OP(op, block) {
     PLUMB_PUSH(o->b->arena, steps, (step){op, horizon});
     horizon = horizon_after(op, horizon);
+    if (plumb_kind_of(o->b, op) == PLUMB_OP_SCATTER) try_in_place(o, op);
   }
   chooser c = {o, {.arena = o->b->arena}};
   MlirOperation yield = mlirBlockGetTerminator(block);
   for (size_t i = 0; i < plumb_operand_count(yield); i++)
-    if (results[i]) wish(&c, plumb_operand(yield, i), *results[i]);
+    wish(&c, plumb_operand(yield, i), results[i]);
   while (steps.count--) choose(&c, steps.items[steps.count].op, steps.items[steps.count].horizon);
 }
 

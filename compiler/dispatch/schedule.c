@@ -7,7 +7,15 @@
 #include "ir/module.h"
 #include "ir/views.h"
 
-typedef PLUMB_LIST(MlirOperation) op_list;
+typedef PLUMB_LIST(void *) list;
+
+static list *list_at(plumb_table *lists, int number) {
+  return plumb_table_record(lists, &number, sizeof number, sizeof(list));
+}
+
+static int last_symbol_in(plumb_dim x, int last) {
+  return x->latest && x->latest->number > last ? x->latest->number : last;
+}
 
 MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind, const plumb_place *buffer) {
   plumb_insert_at_end(s->o.b, s->o.block);
@@ -24,55 +32,55 @@ MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOp
 // Segment 0 is sized by the inputs; each later symbol has one of its own.
 static int segment_for(const plumb_scheduler *s, MlirValue buffer) {
   const plumb_shape *shape = plumb_shape_of(s->o.b, buffer);
-  int segment = 0;
-  for (int i = 0; i < shape->rank; i++) {
-    const plumb_atom *latest = shape->dims[i]->latest;
-    if (latest && latest->number + 1 - s->input_symbols > segment)
-      segment = latest->number + 1 - s->input_symbols;
-  }
-  return segment;
+  int last = s->input_symbols - 1;
+  for (int i = 0; i < shape->rank; i++) last = last_symbol_in(shape->dims[i], last);
+  return last + 1 - s->input_symbols;
 }
 
 static void provide_memory(plumb_scheduler *s, int segment) {
   MlirOperation allocate = plumb_schedule(s, PLUMB_DISPATCH_ALLOCATE, NULL);
   plumb_set_int(s->o.b, allocate, "segment", segment);
-  for (size_t i = 0; i < s->result_count; i++)
-    if (segment_for(s, s->results[i]->buffer) == segment)
-      (void)plumb_schedule(s, PLUMB_DISPATCH_RESULT, s->results[i]);
+  const list *results = list_at(&s->results, segment);
+  for (size_t i = 0; i < results->count; i++)
+    (void)plumb_schedule(s, PLUMB_DISPATCH_RESULT, results->items[i]);
 }
 
 void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol) {
   provide_memory(s, symbol->latest->number + 1 - s->input_symbols);
 }
 
-static void run_ready_checks(plumb_scheduler *s, op_list *checks) {
-  size_t waiting = 0;
-  for (size_t i = 0; i < checks->count; i++) {
-    MlirOperation check = checks->items[i];
-    plumb_dims values = plumb_get_dims(check, "values");
-    bool ready = true;
-    for (size_t k = 0; k <= values.count; k++) {
-      plumb_dim x = k < values.count ? values.items[k] : plumb_get_dim(check, "margin");
-      ready &= !x->latest || x->latest->number <= s->horizon;
-    }
-    if (!ready) checks->items[waiting++] = check;
-    else
-      (void)plumb_schedule_like(s, PLUMB_DISPATCH_CHECK, check,
-                                (const char *[]){"margin", "claim", "message", "values", NULL});
+// Files each check from `op` on under the last symbol that it needs, or else under the horizon.
+// Those after a `while` hold only if the loop goes on, and so are left for then.
+static void file_checks(plumb_scheduler *s, plumb_table *checks, MlirOperation op) {
+  plumb_builder *b = s->o.b;
+  for (; op.ptr && plumb_kind_of(b, op) != PLUMB_OP_WHILE; op = mlirOperationGetNextInBlock(op)) {
+    if (plumb_kind_of(b, op) != PLUMB_OP_CHECK) continue;
+    plumb_dims values = plumb_get_dims(op, "values");
+    int last = last_symbol_in(plumb_get_dim(op, "margin"), s->horizon);
+    for (size_t i = 0; i < values.count; i++) last = last_symbol_in(values.items[i], last);
+    list *waiting = list_at(checks, last);
+    PLUMB_PUSH(b->arena, *waiting, op.ptr);
   }
-  checks->count = waiting;
+}
+
+// Those that are filed under the symbols from `first` to the horizon.
+static void run_checks(plumb_scheduler *s, plumb_table *checks, int first) {
+  for (int symbol = first; symbol <= s->horizon; symbol++) {
+    list *ready = list_at(checks, symbol);
+    for (size_t i = 0; i < ready->count; i++)
+      (void)plumb_schedule_like(s, PLUMB_DISPATCH_CHECK, (MlirOperation){ready->items[i]},
+                                (const char *[]){"margin", "claim", "message", "values", NULL});
+    ready->count = 0;
+  }
 }
 
 static void assemble(plumb_scheduler *s, MlirOperation op) {
   plumb_builder *b = s->o.b;
   const plumb_place *whole = *plumb_place_slot(&s->o, plumb_result(op));
-  bool pads = plumb_kind_of(b, op) == PLUMB_OP_PAD;
-  plumb_dim start = plumb_dim_of(b, 0);
-  for (size_t i = 0; i < (pads ? 1 : plumb_operand_count(op)); i++) {
-    plumb_place part = plumb_place_of_part(b, op, i, whole, &start);
-    plumb_launch_copy(&s->o, plumb_operand(op, i), &part);
-  }
-  if (pads) plumb_launch_margin(&s->o, op, whole);
+  const plumb_place *parts = plumb_places_of_parts(b, op, whole);
+  for (size_t i = 0; i < plumb_part_count(b, op); i++)
+    plumb_launch_copy(&s->o, plumb_operand(op, i), &parts[i]);
+  if (plumb_kind_of(b, op) == PLUMB_OP_PAD) plumb_launch_margin(&s->o, op, whole);
 }
 
 static void read_back(plumb_scheduler *s, MlirOperation bind) {
@@ -105,21 +113,13 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
   }
 }
 
-// The checks from `first` up to the next `while`: those after it hold only if the loop goes on.
-static op_list checks_from(plumb_builder *b, MlirOperation first) {
-  op_list checks = {0};
-  for (MlirOperation op = first; op.ptr && plumb_kind_of(b, op) != PLUMB_OP_WHILE;
-       op = mlirOperationGetNextInBlock(op))
-    if (plumb_kind_of(b, op) == PLUMB_OP_CHECK) PLUMB_PUSH(b->arena, checks, op);
-  return checks;
-}
-
 void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place *const *results,
                           plumb_dim counter) {
   plumb_builder *b = s->o.b;
-  op_list checks = checks_from(b, mlirBlockGetFirstOperation(block));
+  plumb_table checks = {.arena = b->arena};
+  file_checks(s, &checks, mlirBlockGetFirstOperation(block));
   plumb_choose_places(&s->o, block, results, s->horizon);
-  run_ready_checks(s, &checks);
+  run_checks(s, &checks, s->horizon);
   if (counter) plumb_provide_memory(s, counter);
   if (s->o.block.ptr == plumb_body(s->o.program, 0).ptr) provide_memory(s, 0);
   PLUMB_EACH_OP(op, block) {
@@ -127,8 +127,8 @@ void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place
     plumb_op_kind kind = plumb_kind_of(b, op);
     b->loc = mlirOperationGetLocation(op);
     schedule_op(s, op);
-    if (kind == PLUMB_OP_WHILE) checks = checks_from(b, op_next);
-    if (kind == PLUMB_OP_WHILE || s->horizon != horizon) run_ready_checks(s, &checks);
+    if (kind == PLUMB_OP_WHILE) file_checks(s, &checks, op_next);
+    run_checks(s, &checks, horizon);
     if (kind == PLUMB_OP_BIND) plumb_provide_memory(s, plumb_get_dim(op, "symbol"));
   }
 }
@@ -152,14 +152,18 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   s->horizon = s->input_symbols - 1;
   s->input_count = 0;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(function, 0));
-  s->result_count = plumb_operand_count(yield);
-  s->results = PLUMB_NEW(b->arena, const plumb_place *, s->result_count);
-  for (size_t i = 0; i < s->result_count; i++)
-    s->results[i] = plumb_new_buffer(o, PLUMB_BUFFER_RESULT, i, plumb_operand(yield, i));
-  plumb_schedule_block(s, plumb_body(function, 0), s->results, NULL);
-  for (size_t i = 0; i < s->result_count; i++) {
+  size_t count = plumb_operand_count(yield);
+  const plumb_place **results = PLUMB_NEW(b->arena, const plumb_place *, count);
+  s->results = (plumb_table){.arena = b->arena};
+  for (size_t i = 0; i < count; i++) {
+    results[i] = plumb_new_buffer(o, PLUMB_BUFFER_RESULT, i, plumb_operand(yield, i));
+    list *alike = list_at(&s->results, segment_for(s, results[i]->buffer));
+    PLUMB_PUSH(b->arena, *alike, (void *)results[i]);
+  }
+  plumb_schedule_block(s, plumb_body(function, 0), results, NULL);
+  for (size_t i = 0; i < count; i++) {
     b->loc = mlirValueGetLocation(plumb_operand(yield, i));
-    plumb_launch_copy(o, plumb_operand(yield, i), s->results[i]);
+    plumb_launch_copy(o, plumb_operand(yield, i), results[i]);
   }
   plumb_walk(b, o->program, finish_declarations, s);
 }

@@ -6,8 +6,7 @@
 
 typedef struct plumb_scheduler {
   plumb_outliner o;
-  const plumb_place **results;  // Of the function.
-  size_t result_count;
+  plumb_table results;         // Lists of the function's, by the segment that sizes them.
   int input_symbols, horizon;  // The horizon is the last symbol that has its value.
   size_t input_count;
   plumb_band_limits limits;

@@ -110,6 +110,11 @@ MlirOperation plumb_producer(MlirValue x) {
   return x.ptr && mlirValueIsAOpResult(x) ? mlirOpResultGetOwner(x) : (MlirOperation){0};
 }
 
+MlirBlock plumb_block_of(MlirValue x) {
+  MlirOperation op = plumb_producer(x);
+  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(x);
+}
+
 plumb_op_kind plumb_maker_of(plumb_builder *b, MlirValue x) {
   return plumb_kind_of(b, plumb_producer(x));
 }

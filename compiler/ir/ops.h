@@ -78,6 +78,7 @@ void plumb_insert_at_end(plumb_builder *b, MlirBlock block);
 plumb_op_kind plumb_kind_of(plumb_builder *b, MlirOperation op);
 plumb_op_kind plumb_maker_of(plumb_builder *b, MlirValue x);  // The kind of its producer.
 MlirOperation plumb_producer(MlirValue x);                    // Null for a block argument.
+MlirBlock plumb_block_of(MlirValue x);
 MlirValue plumb_operand(MlirOperation op, size_t index);
 size_t plumb_operand_count(MlirOperation op);
 // The operands that have the result's axes: all, but for a pad's value.

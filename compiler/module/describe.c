@@ -22,10 +22,16 @@ static plumb_module_variant describe_variant(plumb_builder *b, const plumb_modul
                                              const plumb_variant_code *code, size_t first_weight) {
   PLUMB_LIST(plumb_module_program) programs = {0};
   MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(source->tensors));
+  plumb_table kernels = {.arena = b->arena};
+  const plumb_kernel_call *call = code->calls;
   PLUMB_EACH_OP(op, mlirModuleGetBody(code->dispatches)) {
-    if (plumb_kind_of(b, op) != PLUMB_DISPATCH_PROGRAM) continue;
-    plumb_program_source program = {op, plumb_get_dims(function, "symbols"), code->calls,
-                                    first_weight, source->strip};
+    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL) {
+      *PLUMB_RECORD_FOR(&kernels, plumb_kernel_facts, plumb_get(op, "label").ptr) =
+          (plumb_kernel_facts){call++, plumb_cost_of(b, op)};
+      continue;
+    }
+    plumb_program_source program = {op, plumb_get_dims(function, "symbols"), &kernels, first_weight,
+                                    source->strip};
     PLUMB_PUSH(b->arena, programs, plumb_describe_program(b, &program));
     function = mlirOperationGetNextInBlock(function);
   }

@@ -3,6 +3,7 @@
 #define PLUMB_MODULE_DESCRIBE_H
 
 #include "codegen/variant.h"
+#include "dispatch/dispatch.h"
 #include "module/description.h"
 #include "module/registers.h"
 
@@ -18,17 +19,23 @@ plumb_module_description plumb_describe_module(plumb_builder *b, const plumb_mod
 // The signature of a function in the tensor dialect.
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function);
 
+// A kernel of a module of dispatches, in one variant.
+typedef struct plumb_kernel_facts {
+  const plumb_kernel_call *call;
+  plumb_kernel_cost cost;
+} plumb_kernel_facts;
+
 typedef struct plumb_program_source {
-  MlirOperation program;           // In a module of dispatches.
-  plumb_dims symbols;              // Of its function.
-  const plumb_kernel_call *calls;  // Of that module's kernels, in this variant.
-  size_t first_weight;             // The number of that module's first weight.
+  MlirOperation program;  // In a module of dispatches.
+  plumb_dims symbols;     // Of its function.
+  plumb_table *kernels;   // The facts of that module's kernels, by label.
+  size_t first_weight;    // The number of that module's first weight.
   bool strip;
 } plumb_program_source;
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source);
 
-// The value table's row for a launch of `kernel`.
+// The value table's row for a launch.
 plumb_module_provenance plumb_describe_launch(plumb_registers *r, MlirOperation launch,
-                                              MlirOperation kernel);
+                                              plumb_kernel_cost cost);
 
 #endif

@@ -2,18 +2,13 @@
 #include "dispatch/dispatch.h"
 #include "module/describe.h"
 
-typedef struct kernel_entry {
-  MlirOperation op;
-  uint32_t number;
-} kernel_entry;
-
 typedef PLUMB_LIST(size_t) jump_list;
 
 typedef struct assembler {
   plumb_builder *b;
   const plumb_program_source *source;
   plumb_registers r;
-  plumb_table kernels, buffer_numbers, slot_offsets;
+  plumb_table buffer_numbers, slot_offsets;
   uint32_t segment_count;
   PLUMB_LIST(plumb_module_buffer) buffers;
   PLUMB_LIST(plumb_module_launch) launches;
@@ -90,14 +85,14 @@ static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t inde
 }
 
 static void launch(assembler *a, MlirOperation op) {
-  const kernel_entry *kernel = *plumb_table_at_pointer(&a->kernels, plumb_get(op, "kernel").ptr);
+  const plumb_kernel_facts *kernel =
+      *plumb_table_at_pointer(a->source->kernels, plumb_get(op, "kernel").ptr);
   size_t count = plumb_operand_count(op);
   plumb_module_binding *bindings = PLUMB_NEW(a->b->arena, plumb_module_binding, count);
   for (size_t i = 0; i < count; i++) bindings[i] = bind(a, op, i);
   plumb_module_provenance row = {0};
-  if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->op);
-  for (const plumb_kernel_call *call = &a->source->calls[kernel->number]; call;
-       call = call->alternative) {
+  if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->cost);
+  for (const plumb_kernel_call *call = kernel->call; call; call = call->alternative) {
     plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count};
     entry.work = reg(a, call->work);
     entry.scratch = reg(a, call->scratch);
@@ -192,16 +187,8 @@ static void assemble_block(assembler *a, MlirBlock block) {
 
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source) {
   plumb_table empty = {.arena = b->arena};
-  assembler a = {
-      b,     source, plumb_registers_begin(b, source->symbols.count, source->symbols.items),
-      empty, empty,  empty};
-  uint32_t kernel_count = 0;
-  PLUMB_EACH_OP(op, mlirOperationGetBlock(source->program)) {
-    if (plumb_kind_of(b, op) != PLUMB_DISPATCH_KERNEL) continue;
-    kernel_entry entry = {op, kernel_count++};
-    *plumb_table_at_pointer(&a.kernels, plumb_get(op, "label").ptr) =
-        plumb_arena_copy(b->arena, &entry, sizeof entry);
-  }
+  assembler a = {b, source, plumb_registers_begin(b, source->symbols.count, source->symbols.items),
+                 empty, empty};
   assemble_block(&a, plumb_body(source->program, 0));
   plumb_module_program program = {.register_count = a.r.count,
                                   .buffers = a.buffers.items,

@@ -111,14 +111,13 @@ static plumb_module_value describe_value(plumb_registers *r, MlirValue buffer) {
 }
 
 plumb_module_provenance plumb_describe_launch(plumb_registers *r, MlirOperation launch,
-                                              MlirOperation kernel) {
+                                              plumb_kernel_cost cost) {
   plumb_builder *b = r->b;
   plumb_module_value *values = PLUMB_NEW(b->arena, plumb_module_value, plumb_operand_count(launch));
   for (size_t i = 0; i < plumb_operand_count(launch); i++)
     values[i] = describe_value(r, plumb_operand(launch, i));
   plumb_module_provenance row = {.values = values};
   row.nodes = plumb_nodes_in(b, mlirOperationGetLocation(launch), &row.node_count);
-  plumb_kernel_cost cost = plumb_cost_of(b, kernel);
   row.operations = plumb_register_of(r, cost.operations);
   row.bytes = plumb_register_of(r, cost.bytes);
   return row;

@@ -9,73 +9,54 @@
 #include "module/header.h"
 #include "support/checksum.h"
 #include "support/heap.h"
+#include "support/table.h"
 
-enum { BUCKETS = 1 << 14 };
-
-// Some bytes that were stored before, and the reference or offset that they got.
-typedef struct entry {
-  struct entry *next;
-  uint64_t hash, tag, value;
-  plumb_bytes key;
-} entry;
-
-// The pieces of a section in order. Each starts at a multiple of the segment alignment.
+// Each piece starts at a multiple of the segment alignment.
 typedef struct section {
-  plumb_bytes *pieces;
-  size_t count;
+  PLUMB_LIST(plumb_bytes) pieces;
   uint64_t size;
+  plumb_table placed;  // By checksum.
 } section;
 
-// Failure is sticky, in `pile.failed`.
+// The kinds of object. A table's is TABLE plus its own.
+enum { STRING, NUMBERS, INSTRUCTIONS, REFERENCES, TABLE, KINDS = TABLE + PLUMB_SCHEMA_TABLE_COUNT };
+
 typedef struct writer {
-  plumb_pile pile;
-  entry **buckets;
+  plumb_arena *arena;
   plumb_flatbuffer *flat;
+  plumb_table objects[KINDS];
   section code, weights;
 } writer;
 
-// What a key is. A table's tag is TABLE plus its kind, and that of words is WORDS plus their size.
-enum { CODE, WEIGHT, STRING, REFERENCES, TABLE };
-enum { WORDS = TABLE + PLUMB_SCHEMA_TABLE_COUNT };
-
-static void *duplicate(writer *w, const void *data, size_t count, size_t size) {
-  void *copy = plumb_pile_take(&w->pile, count, size);
-  return copy && count ? memcpy(copy, data, count * size) : copy;
-}
-
-// The value of a key, which is 0 if it is new, or NULL on failure. A new key must stay in place.
-static uint64_t *recall(writer *w, uint64_t tag, const void *data, size_t size) {
-  if (w->pile.failed || !data) return NULL;
-  uint64_t hash = plumb_checksum_of(data, size);
-  entry **bucket = &w->buckets[hash % BUCKETS];
-  for (entry *e = *bucket; e; e = e->next)
-    if (e->hash == hash && e->tag == tag && e->key.size == size && !memcmp(e->key.data, data, size))
-      return &e->value;
-  entry *fresh = duplicate(w, &(entry){*bucket, hash, tag, 0, {data, size}}, 1, sizeof *fresh);
-  if (!fresh) return NULL;
-  *bucket = fresh;
-  return &fresh->value;
+// The reference to an object with these contents, which is 0 if it is new.
+static uint32_t *recall(writer *w, size_t kind, const void *data, size_t size) {
+  return plumb_table_record(&w->objects[kind], data, size, sizeof(uint32_t));
 }
 
 // ---- The derived fields ----
 
 static uint64_t aligned(uint64_t size) { return plumb_heap_round(size, PLUMB_SEGMENT_ALIGNMENT); }
 
-static plumb_module_segment place(writer *w, section *s, uint64_t tag, plumb_bytes bytes) {
-  uint64_t *end = bytes.size ? recall(w, tag, bytes.data, bytes.size) : NULL;
-  if (!end) return (plumb_module_segment){0};
-  if (!*end) {
-    *end = s->size + bytes.size;
-    s->size = aligned(*end);
-    s->pieces[s->count++] = bytes;
-  }
-  return (plumb_module_segment){*end - bytes.size, bytes.size};
+static plumb_module_segment place(writer *w, section *s, plumb_bytes bytes) {
+  typedef struct placement {
+    const void *data;
+    plumb_module_segment segment;
+  } placement;
+  if (!bytes.size) return (plumb_module_segment){0};
+  uint64_t key[] = {plumb_checksum_of(bytes.data, bytes.size), bytes.size};
+  placement *known = plumb_table_record(&s->placed, key, sizeof key, sizeof *known);
+  if (known->data && memcmp(known->data, bytes.data, bytes.size) == 0) return known->segment;
+  *known = (placement){bytes.data, {s->size, bytes.size}};
+  s->size = aligned(s->size + bytes.size);
+  PLUMB_PUSH(w->arena, s->pieces, bytes);
+  return known->segment;
 }
 
 static void derive_program(writer *w, plumb_module_program *program) {
   size_t count = program->provenance ? program->launch_count : 0;
-  plumb_module_provenance *rows = duplicate(w, program->provenance, count, sizeof *rows);
-  for (size_t i = 0; rows && i < count; i++)
+  plumb_module_provenance *rows =
+      plumb_arena_copy(w->arena, program->provenance, count * sizeof *rows);
+  for (size_t i = 0; i < count; i++)
     rows[i].value_count = rows[i].values ? program->launches[i].binding_count : 0;
   program->provenance = rows;
   program->provenance_count = count;
@@ -83,21 +64,18 @@ static void derive_program(writer *w, plumb_module_program *program) {
 
 static void derive_variant(writer *w, plumb_module_variant *variant, size_t function_count) {
   plumb_module_program *programs =
-      duplicate(w, variant->programs, function_count, sizeof *programs);
-  for (size_t i = 0; programs && i < function_count; i++) derive_program(w, &programs[i]);
+      plumb_arena_copy(w->arena, variant->programs, function_count * sizeof *programs);
+  for (size_t i = 0; i < function_count; i++) derive_program(w, &programs[i]);
   variant->programs = programs;
   variant->program_count = function_count;
-  variant->image_segment = place(w, &w->code, CODE, variant->image);
+  variant->image_segment = place(w, &w->code, variant->image);
 }
 
 static void derive(writer *w, plumb_module_description *d) {
-  w->code.pieces = plumb_pile_take(&w->pile, d->variant_count, sizeof(plumb_bytes));
-  w->weights.pieces = plumb_pile_take(&w->pile, d->weight_count, sizeof(plumb_bytes));
-  plumb_module_segment *segments = plumb_pile_take(&w->pile, d->weight_count, sizeof *segments);
-  plumb_module_variant *variants = duplicate(w, d->variants, d->variant_count, sizeof *variants);
-  if (w->pile.failed) return;
-  for (size_t i = 0; i < d->weight_count; i++)
-    segments[i] = place(w, &w->weights, WEIGHT, d->weights[i]);
+  plumb_module_segment *segments = PLUMB_NEW(w->arena, plumb_module_segment, d->weight_count);
+  plumb_module_variant *variants =
+      plumb_arena_copy(w->arena, d->variants, d->variant_count * sizeof *variants);
+  for (size_t i = 0; i < d->weight_count; i++) segments[i] = place(w, &w->weights, d->weights[i]);
   for (size_t i = 0; i < d->variant_count; i++) derive_variant(w, &variants[i], d->function_count);
   d->weight_segments = segments;
   d->variants = variants;
@@ -108,23 +86,25 @@ static void derive(writer *w, plumb_module_description *d) {
 static uint32_t encode_table(writer *w, plumb_schema_table table, const char *object);
 
 static uint32_t encode_string(writer *w, const char *text) {
-  uint64_t *known = text && *text ? recall(w, STRING, text, strlen(text)) : NULL;
-  if (known && !*known) *known = plumb_flatbuffer_string(w->flat, text);
-  return known ? *known : 0;
+  if (!text || !*text) return 0;
+  uint32_t *known = recall(w, STRING, text, strlen(text));
+  if (!*known) *known = plumb_flatbuffer_string(w->flat, text);
+  return *known;
 }
 
 static uint32_t encode_words(writer *w, const void *words, size_t count, size_t size) {
-  uint64_t *known = recall(w, WORDS + size, words, count * size);
-  if (known && !*known) *known = plumb_flatbuffer_words(w->flat, words, count, size);
-  return known ? *known : 0;
+  uint32_t *known =
+      recall(w, size == sizeof(uint32_t) ? NUMBERS : INSTRUCTIONS, words, count * size);
+  if (!*known) *known = plumb_flatbuffer_words(w->flat, words, count, size);
+  return *known;
 }
 
 static uint32_t encode_vector(writer *w, const plumb_schema_field *field, const void *elements,
                               size_t count) {
   if (!count) return 0;
   if (field->kind == PLUMB_SCHEMA_WORDS) return encode_words(w, elements, count, field->size);
-  uint32_t *references = plumb_pile_take(&w->pile, count, sizeof *references);
-  for (size_t i = 0; references && i < count; i++) {
+  uint32_t *references = PLUMB_NEW(w->arena, uint32_t, count);
+  for (size_t i = 0; i < count; i++) {
     const char *element = (const char *)elements + i * field->size;
     references[i] = field->kind == PLUMB_SCHEMA_TABLES
                         ? encode_table(w, field->table, element)
@@ -132,9 +112,9 @@ static uint32_t encode_vector(writer *w, const plumb_schema_field *field, const 
     // Unlike a field, an element cannot be left out.
     if (!references[i]) references[i] = plumb_flatbuffer_string(w->flat, "");
   }
-  uint64_t *known = recall(w, REFERENCES, references, count * sizeof *references);
-  if (known && !*known) *known = plumb_flatbuffer_references(w->flat, references, count);
-  return known ? *known : 0;
+  uint32_t *known = recall(w, REFERENCES, references, count * sizeof *references);
+  if (!*known) *known = plumb_flatbuffer_references(w->flat, references, count);
+  return *known;
 }
 
 static uint64_t encode_field(writer *w, const plumb_schema_field *field, const char *object) {
@@ -155,18 +135,17 @@ static uint32_t encode_table(writer *w, plumb_schema_table table, const char *ob
   size_t count = 0;
   for (const plumb_schema_field *field = plumb_schema_fields(table); field->name; field++)
     values[count++] = encode_field(w, field, object);
-  const void *key = duplicate(w, values, count, sizeof *values);
-  uint64_t *known = recall(w, TABLE + table, key, count * sizeof *values);
-  if (known && !*known) *known = plumb_flatbuffer_table(w->flat, table, values, count);
-  return known ? *known : 0;
+  uint32_t *known = recall(w, TABLE + table, values, count * sizeof *values);
+  if (!*known) *known = plumb_flatbuffer_table(w->flat, table, values, count);
+  return *known;
 }
 
 // ---- The file ----
 
 static bool stream(const section *s, plumb_sink sink) {
   static const char zeros[PLUMB_SEGMENT_ALIGNMENT] = {0};
-  for (size_t i = 0; i < s->count; i++) {
-    plumb_bytes piece = s->pieces[i];
+  for (size_t i = 0; i < s->pieces.count; i++) {
+    plumb_bytes piece = s->pieces.items[i];
     size_t padding = aligned(piece.size) - piece.size;
     if (!sink.write(sink.user, piece.data, piece.size)) return false;
     if (padding && !sink.write(sink.user, zeros, padding)) return false;
@@ -186,7 +165,7 @@ static uint64_t checksum(const section *sections, size_t count) {
 }
 
 static bool write_file(const writer *w, plumb_bytes contents, plumb_sink sink) {
-  const section sections[] = {{&contents, 1, aligned(contents.size)}, w->code, w->weights};
+  const section sections[] = {{{&contents, 1}, aligned(contents.size)}, w->code, w->weights};
   plumb_module_header header = {.version = PLUMB_FORMAT_VERSION};
   memcpy(&header.root, contents.data, sizeof header.root);
   memcpy(header.identifier, PLUMB_MODULE_IDENTIFIER, sizeof header.identifier);
@@ -203,15 +182,17 @@ static bool write_file(const writer *w, plumb_bytes contents, plumb_sink sink) {
 }
 
 bool plumb_write_module(const plumb_module_description *description, plumb_sink sink) {
-  writer w = {.flat = plumb_flatbuffer_create()};
-  w.buckets = (entry **)plumb_pile_take(&w.pile, BUCKETS, sizeof(entry *));
+  plumb_arena arena = {0};
+  plumb_table empty = {.arena = &arena};
+  writer w = {&arena, plumb_flatbuffer_create(), .code.placed = empty, .weights.placed = empty};
+  for (size_t i = 0; i < KINDS; i++) w.objects[i] = empty;
   plumb_module_description derived = *description;
   derive(&w, &derived);
-  uint32_t root = w.pile.failed ? 0 : encode_table(&w, PLUMB_SCHEMA_MODULE, (const char *)&derived);
+  uint32_t root = encode_table(&w, PLUMB_SCHEMA_MODULE, (const char *)&derived);
   plumb_bytes contents = {0};
-  if (root) contents.data = plumb_flatbuffer_finish(w.flat, root, &contents.size);
-  bool written = root && write_file(&w, contents, sink);
+  contents.data = plumb_flatbuffer_finish(w.flat, root, &contents.size);
+  bool written = write_file(&w, contents, sink);
   plumb_flatbuffer_destroy(w.flat);
-  plumb_pile_release(&w.pile);
+  plumb_arena_free(&arena);
   return written;
 }

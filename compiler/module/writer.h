@@ -7,7 +7,7 @@
 #include "module/description.h"
 
 // Equal descriptions give equal bytes. Code and weights go to the sink from where they lie, and
-// nothing is verified. False if the sink refuses, or memory runs out.
+// nothing is verified. False if the sink refuses.
 bool plumb_write_module(const plumb_module_description *description, plumb_sink sink);
 
 #endif

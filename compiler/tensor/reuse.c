@@ -9,10 +9,7 @@
 
 enum { LONGEST_PACKING = 6, LARGE_TABLE = 1 << 16 };
 
-static bool is_in(MlirValue x, MlirBlock block) {
-  MlirOperation op = plumb_producer(x);
-  return (op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(x)).ptr == block.ptr;
-}
+static bool is_in(MlirValue x, MlirBlock block) { return plumb_block_of(x).ptr == block.ptr; }
 
 // Nothing symbolic may move, since the loop may define a symbol or check it.
 static bool is_invariant(plumb_builder *b, MlirValue x, MlirBlock body, int depth) {

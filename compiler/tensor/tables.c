@@ -42,9 +42,7 @@ typedef struct descent {
 } descent;
 
 static descent *descent_of(plumb_table *all, MlirValue x) {
-  void **slot = plumb_table_at_pointer(all, x.ptr);
-  if (!*slot) *slot = PLUMB_NEW(all->arena, descent, 1);
-  return *slot;
+  return PLUMB_RECORD_FOR(all, descent, x.ptr);
 }
 
 static bool is_small(plumb_builder *b, MlirValue x) {
