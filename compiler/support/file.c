@@ -76,7 +76,7 @@ plumb_output_file plumb_output_open(plumb_arena *arena, const char *path) {
   if (exists && !S_ISREG(status.st_mode)) file.descriptor = open(path, O_WRONLY | O_CLOEXEC);
   else open_temporary(arena, &file);
   if (file.descriptor < 0) file.error = errno;
-  if (exists && file.temporary) (void)fchmod(file.descriptor, status.st_mode & 0777);
+  else if (exists && file.temporary) (void)fchmod(file.descriptor, status.st_mode & 0777);
   return file;
 }
 

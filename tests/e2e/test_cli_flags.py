@@ -7,7 +7,13 @@ from helpers import assert_refusal, parse
 
 NEGATE = "g (float[n] x) => (float[n] y) { y = Neg(x) }"
 PRINTED = "result[0]: hal.buffer_view\n2xf32=-1 -2\n"
-TOOLS = ["compile", "run-module", "benchmark-module", "dump-module"]
+TOOLS = ["compile", "run-module", "benchmark-module", "dump-module", "diagnose"]
+
+
+def flagfile(plumb, flags):
+    path = plumb.new_path(".flags")
+    path.write_text("\n".join(flags))
+    return f"--flagfile={path}"
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -47,7 +53,7 @@ def test_spellings_mean_the_same(plumb, compiled, flags):
         (["--expected_rtol=1,5"], ["--expected_rtol", "'1,5'"]),
         (["--equality_mode=close"], ["--equality_mode", "'close'"]),
         (["--serialize_dispatches=maybe"], ["true or false"]),
-        (["3"], ["'3' is not a flag"]),
+        (["3"], ["'3'", "not a flag"]),
         (["--device=hip"], ["hip"]),
         (["--variant=z80"], ["z80"]),
         (["--function=absent"], ["absent"]),
@@ -56,8 +62,9 @@ def test_spellings_mean_the_same(plumb, compiled, flags):
     ],
 )
 def test_bad_flags_are_named(plumb, compiled, flags, words):
-    done = plumb.call("run-module", f"--module={compiled(NEGATE)}", "--input=2xf32", *flags)
-    assert_refusal(done, *words)
+    for given in flags, [flagfile(plumb, flags)]:
+        done = plumb.call("run-module", f"--module={compiled(NEGATE)}", "--input=2xf32", *given)
+        assert_refusal(done, *words)
 
 
 @pytest.mark.parametrize("flag", ["--list_devices", "--list_drivers", "--dump_devices"])
@@ -72,9 +79,29 @@ def test_flagfile_expands_in_place(plumb, compiled):
     assert plumb.succeed("run-module", "--flagfile=outer").endswith(PRINTED)
 
 
-@pytest.mark.parametrize(("text", "word"), [("bare", "not a flag"), ("--flagfile=f", "itself")])
-def test_bad_flagfile_is_refused(plumb, text, word):
-    (plumb.folder / "f").write_text(text)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_flagfile_as_windows_saves_it(plumb, compiled, encoding, line_end):
+    name = "é 模型 🙂.npy"
+    lines = ["\ufeff--input=2x1xf32=+1,[2e0]", f"--output=@{name}", "", "--input=f32=1"]
+    (plumb.folder / "saved.flags").write_bytes(line_end.join(lines).encode(encoding))
+    module = compiled("g (float[2, 1] x, float k) => (float[2, 1] y) { y = Add(x, k) }")
+    plumb.succeed("run-module", f"--module={module}", "--flagfile=saved.flags")
+    assert np.load(plumb.folder / name).tolist() == [[2], [3]]
+
+
+@pytest.mark.parametrize(
+    ("content", "word"),
+    [
+        (b"bare", "not a flag"),
+        (b"--flagfile=f", "itself"),
+        ("--help".encode("utf-16-le"), "byte-order mark"),
+        ("--help".encode("utf-16")[:-1], "not text"),
+        ("--help\ud800 ".encode("utf-16", "surrogatepass"), "not text"),
+    ],
+)
+def test_bad_flagfile_is_refused(plumb, content, word):
+    (plumb.folder / "f").write_bytes(content)
     assert_refusal(plumb.call("run-module", "--flagfile=f"), word)
 
 
@@ -96,6 +123,12 @@ def test_bad_flagfile_is_refused(plumb, text, word):
             "",
         ),
         ("--iree-llvm-target-cpu-features=host", "--cpu=host"),
+        ("--iree-llvmcpu-target-cpu= --iree-llvmcpu-target-cpu-features=", ""),
+        (
+            "--iree-llvmcpu-target-triple=aarch64-linux-gnu --iree-llvmcpu-target-cpu=neoverse-n1 "
+            "--iree-llvmcpu-target-cpu-features=-dotprod --input-shape=x=4",
+            "--triple=aarch64-linux-gnu --cpu=neoverse-n1 --cpu-features=-dotprod --input-shape=x=4",
+        ),
         (
             "--iree-hal-target-device=vulkan --iree-vulkan-target=vp_android_baseline_2022",
             "--target=vulkan --vulkan-features=baseline",
@@ -106,7 +139,8 @@ def test_bad_flagfile_is_refused(plumb, text, word):
 def test_iree_compile_flags_give_the_same_module(plumb, theirs, ours):
     model = plumb.save(parse(NEGATE))
     cpu = "--target=cpu"
-    first, second = (plumb.compile(model, cpu, *flags.split()) for flags in (theirs, ours))
+    first = plumb.compile(model, cpu, *theirs.split())
+    second = plumb.compile(model, cpu, flagfile(plumb, ours.split()))
     assert first.read_bytes() == second.read_bytes()
 
 
@@ -121,7 +155,7 @@ def test_iree_compile_flags_give_the_same_module(plumb, theirs, ours):
     ],
 )
 def test_iree_flags_that_cannot_be_honoured_are_refused(plumb, flag):
-    plumb.refuses_model(parse(NEGATE), flag, "cannot be honoured", flags=[flag])
+    plumb.refuses_model(parse(NEGATE), flag, "cannot be honoured", flags=[flagfile(plumb, [flag])])
 
 
 def test_iree_debugging_flags_name_the_run_flag(plumb):
@@ -138,3 +172,24 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
         [y] = plumb.run(module, [np.array([-3, 4], dtype)])
         assert y.dtype == np.int32 and y.tolist() == [-6, 8]
     plumb.refuses_inputs(module, [np.array([1, 2**31])], "2147483648", "does not fit")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--cpu=x86-64-v3,z80", ["'z80'"]),
+        ("--cpu=x86-64-v2 --triple=x86_64-linux-gnu --cpu-features=+avx2,-sse2", ["sse2"]),
+        ("--triple=riscv64-linux-gnu", ["riscv64"]),
+        ("--target=cpu,cuda --cuda-arch=sm_9999999999999999999999", ["--cuda-arch"]),
+        ("--target=vulkan --vulkan-features=all", ["'all'", "baseline"]),
+        ("--precision=f8", ["'f8'", "bf16"]),
+        ("--dim=n=99999999999999999999", ["--dim", "2^40"]),
+        ("--input-shape=x=2x3", ["rank 1"]),
+        ("--input-shape=x=2 --dim=n=3", ["already 2"]),
+        ("--emit=object --triple=x86_64-pc-windows-msvc --name=a-b", ["--name", "'a-b'"]),
+        ("--emit=standalone --triple=arm64-apple-macos --input-shape=x=2 --target=cuda", ["cpu"]),
+    ],
+)
+def test_bad_compile_flags_are_named(plumb, flags, words):
+    source, given = plumb.save(parse(NEGATE)), flagfile(plumb, flags.split())
+    assert_refusal(plumb.call("compile", source, given, "-o", "m.o"), *words)

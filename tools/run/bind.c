@@ -177,6 +177,7 @@ static void read_value(binder *b, const char *name, const char *text) {
   size_t head_length = strcspn(text, "=");
   const char *head = tool_copy_text(text, head_length);
   const char *tail = text + head_length + (text[head_length] == '=');
+  const char *leading = name ? NULL : leading_name(b, text);
   plumb_tensor tensor = {0};
   if (*text && strchr("@+*", *text)) {
     read_from_file(b, name, text);
@@ -185,8 +186,8 @@ static void read_value(binder *b, const char *name, const char *text) {
   } else if (tool_parse_shaped_type(head + (*head == '&'), &tensor, b->origin)) {
     read_declared(b, name, tail, &tensor);
     give(b, name, tensor);
-  } else if (!name && (name = leading_name(b, text))) {
-    read_value(b, name, text + strlen(name) + 1);
+  } else if (leading) {
+    read_value(b, leading, text + strlen(leading) + 1);
   } else {
     tool_fail(
         "%s: '%s' is neither a shape and type such as 2x3xf32, nor @FILE, nor the name of an %s "
