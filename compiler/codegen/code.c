@@ -11,23 +11,28 @@ static MlirStringRef text(const char *string) { return mlirStringRefCreateFromCS
 static MlirType i64(plumb_code *c) { return mlirIntegerTypeGet(c->context, 64); }
 static bool is_float(MlirValue x) { return mlirTypeIsAFloat(plumb_code_element(x)); }
 
-MlirValue plumb_code_op(plumb_code *c, const char *name, MlirType type, int count,
-                        const MlirValue *operands, const char *attribute, MlirAttribute value) {
+MlirOperation plumb_code_append(plumb_code *c, const char *name, MlirType type, int count,
+                                const MlirValue *operands) {
   MlirOperationState state = mlirOperationStateGet(text(name), c->loc);
   if (count) mlirOperationStateAddOperands(&state, count, operands);
   if (type.ptr) mlirOperationStateAddResults(&state, 1, &type);
-  if (attribute) {
-    MlirIdentifier key = mlirIdentifierGet(c->context, text(attribute));
-    mlirOperationStateAddAttributes(&state, 1, &(MlirNamedAttribute){key, value});
-  }
   MlirOperation op = mlirOperationCreate(&state);
   mlirBlockAppendOwnedOperation(c->block, op);
+  return op;
+}
+
+MlirValue plumb_code_op(plumb_code *c, const char *name, MlirType type, int count,
+                        const MlirValue *operands) {
+  MlirOperation op = plumb_code_append(c, name, type, count, operands);
   return type.ptr ? mlirOperationGetResult(op, 0) : (MlirValue){0};
 }
 
-static MlirValue plain(plumb_code *c, const char *name, MlirType type, int count,
-                       const MlirValue *operands) {
-  return plumb_code_op(c, name, type, count, operands, NULL, (MlirAttribute){0});
+MlirValue plumb_code_op_with(plumb_code *c, const char *name, MlirType type, int count,
+                             const MlirValue *operands, const char *attribute,
+                             MlirAttribute value) {
+  MlirOperation op = plumb_code_append(c, name, type, count, operands);
+  mlirOperationSetAttributeByName(op, text(attribute), value);
+  return type.ptr ? mlirOperationGetResult(op, 0) : (MlirValue){0};
 }
 
 static MlirType element_of(MlirType type) {
@@ -52,7 +57,7 @@ MlirType plumb_code_type(MlirType element, int lanes) {
 
 static MlirValue constant(plumb_code *c, MlirType type, MlirAttribute element) {
   if (mlirTypeIsAVector(type)) element = mlirDenseElementsAttrSplatGet(type, element);
-  return plumb_code_op(c, "arith.constant", type, 0, NULL, "value", element);
+  return plumb_code_op_with(c, "arith.constant", type, 0, NULL, "value", element);
 }
 
 MlirType plumb_code_index_type(const plumb_code *c) {
@@ -82,13 +87,15 @@ MlirValue plumb_code_steps(plumb_code *c, MlirType element, int lanes, int64_t s
   for (int i = 0; i < lanes; i++) steps[i] = mlirIntegerAttrGet(element, i * step);
   MlirType type = plumb_code_type(element, lanes);
   MlirAttribute value = mlirDenseElementsAttrGet(type, lanes, steps);
-  return plumb_code_op(c, "arith.constant", type, 0, NULL, "value", value);
+  return plumb_code_op_with(c, "arith.constant", type, 0, NULL, "value", value);
+}
+
+bool plumb_code_is_named(MlirOperation op, const char *name) {
+  return mlirStringRefEqual(mlirIdentifierStr(mlirOperationGetName(op)), text(name));
 }
 
 static bool is_made_by(MlirValue x, const char *name) {
-  if (!mlirValueIsAOpResult(x)) return false;
-  MlirIdentifier maker = mlirOperationGetName(mlirOpResultGetOwner(x));
-  return mlirStringRefEqual(mlirIdentifierStr(maker), text(name));
+  return mlirValueIsAOpResult(x) && plumb_code_is_named(mlirOpResultGetOwner(x), name);
 }
 
 static MlirAttribute value_of(MlirValue constant_result) {
@@ -100,6 +107,12 @@ bool plumb_code_is_constant(MlirValue x, int64_t *value) {
   if (!mlirTypeIsAInteger(mlirValueGetType(x)) || !is_made_by(x, "arith.constant")) return false;
   *value = mlirIntegerAttrGetValueInt(value_of(x));
   return true;
+}
+
+bool plumb_code_adds_constant(MlirValue x, MlirValue *rest, int64_t *addend) {
+  if (!is_made_by(x, "arith.addi")) return false;
+  *rest = mlirOperationGetOperand(mlirOpResultGetOwner(x), 0);
+  return plumb_code_is_constant(mlirOperationGetOperand(mlirOpResultGetOwner(x), 1), addend);
 }
 
 bool plumb_code_is_real_constant(MlirValue x, double *value) {
@@ -116,26 +129,26 @@ bool plumb_code_is_real_constant(MlirValue x, double *value) {
 
 MlirValue plumb_code_splat(plumb_code *c, MlirValue x, int lanes) {
   if (!lanes || plumb_code_lanes(x)) return x;
-  return plain(c, "vector.broadcast", plumb_code_type(mlirValueGetType(x), lanes), 1, &x);
+  return plumb_code_op(c, "vector.broadcast", plumb_code_type(mlirValueGetType(x), lanes), 1, &x);
 }
 
 MlirValue plumb_code_extract(plumb_code *c, MlirValue vector, int lane) {
   if (!plumb_code_lanes(vector)) return vector;
   MlirAttribute position = mlirDenseI64ArrayGet(c->context, 1, &(int64_t){lane});
-  return plumb_code_op(c, "vector.extract", plumb_code_element(vector), 1, &vector,
-                       "static_position", position);
+  return plumb_code_op_with(c, "vector.extract", plumb_code_element(vector), 1, &vector,
+                            "static_position", position);
 }
 
 MlirValue plumb_code_from_elements(plumb_code *c, int count, const MlirValue *elements) {
   MlirType type = plumb_code_type(mlirValueGetType(elements[0]), count);
-  return plain(c, "vector.from_elements", type, count, elements);
+  return plumb_code_op(c, "vector.from_elements", type, count, elements);
 }
 
 MlirValue plumb_code_shuffle(plumb_code *c, MlirValue x, MlirValue y, int count,
                              const int64_t *picks) {
   MlirType type = plumb_code_type(plumb_code_element(x), count);
   MlirAttribute mask = mlirDenseI64ArrayGet(c->context, count, picks);
-  return plumb_code_op(c, "vector.shuffle", type, 2, (MlirValue[]){x, y}, "mask", mask);
+  return plumb_code_op_with(c, "vector.shuffle", type, 2, (MlirValue[]){x, y}, "mask", mask);
 }
 
 MlirValue plumb_code_slice(plumb_code *c, MlirValue vector, int first, int count) {
@@ -149,8 +162,8 @@ MlirValue plumb_code_slice(plumb_code *c, MlirValue vector, int first, int count
 MlirValue plumb_code_any(plumb_code *c, MlirValue condition) {
   if (!plumb_code_lanes(condition)) return condition;
   MlirAttribute kind = mlirAttributeParseGet(c->context, text("#vector.kind<or>"));
-  return plumb_code_op(c, "vector.reduction", plumb_code_element(condition), 1, &condition, "kind",
-                       kind);
+  return plumb_code_op_with(c, "vector.reduction", plumb_code_element(condition), 1, &condition,
+                            "kind", kind);
 }
 
 // Repeats the scalars among `values` if there is a vector too, and returns the lanes of all.
@@ -164,12 +177,12 @@ static int match_lanes(plumb_code *c, int count, MlirValue *values) {
 MlirValue plumb_code_binary(plumb_code *c, const char *name, MlirValue x, MlirValue y) {
   MlirValue operands[] = {x, y};
   match_lanes(c, 2, operands);
-  return plain(c, name, mlirValueGetType(operands[0]), 2, operands);
+  return plumb_code_op(c, name, mlirValueGetType(operands[0]), 2, operands);
 }
 
 MlirValue plumb_code_convert(plumb_code *c, const char *name, MlirValue x, MlirType element) {
   if (mlirTypeEqual(plumb_code_element(x), element)) return x;
-  return plain(c, name, plumb_code_type(element, plumb_code_lanes(x)), 1, &x);
+  return plumb_code_op(c, name, plumb_code_type(element, plumb_code_lanes(x)), 1, &x);
 }
 
 static bool is(MlirValue x, int64_t wanted) {
@@ -216,7 +229,7 @@ MlirValue plumb_code_fma(plumb_code *c, MlirValue x, MlirValue y, MlirValue z) {
   MlirValue operands[] = {x, y, z};
   int lanes = match_lanes(c, 3, operands);
   // `vector.fma` only permits fusing, and exact products need it.
-  return plain(c, "math.fma", plumb_code_type(plumb_code_element(x), lanes), 3, operands);
+  return plumb_code_op(c, "math.fma", plumb_code_type(plumb_code_element(x), lanes), 3, operands);
 }
 
 MlirValue plumb_code_compare(plumb_code *c, plumb_relation relation, MlirValue x, MlirValue y) {
@@ -228,8 +241,8 @@ MlirValue plumb_code_compare(plumb_code *c, plumb_relation relation, MlirValue x
   MlirValue operands[] = {x, y};
   MlirType type = plumb_code_type(mlirIntegerTypeGet(c->context, 1), match_lanes(c, 2, operands));
   MlirAttribute predicate = mlirIntegerAttrGet(i64(c), predicates[relation][is_float(x)]);
-  return plumb_code_op(c, is_float(x) ? "arith.cmpf" : "arith.cmpi", type, 2, operands, "predicate",
-                       predicate);
+  return plumb_code_op_with(c, is_float(x) ? "arith.cmpf" : "arith.cmpi", type, 2, operands,
+                            "predicate", predicate);
 }
 
 static MlirValue truth(plumb_code *c, bool value) {
@@ -254,7 +267,7 @@ MlirValue plumb_code_select(plumb_code *c, MlirValue condition, MlirValue x, Mli
   match_lanes(c, 2, operands + 1);
   int64_t known;
   if (plumb_code_is_constant(condition, &known)) return operands[known ? 1 : 2];
-  return plain(c, "arith.select", mlirValueGetType(operands[1]), 3, operands);
+  return plumb_code_op(c, "arith.select", mlirValueGetType(operands[1]), 3, operands);
 }
 
 MlirValue plumb_code_plus(plumb_code *c, MlirValue x, int64_t y) {

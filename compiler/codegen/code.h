@@ -1,5 +1,4 @@
-// code.h: writes the `arith`, `vector` and `scf` operations that every target's kernels are made
-// of.
+// code.h: writes the `arith`, `vector` and `scf` operations that all kernels are made of.
 //
 // A value is a scalar or a one-dimensional vector. Where the two meet in one call, the scalar is
 // repeated. Indices are i64, or i32 on a GPU. Unless a name says otherwise, integers are taken as
@@ -24,9 +23,15 @@ typedef struct plumb_code {
   bool narrow_indices;
 } plumb_code;
 
-// Any operation with at most one result and one attribute; `type` and `attribute` may be null.
+// Any operation with at most one result, whose `type` is null if it has none.
+MlirOperation plumb_code_append(plumb_code *c, const char *name, MlirType type, int count,
+                                const MlirValue *operands);
+// The same, but these give its result. The second sets one of its attributes.
 MlirValue plumb_code_op(plumb_code *c, const char *name, MlirType type, int count,
-                        const MlirValue *operands, const char *attribute, MlirAttribute value);
+                        const MlirValue *operands);
+MlirValue plumb_code_op_with(plumb_code *c, const char *name, MlirType type, int count,
+                             const MlirValue *operands, const char *attribute, MlirAttribute value);
+bool plumb_code_is_named(MlirOperation op, const char *name);
 
 int plumb_code_lanes(MlirValue x);                      // 0 for a scalar.
 MlirType plumb_code_element(MlirValue x);               // Its scalar type.
@@ -42,6 +47,8 @@ MlirValue plumb_code_real(plumb_code *c, MlirType type, double value);
 MlirValue plumb_code_steps(plumb_code *c, MlirType element, int lanes, int64_t step);
 // Whether x is a scalar integer constant, and its value.
 bool plumb_code_is_constant(MlirValue x, int64_t *value);
+// Whether x is a sum whose second term is such a constant, and its terms.
+bool plumb_code_adds_constant(MlirValue x, MlirValue *rest, int64_t *addend);
 // Whether x is a float constant, or a vector that repeats one, and its value.
 bool plumb_code_is_real_constant(MlirValue x, double *value);
 
@@ -84,6 +91,11 @@ MlirValue plumb_code_quotient(plumb_code *c, MlirValue x, MlirValue y);
 MlirValue plumb_code_remainder(plumb_code *c, MlirValue x, MlirValue y);
 MlirValue plumb_code_min(plumb_code *c, MlirValue x, MlirValue y);
 MlirValue plumb_code_max(plumb_code *c, MlirValue x, MlirValue y);
+
+// Appends a `func.func` that takes the arguments of `entry`, its first block, and returns nothing.
+MlirOperation plumb_add_kernel_function(MlirModule module, const char *name, MlirBlock entry);
+// Gives the function the type of its first block's arguments.
+void plumb_type_kernel_function(MlirOperation function);
 
 // A loop or a branch that is being written. Never return between its begin and its end.
 typedef struct plumb_scope {

@@ -16,46 +16,36 @@
 #include <mlir-c/Target/LLVMIR.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "bridge/llvm.h"
 #include "ir/ops.h"
 #include "support/fatal.h"
 
-void plumb_type_kernel_function(MlirOperation function) {
-  MlirBlock entry = plumb_body(function, 0);
-  intptr_t count = mlirBlockGetNumArguments(entry);
-  MlirType types[count + 1];
-  for (intptr_t i = 0; i < count; i++) types[i] = mlirValueGetType(mlirBlockGetArgument(entry, i));
-  MlirType type = mlirFunctionTypeGet(mlirOperationGetContext(function), count, types, 0, NULL);
-  plumb_set(function, "function_type", mlirTypeAttrGet(type));
-}
-
-MlirOperation plumb_add_kernel_function(MlirModule module, const char *name, MlirBlock entry) {
-  MlirRegion region = mlirRegionCreate();
-  mlirRegionAppendOwnedBlock(region, entry);
-  MlirOperationState state = mlirOperationStateGet(
-      plumb_ref("func.func"), mlirLocationUnknownGet(mlirModuleGetContext(module)));
-  mlirOperationStateAddOwnedRegions(&state, 1, &region);
-  MlirOperation function = mlirOperationCreate(&state);
-  plumb_set_string(function, "sym_name", name);
-  plumb_type_kernel_function(function);
-  mlirBlockAppendOwnedOperation(mlirModuleGetBody(module), function);
-  return function;
-}
-
 MlirValue plumb_offset_pointer(plumb_code *c, MlirValue base, MlirType element, MlirValue offset) {
   int64_t constant;
   if (plumb_code_is_constant(offset, &constant) && !constant) return base;
   MlirType type = mlirValueGetType(base);
-  MlirValue address = plumb_code_op(c, "llvm.getelementptr", type, 2, (MlirValue[]){base, offset},
-                                    "elem_type", mlirTypeAttrGet(element));
+  MlirValue address =
+      plumb_code_op_with(c, "llvm.getelementptr", type, 2, (MlirValue[]){base, offset}, "elem_type",
+                         mlirTypeAttrGet(element));
   plumb_set(plumb_producer(address), "rawConstantIndices",
             mlirDenseI32ArrayGet(c->context, 1, (int32_t[]){INT32_MIN}));
   return address;
 }
 
-MlirPassManager plumb_llvm_lowering(MlirContext context) {
+MlirValue plumb_llvm_intrinsic(plumb_code *c, const char *name, MlirType type, int count,
+                               const MlirValue *operands) {
+  MlirOperation call = plumb_code_append(c, "llvm.call_intrinsic", type, count, operands);
+  plumb_set_string(call, "intrin", name);
+  plumb_set(call, "operandSegmentSizes",
+            mlirDenseI32ArrayGet(c->context, 2, (int32_t[]){count, 0}));
+  plumb_set(call, "op_bundle_sizes", mlirDenseI32ArrayGet(c->context, 0, NULL));
+  return type.ptr ? plumb_result(call) : (MlirValue){0};
+}
+
+static MlirPassManager new_lowering(MlirContext context) {
   MlirPassManager passes = mlirPassManagerCreate(context);
   mlirPassManagerEnableVerifier(passes, false);
   mlirPassManagerAddOwnedPass(passes, mlirCreateConversionSCFToControlFlowPass());
@@ -77,7 +67,7 @@ void plumb_prepare_lowering(MlirContext context) {
     mlirDialectHandleLoadDialect(dialects[i], context);
 
   // The first run of a pass changes the context, which is not safe once threads share it.
-  MlirPassManager lowering = plumb_llvm_lowering(context);
+  MlirPassManager lowering = new_lowering(context);
   MlirModule empty = mlirModuleCreateEmpty(mlirLocationUnknownGet(context));
   mlirPassManagerRunOnOp(lowering, mlirModuleGetOperation(empty));
   mlirModuleDestroy(empty);
@@ -105,15 +95,14 @@ static void start_llvm(void) {
   START_TARGET(NVPTX);
 }
 
-LLVMTargetMachineRef plumb_llvm_target(const char *triple, const char *processor,
-                                       const char *features, LLVMCodeModel model) {
+LLVMTargetMachineRef plumb_llvm_target(plumb_llvm_machine machine) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start_llvm);
   LLVMTargetRef target;
   char *error;
-  if (LLVMGetTargetFromTriple(triple, &target, &error)) fail(error);
-  return LLVMCreateTargetMachine(target, triple, processor, features, LLVMCodeGenLevelDefault,
-                                 LLVMRelocPIC, model);
+  if (LLVMGetTargetFromTriple(machine.triple, &target, &error)) fail(error);
+  return LLVMCreateTargetMachine(target, machine.triple, machine.processor, machine.features,
+                                 LLVMCodeGenLevelDefault, LLVMRelocPIC, machine.model);
 }
 
 void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target) {
@@ -132,10 +121,24 @@ void plumb_llvm_mark(LLVMValueRef function, const char *attribute) {
                           LLVMCreateEnumAttribute(context, kind, 0));
 }
 
-LLVMModuleRef plumb_llvm_translate(MlirModule kernel, MlirPassManager lowering,
-                                   LLVMTargetMachineRef target) {
+void plumb_llvm_release_tools(plumb_llvm_tools *tools) {
+  if (tools->lowering.ptr) mlirPassManagerDestroy(tools->lowering);
+  if (tools->target) LLVMDisposeTargetMachine(tools->target);
+}
+
+static void set_up(plumb_llvm_tools *tools, MlirContext context,
+                   const plumb_llvm_machine *machine) {
+  if (tools->machine == machine) return;
+  plumb_llvm_release_tools(tools);
+  *tools = (plumb_llvm_tools){machine, new_lowering(context), plumb_llvm_target(*machine)};
+}
+
+LLVMModuleRef plumb_llvm_translate(plumb_llvm_tools *tools, MlirModule kernel,
+                                   const plumb_llvm_machine *machine) {
+  set_up(tools, mlirModuleGetContext(kernel), machine);
   MlirOperation op = mlirModuleGetOperation(kernel);
-  if (!mlirOperationVerify(op) || mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(lowering, op)))
+  if (!mlirOperationVerify(op) ||
+      mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(tools->lowering, op)))
     return NULL;
   LLVMContextRef context = LLVMContextCreate();
   LLVMModuleRef module = mlirTranslateModuleToLLVMIR(op, context);
@@ -143,7 +146,7 @@ LLVMModuleRef plumb_llvm_translate(MlirModule kernel, MlirPassManager lowering,
     LLVMContextDispose(context);
     return NULL;
   }
-  plumb_llvm_aim(module, target);
+  plumb_llvm_aim(module, tools->target);
   return module;
 }
 
@@ -179,4 +182,11 @@ LLVMMemoryBufferRef plumb_llvm_finish(LLVMModuleRef module, LLVMTargetMachineRef
   LLVMDisposeModule(module);
   LLVMContextDispose(context);
   return buffer;
+}
+
+plumb_bytes plumb_llvm_take_bytes(LLVMMemoryBufferRef buffer) {
+  size_t size = LLVMGetBufferSize(buffer);
+  char *bytes = memcpy(plumb_need(calloc(size + 1, 1)), LLVMGetBufferStart(buffer), size);
+  LLVMDisposeMemoryBuffer(buffer);
+  return (plumb_bytes){bytes, size};
 }

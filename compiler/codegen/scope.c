@@ -1,5 +1,31 @@
-// scope.c: the loops and branches of code.h, as `scf` operations.
+// scope.c: what holds other operations: a kernel's function, and loops and branches as `scf`.
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
 #include "codegen/code.h"
+#include "ir/ops.h"
+
+void plumb_type_kernel_function(MlirOperation function) {
+  MlirBlock entry = plumb_body(function, 0);
+  intptr_t count = mlirBlockGetNumArguments(entry);
+  MlirType types[count + 1];
+  for (intptr_t i = 0; i < count; i++) types[i] = mlirValueGetType(mlirBlockGetArgument(entry, i));
+  MlirType type = mlirFunctionTypeGet(mlirOperationGetContext(function), count, types, 0, NULL);
+  plumb_set(function, "function_type", mlirTypeAttrGet(type));
+}
+
+MlirOperation plumb_add_kernel_function(MlirModule module, const char *name, MlirBlock entry) {
+  MlirRegion region = mlirRegionCreate();
+  mlirRegionAppendOwnedBlock(region, entry);
+  MlirOperationState state = mlirOperationStateGet(
+      plumb_ref("func.func"), mlirLocationUnknownGet(mlirModuleGetContext(module)));
+  mlirOperationStateAddOwnedRegions(&state, 1, &region);
+  MlirOperation function = mlirOperationCreate(&state);
+  plumb_set_string(function, "sym_name", name);
+  plumb_type_kernel_function(function);
+  mlirBlockAppendOwnedOperation(mlirModuleGetBody(module), function);
+  return function;
+}
 
 // Appends an operation with empty regions, whose results have the types of `values`. Its operands
 // are `first`, and then `values` if it carries them.
@@ -37,8 +63,7 @@ static void yield_values(plumb_code *c, const plumb_scope *scope) {
     int lanes = plumb_code_lanes(mlirOperationGetResult(scope->op, i));
     scope->values[i] = plumb_code_splat(c, scope->values[i], lanes);
   }
-  plumb_code_op(c, "scf.yield", (MlirType){0}, scope->count, scope->values, NULL,
-                (MlirAttribute){0});
+  plumb_code_op(c, "scf.yield", (MlirType){0}, scope->count, scope->values);
 }
 
 plumb_scope plumb_code_for(plumb_code *c, MlirValue begin, MlirValue end, MlirValue step, int count,

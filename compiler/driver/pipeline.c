@@ -4,6 +4,7 @@
 #include <llvm-c/blake3.h>
 #include <string.h>
 
+#include "codegen/llvm.h"
 #include "dispatch/dispatch.h"
 #include "driver/report.h"
 #include "driver/targets.h"
@@ -49,15 +50,9 @@ static void plan(plumb_builder *b, MlirModule dispatches) {
   plumb_verify_module(b, dispatches);
 }
 
-static const char *listing(plumb_builder *b, const plumb_settings *settings, plumb_variants code) {
-  plumb_text text = {.arena = b->arena};
-  for (size_t i = 0; i < code.count; i++) {
-    const plumb_module_variant *variant = &code.items[i].variant;
-    bool is_ir = settings->emit == PLUMB_EMIT_LLVM || strcmp(variant->target, "vulkan") == 0;
-    plumb_print(&text, "%s variant %s\n", is_ir ? ";" : "//", variant->name);
-    plumb_append(&text, variant->image.data, variant->image.size);
-  }
-  return plumb_string(&text);
+static void list(plumb_text *text, const char *comment, const plumb_module_variant *variant) {
+  plumb_print(text, "%s variant %s\n", comment, variant->name);
+  plumb_append(text, variant->image.data, variant->image.size);
 }
 
 static const char *hash_of(plumb_builder *b, plumb_bytes model) {
@@ -82,7 +77,7 @@ static void send_report(plumb_builder *b, const plumb_settings *settings, MlirMo
     plumb_stop(b, PLUMB_IO_ERROR, "the report could not be written");
 }
 
-// Consumes `tensors`, and appends the target's variants, or else the text of its dispatches.
+// Consumes `tensors`, and appends the target's variants, and their text if that is what is wanted.
 static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_target target,
                         MlirModule tensors, plumb_variants *code, plumb_text *text) {
   const plumb_target_stages *stages = &plumb_stages_of[target];
@@ -95,6 +90,9 @@ static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_
   else
     stages->generate(b, settings, dispatches, (plumb_progress){report_kernels, (void *)settings},
                      code);
+  const char *comment = settings->emit == PLUMB_EMIT_LLVM ? ";" : stages->comment;
+  for (size_t i = first; settings->emit < PLUMB_EMIT_MODULE && i < code->count; i++)
+    list(text, comment, &code->items[i].variant);
   send_report(b, settings, dispatches, code->count ? code->items[first].calls : NULL);
 }
 
@@ -114,7 +112,6 @@ static plumb_product product_of(plumb_builder *b, const plumb_settings *settings
 plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
                                  const plumb_import_request *request, const char *name) {
   report_progress(settings, "importing", 0, 0);
-  const char *hash = hash_of(b, request->model);
   plumb_imported imported = plumb_import(b, request);
   MlirModule tensors = imported.module;
   plumb_verify_module(b, tensors);
@@ -127,14 +124,13 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
     return (plumb_product){.text = plumb_module_text(b, tensors)};
 
   plumb_variants code = {0};
-  plumb_text dispatches = {.arena = b->arena};
+  plumb_text text = {.arena = b->arena};
+  if (settings->emit > PLUMB_EMIT_DISPATCH) plumb_prepare_lowering(b->context);
   for (size_t i = 0; i < settings->target_count; i++) {
     MlirModule own = i + 1 < settings->target_count ? plumb_copy_module(b, tensors) : tensors;
-    compile_for(b, settings, settings->targets[i], own, &code, &dispatches);
+    compile_for(b, settings, settings->targets[i], own, &code, &text);
   }
-  if (!code.count) return (plumb_product){.text = plumb_string(&dispatches)};
-  if (settings->emit < PLUMB_EMIT_MODULE)
-    return (plumb_product){.text = listing(b, settings, code)};
+  if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_product){.text = plumb_string(&text)};
 
   report_progress(settings, "writing", 0, 0);
   plumb_module_source source = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
@@ -143,7 +139,7 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   module.compiler_flags = plumb_settings_text(b, settings);
   module.precision = settings->options.precision;
   module.source_name = name;
-  module.source_hash = hash;
+  module.source_hash = hash_of(b, request->model);
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
   return product_of(b, settings, module);

@@ -124,8 +124,8 @@ static void generate_for_metal(plumb_builder *b, const plumb_settings *settings,
 }
 
 const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT] = {
-    [PLUMB_TARGET_CPU] = {dispatch_for_cpu, generate_for_cpu},
-    [PLUMB_TARGET_CUDA] = {dispatch_for_cuda, generate_for_cuda},
-    [PLUMB_TARGET_VULKAN] = {dispatch_for_vulkan, generate_for_vulkan},
-    [PLUMB_TARGET_METAL] = {dispatch_for_metal, generate_for_metal},
+    [PLUMB_TARGET_CPU] = {dispatch_for_cpu, generate_for_cpu, "//"},
+    [PLUMB_TARGET_CUDA] = {dispatch_for_cuda, generate_for_cuda, "//"},
+    [PLUMB_TARGET_VULKAN] = {dispatch_for_vulkan, generate_for_vulkan, ";"},
+    [PLUMB_TARGET_METAL] = {dispatch_for_metal, generate_for_metal, "//"},
 };

@@ -11,6 +11,7 @@ typedef struct plumb_target_stages {
   MlirModule (*dispatch)(plumb_builder *b, const plumb_settings *settings, MlirModule tensors);
   void (*generate)(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
                    plumb_progress progress, plumb_variants *variants);
+  const char *comment;  // What begins one in the text of its kernels.
 } plumb_target_stages;
 
 extern const plumb_target_stages plumb_stages_of[PLUMB_TARGET_COUNT];

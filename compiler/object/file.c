@@ -36,9 +36,10 @@ static const char *triple_for(plumb_arena *arena, const plumb_object_request *re
 plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request) {
   const char *triple = triple_for(arena, request);
   const char *features = strcmp(request->architecture, "aarch64") == 0 ? "+reserve-x18" : "";
-  plumb_object_file file = {arena, request,
-                            plumb_llvm_target(triple, "", features, LLVMCodeModelSmall),
-                            LLVMContextCreate()};
+  plumb_object_file file = {
+      arena, request,
+      plumb_llvm_target((plumb_llvm_machine){triple, "", features, LLVMCodeModelSmall}),
+      LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
   plumb_llvm_aim(file.module, file.target);
   return file;

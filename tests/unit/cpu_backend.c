@@ -207,8 +207,8 @@ static MlirModule collatz(void *machine, size_t index, size_t kernel) {
   lanes = plumb_code_add(c, lanes, plumb_code_steps(c, mlirValueGetType(one), 4, 10));
   MlirValue stored[] = {plumb_code_extract(c, plumb_code_slice(c, lanes, 2, 2), 1),
                         mlirBlockGetArgument(c->block, 2)};
-  plumb_code_op(c, "llvm.store", (MlirType){0}, 2, stored, NULL, (MlirAttribute){0});
-  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL, NULL, (MlirAttribute){0});
+  plumb_code_op(c, "llvm.store", (MlirType){0}, 2, stored);
+  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL);
   return module;
 }
 

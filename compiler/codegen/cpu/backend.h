@@ -1,8 +1,8 @@
 // backend.h: from kernels in MLIR to one position-independent image.
 //
 // A kernel is made of `arith`, `scf` and `llvm` operations, those of `math` that are instructions,
-// and those of `vector` that have a counterpart in LLVM: broadcast, extract, insert, from_elements,
-// shuffle, interleave, fma and reduction. The image runs at any address that is a multiple of 64.
+// and those of `vector` that have a counterpart in LLVM: broadcast, extract, from_elements,
+// shuffle, bitcast and reduction. The image runs at any address that is a multiple of 64.
 #ifndef PLUMB_CODEGEN_CPU_BACKEND_H
 #define PLUMB_CODEGEN_CPU_BACKEND_H
 
@@ -11,7 +11,7 @@
 #include "codegen/code.h"
 #include "codegen/cpu/machine.h"
 #include "codegen/llvm.h"
-#include "module/description.h"
+#include "codegen/variant.h"
 
 // A writer that knows which instructions the machine has. Its block is still to be set.
 plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context, MlirLocation loc);
@@ -22,10 +22,11 @@ typedef struct plumb_backend_job {
   const char *const *names;  // Of each kernel's function.
   plumb_backend_form form;
   // Writes one kernel for one machine: a module whose only function is a `func.func` of that name.
-  // The backend destroys it. Calls come one at a time and in a fixed order, but from any thread.
+  // The backend destroys it, and stops at a null one. Calls come one at a time and in a fixed
+  // order, but from any thread.
   MlirModule (*emit)(void *user, size_t machine, size_t kernel);
-  void (*progress)(void *user, size_t done, size_t total);  // Under the same lock. May be NULL.
   void *user;
+  plumb_progress progress;  // May be empty.
 } plumb_backend_job;
 
 typedef struct plumb_image {

@@ -58,8 +58,6 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
 // `count` adjacent elements, or a scalar for 0.
 plumb_lanes plumb_cpu_run(plumb_cpu_kernel *k, MlirValue offset, int count);
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address);  // Into the second-level cache.
-MlirValue plumb_cpu_intrinsic(plumb_code *c, const char *name, MlirType type, int count,
-                              const MlirValue *operands);
 
 // tables.c: as plumb_emitter's `look_up`.
 MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirValue offset,

@@ -1,7 +1,7 @@
 // kernels.c: wraps each emitter's loops in a function, and hands the functions to the backend.
 #include "codegen/cpu/kernels.h"
 
-#include <mlir-c/BuiltinAttributes.h>
+#include <assert.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Dialect/LLVM.h>
 #include <string.h>
@@ -54,7 +54,7 @@ static MlirBlock begin_function(plumb_cpu_kernel *k, MlirModule module, const ch
 }
 
 static void end_function(plumb_cpu_kernel *k) {
-  (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL, NULL, (MlirAttribute){0});
+  (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL);
   MlirOperationState state = mlirOperationStateGet(plumb_ref("cf.br"), k->c->loc);
   mlirOperationStateAddSuccessors(&state, 1, &k->c->block);
   mlirBlockAppendOwnedOperation(k->prologue, mlirOperationCreate(&state));
@@ -63,17 +63,19 @@ static void end_function(plumb_cpu_kernel *k) {
 static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
                                      const plumb_machine *machine, MlirModule module) {
   plumb_code code = plumb_backend_code(machine, b->context, mlirLocationUnknownGet(b->context));
-  MlirOperation last = {0};
-  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }
-  plumb_cpu_kernel k = {{code, plumb_read_body(b, last), dim, dim, load, store, plumb_cpu_look_up},
-                        b};
+  plumb_cpu_kernel k = {
+      {code, plumb_read_last_body(b, kernel), dim, dim, load, store, plumb_cpu_look_up}, b};
   k.c = &k.e.code;
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};
   k.arguments.arena = b->arena;
   k.c->block = begin_function(&k, module, plumb_get_string(kernel, "label"));
-  for (size_t i = 0; i < PLUMB_COUNT(emitters); i++)
-    if (strcmp(emitters[i].root, plumb_get_string(kernel, "root")) == 0) emitters[i].emit(&k);
+  size_t row = 0;
+  while (row < PLUMB_COUNT(emitters) &&
+         strcmp(emitters[row].root, plumb_get_string(kernel, "root")) != 0)
+    row++;
+  assert(row < PLUMB_COUNT(emitters));
+  emitters[row].emit(&k);
   end_function(&k);
   return k.call;
 }
@@ -101,17 +103,11 @@ static bool emit_or_refuse(generator *g, size_t machine, size_t kernel, MlirModu
 // This runs on the backend's threads, which a refusal must not unwind.
 static MlirModule emit(void *user, size_t machine, size_t kernel) {
   generator *g = user;
-  MlirLocation nowhere = mlirLocationUnknownGet(g->b->context);
-  MlirModule module = mlirModuleCreateEmpty(nowhere);
-  if (!g->refused && emit_or_refuse(g, machine, kernel, module)) return module;
+  MlirModule module = mlirModuleCreateEmpty(mlirLocationUnknownGet(g->b->context));
+  if (emit_or_refuse(g, machine, kernel, module)) return module;
   g->refused = true;
   mlirModuleDestroy(module);
-  return mlirModuleCreateEmpty(nowhere);
-}
-
-static void progress(void *user, size_t done, size_t total) {
-  const plumb_cpu_request *request = ((generator *)user)->request;
-  request->progress.report(request->progress.user, done, total);
+  return (MlirModule){0};
 }
 
 static void find_extensions(plumb_builder *b, MlirOperation op, void *user) {
@@ -156,16 +152,15 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
     PLUMB_PUSH(b->arena, names, plumb_get_string(op, "label"));
   }
   g.calls = PLUMB_NEW(b->arena, plumb_kernel_call, count * names.count);
-  plumb_prepare_lowering(b->context);
   plumb_backend_job job = {g.machines,    count, names.count, names.items,
-                           request->form, emit,  progress,    &g};
+                           request->form, emit,  &g,          request->progress};
   plumb_image *images = PLUMB_NEW(b->arena, plumb_image, count);
   jmp_buf *escape = b->escape;
   const char *failure = plumb_backend_run(b->arena, &job, images);
   b->escape = escape;
   b->loc = mlirLocationUnknownGet(b->context);
   if (g.refused) longjmp(*escape, 1);
-  if (failure) plumb_stop(b, PLUMB_INTERNAL, "%s", failure);
+  if (failure) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", failure);
   for (size_t i = 0; i < count; i++) {
     plumb_module_variant variant = variant_of(&g.machines[i], &images[i], names.count);
     PLUMB_PUSH(b->arena, *variants,

@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "bridge/llvm.h"
-#include "codegen/cpu/native.h"
 #include "support/text.h"
 
 typedef struct portable_variant {
@@ -17,6 +16,7 @@ typedef struct portable_variant {
 
 typedef struct architecture {
   const char *name, *alias, *triple, *baseline;
+  LLVMCodeModel model;
   portable_variant portable[6];
   const char *required;    // The feature without which there are no vectors.
   const char *settings;    // For LLVM alone.
@@ -28,6 +28,7 @@ static const architecture architectures[] = {
      .alias = "amd64",
      .triple = "x86_64-unknown-none-elf",
      .baseline = "x86-64",
+     .model = LLVMCodeModelSmall,
      .portable = {{"x86-64-v4", "+avx512vnni,+avx512bf16", "+bf16"},
                   {"x86-64-v4", "+avx512vnni", ""},
                   {"x86-64-v3", "+avxvnni", "+vnni"},
@@ -42,6 +43,8 @@ static const architecture architectures[] = {
      .alias = "arm64",
      .triple = "aarch64-unknown-none-elf",
      .baseline = "generic",
+     // A kernel's constants lie right behind it, and this reaches them without page arithmetic.
+     .model = LLVMCodeModelTiny,
      .portable = {{"generic", "+dotprod", "+dotprod"}, {"generic", "", ""}},
      .required = "neon",
      .settings = "+reserve-x18",
@@ -109,11 +112,9 @@ static const architecture *find_architecture(const char *triple) {
 static void dispose(void *target) { LLVMDisposeTargetMachine(target); }
 
 static LLVMTargetMachineRef describe(chooser *c, const char *cpu, const char *features) {
-  plumb_machine machine = {.architecture = c->architecture->name,
-                           .triple = c->architecture->triple,
-                           .llvm_cpu = cpu,
-                           .llvm_features = features};
-  LLVMTargetMachineRef target = plumb_native_target(&machine);
+  const architecture *a = c->architecture;
+  LLVMTargetMachineRef target =
+      plumb_llvm_target((plumb_llvm_machine){a->triple, cpu, features, a->model});
   plumb_arena_defer(c->arena, dispose, target);
   return target;
 }
@@ -167,7 +168,7 @@ static void extend(plumb_arena *arena, plumb_machine *machine, const char *featu
   for (size_t i = 0; i < machine->feature_count; i++) features[i] = machine->features[i];
   features[machine->feature_count++] = feature;
   machine->features = features;
-  machine->llvm_features = plumb_format(arena, "%s,+%s", machine->llvm_features, feature);
+  machine->llvm.features = plumb_format(arena, "%s,+%s", machine->llvm.features, feature);
 }
 
 // Of two that are the same, the later has the plainer name.
@@ -178,7 +179,7 @@ size_t plumb_extend_machines(plumb_arena *arena, const plumb_machine *machines, 
     plumb_machine machine = machines[i];
     for (int k = 0; k < PLUMB_EXTENSION_COUNT; k++)
       if (wanted[k] && machine.extensions[k]) extend(arena, &machine, machine.extensions[k]);
-    if (kept && same(extended[kept - 1].llvm_features, machine.llvm_features)) kept--;
+    if (kept && same(extended[kept - 1].llvm.features, machine.llvm.features)) kept--;
     extended[kept++] = machine;
   }
   return kept;
@@ -209,9 +210,7 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
   plumb_print(&for_llvm, "%s", a->settings);
   plumb_machine machine = {.name = cpu,
                            .architecture = a->name,
-                           .triple = a->triple,
-                           .llvm_cpu = a->baseline,
-                           .llvm_features = plumb_string(&for_llvm),
+                           .llvm = {a->triple, a->baseline, plumb_string(&for_llvm), a->model},
                            .llvm_tuning = same(cpu, a->baseline) ? "generic" : cpu,
                            .features = features,
                            .feature_count = count,
@@ -229,7 +228,7 @@ static size_t merit_of(const plumb_machine *machine) {
 // Keeps the machines best first. One with the features of an earlier one could never be chosen.
 static void insert(chooser *c, plumb_machine machine) {
   for (size_t i = 0; i < c->machines.count; i++)
-    if (same(c->machines.items[i].llvm_features, machine.llvm_features) &&
+    if (same(c->machines.items[i].llvm.features, machine.llvm.features) &&
         merit_of(&c->machines.items[i]) == merit_of(&machine))
       return;
   PLUMB_PUSH(c->arena, c->machines, machine);

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "codegen/llvm.h"
 #include "support/arena.h"
 
 // What the emitters know of a class of processors.
@@ -26,7 +27,7 @@ typedef enum plumb_extension {
 typedef struct plumb_machine {
   const char *name;          // The variant's: "x86-64-v3", "znver3".
   const char *architecture;  // "x86_64" or "aarch64".
-  const char *triple, *llvm_cpu, *llvm_features;
+  plumb_llvm_machine llvm;
   const char *llvm_tuning;      // The processor that instructions are scheduled for.
   const char *const *features;  // What the runtime must find; the code uses nothing else.
   size_t feature_count;

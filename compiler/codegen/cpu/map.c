@@ -22,8 +22,8 @@ void plumb_emit_map(plumb_cpu_kernel *k) {
     return;
   }
   plumb_axes rows = plumb_live_axes(body) & ~plumb_axis(axis);
-  plumb_dim pieces = plumb_dim_mul(plumb_shape_product(&k->b->symbols, &body->space, rows),
-                                   plumb_chunk_count(k, axis, CHUNK));
+  plumb_dim pieces =
+      plumb_dim_mul(plumb_count_along(body, rows), plumb_chunk_count(k, axis, CHUNK));
   plumb_dim length = plumb_dim_min(body->space.dims[axis], plumb_dim_of(k->b, CHUNK));
   plumb_dim vectors = plumb_dim_ceil_div(length, plumb_cpu_lanes(k));
   plumb_dim cost = plumb_dim_times(vectors, plumb_step_cost(body, body->result) + 3);
@@ -45,8 +45,7 @@ static void fill_cell(plumb_cpu_kernel *k, plumb_point *cell, int last) {
     return;
   }
   inner ^= plumb_axis(axis);
-  plumb_scope loop =
-      plumb_cpu_loop(k, plumb_shape_product(&k->b->symbols, &body->space, inner), 0, NULL);
+  plumb_scope loop = plumb_cpu_loop(k, plumb_count_along(body, inner), 0, NULL);
   plumb_point row = plumb_advance_flat(&k->e, cell, inner, loop.index);
   store_stretch(k, &row, plumb_whole_axis(k, axis));
   plumb_code_end(k->c, &loop);
@@ -58,8 +57,7 @@ void plumb_emit_margin(plumb_cpu_kernel *k) {
   const plumb_shape *space = &k->e.body.space;
   plumb_dims low = plumb_get_dims(k->e.body.store_op, "low");
   plumb_dims inside = plumb_get_dims(k->e.body.store_op, "inside");
-  int last = space->rank - 1;
-  while (inside.items[last] == space->dims[last]) last--;
+  int last = plumb_last_padded_axis(&k->e.body);
   plumb_axes rows = plumb_axis_range(0, last);
   plumb_dim cell = plumb_shape_product(&k->b->symbols, space, ~plumb_axis_range(0, last + 1));
   plumb_dim margin = plumb_dim_sub(space->dims[last], inside.items[last]);

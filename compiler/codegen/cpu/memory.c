@@ -13,7 +13,8 @@ static MlirAttribute integer_attribute(plumb_code *c, unsigned bits, int64_t val
 // `bits` is the width of the operation's alignment attribute.
 static MlirValue access_op(plumb_code *c, const char *name, MlirType type, int count,
                            const MlirValue *operands, unsigned bits) {
-  return plumb_code_op(c, name, type, count, operands, "alignment", integer_attribute(c, bits, 1));
+  return plumb_code_op_with(c, name, type, count, operands, "alignment",
+                            integer_attribute(c, bits, 1));
 }
 
 static MlirValue argument(plumb_cpu_kernel *k, MlirValue list, MlirType type, size_t index) {
@@ -56,19 +57,13 @@ static bool is_contiguous(plumb_lanes lanes) {
   return !lanes.count || (lanes.stride && plumb_dim_is(lanes.stride, 1));
 }
 
-static MlirValue offset_of_lane(plumb_cpu_kernel *k, plumb_lanes lanes, int lane) {
-  if (!lanes.stride) return plumb_code_extract(k->c, lanes.offset, lane);
-  return plumb_code_add(k->c, lanes.offset,
-                        plumb_code_times(k->c, plumb_cpu_dim(k, lanes.stride), lane));
-}
-
 // The address of each lane, where an inactive one takes that of the first, which is always active.
 static MlirValue safe_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
                               plumb_lanes lanes, int lane) {
-  MlirValue offset = offset_of_lane(k, lanes, lane);
+  MlirValue offset = plumb_offset_of_lane(&k->e, lanes, lane);
   if (lanes.mask.ptr && lane) {
     MlirValue active = plumb_code_extract(k->c, lanes.mask, lane);
-    offset = plumb_code_select(k->c, active, offset, offset_of_lane(k, lanes, 0));
+    offset = plumb_code_select(k->c, active, offset, plumb_offset_of_lane(&k->e, lanes, 0));
   }
   return plumb_cpu_address(k, base, type, offset);
 }
@@ -109,22 +104,9 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
   }
 }
 
-MlirValue plumb_cpu_intrinsic(plumb_code *c, const char *name, MlirType type, int count,
-                              const MlirValue *operands) {
-  MlirValue y = plumb_code_op(c, "llvm.call_intrinsic", type, count, operands, "intrin",
-                              mlirStringAttrGet(c->context, plumb_ref(name)));
-  MlirOperation op = plumb_producer(y);
-  plumb_set(op, "operandSegmentSizes", mlirDenseI32ArrayGet(c->context, 2, (int32_t[]){count, 0}));
-  plumb_set(op, "op_bundle_sizes", mlirDenseI32ArrayGet(c->context, 0, NULL));
-  return y;
-}
-
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address) {
-  MlirOperationState state = mlirOperationStateGet(plumb_ref("llvm.intr.prefetch"), k->c->loc);
-  mlirOperationStateAddOperands(&state, 1, &address);
-  MlirOperation op = mlirOperationCreate(&state);
+  MlirOperation op = plumb_code_append(k->c, "llvm.intr.prefetch", (MlirType){0}, 1, &address);
   plumb_set(op, "rw", integer_attribute(k->c, 32, 0));
   plumb_set(op, "hint", integer_attribute(k->c, 32, 2));
   plumb_set(op, "cache", integer_attribute(k->c, 32, 1));
-  mlirBlockAppendOwnedOperation(k->c->block, op);
 }

@@ -8,21 +8,18 @@
 // A loop that starts a fetch block runs at one speed wherever its kernel is placed.
 enum { CODE_ALIGNMENT = 64, LOOP_ALIGNMENT = 32 };
 
-LLVMTargetMachineRef plumb_native_target(const plumb_machine *machine) {
-  // A kernel's constants lie right behind it. The tiny model reaches them without page arithmetic.
-  bool tiny = strcmp(machine->architecture, "aarch64") == 0;
-  return plumb_llvm_target(machine->triple, machine->llvm_cpu, machine->llvm_features,
-                           tiny ? LLVMCodeModelTiny : LLVMCodeModelSmall);
-}
-
 static void set_attributes(LLVMValueRef function, const plumb_machine *machine) {
   plumb_llvm_mark(function, "nounwind");
   plumb_llvm_mark(function, "noredzone");
   const char *const settings[][2] = {
-      {"target-cpu", machine->llvm_cpu},  {"target-features", machine->llvm_features},
-      {"tune-cpu", machine->llvm_tuning}, {"prefer-vector-width", "512"},
-      {"min-legal-vector-width", "512"},  {"probe-stack", "inline-asm"},
-      {"no-jump-tables", "true"},         {"no-builtins", ""},
+      {"target-cpu", machine->llvm.processor},
+      {"target-features", machine->llvm.features},
+      {"tune-cpu", machine->llvm_tuning},
+      {"prefer-vector-width", "512"},
+      {"min-legal-vector-width", "512"},
+      {"probe-stack", "inline-asm"},
+      {"no-jump-tables", "true"},
+      {"no-builtins", ""},
   };
   for (size_t i = 0; i < PLUMB_COUNT(settings); i++)
     LLVMAddTargetDependentFunctionAttr(function, settings[i][0], settings[i][1]);
@@ -53,13 +50,12 @@ static void align_inner_loops(LLVMContextRef context, LLVMValueRef function) {
   }
 }
 
-LLVMMemoryBufferRef plumb_native_compile(MlirModule kernel, MlirPassManager lowering,
-                                         const plumb_machine *machine, LLVMTargetMachineRef target,
-                                         plumb_backend_form form) {
-  LLVMModuleRef module = plumb_llvm_translate(kernel, lowering, target);
-  if (!module) return NULL;
+plumb_bytes plumb_native_compile(plumb_llvm_tools *tools, MlirModule kernel,
+                                 const plumb_machine *machine, plumb_backend_form form) {
+  LLVMModuleRef module = plumb_llvm_translate(tools, kernel, &machine->llvm);
+  if (!module) return (plumb_bytes){0};
   set_attributes(plumb_llvm_function(module), machine);
-  plumb_llvm_tidy(module, target);
+  plumb_llvm_tidy(module, tools->target);
   align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
-  return plumb_llvm_finish(module, target, form);
+  return plumb_llvm_take_bytes(plumb_llvm_finish(module, tools->target, form));
 }

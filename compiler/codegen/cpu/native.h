@@ -2,15 +2,11 @@
 #ifndef PLUMB_CODEGEN_CPU_NATIVE_H
 #define PLUMB_CODEGEN_CPU_NATIVE_H
 
-#include "codegen/cpu/backend.h"
+#include "codegen/cpu/machine.h"
 
-// The caller owns the result, and may reuse it for many kernels on one thread at a time.
-LLVMTargetMachineRef plumb_native_target(const plumb_machine *machine);
-
-// Changes the module. Returns a buffer for the caller to dispose of, or NULL if the kernel is not
-// valid, which MLIR's diagnostics then explain.
-LLVMMemoryBufferRef plumb_native_compile(MlirModule kernel, MlirPassManager lowering,
-                                         const plumb_machine *machine, LLVMTargetMachineRef target,
-                                         plumb_backend_form form);
+// Changes the kernel. Returns memory from malloc, or NULL if the kernel is not valid, which MLIR's
+// diagnostics then explain.
+plumb_bytes plumb_native_compile(plumb_llvm_tools *tools, MlirModule kernel,
+                                 const plumb_machine *machine, plumb_backend_form form);
 
 #endif

@@ -18,14 +18,6 @@ typedef struct reduction {
   int kept_step;    // A costly value that the result's own memory keeps between passes, or -1.
 } reduction;
 
-static plumb_dim product_of(const reduction *r, plumb_axes axes) {
-  return plumb_shape_product(&r->k->b->symbols, &r->body->space, axes);
-}
-
-static bool stores_whole_rows(const reduction *r) {
-  return plumb_axes_stepped_by(&r->body->accesses.items[r->body->store].view) & r->reduced;
-}
-
 // The error of a chain of float additions grows with its length, so a loop that may be long is cut
 // into runs, which are summed apart. The C code between begin and end covers one run.
 typedef struct runs {
@@ -79,7 +71,7 @@ static MlirValue across_lanes(const reduction *r, const plumb_step *step, MlirVa
 }
 
 static int cost_of_passes(const reduction *r) {
-  int cost = stores_whole_rows(r) ? plumb_step_cost(r->body, r->body->result) + 2 : 0;
+  int cost = plumb_stores_whole_rows(r->body) ? plumb_step_cost(r->body, r->body->result) + 2 : 0;
   for (size_t i = 0; i < r->body->steps.count; i++)
     if (r->body->steps.items[i].kind == PLUMB_OP_REDUCE)
       cost += plumb_step_cost(r->body, r->body->steps.items[i].operands[0]) + 1;
@@ -89,7 +81,7 @@ static int cost_of_passes(const reduction *r) {
 static int choose_kept_step(const reduction *r) {
   int best = -1, most = WORTH_KEEPING;
   plumb_type stored = r->body->accesses.items[r->body->store].type;
-  for (size_t i = 0; stores_whole_rows(r) && i < r->body->steps.count; i++) {
+  for (size_t i = 0; plumb_stores_whole_rows(r->body) && i < r->body->steps.count; i++) {
     const plumb_step *step = &r->body->steps.items[i];
     if (step->kind != PLUMB_OP_REDUCE || step->type != stored || plumb_type_size(stored) < 4)
       continue;
@@ -157,7 +149,8 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   int count = 1 + is_extreme;
   plumb_dim size = r->body->space.dims[r->axis], vectors = plumb_dim_ceil_div(size, lanes);
   runs across, along;
-  plumb_scope loop = loop_in_runs(r, step, &across, product_of(r, outer), vectors, count, sums);
+  plumb_scope loop =
+      loop_in_runs(r, step, &across, plumb_count_along(r->body, outer), vectors, count, sums);
   plumb_point start = plumb_advance_flat(&k->e, row, outer, loop.index);
   begin_runs(r, step, &along, size, (int64_t)LONGEST_RUN * lanes, count, sums);
   plumb_stretch stretch = {r->axis, along.begin, along.end};
@@ -178,13 +171,13 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
 static void store_results(reduction *r, plumb_point *p) {
   plumb_cpu_kernel *k = r->k;
   int result = r->body->result;
-  if (!stores_whole_rows(r)) {
+  if (!plumb_stores_whole_rows(r->body)) {
     plumb_store_at(&k->e, p, result);
     return;
   }
   plumb_axes outer = r->reduced & ~plumb_axis(r->axis);
   plumb_hoist(&k->e, p, result, r->reduced);
-  plumb_scope loop = plumb_cpu_loop(k, product_of(r, outer), 0, NULL);
+  plumb_scope loop = plumb_cpu_loop(k, plumb_count_along(r->body, outer), 0, NULL);
   plumb_point start = plumb_advance_flat(&k->e, p, outer, loop.index);
   if (outer == r->reduced) {
     plumb_store_at(&k->e, &start, result);
@@ -199,10 +192,10 @@ static void store_results(reduction *r, plumb_point *p) {
 static void emit_rows(reduction *r) {
   plumb_cpu_kernel *k = r->k;
   r->kept_step = choose_kept_step(r);
-  plumb_dim vectors = plumb_dim_ceil_div(product_of(r, r->reduced), r->lanes);
+  plumb_dim vectors = plumb_dim_ceil_div(plumb_count_along(r->body, r->reduced), r->lanes);
   plumb_dim cost = plumb_dim_times(plumb_dim_plus(vectors, 4), cost_of_passes(r));
   plumb_point origin = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_piece_loop(k, product_of(r, r->kept), cost);
+  plumb_scope loop = plumb_piece_loop(k, plumb_count_along(r->body, r->kept), cost);
   plumb_point row = plumb_advance_flat(&k->e, &origin, r->kept, loop.index);
   for (size_t i = 0; i < r->body->steps.count; i++)
     if (r->body->steps.items[i].kind == PLUMB_OP_REDUCE)
@@ -226,7 +219,8 @@ static void reduce_windows(reduction *r, plumb_point *points, int count, int ind
   }
   plumb_dim one = plumb_dim_of(k->b, 1);
   runs across, along;
-  plumb_scope rows = loop_in_runs(r, step, &across, product_of(r, outer), taps, count, sums);
+  plumb_scope rows =
+      loop_in_runs(r, step, &across, plumb_count_along(r->body, outer), taps, count, sums);
   plumb_scope columns = loop_in_runs(r, step, &along, unrolls ? one : taps, one, count, sums);
   for (int n = 0; n < count; n++) {
     plumb_point row = plumb_advance_flat(&k->e, &points[n], outer, rows.index);
@@ -245,7 +239,7 @@ static void reduce_windows(reduction *r, plumb_point *points, int count, int ind
 
 // As many neighbours as registers and code size allow, and of those the count that wastes least.
 static int neighbours_along(const reduction *r, int axis) {
-  if (axis < 0 || stores_whole_rows(r)) return 1;
+  if (axis < 0 || plumb_stores_whole_rows(r->body)) return 1;
   int cost = cost_of_passes(r) + plumb_step_cost(r->body, r->body->result);
   int most = cost > 60 ? 2 : cost > 30 || !r->k->facts.has_fma ? 4 : MOST_NEIGHBOURS - 1;
   plumb_dim size = r->body->space.dims[axis];
@@ -284,7 +278,7 @@ static void prefetch_windows(const reduction *r, const plumb_point *p, int besid
     const plumb_access *access = &r->body->accesses.items[i];
     const plumb_view *view = &access->view;
     int down = taps_in_a_step(view, below, rows), across = taps_in_a_step(view, beside, columns);
-    double bytes = (double)plumb_dim_estimate(product_of(r, r->kept)) * down * across *
+    double bytes = (double)plumb_dim_estimate(plumb_count_along(r->body, r->kept)) * down * across *
                    (double)plumb_type_size(access->type);
     if (access->pointer < 0 || bytes < BEYOND_CACHES) continue;
     MlirValue base = plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type,
@@ -309,9 +303,10 @@ static void emit_windows(reduction *r) {
   else outer ^= plumb_axis(beside);
   plumb_dim width = beside < 0 ? plumb_dim_of(k->b, 1) : r->body->space.dims[beside];
   plumb_dim groups = plumb_dim_ceil_div(width, count);
-  plumb_dim pieces = plumb_dim_mul(product_of(r, outer), groups);
+  plumb_dim pieces = plumb_dim_mul(plumb_count_along(r->body, outer), groups);
   plumb_dim length = plumb_dim_min(r->body->space.dims[r->axis], plumb_dim_of(k->b, WINDOW_CHUNK));
-  plumb_dim terms = plumb_dim_mul(plumb_dim_ceil_div(length, r->lanes), product_of(r, r->reduced));
+  plumb_dim terms =
+      plumb_dim_mul(plumb_dim_ceil_div(length, r->lanes), plumb_count_along(r->body, r->reduced));
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop =
       plumb_piece_loop(k, plumb_dim_mul(pieces, plumb_chunk_count(k, r->axis, WINDOW_CHUNK)),

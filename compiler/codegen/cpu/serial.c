@@ -2,10 +2,6 @@
 #include "codegen/cpu/emitters.h"
 #include "codegen/element/apply.h"
 
-static const plumb_step *root_of(const plumb_cpu_kernel *k) {
-  return &k->e.body.steps.items[k->e.body.root];
-}
-
 static int last_axis(const plumb_cpu_kernel *k) { return k->e.body.space.rank - 1; }
 
 static plumb_scope row_loop(plumb_cpu_kernel *k, int64_t cost, plumb_point *row) {
@@ -24,7 +20,7 @@ static void store_root(plumb_cpu_kernel *k, plumb_point *p, MlirValue value) {
 }
 
 void plumb_emit_scan(plumb_cpu_kernel *k) {
-  const plumb_step *scan = root_of(k);
+  const plumb_step *scan = plumb_root_of(&k->e.body);
   plumb_point row;
   plumb_scope rows = row_loop(k, 8, &row);
   MlirValue sum = plumb_identity_of(&k->e, scan, 0);
@@ -38,14 +34,14 @@ void plumb_emit_scan(plumb_cpu_kernel *k) {
 
 static MlirValue key_at(plumb_cpu_kernel *k, const plumb_point *row, MlirValue position) {
   plumb_point p = plumb_advance(&k->e, row, last_axis(k), position);
-  return plumb_value_at(&k->e, &p, root_of(k)->operands[0]);
+  return plumb_value_at(&k->e, &p, plumb_root_of(&k->e.body)->operands[0]);
 }
 
 // Whether the element at position `first` must come before the one at `second`.
 static MlirValue precedes(plumb_cpu_kernel *k, const plumb_point *row, MlirValue first,
                           MlirValue second) {
   MlirValue x = key_at(k, row, first);
-  return plumb_sorts_before(&k->e, root_of(k), x, key_at(k, row, second));
+  return plumb_sorts_before(&k->e, plumb_root_of(&k->e.body), x, key_at(k, row, second));
 }
 
 static MlirValue position_at(plumb_cpu_kernel *k, MlirValue list, MlirValue index) {
@@ -104,7 +100,7 @@ void plumb_emit_sort(plumb_cpu_kernel *k) {
 
 static void update(plumb_cpu_kernel *k, plumb_point *p) {
   plumb_code *c = k->c;
-  const plumb_step *scatter = root_of(k);
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
   MlirValue target = plumb_cpu_pointer(k, k->e.body.accesses.items[k->e.body.store].pointer);
   MlirValue position = plumb_value_at(&k->e, p, scatter->operands[0]);
   MlirValue size = plumb_cpu_dim(k, plumb_count_of(k->b, plumb_result(scatter->op)));

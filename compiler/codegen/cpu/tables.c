@@ -28,8 +28,8 @@ static MlirValue pick_words(const table *t, MlirValue index, int first, int coun
   if (count == 1) {
     MlirValue operands[3] = {vector_of(t, 2 * first), index};
     operands[2] = vector_of(t, 2 * first + 1);
-    return plumb_cpu_intrinsic(c, "llvm.x86.avx512.vpermi2var.d.512", mlirValueGetType(index), 3,
-                               operands);
+    return plumb_llvm_intrinsic(c, "llvm.x86.avx512.vpermi2var.d.512", mlirValueGetType(index), 3,
+                                operands);
   }
   MlirValue low = pick_words(t, index, first, count / 2);
   if (first + count / 2 >= t->pairs) return low;

@@ -57,7 +57,7 @@ static void transform_tile(const transformer *t, const plumb_point *corner) {
 
 void plumb_emit_transform(plumb_cpu_kernel *k) {
   const plumb_fused *body = &k->e.body;
-  transformer t = {k, &body->steps.items[body->root]};
+  transformer t = {k, plumb_root_of(body)};
   plumb_axes tile = plumb_get_axes(t.root->op);
   t.matrix = plumb_get_numbers(t.root->op, "matrix");
   t.axes[0] = __builtin_ctz(tile);
@@ -69,7 +69,7 @@ void plumb_emit_transform(plumb_cpu_kernel *k) {
   plumb_dim vectors = plumb_dim_ceil_div(body->space.dims[axis], lanes);
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop =
-      plumb_piece_loop(k, plumb_shape_product(&k->b->symbols, &body->space, outer),
+      plumb_piece_loop(k, plumb_count_along(body, outer),
                        plumb_dim_times(vectors, (int64_t)10 * t.columns * t.columns));
   plumb_point corner = plumb_advance_flat(&k->e, &origin, outer, loop.index);
   plumb_sweep s = plumb_sweep_over(&corner, plumb_whole_axis(k, axis), lanes, 0, NULL);

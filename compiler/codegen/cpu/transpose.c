@@ -73,8 +73,7 @@ static void emit_squares(plumb_cpu_kernel *k, int read, int written) {
   plumb_axes outer = plumb_live_axes(body) & ~plumb_axis(read) & ~plumb_axis(written);
   plumb_dim squares =
       plumb_dim_mul(plumb_chunk_count(k, read, lanes), plumb_chunk_count(k, written, lanes));
-  plumb_dim pieces =
-      plumb_dim_mul(plumb_shape_product(&k->b->symbols, &body->space, outer), squares);
+  plumb_dim pieces = plumb_dim_mul(plumb_count_along(body, outer), squares);
   plumb_point p = plumb_origin_point(&k->e);
   plumb_scope loop = plumb_piece_loop(k, pieces, plumb_dim_of(k->b, (int64_t)lanes * SHORT_MAP));
   MlirValue flat = loop.index;

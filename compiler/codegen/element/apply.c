@@ -88,7 +88,7 @@ static term formula(plumb_fn fn, plumb_type result, plumb_type type, term x, ter
 
 static MlirValue regrouped(plumb_code *c, MlirValue x, plumb_type type, int lanes) {
   return plumb_code_op(c, "vector.bitcast", plumb_code_type(plumb_stored_type(c, type), lanes), 1,
-                       &x, NULL, (MlirAttribute){0});
+                       &x);
 }
 
 // The odd lanes of x and of y, in turn.

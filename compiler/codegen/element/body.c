@@ -83,21 +83,43 @@ static int read_step(reader *r, MlirValue x) {
 
 plumb_fused plumb_read_body(plumb_builder *b, MlirOperation store) {
   plumb_fused body = {b, .root = -1, .store_op = store};
-  MlirValue widest = {0};
+  MlirOperation decisive = store;  // The operation of this stage whose operand spans the space.
   PLUMB_EACH_OP(op, mlirOperationGetBlock(store)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
     if (op.ptr == store.ptr) break;
-    if (kind == PLUMB_DISPATCH_STORE) body.reduced = 0;
-    if (kind == PLUMB_DISPATCH_STORE) widest = (MlirValue){0};
-    if (kind == PLUMB_OP_REDUCE) body.reduced = plumb_get_axes(op);
-    if (kind == PLUMB_OP_REDUCE) widest = plumb_operand(op, 0);
-    if (kind == PLUMB_OP_SCATTER) widest = plumb_operand(op, 1);
+    if (kind == PLUMB_DISPATCH_STORE || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_SCATTER)
+      decisive = kind == PLUMB_DISPATCH_STORE ? store : op;
   }
-  body.space = *plumb_shape_of(b, widest.ptr ? widest : plumb_operand(body.store_op, 0));
+  plumb_op_kind kind = plumb_kind_of(b, decisive);
+  if (kind == PLUMB_OP_REDUCE) body.reduced = plumb_get_axes(decisive);
+  body.space = *plumb_shape_of(b, plumb_operand(decisive, kind == PLUMB_OP_SCATTER ? 1 : 0));
   reader r = {&body, {.arena = b->arena}};
   body.result = read_step(&r, plumb_operand(body.store_op, 0));
   body.store = add_access(&body, body.store_op, 0);
   return body;
+}
+
+plumb_fused plumb_read_last_body(plumb_builder *b, MlirOperation kernel) {
+  MlirOperation last = {0};
+  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }
+  return plumb_read_body(b, last);
+}
+
+plumb_dim plumb_count_along(const plumb_fused *body, plumb_axes axes) {
+  return plumb_shape_product(&body->b->symbols, &body->space, axes);
+}
+
+const plumb_step *plumb_root_of(const plumb_fused *body) { return &body->steps.items[body->root]; }
+
+bool plumb_stores_whole_rows(const plumb_fused *body) {
+  return plumb_axes_stepped_by(&body->accesses.items[body->store].view) & body->reduced;
+}
+
+int plumb_last_padded_axis(const plumb_fused *margin) {
+  plumb_dims inside = plumb_get_dims(margin->store_op, "inside");
+  int last = margin->space.rank - 1;
+  while (inside.items[last] == margin->space.dims[last]) last--;
+  return last;
 }
 
 plumb_axes plumb_live_axes(const plumb_fused *body) {

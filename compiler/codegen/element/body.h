@@ -44,10 +44,16 @@ typedef struct plumb_fused {
 
 // The stage of a kernel that ends in `store`.
 plumb_fused plumb_read_body(plumb_builder *b, MlirOperation store);
+plumb_fused plumb_read_last_body(plumb_builder *b, MlirOperation kernel);
 // Folds each axis into the next of its kind, reduced or not, wherever every access allows. The
 // folded axis is left with size 1.
 void plumb_coalesce_axes(plumb_fused *body);
 plumb_axes plumb_live_axes(const plumb_fused *body);  // Those whose size is not 1.
+plumb_dim plumb_count_along(const plumb_fused *body, plumb_axes axes);  // Their positions.
+const plumb_step *plumb_root_of(const plumb_fused *body);
+// Whether the result of a kernel that reduces has the reduced axes too, as that of softmax does.
+bool plumb_stores_whole_rows(const plumb_fused *body);
+int plumb_last_padded_axis(const plumb_fused *margin);
 
 // Roughly the vector instructions that `step` takes, given the roots' values.
 int plumb_step_cost(const plumb_fused *body, int step);

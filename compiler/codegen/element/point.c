@@ -111,6 +111,12 @@ plumb_lanes plumb_lanes_at(plumb_emitter *e, const plumb_point *p, int access) {
   return lanes;
 }
 
+MlirValue plumb_offset_of_lane(plumb_emitter *e, plumb_lanes lanes, int lane) {
+  if (!lanes.stride) return plumb_code_extract(&e->code, lanes.offset, lane);
+  return plumb_code_add(&e->code, lanes.offset,
+                        plumb_code_times(&e->code, e->dim(e, lanes.stride), lane));
+}
+
 static MlirValue each_offset(plumb_emitter *e, plumb_lanes lanes) {
   if (!lanes.count) return lanes.offset;
   MlirValue steps = plumb_code_steps(&e->code, mlirValueGetType(lanes.offset), lanes.count, 1);

@@ -59,6 +59,7 @@ MlirValue plumb_value_at(plumb_emitter *e, plumb_point *p, int step);
 // Evaluates here whatever `step` needs that does not vary along `axes`.
 void plumb_hoist(plumb_emitter *e, plumb_point *p, int step, plumb_axes axes);
 plumb_lanes plumb_lanes_at(plumb_emitter *e, const plumb_point *p, int access);
+MlirValue plumb_offset_of_lane(plumb_emitter *e, plumb_lanes lanes, int lane);
 // Stores the value of `step` through the body's store.
 void plumb_store_at(plumb_emitter *e, plumb_point *p, int step);
 

@@ -49,7 +49,7 @@ static void give_types(term *x, term *y) {
 
 term plumb_term_unary(const char *name, term x) {
   MlirType type = mlirValueGetType(x.value);
-  x.value = plumb_code_op(draft(x), name, type, 1, &x.value, NULL, (MlirAttribute){0});
+  x.value = plumb_code_op(draft(x), name, type, 1, &x.value);
   return x;
 }
 

@@ -98,7 +98,6 @@ MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
 // Splits the sizes that `size` may have at `limit`, if it may lie on either side, into two
 // alternatives. Gives the range that the one being written serves.
 plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit);
-plumb_dim plumb_gpu_count(const plumb_gpu_kernel *k, plumb_axes axes);  // Of the iteration space.
 
 // Some axes of the iteration space, walked in vectors with `axis` innermost.
 typedef struct plumb_walk_order {

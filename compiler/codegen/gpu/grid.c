@@ -2,10 +2,6 @@
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
 
-plumb_dim plumb_gpu_count(const plumb_gpu_kernel *k, plumb_axes axes) {
-  return plumb_shape_product(&k->b->symbols, &k->e.body.space, axes);
-}
-
 plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit) {
   plumb_range range = plumb_dim_range(size);
   if (range.low > limit || plumb_dim_is_static(size) || (range.high <= limit && range.low > 0))
@@ -27,7 +23,7 @@ int plumb_gpu_adjacent_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
       const plumb_access *access = &body->accesses.items[i];
       if (access->pointer == PLUMB_NO_POINTER || !plumb_dim_is(access->view.strides[axis], 1))
         continue;
-      plumb_dim elements = plumb_gpu_count(k, plumb_axes_stepped_by(&access->view));
+      plumb_dim elements = plumb_count_along(&k->e.body, plumb_axes_stepped_by(&access->view));
       adjacent += (double)plumb_dim_estimate(elements) * ((int)i == body->store ? 1.5 : 1);
     }
     if (!(axes & plumb_axis(axis)) || (best >= 0 && adjacent < most)) continue;
@@ -38,7 +34,8 @@ int plumb_gpu_adjacent_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
 }
 
 plumb_walk_order plumb_gpu_order(const plumb_gpu_kernel *k, plumb_axes axes, bool in_vectors) {
-  plumb_walk_order order = {axes, plumb_gpu_adjacent_axis(k, axes), 1, plumb_gpu_count(k, axes)};
+  plumb_walk_order order = {axes, plumb_gpu_adjacent_axis(k, axes), 1,
+                            plumb_count_along(&k->e.body, axes)};
   if (order.axis < 0 || !in_vectors) return order;
   order.lanes = plumb_power_in(k->e.body.space.dims[order.axis], PLUMB_MOST_LANES);
   order.steps = plumb_dim_ceil_div(order.steps, order.lanes);

@@ -1,49 +1,17 @@
-// image.c: translates the kernels on all cores, and joins the results in a fixed order.
-#include <pthread.h>
-#include <stdlib.h>
-
+// image.c: from the kernels' translations to a variant's image.
 #include "codegen/gpu/kernels.h"
-#include "support/parallel.h"
-
-typedef struct queue {
-  const plumb_gpu_code *code;
-  plumb_gpu_translator *translate;
-  void *user;
-  plumb_progress progress;
-  plumb_bytes *results;
-  pthread_mutex_t lock;
-  size_t next, done;
-} queue;
-
-static void *work(void *shared) {
-  queue *q = shared;
-  pthread_mutex_lock(&q->lock);
-  while (q->next < q->code->units.count) {
-    size_t unit = q->next++;
-    pthread_mutex_unlock(&q->lock);
-    q->results[unit] = q->translate(q->user, &q->code->units.items[unit]);
-    pthread_mutex_lock(&q->lock);
-    q->progress.report(q->progress.user, ++q->done, q->code->units.count);
-  }
-  pthread_mutex_unlock(&q->lock);
-  return NULL;
-}
 
 plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
-                                         plumb_gpu_translator *translate, void *user,
+                                         plumb_translator *translate, void *user,
                                          plumb_progress progress) {
-  size_t count = code->units.count;
-  queue q = {code, translate, user, progress, PLUMB_NEW(b->arena, plumb_bytes, count)};
-  pthread_mutex_init(&q.lock, NULL);
-  plumb_work_on_all_cores(work, &q, count);
-  pthread_mutex_destroy(&q.lock);
-  for (size_t i = 0; i < count; i++) plumb_arena_defer(b->arena, free, (void *)q.results[i].data);
+  plumb_bytes *results =
+      plumb_run_tasks(b->arena, &(plumb_tasks){code->units.count, NULL, translate, user, progress});
   b->loc = mlirLocationUnknownGet(b->context);
-  for (size_t i = 0; i < count; i++)
-    if (!q.results[i].data)
+  for (size_t i = 0; i < code->units.count; i++)
+    if (!results[i].data)
       plumb_stop(b, PLUMB_INTERNAL, "internal error: the kernel %s is not valid",
                  code->units.items[i].name);
-  return q.results;
+  return results;
 }
 
 void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,

@@ -1,8 +1,8 @@
 // kernels.c: has the emitters write each kernel, once for each of its alternatives.
+#include <assert.h>
 #include <string.h>
 
 #include "codegen/gpu/emitters.h"
-#include "codegen/llvm.h"
 #include "ir/module.h"
 
 static const struct {
@@ -52,14 +52,16 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
                            .narrow_indices = true};
   (void)plumb_add_kernel_function(k->unit.module, k->unit.name, k->c->block);
   plumb_gpu_set_callbacks(k);
-  MlirOperation last = {0};
-  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) { last = op; }
-  k->e.body = plumb_read_body(b, last);
+  k->e.body = plumb_read_last_body(b, kernel);
   k->thread = plumb_gpu_op(k, "thread", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
   k->group = plumb_gpu_op(k, "group", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
-  for (size_t i = 0; i < PLUMB_COUNT(emitters); i++)
-    if (strcmp(emitters[i].root, plumb_get_string(kernel, "root")) == 0) emitters[i].emit(k);
-  (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL, NULL, (MlirAttribute){0});
+  size_t row = 0;
+  while (row < PLUMB_COUNT(emitters) &&
+         strcmp(emitters[row].root, plumb_get_string(kernel, "root")) != 0)
+    row++;
+  assert(row < PLUMB_COUNT(emitters));
+  emitters[row].emit(k);
+  (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL);
   k->unit.integer_count = k->call.integers.count;
   k->call.work = plumb_dim_mul(k->call.work, k->condition);
   k->call.scratch = plumb_dim_of(b, 0);
@@ -134,7 +136,6 @@ plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
                                       const plumb_gpu_facts *facts) {
   plumb_table empty = {.arena = b->arena};
   generator g = {b, facts, .pointers = plumb_survey_pointers(b, dispatches), empty, empty};
-  plumb_prepare_lowering(b->context);
   PLUMB_LIST(plumb_kernel_call) calls = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)

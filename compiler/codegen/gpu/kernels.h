@@ -3,7 +3,7 @@
 #ifndef PLUMB_CODEGEN_GPU_KERNELS_H
 #define PLUMB_CODEGEN_GPU_KERNELS_H
 
-#include "codegen/variant.h"
+#include "codegen/tasks.h"
 
 enum { PLUMB_SUBGROUP_VARIES = 0, PLUMB_NO_SUBGROUPS = 1 };
 
@@ -45,11 +45,9 @@ plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
 int64_t plumb_gpu_longest_scores(const plumb_gpu_facts *facts);
 
 // image.c
-// Calls `translate` for each unit, on all cores, so it must neither refuse nor use the arena. It
-// returns memory from malloc, which the arena takes over, or NULL for a kernel that is not valid.
-typedef plumb_bytes plumb_gpu_translator(void *user, const plumb_gpu_unit *unit);
+// Calls `translate` with the number of each unit, as tasks.h describes.
 plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
-                                         plumb_gpu_translator *translate, void *user,
+                                         plumb_translator *translate, void *user,
                                          plumb_progress progress);
 // Lays the translations end to end as the variant's image, and makes its table of kernels.
 // `descriptors` has a list for each unit, or is NULL.

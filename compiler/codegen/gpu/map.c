@@ -21,12 +21,10 @@ void plumb_gpu_emit_map(plumb_gpu_kernel *k) {
 // A *cell* is one position of the axes up to the last padded one. Threads in the box end at once.
 void plumb_gpu_emit_margin(plumb_gpu_kernel *k) {
   const plumb_fused *body = &k->e.body;
-  plumb_dims inside = plumb_get_dims(body->store_op, "inside");
-  int last = body->space.rank - 1;
-  while (inside.items[last] == body->space.dims[last]) last--;
+  int last = plumb_last_padded_axis(body);
   plumb_axes cells = plumb_axis_range(0, last + 1);
   plumb_walk_order within = plumb_gpu_order(k, plumb_live_axes(body) & ~cells, true);
-  plumb_dim count = plumb_dim_mul(plumb_gpu_count(k, cells), within.steps);
+  plumb_dim count = plumb_dim_mul(plumb_count_along(&k->e.body, cells), within.steps);
   plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, count);
   MlirValue cell = team.number, step = plumb_split_index(&k->e, &cell, within.steps);
   MlirValue outside =

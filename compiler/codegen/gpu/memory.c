@@ -10,8 +10,9 @@
 MlirValue plumb_gpu_op(plumb_gpu_kernel *k, const char *name, MlirType type, int count,
                        const MlirValue *operands, const char *attribute, int64_t value) {
   MlirAttribute number = mlirIntegerAttrGet(mlirIntegerTypeGet(k->c->context, 64), value);
-  return plumb_code_op(k->c, plumb_format(k->b->arena, "plumb_kernel.%s", name), type, count,
-                       operands, attribute, number);
+  name = plumb_format(k->b->arena, "plumb_kernel.%s", name);
+  if (!attribute) return plumb_code_op(k->c, name, type, count, operands);
+  return plumb_code_op_with(k->c, name, type, count, operands, attribute, number);
 }
 
 void plumb_gpu_statement(plumb_gpu_kernel *k, const char *name) {
@@ -99,12 +100,6 @@ static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, p
   return false;
 }
 
-static MlirValue offset_of_lane(plumb_gpu_kernel *k, plumb_lanes lanes, int lane) {
-  if (!lanes.stride) return plumb_code_extract(k->c, lanes.offset, lane);
-  return plumb_code_add(k->c, lanes.offset,
-                        plumb_code_times(k->c, plumb_gpu_dim(k, lanes.stride), lane));
-}
-
 static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes) {
   plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
   MlirType element = plumb_stored_type(k->c, access->type);
@@ -114,7 +109,7 @@ static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes 
   MlirValue elements[PLUMB_MOST_LANES];
   for (int lane = 0; lane < lanes.count; lane++)
     elements[lane] =
-        plumb_gpu_load_whole(k, access->pointer, element, offset_of_lane(k, lanes, lane));
+        plumb_gpu_load_whole(k, access->pointer, element, plumb_offset_of_lane(e, lanes, lane));
   return plumb_code_from_elements(k->c, lanes.count, elements);
 }
 
@@ -126,7 +121,7 @@ static void store(plumb_emitter *e, const plumb_access *access, plumb_lanes lane
     return;
   }
   for (int lane = 0; lane < lanes.count; lane++) {
-    MlirValue offset = offset_of_lane(k, lanes, lane);
+    MlirValue offset = plumb_offset_of_lane(e, lanes, lane);
     store_whole(k, access->pointer, offset, plumb_code_extract(k->c, value, lane));
   }
 }

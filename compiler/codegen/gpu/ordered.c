@@ -20,9 +20,9 @@ static row begin_row(plumb_gpu_kernel *k, int share) {
   int size = 1;
   while (size < MANY_THREADS && size < k->facts.most_threads && size * share < longest) size *= 2;
   plumb_axes rows = plumb_axis_range(0, body->space.rank - 1);
-  row r = {k, &body->steps.items[body->root]};
+  row r = {k, plumb_root_of(body)};
   r.team = plumb_gpu_form_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1,
-                                plumb_gpu_count(k, rows));
+                                plumb_count_along(&k->e.body, rows));
   r.start = plumb_origin_point(&k->e);
   r.start = plumb_advance_flat(&k->e, &r.start, rows, r.team.number);
   // A team beyond the last row takes part in barriers, and touches nothing.

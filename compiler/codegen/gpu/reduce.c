@@ -88,7 +88,7 @@ static void store_results(row *r) {
   plumb_gpu_kernel *k = r->k;
   const plumb_fused *body = &k->e.body;
   MlirValue zero = plumb_code_index(k->c, 0);
-  if (!(plumb_axes_stepped_by(&body->accesses.items[body->store].view) & r->order->axes)) {
+  if (!plumb_stores_whole_rows(body)) {
     MlirValue leads = plumb_code_equal(k->c, r->team->member, zero);
     plumb_gpu_store_if(k, &r->start, both(r, r->team->exists, leads));
     return;
@@ -178,7 +178,7 @@ void plumb_gpu_emit_reduce(plumb_gpu_kernel *k) {
   bool is_adjacent = axis >= 0 && body->reduced & plumb_axis(axis);
   plumb_walk_order kept = plumb_gpu_order(k, live & ~body->reduced, !is_adjacent);
   plumb_walk_order reduced = plumb_gpu_order(k, live & body->reduced, is_adjacent);
-  plumb_range length = plumb_gpu_split_sizes(k, plumb_gpu_count(k, reduced.axes),
+  plumb_range length = plumb_gpu_split_sizes(k, plumb_count_along(&k->e.body, reduced.axes),
                                              is_adjacent ? SHORT_ROW : SHORT_WINDOW);
   int64_t steps = (length.high < LONG_ROW || length.low == length.high ? length.high : LONG_ROW) /
                   reduced.lanes;

@@ -14,17 +14,14 @@ typedef struct chunk {
   MlirValue position;  // This thread's, or -1 if it is not for this workgroup.
 } chunk;
 
-static const plumb_step *scatter_of(const plumb_gpu_kernel *k) {
-  return &k->e.body.steps.items[k->e.body.root];
-}
-
 static const plumb_access *target_of(const plumb_gpu_kernel *k) {
   return &k->e.body.accesses.items[k->e.body.store];
 }
 
 static MlirValue position_at(plumb_gpu_kernel *k, plumb_point *p, MlirValue *inside) {
-  MlirValue wide = plumb_value_at(&k->e, p, scatter_of(k)->operands[0]);
-  MlirValue size = k->e.number(&k->e, plumb_count_of(k->b, plumb_result(scatter_of(k)->op)));
+  MlirValue wide = plumb_value_at(&k->e, p, plumb_root_of(&k->e.body)->operands[0]);
+  MlirValue size =
+      k->e.number(&k->e, plumb_count_of(k->b, plumb_result(plumb_root_of(&k->e.body)->op)));
   *inside = plumb_code_compare(k->c, PLUMB_IS_BELOW, wide, size);
   return plumb_code_convert(k->c, "arith.trunci", wide, plumb_code_index_type(k->c));
 }
@@ -41,7 +38,7 @@ static void set_element(plumb_gpu_kernel *k, MlirValue position, MlirValue x) {
 
 // Rounded as if it had been stored.
 static MlirValue updated(plumb_gpu_kernel *k, MlirValue x, MlirValue update) {
-  const plumb_step *scatter = scatter_of(k);
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
   if (scatter->fn == PLUMB_SELECT) return update;
   x = plumb_to_stored(k->c, scatter->type, plumb_combine(&k->e, scatter, x, update));
   return plumb_to_working(k->c, scatter->type, x);
@@ -49,17 +46,17 @@ static MlirValue updated(plumb_gpu_kernel *k, MlirValue x, MlirValue update) {
 
 static void emit_series(plumb_gpu_kernel *k, plumb_axes apart, plumb_axes others) {
   plumb_code *c = k->c;
-  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, plumb_gpu_count(k, apart));
+  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, plumb_count_along(&k->e.body, apart));
   plumb_point start = plumb_origin_point(&k->e);
   start = plumb_advance_flat(&k->e, &start, apart, team.number);
   MlirValue zero = plumb_code_index(c, 0), inside;
-  MlirValue end =
-      plumb_code_select(c, team.exists, plumb_gpu_dim(k, plumb_gpu_count(k, others)), zero);
+  MlirValue end = plumb_code_select(c, team.exists,
+                                    plumb_gpu_dim(k, plumb_count_along(&k->e.body, others)), zero);
   plumb_gpu_await(k);
   plumb_scope series = plumb_code_for(c, zero, end, plumb_code_index(c, 1), 0, NULL);
   plumb_point p = plumb_advance_flat(&k->e, &start, others, series.index);
   MlirValue position = position_at(k, &p, &inside);
-  MlirValue update = plumb_value_at(&k->e, &p, scatter_of(k)->operands[1]);
+  MlirValue update = plumb_value_at(&k->e, &p, plumb_root_of(&k->e.body)->operands[1]);
   plumb_scope wanted = plumb_code_if(c, inside, 0, NULL);
   set_element(k, position, updated(k, element_at(k, position), update));
   plumb_code_end(c, &wanted);
@@ -109,7 +106,7 @@ static void apply_chunk(const chunk *h) {
 
 static void emit_chunks(plumb_gpu_kernel *k, plumb_axes axes) {
   plumb_code *c = k->c;
-  plumb_dim count = plumb_gpu_count(k, axes);
+  plumb_dim count = plumb_count_along(&k->e.body, axes);
   k->unit.threads = THREADS;
   k->call.work = plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP),
                                plumb_dim_of(k->b, k->facts.cores));
@@ -122,7 +119,7 @@ static void emit_chunks(plumb_gpu_kernel *k, plumb_axes axes) {
   MlirValue update = plumb_code_add(c, chunks.index, k->thread);
   plumb_point p = plumb_advance_flat(&k->e, &origin, axes, plumb_code_min(c, update, last));
   h.position = own_position(k, &p, plumb_code_less(c, update, end));
-  MlirValue value = plumb_value_at(&k->e, &p, scatter_of(k)->operands[1]);
+  MlirValue value = plumb_value_at(&k->e, &p, plumb_root_of(&k->e.body)->operands[1]);
   plumb_gpu_write_words(k, own, h.position);
   plumb_gpu_write_shared(k, plumb_code_plus(c, own, THREADS), THREADS, value);
   plumb_gpu_statement(k, "barrier");
@@ -136,9 +133,9 @@ static void emit_chunks(plumb_gpu_kernel *k, plumb_axes axes) {
 
 void plumb_gpu_emit_scatter(plumb_gpu_kernel *k) {
   plumb_axes axes = plumb_axis_range(0, k->e.body.space.rank),
-             apart = plumb_get_axes(scatter_of(k)->op);
-  int64_t series = plumb_dim_estimate(plumb_gpu_count(k, apart));
-  int64_t longest = plumb_dim_range(plumb_gpu_count(k, axes & ~apart)).high;
+             apart = plumb_get_axes(plumb_root_of(&k->e.body)->op);
+  int64_t series = plumb_dim_estimate(plumb_count_along(&k->e.body, apart));
+  int64_t longest = plumb_dim_range(plumb_count_along(&k->e.body, axes & ~apart)).high;
   if (series >= THREADS || longest <= UNROLLED) emit_series(k, apart, axes & ~apart);
   else emit_chunks(k, axes);
 }

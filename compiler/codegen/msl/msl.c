@@ -45,11 +45,13 @@ static uint32_t *admit(plumb_builder *b, const plumb_gpu_unit *unit) {
   return descriptors;
 }
 
-static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
+static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools) {
+  (void)tools;
   const generator *g = user;
+  const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
   plumb_bytes spirv = plumb_spirv_translate(
-      (plumb_spirv_kernel){unit, g->descriptors[unit - g->code.units.items], .is_for_metal = true});
+      (plumb_spirv_kernel){unit, g->descriptors[number], .is_for_metal = true});
   plumb_bytes source = plumb_msl_from_spirv(spirv);
   free((void *)spirv.data);
   return source;

@@ -28,47 +28,31 @@ static int64_t attribute(const lowering *l, const char *name) {
   return mlirIntegerAttrGetValueInt(plumb_get(l->op, name));
 }
 
-static MlirOperation latest(const lowering *l) {
-  MlirOperation last = {0};
-  PLUMB_EACH_OP(op, l->code.block) { last = op; }
-  return last;
-}
-
-static MlirAttribute text(const lowering *l, const char *string) {
-  return mlirStringAttrGet(l->code.context, plumb_ref(string));
-}
-
 static MlirValue intrinsic(lowering *l, const char *name, MlirType type, int count,
                            const MlirValue *operands) {
   char full[96];
   (void)snprintf(full, sizeof full, "llvm.nvvm.%s", name);
-  MlirValue result = plumb_code_op(&l->code, "llvm.call_intrinsic", type, count, operands, "intrin",
-                                   text(l, full));
-  plumb_set(latest(l), "op_bundle_sizes", mlirDenseI32ArrayGet(l->code.context, 0, NULL));
-  plumb_set(latest(l), "operandSegmentSizes",
-            mlirDenseI32ArrayGet(l->code.context, 2, (int32_t[]){count, 0}));
-  return result;
+  return plumb_llvm_intrinsic(&l->code, full, type, count, operands);
 }
 
-// The compiler moves no access to memory past it.
-static void assembly(lowering *l, const char *instruction) {
-  (void)plumb_code_op(&l->code, "llvm.inline_asm", (MlirType){0}, 0, NULL, "asm_string",
-                      text(l, instruction));
-  plumb_set(latest(l), "constraints", text(l, "~{memory}"));
-  plumb_set(latest(l), "has_side_effects", mlirUnitAttrGet(l->code.context));
+static MlirValue assembly(lowering *l, const char *instruction, const char *constraints, int count,
+                          const MlirValue *operands) {
+  MlirOperation op = plumb_code_append(&l->code, "llvm.inline_asm", (MlirType){0}, count, operands);
+  plumb_set_string(op, "asm_string", instruction);
+  plumb_set_string(op, "constraints", constraints);
+  plumb_set(op, "has_side_effects", mlirUnitAttrGet(l->code.context));
+  return (MlirValue){0};
 }
 
 // A constant that is added last stays apart, where it can become part of the instruction.
 static MlirValue address(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
-  MlirOperation maker = plumb_producer(offset);
-  int64_t constant;
-  if (!maker.ptr ||
-      !mlirStringRefEqual(mlirIdentifierStr(mlirOperationGetName(maker)),
-                          plumb_ref("arith.addi")) ||
-      !plumb_code_is_constant(plumb_operand(maker, 1), &constant))
-    return plumb_offset_pointer(&l->code, base, element, offset);
-  return plumb_offset_pointer(&l->code, address(l, base, element, plumb_operand(maker, 0)), element,
-                              plumb_operand(maker, 1));
+  MlirValue rest;
+  int64_t addend;
+  if (plumb_code_adds_constant(offset, &rest, &addend)) {
+    base = address(l, base, element, rest);
+    offset = word(l, addend);
+  }
+  return plumb_offset_pointer(&l->code, base, element, offset);
 }
 
 static MlirValue in_buffer(lowering *l, MlirType element, MlirValue offset) {
@@ -78,35 +62,30 @@ static MlirValue in_buffer(lowering *l, MlirType element, MlirValue offset) {
 static MlirValue in_shared(lowering *l, MlirValue offset) {
   MlirType type = mlirLLVMPointerTypeGet(l->code.context, SHARED_SPACE);
   MlirAttribute name = mlirFlatSymbolRefAttrGet(l->code.context, plumb_ref("shared_words"));
-  return address(l,
-                 plumb_code_op(&l->code, "llvm.mlir.addressof", type, 0, NULL, "global_name", name),
-                 l->word, offset);
-}
-
-static MlirValue plain(lowering *l, const char *name, MlirType type, int count,
-                       const MlirValue *operands) {
-  return plumb_code_op(&l->code, name, type, count, operands, NULL, (MlirAttribute){0});
+  return address(
+      l, plumb_code_op_with(&l->code, "llvm.mlir.addressof", type, 0, NULL, "global_name", name),
+      l->word, offset);
 }
 
 // LLVM takes a vector to be aligned to its size, as the kernel dialect promises.
 static MlirValue load(lowering *l) {
   MlirValue from = in_buffer(l, plumb_code_element(plumb_result(l->op)), operand(l, 0));
-  return plain(l, "llvm.load", result_type(l), 1, &from);
+  return plumb_code_op(&l->code, "llvm.load", result_type(l), 1, &from);
 }
 
 static MlirValue store(lowering *l) {
   MlirValue to = in_buffer(l, plumb_code_element(operand(l, 0)), operand(l, 1));
-  return plain(l, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
+  return plumb_code_op(&l->code, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
 }
 
 static MlirValue read_shared(lowering *l) {
   MlirValue from = in_shared(l, operand(l, 0));
-  return plain(l, "llvm.load", result_type(l), 1, &from);
+  return plumb_code_op(&l->code, "llvm.load", result_type(l), 1, &from);
 }
 
 static MlirValue write_shared(lowering *l) {
   MlirValue to = in_shared(l, operand(l, 1));
-  return plain(l, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
+  return plumb_code_op(&l->code, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
 }
 
 static MlirValue thread(lowering *l) {
@@ -132,18 +111,14 @@ static MlirValue shuffle(lowering *l) {
   return intrinsic(l, "shfl.sync.bfly.i32", l->word, 4, operands);
 }
 
+// The compiler moves no access to memory past it.
 static MlirValue await(lowering *l) {
-  assembly(l, PLUMB_FROM_SM_90 "griddepcontrol.wait;");
-  return (MlirValue){0};
+  return assembly(l, PLUMB_FROM_SM_90 "griddepcontrol.wait;", "~{memory}", 0, NULL);
 }
 
 static MlirValue prefetch(lowering *l) {
   MlirValue line = in_buffer(l, l->word, operand(l, 0));
-  (void)plumb_code_op(&l->code, "llvm.inline_asm", (MlirType){0}, 1, &line, "asm_string",
-                      text(l, "prefetch.global.L2 [$0];"));
-  plumb_set(latest(l), "constraints", text(l, "l"));
-  plumb_set(latest(l), "has_side_effects", mlirUnitAttrGet(l->code.context));
-  return (MlirValue){0};
+  return assembly(l, "prefetch.global.L2 [$0];", "l", 1, &line);
 }
 
 // Only whole 16-byte copies can pass by the first-level cache.
@@ -177,8 +152,8 @@ static MlirValue four_from(lowering *l, const char *name, int count, const MlirV
       l->code.context, 4, (MlirType[]){element, element, element, element}, false);
   MlirValue whole = intrinsic(l, name, type, count, operands), parts[4];
   for (int64_t i = 0; i < 4; i++)
-    parts[i] = plumb_code_op(&l->code, "llvm.extractvalue", element, 1, &whole, "position",
-                             mlirDenseI64ArrayGet(l->code.context, 1, &i));
+    parts[i] = plumb_code_op_with(&l->code, "llvm.extractvalue", element, 1, &whole, "position",
+                                  mlirDenseI64ArrayGet(l->code.context, 1, &i));
   return plumb_code_from_elements(&l->code, 4, parts);
 }
 
@@ -210,7 +185,8 @@ static MlirValue multiply_matrices(lowering *l) {
   for (size_t i = 0; i < 3; i++)
     for (int lane = 0; lane < plumb_code_lanes(operand(l, i)); lane++) {
       MlirValue x = plumb_code_extract(&l->code, operand(l, i), lane);
-      registers[count++] = !form && i < 2 ? plain(l, "llvm.bitcast", halves, 1, &x) : x;
+      registers[count++] =
+          !form && i < 2 ? plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &x) : x;
     }
   return four_from(l, forms[form][2], count, registers);
 }

@@ -1,13 +1,11 @@
-// ptx.c: compiles each kernel once, for sm_80. Later GPUs take the same text under a new heading,
-// with the lines that let one launch overlap the last.
+// ptx.c: the CUDA variants. PTX is finished by the driver, so the text for sm_80 serves later GPUs
+// too. Theirs differs only in its heading and in the lines that let one launch overlap the last,
+// and is made from it without compiling each kernel a second time.
 #include "codegen/ptx/ptx.h"
 
 #include <llvm-c/Core.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-#include "support/fatal.h"
 
 enum { FIRST_TO_OVERLAP = 90 };
 enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
@@ -35,32 +33,22 @@ static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
     LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", "1");
 }
 
-static plumb_bytes copy_of(LLVMMemoryBufferRef buffer) {
-  size_t size = LLVMGetBufferSize(buffer);
-  char *text = plumb_need(calloc(size + 1, 1));
-  memcpy(text, LLVMGetBufferStart(buffer), size);
-  LLVMDisposeMemoryBuffer(buffer);
-  return (plumb_bytes){text, size};
-}
+typedef struct generator {
+  plumb_gpu_code code;
+  plumb_backend_form form;  // Always one of text.
+} generator;
 
-static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
-  const plumb_ptx_request *request = user;
-  LLVMTargetMachineRef target =
-      plumb_llvm_target("nvptx64-nvidia-cuda", "sm_80", "+ptx80", LLVMCodeModelDefault);
-  MlirPassManager lowering = plumb_llvm_lowering(mlirModuleGetContext(unit->module));
+static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools) {
+  static const plumb_llvm_machine sm_80 = {"nvptx64-nvidia-cuda", "sm_80", "+ptx80",
+                                           LLVMCodeModelDefault};
+  const generator *g = user;
+  const plumb_gpu_unit *unit = &g->code.units.items[number];
   plumb_lower_to_nvptx(unit);
-  LLVMModuleRef module = plumb_llvm_translate(unit->module, lowering, target);
-  plumb_bytes text = {0};
-  if (module) {
-    mark_as_kernel(plumb_llvm_function(module), unit);
-    plumb_llvm_tidy(module, target);
-    text = copy_of(plumb_llvm_finish(
-        module, target,
-        request->form == PLUMB_BACKEND_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM));
-  }
-  mlirPassManagerDestroy(lowering);
-  LLVMDisposeTargetMachine(target);
-  return text;
+  LLVMModuleRef module = plumb_llvm_translate(tools, unit->module, &sm_80);
+  if (!module) return (plumb_bytes){0};
+  mark_as_kernel(plumb_llvm_function(module), unit);
+  plumb_llvm_tidy(module, tools->target);
+  return plumb_llvm_take_bytes(plumb_llvm_finish(module, tools->target, g->form));
 }
 
 static const char *replaced(plumb_builder *b, const char *source, const char *old,
@@ -92,15 +80,15 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants) {
   plumb_gpu_facts facts = plumb_ptx_facts(request);
-  plumb_gpu_code code = plumb_emit_gpu_kernels(b, dispatches, &facts);
-  plumb_bytes *texts =
-      plumb_translate_gpu_kernels(b, &code, translate, (void *)request, request->progress);
   bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
-  plumb_variant_code variant = {.dispatches = dispatches, code.calls};
+  generator g = {plumb_emit_gpu_kernels(b, dispatches, &facts),
+                 is_listing ? request->form : PLUMB_BACKEND_ASM};
+  plumb_bytes *texts = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
+  plumb_variant_code variant = {.dispatches = dispatches, g.code.calls};
   if (request->arch < FIRST_TO_OVERLAP && !is_listing) {
-    variant.variant = variant_for(b, &code, texts, FIRST_TO_OVERLAP, is_listing);
+    variant.variant = variant_for(b, &g.code, texts, FIRST_TO_OVERLAP, is_listing);
     PLUMB_PUSH(b->arena, *variants, variant);
   }
-  variant.variant = variant_for(b, &code, texts, request->arch, is_listing);
+  variant.variant = variant_for(b, &g.code, texts, request->arch, is_listing);
   PLUMB_PUSH(b->arena, *variants, variant);
 }

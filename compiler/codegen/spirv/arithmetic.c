@@ -206,6 +206,6 @@ number plumb_spirv_calculate(MlirOperation op, const number *operands) {
   call c = {op,          rules,       from,       plumb_spirv_format_of(plumb_result(op)),
             operands[0], operands[1], operands[2]};
   for (; c.rule < rules + PLUMB_COUNT(rules); c.rule++)
-    if (plumb_spirv_is_named(op, c.rule->name)) return c.rule->write(&c);
+    if (plumb_code_is_named(op, c.rule->name)) return c.rule->write(&c);
   plumb_fatal("a kernel has an operation that cannot be written as SPIR-V");
 }

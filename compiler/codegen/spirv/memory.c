@@ -5,7 +5,6 @@
 #include <assert.h>
 #include <mlir-c/BuiltinAttributes.h>
 
-#include "codegen/code.h"
 #include "codegen/spirv/translation.h"
 
 enum { WORD_BYTES = 4, WIDEST = 16, MOST_WORDS = 2 * MOST_LANES, PUSHED_WORDS = 32 };
@@ -268,11 +267,10 @@ void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
 // it can become part of the instruction.
 static uint32_t in_shared(plumb_spirv_translation *t, MlirValue offset, uint32_t skip,
                           plumb_spirv_type type) {
-  MlirOperation maker = plumb_producer(offset);
+  MlirValue rest;
   int64_t addend;
-  if (maker.ptr && plumb_spirv_is_named(maker, "arith.addi") &&
-      plumb_code_is_constant(plumb_operand(maker, 1), &addend) && addend >= 0)
-    return in_shared(t, plumb_operand(maker, 0), skip + (uint32_t)addend, type);
+  if (plumb_code_adds_constant(offset, &rest, &addend) && addend >= 0)
+    return in_shared(t, rest, skip + (uint32_t)addend, type);
   uint32_t lanes = (uint32_t)t->shared_lanes;
   expression start = plumb_spirv_lanes(t, offset)->low;
   if (skip % lanes) start = with(SpvOpIAdd, start, skip % lanes);

@@ -53,11 +53,13 @@ static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
   return descriptors;
 }
 
-static plumb_bytes translate(void *user, const plumb_gpu_unit *unit) {
+static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools) {
+  (void)tools;
   const generator *g = user;
+  const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
-  return plumb_spirv_translate((plumb_spirv_kernel){
-      unit, g->descriptors[unit - g->code.units.items], g->request->is_baseline});
+  return plumb_spirv_translate(
+      (plumb_spirv_kernel){unit, g->descriptors[number], g->request->is_baseline});
 }
 
 static bool declares(plumb_bytes kernel, SpvCapability capability) {

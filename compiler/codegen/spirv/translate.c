@@ -3,19 +3,13 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
-#include "codegen/code.h"
 #include "codegen/spirv/translation.h"
 
 enum { GROUPS_IN_ROW = 32768 };
 
-bool plumb_spirv_is_named(MlirOperation op, const char *name) {
-  return strcmp(mlirIdentifierStr(mlirOperationGetName(op)).data, name) == 0;
-}
-
 format plumb_spirv_format_of(MlirValue x) {
   MlirType element = plumb_code_element(x);
-  if (mlirTypeIsAFloat(element)) return (format){(int)mlirFloatTypeGetWidth(element), true};
-  return (format){(int)mlirIntegerTypeGetWidth(element)};
+  return (format){(int)plumb_code_width(element), mlirTypeIsAFloat(element)};
 }
 
 int plumb_spirv_lane_count(MlirValue x) { return plumb_code_lanes(x) ? plumb_code_lanes(x) : 1; }
@@ -141,7 +135,7 @@ static void shuffle(plumb_spirv_translation *t, MlirOperation op) {
 
 static void barrier(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t order = SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask;
-  if (plumb_spirv_is_named(op, "plumb_kernel.fence")) order |= SpvMemorySemanticsUniformMemoryMask;
+  if (plumb_code_is_named(op, "plumb_kernel.fence")) order |= SpvMemorySemanticsUniformMemoryMask;
   uint32_t scope = plumb_spirv_id(constant(&t->w, WORD, SpvScopeWorkgroup));
   plumb_spirv_write(&t->w, CODE, SpvOpControlBarrier,
                     WORDS(scope, scope, plumb_spirv_id(constant(&t->w, WORD, order))));
@@ -189,7 +183,7 @@ static void write_value(plumb_spirv_translation *t, MlirValue x) {
 
 static void translate(plumb_spirv_translation *t, MlirOperation op) {
   const struct operation *o = operations;
-  while (o->name && !plumb_spirv_is_named(op, o->name)) o++;
+  while (o->name && !plumb_code_is_named(op, o->name)) o++;
   if (o->whole) o->whole(t, op);
   for (int lane = 0; o->lane && lane < plumb_spirv_lane_count(plumb_result(op)); lane++)
     plumb_spirv_lanes(t, plumb_result(op))[lane] = o->lane(t, op, lane);
@@ -205,12 +199,12 @@ void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block) {
 
 static MlirWalkResult survey(MlirOperation op, void *user) {
   plumb_spirv_translation *t = user;
-  t->uses_subgroups |= plumb_spirv_is_named(op, "plumb_kernel.shuffle");
-  t->has_fence |= plumb_spirv_is_named(op, "plumb_kernel.fence");
+  t->uses_subgroups |= plumb_code_is_named(op, "plumb_kernel.shuffle");
+  t->has_fence |= plumb_code_is_named(op, "plumb_kernel.fence");
   int lanes = 0;
-  if (plumb_spirv_is_named(op, "plumb_kernel.read_shared"))
+  if (plumb_code_is_named(op, "plumb_kernel.read_shared"))
     lanes = plumb_spirv_lane_count(plumb_result(op));
-  if (plumb_spirv_is_named(op, "plumb_kernel.write_shared"))
+  if (plumb_code_is_named(op, "plumb_kernel.write_shared"))
     lanes = plumb_spirv_lane_count(plumb_operand(op, 0));
   if (lanes > t->shared_lanes) t->shared_lanes = lanes;
   return MlirWalkResultAdvance;

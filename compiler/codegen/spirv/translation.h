@@ -6,6 +6,7 @@
 #ifndef PLUMB_CODEGEN_SPIRV_TRANSLATION_H
 #define PLUMB_CODEGEN_SPIRV_TRANSLATION_H
 
+#include "codegen/code.h"
 #include "codegen/spirv/spirv.h"
 #include "codegen/spirv/writer.h"
 
@@ -43,7 +44,6 @@ format plumb_spirv_format_of(MlirValue x);
 int plumb_spirv_lane_count(MlirValue x);  // 1 for a scalar.
 number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x);
 void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block);
-bool plumb_spirv_is_named(MlirOperation op, const char *name);
 
 // control.c
 void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op);

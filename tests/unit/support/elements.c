@@ -43,9 +43,9 @@ MlirModule element_function(plumb_code *c, const char *name) {
 }
 
 static MlirValue address(plumb_code *c, MlirValue base, MlirValue index, plumb_type type) {
-  MlirValue at =
-      plumb_code_op(c, "llvm.getelementptr", mlirValueGetType(base), 2, (MlirValue[]){base, index},
-                    "elem_type", mlirTypeAttrGet(plumb_stored_type(c, type)));
+  MlirValue at = plumb_code_op_with(c, "llvm.getelementptr", mlirValueGetType(base), 2,
+                                    (MlirValue[]){base, index}, "elem_type",
+                                    mlirTypeAttrGet(plumb_stored_type(c, type)));
   mlirOperationSetInherentAttributeByName(
       mlirOpResultGetOwner(at), mlirStringRefCreateFromCString("rawConstantIndices"),
       mlirDenseI32ArrayGet(c->context, 1, &(int32_t){INT32_MIN}));
@@ -58,8 +58,8 @@ static MlirAttribute unaligned(plumb_code *c) {
 
 static MlirValue load(plumb_code *c, MlirValue at, plumb_type type, int lanes) {
   MlirType stored = plumb_code_type(plumb_stored_type(c, type), lanes);
-  return plumb_to_working(c, type,
-                          plumb_code_op(c, "llvm.load", stored, 1, &at, "alignment", unaligned(c)));
+  return plumb_to_working(
+      c, type, plumb_code_op_with(c, "llvm.load", stored, 1, &at, "alignment", unaligned(c)));
 }
 
 MlirValue element_result(plumb_code *c, element_case test, MlirValue *operands) {
@@ -81,9 +81,9 @@ MlirModule element_module(plumb_code *c, const char *name, element_case test, in
     operands[i] = load(c, address(c, arguments[i], loop.index, test.type), test.type, lanes);
   operands[0] = element_result(c, test, operands);
   operands[1] = address(c, arguments[2], loop.index, test.result);
-  plumb_code_op(c, "llvm.store", (MlirType){0}, 2, operands, "alignment", unaligned(c));
+  plumb_code_op_with(c, "llvm.store", (MlirType){0}, 2, operands, "alignment", unaligned(c));
   plumb_code_end(c, &loop);
-  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL, NULL, (MlirAttribute){0});
+  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL);
   return module;
 }
 
@@ -140,7 +140,7 @@ static const plumb_machine *machine_for(plumb_arena *arena, const char *cpu, con
 static bool can_run(const plumb_machine *host, const plumb_machine *machine) {
   if (strcmp(host->architecture, machine->architecture) != 0) return false;
   return !machine->feature_count || (host->feature_count >= machine->feature_count &&
-                                     strstr(host->llvm_features, machine->features[0]));
+                                     strstr(host->llvm.features, machine->features[0]));
 }
 
 void for_each_machine(const element_case *cases, size_t count, element_check *check) {

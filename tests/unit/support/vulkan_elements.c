@@ -14,7 +14,7 @@ enum { THREADS = 64, BATCH = 16, FROM = 0, TO = 2, FLOATS_IN_PAIR = 4 };
 static MlirValue kernel_op(plumb_code *c, const char *name, MlirType type, int count,
                            const MlirValue *operands, const char *attribute, int64_t value) {
   MlirAttribute given = mlirIntegerAttrGet(mlirIntegerTypeGet(c->context, 64), value);
-  return plumb_code_op(c, name, type, count, operands, attribute, given);
+  return plumb_code_op_with(c, name, type, count, operands, attribute, given);
 }
 
 static void write_case(plumb_code *c, element_case test, MlirValue at, MlirValue count) {
@@ -45,7 +45,7 @@ static MlirModule write_kernel(plumb_code *c, const element_case *cases, size_t 
     write_case(c, cases[i], at, pairs);
     plumb_code_end(c, &branch);
   }
-  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL, NULL, (MlirAttribute){0});
+  plumb_code_op(c, "func.return", (MlirType){0}, 0, NULL);
   return module;
 }
 

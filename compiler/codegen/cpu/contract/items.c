@@ -175,7 +175,7 @@ static void claim_scratch(product *p) {
 }
 
 void plumb_emit_contract(plumb_cpu_kernel *k) {
-  const plumb_step *root = &k->e.body.steps.items[k->e.body.root];
+  const plumb_step *root = plumb_root_of(&k->e.body);
   int batch = (int)plumb_get_int(root->op, "batch");
   product p = {k, k->c, .column_axis = k->e.body.space.rank - 1};
   read_types(&p, root->op);

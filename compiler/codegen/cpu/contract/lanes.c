@@ -9,8 +9,7 @@
 #include "codegen/element/apply.h"
 
 static MlirValue reinterpreted(plumb_code *c, MlirValue x, MlirType element, int count) {
-  return plumb_code_op(c, "llvm.bitcast", plumb_code_type(element, count), 1, &x, NULL,
-                       (MlirAttribute){0});
+  return plumb_code_op(c, "llvm.bitcast", plumb_code_type(element, count), 1, &x);
 }
 
 static MlirType integers(plumb_code *c, int bits) {
@@ -68,11 +67,11 @@ MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirV
   // LLVM joins the product of pairs and its addition into one instruction where it has one.
   if (terms == 2 && p->type == PLUMB_I32)
     return plumb_code_add(c, sum,
-                          plumb_cpu_intrinsic(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
+                          plumb_llvm_intrinsic(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
   plumb_arena *arena = p->k->b->arena;
   const char *name = terms == 2 ? plumb_format(arena, "llvm.x86.avx512bf16.dpbf16ps.%d", bits)
                      : p->left_type == PLUMB_U8
                          ? plumb_format(arena, "llvm.x86.avx512.vpdpbusd.%d", bits)
                          : "llvm.aarch64.neon.sdot";
-  return plumb_cpu_intrinsic(c, name, type, 3, (MlirValue[]){sum, x, y});
+  return plumb_llvm_intrinsic(c, name, type, 3, (MlirValue[]){sum, x, y});
 }

@@ -20,7 +20,7 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation op, int
 }
 
 plumb_gpu_product plumb_gpu_read_product(plumb_gpu_kernel *k) {
-  const plumb_step *root = &k->e.body.steps.items[k->e.body.root];
+  const plumb_step *root = plumb_root_of(&k->e.body);
   plumb_gpu_product p = {k, k->c, root->type};
   for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
     const plumb_gpu_operand *x = &p.operands[side];
@@ -28,7 +28,7 @@ plumb_gpu_product plumb_gpu_read_product(plumb_gpu_kernel *k) {
     p.lines[side] = plumb_shape_product(&k->b->symbols, &x->view.shape, x->line_axes);
   }
   const plumb_gpu_operand *left = &p.operands[PLUMB_LEFT];
-  p.batch = plumb_gpu_count(k, left->batch_axes);
+  p.batch = plumb_count_along(&k->e.body, left->batch_axes);
   p.depth = plumb_shape_product(&k->b->symbols, &left->view.shape, left->depth_axes);
   p.depth = plumb_dim_ceil_div(p.depth, left->in_word);
   p.on_tensor_cores = k->facts.is_nvidia && (plumb_type_size(left->type) == 1 ||
