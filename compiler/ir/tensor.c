@@ -119,6 +119,17 @@ static MlirValue pick(plumb_builder *b, MlirValue source, plumb_dim index) {
   return plumb_squeeze(b, plumb_narrow(b, source, 0, index, plumb_dim_of(b, 1)), plumb_axis(0));
 }
 
+// Whether a view of one index's elements is safe to read. If none is taken, the index need not
+// exist; and a kernel may read what is repeated along an axis before it finds that axis empty.
+static bool may_pick(plumb_builder *b, MlirValue source, int count) {
+  plumb_view view;
+  (void)plumb_split_view(b, source, &view);
+  for (int i = count; !plumb_dim_at_least(view.shape.dims[0], 1) && i < view.shape.rank; i++)
+    if (plumb_dim_is(view.strides[i], 0) && !plumb_dim_at_least(view.shape.dims[i], 1))
+      return false;
+  return true;
+}
+
 static plumb_shape gathered_shape(plumb_builder *b, MlirValue source, int count,
                                   const MlirValue *indices) {
   plumb_shape shape = {0};
@@ -147,7 +158,8 @@ MlirValue plumb_gather(plumb_builder *b, MlirValue source, int count, const Mlir
   operands[0] = plumb_broadcast(b, source, &whole);
   if (!count) return operands[0];
   plumb_dim first = uniform_index(b, operands[1]);
-  if (first) return plumb_gather(b, pick(b, operands[0], first), count - 1, operands + 2);
+  if (first && may_pick(b, operands[0], count))
+    return plumb_gather(b, pick(b, operands[0], first), count - 1, operands + 2);
   return plumb_fold_small(
       b, plumb_create_value(b, PLUMB_OP_GATHER, (size_t)count + 1, operands, type, &shape));
 }

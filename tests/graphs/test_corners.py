@@ -36,6 +36,18 @@ def test_product_whose_few_rows_are_dynamic(check, tiles):
     check(graph, *([(n, 40)] for n in range(1, 7)), weights=weights, tiles=tiles)
 
 
+@pytest.mark.parametrize("rows", [7, 9])
+def test_product_whose_rows_vary_too_little_to_change_a_tiles_height(check, rows):
+    graph = f"""g (float[{rows}, 40] a, float[n, 40] x) => (y, first) {{
+        first = Gather(x, zero)
+        more = Slice(x, zero, two)
+        all = Concat<axis = 0>(a, more)
+        y = MatMul(all, w)
+    }}"""
+    weights = {"zero": [0], "two": [2], "w": random_floats(40, 64)}
+    check(graph, *([(rows, 40), (n, 40)] for n in (1, 2)), weights=weights, tiles="avx")
+
+
 def test_empty_sum_reads_nothing(check):
     """The gather does not vary along the sum, so it could be moved out of the empty loop."""
     graph = """g (float[n] table, int64[3, 1] at, float[3, n] x) => (float[3, 1] y) {
@@ -47,6 +59,19 @@ def test_empty_sum_reads_nothing(check):
     }"""
     at = np.zeros((3, 1), np.int64)
     check(graph, [(4,), at, (3, 4)], [(0,), at, (3, 0)], weights={"axes": [1]})
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_empty_sum_reads_no_constant_index(check, axis):
+    graph = """g (float[n, 1] table, float[n, 20] x) => (y) {
+        count = Shape<end = 1>(x)
+        all = Expand(zero, count)
+        picked = Gather(table, all)
+        terms = Mul(picked, x)
+        turned = Transpose(terms)
+        y = ReduceSum(SUMMED, axes)
+    }""".replace("SUMMED", "turned" if axis else "terms")
+    check(graph, [(4, 1), (4, 20)], [(0, 1), (0, 20)], weights={"zero": 0, "axes": [axis]})
 
 
 def test_product_over_several_axes_of_which_an_outer_is_empty(check):

@@ -281,8 +281,8 @@ static void prefetch_windows(const reduction *r, const plumb_point *p, int besid
     double bytes = (double)plumb_dim_estimate(plumb_count_along(r->body, r->kept)) * down * across *
                    (double)plumb_type_size(access->type);
     if (access->pointer < 0 || bytes < BEYOND_CACHES) continue;
-    MlirValue base = plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type,
-                                       plumb_lanes_at(&k->e, p, (int)i).offset);
+    MlirValue base = plumb_cpu_pointer(k, access->pointer);
+    base = plumb_cpu_address(k, base, access->type, plumb_lanes_at(&k->e, p, (int)i).offset);
     for (int row = 0; row < down; row++) {
       plumb_dim start =
           plumb_dim_mul(view->strides[rows], plumb_dim_plus(view->shape.dims[rows], row));

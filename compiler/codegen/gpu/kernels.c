@@ -15,6 +15,9 @@ static const struct {
     {"scatter", plumb_gpu_emit_scatter}, {"attention", plumb_gpu_emit_attention},
 };
 
+// Of 8 bytes each, they fill the 4 KiB that CUDA and Metal pass to a kernel.
+enum { MOST_ARGUMENTS = 512 };
+
 typedef PLUMB_LIST(plumb_dim) dim_list;
 
 typedef struct generator {
@@ -63,6 +66,11 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
   emitters[row].emit(k);
   (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL);
   k->unit.integer_count = k->call.integers.count;
+  size_t arguments = k->unit.pointer_count + k->unit.integer_count;
+  if (arguments > MOST_ARGUMENTS)
+    plumb_unsupported(b,
+                      "a GPU kernel takes at most %d tensors and dynamic sizes, and this needs %zu",
+                      MOST_ARGUMENTS, arguments);
   k->call.work = plumb_dim_mul(k->call.work, k->condition);
   k->call.scratch = plumb_dim_of(b, 0);
   return k;

@@ -115,8 +115,8 @@ static void set_entry(const row *r, MlirValue position, MlirValue entry) {
 static void compare_pairs(const row *r, MlirValue gap, MlirValue mask) {
   plumb_code *c = r->k->c;
   MlirValue step = plumb_code_index(c, r->team.size), below = plumb_code_plus(c, gap, -1);
-  MlirValue pairs =
-      plumb_code_quotient(c, plumb_code_add(c, r->length, gap), plumb_code_index(c, 2));
+  MlirValue reach = plumb_code_add(c, r->length, gap);
+  MlirValue pairs = plumb_code_quotient(c, reach, plumb_code_index(c, 2));
   plumb_scope loop = plumb_code_for(c, r->team.member, pairs, step, 0, NULL);
   MlirValue within = plumb_code_binary(c, "arith.andi", loop.index, below);
   MlirValue low = plumb_code_sub(c, plumb_code_times(c, loop.index, 2), within);

@@ -44,9 +44,9 @@ static strip find_slab(const product *p, const item *it, MlirValue slab, MlirVal
   if (!plumb_dim_is(t->slabs, 1)) s.is_first = plumb_code_equal(c, slab, index_of(p, 0));
   MlirValue first =
       plumb_code_times(c, plumb_split_index(&k->e, &slab, t->slabs_along_axis), t->slab_steps);
-  if (plumb_dim_is_static(size) && plumb_dim_value(size) % t->slab_steps == 0)
-    s.steps = index_of(p, t->slab_steps);
-  else s.steps = plumb_code_min(c, plumb_code_sub(c, s.steps, first), index_of(p, t->slab_steps));
+  bool is_even = plumb_dim_is_static(size) && plumb_dim_value(size) % t->slab_steps == 0;
+  MlirValue most = index_of(p, t->slab_steps);
+  s.steps = is_even ? most : plumb_code_min(c, plumb_code_sub(c, s.steps, first), most);
   MlirValue left = plumb_flat_offset(&k->e, &t->depth, plumb_axis_range(0, t->slab_axis), slab);
   s.left = left_at(p, it->left,
                    plumb_code_add(c, left, scaled(p, first, t->depth.strides[t->slab_axis])));
@@ -96,7 +96,8 @@ static void do_item(const product *p, MlirValue flat) {
   strip s = find_slab(p, &it, slab, is_last);
   MlirValue turns = plumb_code_sub(c, it.end_tile, it.first_tile), ahead = s.ahead;
   MlirValue share = plumb_code_plus(c, turns, (int64_t)t->unroll * PLUMB_PANEL - 1);
-  s.ahead_step = plumb_code_min(c, plumb_code_quotient(c, share, turns), index_of(p, PLUMB_PANEL));
+  share = plumb_code_quotient(c, share, turns);
+  s.ahead_step = plumb_code_min(c, share, index_of(p, PLUMB_PANEL));
   MlirValue turn_length = scaled(p, plumb_code_mul(c, s.ahead_step, s.steps), t->step_depth);
   turn_length = plumb_code_quotient(c, turn_length, index_of(p, t->unroll));
   plumb_scope tiles = plumb_code_for(c, it.first_tile, it.end_tile, index_of(p, 1), 0, NULL);

@@ -43,9 +43,9 @@ static void share_rows(plumb_tiling *t, plumb_dim rows) {
   t->tiles = plumb_dim_ceil_div(rows, t->rows);
   t->height = plumb_dim_floor_div(rows, t->tiles);
   t->taller = plumb_dim_sub(rows, plumb_dim_mul(t->height, t->tiles));
-  if (plumb_dim_is_static(rows)) {
+  if (plumb_dim_is_static(t->height)) {
     int height = (int)plumb_dim_value(t->height);
-    if (!plumb_dim_is(t->taller, 0)) t->heights[t->height_count++] = height + 1;
+    if (height < t->rows && !plumb_dim_is(t->taller, 0)) t->heights[t->height_count++] = height + 1;
     t->heights[t->height_count++] = height;
     return;
   }

@@ -139,13 +139,16 @@ static plumb_gpu_tile tile_of(const outline *o, int groups, bool on_tensor_cores
 
 // For tests and for tuning: the seven numbers of a tile, in their order.
 static bool read_forced_tile(plumb_gpu_tile *t) {
-  const char *text = getenv("PLUMB_GPU_TILE");
+  char *text = getenv("PLUMB_GPU_TILE");
   int *fields[] = {&t->rows,        &t->columns, &t->depth, &t->own_rows,
                    &t->own_columns, &t->groups,  &t->slots};
-  for (size_t i = 0; text && i < PLUMB_COUNT(fields); i++)
-    *fields[i] = (int)strtol(text + (i > 0), (char **)&text, 10);
+  for (size_t i = 0; i < PLUMB_COUNT(fields); i++) {
+    long value = text ? strtol(text + (*text == ','), &text, 10) : 0;
+    if (value < 1 || value > DEEPEST) return false;
+    *fields[i] = (int)value;
+  }
   t->on_tensor_cores = t->own_rows >= 16;
-  return text;
+  return true;
 }
 
 static plumb_gpu_tile fastest_tile(const plumb_gpu_product_size *size,
