@@ -7,6 +7,13 @@
 
 #include "support/fatal.h"
 
+// Makes AddressSanitizer report an access to the padding that follows an allocation.
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
 enum { ALIGNMENT = 16, BLOCK_SIZE = 256 << 10 };
 
 struct plumb_arena_block {
@@ -28,9 +35,7 @@ static char *add_block(plumb_arena *arena, size_t size) {
   return block->data;
 }
 
-void *plumb_arena_array(plumb_arena *arena, size_t count, size_t size) {
-  if (size && count > SIZE_MAX / 2 / size) plumb_out_of_memory();
-  size_t bytes = (count * size / ALIGNMENT + 1) * ALIGNMENT;
+static char *take(plumb_arena *arena, size_t bytes) {
   if (bytes > BLOCK_SIZE / 8) return add_block(arena, bytes);
   if (bytes > arena->left) {
     arena->next = add_block(arena, BLOCK_SIZE);
@@ -39,6 +44,14 @@ void *plumb_arena_array(plumb_arena *arena, size_t count, size_t size) {
   char *result = arena->next;
   arena->next += bytes;
   arena->left -= bytes;
+  return result;
+}
+
+void *plumb_arena_array(plumb_arena *arena, size_t count, size_t size) {
+  if (size && count > SIZE_MAX / 2 / size) plumb_out_of_memory();
+  size_t used = count * size, padded = (used / ALIGNMENT + 1) * ALIGNMENT;
+  char *result = take(arena, padded);
+  ASAN_POISON_MEMORY_REGION(result + used, padded - used);
   return result;
 }
 
