@@ -59,6 +59,10 @@ MlirValue plumb_at(plumb_builder *b, MlirValue x, int axis, plumb_dim index) {
   return plumb_squeeze(b, plumb_narrow(b, x, axis, index, plumb_dim_of(b, 1)), plumb_axis(axis));
 }
 
+MlirValue plumb_reduce_away(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes) {
+  return plumb_squeeze(b, plumb_reduce(b, fn, x, axes), axes);
+}
+
 MlirValue plumb_reverse(plumb_builder *b, MlirValue x, int axis) {
   plumb_dim size = plumb_size_of(b, x, axis);
   return plumb_slice(b, x, axis, plumb_dim_plus(size, -1), size, plumb_dim_of(b, -1));

@@ -28,6 +28,8 @@ MlirValue plumb_positions(plumb_builder *b, MlirValue x, int axis);
 
 // x at one index of the axis, which goes. The caller makes sure that the index exists.
 MlirValue plumb_at(plumb_builder *b, MlirValue x, int axis, plumb_dim index);
+// Like plumb_reduce, but the axes go.
+MlirValue plumb_reduce_away(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes);
 MlirValue plumb_reverse(plumb_builder *b, MlirValue x, int axis);
 // Each element `times` times in a row.
 MlirValue plumb_repeat(plumb_builder *b, MlirValue x, int axis, plumb_dim times);

@@ -33,6 +33,6 @@ MlirValue plumb_join_digits(plumb_builder *b, MlirValue x, int64_t radix, int co
   x = plumb_pad_axis(b, x, last, plumb_dim_of(b, 0),
                      plumb_dim_sub(plumb_dim_times(sizes[0], count), size), plumb_like(b, x, 0));
   x = plumb_reshape_axes(b, x, last, last + 1, 2, sizes);
-  x = plumb_reduce(b, PLUMB_ADD, plumb_mul(b, x, powers(b, x, radix, count)), plumb_axis(last + 1));
-  return plumb_squeeze(b, x, plumb_axis(last + 1));
+  x = plumb_mul(b, x, powers(b, x, radix, count));
+  return plumb_reduce_away(b, PLUMB_ADD, x, plumb_axis(last + 1));
 }

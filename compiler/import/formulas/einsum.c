@@ -90,7 +90,7 @@ static MlirValue arranged(plumb_builder *b, term t, const char *labels) {
   for (int i = 0; all[i]; i++) order[i] = position(t.labels, all[i]);
   MlirValue x = plumb_transpose(b, t.x, order);
   plumb_axes summed = plumb_axis_range(length(labels), length(all));
-  return summed ? plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, x, summed), summed) : x;
+  return summed ? plumb_reduce_away(b, PLUMB_ADD, x, summed) : x;
 }
 
 static term stretched(plumb_builder *b, term t, term other) {
@@ -126,11 +126,13 @@ static term product(plumb_builder *b, term left, term right, const char *needed)
                 labels};
 }
 
-static const char *with_labels_of(plumb_builder *b, const char *labels, const term *terms,
-                                  size_t count) {
-  for (size_t i = 0; i < count; i++)
-    labels = joined(b, labels, filtered(b, terms[i].labels, labels, false));
-  return labels;
+// Entry i has the labels of term i and of all that follow it.
+static const char **labels_from(plumb_builder *b, const term *terms, size_t count) {
+  const char **later = PLUMB_NEW(b->arena, const char *, count + 1);
+  later[count] = "";
+  for (size_t i = count; i--;)
+    later[i] = joined(b, later[i + 1], filtered(b, terms[i].labels, later[i + 1], false));
+  return later;
 }
 
 MlirValue plumb_einsum(plumb_builder *b, const char *equation, size_t count,
@@ -149,10 +151,10 @@ MlirValue plumb_einsum(plumb_builder *b, const char *equation, size_t count,
     terms[i] = read_term(b, text, operands[i]);
     text = end + 1;
   }
-  const char *result =
-      result_labels(b, arrow ? arrow + 2 : NULL, equation, with_labels_of(b, "", terms, count));
+  const char **later = labels_from(b, terms, count);
+  const char *result = result_labels(b, arrow ? arrow + 2 : NULL, equation, later[0]);
   term total = terms[0];
   for (size_t i = 1; i < count; i++)
-    total = product(b, total, terms[i], with_labels_of(b, result, terms + i + 1, count - i - 1));
+    total = product(b, total, terms[i], joined(b, result, later[i + 1]));
   return arranged(b, total, result);
 }

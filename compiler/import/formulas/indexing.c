@@ -87,13 +87,17 @@ static void check_indices_along(plumb_builder *b, MlirValue x, MlirValue indices
   check_known_indices(b, indices, plumb_size_of(b, x, axis));
 }
 
+MlirValue plumb_take_along_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis) {
+  MlirValue source = plumb_insert_axes(b, plumb_move_axis(b, x, axis, 0), 1 + axis, 1);
+  return plumb_gather(b, source, 1, &indices);
+}
+
 MlirValue plumb_take_along(plumb_builder *b, MlirValue x, MlirValue indices, int axis) {
   check_indices_along(b, x, indices, axis);
   for (int i = 0; i < plumb_rank_of(b, x); i++)
     if (i != axis) x = plumb_narrow(b, x, i, plumb_dim_of(b, 0), plumb_size_of(b, indices, i));
   indices = plumb_wrap_indices(b, indices, plumb_size_of(b, x, axis));
-  MlirValue source = plumb_insert_axes(b, plumb_move_axis(b, x, axis, 0), 1 + axis, 1);
-  return plumb_gather(b, source, 1, &indices);
+  return plumb_take_along_clamped(b, x, indices, axis);
 }
 
 // Splits the points into one tensor for each axis, with room for x's trailing axes. Returns how

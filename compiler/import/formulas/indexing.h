@@ -17,6 +17,8 @@ MlirValue plumb_take(plumb_builder *b, MlirValue x, MlirValue indices, int axis)
 MlirValue plumb_take_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
 // The indices have x's rank and give the result's shape, as in numpy.take_along_axis.
 MlirValue plumb_take_along(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
+// The same for i64 indices that broadcast against x off the axis, with a negative one taken as 0.
+MlirValue plumb_take_along_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
 // The last axis of the indices holds coordinates on the axes of x that follow the first `batch`.
 MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, int batch);
 

@@ -12,15 +12,9 @@ static MlirValue windows_for(plumb_builder *b, plumb_fn fn, MlirValue x,
   return plumb_windows(b, x, &pooling->window, pooling->taps, plumb_identity_like(b, fn, x));
 }
 
-static MlirValue reduce_taps(plumb_builder *b, plumb_fn fn, MlirValue windows,
-                             const plumb_pooling *pooling) {
-  plumb_axes taps = plumb_tap_axes(pooling);
-  return plumb_squeeze(b, plumb_reduce(b, fn, windows, taps), taps);
-}
-
 MlirValue plumb_reduce_windows(plumb_builder *b, plumb_fn fn, MlirValue x,
                                const plumb_pooling *pooling) {
-  return reduce_taps(b, fn, windows_for(b, fn, x, pooling), pooling);
+  return plumb_reduce_away(b, fn, windows_for(b, fn, x, pooling), plumb_tap_axes(pooling));
 }
 
 // How many taps of each window along one axis lie from `first` to `end` - 1, as i64.
@@ -71,5 +65,5 @@ MlirValue plumb_window_argmax(plumb_builder *b, MlirValue x, MlirValue positions
   wins = plumb_binary(b, PLUMB_OR, wins, plumb_is_nan(b, values));
   MlirValue places = windows_for(b, PLUMB_MIN, positions, pooling);
   MlirValue candidates = plumb_select(b, wins, places, plumb_identity_like(b, PLUMB_MIN, places));
-  return reduce_taps(b, PLUMB_MIN, candidates, pooling);
+  return plumb_reduce_away(b, PLUMB_MIN, candidates, plumb_tap_axes(pooling));
 }

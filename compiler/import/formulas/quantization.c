@@ -1,11 +1,9 @@
 #include "import/formulas/quantization.h"
 
 #include "import/formulas/elementwise.h"
+#include "import/formulas/fixed_point.h"
 #include "ir/constants.h"
 #include "ir/ops.h"
-#include "ir/views.h"
-
-#include "import/formulas/fixed_point.h"
 
 static bool is_zero(plumb_builder *b, MlirValue zero_point) {
   plumb_number number;

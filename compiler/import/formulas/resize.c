@@ -26,8 +26,7 @@ static MlirValue weighted_sum(plumb_builder *b, MlirValue x, int axis, MlirValue
   if (!plumb_dim_is_static(taps) || plumb_dim_value(taps) > MOST_UNROLLED_TAPS) {
     weights = plumb_insert_axes(b, weights, 2, rank - axis - 1);
     MlirValue terms = plumb_mul(b, plumb_take_clamped(b, x, indices, axis), weights);
-    return plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, terms, plumb_axis(axis + 1)),
-                         plumb_axis(axis + 1));
+    return plumb_reduce_away(b, PLUMB_ADD, terms, plumb_axis(axis + 1));
   }
   MlirValue sum = {0};
   for (int64_t k = 0; k < plumb_dim_value(taps); k++) {

@@ -59,7 +59,7 @@ static void check_operand(const onnx_node *node, size_t index, char letter, onnx
                  type_name(b, *first));
 }
 
-static void check_operands(const onnx_node *node) {
+static onnx_value check_operands(const onnx_node *node) {
   const char *letter = node->op->operands;
   size_t needed = strcspn(letter, "|*");
   if (node->input_count < needed)
@@ -68,7 +68,10 @@ static void check_operands(const onnx_node *node) {
   onnx_value first = {0};
   bool optional = false;
   for (size_t i = 0; i < node->input_count; i++) {
-    if (*letter == '|') optional = *letter++;
+    if (*letter == '|') {
+      optional = true;
+      letter++;
+    }
     if (!*letter)
       plumb_refuse(node->b, "it takes at most %zu input%s, but has %zu", i, i == 1 ? "" : "s",
                    node->input_count);
@@ -77,15 +80,17 @@ static void check_operands(const onnx_node *node) {
     else if (!optional || repeated) plumb_refuse(node->b, "input %zu cannot be left out", i);
     letter += !repeated;
   }
+  return first;
 }
 
-void plumb_check_node(const onnx_node *node) {
+onnx_value plumb_check_node(const onnx_node *node) {
   check_attributes(node);
-  check_operands(node);
+  onnx_value first = check_operands(node);
   int more = node->op->more_outputs;
   if (more != ONNX_VARIADIC && node->output_count > (size_t)more + 1)
     plumb_refuse(node->b, "it has %zu outputs, but can have at most %d", node->output_count,
                  more + 1);
+  return first;
 }
 
 bool plumb_wants_output(const onnx_node *node, size_t index) {

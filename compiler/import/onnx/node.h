@@ -26,8 +26,9 @@ static inline bool plumb_has_value(onnx_value value) { return value.tensor.ptr |
 enum {
   ONNX_NARROW = 16,  // T may be narrow.
   ONNX_WIDEN = 32,   // f16 and bf16 operands arrive as f32, and f32 results are rounded to T.
+  ONNX_PLAIN = PLUMB_NUMBERS | PLUMB_BOOLEANS,
   // For one that only moves elements, so that a result of the type that holds T is narrow if T is.
-  ONNX_ANY = PLUMB_NUMBERS | PLUMB_BOOLEANS | ONNX_NARROW,
+  ONNX_ANY = ONNX_PLAIN | ONNX_NARROW,
   ONNX_REALS = PLUMB_FLOATS | ONNX_WIDEN,
 };
 
@@ -61,8 +62,8 @@ struct onnx_node {
   onnx_value *out;
 };
 
-// Refuses a node that does not fit its row.
-void plumb_check_node(const onnx_node *node);
+// Refuses a node that does not fit its row. Returns its first operand of type T, if it has one.
+onnx_value plumb_check_node(const onnx_node *node);
 bool plumb_wants_output(const onnx_node *node, size_t index);
 
 // Attributes. One of another kind, or with a value outside the stated set, is refused.

@@ -96,9 +96,7 @@ static onnx_node bind_node(onnx_scope *scope, const onnx_source_node *source) {
 // Does around the lowering what the row's ONNX_WIDEN and ONNX_NARROW ask for.
 static void apply_op(const onnx_node *node) {
   plumb_builder *b = node->b;
-  plumb_check_node(node);
-  const char *letters = node->op->operands;
-  onnx_value first = strchr(letters, 'T') ? node->operands[strcspn(letters, "T")] : (onnx_value){0};
+  onnx_value first = plumb_check_node(node);
   bool widens = node->op->kinds & ONNX_WIDEN;
   for (size_t i = 0; widens && i < node->input_count; i++)
     if (node->in[i].ptr) node->in[i] = plumb_widen(b, node->in[i]);

@@ -19,8 +19,7 @@ static void eliminate(plumb_builder *b, MlirValue *matrix, MlirValue *determinan
   MlirValue x = *matrix, rows = plumb_positions(b, x, 1), here = plumb_size(b, PLUMB_I64, step);
   MlirValue sizes = plumb_unary(b, PLUMB_ABS, plumb_narrow(b, x, 2, step, one));
   MlirValue best = plumb_arg_extreme(b, PLUMB_MAX, sizes, 1, true);
-  MlirValue pivot_row =
-      plumb_gather(b, plumb_insert_axes(b, plumb_move_axis(b, x, 1, 0), 2, 1), 1, &best);
+  MlirValue pivot_row = plumb_take_along_clamped(b, x, best, 1);
   MlirValue pivot = plumb_narrow(b, pivot_row, 2, step, one);
   MlirValue displaced = plumb_narrow(b, x, 1, step, one);
   x = plumb_select(b, plumb_binary(b, PLUMB_EQUAL, rows, best), displaced, x);

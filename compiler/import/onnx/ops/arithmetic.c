@@ -111,8 +111,6 @@ static MlirValue lower_bit_cast(plumb_builder *b, const onnx_node *node) {
   return plumb_map(b, PLUMB_BITCAST, to, node->in);
 }
 
-enum { ORDERED = PLUMB_NUMBERS | PLUMB_BOOLEANS };
-
 const onnx_op plumb_onnx_arithmetic[] = {
     {"Abs", lower_unary, "T", PLUMB_NUMBERS, .variant = PLUMB_ABS},
     {"Acos", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ACOS},
@@ -123,7 +121,7 @@ const onnx_op plumb_onnx_arithmetic[] = {
     {"Asinh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ASINH},
     {"Atan", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ATAN},
     {"Atanh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ATANH},
-    {"BitCast", lower_bit_cast, "T", ORDERED, "to!"},
+    {"BitCast", lower_bit_cast, "T", ONNX_PLAIN, "to!"},
     {"BitShift", lower_bit_shift, "TT", PLUMB_INTEGERS, "direction!"},
     {"BitwiseAnd", lower_fold, "TT", PLUMB_INTEGERS, .variant = PLUMB_AND},
     {"BitwiseNot", lower_unary, "T", PLUMB_INTEGERS, .variant = PLUMB_NOT},
@@ -136,7 +134,7 @@ const onnx_op plumb_onnx_arithmetic[] = {
     {"Cos", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_COS},
     {"Cosh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_COSH},
     {"Div", lower_fold, "TT", PLUMB_NUMBERS, .variant = PLUMB_DIV},
-    {"Equal", lower_fold, "TT", ORDERED, .variant = PLUMB_EQUAL},
+    {"Equal", lower_fold, "TT", ONNX_PLAIN, .variant = PLUMB_EQUAL},
     {"Erf", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ERF},
     {"Exp", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_EXP},
     {"Expm1", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_EXPM1},

@@ -147,16 +147,34 @@ static MlirValue lower_loop(plumb_builder *b, const onnx_node *node) {
   return give(node, results);
 }
 
-static int listed_axis(const onnx_node *node, const char *name, size_t count, size_t index,
-                       int rank) {
-  return plumb_wrap_axis(
-      node->b, plumb_attr_ints(node, name, (int)count, -PLUMB_RANK_LIMIT, 0)[index], rank);
+// Whether each of `count` sequences runs backward.
+static const int64_t *directions_in(const onnx_node *node, const char *name, size_t count) {
+  const int64_t *directions = plumb_attr_ints(node, name, (int)count, 0, 0);
+  for (size_t i = 0; i < count; i++)
+    if (directions[i] > 1) plumb_refuse(node->b, "attribute '%s' must hold only 0 and 1", name);
+  return directions;
 }
 
-static bool listed_backward(const onnx_node *node, const char *name, size_t count, size_t index) {
-  int64_t direction = plumb_attr_ints(node, name, (int)count, 0, 0)[index];
-  if (direction > 1) plumb_refuse(node->b, "attribute '%s' must hold only 0 and 1", name);
-  return direction;
+// Puts each sequence's steps along axis 0, in the order in which they are taken.
+static void align_sequences(plumb_builder *b, const onnx_node *node, size_t count, MlirValue *x) {
+  const int64_t *axes = plumb_attr_ints(node, "scan_input_axes", (int)count, -PLUMB_RANK_LIMIT, 0);
+  const int64_t *backward =
+      directions_in(node, node->opset < 9 ? "directions" : "scan_input_directions", count);
+  for (size_t i = 0; i < count; i++) {
+    x[i] = plumb_move_axis(b, x[i], plumb_wrap_axis(b, axes[i], plumb_rank_of(b, x[i])), 0);
+    if (backward[i]) x[i] = plumb_reverse(b, x[i], 0);
+    plumb_require_equal(b, plumb_size_of(b, x[i], 0), plumb_size_of(b, x[0], 0),
+                        "the length of a sequence");
+  }
+}
+
+static void place_stacks(plumb_builder *b, const onnx_node *node, size_t count, MlirValue *y) {
+  const int64_t *axes = plumb_attr_ints(node, "scan_output_axes", (int)count, -PLUMB_RANK_LIMIT, 0);
+  const int64_t *backward = directions_in(node, "scan_output_directions", count);
+  for (size_t i = 0; i < count; i++) {
+    if (backward[i]) y[i] = plumb_reverse(b, y[i], 0);
+    y[i] = plumb_move_axis(b, y[i], 0, plumb_wrap_axis(b, axes[i], plumb_rank_of(b, y[i])));
+  }
 }
 
 // `inputs` are the initial states and then the sequences; the results, the final ones and the
@@ -169,16 +187,7 @@ static MlirValue *scan(plumb_builder *b, const onnx_node *node, size_t count, Ml
     plumb_refuse(b, "it has too few inputs or outputs");
   check_outputs(node, body, node->output_count);
   size_t stacked = node->output_count - states;
-  for (size_t i = 0; i < sequences; i++) {
-    MlirValue *x = &inputs[states + i];
-    *x = plumb_move_axis(
-        b, *x, listed_axis(node, "scan_input_axes", sequences, i, plumb_rank_of(b, *x)), 0);
-    if (listed_backward(node, node->opset < 9 ? "directions" : "scan_input_directions", sequences,
-                        i))
-      *x = plumb_reverse(b, *x, 0);
-    plumb_require_equal(b, plumb_size_of(b, *x, 0), plumb_size_of(b, inputs[states], 0),
-                        "the length of a sequence");
-  }
+  align_sequences(b, node, sequences, inputs + states);
   plumb_region loop =
       plumb_loop_begin(b, plumb_size_of(b, inputs[states], 0), false, states, inputs);
   for (size_t i = 0; i < count; i++)
@@ -187,12 +196,7 @@ static MlirValue *scan(plumb_builder *b, const onnx_node *node, size_t count, Ml
   for (size_t i = states; i < node->output_count; i++)
     next[i] = steady(b, &loop, next[i], &body->outputs.items[i].declared);
   plumb_loop_end(b, &loop, stacked, next);
-  for (size_t i = 0; i < stacked; i++) {
-    MlirValue *y = &loop.values[states + i];
-    if (listed_backward(node, "scan_output_directions", stacked, i)) *y = plumb_reverse(b, *y, 0);
-    *y = plumb_move_axis(b, *y, 0,
-                         listed_axis(node, "scan_output_axes", stacked, i, plumb_rank_of(b, *y)));
-  }
+  if (stacked) place_stacks(b, node, stacked, loop.values + states);
   return loop.values;
 }
 

@@ -163,16 +163,12 @@ static MlirValue area(plumb_builder *b, const boxes *x) {
                    plumb_binary_with(b, PLUMB_MAX, plumb_sub(b, x->high[1], x->low[1]), 0));
 }
 
-static MlirValue of_box(plumb_builder *b, MlirValue x, MlirValue index) {
-  return plumb_gather(b, plumb_insert_axes(b, plumb_move_axis(b, x, 2, 0), 3, 1), 1, &index);
-}
-
 // The intersection over union of each box with the one at `index`.
 static MlirValue overlap(plumb_builder *b, const boxes *all, MlirValue index) {
   boxes one, shared;
   for (int side = 0; side < 2; side++) {
-    one.low[side] = of_box(b, all->low[side], index);
-    one.high[side] = of_box(b, all->high[side], index);
+    one.low[side] = plumb_take_along_clamped(b, all->low[side], index, 2);
+    one.high[side] = plumb_take_along_clamped(b, all->high[side], index, 2);
     shared.low[side] = plumb_binary(b, PLUMB_MAX, all->low[side], one.low[side]);
     shared.high[side] = plumb_binary(b, PLUMB_MIN, all->high[side], one.high[side]);
   }
@@ -211,8 +207,7 @@ static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue s
   others = plumb_binary(b, PLUMB_AND, others, loop.values[1]);
   state[1] =
       plumb_replace_if(b, plumb_binary(b, PLUMB_LESS, limit, overlap(b, &all, pick)), 0, others);
-  state[0] = plumb_reduce(b, PLUMB_OR, plumb_flatten(b, state[1]), plumb_axis(0));
-  state[0] = plumb_squeeze(b, state[0], plumb_axis(0));
+  state[0] = plumb_reduce_away(b, PLUMB_OR, plumb_flatten(b, state[1]), plumb_axis(0));
   state[2] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
   state[3] = plumb_squeeze(b, pick, plumb_axis(2));
   plumb_loop_end(b, &loop, 1, state);

@@ -7,8 +7,7 @@
 enum { MEAN, SUM, NONE };
 
 static MlirValue total(plumb_builder *b, MlirValue x) {
-  plumb_axes axes = plumb_all_axes(b, x);
-  return plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, x, axes), axes);
+  return plumb_reduce_away(b, PLUMB_ADD, x, plumb_all_axes(b, x));
 }
 
 static MlirValue negative_log_likelihood(plumb_builder *b, const onnx_node *node, MlirValue logs) {

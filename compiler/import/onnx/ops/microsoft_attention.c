@@ -195,8 +195,7 @@ static MlirValue updated_cache(plumb_builder *b, const onnx_node *node, size_t i
       node->in[index].ptr ? plumb_size_of(b, plumb_input_of_rank(node, index, 4), 2) : zero;
   plumb_dim length = plumb_dim_max(total, shape.dims[2]);
   MlirValue places = plumb_sub(b, plumb_along(b, plumb_iota(b, length), 2, 4), starts);
-  MlirValue y =
-      plumb_gather(b, plumb_insert_axes(b, plumb_move_axis(b, x, 2, 0), 3, 1), 1, &places);
+  MlirValue y = plumb_take_along_clamped(b, x, places, 2);
   y = plumb_keep_if(b, plumb_is_inside(b, places, tokens), y, 0);
   if (!node->in[index].ptr) return y;
   MlirValue past = plumb_input_of_shape(node, index, &shape);

@@ -9,7 +9,6 @@
 #include "import/formulas/sizes.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/convolution.h"
-#include "import/onnx/scope.h"
 
 // The zero point that follows the scale at `index`, or null.
 static MlirValue zero_point_after(const onnx_node *node, size_t index) {
@@ -126,14 +125,6 @@ static MlirValue lower_quantized_embedding(plumb_builder *b, const onnx_node *no
   return results[0].tensor;
 }
 
-// Unlike plumb_lower_as, this keeps what is known of narrow operands.
-static MlirValue lower_as_standard(plumb_builder *b, const onnx_node *node) {
-  onnx_node standard = *node;
-  standard.op = *plumb_table_at_string(&node->scope->lowering->ops,
-                                       node->op->name + strlen("com.microsoft."));
-  return standard.op->lower(b, &standard);
-}
-
 static int bits_of(const onnx_node *node) {
   int64_t bits = plumb_attr_int(node, "bits", 4);
   if (bits != 2 && bits != 4 && bits != 8)
@@ -234,8 +225,6 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
 }
 
 const onnx_op plumb_onnx_microsoft_quantization[] = {
-    {"com.microsoft.DequantizeLinear", lower_as_standard, "Tf|T", PLUMB_INTEGERS | ONNX_NARROW,
-     "axis"},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_matmul, "TiT|iT", ONNX_REALS},
     {"com.microsoft.GatherBlockQuantized", lower_gather_blocks, "Tif|T",
      PLUMB_UNSIGNED | ONNX_NARROW, "bits block_size gather_axis quantize_axis"},
@@ -257,6 +246,5 @@ const onnx_op plumb_onnx_microsoft_quantization[] = {
     {"com.microsoft.QLinearSoftmax", lower_qlinear_softmax, "Tf|TfT", PLUMB_INTEGERS,
      "axis opset!"},
     {"com.microsoft.QLinearWhere", lower_qlinear_where, "bTfTTfTfT", PLUMB_INTEGERS},
-    {"com.microsoft.QuantizeLinear", lower_as_standard, "TT|a", PLUMB_FLOATS, "axis"},
     {NULL},
 };

@@ -15,9 +15,7 @@ static MlirValue stashed(plumb_builder *b, const onnx_node *node) {
 
 // Input `index`, a vector along axis 1 of x, in x's type.
 static MlirValue per_channel(plumb_builder *b, const onnx_node *node, size_t index, MlirValue x) {
-  const char *name = plumb_format(b->arena, "input '%s'", node->source->inputs.items[index]);
-  MlirValue vector =
-      plumb_expect_shape(b, node->in[index], &(plumb_shape){1, {plumb_size_of(b, x, 1)}}, name);
+  MlirValue vector = plumb_input_of_shape(node, index, &(plumb_shape){1, {plumb_size_of(b, x, 1)}});
   return plumb_along(b, plumb_cast_like(b, vector, x), 1, plumb_rank_of(b, x));
 }
 

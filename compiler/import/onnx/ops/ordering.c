@@ -134,6 +134,6 @@ const onnx_op plumb_onnx_ordering[] = {
     {"CumSum", lower_cumulative, "Ti", PLUMB_NUMBERS | ONNX_WIDEN, "exclusive reverse", PLUMB_ADD},
     {"LogCumSumExp", lower_log_cum_sum_exp, "T", ONNX_REALS, "axis"},
     {"TopK", lower_top_k, "T|i", PLUMB_NUMBERS, "axis k largest sorted", .more_outputs = 1},
-    {"Unique", lower_unique, "T", PLUMB_NUMBERS | PLUMB_BOOLEANS, "axis sorted", .more_outputs = 3},
+    {"Unique", lower_unique, "T", ONNX_PLAIN, "axis sorted", .more_outputs = 3},
     {NULL},
 };

@@ -73,8 +73,7 @@ static MlirValue lower_dequantize(plumb_builder *b, const onnx_node *node) {
 
 // The lowest or the highest of the elements and 0.
 static MlirValue range_end(plumb_builder *b, plumb_fn fn, MlirValue x) {
-  plumb_axes axes = plumb_all_axes(b, x);
-  return plumb_binary_with(b, fn, plumb_squeeze(b, plumb_reduce(b, fn, x, axes), axes), 0);
+  return plumb_binary_with(b, fn, plumb_reduce_away(b, fn, x, plumb_all_axes(b, x)), 0);
 }
 
 // An input of all zeros gets the scale 1, as in ONNX Runtime, and not 0.
@@ -154,5 +153,8 @@ const onnx_op plumb_onnx_quantization[] = {
     {"QLinearMatMul", lower_qlinear_matmul, "TfTififi", PLUMB_INTEGERS},
     {"QuantizeLinear", lower_quantize, "Ta|a", PLUMB_FLOATS | PLUMB_SIGNED,
      "axis block_size output_dtype precision saturate"},
+    {"com.microsoft.DequantizeLinear", lower_dequantize, "Tf|T", PLUMB_INTEGERS | ONNX_NARROW,
+     "axis"},
+    {"com.microsoft.QuantizeLinear", lower_quantize, "TT|a", PLUMB_FLOATS, "axis"},
     {NULL},
 };

@@ -79,7 +79,7 @@ static MlirValue lower_hardmax(plumb_builder *b, const onnx_node *node) {
   return plumb_reshape(b, plumb_cast_like(b, hot, x), plumb_shape_of(b, node->in[0]));
 }
 
-enum { SUMMED = PLUMB_NUMBERS | ONNX_WIDEN, ORDERED = PLUMB_NUMBERS | PLUMB_BOOLEANS };
+enum { SUMMED = PLUMB_NUMBERS | ONNX_WIDEN };
 static const char reduce_attributes[] = "axes keepdims noop_with_empty_axes";
 static const char arg_attributes[] = "axis keepdims select_last_index";
 
@@ -92,9 +92,9 @@ const onnx_op plumb_onnx_reductions[] = {
     {"ReduceL2", lower_reduce, "T|i", SUMMED, reduce_attributes, L2},
     {"ReduceLogSum", lower_reduce, "T|i", SUMMED, reduce_attributes, LOG_SUM},
     {"ReduceLogSumExp", lower_reduce, "T|i", SUMMED, reduce_attributes, LOG_SUM_EXP},
-    {"ReduceMax", lower_reduce, "T|i", ORDERED, reduce_attributes, PLUMB_MAX},
+    {"ReduceMax", lower_reduce, "T|i", ONNX_PLAIN, reduce_attributes, PLUMB_MAX},
     {"ReduceMean", lower_reduce, "T|i", SUMMED, reduce_attributes, MEAN},
-    {"ReduceMin", lower_reduce, "T|i", ORDERED, reduce_attributes, PLUMB_MIN},
+    {"ReduceMin", lower_reduce, "T|i", ONNX_PLAIN, reduce_attributes, PLUMB_MIN},
     {"ReduceProd", lower_reduce, "T|i", SUMMED, reduce_attributes, PLUMB_MUL},
     {"ReduceSum", lower_reduce, "T|i", SUMMED, reduce_attributes, PLUMB_ADD},
     {"ReduceSumSquare", lower_reduce, "T|i", SUMMED, reduce_attributes, SUM_SQUARE},

@@ -66,12 +66,10 @@ static MlirValue coordinates_of(plumb_builder *b, const resizer *r, const stretc
 
 static MlirValue nearest(plumb_builder *b, const resizer *r, const stretch *s, MlirValue x) {
   MlirValue down = plumb_unary(b, PLUMB_FLOOR, x), fraction = plumb_sub(b, x, down);
-  MlirValue up = r->rounding == PREFER_CEIL ? plumb_binary_from(b, PLUMB_LESS_EQUAL, 0.5, fraction)
-                                            : plumb_binary_from(b, PLUMB_LESS,
-                                                                r->rounding == PREFER_FLOOR ? 0.5
-                                                                : r->rounding == FLOOR      ? 1
-                                                                                            : 0,
-                                                                fraction);
+  static const double thresholds[] = {
+      [PREFER_FLOOR] = 0.5, [PREFER_CEIL] = 0.5, [FLOOR] = 1, [CEIL] = 0, [BY_DIRECTION] = 0};
+  plumb_fn passes = r->rounding == PREFER_CEIL ? PLUMB_LESS_EQUAL : PLUMB_LESS;
+  MlirValue up = plumb_binary_from(b, passes, thresholds[r->rounding], fraction);
   if (r->rounding == BY_DIRECTION)
     up = plumb_binary(b, PLUMB_AND, up, plumb_binary(b, PLUMB_LESS, s->above, s->below));
   return plumb_cast(b, plumb_add(b, down, plumb_cast_like(b, up, down)), PLUMB_I64);
@@ -221,9 +219,9 @@ static MlirValue lower_resize(plumb_builder *b, const onnx_node *node) {
 }
 
 const onnx_op plumb_onnx_resizing[] = {
-    {"Resize", lower_resize, "T|ffi", PLUMB_NUMBERS | PLUMB_BOOLEANS,
+    {"Resize", lower_resize, "T|ffi", ONNX_PLAIN,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
-    {"Upsample", lower_upsample, "T|f", PLUMB_NUMBERS | PLUMB_BOOLEANS, "mode scales"},
+    {"Upsample", lower_upsample, "T|f", ONNX_PLAIN, "mode scales"},
     {NULL},
 };

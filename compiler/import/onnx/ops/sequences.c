@@ -218,20 +218,18 @@ static MlirValue lower_get_element(plumb_builder *b, const onnx_node *node) {
   return lower_optional(b, node);
 }
 
-enum { ITEMS = PLUMB_NUMBERS | PLUMB_BOOLEANS };
-
 const onnx_op plumb_onnx_sequences[] = {
     {"ConcatFromSequence", lower_concat, "v", 0, "axis! new_axis"},
     {"Optional", lower_optional, "|v", 0, "type"},
     {"OptionalGetElement", lower_get_element, "v"},
     {"OptionalHasElement", lower_has_element, "|v"},
     {"SequenceAt", lower_at, "vi"},
-    {"SequenceConstruct", lower_construct, "T*", ITEMS},
+    {"SequenceConstruct", lower_construct, "T*", ONNX_PLAIN},
     {"SequenceEmpty", lower_construct, "", 0, "dtype"},
     {"SequenceErase", lower_erase, "v|i"},
-    {"SequenceInsert", lower_insert, "vT|i", ITEMS},
+    {"SequenceInsert", lower_insert, "vT|i", ONNX_PLAIN},
     {"SequenceLength", lower_length, "v"},
     {"SequenceMap", lower_map, "v*", 0, "body!", .more_outputs = ONNX_VARIADIC},
-    {"SplitToSequence", lower_split, "T|i", ITEMS, "axis keepdims"},
+    {"SplitToSequence", lower_split, "T|i", ONNX_PLAIN, "axis keepdims"},
     {NULL},
 };

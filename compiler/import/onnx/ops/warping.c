@@ -229,11 +229,10 @@ static MlirValue lower_max_unpool(plumb_builder *b, const onnx_node *node) {
 
 const onnx_op plumb_onnx_warping[] = {
     {"AffineGrid", lower_affine_grid, "Ti", ONNX_REALS, "align_corners"},
-    {"Col2Im", lower_col2im, "Tii", PLUMB_NUMBERS | PLUMB_BOOLEANS | ONNX_WIDEN,
-     "dilations pads strides"},
+    {"Col2Im", lower_col2im, "Tii", ONNX_PLAIN | ONNX_WIDEN, "dilations pads strides"},
     {"DeformConv", lower_deform_conv, "TTT|TT", ONNX_REALS,
      "dilations group kernel_shape offset_group pads strides"},
-    {"GridSample", lower_grid_sample, "Tf", PLUMB_NUMBERS | PLUMB_BOOLEANS | ONNX_WIDEN,
+    {"GridSample", lower_grid_sample, "Tf", ONNX_PLAIN | ONNX_WIDEN,
      "align_corners mode padding_mode"},
     {"MaxUnpool", lower_max_unpool, "Ti|i", PLUMB_FLOATS, "kernel_shape! pads strides"},
     {NULL},
