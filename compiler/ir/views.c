@@ -193,6 +193,8 @@ plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int a
   if (stride < 1 || dilation < 1 || stride > INT32_MAX || dilation > INT32_MAX)
     plumb_refuse(b, "strides and dilations must be positive and below 2^31");
   plumb_require_at_least(b, taps, 1, "the size of the window");
+  if (plumb_dim_range(taps).low > PLUMB_MOST_ELEMENTS / dilation)
+    plumb_unsupported(b, "the dilated window is beyond the limit of 2^48 elements");
   plumb_dim padded = plumb_dim_add(size, plumb_dim_add(window->low[axis], window->high[axis]));
   plumb_dim span = plumb_dim_plus(plumb_dim_times(plumb_dim_plus(taps, -1), dilation), 1);
   plumb_dim room = plumb_dim_plus(plumb_dim_sub(padded, span), stride);

@@ -9,6 +9,7 @@ import resource
 import numpy as np
 import onnx.parser
 import pytest
+from onnx_cases import model_of
 
 from helpers import assert_close, assert_refusal, parse, random_floats
 
@@ -129,3 +130,45 @@ def test_a_vast_constant_is_not_made_for_a_few_elements(plumb):
 
     compiles(plumb, model(2**29))
     plumb.check(model(2**16), [random_floats(1)])
+
+
+def test_sparse_tensor(plumb):
+    model = parse("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }")
+    values = onnx.numpy_helper.from_array(np.float32([5]), "w")
+    places = onnx.numpy_helper.from_array(np.int64([7]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2**32]))
+    refuses(plumb, model, "'w'", "limit of 512 MiB")
+
+
+@pytest.mark.parametrize(
+    ("lines", "limit"),
+    [
+        (f"y = Pad(x, #[{2**63 - 1}, {2**63 - 1}], , #[2])", "2^40"),
+        (f"y = Pad(x, #[{-(2**63)}, {-(2**63)}], , #[2])", "2^40"),
+        (
+            f"_w = ConstantOfShape(#[1, 1, {2**34 + 1}]) y = Conv<dilations = [{2**30}]>(x, _w)",
+            "2^48",
+        ),
+        ("_s = Expand(#0, #[70000]) _q = SplitToSequence(x, _s) y = SequenceLength(_q)", "65536"),
+        (
+            """_t = Expand(x, #[4000, 1, 4]) _q = SplitToSequence(_t)
+            _r = SequenceMap(_q) <body = b (float[] p) => (float[] o) {
+                s = SequenceMap(_q) <body = c (float[] u) => (float[] u) {}>
+                o = SequenceAt(s, #0) }>
+            y = SequenceLength(_r)""",
+            "operations",
+        ),
+    ],
+)
+def test_numbers_in_onnx_nodes(plumb, lines, limit):
+    refuses(plumb, model_of(lines, {"x": random_floats(1, 1, 4)}), "limit of", limit)
+
+
+def test_vast_onnx_tensors_are_left_to_the_run(plumb):
+    lines = f"""
+        a = Range(#0.0, #1e9, #0.5)  b = Tile(#[1.0, 2.0], #[{2**30}])  c = HannWindow(#{2**30})
+        _w = ConstantOfShape(#[50000, 50000])  d = EyeLike(_w)  e = Pad(#[1.0], #[{2**30}, 0])
+        f = OneHot(#[1, 2], #{2**30}, #[0.0, 1.0])  _i = Expand(#1, #[{2**24}])
+    """
+    lines += " ".join(f"g{k} = Gather(x, _i)" for k in range(8))
+    assert compiles(plumb, model_of(lines, {"x": random_floats(4)})).stat().st_size < 1 << 20

@@ -89,3 +89,15 @@ def test_function_that_calls_itself_is_refused(plumb):
         "g (float[5] x) => (float[5] y) { y = local.F(x) }", "F (a) => (b) { b = local.F(a) }"
     )
     plumb.refuses_model(model, "calls itself")
+
+
+def test_graph_that_is_passed_to_a_function_does_not_read_its_values(plumb):
+    model = with_functions(
+        """g (float[5] x, bool c) => (float[5] y) {
+            t = Abs(x)  y = local.F<branch = b () => (float[5] r) { r = Exp(x) }>(t, c)
+        }""",
+        """F <branch> (x, c) => (y) {
+            y = If<then_branch: graph = @branch, else_branch: graph = @branch>(c)
+        }""",
+    )
+    plumb.refuses_model(model, "passed to a function", "'x'")

@@ -71,7 +71,7 @@ def test_deeply_nested_graphs_are_refused(plumb):
     graph = b""
     for _ in range(3000):
         graph = field(1, field(5, field(6, graph)))
-    plumb.refuses_model(write(plumb, b"\x08\x08" + field(7, graph)), "nested too deeply")
+    plumb.refuses_model(write(plumb, b"\x08\x08" + field(7, graph)), "nested too deeply", "100")
 
 
 @pytest.mark.parametrize("raw", [False, True])
@@ -156,6 +156,13 @@ def test_external_data(plumb):
     assert_doubles(plumb, path)
 
 
+def test_external_data_that_was_not_fetched(plumb):
+    path = save_external(plumb.folder / "model", "weights.bin")
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 24\n"
+    (path.parent / "weights.bin").write_text(pointer)
+    plumb.refuses_model(path, "weights.bin", "git lfs pull")
+
+
 def test_external_data_stays_in_the_folder(plumb):
     folder, outside = plumb.folder / "model", plumb.folder / "model-other.bin"
     outside.write_bytes(X.tobytes())
@@ -184,6 +191,12 @@ def graph(body, result="float[2, 3] y", **options):
 def test_nodes_come_in_any_order_and_unneeded_ones_are_skipped(plumb):
     model = graph("y = Neg(t)  unused = NoSuchThing(y)  t = Abs(x)")
     assert plumb.evaluate(model, [X, np.int64(X)])[0].tolist() == (-abs(X)).tolist()
+
+
+def test_notes_of_runtimes_change_nothing(plumb):
+    x = np.float32([[np.inf, -np.inf, 1]] * 2)
+    model = graph("k = Constant<__note = 1, value_float = 0.0>()  y = Clip<__note = 1>(x, k)")
+    assert plumb.evaluate(model, [x, np.zeros((2, 3), int)])[0].tolist() == x.clip(0).tolist()
 
 
 def test_unsupported_operators_are_all_listed(plumb):

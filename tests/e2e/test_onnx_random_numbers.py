@@ -48,3 +48,17 @@ def test_draws_repeat_between_runs_but_not_between_nodes_or_iterations(plumb):
     assert_close(plumb.evaluate(model, [x]), results, rtol=0, atol=0)
     np.testing.assert_array_equal(a, same)
     assert len(np.unique(np.vstack([a, *others]))) == 7 * 4
+
+
+def test_each_copy_of_an_unrolled_graph_draws_its_own_numbers(plumb):
+    lines = """
+        _rows = SplitToSequence(x)
+        _same, a = Loop(#3, "", _rows) <body = g (int64 i, bool go, seq(float) s)
+            => (bool go, seq(float) s, float[1, 4] y) { y = RandomUniform<shape = [1, 4]>() }>
+        _drawn = SequenceMap(_rows) <body = h (float[] p) => (float[] q) {
+            q = RandomUniformLike<seed = 1.0>(p) }>
+        b = ConcatFromSequence<axis = 0>(_drawn)
+    """
+    x = np.zeros((3, 4), np.float32)
+    results = plumb.evaluate(model_of(lines, {"x": x}), [x])
+    assert [len(np.unique(y)) for y in results] == [12, 12]

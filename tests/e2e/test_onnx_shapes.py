@@ -41,6 +41,31 @@ def test_slices_clamp_their_bounds(plumb):
     check_lines(plumb, lines, *({"x": random_floats(2, size)} for size in (7, 1, 3)))
 
 
+def test_slices_of_an_axis_longer_than_32_bits(plumb):
+    size, far = 3 << 32, 2**32 + 1
+    slices = [(far, far + 2, 1), (0, -far, 1), (1, END, far), (-1, 0, -far), (5, 0, -END)]
+    lines = f"_all = Expand(x, #[{size}])" + "".join(
+        f" _{i} = Slice(_all, #[{start}], #[{end}], #[0], #[{step}])  y{i} = Size(_{i})"
+        for i, (start, end, step) in enumerate(slices)
+    )
+    x = random_floats(1)
+    expected = [len(range(size)[slice(*bounds)]) for bounds in slices]
+    assert plumb.evaluate(model_of(lines, {"x": x}), [x]) == expected
+
+
+def test_ranges_near_the_largest_integer(plumb):
+    ranges = [
+        (0, 10, END),
+        (0, END, 2**62),
+        (5, -END + 9, -END),
+        (0, -3, -END - 1),
+        (END - 2, END, 1),
+    ]
+    lines = " ".join(f"y{i} = Range(#{a}, #{b}, #{c})" for i, (a, b, c) in enumerate(ranges))
+    actual = plumb.evaluate(model_of(lines, {}), [])
+    assert [y.tolist() for y in actual] == [list(range(*each)) for each in ranges]
+
+
 def test_slice_with_everything_from_data(plumb):
     def bounds(*lists):
         return dict(zip("seap", map(np.int64, lists), strict=True))

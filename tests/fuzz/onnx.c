@@ -53,20 +53,20 @@ static size_t below(mutation *m, size_t end) {
 #define ANY_IN(m, list) ((list).count ? (list).items[below(m, (list).count)] : NULL)
 
 // These two work on any repeated field.
-#define APPEND(m, message, field, value)                                                      \
-  do {                                                                                        \
-    size_t capacity = 0;                                                                      \
-    (message)->field = (__typeof__((message)->field))plumb_arena_grow(                        \
-        &(m)->arena, (void *)(message)->field, (message)->n_##field, &capacity,               \
-        sizeof *(message)->field);                                                            \
-    (message)->field[(message)->n_##field] = (value);                                         \
-    (message)->n_##field++;                                                                   \
+#define APPEND(m, message, field, value)                                        \
+  do {                                                                          \
+    size_t capacity = 0;                                                        \
+    (message)->field = (__typeof__((message)->field))plumb_arena_grow(          \
+        &(m)->arena, (void *)(message)->field, (message)->n_##field, &capacity, \
+        sizeof *(message)->field);                                              \
+    (message)->field[(message)->n_##field] = (value);                           \
+    (message)->n_##field++;                                                     \
   } while (0)
-#define REMOVE_ANY(m, message, field)                                                         \
-  do {                                                                                        \
-    if (!(message)->n_##field) break;                                                         \
-    for (size_t at = below(m, (message)->n_##field--); at < (message)->n_##field; at++)       \
-      (message)->field[at] = (message)->field[at + 1];                                        \
+#define REMOVE_ANY(m, message, field)                                                   \
+  do {                                                                                  \
+    if (!(message)->n_##field) break;                                                   \
+    for (size_t at = below(m, (message)->n_##field--); at < (message)->n_##field; at++) \
+      (message)->field[at] = (message)->field[at + 1];                                  \
   } while (0)
 
 static void *new_message(mutation *m, const ProtobufCMessageDescriptor *type) {
@@ -85,7 +85,8 @@ static int64_t any_integer(mutation *m) {
 }
 
 static float any_float(mutation *m) {
-  static const float floats[] = {0.5F, 1.5F, 0.001F, 1e-30F, 1e30F, -0.0F, INFINITY, -INFINITY, NAN};
+  static const float floats[] = {0.5F,  1.5F,     0.001F,    1e-30F, 1e30F,
+                                 -0.0F, INFINITY, -INFINITY, NAN};
   return below(m, 2) ? ANY_OF(m, floats) : (float)any_integer(m);
 }
 
@@ -278,7 +279,8 @@ static void make_input_constant(mutation *m) {
 
 static void make_constant_input(mutation *m) {
   if (!m->graph->n_initializer) return;
-  Onnx__TensorProto **place = &m->graph->initializer[below(m, m->graph->n_initializer)], *t = *place;
+  Onnx__TensorProto **place = &m->graph->initializer[below(m, m->graph->n_initializer)],
+                    *t = *place;
   *place = m->graph->initializer[--m->graph->n_initializer];
   Onnx__ValueInfoProto *input = new_message(m, &onnx__value_info_proto__descriptor);
   input->name = t->name;
@@ -341,7 +343,8 @@ static void add_attribute(mutation *m) {
   a->name = any_word(m, row->attributes);
   a->has_type = true;
   a->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
-  if (strstr(a->name, "mode") || !below(m, 8)) a->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
+  if (strstr(a->name, "mode") || !below(m, 8))
+    a->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
   if (!below(m, 6)) a->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT;
   if (a->name[strlen(a->name) - 1] == 's' && below(m, 4)) {
     a->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;
@@ -468,10 +471,11 @@ static void keep_one_result(mutation *m) {
 
 // Those that come twice are tried twice as often.
 static void (*const mutations[])(mutation *) = {
-    change_element,   change_element,   change_tensor_shape, change_input_shape,  change_size,
-    change_size,      change_type,      make_input_constant, make_input_constant, make_constant_input,
-    change_attribute, change_attribute, add_attribute,       remove_attribute,    change_op,
-    change_operands,  add_result,       extend_graph,        change_opset,
+    change_element,      change_element,      change_tensor_shape, change_input_shape,
+    change_size,         change_size,         change_type,         make_input_constant,
+    make_input_constant, make_constant_input, change_attribute,    change_attribute,
+    add_attribute,       remove_attribute,    change_op,           change_operands,
+    add_result,          extend_graph,        change_opset,
 };
 
 static void *allocate(void *arena, size_t size) { return plumb_arena_array(arena, size, 1); }

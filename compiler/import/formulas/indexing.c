@@ -50,11 +50,23 @@ MlirValue plumb_take_clamped(plumb_builder *b, MlirValue x, MlirValue indices, i
   return plumb_gather(b, source, 1, &indices);
 }
 
+// x without the repeats that a broadcast has made.
+static MlirValue unrepeated(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  for (int i = 0; i < view.shape.rank; i++)
+    if (plumb_dim_is(view.strides[i], 0) && plumb_dim_at_least(view.shape.dims[i], 1))
+      view.shape.dims[i] = plumb_dim_of(b, 1);
+  return plumb_apply_view(b, source, &view);
+}
+
 // Indices that do not come from data are required to be in range, and not clamped.
 static void check_known_indices(plumb_builder *b, MlirValue indices, plumb_dim size) {
   plumb_dim extent = counted_extent(b, indices);
   if (extent) plumb_require_at_most(b, extent, size, "the number of positions that are indexed");
-  const plumb_number *known = plumb_dim_is_static(size) ? plumb_known_numbers(b, indices) : NULL;
+  if (extent || !plumb_dim_is_static(size)) return;
+  indices = unrepeated(b, indices);
+  const plumb_number *known = plumb_known_numbers(b, indices);
   int64_t count = known ? plumb_dim_value(plumb_count_of(b, indices)) : 0;
   for (int64_t i = 0, limit = plumb_dim_value(size); i < count; i++)
     if (known[i].integer < -limit || known[i].integer >= limit)

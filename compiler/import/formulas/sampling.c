@@ -50,6 +50,7 @@ MlirValue plumb_sample(plumb_builder *b, plumb_fn fn, MlirValue source, int rank
                        const plumb_taps *taps) {
   int64_t count = 1;
   for (int axis = 0; axis < rank; axis++) count *= taps[axis].count;
-  if (count > MOST_TAPS) plumb_unsupported(b, "it interpolates along too many axes");
+  if (count > MOST_TAPS)
+    plumb_unsupported(b, "it interpolates between more elements than the limit of %d", MOST_TAPS);
   return sample_from(b, &(sampling){fn, source, rank, taps}, 0);
 }

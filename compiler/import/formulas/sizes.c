@@ -31,21 +31,24 @@ int plumb_list_length(plumb_builder *b, MlirValue list, const char *what) {
   if (!plumb_dim_is_static(length))
     plumb_unsupported(b, "the length of the %s must be known at compile time, but is %s", what,
                       plumb_dim_text(length));
-  if (plumb_dim_value(length) > LONGEST_LIST) plumb_refuse(b, "the %s has too many entries", what);
+  if (plumb_dim_value(length) > LONGEST_LIST)
+    plumb_unsupported(b, "the length of the %s is beyond the limit of %d", what, LONGEST_LIST);
   return (int)plumb_dim_value(length);
 }
 
 // Looks through concatenations, so that one entry from data leaves the others known.
 MlirValue plumb_list_entry(plumb_builder *b, MlirValue list, int index) {
   if (!plumb_rank_of(b, list)) return list;
-  if (plumb_maker_of(b, list) != PLUMB_OP_CONCAT)
-    return plumb_at(b, list, 0, plumb_dim_of(b, index));
-  for (size_t i = 0;; i++) {
-    MlirValue part = plumb_operand(plumb_producer(list), i);
-    int length = plumb_list_length(b, part, "list");
-    if (index < length) return plumb_list_entry(b, part, index);
-    index -= length;
+  while (plumb_maker_of(b, list) == PLUMB_OP_CONCAT) {
+    MlirOperation concat = plumb_producer(list);
+    for (size_t i = 0;; i++) {
+      list = plumb_operand(concat, i);
+      int length = plumb_list_length(b, list, "list");
+      if (index < length) break;
+      index -= length;
+    }
   }
+  return plumb_at(b, list, 0, plumb_dim_of(b, index));
 }
 
 const plumb_dim *plumb_list_dims(plumb_builder *b, MlirValue list, const char *what) {

@@ -10,8 +10,7 @@ static void check_attributes(const onnx_node *node) {
       plumb_format(node->b->arena, " %s", node->op->attributes ? node->op->attributes : "");
   for (size_t i = 0; i < node->attributes.count; i++) {
     const char *name = node->attributes.items[i].name;
-    // Runtimes keep notes of their own in attributes that begin with two underscores.
-    if (plumb_word_position(allowed + 1, name) < 0 && strncmp(name, "__", 2) != 0)
+    if (plumb_word_position(allowed + 1, name) < 0)
       plumb_unsupported(node->b, "attribute '%s' is not supported", name);
   }
   for (const char *mark = allowed; (mark = strchr(mark, '!')); mark++) {

@@ -47,6 +47,9 @@ static onnx_value look_up(onnx_scope *scope, const char *role, const char *name)
   plumb_refuse(scope->lowering->b, "%s '%s' is not defined", role, name);
 }
 
+// Runtimes keep notes of their own in attributes that begin with two underscores.
+static bool is_note(const onnx_attribute *a) { return !strncmp(a->name, "__", 2); }
+
 // An attribute that refers to one that the caller did not give is absent.
 static onnx_attributes resolve_attributes(const onnx_scope *scope, const onnx_attributes *written) {
   onnx_attributes resolved = {0};
@@ -54,7 +57,11 @@ static onnx_attributes resolve_attributes(const onnx_scope *scope, const onnx_at
     const onnx_attribute *a = &written->items[i];
     const onnx_attribute *meant =
         a->refers_to ? plumb_find_attribute(&scope->given, a->refers_to) : a;
-    if (!meant) continue;
+    if (!meant || is_note(a)) continue;
+    if (a->refers_to && meant->graph && meant->graph->captures.count)
+      plumb_unsupported(scope->lowering->b,
+                        "a graph that is passed to a function cannot read the outer value '%s'",
+                        meant->graph->captures.items[0]);
     PLUMB_PUSH(scope->values.arena, resolved, *meant);
     resolved.items[resolved.count - 1].name = a->name;
   }
@@ -132,7 +139,7 @@ static void call_function(onnx_node *node, const onnx_function *function) {
   onnx_scope inner = {
       node->scope->lowering, .given = node->attributes,
       .prefix = plumb_format(b->arena, "%s%s/", node->scope->prefix, node->source->name),
-      .depth = node->scope->depth + 1};
+      .depth = node->scope->depth + 1, .repetition = node->scope->repetition};
   for (size_t i = 0; i < function->defaults.count; i++)
     PLUMB_PUSH(b->arena, inner.given, function->defaults.items[i]);
   onnx_value *arguments = PLUMB_NEW(b->arena, onnx_value, body->inputs.count);
@@ -163,6 +170,7 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
                               const onnx_value *arguments) {
   plumb_builder *b = scope.lowering->b;
   MlirLocation caller = b->loc;
+  plumb_count_operation(b);
   if (scope.depth > PLUMB_DEEPEST_CALLS)
     plumb_unsupported(
         b,
@@ -187,13 +195,24 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
   return results;
 }
 
-onnx_value *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
-                                 const onnx_value *arguments) {
+static onnx_scope scope_within(const onnx_node *node, const onnx_graph *graph, size_t count) {
   if (graph->inputs.count != count)
     plumb_refuse(node->b, "its graph '%s' has %zu inputs, but needs %zu", graph->name,
                  graph->inputs.count, count);
   onnx_scope inner = *node->scope;
   inner.outer = node->scope;
   inner.depth++;
+  return inner;
+}
+
+onnx_value *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
+                                 const onnx_value *arguments) {
+  return plumb_lower_graph(scope_within(node, graph, count), graph, arguments);
+}
+
+onnx_value *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
+                                   const onnx_value *arguments) {
+  onnx_scope inner = scope_within(node, graph, node->input_count);
+  inner.repetition = plumb_hash((uint64_t[]){inner.repetition, index}, 2 * sizeof(uint64_t));
   return plumb_lower_graph(inner, graph, arguments);
 }

@@ -21,6 +21,7 @@ struct onnx_scope {
   onnx_attributes given;
   const char *prefix;
   int depth;
+  uint64_t repetition;  // Tells apart the copies of an unrolled graph. It is 0 outside any.
 };
 
 // The graph's outputs, given one argument for each of its inputs.

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/formulas/axes.h"
+#include "import/formulas/expression.h"
 #include "import/formulas/indexing.h"
 #include "import/formulas/sampling.h"
 #include "import/formulas/sizes.h"
@@ -102,8 +103,7 @@ static MlirValue lower_roi_align(plumb_builder *b, const onnx_node *node) {
 }
 
 static MlirValue round_half_away(plumb_builder *b, MlirValue x) {
-  MlirValue size = plumb_unary(b, PLUMB_FLOOR, plumb_plus(b, plumb_unary(b, PLUMB_ABS, x), 0.5));
-  return plumb_mul(b, size, plumb_sign(b, x));
+  return plumb_express(b, "x: round_away(x)", &x);
 }
 
 // The elements of each bin, with the last one repeated to fill up. Updates whether bins have any.

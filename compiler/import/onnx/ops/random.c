@@ -15,7 +15,7 @@ static uint64_t seed_of(plumb_builder *b, const onnx_node *node) {
       plumb_attr(node, "seed", ONNX_FLOAT)
           ? plumb_format(b->arena, "%a", plumb_attr_float(node, "seed", 0))
           : plumb_format(b->arena, "%s%s", node->scope->prefix, node->source->outputs.items[0]);
-  return plumb_hash(text, strlen(text));
+  return plumb_hash(text, strlen(text)) ^ node->scope->repetition;
 }
 
 static plumb_type result_type(plumb_builder *b, const onnx_node *node) {

@@ -32,7 +32,7 @@ static void unroll(plumb_builder *b, const onnx_node *node, int64_t trips) {
   for (int64_t trip = 0; trip < trips; trip++) {
     values[0].tensor = plumb_integer(b, PLUMB_I64, trip);
     const onnx_value *next =
-        plumb_lower_subgraph(node, body_of(node), node->input_count, values) + FIRST_OUTPUT;
+        plumb_lower_repetition(node, body_of(node), (size_t)trip, values) + FIRST_OUTPUT;
     memcpy(values + FIRST_INPUT, next, carried * sizeof *next);
     for (size_t i = carried; i < node->output_count; i++) {
       if (next[i].container || next[i].narrow)

@@ -187,8 +187,7 @@ static MlirValue lower_map(plumb_builder *b, const onnx_node *node) {
   onnx_container **lists = PLUMB_NEW(b->arena, onnx_container *, node->output_count);
   for (size_t k = 0; k < node->output_count; k++) lists[k] = plumb_output_sequence(node, k);
   for (size_t i = 0; i < plumb_input_list(node, 0)->items.count; i++) {
-    const onnx_value *results =
-        plumb_lower_subgraph(node, body, node->input_count, map_arguments(b, node, i));
+    const onnx_value *results = plumb_lower_repetition(node, body, i, map_arguments(b, node, i));
     for (size_t k = 0; k < node->output_count; k++) {
       if (results[k].container || results[k].narrow)
         plumb_unsupported(b, "its body must give plain tensors");

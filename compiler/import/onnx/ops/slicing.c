@@ -1,4 +1,6 @@
 // slicing.c: operators that cut or extend axes.
+#include <stdlib.h>
+
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
@@ -14,17 +16,23 @@ static plumb_dim at_most(plumb_builder *b, plumb_dim x, plumb_dim bound) {
   return plumb_dim_min(x, bound);
 }
 
-// A start or an end, counted from the front and clamped. Exporters write "to the end" as the
-// largest i32 or i64, and that must give the size itself, not a minimum of it.
+// Exporters write "to the end" as the largest i32 or i64. Whether `x` is such a number, which no
+// index of the axis reaches. Where the size is dynamic, that becomes a check.
+static bool is_beyond(plumb_builder *b, plumb_dim x, plumb_dim size) {
+  int64_t value = plumb_dim_value(x);
+  if (!plumb_dim_is_static(x) || (value < INT32_MAX && value > -INT32_MAX)) return false;
+  if (value >= PLUMB_LARGEST_DIMENSION || value <= -PLUMB_LARGEST_DIMENSION) return true;
+  if (plumb_dim_range(size).low >= llabs(value)) return false;
+  plumb_require_at_most(b, size, plumb_dim_of(b, llabs(value) - 1), "the sliced dimension");
+  return true;
+}
+
+// A start or an end, counted from the front and clamped. "To the end" must give the size itself,
+// not a minimum of it.
 static plumb_dim slice_bound(plumb_builder *b, plumb_dim index, plumb_dim size, plumb_dim low,
                              plumb_dim high) {
-  int64_t value = plumb_dim_value(index);
-  if (plumb_dim_is_static(index) && (value >= INT32_MAX || value <= -INT32_MAX)) {
-    if (value < PLUMB_LARGEST_DIMENSION && value > -PLUMB_LARGEST_DIMENSION)
-      plumb_require_at_most(b, size, plumb_dim_of(b, (value < 0 ? -value : value) - 1),
-                            "the sliced dimension");
-    return value > 0 ? high : plumb_dim_min(low, high);
-  }
+  if (is_beyond(b, index, size))
+    return plumb_dim_value(index) > 0 ? high : plumb_dim_min(low, high);
   if (!plumb_presume_nonnegative(b, index, "a bound of the slice")) {
     bool negative = plumb_presume_nonnegative(b, plumb_dim_sub(plumb_dim_of(b, -1), index),
                                               "the distance from the end");
@@ -37,10 +45,9 @@ static plumb_dim slice_bound(plumb_builder *b, plumb_dim index, plumb_dim size, 
 static MlirValue slice_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim start, plumb_dim end,
                             plumb_dim step) {
   plumb_dim size = plumb_size_of(b, x, axis), zero = plumb_dim_of(b, 0);
-  if (plumb_dim_is_static(step) && plumb_dim_value(step) > INT32_MAX)
-    step = plumb_dim_of(b, INT32_MAX);
-  if (plumb_dim_is_static(step) && plumb_dim_value(step) < -INT32_MAX)
-    step = plumb_dim_of(b, -INT32_MAX);
+  // Such a step takes one element at most, and would overflow as a stride.
+  bool takes_one = is_beyond(b, step, size);
+  if (takes_one) step = plumb_dim_of(b, plumb_dim_value(step) > 0 ? 1 : -1);
   plumb_dim backward = plumb_dim_less(step, zero), last = plumb_dim_sub(size, backward);
   plumb_dim magnitude = plumb_dim_max(step, plumb_dim_times(step, -1));
   plumb_require_at_least(b, magnitude, 1, "the length of a step");
@@ -50,6 +57,7 @@ static MlirValue slice_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim s
       plumb_dim_select(backward, plumb_dim_sub(start, end), plumb_dim_sub(end, start));
   plumb_dim covered = plumb_dim_add(at_least(b, distance, zero), plumb_dim_plus(magnitude, -1));
   plumb_dim count = plumb_dim_floor_div(covered, magnitude);
+  if (takes_one) count = plumb_dim_min(count, plumb_dim_of(b, 1));
   return plumb_slice(b, x, axis, start, count, plumb_dim_is(count, 1) ? count : step);
 }
 
@@ -130,6 +138,17 @@ static MlirValue pad_from_itself(plumb_builder *b, MlirValue x, int axis, plumb_
   return plumb_take_clamped(b, x, source, axis);
 }
 
+static const plumb_dim *read_pads(plumb_builder *b, MlirValue pads, MlirValue axes, int rank) {
+  const plumb_dim *amounts = plumb_per_axis(b, pads, axes, rank, 0, "pads");
+  for (int axis = 0; axis < rank; axis++) {
+    int64_t value = plumb_dim_value(amounts[axis]);
+    if (value > PLUMB_LARGEST_DIMENSION || value < -PLUMB_LARGEST_DIMENSION)
+      plumb_unsupported(b, "a pad of %s is beyond the limit of 2^40",
+                        plumb_dim_text(amounts[axis]));
+  }
+  return amounts;
+}
+
 static MlirValue lower_pad(plumb_builder *b, const onnx_node *node) {
   MlirValue x = node->in[0], pads = plumb_input_or_attr(node, 1, "pads"), axes = node->in[3];
   if (!pads.ptr) plumb_refuse(b, "the pads are missing");
@@ -138,9 +157,8 @@ static MlirValue lower_pad(plumb_builder *b, const onnx_node *node) {
     plumb_refuse(b, "it needs %d pads", 2 * count);
   plumb_dim half = plumb_dim_of(b, count);
   const plumb_dim *low =
-      plumb_per_axis(b, plumb_narrow(b, pads, 0, plumb_dim_of(b, 0), half), axes, rank, 0, "pads");
-  const plumb_dim *high =
-      plumb_per_axis(b, plumb_narrow(b, pads, 0, half, half), axes, rank, 0, "pads");
+      read_pads(b, plumb_narrow(b, pads, 0, plumb_dim_of(b, 0), half), axes, rank);
+  const plumb_dim *high = read_pads(b, plumb_narrow(b, pads, 0, half, half), axes, rank);
   int mode = plumb_attr_choice(node, "mode", "constant edge reflect wrap");
   if (mode == CONSTANT) {
     bool given = node->in[2].ptr && !plumb_dim_is(plumb_count_of(b, node->in[2]), 0);

@@ -7,6 +7,7 @@
 
 #include "import/onnx/read/proto.h"
 #include "support/file.h"
+#include "support/file_kinds.h"
 
 // Ends in a slash. NULL, with errno set, if there is no such file.
 static const char *resolve(plumb_builder *b, const char *path) {
@@ -56,6 +57,9 @@ static plumb_bytes map_weights(plumb_builder *b, const char *base, const char *l
   plumb_bytes bytes;
   int error = plumb_read_file(b->arena, path, &bytes.data, &bytes.size);
   if (error) refuse_unreadable(b, path, strerror(error));
+  const plumb_file_kind *kind = plumb_kind_of_file(bytes.data, bytes.size);
+  if (kind && kind->role == PLUMB_FILE_POINTER)
+    plumb_refuse(b, "the file of weights '%s' is %s; %s", location, kind->name, kind->remedy);
   b->budget.source_bytes += bytes.size;
   return bytes;
 }

@@ -43,6 +43,7 @@ onnx_tensor plumb_read_tensor(plumb_builder *b, onnx_weight_files *files,
   if (data.size != needed)
     plumb_refuse(b, "the tensor has %zu bytes of data, but its %zu elements of %s need %zu",
                  data.size, count, element->name, needed);
+  if (element->bits) plumb_require_memory(b, count, plumb_type_size(element->type));
   tensor.literal.data =
       element->bits ? plumb_unpack_narrow(b->arena, element, data.data, count) : data.data;
   return tensor;
@@ -78,6 +79,7 @@ onnx_tensor plumb_read_sparse_tensor(plumb_builder *b, onnx_weight_files *files,
   if (!(plumb_type_kind(indices.type) & PLUMB_SIGNED) ||
       plumb_literal_count(b, &indices) != index_count)
     plumb_refuse(b, "the indices of the sparse tensor do not match its values");
+  plumb_require_memory(b, plumb_literal_count(b, dense), width);
   char *data = plumb_arena_array(b->arena, plumb_literal_count(b, dense), width);
   for (size_t i = 0; i < count; i++)
     memcpy(data + (size_t)sparse_position(b, dense, &indices, i) * width,

@@ -57,7 +57,9 @@ static field read_field(cursor *c) {
 }
 
 static cursor inside(plumb_builder *b, plumb_bytes bytes, int depth) {
-  if (depth > DEEPEST_NESTING) plumb_unsupported(b, "the model's graphs are nested too deeply");
+  if (depth > DEEPEST_NESTING)
+    plumb_unsupported(b, "the model's graphs are nested too deeply (the limit is %d messages)",
+                      DEEPEST_NESTING);
   return (cursor){b, bytes.data, (const uint8_t *)bytes.data + bytes.size, depth};
 }
 
