@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "bridge/reading.h"
 #include "import/syntax/parse.h"
 #include "support/file_kinds.h"
 
@@ -32,15 +33,23 @@ static bool is_text(plumb_bytes model) {
   return true;
 }
 
+// Empty unless the token may be an operation. Attributes and locations are named like them too.
+static plumb_token operation_name(plumb_token before, plumb_token token, plumb_token after) {
+  bool is_string = *token.start == '"';
+  bool may_be = is_string ? plumb_token_is(after, "(") : !plumb_token_is(after, "=");
+  if (!may_be || plumb_token_is(before, "(") || plumb_token_is(before, "<")) return (plumb_token){0};
+  return (plumb_token){token.start + is_string, token.length - is_string};
+}
+
 static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
   bool torch_types = false, has_function = false;
   plumb_scanner scanner = plumb_scan_text(model);
-  for (plumb_token token; (token = plumb_next_token(&scanner)).length;) {
+  for (plumb_token token, before = {0}; (token = plumb_next_token(&scanner)).length; before = token) {
     torch_types |= plumb_token_is(token, "!torch.vtensor");
     has_function |= plumb_token_is(token, "func.func") || plumb_token_is(token, "\"func.func\"");
-    if (*token.start == '"') token = (plumb_token){token.start + 1, token.length - 1};
+    plumb_token name = operation_name(before, token, plumb_peek_token(scanner));
     for (size_t i = 0; i < PLUMB_COUNT(dialects); i++) {
-      if (!plumb_token_begins(token, dialects[i].prefix)) continue;
+      if (!plumb_token_begins(name, dialects[i].prefix)) continue;
       if (!dialects[i].refused) return dialects[i].format;
       plumb_unsupported(
           b, "the file is %s text, and Plumb reads ONNX, torch-ONNX, StableHLO, MHLO and TOSA",
@@ -66,6 +75,16 @@ static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
         "from jax.extend.mlir import deserialize_portable_artifact as d, ir; "
         "print(d(sys.stdin.buffer.read(), ir.Context()))\" < MODEL > model.mlir");
   plumb_unsupported(b, "the file is MLIR bytecode, and Plumb reads that only for TOSA");
+}
+
+plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
+  plumb_text text = {.arena = b->arena};
+  const unsigned char *mark = file.data;
+  if (file.size < 2 || mark[0] + mark[1] != 0xff + 0xfe) return file;
+  if (!plumb_decode_utf16(mlirStringRefCreate(file.data, file.size), plumb_append_ref, &text) ||
+      !is_text((plumb_bytes){text.data, text.length}))
+    plumb_refuse(b, "the file begins like UTF-16 text, but is not; PowerShell's '>' does that to a binary file, so have it written with -o");
+  return (plumb_bytes){text.data, text.length};
 }
 
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model) {

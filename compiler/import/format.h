@@ -12,6 +12,8 @@ typedef enum plumb_model_format {
   PLUMB_FORMAT_TOSA,       // Text or bytecode.
 } plumb_model_format;
 
+// The file itself, or its UTF-8 if it is UTF-16, which is what PowerShell's `>` writes.
+plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file);
 // Refuses anything else, saying what it seems to be.
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model);
 

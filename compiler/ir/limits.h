@@ -15,6 +15,10 @@ enum { PLUMB_RANK_LIMIT = 24 };
 // Of branches, loops and inlined calls within each other.
 enum { PLUMB_DEEPEST_CALLS = 128 };
 
+// Of MLIR text. A region is two levels of brackets, and an alias grows by the aliases in it.
+enum { PLUMB_DEEPEST_BRACKETS = 512, PLUMB_ALIAS_GROWTH = 16, PLUMB_MOST_BLOCKS = 1024 };
+enum { PLUMB_LONGEST_WORD = 4096, PLUMB_WIDEST_INTEGER = 1024 };
+
 // Of a size that is a polynomial of the dynamic dimensions.
 enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
 

@@ -1,11 +1,10 @@
 // blocks.c: a body of several blocks, as TensorFlow's importers wrote loops and conditions in 2022.
 // It is turned back into nested ones: a loop tests in its first block and goes on if that is true,
 // and the two ways of any other condition meet again.
+#include "bridge/reading.h"
 #include "import/mlir/scope.h"
 #include "ir/control.h"
 #include "ir/ops.h"
-
-enum { MOST_BLOCKS = 1024 };
 
 typedef struct block_facts {
   bool is_seen, is_open;  // By the search, and then by the lowering.
@@ -30,16 +29,10 @@ static _Noreturn void refuse_flow(plumb_builder *b) {
 
 static block_facts *facts_of(flow *f, MlirBlock block) {
   void **slot = plumb_table_at_pointer(&f->facts, block.ptr);
-  if (f->facts.count > MOST_BLOCKS)
-    plumb_unsupported(f->b, "a body has more than %d blocks", MOST_BLOCKS);
+  if (f->facts.count > PLUMB_MOST_BLOCKS)
+    plumb_unsupported(f->b, "a body has more blocks than the limit of %d", PLUMB_MOST_BLOCKS);
   if (!*slot) *slot = PLUMB_NEW(f->b->arena, block_facts, 1);
   return *slot;
-}
-
-MlirOperation plumb_last_operation(MlirBlock block) {
-  MlirOperation last = {0};
-  PLUMB_EACH_OP(op, block) { last = op; }
-  return last;
 }
 
 static int way_count(MlirBlock block) {
@@ -98,9 +91,9 @@ static mlir_values follow(flow *f, jump next, MlirBlock end);
 
 // Whether to go on, and then the arguments.
 static mlir_tensors loop_state(flow *f, jump into) {
-  mlir_value more = plumb_lower_operations(f->scope, into.block, into.arguments).items[0];
-  mlir_value both[] = {more, {.count = into.arguments.count, .items = into.arguments.items}};
-  (void)plumb_cast(f->b, more.tensor, PLUMB_BOOL);  // Refuses a missing one.
+  MlirValue more = plumb_lower_operations(f->scope, into.block, into.arguments).items[0].tensor;
+  more = plumb_reshape(f->b, plumb_cast(f->b, more, PLUMB_BOOL), &(plumb_shape){0});
+  mlir_value both[] = {{more}, {.count = into.arguments.count, .items = into.arguments.items}};
   return plumb_mlir_flatten(f->b, (mlir_values){2, both});
 }
 
@@ -141,8 +134,13 @@ static jump lower_step(flow *f, jump at, MlirBlock end) {
                                   : lower_condition(f, at.block, operands, end);
 }
 
-// Lowers blocks until `end`, and returns the arguments for that one.
+// Lowers blocks until `end`, and returns the arguments for that one. Every region, call, loop and
+// condition comes through here, so this is where their depth is counted.
 static mlir_values follow(flow *f, jump next, MlirBlock end) {
+  if (f->scope->depth++ > PLUMB_DEEPEST_CALLS)
+    plumb_unsupported(
+        f->b, "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
+        PLUMB_DEEPEST_CALLS);
   for (size_t steps = 0; next.block.ptr != end.ptr; steps++) {
     block_facts *facts = next.block.ptr ? facts_of(f, next.block) : NULL;
     if (!facts || facts->is_open || steps > f->facts.count) refuse_flow(f->b);
@@ -150,6 +148,7 @@ static mlir_values follow(flow *f, jump next, MlirBlock end) {
     next = lower_step(f, next, end);
     facts->is_open = false;
   }
+  f->scope->depth--;
   return next.arguments;
 }
 

@@ -1,5 +1,6 @@
 #include "import/mlir/control.h"
 
+#include "bridge/reading.h"
 #include "import/mlir/scope.h"
 #include "ir/control.h"
 #include "ir/ops.h"
@@ -11,25 +12,27 @@ static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t co
   return tensors;
 }
 
-static mlir_values branch_from(const mlir_node *node, int first, int count, plumb_dim index,
+// Chooses among the regions from `first` to `end` - 1 by halves, so that many nest only a little.
+static mlir_values branch_among(const mlir_node *node, int first, int end, plumb_dim index,
                                const mlir_values *arguments) {
   plumb_builder *b = node->b;
-  plumb_dim taken = plumb_dim_equal(index, plumb_dim_of(b, first));
-  if (first + 1 >= count || plumb_dim_is(taken, 1))
-    return plumb_mlir_region(node, first, arguments[first]);
-  if (plumb_dim_is(taken, 0)) return branch_from(node, first + 1, count, index, arguments);
+  if (first + 1 >= end) return plumb_mlir_region(node, first, arguments[first]);
+  int middle = (first + end) / 2;
+  plumb_dim nearest = plumb_dim_max(plumb_dim_min(index, plumb_dim_of(b, middle - 1)), plumb_dim_of(b, first));
+  plumb_dim taken = plumb_dim_equal(index, nearest);
+  if (plumb_dim_is(taken, 1)) return branch_among(node, first, middle, index, arguments);
+  if (plumb_dim_is(taken, 0)) return branch_among(node, middle, end, index, arguments);
   plumb_region branch = plumb_if_begin(b, taken);
-  mlir_values results = plumb_mlir_region(node, first, arguments[first]);
+  mlir_values results = branch_among(node, first, middle, index, arguments);
   mlir_tensors tensors = plumb_mlir_flatten(b, results);
   plumb_if_else(b, &branch, tensors.count, tensors.items);
-  plumb_if_end(
-      b, &branch,
-      tensors_like(b, branch_from(node, first + 1, count, index, arguments), tensors.count).items);
+  mlir_values others = branch_among(node, middle, end, index, arguments);
+  plumb_if_end(b, &branch, tensors_like(b, others, tensors.count).items);
   return plumb_mlir_unflatten(b, results, branch.values);
 }
 
 mlir_values plumb_mlir_case(const mlir_node *node, plumb_dim index, const mlir_values *arguments) {
-  return branch_from(node, 0, plumb_region_count(node->source), index, arguments);
+  return branch_among(node, 0, plumb_region_count(node->source), index, arguments);
 }
 
 mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_values if_true,
@@ -37,7 +40,7 @@ mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_value
   plumb_builder *b = node->b;
   if (plumb_region_count(node->source) != 2) plumb_refuse(b, "it must have two regions");
   plumb_dim truth = plumb_bind(b, condition, "condition", (plumb_range){0, 1});
-  return branch_from(node, 0, 2, plumb_dim_sub(plumb_dim_of(b, 1), truth),
+  return branch_among(node, 0, 2, plumb_dim_sub(plumb_dim_of(b, 1), truth),
                      (mlir_values[]){if_true, if_false});
 }
 

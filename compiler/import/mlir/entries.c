@@ -15,10 +15,10 @@ static const char *const naming_attributes[] = {
 
 // An index path is a list of keys, which may be numbers.
 static const char *name_in(plumb_builder *b, MlirAttribute a) {
-  if (!a.ptr || !mlirAttributeIsAArray(a)) return plumb_string_of(b, a);
+  if (!a.ptr || !mlirAttributeIsAArray(a)) return plumb_string_of(a);
   plumb_text path = {.arena = b->arena};
   for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(a); i++) {
-    const char *key = plumb_string_of(b, mlirArrayAttrGetElement(a, i));
+    const char *key = plumb_string_of(mlirArrayAttrGetElement(a, i));
     if (*key) plumb_print(&path, "%s%s", path.length ? "." : "", key);
   }
   return plumb_string(&path);
@@ -28,7 +28,7 @@ static const char *name_in(plumb_builder *b, MlirAttribute a) {
 static const char *listed_name(plumb_builder *b, MlirOperation function, bool result,
                                size_t index) {
   MlirAttribute lists = plumb_attribute_of(function, "tf.entry_function");
-  const char *list = plumb_string_of(b, plumb_entry_of(lists, result ? "outputs" : "inputs"));
+  const char *list = plumb_string_of(plumb_entry_of(lists, result ? "outputs" : "inputs"));
   for (; index && strchr(list, ','); index--) list = strchr(list, ',') + 1;
   return index ? "" : plumb_arena_copy(b->arena, list, strcspn(list, ","));
 }
@@ -52,9 +52,7 @@ static const char *given_name(plumb_builder *b, MlirOperation function, bool res
 static const char *argument_name(const mlir_entry *entry, MlirValue argument, size_t index) {
   plumb_builder *b = entry->lowering->b;
   const char *name = given_name(b, entry->function, false, index);
-  if (*name) return name;
-  name = plumb_place_of(b, entry->lowering->text, mlirValueGetLocation(argument)).name;
-  return name ? name + (*name == '%') : plumb_format(b->arena, "arg%zu", index);
+  return *name ? name : plumb_argument_name(b, entry->lowering->text, argument);
 }
 
 static void add_ports(mlir_entry *entry, plumb_table *taken, const char *name, MlirType declared) {
@@ -88,11 +86,11 @@ static const char *symbol_passed_by(mlir_lowering *l, MlirOperation size) {
         !plumb_op_is(size, "stablehlo.convert"))
       return symbol_passed_by(l, user);
     MlirAttribute callee = plumb_attribute_of(user, "callee");
-    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, callee))};
+    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(callee))};
     MlirAttribute own = function.ptr
                             ? attributes_of(function, false, mlirOpOperandGetOperandNumber(use))
                             : (MlirAttribute){0};
-    const char *name = plumb_string_of(l->b, plumb_entry_of(own, "jax.global_constant"));
+    const char *name = plumb_string_of(plumb_entry_of(own, "jax.global_constant"));
     if (*name) return name;
   }
   return NULL;

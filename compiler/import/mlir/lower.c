@@ -29,7 +29,7 @@ static void add_function(survey *s, MlirOperation function) {
 static void add_referenced(survey *s, MlirAttribute a, bool is_listed) {
   mlir_lowering *l = s->lowering;
   if (mlirAttributeIsASymbolRef(a)) {
-    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(l->b, a))};
+    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(a))};
     add_function(s, function);
     if (is_listed) *plumb_table_at_pointer(&s->bodies, function.ptr) = s;
   }
@@ -77,12 +77,12 @@ static op_list survey_entries(mlir_lowering *l, const op_list *entries) {
   return kept;
 }
 
-static const char *symbol_name(plumb_builder *b, MlirOperation op) {
-  return plumb_string_of(b, plumb_attribute_of(op, "sym_name"));
+static const char *symbol_name(MlirOperation op) {
+  return plumb_string_of(plumb_attribute_of(op, "sym_name"));
 }
 
-static bool is_entry(plumb_builder *b, MlirOperation op) {
-  const char *visibility = plumb_string_of(b, plumb_attribute_of(op, "sym_visibility"));
+static bool is_entry(MlirOperation op) {
+  const char *visibility = plumb_string_of(plumb_attribute_of(op, "sym_visibility"));
   return plumb_op_is(op, "func.func") && (!*visibility || !strcmp(visibility, "public")) &&
          mlirRegionGetFirstBlock(mlirOperationGetRegion(op, 0)).ptr;
 }
@@ -90,12 +90,12 @@ static bool is_entry(plumb_builder *b, MlirOperation op) {
 static void find_symbols(mlir_lowering *l, MlirBlock module, op_list *entries) {
   PLUMB_EACH_OP(op, module) {
     if (plumb_op_is(op, "builtin.module")) find_symbols(l, plumb_first_block(l->b, op, 0), entries);
-    const char *name = symbol_name(l->b, op);
+    const char *name = symbol_name(op);
     if (!*name || plumb_op_is(op, "builtin.module")) continue;
     void **known = plumb_table_at_string(&l->symbols, name);
     if (*known) plumb_refuse(l->b, "'%s' is defined twice", name);
     *known = op.ptr;
-    if (is_entry(l->b, op)) PLUMB_PUSH(l->b->arena, *entries, op);
+    if (is_entry(op)) PLUMB_PUSH(l->b->arena, *entries, op);
   }
 }
 
@@ -127,7 +127,7 @@ plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
   mlir_entry *entries = read_entries(&l, &functions);
   plumb_imported imported = {plumb_create_module(b)};
   for (size_t i = 0; i < functions.count; i++)
-    plumb_build_function(b, imported.module, symbol_name(b, functions.items[i]), plumb_lower_entry,
+    plumb_build_function(b, imported.module, symbol_name(functions.items[i]), plumb_lower_entry,
                          &entries[i]);
   return imported;
 }

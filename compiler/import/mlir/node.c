@@ -19,6 +19,11 @@ mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index) {
   return plumb_mlir_type_of(node, mlirOperationGetResult(node->source, (intptr_t)index));
 }
 
+plumb_type plumb_mlir_result_element(const mlir_node *node, size_t index) {
+  mlir_type type = plumb_mlir_result_type(node, index);
+  return plumb_held_element(node->b, &type);
+}
+
 plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index) {
   mlir_type type = plumb_mlir_result_type(node, index);
   bool known = type.rank != PLUMB_UNKNOWN;
@@ -49,7 +54,7 @@ MlirOperation plumb_mlir_symbol(const mlir_node *node, const char *name) {
 }
 
 MlirOperation plumb_mlir_function(const mlir_node *node, MlirAttribute symbol) {
-  const char *callee = plumb_string_of(node->b, symbol);
+  const char *callee = plumb_string_of(symbol);
   MlirOperation function = plumb_mlir_symbol(node, callee);
   if (!function.ptr || !plumb_op_is(function, "func.func"))
     plumb_refuse(node->b, "function '%s' is not defined", callee);

@@ -57,6 +57,7 @@ struct mlir_node {
 mlir_type plumb_mlir_type_of(const mlir_node *node, MlirValue source);
 mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index);
 mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index);
+plumb_type plumb_mlir_result_element(const mlir_node *node, size_t index);  // What holds one.
 // The declared shape of a result, which is refused unless it is static.
 plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index);
 // Operand `index`, refused unless it has this rank.

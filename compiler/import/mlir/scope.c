@@ -1,10 +1,11 @@
 #include "import/mlir/scope.h"
 
+#include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
 #include "ir/ops.h"
 
-// Of regions and of calls, which are lowered by recursion.
+// After a node's operands and results, so that a lowering may look at optional ones.
 enum { SPARE_ENTRIES = 8 };
 
 const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
@@ -13,8 +14,9 @@ const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
 
 bool plumb_is_terminator(MlirOperation op) {
   const char *dot = strrchr(plumb_op_name(op), '.');
-  return mlirOperationGetNumSuccessors(op) ||
-         (dot && plumb_word_position("return yield assuming_yield", dot + 1) >= 0);
+  intptr_t ways = mlirOperationGetNumSuccessors(op);
+  const char *names = ways == 2 ? "cond_br" : ways ? "br" : "return yield assuming_yield";
+  return dot && ways <= 2 && plumb_word_position(names, dot + 1) >= 0;
 }
 
 static void locate_as(const mlir_lowering *l, MlirOperation op, plumb_text_place place) {
@@ -110,10 +112,20 @@ static MlirValue fit_to_declared(const mlir_node *node, MlirValue x, const mlir_
   return plumb_expect_shape(b, x, &shape, "the result");
 }
 
+// So a tuple is no larger than its type, however often it holds another.
+static void check_tuples(plumb_builder *b, mlir_value value, MlirType declared) {
+  size_t count = mlirTypeIsATuple(declared) ? (size_t)mlirTupleTypeGetNumTypes(declared) : 0;
+  if (value.count != count)
+    plumb_refuse(b, "it declares a tuple of %zu items, but gives %zu", count, value.count);
+  for (size_t i = 0; i < count; i++)
+    check_tuples(b, value.items[i], mlirTupleTypeGetType(declared, (intptr_t)i));
+}
+
 static mlir_value finish_result(const mlir_node *node, size_t index) {
   plumb_builder *b = node->b;
   mlir_value value = node->out[index];
   mlir_type declared = plumb_mlir_result_type(node, index);
+  check_tuples(b, value, mlirValueGetType(mlirOperationGetResult(node->source, (intptr_t)index)));
   if (!declared.is_tensor) return value;
   if (!value.tensor.ptr || declared.is_complex != (value.imaginary.ptr != NULL))
     plumb_refuse(b, "it does not give a result %zu of type %s", index, declared.text);
@@ -143,6 +155,7 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
   MlirLocation loc = b->loc;
   plumb_count_operation(b);
   check_operands(&node);
+  if (mlirOperationGetNumSuccessors(op)) plumb_refuse(b, "it cannot branch");
   node.out[0].tensor = node.op->lower(b, &node);
   if (node.op->takes & MLIR_EACH_HALF && node.operands[0].imaginary.ptr)
     lower_imaginary_half(&node);
@@ -154,6 +167,7 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
 mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_values arguments) {
   plumb_builder *b = scope->lowering->b;
   MlirLocation caller = b->loc;
+  plumb_count_operation(b);  // The terminator, which may be all that the block has.
   size_t needed = (size_t)mlirBlockGetNumArguments(block);
   if (arguments.count != needed)
     plumb_refuse(b, "its body takes %zu arguments, but gets %zu", needed, arguments.count);
@@ -163,16 +177,13 @@ mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_valu
   for (; op.ptr && !plumb_is_terminator(op); op = mlirOperationGetNextInBlock(op))
     lower_operation(scope, op);
   b->loc = caller;
+  if (op.ptr && mlirOperationGetNextInBlock(op).ptr)
+    plumb_refuse(b, "a block must end with its one return or branch");
   return op.ptr ? look_up_operands(scope, op) : (mlir_values){0};
 }
 
 mlir_values plumb_lower_block(mlir_scope scope, MlirBlock block, mlir_values arguments) {
-  plumb_builder *b = scope.lowering->b;
-  if (scope.depth++ > PLUMB_DEEPEST_CALLS)
-    plumb_unsupported(
-        b, "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
-        PLUMB_DEEPEST_CALLS);
-  scope.values = (plumb_table){.arena = b->arena};
+  scope.values = (plumb_table){.arena = scope.lowering->b->arena};
   return plumb_lower_blocks(&scope, block, arguments);
 }
 

@@ -31,7 +31,6 @@ bool plumb_is_terminator(MlirOperation op);
 // Sets the builder's location to the operation, and returns the name that the source gives it.
 const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op);
 MlirBlock plumb_first_block(plumb_builder *b, MlirOperation op, int region);
-MlirOperation plumb_last_operation(MlirBlock block);
 // These return the operands of the terminator: of one block, of the body that begins with it, and
 // of that body in a scope of its own.
 mlir_values plumb_lower_operations(mlir_scope *scope, MlirBlock block, mlir_values arguments);

@@ -5,6 +5,7 @@
 
 #include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
+#include "ir/functions.h"
 
 // "i8", "si8", "ui8", or "u8" as quantised types spell it.
 static void read_integer(plumb_token name, mlir_type *type) {
@@ -13,7 +14,7 @@ static void read_integer(plumb_token name, mlir_type *type) {
   size_t letters = plumb_token_begins(name, "si") || plumb_token_begins(name, "ui") ? 2 : 1;
   if (letters == 1 && !plumb_token_begins(name, "i") && !plumb_token_begins(name, "u")) return;
   long bits = strtol(name.start + letters, NULL, 10);
-  if (bits < 1 || bits > 64) return;
+  if (bits < 2 || bits > 64) return;
   type->element = holders[(bits > 8) + (bits > 16) + (bits > 32)][*name.start == 'u'];
   type->bits = (int)bits;
 }
@@ -29,13 +30,17 @@ static void read_element(mlir_type *type, plumb_scanner text) {
   type->element = plumb_token_is(name, "index") ? PLUMB_I64 : plumb_type_named(name);
   type->bits = type->element == PLUMB_BOOL ? 1 : 8 * (int)plumb_type_size(type->element);
   if (!type->element) read_integer(name, type);
+  if (type->is_complex && !plumb_is_float(type->element)) type->element = PLUMB_NO_TYPE;
 }
 
 static const int64_t *read_sizes(plumb_builder *b, MlirType tensor, int rank) {
   int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)rank);
-  for (int axis = 0; axis < rank; axis++)
+  for (int axis = 0; axis < rank; axis++) {
     sizes[axis] = mlirShapedTypeIsDynamicDim(tensor, axis) ? PLUMB_UNKNOWN
                                                            : mlirShapedTypeGetDimSize(tensor, axis);
+    if (sizes[axis] > PLUMB_MOST_ELEMENTS)
+      plumb_unsupported(b, "a declared size is beyond the limit of 2^48 elements");
+  }
   return sizes;
 }
 

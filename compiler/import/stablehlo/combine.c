@@ -53,6 +53,12 @@ static bool picks_extreme(const hlo_body *body, plumb_fn fn, const double *value
          (isnan(value) ? isnan(values[winner]) : value == values[winner]);
 }
 
+// Of a term that only chooses among arguments, which are values and indices in turn.
+static bool is_index(const hlo_term *term) {
+  while (term->fn != PLUMB_FN_COUNT) term = term->operands[1];
+  return term->argument % 2;
+}
+
 // Whether the body keeps the largest or least value, with the least of its indices. One that only
 // compares values with values and indices with indices can tell no more cases apart than these.
 static bool finds_extreme(const hlo_body *body, plumb_fn fn) {
@@ -61,6 +67,9 @@ static bool finds_extreme(const hlo_body *body, plumb_fn fn) {
     const hlo_term *term = body->terms.items[i];
     bool chooses = term->fn == PLUMB_SELECT || term->fn == PLUMB_MIN || term->fn == PLUMB_MAX;
     if (term->outside.ptr || (term->fn != PLUMB_FN_COUNT && !chooses && term->type != PLUMB_BOOL))
+      return false;
+    const hlo_term *const *x = term->operands + (term->fn == PLUMB_SELECT);
+    if (term->fn != PLUMB_FN_COUNT && x[0]->type != PLUMB_BOOL && (!x[1] || is_index(x[0]) != is_index(x[1])))
       return false;
   }
   if (!(plumb_type_kind(body->arguments.items[1]->type) & PLUMB_INTEGERS)) return false;

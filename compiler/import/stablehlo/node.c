@@ -2,6 +2,14 @@
 
 #include <inttypes.h>
 #include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+#include "ir/ops.h"
+
+bool plumb_hlo_is_op(MlirOperation op, const char *name, size_t operands) {
+  const char *dot = op.ptr ? strchr(plumb_op_name(op), '.') : NULL;
+  return dot && !strcmp(dot + 1, name) && plumb_operand_count(op) == operands;
+}
 
 plumb_complex plumb_hlo_operand(const mlir_node *node, size_t index) {
   return (plumb_complex){node->operands[index].tensor, node->operands[index].imaginary};
@@ -15,11 +23,6 @@ plumb_complex plumb_hlo_move_axis(plumb_builder *b, plumb_complex z, int from, i
 
 mlir_tensors plumb_hlo_tensors(const mlir_node *node, size_t first, size_t count) {
   return plumb_mlir_flatten(node->b, (mlir_values){count, node->operands + first});
-}
-
-plumb_type plumb_hlo_result_element(const mlir_node *node, size_t index) {
-  mlir_type type = plumb_mlir_result_type(node, index);
-  return plumb_held_element(node->b, &type);
 }
 
 MlirValue plumb_hlo_give(const mlir_node *node, plumb_complex result) {

@@ -20,11 +20,13 @@ extern const mlir_op plumb_hlo_elementwise_ops[], plumb_hlo_conversion_ops[], pl
 // For a token or a witness, which only order effects: no supported operation has one.
 MlirValue plumb_hlo_lower_nothing(plumb_builder *b, const mlir_node *node);
 
+// Whether a source operation, which may be null, has this name in any of the dialects.
+bool plumb_hlo_is_op(MlirOperation op, const char *name, size_t operands);
+
 plumb_complex plumb_hlo_operand(const mlir_node *node, size_t index);
 plumb_complex plumb_hlo_move_axis(plumb_builder *b, plumb_complex z, int from, int to);
 // The real and imaginary parts of `count` operands.
 mlir_tensors plumb_hlo_tensors(const mlir_node *node, size_t first, size_t count);
-plumb_type plumb_hlo_result_element(const mlir_node *node, size_t index);
 
 // These give the node its results, and a lowering returns what they do.
 MlirValue plumb_hlo_give(const mlir_node *node, plumb_complex result);

@@ -47,10 +47,10 @@ static const mlir_op *find_row(plumb_builder *b, const char *given) {
 // JAX wraps an operation of CHLO's in a composite, and older versions one of MHLO's in a custom
 // call. Its own row gives the kernel that any other format would get.
 static const char *effective_name(plumb_builder *b, MlirOperation op) {
-  const char *target = plumb_string_of(b, plumb_attribute_of(op, "call_target_name"));
+  const char *target = plumb_string_of(plumb_attribute_of(op, "call_target_name"));
   if (*target)
     return strncmp(target, "mhlo.", 5) ? plumb_format(b->arena, "custom_call @%s", target) : target;
-  const char *wrapped = plumb_string_of(b, plumb_attribute_of(op, "name"));
+  const char *wrapped = plumb_string_of(plumb_attribute_of(op, "name"));
   const mlir_op *row = strncmp(wrapped, "chlo.", 5) ? NULL : find_row(b, wrapped);
   return row && !(row->takes & MLIR_MORE) ? wrapped : plumb_op_name(op);
 }

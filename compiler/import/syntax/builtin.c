@@ -1,4 +1,6 @@
-// builtin.c: the syntax of functions, calls and constants, which models of any dialect use.
+// builtin.c: the syntax of functions, calls, constants and locations, which every dialect uses.
+#include <string.h>
+
 #include "import/syntax/weights.h"
 
 static bool is_followed_by_symbol(const plumb_rewriter *r) {
@@ -30,6 +32,20 @@ static void rewrite_call(plumb_rewriter *r) {
   plumb_print(&r->out, "%s <{callee = %s}>", operands, callee);
 }
 
+// Only a name is kept, or an alias that may stand for one. The rest is never read, and through its
+// aliases may be far larger than the text.
+static void rewrite_location(plumb_rewriter *r) {
+  const char *word = plumb_take_token(r);
+  const char *group = strcmp(word, "loc") ? "" : plumb_take_group(r, "(");
+  plumb_print(&r->out, "%s", word);
+  if (!*group) return;
+  plumb_scanner inside = plumb_scan_string(group + 1);
+  plumb_token first = plumb_next_token(&inside), second = plumb_next_token(&inside);
+  if (plumb_token_is(second, ")") || (*first.start == '"' && plumb_token_is(second, "(")))
+    plumb_print(&r->out, "(%.*s)", (int)first.length, first.start);
+  else plumb_print(&r->out, "(unknown)");
+}
+
 const plumb_syntax_rule plumb_builtin_syntax[] = {
     {"call", rewrite_call},
     {"func.call", rewrite_call},
@@ -38,5 +54,6 @@ const plumb_syntax_rule plumb_builtin_syntax[] = {
     {"builtin.func", rewrite_function},
     {"dense", plumb_rewrite_dense},
     {"opaque", plumb_rewrite_opaque},
+    {"loc", rewrite_location},
     {NULL},
 };

@@ -7,7 +7,7 @@
 // util.global private mutable @name {attributes} [: type] [= elements : type]
 static void rewrite_global(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
-  while (!plumb_token_begins(plumb_peek_token(r->scanner), "@")) plumb_skip_token(r);
+  while (plumb_next_character(r) != '@') plumb_skip_token(r);
   const char *name = plumb_take_symbol(r) + 1, *quote = *name == '"' ? "" : "\"";
   plumb_print(&r->out, "() {sym_name = %s%s%s", quote, name, quote);
   (void)plumb_take_group(r, "{");

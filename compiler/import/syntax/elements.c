@@ -2,7 +2,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
-#include "bridge/resources.h"
+#include "bridge/reading.h"
 #include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
 #include "import/syntax/weights.h"
@@ -61,6 +61,9 @@ plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *tex
   if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
       !mlirShapedTypeHasStaticShape(type))
     plumb_unsupported(b, "a constant must be dense and have a static shape");
+  MlirType declared = mlirShapedTypeGetElementType(type);
+  if (!resource && mlirTypeIsAOpaque(declared))  // MLIR keeps such elements as strings.
+    plumb_refuse(b, "a constant of type %.80s must be written in hexadecimal", plumb_type_text(b, declared));
   plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
   int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
   for (int axis = 0; axis < literal.rank; axis++)

@@ -19,10 +19,11 @@ MlirAttribute plumb_entry_of(MlirAttribute dictionary, const char *name) {
   return mlirDictionaryAttrGetElementByName(dictionary, plumb_ref(name));
 }
 
-const char *plumb_string_of(plumb_builder *b, MlirAttribute a) {
-  if (a.ptr && mlirAttributeIsAString(a)) return plumb_copy_ref(b, mlirStringAttrGetValue(a));
-  if (!a.ptr || !mlirAttributeIsASymbolRef(a)) return "";
-  return plumb_copy_ref(b, mlirSymbolRefAttrGetLeafReference(a));
+const char *plumb_string_of(MlirAttribute a) {
+  MlirStringRef string = {0};
+  if (a.ptr && mlirAttributeIsAString(a)) string = mlirStringAttrGetValue(a);
+  if (a.ptr && mlirAttributeIsASymbolRef(a)) string = mlirSymbolRefAttrGetLeafReference(a);
+  return string.length ? string.data : "";
 }
 
 bool plumb_is_integer(MlirAttribute a) {

@@ -51,11 +51,6 @@ static const char *joined(const plumb_rewriter *r, const strings *list) {
   return plumb_string(&text);
 }
 
-static char next_character(const plumb_rewriter *r) {
-  plumb_token token = plumb_peek_token(r->scanner);
-  return token.length ? *token.start : '\0';
-}
-
 static const char *take_required_group(plumb_rewriter *r, const char *opening) {
   if (!plumb_next_is(r, opening)) plumb_take_expected(r, opening);
   return plumb_take_group(r, opening);
@@ -112,16 +107,20 @@ static const char *attribute_for(const pieces *p, const char *keyword) {
 static void take_clause(pieces *p, const char *keyword) {
   plumb_rewriter *r = p->r;
   plumb_take_expected(r, "=");
-  if (plumb_take_if(r, "{")) {
-    while (!plumb_take_if(r, "}"))
-      if (!plumb_take_if(r, ",")) take_clause(p, plumb_take_token(r));
-  } else if (plumb_next_is(r, "<")) (void)plumb_take_group(r, "<");
+  if (plumb_next_is(r, "<")) (void)plumb_take_group(r, "<");
   else if (!strcmp(keyword, "precision")) (void)plumb_take_group(r, "[");
   else if (!strcmp(keyword, "dim_numbers")) take_layouts(p);
   else if (!strcmp(keyword, "batching_dims")) take_dot_axes(p, "batching");
   else if (!strcmp(keyword, "contracting_dims")) take_dot_axes(p, "contracting");
   else if (!strcmp(keyword, "format")) take_format(p);
   else ADD(r, p->properties, "%s = %s", attribute_for(p, keyword), take_value(r));
+}
+
+// window = {stride = [1], pad = [[0, 0]]}
+static void take_window(pieces *p) {
+  plumb_take_expected(p->r, "=");
+  for (plumb_take_expected(p->r, "{"); !plumb_take_if(p->r, "}"); (void)plumb_take_if(p->r, ","))
+    take_clause(p, plumb_take_token(p->r));
 }
 
 // [start:limit, start:limit:stride]
@@ -142,7 +141,8 @@ static void take_ranges(pieces *p) {
 // Only a comparison has words that stand alone: one before its operands, and one after them.
 static void take_word(pieces *p) {
   const char *word = take_value(p->r);
-  if (plumb_next_is(p->r, "=") || *word != '"') take_clause(p, word);
+  if (!strcmp(word, "window")) take_window(p);
+  else if (plumb_next_is(p->r, "=") || *word != '"') take_clause(p, word);
   else
     ADD(p->r, p->properties, "%s = %s", p->operands.count ? "compare_type" : "comparison_direction",
         word);
@@ -155,7 +155,7 @@ static bool take_filler(plumb_rewriter *r) {
 
 static void take_piece(pieces *p) {
   plumb_rewriter *r = p->r;
-  switch (next_character(r)) {
+  switch (plumb_next_character(r)) {
     case '%': ADD(r, p->operands, "%s", plumb_take_token(r)); break;
     case '{': p->attributes = plumb_take_group(r, "{"); break;
     case '"': ADD(r, p->properties, "name = %s", plumb_take_token(r)); break;
@@ -217,8 +217,12 @@ static void rewrite_plain(pieces *p) {
 // With no operands, it has no types either.
 static void rewrite_barrier(pieces *p) {
   p->attributes = plumb_take_group(p->r, "{");
-  if (next_character(p->r) == '%') rewrite_plain(p);
-  else plumb_print(&p->r->out, "() : () -> ()%.0s", plumb_take_group(p->r, "("));
+  if (plumb_next_character(p->r) == '%') {
+    rewrite_plain(p);
+    return;
+  }
+  (void)plumb_take_group(p->r, "(");
+  plumb_print(&p->r->out, "() : () -> ()");
 }
 
 static void rewrite_constant(pieces *p) {
@@ -337,14 +341,15 @@ static const struct {
 };
 
 void plumb_rewrite_hlo_operation(plumb_rewriter *r) {
-  const char *name = plumb_take_token(r);
+  plumb_text name = {.arena = r->b->arena};
+  plumb_print(&name, "%s", plumb_take_token(r));
   // Of the few names with a dash, such as mhlo.dynamic-slice.
   while (r->scanner.at < r->scanner.end && *r->scanner.at == '-' && plumb_take_if(r, "-"))
-    name = plumb_format(r->b->arena, "%s-%s", name, plumb_take_token(r));
-  pieces p = {r, strchr(name, '.') + 1, .attributes = ""};
-  plumb_print(&r->out, "\"%s\"", name);
+    plumb_print(&name, "-%s", plumb_take_token(r));
+  pieces p = {r, strchr(name.data, '.') + 1, .attributes = ""};
+  plumb_print(&r->out, "\"%s\"", name.data);
   // Some attributes are named like operations: `mhlo.num_replicas = 1`.
-  if (next_character(r) && strchr("=,}", next_character(r))) return;
+  if (plumb_next_character(r) && strchr("=,}", plumb_next_character(r))) return;
   void (*rewrite)(pieces *) = rewrite_plain;
   for (size_t i = 0; i < PLUMB_COUNT(forms); i++)
     if (!strcmp(forms[i].op, p.op)) rewrite = forms[i].rewrite;

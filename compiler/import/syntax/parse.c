@@ -5,6 +5,7 @@
 #include <mlir-c/Dialect/Func.h>
 #include <string.h>
 
+#include "import/syntax/screen.h"
 #include "ir/ops.h"
 
 // MLIR calls a text in memory "-". Any other file's name comes from a `loc` in the text.
@@ -12,6 +13,13 @@ static bool is_in_text(MlirLocation loc) {
   return mlirLocationIsAFileLineColRange(loc) &&
          mlirStringRefEqual(mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(loc)),
                             plumb_ref("-"));
+}
+
+// An ONNX node need have no name, and torch-mlir then writes `loc("")`.
+static bool is_named(MlirLocation loc) {
+  if (!mlirLocationIsAName(loc)) return false;
+  MlirStringRef name = mlirIdentifierStr(mlirLocationNameGetName(loc));
+  return name.length && *name.data;
 }
 
 typedef struct parse_error {
@@ -129,6 +137,7 @@ static void restore_places(plumb_builder *b, const plumb_parsed_text *text) {
 plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
   plumb_rewriter rewritten = plumb_rewrite_text(b, text, syntax->tables);
   plumb_text generic = rewritten.out;
+  plumb_screen_text(b, (plumb_scanner){generic.data, generic.data + generic.length});
   plumb_parsed_text parsed = {
       parse_module(b, text, mlirStringRefCreate(plumb_string(&generic), generic.length), syntax),
       .weights = rewritten.weights};
@@ -153,7 +162,7 @@ static void number_operations(plumb_builder *b, MlirOperation function) {
   for (size_t i = 0; i < ops.count; i++) {
     MlirLocation given = mlirOperationGetLocation(ops.items[i]);
     MlirContext context = mlirLocationGetContext(given);
-    if (mlirLocationIsAName(given)) continue;
+    if (is_named(given)) continue;
     MlirStringRef name = plumb_ref(plumb_format(b->arena, "%%%zu", i));
     mlirOperationSetLocation(ops.items[i], mlirLocationNameGet(context, name, given));
   }
@@ -179,16 +188,20 @@ static const char *name_at(plumb_builder *b, plumb_scanner line, unsigned column
 
 plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text, MlirLocation loc) {
   plumb_text_place place = {0};
-  if (mlirLocationIsAName(loc)) {
-    place.name = plumb_copy_ref(b, mlirIdentifierStr(mlirLocationNameGetName(loc)));
-    loc = mlirLocationNameGetChildLoc(loc);
-  }
+  if (is_named(loc)) place.name = mlirIdentifierStr(mlirLocationNameGetName(loc)).data;
+  if (mlirLocationIsAName(loc)) loc = mlirLocationNameGetChildLoc(loc);
   if (!is_in_text(loc)) return place;
   place.line = (unsigned)mlirLocationFileLineColRangeGetStartLine(loc);
   place.column = (unsigned)mlirLocationFileLineColRangeGetStartColumn(loc);
   if (!place.name && place.line && place.line <= text->lines.count)
     place.name = name_at(b, text->lines.items[place.line - 1], place.column);
   return place;
+}
+
+const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text, MlirValue argument) {
+  const char *name = plumb_place_of(b, text, mlirValueGetLocation(argument)).name;
+  if (name && *name == '%') name++;
+  return name && *name ? name : plumb_format(b->arena, "arg%td", mlirBlockArgumentGetArgNumber(argument));
 }
 
 plumb_type plumb_type_named(plumb_token name) {

@@ -2,28 +2,7 @@
 
 #include <string.h>
 
-// MLIR's parser recurses without a limit, and so do the rules.
-enum { DEEPEST_NESTING = 128 };
-
-static int count_lines(const char *from, const char *to) {
-  int count = 0;
-  for (; (from = memchr(from, '\n', (size_t)(to - from))); from++) count++;
-  return count;
-}
-
-static void check_nesting(plumb_builder *b, plumb_scanner scanner) {
-  const char *start = scanner.at;
-  int brackets = 0, angles = 0;  // Apart, since '>' is also a comparison.
-  for (plumb_token token; (token = plumb_next_token(&scanner)).length;) {
-    int *depth = *token.start == '<' || *token.start == '>' ? &angles : &brackets;
-    *depth += plumb_token_nesting(token);
-    if (*depth < 0) *depth = 0;
-    if (*depth > DEEPEST_NESTING)
-      plumb_refuse(b, "line %d: brackets are nested more than %d deep",
-                   1 + count_lines(start, token.start), DEEPEST_NESTING);
-  }
-  if (brackets) plumb_refuse(b, "the text ends inside brackets, so the file is truncated");
-}
+static const char truncated[] = "the text ends inside an operation, so the file is truncated";
 
 // Writes the space before the next token, and returns the token. Comments go, since MLIR does not
 // know them inside a foreign attribute.
@@ -42,13 +21,19 @@ static plumb_token advance(plumb_rewriter *r) {
 }
 
 void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint) {
+  if (!plumb_peek_token(r->scanner).length) complaint = truncated;
   plumb_refuse(r->b, "line %d:%td: %s", r->line, r->taken - r->line_start + 1, complaint);
 }
 
 static plumb_token advance_inside(plumb_rewriter *r) {
   plumb_token token = advance(r);
-  if (!token.length) plumb_refuse_syntax(r, "the text ends inside an operation");
+  if (!token.length) plumb_refuse_syntax(r, truncated);
   return token;
+}
+
+char plumb_next_character(const plumb_rewriter *r) {
+  plumb_token token = plumb_peek_token(r->scanner);
+  return token.length ? *token.start : '\0';
 }
 
 bool plumb_next_is(const plumb_rewriter *r, const char *text) {
@@ -125,7 +110,10 @@ static int step(plumb_rewriter *r) {
   plumb_token token = plumb_peek_token(r->scanner);
   const plumb_syntax_rule *rule = rule_for(r, token);
   if (rule) {
+    if (r->depth++ > PLUMB_DEEPEST_BRACKETS)
+      plumb_refuse_syntax(r, plumb_format(r->b->arena, "the text is nested more deeply than the limit of %d", PLUMB_DEEPEST_BRACKETS));
     rule->rewrite(r);
+    r->depth--;
     return 0;
   }
   advance_inside(r);
@@ -153,7 +141,6 @@ plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
   plumb_rewriter r = {b, tables, plumb_scan_text(text), {.arena = b->arena}, 1};
   r.line_start = r.scanner.at;
   r.known_weights.arena = b->arena;
-  check_nesting(b, r.scanner);
   // Weights make texts large, and a text that had to grow would leave its smaller copies behind.
   r.out.capacity = text.size + text.size / 4 + 256;
   r.out.data = PLUMB_NEW(b->arena, char, r.out.capacity);
@@ -164,7 +151,7 @@ plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
 void plumb_rewrite_terminator(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
   const char *operands = "", *types = "";
-  if (plumb_token_begins(plumb_peek_token(r->scanner), "%")) {
+  if (plumb_next_character(r) == '%') {
     operands = plumb_take_list(r, plumb_take_token);
     plumb_take_expected(r, ":");
     types = plumb_take_list(r, plumb_take_type);

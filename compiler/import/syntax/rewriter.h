@@ -24,6 +24,7 @@ struct plumb_rewriter {
   plumb_scanner scanner;
   plumb_text out;
   int line;
+  int depth;  // Of the rules at work.
   const char *line_start, *taken;  // Of that line, and of the last token that was taken.
   plumb_weights weights;           // See weights.h.
   plumb_table known_weights;
@@ -39,6 +40,7 @@ plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
 // With the line and column of the last token that was taken.
 _Noreturn void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint);
 
+char plumb_next_character(const plumb_rewriter *r);  // Of the next token, or 0 at the end.
 bool plumb_next_is(const plumb_rewriter *r, const char *text);
 void plumb_skip_token(plumb_rewriter *r);
 // These remove source text, and return it on one line.

@@ -6,7 +6,7 @@ static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
 static bool is_word(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') ||
-         is_one_of(c, "_.$#");
+         is_one_of(c, "_.$");
 }
 
 static bool looking_at(const plumb_scanner *scanner, const char *text) {
@@ -47,8 +47,9 @@ static void skip_string(plumb_scanner *s) {
 }
 
 static void skip_word(plumb_scanner *s) {
-  bool takes_dashes = is_one_of(*s->at++, "%^");
-  while (s->at < s->end && (is_word(*s->at) || (takes_dashes && *s->at == '-'))) s->at++;
+  char sigil = *s->at++;
+  const char *also = sigil == '%' ? "-#" : is_one_of(sigil, "^!#") ? "-" : "";
+  while (s->at < s->end && (is_word(*s->at) || is_one_of(*s->at, also))) s->at++;
 }
 
 plumb_token plumb_next_token(plumb_scanner *s) {
@@ -56,7 +57,7 @@ plumb_token plumb_next_token(plumb_scanner *s) {
   const char *start = s->at;
   if (start == s->end) return (plumb_token){start, 0};
   if (*start == '"') skip_string(s);
-  else if (is_word(*start) || is_one_of(*start, "%^!@")) skip_word(s);
+  else if (is_word(*start) || is_one_of(*start, "%^!@#")) skip_word(s);
   else s->at += looking_at(s, "->") ? 2 : 1;
   return (plumb_token){start, (size_t)(s->at - start)};
 }

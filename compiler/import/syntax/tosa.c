@@ -4,18 +4,14 @@
 
 #include "import/syntax/rewriter.h"
 
-static bool next_begins(const plumb_rewriter *r, const char *prefix) {
-  return plumb_token_begins(plumb_peek_token(r->scanner), prefix);
-}
-
 static const char *take_operands(plumb_rewriter *r) {
-  return next_begins(r, "%") ? plumb_take_list(r, plumb_take_token) : "";
+  return plumb_next_character(r) == '%' ? plumb_take_list(r, plumb_take_token) : "";
 }
 
 // Leaves what comes before `closing` where it is, since it may be the weights.
 static void keep_until(plumb_rewriter *r, const char *closing) {
   while (!plumb_take_if(r, closing)) {
-    if (isupper((unsigned char)*plumb_peek_token(r->scanner).start))
+    if (isupper((unsigned char)plumb_next_character(r)))
       plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
     else plumb_keep_group(r);
   }
@@ -83,7 +79,7 @@ static const char *take_signature(plumb_rewriter *r, bindings *list) {
 static void rewrite_region(plumb_rewriter *r, const bindings *list) {
   plumb_take_expected(r, "{");
   plumb_print(&r->out, "{");
-  if (!next_begins(r, "^")) plumb_print(&r->out, "^entry(%s):", plumb_string(&list->arguments));
+  if (plumb_next_character(r) != '^') plumb_print(&r->out, "^entry(%s):", plumb_string(&list->arguments));
   while (!plumb_take_if(r, "}")) plumb_keep_group(r);
   plumb_print(&r->out, "}");
 }

@@ -60,6 +60,8 @@ static bool has_whole_floats(plumb_scanner s) {
     if (!is_whole_number(token) && (token.length != 1 || !strchr("[],-", *token.start)))
       return false;
   plumb_token element = token;
+  (void)plumb_next_token(&s);
+  if (plumb_token_begins(plumb_peek_token(s), "!")) return false;  // An alias, which has no '>'.
   while ((token = plumb_next_token(&s)).length && !plumb_token_is(token, ">")) element = token;
   return element.length > 2 && element.start[element.length - 3] == 'f';
 }

@@ -68,7 +68,7 @@ static MlirValue lower_negate(plumb_builder *b, const mlir_node *node) {
 }
 
 static MlirValue lower_mul(plumb_builder *b, const mlir_node *node) {
-  plumb_type type = plumb_tosa_result_element(node);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   MlirValue x = plumb_cast(b, node->in[0], type), y = plumb_cast(b, node->in[1], type);
   MlirValue shift = plumb_tosa_scalar(node, 2, "shift");
   plumb_number known;
@@ -100,7 +100,7 @@ static MlirValue lower_clz(plumb_builder *b, const mlir_node *node) {
 // i4 and i48 are held in wider types, so they wrap by a pair of shifts.
 static MlirValue lower_cast(plumb_builder *b, const mlir_node *node) {
   MlirValue x = node->in[0];
-  plumb_type type = plumb_tosa_result_element(node);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   bool to_integer = plumb_type_kind(type) & PLUMB_INTEGERS;
   if (plumb_mlir_int(node, "input_unsigned", 0)) x = plumb_as_unsigned(b, x);
   if (to_integer && plumb_is_float(plumb_type_of(b, x))) x = plumb_unary(b, PLUMB_ROUND, x);

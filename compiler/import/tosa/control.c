@@ -24,55 +24,58 @@ static MlirValue lower_while(plumb_builder *b, const mlir_node *node) {
   return plumb_mlir_give(node, plumb_mlir_while(node, (mlir_counter){0}));
 }
 
-static const char *variable_of(plumb_builder *b, MlirOperation op) {
+typedef struct variable {
+  MlirAttribute initial_value;
+  bool is_written;  // Anywhere in the module.
+  MlirValue value;  // That this run has written.
+} variable;
+
+static const char *variable_name(MlirOperation op) {
   MlirAttribute name = plumb_attribute_of(op, "name");
-  return plumb_string_of(b, name.ptr ? name : plumb_attribute_of(op, "sym_name"));
+  return plumb_string_of(name.ptr ? name : plumb_attribute_of(op, "sym_name"));
 }
 
-typedef struct search {
-  plumb_builder *b;
-  const char *name;
-  MlirOperation declaration;
-  bool is_written;
-} search;
+static variable *variable_in(plumb_table *variables, MlirOperation op) {
+  void **slot = plumb_table_at_string(variables, variable_name(op));
+  if (!*slot) *slot = PLUMB_NEW(variables->arena, variable, 1);
+  return *slot;
+}
 
-static MlirWalkResult note_mention(MlirOperation op, void *user) {
-  search *s = user;
+static MlirWalkResult note_mention(MlirOperation op, void *variables) {
   const char *kind = plumb_op_name(op);
-  if (!strstr(kind, "tosa.variable") || strcmp(variable_of(s->b, op), s->name) != 0)
-    return MlirWalkResultAdvance;
-  if (plumb_op_is(op, "tosa.variable")) s->declaration = op;
-  s->is_written |= strstr(kind, "write") != NULL;
+  if (!strstr(kind, "tosa.variable")) return MlirWalkResultAdvance;
+  variable *v = variable_in(variables, op);
+  if (plumb_op_is(op, "tosa.variable")) v->initial_value = plumb_attribute_of(op, "initial_value");
+  v->is_written |= strstr(kind, "write") != NULL;
   return MlirWalkResultAdvance;
 }
 
+static variable *variable_of(const mlir_node *node) {
+  mlir_lowering *l = node->scope->lowering;
+  if (!l->state.count)
+    mlirOperationWalk(mlirModuleGetOperation(l->text->module), note_mention, &l->state,
+                      MlirWalkPreOrder);
+  return variable_in(&l->state, node->source);
+}
+
 // A model is immutable, so nothing that one run writes is there for the next.
-static MlirValue initial_value(const mlir_node *node, const char *name) {
-  search s = {node->b, name};
-  mlirOperationWalk(mlirModuleGetOperation(node->scope->lowering->text->module), note_mention, &s,
-                    MlirWalkPreOrder);
-  if (s.is_written)
-    plumb_unsupported(node->b,
+static MlirValue lower_read(plumb_builder *b, const mlir_node *node) {
+  const variable *v = variable_of(node);
+  const char *name = variable_name(node->source);
+  if (v->value.ptr) return v->value;
+  if (v->is_written)
+    plumb_unsupported(b,
                       "variable '%s' keeps its value from run to run, and a module has no state; "
                       "make it an input and a result",
                       name);
-  MlirAttribute value = {0};
-  if (s.declaration.ptr) value = plumb_attribute_of(s.declaration, "initial_value");
-  if (!value.ptr) plumb_refuse(node->b, "variable '%s' has no value", name);
-  return plumb_mlir_constant(node, value).tensor;
-}
-
-static MlirValue lower_read(plumb_builder *b, const mlir_node *node) {
-  const char *name = variable_of(b, node->source);
-  MlirValue written = {*plumb_table_at_string(&node->scope->lowering->state, name)};
-  return written.ptr ? written : initial_value(node, name);
+  if (!v->initial_value.ptr) plumb_refuse(b, "variable '%s' has no value", name);
+  return plumb_mlir_constant(node, v->initial_value).tensor;
 }
 
 static MlirValue lower_write(plumb_builder *b, const mlir_node *node) {
   if (plumb_kind_of(b, mlirBlockGetParentOperation(b->block)) != PLUMB_OP_FUNCTION)
     plumb_unsupported(b, "a variable cannot be written in a branch or a loop");
-  *plumb_table_at_string(&node->scope->lowering->state, variable_of(b, node->source)) =
-      (void *)node->in[0].ptr;
+  variable_of(node)->value = node->in[0];
   return (MlirValue){0};
 }
 

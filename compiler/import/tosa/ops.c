@@ -4,11 +4,6 @@
 
 #include "import/formulas/sizes.h"
 
-plumb_type plumb_tosa_result_element(const mlir_node *node) {
-  mlir_type type = plumb_mlir_result_type(node, 0);
-  return plumb_held_element(node->b, &type);
-}
-
 MlirValue plumb_tosa_list(const mlir_node *node, size_t index, const char *name) {
   plumb_builder *b = node->b;
   if (node->in[index].ptr) return plumb_flatten(b, node->in[index]);

@@ -12,8 +12,6 @@ extern const mlir_op plumb_tosa_arithmetic[], plumb_tosa_control[], plumb_tosa_l
     plumb_tosa_products[], plumb_tosa_quantization[], plumb_tosa_reductions[],
     plumb_tosa_resizing[], plumb_tosa_shapes[];
 
-// What holds an element of result 0.
-plumb_type plumb_tosa_result_element(const mlir_node *node);
 // Operand `index`, or else the integers of the attribute as i64. Either is made a vector.
 MlirValue plumb_tosa_list(const mlir_node *node, size_t index, const char *name);
 // The same for exactly `count` integers from `least` to 2^31, which must be known now.

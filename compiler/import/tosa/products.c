@@ -10,7 +10,7 @@
 static MlirValue factor_of(const mlir_node *node, size_t index, int rank, size_t zero_index,
                            const char *zero_name) {
   plumb_builder *b = node->b;
-  plumb_type type = plumb_tosa_result_element(node);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   MlirValue x = plumb_mlir_input_of_rank(node, index, rank);
   if (plumb_is_float(type)) return plumb_widen(b, plumb_cast(b, x, type));
   return plumb_less_zero_point(b, x, plumb_tosa_scalar(node, zero_index, zero_name), type);
@@ -28,7 +28,7 @@ static MlirValue with_bias(const mlir_node *node, MlirValue sums) {
   plumb_builder *b = node->b;
   MlirValue bias = plumb_cast_like(b, plumb_mlir_input_of_rank(node, 2, 1), sums);
   bias = plumb_broadcast(b, bias, plumb_shape_of(b, sums));
-  return plumb_cast(b, plumb_add(b, sums, bias), plumb_tosa_result_element(node));
+  return plumb_cast(b, plumb_add(b, sums, bias), plumb_mlir_result_element(node, 0));
 }
 
 // The variant is the number of spatial axes.
@@ -99,7 +99,7 @@ static MlirValue lower_matmul(plumb_builder *b, const mlir_node *node) {
   MlirValue lhs = factor_of(node, 0, left, 2, "a_zp"), rhs = factor_of(node, 1, right, 3, "b_zp");
   if (left < 2 || right < 2) plumb_refuse(b, "its operands must be matrices");
   if (node->op->variant) rhs = plumb_swap_last_axes(b, rhs);
-  return plumb_cast(b, plumb_matmul(b, lhs, rhs), plumb_tosa_result_element(node));
+  return plumb_cast(b, plumb_matmul(b, lhs, rhs), plumb_mlir_result_element(node, 0));
 }
 
 // Along the last axis, which then changes places with the one before it.

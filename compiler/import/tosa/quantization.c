@@ -34,7 +34,7 @@ static bool is_unsigned(const mlir_node *node, const char *flag, plumb_type type
 
 static MlirValue lower_rescale(plumb_builder *b, const mlir_node *node) {
   MlirValue x = node->in[0];
-  plumb_type from = plumb_type_of(b, x), to = plumb_tosa_result_element(node);
+  plumb_type from = plumb_type_of(b, x), to = plumb_mlir_result_element(node, 0);
   if (!(plumb_type_kind(from) & PLUMB_INTEGERS) || !(plumb_type_kind(to) & PLUMB_INTEGERS))
     plumb_refuse(b, "it takes and gives integers");
   bool from_unsigned = is_unsigned(node, "input_unsigned", from);

@@ -49,7 +49,7 @@ static MlirValue lower_arg_extreme(plumb_builder *b, const mlir_node *node) {
   int axis = axis_of(node);
   MlirValue positions =
       plumb_squeeze(b, plumb_arg_extreme(b, fn, x, axis, false), plumb_axis(axis));
-  return plumb_cast(b, positions, plumb_tosa_result_element(node));
+  return plumb_cast(b, positions, plumb_mlir_result_element(node, 0));
 }
 
 // The adaptive forms have the kernel, the strides and the padding as operands from `first` on.
@@ -75,7 +75,7 @@ static MlirValue divide_fixed(plumb_builder *b, MlirValue sum, MlirValue count) 
 
 static MlirValue lower_average_pool(plumb_builder *b, const mlir_node *node) {
   MlirValue x = node->in[0];
-  plumb_type type = plumb_tosa_result_element(node);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   plumb_pooling pooling = pooling_of(node, 3);
   if (plumb_is_float(type))
     return plumb_cast(b, plumb_average_windows(b, plumb_widen(b, x), &pooling, NULL), type);

@@ -77,7 +77,7 @@ static MlirValue linear(plumb_builder *b, MlirValue x, int axis, places p, plumb
 
 static MlirValue lower_resize(plumb_builder *b, const mlir_node *node) {
   MlirValue x = plumb_mlir_input_of_rank(node, 0, 4);
-  plumb_type type = plumb_tosa_result_element(node);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   plumb_type wide = type == PLUMB_F16 || type == PLUMB_BF16 ? PLUMB_F32 : type;
   bool is_linear = plumb_mlir_choice(node, "mode", "NEAREST_NEIGHBOR NEAREST BILINEAR") == 2;
   for (int axis = 2; axis >= 1; axis--) {

@@ -20,7 +20,7 @@ static const char *row_name(plumb_builder *b, MlirOperation op) {
   if (!plumb_op_is(op, "tosa.custom")) return plumb_op_name(op);
   MlirAttribute name = plumb_attribute_of(op, "operator_name");
   if (!name.ptr) name = plumb_attribute_of(op, "identifier");
-  return plumb_format(b->arena, "tosa.custom \"%s\"", plumb_string_of(b, name));
+  return plumb_format(b->arena, "tosa.custom \"%s\"", plumb_string_of(name));
 }
 
 static const mlir_op *const tables[] = {

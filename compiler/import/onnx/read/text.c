@@ -87,7 +87,7 @@ static onnx_attribute read_scalars(reader *r, const char *name, MlirAttribute va
     if (!kind || kind != scalar_kind(item)) return (onnx_attribute){name};
     if (kind == ONNX_INT) ints[i] = plumb_integer_of(item);
     if (kind == ONNX_FLOAT) floats[i] = (float)mlirFloatAttrGetValueDouble(item);
-    strings[i] = plumb_string_of(r->b, item);
+    strings[i] = plumb_string_of(item);
   }
   if (is_list) kind += ONNX_INTS - ONNX_INT;
   return (onnx_attribute){name, NULL, kind, count, ints, floats, strings};
@@ -126,18 +126,23 @@ static int read_opset(reader *r, MlirOperation op) {
 }
 
 // The `op` of a node that calls the function.
-static const char *function_key(reader *r, MlirStringRef name) {
-  return plumb_format(r->b->arena, "@%s", plumb_copy_ref(r->b, name));
+static const char *function_key(reader *r, const char *name) {
+  return plumb_format(r->b->arena, "@%s", name);
+}
+
+// In generic form, the operator is an attribute.
+static const char *operator_of(reader *r, MlirOperation op) {
+  if (plumb_op_is(op, "std.call"))
+    return function_key(r, plumb_string_of(plumb_attribute_of(op, "callee")));
+  const char *name = plumb_op_is(op, "torch.operator") ? plumb_string_of(plumb_attribute_of(op, "name")) : plumb_op_name(op);
+  return after(name, "onnx.") ? after(name, "onnx.") : name;
 }
 
 static onnx_source_node read_node(reader *r, MlirOperation op) {
   plumb_builder *b = r->b;
   plumb_text_place place = plumb_place_of(b, &r->text, mlirOperationGetLocation(op));
-  const char *name = plumb_op_name(op), *onnx_name = after(name, "onnx.");
-  onnx_source_node node = {place.name ? place.name : name, onnx_name ? onnx_name : name,
+  onnx_source_node node = {place.name ? place.name : plumb_op_name(op), operator_of(r, op),
                            .line = place.line, .column = place.column};
-  if (!strcmp(name, "func.call"))
-    node.op = function_key(r, mlirFlatSymbolRefAttrGetValue(plumb_attribute_of(op, "callee")));
   b->loc = plumb_source_location(b, &node);
   node.opset = read_opset(r, op);
   for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
@@ -159,8 +164,7 @@ static onnx_source_node read_node(reader *r, MlirOperation op) {
 static void read_arguments(reader *r, MlirBlock block, onnx_graph *graph) {
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(block); i++) {
     MlirValue argument = mlirBlockGetArgument(block, i);
-    const char *name = plumb_place_of(r->b, &r->text, mlirValueGetLocation(argument)).name;
-    define(r, argument, name ? name + (*name == '%') : plumb_format(r->b->arena, "arg%d", (int)i));
+    define(r, argument, plumb_argument_name(r->b, &r->text, argument));
     PLUMB_PUSH(r->b->arena, graph->inputs, read_port(r, argument));
   }
 }
@@ -189,7 +193,7 @@ static void read_metadata(reader *r, onnx_model *model) {
   static const char *const keys[] = {"producer_name", "producer_version"};
   for (size_t i = 0; i < PLUMB_COUNT(keys); i++) {
     const char *attribute = plumb_format(r->b->arena, "torch.onnx_meta.%s", keys[i]);
-    const char *value = plumb_string_of(r->b, plumb_attribute_of(r->function, attribute));
+    const char *value = plumb_string_of(plumb_attribute_of(r->function, attribute));
     if (*value) PLUMB_PUSH(r->b->arena, model->metadata, (plumb_module_property){keys[i], value});
   }
 }
@@ -201,11 +205,11 @@ static void read_function(reader *r, onnx_model *model) {
   if (mlirBlockIsNull(mlirRegionGetFirstBlock(body))) return;
   r->taken = (plumb_table){.arena = b->arena};
   b->loc = mlirLocationUnknownGet(b->context);
-  const char *name = plumb_string_of(r->b, plumb_attribute_of(r->function, "sym_name"));
+  const char *name = plumb_string_of(plumb_attribute_of(r->function, "sym_name"));
   onnx_function function = {read_graph(r, name, body)};
-  if (!strcmp(plumb_string_of(r->b, plumb_attribute_of(r->function, "sym_visibility")),
+  if (!strcmp(plumb_string_of(plumb_attribute_of(r->function, "sym_visibility")),
               "private")) {
-    *plumb_table_at_string(&model->functions, function_key(r, plumb_ref(name))) =
+    *plumb_table_at_string(&model->functions, function_key(r, name)) =
         plumb_arena_copy(b->arena, &function, sizeof function);
     return;
   }
@@ -214,7 +218,7 @@ static void read_function(reader *r, onnx_model *model) {
 }
 
 onnx_model *plumb_read_torch_onnx(plumb_builder *b, plumb_bytes text) {
-  reader r = {b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax}}),
+  reader r = {b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax, plumb_builtin_syntax}}),
               .names.arena = b->arena};
   onnx_model *model = PLUMB_NEW(b->arena, onnx_model, 1);
   model->functions.arena = b->arena;

@@ -131,7 +131,7 @@ static MlirValue lower_potrf(plumb_builder *b, const mlir_node *node) {
   plumb_axes matrix = plumb_axis_range(rank - 2, rank);
   MlirValue failed = plumb_reduce(b, PLUMB_OR, plumb_is_nan(b, factor.real), matrix);
   node->out[1].tensor =
-      plumb_cast(b, plumb_squeeze(b, failed, matrix), plumb_hlo_result_element(node, 1));
+      plumb_cast(b, plumb_squeeze(b, failed, matrix), plumb_mlir_result_element(node, 1));
   return plumb_hlo_give(node, factor);
 }
 

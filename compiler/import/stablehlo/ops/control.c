@@ -1,8 +1,6 @@
 // control.c: branches, loops, tuples, and the operations that only pass values on.
 #include "import/mlir/control.h"
 
-#include <string.h>
-
 #include "import/stablehlo/node.h"
 #include "ir/control.h"
 #include "ir/ops.h"
@@ -51,11 +49,6 @@ static MlirValue lower_case(plumb_builder *b, const mlir_node *node) {
   return plumb_mlir_give(node, plumb_mlir_case(node, index, own));
 }
 
-static bool is_op(MlirOperation op, const char *name, size_t operands) {
-  const char *dot = op.ptr ? strchr(plumb_op_name(op), '.') : NULL;
-  return dot && !strcmp(dot + 1, name) && plumb_operand_count(op) == operands;
-}
-
 static plumb_dim known_integer(plumb_builder *b, MlirValue x) {
   bool is_count = x.ptr && !plumb_rank_of(b, x) &&
                   (plumb_type_of(b, x) == PLUMB_I32 || plumb_type_of(b, x) == PLUMB_I64);
@@ -66,7 +59,7 @@ static plumb_dim known_integer(plumb_builder *b, MlirValue x) {
 // Of a source value in one of a loop's regions, if it is known before the loop.
 static plumb_dim known_before(const mlir_node *node, int region, MlirValue source) {
   MlirOperation op = plumb_producer(source);
-  if (is_op(op, "constant", 0) && plumb_attribute_of(op, "value").ptr)
+  if (plumb_hlo_is_op(op, "constant", 0) && plumb_attribute_of(op, "value").ptr)
     return known_integer(node->b,
                          plumb_mlir_constant(node, plumb_attribute_of(op, "value")).tensor);
   for (size_t i = 0; i < node->input_count; i++)
@@ -76,12 +69,18 @@ static plumb_dim known_before(const mlir_node *node, int region, MlirValue sourc
   return outer ? known_integer(node->b, outer->tensor) : NULL;
 }
 
+// Whether it is known, and a difference of two such cannot wrap.
+static bool is_modest(plumb_dim x) {
+  return x && plumb_dim_range(x).low >= -PLUMB_LARGEST_DIMENSION &&
+         plumb_dim_range(x).high <= PLUMB_LARGEST_DIMENSION;
+}
+
 // Matches `while x < limit: x = x + 1` for operand i.
 static mlir_counter find_counter(const mlir_node *node, size_t i) {
   mlir_node test = *node;
   test.source = plumb_producer(plumb_mlir_yielded(node, MLIR_CONDITION, 0));
   MlirOperation step = plumb_producer(plumb_mlir_yielded(node, MLIR_BODY, i));
-  if (!is_op(test.source, "compare", 2) || !is_op(step, "add", 2) ||
+  if (!plumb_hlo_is_op(test.source, "compare", 2) || !plumb_hlo_is_op(step, "add", 2) ||
       plumb_operand(test.source, 0).ptr != plumb_mlir_argument(node, MLIR_CONDITION, i).ptr ||
       plumb_operand(step, 0).ptr != plumb_mlir_argument(node, MLIR_BODY, i).ptr ||
       plumb_mlir_choice(&test, "comparison_direction", "EQ LT LE NE GE GT") != 1)
@@ -89,9 +88,7 @@ static mlir_counter find_counter(const mlir_node *node, size_t i) {
   plumb_dim first = known_integer(node->b, node->in[i]);
   plumb_dim limit = known_before(node, MLIR_CONDITION, plumb_operand(test.source, 1));
   plumb_dim increment = known_before(node, MLIR_BODY, plumb_operand(step, 1));
-  if (!first || !limit || !increment || !plumb_dim_is(increment, 1) ||
-      plumb_dim_range(first).low < INT32_MIN ||
-      plumb_dim_range(limit).high > PLUMB_LARGEST_DIMENSION)
+  if (!is_modest(first) || !is_modest(limit) || !increment || !plumb_dim_is(increment, 1))
     return (mlir_counter){0};
   return (mlir_counter){i, first,
                         plumb_dim_max(plumb_dim_sub(limit, first), plumb_dim_of(node->b, 0))};

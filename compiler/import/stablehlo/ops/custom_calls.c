@@ -1,6 +1,4 @@
 // custom_calls.c: the custom calls that only annotate a value, or assert something about shapes.
-#include <string.h>
-
 #include "import/stablehlo/node.h"
 #include "ir/control.h"
 #include "ir/ops.h"
@@ -16,7 +14,7 @@ static plumb_dim known_size(const mlir_node *node, MlirValue source) {
 static bool require_comparison(plumb_builder *b, const mlir_node *node) {
   mlir_node test = *node;
   test.source = plumb_producer(plumb_operand(node->source, 0));
-  if (!test.source.ptr || !plumb_mlir_has(&test, "comparison_direction")) return false;
+  if (!plumb_hlo_is_op(test.source, "compare", 2)) return false;
   plumb_dim x = known_size(node, plumb_operand(test.source, 0));
   plumb_dim y = known_size(node, plumb_operand(test.source, 1));
   int direction = plumb_mlir_choice(&test, "comparison_direction", "EQ GE LE NE GT LT");

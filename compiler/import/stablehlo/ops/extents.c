@@ -57,7 +57,7 @@ static MlirValue lower_count(plumb_builder *b, const mlir_node *node) {
 
 static MlirValue lower_split(plumb_builder *b, const mlir_node *node) {
   int length = plumb_list_length(b, node->in[0], "shape");
-  int64_t at = plumb_hlo_static(b, plumb_list_dims(b, node->in[1], "axis")[0], -length, "the axis");
+  int64_t at = plumb_hlo_static(b, *plumb_hlo_list(node, 1, "axis", 1, 0), -length, "the axis");
   plumb_dim head = plumb_dim_of(b, at == length ? at : plumb_wrap_axis(b, at, length));
   node->out[1].tensor =
       plumb_narrow(b, node->in[0], 0, head, plumb_dim_sub(plumb_dim_of(b, length), head));

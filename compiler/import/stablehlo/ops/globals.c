@@ -4,7 +4,7 @@
 #include "import/stablehlo/node.h"
 
 static MlirValue lower_global(plumb_builder *b, const mlir_node *node) {
-  const char *name = plumb_string_of(b, plumb_mlir_attribute(node, "global"));
+  const char *name = plumb_string_of(plumb_mlir_attribute(node, "global"));
   MlirOperation global = plumb_mlir_symbol(node, name);
   if (!global.ptr) plumb_refuse(b, "the global '%s' is not defined", name);
   MlirAttribute value = plumb_attribute_of(global, "initial_value");

@@ -9,7 +9,7 @@ typedef MlirValue product(const mlir_node *node, MlirValue lhs, MlirValue rhs);
 
 // The result's type, unless that would round an operand before it is multiplied.
 static plumb_type working_type(plumb_builder *b, const mlir_node *node) {
-  plumb_type type = plumb_hlo_result_element(node, 0);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   for (int i = 0; i < 2; i++) {
     plumb_type operand = plumb_type_of(b, node->in[i]);
     if (!plumb_is_float(operand) || operand == type) continue;
@@ -32,7 +32,7 @@ static MlirValue multiply(plumb_builder *b, const mlir_node *node, product *time
     }
   size_t count = parts[1].ptr ? 2 : 1;
   for (size_t i = 0; i < count; i++)
-    parts[i] = plumb_cast(b, parts[i], plumb_hlo_result_element(node, 0));
+    parts[i] = plumb_cast(b, parts[i], plumb_mlir_result_element(node, 0));
   return plumb_hlo_give_tensors(node, count, parts);
 }
 
@@ -166,7 +166,7 @@ static MlirValue dot(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
 }
 
 static const char *equation_of(const mlir_node *node) {
-  return plumb_string_of(node->b, plumb_mlir_attribute(node, "einsum_config"));
+  return plumb_string_of(plumb_mlir_attribute(node, "einsum_config"));
 }
 
 static MlirValue einsum(const mlir_node *node, MlirValue lhs, MlirValue rhs) {

@@ -141,7 +141,7 @@ static MlirValue lower_bit_generator(plumb_builder *b, const mlir_node *node) {
   for (int i = 0; i < 3; i++)
     state[i] = plumb_narrow(b, words, 0, plumb_dim_of(b, i % count), plumb_dim_of(b, 1));
   plumb_shape shape = plumb_hlo_shape(node, 1, 1);
-  plumb_type type = plumb_hlo_result_element(node, 1);
+  plumb_type type = plumb_mlir_result_element(node, 1);
   MlirValue bits = (is_threefry ? generate_threefry : generate_philox)(b, state, shape,
                                                                        plumb_type_size(type) == 8);
   MlirValue like = plumb_real(b, type, 0);

@@ -67,7 +67,7 @@ static MlirValue lower_pad(plumb_builder *b, const mlir_node *node) {
 static MlirValue lower_iota(plumb_builder *b, const mlir_node *node) {
   plumb_shape shape = plumb_hlo_shape(node, 0, 0);
   int axis = plumb_mlir_axis(node, "iota_dimension", shape.rank);
-  plumb_type type = plumb_hlo_result_element(node, 0);
+  plumb_type type = plumb_mlir_result_element(node, 0);
   MlirValue steps = plumb_cast(b, plumb_iota(b, shape.dims[axis]), type);
   if (plumb_mlir_result_type(node, 0).is_complex)
     node->out[0].imaginary = plumb_full(b, type, 0, &shape);
@@ -77,7 +77,7 @@ static MlirValue lower_iota(plumb_builder *b, const mlir_node *node) {
 static MlirValue lower_get_size(plumb_builder *b, const mlir_node *node) {
   int axis = plumb_mlir_axis(node, "dimension", plumb_rank_of(b, node->in[0]));
   MlirValue size = plumb_size(b, PLUMB_I64, plumb_size_of(b, node->in[0], axis));
-  return plumb_cast(b, size, plumb_hlo_result_element(node, 0));
+  return plumb_cast(b, size, plumb_mlir_result_element(node, 0));
 }
 
 // Elements beyond the old size are undefined, and here zero.

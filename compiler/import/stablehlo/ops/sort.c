@@ -9,6 +9,7 @@ typedef struct comparator {
   const hlo_body *body;
   size_t *part;    // For each argument, the tensor that it is an element of,
   bool *is_right;  // and which of the two.
+  plumb_table *mirrors;  // The pairs of terms found so far, since a key may use one many times.
 } comparator;
 
 typedef struct sort_key {
@@ -20,7 +21,8 @@ typedef PLUMB_LIST(sort_key) sort_keys;
 static comparator read_comparator(const mlir_node *node, size_t operands, size_t tensors) {
   plumb_arena *arena = node->b->arena;
   comparator c = {plumb_hlo_read_body(node, 0, 2 * tensors, 1),
-                  PLUMB_NEW(arena, size_t, 2 * tensors), PLUMB_NEW(arena, bool, 2 * tensors)};
+                  PLUMB_NEW(arena, size_t, 2 * tensors), PLUMB_NEW(arena, bool, 2 * tensors), PLUMB_NEW(arena, plumb_table, 1)};
+  c.mirrors->arena = arena;
   for (size_t i = 0, first = 0; i < operands; i++) {
     size_t parts = node->operands[i].imaginary.ptr ? 2 : 1;
     for (size_t k = 0; k < 2 * parts; k++) {
@@ -41,8 +43,10 @@ static bool are_mirrored(const comparator *c, const hlo_term *left, const hlo_te
   if (left->fn == PLUMB_FN_COUNT)
     return c->part[left->argument] == c->part[right->argument] && !c->is_right[left->argument] &&
            c->is_right[right->argument];
-  for (int i = 0; i < 3; i++)
+  void **mirror = plumb_table_at_pointer(c->mirrors, left);
+  for (int i = 0; *mirror != right && i < 3; i++)
     if (!are_mirrored(c, left->operands[i], right->operands[i], depth + 1)) return false;
+  *mirror = (void *)right;
   return true;
 }
 
@@ -142,12 +146,17 @@ static MlirValue lower_sort(plumb_builder *b, const mlir_node *node) {
 }
 
 // An attribute of the operation's, or of the composite or custom call that stands for it.
-static int64_t setting_of(const mlir_node *node, const char *name) {
+static MlirAttribute find_setting(const mlir_node *node, const char *name) {
   static const char *const holders[] = {"composite_attributes", "mhlo.attributes",
                                         "mhlo.backend_config"};
   MlirAttribute a = plumb_attribute_of(node->source, name);
   for (size_t i = 0; !a.ptr && i < PLUMB_COUNT(holders); i++)
     a = plumb_entry_of(plumb_attribute_of(node->source, holders[i]), name);
+  return a;
+}
+
+static int64_t setting_of(const mlir_node *node, const char *name) {
+  MlirAttribute a = find_setting(node, name);
   if (!plumb_is_integer(a)) plumb_refuse(node->b, "attribute '%s' must be an integer", name);
   return plumb_integer_of(a);
 }
@@ -171,10 +180,10 @@ static MlirValue lower_approximate_top_k(plumb_builder *b, const mlir_node *node
 static MlirValue lower_top_k(plumb_builder *b, const mlir_node *node) {
   MlirValue x = node->in[0], key = x;
   if (plumb_is_float(plumb_type_of(b, x))) key = plumb_express(b, "x: total_order(x)", &x);
-  bool largest = plumb_mlir_int(node, "largest", true);
+  bool largest = !find_setting(node, "largest").ptr || setting_of(node, "largest");
   plumb_dim count = read_count(node, "k");
   MlirValue order = first_of(b, plumb_sort(b, key, largest), count);
-  node->out[1].tensor = plumb_cast(b, order, plumb_hlo_result_element(node, 1));
+  node->out[1].tensor = plumb_cast(b, order, plumb_mlir_result_element(node, 1));
   return permuted(b, x, order);
 }
 

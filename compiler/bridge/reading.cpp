@@ -1,5 +1,7 @@
-#include "bridge/resources.h"
+// reading.cpp: forwards the calls of reading.h.
+#include "bridge/reading.h"
 
+#include <llvm/Support/ConvertUTF.h>
 #include <mlir/CAPI/IR.h>
 #include <mlir/CAPI/Support.h>
 #include <mlir/IR/BuiltinAttributes.h>
@@ -17,4 +19,17 @@ MlirStringRef plumb_resource_blob(MlirAttribute resource) {
   const mlir::AsmResourceBlob *blob = handle(resource).getBlob();
   if (!blob) return {nullptr, 0};
   return {blob->getData().data(), blob->getData().size()};
+}
+
+MlirOperation plumb_last_operation(MlirBlock block) {
+  return wrap(unwrap(block)->empty() ? nullptr : &unwrap(block)->back());
+}
+
+bool plumb_decode_utf16(MlirStringRef bytes, MlirStringCallback write, void *user) {
+  llvm::ArrayRef<char> given(bytes.data, bytes.length);
+  std::string text;
+  if (!llvm::hasUTF16ByteOrderMark(given) || !llvm::convertUTF16ToUTF8String(given, text))
+    return false;
+  write(wrap(llvm::StringRef(text)), user);
+  return true;
 }

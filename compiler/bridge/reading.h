@@ -1,0 +1,25 @@
+// reading.h: what the C APIs lack for reading a model that is MLIR.
+#ifndef PLUMB_BRIDGE_READING_H
+#define PLUMB_BRIDGE_READING_H
+
+#include <mlir-c/IR.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Of a dense_resource attribute, to whose context both belong. The blob's data is NULL if the text
+// did not supply it.
+MlirStringRef plumb_resource_name(MlirAttribute resource);
+MlirStringRef plumb_resource_blob(MlirAttribute resource);
+
+// Null for an empty block. Unlike mlirBlockGetTerminator, it finds an unregistered operation too.
+MlirOperation plumb_last_operation(MlirBlock block);
+
+// Writes text that has a UTF-16 byte order mark as UTF-8. False if it is no such text.
+bool plumb_decode_utf16(MlirStringRef bytes, MlirStringCallback write, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
