@@ -37,14 +37,16 @@ static bool is_text(plumb_bytes model) {
 static plumb_token operation_name(plumb_token before, plumb_token token, plumb_token after) {
   bool is_string = *token.start == '"';
   bool may_be = is_string ? plumb_token_is(after, "(") : !plumb_token_is(after, "=");
-  if (!may_be || plumb_token_is(before, "(") || plumb_token_is(before, "<")) return (plumb_token){0};
+  if (!may_be || plumb_token_is(before, "(") || plumb_token_is(before, "<"))
+    return (plumb_token){0};
   return (plumb_token){token.start + is_string, token.length - is_string};
 }
 
 static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
   bool torch_types = false, has_function = false;
   plumb_scanner scanner = plumb_scan_text(model);
-  for (plumb_token token, before = {0}; (token = plumb_next_token(&scanner)).length; before = token) {
+  for (plumb_token token, before = {0}; (token = plumb_next_token(&scanner)).length;
+       before = token) {
     torch_types |= plumb_token_is(token, "!torch.vtensor");
     has_function |= plumb_token_is(token, "func.func") || plumb_token_is(token, "\"func.func\"");
     plumb_token name = operation_name(before, token, plumb_peek_token(scanner));
@@ -83,7 +85,9 @@ plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
   if (file.size < 2 || mark[0] + mark[1] != 0xff + 0xfe) return file;
   if (!plumb_decode_utf16(mlirStringRefCreate(file.data, file.size), plumb_append_ref, &text) ||
       !is_text((plumb_bytes){text.data, text.length}))
-    plumb_refuse(b, "the file begins like UTF-16 text, but is not; PowerShell's '>' does that to a binary file, so have it written with -o");
+    plumb_refuse(b,
+                 "the file begins like UTF-16 text, but is not; PowerShell's '>' does that to a "
+                 "binary file, so have it written with -o");
   return (plumb_bytes){text.data, text.length};
 }
 

@@ -1,6 +1,5 @@
 """HLO that JAX does not write: rarer operations, older syntax, TensorFlow's forms, and faults."""
 
-import re
 import shlex
 import subprocess
 import sys
@@ -12,29 +11,12 @@ import pytest
 from jax import lax
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+from mlir_text import function, spelled
 
 from helpers import assert_refusal
 from jax_cases import assert_runs, compile_text, export, run_with_xla, sample
 
 X, V, INDICES = sample("float32", 2, 3), sample("float32", 3), np.array([[2, 0], [1, 1]], np.int32)
-ARGUMENTS = "%x: <2x3xf32>, %v: <3xf32>, %i: <2x2xi32>"
-
-
-def spelled(text):
-    """<2xf32> is short for tensor<2xf32>."""
-    return re.sub(
-        r"(?<![\w.])(?<!tensor )<((?:[\d?]+x)*(?:u?i\d+|f\d+|index|complex<f32>))>",
-        r"tensor<\1>",
-        text,
-    )
-
-
-def function(body, results, arguments=ARGUMENTS, keyword="func.func"):
-    """`results` is "%a: type, %b: type"."""
-    names, types = zip(*(result.split(": ") for result in results.split(", ")), strict=True)
-    types = ", ".join(types)
-    head = f"{keyword} @main({arguments}) -> ({types}) {{"
-    return spelled(f"{head}\n{body.strip()}\nreturn {', '.join(names)} : {types}\n}}\n")
 
 
 def generic(text):

@@ -97,3 +97,28 @@ def test_private_functions_are_called_and_public_ones_exported(plumb):
     module = plumb.compile(text)
     results = [plumb.run(module, [X], f"--function={f}")[0].tolist() for f in ("main", "other one")]
     assert results == [[-1, 2], [1, 2]]
+
+
+def test_a_call_inside_a_loop(plumb):
+    count, flag = "!torch.vtensor<[],si64>", "!torch.vtensor<[],i1>"
+    body = f"""%y = torch.operator "onnx.Loop"(%n, %c, %x) : ({count}, {flag}, {T}) -> {T} {{
+    ^bb0(%i: {count}, %more: {flag}, %a: {T}):
+      %b = func.call @twice(%a) : ({T}) -> {T}
+      torch.operator_terminator %more, %b : {flag}, {T}
+    }}"""
+    text = function(body, arguments=f"%x: {T}, %n: {count}, %c: {flag}")
+    text += function(node("%y", "Add", "%x", "%x"), "private @twice")
+    assert result_of(plumb, text, X, np.int64(3), np.array(True)) == [8, -16]
+
+
+def test_a_node_with_an_empty_name_is_not_an_omitted_input(plumb):
+    one = "!torch.vtensor<[],f32>"
+    body = f"""%low = torch.operator "onnx.Neg"(%m) : ({one}) -> {one} loc("")
+    %y = torch.operator "onnx.Clip"(%x, %low) : ({T}, {one}) -> {T}"""
+    text = function(body, arguments=f'%x: {T} loc(""), %m: {one} loc("%")')
+    assert result_of(plumb, text, X, np.float32(1)) == [1, -1]
+
+
+def test_generic_form(plumb):
+    body = f'%y = "torch.operator"(%x) <{{name = "onnx.Neg"}}> : ({T}) -> {T}'
+    assert result_of(plumb, function(body)) == [-1, 2]

@@ -229,6 +229,11 @@ def test_variables_that_hold_no_state(plumb):
         ("%3 = tosa.abs %2 : (tensor<2xf32>) -> tensor<3xf32>", ["'%3' (tosa.abs)", "2", "3"]),
         ("%3 = tosa.reverse %2 axis(1) : (tensor<2xf32>) -> tensor<2xf32>", ["axis 1"]),
         ("%3 = tosa.reverse %2 axis 1 : (tensor<2xf32>) -> tensor<2xf32>", ["line 9", "'('"]),
+        (
+            '%3 = "tosa.const"() {values = dense<["a", "b"]> : tensor<2x!quant.uniform<i8:f32, 1.0>>}'
+            " : () -> tensor<2xi8>",
+            ["hexadecimal"],
+        ),
         ("%3 = tosa.pad %2 : (tensor<2xf32>) -> tensor<2xf32>", ["at least 2 operands"]),
         ("%3 = tosa.tile %2 : (tensor<2xf32>) -> tensor<2xf32>", ["'multiples' is missing"]),
         (

@@ -35,13 +35,31 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 // The first are small, and come up most.
-static const char *const numbers[] = {
-    "0", "1", "2", "3", "4", "7", "24", "25", "33", "64", "513", "4097", "65536", "16777217",
-    "2147483647", "2147483648", "4294967297", "1099511627776", "281474976710656",
-    "4611686018427387904", "9223372036854775807", "9223372036854775808"};
+static const char *const numbers[] = {"0",
+                                      "1",
+                                      "2",
+                                      "3",
+                                      "4",
+                                      "7",
+                                      "24",
+                                      "25",
+                                      "33",
+                                      "64",
+                                      "513",
+                                      "4097",
+                                      "65536",
+                                      "16777217",
+                                      "2147483647",
+                                      "2147483648",
+                                      "4294967297",
+                                      "1099511627776",
+                                      "281474976710656",
+                                      "4611686018427387904",
+                                      "9223372036854775807",
+                                      "9223372036854775808"};
 static const char *const elements[] = {
-    "i1",  "i8",  "i32", "i64", "f32",  "f16",   "bf16", "f64", "complex<f32>", "ui8",
-    "ui64", "i4", "i16", "i48", "ui1",  "si64", "index", "f8E5M2", "complex<i8>"};
+    "i1",   "i8", "i32", "i64", "f32", "f16",  "bf16",  "f64",    "complex<f32>", "ui8",
+    "ui64", "i4", "i16", "i48", "ui1", "si64", "index", "f8E5M2", "complex<i8>"};
 
 typedef struct mutation {
   plumb_arena arena;
@@ -68,7 +86,8 @@ typedef enum token_kind { NUMBER, SHAPE, VALUE, OPERATION, WORD, PUNCTUATION } t
 
 static token_kind kind_of(plumb_token token, plumb_token before) {
   char first = *token.start;
-  if (plumb_token_is(before, "<") && (plumb_type_named(token) || memchr(token.start, 'x', token.length)))
+  if (plumb_token_is(before, "<") &&
+      (plumb_type_named(token) || memchr(token.start, 'x', token.length)))
     return SHAPE;
   if (isdigit((unsigned char)first)) return NUMBER;
   if (first == '%' || first == '^' || first == '@') return VALUE;
@@ -88,7 +107,8 @@ static plumb_token any_token(mutation *m, plumb_scanner text, token_kind kind) {
 static plumb_token any_line(mutation *m, plumb_scanner text) {
   const char *start = text.at + below(m, (size_t)(text.end - text.at)), *end = start;
   while (start > text.at && start[-1] != '\n') start--;
-  while (end < text.end && *end++ != '\n') {}
+  while (end < text.end && *end++ != '\n') {
+  }
   return (plumb_token){start, (size_t)(end - start)};
 }
 

@@ -139,7 +139,8 @@ static jump lower_step(flow *f, jump at, MlirBlock end) {
 static mlir_values follow(flow *f, jump next, MlirBlock end) {
   if (f->scope->depth++ > PLUMB_DEEPEST_CALLS)
     plumb_unsupported(
-        f->b, "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
+        f->b,
+        "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
         PLUMB_DEEPEST_CALLS);
   for (size_t steps = 0; next.block.ptr != end.ptr; steps++) {
     block_facts *facts = next.block.ptr ? facts_of(f, next.block) : NULL;

@@ -14,11 +14,12 @@ static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t co
 
 // Chooses among the regions from `first` to `end` - 1 by halves, so that many nest only a little.
 static mlir_values branch_among(const mlir_node *node, int first, int end, plumb_dim index,
-                               const mlir_values *arguments) {
+                                const mlir_values *arguments) {
   plumb_builder *b = node->b;
   if (first + 1 >= end) return plumb_mlir_region(node, first, arguments[first]);
   int middle = (first + end) / 2;
-  plumb_dim nearest = plumb_dim_max(plumb_dim_min(index, plumb_dim_of(b, middle - 1)), plumb_dim_of(b, first));
+  plumb_dim nearest =
+      plumb_dim_max(plumb_dim_min(index, plumb_dim_of(b, middle - 1)), plumb_dim_of(b, first));
   plumb_dim taken = plumb_dim_equal(index, nearest);
   if (plumb_dim_is(taken, 1)) return branch_among(node, first, middle, index, arguments);
   if (plumb_dim_is(taken, 0)) return branch_among(node, middle, end, index, arguments);
@@ -41,7 +42,7 @@ mlir_values plumb_mlir_if(const mlir_node *node, MlirValue condition, mlir_value
   if (plumb_region_count(node->source) != 2) plumb_refuse(b, "it must have two regions");
   plumb_dim truth = plumb_bind(b, condition, "condition", (plumb_range){0, 1});
   return branch_among(node, 0, 2, plumb_dim_sub(plumb_dim_of(b, 1), truth),
-                     (mlir_values[]){if_true, if_false});
+                      (mlir_values[]){if_true, if_false});
 }
 
 MlirValue plumb_mlir_argument(const mlir_node *node, int region, size_t index) {

@@ -1,5 +1,7 @@
 #include "import/mlir/node.h"
 
+#include "import/formulas/axes.h"
+#include "import/formulas/sizes.h"
 #include "import/mlir/scope.h"
 #include "ir/ops.h"
 
@@ -37,6 +39,19 @@ MlirValue plumb_mlir_input_of_rank(const mlir_node *node, size_t index, int rank
   if (found != rank)
     plumb_refuse(node->b, "operand %zu has rank %d, but needs %d", index, found, rank);
   return node->in[index];
+}
+
+const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const char *name, int count) {
+  list = plumb_flatten(b, list);
+  int length = plumb_list_length(b, list, name);
+  if (length != count) plumb_refuse(b, "'%s' has %d entries, but needs %d", name, length, count);
+  const plumb_dim *dims = plumb_list_dims(b, list, name);
+  for (int i = 0; i < count; i++) {
+    plumb_range range = plumb_dim_range(dims[i]);
+    if (range.low > PLUMB_MOST_ELEMENTS || range.high < -PLUMB_MOST_ELEMENTS)
+      plumb_refuse(b, "'%s' holds %s, which is beyond 2^48", name, plumb_dim_text(dims[i]));
+  }
+  return dims;
 }
 
 MlirBlock plumb_mlir_block(const mlir_node *node, int region) {

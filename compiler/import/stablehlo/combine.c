@@ -69,7 +69,8 @@ static bool finds_extreme(const hlo_body *body, plumb_fn fn) {
     if (term->outside.ptr || (term->fn != PLUMB_FN_COUNT && !chooses && term->type != PLUMB_BOOL))
       return false;
     const hlo_term *const *x = term->operands + (term->fn == PLUMB_SELECT);
-    if (term->fn != PLUMB_FN_COUNT && x[0]->type != PLUMB_BOOL && (!x[1] || is_index(x[0]) != is_index(x[1])))
+    if (term->fn != PLUMB_FN_COUNT && x[0]->type != PLUMB_BOOL &&
+        (!x[1] || is_index(x[0]) != is_index(x[1])))
       return false;
   }
   if (!(plumb_type_kind(body->arguments.items[1]->type) & PLUMB_INTEGERS)) return false;

@@ -125,12 +125,7 @@ void plumb_hlo_expect_shapes(plumb_builder *b, mlir_tensors tensors, const plumb
 const plumb_dim *plumb_hlo_list(const mlir_node *node, size_t operand, const char *name, int count,
                                 int64_t fallback) {
   plumb_builder *b = node->b;
-  if (operand < node->input_count) {
-    MlirValue list = plumb_flatten(b, node->in[operand]);
-    if (plumb_list_length(b, list, name) != count)
-      plumb_refuse(b, "'%s' must have %d entries", name, count);
-    return plumb_list_dims(b, list, name);
-  }
+  if (operand < node->input_count) return plumb_mlir_list_dims(b, node->in[operand], name, count);
   const int64_t *given = plumb_mlir_exact_ints(node, name, count, INT64_MIN, fallback);
   plumb_dim *dims = PLUMB_NEW(b->arena, plumb_dim, (size_t)count);
   for (int i = 0; i < count; i++) dims[i] = plumb_dim_of(b, given[i]);

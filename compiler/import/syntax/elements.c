@@ -63,7 +63,8 @@ plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *tex
     plumb_unsupported(b, "a constant must be dense and have a static shape");
   MlirType declared = mlirShapedTypeGetElementType(type);
   if (!resource && mlirTypeIsAOpaque(declared))  // MLIR keeps such elements as strings.
-    plumb_refuse(b, "a constant of type %.80s must be written in hexadecimal", plumb_type_text(b, declared));
+    plumb_refuse(b, "a constant of type %.80s must be written in hexadecimal",
+                 plumb_type_text(b, declared));
   plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
   int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
   for (int axis = 0; axis < literal.rank; axis++)

@@ -10,7 +10,8 @@ MlirAttribute plumb_attribute_of(MlirOperation op, const char *name);  // Or nul
 
 // These take a null attribute too.
 MlirAttribute plumb_entry_of(MlirAttribute dictionary, const char *name);
-// The string, or the name that a symbol reference gives, or else "". It lives as long as the module.
+// The string, or the name that a symbol reference gives, or else "". It lives as long as the
+// module.
 const char *plumb_string_of(MlirAttribute a);
 bool plumb_is_integer(MlirAttribute a);  // Of at most 64 bits. A boolean is one.
 

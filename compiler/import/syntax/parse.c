@@ -198,10 +198,12 @@ plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text,
   return place;
 }
 
-const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text, MlirValue argument) {
+const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text,
+                                MlirValue argument) {
   const char *name = plumb_place_of(b, text, mlirValueGetLocation(argument)).name;
   if (name && *name == '%') name++;
-  return name && *name ? name : plumb_format(b->arena, "arg%td", mlirBlockArgumentGetArgNumber(argument));
+  return name && *name ? name
+                       : plumb_format(b->arena, "arg%td", mlirBlockArgumentGetArgNumber(argument));
 }
 
 plumb_type plumb_type_named(plumb_token name) {

@@ -32,7 +32,8 @@ typedef struct plumb_text_place {
 } plumb_text_place;
 plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text, MlirLocation loc);
 // As its place calls it, less the '%', or else "arg" and its number.
-const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text, MlirValue argument);
+const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text,
+                                MlirValue argument);
 
 // From MLIR's spelling of an element type; PLUMB_NO_TYPE if Plumb has no such type.
 plumb_type plumb_type_named(plumb_token name);

@@ -111,7 +111,9 @@ static int step(plumb_rewriter *r) {
   const plumb_syntax_rule *rule = rule_for(r, token);
   if (rule) {
     if (r->depth++ > PLUMB_DEEPEST_BRACKETS)
-      plumb_refuse_syntax(r, plumb_format(r->b->arena, "the text is nested more deeply than the limit of %d", PLUMB_DEEPEST_BRACKETS));
+      plumb_refuse_syntax(
+          r, plumb_format(r->b->arena, "the text is nested more deeply than the limit of %d",
+                          PLUMB_DEEPEST_BRACKETS));
     rule->rewrite(r);
     r->depth--;
     return 0;

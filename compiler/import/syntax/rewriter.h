@@ -24,7 +24,7 @@ struct plumb_rewriter {
   plumb_scanner scanner;
   plumb_text out;
   int line;
-  int depth;  // Of the rules at work.
+  int depth;                       // Of the rules at work.
   const char *line_start, *taken;  // Of that line, and of the last token that was taken.
   plumb_weights weights;           // See weights.h.
   plumb_table known_weights;

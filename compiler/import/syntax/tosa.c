@@ -79,7 +79,8 @@ static const char *take_signature(plumb_rewriter *r, bindings *list) {
 static void rewrite_region(plumb_rewriter *r, const bindings *list) {
   plumb_take_expected(r, "{");
   plumb_print(&r->out, "{");
-  if (plumb_next_character(r) != '^') plumb_print(&r->out, "^entry(%s):", plumb_string(&list->arguments));
+  if (plumb_next_character(r) != '^')
+    plumb_print(&r->out, "^entry(%s):", plumb_string(&list->arguments));
   while (!plumb_take_if(r, "}")) plumb_keep_group(r);
   plumb_print(&r->out, "}");
 }

@@ -21,9 +21,7 @@ static MlirValue lower_concat(plumb_builder *b, const mlir_node *node) {
 static const plumb_dim *sizes_of(const mlir_node *node, size_t index, const char *name, int each) {
   plumb_builder *b = node->b;
   MlirValue list = plumb_tosa_list(node, index, name);
-  int length = plumb_list_length(b, list, name), needed = each * plumb_rank_of(b, node->in[0]);
-  if (length != needed) plumb_refuse(b, "'%s' has %d entries, but needs %d", name, length, needed);
-  return plumb_list_dims(b, list, name);
+  return plumb_mlir_list_dims(b, list, name, each * plumb_rank_of(b, node->in[0]));
 }
 
 static MlirValue lower_pad(plumb_builder *b, const mlir_node *node) {

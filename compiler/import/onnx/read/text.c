@@ -134,7 +134,9 @@ static const char *function_key(reader *r, const char *name) {
 static const char *operator_of(reader *r, MlirOperation op) {
   if (plumb_op_is(op, "std.call"))
     return function_key(r, plumb_string_of(plumb_attribute_of(op, "callee")));
-  const char *name = plumb_op_is(op, "torch.operator") ? plumb_string_of(plumb_attribute_of(op, "name")) : plumb_op_name(op);
+  const char *name = plumb_op_is(op, "torch.operator")
+                         ? plumb_string_of(plumb_attribute_of(op, "name"))
+                         : plumb_op_name(op);
   return after(name, "onnx.") ? after(name, "onnx.") : name;
 }
 
@@ -207,8 +209,7 @@ static void read_function(reader *r, onnx_model *model) {
   b->loc = mlirLocationUnknownGet(b->context);
   const char *name = plumb_string_of(plumb_attribute_of(r->function, "sym_name"));
   onnx_function function = {read_graph(r, name, body)};
-  if (!strcmp(plumb_string_of(plumb_attribute_of(r->function, "sym_visibility")),
-              "private")) {
+  if (!strcmp(plumb_string_of(plumb_attribute_of(r->function, "sym_visibility")), "private")) {
     *plumb_table_at_string(&model->functions, function_key(r, name)) =
         plumb_arena_copy(b->arena, &function, sizeof function);
     return;
@@ -218,8 +219,9 @@ static void read_function(reader *r, onnx_model *model) {
 }
 
 onnx_model *plumb_read_torch_onnx(plumb_builder *b, plumb_bytes text) {
-  reader r = {b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax, plumb_builtin_syntax}}),
-              .names.arena = b->arena};
+  reader r = {
+      b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax, plumb_builtin_syntax}}),
+      .names.arena = b->arena};
   onnx_model *model = PLUMB_NEW(b->arena, onnx_model, 1);
   model->functions.arena = b->arena;
   for (r.function = mlirBlockGetFirstOperation(mlirModuleGetBody(r.text.module));

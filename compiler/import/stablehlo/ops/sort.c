@@ -7,8 +7,8 @@ enum { DEEPEST_KEY = 16 };
 // A comparator takes each operand's left element and then its right one.
 typedef struct comparator {
   const hlo_body *body;
-  size_t *part;    // For each argument, the tensor that it is an element of,
-  bool *is_right;  // and which of the two.
+  size_t *part;          // For each argument, the tensor that it is an element of,
+  bool *is_right;        // and which of the two.
   plumb_table *mirrors;  // The pairs of terms found so far, since a key may use one many times.
 } comparator;
 
@@ -21,7 +21,8 @@ typedef PLUMB_LIST(sort_key) sort_keys;
 static comparator read_comparator(const mlir_node *node, size_t operands, size_t tensors) {
   plumb_arena *arena = node->b->arena;
   comparator c = {plumb_hlo_read_body(node, 0, 2 * tensors, 1),
-                  PLUMB_NEW(arena, size_t, 2 * tensors), PLUMB_NEW(arena, bool, 2 * tensors), PLUMB_NEW(arena, plumb_table, 1)};
+                  PLUMB_NEW(arena, size_t, 2 * tensors), PLUMB_NEW(arena, bool, 2 * tensors),
+                  PLUMB_NEW(arena, plumb_table, 1)};
   c.mirrors->arena = arena;
   for (size_t i = 0, first = 0; i < operands; i++) {
     size_t parts = node->operands[i].imaginary.ptr ? 2 : 1;
