@@ -6,17 +6,17 @@
 #include "import/stablehlo/stablehlo.h"
 #include "import/tosa/tosa.h"
 
-plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *given) {
-  plumb_import_request request = *given;
-  request.model = plumb_decoded_model(b, given->model);
-  b->budget.source_bytes = request.model.size;
-  switch (plumb_detect_format(b, request.model)) {
+plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
+  plumb_import_request decoded = *request;
+  decoded.model = plumb_decoded_model(b, request->model);
+  b->budget.source_bytes = decoded.model.size;
+  switch (plumb_detect_format(b, decoded.model)) {
     case PLUMB_FORMAT_ONNX:
-      return plumb_lower_onnx(b, plumb_read_onnx(b, request.model, request.base_folder),
-                              request.options);
+      return plumb_lower_onnx(b, plumb_read_onnx(b, decoded.model, request->base_folder),
+                              request->options);
     case PLUMB_FORMAT_TORCH_ONNX:
-      return plumb_lower_onnx(b, plumb_read_torch_onnx(b, request.model), request.options);
-    case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &request);
-    default: return plumb_import_stablehlo(b, &request);
+      return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request->options);
+    case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &decoded);
+    default: return plumb_import_stablehlo(b, &decoded);
   }
 }

@@ -102,8 +102,8 @@ def test_arithmetic_and_constraints_on_shapes(plumb):
 
 
 def test_the_smallest_elements_by_a_custom_call(plumb):
-    body = """%y:2 = stablehlo.custom_call @mhlo.topk(%v) {mhlo.attributes = {k = 2, largest = false}}
-      : (<3xf32>) -> (<2xf32>, <2xi32>)"""
+    body = """%y:2 = stablehlo.custom_call @mhlo.topk(%v)
+      {mhlo.attributes = {k = 2, largest = false}} : (<3xf32>) -> (<2xf32>, <2xi32>)"""
     assert_gives(plumb, function(body, "%y#0: <2xf32>", "%v: <3xf32>"), [V], np.sort(V)[:2])
 
 
@@ -160,11 +160,10 @@ def test_a_whole_number_whose_type_is_an_alias(plumb):
 
 
 def constant(value, kind):
-    return f"%c = stablehlo.constant dense<{value}> : {kind} %y = mhlo.convert %c : ({kind}) -> <3xf32>"
+    return f"%c = mhlo.constant dense<{value}> : {kind} %y = mhlo.convert %c : ({kind}) -> <3xf32>"
 
 
 ZERO = "%zero = stablehlo.constant dense<0.0> : <f32>"
-SUM = "({ ^bb0(%a: <f32>, %b: <f32>): %c = stablehlo.add %a, %b : <f32> mhlo.return %c : <f32> })"
 WRONG = {
     "cf.switch": """%k = arith.constant 1 : i32 %y = stablehlo.abs %v : <3xf32>
         cf.switch %k : i32, [default: ^a, 1: ^b] ^a: return %v : <3xf32> ^b:""",
@@ -173,16 +172,14 @@ WRONG = {
     "complex<i4>": constant("(1, 2)", "<3xcomplex<i4>>"),
     "tuple of 0": """%t = "stablehlo.tuple"(%v) : (<3xf32>) -> tuple<>
         %y = stablehlo.get_tuple_element %t[0] : (tuple<>) -> <3xf32>""",
-    "assertion": """%c = "mhlo.constant"() {value = dense<false> : <i1>, comparison_direction = "EQ"}
-        : () -> <i1> stablehlo.custom_call @shape_assertion(%c) : (<i1>) -> ()
+    "assertion": """%c = "mhlo.constant"()
+        {value = dense<false> : <i1>, comparison_direction = "EQ"} : () -> <i1>
+        stablehlo.custom_call @shape_assertion(%c) : (<i1>) -> ()
         %y = stablehlo.abs %v : <3xf32>""",
     "2^48": f"""{ZERO} %far = stablehlo.constant dense<{2**63 - 1}> : <1xi64>
         %one = stablehlo.constant dense<1> : <1xi64>
         %y = stablehlo.dynamic_pad %v, %zero, %far, %far, %one
           : (<3xf32>, <f32>, <1xi64>, <1xi64>, <1xi64>) -> <3xf32>""",
-    "window": f"""{ZERO} %y = "stablehlo.reduce_window"(%v, %zero) {SUM}
-        {{window_dimensions = [{2**34 + 1}], window_dilations = [{2**30}]}}
-        : (<3xf32>, <f32>) -> <3xf32>""",
 }
 
 

@@ -1,4 +1,4 @@
-"""Short texts on which MLIR's parser or printer would take gigabytes, minutes or its whole stack."""
+"""Short texts on which MLIR's parser or printer would take gigabytes, minutes or its stack."""
 
 import pytest
 from mlir_text import function
@@ -21,7 +21,7 @@ TEXTS_BEYOND_MLIR = {
     "types that double": (negation(aliases("!t = f32", "tuple<{0}, {0}>", 40)), "factor of 16"),
     "lists that double": (negation(aliases("#a = 1", "[{0}, {0}]", 40)), "factor of 16"),
     "a chain of aliases": (negation(aliases("#a = 1", "[{0}]", 50000)), "limit of 512"),
-    "brackets": (negation(attribute="[" * 50000), "truncated"),
+    "brackets": (negation(attribute="[" * 50000 + "]" * 50000), "limit of 512"),
     "angles": (negation("!t = " + "tuple<(>) -> " * 50000), "limit of 512"),
     "signs": (negation(f"#m = affine_map<(i) -> ({'-' * 50000}i)>"), "limit of 512"),
     "operations": (negation("stablehlo.constant " * 50000), "limit of 512"),

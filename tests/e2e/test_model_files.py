@@ -11,7 +11,7 @@ from mlir_text import function
 VECTOR = "!torch.vtensor<[3],f32>"
 TEXTS = {
     "stablehlo": function('%y = stablehlo.negate %v : <3xf32> loc("négatif")', "%y: <3xf32>"),
-    "tosa": function("%y = tosa.abs %v : (<3xf32>) -> <3xf32> // 𝑦 = |𝑣|", "%y: <3xf32>"),
+    "tosa": function("%y = tosa.abs %v : (<3xf32>) -> <3xf32> // \U0001f600", "%y: <3xf32>"),
     "torch": f"""func.func @main(%v: {VECTOR}) -> {VECTOR}
         attributes {{torch.onnx_meta.opset_version = 21 : si64}} {{
       %y = torch.operator "onnx.Neg"(%v) : ({VECTOR}) -> {VECTOR}

@@ -74,9 +74,8 @@ def test_errors_keep_their_line_and_name(plumb):
 def test_truncated_or_deeply_nested_text(plumb):
     text = function(node("%y", "Neg", "%x"))
     plumb.refuses_model(text[:-30], "truncated")
-    plumb.refuses_model(
-        function(node("%y", "Neg", "%x", attributes="{a = " + "[" * 20000)), "nested"
-    )
+    deep = "{a = " + "[" * 20000 + "]" * 20000 + "}"
+    plumb.refuses_model(function(node("%y", "Neg", "%x", attributes=deep)), "limit of 512")
 
 
 def test_regions_are_else_and_then(plumb):

@@ -230,8 +230,8 @@ def test_variables_that_hold_no_state(plumb):
         ("%3 = tosa.reverse %2 axis(1) : (tensor<2xf32>) -> tensor<2xf32>", ["axis 1"]),
         ("%3 = tosa.reverse %2 axis 1 : (tensor<2xf32>) -> tensor<2xf32>", ["line 9", "'('"]),
         (
-            '%3 = "tosa.const"() {values = dense<["a", "b"]> : tensor<2x!quant.uniform<i8:f32, 1.0>>}'
-            " : () -> tensor<2xi8>",
+            '%3 = "tosa.const"() {values = dense<["a", "b"]>'
+            " : tensor<2x!quant.uniform<i8:f32, 1.0>>} : () -> tensor<2xi8>",
             ["hexadecimal"],
         ),
         ("%3 = tosa.pad %2 : (tensor<2xf32>) -> tensor<2xf32>", ["at least 2 operands"]),

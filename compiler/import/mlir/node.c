@@ -41,7 +41,8 @@ MlirValue plumb_mlir_input_of_rank(const mlir_node *node, size_t index, int rank
   return node->in[index];
 }
 
-const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const char *name, int count) {
+const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const char *name,
+                                      int count) {
   list = plumb_flatten(b, list);
   int length = plumb_list_length(b, list, name);
   if (length != count) plumb_refuse(b, "'%s' has %d entries, but needs %d", name, length, count);

@@ -63,7 +63,8 @@ plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index);
 // Operand `index`, refused unless it has this rank.
 MlirValue plumb_mlir_input_of_rank(const mlir_node *node, size_t index, int rank);
 // The `count` elements of an operand, which are small enough for their sums not to wrap.
-const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const char *name, int count);
+const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const char *name,
+                                      int count);
 
 // Attributes. One of another kind is refused, and so is a missing one that has no fallback.
 bool plumb_mlir_has(const mlir_node *node, const char *name);

@@ -47,7 +47,8 @@ static void follow_brackets(screen *s) {
   } else if (change && *s->token.start == '>') {
     s->depth -= s->depth && s->open[s->depth - 1] == '<';
   } else if (change) {
-    while (s->depth && s->open[--s->depth] == '<') continue;
+    while (s->depth && s->open[s->depth - 1] == '<') s->depth--;
+    s->depth -= s->depth > 0;
   }
 }
 
@@ -75,7 +76,9 @@ static void follow_aliases(screen *s) {
     if (*known) reach_depth(s, s->depth + (*known)->depth);
     if (*known) length += (*known)->length;
   }
-  if (s->defining && (s->defining->length += length) > PLUMB_ALIAS_GROWTH * text_length(s))
+  if (!s->defining) return;
+  s->defining->length += length;
+  if (s->defining->length > PLUMB_ALIAS_GROWTH * text_length(s))
     refuse(s, "an alias outgrows the whole text by more than the limit, a factor of",
            PLUMB_ALIAS_GROWTH);
 }
