@@ -2,8 +2,9 @@
 // operation join the group of its users, if they all lie in one, or begin a group of its own.
 #include "dispatch/fusion.h"
 
-// Bounds the size of one kernel, and the depth to which its emitter recurses.
-enum { LARGEST_GROUP = 200 };
+// These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
+// recurses. A transform's epilogue is written out for each element of a tile.
+enum { LARGEST_GROUP = 200, COSTLIEST_GROUP = 2000, COSTLIEST_TILE_EPILOGUE = 200 };
 
 typedef struct op_facts {
   plumb_group *group;
@@ -107,7 +108,9 @@ static bool decodes(plumb_builder *b, MlirOperation op) {
 static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool spread) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
-  if (group->size >= LARGEST_GROUP) return false;
+  bool has_tiles = kind == PLUMB_OP_TRANSFORM || group->root == PLUMB_OP_TRANSFORM;
+  int most = has_tiles ? COSTLIEST_TILE_EPILOGUE : COSTLIEST_GROUP;
+  if (group->size >= LARGEST_GROUP || group->cost >= most) return false;
   if (kind == PLUMB_OP_REDUCE || spread) return adopt_row(f->b, group, facts->row);
   if (takes_epilogue(kind)) return group->root == PLUMB_OP_MAP && !group->row.ptr;
   // Where two products meet, the one that cannot have the kernel had better store codes than sums.
@@ -134,6 +137,11 @@ static void place(plumb_fusion *f, MlirOperation op) {
     if (kind == PLUMB_OP_REDUCE) group->row = op;
   }
   group->size++;
+  group->reductions += kind == PLUMB_OP_REDUCE;
+  // Its users have joined before it, and each reduce among them may compute it in a pass of its
+  // own.
+  if (kind == PLUMB_OP_MAP)
+    group->cost += plumb_fns[plumb_get_fn(b, op)].cost * (group->reductions + 1);
   if (!elementwise) group->root = kind;
   if (plumb_is_map(b, plumb_result(op), PLUMB_CAST))
     group->quantizes |= is_code(b, plumb_result(op)) || is_code(b, plumb_operand(op, 0));

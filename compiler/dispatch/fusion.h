@@ -14,7 +14,7 @@ typedef struct plumb_group {
   // A reduce whose rows its members work on, if any. One that has other users is not itself a
   // member, and so does not make the group's root a reduce.
   MlirOperation row;
-  int size;
+  int size, reductions, cost;
   bool quantizes;  // It converts to or from narrow integers.
   // Attention is three groups in one kernel: a product, a reduction of its rows, and a product.
   struct plumb_group *previous_stage, *next_stage;

@@ -4,6 +4,8 @@
 #include "ir/constants.h"
 #include "ir/views.h"
 
+enum { MOST_PICKED = 32 };  // Longer sizes are written to memory, so many at a time.
+
 typedef struct draft {
   plumb_outliner *o;
   const plumb_group *group;  // Or NULL.
@@ -64,10 +66,9 @@ static MlirValue index_of(draft *d, plumb_view view) {
 }
 
 // Sizes under a view: each element is picked by comparing its position.
-static MlirValue pick_sizes(draft *d, MlirValue sizes, const plumb_view *view) {
+static MlirValue pick_sizes(draft *d, plumb_type type, plumb_dims values, const plumb_view *view) {
   plumb_builder *b = inside(d);
-  plumb_dims values = plumb_get_dims(plumb_producer(sizes), "values");
-  MlirValue position = values.count > 1 ? index_of(d, *view) : sizes, y = {0};
+  MlirValue y = {0}, position = values.count > 1 ? index_of(d, *view) : y;
   plumb_view uniform = *view;
   for (int i = 0; i < view->shape.rank; i++) uniform.strides[i] = plumb_dim_of(b, 0);
   for (size_t i = 0; i < values.count; i++) {
@@ -76,7 +77,22 @@ static MlirValue pick_sizes(draft *d, MlirValue sizes, const plumb_view *view) {
     y = i ? plumb_select(b, plumb_binary_with(b, PLUMB_EQUAL, position, (double)i), value, y)
           : value;
   }
-  return plumb_cast(b, y, plumb_type_of(b, sizes));
+  return plumb_cast(b, y, type);
+}
+
+// Empty unless x is sizes.
+static plumb_dims sizes_in(plumb_builder *b, MlirValue x) {
+  bool is_sizes = plumb_maker_of(b, x) == PLUMB_OP_SIZES;
+  return is_sizes ? plumb_get_dims(plumb_producer(x), "values") : (plumb_dims){0};
+}
+
+// Whether a kernel loads x, and does not work it out from positions.
+static bool is_in_memory(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  plumb_number number;
+  MlirValue source = plumb_split_view(b, x, &view);
+  if (plumb_maker_of(b, source) == PLUMB_OP_SIZES) return sizes_in(b, source).count > MOST_PICKED;
+  return plumb_maker_of(b, source) != PLUMB_OP_IOTA && !plumb_known_splat(b, x, &number);
 }
 
 static MlirValue restate(draft *d, MlirValue x);
@@ -122,11 +138,11 @@ static MlirValue restate_anew(draft *d, MlirValue x) {
   MlirValue source = plumb_split_view(b, x, &view);
   if (d->group && plumb_group_of(&d->o->fusion, plumb_producer(source)) == d->group)
     return restate_member(d, plumb_producer(x));
+  if (is_in_memory(b, x)) return load(d, plumb_locate(d->o, x));
   if (plumb_known_splat(b, x, &number))
     return plumb_filled(inside(d), plumb_type_of(b, x), &view.shape, number);
   if (plumb_maker_of(b, source) == PLUMB_OP_IOTA) return index_of(d, view);
-  if (plumb_maker_of(b, source) == PLUMB_OP_SIZES) return pick_sizes(d, source, &view);
-  return load(d, plumb_locate(d->o, x));
+  return pick_sizes(d, plumb_type_of(b, x), sizes_in(b, source), &view);
 }
 
 static MlirValue restate(draft *d, MlirValue x) {
@@ -200,13 +216,6 @@ void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb
   launch(&d, group->previous_stage ? "attention" : roots[group->root]);
 }
 
-static bool is_in_memory(plumb_builder *b, MlirValue x) {
-  plumb_view view;
-  plumb_number number;
-  plumb_op_kind kind = plumb_maker_of(b, plumb_split_view(b, x, &view));
-  return kind != PLUMB_OP_IOTA && kind != PLUMB_OP_SIZES && !plumb_known_splat(b, x, &number);
-}
-
 void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_place *to) {
   if (from->buffer.ptr == to->buffer.ptr && plumb_same_view(&from->view, &to->view)) return;
   draft d = begin_kernel(o, NULL);
@@ -214,14 +223,32 @@ void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_p
   launch(&d, "map");
 }
 
-void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to) {
-  if (is_in_memory(o->b, x)) {
-    plumb_launch_move(o, plumb_locate(o, x), to);
-    return;
+static void launch_long_sizes(plumb_outliner *o, MlirValue x, const plumb_place *dense) {
+  plumb_builder *b = o->b;
+  plumb_dims all = sizes_in(b, x);
+  for (size_t first = 0; first < all.count; first += MOST_PICKED) {
+    size_t left = all.count - first;
+    plumb_dims some = {left < MOST_PICKED ? left : MOST_PICKED, all.items + first};
+    plumb_shape shape = {1, {plumb_dim_of(b, (int64_t)some.count)}};
+    plumb_place part = {dense->buffer, plumb_view_dense(&b->symbols, &shape)};
+    draft d = begin_kernel(o, NULL);
+    MlirValue value = pick_sizes(&d, plumb_type_of(b, x), some, &part.view);
+    part.view.offset = plumb_dim_plus(dense->view.offset, (int64_t)first);
+    (void)store(&d, value, &part);
+    launch(&d, "map");
   }
-  draft d = begin_kernel(o, NULL);
-  (void)store(&d, restate(&d, x), to);
-  launch(&d, "map");
+}
+
+void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to) {
+  if (sizes_in(o->b, x).count > MOST_PICKED && plumb_view_is_dense(&to->view)) {
+    launch_long_sizes(o, x, to);
+  } else if (is_in_memory(o->b, x)) {
+    plumb_launch_move(o, plumb_locate(o, x), to);
+  } else {
+    draft d = begin_kernel(o, NULL);
+    (void)store(&d, restate(&d, x), to);
+    launch(&d, "map");
+  }
 }
 
 void plumb_launch_margin(plumb_outliner *o, MlirOperation pad, const plumb_place *to) {

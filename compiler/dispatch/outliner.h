@@ -43,7 +43,7 @@ bool plumb_reads_panels(MlirOperation contract, size_t index);
 const plumb_place *plumb_locate(plumb_outliner *o, MlirValue x);
 const plumb_place *plumb_locate_dense(plumb_outliner *o, MlirValue x);
 
-// outline.c: each appends at most one launch, after any copies that its operands need.
+// outline.c: each appends its launches, after any copies that its operands need.
 void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_place *to);
 void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to);
 void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_place *to);

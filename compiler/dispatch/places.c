@@ -156,12 +156,13 @@ static void choose(chooser *c, MlirOperation op, int horizon) {
   if (kind == PLUMB_OP_VIEW) pass_wish_down(c, op);
   if (!assembles && !(group && group->exit.ptr == op.ptr)) return;
   MlirValue x = plumb_result(op);
-  const plumb_place **chosen = plumb_place_slot(c->o, x), *wished = *wish_for(c, x);
+  const plumb_place **chosen = plumb_place_slot(c->o, x), *place = *wish_for(c, x);
   if (*chosen) return;
-  *chosen = wished && suits(b, x, wished, horizon) ? wished : plumb_new_temporary(c->o, x);
-  if (*chosen == wished) name_buffer(b, x, wished);
+  if (place && suits(b, x, place, horizon)) name_buffer(b, x, place);
+  else place = plumb_new_temporary(c->o, x);
+  *chosen = place;
   if (!assembles) return;
-  const plumb_place *parts = plumb_places_of_parts(b, op, *chosen);
+  const plumb_place *parts = plumb_places_of_parts(b, op, place);
   for (size_t i = 0; i < plumb_part_count(b, op); i++) wish(c, plumb_operand(op, i), &parts[i]);
 }
 

@@ -47,10 +47,6 @@ enum { PLUMB_SMALL_CONSTANT = 4096 };
 // The value of a pure operation as a constant or as sizes, or a null value if it is not known or
 // has more than `most` elements.
 MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t most);
-// Whether x is a short chain of maps and views on constants; and such an x as a constant under
-// views, however large.
-bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x);
-MlirValue plumb_evaluated(plumb_builder *b, MlirValue x);
 // The result of an operation that was just built, folded if it is small.
 MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op);
 // One element of a map over sizes, or NULL if it is no polynomial.

@@ -7,7 +7,8 @@
 #include "ir/ops.h"
 #include "support/fatal.h"
 
-enum { LONGEST_CHAIN = 10, BYTE_PAIRS = 1 << 16 };
+enum { BYTE_PAIRS = 1 << 16 };
+enum { LONGEST_SYMBOLIC_MAP = 256 };  // Each element of sizes takes code of its own.
 
 typedef struct folding {
   plumb_builder *b;
@@ -165,7 +166,8 @@ static bool operands_may_be_known(folding *f, int64_t most) {
     if (!plumb_dim_is_static(count) || plumb_dim_value(count) / 16 > most) return false;
     f->symbolic |= sizes;
   }
-  return !f->symbolic || f->count <= PLUMB_SMALL_CONSTANT;
+  bool is_map = plumb_kind_of(f->b, f->op) == PLUMB_OP_MAP;
+  return !f->symbolic || f->count <= (is_map ? LONGEST_SYMBOLIC_MAP : PLUMB_SMALL_CONSTANT);
 }
 
 static bool read_operands(folding *f) {
@@ -210,34 +212,4 @@ MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op) {
   if (!folded.ptr) return plumb_result(op);
   mlirOperationDestroy(op);  // Its operands stay, for the caller may hold them.
   return folded;
-}
-
-static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
-  MlirOperation op = plumb_producer(x);
-  plumb_op_kind kind = plumb_kind_of(b, op);
-  if (plumb_is_constant(b, x)) return true;
-  if (!depth || (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) ||
-      !plumb_shape_is_static(plumb_shape_of(b, x)))
-    return false;
-  if (!plumb_has_static_attributes(op)) return false;
-  for (size_t i = 0; i < plumb_operand_count(op); i++)
-    if (!is_evaluable(b, plumb_operand(op, i), depth - 1)) return false;
-  return true;
-}
-
-bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
-  return is_evaluable(b, x, LONGEST_CHAIN);
-}
-
-MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
-  if (plumb_is_constant(b, x)) return x;
-  MlirOperation op = plumb_producer(x);
-  MlirValue operands[3];
-  for (size_t i = 0; i < plumb_operand_count(op); i++)
-    operands[i] = plumb_evaluated(b, plumb_operand(op, i));
-  op = plumb_clone(b, op, operands);
-  if (plumb_kind_of(b, op) == PLUMB_OP_VIEW) return plumb_result(op);
-  MlirValue y = plumb_fold(b, op, INT64_MAX);
-  plumb_erase_if_dead(b, op);
-  return y;
 }

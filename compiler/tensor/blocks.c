@@ -10,6 +10,7 @@
 #include "tensor/narrow.h"
 #include "tensor/panels.h"
 #include "tensor/passes.h"
+#include "tensor/weights.h"
 
 enum { CODES, ZEROS, SCALES, FACTORS, SHORTEST_BLOCK = 16, LARGEST_ZERO = 1024 };
 
@@ -117,12 +118,20 @@ static MlirValue in_blocks(plumb_builder *b, const matrix *m) {
   return plumb_owned_constant(b, PLUMB_U8, &shape, bytes);
 }
 
-// A null value if the blocks would be too short to save anything.
-static MlirValue compress(plumb_builder *b, MlirValue *factors, matrix *m) {
+static bool evaluate_factors(plumb_builder *b, MlirValue *factors, matrix *m) {
+  double bytes = 0;
   for (int i = 0; i < FACTORS; i++) {
     factors[i] = plumb_evaluated(b, factors[i]);
+    if (!factors[i].ptr) return false;
     m->types[i] = plumb_type_of(b, factors[i]);
+    bytes += (double)plumb_bytes_to_read(b, factors[i]);
   }
+  return plumb_can_afford(b, bytes);
+}
+
+// A null value if the blocks would be too short to save anything.
+static MlirValue compress(plumb_builder *b, MlirValue *factors, matrix *m) {
+  if (!evaluate_factors(b, factors, m)) return (MlirValue){0};
   for (int i = 0; i < FACTORS; i++) m->elements[i] = plumb_read_constant(b, factors[i]);
   while (m->depth % m->block) m->block /= 2;
   fit_block(m, ZEROS);
@@ -134,27 +143,38 @@ static MlirValue compress(plumb_builder *b, MlirValue *factors, matrix *m) {
   return blocks;
 }
 
-static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+typedef struct compressed {
+  bool was_tried;
+  MlirValue blocks;
+  int bits;
+} compressed;
+
+// The products of one block that share a weight share its compressed form, in `all`.
+static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
   if (!plumb_is_unpacked_product(b, op) || plumb_get_int(op, "batch") ||
       plumb_get_int(op, "depth") != 1)
     return;
   MlirValue y = plumb_result(op), weights = plumb_operand(op, 1), factors[FACTORS];
   if (plumb_accumulator_for(plumb_type_of(b, y)) != PLUMB_F32 || !find_factors(b, weights, factors))
     return;
-  matrix m = {.depth = plumb_dim_value(plumb_size_of(b, weights, 0)),
-              .columns = plumb_dim_value(plumb_size_of(b, weights, 1)),
-              .block = PLUMB_LONGEST_BLOCK};
-  MlirValue operands[2] = {[1] = compress(b, factors, &m)};
-  if (!operands[1].ptr) return;
-  operands[0] = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_F32);
+  const void *key[] = {weights.ptr, b->block.ptr};
+  compressed *known = plumb_table_record(all, (const void *)key, sizeof key, sizeof *known);
+  if (!known->was_tried) {
+    matrix m = {.depth = plumb_dim_value(plumb_size_of(b, weights, 0)),
+                .columns = plumb_dim_value(plumb_size_of(b, weights, 1)),
+                .block = PLUMB_LONGEST_BLOCK};
+    MlirValue blocks = compress(b, factors, &m);
+    *known = (compressed){true, blocks, m.bits};
+  }
+  if (!known->blocks.ptr) return;
+  MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_F32), known->blocks};
   MlirOperation product = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
   plumb_set_int(b, product, "panel", PLUMB_PANEL);
-  plumb_set_int(b, product, "bits", m.bits);
+  plumb_set_int(b, product, "bits", known->bits);
   plumb_replace(b, op, plumb_cast(b, plumb_result(product), plumb_type_of(b, y)));
 }
 
 void plumb_keep_weights_quantized(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, rewrite, NULL);
+  plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
   plumb_erase_unused(b, function);
 }

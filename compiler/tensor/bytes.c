@@ -10,6 +10,7 @@
 #include "tensor/narrow.h"
 #include "tensor/panels.h"
 #include "tensor/passes.h"
+#include "tensor/weights.h"
 
 enum { TOP_BIT = 128 };
 
@@ -29,10 +30,11 @@ static MlirValue zero_of(plumb_builder *b, plumb_codes codes, plumb_axes depth, 
 
 static bool is_all_zero(plumb_builder *b, MlirValue x) {
   x = plumb_strip_views(b, x);
-  const plumb_number *numbers = plumb_is_constant(b, x) ? plumb_known_numbers(b, x) : NULL;
-  for (int64_t i = 0; numbers && i < plumb_dim_value(plumb_count_of(b, x)); i++)
-    if (numbers[i].integer) return false;
-  return numbers != NULL;
+  if (plumb_maker_of(b, x) != PLUMB_OP_CONSTANT) return false;
+  const plumb_blob *blob = plumb_get_blob(plumb_producer(x));
+  for (int64_t i = 0; i < blob->count; i++)
+    if (plumb_number_load(blob->type, blob->data, i).integer) return false;
+  return true;
 }
 
 static MlirValue as_signed(plumb_builder *b, MlirValue bytes) {
@@ -64,8 +66,9 @@ static MlirValue sum_weights(plumb_builder *b, MlirValue bytes, plumb_axes depth
 // The sums along the depth of the codes as `type`.
 static MlirValue sum_codes(plumb_builder *b, MlirValue bytes, plumb_axes depth, plumb_type type,
                            MlirValue terms) {
-  bool is_weight =
-      plumb_is_constant(b, bytes) && plumb_last_axis(depth) < plumb_rank_of(b, bytes) - 1;
+  bool is_weight = plumb_is_constant(b, bytes) &&
+                   plumb_last_axis(depth) < plumb_rank_of(b, bytes) - 1 &&
+                   plumb_can_afford(b, (double)plumb_bytes_to_read(b, bytes));
   MlirValue sums = is_weight ? sum_weights(b, bytes, depth)
                              : plumb_reduce(b, PLUMB_ADD, plumb_cast(b, bytes, PLUMB_I32), depth);
   if (plumb_type_of(b, bytes) == type) return sums;

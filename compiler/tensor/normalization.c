@@ -10,6 +10,16 @@
 // With larger constants the new weights might overflow, or two shifts that round on purpose cancel.
 static const double largest = 0x1p16;
 
+static bool is_modest(plumb_builder *b, MlirValue vector) {
+  plumb_number splat;
+  if (!plumb_shape_is_static(plumb_shape_of(b, vector))) return false;
+  if (plumb_known_splat(b, vector, &splat)) return fabs(splat.real) <= largest;
+  const plumb_number *numbers = plumb_known_numbers(b, vector);
+  for (int64_t i = 0; numbers && i < plumb_dim_value(plumb_count_of(b, vector)); i++)
+    if (!(fabs(numbers[i].real) <= largest)) return false;
+  return numbers != NULL;
+}
+
 // x as a vector over its last axis, if it is a modest constant that varies along no other.
 static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
   plumb_view view;
@@ -21,10 +31,7 @@ static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
       return (MlirValue){0};
   plumb_view row = {{1, {view.shape.dims[last]}}, {view.strides[last]}, view.offset};
   MlirValue vector = plumb_apply_view(b, source, &row);
-  const plumb_number *numbers = plumb_known_numbers(b, vector);
-  for (int64_t i = 0; numbers && i < plumb_dim_value(row.shape.dims[0]); i++)
-    if (!(fabs(numbers[i].real) <= largest)) return (MlirValue){0};
-  return numbers ? vector : (MlirValue){0};
+  return is_modest(b, vector) ? vector : (MlirValue){0};
 }
 
 // Narrow floats are left alone: rounding the new weights to them would cost accuracy.

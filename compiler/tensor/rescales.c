@@ -7,6 +7,8 @@
 #include "tensor/passes.h"
 #include "tensor/ranges.h"
 
+enum { MOST_CHOICES = 3 };  // Within each other, in a term.
+
 // The operands of x, if it is a map of this function.
 static bool match(plumb_builder *b, MlirValue x, plumb_fn fn, MlirValue *first, MlirValue *last) {
   if (!plumb_is_map(b, x, fn)) return false;
@@ -28,11 +30,12 @@ static bool read_rescale(plumb_builder *b, MlirValue y, rescale *r) {
 }
 
 // The bits that may be set in a term, which may be chosen by x's sign.
-static uint64_t bits_of(plumb_builder *b, MlirValue term) {
+static uint64_t bits_of(plumb_builder *b, MlirValue term, int choices) {
   MlirValue leaf = plumb_strip_views(b, term);
   MlirOperation op = plumb_producer(leaf);
-  if (plumb_is_map(b, term, PLUMB_SELECT))
-    return bits_of(b, plumb_operand(op, 1)) | bits_of(b, plumb_operand(op, 2));
+  if (choices && plumb_is_map(b, term, PLUMB_SELECT))
+    return bits_of(b, plumb_operand(op, 1), choices - 1) |
+           bits_of(b, plumb_operand(op, 2), choices - 1);
   if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return UINT64_MAX;
   const plumb_blob *blob = plumb_get_blob(op);
   uint64_t bits = 0;
@@ -78,7 +81,8 @@ static MlirValue by_shift(plumb_builder *b, const rescale *r) {
 
 // A half of 64 bits is at most 2^30.
 static MlirValue by_upper_half(plumb_builder *b, const rescale *r) {
-  int dropped = __builtin_ctzll(bits_of(b, r->term) | (uint64_t)1 << 32), spare = 32 - dropped;
+  int dropped = __builtin_ctzll(bits_of(b, r->term, MOST_CHOICES) | (uint64_t)1 << 32),
+      spare = 32 - dropped;
   plumb_range x = plumb_range_of(b, r->x);
   if (!dropped || !is_within(x, INT32_MIN >> spare, INT32_MAX >> spare) ||
       !is_within(plumb_range_of(b, r->multiplier), INT32_MIN, INT32_MAX) ||

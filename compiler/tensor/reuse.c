@@ -67,15 +67,19 @@ static MlirValue embedding_of(plumb_builder *b, MlirOperation op) {
   return takes_rows && is_large ? table : (MlirValue){0};
 }
 
-// Whether each row of the gather's table is a column of the panels.
-static bool holds_table(plumb_builder *b, MlirValue panels, MlirOperation gather) {
-  MlirValue table = embedding_of(b, gather), source = plumb_operand(gather, 0);
+// The type that the gather's table would have if each of its rows were a column of a product.
+static MlirType type_in_panels(plumb_builder *b, MlirOperation gather) {
+  MlirValue source = plumb_operand(gather, 0);
   plumb_dim rows = plumb_size_of(b, source, 0), width = plumb_size_of(b, source, -1);
   plumb_shape shape = {
       3, {plumb_dim_ceil_div(rows, PLUMB_PANEL), width, plumb_dim_of(b, PLUMB_PANEL)}};
-  if (!plumb_same_shape(&shape, plumb_shape_of(b, panels)) ||
-      plumb_type_of(b, panels) != plumb_type_of(b, table))
-    return false;
+  return plumb_tensor_type(b, plumb_type_of(b, source), &shape);
+}
+
+// Whether panels of that type hold it.
+static bool holds_table(plumb_builder *b, MlirValue panels, MlirOperation gather) {
+  MlirValue table = embedding_of(b, gather), source = plumb_operand(gather, 0);
+  plumb_dim rows = plumb_size_of(b, source, 0), width = plumb_size_of(b, source, -1);
   const char *next = plumb_get_blob(plumb_producer(table))->data,
              *packed = plumb_get_blob(plumb_producer(panels))->data;
   size_t size = plumb_type_size(plumb_type_of(b, table)), depth = (size_t)plumb_dim_value(width);
@@ -103,16 +107,21 @@ static void gather_from_panels(plumb_builder *b, MlirOperation gather, MlirValue
 }
 
 void plumb_share_tied_weights(plumb_builder *b, MlirOperation function) {
-  PLUMB_LIST(MlirOperation) gathers = {0};
+  typedef PLUMB_LIST(MlirOperation) op_list;
+  plumb_table by_type = {.arena = b->arena};
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
-    if (embedding_of(b, op).ptr) PLUMB_PUSH(b->arena, gathers, op);
+    if (embedding_of(b, op).ptr) {
+      op_list *alike = PLUMB_RECORD_FOR(&by_type, op_list, type_in_panels(b, op).ptr);
+      PLUMB_PUSH(b->arena, *alike, op);
+    }
     if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) continue;
     MlirValue panels = plumb_operand(op, 1);
     if (plumb_maker_of(b, panels) != PLUMB_OP_CONSTANT || !plumb_only_user(panels).ptr) continue;
-    for (size_t i = 0; i < gathers.count; i++) {
-      if (!holds_table(b, panels, gathers.items[i])) continue;
-      gather_from_panels(b, gathers.items[i], panels);
-      gathers.items[i] = gathers.items[--gathers.count];
+    op_list *gathers = PLUMB_RECORD_FOR(&by_type, op_list, mlirValueGetType(panels).ptr);
+    for (size_t i = 0; i < gathers->count; i++) {
+      if (!holds_table(b, panels, gathers->items[i])) continue;
+      gather_from_panels(b, gathers->items[i], panels);
+      gathers->items[i] = gathers->items[--gathers->count];
       break;
     }
   }

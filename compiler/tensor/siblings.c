@@ -27,9 +27,9 @@ static MlirValue weight_here(plumb_builder *b, MlirValue x, plumb_axes axes) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, x, &view);
   MlirOperation constant = plumb_producer(source);
-  if (mlirOperationGetBlock(constant).ptr == b->block.ptr &&
-      mlirOperationIsBeforeInBlock(b->before, constant))
-    mlirOperationMoveBefore(constant, b->before);
+  MlirOperation first = mlirBlockGetFirstOperation(b->block);
+  if (plumb_block_of(source).ptr == b->block.ptr && constant.ptr != first.ptr)
+    mlirOperationMoveBefore(constant, first);
   if (plumb_axes_stepped_by(&view) & axes) return (MlirValue){0};
   for (int i = 0; i < view.shape.rank; i++)
     if (axes & plumb_axis(i)) view.shape.dims[i] = plumb_dim_of(b, 1);
@@ -87,27 +87,11 @@ static bool can_join(plumb_builder *b, MlirOperation op) {
          plumb_dim_value(plumb_size_of(b, weight, -1)) % COLUMN_MULTIPLE == 0;
 }
 
-// `first` and the later products like it, in their order.
-static family family_of(plumb_builder *b, MlirOperation first) {
-  family f = {b};
-  PLUMB_EACH_USE(use, plumb_operand(first, 0)) {
-    MlirOperation op = mlirOpOperandGetOwner(use);
-    if (f.count == MOST_SIBLINGS || mlirOpOperandGetOperandNumber(use) || !can_join(b, op) ||
-        mlirOperationGetBlock(op).ptr != b->block.ptr || mlirOperationIsBeforeInBlock(op, first) ||
-        plumb_get_int(op, "depth") != plumb_get_int(first, "depth"))
-      continue;
-    size_t at = f.count++;
-    for (; at && mlirOperationIsBeforeInBlock(op, plumb_producer(f.tails[at - 1])); at--)
-      f.tails[at] = f.tails[at - 1];
-    f.tails[at] = plumb_result(op);
-  }
-  return f;
-}
-
-static void join(plumb_builder *b, MlirOperation first) {
-  plumb_insert_before(b, first);
-  family f = family_of(b, first);
+static void join(family f) {
+  plumb_builder *b = f.b;
+  MlirOperation first = plumb_producer(f.tails[0]);
   if (f.count < 2) return;
+  plumb_insert_before(b, first);
   MlirValue weights[MOST_SIBLINGS];
   for (size_t i = 0; i < f.count; i++) {
     MlirOperation op = plumb_producer(f.tails[i]);
@@ -128,24 +112,27 @@ static void join(plumb_builder *b, MlirOperation first) {
 }
 
 typedef struct finder {
-  plumb_table seen;  // By left operand and block.
-  PLUMB_LIST(MlirOperation) firsts;
+  plumb_table open;  // The last family of each left operand, block and depth.
+  PLUMB_LIST(family *) families;
 } finder;
 
-static void note_if_first(plumb_builder *b, MlirOperation op, void *user) {
+static void find_family(plumb_builder *b, MlirOperation op, void *user) {
   finder *f = user;
   if (!can_join(b, op)) return;
-  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr};
-  void **seen = plumb_table_at(&f->seen, (const void *)key, sizeof key);
-  if (!*seen) PLUMB_PUSH(b->arena, f->firsts, op);
-  *seen = f;
+  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_get(op, "depth").ptr};
+  family **own = (family **)plumb_table_at(&f->open, (const void *)key, sizeof key);
+  if (!*own || (*own)->count == MOST_SIBLINGS) {
+    *own = plumb_arena_copy(b->arena, &(family){b}, sizeof(family));
+    PLUMB_PUSH(b->arena, f->families, *own);
+  }
+  (*own)->tails[(*own)->count++] = plumb_result(op);
 }
 
 // Joining erases later operations, so it cannot be done during a walk.
 void plumb_join_sibling_products(plumb_builder *b, MlirOperation function) {
   finder f = {{.arena = b->arena}};
   plumb_erase_unused(b, function);
-  plumb_walk(b, function, note_if_first, &f);
-  while (f.firsts.count--) join(b, f.firsts.items[f.firsts.count]);
+  plumb_walk(b, function, find_family, &f);
+  while (f.families.count--) join(*f.families.items[f.families.count]);
   plumb_erase_unused(b, function);
 }

@@ -9,11 +9,8 @@
 #include "tensor/passes.h"
 #include "tensor/ranges.h"
 
-enum {
-  MOST_ENTRIES = 512,
-  COSTLY = 16,
-  TABLE_BYTES = 128 /* A table is a whole number of these. */
-};
+enum { MOST_ENTRIES = 512, COSTLY = 16, LONGEST_FUNCTION = 256 };  // The last, in operations.
+enum { TABLE_BYTES = 128 };  // A table is a whole number of these.
 
 MlirValue plumb_table_of(plumb_builder *b, MlirOperation op) {
   if (plumb_kind_of(b, op) != PLUMB_OP_GATHER || plumb_operand_count(op) != 2)
@@ -79,11 +76,12 @@ static descent trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
 
 // The builder would not fold it, since it sees the table repeated for each index.
 static MlirValue look_up_now(plumb_builder *b, MlirValue table, MlirValue index) {
-  const plumb_number *entries = plumb_known_numbers(b, table), *at = plumb_known_numbers(b, index);
-  if (!entries || !at) return plumb_look_up(b, table, index);
   plumb_type type = plumb_type_of(b, table);
   int64_t count = plumb_dim_value(plumb_count_of(b, index));
   int64_t last = plumb_dim_value(plumb_count_of(b, table)) - 1;
+  const plumb_number *at = plumb_known_numbers(b, index);
+  const plumb_number *entries = last < PLUMB_SMALL_CONSTANT ? plumb_known_numbers(b, table) : NULL;
+  if (!entries || !at) return plumb_look_up(b, table, index);
   void *data = plumb_arena_array(b->arena, (size_t)count, plumb_type_size(type));
   for (int64_t i = 0; i < count; i++) {
     int64_t k = at[i].integer;
@@ -92,23 +90,25 @@ static MlirValue look_up_now(plumb_builder *b, MlirValue table, MlirValue index)
   return plumb_constant(b, type, plumb_shape_of(b, index), data);
 }
 
-// x, with the vectors in `values` in place of their keys. It folds as it is built.
+// x, with the vectors in `values` in place of their keys, or a null value if that takes too many
+// operations. It folds as it is built.
 static MlirValue evaluate(plumb_builder *b, plumb_table *values, MlirValue x) {
   plumb_number number;
   if (plumb_known_splat(b, x, &number))
     return plumb_number_constant(b, plumb_type_of(b, x), number);
-  void **known = plumb_table_at_pointer(values, x.ptr);
-  if (*known) return (MlirValue){*known};
+  MlirValue *y = PLUMB_RECORD_FOR(values, MlirValue, x.ptr);
+  if (y->ptr || values->count > LONGEST_FUNCTION) return *y;
   MlirOperation op = plumb_producer(x);
   MlirValue table = plumb_table_of(b, op), operands[3] = {{0}};
-  for (size_t i = table.ptr != NULL; i < plumb_operand_count(op); i++)
+  for (size_t i = table.ptr != NULL; i < plumb_operand_count(op); i++) {
     operands[i] = evaluate(b, values, plumb_operand(op, i));
-  MlirValue y = table.ptr ? look_up_now(b, table, operands[1])
-                          : plumb_map(b, plumb_get_fn(b, op), plumb_type_of(b, x), operands);
-  *known = (void *)y.ptr;
-  return y;
+    if (!operands[i].ptr) return operands[i];
+  }
+  return *y = table.ptr ? look_up_now(b, table, operands[1])
+                        : plumb_map(b, plumb_get_fn(b, op), plumb_type_of(b, x), operands);
 }
 
+// A null value if the function is too long.
 static MlirValue tabulated(plumb_builder *b, MlirValue y, MlirValue root) {
   plumb_range range = plumb_range_of(b, root);
   int64_t unit = TABLE_BYTES / (int64_t)plumb_type_size(plumb_type_of(b, y));
@@ -116,9 +116,10 @@ static MlirValue tabulated(plumb_builder *b, MlirValue y, MlirValue root) {
   MlirValue all =
       plumb_binary_with(b, PLUMB_ADD, plumb_iota(b, entries.dims[0]), (double)range.low);
   plumb_table values = {.arena = b->arena};
-  *plumb_table_at_pointer(&values, root.ptr) =
-      (void *)plumb_cast(b, all, plumb_type_of(b, root)).ptr;
-  MlirValue table = plumb_broadcast(b, evaluate(b, &values, y), &entries);
+  *PLUMB_RECORD_FOR(&values, MlirValue, root.ptr) = plumb_cast(b, all, plumb_type_of(b, root));
+  MlirValue table = evaluate(b, &values, y);
+  if (!table.ptr) return table;
+  table = plumb_broadcast(b, table, &entries);
   MlirValue index =
       plumb_binary_with(b, PLUMB_SUB, plumb_cast(b, root, PLUMB_I32), (double)range.low);
   return plumb_look_up(b, table, index);
@@ -133,6 +134,7 @@ static void visit(plumb_builder *b, MlirOperation op, void *all) {
   size_t widest = d.has_several ? 4 : d.is_costly;
   if (d.root.ptr && plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= widest) {
     y = tabulated(b, y, d.root);
+    if (!y.ptr) return;
     mlirValueReplaceAllUsesOfWith(plumb_result(op), y);
     plumb_set_origin(b, y, plumb_get_origin(b, plumb_result(op)));
     d = (descent){d.root, plumb_producer(y), .is_costly = d.is_costly};

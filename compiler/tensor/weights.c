@@ -1,4 +1,6 @@
 // weights.c: computation on weights at compile time.
+#include "tensor/weights.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +10,57 @@
 #include "support/fatal.h"
 #include "tensor/passes.h"
 
-enum { LONGEST_DEQUANTIZATION = 8 };  // In maps and views.
+enum { LONGEST_DEQUANTIZATION = 8, LONGEST_EVALUATION = 10 };  // In maps and views.
+// Four bits that are dequantised, transformed for Winograd and then packed grow 64 times.
+enum { FREE_BYTES = 16 << 20, MOST_GROWTH = 128 };
+
+bool plumb_can_afford(plumb_builder *b, double bytes) {
+  return (double)b->budget.constant_bytes + bytes <=
+         FREE_BYTES + MOST_GROWTH * (double)b->budget.source_bytes;
+}
+
+double plumb_bytes_in(plumb_builder *b, MlirValue x) {
+  return (double)plumb_dim_value(plumb_count_of(b, x)) *
+         (double)plumb_type_size(plumb_type_of(b, x));
+}
+
+static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t most) {
+  double bytes = plumb_bytes_in(b, plumb_result(op));
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    bytes += (double)plumb_bytes_to_read(b, plumb_operand(op, i));
+  return plumb_can_afford(b, bytes) ? plumb_fold(b, op, most) : (MlirValue){0};
+}
+
+static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
+  MlirOperation op = plumb_producer(x);
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  if (plumb_is_constant(b, x)) return true;
+  if (!depth || (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) ||
+      !plumb_shape_is_static(plumb_shape_of(b, x)) || !plumb_has_static_attributes(op))
+    return false;
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    if (!is_evaluable(b, plumb_operand(op, i), depth - 1)) return false;
+  return true;
+}
+
+bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
+  return is_evaluable(b, x, LONGEST_EVALUATION);
+}
+
+MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
+  if (plumb_is_constant(b, x)) return x;
+  MlirOperation op = plumb_producer(x);
+  MlirValue operands[3];
+  for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    operands[i] = plumb_evaluated(b, plumb_operand(op, i));
+    if (!operands[i].ptr) return operands[i];
+  }
+  op = plumb_clone(b, op, operands);
+  if (plumb_kind_of(b, op) == PLUMB_OP_VIEW) return plumb_result(op);
+  MlirValue y = fold_if_affordable(b, op, INT64_MAX);
+  plumb_erase_if_dead(b, op);
+  return y;
+}
 
 static int64_t stored_count(plumb_builder *b, MlirValue x) {
   MlirValue leaf = plumb_strip_views(b, x);
@@ -24,7 +76,7 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
     most += stored_count(b, plumb_operand(op, i));
   // Padding a single column to a panel multiplies its size.
   if (plumb_kind_of(b, op) == PLUMB_OP_PAD) most *= PLUMB_PANEL;
-  MlirValue folded = plumb_fold(b, op, most);
+  MlirValue folded = fold_if_affordable(b, op, most);
   if (folded.ptr) plumb_replace(b, op, folded);
 }
 
@@ -92,7 +144,7 @@ static void arrange(plumb_builder *b, MlirOperation op, void *unused) {
   bool in_order = plumb_view_is_dense(&once) && plumb_maker_of(b, source) == PLUMB_OP_CONSTANT;
   if (count > stored + PLUMB_SMALL_CONSTANT || (in_order && count > stored / 2)) return;
   MlirValue part = plumb_apply_view(b, source, &once);
-  if (plumb_is_constant(b, part))
+  if (plumb_is_constant(b, part) && plumb_can_afford(b, (double)plumb_bytes_to_read(b, part)))
     plumb_replace(b, op, plumb_broadcast(b, materialize(b, part), &view.shape));
   if (part.ptr != source.ptr) plumb_erase_if_dead(b, plumb_producer(part));
 }

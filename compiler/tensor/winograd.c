@@ -9,6 +9,7 @@
 #include "ir/views.h"
 #include "support/fatal.h"
 #include "tensor/passes.h"
+#include "tensor/weights.h"
 
 enum { TAPS = 3, WIDEST = 6 };
 
@@ -80,8 +81,9 @@ static MlirValue transform(plumb_builder *b, MlirValue x, plumb_axes axes, const
   return plumb_result(op);
 }
 
-static MlirValue convolve(plumb_builder *b, MlirOperation op, int outputs) {
-  matrices m = matrices_for(outputs);
+static MlirValue convolve(plumb_builder *b, MlirOperation op, const matrices *m,
+                          MlirValue weights) {
+  int outputs = m->outputs;
   plumb_window window = plumb_get_window(op);
   plumb_shape shape = *plumb_shape_of(b, plumb_result(op)), whole_tiles = shape;
   plumb_dim taps[2];
@@ -91,17 +93,16 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op, int outputs) {
     plumb_dim surplus = plumb_dim_sub(whole_tiles.dims[i + 1], shape.dims[i + 1]);
     window.high[i] = plumb_dim_add(window.high[i], surplus);
     window.strides[i] = outputs;
-    taps[i] = plumb_dim_of(b, m.width);
+    taps[i] = plumb_dim_of(b, m->width);
   }
   MlirValue x = plumb_operand(op, 0);
   x = plumb_windows(b, x, &window, taps, plumb_like(b, x, 0));
-  // From [n, tile row, tile column, i, j, channel]: one matrix of tiles by channels for each i and
-  // j.
+  // From [n, tile row, tile column, i, j, channel]: one matrix of tiles by channels for each i, j.
   x = plumb_transpose(b, x, (int[]){3, 4, 0, 1, 2, 5});
-  x = transform(b, x, plumb_axis(0) | plumb_axis(1), m.input, m.width, m.width);
-  x = plumb_contract(b, x, transform_weights(b, plumb_operand(op, 1), &m), 2, 1);
+  x = transform(b, x, plumb_axis(0) | plumb_axis(1), m->input, m->width, m->width);
+  x = plumb_contract(b, x, weights, 2, 1);
   x = plumb_transpose(b, x, (int[]){2, 3, 0, 4, 1, 5});
-  x = transform(b, x, plumb_axis(2) | plumb_axis(4), m.output, outputs, m.width);
+  x = transform(b, x, plumb_axis(2) | plumb_axis(4), m->output, outputs, m->width);
   plumb_view image = plumb_view_dense(&b->symbols, &whole_tiles);
   image.shape = shape;
   return plumb_apply_view(b, x, &image);
@@ -149,16 +150,28 @@ static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
 }
 
 // Each step to a larger tile also enlarges the weights, so it must gain clearly.
-static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || !is_eligible(b, op)) return;
+static int best_tile(plumb_builder *b, MlirOperation op) {
   int best = 1;
   for (int outputs = 2; outputs <= WIDEST - TAPS + 1; outputs += 2)
     if (cost_of(b, op, outputs) * 1.35 < cost_of(b, op, best)) best = outputs;
-  if (best > 1) plumb_replace(b, op, convolve(b, op, best));
+  return best;
+}
+
+// The convolutions of one block that share weights share their transforms, in `transformed`.
+static void rewrite(plumb_builder *b, MlirOperation op, void *transformed) {
+  int outputs = plumb_kind_of(b, op) == PLUMB_OP_CONV && is_eligible(b, op) ? best_tile(b, op) : 1;
+  if (outputs == 1) return;
+  matrices m = matrices_for(outputs);
+  MlirValue weights = plumb_operand(op, 1);
+  uintptr_t key[] = {(uintptr_t)weights.ptr, (uintptr_t)b->block.ptr, (uintptr_t)outputs};
+  MlirValue *wide = plumb_table_record(transformed, key, sizeof key, sizeof *wide);
+  double bytes = plumb_bytes_in(b, weights) * m.width * m.width / (TAPS * TAPS);
+  if (!wide->ptr && plumb_can_afford(b, bytes + (double)plumb_bytes_to_read(b, weights)))
+    *wide = transform_weights(b, weights, &m);
+  if (wide->ptr) plumb_replace(b, op, convolve(b, op, &m, *wide));
 }
 
 void plumb_use_winograd(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, rewrite, NULL);
+  plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
   plumb_erase_unused(b, function);
 }

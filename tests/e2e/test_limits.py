@@ -116,7 +116,15 @@ def test_size_expressions(plumb):
 def test_constants_that_double(plumb):
     nodes = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(34))
     graph = f"g (int64[1] i) => (float[1] y) {{ {nodes} y = Gather(c34, i) }}"
-    refuses(plumb, parse(graph, {"c0": np.float32([1, 2])}), "limit of", "MiB")
+    assert compiles(plumb, parse(graph, {"c0": np.float32([1, 2])})).stat().st_size < 32 << 20
+
+
+def test_small_constants_beyond_number(plumb):
+    """Each of 32,768 calls folds 32 KiB."""
+    model = onnx_functions(5, 8, "Neg")
+    graph = """g () => (double[4096] y) { x = Range(zero, end, one) y = local.f5(x) }"""
+    model.graph.CopyFrom(parse(graph, {"zero": 0.0, "end": 4096.0, "one": 1.0}).graph)
+    refuses(plumb, model, "limit of", "MiB")
 
 
 def test_a_vast_constant_is_not_made_for_a_few_elements(plumb):
