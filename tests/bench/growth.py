@@ -1,0 +1,140 @@
+"""Measure how the time and memory of compiling grow with a model's nodes and weights.
+
+Ten times the size may cost twelve times as much; the exit status is 1 if it costs more. Each model
+is compiled on a stack of 512 KB. For the CPU, its module is then run and compared with ONNX
+Runtime. Times are those of the processor, in the tool and the system: the least of the rounds.
+
+A SHAPE is a name from tests/graphs/large.py, or `graphs` or `weights` for all of that kind.
+"""
+
+import argparse
+import itertools
+import resource
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from helpers import TOOLS, Array, assert_close
+from large import COSTLY, GRAPHS, WEIGHTS, Graph
+
+ALLOWED = 1.2  # The growth of a cost over that of the size.
+STACK_BYTES = 512 << 10
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def shrink_stack() -> None:
+    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
+
+
+def measure(folder: Path, *command: str | Path) -> Cost:
+    """GNU time gives the peak, since a child of this process would inherit this one's."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    timed = ["time", "--format=%M", "--output=peak", *command]
+    subprocess.run(
+        timed, cwd=folder, check=True, preexec_fn=shrink_stack, stdout=subprocess.DEVNULL
+    )
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(seconds, int((folder / "peak").read_text()) * 1024 / 1e6)
+
+
+def write_case(folder: Path, name: str, size: int, dynamic: bool) -> tuple[list[Array], int]:
+    """Returns the inputs and the number of results."""
+    graph = Graph(dynamic, folder / "weights" if name in WEIGHTS else None)
+    results = (GRAPHS | WEIGHTS)[name](graph, size)
+    (folder / "model.onnx").write_bytes(graph.model(results).SerializeToString())
+    np.savez(folder / "inputs.npz", *graph.inputs)
+    flags = ["--input=@inputs.npz", "--output=@results.npy", "--threads=1"]
+    flags += ["--output=+results.npy"] * (len(results) - 1)
+    (folder / "flags").write_text("\n".join(flags))
+    return graph.inputs, len(results)
+
+
+def check(folder: Path, inputs: list[Array], count: int) -> None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_reuse = options.enable_mem_pattern = False  # They take quadratic time.
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    expected = session.run(None, {f"x{i}": x for i, x in enumerate(inputs)})
+    with (folder / "results.npy").open("rb") as file:
+        actual = [np.load(file) for _ in range(count)]
+    largest = max(float(np.abs(result).max()) for result in expected)
+    assert_close(actual, expected, rtol=0, atol=2e-3 * largest)
+
+
+def grows_fairly(name: str, dynamic: bool, options: argparse.Namespace) -> bool:
+    sizes = [size * 10**6 for size in options.megabytes] if name in WEIGHTS else options.nodes
+    sizes = [size // 10 for size in sizes] if name in COSTLY else sizes
+    costs, runs = [], []
+    for size in sizes:
+        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+            folder = Path(scratch)
+            inputs, count = write_case(folder, name, size, dynamic)
+            command = [options.tools / "plumb-compile", "model.onnx", *options.flag, "-o", "module"]
+            rounds = [measure(folder, *command) for _ in range(options.rounds)]
+            costs.append(min(rounds, key=lambda cost: cost.seconds))
+            if any(flag.startswith("--target") for flag in options.flag):
+                continue
+            command = [options.tools / "plumb-run-module", "--module=module", "--flagfile=flags"]
+            runs.append(min(measure(folder, *command).seconds for _ in range(options.rounds)))
+            if not options.unchecked:
+                check(folder, inputs, count)
+
+    def series(values: list[float], digits: int) -> tuple[str, bool]:
+        steps = list(itertools.pairwise(zip(values, sizes, strict=False)))
+        ratios = [y / x * 10 * m / n for (x, m), (y, n) in steps]
+        text = " / ".join(f"{value:.{digits}f}" for value in values)
+        worst = max(ratios, default=0)
+        return f"{text} | {worst:.1f}" if ratios else f"{text} |", worst <= 10 * ALLOWED
+
+    times, is_quick = series([cost.seconds for cost in costs], 2)
+    peaks, is_small = series([cost.megabytes for cost in costs], 0)
+    label = name + " (static)" * (not dynamic)
+    print(f"| {label} | {times} | {peaks} | {series(runs, 3)[0]} |", flush=True)
+    return is_quick and is_small
+
+
+def parse_options() -> argparse.Namespace:
+    def numbers(text: str) -> list[int]:
+        return [int(word) for word in text.split(",")]
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", metavar="SHAPE", nargs="*", default=["graphs", "weights"])
+    add("--nodes", type=numbers, default="1000,10000,100000", help=f"a tenth for {COSTLY}")
+    add("--megabytes", type=numbers, default="30,300,3000", help="of weights")
+    add("--static", action="store_true", help="fix the inputs' first dimension")
+    add("--rounds", type=int, default=3)
+    add("--flag", action="append", default=[], help="passed to plumb-compile")
+    add("--unchecked", action="store_true", help="leave out ONNX Runtime, which can take minutes")
+    add("--tools", type=lambda text: Path(text).resolve(), default=TOOLS)
+    add("--scratch", type=Path, help="a folder with room for twice the weights")
+    options = parser.parse_args()
+    groups = {"graphs": list(GRAPHS), "weights": list(WEIGHTS)}
+    options.names = [name for word in options.names for name in groups.get(word, [word])]
+    for name in set(options.names) - set(GRAPHS | WEIGHTS):
+        parser.error(f"there is no shape '{name}' among {', '.join(GRAPHS | WEIGHTS)}")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    print("| shape | compile, s | ratio | peak, MB | ratio | open and run, s | ratio |")
+    print("| --- | --: | --: | --: | --: | --: | --: |")
+    verdicts = [grows_fairly(name, not options.static, options) for name in options.names]
+    return not all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
