@@ -8,7 +8,8 @@ static const char *dimension_name(const plumb_module_function *function, plumb_m
 
 static plumb_tensor_info tensor_info(const plumb_module_function *function,
                                      const plumb_module_tensor *tensor) {
-  plumb_type source = tensor->source_type ? tensor->source_type : tensor->type;
+  // A source type that is newer than this runtime changes nothing that a caller can pass.
+  plumb_type source = plumb_type_size(tensor->source_type) ? tensor->source_type : tensor->type;
   plumb_tensor_info info = {tensor->name, tensor->type, source, (uint32_t)tensor->rank};
   for (size_t i = 0; i < PLUMB_MAX_RANK; i++) {
     plumb_module_dimension d =

@@ -64,13 +64,15 @@ static plumb_status read_header(plumb_loaded_module *module, plumb_bytes found,
     return plumb_fail(error, PLUMB_INVALID_MODEL,
                       "%s is truncated: it ends in its header, after %zu bytes", module->name,
                       found.size);
-  if (header->header_checksum !=
-      plumb_checksum_of(header, offsetof(plumb_module_header, header_checksum)))
-    return damaged(module, "header", error);
+  bool intact = header->header_checksum ==
+                plumb_checksum_of(header, offsetof(plumb_module_header, header_checksum));
+  // Another version keeps the identifier and its number in place, but may sum its header otherwise.
   if (header->version != PLUMB_FORMAT_VERSION)
-    return plumb_fail(error, PLUMB_UNSUPPORTED,
-                      "%s has format version %" PRIu32 ", and Plumb %s reads version %d",
-                      module->name, header->version, plumb_version(), PLUMB_FORMAT_VERSION);
+    return plumb_fail(error, intact ? PLUMB_UNSUPPORTED : PLUMB_INVALID_MODEL,
+                      "%s %shas format version %" PRIu32 ", and Plumb %s reads version %d",
+                      module->name, intact ? "" : "is damaged, or else ", header->version,
+                      plumb_version(), PLUMB_FORMAT_VERSION);
+  if (!intact) return damaged(module, "header", error);
   bool ordered = sizeof *header <= header->code_offset &&
                  header->code_offset <= header->weight_offset &&
                  header->weight_offset <= header->size;
@@ -146,7 +148,7 @@ plumb_status plumb_module_load(plumb_loaded_module *module, const plumb_module_o
 plumb_status plumb_module_load_programs(plumb_loaded_module *module, size_t variant,
                                         plumb_error *error) {
   const char *flaw = plumb_decode_programs(module, variant);
-  if (!flaw) flaw = plumb_verify_programs(&module->contents, &module->contents.variants[variant]);
+  if (!flaw) flaw = plumb_verify_variant(&module->contents, &module->contents.variants[variant]);
   return judge(module, flaw, error);
 }
 

@@ -25,7 +25,8 @@ typedef struct plumb_loaded_module {
   plumb_room aligned_copy;
   const unsigned char *bytes;
   plumb_module_header header;
-  // Verified, and with no NULL string. A variant has no programs until they are loaded.
+  // Verified, and with no NULL string. But until its programs are loaded, a variant has none, and
+  // nothing is known of its kernels' entries.
   plumb_module_description contents;
 } plumb_loaded_module;
 
@@ -41,7 +42,7 @@ void plumb_module_unload(plumb_loaded_module *module);
 const char *plumb_decode_contents(plumb_loaded_module *module);
 const char *plumb_decode_programs(plumb_loaded_module *module, size_t variant);
 const char *plumb_verify_contents(const plumb_loaded_module *module);
-const char *plumb_verify_programs(const plumb_module_description *contents,
-                                  const plumb_module_variant *variant);
+const char *plumb_verify_variant(const plumb_module_description *contents,
+                                 const plumb_module_variant *variant);
 
 #endif

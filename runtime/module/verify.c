@@ -44,19 +44,7 @@ static bool valid_segment(plumb_module_segment segment, uint64_t section_size) {
          segment.size <= section_size - segment.offset;
 }
 
-static bool valid_code(const plumb_module_variant *variant, uint64_t section_size) {
-  // The CPU device checks the entries of linked kernels, which only it has.
-  if (*variant->linked_symbol)
-    return strcmp(variant->target, "cpu") == 0 && valid_segment(variant->image_segment, 0);
-  for (size_t i = 0; i < variant->kernel_count; i++) {
-    const plumb_module_kernel *kernel = &variant->kernels[i];
-    if (kernel->entry >= variant->image_segment.size ||
-        kernel->size > variant->image_segment.size - kernel->entry)
-      return false;
-  }
-  return valid_segment(variant->image_segment, section_size);
-}
-
+// Of a variant this asks only where its image lies, so that one of a newer kind can be passed over.
 const char *plumb_verify_contents(const plumb_loaded_module *module) {
   const plumb_module_description *contents = &module->contents;
   const plumb_module_header *header = &module->header;
@@ -68,7 +56,8 @@ const char *plumb_verify_contents(const plumb_loaded_module *module) {
     if (!valid_segment(contents->weight_segments[i], header->size - header->weight_offset))
       return "weights";
   for (size_t i = 0; i < contents->variant_count; i++)
-    if (!valid_code(&contents->variants[i], header->weight_offset - header->code_offset))
+    if (!valid_segment(contents->variants[i].image_segment,
+                       header->weight_offset - header->code_offset))
       return "code";
   return NULL;
 }
@@ -112,13 +101,21 @@ static bool valid_launch(const scope *s, const plumb_module_launch *launch) {
          valid_registers(s, launch->integers, launch->integer_count);
 }
 
+static bool valid_value(const scope *s, const plumb_module_value *value) {
+  return valid_registers(s, value->shape, value->rank) &&
+         valid_registers(s, value->view, value->view_length) &&
+         (!value->view_length || value->view_length % 2);  // An offset, and pairs.
+}
+
 static bool valid_provenance(const scope *s, const plumb_module_provenance *row, size_t bindings) {
   for (size_t i = 0; i < row->value_count; i++)
-    if (!valid_registers(s, row->values[i].shape, row->values[i].rank) ||
-        !valid_registers(s, row->values[i].view, row->values[i].view_length))
-      return false;
+    if (!valid_value(s, &row->values[i])) return false;
   return (!row->value_count || row->value_count == bindings) &&
          valid_registers(s, (uint32_t[]){row->operations, row->bytes}, 2);
+}
+
+static bool valid_message(const scope *s, const plumb_module_message *message) {
+  return *message->text && valid_registers(s, message->values, message->value_count);
 }
 
 static bool valid_operand(const scope *s, const plumb_instruction *instruction, int index) {
@@ -160,14 +157,26 @@ static const char *verify_program(const scope *s) {
   for (size_t i = 0; i < p->provenance_count; i++)
     if (!valid_provenance(s, &p->provenance[i], p->launches[i].binding_count)) return "value table";
   for (size_t i = 0; i < p->message_count; i++)
-    if (!valid_registers(s, p->messages[i].values, p->messages[i].value_count)) return "messages";
+    if (!valid_message(s, &p->messages[i])) return "messages";
   for (size_t i = 0; i < p->instruction_count; i++)
     if (!valid_instruction(s, &p->instructions[i])) return "instructions";
   return NULL;
 }
 
-const char *plumb_verify_programs(const plumb_module_description *contents,
-                                  const plumb_module_variant *variant) {
+static bool valid_kernels(const plumb_module_variant *variant) {
+  uint64_t size = variant->image.size;
+  // The CPU device checks the entries of linked kernels, which only it has.
+  if (*variant->linked_symbol) return strcmp(variant->target, "cpu") == 0 && !size;
+  for (size_t i = 0; i < variant->kernel_count; i++) {
+    const plumb_module_kernel *kernel = &variant->kernels[i];
+    if (kernel->entry >= size || kernel->size > size - kernel->entry) return false;
+  }
+  return true;
+}
+
+const char *plumb_verify_variant(const plumb_module_description *contents,
+                                 const plumb_module_variant *variant) {
+  if (!valid_kernels(variant)) return "kernels";
   const char *flaw = variant->program_count == contents->function_count ? NULL : "programs";
   for (size_t i = 0; !flaw && i < variant->program_count; i++)
     flaw = verify_program(&(scope){&variant->programs[i], &contents->functions[i],

@@ -63,7 +63,7 @@ plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_er
 plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results, plumb_error *error);
 plumb_status plumb_settle_places(plumb_context *c, plumb_error *error);
 // What is wrong with the memory of a caller's tensor, such as "has no data", or NULL.
-const char *plumb_memory_flaw(const plumb_context *c, plumb_memory memory);
+const char *plumb_memory_flaw(const plumb_context *c, const plumb_tensor *tensor);
 const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type, bool on_device);
 // Copies to the host the bytes that an address touches. The plan must have been flushed.
 plumb_status plumb_fetch(const plumb_context *c, plumb_address from, void *to, plumb_error *error);

@@ -97,7 +97,7 @@ static plumb_status check_data(const plumb_context *c, const plumb_tensor_info *
     return PLUMB_SIZE_MISMATCH;
   }
   bool on_device = given->memory == PLUMB_DEVICE_MEMORY;
-  const char *flaw = plumb_memory_flaw(c, given->memory);
+  const char *flaw = plumb_memory_flaw(c, given);
   if (!flaw) flaw = plumb_data_flaw(given->data, bytes, given->type, on_device);
   if (!flaw && on_device && needs_narrowing(wanted, given)) flaw = "must be i32 on the device";
   return flaw ? plumb_fail(error, PLUMB_INVALID_ARGUMENT, "input '%s' %s", wanted->name, flaw)

@@ -8,9 +8,13 @@
 
 enum { DEVICE_ALIGNMENT = 64 };
 
-const char *plumb_memory_flaw(const plumb_context *c, plumb_memory memory) {
-  bool reachable = memory == PLUMB_HOST_MEMORY ||
-                   (memory == PLUMB_DEVICE_MEMORY && c->model->device->addressable);
+// A later version can give the reserved words a meaning only if no working program fills them.
+const char *plumb_memory_flaw(const plumb_context *c, const plumb_tensor *tensor) {
+  static const plumb_tensor zeros;
+  if (memcmp(tensor->reserved, zeros.reserved, sizeof zeros.reserved) != 0)
+    return "has reserved words that are not zero";
+  bool reachable = tensor->memory == PLUMB_HOST_MEMORY ||
+                   (tensor->memory == PLUMB_DEVICE_MEMORY && c->model->device->addressable);
   return reachable ? NULL : "is not in host memory";
 }
 
@@ -33,7 +37,7 @@ plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results,
   c->settled &= c->own_results == !results;
   c->own_results = !results;
   for (size_t i = 0; results && i < c->function->result_count; i++) {
-    const char *flaw = plumb_memory_flaw(c, results[i].memory);
+    const char *flaw = plumb_memory_flaw(c, &results[i]);
     if (flaw)
       return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' %s",
                         c->function->results[i].name, flaw);

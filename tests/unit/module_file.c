@@ -81,6 +81,7 @@ static void indices_out_of_range_are_refused(void **state) {
       {&d->instructions[3].a, WEIGHT, "instructions"},
       {&d->instructions[jump].a, (uint32_t)jump + 2, "instructions"},
       {&d->instructions[jump - 1].a, 2, "instructions"},
+      {(uint32_t *)&d->kernels[1].entry, 2 * sizeof(trampoline), "kernels"},
       {&d->launches[1].kernel, 2, "launches"},
       {&d->bindings[0][0].buffer, X, "launches"},
       {&d->bindings[0][1].buffer, ARENA + 1, "launches"},
@@ -97,14 +98,27 @@ static void indices_out_of_range_are_refused(void **state) {
   }
 }
 
-static void newer_format_is_named(void **state) {
+static void a_check_needs_a_sentence(void **state) {
   draft *d = *state;
+  d->program.messages = &(plumb_module_message){""};
+  d->program.message_count = 1;
   write_draft(d);
-  ((plumb_module_header *)d->file)->version = 2;
-  reseal_module(d->file);
   plumb_error error;
-  assert_int_equal(try_open(d->file, d->file_size, 0, &error), PLUMB_UNSUPPORTED);
-  assert_says(&error, "format version 2");
+  assert_int_equal(try_open(d->file, d->file_size, 0, &error), PLUMB_INVALID_MODEL);
+  assert_says(&error, "messages");
+}
+
+static void a_view_is_an_offset_and_whole_axes(void **state) {
+  draft *d = *state;
+  launch(d, affine, LENGTH, Y, X, ZERO);
+  plumb_module_value values[3] = {{.view = (const uint32_t[2 * PLUMB_MAX_RANK + 3]){0}}};
+  d->program.provenance = &(plumb_module_provenance){.values = values};
+  for (size_t length = 0; length <= 2 * PLUMB_MAX_RANK + 3; length++) {
+    values[0].view_length = length;
+    write_draft(d);
+    assert_int_equal(try_open(d->file, d->file_size, 0, NULL),
+                     !length || length % 2 ? PLUMB_OK : PLUMB_INVALID_MODEL);
+  }
 }
 
 static void assert_runs_and_close(plumb_model *model) {
@@ -274,7 +288,8 @@ int main(void) {
       DRAFT_TEST(every_truncation_and_flipped_bit_is_found),
       DRAFT_TEST(contents_are_checked_behind_the_checksums),
       DRAFT_TEST(indices_out_of_range_are_refused),
-      DRAFT_TEST(newer_format_is_named),
+      DRAFT_TEST(a_check_needs_a_sentence),
+      DRAFT_TEST(a_view_is_an_offset_and_whole_axes),
       DRAFT_TEST(opens_from_any_place),
       DRAFT_TEST(first_variant_that_can_run_is_taken),
       cmocka_unit_test(features_agree_with_the_c_compiler),

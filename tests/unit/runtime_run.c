@@ -38,6 +38,7 @@ static void bad_inputs_are_refused_with_both_sides(void **state) {
       {{PLUMB_F32, 1, {4}, NULL, 16}, PLUMB_INVALID_ARGUMENT, "has no data"},
       {{PLUMB_F32, 1, {4}, (char *)x + 1, 16}, PLUMB_INVALID_ARGUMENT, "not aligned"},
       {{PLUMB_F32, 1, {4}, x, 16, PLUMB_DEVICE_MEMORY}, PLUMB_INVALID_ARGUMENT, "host memory"},
+      {{PLUMB_F32, 1, {4}, x, 16, .reserved[6] = 1}, PLUMB_INVALID_ARGUMENT, "reserved words"},
       {{PLUMB_F32, 1, {2}, y + 1, 8}, PLUMB_INVALID_ARGUMENT, "'y' overlaps input 'x'"},
       {{PLUMB_F32, 1, {5}, x, 20},
        PLUMB_SIZE_MISMATCH,
@@ -55,6 +56,10 @@ static void bad_inputs_are_refused_with_both_sides(void **state) {
   assert_true(y[0] == 0);
   assert_int_equal(plumb_model_run(model, NULL, 0, &result, 1, &error), PLUMB_INVALID_ARGUMENT);
   assert_says(&error, "'main' has 1 input, but was given 0");
+  plumb_tensor input = floats(x, 4);
+  result.reserved[0] = 1;
+  assert_int_equal(plumb_model_run(model, &input, 1, &result, 1, &error), PLUMB_INVALID_ARGUMENT);
+  assert_says(&error, "result 'y' has reserved words");
   assert_int_equal(run_floats(model, x, y, 4, NULL), PLUMB_OK);
   assert_true(y[0] == 4);
   plumb_model_close(model);

@@ -10,11 +10,7 @@
 
 enum { FIRST_TO_OVERLAP = 90, SHARED_BYTES_UNASKED = 48 << 10 };
 
-#ifdef _WIN32
-static const char library_name[] = "nvcuda.dll";
-#else
 static const char library_name[] = PLUMB_OS_LIBRARY("libcuda.so.1", "nvcuda.dll", "libcuda.dylib");
-#endif
 
 static const char *cause_of(const plumb_cuda *cuda, int code) {
   const char *cause = NULL;

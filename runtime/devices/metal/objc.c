@@ -1,3 +1,4 @@
+// objc.c: finds the Objective-C runtime, and sends messages through it.
 #include "devices/metal/objc.h"
 
 #include <string.h>

@@ -7,14 +7,8 @@
 
 #include "support/fail.h"
 
-#if defined(_WIN32)
-static const char library_name[] = "vulkan-1.dll";
-#elif defined(__APPLE__)
-static const char library_name[] = "libvulkan.1.dylib";
-#else
 static const char library_name[] =
     PLUMB_OS_LIBRARY("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib");
-#endif
 
 static const char *cause_of(VkResult result) {
   switch (result) {

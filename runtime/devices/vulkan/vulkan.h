@@ -107,11 +107,8 @@ typedef struct plumb_vulkan {
   size_t cache_size;  // As it was read.
 } plumb_vulkan;
 
-enum {
-  PLUMB_VULKAN_SET_LAYOUT,
-  PLUMB_VULKAN_LAYOUT,
-  PLUMB_VULKAN_PIPELINE
-};  // A kernel's handles.
+// A kernel's handles.
+enum { PLUMB_VULKAN_SET_LAYOUT, PLUMB_VULKAN_LAYOUT, PLUMB_VULKAN_PIPELINE };
 
 // A guarded launch's kernel sets the first word if its answer is wrong.
 typedef struct plumb_vulkan_guard {
@@ -145,7 +142,6 @@ bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why);
 // Makes `device` with the variant's features, and sets the fields that depend on them.
 VkResult plumb_vulkan_create_device(plumb_vulkan *v);
 
-// How many storage buffers a kernel's pointers take. A guard is one more.
 plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
 void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
 VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path);

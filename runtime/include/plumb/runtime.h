@@ -1,11 +1,12 @@
 // Plumb's runtime: open a compiled module, run it, close it.
 //
-// The runtime never prints, aborts, keeps globals or writes a file. A call that can fail returns a
-// status and, if `error` is not NULL, puts a sentence there. Every `close` accepts NULL.
+// The runtime never prints, aborts or keeps globals, and writes no file but a pipeline cache that
+// it is given. A call that can fail returns a status and, if `error` is not NULL, puts a sentence
+// there. Every `close` accepts NULL.
 //
 // The interface can grow. An options struct begins with its own size, zero is the default of every
 // other field, and NULL means all defaults. Structs that the runtime hands out are reached through
-// pointers, one at a time, and may gain fields at their ends.
+// pointers, one at a time, and may gain fields at their ends. Enums may gain values.
 //
 // A module holds native code: trust one as you would a shared library.
 #ifndef PLUMB_RUNTIME_H
@@ -16,9 +17,7 @@
 #include <stdint.h>
 
 #ifndef PLUMB_API
-#if defined(_WIN32) && defined(PLUMB_BUILDING_DLL)
-#define PLUMB_API __declspec(dllexport)
-#elif defined(__GNUC__) && !defined(_WIN32)
+#if defined(__GNUC__) && !defined(_WIN32)
 #define PLUMB_API __attribute__((visibility("default")))
 #else
 #define PLUMB_API
@@ -102,7 +101,7 @@ typedef struct plumb_tensor {
   void *data;   // Never written if this is an input. May be NULL if `size` is 0.
   size_t size;  // The bytes at `data`: exactly an input's length, and at least a result's.
   plumb_memory memory;
-  uint32_t reserved[7];  // Zero.
+  uint32_t reserved[7];  // Must be zero.
 } plumb_tensor;
 
 // The bytes that the tensor's type and shape need, or SIZE_MAX if they are invalid or too many.
@@ -161,7 +160,7 @@ typedef struct plumb_kernels plumb_kernels;
 
 // Bits of plumb_options.flags.
 enum {
-  // Read all the weights and compare their checksum. Everything else is checked at every open.
+  // Read all the weights and compare their checksum. Every other byte is summed at every open.
   PLUMB_OPEN_VERIFY_WEIGHTS = 1,
 };
 
@@ -255,7 +254,7 @@ typedef struct plumb_launch_value {
   bool constant;           // It is a weight.
   bool scratch;            // It only joins launches that are to be judged as one.
   // The source value within `tensor`, with the layout undone: its element i is element
-  // `offset + sum(i[k] * strides[k])`.
+  // `offset + sum(i[k] * strides[k])`. Check that against the size before reading it.
   uint32_t source_rank;
   int64_t source_shape[PLUMB_MAX_RANK], source_strides[PLUMB_MAX_RANK], source_offset;
 } plumb_launch_value;

@@ -74,6 +74,8 @@ static plumb_status map_open_file(int file, const char *path, plumb_mapping *out
   if (!S_ISREG(facts.st_mode)) return cannot_read(path, "it is not a regular file", error);
   if (!facts.st_size) return PLUMB_OK;
   void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, FILE_SHARING, file, 0);
+  if (data == MAP_FAILED && errno == ENOMEM)
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to map %s", path);
   if (data == MAP_FAILED) return cannot_read(path, strerror(errno), error);
   *out = (plumb_mapping){data, (size_t)facts.st_size};
   return PLUMB_OK;

@@ -1,3 +1,4 @@
+// text.c: paths to UTF-16, and the system's messages from it.
 #include "platform/windows/text.h"
 
 #include "support/fail.h"
