@@ -114,7 +114,8 @@ def assert_close(
         if wanted.dtype.kind in "biu":
             np.testing.assert_array_equal(got, wanted)
         else:
-            np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, atol)
+            wide = complex if wanted.dtype.kind == "c" else float
+            np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), rtol, atol)
 
 
 def assert_refusal(done: Done, *words: str) -> None:

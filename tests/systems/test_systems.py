@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from helpers import ROOT, assert_close, load, onnx_runtime, parse
+from kept import calls_of, modules_for, name_of
 from layers import control_flow, network
 from programs import ARM, WINDOWS, emit, link_kernels, link_standalone, run_linked, run_standalone
 
@@ -32,6 +33,15 @@ def test_threads_do_not_race(plumb):
     # ThreadSanitizer needs the address layout that it knows.
     checks = [BUILD / "thread/bin/plumb-promises", module, "threads", "pool", "failures"]
     subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("module", modules_for("aarch64"), ids=name_of)
+def test_kept_modules_run_under_qemu(plumb, module):
+    for function, inputs, expected in calls_of(module):
+        paths = [plumb.new_path(".npy") for _ in expected]
+        flags = [*plumb.input_flags(inputs), *(f"--output=@{path}" for path in paths)]
+        ARM.run_module(plumb, f"--module={module}", f"--function={function}", *flags, check=True)
+        assert_close([load(path) for path in paths], expected)
 
 
 def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():

@@ -1,0 +1,92 @@
+// Plumb's compiler: a trained model in, one module out.
+//
+// Every call is independent of the others, and several threads may compile at once. A bad model or
+// option returns a status and a sentence. Two failures cannot return, because LLVM does not survive
+// them: when memory runs out or LLVM reports a fatal error, the compiler removes its temporary
+// files, prints one sentence to stderr and exits the process with status 2. While it
+// works, that also holds for a failed C++ `new` anywhere in the process.
+//
+// The application's locale changes nothing: a call, and its callbacks, run in the C locale.
+#ifndef PLUMB_COMPILER_H
+#define PLUMB_COMPILER_H
+
+#include <plumb/runtime.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The model: a file, or bytes in memory. Its format is detected from its content. Everything here
+// is borrowed for the length of the call.
+typedef struct plumb_source {
+  size_t size;              // sizeof(plumb_source).
+  const char *path;         // The file to read. With `data`, only its name in messages, or NULL.
+  const void *data;         // The model's bytes, or NULL to read `path`.
+  size_t length;            // The length of `data`.
+  const char *base_folder;  // Where external weights lie. NULL: beside the file; for bytes, none.
+} plumb_source;
+
+// Receives output, piece by piece and in order. Returning false fails the compilation.
+typedef struct plumb_sink {
+  bool (*write)(void *user, const void *data, size_t length);
+  void *user;
+} plumb_sink;
+
+// Bits of plumb_compile_options.flags.
+enum {
+  // i64 arguments and results become i32. Such an argument also takes i64 data whose values fit.
+  PLUMB_COMPILE_DEMOTE_I64 = 1,
+  PLUMB_COMPILE_DEMOTE_F64 = 2,  // Every f64 becomes f32, in the signature too.
+  PLUMB_COMPILE_STRIP = 4,       // Leave out the value table, which profiles and diagnoses read.
+};
+
+// Zero means the default for every field but `size`. The strings are the values of plumb-compile's
+// flags of the same names, and are borrowed for the length of the call.
+typedef struct plumb_compile_options {
+  size_t size;  // sizeof(plumb_compile_options).
+  uint64_t flags;
+  const char *target;        // "cpu".
+  const char *cpu;           // LLVM processor names, "host" or "portable", separated by commas.
+  const char *cpu_features;  // "+avx2,-fma": added to or taken from each processor.
+  const char *triple;        // The architecture to compile for. Default: this machine's.
+  const char *cuda_arch;
+  const char *precision;    // "strict".
+  const char *emit;         // "module", "object", "standalone", or a stage such as "tensor".
+  const char *const *dims;  // Each "NAME=N" fixes a dynamic dimension.
+  size_t dim_count;
+  const char *const *input_shapes;  // Each "INPUT=1x128" fixes an input's shape.
+  size_t input_shape_count;
+  plumb_sink report;  // If set, receives a text that describes the dispatches and the memory plan.
+  plumb_sink notes;   // If set, receives lines that add to the sentence of a failure.
+  // If set, called as work proceeds, by one thread at a time. `total` is 0 when it is not known.
+  void (*progress)(void *user, const char *stage, size_t done, size_t total);
+  void *progress_user;
+  const char *vulkan_features;  // "default" or "baseline".
+  // "object" and "standalone" make the output an object file, whose symbols begin with `name`, by
+  // default "model". `companion` must then be set, and receives the module or the header.
+  const char *name;
+  plumb_sink companion;
+} plumb_compile_options;
+
+// Compiles `source` and writes the result to `output`. Nothing is written before the compilation
+// has succeeded. `options` and `error` may be NULL.
+PLUMB_API plumb_status plumb_compile(const plumb_source *source,
+                                     const plumb_compile_options *options, plumb_sink output,
+                                     plumb_error *error);
+
+// The same, into a file that appears whole or not at all: a failure leaves the previous one.
+PLUMB_API plumb_status plumb_compile_to_file(const plumb_source *source,
+                                             const plumb_compile_options *options, const char *path,
+                                             plumb_error *error);
+
+// Removes the temporary files of the compilations in progress. It is safe in a signal handler, and
+// meant for one that goes on to exit.
+PLUMB_API void plumb_compile_abandon(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

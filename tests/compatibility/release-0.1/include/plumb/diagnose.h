@@ -1,0 +1,113 @@
+// Plumb's diagnosis: why a module's results differ from those expected.
+//
+// It runs the module as compiled, and interprets the source model in f64 beside it. What
+// compiler.h says of failures and threads holds here too. Structs that a diagnosis hands out are
+// reached through pointers, belong to it, and may gain fields at their ends.
+#ifndef PLUMB_DIAGNOSE_H
+#define PLUMB_DIAGNOSE_H
+
+#include <plumb/compiler.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum plumb_verdict {
+  PLUMB_VERDICT_MATCH = 0,
+  PLUMB_VERDICT_ROUNDING = 1,
+  PLUMB_VERDICT_GOLDEN_PRECISION = 2,
+  PLUMB_VERDICT_QUANTIZATION_STEP = 3,
+  PLUMB_VERDICT_GOLDEN_WRONG = 4,
+  PLUMB_VERDICT_UNEXPLAINED = 5,
+  PLUMB_VERDICT_NONDETERMINISTIC = 6,
+  PLUMB_VERDICT_MISCOMPILE = 7,
+} plumb_verdict;
+
+// Bits of plumb_diagnose_request.flags.
+enum { PLUMB_DIAGNOSE_REPRODUCER = 1 };
+
+// Everything here is borrowed for the length of the call.
+typedef struct plumb_diagnose_request {
+  size_t size;  // sizeof(plumb_diagnose_request).
+  uint64_t flags;
+  const plumb_source *source;
+  const plumb_compile_options *options;  // As the module was compiled; also for progress. Or NULL.
+  plumb_model *model;                    // The module to judge.
+  plumb_model *rethreaded;               // The same with another number of threads, or NULL.
+  const char *function;                  // NULL for the default.
+  const plumb_tensor *inputs;
+  size_t input_count;
+  // One for each result, or none. One with no type is not judged. With none at all, the golden
+  // values of the results' names are expected, or else the reference's.
+  const plumb_tensor *expected;
+  size_t expected_count;
+  // Whether a result is within tolerance. NULL asks for equal values.
+  bool (*matches)(void *user, const plumb_tensor *actual, const plumb_tensor *expected);
+  // If set: another runtime's value of this source name, or NULL if there is none.
+  const plumb_tensor *(*golden)(void *user, const char *name);
+  void *user;
+} plumb_diagnose_request;
+
+// One value, against the reference on the same inputs.
+typedef struct plumb_judged_value {
+  const char *name, *node;  // The source value, and the node that gives it.
+  const char *kernel;       // Of the dispatch that writes it, or "".
+  int64_t dispatch;         // Its index, or -1.
+  double error, bound;      // Of the element that is worst against its bound.
+  // Elements: all, those beyond their bound, and those whose bound exceeds every value.
+  int64_t count, beyond, unbounded;
+} plumb_judged_value;
+
+typedef struct plumb_figure {
+  const char *name;  // Such as "tf32_correlation".
+  double value;
+} plumb_figure;
+
+// A small ONNX model with inputs, and the one result that it should give.
+typedef struct plumb_reproducer {
+  const char *note;   // What it holds and whether it shows the fault, or why there is no model.
+  const void *model;  // Or NULL.
+  size_t length;
+  const plumb_tensor *const *inputs;
+  size_t input_count;
+  const plumb_tensor *expected;
+  bool confirmed;  // It was compiled and run, and showed the fault.
+} plumb_reproducer;
+
+// A string that does not apply is NULL.
+typedef struct plumb_diagnosis {
+  plumb_verdict verdict;
+  const char *verdict_name;  // "golden-precision".
+  bool benign;               // Nothing needs mending.
+  const char *explanation;
+  const char *node;          // The source node to look at first,
+  const char *const *nodes;  // among all those that the fault may lie in.
+  size_t node_count;
+  const char *kernel;       // Of the dispatch at fault,
+  int64_t dispatch;         // and its index, or -1.
+  const char *precision;    // Of the expected values: "tf32", "f16" or "bf16".
+  const char *cause;        // The slip, the rounding or the disturbance that was shown to matter.
+  const char *golden_node;  // The first at which the golden values leave the reference.
+  double tolerance;         // An absolute one that is justified and passes, or 0.
+  const plumb_figure *const *figures;
+  size_t figure_count;
+  // The module's values and the golden ones, each in the model's order.
+  const plumb_judged_value *const *values, *const *golden_values;
+  size_t value_count, golden_value_count;
+  // The value that the verdict rests on, and what it was compared with: f64 tensors of one shape.
+  const char *focus;
+  const plumb_tensor *focus_actual, *focus_expected;
+  const plumb_tensor *const *reference;  // The reference's results, rounded to their types.
+  size_t result_count;
+  const plumb_reproducer *reproducer;  // If it was asked for.
+} plumb_diagnosis;
+
+// Every verdict is a success. `error` may be NULL.
+PLUMB_API plumb_status plumb_diagnose(const plumb_diagnose_request *request, plumb_diagnosis **out,
+                                      plumb_error *error);
+PLUMB_API void plumb_diagnosis_close(plumb_diagnosis *diagnosis);  // Accepts NULL.
+
+#ifdef __cplusplus
+}
+#endif
+#endif

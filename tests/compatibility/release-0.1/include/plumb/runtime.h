@@ -1,0 +1,344 @@
+// Plumb's runtime: open a compiled module, run it, close it.
+//
+// The runtime never prints, aborts or keeps globals, and writes no file but a pipeline cache that
+// it is given. A call that can fail returns a status and, if `error` is not NULL, puts a sentence
+// there. Every `close` accepts NULL.
+//
+// The interface can grow. An options struct begins with its own size, zero is the default of every
+// other field, and NULL means all defaults. Structs that the runtime hands out are reached through
+// pointers, one at a time, and may gain fields at their ends. Enums may gain values.
+//
+// A module holds native code: trust one as you would a shared library.
+#ifndef PLUMB_RUNTIME_H
+#define PLUMB_RUNTIME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef PLUMB_API
+#if defined(__GNUC__) && !defined(_WIN32)
+#define PLUMB_API __attribute__((visibility("default")))
+#else
+#define PLUMB_API
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Failures ----
+
+typedef enum plumb_status {
+  PLUMB_OK = 0,
+  PLUMB_INVALID_ARGUMENT = 1,  // A call or an option makes no sense.
+  PLUMB_INVALID_MODEL = 2,     // A model or module is damaged, or is not one.
+  PLUMB_UNSUPPORTED = 3,       // Valid, but beyond this version of Plumb or this machine.
+  PLUMB_IO_ERROR = 4,
+  PLUMB_OUT_OF_MEMORY = 5,
+  PLUMB_SIZE_MISMATCH = 6,   // A buffer's length does not suit its shape.
+  PLUMB_INTERNAL = 7,        // A bug in Plumb.
+  PLUMB_TYPE_MISMATCH = 8,   // An input has the wrong element type.
+  PLUMB_SHAPE_MISMATCH = 9,  // An input has the wrong rank or dimension.
+  PLUMB_CHECK_FAILED = 10,   // The inputs break a condition that the model needs.
+  PLUMB_NOT_FOUND = 11,      // The module has no function, variant or device of that name.
+  PLUMB_CANCELLED = 12,
+  PLUMB_DEVICE_ERROR = 13,
+} plumb_status;
+
+// Written only by a call that fails.
+typedef struct plumb_error {
+  char message[1024];  // One sentence, with no line break and no final full stop.
+  uint64_t reserved[4];
+} plumb_error;
+
+// The runtime's version, such as "0.1.0".
+PLUMB_API const char *plumb_version(void);
+
+// ---- Tensors ----
+
+#define PLUMB_MAX_RANK 12
+#define PLUMB_MAX_DIMENSION ((int64_t)1 << 40)
+
+// Modules store these numbers.
+typedef enum plumb_type {
+  PLUMB_NO_TYPE = 0,
+  PLUMB_BOOL = 1,  // One byte, 0 or 1.
+  PLUMB_I8 = 2,
+  PLUMB_I16 = 3,
+  PLUMB_I32 = 4,
+  PLUMB_I64 = 5,
+  PLUMB_U8 = 6,
+  PLUMB_U16 = 7,
+  PLUMB_U32 = 8,
+  PLUMB_U64 = 9,
+  PLUMB_F16 = 10,
+  PLUMB_BF16 = 11,
+  PLUMB_F32 = 12,
+  PLUMB_F64 = 13,
+  PLUMB_CF32 = 14,  // Complex: the real part and then the imaginary one, aligned as one of them.
+  PLUMB_CF64 = 15,
+} plumb_type;
+
+// The bytes in one element, or 0 if `type` is not one that this version knows.
+PLUMB_API size_t plumb_type_size(plumb_type type);
+// MLIR's spelling: "f32", "i64", "ui8", "i1"; and "cf32". "none" if `type` is not known.
+PLUMB_API const char *plumb_type_name(plumb_type type);
+// The type of a complex type's two parts. Any other type is its own.
+PLUMB_API plumb_type plumb_part_type(plumb_type type);
+
+typedef enum plumb_memory { PLUMB_HOST_MEMORY = 0, PLUMB_DEVICE_MEMORY = 1 } plumb_memory;
+
+// Dense, row-major elements, aligned for their type. Start from all zeros.
+//
+// Only CUDA takes device memory: `data` is then an address in the GPU's primary context, aligned to
+// 64, and whatever writes it must have ended before the run starts.
+typedef struct plumb_tensor {
+  plumb_type type;
+  uint32_t rank;
+  int64_t shape[PLUMB_MAX_RANK];
+  void *data;   // Never written if this is an input. May be NULL if `size` is 0.
+  size_t size;  // The bytes at `data`: exactly an input's length, and at least a result's.
+  plumb_memory memory;
+  uint32_t reserved[7];  // Must be zero.
+} plumb_tensor;
+
+// The bytes that the tensor's type and shape need, or SIZE_MAX if they are invalid or too many.
+PLUMB_API size_t plumb_tensor_bytes(const plumb_tensor *tensor);
+
+// ---- Memory and threads ----
+
+// Where the runtime gets all its memory but mapped files, code pages, thread stacks and what
+// a GPU's driver holds. With no functions, the system's. Several threads may call them at once.
+typedef struct plumb_allocator {
+  // `size` is not 0 and `alignment` is a power of two. NULL fails the call that needed the memory.
+  void *(*allocate)(void *user, size_t size, size_t alignment);
+  void (*release)(void *user, void *memory, size_t size);
+  void *user;
+} plumb_allocator;
+
+// Threads that any number of models can share. They help one run at a time: a run that finds them
+// busy, or that is in the child of a fork, proceeds on its caller's thread. Results are the same.
+typedef struct plumb_pool plumb_pool;
+
+typedef struct plumb_pool_options {
+  size_t size;  // sizeof(plumb_pool_options).
+  // Counts the caller's, so 1 starts none. Default: the physical cores that the process may use.
+  size_t threads;
+  plumb_allocator allocator;
+} plumb_pool_options;
+
+PLUMB_API plumb_status plumb_pool_open(const plumb_pool_options *options, plumb_pool **out,
+                                       plumb_error *error);
+// Close the models that use a pool before the pool.
+PLUMB_API void plumb_pool_close(plumb_pool *pool);
+PLUMB_API size_t plumb_pool_threads(const plumb_pool *pool);
+
+// ---- Devices ----
+
+typedef struct plumb_device_info {
+  const char *id;           // "cpu", "cuda://0": what plumb_options.device takes.
+  const char *description;  // The driver's, or "".
+  bool software;            // A GPU that the CPU only imitates.
+} plumb_device_info;
+
+// The info lasts until the call returns.
+typedef void (*plumb_device_callback)(void *user, const plumb_device_info *device);
+// Reports each device of this machine that this runtime has a driver for.
+PLUMB_API void plumb_list_devices(plumb_device_callback callback, void *user);
+
+// ---- Models ----
+
+// An open module. It never changes, and any number of threads may use it at once. If it is on a
+// GPU, the child of a fork can only close it.
+typedef struct plumb_model plumb_model;
+
+// The CPU code of a module, linked into the application. `plumb-compile --emit=object -o NAME.o`
+// writes NAME.plumb, and an object file that defines `const plumb_kernels NAME_kernels`.
+typedef struct plumb_kernels plumb_kernels;
+
+// Bits of plumb_options.flags.
+enum {
+  // Read all the weights and compare their checksum. Every other byte is summed at every open.
+  PLUMB_OPEN_VERIFY_WEIGHTS = 1,
+};
+
+typedef struct plumb_options {
+  size_t size;  // sizeof(plumb_options).
+  uint64_t flags;
+  // "cpu", "vulkan", "cuda", "metal", one device such as "vulkan://1", or "auto", which tries real
+  // GPUs first. Default: the CPU if the module has it, and otherwise the first device that works.
+  const char *device;
+  const char *variant;  // Such as "x86-64-v3". Default: the best that the device supports.
+  size_t threads;       // The size of the model's own pool, as in plumb_pool_options.
+  plumb_pool *pool;     // A pool to borrow instead.
+  plumb_allocator allocator;
+  // A file in which Vulkan's compiled kernels are kept from one process to the next. It is read
+  // when the model opens, and replaced when it closes. Default: none.
+  const char *pipeline_cache;
+  // For a module that holds no CPU code. No memory is then made executable. Other kernels than
+  // the module's own are refused.
+  const plumb_kernels *kernels;
+} plumb_options;
+
+// Maps the file, which must not be changed in place until the model is closed.
+PLUMB_API plumb_status plumb_model_open(const char *path, const plumb_options *options,
+                                        plumb_model **out, plumb_error *error);
+// The same for a module that starts `offset` bytes into a file. Anything may follow it.
+PLUMB_API plumb_status plumb_model_open_at(const char *path, uint64_t offset,
+                                           const plumb_options *options, plumb_model **out,
+                                           plumb_error *error);
+// Borrows `data` until the model is closed. Any alignment works, but a module that does not start
+// at a multiple of 64, in memory or in its file, has its weights copied.
+PLUMB_API plumb_status plumb_model_open_memory(const void *data, size_t size,
+                                               const plumb_options *options, plumb_model **out,
+                                               plumb_error *error);
+// Close a model's contexts before the model.
+PLUMB_API void plumb_model_close(plumb_model *model);
+
+// Runs the default function. The caller sets `data` and `size` of each result, and the run sets its
+// type, rank and shape, even when it then finds the buffer too short. Results may overlap neither
+// each other nor an input. An integer input may differ from the signature in signedness.
+PLUMB_API plumb_status plumb_model_run(plumb_model *model, const plumb_tensor *inputs,
+                                       size_t input_count, plumb_tensor *results,
+                                       size_t result_count, plumb_error *error);
+
+// ---- What a model says of itself. All of it belongs to the model, and no string is NULL. ----
+
+typedef struct plumb_tensor_info {
+  const char *name;
+  plumb_type type;
+  // What the source declared. If that is PLUMB_I64 and `type` is PLUMB_I32, an input takes either.
+  plumb_type source_type;
+  uint32_t rank;
+  int64_t shape[PLUMB_MAX_RANK];           // -1 where dynamic.
+  const char *dimensions[PLUMB_MAX_RANK];  // A symbol or expression where dynamic, and else "".
+} plumb_tensor_info;
+
+typedef struct plumb_function_info {
+  const char *name;
+  const plumb_tensor_info *const *inputs, *const *results;
+  size_t input_count, result_count;
+  const char *const *symbols;  // The names of the inputs' dynamic dimensions.
+  size_t symbol_count;
+  const char *const *conditions;  // What a run checks at entry, such as "length <= 512".
+  size_t condition_count;
+} plumb_function_info;
+
+typedef struct plumb_model_info {
+  const plumb_function_info *const *functions;  // The first is the default.
+  size_t function_count;
+  const char *const *metadata_keys, *const *metadata_values;  // The source model's own.
+  size_t metadata_count;
+  uint32_t format_version;
+  const char *compiler_version, *compiler_flags, *precision;
+  const char *source_name, *source_hash;
+  const char *device, *variant;  // What this open chose.
+  size_t threads;
+  uint64_t module_bytes, weight_bytes;
+  const char *device_id, *device_description;  // As in plumb_device_info.
+} plumb_model_info;
+
+PLUMB_API const plumb_model_info *plumb_model_describe(const plumb_model *model);
+
+// ---- Watching a run ----
+
+// One buffer of a launch. In a stripped module the strings are "" and the tensor has no type.
+typedef struct plumb_launch_value {
+  const char *name;        // The source value, or "" for one that the compiler made.
+  const char *layout;      // How it differs from the source value, or "" if it does not.
+  const char *shape_text;  // Its symbolic shape.
+  plumb_tensor tensor;     // In host memory, to be read only.
+  bool written;            // The launch writes it.
+  bool constant;           // It is a weight.
+  bool scratch;            // It only joins launches that are to be judged as one.
+  // The source value within `tensor`, with the layout undone: its element i is element
+  // `offset + sum(i[k] * strides[k])`. Check that against the size before reading it.
+  uint32_t source_rank;
+  int64_t source_shape[PLUMB_MAX_RANK], source_strides[PLUMB_MAX_RANK], source_offset;
+} plumb_launch_value;
+
+typedef struct plumb_launch_event {
+  size_t index;  // Which of the program's launches: a loop reports the same one many times.
+  const char *kernel;
+  const char *const *nodes;  // The source nodes that it computes, in the model's order.
+  size_t node_count;
+  const plumb_launch_value *const *values;
+  size_t value_count;
+  uint64_t start_ns, duration_ns;  // `start_ns` counts from the start of the run.
+  uint64_t work_items;
+  uint64_t operations, bytes;  // Arithmetic done, and memory read and written. 0 if stripped.
+} plumb_launch_event;
+
+// Called on the thread that started the run, when a launch has ended and before the next starts.
+// A launch with no work is passed over. The event lasts until the call returns.
+typedef void (*plumb_launch_callback)(void *user, const plumb_launch_event *event);
+
+// ---- Contexts ----
+
+// One caller's function, working memory and results. One thread at a time may use it. A run
+// allocates only when it needs more room than any before it.
+typedef struct plumb_context plumb_context;
+
+// Bits of plumb_context_options.flags. None changes the results of a correct module.
+enum {
+  PLUMB_RUN_SERIALIZE = 1,   // Put a barrier after every launch.
+  PLUMB_RUN_POISON = 2,      // Fill the arena and the results with 0xff, a NaN, before each run.
+  PLUMB_RUN_TIMES_ONLY = 4,  // The callback's tensors have no data, which spares a GPU the copies.
+  PLUMB_RUN_DEVICE_RESULTS = 8,  // plumb_context_run leaves its results in device memory.
+};
+
+typedef struct plumb_context_options {
+  size_t size;  // sizeof(plumb_context_options).
+  uint64_t flags;
+  const char *function;
+  plumb_launch_callback on_launch;
+  void *user;
+  // Each of this many launches, from the first of a run on, starts ahead of all others since the
+  // last barrier. That changes the results only of a module that lacks one.
+  size_t overtaking;
+} plumb_context_options;
+
+PLUMB_API plumb_status plumb_context_open(plumb_model *model, const plumb_context_options *options,
+                                          plumb_context **out, plumb_error *error);
+PLUMB_API void plumb_context_close(plumb_context *context);
+PLUMB_API const plumb_function_info *plumb_context_function(const plumb_context *context);
+
+// Runs the function, and leaves its results in the context.
+PLUMB_API plumb_status plumb_context_run(plumb_context *context, const plumb_tensor *inputs,
+                                         size_t input_count, plumb_error *error);
+// A result of the last run, which lasts until the next starts and so cannot be its input. NULL if
+// there is no such result, or that run failed.
+PLUMB_API const plumb_tensor *plumb_context_result(const plumb_context *context, size_t index);
+
+// Runs the function into the caller's buffers, as plumb_model_run does.
+PLUMB_API plumb_status plumb_context_run_into(plumb_context *context, const plumb_tensor *inputs,
+                                              size_t input_count, plumb_tensor *results,
+                                              size_t result_count, plumb_error *error);
+
+// Copies a tensor to device memory that the context keeps for input `index`, and describes that in
+// `out`, which any run may take as an input. It lasts until the next upload for that input.
+PLUMB_API plumb_status plumb_context_upload(plumb_context *context, size_t index,
+                                            const plumb_tensor *tensor, plumb_tensor *out,
+                                            plumb_error *error);
+
+// Runs nothing, and reads only the inputs' types and shapes. Overwrites each result with its type,
+// shape and size, and no data. A dimension that only a run can tell is -1, and the size then 0.
+// Like a run, this ends the life of the last run's results.
+PLUMB_API plumb_status plumb_context_result_shapes(plumb_context *context,
+                                                   const plumb_tensor *inputs, size_t input_count,
+                                                   plumb_tensor *results, size_t result_count,
+                                                   plumb_error *error);
+
+// Makes the run in progress, or else the next one, end soon with PLUMB_CANCELLED. The context stays
+// usable. Any thread or signal handler may call this. A GPU first ends the launches that it has.
+PLUMB_API void plumb_context_cancel(plumb_context *context);
+
+// The bytes of arena that the context holds for temporaries.
+PLUMB_API size_t plumb_context_arena_bytes(const plumb_context *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
