@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import parse
+from helpers import parse, random_floats
 
 WIDE = 1 << 20
 VAST = {
@@ -33,6 +33,15 @@ def test_vast_tensors_compile_only_for_a_cpu(plumb, name):
     model = parse(BEYOND_GPUS[name])
     assert plumb.compile(model, "--cpu=host").stat().st_size < 1 << 20
     plumb.refuses_model(model, "a GPU kernel takes at most", flags=["--target=vulkan"])
+
+
+@pytest.mark.parametrize(("first", "op"), [("Conv (x, w)", "Sin"), ("Relu (x)", "Softmax")])
+def test_a_long_body_is_not_copied_for_each_cell_or_pass(plumb, first, op):
+    """Winograd's transform has sixteen results, and each softmax adds two passes."""
+    steps = " ".join(f"x{i + 1} = {op} (x{i})" for i in range(100))
+    graph = f"g (float[1,64,26,26] x) => (x100) {{ x0 = {first} {steps} }}"
+    model = parse(graph, {"w": random_floats(64, 64, 3, 3)})
+    assert len(plumb.emit(model, "llvm", "--triple=x86_64", "--cpu=x86-64-v3")) < 2 << 20
 
 
 def test_a_size_that_only_an_emitter_makes_too_deep_is_refused(plumb):

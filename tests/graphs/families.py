@@ -458,6 +458,45 @@ def pooling(g: Graph, x: Value) -> None:
     )
 
 
+def with_partly_known_size(g: Graph, x: Value) -> Value:
+    """x with an axis whose range is narrow, or whose remainder by a vector's length is known."""
+    axis, shape = axis_of(g, x), x.shape
+    at = g.constant([axis])
+    shape[axis] = (g.pick(1, 2, 3), g.pick(2, 4, 9), g.pick(1, g.least))
+    part = g.fresh(shape, x.dtype)
+    if min(shape[axis]):  # Taking an element proves that there is one.
+        g.add(f"Gather<axis = {axis}>({part}, {g.constant(0)})")
+    if g.chance(0.6):
+        part = g.aside(
+            f"Slice({part}, {g.constant([0])}, {g.constant([g.pick(2, 2, 3, 5)])}, {at})"
+        )
+    if g.chance(0.4):
+        repeats = [g.pick(2, 4, 6, 16, 64) if i == axis else 1 for i in range(x.rank)]
+        part = g.aside(f"Tile({part}, {g.constant(repeats)})")
+    shape[axis] = fixed(g.pick(0, g.random.randint(1, 20), g.random.randint(1, 140), 511))
+    return g.add(f"Concat<axis = {axis}>({g.fresh(shape, x.dtype)}, {part})")
+
+
+def partly_known(g: Graph, x: Value) -> None:
+    """The emitters leave out the code for sizes that they can prove will not occur."""
+    for _ in range(g.pick(1, 2)):
+        x = with_partly_known_size(g, x)
+    g.pick(product, product, attention, rows, reduction, normalization, ordering, transpose)(g, x)
+
+
+def repeated_index(g: Graph, x: Value) -> None:
+    """One index many times or, even from an empty axis, none."""
+    axis = axis_of(g, x)
+    index = g.aside(f"Expand({g.constant(g.pick(0, -1))}, {length(g, x, axis)})")
+    g.pick(reduction, rows, elementwise)(g, g.add(f"Gather<axis = {axis}>({x}, {index})"))
+
+
+def many_operands(g: Graph, x: Value) -> None:
+    need(x.is_float and not g.depth and max(array.size for array in x.runs) < 5000)
+    operands = [x] + [partner(g, x) for _ in range(g.pick(8, 20, 40))]
+    g.add(f"{g.pick('Max', 'Min', 'Mean')}({', '.join(map(str, operands))})")
+
+
 def body(arguments: str, lines: list[str], results: list[Value]) -> str:
     return f"g ({arguments}) => ({', '.join(map(str, results))}) {{\n" + "\n".join(lines) + "\n}"
 
@@ -523,6 +562,7 @@ FAMILIES: dict[Callable[[Graph, Value], None], float] = {
     slicing: 4, concatenation: 3, padding: 3, indexing: 3, ordering: 1.5, counting: 1.5,
     reduction: 3, rows: 2, normalization: 2, product: 5, convolution: 5, pooling: 2, branch: 1,
     loop: 1, einsum: 2, attention: 3, wide_convolution: 1, quantized: 3, one_row: 2,
+    partly_known: 4, repeated_index: 1, many_operands: 0.5,
 }  # fmt: skip
 
 
