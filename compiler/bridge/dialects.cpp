@@ -38,10 +38,18 @@ static mlir::ParseResult refuseToParse(mlir::AsmParser &parser) {
   return parser.emitError(parser.getNameLoc(), "Plumb's own dialects cannot be compiled from text");
 }
 
+// The names of dimensions come from the model.
+static std::string escaped(llvm::StringRef text) {
+  std::string result;
+  llvm::raw_string_ostream stream(result);
+  llvm::printEscapedString(text, stream);
+  return result;
+}
+
 static void printValue(mlir::Attribute value, mlir::OpAsmPrinter &printer) {
   void *owner = ownerOf(value.getContext());
   if (const void *dims = plumb_unwrap_dims(wrap(value))) {
-    printer << '[' << plumb_dims_text(owner, dims) << ']';
+    printer << '[' << escaped(plumb_dims_text(owner, dims)) << ']';
   } else if (const void *data = plumb_unwrap_data(wrap(value))) {
     printer << '<' << plumb_data_text(owner, data) << '>';
   } else if (auto array = llvm::dyn_cast<mlir::ArrayAttr>(value)) {

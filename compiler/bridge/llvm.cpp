@@ -26,24 +26,24 @@ void plumb_bridge_register_llvm_lowering(MlirDialectRegistry registry) {
   mlir::registerLLVMDialectTranslation(dialects);
 }
 
-void plumb_bridge_on_llvm_out_of_memory(void (*handler)(void)) {
+static std::mutex watch_lock;
+static int watches;
+static std::new_handler applications_handler;
+
+void plumb_bridge_begin_memory_watch(void (*handler)(void)) {
+  std::lock_guard<std::mutex> guard(watch_lock);
+  if (watches++) return;
+  applications_handler = std::set_new_handler(handler);
   llvm::install_bad_alloc_error_handler(
       [](void *call, const char *, bool) { reinterpret_cast<void (*)()>(call)(); },
       reinterpret_cast<void *>(handler));
 }
 
-static std::mutex new_handler_lock;
-static std::new_handler applications_new_handler;
-static int takings;
-
-void plumb_bridge_take_new_handler(void (*handler)(void)) {
-  std::lock_guard<std::mutex> guard(new_handler_lock);
-  if (takings++ == 0) applications_new_handler = std::set_new_handler(handler);
-}
-
-void plumb_bridge_return_new_handler(void) {
-  std::lock_guard<std::mutex> guard(new_handler_lock);
-  if (--takings == 0) std::set_new_handler(applications_new_handler);
+void plumb_bridge_end_memory_watch(void) {
+  std::lock_guard<std::mutex> guard(watch_lock);
+  if (--watches) return;
+  std::set_new_handler(applications_handler);
+  llvm::remove_bad_alloc_error_handler();
 }
 
 static const llvm::MCSubtargetInfo &subtarget(LLVMTargetMachineRef machine) {

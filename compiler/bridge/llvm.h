@@ -13,10 +13,11 @@ extern "C" {
 // Teaches `convert-to-llvm` the dialects of kernels, and the context how to translate the result.
 // The C API can only do so for every dialect at once, which slows each start.
 void plumb_bridge_register_llvm_lowering(MlirDialectRegistry registry);
-void plumb_bridge_on_llvm_out_of_memory(void (*handler)(void));
-// Has a failed `new` call `handler`, in the whole process, until each taking has been returned.
-void plumb_bridge_take_new_handler(void (*handler)(void));
-void plumb_bridge_return_new_handler(void);
+
+// Has `handler` called when `new` or LLVM finds no memory, anywhere in the process, until each
+// watch has ended.
+void plumb_bridge_begin_memory_watch(void (*handler)(void));
+void plumb_bridge_end_memory_watch(void);
 
 // LLVM answers an unknown name with a warning on standard error, so ask first.
 bool plumb_bridge_is_processor(LLVMTargetMachineRef machine, const char *name);

@@ -89,7 +89,6 @@ static void fail(const char *reason) {
 
 static void start_llvm(void) {
   LLVMInstallFatalErrorHandler(fail);
-  plumb_bridge_on_llvm_out_of_memory(plumb_out_of_memory);
   START_TARGET(X86);
   START_TARGET(AArch64);
   START_TARGET(NVPTX);

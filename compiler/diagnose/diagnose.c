@@ -1,6 +1,5 @@
 // diagnose.c: the public interface, and the order in which causes are considered: first whether
 // Plumb is at fault, and only then whether the expected values are.
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,6 +65,7 @@ static void import(plumb_inquiry *q, const plumb_source *source) {
   }
   require_same_signature(q, compiled);
   q->answer_count = compiled->result_count;
+  if (!q->answer_count) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "it has no results to judge");
   q->answers = PLUMB_NEW(q->arena, plumb_answer, q->answer_count);
   for (size_t i = 0; i < q->answer_count; i++)
     q->answers[i].name = plumb_format(q->arena, "%s", compiled->results[i]->name);

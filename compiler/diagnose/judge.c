@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "diagnose/inquiry.h"
+#include "ir/number.h"
 
 // Other runtimes' functions are often accurate only against the size of the whole tensor.
 enum { FOREIGN_FACTOR = 4, FOREIGN_ROUNDINGS = 16 };
@@ -207,12 +208,19 @@ static const plumb_launch_note *last_launch_of(plumb_inquiry *q, MlirValue x) {
   return NULL;
 }
 
+static const plumb_tensor *golden_value(plumb_inquiry *q, const char *name) {
+  const plumb_tensor *given = q->request.golden(q->request.user, name);
+  if (!given) return NULL;
+  plumb_tensor pairs = plumb_as_pairs(*given);
+  return plumb_arena_copy(q->arena, &pairs, sizeof pairs);
+}
+
 // The implementation's own elements of the value, or NULL.
 static const plumb_tensor *observe(judge *j, const ref_sighting *sighting,
                                    const plumb_launch_note **writer) {
   plumb_inquiry *q = j->q;
   bool once = occurrences_of(q, sighting->name) == 1;
-  if (j->foreign) return once ? q->request.golden(q->request.user, sighting->name) : NULL;
+  if (j->foreign) return once ? golden_value(q, sighting->name) : NULL;
   const plumb_snapshot *snapshot = next_snapshot(j, sighting->name);
   ref_array part;
   if (!snapshot && once) j->holder = plumb_find_part(sighting, find_snapshot, &part);

@@ -1,3 +1,4 @@
+// measure.c: whole tensors, read through the reference's arrays.
 #include "diagnose/measure.h"
 
 #include <inttypes.h>

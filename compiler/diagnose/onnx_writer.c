@@ -1,4 +1,5 @@
-// The numbers are those of the fields in onnx.proto. Weights are copied once, straight to the file.
+// onnx_writer.c: a source graph as an .onnx file. The numbers are those of the fields in
+// onnx.proto. Weights are copied once, straight to the file.
 #include "diagnose/onnx_writer.h"
 
 #include <string.h>

@@ -58,20 +58,37 @@ static double rounded_up(double x) {
   return (floor(x / unit) + 1) * unit;
 }
 
+// The flags that set the tolerance of each type that has a result beyond it.
+static const char *tolerance_flags(plumb_inquiry *q) {
+  plumb_text flags = {.arena = q->arena};
+  unsigned listed = 0;
+  for (const plumb_answer *a = q->answers; a < q->answers + q->answer_count; a++) {
+    plumb_type type = a->actual.type;
+    if (!a->expected.type || listed >> type & 1 || plumb_is_tolerated(q, &a->actual, &a->expected))
+      continue;
+    plumb_print(&flags, " --expected_%s_threshold=%.2g", plumb_type_name(type),
+                q->diagnosis->tolerance);
+    listed |= 1U << type;
+  }
+  return plumb_string(&flags);
+}
+
 void plumb_justify_tolerance(plumb_inquiry *q) {
   double tolerance = 0;
   for (const plumb_answer *a = q->answers; a < q->answers + q->answer_count; a++) {
     if (!a->expected.type) continue;
-    if (a->differs && !plumb_is_float(a->actual.type)) return;  // Integers have no tolerance.
-    if (!plumb_is_float(a->actual.type)) continue;
+    bool is_float = plumb_is_float(a->actual.type);
+    // No tolerance passes another type, or another integer.
+    if (a->expected.type != a->actual.type || (a->differs && !is_float)) return;
+    // Where a size comes from data, both sides may agree on another than the exact one.
+    if (!is_float || !plumb_have_one_shape(&a->ours, &a->exact)) continue;
     double both = plumb_distance_between(&a->ours, &a->exact).largest +
                   plumb_distance_between(&a->golden, &a->exact).largest;
     if (isfinite(both)) tolerance = fmax(tolerance, both);
   }
   if (tolerance == 0) return;
   q->diagnosis->tolerance = rounded_up(1.5 * tolerance);
-  plumb_say(q, "A tolerance that is justified, and passes, is --expected_%s_threshold=%.2g.",
-            plumb_type_name(q->lead->actual.type), q->diagnosis->tolerance);
+  plumb_say(q, "A tolerance that is justified, and passes, is%s.", tolerance_flags(q));
 }
 
 static bool is_only_rounded(plumb_inquiry *q, const plumb_answer *a) {

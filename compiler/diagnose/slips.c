@@ -23,7 +23,6 @@ static bool gives_golden(search *s, const plumb_tensor *candidate) {
   plumb_tensor wide = plumb_converted(&s->scratch, candidate, PLUMB_F64);
   bool gives = plumb_reproduces(s->a, &wide);
   plumb_arena_free(&s->scratch);
-  s->scratch = (plumb_arena){0};
   return gives;
 }
 

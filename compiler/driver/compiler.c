@@ -83,10 +83,14 @@ static plumb_status compile_or_refuse(plumb_builder *b, compilation *c) {
   return PLUMB_OK;
 }
 
-// Names from a model may hold anything, and a sentence stays on one line.
+// Names from a model may hold anything, and a sentence stays on one line. One that is too long
+// loses its middle, since the cause comes last.
 void plumb_explain_refusal(plumb_error *error, const char *subject, const char *refusal) {
-  (void)snprintf(error->message, sizeof error->message, "%s%s%s", subject ? subject : "",
-                 subject ? ": " : "", refusal);
+  size_t size = sizeof error->message, length = strlen(refusal);
+  size_t kept = length < size / 2 ? length : size / 2;
+  if ((size_t)snprintf(error->message, size, "%s%s%s", subject ? subject : "", subject ? ": " : "",
+                       refusal) >= size)
+    (void)sprintf(error->message + size - kept - sizeof "...", "...%s", refusal + length - kept);
   plumb_make_printable(error->message);
 }
 

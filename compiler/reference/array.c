@@ -1,3 +1,4 @@
+// array.c: stores, views of them, and the cursor that walks a view in runs of one stride.
 #include "reference/array.h"
 
 #include <math.h>

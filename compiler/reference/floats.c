@@ -1,3 +1,4 @@
+// floats.c: every format is a subset of f64, so rounding to one works on an f64's bits.
 #include "reference/floats.h"
 
 #include <float.h>

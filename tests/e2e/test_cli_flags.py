@@ -127,7 +127,8 @@ def test_bad_flagfile_is_refused(plumb, content, word):
         (
             "--iree-llvmcpu-target-triple=aarch64-linux-gnu --iree-llvmcpu-target-cpu=neoverse-n1 "
             "--iree-llvmcpu-target-cpu-features=-dotprod --input-shape=x=4",
-            "--triple=aarch64-linux-gnu --cpu=neoverse-n1 --cpu-features=-dotprod --input-shape=x=4",
+            "--triple=aarch64-linux-gnu --cpu=neoverse-n1 --cpu-features=-dotprod "
+            "--input-shape=x=4",
         ),
         (
             "--iree-hal-target-device=vulkan --iree-vulkan-target=vp_android_baseline_2022",

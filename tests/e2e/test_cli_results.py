@@ -32,6 +32,7 @@ def same(element, *shape):
         (same("uint8", 2), "2xi8=255 -2", "2xui8=255 254"),
         (same("float16", 2), "2xf16=0.1 70000", "2xf16=0.0999756 INF"),
         (SAME, "4xf32=nan -inf 1e-7 1.23456789", "4xf32=NAN -INF 1E-07 1.23457"),
+        (SAME, "2xf32=+7\t+8", "2xf32=7 8"),
         (SAME, "3xf32=+7", "3xf32=7 7 7"),
         (SAME, "3xf32", "3xf32=0 0 0"),
         (SAME, "0xf32=", "0xf32="),
@@ -201,3 +202,8 @@ def test_profile_and_trace_name_the_source_nodes(plumb, compiled):
         "benchmark-module", f"--module={compiled(LOOKUP)}", "--seconds=0", "--profile"
     )
     assert "GFLOP/s" in table and "sum" in table
+
+
+def test_stripped_module_can_be_profiled(plumb, compiled):
+    profile = benchmark(plumb, compiled(LOOKUP, "--strip"), "--profile")["profile"]
+    assert profile and all((row["calls"], row["nodes"]) == (1, []) for row in profile)

@@ -1,5 +1,6 @@
 """What plumb-diagnose says of expected values that were made in known ways."""
 
+import re
 import subprocess
 import sys
 
@@ -170,16 +171,30 @@ def test_double_rounding_is_named(plumb):
     assert (found["verdict"], found["cause"]) == ("quantization-step", "double-rounding")
 
 
-def test_names_stay_text_in_the_report_and_the_terminal(plumb):
-    model = NET.model()
-    name = '<img src="x">&\x1b[2J'
-    model.graph.node[-1].name = model.graph.node[-1].output[0] = model.graph.output[0].name = name
-    flags = [*plumb.input_flags([NET.x]), "--cpu=host", "--report=page.html"]
-    said = plumb.succeed("diagnose", plumb.save(model), *flags)
-    assert said.startswith("verdict: match\n") and "<img" in said and "\x1b" not in said
-    page = (plumb.folder / "page.html").read_text()
-    assert "&#60;img src=&#34;x&#34;&#62;&#38;" in page and "<circle" in page and "<rect" in page
-    assert "<img" not in page and "<script" not in page and "http:" not in page
+def test_justified_tolerance_covers_each_type(plumb):
+    x = random_floats(500)
+    inputs = {"x": x, "z": x.astype(np.float64)}
+    model = named("a = Exp(x)  b = Exp(z)", inputs, {})
+    expected = [np.nextafter(np.exp(value), np.inf) for value in inputs.values()]
+    exactly = [*EXACTLY, "--expected_f64_threshold=0"]
+    found = diagnose(plumb, model, [*inputs.values()], expected, *exactly)
+    advice = re.findall(r"--expected_\w+=\S*\d", found["explanation"])
+    assert found["verdict"] == "rounding" and len(advice) == 2
+    assert (
+        diagnose(plumb, model, [*inputs.values()], expected, *exactly, *advice)["verdict"]
+        == "match"
+    )
+
+
+def test_no_tolerance_is_offered_for_another_type(plumb):
+    x = random_floats(5)
+    found = diagnose(plumb, named("y = Exp(x)", {"x": x}, {}), [x], [np.exp(x.astype(np.float64))])
+    assert found["tolerance"] is None and "5xf64 was expected" in found["explanation"]
+
+
+def test_function_without_results_is_refused(plumb):
+    model = plumb.save("func.func @main(%x: tensor<2xf32>) { return }")
+    assert_refusal(plumb.call("diagnose", model, "--input=2xf32", "--cpu=host"), "no results")
 
 
 def test_bad_requests_are_refused(plumb):

@@ -71,6 +71,13 @@ def test_npy_of_every_layout(plumb, compiled, element, order, byte_order, versio
     assert_same(load(read_back(plumb, compiled, element, "@x.npy")), x)
 
 
+def test_complex_npy_of_another_layout(plumb):
+    x = (sample("float") + 1j * sample("float")[::-1]).astype(np.complex64)
+    same = "tensor<2x3x4xcomplex<f32>>"
+    module = plumb.compile(f"func.func @main(%x: {same}) -> {same} {{ return %x : {same} }}")
+    assert_same(plumb.run(module, [x.astype(">c8", order="F")])[0], x)
+
+
 @pytest.mark.parametrize("raw", [False, True])
 @pytest.mark.parametrize("element", TYPES)
 def test_onnx_tensor_of_every_type(plumb, compiled, element, raw):
@@ -100,11 +107,13 @@ def test_npz_binds_by_name_or_in_order(plumb, compiled, save):
     assert_adds_and_subtracts(plumb, compiled, "@named.npz")
     assert_adds_and_subtracts(plumb, compiled, "@listed.npz")
     assert_adds_and_subtracts(plumb, compiled, "a=@named.npz", "b=@named.npz")
+    assert_adds_and_subtracts(plumb, compiled, "a=100xf32=@named.npz", "b=100xf32=@named.npz")
 
 
-def test_npz_in_zip64_form(plumb, compiled, monkeypatch):
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_in_zip64_form(plumb, compiled, monkeypatch, save):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
-    np.savez(plumb.folder / "x.npz", a=A, b=B)
+    save(plumb.folder / "x.npz", a=A, b=B.astype(">f4"))
     assert b"PK\6\6" in (plumb.folder / "x.npz").read_bytes()
     assert_adds_and_subtracts(plumb, compiled, "@x.npz")
 

@@ -1,14 +1,18 @@
 // plumb/compiler.h, as a program that embeds the compiler uses it.
+#include <fcntl.h>
 #include <malloc.h>
 #include <plumb/compiler.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -133,6 +137,27 @@ static void a_failure_leaves_the_previous_file(void **state) {
   assert_int_equal(plumb_compile_to_file(&negation, &for_host, path, NULL), PLUMB_IO_ERROR);
 }
 
+static void a_full_disk_leaves_the_previous_file_and_its_mode(void **state) {
+  output *o = *state;
+  char folder[] = "/tmp/plumb-test-XXXXXX";
+  assert_non_null(mkdtemp(folder));
+  const char *path = plumb_format(&o->arena, "%s/%0255d", folder, 0);  // The longest name.
+  assert_int_equal(close(creat(path, 0600)), 0);
+  struct rlimit usual;
+  getrlimit(RLIMIT_FSIZE, &usual);
+  (void)signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, usual.rlim_max});
+  plumb_status status = plumb_compile_to_file(&negation, &for_host, path, &o->error);
+  setrlimit(RLIMIT_FSIZE, &usual);
+  assert_int_equal(status, PLUMB_IO_ERROR);
+  assert_non_null(strstr(o->error.message, "too large"));
+  struct stat file;
+  assert_true(!stat(path, &file) && file.st_size == 0);
+  assert_int_equal(plumb_compile_to_file(&negation, &for_host, path, NULL), PLUMB_OK);
+  assert_true(!stat(path, &file) && file.st_size > 0 && (file.st_mode & 0777) == 0600);
+  assert_true(!unlink(path) && !rmdir(folder));
+}
+
 static void missing_arguments_are_refused(void **state) {
   output *o = *state;
   compile(o, NULL, NULL);
@@ -251,6 +276,7 @@ int main(void) {
       cmocka_unit_test_prestate(bytes_compile_with_no_options, &shared),
       cmocka_unit_test_prestate(external_weights_lie_beside_a_file_or_in_the_base_folder, &shared),
       cmocka_unit_test_prestate(a_failure_leaves_the_previous_file, &shared),
+      cmocka_unit_test_prestate(a_full_disk_leaves_the_previous_file_and_its_mode, &shared),
       cmocka_unit_test_prestate(missing_arguments_are_refused, &shared),
       cmocka_unit_test_prestate(options_from_older_and_newer_headers_work, &shared),
       cmocka_unit_test_prestate(a_sink_that_fails_fails_the_compilation, &shared),

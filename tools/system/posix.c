@@ -35,7 +35,16 @@ static const struct {
     {SIGABRT, "internal error (SIGABRT); this is a bug in Plumb"},
 };
 
+// MLIR does not check every allocation, and nor can a stack that has to grow.
+static bool has_run_out_of_memory(void) {
+  enum { PROBE_BYTES = 1 << 18 };
+  return errno == ENOMEM || mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED;
+}
+
 static void end_on_signal(int number) {
+  if ((number == SIGSEGV || number == SIGABRT) && has_run_out_of_memory())
+    end_process("out of memory");
   for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++)
     if (fatal_signals[i].number == number) end_process(fatal_signals[i].sentence);
 }

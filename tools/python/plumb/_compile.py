@@ -1,7 +1,7 @@
 """Compiling a model."""
 
 import os
-from typing import Protocol, runtime_checkable
+from typing import IO, Protocol, runtime_checkable
 
 from . import _tools
 from ._errors import CompileError
@@ -36,3 +36,9 @@ def compile(model: Source, **options: _tools.Option) -> bytes:
     """
     name, data = operand(model)
     return _tools.run("plumb-compile", [name, *_tools.flags(options)], data, CompileError).stdout
+
+
+def compile_into(file: IO[bytes], model: Source, **options: _tools.Option) -> None:
+    name, data = operand(model)
+    flags = _tools.flags({**options, "output": _tools.path_of(file)})
+    _tools.run("plumb-compile", [name, *flags], data, CompileError, [file])

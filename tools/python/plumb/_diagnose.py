@@ -1,11 +1,10 @@
 """Asking why a model's results differ from those expected."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,24 +44,24 @@ def diagnose(
     plumb-diagnose: `device="cuda"`, `expected_rtol=1e-3`, `report="why.html"`.
     """
     name, data = operand(model)
-    with tempfile.TemporaryDirectory(prefix="plumb-") as temporary:
-        folder = Path(temporary)
+    with TemporaryFile() as given, TemporaryFile() as wanted, TemporaryFile() as compiled:
         if isinstance(module, Bytes):
-            (folder / "module.plumb").write_bytes(module)
-            module = folder / "module.plumb"
+            compiled.write(module)
+            module = _tools.path_of(compiled)
         arguments = [
             name,
-            *_tensor_flags("input", inputs, folder),
-            *_tensor_flags("expected_output", expected, folder),
+            *_tensor_flags("input", inputs, given),
+            *_tensor_flags("expected_output", expected, wanted),
             *_tools.flags({**options, "module": module, "json": True}),
         ]
-        done = _tools.run("plumb-diagnose", arguments, data)
+        done = _tools.run("plumb-diagnose", arguments, data, files=[given, wanted, compiled])
     facts = json.loads(done.stdout.decode(errors="replace"))
     benign = done.returncode == 0
     return Diagnosis(facts["verdict"], benign, facts["explanation"], facts["node"], facts)
 
 
-def _tensor_flags(flag: str, tensors: Tensors, folder: Path) -> Iterator[str]:
+def _tensor_flags(flag: str, tensors: Tensors, file: IO[bytes]) -> Iterator[str]:
+    """Saves the tensors one after another."""
     entries: list[tuple[str, ArrayLike | None]]
     if isinstance(tensors, Mapping):
         entries = [(f"{name}=", value) for name, value in tensors.items()]
@@ -70,10 +69,9 @@ def _tensor_flags(flag: str, tensors: Tensors, folder: Path) -> Iterator[str]:
         entries = [
             ("", value) for value in (tensors if isinstance(tensors, Sequence) else [tensors])
         ]
-    for index, (prefix, value) in enumerate(entries):
+    for prefix, value in entries:
         if value is None:
             yield f"--{flag}={prefix}(ignored)"
         else:
-            path = folder / f"{flag}_{index}.npy"
-            np.save(path, value, allow_pickle=False)
-            yield f"--{flag}={prefix}@{path}"
+            np.save(file, value, allow_pickle=False)
+            yield f"--{flag}={prefix}+{_tools.path_of(file)}"

@@ -10,8 +10,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from . import _native
-from ._compile import Message, Source, compile
+from . import _native, _tools
+from ._compile import Message, Source, compile_into
 from ._errors import Error, InputError
 from ._model import Bytes, FilePath, Model, load
 from ._tensors import Array, TensorInfo
@@ -182,14 +182,11 @@ def _open(source: Source, options: object, device: str | None) -> Model:
     threads = getattr(options, "intra_op_num_threads", None)
     if not isinstance(source, Message) and _is_module(source):
         return load(source, device=device, threads=threads)
-    target = _kind(device or "cpu")
-    with tempfile.TemporaryDirectory(prefix="plumb-", ignore_cleanup_errors=True) as folder:
-        # A mapping outlasts its file, and spares every copy of the weights.
-        path = os.path.join(folder, "model.plumb")
-        compile(
-            source, output=path, target=target, cpu="host", dim=getattr(options, "dimensions", None)
-        )
-        return load(path, device=device, threads=threads, mmap=True)
+    target, dimensions = _kind(device or "cpu"), getattr(options, "dimensions", None)
+    # A mapping outlasts its file, and spares every copy of the weights.
+    with tempfile.TemporaryFile() as file:
+        compile_into(file, source, target=target, cpu="host", dim=dimensions)
+        return load(_tools.path_of(file), device=device, threads=threads, mmap=True)
 
 
 def _is_module(source: Bytes | FilePath) -> bool:

@@ -8,8 +8,10 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from . import _native
 from ._errors import CompileError, Error
@@ -49,14 +51,43 @@ def _text(value: object) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def run(
-    tool: str, arguments: Sequence[str], stdin: bytes = b"", failure: type[Error] = Error
+def path_of(file: IO[bytes]) -> str:
+    """For a TemporaryFile, which has no name, and so is never left behind."""
+    file.flush()
+    return f"/dev/fd/{file.fileno()}"
+
+
+def _wait_for(
+    command: Sequence[str | Path], stdin: bytes, files: Sequence[IO[bytes]]
 ) -> subprocess.CompletedProcess[bytes]:
-    """Raises `failure` with the tool's sentence, or passes on what else it had to say."""
+    """subprocess.run would kill an interrupted tool, which then could not remove its files."""
+    pipe, shared = subprocess.PIPE, [file.fileno() for file in files]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=shared) as tool:
+        try:
+            output, said = tool.communicate(stdin)
+        finally:
+            tool.terminate()
+            tool.wait()
+    return subprocess.CompletedProcess(command, tool.returncode, output, said)
+
+
+def run(
+    tool: str,
+    arguments: Sequence[str],
+    stdin: bytes = b"",
+    failure: type[Error] = Error,
+    files: Sequence[IO[bytes]] = (),
+) -> subprocess.CompletedProcess[bytes]:
+    """Raises `failure` with the tool's sentence, or passes on what else it had to say.
+
+    `files` are the temporary files that the arguments name.
+    """
     if not (_FOLDER / tool).exists():
         raise CompileError(_NOT_BUILT)
-    done = subprocess.run([_FOLDER / tool, *arguments], input=stdin, capture_output=True)
+    done = _wait_for([_FOLDER / tool, *arguments], stdin, files)
     said = done.stderr.decode(errors="replace")
+    for file in files:
+        said = said.replace(path_of(file), f"a temporary file in {tempfile.gettempdir()}")
     if not 0 <= done.returncode <= _FAILURE and re.search("shared librar|Library not loaded", said):
         raise CompileError(_NO_LIBRARY + said.strip().removeprefix(f"{_FOLDER / tool}: "))
     if not 0 <= done.returncode < _FAILURE:
