@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_cases import check_lines, integers
+from onnx_cases import check_lines, integers, model_of
 
 from helpers import onnx_reference, random_floats
 
@@ -194,3 +194,9 @@ def test_recurrence_with_the_batch_first(plumb):
     check_lines(
         plumb, "y, h = GRU<hidden_size = 3, layout = 1>(x, w, r)", inputs, oracle=onnx_reference
     )
+
+
+def test_resize_to_nothing(plumb):
+    x = random_floats(2, 8)
+    model = model_of('y = Resize<mode = "linear", antialias = 1>(x, , , #[0, 4])', {"x": x})
+    assert plumb.evaluate(model, [x])[0].shape == (0, 4)

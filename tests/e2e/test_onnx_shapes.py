@@ -173,11 +173,13 @@ def test_sizes_that_depend_on_values(plumb):
 def test_ngram_counts(plumb):
     lines = "\n".join(
         f"""y{mode} = TfIdfVectorizer<mode = "{mode}", min_gram_length = 1, max_gram_length = 2,
-            max_skip_count = 2, ngram_counts = [0, 2], ngram_indexes = [1, 0, 3, 2],
+            max_skip_count = {skips}, ngram_counts = [0, 2], ngram_indexes = [1, 0, 3, 2],
             pool_int64s = [5, 3, 5, 6, 3, 3], weights = [0.5, 2.0, 3.0, 4.0]>(x)"""
-        for mode in ("TF", "IDF", "TFIDF")
+        for mode, skips in (("TF", 2), ("IDF", 0), ("TFIDF", 1000))
     )
-    check_lines(plumb, lines, {"x": integers([3, 3, 1, 3, 5], [5, 5, 6, 0, 6])})
+    x = integers([3, 3, 1, 3, 5], [5, 5, 6, 0, 6])
+    check_lines(plumb, lines, {"x": x})
+    check_lines(plumb, lines, {"x": x}, {"x": x[:, :1]})
 
 
 def test_sizes_computed_in_floats_need_no_read_back(plumb):

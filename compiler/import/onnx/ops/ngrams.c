@@ -2,20 +2,19 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
 #include "import/onnx/ops.h"
+#include "ir/control.h"
 
 enum { TF, IDF, TFIDF };
-enum { MOST_SKIPS = 256 };
 
 // [rows, grams]: how often each of [grams, length] occurs with `step` between its elements.
-static MlirValue occurrences(plumb_builder *b, MlirValue rows, MlirValue grams, int64_t step) {
+static MlirValue occurrences(plumb_builder *b, MlirValue rows, MlirValue grams, plumb_dim step) {
   plumb_dim length = plumb_size_of(b, grams, 1), zero = plumb_dim_of(b, 0),
             one = plumb_dim_of(b, 1);
   plumb_view row = plumb_whole_view(b, rows);
-  plumb_dim reach = plumb_dim_times(plumb_dim_plus(length, -1), step);
+  plumb_dim reach = plumb_dim_mul(plumb_dim_plus(length, -1), step);
   plumb_dim starts = plumb_dim_max(plumb_dim_sub(row.shape.dims[1], reach), zero);
-  plumb_view windows = {{4, {row.shape.dims[0], starts, one, length}},
-                        {row.strides[0], one, zero, plumb_dim_of(b, step)},
-                        zero};
+  plumb_view windows = {
+      {4, {row.shape.dims[0], starts, one, length}}, {row.strides[0], one, zero, step}, zero};
   MlirValue same = plumb_binary(b, PLUMB_EQUAL, plumb_apply_view(b, rows, &windows), grams);
   MlirValue found = plumb_cast(b, plumb_reduce(b, PLUMB_AND, same, plumb_axis(3)), PLUMB_F32);
   return plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, found, plumb_axis(1)),
@@ -25,16 +24,22 @@ static MlirValue occurrences(plumb_builder *b, MlirValue rows, MlirValue grams, 
 static MlirValue count_grams(plumb_builder *b, const onnx_node *node, MlirValue rows,
                              MlirValue grams, int64_t length) {
   int64_t skips = plumb_attr_int(node, "max_skip_count", 0);
-  if (skips < 0 || skips > MOST_SKIPS)
-    plumb_unsupported(b, "attribute 'max_skip_count' must be from 0 to %d", MOST_SKIPS);
+  if (skips < 0) plumb_refuse(b, "attribute 'max_skip_count' cannot be negative");
   MlirValue counts = plumb_full(
       b, PLUMB_F32, 0, &(plumb_shape){2, {plumb_size_of(b, rows, 0), plumb_size_of(b, grams, 0)}});
   if (length < plumb_attr_positive(node, "min_gram_length", 0) ||
       length > plumb_attr_positive(node, "max_gram_length", 0))
     return counts;
-  for (int64_t skip = 0; skip <= (length > 1 ? skips : 0); skip++)
-    counts = plumb_add(b, counts, occurrences(b, rows, grams, skip + 1));
-  return counts;
+  if (length == 1 || !skips) return occurrences(b, rows, grams, plumb_dim_of(b, 1));
+  // No step is longer than a row.
+  plumb_dim most =
+      plumb_dim_of(b, skips < PLUMB_LARGEST_DIMENSION ? skips + 1 : PLUMB_LARGEST_DIMENSION);
+  plumb_region loop =
+      plumb_loop_begin(b, plumb_dim_min(most, plumb_size_of(b, rows, 1)), false, 1, &counts);
+  counts =
+      plumb_add(b, loop.values[0], occurrences(b, rows, grams, plumb_dim_plus(loop.counter, 1)));
+  plumb_loop_end(b, &loop, 0, &counts);
+  return loop.values[0];
 }
 
 // The pool holds the n-grams by length, and ngram_counts says where each length begins.

@@ -99,7 +99,7 @@ static MlirValue resize_axis(plumb_builder *b, const resizer *r, const stretch *
   MlirValue coordinates = coordinates_of(b, r, s);
   plumb_resampling how = {r->mode == CUBIC, plumb_attr_float(r->node, "cubic_coeff_a", -0.75),
                           plumb_attr_flag(r->node, "exclude_outside", false)};
-  if (plumb_attr_flag(r->node, "antialias", false))
+  if (plumb_attr_flag(r->node, "antialias", false) && !plumb_dim_is(s->to, 0))
     how.antialiasing = plumb_div(b, s->above, s->below);
   return r->mode == NEAREST ? plumb_take_clamped(b, x, nearest(b, r, s, coordinates), s->axis)
                             : plumb_resample(b, x, s->axis, coordinates, &how);
