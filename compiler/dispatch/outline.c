@@ -157,26 +157,26 @@ static MlirOperation store(draft *d, MlirValue value, const plumb_place *to) {
   return op;
 }
 
-// Bytes that are equal for two kernels exactly when they are.
-static plumb_text contents_of(plumb_builder *b, MlirOperation kernel) {
-  plumb_text key = {.arena = b->arena};
-  plumb_table starts = {.arena = b->arena};
+// The place of the kernel's name, by bytes that are equal for two kernels exactly when they are.
+static void **name_for(plumb_outliner *o, MlirOperation kernel) {
+  plumb_text *key = &o->key;
+  plumb_table starts = {.arena = o->b->arena};
+  key->length = 0;
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
-    *plumb_table_at_pointer(&starts, op.ptr) = plumb_format(b->arena, "%zu,", key.length);
-    plumb_append_identity(&key, op);
+    *PLUMB_RECORD_FOR(&starts, size_t, op.ptr) = key->length;
+    plumb_append_identity(key, op);
     for (size_t i = 0; i < plumb_operand_count(op); i++) {
       const void *producer = plumb_producer(plumb_operand(op, i)).ptr;
-      plumb_print(&key, "%s", (const char *)*plumb_table_at_pointer(&starts, producer));
+      plumb_append(key, PLUMB_RECORD_FOR(&starts, size_t, producer), sizeof(size_t));
     }
   }
-  return key;
+  return plumb_table_at(&o->kernels, key->data, key->length);
 }
 
 static void launch(draft *d, const char *root) {
   plumb_outliner *o = d->o;
   plumb_builder *b = o->b;
-  plumb_text contents = contents_of(b, d->kernel);
-  void **name = plumb_table_at(&o->kernels, contents.data, contents.length);
+  void **name = name_for(o, d->kernel);
   if (*name) {
     mlirOperationDestroy(d->kernel);
   } else {

@@ -17,6 +17,7 @@ typedef struct plumb_outliner {
   MlirBlock block;        // Launches are appended to it.
   plumb_fusion fusion;
   plumb_table kernels;  // Their names, by their contents.
+  plumb_text key;       // Where such contents are written.
   plumb_table places;   // By value. Before a value is computed, where it is wanted.
   plumb_table copies;   // Dense copies, by value and block.
   plumb_table views;    // Where views were found, likewise.

@@ -170,8 +170,8 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
 
 MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits) {
   plumb_table empty = {.arena = b->arena};
-  plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .places = empty,
-                        .copies = empty, .views = empty},
+  plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .key.arena = b->arena,
+                        .places = empty, .copies = empty, .views = empty},
                        .limits = limits};
   PLUMB_EACH_OP(function, mlirModuleGetBody(tensors)) { schedule_function(&s, function); }
   return s.o.module;

@@ -102,3 +102,11 @@ void plumb_arena_free(plumb_arena *arena) {
   }
   *arena = (plumb_arena){0};
 }
+
+static void free_inner(void *arena) { plumb_arena_free(arena); }
+
+plumb_arena *plumb_arena_within(plumb_arena *arena) {
+  plumb_arena *inner = PLUMB_NEW(arena, plumb_arena, 1);
+  plumb_arena_defer(arena, free_inner, inner);
+  return inner;
+}

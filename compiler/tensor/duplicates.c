@@ -2,16 +2,22 @@
 #include "ir/ops.h"
 #include "tensor/passes.h"
 
-static void merge(plumb_builder *b, MlirOperation op, void *seen) {
+typedef struct merger {
+  plumb_table seen;
+  plumb_text key;
+} merger;
+
+static void merge(plumb_builder *b, MlirOperation op, void *user) {
+  merger *m = user;
   if (!plumb_is_pure(b, op)) return;
-  plumb_text key = {.arena = b->arena};
-  plumb_append(&key, &b->block, sizeof b->block);
-  plumb_append_identity(&key, op);
+  m->key.length = 0;
+  plumb_append(&m->key, &b->block, sizeof b->block);
+  plumb_append_identity(&m->key, op);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     MlirValue x = plumb_operand(op, i);
-    plumb_append(&key, &x, sizeof x);
+    plumb_append(&m->key, &x, sizeof x);
   }
-  void **slot = plumb_table_at(seen, key.data, key.length);
+  void **slot = plumb_table_at(&m->seen, m->key.data, m->key.length);
   MlirOperation first = {*slot ? *slot : op.ptr};
   *slot = first.ptr;
   if (first.ptr == op.ptr) return;
@@ -22,6 +28,7 @@ static void merge(plumb_builder *b, MlirOperation op, void *seen) {
 
 void plumb_merge_duplicates(plumb_builder *b, MlirOperation function) {
   plumb_erase_unused(b, function);  // So that a replacement erases nothing that the table holds.
-  plumb_table seen = {.arena = b->arena};
-  plumb_walk(b, function, merge, &seen);
+  plumb_arena *scratch = plumb_arena_within(b->arena);
+  plumb_walk(b, function, merge, &(merger){{.arena = scratch}, {.arena = scratch}});
+  plumb_arena_free(scratch);
 }

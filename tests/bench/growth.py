@@ -2,7 +2,7 @@
 
 Ten times the size may cost twelve times as much; the exit status is 1 if it costs more. Each model
 is compiled on a stack of 512 KB. For the CPU, its module is then run and compared with ONNX
-Runtime. Times are those of the processor, in the tool and the system: the least of the rounds.
+Runtime. Times are those of the processor, in the tool and the system: the mean of the runs.
 
 A SHAPE is a name from tests/graphs/large.py, or `graphs` or `weights` for all of that kind.
 """
@@ -36,16 +36,22 @@ def shrink_stack() -> None:
     resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
 
 
-def measure(folder: Path, *command: str | Path) -> Cost:
+def spent_by_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(folder: Path, seconds: float, *command: str | Path) -> Cost:
     """GNU time gives the peak, since a child of this process would inherit this one's."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     timed = ["time", "--format=%M", "--output=peak", *command]
-    subprocess.run(
-        timed, cwd=folder, check=True, preexec_fn=shrink_stack, stdout=subprocess.DEVNULL
-    )
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(seconds, int((folder / "peak").read_text()) * 1024 / 1e6)
+    start, runs = spent_by_children(), 0
+    while not runs or spent_by_children() - start < seconds:
+        subprocess.run(
+            timed, cwd=folder, check=True, preexec_fn=shrink_stack, stdout=subprocess.DEVNULL
+        )
+        runs += 1
+    kibibytes = int((folder / "peak").read_text())
+    return Cost((spent_by_children() - start) / runs, kibibytes * 1024 / 1e6)
 
 
 def write_case(folder: Path, name: str, size: int, dynamic: bool) -> tuple[list[Array], int]:
@@ -82,12 +88,11 @@ def grows_fairly(name: str, dynamic: bool, options: argparse.Namespace) -> bool:
             folder = Path(scratch)
             inputs, count = write_case(folder, name, size, dynamic)
             command = [options.tools / "plumb-compile", "model.onnx", *options.flag, "-o", "module"]
-            rounds = [measure(folder, *command) for _ in range(options.rounds)]
-            costs.append(min(rounds, key=lambda cost: cost.seconds))
+            costs.append(measure(folder, options.seconds, *command))
             if any(flag.startswith("--target") for flag in options.flag):
                 continue
             command = [options.tools / "plumb-run-module", "--module=module", "--flagfile=flags"]
-            runs.append(min(measure(folder, *command).seconds for _ in range(options.rounds)))
+            runs.append(measure(folder, options.seconds / 10, *command).seconds)
             if not options.unchecked:
                 check(folder, inputs, count)
 
@@ -115,7 +120,7 @@ def parse_options() -> argparse.Namespace:
     add("--nodes", type=numbers, default="1000,10000,100000", help=f"a tenth for {COSTLY}")
     add("--megabytes", type=numbers, default="30,300,3000", help="of weights")
     add("--static", action="store_true", help="fix the inputs' first dimension")
-    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=2, help="for which to repeat a quick compilation")
     add("--flag", action="append", default=[], help="passed to plumb-compile")
     add("--unchecked", action="store_true", help="leave out ONNX Runtime, which can take minutes")
     add("--tools", type=lambda text: Path(text).resolve(), default=TOOLS)
