@@ -210,8 +210,8 @@ static MlirValue grouped_positions(plumb_builder *b, const onnx_node *node, Mlir
   if (!node->in[POSITIONS].ptr) return positions_from(b, starts, query);
   plumb_shape shape = {2, {plumb_size_of(b, query, 0), plumb_size_of(b, query, 2)}};
   MlirValue given = plumb_cast(b, plumb_input_of_shape(node, POSITIONS, &shape), PLUMB_I64);
-  MlirValue first =
-      plumb_take_clamped(b, plumb_flatten(b, given), plumb_integer(b, PLUMB_I64, 0), 0);
+  MlirValue all = plumb_flatten(b, given);
+  MlirValue first = plumb_take_clamped(b, all, plumb_integer(b, PLUMB_I64, 0), 0);
   return plumb_select(b, is_prompt, positions_from(b, first, query), given);
 }
 

@@ -71,7 +71,8 @@ static plumb_dim signal_axis(plumb_builder *b, const onnx_node *node, int rank) 
       node->in[2].ptr
           ? plumb_cast(b, plumb_scalar_input(node, 2), PLUMB_I64)
           : plumb_integer(b, PLUMB_I64, plumb_attr_int(node, "axis", node->opset < 20 ? 1 : -2));
-  axis = plumb_select(b, plumb_is_negative(b, axis), plumb_plus(b, axis, rank), axis);
+  MlirValue from_end = plumb_is_negative(b, axis);
+  axis = plumb_select(b, from_end, plumb_plus(b, axis, rank), axis);
   return plumb_bind(b, axis, "axis", (plumb_range){0, rank - 2});
 }
 

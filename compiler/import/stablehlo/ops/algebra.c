@@ -137,8 +137,9 @@ static MlirValue lower_potrf(plumb_builder *b, const mlir_node *node) {
 
 static MlirValue lower_trsm(plumb_builder *b, const mlir_node *node) {
   int64_t transpose = letter_of(node, "trans_x");
-  system_form how = {letter_of(node, "side") == 'L', letter_of(node, "uplo") == 'L',
-                     letter_of(node, "diag") == 'U', transpose != 'N', transpose == 'C'};
+  int64_t side = letter_of(node, "side"), half = letter_of(node, "uplo");
+  system_form how = {side == 'L', half == 'L', letter_of(node, "diag") == 'U', transpose != 'N',
+                     transpose == 'C'};
   plumb_complex x[] = {solve(b, plumb_hlo_operand(node, 0), plumb_hlo_operand(node, 1), how),
                        plumb_hlo_operand(node, 2)};
   // Older versions pass a factor, and dynamic shapes the result's shape.

@@ -130,8 +130,8 @@ static MlirValue dot_general(const mlir_node *node, MlirValue lhs, MlirValue rhs
 static MlirValue masked_by_group(plumb_builder *b, MlirValue x, int ragged, MlirValue sizes) {
   if (plumb_rank_of(b, sizes) != 1)
     plumb_unsupported(b, "the sizes of its groups must be one list");
-  MlirValue facts[] = {
-      plumb_insert_axes(b, x, plumb_rank_of(b, x), 1), plumb_cast(b, sizes, PLUMB_I64), {0}, {0}};
+  MlirValue facts[4] = {plumb_insert_axes(b, x, plumb_rank_of(b, x), 1)};
+  facts[1] = plumb_cast(b, sizes, PLUMB_I64);
   facts[2] = plumb_scan(b, PLUMB_ADD, facts[1]);
   facts[3] = plumb_positions(b, facts[0], ragged);
   return plumb_express(b, "x, size, end, i: i >= end - size & i < end ? x : 0", facts);
