@@ -13,19 +13,13 @@
 #include "object/object.h"
 
 static plumb_pass *const simplify[] = {
-    plumb_narrow_rescales,
-    plumb_join_tables,
-    plumb_merge_duplicates,
-    plumb_skip_unread_rows,
-    plumb_sink_views,
-    plumb_use_integer_products,
-    plumb_merge_duplicates,
-    plumb_fold_without_widening,
-    plumb_sink_views,
-    plumb_fold_normalization,
-    plumb_fold_requantization,
-    plumb_fold_without_widening,
-    NULL,
+    plumb_narrow_rescales,       plumb_join_tables,
+    plumb_merge_duplicates,      plumb_skip_unread_rows,
+    plumb_drop_idle_taps,        plumb_sink_views,
+    plumb_use_integer_products,  plumb_merge_duplicates,
+    plumb_fold_without_widening, plumb_sink_views,
+    plumb_fold_normalization,    plumb_fold_requantization,
+    plumb_fold_without_widening, NULL,
 };
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,

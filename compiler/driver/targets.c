@@ -29,6 +29,7 @@ static MlirModule dispatch_for_cpu(plumb_builder *b, const plumb_settings *setti
                                    MlirModule tensors) {
   bool is_arm = strcmp(settings->machines->architecture, "aarch64") == 0;
   plumb_pass *const passes[] = {
+      plumb_make_taps_columns,
       plumb_use_winograd,
       plumb_expand_convolutions,
       plumb_merge_duplicates,

@@ -6,6 +6,10 @@
 #include "tensor/panels.h"
 #include "tensor/passes.h"
 
+enum {
+  MOST_DEPTHWISE_OUTPUTS = 4
+};  // Of one channel. More fill the lanes of a product well enough.
+
 // Splits the last axis into [groups, rest], and moves the groups to the front.
 static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
   plumb_view view;
@@ -27,6 +31,24 @@ static MlirValue widened_late(plumb_builder *b, MlirValue windows, plumb_type ty
   return codes.zero.ptr ? plumb_sub(b, wide, codes.zero) : wide;
 }
 
+// Where each channel has several outputs, those become a first axis, and move to the end
+// afterwards.
+static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weights, int64_t groups) {
+  int rank = plumb_rank_of(b, weights) - 1,
+      several = !plumb_dim_is(plumb_size_of(b, weights, -1), groups);
+  if (several) {
+    weights = plumb_move_axis(b, groups_first(b, weights, groups), 0, -2);
+    weights = plumb_unsqueeze(b, plumb_move_axis(b, weights, -1, 0), plumb_axis_range(1, rank + 2));
+  }
+  // Narrow products would be rounded if they were folded or stored.
+  plumb_type type = plumb_type_of(b, windows), wide = plumb_accumulator_for(type);
+  MlirValue taps = plumb_cast(b, weights, wide);
+  MlirValue products = plumb_mul(b, widened_late(b, windows, wide), taps);
+  plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1) << several;
+  MlirValue y = plumb_cast(b, plumb_reduce(b, PLUMB_ADD, products, axes), type);
+  return several ? plumb_move_axis(b, y, 0, -1) : y;
+}
+
 static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   plumb_window window = plumb_get_window(op);
   int rank = window.rank;
@@ -35,15 +57,11 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   MlirValue zero = plumb_like(b, x, 0);
   MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);
   if (groups == 1) return plumb_contract(b, windows, weights, 0, rank + 1);
-  if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) &&
-      plumb_dim_is(plumb_size_of(b, weights, -1), groups)) {
-    // Narrow products would be rounded if they were folded or stored.
-    plumb_type type = plumb_type_of(b, x), wide = plumb_accumulator_for(type);
-    MlirValue taps = plumb_cast(b, plumb_squeeze(b, weights, plumb_axis(rank)), wide);
-    MlirValue products = plumb_mul(b, widened_late(b, windows, wide), taps);
-    plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1);
-    return plumb_cast(b, plumb_reduce(b, PLUMB_ADD, products, axes), type);
-  }
+  plumb_dim outputs = plumb_size_of(b, weights, -1);
+  bool is_few = plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
+                plumb_dim_at_most(outputs, plumb_dim_of(b, groups * MOST_DEPTHWISE_OUTPUTS));
+  if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) && (is_few || plumb_dim_is(outputs, groups)))
+    return depthwise(b, windows, plumb_squeeze(b, weights, plumb_axis(rank)), groups);
   windows = groups_first(b, windows, groups);
   weights = groups_first(b, weights, groups);
   return plumb_move_axis(b, plumb_contract(b, windows, weights, 1, rank + 1), 0, -2);

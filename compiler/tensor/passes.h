@@ -21,6 +21,8 @@ plumb_pass plumb_narrow_rescales;
 plumb_pass plumb_join_tables;
 // Computes only the row that is read, where just one is.
 plumb_pass plumb_skip_unread_rows;
+// Leaves out the taps of a convolution that meet only padding, as widely dilated ones may.
+plumb_pass plumb_drop_idle_taps;
 // Multiplies dequantised operands as integers. It must see weights before they are folded.
 plumb_pass plumb_use_integer_products;
 // Folds the division that quantises an integer product into the scale and bias before it.
@@ -29,6 +31,8 @@ plumb_pass plumb_fold_requantization;
 plumb_pass plumb_fold_normalization;
 
 // The rest prepare for a target.
+// Fills the lanes of a convolution that has few outputs, by giving each tap outputs of its own.
+plumb_pass plumb_make_taps_columns;
 // Rewrites the 3x3 convolutions on which fewer multiplications outweigh larger weights.
 plumb_pass plumb_use_winograd;
 // Turns a convolution into a contraction, or a sum of products, over windows of its padded input.

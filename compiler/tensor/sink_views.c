@@ -7,7 +7,7 @@
 #include "tensor/passes.h"
 #include "tensor/tables.h"
 
-enum { LONGEST_ROW_FORMULA = 8 };
+enum { LONGEST_ROW_FORMULA = 8, SHORTEST_RUN = 8, LONGEST_ENDING = 16 };
 
 typedef struct sinker {
   plumb_builder *b;
@@ -162,13 +162,69 @@ static void compose_again(plumb_builder *b, MlirOperation op) {
 }
 
 // A look into a table is made in the shape beneath its index, like a map.
-static void sink_past_table(sinker *s, MlirOperation op) {
-  plumb_builder *b = s->b;
+static MlirValue reshaped_look_up(plumb_builder *b, MlirOperation op) {
   plumb_view view;
   MlirValue index = plumb_operand(op, 1), source = plumb_split_view(b, index, &view);
-  if (source.ptr == index.ptr || plumb_count_of(b, source) != plumb_count_of(b, index)) return;
+  if (source.ptr == index.ptr || plumb_count_of(b, source) != plumb_count_of(b, index))
+    return (MlirValue){0};
   MlirValue table = plumb_table_of(b, op);
-  if (table.ptr) (void)replace(s, op, plumb_apply_view(b, plumb_look_up(b, table, source), &view));
+  return table.ptr ? plumb_apply_view(b, plumb_look_up(b, table, source), &view) : table;
+}
+
+// How a gather moves through its source: an axis on which an index varies counts as the indexed
+// one. False unless it reads runs of adjacent elements, along an axis on which no index varies.
+static bool walk_of_gather(plumb_builder *b, MlirOperation op, plumb_view *walk) {
+  int count = (int)plumb_operand_count(op) - 1;
+  plumb_view source, index;
+  (void)plumb_split_view(b, plumb_operand(op, 0), &source);
+  *walk = plumb_whole_view(b, plumb_result(op));
+  bool reads_runs = false;
+  for (int i = 0; i < walk->shape.rank; i++) {
+    walk->strides[i] = source.strides[count + i];
+    bool varies = false;
+    for (int k = 0; k < count && !varies; k++) {
+      (void)plumb_split_view(b, plumb_operand(op, (size_t)k + 1), &index);
+      varies = !plumb_dim_is(index.strides[i], 0);
+      if (varies) walk->strides[i] = source.strides[k];
+    }
+    if (plumb_dim_is(walk->shape.dims[i], 1)) continue;
+    if (plumb_dim_is(walk->strides[i], 0)) return false;
+    reads_runs |= !varies && plumb_dim_is(walk->strides[i], 1) &&
+                  plumb_dim_estimate(walk->shape.dims[i]) >= SHORTEST_RUN;
+  }
+  return reads_runs;
+}
+
+// Whether x becomes a result with no operation on the way that cares for its layout.
+static bool is_nearly_a_result(plumb_builder *b, MlirValue x) {
+  for (int step = 0; step < LONGEST_ENDING; step++) {
+    MlirOpOperand use = mlirValueGetFirstUse(x);
+    plumb_op_kind user = use.ptr ? plumb_kind_of(b, mlirOpOperandGetOwner(use)) : PLUMB_OP_NONE;
+    if (user != PLUMB_OP_MAP && user != PLUMB_OP_VIEW && user != PLUMB_OP_GATHER)
+      return user == PLUMB_OP_YIELD;
+    x = plumb_result(mlirOpOperandGetOwner(use));
+  }
+  return false;
+}
+
+// Resizing, sampling and reflecting an image keep its channels last.
+static MlirValue permuted_gather(plumb_builder *b, MlirOperation op) {
+  plumb_view walk;
+  int order[PLUMB_RANK_LIMIT] = {0}, back[PLUMB_RANK_LIMIT] = {0},
+      of_source[PLUMB_RANK_LIMIT] = {0};
+  if (plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 0))) == PLUMB_OP_CONSTANT ||
+      !walk_of_gather(b, op, &walk) || !plumb_view_memory_order(&walk, order) ||
+      is_nearly_a_result(b, plumb_result(op)))
+    return (MlirValue){0};
+  int count = (int)plumb_operand_count(op) - 1;
+  for (int i = 0; i < count + walk.shape.rank; i++)
+    of_source[i] = i < count ? i : count + order[i - count];
+  for (int i = 0; i < walk.shape.rank; i++) back[order[i]] = i;
+  MlirValue x[PLUMB_RANK_LIMIT + 1];
+  for (int k = 0; k <= count; k++)
+    x[k] = plumb_transpose(b, plumb_operand(op, (size_t)k), k ? order : of_source);
+  op = plumb_clone_as(b, op, x, plumb_type_of(b, x[0]), plumb_shape_of(b, x[1]));
+  return plumb_transpose(b, plumb_result(op), back);
 }
 
 static void sink(plumb_builder *b, MlirOperation op, void *user) {
@@ -181,7 +237,8 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
     *age_of(s, mlirOperationGetResult(op, i)) = s->clock;
   if (plumb_kind_of(b, op) == PLUMB_OP_GATHER) {
-    sink_past_table(s, op);
+    MlirValue y = reshaped_look_up(b, op);
+    (void)replace(s, op, y.ptr ? y : permuted_gather(b, op));
     return;
   }
   plumb_view view;

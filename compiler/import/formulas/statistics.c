@@ -68,6 +68,24 @@ MlirValue plumb_standardize(plumb_builder *b, MlirValue x, plumb_axes axes, doub
   return plumb_mul(b, moments.centered, plumb_inverse_deviation(b, moments.variance, epsilon));
 }
 
+// For each channel, the mean of its group's entries.
+static MlirValue mean_of_group(plumb_builder *b, MlirValue x, plumb_dim groups) {
+  MlirValue split = plumb_split_axis(b, x, 1, groups, "the number of channels");
+  MlirValue mean = plumb_mean(b, split, plumb_axis(2));
+  return plumb_merge_axes(b, plumb_broadcast(b, mean, plumb_shape_of(b, split)), 1, 3);
+}
+
+// A group's moments are put together from its channels', so the channels of x can stay last.
+MlirValue plumb_standardize_groups(plumb_builder *b, MlirValue x, plumb_dim groups,
+                                   double epsilon) {
+  plumb_moments own = plumb_moments_of(b, x, plumb_axis_range(2, plumb_rank_of(b, x)));
+  MlirValue mean = mean_of_group(b, own.mean, groups);
+  MlirValue between = plumb_square(b, plumb_sub(b, own.mean, mean));
+  MlirValue variance = mean_of_group(b, plumb_add(b, own.variance, between), groups);
+  MlirValue inverse = plumb_inverse_deviation(b, variance, epsilon);
+  return plumb_mul(b, plumb_sub(b, x, mean), inverse);
+}
+
 MlirValue plumb_rms_normalize(plumb_builder *b, MlirValue x, plumb_axes axes, double epsilon) {
   MlirValue mean_square = plumb_mean(b, plumb_square(b, x), axes);
   return plumb_mul(b, x, plumb_inverse_deviation(b, mean_square, epsilon));

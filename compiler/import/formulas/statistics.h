@@ -20,6 +20,8 @@ plumb_moments plumb_moments_of(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_inverse_deviation(plumb_builder *b, MlirValue variance, double epsilon);
 // x with mean 0 and variance 1.
 MlirValue plumb_standardize(plumb_builder *b, MlirValue x, plumb_axes axes, double epsilon);
+// The same for each group of adjacent channels in [n, channels, ...].
+MlirValue plumb_standardize_groups(plumb_builder *b, MlirValue x, plumb_dim groups, double epsilon);
 // x over its root mean square.
 MlirValue plumb_rms_normalize(plumb_builder *b, MlirValue x, plumb_axes axes, double epsilon);
 

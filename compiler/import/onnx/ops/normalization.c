@@ -4,6 +4,7 @@
 #include "import/formulas/sizes.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops.h"
+#include "ir/ops.h"
 
 static double epsilon_of(const onnx_node *node) { return plumb_attr_float(node, "epsilon", 1e-5); }
 
@@ -53,20 +54,51 @@ static MlirValue lower_batch_normalization(plumb_builder *b, const onnx_node *no
   return plumb_reshape(b, y, plumb_shape_of(b, node->in[0]));
 }
 
+// x is [n, channels, ...], and the scale and the bias have an entry for each group.
+static MlirValue scale_groups(plumb_builder *b, const onnx_node *node, MlirValue x,
+                              plumb_dim groups) {
+  plumb_dim members = plumb_dim_floor_div(plumb_size_of(b, x, 1), groups);
+  for (size_t i = 1; i <= 2; i++) {
+    MlirValue vector = plumb_input_of_shape(node, i, &(plumb_shape){1, {groups}});
+    vector = plumb_repeat(b, plumb_cast_like(b, vector, x), 0, members);
+    x = plumb_binary(b, i == 1 ? PLUMB_MUL : PLUMB_ADD, x,
+                     plumb_along(b, vector, 1, plumb_rank_of(b, x)));
+  }
+  return x;
+}
+
+// The image that x is a reshape of, if each of x's channels is a group of that image's. This is how
+// PyTorch exports a group normalisation.
+static MlirValue grouped_image(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  MlirValue image = plumb_split_view(b, x, &view);
+  const plumb_shape *shape = plumb_shape_of(b, image);
+  if (shape->rank < 3 || !plumb_view_is_dense(&view) || !plumb_dim_is(view.offset, 0) ||
+      plumb_count_of(b, image) != plumb_count_of(b, x) || shape->dims[0] != view.shape.dims[0] ||
+      !plumb_dim_is_static(shape->dims[1]) || !plumb_dim_is_static(view.shape.dims[1]))
+    return (MlirValue){0};
+  int64_t channels = plumb_dim_value(shape->dims[1]), groups = plumb_dim_value(view.shape.dims[1]);
+  return groups && channels > groups && channels % groups == 0 ? image : (MlirValue){0};
+}
+
 static MlirValue lower_instance_normalization(plumb_builder *b, const onnx_node *node) {
-  MlirValue x = plumb_input_from_rank(node, 0, 2);
-  return scale_channels(
-      b, node, plumb_standardize(b, x, plumb_axis_range(2, plumb_rank_of(b, x)), epsilon_of(node)));
+  MlirValue x = plumb_input_from_rank(node, 0, 2), image = grouped_image(b, x);
+  if (!image.ptr)
+    return scale_channels(
+        b, node,
+        plumb_standardize(b, x, plumb_axis_range(2, plumb_rank_of(b, x)), epsilon_of(node)));
+  plumb_dim groups = plumb_size_of(b, x, 1);
+  MlirValue y = plumb_standardize_groups(b, image, groups, epsilon_of(node));
+  return plumb_reshape(b, scale_groups(b, node, y, groups), plumb_shape_of(b, x));
 }
 
 // Before opset 21, the scale and the bias have an entry for each group.
 static MlirValue lower_group_normalization(plumb_builder *b, const onnx_node *node) {
-  const plumb_shape *shape = plumb_shape_of(b, plumb_input_from_rank(node, 0, 2));
+  (void)plumb_input_from_rank(node, 0, 2);
   plumb_dim groups = plumb_dim_of(b, plumb_attr_positive(node, "num_groups", 0));
-  MlirValue y = plumb_split_axis(b, stashed(b, node), 1, groups, "the number of channels");
-  y = plumb_standardize(b, y, plumb_axis_range(2, shape->rank + 1), epsilon_of(node));
-  y = scale_channels(b, node, node->opset < 21 ? y : plumb_reshape(b, y, shape));
-  return plumb_cast_like(b, plumb_reshape(b, y, shape), node->in[0]);
+  MlirValue y = plumb_standardize_groups(b, stashed(b, node), groups, epsilon_of(node));
+  y = node->opset < 21 ? scale_groups(b, node, y, groups) : scale_channels(b, node, y);
+  return plumb_cast_like(b, y, node->in[0]);
 }
 
 static plumb_axes trailing_axes(const onnx_node *node) {

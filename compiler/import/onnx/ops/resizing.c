@@ -75,27 +75,18 @@ static MlirValue nearest(plumb_builder *b, const resizer *r, const stretch *s, M
   return plumb_cast(b, plumb_add(b, down, plumb_cast_like(b, up, down)), PLUMB_I64);
 }
 
-// The scale if it is known and whole, and else 0.
-static int64_t whole_scale(plumb_builder *b, const stretch *s) {
+static bool keeps_axis(plumb_builder *b, const resizer *r, const stretch *s) {
   const plumb_dim *above = plumb_known_dims(b, s->above), *below = plumb_known_dims(b, s->below);
-  if (!above || !below || plumb_dim_is(*below, 0)) return 0;
-  plumb_dim remainder, scale = plumb_dim_divide(*above, *below, &remainder);
-  bool whole = plumb_dim_is(remainder, 0) && plumb_dim_is_static(scale) &&
-               s->to == plumb_dim_mul(s->from, scale);
-  return whole ? plumb_dim_value(scale) : 0;
+  return r->mapping != CROP && above && below && *above == *below && !plumb_dim_is(*below, 0) &&
+         s->to == s->from;
 }
 
-// Whether nearest neighbours at a whole scale just repeat each element, which needs no gather.
-static bool repeats(const resizer *r) {
-  if (r->mode != NEAREST) return false;
-  if (r->mapping == ASYMMETRIC) return r->rounding == FLOOR || r->rounding == BY_DIRECTION;
-  return r->mapping == HALF_PIXEL && r->rounding <= PREFER_CEIL;
+static bool shrinks(const stretch *s) {
+  return plumb_dim_estimate(s->to) < plumb_dim_estimate(s->from);
 }
 
 static MlirValue resize_axis(plumb_builder *b, const resizer *r, const stretch *s, MlirValue x) {
-  int64_t whole = r->mapping == CROP ? 0 : whole_scale(b, s);
-  if (whole == 1 || (whole && repeats(r)))
-    return plumb_repeat(b, x, s->axis, plumb_dim_of(b, whole));
+  if (keeps_axis(b, r, s)) return x;
   MlirValue coordinates = coordinates_of(b, r, s);
   plumb_resampling how = {r->mode == CUBIC, plumb_attr_float(r->node, "cubic_coeff_a", -0.75),
                           plumb_attr_flag(r->node, "exclude_outside", false)};
@@ -195,7 +186,11 @@ static MlirValue resize(plumb_builder *b, resizer *r, MlirValue region, MlirValu
   if (by_scales) read_scales(b, r, scales);
   else read_sizes(b, r, sizes);
   MlirValue y = r->mode == NEAREST ? x : plumb_cast(b, x, r->real);
-  for (int i = 0; i < r->count; i++) y = resize_axis(b, r, &r->axes[i], y);
+  // The last axis is the dearest to read out of order, so its turn is when the tensor is smallest.
+  for (int i = 0; i < r->count; i++)
+    if (shrinks(&r->axes[i])) y = resize_axis(b, r, &r->axes[i], y);
+  for (int i = r->count - 1; i >= 0; i--)
+    if (!shrinks(&r->axes[i])) y = resize_axis(b, r, &r->axes[i], y);
   for (int i = 0; i < r->count && r->mapping == CROP; i++) y = extrapolate(b, r, &r->axes[i], y);
   if (r->mode != NEAREST && !plumb_is_float(plumb_type_of(b, x)))
     y = plumb_unary(b, PLUMB_ROUND, y);
