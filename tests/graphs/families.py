@@ -444,6 +444,22 @@ def quantized(g: Graph, x: Value) -> None:
     epilogue(g, g.add(f"{op}{moves}({left}, {right})"), [])
 
 
+def quantized_weights(g: Graph, x: Value) -> None:
+    """Floats times codes in blocks, which stay codes until a kernel needs them."""
+    need(g.real == np.float32)
+    block, blocks, columns = g.pick(16, 32, 48, 128), g.pick(1, 2, 3, 9), g.number()
+    x = g.fresh([*x.shape[-2:], fixed(block * blocks)], weighs=0)
+    need(block * blocks * columns < 100_000)
+    dtype, high = g.pick(np.uint8, np.int8), g.pick(16, 128)
+    parts = [
+        g.constant(g.data.integers(0, high, (block * blocks, columns)), dtype),
+        g.constant(g.data.uniform(-1, 1, (blocks, columns)) / high / block, np.float32),
+        g.constant(g.data.integers(0, high, (blocks, columns)), dtype),
+    ]
+    w = g.aside(f"DequantizeLinear<axis = 0, block_size = {block}>({', '.join(map(str, parts))})")
+    epilogue(g, g.add(f"MatMul({x}, {w})"), [fixed(columns)])
+
+
 def pooling(g: Graph, x: Value) -> None:
     x = image(g, x)
     taps, moves = window(g, x)
@@ -562,7 +578,7 @@ FAMILIES: dict[Callable[[Graph, Value], None], float] = {
     slicing: 4, concatenation: 3, padding: 3, indexing: 3, ordering: 1.5, counting: 1.5,
     reduction: 3, rows: 2, normalization: 2, product: 5, convolution: 5, pooling: 2, branch: 1,
     loop: 1, einsum: 2, attention: 3, wide_convolution: 1, quantized: 3, one_row: 2,
-    partly_known: 4, repeated_index: 1, many_operands: 0.5,
+    partly_known: 4, repeated_index: 1, many_operands: 0.5, quantized_weights: 1,
 }  # fmt: skip
 
 
