@@ -1,6 +1,7 @@
 // onnx.c: a .onnx file, from its bytes to dispatches. Random bytes seldom make a valid node, so
 // most mutations are made to the parsed model.
 // Seeds: onnx
+// Brief: 2000
 #include <math.h>
 #include <onnx.pb-c.h>
 #include <plumb/compiler.h>
