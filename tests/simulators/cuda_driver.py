@@ -55,12 +55,12 @@ class Driver:
 
     def upload(self, array: Array) -> int:
         address = self.create("cuMemAlloc_v2", array.nbytes)
-        self.call("cuMemcpyHtoD_v2", address, array, array.nbytes)
+        self.call("cuMemcpyHtoDAsync_v2", address, array, array.nbytes, 0)
         return address
 
     def download(self, address: int, like: Array) -> Array:
         out = np.empty_like(like)
-        self.call("cuMemcpyDtoH_v2", out, address, out.nbytes)
+        self.call("cuMemcpyDtoHAsync_v2", out, address, out.nbytes, 0)
         return out
 
     def load(self, ptx: str, entry: str = "k") -> int:

@@ -74,23 +74,19 @@ def test_error_codes(cuda):
     for code, *call in [
         (1, "cuMemAlloc_v2", out, 0),
         (1, "cuMemFree_v2", buffer + 4),
-        (1, "cuMemcpyHtoD_v2", buffer + 4, ONES, ONES.nbytes),
-        (1, "cuMemsetD32Async", buffer + 2, 0, 1, 0),
+        (1, "cuMemcpyHtoDAsync_v2", buffer + 4, ONES, ONES.nbytes, 0),
+        (1, "cuMemsetD8Async", buffer + 2, 0, ONES.nbytes, 0),
         (2, "cuMemAlloc_v2", out, 1 << 50),
         (101, "cuDeviceGet", out, 1),
-        (201, "cuMemAlloc", out, 4),
-        (201, "cuMemcpyHtoD", buffer, ONES, 4),
         (218, "cuModuleLoadData", out, ptx.replace("sm_80", "sm_100").encode()),
         (222, "cuModuleLoadData", out, ptx.replace("8.0", "9.9").encode()),
         (500, "cuModuleGetFunction", out, module, b"other"),
         (0, "cuModuleUnload", module),
         (400, "cuModuleUnload", module),
-        (900, "cuStreamBeginCapture_v2", 0, 0),
     ]:
         assert cuda.status(*call) == code, call
-    cuda.call("cuGetErrorName", 716, out)
-    assert ctypes.string_at(int(out[0])) == b"CUDA_ERROR_MISALIGNED_ADDRESS"
-    assert cuda.create("cuDeviceTotalMem", 0) == 2**32 - 1
+    cuda.call("cuGetErrorString", 716, out)
+    assert ctypes.string_at(int(out[0])) == b"misaligned address"
 
 
 def test_each_thread_needs_the_context_and_may_link(cuda):
@@ -123,49 +119,11 @@ def test_fresh_memory_is_poison_and_not_the_hosts(cuda, tmp_path):
 
 def test_work_happens_only_when_the_host_waits(cuda):
     host, stream = pinned(cuda), cuda.create("cuStreamCreate", 1)
-    start, end = (cuda.create("cuEventCreate", 0) for _ in range(2))
-    address, elapsed = cuda.create("cuMemHostGetDevicePointer_v2", host, 0), np.zeros(1, np.float32)
-    cuda.call("cuEventRecord", start, stream)
     for digit in (2, 3):
-        cuda.launch(cuda.load(append_digit(digit)), [address], stream=stream)
-    cuda.call("cuEventRecord", end, stream)
-    assert (host[0], cuda.status("cuEventElapsedTime", elapsed, start, end)) == (1, 600)
+        cuda.launch(cuda.load(append_digit(digit)), [host.ctypes.data], stream=stream)
+    assert host[0] == 1
     cuda.call("cuStreamSynchronize", stream)
-    assert (host[0], cuda.status("cuEventElapsedTime", elapsed, start, end)) == (123, 0)
-    assert elapsed[0] > 0
-
-
-@pytest.mark.parametrize(("joins", "order"), [(True, 12435), (False, None)])
-def test_capture_with_a_fork(cuda, joins, order):
-    main, side = (cuda.create("cuStreamCreate", 1) for _ in range(2))
-    event, buffer, graph = cuda.create("cuEventCreate", 2), cuda.upload(ONES), words(0)
-    functions = {digit: cuda.load(append_digit(digit)) for digit in (2, 3, 4, 5)}
-
-    def follow(first, second):
-        cuda.call("cuEventRecord", event, first)
-        cuda.call("cuStreamWaitEvent", second, event, 0)
-
-    cuda.call("cuStreamBeginCapture_v2", main, 0)
-    cuda.launch(functions[2], [buffer], stream=main)
-    follow(main, side)
-    cuda.launch(functions[3], [buffer], stream=main)
-    cuda.launch(functions[4], [buffer], stream=side)
-    if joins:
-        follow(side, main)
-    cuda.launch(functions[5], [buffer], stream=main)
-    assert cuda.status("cuStreamEndCapture", main, graph) == (0 if joins else 904)
-    assert cuda.download(buffer, ONES)[0] == 1
-    if joins:
-        run_graph(cuda, int(graph[0]))
-        assert cuda.download(buffer, ONES)[0] == order
-
-
-def test_allocating_ruins_a_capture(cuda):
-    stream = cuda.create("cuStreamCreate", 1)
-    cuda.call("cuStreamBeginCapture_v2", stream, 0)
-    assert cuda.status("cuMemAlloc_v2", words(0), 4) == 900
-    assert cuda.status("cuStreamEndCapture", stream, words(0)) == 901
-    assert cuda.status("cuMemAlloc_v2", words(0), 4) == 0
+    assert host[0] == 123
 
 
 def test_nodes_that_no_edge_orders_run_latest_first(cuda):
@@ -173,7 +131,7 @@ def test_nodes_that_no_edge_orders_run_latest_first(cuda):
     fill = struct.pack("2Q2I2Q", buffer, 0, 7, 4, 32, 1)
     first = cuda.create("cuGraphAddMemsetNode", graph, 0, 0, fill, cuda.context)
     nodes = [add_kernel(cuda, graph, append_digit(digit), buffer, first) for digit in (1, 2, 3)]
-    cuda.call("cuGraphAddDependencies", graph, words(nodes[0]), words(nodes[1]), 1)
+    cuda.call("cuGraphAddDependencies_v2", graph, words(nodes[0]), words(nodes[1]), 0, 1)
     sides = words(0, 0, 0, 0, 2, 0, buffer, 0, 0, 0, 0, 0, 0, 0, 0, 1, host.ctypes.data, *[0] * 5)
     copy = np.concatenate([sides, words(host.nbytes, 1, 1)])
     cuda.create("cuGraphAddMemcpyNode", graph, words(*nodes), 3, copy, cuda.context)
@@ -183,9 +141,9 @@ def test_nodes_that_no_edge_orders_run_latest_first(cuda):
 
 def test_cycle_is_refused(cuda):
     graph = cuda.create("cuGraphCreate", 0)
-    first = cuda.create("cuGraphAddEmptyNode", graph, 0, 0)
-    second = cuda.create("cuGraphAddEmptyNode", graph, words(first), 1)
-    cuda.call("cuGraphAddDependencies", graph, words(second), words(first), 1)
+    first = add_kernel(cuda, graph, kernel(""), 0)
+    second = add_kernel(cuda, graph, kernel(""), 0, first)
+    cuda.call("cuGraphAddDependencies_v2", graph, words(second), words(first), 0, 1)
     assert cuda.status("cuGraphInstantiateWithFlags", words(0), graph, 0) == 1
 
 

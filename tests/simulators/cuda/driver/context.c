@@ -41,8 +41,7 @@ result enter(const char *name, need n) {
   if (is_told_to_fail(name)) return ERROR_UNKNOWN;
   if (n >= DRIVER && !is_initialised) return ERROR_NOT_INITIALIZED;
   if (n >= CONTEXT && (!current() || !primary.references)) return ERROR_INVALID_CONTEXT;
-  if (n >= WORKING && sticky_error) return sticky_error;
-  return n == IDLE && break_captures() ? ERROR_STREAM_CAPTURE_UNSUPPORTED : SUCCESS;
+  return n == WORKING ? sticky_error : SUCCESS;
 }
 
 void leave(const result *entered) {
@@ -143,6 +142,6 @@ API cuCtxPopCurrent_v2(context **out) {
 }
 
 API cuCtxSynchronize(void) {
-  ENTER(IDLE);
+  ENTER(WORKING);
   return drain();
 }

@@ -1,4 +1,5 @@
-// What the entry points of the driver API share. One lock serialises all calls.
+// What the entry points of the driver API share. One lock serialises all calls. There are only
+// those that the runtime calls, and a few that spare the tests a stream or a linker.
 #ifndef SIMULATOR_DRIVER_H
 #define SIMULATOR_DRIVER_H
 
@@ -8,9 +9,8 @@
 
 enum { DEFAULT_SHARED_LIMIT = 48 << 10, SHARED_LIMIT = 232448 };
 
-// What a call needs. A fault takes away WORKING until the context is released, and an IDLE call is
-// one that a stream capture forbids.
-typedef enum { NOTHING, DRIVER, CONTEXT, WORKING, IDLE } need;
+// What a call needs. A fault takes away WORKING until the context is released.
+typedef enum { NOTHING, DRIVER, CONTEXT, WORKING } need;
 
 // Begins an entry point: holds the lock until it returns, and returns at once if a need is not met.
 #define ENTER(need)                                                             \
@@ -63,39 +63,24 @@ typedef struct stream stream;
 typedef struct {
   object object;
   LIST(node) nodes;
-  stream *origin;  // While it is being captured.
-  bool is_invalid;
 } graph;
-
-// What later work must wait for: nodes of the queue as it was in `round`, and nodes of a capture.
-typedef struct {
-  uint64_t round;
-  indices queued, captured;
-  graph *capture;
-} position;
 
 typedef struct {
   object object;
-  position position;
-  bool is_timed, is_recorded;
+  bool has_happened;
   double milliseconds;  // When it last happened.
 } event;
 
 // graphs.c
-graph *new_graph(kind k);
 void clear_graph(void *self);
 void run_graph(const graph *g);
 
 // streams.c. Work waits in one queue until the host needs its results.
 result submit(stream *s, node n);
 result drain(void);
-bool is_capturing(const stream *s);
-// Invalidates the captures that forbid this thread to allocate or wait; says whether there were
-// any.
-bool break_captures(void);
 
 // modules.c and memory.c check a request and describe it as a node.
-result describe_launch(function *f, geometry g, void **parameters, void **extra, node *out);
+result describe_launch(function *f, geometry g, void **parameters, node *out);
 result describe_copy(uint64_t to, bool to_host, uint64_t from, bool from_host, size_t bytes,
                      node *out);
 result describe_fill(uint64_t to, uint32_t value, uint32_t value_size, size_t count, node *out);

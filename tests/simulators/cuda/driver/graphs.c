@@ -31,7 +31,7 @@ static void stamp(event *e) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   e->milliseconds = 1e3 * now.tv_sec + 1e-6 * now.tv_nsec;
-  e->is_recorded = true;
+  e->has_happened = true;
 }
 
 static void run_node(const node *n) {
@@ -81,7 +81,7 @@ void clear_graph(void *self) {
   *g = (graph){g->object};
 }
 
-graph *new_graph(kind k) { return new_object(k, sizeof(graph), clear_graph); }
+static graph *new_graph(kind k) { return new_object(k, sizeof(graph), clear_graph); }
 
 API cuGraphCreate(graph **out, unsigned flags) {
   ENTER(DRIVER);
@@ -127,11 +127,6 @@ static result add_node(node_handle **out, graph *g, node_handle *const *after, s
   return SUCCESS;
 }
 
-API cuGraphAddEmptyNode(node_handle **out, graph *g, node_handle *const *after, size_t count) {
-  ENTER(DRIVER);
-  return add_node(out, g, after, count, (node){EMPTY});
-}
-
 API cuGraphAddEventRecordNode(node_handle **out, graph *g, node_handle *const *after, size_t count,
                               event *e) {
   ENTER(DRIVER);
@@ -148,8 +143,9 @@ typedef struct {
 API cuGraphAddKernelNode_v2(node_handle **out, graph *g, node_handle *const *after, size_t count,
                             const kernel_node *k) {
   ENTER(WORKING);
+  if (k->extra) return ERROR_NOT_SUPPORTED;
   node n;
-  result outcome = describe_launch(k->function, k->geometry, k->parameters, k->extra, &n);
+  result outcome = describe_launch(k->function, k->geometry, k->parameters, &n);
   return outcome ? outcome : add_node(out, g, after, count, n);
 }
 
@@ -205,8 +201,9 @@ typedef struct {
   uint8_t from_port, to_port, is_programmatic, reserved[5];
 } edge_data;
 
-static result add_edges(graph *g, node_handle *const *from, node_handle *const *to,
-                        const edge_data *data, size_t count) {
+API cuGraphAddDependencies_v2(graph *g, node_handle *const *from, node_handle *const *to,
+                              const edge_data *data, size_t count) {
+  ENTER(DRIVER);
   if (!is_a(g, GRAPH)) return ERROR_INVALID_VALUE;
   for (size_t i = 0; i < count; i++) {
     if (!belongs(from[i], g) || !belongs(to[i], g)) return ERROR_INVALID_VALUE;
@@ -217,18 +214,6 @@ static result add_edges(graph *g, node_handle *const *from, node_handle *const *
     second->starts_early |= is_special;
   }
   return SUCCESS;
-}
-
-API cuGraphAddDependencies(graph *g, node_handle *const *from, node_handle *const *to,
-                           size_t count) {
-  ENTER(DRIVER);
-  return add_edges(g, from, to, NULL, count);
-}
-
-API cuGraphAddDependencies_v2(graph *g, node_handle *const *from, node_handle *const *to,
-                              const edge_data *data, size_t count) {
-  ENTER(DRIVER);
-  return add_edges(g, from, to, data, count);
 }
 
 API cuGraphInstantiateWithFlags(graph **out, graph *g, unsigned long long flags) {
@@ -245,15 +230,9 @@ API cuGraphInstantiateWithFlags(graph **out, graph *g, unsigned long long flags)
   return SUCCESS;
 }
 
-API cuGraphUpload(graph *executable, stream *s) {
-  ENTER(WORKING);
-  return is_a(executable, EXECUTABLE) ? submit(s, (node){EMPTY}) : ERROR_INVALID_VALUE;
-}
-
 API cuGraphLaunch(graph *executable, stream *s) {
   ENTER(WORKING);
   if (!is_a(executable, EXECUTABLE)) return ERROR_INVALID_VALUE;
-  if (is_capturing(s)) return ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return submit(s, (node){SUBGRAPH, .subject = executable});
 }
 

@@ -9,19 +9,6 @@ static uint64_t free_bytes(void) {
   return total_bytes() - MIN(device_bytes_in_use(), total_bytes());
 }
 
-API cuDeviceTotalMem_v2(size_t *out, int device) {
-  ENTER(DRIVER);
-  *out = total_bytes();
-  return device ? ERROR_INVALID_DEVICE : SUCCESS;
-}
-
-API cuMemGetInfo_v2(size_t *available, size_t *total) {
-  ENTER(WORKING);
-  *available = free_bytes();
-  *total = total_bytes();
-  return SUCCESS;
-}
-
 static result allocate(region_kind k, size_t size, void *out) {
   static uint64_t allocations;
   if (!size) return ERROR_INVALID_VALUE;
@@ -46,35 +33,23 @@ static result release(region_kind k, uint64_t address) {
 }
 
 API cuMemAlloc_v2(uint64_t *out, size_t size) {
-  ENTER(IDLE);
+  ENTER(WORKING);
   return allocate(DEVICE_MEMORY, size, out);
 }
 
 API cuMemHostAlloc(void **out, size_t size, unsigned flags) {
-  ENTER(IDLE);
+  ENTER(WORKING);
   return flags > 7 ? ERROR_INVALID_VALUE : allocate(PINNED_MEMORY, size, out);
-}
-
-API cuMemAllocHost_v2(void **out, size_t size) {
-  ENTER(IDLE);
-  return allocate(PINNED_MEMORY, size, out);
 }
 
 API cuMemFree_v2(uint64_t address) {
   ENTER(CONTEXT);
-  return break_captures() ? ERROR_STREAM_CAPTURE_UNSUPPORTED : release(DEVICE_MEMORY, address);
+  return release(DEVICE_MEMORY, address);
 }
 
 API cuMemFreeHost(void *bytes) {
   ENTER(CONTEXT);
-  return break_captures() ? ERROR_STREAM_CAPTURE_UNSUPPORTED
-                          : release(PINNED_MEMORY, (uintptr_t)bytes);
-}
-
-API cuMemHostGetDevicePointer_v2(uint64_t *out, void *bytes, unsigned flags) {
-  ENTER(WORKING);
-  *out = (uintptr_t)bytes;
-  return !flags && bytes && region_bytes(*out, 1) == bytes ? SUCCESS : ERROR_INVALID_VALUE;
+  return release(PINNED_MEMORY, (uintptr_t)bytes);
 }
 
 static bool is_allocated(uint64_t address, size_t bytes) {
@@ -106,35 +81,28 @@ static result copy(uint64_t to, bool to_host, uint64_t from, bool from_host, siz
   node n;
   result outcome = describe_copy(to, to_host, from, from_host, bytes, &n);
   if (!outcome) outcome = submit(s, n);
-  bool waits = !s || ((n.to_pageable || n.from_pageable) && !is_capturing(s));
+  bool waits = !s || n.to_pageable || n.from_pageable;
   return !outcome && waits ? drain() : outcome;
 }
 
-static result fill(uint64_t to, uint32_t value, uint32_t value_size, size_t count, stream *s) {
-  node n;
-  result outcome = describe_fill(to, value, value_size, count, &n);
-  return outcome ? outcome : submit(s, n);
+API cuMemcpyHtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, stream *s) {
+  ENTER(WORKING);
+  return copy(to, false, from, true, bytes, s);
 }
 
-// Defines the synchronous and the asynchronous entry point of one operation.
-#define BOTH(name, async_name, parameters, operation, ...) \
-  API name(parameters) {                                   \
-    ENTER(WORKING);                                        \
-    return operation(__VA_ARGS__, NULL);                   \
-  }                                                        \
-  API async_name(parameters, stream *s) {                  \
-    ENTER(WORKING);                                        \
-    return operation(__VA_ARGS__, s);                      \
-  }
-#define COPYING uint64_t to, uint64_t from, size_t bytes
-#define FILLING(value_type) uint64_t to, value_type value, size_t count
+API cuMemcpyDtoHAsync_v2(uint64_t to, uint64_t from, size_t bytes, stream *s) {
+  ENTER(WORKING);
+  return copy(to, true, from, false, bytes, s);
+}
 
-// clang-format off
-BOTH(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, COPYING, copy, to, false, from, true, bytes)
-BOTH(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, COPYING, copy, to, true, from, false, bytes)
-BOTH(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, COPYING, copy, to, false, from, false, bytes)
-BOTH(cuMemcpy, cuMemcpyAsync, COPYING, copy, to, true, from, true, bytes)
-BOTH(cuMemsetD8_v2, cuMemsetD8Async, FILLING(uint8_t), fill, to, value, 1, count)
-BOTH(cuMemsetD16_v2, cuMemsetD16Async, FILLING(uint16_t), fill, to, value, 2, count)
-BOTH(cuMemsetD32_v2, cuMemsetD32Async, FILLING(uint32_t), fill, to, value, 4, count)
-// clang-format on
+API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, stream *s) {
+  ENTER(WORKING);
+  return copy(to, false, from, false, bytes, s);
+}
+
+API cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, stream *s) {
+  ENTER(WORKING);
+  node n;
+  result outcome = describe_fill(to, value, 1, count, &n);
+  return outcome ? outcome : submit(s, n);
+}

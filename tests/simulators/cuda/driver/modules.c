@@ -128,36 +128,13 @@ API cuLinkDestroy(linker *l) {
   return destroy(l, LINK);
 }
 
-enum {
-  THREADS = 0,
-  STATIC_SHARED = 1,
-  LOCAL_SIZE = 3,
-  REGISTERS = 4,
-  DYNAMIC_SHARED = 8,
-  CARVEOUT
-};
-
 API cuFuncSetAttribute(function *f, int attribute, int value) {
+  enum { DYNAMIC_SHARED = 8 };
   ENTER(WORKING);
   if (!is_a(f, FUNCTION)) return ERROR_INVALID_HANDLE;
-  if (attribute == CARVEOUT) return value >= -1 && value <= 100 ? SUCCESS : ERROR_INVALID_VALUE;
   if (attribute != DYNAMIC_SHARED || (uint32_t)value > SHARED_LIMIT - f->kernel->bytes[SHARED])
     return ERROR_INVALID_VALUE;
   f->dynamic_shared_limit = value;
-  return SUCCESS;
-}
-
-API cuFuncGetAttribute(uint32_t *out, int attribute, function *f) {
-  ENTER(WORKING);
-  if (!is_a(f, FUNCTION)) return ERROR_INVALID_HANDLE;
-  switch (attribute) {
-    case THREADS: *out = f->kernel->max_threads; break;
-    case STATIC_SHARED: *out = f->kernel->bytes[SHARED]; break;
-    case LOCAL_SIZE: *out = f->kernel->bytes[LOCAL]; break;
-    case REGISTERS: *out = MIN(f->kernel->rows, 255); break;
-    case DYNAMIC_SHARED: *out = f->dynamic_shared_limit; break;
-    default: return ERROR_INVALID_VALUE;
-  }
   return SUCCESS;
 }
 
@@ -176,62 +153,28 @@ static const char *launch_problem(const function *f, const geometry *g) {
   return g->dynamic_shared > f->dynamic_shared_limit ? "it asks for too much shared memory" : NULL;
 }
 
-// `extra` lists keys and values: 1 for a buffer of all parameters, 2 for its size, 0 for the end.
-static const uint8_t *packed_parameters(void *const *extra, size_t least_size) {
-  const void *values[3] = {0};
-  for (; extra && extra[0] && (uintptr_t)extra[0] < COUNT(values); extra += 2)
-    values[(uintptr_t)extra[0]] = extra[1];
-  return values[2] && *(const size_t *)values[2] >= least_size ? values[1] : NULL;
-}
-
-result describe_launch(function *f, geometry g, void **parameters, void **extra, node *out) {
+result describe_launch(function *f, geometry g, void **parameters, node *out) {
   if (!is_a(f, FUNCTION)) return ERROR_INVALID_HANDLE;
   const kernel *k = f->kernel;
-  const uint8_t *packed = packed_parameters(extra, k->bytes[PARAM]);
   const char *problem = launch_problem(f, &g);
-  if (k->parameters.count && !parameters == !packed) problem = "it needs one set of parameters";
+  if (k->parameters.count && !parameters) problem = "it has no parameters";
   if (problem) {
     report("kernel %s is not launched: %s", k->name, problem);
     return ERROR_INVALID_VALUE;
   }
   *out = (node){LAUNCH, .subject = f, .geometry = g, .bytes = k->bytes[PARAM]};
   out->parameters = zeroed(out->bytes);
-  EACH(p, k->parameters)
-    memcpy(out->parameters + p->offset, packed ? packed + p->offset : *parameters++, p->size);
+  EACH(p, k->parameters) memcpy(out->parameters + p->offset, *parameters++, p->size);
   return SUCCESS;
-}
-
-typedef struct {
-  int id;
-  _Alignas(8) int value[16];
-} launch_attribute;
-
-typedef struct {
-  geometry geometry;
-  stream *stream;
-  const launch_attribute *attributes;
-  unsigned attribute_count;
-} launch_config;
-
-static result launch(const launch_config *c, function *f, void **parameters, void **extra) {
-  enum { PROGRAMMATIC = 6 };
-  node n;
-  result outcome = describe_launch(f, c->geometry, parameters, extra, &n);
-  if (outcome) return outcome;
-  for (unsigned i = 0; i < c->attribute_count; i++)
-    n.starts_early |= c->attributes[i].id == PROGRAMMATIC && c->attributes[i].value[0];
-  return submit(c->stream, n);
 }
 
 API cuLaunchKernel(function *f, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x,
                    unsigned y, unsigned z, unsigned shared, stream *s, void **parameters,
                    void **extra) {
   ENTER(WORKING);
-  launch_config c = {{{grid_x, grid_y, grid_z}, {x, y, z}, shared}, s};
-  return launch(&c, f, parameters, extra);
-}
-
-API cuLaunchKernelEx(const launch_config *c, function *f, void **parameters, void **extra) {
-  ENTER(WORKING);
-  return launch(c, f, parameters, extra);
+  if (extra) return ERROR_NOT_SUPPORTED;
+  node n;
+  geometry g = {{grid_x, grid_y, grid_z}, {x, y, z}, shared};
+  result outcome = describe_launch(f, g, parameters, &n);
+  return outcome ? outcome : submit(s, n);
 }
