@@ -189,7 +189,7 @@ static plumb_status gpu_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_
    .replay = gpu_replay,                \
    .perform = gpu_perform}
 
-// With these defined, the linker takes none of the real ones from the runtime's library.
+// With these defined, the linker takes none of the real ones, which would run mutated kernels.
 const plumb_gpu_driver plumb_cuda_driver = DRIVER("cuda", true);
 const plumb_gpu_driver plumb_vulkan_driver = DRIVER("vulkan", false);
 const plumb_gpu_driver plumb_metal_driver = DRIVER("metal", false);

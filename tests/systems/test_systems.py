@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from helpers import ROOT, assert_close, load, onnx_runtime, parse
+from helpers import ROOT, assert_close, load, onnx_runtime, parse, random_floats
 from kept import calls_of, modules_for, name_of
 from layers import control_flow, network
 from programs import ARM, WINDOWS, emit, link_kernels, link_standalone, run_linked, run_standalone
@@ -28,8 +28,12 @@ def test_size(build, kilobytes):
     assert text <= kilobytes * 1024
 
 
-def test_threads_do_not_race(plumb):
-    module = plumb.compile(network("n")[0], "--cpu=host")
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_threads_do_not_race(plumb, target):
+    """Not Vulkan: ThreadSanitizer misjudges lavapipe and the validation layer, built without it."""
+    graph = "g (float[n,24] x) => (float[n,20] y) { a = MatMul (x, w)  y = Softmax (a) }"
+    model = network("n")[0] if target == "cpu" else parse(graph, {"w": random_floats(24, 20)})
+    module = plumb.compile(model, f"--target={target}", "--cpu=host")
     # ThreadSanitizer needs the address layout that it knows.
     checks = [BUILD / "thread/bin/plumb-promises", module, "threads", "pool", "failures"]
     subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)

@@ -100,7 +100,8 @@ static void indices_out_of_range_are_refused(void **state) {
 
 static void a_check_needs_a_sentence(void **state) {
   draft *d = *state;
-  d->program.messages = &(plumb_module_message){""};
+  static const plumb_module_message message = {""};
+  d->program.messages = &message;
   d->program.message_count = 1;
   write_draft(d);
   plumb_error error;
@@ -111,9 +112,11 @@ static void a_check_needs_a_sentence(void **state) {
 static void a_view_is_an_offset_and_whole_axes(void **state) {
   draft *d = *state;
   launch(d, affine, LENGTH, Y, X, ZERO);
-  plumb_module_value values[3] = {{.view = (const uint32_t[2 * PLUMB_MAX_RANK + 3]){0}}};
-  d->program.provenance = &(plumb_module_provenance){.values = values};
-  for (size_t length = 0; length <= 2 * PLUMB_MAX_RANK + 3; length++) {
+  static const uint32_t view[2 * PLUMB_MAX_RANK + 3];
+  static plumb_module_value values[3] = {{.view = view}};
+  static const plumb_module_provenance row = {.values = values};
+  d->program.provenance = &row;
+  for (size_t length = 0; length <= COUNT(view); length++) {
     values[0].view_length = length;
     write_draft(d);
     assert_int_equal(try_open(d->file, d->file_size, 0, NULL),

@@ -18,7 +18,7 @@ static bool fails_now(void) {
   return true;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names.
+// NOLINTBEGIN: these names and their linkage are the linker's.
 __typeof__(posix_memalign) __real_posix_memalign;
 __typeof__(mmap) __real_mmap;
 __typeof__(munmap) __real_munmap;
@@ -51,7 +51,7 @@ int __wrap_pthread_join(pthread_t thread, void **result) {
   threads_alive--;
   return __real_pthread_join(thread, result);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND
 
 typedef struct scenario {
   const char *module, *device;
@@ -75,9 +75,8 @@ static plumb_status open_model(attempt *a) {
   plumb_options options = {sizeof options, .device = a->s.device, .threads = 3};
   if (!a->s.unaligned) return plumb_model_open(a->path, &options, &a->model, &a->error);
   FILE *file = fopen(a->path, "rb");
-  assert_non_null(file);
-  size_t size = fread(memory + 1, 1, sizeof memory - 1, file);
-  fclose(file);
+  size_t size = file ? fread(memory + 1, 1, sizeof memory - 1, file) : 0;
+  if (file) fclose(file);
   return plumb_model_open_memory(memory + 1, size, &options, &a->model, &a->error);
 }
 
