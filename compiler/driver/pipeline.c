@@ -32,6 +32,15 @@ static void report_kernels(void *settings, size_t done, size_t total) {
   report_progress(settings, "compiling kernels", done, total);
 }
 
+static void limit_kernels(plumb_builder *b, MlirModule dispatches) {
+  size_t count = 0;
+  PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
+    count += plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL;
+  }
+  b->loc = mlirLocationUnknownGet(b->context);
+  plumb_require_kernels(b, count);
+}
+
 static void plan(plumb_builder *b, MlirModule dispatches) {
   PLUMB_EACH_OP(program, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, program) != PLUMB_DISPATCH_PROGRAM) continue;
@@ -77,6 +86,7 @@ static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_
   const plumb_target_stages *stages = &plumb_stages_of[target];
   report_progress(settings, "packing weights", 0, 0);
   MlirModule dispatches = stages->dispatch(b, settings, tensors);
+  limit_kernels(b, dispatches);
   plan(b, dispatches);
   size_t first = code->count;
   if (settings->emit == PLUMB_EMIT_DISPATCH)

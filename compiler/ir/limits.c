@@ -13,6 +13,14 @@ void plumb_count_operation(plumb_builder *b) {
   plumb_require_memory(b, 0, 1);
 }
 
+void plumb_require_kernels(plumb_builder *b, size_t count) {
+  size_t most = PLUMB_FREE_KERNELS + b->budget.source_bytes / PLUMB_BYTES_PER_KERNEL;
+  if (count > most)
+    plumb_unsupported(
+        b, "its %zu different kernels go beyond the limit of %zu for a model of %zu bytes", count,
+        most, b->budget.source_bytes);
+}
+
 void plumb_require_memory(plumb_builder *b, size_t count, size_t size) {
   const plumb_budget *budget = &b->budget;
   size_t most = PLUMB_FREE_MEMORY + PLUMB_MEMORY_PER_BYTE * budget->source_bytes;

@@ -22,9 +22,10 @@ enum { PLUMB_LONGEST_WORD = 4096, PLUMB_WIDEST_INTEGER = 1024 };
 // Of a size that is a polynomial of the dynamic dimensions.
 enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
 
-// Inlining, unrolling and folding let a short model stand for a vast one. So the operations that it
-// becomes, and the memory that they take, are limited in proportion to its bytes.
+// Inlining, unrolling and folding let a short model stand for a vast one. So the operations and
+// kernels that it becomes, and the memory that they take, are limited in proportion to its bytes.
 enum { PLUMB_FREE_OPERATIONS = 200000, PLUMB_OPERATIONS_PER_BYTE = 4 };
+enum { PLUMB_FREE_KERNELS = 1000, PLUMB_BYTES_PER_KERNEL = 8 };
 enum { PLUMB_FREE_MEMORY = 512 << 20, PLUMB_MEMORY_PER_BYTE = 1024 };
 
 typedef struct plumb_budget {
@@ -38,6 +39,7 @@ struct plumb_builder;
 // The builder counts each operation that it makes. A front end also counts each node that it
 // lowers, since some make none.
 void plumb_count_operation(struct plumb_builder *b);
+void plumb_require_kernels(struct plumb_builder *b, size_t count);  // Distinct ones, of one target.
 // Refuses the model unless `count` elements of `size` bytes fit beside what the compilation holds.
 // Call it before an allocation whose size comes from a number in the model.
 void plumb_require_memory(struct plumb_builder *b, size_t count, size_t size);

@@ -113,6 +113,14 @@ def test_size_expressions(plumb):
     refuses(plumb, parse(graph, {"one": [1]}), "too complex", "1024 terms")
 
 
+def test_kernels_that_all_differ(plumb):
+    graph = """g (float[n] x) => (float[n] y) {
+        sizes = Range(one, end, one) parts = SplitToSequence(x, sizes)
+        each = SequenceMap<body = f (float[] p) => (float[] q) { q = Softmax(p) }>(parts)
+        y = ConcatFromSequence<axis = 0>(each) }"""
+    refuses(plumb, parse(graph, {"one": 1, "end": 1200}), "different kernels", "limit of 10")
+
+
 def test_constants_that_double(plumb):
     nodes = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(34))
     graph = f"g (int64[1] i) => (float[1] y) {{ {nodes} y = Gather(c34, i) }}"
