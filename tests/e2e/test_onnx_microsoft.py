@@ -214,3 +214,8 @@ def test_weights_of_few_bits(plumb, bits):
     }
     inputs = {"x": random_floats(2, 3, 40), "ids": integers([4, 0], [-2, 1])}
     check(plumb, lines, inputs, weights=weights, atol=1e-3)
+
+
+def test_distances(plumb):
+    lines = 'y = com.microsoft.CDist<metric = "euclidean">(a, b)'
+    check_on_host(plumb, lines, random_inputs(a=(5, 19), b=(3, 19)), random_inputs(a=(1, 19)))

@@ -1,6 +1,7 @@
-// matrices.c: matrix products.
+// matrices.c: matrix products, and distances between rows.
 #include <math.h>
 
+#include "import/formulas/axes.h"
 #include "import/formulas/products.h"
 #include "import/onnx/ops.h"
 
@@ -28,8 +29,19 @@ static MlirValue lower_gemm(plumb_builder *b, const onnx_node *node) {
   return plumb_cast_like(b, y, lhs);
 }
 
+// The shorter |a|^2 + |b|^2 - 2ab cancels for neighbours, which are the points that matter.
+static MlirValue lower_distances(plumb_builder *b, const onnx_node *node) {
+  MlirValue from = plumb_input_of_rank(node, 0, 2), to = plumb_input_of_rank(node, 1, 2);
+  plumb_require_equal(b, plumb_size_of(b, to, 1), plumb_size_of(b, from, 1), "the width of B");
+  MlirValue steps = plumb_sub(b, plumb_insert_axes(b, from, 1, 1), to);
+  MlirValue y = plumb_reduce_away(b, PLUMB_ADD, plumb_square(b, steps), plumb_axis(2));
+  bool is_root = plumb_attr_choice(node, "metric", "sqeuclidean euclidean");
+  return is_root ? plumb_unary(b, PLUMB_SQRT, y) : y;
+}
+
 const onnx_op plumb_onnx_matrices[] = {
     {"Gemm", lower_gemm, "TT|T", PLUMB_NUMBERS, "alpha beta transA transB"},
     {"MatMul", lower_matmul, "TT", PLUMB_NUMBERS},
+    {"com.microsoft.CDist", lower_distances, "TT", ONNX_REALS, "metric"},
     {NULL},
 };
