@@ -21,6 +21,12 @@ MlirStringRef plumb_resource_blob(MlirAttribute resource) {
   return {blob->getData().data(), blob->getData().size()};
 }
 
+MlirStringRef plumb_dense_bytes(MlirAttribute dense) {
+  auto numbers = llvm::dyn_cast<mlir::DenseIntOrFPElementsAttr>(unwrap(dense));
+  if (!numbers) return {nullptr, 0};
+  return {numbers.getRawData().data(), numbers.getRawData().size()};
+}
+
 MlirOperation plumb_last_operation(MlirBlock block) {
   return wrap(unwrap(block)->empty() ? nullptr : &unwrap(block)->back());
 }

@@ -12,6 +12,8 @@ extern "C" {
 // did not supply it.
 MlirStringRef plumb_resource_name(MlirAttribute resource);
 MlirStringRef plumb_resource_blob(MlirAttribute resource);
+// Of a `dense` attribute. The data is NULL if its elements are strings.
+MlirStringRef plumb_dense_bytes(MlirAttribute dense);
 
 // Null for an empty block. Unlike mlirBlockGetTerminator, it finds an unregistered operation too.
 MlirOperation plumb_last_operation(MlirBlock block);

@@ -164,6 +164,7 @@ def constant(value, kind):
 
 
 ZERO = "%zero = stablehlo.constant dense<0.0> : <f32>"
+SUM = "({ ^bb0(%a: <f32>, %b: <f32>): %c = mhlo.add %a, %b : <f32> mhlo.return %c : <f32> })"
 WRONG = {
     "cf.switch": """%k = arith.constant 1 : i32 %y = stablehlo.abs %v : <3xf32>
         cf.switch %k : i32, [default: ^a, 1: ^b] ^a: return %v : <3xf32> ^b:""",
@@ -176,6 +177,14 @@ WRONG = {
         {value = dense<false> : <i1>, comparison_direction = "EQ"} : () -> <i1>
         stablehlo.custom_call @shape_assertion(%c) : (<i1>) -> ()
         %y = stablehlo.abs %v : <3xf32>""",
+    "mhlo.infeed": """%y = stablehlo.composite "my.op" %v {decomposition = "by a string"}
+        : (<3xf32>) -> <3xf32>""",
+    "unary_einsum on i4": """%c = mhlo.constant dense<7> : <2x3xi4>
+        %sum = mhlo.unary_einsum %c, config = "ab->b" : (<2x3xi4>) -> <3xi4>
+        %y = mhlo.convert %sum : (<3xi4>) -> <3xf32>""",
+    "dilated window": f"""{ZERO} %y = "stablehlo.reduce_window"(%v, %zero) {SUM}
+        {{window_dimensions = [{2**34 + 1}], window_dilations = [{2**30}]}}
+        : (<3xf32>, <f32>) -> <3xf32>""",
     "2^48": f"""{ZERO} %far = stablehlo.constant dense<{2**63 - 1}> : <1xi64>
         %one = stablehlo.constant dense<1> : <1xi64>
         %y = stablehlo.dynamic_pad %v, %zero, %far, %far, %one
@@ -185,4 +194,6 @@ WRONG = {
 
 @pytest.mark.parametrize("words", WRONG)
 def test_what_is_wrong_is_refused(plumb, words):
-    plumb.refuses_model(function(WRONG[words], "%y: <3xf32>"), words)
+    callee = function('%y = "mhlo.infeed"() : () -> <3xf32>', "%y: <3xf32>", "%v: <3xf32>")
+    callee = callee.replace("@main", 'private @"by a string"')
+    plumb.refuses_model(function(WRONG[words], "%y: <3xf32>") + callee, words)

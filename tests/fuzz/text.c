@@ -25,7 +25,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   // MLIR's reader of bytecode trusts what it reads: see docs/importing.md.
   if (plumb_is_bytecode((plumb_bytes){data, size})) return -1;
   plumb_source source = {sizeof source, .data = data, .length = size};
-  plumb_compile_options options = {sizeof options, .cpu = "host", .emit = "dispatch"};
+  plumb_compile_options options = {sizeof options, .triple = "x86_64-linux-gnu", .cpu = "x86-64-v4",
+                                   .emit = "dispatch"};
   if (size % 8 == 0) options.flags = PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64;
   if (size % 8 == 1) options.target = "cuda";
   plumb_error error;

@@ -18,6 +18,12 @@ MlirValue plumb_mlir_lower_identity(plumb_builder *b, const mlir_node *node) {
   return plumb_mlir_give(node, plumb_mlir_operands(node, 0));
 }
 
+MlirValue plumb_mlir_lower_nothing(plumb_builder *b, const mlir_node *node) {
+  (void)b;
+  (void)node;
+  return (MlirValue){0};
+}
+
 const mlir_op plumb_builtin_ops[] = {
     {"func.call", lower_call, 0, MLIR_ANYTHING},
     {"std.call", lower_call, 0, MLIR_ANYTHING},

@@ -24,35 +24,28 @@ static const char *name_in(plumb_builder *b, MlirAttribute a) {
   return plumb_string(&path);
 }
 
-// TensorFlow lists them all in one string.
-static const char *listed_name(plumb_builder *b, MlirOperation function, bool result,
-                               size_t index) {
-  MlirAttribute lists = plumb_attribute_of(function, "tf.entry_function");
-  const char *list = plumb_string_of(plumb_entry_of(lists, result ? "outputs" : "inputs"));
-  for (; index && strchr(list, ','); index--) list = strchr(list, ',') + 1;
-  return index ? "" : plumb_arena_copy(b->arena, list, strcspn(list, ","));
-}
-
 static MlirAttribute attributes_of(MlirOperation function, bool result, intptr_t index) {
   MlirAttribute all = plumb_attribute_of(function, result ? "res_attrs" : "arg_attrs");
   bool has = all.ptr && mlirAttributeIsAArray(all) && index < mlirArrayAttrGetNumElements(all);
   return has ? mlirArrayAttrGetElement(all, index) : (MlirAttribute){0};
 }
 
-// Or "" if no attribute names it.
-static const char *given_name(plumb_builder *b, MlirOperation function, bool result, size_t index) {
-  MlirAttribute own = attributes_of(function, result, (intptr_t)index);
-  for (size_t i = 0; i < PLUMB_COUNT(naming_attributes); i++) {
-    const char *name = name_in(b, plumb_entry_of(own, naming_attributes[i]));
-    if (*name) return name;
+// For each of `count` arguments or results; "" where no attribute names it.
+static const char **given_names(plumb_builder *b, MlirOperation function, bool result,
+                                size_t count) {
+  MlirAttribute lists = plumb_attribute_of(function, "tf.entry_function");  // With commas.
+  const char *list = plumb_string_of(plumb_entry_of(lists, result ? "outputs" : "inputs"));
+  const char **names = PLUMB_NEW(b->arena, const char *, count);
+  for (size_t i = 0; i < count; i++) {
+    MlirAttribute own = attributes_of(function, result, (intptr_t)i);
+    names[i] = "";
+    for (size_t k = 0; !*names[i] && k < PLUMB_COUNT(naming_attributes); k++)
+      names[i] = name_in(b, plumb_entry_of(own, naming_attributes[k]));
+    size_t length = strcspn(list, ",");
+    if (!*names[i]) names[i] = plumb_arena_copy(b->arena, list, length);
+    list += length + (list[length] == ',');
   }
-  return listed_name(b, function, result, index);
-}
-
-static const char *argument_name(const mlir_entry *entry, MlirValue argument, size_t index) {
-  plumb_builder *b = entry->lowering->b;
-  const char *name = given_name(b, entry->function, false, index);
-  return *name ? name : plumb_argument_name(b, entry->lowering->text, argument);
+  return names;
 }
 
 static void add_ports(mlir_entry *entry, plumb_table *taken, const char *name, MlirType declared) {
@@ -113,10 +106,12 @@ mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
   mlir_entry entry = {l, function};
   plumb_table taken = {.arena = l->b->arena};
   MlirBlock block = plumb_first_block(l->b, function, 0);
-  for (intptr_t i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    MlirValue argument = mlirBlockGetArgument(block, i);
-    add_ports(&entry, &taken, argument_name(&entry, argument, (size_t)i),
-              type_of_argument(argument));
+  size_t count = (size_t)mlirBlockGetNumArguments(block);
+  const char **names = given_names(l->b, function, false, count);
+  for (size_t i = 0; i < count; i++) {
+    MlirValue argument = mlirBlockGetArgument(block, (intptr_t)i);
+    if (!*names[i]) names[i] = plumb_argument_name(l->b, l->text, argument);
+    add_ports(&entry, &taken, names[i], type_of_argument(argument));
     if (entry.inputs.count && mlirTypeIsATensor(mlirValueGetType(argument)))
       name_dimensions(l, argument, entry.inputs.items[entry.inputs.count - 1]);
   }
@@ -189,10 +184,10 @@ static void declare_result(const mlir_lowering *l, result_list *results, const c
 static void end_function(const mlir_entry *entry, mlir_values values) {
   plumb_builder *b = entry->lowering->b;
   result_list results = {.taken.arena = b->arena};
+  const char **names = given_names(b, entry->function, true, values.count);
   for (size_t i = 0; i < values.count; i++) {
-    const char *name = given_name(b, entry->function, true, i);
-    declare_result(entry->lowering, &results, *name ? name : plumb_format(b->arena, "result%zu", i),
-                   values.items[i]);
+    if (!*names[i]) names[i] = plumb_format(b->arena, "result%zu", i);
+    declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
   plumb_function_end(b, results.values.count, results.values.items, results.names.items);
 }

@@ -14,6 +14,8 @@ typedef PLUMB_LIST(MlirOperation) op_list;
 // A look at every operation that will be lowered, before any is.
 typedef struct survey {
   mlir_lowering *lowering;
+  const mlir_dialect *dialect;
+  plumb_table rows_by_name;
   plumb_census census;
   plumb_table seen, bodies;  // A body is a function that an operation lists, such as a comparator.
   op_list functions;
@@ -28,11 +30,9 @@ static void add_function(survey *s, MlirOperation function) {
 
 static void add_referenced(survey *s, MlirAttribute a, bool is_listed) {
   mlir_lowering *l = s->lowering;
-  if (mlirAttributeIsASymbolRef(a)) {
-    MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(a))};
-    add_function(s, function);
-    if (is_listed) *plumb_table_at_pointer(&s->bodies, function.ptr) = s;
-  }
+  MlirOperation function = {*plumb_table_at_string(&l->symbols, plumb_string_of(a))};
+  add_function(s, function);
+  if (is_listed) *plumb_table_at_pointer(&s->bodies, function.ptr) = s;
   for (intptr_t i = 0; mlirAttributeIsAArray(a) && i < mlirArrayAttrGetNumElements(a); i++)
     add_referenced(s, mlirArrayAttrGetElement(a, i), true);
 }
@@ -42,9 +42,10 @@ static void survey_body(survey *s, MlirOperation parent);
 static void survey_op(survey *s, MlirOperation op) {
   mlir_lowering *l = s->lowering;
   if (plumb_is_terminator(op)) return;
-  const char *row = plumb_row_name(l, op);
-  if (!*plumb_table_at_string(&l->ops, row))
-    plumb_count_missing(&s->census, row, plumb_locate_op(l, op));
+  const char *name = s->dialect->row_name(l->b, op);
+  void *row = *plumb_table_at_string(&s->rows_by_name, name);
+  if (!row) plumb_count_missing(&s->census, name, plumb_locate_op(l, op));
+  *plumb_table_at_pointer(&l->rows, op.ptr) = row;
   // By name, since the properties of an unknown operation are not among its listed attributes.
   static const char *const references[] = {"callee", "decomposition", "called_computations"};
   for (size_t i = 0; i < PLUMB_COUNT(references); i++)
@@ -62,10 +63,19 @@ static void survey_body(survey *s, MlirOperation parent) {
   }
 }
 
-// Refuses what has no row, and returns the entries that are no operation's body.
-static op_list survey_entries(mlir_lowering *l, const op_list *entries) {
+static void add_rows(survey *s, const mlir_op *rows) {
+  for (; rows->name; rows++) *plumb_table_at_string(&s->rows_by_name, rows->name) = (void *)rows;
+}
+
+// Finds each operation's row, refuses those that have none, and returns the entries that are no
+// operation's body.
+static op_list survey_entries(mlir_lowering *l, const mlir_dialect *dialect,
+                              const op_list *entries) {
   plumb_builder *b = l->b;
-  survey s = {l, {.by_name.arena = b->arena}, {.arena = b->arena}, {.arena = b->arena}};
+  plumb_table empty = {.arena = b->arena};
+  survey s = {l, dialect, empty, {empty}, empty, empty};
+  add_rows(&s, plumb_builtin_ops);
+  for (const mlir_op *const *table = dialect->tables; *table; table++) add_rows(&s, *table);
   for (size_t i = 0; i < entries->count; i++) add_function(&s, entries->items[i]);
   for (size_t i = 0; i < s.functions.count; i++) survey_body(&s, s.functions.items[i]);
   b->loc = mlirLocationUnknownGet(b->context);
@@ -99,10 +109,6 @@ static void find_symbols(mlir_lowering *l, MlirBlock module, op_list *entries) {
   }
 }
 
-static void add_rows(mlir_lowering *l, const mlir_op *rows) {
-  for (; rows->name; rows++) *plumb_table_at_string(&l->ops, rows->name) = (void *)rows;
-}
-
 static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions) {
   mlir_entry *entries = PLUMB_NEW(l->b->arena, mlir_entry, functions->count);
   PLUMB_LIST(plumb_port *) inputs = {0};
@@ -117,12 +123,10 @@ static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions) {
 
 plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
                                 const mlir_dialect *dialect, const plumb_compile_options *options) {
-  mlir_lowering l = {b, text, dialect, options, {.arena = b->arena}, {.arena = b->arena}};
-  add_rows(&l, plumb_builtin_ops);
-  for (const mlir_op *const *table = dialect->tables; *table; table++) add_rows(&l, *table);
+  mlir_lowering l = {b, text, options, {.arena = b->arena}, {.arena = b->arena}};
   op_list functions = {0};
   find_symbols(&l, mlirModuleGetBody(text->module), &functions);
-  functions = survey_entries(&l, &functions);
+  functions = survey_entries(&l, dialect, &functions);
   if (!functions.count) plumb_refuse(b, "the model has no public function");
   mlir_entry *entries = read_entries(&l, &functions);
   plumb_imported imported = {plumb_create_module(b)};

@@ -11,7 +11,6 @@ typedef struct mlir_dialect {
   // and casts of shape need no row.
   const mlir_op *const *tables;
   // The name of the row for an operation, which is also how a refusal lists one that has no row.
-  // NULL stands for the operation's own name.
   const char *(*row_name)(plumb_builder *b, MlirOperation op);
 } mlir_dialect;
 

@@ -126,5 +126,7 @@ const mlir_value *plumb_mlir_look_up(mlir_scope *scope, MlirValue source);
 // Lowerings for the rows of any dialect: the attribute `value`, and the operands as they are.
 MlirValue plumb_mlir_lower_constant(plumb_builder *b, const mlir_node *node);
 MlirValue plumb_mlir_lower_identity(plumb_builder *b, const mlir_node *node);
+// For a token or a witness, which only order effects: no supported operation has one.
+MlirValue plumb_mlir_lower_nothing(plumb_builder *b, const mlir_node *node);
 
 #endif

@@ -8,10 +8,6 @@
 // After a node's operands and results, so that a lowering may look at optional ones.
 enum { SPARE_ENTRIES = 8 };
 
-const char *plumb_row_name(const mlir_lowering *l, MlirOperation op) {
-  return l->dialect->row_name ? l->dialect->row_name(l->b, op) : plumb_op_name(op);
-}
-
 bool plumb_is_terminator(MlirOperation op) {
   const char *dot = strrchr(plumb_op_name(op), '.');
   intptr_t ways = mlirOperationGetNumSuccessors(op);
@@ -82,13 +78,9 @@ static mlir_node bind_node(mlir_scope *scope, MlirOperation op) {
   place.name = plumb_unique_name(&l->names, plumb_format(arena, "%s%s", scope->prefix, place.name));
   locate_as(l, op, place);
   mlir_values operands = look_up_operands(scope, op);
-  mlir_node node = {l->b,
-                    *plumb_table_at_string(&l->ops, plumb_row_name(l, op)),
-                    op,
-                    place.name,
-                    scope,
-                    operands.count,
-                    (size_t)mlirOperationGetNumResults(op)};
+  mlir_node node = {
+      l->b,           *plumb_table_at_pointer(&l->rows, op.ptr), op, place.name, scope,
+      operands.count, (size_t)mlirOperationGetNumResults(op)};
   node.operands = operands.items;
   node.in = PLUMB_NEW(arena, MlirValue, node.input_count + SPARE_ENTRIES);
   node.out = PLUMB_NEW(arena, mlir_value, node.output_count + SPARE_ENTRIES);

@@ -8,9 +8,9 @@
 typedef struct mlir_lowering {
   plumb_builder *b;
   const plumb_parsed_text *text;
-  const mlir_dialect *dialect;
   const plumb_compile_options *options;
-  plumb_table ops, symbols;
+  plumb_table symbols;
+  plumb_table rows;  // Of every operation that an entry point can reach.
   // These begin empty in each entry point.
   plumb_table names;  // That nodes have taken.
   plumb_table state;  // For the dialect's own use.
@@ -26,7 +26,6 @@ struct mlir_scope {
 
 extern const mlir_op plumb_builtin_ops[];
 
-const char *plumb_row_name(const mlir_lowering *l, MlirOperation op);
 bool plumb_is_terminator(MlirOperation op);
 // Sets the builder's location to the operation, and returns the name that the source gives it.
 const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op);

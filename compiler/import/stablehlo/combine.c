@@ -30,10 +30,6 @@ bool plumb_hlo_is_identity(plumb_builder *b, plumb_fn fn, MlirValue x) {
   return plumb_is_float(type) ? value.real == identity.real : value.integer == identity.integer;
 }
 
-static MlirValue reduce_away(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes) {
-  return plumb_squeeze(b, plumb_reduce(b, fn, x, axes), axes);
-}
-
 // Whether the body, given these two values at these two indices, returns the pair that it should.
 static bool picks_extreme(const hlo_body *body, plumb_fn fn, const double *values, int first) {
   plumb_builder *b = body->b;
@@ -90,7 +86,7 @@ static MlirValue *reduce_to_extreme(const hlo_body *body, plumb_fn fn, const Mli
   MlirValue candidates = plumb_express(b, "x, i, extreme, last: x == extreme | x != x ? i : last",
                                        (MlirValue[]){x[0], x[1], extreme, last});
   results[0] = plumb_squeeze(b, extreme, axes);
-  results[1] = reduce_away(b, PLUMB_MIN, candidates, axes);
+  results[1] = plumb_reduce_away(b, PLUMB_MIN, candidates, axes);
   return results;
 }
 
@@ -136,7 +132,7 @@ static MlirValue *fold_by_combiners(const hlo_body *body, const MlirValue *initi
   plumb_builder *b = body->b;
   for (size_t k = 0; k < body->results.count; k++) {
     plumb_fn fn = plumb_hlo_combiner(body, k);
-    x[k] = reduce_away(b, fn, x[k], axes);
+    x[k] = plumb_reduce_away(b, fn, x[k], axes);
     if (!plumb_hlo_is_identity(b, fn, initial[k])) x[k] = plumb_binary(b, fn, initial[k], x[k]);
   }
   return x;

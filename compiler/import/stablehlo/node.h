@@ -17,9 +17,6 @@ extern const mlir_op plumb_hlo_elementwise_ops[], plumb_hlo_conversion_ops[], pl
     plumb_hlo_batch_norm_ops[], plumb_hlo_random_ops[], plumb_hlo_custom_calls[],
     plumb_hlo_global_ops[], plumb_hlo_extent_ops[];
 
-// For a token or a witness, which only order effects: no supported operation has one.
-MlirValue plumb_hlo_lower_nothing(plumb_builder *b, const mlir_node *node);
-
 // Whether a source operation, which may be null, has this name in any of the dialects.
 bool plumb_hlo_is_op(MlirOperation op, const char *name, size_t operands);
 

@@ -69,6 +69,7 @@ static const char *row_name(plumb_builder *b, MlirOperation op) {
   if (!row) return name;
   bool moves = row->takes & (MLIR_EACH_HALF | MLIR_TUPLES) ||
                plumb_word_position("constant convert", row->name) >= 0;
+  moves &= plumb_word_position("bitcast_convert unary_einsum", row->name) < 0;
   for (size_t i = 0; !type && i < plumb_operand_count(op); i++)
     type = inexact_type(b, plumb_operand(op, i), strcmp(row->name, "bitcast_convert") != 0);
   for (intptr_t i = 0; !type && i < mlirOperationGetNumResults(op); i++)

@@ -7,9 +7,8 @@
 #include "import/syntax/parse.h"
 #include "import/syntax/weights.h"
 
-// A constant in hexadecimal may be one element for all, and may pack booleans eight to a byte.
-static void read_hexadecimal(plumb_builder *b, plumb_bytes given, size_t bytes,
-                             plumb_literal *literal) {
+// They may be one element for all, and may pack booleans eight to a byte.
+static void read_bytes(plumb_builder *b, plumb_bytes given, size_t bytes, plumb_literal *literal) {
   size_t count = plumb_literal_count(b, literal);
   literal->data = given.data;
   if (given.size == count * bytes) return;
@@ -34,7 +33,7 @@ static void read_resource(plumb_builder *b, const plumb_parsed_text *text, MlirA
   const plumb_bytes *taken = plumb_taken_weight(&text->weights, name);
   size_t needed = bytes * plumb_literal_count(b, literal);
   literal->data = needed ? blob.data : "";
-  if (taken) read_hexadecimal(b, *taken, bytes, literal);
+  if (taken) read_bytes(b, *taken, bytes, literal);
   if (taken || !needed) return;
   if (!blob.data)
     plumb_refuse(b,
@@ -46,12 +45,16 @@ static void read_resource(plumb_builder *b, const plumb_parsed_text *text, MlirA
                  needed);
 }
 
-// MLIR packs them eight to a byte.
-static const void *read_booleans(plumb_builder *b, MlirAttribute dense, size_t count) {
-  bool *values = PLUMB_NEW(b->arena, bool, count);
-  for (size_t i = 0; i < count; i++)
-    values[i] = mlirDenseElementsAttrGetBoolValue(dense, (intptr_t)i);
-  return values;
+// MLIR's reader of bytecode does not compare a constant's length with its type either.
+static void read_dense(plumb_builder *b, MlirAttribute dense, size_t bytes,
+                       plumb_literal *literal) {
+  MlirStringRef given = plumb_dense_bytes(dense);
+  literal->data = "";
+  if (!plumb_literal_count(b, literal)) return;
+  if (!given.data) plumb_refuse(b, "a constant of this type must be written in hexadecimal");
+  literal->splat = mlirDenseElementsAttrIsSplat(dense) && given.length == bytes;
+  if (literal->splat) literal->data = given.data;
+  else read_bytes(b, (plumb_bytes){given.data, given.length}, bytes, literal);
 }
 
 plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *text,
@@ -61,21 +64,13 @@ plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *tex
   if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
       !mlirShapedTypeHasStaticShape(type))
     plumb_unsupported(b, "a constant must be dense and have a static shape");
-  MlirType declared = mlirShapedTypeGetElementType(type);
-  if (!resource && mlirTypeIsAOpaque(declared))  // MLIR keeps such elements as strings.
-    plumb_refuse(b, "a constant of type %.80s must be written in hexadecimal",
-                 plumb_type_text(b, declared));
   plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
   int64_t *sizes = PLUMB_NEW(b->arena, int64_t, (size_t)literal.rank);
   for (int axis = 0; axis < literal.rank; axis++)
     sizes[axis] = mlirShapedTypeGetDimSize(type, axis);
   literal.sizes = sizes;
-  size_t count = plumb_literal_count(b, &literal);
-  literal.splat = !resource && count && mlirDenseElementsAttrIsSplat(elements);
   if (resource) read_resource(b, text, elements, bytes, &literal);
-  else if (literal.type == PLUMB_BOOL || !count)
-    literal.data = read_booleans(b, elements, literal.splat ? 1 : count);
-  else literal.data = mlirDenseElementsAttrGetRawData(elements);
+  else read_dense(b, elements, bytes, &literal);
   return literal;
 }
 

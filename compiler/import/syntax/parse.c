@@ -75,8 +75,8 @@ static MlirModule parse_module(plumb_builder *b, plumb_bytes original, MlirStrin
   plumb_arena_defer(b->arena, destroy_context, context.ptr);
   mlirContextSetAllowUnregisteredDialects(context, true);
   mlirDialectHandleLoadDialect(mlirGetDialectHandle__func__(), context);
-  for (size_t i = 0; syntax->dialects[i]; i++)
-    mlirDialectHandleLoadDialect(syntax->dialects[i](), context);
+  for (size_t i = 0; syntax->dialects[i]; i++)  // Each is loaded when it is first used.
+    mlirDialectHandleRegisterDialect(syntax->dialects[i](), context);
   parse_error error = {.message.arena = b->arena};
   MlirDiagnosticHandlerID handler =
       mlirContextAttachDiagnosticHandler(context, keep_first_error, &error, NULL);

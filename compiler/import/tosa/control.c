@@ -79,15 +79,9 @@ static MlirValue lower_write(plumb_builder *b, const mlir_node *node) {
   return (MlirValue){0};
 }
 
-// Older files declare variables inside their functions.
-static MlirValue lower_declaration(plumb_builder *b, const mlir_node *node) {
-  (void)b;
-  return node->in[0];
-}
-
 const mlir_op plumb_tosa_control[] = {
     {"tosa.cond_if", lower_if, 1, MLIR_MORE},
-    {"tosa.variable", lower_declaration},
+    {"tosa.variable", plumb_mlir_lower_nothing},  // Older files declare them inside functions.
     {"tosa.variable.read", lower_read},
     {"tosa.variable.write", lower_write, 1},
     {"tosa.variable_read", lower_read},

@@ -20,12 +20,6 @@ static MlirValue lower_get_element(plumb_builder *b, const mlir_node *node) {
   return node->out[0].tensor;
 }
 
-MlirValue plumb_hlo_lower_nothing(plumb_builder *b, const mlir_node *node) {
-  (void)b;
-  (void)node;
-  return (MlirValue){0};
-}
-
 static MlirValue lower_first(plumb_builder *b, const mlir_node *node) {
   (void)b;
   return plumb_mlir_give(node, (mlir_values){1, node->operands});
@@ -139,8 +133,8 @@ static MlirValue lower_scan(plumb_builder *b, const mlir_node *node) {
 const mlir_op plumb_hlo_control_ops[] = {
     {"tuple", lower_tuple, 0, MLIR_ANYTHING},
     {"get_tuple_element", lower_get_element, 1, MLIR_TUPLES},
-    {"create_token", plumb_hlo_lower_nothing},
-    {"after_all", plumb_hlo_lower_nothing, 0, MLIR_ANYTHING},
+    {"create_token", plumb_mlir_lower_nothing},
+    {"after_all", plumb_mlir_lower_nothing, 0, MLIR_ANYTHING},
     {"add_dependency", lower_first, 2, MLIR_ANYTHING},
     {"copy", lower_first, 1, MLIR_ANYTHING},
     {"optimization_barrier", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
