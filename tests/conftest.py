@@ -37,9 +37,10 @@ def keep_seeds(folder, seeds):
 
 
 @pytest.fixture
-def plumb(tmp_path):
+def plumb(tmp_path, request):
     yield Plumb(tmp_path)
-    if "PLUMB_SEEDS" in os.environ:
+    # A model that runs into a limit would cost a fuzzer seconds each time.
+    if "PLUMB_SEEDS" in os.environ and request.path.name != "test_limits.py":
         keep_seeds(tmp_path, Path(os.environ["PLUMB_SEEDS"]))
 
 

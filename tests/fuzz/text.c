@@ -2,6 +2,7 @@
 // internal error, or much time or memory is not. Changing bytes mostly breaks the syntax, so most
 // mutations here change tokens.
 // Seeds: mlir
+// Brief: 1500
 #include <ctype.h>
 #include <plumb/compiler.h>
 #include <stdio.h>
