@@ -100,8 +100,10 @@ LLVMTargetMachineRef plumb_llvm_target(plumb_llvm_machine machine) {
   LLVMTargetRef target;
   char *error;
   if (LLVMGetTargetFromTriple(machine.triple, &target, &error)) fail(error);
-  return LLVMCreateTargetMachine(target, machine.triple, machine.processor, machine.features,
-                                 LLVMCodeGenLevelDefault, LLVMRelocPIC, machine.model);
+  LLVMCodeGenOptLevel level =
+      machine.is_unoptimized ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault;
+  return LLVMCreateTargetMachine(target, machine.triple, machine.processor, machine.features, level,
+                                 LLVMRelocPIC, machine.model);
 }
 
 void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target) {

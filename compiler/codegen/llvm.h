@@ -21,6 +21,7 @@ void plumb_prepare_lowering(MlirContext context);
 typedef struct plumb_llvm_machine {
   const char *triple, *processor, *features;
   LLVMCodeModel model;
+  bool is_unoptimized;
 } plumb_llvm_machine;
 
 LLVMTargetMachineRef plumb_llvm_target(plumb_llvm_machine machine);  // The caller owns it.

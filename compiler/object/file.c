@@ -5,6 +5,9 @@
 #include "codegen/llvm.h"
 #include "module/header.h"
 
+// Optimising a program takes time that is quadratic in its launches, and saves nanoseconds on each.
+enum { MOST_OPTIMIZED_LAUNCHES = 400 };
+
 // Apple's linker wants to know the platform and its version.
 static const char *apple_platform(plumb_arena *arena, const char *triple) {
   static const char *const systems[] = {"-macosx", "-macos", "-darwin", "-ios", "-tvos", "-xros"};
@@ -33,12 +36,14 @@ static const char *triple_for(plumb_arena *arena, const plumb_object_request *re
                       apple ? apple : other);
 }
 
-plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request) {
+plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request,
+                                     size_t launch_count) {
   const char *triple = triple_for(arena, request);
   const char *features = strcmp(request->architecture, "aarch64") == 0 ? "+reserve-x18" : "";
   plumb_object_file file = {
       arena, request,
-      plumb_llvm_target((plumb_llvm_machine){triple, "", features, LLVMCodeModelSmall}),
+      plumb_llvm_target((plumb_llvm_machine){triple, "", features, LLVMCodeModelSmall,
+                                             launch_count > MOST_OPTIMIZED_LAUNCHES}),
       LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
   plumb_llvm_aim(file.module, file.target);

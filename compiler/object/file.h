@@ -16,7 +16,8 @@ typedef struct plumb_object_file {
   LLVMModuleRef module;
 } plumb_object_file;
 
-plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request);
+plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request,
+                                     size_t launch_count);
 // The bytes belong to the arena.
 plumb_bytes plumb_object_end(plumb_object_file *file);
 

@@ -24,7 +24,7 @@ static void move_image(plumb_module_variant *variant, plumb_text *code) {
 
 static plumb_bytes write_object(plumb_arena *arena, const plumb_object_request *request,
                                 const char *symbol, plumb_kernels kernels) {
-  plumb_object_file file = plumb_object_begin(arena, request);
+  plumb_object_file file = plumb_object_begin(arena, request, 0);
   LLVMValueRef fields[] = {
       plumb_object_bytes(&file, (plumb_bytes){&kernels, offsetof(plumb_kernels, code)}),
       plumb_object_code(&file, (plumb_bytes){kernels.code, kernels.size})};

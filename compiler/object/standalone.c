@@ -88,16 +88,18 @@ static void require_reachable_weights(plumb_builder *b, const plumb_module_descr
 plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *request,
                                   const plumb_module_description *module, const char **header) {
   plumb_routine *routines = PLUMB_NEW(b->arena, plumb_routine, module->function_count);
+  size_t launch_count = 0;
   for (size_t i = 0; i < module->function_count; i++) {
     const char *prefix = i ? plumb_format(b->arena, "%s_%zu", request->name, i) : request->name;
     routines[i] = (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i]};
     require_static_signature(b, routines[i].function);
     lay_out(b, &routines[i]);
+    launch_count += routines[i].program->launch_count;
   }
   require_reachable_weights(b, module);
   *header = plumb_declare_routines(b->arena, module, routines);
 
-  plumb_standalone object = {plumb_object_begin(b->arena, request), module,
+  plumb_standalone object = {plumb_object_begin(b->arena, request, launch_count), module,
                              .weights = {.arena = b->arena}};
   object.code = plumb_object_code(&object.file, module->variants->image);
   for (size_t i = 0; i < module->function_count; i++) plumb_define_routine(&object, &routines[i]);

@@ -12,6 +12,7 @@ import pytest
 from onnx_cases import model_of
 
 from helpers import assert_close, assert_refusal, onnx_runtime, parse, random_floats
+from large import GRAPHS, Graph
 from layers import control_flow, network
 from programs import (
     HOST,
@@ -123,6 +124,16 @@ def test_standalone_needs_nothing(plumb, flags):
     assert llvm("llvm-nm", "--undefined-only", path) == ""
     assert not re.search(r"\.t?(data|bss)", llvm("llvm-size", "-A", path))
     assert_close(run_standalone(plumb, HOST, path, inputs, expected), expected)
+
+
+@pytest.mark.parametrize("shape", ["products", "branches"])
+def test_standalone_takes_a_long_program(plumb, shape):
+    graph = Graph()
+    model = graph.model(GRAPHS[shape](graph, 900))
+    expected = onnx_runtime(model, graph.inputs)
+    path = emit(plumb, model, "standalone", "--cpu=host")
+    assert llvm("llvm-nm", "--undefined-only", path) == ""
+    assert_close(run_standalone(plumb, HOST, path, graph.inputs, expected), expected, atol=1e-3)
 
 
 def test_standalone_control_flow_may_depend_on_data(plumb):
