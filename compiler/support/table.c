@@ -2,14 +2,18 @@
 
 #include <string.h>
 
-struct plumb_table_entry {
-  struct plumb_table_entry *next;
+typedef struct entry {
   void *value;
-  uint64_t hash;
   size_t size;
   char key[];
-};
-typedef struct plumb_table_entry entry;
+} entry;
+
+// Large tables outgrow the caches. So a slot holds its entry's hash, and slots lie in the order of
+// their hashes: a new key touches no other entry, and growing walks through memory once.
+typedef struct plumb_table_slot {
+  uint64_t hash;
+  entry *entry;
+} slot;
 
 uint64_t plumb_hash(const void *data, size_t size) {
   uint64_t hash = size;
@@ -23,36 +27,40 @@ uint64_t plumb_hash(const void *data, size_t size) {
   return hash;
 }
 
-static void insert(plumb_table *table, entry *item) {
-  entry **bucket = &table->buckets[item->hash & (table->capacity - 1)];
-  item->next = *bucket;
-  *bucket = item;
+static slot *first_slot(const plumb_table *table, uint64_t hash) {
+  return &table->slots[hash >> (64 - __builtin_ctzll(table->capacity))];
+}
+
+static slot *next_slot(const plumb_table *table, slot *at) {
+  return at + 1 < table->slots + table->capacity ? at + 1 : table->slots;
 }
 
 static void grow(plumb_table *table) {
   plumb_table old = *table;
-  table->capacity = old.capacity ? 4 * old.capacity : 16;
-  table->buckets = PLUMB_NEW(table->arena, entry *, table->capacity);
-  for (size_t i = 0; i < old.capacity; i++)
-    for (entry *item = old.buckets[i], *next; item; item = next) {
-      next = item->next;
-      insert(table, item);
-    }
+  table->capacity = old.capacity ? 2 * old.capacity : 8;
+  table->slots = PLUMB_NEW(table->arena, slot, table->capacity);
+  for (size_t i = 0; i < old.capacity; i++) {
+    if (!old.slots[i].entry) continue;
+    slot *at = first_slot(table, old.slots[i].hash);
+    while (at->entry) at = next_slot(table, at);
+    *at = old.slots[i];
+  }
 }
 
+// The hash of one word is a permutation, so equal hashes of such keys need no comparison.
 void **plumb_table_at(plumb_table *table, const void *key, size_t size) {
-  if (table->count == table->capacity) grow(table);
+  if (table->count >= table->capacity / 4 * 3) grow(table);
   uint64_t hash = plumb_hash(key, size);
-  for (entry *item = table->buckets[hash & (table->capacity - 1)]; item; item = item->next)
-    if (item->hash == hash && item->size == size && (!size || memcmp(item->key, key, size) == 0))
-      return &item->value;
-  entry *item = plumb_arena_array(table->arena, 1, sizeof *item + size);
-  item->hash = hash;
-  item->size = size;
-  if (size) memcpy(item->key, key, size);
-  insert(table, item);
+  slot *at = first_slot(table, hash);
+  for (; at->entry; at = next_slot(table, at))
+    if (at->hash == hash && at->entry->size == size &&
+        (size <= sizeof hash || memcmp(at->entry->key, key, size) == 0))
+      return &at->entry->value;
+  *at = (slot){hash, plumb_arena_array(table->arena, 1, sizeof(entry) + size)};
+  at->entry->size = size;
+  if (size) memcpy(at->entry->key, key, size);
   table->count++;
-  return &item->value;
+  return &at->entry->value;
 }
 
 void **plumb_table_at_string(plumb_table *table, const char *key) {

@@ -10,7 +10,7 @@
 // `{.arena = arena}` is an empty table.
 typedef struct plumb_table {
   plumb_arena *arena;
-  struct plumb_table_entry **buckets;
+  struct plumb_table_slot *slots;
   size_t count, capacity;
 } plumb_table;
 

@@ -1,4 +1,9 @@
-// passes.h: rewrites of a function in the tensor dialect. Each is one forward walk.
+// passes.h: rewrites of a function in the tensor dialect. driver/pipeline.c lists those for every
+// target, and driver/targets.c the rest.
+//
+// Most are one plumb_walk, which builds a new value and gives it to plumb_replace. A pass stays
+// linear, and shallow on the stack, by bounding each search through operands. Before it computes on
+// weights it asks plumb_can_afford.
 #ifndef PLUMB_TENSOR_PASSES_H
 #define PLUMB_TENSOR_PASSES_H
 

@@ -29,6 +29,7 @@ STACK_BYTES = 512 << 10
 @dataclass
 class Cost:
     seconds: float
+    system_seconds: float  # A part of those.
     megabytes: float
 
 
@@ -36,22 +37,23 @@ def shrink_stack() -> None:
     resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
 
 
-def spent_by_children() -> float:
+def spent_by_children() -> Array:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return np.array([usage.ru_utime + usage.ru_stime, usage.ru_stime])
 
 
 def measure(folder: Path, seconds: float, *command: str | Path) -> Cost:
     """GNU time gives the peak, since a child of this process would inherit this one's."""
     timed = ["time", "--format=%M", "--output=peak", *command]
     start, runs = spent_by_children(), 0
-    while not runs or spent_by_children() - start < seconds:
+    while not runs or spent_by_children()[0] - start[0] < seconds:
         subprocess.run(
             timed, cwd=folder, check=True, preexec_fn=shrink_stack, stdout=subprocess.DEVNULL
         )
         runs += 1
     kibibytes = int((folder / "peak").read_text())
-    return Cost((spent_by_children() - start) / runs, kibibytes * 1024 / 1e6)
+    total, system = (spent_by_children() - start) / runs
+    return Cost(total, system, kibibytes * 1024 / 1e6)
 
 
 def write_case(folder: Path, name: str, size: int, dynamic: bool) -> tuple[list[Array], int]:
@@ -105,8 +107,9 @@ def grows_fairly(name: str, dynamic: bool, options: argparse.Namespace) -> bool:
 
     times, is_quick = series([cost.seconds for cost in costs], 2)
     peaks, is_small = series([cost.megabytes for cost in costs], 0)
+    own, _ = series([cost.seconds - cost.system_seconds for cost in costs], 2)
     label = name + " (static)" * (not dynamic)
-    print(f"| {label} | {times} | {peaks} | {series(runs, 3)[0]} |", flush=True)
+    print(f"| {label} | {times} | {own} | {peaks} | {series(runs, 3)[0]} |", flush=True)
     return is_quick and is_small
 
 
@@ -135,8 +138,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    print("| shape | compile, s | ratio | peak, MB | ratio | open and run, s | ratio |")
-    print("| --- | --: | --: | --: | --: | --: | --: |")
+    columns = ["compile, s", "less the system's", "peak, MB", "open and run, s"]
+    print("| shape |", *(f"{column} | ratio |" for column in columns))
+    print("| --- |" + " --: | --: |" * len(columns))
     verdicts = [grows_fairly(name, not options.static, options) for name in options.names]
     return not all(verdicts)
 
