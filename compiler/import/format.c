@@ -81,8 +81,8 @@ static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
 
 plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
   plumb_text text = {.arena = b->arena};
-  const unsigned char *mark = file.data;
-  if (file.size < 2 || mark[0] + mark[1] != 0xff + 0xfe) return file;
+  plumb_token all = {file.data, file.size};
+  if (!plumb_token_begins(all, "\xff\xfe") && !plumb_token_begins(all, "\xfe\xff")) return file;
   if (!plumb_decode_utf16(mlirStringRefCreate(file.data, file.size), plumb_append_ref, &text) ||
       !is_text((plumb_bytes){text.data, text.length}))
     plumb_refuse(b,

@@ -17,6 +17,7 @@ def negation(before="", operand="%v", attribute="unit"):
     return before + function(body, "%y: <3xf32>")
 
 
+VAST = "<4000000000xi8>"
 TEXTS_BEYOND_MLIR = {
     "types that double": (negation(aliases("!t = f32", "tuple<{0}, {0}>", 40)), "factor of 16"),
     "lists that double": (negation(aliases("#a = 1", "[{0}, {0}]", 40)), "factor of 16"),
@@ -28,6 +29,14 @@ TEXTS_BEYOND_MLIR = {
     "regions": (negation('"a.b"() ({ stablehlo.abs ))%v : f32 ' * 50000), "limit of 512"),
     "a result's number": (negation(operand="%v#4000000000"), "result beyond"),
     "an integer's width": (negation(attribute="dense<1> : <9xi16777215>"), "limit of 1024"),
+    "a list of elements": (
+        function(f"%y = tensor.from_elements %n : {VAST}", f"%y: {VAST}", "%n: i8"),
+        "number of elements",
+    ),
+    "the same, generic": (
+        function(f'%y = "tensor.from_elements"() : () -> {VAST}', f"%y: {VAST}"),
+        "number of elements",
+    ),
     "a number": (negation(attribute="9" * 10**6), "limit of 4096"),
     "a shape": (negation(attribute=f"<{'1x' * 10**6}f32>"), "limit of 4096"),
 }

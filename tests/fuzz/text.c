@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "import/syntax/parse.h"
 
@@ -16,6 +17,12 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other,
                                  size_t other_size, uint8_t *out, size_t most, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+
+// The compiler calls this when LLVM fails, and libFuzzer would not keep the input.
+void _exit(int status) {
+  (void)status;
+  abort();
+}
 
 static bool discard(void *user, const void *data, size_t size) {
   (void)user, (void)data, (void)size;

@@ -48,6 +48,21 @@ static void rewrite_regrouping(plumb_rewriter *r) {
   plumb_print(&r->out, "(%s) {reassociation = %s} : (%s) -> %s", operand, groups, from, to);
 }
 
+// tensor.from_elements %a, %b : tensor<2xindex>. MLIR would list a type for each element that the
+// result claims, however few the operands are.
+static void rewrite_elements(plumb_rewriter *r) {
+  plumb_skip_token(r);
+  const char *operands = plumb_next_character(r) == '%' ? plumb_take_list(r, plumb_take_token) : "";
+  (void)plumb_take_group(r, "{");
+  plumb_take_expected(r, ":");
+  plumb_take_expected(r, "tensor");
+  const char *shape = plumb_take_group(r, "<"), *element = shape + strspn(shape, "<0123456789x ");
+  plumb_print(&r->out, "\"std.from_elements\"(%s) : (", operands);
+  for (const char *at = operands; (at = strchr(at, '%')); at++)
+    plumb_print(&r->out, "%s%.*s", at == operands ? "" : ", ", (int)strlen(element) - 1, element);
+  plumb_print(&r->out, ") -> tensor%s", shape);
+}
+
 // MLIR would reject the attributes that these had in 2022. It no longer knows the dialect `std`.
 static void hide_from_verifier(plumb_rewriter *r) {
   plumb_print(&r->out, "\"std%s", strchr(plumb_take_token(r), '.'));
@@ -73,6 +88,8 @@ const plumb_syntax_rule plumb_companion_syntax[] = {
     {"tensor.collapse_shape", rewrite_regrouping},
     {"\"tensor.expand_shape\"", hide_from_verifier},
     {"\"tensor.collapse_shape\"", hide_from_verifier},
+    {"tensor.from_elements", rewrite_elements},
+    {"\"tensor.from_elements\"", hide_from_verifier},
     {"\"cf.cond_br\"", hide_from_verifier},
     {NULL},
 };

@@ -10,7 +10,7 @@
 
 // MLIR's own dialect knows only its own version, so it reads bytecode and is kept away from text.
 static const plumb_syntax text_syntax = {
-    {plumb_tosa_syntax, plumb_builtin_syntax},
+    {plumb_tosa_syntax, plumb_companion_syntax, plumb_builtin_syntax},
     {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__}};
 static const plumb_syntax bytecode_syntax = {
     .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__,

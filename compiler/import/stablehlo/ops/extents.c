@@ -156,7 +156,7 @@ const mlir_op plumb_hlo_extent_ops[] = {
     {"shape.to_extent_tensor", plumb_mlir_lower_identity, 1},
     {"tensor.dim", lower_dim, 2, MLIR_COMPLEX},
     {"tensor.extract", lower_extract, 1, MLIR_EACH_HALF | MLIR_MORE},
-    {"tensor.from_elements", lower_from_elements, 0, MLIR_MORE},
+    {"std.from_elements", lower_from_elements, 0, MLIR_MORE},
     {"std.expand_shape", lower_regrouping, 1, MLIR_EACH_HALF | MLIR_MORE, true},
     {"std.collapse_shape", lower_regrouping, 1, MLIR_EACH_HALF, false},
     {"tf.Reshape", lower_loose_reshape, 2, MLIR_EACH_HALF},
