@@ -37,6 +37,8 @@ TEXTS_BEYOND_MLIR = {
         function(f'%y = "tensor.from_elements"() : () -> {VAST}', f"%y: {VAST}"),
         "number of elements",
     ),
+    "an array of indices": (negation(attribute="array<index: 1>"), "array's type"),
+    "the same, by an alias": (negation("!t = index\n", attribute="array<!t: 1>"), "array's type"),
     "a number": (negation(attribute="9" * 10**6), "limit of 4096"),
     "a shape": (negation(attribute=f"<{'1x' * 10**6}f32>"), "limit of 4096"),
 }

@@ -22,10 +22,14 @@ typedef struct screen {
 
 static size_t text_length(const screen *s) { return (size_t)(s->whole.end - s->whole.at); }
 
-static _Noreturn void refuse(const screen *s, const char *complaint, int limit) {
+static int line_of(const screen *s) {
   int line = 1;
   for (const char *at = s->whole.at; at < s->token.start; at++) line += *at == '\n';
-  plumb_refuse(s->b, "line %d: %s %d", line, complaint, limit);
+  return line;
+}
+
+static _Noreturn void refuse(const screen *s, const char *complaint, int limit) {
+  plumb_refuse(s->b, "line %d: %s %d", line_of(s), complaint, limit);
 }
 
 static bool is_among(plumb_token token, const char *characters) {
@@ -104,10 +108,22 @@ static void check_word(const screen *s) {
     refuse(s, "no operation in this text can have a result beyond number", (int)text_length(s));
 }
 
+// MLIR asks the type in `array<type: 1, 2>` for its width, and crashes on an index, which has none.
+static void check_array(screen *s) {
+  plumb_scanner ahead = s->rest;
+  if (!plumb_token_is(s->token, "array") || !plumb_token_is(plumb_next_token(&ahead), "<")) return;
+  plumb_token type = plumb_next_token(&ahead);
+  bool is_alias = *plumb_table_at(&s->aliases, type.start, type.length);
+  if (is_alias || plumb_token_is(type, "index"))
+    plumb_refuse(s->b, "line %d: an array's type must be an integer or a float, written out",
+                 line_of(s));
+}
+
 void plumb_screen_text(plumb_builder *b, plumb_scanner text) {
   screen s = {b, text, text, .aliases.arena = b->arena};
   for (; (s.token = plumb_next_token(&s.rest)).length; s.before = s.token) {
     check_word(&s);
+    check_array(&s);
     follow_aliases(&s);
     follow_brackets(&s);
     follow_operators(&s);
