@@ -219,3 +219,15 @@ def test_weights_of_few_bits(plumb, bits):
 def test_distances(plumb):
     lines = 'y = com.microsoft.CDist<metric = "euclidean">(a, b)'
     check_on_host(plumb, lines, random_inputs(a=(5, 19), b=(3, 19)), random_inputs(a=(1, 19)))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamically_quantized_lstm(plumb, per_channel):
+    lines = 'y, h, c = LSTM<hidden_size = 20, direction = "bidirectional">(x, w, r, bias)'
+    weights = random_inputs(w=(2, 80, 12), r=(2, 80, 20), bias=(2, 160))
+    weights = {name: values / 4 for name, values in weights.items()}
+    inputs, path = random_inputs(x=(4, 2, 12)), plumb.new_path(".onnx")
+    source = plumb.save(model_of(lines, inputs, weights))
+    quantization.quantize_dynamic(source, path, per_channel=per_channel, reduce_range=True)
+    assert operators_in(path) == {"DynamicQuantizeLSTM"}
+    plumb.check(onnx.load(path), list(inputs.values()), flags=["--cpu=host"], atol=1e-4)

@@ -5,13 +5,38 @@
 #include "import/onnx/ops.h"
 #include "import/onnx/ops/activations.h"
 
-enum { X, W, R, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };  // The inputs.
+enum {
+  X,
+  W,
+  R,
+  BIAS,
+  LENGTHS,
+  INITIAL_H,
+  INITIAL_C,
+  PEEPHOLES,
+  W_SCALE,
+  R_SCALE = W_SCALE + 2
+};  // The inputs.
+
+// The right operand of a product. ONNX Runtime's quantised LSTM has codes, with a scale and a zero
+// point.
+typedef struct matrix {
+  MlirValue elements, scale, zero;
+} matrix;
+
+static MlirValue multiply(const onnx_node *node, MlirValue x, matrix m) {
+  if (!m.scale.ptr) return plumb_matmul(node->b, x, m.elements);
+  MlirValue operands[] = {x, m.elements, m.scale, m.zero};
+  return plumb_lower_as(node, "com.microsoft.DynamicQuantizeMatMul", PLUMB_COUNT(operands),
+                        operands)
+      ->tensor;
+}
 
 // One direction of a node.
 typedef struct cell {
   const onnx_node *node;
   plumb_dim hidden;
-  MlirValue weights;    // [hidden, gates * hidden].
+  matrix weights;       // [hidden, gates * hidden].
   MlirValue bias;       // Of the state's product, if that cannot be added beforehand; else null.
   MlirValue peepholes;  // Or null.
   const onnx_activation *activations;
@@ -36,13 +61,13 @@ static MlirValue activate(plumb_builder *b, const cell *c, int which, MlirValue 
 
 // A step takes the input's part of the gates, and replaces the state.
 static void rnn_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue *state) {
-  state[0] = activate(b, c, 0, plumb_add(b, input, plumb_matmul(b, state[0], c->weights)));
+  state[0] = activate(b, c, 0, plumb_add(b, input, multiply(c->node, state[0], c->weights)));
 }
 
 // The gates are update, reset and candidate. `c->bias` is set for linear_before_reset.
 static void gru_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue *state) {
   MlirValue h = state[0],
-            product = plumb_matmul(b, h, gates(b, c, c->weights, 0, c->bias.ptr ? 3 : 2));
+            product = plumb_matmul(b, h, gates(b, c, c->weights.elements, 0, c->bias.ptr ? 3 : 2));
   MlirValue opened[2];
   for (int i = 0; i < 2; i++) {
     MlirValue recurrent = gates(b, c, product, i, 1);
@@ -53,7 +78,7 @@ static void gru_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue
     remembered = plumb_mul(b, opened[1], plumb_add(b, gates(b, c, product, 2, 1), c->bias));
   } else {
     MlirValue reset = plumb_mul(b, opened[1], h);
-    remembered = plumb_matmul(b, reset, gates(b, c, c->weights, 2, 1));
+    remembered = plumb_matmul(b, reset, gates(b, c, c->weights.elements, 2, 1));
   }
   MlirValue candidate = activate(b, c, 1, plumb_add(b, gates(b, c, input, 2, 1), remembered));
   MlirValue fresh = plumb_mul(b, plumb_binary_from(b, PLUMB_SUB, 1, opened[0]), candidate);
@@ -70,7 +95,7 @@ static MlirValue lstm_gate(plumb_builder *b, const cell *c, MlirValue sums, int 
 
 // The gates are input, output, forget and candidate.
 static void lstm_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue *state) {
-  MlirValue sums = plumb_add(b, input, plumb_matmul(b, state[0], c->weights));
+  MlirValue sums = plumb_add(b, input, multiply(c->node, state[0], c->weights));
   MlirValue admit = lstm_gate(b, c, sums, 0, state[1]);
   MlirValue keep = plumb_attr_flag(c->node, "input_forget", false)
                        ? plumb_binary_from(b, PLUMB_SUB, 1, admit)
@@ -119,6 +144,7 @@ typedef struct layer {
   bool batch_first;
   MlirValue x, lengths;  // The lengths are [batch, 1], or null.
   plumb_dim directions, batch, hidden;
+  bool is_quantized;
 } layer;
 
 // One direction's part of input `index`, which must be [directions, rows, columns], or without
@@ -135,12 +161,32 @@ static MlirValue part_of(plumb_builder *b, const layer *l, size_t index, int dir
   return plumb_at(b, plumb_expect_shape(b, x, &shape, name), 0, plumb_dim_of(b, direction));
 }
 
+static MlirValue parameter_of(plumb_builder *b, const layer *l, size_t index, int direction) {
+  plumb_needed_input(l->node, index);
+  bool is_by_column = plumb_rank_of(b, l->node->in[index]) > 1;
+  plumb_shape shape = {1 + is_by_column,
+                       {l->directions, plumb_dim_times(l->hidden, l->kind->gate_count)}};
+  return plumb_at(b, plumb_input_of_shape(l->node, index, &shape), 0, plumb_dim_of(b, direction));
+}
+
+// One direction's W or R, as [depth, gates * hidden].
+static matrix matrix_of(plumb_builder *b, const layer *l, size_t index, int direction,
+                        plumb_dim depth) {
+  plumb_dim width = plumb_dim_times(l->hidden, l->kind->gate_count);
+  if (!l->is_quantized)
+    return (matrix){plumb_swap_last_axes(b, part_of(b, l, index, direction, width, depth))};
+  matrix m = {part_of(b, l, index, direction, depth, width)};
+  m.scale = parameter_of(b, l, index == W ? W_SCALE : R_SCALE, direction);
+  m.zero = parameter_of(b, l, (index == W ? W_SCALE : R_SCALE) + 1, direction);
+  return m;
+}
+
 // [time, batch, gates * hidden], with all of the bias that can be added now. Any rest goes to `c`.
 static MlirValue project_input(plumb_builder *b, const layer *l, int direction, cell *c) {
   int count = l->kind->gate_count;
   plumb_dim width = plumb_dim_times(l->hidden, count);
-  MlirValue weights = part_of(b, l, W, direction, width, plumb_size_of(b, l->x, 2));
-  MlirValue product = plumb_matmul(b, l->x, plumb_swap_last_axes(b, weights));
+  MlirValue product =
+      multiply(l->node, l->x, matrix_of(b, l, W, direction, plumb_size_of(b, l->x, 2)));
   MlirValue biases = part_of(b, l, BIAS, direction, plumb_dim_times(width, 2), NULL);
   MlirValue early = gates(b, c, biases, count, count);
   if (plumb_attr_int(l->node, "linear_before_reset", 0)) {
@@ -189,7 +235,8 @@ static layer read_layer(plumb_builder *b, const onnx_node *node, int directions)
   if (l.batch_first) l.x = plumb_move_axis(b, l.x, 1, 0);
   l.directions = plumb_dim_of(b, directions);
   l.batch = plumb_size_of(b, l.x, 1);
-  l.hidden = plumb_size_of(b, plumb_input_of_rank(node, R, 3), 2);
+  l.is_quantized = !plumb_is_float(plumb_type_of(b, node->in[R]));
+  l.hidden = plumb_size_of(b, plumb_input_of_rank(node, R, 3), l.is_quantized ? 1 : 2);
   int64_t declared = plumb_attr_positive(node, "hidden_size", 0);
   if (declared)
     plumb_require_equal(b, l.hidden, plumb_dim_of(b, declared), "the hidden size of the weights");
@@ -208,9 +255,7 @@ static MlirValue lower_recurrent(plumb_builder *b, const onnx_node *node) {
   const onnx_activation *activations = read_activations(node, l.kind, directions);
   MlirValue results[2][3];
   for (int d = 0; d < directions; d++, activations += l.kind->activation_count) {
-    MlirValue weights =
-        part_of(b, &l, R, d, plumb_dim_times(l.hidden, l.kind->gate_count), l.hidden);
-    cell c = {node, l.hidden, plumb_swap_last_axes(b, weights), .activations = activations};
+    cell c = {node, l.hidden, matrix_of(b, &l, R, d, l.hidden), .activations = activations};
     if (node->in[PEEPHOLES].ptr)
       c.peepholes = part_of(b, &l, PEEPHOLES, d, plumb_dim_times(l.hidden, 3), NULL);
     run_direction(b, &l, d, d || way == REVERSE, c, results[d]);
@@ -234,5 +279,7 @@ const onnx_op plumb_onnx_recurrent[] = {
     {"LSTM", lower_recurrent, "TTT|TiTTT", ONNX_REALS, RECURRENT_ATTRIBUTES " input_forget", LSTM,
      2},
     {"RNN", lower_recurrent, "TTT|TiT", ONNX_REALS, RECURRENT_ATTRIBUTES, RNN, 1},
+    {"com.microsoft.DynamicQuantizeLSTM", lower_recurrent, "Tii|TiTTTTiTi", ONNX_REALS,
+     RECURRENT_ATTRIBUTES " input_forget", LSTM, 2},
     {NULL},
 };
