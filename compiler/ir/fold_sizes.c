@@ -50,9 +50,19 @@ static plumb_dim apply(plumb_fn fn, plumb_type result, plumb_type type, const pl
   }
 }
 
+// A size times a vast number is a hash or a seed, and proofs take it that nothing wraps.
+static bool is_meant_to_wrap(plumb_dim x) {
+  for (const plumb_term *term = x->terms; term < x->terms + x->count; term++)
+    if (term->degree &&
+        (term->coefficient > UINT32_MAX || term->coefficient < -(int64_t)UINT32_MAX))
+      return true;
+  return false;
+}
+
 plumb_dim plumb_fold_sizes(plumb_builder *b, plumb_fn fn, plumb_type result, plumb_type type,
                            const plumb_dim *operands) {
   plumb_dim y = apply(fn, result, type, operands);
+  if (y && fn == PLUMB_MUL && is_meant_to_wrap(y)) return NULL;
   if (!y || result == PLUMB_I64 || result == PLUMB_BOOL) return y;
   // Exporters compute sizes in these three types and take no care of overflow or rounding. An i32
   // is checked; a float that is too large to be exact is taken as exact.

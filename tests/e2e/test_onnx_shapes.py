@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_cases import check_lines, integers, model_of
+from onnx_cases import check_lines, integers, model_of, random_inputs
 
 from helpers import onnx_reference, random_floats
 
@@ -193,3 +193,8 @@ def test_sizes_computed_in_floats_need_no_read_back(plumb):
     check_lines(plumb, lines, {"x": random_floats(7, 3)}, {"x": random_floats(2, 11)})
     model = model_of(lines, {"x": random_floats(1, 1)}, shapes={"x": ["m", "n"]})
     assert "plumb_tensor.bind" not in plumb.emit(model, "tensor")
+
+
+def test_a_size_times_a_vast_number_wraps(plumb):
+    lines = f"_n = Shape(x)  _hash = Mul(_n, #[{2**62}])  y = Less(_hash, #[0])"
+    check_lines(plumb, lines, *(random_inputs(x=(n,)) for n in (1, 2, 4)))
