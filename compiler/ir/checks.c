@@ -53,13 +53,22 @@ static bool may_assume_of(plumb_builder *b, const plumb_atom *atom) {
          plumb_kind_of(b, mlirBlockGetParentOperation(b->block)) == PLUMB_OP_FUNCTION;
 }
 
+static bool is_modest(plumb_dim x) {
+  return plumb_dim_is_static(x) && plumb_dim_value(x) < INT32_MAX && plumb_dim_value(x) > INT32_MIN;
+}
+
 // If `margin` is linear in one input symbol, narrows that symbol to keep it from being negative.
 static bool assume_not_negative(plumb_builder *b, plumb_dim margin) {
   plumb_dim varying = plumb_dim_plus(margin, -plumb_dim_value(margin));
   if (varying->count != 1 || varying->terms[0].degree != 1) return false;
   const plumb_atom *symbol = varying->terms[0].factors[0];
-  if (!may_assume_of(b, symbol)) return false;
   int64_t slope = varying->terms[0].coefficient, constant = plumb_dim_value(margin);
+  // floor(a / c) + k is not negative just if a + k * c is not: windows that must fit an image.
+  if (symbol->kind == PLUMB_ATOM_QUOTIENT && slope == 1 && is_modest(symbol->right) &&
+      plumb_dim_value(symbol->right) > 0 && is_modest(plumb_dim_of(b, constant)))
+    return assume_not_negative(
+        b, plumb_dim_add(symbol->left, plumb_dim_times(symbol->right, constant)));
+  if (!may_assume_of(b, symbol)) return false;
   plumb_range *range = &plumb_assumption_for(b, symbol->name)->range, narrower = *range;
   if (slope > 0) narrower.low = -plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, slope);
   else narrower.high = plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, -slope);

@@ -1,5 +1,7 @@
 #include "ir/shape.h"
 
+#include <math.h>
+
 bool plumb_same_shape(const plumb_shape *x, const plumb_shape *y) {
   for (int i = 0; i < x->rank && i < y->rank; i++)
     if (x->dims[i] != y->dims[i]) return false;
@@ -111,7 +113,7 @@ static plumb_dim take_offset_digit(plumb_dim *rest, plumb_dim weight) {
 
 // Writes the outer strides and offset as digits in the inner view's shape, proves that walking the
 // outer view never carries from one digit into the next, and weighs them by the inner strides.
-bool plumb_view_compose(const plumb_view *outer, const plumb_view *inner, plumb_view *composed) {
+static bool compose_digits(const plumb_view *outer, const plumb_view *inner, plumb_view *composed) {
   plumb_view merged = plumb_view_merged(inner), rest = *outer;
   plumb_view weights = plumb_view_dense(outer->offset->symbols, &merged.shape);
   plumb_view sum = {.shape = outer->shape, .offset = merged.offset};
@@ -135,6 +137,32 @@ bool plumb_view_compose(const plumb_view *outer, const plumb_view *inner, plumb_
   }
   *composed = sum;
   return true;
+}
+
+// An outer view that only reorders and repeats whole axes needs no proof about their sizes.
+static bool compose_axes(const plumb_view *outer, const plumb_view *inner, plumb_view *composed) {
+  plumb_view dense = plumb_view_dense(outer->offset->symbols, &inner->shape), result = *outer;
+  plumb_axes taken = 0;
+  for (int i = 0; i < outer->shape.rank; i++) {
+    if (is_unit(outer, i)) result.strides[i] = dense.offset;
+    if (plumb_dim_is(result.strides[i], 0)) continue;
+    int k = 0;
+    while (k < dense.shape.rank &&
+           (taken & plumb_axis(k) || dense.strides[k] != outer->strides[i] ||
+            dense.shape.dims[k] != outer->shape.dims[i]))
+      k++;
+    if (k == dense.shape.rank) return false;
+    taken |= plumb_axis(k);
+    result.strides[i] = inner->strides[k];
+  }
+  if (!plumb_dim_is(outer->offset, 0)) return false;
+  result.offset = inner->offset;
+  *composed = result;
+  return true;
+}
+
+bool plumb_view_compose(const plumb_view *outer, const plumb_view *inner, plumb_view *composed) {
+  return compose_digits(outer, inner, composed) || compose_axes(outer, inner, composed);
 }
 
 bool plumb_view_is_bijection(const plumb_view *view, plumb_dim count, int *order) {
@@ -163,16 +191,24 @@ bool plumb_view_invert(const plumb_view *view, const plumb_shape *source, plumb_
   return plumb_view_compose(&reshape, &in_order, inverse);
 }
 
+static int64_t ample_size(void *unused, const plumb_atom *symbol) {
+  (void)unused;
+  enum { AMPLE = 1024 };
+  int64_t size = symbol->estimate < INT32_MAX ? symbol->estimate + AMPLE : symbol->estimate;
+  return size < symbol->range.high ? size : symbol->range.high;
+}
+
+// The symbols' estimates would not do: an image's shrink to 1, and then two strides are equal.
 bool plumb_view_memory_order(const plumb_view *view, int *order) {
+  double strides[PLUMB_RANK_LIMIT] = {0};
   bool moved = false;
   for (int i = 0; i < view->shape.rank; i++) {
     order[i] = i;
-    if (plumb_dim_is(view->shape.dims[i], 1)) continue;
-    double stride = (double)plumb_dim_estimate(view->strides[i]);
+    if (is_unit(view, i)) continue;
+    strides[i] = fabs((double)plumb_dim_evaluate(view->strides[i], ample_size, NULL));
     for (int at = i, k = i - 1; k >= 0; k--) {
-      if (plumb_dim_is(view->shape.dims[k], 1)) continue;
-      double other = (double)plumb_dim_estimate(view->strides[order[k]]);
-      if (other * other >= stride * stride) break;
+      if (is_unit(view, k)) continue;
+      if (strides[order[k]] >= strides[i]) break;
       order[at] = order[k];
       order[k] = i;
       at = k;

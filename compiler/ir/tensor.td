@@ -14,7 +14,8 @@ def Tensor_InputOp : TensorValue<"input", (ins StrAttr:$label, StrAttr:$declared
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
 def Tensor_SizesOp : TensorValue<"sizes", (ins Dims:$values)>;
 def Tensor_IotaOp : TensorValue<"iota", (ins)>;
-def Tensor_ViewOp : TensorValue<"view", (ins Tensor:$source, Dims:$strides, Dims:$offset)>;
+// With `steps`, each of its axes is the same axis of the source, read with that step of 0 or 1.
+def Tensor_ViewOp : TensorValue<"view", (ins Tensor:$source, Dims:$strides, Dims:$offset, OptionalAttr<Dims>:$steps)>;
 def Tensor_MapOp : TensorValue<"map", (ins StrAttr:$fn, Tensors:$inputs)>;
 def Tensor_ReduceOp : TensorValue<"reduce", (ins StrAttr:$fn, Tensor:$source, Dims:$axes)>;
 def Tensor_ScanOp : TensorValue<"scan", (ins StrAttr:$fn, Tensor:$source)>;

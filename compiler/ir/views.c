@@ -150,6 +150,29 @@ plumb_shape plumb_broadcast_shapes(plumb_builder *b, const plumb_shape *x, const
   return shape;
 }
 
+// Notes how y, a view of x, follows x axis by axis. With sizes that agree only by a check, no proof
+// could find that again.
+static MlirValue with_steps(plumb_builder *b, MlirValue y, MlirValue x, const plumb_dim *steps) {
+  MlirOperation op = plumb_producer(y);
+  if (plumb_kind_of(b, op) == PLUMB_OP_VIEW && plumb_operand(op, 0).ptr == x.ptr &&
+      plumb_rank_of(b, y) == plumb_rank_of(b, x) && !plumb_shape_is_static(plumb_shape_of(b, x)))
+    plumb_set_dims(b, op, "steps", (size_t)plumb_rank_of(b, y), steps);
+  return y;
+}
+
+MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op) {
+  plumb_view view = plumb_get_view(b, op), inner, composed;
+  MlirValue x = plumb_operand(op, 0), source = plumb_split_view(b, x, &inner);
+  if (source.ptr == x.ptr) return (MlirValue){0};
+  if (plumb_view_compose(&view, &inner, &composed)) return plumb_apply_view(b, x, &view);
+  plumb_dims steps = plumb_get_dims(op, "steps");
+  if (!steps.count) return (MlirValue){0};
+  inner.shape = view.shape;
+  for (size_t i = 0; i < steps.count; i++)
+    inner.strides[i] = plumb_dim_mul(inner.strides[i], steps.items[i]);
+  return plumb_apply_view(b, source, &inner);
+}
+
 MlirValue plumb_broadcast(plumb_builder *b, MlirValue x, const plumb_shape *shape) {
   plumb_view old;
   MlirValue source = plumb_split_view(b, x, &old);
@@ -158,14 +181,15 @@ MlirValue plumb_broadcast(plumb_builder *b, MlirValue x, const plumb_shape *shap
     plumb_refuse(b, "the shape %s does not broadcast to %s", plumb_shape_text(b->arena, &old.shape),
                  plumb_shape_text(b->arena, shape));
   plumb_view view = {.shape = *shape, .offset = old.offset};
+  plumb_dim steps[PLUMB_RANK_LIMIT];
   for (int i = 0, at = old.shape.rank - shape->rank; i < shape->rank; i++, at++) {
     plumb_require_at_least(b, shape->dims[i], 0, "a size");
-    view.strides[i] = plumb_dim_of(b, 0);
-    if (at >= 0)
-      view.strides[i] = plumb_dim_mul(old.strides[at],
-                                      plumb_require_stretch(b, old.shape.dims[at], shape->dims[i]));
+    view.strides[i] = steps[i] = plumb_dim_of(b, 0);
+    if (at < 0) continue;
+    steps[i] = plumb_require_stretch(b, old.shape.dims[at], shape->dims[i]);
+    view.strides[i] = plumb_dim_mul(old.strides[at], steps[i]);
   }
-  return plumb_apply_view(b, source, &view);
+  return with_steps(b, plumb_apply_view(b, source, &view), x, steps);
 }
 
 MlirValue plumb_expect_shape(plumb_builder *b, MlirValue x, const plumb_shape *shape,
@@ -184,7 +208,9 @@ MlirValue plumb_expect_shape(plumb_builder *b, MlirValue x, const plumb_shape *s
   view.shape = *shape;
   if (!dense) return plumb_apply_view(b, source, &view);
   view = plumb_view_dense(&b->symbols, shape);
-  return plumb_apply_view(b, x, &view);
+  plumb_dim steps[PLUMB_RANK_LIMIT];
+  for (int i = 0; i < shape->rank; i++) steps[i] = plumb_dim_of(b, 1);
+  return with_steps(b, plumb_apply_view(b, x, &view), x, steps);
 }
 
 plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int axis, plumb_dim size,

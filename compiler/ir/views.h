@@ -9,6 +9,8 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
 // x, computed into memory of its own by a cast that changes nothing.
 MlirValue plumb_copy_of(plumb_builder *b, MlirValue x);
 plumb_view plumb_whole_view(plumb_builder *b, MlirValue x);  // The view that changes nothing.
+// One view for the view `op` and the view that its operand has since become, or a null value.
+MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op);
 
 MlirValue plumb_reshape(plumb_builder *b, MlirValue x, const plumb_shape *shape);
 // Axis i of the result is axis order[i] of x.

@@ -154,13 +154,6 @@ static void follow_rows(sinker *s, MlirOperation op) {
   (void)replace(s, op, reshaped(b, op, rows));
 }
 
-static void compose_again(plumb_builder *b, MlirOperation op) {
-  plumb_view view = plumb_get_view(b, op), inner;
-  MlirValue x = plumb_operand(op, 0);
-  if (plumb_split_view(b, x, &inner).ptr != x.ptr && plumb_view_compose(&view, &inner, &inner))
-    plumb_replace(b, op, plumb_apply_view(b, x, &view));
-}
-
 // A look into a table is made in the shape beneath its index, like a map.
 static MlirValue reshaped_look_up(plumb_builder *b, MlirOperation op) {
   plumb_view view;
@@ -231,7 +224,8 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
   sinker *s = user;
   s->clock++;
   if (plumb_kind_of(b, op) == PLUMB_OP_VIEW) {
-    compose_again(b, op);
+    MlirValue y = plumb_compose_views(b, op);
+    if (y.ptr) plumb_replace(b, op, y);
     return;
   }
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)

@@ -82,3 +82,27 @@ def test_channels_stay_last(plumb, layer):
     assert not re.search(r"tensor<2x24x([2-9]|\d\d)", emit(plumb, lines, first, weights))
     second = random_inputs(x=(1, 3, 8, 4), grid=(1, 3, 2, 2))
     check_on_host(plumb, lines, first, second, weights=weights, atol=2e-4)
+
+
+DYNAMIC_SIZES = [
+    # Neither image can be proved to have any rows.
+    "_r = Conv<strides = [2, 2]>(_c, k)  _s = Relu(_r)  _t = Conv(_s, k)  _u = Relu(_t)",
+    # The two sizes are equal only by a check, or broadcast.
+    """_r = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(_c)
+       _s = Resize(_r, , #[1.0, 1.0, 2.0, 2.0])  _t = Relu(_s)  _u = Add(_t, _c)""",
+    """_r = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(_c)
+       _s = Resize(_r, , #[1.0, 1.0, 2.0, 2.0])  _t = Concat<axis = 1>(_s, _c)
+       _u = Conv<group = 24>(_t, pairs)""",
+]
+
+
+@pytest.mark.parametrize("layers", DYNAMIC_SIZES)
+def test_channels_stay_last_with_dynamic_sizes(plumb, layers):
+    lines = f"_a = Conv(x, w)  _c = Relu(_a)\n{layers}\ny = Conv(_u, v)"
+    weights = random_inputs(
+        w=(24, 3, 1, 1), k=(24, 24, 2, 2), pairs=(24, 2, 1, 1), v=(17, 24, 1, 1)
+    )
+    first, second = random_inputs(x=(2, 3, 6, 8)), random_inputs(x=(1, 3, 4, 10))
+    model = model_of(lines, first, weights, shapes={"x": ["n", 3, "h", "w"]})
+    assert not re.search(r"tensor<\?x(24|48)x\?", plumb.emit(model, "dispatch"))
+    check_on_host(plumb, lines, first, second, weights=weights, atol=1e-3)
