@@ -1,9 +1,5 @@
 // driver.h: what the layer that all GPUs share needs of each one's interface. That layer decides
 // where everything lies, and reduces a batch to a list of commands. A driver only carries them out.
-//
-// A new one is a folder that defines a `plumb_gpu_driver`, a row in choose.c, and a name in
-// runtime/CMakeLists.txt. Name it also in tests/unit/runtime_gpu.c, which has what each must do,
-// and in tests/fuzz/module.c, whose driver is the least that works.
 #ifndef PLUMB_DEVICES_GPU_DRIVER_H
 #define PLUMB_DEVICES_GPU_DRIVER_H
 
