@@ -14,7 +14,8 @@ set(environment PLUMB_TOOLS=set:${tools} PATH=path_list_prepend:${tools}
 function(plumb_test label source)
   get_filename_component(stem ${source} NAME_WE)
   add_test(NAME ${label}/${stem} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  if(stem MATCHES "gpu|vulkan|spirv|cli_flags|math|test_modules|test_interface")  # Those that load a Vulkan driver.
+  file(STRINGS ${source} loads_vulkan REGEX "vulkan|list_devices" LIMIT_COUNT 1)
+  if(loads_vulkan OR stem STREQUAL test_interface)
     set(excused ${CMAKE_CURRENT_SOURCE_DIR}/leaks-of-drivers.txt)
     list(APPEND environment LSAN_OPTIONS=set:suppressions=${excused}:print_suppressions=0)
   endif()

@@ -9,6 +9,7 @@ The tools are those in $PLUMB_TOOLS, or in build/bin.
 
 import itertools
 import os
+import resource
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -126,6 +127,15 @@ def assert_refusal(done: Done, *words: str) -> None:
     assert all(line.startswith(" ") for line in details), done.stderr
     for word in words:
         assert word in sentence
+
+
+def cap() -> None:
+    """For `preexec_fn`: little time and memory, and the small stack of an application's thread."""
+    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+    # AddressSanitizer has larger frames, and reserves terabytes.
+    if "-fsanitize" not in os.environ.get("PLUMB_CC", ""):
+        resource.setrlimit(resource.RLIMIT_STACK, (512 << 10, 512 << 10))
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 
 
 class Plumb:

@@ -3,23 +3,12 @@
 Those that only look vast compile.
 """
 
-import os
-import resource
-
 import numpy as np
 import onnx.parser
 import pytest
 from onnx_cases import model_of
 
-from helpers import assert_close, assert_refusal, parse, random_floats
-
-IS_SANITIZED = "-fsanitize" in os.environ.get("PLUMB_CC", "")
-
-
-def cap():
-    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
-    if not IS_SANITIZED:  # AddressSanitizer reserves terabytes.
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+from helpers import assert_close, assert_refusal, cap, parse, random_floats
 
 
 def compile_capped(plumb, model):

@@ -3,24 +3,12 @@
 Their speed is for tests/bench/scaling to judge.
 """
 
-import os
-import resource
-
 import numpy as np
 import pytest
 from onnx import helper
 
-from helpers import assert_close, onnx_runtime, parse, random_floats
+from helpers import assert_close, cap, onnx_runtime, parse, random_floats
 from large import COSTLY, GRAPHS, Graph, repeated
-
-IS_SANITIZED = "-fsanitize" in os.environ.get("PLUMB_CC", "")
-
-
-def cap():
-    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
-    if not IS_SANITIZED:  # AddressSanitizer has larger frames, and reserves terabytes.
-        resource.setrlimit(resource.RLIMIT_STACK, (512 << 10, 512 << 10))
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 
 
 def compile_capped(plumb, model, *flags):
