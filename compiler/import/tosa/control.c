@@ -36,9 +36,8 @@ static const char *variable_name(MlirOperation op) {
 }
 
 static variable *variable_in(plumb_table *variables, MlirOperation op) {
-  void **slot = plumb_table_at_string(variables, variable_name(op));
-  if (!*slot) *slot = PLUMB_NEW(variables->arena, variable, 1);
-  return *slot;
+  const char *name = variable_name(op);
+  return plumb_table_record(variables, name, strlen(name), sizeof(variable));
 }
 
 static MlirWalkResult note_mention(MlirOperation op, void *variables) {

@@ -20,11 +20,6 @@ static MlirValue per_channel(plumb_builder *b, const onnx_node *node, size_t ind
   return plumb_along(b, plumb_cast_like(b, vector, x), 1, plumb_rank_of(b, x));
 }
 
-static MlirValue scale_channels(plumb_builder *b, const onnx_node *node, MlirValue x) {
-  x = plumb_mul(b, x, per_channel(b, node, 1, x));
-  return plumb_add(b, x, per_channel(b, node, 2, x));
-}
-
 // Output `index` of a training node: the running statistic, moved toward the batch's.
 static void update_running(plumb_builder *b, const onnx_node *node, size_t index,
                            MlirValue current) {
@@ -83,12 +78,10 @@ static MlirValue grouped_image(plumb_builder *b, MlirValue x) {
 
 static MlirValue lower_instance_normalization(plumb_builder *b, const onnx_node *node) {
   MlirValue x = plumb_input_from_rank(node, 0, 2), image = grouped_image(b, x);
-  if (!image.ptr)
-    return scale_channels(
-        b, node,
-        plumb_standardize(b, x, plumb_axis_range(2, plumb_rank_of(b, x)), epsilon_of(node)));
   plumb_dim groups = plumb_size_of(b, x, 1);
-  MlirValue y = plumb_standardize_groups(b, image, groups, epsilon_of(node));
+  MlirValue y = image.ptr ? plumb_standardize_groups(b, image, groups, epsilon_of(node))
+                          : plumb_standardize(b, x, plumb_axis_range(2, plumb_rank_of(b, x)),
+                                              epsilon_of(node));
   return plumb_reshape(b, scale_groups(b, node, y, groups), plumb_shape_of(b, x));
 }
 
@@ -97,7 +90,7 @@ static MlirValue lower_group_normalization(plumb_builder *b, const onnx_node *no
   (void)plumb_input_from_rank(node, 0, 2);
   plumb_dim groups = plumb_dim_of(b, plumb_attr_positive(node, "num_groups", 0));
   MlirValue y = plumb_standardize_groups(b, stashed(b, node), groups, epsilon_of(node));
-  y = node->opset < 21 ? scale_groups(b, node, y, groups) : scale_channels(b, node, y);
+  y = scale_groups(b, node, y, node->opset < 21 ? groups : plumb_size_of(b, y, 1));
   return plumb_cast_like(b, y, node->in[0]);
 }
 

@@ -176,8 +176,9 @@ static matrix matrix_of(plumb_builder *b, const layer *l, size_t index, int dire
   if (!l->is_quantized)
     return (matrix){plumb_swap_last_axes(b, part_of(b, l, index, direction, width, depth))};
   matrix m = {part_of(b, l, index, direction, depth, width)};
-  m.scale = parameter_of(b, l, index == W ? W_SCALE : R_SCALE, direction);
-  m.zero = parameter_of(b, l, (index == W ? W_SCALE : R_SCALE) + 1, direction);
+  size_t scale = index == W ? W_SCALE : R_SCALE;
+  m.scale = parameter_of(b, l, scale, direction);
+  m.zero = parameter_of(b, l, scale + 1, direction);
   return m;
 }
 
