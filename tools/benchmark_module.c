@@ -57,8 +57,8 @@ static int ascending(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-// The first run is reported apart, since it faults in the weights and the arena. The percentiles
-// are those of the latest MOST_SAMPLES runs.
+// The first run is reported apart, since it faults in the arena and any mapped weights. The
+// percentiles are those of the latest MOST_SAMPLES runs.
 static timing time_runs(tool_session *session, const plumb_tensor *inputs, double seconds) {
   tool_progress("timing", 0, 0);
   timing t = {.first_ms = time_one_run(session, inputs), .least_ms = INFINITY};

@@ -31,7 +31,8 @@ bool dump_runs_here(const plumb_loaded_module *module, const plumb_module_varian
 }
 
 static void load(plumb_loaded_module *module, const char *path) {
-  plumb_module_origin origin = {.path = path, .whole = true, .verify_weights = true};
+  plumb_module_origin origin = {
+      .path = path, .whole = true, .in_place = true, .verify_weights = true};
   if (tool_is_stream(path)) {
     tool_bytes bytes = tool_read_file(path);
     origin.path = NULL;

@@ -108,7 +108,7 @@ struct plumb_device {
   const char *name;
   // If this machine cannot run the variant, appends the reason to `why`: PLUMB_UNSUPPORTED.
   plumb_status (*find)(plumb_choice *choice, plumb_error *why);
-  // May take memory from `pile`. The variant has its programs by now.
+  // May take memory from `pile`. The variant has its programs by now, and the options a pool.
   plumb_status (*load)(plumb_choice *choice, plumb_pile *pile, plumb_error *error);
   void (*unload)(plumb_executable *executable);
   // Returns when every step has ended. Several threads may call it at once.

@@ -6,15 +6,15 @@
 static plumb_status take_options(plumb_options *out, const plumb_options *options,
                                  plumb_error *error) {
   plumb_status status = plumb_take_options(out, sizeof *out, options, error);
-  if (status == PLUMB_OK) status = plumb_check_flags(out->flags, PLUMB_OPEN_VERIFY_WEIGHTS, error);
+  if (status == PLUMB_OK)
+    status = plumb_check_flags(out->flags, PLUMB_OPEN_VERIFY_WEIGHTS | PLUMB_OPEN_MAP, error);
   return status == PLUMB_OK ? plumb_allocator_check(&out->allocator, error) : status;
 }
 
 static plumb_status load_variant(plumb_model *model, const plumb_options *options,
                                  plumb_error *error) {
   plumb_loaded_module *module = &model->module;
-  plumb_choice choice = {&module->contents, options,
-                         module->mapping.data && !module->aligned_copy.data};
+  plumb_choice choice = {&module->contents, options, .is_mapped = module->mapping.data};
   plumb_status status = plumb_choose_variant(&choice, module->name, error);
   if (status == PLUMB_OK)
     status = plumb_module_load_programs(module, choice.variant - module->contents.variants, error);
@@ -23,6 +23,22 @@ static plumb_status load_variant(plumb_model *model, const plumb_options *option
   model->device = choice.device;
   model->executable = choice.executable;
   return status;
+}
+
+// The pool that is to run the model reads it too, so opening takes no threads but those asked for.
+static plumb_status provide_pool(plumb_model *model, plumb_options *options, plumb_error *error) {
+  if (options->pool) return PLUMB_OK;
+  plumb_pool_options own = {sizeof own, options->threads, options->allocator};
+  plumb_status status = plumb_pool_open(&own, &model->own_pool, error);
+  options->pool = model->own_pool;
+  return status;
+}
+
+// A GPU has its own copy of the weights by now, and no use for the pool.
+static void release_host_resources(plumb_model *model) {
+  plumb_module_release_weights(&model->module);
+  plumb_pool_close(model->own_pool);
+  model->own_pool = NULL;
 }
 
 static plumb_status open_model(plumb_module_origin origin, const plumb_options *given,
@@ -35,9 +51,13 @@ static plumb_status open_model(plumb_module_origin origin, const plumb_options *
   if (status != PLUMB_OK) return status;
   plumb_model *model = plumb_pile_found(&options.allocator, sizeof *model);
   if (!model) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to open a model");
+  status = provide_pool(model, &options, error);
+  origin.pool = options.pool;
+  origin.in_place = options.flags & PLUMB_OPEN_MAP;
   origin.verify_weights = options.flags & PLUMB_OPEN_VERIFY_WEIGHTS;
-  status = plumb_module_load(&model->module, &origin, error);
+  if (status == PLUMB_OK) status = plumb_module_load(&model->module, &origin, error);
   if (status == PLUMB_OK) status = load_variant(model, &options, error);
+  if (status == PLUMB_OK && model->device->queue) release_host_resources(model);
   if (status == PLUMB_OK && !plumb_model_fill_info(model))
     status = plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to describe %s", model->module.name);
   if (status == PLUMB_OK) *out = model;
@@ -65,6 +85,7 @@ void plumb_model_close(plumb_model *model) {
   for (size_t i = 0; i < PLUMB_SPARE_CONTEXTS; i++)
     plumb_context_close(atomic_load(&model->spares[i]));
   if (model->executable) model->device->unload(model->executable);
+  plumb_pool_close(model->own_pool);
   plumb_module_unload(&model->module);
 }
 

@@ -12,6 +12,7 @@ struct plumb_model {
   const plumb_module_variant *variant;
   const plumb_device *device;
   plumb_executable *executable;
+  plumb_pool *own_pool;  // NULL if the pool is borrowed, or the model is on a GPU.
   plumb_model_info info;
   // What plumb_model_run borrows. There is no lock for a fork to leave held.
   _Atomic(plumb_context *) spares[PLUMB_SPARE_CONTEXTS];

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "module/module.h"
+#include "module/source.h"
 #include "support/checksum.h"
 #include "support/fail.h"
 #include "support/file_kinds.h"
@@ -26,25 +27,13 @@ static plumb_status judge(const plumb_loaded_module *module, const char *flaw, p
                     flaw);
 }
 
-static plumb_status locate(plumb_loaded_module *module, const plumb_module_origin *origin,
-                           plumb_bytes *found, plumb_error *error) {
-  const char *name = origin->path ? origin->path : "the module in memory";
-  char *kept = plumb_pile_take(&module->pile, strlen(name) + 1, 1);
-  if (!kept) return no_memory(name, error);
-  module->name = memcpy(kept, name, strlen(name) + 1);
-  *found = origin->memory;
-  if (origin->path) {
-    plumb_status status = plumb_os_map_file(origin->path, &module->mapping, error);
-    if (status != PLUMB_OK) return status;
-    *found = (plumb_bytes){module->mapping.data, module->mapping.size};
-  }
-  if (!found->size) return plumb_fail(error, PLUMB_INVALID_MODEL, "%s is empty", name);
-  if (origin->offset >= found->size)
-    return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
-                      "%s has %zu bytes, so no module starts at %" PRIu64, name, found->size,
-                      origin->offset);
-  *found = (plumb_bytes){(const char *)found->data + origin->offset, found->size - origin->offset};
-  return PLUMB_OK;
+static plumb_status check_start(const char *name, uint64_t size, uint64_t offset,
+                                plumb_error *error) {
+  if (!size) return plumb_fail(error, PLUMB_INVALID_MODEL, "%s is empty", name);
+  if (offset < size) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
+                    "%s has %" PRIu64 " bytes, so no module starts at %" PRIu64, name, size,
+                    offset);
 }
 
 static plumb_status refuse_other_file(const char *name, plumb_bytes found, plumb_error *error) {
@@ -54,8 +43,13 @@ static plumb_status refuse_other_file(const char *name, plumb_bytes found, plumb
                     kind ? kind->remedy : "plumb-compile makes one from a model");
 }
 
-static plumb_status read_header(plumb_loaded_module *module, plumb_bytes found,
+static plumb_status read_header(plumb_loaded_module *module, const plumb_module_source *source,
                                 plumb_error *error) {
+  unsigned char start[PLUMB_FILE_MARK_BYTES];
+  _Static_assert(sizeof start >= sizeof module->header, "the start of a file holds a header");
+  plumb_bytes found = {start, source->size < sizeof start ? source->size : sizeof start};
+  plumb_status status = plumb_source_read(source, 0, start, found.size, error);
+  if (status != PLUMB_OK) return status;
   plumb_module_header *header = &module->header;
   memcpy(header, found.data, found.size < sizeof *header ? found.size : sizeof *header);
   if (memcmp(header->identifier, PLUMB_MODULE_IDENTIFIER, sizeof header->identifier) != 0)
@@ -80,36 +74,85 @@ static plumb_status read_header(plumb_loaded_module *module, plumb_bytes found,
   return judge(module, sound ? NULL : "header", error);
 }
 
-static plumb_status check_length(const plumb_loaded_module *module, size_t length, bool whole,
+static plumb_status check_length(const plumb_loaded_module *module, uint64_t length, bool whole,
                                  plumb_error *error) {
   uint64_t size = module->header.size;
   if (length == size || (length > size && !whole)) return PLUMB_OK;
   return plumb_fail(error, PLUMB_INVALID_MODEL,
-                    "%s is %s: it has %zu bytes, and should have %" PRIu64, module->name,
+                    "%s is %s: it has %" PRIu64 " bytes, and should have %" PRIu64, module->name,
                     length < size ? "truncated" : "too long", length, size);
 }
 
-// Kernels rely on the alignment of weights, and the decoder on that of vectors.
-static plumb_status align(plumb_loaded_module *module, const void *data, plumb_error *error) {
-  module->bytes = data;
-  if ((uintptr_t)data % PLUMB_SEGMENT_ALIGNMENT == 0) return PLUMB_OK;
-  if (!plumb_room_reserve(&module->aligned_copy, &module->pile.allocator, module->header.size))
-    return no_memory(module->name, error);
-  module->bytes = memcpy(module->aligned_copy.data, data, module->header.size);
-  plumb_os_unmap(&module->mapping);
-  return PLUMB_OK;
+static plumb_status check_sums(const plumb_loaded_module *module, uint64_t body, uint64_t weights,
+                               plumb_error *error) {
+  if (body != module->header.body_checksum) return damaged(module, "contents and code", error);
+  return weights == module->header.weight_checksum ? PLUMB_OK : damaged(module, "weights", error);
 }
 
-static plumb_status check_sums(const plumb_loaded_module *module, bool weights,
-                               plumb_error *error) {
+static plumb_status copy_sections(plumb_loaded_module *module, const plumb_module_source *source,
+                                  plumb_error *error) {
   const plumb_module_header *header = &module->header;
-  size_t body = sizeof *header, end = header->weight_offset;
-  if (header->body_checksum != plumb_checksum_of(module->bytes + body, end - body))
-    return damaged(module, "contents and code", error);
-  if (weights &&
-      header->weight_checksum != plumb_checksum_of(module->bytes + end, header->size - end))
-    return damaged(module, "weights", error);
-  return PLUMB_OK;
+  const plumb_allocator *allocator = &module->pile.allocator;
+  uint64_t body_end = header->weight_offset, weight_size = header->size - body_end;
+  if (!plumb_room_reserve(&module->body_copy, allocator, body_end) ||
+      !plumb_room_reserve(&module->weight_copy, allocator, weight_size))
+    return no_memory(module->name, error);
+  unsigned char *bytes = memcpy(module->body_copy.data, header, sizeof *header);
+  module->bytes = bytes;
+  module->weights = weight_size ? module->weight_copy.data : bytes + body_end;
+  uint64_t body_sum = 0, weight_sum = 0;
+  plumb_status status = plumb_source_read_section(source, sizeof *header, bytes + sizeof *header,
+                                                  body_end - sizeof *header, &body_sum, error);
+  if (status == PLUMB_OK)
+    status = plumb_source_read_section(source, body_end, module->weight_copy.data, weight_size,
+                                       &weight_sum, error);
+  return status == PLUMB_OK ? check_sums(module, body_sum, weight_sum, error) : status;
+}
+
+static plumb_status use_in_place(plumb_loaded_module *module, const plumb_module_source *source,
+                                 bool verify_weights, plumb_error *error) {
+  const plumb_module_header *header = &module->header;
+  module->bytes = source->memory;
+  if (source->file) {
+    plumb_status status = plumb_os_map_file(source->file, &module->mapping, error);
+    if (status != PLUMB_OK) return status;
+    module->bytes = (const unsigned char *)module->mapping.data + source->start;
+  }
+  uint64_t body_end = header->weight_offset, weight_sum = header->weight_checksum;
+  module->weights = module->bytes + body_end;
+  if (verify_weights) weight_sum = plumb_checksum_of(module->weights, header->size - body_end);
+  uint64_t body_sum = plumb_checksum_of(module->bytes + sizeof *header, body_end - sizeof *header);
+  return check_sums(module, body_sum, weight_sum, error);
+}
+
+// Leaves the module with its header, bytes and weights. `file` is NULL for a module in memory.
+static plumb_status fetch(plumb_loaded_module *module, const plumb_module_origin *origin,
+                          const plumb_file *file, plumb_error *error) {
+  uint64_t size = file ? file->size : origin->memory.size;
+  plumb_module_source source = {.file = file,
+                                .start = origin->offset,
+                                .memory = origin->memory.data,
+                                .size = size - origin->offset,
+                                .pool = origin->pool};
+  plumb_status status = check_start(module->name, size, origin->offset, error);
+  if (status == PLUMB_OK) status = read_header(module, &source, error);
+  if (status == PLUMB_OK) status = check_length(module, source.size, origin->whole, error);
+  if (status != PLUMB_OK) return status;
+  // Kernels rely on the alignment of weights, and the decoder on that of vectors.
+  bool is_aligned = (file ? source.start : (uintptr_t)source.memory) % PLUMB_SEGMENT_ALIGNMENT == 0;
+  if (origin->in_place && is_aligned)
+    return use_in_place(module, &source, origin->verify_weights, error);
+  return copy_sections(module, &source, error);
+}
+
+static plumb_status fetch_file(plumb_loaded_module *module, const plumb_module_origin *origin,
+                               plumb_error *error) {
+  plumb_file file;
+  plumb_status status = plumb_os_open_file(origin->path, &file, error);
+  if (status != PLUMB_OK) return status;
+  status = fetch(module, origin, &file, error);
+  plumb_os_close_file(&file);
+  return status;
 }
 
 static plumb_bytes bytes_of(const unsigned char *section, plumb_module_segment segment) {
@@ -121,8 +164,7 @@ static plumb_status find_segments(plumb_loaded_module *module, plumb_error *erro
   plumb_bytes *weights = plumb_pile_take(&module->pile, contents->weight_count, sizeof *weights);
   if (!weights) return no_memory(module->name, error);
   for (size_t i = 0; i < contents->weight_count; i++)
-    weights[i] =
-        bytes_of(module->bytes + module->header.weight_offset, contents->weight_segments[i]);
+    weights[i] = bytes_of(module->weights, contents->weight_segments[i]);
   contents->weights = weights;
   plumb_module_variant *variants = (plumb_module_variant *)contents->variants;
   for (size_t i = 0; i < contents->variant_count; i++)
@@ -133,12 +175,12 @@ static plumb_status find_segments(plumb_loaded_module *module, plumb_error *erro
 
 plumb_status plumb_module_load(plumb_loaded_module *module, const plumb_module_origin *origin,
                                plumb_error *error) {
-  plumb_bytes found = {0};
-  plumb_status status = locate(module, origin, &found, error);
-  if (status == PLUMB_OK) status = read_header(module, found, error);
-  if (status == PLUMB_OK) status = check_length(module, found.size, origin->whole, error);
-  if (status == PLUMB_OK) status = align(module, found.data, error);
-  if (status == PLUMB_OK) status = check_sums(module, origin->verify_weights, error);
+  const char *name = origin->path ? origin->path : "the module in memory";
+  char *kept = plumb_pile_take(&module->pile, strlen(name) + 1, 1);
+  if (!kept) return no_memory(name, error);
+  module->name = memcpy(kept, name, strlen(name) + 1);
+  plumb_status status =
+      origin->path ? fetch_file(module, origin, error) : fetch(module, origin, NULL, error);
   if (status == PLUMB_OK) status = judge(module, plumb_decode_contents(module), error);
   if (status == PLUMB_OK) status = judge(module, plumb_verify_contents(module), error);
   if (status == PLUMB_OK) status = find_segments(module, error);
@@ -152,8 +194,16 @@ plumb_status plumb_module_load_programs(plumb_loaded_module *module, size_t vari
   return judge(module, flaw, error);
 }
 
+void plumb_module_release_weights(plumb_loaded_module *module) {
+  plumb_bytes *weights = (plumb_bytes *)module->contents.weights;
+  for (size_t i = 0; i < module->contents.weight_count; i++) weights[i].data = NULL;
+  module->weights = NULL;
+  plumb_room_release(&module->weight_copy, &module->pile.allocator);
+}
+
 void plumb_module_unload(plumb_loaded_module *module) {
   plumb_os_unmap(&module->mapping);
-  plumb_room_release(&module->aligned_copy, &module->pile.allocator);
+  plumb_room_release(&module->body_copy, &module->pile.allocator);
+  plumb_room_release(&module->weight_copy, &module->pile.allocator);
   plumb_pile_release(&module->pile);
 }

@@ -8,13 +8,16 @@
 #include "platform/platform.h"
 #include "support/heap.h"
 
-// Where a module lies: in the file `path`, or else in `memory`.
+// Where a module lies: in the file `path`, or else in `memory`. By default it is copied, and all of
+// the copy is verified.
 typedef struct plumb_module_origin {
   const char *path;
   plumb_bytes memory;
-  uint64_t offset;
-  bool whole;  // Nothing may follow the module.
-  bool verify_weights;
+  uint64_t offset;      // In the file.
+  bool whole;           // Nothing may follow the module.
+  bool in_place;        // Map the file or borrow the memory, if the module is aligned there.
+  bool verify_weights;  // Even those that are used in place.
+  plumb_pool *pool;     // Threads that help to copy, or NULL.
 } plumb_module_origin;
 
 // Starts zeroed, but for the pile's allocator.
@@ -22,8 +25,9 @@ typedef struct plumb_loaded_module {
   plumb_pile pile;
   const char *name;  // For sentences.
   plumb_mapping mapping;
-  plumb_room aligned_copy;
-  const unsigned char *bytes;
+  plumb_room body_copy, weight_copy;  // Apart, so that the weights can be released early.
+  const unsigned char *bytes;         // The header, the contents and the code.
+  const unsigned char *weights;
   plumb_module_header header;
   // Verified, and with no NULL string. But until its programs are loaded, a variant has none, and
   // nothing is known of its kernels' entries.
@@ -35,6 +39,8 @@ plumb_status plumb_module_load(plumb_loaded_module *module, const plumb_module_o
 // Programs are most of the contents, and a model needs those of one variant only.
 plumb_status plumb_module_load_programs(plumb_loaded_module *module, size_t variant,
                                         plumb_error *error);
+// Frees the copy of the weights, once a device has its own. Only their sizes stay valid.
+void plumb_module_release_weights(plumb_loaded_module *module);
 // Accepts a module whose load failed.
 void plumb_module_unload(plumb_loaded_module *module);
 

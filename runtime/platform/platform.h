@@ -6,12 +6,13 @@
 #include <plumb/runtime.h>
 
 #ifdef _WIN32
-typedef void *plumb_os_thread, *plumb_os_mutex, *plumb_os_condition;
+typedef void *plumb_os_thread, *plumb_os_mutex, *plumb_os_condition, *plumb_os_descriptor;
 #else
 #include <pthread.h>
 typedef pthread_t plumb_os_thread;
 typedef pthread_mutex_t plumb_os_mutex;
 typedef pthread_cond_t plumb_os_condition;
+typedef int plumb_os_descriptor;
 #endif
 
 // Large blocks are put on huge pages, where the system allows. `alignment` is at most a page.
@@ -19,6 +20,8 @@ void *plumb_os_allocate(size_t size, size_t alignment);
 void plumb_os_release(void *memory, size_t size);
 
 size_t plumb_os_page_bytes(void);
+// A hint that all of this memory is about to be written, which spares it a fault for each page.
+void plumb_os_prefault(void *memory, size_t size);
 
 // Read-only pages. It starts zeroed, and an empty file maps to zeros too.
 typedef struct plumb_mapping {
@@ -26,7 +29,22 @@ typedef struct plumb_mapping {
   size_t size;
 } plumb_mapping;
 
-plumb_status plumb_os_map_file(const char *path, plumb_mapping *out, plumb_error *error);
+// A regular file that is open for reading.
+typedef struct plumb_file {
+  plumb_os_descriptor descriptor;
+  const char *path;  // Borrowed, for sentences.
+  uint64_t size;     // When it was opened.
+} plumb_file;
+
+// A file that fails to open needs no close.
+plumb_status plumb_os_open_file(const char *path, plumb_file *out, plumb_error *error);
+void plumb_os_close_file(const plumb_file *file);
+// Reads exactly `size` bytes, which must be fewer than 2 GB. Several threads may read at once.
+plumb_status plumb_os_read_file(const plumb_file *file, uint64_t offset, void *to, size_t size,
+                                plumb_error *error);
+#define PLUMB_FILE_SHRANK "it was shortened while it was being read"
+// The mapping outlasts the close.
+plumb_status plumb_os_map_file(const plumb_file *file, plumb_mapping *out, plumb_error *error);
 // Others see the old file or the whole of the new one. A failure leaves the old.
 void plumb_os_replace_file(const char *path, const void *data, size_t size);
 // Copies `code` to pages that can be executed and no longer written.

@@ -66,8 +66,7 @@ static plumb_launch_event event_of(const plumb_context *c, size_t index) {
 
 // The room that a copy of the value takes on the host: none if it lies there already.
 static uint64_t copy_size(const plumb_context *c, const plumb_launch_value *value) {
-  bool copied = c->queue && !value->constant;
-  return copied ? plumb_heap_round(value->tensor.size, PLUMB_HEAP_ALIGNMENT) : 0;
+  return c->queue ? plumb_heap_round(value->tensor.size, PLUMB_HEAP_ALIGNMENT) : 0;
 }
 
 static plumb_status find_data(plumb_context *c, const plumb_module_launch *launch,

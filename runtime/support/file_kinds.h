@@ -18,6 +18,8 @@ typedef struct plumb_file_kind {
   const char *remedy;  // For a stand-in, how to get the real file; otherwise, how to get a module.
 } plumb_file_kind;
 
+enum { PLUMB_FILE_MARK_BYTES = 256 };  // Every mark lies within so many bytes of a file's start.
+
 // Goes by the first bytes. NULL if they are none that it knows.
 const plumb_file_kind *plumb_kind_of_file(const void *data, size_t size);
 

@@ -308,7 +308,8 @@ static void use_model(plumb_bytes module, const char *device, plumb_error *error
 // As plumb-dump-module does.
 static bool load_every_variant(plumb_bytes bytes, plumb_error *error) {
   plumb_loaded_module module = {.pile.allocator = allocator};
-  plumb_module_origin origin = {.memory = bytes, .whole = true, .verify_weights = true};
+  plumb_module_origin origin = {
+      .memory = bytes, .whole = true, .in_place = true, .verify_weights = true};
   bool loaded = succeeds(plumb_module_load(&module, &origin, error), error);
   for (size_t i = 0; loaded && i < module.contents.variant_count; i++)
     succeeds(plumb_module_load_programs(&module, i, error), error);

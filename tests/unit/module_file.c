@@ -21,8 +21,8 @@ static void checksum_is_xxh64(void **state UNUSED) {
     }
 }
 
-static plumb_status try_open(const void *data, size_t size, uint64_t flags, plumb_error *error) {
-  plumb_options options = {sizeof options, flags, .threads = 1};
+static plumb_status try_open(const void *data, size_t size, plumb_error *error) {
+  plumb_options options = {sizeof options, .threads = 1};
   plumb_model *model = NULL;
   plumb_status status = plumb_model_open_memory(data, size, &options, &model, error);
   assert_int_equal(status == PLUMB_OK, model != NULL);
@@ -34,15 +34,13 @@ static void every_truncation_and_flipped_bit_is_found(void **state) {
   draft *d = *state;
   affine_twice(d);
   write_draft(d);
-  size_t weights = ((const plumb_module_header *)d->file)->weight_offset;
   for (size_t i = 0; i < d->file_size; i++) {
     plumb_error error;
-    assert_int_equal(try_open(d->file, i, 0, &error), PLUMB_INVALID_MODEL);
+    assert_int_equal(try_open(d->file, i, &error), PLUMB_INVALID_MODEL);
     if (i >= 8) assert_says(&error, "is truncated");
     for (int bit = 0; bit < 8; bit++) {
       d->file[i] ^= 1 << bit;
-      uint64_t flags = i < weights ? 0 : PLUMB_OPEN_VERIFY_WEIGHTS;
-      assert_int_equal(try_open(d->file, d->file_size, flags, &error), PLUMB_INVALID_MODEL);
+      assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
       assert_says(&error, i / 4 == 1 ? "is not a Plumb module" : "is damaged");
       d->file[i] ^= 1 << bit;
     }
@@ -58,7 +56,7 @@ static void contents_are_checked_behind_the_checksums(void **state) {
   for (size_t bit = 8 * sizeof(plumb_module_header); bit < 8 * end; bit++) {
     d->file[bit / 8] ^= 1 << bit % 8;
     reseal_module(d->file);
-    plumb_status status = try_open(d->file, d->file_size, 0, NULL);
+    plumb_status status = try_open(d->file, d->file_size, NULL);
     assert_true(status == PLUMB_OK || status == PLUMB_INVALID_MODEL || status == PLUMB_UNSUPPORTED);
     refused += status != PLUMB_OK;
     d->file[bit / 8] ^= 1 << bit % 8;
@@ -92,7 +90,7 @@ static void indices_out_of_range_are_refused(void **state) {
     *cases[i].field = cases[i].value;
     write_draft(d);
     plumb_error error;
-    assert_int_equal(try_open(d->file, d->file_size, 0, &error), PLUMB_INVALID_MODEL);
+    assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
     assert_says(&error, cases[i].part);
     *cases[i].field = before;
   }
@@ -105,7 +103,7 @@ static void a_check_needs_a_sentence(void **state) {
   d->program.message_count = 1;
   write_draft(d);
   plumb_error error;
-  assert_int_equal(try_open(d->file, d->file_size, 0, &error), PLUMB_INVALID_MODEL);
+  assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
   assert_says(&error, "messages");
 }
 
@@ -119,50 +117,8 @@ static void a_view_is_an_offset_and_whole_axes(void **state) {
   for (size_t length = 0; length <= COUNT(view); length++) {
     values[0].view_length = length;
     write_draft(d);
-    assert_int_equal(try_open(d->file, d->file_size, 0, NULL),
+    assert_int_equal(try_open(d->file, d->file_size, NULL),
                      !length || length % 2 ? PLUMB_OK : PLUMB_INVALID_MODEL);
-  }
-}
-
-static void assert_runs_and_close(plumb_model *model) {
-  float y = 0;
-  assert_int_equal(run_floats(model, (float[]){2}, &y, 1, NULL), PLUMB_OK);
-  assert_true(y == 22);
-  plumb_model_close(model);
-}
-
-static void opens_from_any_place(void **state) {
-  draft *d = *state;
-  affine_twice(d);
-  write_draft(d);
-  char path[] = "/tmp/plumb-module-XXXXXX";
-  close(mkstemp(path));
-  plumb_model *model = NULL;
-  plumb_error error;
-  assert_int_equal(plumb_model_open(path, NULL, &model, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "is empty");
-  save(path, "wb", d->file, d->file_size);
-  assert_int_equal(plumb_model_open(path, NULL, &model, &error), PLUMB_OK);
-  assert_runs_and_close(model);
-  save(path, "ab", "gap", 3);
-  save(path, "ab", d->file, d->file_size);
-  for (size_t offset = 0; offset <= d->file_size + 3; offset += d->file_size + 3) {
-    assert_int_equal(plumb_model_open_at(path, offset, NULL, &model, &error), PLUMB_OK);
-    assert_runs_and_close(model);
-  }
-  assert_int_equal(plumb_model_open_at(path, UINT64_MAX, NULL, &model, &error),
-                   PLUMB_INVALID_ARGUMENT);
-  assert_int_equal(plumb_model_open(path, NULL, &model, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "is too long");
-  remove(path);
-  assert_int_equal(plumb_model_open(path, NULL, &model, &error), PLUMB_IO_ERROR);
-  assert_says(&error, path);
-  static _Alignas(64) char memory[4096];
-  for (size_t shift = 0; shift < 64; shift += 7) {
-    memcpy(memory + shift, d->file, d->file_size);
-    assert_int_equal(plumb_model_open_memory(memory + shift, d->file_size, NULL, &model, &error),
-                     PLUMB_OK);
-    assert_runs_and_close(model);
   }
 }
 
@@ -293,7 +249,6 @@ int main(void) {
       DRAFT_TEST(indices_out_of_range_are_refused),
       DRAFT_TEST(a_check_needs_a_sentence),
       DRAFT_TEST(a_view_is_an_offset_and_whole_axes),
-      DRAFT_TEST(opens_from_any_place),
       DRAFT_TEST(first_variant_that_can_run_is_taken),
       cmocka_unit_test(features_agree_with_the_c_compiler),
       DRAFT_TEST(equal_things_are_stored_once),

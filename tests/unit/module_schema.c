@@ -64,7 +64,7 @@ static void reader_gives_back_every_field(void **state) {
   d->description = description;
   write_draft(d);
   plumb_loaded_module module = {0};
-  plumb_module_origin origin = {.memory = {d->file, d->file_size}, .verify_weights = true};
+  plumb_module_origin origin = {.memory = {d->file, d->file_size}};
   assert_int_equal(plumb_module_load(&module, &origin, NULL), PLUMB_OK);
   assert_int_equal(plumb_module_load_programs(&module, 0, NULL), PLUMB_OK);
   assert_int_equal(start_draft((void **)&again), 0);

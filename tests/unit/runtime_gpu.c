@@ -85,6 +85,27 @@ static void copies_may_overlap_and_poison_shows(void **state) {
   plumb_model_close(model);
 }
 
+// The second weight is only read by the program, and no kernel takes it.
+static void the_host_keeps_no_copy_of_the_weights(void **state) {
+  static const int64_t large[1 << 17] = {[1000] = 50};
+  draft *d = *state;
+  static plumb_module_buffer buffers[ARENA + 2];
+  memcpy(buffers, d->program.buffers, (ARENA + 1) * sizeof *buffers);
+  buffers[d->program.buffer_count++] = (plumb_module_buffer){PLUMB_BUFFER_WEIGHT, 1};
+  d->program.buffers = buffers;
+  d->weights[d->description.weight_count++] = (plumb_bytes){large, sizeof large};
+  launch(d, affine, LENGTH, Y, X, compute(d, PLUMB_DO_READ, ARENA + 1, constant(d, 8000)));
+  write_for_gpu(d, (gpu_form){0});
+  ledger book = {0};
+  plumb_allocator allocator = counted_allocator(&book);
+  plumb_model *model = NULL;
+  assert_int_equal(open_on_gpu(d, &allocator, &model, NULL), PLUMB_OK);
+  assert_true(book.held < sizeof large / 2);
+  memset(d->file, 0, d->file_size);
+  assert_true(gives_line(model, NULL, 5, 3, 1 + 50));
+  plumb_model_close(model);
+}
+
 // The first result is whole before the size of the second is read from the device.
 static void a_loop_and_a_size_may_come_from_data(void **state) {
   static const plumb_module_dimension unknown = {-1, -1, "count"};
@@ -293,6 +314,7 @@ int main(void) {
       DRAFT_TEST(arguments_beyond_push_constants_arrive),
       DRAFT_TEST(a_barrier_joins_every_branch),
       DRAFT_TEST(copies_may_overlap_and_poison_shows),
+      DRAFT_TEST(the_host_keeps_no_copy_of_the_weights),
       DRAFT_TEST(a_loop_and_a_size_may_come_from_data),
       DRAFT_TEST(the_callback_sees_values_unless_it_wants_only_times),
       DRAFT_TEST(a_cancelled_context_runs_again),

@@ -7,6 +7,8 @@
 
 static atomic_long *live_objects, *failing_call, *borrowed_bytes;
 
+static const plumb_options mapped = {sizeof mapped, PLUMB_OPEN_MAP};
+
 static void ignore_launch(void *user UNUSED, const plumb_launch_event *event UNUSED) {}
 
 // A recorded run, and a watched one.
@@ -16,7 +18,7 @@ static plumb_status use_device(const char *path, plumb_error *error) {
   plumb_context_options watching = {sizeof watching, PLUMB_RUN_POISON, .on_launch = ignore_launch};
   float x = 1, y = 0, z = 0;
   plumb_tensor input = floats(&x, 1), result = floats(&z, 1);
-  plumb_status status = plumb_model_open(path, NULL, &model, error);
+  plumb_status status = plumb_model_open(path, &mapped, &model, error);
   if (status == PLUMB_OK) status = run_floats(model, &x, &y, 1, error);
   if (status == PLUMB_OK) status = plumb_context_open(model, &watching, &context, error);
   if (status == PLUMB_OK) status = plumb_context_run_into(context, &input, 1, &result, 1, error);
@@ -49,14 +51,14 @@ static void any_call_may_fail_and_nothing_leaks(void **state) {
 }
 
 // A caller's memory need not be whole pages of one mapping.
-static void only_a_files_weights_are_used_in_place(void **state) {
+static void only_a_mapped_files_weights_are_used_in_place(void **state) {
   char path[] = "/tmp/plumb-metal-XXXXXX";
   affine_twice(*state);
   plumb_model *model = gpu_model(*state);
   assert_int_equal(*borrowed_bytes, 0);
   plumb_model_close(model);
   save_draft(*state, path);
-  assert_int_equal(plumb_model_open(path, NULL, &model, NULL), PLUMB_OK);
+  assert_int_equal(plumb_model_open(path, &mapped, &model, NULL), PLUMB_OK);
   assert_int_equal(*borrowed_bytes, sysconf(_SC_PAGESIZE));
   assert_true(gives_line(model, NULL, 5, 9, 4));
   plumb_model_close(model);
@@ -155,7 +157,7 @@ static void a_copy_takes_any_offsets_and_length(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       DRAFT_TEST(any_call_may_fail_and_nothing_leaks),
-      DRAFT_TEST(only_a_files_weights_are_used_in_place),
+      DRAFT_TEST(only_a_mapped_files_weights_are_used_in_place),
       DRAFT_TEST(a_machine_that_cannot_run_it_says_why),
       DRAFT_TEST(a_kernel_that_metal_cannot_take_is_named),
       DRAFT_TEST(a_kernel_that_faults_is_an_error),

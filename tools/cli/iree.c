@@ -116,7 +116,6 @@ static const tool_iree_flag run_flags[] = {
     {"driver", TOOL_TEXT, {{"*", "--device="}}},
     {"task-topology-group-count", TOOL_TEXT, {{"*", "--threads="}}},
     {"list-drivers dump-devices", TOOL_SWITCH, {{"*", "--list_devices="}}},
-    {"module-mode", TOOL_TEXT, {{"preload mmap"}}, "its values are preload and mmap"},
     {"parameters", TOOL_TEXT, {{0}}, no_parameters},
     {0},
 };

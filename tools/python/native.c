@@ -20,17 +20,22 @@ bool native_check(plumb_status status, const plumb_error *error) {
   return status == PLUMB_OK;
 }
 
-// `source` is a path as bytes if `mapped`, and otherwise holds the module.
-static bool open_model(native_function *f, PyObject *source, bool mapped, plumb_options options) {
-  const char *path = mapped ? PyBytes_AsString(source) : NULL;
-  if (mapped ? !path : PyObject_GetBuffer(source, &f->memory, PyBUF_SIMPLE) != 0) return false;
-  options.flags = mapped ? 0 : PLUMB_OPEN_VERIFY_WEIGHTS;
+// `source` is a path as a str, and otherwise holds the module.
+static bool open_model(native_function *f, PyObject *source, const plumb_options *options) {
+  PyObject *encoded = NULL;
+  Py_buffer memory = {0};
+  if (PyUnicode_Check(source) ? !PyUnicode_FSConverter(source, (void *)&encoded)
+                              : PyObject_GetBuffer(source, &memory, PyBUF_SIMPLE) != 0)
+    return false;
+  const char *path = encoded ? PyBytes_AsString(encoded) : NULL;
   plumb_error error;
   PyThreadState *thread = PyEval_SaveThread();
   plumb_status status =
-      mapped ? plumb_model_open(path, &options, &f->model, &error)
-             : plumb_model_open_memory(f->memory.buf, f->memory.len, &options, &f->model, &error);
+      path ? plumb_model_open(path, options, &f->model, &error)
+           : plumb_model_open_memory(memory.buf, memory.len, options, &f->model, &error);
   PyEval_RestoreThread(thread);
+  Py_XDECREF(encoded);
+  PyBuffer_Release(&memory);
   return native_check(status, &error);
 }
 
@@ -46,8 +51,9 @@ static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject
     return NULL;
   if (threads < 0) return PyErr_Format(PyExc_ValueError, "threads cannot be %zd", threads);
   options.threads = threads;
+  options.flags = mapped && PyUnicode_Check(source) ? PLUMB_OPEN_MAP : 0;
   native_function *f = (native_function *)PyType_GenericAlloc(type, 0);
-  if (f && !(open_model(f, source, mapped, options) && native_add_caller(f, function))) Py_CLEAR(f);
+  if (f && !(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
   return (PyObject *)f;
 }
 
@@ -56,7 +62,6 @@ static void close_function(PyObject *self) {
   PyObject *type = (PyObject *)Py_TYPE(self);
   native_close_callers(f);
   plumb_model_close(f->model);
-  PyBuffer_Release(&f->memory);
   PyObject_Free(self);
   Py_DECREF(type);
 }

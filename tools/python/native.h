@@ -12,7 +12,6 @@ typedef struct native_caller native_caller;
 // One function of an open module. The GIL guards `idle`, and nothing else changes.
 typedef struct native_function {
   PyObject ob_base;
-  Py_buffer memory;  // The module's bytes, unless its file is mapped.
   plumb_model *model;
   const plumb_function_info *info;
   native_caller *idle;  // A list with an entry for each call that has ever run at one time.

@@ -11,6 +11,8 @@
 #define FIELD(name) offsetof(tool_run_flags, name)
 const tool_flag tool_run_flag_table[] = {
     {"module", TOOL_LIST, FIELD(modules), "FILE", "the module; - is standard input"},
+    {"module_mode", TOOL_TEXT, FIELD(module_mode), "MODE",
+     "(preload) reads the module into memory, and mmap maps its file"},
     {"device", TOOL_TEXT, FIELD(device), "NAME",
      "(cpu), vulkan, cuda, metal, one such as cuda://1, or auto for GPUs first"},
     {"variant", TOOL_TEXT, FIELD(variant), "NAME", "such as x86-64-v3 (the best that can run)"},
@@ -111,6 +113,15 @@ char *tool_describe_device(const plumb_model_info *info) {
                      *info->device_description ? ": " : "", info->device_description);
 }
 
+static uint64_t mode_flags(const tool_run_flags *flags) {
+  const char *mode = flags->module_mode ? flags->module_mode : "preload";
+  bool is_mapped = strcmp(mode, "mmap") == 0;
+  if (!is_mapped && strcmp(mode, "preload") != 0)
+    tool_fail("--module_mode takes preload or mmap, not '%s'", mode);
+  // A module that the tool holds in its own memory needs no second copy.
+  return is_mapped || flags->compiled.data ? PLUMB_OPEN_MAP : 0;
+}
+
 tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags) {
   if (flags->list_devices) list_devices();
   if (!flags->modules.count) tool_fail("no --module is given; see --help");
@@ -118,7 +129,7 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
     tool_fail("--module is given twice, but a Plumb module stands alone");
   tool_session session = {.flags = flags, .module = flags->modules.items[0]};
   plumb_options options = {.size = sizeof options,
-                           .flags = open_flags,
+                           .flags = open_flags | mode_flags(flags),
                            .variant = flags->variant,
                            .threads = (size_t)flags->threads,
                            .pipeline_cache = flags->pipeline_cache};

@@ -11,7 +11,7 @@
 
 typedef struct tool_run_flags {
   tool_list modules, inputs;
-  const char *device, *variant, *function, *pipeline_cache;
+  const char *module_mode, *device, *variant, *function, *pipeline_cache;
   int64_t threads;
   bool serialize, print_statistics, list_devices;
   tool_bytes compiled;  // Not a flag: if set, it is the module, and `modules` only names it.

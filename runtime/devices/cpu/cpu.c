@@ -10,7 +10,7 @@ typedef struct cpu_executable {
   plumb_executable base;
   plumb_mapping image;
   plumb_cpu_kernel **kernels;
-  plumb_pool *pool, *own_pool;
+  plumb_pool *pool;
 } cpu_executable;
 
 // The bytes that items [begin, end) of a built-in kernel cover.
@@ -50,15 +50,6 @@ static bool supports(const plumb_module_variant *variant, plumb_error *why) {
 
 static plumb_status find(plumb_choice *choice, plumb_error *why) {
   return supports(choice->variant, why) ? PLUMB_OK : PLUMB_UNSUPPORTED;
-}
-
-static plumb_status find_pool(cpu_executable *cpu, const plumb_options *options,
-                              plumb_error *error) {
-  plumb_pool_options own = {sizeof own, options->threads, options->allocator};
-  plumb_status status = options->pool ? PLUMB_OK : plumb_pool_open(&own, &cpu->own_pool, error);
-  cpu->pool = options->pool ? options->pool : cpu->own_pool;
-  cpu->base.threads = plumb_pool_threads(cpu->pool);
-  return status;
 }
 
 // The code itself is not summed, since a debugger's breakpoints change it.
@@ -103,13 +94,13 @@ static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *er
   for (size_t i = 0; i < variant->kernel_count; i++)
     cpu->kernels[PLUMB_BUILT_IN_KERNELS + i] =
         (plumb_cpu_kernel *)(code + variant->kernels[i].entry);
-  return find_pool(cpu, choice->options, error);
+  cpu->pool = choice->options->pool;
+  cpu->base.threads = plumb_pool_threads(cpu->pool);
+  return PLUMB_OK;
 }
 
 static void unload(plumb_executable *executable) {
-  cpu_executable *cpu = (cpu_executable *)executable;
-  plumb_pool_close(cpu->own_pool);
-  plumb_os_unmap(&cpu->image);
+  plumb_os_unmap(&((cpu_executable *)executable)->image);
 }
 
 static plumb_status run(const plumb_executable *executable, const plumb_batch *batch,

@@ -45,6 +45,10 @@ static inline bool plumb_seat_has_work(const plumb_seat *seat) {
 // Runs the batch, on the calling thread and any others that are free.
 void plumb_pool_run(plumb_pool *pool, plumb_cpu_kernel *const *kernels, const plumb_batch *batch);
 
+// Calls `task` on up to `most` threads at once, and returns when every call has. A busy pool makes
+// the calls one after another, so none may wait for another.
+void plumb_pool_call(plumb_pool *pool, size_t most, void (*task)(void *), void *argument);
+
 // Works until no seat has anything left to claim.
 void plumb_pool_work(plumb_pool *pool, size_t seat);
 // Waits for work at this seat and does it, until the seat is dismissed.

@@ -173,3 +173,28 @@ void plumb_pool_run(plumb_pool *pool, plumb_cpu_kernel *const *kernels, const pl
     run_alone(kernels, batch, (range){first, batch->step_count}, 0);
   else run_together(pool, kernels, batch, first);
 }
+
+typedef struct bound_task {
+  void (*function)(void *);
+  void *argument;
+} bound_task;
+
+static PLUMB_KERNEL_CALL void task_kernel(void *const *pointers, const int64_t *integers,
+                                          int64_t begin, int64_t end, void *scratch) {
+  (void)integers, (void)scratch;
+  const bound_task *task = pointers[0];
+  for (; begin < end; begin++) task->function(task->argument);
+}
+
+// The task runs as a batch of one step, with a work item for each thread.
+void plumb_pool_call(plumb_pool *pool, size_t most, void (*task)(void *), void *argument) {
+  static const atomic_bool never = false;
+  plumb_step step = {.work = (int64_t)least(most, pool->threads)};
+  plumb_batch batch = {.steps = &step,
+                       .step_count = 1,
+                       .pointers = (void *[]){&(bound_task){task, argument}},
+                       .integers = &(int64_t){0},
+                       .scratch = &(char){0},
+                       .cancelled = &never};
+  plumb_pool_run(pool, (plumb_cpu_kernel *[]){task_kernel}, &batch);
+}

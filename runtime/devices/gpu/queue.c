@@ -107,17 +107,26 @@ static plumb_status hold(plumb_queue *q, plumb_place *place, uint64_t size, cons
   return status;
 }
 
+// The host keeps no copy of the weights, so those come from the device too.
+static plumb_gpu_span locate(const plumb_queue *q, plumb_address address) {
+  int64_t length = address.end - address.begin;
+  if (address.place < q->at.weights) {
+    const plumb_gpu_site *site = plumb_gpu_site_of(q, address.place);
+    return plumb_gpu_bytes(site->memory, site->offset + address.begin, length);
+  }
+  uint32_t weight = (uint32_t)(address.place - q->at.weights);
+  const plumb_gpu_shelf *shelf = plumb_gpu_find_shelf(q->gpu, &weight, 1);
+  return plumb_gpu_bytes(&shelf->memory, shelf->offsets[weight] + address.begin, length);
+}
+
 static plumb_status fetch(plumb_queue *q, plumb_address from, void *to, plumb_error *error) {
   const plumb_place *place = from.place;
-  int64_t length = from.end - from.begin;
-  if (place >= q->at.weights || (place < q->at.results && !place->on_device)) {
-    memcpy(to, place->data + from.begin, (size_t)length);
+  if (place < q->at.results && !place->on_device) {
+    memcpy(to, place->data + from.begin, (size_t)(from.end - from.begin));
     return PLUMB_OK;
   }
-  const plumb_gpu_site *site = plumb_gpu_site_of(q, place);
   plumb_gpu_enter(q->gpu);
-  plumb_status status = transfer(
-      q, plumb_gpu_bytes(site->memory, site->offset + from.begin, length), NULL, to, error);
+  plumb_status status = transfer(q, locate(q, from), NULL, to, error);
   plumb_gpu_leave(q->gpu);
   return status;
 }

@@ -65,7 +65,8 @@ static void shelve_program(plumb_gpu *gpu, const plumb_module_description *conte
   for (size_t i = 0; i < program->launch_count; i++)
     shelve_launch(gpu, contents, program, &program->launches[i]);
   for (size_t i = 0; i < program->instruction_count; i++) {
-    if (program->instructions[i].opcode != PLUMB_DO_COPY) continue;
+    uint32_t opcode = program->instructions[i].opcode;
+    if (opcode != PLUMB_DO_COPY && opcode != PLUMB_DO_READ) continue;
     const plumb_module_buffer *from = &program->buffers[program->instructions[i].b];
     if (from->kind == PLUMB_BUFFER_WEIGHT) shelve(gpu, contents, &from->index, 1);
   }

@@ -76,12 +76,20 @@ static plumb_bytes sound_data(plumb_mapping file) {
   return *checksum == plumb_checksum_of(data.data, data.size) ? data : (plumb_bytes){0};
 }
 
+static plumb_mapping map_if_readable(const char *path) {
+  plumb_mapping mapping = {0};
+  plumb_file file;
+  if (plumb_os_open_file(path, &file, NULL) != PLUMB_OK) return mapping;
+  (void)plumb_os_map_file(&file, &mapping, NULL);
+  plumb_os_close_file(&file);
+  return mapping;
+}
+
 VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path) {
   char *kept = plumb_pile_take(&v->base.pile, strlen(path) + 1, 1);
   if (!kept) return VK_ERROR_OUT_OF_HOST_MEMORY;
   v->cache_path = memcpy(kept, path, strlen(path) + 1);
-  plumb_mapping file = {0};
-  (void)plumb_os_map_file(path, &file, NULL);  // Without one, the cache starts empty.
+  plumb_mapping file = map_if_readable(path);  // Without one, the cache starts empty.
   plumb_bytes data = sound_data(file);
   v->cache_size = data.size;
   VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,

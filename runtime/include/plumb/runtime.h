@@ -118,8 +118,8 @@ typedef struct plumb_allocator {
   void *user;
 } plumb_allocator;
 
-// Threads that any number of models can share. They help one run at a time: a run that finds them
-// busy, or that is in the child of a fork, proceeds on its caller's thread. Results are the same.
+// Threads that any number of models can share. They help one run or open at a time: one that finds
+// them busy, or is in the child of a fork, proceeds on its caller's thread. Results are the same.
 typedef struct plumb_pool plumb_pool;
 
 typedef struct plumb_pool_options {
@@ -160,8 +160,13 @@ typedef struct plumb_kernels plumb_kernels;
 
 // Bits of plumb_options.flags.
 enum {
-  // Read all the weights and compare their checksum. Every other byte is summed at every open.
+  // With PLUMB_OPEN_MAP, read all the weights once and compare their checksum. Without it they are
+  // always verified, and every other byte is verified at every open.
   PLUMB_OPEN_VERIFY_WEIGHTS = 1,
+  // Use the module where it lies, and trust its weights: a file is mapped, and memory is borrowed.
+  // That opens at once, and processes share the weights, but the bytes must not change until the
+  // model is closed. A module that does not start at a multiple of 64 is copied all the same.
+  PLUMB_OPEN_MAP = 2,
 };
 
 typedef struct plumb_options {
@@ -182,15 +187,15 @@ typedef struct plumb_options {
   const plumb_kernels *kernels;
 } plumb_options;
 
-// Maps the file, which must not be changed in place until the model is closed.
+// Reads the module into the model's own memory and verifies all of it, on the threads of the pool.
+// The file may then be changed or removed. On a GPU the host's copy of the weights is freed again.
 PLUMB_API plumb_status plumb_model_open(const char *path, const plumb_options *options,
                                         plumb_model **out, plumb_error *error);
 // The same for a module that starts `offset` bytes into a file. Anything may follow it.
 PLUMB_API plumb_status plumb_model_open_at(const char *path, uint64_t offset,
                                            const plumb_options *options, plumb_model **out,
                                            plumb_error *error);
-// Borrows `data` until the model is closed. Any alignment works, but a module that does not start
-// at a multiple of 64, in memory or in its file, has its weights copied.
+// The same for a module in memory, at any alignment. `data` may be freed when the call returns.
 PLUMB_API plumb_status plumb_model_open_memory(const void *data, size_t size,
                                                const plumb_options *options, plumb_model **out,
                                                plumb_error *error);

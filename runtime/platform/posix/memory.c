@@ -1,12 +1,7 @@
-// memory.c: allocation and mappings on POSIX systems.
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
+// memory.c: allocation and executable pages on POSIX systems.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include <libkern/OSCacheControl.h>
@@ -17,13 +12,6 @@
 #include "support/heap.h"
 
 enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = HUGE_PAGE / 2 };
-
-// To lend the pages of a private mapping to a GPU, macOS may first copy them.
-#ifdef __APPLE__
-enum { FILE_SHARING = MAP_SHARED };
-#else
-enum { FILE_SHARING = MAP_PRIVATE };
-#endif
 
 size_t plumb_os_page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
@@ -62,41 +50,14 @@ void plumb_os_release(void *memory, size_t size) {
   else free(memory);
 }
 
-static plumb_status cannot_read(const char *path, const char *cause, plumb_error *error) {
-  return plumb_fail(error, PLUMB_IO_ERROR, "cannot read %s: %s", path, cause);
-}
-
-static plumb_status map_open_file(int file, const char *path, plumb_mapping *out,
-                                  plumb_error *error) {
-  struct stat facts;
-  if (fstat(file, &facts)) return cannot_read(path, strerror(errno), error);
-  if (S_ISDIR(facts.st_mode)) return cannot_read(path, "it is a folder", error);
-  if (!S_ISREG(facts.st_mode)) return cannot_read(path, "it is not a regular file", error);
-  if (!facts.st_size) return PLUMB_OK;
-  void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, FILE_SHARING, file, 0);
-  if (data == MAP_FAILED && errno == ENOMEM)
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to map %s", path);
-  if (data == MAP_FAILED) return cannot_read(path, strerror(errno), error);
-  *out = (plumb_mapping){data, (size_t)facts.st_size};
-  return PLUMB_OK;
-}
-
-plumb_status plumb_os_map_file(const char *path, plumb_mapping *out, plumb_error *error) {
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe would wait for a writer.
-  if (file < 0) return cannot_read(path, strerror(errno), error);
-  plumb_status status = map_open_file(file, path, out, error);
-  close(file);
-  return status;
-}
-
-void plumb_os_replace_file(const char *path, const void *data, size_t size) {
-  struct stat facts;
-  if (!stat(path, &facts) && !S_ISREG(facts.st_mode)) return;
-  char draft[PATH_MAX];
-  int file = snprintf(draft, sizeof draft, "%s.XXXXXX", path) < PATH_MAX ? mkstemp(draft) : -1;
-  if (file < 0) return;
-  bool whole = write(file, data, size) == (ssize_t)size;
-  if (close(file) || !whole || rename(draft, path)) unlink(draft);
+// Where memory is not on huge pages, this takes a third off the time to read a file into it.
+void plumb_os_prefault(void *memory, size_t size) {
+#ifdef MADV_POPULATE_WRITE
+  size_t into_page = (uintptr_t)memory % plumb_os_page_bytes();
+  madvise((char *)memory - into_page, into_page + size, MADV_POPULATE_WRITE);
+#else
+  (void)memory, (void)size;
+#endif
 }
 
 #if defined(__APPLE__) && defined(__aarch64__)

@@ -1,6 +1,5 @@
-// memory.c: allocation and mappings on Windows.
+// memory.c: allocation and executable pages on Windows.
 #include <malloc.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "platform/windows/text.h"
@@ -14,58 +13,7 @@ void plumb_os_release(void *memory, size_t size) {
   _aligned_free(memory);
 }
 
-static plumb_status cannot_read(const char *path, plumb_error *error) {
-  DWORD code = GetLastError();
-  plumb_error_set(error, "cannot read %s: ", path);
-  plumb_error_append_cause(error, code);
-  return PLUMB_IO_ERROR;
-}
-
-static plumb_status map_open_file(HANDLE file, const char *path, plumb_mapping *out,
-                                  plumb_error *error) {
-  BY_HANDLE_FILE_INFORMATION facts;
-  if (GetFileType(file) != FILE_TYPE_DISK)
-    return plumb_fail(error, PLUMB_IO_ERROR, "cannot read %s: it is not a regular file", path);
-  if (!GetFileInformationByHandle(file, &facts)) return cannot_read(path, error);
-  if (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY)
-    return plumb_fail(error, PLUMB_IO_ERROR, "cannot read %s: it is a folder", path);
-  size_t size = (size_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
-  if (!size) return PLUMB_OK;
-  HANDLE section = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-  if (!section) return cannot_read(path, error);
-  void *data = MapViewOfFile(section, FILE_MAP_READ, 0, 0, size);
-  plumb_status status = data ? PLUMB_OK : cannot_read(path, error);
-  if (data) *out = (plumb_mapping){data, size};
-  CloseHandle(section);
-  return status;
-}
-
-plumb_status plumb_os_map_file(const char *path, plumb_mapping *out, plumb_error *error) {
-  plumb_wide_path wide;
-  if (!plumb_widen_path(path, &wide)) return cannot_read(path, error);
-  // The last flag lets a folder open, so that it can be called one.
-  HANDLE file = CreateFileW(wide.text, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, NULL,
-                            OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
-  if (file == INVALID_HANDLE_VALUE) return cannot_read(path, error);
-  plumb_status status = map_open_file(file, path, out, error);
-  CloseHandle(file);
-  return status;
-}
-
-void plumb_os_replace_file(const char *path, const void *data, size_t size) {
-  plumb_wide_path wide, draft;
-  char name[ARRAYSIZE(draft.text)];
-  size_t length = (size_t)snprintf(name, sizeof name, "%s.%lu", path, GetCurrentThreadId());
-  if (length >= sizeof name || !plumb_widen_path(name, &draft) || !plumb_widen_path(path, &wide))
-    return;
-  HANDLE file = CreateFileW(draft.text, GENERIC_WRITE, 0, NULL, CREATE_NEW, 0, NULL);
-  if (file == INVALID_HANDLE_VALUE) return;
-  DWORD written = 0;
-  bool whole = WriteFile(file, data, (DWORD)size, &written, NULL) && written == size;
-  if (!CloseHandle(file) || !whole ||
-      !MoveFileExW(draft.text, wide.text, MOVEFILE_REPLACE_EXISTING))
-    DeleteFileW(draft.text);
-}
+void plumb_os_prefault(void *memory, size_t size) { (void)memory, (void)size; }
 
 size_t plumb_os_page_bytes(void) {
   SYSTEM_INFO system;

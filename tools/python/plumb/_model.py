@@ -4,17 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from . import _native
-from ._errors import Error, InputError
+from ._errors import InputError
 from ._tensors import Array, TensorInfo, convert, describe
 
 Bytes = bytes | bytearray | memoryview
 FilePath = str | os.PathLike[str]
-
-_ALIGNMENT = 64  # Of a module whose weights the runtime uses in place.
 
 
 class Model:
@@ -101,25 +98,7 @@ def load(
     `threads` defaults to the physical cores, and `function` to the module's first.
     With `mmap` a file is mapped and its weights are not verified. It must then stay as it is.
     """
-    choices = (device, variant, threads or 0, function)
-    if isinstance(module, Bytes):
-        memory = _aligned(memoryview(module).nbytes)
-        memory[:] = np.frombuffer(module, np.uint8)
-        return Model(_native.Function(memory, False, *choices))
-    if mmap:
-        return Model(_native.Function(os.fsencode(module), True, *choices))
-    try:
-        return Model(_native.Function(_read(module), False, *choices))
-    except Error as error:
-        raise Error(str(error).replace("the module in memory", os.fsdecode(module))) from None
-
-
-def _aligned(size: int) -> NDArray[np.uint8]:
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
-
-
-def _read(path: FilePath) -> NDArray[np.uint8]:
-    with open(os.fspath(path), "rb") as file:
-        memory = _aligned(os.fstat(file.fileno()).st_size)
-        return memory[: file.readinto(memory.data)]
+    if not isinstance(module, Bytes):
+        module = os.fsdecode(module)
+        open(module, "rb").close()  # A file that cannot be read raises Python's own OSError.
+    return Model(_native.Function(module, mmap, device, variant, threads or 0, function))

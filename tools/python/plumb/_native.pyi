@@ -22,14 +22,14 @@ class _Description(TypedDict):
 class Function:
     def __new__(
         cls,
-        source: bytes | NDArray[np.uint8],
+        source: str | bytes | bytearray | memoryview,
         mapped: bool,
         device: str | None,
         variant: str | None,
         threads: int,
         function: str | None,
     ) -> Function:
-        """Maps the file that `source` names, or else borrows and verifies the module in it."""
+        """`source` is the module, or as a str its path. `mapped` applies only to a path."""
 
     def describe(self) -> _Description: ...
     def run(
