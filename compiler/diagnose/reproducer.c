@@ -187,9 +187,8 @@ static plumb_reproducer find_reproducer(plumb_inquiry *q) {
   plumb_model_format format = plumb_detect_format(b, q->source.model);
   if (format != PLUMB_FORMAT_ONNX && format != PLUMB_FORMAT_TORCH_ONNX)
     return none_since(q, "only ONNX models can be cut");
-  onnx_model *model = format == PLUMB_FORMAT_ONNX
-                          ? plumb_read_onnx(b, q->source.model, q->source.base_folder)
-                          : plumb_read_torch_onnx(b, q->source.model);
+  onnx_model *model = format == PLUMB_FORMAT_ONNX ? plumb_read_onnx(b, &q->source)
+                                                  : plumb_read_torch_onnx(b, q->source.model);
   const onnx_graph *whole = model->entries.items[0];
   for (size_t i = 1; i < model->entries.count; i++)
     if (strcmp(model->entries.items[i]->name, plumb_get_string(q->function, "label")) == 0)

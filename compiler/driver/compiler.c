@@ -25,10 +25,11 @@ plumb_import_request plumb_open_source(plumb_builder *b, const plumb_source *sou
   if (!source->path) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "the source has no path and no data");
   int error = plumb_read_file(b->arena, source->path, &request.model.data, &request.model.size);
   if (error) plumb_stop(b, PLUMB_IO_ERROR, "cannot be read: %s", strerror(error));
+  if (request.base_folder) return request;
   const char *slash = strrchr(source->path, '/');
-  if (!request.base_folder)
-    request.base_folder =
-        slash ? plumb_arena_copy(b->arena, source->path, (size_t)(slash - source->path) + 1) : ".";
+  request.model_path = source->path;
+  request.base_folder =
+      slash ? plumb_arena_copy(b->arena, source->path, (size_t)(slash - source->path) + 1) : ".";
   return request;
 }
 

@@ -12,8 +12,7 @@ plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *reques
   b->budget.source_bytes = decoded.model.size;
   switch (plumb_detect_format(b, decoded.model)) {
     case PLUMB_FORMAT_ONNX:
-      return plumb_lower_onnx(b, plumb_read_onnx(b, decoded.model, request->base_folder),
-                              request->options);
+      return plumb_lower_onnx(b, plumb_read_onnx(b, &decoded), request->options);
     case PLUMB_FORMAT_TORCH_ONNX:
       return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request->options);
     case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &decoded);

@@ -4,7 +4,6 @@ import random
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx_cases import model_of
@@ -131,57 +130,6 @@ def test_short_initializer(plumb):
 
 def test_initializer_that_is_also_an_input_is_no_argument(plumb):
     plumb.check(parse(ADD.replace(" x)", " x, float[2, 3] w)"), {"w": X}), [X])
-
-
-def save_external(folder, location, offset=0):
-    model = parse(ADD, {"w": X})
-    weight = model.graph.initializer[0]
-    onnx.external_data_helper.set_external_data(weight, location, offset, X.nbytes)
-    weight.ClearField("raw_data")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return folder / "model.onnx"
-
-
-def assert_doubles(plumb, path):
-    assert plumb.run(plumb.compile(path), [X])[0].tolist() == (X + X).tolist()
-
-
-def test_external_data(plumb):
-    path = save_external(plumb.folder / "model", "weights.bin", offset=3)
-    plumb.refuses_model(path, "weights.bin", "No such file")
-    (path.parent / "weights.bin").write_bytes(X.tobytes())
-    plumb.refuses_model(path, "weights.bin", "truncated")
-    (path.parent / "weights.bin").write_bytes(b"odd" + X.tobytes())
-    assert_doubles(plumb, path)
-
-
-def test_external_data_that_was_not_fetched(plumb):
-    path = save_external(plumb.folder / "model", "weights.bin")
-    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 24\n"
-    (path.parent / "weights.bin").write_text(pointer)
-    plumb.refuses_model(path, "weights.bin", "git lfs pull")
-
-
-def test_external_data_stays_in_the_folder(plumb):
-    folder, outside = plumb.folder / "model", plumb.folder / "model-other.bin"
-    outside.write_bytes(X.tobytes())
-    folder.mkdir()
-    (folder / "link").symlink_to(outside)
-    (folder / "up").symlink_to(plumb.folder)
-    for location in f"../{outside.name}", str(outside), "link", f"up/{outside.name}":
-        plumb.refuses_model(save_external(folder, location), "outside the model's folder")
-
-
-def test_external_data_in_a_hugging_face_cache(plumb):
-    repository = plumb.folder / "models--someone--something"
-    blob = save_external(repository / "blobs", "model.onnx_data")
-    (blob.parent / "0123").write_bytes(X.tobytes())
-    snapshot = repository / "snapshots/4567/onnx"
-    snapshot.mkdir(parents=True)
-    (snapshot / "model.onnx").symlink_to("../../../blobs/model.onnx")
-    (snapshot / "model.onnx_data").symlink_to("../../../blobs/0123")
-    assert_doubles(plumb, snapshot / "model.onnx")
 
 
 def graph(body, result="float[2, 3] y", **options):

@@ -220,13 +220,14 @@ static void read_metadata(plumb_builder *b, const Onnx__ModelProto *proto, onnx_
     add_property(b, model, proto->metadata_props[i]->key, proto->metadata_props[i]->value);
 }
 
-onnx_model *plumb_read_onnx(plumb_builder *b, plumb_bytes file, const char *folder) {
-  const Onnx__ModelProto *proto = plumb_unpack_onnx(b, file);
+onnx_model *plumb_read_onnx(plumb_builder *b, const plumb_import_request *request) {
+  const Onnx__ModelProto *proto = plumb_unpack_onnx(b, request->model);
   if (!proto->graph)
     plumb_refuse(b, "the file has no graph: it is truncated, or not an ONNX model");
   if (!proto->n_opset_import)
     plumb_refuse(b, "the model imports no operator set: it is truncated, or older than ONNX 1.0");
-  reader r = {b, {folder, {.arena = b->arena}}, proto->n_opset_import, proto->opset_import};
+  onnx_weight_files files = {request->base_folder, request->model_path, {.arena = b->arena}};
+  reader r = {b, files, proto->n_opset_import, proto->opset_import};
   onnx_model *model = PLUMB_NEW(b->arena, onnx_model, 1);
   model->functions.arena = b->arena;
   PLUMB_PUSH(b->arena, model->entries, read_graph(&r, proto->graph));

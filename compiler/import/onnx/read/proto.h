@@ -17,7 +17,7 @@ void *plumb_unpack_part(plumb_builder *b, const ProtobufCMessageDescriptor *type
 
 // The files of external weights, each mapped once.
 typedef struct onnx_weight_files {
-  const char *folder;  // NULL if there can be none.
+  const char *folder, *model_path;  // As in plumb_import_request.
   plumb_table by_location;
 } onnx_weight_files;
 

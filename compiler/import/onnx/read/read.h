@@ -2,10 +2,10 @@
 #ifndef PLUMB_IMPORT_ONNX_READ_READ_H
 #define PLUMB_IMPORT_ONNX_READ_READ_H
 
+#include "import/import.h"
 #include "import/onnx/graph.h"
 
-// `folder` holds any external weights. It is NULL if there can be none.
-onnx_model *plumb_read_onnx(plumb_builder *b, plumb_bytes file, const char *folder);
+onnx_model *plumb_read_onnx(plumb_builder *b, const plumb_import_request *request);
 onnx_model *plumb_read_torch_onnx(plumb_builder *b, plumb_bytes text);
 
 #endif
