@@ -166,6 +166,7 @@ int main(int argc, char **argv) {
     run.compiled = tool_read_file(run.modules.items[0]);  // It is opened twice.
   }
   tool_session session = tool_session_open(&run, PLUMB_OPEN_VERIFY_WEIGHTS);
+  if (!options.target) options.target = plumb_model_describe(session.model)->device;
   tool_run_flags other_threads = run;
   tool_session rethreaded = open_rethreaded(&session, &other_threads);
   tool_binding inputs = tool_bind_inputs(run.inputs, session.function);

@@ -19,7 +19,7 @@ void plumb_read_sized(plumb_builder *b, const char *name, const void *given, voi
 }
 
 typedef struct choice {
-  const char *flag;
+  const char *subject;                      // The flag, or whatever else has these values.
   const char *names[PLUMB_EMIT_COUNT + 1];  // Its values, up to a NULL.
 } choice;
 
@@ -30,14 +30,27 @@ static const choice emits = {"emit",
                              {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
                               "msl", "module", "object", "standalone"}};
 
-static size_t choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
-  plumb_text known = {.arena = b->arena};
-  for (size_t i = 0; among->names[i]; i++) {
+static const char default_cuda_arch[] = "sm_80";
+
+// The value's index, or -1.
+static int find(const choice *among, const char *name, size_t length) {
+  for (int i = 0; among->names[i]; i++)
     if (strlen(among->names[i]) == length && memcmp(among->names[i], name, length) == 0) return i;
-    plumb_print(&known, "%s%s", i ? ", " : "", among->names[i]);
-  }
-  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--%s cannot be '%.*s'; its values are: %s", among->flag,
-             (int)length, name, plumb_string(&known));
+  return -1;
+}
+
+static const char *list_values(plumb_builder *b, const choice *among) {
+  plumb_text list = {.arena = b->arena};
+  for (size_t i = 0; among->names[i]; i++)
+    plumb_print(&list, "%s%s", i ? ", " : "", among->names[i]);
+  return plumb_string(&list);
+}
+
+static int choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
+  int index = find(among, name, length);
+  if (index >= 0) return index;
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--%s cannot be '%.*s'; its values are: %s", among->subject,
+             (int)length, name, list_values(b, among));
 }
 
 static const char *or_default(const char *value, const char *otherwise) {
@@ -79,6 +92,51 @@ static void read_targets(plumb_builder *b, plumb_settings *settings) {
   if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_METAL))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "Metal's kernels never pass through LLVM; use --emit=msl");
+}
+
+// The values of --precision that change each target's code.
+static const choice precisions_of[PLUMB_TARGET_COUNT] = {
+    [PLUMB_TARGET_CPU] = {"a CPU", {"strict", "bf16"}},
+    [PLUMB_TARGET_CUDA] = {"CUDA", {"strict", "tf32", "f16", "bf16"}},
+    [PLUMB_TARGET_VULKAN] = {"Vulkan", {"strict"}},
+    [PLUMB_TARGET_METAL] = {"Metal", {"strict"}},
+};
+
+// A precision is a permission, so in a module for several targets one of them must use it.
+static void read_precision(plumb_builder *b, plumb_settings *settings) {
+  plumb_compile_options *o = &settings->options;
+  o->precision = or_default(o->precision, "strict");
+  (void)choose(b, &precisions, o->precision, strlen(o->precision));
+  plumb_text offer = {.arena = b->arena};
+  for (size_t i = 0; i < settings->target_count; i++) {
+    const choice *taken = &precisions_of[settings->targets[i]];
+    if (find(taken, o->precision, strlen(o->precision)) >= 0) return;
+    plumb_print(&offer, "; the values for %s are: %s", taken->subject, list_values(b, taken));
+  }
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--precision=%s does nothing for --target=%s%s",
+             o->precision, o->target, plumb_string(&offer));
+}
+
+// An option for a target that was not chosen most often means that --target was forgotten.
+static void refuse_unused_options(plumb_builder *b, const plumb_settings *settings) {
+  const plumb_compile_options *o = &settings->options;
+  // Scripts give --cpu=host whatever the target, and it asks for nothing but this machine.
+  const char *cpu = strcmp(or_default(o->cpu, ""), "host") == 0 ? NULL : o->cpu;
+  const struct {
+    plumb_target target;
+    const char *flag, *value, *default_value;
+  } options[] = {{PLUMB_TARGET_CPU, "cpu", cpu, "portable"},
+                 {PLUMB_TARGET_CPU, "cpu-features", o->cpu_features, ""},
+                 {PLUMB_TARGET_CUDA, "cuda-arch", o->cuda_arch, default_cuda_arch},
+                 {PLUMB_TARGET_VULKAN, "vulkan-features", o->vulkan_features, "default"}};
+  for (size_t i = 0; i < PLUMB_COUNT(options); i++) {
+    const char *value = or_default(options[i].value, options[i].default_value);
+    if (has_target(settings, options[i].target) || strcmp(value, options[i].default_value) == 0)
+      continue;
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--%s=%s does nothing for --target=%s; add %s to the targets, or leave the flag out",
+               options[i].flag, value, o->target, targets.names[options[i].target]);
+  }
 }
 
 static int read_cuda_arch(plumb_builder *b, const char *name) {
@@ -133,15 +191,15 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   o->emit = or_default(o->emit, "module");
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
   read_targets(b, &settings);
-  settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, "sm_80"));
+  settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, default_cuda_arch));
   o->vulkan_features = or_default(o->vulkan_features, "default");
   settings.is_vulkan_baseline =
       choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
-  o->precision = or_default(o->precision, "strict");
-  (void)choose(b, &precisions, o->precision, strlen(o->precision));
+  read_precision(b, &settings);
   const char *fault = plumb_choose_machines(b->arena, o->cpu, o->cpu_features, o->triple,
                                             &settings.machines, &settings.machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
+  refuse_unused_options(b, &settings);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
   if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
   return settings;

@@ -47,6 +47,7 @@ def test_spellings_mean_the_same(plumb, compiled, flags):
     ("flags", "words"),
     [
         (["--expected_ouput=f32=1"], ["--expected_ouput", "did you mean --expected_output?"]),
+        (["--module_mode=map"], ["--module_mode", "preload or mmap"]),
         (["--threads=two"], ["--threads", "'two'"]),
         (["--threads=-1"], ["--threads", "'-1'"]),
         (["--threads"], ["--threads needs a value"]),
@@ -184,6 +185,14 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
         ("--target=cpu,cuda --cuda-arch=sm_9999999999999999999999", ["--cuda-arch"]),
         ("--target=vulkan --vulkan-features=all", ["'all'", "baseline"]),
         ("--precision=f8", ["'f8'", "bf16"]),
+        ("--precision=f16", ["--precision=f16", "for a CPU are: strict, bf16"]),
+        ("--precision=tf32 --target=cpu,vulkan", ["CPU are: strict, bf16", "Vulkan are: strict"]),
+        ("--precision=bf16 --target=metal", ["--precision=bf16", "Metal are: strict"]),
+        ("--cuda-arch=sm_90", ["--cuda-arch=sm_90 does nothing", "add cuda"]),
+        ("--target=metal --vulkan-features=baseline", ["--vulkan-features", "add vulkan"]),
+        ("--target=cuda --triple=x86_64 --cpu=x86-64-v3", ["--cpu=x86-64-v3", "add cpu"]),
+        ("--target=cuda --triple=x86_64 --cpu-features=+avx2", ["--cpu-features", "add cpu"]),
+        ("--name=digits", ["--name", "--emit=object"]),
         ("--dim=n=99999999999999999999", ["--dim", "2^40"]),
         ("--input-shape=x=2x3", ["rank 1"]),
         ("--input-shape=x=2 --dim=n=3", ["already 2"]),
@@ -194,3 +203,22 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
 def test_bad_compile_flags_are_named(plumb, flags, words):
     source, given = plumb.save(parse(NEGATE)), flagfile(plumb, flags.split())
     assert_refusal(plumb.call("compile", source, given, "-o", "m.o"), *words)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--target=cpu,cuda --precision=f16",
+        "--target=vulkan,cpu --precision=bf16",
+        "--target=metal --precision=strict --cpu=host --cuda-arch=sm_80 --vulkan-features=default",
+    ],
+)
+def test_a_flag_may_serve_only_some_targets_or_state_a_default(plumb, flags):
+    assert plumb.compile(parse(NEGATE), *flags.split()).stat().st_size
+
+
+def test_diagnose_takes_the_target_from_the_module(plumb):
+    source = plumb.save(parse(NEGATE))
+    module = plumb.compile(source, "--target=cuda", "--precision=f16")
+    flags = f"--module={module}", "--precision=f16", "--input=2xf32=1 2"
+    assert "match" in plumb.succeed("diagnose", source, *flags)
