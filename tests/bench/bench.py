@@ -24,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 from peers import PEERS, Peer, numbered
-from results import PLUMB, Figures, Result, chart, print_costs, print_speeds
+from results import MAPPED, PLUMB, Figures, Result, chart, print_costs, print_speeds
 
 ROOT = Path(__file__).resolve().parents[2]
 FLOATS = "resnet50 mobilenetv2 minilm bert-base albert vit-base distilgpt2 whisper-encoder"
@@ -104,16 +104,18 @@ def time_plumb(run_flags: list[str], seconds: float, tools: Path) -> tuple[float
 def race(case: Path, module: Path, threads: int, options: argparse.Namespace) -> dict[str, Figures]:
     run_flags = [f"--module={module}", f"--threads={threads}", *options.run_flag]
     run_flags += [f"--input=@{path}" for path in numbered(case, "input")]
+    mapped_flags = [*run_flags, "--module_mode=mmap"]
     check(case, run_flags, options)
     names = [name for name, (_, file, _) in PEERS.items() if (case / file).exists()]
     settings = {}
     if options.avx2:
         names, settings = ["OpenVINO"], {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    figures = {name: Figures() for name in [PLUMB, *names]}
+    figures = {name: Figures() for name in [PLUMB, MAPPED, *names]}
     with ExitStack() as stack:
         peers = [stack.enter_context(closing(Peer(n, case, threads, settings))) for n in names]
         for _ in range(options.rounds):
             figures[PLUMB].note(*time_plumb(run_flags, options.seconds, options.tools))
+            figures[MAPPED].note(*time_plumb(mapped_flags, options.seconds, options.tools))
             for peer in peers:
                 least_ms, peak_bytes = peer.time(options.seconds)
                 figures[peer.name].note(least_ms, peer.first_ms, peak_bytes)

@@ -5,6 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 
 PLUMB = "Plumb"
+MAPPED = "Plumb, mapped"  # Opened with PLUMB_OPEN_MAP. Only its start is reported.
 
 
 @dataclass
@@ -20,6 +21,10 @@ class Figures:
         self.first_ms = min(self.first_ms, first_ms)
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
+    def start_ms(self) -> float:
+        """Opening and a first run, less a steady run."""
+        return self.first_ms - self.least_ms
+
 
 @dataclass
 class Result:
@@ -29,10 +34,12 @@ class Result:
     module_bytes: int
     races: dict[int, dict[str, Figures]] = field(default_factory=dict)  # By threads, then runtime.
 
+    def peers(self, threads: int) -> list[Figures]:
+        return [f for name, f in self.races[threads].items() if name not in (PLUMB, MAPPED)]
+
     def speed(self, threads: int) -> float:
-        times = {name: figures.least_ms for name, figures in self.races[threads].items()}
-        ours = times.pop(PLUMB)
-        return min(times.values()) / ours
+        fastest_peer = min(peer.least_ms for peer in self.peers(threads))
+        return fastest_peer / self.races[threads][PLUMB].least_ms
 
 
 def print_table(names: list[str], rows: list[list[str]]) -> None:
@@ -42,7 +49,8 @@ def print_table(names: list[str], rows: list[list[str]]) -> None:
 
 
 def runtimes_in(results: list[Result]) -> list[str]:
-    return list({name: 0 for r in results for race in r.races.values() for name in race})
+    names = {name: 0 for r in results for race in r.races.values() for name in race}
+    return [name for name in names if name != MAPPED]
 
 
 def print_speeds(results: list[Result], threads: list[int]) -> None:
@@ -63,20 +71,24 @@ def print_speeds(results: list[Result], threads: list[int]) -> None:
 
 
 def print_costs(results: list[Result], threads: int) -> None:
-    """The start is opening and a first run, less a steady run. Each peer's figure is the better."""
+    """Each peer's figure is the better. A start is followed by its share of the peer's."""
 
     def row(result: Result) -> list[str]:
-        starts = {name: f.first_ms - f.least_ms for name, f in result.races[threads].items()}
-        peaks = {name: f.peak_bytes / 1e6 for name, f in result.races[threads].items()}
+        race, peers = result.races[threads], result.peers(threads)
+        peers_start = min(peer.start_ms() for peer in peers)
+        starts = race[PLUMB].start_ms(), race[MAPPED].start_ms()
+        peaks = race[PLUMB].peak_bytes, min(peer.peak_bytes for peer in peers)
         return [
             result.model,
             f"{result.compile_seconds:.1f} s",
             *(f"{size / 1e6:.0f} MB" for size in (result.compile_peak_bytes, result.module_bytes)),
-            *(f"{ms:.1f} ms" for ms in (starts.pop(PLUMB), min(starts.values()))),
-            *(f"{mb:.0f} MB" for mb in (peaks.pop(PLUMB), min(peaks.values()))),
+            *(f"{ms:.1f} ms ({ms / peers_start:.0%})" for ms in starts),
+            f"{peers_start:.1f} ms",
+            *(f"{size / 1e6:.0f} MB" for size in peaks),
         ]
 
-    names = ["model", "compile", "its peak", "module", "start", "peer's", "memory", "peer's"]
+    names = ["model", "compile", "its peak", "module"]
+    names += ["start", "mapped", "peer's", "memory", "peer's"]
     print_table(names, [row(result) for result in results])
 
 

@@ -70,3 +70,15 @@ def test_damage_is_refused_or_harmless(plumb, target, count):
             error.add_note(damage)
             raise
     print(f"{target}: {refused} of {count} were refused")
+
+
+def test_only_a_mapped_benchmark_trusts_the_weights(plumb):
+    module = plumb.compile(parse(GRAPH, {"w": random_floats(24, 20), "bias": random_floats(20)}))
+    data = module.read_bytes()
+    weights = parts_of(data)[3]
+    module.write_bytes(data[: weights.start] + bytes(len(weights)))
+    run = "run-module", f"--module={module}", "--input=1x24xf32=1"
+    benchmark = "benchmark-module", f"--module={module}", "--seconds=0.001"
+    for command in run, (*run, "--module_mode=mmap"), benchmark:
+        assert_refusal(plumb.call(*command), "the checksum of its weights")
+    plumb.succeed(*benchmark, "--module_mode=mmap")

@@ -254,6 +254,16 @@ def test_a_loaded_model_is_apart_from_its_file_and_bytes(tmp_path):
         same(model(A, B), A - B)
 
 
+def test_weights_are_verified_unless_the_file_is_mapped(tmp_path):
+    path = tmp_path / "m.plumb"
+    data = module("g (float[3] x) => (float[3] y) <float[3] w = {1, 5, 9}> { y = Add(x, w) }")
+    path.write_bytes(data[:-1] + b"!")  # The padding of the last weight.
+    for source in path, path.read_bytes():
+        with pytest.raises(plumb.Error, match="checksum of its weights"):
+            plumb.load(source)
+    assert plumb.load(path, mmap=True)(np.float32([1, 1, 1])).tolist() == [2, 6, 10]
+
+
 def test_a_bad_module_or_choice_is_named(tmp_path):
     path = tmp_path / "m.plumb"
     with pytest.raises(FileNotFoundError):
