@@ -76,7 +76,8 @@ static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
         "the file is versioned StableHLO bytecode; turn it into text with: python -c \"import sys; "
         "from jax.extend.mlir import deserialize_portable_artifact as d, ir; "
         "print(d(sys.stdin.buffer.read(), ir.Context()))\" < MODEL > model.mlir");
-  plumb_unsupported(b, "the file is MLIR bytecode, and Plumb reads that only for TOSA");
+  plumb_unsupported(
+      b, "the file is MLIR bytecode that is damaged or is not TOSA; give other dialects as text");
 }
 
 plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {

@@ -41,6 +41,18 @@ void plumb_fatal(const char *sentence) {
   _exit(2);
 }
 
+static const plumb_reader_guard *_Atomic reader_guard;
+
+void plumb_set_reader_guard(const plumb_reader_guard *guard) { reader_guard = guard; }
+
+void plumb_begin_guarded_read(size_t bytes) {
+  if (reader_guard) reader_guard->begin(bytes);
+}
+
+void plumb_end_guarded_read(void) {
+  if (reader_guard) reader_guard->end();
+}
+
 void plumb_out_of_memory(void) { plumb_fatal("the compiler ran out of memory"); }
 
 void *plumb_need(void *allocated) {

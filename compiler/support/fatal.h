@@ -2,11 +2,26 @@
 #ifndef PLUMB_SUPPORT_FATAL_H
 #define PLUMB_SUPPORT_FATAL_H
 
+#include <stddef.h>
+
 // Removes the temporary files, prints the sentence and exits with status 2.
 _Noreturn void plumb_fatal(const char *sentence);
 _Noreturn void plumb_out_of_memory(void);
 // Has `end` print the sentence and exit instead. The tools have files of their own to remove.
 void plumb_on_fatal(void (*end)(const char *sentence));
+
+// MLIR's reader of bytecode can crash or hang on a damaged file, and a library can prevent neither.
+// A host that owns its process can end it with a better sentence, if it is told when that runs.
+typedef struct plumb_reader_guard {
+  void (*begin)(size_t bytes);
+  void (*end)(void);
+} plumb_reader_guard;
+
+void plumb_set_reader_guard(const plumb_reader_guard *guard);
+// These do nothing if no guard is set.
+void plumb_begin_guarded_read(size_t bytes);
+void plumb_end_guarded_read(void);
+
 // Returns `allocated`, which must not be NULL.
 void *plumb_need(void *allocated) __attribute__((returns_nonnull));
 

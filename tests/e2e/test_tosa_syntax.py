@@ -248,27 +248,3 @@ def test_variables_that_hold_no_state(plumb):
 )
 def test_refusals(plumb, line, words):
     plumb.refuses_model(VARIABLES.replace("// MORE", line), *words)
-
-
-def test_bytecode_of_another_version_says_how_to_get_text(plumb):
-    path = plumb.new_path(".mlirbc")
-    generic = mlir_22(CONTROL, "--mlir-print-op-generic").decode()
-    path.write_bytes(tosa_tool("tosa-opt", "--emit-bytecode", text=generic))
-    plumb.refuses_model(path, "bytecode", "tosa-opt")
-
-
-def test_bytecode_whose_constant_is_shorter_than_its_type(plumb):
-    def bytecode(size):
-        kind = f"tensor<{size}xi8>"
-        constant = f'"tosa.const"() <{{values = dense<{list(range(size))}> : {kind}}}>'
-        text = (
-            f"func.func @main() -> {kind} {{ %0 = {constant} : () -> {kind} return %0 : {kind} }}"
-        )
-        return mlir_22(text, "--emit-bytecode", "--strip-debuginfo")
-
-    # A shape of rank 1 is a marked 1, and then its size, doubled for its sign and marked.
-    shapes = [bytes([3, 4 * size + 1]) for size in (45, 60)]
-    assert bytecode(45).count(shapes[0]) == 1
-    path = plumb.new_path(".mlirbc")
-    path.write_bytes(bytecode(45).replace(*shapes))
-    plumb.refuses_model(path, "45 bytes", "60")

@@ -5,6 +5,7 @@
 
 #include "cli/input.h"
 #include "cli/progress.h"
+#include "compilation/bytecode_guard.h"
 #include "support/fatal.h"
 
 #define FIELD(name) offsetof(tool_compile_flags, name)
@@ -57,10 +58,11 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
 }
 
 plumb_source tool_source_at(const char *path) {
-  plumb_source source = {.size = sizeof source, .path = path};
-  if (strcmp(path, "-") != 0) return source;
+  bool is_stdin = strcmp(path, "-") == 0;
+  plumb_source source = {.size = sizeof source, .path = is_stdin ? "<stdin>" : path};
+  tool_guard_bytecode(source.path);
+  if (!is_stdin) return source;
   tool_bytes bytes = tool_read_file(path);
-  source.path = "<stdin>";
   source.data = bytes.data;
   source.length = bytes.length;
   source.base_folder = ".";

@@ -17,7 +17,8 @@ extern const tool_flag tool_compile_flag_table[];
 // fatal failures end the tool as its own do.
 plumb_compile_options tool_compile_options(const tool_compile_flags *flags);
 
-// The model at `path`, or standard input for "-".
+// The model at `path`, or standard input for "-". If it is damaged bytecode, reading it ends the
+// tool.
 plumb_source tool_source_at(const char *path);
 
 // A failure ends the tool with the compiler's sentence and, below it, its notes.

@@ -7,6 +7,7 @@
 
 #include "import/syntax/screen.h"
 #include "ir/ops.h"
+#include "support/fatal.h"
 
 // MLIR calls a text in memory "-". Any other file's name comes from a `loc` in the text.
 static bool is_in_text(MlirLocation loc) {
@@ -53,8 +54,8 @@ static _Noreturn void refuse_parse(plumb_builder *b, const parse_error *error,
   int length = (int)strcspn(message, "\n");
   if (plumb_is_bytecode((plumb_bytes){original.at, (size_t)(original.end - original.at)}))
     plumb_refuse(b,
-                 "MLIR 22 cannot read this bytecode (%.*s); if another version wrote it, have that "
-                 "version's mlir-opt or tosa-opt print it as text",
+                 "the file is damaged, or else is bytecode of another version than MLIR 22, which "
+                 "that version's mlir-opt or tosa-opt can print as text (%.*s)",
                  length, message);
   if (!error->line) plumb_refuse(b, "%.*s", length, message);
   original = from_line(original, error->line);
@@ -80,7 +81,10 @@ static MlirModule parse_module(plumb_builder *b, plumb_bytes original, MlirStrin
   parse_error error = {.message.arena = b->arena};
   MlirDiagnosticHandlerID handler =
       mlirContextAttachDiagnosticHandler(context, keep_first_error, &error, NULL);
+  bool is_bytecode = plumb_is_bytecode(original);
+  if (is_bytecode) plumb_begin_guarded_read(source.length);
   MlirModule module = mlirModuleCreateParse(context, source);
+  if (is_bytecode) plumb_end_guarded_read();
   mlirContextDetachDiagnosticHandler(context, handler);
   if (mlirModuleIsNull(module))
     refuse_parse(b, &error, plumb_scan_text(original),

@@ -28,9 +28,27 @@ static const mlir_op *const tables[] = {
     plumb_tosa_products,   plumb_tosa_quantization, plumb_tosa_reductions,
     plumb_tosa_resizing,   plumb_tosa_shapes,       NULL};
 
+static const mlir_dialect dialect = {tables, row_name};
+
+// Bytecode has no checksum, so damage often reads as a model with some fault of its own. A refusal
+// says so, or else the user would look for that fault in the exporter.
+static plumb_imported import_bytecode(plumb_builder *b, const plumb_import_request *request) {
+  plumb_parsed_text text = plumb_parse_bytecode(b, request->model, &bytecode_syntax);
+  jmp_buf refused, *escape = b->escape;
+  b->escape = &refused;
+  if (setjmp(refused)) {
+    b->escape = escape;
+    if (b->status == PLUMB_INVALID_MODEL || b->status == PLUMB_UNSUPPORTED)
+      b->refusal = plumb_format(b->arena, "%s; or else the file is damaged", b->refusal);
+    longjmp(*escape, 1);
+  }
+  plumb_imported imported = plumb_lower_mlir(b, &text, &dialect, request->options);
+  b->escape = escape;
+  return imported;
+}
+
 plumb_imported plumb_import_tosa(plumb_builder *b, const plumb_import_request *request) {
-  plumb_parsed_text text = plumb_is_bytecode(request->model)
-                               ? plumb_parse_bytecode(b, request->model, &bytecode_syntax)
-                               : plumb_parse_text(b, request->model, &text_syntax);
-  return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request->options);
+  if (plumb_is_bytecode(request->model)) return import_bytecode(b, request);
+  plumb_parsed_text text = plumb_parse_text(b, request->model, &text_syntax);
+  return plumb_lower_mlir(b, &text, &dialect, request->options);
 }

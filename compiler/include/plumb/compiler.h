@@ -6,6 +6,9 @@
 // files, prints one sentence to stderr and exits the process with status 2. While it
 // works, that also holds for a failed C++ `new` anywhere in the process.
 //
+// One input is trusted: TOSA bytecode goes to MLIR's reader, which can crash or hang on a damaged
+// file. plumb-compile guards against that, so run it on bytecode that may be damaged.
+//
 // The application's locale changes nothing: a call, and its callbacks, run in the C locale.
 #ifndef PLUMB_COMPILER_H
 #define PLUMB_COMPILER_H
