@@ -16,6 +16,13 @@ HEADERS = [ROOT / "runtime/include", ROOT / "compiler/include"]
 CLANG = Path(os.environ.get("PLUMB_LLVM_TOOLS", "/usr/lib/llvm-22/bin"), "clang")
 # These lie in arrays, in other structs or in the caller's memory, with no size of their own.
 FIXED = {"plumb_tensor", "plumb_error", "plumb_allocator", "plumb_sink"}
+# The lists hold all that a release had, but only what its docs showed is promised.
+UNDOCUMENTED = (
+    "Diagnosis.__init__",
+    "InferenceSession.model",
+    "NodeArg.__init__",
+    "TensorInfo.__init__",
+)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -33,7 +40,8 @@ def test_no_name_is_gone(plumb, monkeypatch, release, kind):
         if not (TOOLS.parent / "python").exists():
             pytest.skip("this build has no Python package")
         monkeypatch.syspath_prepend(TOOLS.parent / "python")
-    promised = set((release / f"{kind}.txt").read_text().splitlines())
+    listed = (release / f"{kind}.txt").read_text().splitlines()
+    promised = {fact for fact in listed if not fact.startswith(UNDOCUMENTED)}
     assert promised and not promised - set(KINDS[kind](plumb))
 
 
