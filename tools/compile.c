@@ -66,7 +66,7 @@ static const char *companion_path(const output_flags *output) {
   if (!suffix) return NULL;
   if (tool_is_standard_output(output->path) || tool_is_written_in_place(output->path))
     tool_fail("--emit=%s writes two files; name the object with -o", output->emit);
-  if (tool_ends_with(output->path, suffix))
+  if (tool_has_extension(output->path, suffix))
     tool_fail("--emit=%s puts a %s file beside the object, which so cannot be %s", output->emit,
               suffix, output->path);
   return tool_format("%s%s", without_suffix(output->path), suffix);

@@ -111,7 +111,7 @@ static void save_reproducer(const diagnose_flags *flags, const plumb_reproducer 
     tool_write_npy(tool_output_replace(tool_format("%s/input_%zu.npy", folder, i)), r->inputs[i]);
   tool_write_npy(tool_output_replace(tool_format("%s/expected_0.npy", folder)), r->expected);
   fprintf(tool_output_replace(tool_format("%s/tolerance", folder)), "%g %g\n",
-          flags->tolerance.relative, tool_absolute_tolerance(&flags->tolerance, r->expected->type));
+          flags->tolerance.relative, tool_absolute_tolerance(&flags->tolerance, r->expected));
   tool_print_line(tool_output_replace(tool_format("%s/about.txt", folder)), "%s", r->note);
 }
 

@@ -101,14 +101,26 @@ static void gather_expected(plumb_inquiry *q) {
     q->answers[i].expected = *q->diagnosis->reference[i];
 }
 
+// Expected integers of the other signedness are read with the result's, if that is signless or if
+// no value changes.
+static bool may_take_signedness(plumb_inquiry *q, const plumb_answer *a) {
+  int kinds = plumb_type_kind(a->expected.type) | plumb_type_kind(a->actual.type);
+  if (kinds != PLUMB_INTEGERS ||
+      plumb_type_size(a->expected.type) != plumb_type_size(a->actual.type))
+    return false;
+  if (function_of_module(q)->results[a - q->answers]->signless) return true;
+  plumb_tensor retyped = a->expected;
+  retyped.type = a->actual.type;
+  for (int64_t i = 0, count = plumb_element_count(&retyped); i < count; i++)
+    if (plumb_element_at(&retyped, i) != plumb_element_at(&a->expected, i)) return false;
+  return true;
+}
+
 static void compare_answers(plumb_inquiry *q) {
   gather_expected(q);
   for (plumb_answer *a = q->answers; a < q->answers + q->answer_count; a++) {
     if (!a->expected.type) continue;
-    int kinds = plumb_type_kind(a->expected.type) | plumb_type_kind(a->actual.type);
-    if (kinds == PLUMB_INTEGERS &&
-        plumb_type_size(a->expected.type) == plumb_type_size(a->actual.type))
-      a->expected.type = a->actual.type;
+    if (may_take_signedness(q, a)) a->expected.type = a->actual.type;
     a->golden = plumb_converted(q->arena, &a->expected, PLUMB_F64);
     a->differs = !plumb_is_tolerated(q, &a->actual, &a->expected);
     if (!q->lead) q->lead = a;

@@ -117,3 +117,16 @@ void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index) {
 bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index) {
   return plumb_get_int(function, complex_mark(b, is_result, index));
 }
+
+void plumb_mark_signless_input(plumb_builder *b, MlirValue argument) {
+  MlirOperation op = plumb_producer(argument);
+  if (plumb_kind_of(b, op) == PLUMB_OP_INPUT) plumb_set_int(b, op, "signless", 1);
+}
+
+void plumb_mark_signless_results(plumb_builder *b) {
+  plumb_set_int(b, mlirBlockGetParentOperation(b->block), "signless", 1);
+}
+
+bool plumb_is_signless(MlirOperation input_or_function) {
+  return plumb_get_int(input_or_function, "signless");
+}

@@ -22,5 +22,10 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
 // complex to the caller.
 void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index);
 bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index);
+// Say that an argument, or each integer result, is MLIR's iN: a width with no signedness. A demoted
+// argument is signed all the same, since it is widened with its sign.
+void plumb_mark_signless_input(plumb_builder *b, MlirValue argument);
+void plumb_mark_signless_results(plumb_builder *b);
+bool plumb_is_signless(MlirOperation input_or_function);
 
 #endif

@@ -11,7 +11,7 @@ static bool is_known_at_entry(plumb_dim x, plumb_dims symbols) {
 }
 
 static plumb_module_tensor describe_tensor(plumb_builder *b, const char *name, MlirValue x,
-                                           plumb_dims symbols) {
+                                           plumb_dims symbols, bool is_signless) {
   const plumb_shape *shape = plumb_shape_of(b, x);
   plumb_module_dimension *dimensions =
       PLUMB_NEW(b->arena, plumb_module_dimension, (size_t)shape->rank);
@@ -26,12 +26,17 @@ static plumb_module_tensor describe_tensor(plumb_builder *b, const char *name, M
         (plumb_module_dimension){-1, is_symbol ? size->latest->number : -1, plumb_dim_text(size)};
   }
   plumb_type type = plumb_type_of(b, x);
-  return (plumb_module_tensor){name, type, type, dimensions, (size_t)shape->rank};
+  return (plumb_module_tensor){name,
+                               type,
+                               type,
+                               dimensions,
+                               (size_t)shape->rank,
+                               .is_signed = plumb_type_kind(type) == PLUMB_SIGNED && !is_signless};
 }
 
 static plumb_module_tensor describe_input(plumb_builder *b, MlirOperation op, plumb_dims symbols) {
-  plumb_module_tensor input =
-      describe_tensor(b, plumb_get_string(op, "label"), plumb_result(op), symbols);
+  plumb_module_tensor input = describe_tensor(b, plumb_get_string(op, "label"), plumb_result(op),
+                                              symbols, plumb_is_signless(op));
   for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
     if (strcmp(plumb_type_name(type), plumb_get_string(op, "declared")) == 0)
       input.source_type = type;
@@ -64,7 +69,9 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
   for (size_t i = 0; i < plumb_operand_count(yield); i++) {
     MlirAttribute label = mlirArrayAttrGetElement(plumb_get(yield, "labels"), (intptr_t)i);
     const char *name = plumb_copy_ref(b, mlirStringAttrGetValue(label));
-    PLUMB_PUSH(b->arena, results, describe_tensor(b, name, plumb_operand(yield, i), symbols));
+    PLUMB_PUSH(
+        b->arena, results,
+        describe_tensor(b, name, plumb_operand(yield, i), symbols, plumb_is_signless(function)));
   }
   fold_complex_pairs(b, function, false, inputs.count, inputs.items);
   fold_complex_pairs(b, function, true, results.count, results.items);

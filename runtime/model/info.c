@@ -11,6 +11,7 @@ static plumb_tensor_info tensor_info(const plumb_module_function *function,
   // A source type that is newer than this runtime changes nothing that a caller can pass.
   plumb_type source = plumb_type_size(tensor->source_type) ? tensor->source_type : tensor->type;
   plumb_tensor_info info = {tensor->name, tensor->type, source, (uint32_t)tensor->rank};
+  info.signless = tensor->type >= PLUMB_I8 && tensor->type <= PLUMB_I64 && !tensor->is_signed;
   for (size_t i = 0; i < PLUMB_MAX_RANK; i++) {
     plumb_module_dimension d =
         i < tensor->rank ? tensor->dimensions[i] : (plumb_module_dimension){0};

@@ -34,6 +34,7 @@ typedef struct plumb_module_tensor {
   plumb_type source_type;  // What the model declared: differs from `type` after a demotion.
   const plumb_module_dimension *dimensions;
   size_t rank;
+  bool is_signed;
 } plumb_module_tensor;
 
 typedef struct plumb_module_function {

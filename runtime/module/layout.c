@@ -32,11 +32,9 @@ static const plumb_schema_field dimension[] = {
     {0},
 };
 static const plumb_schema_field tensor[] = {
-    STRING(tensor, name),
-    NUMBER(tensor, type, 1),
-    NUMBER(tensor, source_type, 1),
-    TABLES(tensor, dimensions, rank, DIMENSION),
-    {0},
+    STRING(tensor, name),           NUMBER(tensor, type, 1),
+    NUMBER(tensor, source_type, 1), TABLES(tensor, dimensions, rank, DIMENSION),
+    NUMBER(tensor, is_signed, 1),   {0},
 };
 static const plumb_schema_field function[] = {
     STRING(function, name),

@@ -1,5 +1,6 @@
 // inputs.c: checks a caller's inputs against the signature. Each refusal shows both sides.
 #include <inttypes.h>
+#include <string.h>
 
 #include "program/context.h"
 #include "support/fail.h"
@@ -122,10 +123,37 @@ static plumb_status narrow(plumb_context *c, size_t index, const plumb_tensor *g
   return PLUMB_OK;
 }
 
+// With the other signedness, a value whose top bit is set would become another number.
+static plumb_status check_signedness(const plumb_tensor_info *wanted, const plumb_tensor *given,
+                                     plumb_error *error) {
+  if (given->type == wanted->type || as_signed(given->type) != as_signed(wanted->type) ||
+      wanted->signless)
+    return PLUMB_OK;
+  if (given->memory == PLUMB_DEVICE_MEMORY)
+    return mismatch(wanted, given, PLUMB_TYPE_MISMATCH, error);
+  const uint8_t *bytes = given->data;
+  size_t width = plumb_type_size(given->type);
+  for (size_t i = 0; i < given->size / width; i++) {
+    if (bytes[(i + 1) * width - 1] <= INT8_MAX) continue;
+    bool is_negative = given->type < PLUMB_U8;
+    uint64_t value = is_negative ? UINT64_MAX : 0;  // Hosts are little-endian.
+    memcpy(&value, bytes + i * width, width);
+    introduce(wanted, given, error);
+    plumb_error_append(error,
+                       ", and its element %zu is %s%" PRIu64
+                       ", which does not fit the model's %s; convert the tensor to that type",
+                       i, is_negative ? "-" : "", is_negative ? -value : value,
+                       plumb_type_name(wanted->type));
+    return PLUMB_TYPE_MISMATCH;
+  }
+  return PLUMB_OK;
+}
+
 static plumb_status place_input(plumb_context *c, size_t index, const plumb_tensor *given,
                                 plumb_error *error) {
   bool narrowed = needs_narrowing(c->info->inputs[index], given);
   plumb_status status = check_data(c, c->info->inputs[index], given, error);
+  if (status == PLUMB_OK) status = check_signedness(c->info->inputs[index], given, error);
   if (status == PLUMB_OK && narrowed) status = narrow(c, index, given, error);
   if (status != PLUMB_OK) return status;
   plumb_place *place = &c->places[index];

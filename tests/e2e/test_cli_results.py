@@ -26,11 +26,17 @@ def same(element, *shape):
     ("graph", "given", "printed"),
     [
         (same("float"), "f32=2", "f32=2"),
-        (same("float", 2, 2), "2x2xf32=1,2 [3] 4", "2x2xf32=[1 2][3 4]"),
+        (same("float", 2, 2), "2x2xf32=1,2 3, 4", "2x2xf32=[1 2][3 4]"),
         (same("int32", 1, 2, 2), "1x2x2xsi32=[[1 2][3 -4]]", "1x2x2xi32=[[1 2][3 -4]]"),
         (same("bool", 2), "2xi1=01 00", "2xi1=01 00"),
         (same("uint8", 2), "2xi8=255 -2", "2xui8=255 254"),
-        (same("float16", 2), "2xf16=0.1 70000", "2xf16=0.0999756 INF"),
+        (same("float16", 2), "2xf16=0.1 inf", "2xf16=0.0999756 INF"),
+        (same("float", 2, 2), "2x2xf32=[1, 2, 3, 4]", "2x2xf32=[1 2][3 4]"),
+        (same("float", 2, 2), "2x2xf32= [[1, 2],\r\n [3, 4]] ", "2x2xf32=[1 2][3 4]"),
+        (same("float", 1, 2, 2), "1x2x2xf32=[1 2][3 4]", "1x2x2xf32=[[1 2][3 4]]"),
+        (same("float", 2, 1), "2x1xf32=[1][2]", "2x1xf32=[1][2]"),
+        (same("float", 2, 0), "2x0xf32=[[], []]", "2x0xf32="),
+        (same("int8", 2), "2xi8=200 255", "2xi8=-56 -1"),
         (SAME, "4xf32=nan -inf 1e-7 1.23456789", "4xf32=NAN -INF 1E-07 1.23457"),
         (SAME, "2xf32=+7\t+8", "2xf32=7 8"),
         (SAME, "3xf32=+7", "3xf32=7 7 7"),
@@ -68,6 +74,40 @@ def test_long_tensors_are_cut_short(plumb, compiled):
 def test_bad_inputs_are_named(plumb, compiled, inputs, words):
     flags = [f"--input={text}" for text in inputs]
     assert_refusal(plumb.call("run-module", f"--module={compiled(PAIR)}", *flags), *words)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("2x2xf32=[[1,2,3],[4]]", "3 values in a pair of brackets where 2x2xf32 needs 2"),
+        ("3x2xf32=[1 2 3][4 5 6]", "3 values in a pair of brackets"),
+        ("2x2xf32=[1][2][3][4]", "1 values in a pair of brackets"),
+        ("2x2xf32=[[1 2 3 4]]", "4 values in a pair of brackets"),
+        ("2x2xf32=[[1 2]][[3 4]]", "2 values in a pair of brackets"),
+        ("2x2xf32=[7]", "1 values in a pair of brackets"),
+        ("2x2xf32=[]", "0 values in a pair of brackets"),
+        ("2x2xf32=[1 2]  [3 4] [5 6]", "6 values"),
+        ("2x2xf32=[1 2] 3 4", "different depths"),
+        ("2x2xf32=[[1 2][3 4]", "not closed"),
+        ("2x2xf32=1 2 3 4]", "closes nothing"),
+        ("2x2xf32=" + "[" * 100, "too deeply"),
+        *[
+            (f"2x2xf32={values}", "a comma that does not stand between two values")
+            for values in ("1,,2,3,4", "1, ,2,3,4", ",1,2,3,4", "7,", ",", "[1,2,],[3,4]")
+        ],
+        ("f16=70000", "'70000' is not a value of type f16"),
+        ("bf16=1e39", "type bf16"),
+        ("f32=-1e39", "type f32"),
+        ("f64=1e999", "type f64"),
+        ("cf32=1+1e39i", "type cf32"),
+        ("si8=200", "'200' is not a value of type si8"),
+    ],
+)
+@pytest.mark.parametrize("flag", ["input", "expected_output"])
+def test_malformed_inline_tensor_is_refused(plumb, compiled, flag, given, words):
+    tensors = {"input": "1xf32", flag: given}
+    flags = [f"--{name}={text}" for name, text in tensors.items()]
+    assert_refusal(plumb.call("run-module", f"--module={compiled(SAME)}", *flags), words)
 
 
 def test_named_inputs_leave_the_rest_in_order(plumb, compiled):

@@ -90,9 +90,79 @@ def test_onnx_tensor_of_every_type(plumb, compiled, element, raw):
 
 
 def test_raw_file_and_signedness(plumb, compiled):
-    x = sample("int8")
+    x = sample("uint16")
     x.tofile(plumb.folder / "x.bin")
-    assert read_back(plumb, compiled, "int8", "2x3x4xui8=@x.bin", "y").read_bytes() == x.tobytes()
+    assert read_back(plumb, compiled, "uint16", "2x3x4xi16=@x.bin", "y").read_bytes() == x.tobytes()
+
+
+def in_every_format(plumb, x):
+    """Ways to give `x` that all state its signedness."""
+    np.save(plumb.folder / "x.npy", x)
+    np.savez(plumb.folder / "x.npz", x)
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), plumb.folder / "x.pb")
+    x.tofile(plumb.folder / "x.bin")
+    bits = 8 * x.itemsize
+    stated = f"1x1x2x{'ui' if x.dtype.kind == 'u' else 'si'}{bits}"
+    files = ["@x.npy", "@x.npz", "@x.pb", f"1x1x2xi{bits}=@x.npy", f"{stated}=@x.bin"]
+    return [*files, f"{stated}={' '.join(map(str, x.ravel()))}"]
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "value"),
+    [
+        ("int8", np.uint8, 200),
+        ("uint16", np.int16, -3),
+        ("int32", np.uint32, 2**31),
+        ("uint64", np.int64, -(2**63)),
+    ],
+)
+def test_other_signedness_passes_only_if_no_value_changes(plumb, compiled, element, dtype, value):
+    module = f"--module={compiled(identity(element))}"
+    for given in in_every_format(plumb, np.array([[[1, 127]]], dtype)):
+        plumb.succeed("run-module", module, f"--input={given}", f"--expected_output={given}")
+    x = np.array([[[1, value]]], dtype)
+    same_bits = plumb.input_flags([x.view(element)])
+    for given in in_every_format(plumb, x):
+        done = plumb.call("run-module", module, f"--input={given}")
+        assert_refusal(done, f"element 1 is {value}, which does not fit")
+        done = plumb.call("run-module", module, *same_bits, f"--expected_output={given}")
+        assert done.returncode == 1 and f"does not match the expected ({value})" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("element", "is_signless"),
+    [("i8", True), ("si8", False), ("!quant.uniform<i8:f32, 0.5>", False)],
+)
+def test_signless_integers_of_mlir_take_either_signedness(plumb, element, is_signless):
+    same = f"tensor<2x{element}>"
+    model = plumb.save(f"func.func @main(%x: {same}) -> {same} {{ return %x : {same} }}")
+    module = f"--module={plumb.compile(model, '--cpu=host')}"
+    np.save(plumb.folder / "x.npy", np.uint8([200, 255]))
+    for tool in ["run-module"], ["diagnose", model]:
+        done = plumb.call(*tool, module, "--input=@x.npy", "--expected_output=2xsi8=-56 -1")
+        assert done.returncode == (0 if is_signless else 2)
+        done = plumb.call(*tool, module, "--input=2xsi8=-56 -1", "--expected_output=@x.npy")
+        assert done.returncode == (0 if is_signless else 1)
+
+
+@pytest.mark.parametrize("x", [np.int64([[[1, 2**31]]]), np.uint32([[[1, 2**31]]])])
+def test_demoted_input_refuses_what_does_not_fit(plumb, compiled, x):
+    module = compiled(identity("int64"), "--demote-i64")
+    for given in in_every_format(plumb, x):
+        done = plumb.call("run-module", f"--module={module}", f"--input={given}")
+        assert_refusal(done, f"{2**31}, which does not fit")
+
+
+def test_suffixes_may_have_any_case(plumb, compiled):
+    x = sample("float")
+    np.savez(plumb.folder / "x.npz", x=x)
+    (plumb.folder / "x.npz").rename(plumb.folder / "x.NPZ")
+    assert_same(load(read_back(plumb, compiled, "float", "2x3x4xf32=@x.NPZ", "y.NPY")), x)
+    written = read_back(plumb, compiled, "float", "2x3x4xf32=@y.NPY", "y.Pb")
+    assert_same(onnx.numpy_helper.to_array(onnx.TensorProto.FromString(written.read_bytes())), x)
+    assert_same(load(read_back(plumb, compiled, "float", "@y.Pb", "z.npy")), x)
+    flags = [f"--module={compiled(identity('float'))}", "--input=@z.npy", "--output=@y.NPZ"]
+    assert_refusal(plumb.call("run-module", *flags), "saved as .npy")
 
 
 def test_any_nonzero_byte_is_true(plumb, compiled):

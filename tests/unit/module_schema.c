@@ -5,7 +5,7 @@
 #include "support/draft.h"
 
 static const plumb_module_dimension dimensions[] = {{-1, 0, "n"}, {5000000000, -1, NULL}};
-static const plumb_module_tensor input = {"in", PLUMB_I32, PLUMB_I64, dimensions, 2};
+static const plumb_module_tensor input = {"in", PLUMB_I32, PLUMB_I64, dimensions, 2, true};
 static const plumb_module_tensor result = {"out", PLUMB_BF16, PLUMB_F64};
 static const plumb_module_function function = {
     "f", &input, &result, 1, 1, (const char *const[]){"n"}, 1, (const char *const[]){"n>1", ""}, 2};
@@ -33,8 +33,9 @@ static const char expected[] =
     "{compiler_version:1.2,compiler_flags:--x,precision:strict,source_name:src,source_hash:h:0,"
     "metadata:[{key:key1,value:value1}],"
     "functions:[{name:f,inputs:[{name:in,type:I32,source_type:I64,"
-    "dimensions:[{value:-1,symbol:0,expression:n},{value:5000000000,symbol:-1}]}],"
-    "results:[{name:out,type:BF16,source_type:F64}],symbols:[n],conditions:[n>1,]}],"
+    "dimensions:[{value:-1,symbol:0,expression:n},{value:5000000000,symbol:-1}],is_signed:true}],"
+    "results:[{name:out,type:BF16,source_type:F64,is_signed:false}],symbols:[n],conditions:[n>1,]}]"
+    ","
     "weights:[{offset:0,size:3},{offset:64,size:5}],"
     "variants:[{name:best,target:cpu,architecture:vax,features:[fast],image_offset:0,image_size:4,"
     "kernels:[{name:k0,entry:1,size:3,threads:64,shared_bytes:512,descriptors:[0,1]},"

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "support/printable.h"
 
@@ -97,6 +98,11 @@ const char *tool_after(const char *text, const char *prefix) {
 bool tool_ends_with(const char *text, const char *suffix) {
   size_t length = strlen(text), suffix_length = strlen(suffix);
   return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
+bool tool_has_extension(const char *path, const char *extension) {
+  const char *dot = strrchr(path, '.');
+  return dot && strcasecmp(dot, extension) == 0;
 }
 
 bool tool_parse_count(const char *text, int64_t *count) {

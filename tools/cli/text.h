@@ -32,6 +32,7 @@ void tool_print_line(FILE *stream, const char *format, ...) TOOL_PRINTF(2, 3);
 // What follows `prefix` in `text`, or NULL if `text` does not start with it.
 const char *tool_after(const char *text, const char *prefix);
 bool tool_ends_with(const char *text, const char *suffix);
+bool tool_has_extension(const char *path, const char *extension);  // In any case: ".npy", ".NPY".
 
 // Reads an integer from 0 to INT32_MAX that is all of `text`.
 bool tool_parse_count(const char *text, int64_t *count);

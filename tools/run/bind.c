@@ -20,6 +20,12 @@ typedef struct open_file {
   size_t position;  // In bytes if it is raw, and otherwise in tensors.
 } open_file;
 
+typedef struct given_tensor {
+  plumb_tensor tensor;
+  bool is_signless;    // It was written as iN, so it takes the signedness of its place.
+  const char *origin;  // The flag that gave it.
+} given_tensor;
+
 typedef struct binder {
   const char *flag, *noun;  // "--input" and "input".
   const plumb_tensor_info *const *places;
@@ -29,7 +35,8 @@ typedef struct binder {
   const char *origin;  // The same, as a flag to quote.
   open_file *files;
   size_t file_count;
-  tool_tensors unplaced;  // Named by their origins.
+  given_tensor *unplaced;
+  size_t unplaced_count;
   tool_binding binding;
 } binder;
 
@@ -89,7 +96,9 @@ static void read_raw(binder *b, const char *reference, plumb_tensor *tensor) {
   tool_read_raw(bytes, tensor, path);
 }
 
-static void take_place(binder *b, size_t place, plumb_tensor tensor, const char *origin) {
+static void take_place(binder *b, size_t place, given_tensor given) {
+  plumb_tensor tensor = given.tensor;
+  const char *origin = given.origin;
   if (b->binding.origins[place])
     tool_fail("%s gives the %s '%s' a second time", origin, b->noun, b->places[place]->name);
   // A module compiled with a demotion flag still takes the data of its source's type.
@@ -97,15 +106,23 @@ static void take_place(binder *b, size_t place, plumb_tensor tensor, const char 
   if (tensor.type == info->source_type &&
       plumb_type_size(tensor.type) > plumb_type_size(info->type))
     tensor = tool_demote(&tensor, origin);
+  if ((given.is_signless || info->signless) &&
+      tool_are_equally_wide_integers(tensor.type, info->type))
+    tensor.type = info->type;
   b->binding.tensors[place] = tensor;
   b->binding.origins[place] = origin;
   b->binding.given++;
 }
 
-static void give(binder *b, const char *name, plumb_tensor tensor) {
+static void give(binder *b, const char *name, given_tensor given) {
+  given.origin = b->origin;
   size_t place = place_named(b, name);
-  if (place < b->place_count) take_place(b, place, tensor, b->origin);
-  else tool_tensors_add(&b->unplaced, b->origin, tensor);
+  if (place < b->place_count) {
+    take_place(b, place, given);
+    return;
+  }
+  b->unplaced = tool_grow(b->unplaced, b->unplaced_count, sizeof *b->unplaced);
+  b->unplaced[b->unplaced_count++] = given;
 }
 
 static plumb_tensor next_tensor(open_file *file, const char *name) {
@@ -124,7 +141,7 @@ static void give_member(binder *b, const open_file *file, tool_named_tensor memb
   if (has_own_name && file->tensors.count > 1 && place_named(b, member.name) == b->place_count)
     tool_fail("%s holds '%s', which is no %s (%s)", file->path, member.name, b->noun,
               describe_places(b));
-  give(b, member.name, member.tensor);
+  give(b, member.name, (given_tensor){.tensor = member.tensor});
 }
 
 static void read_from_file(binder *b, const char *name, const char *reference) {
@@ -134,7 +151,7 @@ static void read_from_file(binder *b, const char *name, const char *reference) {
   if (!name && (*reference == '*' || (*reference == '@' && is_archive)))
     while (file->position < file->tensors.count)
       give_member(b, file, file->tensors.items[file->position++]);
-  else give(b, name, next_tensor(file, name));
+  else give(b, name, (given_tensor){.tensor = next_tensor(file, name)});
 }
 
 // "+" also begins a number.
@@ -146,17 +163,18 @@ static bool names_a_file(const char *text) {
                              tool_copy_text(text, strcspn(text, TOOL_VALUE_SEPARATORS)));
 }
 
-static void read_declared(binder *b, const char *name, const char *text, plumb_tensor *tensor) {
+static void read_declared(binder *b, const char *name, const char *text, given_tensor *given) {
+  plumb_tensor *tensor = &given->tensor;
   if (!names_a_file(text)) {
-    tool_parse_elements(text, tensor, b->origin);
-  } else if (tool_ends_with(text, ".npy") || tool_ends_with(text, ".npz") ||
-             tool_ends_with(text, ".pb")) {
+    tool_parse_elements(text, tensor, given->is_signless, b->origin);
+  } else if (tool_has_extension(text, ".npy") || tool_has_extension(text, ".npz") ||
+             tool_has_extension(text, ".pb")) {
     open_file *file = file_at(b, text + 1, false);
     if (*text == '@') file->position = 0;
-    plumb_tensor stored = next_tensor(file, tool_ends_with(text, ".npz") ? name : NULL);
+    plumb_tensor stored = next_tensor(file, tool_has_extension(text, ".npz") ? name : NULL);
     if (!tool_are_comparable(tensor, &stored))
       tool_fail("%s holds %s, not %s", file->path, tool_describe(&stored), tool_describe(tensor));
-    *tensor = stored;
+    *given = (given_tensor){.tensor = stored};  // The file states its own signedness.
   } else {
     read_raw(b, text, tensor);
   }
@@ -178,14 +196,16 @@ static void read_value(binder *b, const char *name, const char *text) {
   const char *head = tool_copy_text(text, head_length);
   const char *tail = text + head_length + (text[head_length] == '=');
   const char *leading = name ? NULL : leading_name(b, text);
-  plumb_tensor tensor = {0};
+  const char *shaped_type = head + (*head == '&');
+  given_tensor given = {0};
   if (*text && strchr("@+*", *text)) {
     read_from_file(b, name, text);
   } else if (strcmp(text, "(ignored)") == 0 || strcmp(text, "(null)") == 0) {
-    give(b, name, tensor);
-  } else if (tool_parse_shaped_type(head + (*head == '&'), &tensor, b->origin)) {
-    read_declared(b, name, tail, &tensor);
-    give(b, name, tensor);
+    give(b, name, given);
+  } else if (tool_parse_shaped_type(shaped_type, &given.tensor, b->origin)) {
+    given.is_signless = tool_is_signless(shaped_type);
+    read_declared(b, name, tail, &given);
+    give(b, name, given);
   } else if (leading) {
     read_value(b, leading, text + strlen(leading) + 1);
   } else {
@@ -197,13 +217,13 @@ static void read_value(binder *b, const char *name, const char *text) {
 }
 
 static void fill_free_places(binder *b) {
-  size_t place = 0, given = b->binding.given + b->unplaced.count;
+  size_t place = 0, given = b->binding.given + b->unplaced_count;
   if (given > b->place_count)
     tool_fail("%s gives %zu tensors for %zu (%s)", b->flag, given, b->place_count,
               describe_places(b));
-  for (size_t i = 0; i < b->unplaced.count; i++) {
+  for (size_t i = 0; i < b->unplaced_count; i++) {
     while (b->binding.origins[place]) place++;
-    take_place(b, place, b->unplaced.items[i].tensor, b->unplaced.items[i].name);
+    take_place(b, place, b->unplaced[i]);
   }
 }
 

@@ -31,7 +31,7 @@ static void check_output(const char *output) {
   if (*output != '@' && *output != '+')
     tool_fail("--output=%s is not @FILE, +FILE, - or empty; did you mean --output=@%s?", output,
               output);
-  if (tool_ends_with(output, ".npz"))
+  if (tool_has_extension(output, ".npz"))
     tool_fail("--output=%s: results are saved as .npy, .pb or raw", output);
   tool_output_check(output + 1);
 }

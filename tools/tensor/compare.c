@@ -1,23 +1,38 @@
-// The comparison rule, which is IREE's, and the report of a mismatch.
+// The comparison rule, and the report of a mismatch.
+//
+// The rule is IREE's, but for its default atol. That is a constant there, so zeros pass for a
+// softmax over 50,000 classes, whose values are all below it. Here it is at most a share of the
+// result's size.
 #include "tensor/compare.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
+#include "support/masks.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
 
-enum { ELEMENTS_KEPT_IN_MEMORY = 1 << 17, ALL_DIGITS = 17 };
+enum { ELEMENTS_KEPT_IN_MEMORY = 1 << 17, ALL_DIGITS = 17, UNSET = -1 };
+// The default atol shrinks in proportion below this size. That leaves f16 and bf16 ten units in the
+// last place, and f32 the relative error that 1e-4 in the logits gives a softmax, with room to
+// spare.
+#define SMALL_RESULT 0.1
 
-const tool_tolerance tool_default_tolerance = {
-    .f16 = 1e-3, .bf16 = 1e-2, .f32 = 1e-4, .f64 = 1e-4, .relative = 1e-5, .mode = "approximate"};
+const tool_tolerance tool_default_tolerance = {.f16 = UNSET,
+                                               .bf16 = UNSET,
+                                               .f32 = UNSET,
+                                               .f64 = UNSET,
+                                               .relative = 1e-5,
+                                               .mode = "approximate"};
 
 #define FIELD(name) offsetof(tool_tolerance, name)
 const tool_flag tool_tolerance_flag_table[] = {
-    {"expected_f16_threshold", TOOL_NUMBER, FIELD(f16), "X", "absolute tolerance for f16 (1e-3)"},
-    {"expected_bf16_threshold", TOOL_NUMBER, FIELD(bf16), "X", "for bf16 (1e-2)"},
-    {"expected_f32_threshold", TOOL_NUMBER, FIELD(f32), "X", "for f32 (1e-4)"},
-    {"expected_f64_threshold", TOOL_NUMBER, FIELD(f64), "X", "for f64 (1e-4)"},
+    {"expected_f16_threshold", TOOL_NUMBER, FIELD(f16), "X",
+     "absolute tolerance for f16 (1e-3, less for a small result)"},
+    {"expected_bf16_threshold", TOOL_NUMBER, FIELD(bf16), "X", "for bf16 (1e-2, likewise)"},
+    {"expected_f32_threshold", TOOL_NUMBER, FIELD(f32), "X", "for f32 (1e-4, likewise)"},
+    {"expected_f64_threshold", TOOL_NUMBER, FIELD(f64), "X", "for f64 (1e-4, likewise)"},
     {"expected_rtol", TOOL_NUMBER, FIELD(relative), "X", "relative tolerance, added to it (1e-5)"},
     {"equality_mode", TOOL_TEXT, FIELD(mode), "MODE", "(approximate), or exact to compare bits"},
     {0},
@@ -29,20 +44,95 @@ bool tool_is_exact(const tool_tolerance *tolerance) {
   tool_fail("--equality_mode takes approximate or exact, not '%s'", tolerance->mode);
 }
 
-double tool_absolute_tolerance(const tool_tolerance *tolerance, plumb_type type) {
-  switch (type) {
-    case PLUMB_F16: return tolerance->f16;
-    case PLUMB_BF16: return tolerance->bf16;
-    case PLUMB_F32: return tolerance->f32;
-    default: return tolerance->f64;
+// The atol of one tensor of real numbers.
+typedef struct threshold {
+  double largest;
+  double underflow;  // What it never shrinks below: f16's least step, or what others flush to zero.
+  bool shrinks;
+  double result_size;
+} threshold;
+
+static threshold threshold_of_type(const tool_tolerance *tolerance, plumb_type type) {
+  double given = tolerance->f64;
+  threshold usual = {.largest = 1e-4, .underflow = DBL_MIN, .shrinks = true};
+  if (type == PLUMB_F16) {
+    given = tolerance->f16;
+    usual.largest = 1e-3;
+    usual.underflow = 0x1p-24;
+  } else if (type == PLUMB_BF16) {
+    given = tolerance->bf16;
+    usual.largest = 1e-2;
+    usual.underflow = FLT_MIN;
+  } else if (type == PLUMB_F32) {
+    given = tolerance->f32;
+    usual.underflow = FLT_MIN;
   }
+  return given < 0 ? usual : (threshold){.largest = given};
 }
 
-// The expected integers are read with the result's signedness.
-static plumb_tensor typed_like(const plumb_tensor *expected, const plumb_tensor *actual) {
-  plumb_tensor tensor = *expected;
-  tensor.type = actual->type;
-  return tensor;
+static double load_and_page_out(const plumb_tensor *tensor, size_t index) {
+  if (index && index % ELEMENTS_KEPT_IN_MEMORY == 0)
+    tool_page_out(tensor->data, index * plumb_type_size(tensor->type));
+  return tool_load(tensor, index);
+}
+
+// The RMS of the values, without the zeros, masks and NaNs, which say nothing about the others'
+// size. A sum in units of the largest so far does not underflow, even in f64.
+static double size_of_result(const plumb_tensor *values) {
+  double unit = 0, sum = 0, count = 0;
+  for (size_t i = 0, end = tool_element_count(values); i < end; i++) {
+    double value = load_and_page_out(values, i), size = fabs(value);
+    if (!(size > 0) || plumb_is_mask(value)) continue;
+    if (size > unit) {
+      sum *= (unit / size) * (unit / size);
+      unit = size;
+    }
+    sum += (size / unit) * (size / unit);
+    count++;
+  }
+  return count ? unit * sqrt(sum / count) : 0;
+}
+
+static threshold threshold_for(const tool_tolerance *tolerance, const plumb_tensor *expected) {
+  threshold t = threshold_of_type(tolerance, expected->type);
+  if (t.shrinks) t.result_size = size_of_result(expected);
+  return t;
+}
+
+static double atol_at(const threshold *t, double expected) {
+  if (!t->shrinks) return t->largest;
+  double size = fmax(t->result_size, fabs(expected));
+  return fmax(t->largest * fmin(size / SMALL_RESULT, 1), t->underflow);
+}
+
+double tool_absolute_tolerance(const tool_tolerance *tolerance, const plumb_tensor *expected) {
+  plumb_tensor parts = tool_parts_of(expected);
+  threshold t = threshold_for(tolerance, &parts);
+  return atol_at(&t, 0);
+}
+
+// When nearly equal numbers are subtracted, what is left has only their last few bits. So a result
+// that should be zero, and is only rounding noise, has values of both signs and, on both sides,
+// mostly values whose significand is short. The size of that noise says nothing about what it may
+// differ by.
+static bool are_rounding_noise(const plumb_tensor *actual, const plumb_tensor *expected) {
+  int short_bits = (tool_facts_of(actual->type).mantissa_bits + 1) / 4, exponent;
+  bool has_negative = false, has_positive = false;
+  const plumb_tensor *sides[] = {actual, expected};
+  for (size_t side = 0; side < TOOL_COUNT(sides); side++) {
+    size_t nonzero = 0, long_ones = 0;
+    for (size_t i = 0, end = tool_element_count(actual); i < end; i++) {
+      double value = tool_load(sides[side], i);
+      if (value == 0 || !isfinite(value) || plumb_is_mask(value)) continue;
+      double leading = ldexp(frexp(value, &exponent), short_bits);
+      nonzero++;
+      long_ones += leading != trunc(leading);
+      has_negative |= value < 0;
+      has_positive |= value > 0;
+    }
+    if (2 * long_ones > nonzero) return false;
+  }
+  return has_negative && has_positive;
 }
 
 static double distance(double actual, double expected) {
@@ -65,27 +155,40 @@ static void record(tool_comparison *c, size_t index, double error, double expect
   c->greatest_expected = fmax(c->greatest_expected, expected);
 }
 
-tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *expected,
-                             const tool_tolerance *tolerance) {
-  tool_comparison c = {.least_expected = NAN, .greatest_expected = NAN};
-  c.is_comparable = tool_are_comparable(actual, expected);
-  if (!c.is_comparable) return c;
-  c.count = tool_element_count(actual);
+// Integers of both signednesses may have the same bits, and yet be -1 and 255.
+static bool are_identical(const plumb_tensor *x, const plumb_tensor *y, size_t index) {
+  return tool_load_bits(x, index) == tool_load_bits(y, index) &&
+         (x->type == y->type || tool_load_signed(x, index) >= 0);
+}
+
+static tool_comparison compare_elements(const plumb_tensor *actual, const plumb_tensor *expected,
+                                        const tool_tolerance *tolerance, threshold t) {
+  tool_comparison c = {.is_comparable = true,
+                       .count = tool_element_count(actual),
+                       .least_expected = NAN,
+                       .greatest_expected = NAN};
   plumb_tensor ours = tool_parts_of(actual), golden = tool_parts_of(expected);
-  golden = typed_like(&golden, &ours);
   bool by_bits = tool_is_exact(tolerance) || !tool_is_float(ours.type);
-  double atol = tool_absolute_tolerance(tolerance, ours.type);
   size_t parts = tool_parts_in(actual->type);
   for (size_t i = 0; i < c.count * parts; i++) {
-    double wanted = tool_load(&golden, i), error = distance(tool_load(&ours, i), wanted);
-    bool is_close =
-        error == 0 || (isfinite(error) && error <= atol + tolerance->relative * fabs(wanted));
-    bool matches = by_bits ? tool_load_bits(&ours, i) == tool_load_bits(&golden, i) : is_close;
-    record(&c, i / parts, error, wanted, matches);
-    if (i && i % ELEMENTS_KEPT_IN_MEMORY == 0)
-      tool_page_out(golden.data, i * plumb_type_size(golden.type));
+    double wanted = load_and_page_out(&golden, i), error = distance(tool_load(&ours, i), wanted);
+    double excess = error - tolerance->relative * fabs(wanted);
+    bool is_close = error == 0 || (isfinite(error) && excess <= atol_at(&t, wanted));
+    if (!by_bits && !is_close && excess <= t.largest) c.tightened_atol = atol_at(&t, 0);
+    record(&c, i / parts, error, wanted, by_bits ? are_identical(&ours, &golden, i) : is_close);
   }
   return c;
+}
+
+tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *expected,
+                             const tool_tolerance *tolerance) {
+  if (!tool_are_comparable(actual, expected)) return (tool_comparison){0};
+  plumb_tensor ours = tool_parts_of(actual), golden = tool_parts_of(expected);
+  threshold t = tool_is_float(ours.type) ? threshold_for(tolerance, &golden) : (threshold){0};
+  tool_comparison c = compare_elements(actual, expected, tolerance, t);
+  if (c.tightened_atol == 0 || !are_rounding_noise(&ours, &golden)) return c;
+  t.shrinks = false;
+  return compare_elements(actual, expected, tolerance, t);
 }
 
 bool tool_matches(const tool_comparison *comparison) {
@@ -119,17 +222,21 @@ void tool_print_mismatch(FILE *stream, size_t index, const plumb_tensor *actual,
             tool_describe(expected));
     return;
   }
-  plumb_tensor golden = typed_like(expected, actual);
   size_t first = comparison->first_differing;
   fprintf(
       stream,
       "element at index %zu (%s); expected that the view is equal to contents of a view of %s\n",
-      first, side_by_side(actual, &golden, first, ") does not match the expected ("),
+      first, side_by_side(actual, expected, first, ") does not match the expected ("),
       tool_describe(expected));
   fprintf(stream, "  %zu of %zu elements differ (%.3g%%)\n", comparison->differing,
           comparison->count, 100.0 * (double)comparison->differing / (double)comparison->count);
-  print_largest(stream, "absolute", comparison->absolute, actual, &golden);
-  print_largest(stream, "relative", comparison->relative, actual, &golden);
+  print_largest(stream, "absolute", comparison->absolute, actual, expected);
+  print_largest(stream, "relative", comparison->relative, actual, expected);
   fprintf(stream, "  expected values range from %G to %G\n", comparison->least_expected,
           comparison->greatest_expected);
+  if (comparison->tightened_atol > 0)
+    fprintf(stream,
+            "  the expected values are small, so the default absolute tolerance is %.2G; "
+            "--expected_%s_threshold sets another\n",
+            comparison->tightened_atol, plumb_type_name(plumb_part_type(actual->type)));
 }

@@ -1,7 +1,8 @@
 // Compares a result with what was expected.
 //
 // Floats match when |actual - expected| <= atol + rtol * |expected|; NaN matches only NaN, and an
-// infinity only itself. Every other type, and every type in exact mode, is compared by its bits.
+// infinity only itself. An atol that no flag sets shrinks with a small result. Integers must be
+// equal, and in exact mode so must the bits of floats.
 #ifndef PLUMB_TOOLS_TENSOR_COMPARE_H
 #define PLUMB_TOOLS_TENSOR_COMPARE_H
 
@@ -11,7 +12,7 @@
 #include "cli/flags.h"
 
 typedef struct tool_tolerance {
-  double f16, bf16, f32, f64;  // atol, by element type.
+  double f16, bf16, f32, f64;  // atol, by element type. Negative if no flag has set it.
   double relative;
   const char *mode;  // "approximate" or "exact".
 } tool_tolerance;
@@ -21,7 +22,8 @@ extern const tool_flag tool_tolerance_flag_table[];
 // Fails unless the mode is a known one.
 bool tool_is_exact(const tool_tolerance *tolerance);
 
-double tool_absolute_tolerance(const tool_tolerance *tolerance, plumb_type type);
+// The atol for a typical element of this tensor.
+double tool_absolute_tolerance(const tool_tolerance *tolerance, const plumb_tensor *expected);
 
 typedef struct tool_largest_error {
   double error;  // Infinite where one side is not finite and the other differs.
@@ -34,6 +36,7 @@ typedef struct tool_comparison {
   tool_largest_error absolute,
       relative;  // Over all elements; the relative, where expected is not 0.
   double least_expected, greatest_expected;  // NaN if no expected value is a number.
+  double tightened_atol;  // The default atol, if an element failed only because it had shrunk.
 } tool_comparison;
 
 tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *expected,

@@ -111,12 +111,19 @@ void tool_store_float(plumb_tensor *tensor, size_t index, double value) {
   else tool_store_bits(tensor, index, to_half(value, facts[tensor->type].mantissa_bits));
 }
 
+// Reads a number from the front of `text`. False if there is none, or if it overflows the type.
+static bool take_float(plumb_tensor *tensor, size_t index, const char *text, char **end) {
+  errno = 0;
+  // Going through a double would round an f32 twice.
+  double value = tensor->type == PLUMB_F32 ? strtof(text, end) : strtod(text, end);
+  bool spells_infinity = isinf(value) && errno != ERANGE;
+  tool_store_float(tensor, index, value);
+  return *end != text && (spells_infinity || !isinf(tool_load(tensor, index)));
+}
+
 static bool parse_float(plumb_tensor *tensor, size_t index, const char *text) {
   char *end;
-  // Going through a double would round an f32 twice.
-  double value = tensor->type == PLUMB_F32 ? strtof(text, &end) : strtod(text, &end);
-  tool_store_float(tensor, index, value);
-  return end != text && !*end;
+  return take_float(tensor, index, text, &end) && !*end;
 }
 
 // MLIR's iN is signless, so it takes the values of both signednesses.
@@ -138,10 +145,11 @@ static bool parse_integer(plumb_tensor *tensor, size_t index, const char *text) 
 static bool parse_complex(plumb_tensor *tensor, size_t index, const char *text) {
   plumb_tensor parts = tool_parts_of(tensor);
   char *middle, *end;
-  tool_store_float(&parts, 2 * index, strtod(text, &middle));
-  tool_store_float(&parts, 2 * index + 1, strtod(middle, &end));
-  if (middle == text || !*middle) return middle != text;
-  return strchr("+-", *middle) && (strcmp(end, "i") == 0 || strcmp(end, "j") == 0);
+  if (!take_float(&parts, 2 * index, text, &middle)) return false;
+  tool_store_float(&parts, 2 * index + 1, 0);
+  if (!*middle) return true;
+  return strchr("+-", *middle) && take_float(&parts, 2 * index + 1, middle, &end) &&
+         (strcmp(end, "i") == 0 || strcmp(end, "j") == 0);
 }
 
 bool tool_parse_element(plumb_tensor *tensor, size_t index, const char *text) {

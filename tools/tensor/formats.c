@@ -28,7 +28,7 @@ void tool_refuse_file(tool_bytes bytes, const char *path) {
 // A TensorProto has no mark, and its name or data may lie where a foreign file has one.
 static bool is_onnx_tensor(tool_bytes bytes, const char *path) {
   const plumb_file_kind *kind = plumb_kind_of_file(bytes.data, bytes.length);
-  return tool_ends_with(path, ".pb") && (!kind || kind->role == PLUMB_FILE_FOREIGN);
+  return tool_has_extension(path, ".pb") && (!kind || kind->role == PLUMB_FILE_FOREIGN);
 }
 
 tool_tensors tool_read_tensors(const char *path) {
@@ -56,8 +56,8 @@ void tool_read_raw(tool_bytes bytes, plumb_tensor *tensor, const char *path) {
 
 void tool_write_tensor(FILE *stream, const char *path, const char *name,
                        const plumb_tensor *tensor) {
-  if (tool_ends_with(path, ".npy")) tool_write_npy(stream, tensor);
-  else if (tool_ends_with(path, ".pb")) tool_write_onnx_tensor(stream, name, tensor);
+  if (tool_has_extension(path, ".npy")) tool_write_npy(stream, tensor);
+  else if (tool_has_extension(path, ".pb")) tool_write_onnx_tensor(stream, name, tensor);
   else tool_write(stream, tensor->data, plumb_tensor_bytes(tensor));
 }
 

@@ -133,7 +133,7 @@ tool_tensors tool_read_npz(tool_bytes bytes, const char *what) {
     const char *part = tool_format("%s in %s", m.name, what);
     tool_bytes contents = contents_of(bytes, &m, part);
     if (!list.count && !tool_is_npy(contents)) tool_refuse_file(bytes, what);
-    if (tool_ends_with(m.name, ".npy")) m.name[strlen(m.name) - strlen(".npy")] = '\0';
+    if (tool_has_extension(m.name, ".npy")) m.name[strlen(m.name) - strlen(".npy")] = '\0';
     tool_tensors_add(&list, m.name, tool_read_npy(&contents, part));
   }
   return list;

@@ -11,12 +11,14 @@ size_t tool_element_count(const plumb_tensor *tensor) {
   return plumb_tensor_bytes(tensor) / plumb_type_size(tensor->type);
 }
 
+bool tool_are_equally_wide_integers(plumb_type a, plumb_type b) {
+  return tool_is_integer(a) && tool_is_integer(b) && plumb_type_size(a) == plumb_type_size(b);
+}
+
 bool tool_are_comparable(const plumb_tensor *a, const plumb_tensor *b) {
-  bool differ_in_sign_only = tool_is_integer(a->type) && tool_is_integer(b->type) &&
-                             plumb_type_size(a->type) == plumb_type_size(b->type);
   bool same_shape =
       a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
-  return same_shape && (a->type == b->type || differ_in_sign_only);
+  return same_shape && (a->type == b->type || tool_are_equally_wide_integers(a->type, b->type));
 }
 
 void tool_add_dimension(plumb_tensor *tensor, uint64_t extent, const char *what) {

@@ -8,6 +8,8 @@
 
 size_t tool_element_count(const plumb_tensor *tensor);
 
+// Whether both are integers of one width.
+bool tool_are_equally_wide_integers(plumb_type a, plumb_type b);
 // Whether the shapes are the same, and the types but for signedness.
 bool tool_are_comparable(const plumb_tensor *a, const plumb_tensor *b);
 

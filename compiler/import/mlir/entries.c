@@ -4,6 +4,7 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
+#include "bridge/reading.h"
 #include "import/formulas/axes.h"
 #include "ir/entry.h"
 #include "ir/ops.h"
@@ -152,7 +153,9 @@ static mlir_value declare_argument(const mlir_entry *entry, MlirType declared, s
     plumb_unsupported(b, "input '%s' has type %.80s, which cannot be passed", port->name,
                       type.text);
   if (type.is_complex) return declare_complex(entry, *next - 1, &type);
-  return (mlir_value){plumb_declare_input(b, l->options, port, type.element)};
+  MlirValue argument = plumb_declare_input(b, l->options, port, type.element);
+  if (type.is_signless) plumb_mark_signless_input(b, argument);
+  return (mlir_value){argument};
 }
 
 typedef struct result_list {
@@ -181,6 +184,15 @@ static void declare_result(const mlir_lowering *l, result_list *results, const c
   PLUMB_PUSH(b->arena, results->names, plumb_unique_name(&results->taken, name));
 }
 
+static bool returns_signed_integer(plumb_builder *b, MlirOperation function) {
+  MlirOperation end = plumb_last_operation(plumb_first_block(b, function, 0));
+  for (size_t i = 0; i < plumb_operand_count(end); i++) {
+    mlir_type type = plumb_read_type(b, mlirValueGetType(plumb_operand(end, i)));
+    if (plumb_type_kind(type.element) == PLUMB_SIGNED && !type.is_signless) return true;
+  }
+  return false;
+}
+
 static void end_function(const mlir_entry *entry, mlir_values values) {
   plumb_builder *b = entry->lowering->b;
   result_list results = {.taken.arena = b->arena};
@@ -189,6 +201,7 @@ static void end_function(const mlir_entry *entry, mlir_values values) {
     if (!*names[i]) names[i] = plumb_format(b->arena, "result%zu", i);
     declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
+  if (!returns_signed_integer(b, entry->function)) plumb_mark_signless_results(b);
   plumb_function_end(b, results.values.count, results.values.items, results.names.items);
 }
 

@@ -30,6 +30,8 @@ static void read_element(mlir_type *type, plumb_scanner text) {
   type->element = plumb_token_is(name, "index") ? PLUMB_I64 : plumb_type_named(name);
   type->bits = type->element == PLUMB_BOOL ? 1 : 8 * (int)plumb_type_size(type->element);
   if (!type->element) read_integer(name, type);
+  type->is_signless =
+      plumb_type_kind(type->element) == PLUMB_SIGNED && !type->is_quantized && *name.start == 'i';
   if (type->is_complex && !plumb_is_float(type->element)) type->element = PLUMB_NO_TYPE;
 }
 

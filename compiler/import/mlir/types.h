@@ -10,6 +10,7 @@ typedef struct mlir_type {
   plumb_type element;
   int bits;  // Of an element, or of a half, as declared.
   bool is_complex, is_quantized;
+  bool is_signless;      // iN or `index`, as opposed to siN, uiN and quantised types.
   bool is_tensor;        // Or a scalar. False for a tuple, a token or a dialect's own type.
   int rank;              // Or PLUMB_UNKNOWN,
   const int64_t *sizes;  // as any of these may be.

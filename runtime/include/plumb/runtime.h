@@ -204,7 +204,8 @@ PLUMB_API void plumb_model_close(plumb_model *model);
 
 // Runs the default function. The caller sets `data` and `size` of each result, and the run sets its
 // type, rank and shape, even when it then finds the buffer too short. Results may overlap neither
-// each other nor an input. An integer input may differ from the signature in signedness.
+// each other nor an input. An integer input may differ from the signature in signedness if all its
+// values fit both types, or if the signature's is signless.
 PLUMB_API plumb_status plumb_model_run(plumb_model *model, const plumb_tensor *inputs,
                                        size_t input_count, plumb_tensor *results,
                                        size_t result_count, plumb_error *error);
@@ -219,6 +220,9 @@ typedef struct plumb_tensor_info {
   uint32_t rank;
   int64_t shape[PLUMB_MAX_RANK];           // -1 where dynamic.
   const char *dimensions[PLUMB_MAX_RANK];  // A symbol or expression where dynamic, and else "".
+  // An integer that is only a width, as MLIR's iN: unsigned values of that width pass as their
+  // bits.
+  bool signless;
 } plumb_tensor_info;
 
 typedef struct plumb_function_info {
