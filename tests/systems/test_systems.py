@@ -98,6 +98,19 @@ def test_run_module_takes_any_path_and_any_number_of_threads(plumb, system):
 
 
 @SYSTEMS
+def test_a_module_of_many_chunks_is_read_or_mapped_and_verified(plumb, system):
+    graph = "g (int64[3] i) => (float[3, 1024] y) { y = Gather(w, i) }"
+    table, rows = random_floats(2500, 1024), np.int64([0, 1234, 2499])
+    module = plumb.compile(parse(graph, {"w": table}), *system.flags)
+    flags = [f"--module={module.name}", *plumb.input_flags([rows]), "--output=@y.npy"]
+    for mode in "preload", "mmap":
+        system.run_module(plumb, *flags, f"--module_mode={mode}", "--threads=3", check=True)
+        assert_close([load(plumb.folder / "y.npy")], [table[rows]], rtol=0, atol=0)
+    module.write_bytes(module.read_bytes()[:-4] + bytes(4))
+    assert b"checksum of its weights" in system.run_module(plumb, *flags).stderr
+
+
+@SYSTEMS
 def test_bytes_pass_through_the_standard_streams(plumb, system):
     module = plumb.compile(
         parse("g (uint8[256] x) => (uint8[256] y) { y = Abs(x) }"), *system.flags
