@@ -98,9 +98,6 @@ int main(int argc, char **argv) {
   if (to_standard_output && is_module && isatty(STDOUT_FILENO))
     tool_fail("a module is not text for a terminal; name a file with -o");
 
-  if (output.name && !companion_suffix(output.emit))
-    tool_fail("--name does nothing without --emit=object or --emit=standalone");
-
   destination module = destination_at(output.path, model);
   const char *beside = companion_path(&output);
   destination companion = beside ? destination_at(beside, model) : (destination){0};

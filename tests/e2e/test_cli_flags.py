@@ -192,7 +192,6 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
         ("--target=metal --vulkan-features=baseline", ["--vulkan-features", "add vulkan"]),
         ("--target=cuda --triple=x86_64 --cpu=x86-64-v3", ["--cpu=x86-64-v3", "add cpu"]),
         ("--target=cuda --triple=x86_64 --cpu-features=+avx2", ["--cpu-features", "add cpu"]),
-        ("--name=digits", ["--name", "--emit=object"]),
         ("--dim=n=99999999999999999999", ["--dim", "2^40"]),
         ("--input-shape=x=2x3", ["rank 1"]),
         ("--input-shape=x=2 --dim=n=3", ["already 2"]),
