@@ -37,7 +37,10 @@ static void write_function(tool_json *json, const plumb_module_function *f) {
   tool_json_string(json, "name", f->name);
   WRITE_OBJECTS(json, "inputs", f->input_count, write_tensor(json, f, &f->inputs[i]));
   WRITE_OBJECTS(json, "results", f->result_count, write_tensor(json, f, &f->results[i]));
-  tool_json_strings(json, "symbols", f->symbols, f->symbol_count);
+  tool_json_begin_array(json, "symbols");
+  for (size_t i = 0; i < f->symbol_count; i++)
+    if (plumb_is_first_of_name(f, i)) tool_json_string(json, NULL, f->symbols[i]);
+  tool_json_end_array(json);
   tool_json_strings(json, "conditions", f->conditions, f->condition_count);
 }
 

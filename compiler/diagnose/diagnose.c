@@ -60,6 +60,7 @@ static void import(plumb_inquiry *q, const plumb_source *source) {
   MlirModule module = plumb_import(b, &q->source).module;
   b->loc = mlirLocationUnknownGet(b->context);
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+    if (!plumb_is_first_version(function)) continue;
     if (!q->function.ptr || strcmp(plumb_get_string(function, "label"), compiled->name) == 0)
       q->function = function;
   }
@@ -79,6 +80,7 @@ static void run_traced(plumb_inquiry *q) {
   plumb_trial_results results =
       plumb_run_trial(q, q->arena, (plumb_trial){q->request.model, .trace = &q->trace});
   if (!results.tensors) plumb_stop(q->b, results.status, "%s", results.error.message);
+  q->function = plumb_version_for(q->b, q->function, q->request.inputs);
   for (size_t i = 0; i < q->answer_count; i++) {
     q->answers[i].actual = results.tensors[i];
     q->answers[i].ours = plumb_converted(q->arena, &results.tensors[i], PLUMB_F64);

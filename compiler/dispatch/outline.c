@@ -176,6 +176,7 @@ static void **name_for(plumb_outliner *o, MlirOperation kernel) {
 static void launch(draft *d, const char *root) {
   plumb_outliner *o = d->o;
   plumb_builder *b = o->b;
+  plumb_kernel_arguments given = plumb_generalize_kernel(o, d->kernel);
   void **name = name_for(o, d->kernel);
   if (*name) {
     mlirOperationDestroy(d->kernel);
@@ -189,6 +190,10 @@ static void launch(draft *d, const char *root) {
       plumb_create_statement(b, PLUMB_DISPATCH_LAUNCH, d->buffers.count, d->buffers.items);
   plumb_set_string(op, "kernel", *name);
   plumb_set_dims(b, op, "offsets", d->offsets.count, d->offsets.items);
+  if (given.arguments.count) {
+    plumb_set_dims(b, op, "parameters", given.parameters.count, given.parameters.items);
+    plumb_set_dims(b, op, "arguments", given.arguments.count, given.arguments.items);
+  }
   if (d->sources.ptr) mlirOperationSetLocation(op, d->sources);
 }
 

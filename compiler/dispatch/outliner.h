@@ -15,6 +15,7 @@ typedef struct plumb_outliner {
   MlirModule module;
   MlirOperation program;  // Kernels are put before it.
   MlirBlock block;        // Launches are appended to it.
+  plumb_dims symbols;     // Of the inputs of its function.
   plumb_fusion fusion;
   plumb_table kernels;  // Their names, by their contents.
   plumb_text key;       // Where such contents are written.
@@ -43,6 +44,14 @@ bool plumb_reads_panels(MlirOperation contract, size_t index);
 // Where x can be read. Either may launch a copy first.
 const plumb_place *plumb_locate(plumb_outliner *o, MlirValue x);
 const plumb_place *plumb_locate_dense(plumb_outliner *o, MlirValue x);
+
+// parameters.c
+// Symbols of a kernel, and what each stands for in one launch.
+typedef struct plumb_kernel_arguments {
+  PLUMB_LIST(plumb_dim) parameters, arguments;
+} plumb_kernel_arguments;
+// Rewrites a new kernel so that it equals any other that differs from it only in namesakes.
+plumb_kernel_arguments plumb_generalize_kernel(plumb_outliner *o, MlirOperation kernel);
 
 // outline.c: each appends its launches, after any copies that its operands need.
 void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_place *to);

@@ -148,7 +148,8 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   plumb_set(o->program, "label", plumb_get(function, "label"));
   o->block = plumb_body(o->program, 0);
   o->fusion = plumb_fuse(b, function, s->limits);
-  s->input_symbols = (int)plumb_get_dims(function, "symbols").count;
+  o->symbols = plumb_get_dims(function, "symbols");
+  s->input_symbols = (int)o->symbols.count;
   s->horizon = s->input_symbols - 1;
   s->input_count = 0;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(function, 0));

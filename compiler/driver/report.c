@@ -46,20 +46,22 @@ static const char *count_text(plumb_builder *b, plumb_dim count) {
 static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
   const kernel_facts *kernel = *plumb_table_at_pointer(&r->kernels, plumb_get(op, "kernel").ptr);
   MlirValue result = plumb_operand(op, plumb_operand_count(op) - 1);
+  plumb_dim operations = plumb_in_launch(op, kernel->cost.operations);
   plumb_print(&r->launches, "%4zu %-13s -> %s %s", r->launch_count++,
               plumb_get_string(op, "kernel"), plumb_type_name(plumb_type_of(b, result)),
               printable(b, plumb_shape_text(b->arena, plumb_shape_of(b, result))));
   if (plumb_is_temporary(result))
     plumb_print(&r->launches, " in slot %" PRId64, plumb_get_int(plumb_producer(result), "slot"));
-  plumb_print(&r->launches, "\n     operations: %s; bytes: %s",
-              formula_of(b, kernel->cost.operations), formula_of(b, kernel->cost.bytes));
-  if (kernel->work) plumb_print(&r->launches, "; work items: %s", count_text(b, kernel->work));
+  plumb_print(&r->launches, "\n     operations: %s; bytes: %s", formula_of(b, operations),
+              formula_of(b, plumb_in_launch(op, kernel->cost.bytes)));
+  if (kernel->work)
+    plumb_print(&r->launches, "; work items: %s", count_text(b, plumb_in_launch(op, kernel->work)));
   size_t count;
   const char *const *nodes = plumb_nodes_in(b, mlirOperationGetLocation(op), &count);
   for (size_t i = 0; i < count; i++)
     plumb_print(&r->launches, "%s%s", i ? ", " : "\n     nodes: ", printable(b, nodes[i]));
   plumb_print(&r->launches, "\n");
-  r->operations = plumb_dim_add(r->operations, kernel->cost.operations);
+  r->operations = plumb_dim_add(r->operations, operations);
 }
 
 static void report_segment(plumb_builder *b, reporter *r, MlirOperation op) {

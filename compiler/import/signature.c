@@ -1,5 +1,6 @@
 #include "import/signature.h"
 #include "ir/entry.h"
+#include "ir/inputs.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -91,11 +92,24 @@ static void fix_shape(const fixer *f, plumb_port *input, const char *sizes) {
   }
   if (input->rank != rank)
     reject(f, plumb_format(f->b->arena, "input '%s' has rank %d", input->name, input->rank));
-  for (int axis = 0; axis < rank; axis++) {
-    int64_t size = parse_size(f, &sizes, 'x');
-    fix_one(f, input, axis, size);
-    if (input->dims[axis].name) fix_named(f, input->dims[axis].name, size);
-  }
+  for (int axis = 0; axis < rank; axis++) fix_one(f, input, axis, parse_size(f, &sizes, 'x'));
+}
+
+// A size that --input-shape gives also goes to the dimensions of that name that were given none.
+static void fix_namesakes(plumb_builder *b, size_t count, plumb_port *const *inputs) {
+  plumb_table fixed = {.arena = b->arena};
+  for (size_t i = 0; i < count; i++)
+    for (int axis = 0; axis < inputs[i]->rank; axis++) {
+      plumb_declared_dim *dim = &inputs[i]->dims[axis];
+      if (dim->name && dim->size != PLUMB_UNKNOWN) *plumb_table_at_string(&fixed, dim->name) = dim;
+    }
+  for (size_t i = 0; i < count; i++)
+    for (int axis = 0; axis < inputs[i]->rank; axis++) {
+      plumb_declared_dim *dim = &inputs[i]->dims[axis];
+      const plumb_declared_dim *given =
+          dim->name ? *plumb_table_at_string(&fixed, dim->name) : NULL;
+      if (given && dim->size == PLUMB_UNKNOWN) dim->size = given->size;
+    }
 }
 
 static void apply_input_shape(const fixer *f) {
@@ -130,6 +144,7 @@ void plumb_fix_inputs(plumb_builder *b, const plumb_compile_options *options, si
   name_dimensions(b, count, inputs);
   for (size_t i = 0; i < options->input_shape_count; i++)
     apply_input_shape(&(fixer){b, count, inputs, "input-shape", options->input_shapes[i]});
+  fix_namesakes(b, count, inputs);
   for (size_t i = 0; i < options->dim_count; i++)
     apply_dim(&(fixer){b, count, inputs, "dim", options->dims[i]});
 }
@@ -154,8 +169,9 @@ MlirValue plumb_declare_input(plumb_builder *b, const plumb_compile_options *opt
     if (dim.size > PLUMB_LARGEST_DIMENSION)
       plumb_unsupported(b, "dimension %d of input '%s' is larger than 2^40", axis, input->name);
     bool dynamic = dim.size == PLUMB_UNKNOWN;
-    plumb_add_axis(b, &shape,
-                   dynamic ? plumb_input_symbol(b, dim.name) : plumb_dim_of(b, dim.size));
+    plumb_add_axis(
+        b, &shape,
+        dynamic ? plumb_declare_axis(b, input->name, dim.name) : plumb_dim_of(b, dim.size));
   }
   type = plumb_computed_type(options, type);
   return plumb_function_input(b, input->name, passed_type(options, type), type, &shape);

@@ -10,7 +10,7 @@ enum { PLUMB_UNKNOWN = -1 };  // A rank or a size.
 
 typedef struct plumb_declared_dim {
   int64_t size;
-  const char *name;  // Or NULL. Dimensions of one name are equal.
+  const char *name;  // Or NULL. ir/namesakes.h says when dimensions of one name are equal.
 } plumb_declared_dim;
 
 // An input or a result as the model declares it.

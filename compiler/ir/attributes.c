@@ -127,6 +127,12 @@ plumb_window plumb_get_window(MlirOperation conv) {
   return window;
 }
 
+plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x) {
+  plumb_dims parameters = plumb_get_dims(launch, "parameters");
+  return plumb_dim_rename(x, parameters.count, parameters.items,
+                          plumb_get_dims(launch, "arguments").items);
+}
+
 static const char *const buffer_kinds[] = {[PLUMB_BUFFER_INPUT] = "input",
                                            [PLUMB_BUFFER_RESULT] = "result",
                                            [PLUMB_BUFFER_WEIGHT] = "weight",

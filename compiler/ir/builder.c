@@ -16,14 +16,18 @@ static void refuse_complex_size(void *builder) {
                     PLUMB_MOST_TERMS, PLUMB_MOST_FACTORS, PLUMB_DEEPEST_ATOM);
 }
 
+void plumb_init_symbols(plumb_builder *b, plumb_symbols *symbols) {
+  plumb_symbols_init(symbols, b->arena);
+  symbols->too_complex = refuse_complex_size;
+  symbols->user = b;
+}
+
 plumb_builder *plumb_builder_create(plumb_arena *arena) {
   plumb_builder *b = PLUMB_NEW(arena, plumb_builder, 1);
   plumb_table empty = {.arena = arena};
   b->arena = arena;
-  b->assumptions = b->lists = b->blobs = b->types = b->kinds = b->checks = empty;
-  plumb_symbols_init(&b->symbols, arena);
-  b->symbols.too_complex = refuse_complex_size;
-  b->symbols.user = b;
+  b->region_facts = b->lists = b->blobs = b->types = b->kinds = b->checks = empty;
+  plumb_init_symbols(b, &b->symbols);
   b->context = mlirContextCreateWithThreading(true);
   plumb_arena_defer(arena, destroy_context, b);
   plumb_load_dialects(b->context, b);

@@ -8,12 +8,6 @@
 
 #include "ir/dim.h"
 
-// What import has had to assume about an input's dimension. See ir/checks.h.
-typedef struct plumb_assumption {
-  plumb_range range;
-  const char *same_as;  // The name of an earlier symbol, or NULL.
-} plumb_assumption;
-
 typedef struct plumb_builder {
   plumb_arena *arena;
   MlirContext context;
@@ -28,16 +22,20 @@ typedef struct plumb_builder {
   plumb_status status;
   const char *refusal;  // leaving its sentence here.
 
-  plumb_table assumptions;  // By symbol name. They outlast one attempt at import.
-  plumb_table input_symbols;
-  PLUMB_LIST(plumb_dim) input_symbol_list;
-  jmp_buf *restart;  // Where a new assumption goes, or NULL if none may be made.
+  // What import has learnt about the function that it is writing. These outlast one attempt.
+  struct plumb_inputs *inputs;
+  struct plumb_namesakes *namesakes;
+  struct plumb_guards *guards;
+  plumb_table region_facts;  // The axes that loops change, and the branches that were refused.
+  jmp_buf *restart;          // Where import starts again, or NULL if it may not.
 
   plumb_table lists, blobs, types, kinds, checks;  // Caches that belong to the files of ir/.
 } plumb_builder;
 
 // A builder with a context of its own, which lives until the arena is freed.
 plumb_builder *plumb_builder_create(plumb_arena *arena);
+// Starts a set of symbols in the builder's arena, whose limits refuse the model.
+void plumb_init_symbols(plumb_builder *b, plumb_symbols *symbols);
 
 // Ends the compilation with one sentence, which is prefixed with the node at b->loc. It unwinds to
 // b->escape, so lowerings check nothing; whatever they own must belong to the arena. Never call it

@@ -1,13 +1,27 @@
 #include "ir/checks.h"
 
+#include "ir/guards.h"
+#include "ir/inputs.h"
+#include "ir/namesakes.h"
 #include "ir/ops.h"
+
+static void **check_in(plumb_builder *b, MlirBlock block, plumb_dim margin) {
+  const void *key[] = {block.ptr, margin};
+  return plumb_table_at(&b->checks, (const void *)key, sizeof key);
+}
+
+bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound) {
+  if (plumb_dim_at_least(x, bound)) return true;
+  for (MlirBlock block = b->block; block.ptr; block = plumb_parent_block(block))
+    if (*check_in(b, block, plumb_dim_plus(x, -bound))) return true;
+  return false;
+}
 
 // Fails the run when `margin` is negative. `claim` states the fact in symbols, and `complaint` has
 // a "{}" for each of the two values.
 static void emit_check(plumb_builder *b, plumb_dim margin, const char *claim, const char *complaint,
                        plumb_dim x, plumb_dim y) {
-  const void *key[] = {b->block.ptr, margin};
-  void **seen = plumb_table_at(&b->checks, (const void *)key, sizeof key);
+  void **seen = check_in(b, b->block, margin);
   if (*seen) return;
   *seen = b;
   const char *node = plumb_describe_location(b, b->loc);
@@ -40,71 +54,37 @@ void plumb_check_range(plumb_builder *b, plumb_dim symbol, plumb_range known) {
     check_relation(b, plumb_dim_sub(high, symbol), symbol, "<=", high, atom->name);
 }
 
-plumb_assumption *plumb_assumption_for(plumb_builder *b, const char *name) {
-  void **slot = plumb_table_at_string(&b->assumptions, name);
-  plumb_assumption none = {{0, PLUMB_LARGEST_DIMENSION}};
-  if (!*slot) *slot = plumb_arena_copy(b->arena, &none, sizeof none);
-  return *slot;
+void plumb_check_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what) {
+  check_relation(b, plumb_dim_plus(x, -bound), x, ">=", plumb_dim_of(b, bound), what);
 }
 
-static bool may_assume_of(plumb_builder *b, const plumb_atom *atom) {
-  return b->restart && atom && atom->kind == PLUMB_ATOM_SYMBOL &&
-         atom->number < (int)b->input_symbol_list.count &&
-         plumb_kind_of(b, mlirBlockGetParentOperation(b->block)) == PLUMB_OP_FUNCTION;
+void plumb_check_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what) {
+  if (x == y) return;
+  check_relation(b, plumb_dim_min(plumb_dim_sub(x, y), plumb_dim_sub(y, x)), x, "==", y, what);
 }
 
-static bool is_modest(plumb_dim x) {
-  return plumb_dim_is_static(x) && plumb_dim_value(x) < INT32_MAX && plumb_dim_value(x) > INT32_MIN;
+void plumb_check_not_one(plumb_builder *b, plumb_dim x, const char *what) {
+  plumb_dim one = plumb_dim_of(b, 1);
+  emit_check(b, plumb_dim_times(plumb_dim_equal(x, one), -1),
+             plumb_format(b->arena, "%s != 1", plumb_dim_text(x)),
+             plumb_format(b->arena, "%s is {}, but must not be {}", what), x, one);
 }
 
-// If `margin` is linear in one input symbol, narrows that symbol to keep it from being negative.
-static bool assume_not_negative(plumb_builder *b, plumb_dim margin) {
-  plumb_dim varying = plumb_dim_plus(margin, -plumb_dim_value(margin));
-  if (varying->count != 1 || varying->terms[0].degree != 1) return false;
-  const plumb_atom *symbol = varying->terms[0].factors[0];
-  int64_t slope = varying->terms[0].coefficient, constant = plumb_dim_value(margin);
-  // floor(a / c) + k is not negative just if a + k * c is not: windows that must fit an image.
-  if (symbol->kind == PLUMB_ATOM_QUOTIENT && slope == 1 && is_modest(symbol->right) &&
-      plumb_dim_value(symbol->right) > 0 && is_modest(plumb_dim_of(b, constant)))
-    return assume_not_negative(
-        b, plumb_dim_add(symbol->left, plumb_dim_times(symbol->right, constant)));
-  if (!may_assume_of(b, symbol)) return false;
-  plumb_range *range = &plumb_assumption_for(b, symbol->name)->range, narrower = *range;
-  if (slope > 0) narrower.low = -plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, slope);
-  else narrower.high = plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, -slope);
-  if (narrower.low > narrower.high || narrower.low < range->low || narrower.high > range->high)
-    return false;
-  *range = narrower;
-  return true;
+static bool may_assume(plumb_builder *b) { return b->restart && plumb_is_top_level(b, b->block); }
+
+// If `margin` is linear in one axis of the inputs, narrows that to keep it from being negative.
+static void assume_not_negative(plumb_builder *b, plumb_dim margin) {
+  plumb_dim in_axes = may_assume(b) ? plumb_in_axis_symbols(b, margin) : NULL;
+  plumb_range range;
+  plumb_input_axis *axis = in_axes ? plumb_solve_for_axis(b, in_axes, &range) : NULL;
+  if (axis && plumb_narrow_axis(b, axis, range)) plumb_import_again(b, axis);
 }
 
 static void assume_equal(plumb_builder *b, plumb_dim x, plumb_dim y) {
-  const plumb_atom *first = plumb_dim_as_atom(x), *second = plumb_dim_as_atom(y);
-  if (!may_assume_of(b, first) || !may_assume_of(b, second)) return;
-  if (first->number > second->number) {
-    assume_equal(b, y, x);
-    return;
-  }
-  plumb_range *range = &plumb_assumption_for(b, first->name)->range;
-  if (second->range.low > range->high || second->range.high < range->low) return;
-  if (second->range.low > range->low) range->low = second->range.low;
-  if (second->range.high < range->high) range->high = second->range.high;
-  plumb_assumption_for(b, second->name)->same_as = first->name;
-  longjmp(*b->restart, 1);
-}
-
-// Broadcasts between symbols start exact. Once one stands in the way of a proof, its two sides are
-// taken to be equal.
-static void assume_no_broadcast(plumb_builder *b, plumb_dim x, plumb_table *seen) {
-  for (int i = 0; i < x->count; i++)
-    for (int k = 0; k < x->terms[i].degree; k++) {
-      const plumb_atom *atom = x->terms[i].factors[k];
-      if (atom->kind != PLUMB_ATOM_BROADCAST || *plumb_table_at_pointer(seen, atom)) continue;
-      *plumb_table_at_pointer(seen, atom) = b;
-      assume_no_broadcast(b, atom->left, seen);
-      assume_no_broadcast(b, atom->right, seen);
-      assume_equal(b, atom->left, atom->right);
-    }
+  plumb_input_axis *first = plumb_axis_of(b, plumb_dim_as_atom(x)),
+                   *second = plumb_axis_of(b, plumb_dim_as_atom(y));
+  if (first && second && may_assume(b) && plumb_unify_axes(b, first, second))
+    plumb_import_again(b, first->has_namesakes ? first : second);
 }
 
 static void require_order(plumb_builder *b, plumb_dim x, const char *sign, plumb_dim bound,
@@ -114,7 +94,7 @@ static void require_order(plumb_builder *b, plumb_dim x, const char *sign, plumb
   plumb_dim margin = plumb_dim_sub(high, low);
   if (plumb_dim_is_static(margin))
     margin = plumb_dim_of(b, -1);  // The difference may have wrapped.
-  if (assume_not_negative(b, margin)) longjmp(*b->restart, 1);
+  assume_not_negative(b, margin);
   check_relation(b, margin, x, sign, bound, what);
 }
 
@@ -126,25 +106,32 @@ void plumb_require_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const 
   require_order(b, x, ">=", plumb_dim_of(b, bound), what);
 }
 
-// The c of min(x, c), if that is what `clamped` is.
-static plumb_dim cap_on(plumb_dim x, plumb_dim clamped) {
-  const plumb_atom *atom = plumb_dim_as_atom(clamped);
-  bool is_cap = atom && atom->kind == PLUMB_ATOM_MIN && atom->left == x;
-  return is_cap && plumb_dim_is_static(atom->right) ? atom->right : NULL;
+// The atom min(n, c), for a constant c, if x and y are equal when n <= c and differ when n > c. A
+// table that was sliced to a length matches that length only if it was long enough.
+static const plumb_atom *cap_between(plumb_dim x, plumb_dim y) {
+  plumb_dim difference = plumb_dim_sub(x, y);
+  for (int i = 0; i < difference->count; i++) {
+    plumb_term term = difference->terms[i];
+    const plumb_atom *cap = term.degree == 1 ? term.factors[0] : NULL;
+    if (cap && cap->kind == PLUMB_ATOM_MIN && plumb_dim_is_static(cap->right) &&
+        difference == plumb_dim_times(plumb_dim_sub(cap->dim, cap->left), term.coefficient))
+      return cap;
+  }
+  return NULL;
 }
 
 void plumb_require_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what) {
   if (plumb_dim_at_most(x, y) && plumb_dim_at_most(y, x)) return;
+  if (plumb_relate_sizes(b, x, y)) return;
   assume_equal(b, x, y);
-  if (cap_on(x, y)) plumb_require_at_most(b, x, cap_on(x, y), what);
-  if (cap_on(y, x)) plumb_require_at_most(b, y, cap_on(y, x), what);
+  const plumb_atom *cap = cap_between(x, y);
+  if (cap) plumb_require_at_most(b, cap->left, cap->right, what);
   plumb_dim excess = plumb_dim_sub(x, y), lack = plumb_dim_sub(y, x);
-  plumb_dim margin = plumb_dim_min(excess, lack);
-  if (!plumb_dim_at_most(margin, plumb_dim_of(b, -1)) &&
-      ((!plumb_dim_at_least(excess, 0) && assume_not_negative(b, excess)) ||
-       (!plumb_dim_at_least(lack, 0) && assume_not_negative(b, lack))))
-    longjmp(*b->restart, 1);
-  check_relation(b, margin, x, "==", y, what);
+  if (!plumb_dim_at_most(plumb_dim_min(excess, lack), plumb_dim_of(b, -1))) {
+    assume_not_negative(b, excess);
+    assume_not_negative(b, lack);
+  }
+  plumb_check_equal(b, x, y, what);
 }
 
 plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what) {
@@ -154,9 +141,9 @@ plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, con
   if (plumb_dim_is_static(x) && plumb_dim_is_static(y))
     plumb_refuse(b, "%s is %s, which is no multiple of %s", what, plumb_dim_text(x),
                  plumb_dim_text(y));
-  plumb_table seen = {.arena = b->arena};
-  assume_no_broadcast(b, x, &seen);
-  assume_no_broadcast(b, y, &seen);
+  plumb_relate_factors(b, x, y);
+  plumb_guard_no_broadcast(b, x);
+  plumb_guard_no_broadcast(b, y);
   quotient = plumb_dim_floor_div(x, y);
   plumb_dim exact = plumb_dim_equal(plumb_dim_mul(quotient, y), x);
   emit_check(b, plumb_dim_plus(exact, -1),
@@ -167,7 +154,7 @@ plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, con
 
 plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to) {
   plumb_dim one = plumb_dim_of(b, 1);
-  if (from == to) return one;
+  if (from == to || plumb_relate_sizes(b, from, to)) return one;
   plumb_dim is_one = plumb_dim_equal(from, one);
   if (plumb_dim_is(is_one, 0) || plumb_dim_is(to, 1)) {
     plumb_require_equal(b, from, to, "the size of a broadcast axis");
@@ -183,10 +170,18 @@ plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to) 
   return plumb_dim_sub(one, is_one);
 }
 
+// Whether x is above 1 wherever the cap cuts anything off.
+static bool is_long_when_capped(plumb_dim x, const plumb_atom *cap) {
+  plumb_dim at_cap = plumb_dim_replace(x, cap, cap->right);
+  plumb_dim beyond = plumb_dim_add(plumb_dim_sub(x, cap->left), plumb_dim_plus(cap->right, 1));
+  return plumb_dim_at_least(at_cap, 2) || plumb_dim_at_least(beyond, 2);
+}
+
 plumb_dim plumb_require_broadcast(plumb_builder *b, plumb_dim x, plumb_dim y) {
-  // A table that was sliced to a length matches that length only if it was long enough.
-  plumb_dim cap = cap_on(x, y) ? cap_on(x, y) : cap_on(y, x);
-  if (cap && plumb_dim_value(cap) > 1) plumb_require_equal(b, x, y, "the size of a broadcast axis");
+  if (plumb_relate_sizes(b, x, y)) return x;
+  const plumb_atom *cap = cap_between(x, y);
+  if (cap && is_long_when_capped(x, cap) && is_long_when_capped(y, cap))
+    plumb_require_equal(b, x, y, "the size of a broadcast axis");
   plumb_dim size = plumb_dim_broadcast(x, y);
   (void)plumb_require_stretch(b, x, size);
   (void)plumb_require_stretch(b, y, size);

@@ -1,8 +1,8 @@
 // checks.h: facts about dimensions that a model needs. One that is proved costs nothing, one that
 // is disproved refuses the model, and any other becomes a check that fails the run.
 //
-// Outside any branch or loop, a fact about input dimensions also becomes an *assumption*. Import
-// then starts again with the narrower symbols, so that every type is as simple as it can be.
+// Only invalid input may break such a fact; ir/guards.h is for those that valid input can break.
+// Outside any branch or loop, one about the inputs' dimensions also narrows them: see ir/inputs.h.
 #ifndef PLUMB_IR_CHECKS_H
 #define PLUMB_IR_CHECKS_H
 
@@ -19,9 +19,14 @@ plumb_dim plumb_require_broadcast(plumb_builder *b, plumb_dim x, plumb_dim y);
 // The step, 0 or 1, by which an axis of size `from` is read when it is broadcast to size `to`.
 plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to);
 
+// Whether x is at least `bound` here, by a proof or by an earlier check of just that.
+bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound);
+
 // Checks that a new symbol lies in the range that it was made with, which no proof can do.
 void plumb_check_range(plumb_builder *b, plumb_dim symbol, plumb_range known);
-// What has been assumed about the input symbol of this name.
-plumb_assumption *plumb_assumption_for(plumb_builder *b, const char *name);
+// Checks from which nothing is concluded about the inputs.
+void plumb_check_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what);
+void plumb_check_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what);
+void plumb_check_not_one(plumb_builder *b, plumb_dim x, const char *what);
 
 #endif

@@ -1,6 +1,10 @@
 #include "ir/control.h"
 
+#include <string.h>
+
 #include "ir/checks.h"
+#include "ir/inputs.h"
+#include "ir/namesakes.h"
 #include "ir/ops.h"
 #include "ir/views.h"
 
@@ -51,11 +55,41 @@ static plumb_dim new_size(plumb_builder *b, const char *name) {
   return plumb_dim_symbol(&b->symbols, name, (plumb_range){0, PLUMB_LARGEST_DIMENSION});
 }
 
+// Requires of the branch that has just begun that the namesakes which it binds are equal.
+static void check_namesakes(plumb_builder *b) {
+  for (size_t i = 0; i < b->inputs->symbols.count; i++) {
+    plumb_dim symbol = b->inputs->symbols.items[i];
+    plumb_check_equal(b, symbol, plumb_size_within(b, b->block, symbol), symbol->latest->name);
+  }
+}
+
+// x with another shape, which the checks at the start of a branch have shown to be the same.
+static MlirValue with_equal_shape(plumb_builder *b, MlirValue x, const plumb_shape *shape) {
+  plumb_view view = plumb_view_dense(&b->symbols, shape);
+  return plumb_apply_view(b, x, &view);
+}
+
+MlirValue plumb_capture(plumb_builder *b, MlirValue x) {
+  if (!b->namesakes->in_branches.count) return x;
+  plumb_shape shape = *plumb_shape_of(b, x);
+  if (plumb_maker_of(b, plumb_strip_views(b, x)) == PLUMB_OP_SIZES && plumb_known_dims(b, x)) {
+    size_t count = (size_t)plumb_dim_value(plumb_count_of(b, x));
+    const plumb_dim *known = plumb_known_dims(b, x);
+    plumb_dim *sizes = PLUMB_NEW(b->arena, plumb_dim, count);
+    for (size_t i = 0; i < count; i++) sizes[i] = plumb_size_within(b, b->block, known[i]);
+    return plumb_sizes(b, plumb_type_of(b, x), &shape, sizes);
+  }
+  for (int i = 0; i < shape.rank; i++)
+    shape.dims[i] = plumb_size_within(b, b->block, shape.dims[i]);
+  return with_equal_shape(b, x, &shape);
+}
+
 plumb_region plumb_if_begin(plumb_builder *b, plumb_dim condition) {
   plumb_region branch = begin_region(b, PLUMB_OP_IF, 0, NULL);
   plumb_dim zero = plumb_dim_of(b, 0);
   plumb_set_dim(b, branch.op, "condition",
                 plumb_dim_max(plumb_dim_less(zero, condition), plumb_dim_less(condition, zero)));
+  check_namesakes(b);
   return branch;
 }
 
@@ -63,6 +97,29 @@ void plumb_if_else(plumb_builder *b, plumb_region *branch, size_t count, const M
   (void)plumb_create_statement(b, PLUMB_OP_YIELD, count, results);
   branch->count = count;
   plumb_insert_at_end(b, plumb_body(branch->op, 1));
+  b->loc = mlirOperationGetLocation(branch->op);
+  check_namesakes(b);
+}
+
+// A size that stands for x after the first branch and for y after the second, given the namesakes
+// that each binds. NULL if neither will do.
+static plumb_dim common_size(plumb_builder *b, MlirOperation op, plumb_dim x, plumb_dim y) {
+  if (plumb_size_within(b, plumb_body(op, 1), x) == y) return x;
+  return plumb_size_within(b, plumb_body(op, 0), y) == x ? y : NULL;
+}
+
+static void retype_yielded(plumb_builder *b, MlirOperation yield, size_t k,
+                           const plumb_shape *shape) {
+  plumb_insert_before(b, yield);
+  mlirOperationSetOperand(yield, (intptr_t)k, with_equal_shape(b, plumb_operand(yield, k), shape));
+}
+
+// A symbol for a size that is x or y. If those have one name in signatures, so has it.
+static plumb_dim branch_size(plumb_builder *b, plumb_dim x, plumb_dim y) {
+  const char *declared = plumb_dim_declared_text(x);
+  if (strcmp(declared, plumb_dim_declared_text(y)) != 0) return new_size(b, "branch_size");
+  return plumb_dim_declared_symbol(&b->symbols, "branch_size", declared,
+                                   (plumb_range){0, PLUMB_LARGEST_DIMENSION});
 }
 
 void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *results) {
@@ -75,13 +132,20 @@ void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *resul
     plumb_shape shape = *plumb_shape_of(b, x);
     if (plumb_type_of(b, x) != plumb_type_of(b, y) || shape.rank != plumb_rank_of(b, y))
       plumb_unsupported(b, "result %zu differs in type or rank between the two branches", k);
+    plumb_shape of_x = shape, of_y = *plumb_shape_of(b, y);
     for (int i = 0; i < shape.rank; i++) {
-      if (shape.dims[i] == plumb_size_of(b, y, i)) continue;
-      PLUMB_PUSH(b->arena, taken, shape.dims[i]);
-      PLUMB_PUSH(b->arena, otherwise, plumb_size_of(b, y, i));
-      shape.dims[i] = new_size(b, "branch_size");
+      shape.dims[i] = common_size(b, branch->op, of_x.dims[i], of_y.dims[i]);
+      if (shape.dims[i]) {
+        of_x.dims[i] = of_y.dims[i] = shape.dims[i];
+        continue;
+      }
+      PLUMB_PUSH(b->arena, taken, of_x.dims[i]);
+      PLUMB_PUSH(b->arena, otherwise, of_y.dims[i]);
+      shape.dims[i] = branch_size(b, of_x.dims[i], of_y.dims[i]);
       PLUMB_PUSH(b->arena, symbols, shape.dims[i]);
     }
+    retype_yielded(b, first, k, &of_x);
+    retype_yielded(b, second, k, &of_y);
     types[k] = plumb_tensor_type(b, plumb_type_of(b, x), &shape);
   }
   plumb_set_dims(b, branch->op, "symbols", symbols.count, symbols.items);
@@ -93,7 +157,7 @@ void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *resul
 // Set once an attempt has seen this axis of this carried value change, in the loop at b->loc.
 static void **changing_axis(plumb_builder *b, size_t value, int axis) {
   uintptr_t key[] = {(uintptr_t)b->loc.ptr, value, (uintptr_t)axis};
-  return plumb_table_at(&b->assumptions, key, sizeof key);
+  return plumb_table_at(&b->region_facts, key, sizeof key);
 }
 
 // The types of the carried values, with a new symbol for each axis that changes. The symbols are

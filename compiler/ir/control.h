@@ -23,6 +23,10 @@ plumb_region plumb_if_begin(plumb_builder *b, plumb_dim condition);
 void plumb_if_else(plumb_builder *b, plumb_region *branch, size_t count, const MlirValue *results);
 void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *results);
 
+// x, which is from outside the current region, with the symbols that the region uses for its sizes.
+// They differ where a branch binds namesakes: see ir/namesakes.h.
+MlirValue plumb_capture(plumb_builder *b, MlirValue x);
+
 // Runs at most `trips` times. If `conditional`, carried value 0 is a boolean of rank 0, and the
 // loop also ends before an iteration in which it is false. Carried values keep their ranks.
 plumb_region plumb_loop_begin(plumb_builder *b, plumb_dim trips, bool conditional, size_t count,

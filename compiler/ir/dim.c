@@ -113,7 +113,8 @@ static plumb_atom *make_symbol(plumb_symbols *symbols, const char *name, plumb_r
   const char *unique = plumb_format(symbols->arena, "%s", name);
   for (int n = symbols->count; *plumb_table_at_string(&symbols->names, unique); n++)
     unique = plumb_format(symbols->arena, "%s_%d", name, n);
-  plumb_atom symbol = {.name = unique, .number = symbols->count++, .range = range};
+  plumb_atom symbol = {
+      .name = unique, .declared = unique, .number = symbols->count++, .range = range};
   symbol.hash = plumb_hash(unique, strlen(unique));
   symbol.estimate = range.low > TYPICAL_SIZE ? range.low : TYPICAL_SIZE;
   if (symbol.estimate > range.high) symbol.estimate = range.high;
@@ -122,6 +123,13 @@ static plumb_atom *make_symbol(plumb_symbols *symbols, const char *name, plumb_r
 
 plumb_dim plumb_dim_symbol(plumb_symbols *symbols, const char *name, plumb_range range) {
   return make_symbol(symbols, name, range)->dim;
+}
+
+plumb_dim plumb_dim_declared_symbol(plumb_symbols *symbols, const char *name, const char *declared,
+                                    plumb_range range) {
+  plumb_atom *symbol = make_symbol(symbols, name, range);
+  symbol->declared = declared;
+  return symbol->dim;
 }
 
 plumb_dim plumb_dim_counter(plumb_dim end, const char *name) {

@@ -41,7 +41,8 @@ typedef enum plumb_atom_kind {
 
 typedef struct plumb_atom {
   plumb_atom_kind kind;
-  const char *name;       // Of a symbol.
+  const char *name;       // Of a symbol. No two have the same.
+  const char *declared;   // Of a symbol: what signatures call it, which others may share.
   int number;             // Of a symbol: they are counted in the order of their making.
   plumb_dim left, right;  // Of the others. A symbol is below its `left`, if it has one.
   plumb_range range;
@@ -69,6 +70,8 @@ struct plumb_polynomial {
 plumb_dim plumb_dim_constant(plumb_symbols *symbols, int64_t value);
 // A new symbol. If the name is taken, a number is appended to it.
 plumb_dim plumb_dim_symbol(plumb_symbols *symbols, const char *name, plumb_range range);
+plumb_dim plumb_dim_declared_symbol(plumb_symbols *symbols, const char *name, const char *declared,
+                                    plumb_range range);
 // A new symbol that counts from 0 to end - 1.
 plumb_dim plumb_dim_counter(plumb_dim end, const char *name);
 
@@ -92,6 +95,15 @@ plumb_dim plumb_dim_select(plumb_dim condition, plumb_dim if_one, plumb_dim if_z
 plumb_dim plumb_dim_divide(plumb_dim x, plumb_dim y, plumb_dim *remainder);
 // x with `value` wherever `atom` is one of its own factors.
 plumb_dim plumb_dim_replace(plumb_dim x, const plumb_atom *atom, plumb_dim value);
+// x with each symbol, however deeply nested, replaced by its `value`, which belongs to `symbols`.
+plumb_dim plumb_dim_substitute(plumb_symbols *symbols, plumb_dim x,
+                               plumb_dim (*value)(void *user, const plumb_atom *symbol),
+                               void *user);
+// x with each of the symbols `from` replaced by its counterpart in `to`, all at once.
+plumb_dim plumb_dim_rename(plumb_dim x, size_t count, const plumb_dim *from, const plumb_dim *to);
+typedef PLUMB_LIST(const plumb_atom *) plumb_symbol_list;
+// The distinct symbols that x depends on, in the order of their making.
+plumb_symbol_list plumb_dim_symbols_in(plumb_dim x);
 
 bool plumb_dim_is_static(plumb_dim x);
 bool plumb_dim_is(plumb_dim x, int64_t value);
@@ -111,6 +123,7 @@ bool plumb_dim_at_most(plumb_dim x, plumb_dim bound);
 
 void plumb_dim_print(plumb_text *text, plumb_dim x);
 const char *plumb_dim_text(plumb_dim x);
+const char *plumb_dim_declared_text(plumb_dim x);  // With the names that signatures use.
 
 // The raw parts. An atom is interned with no simplification.
 int64_t plumb_atom_apply(plumb_atom_kind kind, int64_t left, int64_t right);

@@ -6,25 +6,31 @@
 // Atoms are shared, so the full text of a deep one can be exponentially long.
 enum { LONGEST = 400 };
 
-static void print_polynomial(plumb_text *text, plumb_dim x, size_t end);
+typedef struct print_style {
+  size_t end;  // The length of the text beyond which atoms are left out.
+  bool as_declared;
+} print_style;
 
-static void print_atom(plumb_text *text, const plumb_atom *atom, size_t end) {
+static void print_polynomial(plumb_text *text, plumb_dim x, print_style style);
+
+static void print_atom(plumb_text *text, const plumb_atom *atom, print_style style) {
   static const char *const names[] = {[PLUMB_ATOM_QUOTIENT] = "floordiv",
                                       [PLUMB_ATOM_MIN] = "min",
                                       [PLUMB_ATOM_MAX] = "max",
                                       [PLUMB_ATOM_BROADCAST] = "broadcast"};
-  if (atom->kind == PLUMB_ATOM_SYMBOL || text->length > end) {
-    plumb_print(text, "%s", atom->name ? atom->name : "...");
+  if (atom->kind == PLUMB_ATOM_SYMBOL || text->length > style.end) {
+    const char *name = style.as_declared ? atom->declared : atom->name;
+    plumb_print(text, "%s", name ? name : "...");
     return;
   }
   plumb_print(text, "%s(", names[atom->kind]);
-  print_polynomial(text, atom->left, end);
+  print_polynomial(text, atom->left, style);
   plumb_print(text, ", ");
-  print_polynomial(text, atom->right, end);
+  print_polynomial(text, atom->right, style);
   plumb_print(text, ")");
 }
 
-static void print_polynomial(plumb_text *text, plumb_dim x, size_t end) {
+static void print_polynomial(plumb_text *text, plumb_dim x, print_style style) {
   if (!x->count) plumb_print(text, "0");
   for (int i = 0; i < x->count; i++) {
     plumb_term term = x->terms[i];
@@ -35,17 +41,23 @@ static void print_polynomial(plumb_text *text, plumb_dim x, size_t end) {
     if (size != 1 || !term.degree) plumb_print(text, "%" PRIu64, size);
     for (int k = 0; k < term.degree; k++) {
       if (k || size != 1) plumb_print(text, "*");
-      print_atom(text, term.factors[k], end);
+      print_atom(text, term.factors[k], style);
     }
   }
 }
 
 void plumb_dim_print(plumb_text *text, plumb_dim x) {
-  print_polynomial(text, x, text->length + LONGEST);
+  print_polynomial(text, x, (print_style){.end = text->length + LONGEST});
 }
 
 const char *plumb_dim_text(plumb_dim x) {
   plumb_text text = {.arena = x->symbols->arena};
   plumb_dim_print(&text, x);
+  return plumb_string(&text);
+}
+
+const char *plumb_dim_declared_text(plumb_dim x) {
+  plumb_text text = {.arena = x->symbols->arena};
+  print_polynomial(&text, x, (print_style){.end = LONGEST, .as_declared = true});
   return plumb_string(&text);
 }

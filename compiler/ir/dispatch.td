@@ -31,8 +31,10 @@ def Dispatch_BufferOp : DispatchValue<"buffer", (ins StrAttr:$kind, Dims:$number
 def Dispatch_AllocateOp : DispatchStatement<"allocate", (ins Dims:$segment, Dims:$slots)>;
 def Dispatch_ResultOp : DispatchStatement<"result", (ins Tensor:$buffer)>;
 // Pointer i is `offsets[i]` elements into buffer i. The last buffer is written and the others read.
-def Dispatch_LaunchOp
-    : DispatchStatement<"launch", (ins StrAttr:$kernel, Tensors:$buffers, Dims:$offsets)>;
+// The kernel's symbols among `parameters` have the values of `arguments`.
+def Dispatch_LaunchOp : DispatchStatement<"launch",
+    (ins StrAttr:$kernel, Tensors:$buffers, Dims:$offsets, OptionalAttr<Dims>:$parameters,
+         OptionalAttr<Dims>:$arguments)>;
 def Dispatch_BarrierOp : DispatchStatement<"barrier", (ins)>;
 def Dispatch_ReadOp : DispatchStatement<"read", (ins Tensor:$buffer, Dims:$offset, Dims:$symbol)>;
 def Dispatch_AssignOp : DispatchStatement<"assign", (ins Dims:$symbol, Dims:$value)>;

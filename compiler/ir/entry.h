@@ -4,18 +4,14 @@
 
 #include "ir/tensor.h"
 
-// Appends a function to the module. `lower` writes it: plumb_function_input for each argument, the
-// operations, then plumb_function_end. It is called again, on a fresh function and fresh symbols,
-// each time that it has added assumptions (see checks.h), so it must keep no values or dimensions.
-void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
-                          void (*lower)(plumb_builder *b, void *user), void *user);
-// The input dimension of this name, which is the same one each time within a function. It is a
-// symbol, or a constant if an assumption fixes it.
-plumb_dim plumb_input_symbol(plumb_builder *b, const char *name);
+// A front end calls plumb_function_input for each argument, writes the operations, and then calls
+// plumb_function_end. See plumb_build_function in ir/versions.h.
+
 // The next argument. It arrives as `passed` and is converted to `type`; the two differ when a flag
-// demotes it. Each dimension is a constant or an input symbol. All arguments come before any node.
+// demotes it. Each dimension is a constant or is from plumb_declare_axis. All arguments come
+// before any node.
 MlirValue plumb_function_input(plumb_builder *b, const char *name, plumb_type passed,
-                               plumb_type type, const plumb_shape *shape);
+                               plumb_type type, const plumb_shape *declared);
 void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results,
                         const char *const *names);
 // Says that input or result `index`, which is of f32 or f64 and has a last axis of 2, is

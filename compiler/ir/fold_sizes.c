@@ -2,6 +2,7 @@
 // element type, so a result folds only if its type is sure to hold it exactly.
 #include "ir/checks.h"
 #include "ir/constants.h"
+#include "ir/namesakes.h"
 
 static plumb_dim negate(plumb_dim x) { return plumb_dim_times(x, -1); }
 static plumb_dim opposite(plumb_dim truth) { return plumb_dim_plus(negate(truth), 1); }
@@ -61,6 +62,7 @@ static bool is_meant_to_wrap(plumb_dim x) {
 
 plumb_dim plumb_fold_sizes(plumb_builder *b, plumb_fn fn, plumb_type result, plumb_type type,
                            const plumb_dim *operands) {
+  if (fn == PLUMB_DIV || fn == PLUMB_REM) plumb_relate_factors(b, operands[0], operands[1]);
   plumb_dim y = apply(fn, result, type, operands);
   if (y && fn == PLUMB_MUL && is_meant_to_wrap(y)) return NULL;
   if (!y || result == PLUMB_I64 || result == PLUMB_BOOL) return y;

@@ -135,6 +135,26 @@ MlirBlock plumb_body(MlirOperation op, int region) {
   return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
 }
 
+MlirBlock plumb_parent_block(MlirBlock block) {
+  return mlirOperationGetBlock(mlirBlockGetParentOperation(block));
+}
+
+bool plumb_is_top_level(plumb_builder *b, MlirBlock block) {
+  return plumb_kind_of(b, mlirBlockGetParentOperation(block)) == PLUMB_OP_FUNCTION;
+}
+
+MlirBlock plumb_enclosing_branch(plumb_builder *b, MlirBlock block) {
+  while (block.ptr && plumb_kind_of(b, mlirBlockGetParentOperation(block)) != PLUMB_OP_IF)
+    block = plumb_parent_block(block);
+  return block;
+}
+
+plumb_branch_key plumb_key_of_branch(MlirBlock branch) {
+  MlirOperation op = mlirBlockGetParentOperation(branch);
+  return (plumb_branch_key){.location = (uintptr_t)mlirOperationGetLocation(op).ptr,
+                            .region = branch.ptr != plumb_body(op, 0).ptr};
+}
+
 MlirOperation plumb_only_user(MlirValue x) {
   MlirOpOperand use = mlirValueGetFirstUse(x);
   bool alone = use.ptr && !mlirOpOperandGetNextUse(use).ptr;

@@ -86,6 +86,15 @@ size_t plumb_part_count(plumb_builder *b, MlirOperation op);
 MlirValue plumb_result(MlirOperation op);
 MlirBlock plumb_body(MlirOperation op, int region);
 int plumb_region_count(MlirOperation op);
+MlirBlock plumb_parent_block(MlirBlock block);               // The one that holds its operation.
+bool plumb_is_top_level(plumb_builder *b, MlirBlock block);  // Whether it is a function's body.
+// The innermost branch of an `if` that is `block` or holds it, or a null block.
+MlirBlock plumb_enclosing_branch(plumb_builder *b, MlirBlock block);
+// Names a branch in a way that holds from one attempt at import to the next.
+typedef struct plumb_branch_key {
+  uintptr_t location, region;
+} plumb_branch_key;
+plumb_branch_key plumb_key_of_branch(MlirBlock branch);
 MlirOperation plumb_only_user(MlirValue x);  // Null unless x has exactly one use.
 
 // The current operation may be erased, and so may earlier ones.
@@ -136,6 +145,8 @@ plumb_axes plumb_get_axes(MlirOperation op);
 void plumb_set_axes(plumb_builder *b, MlirOperation op, plumb_axes axes);
 plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op);  // PLUMB_FN_COUNT if there is none.
 plumb_window plumb_get_window(MlirOperation conv);
+// What x, a size of a kernel, is in one launch of it.
+plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x);
 plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer);
 void plumb_set_buffer_kind(MlirOperation op, plumb_buffer_kind kind);
 bool plumb_has_static_attributes(MlirOperation op);  // Its strides, offset and padding, if any.

@@ -7,10 +7,14 @@ class TensorValue<string mnemonic, dag inputs> : TensorStatement<mnemonic, input
   let results = (outs Tensor:$result);
 }
 
-def Tensor_FunctionOp : TensorStatement<"function", (ins StrAttr:$label, Dims:$symbols)> {
+// With a `guard`, it is a further version of the function before it: see ir/versions.h.
+def Tensor_FunctionOp
+    : TensorStatement<"function", (ins StrAttr:$label, Dims:$symbols, OptionalAttr<Dims>:$guard)> {
   let regions = (region SizedRegion<1>:$body);
 }
-def Tensor_InputOp : TensorValue<"input", (ins StrAttr:$label, StrAttr:$declared)>;
+// `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
+def Tensor_InputOp : TensorValue<"input",
+    (ins StrAttr:$label, StrAttr:$declared, OptionalAttr<Dims>:$axis_symbols)>;
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
 def Tensor_SizesOp : TensorValue<"sizes", (ins Dims:$values)>;
 def Tensor_IotaOp : TensorValue<"iota", (ins)>;

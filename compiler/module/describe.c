@@ -21,19 +21,22 @@ static void collect_weight(plumb_builder *b, MlirOperation op, void *user) {
 static plumb_module_variant describe_variant(plumb_builder *b, const plumb_module_source *source,
                                              const plumb_variant_code *code, size_t first_weight) {
   PLUMB_LIST(plumb_module_program) programs = {0};
-  MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(source->tensors));
   plumb_table kernels = {.arena = b->arena};
   const plumb_kernel_call *call = code->calls;
   PLUMB_EACH_OP(op, mlirModuleGetBody(code->dispatches)) {
-    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL) {
+    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)
       *PLUMB_RECORD_FOR(&kernels, plumb_kernel_facts, plumb_get(op, "label").ptr) =
           (plumb_kernel_facts){call++, plumb_cost_of(b, op)};
-      continue;
-    }
-    plumb_program_source program = {op, plumb_get_dims(function, "symbols"), &kernels, first_weight,
-                                    source->strip};
+  }
+  MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(code->dispatches));
+  PLUMB_EACH_OP(function, mlirModuleGetBody(source->tensors)) {
+    if (!plumb_is_first_version(function)) continue;
+    plumb_entry_point entry = plumb_read_entry_point(b, function);
+    MlirOperation *versions = PLUMB_NEW(b->arena, MlirOperation, entry.versions.count);
+    for (size_t i = 0; i < entry.versions.count; next = mlirOperationGetNextInBlock(next))
+      if (plumb_kind_of(b, next) == PLUMB_DISPATCH_PROGRAM) versions[i++] = next;
+    plumb_program_source program = {&entry, versions, &kernels, first_weight, source->strip};
     PLUMB_PUSH(b->arena, programs, plumb_describe_program(b, &program));
-    function = mlirOperationGetNextInBlock(function);
   }
   plumb_module_variant variant = code->variant;
   variant.programs = programs.items;
@@ -46,7 +49,8 @@ plumb_module_description plumb_describe_module(plumb_builder *b,
   PLUMB_LIST(plumb_module_variant) variants = {0};
   weight_list weights = {0};
   PLUMB_EACH_OP(function, mlirModuleGetBody(source->tensors)) {
-    PLUMB_PUSH(b->arena, functions, plumb_describe_function(b, function));
+    if (plumb_is_first_version(function))
+      PLUMB_PUSH(b->arena, functions, plumb_describe_function(b, function));
   }
   for (size_t i = 0; i < source->variants.count; i++) {
     const plumb_variant_code *code = &source->variants.items[i];

@@ -4,6 +4,7 @@
 
 #include "codegen/variant.h"
 #include "dispatch/dispatch.h"
+#include "ir/versions.h"
 #include "module/description.h"
 #include "module/registers.h"
 
@@ -16,7 +17,17 @@ typedef struct plumb_module_source {
 // Fills in the functions, weights and variants. The rest of this header serves it.
 plumb_module_description plumb_describe_module(plumb_builder *b, const plumb_module_source *source);
 
-// The signature of a function in the tensor dialect.
+// The versions of an entry point, and the symbols of the one signature that they share. Two axes of
+// the inputs have one symbol if they are equal in every version.
+typedef struct plumb_entry_point {
+  plumb_versions versions;
+  plumb_axis_sizes *axes;         // For each version.
+  PLUMB_LIST(plumb_dim) symbols;  // Each is that of the first axis that has it.
+  int32_t *symbol_of_axis;        // An index in `symbols`, or -1 if the axis is a constant.
+} plumb_entry_point;
+plumb_entry_point plumb_read_entry_point(plumb_builder *b, MlirOperation first_version);
+
+// The signature of an entry point in the tensor dialect, given its first version.
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function);
 
 // A kernel of a module of dispatches, in one variant.
@@ -26,10 +37,10 @@ typedef struct plumb_kernel_facts {
 } plumb_kernel_facts;
 
 typedef struct plumb_program_source {
-  MlirOperation program;  // In a module of dispatches.
-  plumb_dims symbols;     // Of its function.
-  plumb_table *kernels;   // The facts of that module's kernels, by label.
-  size_t first_weight;    // The number of that module's first weight.
+  const plumb_entry_point *entry;
+  const MlirOperation *programs;  // In a module of dispatches: one for each version.
+  plumb_table *kernels;           // The facts of that module's kernels, by label.
+  size_t first_weight;            // The number of that module's first weight.
   bool strip;
 } plumb_program_source;
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source);

@@ -94,10 +94,13 @@ static void launch(assembler *a, MlirOperation op) {
   if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->cost);
   for (const plumb_kernel_call *call = kernel->call; call; call = call->alternative) {
     plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count};
-    entry.work = reg(a, call->work);
-    entry.scratch = reg(a, call->scratch);
+    entry.work = reg(a, plumb_in_launch(op, call->work));
+    entry.scratch = reg(a, plumb_in_launch(op, call->scratch));
     entry.integer_count = call->integers.count;
-    entry.integers = plumb_registers_of(&a->r, entry.integer_count, call->integers.items);
+    uint32_t *integers = PLUMB_NEW(a->b->arena, uint32_t, entry.integer_count);
+    for (size_t i = 0; i < entry.integer_count; i++)
+      integers[i] = reg(a, plumb_in_launch(op, call->integers.items[i]));
+    entry.integers = integers;
     (void)instruct(a, PLUMB_DO_LAUNCH, (uint32_t)a->launches.count, 0, 0);
     PLUMB_PUSH(a->b->arena, a->launches, entry);
     if (!a->source->strip) PLUMB_PUSH(a->b->arena, a->provenance, row);
@@ -122,13 +125,16 @@ static void assign(assembler *a, MlirOperation op) {
   plumb_forget_registers(&a->r);
 }
 
-static void check(assembler *a, MlirOperation op) {
-  plumb_dims values = plumb_get_dims(op, "values");
-  plumb_module_message message = {plumb_get_string(op, "message"),
-                                  plumb_registers_of(&a->r, values.count, values.items),
+static void fail_if_negative(assembler *a, plumb_dim margin, const char *text, plumb_dims values) {
+  plumb_module_message message = {text, plumb_registers_of(&a->r, values.count, values.items),
                                   values.count};
-  (void)instruct(a, PLUMB_DO_CHECK, attribute_reg(a, op, "margin"), (uint32_t)a->messages.count, 0);
+  (void)instruct(a, PLUMB_DO_CHECK, reg(a, margin), (uint32_t)a->messages.count, 0);
   PLUMB_PUSH(a->b->arena, a->messages, message);
+}
+
+static void check(assembler *a, MlirOperation op) {
+  fail_if_negative(a, plumb_get_dim(op, "margin"), plumb_get_string(op, "message"),
+                   plumb_get_dims(op, "values"));
 }
 
 static void assemble_block(assembler *a, MlirBlock block);
@@ -185,11 +191,64 @@ static void assemble_block(assembler *a, MlirBlock block) {
   plumb_close_scope(&a->r);
 }
 
+// Requires the signature's `symbol` to equal `size`, which a version has in its place.
+static void check_symbol(assembler *a, plumb_dim symbol, plumb_dim size) {
+  const char *name = plumb_dim_text(symbol);
+  const char *text =
+      plumb_format(a->b->arena, "%s is {}, but must be {} (the model needs %s == %s)", name, name,
+                   plumb_dim_text(size));
+  fail_if_negative(a, plumb_dim_plus(plumb_dim_equal(symbol, size), -1), text,
+                   (plumb_dims){2, (plumb_dim[]){symbol, size}});
+}
+
+// A version's own symbols live in the registers of the signature's.
+static void assemble_version(assembler *a, size_t version) {
+  const plumb_entry_point *entry = a->source->entry;
+  plumb_table holders = {.arena = a->b->arena};
+  plumb_open_scope(&a->r);
+  for (size_t i = 0; i < entry->symbols.count; i++) {
+    plumb_dim symbol = entry->symbols.items[i];
+    plumb_dim size = entry->axes[version].items[symbol->latest->number].size;
+    plumb_dim *holder = (plumb_dim *)plumb_table_at_pointer(&holders, size);
+    if (plumb_dim_is_static(size)) *holder = plumb_dim_like(symbol, plumb_dim_value(size));
+    if (*holder) {
+      check_symbol(a, symbol, *holder);
+    } else {
+      *holder = symbol;
+      plumb_share_register(&a->r, size, (uint32_t)i);
+    }
+  }
+  assemble_block(a, plumb_body(a->source->programs[version], 0));
+  plumb_close_scope(&a->r);
+}
+
+static void assemble_versions(assembler *a) {
+  const plumb_entry_point *entry = a->source->entry;
+  for (size_t i = 0; i < entry->axes[0].count; i++) {
+    plumb_axis_size axis = entry->axes[0].items[i];
+    if (entry->symbol_of_axis[i] >= 0)
+      plumb_share_register(&a->r, axis.symbol, (uint32_t)entry->symbol_of_axis[i]);
+    else if (entry->versions.count > 1) plumb_share_register(&a->r, axis.symbol, reg(a, axis.size));
+  }
+  jump_list to_end = {0};
+  for (size_t i = entry->versions.count - 1; i > 0; i--) {
+    uint32_t below_zero = reg(a, plumb_dim_of(a->b, -1));
+    uint32_t guard = attribute_reg(a, entry->versions.items[i], "guard");
+    size_t to_next = instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, below_zero, guard);
+    assemble_version(a, i);
+    PLUMB_PUSH(a->b->arena, to_end, instruct(a, PLUMB_DO_JUMP, 0, 0, 0));
+    land(a, to_next);
+  }
+  assemble_version(a, 0);
+  for (size_t i = 0; i < to_end.count; i++) land(a, to_end.items[i]);
+}
+
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source) {
   plumb_table empty = {.arena = b->arena};
-  assembler a = {b, source, plumb_registers_begin(b, source->symbols.count, source->symbols.items),
+  const plumb_entry_point *entry = source->entry;
+  assembler a = {b, source, plumb_registers_begin(b, entry->symbols.count, entry->symbols.items),
                  empty, empty};
-  assemble_block(&a, plumb_body(source->program, 0));
+  assemble_versions(&a);
   plumb_module_program program = {.register_count = a.r.count,
                                   .buffers = a.buffers.items,
                                   .buffer_count = a.buffers.count,

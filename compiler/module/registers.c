@@ -68,6 +68,10 @@ const uint32_t *plumb_registers_of(plumb_registers *r, size_t count, const plumb
   return numbers;
 }
 
+void plumb_share_register(plumb_registers *r, plumb_dim symbol, uint32_t number) {
+  *PLUMB_RECORD_FOR(&r->dims, held, symbol) = (held){.number = number};
+}
+
 void plumb_forget_registers(plumb_registers *r) { r->generation++; }
 
 void plumb_open_scope(plumb_registers *r) {

@@ -27,6 +27,8 @@ size_t plumb_instruct(plumb_registers *r, plumb_instruction instruction);  // Re
 // A register that holds x from here to the end of the current scope.
 uint32_t plumb_register_of(plumb_registers *r, plumb_dim x);
 const uint32_t *plumb_registers_of(plumb_registers *r, size_t count, const plumb_dim *dims);
+// Says that a register holds `symbol` throughout the program.
+void plumb_share_register(plumb_registers *r, plumb_dim symbol, uint32_t number);
 // Forgets what has been computed, for when a symbol takes another value.
 void plumb_forget_registers(plumb_registers *r);
 void plumb_open_scope(plumb_registers *r);

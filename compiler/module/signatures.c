@@ -1,46 +1,154 @@
-// signatures.c: what a module says about its functions and its values.
+// signatures.c: what a module says about its functions.
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
-#include "dispatch/dispatch.h"
 #include "ir/entry.h"
 #include "module/describe.h"
 
-static bool is_known_at_entry(plumb_dim x, plumb_dims symbols) {
-  return !x->latest || (size_t)x->latest->number < symbols.count;
+static plumb_dim size_in_version(void *axes, const plumb_atom *axis) {
+  return ((const plumb_axis_sizes *)axes)->items[axis->number].size;
 }
 
-static plumb_module_tensor describe_tensor(plumb_builder *b, const char *name, MlirValue x,
-                                           plumb_dims symbols, bool is_signless) {
-  const plumb_shape *shape = plumb_shape_of(b, x);
-  plumb_module_dimension *dimensions =
-      PLUMB_NEW(b->arena, plumb_module_dimension, (size_t)shape->rank);
-  for (int i = 0; i < shape->rank; i++) {
-    plumb_dim size = shape->dims[i];
-    if (plumb_dim_is_static(size)) {
-      dimensions[i] = (plumb_module_dimension){plumb_dim_value(size), -1};
-      continue;
-    }
-    bool is_symbol = size == size->latest->dim && is_known_at_entry(size, symbols);
-    dimensions[i] =
-        (plumb_module_dimension){-1, is_symbol ? size->latest->number : -1, plumb_dim_text(size)};
+static plumb_dim first_axis_with(void *user, const plumb_atom *symbol) {
+  const plumb_axis_size *axis = ((const plumb_axis_sizes *)user)->items;
+  while (axis->size != symbol->dim) axis++;
+  return axis->symbol;
+}
+
+// Whether x, a size in the first version, depends on no more than the shapes of the inputs.
+static bool is_known_at_entry(const plumb_entry_point *entry, plumb_dim x) {
+  size_t count = plumb_get_dims(entry->versions.items[0], "symbols").count;
+  return !x->latest || (size_t)x->latest->number < count;
+}
+
+// What x, a size in the first version that is known at entry, would be in another.
+static plumb_dim in_version(const plumb_entry_point *entry, plumb_dim x, size_t version) {
+  if (plumb_dim_is_static(x)) return x;
+  plumb_symbols *axis_symbols = entry->axes[0].items[0].symbol->symbols;
+  plumb_dim in_axes = plumb_dim_substitute(axis_symbols, x, first_axis_with, &entry->axes[0]);
+  return plumb_dim_substitute(x->symbols, in_axes, size_in_version, &entry->axes[version]);
+}
+
+static bool are_always_equal(const plumb_entry_point *entry, size_t first, size_t second) {
+  for (size_t i = 0; i < entry->versions.count; i++)
+    if (entry->axes[i].items[first].size != entry->axes[i].items[second].size) return false;
+  return true;
+}
+
+static bool is_always_constant(const plumb_entry_point *entry, size_t axis) {
+  plumb_dim size = entry->axes[0].items[axis].size;
+  for (size_t i = 1; i < entry->versions.count; i++)
+    if (entry->axes[i].items[axis].size != size) return false;
+  return plumb_dim_is_static(size);
+}
+
+plumb_entry_point plumb_read_entry_point(plumb_builder *b, MlirOperation first_version) {
+  plumb_entry_point entry = {.versions = plumb_versions_of(b, first_version)};
+  entry.axes = PLUMB_NEW(b->arena, plumb_axis_sizes, entry.versions.count);
+  for (size_t i = 0; i < entry.versions.count; i++)
+    entry.axes[i] = plumb_axis_sizes_in(b, entry.versions.items[i]);
+  entry.symbol_of_axis = PLUMB_NEW(b->arena, int32_t, entry.axes[0].count);
+  for (size_t axis = 0; axis < entry.axes[0].count; axis++) {
+    entry.symbol_of_axis[axis] = -1;
+    if (is_always_constant(&entry, axis)) continue;
+    size_t symbol = 0;
+    while (symbol < entry.symbols.count &&
+           !are_always_equal(&entry, (size_t)entry.symbols.items[symbol]->latest->number, axis))
+      symbol++;
+    if (symbol == entry.symbols.count)
+      PLUMB_PUSH(b->arena, entry.symbols, entry.axes[0].items[axis].symbol);
+    entry.symbol_of_axis[axis] = (int32_t)symbol;
   }
+  return entry;
+}
+
+static plumb_module_dimension describe_size(const plumb_entry_point *entry, plumb_dim size) {
+  if (plumb_dim_is_static(size)) return (plumb_module_dimension){plumb_dim_value(size), -1};
+  plumb_module_dimension dimension = {-1, -1, plumb_dim_declared_text(size)};
+  if (size == size->latest->dim && is_known_at_entry(entry, size))
+    dimension.symbol =
+        entry->symbol_of_axis[first_axis_with(&entry->axes[0], size->latest)->latest->number];
+  return dimension;
+}
+
+static plumb_module_tensor describe_tensor(plumb_builder *b, const plumb_entry_point *entry,
+                                           const char *name, MlirValue x, bool is_signless,
+                                           plumb_module_dimension **dimensions) {
+  const plumb_shape *shape = plumb_shape_of(b, x);
+  *dimensions = PLUMB_NEW(b->arena, plumb_module_dimension, (size_t)shape->rank);
+  for (int i = 0; i < shape->rank; i++) (*dimensions)[i] = describe_size(entry, shape->dims[i]);
   plumb_type type = plumb_type_of(b, x);
   return (plumb_module_tensor){name,
                                type,
                                type,
-                               dimensions,
+                               *dimensions,
                                (size_t)shape->rank,
                                .is_signed = plumb_type_kind(type) == PLUMB_SIGNED && !is_signless};
 }
 
-static plumb_module_tensor describe_input(plumb_builder *b, MlirOperation op, plumb_dims symbols) {
-  plumb_module_tensor input = describe_tensor(b, plumb_get_string(op, "label"), plumb_result(op),
-                                              symbols, plumb_is_signless(op));
+static plumb_module_tensor describe_input(plumb_builder *b, const plumb_entry_point *entry,
+                                          MlirOperation op) {
+  plumb_module_dimension *dimensions;
+  plumb_module_tensor input = describe_tensor(b, entry, plumb_get_string(op, "label"),
+                                              plumb_result(op), plumb_is_signless(op), &dimensions);
+  plumb_dims declared = plumb_get_dims(op, "axis_symbols");
+  for (size_t i = 0; i < declared.count; i++) {
+    const plumb_atom *axis = declared.items[i]->latest;
+    int32_t symbol = axis ? entry->symbol_of_axis[axis->number] : -1;
+    if (symbol >= 0) dimensions[i] = (plumb_module_dimension){-1, symbol, axis->declared};
+  }
   for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
     if (strcmp(plumb_type_name(type), plumb_get_string(op, "declared")) == 0)
       input.source_type = type;
   return input;
+}
+
+static MlirOperation yield_of(const plumb_entry_point *entry, size_t version) {
+  return mlirBlockGetTerminator(plumb_body(entry->versions.items[version], 0));
+}
+
+// A result has the dimensions that the first version gives it, if the others agree. Where a version
+// leaves it empty, those are not worth giving up: a Reshape of nothing can have a strange shape.
+static plumb_module_tensor describe_result(plumb_builder *b, const plumb_entry_point *entry,
+                                           size_t index) {
+  MlirOperation yield = yield_of(entry, 0);
+  MlirAttribute label = mlirArrayAttrGetElement(plumb_get(yield, "labels"), (intptr_t)index);
+  MlirValue x = plumb_operand(yield, index);
+  plumb_module_dimension *dimensions;
+  plumb_module_tensor result =
+      describe_tensor(b, entry, plumb_copy_ref(b, mlirStringAttrGetValue(label)), x,
+                      plumb_is_signless(entry->versions.items[0]), &dimensions);
+  for (size_t version = 1; version < entry->versions.count; version++) {
+    MlirValue other = plumb_operand(yield_of(entry, version), index);
+    if (plumb_dim_is(plumb_count_of(b, other), 0)) continue;
+    for (int i = 0; i < (int)result.rank; i++) {
+      plumb_dim size = plumb_size_of(b, x, i);
+      if (is_known_at_entry(entry, size) &&
+          in_version(entry, size, version) != plumb_size_of(b, other, i))
+        dimensions[i] =
+            (plumb_module_dimension){-1, -1, plumb_format(b->arena, "%s_%d", result.name, i)};
+    }
+  }
+  return result;
+}
+
+static bool makes_claim(plumb_builder *b, MlirOperation function, const char *claim) {
+  PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+    if (plumb_kind_of(b, op) == PLUMB_OP_CHECK && !strcmp(plumb_get_string(op, "claim"), claim))
+      return true;
+  }
+  return false;
+}
+
+// Whether a check of the first version is a condition on the inputs' shapes in every version.
+static bool is_condition(plumb_builder *b, const plumb_entry_point *entry, MlirOperation check) {
+  plumb_dim margin = plumb_get_dim(check, "margin");
+  if (!is_known_at_entry(entry, margin)) return false;
+  for (size_t i = 1; i < entry->versions.count; i++)
+    if (!makes_claim(b, entry->versions.items[i], plumb_get_string(check, "claim")) &&
+        !plumb_dim_at_least(in_version(entry, margin, i), 0))
+      return false;
+  return true;
 }
 
 static void fold_complex_pairs(plumb_builder *b, MlirOperation function, bool are_results,
@@ -54,25 +162,19 @@ static void fold_complex_pairs(plumb_builder *b, MlirOperation function, bool ar
 }
 
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function) {
-  plumb_dims symbols = plumb_get_dims(function, "symbols");
+  plumb_entry_point entry = plumb_read_entry_point(b, function);
   PLUMB_LIST(plumb_module_tensor) inputs = {0}, results = {0};
   PLUMB_LIST(const char *) names = {0}, conditions = {0};
-  for (size_t i = 0; i < symbols.count; i++)
-    PLUMB_PUSH(b->arena, names, symbols.items[i]->latest->name);
+  for (size_t i = 0; i < entry.symbols.count; i++)
+    PLUMB_PUSH(b->arena, names, entry.symbols.items[i]->latest->declared);
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
-    if (kind == PLUMB_OP_INPUT) PLUMB_PUSH(b->arena, inputs, describe_input(b, op, symbols));
-    if (kind == PLUMB_OP_CHECK && is_known_at_entry(plumb_get_dim(op, "margin"), symbols))
+    if (kind == PLUMB_OP_INPUT) PLUMB_PUSH(b->arena, inputs, describe_input(b, &entry, op));
+    if (kind == PLUMB_OP_CHECK && is_condition(b, &entry, op))
       PLUMB_PUSH(b->arena, conditions, plumb_get_string(op, "claim"));
   }
-  MlirOperation yield = mlirBlockGetTerminator(plumb_body(function, 0));
-  for (size_t i = 0; i < plumb_operand_count(yield); i++) {
-    MlirAttribute label = mlirArrayAttrGetElement(plumb_get(yield, "labels"), (intptr_t)i);
-    const char *name = plumb_copy_ref(b, mlirStringAttrGetValue(label));
-    PLUMB_PUSH(
-        b->arena, results,
-        describe_tensor(b, name, plumb_operand(yield, i), symbols, plumb_is_signless(function)));
-  }
+  for (size_t i = 0; i < plumb_operand_count(yield_of(&entry, 0)); i++)
+    PLUMB_PUSH(b->arena, results, describe_result(b, &entry, i));
   fold_complex_pairs(b, function, false, inputs.count, inputs.items);
   fold_complex_pairs(b, function, true, results.count, results.items);
   return (plumb_module_function){plumb_get_string(function, "label"),
@@ -84,48 +186,4 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
                                  names.count,
                                  conditions.items,
                                  conditions.count};
-}
-
-static const char *layout_text(plumb_builder *b, const plumb_view *view) {
-  plumb_shape strides = view->shape;
-  memcpy((void *)strides.dims, (const void *)view->strides, sizeof strides.dims);
-  return plumb_format(b->arena, "%s at strides %s from %s",
-                      plumb_shape_text(b->arena, &view->shape),
-                      plumb_shape_text(b->arena, &strides), plumb_dim_text(view->offset));
-}
-
-static plumb_module_value describe_value(plumb_registers *r, MlirValue buffer) {
-  plumb_builder *b = r->b;
-  const plumb_shape *shape = plumb_shape_of(b, buffer);
-  plumb_origin origin = plumb_get_origin(b, buffer);
-  plumb_module_value value = {origin.name ? origin.name : "", "", plumb_type_of(b, buffer)};
-  value.rank = (size_t)shape->rank;
-  value.shape = plumb_registers_of(r, value.rank, shape->dims);
-  value.shape_text = plumb_shape_text(b->arena, shape);
-  value.scratch = !origin.name && plumb_is_temporary(buffer);
-  plumb_view plain = plumb_view_dense(&b->symbols, shape);
-  if (!origin.name || plumb_same_view(&origin.view, &plain)) return value;
-  value.layout = layout_text(b, &origin.view);
-  PLUMB_LIST(plumb_dim) view = {0};
-  PLUMB_PUSH(b->arena, view, origin.view.offset);
-  for (int i = 0; i < origin.view.shape.rank; i++) {
-    PLUMB_PUSH(b->arena, view, origin.view.shape.dims[i]);
-    PLUMB_PUSH(b->arena, view, origin.view.strides[i]);
-  }
-  value.view = plumb_registers_of(r, view.count, view.items);
-  value.view_length = view.count;
-  return value;
-}
-
-plumb_module_provenance plumb_describe_launch(plumb_registers *r, MlirOperation launch,
-                                              plumb_kernel_cost cost) {
-  plumb_builder *b = r->b;
-  plumb_module_value *values = PLUMB_NEW(b->arena, plumb_module_value, plumb_operand_count(launch));
-  for (size_t i = 0; i < plumb_operand_count(launch); i++)
-    values[i] = describe_value(r, plumb_operand(launch, i));
-  plumb_module_provenance row = {.values = values};
-  row.nodes = plumb_nodes_in(b, mlirOperationGetLocation(launch), &row.node_count);
-  row.operations = plumb_register_of(r, cost.operations);
-  row.bytes = plumb_register_of(r, cost.bytes);
-  return row;
 }

@@ -35,16 +35,23 @@ static const plumb_tensor_info *const *tensor_infos(plumb_pile *pile,
   return list;
 }
 
+static void list_symbols(plumb_pile *pile, const plumb_module_function *f,
+                         plumb_function_info *info) {
+  const char **names = (const char **)plumb_pile_take(pile, f->symbol_count, sizeof *names);
+  for (size_t i = 0; names && i < f->symbol_count; i++)
+    if (plumb_is_first_of_name(f, i)) names[info->symbol_count++] = f->symbols[i];
+  info->symbols = names;
+}
+
 static const plumb_function_info *function_info(plumb_pile *pile, const plumb_module_function *f) {
   plumb_function_info *info = plumb_pile_take(pile, 1, sizeof *info);
   if (!info) return NULL;
   *info = (plumb_function_info){.name = f->name,
                                 .input_count = f->input_count,
                                 .result_count = f->result_count,
-                                .symbols = f->symbols,
-                                .symbol_count = f->symbol_count,
                                 .conditions = f->conditions,
                                 .condition_count = f->condition_count};
+  list_symbols(pile, f, info);
   info->inputs = tensor_infos(pile, f, f->inputs, f->input_count);
   info->results = tensor_infos(pile, f, f->results, f->result_count);
   return info;

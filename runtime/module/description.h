@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "program/instructions.h"
 
@@ -46,6 +47,13 @@ typedef struct plumb_module_function {
   const char *const *conditions;  // The entry checks as text, such as "length <= 512".
   size_t condition_count;
 } plumb_module_function;
+
+// Axes of one name have a symbol each unless the model relates them, but users see the name once.
+static inline bool plumb_is_first_of_name(const plumb_module_function *function, size_t symbol) {
+  for (size_t i = 0; i < symbol; i++)
+    if (strcmp(function->symbols[i], function->symbols[symbol]) == 0) return false;
+  return true;
+}
 
 // Memory that a program addresses: input, result, weight segment or arena segment number `index`.
 typedef struct plumb_module_buffer {

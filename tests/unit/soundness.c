@@ -11,7 +11,9 @@
 #include "dispatch/dispatch.h"
 #include "ir/control.h"
 #include "ir/entry.h"
+#include "ir/inputs.h"
 #include "ir/module.h"
+#include "ir/versions.h"
 #include "ir/views.h"
 
 typedef struct fixture {
@@ -25,7 +27,7 @@ typedef struct fixture {
 // Four products in a row, whose first result is needed again at the end; then a loop and a concat.
 static void lower(plumb_builder *b, void *unused) {
   (void)unused;
-  plumb_dim n = plumb_input_symbol(b, "n"), size = plumb_dim_of(b, 8);
+  plumb_dim n = plumb_declare_axis(b, "x", "n"), size = plumb_dim_of(b, 8);
   MlirValue x = plumb_function_input(b, "x", PLUMB_F32, PLUMB_F32, &(plumb_shape){2, {n, size}});
   MlirValue w = plumb_function_input(b, "w", PLUMB_F32, PLUMB_F32, &(plumb_shape){2, {size, size}});
   MlirValue first = plumb_contract(

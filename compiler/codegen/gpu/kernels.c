@@ -137,7 +137,8 @@ static void check_indices(plumb_builder *b, MlirOperation op, void *user) {
     check_index(g, plumb_dim_times(plumb_count_of(b, buffer), is_wide ? 2 : 1));
   }
   const dim_list *indices = *plumb_table_at_pointer(&g->indices, plumb_get(op, "kernel").ptr);
-  for (size_t i = 0; i < indices->count; i++) check_index(g, indices->items[i]);
+  for (size_t i = 0; i < indices->count; i++)
+    check_index(g, plumb_in_launch(op, indices->items[i]));
 }
 
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,

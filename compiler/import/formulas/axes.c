@@ -2,6 +2,7 @@
 
 #include "import/formulas/sizes.h"
 #include "ir/checks.h"
+#include "ir/guards.h"
 
 plumb_axes plumb_all_axes(plumb_builder *b, MlirValue x) {
   return plumb_axis_range(0, plumb_rank_of(b, x));
@@ -76,7 +77,7 @@ MlirValue plumb_repeat(plumb_builder *b, MlirValue x, int axis, plumb_dim times)
 }
 
 static plumb_dim positive_part(plumb_builder *b, plumb_dim amount) {
-  if (plumb_presume_nonnegative(b, amount, "the padding")) return amount;
+  if (plumb_guard_nonempty(b, amount)) return amount;
   return plumb_dim_max(amount, plumb_dim_of(b, 0));
 }
 

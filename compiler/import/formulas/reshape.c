@@ -6,17 +6,63 @@
 #include "import/formulas/sizes.h"
 #include "ir/checks.h"
 #include "ir/control.h"
+#include "ir/guards.h"
 
-// What a known entry means when 0 would stand for `own`, which is NULL beyond x's rank.
-static plumb_dim copy_if_zero(plumb_builder *b, plumb_dim entry, plumb_dim own) {
-  if (own && plumb_dim_is(entry, 0)) return own;
-  if (own && !plumb_dim_is_static(own)) {
-    // A multiple of its own size is 0 only when that is.
-    plumb_dim remainder, multiple = plumb_dim_divide(entry, own, &remainder);
-    if (plumb_dim_is(remainder, 0) && plumb_dim_at_least(multiple, 1)) return entry;
+static const char new_size[] = "a size in the new shape";
+
+// The quotient of x and y as polynomials, or NULL if there is a remainder.
+static plumb_dim exact_quotient(plumb_dim x, plumb_dim y) {
+  plumb_dim remainder, quotient = plumb_dim_divide(x, y, &remainder);
+  return plumb_dim_is(remainder, 0) ? quotient : NULL;
+}
+
+// Whether it would be an error for entry `index` to be 0: x would then be empty, and the new shape
+// not. That spares a guard on a length such as that of a KV cache, at the price of one on the
+// batch.
+static bool cannot_be_zero(plumb_builder *b, MlirValue x, const plumb_shape *entries, int index) {
+  const plumb_shape *own = plumb_shape_of(b, x);
+  if (!plumb_is_sure(b, own->dims[index], 1) ||
+      !exact_quotient(plumb_count_of(b, x), entries->dims[index]))
+    return false;
+  for (int i = 0; i < entries->rank; i++)
+    if (!entries->dims[i]) return false;
+  for (int i = 0; i < entries->rank && i < own->rank; i++) {
+    plumb_dim size = plumb_dim_is(entries->dims[i], 0) ? own->dims[i] : entries->dims[i];
+    if (!plumb_is_sure(b, own->dims[i], 1) && !plumb_guard_nonempty(b, plumb_dim_plus(size, -1)))
+      return false;
   }
-  plumb_require_at_least(b, entry, 1, "a size in the new shape");
-  return entry;
+  return true;
+}
+
+// The size that a known entry stands for, where 0 copies x's own.
+static plumb_dim copy_if_zero(plumb_builder *b, MlirValue x, const plumb_shape *entries,
+                              int index) {
+  plumb_dim entry = entries->dims[index], one = plumb_dim_of(b, 1);
+  plumb_dim own = index < plumb_rank_of(b, x) ? plumb_size_of(b, x, index) : NULL;
+  if (own && plumb_dim_is(entry, 0)) return own;
+  if (plumb_is_sure(b, entry, 1)) return entry;
+  // If x's own size is 0 whenever the entry is, copying it changes nothing.
+  plumb_dim multiple = own ? exact_quotient(entry, own) : NULL;
+  if ((multiple && plumb_dim_at_least(multiple, 1)) || (own && plumb_dim_at_most(own, entry)))
+    return entry;
+  if (!own || cannot_be_zero(b, x, entries, index)) {
+    plumb_require_at_least(b, entry, 1, new_size);
+    return entry;
+  }
+  // That is also so where an axis is split. A guard still helps the sizes that are divided later.
+  if (exact_quotient(own, entry)) {
+    (void)plumb_guard_nonempty(b, plumb_dim_sub(entry, one));
+    return entry;
+  }
+  if (plumb_guard_at_least(b, entry, 1, new_size)) return entry;
+  return plumb_dim_max(entry, plumb_dim_mul(own, plumb_dim_sub(one, plumb_dim_min(entry, one))));
+}
+
+// Whether an entry that depends on the inputs' shapes may turn out to be -1. One that divides the
+// number of elements is taken to have been made of x's own sizes.
+static bool may_be_inferred(plumb_builder *b, MlirValue x, plumb_dim entry) {
+  return !plumb_dim_is_static(entry) && !plumb_guard_nonempty(b, entry) &&
+         !exact_quotient(plumb_count_of(b, x), entry);
 }
 
 // Fills in the entries that come from data, which are those still NULL but for `inferred`.
@@ -49,16 +95,21 @@ MlirValue plumb_reshape_to_list(plumb_builder *b, MlirValue x, MlirValue sizes, 
   bool from_data = false;
   for (int i = 0; i < shape.rank; i++) {
     const plumb_dim *known = plumb_known_dims(b, plumb_list_entry(b, sizes, i));
-    if (!known) {
-      from_data = true;
-    } else if (plumb_dim_is(*known, -1)) {
+    if (known && plumb_dim_is(*known, -1)) {
       if (inferred >= 0) plumb_refuse(b, "the new shape has more than one -1");
       inferred = i;
     } else {
-      shape.dims[i] = zero_copies ? copy_if_zero(b, *known, plumb_shape_of(b, x)->dims[i]) : *known;
-      plumb_require_at_least(b, shape.dims[i], 0, "a size in the new shape");
+      shape.dims[i] = known ? *known : NULL;
     }
   }
+  for (int i = 0; i < shape.rank; i++) {
+    if (shape.dims[i] && inferred < 0 && may_be_inferred(b, x, shape.dims[i])) shape.dims[i] = NULL;
+    if (shape.dims[i]) plumb_require_at_least(b, shape.dims[i], 0, new_size);
+    from_data |= !shape.dims[i] && i != inferred;
+  }
+  // Entries beyond x's rank come first, since they cannot be 0, and that may settle the others.
+  for (int i = shape.rank - 1; zero_copies && i >= 0; i--)
+    if (shape.dims[i]) shape.dims[i] = copy_if_zero(b, x, &shape, i);
   if (from_data) bind_entries(b, x, sizes, zero_copies, inferred, &shape);
   if (inferred >= 0) {
     shape.dims[inferred] = plumb_dim_of(b, 1);

@@ -146,27 +146,3 @@ const plumb_dim *plumb_per_axis(plumb_builder *b, MlirValue values, MlirValue ax
   for (int i = 0; i < count; i++) result[known ? known[i] : i] = given[i];
   return result;
 }
-
-// x with every input dimension that may be 0 counted from 1 instead.
-static plumb_dim without_empty_inputs(plumb_builder *b, plumb_dim x) {
-  plumb_table shifted = {.arena = b->arena};
-  plumb_dim result = x;
-  for (int t = 0; t < x->count; t++)
-    for (int f = 0; f < x->terms[t].degree; f++) {
-      const plumb_atom *atom = x->terms[t].factors[f];
-      void **seen = plumb_table_at_pointer(&shifted, atom);
-      bool is_input =
-          atom->kind == PLUMB_ATOM_SYMBOL && atom->number < (int)b->input_symbol_list.count;
-      if (is_input && !atom->range.low && !*seen)
-        result = plumb_dim_replace(result, atom, plumb_dim_plus(atom->dim, 1));
-      *seen = b;
-    }
-  return result;
-}
-
-bool plumb_presume_nonnegative(plumb_builder *b, plumb_dim x, const char *what) {
-  if (plumb_dim_at_least(x, 0)) return true;
-  if (plumb_dim_is_static(x) || !plumb_dim_at_least(without_empty_inputs(b, x), 0)) return false;
-  plumb_require_at_least(b, x, 0, what);
-  return true;
-}

@@ -29,8 +29,4 @@ MlirValue plumb_axis_flags(plumb_builder *b, MlirValue axes, int rank);
 const plumb_dim *plumb_per_axis(plumb_builder *b, MlirValue values, MlirValue axes, int rank,
                                 int64_t fallback, const char *what);
 
-// Whether x is not negative. If only an empty input could make it so, that becomes a check, since
-// carrying the case along would keep shapes that are equal from being seen as equal.
-bool plumb_presume_nonnegative(plumb_builder *b, plumb_dim x, const char *what);
-
 #endif

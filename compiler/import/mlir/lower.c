@@ -8,6 +8,7 @@
 #include "ir/entry.h"
 #include "ir/module.h"
 #include "ir/ops.h"
+#include "ir/versions.h"
 
 typedef PLUMB_LIST(MlirOperation) op_list;
 

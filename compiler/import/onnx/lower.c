@@ -7,6 +7,7 @@
 #include "import/onnx/scope.h"
 #include "ir/entry.h"
 #include "ir/module.h"
+#include "ir/versions.h"
 
 // A look at every node that will be lowered, before any is.
 typedef struct survey {

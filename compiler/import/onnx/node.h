@@ -121,5 +121,7 @@ onnx_value *plumb_lower_as(const onnx_node *node, const char *op, size_t count,
 // Names x "NODE/role". It is for a value within a node that kernels may store in place of any that
 // the source names, and that a diagnosis then needs in order to judge them one by one.
 void plumb_name_inner_value(const onnx_node *node, const char *role, MlirValue x);
+// The tensors that cross the edge of a branch or a loop, with one spare entry.
+MlirValue *plumb_tensors_across(plumb_builder *b, size_t count, const onnx_value *values);
 
 #endif

@@ -40,11 +40,16 @@ void plumb_name_inner_value(const onnx_node *node, const char *role, MlirValue x
 }
 
 static onnx_value look_up(onnx_scope *scope, const char *role, const char *name) {
+  plumb_builder *b = scope->lowering->b;
   for (onnx_scope *each = scope; each; each = each->outer) {
-    const onnx_value *value = *plumb_table_at_string(&each->values, name);
-    if (value) return *value;
+    const onnx_value *defined = *plumb_table_at_string(&each->values, name);
+    if (!defined) continue;
+    onnx_value value = *defined;
+    if (each != scope && value.tensor.ptr && !value.container)
+      value.tensor = plumb_capture(b, value.tensor);
+    return value;
   }
-  plumb_refuse(scope->lowering->b, "%s '%s' is not defined", role, name);
+  plumb_refuse(b, "%s '%s' is not defined", role, name);
 }
 
 // Runtimes keep notes of their own in attributes that begin with two underscores.
@@ -147,23 +152,47 @@ static void call_function(onnx_node *node, const onnx_function *function) {
   node->out = plumb_lower_graph(inner, body, arguments);
 }
 
-static void lower_node(onnx_scope *scope, const onnx_source_node *source) {
+static onnx_node begin_node(onnx_scope *scope, const onnx_source_node *source) {
   plumb_builder *b = scope->lowering->b;
   onnx_source_node located = *source;
   located.name = plumb_format(b->arena, "%s%s", scope->prefix, source->name);
   b->loc = plumb_source_location(b, &located);
   plumb_count_operation(b);
-  onnx_node node = bind_node(scope, source);
+  return bind_node(scope, source);
+}
+
+static void lower_node(onnx_node *node) {
+  const onnx_source_node *source = node->source;
   const onnx_function *function =
-      *plumb_table_at_string(&scope->lowering->model->functions, source->op);
-  if (function) call_function(&node, function);
-  else apply_op(&node);
-  for (size_t i = 0; i < node.output_count; i++) {
-    if (!plumb_wants_output(&node, i)) continue;
+      *plumb_table_at_string(&node->scope->lowering->model->functions, source->op);
+  if (function) call_function(node, function);
+  else apply_op(node);
+  for (size_t i = 0; i < node->output_count; i++) {
+    if (!plumb_wants_output(node, i)) continue;
     const char *name = source->outputs.items[i];
-    if (!plumb_has_value(node.out[i])) plumb_refuse(b, "it gives no value for output '%s'", name);
-    define_and_name(scope, name, node.out[i]);
+    if (!plumb_has_value(node->out[i]))
+      plumb_refuse(node->b, "it gives no value for output '%s'", name);
+    define_and_name(node->scope, name, node->out[i]);
   }
+}
+
+onnx_value *plumb_lower_rest(onnx_scope *scope, const onnx_graph *graph, size_t first,
+                             MlirLocation caller) {
+  plumb_builder *b = scope->lowering->b;
+  for (size_t i = first; i < graph->nodes.count; i++) {
+    onnx_node node = begin_node(scope, &graph->nodes.items[i]);
+    onnx_value *results = plumb_fork_on_rank(&node, graph, i, caller);
+    if (results) return results;
+    lower_node(&node);
+  }
+  b->loc = caller;
+  onnx_value *results = PLUMB_NEW(b->arena, onnx_value, graph->outputs.count);
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    const char *name = graph->outputs.items[i].declared.name;
+    results[i] = look_up(scope, "output", name);
+    if (!plumb_has_value(results[i])) plumb_refuse(b, "output '%s' has no value", name);
+  }
+  return results;
 }
 
 onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
@@ -184,15 +213,22 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
     b->loc = plumb_source_location(b, &(onnx_source_node){tensor->name, "initializer"});
     define_and_name(&scope, tensor->name, plumb_tensor_value(&scope, tensor));
   }
-  for (size_t i = 0; i < graph->nodes.count; i++) lower_node(&scope, &graph->nodes.items[i]);
-  b->loc = caller;
-  onnx_value *results = PLUMB_NEW(b->arena, onnx_value, graph->outputs.count);
-  for (size_t i = 0; i < graph->outputs.count; i++) {
-    const char *name = graph->outputs.items[i].declared.name;
-    results[i] = look_up(&scope, "output", name);
-    if (!plumb_has_value(results[i])) plumb_refuse(b, "output '%s' has no value", name);
+  return plumb_lower_rest(&scope, graph, 0, caller);
+}
+
+MlirValue *plumb_tensors_across(plumb_builder *b, size_t count, const onnx_value *values) {
+  MlirValue *tensors = PLUMB_NEW(b->arena, MlirValue, count + 1);
+  for (size_t i = 0; i < count; i++) {
+    if (values[i].container)
+      plumb_unsupported(
+          b,
+          "a sequence or an optional cannot leave a branch or a loop that is decided at run time");
+    if (values[i].narrow)
+      plumb_unsupported(b, "%s cannot be passed through a branch or a loop",
+                        values[i].narrow->name);
+    tensors[i] = values[i].tensor;
   }
-  return results;
+  return tensors;
 }
 
 static onnx_scope scope_within(const onnx_node *node, const onnx_graph *graph, size_t count) {

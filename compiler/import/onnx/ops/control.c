@@ -4,6 +4,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/sequences.h"
+#include "ir/versions.h"
 
 // A stack for a loop that may stop early is made whole up to this many iterations.
 enum { MOST_SPARE_TRIPS = 1024 };
@@ -18,28 +19,12 @@ static void check_outputs(const onnx_node *node, const onnx_graph *graph, size_t
                  graph->outputs.count, needed);
 }
 
-// The tensors that cross the edge of a region, with one spare entry.
-static MlirValue *tensors_of(plumb_builder *b, size_t count, const onnx_value *values) {
-  MlirValue *tensors = PLUMB_NEW(b->arena, MlirValue, count + 1);
-  for (size_t i = 0; i < count; i++) {
-    if (values[i].container)
-      plumb_unsupported(
-          b,
-          "a sequence or an optional cannot leave a branch or a loop that is decided at run time");
-    if (values[i].narrow)
-      plumb_unsupported(b, "%s cannot be passed through a branch or a loop",
-                        values[i].narrow->name);
-    tensors[i] = values[i].tensor;
-  }
-  return tensors;
-}
-
 static MlirValue *run_graph(const onnx_node *node, const onnx_graph *graph, size_t count,
                             const MlirValue *arguments) {
   onnx_value *values = PLUMB_NEW(node->b->arena, onnx_value, count);
   for (size_t i = 0; i < count; i++) values[i].tensor = arguments[i];
-  return tensors_of(node->b, graph->outputs.count,
-                    plumb_lower_subgraph(node, graph, count, values));
+  return plumb_tensors_across(node->b, graph->outputs.count,
+                              plumb_lower_subgraph(node, graph, count, values));
 }
 
 static MlirValue give(const onnx_node *node, const MlirValue *results) {
@@ -54,6 +39,15 @@ static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {
   check_outputs(node, otherwise, node->output_count);
   plumb_dim condition =
       plumb_bind(b, plumb_scalar_input(node, 0), "condition", (plumb_range){0, 1});
+  const char *refusals[] = {plumb_refusal_of_branch(b, 0), plumb_refusal_of_branch(b, 1)};
+  if (!plumb_dim_is_static(condition) && (refusals[0] || refusals[1])) {
+    plumb_dim other = plumb_dim_of(b, !refusals[0]);
+    plumb_check_equal(
+        b, condition, other,
+        plumb_format(b->arena, "one branch cannot take inputs of these shapes (%s): the condition",
+                     refusals[0] ? refusals[0] : refusals[1]));
+    condition = other;
+  }
   if (plumb_dim_is_static(condition)) {
     const onnx_value *results =
         plumb_lower_subgraph(node, plumb_dim_value(condition) ? taken : otherwise, 0, NULL);
@@ -126,7 +120,7 @@ static MlirValue lower_loop(plumb_builder *b, const onnx_node *node) {
   for (size_t i = 0; i < carried; i++)
     if (node->operands[i + 2].container)
       return plumb_loop_with_sequences(node, passes_condition_on(body));
-  MlirValue *initial = tensors_of(b, carried + 1, node->operands + 1);
+  MlirValue *initial = plumb_tensors_across(b, carried + 1, node->operands + 1);
   initial[0] = node->in[1].ptr ? plumb_scalar_input(node, 1) : plumb_integer(b, PLUMB_BOOL, 1);
   initial[carried + 1] = plumb_integer(b, PLUMB_I64, 0);
   plumb_dim trips = most_trips(b, node);
@@ -207,7 +201,7 @@ static MlirValue lower_scan(plumb_builder *b, const onnx_node *node) {
   if (first && node->in[0].ptr)
     plumb_unsupported(b, "sequences of several lengths are not supported");
   if (!node->in[first].ptr) plumb_refuse(b, "input %zu cannot be left out", first);
-  MlirValue *inputs = tensors_of(b, count, node->operands + first);
+  MlirValue *inputs = plumb_tensors_across(b, count, node->operands + first);
   if (!first) return give(node, scan(b, node, count, inputs));
   plumb_dim batch = plumb_size_of(b, inputs[0], 0);
   for (size_t i = 0; i < count; i++)

@@ -3,6 +3,7 @@
 #include "import/formulas/reshape.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
+#include "ir/guards.h"
 
 static MlirValue lower_reshape(plumb_builder *b, const onnx_node *node) {
   return plumb_reshape_to_list(b, node->in[0], node->in[1],
@@ -18,16 +19,12 @@ static MlirValue lower_flatten(plumb_builder *b, const onnx_node *node) {
   return plumb_reshape(b, node->in[0], &shape);
 }
 
-// With no axes the rank would depend on the run, so a dynamic dimension is required not to be 1.
 static MlirValue squeeze_all(plumb_builder *b, MlirValue x) {
   plumb_axes ones = 0;
-  for (int axis = 0; axis < plumb_rank_of(b, x); axis++) {
-    plumb_dim size = plumb_size_of(b, x, axis);
-    if (plumb_dim_is(size, 1)) ones |= plumb_axis(axis);
-    else if (!plumb_dim_is_static(size))
-      plumb_require_at_least(b, size, 2,
-                             "a dynamic dimension, which a Squeeze with no axes keeps,");
-  }
+  for (int axis = 0; axis < plumb_rank_of(b, x); axis++)
+    if (plumb_guard_is_one(b, plumb_size_of(b, x, axis),
+                           "a dimension that it keeps, since the ranks of results cannot vary,"))
+      ones |= plumb_axis(axis);
   return plumb_squeeze(b, x, ones);
 }
 

@@ -5,49 +5,57 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
+#include "ir/guards.h"
 
 static plumb_dim at_least(plumb_builder *b, plumb_dim x, plumb_dim bound) {
-  if (plumb_presume_nonnegative(b, plumb_dim_sub(x, bound), "the room for the slice")) return x;
-  return plumb_dim_max(x, bound);
+  return plumb_guard_nonempty(b, plumb_dim_sub(x, bound)) ? x : plumb_dim_max(x, bound);
 }
 
 static plumb_dim at_most(plumb_builder *b, plumb_dim x, plumb_dim bound) {
-  if (plumb_presume_nonnegative(b, plumb_dim_sub(bound, x), "the room for the slice")) return x;
-  return plumb_dim_min(x, bound);
+  return plumb_guard_nonempty(b, plumb_dim_sub(bound, x)) ? x : plumb_dim_min(x, bound);
 }
 
-// Exporters write "to the end" as the largest i32 or i64. Whether `x` is such a number, which no
-// index of the axis reaches. Where the size is dynamic, that becomes a check.
-static bool is_beyond(plumb_builder *b, plumb_dim x, plumb_dim size) {
-  int64_t value = plumb_dim_value(x);
-  if (!plumb_dim_is_static(x) || (value < INT32_MAX && value > -INT32_MAX)) return false;
-  if (value >= PLUMB_LARGEST_DIMENSION || value <= -PLUMB_LARGEST_DIMENSION) return true;
-  if (plumb_dim_range(size).low >= llabs(value)) return false;
-  plumb_require_at_most(b, size, plumb_dim_of(b, llabs(value) - 1), "the sliced dimension");
-  return true;
+// Whether `x` is a number that no index of the axis reaches, as exporters write "to the end".
+static bool is_beyond(plumb_dim x, plumb_dim size) {
+  int64_t value = plumb_dim_value(x), longest = plumb_dim_range(size).high;
+  if (longest > PLUMB_LARGEST_DIMENSION - 1) longest = PLUMB_LARGEST_DIMENSION - 1;
+  return plumb_dim_is_static(x) && (value > longest || value < -longest - 1);
 }
 
 // A start or an end, counted from the front and clamped. "To the end" must give the size itself,
 // not a minimum of it.
 static plumb_dim slice_bound(plumb_builder *b, plumb_dim index, plumb_dim size, plumb_dim low,
                              plumb_dim high) {
-  if (is_beyond(b, index, size))
-    return plumb_dim_value(index) > 0 ? high : plumb_dim_min(low, high);
-  if (!plumb_presume_nonnegative(b, index, "a bound of the slice")) {
-    bool negative = plumb_presume_nonnegative(b, plumb_dim_sub(plumb_dim_of(b, -1), index),
-                                              "the distance from the end");
+  if (is_beyond(index, size)) return plumb_dim_value(index) > 0 ? high : at_most(b, low, high);
+  // The least i32 is written as a minimum, which a later operator can show to make no difference.
+  if (plumb_dim_is_static(index) && plumb_dim_value(index) <= -INT32_MAX) {
+    plumb_dim back = plumb_dim_min(plumb_dim_sub(size, low), plumb_dim_times(index, -1));
+    return at_most(b, plumb_dim_sub(size, back), high);
+  }
+  if (!plumb_guard_nonempty(b, index)) {
+    bool negative = plumb_guard_nonempty(b, plumb_dim_sub(plumb_dim_of(b, -1), index));
     plumb_dim wraps = negative ? plumb_dim_of(b, 1) : plumb_dim_less(index, plumb_dim_of(b, 0));
     index = at_least(b, plumb_dim_add(index, plumb_dim_mul(wraps, size)), low);
   }
   return at_most(b, index, high);
 }
 
+// A step beyond the axis takes one element at most, as a step of its size does, and would overflow
+// as a stride.
+static plumb_dim shortened_step(plumb_builder *b, plumb_dim step, plumb_dim size) {
+  int64_t value = plumb_dim_value(step);
+  if (!plumb_dim_is_static(step) || (value < INT32_MAX && value > -INT32_MAX)) return step;
+  plumb_dim length = plumb_dim_max(size, plumb_dim_of(b, 1));
+  if (!is_beyond(step, size)) length = plumb_dim_min(length, plumb_dim_of(b, llabs(value)));
+  return value > 0 ? length : plumb_dim_times(length, -1);
+}
+
 static MlirValue slice_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim start, plumb_dim end,
                             plumb_dim step) {
   plumb_dim size = plumb_size_of(b, x, axis), zero = plumb_dim_of(b, 0);
-  // Such a step takes one element at most, and would overflow as a stride.
-  bool takes_one = is_beyond(b, step, size);
-  if (takes_one) step = plumb_dim_of(b, plumb_dim_value(step) > 0 ? 1 : -1);
+  step = shortened_step(b, step, size);
+  // Exporters also write "to the end" as the largest i32, and ONNX Runtime takes it so at any size.
+  if (plumb_dim_is(end, INT32_MAX)) end = plumb_dim_of(b, INT64_MAX);
   plumb_dim backward = plumb_dim_less(step, zero), last = plumb_dim_sub(size, backward);
   plumb_dim magnitude = plumb_dim_max(step, plumb_dim_times(step, -1));
   plumb_require_at_least(b, magnitude, 1, "the length of a step");
@@ -57,7 +65,6 @@ static MlirValue slice_axis(plumb_builder *b, MlirValue x, int axis, plumb_dim s
       plumb_dim_select(backward, plumb_dim_sub(start, end), plumb_dim_sub(end, start));
   plumb_dim covered = plumb_dim_add(at_least(b, distance, zero), plumb_dim_plus(magnitude, -1));
   plumb_dim count = plumb_dim_floor_div(covered, magnitude);
-  if (takes_one) count = plumb_dim_min(count, plumb_dim_of(b, 1));
   return plumb_slice(b, x, axis, start, count, plumb_dim_is(count, 1) ? count : step);
 }
 
