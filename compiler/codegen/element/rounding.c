@@ -5,8 +5,19 @@
 
 static bool has_instruction(term x) { return x.formula->code->has_rounding; }
 
+// Drivers that emulate the rounding of an f64 can get it wrong: on some processors, lavapipe rounds
+// 1.5 to 1. Their floor is right.
+static term round_by_floor(term x) {
+  term a = magnitude(x), below = plumb_term_unary("math.floor", a), rest = sub(a, below);
+  term half = mul(below, real(0.5));
+  term is_odd = less(plumb_term_unary("math.floor", half), half);
+  term goes_up = either(less(real(0.5), rest), both(is_odd, equal(rest, real(0.5))));
+  return times_sign(choose(goes_up, add(below, real(1)), below), x);
+}
+
 // From 2^fraction on, floats are integers. So adding that much to a smaller one rounds it.
 term plumb_formula_round(term x) {
+  if (x.formula->code->is_rough && precision_of(x)->bits == 64) return round_by_floor(x);
   if (has_instruction(x)) return plumb_term_unary("math.roundeven", x);
   term a = magnitude(x), shift = real(ldexp(1, precision_of(x)->fraction));
   return choose(less(a, shift), times_sign(sub(add(a, shift), shift), x), x);
