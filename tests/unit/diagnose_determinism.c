@@ -32,7 +32,7 @@ static bool keep(void *user UNUSED, const void *data, size_t length) {
 }
 
 static int compile(void **state UNUSED) {
-  plumb_module_origin origin = {.memory.data = module.bytes};
+  plumb_module_origin origin = {.memory.data = module.bytes, .in_place = true};
   if (plumb_compile(&source, &options, (plumb_sink){keep}, NULL)) return -1;
   origin.memory.size = module.size;
   return plumb_module_load(&module.loaded, &origin, NULL) ||
