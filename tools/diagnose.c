@@ -188,6 +188,7 @@ int main(int argc, char **argv) {
       .matches = matches,
       .golden = flags.golden_folder ? golden : NULL,
       .user = &flags,
+      .seed = session.seed,
   };
   plumb_diagnosis *diagnosis;
   plumb_error error;

@@ -42,7 +42,8 @@ static const char *buffer_name(const listing *l, uint32_t index) {
   static const char *const kinds[] = {[PLUMB_BUFFER_INPUT] = "input",
                                       [PLUMB_BUFFER_RESULT] = "result",
                                       [PLUMB_BUFFER_WEIGHT] = "weight",
-                                      [PLUMB_BUFFER_ARENA] = "arena"};
+                                      [PLUMB_BUFFER_ARENA] = "arena",
+                                      [PLUMB_BUFFER_SEED] = "seed"};
   plumb_module_buffer buffer = l->program->buffers[index];
   return tool_format("%s%" PRIu32, kinds[buffer.kind], buffer.index);
 }

@@ -114,6 +114,7 @@ static ref_outcome make_pass(pass *p, const char *stage, ref_arithmetic arithmet
   p->results = PLUMB_NEW(q->arena, plumb_tensor, q->answer_count);
   ref_request request = {q->function,  q->request.inputs, arithmetic, NULL,
                          keep_results, tell_progress,     p};
+  request.seed.key = q->request.seed;
   return plumb_interpret(q->b, &q->heap, &request);
 }
 

@@ -273,6 +273,7 @@ static void run_judge(plumb_inquiry *q, plumb_judgement *judgement, bool foreign
   judge j = {q, judgement, foreign, {.arena = q->arena}, {.arena = q->arena}};
   judgement->given.arena = q->arena;
   ref_request request = {q->function, q->request.inputs, {0}, allowance, see, tell_progress, &j};
+  request.seed.key = q->request.seed;
   const char *failure = plumb_interpret(q->b, &q->heap, &request).failure;
   if (failure && !judgement->faults)
     plumb_stop(q->b, PLUMB_CHECK_FAILED, "the reference cannot run it on the %s values: %s",

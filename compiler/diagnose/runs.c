@@ -72,14 +72,19 @@ static void record_launch(void *user, const plumb_launch_event *event) {
 
 plumb_trial_results plumb_run_trial(plumb_inquiry *q, plumb_arena *arena, plumb_trial trial) {
   plumb_table empty = {.arena = arena};
-  plumb_context_options options = {sizeof options,      trial.flags,
-                                   q->request.function, trial.trace ? record_launch : NULL,
-                                   trial.trace,         trial.overtaking};
+  plumb_context_options options = {.size = sizeof options,
+                                   .flags = trial.flags | PLUMB_RUN_SEEDED,
+                                   .function = q->request.function,
+                                   .on_launch = trial.trace ? record_launch : NULL,
+                                   .user = trial.trace,
+                                   .overtaking = trial.overtaking,
+                                   .seed = q->request.seed};
   plumb_trial_results results = {0};
   plumb_context *context;
   results.status = plumb_context_open(trial.model, &options, &context, &results.error);
   for (int i = 0; results.status == PLUMB_OK && i <= trial.repeats; i++) {
     if (trial.trace) *trial.trace = (plumb_trace){arena, empty, empty, empty};
+    plumb_context_set_run_number(context, 0);  // Each run must draw what the reference does.
     results.status = plumb_context_run(context, trial.inputs ? trial.inputs : q->request.inputs,
                                        q->request.input_count, &results.error);
   }

@@ -42,11 +42,19 @@ static void order_launch(tracker *t, MlirOperation op) {
   t->busy = true;
 }
 
+static void order_assertion(tracker *t, MlirOperation op) {
+  usage *use = usage_of(t, plumb_operand(op, 0));
+  if (use->written == t->stretch) wait_for_all(t);
+  use->read = t->stretch;
+  t->busy = true;
+}
+
 static void order_block(tracker *t, MlirBlock block) {
   PLUMB_EACH_OP(op, block) {
     plumb_op_kind kind = plumb_kind_of(t->b, op);
     plumb_insert_before(t->b, op);
     if (kind == PLUMB_DISPATCH_LAUNCH) order_launch(t, op);
+    if (kind == PLUMB_DISPATCH_ASSERT) order_assertion(t, op);
     if (kind == PLUMB_DISPATCH_READ) settle(t);  // It waits by itself.
     if (kind == PLUMB_DISPATCH_WHILE || plumb_region_count(op)) wait_for_all(t);
     for (int region = 0; region < plumb_region_count(op); region++) {

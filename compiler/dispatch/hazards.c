@@ -108,6 +108,10 @@ static void check_launch(checker *c, path *p, MlirOperation op) {
   learn(p, result.ptr, (fact){.begun = true});
 }
 
+static void check_assertion(checker *c, path *p, MlirOperation op) {
+  c->launched_in = check_read(c, p, op, plumb_operand(op, 0))->read_in = c->epoch;
+}
+
 static void check_idle(checker *c, MlirOperation op) {
   if (c->launched_in == c->epoch) complain(c, op, "jumps past a launch that is still running");
 }
@@ -145,6 +149,7 @@ static void check_block(checker *c, path *p, MlirBlock block, bool is_repeat) {
     if (kind == PLUMB_DISPATCH_BARRIER || kind == PLUMB_DISPATCH_READ) c->epoch++;
     if (kind == PLUMB_DISPATCH_READ) (void)check_read(c, p, op, plumb_operand(op, 0));
     if (kind == PLUMB_DISPATCH_LAUNCH) check_launch(c, p, op);
+    if (kind == PLUMB_DISPATCH_ASSERT) check_assertion(c, p, op);
     if (kind == PLUMB_DISPATCH_WHILE) check_idle(c, op);
     if (kind == PLUMB_DISPATCH_IF) check_branch(c, p, op, is_repeat);
     if (kind == PLUMB_DISPATCH_LOOP) check_loop(c, p, op, is_repeat);

@@ -91,16 +91,43 @@ static void read_back(plumb_scheduler *s, MlirOperation bind) {
   s->horizon = plumb_get_dim(bind, "symbol")->latest->number;
 }
 
+// An assertion needs a barrier after the launch that computes its subject. It is put off until the
+// program next waits for everything in any case, so that all of a model's assertions share one.
+static void schedule_assertions(plumb_scheduler *s) {
+  plumb_builder *b = s->o.b;
+  MlirLocation here = b->loc;
+  for (size_t i = 0; i < s->assertions.count; i++) {
+    MlirOperation op = s->assertions.items[i];
+    b->loc = mlirOperationGetLocation(op);
+    const plumb_place *place = plumb_locate(&s->o, plumb_operand(op, 0));
+    MlirOperation assertion = plumb_schedule(s, PLUMB_DISPATCH_ASSERT, place);
+    plumb_set_dim(b, assertion, "offset", place->view.offset);
+    for (const char *const *name = (const char *[]){"low", "high", "message", NULL}; *name; name++)
+      plumb_set(assertion, *name, plumb_get(op, *name));
+  }
+  s->assertions.count = 0;
+  b->loc = here;
+}
+
 static void schedule_op(plumb_scheduler *s, MlirOperation op) {
   plumb_outliner *o = &s->o;
+  plumb_op_kind kind = plumb_kind_of(o->b, op);
+  if (kind == PLUMB_OP_BIND || kind == PLUMB_OP_WHILE || kind == PLUMB_OP_YIELD ||
+      plumb_region_count(op))
+    schedule_assertions(s);
   const plumb_group *group = plumb_group_of(&o->fusion, op);
   if (group && group->exit.ptr == op.ptr && !group->next_stage)
     plumb_launch_group(o, group, *plumb_place_slot(o, plumb_result(op)));
-  switch (plumb_kind_of(o->b, op)) {
+  switch (kind) {
     case PLUMB_OP_INPUT:
       *plumb_place_slot(o, plumb_result(op)) =
           plumb_new_buffer(o, PLUMB_BUFFER_INPUT, s->input_count++, plumb_result(op));
       break;
+    case PLUMB_OP_SEED:
+      *plumb_place_slot(o, plumb_result(op)) =
+          plumb_new_buffer(o, PLUMB_BUFFER_SEED, 0, plumb_result(op));
+      break;
+    case PLUMB_OP_ASSERT: PLUMB_PUSH(o->b->arena, s->assertions, op); break;
     case PLUMB_OP_CONCAT:
     case PLUMB_OP_PAD: assemble(s, op); break;
     case PLUMB_OP_BIND: read_back(s, op); break;

@@ -10,6 +10,7 @@ typedef struct plumb_scheduler {
   int input_symbols, horizon;  // The horizon is the last symbol that has its value.
   size_t input_count;
   plumb_band_limits limits;
+  PLUMB_LIST(MlirOperation) assertions;  // Those of the current block that are not yet scheduled.
 } plumb_scheduler;
 
 // schedule.c

@@ -1,6 +1,8 @@
 #include "import/signature.h"
+#include "ir/assertions.h"
 #include "ir/entry.h"
 #include "ir/inputs.h"
+#include "ir/ops.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -179,5 +181,9 @@ MlirValue plumb_declare_input(plumb_builder *b, const plumb_compile_options *opt
 
 MlirValue plumb_declare_result(plumb_builder *b, const plumb_compile_options *options,
                                MlirValue x) {
-  return plumb_cast(b, x, passed_type(options, plumb_type_of(b, x)));
+  plumb_type type = passed_type(options, plumb_type_of(b, x));
+  if (type == plumb_type_of(b, x)) return x;
+  if (plumb_producer(x).ptr) b->loc = mlirOperationGetLocation(plumb_producer(x));
+  return plumb_assert_range(b, plumb_cast(b, x, type), x, plumb_dim_of(b, INT32_MIN),
+                            plumb_dim_of(b, INT32_MAX), "a result that --demote-i64 makes i32");
 }

@@ -136,12 +136,13 @@ plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x) {
 static const char *const buffer_kinds[] = {[PLUMB_BUFFER_INPUT] = "input",
                                            [PLUMB_BUFFER_RESULT] = "result",
                                            [PLUMB_BUFFER_WEIGHT] = "weight",
-                                           [PLUMB_BUFFER_ARENA] = "temporary"};
+                                           [PLUMB_BUFFER_ARENA] = "temporary",
+                                           [PLUMB_BUFFER_SEED] = "seed"};
 
 plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer) {
   const char *name = plumb_get_string(plumb_producer(buffer), "kind");
   int kind = 0;
-  while (kind < PLUMB_BUFFER_ARENA && strcmp(buffer_kinds[kind], name) != 0) kind++;
+  while (kind < PLUMB_BUFFER_SEED && strcmp(buffer_kinds[kind], name) != 0) kind++;
   return (plumb_buffer_kind)kind;
 }
 

@@ -1,5 +1,7 @@
 #include "ir/checks.h"
 
+#include <string.h>
+
 #include "ir/guards.h"
 #include "ir/inputs.h"
 #include "ir/namesakes.h"
@@ -17,6 +19,19 @@ bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound) {
   return false;
 }
 
+static const char *without_holes(plumb_builder *b, const char *text) {
+  plumb_text escaped = {.arena = b->arena};
+  for (const char *hole; (hole = strstr(text, "{}")); text = hole + 2)
+    plumb_print(&escaped, "%.*s{{}", (int)(hole - text), text);
+  plumb_print(&escaped, "%s", text);
+  return plumb_string(&escaped);
+}
+
+const char *plumb_message_prefix(plumb_builder *b) {
+  const char *node = plumb_describe_location(b, b->loc);
+  return *node ? plumb_format(b->arena, "%s: ", without_holes(b, node)) : "";
+}
+
 // Fails the run when `margin` is negative. `claim` states the fact in symbols, and `complaint` has
 // a "{}" for each of the two values.
 static void emit_check(plumb_builder *b, plumb_dim margin, const char *claim, const char *complaint,
@@ -24,13 +39,12 @@ static void emit_check(plumb_builder *b, plumb_dim margin, const char *claim, co
   void **seen = check_in(b, b->block, margin);
   if (*seen) return;
   *seen = b;
-  const char *node = plumb_describe_location(b, b->loc);
   MlirOperation op = plumb_create_statement(b, PLUMB_OP_CHECK, 0, NULL);
   plumb_set_dim(b, op, "margin", margin);
   plumb_set_string(op, "claim", claim);
   plumb_set_string(op, "message",
-                   plumb_format(b->arena, "%s%s%s (the model needs %s)", node, *node ? ": " : "",
-                                complaint, claim));
+                   plumb_format(b->arena, "%s%s (the model needs %s)", plumb_message_prefix(b),
+                                complaint, without_holes(b, claim)));
   plumb_set_dims(b, op, "values", 2, (plumb_dim[]){x, y});
 }
 
@@ -40,9 +54,9 @@ static void check_relation(plumb_builder *b, plumb_dim margin, plumb_dim x, cons
   if (plumb_dim_at_most(margin, plumb_dim_of(b, -1)))
     plumb_refuse(b, "%s is %s, but must be %s%s", what, plumb_dim_text(x), words,
                  plumb_dim_text(y));
-  emit_check(b, margin,
-             plumb_format(b->arena, "%s %s %s", plumb_dim_text(x), sign, plumb_dim_text(y)),
-             plumb_format(b->arena, "%s is {}, but must be %s{}", what, words), x, y);
+  emit_check(
+      b, margin, plumb_format(b->arena, "%s %s %s", plumb_dim_text(x), sign, plumb_dim_text(y)),
+      plumb_format(b->arena, "%s is {}, but must be %s{}", without_holes(b, what), words), x, y);
 }
 
 void plumb_check_range(plumb_builder *b, plumb_dim symbol, plumb_range known) {
@@ -104,6 +118,10 @@ void plumb_require_at_most(plumb_builder *b, plumb_dim x, plumb_dim bound, const
 
 void plumb_require_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what) {
   require_order(b, x, ">=", plumb_dim_of(b, bound), what);
+}
+
+void plumb_require_at_least_size(plumb_builder *b, plumb_dim x, plumb_dim bound, const char *what) {
+  require_order(b, x, ">=", bound, what);
 }
 
 // The atom min(n, c), for a constant c, if x and y are equal when n <= c and differ when n > c. A

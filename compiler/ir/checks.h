@@ -12,6 +12,7 @@
 void plumb_require_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what);
 void plumb_require_at_most(plumb_builder *b, plumb_dim x, plumb_dim bound, const char *what);
 void plumb_require_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what);
+void plumb_require_at_least_size(plumb_builder *b, plumb_dim x, plumb_dim bound, const char *what);
 // x / y, where y must divide x. `what` names x.
 plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what);
 // The size that x and y broadcast to.
@@ -21,6 +22,8 @@ plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to);
 
 // Whether x is at least `bound` here, by a proof or by an earlier check of just that.
 bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound);
+// "node 'x' (Gather): " or "", to begin the message of a check. No "{}" in a name becomes a hole.
+const char *plumb_message_prefix(plumb_builder *b);
 
 // Checks that a new symbol lies in the range that it was made with, which no proof can do.
 void plumb_check_range(plumb_builder *b, plumb_dim symbol, plumb_range known);

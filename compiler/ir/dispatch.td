@@ -23,8 +23,8 @@ def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Dims:$poin
 def Dispatch_ProgramOp : DispatchStatement<"program", (ins StrAttr:$label), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
-// Dense memory for one value: input, result or weight number `number`, or a temporary, which the
-// plan puts in slot `slot` of arena segment `number`.
+// Dense memory for one value: input, result or weight number `number`, the seed, or a temporary, which
+// the plan puts in slot `slot` of arena segment `number`.
 def Dispatch_BufferOp : DispatchValue<"buffer", (ins StrAttr:$kind, Dims:$number,
                                                 OptionalAttr<Dims>:$slot, OptionalAttr<Data>:$value)>;
 // Gives memory to an arena segment whose slots, in order, have these sizes in bytes.
@@ -40,6 +40,9 @@ def Dispatch_ReadOp : DispatchStatement<"read", (ins Tensor:$buffer, Dims:$offse
 def Dispatch_AssignOp : DispatchStatement<"assign", (ins Dims:$symbol, Dims:$value)>;
 def Dispatch_CheckOp : DispatchStatement<"check",
     (ins Dims:$margin, StrAttr:$claim, StrAttr:$message, Dims:$values)>;
+// Reads its element as a launch would, beside others until the next barrier.
+def Dispatch_AssertOp : DispatchStatement<"assert",
+    (ins Tensor:$buffer, Dims:$offset, Dims:$low, Dims:$high, StrAttr:$message)>;
 def Dispatch_IfOp : DispatchStatement<"if", (ins Dims:$condition), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$taken, SizedRegion<1>:$otherwise);
 }

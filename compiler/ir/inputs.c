@@ -27,7 +27,16 @@ static plumb_dim new_size(plumb_builder *b, const plumb_input_axis *axis) {
   if (axis->range.low == axis->range.high) return plumb_dim_of(b, axis->range.low);
   plumb_dim symbol = plumb_dim_declared_symbol(&b->symbols, own->name, own->declared, axis->range);
   PLUMB_PUSH(b->arena, b->inputs->symbols, symbol);
-  plumb_check_range(b, symbol, any_size);
+  MlirLocation here = b->loc;
+  if (axis->range.low > any_size.low) {
+    b->loc = axis->low_cause;
+    plumb_check_range(b, symbol, (plumb_range){any_size.low, axis->range.high});
+  }
+  if (axis->range.high < any_size.high) {
+    b->loc = axis->high_cause;
+    plumb_check_range(b, symbol, (plumb_range){axis->range.low, any_size.high});
+  }
+  b->loc = here;
   return symbol;
 }
 
@@ -97,10 +106,13 @@ static plumb_range intersection(plumb_range x, plumb_range y) {
 }
 
 bool plumb_narrow_axis(plumb_builder *b, plumb_input_axis *axis, plumb_range range) {
-  plumb_range *known = &representative(b, axis)->range;
+  axis = representative(b, axis);
+  plumb_range *known = &axis->range;
   range = intersection(range, *known);
   if (range.low > range.high || (range.low == known->low && range.high == known->high))
     return false;
+  if (range.low > known->low) axis->low_cause = b->loc;
+  if (range.high < known->high) axis->high_cause = b->loc;
   *known = range;
   return true;
 }
@@ -111,6 +123,8 @@ bool plumb_unify_axes(plumb_builder *b, plumb_input_axis *first, plumb_input_axi
   if (first > second) return plumb_unify_axes(b, second, first);
   plumb_range both = intersection(first->range, second->range);
   if (first == second || both.low > both.high) return false;
+  if (both.low > first->range.low) first->low_cause = second->low_cause;
+  if (both.high < first->range.high) first->high_cause = second->high_cause;
   first->range = both;
   second->same_as = first->same_as;
   return true;

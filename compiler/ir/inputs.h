@@ -14,7 +14,9 @@ typedef struct plumb_input_axis {
   size_t bound_to;    // A namesake that an operator relates it to, or itself. See namesakes.h.
   size_t same_as;     // An axis that it is known to equal, which is no later than itself.
   plumb_range range;  // What is known of its size.
-  plumb_dim size;     // In this attempt: a symbol, or a constant if the range has one value.
+  MlirLocation low_cause,
+      high_cause;  // The nodes that need each end of the range, if it is narrowed.
+  plumb_dim size;  // In this attempt: a symbol, or a constant if the range has one value.
 } plumb_input_axis;
 
 typedef struct plumb_inputs {

@@ -17,6 +17,8 @@ def Tensor_InputOp : TensorValue<"input",
     (ins StrAttr:$label, StrAttr:$declared, OptionalAttr<Dims>:$axis_symbols)>;
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
 def Tensor_SizesOp : TensorValue<"sizes", (ins Dims:$values)>;
+// The two u64 of a plumb_seed, which differ from run to run.
+def Tensor_SeedOp : TensorValue<"seed", (ins)>;
 def Tensor_IotaOp : TensorValue<"iota", (ins)>;
 // With `steps`, each of its axes is the same axis of the source, read with that step of 0 or 1.
 def Tensor_ViewOp : TensorValue<"view", (ins Tensor:$source, Dims:$strides, Dims:$offset, OptionalAttr<Dims>:$steps)>;
@@ -48,6 +50,14 @@ def Tensor_BindOp : TensorStatement<"bind", (ins Tensor:$source, Dims:$symbol)>;
 // Fails the run if `margin` is negative. Each "{}" in the message stands for one of `values`.
 def Tensor_CheckOp : TensorStatement<"check",
     (ins Dims:$margin, StrAttr:$claim, StrAttr:$message, Dims:$values)>;
+// Gives `value` unchanged, and demands that `subject` be in range wherever a result needs that value.
+// It exists only during import, which ends by making it an `assert` or dropping it. See ir/assertions.h.
+def Tensor_CheckedOp : TensorValue<"checked",
+    (ins Tensor:$value, Tensor:$subject, Dims:$low, Dims:$high, StrAttr:$message)>;
+// Fails the run unless its one i64 is from `low` to `high`, a range that may wrap round. The "{}" in
+// the message stand for those three. Unlike a `bind`, it does not make the program wait for the value.
+def Tensor_AssertOp : TensorStatement<"assert",
+    (ins Tensor:$subject, Dims:$low, Dims:$high, StrAttr:$message)>;
 // Its branches give `symbols` the values that their yields list.
 def Tensor_IfOp : TensorStatement<"if", (ins Dims:$condition, Dims:$symbols)> {
   let results = (outs Tensors:$outputs);

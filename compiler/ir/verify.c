@@ -136,6 +136,12 @@ static const char *verify_conv(plumb_builder *b, MlirOperation op) {
   return channels == input->dims[rank + 1] ? NULL : "has weights for another number of channels";
 }
 
+static const char *verify_assert(plumb_builder *b, MlirOperation op) {
+  MlirValue subject = plumb_operand(op, 0);
+  bool fits = plumb_type_of(b, subject) == PLUMB_I64 && plumb_dim_is(plumb_count_of(b, subject), 1);
+  return fits ? NULL : "needs one i64";
+}
+
 static const char *verify_loop(plumb_builder *b, MlirOperation op) {
   (void)b;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(op, 0));
@@ -167,7 +173,7 @@ static const char *verify_launch(plumb_builder *b, MlirOperation op) {
     if (plumb_maker_of(b, plumb_operand(op, i)) != PLUMB_DISPATCH_BUFFER)
       return "has an operand that is no buffer";
   plumb_buffer_kind kind = plumb_get_buffer_kind(plumb_operand(op, count - 1));
-  bool read_only = kind == PLUMB_BUFFER_INPUT || kind == PLUMB_BUFFER_WEIGHT;
+  bool read_only = kind != PLUMB_BUFFER_RESULT && kind != PLUMB_BUFFER_ARENA;
   return read_only ? "writes to an input or a weight" : NULL;
 }
 
@@ -185,6 +191,7 @@ static verifier *const verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_CONTRACT] = verify_contract,
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
+    [PLUMB_OP_ASSERT] = verify_assert,
     [PLUMB_OP_LOOP] = verify_loop,
     [PLUMB_DISPATCH_KERNEL] = verify_kernel,
     [PLUMB_DISPATCH_LOAD] = verify_strides,

@@ -1,5 +1,6 @@
 #include "ir/versions.h"
 
+#include "ir/assertions.h"
 #include "ir/constants.h"
 #include "ir/guards.h"
 #include "ir/inputs.h"
@@ -74,6 +75,7 @@ static void discard(importer *im) {
 static void start_afresh(plumb_builder *b) {
   b->region_facts = (plumb_table){.arena = b->arena};
   b->guards->made.count = 0;
+  b->loc = mlirLocationUnknownGet(b->context);
   for (size_t i = 0; i < b->inputs->axes.count; i++) {
     plumb_input_axis *axis = &b->inputs->axes.items[i];
     axis->range = axis->symbol->latest->range;
@@ -234,6 +236,7 @@ static void finish_version(importer *im, bool is_first) {
     plumb_walk(b, im->function, drop_empty_value, NULL);
   }
   plumb_erase_unused(b, im->function);
+  plumb_resolve_assertions(b, im->function);
 }
 
 void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,

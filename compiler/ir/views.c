@@ -213,7 +213,8 @@ MlirValue plumb_expect_shape(plumb_builder *b, MlirValue x, const plumb_shape *s
   return with_steps(b, plumb_apply_view(b, x, &view), x, steps);
 }
 
-plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int axis, plumb_dim size,
+// The elements from a window's first tap to its last.
+static plumb_dim window_span(plumb_builder *b, const plumb_window *window, int axis,
                              plumb_dim taps) {
   int64_t stride = window->strides[axis], dilation = window->dilations[axis];
   if (stride < 1 || dilation < 1 || stride > INT32_MAX || dilation > INT32_MAX)
@@ -221,12 +222,30 @@ plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int a
   plumb_require_at_least(b, taps, 1, "the size of the window");
   if (plumb_dim_range(taps).low > PLUMB_MOST_ELEMENTS / dilation)
     plumb_unsupported(b, "the dilated window is beyond the limit of 2^48 elements");
-  plumb_dim padded = plumb_dim_add(size, plumb_dim_add(window->low[axis], window->high[axis]));
-  plumb_dim span = plumb_dim_plus(plumb_dim_times(plumb_dim_plus(taps, -1), dilation), 1);
-  plumb_dim room = plumb_dim_plus(plumb_dim_sub(padded, span), stride);
-  plumb_dim count = plumb_dim_floor_div(room, plumb_dim_of(b, stride));
+  return plumb_dim_plus(plumb_dim_times(plumb_dim_plus(taps, -1), dilation), 1);
+}
+
+static plumb_dim padded_size(const plumb_window *window, int axis, plumb_dim size) {
+  return plumb_dim_add(size, plumb_dim_add(window->low[axis], window->high[axis]));
+}
+
+plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int axis, plumb_dim size,
+                             plumb_dim taps) {
+  plumb_dim span = window_span(b, window, axis, taps);
+  plumb_dim stride = plumb_dim_of(b, window->strides[axis]);
+  plumb_dim room = plumb_dim_add(plumb_dim_sub(padded_size(window, axis, size), span), stride);
+  plumb_dim count = plumb_dim_floor_div(room, stride);
   plumb_require_at_least(b, count, 0, "the number of windows that fit in the padded input");
   return count;
+}
+
+void plumb_require_one_window(plumb_builder *b, MlirValue x, const plumb_window *window,
+                              const plumb_dim *taps) {
+  for (int i = 0; i < window->rank; i++) {
+    plumb_dim span = window_span(b, window, i, taps[i]);
+    plumb_require_at_least_size(b, padded_size(window, i, plumb_size_of(b, x, i + 1)), span,
+                                "the size of the padded input, which must hold the kernel,");
+  }
 }
 
 MlirValue plumb_windows(plumb_builder *b, MlirValue x, const plumb_window *window,

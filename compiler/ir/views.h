@@ -34,6 +34,9 @@ MlirValue plumb_expect_shape(plumb_builder *b, MlirValue x, const plumb_shape *s
 // How many windows of `taps` fit along spatial axis `axis` of the given size, padding included.
 plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int axis, plumb_dim size,
                              plumb_dim taps);
+// Requires that a window fit on each spatial axis of x, which is [n, spatial..., channels].
+void plumb_require_one_window(plumb_builder *b, MlirValue x, const plumb_window *window,
+                              const plumb_dim *taps);
 // [n, spatial..., channels] as [n, spatial..., taps..., channels], padded with `padding` (rank 0).
 // Pooling is a reduce of this.
 MlirValue plumb_windows(plumb_builder *b, MlirValue x, const plumb_window *window,

@@ -18,6 +18,21 @@ static void collect_weight(plumb_builder *b, MlirOperation op, void *user) {
   weights->all.items[number] = (plumb_bytes){plumb_get_blob(op)->data, size};
 }
 
+// Adds what the variant's programs need of the runtime to what its kernels need of the device.
+static void add_program_features(plumb_builder *b, plumb_module_variant *variant, size_t count) {
+  bool asserts = false, draws = false;
+  for (const plumb_module_program *p = variant->programs; p < variant->programs + count; p++) {
+    for (size_t i = 0; i < p->instruction_count; i++)
+      asserts |= p->instructions[i].opcode == PLUMB_DO_ASSERT;
+    for (size_t i = 0; i < p->buffer_count; i++) draws |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
+  }
+  const char **features = PLUMB_NEW(b->arena, const char *, variant->feature_count + 2);
+  for (size_t i = 0; i < variant->feature_count; i++) features[i] = variant->features[i];
+  if (asserts) features[variant->feature_count++] = PLUMB_FEATURE_ASSERT;
+  if (draws) features[variant->feature_count++] = PLUMB_FEATURE_SEED;
+  variant->features = features;
+}
+
 static plumb_module_variant describe_variant(plumb_builder *b, const plumb_module_source *source,
                                              const plumb_variant_code *code, size_t first_weight) {
   PLUMB_LIST(plumb_module_program) programs = {0};
@@ -40,6 +55,7 @@ static plumb_module_variant describe_variant(plumb_builder *b, const plumb_modul
   }
   plumb_module_variant variant = code->variant;
   variant.programs = programs.items;
+  add_program_features(b, &variant, programs.count);
   return variant;
 }
 

@@ -137,6 +137,17 @@ static void check(assembler *a, MlirOperation op) {
                    plumb_get_dims(op, "values"));
 }
 
+static void assertion(assembler *a, MlirOperation op) {
+  MlirValue buffer = plumb_operand(op, 0);
+  plumb_instruction i = {.opcode = PLUMB_DO_ASSERT, .e = (uint32_t)a->messages.count};
+  i.a = number_of(a, buffer);
+  i.b = reg(a, element_at(a, buffer, plumb_get_dim(op, "offset")));
+  i.c = attribute_reg(a, op, "low");
+  i.d = attribute_reg(a, op, "high");
+  (void)plumb_instruct(&a->r, i);
+  PLUMB_PUSH(a->b->arena, a->messages, (plumb_module_message){plumb_get_string(op, "message")});
+}
+
 static void assemble_block(assembler *a, MlirBlock block);
 
 static size_t jump_unless_positive(assembler *a, MlirOperation op) {
@@ -180,6 +191,7 @@ static void (*const assemblers[PLUMB_OP_KIND_COUNT])(assembler *, MlirOperation)
     [PLUMB_DISPATCH_READ] = read_back,    [PLUMB_DISPATCH_ASSIGN] = assign,
     [PLUMB_DISPATCH_CHECK] = check,       [PLUMB_DISPATCH_IF] = branch,
     [PLUMB_DISPATCH_LOOP] = loop,         [PLUMB_DISPATCH_WHILE] = leave_unless,
+    [PLUMB_DISPATCH_ASSERT] = assertion,
 };
 
 static void assemble_block(assembler *a, MlirBlock block) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "module/header.h"
 #include "object/standalone.h"
 
 // A type that C lacks is passed as its bits, and a complex number as two parts.
@@ -65,6 +66,49 @@ static void define_failures(header *h, const plumb_module_program *program) {
   }
 }
 
+// The routines call no library, so the header has the few lines that put numbers into a message.
+// They follow plumb_fail_check in the runtime.
+static const char formatter[] =
+    "\nstatic inline void %s_plumb_format(const char *message, const unsigned char *values,\n"
+    "    char *text, size_t size) {\n"
+    "  size_t length = 0;\n"
+    "  while (*message) {\n"
+    "    char piece[21];\n"
+    "    size_t count = 0, i;\n"
+    "    if (message[0] == '{' && message[1] == '{' && message[2] == '}') {\n"
+    "      piece[count++] = '}';\n"
+    "      piece[count++] = '{';\n"
+    "      message += 3;\n"
+    "    } else if (message[0] == '{' && message[1] == '}') {\n"
+    "      uint64_t value = 0, rest;\n"
+    "      for (i = 0; i < 8; i++) value |= (uint64_t)*values++ << 8 * i;\n"
+    "      rest = value >> 63 ? 0 - value : value;\n"
+    "      do piece[count++] = (char)('0' + rest %% 10); while (rest /= 10);\n"
+    "      if (value >> 63) piece[count++] = '-';\n"
+    "      message += 2;\n"
+    "    } else {\n"
+    "      piece[count++] = *message++;\n"
+    "    }\n"
+    "    while (count && length + 1 < size) text[length++] = piece[--count];\n"
+    "  }\n"
+    "  if (size) text[length] = 0;\n"
+    "}\n";
+
+static void define_explanation(header *h, const char *object, const plumb_routine *routine) {
+  plumb_print(&h->text,
+              "\nstatic inline void %s_explain(int status, const void *arena, char *text, "
+              "size_t size) {\n"
+              "  const unsigned char *start = (const unsigned char *)arena;\n"
+              "  const char *message = status ? \"the inputs make a size too large\" : \"\";\n",
+              routine->prefix);
+  for (size_t i = 1; i <= routine->program->message_count; i++)
+    plumb_print(&h->text, "  if (status == %zu) message = %s_FAILURE_%zu;\n", i, h->prefix, i);
+  plumb_print(&h->text,
+              "  start += (0 - (uintptr_t)arena) %% %d;\n"
+              "  %s_plumb_format(message, start + %" PRIu64 ", text, size);\n}\n",
+              PLUMB_SEGMENT_ALIGNMENT, object, routine->failure_offset);
+}
+
 static const char *c_type(const plumb_module_tensor *tensor) {
   return c_types[plumb_part_type(tensor->type)];
 }
@@ -84,12 +128,14 @@ static void declare_routine(header *h, const plumb_routine *routine) {
   for (size_t i = 0; i < f->result_count; i++)
     plumb_print(&h->text, ",\n    %s *result_%zu", c_type(&f->results[i]), i);
   plumb_print(&h->text, ");\n");
+  if (routine->has_seed) plumb_print(&h->text, "\nvoid %s_seed(uint64_t seed);\n", routine->prefix);
 }
 
 static void define_origin(header *h, const plumb_module_description *module) {
   plumb_text features = {.arena = h->text.arena};
   for (size_t i = 0; i < module->variants->feature_count; i++)
-    plumb_print(&features, "%s%s", i ? " " : "", module->variants->features[i]);
+    if (!plumb_is_program_feature(module->variants->features[i]))
+      plumb_print(&features, "%s%s", i ? " " : "", module->variants->features[i]);
   define_text(h, "SOURCE", module->source_name);
   define_text(h, "SOURCE_HASH", module->source_hash);
   define_text(h, "CPU", module->variants->name);
@@ -105,16 +151,26 @@ static const char introduction[] =
     "// A tensor is COUNT elements, dense and row-major. The arena and the results overlap "
     "nothing.\n"
     "// It returns 0, or N if the inputs break the condition FAILURE_N, or -1 if they make a size\n"
-    "// overflow.\n";
+    "// overflow. An explain function then writes the sentence, with the values at fault, from "
+    "the\n"
+    "// arena as the run left it. A seed function, which a model with random operators has, makes "
+    "the\n"
+    "// draws of later runs repeatable; no run may be in progress.\n";
 
 const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
                                    const plumb_routine *routines) {
   header h = {{.arena = arena}, in_capitals(arena, routines->prefix)};
-  plumb_print(&h.text, "%s#ifndef %s_PLUMB_H\n#define %s_PLUMB_H\n\n#include <stdint.h>\n\n",
-              introduction, h.prefix, h.prefix);
+  plumb_print(
+      &h.text,
+      "%s#ifndef %s_PLUMB_H\n#define %s_PLUMB_H\n\n#include <stddef.h>\n#include <stdint.h>\n\n",
+      introduction, h.prefix, h.prefix);
   plumb_print(&h.text, "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
   define_origin(&h, module);
-  for (size_t i = 0; i < module->function_count; i++) declare_routine(&h, &routines[i]);
+  plumb_print(&h.text, formatter, routines->prefix);
+  for (size_t i = 0; i < module->function_count; i++) {
+    declare_routine(&h, &routines[i]);
+    define_explanation(&h, routines->prefix, &routines[i]);
+  }
   plumb_print(&h.text, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n");
   return plumb_string(&h.text);
 }

@@ -12,7 +12,7 @@ typedef struct translator {
   const plumb_routine *routine;
   LLVMBuilderRef builder;
   LLVMTypeRef i8, i32, i64, pointer;
-  LLVMValueRef function, scratch;
+  LLVMValueRef function, scratch, failure_values, seed;
   LLVMValueRef pointers, integers;    // The arrays that a kernel gets.
   LLVMValueRef *registers, *buffers;  // Their addresses.
   LLVMBasicBlockRef *blocks;          // One more than there are instructions.
@@ -136,6 +136,36 @@ static void launch(const translator *t, const plumb_module_launch *l, LLVMBasicB
   call_kernel(t, l->kernel, work);
 }
 
+// The header's PREFIX_explain reads the values from the arena.
+static void fail_with_values(const translator *t, LLVMValueRef condition, uint32_t message,
+                             size_t count, const LLVMValueRef *values) {
+  LLVMBasicBlockRef failure = new_block(t), here = LLVMGetInsertBlock(t->builder);
+  LLVMPositionBuilderAtEnd(t->builder, failure);
+  for (size_t i = 0; i < count; i++) pass(t, t->failure_values, i, values[i]);
+  LLVMPositionBuilderAtEnd(t->builder, here);
+  return_from(t, failure, message + 1);
+  leave_if(t, condition, failure);
+}
+
+static void check(const translator *t, const plumb_instruction *i) {
+  const plumb_module_message *message = &t->routine->program->messages[i->b];
+  LLVMValueRef values[PLUMB_MESSAGE_VALUES];
+  assert(message->value_count <= PLUMB_MESSAGE_VALUES);
+  for (size_t k = 0; k < message->value_count; k++) values[k] = get(t, message->values[k]);
+  fail_with_values(t, compare(t, LLVMIntSLT, get(t, i->a), number(t, 0)), i->b,
+                   message->value_count, values);
+}
+
+// On one thread the value is ready, so the assertion is judged at once, as by plumb_is_in_range.
+static void assertion(const translator *t, const plumb_instruction *i) {
+  LLVMValueRef value = LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->a, i->b), "");
+  LLVMValueRef low = get(t, i->c), high = get(t, i->d);
+  LLVMValueRef distance = LLVMBuildSub(t->builder, value, low, "");
+  LLVMValueRef span = LLVMBuildSub(t->builder, high, low, "");
+  LLVMValueRef values[] = {value, low, high};
+  fail_with_values(t, compare(t, LLVMIntUGT, distance, span), i->e, PLUMB_COUNT(values), values);
+}
+
 static LLVMValueRef is_at_least(const translator *t, uint32_t reg, LLVMValueRef bound) {
   return compare(t, LLVMIntSGE, get(t, reg), bound);
 }
@@ -151,9 +181,8 @@ static LLVMBasicBlockRef translate(const translator *t, const plumb_instruction 
     case PLUMB_DO_MAX:
     case PLUMB_DO_BROADCAST: set(t, i->a, calculate(t, i)); break;
     case PLUMB_DO_MOVE: set(t, i->a, get(t, i->b)); break;
-    case PLUMB_DO_CHECK:
-      fail_if(t, compare(t, LLVMIntSLT, get(t, i->a), number(t, 0)), i->b + 1);
-      break;
+    case PLUMB_DO_CHECK: check(t, i); break;
+    case PLUMB_DO_ASSERT: assertion(t, i); break;
     case PLUMB_DO_LAUNCH: launch(t, &t->routine->program->launches[i->a], next); break;
     case PLUMB_DO_READ:
       set(t, i->a, LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->b, i->c), ""));
@@ -186,6 +215,7 @@ static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t ind
     case PLUMB_BUFFER_INPUT: return LLVMGetParam(t->function, 1 + buffer.index);
     case PLUMB_BUFFER_RESULT: return LLVMGetParam(t->function, 1 + input_count + buffer.index);
     case PLUMB_BUFFER_WEIGHT: return weight(t->object, buffer.index);
+    case PLUMB_BUFFER_SEED: return t->seed;
     default: return beyond(t, arena, number(t, (int64_t)t->routine->offsets[index]));
   }
 }
@@ -198,6 +228,7 @@ static void find_buffers(translator *t) {
   LLVMValueRef gap = LLVMBuildAnd(t->builder, back, number(t, PLUMB_SEGMENT_ALIGNMENT - 1), "");
   LLVMValueRef arena = beyond(t, given, gap);
   t->scratch = beyond(t, arena, number(t, (int64_t)t->routine->scratch_offset));
+  t->failure_values = beyond(t, arena, number(t, (int64_t)t->routine->failure_offset));
   t->buffers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->buffer_count);
   for (size_t i = 0; i < p->buffer_count; i++) t->buffers[i] = start_of(t, arena, i);
 }
@@ -256,6 +287,7 @@ void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine
   t.function = declare(&t);
   LLVMPositionBuilderAtEnd(t.builder, new_block(&t));
   make_variables(&t);
+  if (routine->has_seed) t.seed = plumb_define_seed(&object->file, routine->prefix, t.builder);
   find_buffers(&t);
   translate_program(&t);
   LLVMDisposeBuilder(t.builder);

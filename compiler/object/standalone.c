@@ -72,7 +72,11 @@ static void lay_out(plumb_builder *b, plumb_routine *r) {
     if (i->opcode == PLUMB_DO_ALLOCATE) sizes[i->a] = at_least(b, r, sizes[i->a], i->b);
     if (i->opcode == PLUMB_DO_LAUNCH) scratch = at_least(b, r, scratch, p->launches[i->a].scratch);
   }
-  for (size_t i = 0; i < p->buffer_count; i++) r->offsets[i] = reserve(r, sizes[i]);
+  for (size_t i = 0; i < p->buffer_count; i++) {
+    r->offsets[i] = reserve(r, sizes[i]);
+    r->has_seed |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
+  }
+  r->failure_offset = reserve(r, p->message_count ? PLUMB_MESSAGE_VALUES * sizeof(int64_t) : 0);
   r->scratch_offset = reserve(r, scratch);
   (void)reserve(r, PLUMB_SEGMENT_ALIGNMENT);
 }

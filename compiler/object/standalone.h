@@ -1,5 +1,6 @@
 // standalone.h: the parts of --emit=standalone. standalone.c fixes each function's memory,
-// routine.c turns its program into code, and header.c declares that.
+// routine.c turns its program into code, seed.c gives that its random numbers, and header.c
+// declares it all.
 #ifndef PLUMB_OBJECT_STANDALONE_H
 #define PLUMB_OBJECT_STANDALONE_H
 
@@ -15,7 +16,9 @@ typedef struct plumb_routine {
   // These count from the arena's first aligned byte.
   uint64_t *offsets;  // For each buffer that is in the arena.
   uint64_t scratch_offset;
-  uint64_t arena_size;  // With room to align it.
+  uint64_t failure_offset;  // Where a failed check leaves the i64 values that its message shows.
+  bool has_seed;            // It has random operators, and so also `void PREFIX_seed(uint64_t)`.
+  uint64_t arena_size;      // With room to align it.
 } plumb_routine;
 
 // A routine returns 0, this, or one more than the number of a failed check's message.
@@ -30,6 +33,10 @@ typedef struct plumb_standalone {
 } plumb_standalone;
 
 void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine);
+
+// Defines PREFIX_seed and the variables that it sets. At the builder's position, it writes the
+// plumb_seed of one run to the stack, and returns its address.
+LLVMValueRef plumb_define_seed(plumb_object_file *file, const char *prefix, LLVMBuilderRef builder);
 
 // There is one routine for each of the module's functions.
 const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,

@@ -1,4 +1,5 @@
 // interpret.c: walks a function in order, and holds each value until its last use.
+#include <inttypes.h>
 #include <string.h>
 
 #include "ir/number.h"
@@ -105,6 +106,11 @@ static ref_array step_input(ref_run *r, MlirOperation op) {
   return x;
 }
 
+static ref_array step_seed(ref_run *r, MlirOperation op) {
+  ref_array outline = plumb_outline_of(r, op, plumb_result(op));
+  return plumb_borrow_array(r->heap, PLUMB_U64, outline.rank, outline.shape, &r->request->seed);
+}
+
 static ref_step *const steps[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_INPUT] = step_input,           [PLUMB_OP_CONSTANT] = plumb_step_constant,
     [PLUMB_OP_SIZES] = plumb_step_sizes,     [PLUMB_OP_IOTA] = plumb_step_iota,
@@ -113,13 +119,13 @@ static ref_step *const steps[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_SORT] = plumb_step_sort,       [PLUMB_OP_CONCAT] = plumb_step_concat,
     [PLUMB_OP_PAD] = plumb_step_pad,         [PLUMB_OP_GATHER] = plumb_step_gather,
     [PLUMB_OP_SCATTER] = plumb_step_scatter, [PLUMB_OP_CONTRACT] = plumb_step_contract,
-    [PLUMB_OP_CONV] = plumb_step_conv,
+    [PLUMB_OP_CONV] = plumb_step_conv,       [PLUMB_OP_SEED] = step_seed,
 };
 
 static void compute(ref_run *r, MlirOperation op, ref_step *step) {
   if (!step) plumb_abandon_run(r, op, "the reference interpreter lacks this operation");
   ref_array y = step(r, op);
-  y.store->weight = step != step_input;
+  y.store->weight = step != step_input && step != step_seed;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     y.store->weight &= plumb_operand_array(r, op, i).store->weight;
   define(r, plumb_result(op), y);
@@ -211,6 +217,15 @@ static void check(ref_run *r, MlirOperation op) {
       r, op, plumb_format(r->b->arena, "the condition %s fails", plumb_get_string(op, "claim")));
 }
 
+static void check_assertion(ref_run *r, MlirOperation op) {
+  ref_array x = plumb_operand_array(r, op, 0);
+  double bound;
+  int64_t value = plumb_read_at(x.store, x.offset, &bound).integer;
+  if (!plumb_is_in_range(value, attribute_now(r, op, "low"), attribute_now(r, op, "high")))
+    plumb_abandon_run(r, op,
+                      plumb_format(r->b->arena, "the value %" PRId64 " is not valid", value));
+}
+
 // Runs up to the terminator. False if a `while` ends it first.
 static bool run_block(ref_run *r, MlirBlock block, bool outermost) {
   size_t done = 0, total = 0;
@@ -225,6 +240,7 @@ static bool run_block(ref_run *r, MlirBlock block, bool outermost) {
         break;
       case PLUMB_OP_BIND: bind(r, op); break;
       case PLUMB_OP_CHECK: check(r, op); break;
+      case PLUMB_OP_ASSERT: check_assertion(r, op); break;
       case PLUMB_OP_IF: run_if(r, op); break;
       case PLUMB_OP_LOOP: run_loop(r, op); break;
       default: compute(r, op, steps[kind]);

@@ -73,6 +73,7 @@ typedef struct ref_request {
   void (*see)(void *user, const ref_sighting *sighting);
   void (*progress)(void *user, size_t done, size_t total);
   void *user;
+  plumb_seed seed;
 } ref_request;
 
 typedef struct ref_outcome {

@@ -3,9 +3,9 @@
 // the upper half of the product will do; and if the multiplier is a power of two, x itself.
 #include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/ranges.h"
 #include "ir/views.h"
 #include "tensor/passes.h"
-#include "tensor/ranges.h"
 
 enum { MOST_CHOICES = 3 };  // Within each other, in a term.
 

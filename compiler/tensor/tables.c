@@ -5,9 +5,9 @@
 
 #include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/ranges.h"
 #include "ir/views.h"
 #include "tensor/passes.h"
-#include "tensor/ranges.h"
 
 enum { MOST_ENTRIES = 512, COSTLY = 16, LONGEST_FUNCTION = 256 };  // The last, in operations.
 enum { TABLE_BYTES = 128 };  // A table is a whole number of these.

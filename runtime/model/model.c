@@ -118,6 +118,8 @@ plumb_status plumb_model_run(plumb_model *model, const plumb_tensor *inputs, siz
   plumb_context *context = NULL;
   plumb_status status = borrow_context(model, &context, error);
   if (status != PLUMB_OK) return status;
+  plumb_context_set_run_number(context,
+                               atomic_fetch_add_explicit(&model->runs, 1, memory_order_relaxed));
   status = plumb_context_run_into(context, inputs, input_count, results, result_count, error);
   return_context(model, context);
   return status;

@@ -78,7 +78,8 @@ static bool valid_buffer(const scope *s, plumb_module_buffer buffer) {
   const size_t counts[] = {[PLUMB_BUFFER_INPUT] = s->function->input_count,
                            [PLUMB_BUFFER_RESULT] = s->function->result_count,
                            [PLUMB_BUFFER_WEIGHT] = s->weight_count,
-                           [PLUMB_BUFFER_ARENA] = MOST_ARENA_SEGMENTS};
+                           [PLUMB_BUFFER_ARENA] = MOST_ARENA_SEGMENTS,
+                           [PLUMB_BUFFER_SEED] = 1};
   return (size_t)buffer.kind < sizeof counts / sizeof *counts && buffer.index < counts[buffer.kind];
 }
 

@@ -102,6 +102,8 @@ void plumb_bell_ring(plumb_bell *bell);
 
 // Differs in the child of a fork.
 int64_t plumb_os_process(void);
+// Unpredictable bits. False if the system has none to give.
+bool plumb_os_entropy(uint64_t *out);
 // A monotonic clock.
 uint64_t plumb_os_nanoseconds(void);
 // The physical cores within the process's affinity mask and CPU quota: at least 1.

@@ -24,17 +24,37 @@ static size_t arena_segments(const plumb_module_program *program) {
   return count;
 }
 
+static bool has_seed(const plumb_module_program *program) {
+  for (size_t i = 0; i < program->buffer_count; i++)
+    if (program->buffers[i].kind == PLUMB_BUFFER_SEED) return true;
+  return false;
+}
+
+static bool has_assertions(const plumb_module_program *program) {
+  for (size_t i = 0; i < program->instruction_count; i++)
+    if (program->instructions[i].opcode == PLUMB_DO_ASSERT) return true;
+  return false;
+}
+
 static void make_places(plumb_context *c) {
   const plumb_module_description *contents = &c->model->module.contents;
   size_t inputs = c->function->input_count, results = c->function->result_count;
   size_t segments = arena_segments(c->program);
   c->buffers =
       (plumb_place **)plumb_pile_take(&c->pile, c->program->buffer_count, sizeof(plumb_place *));
-  c->places = plumb_pile_take(&c->pile, inputs + results + segments + contents->weight_count,
-                              sizeof *c->places);
-  if (!c->buffers || !c->places) return;
+  size_t seeds = has_seed(c->program), asserted = has_assertions(c->program);
+  plumb_place *all = plumb_pile_take(
+      &c->pile, seeds + inputs + results + asserted + segments + contents->weight_count,
+      sizeof *all);
+  if (!c->buffers || !all) return;
+  c->places = all + seeds;
   c->result_places = c->places + inputs;
-  c->arena_places = c->result_places + results;
+  c->arena_places = c->result_places + results + asserted;
+  if (asserted) c->asserted = c->result_places + results;
+  if (seeds) {
+    c->seed_place = all;
+    *all = (plumb_place){.data = (char *)&c->seed, .size = sizeof c->seed};
+  }
   c->weight_places = c->arena_places + segments;
   for (size_t i = 0; i < contents->weight_count; i++)
     c->weight_places[i] =
@@ -42,7 +62,8 @@ static void make_places(plumb_context *c) {
   plumb_place *const firsts[] = {[PLUMB_BUFFER_INPUT] = c->places,
                                  [PLUMB_BUFFER_RESULT] = c->result_places,
                                  [PLUMB_BUFFER_WEIGHT] = c->weight_places,
-                                 [PLUMB_BUFFER_ARENA] = c->arena_places};
+                                 [PLUMB_BUFFER_ARENA] = c->arena_places,
+                                 [PLUMB_BUFFER_SEED] = c->seed_place};
   for (size_t i = 0; i < c->program->buffer_count; i++)
     c->buffers[i] = firsts[c->program->buffers[i].kind] + c->program->buffers[i].index;
 }
@@ -64,6 +85,7 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
   c->program = &model->variant->programs[function];
   c->info = model->info.functions[function];
   c->options = options;
+  c->seed.key = options.seed;
   c->symbols = plumb_pile_take(&c->pile, c->function->symbol_count, sizeof(int64_t));
   c->planned_symbols = plumb_pile_take(&c->pile, c->function->symbol_count, sizeof(int64_t));
   c->registers = plumb_pile_take(&c->pile, c->program->register_count, sizeof(int64_t));
@@ -77,16 +99,20 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
 
 static plumb_status open_queue(plumb_context *c, plumb_error *error) {
   const plumb_queue_functions *queue = c->model->device->queue;
-  plumb_workplace workplace = {c->places,        c->result_places, c->arena_places,
-                               c->weight_places, c->symbols,       c->function->symbol_count};
+  plumb_workplace workplace = {c->seed_place ? c->seed_place : c->places,
+                               c->result_places,
+                               c->arena_places,
+                               c->weight_places,
+                               c->symbols,
+                               c->function->symbol_count};
   return queue ? queue->open(c->model->executable, workplace, &c->pile, &c->queue, error)
                : PLUMB_OK;
 }
 
 static plumb_status take_options(const plumb_model *model, plumb_context_options *out,
                                  const plumb_context_options *options, plumb_error *error) {
-  const uint64_t known =
-      PLUMB_RUN_SERIALIZE | PLUMB_RUN_POISON | PLUMB_RUN_TIMES_ONLY | PLUMB_RUN_DEVICE_RESULTS;
+  const uint64_t known = PLUMB_RUN_SERIALIZE | PLUMB_RUN_POISON | PLUMB_RUN_TIMES_ONLY |
+                         PLUMB_RUN_DEVICE_RESULTS | PLUMB_RUN_SEEDED;
   plumb_status status = plumb_take_options(out, sizeof *out, options, error);
   if (status == PLUMB_OK) status = plumb_check_flags(out->flags, known, error);
   if (status != PLUMB_OK || !(out->flags & PLUMB_RUN_DEVICE_RESULTS)) return status;
@@ -119,8 +145,8 @@ void plumb_context_close(plumb_context *context) {
        context->weight_places && place < context->weight_places; place++)
     plumb_room_release(&place->own, allocator);
   plumb_plan *plan = &context->plan;
-  plumb_room *rooms[] = {&plan->steps,    &plan->addresses, &plan->pointers,
-                         &plan->integers, &plan->scratch,   &context->copies};
+  plumb_room *rooms[] = {&plan->steps,   &plan->addresses,  &plan->pointers, &plan->integers,
+                         &plan->scratch, &plan->assertions, &context->copies};
   for (size_t i = 0; i < sizeof rooms / sizeof(plumb_room *); i++)
     plumb_room_release(rooms[i], allocator);
   plumb_pile_release(&context->pile);
@@ -164,14 +190,24 @@ static void copy_shapes(const plumb_context *c, plumb_tensor *results) {
   }
 }
 
+// Entropy is drawn for every run, and not once, so that the children of a fork differ too.
+static plumb_status renew_key(plumb_context *c, plumb_error *error) {
+  bool is_seeded = c->options.seed || c->options.flags & PLUMB_RUN_SEEDED;
+  if (!c->seed_place || is_seeded || plumb_os_entropy(&c->seed.key)) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_IO_ERROR,
+                    "the system gives no entropy for the model's random operators; set a seed");
+}
+
 static plumb_status run(plumb_context *c, const plumb_tensor *inputs, plumb_tensor *results,
                         plumb_error *error) {
   plumb_status status = plumb_place_inputs(c, inputs, error);
+  if (status == PLUMB_OK) status = renew_key(c, error);
   if (status == PLUMB_OK) status = plumb_place_results(c, results, error);
   if (status != PLUMB_OK) return status;
   status = plan_and_run(c, error);
   if (results && (status == PLUMB_OK || status == PLUMB_SIZE_MISMATCH)) copy_shapes(c, results);
   c->has_results = status == PLUMB_OK;
+  c->seed.run += status == PLUMB_OK;
   for (size_t i = 0; i < c->function->result_count; i++) {
     c->results[i].data = c->result_places[i].data;
     c->results[i].memory = c->result_places[i].on_device ? PLUMB_DEVICE_MEMORY : PLUMB_HOST_MEMORY;
@@ -214,6 +250,10 @@ const plumb_tensor *plumb_context_result(const plumb_context *context, size_t in
 
 const plumb_function_info *plumb_context_function(const plumb_context *context) {
   return context ? context->info : NULL;
+}
+
+void plumb_context_set_run_number(plumb_context *context, uint64_t number) {
+  if (context) context->seed.run = number;
 }
 
 void plumb_context_cancel(plumb_context *context) {

@@ -3,6 +3,7 @@
 //   machine.c  evaluates the program, which adds steps to the plan
 //   places.c   gives the arena and the results their memory, as late as possible
 //   plan.c     hands the steps to the device
+//   checks.c   judges the values that the steps have left for assertions, and words any failure
 // The plan is flushed early only when the program must see data, or has grown too long. Otherwise
 // it holds the whole run, and is replayed until the symbols change.
 #ifndef PLUMB_PROGRAM_CONTEXT_H
@@ -10,9 +11,16 @@
 
 #include "model/model.h"
 
+// An assertion that is judged once the steps have run. Number i of a plan is about word i of the
+// context's `asserted` place, which one of the steps copies there.
+typedef struct plumb_assertion {
+  int64_t low, high;
+  const char *message;
+} plumb_assertion;
+
 typedef struct plumb_plan {
-  plumb_room steps, addresses, pointers, integers, scratch;
-  size_t step_count, pointer_count, integer_count;
+  plumb_room steps, addresses, pointers, integers, scratch, assertions;
+  size_t step_count, pointer_count, integer_count, assertion_count;
   size_t launch_count;    // Of this run, flushed ones included.
   uint64_t scratch_size;  // For each thread.
   bool barrier;           // One is due before the next step.
@@ -30,8 +38,11 @@ struct plumb_context {
   plumb_context_options options;
 
   int64_t *symbols, *planned_symbols, *registers;
-  // One array: the inputs, the results, the arena's segments, and the weights.
-  plumb_place *places, *result_places, *arena_places, *weight_places;
+  // One array: the seed, the inputs, the results, the asserted values, the arena's segments, and
+  // the weights. A GPU thus moves the seed as it does an input, and the asserted values as a
+  // result. Each of those two is NULL if the program has no use for it.
+  plumb_place *seed_place, *places, *result_places, *asserted, *arena_places, *weight_places;
+  plumb_seed seed;
   plumb_place **buffers;  // For each buffer of the program.
   plumb_tensor *results;
   bool own_results;  // They go to the context's memory, not the caller's.
@@ -82,6 +93,16 @@ plumb_status plumb_plan_flush(plumb_context *c, uint64_t *nanoseconds, plumb_err
 void plumb_plan_clear(plumb_plan *plan);
 // PLUMB_CANCELLED, once, if the run has been cancelled.
 plumb_status plumb_heed_cancel(plumb_context *c, plumb_error *error);
+
+// Sets the sentence of a failed check, with the values in its holes.
+plumb_status plumb_fail_check(plumb_error *error, const char *message, size_t count,
+                              const int64_t *values);
+// Adds an assertion to the plan, and gives the address that its value must be copied to. False if
+// memory runs out.
+bool plumb_plan_assertion(plumb_context *c, plumb_assertion assertion, plumb_address *value);
+// Fails with the first of the plan's assertions that does not hold. Its steps must have run, and
+// `is_last` says whether they were the last of the run.
+plumb_status plumb_judge_assertions(plumb_context *c, bool is_last, plumb_error *error);
 
 // Flushes the launch that was just planned, and tells the callback about it.
 plumb_status plumb_watch_launch(plumb_context *c, size_t launch, plumb_error *error);

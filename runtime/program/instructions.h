@@ -3,7 +3,9 @@
 #ifndef PLUMB_PROGRAM_INSTRUCTIONS_H
 #define PLUMB_PROGRAM_INSTRUCTIONS_H
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 // r[x] is register x. Arithmetic that overflows fails the run.
 typedef enum plumb_opcode {
@@ -27,8 +29,13 @@ typedef enum plumb_opcode {
   PLUMB_DO_READ = 14,  // After a barrier of its own, r[a] = the i64 at r[c] in buffer b.
   PLUMB_DO_JUMP = 15,  // Go on at instruction a.
   PLUMB_DO_JUMP_UNLESS_LESS = 16,  // Go on at instruction a unless r[b] < r[c].
-  PLUMB_DO_COUNT = 17
+  // Start reading the i64 at r[b] in buffer a, and fail with message e unless it lies in the range
+  // from r[c] to r[d]. The program does not wait for the value, so its plan can still be replayed.
+  PLUMB_DO_ASSERT = 17,
+  PLUMB_DO_COUNT = 18
 } plumb_opcode;
+
+enum { PLUMB_MESSAGE_VALUES = 8 };  // The most that one message shows.
 
 // A program ends, with a barrier, when it runs past its last instruction.
 typedef struct plumb_instruction {
@@ -40,6 +47,27 @@ typedef enum plumb_buffer_kind {
   PLUMB_BUFFER_RESULT = 1,
   PLUMB_BUFFER_WEIGHT = 2,
   PLUMB_BUFFER_ARENA = 3,
+  PLUMB_BUFFER_SEED = 4,  // One plumb_seed, which the runtime writes before each run.
 } plumb_buffer_kind;
+
+// What the random operators of one run draw from.
+typedef struct plumb_seed {
+  uint64_t key;  // The caller's seed, or else new entropy.
+  uint64_t run;  // The number of runs before this one.
+} plumb_seed;
+
+// The range of an assertion counts up from `low` and may wrap round, so that 1 to -1 is all but 0.
+static inline bool plumb_is_in_range(int64_t value, int64_t low, int64_t high) {
+  return (uint64_t)value - (uint64_t)low <= (uint64_t)high - (uint64_t)low;
+}
+
+// A variant lists these among its features if its programs have assertions or a seed buffer, so
+// that a runtime which lacks them passes over it. They ask nothing of the device.
+#define PLUMB_FEATURE_ASSERT "assert"
+#define PLUMB_FEATURE_SEED "seed"
+
+static inline bool plumb_is_program_feature(const char *name) {
+  return strcmp(name, PLUMB_FEATURE_ASSERT) == 0 || strcmp(name, PLUMB_FEATURE_SEED) == 0;
+}
 
 #endif

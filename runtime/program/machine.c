@@ -31,13 +31,11 @@ static plumb_status divide(const machine *m, int64_t x, int64_t y, int64_t *out)
 }
 
 static plumb_status fail_check(const machine *m, const plumb_module_message *message) {
-  const char *text = message->text, *hole = NULL;
-  plumb_error_set(m->error, "%s", "");
-  for (size_t i = 0; i < message->value_count && (hole = strstr(text, "{}")); i++, text = hole + 2)
-    plumb_error_append(m->error, "%.*s%" PRId64, (int)(hole - text), text,
-                       m->r[message->values[i]]);
-  plumb_error_append(m->error, "%s", text);
-  return PLUMB_CHECK_FAILED;
+  int64_t values[PLUMB_MESSAGE_VALUES];
+  size_t count = 0;
+  for (; count < message->value_count && count < PLUMB_MESSAGE_VALUES; count++)
+    values[count] = m->r[message->values[count]];
+  return plumb_fail_check(m->error, message->text, count, values);
 }
 
 static plumb_status check_range(const machine *m, uint32_t buffer, int64_t begin, int64_t end) {
@@ -167,6 +165,17 @@ static plumb_status read_back(machine *m, const plumb_instruction *i) {
   return plumb_fetch(m->c, from, &m->r[i->a], m->error);
 }
 
+static plumb_status plan_assertion(const machine *m, const plumb_instruction *i) {
+  if (m->shapes_only) return PLUMB_OK;
+  plumb_context *c = m->c;
+  plumb_address to, from = {.place = c->buffers[i->a], .offset = m->r[i->b]};
+  plumb_status status = check_span(m, i->a, from.offset, sizeof(int64_t));
+  if (status != PLUMB_OK) return status;
+  plumb_assertion assertion = {m->r[i->c], m->r[i->d], c->program->messages[i->e].text};
+  if (!plumb_plan_assertion(c, assertion, &to)) return no_room_for_step(m);
+  return plan_built_in(m, PLUMB_KERNEL_COPY, to, from, sizeof(int64_t), sizeof(int64_t));
+}
+
 // Only a jump can make a run long, so this is where the plan is bounded and a cancel is noticed.
 static plumb_status jump(machine *m, uint32_t target) {
   m->next = target;
@@ -199,6 +208,7 @@ static plumb_status execute(machine *m, const plumb_instruction *i) {
     case PLUMB_DO_READ: return read_back(m, i);
     case PLUMB_DO_JUMP: return jump(m, i->a);
     case PLUMB_DO_JUMP_UNLESS_LESS: return r[i->b] < r[i->c] ? PLUMB_OK : jump(m, i->a);
+    case PLUMB_DO_ASSERT: return plan_assertion(m, i);
     case PLUMB_DO_COUNT: break;
   }
   return PLUMB_OK;

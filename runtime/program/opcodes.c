@@ -21,4 +21,5 @@ const plumb_opcode_form plumb_opcode_forms[PLUMB_DO_COUNT] = {
     [PLUMB_DO_READ] = {"read", {R, PLUMB_ROLE_BUFFER, R}},
     [PLUMB_DO_JUMP] = {"jump", {PLUMB_ROLE_TARGET}},
     [PLUMB_DO_JUMP_UNLESS_LESS] = {"jump_unless_less", {PLUMB_ROLE_TARGET, R, R}},
+    [PLUMB_DO_ASSERT] = {"assert", {PLUMB_ROLE_BUFFER, R, R, R, PLUMB_ROLE_MESSAGE}},
 };

@@ -88,6 +88,16 @@ static plumb_status check_offer(const plumb_context *c, size_t index, plumb_erro
   return check_apart(c, index, memory, c->function->input_count + index, error);
 }
 
+static plumb_status reserve_on_host(plumb_context *c, plumb_place *place, const char *purpose,
+                                    plumb_error *error) {
+  // Never NULL, because kernels add offsets to it even when there is nothing to touch.
+  if (!plumb_room_reserve(&place->own, &c->pile.allocator, place->needed ? place->needed : 1))
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of %s",
+                      place->needed, purpose);
+  place->data = place->own.data;
+  return PLUMB_OK;
+}
+
 static plumb_status reserve(plumb_context *c, plumb_place *place, const char *purpose,
                             plumb_error *error) {
   if (c->queue) {
@@ -96,12 +106,7 @@ static plumb_status reserve(plumb_context *c, plumb_place *place, const char *pu
     place->data = place->held.data;
     return status;
   }
-  // Never NULL, because kernels add offsets to it even when there is nothing to touch.
-  if (!plumb_room_reserve(&place->own, &c->pile.allocator, place->needed ? place->needed : 1))
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of %s",
-                      place->needed, purpose);
-  place->data = place->own.data;
-  return PLUMB_OK;
+  return reserve_on_host(c, place, purpose, error);
 }
 
 static plumb_status own_result(plumb_context *c, size_t index, plumb_error *error) {
@@ -118,6 +123,8 @@ plumb_status plumb_settle_places(plumb_context *c, plumb_error *error) {
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < c->function->result_count; i++)
     status = c->own_results ? own_result(c, i, error) : check_offer(c, i, error);
+  if (status == PLUMB_OK && c->asserted)
+    status = reserve_on_host(c, c->asserted, "checked values", error);
   for (plumb_place *place = c->arena_places; status == PLUMB_OK && place < c->weight_places;
        place++)
     status = reserve(c, place, "temporaries", error);

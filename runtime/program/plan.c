@@ -87,7 +87,8 @@ static plumb_status run_steps(plumb_context *c, bool last, uint64_t *nanoseconds
     batch.nanoseconds = nanoseconds;
   }
   status = c->model->device->run(c->model->executable, &batch, error);
-  return status == PLUMB_OK ? plumb_heed_cancel(c, error) : status;
+  if (status == PLUMB_OK) status = plumb_heed_cancel(c, error);
+  return status == PLUMB_OK ? plumb_judge_assertions(c, last, error) : status;
 }
 
 plumb_status plumb_plan_run(plumb_context *c, plumb_error *error) {
@@ -95,7 +96,7 @@ plumb_status plumb_plan_run(plumb_context *c, plumb_error *error) {
 }
 
 void plumb_plan_clear(plumb_plan *plan) {
-  plan->step_count = plan->pointer_count = plan->integer_count = 0;
+  plan->step_count = plan->pointer_count = plan->integer_count = plan->assertion_count = 0;
   plan->replayable = false;
 }
 

@@ -1,4 +1,4 @@
-"""Usage: PYTHONPATH=tests/e2e python tests/compatibility/freeze.py FOLDER
+"""Usage: PYTHONPATH=tests/e2e python tests/compatibility/freeze.py FOLDER [CASE...]
 
 Writes a new set of kept modules with the tools in $PLUMB_TOOLS: one for each model and target, and
 for each call of a function its inputs and the results of ONNX Runtime or NumPy. A set that has been
@@ -126,6 +126,13 @@ def arguments() -> Case:
     return Case(model, [onnx_call(model, inputs)], TARGETS)
 
 
+def assertions() -> Case:
+    """An assertion about data, and the seed. A probability of 0 or 1 leaves no choice to a draw."""
+    inputs = {"x": np.float32([1, 0, 0, 1]), "i": np.array([3, -3, 0])}
+    model = model_of("_p = Gather(x, i)  y = Bernoulli(_p)", inputs)
+    return Case(model, [Call("main", list(inputs.values()), [inputs["x"][inputs["i"]]])], TARGETS)
+
+
 def freeze(case: Case, folder: Path, plumb: Plumb) -> None:
     folder.mkdir(parents=True)
     source = plumb.save(case.model).rename(plumb.folder / folder.name)
@@ -138,8 +145,10 @@ def freeze(case: Case, folder: Path, plumb: Plumb) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    for make in (control, layers, functions, types, arguments):
+    for make in (control, layers, functions, types, arguments, assertions):
+        if sys.argv[2:] and make.__name__ not in sys.argv[2:]:
+            continue
         with tempfile.TemporaryDirectory() as work:
             freeze(make(), Path(sys.argv[1]).resolve() / make.__name__, Plumb(Path(work)))

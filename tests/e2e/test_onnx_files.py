@@ -181,7 +181,7 @@ def test_long_list_of_unsupported_operators_loses_none(plumb):
         ("y = Transpose<perm = [0, 0]>(x)", "twice"),
         ("y = MatMul(x, x)", "3"),
         ("y = Cast<to = 8>(x)", "string"),
-        ("k = Constant<value_ints = [0, 2]>()  y = Gather(x, k)", "index 2 is out of range"),
+        ("k = Constant<value_ints = [0, 2]>()  y = Gather(x, k)", "an index is 2"),
         ("s = Constant<value_ints = [4, -1]>()  y = Reshape(x, s)", "multiple of 4"),
     ],
 )

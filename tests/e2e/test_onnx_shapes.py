@@ -142,16 +142,6 @@ def test_scatters(plumb, reduction):
     check_lines(plumb, lines, inputs | {"u": random_floats(2, 3)}, oracle=onnx_reference, opset=29)
 
 
-def test_indices_out_of_range_stay_inside(plumb):
-    inputs = {"x": np.float32([[1, 2], [3, 4]]), "i": integers([2], [-(2**62)])}
-    model = model_of(
-        "a = GatherElements<axis = 1>(x, i)  b = ScatterElements<axis = 1>(x, i, a)", inputs
-    )
-    taken, written = plumb.evaluate(model, list(inputs.values()))
-    assert taken.tolist() == [[2], [3]]
-    assert written.tolist() == inputs["x"].tolist()
-
-
 def test_positions_beyond_their_table_fail_the_run(plumb):
     lines = "_s = Size(x)  _positions = Range(#0, _s, #1)  y = Gather(#[1.0, 2.0, 3.0], _positions)"
     model = model_of(lines, {"x": random_floats(3)}, shapes={"x": ["length"]})

@@ -24,7 +24,7 @@ def features_of(plumb, model, *flags):
 @pytest.mark.parametrize(
     ("graph", "needed"),
     [
-        ("g (float[9] x, int64[n] i) => (float[n] y) { y = Gather (x, i) }", set()),
+        ("g (int64[n] i) => (int64[n] y) { y = Mul (i, i) }", set()),
         ("g (int8[8] x) => (int8[8] y) { y = Neg (x) }", set()),
         ("g (int8[7] x) => (int8[7] y) { y = Neg (x) }", {"storageBuffer8BitAccess"}),
         ("g (float16[7] x) => (float16[7] y) { y = Neg (x) }", {"storageBuffer16BitAccess"}),

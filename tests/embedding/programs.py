@@ -103,12 +103,12 @@ def run_linked(
 
 
 def link_standalone(
-    plumb: Plumb, system: System, path: Path, input_count: int, result_count: int
+    plumb: Plumb, system: System, path: Path, input_count: int, result_count: int, *flags: str
 ) -> Path:
     tensors = [f"INPUT({i})" for i in range(input_count)]
     tensors += [f"RESULT({i})" for i in range(result_count)]
     defines = [f'-DHEADER="{path.with_suffix(".h")}"', f"-DTENSORS={','.join(tensors)}"]
-    return system.link(plumb, HERE / "standalone_run.c", *defines, path)
+    return system.link(plumb, HERE / "standalone_run.c", *defines, *flags, path)
 
 
 def run_standalone(

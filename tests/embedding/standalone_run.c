@@ -55,8 +55,13 @@ int main(void) {
   _setmode(1, _O_BINARY);
 #endif
   prepare();
+#ifdef SEED
+  model_seed(SEED);
+#endif
   int status = run();
-  if (status) fprintf(stderr, "%d\n", status);
+  char sentence[1024];
+  model_explain(status, memory + GUARD_BYTES, sentence, sizeof sentence);
+  if (status) fprintf(stderr, "%d %s\n", status, sentence);
   for (size_t i = 0; results[i]; i++) fwrite(results[i], 1, result_sizes[i], stdout);
   return status != 0;
 }

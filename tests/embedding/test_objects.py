@@ -165,8 +165,9 @@ def test_standalone_says_which_condition_failed(plumb):
     inputs = {"x": random_floats(3), "ratio": np.array(0.5, np.float32), "mode": np.array(True)}
     path = emit(plumb, model_of("y = Dropout(x, ratio, mode)", inputs), "standalone")
     done = HOST.call(plumb, link_standalone(plumb, HOST, path, 3, 1), input=joined(inputs.values()))
+    status = int(done.stderr.split()[0])
     (sentence,) = re.findall(
-        f"MODEL_FAILURE_{int(done.stderr)} .*", path.with_suffix(".h").read_text()
+        f"define MODEL_FAILURE_{status} .*", path.with_suffix(".h").read_text()
     )
     assert "training mode" in sentence
 
@@ -224,3 +225,26 @@ def test_a_models_names_stay_text_in_the_header(plumb):
     for language in (["-xc", "-std=c99"], ["-xc++", "-std=c++11"]):
         program = HOST.link(plumb, *language, "-pedantic", source, "-xnone", path)
         assert HOST.call(plumb, program, check=True).stdout == name.encode()
+
+
+def test_standalone_names_the_node_and_the_value_that_is_invalid(plumb):
+    inputs = {"table": random_floats(4, 3), "ids": np.array([1, -250000])}
+    model = model_of("y = Gather(table, ids)", inputs)
+    model.graph.node[0].name = "a{}"
+    program = link_standalone(plumb, HOST, emit(plumb, model, "standalone"), 2, 1)
+    done = HOST.call(plumb, program, input=joined(inputs.values()))
+    assert done.stderr == b"1 node 'a{}' (Gather): an index is -250000, but must be from -4 to 3\n"
+    HOST.call(plumb, program, input=joined([inputs["table"], np.array([3, -4])]), check=True)
+
+
+def test_standalone_draws_afresh_unless_it_is_seeded(plumb):
+    x = random_floats(8)
+    model = model_of("y = RandomUniformLike(x)", {"x": x})
+    path = emit(plumb, model, "standalone")
+    fresh = link_standalone(plumb, HOST, path, 1, 1)
+    assert (
+        len({HOST.call(plumb, fresh, input=joined([x]), check=True).stdout for _ in range(3)}) == 3
+    )
+    seeded = link_standalone(plumb, HOST, path, 1, 1, "-DSEED=5")
+    (expected,) = plumb.run(plumb.compile(model), [x], "--seed=5")
+    assert HOST.call(plumb, seeded, input=joined([x]), check=True).stdout == expected.tobytes()

@@ -278,3 +278,41 @@ def test_a_bad_module_or_choice_is_named(tmp_path):
         plumb.load(module(SUBTRACT), device="cuda")
     with pytest.raises(ValueError, match="threads cannot be -1"):
         plumb.load(module(SUBTRACT), threads=-1)
+
+
+DRAW = """g () => (int32[1, 1] y) { c = Constant<value = float[1, 4] {0, 0, 0, 0}>()
+    y = Multinomial(c) }"""
+
+
+def test_each_call_draws_afresh():
+    model = load(DRAW)
+    counts = np.bincount([model().item() for _ in range(4000)], minlength=4)
+    assert abs(counts - 1000).max() < 165  # Six standard deviations.
+
+
+def test_a_seed_makes_the_sequence_of_calls_repeatable():
+    def sequence(**options):
+        model = plumb.load(module(DRAW), **options)
+        return [model().item() for _ in range(40)]
+
+    assert sequence(seed=0, threads=1) == sequence(seed=0, threads=3) != sequence(seed=1)
+    assert len(set(sequence(seed=0))) == 4
+    with pytest.raises(ValueError, match="seed"):
+        plumb.load(module(DRAW), seed=-1)
+
+
+def test_a_node_with_a_seed_has_one_sequence_for_all_threads():
+    graph = "g () => (float[20000] y) { y = RandomUniform<shape = [20000], seed = 1.0>() }"
+    alone, shared = load(graph), load(graph)
+    expected = {alone().tobytes() for _ in range(50)}
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: shared().tobytes(), range(50))) == expected
+    assert len(expected) == 50
+
+
+def test_a_model_stays_usable_after_invalid_data():
+    model = load("g (float[n, 3] a, int64[1] i) => (float[1, 3] y) { y = Gather(a, i) }")
+    for index in (1, 2):
+        same(model(A, [index]), A[[index]])
+        with pytest.raises(plumb.InputError, match="an index is 4, but must be from -4 to 3"):
+            model(A, [4])

@@ -35,7 +35,10 @@ static void make_idle(native_function *f, native_caller *c) {
 static bool allocated(const void *memory) { return memory || PyErr_NoMemory(); }
 
 static bool open_caller(native_function *f, native_caller *c, const char *name) {
-  plumb_context_options options = {.size = sizeof options, .function = name};
+  plumb_context_options options = {.size = sizeof options,
+                                   .flags = f->is_seeded ? PLUMB_RUN_SEEDED : 0,
+                                   .function = name,
+                                   .seed = f->seed};
   plumb_error error;
   if (!native_check(plumb_context_open(f->model, &options, &c->context, &error), &error))
     return false;
@@ -178,8 +181,12 @@ PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
   native_caller *c = f->idle;
   f->idle = c->next;
   PyObject *results = NULL;
-  if (bind_inputs(info, c, arguments[0], arguments[1])) results = compute(info, c, arguments[2]);
-  else if (!PyErr_Occurred()) results = Py_NewRef(Py_None);
+  if (bind_inputs(info, c, arguments[0], arguments[1])) {
+    plumb_context_set_run_number(c->context, f->runs++);
+    results = compute(info, c, arguments[2]);
+  } else if (!PyErr_Occurred()) {
+    results = Py_NewRef(Py_None);
+  }
   for (size_t i = 0; i < info->input_count + info->result_count; i++)
     PyBuffer_Release(&c->views[i]);
   make_idle(f, c);

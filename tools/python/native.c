@@ -40,20 +40,25 @@ static bool open_model(native_function *f, PyObject *source, const plumb_options
 }
 
 static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"source", "mapped", "device", "variant", "threads", "function", NULL};
+  static char *names[] = {"source",  "mapped",   "device", "variant",
+                          "threads", "function", "seed",   NULL};
   plumb_options options = {.size = sizeof options};
-  PyObject *source;
+  PyObject *source, *seed;
   int mapped;
   Py_ssize_t threads;
   const char *function;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Opzznz:load", names, &source, &mapped,
-                                   &options.device, &options.variant, &threads, &function))
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpzznzO:load", names, &source, &mapped,
+                                   &options.device, &options.variant, &threads, &function, &seed))
     return NULL;
   if (threads < 0) return PyErr_Format(PyExc_ValueError, "threads cannot be %zd", threads);
   options.threads = threads;
   options.flags = mapped && PyUnicode_Check(source) ? PLUMB_OPEN_MAP : 0;
-  native_function *f = (native_function *)PyType_GenericAlloc(type, 0);
-  if (f && !(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
+  uint64_t key = seed == Py_None ? 0 : PyLong_AsUnsignedLongLong(seed);
+  native_function *f = PyErr_Occurred() ? NULL : (native_function *)PyType_GenericAlloc(type, 0);
+  if (!f) return NULL;
+  f->is_seeded = seed != Py_None;
+  f->seed = key;
+  if (!(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
   return (PyObject *)f;
 }
 

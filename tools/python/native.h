@@ -9,12 +9,15 @@
 
 typedef struct native_caller native_caller;
 
-// One function of an open module. The GIL guards `idle`, and nothing else changes.
+// One function of an open module. The GIL guards `idle` and `runs`, and nothing else changes.
 typedef struct native_function {
   PyObject ob_base;
   plumb_model *model;
   const plumb_function_info *info;
   native_caller *idle;  // A list with an entry for each call that has ever run at one time.
+  bool is_seeded;
+  uint64_t seed;
+  uint64_t runs;  // The callers share one sequence of run numbers, so that none repeats a draw.
 } native_function;
 
 // Set when the extension is imported.

@@ -1,6 +1,8 @@
 // From flags to the runtime's open, run and close.
 #include "run/session.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,6 +24,7 @@ const tool_flag tool_run_flag_table[] = {
      "keep Vulkan's compiled kernels there for the next run"},
     {"input", TOOL_LIST, FIELD(inputs), "TENSOR",
      "2x2xf32=1,2,3,4 or 2x2xf32=@raw.bin or @x.npy or NAME=@x.npy"},
+    {"seed", TOOL_TEXT, FIELD(seed), "N", "make random operators repeatable"},
     {"serialize_dispatches", TOOL_SWITCH, FIELD(serialize), NULL,
      "put a barrier after each dispatch"},
     {"print_statistics", TOOL_SWITCH, FIELD(print_statistics), NULL,
@@ -82,11 +85,13 @@ static plumb_model *open_model(const char *path, tool_bytes bytes, const plumb_o
 void tool_session_watch(tool_session *session, plumb_launch_callback on_launch, void *user) {
   plumb_context_close(session->context);
   uint64_t serialize = session->flags->serialize ? PLUMB_RUN_SERIALIZE : 0;
+  uint64_t seeded = session->flags->seed ? PLUMB_RUN_SEEDED : 0;
   plumb_context_options options = {.size = sizeof options,
-                                   .flags = session->run_flags | serialize,
+                                   .flags = session->run_flags | serialize | seeded,
                                    .function = session->flags->function,
                                    .on_launch = on_launch,
-                                   .user = user};
+                                   .user = user,
+                                   .seed = session->seed};
   plumb_error error;
   if (plumb_context_open(session->model, &options, &session->context, &error) != PLUMB_OK)
     fail_in(session->module, &error);
@@ -122,12 +127,22 @@ static uint64_t mode_flags(const tool_run_flags *flags) {
   return is_mapped || flags->compiled.data ? PLUMB_OPEN_MAP : 0;
 }
 
+static uint64_t seed_of(const char *text) {
+  char *end;
+  errno = 0;
+  uint64_t seed = strtoull(text, &end, 10);
+  if (!isdigit((unsigned char)*text) || *end || errno)
+    tool_fail("--seed takes a whole number from 0 to 2^64 - 1, not '%s'", text);
+  return seed;
+}
+
 tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags) {
   if (flags->list_devices) list_devices();
   if (!flags->modules.count) tool_fail("no --module is given; see --help");
   if (flags->modules.count > 1)
     tool_fail("--module is given twice, but a Plumb module stands alone");
   tool_session session = {.flags = flags, .module = flags->modules.items[0]};
+  if (flags->seed) session.seed = seed_of(flags->seed);
   plumb_options options = {.size = sizeof options,
                            .flags = open_flags | mode_flags(flags),
                            .variant = flags->variant,

@@ -11,7 +11,7 @@
 
 typedef struct tool_run_flags {
   tool_list modules, inputs;
-  const char *module_mode, *device, *variant, *function, *pipeline_cache;
+  const char *module_mode, *device, *variant, *function, *pipeline_cache, *seed;
   int64_t threads;
   bool serialize, print_statistics, list_devices;
   tool_bytes compiled;  // Not a flag: if set, it is the module, and `modules` only names it.
@@ -25,6 +25,7 @@ typedef struct tool_session {
   plumb_context *context;
   const plumb_function_info *function;
   uint64_t run_flags;  // Further bits of plumb_context_options.flags, for the next context.
+  uint64_t seed;       // That of --seed, or 0.
   double load_ms;
 } tool_session;
 

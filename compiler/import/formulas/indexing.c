@@ -3,6 +3,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
 #include "import/formulas/sizes.h"
+#include "ir/assertions.h"
 #include "ir/checks.h"
 #include "ir/control.h"
 #include "ir/ops.h"
@@ -50,39 +51,36 @@ MlirValue plumb_take_clamped(plumb_builder *b, MlirValue x, MlirValue indices, i
   return plumb_gather(b, source, 1, &indices);
 }
 
-// x without the repeats that a broadcast has made.
-static MlirValue unrepeated(plumb_builder *b, MlirValue x) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, x, &view);
-  for (int i = 0; i < view.shape.rank; i++)
-    if (plumb_dim_is(view.strides[i], 0) && plumb_dim_at_least(view.shape.dims[i], 1))
-      view.shape.dims[i] = plumb_dim_of(b, 1);
-  return plumb_apply_view(b, source, &view);
+// `wrapped`, on condition that the `indices` that it comes from are from `first` to size - 1.
+static MlirValue assert_indices(plumb_builder *b, MlirValue wrapped, MlirValue indices,
+                                plumb_dim first, plumb_dim size, const char *what) {
+  plumb_dim extent = counted_extent(b, indices);
+  if (extent) {
+    plumb_require_at_most(b, extent, size, "the number of positions that are indexed");
+    return wrapped;
+  }
+  plumb_dim any = plumb_dim_min(plumb_count_of(b, indices), plumb_dim_of(b, 1));
+  plumb_require_at_most(b, any, size, "the number of indices into an empty axis");
+  return plumb_assert_range(b, wrapped, indices, first, plumb_dim_plus(size, -1), what);
 }
 
-// Indices that do not come from data are required to be in range, and not clamped.
-static void check_known_indices(plumb_builder *b, MlirValue indices, plumb_dim size) {
-  plumb_dim extent = counted_extent(b, indices);
-  if (extent) plumb_require_at_most(b, extent, size, "the number of positions that are indexed");
-  if (extent || !plumb_dim_is_static(size)) return;
-  indices = unrepeated(b, indices);
-  const plumb_number *known = plumb_known_numbers(b, indices);
-  int64_t count = known ? plumb_dim_value(plumb_count_of(b, indices)) : 0;
-  for (int64_t i = 0, limit = plumb_dim_value(size); i < count; i++)
-    if (known[i].integer < -limit || known[i].integer >= limit)
-      plumb_refuse(b, "index %lld is out of range for size %lld", (long long)known[i].integer,
-                   (long long)limit);
+MlirValue plumb_checked_positions(plumb_builder *b, MlirValue positions, plumb_dim size,
+                                  const char *what) {
+  positions = plumb_cast(b, positions, PLUMB_I64);
+  return assert_indices(b, positions, positions, plumb_dim_of(b, 0), size, what);
+}
+
+// As plumb_wrap_indices, on condition that each is in range.
+static MlirValue checked_indices(plumb_builder *b, MlirValue indices, plumb_dim size) {
+  return assert_indices(b, plumb_wrap_indices(b, indices, size), indices, plumb_dim_times(size, -1),
+                        size, "an index");
 }
 
 MlirValue plumb_take(plumb_builder *b, MlirValue x, MlirValue indices, int axis) {
-  plumb_dim size = plumb_size_of(b, x, axis);
-  check_known_indices(b, indices, size);
-  indices = plumb_wrap_indices(b, indices, size);
+  indices = checked_indices(b, indices, plumb_size_of(b, x, axis));
   const plumb_dim *one =
       plumb_dim_is(plumb_count_of(b, indices), 1) ? plumb_known_dims(b, indices) : NULL;
   if (!one) return plumb_take_clamped(b, x, indices, axis);
-  plumb_require_at_least(b, *one, 0, "the index");
-  plumb_require_at_most(b, *one, plumb_dim_plus(size, -1), "the index");
   return plumb_insert_axes(b, plumb_at(b, x, axis, *one), axis, plumb_rank_of(b, indices));
 }
 
@@ -96,7 +94,6 @@ static void check_indices_along(plumb_builder *b, MlirValue x, MlirValue indices
     if (i != axis)
       plumb_require_at_most(b, plumb_size_of(b, indices, i), plumb_size_of(b, x, i),
                             "a dimension of the indices");
-  check_known_indices(b, indices, plumb_size_of(b, x, axis));
 }
 
 MlirValue plumb_take_along_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis) {
@@ -108,7 +105,7 @@ MlirValue plumb_take_along(plumb_builder *b, MlirValue x, MlirValue indices, int
   check_indices_along(b, x, indices, axis);
   for (int i = 0; i < plumb_rank_of(b, x); i++)
     if (i != axis) x = plumb_narrow(b, x, i, plumb_dim_of(b, 0), plumb_size_of(b, indices, i));
-  indices = plumb_wrap_indices(b, indices, plumb_size_of(b, x, axis));
+  indices = checked_indices(b, indices, plumb_size_of(b, x, axis));
   return plumb_take_along_clamped(b, x, indices, axis);
 }
 
@@ -128,8 +125,7 @@ static int split_points(plumb_builder *b, MlirValue x, MlirValue points, int bat
   int count = (int)plumb_dim_value(depth);
   for (int i = 0; i < count; i++) {
     MlirValue coordinate = plumb_at(b, points, last, plumb_dim_of(b, i));
-    check_known_indices(b, coordinate, plumb_size_of(b, x, batch + i));
-    coordinate = plumb_wrap_indices(b, coordinate, plumb_size_of(b, x, batch + i));
+    coordinate = checked_indices(b, coordinate, plumb_size_of(b, x, batch + i));
     coordinates[i] = plumb_insert_axes(b, coordinate, last, available - count);
   }
   return count;
@@ -167,16 +163,21 @@ MlirValue plumb_flat_positions(plumb_builder *b, MlirValue x, const MlirValue *c
   return plumb_keep_if(b, inside, position, -1);
 }
 
+MlirValue plumb_put_along_unchecked(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
+                                    MlirValue updates, int axis) {
+  MlirValue coordinates[PLUMB_RANK_LIMIT] = {0};
+  for (int i = 0; i < plumb_rank_of(b, x); i++)
+    coordinates[i] = i == axis ? indices : plumb_positions(b, updates, i);
+  return plumb_scatter_apart(b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis(axis)),
+                             updates, plumb_axis_range(0, plumb_rank_of(b, x)) ^ plumb_axis(axis));
+}
+
 MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
                           MlirValue updates, int axis) {
   check_indices_along(b, x, indices, axis);
   updates = plumb_expect_shape(b, updates, plumb_shape_of(b, indices), "the updates");
-  MlirValue coordinates[PLUMB_RANK_LIMIT] = {0};
-  for (int i = 0; i < plumb_rank_of(b, x); i++)
-    coordinates[i] = i == axis ? plumb_wrap_indices(b, indices, plumb_size_of(b, x, axis))
-                               : plumb_positions(b, indices, i);
-  return plumb_scatter_apart(b, fn, x, plumb_flat_positions(b, x, coordinates, plumb_axis(axis)),
-                             updates, plumb_axis_range(0, plumb_rank_of(b, x)) ^ plumb_axis(axis));
+  indices = checked_indices(b, indices, plumb_size_of(b, x, axis));
+  return plumb_put_along_unchecked(b, fn, x, indices, updates, axis);
 }
 
 MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,

@@ -1,5 +1,5 @@
 // indexing.h: the forms of gather and scatter. Indices are of any integer type, and a negative one
-// counts from the end. Out of range, a read takes the nearest element and a write is dropped.
+// counts from the end. One that is out of range fails the run, unless a form says otherwise.
 #ifndef PLUMB_IMPORT_FORMULAS_INDEXING_H
 #define PLUMB_IMPORT_FORMULAS_INDEXING_H
 
@@ -8,16 +8,20 @@
 // As i64, counted from the front of an axis of `size`.
 MlirValue plumb_wrap_indices(plumb_builder *b, MlirValue indices, plumb_dim size);
 
+// As i64, on condition that each is from 0 to size - 1. `what` names one of them: "a label".
+MlirValue plumb_checked_positions(plumb_builder *b, MlirValue positions, plumb_dim size,
+                                  const char *what);
+
 // Whether each i64 index is from 0 to size - 1.
 MlirValue plumb_is_inside(plumb_builder *b, MlirValue indices, plumb_dim size);
 
 // The axis is replaced by the axes of `indices`, as in numpy.take.
 MlirValue plumb_take(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
-// The same for i64 indices, with a negative one taken as 0.
+// The same for i64 indices, with one that is out of range taken as the nearest that is not.
 MlirValue plumb_take_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
 // The indices have x's rank and give the result's shape, as in numpy.take_along_axis.
 MlirValue plumb_take_along(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
-// The same for i64 indices that broadcast against x off the axis, with a negative one taken as 0.
+// The same for i64 indices that broadcast against x off the axis, and are clamped likewise.
 MlirValue plumb_take_along_clamped(plumb_builder *b, MlirValue x, MlirValue indices, int axis);
 // The last axis of the indices holds coordinates on the axes of x that follow the first `batch`.
 MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, int batch);
@@ -31,6 +35,10 @@ MlirValue plumb_put_along(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue 
                           MlirValue updates, int axis);
 MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
                            MlirValue updates);
+// As plumb_put_along, for i64 indices that broadcast against the updates. One that is not from 0 to
+// size - 1 is ignored.
+MlirValue plumb_put_along_unchecked(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue indices,
+                                    MlirValue updates, int axis);
 
 // The positions of the true elements of a vector, whose number is a new symbol.
 MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask);

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
 #include "ir/ops.h"
 
@@ -23,8 +24,17 @@ static MlirValue split_mix(plumb_builder *b, MlirValue key, MlirValue counter) {
   return fold_down(b, x, 31);
 }
 
-static MlirValue key_of(plumb_builder *b, uint64_t seed) {
-  MlirValue key = plumb_integer(b, PLUMB_U64, (int64_t)seed);
+// The field of the run's plumb_seed at this offset.
+static MlirValue seed_field(plumb_builder *b, size_t offset) {
+  plumb_shape shape = {1, {plumb_dim_of(b, sizeof(plumb_seed) / sizeof(uint64_t))}};
+  MlirOperation seed = plumb_create_value(b, PLUMB_OP_SEED, 0, NULL, PLUMB_U64, &shape);
+  return plumb_at(b, plumb_result(seed), 0, plumb_dim_of(b, (int64_t)(offset / sizeof(uint64_t))));
+}
+
+MlirValue plumb_random_key(plumb_builder *b, uint64_t identity, bool has_own_seed) {
+  MlirValue key = plumb_integer(b, PLUMB_U64, (int64_t)identity);
+  if (!has_own_seed) key = split_mix(b, key, seed_field(b, offsetof(plumb_seed, key)));
+  key = split_mix(b, key, seed_field(b, offsetof(plumb_seed, run)));
   for (MlirOperation op = mlirBlockGetParentOperation(b->block); op.ptr;
        op = mlirOperationGetParentOperation(op)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
@@ -34,11 +44,11 @@ static MlirValue key_of(plumb_builder *b, uint64_t seed) {
   return key;
 }
 
-MlirValue plumb_random_uniform(plumb_builder *b, uint64_t seed, plumb_type type,
+MlirValue plumb_random_uniform(plumb_builder *b, MlirValue key, plumb_type type,
                                const plumb_shape *shape) {
   int digits = type == PLUMB_F64 ? DBL_MANT_DIG : FLT_MANT_DIG;
   MlirValue positions = plumb_iota(b, plumb_shape_count(&b->symbols, shape));
-  MlirValue words = split_mix(b, key_of(b, seed), positions);
+  MlirValue words = split_mix(b, key, positions);
   words = plumb_binary_with(b, PLUMB_SHIFT_RIGHT, words, 64 - digits);
   MlirValue whole = type == PLUMB_F64 ? plumb_cast(b, words, type)
                                       : plumb_cast(b, plumb_cast(b, words, PLUMB_I32), PLUMB_F32);
@@ -46,12 +56,13 @@ MlirValue plumb_random_uniform(plumb_builder *b, uint64_t seed, plumb_type type,
 }
 
 // The Box-Muller transform.
-MlirValue plumb_random_normal(plumb_builder *b, uint64_t seed, plumb_type type,
+MlirValue plumb_random_normal(plumb_builder *b, MlirValue key, plumb_type type,
                               const plumb_shape *shape) {
   MlirValue positive =
-      plumb_binary_from(b, PLUMB_SUB, 1, plumb_random_uniform(b, seed, type, shape));
+      plumb_binary_from(b, PLUMB_SUB, 1, plumb_random_uniform(b, key, type, shape));
   MlirValue radius =
       plumb_unary(b, PLUMB_SQRT, plumb_times(b, plumb_unary(b, PLUMB_LOG, positive), -2));
-  MlirValue angle = plumb_times(b, plumb_random_uniform(b, ~seed, type, shape), 2 * M_PI);
+  MlirValue other_key = plumb_unary(b, PLUMB_NOT, key);
+  MlirValue angle = plumb_times(b, plumb_random_uniform(b, other_key, type, shape), 2 * M_PI);
   return plumb_mul(b, radius, plumb_unary(b, PLUMB_COS, angle));
 }

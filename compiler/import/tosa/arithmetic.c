@@ -2,6 +2,7 @@
 #include "import/formulas/fixed_point.h"
 #include "import/formulas/quantization.h"
 #include "import/tosa/ops.h"
+#include "ir/assertions.h"
 
 static MlirValue lower_unary(plumb_builder *b, const mlir_node *node) {
   return plumb_unary(b, node->op->variant, node->in[0]);
@@ -9,6 +10,10 @@ static MlirValue lower_unary(plumb_builder *b, const mlir_node *node) {
 
 static MlirValue lower_binary(plumb_builder *b, const mlir_node *node) {
   return plumb_binary(b, node->op->variant, node->in[0], node->in[1]);
+}
+
+static MlirValue lower_division(plumb_builder *b, const mlir_node *node) {
+  return plumb_assert_divisor(b, plumb_div(b, node->in[0], node->in[1]), node->in[1]);
 }
 
 static MlirValue lower_swapped(plumb_builder *b, const mlir_node *node) {
@@ -124,15 +129,15 @@ const mlir_op plumb_tosa_arithmetic[] = {
     {"tosa.clamp", lower_clamp, 1},
     {"tosa.clz", lower_clz, 1},
     {"tosa.cos", lower_unary, 1, 0, PLUMB_COS},
-    {"tosa.div", lower_binary, 2, 0, PLUMB_DIV},
+    {"tosa.div", lower_division, 2},
     {"tosa.equal", lower_binary, 2, 0, PLUMB_EQUAL},
     {"tosa.erf", lower_unary, 1, 0, PLUMB_ERF},
     {"tosa.exp", lower_unary, 1, 0, PLUMB_EXP},
     {"tosa.floor", lower_unary, 1, 0, PLUMB_FLOOR},
     {"tosa.greater", lower_swapped, 2, 0, PLUMB_LESS},
     {"tosa.greater_equal", lower_swapped, 2, 0, PLUMB_LESS_EQUAL},
-    {"tosa.int_div", lower_binary, 2, 0, PLUMB_DIV},
-    {"tosa.intdiv", lower_binary, 2, 0, PLUMB_DIV},
+    {"tosa.int_div", lower_division, 2},
+    {"tosa.intdiv", lower_division, 2},
     {"tosa.log", lower_unary, 1, 0, PLUMB_LOG},
     {"tosa.logical_and", lower_binary, 2, 0, PLUMB_AND},
     {"tosa.logical_left_shift", lower_binary, 2, 0, PLUMB_SHIFT_LEFT},

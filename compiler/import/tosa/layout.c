@@ -86,15 +86,17 @@ static MlirValue lower_gather(plumb_builder *b, const mlir_node *node) {
     MlirValue rows = plumb_iota(b, plumb_as_size(b, node->in[2], "the number of rows"));
     indices = plumb_insert_axes(b, plumb_merge_axes(b, plumb_add(b, indices, rows), 1, 3), 2, 1);
   }
+  indices = plumb_checked_positions(b, indices, plumb_size_of(b, values, 1), "an index");
   return plumb_gather(b, plumb_insert_axes(b, plumb_move_axis(b, values, 1, 0), 2, 1), 1, &indices);
 }
 
 static MlirValue lower_scatter(plumb_builder *b, const mlir_node *node) {
   MlirValue values = plumb_mlir_input_of_rank(node, 0, 3), indices = indices_of(node);
+  indices = plumb_checked_positions(b, indices, plumb_size_of(b, values, 1), "an index");
   plumb_shape shape = *plumb_shape_of(b, indices);
   shape.dims[2] = plumb_size_of(b, values, 2);
-  return plumb_put_along(b, PLUMB_SELECT, values, plumb_broadcast(b, indices, &shape), node->in[2],
-                         1);
+  return plumb_put_along_unchecked(b, PLUMB_SELECT, values, indices,
+                                   plumb_expect_shape(b, node->in[2], &shape, "the updates"), 1);
 }
 
 const mlir_op plumb_tosa_layout[] = {

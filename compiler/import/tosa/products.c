@@ -37,6 +37,7 @@ static MlirValue lower_conv(plumb_builder *b, const mlir_node *node) {
   MlirValue x = input_of(node, rank);
   MlirValue weights = plumb_move_axis(b, weights_of(node, rank), 0, rank - 1);
   plumb_window window = plumb_tosa_window(node, node->input_count, rank - 2);
+  plumb_require_one_window(b, x, &window, plumb_shape_of(b, weights)->dims);
   return with_bias(node, plumb_conv(b, x, weights, &window, 1));
 }
 
@@ -46,6 +47,7 @@ static MlirValue lower_depthwise_conv(plumb_builder *b, const mlir_node *node) {
   if (!plumb_dim_is_static(channels)) plumb_unsupported(b, "the number of channels must be static");
   weights = plumb_insert_axes(b, plumb_merge_axes(b, weights, 2, 4), 2, 1);
   plumb_window window = plumb_tosa_window(node, node->input_count, 2);
+  plumb_require_one_window(b, x, &window, plumb_shape_of(b, weights)->dims);
   return with_bias(node, plumb_conv(b, x, weights, &window, plumb_dim_value(channels)));
 }
 

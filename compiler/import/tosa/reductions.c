@@ -55,8 +55,11 @@ static MlirValue lower_arg_extreme(plumb_builder *b, const mlir_node *node) {
 // The adaptive forms have the kernel, the strides and the padding as operands from `first` on.
 static plumb_pooling pooling_of(const mlir_node *node, size_t first) {
   const int64_t *kernel = plumb_tosa_ints(node, first, "kernel", 2, 1);
-  return (plumb_pooling){plumb_tosa_window(node, first + 1, 2),
-                         {plumb_dim_of(node->b, kernel[0]), plumb_dim_of(node->b, kernel[1])}};
+  plumb_pooling pooling = {plumb_tosa_window(node, first + 1, 2),
+                           {plumb_dim_of(node->b, kernel[0]), plumb_dim_of(node->b, kernel[1])}};
+  plumb_require_one_window(node->b, plumb_mlir_input_of_rank(node, 0, 4), &pooling.window,
+                           pooling.taps);
+  return pooling;
 }
 
 static MlirValue lower_max_pool(plumb_builder *b, const mlir_node *node) {

@@ -46,6 +46,7 @@ typedef struct plumb_diagnose_request {
   // If set: another runtime's value of this source name, or NULL if there is none.
   const plumb_tensor *(*golden)(void *user, const char *name);
   void *user;
+  uint64_t seed;  // Random operators draw as in the first run of a context with this seed.
 } plumb_diagnose_request;
 
 // One value, against the reference on the same inputs.

@@ -42,7 +42,8 @@ static bool supports(const plumb_module_variant *variant, plumb_error *why) {
   plumb_processor processor = plumb_processor_detect();
   size_t missing = 0;
   for (size_t i = 0; i < variant->feature_count; i++)
-    if (!plumb_processor_has(&processor, variant->features[i]))
+    if (!plumb_is_program_feature(variant->features[i]) &&
+        !plumb_processor_has(&processor, variant->features[i]))
       plumb_error_need(why, &missing, variant->features[i]);
   if (missing) plumb_error_append(why, ", which this processor lacks");
   return !missing;

@@ -98,7 +98,8 @@ static bool suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   size_t missing = 0;
   if (!runs_on(variant->architecture, has)) plumb_error_need(why, &missing, variant->architecture);
   for (size_t i = 0; i < variant->feature_count; i++)
-    if (strcmp(variant->features[i], "overlap") != 0 || has < FIRST_TO_OVERLAP)
+    if (!plumb_is_program_feature(variant->features[i]) &&
+        (strcmp(variant->features[i], "overlap") != 0 || has < FIRST_TO_OVERLAP))
       plumb_error_need(why, &missing, variant->features[i]);
   uint32_t shared = 0;
   for (size_t i = 0; i < variant->kernel_count; i++)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "devices/gpu/gpu.h"
+#include "program/opcodes.h"
 #include "support/fail.h"
 
 const plumb_gpu_shelf *plumb_gpu_find_shelf(const plumb_gpu *gpu, const uint32_t *weights,
@@ -65,10 +66,13 @@ static void shelve_program(plumb_gpu *gpu, const plumb_module_description *conte
   for (size_t i = 0; i < program->launch_count; i++)
     shelve_launch(gpu, contents, program, &program->launches[i]);
   for (size_t i = 0; i < program->instruction_count; i++) {
-    uint32_t opcode = program->instructions[i].opcode;
-    if (opcode != PLUMB_DO_COPY && opcode != PLUMB_DO_READ) continue;
-    const plumb_module_buffer *from = &program->buffers[program->instructions[i].b];
-    if (from->kind == PLUMB_BUFFER_WEIGHT) shelve(gpu, contents, &from->index, 1);
+    const plumb_instruction *instruction = &program->instructions[i];
+    for (int k = 0; k < PLUMB_INSTRUCTION_OPERANDS; k++) {
+      if (plumb_opcode_forms[instruction->opcode].roles[k] != PLUMB_ROLE_BUFFER) continue;
+      const plumb_module_buffer *from =
+          &program->buffers[plumb_instruction_operand(instruction, k)];
+      if (from->kind == PLUMB_BUFFER_WEIGHT) shelve(gpu, contents, &from->index, 1);
+    }
   }
 }
 

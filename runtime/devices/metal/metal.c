@@ -58,7 +58,8 @@ static bool suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   if (strcmp(variant->architecture, "msl2.3") != 0)
     plumb_error_need(why, &lacking, variant->architecture);
   for (size_t i = 0; i < variant->feature_count; i++)
-    plumb_error_need(why, &lacking, variant->features[i]);
+    if (!plumb_is_program_feature(variant->features[i]))
+      plumb_error_need(why, &lacking, variant->features[i]);
   return !lacking;
 }
 

@@ -179,7 +179,7 @@ static bool want_variant(survey *s, const plumb_module_variant *variant, plumb_e
   const char *version = missing_version(s, variant->architecture);
   if (version) plumb_error_need(why, &missing, version);
   for (size_t i = 0; i < variant->feature_count; i++)
-    if (!want_feature(s, variant->features[i]))
+    if (!plumb_is_program_feature(variant->features[i]) && !want_feature(s, variant->features[i]))
       plumb_error_need(why, &missing, variant->features[i]);
   return !missing;
 }

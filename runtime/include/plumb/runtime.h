@@ -290,12 +290,13 @@ typedef void (*plumb_launch_callback)(void *user, const plumb_launch_event *even
 // allocates only when it needs more room than any before it.
 typedef struct plumb_context plumb_context;
 
-// Bits of plumb_context_options.flags. None changes the results of a correct module.
+// Bits of plumb_context_options.flags. Only the last changes the results of a correct module.
 enum {
   PLUMB_RUN_SERIALIZE = 1,   // Put a barrier after every launch.
   PLUMB_RUN_POISON = 2,      // Fill the arena and the results with 0xff, a NaN, before each run.
   PLUMB_RUN_TIMES_ONLY = 4,  // The callback's tensors have no data, which spares a GPU the copies.
   PLUMB_RUN_DEVICE_RESULTS = 8,  // plumb_context_run leaves its results in device memory.
+  PLUMB_RUN_SEEDED = 16,         // Use `seed` even if it is 0.
 };
 
 typedef struct plumb_context_options {
@@ -307,6 +308,9 @@ typedef struct plumb_context_options {
   // Each of this many launches, from the first of a run on, starts ahead of all others since the
   // last barrier. That changes the results only of a module that lacks one.
   size_t overtaking;
+  // Makes the draws of random operators repeatable: they then depend only on this and on the run's
+  // number. Default: no two runs draw alike, but for nodes that have a seed of their own.
+  uint64_t seed;
 } plumb_context_options;
 
 PLUMB_API plumb_status plumb_context_open(plumb_model *model, const plumb_context_options *options,
@@ -339,6 +343,10 @@ PLUMB_API plumb_status plumb_context_result_shapes(plumb_context *context,
                                                    const plumb_tensor *inputs, size_t input_count,
                                                    plumb_tensor *results, size_t result_count,
                                                    plumb_error *error);
+
+// Runs are numbered from 0, and each that succeeds adds one. This sets the number of the next, to
+// repeat its seeded draws or to share one sequence of them among several contexts.
+PLUMB_API void plumb_context_set_run_number(plumb_context *context, uint64_t number);
 
 // Makes the run in progress, or else the next one, end soon with PLUMB_CANCELLED. The context stays
 // usable. Any thread or signal handler may call this. A GPU first ends the launches that it has.

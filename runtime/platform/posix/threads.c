@@ -1,6 +1,7 @@
 // threads.c: threads, sleep and time on POSIX systems.
 #include <sched.h>
 #include <signal.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -59,6 +60,7 @@ void plumb_bell_ring(plumb_bell *bell) {
 }
 
 int64_t plumb_os_process(void) { return getpid(); }
+bool plumb_os_entropy(uint64_t *out) { return getentropy(out, sizeof *out) == 0; }
 
 uint64_t plumb_os_nanoseconds(void) {
   struct timespec now;

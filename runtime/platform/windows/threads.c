@@ -1,4 +1,6 @@
 // threads.c: threads, sleep, time and cores on Windows.
+#define _CRT_RAND_S  // For rand_s.
+#include <stdlib.h>
 #include <windows.h>
 
 #include "platform/platform.h"
@@ -52,6 +54,13 @@ void plumb_bell_ring(plumb_bell *bell) {
 }
 
 int64_t plumb_os_process(void) { return GetCurrentProcessId(); }
+
+bool plumb_os_entropy(uint64_t *out) {
+  unsigned low = 0, high = 0;
+  if (rand_s(&low) || rand_s(&high)) return false;
+  *out = (uint64_t)high << 32 | low;
+  return true;
+}
 
 uint64_t plumb_os_nanoseconds(void) {
   LARGE_INTEGER now, frequency;

@@ -1,5 +1,6 @@
 """Loading a module, and calling it."""
 
+import operator
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -91,14 +92,20 @@ def load(
     function: str | None = None,
     variant: str | None = None,
     mmap: bool = False,
+    seed: int | None = None,
 ) -> Model:
     """Opens a module, from its bytes or its path. A module holds native code, and must be trusted.
 
     `device` is "cpu", "auto" or one of `devices()`; by default the CPU, if the module has it.
     `threads` defaults to the physical cores, and `function` to the module's first.
     With `mmap` a file is mapped and its weights are not verified. It must then stay as it is.
+    With a `seed`, random operators draw the same sequence, call after call, in every process.
     """
+    if seed is not None:
+        seed = operator.index(seed)
+        if not 0 <= seed < 2**64:
+            raise ValueError(f"seed must be from 0 to 2**64 - 1, not {seed}")
     if not isinstance(module, Bytes):
         module = os.fsdecode(module)
         open(module, "rb").close()  # A file that cannot be read raises Python's own OSError.
-    return Model(_native.Function(module, mmap, device, variant, threads or 0, function))
+    return Model(_native.Function(module, mmap, device, variant, threads or 0, function, seed))

@@ -28,6 +28,7 @@ class Function:
         variant: str | None,
         threads: int,
         function: str | None,
+        seed: int | None,
     ) -> Function:
         """`source` is the module, or as a str its path. `mapped` applies only to a path."""
 

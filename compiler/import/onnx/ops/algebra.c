@@ -55,7 +55,8 @@ static MlirValue lower_grouped_matmul(plumb_builder *b, const onnx_node *node) {
   plumb_dim groups = plumb_size_of(b, weights, 0), columns = plumb_size_of(b, weights, 2);
   plumb_dim choices = plumb_size_of(b, plumb_input_of_rank(node, 2, 2), 1);
   plumb_shape shape = {2, {plumb_size_of(b, x, 0), choices}};
-  MlirValue chosen = plumb_cast(b, plumb_input_of_shape(node, 2, &shape), PLUMB_I64);
+  MlirValue chosen =
+      plumb_checked_positions(b, plumb_input_of_shape(node, 2, &shape), groups, "a group index");
   MlirValue bias = plumb_input_of_shape(node, 3, &(plumb_shape){2, {groups, columns}});
   plumb_add_axis(b, &shape, columns);
   MlirValue y = plumb_merge_axes(b, plumb_full(b, plumb_type_of(b, x), 0, &shape), 0, 2);
@@ -67,7 +68,8 @@ static MlirValue lower_grouped_matmul(plumb_builder *b, const onnx_node *node) {
       plumb_take_clamped(b, x, plumb_binary_with_size(b, PLUMB_DIV, slots, choices), 0);
   rows = plumb_matmul(b, rows, plumb_at(b, weights, 0, loop.counter));
   if (bias.ptr) rows = plumb_add(b, rows, plumb_at(b, bias, 0, loop.counter));
-  y = plumb_put_points(b, PLUMB_SELECT, loop.values[0], plumb_along(b, slots, 0, 2), rows);
+  y = plumb_put_along_unchecked(b, PLUMB_SELECT, loop.values[0], plumb_along(b, slots, 0, 2), rows,
+                                0);
   plumb_loop_end(b, &loop, 0, &y);
   return plumb_reshape(b, loop.values[0], &shape);
 }

@@ -4,6 +4,7 @@
 
 #include "import/formulas/fractions.h"
 #include "import/onnx/ops.h"
+#include "ir/assertions.h"
 
 static MlirValue lower_unary(plumb_builder *b, const onnx_node *node) {
   return plumb_unary(b, (plumb_fn)node->op->variant, node->in[0]);
@@ -44,9 +45,13 @@ static MlirValue lower_pow(plumb_builder *b, const onnx_node *node) {
   return plumb_power(b, node->in[0], node->in[1]);
 }
 
+static MlirValue lower_division(plumb_builder *b, const onnx_node *node) {
+  return plumb_assert_divisor(b, lower_fold(b, node), node->in[1]);
+}
+
 static MlirValue lower_mod(plumb_builder *b, const onnx_node *node) {
-  if (plumb_attr_flag(node, "fmod", false)) return lower_fold(b, node);
-  return plumb_floor_mod(b, node->in[0], node->in[1]);
+  if (plumb_attr_flag(node, "fmod", false)) return lower_division(b, node);
+  return plumb_assert_divisor(b, plumb_floor_mod(b, node->in[0], node->in[1]), node->in[1]);
 }
 
 static MlirValue lower_bit_shift(plumb_builder *b, const onnx_node *node) {
@@ -133,7 +138,7 @@ const onnx_op plumb_onnx_arithmetic[] = {
     {"Clip", lower_clip, "T|TT", PLUMB_NUMBERS, "max min"},
     {"Cos", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_COS},
     {"Cosh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_COSH},
-    {"Div", lower_fold, "TT", PLUMB_NUMBERS, .variant = PLUMB_DIV},
+    {"Div", lower_division, "TT", PLUMB_NUMBERS, .variant = PLUMB_DIV},
     {"Equal", lower_fold, "TT", ONNX_PLAIN, .variant = PLUMB_EQUAL},
     {"Erf", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ERF},
     {"Exp", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_EXP},

@@ -4,6 +4,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
+#include "ir/assertions.h"
 
 MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *attribute) {
   plumb_builder *b = node->b;
@@ -68,6 +69,8 @@ static plumb_attention attention_of(plumb_builder *b, const onnx_node *node, Mli
   MlirValue first = plumb_size(b, PLUMB_I64, past);
   MlirValue lengths = plumb_input_of_shape(node, 6, &(plumb_shape){1, {plumb_size_of(b, key, 0)}});
   if (lengths.ptr) {
+    lengths = plumb_in_range(b, lengths, plumb_dim_of(b, 0), plumb_size_of(b, key, 2),
+                             "a number of unpadded keys");
     lengths = plumb_along(b, plumb_cast(b, lengths, PLUMB_I64), 0, 4);
     MlirValue places = plumb_iota(b, plumb_size_of(b, key, 2));
     plumb_restrict_attention(b, &how, plumb_binary(b, PLUMB_LESS, places, lengths));
@@ -103,17 +106,25 @@ static MlirValue lower_attention(plumb_builder *b, const onnx_node *node) {
   return plumb_rank_of(b, node->in[0]) == 3 ? plumb_merge_heads(b, y) : y;
 }
 
-// Input `index` as [batch, tokens, pairs].
-static MlirValue angles(plumb_builder *b, const onnx_node *node, size_t index) {
-  if (!node->in[3].ptr) return plumb_input_of_rank(node, index, 3);
-  return plumb_take(b, plumb_input_of_rank(node, index, 2), plumb_input_of_rank(node, 3, 2), 0);
+MlirValue plumb_rotate_at(const onnx_node *node, MlirValue x, MlirValue positions, size_t tables,
+                          const char *flag) {
+  plumb_builder *b = node->b;
+  MlirValue cosines = plumb_input_of_rank(node, tables, 2);
+  plumb_needed_input(node, tables + 1);
+  MlirValue sines = plumb_input_of_shape(node, tables + 1, plumb_shape_of(b, cosines));
+  positions = plumb_checked_positions(b, positions, plumb_size_of(b, cosines, 0), "a position");
+  cosines = plumb_take_clamped(b, cosines, positions, 0);
+  sines = plumb_take_clamped(b, sines, positions, 0);
+  return plumb_rotate_pairs(b, x, cosines, sines, plumb_attr_flag(node, flag, false));
 }
 
 static MlirValue lower_rotary_embedding(plumb_builder *b, const onnx_node *node) {
-  MlirValue x = plumb_input_heads(node, 0, "num_heads"), cosines = angles(b, node, 1);
-  plumb_check_rotary_size(node, x, plumb_dim_times(plumb_size_of(b, cosines, 2), 2));
-  x = plumb_rotate_pairs(b, x, cosines, angles(b, node, 2),
-                         plumb_attr_flag(node, "interleaved", false));
+  MlirValue x = plumb_input_heads(node, 0, "num_heads");
+  MlirValue cosines = plumb_input_of_rank(node, 1, node->in[3].ptr ? 2 : 3);
+  plumb_check_rotary_size(node, x, plumb_dim_times(plumb_size_of(b, cosines, -1), 2));
+  x = node->in[3].ptr ? plumb_rotate_at(node, x, plumb_input_of_rank(node, 3, 2), 1, "interleaved")
+                      : plumb_rotate_pairs(b, x, cosines, plumb_input_of_rank(node, 2, 3),
+                                           plumb_attr_flag(node, "interleaved", false));
   return plumb_rank_of(b, node->in[0]) == 3 ? plumb_merge_heads(b, x) : x;
 }
 
@@ -128,11 +139,15 @@ static MlirValue lower_tensor_scatter(plumb_builder *b, const onnx_node *node) {
   MlirValue update = plumb_input_of_shape(node, 1, &shape),
             places = plumb_positions(b, update, axis);
   MlirValue starts = plumb_input_of_shape(node, 2, &(plumb_shape){1, {shape.dims[0]}});
-  if (starts.ptr)
+  bool is_circular = plumb_attr_choice(node, "mode", "linear circular");
+  if (starts.ptr) {
+    plumb_dim last = is_circular ? plumb_dim_of(b, INT64_MAX - PLUMB_LARGEST_DIMENSION)
+                                 : plumb_dim_sub(capacity, shape.dims[axis]);
+    starts = plumb_in_range(b, starts, plumb_dim_of(b, 0), last, "a write index");
     places = plumb_add(b, places, plumb_along(b, plumb_cast(b, starts, PLUMB_I64), 0, shape.rank));
-  if (plumb_attr_choice(node, "mode", "linear circular"))
-    places = plumb_floor_mod(b, places, plumb_size(b, PLUMB_I64, capacity));
-  return plumb_put_along(b, PLUMB_SELECT, cache, plumb_broadcast(b, places, &shape), update, axis);
+  }
+  if (is_circular) places = plumb_floor_mod(b, places, plumb_size(b, PLUMB_I64, capacity));
+  return plumb_put_along_unchecked(b, PLUMB_SELECT, cache, places, update, axis);
 }
 
 const onnx_op plumb_onnx_attention[] = {

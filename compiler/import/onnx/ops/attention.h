@@ -12,5 +12,9 @@ MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *att
 plumb_dim plumb_extend_cache(const onnx_node *node, size_t index, MlirValue *key, MlirValue *value);
 // The node must be meant to rotate `turned` features of each head of x.
 void plumb_check_rotary_size(const onnx_node *node, MlirValue x, plumb_dim turned);
+// Rotates the heads x by the angles at `positions`, which are [batch or 1, tokens]. Inputs `tables`
+// and the next are the cosines and the sines, and attribute `flag` says if pairs are interleaved.
+MlirValue plumb_rotate_at(const onnx_node *node, MlirValue x, MlirValue positions, size_t tables,
+                          const char *flag);
 
 #endif

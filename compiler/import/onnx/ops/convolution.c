@@ -46,6 +46,7 @@ plumb_window plumb_attr_window(const onnx_node *node, MlirValue x, const plumb_d
   for (int i = 0; i < window.rank && auto_pad >= ONNX_SAME_UPPER; i++) {
     plumb_dim size = plumb_size_of(b, x, i + 1),
               count = plumb_dim_ceil_div(size, window.strides[i]);
+    plumb_require_at_least(b, size, 1, "the size of the input");
     plumb_dim total = plumb_dim_sub(coverage(&window, i, count, taps[i]), size);
     share_padding(&window, i, plumb_dim_max(total, plumb_dim_of(b, 0)),
                   auto_pad == ONNX_SAME_UPPER);
@@ -88,6 +89,7 @@ MlirValue plumb_node_conv(const onnx_node *node, MlirValue x, MlirValue weights,
   x = plumb_channels_last(b, x);
   weights = taps_first(node, weights, x);
   plumb_window window = plumb_attr_window(node, x, plumb_shape_of(b, weights)->dims);
+  plumb_require_one_window(b, x, &window, plumb_shape_of(b, weights)->dims);
   return add_bias(b, plumb_conv(b, x, weights, &window, plumb_attr_positive(node, "group", 1)),
                   bias);
 }

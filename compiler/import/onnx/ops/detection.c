@@ -27,6 +27,12 @@ static MlirValue region_edge(plumb_builder *b, const onnx_node *node, int width,
   return plumb_times(b, x, plumb_attr_float(node, "spatial_scale", 1));
 }
 
+// The images of the batch that the regions lie in.
+static MlirValue checked_images(plumb_builder *b, const onnx_node *node, MlirValue indices) {
+  plumb_dim batch = plumb_size_of(b, plumb_input_of_rank(node, 0, 4), 0);
+  return plumb_checked_positions(b, indices, batch, "a batch index");
+}
+
 static MlirValue counting(plumb_builder *b, plumb_dim count, int axis, MlirValue like) {
   return plumb_cast_like(b, plumb_along(b, plumb_iota(b, count), axis, POOLING_RANK), like);
 }
@@ -92,7 +98,7 @@ static MlirValue lower_roi_align(plumb_builder *b, const onnx_node *node) {
   aligned_side down = align_side(b, node, 0), across = align_side(b, node, 1);
   MlirValue images =
       plumb_input_of_shape(node, 2, &(plumb_shape){1, {plumb_size_of(b, node->in[1], 0)}});
-  images = plumb_along(b, plumb_cast(b, images, PLUMB_I64), 0, POOLING_RANK);
+  images = plumb_along(b, checked_images(b, node, images), 0, POOLING_RANK);
   MlirValue y = sample_regions(b, node, fn, (plumb_taps[]){{1, {images}}, down.taps, across.taps});
   y = plumb_keep_if(b, plumb_binary(b, PLUMB_AND, down.near, across.near), y, 0);
   MlirValue used = plumb_binary(b, PLUMB_AND, down.used, across.used);
@@ -130,7 +136,7 @@ static plumb_taps bin_elements(plumb_builder *b, const onnx_node *node, int side
 
 static MlirValue lower_max_roi_pool(plumb_builder *b, const onnx_node *node) {
   MlirValue filled = plumb_integer(b, PLUMB_BOOL, 1);
-  plumb_taps taps[3] = {{1, {plumb_cast(b, region_column(b, node, 5, 0), PLUMB_I64)}}};
+  plumb_taps taps[3] = {{1, {checked_images(b, node, region_column(b, node, 5, 0))}}};
   for (int side = 0; side < 2; side++) taps[1 + side] = bin_elements(b, node, side, &filled);
   MlirValue y = pool_samples(b, PLUMB_MAX, sample_regions(b, node, PLUMB_MAX, taps));
   return pooled_image(b, plumb_keep_if(b, filled, y, 0));

@@ -3,6 +3,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/onnx/ops.h"
+#include "ir/assertions.h"
 
 static int axis_of(const onnx_node *node) {
   return plumb_attr_axis(node, 0, plumb_rank_of(node->b, node->in[0]));
@@ -78,11 +79,12 @@ static MlirValue lower_reverse_sequence(plumb_builder *b, const onnx_node *node)
   if (batch == time) plumb_refuse(b, "the batch axis and the time axis must differ");
   MlirValue lengths = plumb_expect_shape(
       b, node->in[1], &(plumb_shape){1, {plumb_size_of(b, x, batch)}}, "the lengths");
+  lengths = plumb_in_range(b, lengths, plumb_dim_of(b, 0), plumb_size_of(b, x, time), "a length");
   lengths = plumb_along(b, plumb_cast(b, lengths, PLUMB_I64), batch, plumb_rank_of(b, x));
   MlirValue steps = plumb_positions(b, x, time);
   MlirValue mirrored = plumb_plus(b, plumb_sub(b, lengths, steps), -1);
   MlirValue source = plumb_select(b, plumb_is_negative(b, mirrored), steps, mirrored);
-  return plumb_take_along(b, x, plumb_broadcast(b, source, plumb_shape_of(b, x)), time);
+  return plumb_take_along_clamped(b, x, source, time);
 }
 
 const onnx_op plumb_onnx_indexing[] = {

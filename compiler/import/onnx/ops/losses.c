@@ -19,10 +19,11 @@ static MlirValue negative_log_likelihood(plumb_builder *b, const onnx_node *node
   if (plumb_attr(node, "ignore_index", ONNX_INT))
     counted = plumb_binary(b, PLUMB_NOT_EQUAL, labels,
                            plumb_integer(b, PLUMB_I64, plumb_attr_int(node, "ignore_index", 0)));
-  labels = plumb_keep_if(b, counted, labels, 0);
-  MlirValue picked = plumb_take_along(b, logs, plumb_insert_axes(b, labels, 1, 1), 1);
+  labels =
+      plumb_checked_positions(b, plumb_keep_if(b, counted, labels, 0), scores->dims[1], "a label");
+  MlirValue picked = plumb_take_along_clamped(b, logs, plumb_insert_axes(b, labels, 1, 1), 1);
   MlirValue weights = plumb_input_of_shape(node, 2, &(plumb_shape){1, {scores->dims[1]}});
-  weights = weights.ptr ? plumb_take(b, weights, labels, 0)
+  weights = weights.ptr ? plumb_take_clamped(b, weights, labels, 0)
                         : plumb_full(b, plumb_type_of(b, logs), 1, &shape);
   MlirValue losses = plumb_mul(b, plumb_squeeze(b, picked, plumb_axis(1)), weights);
   losses = plumb_keep_if(b, counted, plumb_unary(b, PLUMB_NEG, losses), 0);

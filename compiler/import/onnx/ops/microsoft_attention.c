@@ -4,6 +4,7 @@
 #include "import/formulas/products.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/attention.h"
+#include "ir/assertions.h"
 
 enum { QUERY, KEY, VALUE, PARTS };
 
@@ -14,6 +15,8 @@ static MlirValue unmasked_keys(plumb_builder *b, MlirValue mask, MlirValue key) 
   if (rank < 1 || rank > 3) plumb_unsupported(b, "a mask of rank %d is not supported", rank);
   if (rank > 1) return plumb_insert_axes(b, plumb_binary_from(b, PLUMB_LESS, 0, mask), 1, 4 - rank);
   plumb_dim batch = plumb_size_of(b, key, 0), size = plumb_count_of(b, mask);
+  mask = plumb_in_range(b, mask, plumb_dim_of(b, 0), plumb_dim_of(b, INT32_MAX),
+                        "a position in the mask");
   MlirValue bounds = plumb_along(b, plumb_cast(b, mask, PLUMB_I64), 0, 4);
   MlirValue places = plumb_iota(b, plumb_size_of(b, key, 2));
   bool has_starts = size == plumb_dim_times(batch, 2);
@@ -131,15 +134,6 @@ static MlirValue lower_multi_head_attention(plumb_builder *b, const onnx_node *n
   return attend(b, node, heads, past, node->in[4], node->in[5]);
 }
 
-// `positions` is [batch or 1, tokens]. Inputs `tables` and the next are the cosines and the sines.
-static MlirValue rotate(plumb_builder *b, const onnx_node *node, MlirValue x, MlirValue positions,
-                        size_t tables, const char *flag) {
-  MlirValue angles[2];
-  for (size_t i = 0; i < 2; i++)
-    angles[i] = plumb_take_clamped(b, plumb_input_of_rank(node, tables + i, 2), positions, 0);
-  return plumb_rotate_pairs(b, x, angles[0], angles[1], plumb_attr_flag(node, flag, false));
-}
-
 // [batch or 1, tokens], counted from `first`.
 static MlirValue positions_from(plumb_builder *b, MlirValue first, MlirValue x) {
   first = plumb_along(b, plumb_cast(b, first, PLUMB_I64), 0, 2);
@@ -162,7 +156,7 @@ static MlirValue lower_rotary_embedding(plumb_builder *b, const onnx_node *node)
   MlirValue positions = plumb_rank_of(b, node->in[1]) == 2
                             ? plumb_cast(b, node->in[1], PLUMB_I64)
                             : positions_from(b, plumb_scalar_input(node, 1), x);
-  x = rotate(b, node, x, positions, 2, "interleaved");
+  x = plumb_rotate_at(node, x, positions, 2, "interleaved");
   return merged ? plumb_merge_heads(b, x) : x;
 }
 
@@ -250,15 +244,21 @@ static MlirValue lower_group_query_attention(plumb_builder *b, const onnx_node *
   plumb_require_at_most(b, tokens, total, "the number of new tokens");
   plumb_require_equal(b, plumb_count_of(b, node->in[LAST_PLACES]),
                       plumb_size_of(b, heads[QUERY], 0), "the number of lengths");
-  MlirValue lengths =
-      plumb_plus(b, plumb_along(b, plumb_cast(b, node->in[LAST_PLACES], PLUMB_I64), 0, 4), 1);
-  MlirValue is_prompt =
-      plumb_cast(b, plumb_size(b, PLUMB_I64, plumb_dim_equal(tokens, total)), PLUMB_BOOL);
+  plumb_dim past = node->in[PAST].ptr ? plumb_size_of(b, plumb_input_of_rank(node, PAST, 4), 2)
+                                      : plumb_dim_of(b, 0);
+  plumb_require_at_most(b, total, plumb_dim_add(past, tokens), "total_sequence_length");
+  plumb_dim prompt = plumb_dim_equal(tokens, total);
+  plumb_dim earliest = plumb_dim_select(prompt, plumb_dim_of(b, 0), plumb_dim_plus(tokens, -1));
+  MlirValue last = plumb_in_range(b, node->in[LAST_PLACES], earliest, plumb_dim_plus(total, -1),
+                                  "an entry of seqlens_k");
+  MlirValue lengths = plumb_plus(b, plumb_along(b, plumb_cast(b, last, PLUMB_I64), 0, 4), 1);
+  MlirValue is_prompt = plumb_cast(b, plumb_size(b, PLUMB_I64, prompt), PLUMB_BOOL);
   MlirValue starts =
       plumb_replace_if(b, is_prompt, 0, plumb_binary_with_size(b, PLUMB_SUB, lengths, tokens));
   for (int i = QUERY; i <= KEY && plumb_attr_flag(node, "do_rotary", false); i++)
-    heads[i] = rotate(b, node, heads[i], grouped_positions(b, node, heads[i], starts, is_prompt),
-                      COSINES, "rotary_interleaved");
+    heads[i] =
+        plumb_rotate_at(node, heads[i], grouped_positions(b, node, heads[i], starts, is_prompt),
+                        COSINES, "rotary_interleaved");
   for (size_t i = KEY; i <= VALUE; i++) {
     node->out[i].tensor = updated_cache(b, node, PAST + i - KEY, heads[i], starts, total);
     heads[i] = plumb_narrow(b, node->out[i].tensor, 2, plumb_dim_of(b, 0), total);

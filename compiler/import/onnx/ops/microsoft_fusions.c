@@ -57,9 +57,15 @@ static MlirValue lower_skip_normalization(plumb_builder *b, const onnx_node *nod
   return normalized(b, node, x, 2, centered);
 }
 
+static MlirValue embedding(plumb_builder *b, const onnx_node *node, size_t index, MlirValue ids) {
+  MlirValue table = plumb_input_of_rank(node, index, 2);
+  ids = plumb_checked_positions(b, ids, plumb_size_of(b, table, 0), "an id");
+  return plumb_take_clamped(b, table, ids, 0);
+}
+
 static MlirValue add_embedding(plumb_builder *b, const onnx_node *node, MlirValue x, size_t table,
                                MlirValue ids) {
-  MlirValue rows = plumb_take(b, plumb_input_of_rank(node, table, 2), ids, 0);
+  MlirValue rows = embedding(b, node, table, ids);
   return plumb_add(b, x, plumb_broadcast(b, rows, plumb_shape_of(b, x)));
 }
 
@@ -69,7 +75,7 @@ static MlirValue lower_embed_normalization(plumb_builder *b, const onnx_node *no
   plumb_needed_input(node, 5);
   if (!node->in[1].ptr != !node->in[4].ptr)
     plumb_refuse(b, "segments and their embedding must be given together");
-  MlirValue x = plumb_take(b, plumb_input_of_rank(node, 2, 2), node->in[0], 0);
+  MlirValue x = embedding(b, node, 2, node->in[0]);
   x = add_embedding(b, node, x, 3, node->in[8].ptr ? node->in[8] : plumb_iota(b, shape->dims[1]));
   if (node->in[1].ptr) x = add_embedding(b, node, x, 4, plumb_input_of_shape(node, 1, shape));
   MlirValue mask =

@@ -153,7 +153,10 @@ static MlirValue rows_of(plumb_builder *b, const onnx_node *node, size_t index, 
 static MlirValue per_code(plumb_builder *b, const onnx_node *node, MlirValue parameter,
                           plumb_dim depth) {
   MlirValue blocks = plumb_input_of_shape(node, 4, &(plumb_shape){1, {depth}});
-  if (blocks.ptr) return plumb_take(b, parameter, blocks, 1);
+  if (blocks.ptr) {
+    blocks = plumb_checked_positions(b, blocks, plumb_size_of(b, parameter, 1), "a group index");
+    return plumb_take_clamped(b, parameter, blocks, 1);
+  }
   return leading(
       b, plumb_repeat(b, parameter, 1, plumb_dim_of(b, plumb_attr_positive(node, "block_size", 0))),
       1, depth);
@@ -186,7 +189,7 @@ static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
   return plumb_add_optional(b, y, plumb_input_of_shape(node, 5, &(plumb_shape){1, {rows}}));
 }
 
-// Only the rows that are looked up are dequantized.
+// Only the rows that are looked up are dequantized. An index out of range is defined to give zeros.
 static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   int last = plumb_rank_of(b, plumb_input_from_rank(node, 0, 2)) - 1;
   int axis = plumb_wrap_axis(b, plumb_attr_int(node, "gather_axis", 0), last + 1);
@@ -196,7 +199,8 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   int64_t block = plumb_attr_positive(node, "block_size", 128);
   int bits = bits_of(node);
   bool packed = !node->operands[0].narrow;
-  MlirValue codes = plumb_take(b, node->in[0], node->in[1], axis);
+  MlirValue indices = plumb_wrap_indices(b, node->in[1], plumb_size_of(b, node->in[0], axis));
+  MlirValue codes = plumb_take_clamped(b, node->in[0], indices, axis);
   if (packed) codes = unpacked(b, codes, bits);
   plumb_dim width = plumb_size_of(b, codes, -1);
   plumb_shape blocks = *plumb_shape_of(b, node->in[0]);
@@ -210,16 +214,15 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   else parameters[1] = node->in[3];
   int inner = plumb_rank_of(b, codes) - 1;
   for (int i = 0; i < 2; i++) {
-    MlirValue x = plumb_take(b, plumb_expect_shape(b, parameters[i], &blocks, "the zero points"),
-                             node->in[1], axis);
+    MlirValue x = plumb_take_clamped(
+        b, plumb_expect_shape(b, parameters[i], &blocks, "the zero points"), indices, axis);
     parameters[i] =
         leading(b, plumb_repeat(b, plumb_cast(b, x, PLUMB_F32), inner, plumb_dim_of(b, block)),
                 inner, width);
   }
   MlirValue y =
       plumb_mul(b, plumb_sub(b, plumb_cast(b, codes, PLUMB_F32), parameters[1]), parameters[0]);
-  MlirValue inside =
-      plumb_is_inside(b, plumb_wrap_indices(b, node->in[1], blocks.dims[axis]), blocks.dims[axis]);
+  MlirValue inside = plumb_is_inside(b, indices, blocks.dims[axis]);
   y = plumb_keep_if(b, plumb_insert_axes(b, inside, plumb_rank_of(b, inside), last - axis), y, 0);
   return plumb_cast_like(b, y, node->in[2]);
 }

@@ -18,7 +18,7 @@ static MlirValue lower_top_k(plumb_builder *b, const onnx_node *node) {
   MlirValue indices =
       plumb_move_axis(b, plumb_narrow(b, order, last, plumb_dim_of(b, 0), k), last, axis);
   node->out[1].tensor = indices;
-  return plumb_take_along(b, node->in[0], indices, axis);
+  return plumb_take_along_clamped(b, node->in[0], indices, axis);
 }
 
 // x moved one place up the last axis, with `first` in the gap.

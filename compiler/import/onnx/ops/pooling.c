@@ -5,6 +5,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/convolution.h"
+#include "ir/checks.h"
 
 // As the attributes give it, before ceil_mode.
 static plumb_pooling declared_pooling(const onnx_node *node, MlirValue x) {
@@ -17,7 +18,7 @@ static plumb_pooling declared_pooling(const onnx_node *node, MlirValue x) {
 }
 
 // Rounding the count up is stride - 1 more padding, as long as the last window starts on real data.
-static plumb_pooling pooling_of(const onnx_node *node, MlirValue x) {
+static plumb_pooling rounded_pooling(const onnx_node *node, MlirValue x) {
   plumb_builder *b = node->b;
   plumb_pooling pooling = declared_pooling(node, x);
   plumb_window *window = &pooling.window;
@@ -35,6 +36,12 @@ static plumb_pooling pooling_of(const onnx_node *node, MlirValue x) {
         plumb_dim_plus(window->high[i], -(plumb_dim_value(travel) % window->strides[i]));
     window->high[i] = plumb_dim_max(trimmed, plumb_dim_of(b, 0));
   }
+  return pooling;
+}
+
+static plumb_pooling pooling_of(const onnx_node *node, MlirValue x) {
+  plumb_pooling pooling = rounded_pooling(node, x);
+  plumb_require_one_window(node->b, x, &pooling.window, pooling.taps);
   return pooling;
 }
 
@@ -86,7 +93,10 @@ static MlirValue lower_lp_pool(plumb_builder *b, const onnx_node *node) {
 }
 
 static plumb_axes spatial_axes(const onnx_node *node) {
-  return plumb_axis_range(2, plumb_rank_of(node->b, plumb_input_from_rank(node, 0, 2)));
+  const plumb_shape *shape = plumb_shape_of(node->b, plumb_input_from_rank(node, 0, 2));
+  for (int axis = 2; axis < shape->rank; axis++)
+    plumb_require_at_least(node->b, shape->dims[axis], 1, "the size of the input");
+  return plumb_axis_range(2, shape->rank);
 }
 
 static MlirValue lower_global_average_pool(plumb_builder *b, const onnx_node *node) {

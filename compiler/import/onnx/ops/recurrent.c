@@ -4,6 +4,7 @@
 #include "import/formulas/products.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/ops/activations.h"
+#include "ir/assertions.h"
 
 enum {
   X,
@@ -241,10 +242,11 @@ static layer read_layer(plumb_builder *b, const onnx_node *node, int directions)
   int64_t declared = plumb_attr_positive(node, "hidden_size", 0);
   if (declared)
     plumb_require_equal(b, l.hidden, plumb_dim_of(b, declared), "the hidden size of the weights");
-  if (node->in[LENGTHS].ptr)
-    l.lengths = plumb_along(
-        b, plumb_expect_shape(b, node->in[LENGTHS], &(plumb_shape){1, {l.batch}}, "the lengths"), 0,
-        2);
+  if (!node->in[LENGTHS].ptr) return l;
+  MlirValue lengths =
+      plumb_expect_shape(b, node->in[LENGTHS], &(plumb_shape){1, {l.batch}}, "the lengths");
+  lengths = plumb_in_range(b, lengths, plumb_dim_of(b, 0), plumb_size_of(b, l.x, 0), "a length");
+  l.lengths = plumb_along(b, lengths, 0, 2);
   return l;
 }
 

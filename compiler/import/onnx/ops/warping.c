@@ -1,6 +1,7 @@
 // warping.c: operators that read or write an image at computed places.
 #include "import/formulas/axes.h"
 #include "import/formulas/einsum.h"
+#include "import/formulas/indexing.h"
 #include "import/formulas/sampling.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/convolution.h"
@@ -150,6 +151,7 @@ static MlirValue lower_deform_conv(plumb_builder *b, const onnx_node *node) {
   const plumb_shape *kernel = plumb_shape_of(b, plumb_input_of_rank(node, 1, rank + 2));
   plumb_window window = plumb_attr_window(node, x, kernel->dims + 2);
   const int64_t *declared = plumb_attr_ints(node, "kernel_shape", rank, 1, 0);
+  plumb_require_one_window(b, x, &window, kernel->dims + 2);
   plumb_shape grid = {rank};
   for (int i = 0; i < rank; i++) {
     plumb_dim taps = kernel->dims[i + 2];
@@ -222,7 +224,8 @@ static MlirValue lower_max_unpool(plumb_builder *b, const onnx_node *node) {
   MlirValue x = node->in[0];
   plumb_shape shape = unpooled_shape(b, node);
   MlirValue positions =
-      plumb_cast(b, plumb_input_of_shape(node, 1, plumb_shape_of(b, x)), PLUMB_I64);
+      plumb_checked_positions(b, plumb_input_of_shape(node, 1, plumb_shape_of(b, x)),
+                              plumb_shape_count(&b->symbols, &shape), "an index");
   return plumb_scatter(b, PLUMB_SELECT, plumb_full(b, plumb_type_of(b, x), 0, &shape), positions,
                        x);
 }

@@ -152,8 +152,8 @@ static plumb_complex row_at(plumb_builder *b, plumb_complex z, MlirValue index) 
   int rows = plumb_rank_of(b, z.real) + ROWS;
   index =
       plumb_broadcast(b, index, plumb_shape_of(b, line_of(b, z, ROWS, plumb_dim_of(b, 0)).real));
-  z.real = plumb_take_along(b, z.real, index, rows);
-  if (z.imaginary.ptr) z.imaginary = plumb_take_along(b, z.imaginary, index, rows);
+  z.real = plumb_take_along_clamped(b, z.real, index, rows);
+  if (z.imaginary.ptr) z.imaginary = plumb_take_along_clamped(b, z.imaginary, index, rows);
   return z;
 }
 

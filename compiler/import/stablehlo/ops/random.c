@@ -8,15 +8,15 @@
 
 enum { THREEFRY_ROUNDS = 20, PHILOX_ROUNDS = 10 };
 
-// The variant is the distribution, or -1 if an attribute gives it. The node's name is the seed.
+// The variant is the distribution, or -1 if an attribute gives it.
 static MlirValue lower_rng(plumb_builder *b, const mlir_node *node) {
   plumb_shape shape = plumb_hlo_shape(node, 2, 0);
   plumb_type type = plumb_type_of(b, node->in[0]), wide = plumb_is_float(type) ? type : PLUMB_F64;
-  uint64_t seed = plumb_hash(node->name, strlen(node->name));
+  MlirValue key = plumb_random_key(b, plumb_hash(node->name, strlen(node->name)), false);
   bool normal = node->op->variant < 0
                     ? plumb_mlir_choice(node, "rng_distribution", "UNIFORM NORMAL")
                     : node->op->variant;
-  MlirValue x[] = {(normal ? plumb_random_normal : plumb_random_uniform)(b, seed, wide, &shape),
+  MlirValue x[] = {(normal ? plumb_random_normal : plumb_random_uniform)(b, key, wide, &shape),
                    node->in[0], node->in[1]};
   if (normal)
     return plumb_express(b, "r, mean, spread: cast(cast(mean, r) + r * cast(spread, r), mean)", x);

@@ -79,7 +79,7 @@ static const MlirValue *arguments_for(const comparator *c, const MlirValue *left
 }
 
 static MlirValue permuted(plumb_builder *b, MlirValue x, MlirValue order) {
-  return plumb_take_along(b, x, order, plumb_rank_of(b, x) - 1);
+  return plumb_take_along_clamped(b, x, order, plumb_rank_of(b, x) - 1);
 }
 
 static MlirValue first_of(plumb_builder *b, MlirValue x, plumb_dim count) {

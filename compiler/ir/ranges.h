@@ -1,6 +1,6 @@
 // ranges.h: bounds on the elements of an integer tensor, from the operations that made it.
-#ifndef PLUMB_TENSOR_RANGES_H
-#define PLUMB_TENSOR_RANGES_H
+#ifndef PLUMB_IR_RANGES_H
+#define PLUMB_IR_RANGES_H
 
 #include "ir/tensor.h"
 

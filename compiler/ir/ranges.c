@@ -1,4 +1,4 @@
-#include "tensor/ranges.h"
+#include "ir/ranges.h"
 
 #include "ir/constants.h"
 #include "ir/ops.h"
@@ -99,12 +99,24 @@ static plumb_range range_of_product(search *s, MlirOperation op) {
                       plumb_shape_product(&s->b->symbols, right, depth));
 }
 
+static plumb_range range_of_sizes(plumb_dims sizes) {
+  plumb_range range = {INT64_MAX, INT64_MIN};
+  for (size_t i = 0; i < sizes.count; i++) {
+    plumb_range each = plumb_dim_range(sizes.items[i]);
+    range = including(including(range, each.low), each.high);
+  }
+  return sizes.count ? range : anything;
+}
+
 // As if nothing wrapped.
 static plumb_range range_of_result(search *s, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(s->b, op);
   if (kind == PLUMB_OP_CONSTANT) return range_of_constant(plumb_get_blob(op));
   if (kind == PLUMB_OP_MAP) return range_of_map(s, op);
   if (kind == PLUMB_OP_CONV || kind == PLUMB_OP_CONTRACT) return range_of_product(s, op);
+  if (kind == PLUMB_OP_SIZES) return range_of_sizes(plumb_get_dims(op, "values"));
+  if (kind == PLUMB_OP_IOTA || kind == PLUMB_OP_SORT)
+    return (plumb_range){0, plumb_dim_range(plumb_size_of(s->b, plumb_result(op), -1)).high - 1};
   if (kind != PLUMB_OP_REDUCE) return anything;
   MlirValue x = plumb_operand(op, 0);
   plumb_fn fn = plumb_get_fn(s->b, op);
