@@ -135,6 +135,22 @@ static tool_session open_rethreaded(const tool_session *session, tool_run_flags 
   return tool_session_open(flags, 0);
 }
 
+static plumb_diagnosis *diagnose(const plumb_diagnose_request *request) {
+  plumb_diagnosis *diagnosis;
+  plumb_error error;
+  if (plumb_diagnose(request, &diagnosis, &error) != PLUMB_OK) tool_fail("%s", error.message);
+  return diagnosis;
+}
+
+// The tensors are meant for the model, and may not fit a stale module. NULL if its signature fits.
+static plumb_diagnosis *diagnose_signature(plumb_diagnose_request request) {
+  request.flags |= PLUMB_DIAGNOSE_SIGNATURE_ONLY;
+  plumb_diagnosis *diagnosis = diagnose(&request);
+  if (!diagnosis->benign) return diagnosis;
+  plumb_diagnosis_close(diagnosis);
+  return NULL;
+}
+
 int main(int argc, char **argv) {
   diagnose_flags flags = {.tolerance = tool_default_tolerance};
   tool_compile_flags compile = {0};
@@ -156,10 +172,16 @@ int main(int argc, char **argv) {
   check_flags(&flags, &run, model);
 
   plumb_source source = tool_source_at(model);
+  if (!source.data && tool_is_stream(model)) {  // It is read twice.
+    tool_bytes bytes = tool_read_file(model);
+    source.data = bytes.data;
+    source.length = bytes.length;
+  }
   const char *target = tool_target_of_device(run.device);
   if (target && !compile.targets.count) tool_list_add(&compile.targets, target);
   plumb_compile_options options = tool_compile_options(&compile);
-  if (!run.modules.count) {
+  bool has_module = run.modules.count;
+  if (!has_module) {
     run.compiled = compiled(source, options);
     tool_list_add(&run.modules, model);
   } else if (tool_is_stream(run.modules.items[0])) {
@@ -169,10 +191,6 @@ int main(int argc, char **argv) {
   if (!options.target) options.target = plumb_model_describe(session.model)->device;
   tool_run_flags other_threads = run;
   tool_session rethreaded = open_rethreaded(&session, &other_threads);
-  tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
-  tool_require_every_input(&session, inputs);
-  tool_binding expected = tool_bind_expected(flags.expected, session.function);
-
   plumb_diagnose_request request = {
       .size = sizeof request,
       .flags = flags.reproducer ? PLUMB_DIAGNOSE_REPRODUCER : 0,
@@ -181,18 +199,22 @@ int main(int argc, char **argv) {
       .model = session.model,
       .rethreaded = rethreaded.model,
       .function = run.function,
-      .inputs = inputs.tensors,
-      .input_count = session.function->input_count,
-      .expected = expected.tensors,
-      .expected_count = expected.given ? session.function->result_count : 0,
       .matches = matches,
       .golden = flags.golden_folder ? golden : NULL,
       .user = &flags,
       .seed = session.seed,
   };
-  plumb_diagnosis *diagnosis;
-  plumb_error error;
-  if (plumb_diagnose(&request, &diagnosis, &error) != PLUMB_OK) tool_fail("%s", error.message);
+  plumb_diagnosis *diagnosis = has_module ? diagnose_signature(request) : NULL;
+  if (!diagnosis) {
+    tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
+    tool_require_every_input(&session, inputs);
+    tool_binding expected = tool_bind_expected(flags.expected, session.function);
+    request.inputs = inputs.tensors;
+    request.input_count = session.function->input_count;
+    request.expected = expected.tensors;
+    request.expected_count = expected.given ? session.function->result_count : 0;
+    diagnosis = diagnose(&request);
+  }
   tool_progress_end();
   int status = deliver(&flags, diagnosis, model);
   plumb_diagnosis_close(diagnosis);

@@ -8,7 +8,7 @@
 #include "driver/options.h"
 #include "driver/visit.h"
 #include "ir/number.h"
-#include "module/describe.h"
+#include "ir/versions.h"
 #include "support/fatal.h"
 
 enum { MOST_NODES_SAID = 8 };
@@ -23,7 +23,7 @@ static void read_request(plumb_inquiry *q, const plumb_diagnose_request *request
   if (request) plumb_read_sized(b, "plumb_diagnose_request", request, &q->request, sizeof *request);
   if (!q->request.source || !q->request.model)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "a diagnosis needs a source and a module");
-  if (q->request.flags & ~(uint64_t)PLUMB_DIAGNOSE_REPRODUCER)
+  if (q->request.flags & ~(uint64_t)(PLUMB_DIAGNOSE_REPRODUCER | PLUMB_DIAGNOSE_SIGNATURE_ONLY))
     plumb_unsupported(b, "the request sets a flag that this version lacks");
   q->options = plumb_read_options(b, q->request.options).options;
 }
@@ -36,55 +36,49 @@ static const plumb_function_info *function_of_module(plumb_inquiry *q) {
   plumb_stop(q->b, PLUMB_NOT_FOUND, "the module has no function '%s'", q->request.function);
 }
 
-static void require_same_signature(plumb_inquiry *q, const plumb_function_info *compiled) {
-  plumb_module_function source = plumb_describe_function(q->b, q->function);
-  bool same =
-      source.input_count == compiled->input_count && source.result_count == compiled->result_count;
-  for (size_t i = 0; same && i < source.input_count; i++)
-    same = source.inputs[i].type == compiled->inputs[i]->type;
-  for (size_t i = 0; same && i < source.result_count; i++)
-    same = source.results[i].type == compiled->results[i]->type;
-  if (!same)
-    plumb_stop(q->b, PLUMB_INVALID_ARGUMENT,
-               "its inputs and results are not the module's, which was compiled from '%s' with %s",
-               plumb_model_describe(q->request.model)->source_name,
-               plumb_model_describe(q->request.model)->compiler_flags);
-}
-
 static void import(plumb_inquiry *q, const plumb_source *source) {
   plumb_builder *b = q->b;
-  const plumb_function_info *compiled = function_of_module(q);
+  const char *name = function_of_module(q)->name;
   plumb_begin_stage(q, "importing");
   q->source = plumb_open_source(b, source);
   q->source.options = &q->options;
-  MlirModule module = plumb_import(b, &q->source).module;
+  q->imported = plumb_import(b, &q->source);
   b->loc = mlirLocationUnknownGet(b->context);
-  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+  PLUMB_EACH_OP(function, mlirModuleGetBody(q->imported.module)) {
     if (!plumb_is_first_version(function)) continue;
-    if (!q->function.ptr || strcmp(plumb_get_string(function, "label"), compiled->name) == 0)
+    if (!q->function.ptr || strcmp(plumb_get_string(function, "label"), name) == 0)
       q->function = function;
   }
-  require_same_signature(q, compiled);
+}
+
+static void list_answers(plumb_inquiry *q, const plumb_function_info *compiled) {
   q->answer_count = compiled->result_count;
-  if (!q->answer_count) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "it has no results to judge");
+  if (!q->answer_count) plumb_stop(q->b, PLUMB_INVALID_ARGUMENT, "it has no results to judge");
   q->answers = PLUMB_NEW(q->arena, plumb_answer, q->answer_count);
   for (size_t i = 0; i < q->answer_count; i++)
     q->answers[i].name = plumb_format(q->arena, "%s", compiled->results[i]->name);
   if (q->request.expected_count && q->request.expected_count != q->answer_count)
-    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "it has %zu results, but %zu are expected",
+    plumb_stop(q->b, PLUMB_INVALID_ARGUMENT, "it has %zu results, but %zu are expected",
                q->answer_count, q->request.expected_count);
 }
 
-static void run_traced(plumb_inquiry *q) {
+// False if the run fails because the module is stale, which is then the verdict.
+static bool run_traced(plumb_inquiry *q) {
   plumb_begin_stage(q, "running");
   plumb_trial_results results =
       plumb_run_trial(q, q->arena, (plumb_trial){q->request.model, .trace = &q->trace});
+  if (!results.tensors && plumb_is_stale(q)) {
+    (void)plumb_blame_stale_module(q);
+    plumb_say(q, "It does not run on these inputs: %s.", results.error.message);
+    return false;
+  }
   if (!results.tensors) plumb_stop(q->b, results.status, "%s", results.error.message);
   q->function = plumb_version_for(q->b, q->function, q->request.inputs);
   for (size_t i = 0; i < q->answer_count; i++) {
     q->answers[i].actual = results.tensors[i];
     q->answers[i].ours = plumb_converted(q->arena, &results.tensors[i], PLUMB_F64);
   }
+  return true;
 }
 
 static void gather_expected(plumb_inquiry *q) {
@@ -153,10 +147,8 @@ static void point_at(plumb_inquiry *q, const plumb_fault *fault) {
 
 static const char *or_unnamed(const char *node) { return node ? node : "(unnamed)"; }
 
-static bool try_miscompile(plumb_inquiry *q) {
-  plumb_judge_module(q);
+static void describe_module_fault(plumb_inquiry *q) {
   const plumb_fault *fault = &q->module.fault;
-  if (!fault->value) return false;
   q->diagnosis->dispatch = fault->value->dispatch;
   q->diagnosis->kernel = *fault->value->kernel ? fault->value->kernel : NULL;
   const char *who = q->diagnosis->kernel
@@ -166,9 +158,26 @@ static bool try_miscompile(plumb_inquiry *q) {
   plumb_say(q, "%s disagrees with the reference on its own inputs, at node '%s'. In '%s', %s.", who,
             or_unnamed(fault->node), fault->value->name, fault->detail);
   point_at(q, fault);
-  plumb_say(q,
-            "If the module was compiled from this very model, this is a bug in Plumb: report it "
-            "with the folder that --reproducer writes.");
+}
+
+static bool try_stale_module(plumb_inquiry *q) {
+  if (!plumb_is_stale(q)) return false;
+  (void)plumb_blame_stale_module(q);
+  if (q->module.fault.value) describe_module_fault(q);
+  else plumb_say(q, "On these inputs, none of its values differs by more than rounding error.");
+  return true;
+}
+
+static bool try_miscompile(plumb_inquiry *q) {
+  if (!q->module.fault.value) return false;
+  describe_module_fault(q);
+  bool may_be_stale =
+      q->imported.weight_files.count && !*plumb_model_describe(q->request.model)->graph_hash;
+  if (may_be_stale)
+    plumb_say(q,
+              "The module is too old to have a hash of its external weights, so compile it again "
+              "to see whether those have changed.");
+  else plumb_say(q, "This is a bug in Plumb: report it with the folder that --reproducer writes.");
   return plumb_conclude(q, PLUMB_VERDICT_MISCOMPILE);
 }
 
@@ -189,16 +198,16 @@ static void state_distances(plumb_inquiry *q) {
               plumb_describe_tensor(q->arena, &a->expected));
   if (!plumb_have_one_shape(&a->ours, &a->golden) || !plumb_have_one_shape(&a->ours, &a->exact))
     return;
-  plumb_note_figure(q, "exact", "rms", plumb_size_of_values(&a->exact).rms);
+  plumb_note_figure(q, "exact", "rms", plumb_size_in(plumb_whole_of(&a->exact), &a->exact).rms);
   double ours = note_distance(q, "plumb", &a->ours, &a->exact);
   if (!q->has_expected) {
-    plumb_say(q, "In '%s', Plumb is at most %.2g from the answer in f64.", a->name, ours);
+    plumb_say(q, "Largest error in '%s' against an f64 reference: Plumb %.2g.", a->name, ours);
     return;
   }
   double theirs = note_distance(q, "expected", &a->golden, &a->exact);
-  plumb_say(q,
-            "In '%s', Plumb is at most %.2g from the answer in f64, and the expected values %.2g.",
-            a->name, ours, theirs);
+  plumb_say(
+      q, "Largest error in '%s' against an f64 reference: Plumb %.2g, your expected output %.2g.",
+      a->name, ours, theirs);
 }
 
 static void state_dispatches(plumb_inquiry *q) {
@@ -221,15 +230,24 @@ static void state_dispatches(plumb_inquiry *q) {
                   : "");
 }
 
+static bool is_any_unjudged(const plumb_inquiry *q) {
+  for (size_t i = 0; i < q->answer_count; i++)
+    if (!q->answers[i].expected.type) return true;
+  return false;
+}
+
 static bool explain_difference(plumb_inquiry *q) {
   const plumb_answer *a = q->lead;
   if (!a->differs) {
-    plumb_say(q, "Every result is within the tolerance.");
+    plumb_say(q, "Every result%s is within the tolerance%s.",
+              is_any_unjudged(q) ? " that has an expected output" : "",
+              q->has_expected ? "" : " of the reference, since no expected output was given");
     return plumb_conclude(q, PLUMB_VERDICT_MATCH);
   }
   if (plumb_has_rival_shapes(a)) return q->has_expected && plumb_try_slips(q);
   return plumb_try_rounding(q) || (q->has_expected && plumb_try_slips(q)) ||
-         plumb_try_quantization(q) || (q->has_expected && plumb_try_precision(q));
+         plumb_try_overflow(q) || plumb_try_quantization(q) ||
+         (q->has_expected && plumb_try_precision(q));
 }
 
 static void admit_defeat(plumb_inquiry *q) {
@@ -252,8 +270,19 @@ static void admit_defeat(plumb_inquiry *q) {
   (void)plumb_conclude(q, PLUMB_VERDICT_UNEXPLAINED);
 }
 
-static void consult_golden_values(plumb_inquiry *q) {
-  plumb_judge_golden_values(q);
+// With no expected results the golden values are all that was given to judge, so they decide.
+static bool try_golden_values_alone(plumb_inquiry *q) {
+  if (!q->request.golden || q->has_expected) return false;
+  if (!q->golden.values.count)
+    plumb_stop(q->b, PLUMB_NOT_FOUND,
+               "no golden value has the name of one that the model computes, and no result is "
+               "expected, so there is nothing to compare");
+  if (!q->golden.fault.value) return false;
+  plumb_say(q, "Either the golden values are wrong, or Plumb imports the model wrongly.");
+  return plumb_conclude(q, PLUMB_VERDICT_UNEXPLAINED);
+}
+
+static void state_golden_values(plumb_inquiry *q) {
   const plumb_fault *fault = &q->golden.fault;
   if (!q->golden.values.count) {
     plumb_say(q, "No golden value has the name of one that the model computes.");
@@ -268,15 +297,26 @@ static void consult_golden_values(plumb_inquiry *q) {
 }
 
 static void reach_verdict(plumb_inquiry *q) {
-  run_traced(q);
+  const plumb_function_info *compiled = function_of_module(q);
+  if (plumb_try_changed_signature(q, compiled)) return;
+  if (q->request.flags & PLUMB_DIAGNOSE_SIGNATURE_ONLY) {
+    plumb_say(q, "The module's inputs and results are the model's.");
+    (void)plumb_conclude(q, PLUMB_VERDICT_MATCH);
+    return;
+  }
+  list_answers(q, compiled);
+  if (!run_traced(q)) return;
   plumb_find_exact_answers(q);
   if (plumb_try_nondeterminism(q)) return;
-  if (try_miscompile(q)) return;
+  plumb_judge_module(q);
+  if (try_stale_module(q) || try_miscompile(q)) return;
   compare_answers(q);
-  if (!explain_difference(q)) admit_defeat(q);
+  if (q->request.golden) plumb_judge_golden_values(q);
+  if (!try_golden_values_alone(q) && !explain_difference(q)) admit_defeat(q);
+  plumb_state_overflow(q);
   state_distances(q);
   state_dispatches(q);
-  if (q->request.golden) consult_golden_values(q);
+  if (q->request.golden) state_golden_values(q);
 }
 
 static void publish(plumb_inquiry *q) {

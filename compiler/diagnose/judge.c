@@ -9,9 +9,12 @@
 
 #include "diagnose/inquiry.h"
 #include "ir/number.h"
+#include "support/masks.h"
 
-// Other runtimes' functions are often accurate only against the size of the whole tensor.
-enum { FOREIGN_FACTOR = 4, FOREIGN_ROUNDINGS = 16 };
+// Other runtimes' sigmoid, tanh or GELU is often accurate only against the size of the whole
+// tensor. Values above this size are masks, or are on the part of such a function that is a
+// straight line.
+enum { FOREIGN_ROUNDINGS = 16, LARGEST_ACTIVATION = 64 };
 
 typedef struct judge {
   plumb_inquiry *q;
@@ -27,19 +30,36 @@ typedef struct comparison {
   double ratio;  // Of the worst element,
   int64_t index;
   double actual, exact;
+  double overflow;  // The first exact value that f16 made an infinity of, or 0.
 } comparison;
 
-static double largest_in(const ref_array *x) {
+// The largest size that is at most `limit`, and is not that of a mask.
+static double largest_in(const ref_array *x, double limit) {
   ref_cursor cursor = plumb_cursor_on(x);
   double largest = 0;
   plumb_number numbers[REF_PIECE];
   for (int64_t left = plumb_array_count(x); left > 0; left -= REF_PIECE) {
     plumb_read_next(&cursor, plumb_least(left, REF_PIECE), numbers, NULL);
     for (int64_t i = 0; i < plumb_least(left, REF_PIECE); i++)
-      if (fabs(numbers[i].real) > largest && isfinite(numbers[i].real))
+      if (fabs(numbers[i].real) > largest && fabs(numbers[i].real) <= limit &&
+          !plumb_is_mask(numbers[i].real))
         largest = fabs(numbers[i].real);
   }
   return largest;
+}
+
+static double leeway_in(const ref_format *format, const ref_array *exact) {
+  return plumb_rounding_error(plumb_accumulator_of(format), FOREIGN_ROUNDINGS,
+                              largest_in(exact, LARGEST_ACTIVATION));
+}
+
+double plumb_foreign_leeway(const ref_format *format, const plumb_tensor *exact) {
+  if (!format) return 0;
+  ref_heap heap = {0};
+  ref_array array = plumb_array_of(&heap, exact);
+  double leeway = leeway_in(format, &array);
+  plumb_sweep(&heap, true);
+  return leeway;
 }
 
 // Integers beyond 2^53 may differ and yet be one f64.
@@ -53,10 +73,10 @@ static void compare(const judge *j, comparison *c, const ref_array *actual,
                     const ref_array *exact) {
   plumb_type given = actual->store->type, type = exact->store->type;
   const ref_format *format = plumb_format_of(type);
-  double largest = format ? largest_in(exact) : INFINITY, leeway = 0, factor = 1;
+  double largest = format ? largest_in(exact, INFINITY) : INFINITY, leeway = 0, factor = 1;
   if (j->foreign && format) {
-    leeway = plumb_rounding_error(plumb_accumulator_of(format), FOREIGN_ROUNDINGS, largest);
-    factor = FOREIGN_FACTOR;
+    leeway = leeway_in(format, exact);
+    factor = PLUMB_FOREIGN_FACTOR;
   }
   ref_cursor cursors[] = {plumb_cursor_on(actual), plumb_cursor_on(exact)};
   plumb_number xs[REF_PIECE], ys[REF_PIECE];
@@ -66,14 +86,17 @@ static void compare(const judge *j, comparison *c, const ref_array *actual,
     if (i == 0) plumb_read_next(&cursors[0], piece, xs, NULL);
     if (i == 0) plumb_read_next(&cursors[1], piece, ys, bounds);
     double bound = factor * bounds[i] + leeway, error = error_of(given, xs[i], type, ys[i]);
-    c->value->unbounded += !isfinite(bound) || (bound > largest && largest > 0);
-    if (!isfinite(bound) || error == 0) continue;
     double x = plumb_as_real(given, xs[i]), y = plumb_as_real(type, ys[i]);
+    double size = fmax(largest, fabs(y));
+    c->value->unbounded += !isfinite(bound) || (bound > size && size > 0);
+    bool overflows = format == &plumb_f16 && isinf(x) && isfinite(y) && fabs(y) > format->largest;
+    if (overflows && c->overflow == 0) c->overflow = y;
+    if (!isfinite(bound) || error == 0) continue;
     if (format && isinf(x) && copysign(1, x) * y + bound > format->largest) continue;
     c->value->beyond += error > bound;
     double ratio = bound > 0 ? error / bound : INFINITY;
     if (ratio <= c->ratio) continue;
-    *c = (comparison){c->value, ratio, index, x, y};
+    *c = (comparison){c->value, ratio, index, x, y, c->overflow};
     c->value->error = error;
     c->value->bound = bound;
   }
@@ -161,6 +184,8 @@ static bool judge_value(judge *j, const ref_sighting *sighting, const char *name
   bool fits = plumb_have_one_shape(actual, &outline);
   ref_array array = plumb_array_of(&q->heap, actual);
   if (fits) compare(j, &c, &array, &sighting->array);
+  if (j->judgement->overflow.exact == 0)
+    j->judgement->overflow = (plumb_overflow){node, c.overflow};
   bool is_wrong = !fits || c.value->beyond;
   if (is_wrong && sighting->astray) {
     c.value->unbounded = c.value->count;

@@ -5,6 +5,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "support/masks.h"
+
+// The ratio of one subset's ceiling to the next, and a gap in sizes that chance seldom leaves.
+enum { SUBSET_RATIO = 64, CLEAR_GAP = 256 };
+
 int64_t plumb_element_count(const plumb_tensor *x) {
   return (int64_t)(plumb_tensor_bytes(x) / plumb_type_size(x->type));
 }
@@ -71,25 +76,81 @@ bool plumb_same_bits(const plumb_tensor *x, const plumb_tensor *y) {
   return plumb_have_one_shape(x, y) && (!size || memcmp(x->data, y->data, size) == 0);
 }
 
-static plumb_distance summed(const plumb_tensor *x, const double *y) {
+plumb_subset plumb_whole_of(const plumb_tensor *sizes) {
+  return (plumb_subset){sizes, INFINITY, plumb_element_count(sizes)};
+}
+
+bool plumb_is_whole(plumb_subset s) { return isinf(s.ceiling); }
+
+bool plumb_subset_has(plumb_subset s, int64_t index) {
+  return !(fabs(((const double *)s.sizes->data)[index]) > s.ceiling);
+}
+
+// The finite sizes that are above zero and at most `limit`. Its ceiling is the largest of them.
+static plumb_subset sizes_up_to(const plumb_tensor *sizes, double limit) {
+  const double *values = sizes->data;
+  plumb_subset s = {sizes};
+  for (int64_t i = 0, count = plumb_element_count(sizes); i < count; i++) {
+    double size = fabs(values[i]);
+    if (size == 0 || !isfinite(size) || size > limit) continue;
+    s.count++;
+    if (size > s.ceiling) s.ceiling = size;
+  }
+  return s;
+}
+
+plumb_subset plumb_smaller_subset(plumb_subset s) {
+  s = sizes_up_to(s.sizes, s.ceiling);
+  while ((s = sizes_up_to(s.sizes, s.ceiling / SUBSET_RATIO)).count) {
+    // Values that are spread evenly around zero would put a 64th of these in the subset.
+    int64_t around = sizes_up_to(s.sizes, s.ceiling * SUBSET_RATIO).count;
+    if (s.count >= PLUMB_FEW_ELEMENTS && s.count > around / 8) return s;
+    if (s.count == around && s.count == sizes_up_to(s.sizes, s.ceiling * CLEAR_GAP).count) return s;
+  }
+  return (plumb_subset){0};
+}
+
+static bool holds_mask(plumb_subset s) {
+  const double *values = s.sizes->data;
+  for (int64_t i = 0, count = plumb_element_count(s.sizes); i < count; i++)
+    if (plumb_subset_has(s, i) && isfinite(values[i]) && plumb_is_mask(values[i])) return true;
+  return false;
+}
+
+plumb_subset plumb_without_masks(plumb_subset s) {
+  while (holds_mask(s)) {
+    plumb_subset smaller = plumb_smaller_subset(s);
+    if (!smaller.sizes) break;
+    s = smaller;
+  }
+  return s;
+}
+
+static plumb_distance summed(plumb_subset s, const plumb_tensor *x, const double *y) {
   const double *values = x->data;
   plumb_distance distance = {0};
-  int64_t count = plumb_element_count(x);
-  for (int64_t i = 0; i < count; i++) {
+  double members = 0;
+  for (int64_t i = 0, count = plumb_element_count(x); i < count; i++) {
+    if (!plumb_subset_has(s, i)) continue;
+    members++;
     double gap = y ? plumb_gap(values[i], y[i]) : fabs(values[i]);
     if (!y && !isfinite(gap)) continue;
     distance.rms += gap * gap;
     if (gap > distance.largest) distance.largest = gap;
   }
-  distance.rms = count ? fmin(sqrt(distance.rms / (double)count), distance.largest) : 0;
+  distance.rms = members > 0 ? fmin(sqrt(distance.rms / members), distance.largest) : 0;
   return distance;
 }
 
-plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y) {
-  return summed(x, y->data);
+plumb_distance plumb_distance_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y) {
+  return summed(s, x, y->data);
 }
 
-plumb_distance plumb_size_of_values(const plumb_tensor *x) { return summed(x, NULL); }
+plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y) {
+  return plumb_distance_in(plumb_whole_of(x), x, y);
+}
+
+plumb_distance plumb_size_in(plumb_subset s, const plumb_tensor *x) { return summed(s, x, NULL); }
 
 plumb_distance plumb_farther(plumb_distance x, plumb_distance y) {
   return (plumb_distance){fmax(x.rms, y.rms), fmax(x.largest, y.largest)};
@@ -100,12 +161,13 @@ bool plumb_is_within(plumb_distance x, double factor, plumb_distance limit) {
          x.largest <= factor * limit.largest;
 }
 
-double plumb_correlation(const plumb_tensor *x, const plumb_tensor *y, const plumb_tensor *origin) {
+double plumb_correlation_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y,
+                            const plumb_tensor *origin) {
   const double *xs = x->data, *ys = y->data, *origins = origin->data;
   double xx = 0, xy = 0, yy = 0;
   for (int64_t i = 0, count = plumb_element_count(x); i < count; i++) {
     double dx = xs[i] - origins[i], dy = ys[i] - origins[i];
-    if (!isfinite(dx) || !isfinite(dy)) continue;
+    if (!plumb_subset_has(s, i) || !isfinite(dx) || !isfinite(dy)) continue;
     xx += dx * dx;
     xy += dx * dy;
     yy += dy * dy;

@@ -20,15 +20,40 @@ bool plumb_same_bits(const plumb_tensor *x, const plumb_tensor *y);
 
 // The rest take f64 tensors of equal counts.
 
+// The elements of a result whose size is at most `ceiling`.
+//
+// A norm over a whole tensor sees only its largest elements: beside a mask of -1e9, whose rounding
+// error is 32, any logit would pass. So every test of a distance is made on the whole, and then
+// again on each subset that leaves the larger elements out:
+//
+//   for (plumb_subset s = plumb_whole_of(&exact); s.sizes; s = plumb_smaller_subset(s))
+typedef struct plumb_subset {
+  const plumb_tensor *sizes;  // NULL after the last subset.
+  double ceiling;
+  int64_t count;  // Of a subset that is not the whole, without its zeros.
+} plumb_subset;
+// A norm over fewer elements than this varies so much by chance that its test needs more room.
+enum { PLUMB_FEW_ELEMENTS = 32 };
+plumb_subset plumb_whole_of(const plumb_tensor *sizes);
+bool plumb_is_whole(plumb_subset s);
+bool plumb_subset_has(plumb_subset s, int64_t index);
+// The elements that are at least 64 times smaller than the largest, and are not just the few that
+// lie near zero in any tensor. A result of one magnitude has none.
+plumb_subset plumb_smaller_subset(plumb_subset s);
+// The first from `s` on that holds no mask, or else the last.
+plumb_subset plumb_without_masks(plumb_subset s);
+
 // Infinite if one side is not finite and the other differs.
 typedef struct plumb_distance {
   double rms, largest;
 } plumb_distance;
-plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y);
-plumb_distance plumb_size_of_values(const plumb_tensor *x);  // Of the finite ones.
+plumb_distance plumb_distance_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y);
+plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y);  // The whole.
+plumb_distance plumb_size_in(plumb_subset s, const plumb_tensor *x);  // Of the finite values.
 plumb_distance plumb_farther(plumb_distance x, plumb_distance y);
 bool plumb_is_within(plumb_distance x, double factor, plumb_distance limit);
 // The cosine of the angle between x - origin and y - origin, or 0 if there is none.
-double plumb_correlation(const plumb_tensor *x, const plumb_tensor *y, const plumb_tensor *origin);
+double plumb_correlation_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y,
+                            const plumb_tensor *origin);
 
 #endif

@@ -25,15 +25,30 @@ static bool holds_all(const ref_format *format, const plumb_tensor *x) {
   return true;
 }
 
-static bool covers_every_error(const plumb_inquiry *q, const plumb_tensor *emulated) {
+static bool covers_error_in(plumb_inquiry *q, const plumb_answer *a, plumb_subset s,
+                            const plumb_tensor *emulated) {
+  plumb_distance limit = plumb_distance_in(s, emulated, &a->exact);
+  double factor = SIZE_FACTOR;
+  if (!plumb_is_whole(s)) {
+    // The largest few elements decide a subset's norm, so it varies more than the whole's.
+    factor *= s.count < PLUMB_FEW_ELEMENTS ? 4 : 2;
+    limit = plumb_farther(limit, plumb_rounding_noise(q, a, s));
+  }
+  limit.largest *= 2;  // The largest of many errors varies more than their mean.
+  return plumb_is_within(plumb_distance_in(s, &a->golden, &a->exact), factor, limit);
+}
+
+static bool covers_every_error(plumb_inquiry *q, const plumb_tensor *emulated) {
   for (size_t i = 0; i < q->answer_count; i++) {
     const plumb_answer *a = &q->answers[i];
-    plumb_distance limit = plumb_distance_between(&emulated[i], &a->exact);
-    limit.largest *= 2;  // The largest of many errors varies more than their mean.
-    if (a->differs &&
-        (limit.rms == 0 ||
-         !plumb_is_within(plumb_distance_between(&a->golden, &a->exact), SIZE_FACTOR, limit)))
+    if (!a->differs) continue;
+    // Zeros are what f16 makes of a tiny result, and are no evidence of anything.
+    if (plumb_distance_between(&emulated[i], &a->exact).largest == 0 ||
+        plumb_expected_is_unrelated(q, a))
       return false;
+    const plumb_subsets *subsets = plumb_subsets_of(q, a);
+    for (size_t k = 0; k < subsets->count; k++)
+      if (!covers_error_in(q, a, subsets->items[k], &emulated[i])) return false;
   }
   return true;
 }
@@ -46,19 +61,21 @@ static bool fits(plumb_inquiry *q, candidate *c) {
   const plumb_tensor *whole = plumb_emulate(q, stage, throughout, NULL);
   if (!whole) return false;
   const plumb_tensor *emulated = &whole[a - q->answers];
-  c->size_ratio = plumb_distance_between(&a->golden, &a->exact).rms /
-                  plumb_distance_between(emulated, &a->exact).rms;
+  // Any program rounds a mask, and what it absorbs, alike. That says nothing about the rest.
+  plumb_subset s = plumb_ordinary_elements(q, a);
+  c->size_ratio = plumb_distance_in(s, &a->golden, &a->exact).rms /
+                  plumb_distance_in(s, emulated, &a->exact).rms;
   plumb_note_figure(q, format->name, "size_ratio", c->size_ratio);
   if (c->size_ratio * 2 * SIZE_FACTOR < 1 || !covers_every_error(q, whole)) return false;
   c->reproduces = plumb_reproduces(a, emulated);
-  c->correlation = plumb_correlation(&a->golden, emulated, &a->exact);
+  c->correlation = plumb_correlation_in(s, &a->golden, emulated, &a->exact);
   ref_arithmetic weights = {.stored = stored, .factors = format, .only_weights = true};
   const plumb_tensor *part = c->reproduces ? NULL : plumb_emulate(q, stage, weights, NULL);
   if (part)
     c->correlation =
-        fmax(c->correlation, plumb_correlation(&a->golden, &part[a - q->answers], &a->exact));
+        fmax(c->correlation, plumb_correlation_in(s, &a->golden, &part[a - q->answers], &a->exact));
   plumb_note_figure(q, format->name, "correlation", c->correlation);
-  double count = (double)plumb_element_count(&a->golden);
+  double count = (double)s.count;
   if (c->reproduces) return true;
   if (c->stored) return c->correlation >= LEAST_CORRELATION_IF_STORED;
   // Fisher's transformation makes the correlation of unrelated errors normal.
@@ -87,7 +104,7 @@ bool plumb_try_precision(plumb_inquiry *q) {
   candidate candidates[] = {{&plumb_bf16, true}, {&plumb_f16, true}, {&plumb_tf32}}, *best = NULL;
   for (candidate *c = candidates; c < candidates + PLUMB_COUNT(candidates); c++) {
     if (c->format->digits >= plumb_format_of(a->actual.type)->digits) continue;
-    c->stored = c->stores && plumb_element_count(&a->golden) >= LEAST_STORED &&
+    c->stored = c->stores && plumb_ordinary_elements(q, a).count >= LEAST_STORED &&
                 holds_all(c->format, &a->golden) && !holds_all(c->format, &a->ours);
     if (!fits(q, c)) continue;
     if (!best || c->stored || c->correlation > best->correlation) best = c;

@@ -1,4 +1,4 @@
-// quantization.c: whether another way of rounding to codes explains the difference.
+// quantization.c: whether another way of rounding to quantised values explains the difference.
 #include <inttypes.h>
 
 #include "diagnose/inquiry.h"
@@ -7,6 +7,8 @@ enum { FLIP_TRIALS = 4, SPREAD_FACTOR = 2 };
 // The mean of this many errors varies little, and is held to less.
 enum { MANY = 256 };
 #define SPREAD_FACTOR_FOR_MANY 1.5
+// A near-tie falls either way by chance, so it takes this many that all follow a rule to show it.
+enum { LEAST_CONVINCING_FLIPS = 10 };
 
 typedef struct rule {
   ref_ties ties;
@@ -39,17 +41,45 @@ static bool reproduces_all(const plumb_inquiry *q, const plumb_tensor *results) 
   return true;
 }
 
+// Whether the rule changes a result that differs even if it leaves every near-tie alone.
+static bool matters_beyond_near_ties(plumb_inquiry *q, const rule *r) {
+  const plumb_tensor *results =
+      plumb_emulate(q, "setting near-ties aside",
+                    (ref_arithmetic){.ties = r->ties, .spares_near_ties = true}, NULL);
+  for (size_t i = 0; results && i < q->answer_count; i++) {
+    const plumb_answer *a = &q->answers[i];
+    if (a->differs && plumb_distance_between(&results[i], &a->exact).largest > 0) return true;
+  }
+  return !results;
+}
+
+static void blame_near_ties(plumb_inquiry *q, ref_outcome flips) {
+  q->diagnosis->cause = "near-ties";
+  plumb_note_figure(q, "near_ties", "flipped", (double)flips.changed);
+  plumb_say(q,
+            "Some values lie so near a tie that f32 rounding error decides which way they are "
+            "quantised (%" PRId64
+            " of them, the first at node '%s'). Both sides may be following "
+            "the specification.",
+            flips.changed, name_first(q, flips.first_changed));
+}
+
 static bool try_rule(plumb_inquiry *q, const rule *r) {
   ref_outcome outcome;
   const plumb_tensor *results =
       plumb_emulate(q, plumb_format(q->arena, "emulating %s", r->cause),
                     (ref_arithmetic){.computed = &plumb_f64, .ties = r->ties}, &outcome);
   if (!results || !outcome.changed || !reproduces_all(q, results)) return false;
+  if (outcome.changed < LEAST_CONVINCING_FLIPS && !matters_beyond_near_ties(q, r)) {
+    blame_near_ties(q, outcome);
+    plumb_say(q, "Rounding them the other way reproduces the expected values.");
+    return true;
+  }
   q->diagnosis->cause = r->cause;
   plumb_note_figure(q, "codes", "changed", (double)outcome.changed);
   plumb_say(q,
             "The expected values are reproduced if %s. That changes %" PRId64
-            " codes, the first at node '%s'.",
+            " quantised values, the first at node '%s'.",
             r->description, outcome.changed, name_first(q, outcome.first_changed));
   plumb_say(q,
             "Plumb follows the specification, which rounds the exact quotient once, with ties to "
@@ -112,50 +142,69 @@ static bool try_single_roundings(plumb_inquiry *q) {
   return false;
 }
 
-static bool is_within_spread(const plumb_inquiry *q, const plumb_distance *spreads) {
-  for (size_t i = 0; i < q->answer_count; i++) {
-    const plumb_answer *a = &q->answers[i];
+// The results of emulations that flip near-ties: first all of them, and then random halves.
+typedef struct flip_trials {
+  const plumb_tensor *results[FLIP_TRIALS];
+  size_t count;
+} flip_trials;
+
+static plumb_distance spread_in(plumb_inquiry *q, const flip_trials *trials, const plumb_answer *a,
+                                plumb_subset s) {
+  plumb_distance spread = plumb_rounding_noise(q, a, s);
+  for (size_t i = 0; i < trials->count; i++)
+    spread =
+        plumb_farther(spread, plumb_distance_in(s, &trials->results[i][a - q->answers], &a->exact));
+  return spread;
+}
+
+static bool is_within_spread(plumb_inquiry *q, const flip_trials *trials, const plumb_answer *a,
+                             plumb_subset s) {
+  plumb_distance spread = spread_in(q, trials, a, s);
+  plumb_distance farther = plumb_farther(plumb_distance_in(s, &a->ours, &a->exact),
+                                         plumb_distance_in(s, &a->golden, &a->exact));
+  // The flips may all lie in other elements, and then these may have only rounding error.
+  if (plumb_is_only_rounded_in(q, a, s)) return true;
+  return plumb_is_within(farther, SPREAD_FACTOR, spread) &&
+         (s.count < MANY || farther.rms <= SPREAD_FACTOR_FOR_MANY * spread.rms);
+}
+
+static bool flips_explain_all(plumb_inquiry *q, const flip_trials *trials) {
+  for (const plumb_answer *a = q->answers; a < q->answers + q->answer_count; a++) {
     if (!a->differs) continue;
-    plumb_distance farther = plumb_farther(plumb_distance_between(&a->ours, &a->exact),
-                                           plumb_distance_between(&a->golden, &a->exact));
-    if (spreads[i].largest == 0 || !plumb_is_within(farther, SPREAD_FACTOR, spreads[i]))
-      return false;
-    if (plumb_element_count(&a->exact) >= MANY &&
-        farther.rms > SPREAD_FACTOR_FOR_MANY * spreads[i].rms)
+    const plumb_subsets *subsets = plumb_subsets_of(q, a);
+    for (size_t k = 0; k < subsets->count; k++)
+      if (!is_within_spread(q, trials, a, subsets->items[k])) return false;
+    if ((subsets->items[0].count >= MANY && plumb_expected_is_unrelated(q, a)) ||
+        !plumb_expected_is_within_bounds(q, a, trials->results, trials->count))
       return false;
   }
   return true;
 }
 
 static bool try_spread(plumb_inquiry *q) {
-  plumb_distance *spreads = PLUMB_NEW(q->arena, plumb_distance, q->answer_count);
-  for (size_t i = 0; i < q->answer_count; i++)
-    if (q->answers[i].differs) spreads[i] = plumb_rounding_noise(q, &q->answers[i]);
+  flip_trials trials = {0};
   ref_outcome all = {0}, outcome;
-  bool within = false;
-  for (uint64_t seed = 0; seed < FLIP_TRIALS && !within; seed++) {
+  bool explained = false;
+  for (uint64_t seed = 0; seed < FLIP_TRIALS && !explained; seed++) {
     const plumb_tensor *results =
         plumb_emulate(q, "flipping near-ties",
                       (ref_arithmetic){.ties = REF_FLIP_NEAR_TIES, .seed = seed}, &outcome);
     if (!seed) all = outcome;
     if (!all.changed) return false;
-    for (size_t i = 0; results && i < q->answer_count; i++)
-      spreads[i] =
-          plumb_farther(spreads[i], plumb_distance_between(&results[i], &q->answers[i].exact));
-    within = is_within_spread(q, spreads);
+    if (results) trials.results[trials.count++] = results;
+    explained = flips_explain_all(q, &trials);
   }
-  plumb_distance spread = spreads[q->lead - q->answers];
-  plumb_note_figure(q, "near_ties", "flipped", (double)all.changed);
+  plumb_distance spread = spread_in(q, &trials, q->lead, plumb_ordinary_elements(q, q->lead));
   plumb_note_figure(q, "near_ties", "rms_error", spread.rms);
   plumb_note_figure(q, "near_ties", "max_error", spread.largest);
-  if (!within) return false;
-  q->diagnosis->cause = "near-ties";
+  if (!explained) {
+    plumb_note_figure(q, "near_ties", "flipped", (double)all.changed);
+    return false;
+  }
+  blame_near_ties(q, all);
   plumb_say(q,
-            "%" PRId64
-            " values lie so near a tie that f32 rounding decides their code, the first at node "
-            "'%s'. Flipping them moves the result by up to %.2g, and both sides are within twice "
-            "that spread. Either side may be following the specification.",
-            all.changed, name_first(q, all.first_changed), spread.largest);
+            "Flipping them moves the result by up to %.2g, and both sides are within twice that.",
+            spread.largest);
   return true;
 }
 

@@ -24,7 +24,9 @@ typedef struct cut {
 static target target_of(plumb_inquiry *q) {
   switch (q->diagnosis->verdict) {
     case PLUMB_VERDICT_MATCH: return (target){0};
+    case PLUMB_VERDICT_STALE_MODULE:
     case PLUMB_VERDICT_MISCOMPILE:
+      if (!q->module.fault.value) return (target){0};
       return (target){q->module.fault.value->name, NULL, &q->module.given};
     case PLUMB_VERDICT_NONDETERMINISTIC:
       return (target){q->varying ? q->varying : q->answers[0].name};
@@ -183,7 +185,7 @@ static plumb_reproducer reproduce(plumb_inquiry *q, onnx_model *model, const onn
 static plumb_reproducer find_reproducer(plumb_inquiry *q) {
   plumb_builder *b = q->b;
   target t = target_of(q);
-  if (!t.name) return none_since(q, "nothing is wrong");
+  if (!t.name) return none_since(q, "no value is at fault");
   plumb_model_format format = plumb_detect_format(b, q->source.model);
   if (format != PLUMB_FORMAT_ONNX && format != PLUMB_FORMAT_TORCH_ONNX)
     return none_since(q, "only ONNX models can be cut");

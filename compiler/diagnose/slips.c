@@ -4,7 +4,7 @@
 
 #include "diagnose/inquiry.h"
 
-enum { MOST_PERMUTED_AXES = 5, MOST_SWAPS = 28, SLIGHT_ROUNDINGS = 256 };
+enum { MOST_PERMUTED_AXES = 5, MOST_SWAPS = 28 };
 
 // What a slip is tried on lives in an arena of its own, which is emptied after each.
 typedef struct search {
@@ -125,7 +125,7 @@ static bool try_squashing(search *s, squashing how, uint32_t axis) {
   if (gives_golden(s, &more))
     return found(s, names[how],
                  plumb_format(s->q->arena, "by a final %s, which the model lacks", what));
-  plumb_answer reversed = {.ours = s->a->golden, .golden = s->a->ours};
+  plumb_answer reversed = {.actual = s->a->actual, .ours = s->a->golden, .golden = s->a->ours};
   more = squashed(&s->scratch, &s->a->golden, how, axis);
   return plumb_reproduces(&reversed, &more) &&
          found(s, names[how],
@@ -190,9 +190,10 @@ static bool try_input_layouts(search *s, size_t i) {
 // A step that changes next to nothing, such as a second log-softmax, could fit by chance.
 static bool is_slight(const plumb_answer *a) {
   const ref_format *format = plumb_accumulator_of(plumb_format_of(a->actual.type));
-  return format && plumb_have_one_shape(&a->ours, &a->golden) &&
-         plumb_distance_between(&a->ours, &a->golden).largest <
-             plumb_rounding_error(format, SLIGHT_ROUNDINGS, plumb_size_of_values(&a->ours).largest);
+  if (!format || !plumb_have_one_shape(&a->ours, &a->golden)) return false;
+  plumb_subset s = plumb_without_masks(plumb_whole_of(&a->ours));
+  return plumb_distance_in(s, &a->ours, &a->golden).largest <
+         plumb_rounding_error(format, PLUMB_SLIGHT_ROUNDINGS, plumb_size_in(s, &a->ours).largest);
 }
 
 bool plumb_try_slips(plumb_inquiry *q) {

@@ -1,11 +1,11 @@
 // pipeline.c: the order of the stages. What each target puts in them is in targets.c.
 #include "driver/pipeline.h"
 
-#include <llvm-c/blake3.h>
 #include <string.h>
 
 #include "codegen/llvm.h"
 #include "dispatch/dispatch.h"
+#include "driver/hashes.h"
 #include "driver/report.h"
 #include "driver/targets.h"
 #include "ir/module.h"
@@ -56,18 +56,6 @@ static void plan(plumb_builder *b, MlirModule dispatches) {
 static void list(plumb_text *text, const char *comment, const plumb_module_variant *variant) {
   plumb_print(text, "%s variant %s\n", comment, variant->name);
   plumb_append(text, variant->image.data, variant->image.size);
-}
-
-static const char *hash_of(plumb_builder *b, plumb_bytes model) {
-  llvm_blake3_hasher hasher;
-  uint8_t hash[LLVM_BLAKE3_OUT_LEN];
-  llvm_blake3_hasher_init(&hasher);
-  llvm_blake3_hasher_update(&hasher, model.data, model.size);
-  llvm_blake3_hasher_finalize(&hasher, hash, sizeof hash);
-  plumb_text text = {.arena = b->arena};
-  plumb_print(&text, "blake3:");
-  for (size_t i = 0; i < sizeof hash; i++) plumb_print(&text, "%02x", hash[i]);
-  return plumb_string(&text);
 }
 
 static void send_report(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
@@ -122,6 +110,7 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     return (plumb_product){.text = plumb_module_text(b, tensors)};
 
+  const char *graph_hash = plumb_hash_graph(b, tensors);
   report_progress(settings, "simplifying", 0, 0);
   plumb_run_passes(b, tensors, simplify);
   if (settings->emit == PLUMB_EMIT_TENSOR)
@@ -143,7 +132,8 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   module.compiler_flags = plumb_settings_text(b, settings);
   module.precision = settings->options.precision;
   module.source_name = name;
-  module.source_hash = hash_of(b, request->model);
+  module.source_hash = plumb_hash_source(b, request->model, imported.weight_files);
+  module.graph_hash = graph_hash;
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
   return product_of(b, settings, module);

@@ -14,9 +14,12 @@ typedef struct plumb_import_request {
   const plumb_compile_options *options;  // For flags, dims, input_shapes and notes. Not NULL.
 } plumb_import_request;
 
+typedef PLUMB_LIST(plumb_bytes) plumb_files;
+
 typedef struct plumb_imported {
   MlirModule module;  // It belongs to the builder's arena.
   PLUMB_LIST(plumb_module_property) metadata;
+  plumb_files weight_files;  // Those of external weights, in the order of their first use.
 } plumb_imported;
 
 // Refuses through the builder. The driver puts the file's name before the sentence.

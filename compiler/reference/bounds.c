@@ -107,13 +107,17 @@ static double inherited(const ref_function *f, const plumb_number *x, const doub
   return reach_of_corners(f, x, bounds, y);
 }
 
+// Whether a narrow float overflows depends on whether it is ever stored.
+static bool may_overflow(const ref_format *format, double x) {
+  return fabs(x) > format->largest && plumb_accumulator_of(format) != format;
+}
+
 double plumb_bound_of_call(const ref_function *f, const plumb_number *x, const double *bounds,
                            plumb_number y) {
   bool exact = bounds[0] == 0 && bounds[1] == 0 && bounds[2] == 0;
   double bound = exact ? 0 : inherited(f, x, bounds, y);
   if (!f->to || !isfinite(y.real)) return bound;
-  // Whether a narrow float overflows depends on whether it is ever stored.
-  if (fabs(y.real) > f->to->largest && plumb_accumulator_of(f->to) != f->to) return INFINITY;
+  if (may_overflow(f->to, y.real)) return INFINITY;
   int roundings = roundings_of(f->fn);
   if (!roundings) return bound;
   // In f64, a result that fits says nothing about whether it was rounded.
@@ -134,5 +138,6 @@ double plumb_sum_roundoff(const ref_format *format, int64_t count) {
 
 double plumb_bound_of_stored(const ref_format *format, double sum, double bound) {
   if (!format || !isfinite(sum)) return bound;
+  if (may_overflow(format, sum)) return INFINITY;
   return bound + plumb_rounding_error(format, 2, fabs(sum) + bound);
 }

@@ -125,6 +125,7 @@ static ref_step *const steps[PLUMB_OP_KIND_COUNT] = {
 static void compute(ref_run *r, MlirOperation op, ref_step *step) {
   if (!step) plumb_abandon_run(r, op, "the reference interpreter lacks this operation");
   ref_array y = step(r, op);
+  if (step != plumb_step_view) plumb_overflow_f16(r, op, &y);
   y.store->weight = step != step_input && step != step_seed;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     y.store->weight &= plumb_operand_array(r, op, i).store->weight;

@@ -22,7 +22,11 @@ ref_function plumb_scalar_function(const ref_run *r, plumb_fn fn, plumb_type res
 
 static inline double settled(const ref_function *f, double y) {
   if (f->after == &plumb_f32) return (float)y;
-  if (f->after) return plumb_round_to(f->after, y);
+  if (f->after) {
+    // An overflow is no rounding error, and has an emulation of its own.
+    double rounded = plumb_round_to(f->after, y);
+    if (!isinf(rounded) || f->after != &plumb_f16) return rounded;
+  }
   return fabs(y) > FLT_MAX && f->to != &plumb_f64 ? (float)y : y;
 }
 
@@ -69,6 +73,27 @@ static bool call_quickly(const ref_function *f, int64_t count, const plumb_numbe
   else return false;
   for (int64_t i = 0; i < count; i++) out[i].real = settled(f, out[i].real);
   return true;
+}
+
+void plumb_overflow_f16(ref_run *r, MlirOperation op, const ref_array *y) {
+  if (!r->request->arithmetic.overflows || y->store->type != PLUMB_F16 || !y->store->numbers)
+    return;
+  // A cast has rounded already, so what overflowed is its operand.
+  ref_array x =
+      plumb_is_map(r->b, plumb_result(op), PLUMB_CAST) ? plumb_operand_array(r, op, 0) : *y;
+  ref_cursor reader = plumb_cursor_on(&x), writer = plumb_cursor_on(y);
+  for (int64_t left = plumb_array_count(y); left > 0; left--) {
+    plumb_number number;
+    plumb_read_next(&reader, 1, &number, NULL);
+    double value = plumb_as_real(x.store->type, number), stored = plumb_round_to(&plumb_f16, value);
+    int64_t place = plumb_next_place(&writer);
+    if (!isinf(stored) || isinf(value)) continue;
+    if (r->outcome.changed++ == 0) {
+      r->outcome.first_changed = op;
+      r->outcome.first_overflow = value;
+    }
+    y->store->numbers[place].real = stored;
+  }
 }
 
 ref_array plumb_step_map(ref_run *r, MlirOperation op) {

@@ -38,8 +38,10 @@ typedef struct ref_arithmetic {
   const ref_format *stored;   // Round inputs, constants and the source nodes' results to this.
   const ref_format *factors;  // Round the operands of contractions to this.
   bool only_weights;  // `stored` and `factors` spare whatever a node computes from an input.
+  bool overflows;     // Every f16 value that does not fit becomes infinite, as if each were stored.
   ref_ties ties;
-  uint64_t seed;  // Picks half of the near-ties to flip. 0 flips them all.
+  bool spares_near_ties;  // `ties` leaves alone what f32 could have put on either side of a tie.
+  uint64_t seed;          // Picks half of the near-ties to flip. 0 flips them all.
   ref_rescales round_once;
 } ref_arithmetic;
 
@@ -78,9 +80,11 @@ typedef struct ref_request {
 
 typedef struct ref_outcome {
   const char *failure;  // Why the function could not be run to its end, or NULL.
-  // The roundings that `ties` changed, or the rescales that `round_once` did, and the first.
+  // The roundings that `ties` changed, the rescales that `round_once` did or the values that
+  // `overflows` did, and the first.
   int64_t changed;
   MlirOperation first_changed;
+  double first_overflow;
 } ref_outcome;
 
 // Arrays live in `heap`, which is empty afterwards. The callbacks may allocate in it.

@@ -56,6 +56,8 @@ double plumb_sum_roundoff(const ref_format *format, int64_t count);
 // The bound of a sum that is stored, given the bound that it had in its accumulator.
 double plumb_bound_of_stored(const ref_format *format, double sum, double bound);
 
+// Makes infinities of what a computed f16 value cannot hold, if the run's arithmetic says so.
+void plumb_overflow_f16(ref_run *r, MlirOperation op, const ref_array *y);
 // Computes a map under the run's rule for ties, if that concerns it.
 bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y);
 // The same for the run's rule for rescales.

@@ -60,8 +60,10 @@ bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y) {
     plumb_number x[3] = {{0}};
     for (int k = 0; k < (fn == PLUMB_ROUND ? 1 : 2); k++)
       plumb_read_next(&cursors[k], 1, &x[k], NULL);
-    double specified = rint(plumb_round_to(f.to, plumb_call(&f, x).real)), bent;
-    if (fn != PLUMB_ROUND) bent = steps(arithmetic->ties, f.to, x[0].real, x[1].real);
+    double unrounded = fn == PLUMB_ROUND ? x[0].real : plumb_call(&f, x).real;
+    double specified = rint(plumb_round_to(f.to, unrounded)), bent;
+    if (arithmetic->spares_near_ties && is_near_tie(unrounded)) bent = specified;
+    else if (fn != PLUMB_ROUND) bent = steps(arithmetic->ties, f.to, x[0].real, x[1].real);
     else if (arithmetic->ties == REF_FLIP_NEAR_TIES)
       bent = flipped(arithmetic, x[0].real, i, specified);
     else bent = whole(arithmetic->ties, plumb_round_to(f.to, x[0].real));

@@ -84,6 +84,7 @@ bool plumb_model_fill_info(plumb_model *model) {
       .precision = d->precision,
       .source_name = d->source_name,
       .source_hash = d->source_hash,
+      .graph_hash = d->graph_hash,
       .device = model->device->name,
       .variant = model->variant->name,
       .threads = model->executable->threads,

@@ -168,6 +168,7 @@ typedef struct plumb_module_description {
   const plumb_module_variant *variants;  // Best first: the runtime takes the first that can run.
   size_t variant_count;
   const plumb_module_segment *weight_segments;  // Derived.
+  const char *graph_hash;
 } plumb_module_description;
 
 #endif

@@ -135,6 +135,7 @@ static const plumb_schema_field description[] = {
     TABLES(description, functions, function_count, FUNCTION),
     TABLES(description, weight_segments, weight_count, SEGMENT),
     TABLES(description, variants, variant_count, VARIANT),
+    STRING(description, graph_hash),
     {0},
 };
 

@@ -1,4 +1,8 @@
-"""plumb-diagnose finds planted faults, and no others. PLUMB_FAULTS sets how many are planted."""
+"""plumb-diagnose finds planted faults, and no others. PLUMB_FAULTS sets how many are planted.
+
+A fault is planted by compiling a changed model, so the verdict is `stale-module`. It is found as a
+miscompilation would be, which tests/unit/diagnose_determinism.c plants in a module's own bytes.
+"""
 
 import os
 import random
@@ -80,7 +84,7 @@ def planted_faults():
 def test_planted_fault_is_found_at_its_node(plumb, node, make, arguments):
     module = plumb.compile(make(*arguments), "--cpu=host")
     found = diagnose(plumb, build(), [X], [], f"--module={module}")
-    assert found["verdict"] == "miscompile"
+    assert found["verdict"] == "stale-module"
     assert node in found["nodes"] and len(found["nodes"]) <= 8
 
 
@@ -93,7 +97,7 @@ def test_sound_module_uses_little_of_its_bounds(plumb):
 def test_stripped_module_is_judged_by_its_results(plumb):
     model = named("_h = Relu(x)  y = ReduceSum(_h, #[2])", {"x": X}, {})
     other = named("_h = Abs(x)  y = ReduceSum(_h, #[2])", {"x": X}, {})
-    for source, verdict in ((model, "match"), (other, "miscompile")):
+    for source, verdict in ((model, "match"), (other, "stale-module")):
         module = plumb.compile(source, "--cpu=host", "--strip")
         assert diagnose(plumb, model, [X], [], f"--module={module}")["verdict"] == verdict
 
@@ -111,7 +115,7 @@ def test_fault_in_a_quantized_layer_is_found_there(plumb):
     x, codes = random_floats(8, 32), (random_floats(32, 32, seed=1) * 40).astype(np.int8)
     module = plumb.compile(layers(codes + np.eye(32, dtype=np.int8)), "--cpu=host")
     found = diagnose(plumb, layers(codes), [x], [], f"--module={module}")
-    assert (found["verdict"], found["node"]) == ("miscompile", "second")
+    assert (found["verdict"], found["node"]) == ("stale-module", "second")
     assert "first" not in found["nodes"] and "y" not in found["nodes"]
 
 
@@ -141,7 +145,7 @@ def test_fault_in_one_step_of_a_recurrence_is_found(plumb):
         == 0
     )
     found = diagnose(plumb, named(lines, {"x": x}, weights), [x], [], f"--module={module}")
-    assert (found["verdict"], found["node"]) == ("miscompile", "y")
+    assert (found["verdict"], found["node"]) == ("stale-module", "y")
 
 
 def test_winograd_beside_large_values_is_no_fault(plumb):

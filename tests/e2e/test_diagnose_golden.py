@@ -76,6 +76,13 @@ def test_golden_folder_names_the_node_and_the_reproducer_holds_only_it(plumb):
     assert diagnose(plumb, other, [NET.x], [], "--golden-dir=golden")["golden_node"] is None
 
 
+def test_wrong_golden_values_fail_without_any_expected_result(plumb):
+    (plumb.folder / "golden").mkdir()
+    np.save(plumb.folder / "golden/_second.npy", random_floats(24, 80))
+    found = diagnose(plumb, NET.model(), [NET.x], [], "--golden-dir=golden")
+    assert (found["verdict"], found["node"]) == ("unexplained", "second")
+
+
 def softmax(x):
     return np.exp(x) / np.exp(x).sum(1, keepdims=True)
 
@@ -147,6 +154,31 @@ def test_other_rule_for_ties_is_named_with_its_first_node(plumb, cause, whole):
     assert (found["verdict"], found["cause"], found["node"]) == ("quantization-step", cause, "q")
 
 
+@pytest.mark.parametrize(
+    ("value", "scale", "cause"),
+    [(0.25, 0.1, "near-ties"), (0.75, 0.3, "near-ties"), (1.25, 0.5, "ties-away")],
+)
+def test_one_flip_shows_a_rule_only_at_an_exact_tie(plumb, value, scale, cause):
+    x = random_floats(300)
+    x[7] = value
+    quotients = x / np.float32(scale)
+    assert abs(quotients[7] - 2.5) < 3e-7
+    expected = np.rint(quotients).astype(np.int8)
+    expected[7] = 3
+    model = named(f"y = QuantizeLinear(x, #{scale}, #int8:0)", {"x": x}, {})
+    found = diagnose(plumb, model, [x], [expected])
+    assert (found["verdict"], found["cause"], found["node"]) == ("quantization-step", cause, "y")
+
+
+def test_near_tie_does_not_excuse_another_element(plumb):
+    x = random_floats(300)
+    x[7], x[8] = 0.25, 0.2
+    expected = np.rint(x / np.float32(0.1)).astype(np.int8)
+    expected[8] += 1
+    model = named("y = QuantizeLinear(x, #0.1, #int8:0)", {"x": x}, {})
+    assert diagnose(plumb, model, [x], [expected])["verdict"] == "unexplained"
+
+
 def test_near_ties_may_fall_either_way(plumb):
     # A tenth is not an f32, so every 160th sum is almost a tie.
     expected = quantized_result(0.1, FIRST, SECOND, lambda x: np.rint(x * (1 - 1e-6)), np.rint)
@@ -199,13 +231,13 @@ def test_function_without_results_is_refused(plumb):
 
 def test_bad_requests_are_refused(plumb):
     model, x = plumb.save(NET.model()), plumb.input_flags([NET.x])
-    two_inputs = plumb.compile(named("y = Add(x, z)", {"x": NET.x, "z": NET.x}, {}), "--cpu=host")
+    (plumb.folder / "empty").mkdir()
     (plumb.folder / "model.onnx").write_text("mine")
     for flags, words in [
         (["--cpu=host"], "no --input"),
         ([*x, "--golden-dir=missing"], "not a folder"),
         ([*x, f"--report={model}"], "overwrite"),
         ([*x, "--reproducer=."], "already holds"),
-        ([*x, *x, f"--module={two_inputs}"], "not the module's"),
+        ([*x, "--cpu=host", "--golden-dir=empty"], "nothing to compare"),
     ]:
         assert_refusal(plumb.call("diagnose", model, *flags), words)

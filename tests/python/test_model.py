@@ -159,6 +159,18 @@ def test_integers_are_taken_if_their_values_fit():
             model(x)
 
 
+def test_values_that_would_change_are_refused():
+    for model, x in [
+        (identity("int8"), np.uint8([200, 255])),
+        (identity("int64", demote_i64=True), np.int64([2**31])),
+        (identity("float"), [1e39]),
+        (identity("float16"), [1, 70000]),
+    ]:
+        with pytest.raises(plumb.InputError, match="does not fit"):
+            model(x)
+    same(identity("float16")([np.inf, 65504]), np.float16([np.inf, 65504]))
+
+
 def test_a_demoted_input_takes_i64():
     same(identity("int64", demote_i64=True)(np.array([7])), np.int32([7]))
 

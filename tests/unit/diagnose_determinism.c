@@ -1,4 +1,5 @@
-// diagnose_determinism.c: modules that were compiled soundly, and then lost one instruction.
+// diagnose_determinism.c: modules that were compiled soundly, and then lost one instruction, or
+// were given another model's hash.
 #include <plumb/diagnose.h>
 
 #include "module/module.h"
@@ -31,13 +32,17 @@ static bool keep(void *user UNUSED, const void *data, size_t length) {
   return true;
 }
 
-static int compile(void **state UNUSED) {
+static int compile_from(const plumb_source *model) {
+  module.size = 0;
+  module.loaded = (plumb_loaded_module){0};
   plumb_module_origin origin = {.memory.data = module.bytes, .in_place = true};
-  if (plumb_compile(&source, &options, (plumb_sink){keep}, NULL)) return -1;
+  if (plumb_compile(model, &options, (plumb_sink){keep}, NULL)) return -1;
   origin.memory.size = module.size;
   return plumb_module_load(&module.loaded, &origin, NULL) ||
          plumb_module_load_programs(&module.loaded, 0, NULL);
 }
+
+static int compile(void **state UNUSED) { return compile_from(&source); }
 
 static int unload(void **state UNUSED) {
   plumb_module_unload(&module.loaded);
@@ -131,11 +136,36 @@ static void unwritten_padding_is_found_at_its_reader(void **state UNUSED) {
   fail_msg("no launch fills a margin");
 }
 
+// It replaces the module, so it runs last.
+static void wrong_code_is_a_miscompile_only_under_the_models_own_hash(void **state) {
+  char hash[128], other[sizeof text];
+  (void)snprintf(hash, sizeof hash, "%s", module.loaded.contents.source_hash);
+  memcpy(other, text, sizeof text);
+  const char first[] = {'f', 'i', 'r', 's', 't', ' '};
+  memcpy(strstr(other, "(%second") + 2, first, sizeof first);  // The third layer skips the second.
+  assert_int_equal(unload(state), 0);
+  assert_int_equal(
+      compile_from(&(plumb_source){sizeof source, .data = other, .length = source.length}), 0);
+  const plumb_verdict verdicts[] = {PLUMB_VERDICT_STALE_MODULE, PLUMB_VERDICT_MISCOMPILE};
+  for (size_t i = 0; i < COUNT(verdicts); i++) {
+    plumb_diagnosis *diagnosis = diagnose();
+    assert_int_equal(diagnosis->verdict, verdicts[i]);
+    assert_false(diagnosis->benign);
+    assert_string_equal(diagnosis->node, "%third");
+    plumb_diagnosis_close(diagnosis);
+    size_t at = (size_t)((const unsigned char *)module.loaded.contents.source_hash - module.bytes);
+    assert_true(at < module.size);
+    memcpy(module.bytes + at, hash, strlen(hash) + 1);
+    reseal_module(module.bytes);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(sound_module_matches),
       cmocka_unit_test(missing_barrier_is_found_at_the_launch_after_it),
       cmocka_unit_test(unwritten_padding_is_found_at_its_reader),
+      cmocka_unit_test(wrong_code_is_a_miscompile_only_under_the_models_own_hash),
   };
   return cmocka_run_group_tests(tests, compile, unload);
 }

@@ -26,7 +26,8 @@ static const plumb_module_variant variant = {
 static const plumb_module_property property = {"key1", "value1"};
 static const plumb_bytes weights[] = {{"abc", 3}, {"defgh", 5}};
 static const plumb_module_description description = {
-    "1.2", "--x", "strict", "src", "h:0", &property, 1, &function, 1, weights, 2, &variant, 1};
+    "1.2",     "--x", "strict", "src", "h:0",    &property, 1,
+    &function, 1,     weights,  2,     &variant, 1,         .graph_hash = "g:1"};
 
 // flatc's JSON, without spaces and quotes.
 static const char expected[] =
@@ -46,7 +47,8 @@ static const char expected[] =
     "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8]}],"
     "provenance:[{nodes:[node],"
     "values:[{name:v,layout:packed,type:U8,shape:[9],shape_text:nx3,scratch:true}],"
-    "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}],linked_checksum:0}]}";
+    "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}],linked_checksum:0}],"
+    "graph_hash:g:1}";
 
 static void flatc_reads_what_the_writer_meant(void **state) {
   draft *d = *state;

@@ -2,6 +2,7 @@
 #ifndef PLUMB_IMPORT_ONNX_GRAPH_H
 #define PLUMB_IMPORT_ONNX_GRAPH_H
 
+#include "import/import.h"
 #include "import/literal.h"
 #include "import/signature.h"
 #include "module/description.h"
@@ -72,6 +73,7 @@ typedef struct onnx_model {
   PLUMB_LIST(onnx_graph *) entries;  // Each becomes a function of the module.
   plumb_table functions;             // Of onnx_function, by the `op` of a node that calls one.
   PLUMB_LIST(plumb_module_property) metadata;
+  plumb_files weight_files;
 } onnx_model;
 
 MlirLocation plumb_source_location(plumb_builder *b, const onnx_source_node *node);

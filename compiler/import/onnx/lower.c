@@ -135,7 +135,8 @@ plumb_imported plumb_lower_onnx(plumb_builder *b, onnx_model *model,
   fix_inputs(&l);
   plumb_imported imported = {
       plumb_create_module(b),
-      {model->metadata.items, model->metadata.count, model->metadata.capacity}};
+      {model->metadata.items, model->metadata.count, model->metadata.capacity},
+      model->weight_files};
   for (size_t i = 0; i < model->entries.count; i++) {
     const onnx_graph *graph = model->entries.items[i];
     plumb_build_function(b, imported.module, graph->name, lower_entry, &(entry){&l, graph});

@@ -21,10 +21,17 @@ typedef enum plumb_verdict {
   PLUMB_VERDICT_UNEXPLAINED = 5,
   PLUMB_VERDICT_NONDETERMINISTIC = 6,
   PLUMB_VERDICT_MISCOMPILE = 7,
+  PLUMB_VERDICT_STALE_MODULE = 8,
+  PLUMB_VERDICT_OVERFLOW = 9,
 } plumb_verdict;
 
 // Bits of plumb_diagnose_request.flags.
-enum { PLUMB_DIAGNOSE_REPRODUCER = 1 };
+enum {
+  PLUMB_DIAGNOSE_REPRODUCER = 1,
+  // Run nothing, and need no tensors: the verdict is PLUMB_VERDICT_STALE_MODULE if the module's
+  // inputs and results are no longer the model's, and otherwise PLUMB_VERDICT_MATCH.
+  PLUMB_DIAGNOSE_SIGNATURE_ONLY = 2,
+};
 
 // Everything here is borrowed for the length of the call.
 typedef struct plumb_diagnose_request {

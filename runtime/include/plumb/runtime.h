@@ -247,6 +247,7 @@ typedef struct plumb_model_info {
   size_t threads;
   uint64_t module_bytes, weight_bytes;
   const char *device_id, *device_description;  // As in plumb_device_info.
+  const char *graph_hash;  // Like `source_hash`, but the same if the model was only saved again.
 } plumb_model_info;
 
 PLUMB_API const plumb_model_info *plumb_model_describe(const plumb_model *model);

@@ -63,7 +63,17 @@ def convert(value: ArrayLike, wanted: TensorInfo) -> Array:
             f"input '{wanted.name}' is {array.dtype}, but the model takes {wanted.dtype};"
             " convert it with astype if that is what you mean"
         )
-    return np.require(array, wanted.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    with np.errstate(over="ignore"):
+        converted = np.require(array, wanted.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    if is_literal and (overflowed := array[np.isinf(converted) & ~np.isinf(array)]).size:
+        raise _misfit(overflowed[0], wanted)
+    return converted
+
+
+def _misfit(value: object, wanted: TensorInfo) -> InputError:
+    return InputError(
+        f"input '{wanted.name}' holds {value}, which does not fit the model's {wanted.dtype}"
+    )
 
 
 def _may_cast(array: Array, wanted: TensorInfo, is_literal: bool) -> bool:
@@ -90,7 +100,4 @@ def _check_range(array: Array, wanted: TensorInfo) -> None:
     low, high = (0, 1) if is_bool else (np.iinfo(wanted.dtype).min, np.iinfo(wanted.dtype).max)
     for extreme in int(array.min()), int(array.max()):
         if not low <= extreme <= high:
-            raise InputError(
-                f"input '{wanted.name}' holds {extreme}, which does not fit the model's"
-                f" {wanted.dtype}"
-            )
+            raise _misfit(extreme, wanted)

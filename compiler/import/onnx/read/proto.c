@@ -233,5 +233,6 @@ onnx_model *plumb_read_onnx(plumb_builder *b, const plumb_import_request *reques
   PLUMB_PUSH(b->arena, model->entries, read_graph(&r, proto->graph));
   for (size_t i = 0; i < proto->n_functions; i++) read_function(&r, proto->functions[i], model);
   read_metadata(b, proto, model);
+  model->weight_files = r.files.in_order;
   return model;
 }

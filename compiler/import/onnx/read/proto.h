@@ -19,6 +19,7 @@ void *plumb_unpack_part(plumb_builder *b, const ProtobufCMessageDescriptor *type
 typedef struct onnx_weight_files {
   const char *folder, *model_path;  // As in plumb_import_request.
   plumb_table by_location;
+  plumb_files in_order;
 } onnx_weight_files;
 
 // The tensor's external data. `needed` is its length if the tensor does not say.
