@@ -213,6 +213,10 @@ def test_outputs_append(plumb, compiled):
     assert (plumb.folder / "y.bin").read_bytes() == np.concatenate([A + B, A - B] * 2).tobytes()
 
 
+def typed_field(code, value):
+    return onnx.TensorProto(data_type=code, int32_data=[value]).SerializeToString()
+
+
 def saved(save, array):
     file = io.BytesIO()
     save(file, array)
@@ -233,6 +237,8 @@ def saved(save, array):
         ("@x.npz", saved(np.savez, sample("float"))[:-30], ["truncated"]),
         ("@x.npz", saved(np.savez, sample("float")).replace(b"\x80\xbf", b"\x80?"), ["checksum"]),
         ("@x.pb", b"not protobuf", []),
+        ("@x.pb", typed_field(onnx.TensorProto.INT8, 200), ["200", "i8"]),
+        ("@x.pb", typed_field(onnx.TensorProto.UINT16, -1), ["-1", "ui16"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

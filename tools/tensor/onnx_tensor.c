@@ -69,7 +69,16 @@ static uint64_t take_value(field *values, plumb_type type, const char *what) {
   if (type == PLUMB_F32 || type == PLUMB_F64)
     return tool_take_integer(&values->bytes, plumb_type_size(type), what);
   uint64_t value = take_varint(&values->bytes, what);
-  return type == PLUMB_BOOL ? value != 0 : value;
+  if (type == PLUMB_BOOL) return value != 0;
+  // The field is wider than most types. An f16's bits may be written with either signedness.
+  uint64_t held = value;
+  plumb_tensor element = {.type = type, .data = &held};
+  bool is_signed = tool_facts_of(type).kind == 'i', is_unsigned = tool_facts_of(type).kind == 'u';
+  if ((is_signed || tool_load_bits(&element, 0) != value) &&
+      (is_unsigned || tool_load_signed(&element, 0) != (int64_t)value))
+    tool_fail("%s holds %jd, which does not fit its type, %s", what, (intmax_t)value,
+              plumb_type_name(type));
+  return value;
 }
 
 static tool_bytes gather_typed_values(tool_bytes message, plumb_type type, const char *what) {
