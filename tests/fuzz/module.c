@@ -206,7 +206,7 @@ static void read_tensor_infos(const plumb_tensor_info *const *tensors, size_t co
 
 static void read_info(const plumb_model_info *m) {
   const char *texts[] = {m->compiler_version, m->compiler_flags, m->precision, m->source_name,
-                         m->source_hash,      m->variant,        m->device_id};
+                         m->source_hash,      m->variant,        m->device_id, m->graph_hash};
   touch_texts(texts, sizeof texts / sizeof *texts);
   touch_texts(m->metadata_keys, m->metadata_count);
   touch_texts(m->metadata_values, m->metadata_count);
