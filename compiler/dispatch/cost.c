@@ -44,6 +44,10 @@ plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel) {
     if (!plumb_get(op, "pointer").ptr || plumb_get_int(op, "pointer") < 0) continue;
     MlirValue x = kind == PLUMB_DISPATCH_LOAD ? plumb_result(op) : plumb_operand(op, 0);
     MlirOperation user = plumb_only_user(x);
+    // A transform seldom reads the operands of its fallback.
+    if (plumb_kind_of(b, user) == PLUMB_OP_TRANSFORM && kind == PLUMB_DISPATCH_LOAD &&
+        plumb_operand(user, 0).ptr != x.ptr)
+      continue;
     plumb_dim bytes = bytes_touched(b, op, x);
     if (plumb_kind_of(b, user) == PLUMB_OP_GATHER && plumb_operand(user, 0).ptr == x.ptr)
       bytes = plumb_bytes_of(b, plumb_result(user));

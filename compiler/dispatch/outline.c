@@ -112,6 +112,8 @@ static const plumb_place *memory_for(draft *d, MlirOperation op, size_t index) {
   plumb_op_kind kind = plumb_kind_of(o->b, op);
   MlirValue x = plumb_operand(op, index);
   if (kind == PLUMB_OP_SCATTER && !index) return plumb_locate(o, plumb_result(op));
+  if (kind == PLUMB_OP_TRANSFORM && index)  // Its flags and weights are read as vectors.
+    return index == 1 ? plumb_locate(o, x) : plumb_locate_dense(o, x);
   if (kind == PLUMB_OP_CONTRACT)
     return plumb_reads_panels(op, index) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;

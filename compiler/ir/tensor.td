@@ -45,7 +45,11 @@ def Tensor_ContractOp : TensorValue<"contract",
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
                                              Dims:$dilations, Dims:$low, Dims:$high, Dims:$groups)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.
-def Tensor_TransformOp : TensorValue<"transform", (ins Tensor:$source, Dims:$axes, Data:$matrix)>;
+// Winograd's output transform, [n, tile row, i, tile column, j, outputs], has a `fallback`: the input
+// tiles [n, tile row, tile column, i, j, channels], flags [n, tile row, tile column, pixels] and 3x3
+// weights in panels. A flagged pixel is the direct convolution of its tile, as its neighbours may be.
+def Tensor_TransformOp : TensorValue<"transform",
+    (ins Tensor:$source, Tensors:$fallback, Dims:$axes, Data:$matrix)>;
 def Tensor_BindOp : TensorStatement<"bind", (ins Tensor:$source, Dims:$symbol)>;
 // Fails the run if `margin` is negative. Each "{}" in the message stands for one of `values`.
 def Tensor_CheckOp : TensorStatement<"check",

@@ -71,6 +71,8 @@ static const char *verify_reduce(plumb_builder *b, MlirOperation op) {
 }
 
 static const char *verify_transform(plumb_builder *b, MlirOperation op) {
+  if (plumb_operand_count(op) != 1 && plumb_operand_count(op) != 4)
+    return "needs tiles, flags and weights for a fallback";
   plumb_shape shape = *operand_shape(b, op, 0);
   for (int i = 0; i < shape.rank; i++)
     if (plumb_get_axes(op) & plumb_axis(i)) shape.dims[i] = result_shape(b, op)->dims[i];

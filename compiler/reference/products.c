@@ -7,8 +7,8 @@
 #include "reference/steps.h"
 
 enum { BLOCK_ELEMENTS = 1 << 18 };  // Of the left operand, held at once.
-// F(4x4, 3x3) mixes inputs up to this far beyond a window, and magnifies roundings about so much.
-enum { TILE_REACH = 3, TILE_ROUNDINGS = 1024 };
+// Of the sum of its terms' sizes: what Winograd's guard holds an element's error to.
+static const double winograd_roundoff = 1e-5;
 
 // A piece of one operand.
 typedef struct factor {
@@ -81,14 +81,24 @@ static void multiply_block(const contraction *c, ref_array rhs, int64_t rows, in
   }
 }
 
-static double roundoff_of(const ref_run *r, const ref_format *format, int64_t depth) {
+static bool may_use_winograd(ref_run *r, MlirOperation op) {
+  const ref_allowance *allowance = r->request->allowance;
+  if (plumb_kind_of(r->b, op) != PLUMB_OP_CONV || !allowance->tiled) return false;
+  size_t count;
+  const char *const *nodes = plumb_nodes_in(r->b, mlirOperationGetLocation(op), &count);
+  return count && *plumb_table_at_string(allowance->tiled, nodes[0]);
+}
+
+static double roundoff_of(ref_run *r, MlirOperation op, const ref_format *format, int64_t depth) {
   const ref_format *narrow = format == &plumb_f32 ? r->request->allowance->factors : NULL;
-  return plumb_sum_roundoff(format, depth) + (narrow ? 3 * narrow->roundoff : 0);
+  double roundoff = plumb_sum_roundoff(format, depth);
+  if (format && may_use_winograd(r, op)) roundoff = fmax(roundoff, winograd_roundoff);
+  return roundoff + (narrow ? 3 * narrow->roundoff : 0);
 }
 
 // Fills the dense y. `batch` and `depth` count axes, as in plumb_contract.
-static void contract(ref_run *r, const ref_array *y, const ref_array *lhs, const ref_array *rhs,
-                     int batch, int depth) {
+static void contract(ref_run *r, MlirOperation op, const ref_array *y, const ref_array *lhs,
+                     const ref_array *rhs, int batch, int depth) {
   if (!plumb_array_count(y) || !plumb_array_count(lhs)) return;
   bool bounded = y->store->bounds != NULL;
   contraction c = {plumb_scalar_function(r, PLUMB_ADD, y->store->type, y->store->type),
@@ -106,7 +116,7 @@ static void contract(ref_run *r, const ref_array *y, const ref_array *lhs, const
     for (int64_t row = 0; row < rows; row += block) {
       int64_t count = plumb_least(block, rows - row);
       fill(&c.left, &cursor, count * c.depth);
-      if (bounded) weigh(&c.left, count * c.depth, roundoff_of(r, c.add.to, c.depth));
+      if (bounded) weigh(&c.left, count * c.depth, roundoff_of(r, op, c.add.to, c.depth));
       multiply_block(&c, matrix, count, (index * rows + row) * c.columns);
     }
   }
@@ -122,40 +132,8 @@ static void contract(ref_run *r, const ref_array *y, const ref_array *lhs, const
 ref_array plumb_step_contract(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true);
   ref_array lhs = plumb_operand_array(r, op, 0), rhs = plumb_operand_array(r, op, 1);
-  contract(r, &y, &lhs, &rhs, (int)plumb_get_int(op, "batch"), (int)plumb_get_int(op, "depth"));
+  contract(r, op, &y, &lhs, &rhs, (int)plumb_get_int(op, "batch"), (int)plumb_get_int(op, "depth"));
   return y;
-}
-
-static bool may_be_tiled(ref_run *r, MlirOperation op) {
-  const ref_allowance *allowance = r->request->allowance;
-  if (!allowance || !allowance->tiled) return false;
-  size_t count;
-  const char *const *nodes = plumb_nodes_in(r->b, mlirOperationGetLocation(op), &count);
-  return count && *plumb_table_at_string(allowance->tiled, nodes[0]);
-}
-
-// Charges each element of the dense x with the roundings of the largest that can share its tile.
-static void allow_for_tiles(ref_run *r, const ref_array *x) {
-  const ref_store *room = plumb_new_array(r->heap, PLUMB_F64, x->rank, x->shape, true).store;
-  double *largest = room->bounds, *next = &room->numbers->real;
-  int64_t count = plumb_array_count(x);
-  for (int64_t i = 0; i < count; i++) largest[i] = fabs(x->store->numbers[i].real);
-  for (int axis = 1; axis < x->rank - 1; axis++) {
-    for (int64_t i = 0; i < count; i++) {
-      int64_t at = i / x->strides[axis] % x->shape[axis];
-      next[i] = 0;
-      for (int64_t k = -plumb_least(at, TILE_REACH); k <= TILE_REACH && at + k < x->shape[axis];
-           k++)
-        if (!(largest[i + k * x->strides[axis]] <= next[i]))
-          next[i] = largest[i + k * x->strides[axis]];
-    }
-    double *spare = largest;
-    largest = next;
-    next = spare;
-  }
-  const ref_format *working = plumb_accumulator_of(plumb_format_of(x->store->type));
-  for (int64_t i = 0; i < count; i++)
-    x->store->bounds[i] += plumb_rounding_error(working, TILE_ROUNDINGS, largest[i]);
 }
 
 static ref_array padded_input(ref_run *r, MlirOperation op, const plumb_window *window) {
@@ -165,12 +143,10 @@ static ref_array padded_input(ref_run *r, MlirOperation op, const plumb_window *
     low[i + 1] = window->low[i];
     outline.shape[i + 1] += plumb_size_now(r, plumb_dim_add(window->low[i], window->high[i]));
   }
-  bool tiled = plumb_is_float(x.store->type) && may_be_tiled(r, op);
   ref_array padded =
-      plumb_new_array(r->heap, x.store->type, x.rank, outline.shape, x.store->bounds || tiled);
+      plumb_new_array(r->heap, x.store->type, x.rank, outline.shape, x.store->bounds);
   ref_array room = plumb_room_in(r, &padded, &x, low);
   plumb_copy_array(&room, &x);
-  if (tiled) allow_for_tiles(r, &padded);
   return padded;
 }
 
@@ -200,7 +176,7 @@ ref_array plumb_step_conv(ref_run *r, MlirOperation op) {
   ref_array by_group =
       groups == 1 ? y
                   : plumb_new_array(r->heap, y.store->type, sums.rank, sums.shape, y.store->bounds);
-  contract(r, &by_group, &lhs, &rhs, 1, rank + 1);
+  contract(r, op, &by_group, &lhs, &rhs, 1, rank + 1);
   if (groups > 1) plumb_copy_array(&sums, &by_group);
   return y;
 }

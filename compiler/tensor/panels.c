@@ -39,9 +39,7 @@ static MlirValue lengthened(plumb_builder *b, MlirValue x, int axis, plumb_dim s
   return plumb_transpose(b, plumb_pad(b, plumb_transpose(b, x, order), low, high, zero), back);
 }
 
-// [batch..., depth..., columns] as [batch..., panels, depth..., PLUMB_PANEL]. A batch axis that
-// only repeats is left with size 1.
-static MlirValue in_panels(plumb_builder *b, MlirValue rhs, int batch) {
+MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, rhs, &view);
   plumb_shape shape = view.shape;
@@ -154,7 +152,7 @@ MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue
     plumb_add_axis(b, &shape, left.shape.dims[i]);
   plumb_add_axis(b, &shape, plumb_size_of(b, rhs, -1));
   rhs = lengthened(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
-  rhs = in_lanes(b, in_panels(b, rhs, batch), group);
+  rhs = in_lanes(b, plumb_in_panels(b, rhs, batch), group);
   MlirOperation product = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
   plumb_set_int(b, product, "depth", depth);
   return product;
@@ -200,7 +198,7 @@ static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wid
     return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
   lhs = plumb_cast_beneath(b, lhs, wide);
-  rhs = in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_int(op, "batch"));
+  rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_int(op, "batch"));
   return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
 }
 

@@ -130,8 +130,12 @@ def test_padding_that_multiplies_is_left_to_the_run(plumb):
     ],
 )
 def test_layers_that_share_a_weight_share_its_new_form(plumb, shape, first, step, weight):
-    nodes = " ".join(f"v{i + 1} = {step}(v{i}, shared)" for i in range(3))
-    graph = f"g (float{list(shape)} v0) => (float{list(shape)} v3) {{ shared = {first} {nodes} }}"
-    model = parse(graph, {"w": weight, "scale": np.float32(1 / 256)})
-    assert plumb.emit(model, "dispatch").count('buffer "weight"') == 1
+    counts = []
+    for layers in (1, 3):
+        nodes = " ".join(f"v{i + 1} = {step}(v{i}, shared)" for i in range(layers))
+        ends = f"(float{list(shape)} v0) => (float{list(shape)} v{layers})"
+        graph = f"g {ends} {{ shared = {first} {nodes} }}"
+        model = parse(graph, {"w": weight, "scale": np.float32(1 / 256)})
+        counts.append(plumb.emit(model, "dispatch").count('buffer "weight"'))
+    assert counts[0] == counts[1] > 0
     check(plumb, model, [random_floats(*shape)])

@@ -40,6 +40,11 @@ void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);
 void plumb_emit_scatter(plumb_cpu_kernel *k);
 
+// direct.c: for a transform with a fallback. `corner` is the first element of tile number `tile`,
+// whose rows and columns run along `axes`.
+void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corner, MlirValue tile,
+                                   const int axes[2]);
+
 // attention.c
 void plumb_emit_attention(plumb_cpu_kernel *k);
 // States how many work items there are, before `begin` and `end` are used. A stage does them all.

@@ -77,5 +77,7 @@ void plumb_emit_transform(plumb_cpu_kernel *k) {
     plumb_hoist(&k->e, &s.point, body->result, tile);
     transform_tile(&t, &s.point);
   }
+  if (plumb_operand_count(t.root->op) > 1)
+    plumb_convolve_flagged_pixels(k, &corner, loop.index, t.axes);
   plumb_code_end(k->c, &loop);
 }

@@ -54,6 +54,7 @@ static int read_step(reader *r, MlirValue x) {
   MlirOperation op = plumb_producer(x);
   plumb_step step = {plumb_kind_of(b, op), op, plumb_type_of(b, x), plumb_get_fn(b, op), {0}, -1};
   size_t count = step.kind == PLUMB_OP_CONTRACT ? 0 : plumb_operand_count(op);
+  if (step.kind == PLUMB_OP_TRANSFORM) count = 1;  // Its emitter reads the fallback's operands.
   step.operands = PLUMB_NEW(b->arena, int, count);
   for (size_t i = step.kind == PLUMB_OP_GATHER || step.kind == PLUMB_OP_SCATTER; i < count; i++) {
     int operand = step.operands[step.operand_count++] = read_step(r, plumb_operand(op, i));
