@@ -26,7 +26,7 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
   plumb_builder *b = PLUMB_NEW(arena, plumb_builder, 1);
   plumb_table empty = {.arena = arena};
   b->arena = arena;
-  b->region_facts = b->lists = b->blobs = b->types = b->kinds = b->checks = empty;
+  b->region_facts = b->lists = b->blobs = b->types = b->kinds = b->checks = b->magnitudes = empty;
   plumb_init_symbols(b, &b->symbols);
   b->context = mlirContextCreateWithThreading(true);
   plumb_arena_defer(arena, destroy_context, b);

@@ -29,7 +29,8 @@ typedef struct plumb_builder {
   plumb_table region_facts;  // The axes that loops change, and the branches that were refused.
   jmp_buf *restart;          // Where import starts again, or NULL if it may not.
 
-  plumb_table lists, blobs, types, kinds, checks;  // Caches that belong to the files of ir/.
+  plumb_table lists, blobs, types, kinds, checks,
+      magnitudes;  // Caches that belong to the files of ir/.
 } plumb_builder;
 
 // A builder with a context of its own, which lives until the arena is freed.

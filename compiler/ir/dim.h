@@ -67,6 +67,8 @@ struct plumb_polynomial {
   const plumb_atom *latest;  // The last-made symbol that it depends on, or NULL.
 };
 
+int64_t plumb_gcd(int64_t x, int64_t y);
+
 plumb_dim plumb_dim_constant(plumb_symbols *symbols, int64_t value);
 // A new symbol. If the name is taken, a number is appended to it.
 plumb_dim plumb_dim_symbol(plumb_symbols *symbols, const char *name, plumb_range range);

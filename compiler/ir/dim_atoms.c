@@ -16,7 +16,7 @@ int64_t plumb_atom_apply(plumb_atom_kind kind, int64_t left, int64_t right) {
   return kind == PLUMB_ATOM_MIN ? smaller(left, right) : larger(left, right);
 }
 
-static int64_t gcd(int64_t x, int64_t y) { return y ? gcd(y, x % y) : x; }
+int64_t plumb_gcd(int64_t x, int64_t y) { return y ? plumb_gcd(y, x % y) : x; }
 
 // Each coefficient of x divided by y, rounding down.
 static plumb_dim divide_coefficients(plumb_dim x, int64_t y) {
@@ -48,7 +48,7 @@ static plumb_dim proper_quotient(plumb_dim x, int64_t y) {
   if (range.low == range.high) return plumb_dim_like(x, range.low);
   int64_t common = y;
   for (int i = 0; i < x->count && x->terms[i].degree; i++)
-    common = gcd(common, x->terms[i].coefficient);
+    common = plumb_gcd(common, x->terms[i].coefficient);
   if (common > 1)
     return plumb_dim_floor_div(divide_coefficients(x, common), plumb_dim_like(x, y / common));
   const plumb_atom *inner = y < INT32_MAX ? nested_quotient(x) : NULL;

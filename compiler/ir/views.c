@@ -56,7 +56,7 @@ static int existing_axis(plumb_builder *b, MlirValue x, int axis) {
   return axis < 0 ? axis + plumb_rank_of(b, x) : axis;
 }
 
-static void add_view_axis(plumb_builder *b, plumb_view *view, plumb_dim size, plumb_dim stride) {
+void plumb_add_view_axis(plumb_builder *b, plumb_view *view, plumb_dim size, plumb_dim stride) {
   plumb_add_axis(b, &view->shape, size);
   view->strides[view->shape.rank - 1] = stride;
 }
@@ -99,11 +99,11 @@ MlirValue plumb_unsqueeze(plumb_builder *b, MlirValue x, plumb_axes result_axes)
   plumb_view view = {.offset = old.offset};
   for (int i = 0, next = 0; next < old.shape.rank || result_axes >> i; i++) {
     if (result_axes & plumb_axis(i)) {
-      add_view_axis(b, &view, plumb_dim_of(b, 1), plumb_dim_of(b, 0));
+      plumb_add_view_axis(b, &view, plumb_dim_of(b, 1), plumb_dim_of(b, 0));
       continue;
     }
     if (next == old.shape.rank) plumb_refuse(b, "a new axis lies beyond the result's rank");
-    add_view_axis(b, &view, old.shape.dims[next], old.strides[next]);
+    plumb_add_view_axis(b, &view, old.shape.dims[next], old.strides[next]);
     next++;
   }
   return plumb_apply_view(b, source, &view);
@@ -116,7 +116,7 @@ MlirValue plumb_squeeze(plumb_builder *b, MlirValue x, plumb_axes axes) {
   for (int i = 0; i < old.shape.rank; i++) {
     if (axes & plumb_axis(i))
       plumb_require_equal(b, old.shape.dims[i], plumb_dim_of(b, 1), "the size of a removed axis");
-    else add_view_axis(b, &view, old.shape.dims[i], old.strides[i]);
+    else plumb_add_view_axis(b, &view, old.shape.dims[i], old.strides[i]);
   }
   return plumb_apply_view(b, source, &view);
 }
@@ -263,12 +263,13 @@ MlirValue plumb_windows(plumb_builder *b, MlirValue x, const plumb_window *windo
   plumb_view padded;
   MlirValue source = plumb_split_view(b, plumb_pad(b, x, low, high, padding), &padded);
   plumb_view view = {.offset = padded.offset};
-  add_view_axis(b, &view, shape->dims[0], padded.strides[0]);
+  plumb_add_view_axis(b, &view, shape->dims[0], padded.strides[0]);
   for (int i = 0; i < rank; i++)
-    add_view_axis(b, &view, plumb_window_count(b, window, i, shape->dims[i + 1], taps[i]),
-                  plumb_dim_times(padded.strides[i + 1], window->strides[i]));
+    plumb_add_view_axis(b, &view, plumb_window_count(b, window, i, shape->dims[i + 1], taps[i]),
+                        plumb_dim_times(padded.strides[i + 1], window->strides[i]));
   for (int i = 0; i < rank; i++)
-    add_view_axis(b, &view, taps[i], plumb_dim_times(padded.strides[i + 1], window->dilations[i]));
-  add_view_axis(b, &view, shape->dims[rank + 1], padded.strides[rank + 1]);
+    plumb_add_view_axis(b, &view, taps[i],
+                        plumb_dim_times(padded.strides[i + 1], window->dilations[i]));
+  plumb_add_view_axis(b, &view, shape->dims[rank + 1], padded.strides[rank + 1]);
   return plumb_apply_view(b, source, &view);
 }

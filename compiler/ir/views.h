@@ -9,6 +9,7 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
 // x, computed into memory of its own by a cast that changes nothing.
 MlirValue plumb_copy_of(plumb_builder *b, MlirValue x);
 plumb_view plumb_whole_view(plumb_builder *b, MlirValue x);  // The view that changes nothing.
+void plumb_add_view_axis(plumb_builder *b, plumb_view *view, plumb_dim size, plumb_dim stride);
 // One view for the view `op` and the view that its operand has since become, or a null value.
 MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op);
 

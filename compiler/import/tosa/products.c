@@ -1,6 +1,7 @@
 // products.c: convolutions, matrix products and Fourier transforms. An integer product is one of
 // its operands less their zero points, so that padding with zeros is right.
 #include "import/formulas/products.h"
+#include "import/formulas/transposed_conv.h"
 
 #include "import/formulas/fourier.h"
 #include "import/formulas/quantization.h"
@@ -87,7 +88,8 @@ static MlirValue lower_transpose_conv(plumb_builder *b, const mlir_node *node) {
         plumb_dim_times(plumb_dim_plus(plumb_size_of(b, weights, i), -1), dilations[i]);
     read_output_padding(node, (size_t)i, plumb_dim_plus(plumb_dim_add(last, reach), 1), &window);
   }
-  return with_bias(node, plumb_transposed_conv(b, x, weights, &window, 1));
+  return with_bias(node,
+                   plumb_transposed_conv(b, x, weights, &window, 1, PLUMB_BORDER_HAS_NO_TERMS));
 }
 
 static MlirValue lower_fully_connected(plumb_builder *b, const mlir_node *node) {

@@ -1,7 +1,7 @@
 #include "import/onnx/ops/convolution.h"
 
 #include "import/formulas/axes.h"
-#include "import/formulas/products.h"
+#include "import/formulas/transposed_conv.h"
 
 onnx_auto_pad plumb_attr_auto_pad(const onnx_node *node) {
   const onnx_attribute *a = plumb_attr(node, "auto_pad", ONNX_STRING);
@@ -136,7 +136,7 @@ static MlirValue lower_conv_transpose(plumb_builder *b, const onnx_node *node) {
                                        plumb_dim_of(b, groups), "the number of channels");
   weights = taps_first(node, plumb_merge_axes(b, plumb_move_axis(b, weights, 2, 1), 0, 2), x);
   plumb_window window = transposed_window(node, x, plumb_shape_of(b, weights)->dims);
-  MlirValue y = plumb_transposed_conv(b, x, weights, &window, groups);
+  MlirValue y = plumb_transposed_conv(b, x, weights, &window, groups, PLUMB_BORDER_HAS_NO_TERMS);
   return plumb_channels_first(b, add_bias(b, y, node->in[2]));
 }
 

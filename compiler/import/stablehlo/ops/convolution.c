@@ -2,9 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "import/formulas/products.h"
+#include "import/formulas/transposed_conv.h"
 #include "import/stablehlo/node.h"
 #include "import/syntax/tokens.h"
+#include "ir/constants.h"
+#include "ir/magnitudes.h"
 
 // Each of a convolution's three tensors has two lettered axes, and here is where plumb_conv has
 // them.
@@ -75,7 +77,7 @@ static MlirValue convolve_dilated(plumb_builder *b, MlirValue x, MlirValue weigh
     window.low[i] = plumb_dim_sub(reach, window.low[i]);
     window.high[i] = plumb_dim_sub(reach, window.high[i]);
   }
-  return plumb_transposed_conv(b, x, weights, &window, groups);
+  return plumb_transposed_conv(b, x, weights, &window, groups, PLUMB_BORDER_IS_ZEROS);
 }
 
 // The window's padding may be negative, and `spacing` is the input's dilation.
@@ -92,7 +94,11 @@ static MlirValue convolve(plumb_builder *b, MlirValue x, MlirValue weights, plum
     is_dilated |= spacing[i] > 1;
     is_strided |= window.strides[i] > 1 || plumb_dim_is(plumb_size_of(b, x, i + 1), 0);
   }
-  if (is_dilated && !is_strided) return convolve_dilated(b, x, weights, window, spacing, groups);
+  // By the specification the inserted zeros are terms, which shows if a weight is not finite.
+  bool zeros_matter =
+      is_dilated && plumb_is_constant(b, weights) && !plumb_is_known_finite(b, weights);
+  if (is_dilated && !is_strided && !zeros_matter)
+    return convolve_dilated(b, x, weights, window, spacing, groups);
   MlirValue zero = plumb_like(b, x, 0);
   for (int i = 0; i < window.rank; i++) {
     x = plumb_pad_between(b, x, i + 1, spacing[i] - 1, zero);
