@@ -1,13 +1,16 @@
 // normalization.c: (product + bias) * scale + shift becomes a product with other weights and one
 // bias, when all three are constant along everything but the output channel.
+#include <float.h>
 #include <math.h>
 
 #include "ir/constants.h"
+#include "ir/magnitudes.h"
 #include "ir/ops.h"
 #include "ir/views.h"
 #include "tensor/passes.h"
+#include "tensor/weights.h"
 
-// With larger constants the new weights might overflow, or two shifts that round on purpose cancel.
+// With larger constants, two shifts that round on purpose might cancel.
 static const double largest = 0x1p16;
 
 static bool is_modest(plumb_builder *b, MlirValue vector) {
@@ -59,9 +62,24 @@ static layer match_layer(plumb_builder *b, MlirValue x) {
   return (layer){0};
 }
 
+// A new weight that underflowed would lose its terms' accuracy, and make NaN of an infinite input.
+// One that overflowed would make NaN of a zero.
+static bool stays_in_range(plumb_builder *b, layer old, MlirValue scale) {
+  MlirValue weights = plumb_operand(plumb_producer(old.product), 1);
+  plumb_magnitudes w = plumb_magnitudes_of(b, weights), s = plumb_magnitudes_of(b, scale);
+  bool is_single = plumb_type_of(b, weights) == PLUMB_F32;
+  return w.least * s.least >= (is_single ? FLT_MIN : DBL_MIN) &&
+         w.greatest * s.greatest <= (is_single ? FLT_MAX : DBL_MAX);
+}
+
 static layer scaled(plumb_builder *b, layer old, MlirValue scale) {
   MlirOperation op = plumb_producer(old.product);
-  MlirValue operands[] = {plumb_operand(op, 0), plumb_mul(b, plumb_operand(op, 1), scale)};
+  // The new weights are computed at once, so that a shift which follows finds a layer to join.
+  MlirValue weights = plumb_mul(b, plumb_operand(op, 1), scale);
+  MlirValue folded =
+      plumb_depends_only_on_weights(b, weights) ? plumb_evaluated(b, weights) : weights;
+  MlirValue operands[] = {plumb_operand(op, 0), folded.ptr ? folded : weights};
+  if (folded.ptr && folded.ptr != weights.ptr) plumb_erase_if_dead(b, plumb_producer(weights));
   MlirValue product = plumb_result(plumb_clone(b, op, operands));
   return (layer){product, old.bias.ptr ? plumb_mul(b, old.bias, scale) : old.bias};
 }
@@ -75,6 +93,7 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
     layer found = match_layer(b, x);
     MlirValue vector = found.product.ptr ? channel_vector(b, plumb_operand(op, 1 - i)) : x;
     if (!found.product.ptr || !vector.ptr || (fn == PLUMB_ADD && !found.bias.ptr)) continue;
+    if (fn == PLUMB_MUL && !stays_in_range(b, found, vector)) continue;
     b->loc = plumb_join_locations(mlirValueGetLocation(x), b->loc);
     if (fn == PLUMB_MUL) b->loc = plumb_join_locations(mlirValueGetLocation(found.product), b->loc);
     if (fn == PLUMB_SUB) vector = plumb_unary(b, PLUMB_NEG, vector);

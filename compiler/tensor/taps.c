@@ -1,5 +1,6 @@
 // taps.c: convolutions that are cheaper with their taps arranged in another way.
 #include "ir/constants.h"
+#include "ir/magnitudes.h"
 #include "ir/ops.h"
 #include "ir/views.h"
 #include "tensor/passes.h"
@@ -38,6 +39,8 @@ static void drop_idle(plumb_builder *b, MlirOperation op, void *unused) {
   MlirValue weights = plumb_operand(op, 1);
   for (int i = 0; i < window.rank; i++) weights = without_idle_taps(b, op, i, weights, &window);
   if (plumb_count_of(b, weights) == plumb_count_of(b, plumb_operand(op, 1))) return;
+  // An infinite weight makes NaN of the padding that it meets.
+  if (!plumb_is_known_finite(b, plumb_operand(op, 1))) return;
   plumb_replace(b, op,
                 plumb_conv(b, plumb_operand(op, 0), weights, &window, plumb_get_int(op, "groups")));
 }
@@ -99,7 +102,9 @@ static void spread(plumb_builder *b, MlirOperation op, void *unused) {
     best = first;
     least = cost_with_columns(b, weights, first);
   }
-  if (best < window.rank) plumb_replace(b, op, with_columns(b, op, best));
+  // The columns are padded in place of the input, so an infinite weight would meet no zeros.
+  if (best < window.rank && plumb_is_known_finite(b, weights))
+    plumb_replace(b, op, with_columns(b, op, best));
 }
 
 void plumb_make_taps_columns(plumb_builder *b, MlirOperation function) {

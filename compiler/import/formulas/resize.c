@@ -18,6 +18,12 @@ MlirValue plumb_resampling_weight(plumb_builder *b, MlirValue offset, const plum
   return plumb_select(b, plumb_binary_with(b, PLUMB_LESS_EQUAL, d, 1), inner, outer);
 }
 
+// A tap with no weight lies outside the kernel, so an infinity or a NaN there must not count.
+static MlirValue weighted(plumb_builder *b, MlirValue values, MlirValue weights) {
+  MlirValue counts = plumb_binary_with(b, PLUMB_NOT_EQUAL, weights, 0);
+  return plumb_mul(b, plumb_keep_if(b, counts, values, 0), weights);
+}
+
 // `indices` and `weights` are [outputs, taps]. A few taps are cheaper as a map than as a reduction.
 static MlirValue weighted_sum(plumb_builder *b, MlirValue x, int axis, MlirValue indices,
                               MlirValue weights) {
@@ -25,14 +31,14 @@ static MlirValue weighted_sum(plumb_builder *b, MlirValue x, int axis, MlirValue
   plumb_dim taps = plumb_size_of(b, indices, 1);
   if (!plumb_dim_is_static(taps) || plumb_dim_value(taps) > MOST_UNROLLED_TAPS) {
     weights = plumb_insert_axes(b, weights, 2, rank - axis - 1);
-    MlirValue terms = plumb_mul(b, plumb_take_clamped(b, x, indices, axis), weights);
+    MlirValue terms = weighted(b, plumb_take_clamped(b, x, indices, axis), weights);
     return plumb_reduce_away(b, PLUMB_ADD, terms, plumb_axis(axis + 1));
   }
   MlirValue sum = {0};
   for (int64_t k = 0; k < plumb_dim_value(taps); k++) {
     MlirValue values = plumb_take_clamped(b, x, plumb_at(b, indices, 1, plumb_dim_of(b, k)), axis);
     MlirValue weight = plumb_along(b, plumb_at(b, weights, 1, plumb_dim_of(b, k)), axis, rank);
-    sum = plumb_add_optional(b, plumb_mul(b, values, weight), sum);
+    sum = plumb_add_optional(b, weighted(b, values, weight), sum);
   }
   return sum;
 }

@@ -30,7 +30,7 @@ static void update_running(plumb_builder *b, const onnx_node *node, size_t index
   node->out[index].tensor = plumb_cast_like(b, updated, running);
 }
 
-// One multiplication and one addition, so that both can fold into a convolution's weights.
+// The mean is taken off first: folded into the shift, a large one would cancel the input's digits.
 static MlirValue lower_batch_normalization(plumb_builder *b, const onnx_node *node) {
   MlirValue x = plumb_widen(b, plumb_input_from_rank(node, 0, 1));
   if (plumb_rank_of(b, x) == 1) x = plumb_insert_axes(b, x, 1, 1);
@@ -43,9 +43,8 @@ static MlirValue lower_batch_normalization(plumb_builder *b, const onnx_node *no
   }
   MlirValue deviation = plumb_unary(b, PLUMB_SQRT, plumb_plus(b, variance, epsilon_of(node)));
   MlirValue scale = plumb_div(b, per_channel(b, node, 1, x), deviation);
-  MlirValue offset = plumb_mul(b, mean, scale);
-  MlirValue shift = plumb_sub(b, per_channel(b, node, 2, x), offset);
-  MlirValue y = plumb_cast_like(b, plumb_add(b, plumb_mul(b, x, scale), shift), node->in[0]);
+  MlirValue y = plumb_mul(b, plumb_sub(b, x, mean), scale);
+  y = plumb_cast_like(b, plumb_add(b, y, per_channel(b, node, 2, x)), node->in[0]);
   return plumb_reshape(b, y, plumb_shape_of(b, node->in[0]));
 }
 

@@ -41,13 +41,15 @@ static plumb_dim one_side_of(plumb_dim length) {
   return plumb_dim_plus(plumb_dim_floor_div(length, plumb_dim_like(length, 2)), 1);
 }
 
-// How often each frequency of one side occurs in the whole spectrum: 2, 1, or beyond the side 0.
-static MlirValue multiplicities(plumb_builder *b, MlirValue x, plumb_dim length) {
+// Each frequency of one side, times how often it occurs in the whole spectrum. Those beyond the
+// side are not used, whatever they hold.
+static MlirValue count_both_sides(plumb_builder *b, MlirValue x, plumb_dim length) {
   MlirValue frequencies = plumb_positions(b, x, 2);
   MlirValue spare = plumb_binary_with_size(b, PLUMB_SUB, plumb_times(b, frequencies, 2), length);
   MlirValue counts = plumb_clamp(b, plumb_binary_from(b, PLUMB_SUB, 1, spare), 0, 2);
-  return plumb_cast_like(
-      b, plumb_replace_if(b, plumb_binary_with(b, PLUMB_EQUAL, frequencies, 0), 1, counts), x);
+  counts = plumb_replace_if(b, plumb_binary_with(b, PLUMB_EQUAL, frequencies, 0), 1, counts);
+  x = plumb_keep_if(b, plumb_binary_with(b, PLUMB_NOT_EQUAL, counts, 0), x, 0);
+  return plumb_mul(b, x, plumb_cast_like(b, counts, x));
 }
 
 // Along axis 2 of [before, after, size, parts].
@@ -57,7 +59,7 @@ static MlirValue transform(plumb_builder *b, const onnx_node *node, MlirValue x)
   plumb_dim size = plumb_size_of(b, x, 2);
   if (inverse && onesided) size = plumb_dim_times(plumb_dim_plus(size, -1), 2);
   plumb_dim length = positive_size(node, 1, "dft_length", size);
-  if (inverse && onesided) x = plumb_mul(b, x, multiplicities(b, x, length));
+  if (inverse && onesided) x = count_both_sides(b, x, length);
   plumb_dim count = onesided && !inverse ? one_side_of(length) : length;
   plumb_complex z = plumb_fourier(b, to_complex(b, x), length, count, inverse);
   if (inverse && onesided) z.imaginary = (MlirValue){0};
