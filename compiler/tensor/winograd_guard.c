@@ -153,7 +153,7 @@ static MlirValue clear_beyond(plumb_builder *b, MlirValue flags, int axis, plumb
   plumb_dim tiles = plumb_size_of(b, flags, axis);
   if (plumb_dim_times(tiles, outputs) == size) return flags;
   int64_t pixels = (int64_t)outputs * outputs;
-  double offsets[MOST_PIXELS];
+  double offsets[MOST_PIXELS] = {0};
   for (int p = 0; p < pixels; p++) offsets[p] = axis == 1 ? p / outputs : p % outputs;
   MlirValue first = plumb_unsqueeze(b, plumb_iota(b, tiles), plumb_axis_range(1, 6 - axis));
   first = plumb_broadcast(b, first, plumb_shape_of(b, flags));

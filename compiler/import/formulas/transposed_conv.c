@@ -93,7 +93,8 @@ static axis_plan plan_axis(plumb_builder *b, plumb_dim size, plumb_dim taps, int
                         .first_tap = first,
                         .taps = plumb_dim_ceil_div(plumb_dim_sub(taps, first), plan.tap_step)});
     }
-    qsort(plan.classes.items, plan.classes.count, sizeof(phase_class), compare_phases);
+    if (plan.classes.count > 1)
+      qsort(plan.classes.items, plan.classes.count, sizeof(phase_class), compare_phases);
   }
   plan.length = plumb_dim_add(size, plan.reach);
   return plan;
