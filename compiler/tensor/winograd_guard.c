@@ -86,11 +86,19 @@ static coefficients coefficients_for(const plumb_weight_profile *profile, const 
   return k;
 }
 
+// Training leaves some channels with next to no weight, and with none at all in most outputs. Their
+// inputs do not make up for that.
+static bool is_dead(const plumb_weight_profile *profile, int64_t channel) {
+  const double negligible = 0x1p-12;
+  double typical = profile->typical[channel];
+  return typical < negligible && profile->low[channel] <= negligible * typical;
+}
+
 bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd *m) {
-  // Take an input in which every channel contributes as much as any other.
+  // Take an input in which every live channel contributes as much as any other.
   double magnitude = 0, energy = 0;
   for (int64_t c = 0; c < profile->channels; c++) {
-    if (profile->typical[c] == 0) continue;
+    if (is_dead(profile, c)) continue;
     magnitude += profile->low[c] / profile->typical[c];
     energy += pow(profile->high[c] / profile->typical[c], 2);
   }

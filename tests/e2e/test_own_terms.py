@@ -150,6 +150,17 @@ def test_unusual_weights(plumb, sizes):
     check_layers(plumb, "Conv", shape, unusual_weights(outputs, shape[0]), pad=1)
 
 
+def test_dead_channels_leave_a_layer_to_winograd(plumb):
+    """As in trained ResNets, the dead inputs matter only to an output that is dead too."""
+    shape, outputs = LARGE_TILES
+    w = random_floats(outputs, shape[0], 3, 3)
+    w[1:, :6] *= 1e-20
+    w[0] *= 1e-10
+    w[0, :6] *= 1e-4
+    assert winograd_tile(plumb, layers("Conv", shape, [w], pad=1)) == 4
+    check_layers(plumb, "Conv", shape, {"dead": w}, pad=1)
+
+
 def test_weights_that_make_up_for_the_scales_of_their_channels(plumb):
     shape, outputs = LARGE_TILES
     scales = np.logspace(-4, 4, shape[0], dtype=np.float32)[:, None, None]
