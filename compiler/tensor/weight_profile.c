@@ -101,17 +101,17 @@ static void find_typical(const filters *f, plumb_weight_profile *p) {
   }
 }
 
-// Refits each output's scale so that all channels count alike, and not only those with large
-// weights.
+// Refits each output's scale so that channels with smaller weights count as much as the others.
+// Those with next to none are left out: one output may hold all that is left of them.
 static void refit_scales(filters *f, const plumb_weight_profile *p) {
   for (int64_t o = 0; o < f->outputs; o++) {
     double total = 0, count = 0;
     for (int64_t c = 0; c < f->channels; c++) {
-      if (p->typical[c] == 0) continue;
+      if (p->typical[c] < PLUMB_NEGLIGIBLE) continue;
       total += kernel_at(f, c, o).mean / p->typical[c];
       count++;
     }
-    f->scales[o] = count ? total / count : 0;
+    if (total > 0) f->scales[o] = total / count;
   }
 }
 
@@ -128,6 +128,7 @@ static double find_coherence(const filters *f, const plumb_weight_profile *p) {
       double unit = p->typical[c] * f->scales[o], together = 0, apart = 0;
       if (unit == 0) continue;
       kernel k = kernel_at(f, c, o);
+      unit = fmax(unit, k.mean / high_multiple);  // An outlier raises its own channel's `high`.
       for (int t = 0; t < KERNEL; t++) {
         sums[t] += k.taps[t] / unit;
         together += sums[t];

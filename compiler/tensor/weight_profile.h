@@ -5,6 +5,8 @@
 #include "ir/tensor.h"
 
 enum { PLUMB_TAPS = 3 };  // Along one axis.
+// A channel whose weights are smaller than the others by this factor may be dead.
+#define PLUMB_NEGLIGIBLE 0x1p-12
 
 // A kernel is the nine weights that join one input channel to one output channel. Each output
 // channel is divided by a scale of its own, which changes no relative error. The arrays then

@@ -89,9 +89,8 @@ static coefficients coefficients_for(const plumb_weight_profile *profile, const 
 // Training leaves some channels with next to no weight, and with none at all in most outputs. Their
 // inputs do not make up for that.
 static bool is_dead(const plumb_weight_profile *profile, int64_t channel) {
-  const double negligible = 0x1p-12;
   double typical = profile->typical[channel];
-  return typical < negligible && profile->low[channel] <= negligible * typical;
+  return typical < PLUMB_NEGLIGIBLE && profile->low[channel] <= PLUMB_NEGLIGIBLE * typical;
 }
 
 bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd *m) {
