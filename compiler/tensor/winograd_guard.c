@@ -86,20 +86,20 @@ static coefficients coefficients_for(const plumb_weight_profile *profile, const 
   return k;
 }
 
-// Training leaves some channels with next to no weight, and with none at all in most outputs. Their
-// inputs do not make up for that.
-static bool is_dead(const plumb_weight_profile *profile, int64_t channel) {
+// The size of an input with which the channel contributes as much as any other. Training leaves
+// some channels with next to no weight in most outputs, and their inputs do not make up for that.
+static double ordinary_input(const plumb_weight_profile *profile, int64_t channel) {
   double typical = profile->typical[channel];
-  return typical < PLUMB_NEGLIGIBLE && profile->low[channel] <= PLUMB_NEGLIGIBLE * typical;
+  bool is_dead = profile->low[channel] <= PLUMB_NEGLIGIBLE * typical;
+  return 1 / (is_dead ? profile->high[channel] : typical);
 }
 
 bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd *m) {
-  // Take an input in which every live channel contributes as much as any other.
   double magnitude = 0, energy = 0;
   for (int64_t c = 0; c < profile->channels; c++) {
-    if (is_dead(profile, c)) continue;
-    magnitude += profile->low[c] / profile->typical[c];
-    energy += pow(profile->high[c] / profile->typical[c], 2);
+    double x = ordinary_input(profile, c);
+    magnitude += profile->low[c] * x;
+    energy += pow(profile->high[c] * x, 2);
   }
   coefficients k = coefficients_for(profile, m);
   int pixels = m->outputs * m->outputs;
