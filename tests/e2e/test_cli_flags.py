@@ -84,7 +84,7 @@ def test_flagfile_expands_in_place(plumb, compiled):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_flagfile_as_windows_saves_it(plumb, compiled, encoding, line_end):
     name = "é 模型 🙂.npy"
-    lines = ["\ufeff--input=2x1xf32=+1,[2e0]", f"--output=@{name}", "", "--input=f32=1"]
+    lines = ["\ufeff--input=2x1xf32=[+1],[2e0]", f"--output=@{name}", "", "--input=f32=1"]
     (plumb.folder / "saved.flags").write_bytes(line_end.join(lines).encode(encoding))
     module = compiled("g (float[2, 1] x, float k) => (float[2, 1] y) { y = Add(x, k) }")
     plumb.succeed("run-module", f"--module={module}", "--flagfile=saved.flags")
