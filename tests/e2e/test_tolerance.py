@@ -57,6 +57,15 @@ def test_softmax_of_another_runtime_passes(plumb, spread):
     assert check(plumb, plumb.compile(model, "--cpu=host"), x, y).returncode == 0
 
 
+@pytest.mark.parametrize("centre", [-11, -14])
+def test_small_sigmoid_of_another_runtime_passes(plumb, centre):
+    x = random_floats(5000) + centre
+    model = named("y = Sigmoid(x)", {"x": x}, {})
+    module, [y] = plumb.compile(model, "--cpu=host"), onnx_runtime(model, [x])
+    assert check(plumb, module, x, y).returncode == 0
+    assert check(plumb, module, x, shuffled(y)).returncode == 1
+
+
 @pytest.mark.parametrize("mask", [-np.inf, np.nan, -3e38, -1e9, -1e4, -100, 1e9])
 @pytest.mark.parametrize("masked", [1, 990])
 def test_masks_do_not_widen_the_tolerance(plumb, compiled, mask, masked):

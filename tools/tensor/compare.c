@@ -47,25 +47,25 @@ bool tool_is_exact(const tool_tolerance *tolerance) {
 // The atol of one tensor of real numbers.
 typedef struct threshold {
   double largest;
-  double underflow;  // What it never shrinks below: f16's least step, or what others flush to zero.
+  double least;  // What it never shrinks below: f16's least step, or what others flush to zero.
   bool shrinks;
   double result_size;
 } threshold;
 
 static threshold threshold_of_type(const tool_tolerance *tolerance, plumb_type type) {
   double given = tolerance->f64;
-  threshold usual = {.largest = 1e-4, .underflow = DBL_MIN, .shrinks = true};
+  threshold usual = {.largest = 1e-4, .least = DBL_MIN, .shrinks = true};
   if (type == PLUMB_F16) {
     given = tolerance->f16;
     usual.largest = 1e-3;
-    usual.underflow = 0x1p-24;
+    usual.least = 0x1p-24;
   } else if (type == PLUMB_BF16) {
     given = tolerance->bf16;
     usual.largest = 1e-2;
-    usual.underflow = FLT_MIN;
+    usual.least = FLT_MIN;
   } else if (type == PLUMB_F32) {
     given = tolerance->f32;
-    usual.underflow = FLT_MIN;
+    usual.least = FLT_MIN;
   }
   return given < 0 ? usual : (threshold){.largest = given};
 }
@@ -102,7 +102,7 @@ static threshold threshold_for(const tool_tolerance *tolerance, const plumb_tens
 static double atol_at(const threshold *t, double expected) {
   if (!t->shrinks) return t->largest;
   double size = fmax(t->result_size, fabs(expected));
-  return fmax(t->largest * fmin(size / SMALL_RESULT, 1), t->underflow);
+  return fmax(t->largest * fmin(size / SMALL_RESULT, 1), t->least);
 }
 
 double tool_absolute_tolerance(const tool_tolerance *tolerance, const plumb_tensor *expected) {
@@ -155,6 +155,20 @@ static void record(tool_comparison *c, size_t index, double error, double expect
   c->greatest_expected = fmax(c->greatest_expected, expected);
 }
 
+// A small value that was computed next to 1, as ONNX Runtime's sigmoid is, or as 1 - p is, is a
+// multiple of the spacing of floats there, and is no more accurate than that. Returns that accuracy
+// if the tensor has values that are not zero and all are such multiples, and otherwise 0.
+static double accuracy_of_grid(const plumb_tensor *values) {
+  double epsilon = ldexp(1, -tool_facts_of(values->type).mantissa_bits), accuracy = 0;
+  for (size_t i = 0, end = tool_element_count(values); i < end; i++) {
+    double value = tool_load(values, i);
+    if (value == 0 || !isfinite(value) || plumb_is_mask(value)) continue;
+    if (fmod(value, epsilon / 4) != 0) return 0;
+    accuracy = 2 * epsilon;
+  }
+  return accuracy;
+}
+
 // Integers of both signednesses may have the same bits, and yet be -1 and 255.
 static bool are_identical(const plumb_tensor *x, const plumb_tensor *y, size_t index) {
   return tool_load_bits(x, index) == tool_load_bits(y, index) &&
@@ -186,8 +200,10 @@ tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *exp
   plumb_tensor ours = tool_parts_of(actual), golden = tool_parts_of(expected);
   threshold t = tool_is_float(ours.type) ? threshold_for(tolerance, &golden) : (threshold){0};
   tool_comparison c = compare_elements(actual, expected, tolerance, t);
-  if (c.tightened_atol == 0 || !are_rounding_noise(&ours, &golden)) return c;
-  t.shrinks = false;
+  if (c.tightened_atol == 0) return c;
+  t.shrinks = !are_rounding_noise(&ours, &golden);
+  if (plumb_type_size(ours.type) >= sizeof(float))
+    t.least = fmax(t.least, fmax(accuracy_of_grid(&ours), accuracy_of_grid(&golden)));
   return compare_elements(actual, expected, tolerance, t);
 }
 
