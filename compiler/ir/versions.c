@@ -170,9 +170,9 @@ static plumb_margins with_margin(plumb_builder *b, plumb_margins margins, plumb_
 
 static plumb_dim both_hold(plumb_dim x, plumb_dim y) { return x ? plumb_dim_min(x, y) : y; }
 
-// Asks for versions for the inputs that fail the guards of the one just imported. If that was
-// refused, only another rank can help.
-static void ask_for_fallbacks(importer *im, bool was_imported) {
+// Asks for versions for the inputs that fail the guards of the one just imported. A model that is
+// refused for the usual sizes is not saved by empty inputs, but it may be by another rank.
+static void ask_for_fallbacks(importer *im, bool only_of_rank) {
   plumb_builder *b = im->b;
   const plumb_guards *parent = b->guards;
   size_t ranges = 0;
@@ -186,7 +186,7 @@ static void ask_for_fallbacks(importer *im, bool was_imported) {
   plumb_dim shared = NULL;
   for (size_t i = 0; i < parent->made.count; i++) {
     plumb_guard guard = parent->made.items[i];
-    if (guard.kind != PLUMB_GUARD_RANK && !was_imported) continue;
+    if (guard.kind != PLUMB_GUARD_RANK && only_of_rank) continue;
     if (guard.kind > separate) {
       shared = both_hold(shared, guard.margin);
       continue;
@@ -271,7 +271,7 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
           .given = b->guards->given, .strongest = PLUMB_GUARD_RANK, .keeps_symbols = true};
       PLUMB_PUSH(b->arena, im.pending, again);
     } else {
-      ask_for_fallbacks(&im, result == VERSION_IMPORTED);
+      ask_for_fallbacks(&im, !first.ptr);
     }
   }
   b->loc = mlirLocationUnknownGet(b->context);
