@@ -125,7 +125,7 @@ bool plumb_guard_is_one(plumb_builder *b, plumb_dim size, const char *what) {
   if (own) {
     plumb_dim margin = plumb_dim_times(equals_one(own), -1);
     if (is_given(b, plumb_negate_margin(margin))) return true;
-    add_guard(b, (plumb_guard){.kind = PLUMB_GUARD_RANK, .margin = margin});
+    add_guard(b, (plumb_guard){.kind = PLUMB_GUARD_RANK, .margin = margin, .persists = true});
   }
   plumb_check_not_one(b, size, what);
   return false;

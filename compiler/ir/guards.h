@@ -18,7 +18,7 @@ typedef enum plumb_guard_kind {
 typedef struct plumb_guard {
   plumb_guard_kind kind;
   plumb_dim margin;  // In the axes' own symbols. The guard holds unless this is negative.
-  bool persists;     // It has changed the inputs' symbols, so later attempts will not ask for it.
+  bool persists;     // What was learnt by it may keep later attempts from asking for it again.
 } plumb_guard;
 
 typedef PLUMB_LIST(plumb_dim) plumb_margins;

@@ -1,5 +1,6 @@
 #include "ir/namesakes.h"
 
+#include "ir/guards.h"
 #include "ir/inputs.h"
 #include "ir/ops.h"
 
@@ -11,7 +12,10 @@ static bool has_unbound_namesakes(plumb_builder *b) {
   return false;
 }
 
-static bool may_bind(plumb_builder *b) { return b->restart && has_unbound_namesakes(b); }
+// Binding is for speed, so further versions keep what the first has bound, and add nothing.
+static bool may_bind(plumb_builder *b) {
+  return b->restart && !b->guards->given.count && has_unbound_namesakes(b);
+}
 
 // The earlier axis that `axis` is bound to in `branch`, plus 1. It is 0 if there is none.
 static size_t *binding_in(plumb_builder *b, MlirBlock branch, size_t axis) {

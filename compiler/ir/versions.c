@@ -187,6 +187,8 @@ static void ask_for_fallbacks(importer *im, bool only_of_rank) {
   for (size_t i = 0; i < parent->made.count; i++) {
     plumb_guard guard = parent->made.items[i];
     if (guard.kind != PLUMB_GUARD_RANK && only_of_rank) continue;
+    // What followed from the guard may have disproved it, so that this version is its own fallback.
+    if (plumb_dim_at_least(plumb_in_attempt(b, plumb_negate_margin(guard.margin)), 0)) continue;
     if (guard.kind > separate) {
       shared = both_hold(shared, guard.margin);
       continue;

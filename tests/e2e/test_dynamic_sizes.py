@@ -84,6 +84,22 @@ def test_a_broadcast_is_kept_through_a_reshape(plumb, flags):
     plumb.refuses_inputs(module, floats((3, 6), (2, 6)), "does not broadcast")
 
 
+def test_a_dynamic_scale_may_have_one_value(plumb):
+    model = graph("y = QuantizeLinear(x, scale)", x=[2, "c"], scale=["n"])
+    scales = [np.array(scale, np.float32) for scale in ([0.01], [0.01, 0.02, 0.03])]
+    plumb.check(model, *([random_floats(2, 3), scale] for scale in scales), flags=HOST)
+
+
+def test_a_dynamic_mask_may_have_starts_as_well_as_ends(plumb):
+    lines = """_m = Cast<to=6>(mask)
+               y = com.microsoft.Attention<num_heads=2>(x, w, bias, _m)"""
+    model = graph(lines, x=["batch", 3, 4], w=[4, 12], bias=[12], mask=["n"])
+    inputs = floats((2, 3, 4), (4, 12), (12,))
+    runs = [[*inputs, np.array(mask, np.float32)] for mask in ([2, 3], [3, 3, 1, 2])]
+    module = plumb.check(model, *runs, flags=HOST)
+    plumb.refuses_inputs(module, [*inputs, np.ones(3, np.float32)], "the length of the mask is 3")
+
+
 def test_a_version_for_empty_inputs_holds_no_weights(plumb):
     text = """g (float[n,8] x) => (float[?,8] y) {
         starts = Constant<value_ints=[1]>()  ends = Constant<value_ints=[9223372036854775807]>()
@@ -152,6 +168,12 @@ def test_a_model_may_need_a_squeeze_to_remove_a_dynamic_axis(plumb):
     model = graph("_s = Squeeze(x)  y = Gemm(_s, w)", x=["n", 2, 3], w=[3, 4])
     module = plumb.check(model, floats((1, 2, 3), (3, 4)), flags=HOST)
     plumb.refuses_inputs(module, floats((2, 2, 3), (3, 4)), "shape")
+
+
+def test_what_one_rank_needs_is_not_required_of_another(plumb):
+    lines = "_s = Squeeze(x)  _last = Gather(_s, #2)  y = ReduceSum<keepdims=0>(_last)"
+    module = plumb.check(graph(lines, x=["n", 3]), floats((4, 3)), floats((1, 3)), flags=HOST)
+    plumb.refuses_inputs(module, floats((2, 3)), "n >= 3")
 
 
 @pytest.mark.parametrize("flags", TARGETS, ids=" ".join)

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import random
 import tempfile
 from collections.abc import Callable, Sequence
@@ -44,6 +45,7 @@ class Generator:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.nodes: list[onnx.NodeProto] = []
+        self.names = (f"v{i}" for i in itertools.count())
         self.weights: dict[str, Array] = {}
         self.runs: list[dict[str, Array]] = [{} for _ in range(RUNS)]
         self.shapes: dict[str, list[int | str]] = {}
@@ -80,7 +82,7 @@ class Generator:
         return name
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
-        name = f"v{len(self.nodes)}"
+        name = next(self.names)
         node = onnx.helper.make_node(op, inputs, [name], **attributes)
         evaluator = onnx.reference.ReferenceEvaluator(node, opsets={"": OPSET})
         valid = []
@@ -154,6 +156,8 @@ class Generator:
 
     def squeeze(self, x: str) -> str:
         y = self.node("Squeeze", x)
+        if self.random.random() < 0.3:
+            y = self.node("Mul", y, self.node("Squeeze", self.tensor()))
         restore = self.random.choice(["Expand", "Reshape", "Add"])
         return self.node(restore, y, x if restore == "Add" else self.node("Shape", x))
 
@@ -167,6 +171,36 @@ class Generator:
         sums = self.node("ReduceSum", x, others, keepdims=0, noop_with_empty_axes=1)
         mask = self.node("Greater", sums, self.constant(0, np.float32))
         return self.node("Compress", x, mask, axis=axis)
+
+    def positions(self, x: str) -> str:
+        """Counts along the last axis, from and to bounds that may leave nothing."""
+        bounds = [self.integer([0, 1]), self.size(x, -1), self.constant([1])]
+        scalars = [self.node("Squeeze", bound, self.constant([0])) for bound in bounds]
+        return self.node("Cast", self.node("Range", *scalars), to=onnx.TensorProto.FLOAT)
+
+    def branch(self, x: str) -> str:
+        """An If on data, whose branches may be valid for different sizes."""
+        total = self.node("ReduceSum", self.tensor(), keepdims=0)
+        condition = self.node("Greater", total, self.constant(0, np.float32))
+        runs, graphs, sides = self.runs, {}, []
+        for name in ("then_branch", "else_branch"):
+            self.runs, count = runs, len(self.nodes)
+            operator = self.random.choice([self.slice, self.reshape, self.concat, self.arithmetic])
+            y = operator(x)
+            result = onnx.helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, None)
+            graphs[name] = onnx.helper.make_graph(self.nodes[count:], name, [], [result])
+            sides.append({id(run["x0"]): run[y] for run in self.runs})
+            del self.nodes[count:]
+        if len({y.ndim for side in sides for y in side.values()}) > 1:
+            raise InvalidError
+        y = next(self.names)
+        self.nodes.append(onnx.helper.make_node("If", [condition], [y], **graphs))
+        taken = [(run, sides[not run[condition]].get(id(run["x0"]))) for run in runs]
+        self.runs = [run | {y: value} for run, value in taken if value is not None]
+        return y
+
+    def arithmetic(self, x: str) -> str:
+        return self.node(self.random.choice(["Add", "Sub", "Max"]), x, self.tensor())
 
     def operators(self) -> list[tuple[int, Callable[[str], str]]]:
         """Each with its weight."""
@@ -182,9 +216,12 @@ class Generator:
             (6, self.reshape),
             (2, self.squeeze),
             (3, self.concat),
-            (1, self.compress),
+            (2, self.compress),
             (2, transpose),
-            (6, lambda x: node(self.random.choice(["Add", "Sub", "Max"]), x, self.tensor())),
+            (6, self.arithmetic),
+            (2, self.branch),
+            (1, self.positions),
+            (1, lambda x: node("CumSum", x, constant(self.axis(x)))),
             (2, lambda x: node("Expand", x, node("Shape", self.tensor()))),
             (1, lambda x: node("MatMul", x, self.tensor())),
             (1, lambda x: node("Unsqueeze", x, constant([self.axis(x)]))),
@@ -217,14 +254,14 @@ def random_case(seed: int) -> Case:
         g.grow()
     results = [g.node("Identity", y) for y in g.tensors[len(g.shapes) :]]
     inputs = {name: g.runs[0][name] for name in g.shapes}
-    used = {name for node in g.nodes for name in node.input}
-    weights = {name: value for name, value in g.weights.items() if name in used}
-    model = from_nodes(g.nodes, inputs, results, weights, shapes=g.shapes)
+    model = from_nodes(g.nodes, inputs, results, g.weights, shapes=g.shapes)
     # Inferred shapes hold only for some sizes, and ONNX Runtime would enforce them.
-    del model.graph.value_info[:]
-    for result in model.graph.output:
-        result.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        result.type.tensor_type.ClearField("shape")
+    branches = [a.g for node in model.graph.node for a in node.attribute if a.g.node]
+    for graph in (model.graph, *branches):
+        del graph.value_info[:]
+        for result in graph.output:
+            result.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+            result.type.tensor_type.ClearField("shape")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

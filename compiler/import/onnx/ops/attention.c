@@ -5,6 +5,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
 #include "ir/assertions.h"
+#include "ir/namesakes.h"
 
 MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *attribute) {
   plumb_builder *b = node->b;
@@ -46,6 +47,7 @@ static void apply_mask(plumb_builder *b, const onnx_node *node, plumb_attention 
   if (!boolean && !plumb_is_float(plumb_type_of(b, mask))) mask = plumb_cast(b, mask, PLUMB_F32);
   int last = plumb_rank_of(b, mask) - 1;
   if (node->opset >= 24 && last >= 0) {
+    (void)plumb_relate_sizes(b, plumb_size_of(b, mask, last), keys);
     plumb_require_at_most(b, plumb_size_of(b, mask, last), keys, "the length of the mask");
     mask = plumb_pad_axis(b, mask, last, plumb_dim_of(b, 0),
                           plumb_dim_sub(keys, plumb_size_of(b, mask, last)),

@@ -5,6 +5,7 @@
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/attention.h"
 #include "ir/assertions.h"
+#include "ir/namesakes.h"
 
 enum { QUERY, KEY, VALUE, PARTS };
 
@@ -19,14 +20,18 @@ static MlirValue unmasked_keys(plumb_builder *b, MlirValue mask, MlirValue key) 
                         "a position in the mask");
   MlirValue bounds = plumb_along(b, plumb_cast(b, mask, PLUMB_I64), 0, 4);
   MlirValue places = plumb_iota(b, plumb_size_of(b, key, 2));
-  bool has_starts = size == plumb_dim_times(batch, 2);
-  if (!has_starts) plumb_require_equal(b, size, batch, "the length of the mask");
+  plumb_dim twice = plumb_dim_times(batch, 2);
+  (void)plumb_relate_sizes(b, size, batch);
+  plumb_dim has_starts = size == batch ? plumb_dim_of(b, 0) : plumb_dim_equal(size, twice);
+  plumb_require_equal(b, size, plumb_dim_select(has_starts, twice, batch),
+                      "the length of the mask");
   MlirValue kept =
       plumb_binary(b, PLUMB_LESS, places, plumb_narrow(b, bounds, 0, plumb_dim_of(b, 0), batch));
-  if (!has_starts) return kept;
-  return plumb_binary(
-      b, PLUMB_AND, kept,
-      plumb_binary(b, PLUMB_LESS_EQUAL, plumb_narrow(b, bounds, 0, batch, batch), places));
+  if (plumb_dim_is(has_starts, 0)) return kept;
+  // If the mask turns out to have no starts, this reads the ends again, and makes them 0.
+  MlirValue starts = plumb_narrow(b, bounds, 0, plumb_dim_sub(size, batch), batch);
+  starts = plumb_binary_with_size(b, PLUMB_MUL, starts, has_starts);
+  return plumb_binary(b, PLUMB_AND, kept, plumb_binary(b, PLUMB_LESS_EQUAL, starts, places));
 }
 
 // The keys and values begin with `past` earlier tokens. The mask and the bias may be null.

@@ -13,6 +13,9 @@ static MlirValue along_axis(plumb_builder *b, MlirValue parameter, MlirValue x, 
     return plumb_reshape(b, parameter, &(plumb_shape){0});
   int rank = plumb_rank_of(b, x), wrapped = plumb_wrap_axis(b, axis, rank);
   plumb_shape shape = {1, {plumb_size_of(b, x, wrapped)}};
+  // One whose length is dynamic may turn out to have one value.
+  if (plumb_rank_of(b, parameter) == 1 && !plumb_dim_is_static(plumb_count_of(b, parameter)))
+    parameter = plumb_broadcast(b, parameter, &shape);
   return plumb_along(b, plumb_expect_shape(b, parameter, &shape, "the scale or zero point"),
                      wrapped, rank);
 }
