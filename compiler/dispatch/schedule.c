@@ -173,6 +173,8 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   plumb_insert_at_end(b, mlirModuleGetBody(o->module));
   o->program = plumb_create_statement(b, PLUMB_DISPATCH_PROGRAM, 0, NULL);
   plumb_set(o->program, "label", plumb_get(function, "label"));
+  if (plumb_get(function, "guard").ptr)
+    plumb_set(o->program, "guard", plumb_get(function, "guard"));
   o->block = plumb_body(o->program, 0);
   o->fusion = plumb_fuse(b, function, s->limits);
   o->symbols = plumb_get_dims(function, "symbols");

@@ -100,9 +100,10 @@ const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches,
     }
     reporter r = {kernels, empty, empty, 0, 0, zero, zero, zero};
     plumb_walk(b, op, report_op, &r);
-    plumb_print(&text, "function %s: %zu dispatches of %zu kernels, %zu barriers\n%s",
-                printable(b, plumb_get_string(op, "label")), r.launch_count, kernel_count,
-                r.barrier_count, plumb_string(&r.launches));
+    plumb_print(&text, "function %s%s: %zu dispatches of %zu kernels, %zu barriers\n%s",
+                printable(b, plumb_get_string(op, "label")),
+                plumb_get(op, "guard").ptr ? ", a further version for other sizes" : "",
+                r.launch_count, kernel_count, r.barrier_count, plumb_string(&r.launches));
     plumb_print(&text, "operations, counting a loop's once: %s\nmemory\n  weights: %s bytes\n%s",
                 formula_of(b, r.operations), formula_of(b, r.weights), plumb_string(&r.memory));
     plumb_print(&text, "  temporaries, if none shared a slot: %s bytes\n",

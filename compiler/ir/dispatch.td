@@ -20,7 +20,9 @@ def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dims:$offset)>
 def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Dims:$pointer, Dims:$strides,
                                                   OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
-def Dispatch_ProgramOp : DispatchStatement<"program", (ins StrAttr:$label), [NoTerminator]> {
+// It has the `guard` of its function, if that is a further version.
+def Dispatch_ProgramOp
+    : DispatchStatement<"program", (ins StrAttr:$label, OptionalAttr<Dims>:$guard), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
 // Dense memory for one value: input, result or weight number `number`, the seed, or a temporary, which

@@ -1,21 +1,46 @@
 // describe.c: gathers the functions, weights and variants of a module.
 #include "module/describe.h"
 
+#include <string.h>
+
 #include "dispatch/dispatch.h"
 #include "ir/constants.h"
 
+// Weights are told apart by their size and this many of their first bytes, before all are compared.
+enum { WEIGHT_KEY_BYTES = 256 };
+
 typedef struct weight_list {
   PLUMB_LIST(plumb_bytes) all;
-  size_t first;  // Each target numbers its own from 0.
+  // For each, the first of its target with the same bytes. Programs use only those, so that a GPU
+  // holds one copy of what several versions of a function have each packed.
+  PLUMB_LIST(uint32_t) originals;
+  size_t first;        // Each target numbers its own from 0.
+  plumb_table by_key;  // Of this target: one more than the number of the first with each key.
 } weight_list;
+
+static uint32_t original_of(weight_list *weights, size_t number) {
+  plumb_bytes bytes = weights->all.items[number];
+  uint64_t key[] = {
+      bytes.size,
+      plumb_hash(bytes.data, bytes.size < WEIGHT_KEY_BYTES ? bytes.size : WEIGHT_KEY_BYTES)};
+  size_t *known = plumb_table_record(&weights->by_key, key, sizeof key, sizeof *known);
+  if (!*known) *known = number + 1;
+  const void *earlier = weights->all.items[*known - 1].data;
+  bool is_same = earlier == bytes.data || memcmp(earlier, bytes.data, bytes.size) == 0;
+  return (uint32_t)(is_same ? *known - 1 : number);
+}
 
 static void collect_weight(plumb_builder *b, MlirOperation op, void *user) {
   weight_list *weights = user;
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_BUFFER || !plumb_get_blob(op)) return;
   size_t number = weights->first + (size_t)plumb_get_int(op, "number");
-  while (weights->all.count <= number) PLUMB_PUSH(b->arena, weights->all, (plumb_bytes){0});
+  while (weights->all.count <= number) {
+    PLUMB_PUSH(b->arena, weights->all, (plumb_bytes){0});
+    PLUMB_PUSH(b->arena, weights->originals, 0);
+  }
   size_t size = (size_t)plumb_dim_value(plumb_bytes_of(b, plumb_result(op)));
   weights->all.items[number] = (plumb_bytes){plumb_get_blob(op)->data, size};
+  weights->originals.items[number] = original_of(weights, number);
 }
 
 // Adds what the variant's programs need of the runtime to what its kernels need of the device.
@@ -34,7 +59,8 @@ static void add_program_features(plumb_builder *b, plumb_module_variant *variant
 }
 
 static plumb_module_variant describe_variant(plumb_builder *b, const plumb_module_source *source,
-                                             const plumb_variant_code *code, size_t first_weight) {
+                                             const plumb_variant_code *code,
+                                             const weight_list *weights) {
   PLUMB_LIST(plumb_module_program) programs = {0};
   plumb_table kernels = {.arena = b->arena};
   const plumb_kernel_call *call = code->calls;
@@ -50,7 +76,8 @@ static plumb_module_variant describe_variant(plumb_builder *b, const plumb_modul
     MlirOperation *versions = PLUMB_NEW(b->arena, MlirOperation, entry.versions.count);
     for (size_t i = 0; i < entry.versions.count; next = mlirOperationGetNextInBlock(next))
       if (plumb_kind_of(b, next) == PLUMB_DISPATCH_PROGRAM) versions[i++] = next;
-    plumb_program_source program = {&entry, versions, &kernels, first_weight, source->strip};
+    plumb_program_source program = {
+        &entry, versions, &kernels, weights->originals.items, weights->first, source->strip};
     PLUMB_PUSH(b->arena, programs, plumb_describe_program(b, &program));
   }
   plumb_module_variant variant = code->variant;
@@ -72,9 +99,10 @@ plumb_module_description plumb_describe_module(plumb_builder *b,
     const plumb_variant_code *code = &source->variants.items[i];
     if (!i || code->dispatches.ptr != code[-1].dispatches.ptr) {
       weights.first = weights.all.count;
+      weights.by_key = (plumb_table){.arena = b->arena};
       plumb_walk(b, mlirModuleGetOperation(code->dispatches), collect_weight, &weights);
     }
-    PLUMB_PUSH(b->arena, variants, describe_variant(b, source, code, weights.first));
+    PLUMB_PUSH(b->arena, variants, describe_variant(b, source, code, &weights));
   }
   return (plumb_module_description){.functions = functions.items,
                                     .function_count = functions.count,

@@ -29,12 +29,13 @@ static size_t instruct(assembler *a, plumb_opcode opcode, uint32_t x, uint32_t y
 }
 
 static uint32_t buffer_number(assembler *a, plumb_buffer_kind kind, int64_t index) {
+  if (kind == PLUMB_BUFFER_WEIGHT)
+    index = a->source->originals[a->source->first_weight + (size_t)index];
   int64_t key[] = {kind, index};
   uint32_t **known = (uint32_t **)plumb_table_at(&a->buffer_numbers, key, sizeof key);
   if (*known) return **known;
   plumb_module_buffer buffer = {kind, (uint32_t)index};
   if (kind == PLUMB_BUFFER_ARENA) buffer.index = a->segment_count++;
-  if (kind == PLUMB_BUFFER_WEIGHT) buffer.index += (uint32_t)a->source->first_weight;
   PLUMB_PUSH(a->b->arena, a->buffers, buffer);
   *known = PLUMB_NEW(a->b->arena, uint32_t, 1);
   return **known = (uint32_t)a->buffers.count - 1;

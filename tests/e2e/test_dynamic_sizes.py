@@ -112,6 +112,17 @@ def test_a_version_for_empty_inputs_holds_no_weights(plumb):
     assert "weight" not in empty
 
 
+def test_versions_share_their_weights(plumb):
+    text = """g (float[n,64] x, float[1,64] new) => (float[?,64] y) {
+        rest = Slice(x, one, end)  all = Concat<axis=0>(rest, new)  y = MatMul(all, w) }"""
+    model = parse(text, {"one": [1], "end": [2**63 - 1], "w": random_floats(64, 64)})
+    module = plumb.check(model, *(floats((n, 64), (1, 64)) for n in (0, 3)), flags=HOST)
+    listing = plumb.succeed("dump-module", module)
+    uses = re.findall(r"weight\d+", listing)
+    assert len(uses) == 2
+    assert len(set(uses)) == 1
+
+
 def test_many_guards_share_one_general_version(plumb):
     names = "abcde"
     lines = "  ".join(f"y{x} = Slice({x}, #[1], #[9223372036854775807])" for x in names)
