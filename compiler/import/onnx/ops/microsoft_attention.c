@@ -251,6 +251,9 @@ static MlirValue lower_group_query_attention(plumb_builder *b, const onnx_node *
                       plumb_size_of(b, heads[QUERY], 0), "the number of lengths");
   plumb_dim past = node->in[PAST].ptr ? plumb_size_of(b, plumb_input_of_rank(node, PAST, 4), 2)
                                       : plumb_dim_of(b, 0);
+  if (node->in[PAST].ptr && node->in[PAST + 1].ptr)
+    plumb_require_equal(b, plumb_size_of(b, plumb_input_of_rank(node, PAST + 1, 4), 2), past,
+                        "the length of the past values");
   plumb_require_at_most(b, total, plumb_dim_add(past, tokens), "total_sequence_length");
   plumb_dim prompt = plumb_dim_equal(tokens, total);
   plumb_dim earliest = plumb_dim_select(prompt, plumb_dim_of(b, 0), plumb_dim_plus(tokens, -1));
