@@ -84,6 +84,20 @@ def test_a_broadcast_is_kept_through_a_reshape(plumb, flags):
     plumb.refuses_inputs(module, floats((3, 6), (2, 6)), "does not broadcast")
 
 
+def test_a_broadcast_is_kept_through_a_reshape_in_tosa(plumb):
+    module = plumb.compile(
+        """func.func @main(%x: tensor<?x6xf32>, %y: tensor<?x6xf32>) -> tensor<?x4xf32> {
+          %sum = tosa.add %x, %y : (tensor<?x6xf32>, tensor<?x6xf32>) -> tensor<?x6xf32>
+          %z = tosa.reshape %sum {new_shape = array<i64: -1, 4>}
+              : (tensor<?x6xf32>) -> tensor<?x4xf32>
+          return %z : tensor<?x4xf32> }""",
+        *HOST,
+    )
+    for a, b in [(2, 2), (4, 1), (1, 2), (0, 1)]:
+        x, y = floats((a, 6), (b, 6))
+        assert_close(plumb.run(module, [x, y]), [(x + y).reshape(-1, 4)])
+
+
 def test_a_dynamic_scale_may_have_one_value(plumb):
     model = graph("y = QuantizeLinear(x, scale)", x=[2, "c"], scale=["n"])
     scales = [np.array(scale, np.float32) for scale in ([0.01], [0.01, 0.02, 0.03])]

@@ -57,7 +57,8 @@ class Generator:
 
     def add_input(self, name: str, lengths: Sequence[dict[str, int]]) -> None:
         """An axis has the name of its length, or else one of its own, and may then be 1 instead."""
-        axes = self.random.choices(["a", "a", "b", "b", "c", 1, 2], k=self.random.randint(1, 3))
+        choices: list[int | str] = ["a", "a", "b", "b", "c", 1, 2]
+        axes = self.random.choices(choices, k=self.random.randint(1, 3))
         if self.shapes and self.random.random() < 0.5:
             axes = [size[0] if isinstance(size, str) else size for size in self.shapes["x0"]]
         self.shapes[name] = [
@@ -89,7 +90,8 @@ class Generator:
         for run in self.runs:
             try:
                 operands = {key: run.get(key, self.weights.get(key)) for key in inputs}
-                valid.append(run | {name: np.asarray(evaluator.run(None, operands)[0])})
+                (result,) = evaluator.run(None, operands)
+                valid.append(run | {name: np.asarray(result)})
             except Exception as error:
                 if run is self.runs[0]:
                     raise InvalidError from error
