@@ -1,8 +1,8 @@
 // versions.h: an entry point as one or more versions, each for some shapes of its inputs.
 //
 // Most entry points have one. If that has guards (see guards.h), the model is imported again for
-// the inputs that fail them: once for each guard if they are few and each leaves a small range, and
-// otherwise once with exact forms throughout. A version that is refused, or whose results have
+// the inputs that fail them: once for each guard of rank, once for each on a range if those are
+// few, and once with exact forms for all the rest. A version that is refused, or whose results have
 // other ranks, is left out, and its inputs fail a check in the first.
 //
 // Each version is a `function`. All but the first have a `guard`, and a run takes the last whose

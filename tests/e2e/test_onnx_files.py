@@ -218,11 +218,17 @@ def test_flags_fix_dimensions(plumb, flag):
         ("--input-shape=z=2", "it has 'x', 'b'"),
         ("--input-shape=x=2", "rank 2"),
         ("--input-shape=b=2x2", "already 1"),
-        ("--input-shape=x=2x3 --input-shape=b=4x1", "already 2"),
+        ("--input-shape=x=2x3 --input-shape=x=4x3", "already 2"),
+        ("--input-shape=x=2x3 --dim=n=4", "already 2"),
     ],
 )
 def test_flags_that_do_not_fit_the_model(plumb, flags, cause):
     plumb.refuses_model(parse(DYNAMIC), flags.split()[-1], cause, flags=flags.split())
+
+
+def test_shapes_that_a_node_cannot_relate_are_refused(plumb):
+    flags = ["--input-shape=x=2x3", "--input-shape=b=4x1"]
+    plumb.refuses_model(parse(DYNAMIC), "(Add)", "[2, 3] and [4, 1]", flags=flags)
 
 
 def test_input_of_unknown_rank_needs_its_shape(plumb):
