@@ -43,12 +43,12 @@ install(TARGETS ${plumb_runtime_tools} COMPONENT tools)
 if(PLUMB_BUILD_COMPILER)
   add_dependencies(plumb_installed plumb_compiler_shared)
   # Distributions keep libMLIR where the loader does not look.
-  set_target_properties(plumb-compile plumb-diagnose plumb_compiler_shared
+  set_target_properties(plumb-compile plumb-diagnose plumb-opt plumb_compiler_shared
                         PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   set_target_properties(plumb_compiler_shared PROPERTIES INSTALL_RPATH $<IF:$<BOOL:${APPLE}>,@loader_path,$ORIGIN>)
   install(TARGETS plumb_compiler_shared plumb-compile EXPORT compiler COMPONENT compiler
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(TARGETS plumb-diagnose COMPONENT compiler)
+  install(TARGETS plumb-diagnose plumb-opt COMPONENT compiler)
   install(DIRECTORY compiler/include/ TYPE INCLUDE COMPONENT compiler)
   plumb_export(compiler)
 endif()

@@ -40,6 +40,7 @@ if(TARGET plumb_compiler)
   target_link_libraries(plumb_compile_tools PUBLIC plumb_tools plumb_compiler)
   plumb_tool(compile plumb_compile_tools)
   plumb_tool(diagnose plumb_compile_tools)
+  plumb_tool(opt plumb_compile_tools)
 endif()
 
 if(PLUMB_BUILD_PYTHON)

@@ -81,6 +81,7 @@ static destination destination_at(const char *path, const char *model) {
 int main(int argc, char **argv) {
   output_flags output = {.path = "-"};
   tool_compile_flags flags = {0};
+  tool_pass_flags passes = {0};
   const tool_command command = {
       .name = "plumb-compile",
       .operand = "MODEL",
@@ -88,7 +89,9 @@ int main(int argc, char **argv) {
           "Compiles a model (.onnx or .mlir; - is standard input) into a module.\n"
           "Defaults are in parentheses.",
       .example = "plumb-compile model.onnx --dim=batch=1 -o model.plumb",
-      .groups = {{output_flag_table, &output}, {tool_compile_flag_table, &flags}},
+      .groups = {{output_flag_table, &output},
+                 {tool_compile_flag_table, &flags},
+                 {tool_pass_flag_table, &passes}},
       .iree_spellings = TOOL_IREE_COMPILE,
   };
   const char *model = tool_parse(&command, argc, argv);
@@ -103,6 +106,7 @@ int main(int argc, char **argv) {
   destination companion = beside ? destination_at(beside, model) : (destination){0};
   destination report = {.stream = to_standard_output ? stderr : stdout};
   plumb_compile_options options = tool_compile_options(&flags);
+  tool_apply_pass_flags(&passes, &options);
   options.emit = output.emit;
   options.name = output.name ? output.name : identifier_for(output.path);
   options.companion = (plumb_sink){write_to, &companion};

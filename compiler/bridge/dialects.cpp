@@ -33,53 +33,6 @@ static llvm::LogicalResult verifyInC(mlir::Operation *op) {
   return fault ? op->emitOpError(fault) : llvm::success();
 }
 
-// Attributes hold addresses in the compiler's memory, so the text is for reading only.
-static mlir::ParseResult refuseToParse(mlir::AsmParser &parser) {
-  return parser.emitError(parser.getNameLoc(), "Plumb's own dialects cannot be compiled from text");
-}
-
-// The names of dimensions come from the model.
-static std::string escaped(llvm::StringRef text) {
-  std::string result;
-  llvm::raw_string_ostream stream(result);
-  llvm::printEscapedString(text, stream);
-  return result;
-}
-
-static void printValue(mlir::Attribute value, mlir::OpAsmPrinter &printer) {
-  void *owner = ownerOf(value.getContext());
-  if (const void *dims = plumb_unwrap_dims(wrap(value))) {
-    printer << '[' << escaped(plumb_dims_text(owner, dims)) << ']';
-  } else if (const void *data = plumb_unwrap_data(wrap(value))) {
-    printer << '<' << plumb_data_text(owner, data) << '>';
-  } else if (auto array = llvm::dyn_cast<mlir::ArrayAttr>(value)) {
-    llvm::interleave(array, printer, [&](mlir::Attribute x) { printValue(x, printer); }, " ");
-  } else {
-    printer << value;
-  }
-}
-
-// `op "subject"(operands) attribute value ... {regions} : result types`.
-static void printPlainly(mlir::Operation *op, mlir::OpAsmPrinter &printer) {
-  auto isSubject = [](mlir::NamedAttribute x) {
-    return llvm::is_contained({"fn", "label", "kernel", "kind"}, x.getName().strref());
-  };
-  mlir::DictionaryAttr attributes = op->getAttrDictionary();
-  for (mlir::NamedAttribute x : attributes)
-    if (isSubject(x)) printer << ' ' << x.getValue();
-  if (op->getNumOperands()) printer << '(' << op->getOperands() << ')';
-  for (mlir::NamedAttribute x : attributes) {
-    if (isSubject(x)) continue;
-    printer << ' ' << x.getName().strref() << ' ';
-    printValue(x.getValue(), printer);
-  }
-  for (mlir::Region &region : op->getRegions()) {
-    printer << ' ';
-    printer.printRegion(region);
-  }
-  if (op->getNumResults()) printer << " : " << op->getResultTypes();
-}
-
 #include <dispatch_defs.inc>
 #include <kernel_defs.inc>
 #include <tensor_defs.inc>
@@ -125,8 +78,9 @@ void DataAttr::print(mlir::AsmPrinter &printer) const {
   printer << '<' << plumb_data_text(ownerOf(getContext()), getHandle()) << '>';
 }
 
+// These attributes need the symbols and the weights of a compilation, so only ir/text parses them.
 mlir::Attribute DimsAttr::parse(mlir::AsmParser &parser, mlir::Type) {
-  (void)refuseToParse(parser);
+  parser.emitError(parser.getNameLoc(), "Plumb's own dialects cannot be mixed with others");
   return {};
 }
 

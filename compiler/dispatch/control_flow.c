@@ -5,7 +5,7 @@
 static void assign(plumb_scheduler *s, plumb_dim symbol, plumb_dim value) {
   MlirOperation op = plumb_schedule(s, PLUMB_DISPATCH_ASSIGN, NULL);
   plumb_set_dim(s->o.b, op, "symbol", symbol);
-  plumb_set_dim(s->o.b, op, "value", value);
+  plumb_set_size(s->o.b, op, value);
   plumb_provide_memory(s, symbol);
   if (symbol->latest->number > s->horizon) s->horizon = symbol->latest->number;
 }
@@ -48,8 +48,7 @@ void plumb_schedule_if(plumb_scheduler *s, MlirOperation op) {
   const plumb_place **results = result_temporaries(s, op);
   MlirBlock outer = s->o.block;
   int horizon = s->horizon;
-  MlirOperation branch =
-      plumb_schedule_like(s, PLUMB_DISPATCH_IF, op, (const char *[]){"condition", NULL});
+  MlirOperation branch = plumb_schedule_like(s, PLUMB_DISPATCH_IF, op);
   for (int region = 0; region < 2; region++) {
     s->o.block = plumb_body(branch, region);
     s->horizon = horizon;
@@ -151,8 +150,7 @@ void plumb_schedule_loop(plumb_scheduler *s, MlirOperation op) {
     hand_over(s, op, &carriers[i], plumb_operand(op, i));
   }
   for (size_t i = carried; i < count; i++) rows[i] = row_of(b, results[i], counter);
-  MlirOperation loop =
-      plumb_schedule_like(s, PLUMB_DISPATCH_LOOP, op, (const char *[]){"counter", "trips", NULL});
+  MlirOperation loop = plumb_schedule_like(s, PLUMB_DISPATCH_LOOP, op);
   s->o.block = plumb_body(loop, 0);
   s->horizon = counter->latest->number;
   assign_all(s, plumb_get_dims(op, "within"), plumb_get_dims(op, "between"));

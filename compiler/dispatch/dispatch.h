@@ -16,7 +16,7 @@ typedef struct plumb_band_limits {
 MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits);
 
 // Moves the launches that fill margins to where they need no barrier of their own.
-void plumb_fill_margins_early(plumb_builder *b, MlirModule dispatches);
+void plumb_fill_margins_early(plumb_builder *b, MlirOperation dispatches);
 
 // Puts each temporary in a slot of an arena segment, and sizes the slots. A slot is as large as its
 // largest tenant, and slots lie end to end, so for every shape two temporaries overlap only if they

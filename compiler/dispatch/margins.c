@@ -47,7 +47,7 @@ static void visit(plumb_builder *b, MlirOperation op, void *user) {
   m->inside = op;
 }
 
-void plumb_fill_margins_early(plumb_builder *b, MlirModule dispatches) {
+void plumb_fill_margins_early(plumb_builder *b, MlirOperation dispatches) {
   mover m = {{.arena = b->arena}};
-  plumb_walk(b, mlirModuleGetOperation(dispatches), visit, &m);
+  plumb_walk(b, dispatches, visit, &m);
 }

@@ -22,10 +22,9 @@ MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind, const plumb
   return plumb_create_statement(s->o.b, kind, buffer != NULL, buffer ? &buffer->buffer : NULL);
 }
 
-MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOperation op,
-                                  const char *const *attributes) {
+MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOperation op) {
   MlirOperation copy = plumb_schedule(s, kind, NULL);
-  for (; *attributes; attributes++) plumb_set(copy, *attributes, plumb_get(op, *attributes));
+  plumb_copy_attributes(s->o.b, copy, op);
   return copy;
 }
 
@@ -68,8 +67,7 @@ static void run_checks(plumb_scheduler *s, plumb_table *checks, int first) {
   for (int symbol = first; symbol <= s->horizon; symbol++) {
     list *ready = list_at(checks, symbol);
     for (size_t i = 0; i < ready->count; i++)
-      (void)plumb_schedule_like(s, PLUMB_DISPATCH_CHECK, (MlirOperation){ready->items[i]},
-                                (const char *[]){"margin", "claim", "message", "values", NULL});
+      (void)plumb_schedule_like(s, PLUMB_DISPATCH_CHECK, (MlirOperation){ready->items[i]});
     ready->count = 0;
   }
 }
@@ -102,8 +100,7 @@ static void schedule_assertions(plumb_scheduler *s) {
     const plumb_place *place = plumb_locate(&s->o, plumb_operand(op, 0));
     MlirOperation assertion = plumb_schedule(s, PLUMB_DISPATCH_ASSERT, place);
     plumb_set_dim(b, assertion, "offset", place->view.offset);
-    for (const char *const *name = (const char *[]){"low", "high", "message", NULL}; *name; name++)
-      plumb_set(assertion, *name, plumb_get(op, *name));
+    plumb_copy_attributes(b, assertion, op);
   }
   s->assertions.count = 0;
   b->loc = here;
@@ -133,9 +130,7 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
     case PLUMB_OP_BIND: read_back(s, op); break;
     case PLUMB_OP_IF: plumb_schedule_if(s, op); break;
     case PLUMB_OP_LOOP: plumb_schedule_loop(s, op); break;
-    case PLUMB_OP_WHILE:
-      (void)plumb_schedule_like(s, PLUMB_DISPATCH_WHILE, op, (const char *[]){"condition", NULL});
-      break;
+    case PLUMB_OP_WHILE: (void)plumb_schedule_like(s, PLUMB_DISPATCH_WHILE, op); break;
     default: break;
   }
 }

@@ -14,10 +14,9 @@ typedef struct plumb_scheduler {
 } plumb_scheduler;
 
 // schedule.c
-// Each appends a statement: on a buffer, if one is given, or with the listed attributes of `op`.
+// Each appends a statement: on a buffer, if one is given, or with the attributes of `op`.
 MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind, const plumb_place *buffer);
-MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOperation op,
-                                  const char *const *attributes);
+MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOperation op);
 // Gives memory to everything whose size waited for this symbol.
 void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol);
 // `results` are where the yielded values are wanted. `counter` is that of a loop's body, or NULL.

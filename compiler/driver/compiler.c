@@ -15,8 +15,7 @@ typedef struct compilation {
   const plumb_source *source;
   const plumb_compile_options *options;
   plumb_sink sink;
-  const char *path;     // Of the output, if it is a file.
-  const char *subject;  // The file that a refusal is about, if any.
+  const char *path;  // Of the output, if it is a file.
 } compilation;
 
 plumb_import_request plumb_open_source(plumb_builder *b, const plumb_source *source) {
@@ -43,12 +42,12 @@ static bool write_product(const plumb_product *product, plumb_sink sink) {
                               : write_text_or_module(product, sink);
 }
 
-static void deliver(plumb_builder *b, compilation *c, const plumb_product *product,
-                    plumb_sink companion) {
+static void deliver(plumb_builder *b, const compilation *c, const plumb_product *product,
+                    plumb_sink companion, const char **subject) {
   b->loc = mlirLocationUnknownGet(b->context);
   if (product->object.data && !write_text_or_module(product, companion))
     plumb_stop(b, PLUMB_IO_ERROR, "the object's companion could not be written");
-  c->subject = c->path;
+  *subject = c->path;
   if (!c->path) {
     if (!write_product(product, c->sink))
       plumb_stop(b, PLUMB_IO_ERROR, "the output could not be written");
@@ -61,27 +60,20 @@ static void deliver(plumb_builder *b, compilation *c, const plumb_product *produ
   if (!written) plumb_out_of_memory();
 }
 
-static void compile(plumb_builder *b, compilation *c) {
+static void compile(plumb_builder *b, void *user, const char **subject) {
+  const compilation *c = user;
   if (!c->source || (!c->path && !c->sink.write))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "a compilation needs a source and an output");
   plumb_source source = {0};
   plumb_read_sized(b, "plumb_source", c->source, &source, sizeof source);
   plumb_settings settings = plumb_read_options(b, c->options);
-  c->subject = source.path;
+  *subject = source.path;
   plumb_import_request request = plumb_open_source(b, &source);
   request.options = &settings.options;
   const char *name = source.path ? source.path : "";
   if (strrchr(name, '/')) name = strrchr(name, '/') + 1;
   plumb_product product = plumb_run_pipeline(b, &settings, &request, name);
-  deliver(b, c, &product, settings.options.companion);
-}
-
-static plumb_status compile_or_refuse(plumb_builder *b, compilation *c) {
-  jmp_buf escape;
-  b->escape = &escape;
-  if (setjmp(escape)) return b->status;
-  compile(b, c);
-  return PLUMB_OK;
+  deliver(b, c, &product, settings.options.companion, subject);
 }
 
 // Names from a model may hold anything, and a sentence stays on one line. One that is too long
@@ -95,12 +87,24 @@ void plumb_explain_refusal(plumb_error *error, const char *subject, const char *
   plumb_make_printable(error->message);
 }
 
-static plumb_status run(compilation c, plumb_error *error) {
+static plumb_status work_or_refuse(plumb_builder *b,
+                                   void (*work)(plumb_builder *, void *, const char **), void *user,
+                                   const char **subject) {
+  jmp_buf escape;
+  b->escape = &escape;
+  if (setjmp(escape)) return b->status;
+  work(b, user, subject);
+  return PLUMB_OK;
+}
+
+plumb_status plumb_with_builder(void (*work)(plumb_builder *b, void *user, const char **subject),
+                                void *user, plumb_error *error) {
   plumb_visit visit = plumb_begin_visit();
   plumb_arena arena = {0};
   plumb_builder *b = plumb_builder_create(&arena);
-  plumb_status status = compile_or_refuse(b, &c);
-  if (status != PLUMB_OK && error) plumb_explain_refusal(error, c.subject, b->refusal);
+  const char *subject = NULL;
+  plumb_status status = work_or_refuse(b, work, user, &subject);
+  if (status != PLUMB_OK && error) plumb_explain_refusal(error, subject, b->refusal);
   plumb_arena_free(&arena);
   plumb_end_visit(visit);
   return status;
@@ -108,12 +112,12 @@ static plumb_status run(compilation c, plumb_error *error) {
 
 plumb_status plumb_compile(const plumb_source *source, const plumb_compile_options *options,
                            plumb_sink output, plumb_error *error) {
-  return run((compilation){source, options, output}, error);
+  return plumb_with_builder(compile, &(compilation){source, options, output}, error);
 }
 
 plumb_status plumb_compile_to_file(const plumb_source *source, const plumb_compile_options *options,
                                    const char *path, plumb_error *error) {
-  return run((compilation){source, options, .path = path}, error);
+  return plumb_with_builder(compile, &(compilation){source, options, .path = path}, error);
 }
 
 void plumb_compile_abandon(void) { plumb_remove_temporaries(); }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "ir/constants.h"
-#include "ir/module.h"
 #include "ir/ops.h"
 
 typedef struct digest {
@@ -57,7 +56,7 @@ static void add_constant(plumb_builder *b, MlirOperation op, void *user) {
 const char *plumb_hash_graph(plumb_builder *b, MlirModule imported) {
   graph_hasher h = {.digests.arena = b->arena};
   llvm_blake3_hasher_init(&h.whole);
-  const char *text = plumb_module_text(b, imported);
+  const char *text = plumb_print_ir(b, &(plumb_ir_file){.module = imported}, false);
   llvm_blake3_hasher_update(&h.whole, text, strlen(text));
   plumb_walk(b, mlirModuleGetOperation(imported), add_constant, &h);
   b->loc = mlirLocationUnknownGet(b->context);

@@ -184,12 +184,18 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   plumb_settings settings = {0};
   plumb_compile_options *o = &settings.options;
   if (options) plumb_read_sized(b, "plumb_compile_options", options, o, sizeof *o);
-  uint64_t known = PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64 | PLUMB_COMPILE_STRIP;
+  uint64_t known = PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64 | PLUMB_COMPILE_STRIP |
+                   PLUMB_COMPILE_WITH_WEIGHTS | PLUMB_COMPILE_TIME_PASSES;
   if (o->flags & ~known) plumb_unsupported(b, "the options set a flag that this version lacks");
   need_strings(b, "dims", o->dims, o->dim_count);
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
   o->emit = or_default(o->emit, "module");
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
+  if (o->flags & PLUMB_COMPILE_WITH_WEIGHTS && settings.emit > PLUMB_EMIT_DISPATCH &&
+      !*or_default(o->print_after, ""))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--with-weights does nothing for --emit=%s; it is for imported, tensor and dispatch",
+               o->emit);
   read_targets(b, &settings);
   settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, default_cuda_arch));
   o->vulkan_features = or_default(o->vulkan_features, "default");
@@ -221,6 +227,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
     plumb_print(&text, " --input-shape=%s", o->input_shapes[i]);
   if (o->flags & PLUMB_COMPILE_DEMOTE_I64) plumb_print(&text, " --iree-input-demote-i64-to-i32");
   if (o->flags & PLUMB_COMPILE_DEMOTE_F64) plumb_print(&text, " --iree-input-demote-f64-to-f32");
+  if (*or_default(o->disable_passes, ""))
+    plumb_print(&text, " --disable-pass=%s", o->disable_passes);
   if (o->flags & PLUMB_COMPILE_STRIP) plumb_print(&text, " --strip");
   return plumb_string(&text);
 }

@@ -11,16 +11,13 @@
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"
+#include "passes/manager.h"
 
-static plumb_pass *const simplify[] = {
-    plumb_narrow_rescales,       plumb_join_tables,
-    plumb_merge_duplicates,      plumb_skip_unread_rows,
-    plumb_drop_idle_taps,        plumb_sink_views,
-    plumb_use_integer_products,  plumb_merge_duplicates,
-    plumb_fold_without_widening, plumb_sink_views,
-    plumb_fold_normalization,    plumb_fold_requantization,
-    plumb_fold_without_widening, NULL,
-};
+// The passes that suit every target.
+static const char simplify[] =
+    "narrow-rescales,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-views,"
+    "integer-matmuls,cse,fold-without-widening,sink-views,fold-normalization,fold-requantization,"
+    "fold-without-widening";
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
                             size_t total) {
@@ -41,16 +38,20 @@ static void limit_kernels(plumb_builder *b, MlirModule dispatches) {
   plumb_require_kernels(b, count);
 }
 
-static void plan(plumb_builder *b, MlirModule dispatches) {
+static void check_hazards(plumb_builder *b, MlirModule dispatches) {
   PLUMB_EACH_OP(program, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, program) != PLUMB_DISPATCH_PROGRAM) continue;
-    plumb_plan_memory(b, program);
-    plumb_insert_barriers(b, program);
     const char *hazard = plumb_check_hazards(b, program);
     b->loc = mlirLocationUnknownGet(b->context);
     if (hazard) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", hazard);
   }
-  plumb_verify_module(b, dispatches);
+}
+
+static const char *ir_text(plumb_builder *b, const plumb_settings *settings, MlirModule module,
+                           plumb_metadata metadata) {
+  bool in_full = settings->options.flags & PLUMB_COMPILE_WITH_WEIGHTS;
+  return plumb_print_ir(b, &(plumb_ir_file){module, in_full ? metadata : (plumb_metadata){0}},
+                        in_full);
 }
 
 static void list(plumb_text *text, const char *comment, const plumb_module_variant *variant) {
@@ -69,19 +70,27 @@ static void send_report(plumb_builder *b, const plumb_settings *settings, MlirMo
 }
 
 // Consumes `tensors`, and appends the target's variants, and their text if that is what is wanted.
-static void compile_for(plumb_builder *b, const plumb_settings *settings, plumb_target target,
-                        MlirModule tensors, plumb_variants *code, plumb_text *text) {
+static void compile_for(plumb_pass_manager *passes, const plumb_settings *settings,
+                        plumb_target target, MlirModule tensors, plumb_variants *code,
+                        plumb_text *text) {
+  plumb_builder *b = passes->b;
   const plumb_target_stages *stages = &plumb_stages_of[target];
   report_progress(settings, "packing weights", 0, 0);
-  MlirModule dispatches = stages->dispatch(b, settings, tensors);
+  passes->attention_limits = stages->attention_limits(settings);
+  tensors = plumb_run_passes(passes, tensors, stages->passes(b, settings));
+  MlirModule dispatches = plumb_run_passes(
+      passes, tensors,
+      plumb_format(b->arena, "%s,plan-memory,insert-barriers", stages->dispatch_passes));
   limit_kernels(b, dispatches);
-  plan(b, dispatches);
+  check_hazards(b, dispatches);
+  plumb_count_time(passes, "(verifying)");
   size_t first = code->count;
   if (settings->emit == PLUMB_EMIT_DISPATCH)
-    plumb_print(text, "%s", plumb_module_text(b, dispatches));
+    plumb_print(text, "%s", ir_text(b, settings, dispatches, (plumb_metadata){0}));
   else
     stages->generate(b, settings, dispatches, (plumb_progress){report_kernels, (void *)settings},
                      code);
+  plumb_count_time(passes, "(generating code)");
   const char *comment = settings->emit == PLUMB_EMIT_LLVM ? ";" : stages->comment;
   for (size_t i = first; settings->emit < PLUMB_EMIT_MODULE && i < code->count; i++)
     list(text, comment, &code->items[i].variant);
@@ -101,27 +110,29 @@ static plumb_product product_of(plumb_builder *b, const plumb_settings *settings
   return product;
 }
 
-plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
-                                 const plumb_import_request *request, const char *name) {
+static plumb_product run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
+                                const plumb_import_request *request, const char *name) {
+  plumb_builder *b = passes->b;
   report_progress(settings, "importing", 0, 0);
   plumb_imported imported = plumb_import(b, request);
   MlirModule tensors = imported.module;
   plumb_verify_module(b, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
-    return (plumb_product){.text = plumb_module_text(b, tensors)};
+    return (plumb_product){.text = ir_text(b, settings, tensors, imported.metadata)};
 
   const char *graph_hash = plumb_hash_graph(b, tensors);
+  plumb_count_time(passes, "(importing)");
   report_progress(settings, "simplifying", 0, 0);
-  plumb_run_passes(b, tensors, simplify);
+  tensors = plumb_run_passes(passes, tensors, simplify);
   if (settings->emit == PLUMB_EMIT_TENSOR)
-    return (plumb_product){.text = plumb_module_text(b, tensors)};
+    return (plumb_product){.text = ir_text(b, settings, tensors, imported.metadata)};
 
   plumb_variants code = {0};
   plumb_text text = {.arena = b->arena};
   if (settings->emit > PLUMB_EMIT_DISPATCH) plumb_prepare_lowering(b->context);
   for (size_t i = 0; i < settings->target_count; i++) {
     MlirModule own = i + 1 < settings->target_count ? plumb_copy_module(b, tensors) : tensors;
-    compile_for(b, settings, settings->targets[i], own, &code, &text);
+    compile_for(passes, settings, settings->targets[i], own, &code, &text);
   }
   if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_product){.text = plumb_string(&text)};
 
@@ -137,4 +148,13 @@ plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *setting
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
   return product_of(b, settings, module);
+}
+
+plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
+                                 const plumb_import_request *request, const char *name) {
+  plumb_pass_manager passes = plumb_begin_passes(b, &settings->options);
+  plumb_product product = run_stages(&passes, settings, request, name);
+  plumb_count_time(&passes, "(assembling)");
+  plumb_end_passes(&passes);
+  return product;
 }

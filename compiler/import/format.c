@@ -5,6 +5,7 @@
 
 #include "bridge/reading.h"
 #include "import/syntax/parse.h"
+#include "ir/text/text.h"
 #include "support/file_kinds.h"
 
 // The dialects of MLIR text, by how their operations' names begin.
@@ -96,5 +97,6 @@ plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model) {
   if (!model.size) plumb_refuse(b, "the file is empty");
   refuse_foreign_file(b, model);
   if (plumb_is_bytecode(model)) return detect_bytecode(b, model);
+  if (plumb_is_ir_text(model)) return PLUMB_FORMAT_IR;
   return is_text(model) ? detect_dialect(b, model) : PLUMB_FORMAT_ONNX;
 }

@@ -10,6 +10,7 @@ typedef enum plumb_model_format {
   PLUMB_FORMAT_TORCH_ONNX,
   PLUMB_FORMAT_STABLEHLO,  // Or MHLO.
   PLUMB_FORMAT_TOSA,       // Text or bytecode.
+  PLUMB_FORMAT_IR,         // Plumb's own, as text.
 } plumb_model_format;
 
 // The file itself, or its UTF-8 if it is UTF-16, which is what PowerShell's `>` writes.

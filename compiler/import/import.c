@@ -3,6 +3,7 @@
 #include "import/format.h"
 #include "import/onnx/lower.h"
 #include "import/onnx/read/read.h"
+#include "import/plumb/plumb.h"
 #include "import/stablehlo/stablehlo.h"
 #include "import/tosa/tosa.h"
 
@@ -16,6 +17,7 @@ plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *reques
     case PLUMB_FORMAT_TORCH_ONNX:
       return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request->options);
     case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &decoded);
+    case PLUMB_FORMAT_IR: return plumb_import_ir(b, &decoded);
     default: return plumb_import_stablehlo(b, &decoded);
   }
 }

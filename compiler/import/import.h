@@ -4,7 +4,7 @@
 
 #include <plumb/compiler.h>
 
-#include "ir/builder.h"
+#include "ir/text/text.h"
 #include "module/description.h"
 
 typedef struct plumb_import_request {
@@ -18,7 +18,7 @@ typedef PLUMB_LIST(plumb_bytes) plumb_files;
 
 typedef struct plumb_imported {
   MlirModule module;  // It belongs to the builder's arena.
-  PLUMB_LIST(plumb_module_property) metadata;
+  plumb_metadata metadata;
   plumb_files weight_files;  // Those of external weights, in the order of their first use.
 } plumb_imported;
 

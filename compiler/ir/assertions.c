@@ -28,8 +28,8 @@ static MlirValue create_checked(plumb_builder *b, MlirValue value, MlirValue sub
   MlirValue operands[] = {value, plumb_broadcast(b, subject, shape)};
   MlirOperation op = plumb_create_value(b, PLUMB_OP_CHECKED, PLUMB_COUNT(operands), operands,
                                         plumb_type_of(b, value), shape);
-  plumb_set_dim(b, op, "low", low);
-  plumb_set_dim(b, op, "high", high);
+  plumb_set_min(b, op, low);
+  plumb_set_max(b, op, high);
   plumb_set_string(op, "message",
                    plumb_format(b->arena, "%s%s", plumb_message_prefix(b), complaint));
   return plumb_result(op);
@@ -128,7 +128,7 @@ static MlirValue needed_subject(plumb_builder *b, MlirOperation checked) {
     } else if (is_chosen) {
       MlirValue operands[3] = {plumb_operand(user, 0)};
       operands[index] = plumb_cast(b, subject, PLUMB_I64);
-      operands[3 - index] = plumb_size(b, PLUMB_I64, plumb_get_dim(checked, "low"));
+      operands[3 - index] = plumb_size(b, PLUMB_I64, plumb_get_min(checked));
       subject = plumb_map(b, PLUMB_SELECT, PLUMB_I64, operands);
     }
     if (is_chosen || (kind == PLUMB_OP_VIEW && drops_elements(b, user))) {
@@ -145,16 +145,14 @@ static MlirValue needed_subject(plumb_builder *b, MlirOperation checked) {
 static void create_assert(plumb_builder *b, MlirOperation checked) {
   plumb_insert_before(b, checked);
   MlirValue subject = plumb_cast(b, needed_subject(b, checked), PLUMB_I64);
-  MlirValue low = plumb_size(b, PLUMB_I64, plumb_get_dim(checked, "low"));
+  MlirValue low = plumb_size(b, PLUMB_I64, plumb_get_min(checked));
   if (!plumb_dim_is(plumb_count_of(b, subject), 1)) {
     MlirValue distances = plumb_cast(b, plumb_sub(b, subject, low), PLUMB_U64);
     MlirValue furthest =
         plumb_reduce(b, PLUMB_MAX, distances, plumb_axis_range(0, plumb_rank_of(b, distances)));
     subject = plumb_add(b, plumb_cast(b, furthest, PLUMB_I64), low);
   }
-  MlirOperation op = plumb_create_statement(b, PLUMB_OP_ASSERT, 1, &subject);
-  for (const char *const *name = (const char *[]){"low", "high", "message", NULL}; *name; name++)
-    plumb_set(op, *name, plumb_get(checked, *name));
+  plumb_copy_attributes(b, plumb_create_statement(b, PLUMB_OP_ASSERT, 1, &subject), checked);
 }
 
 typedef PLUMB_LIST(MlirOperation) op_list;

@@ -1,4 +1,5 @@
-// attributes.c: the attributes of our operations, as C values.
+#include "ir/attributes.h"
+
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
@@ -68,17 +69,25 @@ void plumb_set_int(plumb_builder *b, MlirOperation op, const char *name, int64_t
 }
 
 // MLIR ends the text of a string attribute with a zero byte.
-static const char *string_in(MlirAttribute attribute) {
+const char *plumb_string_in(MlirAttribute attribute) {
+  if (!attribute.ptr) return "";
   MlirStringRef text = mlirStringAttrGetValue(attribute);
   return text.length ? text.data : "";
 }
 
 const char *plumb_get_string(MlirOperation op, const char *name) {
-  return string_in(plumb_get(op, name));
+  return plumb_string_in(plumb_get(op, name));
 }
 
 void plumb_set_string(MlirOperation op, const char *name, const char *value) {
   plumb_set(op, name, mlirStringAttrGet(mlirOperationGetContext(op), plumb_ref(value)));
+}
+
+void plumb_copy_attributes(plumb_builder *b, MlirOperation to, MlirOperation from) {
+  PLUMB_EACH_ATTRIBUTE(attribute, plumb_kind_of(b, to)) {
+    MlirAttribute value = plumb_get(from, attribute->name);
+    if (value.ptr) plumb_set(to, attribute->name, value);
+  }
 }
 
 plumb_axes plumb_get_axes(MlirOperation op) {
@@ -100,10 +109,12 @@ plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op) {
   if (!name.ptr) return PLUMB_FN_COUNT;
   const plumb_fn_info **known = (const plumb_fn_info **)plumb_table_at_pointer(&b->kinds, name.ptr);
   for (int fn = 0; !*known; fn++)
-    if (fn == PLUMB_FN_COUNT || strcmp(plumb_fns[fn].name, string_in(name)) == 0)
+    if (fn == PLUMB_FN_COUNT || strcmp(plumb_fns[fn].name, plumb_string_in(name)) == 0)
       *known = plumb_fns + fn;
   return (plumb_fn)(*known - plumb_fns);
 }
+
+void plumb_set_fn(MlirOperation op, plumb_fn fn) { plumb_set_string(op, "fn", plumb_fns[fn].name); }
 
 static plumb_shape shape_in(MlirAttribute attribute) {
   plumb_dims list = plumb_dims_in(attribute);
@@ -146,6 +157,11 @@ plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer) {
   return (plumb_buffer_kind)kind;
 }
 
+bool plumb_has_known_buffer_kind(MlirOperation op) {
+  const char *name = buffer_kinds[plumb_get_buffer_kind(plumb_result(op))];
+  return strcmp(plumb_get_string(op, "kind"), name) == 0;
+}
+
 void plumb_set_buffer_kind(MlirOperation op, plumb_buffer_kind kind) {
   plumb_set_string(op, "kind", buffer_kinds[kind]);
 }
@@ -166,9 +182,9 @@ plumb_view plumb_get_view(plumb_builder *b, MlirOperation op) {
 // An origin is stored as [name], or as [name, shape, strides, offset] if its view is not plain.
 plumb_origin plumb_get_origin(plumb_builder *b, MlirValue x) {
   MlirOperation op = plumb_producer(x);
-  MlirAttribute stored = op.ptr ? plumb_get(op, "source") : (MlirAttribute){0};
+  MlirAttribute stored = op.ptr ? plumb_origin_attr(op) : (MlirAttribute){0};
   if (!stored.ptr) return (plumb_origin){0};
-  plumb_origin origin = {string_in(mlirArrayAttrGetElement(stored, 0))};
+  plumb_origin origin = {plumb_string_in(mlirArrayAttrGetElement(stored, 0))};
   if (mlirArrayAttrGetNumElements(stored) == 1)
     origin.view = plumb_view_dense(&b->symbols, plumb_shape_of(b, x));
   else
@@ -192,7 +208,7 @@ void plumb_set_origin(plumb_builder *b, MlirValue x, plumb_origin origin) {
   while (plumb_maker_of(b, x) == PLUMB_OP_VIEW)
     if (!look_beneath(b, &x, &origin.view)) return;
   MlirOperation op = plumb_producer(x);
-  if (!op.ptr || plumb_region_count(op) || plumb_get(op, "source").ptr) return;
+  if (!op.ptr || plumb_region_count(op) || plumb_origin_attr(op).ptr) return;
   size_t rank = (size_t)origin.view.shape.rank;
   MlirAttribute parts[] = {mlirStringAttrGet(b->context, plumb_ref(origin.name)),
                            plumb_dims_attribute(b, rank, origin.view.shape.dims),
@@ -200,7 +216,7 @@ void plumb_set_origin(plumb_builder *b, MlirValue x, plumb_origin origin) {
                            plumb_dims_attribute(b, 1, &origin.view.offset)};
   plumb_view plain = plumb_view_dense(&b->symbols, plumb_shape_of(b, x));
   intptr_t count = plumb_same_view(&origin.view, &plain) ? 1 : 4;
-  plumb_set(op, "source", mlirArrayAttrGet(b->context, count, parts));
+  plumb_set(op, PLUMB_ORIGIN_ATTRIBUTE, mlirArrayAttrGet(b->context, count, parts));
 }
 
 void plumb_name_value(plumb_builder *b, MlirValue x, const char *name) {

@@ -4,6 +4,9 @@
 #include <string.h>
 
 #include "bridge/dialects.h"
+#include "ir/guards.h"
+#include "ir/inputs.h"
+#include "ir/namesakes.h"
 
 static void destroy_context(void *builder) {
   mlirContextDestroy(((plumb_builder *)builder)->context);
@@ -28,6 +31,9 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
   b->arena = arena;
   b->region_facts = b->lists = b->blobs = b->types = b->kinds = b->checks = b->magnitudes = empty;
   plumb_init_symbols(b, &b->symbols);
+  b->inputs = PLUMB_NEW(arena, plumb_inputs, 1);
+  b->namesakes = PLUMB_NEW(arena, plumb_namesakes, 1);
+  b->guards = PLUMB_NEW(arena, plumb_guards, 1);
   b->context = mlirContextCreateWithThreading(true);
   plumb_arena_defer(arena, destroy_context, b);
   plumb_load_dialects(b->context, b);
@@ -76,8 +82,13 @@ MlirLocation plumb_join_locations(MlirLocation first, MlirLocation second) {
   return first.ptr == second.ptr ? first : mlirLocationCallSiteGet(first, second);
 }
 
-const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count) {
-  PLUMB_LIST(const char *) names = {0};
+static plumb_node node_in(MlirLocation loc) {
+  MlirLocation op = mlirLocationNameGetChildLoc(loc);
+  return (plumb_node){name_in(loc), mlirLocationIsAName(op) ? name_in(op) : ""};
+}
+
+const plumb_node *plumb_nodes_at(plumb_builder *b, MlirLocation loc, size_t *count) {
+  PLUMB_LIST(plumb_node) nodes = {0};
   PLUMB_LIST(MlirLocation) waiting = {0};
   plumb_table seen = {.arena = b->arena};
   PLUMB_PUSH(b->arena, waiting, loc);
@@ -86,13 +97,20 @@ const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *co
     void **was_seen = plumb_table_at_pointer(&seen, loc.ptr);
     if (*was_seen) continue;
     *was_seen = b;
-    if (mlirLocationIsAName(loc)) PLUMB_PUSH(b->arena, names, name_in(loc));
+    if (mlirLocationIsAName(loc)) PLUMB_PUSH(b->arena, nodes, node_in(loc));
     if (!mlirLocationIsACallSite(loc)) continue;
     PLUMB_PUSH(b->arena, waiting, mlirLocationCallSiteGetCaller(loc));
     PLUMB_PUSH(b->arena, waiting, mlirLocationCallSiteGetCallee(loc));
   }
-  *count = names.count;
-  return names.items;
+  *count = nodes.count;
+  return nodes.items;
+}
+
+const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count) {
+  const plumb_node *nodes = plumb_nodes_at(b, loc, count);
+  const char **names = PLUMB_NEW(b->arena, const char *, *count);
+  for (size_t i = 0; i < *count; i++) names[i] = nodes[i].name;
+  return names;
 }
 
 const char *plumb_describe_location(plumb_builder *b, MlirLocation loc) {

@@ -51,7 +51,11 @@ MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned colum
 // The location of a source node. `place` is its line and column in a text, or an unknown location.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
                                  MlirLocation place);
-// The names of the distinct source nodes in a location, which may be a joined one.
+typedef struct plumb_node {
+  const char *name, *op;
+} plumb_node;
+// The distinct source nodes in a location, which may be a joined one; and only their names.
+const plumb_node *plumb_nodes_at(plumb_builder *b, MlirLocation loc, size_t *count);
 const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count);
 // "node 'conv1' (Conv)", "line 3:7: node '%4' (Conv)", or "" for an unknown location.
 const char *plumb_describe_location(plumb_builder *b, MlirLocation loc);

@@ -12,6 +12,10 @@ static void **check_in(plumb_builder *b, MlirBlock block, plumb_dim margin) {
   return plumb_table_at(&b->checks, (const void *)key, sizeof key);
 }
 
+void plumb_note_check(plumb_builder *b, MlirOperation check) {
+  *check_in(b, mlirOperationGetBlock(check), plumb_get_margin(check)) = b;
+}
+
 bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound) {
   if (plumb_dim_at_least(x, bound)) return true;
   for (MlirBlock block = b->block; block.ptr; block = plumb_parent_block(block))
@@ -36,6 +40,8 @@ const char *plumb_message_prefix(plumb_builder *b) {
 // a "{}" for each of the two values.
 static void emit_check(plumb_builder *b, plumb_dim margin, const char *claim, const char *complaint,
                        plumb_dim x, plumb_dim y) {
+  // A kernel repeats operations whose sizes its program has already checked.
+  if (plumb_kind_of(b, mlirBlockGetParentOperation(b->block)) == PLUMB_DISPATCH_KERNEL) return;
   void **seen = check_in(b, b->block, margin);
   if (*seen) return;
   *seen = b;

@@ -25,6 +25,9 @@ bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound);
 // "node 'x' (Gather): " or "", to begin the message of a check. No "{}" in a name becomes a hole.
 const char *plumb_message_prefix(plumb_builder *b);
 
+// Notes a `check` that was parsed, so that the same fact is not checked again in its block.
+void plumb_note_check(plumb_builder *b, MlirOperation check);
+
 // Checks that a new symbol lies in the range that it was made with, which no proof can do.
 void plumb_check_range(plumb_builder *b, plumb_dim symbol, plumb_range known);
 // Checks from which nothing is concluded about the inputs.

@@ -35,7 +35,7 @@ void plumb_release_constant(plumb_builder *b, MlirOperation op) {
 const char *plumb_data_text(void *owner, const void *handle) {
   const plumb_blob *blob = handle;
   plumb_text text = {.arena = ((plumb_builder *)owner)->arena};
-  if (blob->count > PRINTED_ELEMENTS) return "elided";
+  if (blob->count > PRINTED_ELEMENTS || !blob->data) return "elided";
   for (int64_t i = 0; i < blob->count; i++) {
     plumb_number number = plumb_number_load(blob->type, blob->data, i);
     if (i) plumb_print(&text, ", ");
@@ -66,15 +66,23 @@ static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
   return *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);
 }
 
-void plumb_set_numbers(plumb_builder *b, MlirOperation op, const char *name, size_t count,
-                       const double *numbers) {
-  plumb_blob blob = {PLUMB_F64, (int64_t)count, numbers};
-  assert(count * sizeof *numbers <= INTERNED_BYTES);
-  plumb_set(op, name, plumb_wrap_data(b->context, keep_blob(b, blob)));
+MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob) {
+  bool is_elided = !blob.data && blob.count;
+  return plumb_wrap_data(
+      b->context, is_elided ? plumb_arena_copy(b->arena, &blob, sizeof blob) : keep_blob(b, blob));
 }
 
-const double *plumb_get_numbers(MlirOperation op, const char *name) {
-  return ((const plumb_blob *)plumb_unwrap_data(plumb_get(op, name)))->data;
+const plumb_blob *plumb_blob_in(MlirAttribute attribute) { return plumb_unwrap_data(attribute); }
+
+// It is small enough to be interned, which copies it.
+void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements) {
+  assert(count <= PLUMB_LARGEST_MATRIX);
+  plumb_set(op, "matrix",
+            plumb_blob_attribute(b, (plumb_blob){PLUMB_F64, (int64_t)count, elements}));
+}
+
+const double *plumb_get_matrix(MlirOperation op) {
+  return plumb_blob_in(plumb_matrix_attr(op))->data;
 }
 
 // The blob comes first, so that the arena owns its elements if the operation is refused.

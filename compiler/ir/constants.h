@@ -8,16 +8,18 @@
 typedef struct plumb_blob {
   plumb_type type;
   int64_t count;
-  const void *data;
+  const void *data;  // NULL only in IR that was parsed from text with its weights elided.
   void *owned;  // From malloc: freed with the one operation that holds it, to bound peak memory.
 } plumb_blob;
 
 plumb_blob *plumb_get_blob(MlirOperation op);
 void plumb_release_constant(plumb_builder *b, MlirOperation op);  // Frees what it owns.
-// A short list of reals as an attribute.
-void plumb_set_numbers(plumb_builder *b, MlirOperation op, const char *name, size_t count,
-                       const double *numbers);
-const double *plumb_get_numbers(MlirOperation op, const char *name);
+MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob);
+const plumb_blob *plumb_blob_in(MlirAttribute attribute);
+// The matrix of a `transform`, which has few elements.
+enum { PLUMB_LARGEST_MATRIX = 64 };
+void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements);
+const double *plumb_get_matrix(MlirOperation op);
 // A constant that takes over `data`, which came from malloc.
 MlirValue plumb_owned_constant(plumb_builder *b, plumb_type type, const plumb_shape *shape,
                                void *data);

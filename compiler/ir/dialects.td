@@ -1,4 +1,8 @@
-// What the dialects share. The operations of the first two are verified in C, and printed in one style.
+// What the dialects share. The operations of the first two are verified in C, and ir/text prints and
+// parses them.
+#ifndef PLUMB_DIALECTS_TD
+#define PLUMB_DIALECTS_TD
+
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
 
@@ -27,22 +31,37 @@ class HandleAttr<string attrName, string attrMnemonic> : AttrDef<TensorDialect, 
   let parameters = (ins "const void *":$handle);
   let hasCustomAssemblyFormat = 1;
 }
-def Dims : HandleAttr<"Dims", "dims">;  // A list of symbolic dimensions.
-def Data : HandleAttr<"Data", "data">;  // The elements of a constant.
+def DimsAttr : HandleAttr<"Dims", "dims">;
+def DataAttr : HandleAttr<"Data", "data">;
 
-class PlumbOp<Dialect dialect, string mnemonic, dag inputs, list<Trait> traits>
+// `kind` is a plumb_attribute_kind, which decides the attribute's accessors and its text.
+class PlumbAttr<Attr storage, string kind> : ConfinedAttr<storage, []> { string plumbKind = kind; }
+def Dim : PlumbAttr<DimsAttr, "DIM">;              // A polynomial of the symbols.
+def Dims : PlumbAttr<DimsAttr, "DIMS">;            // A list of them.
+def Int : PlumbAttr<DimsAttr, "INT">;              // A constant.
+def Ints : PlumbAttr<DimsAttr, "INTS">;            // A list of them.
+def Axes : PlumbAttr<DimsAttr, "AXES">;            // A set of axes, in rising order.
+def InputDim : PlumbAttr<DimsAttr, "INPUT_DIM">;   // In the symbols of the inputs' axes.
+def InputDims : PlumbAttr<DimsAttr, "INPUT_DIMS">;
+def Text : PlumbAttr<StrAttr, "TEXT">;
+def Texts : PlumbAttr<StrArrayAttr, "TEXTS">;
+def Name : PlumbAttr<StrAttr, "NAME">;             // Printed first, as in `function "main"`.
+def Choice : PlumbAttr<StrAttr, "CHOICE">;         // Likewise, and it stands for an enumerator.
+def Data : PlumbAttr<DataAttr, "DATA">;            // The elements of the result.
+def Reals : PlumbAttr<DataAttr, "REALS">;          // A short list of f64.
+
+class PlumbOp<Dialect dialect, string prefix, string mnemonic, dag inputs, list<Trait> traits>
     : Op<dialect, mnemonic, traits> {
+  string enumPrefix = prefix;  // Of its plumb_op_kind.
+  bit isPure = 0;              // It may be erased if its result is unused.
   let arguments = inputs;
   let hasVerifier = 1;
-  let hasCustomAssemblyFormat = 1;
   let extraClassDefinition = [{
     llvm::LogicalResult $cppClass::verify() { return verifyInC(*this); }
-    void $cppClass::print(mlir::OpAsmPrinter &printer) { printPlainly(*this, printer); }
-    mlir::ParseResult $cppClass::parse(mlir::OpAsmParser &parser, mlir::OperationState &) {
-      return refuseToParse(parser);
-    }
   }];
 }
 
 defvar Tensor = AnyRankedTensor;
 defvar Tensors = Variadic<AnyRankedTensor>;
+
+#endif

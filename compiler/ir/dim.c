@@ -19,6 +19,7 @@ void plumb_symbols_init(plumb_symbols *symbols, plumb_arena *arena) {
 void plumb_symbols_forget(plumb_symbols *symbols) {
   symbols->names = (plumb_table){.arena = symbols->arena};
   symbols->count = 0;
+  symbols->generation++;
 }
 
 // Symbols come first, in the order of their making.
@@ -113,8 +114,11 @@ static plumb_atom *make_symbol(plumb_symbols *symbols, const char *name, plumb_r
   const char *unique = plumb_format(symbols->arena, "%s", name);
   for (int n = symbols->count; *plumb_table_at_string(&symbols->names, unique); n++)
     unique = plumb_format(symbols->arena, "%s_%d", name, n);
-  plumb_atom symbol = {
-      .name = unique, .declared = unique, .number = symbols->count++, .range = range};
+  plumb_atom symbol = {.name = unique,
+                       .declared = unique,
+                       .number = symbols->count++,
+                       .generation = symbols->generation,
+                       .range = range};
   symbol.hash = plumb_hash(unique, strlen(unique));
   symbol.estimate = range.low > TYPICAL_SIZE ? range.low : TYPICAL_SIZE;
   if (symbol.estimate > range.high) symbol.estimate = range.high;

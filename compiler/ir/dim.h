@@ -17,7 +17,7 @@ typedef const struct plumb_polynomial *plumb_dim;
 typedef struct plumb_symbols {
   plumb_table polynomials, monomials, atoms, names;
   plumb_arena *arena;
-  int count;
+  int count, generation;            // Each call of plumb_symbols_forget begins a generation.
   void (*too_complex)(void *user);  // Called, never to return, for a polynomial beyond all use.
   void *user;
 } plumb_symbols;
@@ -44,6 +44,7 @@ typedef struct plumb_atom {
   const char *name;       // Of a symbol. No two have the same.
   const char *declared;   // Of a symbol: what signatures call it, which others may share.
   int number;             // Of a symbol: they are counted in the order of their making.
+  int generation;         // Of a symbol. Its name and its number are unique within that.
   plumb_dim left, right;  // Of the others. A symbol is below its `left`, if it has one.
   plumb_range range;
   int depth;  // Of the atoms nested in it.
@@ -124,12 +125,19 @@ bool plumb_dim_at_least(plumb_dim x, int64_t bound);
 bool plumb_dim_at_most(plumb_dim x, plumb_dim bound);
 
 void plumb_dim_print(plumb_text *text, plumb_dim x);
+// Prints the terms of x, and has `print_atom` print each of their factors.
+void plumb_dim_print_with(plumb_text *text, plumb_dim x,
+                          void (*print_atom)(plumb_text *text, const plumb_atom *atom, void *user),
+                          void *user);
+extern const char *const plumb_atom_names[PLUMB_ATOM_BROADCAST + 1];  // "min". NULL for a symbol.
 const char *plumb_dim_text(plumb_dim x);
 const char *plumb_dim_declared_text(plumb_dim x);  // With the names that signatures use.
 
 // The raw parts. An atom is interned with no simplification.
 int64_t plumb_atom_apply(plumb_atom_kind kind, int64_t left, int64_t right);
 plumb_dim plumb_dim_atom(plumb_atom_kind kind, plumb_dim left, plumb_dim right, plumb_range range);
+// The minimum or the maximum of x and y, with the range that follows from theirs.
+plumb_dim plumb_dim_extreme_atom(plumb_atom_kind kind, plumb_dim x, plumb_dim y);
 plumb_dim plumb_dim_term(plumb_symbols *symbols, plumb_term term);  // With sorted factors.
 
 #endif

@@ -79,14 +79,18 @@ plumb_dim plumb_dim_ceil_div(plumb_dim x, int64_t y) {
   return plumb_dim_floor_div(plumb_dim_plus(x, y - 1), plumb_dim_like(x, y));
 }
 
-static plumb_dim extreme(plumb_atom_kind kind, plumb_dim x, plumb_dim y) {
-  if (plumb_dim_at_most(x, y)) return kind == PLUMB_ATOM_MIN ? x : y;
-  if (plumb_dim_at_most(y, x)) return kind == PLUMB_ATOM_MIN ? y : x;
+plumb_dim plumb_dim_extreme_atom(plumb_atom_kind kind, plumb_dim x, plumb_dim y) {
   plumb_range a = plumb_dim_range(x), b = plumb_dim_range(y);
   plumb_range range = {plumb_atom_apply(kind, a.low, b.low),
                        plumb_atom_apply(kind, a.high, b.high)};
+  return plumb_dim_atom(kind, x, y, range);
+}
+
+static plumb_dim extreme(plumb_atom_kind kind, plumb_dim x, plumb_dim y) {
+  if (plumb_dim_at_most(x, y)) return kind == PLUMB_ATOM_MIN ? x : y;
+  if (plumb_dim_at_most(y, x)) return kind == PLUMB_ATOM_MIN ? y : x;
   bool swap = plumb_dim_is_static(x) || (!plumb_dim_is_static(y) && x->hash > y->hash);
-  return plumb_dim_atom(kind, swap ? y : x, swap ? x : y, range);
+  return plumb_dim_extreme_atom(kind, swap ? y : x, swap ? x : y);
 }
 
 plumb_dim plumb_dim_min(plumb_dim x, plumb_dim y) { return extreme(PLUMB_ATOM_MIN, x, y); }

@@ -11,26 +11,28 @@ typedef struct print_style {
   bool as_declared;
 } print_style;
 
-static void print_polynomial(plumb_text *text, plumb_dim x, print_style style);
+const char *const plumb_atom_names[] = {[PLUMB_ATOM_QUOTIENT] = "floordiv",
+                                        [PLUMB_ATOM_MIN] = "min",
+                                        [PLUMB_ATOM_MAX] = "max",
+                                        [PLUMB_ATOM_BROADCAST] = "broadcast"};
 
-static void print_atom(plumb_text *text, const plumb_atom *atom, print_style style) {
-  static const char *const names[] = {[PLUMB_ATOM_QUOTIENT] = "floordiv",
-                                      [PLUMB_ATOM_MIN] = "min",
-                                      [PLUMB_ATOM_MAX] = "max",
-                                      [PLUMB_ATOM_BROADCAST] = "broadcast"};
-  if (atom->kind == PLUMB_ATOM_SYMBOL || text->length > style.end) {
-    const char *name = style.as_declared ? atom->declared : atom->name;
+static void print_abridged(plumb_text *text, const plumb_atom *atom, void *user) {
+  const print_style *style = user;
+  if (atom->kind == PLUMB_ATOM_SYMBOL || text->length > style->end) {
+    const char *name = style->as_declared ? atom->declared : atom->name;
     plumb_print(text, "%s", name ? name : "...");
     return;
   }
-  plumb_print(text, "%s(", names[atom->kind]);
-  print_polynomial(text, atom->left, style);
+  plumb_print(text, "%s(", plumb_atom_names[atom->kind]);
+  plumb_dim_print_with(text, atom->left, print_abridged, user);
   plumb_print(text, ", ");
-  print_polynomial(text, atom->right, style);
+  plumb_dim_print_with(text, atom->right, print_abridged, user);
   plumb_print(text, ")");
 }
 
-static void print_polynomial(plumb_text *text, plumb_dim x, print_style style) {
+void plumb_dim_print_with(plumb_text *text, plumb_dim x,
+                          void (*print_atom)(plumb_text *text, const plumb_atom *atom, void *user),
+                          void *user) {
   if (!x->count) plumb_print(text, "0");
   for (int i = 0; i < x->count; i++) {
     plumb_term term = x->terms[i];
@@ -41,13 +43,13 @@ static void print_polynomial(plumb_text *text, plumb_dim x, print_style style) {
     if (size != 1 || !term.degree) plumb_print(text, "%" PRIu64, size);
     for (int k = 0; k < term.degree; k++) {
       if (k || size != 1) plumb_print(text, "*");
-      print_atom(text, term.factors[k], style);
+      print_atom(text, term.factors[k], user);
     }
   }
 }
 
 void plumb_dim_print(plumb_text *text, plumb_dim x) {
-  print_polynomial(text, x, (print_style){.end = text->length + LONGEST});
+  plumb_dim_print_with(text, x, print_abridged, &(print_style){.end = text->length + LONGEST});
 }
 
 const char *plumb_dim_text(plumb_dim x) {
@@ -58,6 +60,7 @@ const char *plumb_dim_text(plumb_dim x) {
 
 const char *plumb_dim_declared_text(plumb_dim x) {
   plumb_text text = {.arena = x->symbols->arena};
-  print_polynomial(&text, x, (print_style){.end = LONGEST, .as_declared = true});
+  plumb_dim_print_with(&text, x, print_abridged,
+                       &(print_style){.end = LONGEST, .as_declared = true});
   return plumb_string(&text);
 }

@@ -2,53 +2,56 @@
 include "dialects.td"
 
 class DispatchStatement<string mnemonic, dag inputs, list<Trait> traits = []>
-    : PlumbOp<DispatchDialect, mnemonic, inputs, traits>;
+    : PlumbOp<DispatchDialect, "PLUMB_DISPATCH_", mnemonic, inputs, traits>;
 class DispatchValue<string mnemonic, dag inputs> : DispatchStatement<mnemonic, inputs> {
   let results = (outs Tensor:$result);
+  let isPure = 1;
 }
 
 // Tensor operations between loads and a store; for attention, three such stages.
 def Dispatch_KernelOp : DispatchStatement<"kernel",
-    (ins StrAttr:$label, StrAttr:$root), [NoTerminator, IsolatedFromAbove]> {
+    (ins Name:$label, Text:$root), [NoTerminator, IsolatedFromAbove]> {
   let regions = (region SizedRegion<1>:$body);
 }
 // A view of the memory at the kernel's pointer number `pointer`.
-def Dispatch_LoadOp : DispatchValue<"load", (ins Dims:$pointer, Dims:$strides)>;
+def Dispatch_LoadOp : DispatchValue<"load", (ins Int:$pointer, Dims:$strides)>;
 // The integers offset + sum(position * strides).
-def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dims:$offset)>;
+def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dim:$offset)>;
 // With `inside`, it stores only the elements outside the box of that size that begins at `low`.
-def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Dims:$pointer, Dims:$strides,
+def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Int:$pointer, Dims:$strides,
                                                   OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
 // It has the `guard` of its function, if that is a further version.
 def Dispatch_ProgramOp
-    : DispatchStatement<"program", (ins StrAttr:$label, OptionalAttr<Dims>:$guard), [NoTerminator]> {
+    : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
 // Dense memory for one value: input, result or weight number `number`, the seed, or a temporary, which
 // the plan puts in slot `slot` of arena segment `number`.
-def Dispatch_BufferOp : DispatchValue<"buffer", (ins StrAttr:$kind, Dims:$number,
-                                                OptionalAttr<Dims>:$slot, OptionalAttr<Data>:$value)>;
+def Dispatch_BufferOp : DispatchValue<"buffer", (ins Choice:$kind, Int:$number,
+                                                OptionalAttr<Int>:$slot, OptionalAttr<Data>:$value)> {
+  let isPure = 0;
+}
 // Gives memory to an arena segment whose slots, in order, have these sizes in bytes.
-def Dispatch_AllocateOp : DispatchStatement<"allocate", (ins Dims:$segment, Dims:$slots)>;
+def Dispatch_AllocateOp : DispatchStatement<"allocate", (ins Int:$segment, Dims:$slots)>;
 def Dispatch_ResultOp : DispatchStatement<"result", (ins Tensor:$buffer)>;
 // Pointer i is `offsets[i]` elements into buffer i. The last buffer is written and the others read.
 // The kernel's symbols among `parameters` have the values of `arguments`.
 def Dispatch_LaunchOp : DispatchStatement<"launch",
-    (ins StrAttr:$kernel, Tensors:$buffers, Dims:$offsets, OptionalAttr<Dims>:$parameters,
+    (ins Name:$kernel, Tensors:$buffers, Dims:$offsets, OptionalAttr<Dims>:$parameters,
          OptionalAttr<Dims>:$arguments)>;
 def Dispatch_BarrierOp : DispatchStatement<"barrier", (ins)>;
-def Dispatch_ReadOp : DispatchStatement<"read", (ins Tensor:$buffer, Dims:$offset, Dims:$symbol)>;
-def Dispatch_AssignOp : DispatchStatement<"assign", (ins Dims:$symbol, Dims:$value)>;
+def Dispatch_ReadOp : DispatchStatement<"read", (ins Tensor:$buffer, Dim:$offset, Dim:$symbol)>;
+def Dispatch_AssignOp : DispatchStatement<"assign", (ins Dim:$symbol, Dim:$size)>;
 def Dispatch_CheckOp : DispatchStatement<"check",
-    (ins Dims:$margin, StrAttr:$claim, StrAttr:$message, Dims:$values)>;
+    (ins Dim:$margin, Text:$claim, Text:$message, Dims:$values)>;
 // Reads its element as a launch would, beside others until the next barrier.
 def Dispatch_AssertOp : DispatchStatement<"assert",
-    (ins Tensor:$buffer, Dims:$offset, Dims:$low, Dims:$high, StrAttr:$message)>;
-def Dispatch_IfOp : DispatchStatement<"if", (ins Dims:$condition), [NoTerminator]> {
+    (ins Tensor:$buffer, Dim:$offset, Dim:$min, Dim:$max, Text:$message)>;
+def Dispatch_IfOp : DispatchStatement<"if", (ins Dim:$condition), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$taken, SizedRegion<1>:$otherwise);
 }
-def Dispatch_LoopOp : DispatchStatement<"loop", (ins Dims:$counter, Dims:$trips), [NoTerminator]> {
+def Dispatch_LoopOp : DispatchStatement<"loop", (ins Dim:$counter, Dim:$trips), [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
-def Dispatch_WhileOp : DispatchStatement<"while", (ins Dims:$condition)>;
+def Dispatch_WhileOp : DispatchStatement<"while", (ins Dim:$condition)>;

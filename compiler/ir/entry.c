@@ -36,16 +36,25 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
   plumb_set(yield, "labels", mlirArrayAttrGet(b->context, (intptr_t)count, labels));
 }
 
-static const char *complex_mark(plumb_builder *b, bool is_result, size_t index) {
-  return plumb_format(b->arena, "complex_%s_%zu", is_result ? "result" : "input", index);
+static plumb_dims complex_ports(MlirOperation function, bool are_results) {
+  return are_results ? plumb_get_complex_results(function) : plumb_get_complex_inputs(function);
 }
 
 void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index) {
-  plumb_set_int(b, mlirBlockGetParentOperation(b->block), complex_mark(b, is_result, index), 1);
+  MlirOperation function = mlirBlockGetParentOperation(b->block);
+  plumb_dims old = complex_ports(function, is_result);
+  plumb_dim *ports = PLUMB_NEW(b->arena, plumb_dim, old.count + 1);
+  for (size_t i = 0; i < old.count; i++) ports[i] = old.items[i];
+  ports[old.count] = plumb_dim_of(b, (int64_t)index);
+  (is_result ? plumb_set_complex_results : plumb_set_complex_inputs)(b, function, old.count + 1,
+                                                                     ports);
 }
 
-bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index) {
-  return plumb_get_int(function, complex_mark(b, is_result, index));
+bool plumb_is_complex_port(MlirOperation function, bool is_result, size_t index) {
+  plumb_dims ports = complex_ports(function, is_result);
+  for (size_t i = 0; i < ports.count; i++)
+    if (plumb_dim_is(ports.items[i], (int64_t)index)) return true;
+  return false;
 }
 
 void plumb_mark_signless_input(plumb_builder *b, MlirValue argument) {

@@ -17,7 +17,7 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
 // Says that input or result `index`, which is of f32 or f64 and has a last axis of 2, is
 // complex to the caller.
 void plumb_mark_complex_port(plumb_builder *b, bool is_result, size_t index);
-bool plumb_is_complex_port(plumb_builder *b, MlirOperation function, bool is_result, size_t index);
+bool plumb_is_complex_port(MlirOperation function, bool is_result, size_t index);
 // Say that an argument, or each integer result, is MLIR's iN: a width with no signedness. A demoted
 // argument is signed all the same, since it is widened with its sign.
 void plumb_mark_signless_input(plumb_builder *b, MlirValue argument);

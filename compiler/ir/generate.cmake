@@ -15,3 +15,18 @@ foreach(part decls defs)
     plumb_tablegen(${dialect} ${dialect}_op_${part} -gen-op-${part})
   endforeach()
 endforeach()
+
+# The C side of the tensor and dispatch dialects, from a back end of our own.
+add_executable(plumb-tblgen ${definitions}/../tablegen/schemas.cpp)
+target_include_directories(plumb-tblgen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(plumb-tblgen PRIVATE $<TARGET_FILE:LLVMTableGen> LLVM)
+set_target_properties(plumb-tblgen PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                                              COMPILE_OPTIONS -O0 LINK_OPTIONS "")
+file(GLOB tables ${definitions}/*.td)
+foreach(part kinds schemas accessors)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/op_${part}.inc)
+  add_custom_command(OUTPUT ${output} DEPENDS plumb-tblgen ${tables}
+    COMMAND plumb-tblgen -gen-op-${part} ${tablegen_includes} -I${definitions} ${definitions}/ops.td
+            --write-if-changed -o ${output})
+  target_sources(plumb_compiler PRIVATE ${output})
+endforeach()

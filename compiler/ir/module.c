@@ -44,7 +44,8 @@ static MlirLogicalResult keep_first(MlirDiagnostic diagnostic, void *user) {
   return mlirLogicalResultSuccess();
 }
 
-void plumb_verify_module(plumb_builder *b, MlirModule module) {
+// The first fault, with b->loc left at it, or NULL.
+static const char *find_fault(plumb_builder *b, MlirModule module) {
   fault first = {{.arena = b->arena}, mlirLocationUnknownGet(b->context)};
   MlirDiagnosticHandlerID id =
       mlirContextAttachDiagnosticHandler(b->context, keep_first, &first, NULL);
@@ -54,14 +55,15 @@ void plumb_verify_module(plumb_builder *b, MlirModule module) {
   mlirContextEnableMultithreading(b->context, true);
   mlirContextDetachDiagnosticHandler(b->context, id);
   b->loc = first.loc;
-  if (!sound) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", plumb_string(&first.text));
+  return sound ? NULL : plumb_string(&first.text);
 }
 
-const char *plumb_module_text(plumb_builder *b, MlirModule module) {
-  plumb_text text = {.arena = b->arena};
-  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
-  mlirOpPrintingFlagsAssumeVerified(flags);
-  mlirOperationPrintWithFlags(mlirModuleGetOperation(module), flags, plumb_append_ref, &text);
-  mlirOpPrintingFlagsDestroy(flags);
-  return plumb_string(&text);
+void plumb_verify_module(plumb_builder *b, MlirModule module) {
+  const char *text = find_fault(b, module);
+  if (text) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", text);
+}
+
+void plumb_verify_parsed_module(plumb_builder *b, MlirModule module) {
+  const char *text = find_fault(b, module);
+  if (text) plumb_refuse(b, "%s", text);
 }

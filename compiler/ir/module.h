@@ -9,6 +9,7 @@ MlirModule plumb_create_module(plumb_builder *b);
 MlirModule plumb_copy_module(plumb_builder *b, MlirModule module);  // It shares the weights.
 // Stops with an internal error if an invariant is broken.
 void plumb_verify_module(plumb_builder *b, MlirModule module);
-const char *plumb_module_text(plumb_builder *b, MlirModule module);  // With weights elided.
+// Refuses the model instead, for IR that was parsed.
+void plumb_verify_parsed_module(plumb_builder *b, MlirModule module);
 
 #endif

@@ -6,57 +6,9 @@
 
 #include "ir/constants.h"
 
-typedef struct op_info {
-  const char *name;
-  bool pure;
-  int regions;
-} op_info;
-
-static const op_info ops[PLUMB_OP_KIND_COUNT] = {
-    [PLUMB_OP_NONE] = {""},
-    [PLUMB_OP_FUNCTION] = {"plumb_tensor.function", .regions = 1},
-    [PLUMB_OP_INPUT] = {"plumb_tensor.input"},
-    [PLUMB_OP_CONSTANT] = {"plumb_tensor.constant", true},
-    [PLUMB_OP_SIZES] = {"plumb_tensor.sizes", true},
-    [PLUMB_OP_SEED] = {"plumb_tensor.seed", true},
-    [PLUMB_OP_IOTA] = {"plumb_tensor.iota", true},
-    [PLUMB_OP_VIEW] = {"plumb_tensor.view", true},
-    [PLUMB_OP_MAP] = {"plumb_tensor.map", true},
-    [PLUMB_OP_REDUCE] = {"plumb_tensor.reduce", true},
-    [PLUMB_OP_SCAN] = {"plumb_tensor.scan", true},
-    [PLUMB_OP_SORT] = {"plumb_tensor.sort", true},
-    [PLUMB_OP_CONCAT] = {"plumb_tensor.concat", true},
-    [PLUMB_OP_PAD] = {"plumb_tensor.pad", true},
-    [PLUMB_OP_GATHER] = {"plumb_tensor.gather", true},
-    [PLUMB_OP_SCATTER] = {"plumb_tensor.scatter", true},
-    [PLUMB_OP_CONTRACT] = {"plumb_tensor.contract", true},
-    [PLUMB_OP_CONV] = {"plumb_tensor.conv", true},
-    [PLUMB_OP_TRANSFORM] = {"plumb_tensor.transform", true},
-    [PLUMB_OP_BIND] = {"plumb_tensor.bind"},
-    [PLUMB_OP_CHECK] = {"plumb_tensor.check"},
-    [PLUMB_OP_CHECKED] = {"plumb_tensor.checked", true},
-    [PLUMB_OP_ASSERT] = {"plumb_tensor.assert"},
-    [PLUMB_OP_IF] = {"plumb_tensor.if", .regions = 2},
-    [PLUMB_OP_LOOP] = {"plumb_tensor.loop", .regions = 1},
-    [PLUMB_OP_WHILE] = {"plumb_tensor.while"},
-    [PLUMB_OP_YIELD] = {"plumb_tensor.yield"},
-    [PLUMB_DISPATCH_KERNEL] = {"plumb_dispatch.kernel", .regions = 1},
-    [PLUMB_DISPATCH_LOAD] = {"plumb_dispatch.load", true},
-    [PLUMB_DISPATCH_INDEX] = {"plumb_dispatch.index", true},
-    [PLUMB_DISPATCH_STORE] = {"plumb_dispatch.store"},
-    [PLUMB_DISPATCH_PROGRAM] = {"plumb_dispatch.program", .regions = 1},
-    [PLUMB_DISPATCH_BUFFER] = {"plumb_dispatch.buffer"},
-    [PLUMB_DISPATCH_ALLOCATE] = {"plumb_dispatch.allocate"},
-    [PLUMB_DISPATCH_RESULT] = {"plumb_dispatch.result"},
-    [PLUMB_DISPATCH_LAUNCH] = {"plumb_dispatch.launch"},
-    [PLUMB_DISPATCH_BARRIER] = {"plumb_dispatch.barrier"},
-    [PLUMB_DISPATCH_READ] = {"plumb_dispatch.read"},
-    [PLUMB_DISPATCH_ASSIGN] = {"plumb_dispatch.assign"},
-    [PLUMB_DISPATCH_CHECK] = {"plumb_dispatch.check"},
-    [PLUMB_DISPATCH_ASSERT] = {"plumb_dispatch.assert"},
-    [PLUMB_DISPATCH_IF] = {"plumb_dispatch.if", .regions = 2},
-    [PLUMB_DISPATCH_LOOP] = {"plumb_dispatch.loop", .regions = 1},
-    [PLUMB_DISPATCH_WHILE] = {"plumb_dispatch.while"},
+const plumb_op_schema plumb_op_schemas[PLUMB_OP_KIND_COUNT] = {
+    [PLUMB_OP_NONE] = {.name = "", .attributes = (const plumb_attribute_schema[]){{0}}},
+#include <op_schemas.inc>
 };
 
 MlirOperation plumb_create_op(plumb_builder *b, plumb_op_kind kind, size_t operand_count,
@@ -65,10 +17,10 @@ MlirOperation plumb_create_op(plumb_builder *b, plumb_op_kind kind, size_t opera
   for (size_t i = 0; i < operand_count; i++)
     if (!operands[i].ptr) plumb_refuse(b, "a required operand is missing");
   plumb_count_operation(b);
-  MlirOperationState state = mlirOperationStateGet(plumb_ref(ops[kind].name), b->loc);
+  MlirOperationState state = mlirOperationStateGet(plumb_ref(plumb_op_schemas[kind].name), b->loc);
   if (operand_count) mlirOperationStateAddOperands(&state, (intptr_t)operand_count, operands);
   if (result_count) mlirOperationStateAddResults(&state, (intptr_t)result_count, results);
-  for (int i = 0; i < ops[kind].regions; i++) {
+  for (int i = 0; i < plumb_op_schemas[kind].regions; i++) {
     MlirRegion region = mlirRegionCreate();
     mlirRegionAppendOwnedBlock(region, mlirBlockCreate(0, NULL, NULL));
     mlirOperationStateAddOwnedRegions(&state, 1, &region);
@@ -104,10 +56,12 @@ void plumb_insert_at_end(plumb_builder *b, MlirBlock block) {
 plumb_op_kind plumb_kind_of(plumb_builder *b, MlirOperation op) {
   if (!op.ptr) return PLUMB_OP_NONE;
   MlirIdentifier name = mlirOperationGetName(op);
-  const op_info **known = (const op_info **)plumb_table_at_pointer(&b->kinds, name.ptr);
+  const plumb_op_schema **known =
+      (const plumb_op_schema **)plumb_table_at_pointer(&b->kinds, name.ptr);
   for (int kind = PLUMB_OP_KIND_COUNT - 1; !*known; kind--)
-    if (!kind || strcmp(ops[kind].name, mlirIdentifierStr(name).data) == 0) *known = &ops[kind];
-  return (plumb_op_kind)(*known - ops);
+    if (!kind || strcmp(plumb_op_schemas[kind].name, mlirIdentifierStr(name).data) == 0)
+      *known = &plumb_op_schemas[kind];
+  return (plumb_op_kind)(*known - plumb_op_schemas);
 }
 
 MlirOperation plumb_producer(MlirValue x) {
@@ -180,7 +134,7 @@ MlirOperation plumb_clone(plumb_builder *b, MlirOperation op, const MlirValue *o
   MlirOperation copy = mlirOperationClone(op);
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     mlirOperationSetOperand(copy, (intptr_t)i, operands[i]);
-  (void)mlirOperationRemoveDiscardableAttributeByName(copy, plumb_ref("source"));
+  (void)mlirOperationRemoveDiscardableAttributeByName(copy, plumb_ref(PLUMB_ORIGIN_ATTRIBUTE));
   mlirOperationSetLocation(copy, b->loc);
   mlirBlockInsertOwnedOperationBefore(b->block, b->before, copy);
   return copy;
@@ -200,12 +154,14 @@ void plumb_append_identity(plumb_text *key, MlirOperation op) {
   plumb_append(key, (const void *)head, sizeof head);
   for (intptr_t i = 0, count = mlirOperationGetNumAttributes(op); i < count; i++) {
     MlirNamedAttribute attribute = mlirOperationGetAttribute(op, i);
-    if (strcmp(mlirIdentifierStr(attribute.name).data, "source") != 0)
+    if (strcmp(mlirIdentifierStr(attribute.name).data, PLUMB_ORIGIN_ATTRIBUTE) != 0)
       plumb_append(key, &attribute, sizeof attribute);
   }
 }
 
-bool plumb_is_pure(plumb_builder *b, MlirOperation op) { return ops[plumb_kind_of(b, op)].pure; }
+bool plumb_is_pure(plumb_builder *b, MlirOperation op) {
+  return plumb_op_schemas[plumb_kind_of(b, op)].is_pure;
+}
 
 static bool is_dead(plumb_builder *b, MlirOperation op) {
   return plumb_is_pure(b, op) && !mlirValueGetFirstUse(plumb_result(op)).ptr;

@@ -2,56 +2,8 @@
 #ifndef PLUMB_IR_OPS_H
 #define PLUMB_IR_OPS_H
 
-#include "ir/tensor.h"
-#include "program/instructions.h"
-
-typedef enum plumb_op_kind {
-  PLUMB_OP_NONE,  // A block argument, or an operation of another dialect.
-  PLUMB_OP_FUNCTION,
-  PLUMB_OP_INPUT,
-  PLUMB_OP_CONSTANT,
-  PLUMB_OP_SIZES,
-  PLUMB_OP_SEED,
-  PLUMB_OP_IOTA,
-  PLUMB_OP_VIEW,
-  PLUMB_OP_MAP,
-  PLUMB_OP_REDUCE,
-  PLUMB_OP_SCAN,
-  PLUMB_OP_SORT,
-  PLUMB_OP_CONCAT,
-  PLUMB_OP_PAD,
-  PLUMB_OP_GATHER,
-  PLUMB_OP_SCATTER,
-  PLUMB_OP_CONTRACT,
-  PLUMB_OP_CONV,
-  PLUMB_OP_TRANSFORM,
-  PLUMB_OP_BIND,
-  PLUMB_OP_CHECK,
-  PLUMB_OP_CHECKED,
-  PLUMB_OP_ASSERT,
-  PLUMB_OP_IF,
-  PLUMB_OP_LOOP,
-  PLUMB_OP_WHILE,
-  PLUMB_OP_YIELD,
-  PLUMB_DISPATCH_KERNEL,
-  PLUMB_DISPATCH_LOAD,
-  PLUMB_DISPATCH_INDEX,
-  PLUMB_DISPATCH_STORE,
-  PLUMB_DISPATCH_PROGRAM,
-  PLUMB_DISPATCH_BUFFER,
-  PLUMB_DISPATCH_ALLOCATE,
-  PLUMB_DISPATCH_RESULT,
-  PLUMB_DISPATCH_LAUNCH,
-  PLUMB_DISPATCH_BARRIER,
-  PLUMB_DISPATCH_READ,
-  PLUMB_DISPATCH_ASSIGN,
-  PLUMB_DISPATCH_CHECK,
-  PLUMB_DISPATCH_ASSERT,
-  PLUMB_DISPATCH_IF,
-  PLUMB_DISPATCH_LOOP,
-  PLUMB_DISPATCH_WHILE,
-  PLUMB_OP_KIND_COUNT
-} plumb_op_kind;
+#include "ir/attributes.h"
+#include "ir/schema.h"
 
 // Columns in a panel of a packed contraction: one cache line of f32, and a whole number of vectors
 // on every processor, so that all variants share one copy of the weights.
@@ -126,36 +78,8 @@ bool plumb_is_pure(plumb_builder *b, MlirOperation op);
 // Appends bytes that are equal for two operations that differ only in operands and source.
 void plumb_append_identity(plumb_text *key, MlirOperation op);
 
-typedef struct plumb_dims {
-  size_t count;
-  const plumb_dim *items;
-} plumb_dims;
-
-MlirAttribute plumb_dims_attribute(plumb_builder *b, size_t count, const plumb_dim *dims);
-plumb_dims plumb_dims_in(MlirAttribute attribute);  // Empty for a null attribute.
-
-MlirAttribute plumb_get(MlirOperation op, const char *name);
-void plumb_set(MlirOperation op, const char *name, MlirAttribute value);
-plumb_dims plumb_get_dims(MlirOperation op, const char *name);
-void plumb_set_dims(plumb_builder *b, MlirOperation op, const char *name, size_t count,
-                    const plumb_dim *dims);
-plumb_dim plumb_get_dim(MlirOperation op, const char *name);
-void plumb_set_dim(plumb_builder *b, MlirOperation op, const char *name, plumb_dim dim);
-int64_t plumb_get_int(MlirOperation op, const char *name);  // 0 if it is absent.
-void plumb_set_int(plumb_builder *b, MlirOperation op, const char *name, int64_t value);
-const char *plumb_get_string(MlirOperation op, const char *name);
-void plumb_set_string(MlirOperation op, const char *name, const char *value);
-plumb_axes plumb_get_axes(MlirOperation op);
-void plumb_set_axes(plumb_builder *b, MlirOperation op, plumb_axes axes);
-plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op);  // PLUMB_FN_COUNT if there is none.
-plumb_window plumb_get_window(MlirOperation conv);
 // What x, a size of a kernel, is in one launch of it.
 plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x);
-plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer);
-void plumb_set_buffer_kind(MlirOperation op, plumb_buffer_kind kind);
-bool plumb_has_static_attributes(MlirOperation op);  // Its strides, offset and padding, if any.
-// Of a view, a load, an index or a store.
-plumb_view plumb_get_view(plumb_builder *b, MlirOperation op);
 
 // x as one view of a source: the view that made x, or else the whole of x itself.
 MlirValue plumb_split_view(plumb_builder *b, MlirValue x, plumb_view *view);
@@ -169,6 +93,11 @@ typedef struct plumb_origin {
   const char *name;  // NULL if there is none.
   plumb_view view;
 } plumb_origin;
+// Any operation with one result may have this attribute, which no .td file declares.
+#define PLUMB_ORIGIN_ATTRIBUTE "source"
+static inline MlirAttribute plumb_origin_attr(MlirOperation op) {
+  return plumb_get(op, PLUMB_ORIGIN_ATTRIBUTE);
+}
 plumb_origin plumb_get_origin(plumb_builder *b, MlirValue x);
 // Records it on the operation beneath x's views, unless that has one.
 void plumb_set_origin(plumb_builder *b, MlirValue x, plumb_origin origin);

@@ -20,10 +20,6 @@ typedef struct assembler {
 
 static uint32_t reg(assembler *a, plumb_dim x) { return plumb_register_of(&a->r, x); }
 
-static uint32_t attribute_reg(assembler *a, MlirOperation op, const char *name) {
-  return reg(a, plumb_get_dim(op, name));
-}
-
 static size_t instruct(assembler *a, plumb_opcode opcode, uint32_t x, uint32_t y, uint32_t z) {
   return plumb_instruct(&a->r, (plumb_instruction){opcode, x, y, z});
 }
@@ -116,13 +112,13 @@ static void barrier(assembler *a, MlirOperation op) {
 static void read_back(assembler *a, MlirOperation op) {
   MlirValue buffer = plumb_operand(op, 0);
   uint32_t offset = reg(a, element_at(a, buffer, plumb_get_dim(op, "offset")));
-  uint32_t symbol = attribute_reg(a, op, "symbol");
+  uint32_t symbol = reg(a, plumb_get_symbol(op));
   (void)instruct(a, PLUMB_DO_READ, symbol, number_of(a, buffer), offset);
 }
 
 static void assign(assembler *a, MlirOperation op) {
-  uint32_t value = attribute_reg(a, op, "value");
-  (void)instruct(a, PLUMB_DO_MOVE, attribute_reg(a, op, "symbol"), value, 0);
+  uint32_t value = reg(a, plumb_get_size(op));
+  (void)instruct(a, PLUMB_DO_MOVE, reg(a, plumb_get_symbol(op)), value, 0);
   plumb_forget_registers(&a->r);
 }
 
@@ -143,8 +139,8 @@ static void assertion(assembler *a, MlirOperation op) {
   plumb_instruction i = {.opcode = PLUMB_DO_ASSERT, .e = (uint32_t)a->messages.count};
   i.a = number_of(a, buffer);
   i.b = reg(a, element_at(a, buffer, plumb_get_dim(op, "offset")));
-  i.c = attribute_reg(a, op, "low");
-  i.d = attribute_reg(a, op, "high");
+  i.c = reg(a, plumb_get_min(op));
+  i.d = reg(a, plumb_get_max(op));
   (void)plumb_instruct(&a->r, i);
   PLUMB_PUSH(a->b->arena, a->messages, (plumb_module_message){plumb_get_string(op, "message")});
 }
@@ -153,7 +149,7 @@ static void assemble_block(assembler *a, MlirBlock block);
 
 static size_t jump_unless_positive(assembler *a, MlirOperation op) {
   uint32_t zero = reg(a, plumb_dim_of(a->b, 0));
-  return instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, zero, attribute_reg(a, op, "condition"));
+  return instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, zero, reg(a, plumb_get_condition(op)));
 }
 
 static void land(assembler *a, size_t jump) { a->r.code.items[jump].a = (uint32_t)a->r.code.count; }
@@ -168,7 +164,7 @@ static void branch(assembler *a, MlirOperation op) {
 }
 
 static void loop(assembler *a, MlirOperation op) {
-  uint32_t counter = attribute_reg(a, op, "counter"), trips = attribute_reg(a, op, "trips");
+  uint32_t counter = reg(a, plumb_get_counter(op)), trips = reg(a, plumb_get_trips(op));
   (void)instruct(a, PLUMB_DO_MOVE, counter, reg(a, plumb_dim_of(a->b, 0)), 0);
   jump_list exits = {0}, *outer = a->exits;
   size_t test = instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, counter, trips);
@@ -246,7 +242,7 @@ static void assemble_versions(assembler *a) {
   jump_list to_end = {0};
   for (size_t i = entry->versions.count - 1; i > 0; i--) {
     uint32_t below_zero = reg(a, plumb_dim_of(a->b, -1));
-    uint32_t guard = attribute_reg(a, entry->versions.items[i], "guard");
+    uint32_t guard = reg(a, plumb_get_guard(entry->versions.items[i]));
     size_t to_next = instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, below_zero, guard);
     assemble_version(a, i);
     PLUMB_PUSH(a->b->arena, to_end, instruct(a, PLUMB_DO_JUMP, 0, 0, 0));

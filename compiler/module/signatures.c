@@ -151,10 +151,10 @@ static bool is_condition(plumb_builder *b, const plumb_entry_point *entry, MlirO
   return true;
 }
 
-static void fold_complex_pairs(plumb_builder *b, MlirOperation function, bool are_results,
-                               size_t count, plumb_module_tensor *tensors) {
+static void fold_complex_pairs(MlirOperation function, bool are_results, size_t count,
+                               plumb_module_tensor *tensors) {
   for (size_t i = 0; i < count; i++) {
-    if (!plumb_is_complex_port(b, function, are_results, i)) continue;
+    if (!plumb_is_complex_port(function, are_results, i)) continue;
     tensors[i].type = tensors[i].type == PLUMB_F32 ? PLUMB_CF32 : PLUMB_CF64;
     tensors[i].source_type = tensors[i].type;
     tensors[i].rank--;
@@ -175,8 +175,8 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
   }
   for (size_t i = 0; i < plumb_operand_count(yield_of(&entry, 0)); i++)
     PLUMB_PUSH(b->arena, results, describe_result(b, &entry, i));
-  fold_complex_pairs(b, function, false, inputs.count, inputs.items);
-  fold_complex_pairs(b, function, true, results.count, results.items);
+  fold_complex_pairs(function, false, inputs.count, inputs.items);
+  fold_complex_pairs(function, true, results.count, results.items);
   return (plumb_module_function){plumb_get_string(function, "label"),
                                  inputs.items,
                                  results.items,

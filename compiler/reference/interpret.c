@@ -31,10 +31,6 @@ int64_t plumb_size_now(ref_run *r, plumb_dim size) {
   return plumb_dim_evaluate(size, symbol_value, r);
 }
 
-static int64_t attribute_now(ref_run *r, MlirOperation op, const char *name) {
-  return plumb_size_now(r, plumb_get_dim(op, name));
-}
-
 void plumb_abandon_run(ref_run *r, MlirOperation op, const char *cause) {
   const char *place = plumb_describe_location(r->b, mlirOperationGetLocation(op));
   r->outcome.failure = plumb_format(r->b->arena, "%s%s%s", place, *place ? ": " : "", cause);
@@ -143,7 +139,7 @@ static void compute(ref_run *r, MlirOperation op, ref_step *step) {
 static bool run_block(ref_run *r, MlirBlock block, bool outermost);
 
 static void run_if(ref_run *r, MlirOperation op) {
-  MlirBlock taken = plumb_body(op, attribute_now(r, op, "condition") ? 0 : 1);
+  MlirBlock taken = plumb_body(op, plumb_size_now(r, plumb_get_condition(op)) ? 0 : 1);
   (void)run_block(r, taken, false);
   MlirOperation yield = mlirBlockGetTerminator(taken);
   plumb_dims symbols = plumb_get_dims(op, "symbols");
@@ -180,7 +176,7 @@ static void run_loop(ref_run *r, MlirOperation op) {
                              : new_stack(r, op, mlirOperationGetResult(op, (intptr_t)i));
     results[i].store->holders++;
   }
-  for (int64_t trip = 0, trips = attribute_now(r, op, "trips"); trip < trips; trip++) {
+  for (int64_t trip = 0, trips = plumb_size_now(r, plumb_get_trips(op)); trip < trips; trip++) {
     assign(r, plumb_get_dim(op, "counter"), trip);
     for (size_t i = 0; i < carried; i++)
       define_carried(r, mlirBlockGetArgument(body, (intptr_t)i), results[i],
@@ -213,7 +209,7 @@ static void bind(ref_run *r, MlirOperation op) {
 }
 
 static void check(ref_run *r, MlirOperation op) {
-  if (attribute_now(r, op, "margin") >= 0) return;
+  if (plumb_size_now(r, plumb_get_margin(op)) >= 0) return;
   plumb_abandon_run(
       r, op, plumb_format(r->b->arena, "the condition %s fails", plumb_get_string(op, "claim")));
 }
@@ -222,7 +218,8 @@ static void check_assertion(ref_run *r, MlirOperation op) {
   ref_array x = plumb_operand_array(r, op, 0);
   double bound;
   int64_t value = plumb_read_at(x.store, x.offset, &bound).integer;
-  if (!plumb_is_in_range(value, attribute_now(r, op, "low"), attribute_now(r, op, "high")))
+  if (!plumb_is_in_range(value, plumb_size_now(r, plumb_get_min(op)),
+                         plumb_size_now(r, plumb_get_max(op))))
     plumb_abandon_run(r, op,
                       plumb_format(r->b->arena, "the value %" PRId64 " is not valid", value));
 }
@@ -237,7 +234,7 @@ static bool run_block(ref_run *r, MlirBlock block, bool outermost) {
     switch (kind) {
       case PLUMB_OP_YIELD: return true;
       case PLUMB_OP_WHILE:
-        if (attribute_now(r, op, "condition") <= 0) return false;
+        if (plumb_size_now(r, plumb_get_condition(op)) <= 0) return false;
         break;
       case PLUMB_OP_BIND: bind(r, op); break;
       case PLUMB_OP_CHECK: check(r, op); break;

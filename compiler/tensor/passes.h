@@ -1,5 +1,4 @@
-// passes.h: rewrites of a function in the tensor dialect. driver/pipeline.c lists those for every
-// target, and driver/targets.c the rest.
+// passes.h: rewrites of a function in the tensor dialect. passes/table.c gives each its name.
 //
 // Most are one plumb_walk, which builds a new value and gives it to plumb_replace. A pass stays
 // linear, and shallow on the stack, by bounding each search through operands. Before it computes on

@@ -77,7 +77,7 @@ static MlirValue transform(plumb_builder *b, size_t count, const MlirValue *oper
     if (axes & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, rows);
   MlirOperation op = plumb_create_value(b, PLUMB_OP_TRANSFORM, count, operands, PLUMB_F32, &shape);
   plumb_set_axes(b, op, axes);
-  plumb_set_numbers(b, op, "matrix", (size_t)rows * (size_t)columns, matrix);
+  plumb_set_matrix(b, op, (size_t)rows * (size_t)columns, matrix);
   return plumb_result(op);
 }
 

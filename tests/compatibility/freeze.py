@@ -128,7 +128,7 @@ def arguments() -> Case:
 
 def assertions() -> Case:
     """An assertion about data, and the seed. A probability of 0 or 1 leaves no choice to a draw."""
-    inputs = {"x": np.float32([1, 0, 0, 1]), "i": np.array([3, -3, 0])}
+    inputs = {"x": np.array([1, 0, 0, 1], np.float32), "i": np.array([3, -3, 0])}
     model = model_of("_p = Gather(x, i)  y = Bernoulli(_p)", inputs)
     return Case(model, [Call("main", list(inputs.values()), [inputs["x"][inputs["i"]]])], TARGETS)
 

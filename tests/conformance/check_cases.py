@@ -92,10 +92,34 @@ def words(file: Path) -> list[str]:
     return file.read_text().split() if file.exists() else []
 
 
-def compile_case(case: Path, module: Path, flags: list[str], options: argparse.Namespace) -> None:
+def model_of(case: Path) -> list[str]:
     model = "model.onnx" if (case / "model.onnx").exists() else "model.mlir"
-    flags = [*words(case / "compile.flags"), *flags]
-    call([options.tools / "plumb-compile", model, *flags, "-o", module], case, options.seconds)
+    return [model, *words(case / "compile.flags")]
+
+
+def compile_case(case: Path, module: Path, flags: list[str], options: argparse.Namespace) -> None:
+    command = [options.tools / "plumb-compile", *model_of(case), *flags, "-o", module]
+    call(command, case, options.seconds)
+
+
+def compile_through_ir(
+    case: Path, module: Path, flags: list[str], options: argparse.Namespace
+) -> None:
+    """Compiles the case's imported IR, once the IR of each stage has been reprinted unchanged."""
+    compiler, again = options.tools / "plumb-compile", module.with_name("again.ir")
+    for stage in ("imported", "tensor", "dispatch"):
+        text = module.with_name(f"{stage}.ir")
+        emit = [f"--emit={stage}", "--with-weights", "-o", str(text)]
+        call([compiler, *model_of(case), *flags, *emit], case, options.seconds)
+        call([options.tools / "plumb-opt", text, "-o", again], case, options.seconds)
+        if again.read_bytes() != text.read_bytes():
+            raise Failure("wrong", f"plumb-opt changes the text of --emit={stage}")
+    try:
+        call(
+            [compiler, module.with_name("imported.ir"), *flags, "-o", module], case, options.seconds
+        )
+    except Failure as failure:
+        raise Failure("failed", failure.args[1]) from None
 
 
 def largest(values: np.ndarray) -> float:
@@ -134,7 +158,8 @@ def check(case: Path, options: argparse.Namespace) -> tuple[str, str]:
         device = f"--device={options.device or options.target}"
         command = [options.tools / "plumb-run-module", f"--module={module}", device]
         try:
-            compile_case(case, module, [f"--target={options.target}", *options.flag], options)
+            make = compile_through_ir if options.through_ir else compile_case
+            make(case, module, [f"--target={options.target}", *options.flag], options)
             judge(case, lambda flags: call(command + flags, case, options.seconds))
         except Failure as failure:
             return failure.args[0], failure.args[1]
@@ -187,6 +212,9 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--device", help="default: the target")
     parser.add_argument("--flag", action="append", default=[], help="passed to plumb-compile")
+    parser.add_argument(
+        "--through-ir", action="store_true", help="print, reprint and compile each case's IR"
+    )
     parser.add_argument("--at-least", type=float, default=1.0, help="the share that must pass")
     return parser.parse_args(arguments)
 

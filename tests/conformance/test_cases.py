@@ -13,8 +13,9 @@ REFUSED = re.findall(r"(?m)^[^#\s]\S*", (HERE / "refused.txt").read_text())
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(case):
-    outcome, detail = check_cases.check(case, check_cases.parse_options([str(case)]))
+@pytest.mark.parametrize("flags", [[], ["--through-ir"]], ids=["directly", "through-ir"])
+def test_case(case, flags):
+    outcome, detail = check_cases.check(case, check_cases.parse_options([str(case), *flags]))
     assert outcome == ("refused" if case.name in REFUSED else "passed"), detail
 
 

@@ -19,7 +19,10 @@ STAGES = {
     "codegen": FOUNDATION,
     "module": FOUNDATION | {"dispatch", "codegen"},
     "object": FOUNDATION | {"codegen"},
-    "driver": FOUNDATION | {"import", "tensor", "dispatch", "codegen", "module", "object"},
+    "passes": FOUNDATION | {"tensor", "dispatch"},
+    "driver": FOUNDATION | {"import", "passes", "dispatch", "codegen", "module", "object"},
+    "opt": FOUNDATION | {"import", "passes", "reference", "driver"},
+    "tablegen": set(),
     "diagnose": FOUNDATION | {"import", "reference", "module", "driver"},
 }
 

@@ -27,6 +27,14 @@ def test_matrix_products(plumb):
     check_lines(plumb, lines, inputs, {"x": random_floats(1, 1, 7, 4)}, weights=weights)
 
 
+def test_log_softmax_keeps_the_digits_of_a_probability_near_one(plumb):
+    x = np.float32([[0, -17, -18], [-27, 3, -30], [2, 2, -20]])
+    exact = x.astype(np.float64) - x.max(axis=1, keepdims=True)
+    exact -= np.logaddexp.reduce(exact, axis=1, keepdims=True)
+    (y,) = plumb.evaluate(model_of("y = LogSoftmax(x)", {"x": x}), [x])
+    np.testing.assert_allclose(y, exact, rtol=1e-5)
+
+
 def test_reductions(plumb):
     kinds = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
     lines = "\n".join(f"y{kind} = Reduce{kind}<keepdims = 0>(x, #[0, -1])" for kind in kinds)

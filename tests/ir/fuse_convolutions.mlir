@@ -3,7 +3,7 @@
 // RUN: plumb-compile --emit=dispatch %s | FileCheck %s --check-prefix=DISPATCH
 
 // The normalization is in the weights and the bias, and the transposes between the two cancel.
-// TENSOR: %[[WEIGHTS:.+]] = plumb_tensor.constant value <1.414{{[0-9]*}}, 5.196{{[0-9]*}}, 11.18
+// TENSOR: %[[WEIGHTS:.+]] = plumb_tensor.constant value dense<1.414{{[0-9]*}}, 5.196{{[0-9]*}}, 11.18
 // TENSOR: %[[FIRST:.+]] = plumb_tensor.conv(%{{.+}}, %[[WEIGHTS]])
 // TENSOR-NOT: plumb_tensor.map
 // TENSOR: %[[BIASED:.+]] = plumb_tensor.map "add"(%[[FIRST]],

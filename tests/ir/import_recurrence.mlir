@@ -4,10 +4,10 @@
 // RUN:   --implicit-check-not='launch "contract'
 
 // DISPATCH: plumb_dispatch.launch "contract
-// DISPATCH: plumb_dispatch.loop {{.*}} trips [35]
+// DISPATCH: plumb_dispatch.loop {{.*}} trips 35
 // DISPATCH: plumb_dispatch.launch "contract
 // CHECK: plumb_tensor.contract({{.*}}tensor<35x2x24xf32>
-// CHECK: plumb_tensor.loop({{.*}}trips [35]
+// CHECK: plumb_tensor.loop({{.*}}trips 35
 // CHECK: plumb_tensor.contract({{.*}}tensor<2x24xf32>
 // CHECK: plumb_tensor.yield
 !input = !torch.vtensor<[35,2,8],f32>

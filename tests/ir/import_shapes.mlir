@@ -7,8 +7,8 @@
 // DISPATCH: plumb_dispatch.launch "map
 // CHECK: claim "x_0 <= 16"
 // CHECK: %[[X:.+]] = plumb_tensor.input "x"
-// CHECK: plumb_tensor.map "add"(%[[X]], {{.*}}"x_0, 4"
-// CHECK: plumb_tensor.view({{.*}}"x_0, 2, 2"
+// CHECK: plumb_tensor.map "add"(%[[X]], {{.*}} : tensor<{x_0}x4xf32>
+// CHECK: plumb_tensor.view({{.*}} : tensor<{x_0}x2x2xf32>
 !index = !torch.vtensor<[1],si64>
 !rows = !torch.vtensor<[?,4],f32>
 func.func @main(%x: !rows, %table: !torch.vtensor<[16,4],f32>) -> !torch.vtensor<[?,2,2],f32>

@@ -5,7 +5,7 @@
 
 // CHECK: plumb_dispatch.kernel "[[LAYER:contract_[0-9]+]]"
 // CHECK: plumb_tensor.contract
-// CHECK: plumb_dispatch.allocate segment [0] slots [64*x_0, 64*x_0]
+// CHECK: plumb_dispatch.allocate segment 0 slots [64*x_0, 64*x_0]
 // CHECK-COUNT-5: plumb_dispatch.launch "[[LAYER]]"
 
 // WIDE: vfmadd{{[0-9]+}}ps {{.*}}%zmm

@@ -250,6 +250,7 @@ const char *tool_parse(const tool_command *command, int argc, char **argv) {
   tool_start(command->name);
   parser p = {.command = command};
   if (argc > 0) parse_words(&p, argv + 1);
-  if (command->operand && !p.operand) tool_fail("no %s is given; see --help", command->operand);
+  if (command->operand && !command->operand_is_optional && !p.operand)
+    tool_fail("no %s is given; see --help", command->operand);
   return p.operand;
 }

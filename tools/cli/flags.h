@@ -2,6 +2,7 @@
 #ifndef PLUMB_TOOLS_CLI_FLAGS_H
 #define PLUMB_TOOLS_CLI_FLAGS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -38,6 +39,7 @@ typedef struct tool_command {
   const char *summary, *example;
   tool_flag_group groups[6];  // Up to the first empty one.
   unsigned iree_spellings;
+  bool operand_is_optional;  // tool_parse then returns NULL if there is none.
 } tool_command;
 
 // Starts the tool (tool_start), fills the groups and returns the operand. It answers --help and

@@ -1,6 +1,7 @@
 // From flags to a call of the compiler, which alone judges their values.
 #include "compilation/compilation.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "cli/input.h"
@@ -26,8 +27,33 @@ const tool_flag tool_compile_flag_table[] = {
     {0},
 };
 
+#define PASS_FIELD(name) offsetof(tool_pass_flags, name)
+const tool_flag tool_pass_flag_table[] = {
+    {"print-after", TOOL_SET, PASS_FIELD(print_after), "PASS",
+     "print the IR after each run of a pass"},
+    {"disable-pass", TOOL_SET, PASS_FIELD(disabled), "PASS", "skip a pass that only gains speed"},
+    {"time-passes", TOOL_SWITCH, PASS_FIELD(time), NULL, "say where compiling takes its time"},
+    {"with-weights", TOOL_SWITCH, PASS_FIELD(with_weights), NULL,
+     "print IR in full, so that it can be compiled"},
+    {0},
+};
+
 static const char *comma_separated(tool_list list) {
   return list.count ? tool_join(list, ",") : NULL;
+}
+
+static bool write_log(void *user, const void *data, size_t length) {
+  (void)user;
+  tool_progress_end();
+  return fwrite(data, 1, length, stderr) == length;
+}
+
+void tool_apply_pass_flags(const tool_pass_flags *flags, plumb_compile_options *options) {
+  options->flags |= (flags->time ? PLUMB_COMPILE_TIME_PASSES : 0) |
+                    (flags->with_weights ? PLUMB_COMPILE_WITH_WEIGHTS : 0);
+  options->print_after = comma_separated(flags->print_after);
+  options->disable_passes = comma_separated(flags->disabled);
+  options->log = (plumb_sink){.write = write_log};
 }
 
 static void show_progress(void *user, const char *stage, size_t done, size_t total) {

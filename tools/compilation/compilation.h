@@ -13,6 +13,15 @@ typedef struct tool_compile_flags {
 } tool_compile_flags;
 extern const tool_flag tool_compile_flag_table[];
 
+// Those of plumb-compile and plumb-opt that concern passes.
+typedef struct tool_pass_flags {
+  tool_list print_after, disabled;
+  bool time, with_weights;
+} tool_pass_flags;
+extern const tool_flag tool_pass_flag_table[];
+// Has the passes log to standard error.
+void tool_apply_pass_flags(const tool_pass_flags *flags, plumb_compile_options *options);
+
 // The options that the flags ask for, with progress on a terminal. From here on, the compiler's
 // fatal failures end the tool as its own do.
 plumb_compile_options tool_compile_options(const tool_compile_flags *flags);

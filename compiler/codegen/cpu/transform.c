@@ -59,7 +59,7 @@ void plumb_emit_transform(plumb_cpu_kernel *k) {
   const plumb_fused *body = &k->e.body;
   transformer t = {k, plumb_root_of(body)};
   plumb_axes tile = plumb_get_axes(t.root->op);
-  t.matrix = plumb_get_numbers(t.root->op, "matrix");
+  t.matrix = plumb_get_matrix(t.root->op);
   t.axes[0] = __builtin_ctz(tile);
   t.axes[1] = __builtin_ctz(tile ^ plumb_axis(t.axes[0]));
   t.rows = (int)plumb_dim_value(body->space.dims[t.axes[0]]);

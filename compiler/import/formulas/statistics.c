@@ -22,9 +22,17 @@ MlirValue plumb_softmax(plumb_builder *b, MlirValue x, plumb_axes axes) {
   return plumb_div(b, weights, plumb_reduce(b, PLUMB_ADD, weights, axes));
 }
 
+// The largest element adds exactly 1 to the sum of the exponentials, which would round away terms
+// below 2^-24. They are summed apart, so that the logarithm of a probability near 1 keeps its
+// digits.
 MlirValue plumb_log_softmax(plumb_builder *b, MlirValue x, plumb_axes axes) {
   MlirValue shifted = below_largest(b, x, axes);
-  return plumb_sub(b, shifted, log_of_sum(b, shifted, axes));
+  MlirValue is_largest = plumb_binary_with(b, PLUMB_EQUAL, shifted, 0);
+  MlirValue smaller = plumb_replace_if(b, is_largest, 0, plumb_unary(b, PLUMB_EXP, shifted));
+  MlirValue ties = plumb_reduce(b, PLUMB_ADD, plumb_cast(b, is_largest, plumb_type_of(b, x)), axes);
+  MlirValue rest = plumb_add(b, plumb_reduce(b, PLUMB_ADD, smaller, axes),
+                             plumb_binary_with(b, PLUMB_SUB, ties, 1));
+  return plumb_sub(b, shifted, plumb_unary(b, PLUMB_LOG1P, rest));
 }
 
 // An infinite maximum is not subtracted, since that would give NaN.

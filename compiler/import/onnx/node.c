@@ -75,7 +75,7 @@ static onnx_value check_operands(const onnx_node *node) {
       plumb_refuse(node->b, "it takes at most %zu input%s, but has %zu", i, i == 1 ? "" : "s",
                    node->input_count);
     bool repeated = letter[1] == '*';
-    if (plumb_has_value(node->operands[i])) check_operand(node, i, *letter, &first);
+    if (plumb_is_defined(node->operands[i])) check_operand(node, i, *letter, &first);
     else if (!optional || repeated) plumb_refuse(node->b, "input %zu cannot be left out", i);
     letter += !repeated;
   }

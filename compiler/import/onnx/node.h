@@ -20,7 +20,9 @@ typedef struct onnx_value {
   const onnx_container *container;  // A sequence or an empty optional. See ops/sequences.h.
 } onnx_value;
 
-static inline bool plumb_has_value(onnx_value value) { return value.tensor.ptr || value.container; }
+static inline bool plumb_is_defined(onnx_value value) {
+  return value.tensor.ptr || value.container;
+}
 
 // Beside the kinds of ir/functions.h, for an operator's type T.
 enum {

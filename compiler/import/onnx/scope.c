@@ -170,7 +170,7 @@ static void lower_node(onnx_node *node) {
   for (size_t i = 0; i < node->output_count; i++) {
     if (!plumb_wants_output(node, i)) continue;
     const char *name = source->outputs.items[i];
-    if (!plumb_has_value(node->out[i]))
+    if (!plumb_is_defined(node->out[i]))
       plumb_refuse(node->b, "it gives no value for output '%s'", name);
     define_and_name(node->scope, name, node->out[i]);
   }
@@ -190,7 +190,7 @@ onnx_value *plumb_lower_rest(onnx_scope *scope, const onnx_graph *graph, size_t 
   for (size_t i = 0; i < graph->outputs.count; i++) {
     const char *name = graph->outputs.items[i].declared.name;
     results[i] = look_up(scope, "output", name);
-    if (!plumb_has_value(results[i])) plumb_refuse(b, "output '%s' has no value", name);
+    if (!plumb_is_defined(results[i])) plumb_refuse(b, "output '%s' has no value", name);
   }
   return results;
 }

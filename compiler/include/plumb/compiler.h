@@ -44,6 +44,9 @@ enum {
   PLUMB_COMPILE_DEMOTE_I64 = 1,
   PLUMB_COMPILE_DEMOTE_F64 = 2,  // Every f64 becomes f32, in the signature too.
   PLUMB_COMPILE_STRIP = 4,       // Leave out the value table, which profiles and diagnoses read.
+  // IR is printed in full, and is then a model that can be compiled.
+  PLUMB_COMPILE_WITH_WEIGHTS = 8,
+  PLUMB_COMPILE_TIME_PASSES = 16,  // `log` receives a table of where the time went.
 };
 
 // Zero means the default for every field but `size`. The strings are the values of plumb-compile's
@@ -72,6 +75,10 @@ typedef struct plumb_compile_options {
   // default "model". `companion` must then be set, and receives the module or the header.
   const char *name;
   plumb_sink companion;
+  // Names of passes, separated by commas: those after which `log` receives the IR, and those to
+  // skip.
+  const char *print_after, *disable_passes;
+  plumb_sink log;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -1,0 +1,89 @@
+#include "passes/table.h"
+
+#include <string.h>
+
+#include "dispatch/dispatch.h"
+#include "tensor/passes.h"
+
+const plumb_pass_info plumb_passes[] = {
+    {"cse", PLUMB_STAGE_PACKED, plumb_merge_duplicates,
+     "compute once what a block computes several times"},
+    {"fold-constants", PLUMB_STAGE_PACKED, plumb_fold_constants,
+     "evaluate what depends only on weights, unless the result would outgrow them"},
+    {"fold-without-widening", PLUMB_STAGE_TENSOR, plumb_fold_without_widening,
+     "fold constants, but leave quantised and f16 weights narrow"},
+    {"sink-views", PLUMB_STAGE_TENSOR, plumb_sink_views,
+     "move transposes and reshapes past their users until they cancel, which chooses the layout"},
+    {"narrow-rescales", PLUMB_STAGE_TENSOR, plumb_narrow_rescales,
+     "compute a fixed-point rescale in 32 bits where its ranges allow"},
+    {"fuse-lookup-tables", PLUMB_STAGE_TENSOR, plumb_join_tables,
+     "make one lookup table of a costly function of a small integer"},
+    {"skip-unread-rows", PLUMB_STAGE_TENSOR, plumb_skip_unread_rows,
+     "compute only the position of an axis that is read, where just one is"},
+    {"drop-padding-taps", PLUMB_STAGE_TENSOR, plumb_drop_idle_taps,
+     "leave out the taps of a convolution that meet only padding"},
+    {"integer-matmuls", PLUMB_STAGE_TENSOR, plumb_use_integer_products,
+     "multiply dequantised operands as integers, and scale the accumulators"},
+    {"fold-normalization", PLUMB_STAGE_TENSOR, plumb_fold_normalization,
+     "fold a scale and a shift of each channel into the weights and bias before them"},
+    {"fold-requantization", PLUMB_STAGE_TENSOR, plumb_fold_requantization,
+     "fold the division that quantises a result into the scale and bias before it"},
+    {"taps-as-columns", PLUMB_STAGE_TENSOR, plumb_make_taps_columns,
+     "fill the SIMD lanes of a convolution that has few outputs with its taps"},
+    {"winograd", PLUMB_STAGE_TENSOR, plumb_use_winograd,
+     "compute a 3x3 convolution by Winograd's algorithm, where that is faster and as accurate"},
+    {"im2col", PLUMB_STAGE_TENSOR, plumb_expand_convolutions,
+     "turn each convolution into a matmul or a reduction over a view of its windows",
+     .is_required = true},
+    {"horizontal-fusion", PLUMB_STAGE_TENSOR, plumb_join_sibling_products,
+     "make one matmul of those that multiply the same operand by different weights"},
+    {"split-reductions-cpu", PLUMB_STAGE_TENSOR, plumb_split_lone_rows,
+     "reduce one or two long rows in two steps, so that threads can share them"},
+    {"split-reductions-gpu", PLUMB_STAGE_TENSOR, plumb_split_long_rows,
+     "reduce a few long rows in two steps, so that workgroups can share them"},
+    {"pack-quantized-weights", PLUMB_STAGE_PACKED, plumb_keep_weights_quantized,
+     "for a CPU, pack 4-bit and 8-bit weights in blocks, which the matmul dequantises"},
+    {"pack-u8-matmuls", PLUMB_STAGE_PACKED, plumb_multiply_unsigned_bytes,
+     "for a CPU, pack 8-bit matmuls for a dot product whose left operand is unsigned"},
+    {"pack-i8-matmuls", PLUMB_STAGE_PACKED, plumb_multiply_signed_bytes,
+     "for a CPU, pack 8-bit matmuls for a dot product whose left operand is signed"},
+    {"pack-matmuls", PLUMB_STAGE_PACKED, plumb_pack_contractions,
+     "for a CPU, pack the right operand of each other matmul in panels", .is_required = true},
+    {"pack-matmuls-bf16", PLUMB_STAGE_PACKED, plumb_pack_in_bf16,
+     "the same, but round f32 that meets weights to bf16", .is_required = true},
+    {"pack-gpu-int8-matmuls", PLUMB_STAGE_PACKED, plumb_multiply_stored_bytes,
+     "for a GPU, multiply 8-bit operands as they are stored"},
+    {"pack-gpu-matmuls", PLUMB_STAGE_PACKED, plumb_line_up_contractions,
+     "for a GPU, give both operands of each other matmul K as their last axis",
+     .is_required = true},
+    {"pack-gpu-matmuls-f16", PLUMB_STAGE_PACKED, plumb_line_up_in_f16,
+     "the same, but round f32 operands to f16", .is_required = true},
+    {"pack-gpu-matmuls-bf16", PLUMB_STAGE_PACKED, plumb_line_up_in_bf16,
+     "the same, but round f32 operands to bf16", .is_required = true},
+    {"arrange-weights", PLUMB_STAGE_PACKED, plumb_arrange_weights,
+     "store each weight in the order in which it is read, and only the part that is"},
+    {"hoist-packing", PLUMB_STAGE_PACKED, plumb_pack_before_loops,
+     "pack an operand that a loop does not change only once, before the loop"},
+    {"share-tied-weights", PLUMB_STAGE_PACKED, plumb_share_tied_weights,
+     "let an embedding read the packed weights of the matmul that is tied to it"},
+    {"form-dispatches", PLUMB_STAGE_DISPATCH, NULL,
+     "fuse operations into kernels, and write the program that launches them", .is_required = true},
+    {"hoist-halo-fills", PLUMB_STAGE_KERNELS, plumb_fill_margins_early,
+     "fill a padded buffer's halo beside an earlier launch, which saves a barrier"},
+    {"plan-memory", PLUMB_STAGE_PROGRAM, plumb_plan_memory,
+     "assign temporaries to slots of the arena by their live ranges", .is_required = true},
+    {"insert-barriers", PLUMB_STAGE_PROGRAM, plumb_insert_barriers,
+     "add a barrier wherever a launch would race with an earlier one", .is_required = true},
+    {0},
+};
+
+const plumb_pass_info *plumb_next_pass(plumb_builder *b, const char **names) {
+  const char *name = *names;
+  if (!name || !*name) return NULL;
+  size_t length = strcspn(name, ",");
+  *names += length + (name[length] == ',');
+  for (const plumb_pass_info *pass = plumb_passes; pass->name; pass++)
+    if (strlen(pass->name) == length && memcmp(pass->name, name, length) == 0) return pass;
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+             "there is no pass '%.*s'; plumb-opt --list-passes names them", (int)length, name);
+}
