@@ -46,8 +46,7 @@ static void import(plumb_inquiry *q, const plumb_source *source) {
   b->loc = mlirLocationUnknownGet(b->context);
   PLUMB_EACH_OP(function, mlirModuleGetBody(q->imported.module)) {
     if (!plumb_is_first_version(function)) continue;
-    if (!q->function.ptr || strcmp(plumb_get_string(function, "label"), name) == 0)
-      q->function = function;
+    if (!q->function.ptr || strcmp(plumb_get_label(function), name) == 0) q->function = function;
   }
 }
 

@@ -193,7 +193,7 @@ static plumb_reproducer find_reproducer(plumb_inquiry *q) {
                                                   : plumb_read_torch_onnx(b, q->source.model);
   const onnx_graph *whole = model->entries.items[0];
   for (size_t i = 1; i < model->entries.count; i++)
-    if (strcmp(model->entries.items[i]->name, plumb_get_string(q->function, "label")) == 0)
+    if (strcmp(model->entries.items[i]->name, plumb_get_label(q->function)) == 0)
       whole = model->entries.items[i];
   plumb_reproducer small = reproduce(q, model, whole, &t);
   if (small.confirmed || !t.observed) return small;

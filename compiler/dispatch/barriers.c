@@ -16,8 +16,7 @@ typedef struct tracker {
 
 static usage *usage_of(tracker *t, MlirValue buffer) {
   MlirOperation op = plumb_producer(buffer);
-  const void *key[] = {plumb_get(op, "kind").ptr, plumb_get(op, "number").ptr,
-                       plumb_get(op, "slot").ptr};
+  const void *key[] = {plumb_kind_attr(op).ptr, plumb_number_attr(op).ptr, plumb_slot_attr(op).ptr};
   return plumb_table_record(&t->usages, (const void *)key, sizeof key, sizeof(usage));
 }
 

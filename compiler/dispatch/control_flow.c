@@ -4,7 +4,7 @@
 
 static void assign(plumb_scheduler *s, plumb_dim symbol, plumb_dim value) {
   MlirOperation op = plumb_schedule(s, PLUMB_DISPATCH_ASSIGN, NULL);
-  plumb_set_dim(s->o.b, op, "symbol", symbol);
+  plumb_set_symbol(s->o.b, op, symbol);
   plumb_set_size(s->o.b, op, value);
   plumb_provide_memory(s, symbol);
   if (symbol->latest->number > s->horizon) s->horizon = symbol->latest->number;
@@ -40,7 +40,7 @@ static void schedule_branch(plumb_scheduler *s, MlirOperation op, int region,
     if (plumb_same_shape(&results[i]->view.shape, plumb_shape_of(b, plumb_operand(yield, i))))
       early[i] = results[i];
   plumb_schedule_block(s, plumb_body(op, region), early, NULL);
-  assign_all(s, plumb_get_dims(op, "symbols"), plumb_get_dims(yield, "sizes"));
+  assign_all(s, plumb_get_symbols(op), plumb_get_sizes(yield));
   for (size_t i = 0; i < count; i++) copy_whole(s, plumb_operand(yield, i), results[i]);
 }
 
@@ -78,9 +78,9 @@ typedef struct carrier {
 
 // The symbol that stands between iterations for one that stands within them, or NULL.
 static plumb_dim between_for(MlirOperation loop, plumb_dim within) {
-  plumb_dims symbols = plumb_get_dims(loop, "within");
+  plumb_dims symbols = plumb_get_within(loop);
   for (size_t i = 0; i < symbols.count; i++)
-    if (symbols.items[i] == within) return plumb_get_dims(loop, "between").items[i];
+    if (symbols.items[i] == within) return plumb_get_between(loop).items[i];
   return NULL;
 }
 
@@ -141,7 +141,7 @@ void plumb_schedule_loop(plumb_scheduler *s, MlirOperation op) {
   MlirBlock body = plumb_body(op, 0), outer = s->o.block;
   MlirOperation yield = mlirBlockGetTerminator(body);
   size_t carried = plumb_operand_count(op), count = plumb_operand_count(yield);
-  plumb_dim counter = plumb_get_dim(op, "counter");
+  plumb_dim counter = plumb_get_counter(op);
   const plumb_place **results = result_temporaries(s, op);
   const plumb_place **rows = PLUMB_NEW(b->arena, const plumb_place *, count);
   carrier *carriers = PLUMB_NEW(b->arena, carrier, carried);
@@ -153,12 +153,12 @@ void plumb_schedule_loop(plumb_scheduler *s, MlirOperation op) {
   MlirOperation loop = plumb_schedule_like(s, PLUMB_DISPATCH_LOOP, op);
   s->o.block = plumb_body(loop, 0);
   s->horizon = counter->latest->number;
-  assign_all(s, plumb_get_dims(op, "within"), plumb_get_dims(op, "between"));
+  assign_all(s, plumb_get_within(op), plumb_get_between(op));
   for (size_t i = 0; i < carried; i++) take_over(s, &carriers[i]);
   plumb_schedule_block(s, body, rows, counter);
   for (size_t i = carried; i < count; i++)
     plumb_launch_copy(&s->o, plumb_operand(yield, i), rows[i]);
   carry(s, op, carriers);
   s->o.block = outer;
-  assign_all(s, plumb_get_dims(op, "symbols"), plumb_get_dims(op, "between"));
+  assign_all(s, plumb_get_symbols(op), plumb_get_between(op));
 }

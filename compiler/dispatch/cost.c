@@ -13,8 +13,8 @@ static plumb_dim bytes_touched(plumb_builder *b, MlirOperation op, MlirValue x) 
     span = plumb_dim_add(span, plumb_dim_mul(stride, plumb_dim_plus(size, -1)));
   }
   if (plumb_dim_estimate(span) < plumb_dim_estimate(count)) count = span;
-  if (plumb_get(op, "inside").ptr) {
-    plumb_dims box = plumb_get_dims(op, "inside");
+  if (plumb_has_inside(op)) {
+    plumb_dims box = plumb_get_inside(op);
     plumb_dim inside = plumb_dim_of(b, 1);
     for (size_t i = 0; i < box.count; i++) inside = plumb_dim_mul(inside, box.items[i]);
     count = plumb_dim_sub(plumb_count_of(b, x), inside);
@@ -41,7 +41,7 @@ plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel) {
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
     cost.operations = plumb_dim_add(cost.operations, operations_in(b, op));
-    if (!plumb_get(op, "pointer").ptr || plumb_get_int(op, "pointer") < 0) continue;
+    if (!plumb_has_pointer(op) || plumb_get_pointer(op) < 0) continue;
     MlirValue x = kind == PLUMB_DISPATCH_LOAD ? plumb_result(op) : plumb_operand(op, 0);
     MlirOperation user = plumb_only_user(x);
     // A transform seldom reads the operands of its fallback.

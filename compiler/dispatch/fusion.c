@@ -151,8 +151,8 @@ static void place(plumb_fusion *f, MlirOperation op) {
 // One matrix product for each head, whose right operand is not a weight: a band of rows could not
 // repay fetching one.
 static bool multiplies_heads(plumb_builder *b, MlirOperation op) {
-  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_int(op, "depth") == 1 &&
-         plumb_get_int(op, "batch") == plumb_rank_of(b, plumb_result(op)) - 2 &&
+  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) == 1 &&
+         plumb_get_batch(op) == plumb_rank_of(b, plumb_result(op)) - 2 &&
          plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 1))) != PLUMB_OP_CONSTANT;
 }
 

@@ -46,19 +46,18 @@ static void complain(checker *c, MlirOperation op, const char *fault) {
   if (c->fault) return;
   bool launches = plumb_kind_of(c->b, op) == PLUMB_DISPATCH_LAUNCH;
   c->fault = plumb_format(c->b->arena, "%s%s %s", launches ? "the launch of " : "the program",
-                          launches ? plumb_get_string(op, "kernel") : "", fault);
+                          launches ? plumb_get_kernel(op) : "", fault);
 }
 
 static void note_segment(plumb_builder *b, MlirOperation op, void *user) {
   checker *c = user;
   if (plumb_kind_of(b, op) == PLUMB_DISPATCH_ALLOCATE)
-    *plumb_table_at_pointer(&c->slot_sizes, plumb_get(op, "segment").ptr) = op.ptr;
+    *plumb_table_at_pointer(&c->slot_sizes, plumb_segment_attr(op).ptr) = op.ptr;
 }
 
 static memory *memory_of(checker *c, MlirValue buffer) {
   MlirOperation op = plumb_producer(buffer);
-  int64_t name[] = {plumb_get_buffer_kind(buffer), plumb_get_int(op, "number"),
-                    plumb_get_int(op, "slot")};
+  int64_t name[] = {plumb_get_buffer_kind(buffer), plumb_get_number(op), plumb_get_slot(op)};
   return plumb_table_record(&c->memories, name, sizeof name, sizeof(memory));
 }
 
@@ -74,9 +73,9 @@ static bool covers(plumb_dim size, plumb_dim part) {
 
 static void check_room(checker *c, MlirOperation op) {
   if (!plumb_is_temporary(plumb_result(op))) return;
-  MlirOperation allocate = {*plumb_table_at_pointer(&c->slot_sizes, plumb_get(op, "number").ptr)};
-  plumb_dims slots = allocate.ptr ? plumb_get_dims(allocate, "slots") : (plumb_dims){0};
-  size_t slot = (size_t)plumb_get_int(op, "slot");
+  MlirOperation allocate = {*plumb_table_at_pointer(&c->slot_sizes, plumb_number_attr(op).ptr)};
+  plumb_dims slots = allocate.ptr ? plumb_get_slots(allocate) : (plumb_dims){0};
+  size_t slot = (size_t)plumb_get_slot(op);
   if (slot >= slots.count || !covers(slots.items[slot], plumb_bytes_of(c->b, plumb_result(op))))
     complain(c, op, "has a buffer that may be larger than its slot");
 }

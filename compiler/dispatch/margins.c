@@ -21,7 +21,7 @@ typedef struct mover {
 } mover;
 
 static bool is_margin(mover *m, MlirOperation launch) {
-  return *plumb_table_at_pointer(&m->margins, plumb_get(launch, "kernel").ptr) &&
+  return *plumb_table_at_pointer(&m->margins, plumb_kernel_attr(launch).ptr) &&
          plumb_operand_count(launch) == 1;
 }
 
@@ -34,8 +34,8 @@ static bool can_precede(const mover *m, MlirValue buffer) {
 static void visit(plumb_builder *b, MlirOperation op, void *user) {
   mover *m = user;
   plumb_op_kind kind = plumb_kind_of(b, op);
-  if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_string(op, "root"), "margin") == 0)
-    *plumb_table_at_pointer(&m->margins, plumb_get(op, "label").ptr) = m;
+  if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_root(op), "margin") == 0)
+    *plumb_table_at_pointer(&m->margins, plumb_label_attr(op).ptr) = m;
   if (kind != PLUMB_DISPATCH_LAUNCH || mlirBlockGetFirstOperation(b->block).ptr == op.ptr)
     m->before = m->inside = (MlirOperation){0};
   if (kind != PLUMB_DISPATCH_LAUNCH) return;

@@ -17,7 +17,7 @@ bool plumb_is_temporary(MlirValue buffer) {
 }
 
 const plumb_dim *plumb_slot_offsets(plumb_builder *b, MlirOperation allocate) {
-  plumb_dims slots = plumb_get_dims(allocate, "slots");
+  plumb_dims slots = plumb_get_slots(allocate);
   plumb_dim *offsets = PLUMB_NEW(b->arena, plumb_dim, slots.count + 1);
   offsets[0] = plumb_dim_of(b, 0);
   for (size_t i = 0; i < slots.count; i++) {
@@ -145,10 +145,10 @@ static void make_room(planner *p, slot *s, plumb_dim size) {
 static void house(planner *p, const tenant *t) {
   MlirOperation op = plumb_producer(t->buffer);
   plumb_dim size = plumb_bytes_of(p->b, t->buffer);
-  slot *s = take_slot(p, segment_at(p, plumb_get_int(op, "number")), plumb_dim_estimate(size));
+  slot *s = take_slot(p, segment_at(p, plumb_get_number(op)), plumb_dim_estimate(size));
   make_room(p, s, size);
   PLUMB_PUSH(p->b->arena, t->last->end->freed, s);
-  plumb_set_int(p->b, op, "slot", (int64_t)s->number);
+  plumb_set_slot(p->b, op, (int64_t)s->number);
 }
 
 static int by_falling_number(const void *first, const void *second) {
@@ -166,10 +166,10 @@ static void pass(planner *p, const moment *now) {
 
 static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_ALLOCATE) return;
-  slot_list slots = segment_at(user, plumb_get_int(op, "segment"))->slots;
+  slot_list slots = segment_at(user, plumb_get_segment(op))->slots;
   plumb_dim *sizes = PLUMB_NEW(b->arena, plumb_dim, slots.count);
   for (size_t i = 0; i < slots.count; i++) sizes[i] = slots.items[i]->size;
-  if (slots.count) plumb_set_dims(b, op, "slots", slots.count, sizes);
+  if (slots.count) plumb_set_slots(b, op, slots.count, sizes);
   else mlirOperationDestroy(op);
 }
 

@@ -33,7 +33,7 @@ static draft begin_kernel(plumb_outliner *o, const plumb_group *group) {
 static void set_strides(plumb_builder *b, MlirOperation op, plumb_view view) {
   for (int i = 0; i < view.shape.rank; i++)
     if (plumb_dim_is(view.shape.dims[i], 1)) view.strides[i] = plumb_dim_of(b, 0);
-  plumb_set_dims(b, op, "strides", (size_t)view.shape.rank, view.strides);
+  plumb_set_strides(b, op, (size_t)view.shape.rank, view.strides);
 }
 
 static void bind_pointer(draft *d, MlirOperation op, const plumb_place *place) {
@@ -41,10 +41,10 @@ static void bind_pointer(draft *d, MlirOperation op, const plumb_place *place) {
   set_strides(b, op, place->view);
   for (size_t i = 0; i < d->bands.count; i++) {
     if (d->bands.items[i].ptr != place->buffer.ptr) continue;
-    plumb_set_int(b, op, "pointer", PLUMB_BAND_POINTER - (int64_t)i);
+    plumb_set_pointer(b, op, PLUMB_BAND_POINTER - (int64_t)i);
     return;
   }
-  plumb_set_int(b, op, "pointer", (int64_t)d->buffers.count);
+  plumb_set_pointer(b, op, (int64_t)d->buffers.count);
   PLUMB_PUSH(b->arena, d->buffers, place->buffer);
   PLUMB_PUSH(b->arena, d->offsets, place->view.offset);
 }
@@ -61,7 +61,7 @@ static MlirValue index_of(draft *d, plumb_view view) {
   plumb_builder *b = inside(d);
   MlirOperation op = plumb_create_value(b, PLUMB_DISPATCH_INDEX, 0, NULL, PLUMB_I64, &view.shape);
   set_strides(b, op, view);
-  plumb_set_dim(b, op, "offset", view.offset);
+  plumb_set_offset(b, op, view.offset);
   return plumb_result(op);
 }
 
@@ -83,7 +83,7 @@ static MlirValue pick_sizes(draft *d, plumb_type type, plumb_dims values, const 
 // Empty unless x is sizes.
 static plumb_dims sizes_in(plumb_builder *b, MlirValue x) {
   bool is_sizes = plumb_maker_of(b, x) == PLUMB_OP_SIZES;
-  return is_sizes ? plumb_get_dims(plumb_producer(x), "values") : (plumb_dims){0};
+  return is_sizes ? plumb_get_values(plumb_producer(x)) : (plumb_dims){0};
 }
 
 // Whether a kernel loads x, and does not work it out from positions.
@@ -184,17 +184,17 @@ static void launch(draft *d, const char *root) {
     mlirOperationDestroy(d->kernel);
   } else {
     *name = plumb_format(b->arena, "%s_%zu", root, o->kernel_count++);
-    plumb_set_string(d->kernel, "label", *name);
-    plumb_set_string(d->kernel, "root", root);
+    plumb_set_label(d->kernel, *name);
+    plumb_set_root(d->kernel, root);
   }
   plumb_insert_at_end(b, o->block);
   MlirOperation op =
       plumb_create_statement(b, PLUMB_DISPATCH_LAUNCH, d->buffers.count, d->buffers.items);
-  plumb_set_string(op, "kernel", *name);
-  plumb_set_dims(b, op, "offsets", d->offsets.count, d->offsets.items);
+  plumb_set_kernel(op, *name);
+  plumb_set_offsets(b, op, d->offsets.count, d->offsets.items);
   if (given.arguments.count) {
-    plumb_set_dims(b, op, "parameters", given.parameters.count, given.parameters.items);
-    plumb_set_dims(b, op, "arguments", given.arguments.count, given.arguments.items);
+    plumb_set_parameters(b, op, given.parameters.count, given.parameters.items);
+    plumb_set_arguments(b, op, given.arguments.count, given.arguments.items);
   }
   if (d->sources.ptr) mlirOperationSetLocation(op, d->sources);
 }
@@ -263,7 +263,7 @@ void plumb_launch_margin(plumb_outliner *o, MlirOperation pad, const plumb_place
   MlirValue value = restate(&d, plumb_operand(pad, 1));
   MlirOperation op = store(&d, plumb_broadcast(inside(&d), value, &to->view.shape), to);
   const plumb_shape *box = plumb_shape_of(o->b, plumb_operand(pad, 0));
-  plumb_set(op, "low", plumb_get(pad, "low"));
-  plumb_set_dims(o->b, op, "inside", (size_t)box->rank, box->dims);
+  plumb_set(op, "low", plumb_low_attr(pad));
+  plumb_set_inside(o->b, op, (size_t)box->rank, box->dims);
   launch(&d, "margin");
 }

@@ -20,7 +20,7 @@ const plumb_place *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, s
   b->before = mlirBlockGetFirstOperation(b->block);
   MlirOperation op = plumb_create_op(b, PLUMB_DISPATCH_BUFFER, 0, NULL, 1, &type);
   plumb_set_buffer_kind(op, kind);
-  plumb_set_int(b, op, "number", (int64_t)number);
+  plumb_set_number(b, op, (int64_t)number);
   plumb_set_origin(b, plumb_result(op), plumb_get_origin(b, x));
   return keep(o, (plumb_place){plumb_result(op), plumb_whole_view(b, x)});
 }
@@ -33,10 +33,10 @@ const plumb_place *plumb_places_of_parts(plumb_builder *b, MlirOperation op,
                                          const plumb_place *whole) {
   plumb_place *parts = PLUMB_NEW(b->arena, plumb_place, plumb_part_count(b, op)), next = *whole;
   plumb_view *view = &next.view;
-  plumb_dims low = plumb_get_dims(op, "low");
+  plumb_dims low = plumb_get_low(op);
   for (size_t i = 0; i < low.count; i++)
     view->offset = plumb_dim_add(view->offset, plumb_dim_mul(low.items[i], view->strides[i]));
-  for (size_t i = 0, axis = (size_t)plumb_get_int(op, "axis"); i < plumb_part_count(b, op); i++) {
+  for (size_t i = 0, axis = (size_t)plumb_get_axis(op); i < plumb_part_count(b, op); i++) {
     if (i)
       view->offset =
           plumb_dim_add(view->offset, plumb_dim_mul(view->shape.dims[axis], view->strides[axis]));
@@ -80,7 +80,7 @@ static bool suits(plumb_builder *b, MlirValue x, const plumb_place *place, int h
 }
 
 bool plumb_reads_panels(MlirOperation contract, size_t index) {
-  return index == 1 && plumb_get_int(contract, "panel") > 1;
+  return index == 1 && plumb_get_panel(contract) > 1;
 }
 
 // A view under another, or packed for a contraction, is needed dense.
@@ -211,7 +211,7 @@ const plumb_place *plumb_locate(plumb_outliner *o, MlirValue x) {
   plumb_op_kind kind = plumb_maker_of(b, x);
   if (!*known && kind == PLUMB_OP_CONSTANT) {
     *known = plumb_new_buffer(o, PLUMB_BUFFER_WEIGHT, o->weight_count++, x);
-    plumb_set(plumb_producer((*known)->buffer), "value", plumb_get(plumb_producer(x), "value"));
+    plumb_set(plumb_producer((*known)->buffer), "value", plumb_value_attr(plumb_producer(x)));
   }
   if (*known) return *known;
   if (kind != PLUMB_OP_VIEW) return copied(o, x);  // An iota, or sizes.

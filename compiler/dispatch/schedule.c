@@ -38,7 +38,7 @@ static int segment_for(const plumb_scheduler *s, MlirValue buffer) {
 
 static void provide_memory(plumb_scheduler *s, int segment) {
   MlirOperation allocate = plumb_schedule(s, PLUMB_DISPATCH_ALLOCATE, NULL);
-  plumb_set_int(s->o.b, allocate, "segment", segment);
+  plumb_set_segment(s->o.b, allocate, segment);
   const list *results = list_at(&s->results, segment);
   for (size_t i = 0; i < results->count; i++)
     (void)plumb_schedule(s, PLUMB_DISPATCH_RESULT, results->items[i]);
@@ -54,8 +54,8 @@ static void file_checks(plumb_scheduler *s, plumb_table *checks, MlirOperation o
   plumb_builder *b = s->o.b;
   for (; op.ptr && plumb_kind_of(b, op) != PLUMB_OP_WHILE; op = mlirOperationGetNextInBlock(op)) {
     if (plumb_kind_of(b, op) != PLUMB_OP_CHECK) continue;
-    plumb_dims values = plumb_get_dims(op, "values");
-    int last = last_symbol_in(plumb_get_dim(op, "margin"), s->horizon);
+    plumb_dims values = plumb_get_values(op);
+    int last = last_symbol_in(plumb_get_margin(op), s->horizon);
     for (size_t i = 0; i < values.count; i++) last = last_symbol_in(values.items[i], last);
     list *waiting = list_at(checks, last);
     PLUMB_PUSH(b->arena, *waiting, op.ptr);
@@ -84,9 +84,9 @@ static void assemble(plumb_scheduler *s, MlirOperation op) {
 static void read_back(plumb_scheduler *s, MlirOperation bind) {
   const plumb_place *place = plumb_locate(&s->o, plumb_operand(bind, 0));
   MlirOperation read = plumb_schedule(s, PLUMB_DISPATCH_READ, place);
-  plumb_set_dim(s->o.b, read, "offset", place->view.offset);
-  plumb_set(read, "symbol", plumb_get(bind, "symbol"));
-  s->horizon = plumb_get_dim(bind, "symbol")->latest->number;
+  plumb_set_offset(s->o.b, read, place->view.offset);
+  plumb_set(read, "symbol", plumb_symbol_attr(bind));
+  s->horizon = plumb_get_symbol(bind)->latest->number;
 }
 
 // An assertion needs a barrier after the launch that computes its subject. It is put off until the
@@ -99,7 +99,7 @@ static void schedule_assertions(plumb_scheduler *s) {
     b->loc = mlirOperationGetLocation(op);
     const plumb_place *place = plumb_locate(&s->o, plumb_operand(op, 0));
     MlirOperation assertion = plumb_schedule(s, PLUMB_DISPATCH_ASSERT, place);
-    plumb_set_dim(b, assertion, "offset", place->view.offset);
+    plumb_set_offset(b, assertion, place->view.offset);
     plumb_copy_attributes(b, assertion, op);
   }
   s->assertions.count = 0;
@@ -151,7 +151,7 @@ void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place
     schedule_op(s, op);
     if (kind == PLUMB_OP_WHILE) file_checks(s, &checks, op_next);
     run_checks(s, &checks, horizon);
-    if (kind == PLUMB_OP_BIND) plumb_provide_memory(s, plumb_get_dim(op, "symbol"));
+    if (kind == PLUMB_OP_BIND) plumb_provide_memory(s, plumb_get_symbol(op));
   }
 }
 
@@ -159,7 +159,7 @@ static void finish_declarations(plumb_builder *b, MlirOperation op, void *user) 
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_BUFFER || !plumb_is_temporary(plumb_result(op)))
     return;
   if (!mlirValueGetFirstUse(plumb_result(op)).ptr) mlirOperationDestroy(op);
-  else plumb_set_int(b, op, "number", segment_for(user, plumb_result(op)));
+  else plumb_set_number(b, op, segment_for(user, plumb_result(op)));
 }
 
 static void schedule_function(plumb_scheduler *s, MlirOperation function) {
@@ -167,12 +167,11 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   plumb_builder *b = o->b;
   plumb_insert_at_end(b, mlirModuleGetBody(o->module));
   o->program = plumb_create_statement(b, PLUMB_DISPATCH_PROGRAM, 0, NULL);
-  plumb_set(o->program, "label", plumb_get(function, "label"));
-  if (plumb_get(function, "guard").ptr)
-    plumb_set(o->program, "guard", plumb_get(function, "guard"));
+  plumb_set(o->program, "label", plumb_label_attr(function));
+  if (plumb_has_guard(function)) plumb_set(o->program, "guard", plumb_guard_attr(function));
   o->block = plumb_body(o->program, 0);
   o->fusion = plumb_fuse(b, function, s->limits);
-  o->symbols = plumb_get_dims(function, "symbols");
+  o->symbols = plumb_get_symbols(function);
   s->input_symbols = (int)o->symbols.count;
   s->horizon = s->input_symbols - 1;
   s->input_count = 0;

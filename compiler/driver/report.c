@@ -44,14 +44,14 @@ static const char *count_text(plumb_builder *b, plumb_dim count) {
 }
 
 static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
-  const kernel_facts *kernel = *plumb_table_at_pointer(&r->kernels, plumb_get(op, "kernel").ptr);
+  const kernel_facts *kernel = *plumb_table_at_pointer(&r->kernels, plumb_kernel_attr(op).ptr);
   MlirValue result = plumb_operand(op, plumb_operand_count(op) - 1);
   plumb_dim operations = plumb_in_launch(op, kernel->cost.operations);
-  plumb_print(&r->launches, "%4zu %-13s -> %s %s", r->launch_count++,
-              plumb_get_string(op, "kernel"), plumb_type_name(plumb_type_of(b, result)),
+  plumb_print(&r->launches, "%4zu %-13s -> %s %s", r->launch_count++, plumb_get_kernel(op),
+              plumb_type_name(plumb_type_of(b, result)),
               printable(b, plumb_shape_text(b->arena, plumb_shape_of(b, result))));
   if (plumb_is_temporary(result))
-    plumb_print(&r->launches, " in slot %" PRId64, plumb_get_int(plumb_producer(result), "slot"));
+    plumb_print(&r->launches, " in slot %" PRId64, plumb_get_slot(plumb_producer(result)));
   plumb_print(&r->launches, "\n     operations: %s; bytes: %s", formula_of(b, operations),
               formula_of(b, plumb_in_launch(op, kernel->cost.bytes)));
   if (kernel->work)
@@ -65,8 +65,8 @@ static void report_launch(plumb_builder *b, reporter *r, MlirOperation op) {
 }
 
 static void report_segment(plumb_builder *b, reporter *r, MlirOperation op) {
-  plumb_dims slots = plumb_get_dims(op, "slots");
-  plumb_print(&r->memory, "  arena segment %" PRId64 ": %s bytes\n", plumb_get_int(op, "segment"),
+  plumb_dims slots = plumb_get_slots(op);
+  plumb_print(&r->memory, "  arena segment %" PRId64 ": %s bytes\n", plumb_get_segment(op),
               formula_of(b, plumb_slot_offsets(b, op)[slots.count]));
   for (size_t i = 0; i < slots.count; i++)
     plumb_print(&r->memory, "    slot %zu: %s\n", i, formula_of(b, slots.items[i]));
@@ -81,7 +81,7 @@ static void report_op(plumb_builder *b, MlirOperation op, void *user) {
   if (kind != PLUMB_DISPATCH_BUFFER) return;
   plumb_dim bytes = plumb_bytes_of(b, plumb_result(op));
   if (plumb_is_temporary(plumb_result(op))) r->unshared = plumb_dim_add(r->unshared, bytes);
-  if (plumb_get(op, "value").ptr) r->weights = plumb_dim_add(r->weights, bytes);
+  if (plumb_has_value(op)) r->weights = plumb_dim_add(r->weights, bytes);
 }
 
 const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches,
@@ -93,7 +93,7 @@ const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches,
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL) {
       kernel_facts facts = {plumb_cost_of(b, op), calls ? calls[kernel_count].work : NULL};
-      *plumb_table_at_pointer(&kernels, plumb_get(op, "label").ptr) =
+      *plumb_table_at_pointer(&kernels, plumb_label_attr(op).ptr) =
           plumb_arena_copy(b->arena, &facts, sizeof facts);
       kernel_count++;
       continue;
@@ -101,9 +101,9 @@ const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches,
     reporter r = {kernels, empty, empty, 0, 0, zero, zero, zero};
     plumb_walk(b, op, report_op, &r);
     plumb_print(&text, "function %s%s: %zu dispatches of %zu kernels, %zu barriers\n%s",
-                printable(b, plumb_get_string(op, "label")),
-                plumb_get(op, "guard").ptr ? ", a further version for other sizes" : "",
-                r.launch_count, kernel_count, r.barrier_count, plumb_string(&r.launches));
+                printable(b, plumb_get_label(op)),
+                plumb_has_guard(op) ? ", a further version for other sizes" : "", r.launch_count,
+                kernel_count, r.barrier_count, plumb_string(&r.launches));
     plumb_print(&text, "operations, counting a loop's once: %s\nmemory\n  weights: %s bytes\n%s",
                 formula_of(b, r.operations), formula_of(b, r.weights), plumb_string(&r.memory));
     plumb_print(&text, "  temporaries, if none shared a slot: %s bytes\n",

@@ -30,8 +30,7 @@ static MlirValue create_checked(plumb_builder *b, MlirValue value, MlirValue sub
                                         plumb_type_of(b, value), shape);
   plumb_set_min(b, op, low);
   plumb_set_max(b, op, high);
-  plumb_set_string(op, "message",
-                   plumb_format(b->arena, "%s%s", plumb_message_prefix(b), complaint));
+  plumb_set_message(op, plumb_format(b->arena, "%s%s", plumb_message_prefix(b), complaint));
   return plumb_result(op);
 }
 

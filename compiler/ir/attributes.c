@@ -105,7 +105,7 @@ void plumb_set_axes(plumb_builder *b, MlirOperation op, plumb_axes axes) {
 }
 
 plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op) {
-  MlirAttribute name = plumb_get(op, "fn");
+  MlirAttribute name = plumb_fn_attr(op);
   if (!name.ptr) return PLUMB_FN_COUNT;
   const plumb_fn_info **known = (const plumb_fn_info **)plumb_table_at_pointer(&b->kinds, name.ptr);
   for (int fn = 0; !*known; fn++)
@@ -124,10 +124,9 @@ static plumb_shape shape_in(MlirAttribute attribute) {
 }
 
 plumb_window plumb_get_window(MlirOperation conv) {
-  plumb_shape strides = shape_in(plumb_get(conv, "strides")),
-              low = shape_in(plumb_get(conv, "low"));
-  plumb_shape dilations = shape_in(plumb_get(conv, "dilations")),
-              high = shape_in(plumb_get(conv, "high"));
+  plumb_shape strides = shape_in(plumb_strides_attr(conv)), low = shape_in(plumb_low_attr(conv));
+  plumb_shape dilations = shape_in(plumb_dilations_attr(conv)),
+              high = shape_in(plumb_high_attr(conv));
   plumb_window window = {.rank = strides.rank};
   for (int i = 0; i < window.rank; i++) {
     window.strides[i] = plumb_dim_value(strides.dims[i]);
@@ -139,9 +138,8 @@ plumb_window plumb_get_window(MlirOperation conv) {
 }
 
 plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x) {
-  plumb_dims parameters = plumb_get_dims(launch, "parameters");
-  return plumb_dim_rename(x, parameters.count, parameters.items,
-                          plumb_get_dims(launch, "arguments").items);
+  plumb_dims parameters = plumb_get_parameters(launch);
+  return plumb_dim_rename(x, parameters.count, parameters.items, plumb_get_arguments(launch).items);
 }
 
 static const char *const buffer_kinds[] = {[PLUMB_BUFFER_INPUT] = "input",
@@ -174,8 +172,8 @@ static plumb_view view_from(plumb_shape shape, MlirAttribute strides, plumb_dim 
 
 plumb_view plumb_get_view(plumb_builder *b, MlirOperation op) {
   MlirValue x = mlirOperationGetNumResults(op) ? plumb_result(op) : plumb_operand(op, 0);
-  plumb_dim offset = plumb_get_dim(op, "offset");
-  return view_from(*plumb_shape_of(b, x), plumb_get(op, "strides"),
+  plumb_dim offset = plumb_get_offset(op);
+  return view_from(*plumb_shape_of(b, x), plumb_strides_attr(op),
                    offset ? offset : plumb_dim_of(b, 0));
 }
 

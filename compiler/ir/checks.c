@@ -46,12 +46,11 @@ static void emit_check(plumb_builder *b, plumb_dim margin, const char *claim, co
   if (*seen) return;
   *seen = b;
   MlirOperation op = plumb_create_statement(b, PLUMB_OP_CHECK, 0, NULL);
-  plumb_set_dim(b, op, "margin", margin);
-  plumb_set_string(op, "claim", claim);
-  plumb_set_string(op, "message",
-                   plumb_format(b->arena, "%s%s (the model needs %s)", plumb_message_prefix(b),
-                                complaint, without_holes(b, claim)));
-  plumb_set_dims(b, op, "values", 2, (plumb_dim[]){x, y});
+  plumb_set_margin(b, op, margin);
+  plumb_set_claim(op, claim);
+  plumb_set_message(op, plumb_format(b->arena, "%s%s (the model needs %s)", plumb_message_prefix(b),
+                                     complaint, without_holes(b, claim)));
+  plumb_set_values(b, op, 2, (plumb_dim[]){x, y});
 }
 
 static void check_relation(plumb_builder *b, plumb_dim margin, plumb_dim x, const char *sign,

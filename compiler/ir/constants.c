@@ -16,7 +16,7 @@ enum { INTERNED_BYTES = 512, PRINTED_ELEMENTS = 8, LONGEST_IOTA = 1 << 24 };
 enum { LONGEST_SIZES = 1 << 18, MOST_WASTE = 16 };
 
 plumb_blob *plumb_get_blob(MlirOperation op) {
-  return (plumb_blob *)plumb_unwrap_data(plumb_get(op, "value"));
+  return (plumb_blob *)plumb_unwrap_data(plumb_value_attr(op));
 }
 
 static void free_elements(void *blob) { free(((plumb_blob *)blob)->owned); }
@@ -136,7 +136,7 @@ MlirValue plumb_sizes(plumb_builder *b, plumb_type type, const plumb_shape *shap
   for (int64_t i = 0; i < count; i++) {
     if (plumb_dim_is_static(values[i])) continue;
     MlirOperation op = plumb_create_value(b, PLUMB_OP_SIZES, 0, NULL, type, shape);
-    plumb_set_dims(b, op, "values", (size_t)count, values);
+    plumb_set_values(b, op, (size_t)count, values);
     return plumb_result(op);
   }
   void *data = plumb_need(calloc((size_t)count + 1, plumb_type_size(type)));
@@ -221,8 +221,7 @@ static plumb_elements read_elements(plumb_builder *b, MlirValue x, size_t width)
   MlirOperation op = plumb_producer(x);
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_OP_CONSTANT) return (plumb_elements){plumb_get_blob(op)->data};
-  if (kind == PLUMB_OP_SIZES)
-    return (plumb_elements){(const char *)plumb_get_dims(op, "values").items};
+  if (kind == PLUMB_OP_SIZES) return (plumb_elements){(const char *)plumb_get_values(op).items};
   int64_t count = plumb_dim_value(plumb_count_of(b, x));
   if (kind == PLUMB_OP_IOTA) {
     int64_t *steps = plumb_need(calloc((size_t)count + 1, sizeof *steps));

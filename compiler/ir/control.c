@@ -17,7 +17,7 @@ plumb_dim plumb_bind(plumb_builder *b, MlirValue x, const char *name, plumb_rang
     return known[0];
   }
   plumb_dim symbol = plumb_dim_symbol(&b->symbols, name, range);
-  plumb_set_dim(b, plumb_create_statement(b, PLUMB_OP_BIND, 1, &x), "symbol", symbol);
+  plumb_set_symbol(b, plumb_create_statement(b, PLUMB_OP_BIND, 1, &x), symbol);
   plumb_check_range(b, symbol, (plumb_range){INT64_MIN, INT64_MAX});
   return symbol;
 }
@@ -87,8 +87,9 @@ MlirValue plumb_capture(plumb_builder *b, MlirValue x) {
 plumb_region plumb_if_begin(plumb_builder *b, plumb_dim condition) {
   plumb_region branch = begin_region(b, PLUMB_OP_IF, 0, NULL);
   plumb_dim zero = plumb_dim_of(b, 0);
-  plumb_set_dim(b, branch.op, "condition",
-                plumb_dim_max(plumb_dim_less(zero, condition), plumb_dim_less(condition, zero)));
+  plumb_set_condition(
+      b, branch.op,
+      plumb_dim_max(plumb_dim_less(zero, condition), plumb_dim_less(condition, zero)));
   check_namesakes(b);
   return branch;
 }
@@ -148,9 +149,9 @@ void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *resul
     retype_yielded(b, second, k, &of_y);
     types[k] = plumb_tensor_type(b, plumb_type_of(b, x), &shape);
   }
-  plumb_set_dims(b, branch->op, "symbols", symbols.count, symbols.items);
-  plumb_set_dims(b, first, "sizes", taken.count, taken.items);
-  plumb_set_dims(b, second, "sizes", otherwise.count, otherwise.items);
+  plumb_set_symbols(b, branch->op, symbols.count, symbols.items);
+  plumb_set_sizes(b, first, taken.count, taken.items);
+  plumb_set_sizes(b, second, otherwise.count, otherwise.items);
   end_region(b, branch, branch->count, types);
 }
 
@@ -187,14 +188,14 @@ plumb_region plumb_loop_begin(plumb_builder *b, plumb_dim trips, bool conditiona
   loop.counter = plumb_dim_counter(trips, "step");
   loop.count = count;
   loop.values = PLUMB_NEW(b->arena, MlirValue, count);
-  plumb_set_dim(b, loop.op, "counter", loop.counter);
-  plumb_set_dim(b, loop.op, "trips", trips);
+  plumb_set_counter(b, loop.op, loop.counter);
+  plumb_set_trips(b, loop.op, trips);
   const MlirType *types = carried_types(b, loop.op, 0, "within");
   for (size_t i = 0; i < count; i++)
     loop.values[i] = mlirBlockAddArgument(b->block, types[i], b->loc);
   if (conditional) {
     plumb_dim more = plumb_bind(b, loop.values[0], "more", (plumb_range){INT64_MIN, INT64_MAX});
-    plumb_set_dim(b, plumb_create_statement(b, PLUMB_OP_WHILE, 0, NULL), "condition", more);
+    plumb_set_condition(b, plumb_create_statement(b, PLUMB_OP_WHILE, 0, NULL), more);
   }
   return loop;
 }
@@ -219,7 +220,7 @@ static MlirValue next_carried(plumb_builder *b, MlirOperation loop, size_t index
 }
 
 static MlirType stacked_type(plumb_builder *b, const plumb_region *loop, MlirValue x) {
-  plumb_shape shape = {1, {plumb_get_dim(loop->op, "trips")}};
+  plumb_shape shape = {1, {plumb_get_trips(loop->op)}};
   for (int i = 0; i < plumb_rank_of(b, x); i++) {
     plumb_dim size = plumb_size_of(b, x, i);
     if (size->latest && size->latest->number >= loop->counter->latest->number)

@@ -18,9 +18,9 @@ MlirValue plumb_function_input(plumb_builder *b, const char *name, plumb_type pa
   for (int i = 0; i < shape.rank; i++) shape.dims[i] = plumb_in_attempt(b, declared->dims[i]);
   MlirOperation op = plumb_create_value(b, PLUMB_OP_INPUT, 0, NULL, passed, &shape);
   if (!plumb_shape_is_static(declared))
-    plumb_set_dims(b, op, "axis_symbols", (size_t)declared->rank, declared->dims);
-  plumb_set_string(op, "label", name);
-  plumb_set_string(op, "declared", plumb_type_name(type));
+    plumb_set_axis_symbols(b, op, (size_t)declared->rank, declared->dims);
+  plumb_set_label(op, name);
+  plumb_set_declared(op, plumb_type_name(type));
   plumb_name_value(b, plumb_result(op), name);
   return plumb_cast(b, plumb_result(op), type);
 }
@@ -59,13 +59,13 @@ bool plumb_is_complex_port(MlirOperation function, bool is_result, size_t index)
 
 void plumb_mark_signless_input(plumb_builder *b, MlirValue argument) {
   MlirOperation op = plumb_producer(argument);
-  if (plumb_kind_of(b, op) == PLUMB_OP_INPUT) plumb_set_int(b, op, "signless", 1);
+  if (plumb_kind_of(b, op) == PLUMB_OP_INPUT) plumb_set_signless(b, op, 1);
 }
 
 void plumb_mark_signless_results(plumb_builder *b) {
-  plumb_set_int(b, mlirBlockGetParentOperation(b->block), "signless", 1);
+  plumb_set_signless(b, mlirBlockGetParentOperation(b->block), 1);
 }
 
 bool plumb_is_signless(MlirOperation input_or_function) {
-  return plumb_get_int(input_or_function, "signless");
+  return plumb_get_signless(input_or_function);
 }

@@ -112,7 +112,7 @@ static void place_operand(folding *f, size_t operand, plumb_dim offset) {
 }
 
 static bool fold_concat(folding *f) {
-  int axis = (int)plumb_get_int(f->op, "axis");
+  int axis = (int)plumb_get_axis(f->op);
   plumb_dim start = plumb_dim_of(f->b, 0);
   for (size_t i = 0; i < plumb_operand_count(f->op); i++) {
     place_operand(f, i, plumb_dim_mul(start, f->dense.strides[axis]));
@@ -125,7 +125,7 @@ static bool fold_pad(folding *f) {
   plumb_view fill = f->dense;
   plumb_dim offset = fill.offset;
   for (int k = 0; k < fill.shape.rank; k++) {
-    plumb_dim low = plumb_get_dims(f->op, "low").items[k];
+    plumb_dim low = plumb_get_low(f->op).items[k];
     offset = plumb_dim_add(offset, plumb_dim_mul(low, f->dense.strides[k]));
     fill.strides[k] = fill.offset;
   }

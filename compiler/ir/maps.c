@@ -83,7 +83,7 @@ MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const Mlir
     return plumb_broadcast(b, plumb_map(b, fn, result, x), &shape);
   }
   MlirOperation op = plumb_create_value(b, PLUMB_OP_MAP, (size_t)count, x, result, &shape);
-  plumb_set_string(op, "fn", plumb_fns[fn].name);
+  plumb_set_fn(op, fn);
   return plumb_fold_small(b, op);
 }
 

@@ -93,7 +93,7 @@ static plumb_range range_of_sum(plumb_range each, plumb_dim terms) {
 // The right operand has the axes of one sum between its batch and its columns.
 static plumb_range range_of_product(search *s, MlirOperation op) {
   const plumb_shape *right = plumb_shape_of(s->b, plumb_operand(op, 1));
-  plumb_axes depth = plumb_axis_range((int)plumb_get_int(op, "batch"), right->rank - 1);
+  plumb_axes depth = plumb_axis_range((int)plumb_get_batch(op), right->rank - 1);
   plumb_range x = range_of(s, plumb_operand(op, 0)), y = range_of(s, plumb_operand(op, 1));
   return range_of_sum(range_at_corners(PLUMB_MUL, x, y),
                       plumb_shape_product(&s->b->symbols, right, depth));
@@ -114,7 +114,7 @@ static plumb_range range_of_result(search *s, MlirOperation op) {
   if (kind == PLUMB_OP_CONSTANT) return range_of_constant(plumb_get_blob(op));
   if (kind == PLUMB_OP_MAP) return range_of_map(s, op);
   if (kind == PLUMB_OP_CONV || kind == PLUMB_OP_CONTRACT) return range_of_product(s, op);
-  if (kind == PLUMB_OP_SIZES) return range_of_sizes(plumb_get_dims(op, "values"));
+  if (kind == PLUMB_OP_SIZES) return range_of_sizes(plumb_get_values(op));
   if (kind == PLUMB_OP_IOTA || kind == PLUMB_OP_SORT)
     return (plumb_range){0, plumb_dim_range(plumb_size_of(s->b, plumb_result(op), -1)).high - 1};
   if (kind != PLUMB_OP_REDUCE) return anything;

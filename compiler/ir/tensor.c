@@ -28,7 +28,7 @@ static MlirOperation combine(plumb_builder *b, plumb_op_kind kind, plumb_fn fn, 
   if (!(plumb_fns[fn].kinds & plumb_type_kind(type)))
     plumb_refuse(b, "'%s' is not defined on %s", plumb_fns[fn].name, plumb_type_name(type));
   MlirOperation op = plumb_create_value(b, kind, count, operands, type, shape);
-  plumb_set_string(op, "fn", plumb_fns[fn].name);
+  plumb_set_fn(op, fn);
   return op;
 }
 
@@ -58,7 +58,7 @@ MlirValue plumb_sort(plumb_builder *b, MlirValue x, bool descending) {
   if (plumb_dim_is(plumb_size_of(b, x, -1), 1) || is_empty(b, shape))
     return zeros(b, PLUMB_I64, shape);
   MlirOperation op = plumb_create_value(b, PLUMB_OP_SORT, 1, &x, PLUMB_I64, shape);
-  plumb_set_int(b, op, "descending", descending);
+  plumb_set_descending(b, op, descending);
   return plumb_result(op);
 }
 
@@ -80,7 +80,7 @@ MlirValue plumb_concat(plumb_builder *b, size_t count, const MlirValue *parts, i
   if (is_empty(b, &shape)) return zeros(b, type, &shape);
   if (kept.count == 1) return kept.items[0];
   MlirOperation op = plumb_create_value(b, PLUMB_OP_CONCAT, kept.count, kept.items, type, &shape);
-  plumb_set_int(b, op, "axis", axis);
+  plumb_set_axis(b, op, axis);
   return plumb_fold_small(b, op);
 }
 
@@ -97,7 +97,7 @@ MlirValue plumb_pad(plumb_builder *b, MlirValue x, const plumb_dim *low, const p
   value = plumb_reshape(b, value, &(plumb_shape){0});
   if (is_empty(b, plumb_shape_of(b, x))) return plumb_broadcast(b, value, &shape);
   MlirOperation op = plumb_create_value(b, PLUMB_OP_PAD, 2, (MlirValue[]){x, value}, type, &shape);
-  plumb_set_dims(b, op, "low", (size_t)shape.rank, low);
+  plumb_set_low(b, op, (size_t)shape.rank, low);
   return plumb_fold_small(b, op);
 }
 
@@ -205,18 +205,17 @@ MlirValue plumb_contract(plumb_builder *b, MlirValue lhs, MlirValue rhs, int bat
   if (is_empty(b, left) || is_empty(b, &right)) return zeros(b, type, &shape);
   MlirOperation op =
       plumb_create_value(b, PLUMB_OP_CONTRACT, 2, (MlirValue[]){lhs, rhs}, type, &shape);
-  plumb_set_int(b, op, "batch", batch);
-  plumb_set_int(b, op, "depth", depth);
+  plumb_set_batch(b, op, batch);
+  plumb_set_depth(b, op, depth);
   return plumb_result(op);
 }
 
 static void set_window(plumb_builder *b, MlirOperation op, const plumb_window *window) {
   size_t rank = (size_t)window->rank;
-  plumb_set_dims(b, op, "strides", rank, plumb_static_shape(b, window->rank, window->strides).dims);
-  plumb_set_dims(b, op, "dilations", rank,
-                 plumb_static_shape(b, window->rank, window->dilations).dims);
-  plumb_set_dims(b, op, "low", rank, window->low);
-  plumb_set_dims(b, op, "high", rank, window->high);
+  plumb_set_strides(b, op, rank, plumb_static_shape(b, window->rank, window->strides).dims);
+  plumb_set_dilations(b, op, rank, plumb_static_shape(b, window->rank, window->dilations).dims);
+  plumb_set_low(b, op, rank, window->low);
+  plumb_set_high(b, op, rank, window->high);
 }
 
 MlirValue plumb_conv(plumb_builder *b, MlirValue x, MlirValue weights, const plumb_window *window,
@@ -245,6 +244,6 @@ MlirValue plumb_conv(plumb_builder *b, MlirValue x, MlirValue weights, const plu
   MlirOperation op =
       plumb_create_value(b, PLUMB_OP_CONV, 2, (MlirValue[]){x, weights}, type, &shape);
   set_window(b, op, window);
-  plumb_set_int(b, op, "groups", groups);
+  plumb_set_groups(b, op, groups);
   return plumb_result(op);
 }

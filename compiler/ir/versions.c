@@ -38,7 +38,7 @@ static outcome attempt(importer *im, bool may_restart) {
   im->earlier_operations = b->budget.operations;
   plumb_insert_at_end(b, mlirModuleGetBody(im->module));
   im->function = plumb_create_statement(b, PLUMB_OP_FUNCTION, 0, NULL);
-  plumb_set_string(im->function, "label", im->name);
+  plumb_set_label(im->function, im->name);
   plumb_insert_at_end(b, plumb_body(im->function, 0));
 
   jmp_buf restart, refusal, *escape = b->escape;
@@ -229,12 +229,12 @@ static void drop_empty_value(plumb_builder *b, MlirOperation op, void *unused) {
 static void finish_version(importer *im, bool is_first) {
   plumb_builder *b = im->b;
   const plumb_inputs *inputs = b->inputs;
-  plumb_set_dims(b, im->function, "symbols", inputs->symbols.count, inputs->symbols.items);
+  plumb_set_symbols(b, im->function, inputs->symbols.count, inputs->symbols.items);
   if (!is_first) {
     plumb_dim guard = NULL;
     for (size_t i = 0; i < b->guards->given.count; i++)
       guard = both_hold(guard, b->guards->given.items[i]);
-    plumb_set_dim(b, im->function, "guard", guard);
+    plumb_set_guard(b, im->function, guard);
     plumb_walk(b, im->function, drop_empty_value, NULL);
   }
   plumb_erase_unused(b, im->function);
@@ -286,7 +286,7 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
 
 // ---- Reading them ----
 
-bool plumb_is_first_version(MlirOperation function) { return !plumb_get(function, "guard").ptr; }
+bool plumb_is_first_version(MlirOperation function) { return !plumb_has_guard(function); }
 
 plumb_versions plumb_versions_of(plumb_builder *b, MlirOperation function) {
   plumb_versions versions = {0};
@@ -302,7 +302,7 @@ plumb_axis_sizes plumb_axis_sizes_in(plumb_builder *b, MlirOperation function) {
   size_t input = 0;
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
     if (plumb_kind_of(b, op) != PLUMB_OP_INPUT) continue;
-    plumb_dims declared = plumb_get_dims(op, "axis_symbols");
+    plumb_dims declared = plumb_get_axis_symbols(op);
     for (int i = 0; i < (int)declared.count; i++) {
       plumb_axis_size axis = {declared.items[i], plumb_size_of(b, plumb_result(op), i), input, i};
       if (!plumb_dim_is_static(axis.symbol)) PLUMB_PUSH(b->arena, axes, axis);
@@ -323,7 +323,7 @@ MlirOperation plumb_version_for(plumb_builder *b, MlirOperation first, const plu
     sizes[i] = inputs[axes.items[i].input].shape[axes.items[i].axis];
   plumb_versions versions = plumb_versions_of(b, first);
   for (size_t i = versions.count - 1; i > 0; i--)
-    if (plumb_dim_evaluate(plumb_get_dim(versions.items[i], "guard"), given_size, sizes) >= 0)
+    if (plumb_dim_evaluate(plumb_get_guard(versions.items[i]), given_size, sizes) >= 0)
       return versions.items[i];
   return first;
 }

@@ -16,7 +16,7 @@ plumb_view plumb_whole_view(plumb_builder *b, MlirValue x) {
 MlirValue plumb_copy_of(plumb_builder *b, MlirValue x) {
   MlirOperation op =
       plumb_create_value(b, PLUMB_OP_MAP, 1, &x, plumb_type_of(b, x), plumb_shape_of(b, x));
-  plumb_set_string(op, "fn", plumb_fns[PLUMB_CAST].name);
+  plumb_set_fn(op, PLUMB_CAST);
   return plumb_fold_small(b, op);
 }
 
@@ -46,8 +46,8 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
   for (int i = 0; i < outer.shape.rank; i++)
     if (plumb_dim_is(outer.shape.dims[i], 1)) outer.strides[i] = inner.offset;
   MlirOperation op = plumb_create_value(b, PLUMB_OP_VIEW, 1, &x, plumb_type_of(b, x), &outer.shape);
-  plumb_set_dims(b, op, "strides", (size_t)outer.shape.rank, outer.strides);
-  plumb_set_dim(b, op, "offset", outer.offset);
+  plumb_set_strides(b, op, (size_t)outer.shape.rank, outer.strides);
+  plumb_set_offset(b, op, outer.offset);
   return plumb_result(op);
 }
 
@@ -156,7 +156,7 @@ static MlirValue with_steps(plumb_builder *b, MlirValue y, MlirValue x, const pl
   MlirOperation op = plumb_producer(y);
   if (plumb_kind_of(b, op) == PLUMB_OP_VIEW && plumb_operand(op, 0).ptr == x.ptr &&
       plumb_rank_of(b, y) == plumb_rank_of(b, x) && !plumb_shape_is_static(plumb_shape_of(b, x)))
-    plumb_set_dims(b, op, "steps", (size_t)plumb_rank_of(b, y), steps);
+    plumb_set_steps(b, op, (size_t)plumb_rank_of(b, y), steps);
   return y;
 }
 
@@ -165,7 +165,7 @@ MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op) {
   MlirValue x = plumb_operand(op, 0), source = plumb_split_view(b, x, &inner);
   if (source.ptr == x.ptr) return (MlirValue){0};
   if (plumb_view_compose(&view, &inner, &composed)) return plumb_apply_view(b, x, &view);
-  plumb_dims steps = plumb_get_dims(op, "steps");
+  plumb_dims steps = plumb_get_steps(op);
   if (!steps.count) return (MlirValue){0};
   inner.shape = view.shape;
   for (size_t i = 0; i < steps.count; i++)

@@ -33,7 +33,7 @@ static uint32_t original_of(weight_list *weights, size_t number) {
 static void collect_weight(plumb_builder *b, MlirOperation op, void *user) {
   weight_list *weights = user;
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_BUFFER || !plumb_get_blob(op)) return;
-  size_t number = weights->first + (size_t)plumb_get_int(op, "number");
+  size_t number = weights->first + (size_t)plumb_get_number(op);
   while (weights->all.count <= number) {
     PLUMB_PUSH(b->arena, weights->all, (plumb_bytes){0});
     PLUMB_PUSH(b->arena, weights->originals, 0);
@@ -66,7 +66,7 @@ static plumb_module_variant describe_variant(plumb_builder *b, const plumb_modul
   const plumb_kernel_call *call = code->calls;
   PLUMB_EACH_OP(op, mlirModuleGetBody(code->dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)
-      *PLUMB_RECORD_FOR(&kernels, plumb_kernel_facts, plumb_get(op, "label").ptr) =
+      *PLUMB_RECORD_FOR(&kernels, plumb_kernel_facts, plumb_label_attr(op).ptr) =
           (plumb_kernel_facts){call++, plumb_cost_of(b, op)};
   }
   MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(code->dispatches));

@@ -38,8 +38,7 @@ static uint32_t buffer_number(assembler *a, plumb_buffer_kind kind, int64_t inde
 }
 
 static uint32_t number_of(assembler *a, MlirValue buffer) {
-  return buffer_number(a, plumb_get_buffer_kind(buffer),
-                       plumb_get_int(plumb_producer(buffer), "number"));
+  return buffer_number(a, plumb_get_buffer_kind(buffer), plumb_get_number(plumb_producer(buffer)));
 }
 
 // Where a buffer begins in its segment, in bytes.
@@ -47,8 +46,8 @@ static plumb_dim start_of(assembler *a, MlirValue buffer) {
   if (!plumb_is_temporary(buffer)) return plumb_dim_of(a->b, 0);
   MlirOperation op = plumb_producer(buffer);
   const plumb_dim *offsets =
-      (const plumb_dim *)*plumb_table_at_pointer(&a->slot_offsets, plumb_get(op, "number").ptr);
-  return offsets[plumb_get_int(op, "slot")];
+      (const plumb_dim *)*plumb_table_at_pointer(&a->slot_offsets, plumb_number_attr(op).ptr);
+  return offsets[plumb_get_slot(op)];
 }
 
 static plumb_dim element_at(assembler *a, MlirValue buffer, plumb_dim offset) {
@@ -58,9 +57,9 @@ static plumb_dim element_at(assembler *a, MlirValue buffer, plumb_dim offset) {
 
 static void allocate(assembler *a, MlirOperation op) {
   const plumb_dim *offsets = plumb_slot_offsets(a->b, op);
-  *plumb_table_at_pointer(&a->slot_offsets, plumb_get(op, "segment").ptr) = (void *)offsets;
-  uint32_t size = reg(a, offsets[plumb_get_dims(op, "slots").count]);
-  uint32_t buffer = buffer_number(a, PLUMB_BUFFER_ARENA, plumb_get_int(op, "segment"));
+  *plumb_table_at_pointer(&a->slot_offsets, plumb_segment_attr(op).ptr) = (void *)offsets;
+  uint32_t size = reg(a, offsets[plumb_get_slots(op).count]);
+  uint32_t buffer = buffer_number(a, PLUMB_BUFFER_ARENA, plumb_get_segment(op));
   (void)instruct(a, PLUMB_DO_ALLOCATE, buffer, size, 0);
 }
 
@@ -74,7 +73,7 @@ static void declare_result(assembler *a, MlirOperation op) {
 static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t index) {
   MlirValue buffer = plumb_operand(launch, index);
   plumb_module_binding binding = {number_of(a, buffer)};
-  binding.offset = reg(a, element_at(a, buffer, plumb_get_dims(launch, "offsets").items[index]));
+  binding.offset = reg(a, element_at(a, buffer, plumb_get_offsets(launch).items[index]));
   binding.begin = reg(a, start_of(a, buffer));
   binding.end = reg(a, element_at(a, buffer, plumb_count_of(a->b, buffer)));
   binding.written = index + 1 == plumb_operand_count(launch);
@@ -83,7 +82,7 @@ static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t inde
 
 static void launch(assembler *a, MlirOperation op) {
   const plumb_kernel_facts *kernel =
-      *plumb_table_at_pointer(a->source->kernels, plumb_get(op, "kernel").ptr);
+      *plumb_table_at_pointer(a->source->kernels, plumb_kernel_attr(op).ptr);
   size_t count = plumb_operand_count(op);
   plumb_module_binding *bindings = PLUMB_NEW(a->b->arena, plumb_module_binding, count);
   for (size_t i = 0; i < count; i++) bindings[i] = bind(a, op, i);
@@ -111,7 +110,7 @@ static void barrier(assembler *a, MlirOperation op) {
 
 static void read_back(assembler *a, MlirOperation op) {
   MlirValue buffer = plumb_operand(op, 0);
-  uint32_t offset = reg(a, element_at(a, buffer, plumb_get_dim(op, "offset")));
+  uint32_t offset = reg(a, element_at(a, buffer, plumb_get_offset(op)));
   uint32_t symbol = reg(a, plumb_get_symbol(op));
   (void)instruct(a, PLUMB_DO_READ, symbol, number_of(a, buffer), offset);
 }
@@ -130,19 +129,18 @@ static void fail_if_negative(assembler *a, plumb_dim margin, const char *text, p
 }
 
 static void check(assembler *a, MlirOperation op) {
-  fail_if_negative(a, plumb_get_dim(op, "margin"), plumb_get_string(op, "message"),
-                   plumb_get_dims(op, "values"));
+  fail_if_negative(a, plumb_get_margin(op), plumb_get_message(op), plumb_get_values(op));
 }
 
 static void assertion(assembler *a, MlirOperation op) {
   MlirValue buffer = plumb_operand(op, 0);
   plumb_instruction i = {.opcode = PLUMB_DO_ASSERT, .e = (uint32_t)a->messages.count};
   i.a = number_of(a, buffer);
-  i.b = reg(a, element_at(a, buffer, plumb_get_dim(op, "offset")));
+  i.b = reg(a, element_at(a, buffer, plumb_get_offset(op)));
   i.c = reg(a, plumb_get_min(op));
   i.d = reg(a, plumb_get_max(op));
   (void)plumb_instruct(&a->r, i);
-  PLUMB_PUSH(a->b->arena, a->messages, (plumb_module_message){plumb_get_string(op, "message")});
+  PLUMB_PUSH(a->b->arena, a->messages, (plumb_module_message){plumb_get_message(op)});
 }
 
 static void assemble_block(assembler *a, MlirBlock block);

@@ -17,7 +17,7 @@ static plumb_dim first_axis_with(void *user, const plumb_atom *symbol) {
 
 // Whether x, a size in the first version, depends on no more than the shapes of the inputs.
 static bool is_known_at_entry(const plumb_entry_point *entry, plumb_dim x) {
-  size_t count = plumb_get_dims(entry->versions.items[0], "symbols").count;
+  size_t count = plumb_get_symbols(entry->versions.items[0]).count;
   return !x->latest || (size_t)x->latest->number < count;
 }
 
@@ -89,17 +89,16 @@ static plumb_module_tensor describe_tensor(plumb_builder *b, const plumb_entry_p
 static plumb_module_tensor describe_input(plumb_builder *b, const plumb_entry_point *entry,
                                           MlirOperation op) {
   plumb_module_dimension *dimensions;
-  plumb_module_tensor input = describe_tensor(b, entry, plumb_get_string(op, "label"),
-                                              plumb_result(op), plumb_is_signless(op), &dimensions);
-  plumb_dims declared = plumb_get_dims(op, "axis_symbols");
+  plumb_module_tensor input = describe_tensor(b, entry, plumb_get_label(op), plumb_result(op),
+                                              plumb_is_signless(op), &dimensions);
+  plumb_dims declared = plumb_get_axis_symbols(op);
   for (size_t i = 0; i < declared.count; i++) {
     const plumb_atom *axis = declared.items[i]->latest;
     int32_t symbol = axis ? entry->symbol_of_axis[axis->number] : -1;
     if (symbol >= 0) dimensions[i] = (plumb_module_dimension){-1, symbol, axis->declared};
   }
   for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
-    if (strcmp(plumb_type_name(type), plumb_get_string(op, "declared")) == 0)
-      input.source_type = type;
+    if (strcmp(plumb_type_name(type), plumb_get_declared(op)) == 0) input.source_type = type;
   return input;
 }
 
@@ -112,7 +111,7 @@ static MlirOperation yield_of(const plumb_entry_point *entry, size_t version) {
 static plumb_module_tensor describe_result(plumb_builder *b, const plumb_entry_point *entry,
                                            size_t index) {
   MlirOperation yield = yield_of(entry, 0);
-  MlirAttribute label = mlirArrayAttrGetElement(plumb_get(yield, "labels"), (intptr_t)index);
+  MlirAttribute label = mlirArrayAttrGetElement(plumb_labels_attr(yield), (intptr_t)index);
   MlirValue x = plumb_operand(yield, index);
   plumb_module_dimension *dimensions;
   plumb_module_tensor result =
@@ -134,18 +133,17 @@ static plumb_module_tensor describe_result(plumb_builder *b, const plumb_entry_p
 
 static bool makes_claim(plumb_builder *b, MlirOperation function, const char *claim) {
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
-    if (plumb_kind_of(b, op) == PLUMB_OP_CHECK && !strcmp(plumb_get_string(op, "claim"), claim))
-      return true;
+    if (plumb_kind_of(b, op) == PLUMB_OP_CHECK && !strcmp(plumb_get_claim(op), claim)) return true;
   }
   return false;
 }
 
 // Whether a check of the first version is a condition on the inputs' shapes in every version.
 static bool is_condition(plumb_builder *b, const plumb_entry_point *entry, MlirOperation check) {
-  plumb_dim margin = plumb_get_dim(check, "margin");
+  plumb_dim margin = plumb_get_margin(check);
   if (!is_known_at_entry(entry, margin)) return false;
   for (size_t i = 1; i < entry->versions.count; i++)
-    if (!makes_claim(b, entry->versions.items[i], plumb_get_string(check, "claim")) &&
+    if (!makes_claim(b, entry->versions.items[i], plumb_get_claim(check)) &&
         !plumb_dim_at_least(in_version(entry, margin, i), 0))
       return false;
   return true;
@@ -171,13 +169,13 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
     plumb_op_kind kind = plumb_kind_of(b, op);
     if (kind == PLUMB_OP_INPUT) PLUMB_PUSH(b->arena, inputs, describe_input(b, &entry, op));
     if (kind == PLUMB_OP_CHECK && is_condition(b, &entry, op))
-      PLUMB_PUSH(b->arena, conditions, plumb_get_string(op, "claim"));
+      PLUMB_PUSH(b->arena, conditions, plumb_get_claim(op));
   }
   for (size_t i = 0; i < plumb_operand_count(yield_of(&entry, 0)); i++)
     PLUMB_PUSH(b->arena, results, describe_result(b, &entry, i));
   fold_complex_pairs(function, false, inputs.count, inputs.items);
   fold_complex_pairs(function, true, results.count, results.items);
-  return (plumb_module_function){plumb_get_string(function, "label"),
+  return (plumb_module_function){plumb_get_label(function),
                                  inputs.items,
                                  results.items,
                                  inputs.count,

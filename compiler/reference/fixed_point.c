@@ -34,8 +34,7 @@ ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op) {
   MlirOperation product = plumb_producer(x);
   if (plumb_kind_of(b, product) == PLUMB_OP_CONV)
     return has_single_pixels(b, plumb_operand(product, 0)) ? REF_AFTER_DENSE : REF_AFTER_CONV;
-  bool is_dense =
-      plumb_kind_of(b, product) == PLUMB_OP_CONTRACT && !plumb_get_int(product, "batch");
+  bool is_dense = plumb_kind_of(b, product) == PLUMB_OP_CONTRACT && !plumb_get_batch(product);
   return is_dense ? REF_AFTER_DENSE : REF_ELSEWHERE;
 }
 

@@ -94,7 +94,7 @@ static ref_array step_input(ref_run *r, MlirOperation op) {
       plumb_format_of(type) != plumb_format_of(given->type))
     plumb_abandon_run(r, op,
                       plumb_format(r->b->arena, "input '%s' has another shape or type in the model",
-                                   plumb_get_string(op, "label")));
+                                   plumb_get_label(op)));
   // Signedness is the model's, and width the caller's.
   plumb_type held = plumb_type_size(type) == plumb_type_size(given->type) ? type : given->type;
   ref_array x = plumb_borrow_array(r->heap, held, outline.rank, outline.shape, given->data);
@@ -142,9 +142,9 @@ static void run_if(ref_run *r, MlirOperation op) {
   MlirBlock taken = plumb_body(op, plumb_size_now(r, plumb_get_condition(op)) ? 0 : 1);
   (void)run_block(r, taken, false);
   MlirOperation yield = mlirBlockGetTerminator(taken);
-  plumb_dims symbols = plumb_get_dims(op, "symbols");
+  plumb_dims symbols = plumb_get_symbols(op);
   for (size_t i = 0; i < symbols.count; i++)
-    assign(r, symbols.items[i], plumb_size_now(r, plumb_get_dims(yield, "sizes").items[i]));
+    assign(r, symbols.items[i], plumb_size_now(r, plumb_get_sizes(yield).items[i]));
   for (size_t i = 0; i < plumb_operand_count(yield); i++)
     define(r, mlirOperationGetResult(op, (intptr_t)i), plumb_operand_array(r, yield, i));
   release_operands(r, yield, taken);
@@ -177,10 +177,9 @@ static void run_loop(ref_run *r, MlirOperation op) {
     results[i].store->holders++;
   }
   for (int64_t trip = 0, trips = plumb_size_now(r, plumb_get_trips(op)); trip < trips; trip++) {
-    assign(r, plumb_get_dim(op, "counter"), trip);
+    assign(r, plumb_get_counter(op), trip);
     for (size_t i = 0; i < carried; i++)
-      define_carried(r, mlirBlockGetArgument(body, (intptr_t)i), results[i],
-                     plumb_get_dims(op, "within"));
+      define_carried(r, mlirBlockGetArgument(body, (intptr_t)i), results[i], plumb_get_within(op));
     if (!run_block(r, body, false)) break;
     for (size_t i = 0; i < carried; i++) {
       results[i].store->holders--;
@@ -195,8 +194,7 @@ static void run_loop(ref_run *r, MlirOperation op) {
     release_operands(r, yield, body);
   }
   for (size_t i = 0; i < count; i++) {
-    define_carried(r, mlirOperationGetResult(op, (intptr_t)i), results[i],
-                   plumb_get_dims(op, "symbols"));
+    define_carried(r, mlirOperationGetResult(op, (intptr_t)i), results[i], plumb_get_symbols(op));
     results[i].store->holders--;
   }
 }
@@ -204,14 +202,14 @@ static void run_loop(ref_run *r, MlirOperation op) {
 static void bind(ref_run *r, MlirOperation op) {
   ref_array x = plumb_operand_array(r, op, 0);
   double bound;
-  assign(r, plumb_get_dim(op, "symbol"), plumb_read_at(x.store, x.offset, &bound).integer);
+  assign(r, plumb_get_symbol(op), plumb_read_at(x.store, x.offset, &bound).integer);
   r->astray |= bound != 0;
 }
 
 static void check(ref_run *r, MlirOperation op) {
   if (plumb_size_now(r, plumb_get_margin(op)) >= 0) return;
-  plumb_abandon_run(
-      r, op, plumb_format(r->b->arena, "the condition %s fails", plumb_get_string(op, "claim")));
+  plumb_abandon_run(r, op,
+                    plumb_format(r->b->arena, "the condition %s fails", plumb_get_claim(op)));
 }
 
 static void check_assertion(ref_run *r, MlirOperation op) {

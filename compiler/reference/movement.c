@@ -14,7 +14,7 @@ ref_array plumb_step_constant(ref_run *r, MlirOperation op) {
 
 ref_array plumb_step_sizes(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false);
-  plumb_dims values = plumb_get_dims(op, "values");
+  plumb_dims values = plumb_get_values(op);
   ref_function cast = plumb_scalar_function(r, PLUMB_CAST, y.store->type, PLUMB_I64);
   for (size_t i = 0; i < values.count; i++)
     y.store->numbers[i] =
@@ -53,7 +53,7 @@ ref_array plumb_step_view(ref_run *r, MlirOperation op) {
 
 ref_array plumb_step_concat(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), room = y;
-  int64_t axis = plumb_get_int(op, "axis");
+  int64_t axis = plumb_get_axis(op);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     ref_array part = plumb_operand_array(r, op, i);
     room.shape[axis] = part.shape[axis];
@@ -78,7 +78,7 @@ ref_array plumb_step_pad(ref_run *r, MlirOperation op) {
   ref_array padding = plumb_operand_array(r, op, 1);
   plumb_append_axis(&padding, plumb_array_count(&y), 0);
   plumb_copy_array(&y, &padding);
-  ref_array room = plumb_room_in(r, &y, &x, plumb_get_dims(op, "low").items);
+  ref_array room = plumb_room_in(r, &y, &x, plumb_get_low(op).items);
   plumb_copy_array(&room, &x);
   return y;
 }

@@ -32,8 +32,8 @@ static ref_array part_of(ref_run *r, MlirOperation op, size_t index, const ref_a
   ref_array outline = plumb_outline_of(r, op, plumb_operand(op, index));
   plumb_dim low[PLUMB_RANK_LIMIT] = {0};
   if (plumb_kind_of(r->b, op) == PLUMB_OP_PAD)
-    return plumb_room_in(r, whole, &outline, plumb_get_dims(op, "low").items);
-  int axis = (int)plumb_get_int(op, "axis");
+    return plumb_room_in(r, whole, &outline, plumb_get_low(op).items);
+  int axis = (int)plumb_get_axis(op);
   low[axis] = plumb_dim_of(r->b, 0);
   for (size_t i = 0; i < index; i++)
     low[axis] = plumb_dim_add(low[axis], plumb_size_of(r->b, plumb_operand(op, i), axis));

@@ -132,7 +132,7 @@ static void contract(ref_run *r, MlirOperation op, const ref_array *y, const ref
 ref_array plumb_step_contract(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true);
   ref_array lhs = plumb_operand_array(r, op, 0), rhs = plumb_operand_array(r, op, 1);
-  contract(r, op, &y, &lhs, &rhs, (int)plumb_get_int(op, "batch"), (int)plumb_get_int(op, "depth"));
+  contract(r, op, &y, &lhs, &rhs, (int)plumb_get_batch(op), (int)plumb_get_depth(op));
   return y;
 }
 
@@ -157,7 +157,7 @@ ref_array plumb_step_conv(ref_run *r, MlirOperation op) {
   int rank = window.rank;
   ref_array y = plumb_result_array(r, op, true), weights = plumb_operand_array(r, op, 1);
   ref_array x = padded_input(r, op, &window);
-  int64_t groups = plumb_get_int(op, "groups");
+  int64_t groups = plumb_get_groups(op);
   int64_t channels = weights.shape[rank], outputs = weights.shape[rank + 1] / groups;
   ref_array lhs = {x.store}, rhs = {weights.store, .offset = weights.offset}, sums = {y.store};
   plumb_append_axis(&lhs, groups, channels);

@@ -124,7 +124,7 @@ static void bound_order(const entry *row, int64_t length, double *bounds) {
 ref_array plumb_step_sort(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), x = plumb_operand_array(r, op, 0);
   plumb_type type = plumb_type_of(r->b, plumb_operand(op, 0));
-  uint64_t direction = plumb_get_int(op, "descending") ? UINT64_MAX : 0;
+  uint64_t direction = plumb_get_descending(op) ? UINT64_MAX : 0;
   int64_t length = x.shape[x.rank - 1];
   entry *row = plumb_need(calloc((size_t)length + 1, sizeof *row));
   ref_cursor cursor = plumb_cursor_on(&x);

@@ -151,9 +151,7 @@ typedef struct compressed {
 
 // The products of one block that share a weight share its compressed form, in `all`.
 static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
-  if (!plumb_is_unpacked_product(b, op) || plumb_get_int(op, "batch") ||
-      plumb_get_int(op, "depth") != 1)
-    return;
+  if (!plumb_is_unpacked_product(b, op) || plumb_get_batch(op) || plumb_get_depth(op) != 1) return;
   MlirValue y = plumb_result(op), weights = plumb_operand(op, 1), factors[FACTORS];
   if (plumb_accumulator_for(plumb_type_of(b, y)) != PLUMB_F32 || !find_factors(b, weights, factors))
     return;
@@ -169,8 +167,8 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
   if (!known->blocks.ptr) return;
   MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_F32), known->blocks};
   MlirOperation product = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
-  plumb_set_int(b, product, "panel", PLUMB_PANEL);
-  plumb_set_int(b, product, "bits", known->bits);
+  plumb_set_panel(b, product, PLUMB_PANEL);
+  plumb_set_bits(b, product, known->bits);
   plumb_replace(b, op, plumb_cast(b, plumb_result(product), plumb_type_of(b, y)));
 }
 

@@ -88,7 +88,7 @@ static MlirValue for_each_column(plumb_builder *b, MlirValue x, const axes *a) {
 }
 
 static axes axes_of(plumb_builder *b, MlirOperation op) {
-  int batch = (int)plumb_get_int(op, "batch"), depth = (int)plumb_get_int(op, "depth");
+  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
   int last = plumb_rank_of(b, plumb_result(op)) - 1;
   return (axes){plumb_axis_range(last, last + depth), plumb_axis_range(batch, batch + depth),
                 plumb_axis_range(batch, last), plumb_axis(last)};
@@ -96,7 +96,7 @@ static axes axes_of(plumb_builder *b, MlirOperation op) {
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
   plumb_type wanted = *(const plumb_type *)user;  // Of the left bytes. A GPU takes either.
-  if (!plumb_is_unpacked_product(b, op) || !plumb_get_int(op, "depth")) return;
+  if (!plumb_is_unpacked_product(b, op) || !plumb_get_depth(op)) return;
   plumb_codes x = plumb_codes_of(b, plumb_operand(op, 0));
   plumb_codes w = plumb_codes_of(b, plumb_operand(op, 1));
   if (!x.bytes.ptr || !w.bytes.ptr) return;
@@ -109,7 +109,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
       b, PLUMB_I32, plumb_shape_product(&b->symbols, plumb_shape_of(b, x.bytes), a.left_depth));
   MlirOperation product =
       (wanted ? plumb_multiply_lanes : plumb_multiply_lines)(b, op, x.bytes, as_signed(b, w.bytes));
-  if (plumb_type_of(b, x.bytes) != type) plumb_set_int(b, product, "flips", 1);
+  if (plumb_type_of(b, x.bytes) != type) plumb_set_flips(b, product, 1);
   MlirValue y = plumb_result(product);
   if (!is_all_zero(b, zx)) {
     MlirValue sums = sum_codes(b, w.bytes, a.right_depth, PLUMB_I8, terms);

@@ -52,7 +52,7 @@ static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weight
 static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   plumb_window window = plumb_get_window(op);
   int rank = window.rank;
-  int64_t groups = plumb_get_int(op, "groups");
+  int64_t groups = plumb_get_groups(op);
   MlirValue x = plumb_operand(op, 0), weights = plumb_operand(op, 1);
   MlirValue zero = plumb_like(b, x, 0);
   MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);

@@ -8,12 +8,12 @@
 
 MlirOperation plumb_multiply_lines(plumb_builder *b, MlirOperation op, MlirValue lhs,
                                    MlirValue rhs) {
-  rhs = plumb_move_axis(b, rhs, -1, (int)plumb_get_int(op, "batch"));
+  rhs = plumb_move_axis(b, rhs, -1, (int)plumb_get_batch(op));
   rhs = plumb_unsqueeze(b, rhs, plumb_axis(plumb_rank_of(b, rhs)));
   MlirOperation product =
       plumb_clone_as(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(plumb_type_of(b, lhs)),
                      plumb_shape_of(b, plumb_result(op)));
-  plumb_set_int(b, product, "panel", 1);
+  plumb_set_panel(b, product, 1);
   return product;
 }
 

@@ -135,7 +135,7 @@ static MlirValue in_whole_lanes(plumb_builder *b, MlirValue lhs, int64_t group, 
 static MlirOperation packed(plumb_builder *b, MlirOperation op, const MlirValue *operands,
                             plumb_type type) {
   MlirOperation copy = plumb_clone_as(b, op, operands, type, plumb_shape_of(b, plumb_result(op)));
-  plumb_set_int(b, copy, "panel", PLUMB_PANEL);
+  plumb_set_panel(b, copy, PLUMB_PANEL);
   return copy;
 }
 
@@ -143,7 +143,7 @@ MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue
                                    MlirValue rhs) {
   plumb_type type = plumb_type_of(b, lhs);
   int64_t group = PLUMB_LANE_BYTES / (int64_t)plumb_type_size(type);
-  int batch = (int)plumb_get_int(op, "batch"), depth = (int)plumb_get_int(op, "depth");
+  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
   plumb_view left;
   lhs = in_whole_lanes(b, lhs, group, &left, &depth);
   plumb_shape shape = {batch};
@@ -154,17 +154,17 @@ MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue
   rhs = lengthened(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
   rhs = in_lanes(b, plumb_in_panels(b, rhs, batch), group);
   MlirOperation product = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
-  plumb_set_int(b, product, "depth", depth);
+  plumb_set_depth(b, product, depth);
   return product;
 }
 
 bool plumb_is_unpacked_product(plumb_builder *b, MlirOperation op) {
-  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_get_int(op, "panel");
+  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_get_panel(op);
 }
 
 // Whether a row fills whole pairs. One that read on into the next could meet an infinity there.
 static bool has_even_depth(plumb_builder *b, MlirOperation op) {
-  plumb_dim size = plumb_get_int(op, "depth") ? plumb_size_of(b, plumb_operand(op, 0), -1) : NULL;
+  plumb_dim size = plumb_get_depth(op) ? plumb_size_of(b, plumb_operand(op, 0), -1) : NULL;
   return size && plumb_dim_is_static(size) && plumb_dim_value(size) % 2 == 0;
 }
 
@@ -192,13 +192,13 @@ static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
 
 static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wide) {
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
-  if (wide == PLUMB_I32 && plumb_get_int(op, "depth") && plumb_narrow_bound(b, lhs) &&
+  if (wide == PLUMB_I32 && plumb_get_depth(op) && plumb_narrow_bound(b, lhs) &&
       plumb_narrow_bound(b, rhs)) {
     lhs = plumb_narrowed(b, lhs, PLUMB_I16);
     return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
   lhs = plumb_cast_beneath(b, lhs, wide);
-  rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_int(op, "batch"));
+  rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_batch(op));
   return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
 }
 

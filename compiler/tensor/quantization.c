@@ -34,7 +34,7 @@ static dequantized match(plumb_builder *b, MlirValue x, bool by_column) {
 // The number of terms in each sum, at most.
 static double depth_of(plumb_builder *b, MlirOperation op) {
   const plumb_shape *right = plumb_shape_of(b, plumb_operand(op, 1));
-  plumb_axes axes = plumb_axis_range((int)plumb_get_int(op, "batch"), right->rank - 1);
+  plumb_axes axes = plumb_axis_range((int)plumb_get_batch(op), right->rank - 1);
   return (double)plumb_dim_range(plumb_shape_product(&b->symbols, right, axes)).high;
 }
 

@@ -79,7 +79,7 @@ static bool join_epilogues(family *f) {
 }
 
 static bool can_join(plumb_builder *b, MlirOperation op) {
-  if (!plumb_is_unpacked_product(b, op) || plumb_get_int(op, "batch")) return false;
+  if (!plumb_is_unpacked_product(b, op) || plumb_get_batch(op)) return false;
   MlirValue weight = plumb_operand(op, 1);
   return plumb_is_float(plumb_type_of(b, weight)) && is_weight(b, weight) &&
          plumb_shape_is_static(plumb_shape_of(b, weight)) &&
@@ -99,7 +99,7 @@ static void join(family f) {
     if (i) b->loc = plumb_join_locations(b->loc, mlirOperationGetLocation(op));
   }
   f.joined = plumb_contract(b, plumb_operand(first, 0), side_by_side(&f, weights), 0,
-                            (int)plumb_get_int(first, "depth"));
+                            (int)plumb_get_depth(first));
   if (!join_epilogues(&f)) return;
   plumb_dim start = plumb_dim_of(b, 0);
   for (size_t i = 0; i < f.count; i++) {
@@ -119,7 +119,7 @@ typedef struct finder {
 static void find_family(plumb_builder *b, MlirOperation op, void *user) {
   finder *f = user;
   if (!can_join(b, op)) return;
-  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_get(op, "depth").ptr};
+  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_depth_attr(op).ptr};
   family **own = (family **)plumb_table_at(&f->open, (const void *)key, sizeof key);
   if (!*own || (*own)->count == MOST_SIBLINGS) {
     *own = plumb_arena_copy(b->arena, &(family){b}, sizeof(family));

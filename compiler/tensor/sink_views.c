@@ -43,7 +43,7 @@ static MlirValue leader_of(sinker *s, MlirOperation op) {
 static MlirValue permuted_pad(plumb_builder *b, MlirOperation op, MlirValue x, const int *order) {
   plumb_dim low[PLUMB_RANK_LIMIT], high[PLUMB_RANK_LIMIT];
   for (int i = 0; i < plumb_rank_of(b, x); i++) {
-    low[i] = plumb_get_dims(op, "low").items[order[i]];
+    low[i] = plumb_get_low(op).items[order[i]];
     plumb_dim added =
         plumb_dim_sub(plumb_size_of(b, plumb_result(op), order[i]), plumb_size_of(b, x, i));
     high[i] = plumb_dim_sub(added, low[i]);
@@ -66,7 +66,7 @@ static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) 
   if (kind == PLUMB_OP_MAP) y = plumb_map(b, fn, plumb_type_of(b, plumb_result(op)), x);
   else if (kind == PLUMB_OP_REDUCE) y = plumb_reduce(b, fn, x[0], axes);
   else if (kind == PLUMB_OP_PAD) y = permuted_pad(b, op, x[0], order);
-  else y = plumb_concat(b, count, x, back[plumb_get_int(op, "axis")]);
+  else y = plumb_concat(b, count, x, back[plumb_get_axis(op)]);
   return plumb_transpose(b, y, back);
 }
 

@@ -41,8 +41,7 @@ static void drop_idle(plumb_builder *b, MlirOperation op, void *unused) {
   if (plumb_count_of(b, weights) == plumb_count_of(b, plumb_operand(op, 1))) return;
   // An infinite weight makes NaN of the padding that it meets.
   if (!plumb_is_known_finite(b, plumb_operand(op, 1))) return;
-  plumb_replace(b, op,
-                plumb_conv(b, plumb_operand(op, 0), weights, &window, plumb_get_int(op, "groups")));
+  plumb_replace(b, op, plumb_conv(b, plumb_operand(op, 0), weights, &window, plumb_get_groups(op)));
 }
 
 void plumb_drop_idle_taps(plumb_builder *b, MlirOperation function) {
@@ -91,7 +90,7 @@ static MlirValue with_columns(plumb_builder *b, MlirOperation op, int first) {
 
 static void spread(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_int(op, "groups") != 1) return;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_groups(op) != 1) return;
   MlirValue weights = plumb_operand(op, 1);
   if (plumb_type_of(b, weights) != PLUMB_F32 || !plumb_is_constant(b, weights)) return;
   plumb_window window = plumb_get_window(op);

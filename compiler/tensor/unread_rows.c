@@ -49,7 +49,7 @@ static MlirOperation compute_only(plumb_builder *b, MlirOperation op, int axis,
   MlirValue operands[3], old = plumb_result(op);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     operands[i] = plumb_operand(op, i);
-    if (!i || plumb_kind_of(b, op) == PLUMB_OP_MAP || axis < plumb_get_int(op, "batch"))
+    if (!i || plumb_kind_of(b, op) == PLUMB_OP_MAP || axis < plumb_get_batch(op))
       operands[i] = plumb_narrow(b, operands[i], axis, position, one);
   }
   plumb_shape shape = *plumb_shape_of(b, old);

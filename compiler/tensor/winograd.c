@@ -139,7 +139,7 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
     if (window.strides[i] != 1 || window.dilations[i] != 1 ||
         !plumb_dim_is(plumb_size_of(b, weights, i), TAPS))
       return false;
-  return window.rank == 2 && plumb_get_int(op, "groups") == 1 && plumb_is_constant(b, weights) &&
+  return window.rank == 2 && plumb_get_groups(op) == 1 && plumb_is_constant(b, weights) &&
          plumb_type_of(b, weights) == PLUMB_F32 && !is_dequantized(b, plumb_operand(op, 0), 5);
 }
 

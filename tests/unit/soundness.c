@@ -172,7 +172,7 @@ static void a_missing_barrier_is_found_wherever_it_was(void **state) {
 
 static void share_slot(fixture *f, int launch, int other) {
   MlirOperation host = written_by(find(f, PLUMB_DISPATCH_LAUNCH, other));
-  plumb_set(written_by(find(f, PLUMB_DISPATCH_LAUNCH, launch)), "slot", plumb_get(host, "slot"));
+  plumb_set(written_by(find(f, PLUMB_DISPATCH_LAUNCH, launch)), "slot", plumb_slot_attr(host));
 }
 
 static void a_result_in_its_operands_slot_is_found(void **state) {
@@ -191,13 +191,13 @@ static void a_live_value_in_a_shared_slot_is_found(void **state) {
 static void a_slot_one_byte_short_is_found(void **state) {
   fixture *f = *state;
   MlirOperation allocate = find(f, PLUMB_DISPATCH_ALLOCATE, 0);
-  plumb_dims sound = plumb_get_dims(allocate, "slots");
+  plumb_dims sound = plumb_get_slots(allocate);
   assert_true(sound.count >= 3);
   for (size_t i = 0; i < sound.count; i++) {
     plumb_dim *sizes = (plumb_dim *)plumb_arena_copy(&f->arena, (const void *)sound.items,
                                                      sound.count * sizeof *sizes);
     sizes[i] = plumb_dim_plus(sizes[i], -1);
-    plumb_set_dims(f->b, allocate, "slots", sound.count, sizes);
+    plumb_set_slots(f->b, allocate, sound.count, sizes);
     assert_says(plumb_check_hazards(f->b, f->program), "larger than its slot");
   }
 }

@@ -52,7 +52,7 @@ static void emit_stage(plumb_cpu_kernel *k, MlirOperation store) {
 static plumb_dim place_bands(plumb_cpu_kernel *k, MlirBlock stages, plumb_band *band) {
   plumb_dim used = plumb_dim_of(k->b, 0);
   PLUMB_EACH_OP(op, stages) {
-    int pointer = (int)plumb_get_int(op, "pointer");
+    int pointer = (int)plumb_get_pointer(op);
     if (plumb_kind_of(k->b, op) != PLUMB_DISPATCH_STORE || pointer >= 0) continue;
     MlirValue x = plumb_operand(op, 0);
     band->row_stride =

@@ -30,8 +30,7 @@ typedef struct fallback {
 
 static operand read_operand(plumb_cpu_kernel *k, size_t index) {
   MlirOperation load = plumb_producer(plumb_operand(plumb_root_of(&k->e.body)->op, index));
-  return (operand){plumb_cpu_pointer(k, (int)plumb_get_int(load, "pointer")),
-                   plumb_get_view(k->b, load)};
+  return (operand){plumb_cpu_pointer(k, (int)plumb_get_pointer(load)), plumb_get_view(k->b, load)};
 }
 
 static void move_to_tile(plumb_cpu_kernel *k, operand *x, plumb_type type, MlirValue tile) {

@@ -69,10 +69,9 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};
   k.arguments.arena = b->arena;
-  k.c->block = begin_function(&k, module, plumb_get_string(kernel, "label"));
+  k.c->block = begin_function(&k, module, plumb_get_label(kernel));
   size_t row = 0;
-  while (row < PLUMB_COUNT(emitters) &&
-         strcmp(emitters[row].root, plumb_get_string(kernel, "root")) != 0)
+  while (row < PLUMB_COUNT(emitters) && strcmp(emitters[row].root, plumb_get_root(kernel)) != 0)
     row++;
   assert(row < PLUMB_COUNT(emitters));
   emitters[row].emit(&k);
@@ -149,7 +148,7 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) != PLUMB_DISPATCH_KERNEL) continue;
     PLUMB_PUSH(b->arena, g.kernels, op);
-    PLUMB_PUSH(b->arena, names, plumb_get_string(op, "label"));
+    PLUMB_PUSH(b->arena, names, plumb_get_label(op));
   }
   g.calls = PLUMB_NEW(b->arena, plumb_kernel_call, count * names.count);
   plumb_backend_job job = {g.machines,    count, names.count, names.items,

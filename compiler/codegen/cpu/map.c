@@ -55,8 +55,8 @@ static void fill_cell(plumb_cpu_kernel *k, plumb_point *cell, int last) {
 void plumb_emit_margin(plumb_cpu_kernel *k) {
   plumb_code *c = k->c;
   const plumb_shape *space = &k->e.body.space;
-  plumb_dims low = plumb_get_dims(k->e.body.store_op, "low");
-  plumb_dims inside = plumb_get_dims(k->e.body.store_op, "inside");
+  plumb_dims low = plumb_get_low(k->e.body.store_op);
+  plumb_dims inside = plumb_get_inside(k->e.body.store_op);
   int last = plumb_last_padded_axis(&k->e.body);
   plumb_axes rows = plumb_axis_range(0, last);
   plumb_dim cell = plumb_shape_product(&k->b->symbols, space, ~plumb_axis_range(0, last + 1));

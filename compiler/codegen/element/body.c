@@ -16,7 +16,7 @@ static int add_access(plumb_fused *body, MlirOperation op, int skipped) {
   MlirValue x = mlirOperationGetNumResults(op) ? plumb_result(op) : plumb_operand(op, 0);
   plumb_access access = {
       PLUMB_NO_POINTER, plumb_type_of(b, x), {.shape = body->space, .offset = view.offset}};
-  if (plumb_get(op, "pointer").ptr) access.pointer = (int)plumb_get_int(op, "pointer");
+  if (plumb_has_pointer(op)) access.pointer = (int)plumb_get_pointer(op);
   for (int i = 0; i < body->space.rank; i++)
     access.view.strides[i] =
         i + skipped < view.shape.rank ? view.strides[i + skipped] : plumb_dim_of(b, 0);
@@ -117,7 +117,7 @@ bool plumb_stores_whole_rows(const plumb_fused *body) {
 }
 
 int plumb_last_padded_axis(const plumb_fused *margin) {
-  plumb_dims inside = plumb_get_dims(margin->store_op, "inside");
+  plumb_dims inside = plumb_get_inside(margin->store_op);
   int last = margin->space.rank - 1;
   while (inside.items[last] == margin->space.dims[last]) last--;
   return last;

@@ -24,7 +24,7 @@ MlirValue plumb_accumulate(plumb_emitter *e, const plumb_step *step, plumb_point
 
 MlirValue plumb_sorts_before(plumb_emitter *e, const plumb_step *sort, MlirValue x, MlirValue y) {
   plumb_code *c = &e->code;
-  bool descending = plumb_get_int(sort->op, "descending");
+  bool descending = plumb_get_descending(sort->op);
   plumb_type type = e->body.steps.items[sort->operands[0]].type;
   MlirValue keys[] = {descending ? y : x, descending ? x : y};
   MlirValue less = plumb_apply(c, PLUMB_LESS, PLUMB_BOOL, type, keys);
@@ -37,8 +37,8 @@ MlirValue plumb_sorts_before(plumb_emitter *e, const plumb_step *sort, MlirValue
 
 MlirValue plumb_is_in_margin(plumb_emitter *e, MlirValue flat, int count) {
   plumb_code *c = &e->code;
-  plumb_dims low = plumb_get_dims(e->body.store_op, "low");
-  plumb_dims inside = plumb_get_dims(e->body.store_op, "inside");
+  plumb_dims low = plumb_get_low(e->body.store_op);
+  plumb_dims inside = plumb_get_inside(e->body.store_op);
   MlirValue outside = plumb_code_less(c, flat, flat);
   for (int i = count - 1; i >= 0; i--) {
     MlirValue at = plumb_split_index(e, &flat, e->body.space.dims[i]);

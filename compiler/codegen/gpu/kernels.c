@@ -30,10 +30,10 @@ typedef struct generator {
 } generator;
 
 static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternative) {
-  plumb_gpu_unit unit = {plumb_get_string(kernel, "label"), plumb_create_module(g->b),
+  plumb_gpu_unit unit = {plumb_get_label(kernel), plumb_create_module(g->b),
                          mlirOperationGetLocation(kernel)};
   if (alternative) unit.name = plumb_format(g->b->arena, "%s_%d", unit.name, alternative);
-  unit.pointers = *plumb_table_at_pointer(&g->pointers, plumb_get(kernel, "label").ptr);
+  unit.pointers = *plumb_table_at_pointer(&g->pointers, plumb_label_attr(kernel).ptr);
   while (unit.pointers[unit.pointer_count].alignment) unit.pointer_count++;
   return unit;
 }
@@ -59,8 +59,7 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
   k->thread = plumb_gpu_op(k, "thread", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
   k->group = plumb_gpu_op(k, "group", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
   size_t row = 0;
-  while (row < PLUMB_COUNT(emitters) &&
-         strcmp(emitters[row].root, plumb_get_string(kernel, "root")) != 0)
+  while (row < PLUMB_COUNT(emitters) && strcmp(emitters[row].root, plumb_get_root(kernel)) != 0)
     row++;
   assert(row < PLUMB_COUNT(emitters));
   emitters[row].emit(k);
@@ -92,7 +91,7 @@ static void note_iotas(plumb_builder *b, MlirOperation op, void *indices) {
 static plumb_kernel_call emit_kernel(generator *g, MlirOperation kernel) {
   plumb_builder *b = g->b;
   dim_list *indices = PLUMB_NEW(b->arena, dim_list, 1);
-  *plumb_table_at_pointer(&g->indices, plumb_get(kernel, "label").ptr) = indices;
+  *plumb_table_at_pointer(&g->indices, plumb_label_attr(kernel).ptr) = indices;
   plumb_walk(b, kernel, note_iotas, indices);
   b->loc = mlirOperationGetLocation(kernel);
   plumb_kernel_call head = {0}, *last = &head;
@@ -119,13 +118,12 @@ static void check_index(generator *g, plumb_dim size) {
     plumb_unsupported(b, "a GPU kernel takes at most %d elements, and this needs %s",
                       PLUMB_LARGEST_GPU_INDEX, plumb_dim_text(size));
   MlirOperation check = plumb_create_statement(b, PLUMB_DISPATCH_CHECK, 0, NULL);
-  plumb_set_dim(b, check, "margin", plumb_dim_sub(plumb_dim_of(b, PLUMB_LARGEST_GPU_INDEX), size));
-  plumb_set_string(check, "claim", "");
-  plumb_set_string(
-      check, "message",
-      plumb_format(b->arena, "a GPU kernel takes at most %d elements, and one needs {}",
-                   PLUMB_LARGEST_GPU_INDEX));
-  plumb_set_dim(b, check, "values", size);
+  plumb_set_margin(b, check, plumb_dim_sub(plumb_dim_of(b, PLUMB_LARGEST_GPU_INDEX), size));
+  plumb_set_claim(check, "");
+  plumb_set_message(
+      check, plumb_format(b->arena, "a GPU kernel takes at most %d elements, and one needs {}",
+                          PLUMB_LARGEST_GPU_INDEX));
+  plumb_set_values(b, check, 1, &size);
 }
 
 static void check_indices(plumb_builder *b, MlirOperation op, void *user) {
@@ -136,7 +134,7 @@ static void check_indices(plumb_builder *b, MlirOperation op, void *user) {
     bool is_wide = plumb_type_size(plumb_type_of(b, buffer)) > PLUMB_WORD_BYTES;  // Read as words.
     check_index(g, plumb_dim_times(plumb_count_of(b, buffer), is_wide ? 2 : 1));
   }
-  const dim_list *indices = *plumb_table_at_pointer(&g->indices, plumb_get(op, "kernel").ptr);
+  const dim_list *indices = *plumb_table_at_pointer(&g->indices, plumb_kernel_attr(op).ptr);
   for (size_t i = 0; i < indices->count; i++)
     check_index(g, plumb_in_launch(op, indices->items[i]));
 }

@@ -14,7 +14,7 @@ static bool share_memory(MlirValue x, MlirValue y) {
   plumb_buffer_kind kind = plumb_get_buffer_kind(x);
   return kind == plumb_get_buffer_kind(y) &&
          (kind == PLUMB_BUFFER_WEIGHT || kind == PLUMB_BUFFER_INPUT ||
-          plumb_get_int(plumb_producer(x), "number") == plumb_get_int(plumb_producer(y), "number"));
+          plumb_get_number(plumb_producer(x)) == plumb_get_number(plumb_producer(y)));
 }
 
 // Parts each family by where this launch's buffers lie. From the last pointer down, the earlier
@@ -32,12 +32,12 @@ static void part_families(MlirOperation launch, plumb_gpu_pointer *pointers) {
 static void survey(plumb_builder *b, MlirOperation op, void *kernels) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_LAUNCH) return;
   size_t count = plumb_operand_count(op);
-  void **known = plumb_table_at_pointer(kernels, plumb_get(op, "kernel").ptr);
+  void **known = plumb_table_at_pointer(kernels, plumb_kernel_attr(op).ptr);
   plumb_gpu_pointer *pointers = *known ? *known : PLUMB_NEW(b->arena, plumb_gpu_pointer, count + 1);
   for (size_t i = 0; i < count; i++) {
     MlirValue buffer = plumb_operand(op, i);
     if (!*known) pointers[i] = (plumb_gpu_pointer){BUFFER_ALIGNMENT, true};
-    plumb_dim bytes = plumb_dim_times(plumb_get_dims(op, "offsets").items[i],
+    plumb_dim bytes = plumb_dim_times(plumb_get_offsets(op).items[i],
                                       (int64_t)plumb_type_size(plumb_type_of(b, buffer)));
     pointers[i].alignment = plumb_power_in(bytes, pointers[i].alignment);
     pointers[i].is_weight &= plumb_get_buffer_kind(buffer) == PLUMB_BUFFER_WEIGHT;

@@ -30,7 +30,7 @@ MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale) 
   MlirValue operands[] = {steps, plumb_broadcast(b, scale, shape)};
   MlirOperation op =
       plumb_create_value(b, PLUMB_OP_MAP, 2, operands, plumb_type_of(b, steps), shape);
-  plumb_set_string(op, "fn", plumb_fns[PLUMB_MUL].name);
+  plumb_set_fn(op, PLUMB_MUL);
   return plumb_result(op);
 }
 

@@ -39,7 +39,7 @@ MlirValue plumb_random_key(plumb_builder *b, uint64_t identity, bool has_own_see
        op = mlirOperationGetParentOperation(op)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
     if (kind == PLUMB_OP_LOOP || kind == PLUMB_OP_WHILE)
-      key = split_mix(b, key, plumb_size(b, PLUMB_I64, plumb_get_dim(op, "counter")));
+      key = split_mix(b, key, plumb_size(b, PLUMB_I64, plumb_get_counter(op)));
   }
   return key;
 }

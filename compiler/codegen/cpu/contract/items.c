@@ -115,9 +115,9 @@ static void do_item(const product *p, MlirValue flat) {
 static MlirValue read_operand(product *p, MlirOperation op, size_t index, plumb_view *view) {
   plumb_cpu_kernel *k = p->k;
   MlirOperation load = plumb_producer(plumb_operand(op, index));
-  int pointer = (int)plumb_get_int(load, "pointer");
+  int pointer = (int)plumb_get_pointer(load);
   *view = plumb_get_view(k->b, load);
-  for (int i = 0; i < plumb_get_int(op, "batch"); i++)
+  for (int i = 0; i < plumb_get_batch(op); i++)
     view->shape.dims[i] = plumb_size_of(k->b, plumb_result(op), i);
   MlirValue start = plumb_enter_band(k, pointer, view, index == 0);
   return plumb_cpu_address(k, plumb_cpu_pointer(k, pointer),
@@ -149,9 +149,9 @@ static void read_types(product *p, MlirOperation op) {
   p->type = plumb_type_of(b, plumb_result(op));
   p->left_type = plumb_type_of(b, plumb_operand(op, 0));
   p->right_type = plumb_type_of(b, plumb_operand(op, 1));
-  p->flips = plumb_get_int(op, "flips");
+  p->flips = plumb_get_flips(op);
   if (p->flips) p->left_type = p->left_type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
-  p->bits = (int)plumb_get_int(op, "bits");
+  p->bits = (int)plumb_get_bits(op);
   if (p->bits) {
     plumb_dim blocks = plumb_size_of(b, plumb_operand(op, 1), 1);
     p->block_rows = (int)(plumb_dim_value(plumb_size_of(b, plumb_operand(op, 0), -1)) /
@@ -177,7 +177,7 @@ static void claim_scratch(product *p) {
 
 void plumb_emit_contract(plumb_cpu_kernel *k) {
   const plumb_step *root = plumb_root_of(&k->e.body);
-  int batch = (int)plumb_get_int(root->op, "batch");
+  int batch = (int)plumb_get_batch(root->op);
   product p = {k, k->c, .column_axis = k->e.body.space.rank - 1};
   read_types(&p, root->op);
   p.left_base = read_operand(&p, root->op, 0, &p.left);

@@ -7,9 +7,9 @@ enum { UNROLLED_COST = 512, TYPICAL_DEPTH = 256 };
 
 static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation op, int side) {
   MlirValue value = plumb_operand(op, (size_t)side);
-  plumb_gpu_operand x = {(int)plumb_get_int(plumb_producer(value), "pointer"),
-                         plumb_type_of(k->b, value), plumb_get_view(k->b, plumb_producer(value))};
-  int batch = (int)plumb_get_int(op, "batch");
+  plumb_gpu_operand x = {(int)plumb_get_pointer(plumb_producer(value)), plumb_type_of(k->b, value),
+                         plumb_get_view(k->b, plumb_producer(value))};
+  int batch = (int)plumb_get_batch(op);
   int depth = side == PLUMB_LEFT ? k->e.body.space.rank - 1 : batch + 1;
   x.batch_axes = plumb_axis_range(0, batch);
   x.line_axes = plumb_axis_range(batch, depth);
