@@ -69,8 +69,8 @@ else()
   message(STATUS "The unit tests are left out: cmocka was not found")
 endif()
 
-# ir/*.mlir: shell commands on "// RUN:" lines, checked by FileCheck.
-file(GLOB sources CONFIGURE_DEPENDS ir/*.mlir)
+# ir/**/*.mlir and *.ir: shell commands on "// RUN:" lines, checked by FileCheck.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.mlir ir/*.ir)
 foreach(source ${sources})
   plumb_test(ir ${source} ${CMAKE_CURRENT_SOURCE_DIR}/ir/run ${source} ${PLUMB_LLVM_TOOLS})
 endforeach()
@@ -106,8 +106,9 @@ if(PLUMB_SANITIZE)
   string(APPEND compiler " -fsanitize=${PLUMB_SANITIZE}")
 endif()
 list(APPEND environment "PLUMB_CC=set:${compiler}" PLUMB_LLVM_TOOLS=set:${PLUMB_LLVM_TOOLS})
-foreach(folder e2e embedding compatibility conformance graphs simulators)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/test_*.py)
+foreach(folder lint import codegen cli diagnose runtime embedding compatibility conformance graphs
+               simulators)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})
     if(NOT PLUMB_SANITIZE)
       plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})

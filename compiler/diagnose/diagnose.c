@@ -7,8 +7,8 @@
 #include "driver/entry.h"
 #include "driver/options.h"
 #include "driver/visit.h"
-#include "ir/number.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
+#include "ir/tensor/number.h"
 #include "support/fatal.h"
 
 enum { MOST_NODES_SAID = 8 };

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "diagnose/inquiry.h"
-#include "ir/number.h"
+#include "ir/tensor/number.h"
 #include "support/masks.h"
 
 // Other runtimes' sigmoid, tanh or GELU is often accurate only against the size of the whole

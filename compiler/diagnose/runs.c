@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "diagnose/inquiry.h"
-#include "ir/number.h"
+#include "ir/tensor/number.h"
 
 static const char *copy_of(plumb_arena *arena, const char *text) {
   return plumb_arena_copy(arena, text, strlen(text));

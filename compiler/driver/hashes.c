@@ -3,8 +3,8 @@
 #include <llvm-c/blake3.h>
 #include <string.h>
 
-#include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
 
 typedef struct digest {
   uint8_t bytes[LLVM_BLAKE3_OUT_LEN];

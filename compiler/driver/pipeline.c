@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "codegen/llvm.h"
-#include "dispatch/dispatch.h"
 #include "driver/hashes.h"
 #include "driver/report.h"
 #include "driver/targets.h"
@@ -12,6 +11,7 @@
 #include "module/describe.h"
 #include "object/object.h"
 #include "passes/manager.h"
+#include "program/planning.h"
 
 // The passes that suit every target.
 static const char simplify[] =

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "dispatch/dispatch.h"
+#include "program/planning.h"
+#include "schedule/dispatches.h"
 #include "support/printable.h"
 
 typedef struct kernel_facts {

@@ -3,8 +3,8 @@
 #define PLUMB_DRIVER_TARGETS_H
 
 #include "codegen/variant.h"
-#include "dispatch/dispatch.h"
 #include "driver/options.h"
+#include "schedule/dispatches.h"
 
 typedef struct plumb_target_stages {
   // The passes that bring simplified tensors into the forms that the target's emitters take.

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 size_t plumb_literal_count(plumb_builder *b, const plumb_literal *literal) {
   if (literal->rank > PLUMB_RANK_LIMIT)

@@ -1,8 +1,8 @@
 #include "import/signature.h"
-#include "ir/assertions.h"
-#include "ir/entry.h"
-#include "ir/inputs.h"
 #include "ir/ops.h"
+#include "ir/shape/inputs.h"
+#include "ir/tensor/assertions.h"
+#include "ir/tensor/entry.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -4,13 +4,13 @@
 
 #include <plumb/compiler.h>
 
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 enum { PLUMB_UNKNOWN = -1 };  // A rank or a size.
 
 typedef struct plumb_declared_dim {
   int64_t size;
-  const char *name;  // Or NULL. ir/namesakes.h says when dimensions of one name are equal.
+  const char *name;  // Or NULL. ir/shape/namesakes.h says when dimensions of one name are equal.
 } plumb_declared_dim;
 
 // An input or a result as the model declares it.

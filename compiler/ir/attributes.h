@@ -8,7 +8,7 @@
 #ifndef PLUMB_IR_ATTRIBUTES_H
 #define PLUMB_IR_ATTRIBUTES_H
 
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 #include "program/instructions.h"
 
 typedef struct plumb_dims {
@@ -73,7 +73,7 @@ void plumb_copy_attributes(plumb_builder *b, MlirOperation to, MlirOperation fro
 #define PLUMB_INPUT_DIM_ACCESSORS PLUMB_DIM_ACCESSORS
 #define PLUMB_INPUT_DIMS_ACCESSORS PLUMB_DIMS_ACCESSORS
 #define PLUMB_NAME_ACCESSORS PLUMB_TEXT_ACCESSORS
-// The values of these are read by the functions below, and by those of ir/constants.h.
+// The values of these are read by the functions below, and by those of ir/tensor/constants.h.
 #define PLUMB_AXES_ACCESSORS PLUMB_COMMON_ACCESSORS
 #define PLUMB_TEXTS_ACCESSORS PLUMB_COMMON_ACCESSORS
 #define PLUMB_CHOICE_ACCESSORS PLUMB_COMMON_ACCESSORS

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "bridge/dialects.h"
-#include "ir/guards.h"
-#include "ir/inputs.h"
-#include "ir/namesakes.h"
+#include "ir/shape/guards.h"
+#include "ir/shape/inputs.h"
+#include "ir/shape/namesakes.h"
 
 static void destroy_context(void *builder) {
   mlirContextDestroy(((plumb_builder *)builder)->context);

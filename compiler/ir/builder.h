@@ -6,7 +6,7 @@
 #include <plumb/runtime.h>
 #include <setjmp.h>
 
-#include "ir/dim.h"
+#include "ir/shape/dim.h"
 
 typedef struct plumb_builder {
   plumb_arena *arena;

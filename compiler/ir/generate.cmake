@@ -12,7 +12,7 @@ foreach(part decls defs)
   plumb_tablegen(dialects attribute_${part} -gen-attrdef-${part})
   foreach(dialect tensor dispatch kernel)
     plumb_tablegen(dialects ${dialect}_${part} -gen-dialect-${part} -dialect=plumb_${dialect})
-    plumb_tablegen(${dialect} ${dialect}_op_${part} -gen-op-${part})
+    plumb_tablegen(${dialect}/${dialect} ${dialect}_op_${part} -gen-op-${part})
   endforeach()
 endforeach()
 
@@ -22,7 +22,7 @@ target_include_directories(plumb-tblgen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(plumb-tblgen PRIVATE $<TARGET_FILE:LLVMTableGen> LLVM)
 set_target_properties(plumb-tblgen PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                               COMPILE_OPTIONS -O0 LINK_OPTIONS "")
-file(GLOB tables ${definitions}/*.td)
+file(GLOB_RECURSE tables ${definitions}/*.td)
 foreach(part kinds schemas accessors)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/op_${part}.inc)
   add_custom_command(OUTPUT ${output} DEPENDS plumb-tblgen ${tables}

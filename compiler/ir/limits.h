@@ -22,7 +22,7 @@ enum { PLUMB_LONGEST_WORD = 4096, PLUMB_WIDEST_INTEGER = 1024 };
 // Of a size that is a polynomial of the dynamic dimensions.
 enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
 
-// Of one entry point, each for some shapes of its inputs. See ir/versions.h.
+// Of one entry point, each for some shapes of its inputs. See ir/shape/versions.h.
 enum { PLUMB_MOST_VERSIONS = 64 };
 
 // Inlining, unrolling and folding let a short model stand for a vast one. So the operations and

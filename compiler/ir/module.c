@@ -3,8 +3,8 @@
 #include <mlir-c/Diagnostics.h>
 #include <stdlib.h>
 
-#include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
 
 static void destroy_module(void *module) { mlirModuleDestroy((MlirModule){module}); }
 

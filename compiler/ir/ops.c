@@ -4,7 +4,7 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 
 const plumb_op_schema plumb_op_schemas[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_NONE] = {.name = "", .attributes = (const plumb_attribute_schema[]){{0}}},

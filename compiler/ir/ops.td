@@ -1,3 +1,3 @@
 // The operations that ir/schema.h describes.
-include "tensor.td"
-include "dispatch.td"
+include "tensor/tensor.td"
+include "dispatch/dispatch.td"

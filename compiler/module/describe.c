@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-#include "dispatch/dispatch.h"
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
+#include "program/planning.h"
+#include "schedule/dispatches.h"
 
 // Weights are told apart by their size and this many of their first bytes, before all are compared.
 enum { WEIGHT_KEY_BYTES = 256 };

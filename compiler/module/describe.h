@@ -3,10 +3,10 @@
 #define PLUMB_MODULE_DESCRIBE_H
 
 #include "codegen/variant.h"
-#include "dispatch/dispatch.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
 #include "module/description.h"
 #include "module/registers.h"
+#include "schedule/dispatches.h"
 
 typedef struct plumb_module_source {
   MlirModule tensors;

@@ -1,6 +1,6 @@
 // program.c: a program of the dispatch dialect as instructions for the runtime's machine.
-#include "dispatch/dispatch.h"
 #include "module/describe.h"
+#include "program/planning.h"
 
 typedef PLUMB_LIST(size_t) jump_list;
 

@@ -2,7 +2,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
-#include "ir/entry.h"
+#include "ir/tensor/entry.h"
 #include "module/describe.h"
 
 static plumb_dim size_in_version(void *axes, const plumb_atom *axis) {

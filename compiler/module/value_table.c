@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "module/describe.h"
+#include "program/planning.h"
 
 static const char *layout_text(plumb_builder *b, const plumb_view *view) {
   plumb_shape strides = view->shape;

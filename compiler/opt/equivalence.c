@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
 #include "reference/reference.h"
 
 // A dynamic axis takes the first of these that the function accepts. The first is odd and small, so

@@ -4,8 +4,8 @@
 
 #include <plumb/compiler.h>
 
-#include "dispatch/dispatch.h"
 #include "passes/table.h"
+#include "schedule/dispatches.h"
 
 typedef struct plumb_timing {
   const char *name;

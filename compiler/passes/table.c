@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "dispatch/dispatch.h"
-#include "tensor/passes.h"
+#include "passes/passes.h"
+#include "program/planning.h"
 
 const plumb_pass_info plumb_passes[] = {
     {"cse", PLUMB_STAGE_PACKED, plumb_merge_duplicates,

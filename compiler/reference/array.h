@@ -3,7 +3,7 @@
 #ifndef PLUMB_REFERENCE_ARRAY_H
 #define PLUMB_REFERENCE_ARRAY_H
 
-#include "ir/shape.h"
+#include "ir/shape/shape.h"
 #include "reference/floats.h"
 
 typedef struct ref_store {

@@ -2,7 +2,7 @@
 #ifndef PLUMB_REFERENCE_FLOATS_H
 #define PLUMB_REFERENCE_FLOATS_H
 
-#include "ir/functions.h"
+#include "ir/tensor/functions.h"
 
 typedef struct ref_format {
   const char *name;

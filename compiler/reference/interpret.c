@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ir/number.h"
+#include "ir/tensor/number.h"
 #include "reference/steps.h"
 
 typedef struct slot {

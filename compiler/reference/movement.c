@@ -1,7 +1,7 @@
 // movement.c: the operations that make or move elements and compute none.
 #include <math.h>
 
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 #include "reference/steps.h"
 
 ref_array plumb_step_constant(ref_run *r, MlirOperation op) {

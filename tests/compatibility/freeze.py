@@ -1,4 +1,4 @@
-"""Usage: PYTHONPATH=tests/e2e python tests/compatibility/freeze.py FOLDER [CASE...]
+"""Usage: PYTHONPATH=tests/support python tests/compatibility/freeze.py FOLDER [CASE...]
 
 Writes a new set of kept modules with the tools in $PLUMB_TOOLS: one for each model and target, and
 for each call of a function its inputs and the results of ONNX Runtime or NumPy. A set that has been

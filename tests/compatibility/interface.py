@@ -1,4 +1,4 @@
-"""Usage: PYTHONPATH=tests/e2e:build/python python tests/compatibility/interface.py FOLDER
+"""Usage: PYTHONPATH=tests/support:build/python python tests/compatibility/interface.py FOLDER
 
 Lists what programs and scripts may rely on in the build of $PLUMB_TOOLS, a fact to a line, in one
 file for each kind. A later release must have those that the docs show.

@@ -82,7 +82,7 @@ def emit(plumb: Plumb, model: Model | str | Path, form: str, *flags: str) -> Pat
 
 def link_kernels(plumb: Plumb, system: System, kernels: Path | None) -> Path:
     linked = ["-DKERNELS=model_kernels", kernels] if kernels else []
-    return system.link(plumb, ROOT / "tests/e2e/raw_run.c", *linked, *system.runtime)
+    return system.link(plumb, ROOT / "tests/support/raw_run.c", *linked, *system.runtime)
 
 
 def run_raw(

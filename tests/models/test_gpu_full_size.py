@@ -38,5 +38,13 @@ def test_no_kernel_spills(plumb, name, architecture):
 
 @needs_ptxas
 def test_every_tested_kernel_assembles():
-    command = [sys.executable, "-m", "pytest", "-q", "tests/e2e/test_gpu_kernels.py", "-k", "cuda"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/codegen/gpu/test_gpu_kernels.py",
+        "-k",
+        "cuda",
+    ]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"PLUMB_ASSEMBLE": "1"}, check=True)

@@ -8,13 +8,14 @@
 
 #include <cmocka.h>
 
-#include "dispatch/dispatch.h"
-#include "ir/control.h"
-#include "ir/entry.h"
-#include "ir/inputs.h"
 #include "ir/module.h"
-#include "ir/versions.h"
-#include "ir/views.h"
+#include "ir/shape/inputs.h"
+#include "ir/shape/versions.h"
+#include "ir/tensor/control.h"
+#include "ir/tensor/entry.h"
+#include "ir/tensor/views.h"
+#include "program/planning.h"
+#include "schedule/dispatches.h"
 
 typedef struct fixture {
   plumb_arena arena;

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "ir/shape.h"
+#include "ir/shape/shape.h"
 #include "support/symbols.h"
 
 enum { ROUNDS = 3000, POINTS = 24, MOST_CHECKED = 400 };  // The points vary n and m.

@@ -1,7 +1,7 @@
 // transform.c: a small constant matrix applied along two axes, as Winograd's convolution needs. The
 // whole tile is held in vectors that run along another axis, and the epilogue follows on each.
 #include "codegen/cpu/emitters.h"
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 
 enum { WIDEST = 6 };
 

@@ -1,4 +1,5 @@
-// apply.h: the functions of ir/functions.h as code, on scalars or vectors, with no library call.
+// apply.h: the functions of ir/tensor/functions.h as code, on scalars or vectors, with no library
+// call.
 //
 // An element has two forms. In memory it has its *stored* type: i8 for booleans, i16 for f16 and
 // bf16. In registers it has its *working* type: i1, and f32 for the narrow floats, which are
@@ -7,7 +8,7 @@
 #define PLUMB_CODEGEN_ELEMENT_APPLY_H
 
 #include "codegen/code.h"
-#include "ir/functions.h"
+#include "ir/tensor/functions.h"
 
 MlirType plumb_stored_type(plumb_code *c, plumb_type type);
 MlirType plumb_working_type(plumb_code *c, plumb_type type);

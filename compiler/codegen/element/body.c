@@ -1,6 +1,6 @@
 #include "codegen/element/body.h"
 
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 
 enum { GATHER_COST = 8 };
 

@@ -6,7 +6,7 @@
 #define PLUMB_CODEGEN_ELEMENT_FORMULAS_H
 
 #include "codegen/element/pair.h"
-#include "ir/functions.h"
+#include "ir/tensor/functions.h"
 
 // exponential.c
 term plumb_formula_exp(term x);

@@ -3,7 +3,7 @@
 // A workgroup does one band of rows of one head. The three stages are written by the ordinary
 // emitters, and what passes between them lies in shared memory, where the second changes it in
 // place. So the score matrix never exists, and any mask, scale or guard that fuses comes along.
-#include "codegen/gpu/contract/product.h"
+#include "codegen/gpu/matmul/matmul.h"
 
 enum { SCORES, WEIGHTS, MIX, STAGES };
 enum { MOST_ROWS = 16, FEWEST_ROWS = 4, SHORT_ROW = 128, THREADS = 256, WIDEST_TILE = 128 };

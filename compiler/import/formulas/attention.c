@@ -6,7 +6,7 @@
 #include "import/formulas/elementwise.h"
 #include "import/formulas/products.h"
 #include "import/formulas/statistics.h"
-#include "ir/checks.h"
+#include "ir/shape/checks.h"
 
 MlirValue plumb_split_heads(plumb_builder *b, MlirValue x, int64_t heads) {
   return plumb_move_axis(b, plumb_split_axis(b, x, 2, plumb_dim_of(b, heads), "the hidden size"), 2,

@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_ATTENTION_H
 #define PLUMB_IMPORT_FORMULAS_ATTENTION_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // From [batch, tokens, heads * width], and back.
 MlirValue plumb_split_heads(plumb_builder *b, MlirValue x, int64_t heads);

@@ -1,8 +1,8 @@
 #include "import/formulas/axes.h"
 
 #include "import/formulas/sizes.h"
-#include "ir/checks.h"
-#include "ir/guards.h"
+#include "ir/shape/checks.h"
+#include "ir/shape/guards.h"
 
 plumb_axes plumb_all_axes(plumb_builder *b, MlirValue x) {
   return plumb_axis_range(0, plumb_rank_of(b, x));

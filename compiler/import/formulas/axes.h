@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_AXES_H
 #define PLUMB_IMPORT_FORMULAS_AXES_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 plumb_axes plumb_all_axes(plumb_builder *b, MlirValue x);
 // The product of the sizes of those axes.

@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_CHEBYSHEV_H
 #define PLUMB_IMPORT_FORMULAS_CHEBYSHEV_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // f(x), for an x of f32 or f64 from `low` to `high`. The degree is as high as the type needs, so
 // the error is a few roundings of f's typical size: f should be of one size throughout.

@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_DIGITS_H
 #define PLUMB_IMPORT_FORMULAS_DIGITS_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // Each element of the last axis becomes its `count` lowest digits.
 MlirValue plumb_split_digits(plumb_builder *b, MlirValue x, int64_t radix, int count);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "import/formulas/axes.h"
-#include "ir/checks.h"
+#include "ir/shape/checks.h"
 
 // A tensor with a character for each axis. The axes under an ellipsis get codes that end at
 // PLUMB_RANK_LIMIT, which aligns them from the right and sorts them before any letter.

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 
 MlirValue plumb_widen(plumb_builder *b, MlirValue x) {
   plumb_type type = plumb_type_of(b, x);

@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_ELEMENTWISE_H
 #define PLUMB_IMPORT_FORMULAS_ELEMENTWISE_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 MlirValue plumb_widen(plumb_builder *b, MlirValue x);  // f16 and bf16 become f32.
 // Integers also get 64 bits: the sum of narrow ones need not fit their type, though their mean

@@ -6,8 +6,8 @@
 // C's, and `!` is bitwise. `(p, q)` makes a complex number, or on the left takes one apart. A
 // number takes the type of what it meets, or else that of the first parameter.
 //
-// A function is a scalar function of ir/functions.h, a definition from the tables below, the name
-// of a type to cast to, or one of width(x), cast(x, like) and bitcast(x, like).
+// A function is a scalar function of ir/tensor/functions.h, a definition from the tables below, the
+// name of a type to cast to, or one of width(x), cast(x, like) and bitcast(x, like).
 #ifndef PLUMB_IMPORT_FORMULAS_EXPRESSION_H
 #define PLUMB_IMPORT_FORMULAS_EXPRESSION_H
 

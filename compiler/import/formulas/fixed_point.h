@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_FIXED_POINT_H
 #define PLUMB_IMPORT_FORMULAS_FIXED_POINT_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // x * multiplier / 2^shift as i32, with ties rounded up. The product must fit in 64 bits. If
 // `twice`, a shift above 31 rounds as gemmlowp does: first to 31 bits, then with ties away from 0.

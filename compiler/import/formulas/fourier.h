@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_FOURIER_H
 #define PLUMB_IMPORT_FORMULAS_FOURIER_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 typedef struct plumb_complex {
   MlirValue real, imaginary;  // The second is null if it is all zero.

@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_FRACTIONS_H
 #define PLUMB_IMPORT_FORMULAS_FRACTIONS_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // x rounded by PLUMB_FLOOR or PLUMB_CEIL, or with PLUMB_CAST toward zero, as sizes of x's type.
 // Just x, for the caller to round, unless it is a short list of such fractions.

@@ -3,10 +3,10 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
 #include "import/formulas/sizes.h"
-#include "ir/assertions.h"
-#include "ir/checks.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/shape/checks.h"
+#include "ir/tensor/assertions.h"
+#include "ir/tensor/control.h"
 
 // One more than the largest index, if the indices are positions counted from 0 or from a size, as
 // those of a position embedding are. Otherwise NULL.

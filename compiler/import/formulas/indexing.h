@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_INDEXING_H
 #define PLUMB_IMPORT_FORMULAS_INDEXING_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // As i64, counted from the front of an axis of `size`.
 MlirValue plumb_wrap_indices(plumb_builder *b, MlirValue indices, plumb_dim size);

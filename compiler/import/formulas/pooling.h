@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_POOLING_H
 #define PLUMB_IMPORT_FORMULAS_POOLING_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 typedef struct plumb_pooling {
   plumb_window window;

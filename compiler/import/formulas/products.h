@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_PRODUCTS_H
 #define PLUMB_IMPORT_FORMULAS_PRODUCTS_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // As numpy.matmul.
 MlirValue plumb_matmul(plumb_builder *b, MlirValue lhs, MlirValue rhs);

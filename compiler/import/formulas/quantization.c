@@ -2,8 +2,8 @@
 
 #include "import/formulas/elementwise.h"
 #include "import/formulas/fixed_point.h"
-#include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
 
 static bool is_zero(plumb_builder *b, MlirValue zero_point) {
   plumb_number number;

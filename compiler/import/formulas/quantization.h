@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_QUANTIZATION_H
 #define PLUMB_IMPORT_FORMULAS_QUANTIZATION_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // x - zero_point in `type`. The zero point may be null.
 MlirValue plumb_less_zero_point(plumb_builder *b, MlirValue x, MlirValue zero_point,

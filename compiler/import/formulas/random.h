@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_RANDOM_H
 #define PLUMB_IMPORT_FORMULAS_RANDOM_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // The key of a node, which is a u64 of rank 0. `identity` tells it from the model's other nodes.
 // With `has_own_seed`, the key depends on the number of the run but not on the caller's seed.

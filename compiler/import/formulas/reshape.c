@@ -4,9 +4,9 @@
 #include "import/formulas/elementwise.h"
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
-#include "ir/checks.h"
-#include "ir/control.h"
-#include "ir/guards.h"
+#include "ir/shape/checks.h"
+#include "ir/shape/guards.h"
+#include "ir/tensor/control.h"
 
 static const char new_size[] = "a size in the new shape";
 

@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_RESHAPE_H
 #define PLUMB_IMPORT_FORMULAS_RESHAPE_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // One entry may be -1, for whatever is left. If `zero_copies`, 0 stands for x's own size there.
 MlirValue plumb_reshape_to_list(plumb_builder *b, MlirValue x, MlirValue sizes, bool zero_copies);

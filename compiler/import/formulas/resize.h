@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_RESIZE_H
 #define PLUMB_IMPORT_FORMULAS_RESIZE_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 typedef struct plumb_resampling {
   bool cubic;              // Or else linear.

@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_SAMPLING_H
 #define PLUMB_IMPORT_FORMULAS_SAMPLING_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // The number of taps along each axis.
 enum { PLUMB_NEAREST = 1, PLUMB_LINEAR = 2, PLUMB_CUBIC = 4 };

@@ -5,9 +5,9 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
 #include "import/formulas/indexing.h"
-#include "ir/checks.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/shape/checks.h"
+#include "ir/tensor/control.h"
 
 enum { LONGEST_LIST = 1 << 16 };
 

@@ -3,7 +3,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_SIZES_H
 #define PLUMB_IMPORT_FORMULAS_SIZES_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // From -rank to rank - 1, as counted from the front. Any other is refused.
 int plumb_wrap_axis(plumb_builder *b, int64_t axis, int rank);

@@ -30,8 +30,8 @@ MlirValue plumb_log_softmax(plumb_builder *b, MlirValue x, plumb_axes axes) {
   MlirValue is_largest = plumb_binary_with(b, PLUMB_EQUAL, shifted, 0);
   MlirValue smaller = plumb_replace_if(b, is_largest, 0, plumb_unary(b, PLUMB_EXP, shifted));
   MlirValue ties = plumb_reduce(b, PLUMB_ADD, plumb_cast(b, is_largest, plumb_type_of(b, x)), axes);
-  MlirValue rest = plumb_add(b, plumb_reduce(b, PLUMB_ADD, smaller, axes),
-                             plumb_binary_with(b, PLUMB_SUB, ties, 1));
+  MlirValue rest = plumb_reduce(b, PLUMB_ADD, smaller, axes);
+  rest = plumb_add(b, rest, plumb_binary_with(b, PLUMB_SUB, ties, 1));
   return plumb_sub(b, shifted, plumb_unary(b, PLUMB_LOG1P, rest));
 }
 

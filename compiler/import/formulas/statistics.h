@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_STATISTICS_H
 #define PLUMB_IMPORT_FORMULAS_STATISTICS_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 MlirValue plumb_mean(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_softmax(plumb_builder *b, MlirValue x, plumb_axes axes);

@@ -13,9 +13,9 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
-#include "ir/checks.h"
-#include "ir/magnitudes.h"
 #include "ir/ops.h"
+#include "ir/shape/checks.h"
+#include "ir/tensor/magnitudes.h"
 
 enum { FEWEST_OUTPUTS = 8 };  // Of a group, for its classes to be convolutions: one AVX2 vector.
 

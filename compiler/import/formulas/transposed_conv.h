@@ -2,7 +2,7 @@
 #ifndef PLUMB_IMPORT_FORMULAS_TRANSPOSED_CONV_H
 #define PLUMB_IMPORT_FORMULAS_TRANSPOSED_CONV_H
 
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // Whether the operator's definition multiplies its weights by the zeros around the input. It
 // matters only to a weight that is infinite or NaN.

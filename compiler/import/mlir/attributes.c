@@ -8,7 +8,7 @@
 #include "import/formulas/sizes.h"
 #include "import/mlir/node.h"
 #include "import/syntax/tokens.h"
-#include "ir/constants.h"
+#include "ir/tensor/constants.h"
 
 enum { LONGEST_LIST = 1 << 20 };
 

@@ -3,8 +3,8 @@
 // and the two ways of any other condition meet again.
 #include "bridge/reading.h"
 #include "import/mlir/scope.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/tensor/control.h"
 
 typedef struct block_facts {
   bool is_seen, is_open;  // By the search, and then by the lowering.

@@ -2,8 +2,8 @@
 
 #include "bridge/reading.h"
 #include "import/mlir/scope.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/tensor/control.h"
 
 static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t count) {
   mlir_tensors tensors = plumb_mlir_flatten(b, values);

@@ -6,8 +6,8 @@
 
 #include "bridge/reading.h"
 #include "import/formulas/axes.h"
-#include "ir/entry.h"
 #include "ir/ops.h"
+#include "ir/tensor/entry.h"
 
 // Where exporters put the name of an argument or a result.
 static const char *const naming_attributes[] = {

@@ -5,10 +5,10 @@
 
 #include "import/census.h"
 #include "import/mlir/entries.h"
-#include "ir/entry.h"
 #include "ir/module.h"
 #include "ir/ops.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
+#include "ir/tensor/entry.h"
 
 typedef PLUMB_LIST(MlirOperation) op_list;
 

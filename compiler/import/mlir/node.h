@@ -6,7 +6,7 @@
 #include "import/formulas/elementwise.h"
 #include "import/mlir/types.h"
 #include "import/syntax/generic.h"
-#include "ir/checks.h"
+#include "ir/shape/checks.h"
 
 typedef struct mlir_node mlir_node;
 typedef struct mlir_scope mlir_scope;

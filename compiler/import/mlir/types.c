@@ -5,7 +5,7 @@
 
 #include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
-#include "ir/functions.h"
+#include "ir/tensor/functions.h"
 
 // "i8", "si8", "ui8", or "u8" as quantised types spell it.
 static void read_integer(plumb_token name, mlir_type *type) {

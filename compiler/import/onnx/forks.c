@@ -9,9 +9,9 @@
 #include <string.h>
 
 #include "import/onnx/scope.h"
-#include "ir/checks.h"
-#include "ir/guards.h"
-#include "ir/versions.h"
+#include "ir/shape/checks.h"
+#include "ir/shape/guards.h"
+#include "ir/shape/versions.h"
 
 // Each fork doubles the rest of the graph.
 enum { MOST_FORKS = 3 };

@@ -5,9 +5,9 @@
 #include "import/census.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/scope.h"
-#include "ir/entry.h"
 #include "ir/module.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
+#include "ir/tensor/entry.h"
 
 // A look at every node that will be lowered, before any is.
 typedef struct survey {

@@ -8,7 +8,7 @@
 #include "import/formulas/elementwise.h"
 #include "import/onnx/elements.h"
 #include "import/onnx/graph.h"
-#include "ir/checks.h"
+#include "ir/shape/checks.h"
 
 typedef struct onnx_node onnx_node;
 typedef struct onnx_scope onnx_scope;
@@ -24,7 +24,7 @@ static inline bool plumb_is_defined(onnx_value value) {
   return value.tensor.ptr || value.container;
 }
 
-// Beside the kinds of ir/functions.h, for an operator's type T.
+// Beside the kinds of ir/tensor/functions.h, for an operator's type T.
 enum {
   ONNX_NARROW = 16,  // T may be narrow.
   ONNX_WIDEN = 32,   // f16 and bf16 operands arrive as f32, and f32 results are rounded to T.

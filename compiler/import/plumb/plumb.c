@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "ir/checks.h"
 #include "ir/module.h"
 #include "ir/ops.h"
+#include "ir/shape/checks.h"
+#include "ir/tensor/views.h"
 #include "ir/text/text.h"
-#include "ir/views.h"
 
 // Proofs take it that no coefficient wraps, so a product of a stride and a size must stay well
 // below 2^63. This is the sum of the coefficients' magnitudes.

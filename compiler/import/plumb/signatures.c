@@ -3,7 +3,7 @@
 
 #include "import/plumb/plumb.h"
 #include "ir/ops.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
 
 typedef PLUMB_LIST(MlirValue) value_list;
 

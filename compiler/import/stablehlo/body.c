@@ -3,9 +3,9 @@
 #include <mlir-c/BuiltinAttributes.h>
 
 #include "import/mlir/scope.h"
-#include "ir/constants.h"
-#include "ir/number.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/number.h"
 
 static const hlo_term *intern(hlo_body *body, hlo_term term, uint64_t identity) {
   uint64_t key[] = {term.fn,

@@ -4,9 +4,9 @@
 
 #include "import/formulas/indexing.h"
 #include "import/stablehlo/body.h"
-#include "ir/constants.h"
-#include "ir/control.h"
-#include "ir/number.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/control.h"
+#include "ir/tensor/number.h"
 
 // A longer reduction is first halved by combining neighbours, which keeps their order.
 enum { LONGEST_LOOP = 32 };

@@ -2,7 +2,7 @@
 #include "import/formulas/fixed_point.h"
 #include "import/formulas/quantization.h"
 #include "import/tosa/ops.h"
-#include "ir/assertions.h"
+#include "ir/tensor/assertions.h"
 
 static MlirValue lower_unary(plumb_builder *b, const mlir_node *node) {
   return plumb_unary(b, node->op->variant, node->in[0]);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ir/module.h"
-#include "ir/scopes.h"
+#include "ir/shape/scopes.h"
 #include "ir/text/parser.h"
 #include "ir/text/text.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/number.h"
+#include "ir/tensor/number.h"
 #include "ir/text/parser.h"
 
 static plumb_number parse_real(plumb_parser *p, plumb_type type) {

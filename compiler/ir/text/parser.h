@@ -3,8 +3,8 @@
 #ifndef PLUMB_IR_TEXT_PARSER_H
 #define PLUMB_IR_TEXT_PARSER_H
 
-#include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
 
 // The names that a `symbols` or an `axes` statement has declared.
 typedef struct plumb_symbol_scope {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/number.h"
+#include "ir/tensor/number.h"
 #include "ir/text/printer.h"
 
 enum { MOST_LISTED = 8, F64_DIGITS = 17 };

@@ -2,8 +2,8 @@
 #ifndef PLUMB_IR_TEXT_PRINTER_H
 #define PLUMB_IR_TEXT_PRINTER_H
 
-#include "ir/constants.h"
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
 
 typedef struct plumb_printer {
   plumb_builder *b;

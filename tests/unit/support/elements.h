@@ -3,7 +3,7 @@
 #define PLUMB_TESTS_ELEMENTS_H
 
 #include "codegen/cpu/backend.h"
-#include "ir/functions.h"
+#include "ir/tensor/functions.h"
 
 typedef struct element_case {
   plumb_fn fn;

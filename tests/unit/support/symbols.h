@@ -4,7 +4,7 @@
 #ifndef PLUMB_TESTS_SUPPORT_SYMBOLS_H
 #define PLUMB_TESTS_SUPPORT_SYMBOLS_H
 
-#include "ir/dim.h"
+#include "ir/shape/dim.h"
 
 enum { TEST_SYMBOLS = 4, TEST_POINTS = 6 * 4 * 5 * 2 };
 

@@ -5,7 +5,7 @@
 #include "import/formulas/products.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 static MlirValue lower_einsum(plumb_builder *b, const onnx_node *node) {
   return plumb_einsum(b, plumb_attr(node, "equation", ONNX_STRING)->strings[0], node->input_count,

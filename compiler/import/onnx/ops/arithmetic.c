@@ -4,7 +4,7 @@
 
 #include "import/formulas/fractions.h"
 #include "import/onnx/ops.h"
-#include "ir/assertions.h"
+#include "ir/tensor/assertions.h"
 
 static MlirValue lower_unary(plumb_builder *b, const onnx_node *node) {
   return plumb_unary(b, (plumb_fn)node->op->variant, node->in[0]);

@@ -4,8 +4,8 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
-#include "ir/assertions.h"
-#include "ir/namesakes.h"
+#include "ir/shape/namesakes.h"
+#include "ir/tensor/assertions.h"
 
 MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *attribute) {
   plumb_builder *b = node->b;

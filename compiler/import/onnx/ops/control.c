@@ -4,7 +4,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/sequences.h"
-#include "ir/versions.h"
+#include "ir/shape/versions.h"
 
 // A stack for a loop that may stop early is made whole up to this many iterations.
 enum { MOST_SPARE_TRIPS = 1024 };

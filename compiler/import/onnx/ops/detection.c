@@ -7,7 +7,7 @@
 #include "import/formulas/sampling.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/convolution.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 // Regions are pooled over the axes [region, bin down, bin across, sample down, sample across,
 // channel]. A `side` is 0 for down and 1 for across.

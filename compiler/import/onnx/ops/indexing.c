@@ -3,7 +3,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/onnx/ops.h"
-#include "ir/assertions.h"
+#include "ir/tensor/assertions.h"
 
 static int axis_of(const onnx_node *node) {
   return plumb_attr_axis(node, 0, plumb_rank_of(node->b, node->in[0]));

@@ -4,8 +4,8 @@
 #include "import/formulas/products.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/attention.h"
-#include "ir/assertions.h"
-#include "ir/namesakes.h"
+#include "ir/shape/namesakes.h"
+#include "ir/tensor/assertions.h"
 
 enum { QUERY, KEY, VALUE, PARTS };
 

@@ -2,7 +2,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
 #include "import/onnx/ops.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 enum { TF, IDF, TFIDF };
 

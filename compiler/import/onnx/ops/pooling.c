@@ -5,7 +5,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/convolution.h"
-#include "ir/checks.h"
+#include "ir/shape/checks.h"
 
 // As the attributes give it, before ceil_mode.
 static plumb_pooling declared_pooling(const onnx_node *node, MlirValue x) {

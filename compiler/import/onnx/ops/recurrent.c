@@ -4,7 +4,7 @@
 #include "import/formulas/products.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/ops/activations.h"
-#include "ir/assertions.h"
+#include "ir/tensor/assertions.h"
 
 enum {
   X,

@@ -3,7 +3,7 @@
 #include "import/formulas/reshape.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
-#include "ir/guards.h"
+#include "ir/shape/guards.h"
 
 static MlirValue lower_reshape(plumb_builder *b, const onnx_node *node) {
   return plumb_reshape_to_list(b, node->in[0], node->in[1],

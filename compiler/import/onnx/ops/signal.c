@@ -5,7 +5,7 @@
 #include "import/formulas/fourier.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 // ONNX has the real part, and any imaginary one, on the last axis.
 static plumb_complex to_complex(plumb_builder *b, MlirValue x) {

@@ -5,7 +5,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
-#include "ir/guards.h"
+#include "ir/shape/guards.h"
 
 static plumb_dim at_least(plumb_builder *b, plumb_dim x, plumb_dim bound) {
   return plumb_guard_nonempty(b, plumb_dim_sub(x, bound)) ? x : plumb_dim_max(x, bound);

@@ -3,7 +3,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/products.h"
 #include "import/onnx/ops.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 // The tensors are [batch, heads, tokens, width]. The last two may be null.
 typedef struct tokens {

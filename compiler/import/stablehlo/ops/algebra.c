@@ -2,7 +2,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/statistics.h"
 #include "import/stablehlo/node.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 static plumb_complex transposed(plumb_builder *b, plumb_complex z) {
   int rank = plumb_rank_of(b, z.real);

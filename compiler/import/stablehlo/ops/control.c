@@ -2,8 +2,8 @@
 #include "import/mlir/control.h"
 
 #include "import/stablehlo/node.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/tensor/control.h"
 
 static MlirValue lower_tuple(plumb_builder *b, const mlir_node *node) {
   (void)b;

@@ -5,8 +5,8 @@
 #include "import/formulas/transposed_conv.h"
 #include "import/stablehlo/node.h"
 #include "import/syntax/tokens.h"
-#include "ir/constants.h"
-#include "ir/magnitudes.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/magnitudes.h"
 
 // Each of a convolution's three tensors has two lettered axes, and here is where plumb_conv has
 // them.

@@ -1,7 +1,7 @@
 // custom_calls.c: the custom calls that only annotate a value, or assert something about shapes.
 #include "import/stablehlo/node.h"
-#include "ir/control.h"
 #include "ir/ops.h"
+#include "ir/tensor/control.h"
 
 static plumb_dim known_size(const mlir_node *node, MlirValue source) {
   MlirValue x = plumb_mlir_look_up(node->scope, source)->tensor;

@@ -6,7 +6,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/reshape.h"
 #include "import/stablehlo/node.h"
-#include "ir/control.h"
+#include "ir/tensor/control.h"
 
 static MlirValue as_list(plumb_builder *b, const plumb_shape *shape) {
   return plumb_dims_list(b, shape->rank, shape->dims);

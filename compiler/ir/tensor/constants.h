@@ -1,0 +1,58 @@
+// constants.h: the bytes behind constants, and computing on them at compile time.
+#ifndef PLUMB_IR_TENSOR_CONSTANTS_H
+#define PLUMB_IR_TENSOR_CONSTANTS_H
+
+#include "ir/tensor/tensor.h"
+
+// The elements of a constant. Small ones are interned, so equal ones are one attribute.
+typedef struct plumb_blob {
+  plumb_type type;
+  int64_t count;
+  const void *data;  // NULL only in IR that was parsed from text with its weights elided.
+  void *owned;  // From malloc: freed with the one operation that holds it, to bound peak memory.
+} plumb_blob;
+
+plumb_blob *plumb_get_blob(MlirOperation op);
+void plumb_release_constant(plumb_builder *b, MlirOperation op);  // Frees what it owns.
+MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob);
+const plumb_blob *plumb_blob_in(MlirAttribute attribute);
+// The matrix of a `transform`, which has few elements.
+enum { PLUMB_LARGEST_MATRIX = 64 };
+void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements);
+const double *plumb_get_matrix(MlirOperation op);
+// A constant that takes over `data`, which came from malloc.
+MlirValue plumb_owned_constant(plumb_builder *b, plumb_type type, const plumb_shape *shape,
+                               void *data);
+MlirValue plumb_number_constant(plumb_builder *b, plumb_type type, plumb_number number);
+MlirValue plumb_filled(plumb_builder *b, plumb_type type, const plumb_shape *shape,
+                       plumb_number number);
+
+// Whether x is a constant or an iota, under any views, with nothing symbolic.
+bool plumb_is_constant(plumb_builder *b, MlirValue x);
+
+// Row-major elements. The caller frees `owned`.
+typedef struct plumb_elements {
+  const char *data;
+  void *owned;
+} plumb_elements;
+// It refuses the model if the copies that it makes are beyond the limit on memory. To read several
+// with no refusal in between, first require the sum of plumb_bytes_to_read.
+plumb_elements plumb_read_constant(plumb_builder *b, MlirValue x);
+size_t plumb_bytes_to_read(plumb_builder *b, MlirValue x);
+
+// Copies elements of `width` bytes between two static views of one shape.
+void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,
+                         const plumb_view *from_view, size_t width);
+
+// Up to this many elements are folded as soon as an operation is built.
+enum { PLUMB_SMALL_CONSTANT = 4096 };
+// The value of a pure operation as a constant or as sizes, or a null value if it is not known or
+// has more than `most` elements.
+MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t most);
+// The result of an operation that was just built, folded if it is small.
+MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op);
+// One element of a map over sizes, or NULL if it is no polynomial.
+plumb_dim plumb_fold_sizes(plumb_builder *b, plumb_fn fn, plumb_type result, plumb_type type,
+                           const plumb_dim *operands);
+
+#endif

@@ -1,0 +1,86 @@
+// The tensor dialect. ir/tensor/tensor.h and ir/tensor/control.h give the full meaning of its operations.
+include "dialects.td"
+
+class TensorStatement<string mnemonic, dag inputs, list<Trait> traits = []>
+    : PlumbOp<TensorDialect, "PLUMB_OP_", mnemonic, inputs, traits>;
+class TensorValue<string mnemonic, dag inputs> : TensorStatement<mnemonic, inputs> {
+  let results = (outs Tensor:$result);
+  let isPure = 1;
+}
+
+// With a `guard`, it is a further version of the function before it: see ir/shape/versions.h.
+def Tensor_FunctionOp : TensorStatement<"function",
+    (ins Name:$label, OptionalAttr<Dims>:$symbols, OptionalAttr<InputDim>:$guard, OptionalAttr<Int>:$signless,
+         OptionalAttr<Ints>:$complex_inputs, OptionalAttr<Ints>:$complex_results)> {
+  let regions = (region SizedRegion<1>:$body);
+}
+// `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
+def Tensor_InputOp : TensorValue<"input",
+    (ins Name:$label, OptionalAttr<Text>:$declared, OptionalAttr<InputDims>:$axis_symbols,
+         OptionalAttr<Int>:$signless)> {
+  let isPure = 0;
+}
+def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
+def Tensor_SizesOp : TensorValue<"sizes", (ins Dims:$values)>;
+// The two u64 of a plumb_seed, which differ from run to run.
+def Tensor_SeedOp : TensorValue<"seed", (ins)>;
+def Tensor_IotaOp : TensorValue<"iota", (ins)>;
+// With `steps`, each of its axes is the same axis of the source, read with that step of 0 or 1.
+def Tensor_ViewOp : TensorValue<"view", (ins Tensor:$source, Dims:$strides, Dim:$offset, OptionalAttr<Dims>:$steps)>;
+def Tensor_MapOp : TensorValue<"map", (ins Choice:$fn, Tensors:$inputs)>;
+def Tensor_ReduceOp : TensorValue<"reduce", (ins Choice:$fn, Tensor:$source, Axes:$axes)>;
+def Tensor_ScanOp : TensorValue<"scan", (ins Choice:$fn, Tensor:$source)>;
+def Tensor_SortOp : TensorValue<"sort", (ins Tensor:$source, Int:$descending)>;
+def Tensor_ConcatOp : TensorValue<"concat", (ins Tensors:$parts, Int:$axis)>;
+def Tensor_PadOp : TensorValue<"pad", (ins Tensor:$source, Tensor:$padding, Dims:$low)>;
+def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indices)>;
+// Updates that differ on one of its `axes` never meet.
+def Tensor_ScatterOp : TensorValue<"scatter",
+    (ins Choice:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates, OptionalAttr<Axes>:$axes)>;
+// With `panel`, the right operand is packed: [batch..., panels, depth..., panel], where a batch axis
+// may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
+// one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
+// signed to unsigned or back, by flipping their top bits. Panels of one column are a GPU's: any view, in no groups.
+// With an f32 left operand, the right one may be f16 or bf16. Or, with `bits`, it is bytes of shape
+// [panels, blocks, size]. A block has a row of f32 scales, a row of i16 zero points, and then rows of
+// unsigned codes. With four bits, two rows share each byte, and the first has its low half.
+def Tensor_ContractOp : TensorValue<"contract",
+    (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$panel,
+         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$bits)>;
+def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
+                                             Ints:$dilations, Dims:$low, Dims:$high, Int:$groups)>;
+// Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.
+// Winograd's output transform, [n, tile row, i, tile column, j, outputs], has a `fallback`: the input
+// tiles [n, tile row, tile column, i, j, channels], flags [n, tile row, tile column, pixels] and 3x3
+// weights in panels. A flagged pixel is the direct convolution of its tile, as its neighbours may be.
+def Tensor_TransformOp : TensorValue<"transform",
+    (ins Tensor:$source, Tensors:$fallback, Axes:$axes, Reals:$matrix)>;
+def Tensor_BindOp : TensorStatement<"bind", (ins Tensor:$source, Dim:$symbol)>;
+// Fails the run if `margin` is negative. Each "{}" in the message stands for one of `values`.
+def Tensor_CheckOp : TensorStatement<"check",
+    (ins Dim:$margin, Text:$claim, Text:$message, Dims:$values)>;
+// Gives `value` unchanged, and demands that `subject` be in range wherever a result needs that value.
+// It exists only during import, which ends by making it an `assert` or dropping it. See ir/tensor/assertions.h.
+def Tensor_CheckedOp : TensorValue<"checked",
+    (ins Tensor:$value, Tensor:$subject, Dim:$min, Dim:$max, Text:$message)>;
+// Fails the run unless its one i64 is from `min` to `max`, a range that may wrap round. The "{}" in
+// the message stand for those three. Unlike a `bind`, it does not make the program wait for the value.
+def Tensor_AssertOp : TensorStatement<"assert",
+    (ins Tensor:$subject, Dim:$min, Dim:$max, Text:$message)>;
+// Its branches give `symbols` the values that their yields list.
+def Tensor_IfOp : TensorStatement<"if", (ins Dim:$condition, Dims:$symbols)> {
+  let results = (outs Tensors:$outputs);
+  let regions = (region SizedRegion<1>:$taken, SizedRegion<1>:$otherwise);
+}
+// Each carried dimension that changes has three symbols: `between` iterations, `within` one, and in
+// the results. Each symbol thus keeps its value for as long as anything that it sizes is in use.
+def Tensor_LoopOp : TensorStatement<"loop",
+    (ins Tensors:$initial, Dim:$counter, Dim:$trips, OptionalAttr<Dims>:$between,
+         OptionalAttr<Dims>:$within, OptionalAttr<Dims>:$symbols)> {
+  let results = (outs Tensors:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+}
+// Leaves the enclosing loop unless `condition` is positive.
+def Tensor_WhileOp : TensorStatement<"while", (ins Dim:$condition)>;
+def Tensor_YieldOp : TensorStatement<"yield",
+    (ins Tensors:$values, OptionalAttr<Dims>:$sizes, OptionalAttr<Texts>:$labels), [Terminator]>;

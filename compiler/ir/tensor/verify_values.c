@@ -1,0 +1,280 @@
+// verify_values.c: the invariants of the tensor dialect's operations on values.
+#include <math.h>
+
+#include "ir/tensor/constants.h"
+#include "ir/verify.h"
+
+static const plumb_shape *operand_shape(plumb_builder *b, MlirOperation op, size_t index) {
+  return plumb_shape_of(b, plumb_operand(op, index));
+}
+
+static const plumb_shape *result_shape(plumb_builder *b, MlirOperation op) {
+  return plumb_shape_of(b, plumb_result(op));
+}
+
+static plumb_type operand_type(plumb_builder *b, MlirOperation op, size_t index) {
+  return plumb_type_of(b, plumb_operand(op, index));
+}
+
+static plumb_type result_type(plumb_builder *b, MlirOperation op) {
+  return plumb_type_of(b, plumb_result(op));
+}
+
+static bool operands_have_result_shape(plumb_builder *b, MlirOperation op, size_t first) {
+  for (size_t i = first; i < plumb_operand_count(op); i++)
+    if (!plumb_same_shape(operand_shape(b, op, i), result_shape(b, op))) return false;
+  return true;
+}
+
+// Whether the operands from `first` to `end` - 1 have elements of this type.
+static bool operands_are(plumb_builder *b, MlirOperation op, size_t first, size_t end,
+                         plumb_type type) {
+  for (size_t i = first; i < end; i++)
+    if (operand_type(b, op, i) != type) return false;
+  return true;
+}
+
+static const char wrong_type[] = "has an operand or a result of the wrong element type";
+
+static const char *verify_element_types(plumb_builder *b, MlirOperation op) {
+  return operands_are(b, op, 0, plumb_operand_count(op), result_type(b, op)) ? NULL : wrong_type;
+}
+
+static const char *verify_constant(plumb_builder *b, MlirOperation op) {
+  bool fits = plumb_dim_is(plumb_count_of(b, plumb_result(op)), plumb_get_blob(op)->count);
+  return fits ? NULL : "has data of another size than its type";
+}
+
+static const char *verify_sizes(plumb_builder *b, MlirOperation op) {
+  bool fits =
+      plumb_shape_is_static(result_shape(b, op)) &&
+      plumb_dim_is(plumb_count_of(b, plumb_result(op)), (int64_t)plumb_get_values(op).count);
+  return fits ? NULL : "needs a static shape, and one value for each element";
+}
+
+static const char *verify_seed(plumb_builder *b, MlirOperation op) {
+  bool fits =
+      result_type(b, op) == PLUMB_U64 &&
+      plumb_dim_is(plumb_count_of(b, plumb_result(op)), sizeof(plumb_seed) / sizeof(uint64_t));
+  return fits ? NULL : "must give two ui64";
+}
+
+static const char *verify_iota(plumb_builder *b, MlirOperation op) {
+  bool fits = result_type(b, op) == PLUMB_I64 && result_shape(b, op)->rank == 1;
+  return fits ? NULL : "must give a vector of i64";
+}
+
+// Refutes what it can: a symbolic view may rely on a check that the prover does not see.
+static const char *verify_view(plumb_builder *b, MlirOperation op) {
+  if (plumb_verify_strides(b, op)) return plumb_verify_strides(b, op);
+  if (verify_element_types(b, op)) return wrong_type;
+  plumb_view view = plumb_get_view(b, op);
+  if (plumb_has_steps(op) && (plumb_get_steps(op).count != (size_t)view.shape.rank ||
+                              operand_shape(b, op, 0)->rank != view.shape.rank))
+    return "needs one step for each axis of its source";
+  // The distance from the first element to the furthest on each side. A double does not wrap.
+  double reach[2] = {0, 0};
+  for (int i = 0; i < view.shape.rank; i++) {
+    int64_t least = plumb_dim_range(view.shape.dims[i]).low;
+    if (least < 1 || !plumb_dim_is_static(view.strides[i])) return NULL;
+    int64_t stride = plumb_dim_value(view.strides[i]);
+    reach[stride > 0] += fabs((double)stride) * (double)(least - 1);
+  }
+  plumb_range offset = plumb_dim_range(view.offset);
+  int64_t most = plumb_dim_range(plumb_count_of(b, plumb_operand(op, 0))).high;
+  bool is_outside = (double)offset.high < reach[0] || (double)offset.low + reach[1] >= (double)most;
+  return is_outside ? "reads outside its source" : NULL;
+}
+
+static const char *verify_map(plumb_builder *b, MlirOperation op) {
+  plumb_fn fn = plumb_get_fn(b, op);
+  size_t count = plumb_operand_count(op);
+  if (fn == PLUMB_FN_COUNT) return "has an unknown function";
+  if (count != (size_t)plumb_fns[fn].arity) return "has the wrong operand count";
+  plumb_type type = operand_type(b, op, count - 1), result = result_type(b, op);
+  if (!(plumb_fns[fn].kinds & plumb_type_kind(type)) ||
+      !operands_are(b, op, fn == PLUMB_SELECT, count, type) ||
+      (fn == PLUMB_SELECT && operand_type(b, op, 0) != PLUMB_BOOL))
+    return "has an operand of the wrong element type";
+  bool fits = fn == PLUMB_BITCAST
+                  ? plumb_type_size(result) == plumb_type_size(type)
+                  : fn == PLUMB_CAST || result == (plumb_fns[fn].compares ? PLUMB_BOOL : type);
+  if (!fits) return "has a result of the wrong element type";
+  return operands_have_result_shape(b, op, 0) ? NULL : "has an operand of another shape";
+}
+
+// Of a reduce, a scan or a scatter.
+static const char *verify_combiner(plumb_builder *b, MlirOperation op) {
+  plumb_fn fn = plumb_get_fn(b, op);
+  bool is_associative = fn == PLUMB_ADD || fn == PLUMB_MUL || fn == PLUMB_MIN || fn == PLUMB_MAX ||
+                        fn == PLUMB_AND || fn == PLUMB_OR || fn == PLUMB_XOR;
+  if (!is_associative && (fn != PLUMB_SELECT || plumb_kind_of(b, op) != PLUMB_OP_SCATTER))
+    return "cannot combine with this function";
+  bool fits = plumb_fns[fn].kinds & plumb_type_kind(result_type(b, op)) &&
+              operand_type(b, op, 0) == result_type(b, op);
+  return fits ? NULL : wrong_type;
+}
+
+static const char *verify_same_shape(plumb_builder *b, MlirOperation op) {
+  bool same = plumb_same_shape(operand_shape(b, op, 0), result_shape(b, op));
+  return same ? NULL : "must keep its operand's shape";
+}
+
+static const char *verify_reduce(plumb_builder *b, MlirOperation op) {
+  plumb_shape shape = *operand_shape(b, op, 0);
+  plumb_axes axes = plumb_get_axes(op);
+  if (!axes || axes >> shape.rank) return "needs some axes of its operand";
+  for (int i = 0; i < shape.rank; i++)
+    if (axes & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, 1);
+  if (!plumb_same_shape(&shape, result_shape(b, op))) return "must keep reduced axes as 1";
+  return verify_combiner(b, op);
+}
+
+static const char *verify_scan(plumb_builder *b, MlirOperation op) {
+  if (!result_shape(b, op)->rank) return "needs an axis";
+  return verify_same_shape(b, op) ? verify_same_shape(b, op) : verify_combiner(b, op);
+}
+
+static const char *verify_sort(plumb_builder *b, MlirOperation op) {
+  if (!result_shape(b, op)->rank) return "needs an axis";
+  return result_type(b, op) == PLUMB_I64 ? verify_same_shape(b, op) : wrong_type;
+}
+
+static const char *verify_scatter(plumb_builder *b, MlirOperation op) {
+  if (operand_type(b, op, 1) != PLUMB_I64 || operand_type(b, op, 2) != result_type(b, op))
+    return wrong_type;
+  if (!plumb_same_shape(operand_shape(b, op, 1), operand_shape(b, op, 2)))
+    return "needs one position for each update";
+  if (plumb_get_axes(op) >> operand_shape(b, op, 2)->rank)
+    return "has an axis that its updates lack";
+  return verify_same_shape(b, op) ? verify_same_shape(b, op) : verify_combiner(b, op);
+}
+
+static const char *verify_transform(plumb_builder *b, MlirOperation op) {
+  if (plumb_operand_count(op) != 1 && plumb_operand_count(op) != 4)
+    return "needs tiles, flags and weights for a fallback";
+  plumb_shape shape = *operand_shape(b, op, 0);
+  plumb_axes axes = plumb_get_axes(op);
+  if (__builtin_popcount(axes) != 2 || axes >> shape.rank ||
+      shape.rank != result_shape(b, op)->rank)
+    return "needs two axes of its operand";
+  for (int i = 0; i < shape.rank; i++) {
+    if (!(axes & plumb_axis(i))) continue;
+    plumb_dim size = result_shape(b, op)->dims[i];
+    if (!plumb_dim_is(plumb_dim_mul(size, shape.dims[i]),
+                      plumb_blob_in(plumb_matrix_attr(op))->count))
+      return "has a matrix of the wrong size";
+    shape.dims[i] = size;
+  }
+  return plumb_same_shape(&shape, result_shape(b, op)) ? NULL : "must change no other axis";
+}
+
+static const char *verify_concat(plumb_builder *b, MlirOperation op) {
+  plumb_shape shape = *result_shape(b, op);
+  int64_t axis = plumb_get_axis(op);
+  if (axis < 0 || axis >= shape.rank || !plumb_operand_count(op)) return "needs parts, and an axis";
+  plumb_dim rest = shape.dims[axis];
+  for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    if (operand_shape(b, op, i)->rank != shape.rank) return "has parts that do not line up";
+    shape.dims[axis] = operand_shape(b, op, i)->dims[axis];
+    if (!plumb_same_shape(&shape, operand_shape(b, op, i))) return "has parts that do not line up";
+    rest = plumb_dim_sub(rest, shape.dims[axis]);
+  }
+  if (!plumb_dim_is(rest, 0)) return "has parts that do not add up to its result";
+  return verify_element_types(b, op);
+}
+
+static const char *verify_pad(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *inner = operand_shape(b, op, 0), *shape = result_shape(b, op);
+  plumb_dims low = plumb_get_low(op);
+  if (inner->rank != shape->rank || operand_shape(b, op, 1)->rank ||
+      low.count != (size_t)shape->rank)
+    return "needs a scalar, and one amount for each axis";
+  for (int i = 0; i < shape->rank; i++) {
+    plumb_dim room = plumb_dim_sub(shape->dims[i], inner->dims[i]);
+    plumb_range before = plumb_dim_range(low.items[i]);
+    if (before.high < 0 || before.low > plumb_dim_range(room).high)
+      return "has a source that does not fit in its result";
+  }
+  return verify_element_types(b, op);
+}
+
+static const char *verify_gather(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *source = operand_shape(b, op, 0), *shape = result_shape(b, op);
+  size_t count = plumb_operand_count(op);
+  if (count < 2 || (size_t)source->rank != count - 1 + (size_t)shape->rank)
+    return "needs a source with an axis for each index and for each of the result's";
+  for (int i = 0; i < shape->rank; i++)
+    if (source->dims[count - 1 + (size_t)i] != shape->dims[i])
+      return "needs a source whose shape ends in the result's";
+  if (operand_type(b, op, 0) != result_type(b, op) || !operands_are(b, op, 1, count, PLUMB_I64))
+    return wrong_type;
+  if (plumb_dim_is(plumb_count_of(b, plumb_operand(op, 0)), 0) &&
+      plumb_dim_at_least(plumb_count_of(b, plumb_result(op)), 1))
+    return "takes elements from an empty source";
+  return operands_have_result_shape(b, op, 1) ? NULL : "has indices of another shape";
+}
+
+static const char *verify_contract(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *left = operand_shape(b, op, 0), *right = operand_shape(b, op, 1);
+  const plumb_shape *shape = result_shape(b, op);
+  if ((uint64_t)plumb_get_batch(op) > (uint64_t)left->rank ||
+      (uint64_t)plumb_get_depth(op) > (uint64_t)(left->rank - plumb_get_batch(op)))
+    return "has more batch and depth axes than its left operand";
+  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
+  int packed = plumb_has_panel(op), rows_end = left->rank - depth;
+  int64_t bytes = (int64_t)plumb_type_size(operand_type(b, op, 0));
+  int grouped = plumb_get_panel(op) > 1 && bytes < PLUMB_LANE_BYTES;
+  if (right->rank != batch + packed + depth + 1 + grouped || shape->rank != rows_end + 1)
+    return "has operands of the wrong rank";
+  for (int i = 0; i < rows_end; i++)
+    if (shape->dims[i] != left->dims[i] || (i < batch && right->dims[i] != left->dims[i] &&
+                                            !(packed && plumb_dim_is(right->dims[i], 1))))
+      return "has batch or row axes that differ";
+  for (int i = 0; i < depth && !plumb_get_bits(op); i++)
+    if (left->dims[rows_end + i] !=
+        plumb_dim_times(right->dims[batch + packed + i],
+                        grouped && i == depth - 1 ? PLUMB_LANE_BYTES / bytes : 1))
+      return "has depths that differ";
+  if (packed) return plumb_get_panel(op) > 0 ? NULL : "needs panels that have columns";
+  if (plumb_has_flips(op) || plumb_has_bits(op)) return "must be packed to have flips or bits";
+  if (shape->dims[rows_end] != right->dims[batch + depth]) return "has columns that differ";
+  return result_type(b, op) == PLUMB_BOOL ? wrong_type : verify_element_types(b, op);
+}
+
+static bool is_small_and_positive(plumb_dim x) {
+  return plumb_dim_is_static(x) && plumb_dim_value(x) >= 1 && plumb_dim_value(x) <= INT32_MAX;
+}
+
+static const char *verify_conv(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *input = operand_shape(b, op, 0), *weights = operand_shape(b, op, 1);
+  const plumb_shape *shape = result_shape(b, op);
+  plumb_dims strides = plumb_get_strides(op), dilations = plumb_get_dilations(op);
+  plumb_dims low = plumb_get_low(op), high = plumb_get_high(op);
+  size_t rank = strides.count;
+  if ((size_t)input->rank != rank + 2 || weights->rank != input->rank ||
+      shape->rank != input->rank || dilations.count != rank || low.count != rank ||
+      high.count != rank)
+    return "has operands or attributes of the wrong rank";
+  plumb_dim groups = plumb_dim_of(b, plumb_get_groups(op));
+  if (!is_small_and_positive(groups) ||
+      plumb_dim_mul(weights->dims[rank], groups) != input->dims[rank + 1])
+    return "has weights for another number of channels";
+  if (shape->dims[0] != input->dims[0] || shape->dims[rank + 1] != weights->dims[rank + 1])
+    return "has a result with another batch or other channels";
+  for (size_t i = 0; i < rank; i++)
+    if (!is_small_and_positive(strides.items[i]) || !is_small_and_positive(dilations.items[i]))
+      return "needs strides and dilations from 1 to 2^31 - 1";
+  return result_type(b, op) == PLUMB_BOOL ? wrong_type : verify_element_types(b, op);
+}
+
+plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
+    [PLUMB_OP_CONSTANT] = verify_constant, [PLUMB_OP_SIZES] = verify_sizes,
+    [PLUMB_OP_SEED] = verify_seed,         [PLUMB_OP_IOTA] = verify_iota,
+    [PLUMB_OP_VIEW] = verify_view,         [PLUMB_OP_MAP] = verify_map,
+    [PLUMB_OP_REDUCE] = verify_reduce,     [PLUMB_OP_SCAN] = verify_scan,
+    [PLUMB_OP_SORT] = verify_sort,         [PLUMB_OP_CONCAT] = verify_concat,
+    [PLUMB_OP_PAD] = verify_pad,           [PLUMB_OP_GATHER] = verify_gather,
+    [PLUMB_OP_SCATTER] = verify_scatter,   [PLUMB_OP_CONTRACT] = verify_contract,
+    [PLUMB_OP_CONV] = verify_conv,         [PLUMB_OP_TRANSFORM] = verify_transform,
+};

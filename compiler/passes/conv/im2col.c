@@ -1,0 +1,80 @@
+// im2col.c: a convolution becomes a contraction over windows. Padding is explicit, and costs
+// little, because its producer writes straight into the padded buffer; so no kernel tests a bound.
+#include "ir/ops.h"
+#include "ir/tensor/views.h"
+#include "passes/layout/pack.h"
+#include "passes/passes.h"
+#include "passes/quant/narrow.h"
+
+enum {
+  MOST_DEPTHWISE_OUTPUTS = 4
+};  // Of one channel. More fill the lanes of a product well enough.
+
+// Splits the last axis into [groups, rest], and moves the groups to the front.
+static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  int last = view.shape.rank - 1;
+  plumb_dim count = plumb_dim_of(b, groups);
+  plumb_dim width = plumb_dim_floor_div(view.shape.dims[last], count);
+  plumb_add_axis(b, &view.shape, width);
+  view.shape.dims[last] = count;
+  view.strides[last + 1] = view.strides[last];
+  view.strides[last] = plumb_dim_mul(view.strides[last], width);
+  return plumb_move_axis(b, plumb_apply_view(b, source, &view), last, 0);
+}
+
+// Codes stay bytes in memory, and are widened as each window is read.
+static MlirValue widened_late(plumb_builder *b, MlirValue windows, plumb_type type) {
+  plumb_codes codes = plumb_codes_of(b, windows);
+  MlirValue wide = plumb_cast(b, codes.bytes.ptr ? codes.bytes : windows, type);
+  return codes.zero.ptr ? plumb_sub(b, wide, codes.zero) : wide;
+}
+
+// Where each channel has several outputs, those become a first axis, and move to the end
+// afterwards.
+static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weights, int64_t groups) {
+  int rank = plumb_rank_of(b, weights) - 1,
+      several = !plumb_dim_is(plumb_size_of(b, weights, -1), groups);
+  if (several) {
+    weights = plumb_move_axis(b, groups_first(b, weights, groups), 0, -2);
+    weights = plumb_unsqueeze(b, plumb_move_axis(b, weights, -1, 0), plumb_axis_range(1, rank + 2));
+  }
+  // Narrow products would be rounded if they were folded or stored.
+  plumb_type type = plumb_type_of(b, windows), wide = plumb_accumulator_for(type);
+  MlirValue taps = plumb_cast(b, weights, wide);
+  MlirValue products = plumb_mul(b, widened_late(b, windows, wide), taps);
+  plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1) << several;
+  MlirValue y = plumb_cast(b, plumb_reduce(b, PLUMB_ADD, products, axes), type);
+  return several ? plumb_move_axis(b, y, 0, -1) : y;
+}
+
+static MlirValue convolve(plumb_builder *b, MlirOperation op) {
+  plumb_window window = plumb_get_window(op);
+  int rank = window.rank;
+  int64_t groups = plumb_get_groups(op);
+  MlirValue x = plumb_operand(op, 0), weights = plumb_operand(op, 1);
+  MlirValue zero = plumb_like(b, x, 0);
+  MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);
+  if (groups == 1) return plumb_contract(b, windows, weights, 0, rank + 1);
+  plumb_dim outputs = plumb_size_of(b, weights, -1);
+  bool is_few = plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
+                plumb_dim_at_most(outputs, plumb_dim_of(b, groups * MOST_DEPTHWISE_OUTPUTS));
+  if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) && (is_few || plumb_dim_is(outputs, groups)))
+    return depthwise(b, windows, plumb_squeeze(b, weights, plumb_axis(rank)), groups);
+  windows = groups_first(b, windows, groups);
+  weights = groups_first(b, weights, groups);
+  return plumb_move_axis(b, plumb_contract(b, windows, weights, 1, rank + 1), 0, -2);
+}
+
+static void expand(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV) return;
+  plumb_view whole = plumb_whole_view(b, plumb_result(op));
+  plumb_replace(b, op, plumb_apply_view(b, convolve(b, op), &whole));
+}
+
+void plumb_expand_convolutions(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, expand, NULL);
+  plumb_erase_unused(b, function);
+}

@@ -1,0 +1,213 @@
+// winograd.c: 3x3 convolutions with fewer multiplications. A tile of m by m outputs is
+// Aᵀ[(G w Gᵀ) ⊙ (Bᵀ x B)]A, which takes (m + 2)² products for each pair of channels, not 9m².
+// The weights are transformed here. What is left is a transform, a batched matmul and a transform.
+// A guard (winograd_guard.c) flags the pixels on which that would be too inaccurate, and the last
+// transform computes those directly.
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/ops.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/views.h"
+#include "passes/conv/winograd_guard.h"
+#include "passes/layout/pack.h"
+#include "passes/passes.h"
+#include "passes/weights/fold_weights.h"
+#include "support/fatal.h"
+
+enum { TAPS = PLUMB_TAPS };
+
+// The coefficients of the product of (x - point) over all points but one.
+static void expand_roots(const double *points, int count, int omitted, double *coefficients) {
+  coefficients[0] = 1;
+  for (int i = 0; i < count; i++)
+    for (int k = count; k >= 0 && i != omitted; k--)
+      coefficients[k] = (k ? coefficients[k - 1] : 0) - points[i] * coefficients[k];
+}
+
+// Toom and Cook's interpolation, at these points and infinity. Those for m = 4 lose half as much
+// accuracy as the usual ±1 and ±2, and still keep A and B exact in f32.
+static plumb_winograd matrices_for(int outputs) {
+  static const double small[] = {0, 1, -1}, large[] = {0, 0.625, -0.625, 1.5, -1.5};
+  const double *points = outputs == 2 ? small : large;
+  plumb_winograd m = {.outputs = outputs, .width = outputs + TAPS - 1};
+  int count = m.width - 1;
+  for (int i = 0; i < m.width; i++)
+    expand_roots(points, count, i, &m.input[(ptrdiff_t)i * m.width]);
+  for (int i = 0; i < count; i++) {
+    double scale = 1;
+    for (int k = 0; k < count; k++) scale *= k == i ? 1 : points[i] - points[k];
+    for (int k = 0; k < TAPS; k++) m.weights[i * TAPS + k] = pow(points[i], k) / scale;
+    for (int k = 0; k < outputs; k++) m.output[k * m.width + i] = pow(points[i], k);
+  }
+  m.weights[m.width * TAPS - 1] = m.output[outputs * m.width - 1] = 1;
+  return m;
+}
+
+// G w Gᵀ, in double and rounded once.
+static MlirValue transform_weights(plumb_builder *b, MlirValue weights, const plumb_winograd *m) {
+  plumb_shape shape = *plumb_shape_of(b, weights);
+  size_t pairs = (size_t)plumb_dim_value(plumb_dim_mul(shape.dims[2], shape.dims[3]));
+  size_t width = (size_t)m->width;
+  plumb_elements old = plumb_read_constant(b, weights);
+  float *wide = plumb_need(malloc(width * width * pairs * sizeof *wide));
+  for (size_t pair = 0; pair < pairs; pair++) {
+    double w[TAPS * TAPS];
+    for (size_t i = 0; i < PLUMB_COUNT(w); i++)
+      w[i] = plumb_number_load(PLUMB_F32, old.data, (int64_t)(i * pairs + pair)).real;
+    for (size_t i = 0; i < width; i++) {
+      const double *g = &m->weights[i * TAPS], *h = m->weights;
+      double row[TAPS];
+      for (int k = 0; k < TAPS; k++) row[k] = g[0] * w[k] + g[1] * w[3 + k] + g[2] * w[6 + k];
+      for (size_t k = 0; k < width; k++, h += TAPS)
+        wide[(i * width + k) * pairs + pair] =
+            (float)(row[0] * h[0] + row[1] * h[1] + row[2] * h[2]);
+    }
+  }
+  free(old.owned);
+  shape.dims[0] = shape.dims[1] = plumb_dim_of(b, m->width);
+  return plumb_owned_constant(b, PLUMB_F32, &shape, wide);
+}
+
+// `operands` is the source, and then those of the fallback if there is one.
+static MlirValue transform(plumb_builder *b, size_t count, const MlirValue *operands,
+                           plumb_axes axes, const double *matrix, int rows, int columns) {
+  plumb_shape shape = *plumb_shape_of(b, operands[0]);
+  for (int i = 0; i < shape.rank; i++)
+    if (axes & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, rows);
+  MlirOperation op = plumb_create_value(b, PLUMB_OP_TRANSFORM, count, operands, PLUMB_F32, &shape);
+  plumb_set_axes(b, op, axes);
+  plumb_set_matrix(b, op, (size_t)rows * (size_t)columns, matrix);
+  return plumb_result(op);
+}
+
+// The input with the convolution's padding, and with as much more as makes the result
+// `whole_tiles`.
+static MlirValue padded_input(plumb_builder *b, MlirOperation op, const plumb_shape *whole_tiles) {
+  plumb_window window = plumb_get_window(op);
+  plumb_dim zero = plumb_dim_of(b, 0);
+  plumb_dim low[] = {zero, window.low[0], window.low[1], zero}, high[] = {zero, zero, zero, zero};
+  for (int i = 1; i <= 2; i++) {
+    plumb_dim surplus = plumb_dim_sub(whole_tiles->dims[i], plumb_size_of(b, plumb_result(op), i));
+    high[i] = plumb_dim_add(window.high[i - 1], surplus);
+  }
+  MlirValue x = plumb_operand(op, 0);
+  return plumb_pad(b, x, low, high, plumb_like(b, x, 0));
+}
+
+// The guard reads the input just before the input transform, while it is in the cache.
+static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard *guard,
+                          MlirValue transformed_weights) {
+  const plumb_winograd *m = &guard->matrices;
+  plumb_shape shape = *plumb_shape_of(b, plumb_result(op)), whole_tiles = shape;
+  for (int i = 1; i <= 2; i++)
+    whole_tiles.dims[i] =
+        plumb_dim_times(plumb_dim_ceil_div(shape.dims[i], m->outputs), m->outputs);
+  MlirValue padded = padded_input(b, op, &whole_tiles), tiles = plumb_tiles_of(b, padded, m);
+  plumb_pixel_norms norms = plumb_measure_pixels(b, guard, padded);
+  // From [n, tile row, tile column, i, j, channel]: one matrix of tiles by channels for each i, j.
+  MlirValue x = plumb_transpose(b, tiles, (int[]){3, 4, 0, 1, 2, 5});
+  x = transform(b, 1, &x, plumb_axis(0) | plumb_axis(1), m->input, m->width, m->width);
+  MlirValue flags = plumb_flag_inaccurate_pixels(b, guard, norms, &shape);
+  x = plumb_contract(b, x, transformed_weights, 2, 1);
+  x = plumb_transpose(b, x, (int[]){2, 3, 0, 4, 1, 5});
+  MlirValue operands[] = {x, tiles, flags, plumb_in_panels(b, plumb_operand(op, 1), 0)};
+  x = transform(b, PLUMB_COUNT(operands), operands, plumb_axis(2) | plumb_axis(4), m->output,
+                m->outputs, m->width);
+  plumb_view image = plumb_view_dense(&b->symbols, &whole_tiles);
+  image.shape = shape;
+  return plumb_apply_view(b, x, &image);
+}
+
+// Sums of dequantised values can be exact, and models round them at ties; a transform is not exact.
+static bool is_dequantized(plumb_builder *b, MlirValue x, int depth) {
+  x = plumb_strip_views(b, x);
+  if (!plumb_is_float(plumb_type_of(b, x)) || plumb_is_map(b, x, PLUMB_ROUND)) return true;
+  plumb_op_kind kind = plumb_maker_of(b, x);
+  bool passes_on = kind == PLUMB_OP_MAP || kind == PLUMB_OP_PAD || kind == PLUMB_OP_CONCAT;
+  size_t first = plumb_is_map(b, x, PLUMB_SELECT);
+  for (size_t i = first; passes_on && depth && i < plumb_operand_count(plumb_producer(x)) && i < 3;
+       i++)
+    if (is_dequantized(b, plumb_operand(plumb_producer(x), i), depth - 1)) return true;
+  return false;
+}
+
+static bool is_eligible(plumb_builder *b, MlirOperation op) {
+  plumb_window window = plumb_get_window(op);
+  MlirValue weights = plumb_operand(op, 1);
+  for (int i = 0; i < window.rank; i++)
+    if (window.strides[i] != 1 || window.dilations[i] != 1 ||
+        !plumb_dim_is(plumb_size_of(b, weights, i), TAPS))
+      return false;
+  return window.rank == 2 && plumb_get_groups(op) == 1 && plumb_is_constant(b, weights) &&
+         plumb_type_of(b, weights) == PLUMB_F32 && !is_dequantized(b, plumb_operand(op, 0), 5);
+}
+
+// In multiply-adds. A weight that streams from memory takes as long as twenty, and an element that
+// is transformed as long as sixteen. Dynamic sizes count as those of a small image.
+static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
+  const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
+  double in = (double)plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 2));
+  double out = (double)plumb_dim_value(shape->dims[3]);
+  double tiles = plumb_dim_is_static(shape->dims[0]) ? (double)plumb_dim_value(shape->dims[0]) : 1;
+  for (int i = 1; i <= 2; i++) {
+    double size = plumb_dim_is_static(shape->dims[i]) ? (double)plumb_dim_value(shape->dims[i])
+                                                      : 4096 / fmax(in, out);
+    tiles *= ceil(size / outputs);
+  }
+  double products = in * out * fmax(tiles, 20),
+         transforms = outputs > 1 ? 16 * tiles * (in + out) : 0;
+  return (outputs + TAPS - 1) * (outputs + TAPS - 1) * (products + transforms);
+}
+
+// Each step to a larger tile also enlarges the weights, so it must gain clearly. With a profile,
+// only tiles on which the guard seldom fires are considered. 1 stands for a direct convolution.
+static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_profile *profile) {
+  int best = 1;
+  for (int outputs = 2; outputs <= PLUMB_WIDEST_TILE - TAPS + 1; outputs += 2) {
+    plumb_winograd m = matrices_for(outputs);
+    if (cost_of(b, op, outputs) * 1.35 < cost_of(b, op, best) &&
+        (!profile || plumb_guard_seldom_fires(profile, &m)))
+      best = outputs;
+  }
+  return best;
+}
+
+// What the convolutions of one block that share weights need only work out once.
+typedef struct prepared_weights {
+  bool is_profiled;
+  const plumb_weight_profile *profile;
+  struct {
+    MlirValue transformed;
+    plumb_guard guard;
+  } forms[2];  // For F(2x2) and F(4x4).
+} prepared_weights;
+
+static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || !is_eligible(b, op) || best_tile(b, op, NULL) == 1)
+    return;
+  MlirValue weights = plumb_operand(op, 1);
+  const void *key[] = {weights.ptr, b->block.ptr};
+  prepared_weights *prepared =
+      plumb_table_record(table, (const void *)key, sizeof key, sizeof *prepared);
+  // The largest transform has four times the weights' size, and the fallback keeps them too.
+  double bytes = 5 * plumb_bytes_in(b, weights) + (double)plumb_bytes_to_read(b, weights);
+  if (!prepared->is_profiled && plumb_can_afford(b, bytes))
+    prepared->profile = plumb_profile_weights(b, weights);
+  prepared->is_profiled = true;
+  int outputs = prepared->profile ? best_tile(b, op, prepared->profile) : 1;
+  if (outputs == 1) return;
+  int form = outputs == 4;
+  if (!prepared->forms[form].transformed.ptr) {
+    plumb_winograd m = matrices_for(outputs);
+    prepared->forms[form].transformed = transform_weights(b, weights, &m);
+    prepared->forms[form].guard = plumb_make_guard(b, prepared->profile, &m);
+  }
+  plumb_replace(b, op,
+                convolve(b, op, &prepared->forms[form].guard, prepared->forms[form].transformed));
+}
+
+void plumb_use_winograd(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
+  plumb_erase_unused(b, function);
+}

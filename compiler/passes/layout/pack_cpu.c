@@ -1,0 +1,221 @@
+// pack_cpu.c: brings contractions into the one form that the CPU multiplies: any view on the left,
+// and panels on the right. Elements narrower than the sums are taken a lane of 32 bits at a time.
+#include "passes/layout/pack.h"
+
+#include "ir/tensor/constants.h"
+#include "ir/tensor/views.h"
+#include "passes/passes.h"
+#include "passes/quant/narrow.h"
+
+plumb_type plumb_accumulator_for(plumb_type type) {
+  if (plumb_type_size(type) >= 4) return type;
+  return plumb_is_float(type) ? PLUMB_F32 : PLUMB_I32;
+}
+
+MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
+  if (plumb_type_of(b, x) == type) return x;
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  if (plumb_dim_estimate(plumb_count_of(b, source)) > plumb_dim_estimate(plumb_count_of(b, x)))
+    return plumb_cast(b, x, type);
+  return plumb_apply_view(b, plumb_cast(b, source, type), &view);
+}
+
+// Pads the end of one axis with zeros, in the order of memory, so that x's producer need not
+// scatter.
+static MlirValue lengthened(plumb_builder *b, MlirValue x, int axis, plumb_dim size) {
+  plumb_view view;
+  (void)plumb_split_view(b, x, &view);
+  if (size == view.shape.dims[axis]) return x;
+  int order[PLUMB_RANK_LIMIT] = {0}, back[PLUMB_RANK_LIMIT] = {0};
+  (void)plumb_view_memory_order(&view, order);
+  plumb_dim low[PLUMB_RANK_LIMIT], high[PLUMB_RANK_LIMIT];
+  for (int i = 0; i < view.shape.rank; i++) {
+    back[order[i]] = i;
+    low[i] = high[i] = plumb_dim_of(b, 0);
+  }
+  high[back[axis]] = plumb_dim_sub(size, view.shape.dims[axis]);
+  MlirValue zero = plumb_like(b, x, 0);
+  return plumb_transpose(b, plumb_pad(b, plumb_transpose(b, x, order), low, high, zero), back);
+}
+
+MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, rhs, &view);
+  plumb_shape shape = view.shape;
+  int last = shape.rank - 1;
+  for (int i = 0; i < batch; i++)
+    if (plumb_dim_is(view.strides[i], 0)) view.shape.dims[i] = plumb_dim_of(b, 1);
+  plumb_dim panels = plumb_dim_ceil_div(shape.dims[last], PLUMB_PANEL);
+  rhs = plumb_apply_view(b, source, &view);
+  source =
+      plumb_split_view(b, lengthened(b, rhs, last, plumb_dim_times(panels, PLUMB_PANEL)), &view);
+  plumb_add_axis(b, &view.shape, plumb_dim_of(b, PLUMB_PANEL));
+  view.shape.dims[last] = panels;
+  view.strides[last + 1] = view.strides[last];
+  view.strides[last] = plumb_dim_times(view.strides[last], PLUMB_PANEL);
+  return plumb_move_axis(b, plumb_apply_view(b, source, &view), last, batch);
+}
+
+// [..., depth, PLUMB_PANEL] as [..., depth / group, PLUMB_PANEL, group].
+static MlirValue in_lanes(plumb_builder *b, MlirValue panels, int64_t group) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, panels, &view);
+  int depth = view.shape.rank - 2;
+  plumb_add_axis(b, &view.shape, plumb_dim_of(b, group));
+  view.strides[depth + 2] = view.strides[depth];
+  view.shape.dims[depth] = plumb_dim_ceil_div(view.shape.dims[depth], group);
+  view.strides[depth] = plumb_dim_times(view.strides[depth], group);
+  return plumb_apply_view(b, source, &view);
+}
+
+// Gives x another source, in which the neighbours along its last axis are adjacent: if possible the
+// same elements in another order, which their producer can store at no cost.
+static MlirValue with_adjacent_neighbours(plumb_builder *b, MlirValue x, plumb_view *view) {
+  MlirValue source = plumb_split_view(b, x, view);
+  plumb_view whole = plumb_whole_view(b, source), moved, back;
+  int last = view->shape.rank - 1;
+  for (int axis = 0; axis < whole.shape.rank; axis++) {
+    if (whole.strides[axis] != view->strides[last]) continue;
+    MlirValue other = plumb_move_axis(b, source, axis, -1);
+    if (plumb_split_view(b, other, &moved).ptr == source.ptr &&
+        plumb_view_invert(&moved, &whole.shape, &back) && plumb_view_compose(view, &back, &moved) &&
+        plumb_dim_is(moved.strides[last], 1)) {
+      *view = moved;
+      return other;
+    }
+  }
+  *view = plumb_whole_view(b, x);
+  return x;
+}
+
+// Merges the depth axes that step like one, and returns how many are left.
+static int merge_depth(plumb_view *view, int depth) {
+  int first = view->shape.rank - depth;
+  plumb_view part = {.shape.rank = depth, .offset = view->offset};
+  for (int i = 0; i < depth; i++) {
+    part.shape.dims[i] = view->shape.dims[first + i];
+    part.strides[i] = view->strides[first + i];
+  }
+  part = plumb_view_merged(&part);
+  view->shape.rank = first + part.shape.rank;
+  for (int i = 0; i < depth; i++) {
+    view->shape.dims[first + i] = i < part.shape.rank ? part.shape.dims[i] : NULL;
+    view->strides[first + i] = i < part.shape.rank ? part.strides[i] : NULL;
+  }
+  return part.shape.rank;
+}
+
+// The last lane of a row may reach into the next row, or into padding after the last. The right
+// operand has zeros there.
+static MlirValue in_whole_lanes(plumb_builder *b, MlirValue lhs, int64_t group, plumb_view *view,
+                                int *depth) {
+  MlirValue source = plumb_split_view(b, lhs, view);
+  bool parted = !plumb_dim_is(view->strides[view->shape.rank - 1], 1) &&
+                !plumb_dim_is(plumb_size_of(b, lhs, -1), 1);
+  if (parted) source = with_adjacent_neighbours(b, lhs, view);
+  plumb_view merged = *view;
+  int fewer = merge_depth(&merged, *depth);
+  if (plumb_dim_is(merged.strides[merged.shape.rank - 1], 1)) {
+    *view = merged;
+    *depth = fewer;
+  }
+  plumb_view whole = *view;
+  int last = whole.shape.rank - 1;
+  whole.shape.dims[last] =
+      plumb_dim_times(plumb_dim_ceil_div(whole.shape.dims[last], group), group);
+  whole.strides[last] = plumb_dim_of(b, 1);
+  if (parted || whole.shape.dims[last] != view->shape.dims[last]) {
+    plumb_shape flat = {1, {plumb_count_of(b, source)}};
+    source = lengthened(b, plumb_reshape(b, source, &flat), 0, plumb_dim_plus(flat.dims[0], group));
+  }
+  return plumb_apply_view(b, source, &whole);
+}
+
+static MlirOperation packed(plumb_builder *b, MlirOperation op, const MlirValue *operands,
+                            plumb_type type) {
+  MlirOperation copy = plumb_clone_as(b, op, operands, type, plumb_shape_of(b, plumb_result(op)));
+  plumb_set_panel(b, copy, PLUMB_PANEL);
+  return copy;
+}
+
+MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue lhs,
+                                   MlirValue rhs) {
+  plumb_type type = plumb_type_of(b, lhs);
+  int64_t group = PLUMB_LANE_BYTES / (int64_t)plumb_type_size(type);
+  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
+  plumb_view left;
+  lhs = in_whole_lanes(b, lhs, group, &left, &depth);
+  plumb_shape shape = {batch};
+  for (int i = 0; i < batch; i++) shape.dims[i] = left.shape.dims[i];
+  for (int i = left.shape.rank - depth; i < left.shape.rank; i++)
+    plumb_add_axis(b, &shape, left.shape.dims[i]);
+  plumb_add_axis(b, &shape, plumb_size_of(b, rhs, -1));
+  rhs = lengthened(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
+  rhs = in_lanes(b, plumb_in_panels(b, rhs, batch), group);
+  MlirOperation product = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
+  plumb_set_depth(b, product, depth);
+  return product;
+}
+
+bool plumb_is_unpacked_product(plumb_builder *b, MlirOperation op) {
+  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_get_panel(op);
+}
+
+// Whether a row fills whole pairs. One that read on into the next could meet an infinity there.
+static bool has_even_depth(plumb_builder *b, MlirOperation op) {
+  plumb_dim size = plumb_get_depth(op) ? plumb_size_of(b, plumb_operand(op, 0), -1) : NULL;
+  return size && plumb_dim_is_static(size) && plumb_dim_value(size) % 2 == 0;
+}
+
+// Only products with weights are narrowed: the others would spend on rounding what they gain.
+static void narrow(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (!plumb_is_unpacked_product(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
+      !has_even_depth(b, op) || !plumb_is_constant(b, plumb_strip_views(b, plumb_operand(op, 1))))
+    return;
+  MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
+  MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
+  plumb_replace(b, op, plumb_result(plumb_multiply_lanes(b, op, lhs, rhs)));
+}
+
+// Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.
+static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
+  MlirValue leaf = plumb_strip_views(b, rhs);
+  if (plumb_is_map(b, leaf, PLUMB_CAST) && plumb_type_of(b, leaf) == wide)
+    leaf = plumb_operand(plumb_producer(leaf), 0);
+  plumb_type type = plumb_type_of(b, leaf);
+  if (wide == PLUMB_F32 && (type == PLUMB_F16 || type == PLUMB_BF16) && plumb_is_constant(b, leaf))
+    return plumb_under_same_views(b, rhs, leaf);
+  return plumb_cast_beneath(b, rhs, wide);
+}
+
+static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wide) {
+  MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
+  if (wide == PLUMB_I32 && plumb_get_depth(op) && plumb_narrow_bound(b, lhs) &&
+      plumb_narrow_bound(b, rhs)) {
+    lhs = plumb_narrowed(b, lhs, PLUMB_I16);
+    return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
+  }
+  lhs = plumb_cast_beneath(b, lhs, wide);
+  rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_batch(op));
+  return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
+}
+
+static void pack(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (!plumb_is_unpacked_product(b, op)) return;
+  plumb_type type = plumb_type_of(b, plumb_result(op));
+  MlirValue sums = plumb_result(multiply(b, op, plumb_accumulator_for(type)));
+  plumb_replace(b, op, plumb_cast(b, sums, type));
+}
+
+void plumb_pack_contractions(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, pack, NULL);
+  plumb_erase_unused(b, function);
+}
+
+void plumb_pack_in_bf16(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, narrow, NULL);
+  plumb_pack_contractions(b, function);
+}

@@ -1,0 +1,25 @@
+// narrow.h: finding values that are small whole numbers, whatever their type, such as quantised
+// codes less their zero points.
+#ifndef PLUMB_PASSES_QUANT_NARROW_H
+#define PLUMB_PASSES_QUANT_NARROW_H
+
+#include "ir/tensor/tensor.h"
+
+// A bound on the magnitude of x's elements if all are sure to be whole and to fit in i16; else 0.
+int64_t plumb_narrow_bound(plumb_builder *b, MlirValue x);
+// Such an x as i16 or i32, computed in that type from its narrow sources.
+MlirValue plumb_narrowed(plumb_builder *b, MlirValue x, plumb_type type);
+
+// An i32 tensor as `bytes - zero`, both in its shape. A null `zero` stands for 0.
+typedef struct plumb_codes {
+  MlirValue bytes, zero;
+} plumb_codes;
+// `bytes` is null if x is not of that form. Padding moves beneath the subtraction.
+plumb_codes plumb_codes_of(plumb_builder *b, MlirValue x);
+
+// x's views, applied to another value in place of the one beneath them.
+MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath);
+// x with size 1 along `axes`, if it only repeats along them; else a null value.
+MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes);
+
+#endif

@@ -1,0 +1,18 @@
+// fold_weights.h: for passes that compute on weights themselves.
+#ifndef PLUMB_PASSES_WEIGHTS_FOLD_WEIGHTS_H
+#define PLUMB_PASSES_WEIGHTS_FOLD_WEIGHTS_H
+
+#include "ir/tensor/tensor.h"
+
+// Whether the model is large enough to justify constants of so many more bytes. A few nodes can
+// broadcast or double a weight to any size, so a pass asks first, and else leaves the work to the
+// run.
+bool plumb_can_afford(plumb_builder *b, double bytes);
+double plumb_bytes_in(plumb_builder *b, MlirValue x);  // Of a static x.
+
+// Whether x is a short chain of maps and views on constants.
+bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x);
+// Such an x as a constant under views, or a null value if that cannot be afforded.
+MlirValue plumb_evaluated(plumb_builder *b, MlirValue x);
+
+#endif

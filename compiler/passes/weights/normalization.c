@@ -1,0 +1,110 @@
+// normalization.c: (product + bias) * scale + shift becomes a product with other weights and one
+// bias, when all three are constant along everything but the output channel.
+#include <float.h>
+#include <math.h>
+
+#include "ir/ops.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/magnitudes.h"
+#include "ir/tensor/views.h"
+#include "passes/passes.h"
+#include "passes/weights/fold_weights.h"
+
+// With larger constants, two shifts that round on purpose might cancel.
+static const double largest = 0x1p16;
+
+static bool is_modest(plumb_builder *b, MlirValue vector) {
+  plumb_number splat;
+  if (!plumb_shape_is_static(plumb_shape_of(b, vector))) return false;
+  if (plumb_known_splat(b, vector, &splat)) return fabs(splat.real) <= largest;
+  const plumb_number *numbers = plumb_known_numbers(b, vector);
+  for (int64_t i = 0; numbers && i < plumb_dim_value(plumb_count_of(b, vector)); i++)
+    if (!(fabs(numbers[i].real) <= largest)) return false;
+  return numbers != NULL;
+}
+
+// x as a vector over its last axis, if it is a modest constant that varies along no other.
+static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  int last = view.shape.rank - 1;
+  if (last < 0 || !plumb_is_constant(b, source)) return (MlirValue){0};
+  for (int i = 0; i < last; i++)
+    if (!plumb_dim_is(view.strides[i], 0) && !plumb_dim_is(view.shape.dims[i], 1))
+      return (MlirValue){0};
+  plumb_view row = {{1, {view.shape.dims[last]}}, {view.strides[last]}, view.offset};
+  MlirValue vector = plumb_apply_view(b, source, &row);
+  return is_modest(b, vector) ? vector : (MlirValue){0};
+}
+
+// Narrow floats are left alone: rounding the new weights to them would cost accuracy.
+static bool is_product_with_weights(plumb_builder *b, MlirValue x) {
+  plumb_op_kind kind = plumb_maker_of(b, x);
+  if (kind != PLUMB_OP_CONV && kind != PLUMB_OP_CONTRACT) return false;
+  MlirValue weights = plumb_operand(plumb_producer(x), 1);
+  return plumb_only_user(x).ptr && plumb_is_constant(b, weights) && plumb_only_user(weights).ptr &&
+         (plumb_type_of(b, x) == PLUMB_F32 || plumb_type_of(b, x) == PLUMB_F64);
+}
+
+typedef struct layer {
+  MlirValue product, bias;  // The bias may be null.
+} layer;
+
+static layer match_layer(plumb_builder *b, MlirValue x) {
+  if (is_product_with_weights(b, x)) return (layer){x};
+  if (!plumb_is_map(b, x, PLUMB_ADD) || !plumb_only_user(x).ptr) return (layer){0};
+  for (size_t i = 0; i < 2; i++) {
+    MlirValue product = plumb_operand(plumb_producer(x), i);
+    if (!is_product_with_weights(b, product)) continue;
+    MlirValue bias = channel_vector(b, plumb_operand(plumb_producer(x), 1 - i));
+    if (bias.ptr) return (layer){product, bias};
+  }
+  return (layer){0};
+}
+
+// A new weight that underflowed would lose its terms' accuracy, and make NaN of an infinite input.
+// One that overflowed would make NaN of a zero.
+static bool stays_in_range(plumb_builder *b, layer old, MlirValue scale) {
+  MlirValue weights = plumb_operand(plumb_producer(old.product), 1);
+  plumb_magnitudes w = plumb_magnitudes_of(b, weights), s = plumb_magnitudes_of(b, scale);
+  bool is_single = plumb_type_of(b, weights) == PLUMB_F32;
+  return w.least * s.least >= (is_single ? FLT_MIN : DBL_MIN) &&
+         w.greatest * s.greatest <= (is_single ? FLT_MAX : DBL_MAX);
+}
+
+static layer scaled(plumb_builder *b, layer old, MlirValue scale) {
+  MlirOperation op = plumb_producer(old.product);
+  // The new weights are computed at once, so that a shift which follows finds a layer to join.
+  MlirValue weights = plumb_mul(b, plumb_operand(op, 1), scale);
+  MlirValue folded =
+      plumb_depends_only_on_weights(b, weights) ? plumb_evaluated(b, weights) : weights;
+  MlirValue operands[] = {plumb_operand(op, 0), folded.ptr ? folded : weights};
+  if (folded.ptr && folded.ptr != weights.ptr) plumb_erase_if_dead(b, plumb_producer(weights));
+  MlirValue product = plumb_result(plumb_clone(b, op, operands));
+  return (layer){product, old.bias.ptr ? plumb_mul(b, old.bias, scale) : old.bias};
+}
+
+static void fold(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  plumb_fn fn = plumb_kind_of(b, op) == PLUMB_OP_MAP ? plumb_get_fn(b, op) : PLUMB_FN_COUNT;
+  if (fn != PLUMB_MUL && fn != PLUMB_ADD && fn != PLUMB_SUB) return;
+  for (size_t i = 0; i < (fn == PLUMB_SUB ? 1 : 2); i++) {
+    MlirValue x = plumb_operand(op, i);
+    layer found = match_layer(b, x);
+    MlirValue vector = found.product.ptr ? channel_vector(b, plumb_operand(op, 1 - i)) : x;
+    if (!found.product.ptr || !vector.ptr || (fn == PLUMB_ADD && !found.bias.ptr)) continue;
+    if (fn == PLUMB_MUL && !stays_in_range(b, found, vector)) continue;
+    b->loc = plumb_join_locations(mlirValueGetLocation(x), b->loc);
+    if (fn == PLUMB_MUL) b->loc = plumb_join_locations(mlirValueGetLocation(found.product), b->loc);
+    if (fn == PLUMB_SUB) vector = plumb_unary(b, PLUMB_NEG, vector);
+    if (fn == PLUMB_MUL) found = scaled(b, found, vector);
+    else found.bias = found.bias.ptr ? plumb_add(b, found.bias, vector) : vector;
+    plumb_replace(b, op, found.bias.ptr ? plumb_add(b, found.product, found.bias) : found.product);
+    return;
+  }
+}
+
+void plumb_fold_normalization(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, fold, NULL);
+  plumb_erase_unused(b, function);
+}

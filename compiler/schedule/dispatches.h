@@ -1,0 +1,24 @@
+// dispatches.h: from the tensor dialect to kernels and the program that launches them.
+#ifndef PLUMB_SCHEDULE_DISPATCHES_H
+#define PLUMB_SCHEDULE_DISPATCHES_H
+
+#include "ir/ops.h"
+
+// Attention is one kernel only if a band of its scores is sure to be within these.
+typedef struct plumb_band_limits {
+  int64_t row_length;
+  size_t element_bytes;
+} plumb_band_limits;
+#define PLUMB_ANY_BAND ((plumb_band_limits){INT64_MAX, SIZE_MAX})
+
+// A module that holds each distinct kernel once, and then one program for each function of
+// `tensors`. It borrows that module's weights.
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits);
+
+// What a kernel does in one launch, for reports and profiles.
+typedef struct plumb_kernel_cost {
+  plumb_dim operations, bytes;
+} plumb_kernel_cost;
+plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel);
+
+#endif

@@ -1,0 +1,269 @@
+// outline.c: writes a group as a kernel, and launches it. A kernel knows neither its buffers nor
+// its offsets into them, so equal layers share one.
+#include "ir/tensor/constants.h"
+#include "ir/tensor/views.h"
+#include "schedule/outliner.h"
+
+enum { MOST_PICKED = 32 };  // Longer sizes are written to memory, so many at a time.
+
+typedef struct draft {
+  plumb_outliner *o;
+  const plumb_group *group;  // Or NULL.
+  MlirOperation kernel;
+  plumb_table values;  // Inside the kernel, by the value outside.
+  PLUMB_LIST(MlirValue) buffers;
+  PLUMB_LIST(plumb_dim) offsets;
+  MlirLocation sources;
+  PLUMB_LIST(MlirValue) bands;  // The buffers that pass from one stage to the next.
+} draft;
+
+// Finding an operand may launch a copy, which moves the builder.
+static plumb_builder *inside(draft *d) {
+  plumb_insert_at_end(d->o->b, plumb_body(d->kernel, 0));
+  return d->o->b;
+}
+
+static draft begin_kernel(plumb_outliner *o, const plumb_group *group) {
+  o->b->block = mlirModuleGetBody(o->module);
+  o->b->before = o->program;
+  MlirOperation kernel = plumb_create_statement(o->b, PLUMB_DISPATCH_KERNEL, 0, NULL);
+  return (draft){o, group, kernel, {.arena = o->b->arena}};
+}
+
+static void set_strides(plumb_builder *b, MlirOperation op, plumb_view view) {
+  for (int i = 0; i < view.shape.rank; i++)
+    if (plumb_dim_is(view.shape.dims[i], 1)) view.strides[i] = plumb_dim_of(b, 0);
+  plumb_set_strides(b, op, (size_t)view.shape.rank, view.strides);
+}
+
+static void bind_pointer(draft *d, MlirOperation op, const plumb_place *place) {
+  plumb_builder *b = d->o->b;
+  set_strides(b, op, place->view);
+  for (size_t i = 0; i < d->bands.count; i++) {
+    if (d->bands.items[i].ptr != place->buffer.ptr) continue;
+    plumb_set_pointer(b, op, PLUMB_BAND_POINTER - (int64_t)i);
+    return;
+  }
+  plumb_set_pointer(b, op, (int64_t)d->buffers.count);
+  PLUMB_PUSH(b->arena, d->buffers, place->buffer);
+  PLUMB_PUSH(b->arena, d->offsets, place->view.offset);
+}
+
+static MlirValue load(draft *d, const plumb_place *place) {
+  plumb_builder *b = inside(d);
+  plumb_type type = plumb_type_of(b, place->buffer);
+  MlirOperation op = plumb_create_value(b, PLUMB_DISPATCH_LOAD, 0, NULL, type, &place->view.shape);
+  bind_pointer(d, op, place);
+  return plumb_result(op);
+}
+
+static MlirValue index_of(draft *d, plumb_view view) {
+  plumb_builder *b = inside(d);
+  MlirOperation op = plumb_create_value(b, PLUMB_DISPATCH_INDEX, 0, NULL, PLUMB_I64, &view.shape);
+  set_strides(b, op, view);
+  plumb_set_offset(b, op, view.offset);
+  return plumb_result(op);
+}
+
+// Sizes under a view: each element is picked by comparing its position.
+static MlirValue pick_sizes(draft *d, plumb_type type, plumb_dims values, const plumb_view *view) {
+  plumb_builder *b = inside(d);
+  MlirValue y = {0}, position = values.count > 1 ? index_of(d, *view) : y;
+  plumb_view uniform = *view;
+  for (int i = 0; i < view->shape.rank; i++) uniform.strides[i] = plumb_dim_of(b, 0);
+  for (size_t i = 0; i < values.count; i++) {
+    uniform.offset = values.items[i];
+    MlirValue value = index_of(d, uniform);
+    y = i ? plumb_select(b, plumb_binary_with(b, PLUMB_EQUAL, position, (double)i), value, y)
+          : value;
+  }
+  return plumb_cast(b, y, type);
+}
+
+// Empty unless x is sizes.
+static plumb_dims sizes_in(plumb_builder *b, MlirValue x) {
+  bool is_sizes = plumb_maker_of(b, x) == PLUMB_OP_SIZES;
+  return is_sizes ? plumb_get_values(plumb_producer(x)) : (plumb_dims){0};
+}
+
+// Whether a kernel loads x, and does not work it out from positions.
+static bool is_in_memory(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  plumb_number number;
+  MlirValue source = plumb_split_view(b, x, &view);
+  if (plumb_maker_of(b, source) == PLUMB_OP_SIZES) return sizes_in(b, source).count > MOST_PICKED;
+  return plumb_maker_of(b, source) != PLUMB_OP_IOTA && !plumb_known_splat(b, x, &number);
+}
+
+static MlirValue restate(draft *d, MlirValue x);
+
+// Scales and zero points differ from layer to layer. As data, they let the layers share a kernel.
+static bool is_scale(const draft *d, MlirOperation op, MlirValue x) {
+  plumb_fn fn = plumb_get_fn(d->o->b, op);
+  plumb_number number;
+  return d->group->quantizes && plumb_known_splat(d->o->b, x, &number) &&
+         (fn == PLUMB_ADD || fn == PLUMB_SUB || fn == PLUMB_MUL || fn == PLUMB_MUL_HIGH ||
+          fn == PLUMB_DIV);
+}
+
+// Where an operand is, if its operation must read it from memory; else NULL.
+static const plumb_place *memory_for(draft *d, MlirOperation op, size_t index) {
+  plumb_outliner *o = d->o;
+  plumb_op_kind kind = plumb_kind_of(o->b, op);
+  MlirValue x = plumb_operand(op, index);
+  if (kind == PLUMB_OP_SCATTER && !index) return plumb_locate(o, plumb_result(op));
+  if (kind == PLUMB_OP_TRANSFORM && index)  // Its flags and weights are read as vectors.
+    return index == 1 ? plumb_locate(o, x) : plumb_locate_dense(o, x);
+  if (kind == PLUMB_OP_CONTRACT)
+    return plumb_reads_panels(op, index) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+  return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
+}
+
+static MlirValue restate_member(draft *d, MlirOperation op) {
+  plumb_outliner *o = d->o;
+  plumb_op_kind kind = plumb_kind_of(o->b, op);
+  MlirValue operands[PLUMB_RANK_LIMIT + 1];
+  for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    const plumb_place *place = memory_for(d, op, i);
+    operands[i] = place ? load(d, place) : restate(d, plumb_operand(op, i));
+  }
+  MlirLocation loc = mlirOperationGetLocation(op);
+  if (kind != PLUMB_OP_VIEW)
+    d->sources = d->sources.ptr ? plumb_join_locations(d->sources, loc) : loc;
+  return plumb_result(plumb_clone(inside(d), op, operands));
+}
+
+static MlirValue restate_anew(draft *d, MlirValue x) {
+  plumb_builder *b = d->o->b;
+  plumb_view view;
+  plumb_number number;
+  MlirValue source = plumb_split_view(b, x, &view);
+  if (d->group && plumb_group_of(&d->o->fusion, plumb_producer(source)) == d->group)
+    return restate_member(d, plumb_producer(x));
+  if (is_in_memory(b, x)) return load(d, plumb_locate(d->o, x));
+  if (plumb_known_splat(b, x, &number))
+    return plumb_filled(inside(d), plumb_type_of(b, x), &view.shape, number);
+  if (plumb_maker_of(b, source) == PLUMB_OP_IOTA) return index_of(d, view);
+  return pick_sizes(d, plumb_type_of(b, x), sizes_in(b, source), &view);
+}
+
+static MlirValue restate(draft *d, MlirValue x) {
+  void **slot = plumb_table_at_pointer(&d->values, x.ptr);
+  if (!*slot) *slot = (void *)restate_anew(d, x).ptr;
+  return (MlirValue){*slot};
+}
+
+static MlirOperation store(draft *d, MlirValue value, const plumb_place *to) {
+  MlirOperation op = plumb_create_statement(inside(d), PLUMB_DISPATCH_STORE, 1, &value);
+  bind_pointer(d, op, to);
+  return op;
+}
+
+// The place of the kernel's name, by bytes that are equal for two kernels exactly when they are.
+static void **name_for(plumb_outliner *o, MlirOperation kernel) {
+  plumb_text *key = &o->key;
+  plumb_table starts = {.arena = o->b->arena};
+  key->length = 0;
+  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
+    *PLUMB_RECORD_FOR(&starts, size_t, op.ptr) = key->length;
+    plumb_append_identity(key, op);
+    for (size_t i = 0; i < plumb_operand_count(op); i++) {
+      const void *producer = plumb_producer(plumb_operand(op, i)).ptr;
+      plumb_append(key, PLUMB_RECORD_FOR(&starts, size_t, producer), sizeof(size_t));
+    }
+  }
+  return plumb_table_at(&o->kernels, key->data, key->length);
+}
+
+static void launch(draft *d, const char *root) {
+  plumb_outliner *o = d->o;
+  plumb_builder *b = o->b;
+  plumb_kernel_arguments given = plumb_generalize_kernel(o, d->kernel);
+  void **name = name_for(o, d->kernel);
+  if (*name) {
+    mlirOperationDestroy(d->kernel);
+  } else {
+    *name = plumb_format(b->arena, "%s_%zu", root, o->kernel_count++);
+    plumb_set_label(d->kernel, *name);
+    plumb_set_root(d->kernel, root);
+  }
+  plumb_insert_at_end(b, o->block);
+  MlirOperation op =
+      plumb_create_statement(b, PLUMB_DISPATCH_LAUNCH, d->buffers.count, d->buffers.items);
+  plumb_set_kernel(op, *name);
+  plumb_set_offsets(b, op, d->offsets.count, d->offsets.items);
+  if (given.arguments.count) {
+    plumb_set_parameters(b, op, given.parameters.count, given.parameters.items);
+    plumb_set_arguments(b, op, given.arguments.count, given.arguments.items);
+  }
+  if (d->sources.ptr) mlirOperationSetLocation(op, d->sources);
+}
+
+static void write_stages(draft *d, const plumb_group *group, const plumb_place *to) {
+  if (group->previous_stage) {
+    const plumb_place *band = plumb_locate(d->o, plumb_result(group->previous_stage->exit));
+    PLUMB_PUSH(d->o->b->arena, d->bands, band->buffer);
+    write_stages(d, group->previous_stage, band);
+  }
+  d->group = group;
+  d->values = (plumb_table){.arena = d->o->b->arena};
+  (void)store(d, restate(d, plumb_result(group->exit)), to);
+}
+
+void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_place *to) {
+  static const char *const roots[PLUMB_OP_KIND_COUNT] = {
+      [PLUMB_OP_MAP] = "map",           [PLUMB_OP_REDUCE] = "reduce",
+      [PLUMB_OP_CONTRACT] = "contract", [PLUMB_OP_SCAN] = "scan",
+      [PLUMB_OP_SORT] = "sort",         [PLUMB_OP_SCATTER] = "scatter",
+      [PLUMB_OP_TRANSFORM] = "winograd"};
+  // A scatter updates its result in place.
+  if (group->root == PLUMB_OP_SCATTER) plumb_launch_copy(o, plumb_operand(group->exit, 0), to);
+  draft d = begin_kernel(o, group);
+  write_stages(&d, group, to);
+  launch(&d, group->previous_stage ? "attention" : roots[group->root]);
+}
+
+void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_place *to) {
+  if (from->buffer.ptr == to->buffer.ptr && plumb_same_view(&from->view, &to->view)) return;
+  draft d = begin_kernel(o, NULL);
+  (void)store(&d, load(&d, from), to);
+  launch(&d, "map");
+}
+
+static void launch_long_sizes(plumb_outliner *o, MlirValue x, const plumb_place *dense) {
+  plumb_builder *b = o->b;
+  plumb_dims all = sizes_in(b, x);
+  for (size_t first = 0; first < all.count; first += MOST_PICKED) {
+    size_t left = all.count - first;
+    plumb_dims some = {left < MOST_PICKED ? left : MOST_PICKED, all.items + first};
+    plumb_shape shape = {1, {plumb_dim_of(b, (int64_t)some.count)}};
+    plumb_place part = {dense->buffer, plumb_view_dense(&b->symbols, &shape)};
+    draft d = begin_kernel(o, NULL);
+    MlirValue value = pick_sizes(&d, plumb_type_of(b, x), some, &part.view);
+    part.view.offset = plumb_dim_plus(dense->view.offset, (int64_t)first);
+    (void)store(&d, value, &part);
+    launch(&d, "map");
+  }
+}
+
+void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to) {
+  if (sizes_in(o->b, x).count > MOST_PICKED && plumb_view_is_dense(&to->view)) {
+    launch_long_sizes(o, x, to);
+  } else if (is_in_memory(o->b, x)) {
+    plumb_launch_move(o, plumb_locate(o, x), to);
+  } else {
+    draft d = begin_kernel(o, NULL);
+    (void)store(&d, restate(&d, x), to);
+    launch(&d, "map");
+  }
+}
+
+void plumb_launch_margin(plumb_outliner *o, MlirOperation pad, const plumb_place *to) {
+  draft d = begin_kernel(o, NULL);
+  MlirValue value = restate(&d, plumb_operand(pad, 1));
+  MlirOperation op = store(&d, plumb_broadcast(inside(&d), value, &to->view.shape), to);
+  const plumb_shape *box = plumb_shape_of(o->b, plumb_operand(pad, 0));
+  plumb_set(op, "low", plumb_low_attr(pad));
+  plumb_set_inside(o->b, op, (size_t)box->rank, box->dims);
+  launch(&d, "margin");
+}

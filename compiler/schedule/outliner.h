@@ -1,0 +1,62 @@
+// outliner.h: the state that the files which form dispatches share.
+#ifndef PLUMB_SCHEDULE_OUTLINER_H
+#define PLUMB_SCHEDULE_OUTLINER_H
+
+#include "schedule/fusion.h"
+
+// Where a value's elements lie: a view, in the value's shape, of a buffer.
+typedef struct plumb_place {
+  MlirValue buffer;
+  plumb_view view;
+} plumb_place;
+
+typedef struct plumb_outliner {
+  plumb_builder *b;
+  MlirModule module;
+  MlirOperation program;  // Kernels are put before it.
+  MlirBlock block;        // Launches are appended to it.
+  plumb_dims symbols;     // Of the inputs of its function.
+  plumb_fusion fusion;
+  plumb_table kernels;  // Their names, by their contents.
+  plumb_text key;       // Where such contents are written.
+  plumb_table places;   // By value. Before a value is computed, where it is wanted.
+  plumb_table copies;   // Dense copies, by value and block.
+  plumb_table views;    // Where views were found, likewise.
+  size_t kernel_count, weight_count;
+} plumb_outliner;
+
+// places.c
+// Declares a buffer for a value like x in the current block.
+const plumb_place *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, size_t number,
+                                    MlirValue x);
+const plumb_place *plumb_new_temporary(plumb_outliner *o, MlirValue x);
+const plumb_place **plumb_place_slot(plumb_outliner *o, MlirValue x);
+// The places in `whole` of the parts of a concat or a pad.
+const plumb_place *plumb_places_of_parts(plumb_builder *b, MlirOperation op,
+                                         const plumb_place *whole);
+// Decides where the block's values are computed, so that concats, pads, views that do not compose
+// and the block's results need no copy. `results` are the places of the yielded values, or NULL
+// each. Symbols above `horizon` are not yet known when the block begins.
+void plumb_choose_places(plumb_outliner *o, MlirBlock block, const plumb_place *const *results,
+                         int horizon);
+// Whether an operand of a contraction is packed in panels of several columns, which must be dense.
+bool plumb_reads_panels(MlirOperation contract, size_t index);
+// Where x can be read. Either may launch a copy first.
+const plumb_place *plumb_locate(plumb_outliner *o, MlirValue x);
+const plumb_place *plumb_locate_dense(plumb_outliner *o, MlirValue x);
+
+// parameters.c
+// Symbols of a kernel, and what each stands for in one launch.
+typedef struct plumb_kernel_arguments {
+  PLUMB_LIST(plumb_dim) parameters, arguments;
+} plumb_kernel_arguments;
+// Rewrites a new kernel so that it equals any other that differs from it only in namesakes.
+plumb_kernel_arguments plumb_generalize_kernel(plumb_outliner *o, MlirOperation kernel);
+
+// outline.c: each appends its launches, after any copies that its operands need.
+void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_place *to);
+void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to);
+void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_place *to);
+void plumb_launch_margin(plumb_outliner *o, MlirOperation pad, const plumb_place *to);
+
+#endif
