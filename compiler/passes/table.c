@@ -68,7 +68,7 @@ const plumb_pass_info plumb_passes[] = {
      "let an embedding read the packed weights of the matmul that is tied to it"},
     {"form-dispatches", PLUMB_STAGE_DISPATCH, NULL,
      "fuse operations into kernels, and write the program that launches them", .is_required = true},
-    {"hoist-halo-fills", PLUMB_STAGE_KERNELS, plumb_fill_margins_early,
+    {"hoist-halo-fills", PLUMB_STAGE_KERNELS, plumb_hoist_halo_fills,
      "fill a padded buffer's halo beside an earlier launch, which saves a barrier"},
     {"plan-memory", PLUMB_STAGE_PROGRAM, plumb_plan_memory,
      "assign temporaries to slots of the arena by their live ranges", .is_required = true},

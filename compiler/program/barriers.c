@@ -2,7 +2,7 @@
 // memory that one reads. Branches and loops begin and end with nothing unfinished.
 #include "program/planning.h"
 
-// The stretch between two barriers in which some memory was last read and written.
+// The epochs in which some memory was last read and last written. Each barrier begins an epoch.
 typedef struct usage {
   size_t read, written;
 } usage;
@@ -10,7 +10,7 @@ typedef struct usage {
 typedef struct tracker {
   plumb_builder *b;
   plumb_table usages;
-  size_t stretch;
+  size_t epoch;
   bool busy;
 } tracker;
 
@@ -20,31 +20,31 @@ static usage *usage_of(tracker *t, MlirValue buffer) {
   return plumb_table_record(&t->usages, (const void *)key, sizeof key, sizeof(usage));
 }
 
-static void settle(tracker *t) {
-  t->stretch++;
+static void begin_epoch(tracker *t) {
+  t->epoch++;
   t->busy = false;
 }
 
 static void wait_for_all(tracker *t) {
   if (t->busy) (void)plumb_create_statement(t->b, PLUMB_DISPATCH_BARRIER, 0, NULL);
-  settle(t);
+  begin_epoch(t);
 }
 
 static void order_launch(tracker *t, MlirOperation op) {
   size_t last = plumb_operand_count(op) - 1;
   for (size_t i = 0; i <= last; i++) {
     const usage *use = usage_of(t, plumb_operand(op, i));
-    if (use->written == t->stretch || (i == last && use->read == t->stretch)) wait_for_all(t);
+    if (use->written == t->epoch || (i == last && use->read == t->epoch)) wait_for_all(t);
   }
-  for (size_t i = 0; i < last; i++) usage_of(t, plumb_operand(op, i))->read = t->stretch;
-  usage_of(t, plumb_operand(op, last))->written = t->stretch;
+  for (size_t i = 0; i < last; i++) usage_of(t, plumb_operand(op, i))->read = t->epoch;
+  usage_of(t, plumb_operand(op, last))->written = t->epoch;
   t->busy = true;
 }
 
 static void order_assertion(tracker *t, MlirOperation op) {
   usage *use = usage_of(t, plumb_operand(op, 0));
-  if (use->written == t->stretch) wait_for_all(t);
-  use->read = t->stretch;
+  if (use->written == t->epoch) wait_for_all(t);
+  use->read = t->epoch;
   t->busy = true;
 }
 
@@ -54,7 +54,7 @@ static void order_block(tracker *t, MlirBlock block) {
     plumb_insert_before(t->b, op);
     if (kind == PLUMB_DISPATCH_LAUNCH) order_launch(t, op);
     if (kind == PLUMB_DISPATCH_ASSERT) order_assertion(t, op);
-    if (kind == PLUMB_DISPATCH_READ) settle(t);  // It waits by itself.
+    if (kind == PLUMB_DISPATCH_READ) begin_epoch(t);  // It waits by itself.
     if (kind == PLUMB_DISPATCH_WHILE || plumb_region_count(op)) wait_for_all(t);
     for (int region = 0; region < plumb_region_count(op); region++) {
       order_block(t, plumb_body(op, region));
@@ -65,6 +65,6 @@ static void order_block(tracker *t, MlirBlock block) {
 }
 
 void plumb_insert_barriers(plumb_builder *b, MlirOperation program) {
-  tracker t = {b, {.arena = b->arena}, .stretch = 1};
+  tracker t = {b, {.arena = b->arena}, .epoch = 1};
   order_block(&t, plumb_body(program, 0));
 }

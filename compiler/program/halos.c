@@ -1,5 +1,6 @@
-// halos.c: two launches that write one buffer are parted by a barrier. The margin of a padded
-// buffer depends on nothing, so it is filled beside the launch before the one that fills the rest.
+// halos.c: two launches that write one buffer need a barrier between them. The halo of a padded
+// buffer depends on nothing, so its fill moves up beside the launch before the one that writes the
+// interior. The barrier that is already there then serves both.
 #include <string.h>
 
 #include "program/planning.h"
@@ -15,19 +16,19 @@ static bool uses(MlirOperation launch, MlirValue buffer, size_t operands) {
 }
 
 typedef struct mover {
-  plumb_table margins;  // By the label of a kernel.
+  plumb_table halo_kernels;  // By the label of a kernel.
   // The last two launches, or null where another operation or the start of a block came since.
-  MlirOperation before, inside;
+  MlirOperation before, interior;
 } mover;
 
-static bool is_margin(mover *m, MlirOperation launch) {
-  return *plumb_table_at_pointer(&m->margins, plumb_kernel_attr(launch).ptr) &&
+static bool fills_halo(mover *m, MlirOperation launch) {
+  return *plumb_table_at_pointer(&m->halo_kernels, plumb_kernel_attr(launch).ptr) &&
          plumb_operand_count(launch) == 1;
 }
 
 static bool can_precede(const mover *m, MlirValue buffer) {
-  return written_by(m->inside).ptr == buffer.ptr &&
-         !uses(m->inside, buffer, plumb_operand_count(m->inside) - 1) &&
+  return written_by(m->interior).ptr == buffer.ptr &&
+         !uses(m->interior, buffer, plumb_operand_count(m->interior) - 1) &&
          !uses(m->before, buffer, plumb_operand_count(m->before));
 }
 
@@ -35,19 +36,19 @@ static void visit(plumb_builder *b, MlirOperation op, void *user) {
   mover *m = user;
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_root(op), "margin") == 0)
-    *plumb_table_at_pointer(&m->margins, plumb_label_attr(op).ptr) = m;
+    *plumb_table_at_pointer(&m->halo_kernels, plumb_label_attr(op).ptr) = m;
   if (kind != PLUMB_DISPATCH_LAUNCH || mlirBlockGetFirstOperation(b->block).ptr == op.ptr)
-    m->before = m->inside = (MlirOperation){0};
+    m->before = m->interior = (MlirOperation){0};
   if (kind != PLUMB_DISPATCH_LAUNCH) return;
-  if (m->before.ptr && is_margin(m, op)) {
+  if (m->before.ptr && fills_halo(m, op)) {
     if (can_precede(m, written_by(op))) mlirOperationMoveBefore(op, m->before);
     return;
   }
-  m->before = m->inside;
-  m->inside = op;
+  m->before = m->interior;
+  m->interior = op;
 }
 
-void plumb_fill_margins_early(plumb_builder *b, MlirOperation dispatches) {
+void plumb_hoist_halo_fills(plumb_builder *b, MlirOperation dispatches) {
   mover m = {{.arena = b->arena}};
   plumb_walk(b, dispatches, visit, &m);
 }

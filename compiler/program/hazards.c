@@ -8,7 +8,7 @@ typedef struct memory {
   size_t read_in, written_in;  // The epoch of the last access. Each barrier begins an epoch.
 } memory;
 
-// What is so of a memory or of a buffer, its subject.
+// What is known, on one path, about a memory or a buffer, which is called its subject.
 typedef struct fact {
   MlirValue holder;  // Of a memory: the buffer that all paths wrote last, if they agree.
   bool begun;        // Of a buffer: may a part of it have been written since its declaration?
@@ -28,7 +28,7 @@ typedef struct checker {
   const char *fault;
 } checker;
 
-static fact recall(path *p, const void *subject) {
+static fact look_up(path *p, const void *subject) {
   for (; p; p = p->before) {
     const fact *known = *plumb_table_at_pointer(&p->facts, subject);
     if (known) return *known;
@@ -36,13 +36,13 @@ static fact recall(path *p, const void *subject) {
   return (fact){0};
 }
 
-static void learn(path *p, const void *subject, fact news) {
+static void record(path *p, const void *subject, fact value) {
   if (!*plumb_table_at_pointer(&p->facts, subject))
     PLUMB_PUSH(p->facts.arena, p->subjects, subject);
-  *PLUMB_RECORD_FOR(&p->facts, fact, subject) = news;
+  *PLUMB_RECORD_FOR(&p->facts, fact, subject) = value;
 }
 
-static void complain(checker *c, MlirOperation op, const char *fault) {
+static void report(checker *c, MlirOperation op, const char *fault) {
   if (c->fault) return;
   bool launches = plumb_kind_of(c->b, op) == PLUMB_DISPATCH_LAUNCH;
   c->fault = plumb_format(c->b->arena, "%s%s %s", launches ? "the launch of " : "the program",
@@ -71,20 +71,20 @@ static bool covers(plumb_dim size, plumb_dim part) {
   return plumb_dim_at_most(part, size);
 }
 
-static void check_room(checker *c, MlirOperation op) {
+static void check_slot_size(checker *c, MlirOperation op) {
   if (!plumb_is_temporary(plumb_result(op))) return;
   MlirOperation allocate = {*plumb_table_at_pointer(&c->slot_sizes, plumb_number_attr(op).ptr)};
   plumb_dims slots = allocate.ptr ? plumb_get_slots(allocate) : (plumb_dims){0};
   size_t slot = (size_t)plumb_get_slot(op);
   if (slot >= slots.count || !covers(slots.items[slot], plumb_bytes_of(c->b, plumb_result(op))))
-    complain(c, op, "has a buffer that may be larger than its slot");
+    report(c, op, "has a buffer that may be larger than its slot");
 }
 
 static memory *check_read(checker *c, path *p, MlirOperation op, MlirValue buffer) {
   memory *m = memory_of(c, buffer);
-  if (m->written_in == c->epoch) complain(c, op, "reads memory that is still being written");
-  if (plumb_is_temporary(buffer) && recall(p, m).holder.ptr != buffer.ptr)
-    complain(c, op, "reads a buffer that was not written, or was overwritten");
+  if (m->written_in == c->epoch) report(c, op, "reads memory that is still being written");
+  if (plumb_is_temporary(buffer) && look_up(p, m).holder.ptr != buffer.ptr)
+    report(c, op, "reads a buffer that was not written, or was overwritten");
   return m;
 }
 
@@ -93,18 +93,18 @@ static void check_launch(checker *c, path *p, MlirOperation op) {
   MlirValue result = plumb_operand(op, last);
   memory *written = memory_of(c, result);
   if (written->read_in == c->epoch || written->written_in == c->epoch)
-    complain(c, op, "writes memory that is still in use");
-  if (recall(p, result.ptr).begun && recall(p, written).holder.ptr != result.ptr)
-    complain(c, op, "completes a buffer that was overwritten");
+    report(c, op, "writes memory that is still in use");
+  if (look_up(p, result.ptr).begun && look_up(p, written).holder.ptr != result.ptr)
+    report(c, op, "completes a buffer that was overwritten");
   for (size_t i = 0; i < last; i++) {
     MlirValue operand = plumb_operand(op, i);
     memory *read = check_read(c, p, op, operand);
-    if (read == written && operand.ptr != result.ptr) complain(c, op, "overwrites its own operand");
+    if (read == written && operand.ptr != result.ptr) report(c, op, "overwrites its own operand");
     read->read_in = c->epoch;
   }
   c->launched_in = written->written_in = c->epoch;
-  learn(p, written, (fact){.holder = result});
-  learn(p, result.ptr, (fact){.begun = true});
+  record(p, written, (fact){.holder = result});
+  record(p, result.ptr, (fact){.begun = true});
 }
 
 static void check_assertion(checker *c, path *p, MlirOperation op) {
@@ -112,7 +112,7 @@ static void check_assertion(checker *c, path *p, MlirOperation op) {
 }
 
 static void check_idle(checker *c, MlirOperation op) {
-  if (c->launched_in == c->epoch) complain(c, op, "jumps past a launch that is still running");
+  if (c->launched_in == c->epoch) report(c, op, "jumps past a launch that is still running");
 }
 
 static void check_block(checker *c, path *p, MlirBlock block, bool is_repeat);
@@ -129,14 +129,15 @@ static void check_branch(checker *c, path *p, MlirOperation op, bool is_repeat) 
   for (int side = 0; side < 2; side++)
     for (size_t i = 0; i < sides[side].subjects.count; i++) {
       const void *subject = sides[side].subjects.items[i];
-      fact x = recall(&sides[0], subject), y = recall(&sides[1], subject);
-      learn(p, subject,
-            (fact){x.holder.ptr == y.holder.ptr ? x.holder : (MlirValue){0}, x.begun || y.begun});
+      fact x = look_up(&sides[0], subject), y = look_up(&sides[1], subject);
+      record(p, subject,
+             (fact){x.holder.ptr == y.holder.ptr ? x.holder : (MlirValue){0}, x.begun || y.begun});
     }
 }
 
 // A loop that never runs leaves its stacked results empty, not stale, so it ends with the facts of
-// its last iteration. That it does not harm its own next iteration need be seen only once.
+// its last iteration. The body is checked twice to find hazards between iterations, but only
+// once inside an outer loop's second round, which keeps the cost of nested loops quadratic.
 static void check_loop(checker *c, path *p, MlirOperation op, bool is_repeat) {
   if (!is_repeat) check_region(c, p, op, 0, false);
   check_region(c, p, op, 0, true);
@@ -153,8 +154,8 @@ static void check_block(checker *c, path *p, MlirBlock block, bool is_repeat) {
     if (kind == PLUMB_DISPATCH_IF) check_branch(c, p, op, is_repeat);
     if (kind == PLUMB_DISPATCH_LOOP) check_loop(c, p, op, is_repeat);
     if (kind != PLUMB_DISPATCH_BUFFER) continue;
-    learn(p, plumb_result(op).ptr, (fact){0});
-    check_room(c, op);
+    record(p, plumb_result(op).ptr, (fact){0});
+    check_slot_size(c, op);
   }
 }
 

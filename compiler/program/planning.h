@@ -4,11 +4,12 @@
 
 #include "ir/ops.h"
 
-// Moves the launches that fill margins to where they need no barrier of their own.
-void plumb_fill_margins_early(plumb_builder *b, MlirOperation dispatches);
+// Moves the launches that fill the halos of padded buffers to where they need no barrier of their
+// own.
+void plumb_hoist_halo_fills(plumb_builder *b, MlirOperation dispatches);
 
 // Puts each temporary in a slot of an arena segment, and sizes the slots. A slot is as large as its
-// largest tenant, and slots lie end to end, so for every shape two temporaries overlap only if they
+// largest buffer, and slots lie end to end, so for every shape two temporaries overlap only if they
 // share a slot.
 void plumb_plan_memory(plumb_builder *b, MlirOperation program);
 // Adds a barrier wherever a launch would otherwise race with an earlier one.

@@ -15,27 +15,27 @@ static void assign_all(plumb_scheduler *s, plumb_dims symbols, plumb_dims values
 }
 
 // Copies x to a dense buffer whose shape, under other symbols, is the same.
-static void copy_whole(plumb_scheduler *s, MlirValue x, const plumb_place *to) {
-  plumb_launch_copy(&s->o, x, &(plumb_place){to->buffer, plumb_whole_view(s->o.b, x)});
+static void copy_whole(plumb_scheduler *s, MlirValue x, const plumb_buffer_view *to) {
+  plumb_launch_copy(&s->o, x, &(plumb_buffer_view){to->buffer, plumb_whole_view(s->o.b, x)});
 }
 
-static const plumb_place **result_temporaries(plumb_scheduler *s, MlirOperation op) {
+static const plumb_buffer_view **result_temporaries(plumb_scheduler *s, MlirOperation op) {
   size_t count = (size_t)mlirOperationGetNumResults(op);
-  const plumb_place **places = PLUMB_NEW(s->o.b->arena, const plumb_place *, count);
+  const plumb_buffer_view **locations = PLUMB_NEW(s->o.b->arena, const plumb_buffer_view *, count);
   for (size_t i = 0; i < count; i++) {
     MlirValue x = mlirOperationGetResult(op, (intptr_t)i);
-    places[i] = *plumb_place_slot(&s->o, x) = plumb_new_temporary(&s->o, x);
+    locations[i] = *plumb_location_of(&s->o, x) = plumb_new_temporary(&s->o, x);
   }
-  return places;
+  return locations;
 }
 
 static void schedule_branch(plumb_scheduler *s, MlirOperation op, int region,
-                            const plumb_place *const *results) {
+                            const plumb_buffer_view *const *results) {
   plumb_builder *b = s->o.b;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(op, region));
   size_t count = plumb_operand_count(yield);
   // A result whose size the branch decides has no memory until the branch ends.
-  const plumb_place **early = PLUMB_NEW(b->arena, const plumb_place *, count);
+  const plumb_buffer_view **early = PLUMB_NEW(b->arena, const plumb_buffer_view *, count);
   for (size_t i = 0; i < count; i++)
     if (plumb_same_shape(&results[i]->view.shape, plumb_shape_of(b, plumb_operand(yield, i))))
       early[i] = results[i];
@@ -45,7 +45,7 @@ static void schedule_branch(plumb_scheduler *s, MlirOperation op, int region,
 }
 
 void plumb_schedule_if(plumb_scheduler *s, MlirOperation op) {
-  const plumb_place **results = result_temporaries(s, op);
+  const plumb_buffer_view **results = result_temporaries(s, op);
   MlirBlock outer = s->o.block;
   int horizon = s->horizon;
   MlirOperation branch = plumb_schedule_like(s, PLUMB_DISPATCH_IF, op);
@@ -58,8 +58,9 @@ void plumb_schedule_if(plumb_scheduler *s, MlirOperation op) {
 }
 
 // Row `counter` of a stacked result.
-static const plumb_place *row_of(plumb_builder *b, const plumb_place *stack, plumb_dim counter) {
-  plumb_place *row = PLUMB_NEW(b->arena, plumb_place, 1);
+static const plumb_buffer_view *row_of(plumb_builder *b, const plumb_buffer_view *stack,
+                                       plumb_dim counter) {
+  plumb_buffer_view *row = PLUMB_NEW(b->arena, plumb_buffer_view, 1);
   row->buffer = stack->buffer;
   row->view.offset = plumb_dim_mul(counter, stack->view.strides[0]);
   for (int i = 1; i < stack->view.shape.rank; i++) {
@@ -69,12 +70,12 @@ static const plumb_place *row_of(plumb_builder *b, const plumb_place *stack, plu
   return row;
 }
 
-// A value that keeps its shape stays in one buffer. One that changes it waits between iterations in
-// a second, since giving a buffer a new size loses its contents.
-typedef struct carrier {
+// A loop-carried value that keeps its shape stays in one buffer. One whose shape changes is held in
+// a second buffer between iterations, because resizing a buffer loses its contents.
+typedef struct carried_value {
   MlirValue argument;
-  const plumb_place *within, *between;
-} carrier;
+  const plumb_buffer_view *within, *between;
+} carried_value;
 
 // The symbol that stands between iterations for one that stands within them, or NULL.
 static plumb_dim between_for(MlirOperation loop, plumb_dim within) {
@@ -84,21 +85,23 @@ static plumb_dim between_for(MlirOperation loop, plumb_dim within) {
   return NULL;
 }
 
-static carrier carrier_for(plumb_scheduler *s, MlirOperation loop, size_t index) {
+static carried_value carried_value_for(plumb_scheduler *s, MlirOperation loop, size_t index) {
   plumb_builder *b = s->o.b;
   MlirValue result = mlirOperationGetResult(loop, (intptr_t)index);
-  carrier c = {mlirBlockGetArgument(plumb_body(loop, 0), (intptr_t)index)};
-  const plumb_place **place = plumb_place_slot(&s->o, result);
+  carried_value c = {mlirBlockGetArgument(plumb_body(loop, 0), (intptr_t)index)};
+  const plumb_buffer_view **location = plumb_location_of(&s->o, result);
   plumb_shape shape = *plumb_shape_of(b, c.argument);
   for (int i = 0; i < shape.rank; i++)
     if (between_for(loop, shape.dims[i])) shape.dims[i] = between_for(loop, shape.dims[i]);
-  c.between = *place;
-  if (plumb_same_shape(&shape, plumb_shape_of(b, c.argument))) c.within = *place;
-  else mlirValueSetType((*place)->buffer, plumb_tensor_type(b, plumb_type_of(b, result), &shape));
+  c.between = *location;
+  if (plumb_same_shape(&shape, plumb_shape_of(b, c.argument))) c.within = *location;
+  else
+    mlirValueSetType((*location)->buffer, plumb_tensor_type(b, plumb_type_of(b, result), &shape));
   return c;
 }
 
-static void hand_over(plumb_scheduler *s, MlirOperation loop, const carrier *c, MlirValue x) {
+static void store_carried(plumb_scheduler *s, MlirOperation loop, const carried_value *c,
+                          MlirValue x) {
   const plumb_shape *shape = plumb_shape_of(s->o.b, c->argument);
   for (int i = 0; i < shape->rank; i++)
     if (between_for(loop, shape->dims[i]))
@@ -106,26 +109,27 @@ static void hand_over(plumb_scheduler *s, MlirOperation loop, const carrier *c, 
   copy_whole(s, x, c->between);
 }
 
-static void take_over(plumb_scheduler *s, carrier *c) {
+static void load_carried(plumb_scheduler *s, carried_value *c) {
   if (!c->within) {
     c->within = plumb_new_temporary(&s->o, c->argument);
-    plumb_launch_move(&s->o, &(plumb_place){c->between->buffer, c->within->view}, c->within);
+    plumb_launch_move(&s->o, &(plumb_buffer_view){c->between->buffer, c->within->view}, c->within);
   }
-  *plumb_place_slot(&s->o, c->argument) = c->within;
+  *plumb_location_of(&s->o, c->argument) = c->within;
 }
 
-// All carried values change at once, so one that is read from their buffers is set aside first.
-static void carry(plumb_scheduler *s, MlirOperation loop, const carrier *carriers) {
+// All carried values change at once, so a new value that lies in one of their buffers is first
+// copied to a temporary.
+static void carry(plumb_scheduler *s, MlirOperation loop, const carried_value *carriers) {
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(loop, 0));
   size_t count = plumb_operand_count(loop);
-  const plumb_place **next = PLUMB_NEW(s->o.b->arena, const plumb_place *, count);
+  const plumb_buffer_view **next = PLUMB_NEW(s->o.b->arena, const plumb_buffer_view *, count);
   plumb_table changing = {.arena = s->o.b->arena};
   for (size_t i = 0; i < count; i++)
     *plumb_table_at_pointer(&changing, carriers[i].between->buffer.ptr) = s;
   for (size_t i = 0; i < count; i++) {
     MlirValue x = plumb_operand(yield, i);
     if (carriers[i].within == carriers[i].between) next[i] = plumb_locate(&s->o, x);
-    else hand_over(s, loop, &carriers[i], x);
+    else store_carried(s, loop, &carriers[i], x);
     if (!next[i] || next[i] == carriers[i].within ||
         !*plumb_table_at_pointer(&changing, next[i]->buffer.ptr))
       continue;
@@ -142,19 +146,19 @@ void plumb_schedule_loop(plumb_scheduler *s, MlirOperation op) {
   MlirOperation yield = mlirBlockGetTerminator(body);
   size_t carried = plumb_operand_count(op), count = plumb_operand_count(yield);
   plumb_dim counter = plumb_get_counter(op);
-  const plumb_place **results = result_temporaries(s, op);
-  const plumb_place **rows = PLUMB_NEW(b->arena, const plumb_place *, count);
-  carrier *carriers = PLUMB_NEW(b->arena, carrier, carried);
+  const plumb_buffer_view **results = result_temporaries(s, op);
+  const plumb_buffer_view **rows = PLUMB_NEW(b->arena, const plumb_buffer_view *, count);
+  carried_value *carriers = PLUMB_NEW(b->arena, carried_value, carried);
   for (size_t i = 0; i < carried; i++) {
-    carriers[i] = carrier_for(s, op, i);
-    hand_over(s, op, &carriers[i], plumb_operand(op, i));
+    carriers[i] = carried_value_for(s, op, i);
+    store_carried(s, op, &carriers[i], plumb_operand(op, i));
   }
   for (size_t i = carried; i < count; i++) rows[i] = row_of(b, results[i], counter);
   MlirOperation loop = plumb_schedule_like(s, PLUMB_DISPATCH_LOOP, op);
   s->o.block = plumb_body(loop, 0);
   s->horizon = counter->latest->number;
   assign_all(s, plumb_get_within(op), plumb_get_between(op));
-  for (size_t i = 0; i < carried; i++) take_over(s, &carriers[i]);
+  for (size_t i = 0; i < carried; i++) load_carried(s, &carriers[i]);
   plumb_schedule_block(s, body, rows, counter);
   for (size_t i = carried; i < count; i++)
     plumb_launch_copy(&s->o, plumb_operand(yield, i), rows[i]);

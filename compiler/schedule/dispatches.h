@@ -4,7 +4,7 @@
 
 #include "ir/ops.h"
 
-// Attention is one kernel only if a band of its scores is sure to be within these.
+// Three stages share a kernel only if the tile that they pass on is sure to be within these limits.
 typedef struct plumb_band_limits {
   int64_t row_length;
   size_t element_bytes;

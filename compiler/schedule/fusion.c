@@ -1,15 +1,39 @@
-// fusion.c: one walk forward notes what each value descends from. One walk backward then lets each
-// operation join the group of its users, if they all lie in one, or begin a group of its own.
+// fusion.c: decides which ops run as one kernel.
+//
+// A kernel is a *group* of ops with one result. Its *root* is the op that decides its loops: a
+// matmul, a reduce, a Winograd transform, a scan, a sort or a scatter. A group of elementwise ops
+// alone has the root `map`. Ops are visited last to first. Each joins the group of its users if
+// these rules allow it, and otherwise begins a group of its own, whose result is stored to memory.
+//
+//  1. All its users are in one group and in its own block. So nothing is computed twice, and a
+//     group needs only one result.
+//  2. Each user computes that operand in registers: it is a map, a reduce, or a gather that takes
+//     it as an index. A matmul reads its operands from memory, so it has no fused prologue.
+//  3. No view lies between the op and a user, since a group has one iteration space. The exception
+//     is the view that broadcasts a reduce's result back over its row, as in softmax.
+//  4. A reduce joins an elementwise group, or one that reduces the same axes of the same shape.
+//     Softmax and layer norm thus become one kernel, which makes a pass over the row per reduce.
+//  5. A matmul or a transform joins a purely elementwise group, which becomes its epilogue. Where
+//     two matmuls meet in one add, the later is visited first and gets it.
+//  6. A map that could be a matmul's epilogue does not join a group that reduces, which would
+//     compute it again in each pass. It stays with the matmul.
+//  7. A group stops growing at a limit on its size and cost.
+//
+// Last, three groups that form matmul, reduction of its rows, matmul become the *stages* of one
+// kernel, which passes a tile of rows from stage to stage without storing the whole matrix.
+//
+// For y = softmax(relu(x @ w + bias)), the div, sum, exp, sub and max form one group by rules 3 and
+// 4. The relu begins another by rule 6, the add joins that, and the matmul joins it by rule 5.
 #include "schedule/fusion.h"
 
 // These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
 // recurses. A transform's epilogue is written out for each element of a tile.
-enum { LARGEST_GROUP = 200, COSTLIEST_GROUP = 2000, COSTLIEST_TILE_EPILOGUE = 200 };
+enum { MAX_GROUP_SIZE = 200, MAX_GROUP_COST = 2000, MAX_WINOGRAD_COST = 200 };
 
 typedef struct op_facts {
   plumb_group *group;
   MlirOperation row;  // The reduce whose result this is an elementwise function of, if any.
-  size_t epilogue;    // If it can follow contractions in their kernels, the position of the last.
+  size_t epilogue;    // The position of the last matmul whose epilogue it could be, or 0.
   bool only_feeds_maps;
 } op_facts;
 
@@ -32,7 +56,8 @@ static bool takes_epilogue(plumb_op_kind kind) {
   return kind == PLUMB_OP_CONTRACT || kind == PLUMB_OP_TRANSFORM;
 }
 
-static void trace_descent(plumb_fusion *f, MlirOperation op, size_t position) {
+// Notes, first op to last, which reduce and which matmul each op is an elementwise function of.
+static void note_producers(plumb_fusion *f, MlirOperation op, size_t position) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   op_facts *facts = facts_of(f, op);
   if (kind == PLUMB_OP_REDUCE) facts->row = op;
@@ -46,12 +71,12 @@ static void trace_descent(plumb_fusion *f, MlirOperation op, size_t position) {
   facts->only_feeds_maps = facts->epilogue && only_feeds_maps(f->b, plumb_result(op));
 }
 
-// Whether `view` spreads the result of a reduce like `row` back over the reduced axes.
-static bool spreads_row(plumb_builder *b, MlirOperation view, MlirOperation row) {
+// Whether `view` broadcasts the result of a reduce like `row` back over the reduced axes.
+static bool broadcasts_row(plumb_builder *b, MlirOperation view, MlirOperation row) {
   if (!row.ptr) return false;
-  plumb_view spread = plumb_spread_view(b, row);
+  plumb_view broadcast = plumb_spread_view(b, row);
   plumb_view actual = plumb_get_view(b, view);
-  return plumb_same_view(&actual, &spread);
+  return plumb_same_view(&actual, &broadcast);
 }
 
 static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
@@ -60,17 +85,17 @@ static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
          (kind == PLUMB_OP_GATHER && mlirOpOperandGetOperandNumber(use) > 0);
 }
 
-// The one group that holds every user of op's result, looking through views that spread `row`.
+// The one group that holds every user of op's result, looking through broadcasts of `row`.
 static plumb_group *group_of_users(plumb_fusion *f, MlirOperation op, MlirOperation row,
-                                   bool *spread) {
+                                   bool *broadcast) {
   plumb_group *common = NULL;
   PLUMB_EACH_USE(use, plumb_result(op)) {
     MlirOperation user = mlirOpOperandGetOwner(use);
     plumb_group *group = takes_producers(f->b, use) ? plumb_group_of(f, user) : NULL;
     if (mlirOperationGetBlock(user).ptr != mlirOperationGetBlock(op).ptr) return NULL;
-    if (plumb_kind_of(f->b, user) == PLUMB_OP_VIEW && spreads_row(f->b, user, row)) {
-      group = group_of_users(f, user, (MlirOperation){0}, spread);
-      *spread = true;
+    if (plumb_kind_of(f->b, user) == PLUMB_OP_VIEW && broadcasts_row(f->b, user, row)) {
+      group = group_of_users(f, user, (MlirOperation){0}, broadcast);
+      *broadcast = true;
     }
     if (!group || (common && group != common)) return NULL;
     common = group;
@@ -82,91 +107,91 @@ static const plumb_shape *shape_before(plumb_builder *b, MlirOperation reduce) {
   return plumb_shape_of(b, plumb_operand(reduce, 0));
 }
 
-// Has the group work on the rows that `row` reduces, if it can.
+// Rule 4: makes the group iterate over the rows that `row` reduces, and returns whether it can.
 static bool adopt_row(plumb_builder *b, plumb_group *group, MlirOperation row) {
   if (!group->row.ptr && group->root == PLUMB_OP_MAP) group->row = row;
   return group->row.ptr && plumb_get_axes(group->row) == plumb_get_axes(row) &&
          plumb_same_shape(shape_before(b, group->row), shape_before(b, row));
 }
 
-static bool is_code(plumb_builder *b, MlirValue x) {
+static bool is_quantized(plumb_builder *b, MlirValue x) {
   plumb_type type = plumb_type_of(b, x);
   return plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= 2;
 }
 
-// Whether op only widens a code, or takes its zero point off.
-static bool decodes(plumb_builder *b, MlirOperation op) {
+// Whether op only widens a quantised value, or subtracts its zero point.
+static bool dequantizes(plumb_builder *b, MlirOperation op) {
   MlirValue y = plumb_result(op), x = plumb_operand(op, 0);
   plumb_number zero;
   if (plumb_is_map(b, y, PLUMB_SUB) && plumb_known_splat(b, plumb_operand(op, 1), &zero)) {
     y = x;
     x = plumb_is_map(b, y, PLUMB_CAST) ? plumb_operand(plumb_producer(y), 0) : y;
   }
-  return plumb_is_map(b, y, PLUMB_CAST) && is_code(b, x) && !is_code(b, y);
+  return plumb_is_map(b, y, PLUMB_CAST) && is_quantized(b, x) && !is_quantized(b, y);
 }
 
-static bool joins(plumb_fusion *f, MlirOperation op, plumb_group *group, bool spread) {
+static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool broadcast) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
   bool has_tiles = kind == PLUMB_OP_TRANSFORM || group->root == PLUMB_OP_TRANSFORM;
-  int most = has_tiles ? COSTLIEST_TILE_EPILOGUE : COSTLIEST_GROUP;
-  if (group->size >= LARGEST_GROUP || group->cost >= most) return false;
-  if (kind == PLUMB_OP_REDUCE || spread) return adopt_row(f->b, group, facts->row);
+  int max_cost = has_tiles ? MAX_WINOGRAD_COST : MAX_GROUP_COST;
+  if (group->size >= MAX_GROUP_SIZE || group->cost >= max_cost) return false;
+  if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->row);
   if (takes_epilogue(kind)) return group->root == PLUMB_OP_MAP && !group->row.ptr;
-  // Where two products meet, the one that cannot have the kernel had better store codes than sums.
+  // Only one of two int8 matmuls can fuse the add that joins them. The other is requantised in its
+  // own kernel, so that it stores int8 and not i32 accumulators, which are four times the traffic.
   if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
-      is_code(f->b, plumb_result(op)))
+      is_quantized(f->b, plumb_result(op)))
     return false;
-  // A row kernel would compute an epilogue again in each of its passes, but reads codes as such.
+  // Rule 6. Widening a quantised value is exempt: it is cheap, and the matmul then stores int8.
   return kind == PLUMB_OP_GATHER ||
-         (kind == PLUMB_OP_MAP && (!facts->epilogue || !group->row.ptr || decodes(f->b, op)));
+         (kind == PLUMB_OP_MAP && (!facts->epilogue || !group->row.ptr || dequantizes(f->b, op)));
 }
 
-static void place(plumb_fusion *f, MlirOperation op) {
+static void assign_group(plumb_fusion *f, MlirOperation op) {
   plumb_builder *b = f->b;
   plumb_op_kind kind = plumb_kind_of(b, op);
   bool elementwise = kind == PLUMB_OP_MAP || kind == PLUMB_OP_GATHER;
   if (!elementwise && kind != PLUMB_OP_REDUCE && !takes_epilogue(kind) && kind != PLUMB_OP_SCAN &&
       kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER)
     return;
-  bool spread = false;
-  plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &spread);
-  if (!group || !joins(f, op, group, spread)) {
+  bool broadcast = false;
+  plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &broadcast);
+  if (!group || !can_join(f, op, group, broadcast)) {
     group = PLUMB_NEW(b->arena, plumb_group, 1);
     *group = (plumb_group){op, PLUMB_OP_MAP};
     if (kind == PLUMB_OP_REDUCE) group->row = op;
   }
   group->size++;
   group->reductions += kind == PLUMB_OP_REDUCE;
-  // Its users have joined before it, and each reduce among them may compute it in a pass of its
-  // own.
+  // Each reduce that is already in the group may compute this op again in its own pass.
   if (kind == PLUMB_OP_MAP)
     group->cost += plumb_fns[plumb_get_fn(b, op)].cost * (group->reductions + 1);
   if (!elementwise) group->root = kind;
   if (plumb_is_map(b, plumb_result(op), PLUMB_CAST))
-    group->quantizes |= is_code(b, plumb_result(op)) || is_code(b, plumb_operand(op, 0));
+    group->quantizes |= is_quantized(b, plumb_result(op)) || is_quantized(b, plumb_operand(op, 0));
   facts_of(f, op)->group = group;
 }
 
-// One matrix product for each head, whose right operand is not a weight: a band of rows could not
-// repay fetching one.
+// Whether op is one matmul for each head. Its right operand must not be a weight, because one tile
+// of rows is too little work to repay fetching a weight from memory.
 static bool multiplies_heads(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) == 1 &&
          plumb_get_batch(op) == plumb_rank_of(b, plumb_result(op)) - 2 &&
          plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 1))) != PLUMB_OP_CONSTANT;
 }
 
-static bool has_room_for(const plumb_fusion *f, MlirValue scores) {
+static bool fits_in_tile(const plumb_fusion *f, MlirValue scores) {
   return plumb_dim_range(plumb_size_of(f->b, scores, -1)).high <= f->limits.row_length &&
          plumb_type_size(plumb_type_of(f->b, scores)) <= f->limits.element_bytes;
 }
 
-static void find_attention(plumb_fusion *f, MlirOperation op) {
+static void link_stages(plumb_fusion *f, MlirOperation op) {
   plumb_builder *b = f->b;
   plumb_group *scores = plumb_group_of(f, op);
   if (!multiplies_heads(b, op) || scores->previous_stage) return;
-  bool spread = false;
-  plumb_group *rows = group_of_users(f, scores->exit, (MlirOperation){0}, &spread);
+  bool broadcast = false;
+  plumb_group *rows = group_of_users(f, scores->exit, (MlirOperation){0}, &broadcast);
   if (!rows || rows->root != PLUMB_OP_REDUCE || rows->previous_stage) return;
   MlirValue weights = plumb_result(rows->exit);
   MlirOperation mix = plumb_only_user(weights);
@@ -174,7 +199,7 @@ static void find_attention(plumb_fusion *f, MlirOperation op) {
   if (plumb_get_axes(rows->row) != plumb_axis(space->rank - 1) ||
       !plumb_same_shape(space, plumb_shape_of(b, plumb_result(scores->exit))) ||
       !plumb_same_shape(space, plumb_shape_of(b, weights)) || !multiplies_heads(b, mix) ||
-      !has_room_for(f, plumb_result(scores->exit)) || !has_room_for(f, weights) ||
+      !fits_in_tile(f, plumb_result(scores->exit)) || !fits_in_tile(f, weights) ||
       plumb_operand(mix, 0).ptr != weights.ptr ||
       mlirOperationGetBlock(mix).ptr != mlirOperationGetBlock(op).ptr)
     return;
@@ -190,10 +215,10 @@ static void fuse_block(plumb_fusion *f, MlirBlock block) {
     for (int region = 0; region < plumb_region_count(op); region++)
       fuse_block(f, plumb_body(op, region));
     PLUMB_PUSH(f->b->arena, ops, op);
-    trace_descent(f, op, ops.count);
+    note_producers(f, op, ops.count);
   }
-  for (size_t i = ops.count; i > 0; i--) place(f, ops.items[i - 1]);
-  for (size_t i = 0; i < ops.count; i++) find_attention(f, ops.items[i]);
+  for (size_t i = ops.count; i > 0; i--) assign_group(f, ops.items[i - 1]);
+  for (size_t i = 0; i < ops.count; i++) link_stages(f, ops.items[i]);
 }
 
 plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_band_limits limits) {

@@ -1,8 +1,8 @@
 // fusion.h: which operations run as one kernel.
 //
 // A group has one result, its *exit*, and at most one kind of root. Its members share one iteration
-// space, so the only views between them are those that spread a reduced row back out. Constants,
-// iotas, sizes and views belong to no group: each kernel that reads one restates it.
+// space, so the only views between them are those that broadcast a reduced row back out. Constants,
+// iotas, sizes and views belong to no group: each kernel that reads one clones it.
 #ifndef PLUMB_SCHEDULE_FUSION_H
 #define PLUMB_SCHEDULE_FUSION_H
 
@@ -16,7 +16,7 @@ typedef struct plumb_group {
   MlirOperation row;
   int size, reductions, cost;
   bool quantizes;  // It converts to or from narrow integers.
-  // Attention is three groups in one kernel: a product, a reduction of its rows, and a product.
+  // Attention is three groups in one kernel: a matmul, a reduction of its rows, and a matmul.
   struct plumb_group *previous_stage, *next_stage;
 } plumb_group;
 

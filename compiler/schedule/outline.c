@@ -4,9 +4,11 @@
 #include "ir/tensor/views.h"
 #include "schedule/outliner.h"
 
-enum { MOST_PICKED = 32 };  // Longer sizes are written to memory, so many at a time.
+enum {
+  MAX_INLINE_SIZES = 32
+};  // A longer `sizes` op is written to memory in pieces of this length.
 
-typedef struct draft {
+typedef struct kernel_builder {
   plumb_outliner *o;
   const plumb_group *group;  // Or NULL.
   MlirOperation kernel;
@@ -15,19 +17,19 @@ typedef struct draft {
   PLUMB_LIST(plumb_dim) offsets;
   MlirLocation sources;
   PLUMB_LIST(MlirValue) bands;  // The buffers that pass from one stage to the next.
-} draft;
+} kernel_builder;
 
 // Finding an operand may launch a copy, which moves the builder.
-static plumb_builder *inside(draft *d) {
+static plumb_builder *inside(kernel_builder *d) {
   plumb_insert_at_end(d->o->b, plumb_body(d->kernel, 0));
   return d->o->b;
 }
 
-static draft begin_kernel(plumb_outliner *o, const plumb_group *group) {
+static kernel_builder begin_kernel(plumb_outliner *o, const plumb_group *group) {
   o->b->block = mlirModuleGetBody(o->module);
   o->b->before = o->program;
   MlirOperation kernel = plumb_create_statement(o->b, PLUMB_DISPATCH_KERNEL, 0, NULL);
-  return (draft){o, group, kernel, {.arena = o->b->arena}};
+  return (kernel_builder){o, group, kernel, {.arena = o->b->arena}};
 }
 
 static void set_strides(plumb_builder *b, MlirOperation op, plumb_view view) {
@@ -36,28 +38,29 @@ static void set_strides(plumb_builder *b, MlirOperation op, plumb_view view) {
   plumb_set_strides(b, op, (size_t)view.shape.rank, view.strides);
 }
 
-static void bind_pointer(draft *d, MlirOperation op, const plumb_place *place) {
+static void bind_pointer(kernel_builder *d, MlirOperation op, const plumb_buffer_view *location) {
   plumb_builder *b = d->o->b;
-  set_strides(b, op, place->view);
+  set_strides(b, op, location->view);
   for (size_t i = 0; i < d->bands.count; i++) {
-    if (d->bands.items[i].ptr != place->buffer.ptr) continue;
+    if (d->bands.items[i].ptr != location->buffer.ptr) continue;
     plumb_set_pointer(b, op, PLUMB_BAND_POINTER - (int64_t)i);
     return;
   }
   plumb_set_pointer(b, op, (int64_t)d->buffers.count);
-  PLUMB_PUSH(b->arena, d->buffers, place->buffer);
-  PLUMB_PUSH(b->arena, d->offsets, place->view.offset);
+  PLUMB_PUSH(b->arena, d->buffers, location->buffer);
+  PLUMB_PUSH(b->arena, d->offsets, location->view.offset);
 }
 
-static MlirValue load(draft *d, const plumb_place *place) {
+static MlirValue load(kernel_builder *d, const plumb_buffer_view *location) {
   plumb_builder *b = inside(d);
-  plumb_type type = plumb_type_of(b, place->buffer);
-  MlirOperation op = plumb_create_value(b, PLUMB_DISPATCH_LOAD, 0, NULL, type, &place->view.shape);
-  bind_pointer(d, op, place);
+  plumb_type type = plumb_type_of(b, location->buffer);
+  MlirOperation op =
+      plumb_create_value(b, PLUMB_DISPATCH_LOAD, 0, NULL, type, &location->view.shape);
+  bind_pointer(d, op, location);
   return plumb_result(op);
 }
 
-static MlirValue index_of(draft *d, plumb_view view) {
+static MlirValue index_of(kernel_builder *d, plumb_view view) {
   plumb_builder *b = inside(d);
   MlirOperation op = plumb_create_value(b, PLUMB_DISPATCH_INDEX, 0, NULL, PLUMB_I64, &view.shape);
   set_strides(b, op, view);
@@ -65,8 +68,9 @@ static MlirValue index_of(draft *d, plumb_view view) {
   return plumb_result(op);
 }
 
-// Sizes under a view: each element is picked by comparing its position.
-static MlirValue pick_sizes(draft *d, plumb_type type, plumb_dims values, const plumb_view *view) {
+// Evaluates a view of a `sizes` op without memory, as a chain of selects on the element's index.
+static MlirValue select_sizes(kernel_builder *d, plumb_type type, plumb_dims values,
+                              const plumb_view *view) {
   plumb_builder *b = inside(d);
   MlirValue y = {0}, position = values.count > 1 ? index_of(d, *view) : y;
   plumb_view uniform = *view;
@@ -91,14 +95,15 @@ static bool is_in_memory(plumb_builder *b, MlirValue x) {
   plumb_view view;
   plumb_number number;
   MlirValue source = plumb_split_view(b, x, &view);
-  if (plumb_maker_of(b, source) == PLUMB_OP_SIZES) return sizes_in(b, source).count > MOST_PICKED;
+  if (plumb_maker_of(b, source) == PLUMB_OP_SIZES)
+    return sizes_in(b, source).count > MAX_INLINE_SIZES;
   return plumb_maker_of(b, source) != PLUMB_OP_IOTA && !plumb_known_splat(b, x, &number);
 }
 
-static MlirValue restate(draft *d, MlirValue x);
+static MlirValue clone_value(kernel_builder *d, MlirValue x);
 
 // Scales and zero points differ from layer to layer. As data, they let the layers share a kernel.
-static bool is_scale(const draft *d, MlirOperation op, MlirValue x) {
+static bool is_scale(const kernel_builder *d, MlirOperation op, MlirValue x) {
   plumb_fn fn = plumb_get_fn(d->o->b, op);
   plumb_number number;
   return d->group->quantizes && plumb_known_splat(d->o->b, x, &number) &&
@@ -106,8 +111,9 @@ static bool is_scale(const draft *d, MlirOperation op, MlirValue x) {
           fn == PLUMB_DIV);
 }
 
-// Where an operand is, if its operation must read it from memory; else NULL.
-static const plumb_place *memory_for(draft *d, MlirOperation op, size_t index) {
+// Returns the operand's buffer view if the op must read it from memory, and NULL if it may be
+// fused.
+static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, size_t index) {
   plumb_outliner *o = d->o;
   plumb_op_kind kind = plumb_kind_of(o->b, op);
   MlirValue x = plumb_operand(op, index);
@@ -119,13 +125,13 @@ static const plumb_place *memory_for(draft *d, MlirOperation op, size_t index) {
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
 }
 
-static MlirValue restate_member(draft *d, MlirOperation op) {
+static MlirValue clone_member(kernel_builder *d, MlirOperation op) {
   plumb_outliner *o = d->o;
   plumb_op_kind kind = plumb_kind_of(o->b, op);
   MlirValue operands[PLUMB_RANK_LIMIT + 1];
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
-    const plumb_place *place = memory_for(d, op, i);
-    operands[i] = place ? load(d, place) : restate(d, plumb_operand(op, i));
+    const plumb_buffer_view *location = memory_for(d, op, i);
+    operands[i] = location ? load(d, location) : clone_value(d, plumb_operand(op, i));
   }
   MlirLocation loc = mlirOperationGetLocation(op);
   if (kind != PLUMB_OP_VIEW)
@@ -133,33 +139,34 @@ static MlirValue restate_member(draft *d, MlirOperation op) {
   return plumb_result(plumb_clone(inside(d), op, operands));
 }
 
-static MlirValue restate_anew(draft *d, MlirValue x) {
+static MlirValue clone_uncached(kernel_builder *d, MlirValue x) {
   plumb_builder *b = d->o->b;
   plumb_view view;
   plumb_number number;
   MlirValue source = plumb_split_view(b, x, &view);
   if (d->group && plumb_group_of(&d->o->fusion, plumb_producer(source)) == d->group)
-    return restate_member(d, plumb_producer(x));
+    return clone_member(d, plumb_producer(x));
   if (is_in_memory(b, x)) return load(d, plumb_locate(d->o, x));
   if (plumb_known_splat(b, x, &number))
     return plumb_filled(inside(d), plumb_type_of(b, x), &view.shape, number);
   if (plumb_maker_of(b, source) == PLUMB_OP_IOTA) return index_of(d, view);
-  return pick_sizes(d, plumb_type_of(b, x), sizes_in(b, source), &view);
+  return select_sizes(d, plumb_type_of(b, x), sizes_in(b, source), &view);
 }
 
-static MlirValue restate(draft *d, MlirValue x) {
+static MlirValue clone_value(kernel_builder *d, MlirValue x) {
   void **slot = plumb_table_at_pointer(&d->values, x.ptr);
-  if (!*slot) *slot = (void *)restate_anew(d, x).ptr;
+  if (!*slot) *slot = (void *)clone_uncached(d, x).ptr;
   return (MlirValue){*slot};
 }
 
-static MlirOperation store(draft *d, MlirValue value, const plumb_place *to) {
+static MlirOperation store(kernel_builder *d, MlirValue value, const plumb_buffer_view *to) {
   MlirOperation op = plumb_create_statement(inside(d), PLUMB_DISPATCH_STORE, 1, &value);
   bind_pointer(d, op, to);
   return op;
 }
 
-// The place of the kernel's name, by bytes that are equal for two kernels exactly when they are.
+// Returns the table entry for the kernel's name. Two kernels share an entry exactly when their
+// bodies are equal, which is how equal layers come to share a kernel.
 static void **name_for(plumb_outliner *o, MlirOperation kernel) {
   plumb_text *key = &o->key;
   plumb_table starts = {.arena = o->b->arena};
@@ -175,7 +182,7 @@ static void **name_for(plumb_outliner *o, MlirOperation kernel) {
   return plumb_table_at(&o->kernels, key->data, key->length);
 }
 
-static void launch(draft *d, const char *root) {
+static void launch(kernel_builder *d, const char *root) {
   plumb_outliner *o = d->o;
   plumb_builder *b = o->b;
   plumb_kernel_arguments given = plumb_generalize_kernel(o, d->kernel);
@@ -199,18 +206,18 @@ static void launch(draft *d, const char *root) {
   if (d->sources.ptr) mlirOperationSetLocation(op, d->sources);
 }
 
-static void write_stages(draft *d, const plumb_group *group, const plumb_place *to) {
+static void write_stages(kernel_builder *d, const plumb_group *group, const plumb_buffer_view *to) {
   if (group->previous_stage) {
-    const plumb_place *band = plumb_locate(d->o, plumb_result(group->previous_stage->exit));
+    const plumb_buffer_view *band = plumb_locate(d->o, plumb_result(group->previous_stage->exit));
     PLUMB_PUSH(d->o->b->arena, d->bands, band->buffer);
     write_stages(d, group->previous_stage, band);
   }
   d->group = group;
   d->values = (plumb_table){.arena = d->o->b->arena};
-  (void)store(d, restate(d, plumb_result(group->exit)), to);
+  (void)store(d, clone_value(d, plumb_result(group->exit)), to);
 }
 
-void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_place *to) {
+void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_buffer_view *to) {
   static const char *const roots[PLUMB_OP_KIND_COUNT] = {
       [PLUMB_OP_MAP] = "map",           [PLUMB_OP_REDUCE] = "reduce",
       [PLUMB_OP_CONTRACT] = "contract", [PLUMB_OP_SCAN] = "scan",
@@ -218,49 +225,50 @@ void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb
       [PLUMB_OP_TRANSFORM] = "winograd"};
   // A scatter updates its result in place.
   if (group->root == PLUMB_OP_SCATTER) plumb_launch_copy(o, plumb_operand(group->exit, 0), to);
-  draft d = begin_kernel(o, group);
+  kernel_builder d = begin_kernel(o, group);
   write_stages(&d, group, to);
   launch(&d, group->previous_stage ? "attention" : roots[group->root]);
 }
 
-void plumb_launch_move(plumb_outliner *o, const plumb_place *from, const plumb_place *to) {
+void plumb_launch_move(plumb_outliner *o, const plumb_buffer_view *from,
+                       const plumb_buffer_view *to) {
   if (from->buffer.ptr == to->buffer.ptr && plumb_same_view(&from->view, &to->view)) return;
-  draft d = begin_kernel(o, NULL);
+  kernel_builder d = begin_kernel(o, NULL);
   (void)store(&d, load(&d, from), to);
   launch(&d, "map");
 }
 
-static void launch_long_sizes(plumb_outliner *o, MlirValue x, const plumb_place *dense) {
+static void launch_long_sizes(plumb_outliner *o, MlirValue x, const plumb_buffer_view *dense) {
   plumb_builder *b = o->b;
   plumb_dims all = sizes_in(b, x);
-  for (size_t first = 0; first < all.count; first += MOST_PICKED) {
+  for (size_t first = 0; first < all.count; first += MAX_INLINE_SIZES) {
     size_t left = all.count - first;
-    plumb_dims some = {left < MOST_PICKED ? left : MOST_PICKED, all.items + first};
+    plumb_dims some = {left < MAX_INLINE_SIZES ? left : MAX_INLINE_SIZES, all.items + first};
     plumb_shape shape = {1, {plumb_dim_of(b, (int64_t)some.count)}};
-    plumb_place part = {dense->buffer, plumb_view_dense(&b->symbols, &shape)};
-    draft d = begin_kernel(o, NULL);
-    MlirValue value = pick_sizes(&d, plumb_type_of(b, x), some, &part.view);
+    plumb_buffer_view part = {dense->buffer, plumb_view_dense(&b->symbols, &shape)};
+    kernel_builder d = begin_kernel(o, NULL);
+    MlirValue value = select_sizes(&d, plumb_type_of(b, x), some, &part.view);
     part.view.offset = plumb_dim_plus(dense->view.offset, (int64_t)first);
     (void)store(&d, value, &part);
     launch(&d, "map");
   }
 }
 
-void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_place *to) {
-  if (sizes_in(o->b, x).count > MOST_PICKED && plumb_view_is_dense(&to->view)) {
+void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_buffer_view *to) {
+  if (sizes_in(o->b, x).count > MAX_INLINE_SIZES && plumb_view_is_dense(&to->view)) {
     launch_long_sizes(o, x, to);
   } else if (is_in_memory(o->b, x)) {
     plumb_launch_move(o, plumb_locate(o, x), to);
   } else {
-    draft d = begin_kernel(o, NULL);
-    (void)store(&d, restate(&d, x), to);
+    kernel_builder d = begin_kernel(o, NULL);
+    (void)store(&d, clone_value(&d, x), to);
     launch(&d, "map");
   }
 }
 
-void plumb_launch_margin(plumb_outliner *o, MlirOperation pad, const plumb_place *to) {
-  draft d = begin_kernel(o, NULL);
-  MlirValue value = restate(&d, plumb_operand(pad, 1));
+void plumb_launch_halo_fill(plumb_outliner *o, MlirOperation pad, const plumb_buffer_view *to) {
+  kernel_builder d = begin_kernel(o, NULL);
+  MlirValue value = clone_value(&d, plumb_operand(pad, 1));
   MlirOperation op = store(&d, plumb_broadcast(inside(&d), value, &to->view.shape), to);
   const plumb_shape *box = plumb_shape_of(o->b, plumb_operand(pad, 0));
   plumb_set(op, "low", plumb_low_attr(pad));

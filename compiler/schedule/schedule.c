@@ -18,7 +18,8 @@ static int last_symbol_in(plumb_dim x, int last) {
   return x->latest && x->latest->number > last ? x->latest->number : last;
 }
 
-MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind, const plumb_place *buffer) {
+MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind,
+                             const plumb_buffer_view *buffer) {
   plumb_insert_at_end(s->o.b, s->o.block);
   return plumb_create_statement(s->o.b, kind, buffer != NULL, buffer ? &buffer->buffer : NULL);
 }
@@ -49,9 +50,9 @@ void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol) {
   provide_memory(s, symbol->latest->number + 1 - s->input_symbols);
 }
 
-// Files each check from `op` on under the last symbol that it needs, or else under the horizon.
-// Those after a `while` hold only if the loop goes on, and so are left for then.
-static void file_checks(plumb_scheduler *s, plumb_table *checks, MlirOperation op) {
+// Queues each check from `op` on under the last symbol that it needs, or else under the horizon.
+// A check after a `while` need only hold if the loop goes on, so it is queued once that is known.
+static void queue_checks(plumb_scheduler *s, plumb_table *checks, MlirOperation op) {
   plumb_builder *b = s->o.b;
   for (; op.ptr && plumb_kind_of(b, op) != PLUMB_OP_WHILE; op = mlirOperationGetNextInBlock(op)) {
     if (plumb_kind_of(b, op) != PLUMB_OP_CHECK) continue;
@@ -63,7 +64,7 @@ static void file_checks(plumb_scheduler *s, plumb_table *checks, MlirOperation o
   }
 }
 
-// Those that are filed under the symbols from `first` to the horizon.
+// Schedules the checks that are queued under the symbols from `first` to the horizon.
 static void run_checks(plumb_scheduler *s, plumb_table *checks, int first) {
   for (int symbol = first; symbol <= s->horizon; symbol++) {
     list *ready = list_at(checks, symbol);
@@ -75,17 +76,17 @@ static void run_checks(plumb_scheduler *s, plumb_table *checks, int first) {
 
 static void assemble(plumb_scheduler *s, MlirOperation op) {
   plumb_builder *b = s->o.b;
-  const plumb_place *whole = *plumb_place_slot(&s->o, plumb_result(op));
-  const plumb_place *parts = plumb_places_of_parts(b, op, whole);
+  const plumb_buffer_view *whole = *plumb_location_of(&s->o, plumb_result(op));
+  const plumb_buffer_view *parts = plumb_subviews_of_parts(b, op, whole);
   for (size_t i = 0; i < plumb_part_count(b, op); i++)
     plumb_launch_copy(&s->o, plumb_operand(op, i), &parts[i]);
-  if (plumb_kind_of(b, op) == PLUMB_OP_PAD) plumb_launch_margin(&s->o, op, whole);
+  if (plumb_kind_of(b, op) == PLUMB_OP_PAD) plumb_launch_halo_fill(&s->o, op, whole);
 }
 
 static void read_back(plumb_scheduler *s, MlirOperation bind) {
-  const plumb_place *place = plumb_locate(&s->o, plumb_operand(bind, 0));
-  MlirOperation read = plumb_schedule(s, PLUMB_DISPATCH_READ, place);
-  plumb_set_offset(s->o.b, read, place->view.offset);
+  const plumb_buffer_view *location = plumb_locate(&s->o, plumb_operand(bind, 0));
+  MlirOperation read = plumb_schedule(s, PLUMB_DISPATCH_READ, location);
+  plumb_set_offset(s->o.b, read, location->view.offset);
   plumb_set(read, "symbol", plumb_symbol_attr(bind));
   s->horizon = plumb_get_symbol(bind)->latest->number;
 }
@@ -98,9 +99,9 @@ static void schedule_assertions(plumb_scheduler *s) {
   for (size_t i = 0; i < s->assertions.count; i++) {
     MlirOperation op = s->assertions.items[i];
     b->loc = mlirOperationGetLocation(op);
-    const plumb_place *place = plumb_locate(&s->o, plumb_operand(op, 0));
-    MlirOperation assertion = plumb_schedule(s, PLUMB_DISPATCH_ASSERT, place);
-    plumb_set_offset(b, assertion, place->view.offset);
+    const plumb_buffer_view *location = plumb_locate(&s->o, plumb_operand(op, 0));
+    MlirOperation assertion = plumb_schedule(s, PLUMB_DISPATCH_ASSERT, location);
+    plumb_set_offset(b, assertion, location->view.offset);
     plumb_copy_attributes(b, assertion, op);
   }
   s->assertions.count = 0;
@@ -115,14 +116,14 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
     schedule_assertions(s);
   const plumb_group *group = plumb_group_of(&o->fusion, op);
   if (group && group->exit.ptr == op.ptr && !group->next_stage)
-    plumb_launch_group(o, group, *plumb_place_slot(o, plumb_result(op)));
+    plumb_launch_group(o, group, *plumb_location_of(o, plumb_result(op)));
   switch (kind) {
     case PLUMB_OP_INPUT:
-      *plumb_place_slot(o, plumb_result(op)) =
+      *plumb_location_of(o, plumb_result(op)) =
           plumb_new_buffer(o, PLUMB_BUFFER_INPUT, s->input_count++, plumb_result(op));
       break;
     case PLUMB_OP_SEED:
-      *plumb_place_slot(o, plumb_result(op)) =
+      *plumb_location_of(o, plumb_result(op)) =
           plumb_new_buffer(o, PLUMB_BUFFER_SEED, 0, plumb_result(op));
       break;
     case PLUMB_OP_ASSERT: PLUMB_PUSH(o->b->arena, s->assertions, op); break;
@@ -136,12 +137,12 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
   }
 }
 
-void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place *const *results,
-                          plumb_dim counter) {
+void plumb_schedule_block(plumb_scheduler *s, MlirBlock block,
+                          const plumb_buffer_view *const *results, plumb_dim counter) {
   plumb_builder *b = s->o.b;
   plumb_table checks = {.arena = b->arena};
-  file_checks(s, &checks, mlirBlockGetFirstOperation(block));
-  plumb_choose_places(&s->o, block, results, s->horizon);
+  queue_checks(s, &checks, mlirBlockGetFirstOperation(block));
+  plumb_choose_destinations(&s->o, block, results, s->horizon);
   run_checks(s, &checks, s->horizon);
   if (counter) plumb_provide_memory(s, counter);
   if (s->o.block.ptr == plumb_body(s->o.program, 0).ptr) provide_memory(s, 0);
@@ -150,7 +151,7 @@ void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place
     plumb_op_kind kind = plumb_kind_of(b, op);
     b->loc = mlirOperationGetLocation(op);
     schedule_op(s, op);
-    if (kind == PLUMB_OP_WHILE) file_checks(s, &checks, op_next);
+    if (kind == PLUMB_OP_WHILE) queue_checks(s, &checks, op_next);
     run_checks(s, &checks, horizon);
     if (kind == PLUMB_OP_BIND) plumb_provide_memory(s, plumb_get_symbol(op));
   }
@@ -178,7 +179,7 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   s->input_count = 0;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(function, 0));
   size_t count = plumb_operand_count(yield);
-  const plumb_place **results = PLUMB_NEW(b->arena, const plumb_place *, count);
+  const plumb_buffer_view **results = PLUMB_NEW(b->arena, const plumb_buffer_view *, count);
   s->results = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < count; i++) {
     results[i] = plumb_new_buffer(o, PLUMB_BUFFER_RESULT, i, plumb_operand(yield, i));
@@ -196,7 +197,7 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
 MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits) {
   plumb_table empty = {.arena = b->arena};
   plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .key.arena = b->arena,
-                        .places = empty, .copies = empty, .views = empty},
+                        .locations = empty, .copies = empty, .views = empty},
                        .limits = limits};
   PLUMB_EACH_OP(function, mlirModuleGetBody(tensors)) { schedule_function(&s, function); }
   return s.o.module;

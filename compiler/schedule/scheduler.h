@@ -15,13 +15,14 @@ typedef struct plumb_scheduler {
 
 // schedule.c
 // Each appends a statement: on a buffer, if one is given, or with the attributes of `op`.
-MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind, const plumb_place *buffer);
+MlirOperation plumb_schedule(plumb_scheduler *s, plumb_op_kind kind,
+                             const plumb_buffer_view *buffer);
 MlirOperation plumb_schedule_like(plumb_scheduler *s, plumb_op_kind kind, MlirOperation op);
 // Gives memory to everything whose size waited for this symbol.
 void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol);
 // `results` are where the yielded values are wanted. `counter` is that of a loop's body, or NULL.
-void plumb_schedule_block(plumb_scheduler *s, MlirBlock block, const plumb_place *const *results,
-                          plumb_dim counter);
+void plumb_schedule_block(plumb_scheduler *s, MlirBlock block,
+                          const plumb_buffer_view *const *results, plumb_dim counter);
 
 // control_flow.c
 void plumb_schedule_if(plumb_scheduler *s, MlirOperation op);
