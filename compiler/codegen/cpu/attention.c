@@ -45,7 +45,7 @@ static void emit_stage(plumb_cpu_kernel *k, MlirOperation store) {
   }
   body->space = body->accesses.items[body->store].view.shape;
   if (body->reduced) plumb_emit_reduce(k);
-  else plumb_emit_contract(k);
+  else plumb_emit_matmul(k);
 }
 
 // Lays the bands at the start of scratch, and leaves the rest to the stages.

@@ -34,7 +34,7 @@ void plumb_emit_map(plumb_cpu_kernel *k);
 bool plumb_emit_transposing_map(plumb_cpu_kernel *k);  // False if the map is none.
 void plumb_emit_margin(plumb_cpu_kernel *k);
 void plumb_emit_reduce(plumb_cpu_kernel *k);
-void plumb_emit_contract(plumb_cpu_kernel *k);
+void plumb_emit_matmul(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);

@@ -15,7 +15,7 @@ static const struct {
     {"map", plumb_emit_map},
     {"margin", plumb_emit_margin},
     {"reduce", plumb_emit_reduce},
-    {"contract", plumb_emit_contract},
+    {"contract", plumb_emit_matmul},
     {"scan", plumb_emit_scan},
     {"sort", plumb_emit_sort},
     {"scatter", plumb_emit_scatter},

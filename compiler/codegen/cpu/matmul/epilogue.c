@@ -1,56 +1,61 @@
-// epilogue.c: from sums to results. A long epilogue sweeps the rows of a strip in scratch, so that
-// its code stands once. A short one after a short sum is applied to each tile in its registers.
+// epilogue.c: turns accumulators into results, by the elementwise operations fused with the matmul.
+//
+// Usually a loop sweeps a finished row panel in scratch, so that the epilogue's code exists once.
+// After a short K loop that trip through memory would be a large share of the time, so a cheap
+// epilogue is then repeated for each accumulator, while it is still in its register.
 #include "codegen/cpu/matmul/matmul.h"
 
-enum { SHORT_EPILOGUE = 8, SHORT_SUM = 256 };
+// The cost is in vector instructions, and K is in steps.
+enum { MAX_REGISTER_EPILOGUE_COST = 8, MAX_REGISTER_EPILOGUE_K = 256 };
 
-bool plumb_finishes_in_registers(const product *p) {
-  const plumb_fused *body = &p->k->e.body;
-  plumb_dim columns = body->space.dims[p->column_axis];
-  bool is_whole = plumb_dim_is_static(columns) && plumb_dim_value(columns) % p->t.lanes == 0;
-  // The rows of a band have room for whole vectors.
+bool plumb_suits_register_epilogue(const matmul *m) {
+  const plumb_fused *body = &m->kernel->e.body;
+  plumb_dim columns = body->space.dims[m->n_axis];
+  bool is_whole = plumb_dim_is_static(columns) && plumb_dim_value(columns) % m->tiling.lanes == 0;
+  // Registers are stored whole, so N must fill them, unless the rows lie in scratch, which is
+  // padded.
   bool may_overrun =
       body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_BAND_POINTER;
-  if (!plumb_dim_is(p->t.slabs, 1) || (!may_overrun && !is_whole)) return false;
+  if (!plumb_dim_is(m->tiling.kc_blocks, 1) || (!may_overrun && !is_whole)) return false;
   for (size_t i = 0; i < body->accesses.count; i++) {
-    plumb_dim stride = body->accesses.items[i].view.strides[p->column_axis];
+    plumb_dim stride = body->accesses.items[i].view.strides[m->n_axis];
     if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return false;
   }
-  return plumb_step_cost(body, body->result) <= SHORT_EPILOGUE &&
-         p->t.slab_steps * plumb_dim_value(p->t.step_depth) <= SHORT_SUM;
+  return plumb_step_cost(body, body->result) <= MAX_REGISTER_EPILOGUE_COST &&
+         m->tiling.kc * plumb_dim_value(m->tiling.inner_steps) <= MAX_REGISTER_EPILOGUE_K;
 }
 
-void plumb_finish_tile(const product *p, const tile *t) {
-  plumb_emitter *e = &p->k->e;
-  for (int r = 0; r < t->rows; r++) {
-    plumb_point first = plumb_advance(e, &t->starts[r], p->column_axis, t->column);
+void plumb_emit_tile_epilogue(const matmul *m, const tile *t) {
+  plumb_emitter *e = &m->kernel->e;
+  for (int r = 0; r < t->mr; r++) {
+    plumb_point first = plumb_advance(e, &t->c_rows[r], m->n_axis, t->first_column);
     for (int v = 0; v < t->vectors; v++) {
-      plumb_point at = plumb_shift(e, &first, p->column_axis, (int64_t)v * p->t.lanes);
-      at = plumb_spread(e, &at, p->column_axis, p->t.lanes, (MlirValue){0});
-      at.values[e->body.root] = t->sums[r * t->vectors + v];
+      plumb_point at = plumb_shift(e, &first, m->n_axis, (int64_t)v * m->tiling.lanes);
+      at = plumb_spread(e, &at, m->n_axis, m->tiling.lanes, (MlirValue){0});
+      at.values[e->body.root] = t->acc[r * t->vectors + v];
       plumb_store_at(e, &at, e->body.result);
     }
   }
 }
 
-void plumb_finish_strip(const product *p, const strip *s) {
-  plumb_cpu_kernel *k = p->k;
-  plumb_code *c = p->c;
-  MlirValue zero = index_of(p, 0);
-  plumb_point corner = plumb_shift(&k->e, &s->matrix, p->column_axis, 0);
-  plumb_hoist(&k->e, &corner, k->e.body.result, p->row_axes | plumb_axis(p->column_axis));
-  plumb_scope rows = plumb_code_for(c, zero, s->height, index_of(p, 1), 0, NULL);
-  plumb_point row =
-      plumb_advance_flat(&k->e, &corner, p->row_axes, plumb_code_add(c, s->first_row, rows.index));
-  MlirValue start = plumb_code_times(c, rows.index, p->t.block_columns);
-  MlirValue sums = at(p, s->sums, plumb_code_sub(c, start, s->columns.begin));
-  plumb_hoist(&k->e, &row, k->e.body.result, plumb_axis(p->column_axis));
-  int lanes = plumb_interleaved_lanes(k, p->t.lanes, k->e.body.result, p->column_axis);
-  while (!plumb_dim_is(p->t.column_blocks, 1) && p->t.block_columns % lanes) lanes /= 2;
-  plumb_sweep sweep = plumb_sweep_over(&row, s->columns, lanes, 0, NULL);
+void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel) {
+  plumb_cpu_kernel *k = m->kernel;
+  plumb_code *c = m->c;
+  MlirValue zero = index_of(m, 0);
+  plumb_point corner = plumb_shift(&k->e, &panel->matrix, m->n_axis, 0);
+  plumb_hoist(&k->e, &corner, k->e.body.result, m->m_axes | plumb_axis(m->n_axis));
+  plumb_scope rows = plumb_code_for(c, zero, panel->rows, index_of(m, 1), 0, NULL);
+  plumb_point row = plumb_advance_flat(&k->e, &corner, m->m_axes,
+                                       plumb_code_add(c, panel->first_row, rows.index));
+  MlirValue start = plumb_code_times(c, rows.index, m->tiling.nc);
+  MlirValue partials = acc_at(m, panel->partials, plumb_code_sub(c, start, panel->columns.begin));
+  plumb_hoist(&k->e, &row, k->e.body.result, plumb_axis(m->n_axis));
+  int lanes = plumb_interleaved_lanes(k, m->tiling.lanes, k->e.body.result, m->n_axis);
+  while (!plumb_dim_is(m->tiling.n_blocks, 1) && m->tiling.nc % lanes) lanes /= 2;
+  plumb_sweep sweep = plumb_sweep_over(&row, panel->columns, lanes, 0, NULL);
   while (plumb_sweep_next(k, &sweep)) {
     plumb_lanes run = plumb_cpu_run(k, sweep.index, sweep.point.lanes);
-    sweep.point.values[k->e.body.root] = plumb_cpu_load(k, sums, p->type, run);
+    sweep.point.values[k->e.body.root] = plumb_cpu_load(k, partials, m->acc_type, run);
     plumb_store_at(&k->e, &sweep.point, k->e.body.result);
   }
   plumb_code_end(c, &rows);

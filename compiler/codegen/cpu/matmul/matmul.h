@@ -1,109 +1,145 @@
-// matmul.h: matrix products and convolutions, cut up as tiling.h describes.
+// matmul.h: the CPU's matmul, C[M, N] = A[M, K] B[K, N], which also serves convolutions.
 //
-// The left operand is read where it lies, one broadcast element at a time, so any view will do: a
-// convolution is a product over windows. Each sum runs in the order of the depth, slab by
-// slab.
+// matmul.c emits this loop nest, with the sizes that tiling.c chooses:
+//
+//   for each task (one batch's block of MC rows by NC columns)      threads take these
+//     for each KC block of K                                        B[KC, NC] stays in L2
+//       dequantise or unpack B[KC, NC] into scratch                 only if it must be
+//       for each row panel (MR rows of the task)                    A[MR, KC] stays in L1
+//         unpack A[MR, KC] into scratch                             only if it must be
+//         for each tile (NR columns of the row panel)
+//           acc[MR][NR] = 0                                         in vector registers
+//           for each step of KR elements in the KC block
+//             acc[MR][NR] += A[MR, KR] * B[KR, NR]                  the microkernel
+//           partial[MR][NR] += acc                                  in scratch
+//         after the last KC block: C[MR, NC] = epilogue(partial)    bias, activation,
+//         requantisation
+//
+// Where K is one short block and the epilogue is cheap, the epilogue is applied to `acc` directly.
+//
+// B arrives packed in *panels* of PLUMB_PANEL columns, [N / 16][K / KR][16][KR], so that the K loop
+// reads it in order. A is never packed: its elements are broadcast from where they lie, so M and K
+// may each be several axes of any view. That makes a convolution a matmul over a view of sliding
+// windows, with no im2col copy.
+//
+// KR is the number of elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16, and
+// else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.
+//
+// The order of each sum is fixed when compiling, so results do not depend on the number of threads.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 #define PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 
 #include "codegen/cpu/emitters.h"
 #include "codegen/cpu/matmul/tiling.h"
 
-enum { LINE_BYTES = 64 };
+enum { CACHE_LINE_BYTES = 64 };
 
-typedef struct product {
-  plumb_cpu_kernel *k;
+// All that is decided about a matmul before its loops are emitted.
+typedef struct matmul {
+  plumb_cpu_kernel *kernel;
   plumb_code *c;
-  plumb_type type;                   // Of the sums.
-  plumb_type left_type, right_type;  // Of the elements, as they are multiplied.
-  bool flips;                        // The top bit of each left byte.
-  int group;  // Elements that one step of the depth takes from each row and column: one lane.
-  int parts;  // Multiplications that a lane takes.
-  plumb_type lane_type;  // Of the right operand in memory.
-  int bits, block_rows;  // Of quantised weights, which are widened into scratch; else 0.
-  bool in_registers;     // Where the epilogue finds the sums.
-  plumb_tiling t;
-  plumb_view left, right;
-  MlirValue left_base, right_base, sums_base;
-  plumb_axes batch_axes, row_axes;
-  int column_axis;
-  plumb_dim panel_stride;
-  int64_t left_pitch;  // From row to row of a strip that was spread; else 0.
-} product;
+  plumb_tiling tiling;
 
-// One slab of one strip of tiles.
-typedef struct strip {
-  MlirValue left, right;  // Pointers: to the slab's start in the first row, and in the first panel.
-  MlirValue steps;        // Of the slab's axis.
-  MlirValue is_first;     // Null if there is just one slab.
-  MlirValue first_row, height;
-  plumb_point matrix, corner;  // The start of the batch's result, and of the first row.
-  MlirValue sums;              // A pointer into scratch.
+  // The axes of the result.
+  plumb_axes batch_axes, m_axes;
+  int n_axis;
+
+  plumb_type acc_type;
+  plumb_type a_type, b_type;  // Of the elements as they are multiplied.
+  plumb_type b_lane_type;     // Of one k-group of B in memory.
+  bool flips_a;               // Flipping its top bits turns A from i8 to u8, or back.
+  int kr;                     // The elements in a k-group.
+  int unpack_factor;          // Above 1, each k-group is unpacked into so many: see unpack.c.
+  // Quantised weights have so many bits, and a scale for each block of so many rows. Else both are
+  // 0.
+  int weight_bits, weight_block;
+
+  plumb_view a, b;
+  MlirValue a_base, b_base, partials_base;  // Pointers.
+  plumb_dim b_panel_stride;
+  int64_t a_row_pitch;  // If A is read from scratch, the elements from row to row. Else 0.
+  bool has_register_epilogue;
+} matmul;
+
+// The state of the loop nest within one row panel: A[MR, KC] times B[KC, NC].
+typedef struct row_panel {
+  // The task sets these.
+  plumb_point matrix;  // The first element of this batch's C.
   plumb_stretch columns;
-  MlirValue ahead, ahead_step;  // From an element of the slab to what to prefetch, in elements.
-} strip;
+  // The KC block sets these.
+  MlirValue a, b;      // Pointers to the block's start in row 0 of A and in panel 0 of B.
+  MlirValue kc;        // Its length along the tiling's `kc_axis`.
+  MlirValue is_first;  // Null if K is a single block.
+  // The row panel sets these.
+  MlirValue first_row, rows;
+  plumb_point corner;  // Column 0 of its first row of C.
+  MlirValue partials;  // A pointer to its MR x NC partial sums in scratch.
+  // Its share of the next block of B starts so far from the current one, and has this stride.
+  MlirValue prefetch_offset, prefetch_stride;
+} row_panel;
 
+// The MR x NR results that are accumulated in registers. NR is `vectors` times the SIMD lanes.
 typedef struct tile {
-  int rows, vectors;
-  MlirValue left[PLUMB_MOST_TILE_ROWS], right[PLUMB_MOST_TILE_VECTORS];  // Pointers.
-  plumb_point starts[PLUMB_MOST_TILE_ROWS];                              // Of the result's rows.
-  MlirValue column;                                                      // The first.
-  // And after them, the offset of the next prefetch.
-  MlirValue sums[PLUMB_MOST_TILE_ROWS * PLUMB_MOST_TILE_VECTORS + 1];
+  int mr, vectors;
+  MlirValue a[PLUMB_MAX_MR], b[PLUMB_MAX_NR_VECTORS];  // Pointers, for each row and each vector.
+  plumb_point c_rows[PLUMB_MAX_MR];                    // Column 0 of each row of C.
+  MlirValue first_column;
+  // What the K loop carries: the accumulators, row by row, and then the offset of the next
+  // prefetch.
+  MlirValue acc[PLUMB_MAX_MR * PLUMB_MAX_NR_VECTORS + 1];
 } tile;
 
-static inline MlirValue index_of(const product *p, int64_t value) {
-  return plumb_code_index(p->c, value);
+static inline MlirValue index_of(const matmul *m, int64_t value) {
+  return plumb_code_index(m->c, value);
 }
 
-static inline MlirValue at(const product *p, MlirValue base, MlirValue offset) {
-  return plumb_cpu_address(p->k, base, p->type, offset);
+static inline MlirValue times_dim(const matmul *m, MlirValue x, plumb_dim factor) {
+  return plumb_code_mul(m->c, x, plumb_cpu_dim(m->kernel, factor));
 }
 
-static inline MlirValue right_at(const product *p, MlirValue base, MlirValue offset) {
-  return plumb_cpu_address(p->k, base, p->lane_type, offset);
+// Pointer arithmetic, in elements of A, in k-groups of B and in accumulators.
+static inline MlirValue a_at(const matmul *m, MlirValue base, MlirValue offset) {
+  return plumb_cpu_address(m->kernel, base, m->a_type, offset);
+}
+static inline MlirValue b_at(const matmul *m, MlirValue base, MlirValue offset) {
+  return plumb_cpu_address(m->kernel, base, m->b_lane_type, offset);
+}
+static inline MlirValue acc_at(const matmul *m, MlirValue base, MlirValue offset) {
+  return plumb_cpu_address(m->kernel, base, m->acc_type, offset);
 }
 
-static inline MlirValue left_at(const product *p, MlirValue base, MlirValue offset) {
-  return plumb_cpu_address(p->k, base, p->left_type, offset);
-}
+// plan.c: reads the kernel's `contract`, chooses its tiling, and claims its tasks and scratch.
+matmul plumb_plan_matmul(plumb_cpu_kernel *kernel);
 
-static inline MlirValue scaled(const product *p, MlirValue x, plumb_dim stride) {
-  return plumb_code_mul(p->c, x, plumb_cpu_dim(p->k, stride));
-}
+// operands.c
+int plumb_unpack_factor(plumb_type type, plumb_machine_facts facts);
+// Loads `count` consecutive k-groups of A, or for a count of 0 broadcasts one to every lane.
+MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
+// Gives part number `part` of each k-group of x, in the type that the microkernel multiplies.
+MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
+MlirValue plumb_multiply_accumulate(const matmul *m, MlirValue acc, MlirValue a, MlirValue b);
 
-// Adds one slab's products to the strip's sums in scratch, or finishes them in registers.
-void plumb_sum_strip(const product *p, const strip *s);
+// dequantize.c: writes the KC block of B that begins at `first_k` to scratch, as f32. Returns the
+// pointer that replaces the row panel's `b`.
+MlirValue plumb_dequantize_b_block(const matmul *m, const row_panel *panel, MlirValue first_k);
 
-// Dequantises the slab that begins at row `first`, and returns a pointer to use as its `right`.
-MlirValue plumb_widen_slab(const product *p, const strip *s, MlirValue first);
-
-// spread.c: for a product whose lanes have several parts.
-int64_t plumb_spread_lanes(const product *p);  // The scratch that it takes.
-product plumb_product_of_parts(const product *p);
-MlirValue plumb_spread_slab(const product *p, const strip *s);  // Returns its `right`.
-strip plumb_spread_strip(const product *p, const strip *s);
+// unpack.c: for a matmul whose `unpack_factor` is above 1.
+int64_t plumb_unpacked_size(const matmul *m);  // The scratch that it needs, in accumulators.
+MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel);  // Returns the new `b`.
+row_panel plumb_unpack_a_panel(const matmul *m, const row_panel *panel);
+matmul plumb_unpacked_matmul(const matmul *m);  // The one that multiplies what those two wrote.
 
 // epilogue.c
-bool plumb_finishes_in_registers(const product *p);
-void plumb_finish_tile(const product *p, const tile *t);
-void plumb_finish_strip(const product *p, const strip *s);
+bool plumb_suits_register_epilogue(const matmul *m);
+void plumb_emit_tile_epilogue(const matmul *m, const tile *t);
+void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel);
 
 // prefetch.c
-void plumb_prefetch_before_sum(const product *p, const strip *s, const tile *t);
-// Once in each round of the innermost loop, which begins at `step`.
-void plumb_prefetch_in_sum(const product *p, const strip *s, tile *t, MlirValue step);
-
-// lanes.c
-static inline int plumb_lane_group(plumb_type type) {
-  int bytes = (int)plumb_type_size(type);
-  return bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / bytes : 1;
-}
-int plumb_parts_of_lane(plumb_type type, plumb_machine_facts facts);
-// That many adjacent lanes of the left operand; or for 0, one in every lane of a vector.
-MlirValue plumb_load_left(const product *p, MlirValue address, int lanes);
-// One part of each lane of x, whose elements have `type`, in the form that is multiplied.
-MlirValue plumb_part_of_lanes(const product *p, MlirValue x, plumb_type type, int part);
-MlirValue plumb_add_products(const product *p, MlirValue sum, MlirValue x, MlirValue y);
+// Divides the next block of B among `panel_count` row panels. Sets `prefetch_stride`, and returns
+// the length of one share.
+MlirValue plumb_divide_prefetches(const matmul *m, row_panel *panel, MlirValue panel_count);
+void plumb_prefetch_before_k_loop(const matmul *m, const row_panel *panel, const tile *t);
+// Call this once for each iteration of the unrolled K loop, whose index is `k`.
+void plumb_prefetch_in_k_loop(const matmul *m, const row_panel *panel, tile *t, MlirValue k);
 
 #endif

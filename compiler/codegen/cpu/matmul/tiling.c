@@ -1,13 +1,13 @@
 #include "codegen/cpu/matmul/tiling.h"
 
 enum {
-  SLAB_BYTES = 2048,      // Of one row. Measured best from 768 to 2048 with a 32 KiB cache.
-  ENOUGH_ITEMS = 32,      // To keep sixteen cores evenly busy.
-  LEAST_ITEM = 12000,     // Vector multiply-adds that are worth handing to another core.
-  STREAMED_COLUMNS = 64,  // In an item whose right operand comes from memory,
-  STREAMED_TILES = 24,    // and the tiles that then share each pass over it.
-  WIDEST_BLOCK = 256,
-  TALL = 32,  // Rows for each column, above which the left operand is the one to read just once.
+  KC_BYTES = 2048,         // Of one row of A. From 768 to 2048 measured best with a 32 KiB L1.
+  ENOUGH_TASKS = 32,       // Two for each of sixteen cores keeps them evenly busy.
+  MIN_TASK_FMAS = 12000,   // Fewer vector multiply-adds are not worth handing to another core.
+  MAX_NC = 256,            // NC where B stays in L2,
+  STREAMED_NC = 64,        // and where B is streamed from memory.
+  MAX_MC_PANELS = 24,      // So many row panels share each pass over a block of B.
+  TALL_ASPECT_RATIO = 32,  // Above this M / N, reading A only once matters more than B.
 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return y > 1 ? (x + y - 1) / y : x; }
@@ -15,123 +15,121 @@ static int64_t estimate(plumb_dim x) {
   return plumb_dim_estimate(x) > 1 ? plumb_dim_estimate(x) : 1;
 }
 
-// The largest part, at most `most` and a multiple of `unit`, that cuts `whole` evenly.
-static int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
-  return ceil_div(ceil_div(whole, ceil_div(whole, most)), unit) * unit;
+// Cuts `whole` into as few parts of at most `limit` as it can, and returns the size that makes them
+// even, rounded up to a multiple of `unit`.
+static int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
+  return ceil_div(ceil_div(whole, ceil_div(whole, limit)), unit) * unit;
 }
 
-// Accumulators, one row of the right operand and a broadcast fill the registers. Without FMA a
-// product needs one more.
-static void choose_registers(plumb_tiling *t, const plumb_product_sizes *sizes,
-                             plumb_machine_facts machine) {
-  t->lanes = machine.vector_bytes / sizes->element_bytes;
-  bool flat = plumb_dim_range(sizes->rows).high <= 2;
-  t->vectors = machine.vector_registers >= 32 || flat ? PLUMB_MOST_TILE_VECTORS : 2;
-  if (plumb_dim_is_static(sizes->columns)) {
-    int64_t needed = ceil_div(plumb_dim_value(sizes->columns), t->lanes);
-    // Three vectors may straddle no panel, so they need a vector to be a whole one.
-    if (t->lanes == PLUMB_PANEL || needed == 1) t->vectors = (int)even_part(needed, t->vectors, 1);
+// The accumulators, one row of B and the temporaries of a multiply-add must fit the registers.
+static void choose_register_tile(plumb_tiling *t, const plumb_matmul_sizes *sizes,
+                                 plumb_machine_facts machine) {
+  t->lanes = machine.vector_bytes / sizes->acc_bytes;
+  bool is_gemv = plumb_dim_range(sizes->m).high <= 2;
+  t->nr_vectors = machine.vector_registers >= 32 || is_gemv ? PLUMB_MAX_NR_VECTORS : 2;
+  if (plumb_dim_is_static(sizes->n)) {
+    int64_t needed = ceil_div(plumb_dim_value(sizes->n), t->lanes);
+    // A tile of three vectors would straddle B's panels, unless each vector is a whole panel.
+    if (t->lanes == PLUMB_PANEL || needed == 1)
+      t->nr_vectors = (int)even_part(needed, t->nr_vectors, 1);
   }
   int temporaries = sizes->may_unroll ? 1 : 3;
-  int spare = machine.vector_registers - t->vectors - (machine.has_fma ? temporaries : 5);
-  t->rows = spare / t->vectors < PLUMB_MOST_TILE_ROWS ? spare / t->vectors : PLUMB_MOST_TILE_ROWS;
-  if (flat) t->rows = 2;
-  t->unroll = !sizes->may_unroll ? 1 : machine.has_fma && t->rows * t->vectors <= 12 ? 4 : 2;
+  int spare = machine.vector_registers - t->nr_vectors - (machine.has_fma ? temporaries : 5);
+  t->mr = spare / t->nr_vectors < PLUMB_MAX_MR ? spare / t->nr_vectors : PLUMB_MAX_MR;
+  if (is_gemv) t->mr = 2;
+  t->unroll = !sizes->may_unroll ? 1 : machine.has_fma && t->mr * t->nr_vectors <= 12 ? 4 : 2;
 }
 
-static void share_rows(plumb_tiling *t, plumb_dim rows) {
-  t->tiles = plumb_dim_ceil_div(rows, t->rows);
-  t->height = plumb_dim_floor_div(rows, t->tiles);
-  t->taller = plumb_dim_sub(rows, plumb_dim_mul(t->height, t->tiles));
-  if (plumb_dim_is_static(t->height)) {
-    int height = (int)plumb_dim_value(t->height);
-    if (height < t->rows && !plumb_dim_is(t->taller, 0)) t->heights[t->height_count++] = height + 1;
-    t->heights[t->height_count++] = height;
+static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
+  t->panels = plumb_dim_ceil_div(m, t->mr);
+  t->panel_rows = plumb_dim_floor_div(m, t->panels);
+  t->taller_panels = plumb_dim_sub(m, plumb_dim_mul(t->panel_rows, t->panels));
+  if (plumb_dim_is_static(t->panel_rows)) {
+    int rows = (int)plumb_dim_value(t->panel_rows);
+    if (rows < t->mr && !plumb_dim_is(t->taller_panels, 0)) t->mrs[t->mr_count++] = rows + 1;
+    t->mrs[t->mr_count++] = rows;
     return;
   }
-  // Many rows give only the two tallest. A tile between the others repeats its last row.
-  for (int height = t->rows; height > 0; height = height == t->rows ? height - 1 : height - 2)
-    t->heights[t->height_count++] = height;
+  // A large M only ever has panels of MR and MR - 1 rows. Below those, every second size gets code,
+  // and a panel in between computes one row twice.
+  t->mrs[t->mr_count++] = t->mr;
+  for (int rows = t->mr - 1; rows > 0; rows -= 2) t->mrs[t->mr_count++] = rows;
 }
 
-// If an axis before the slab's is empty, the slab is emptied instead, so that there is always one.
-static void move_emptiness_inward(plumb_shape *depth, int slab_axis) {
-  plumb_dim one = plumb_dim_like(depth->dims[0], 1);
-  for (int i = 0; i < slab_axis; i++) {
-    depth->dims[slab_axis] =
-        plumb_dim_mul(depth->dims[slab_axis], plumb_dim_min(depth->dims[i], one));
-    depth->dims[i] = plumb_dim_max(depth->dims[i], one);
-  }
-}
-
-static void cut_depth(plumb_tiling *t, const plumb_product_sizes *sizes) {
-  t->depth = plumb_view_merged(&sizes->depth);
-  const plumb_shape *shape = &t->depth.shape;
-  int64_t most = SLAB_BYTES / sizes->element_bytes / sizes->parts, inner = 1;
-  t->slab_axis = shape->rank - 1;
-  for (; t->slab_axis > 0; t->slab_axis--) {
-    plumb_dim size = shape->dims[t->slab_axis];
-    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > most) break;
+static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
+  t->k = plumb_view_merged(&sizes->k);
+  plumb_shape *shape = &t->k.shape;
+  // A block takes whole axes, from the innermost, for as long as they fit, and cuts the next one.
+  int64_t limit = KC_BYTES / sizes->acc_bytes / sizes->unpack_factor, inner = 1;
+  for (t->kc_axis = shape->rank - 1; t->kc_axis > 0; t->kc_axis--) {
+    plumb_dim size = shape->dims[t->kc_axis];
+    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit) break;
     inner *= plumb_dim_value(size);
   }
-  move_emptiness_inward(&t->depth.shape, t->slab_axis);
-  plumb_dim size = shape->dims[t->slab_axis];
-  t->slab_steps = most / inner;
+  // An empty K still needs one block, which stores the zeros. So where an outer axis is empty, it
+  // counts as 1 and the cut axis is empty instead.
+  plumb_dim one = plumb_dim_like(shape->dims[0], 1);
+  for (int i = 0; i < t->kc_axis; i++) {
+    shape->dims[t->kc_axis] =
+        plumb_dim_mul(shape->dims[t->kc_axis], plumb_dim_min(shape->dims[i], one));
+    shape->dims[i] = plumb_dim_max(shape->dims[i], one);
+  }
+  plumb_dim size = shape->dims[t->kc_axis];
+  t->kc = limit / inner;
+  // The innermost axis is cut at a multiple of the largest unroll.
   if (plumb_dim_is_static(size))
-    t->slab_steps = even_part(plumb_dim_value(size), t->slab_steps, inner == 1 ? 4 : 1);
-  if (sizes->is_widened) t->slab_steps = PLUMB_LONGEST_BLOCK;  // It then fits the first cache.
-  t->step_depth = plumb_dim_like(size, inner);
-  // An empty sum still takes one slab, to store its zeros.
-  t->slabs_along_axis =
-      plumb_dim_max(plumb_dim_ceil_div(size, t->slab_steps), plumb_dim_like(size, 1));
-  plumb_dim outer = plumb_shape_product(size->symbols, shape, plumb_axis_range(0, t->slab_axis));
-  t->slabs = plumb_dim_mul(outer, t->slabs_along_axis);
+    t->kc = even_part(plumb_dim_value(size), t->kc, inner == 1 ? 4 : 1);
+  if (sizes->dequantizes) t->kc = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
+  t->inner_steps = plumb_dim_like(size, inner);
+  t->kc_blocks_per_axis = plumb_dim_max(plumb_dim_ceil_div(size, t->kc), one);
+  plumb_dim outer = plumb_shape_product(size->symbols, shape, plumb_axis_range(0, t->kc_axis));
+  t->kc_blocks = plumb_dim_mul(outer, t->kc_blocks_per_axis);
 }
 
-static bool uses_scratch(const plumb_product_sizes *sizes) {
-  return sizes->is_widened || sizes->parts > 1;
-}
+// Starts from the largest task that suits the cache, and halves MC and then NC until there are
+// enough tasks for all cores, or until a task would be too small to hand over.
+static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
+                         plumb_machine_facts machine) {
+  int64_t nr = (int64_t)t->lanes * t->nr_vectors, min_nc = nr < PLUMB_PANEL ? PLUMB_PANEL : nr;
+  int64_t batch = estimate(sizes->batch), m = estimate(sizes->m);
+  int64_t k = estimate(plumb_shape_count(sizes->m->symbols, &t->k.shape));
+  int64_t n = plumb_dim_is_static(sizes->n) ? estimate(sizes->n) : MAX_NC;
+  int64_t panels = plumb_dim_is_static(t->panels) ? estimate(t->panels) : MAX_MC_PANELS;
 
-static void cut_items(plumb_tiling *t, const plumb_product_sizes *sizes,
-                      plumb_machine_facts machine) {
-  int64_t width = (int64_t)t->lanes * t->vectors, unit = width < PLUMB_PANEL ? PLUMB_PANEL : width;
-  int64_t depth = estimate(plumb_shape_count(sizes->rows->symbols, &t->depth.shape));
-  int64_t columns = plumb_dim_is_static(sizes->columns) ? estimate(sizes->columns) : WIDEST_BLOCK;
-  int64_t tiles = plumb_dim_is_static(t->tiles) ? estimate(t->tiles) : STREAMED_TILES;
-  double right = (double)estimate(sizes->batch) * (double)depth * (double)columns;
-  double room = machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);  // Keys and values share it.
-  t->prefetches = uses_scratch(sizes) || right * sizes->element_bytes > room;
-  t->rows_outermost = !t->prefetches || estimate(sizes->rows) > TALL * columns;
-  t->block_columns = even_part(columns, t->prefetches ? STREAMED_COLUMNS : WIDEST_BLOCK, unit);
-  t->block_tiles = tiles < STREAMED_TILES ? tiles : STREAMED_TILES;
+  // B may have half of L2, or a quarter in attention, whose keys and values share that half.
+  double b_bytes = (double)batch * (double)k * (double)n * sizes->acc_bytes;
+  bool copies_b = sizes->dequantizes || sizes->unpack_factor > 1;
+  bool streams_b = copies_b || b_bytes > machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);
+  t->prefetches_b = streams_b && !copies_b;
+  double c_bytes = (double)batch * (double)m * (double)estimate(sizes->n) * sizes->acc_bytes;
+  t->prefetches_c = !sizes->is_stage && c_bytes > machine.l2_bytes / 2.0;
+
+  t->is_m_outer = !streams_b || m > TALL_ASPECT_RATIO * n;
+  t->nc = even_part(n, streams_b ? STREAMED_NC : MAX_NC, min_nc);
+  t->mc_panels = panels < MAX_MC_PANELS ? panels : MAX_MC_PANELS;
   while (!sizes->is_stage) {
-    int64_t items = ceil_div(tiles, t->block_tiles) * ceil_div(columns, t->block_columns);
-    int64_t height = estimate(sizes->rows) < t->rows ? estimate(sizes->rows) : t->rows;
-    double item = (double)(t->block_tiles * height * t->block_columns) * (double)depth / t->lanes;
-    if (items >= ENOUGH_ITEMS / estimate(sizes->batch) || item < 2.0 * LEAST_ITEM) break;
-    // Streamed weights want many tiles to share them, unless cores would be left idle.
-    bool is_scarce = items < ENOUGH_ITEMS / 2;
-    bool may_narrow = t->block_columns > (is_scarce ? unit : 2 * unit);
-    int64_t fewest = !t->prefetches ? 1 : is_scarce && !may_narrow ? 2 : STREAMED_TILES / 2;
-    if (t->block_tiles > fewest) t->block_tiles = ceil_div(t->block_tiles, 2);
-    else if (may_narrow)
-      t->block_columns = even_part(t->block_columns, ceil_div(t->block_columns, 2), unit);
+    int64_t tasks = ceil_div(panels, t->mc_panels) * ceil_div(n, t->nc);
+    int64_t mc = t->mc_panels * (m < t->mr ? m : t->mr);
+    double fmas = (double)(mc * t->nc) * (double)k / t->lanes;
+    if (tasks >= ENOUGH_TASKS / batch || fmas < 2.0 * MIN_TASK_FMAS) break;
+    // Each block of M reads a streamed B once more, so MC stays large unless cores would be idle.
+    bool leaves_cores_idle = tasks < ENOUGH_TASKS / 2;
+    bool may_halve_nc = t->nc > (leaves_cores_idle ? min_nc : 2 * min_nc);
+    int64_t min_panels = 1;
+    if (streams_b) min_panels = leaves_cores_idle && !may_halve_nc ? 2 : MAX_MC_PANELS / 2;
+    if (t->mc_panels > min_panels) t->mc_panels = ceil_div(t->mc_panels, 2);
+    else if (may_halve_nc) t->nc = even_part(t->nc, ceil_div(t->nc, 2), min_nc);
     else break;
   }
-  t->row_blocks = plumb_dim_ceil_div(t->tiles, t->block_tiles);
-  t->column_blocks = plumb_dim_ceil_div(sizes->columns, t->block_columns);
+  t->m_blocks = plumb_dim_ceil_div(t->panels, t->mc_panels);
+  t->n_blocks = plumb_dim_ceil_div(sizes->n, t->nc);
 }
 
-plumb_tiling plumb_choose_tiling(const plumb_product_sizes *sizes, plumb_machine_facts machine) {
+plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes, plumb_machine_facts machine) {
   plumb_tiling t = {0};
-  choose_registers(&t, sizes, machine);
-  share_rows(&t, sizes->rows);
-  cut_depth(&t, sizes);
-  cut_items(&t, sizes, machine);
-  t.prefetches &= !uses_scratch(sizes);
-  double results = (double)estimate(sizes->batch) * (double)estimate(sizes->rows) *
-                   (double)estimate(sizes->columns);
-  t.prefetches_results =
-      !sizes->is_stage && results * sizes->element_bytes > machine.l2_bytes / 2.0;
+  choose_register_tile(&t, sizes, machine);
+  choose_row_panels(&t, sizes->m);
+  choose_kc(&t, sizes);
+  choose_tasks(&t, sizes, machine);
   return t;
 }

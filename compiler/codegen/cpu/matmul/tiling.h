@@ -1,47 +1,49 @@
-// tiling.h: how a contraction is cut up, from its sizes and the facts of the machine alone.
-//
-// A *tile* of rows by columns is summed in registers. A work *item* is a block of tiles. Within an
-// item the depth is cut into *slabs*, so that a tile's rows stay in the first-level cache while the
-// slab of the right operand streams past them from the second.
+// tiling.h: chooses MR, NR, KC, MC and NC for the loop nest in matmul.h, from the matmul's sizes
+// and the facts of the machine alone.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 #define PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 
 #include "codegen/cpu/machine.h"
 #include "ir/ops.h"
 
-enum { PLUMB_MOST_TILE_ROWS = 8, PLUMB_MOST_TILE_VECTORS = 4 };
+enum { PLUMB_MAX_MR = 8, PLUMB_MAX_NR_VECTORS = 4 };
 
-typedef struct plumb_product_sizes {
-  plumb_dim batch, rows, columns;
-  plumb_view depth;  // The depth axes of the left operand.
-  int element_bytes;
-  bool is_widened;  // Each slab of the right operand is first written to scratch.
-  bool is_stage;    // Of an attention kernel, so one thread does it all.
-  int parts;        // Into which each lane is spread, in scratch.
-  bool may_unroll;  // LLVM would regroup a sum of integers, into more values than registers.
-} plumb_product_sizes;
+typedef struct plumb_matmul_sizes {
+  plumb_dim batch, m, n;
+  plumb_view k;  // The axes of K, counted in k-groups, with their strides in A.
+  int acc_bytes;
+  bool dequantizes;   // Each KC block of B is first dequantised into scratch.
+  int unpack_factor;  // Above 1, both operands are first unpacked into scratch.
+  bool is_stage;      // The matmul is part of a larger kernel's task, so one thread does all of it.
+  bool may_unroll;    // LLVM would reassociate some integer sums, and run out of registers.
+} plumb_matmul_sizes;
 
 typedef struct plumb_tiling {
-  int lanes, vectors, rows;  // Of a full tile.
-  int unroll;                // Steps of the depth in one round of the innermost loop.
-  // The rows are shared evenly among `tiles` tiles: the first `taller` have one more than `height`.
-  plumb_dim tiles, height, taller;
-  int heights[PLUMB_MOST_TILE_ROWS], height_count;  // Those that get code, tallest first.
+  // The register tile. NR is `nr_vectors * lanes`.
+  int mr, nr_vectors, lanes;
+  int unroll;  // The steps of K in one iteration of the innermost loop.
 
-  int64_t block_columns, block_tiles;  // The most in an item.
-  plumb_dim row_blocks, column_blocks;
-  bool rows_outermost;  // In the order of items, and so what threads divide.
-  bool prefetches;      // The right operand does not stay in the cache.
+  // M is divided evenly, so that no row panel is nearly empty: there are `panels` of `panel_rows`
+  // rows, and the first `taller_panels` of them have one row more.
+  plumb_dim panels, panel_rows, taller_panels;
+  int mrs[PLUMB_MAX_MR], mr_count;  // The values of MR that get code, largest first.
 
-  bool prefetches_results;  // Nor do the results.
+  // A KC block is `kc` positions of the axis `kc_axis` of K, with the whole of each later axis.
+  plumb_view k;  // Its axes are merged where A's strides allow.
+  int kc_axis;
+  int64_t kc;
+  plumb_dim inner_steps;  // The product of the axes after `kc_axis`.
+  plumb_dim kc_blocks_per_axis, kc_blocks;
 
-  // A slab is `slab_steps` steps of depth axis `slab_axis`, with all of the axes after it.
-  plumb_view depth;  // With its axes merged where possible.
-  int slab_axis;
-  int64_t slab_steps;
-  plumb_dim slabs_along_axis, slabs, step_depth;
+  // A task has at most `mc_panels` row panels and `nc` columns.
+  int64_t mc_panels, nc;
+  plumb_dim m_blocks, n_blocks;
+  // A thread takes consecutive tasks. They share rows of A if this is set, and else columns of B.
+  bool is_m_outer;
+
+  bool prefetches_b, prefetches_c;  // Each is set if that matrix is too large to stay in L2.
 } plumb_tiling;
 
-plumb_tiling plumb_choose_tiling(const plumb_product_sizes *sizes, plumb_machine_facts machine);
+plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes, plumb_machine_facts machine);
 
 #endif

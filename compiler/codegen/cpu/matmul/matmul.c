@@ -1,0 +1,331 @@
+// matmul.c: the loop nest that matmul.h shows, from the innermost loop outwards:
+//
+//   plumb_emit_matmul      tasks, KC blocks and row panels
+//     emit_row_panel       the choice of MR
+//       emit_tiles         NR columns at a time
+//         emit_tile        the accumulators, and where they go
+//           emit_k_loop    K, unrolled
+//             emit_k_steps the microkernel
+#include "codegen/cpu/matmul/matmul.h"
+
+#include "codegen/element/apply.h"
+
+// A K loop of known length up to this, such as a row of a 7x7 window, is unrolled completely.
+enum { MAX_FULL_UNROLL = 7 };
+
+// Emits `count` steps of acc += A * B. Each loads NR columns of B, and multiplies them by one
+// broadcast k-group from each row of A.
+static void emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset,
+                         int count) {
+  const plumb_view *k = &m->tiling.k;
+  for (int step = 0; step < count; step++) {
+    MlirValue a_step = times_dim(m, index_of(m, step), k->strides[k->shape.rank - 1]);
+    a_step = plumb_code_add(m->c, a_offset, a_step);
+    MlirValue b_step = plumb_code_plus(m->c, b_offset, (int64_t)step * PLUMB_PANEL);
+
+    MlirValue b[PLUMB_MAX_NR_VECTORS];
+    for (int v = 0; v < t->vectors; v++) {
+      plumb_lanes lanes = plumb_cpu_run(m->kernel, b_step, m->tiling.lanes);
+      b[v] = plumb_cpu_load(m->kernel, t->b[v], m->b_lane_type, lanes);
+      b[v] = plumb_k_group_part(m, b[v], m->b_type, 0);
+    }
+    for (int r = 0; r < t->mr; r++) {
+      MlirValue a = plumb_load_a(m, a_at(m, t->a[r], a_step), 0);
+      a = plumb_k_group_part(m, a, m->a_type, 0);
+      MlirValue *acc = &t->acc[(ptrdiff_t)r * t->vectors];
+      for (int v = 0; v < t->vectors; v++) acc[v] = plumb_multiply_accumulate(m, acc[v], a, b[v]);
+    }
+  }
+}
+
+// Loops over `count` positions of one axis of K, and over all of the axes after it. A plain matmul
+// has one such axis, and a convolution has those of its window too.
+static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int axis, MlirValue count,
+                        MlirValue a_offset, MlirValue b_offset) {
+  plumb_code *c = m->c;
+  plumb_builder *builder = m->kernel->b;
+  const plumb_view *k = &m->tiling.k;
+  bool is_innermost = axis == k->shape.rank - 1;
+  int unroll = is_innermost ? m->tiling.unroll : 1;
+  int64_t known;
+  if (is_innermost && plumb_code_is_constant(count, &known) &&
+      known <= (unroll > 1 ? MAX_FULL_UNROLL : 1)) {
+    plumb_prefetch_in_k_loop(m, panel, t, index_of(m, 0));
+    emit_k_steps(m, t, a_offset, b_offset, (int)known);
+    return;
+  }
+
+  plumb_dim inner_steps =
+      plumb_shape_product(&builder->symbols, &k->shape, ~plumb_axis_range(0, axis + 1));
+  plumb_dim b_stride = plumb_dim_times(inner_steps, PLUMB_PANEL), remainder;
+  (void)plumb_dim_divide(k->shape.dims[axis], plumb_dim_of(builder, unroll), &remainder);
+  bool has_remainder = !plumb_dim_is(remainder, 0);
+  int carried = t->mr * t->vectors + m->tiling.prefetches_b;
+
+  // The unrolled loop comes first, and then one that takes the remainder a step at a time.
+  int loops = unroll > 1 && has_remainder ? 2 : 1;
+  MlirValue begin = index_of(m, 0);
+  for (int i = 0; i < loops; i++) {
+    int steps = i == 0 ? unroll : 1;
+    MlirValue by = index_of(m, steps), end = count;
+    if (has_remainder) end = plumb_code_mul(c, plumb_code_quotient(c, count, by), by);
+    plumb_scope loop = plumb_code_for(c, begin, end, by, carried, t->acc);
+    MlirValue a = plumb_code_add(c, a_offset, times_dim(m, loop.index, k->strides[axis]));
+    MlirValue b = plumb_code_add(c, b_offset, times_dim(m, loop.index, b_stride));
+    if (is_innermost) {
+      if (i == 0) plumb_prefetch_in_k_loop(m, panel, t, loop.index);
+      emit_k_steps(m, t, a, b, steps);
+    } else {
+      emit_k_loop(m, panel, t, axis + 1, plumb_cpu_dim(m->kernel, k->shape.dims[axis + 1]), a, b);
+    }
+    plumb_code_end(c, &loop);
+    begin = end;
+  }
+}
+
+// Where accumulator number `i` of a tile lies among the partial sums, whose rows are NC apart.
+static plumb_lanes partial_lanes(const matmul *m, const tile *t, int i) {
+  int64_t offset = i / t->vectors * m->tiling.nc + (int64_t)(i % t->vectors) * m->tiling.lanes;
+  return plumb_cpu_run(m->kernel, index_of(m, offset), m->tiling.lanes);
+}
+
+// Accumulates one tile over one KC block, and then finishes it or adds it to the partial sums.
+static void emit_tile(const matmul *m, const row_panel *panel, tile *t, MlirValue first_column,
+                      int vectors) {
+  plumb_code *c = m->c;
+  int lanes = m->tiling.lanes, count = t->mr * vectors;
+  t->vectors = vectors;
+  t->first_column = first_column;
+
+  // A tile may be a part of one of B's panels, or span several.
+  MlirValue b_panel = plumb_code_quotient(c, first_column, index_of(m, PLUMB_PANEL));
+  MlirValue b_offset = times_dim(m, b_panel, m->b_panel_stride);
+  if (lanes * m->tiling.nr_vectors < PLUMB_PANEL)
+    b_offset = plumb_code_add(c, b_offset,
+                              plumb_code_remainder(c, first_column, index_of(m, PLUMB_PANEL)));
+  MlirValue b = b_at(m, panel->b, b_offset);
+  plumb_prefetch_before_k_loop(m, panel, t);
+  for (int v = 0; v < vectors; v++) {
+    plumb_dim panels = plumb_dim_times(m->b_panel_stride, v * lanes / PLUMB_PANEL);
+    t->b[v] = b_at(m, b, plumb_cpu_dim(m->kernel, plumb_dim_plus(panels, v * lanes % PLUMB_PANEL)));
+  }
+
+  MlirType vector = plumb_code_type(plumb_working_type(c, m->acc_type), lanes);
+  MlirValue zero = plumb_code_integer(c, vector, 0), start = index_of(m, 0);
+  for (int i = 0; i < count; i++) t->acc[i] = zero;
+  t->acc[count] = panel->prefetch_offset;
+  emit_k_loop(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
+
+  if (m->has_register_epilogue) {
+    plumb_emit_tile_epilogue(m, t);
+    return;
+  }
+  MlirValue partials =
+      acc_at(m, panel->partials, plumb_code_sub(c, first_column, panel->columns.begin));
+  if (panel->is_first.ptr) {  // The first KC block has nothing to add to.
+    plumb_scope branch = plumb_code_if(c, panel->is_first, count, t->acc);
+    plumb_code_else(c, &branch);
+    for (int i = 0; i < count; i++) {
+      MlirValue earlier = plumb_cpu_load(m->kernel, partials, m->acc_type, partial_lanes(m, t, i));
+      t->acc[i] = plumb_code_add(c, t->acc[i], earlier);
+    }
+    plumb_code_end(c, &branch);
+  }
+  for (int i = 0; i < count; i++)
+    plumb_cpu_store(m->kernel, partials, m->acc_type, partial_lanes(m, t, i), t->acc[i]);
+}
+
+// Loops over the task's columns in tiles of `mr` rows.
+static void emit_tiles(const matmul *m, const row_panel *panel, int mr) {
+  plumb_code *c = m->c;
+  plumb_emitter *e = &m->kernel->e;
+  tile t = {.mr = mr};
+  for (int r = 0; r < mr; r++) {
+    MlirValue row = index_of(m, r);
+    // With a dynamic M the panel may have one row fewer than the tile, which then repeats its last.
+    if (!plumb_dim_is_static(m->tiling.panel_rows) && r == mr - 1)
+      row = plumb_code_min(c, row, plumb_code_plus(c, panel->rows, -1));
+    MlirValue offset = plumb_code_times(c, row, m->a_row_pitch);
+    row = plumb_code_add(c, panel->first_row, row);
+    if (!m->a_row_pitch) offset = plumb_flat_offset(e, &m->a, m->m_axes, row);
+    t.a[r] = a_at(m, panel->a, offset);
+    if (m->has_register_epilogue)
+      t.c_rows[r] = plumb_advance_flat(e, &panel->matrix, m->m_axes, row);
+  }
+
+  // Full tiles are followed by narrower ones: a single one that fits a static N, or one for each of
+  // B's remaining panels. B is padded to whole panels, so no load needs a mask.
+  plumb_dim n = e->body.space.dims[m->n_axis];
+  int lanes = m->tiling.lanes, nr = lanes * m->tiling.nr_vectors;
+  int narrow_nr = nr > PLUMB_PANEL ? PLUMB_PANEL : 0;
+  if (plumb_dim_is_static(n))
+    narrow_nr = (int)((plumb_dim_value(n) + lanes - 1) / lanes * lanes % nr);
+  MlirValue step = index_of(m, nr), full_end = panel->columns.end;
+  if (narrow_nr) {
+    full_end = plumb_code_plus(c, full_end, (plumb_dim_is_static(n) ? lanes : PLUMB_PANEL) - 1);
+    full_end = plumb_code_mul(c, plumb_code_quotient(c, full_end, step), step);
+  }
+  if (!narrow_nr || plumb_dim_range(n).high > narrow_nr) {
+    plumb_scope full = plumb_code_for(c, panel->columns.begin, full_end, step, 0, NULL);
+    emit_tile(m, panel, &t, full.index, m->tiling.nr_vectors);
+    plumb_code_end(c, &full);
+  }
+  if (narrow_nr) {
+    plumb_scope narrow =
+        plumb_code_for(c, full_end, panel->columns.end, index_of(m, narrow_nr), 0, NULL);
+    emit_tile(m, panel, &t, narrow.index, narrow_nr / lanes);
+    plumb_code_end(c, &narrow);
+  }
+}
+
+// Registers cannot be indexed, so each MR that the tiling lists has its own copy of the inner
+// loops. A chain of branches picks the smallest that holds the panel's rows.
+static void emit_row_panel(const matmul *m, const row_panel *panel) {
+  const int *mrs = m->tiling.mrs;
+  int last = m->tiling.mr_count - 1;
+  plumb_scope branches[PLUMB_MAX_MR];
+  for (int i = 0; i < last; i++) {
+    MlirValue exceeds_next = plumb_code_less(m->c, index_of(m, mrs[i + 1]), panel->rows);
+    branches[i] = plumb_code_if(m->c, exceeds_next, 0, NULL);
+    emit_tiles(m, panel, mrs[i]);
+    plumb_code_else(m->c, &branches[i]);
+  }
+  emit_tiles(m, panel, mrs[last]);
+  for (int i = last - 1; i >= 0; i--) plumb_code_end(m->c, &branches[i]);
+}
+
+// One thread's unit of work: a block of MC x NC results, over all of K.
+typedef struct task {
+  plumb_point matrix;                // The first element of its batch's C.
+  MlirValue a, b;                    // Pointers to its batch's A and B.
+  MlirValue first_panel, end_panel;  // Its row panels.
+  plumb_stretch columns;
+  MlirValue to_next_b;  // The distance from its columns of B to those of the next task.
+} task;
+
+// A task's number has three digits: the batch, and then its blocks of M and N in the tiling's
+// order.
+static task locate_task(const matmul *m, MlirValue number) {
+  plumb_cpu_kernel *kernel = m->kernel;
+  plumb_emitter *e = &kernel->e;
+  plumb_code *c = m->c;
+  const plumb_tiling *t = &m->tiling;
+  task it = {0};
+  MlirValue m_block = {0};
+  if (!t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
+  it.columns = plumb_split_chunk(kernel, &number, m->n_axis, t->nc);
+  if (t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
+  MlirValue batch = number;
+
+  MlirValue m_blocks = plumb_cpu_dim(kernel, t->m_blocks), next = plumb_code_plus(c, m_block, 1);
+  it.first_panel = plumb_code_quotient(c, times_dim(m, m_block, t->panels), m_blocks);
+  it.end_panel = plumb_code_quotient(c, times_dim(m, next, t->panels), m_blocks);
+  it.to_next_b = plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->nc / PLUMB_PANEL));
+  if (!t->is_m_outer) {
+    MlirValue keeps_columns = plumb_code_less(c, next, m_blocks);
+    it.to_next_b = plumb_code_select(c, keeps_columns, index_of(m, 0), it.to_next_b);
+  }
+  plumb_point origin = plumb_origin_point(e);
+  it.matrix = plumb_advance_flat(e, &origin, m->batch_axes, batch);
+  it.a = a_at(m, m->a_base, plumb_flat_offset(e, &m->a, m->batch_axes, batch));
+  it.b = b_at(m, m->b_base, plumb_flat_offset(e, &m->b, m->batch_axes, batch));
+  return it;
+}
+
+// Finds a task's KC block in A and B, and brings B into scratch if it cannot be used as it is
+// stored.
+static row_panel enter_kc_block(const matmul *m, const task *it, MlirValue number,
+                                MlirValue is_last) {
+  plumb_emitter *e = &m->kernel->e;
+  plumb_code *c = m->c;
+  const plumb_tiling *t = &m->tiling;
+  plumb_dim axis_size = t->k.shape.dims[t->kc_axis];
+  MlirValue axis_end = plumb_cpu_dim(m->kernel, axis_size);
+  row_panel panel = {.matrix = it->matrix, .columns = it->columns};
+  if (!plumb_dim_is(t->kc_blocks, 1)) panel.is_first = plumb_code_equal(c, number, index_of(m, 0));
+
+  // The number gives a position among the axes of K before `kc_axis`, and a range of that axis.
+  MlirValue outer = number;
+  MlirValue first = plumb_code_times(c, plumb_split_index(e, &outer, t->kc_blocks_per_axis), t->kc);
+  panel.kc = index_of(m, t->kc);
+  if (!plumb_dim_is_static(axis_size) || plumb_dim_value(axis_size) % t->kc)
+    panel.kc = plumb_code_min(c, plumb_code_sub(c, axis_end, first), panel.kc);
+
+  MlirValue a_offset = plumb_flat_offset(e, &t->k, plumb_axis_range(0, t->kc_axis), outer);
+  a_offset = plumb_code_add(c, a_offset, times_dim(m, first, t->k.strides[t->kc_axis]));
+  panel.a = a_at(m, it->a, a_offset);
+  plumb_dim b_stride = plumb_dim_times(t->inner_steps, PLUMB_PANEL);
+  MlirValue b_offset =
+      times_dim(m, plumb_code_add(c, times_dim(m, outer, axis_size), first), b_stride);
+  panel.b = m->weight_bits ? plumb_dequantize_b_block(m, &panel, first) : b_at(m, it->b, b_offset);
+  if (m->unpack_factor > 1) panel.b = plumb_unpack_b_block(m, &panel);
+
+  // The block of B to prefetch is this task's next, or after its last the next task's first.
+  MlirValue to_next_task = plumb_code_sub(c, it->to_next_b, b_offset);
+  panel.prefetch_offset =
+      plumb_code_select(c, is_last, to_next_task, times_dim(m, panel.kc, b_stride));
+  return panel;
+}
+
+// Moves to row panel `number` of the matrix, which is at position `in_task` among its task's.
+static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
+                            MlirValue in_task) {
+  plumb_code *c = m->c;
+  const plumb_tiling *t = &m->tiling;
+  MlirValue taller = plumb_cpu_dim(m->kernel, t->taller_panels);
+  MlirValue rows = plumb_cpu_dim(m->kernel, t->panel_rows);
+  MlirValue is_taller = plumb_code_less(c, number, taller);
+  panel->rows = plumb_code_select(c, is_taller, plumb_code_plus(c, rows, 1), rows);
+  panel->first_row = plumb_code_mul(c, number, rows);
+  panel->first_row = plumb_code_add(c, panel->first_row, plumb_code_min(c, number, taller));
+  panel->corner = plumb_advance_flat(&m->kernel->e, &panel->matrix, m->m_axes, panel->first_row);
+  // With a single KC block no partial sums outlive their panel, so all panels use the same scratch.
+  panel->partials = m->partials_base;
+  if (panel->is_first.ptr)
+    panel->partials = acc_at(m, panel->partials, plumb_code_times(c, in_task, t->mr * t->nc));
+}
+
+void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
+  const matmul plan = plumb_plan_matmul(kernel), *m = &plan;
+  const plumb_tiling *t = &m->tiling;
+  plumb_code *c = m->c;
+
+  // For each task:
+  plumb_scope tasks = plumb_code_for(c, kernel->begin, kernel->end, index_of(m, 1), 0, NULL);
+  task it = locate_task(m, tasks.index);
+
+  // For each KC block:
+  plumb_dim block_count = plumb_dim_max(t->kc_blocks, plumb_dim_of(kernel->b, 1));
+  plumb_scope blocks = plumb_cpu_loop(kernel, block_count, 0, NULL);
+  MlirValue block = plumb_dim_is(block_count, 1) ? index_of(m, 0) : blocks.index;
+  MlirValue is_last_block =
+      plumb_code_equal(c, block, plumb_cpu_dim(kernel, plumb_dim_plus(block_count, -1)));
+  row_panel panel = enter_kc_block(m, &it, block, is_last_block);
+  MlirValue next_block = panel.prefetch_offset;
+  MlirValue panel_count = plumb_code_sub(c, it.end_panel, it.first_panel);
+  MlirValue prefetch_share = plumb_divide_prefetches(m, &panel, panel_count);
+
+  // For each row panel:
+  plumb_scope panels = plumb_code_for(c, it.first_panel, it.end_panel, index_of(m, 1), 0, NULL);
+  MlirValue in_task = plumb_code_sub(c, panels.index, it.first_panel);
+  enter_row_panel(m, &panel, panels.index, in_task);
+  panel.prefetch_offset = plumb_code_add(c, next_block, plumb_code_mul(c, in_task, prefetch_share));
+
+  // For each tile, and for each step of K:
+  if (m->unpack_factor > 1) {
+    matmul unpacked = plumb_unpacked_matmul(m);
+    row_panel unpacked_panel = plumb_unpack_a_panel(m, &panel);
+    emit_row_panel(&unpacked, &unpacked_panel);
+  } else {
+    emit_row_panel(m, &panel);
+  }
+
+  // After the last KC block:
+  plumb_scope last = plumb_code_if(c, is_last_block, 0, NULL);
+  if (!m->has_register_epilogue) plumb_emit_panel_epilogue(m, &panel);
+  plumb_code_end(c, &last);
+
+  plumb_code_end(c, &panels);
+  plumb_code_end(c, &blocks);
+  plumb_code_end(c, &tasks);
+}

@@ -1,0 +1,97 @@
+// plan.c: reads a `contract` as a matmul, and decides all that its loop nest needs to know.
+#include "codegen/cpu/matmul/matmul.h"
+
+static void read_types(matmul *m, MlirOperation op) {
+  plumb_builder *b = m->kernel->b;
+  m->acc_type = plumb_type_of(b, plumb_result(op));
+  m->a_type = plumb_type_of(b, plumb_operand(op, 0));
+  m->b_type = plumb_type_of(b, plumb_operand(op, 1));
+  m->flips_a = plumb_get_flips(op);
+  if (m->flips_a) m->a_type = m->a_type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
+  m->weight_bits = (int)plumb_get_bits(op);
+  if (m->weight_bits) {
+    int64_t k = plumb_dim_value(plumb_size_of(b, plumb_operand(op, 0), -1));
+    m->weight_block = (int)(k / plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 1)));
+    m->b_type = PLUMB_F32;
+  }
+  int a_bytes = (int)plumb_type_size(m->a_type);
+  m->kr = a_bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / a_bytes : 1;
+  m->unpack_factor = plumb_unpack_factor(m->a_type, m->kernel->facts);
+  m->b_lane_type = m->kr > 1 ? PLUMB_I32 : m->b_type;
+}
+
+// Gives the view through which operand number `index` is loaded, and returns its base pointer.
+static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t index,
+                              plumb_view *view) {
+  MlirOperation load = plumb_producer(plumb_operand(op, index));
+  int pointer = (int)plumb_get_pointer(load);
+  *view = plumb_get_view(k->b, load);
+  for (int i = 0; i < plumb_get_batch(op); i++)
+    view->shape.dims[i] = plumb_size_of(k->b, plumb_result(op), i);
+  MlirValue start = plumb_enter_band(k, pointer, view, index == 0);
+  return plumb_cpu_address(k, plumb_cpu_pointer(k, pointer),
+                           plumb_type_of(k->b, plumb_result(load)), start);
+}
+
+static plumb_matmul_sizes sizes_of(const matmul *m) {
+  plumb_builder *b = m->kernel->b;
+  const plumb_shape *space = &m->kernel->e.body.space;
+  plumb_matmul_sizes sizes = {
+      .batch = plumb_shape_product(&b->symbols, space, m->batch_axes),
+      .m = plumb_shape_product(&b->symbols, space, m->m_axes),
+      .n = space->dims[m->n_axis],
+      .k = {.offset = m->a.offset},
+      .acc_bytes = (int)plumb_type_size(m->acc_type),
+      .is_stage = m->kernel->band != NULL,
+      .unpack_factor = m->unpack_factor,
+      .dequantizes = m->weight_bits > 0,
+      .may_unroll = plumb_is_float(m->acc_type) || m->kr / m->unpack_factor == 4};
+  // A has the axes of K where the result has N. The last of them advances by whole k-groups.
+  for (int i = m->n_axis; i < m->a.shape.rank; i++) {
+    int step = i == m->a.shape.rank - 1 ? m->kr : 1;
+    sizes.k.strides[sizes.k.shape.rank] = plumb_dim_times(m->a.strides[i], step);
+    plumb_add_axis(b, &sizes.k.shape, plumb_dim_ceil_div(m->a.shape.dims[i], step));
+  }
+  return sizes;
+}
+
+// A thread's scratch holds the dequantised or unpacked operands, and then the partial sums.
+static void claim_scratch(matmul *m) {
+  plumb_cpu_kernel *k = m->kernel;
+  const plumb_tiling *t = &m->tiling;
+  int64_t operands = 0;
+  if (m->weight_bits) operands = t->kc * t->nc;
+  else if (m->unpack_factor > 1) operands = plumb_unpacked_size(m);
+  operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
+  int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
+  int64_t total = operands + live_panels * t->mr * t->nc;
+  k->call.scratch = plumb_dim_of(k->b, total * (int64_t)plumb_type_size(m->acc_type));
+  m->partials_base = acc_at(m, k->scratch, index_of(m, operands));
+}
+
+matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
+  plumb_builder *b = kernel->b;
+  MlirOperation op = plumb_root_of(&kernel->e.body)->op;
+  int batch_rank = (int)plumb_get_batch(op), n_axis = kernel->e.body.space.rank - 1;
+  matmul m = {.kernel = kernel,
+              .c = kernel->c,
+              .batch_axes = plumb_axis_range(0, batch_rank),
+              .m_axes = plumb_axis_range(batch_rank, n_axis),
+              .n_axis = n_axis};
+  read_types(&m, op);
+  m.a_base = read_operand(kernel, op, 0, &m.a);
+  m.b_base = read_operand(kernel, op, 1, &m.b);
+  for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], m.kr);
+
+  plumb_matmul_sizes sizes = sizes_of(&m);
+  m.tiling = plumb_choose_tiling(&sizes, kernel->facts);
+  // A panel of B spans all of K, but a dequantised one in scratch spans a single KC block.
+  plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
+  m.b_panel_stride =
+      plumb_dim_times(m.weight_bits ? plumb_dim_of(b, m.tiling.kc) : k_steps, PLUMB_PANEL);
+  m.has_register_epilogue = plumb_suits_register_epilogue(&m);
+  claim_scratch(&m);
+  plumb_claim_work(kernel,
+                   plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks)));
+  return m;
+}
