@@ -26,7 +26,7 @@ static void merge(plumb_builder *b, MlirOperation op, void *user) {
   plumb_replace(b, op, plumb_result(first));
 }
 
-void plumb_merge_duplicates(plumb_builder *b, MlirOperation function) {
+void plumb_cse(plumb_builder *b, MlirOperation function) {
   plumb_erase_unused(b, function);  // So that a replacement erases nothing that the table holds.
   plumb_arena *scratch = plumb_arena_within(b->arena);
   plumb_walk(b, function, merge, &(merger){{.arena = scratch}, {.arena = scratch}});

@@ -26,9 +26,9 @@ static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
 
 // Codes stay bytes in memory, and are widened as each window is read.
 static MlirValue widened_late(plumb_builder *b, MlirValue windows, plumb_type type) {
-  plumb_codes codes = plumb_codes_of(b, windows);
-  MlirValue wide = plumb_cast(b, codes.bytes.ptr ? codes.bytes : windows, type);
-  return codes.zero.ptr ? plumb_sub(b, wide, codes.zero) : wide;
+  plumb_int8_operand operand = plumb_int8_operand_of(b, windows);
+  MlirValue wide = plumb_cast(b, operand.values.ptr ? operand.values : windows, type);
+  return operand.zero_point.ptr ? plumb_sub(b, wide, operand.zero_point) : wide;
 }
 
 // Where each channel has several outputs, those become a first axis, and move to the end
@@ -74,7 +74,7 @@ static void expand(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_replace(b, op, plumb_apply_view(b, convolve(b, op), &whole));
 }
 
-void plumb_expand_convolutions(plumb_builder *b, MlirOperation function) {
+void plumb_im2col(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, expand, NULL);
   plumb_erase_unused(b, function);
 }

@@ -44,7 +44,7 @@ static void drop_idle(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_replace(b, op, plumb_conv(b, plumb_operand(op, 0), weights, &window, plumb_get_groups(op)));
 }
 
-void plumb_drop_idle_taps(plumb_builder *b, MlirOperation function) {
+void plumb_drop_padding_taps(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, drop_idle, NULL);
   plumb_erase_unused(b, function);
 }
@@ -106,7 +106,7 @@ static void spread(plumb_builder *b, MlirOperation op, void *unused) {
     plumb_replace(b, op, with_columns(b, op, best));
 }
 
-void plumb_make_taps_columns(plumb_builder *b, MlirOperation function) {
+void plumb_taps_as_columns(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, spread, NULL);
   plumb_erase_unused(b, function);
 }

@@ -207,7 +207,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
                 convolve(b, op, &prepared->forms[form].guard, prepared->forms[form].transformed));
 }
 
-void plumb_use_winograd(plumb_builder *b, MlirOperation function) {
+void plumb_apply_winograd(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
   plumb_erase_unused(b, function);
 }

@@ -1,21 +1,20 @@
-// horizontal_fusion.c: products of one left operand with several weights, such as attention's
-// queries, keys and values, become one product with the weights side by side. That is one launch
-// with more room for large tiles. Their epilogues are joined too, since nothing fuses across a
-// slice.
+// horizontal_fusion.c: matmuls of one left operand with several weights, such as attention's
+// queries, keys and values, become one matmul with the weights concatenated. That is one launch,
+// which can use larger tiles. Their epilogues are fused too, since nothing fuses across a slice.
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
 
-enum { MOST_SIBLINGS = 8, COLUMN_MULTIPLE = 16 };
+enum { MAX_SIBLINGS = 8, COLUMN_MULTIPLE = 16 };
 
-typedef struct family {
+typedef struct group {
   plumb_builder *b;
   size_t count;
-  MlirValue tails[MOST_SIBLINGS];  // Of each sibling, as far as its epilogue has been joined.
-  MlirValue joined;
-} family;
+  MlirValue tails[MAX_SIBLINGS];  // Of each sibling, as far as its epilogue has been fused.
+  MlirValue fused;
+} group;
 
 static bool is_weight(plumb_builder *b, MlirValue x) {
   plumb_view view;
@@ -37,19 +36,20 @@ static MlirValue weight_here(plumb_builder *b, MlirValue x, plumb_axes axes) {
   return plumb_apply_view(b, source, &view);
 }
 
-static MlirValue side_by_side(const family *f, const MlirValue *parts) {
+static MlirValue concat_columns(const group *f, const MlirValue *parts) {
   return plumb_concat(f->b, f->count, parts, plumb_rank_of(f->b, parts[0]) - 1);
 }
 
-static MlirOperation next_map(const family *f, size_t sibling) {
+static MlirOperation next_map(const group *f, size_t sibling) {
   MlirOperation user = plumb_only_user(f->tails[sibling]);
   bool follows = plumb_kind_of(f->b, user) == PLUMB_OP_MAP &&
                  mlirOperationGetBlock(user).ptr == f->b->block.ptr;
   return follows ? user : (MlirOperation){0};
 }
 
-// What a sibling adds to each column, or multiplies it by. One that does neither now is left alone.
-static MlirValue term_of(family *f, size_t sibling, plumb_fn fn) {
+// What a sibling adds to each column, or multiplies it by. If its next operation is not `fn`, this
+// is the identity element.
+static MlirValue term_of(group *f, size_t sibling, plumb_fn fn) {
   plumb_builder *b = f->b;
   MlirValue tail = f->tails[sibling];
   MlirOperation map = next_map(f, sibling);
@@ -63,24 +63,24 @@ static MlirValue term_of(family *f, size_t sibling, plumb_fn fn) {
   return plumb_broadcast(b, plumb_like(b, tail, fn == PLUMB_ADD ? -0.0 : 1), &row);
 }
 
-// False if something would be left behind the slices.
-static bool join_epilogues(family *f) {
+// Returns false if part of an epilogue would have to run after the slices, as a kernel of its own.
+static bool fuse_epilogues(group *f) {
   for (size_t lead = 0; lead < f->count; lead++)
     for (MlirOperation map; (map = next_map(f, lead)).ptr;) {
       plumb_fn fn = plumb_get_fn(f->b, map);
       if (fn != PLUMB_ADD && fn != PLUMB_MUL) return false;
-      MlirValue terms[MOST_SIBLINGS];
+      MlirValue terms[MAX_SIBLINGS];
       for (size_t i = 0; i < f->count; i++) {
         terms[i] = term_of(f, i, fn);
         if (!terms[i].ptr) return false;
       }
-      f->joined = plumb_binary(f->b, fn, f->joined, side_by_side(f, terms));
+      f->fused = plumb_binary(f->b, fn, f->fused, concat_columns(f, terms));
     }
   return true;
 }
 
-static bool can_join(plumb_builder *b, MlirOperation op) {
-  if (!plumb_is_unpacked_product(b, op) || plumb_get_batch(op)) return false;
+static bool can_fuse(plumb_builder *b, MlirOperation op) {
+  if (!plumb_is_unpacked_matmul(b, op) || plumb_get_batch(op)) return false;
   MlirValue weight = plumb_operand(op, 1);
   return plumb_is_float(plumb_type_of(b, weight)) && is_weight(b, weight) &&
          plumb_shape_is_static(plumb_shape_of(b, weight)) &&
@@ -88,52 +88,52 @@ static bool can_join(plumb_builder *b, MlirOperation op) {
          plumb_dim_value(plumb_size_of(b, weight, -1)) % COLUMN_MULTIPLE == 0;
 }
 
-static void join(family f) {
+static void fuse(group f) {
   plumb_builder *b = f.b;
   MlirOperation first = plumb_producer(f.tails[0]);
   if (f.count < 2) return;
   plumb_insert_before(b, first);
-  MlirValue weights[MOST_SIBLINGS];
+  MlirValue weights[MAX_SIBLINGS];
   for (size_t i = 0; i < f.count; i++) {
     MlirOperation op = plumb_producer(f.tails[i]);
     weights[i] = weight_here(b, plumb_operand(op, 1), 0);
     if (i) b->loc = plumb_join_locations(b->loc, mlirOperationGetLocation(op));
   }
-  f.joined = plumb_contract(b, plumb_operand(first, 0), side_by_side(&f, weights), 0,
-                            (int)plumb_get_depth(first));
-  if (!join_epilogues(&f)) return;
+  f.fused = plumb_contract(b, plumb_operand(first, 0), concat_columns(&f, weights), 0,
+                           (int)plumb_get_depth(first));
+  if (!fuse_epilogues(&f)) return;
   plumb_dim start = plumb_dim_of(b, 0);
   for (size_t i = 0; i < f.count; i++) {
     plumb_dim columns = plumb_size_of(b, f.tails[i], -1);
     plumb_insert_before(b, plumb_producer(f.tails[i]));
-    MlirValue part = plumb_narrow(b, f.joined, plumb_rank_of(b, f.joined) - 1, start, columns);
+    MlirValue part = plumb_narrow(b, f.fused, plumb_rank_of(b, f.fused) - 1, start, columns);
     plumb_replace(b, plumb_producer(f.tails[i]), part);
     start = plumb_dim_add(start, columns);
   }
 }
 
 typedef struct finder {
-  plumb_table open;  // The last family of each left operand, block and depth.
-  PLUMB_LIST(family *) families;
+  plumb_table open;  // The last group of each left operand, block and number of K axes.
+  PLUMB_LIST(group *) groups;
 } finder;
 
-static void find_family(plumb_builder *b, MlirOperation op, void *user) {
+static void find_group(plumb_builder *b, MlirOperation op, void *user) {
   finder *f = user;
-  if (!can_join(b, op)) return;
+  if (!can_fuse(b, op)) return;
   const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_depth_attr(op).ptr};
-  family **own = (family **)plumb_table_at(&f->open, (const void *)key, sizeof key);
-  if (!*own || (*own)->count == MOST_SIBLINGS) {
-    *own = plumb_arena_copy(b->arena, &(family){b}, sizeof(family));
-    PLUMB_PUSH(b->arena, f->families, *own);
+  group **own = (group **)plumb_table_at(&f->open, (const void *)key, sizeof key);
+  if (!*own || (*own)->count == MAX_SIBLINGS) {
+    *own = plumb_arena_copy(b->arena, &(group){b}, sizeof(group));
+    PLUMB_PUSH(b->arena, f->groups, *own);
   }
   (*own)->tails[(*own)->count++] = plumb_result(op);
 }
 
-// Joining erases later operations, so it cannot be done during a walk.
-void plumb_join_sibling_products(plumb_builder *b, MlirOperation function) {
+// Fusing erases later operations, so it cannot be done during a walk.
+void plumb_horizontal_fusion(plumb_builder *b, MlirOperation function) {
   finder f = {{.arena = b->arena}};
   plumb_erase_unused(b, function);
-  plumb_walk(b, function, find_family, &f);
-  while (f.families.count--) join(*f.families.items[f.families.count]);
+  plumb_walk(b, function, find_group, &f);
+  while (f.groups.count--) fuse(*f.groups.items[f.groups.count]);
   plumb_erase_unused(b, function);
 }

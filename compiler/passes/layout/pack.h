@@ -1,4 +1,4 @@
-// pack.h: packing a contraction for a CPU or a GPU.
+// pack.h: packs a matmul for a CPU or a GPU.
 #ifndef PLUMB_PASSES_LAYOUT_PACK_H
 #define PLUMB_PASSES_LAYOUT_PACK_H
 
@@ -7,16 +7,15 @@
 plumb_type plumb_accumulator_for(plumb_type type);
 // Casts beneath x's view if that has fewer elements, as it does under windows.
 MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type);
-// [batch..., depth..., columns] as [batch..., panels, depth..., PLUMB_PANEL]. A batch axis that
+// [batch..., K..., columns] as [batch..., panels, K..., PLUMB_PANEL]. A batch axis that
 // only repeats is left with size 1.
 MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch);
-bool plumb_is_unpacked_product(plumb_builder *b, MlirOperation op);
-// A packed contraction like `op`, which has a depth, of operands that have the shapes of its own
-// but are bytes, i16 or bf16.
-MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue lhs,
-                                   MlirValue rhs);
+bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op);
+// A packed matmul like `op`, of operands that have the shapes of op's but are 8-bit, i16 or bf16.
+// The CPU multiplies these a k-group at a time: as many neighbours along K as fill 32 bits.
+MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs,
+                                     MlirValue rhs);
 // The same for a GPU, of operands of any type.
-MlirOperation plumb_multiply_lines(plumb_builder *b, MlirOperation op, MlirValue lhs,
-                                   MlirValue rhs);
+MlirOperation plumb_gpu_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs, MlirValue rhs);
 
 #endif

@@ -1,5 +1,6 @@
-// pack_cpu.c: brings contractions into the one form that the CPU multiplies: any view on the left,
-// and panels on the right. Elements narrower than the sums are taken a lane of 32 bits at a time.
+// pack_cpu.c: brings matmuls into the one form that the CPU multiplies: any view on the left, and
+// panels of columns on the right. Elements narrower than the accumulators are interleaved in
+// k-groups of 32 bits, as dot-product instructions read them.
 #include "passes/layout/pack.h"
 
 #include "ir/tensor/constants.h"
@@ -23,7 +24,7 @@ MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
 
 // Pads the end of one axis with zeros, in the order of memory, so that x's producer need not
 // scatter.
-static MlirValue lengthened(plumb_builder *b, MlirValue x, int axis, plumb_dim size) {
+static MlirValue padded_to(plumb_builder *b, MlirValue x, int axis, plumb_dim size) {
   plumb_view view;
   (void)plumb_split_view(b, x, &view);
   if (size == view.shape.dims[axis]) return x;
@@ -49,7 +50,7 @@ MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
   plumb_dim panels = plumb_dim_ceil_div(shape.dims[last], PLUMB_PANEL);
   rhs = plumb_apply_view(b, source, &view);
   source =
-      plumb_split_view(b, lengthened(b, rhs, last, plumb_dim_times(panels, PLUMB_PANEL)), &view);
+      plumb_split_view(b, padded_to(b, rhs, last, plumb_dim_times(panels, PLUMB_PANEL)), &view);
   plumb_add_axis(b, &view.shape, plumb_dim_of(b, PLUMB_PANEL));
   view.shape.dims[last] = panels;
   view.strides[last + 1] = view.strides[last];
@@ -57,15 +58,15 @@ MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
   return plumb_move_axis(b, plumb_apply_view(b, source, &view), last, batch);
 }
 
-// [..., depth, PLUMB_PANEL] as [..., depth / group, PLUMB_PANEL, group].
-static MlirValue in_lanes(plumb_builder *b, MlirValue panels, int64_t group) {
+// [..., K, PLUMB_PANEL] as [..., K / group, PLUMB_PANEL, group].
+static MlirValue in_k_groups(plumb_builder *b, MlirValue panels, int64_t group) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, panels, &view);
-  int depth = view.shape.rank - 2;
+  int k = view.shape.rank - 2;
   plumb_add_axis(b, &view.shape, plumb_dim_of(b, group));
-  view.strides[depth + 2] = view.strides[depth];
-  view.shape.dims[depth] = plumb_dim_ceil_div(view.shape.dims[depth], group);
-  view.strides[depth] = plumb_dim_times(view.strides[depth], group);
+  view.strides[k + 2] = view.strides[k];
+  view.shape.dims[k] = plumb_dim_ceil_div(view.shape.dims[k], group);
+  view.strides[k] = plumb_dim_times(view.strides[k], group);
   return plumb_apply_view(b, source, &view);
 }
 
@@ -89,45 +90,45 @@ static MlirValue with_adjacent_neighbours(plumb_builder *b, MlirValue x, plumb_v
   return x;
 }
 
-// Merges the depth axes that step like one, and returns how many are left.
-static int merge_depth(plumb_view *view, int depth) {
-  int first = view->shape.rank - depth;
-  plumb_view part = {.shape.rank = depth, .offset = view->offset};
-  for (int i = 0; i < depth; i++) {
+// Merges the K axes that step like one, and returns how many are left.
+static int merge_k_axes(plumb_view *view, int k_rank) {
+  int first = view->shape.rank - k_rank;
+  plumb_view part = {.shape.rank = k_rank, .offset = view->offset};
+  for (int i = 0; i < k_rank; i++) {
     part.shape.dims[i] = view->shape.dims[first + i];
     part.strides[i] = view->strides[first + i];
   }
   part = plumb_view_merged(&part);
   view->shape.rank = first + part.shape.rank;
-  for (int i = 0; i < depth; i++) {
+  for (int i = 0; i < k_rank; i++) {
     view->shape.dims[first + i] = i < part.shape.rank ? part.shape.dims[i] : NULL;
     view->strides[first + i] = i < part.shape.rank ? part.strides[i] : NULL;
   }
   return part.shape.rank;
 }
 
-// The last lane of a row may reach into the next row, or into padding after the last. The right
+// The last k-group of a row may reach into the next row, or into padding after the last. The right
 // operand has zeros there.
-static MlirValue in_whole_lanes(plumb_builder *b, MlirValue lhs, int64_t group, plumb_view *view,
-                                int *depth) {
+static MlirValue in_whole_k_groups(plumb_builder *b, MlirValue lhs, int64_t group, plumb_view *view,
+                                   int *k_rank) {
   MlirValue source = plumb_split_view(b, lhs, view);
-  bool parted = !plumb_dim_is(view->strides[view->shape.rank - 1], 1) &&
-                !plumb_dim_is(plumb_size_of(b, lhs, -1), 1);
-  if (parted) source = with_adjacent_neighbours(b, lhs, view);
+  bool is_strided = !plumb_dim_is(view->strides[view->shape.rank - 1], 1) &&
+                    !plumb_dim_is(plumb_size_of(b, lhs, -1), 1);
+  if (is_strided) source = with_adjacent_neighbours(b, lhs, view);
   plumb_view merged = *view;
-  int fewer = merge_depth(&merged, *depth);
+  int fewer = merge_k_axes(&merged, *k_rank);
   if (plumb_dim_is(merged.strides[merged.shape.rank - 1], 1)) {
     *view = merged;
-    *depth = fewer;
+    *k_rank = fewer;
   }
   plumb_view whole = *view;
   int last = whole.shape.rank - 1;
   whole.shape.dims[last] =
       plumb_dim_times(plumb_dim_ceil_div(whole.shape.dims[last], group), group);
   whole.strides[last] = plumb_dim_of(b, 1);
-  if (parted || whole.shape.dims[last] != view->shape.dims[last]) {
+  if (is_strided || whole.shape.dims[last] != view->shape.dims[last]) {
     plumb_shape flat = {1, {plumb_count_of(b, source)}};
-    source = lengthened(b, plumb_reshape(b, source, &flat), 0, plumb_dim_plus(flat.dims[0], group));
+    source = padded_to(b, plumb_reshape(b, source, &flat), 0, plumb_dim_plus(flat.dims[0], group));
   }
   return plumb_apply_view(b, source, &whole);
 }
@@ -139,44 +140,45 @@ static MlirOperation packed(plumb_builder *b, MlirOperation op, const MlirValue 
   return copy;
 }
 
-MlirOperation plumb_multiply_lanes(plumb_builder *b, MlirOperation op, MlirValue lhs,
-                                   MlirValue rhs) {
+MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs,
+                                     MlirValue rhs) {
   plumb_type type = plumb_type_of(b, lhs);
   int64_t group = PLUMB_LANE_BYTES / (int64_t)plumb_type_size(type);
-  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
+  int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
   plumb_view left;
-  lhs = in_whole_lanes(b, lhs, group, &left, &depth);
+  lhs = in_whole_k_groups(b, lhs, group, &left, &k_rank);
   plumb_shape shape = {batch};
   for (int i = 0; i < batch; i++) shape.dims[i] = left.shape.dims[i];
-  for (int i = left.shape.rank - depth; i < left.shape.rank; i++)
+  for (int i = left.shape.rank - k_rank; i < left.shape.rank; i++)
     plumb_add_axis(b, &shape, left.shape.dims[i]);
   plumb_add_axis(b, &shape, plumb_size_of(b, rhs, -1));
-  rhs = lengthened(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
-  rhs = in_lanes(b, plumb_in_panels(b, rhs, batch), group);
-  MlirOperation product = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
-  plumb_set_depth(b, product, depth);
-  return product;
+  rhs = padded_to(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
+  rhs = in_k_groups(b, plumb_in_panels(b, rhs, batch), group);
+  MlirOperation matmul = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
+  plumb_set_depth(b, matmul, k_rank);
+  return matmul;
 }
 
-bool plumb_is_unpacked_product(plumb_builder *b, MlirOperation op) {
+bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_get_panel(op);
 }
 
-// Whether a row fills whole pairs. One that read on into the next could meet an infinity there.
-static bool has_even_depth(plumb_builder *b, MlirOperation op) {
+// Whether K is even. Otherwise the last pair of a row would include an element of the next row, and
+// an infinity there would make NaN of the zero that it meets.
+static bool has_even_k(plumb_builder *b, MlirOperation op) {
   plumb_dim size = plumb_get_depth(op) ? plumb_size_of(b, plumb_operand(op, 0), -1) : NULL;
   return size && plumb_dim_is_static(size) && plumb_dim_value(size) % 2 == 0;
 }
 
-// Only products with weights are narrowed: the others would spend on rounding what they gain.
-static void narrow(plumb_builder *b, MlirOperation op, void *unused) {
+// Only matmuls with weights are narrowed: the others would spend on rounding what they gain.
+static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (!plumb_is_unpacked_product(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
-      !has_even_depth(b, op) || !plumb_is_constant(b, plumb_strip_views(b, plumb_operand(op, 1))))
+  if (!plumb_is_unpacked_matmul(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
+      !has_even_k(b, op) || !plumb_is_constant(b, plumb_strip_views(b, plumb_operand(op, 1))))
     return;
   MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
   MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
-  plumb_replace(b, op, plumb_result(plumb_multiply_lanes(b, op, lhs, rhs)));
+  plumb_replace(b, op, plumb_result(plumb_k_grouped_matmul(b, op, lhs, rhs)));
 }
 
 // Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.
@@ -190,12 +192,12 @@ static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
   return plumb_cast_beneath(b, rhs, wide);
 }
 
-static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wide) {
+static MlirOperation packed_matmul(plumb_builder *b, MlirOperation op, plumb_type wide) {
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
   if (wide == PLUMB_I32 && plumb_get_depth(op) && plumb_narrow_bound(b, lhs) &&
       plumb_narrow_bound(b, rhs)) {
     lhs = plumb_narrowed(b, lhs, PLUMB_I16);
-    return plumb_multiply_lanes(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
+    return plumb_k_grouped_matmul(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
   lhs = plumb_cast_beneath(b, lhs, wide);
   rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_batch(op));
@@ -204,18 +206,18 @@ static MlirOperation multiply(plumb_builder *b, MlirOperation op, plumb_type wid
 
 static void pack(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (!plumb_is_unpacked_product(b, op)) return;
+  if (!plumb_is_unpacked_matmul(b, op)) return;
   plumb_type type = plumb_type_of(b, plumb_result(op));
-  MlirValue sums = plumb_result(multiply(b, op, plumb_accumulator_for(type)));
-  plumb_replace(b, op, plumb_cast(b, sums, type));
+  MlirValue accumulators = plumb_result(packed_matmul(b, op, plumb_accumulator_for(type)));
+  plumb_replace(b, op, plumb_cast(b, accumulators, type));
 }
 
-void plumb_pack_contractions(plumb_builder *b, MlirOperation function) {
+void plumb_pack_matmuls(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, pack, NULL);
   plumb_erase_unused(b, function);
 }
 
-void plumb_pack_in_bf16(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, narrow, NULL);
-  plumb_pack_contractions(b, function);
+void plumb_pack_matmuls_bf16(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, pack_in_bf16, NULL);
+  plumb_pack_matmuls(b, function);
 }

@@ -85,13 +85,13 @@ static MlirValue reshaped_map(plumb_builder *b, MlirOperation op, const plumb_vi
 // The result, broadcast back and then reshaped, repeats along just the axes to reduce beneath.
 static MlirValue reshaped_reduce(plumb_builder *b, MlirOperation op, MlirValue source,
                                  const plumb_view *beneath) {
-  plumb_view spread = plumb_spread_view(b, op);
-  plumb_dim length = plumb_shape_product(&b->symbols, &spread.shape, plumb_get_axes(op));
-  if (!plumb_view_compose(beneath, &spread, &spread)) return (MlirValue){0};
+  plumb_view broadcast = plumb_spread_view(b, op);
+  plumb_dim length = plumb_shape_product(&b->symbols, &broadcast.shape, plumb_get_axes(op));
+  if (!plumb_view_compose(beneath, &broadcast, &broadcast)) return (MlirValue){0};
   plumb_axes axes = 0;
-  for (int i = 0; i < spread.shape.rank; i++)
-    if (plumb_dim_is(spread.strides[i], 0)) axes |= plumb_axis(i);
-  if (plumb_shape_product(&b->symbols, &spread.shape, axes) != length) return (MlirValue){0};
+  for (int i = 0; i < broadcast.shape.rank; i++)
+    if (plumb_dim_is(broadcast.strides[i], 0)) axes |= plumb_axis(i);
+  if (plumb_shape_product(&b->symbols, &broadcast.shape, axes) != length) return (MlirValue){0};
   return plumb_reduce(b, plumb_get_fn(b, op), source, axes);
 }
 
@@ -142,7 +142,7 @@ static MlirValue reduced_operand(plumb_builder *b, MlirValue x, int depth) {
 }
 
 // A map with no leader, such as a row's inverse deviation times a column's scale, takes the shape
-// of the rows that it spreads over, so that it can join their kernel.
+// of the rows that it is broadcast over, so that it can join their kernel.
 static void follow_rows(sinker *s, MlirOperation op) {
   plumb_builder *b = s->b;
   if (plumb_kind_of(b, op) != PLUMB_OP_MAP || leader_of(s, op).ptr) return;
@@ -154,8 +154,8 @@ static void follow_rows(sinker *s, MlirOperation op) {
   (void)replace(s, op, reshaped(b, op, rows));
 }
 
-// A look into a table is made in the shape beneath its index, like a map.
-static MlirValue reshaped_look_up(plumb_builder *b, MlirOperation op) {
+// A table lookup is made in the shape beneath its index, like a map.
+static MlirValue reshaped_lookup(plumb_builder *b, MlirOperation op) {
   plumb_view view;
   MlirValue index = plumb_operand(op, 1), source = plumb_split_view(b, index, &view);
   if (source.ptr == index.ptr || plumb_count_of(b, source) != plumb_count_of(b, index))
@@ -231,7 +231,7 @@ static void sink(plumb_builder *b, MlirOperation op, void *user) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
     *age_of(s, mlirOperationGetResult(op, i)) = s->clock;
   if (plumb_kind_of(b, op) == PLUMB_OP_GATHER) {
-    MlirValue y = reshaped_look_up(b, op);
+    MlirValue y = reshaped_lookup(b, op);
     (void)replace(s, op, y.ptr ? y : permuted_gather(b, op));
     return;
   }

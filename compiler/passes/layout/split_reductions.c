@@ -6,7 +6,13 @@
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 
-enum { LONG_ROW = 32768, FEW_ROWS = 64, LONE_ROWS = 2, MOST_PIECES = 256, SHORTEST_PIECE = 256 };
+enum {
+  LONG_ROW = 32768,
+  MAX_GPU_ROWS = 64,
+  MAX_CPU_ROWS = 2,
+  MAX_PIECES = 256,
+  SHORTEST_PIECE = 256
+};
 
 static int64_t estimate_on(plumb_builder *b, MlirValue x, plumb_axes axes) {
   return plumb_dim_estimate(plumb_shape_product(&b->symbols, plumb_shape_of(b, x), axes));
@@ -23,7 +29,7 @@ static plumb_axes inner_axes(plumb_builder *b, MlirValue x, plumb_axes axes) {
 // Makes two axes of a static one, and returns a null value if nothing divides it.
 static MlirValue in_pieces(plumb_builder *b, MlirValue x, int axis) {
   const plumb_shape *whole = plumb_shape_of(b, x);
-  int64_t size = plumb_dim_value(whole->dims[axis]), pieces = MOST_PIECES;
+  int64_t size = plumb_dim_value(whole->dims[axis]), pieces = MAX_PIECES;
   if (!plumb_dim_is_static(whole->dims[axis]) || whole->rank == PLUMB_RANK_LIMIT)
     return (MlirValue){0};
   while (size % pieces) pieces--;
@@ -36,11 +42,11 @@ static MlirValue in_pieces(plumb_builder *b, MlirValue x, int axis) {
   return plumb_reshape(b, x, &shape);
 }
 
-static void split(plumb_builder *b, MlirOperation op, void *most_rows) {
+static void split(plumb_builder *b, MlirOperation op, void *max_rows) {
   if (plumb_kind_of(b, op) != PLUMB_OP_REDUCE) return;
   MlirValue x = plumb_operand(op, 0);
   plumb_axes axes = plumb_get_axes(op);
-  if (estimate_on(b, x, axes) < LONG_ROW || estimate_on(b, x, ~axes) > *(int *)most_rows) return;
+  if (estimate_on(b, x, axes) < LONG_ROW || estimate_on(b, x, ~axes) > *(int *)max_rows) return;
   plumb_type type = plumb_type_of(b, x),
              wide = plumb_is_float(type) ? plumb_accumulator_for(type) : type;
   plumb_axes inner = inner_axes(b, x, axes);
@@ -60,12 +66,12 @@ static void split(plumb_builder *b, MlirOperation op, void *most_rows) {
                 plumb_reshape(b, plumb_cast(b, y, type), plumb_shape_of(b, plumb_result(op))));
 }
 
-void plumb_split_long_rows(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, split, &(int){FEW_ROWS});
+void plumb_split_reductions_gpu(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, split, &(int){MAX_GPU_ROWS});
   plumb_erase_unused(b, function);
 }
 
-void plumb_split_lone_rows(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, split, &(int){LONE_ROWS});
+void plumb_split_reductions_cpu(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, split, &(int){MAX_CPU_ROWS});
   plumb_erase_unused(b, function);
 }

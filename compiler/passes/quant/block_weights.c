@@ -151,7 +151,7 @@ typedef struct compressed {
 
 // The products of one block that share a weight share its compressed form, in `all`.
 static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
-  if (!plumb_is_unpacked_product(b, op) || plumb_get_batch(op) || plumb_get_depth(op) != 1) return;
+  if (!plumb_is_unpacked_matmul(b, op) || plumb_get_batch(op) || plumb_get_depth(op) != 1) return;
   MlirValue y = plumb_result(op), weights = plumb_operand(op, 1), factors[FACTORS];
   if (plumb_accumulator_for(plumb_type_of(b, y)) != PLUMB_F32 || !find_factors(b, weights, factors))
     return;
@@ -172,7 +172,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
   plumb_replace(b, op, plumb_cast(b, plumb_result(product), plumb_type_of(b, y)));
 }
 
-void plumb_keep_weights_quantized(plumb_builder *b, MlirOperation function) {
+void plumb_pack_quantized_weights(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
   plumb_erase_unused(b, function);
 }

@@ -1,7 +1,8 @@
-// int8_matmuls.c: products of 8-bit codes. With sums along the depth,
+// int8_matmuls.c: matmuls of two 8-bit quantised operands. With sums along K,
 //   Σ (x - zx)(w - zw) = Σ x w - zx Σ (w - zw) - zw Σ x,
-// so the processor multiplies the bytes as they are stored, and the rest joins the epilogue. For
-// weights, the second term is a constant and the third is mostly zero. All of it wraps alike.
+// so the processor multiplies the values as they are stored, and the rest joins the epilogue. For
+// weights the second term is a constant, and the third is usually zero. Both sides wrap modulo
+// 2^32.
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
@@ -14,18 +15,20 @@
 
 enum { TOP_BIT = 128 };
 
-// What a zero point becomes when the top bits of its codes are flipped, to make them of `type`.
-static MlirValue flipped_zero(plumb_builder *b, MlirValue zero, plumb_type type) {
+// Flipping the top bit turns i8 into u8 or back, and moves the zero point by 128.
+static MlirValue flipped_zero_point(plumb_builder *b, MlirValue zero, plumb_type type) {
   return plumb_binary_with(b, PLUMB_ADD, zero, type == PLUMB_U8 ? TOP_BIT : -TOP_BIT);
 }
 
-// With size 1 along the depth, or a null value if it varies there.
-static MlirValue zero_of(plumb_builder *b, plumb_codes codes, plumb_axes depth, plumb_type type) {
-  MlirValue zero = codes.zero;
+// The zero point of the operand as `type`, with size 1 along K; or a null value if it varies there.
+static MlirValue zero_point_of(plumb_builder *b, plumb_int8_operand operand, plumb_axes k_axes,
+                               plumb_type type) {
+  MlirValue zero = operand.zero_point;
   if (!zero.ptr)
-    zero = plumb_filled(b, PLUMB_I32, plumb_shape_of(b, codes.bytes), (plumb_number){0});
-  zero = plumb_without_repeats(b, zero, depth);
-  return zero.ptr && plumb_type_of(b, codes.bytes) != type ? flipped_zero(b, zero, type) : zero;
+    zero = plumb_filled(b, PLUMB_I32, plumb_shape_of(b, operand.values), (plumb_number){0});
+  zero = plumb_without_repeats(b, zero, k_axes);
+  return zero.ptr && plumb_type_of(b, operand.values) != type ? flipped_zero_point(b, zero, type)
+                                                              : zero;
 }
 
 static bool is_all_zero(plumb_builder *b, MlirValue x) {
@@ -37,105 +40,105 @@ static bool is_all_zero(plumb_builder *b, MlirValue x) {
   return true;
 }
 
-static MlirValue as_signed(plumb_builder *b, MlirValue bytes) {
-  if (plumb_type_of(b, bytes) == PLUMB_I8) return bytes;
-  MlirValue flipped = plumb_binary_with(b, PLUMB_XOR, plumb_strip_views(b, bytes), TOP_BIT);
+static MlirValue as_signed(plumb_builder *b, MlirValue values) {
+  if (plumb_type_of(b, values) == PLUMB_I8) return values;
+  MlirValue flipped = plumb_binary_with(b, PLUMB_XOR, plumb_strip_views(b, values), TOP_BIT);
   flipped = plumb_map(b, PLUMB_BITCAST, PLUMB_I8, &flipped);
-  return plumb_under_same_views(b, bytes, flipped);
+  return plumb_under_same_views(b, values, flipped);
 }
 
-// Constant folding would first widen all the weights.
-static MlirValue sum_weights(plumb_builder *b, MlirValue bytes, plumb_axes depth) {
-  plumb_shape shape = *plumb_shape_of(b, bytes);
-  size_t terms = (size_t)plumb_dim_value(plumb_shape_product(&b->symbols, &shape, depth));
+// Sums each column of constant weights. Constant folding would first widen them all to i32.
+static MlirValue sum_weights(plumb_builder *b, MlirValue values, plumb_axes k_axes) {
+  plumb_shape shape = *plumb_shape_of(b, values);
+  size_t k = (size_t)plumb_dim_value(plumb_shape_product(&b->symbols, &shape, k_axes));
   for (int i = 0; i < shape.rank; i++)
-    if (depth & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, 1);
+    if (k_axes & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, 1);
   size_t count = (size_t)plumb_dim_value(plumb_shape_count(&b->symbols, &shape));
   size_t columns = (size_t)plumb_dim_value(shape.dims[shape.rank - 1]);
-  uint8_t bias = plumb_type_of(b, bytes) == PLUMB_I8 ? TOP_BIT : 0;
-  plumb_elements elements = plumb_read_constant(b, bytes);
+  uint8_t bias = plumb_type_of(b, values) == PLUMB_I8 ? TOP_BIT : 0;
+  plumb_elements elements = plumb_read_constant(b, values);
   const uint8_t *next = (const uint8_t *)elements.data;
   uint32_t *sums = plumb_need(calloc(count, sizeof *sums));
   for (uint32_t *row = sums; row < sums + count; row += columns)
-    for (size_t term = 0; term < terms; term++, next += columns)
+    for (size_t term = 0; term < k; term++, next += columns)
       for (size_t i = 0; i < columns; i++) row[i] += (uint32_t)(next[i] ^ bias) - bias;
   free(elements.owned);
   return plumb_owned_constant(b, PLUMB_I32, &shape, sums);
 }
 
-// The sums along the depth of the codes as `type`.
-static MlirValue sum_codes(plumb_builder *b, MlirValue bytes, plumb_axes depth, plumb_type type,
-                           MlirValue terms) {
-  bool is_weight = plumb_is_constant(b, bytes) &&
-                   plumb_last_axis(depth) < plumb_rank_of(b, bytes) - 1 &&
-                   plumb_can_afford(b, (double)plumb_bytes_to_read(b, bytes));
-  MlirValue sums = is_weight ? sum_weights(b, bytes, depth)
-                             : plumb_reduce(b, PLUMB_ADD, plumb_cast(b, bytes, PLUMB_I32), depth);
-  if (plumb_type_of(b, bytes) == type) return sums;
-  return plumb_add(b, sums, plumb_mul(b, flipped_zero(b, plumb_like(b, sums, 0), type), terms));
+// The sums along K of the values as `type`.
+static MlirValue sum_along_k(plumb_builder *b, MlirValue values, plumb_axes k_axes, plumb_type type,
+                             MlirValue k) {
+  bool is_weight = plumb_is_constant(b, values) &&
+                   plumb_last_axis(k_axes) < plumb_rank_of(b, values) - 1 &&
+                   plumb_can_afford(b, (double)plumb_bytes_to_read(b, values));
+  MlirValue sums = is_weight ? sum_weights(b, values, k_axes)
+                             : plumb_reduce(b, PLUMB_ADD, plumb_cast(b, values, PLUMB_I32), k_axes);
+  if (plumb_type_of(b, values) == type) return sums;
+  return plumb_add(b, sums, plumb_mul(b, flipped_zero_point(b, plumb_like(b, sums, 0), type), k));
 }
 
 typedef struct axes {
-  plumb_axes left_depth, right_depth, rows, columns;  // The last two are the result's.
+  plumb_axes left_k, right_k, rows, columns;  // The last two are the result's.
 } axes;
 
 static MlirValue for_each_row(plumb_builder *b, MlirValue x, const axes *a) {
-  return plumb_unsqueeze(b, plumb_squeeze(b, x, a->left_depth), a->columns);
+  return plumb_unsqueeze(b, plumb_squeeze(b, x, a->left_k), a->columns);
 }
 
 static MlirValue for_each_column(plumb_builder *b, MlirValue x, const axes *a) {
-  return plumb_unsqueeze(b, plumb_squeeze(b, x, a->right_depth), a->rows);
+  return plumb_unsqueeze(b, plumb_squeeze(b, x, a->right_k), a->rows);
 }
 
 static axes axes_of(plumb_builder *b, MlirOperation op) {
-  int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
+  int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
   int last = plumb_rank_of(b, plumb_result(op)) - 1;
-  return (axes){plumb_axis_range(last, last + depth), plumb_axis_range(batch, batch + depth),
+  return (axes){plumb_axis_range(last, last + k_rank), plumb_axis_range(batch, batch + k_rank),
                 plumb_axis_range(batch, last), plumb_axis(last)};
 }
 
-static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
-  plumb_type wanted = *(const plumb_type *)user;  // Of the left bytes. A GPU takes either.
-  if (!plumb_is_unpacked_product(b, op) || !plumb_get_depth(op)) return;
-  plumb_codes x = plumb_codes_of(b, plumb_operand(op, 0));
-  plumb_codes w = plumb_codes_of(b, plumb_operand(op, 1));
-  if (!x.bytes.ptr || !w.bytes.ptr) return;
-  plumb_type type = wanted ? wanted : plumb_type_of(b, x.bytes);
+static void pack(plumb_builder *b, MlirOperation op, void *user) {
+  plumb_type wanted = *(const plumb_type *)user;  // Of the left operand. A GPU takes either.
+  if (!plumb_is_unpacked_matmul(b, op) || !plumb_get_depth(op)) return;
+  plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
+  plumb_int8_operand w = plumb_int8_operand_of(b, plumb_operand(op, 1));
+  if (!x.values.ptr || !w.values.ptr) return;
+  plumb_type type = wanted ? wanted : plumb_type_of(b, x.values);
   axes a = axes_of(b, op);
-  MlirValue zx = zero_of(b, x, a.left_depth, type), zw = zero_of(b, w, a.right_depth, PLUMB_I8);
-  // Sums of two operands that change would cost more than bytes gain over pairs of i16.
-  if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_constant(b, w.bytes))) return;
-  MlirValue terms = plumb_size(
-      b, PLUMB_I32, plumb_shape_product(&b->symbols, plumb_shape_of(b, x.bytes), a.left_depth));
-  MlirOperation product =
-      (wanted ? plumb_multiply_lanes : plumb_multiply_lines)(b, op, x.bytes, as_signed(b, w.bytes));
-  if (plumb_type_of(b, x.bytes) != type) plumb_set_flips(b, product, 1);
-  MlirValue y = plumb_result(product);
+  MlirValue zx = zero_point_of(b, x, a.left_k, type), zw = zero_point_of(b, w, a.right_k, PLUMB_I8);
+  // Summing both operands on every run would cost more than 8 bits gain over pairs of i16.
+  if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_constant(b, w.values))) return;
+  MlirValue k = plumb_size(b, PLUMB_I32,
+                           plumb_shape_product(&b->symbols, plumb_shape_of(b, x.values), a.left_k));
+  MlirOperation matmul =
+      (wanted ? plumb_k_grouped_matmul : plumb_gpu_matmul)(b, op, x.values, as_signed(b, w.values));
+  if (plumb_type_of(b, x.values) != type) plumb_set_flips(b, matmul, 1);
+  MlirValue y = plumb_result(matmul);
   if (!is_all_zero(b, zx)) {
-    MlirValue sums = sum_codes(b, w.bytes, a.right_depth, PLUMB_I8, terms);
-    sums = for_each_column(b, plumb_sub(b, sums, plumb_mul(b, zw, terms)), &a);
+    MlirValue sums = sum_along_k(b, w.values, a.right_k, PLUMB_I8, k);
+    sums = for_each_column(b, plumb_sub(b, sums, plumb_mul(b, zw, k)), &a);
     y = plumb_sub(b, y, plumb_mul(b, for_each_row(b, zx, &a), sums));
   }
   if (!is_all_zero(b, zw)) {
-    MlirValue sums = for_each_row(b, sum_codes(b, x.bytes, a.left_depth, type, terms), &a);
+    MlirValue sums = for_each_row(b, sum_along_k(b, x.values, a.left_k, type, k), &a);
     y = plumb_sub(b, y, plumb_mul(b, for_each_column(b, zw, &a), sums));
   }
   plumb_replace(b, op, y);
 }
 
-static void multiply_bytes(plumb_builder *b, MlirOperation function, plumb_type left) {
-  plumb_walk(b, function, rewrite, &left);
+static void pack_all(plumb_builder *b, MlirOperation function, plumb_type left) {
+  plumb_walk(b, function, pack, &left);
   plumb_erase_unused(b, function);
 }
 
-void plumb_multiply_unsigned_bytes(plumb_builder *b, MlirOperation function) {
-  multiply_bytes(b, function, PLUMB_U8);
+void plumb_pack_u8_matmuls(plumb_builder *b, MlirOperation function) {
+  pack_all(b, function, PLUMB_U8);
 }
 
-void plumb_multiply_signed_bytes(plumb_builder *b, MlirOperation function) {
-  multiply_bytes(b, function, PLUMB_I8);
+void plumb_pack_i8_matmuls(plumb_builder *b, MlirOperation function) {
+  pack_all(b, function, PLUMB_I8);
 }
 
-void plumb_multiply_stored_bytes(plumb_builder *b, MlirOperation function) {
-  multiply_bytes(b, function, PLUMB_NO_TYPE);
+void plumb_pack_gpu_int8_matmuls(plumb_builder *b, MlirOperation function) {
+  pack_all(b, function, PLUMB_NO_TYPE);
 }

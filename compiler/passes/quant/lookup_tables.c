@@ -1,6 +1,6 @@
-// lookup_tables.c: where an elementwise function of one small integer looks into several tables, it
-// becomes a look into one. The exponential of an int8 softmax is eight looks and forty other
-// operations. So does a costly function from bytes to bytes, such as a quantised sigmoid.
+// lookup_tables.c: an elementwise function of one small integer that does several table lookups
+// becomes a single lookup. The exponential of an int8 softmax is eight lookups and forty other
+// operations. So does a costly function from int8 to int8, such as a quantised sigmoid.
 #include "passes/quant/lookup_tables.h"
 
 #include "ir/ops.h"
@@ -9,7 +9,7 @@
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 
-enum { MOST_ENTRIES = 512, COSTLY = 16, LONGEST_FUNCTION = 256 };  // The last, in operations.
+enum { MAX_ENTRIES = 512, COSTLY = 16, LONGEST_FUNCTION = 256 };  // The last, in operations.
 enum { TABLE_BYTES = 128 };  // A table is a whole number of these.
 
 MlirValue plumb_table_of(plumb_builder *b, MlirOperation op) {
@@ -31,40 +31,41 @@ MlirValue plumb_look_up(plumb_builder *b, MlirValue table, MlirValue index) {
 }
 
 // How a value is an elementwise function of `root` alone.
-typedef struct descent {
+typedef struct unary_function {
   MlirValue root;
-  MlirOperation lookup;  // The one on the way, if any.
-  bool has_several;      // Of those.
-  bool is_costly;        // There is a function such as exp on the way.
-} descent;
+  MlirOperation lookup;  // The lookup between the root and the value, if any.
+  bool has_several;      // There is more than one such lookup.
+  bool is_costly;        // A function such as exp lies between them.
+} unary_function;
 
-static descent *descent_of(plumb_table *all, MlirValue x) {
-  return PLUMB_RECORD_FOR(all, descent, x.ptr);
+static unary_function *function_of(plumb_table *all, MlirValue x) {
+  return PLUMB_RECORD_FOR(all, unary_function, x.ptr);
 }
 
 static bool is_small(plumb_builder *b, MlirValue x) {
   if (!(plumb_type_kind(plumb_type_of(b, x)) & PLUMB_INTEGERS)) return false;
   plumb_range range = plumb_range_of(b, x);
-  return range.low >= INT16_MIN && range.high <= INT16_MAX && range.high - range.low < MOST_ENTRIES;
+  return range.low >= INT16_MIN && range.high <= INT16_MAX && range.high - range.low < MAX_ENTRIES;
 }
 
-static bool looks_into_constant(plumb_builder *b, MlirOperation op) {
+static bool is_constant_lookup(plumb_builder *b, MlirOperation op) {
   MlirValue table = plumb_table_of(b, op);
   return table.ptr && plumb_is_constant(b, table);
 }
 
-static descent trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
-  bool is_lookup = looks_into_constant(b, op);
-  descent d = {.lookup = is_lookup ? op : (MlirOperation){0}};
+static unary_function trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
+  bool is_lookup = is_constant_lookup(b, op);
+  unary_function d = {.lookup = is_lookup ? op : (MlirOperation){0}};
   if (!is_lookup && plumb_kind_of(b, op) != PLUMB_OP_MAP) return d;
   d.is_costly = !is_lookup && plumb_fns[plumb_get_fn(b, op)].cost >= COSTLY;
   for (size_t i = is_lookup; i < plumb_operand_count(op); i++) {
     MlirValue x = plumb_operand(op, i);
     plumb_number number;
     if (plumb_known_splat(b, x, &number)) continue;
-    descent before = *descent_of(all, x);
-    if (!before.root.ptr && is_small(b, x)) before = (descent){x};
-    if (!before.root.ptr || (d.root.ptr && d.root.ptr != before.root.ptr)) return (descent){0};
+    unary_function before = *function_of(all, x);
+    if (!before.root.ptr && is_small(b, x)) before = (unary_function){x};
+    if (!before.root.ptr || (d.root.ptr && d.root.ptr != before.root.ptr))
+      return (unary_function){0};
     d.root = before.root;
     d.is_costly |= before.is_costly;
     d.has_several |= before.has_several ||
@@ -74,8 +75,9 @@ static descent trace(plumb_builder *b, plumb_table *all, MlirOperation op) {
   return d;
 }
 
-// The builder would not fold it, since it sees the table repeated for each index.
-static MlirValue look_up_now(plumb_builder *b, MlirValue table, MlirValue index) {
+// Folds a lookup at constant indices. The builder would not, since it sees the table repeated for
+// each index.
+static MlirValue fold_lookup(plumb_builder *b, MlirValue table, MlirValue index) {
   plumb_type type = plumb_type_of(b, table);
   int64_t count = plumb_dim_value(plumb_count_of(b, index));
   int64_t last = plumb_dim_value(plumb_count_of(b, table)) - 1;
@@ -104,7 +106,7 @@ static MlirValue evaluate(plumb_builder *b, plumb_table *values, MlirValue x) {
     operands[i] = evaluate(b, values, plumb_operand(op, i));
     if (!operands[i].ptr) return operands[i];
   }
-  return *y = table.ptr ? look_up_now(b, table, operands[1])
+  return *y = table.ptr ? fold_lookup(b, table, operands[1])
                         : plumb_map(b, plumb_get_fn(b, op), plumb_type_of(b, x), operands);
 }
 
@@ -130,19 +132,20 @@ static void visit(plumb_builder *b, MlirOperation op, void *all) {
   if (mlirOperationGetNumResults(op) != 1) return;
   MlirValue y = plumb_result(op);
   plumb_type type = plumb_type_of(b, y);
-  descent d = plumb_is_float(type) && type != PLUMB_F32 ? (descent){0} : trace(b, all, op);
+  unary_function d =
+      plumb_is_float(type) && type != PLUMB_F32 ? (unary_function){0} : trace(b, all, op);
   size_t widest = d.has_several ? 4 : d.is_costly;
   if (d.root.ptr && plumb_type_kind(type) & PLUMB_INTEGERS && plumb_type_size(type) <= widest) {
     y = tabulated(b, y, d.root);
     if (!y.ptr) return;
     mlirValueReplaceAllUsesOfWith(plumb_result(op), y);
     plumb_set_origin(b, y, plumb_get_origin(b, plumb_result(op)));
-    d = (descent){d.root, plumb_producer(y), .is_costly = d.is_costly};
+    d = (unary_function){d.root, plumb_producer(y), .is_costly = d.is_costly};
   }
-  *descent_of(all, y) = d;
+  *function_of(all, y) = d;
 }
 
-void plumb_join_tables(plumb_builder *b, MlirOperation function) {
+void plumb_fuse_lookup_tables(plumb_builder *b, MlirOperation function) {
   plumb_table all = {.arena = b->arena};
   plumb_walk(b, function, visit, &all);
   plumb_erase_unused(b, function);

@@ -77,9 +77,9 @@ MlirValue plumb_narrowed(plumb_builder *b, MlirValue x, plumb_type type) {
   return y;
 }
 
-static bool is_byte(plumb_type type) { return type == PLUMB_I8 || type == PLUMB_U8; }
+static bool is_8_bit(plumb_type type) { return type == PLUMB_I8 || type == PLUMB_U8; }
 
-// Whether every element of the i32 tensor x is sure to be a value of the byte type.
+// Whether every element of the i32 tensor x is sure to be a value of the 8-bit type.
 static bool fits_in(plumb_builder *b, MlirValue x, plumb_type type) {
   x = plumb_strip_views(b, x);
   MlirOperation op = plumb_producer(x);
@@ -94,44 +94,47 @@ static bool fits_in(plumb_builder *b, MlirValue x, plumb_type type) {
   return true;
 }
 
-// The code that stands for the padding is the padding plus the zero point.
-static plumb_codes padded_codes(plumb_builder *b, MlirOperation pad, plumb_codes inner) {
-  plumb_type type = plumb_type_of(b, inner.bytes);
+// Pads the quantised values instead, with the padding plus the zero point.
+static plumb_int8_operand padded_operand(plumb_builder *b, MlirOperation pad,
+                                         plumb_int8_operand inner) {
+  plumb_type type = plumb_type_of(b, inner.values);
   const plumb_shape *shape = plumb_shape_of(b, plumb_result(pad));
-  MlirValue code = plumb_operand(pad, 1), zero = inner.zero;
+  MlirValue padding = plumb_operand(pad, 1), zero = inner.zero_point;
   if (zero.ptr) {
     zero = plumb_without_repeats(b, zero, plumb_axis_range(0, shape->rank));
-    if (!zero.ptr) return (plumb_codes){0};
-    code = plumb_add(b, plumb_reshape(b, zero, &(plumb_shape){0}), code);
+    if (!zero.ptr) return (plumb_int8_operand){0};
+    padding = plumb_add(b, plumb_reshape(b, zero, &(plumb_shape){0}), padding);
     zero = plumb_broadcast(b, zero, shape);
   }
-  if (!fits_in(b, code, type)) return (plumb_codes){0};
-  MlirValue operands[] = {inner.bytes, plumb_cast(b, code, type)};
-  return (plumb_codes){plumb_result(plumb_clone_as(b, pad, operands, type, shape)), zero};
+  if (!fits_in(b, padding, type)) return (plumb_int8_operand){0};
+  MlirValue operands[] = {inner.values, plumb_cast(b, padding, type)};
+  return (plumb_int8_operand){plumb_result(plumb_clone_as(b, pad, operands, type, shape)), zero};
 }
 
-static plumb_codes codes_of(plumb_builder *b, MlirValue x, int depth) {
+static plumb_int8_operand int8_operand_of(plumb_builder *b, MlirValue x, int depth) {
   MlirValue leaf = plumb_strip_views(b, x);
   MlirOperation op = plumb_producer(leaf);
   plumb_op_kind kind = plumb_kind_of(b, op);
-  plumb_codes codes = {0};
-  if (plumb_is_map(b, leaf, PLUMB_CAST) && is_byte(plumb_type_of(b, plumb_operand(op, 0)))) {
-    codes.bytes = plumb_operand(op, 0);
+  plumb_int8_operand operand = {0};
+  if (plumb_is_map(b, leaf, PLUMB_CAST) && is_8_bit(plumb_type_of(b, plumb_operand(op, 0)))) {
+    operand.values = plumb_operand(op, 0);
   } else if (kind == PLUMB_OP_CONSTANT) {
     plumb_type type = fits_in(b, leaf, PLUMB_I8) ? PLUMB_I8 : PLUMB_U8;
-    if (fits_in(b, leaf, type)) codes.bytes = plumb_cast(b, leaf, type);
+    if (fits_in(b, leaf, type)) operand.values = plumb_cast(b, leaf, type);
   } else if (depth && (kind == PLUMB_OP_PAD || plumb_is_map(b, leaf, PLUMB_SUB))) {
-    codes = codes_of(b, plumb_operand(op, 0), depth - 1);
+    operand = int8_operand_of(b, plumb_operand(op, 0), depth - 1);
     MlirValue other = plumb_operand(op, 1);
-    if (!codes.bytes.ptr) return codes;
-    if (kind == PLUMB_OP_PAD) codes = padded_codes(b, op, codes);
-    else codes.zero = codes.zero.ptr ? plumb_add(b, codes.zero, other) : other;
+    if (!operand.values.ptr) return operand;
+    if (kind == PLUMB_OP_PAD) operand = padded_operand(b, op, operand);
+    else
+      operand.zero_point = operand.zero_point.ptr ? plumb_add(b, operand.zero_point, other) : other;
   }
-  codes.bytes = plumb_under_same_views(b, x, codes.bytes);
-  codes.zero = plumb_under_same_views(b, x, codes.zero);
-  return codes;
+  operand.values = plumb_under_same_views(b, x, operand.values);
+  operand.zero_point = plumb_under_same_views(b, x, operand.zero_point);
+  return operand;
 }
 
-plumb_codes plumb_codes_of(plumb_builder *b, MlirValue x) {
-  return plumb_type_of(b, x) == PLUMB_I32 ? codes_of(b, x, DEEPEST) : (plumb_codes){0};
+plumb_int8_operand plumb_int8_operand_of(plumb_builder *b, MlirValue x) {
+  return plumb_type_of(b, x) == PLUMB_I32 ? int8_operand_of(b, x, DEEPEST)
+                                          : (plumb_int8_operand){0};
 }

@@ -1,5 +1,5 @@
-// narrow.h: finding values that are small whole numbers, whatever their type, such as quantised
-// codes less their zero points.
+// narrow.h: finds values that are small integers, whatever their type, such as quantised values
+// less their zero points.
 #ifndef PLUMB_PASSES_QUANT_NARROW_H
 #define PLUMB_PASSES_QUANT_NARROW_H
 
@@ -10,12 +10,13 @@ int64_t plumb_narrow_bound(plumb_builder *b, MlirValue x);
 // Such an x as i16 or i32, computed in that type from its narrow sources.
 MlirValue plumb_narrowed(plumb_builder *b, MlirValue x, plumb_type type);
 
-// An i32 tensor as `bytes - zero`, both in its shape. A null `zero` stands for 0.
-typedef struct plumb_codes {
-  MlirValue bytes, zero;
-} plumb_codes;
-// `bytes` is null if x is not of that form. Padding moves beneath the subtraction.
-plumb_codes plumb_codes_of(plumb_builder *b, MlirValue x);
+// An i32 tensor as `values - zero_point`, both in its shape. The values are i8 or u8, and a null
+// zero point stands for 0.
+typedef struct plumb_int8_operand {
+  MlirValue values, zero_point;
+} plumb_int8_operand;
+// `values` is null if x is not of that form. Padding moves beneath the subtraction.
+plumb_int8_operand plumb_int8_operand_of(plumb_builder *b, MlirValue x);
 
 // x's views, applied to another value in place of the one beneath them.
 MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath);

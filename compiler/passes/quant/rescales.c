@@ -1,13 +1,13 @@
-// rescales.c: a fixed-point product, (i64(x) * multiplier + term) >> shift, needs no 64 bits if x
-// leaves a little room. Low bits that the term does not have can be dropped before it is added, so
-// the upper half of the product will do; and if the multiplier is a power of two, x itself.
+// rescales.c: a fixed-point rescale, (i64(x) * multiplier + term) >> shift, fits in 32 bits if x
+// has spare high bits. The product's low bits can be dropped where the rounding term has none, so
+// the upper half of the product is enough; and if the multiplier is a power of two, x itself is.
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 
-enum { MOST_CHOICES = 3 };  // Within each other, in a term.
+enum { MAX_SELECTS = 3 };  // How deeply selects may nest in a rounding term.
 
 // The operands of x, if it is a map of this function.
 static bool match(plumb_builder *b, MlirValue x, plumb_fn fn, MlirValue *first, MlirValue *last) {
@@ -30,12 +30,12 @@ static bool read_rescale(plumb_builder *b, MlirValue y, rescale *r) {
 }
 
 // The bits that may be set in a term, which may be chosen by x's sign.
-static uint64_t bits_of(plumb_builder *b, MlirValue term, int choices) {
+static uint64_t bits_of(plumb_builder *b, MlirValue term, int selects) {
   MlirValue leaf = plumb_strip_views(b, term);
   MlirOperation op = plumb_producer(leaf);
-  if (choices && plumb_is_map(b, term, PLUMB_SELECT))
-    return bits_of(b, plumb_operand(op, 1), choices - 1) |
-           bits_of(b, plumb_operand(op, 2), choices - 1);
+  if (selects && plumb_is_map(b, term, PLUMB_SELECT))
+    return bits_of(b, plumb_operand(op, 1), selects - 1) |
+           bits_of(b, plumb_operand(op, 2), selects - 1);
   if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return UINT64_MAX;
   const plumb_blob *blob = plumb_get_blob(op);
   uint64_t bits = 0;
@@ -50,7 +50,7 @@ static bool is_within(plumb_range range, int64_t low, int64_t high) {
 
 // Whether the rest of the rescale fits in 32 bits, once the product has lost `dropped` bits and is
 // at most `most`.
-static bool has_room(plumb_builder *b, const rescale *r, int dropped, int64_t most) {
+static bool fits_in_i32(plumb_builder *b, const rescale *r, int dropped, int64_t most) {
   plumb_range term = plumb_range_of(b, r->term);
   return is_within(plumb_range_of(b, r->shift), dropped, dropped + 31) && term.low >= 0 &&
          term.high >> dropped <= INT32_MAX - (most > 0 ? most : 0);
@@ -75,18 +75,18 @@ static MlirValue by_shift(plumb_builder *b, const rescale *r) {
   plumb_range m = plumb_range_of(b, r->multiplier);
   if (m.low != m.high || !is_within(m, 1, INT32_MAX) || m.low & (m.low - 1)) return (MlirValue){0};
   int dropped = __builtin_ctzll((uint64_t)m.low);
-  if (!has_room(b, r, dropped, plumb_range_of(b, r->x).high)) return (MlirValue){0};
+  if (!fits_in_i32(b, r, dropped, plumb_range_of(b, r->x).high)) return (MlirValue){0};
   return finish(b, r, r->x, dropped);
 }
 
-// A half of 64 bits is at most 2^30.
+// The upper half of a product of two i32 is at most 2^30 in magnitude.
 static MlirValue by_upper_half(plumb_builder *b, const rescale *r) {
-  int dropped = __builtin_ctzll(bits_of(b, r->term, MOST_CHOICES) | (uint64_t)1 << 32),
+  int dropped = __builtin_ctzll(bits_of(b, r->term, MAX_SELECTS) | (uint64_t)1 << 32),
       spare = 32 - dropped;
   plumb_range x = plumb_range_of(b, r->x);
   if (!dropped || !is_within(x, INT32_MIN >> spare, INT32_MAX >> spare) ||
       !is_within(plumb_range_of(b, r->multiplier), INT32_MIN, INT32_MAX) ||
-      !has_room(b, r, dropped, 1 << 30))
+      !fits_in_i32(b, r, dropped, 1 << 30))
     return (MlirValue){0};
   MlirValue raised = plumb_binary_with(b, PLUMB_SHIFT_LEFT, r->x, spare);
   MlirValue multiplier = plumb_cast(b, r->multiplier, PLUMB_I32);

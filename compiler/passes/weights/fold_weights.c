@@ -12,11 +12,11 @@
 
 enum { LONGEST_DEQUANTIZATION = 8, LONGEST_EVALUATION = 10 };  // In maps and views.
 // Four bits that are dequantised, transformed for Winograd and then packed grow 64 times.
-enum { FREE_BYTES = 16 << 20, MOST_GROWTH = 128 };
+enum { FREE_BYTES = 16 << 20, MAX_GROWTH = 128 };
 
 bool plumb_can_afford(plumb_builder *b, double bytes) {
   return (double)b->budget.constant_bytes + bytes <=
-         FREE_BYTES + MOST_GROWTH * (double)b->budget.source_bytes;
+         FREE_BYTES + MAX_GROWTH * (double)b->budget.source_bytes;
 }
 
 double plumb_bytes_in(plumb_builder *b, MlirValue x) {
@@ -24,11 +24,11 @@ double plumb_bytes_in(plumb_builder *b, MlirValue x) {
          (double)plumb_type_size(plumb_type_of(b, x));
 }
 
-static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t most) {
+static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t max_count) {
   double bytes = plumb_bytes_in(b, plumb_result(op));
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     bytes += (double)plumb_bytes_to_read(b, plumb_operand(op, i));
-  return plumb_can_afford(b, bytes) ? plumb_fold(b, op, most) : (MlirValue){0};
+  return plumb_can_afford(b, bytes) ? plumb_fold(b, op, max_count) : (MlirValue){0};
 }
 
 static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
@@ -71,12 +71,12 @@ static int64_t stored_count(plumb_builder *b, MlirValue x) {
 static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (!plumb_is_pure(b, op)) return;
-  int64_t most = PLUMB_SMALL_CONSTANT;
+  int64_t max_count = PLUMB_SMALL_CONSTANT;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
-    most += stored_count(b, plumb_operand(op, i));
+    max_count += stored_count(b, plumb_operand(op, i));
   // Padding a single column to a panel multiplies its size.
-  if (plumb_kind_of(b, op) == PLUMB_OP_PAD) most *= PLUMB_PANEL;
-  MlirValue folded = fold_if_affordable(b, op, most);
+  if (plumb_kind_of(b, op) == PLUMB_OP_PAD) max_count *= PLUMB_PANEL;
+  MlirValue folded = fold_if_affordable(b, op, max_count);
   if (folded.ptr) plumb_replace(b, op, folded);
 }
 

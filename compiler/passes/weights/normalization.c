@@ -1,5 +1,5 @@
-// normalization.c: (product + bias) * scale + shift becomes a product with other weights and one
-// bias, when all three are constant along everything but the output channel.
+// normalization.c: (matmul + bias) * scale + shift becomes a matmul with scaled weights and one
+// bias, when all three are constants that vary only by output channel. So does a convolution.
 #include <float.h>
 #include <math.h>
 
@@ -38,7 +38,7 @@ static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
 }
 
 // Narrow floats are left alone: rounding the new weights to them would cost accuracy.
-static bool is_product_with_weights(plumb_builder *b, MlirValue x) {
+static bool is_matmul_with_weights(plumb_builder *b, MlirValue x) {
   plumb_op_kind kind = plumb_maker_of(b, x);
   if (kind != PLUMB_OP_CONV && kind != PLUMB_OP_CONTRACT) return false;
   MlirValue weights = plumb_operand(plumb_producer(x), 1);
@@ -47,17 +47,17 @@ static bool is_product_with_weights(plumb_builder *b, MlirValue x) {
 }
 
 typedef struct layer {
-  MlirValue product, bias;  // The bias may be null.
+  MlirValue matmul, bias;  // The bias may be null.
 } layer;
 
 static layer match_layer(plumb_builder *b, MlirValue x) {
-  if (is_product_with_weights(b, x)) return (layer){x};
+  if (is_matmul_with_weights(b, x)) return (layer){x};
   if (!plumb_is_map(b, x, PLUMB_ADD) || !plumb_only_user(x).ptr) return (layer){0};
   for (size_t i = 0; i < 2; i++) {
-    MlirValue product = plumb_operand(plumb_producer(x), i);
-    if (!is_product_with_weights(b, product)) continue;
+    MlirValue matmul = plumb_operand(plumb_producer(x), i);
+    if (!is_matmul_with_weights(b, matmul)) continue;
     MlirValue bias = channel_vector(b, plumb_operand(plumb_producer(x), 1 - i));
-    if (bias.ptr) return (layer){product, bias};
+    if (bias.ptr) return (layer){matmul, bias};
   }
   return (layer){0};
 }
@@ -65,7 +65,7 @@ static layer match_layer(plumb_builder *b, MlirValue x) {
 // A new weight that underflowed would lose its terms' accuracy, and make NaN of an infinite input.
 // One that overflowed would make NaN of a zero.
 static bool stays_in_range(plumb_builder *b, layer old, MlirValue scale) {
-  MlirValue weights = plumb_operand(plumb_producer(old.product), 1);
+  MlirValue weights = plumb_operand(plumb_producer(old.matmul), 1);
   plumb_magnitudes w = plumb_magnitudes_of(b, weights), s = plumb_magnitudes_of(b, scale);
   bool is_single = plumb_type_of(b, weights) == PLUMB_F32;
   return w.least * s.least >= (is_single ? FLT_MIN : DBL_MIN) &&
@@ -73,15 +73,15 @@ static bool stays_in_range(plumb_builder *b, layer old, MlirValue scale) {
 }
 
 static layer scaled(plumb_builder *b, layer old, MlirValue scale) {
-  MlirOperation op = plumb_producer(old.product);
+  MlirOperation op = plumb_producer(old.matmul);
   // The new weights are computed at once, so that a shift which follows finds a layer to join.
   MlirValue weights = plumb_mul(b, plumb_operand(op, 1), scale);
   MlirValue folded =
       plumb_depends_only_on_weights(b, weights) ? plumb_evaluated(b, weights) : weights;
   MlirValue operands[] = {plumb_operand(op, 0), folded.ptr ? folded : weights};
   if (folded.ptr && folded.ptr != weights.ptr) plumb_erase_if_dead(b, plumb_producer(weights));
-  MlirValue product = plumb_result(plumb_clone(b, op, operands));
-  return (layer){product, old.bias.ptr ? plumb_mul(b, old.bias, scale) : old.bias};
+  MlirValue matmul = plumb_result(plumb_clone(b, op, operands));
+  return (layer){matmul, old.bias.ptr ? plumb_mul(b, old.bias, scale) : old.bias};
 }
 
 static void fold(plumb_builder *b, MlirOperation op, void *unused) {
@@ -91,15 +91,15 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   for (size_t i = 0; i < (fn == PLUMB_SUB ? 1 : 2); i++) {
     MlirValue x = plumb_operand(op, i);
     layer found = match_layer(b, x);
-    MlirValue vector = found.product.ptr ? channel_vector(b, plumb_operand(op, 1 - i)) : x;
-    if (!found.product.ptr || !vector.ptr || (fn == PLUMB_ADD && !found.bias.ptr)) continue;
+    MlirValue vector = found.matmul.ptr ? channel_vector(b, plumb_operand(op, 1 - i)) : x;
+    if (!found.matmul.ptr || !vector.ptr || (fn == PLUMB_ADD && !found.bias.ptr)) continue;
     if (fn == PLUMB_MUL && !stays_in_range(b, found, vector)) continue;
     b->loc = plumb_join_locations(mlirValueGetLocation(x), b->loc);
-    if (fn == PLUMB_MUL) b->loc = plumb_join_locations(mlirValueGetLocation(found.product), b->loc);
+    if (fn == PLUMB_MUL) b->loc = plumb_join_locations(mlirValueGetLocation(found.matmul), b->loc);
     if (fn == PLUMB_SUB) vector = plumb_unary(b, PLUMB_NEG, vector);
     if (fn == PLUMB_MUL) found = scaled(b, found, vector);
     else found.bias = found.bias.ptr ? plumb_add(b, found.bias, vector) : vector;
-    plumb_replace(b, op, found.bias.ptr ? plumb_add(b, found.product, found.bias) : found.product);
+    plumb_replace(b, op, found.bias.ptr ? plumb_add(b, found.matmul, found.bias) : found.matmul);
     return;
   }
 }

@@ -1,5 +1,5 @@
-// reuse.c: a packed operand serves more than one product: the later iterations of its loop, and the
-// embedding whose table has the same weights.
+// reuse.c: a packed operand serves more than its own matmul: the later iterations of its loop, and
+// an embedding whose table is tied to it.
 #include <string.h>
 
 #include "ir/tensor/constants.h"
@@ -46,7 +46,7 @@ static void hoist(plumb_builder *b, MlirOperation op, void *unused) {
   mlirOperationSetOperand(op, 1, plumb_copy_of(b, rhs));
 }
 
-void plumb_pack_before_loops(plumb_builder *b, MlirOperation function) {
+void plumb_hoist_packing(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, hoist, NULL);
 }
 
@@ -67,7 +67,7 @@ static MlirValue embedding_of(plumb_builder *b, MlirOperation op) {
   return takes_rows && is_large ? table : (MlirValue){0};
 }
 
-// The type that the gather's table would have if each of its rows were a column of a product.
+// The type that the gather's table would have if each of its rows were a column of a matmul.
 static MlirType type_in_panels(plumb_builder *b, MlirOperation gather) {
   MlirValue source = plumb_operand(gather, 0);
   plumb_dim rows = plumb_size_of(b, source, 0), width = plumb_size_of(b, source, -1);
@@ -76,17 +76,16 @@ static MlirType type_in_panels(plumb_builder *b, MlirOperation gather) {
   return plumb_tensor_type(b, plumb_type_of(b, source), &shape);
 }
 
-// Whether panels of that type hold it.
+// Whether `panels`, which has that type, holds the same elements as the gather's table.
 static bool holds_table(plumb_builder *b, MlirValue panels, MlirOperation gather) {
   MlirValue table = embedding_of(b, gather), source = plumb_operand(gather, 0);
   plumb_dim rows = plumb_size_of(b, source, 0), width = plumb_size_of(b, source, -1);
   const char *next = plumb_get_blob(plumb_producer(table))->data,
              *packed = plumb_get_blob(plumb_producer(panels))->data;
-  size_t size = plumb_type_size(plumb_type_of(b, table)), depth = (size_t)plumb_dim_value(width);
+  size_t size = plumb_type_size(plumb_type_of(b, table)), k = (size_t)plumb_dim_value(width);
   for (size_t row = 0; row < (size_t)plumb_dim_value(rows); row++) {
-    const char *column =
-        packed + (row / PLUMB_PANEL * depth * PLUMB_PANEL + row % PLUMB_PANEL) * size;
-    for (size_t i = 0; i < depth; i++, next += size)
+    const char *column = packed + (row / PLUMB_PANEL * k * PLUMB_PANEL + row % PLUMB_PANEL) * size;
+    for (size_t i = 0; i < k; i++, next += size)
       for (size_t byte = 0; byte < size; byte++)
         if (next[byte] != column[i * PLUMB_PANEL * size + byte]) return false;
   }
