@@ -41,6 +41,7 @@ static int segment_for(const plumb_scheduler *s, MlirValue buffer) {
 static void provide_memory(plumb_scheduler *s, int segment) {
   MlirOperation allocate = plumb_schedule(s, PLUMB_DISPATCH_ALLOCATE, NULL);
   plumb_set_segment(s->o.b, allocate, segment);
+  plumb_set_slots(s->o.b, allocate, 0, NULL);  // Until plan-memory has run.
   const list *results = list_at(&s->results, segment);
   for (size_t i = 0; i < results->count; i++)
     (void)plumb_schedule(s, PLUMB_DISPATCH_RESULT, results->items[i]);
