@@ -1,4 +1,5 @@
-# Every test is a file, found by its folder and suffix, and labelled with the folder's name.
+# Every test is a file, found by its folder and suffix. It is named by its path, and labelled with
+# the first folder of that.
 if(NOT PLUMB_BUILD_TESTS)
   return()
 endif()
@@ -13,13 +14,15 @@ set(environment PLUMB_TOOLS=set:${tools} PATH=path_list_prepend:${tools}
 
 function(plumb_test label source)
   get_filename_component(stem ${source} NAME_WE)
-  add_test(NAME ${label}/${stem} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  cmake_path(REMOVE_EXTENSION name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   file(STRINGS ${source} loads_vulkan REGEX "vulkan|list_devices" LIMIT_COUNT 1)
   if(loads_vulkan OR stem STREQUAL test_interface)
     set(excused ${CMAKE_CURRENT_SOURCE_DIR}/leaks-of-drivers.txt)
     list(APPEND environment LSAN_OPTIONS=set:suppressions=${excused}:print_suppressions=0)
   endif()
-  set_tests_properties(${label}/${stem} PROPERTIES LABELS ${label} TIMEOUT 900 SKIP_RETURN_CODE 77
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 900 SKIP_RETURN_CODE 77
                        ENVIRONMENT_MODIFICATION "${environment}")
 endfunction()
 
