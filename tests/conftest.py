@@ -23,8 +23,11 @@ os.environ.setdefault("VK_LAYER_SETTINGS_PATH", str(ROOT / "tests/vk_layer_setti
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """PLUMB_TEST_EVERY=N keeps only every Nth test."""
-    items[:] = items[:: int(os.environ.get("PLUMB_TEST_EVERY", "1"))]
+    """PLUMB_TEST_EVERY=N keeps only every Nth test, and PLUMB_TEST_PHASE chooses which."""
+    every = int(os.environ.get("PLUMB_TEST_EVERY", "1"))
+    # A file with fewer tests than that still keeps one, or pytest would call it a failure.
+    first = int(os.environ.get("PLUMB_TEST_PHASE", "0")) % max(1, min(every, len(items)))
+    items[:] = items[first::every]
 
 
 def keep_seeds(folder, seeds):
