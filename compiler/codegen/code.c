@@ -80,7 +80,7 @@ MlirValue plumb_code_real(plumb_code *c, MlirType type, double value) {
   return constant(c, type, mlirFloatAttrDoubleGet(c->context, element, value));
 }
 
-MlirValue plumb_code_steps(plumb_code *c, MlirType element, int lanes, int64_t step) {
+MlirValue plumb_code_iota(plumb_code *c, MlirType element, int lanes, int64_t step) {
   if (!lanes) return plumb_code_integer(c, element, 0);
   assert(lanes <= MOST_LANES);
   MlirAttribute steps[MOST_LANES];

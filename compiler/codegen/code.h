@@ -16,9 +16,9 @@ typedef struct plumb_code {
   MlirBlock block;  // Operations are appended to it.
   bool has_fma;     // Without it, plumb_code_fma rounds twice.
   // Instructions that math uses if they exist: floor, ceil and round; f16 to and from f32.
-  bool has_rounding, has_half;
+  bool has_rounding, has_f16_conversion;
   // As on Vulkan: division and sqrt may be a few ULP off, and an fma may round twice.
-  bool is_rough;
+  bool has_approximate_math;
   bool multiplies_even_lanes;  // Of i32, to i64, as x86 does.
   bool narrow_indices;
 } plumb_code;
@@ -44,7 +44,7 @@ MlirValue plumb_code_index(plumb_code *c, int64_t value);
 MlirValue plumb_code_integer(plumb_code *c, MlirType type, int64_t value);
 MlirValue plumb_code_real(plumb_code *c, MlirType type, double value);
 // The vector 0, step, 2 * step, ... of an integer type.
-MlirValue plumb_code_steps(plumb_code *c, MlirType element, int lanes, int64_t step);
+MlirValue plumb_code_iota(plumb_code *c, MlirType element, int lanes, int64_t step);
 // Whether x is a scalar integer constant, and its value.
 bool plumb_code_is_constant(MlirValue x, int64_t *value);
 // Whether x is a sum whose second term is such a constant, and its terms.

@@ -106,7 +106,7 @@ LLVMTargetMachineRef plumb_llvm_target(plumb_llvm_machine machine) {
                                  LLVMRelocPIC, machine.model);
 }
 
-void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target) {
+void plumb_llvm_set_target(LLVMModuleRef module, LLVMTargetMachineRef target) {
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(target);
   LLVMSetModuleDataLayout(module, layout);
   LLVMDisposeTargetData(layout);
@@ -115,7 +115,7 @@ void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target) {
   LLVMDisposeMessage(triple);
 }
 
-void plumb_llvm_mark(LLVMValueRef function, const char *attribute) {
+void plumb_llvm_add_attribute(LLVMValueRef function, const char *attribute) {
   LLVMContextRef context = LLVMGetTypeContext(LLVMTypeOf(function));
   unsigned kind = LLVMGetEnumAttributeKindForName(attribute, strlen(attribute));
   LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
@@ -147,7 +147,7 @@ LLVMModuleRef plumb_llvm_translate(plumb_llvm_tools *tools, MlirModule kernel,
     LLVMContextDispose(context);
     return NULL;
   }
-  plumb_llvm_aim(module, tools->target);
+  plumb_llvm_set_target(module, tools->target);
   return module;
 }
 
@@ -157,7 +157,7 @@ LLVMValueRef plumb_llvm_function(LLVMModuleRef module) {
   return function;
 }
 
-void plumb_llvm_tidy(LLVMModuleRef module, LLVMTargetMachineRef target) {
+void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target) {
   static const char passes[] =
       "function(early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
       "loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";

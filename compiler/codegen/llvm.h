@@ -26,8 +26,9 @@ typedef struct plumb_llvm_machine {
 
 LLVMTargetMachineRef plumb_llvm_target(plumb_llvm_machine machine);  // The caller owns it.
 // Gives the module the target's triple and data layout.
-void plumb_llvm_aim(LLVMModuleRef module, LLVMTargetMachineRef target);
-void plumb_llvm_mark(LLVMValueRef function, const char *attribute);  // One that has no value.
+void plumb_llvm_set_target(LLVMModuleRef module, LLVMTargetMachineRef target);
+void plumb_llvm_add_attribute(LLVMValueRef function,
+                              const char *attribute);  // One that has no value.
 
 // What is slow to make, so that a thread keeps it while the machine stays the same. It starts
 // zeroed.
@@ -46,7 +47,7 @@ LLVMModuleRef plumb_llvm_translate(plumb_llvm_tools *tools, MlirModule kernel,
                                    const plumb_llvm_machine *machine);
 LLVMValueRef plumb_llvm_function(LLVMModuleRef module);  // The only one that it defines.
 // Emitters have already tiled, unrolled and vectorised, so this only tidies.
-void plumb_llvm_tidy(LLVMModuleRef module, LLVMTargetMachineRef target);
+void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target);
 
 typedef enum plumb_backend_form {
   PLUMB_BACKEND_IMAGE,

@@ -46,7 +46,7 @@ plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_requ
                                              launch_count > MOST_OPTIMIZED_LAUNCHES}),
       LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
-  plumb_llvm_aim(file.module, file.target);
+  plumb_llvm_set_target(file.module, file.target);
   return file;
 }
 
@@ -71,8 +71,8 @@ LLVMValueRef plumb_object_code(plumb_object_file *file, plumb_bytes image) {
   LLVMSetLinkage(function, LLVMInternalLinkage);
   LLVMSetAlignment(function, PLUMB_SEGMENT_ALIGNMENT);
   LLVMSetPrologueData(function, plumb_object_bytes(file, image));
-  plumb_llvm_mark(function, "naked");
-  plumb_llvm_mark(function, "nounwind");
+  plumb_llvm_add_attribute(function, "naked");
+  plumb_llvm_add_attribute(function, "nounwind");
   LLVMBuilderRef builder = LLVMCreateBuilderInContext(file->context);
   LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(file->context, function, ""));
   LLVMBuildUnreachable(builder);

@@ -27,7 +27,7 @@ plumb_pass plumb_fold_normalization;
 
 // These choose algorithms for a target.
 plumb_pass plumb_taps_as_columns;
-plumb_pass plumb_apply_winograd;
+plumb_pass plumb_winograd;
 plumb_pass plumb_im2col;
 plumb_pass plumb_horizontal_fusion;
 plumb_pass plumb_split_reductions_cpu, plumb_split_reductions_gpu;

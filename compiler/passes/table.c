@@ -29,7 +29,7 @@ const plumb_pass_info plumb_passes[] = {
      "fold the division that quantises a result into the scale and bias before it"},
     {"taps-as-columns", PLUMB_STAGE_TENSOR, plumb_taps_as_columns,
      "fill the SIMD lanes of a convolution that has few outputs with its taps"},
-    {"winograd", PLUMB_STAGE_TENSOR, plumb_apply_winograd,
+    {"winograd", PLUMB_STAGE_TENSOR, plumb_winograd,
      "compute a 3x3 convolution by Winograd's algorithm, where that is faster and as accurate"},
     {"im2col", PLUMB_STAGE_TENSOR, plumb_im2col,
      "turn each convolution into a matmul or a reduction over a view of its windows",

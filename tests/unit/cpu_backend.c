@@ -204,7 +204,7 @@ static MlirModule collatz(void *machine, size_t index, size_t kernel) {
 
   // Lane 1 of the slice is lane 3 of the whole: steps + 30.
   MlirValue lanes = plumb_code_from_elements(c, 4, (MlirValue[]){one, two, one, steps});
-  lanes = plumb_code_add(c, lanes, plumb_code_steps(c, mlirValueGetType(one), 4, 10));
+  lanes = plumb_code_add(c, lanes, plumb_code_iota(c, mlirValueGetType(one), 4, 10));
   MlirValue stored[] = {plumb_code_extract(c, plumb_code_slice(c, lanes, 2, 2), 1),
                         mlirBlockGetArgument(c->block, 2)};
   plumb_code_op(c, "llvm.store", (MlirType){0}, 2, stored);

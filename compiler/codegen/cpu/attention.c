@@ -8,7 +8,7 @@
 // Enough rows to repay each pass over the keys and values.
 enum { BAND_ROWS = 66, LINE_ELEMENTS = 64 };
 
-void plumb_claim_work(plumb_cpu_kernel *k, plumb_dim work) {
+void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work) {
   if (!k->band) {
     k->call.work = work;
     return;
@@ -75,7 +75,7 @@ void plumb_emit_attention(plumb_cpu_kernel *k) {
   plumb_dim rows = space.dims[band.axis], bands = plumb_dim_ceil_div(rows, BAND_ROWS);
   band.height = plumb_dim_floor_div(plumb_dim_add(rows, plumb_dim_plus(bands, -1)), bands);
   plumb_dim heads = plumb_shape_product(&k->b->symbols, &space, plumb_axis_range(0, band.axis));
-  plumb_claim_work(k, plumb_dim_mul(heads, bands));
+  plumb_set_task_count(k, plumb_dim_mul(heads, bands));
   plumb_dim used = place_bands(k, stages, &band), most = plumb_dim_of(k->b, 0);
   plumb_scope items = plumb_code_for(c, k->begin, k->end, plumb_code_index(c, 1), 0, NULL);
   band.head = items.index;

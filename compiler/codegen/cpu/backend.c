@@ -10,7 +10,7 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .loc = loc,
                       .has_fma = machine->facts.has_fma,
                       .has_rounding = machine->facts.has_rounding,
-                      .has_half = machine->facts.has_half,
+                      .has_f16_conversion = machine->facts.has_f16_conversion,
                       .multiplies_even_lanes = machine->facts.pair_bytes > 0};
 }
 

@@ -48,7 +48,7 @@ static MlirValue moved(plumb_cpu_kernel *k, MlirValue offset, const operand *x, 
 static plumb_scope if_any_is_flagged(const fallback *f, MlirValue first, int count) {
   plumb_code *c = f->k->c;
   MlirValue flags =
-      plumb_cpu_load(f->k, f->flags.base, PLUMB_BOOL, plumb_cpu_run(f->k, first, count));
+      plumb_cpu_load(f->k, f->flags.base, PLUMB_BOOL, plumb_cpu_contiguous(f->k, first, count));
   MlirValue zero = plumb_code_integer(c, plumb_code_element(flags), 0);
   return plumb_code_if(c, plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, flags, zero)),
                        0, NULL);
@@ -62,11 +62,11 @@ static void add_tap(const fallback *f, const MlirValue *pixels, MlirValue weight
   MlirValue sums[GROUP];
   for (int n = 0; n < GROUP; n++) sums[n] = plumb_code_real(k->c, mlirValueGetType(totals[n]), 0);
   plumb_scope channels = plumb_cpu_loop(k, f->tile.view.shape.dims[5], GROUP, sums);
-  plumb_lanes row = plumb_cpu_run(k, moved(k, weights, &f->weights, 3, channels.index),
-                                  plumb_code_lanes(totals[0]));
+  plumb_lanes row = plumb_cpu_contiguous(k, moved(k, weights, &f->weights, 3, channels.index),
+                                         plumb_code_lanes(totals[0]));
   MlirValue w = plumb_cpu_load(k, f->weights.base, PLUMB_F32, row);
   for (int n = 0; n < GROUP; n++) {
-    plumb_lanes at = plumb_cpu_run(k, moved(k, pixels[n], &f->tile, 5, channels.index), 0);
+    plumb_lanes at = plumb_cpu_contiguous(k, moved(k, pixels[n], &f->tile, 5, channels.index), 0);
     sums[n] = plumb_code_fma(k->c, plumb_cpu_load(k, f->tile.base, PLUMB_F32, at), w, sums[n]);
   }
   plumb_code_end(k->c, &channels);
@@ -115,7 +115,7 @@ void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corne
   int pixels = f.outputs * f.outputs;
   plumb_scope tile_fails = if_any_is_flagged(&f, plumb_code_index(c, 0), pixels);
   move_to_tile(k, &f.tile, PLUMB_F32, tile);
-  plumb_stretch outputs = plumb_whole_axis(k, space->rank - 1);
+  plumb_interval outputs = plumb_whole_axis(k, space->rank - 1);
   for (plumb_sweep s = plumb_sweep_over(corner, outputs, PLUMB_PANEL, 0, NULL);
        plumb_sweep_next(k, &s);) {
     plumb_scope groups = plumb_cpu_loop(k, plumb_dim_of(k->b, pixels / GROUP), 0, NULL);

@@ -48,7 +48,7 @@ void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corne
 // attention.c
 void plumb_emit_attention(plumb_cpu_kernel *k);
 // States how many work items there are, before `begin` and `end` are used. A stage does them all.
-void plumb_claim_work(plumb_cpu_kernel *k, plumb_dim work);
+void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work);
 // Narrows a view to the band, if there is one, and returns the offset at which that begins.
 MlirValue plumb_enter_band(plumb_cpu_kernel *k, int pointer, plumb_view *view, bool has_rows);
 
@@ -61,7 +61,7 @@ MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, p
 void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb_lanes lanes,
                      MlirValue value);
 // `count` adjacent elements, or a scalar for 0.
-plumb_lanes plumb_cpu_run(plumb_cpu_kernel *k, MlirValue offset, int count);
+plumb_lanes plumb_cpu_contiguous(plumb_cpu_kernel *k, MlirValue offset, int count);
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address);  // Into the second-level cache.
 
 // tables.c: as plumb_emitter's `look_up`.
@@ -79,18 +79,18 @@ int plumb_vector_axis(const plumb_cpu_kernel *k, plumb_axes axes);
 plumb_scope plumb_cpu_loop(plumb_cpu_kernel *k, plumb_dim count, int carried, MlirValue *values);
 // Shares `count` equal pieces, each about `cost` instructions, among work items of a few
 // microseconds, and loops over the pieces of this call.
-plumb_scope plumb_piece_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost);
+plumb_scope plumb_parallel_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost);
 
 // A stretch of an axis. `begin` is a multiple of the vector length, and so is `end` unless it is
 // the end of the axis.
-typedef struct plumb_stretch {
+typedef struct plumb_interval {
   int axis;
   MlirValue begin, end;
-} plumb_stretch;
-plumb_stretch plumb_whole_axis(plumb_cpu_kernel *k, int axis);
+} plumb_interval;
+plumb_interval plumb_whole_axis(plumb_cpu_kernel *k, int axis);
 // A long axis is cut into chunks that are pieces of work, and a short one is one chunk.
 plumb_dim plumb_chunk_count(plumb_cpu_kernel *k, int axis, int64_t chunk);
-plumb_stretch plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, int64_t chunk);
+plumb_interval plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, int64_t chunk);
 
 // Covers a stretch with vectors. The C loop's body is run once to write the loop over whole vectors
 // and once more, if need be, to write the tail:
@@ -98,7 +98,7 @@ plumb_stretch plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, 
 // It carries `count` values as plumb_code_for does, and then its tail is masked, never narrower.
 typedef struct plumb_sweep {
   const plumb_point *start;
-  plumb_stretch stretch;
+  plumb_interval stretch;
   int lanes, count;
   MlirValue *values;
   plumb_point point;
@@ -107,7 +107,7 @@ typedef struct plumb_sweep {
   MlirValue tail;
   plumb_scope scope;
 } plumb_sweep;
-plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_stretch stretch, int lanes, int count,
+plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_interval stretch, int lanes, int count,
                              MlirValue *values);
 bool plumb_sweep_next(plumb_cpu_kernel *k, plumb_sweep *s);
 

@@ -69,30 +69,31 @@ plumb_scope plumb_cpu_loop(plumb_cpu_kernel *k, plumb_dim count, int carried, Ml
   return plumb_code_for(k->c, zero, end, plumb_code_index(k->c, 1), carried, values);
 }
 
-plumb_scope plumb_piece_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost) {
+plumb_scope plumb_parallel_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost) {
   plumb_code *c = k->c;
   plumb_dim one = plumb_dim_of(k->b, 1);
   plumb_dim fitting =
       plumb_dim_floor_div(plumb_dim_of(k->b, INSTRUCTIONS_PER_ITEM), plumb_dim_max(cost, one));
   plumb_dim share = plumb_dim_max(fitting, one);
-  plumb_claim_work(k, plumb_dim_floor_div(plumb_dim_add(count, plumb_dim_plus(share, -1)), share));
+  plumb_set_task_count(k,
+                       plumb_dim_floor_div(plumb_dim_add(count, plumb_dim_plus(share, -1)), share));
   MlirValue each = plumb_cpu_dim(k, share), first = plumb_code_mul(c, k->begin, each);
   MlirValue last = plumb_code_mul(c, k->end, each);
   last = plumb_code_min(c, last, plumb_cpu_dim(k, count));
   return plumb_code_for(c, first, last, plumb_code_index(c, 1), 0, NULL);
 }
 
-plumb_stretch plumb_whole_axis(plumb_cpu_kernel *k, int axis) {
+plumb_interval plumb_whole_axis(plumb_cpu_kernel *k, int axis) {
   MlirValue zero = plumb_code_index(k->c, 0);
-  return (plumb_stretch){axis, zero, plumb_cpu_dim(k, k->e.body.space.dims[axis])};
+  return (plumb_interval){axis, zero, plumb_cpu_dim(k, k->e.body.space.dims[axis])};
 }
 
 plumb_dim plumb_chunk_count(plumb_cpu_kernel *k, int axis, int64_t chunk) {
   return plumb_dim_ceil_div(k->e.body.space.dims[axis], chunk);
 }
 
-plumb_stretch plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, int64_t chunk) {
-  plumb_stretch stretch = plumb_whole_axis(k, axis);
+plumb_interval plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, int64_t chunk) {
+  plumb_interval stretch = plumb_whole_axis(k, axis);
   plumb_dim count = plumb_chunk_count(k, axis, chunk);
   if (plumb_dim_is(count, 1)) return stretch;
   stretch.begin = plumb_code_times(k->c, plumb_split_index(&k->e, flat, count), chunk);
@@ -100,7 +101,7 @@ plumb_stretch plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, 
   return stretch;
 }
 
-plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_stretch stretch, int lanes, int count,
+plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_interval stretch, int lanes, int count,
                              MlirValue *values) {
   return (plumb_sweep){start, stretch, lanes, count, values};
 }
@@ -109,7 +110,7 @@ static void enter(plumb_cpu_kernel *k, plumb_sweep *s, MlirValue index, int lane
   s->index = index;
   s->point = plumb_advance(&k->e, s->start, s->stretch.axis, index);
   s->point =
-      plumb_spread(&k->e, &s->point, s->stretch.axis, lanes > 1 || s->count ? lanes : 0, mask);
+      plumb_vectorize(&k->e, &s->point, s->stretch.axis, lanes > 1 || s->count ? lanes : 0, mask);
 }
 
 // The elements after the last whole vector, if the axis' length shows how many; else -1.
@@ -144,8 +145,7 @@ static bool begin_tail(plumb_cpu_kernel *k, plumb_sweep *s) {
   MlirValue left =
       remainder > 0 ? plumb_code_index(c, remainder) : plumb_code_sub(c, s->stretch.end, s->tail);
   left = plumb_code_convert(c, "arith.trunci", left, narrow);
-  enter(k, s, s->tail, s->lanes,
-        plumb_code_less(c, plumb_code_steps(c, narrow, s->lanes, 1), left));
+  enter(k, s, s->tail, s->lanes, plumb_code_less(c, plumb_code_iota(c, narrow, s->lanes, 1), left));
   return true;
 }
 

@@ -159,7 +159,7 @@ static plumb_machine_facts facts_of(LLVMTargetMachineRef target) {
                                                                  : 16,
       .has_fma = neon || plumb_bridge_has_feature(target, "fma"),
       .has_rounding = neon || plumb_bridge_has_feature(target, "sse4.1"),
-      .has_half = neon || plumb_bridge_has_feature(target, "f16c"),
+      .has_f16_conversion = neon || plumb_bridge_has_feature(target, "f16c"),
   };
 }
 

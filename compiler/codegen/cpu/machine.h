@@ -11,8 +11,8 @@
 typedef struct plumb_machine_facts {
   int vector_bytes;
   int vector_registers;
-  int l2_bytes;                          // For one core, on the smaller members of the class.
-  bool has_fma, has_rounding, has_half;  // For plumb_code.
+  int l2_bytes;  // For one core, on the smaller members of the class.
+  bool has_fma, has_rounding, has_f16_conversion;  // For plumb_code.
   // The widths of the widest instructions that multiply pairs of i16, four bytes and pairs of bf16.
   int pair_bytes, dot_bytes, bf16_bytes;
 } plumb_machine_facts;

@@ -3,7 +3,7 @@
 
 enum { CHUNK = 4096, LOOP_COST = 8 };
 
-static void store_stretch(plumb_cpu_kernel *k, plumb_point *row, plumb_stretch stretch) {
+static void store_stretch(plumb_cpu_kernel *k, plumb_point *row, plumb_interval stretch) {
   int result = k->e.body.result;
   plumb_hoist(&k->e, row, result, plumb_axis(stretch.axis));
   int lanes = plumb_interleaved_lanes(k, plumb_cpu_lanes(k), result, stretch.axis);
@@ -27,9 +27,9 @@ void plumb_emit_map(plumb_cpu_kernel *k) {
   plumb_dim length = plumb_dim_min(body->space.dims[axis], plumb_dim_of(k->b, CHUNK));
   plumb_dim vectors = plumb_dim_ceil_div(length, plumb_cpu_lanes(k));
   plumb_dim cost = plumb_dim_times(vectors, plumb_step_cost(body, body->result) + 3);
-  plumb_scope loop = plumb_piece_loop(k, pieces, plumb_dim_plus(cost, LOOP_COST));
+  plumb_scope loop = plumb_parallel_loop(k, pieces, plumb_dim_plus(cost, LOOP_COST));
   MlirValue flat = loop.index;
-  plumb_stretch stretch = plumb_split_chunk(k, &flat, axis, CHUNK);
+  plumb_interval stretch = plumb_split_chunk(k, &flat, axis, CHUNK);
   plumb_point row = plumb_advance_flat(&k->e, &origin, rows, flat);
   store_stretch(k, &row, stretch);
   plumb_code_end(k->c, &loop);
@@ -63,7 +63,7 @@ void plumb_emit_margin(plumb_cpu_kernel *k) {
   plumb_dim margin = plumb_dim_sub(space->dims[last], inside.items[last]);
   plumb_dim cost = plumb_dim_plus(plumb_dim_mul(cell, margin), LOOP_COST);
   plumb_point origin = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_piece_loop(k, plumb_shape_product(&k->b->symbols, space, rows), cost);
+  plumb_scope loop = plumb_parallel_loop(k, plumb_shape_product(&k->b->symbols, space, rows), cost);
   plumb_point row = plumb_advance_flat(&k->e, &origin, rows, loop.index);
   MlirValue outside = plumb_is_in_margin(&k->e, loop.index, last);
   MlirValue zero = plumb_code_index(c, 0), gap = plumb_cpu_dim(k, inside.items[last]);

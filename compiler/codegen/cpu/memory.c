@@ -49,7 +49,7 @@ MlirValue plumb_cpu_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type
   return plumb_offset_pointer(k->c, base, plumb_stored_type(k->c, type), offset);
 }
 
-plumb_lanes plumb_cpu_run(plumb_cpu_kernel *k, MlirValue offset, int count) {
+plumb_lanes plumb_cpu_contiguous(plumb_cpu_kernel *k, MlirValue offset, int count) {
   return (plumb_lanes){offset, plumb_dim_of(k->b, 1), count};
 }
 

@@ -9,8 +9,8 @@
 enum { CODE_ALIGNMENT = 64, LOOP_ALIGNMENT = 32 };
 
 static void set_attributes(LLVMValueRef function, const plumb_machine *machine) {
-  plumb_llvm_mark(function, "nounwind");
-  plumb_llvm_mark(function, "noredzone");
+  plumb_llvm_add_attribute(function, "nounwind");
+  plumb_llvm_add_attribute(function, "noredzone");
   const char *const settings[][2] = {
       {"target-cpu", machine->llvm.processor},
       {"target-features", machine->llvm.features},
@@ -55,7 +55,7 @@ plumb_bytes plumb_native_compile(plumb_llvm_tools *tools, MlirModule kernel,
   LLVMModuleRef module = plumb_llvm_translate(tools, kernel, &machine->llvm);
   if (!module) return (plumb_bytes){0};
   set_attributes(plumb_llvm_function(module), machine);
-  plumb_llvm_tidy(module, tools->target);
+  plumb_llvm_optimize(module, tools->target);
   align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
   return plumb_llvm_take_bytes(plumb_llvm_finish(module, tools->target, form));
 }

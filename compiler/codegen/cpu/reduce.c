@@ -153,7 +153,7 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
       loop_in_runs(r, step, &across, plumb_count_along(r->body, outer), vectors, count, sums);
   plumb_point start = plumb_advance_flat(&k->e, row, outer, loop.index);
   begin_runs(r, step, &along, size, (int64_t)LONGEST_RUN * lanes, count, sums);
-  plumb_stretch stretch = {r->axis, along.begin, along.end};
+  plumb_interval stretch = {r->axis, along.begin, along.end};
   plumb_sweep s = plumb_sweep_over(&start, stretch, lanes, count, sums);
   while (plumb_sweep_next(k, &s)) {
     (is_extreme ? accumulate_extreme : accumulate_lanes)(r, step, &s.point, sums);
@@ -195,7 +195,7 @@ static void emit_rows(reduction *r) {
   plumb_dim vectors = plumb_dim_ceil_div(plumb_count_along(r->body, r->reduced), r->lanes);
   plumb_dim cost = plumb_dim_times(plumb_dim_plus(vectors, 4), cost_of_passes(r));
   plumb_point origin = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_piece_loop(k, plumb_count_along(r->body, r->kept), cost);
+  plumb_scope loop = plumb_parallel_loop(k, plumb_count_along(r->body, r->kept), cost);
   plumb_point row = plumb_advance_flat(&k->e, &origin, r->kept, loop.index);
   for (size_t i = 0; i < r->body->steps.count; i++)
     if (r->body->steps.items[i].kind == PLUMB_OP_REDUCE)
@@ -309,10 +309,10 @@ static void emit_windows(reduction *r) {
       plumb_dim_mul(plumb_dim_ceil_div(length, r->lanes), plumb_count_along(r->body, r->reduced));
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop =
-      plumb_piece_loop(k, plumb_dim_mul(pieces, plumb_chunk_count(k, r->axis, WINDOW_CHUNK)),
-                       plumb_dim_times(terms, (int64_t)count * cost_of_passes(r)));
+      plumb_parallel_loop(k, plumb_dim_mul(pieces, plumb_chunk_count(k, r->axis, WINDOW_CHUNK)),
+                          plumb_dim_times(terms, (int64_t)count * cost_of_passes(r)));
   MlirValue flat = loop.index;
-  plumb_stretch stretch = plumb_split_chunk(k, &flat, r->axis, WINDOW_CHUNK);
+  plumb_interval stretch = plumb_split_chunk(k, &flat, r->axis, WINDOW_CHUNK);
   MlirValue first = plumb_code_times(c, plumb_split_index(&k->e, &flat, groups), count);
   if (plumb_dim_is_static(width))
     first = plumb_code_min(c, first, plumb_code_index(c, plumb_dim_value(width) - count));

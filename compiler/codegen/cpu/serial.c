@@ -8,8 +8,8 @@ static plumb_scope row_loop(plumb_cpu_kernel *k, int64_t cost, plumb_point *row)
   const plumb_shape *space = &k->e.body.space;
   plumb_axes rows = plumb_axis_range(0, last_axis(k));
   plumb_point origin = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_piece_loop(k, plumb_shape_product(&k->b->symbols, space, rows),
-                                      plumb_dim_times(space->dims[last_axis(k)], cost));
+  plumb_scope loop = plumb_parallel_loop(k, plumb_shape_product(&k->b->symbols, space, rows),
+                                         plumb_dim_times(space->dims[last_axis(k)], cost));
   *row = plumb_advance_flat(&k->e, &origin, rows, loop.index);
   return loop;
 }
@@ -46,7 +46,7 @@ static MlirValue precedes(plumb_cpu_kernel *k, const plumb_point *row, MlirValue
 
 static MlirValue position_at(plumb_cpu_kernel *k, MlirValue list, MlirValue index) {
   return plumb_cpu_load(k, k->scratch, PLUMB_I64,
-                        plumb_cpu_run(k, plumb_code_add(k->c, list, index), 0));
+                        plumb_cpu_contiguous(k, plumb_code_add(k->c, list, index), 0));
 }
 
 // Merges the sorted runs of `width` that begin at `start` in one half of scratch into the other.
@@ -65,7 +65,7 @@ static void merge(plumb_cpu_kernel *k, const plumb_point *row, MlirValue from, M
   MlirValue has_right = plumb_code_less(c, right, end);
   MlirValue takes_right = plumb_code_binary(c, "arith.andi", has_right, precedes(k, row, y, x));
   takes_right = plumb_code_binary(c, "arith.ori", takes_right, plumb_code_equal(c, left, middle));
-  plumb_lanes place = plumb_cpu_run(k, plumb_code_add(c, to, loop.index), 0);
+  plumb_lanes place = plumb_cpu_contiguous(k, plumb_code_add(c, to, loop.index), 0);
   plumb_cpu_store(k, k->scratch, PLUMB_I64, place, plumb_code_select(c, takes_right, y, x));
   left = plumb_code_select(c, takes_right, left, plumb_code_plus(c, left, 1));
   plumb_code_end(c, &loop);
@@ -78,7 +78,7 @@ void plumb_emit_sort(plumb_cpu_kernel *k) {
   k->call.scratch = plumb_dim_times(length, 2 * sizeof(int64_t));
   plumb_point row;
   plumb_scope rows = row_loop(k, 200, &row), loop = plumb_cpu_loop(k, length, 0, NULL);
-  plumb_cpu_store(k, k->scratch, PLUMB_I64, plumb_cpu_run(k, loop.index, 0), loop.index);
+  plumb_cpu_store(k, k->scratch, PLUMB_I64, plumb_cpu_contiguous(k, loop.index, 0), loop.index);
   plumb_code_end(c, &loop);
   MlirValue size = plumb_cpu_dim(k, length), zero = plumb_code_index(c, 0);
   MlirValue state[] = {zero, plumb_code_index(c, 1)};  // The half that is sorted, in runs of what.
@@ -106,7 +106,7 @@ static void update(plumb_cpu_kernel *k, plumb_point *p) {
   MlirValue size = plumb_cpu_dim(k, plumb_count_of(k->b, plumb_result(scatter->op)));
   plumb_scope inside =
       plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_BELOW, position, size), 0, NULL);
-  plumb_lanes place = plumb_cpu_run(k, position, 0);
+  plumb_lanes place = plumb_cpu_contiguous(k, position, 0);
   MlirValue value = plumb_value_at(&k->e, p, scatter->operands[1]);
   if (scatter->fn != PLUMB_SELECT) {
     MlirValue old =

@@ -15,7 +15,7 @@ typedef struct table {
 
 static MlirValue vector_of(const table *t, int index) {
   MlirValue offset = plumb_code_index(t->k->c, (int64_t)index * WORDS);
-  return plumb_cpu_load(t->k, t->start, PLUMB_I32, plumb_cpu_run(t->k, offset, WORDS));
+  return plumb_cpu_load(t->k, t->start, PLUMB_I32, plumb_cpu_contiguous(t->k, offset, WORDS));
 }
 
 static MlirValue with(plumb_code *c, const char *name, MlirValue x, int64_t y) {

@@ -69,8 +69,8 @@ void plumb_emit_transform(plumb_cpu_kernel *k) {
   plumb_dim vectors = plumb_dim_ceil_div(body->space.dims[axis], lanes);
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop =
-      plumb_piece_loop(k, plumb_count_along(body, outer),
-                       plumb_dim_times(vectors, (int64_t)10 * t.columns * t.columns));
+      plumb_parallel_loop(k, plumb_count_along(body, outer),
+                          plumb_dim_times(vectors, (int64_t)10 * t.columns * t.columns));
   plumb_point corner = plumb_advance_flat(&k->e, &origin, outer, loop.index);
   plumb_sweep s = plumb_sweep_over(&corner, plumb_whole_axis(k, axis), lanes, 0, NULL);
   while (plumb_sweep_next(k, &s)) {

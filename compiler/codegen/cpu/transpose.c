@@ -39,7 +39,7 @@ static void turn_over(plumb_code *c, MlirValue *rows, int lanes) {
 static plumb_point line_of(plumb_cpu_kernel *k, const plumb_point *corner, int across, int i,
                            int along) {
   plumb_point start = plumb_shift(&k->e, corner, across, i);
-  return plumb_spread(&k->e, &start, along, plumb_cpu_lanes(k), (MlirValue){0});
+  return plumb_vectorize(&k->e, &start, along, plumb_cpu_lanes(k), (MlirValue){0});
 }
 
 static void store_square(plumb_cpu_kernel *k, const plumb_point *corner, int read, int written) {
@@ -75,7 +75,7 @@ static void emit_squares(plumb_cpu_kernel *k, int read, int written) {
       plumb_dim_mul(plumb_chunk_count(k, read, lanes), plumb_chunk_count(k, written, lanes));
   plumb_dim pieces = plumb_dim_mul(plumb_count_along(body, outer), squares);
   plumb_point p = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_piece_loop(k, pieces, plumb_dim_of(k->b, (int64_t)lanes * SHORT_MAP));
+  plumb_scope loop = plumb_parallel_loop(k, pieces, plumb_dim_of(k->b, (int64_t)lanes * SHORT_MAP));
   MlirValue flat = loop.index;
   p = move_to_square(k, &p, read, &flat);
   p = move_to_square(k, &p, written, &flat);

@@ -39,11 +39,11 @@ static const struct {
   term (*binary)(term, term);
 } on_floats[PLUMB_FN_COUNT] = {
     [PLUMB_NEG] = {neg},
-    [PLUMB_ABS] = {magnitude},
+    [PLUMB_ABS] = {absf},
     [PLUMB_FLOOR] = {plumb_formula_floor},
     [PLUMB_CEIL] = {plumb_formula_ceil},
     [PLUMB_ROUND] = {plumb_formula_round},
-    [PLUMB_SQRT] = {root},
+    [PLUMB_SQRT] = {square_root},
     [PLUMB_EXP] = {plumb_formula_exp},
     [PLUMB_EXPM1] = {plumb_formula_expm1},
     [PLUMB_LOG] = {plumb_formula_log},
@@ -65,16 +65,16 @@ static const struct {
     [PLUMB_ADD] = {.binary = add},
     [PLUMB_SUB] = {.binary = sub},
     [PLUMB_MUL] = {.binary = mul},
-    [PLUMB_DIV] = {.binary = over},
+    [PLUMB_DIV] = {.binary = divf},
     [PLUMB_REM] = {.binary = plumb_formula_fmod},
     [PLUMB_POW] = {.binary = plumb_formula_pow},
     [PLUMB_ATAN2] = {.binary = plumb_formula_atan2},
-    [PLUMB_MIN] = {.binary = least},
-    [PLUMB_MAX] = {.binary = greatest},
+    [PLUMB_MIN] = {.binary = min},
+    [PLUMB_MAX] = {.binary = max},
     [PLUMB_EQUAL] = {.binary = equal},
-    [PLUMB_NOT_EQUAL] = {.binary = differ},
+    [PLUMB_NOT_EQUAL] = {.binary = not_equal},
     [PLUMB_LESS] = {.binary = less},
-    [PLUMB_LESS_EQUAL] = {.binary = at_most},
+    [PLUMB_LESS_EQUAL] = {.binary = less_equal},
 };
 
 static term formula(plumb_fn fn, plumb_type result, plumb_type type, term x, term y) {

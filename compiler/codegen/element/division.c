@@ -12,7 +12,7 @@ static term rough_over(term x, term y) { return plumb_term_binary("arith.divf", 
 static term rough_root(term x) { return plumb_term_unary("math.sqrt", x); }
 
 static term fraction_bits(term x) { return integer(precision_of(x)->fraction); }
-static term exponent_of(term x) { return shr(bits_of(magnitude(x)), fraction_bits(x)); }
+static term exponent_of(term x) { return shr(bits_of(absf(x)), fraction_bits(x)); }
 static term one_if(term condition, term like_this) {
   return resize(condition, plumb_term_width(like_this));
 }
@@ -24,8 +24,8 @@ static term is_normal(term exponent) {
 
 // From 1 up to 2.
 static term significand_of(term x) {
-  term fraction = both(bits_of(x), integer(low_bits(precision_of(x)->fraction)));
-  return from_bits(either(fraction, bits_of(like(x, 1))));
+  term fraction = andi(bits_of(x), integer(low_bits(precision_of(x)->fraction)));
+  return from_bits(ori(fraction, bits_of(like(x, 1))));
 }
 
 // A significand in units of its last place. Just outside its range, this is still close.
@@ -56,14 +56,14 @@ static term exact_over(term x, term y) {
   term a = significand_of(x), b = significand_of(y), is_less = less(a, b);
   term doubled = one_if(is_less, x), top = exponent_of(x), bottom = exponent_of(y);
   term scaled = shl(bits_of(x), add(doubled, fraction_bits(x)));
-  term units = nearest_quotient(choose(is_less, add(a, a), a), b, scaled);
+  term units = nearest_quotient(where(is_less, add(a, a), a), b, scaled);
   term exponent = add(sub(sub(top, bottom), doubled), integer(p->bias));
   term last = integer(2 * (uint64_t)p->bias);
-  term size = choose(less(last, exponent), real(INFINITY), assemble(exponent, units));
-  term is_usual = both(both(is_normal(top), is_normal(bottom)), less(integer(0), exponent));
+  term size = where(less(last, exponent), real(INFINITY), assemble(exponent, units));
+  term is_usual = andi(andi(is_normal(top), is_normal(bottom)), less(integer(0), exponent));
   // A machine may multiply by 1 / y, which is 0 for the largest y.
-  term other = choose(both(less(last, top), is_normal(bottom)), mul(x, y), rough_over(x, y));
-  return choose(is_usual, times_sign(times_sign(size, x), y), other);
+  term other = where(andi(less(last, top), is_normal(bottom)), mul(x, y), rough_over(x, y));
+  return where(is_usual, times_sign(times_sign(size, x), y), other);
 }
 
 static bool has_exact_inverse(term y, double *inverse) {
@@ -75,23 +75,23 @@ static bool has_exact_inverse(term y, double *inverse) {
   return abs(exponent) < precision_of(y)->bias - 1;
 }
 
-term plumb_term_over(term x, term y) {
+term plumb_term_div(term x, term y) {
   x = plumb_term_like(y, x);
   y = plumb_term_like(x, y);
-  if (!x.formula->code->is_rough) return rough_over(x, y);
+  if (!x.formula->code->has_approximate_math) return rough_over(x, y);
   double inverse;
   return has_exact_inverse(y, &inverse) ? mul(x, real(inverse)) : exact_over(x, y);
 }
 
-term plumb_term_root(term x) {
-  if (!x.formula->code->is_rough) return rough_root(x);
+term plumb_term_sqrt(term x) {
+  if (!x.formula->code->has_approximate_math) return rough_root(x);
   term field = shr(bits_of(x), fraction_bits(x));  // A sign puts it beyond the normal ones.
   term twice = add(field, integer(precision_of(x)->bias)), a = significand_of(x);
-  term scaled = shl(bits_of(x), add(both(twice, integer(1)), fraction_bits(x)));
-  term estimate = rough_root(choose(has_bits(twice, 1), add(a, a), a)), q = in_units(estimate);
+  term scaled = shl(bits_of(x), add(andi(twice, integer(1)), fraction_bits(x)));
+  term estimate = rough_root(where(has_bits(twice, 1), add(a, a), a)), q = in_units(estimate);
   term rest = from_signed(sub(scaled, mul(q, q)));
   q = add(q, whole_units(rough_over(rest, add(estimate, estimate))));
   q = add(q, one_if(less(q, sub(scaled, mul(q, q))), q));
-  term other = choose(less(x, real(0)), real(NAN), choose(less(x, real(1)), rough_root(x), x));
-  return choose(is_normal(field), assemble(shr(twice, integer(1)), q), other);
+  term other = where(less(x, real(0)), real(NAN), where(less(x, real(1)), rough_root(x), x));
+  return where(is_normal(field), assemble(shr(twice, integer(1)), q), other);
 }

@@ -28,7 +28,7 @@ static term power_of_two(term field) {
 // x * 2^(field - 2 * bias), in two steps, so that the result may be denormal or overflow.
 static term scale(term x, term field) {
   int fraction = precision_of(x)->fraction;
-  term half = both(shl(field, integer(fraction - 1)), integer(~low_bits(fraction)));
+  term half = andi(shl(field, integer(fraction - 1)), integer(~low_bits(fraction)));
   term other = sub(shl(field, integer(fraction)), half);
   return mul(mul(x, from_bits(half)), from_bits(other));
 }
@@ -37,7 +37,7 @@ static term scale(term x, term field) {
 // underflow, which would cost some processors a hundred cycles.
 static term within_range(term x) {
   int bias = precision_of(x)->bias;
-  return least(greatest(x, real(-2 * bias * M_LN2)), real((bias + 3) * M_LN2));
+  return min(max(x, real(-2 * bias * M_LN2)), real((bias + 3) * M_LN2));
 }
 
 static term expm1_near_zero(term r) {
@@ -57,7 +57,7 @@ term plumb_formula_exp_of_nonpositive(term x) {
   const plumb_precision *p = precision_of(x);
   int offset = p->bias + p->bits;
   double step = ldexp(1, -p->bits);
-  x = greatest(x, real(-offset * M_LN2));
+  x = max(x, real(-offset * M_LN2));
   split s = nearest_multiple(x, offset);
   term r = rest_of(x, s);
   return mul(mad(r, plumb_term_polynomial(&p->exp, step, r), real(step)), power_of_two(s.field));
@@ -67,7 +67,7 @@ term plumb_formula_exp_of_nonpositive(term x) {
 static term precise_exp(pair x, int shift) {
   term high = within_range(x.high);
   split s = nearest_multiple(high, 2 * precision_of(high)->bias + shift);
-  term r = add(rest_of(high, s), choose(equal(high, x.high), x.low, real(0)));
+  term r = add(rest_of(high, s), where(equal(high, x.high), x.low, real(0)));
   return scale(add(expm1_near_zero(r), real(1)), s.field);
 }
 
@@ -76,11 +76,11 @@ term plumb_formula_exp_of_pair(pair x) { return precise_exp(x, 0); }
 // 2^n (1 + e) - 1, by halves because 2^n may overflow where the result does not.
 term plumb_formula_expm1(term x) {
   const plumb_precision *p = precision_of(x);
-  term near = least(greatest(x, real(-p->bits * M_LN2)), real((p->bias + 1.25) * M_LN2));
+  term near = min(max(x, real(-p->bits * M_LN2)), real((p->bias + 1.25) * M_LN2));
   split s = nearest_multiple(near, p->bias - 1);
   term half = power_of_two(s.field), e = expm1_near_zero(rest_of(near, s));
   term result = mul(mad(half, e, sub(half, real(0.5))), real(2));
-  return choose(less(magnitude(x), real(ldexp(1, -p->bits))), x, result);
+  return where(less(absf(x), real(ldexp(1, -p->bits))), x, result);
 }
 
 // 1 - exp(x), for x <= 0 where exp(x) is normal. The error in r grows with n more slowly than 2^n
@@ -92,31 +92,31 @@ static term one_minus_exp(term x) {
 }
 
 term plumb_formula_sigmoid(term x) {
-  term e = plumb_formula_exp_of_nonpositive(neg(magnitude(x)));
-  return over(choose(less(x, real(0)), e, real(1)), add(e, real(1)));
+  term e = plumb_formula_exp_of_nonpositive(neg(absf(x)));
+  return divf(where(less(x, real(0)), e, real(1)), add(e, real(1)));
 }
 
 term plumb_formula_tanh(term x) {
-  term a = least(magnitude(x), real(precision_of(x)->fraction));
+  term a = min(absf(x), real(precision_of(x)->fraction));
   term w = one_minus_exp(mul(a, real(-2)));
-  return times_sign(over(w, sub(real(2), w)), x);
+  return times_sign(divf(w, sub(real(2), w)), x);
 }
 
 // log(1 - erf(x)) is close to a parabola, so one polynomial serves the whole range.
 term plumb_formula_erf(term x) {
   const plumb_precision *p = precision_of(x);
-  term a = least(magnitude(x), real(p->erf_limit));
+  term a = min(absf(x), real(p->erf_limit));
   return times_sign(one_minus_exp(mad(a, polynomial(&p->erf, a), neg(a))), x);
 }
 
 term plumb_formula_sinh(term x) {
-  term a = magnitude(x), e = plumb_formula_expm1(a);
-  term small = mul(add(e, over(e, add(e, real(1)))), real(0.5));
+  term a = absf(x), e = plumb_formula_expm1(a);
+  term small = mul(add(e, divf(e, add(e, real(1)))), real(0.5));
   term is_small = less(a, real(precision_of(x)->fraction));
-  return times_sign(choose(is_small, small, precise_exp(pair_of(a), -1)), x);
+  return times_sign(where(is_small, small, precise_exp(pair_of(a), -1)), x);
 }
 
 term plumb_formula_cosh(term x) {
-  term half = precise_exp(pair_of(magnitude(x)), -1);
-  return add(half, over(real(0.25), half));
+  term half = precise_exp(pair_of(absf(x)), -1);
+  return add(half, divf(real(0.25), half));
 }

@@ -13,18 +13,18 @@ static term is_minus_one(term x) { return equal(x, integer(UINT64_MAX)); }
 // 1 stands in for the divisors that can trap.
 static term safe_divisor(term y, bool is_signed) {
   term traps = equal(y, integer(0));
-  return choose(is_signed ? either(traps, is_minus_one(y)) : traps, integer(1), y);
+  return where(is_signed ? ori(traps, is_minus_one(y)) : traps, integer(1), y);
 }
 
 static term quotient(term x, term y, bool is_signed) {
   term q = operation(is_signed ? "arith.divsi" : "arith.divui", x, safe_divisor(y, is_signed));
-  if (is_signed) q = choose(is_minus_one(y), minus(x), q);
-  return choose(equal(y, integer(0)), integer(UINT64_MAX), q);
+  if (is_signed) q = where(is_minus_one(y), minus(x), q);
+  return where(equal(y, integer(0)), integer(UINT64_MAX), q);
 }
 
 static term rest(term x, term y, bool is_signed) {
   term r = operation(is_signed ? "arith.remsi" : "arith.remui", x, safe_divisor(y, is_signed));
-  return choose(equal(y, integer(0)), x, r);
+  return where(equal(y, integer(0)), x, r);
 }
 
 // By squaring, with the exponent taken as unsigned.
@@ -36,10 +36,11 @@ static term wrapped_power(term x, term y) {
   values[BASE] = plumb_term_emit(x);
   values[EXPONENT] = plumb_term_emit(y);
   plumb_scope loop = plumb_code_while(f->code, COUNT, values);
-  plumb_code_do(f->code, &loop, plumb_term_any(differ(term_of(f, values[EXPONENT]), integer(0))));
+  plumb_code_do(f->code, &loop,
+                plumb_term_any(not_equal(term_of(f, values[EXPONENT]), integer(0))));
   term product = term_of(f, values[PRODUCT]), base = term_of(f, values[BASE]);
   term exponent = term_of(f, values[EXPONENT]);
-  values[PRODUCT] = plumb_term_emit(choose(has_bits(exponent, 1), mul(product, base), product));
+  values[PRODUCT] = plumb_term_emit(where(has_bits(exponent, 1), mul(product, base), product));
   values[BASE] = plumb_term_emit(mul(base, base));
   values[EXPONENT] = plumb_term_emit(shr(exponent, integer(1)));
   plumb_code_end(f->code, &loop);
@@ -49,8 +50,8 @@ static term wrapped_power(term x, term y) {
 static term power(term x, term y, bool is_signed) {
   term product = wrapped_power(x, y);
   if (!is_signed) return product;
-  term is_whole = either(at_most(integer(0), y), either(equal(x, integer(1)), is_minus_one(x)));
-  return choose(is_whole, product, integer(0));
+  term is_whole = ori(less_equal(integer(0), y), ori(equal(x, integer(1)), is_minus_one(x)));
+  return where(is_whole, product, integer(0));
 }
 
 static term upper_product(term x, term y) {
@@ -67,14 +68,14 @@ static term bounded(term amount) {
 }
 
 static term zero_if_beyond(term amount, term shifted) {
-  return choose(equal(amount, bounded(amount)), shifted, integer(0));
+  return where(equal(amount, bounded(amount)), shifted, integer(0));
 }
 
 term plumb_formula_on_integers(plumb_fn fn, bool is_signed, term x, term y) {
   switch (fn) {
     case PLUMB_NEG: return minus(x);
-    case PLUMB_ABS: return is_signed ? greatest(x, minus(x)) : x;
-    case PLUMB_NOT: return toggle(x, integer(UINT64_MAX));
+    case PLUMB_ABS: return is_signed ? max(x, minus(x)) : x;
+    case PLUMB_NOT: return xori(x, integer(UINT64_MAX));
     case PLUMB_ADD: return add(x, y);
     case PLUMB_SUB: return sub(x, y);
     case PLUMB_MUL: return mul(x, y);
@@ -84,14 +85,14 @@ term plumb_formula_on_integers(plumb_fn fn, bool is_signed, term x, term y) {
     case PLUMB_POW: return power(x, y, is_signed);
     case PLUMB_MIN: return operation(is_signed ? "arith.minsi" : "arith.minui", x, y);
     case PLUMB_MAX: return operation(is_signed ? "arith.maxsi" : "arith.maxui", x, y);
-    case PLUMB_AND: return both(x, y);
-    case PLUMB_OR: return either(x, y);
-    case PLUMB_XOR: return toggle(x, y);
+    case PLUMB_AND: return andi(x, y);
+    case PLUMB_OR: return ori(x, y);
+    case PLUMB_XOR: return xori(x, y);
     case PLUMB_SHIFT_LEFT: return zero_if_beyond(y, shl(x, bounded(y)));
     case PLUMB_SHIFT_RIGHT:
       return is_signed ? sar(x, bounded(y)) : zero_if_beyond(y, shr(x, bounded(y)));
     case PLUMB_EQUAL: return equal(x, y);
-    case PLUMB_NOT_EQUAL: return differ(x, y);
+    case PLUMB_NOT_EQUAL: return not_equal(x, y);
     case PLUMB_LESS: return plumb_term_compare(is_signed ? PLUMB_IS_LESS : PLUMB_IS_BELOW, x, y);
     default:
       assert(fn == PLUMB_LESS_EQUAL);

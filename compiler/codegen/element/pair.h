@@ -22,14 +22,14 @@ static inline pair exact_sum(term x, term y) {
 // Halves of the significand, whose products need no rounding.
 static inline pair halves(term x) {
   uint64_t upper = ~low_bits(precision_of(x)->fraction / 2 + 1);
-  term high = from_bits(both(bits_of(x), integer(upper)));
+  term high = from_bits(andi(bits_of(x), integer(upper)));
   return (pair){high, sub(x, high)};
 }
 
 static inline pair exact_product(term x, term y) {
   term high = mul(x, y);
   const plumb_code *c = x.formula->code;
-  if (c->has_fma && !c->is_rough) return (pair){high, mad(x, y, neg(high))};
+  if (c->has_fma && !c->has_approximate_math) return (pair){high, mad(x, y, neg(high))};
   pair a = halves(x), b = halves(y);
   term error = mad(a.high, b.low, mad(a.high, b.high, neg(high)));
   return (pair){high, mad(a.low, b.low, mad(a.low, b.high, error))};
@@ -45,11 +45,11 @@ static inline pair pair_mul(pair x, pair y) {
   return (pair){product.high, mad(x.high, y.low, mad(x.low, y.high, product.low))};
 }
 
-static inline pair pair_over(term x, pair y) {
-  term high = over(x, y.high);
+static inline pair pair_div(term x, pair y) {
+  term high = divf(x, y.high);
   pair back = exact_product(high, y.high);
   term rest = mad(neg(high), y.low, sub(sub(x, back.high), back.low));
-  return (pair){high, over(rest, y.high)};
+  return (pair){high, divf(rest, y.high)};
 }
 
 #endif

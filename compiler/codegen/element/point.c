@@ -92,8 +92,8 @@ plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axe
   return q;
 }
 
-plumb_point plumb_spread(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
-                         MlirValue mask) {
+plumb_point plumb_vectorize(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
+                            MlirValue mask) {
   plumb_point q = moved(e, p, plumb_axis(axis));
   q.axis = axis;
   q.lanes = lanes;
@@ -119,7 +119,7 @@ MlirValue plumb_offset_of_lane(plumb_emitter *e, plumb_lanes lanes, int lane) {
 
 static MlirValue each_offset(plumb_emitter *e, plumb_lanes lanes) {
   if (!lanes.count) return lanes.offset;
-  MlirValue steps = plumb_code_steps(&e->code, mlirValueGetType(lanes.offset), lanes.count, 1);
+  MlirValue steps = plumb_code_iota(&e->code, mlirValueGetType(lanes.offset), lanes.count, 1);
   MlirValue stride = e->dim(e, lanes.stride);
   return plumb_code_add(&e->code, lanes.offset, plumb_code_mul(&e->code, steps, stride));
 }

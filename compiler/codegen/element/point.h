@@ -46,8 +46,8 @@ plumb_point plumb_shift(plumb_emitter *e, const plumb_point *p, int axis, int64_
 // Advances to row-major position `flat` among `axes`.
 plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axes axes,
                                MlirValue flat);
-plumb_point plumb_spread(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
-                         MlirValue mask);
+plumb_point plumb_vectorize(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
+                            MlirValue mask);
 // flat % size, leaving flat / size.
 MlirValue plumb_split_index(plumb_emitter *e, MlirValue *flat, plumb_dim size);
 // The offset in `view` of row-major position `flat` among `axes`, dividing only where it must.

@@ -4,23 +4,23 @@
 
 #include <stdint.h>
 
-typedef struct plumb_polynomial {
+typedef struct plumb_approximation {
   int count;
   double coefficients[24];  // From the constant up.
-} plumb_polynomial;
+} plumb_approximation;
 
 typedef struct plumb_precision {
   int bits, fraction, bias;  // Of the IEEE format.
 
   // Each is the P of its formula, where z = x * x.
-  plumb_polynomial exp;    // exp(x) = 1 + x P(x), for |x| <= log(2) / 2.
-  plumb_polynomial expm1;  // exp(x) - 1 = x + z P(x), likewise.
-  plumb_polynomial erf;    // log(1 - erf(x)) = x P(x) - x, for 0 <= x <= erf_limit.
-  plumb_polynomial log;    // log((1 + x) / (1 - x)) = x (2 + z (2/3 + z P(z))), for |x| < 0.172.
-  plumb_polynomial sin;    // sin(x) = x + x z P(z), for |x| <= pi / 4.
-  plumb_polynomial cos;    // cos(x) = 1 + z P(z), likewise.
-  plumb_polynomial asin;   // asin(x) = x + x z P(z), for |x| <= 1 / 2.
-  plumb_polynomial atan;   // atan(x) = x + x z P(z), for |x| <= 1.
+  plumb_approximation exp;    // exp(x) = 1 + x P(x), for |x| <= log(2) / 2.
+  plumb_approximation expm1;  // exp(x) - 1 = x + z P(x), likewise.
+  plumb_approximation erf;    // log(1 - erf(x)) = x P(x) - x, for 0 <= x <= erf_limit.
+  plumb_approximation log;    // log((1 + x) / (1 - x)) = x (2 + z (2/3 + z P(z))), for |x| < 0.172.
+  plumb_approximation sin;    // sin(x) = x + x z P(z), for |x| <= pi / 4.
+  plumb_approximation cos;    // cos(x) = 1 + z P(z), likewise.
+  plumb_approximation asin;   // asin(x) = x + x z P(z), for |x| <= 1 / 2.
+  plumb_approximation atan;   // atan(x) = x + x z P(z), for |x| <= 1.
   double erf_limit, angle_limit;
 
   // Constants as sums, largest part first.

@@ -8,25 +8,26 @@ static bool has_instruction(term x) { return x.formula->code->has_rounding; }
 // Drivers that emulate the rounding of an f64 can get it wrong: on some processors, lavapipe rounds
 // 1.5 to 1. Their floor is right.
 static term round_by_floor(term x) {
-  term a = magnitude(x), below = plumb_term_unary("math.floor", a), rest = sub(a, below);
+  term a = absf(x), below = plumb_term_unary("math.floor", a), rest = sub(a, below);
   term half = mul(below, real(0.5));
   term is_odd = less(plumb_term_unary("math.floor", half), half);
-  term goes_up = either(less(real(0.5), rest), both(is_odd, equal(rest, real(0.5))));
-  return times_sign(choose(goes_up, add(below, real(1)), below), x);
+  term goes_up = ori(less(real(0.5), rest), andi(is_odd, equal(rest, real(0.5))));
+  return times_sign(where(goes_up, add(below, real(1)), below), x);
 }
 
 // From 2^fraction on, floats are integers. So adding that much to a smaller one rounds it.
 term plumb_formula_round(term x) {
-  if (x.formula->code->is_rough && precision_of(x)->bits == 64) return round_by_floor(x);
+  if (x.formula->code->has_approximate_math && precision_of(x)->bits == 64)
+    return round_by_floor(x);
   if (has_instruction(x)) return plumb_term_unary("math.roundeven", x);
-  term a = magnitude(x), shift = real(ldexp(1, precision_of(x)->fraction));
-  return choose(less(a, shift), times_sign(sub(add(a, shift), shift), x), x);
+  term a = absf(x), shift = real(ldexp(1, precision_of(x)->fraction));
+  return where(less(a, shift), times_sign(sub(add(a, shift), shift), x), x);
 }
 
 term plumb_formula_floor(term x) {
   if (has_instruction(x)) return plumb_term_unary("math.floor", x);
   term nearest = plumb_formula_round(x);
-  return choose(less(x, nearest), sub(nearest, real(1)), nearest);
+  return where(less(x, nearest), sub(nearest, real(1)), nearest);
 }
 
 term plumb_formula_ceil(term x) {
@@ -41,7 +42,7 @@ typedef struct fields {
 
 static fields fields_of(term size) {
   term bits = bits_of(size), fraction = integer(precision_of(size)->fraction), one = integer(1);
-  term exponent = greatest(shr(bits, fraction), one);
+  term exponent = max(shr(bits, fraction), one);
   return (fields){sub(bits, shl(sub(exponent, one), fraction)), exponent};
 }
 
@@ -55,9 +56,9 @@ static term shifted_modulo(term x, term shift, term y) {
   values[0] = plumb_term_emit(modulo(x, y));
   values[1] = plumb_term_emit(shift);
   plumb_scope loop = plumb_code_while(f->code, 2, values);
-  plumb_code_do(f->code, &loop, plumb_term_any(differ(term_of(f, values[1]), integer(0))));
+  plumb_code_do(f->code, &loop, plumb_term_any(not_equal(term_of(f, values[1]), integer(0))));
   term rest = term_of(f, values[0]), left = term_of(f, values[1]);
-  term step = least(left, integer(p->bits - p->fraction - 1));
+  term step = min(left, integer(p->bits - p->fraction - 1));
   values[0] = plumb_term_emit(modulo(shl(rest, step), y));
   values[1] = plumb_term_emit(sub(left, step));
   plumb_code_end(f->code, &loop);
@@ -66,13 +67,12 @@ static term shifted_modulo(term x, term shift, term y) {
 
 term plumb_formula_fmod(term x, term y) {
   int fraction = precision_of(x)->fraction;
-  term a = magnitude(x), b = magnitude(y);
+  term a = absf(x), b = absf(y);
   fields top = fields_of(a), bottom = fields_of(b);
-  term rest =
-      shifted_modulo(top.significand, greatest(sub(top.exponent, bottom.exponent), integer(0)),
-                     greatest(bottom.significand, integer(1)));
+  term rest = shifted_modulo(top.significand, max(sub(top.exponent, bottom.exponent), integer(0)),
+                             max(bottom.significand, integer(1)));
   term power = from_bits(shl(bottom.exponent, integer(fraction)));
   term size = mul(mul(from_signed(rest), real(ldexp(1, -fraction))), power);
-  term is_defined = both(less(a, real(INFINITY)), less(real(0), b));
-  return choose(is_defined, choose(less(a, b), x, times_sign(size, x)), real(NAN));
+  term is_defined = andi(less(a, real(INFINITY)), less(real(0), b));
+  return where(is_defined, where(less(a, b), x, times_sign(size, x)), real(NAN));
 }

@@ -60,7 +60,7 @@ term plumb_term_binary(const char *for_floats, const char *for_integers, term x,
 }
 
 // Free to ignore the sign of zero, x86 needs one instruction where an operand is a constant.
-term plumb_term_extreme(const char *for_floats, const char *for_integers, term x, term y) {
+term plumb_term_min_max(const char *for_floats, const char *for_integers, term x, term y) {
   term result = plumb_term_binary(for_floats, for_integers, x, y);
   if (!is_float(result)) return result;
   MlirStringRef flags = mlirStringRefCreateFromCString("#arith.fastmath<nsz>");
@@ -118,7 +118,7 @@ static term in_twos(const double *coefficients, int count, double scale, term x,
              horner(coefficients, 2, scale, x));
 }
 
-term plumb_term_polynomial(const plumb_polynomial *p, double scale, term x) {
+term plumb_term_polynomial(const plumb_approximation *p, double scale, term x) {
   if (p->count <= 5) return horner(p->coefficients, p->count, scale, x);
   return in_twos(p->coefficients, p->count, scale, x, mul(x, x));
 }

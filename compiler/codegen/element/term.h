@@ -40,7 +40,7 @@ static inline term integer(uint64_t value) { return (term){.integer = value}; }
 term plumb_term_like(term model, term literal);
 term plumb_term_unary(const char *name, term x);
 term plumb_term_binary(const char *for_floats, const char *for_integers, term x, term y);
-term plumb_term_extreme(const char *for_floats, const char *for_integers, term x, term y);
+term plumb_term_min_max(const char *for_floats, const char *for_integers, term x, term y);
 term plumb_term_compare(plumb_relation relation, term x, term y);
 term plumb_term_fma(term x, term y, term z);
 term plumb_term_select(term condition, term x, term y);
@@ -49,10 +49,10 @@ term plumb_term_convert(const char *name, term x, MlirType element);
 term plumb_term_mul_high(term x, term y);
 // Emits the scalar that tells whether the condition holds in any lane.
 MlirValue plumb_term_any(term condition);
-term plumb_term_polynomial(const plumb_polynomial *p, double scale, term x);
+term plumb_term_polynomial(const plumb_approximation *p, double scale, term x);
 // division.c
-term plumb_term_over(term x, term y);
-term plumb_term_root(term x);
+term plumb_term_div(term x, term y);
+term plumb_term_sqrt(term x);
 
 int plumb_term_width(term x);  // Of an element, in bits.
 MlirType plumb_term_integer_type(term x, int width);
@@ -71,30 +71,34 @@ static inline term mul(term x, term y) {
   return plumb_term_binary("arith.mulf", "arith.muli", x, y);
 }
 static inline term mad(term x, term y, term z) { return plumb_term_fma(x, y, z); }
-static inline term choose(term condition, term x, term y) {
+static inline term where(term condition, term x, term y) {
   return plumb_term_select(condition, x, y);
 }
 static inline term less(term x, term y) { return plumb_term_compare(PLUMB_IS_LESS, x, y); }
-static inline term at_most(term x, term y) { return plumb_term_compare(PLUMB_IS_LESS_EQUAL, x, y); }
-static inline term equal(term x, term y) { return plumb_term_compare(PLUMB_IS_EQUAL, x, y); }
-static inline term differ(term x, term y) { return plumb_term_compare(PLUMB_IS_NOT_EQUAL, x, y); }
-// A NaN wins.
-static inline term least(term x, term y) {
-  return plumb_term_extreme("arith.minimumf", "arith.minsi", x, y);
+static inline term less_equal(term x, term y) {
+  return plumb_term_compare(PLUMB_IS_LESS_EQUAL, x, y);
 }
-static inline term greatest(term x, term y) {
-  return plumb_term_extreme("arith.maximumf", "arith.maxsi", x, y);
+static inline term equal(term x, term y) { return plumb_term_compare(PLUMB_IS_EQUAL, x, y); }
+static inline term not_equal(term x, term y) {
+  return plumb_term_compare(PLUMB_IS_NOT_EQUAL, x, y);
+}
+// A NaN wins.
+static inline term min(term x, term y) {
+  return plumb_term_min_max("arith.minimumf", "arith.minsi", x, y);
+}
+static inline term max(term x, term y) {
+  return plumb_term_min_max("arith.maximumf", "arith.maxsi", x, y);
 }
 
 // For integers and conditions.
-static inline term both(term x, term y) { return plumb_term_binary(NULL, "arith.andi", x, y); }
-static inline term either(term x, term y) { return plumb_term_binary(NULL, "arith.ori", x, y); }
-static inline term toggle(term x, term y) { return plumb_term_binary(NULL, "arith.xori", x, y); }
+static inline term andi(term x, term y) { return plumb_term_binary(NULL, "arith.andi", x, y); }
+static inline term ori(term x, term y) { return plumb_term_binary(NULL, "arith.ori", x, y); }
+static inline term xori(term x, term y) { return plumb_term_binary(NULL, "arith.xori", x, y); }
 static inline term shl(term x, term y) { return plumb_term_binary(NULL, "arith.shli", x, y); }
 static inline term shr(term x, term y) { return plumb_term_binary(NULL, "arith.shrui", x, y); }
 static inline term sar(term x, term y) { return plumb_term_binary(NULL, "arith.shrsi", x, y); }
 static inline term has_bits(term x, uint64_t mask) {
-  return differ(both(x, integer(mask)), integer(0));
+  return not_equal(andi(x, integer(mask)), integer(0));
 }
 static inline uint64_t low_bits(int count) {
   return count < 64 ? ((uint64_t)1 << count) - 1 : UINT64_MAX;
@@ -106,11 +110,11 @@ static inline term resize(term x, int width) {
 }
 
 // For floats.
-static inline term over(term x, term y) { return plumb_term_over(x, y); }
+static inline term divf(term x, term y) { return plumb_term_div(x, y); }
 static inline term neg(term x) { return plumb_term_unary("arith.negf", x); }
-static inline term magnitude(term x) { return plumb_term_unary("math.absf", x); }
-static inline term root(term x) { return plumb_term_root(x); }
-static inline term polynomial(const plumb_polynomial *p, term x) {
+static inline term absf(term x) { return plumb_term_unary("math.absf", x); }
+static inline term square_root(term x) { return plumb_term_sqrt(x); }
+static inline term polynomial(const plumb_approximation *p, term x) {
   return plumb_term_polynomial(p, 1, x);
 }
 static inline const plumb_precision *precision_of(term x) {
@@ -127,8 +131,8 @@ static inline term from_bits(term x) {
 static inline term from_signed(term x) {
   return plumb_term_convert("arith.sitofp", x, plumb_term_float_type(x, plumb_term_width(x)));
 }
-static inline term sign_bit(term x) { return both(bits_of(x), bits_of(like(x, -0.0))); }
+static inline term sign_bit(term x) { return andi(bits_of(x), bits_of(like(x, -0.0))); }
 // -y where x has its sign bit set, and else y.
-static inline term times_sign(term y, term x) { return from_bits(toggle(bits_of(y), sign_bit(x))); }
+static inline term times_sign(term y, term x) { return from_bits(xori(bits_of(y), sign_bit(x))); }
 
 #endif

@@ -24,16 +24,16 @@ static angle reduce_small(term x) {
 // Lanes differ, and code has no memory of its own, so the table is a chain of selections.
 static term digits_at(term position, int skip) {
   const plumb_precision *p = precision_of(position);
-  term within = both(position, integer(p->bits - 1)), start = sub(position, within);
+  term within = andi(position, integer(p->bits - 1)), start = sub(position, within);
   term words[2];
   for (int i = 0; i < 2; i++) {
     words[i] = plumb_term_like(position, integer(p->two_over_pi[skip + i]));
     for (int at = 1; at + 3 < p->word_count; at++)
-      words[i] = choose(equal(start, integer((uint64_t)at * p->bits)),
-                        integer(p->two_over_pi[at + skip + i]), words[i]);
+      words[i] = where(equal(start, integer((uint64_t)at * p->bits)),
+                       integer(p->two_over_pi[at + skip + i]), words[i]);
   }
   term rest = shr(shr(words[1], integer(1)), sub(integer(p->bits - 1), within));
-  return either(shl(words[0], within), rest);
+  return ori(shl(words[0], within), rest);
 }
 
 // The signed fraction 0.(high)(low) of a quarter turn, in radians.
@@ -41,7 +41,7 @@ static term to_radians(term high, term low) {
   const plumb_precision *p = precision_of(high);
   // With `low` signed too, the two cannot cancel.
   high = add(high, shr(low, integer(p->bits - 1)));
-  term bottom = both(high, integer(low_bits(p->bits - p->fraction)));
+  term bottom = andi(high, integer(low_bits(p->bits - p->fraction)));
   pair sum = exact_sum(from_signed(sub(high, bottom)), from_signed(bottom));
   term unit = real(ldexp(1, -p->bits));
   sum.low = mad(from_signed(low), unit, sum.low);
@@ -54,7 +54,7 @@ static term to_radians(term high, term low) {
 static angle reduce_large(term x) {
   const plumb_precision *p = precision_of(x);
   term bits = bits_of(x);
-  term m = either(both(bits, integer(low_bits(p->fraction))), integer(low_bits(p->fraction) + 1));
+  term m = ori(andi(bits, integer(low_bits(p->fraction))), integer(low_bits(p->fraction) + 1));
   term position =
       sub(shr(bits, integer(p->fraction)), integer(p->bias + p->fraction + 2 - p->bits));
   term second = digits_at(position, 1), middle = mul(m, second);
@@ -63,9 +63,9 @@ static angle reduce_large(term x) {
   term high = add(mad(m, digits_at(position, 0), plumb_term_mul_high(m, second)), carry);
 
   term top = integer(p->bits - 2), two = integer(2);
-  term r = to_radians(either(shl(high, two), shr(low, top)), shl(low, two));
+  term r = to_radians(ori(shl(high, two), shr(low, top)), shl(low, two));
   term nearest = shr(add(high, integer((uint64_t)1 << (p->bits - 3))), top);
-  return (angle){choose(less(x, real(INFINITY)), r, real(NAN)), nearest};
+  return (angle){where(less(x, real(INFINITY)), r, real(NAN)), nearest};
 }
 
 // For x >= 0. Large angles are rare and cost ten times more, so a branch skips them.
@@ -75,17 +75,17 @@ static angle reduce(term x) {
   MlirValue values[2];
   values[0] = plumb_term_emit(small.r);
   values[1] = plumb_term_emit(small.quadrant);
-  term is_large = at_most(real(precision_of(x)->angle_limit), x);
+  term is_large = less_equal(real(precision_of(x)->angle_limit), x);
   plumb_scope branch = plumb_code_if(f->code, plumb_term_any(is_large), 2, values);
   angle large = reduce_large(x);
-  values[0] = plumb_term_emit(choose(is_large, large.r, small.r));
-  values[1] = plumb_term_emit(choose(is_large, large.quadrant, small.quadrant));
+  values[0] = plumb_term_emit(where(is_large, large.r, small.r));
+  values[1] = plumb_term_emit(where(is_large, large.quadrant, small.quadrant));
   plumb_code_end(f->code, &branch);
   return (angle){term_of(f, values[0]), term_of(f, values[1])};
 }
 
 // x + x z P(z), where z is the square of x.
-static term odd_series(const plumb_polynomial *p, term x, term z) {
+static term odd_series(const plumb_approximation *p, term x, term z) {
   return mad(mul(x, z), polynomial(p, z), x);
 }
 
@@ -97,21 +97,21 @@ static term cos_near_zero(term r) {
 }
 
 static term sin_of(angle a) {
-  term size = choose(has_bits(a.quadrant, 1), cos_near_zero(a.r), sin_near_zero(a.r));
-  return choose(has_bits(a.quadrant, 2), neg(size), size);
+  term size = where(has_bits(a.quadrant, 1), cos_near_zero(a.r), sin_near_zero(a.r));
+  return where(has_bits(a.quadrant, 2), neg(size), size);
 }
 
-term plumb_formula_sin(term x) { return times_sign(sin_of(reduce(magnitude(x))), x); }
+term plumb_formula_sin(term x) { return times_sign(sin_of(reduce(absf(x))), x); }
 
 term plumb_formula_cos(term x) {
-  angle a = reduce(magnitude(x));
+  angle a = reduce(absf(x));
   return sin_of((angle){a.r, add(a.quadrant, integer(1))});
 }
 
 term plumb_formula_tan(term x) {
-  angle a = reduce(magnitude(x));
+  angle a = reduce(absf(x));
   term sine = sin_near_zero(a.r), cosine = cos_near_zero(a.r), is_odd = has_bits(a.quadrant, 1);
-  return times_sign(over(choose(is_odd, neg(cosine), sine), choose(is_odd, sine, cosine)), x);
+  return times_sign(divf(where(is_odd, neg(cosine), sine), where(is_odd, sine, cosine)), x);
 }
 
 // quarters * pi / 2 - x.
@@ -120,35 +120,35 @@ static term turn_minus(int quarters, term x) {
   return sub(real(quarters * half_pi[0]), sub(x, real(quarters * half_pi[1])));
 }
 
-static term is_within_half(term x) { return at_most(magnitude(x), real(0.5)); }
+static term is_within_half(term x) { return less_equal(absf(x), real(0.5)); }
 
 // asin |x| up to 1/2, and beyond it acos |x| = 2 asin(sqrt((1 - |x|) / 2)).
 static term nearer_arc(term x) {
-  term a = magnitude(x), is_small = is_within_half(x);
-  term z = choose(is_small, mul(a, a), mad(a, real(-0.5), real(0.5)));
-  term arc = odd_series(&precision_of(x)->asin, choose(is_small, a, root(z)), z);
-  return choose(is_small, arc, add(arc, arc));
+  term a = absf(x), is_small = is_within_half(x);
+  term z = where(is_small, mul(a, a), mad(a, real(-0.5), real(0.5)));
+  term arc = odd_series(&precision_of(x)->asin, where(is_small, a, square_root(z)), z);
+  return where(is_small, arc, add(arc, arc));
 }
 
 term plumb_formula_asin(term x) {
   term arc = nearer_arc(x);
-  return times_sign(choose(is_within_half(x), arc, turn_minus(1, arc)), x);
+  return times_sign(where(is_within_half(x), arc, turn_minus(1, arc)), x);
 }
 
 term plumb_formula_acos(term x) {
   term arc = nearer_arc(x);
-  term outer = choose(less(x, real(0)), turn_minus(2, arc), arc);
-  return choose(is_within_half(x), turn_minus(1, times_sign(arc, x)), outer);
+  term outer = where(less(x, real(0)), turn_minus(2, arc), arc);
+  return where(is_within_half(x), turn_minus(1, times_sign(arc, x)), outer);
 }
 
 term plumb_formula_atan(term x) { return plumb_formula_atan2(x, like(x, 1)); }
 
 term plumb_formula_atan2(term y, term x) {
-  term across = magnitude(x), up = magnitude(y), is_steep = less(across, up);
-  term ratio = over(choose(is_steep, across, up), choose(is_steep, up, across));
+  term across = absf(x), up = absf(y), is_steep = less(across, up);
+  term ratio = divf(where(is_steep, across, up), where(is_steep, up, across));
   // Two zeros lie on the axis, and two infinities on the diagonal.
-  ratio = choose(equal(across, up), choose(equal(up, real(0)), up, real(1)), ratio);
+  ratio = where(equal(across, up), where(equal(up, real(0)), up, real(1)), ratio);
   term arc = odd_series(&precision_of(x)->atan, ratio, mul(ratio, ratio));
-  term flat = choose(less(bits_of(x), integer(0)), turn_minus(2, arc), arc);
-  return times_sign(choose(is_steep, turn_minus(1, times_sign(arc, x)), flat), y);
+  term flat = where(less(bits_of(x), integer(0)), turn_minus(2, arc), arc);
+  return times_sign(where(is_steep, turn_minus(1, times_sign(arc, x)), flat), y);
 }

@@ -54,7 +54,8 @@ plumb_point plumb_gpu_step(plumb_gpu_kernel *k, const plumb_point *p, const plum
     q = plumb_advance_flat(&k->e, &q, outer, step);
   }
   q = plumb_advance(&k->e, &q, order->axis, plumb_code_times(k->c, along, order->lanes));
-  return order->lanes > 1 ? plumb_spread(&k->e, &q, order->axis, order->lanes, (MlirValue){0}) : q;
+  return order->lanes > 1 ? plumb_vectorize(&k->e, &q, order->axis, order->lanes, (MlirValue){0})
+                          : q;
 }
 
 void plumb_gpu_store_if(plumb_gpu_kernel *k, plumb_point *p, MlirValue condition) {

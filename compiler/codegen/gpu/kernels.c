@@ -50,8 +50,8 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
                            .block = mlirBlockCreate(0, NULL, NULL),
                            .has_fma = g->facts->has_fma,
                            .has_rounding = g->facts->has_rounding,
-                           .has_half = g->facts->has_half,
-                           .is_rough = g->facts->is_rough,
+                           .has_f16_conversion = g->facts->has_f16_conversion,
+                           .has_approximate_math = g->facts->has_approximate_math,
                            .narrow_indices = true};
   (void)plumb_add_kernel_function(k->unit.module, k->unit.name, k->c->block);
   plumb_gpu_set_callbacks(k);

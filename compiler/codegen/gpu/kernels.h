@@ -11,7 +11,7 @@ typedef struct plumb_gpu_facts {
   int subgroup;                    // Its size, or one of the two above.
   int most_threads, shared_words;  // Of a workgroup.
   int cores;                       // A guess, which decides only how finely work is cut.
-  bool has_fma, has_rounding, has_half, is_rough;  // As in plumb_code.
+  bool has_fma, has_rounding, has_f16_conversion, has_approximate_math;  // As in plumb_code.
   bool is_nvidia;  // It has all the operations of the kernel dialect.
   bool allows_tf32;
 } plumb_gpu_facts;

@@ -18,7 +18,7 @@ plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
                            .cores = 132,
                            .has_fma = true,
                            .has_rounding = true,
-                           .has_half = true,
+                           .has_f16_conversion = true,
                            .is_nvidia = true,
                            .allows_tf32 = request->allows_tf32};
 }
@@ -47,7 +47,7 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
   LLVMModuleRef module = plumb_llvm_translate(tools, unit->module, &sm_80);
   if (!module) return (plumb_bytes){0};
   mark_as_kernel(plumb_llvm_function(module), unit);
-  plumb_llvm_tidy(module, tools->target);
+  plumb_llvm_optimize(module, tools->target);
   return plumb_llvm_take_bytes(plumb_llvm_finish(module, tools->target, g->form));
 }
 

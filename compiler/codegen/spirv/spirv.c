@@ -23,7 +23,7 @@ static plumb_gpu_facts facts_of(const device_class *device) {
                            .cores = device->cores,
                            .has_fma = true,
                            .has_rounding = true,
-                           .is_rough = true};
+                           .has_approximate_math = true};
 }
 
 plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request) {

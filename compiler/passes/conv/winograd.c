@@ -27,10 +27,10 @@ static void expand_roots(const double *points, int count, int omitted, double *c
 
 // Toom and Cook's interpolation, at these points and infinity. Those for m = 4 lose half as much
 // accuracy as the usual ±1 and ±2, and still keep A and B exact in f32.
-static plumb_winograd matrices_for(int outputs) {
+static plumb_winograd_variant matrices_for(int outputs) {
   static const double small[] = {0, 1, -1}, large[] = {0, 0.625, -0.625, 1.5, -1.5};
   const double *points = outputs == 2 ? small : large;
-  plumb_winograd m = {.outputs = outputs, .width = outputs + TAPS - 1};
+  plumb_winograd_variant m = {.outputs = outputs, .width = outputs + TAPS - 1};
   int count = m.width - 1;
   for (int i = 0; i < m.width; i++)
     expand_roots(points, count, i, &m.input[(ptrdiff_t)i * m.width]);
@@ -45,7 +45,8 @@ static plumb_winograd matrices_for(int outputs) {
 }
 
 // G w Gᵀ, in double and rounded once.
-static MlirValue transform_weights(plumb_builder *b, MlirValue weights, const plumb_winograd *m) {
+static MlirValue transform_weights(plumb_builder *b, MlirValue weights,
+                                   const plumb_winograd_variant *m) {
   plumb_shape shape = *plumb_shape_of(b, weights);
   size_t pairs = (size_t)plumb_dim_value(plumb_dim_mul(shape.dims[2], shape.dims[3]));
   size_t width = (size_t)m->width;
@@ -98,7 +99,7 @@ static MlirValue padded_input(plumb_builder *b, MlirOperation op, const plumb_sh
 // The guard reads the input just before the input transform, while it is in the cache.
 static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard *guard,
                           MlirValue transformed_weights) {
-  const plumb_winograd *m = &guard->matrices;
+  const plumb_winograd_variant *m = &guard->matrices;
   plumb_shape shape = *plumb_shape_of(b, plumb_result(op)), whole_tiles = shape;
   for (int i = 1; i <= 2; i++)
     whole_tiles.dims[i] =
@@ -165,7 +166,7 @@ static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
 static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_profile *profile) {
   int best = 1;
   for (int outputs = 2; outputs <= PLUMB_WIDEST_TILE - TAPS + 1; outputs += 2) {
-    plumb_winograd m = matrices_for(outputs);
+    plumb_winograd_variant m = matrices_for(outputs);
     if (cost_of(b, op, outputs) * 1.35 < cost_of(b, op, best) &&
         (!profile || plumb_guard_seldom_fires(profile, &m)))
       best = outputs;
@@ -199,7 +200,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
   if (outputs == 1) return;
   int form = outputs == 4;
   if (!prepared->forms[form].transformed.ptr) {
-    plumb_winograd m = matrices_for(outputs);
+    plumb_winograd_variant m = matrices_for(outputs);
     prepared->forms[form].transformed = transform_weights(b, weights, &m);
     prepared->forms[form].guard = plumb_make_guard(b, prepared->profile, &m);
   }
@@ -207,7 +208,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
                 convolve(b, op, &prepared->forms[form].guard, prepared->forms[form].transformed));
 }
 
-void plumb_apply_winograd(plumb_builder *b, MlirOperation function) {
+void plumb_winograd(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
   plumb_erase_unused(b, function);
 }

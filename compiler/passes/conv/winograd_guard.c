@@ -40,7 +40,7 @@ static const double square_scale = 0x1p44, linear_scale = 0x1p20;
 // few percent of pixels, since they are sparse and uneven.
 static const double unevenness = 4;
 
-MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winograd *m) {
+MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winograd_variant *m) {
   plumb_dim zero = plumb_dim_of(b, 0), width = plumb_dim_of(b, m->width);
   plumb_window window = {.rank = 2,
                          .strides = {m->outputs, m->outputs},
@@ -51,7 +51,7 @@ MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winogra
 }
 
 // Along one axis, how much the variance of output p grows with the square of input q.
-static double gain(const plumb_winograd *m, int p, int q) {
+static double gain(const plumb_winograd_variant *m, int p, int q) {
   double total = 0;
   for (int i = 0; i < m->width; i++)
     for (int tap = 0; tap < PLUMB_TAPS; tap++) {
@@ -67,7 +67,8 @@ typedef struct coefficients {
   double noise[MOST_CELLS * MOST_PIXELS], terms[MOST_CELLS * MOST_PIXELS];
 } coefficients;
 
-static coefficients coefficients_for(const plumb_weight_profile *profile, const plumb_winograd *m) {
+static coefficients coefficients_for(const plumb_weight_profile *profile,
+                                     const plumb_winograd_variant *m) {
   double steps = fmin((double)profile->channels, LONGEST_SUM);
   double variance =
       (transform_variance + variance_per_channel * steps) * pow(0x1p-24 / allowed_error, 2);
@@ -94,7 +95,8 @@ static double ordinary_input(const plumb_weight_profile *profile, int64_t channe
   return 1 / (is_dead ? profile->high[channel] : typical);
 }
 
-bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd *m) {
+bool plumb_guard_seldom_fires(const plumb_weight_profile *profile,
+                              const plumb_winograd_variant *m) {
   double magnitude = 0, energy = 0;
   for (int64_t c = 0; c < profile->channels; c++) {
     double x = ordinary_input(profile, c);
@@ -124,7 +126,7 @@ static MlirValue constant_of(plumb_builder *b, const double *values, int rank,
 }
 
 plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
-                             const plumb_winograd *m) {
+                             const plumb_winograd_variant *m) {
   double *low = PLUMB_NEW(b->arena, double, (size_t)profile->channels);
   double *high_squared = PLUMB_NEW(b->arena, double, (size_t)profile->channels);
   for (int64_t c = 0; c < profile->channels; c++) {

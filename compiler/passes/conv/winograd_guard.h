@@ -7,27 +7,27 @@
 enum { PLUMB_WIDEST_TILE = 6 };
 
 // The matrices of F(m×m, 3×3), row-major.
-typedef struct plumb_winograd {
+typedef struct plumb_winograd_variant {
   int outputs, width;                                    // m and m + 2.
   double input[PLUMB_WIDEST_TILE * PLUMB_WIDEST_TILE];   // Bᵀ.
   double weights[PLUMB_WIDEST_TILE * PLUMB_TAPS];        // G.
   double output[PLUMB_WIDEST_TILE * PLUMB_WIDEST_TILE];  // Aᵀ.
-} plumb_winograd;
+} plumb_winograd_variant;
 
 // [n, rows, columns, channels] as [n, tile row, tile column, i, j, channels].
-MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winograd *m);
+MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winograd_variant *m);
 
 // Whether ordinary activations would pass the guard. If not, the algorithm only adds work.
-bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd *m);
+bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd_variant *m);
 
 // The constants of the test, which winograd_guard.c defines. Layers that share weights share them.
 typedef struct plumb_guard {
-  plumb_winograd matrices;
+  plumb_winograd_variant matrices;
   MlirValue low, high_squared;  // [channels].
   MlirValue noise, terms;       // [i, j, output pixels].
 } plumb_guard;
 plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
-                             const plumb_winograd *m);
+                             const plumb_winograd_variant *m);
 
 // Two sums over the channels of each pixel, tiled like the input.
 typedef struct plumb_pixel_norms {

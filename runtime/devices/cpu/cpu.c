@@ -9,7 +9,7 @@
 typedef struct cpu_executable {
   plumb_executable base;
   plumb_mapping image;
-  plumb_cpu_kernel **kernels;
+  plumb_kernel_function **kernels;
   plumb_pool *pool;
 } cpu_executable;
 
@@ -89,12 +89,12 @@ static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *er
     status = plumb_os_map_code(variant->image.data, variant->image.size, &cpu->image, error);
   if (status != PLUMB_OK) return status;
   uintptr_t code = (uintptr_t)(linked ? linked->code : cpu->image.data);
-  cpu->kernels = (plumb_cpu_kernel **)kernels;
+  cpu->kernels = (plumb_kernel_function **)kernels;
   cpu->kernels[PLUMB_KERNEL_COPY] = copy;
   cpu->kernels[PLUMB_KERNEL_POISON] = poison;
   for (size_t i = 0; i < variant->kernel_count; i++)
     cpu->kernels[PLUMB_BUILT_IN_KERNELS + i] =
-        (plumb_cpu_kernel *)(code + variant->kernels[i].entry);
+        (plumb_kernel_function *)(code + variant->kernels[i].entry);
   cpu->pool = choice->options->pool;
   cpu->base.threads = plumb_pool_threads(cpu->pool);
   return PLUMB_OK;

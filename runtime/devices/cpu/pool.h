@@ -28,7 +28,7 @@ struct plumb_pool {
 
   _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_bool busy;
   plumb_batch batch;
-  plumb_cpu_kernel *const *kernels;
+  plumb_kernel_function *const *kernels;
 
   _Alignas(PLUMB_HEAP_ALIGNMENT) size_t phase_begin;  // The steps that are running.
   size_t phase_end;
@@ -43,7 +43,8 @@ static inline bool plumb_seat_has_work(const plumb_seat *seat) {
 }
 
 // Runs the batch, on the calling thread and any others that are free.
-void plumb_pool_run(plumb_pool *pool, plumb_cpu_kernel *const *kernels, const plumb_batch *batch);
+void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
+                    const plumb_batch *batch);
 
 // Calls `task` on up to `most` threads at once, and returns when every call has. A busy pool makes
 // the calls one after another, so none may wait for another.

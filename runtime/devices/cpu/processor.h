@@ -17,8 +17,8 @@
 #endif
 
 // Does the work items in [begin, end). `scratch` is the calling thread's own.
-typedef PLUMB_KERNEL_CALL void plumb_cpu_kernel(void *const *pointers, const int64_t *integers,
-                                                int64_t begin, int64_t end, void *scratch);
+typedef PLUMB_KERNEL_CALL void plumb_kernel_function(void *const *pointers, const int64_t *integers,
+                                                     int64_t begin, int64_t end, void *scratch);
 
 // What the processor and the operating system report. Asking is slow in a virtual machine.
 typedef struct plumb_processor {

@@ -28,8 +28,8 @@ static uint64_t least(uint64_t x, uint64_t y) { return x < y ? x : y; }
 #ifdef __clang__
 __attribute__((no_sanitize("function")))
 #endif
-static void call(plumb_cpu_kernel *const *kernels, const plumb_batch *batch, const plumb_step *step,
-                 range items, size_t seat) {
+static void call(plumb_kernel_function *const *kernels, const plumb_batch *batch,
+                 const plumb_step *step, range items, size_t seat) {
   kernels[step->kernel](batch->pointers + step->first_pointer,
                         batch->integers + step->first_integer, (int64_t)items.begin,
                         (int64_t)items.end, batch->scratch + seat * batch->scratch_size);
@@ -39,7 +39,7 @@ static bool is_cancelled(const plumb_batch *batch) {
   return atomic_load_explicit(batch->cancelled, memory_order_relaxed);
 }
 
-static void run_alone(plumb_cpu_kernel *const *kernels, const plumb_batch *batch, range steps,
+static void run_alone(plumb_kernel_function *const *kernels, const plumb_batch *batch, range steps,
                       size_t seat) {
   for (size_t i = steps.begin; i < steps.end && !is_cancelled(batch); i++)
     call(kernels, batch, &batch->steps[i], (range){0, (uint64_t)batch->steps[i].work}, seat);
@@ -151,7 +151,7 @@ void plumb_pool_work(plumb_pool *pool, size_t seat) {
   }
 }
 
-static void run_together(plumb_pool *pool, plumb_cpu_kernel *const *kernels,
+static void run_together(plumb_pool *pool, plumb_kernel_function *const *kernels,
                          const plumb_batch *batch, size_t first) {
   pool->batch = *batch;
   pool->kernels = kernels;
@@ -163,7 +163,8 @@ static void run_together(plumb_pool *pool, plumb_cpu_kernel *const *kernels,
   atomic_store_explicit(&pool->busy, false, memory_order_release);
 }
 
-void plumb_pool_run(plumb_pool *pool, plumb_cpu_kernel *const *kernels, const plumb_batch *batch) {
+void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
+                    const plumb_batch *batch) {
   size_t first = 0;  // The first step that can be shared. A small model has none.
   while (first < batch->step_count && (pool->threads == 1 || batch->steps[first].work == 1))
     first++;
@@ -196,5 +197,5 @@ void plumb_pool_call(plumb_pool *pool, size_t most, void (*task)(void *), void *
                        .integers = &(int64_t){0},
                        .scratch = &(char){0},
                        .cancelled = &never};
-  plumb_pool_run(pool, (plumb_cpu_kernel *[]){task_kernel}, &batch);
+  plumb_pool_run(pool, (plumb_kernel_function *[]){task_kernel}, &batch);
 }

@@ -27,7 +27,7 @@ uint32_t constant(draft *d, int64_t value) {
 
 void barrier(draft *d) { emit(d, PLUMB_DO_BARRIER, 0, 0, 0); }
 
-plumb_module_launch *launch(draft *d, plumb_cpu_kernel *kernel, uint32_t work, uint32_t to,
+plumb_module_launch *launch(draft *d, plumb_kernel_function *kernel, uint32_t work, uint32_t to,
                             uint32_t from, uint32_t integer) {
   uint32_t i = (uint32_t)d->program.launch_count++;
 #ifdef __x86_64__

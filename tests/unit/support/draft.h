@@ -28,7 +28,7 @@ enum { MOST = 128, LENGTH = 0, ZERO = 1 };  // Register 0 is the symbol "length"
 
 typedef struct trampoline {
   uint32_t code[2];
-  plumb_cpu_kernel *target;
+  plumb_kernel_function *target;
 } trampoline;
 
 // A module under construction. Its function takes x: length x f32, and gives y of the same shape.
@@ -61,7 +61,7 @@ uint32_t constant(draft *d, int64_t value);
 void barrier(draft *d);
 
 // The kernel gets `to`, `from` and the weight, and one integer.
-plumb_module_launch *launch(draft *d, plumb_cpu_kernel *kernel, uint32_t work, uint32_t to,
+plumb_module_launch *launch(draft *d, plumb_kernel_function *kernel, uint32_t work, uint32_t to,
                             uint32_t from, uint32_t integer);
 
 // A cmocka setup. The program so far declares y, and an arena of the same size.

@@ -77,9 +77,12 @@ static MlirWalkResult roughen(MlirOperation op, void *code) {
 static const uint32_t descriptors[] = {0, 1, 2};
 
 static plumb_bytes translate(MlirContext context, const element_case *cases, size_t count) {
-  plumb_code c = {context,          mlirLocationUnknownGet(context),
-                  .has_fma = true,  .has_rounding = true,
-                  .is_rough = true, .narrow_indices = true};
+  plumb_code c = {context,
+                  mlirLocationUnknownGet(context),
+                  .has_fma = true,
+                  .has_rounding = true,
+                  .has_approximate_math = true,
+                  .narrow_indices = true};
   plumb_gpu_unit unit = {.module = write_kernel(&c, cases, count),
                          .threads = THREADS,
                          .pointer_count = PLUMB_COUNT(descriptors),

@@ -15,7 +15,7 @@ static MlirValue byte_at(const matmul *m, MlirValue base, MlirValue offset) {
 static MlirValue load_row(const matmul *m, MlirValue base, plumb_type type, int64_t byte_offset) {
   MlirValue address = byte_at(m, base, index_of(m, byte_offset));
   return plumb_cpu_load(m->kernel, address, type,
-                        plumb_cpu_run(m->kernel, index_of(m, 0), PLUMB_PANEL));
+                        plumb_cpu_contiguous(m->kernel, index_of(m, 0), PLUMB_PANEL));
 }
 
 static MlirValue to_f32(const matmul *m, MlirValue x) {
@@ -41,7 +41,8 @@ static void dequantize_block(const matmul *m, MlirValue block, MlirValue to) {
     q = plumb_code_binary(c, "arith.andi", q, plumb_code_integer(c, type, (1 << bits) - 1));
     MlirValue weights = plumb_code_mul(c, plumb_code_sub(c, to_f32(m, q), zero_points), scales);
     MlirValue at = plumb_code_times(c, plumb_code_plus(c, loop.index, row), PLUMB_PANEL);
-    plumb_cpu_store(m->kernel, to, PLUMB_F32, plumb_cpu_run(m->kernel, at, PLUMB_PANEL), weights);
+    plumb_cpu_store(m->kernel, to, PLUMB_F32, plumb_cpu_contiguous(m->kernel, at, PLUMB_PANEL),
+                    weights);
   }
   plumb_code_end(c, &loop);
 }

@@ -31,7 +31,7 @@ void plumb_emit_tile_epilogue(const matmul *m, const tile *t) {
     plumb_point first = plumb_advance(e, &t->c_rows[r], m->n_axis, t->first_column);
     for (int v = 0; v < t->vectors; v++) {
       plumb_point at = plumb_shift(e, &first, m->n_axis, (int64_t)v * m->tiling.lanes);
-      at = plumb_spread(e, &at, m->n_axis, m->tiling.lanes, (MlirValue){0});
+      at = plumb_vectorize(e, &at, m->n_axis, m->tiling.lanes, (MlirValue){0});
       at.values[e->body.root] = t->acc[r * t->vectors + v];
       plumb_store_at(e, &at, e->body.result);
     }
@@ -54,7 +54,7 @@ void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel) {
   while (!plumb_dim_is(m->tiling.n_blocks, 1) && m->tiling.nc % lanes) lanes /= 2;
   plumb_sweep sweep = plumb_sweep_over(&row, panel->columns, lanes, 0, NULL);
   while (plumb_sweep_next(k, &sweep)) {
-    plumb_lanes run = plumb_cpu_run(k, sweep.index, sweep.point.lanes);
+    plumb_lanes run = plumb_cpu_contiguous(k, sweep.index, sweep.point.lanes);
     sweep.point.values[k->e.body.root] = plumb_cpu_load(k, partials, m->acc_type, run);
     plumb_store_at(&k->e, &sweep.point, k->e.body.result);
   }

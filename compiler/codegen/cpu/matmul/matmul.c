@@ -25,7 +25,7 @@ static void emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue
 
     MlirValue b[PLUMB_MAX_NR_VECTORS];
     for (int v = 0; v < t->vectors; v++) {
-      plumb_lanes lanes = plumb_cpu_run(m->kernel, b_step, m->tiling.lanes);
+      plumb_lanes lanes = plumb_cpu_contiguous(m->kernel, b_step, m->tiling.lanes);
       b[v] = plumb_cpu_load(m->kernel, t->b[v], m->b_lane_type, lanes);
       b[v] = plumb_k_group_part(m, b[v], m->b_type, 0);
     }
@@ -86,7 +86,7 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
 // Where accumulator number `i` of a tile lies among the partial sums, whose rows are NC apart.
 static plumb_lanes partial_lanes(const matmul *m, const tile *t, int i) {
   int64_t offset = i / t->vectors * m->tiling.nc + (int64_t)(i % t->vectors) * m->tiling.lanes;
-  return plumb_cpu_run(m->kernel, index_of(m, offset), m->tiling.lanes);
+  return plumb_cpu_contiguous(m->kernel, index_of(m, offset), m->tiling.lanes);
 }
 
 // Accumulates one tile over one KC block, and then finishes it or adds it to the partial sums.
@@ -199,7 +199,7 @@ typedef struct task {
   plumb_point matrix;                // The first element of its batch's C.
   MlirValue a, b;                    // Pointers to its batch's A and B.
   MlirValue first_panel, end_panel;  // Its row panels.
-  plumb_stretch columns;
+  plumb_interval columns;
   MlirValue to_next_b;  // The distance from its columns of B to those of the next task.
 } task;
 

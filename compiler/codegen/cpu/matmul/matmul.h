@@ -65,7 +65,7 @@ typedef struct matmul {
 typedef struct row_panel {
   // The task sets these.
   plumb_point matrix;  // The first element of this batch's C.
-  plumb_stretch columns;
+  plumb_interval columns;
   // The KC block sets these.
   MlirValue a, b;      // Pointers to the block's start in row 0 of A and in panel 0 of B.
   MlirValue kc;        // Its length along the tiling's `kc_axis`.

@@ -24,7 +24,7 @@ int plumb_unpack_factor(plumb_type type, plumb_machine_facts facts) {
 // The elements of a k-group are adjacent, unless another user of A has chosen its layout.
 MlirValue plumb_load_a(const matmul *m, MlirValue address, int count) {
   plumb_code *c = m->c;
-  plumb_lanes run = plumb_cpu_run(m->kernel, index_of(m, 0), 0);
+  plumb_lanes run = plumb_cpu_contiguous(m->kernel, index_of(m, 0), 0);
   if (m->kr == 1)
     return plumb_code_splat(c, plumb_cpu_load(m->kernel, address, m->acc_type, run),
                             m->tiling.lanes);

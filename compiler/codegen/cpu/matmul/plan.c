@@ -91,7 +91,7 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
       plumb_dim_times(m.weight_bits ? plumb_dim_of(b, m.tiling.kc) : k_steps, PLUMB_PANEL);
   m.has_register_epilogue = plumb_suits_register_epilogue(&m);
   claim_scratch(&m);
-  plumb_claim_work(kernel,
-                   plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks)));
+  plumb_set_task_count(
+      kernel, plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks)));
   return m;
 }

@@ -42,7 +42,7 @@ matmul plumb_unpacked_matmul(const matmul *m) {
 static void store_parts(const matmul *m, MlirValue x, plumb_type type, MlirValue to,
                         MlirValue apart, int lanes) {
   for (int part = 0; part < m->unpack_factor; part++) {
-    plumb_lanes run = plumb_cpu_run(m->kernel, plumb_code_times(m->c, apart, part), lanes);
+    plumb_lanes run = plumb_cpu_contiguous(m->kernel, plumb_code_times(m->c, apart, part), lanes);
     plumb_cpu_store(m->kernel, to, m->acc_type, run, plumb_k_group_part(m, x, type, part));
   }
 }
@@ -60,7 +60,7 @@ MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
   MlirValue to = acc_at(m, origin, plumb_code_times(c, columns.index, column_size));
   plumb_scope loop = plumb_code_for(c, zero, length, index_of(m, m->tiling.lanes), 0, NULL);
   MlirValue y = plumb_cpu_load(m->kernel, from, m->b_lane_type,
-                               plumb_cpu_run(m->kernel, loop.index, m->tiling.lanes));
+                               plumb_cpu_contiguous(m->kernel, loop.index, m->tiling.lanes));
   store_parts(m, y, m->b_type, acc_at(m, to, loop.index), length, m->tiling.lanes);
   plumb_code_end(c, &loop);
   plumb_code_end(c, &columns);

@@ -33,7 +33,8 @@ static plumb_cell cell_at(const plumb_epilogue *e, MlirValue number) {
   cell.point = plumb_advance_flat(emitter, &e->matrix, p->operands[PLUMB_LEFT].line_axes, row);
   cell.point =
       plumb_advance(emitter, &cell.point, last, within(e, PLUMB_RIGHT, column, &cell.exists));
-  if (e->lanes > 1) cell.point = plumb_spread(emitter, &cell.point, last, e->lanes, (MlirValue){0});
+  if (e->lanes > 1)
+    cell.point = plumb_vectorize(emitter, &cell.point, last, e->lanes, (MlirValue){0});
   return cell;
 }
 
