@@ -53,7 +53,7 @@ static const char *passes_for_gpu(plumb_builder *b, const plumb_settings *settin
 }
 
 // The scores of attention lie in shared memory, as words.
-static plumb_band_limits limits_for_gpu(plumb_gpu_facts facts) {
+static plumb_band_limits limits_for_gpu(plumb_gpu_capabilities facts) {
   return (plumb_band_limits){plumb_gpu_longest_scores(&facts), sizeof(uint32_t)};
 }
 
@@ -65,7 +65,7 @@ static const char *passes_for_cuda(plumb_builder *b, const plumb_settings *setti
 
 static plumb_band_limits limits_for_cuda(const plumb_settings *settings) {
   (void)settings;
-  return limits_for_gpu(plumb_ptx_facts(&(plumb_ptx_request){0}));
+  return limits_for_gpu(plumb_ptx_capabilities(&(plumb_ptx_request){0}));
 }
 
 static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
@@ -77,7 +77,8 @@ static void generate_for_cuda(plumb_builder *b, const plumb_settings *settings,
 }
 
 static plumb_band_limits limits_for_vulkan(const plumb_settings *settings) {
-  return limits_for_gpu(plumb_spirv_facts(&(plumb_spirv_request){settings->is_vulkan_baseline}));
+  return limits_for_gpu(
+      plumb_spirv_capabilities(&(plumb_spirv_request){settings->is_vulkan_baseline}));
 }
 
 static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings,
@@ -90,7 +91,7 @@ static void generate_for_vulkan(plumb_builder *b, const plumb_settings *settings
 
 static plumb_band_limits limits_for_metal(const plumb_settings *settings) {
   (void)settings;
-  return limits_for_gpu(plumb_msl_facts);
+  return limits_for_gpu(plumb_msl_capabilities);
 }
 
 static void generate_for_metal(plumb_builder *b, const plumb_settings *settings,

@@ -8,9 +8,9 @@
 enum { SCORES, WEIGHTS, MIX, STAGES };
 enum { MOST_ROWS = 16, FEWEST_ROWS = 4, SHORT_ROW = 128, THREADS = 256, WIDEST_TILE = 128 };
 
-int64_t plumb_gpu_longest_scores(const plumb_gpu_facts *facts) {
+int64_t plumb_gpu_longest_scores(const plumb_gpu_capabilities *gpu) {
   // Tensor cores need the most rows, but then there is room to spare.
-  return facts->is_nvidia ? 1024 : facts->shared_words / (4 * FEWEST_ROWS);
+  return gpu->has_tensor_cores ? 1024 : gpu->max_shared_words / (4 * FEWEST_ROWS);
 }
 
 MlirValue plumb_gpu_enter_band(plumb_gpu_kernel *k, plumb_view *view) {
@@ -31,18 +31,17 @@ static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
 }
 
 // The widest tile for this many rows and threads that fits beside the band.
-static bool choose_tile(plumb_gpu_product *p, int rows, int64_t longest) {
-  const plumb_gpu_kernel *k = p->k;
-  plumb_gpu_product_size size = plumb_gpu_size_of(p);
-  if (p->operands[PLUMB_LEFT].pointer > PLUMB_BAND_POINTER) size.columns = longest;
+static bool choose_tile(plumb_gpu_matmul *p, int rows, int64_t longest) {
+  const plumb_gpu_kernel *k = p->kernel;
+  plumb_gpu_matmul_size size = plumb_gpu_typical_size(p);
+  if (p->operands[PLUMB_A].pointer > PLUMB_BAND_POINTER) size.n = longest;
   int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
   for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
     p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
-    p->tile.groups = k->unit.threads / plumb_tile_threads(&p->tile);
-    if (p->tile.groups * PLUMB_THREAD_STEP > p->tile.depth)
-      p->tile.depth = p->tile.groups * PLUMB_THREAD_STEP;
-    if (p->tile.groups && (columns / 2 < size.columns || columns == MOST_ROWS) &&
-        plumb_fit_tile(&p->tile, &size, &k->facts, k->facts.shared_words - k->band.words))
+    p->tile.split_k = k->unit.threads / plumb_tile_threads(&p->tile);
+    if (p->tile.split_k * PLUMB_SIMT_K > p->tile.k) p->tile.k = p->tile.split_k * PLUMB_SIMT_K;
+    if (p->tile.split_k && (columns / 2 < size.n || columns == MOST_ROWS) &&
+        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->band.words))
       return true;
   }
   return false;
@@ -50,10 +49,10 @@ static bool choose_tile(plumb_gpu_product *p, int rows, int64_t longest) {
 
 static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows, int64_t longest) {
   k->band.words = rows * k->band.pitch;
-  bool fits = k->band.words < k->facts.shared_words;
+  bool fits = k->band.words < k->gpu.max_shared_words;
   for (int stage = SCORES; fits && stage <= MIX; stage += MIX - SCORES) {
     k->e.body = plumb_read_body(k->b, stores[stage]);
-    plumb_gpu_product p = plumb_gpu_read_product(k);
+    plumb_gpu_matmul p = plumb_gpu_read_matmul(k);
     fits = choose_tile(&p, rows, longest);
   }
   return fits;
@@ -61,7 +60,7 @@ static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows,
 
 // Fewer threads stage less at a time, so they are the last resort.
 static int choose_rows(plumb_gpu_kernel *k, const MlirOperation *stores, int64_t longest) {
-  k->unit.threads = k->facts.most_threads < THREADS ? k->facts.most_threads : THREADS;
+  k->unit.threads = k->gpu.max_threads < THREADS ? k->gpu.max_threads : THREADS;
   for (; k->unit.threads >= MOST_ROWS; k->unit.threads /= 2)
     for (int rows = MOST_ROWS; rows >= FEWEST_ROWS; rows /= 2)
       if (has_room(k, stores, rows, longest)) return rows;
@@ -70,11 +69,11 @@ static int choose_rows(plumb_gpu_kernel *k, const MlirOperation *stores, int64_t
 
 static void multiply(plumb_gpu_kernel *k, MlirValue head, int rows, int64_t longest) {
   plumb_code *c = k->c;
-  plumb_gpu_product p = plumb_gpu_read_product(k);
+  plumb_gpu_matmul p = plumb_gpu_read_matmul(k);
   (void)choose_tile(&p, rows, longest);
-  MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, p.lines[PLUMB_RIGHT]);
-  plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, p.tile.columns), 0, NULL);
-  plumb_gpu_multiply_tile(&p, head, (MlirValue[]){k->band.first_row, loop.index});
+  MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, p.mn[PLUMB_B]);
+  plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, p.tile.n), 0, NULL);
+  plumb_gpu_emit_tile(&p, head, (MlirValue[]){k->band.first_row, loop.index});
   plumb_gpu_statement(k, "barrier");
   plumb_code_end(c, &loop);
 }
@@ -87,7 +86,7 @@ static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range len
   MlirValue row = k->thread, end = plumb_gpu_dim(k, k->e.body.space.dims[last - 1]);
   team.member = plumb_split_index(&k->e, &row, plumb_dim_of(k->b, team.size));
   row = plumb_code_add(c, row, k->band.first_row);
-  team.exists = plumb_code_less(c, row, end);
+  team.in_bounds = plumb_code_less(c, row, end);
   team.number = plumb_code_min(c, row, plumb_code_plus(c, end, -1));
   // But in the band they keep apart, lest they read what the last row's team is writing.
   MlirValue excess = plumb_code_times(c, plumb_code_sub(c, row, team.number), k->band.pitch);
@@ -98,7 +97,7 @@ static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range len
   plumb_point start = plumb_origin_point(&k->e);
   start = plumb_advance_flat(&k->e, &start, plumb_axis_range(0, last - 1), head);
   start = plumb_advance(&k->e, &start, last - 1, team.number);
-  plumb_walk_order order = plumb_gpu_order(k, plumb_axis(last), true);
+  plumb_gpu_traversal order = plumb_gpu_plan_traversal(k, plumb_axis(last), true);
   plumb_gpu_reduce_row(k, &team, &start, &order, length);
   plumb_gpu_statement(k, "barrier");
 }
@@ -113,14 +112,14 @@ void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
   int last = scores->rank - 1;
   plumb_range length = plumb_gpu_split_sizes(k, scores->dims[last], SHORT_ROW);
   k->band.pitch = (int)(length.high + 31) / 32 * 32 + 16;
-  k->band.first_row = k->group;
+  k->band.first_row = k->workgroup;
   int rows = choose_rows(k, stores, length.high);
   plumb_dim bands = plumb_dim_ceil_div(scores->dims[last - 1], rows);
   k->call.work = plumb_dim_mul(
       plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
-  MlirValue head = k->group;
+  MlirValue head = k->workgroup;
   k->band.first_row = plumb_code_times(k->c, plumb_split_index(&k->e, &head, bands), rows);
-  plumb_gpu_await(k);
+  plumb_gpu_wait_for_earlier_launches(k);
   for (int stage = 0; stage < STAGES; stage++) {
     read_stage(k, stores[stage]);
     if (stage == WEIGHTS) weigh(k, head, rows, length);

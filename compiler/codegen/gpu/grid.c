@@ -13,7 +13,7 @@ plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t l
   return k->alternative ? range : (plumb_range){1, range.high < limit ? range.high : limit};
 }
 
-int plumb_gpu_adjacent_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
+int plumb_gpu_contiguous_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
   const plumb_fused *body = &k->e.body;
   int best = -1;
   double most = 0;
@@ -33,29 +33,32 @@ int plumb_gpu_adjacent_axis(const plumb_gpu_kernel *k, plumb_axes axes) {
   return best;
 }
 
-plumb_walk_order plumb_gpu_order(const plumb_gpu_kernel *k, plumb_axes axes, bool in_vectors) {
-  plumb_walk_order order = {axes, plumb_gpu_adjacent_axis(k, axes), 1,
-                            plumb_count_along(&k->e.body, axes)};
-  if (order.axis < 0 || !in_vectors) return order;
-  order.lanes = plumb_power_in(k->e.body.space.dims[order.axis], PLUMB_MOST_LANES);
-  order.steps = plumb_dim_ceil_div(order.steps, order.lanes);
-  return order;
+plumb_gpu_traversal plumb_gpu_plan_traversal(const plumb_gpu_kernel *k, plumb_axes axes,
+                                             bool vectorize) {
+  plumb_gpu_traversal traversal = {axes, plumb_gpu_contiguous_axis(k, axes), 1,
+                                   plumb_count_along(&k->e.body, axes)};
+  if (traversal.axis < 0 || !vectorize) return traversal;
+  traversal.lanes =
+      plumb_power_of_two_factor(k->e.body.space.dims[traversal.axis], PLUMB_GPU_MAX_LANES);
+  traversal.steps = plumb_dim_ceil_div(traversal.steps, traversal.lanes);
+  return traversal;
 }
 
-plumb_point plumb_gpu_step(plumb_gpu_kernel *k, const plumb_point *p, const plumb_walk_order *order,
-                           MlirValue step) {
-  plumb_axes outer = order->axis < 0 ? 0 : order->axes ^ plumb_axis(order->axis);
+plumb_point plumb_gpu_point_at(plumb_gpu_kernel *k, const plumb_point *p,
+                               const plumb_gpu_traversal *traversal, MlirValue step) {
+  plumb_axes outer = traversal->axis < 0 ? 0 : traversal->axes ^ plumb_axis(traversal->axis);
   plumb_point q = plumb_advance_flat(&k->e, p, 0, step);
-  if (order->axis < 0) return q;
+  if (traversal->axis < 0) return q;
   MlirValue along = step;
   if (outer) {
-    plumb_dim vectors = plumb_dim_ceil_div(k->e.body.space.dims[order->axis], order->lanes);
+    plumb_dim vectors = plumb_dim_ceil_div(k->e.body.space.dims[traversal->axis], traversal->lanes);
     along = plumb_split_index(&k->e, &step, vectors);
     q = plumb_advance_flat(&k->e, &q, outer, step);
   }
-  q = plumb_advance(&k->e, &q, order->axis, plumb_code_times(k->c, along, order->lanes));
-  return order->lanes > 1 ? plumb_vectorize(&k->e, &q, order->axis, order->lanes, (MlirValue){0})
-                          : q;
+  q = plumb_advance(&k->e, &q, traversal->axis, plumb_code_times(k->c, along, traversal->lanes));
+  return traversal->lanes > 1
+             ? plumb_vectorize(&k->e, &q, traversal->axis, traversal->lanes, (MlirValue){0})
+             : q;
 }
 
 void plumb_gpu_store_if(plumb_gpu_kernel *k, plumb_point *p, MlirValue condition) {
@@ -65,37 +68,37 @@ void plumb_gpu_store_if(plumb_gpu_kernel *k, plumb_point *p, MlirValue condition
   plumb_code_end(k->c, &wanted);
 }
 
-plumb_team plumb_gpu_form_teams(plumb_gpu_kernel *k, int threads, int size, int width,
-                                plumb_dim count) {
+plumb_team plumb_gpu_launch_teams(plumb_gpu_kernel *k, int threads, int size, int stride,
+                                  plumb_dim count) {
   plumb_code *c = k->c;
   k->unit.threads = threads;
   k->call.work = plumb_dim_ceil_div(count, threads / size);
-  plumb_team team = {size, width};
-  MlirValue rest = k->thread, beside = plumb_split_index(&k->e, &rest, plumb_dim_of(k->b, width));
+  plumb_team team = {size, stride};
+  MlirValue rest = k->thread, beside = plumb_split_index(&k->e, &rest, plumb_dim_of(k->b, stride));
   team.member = plumb_split_index(&k->e, &rest, plumb_dim_of(k->b, size));
-  MlirValue local = plumb_code_add(c, plumb_code_times(c, rest, width), beside);
-  team.number = plumb_code_add(c, plumb_code_times(c, k->group, threads / size), local);
-  if (plumb_power_in(count, threads / size) == threads / size) {
-    team.exists = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
+  MlirValue local = plumb_code_add(c, plumb_code_times(c, rest, stride), beside);
+  team.number = plumb_code_add(c, plumb_code_times(c, k->workgroup, threads / size), local);
+  if (plumb_power_of_two_factor(count, threads / size) == threads / size) {
+    team.in_bounds = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
     return team;
   }
   MlirValue end = plumb_gpu_dim(k, count);
-  team.exists = plumb_code_less(c, team.number, end);
+  team.in_bounds = plumb_code_less(c, team.number, end);
   team.number = plumb_code_min(c, team.number, plumb_code_plus(c, end, -1));
   return team;
 }
 
 static MlirValue shuffled(plumb_gpu_kernel *k, MlirValue x, MlirValue mask) {
   int lanes = plumb_code_lanes(x);
-  MlirValue parts[PLUMB_MOST_LANES] = {{0}};
+  MlirValue parts[PLUMB_GPU_MAX_LANES] = {{0}};
   for (int lane = 0; lane < lanes; lane++)
     parts[lane] = shuffled(k, plumb_code_extract(k->c, x, lane), mask);
   if (lanes) return plumb_code_from_elements(k->c, lanes, parts);
-  for (int i = 0; i < plumb_gpu_plane_count(plumb_code_element(x)); i++) {
-    MlirValue operands[] = {plumb_gpu_plane(k, x, i), mask};
+  for (int i = 0; i < plumb_gpu_words_in(plumb_code_element(x)); i++) {
+    MlirValue operands[] = {plumb_gpu_word_of(k, x, i), mask};
     parts[i] = plumb_gpu_op(k, "shuffle", plumb_gpu_words_type(k, 1), 2, operands, NULL, 0);
   }
-  return plumb_gpu_from_planes(k, plumb_code_element(x), parts);
+  return plumb_gpu_from_words(k, plumb_code_element(x), parts);
 }
 
 // Members that lie `spacing` threads apart still differ. Each reads them all, in the same order.
@@ -104,30 +107,31 @@ static MlirValue pool_through_memory(plumb_gpu_kernel *k, const plumb_team *team
   plumb_code *c = k->c;
   MlirType element = plumb_code_element(x);
   int lanes = plumb_code_lanes(x), words = lanes ? lanes : 1, plane = k->unit.threads * words;
-  int start = plumb_gpu_borrow_shared(k, plane * plumb_gpu_plane_count(element));
+  int start = plumb_gpu_reserve_shared(k, plane * plumb_gpu_words_in(element));
   MlirValue own = plumb_code_plus(c, plumb_code_times(c, k->thread, words), start);
-  plumb_gpu_write_shared(k, own, plane, x);
+  plumb_gpu_store_shared(k, own, plane, x);
   plumb_gpu_statement(k, "barrier");
-  MlirValue first = plumb_code_sub(c, own, plumb_code_times(c, team->member, team->width * words));
-  x = plumb_gpu_read_shared(k, element, lanes, first, plane);
-  MlirValue end = plumb_code_index(c, team->size * team->width);
+  MlirValue first = plumb_code_sub(c, own, plumb_code_times(c, team->member, team->stride * words));
+  x = plumb_gpu_load_shared(k, element, lanes, first, plane);
+  MlirValue end = plumb_code_index(c, team->size * team->stride);
   plumb_scope others = plumb_code_for(c, spacing, end, spacing, 1, &x);
   MlirValue place = plumb_code_add(c, first, plumb_code_times(c, others.index, words));
-  x = plumb_combine(&k->e, step, x, plumb_gpu_read_shared(k, element, lanes, place, plane));
+  x = plumb_combine(&k->e, step, x, plumb_gpu_load_shared(k, element, lanes, place, plane));
   plumb_code_end(c, &others);
   plumb_gpu_statement(k, "barrier");
   return x;
 }
 
-MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
-                                 const plumb_step *step, MlirValue x) {
+MlirValue plumb_gpu_all_reduce(plumb_gpu_kernel *k, const plumb_team *team, const plumb_step *step,
+                               MlirValue x) {
   plumb_code *c = k->c;
-  int span = team->size * team->width, known = k->facts.subgroup;
+  int span = team->size * team->stride, known = k->gpu.subgroup_size;
   if (team->size == 1) return x;
   MlirValue subgroup =
       known ? plumb_code_index(c, known)
             : plumb_gpu_op(k, "subgroup_size", plumb_code_index_type(c), 0, NULL, NULL, 0);
-  for (int distance = team->width; distance < span && (!known || distance < known); distance *= 2) {
+  for (int distance = team->stride; distance < span && (!known || distance < known);
+       distance *= 2) {
     MlirValue mask = plumb_code_index(c, distance);
     plumb_scope near = plumb_code_if(c, plumb_code_less(c, mask, subgroup), 1, &x);
     x = plumb_combine(&k->e, step, x, shuffled(k, x, mask));
@@ -137,7 +141,7 @@ MlirValue plumb_gpu_combine_team(plumb_gpu_kernel *k, const plumb_team *team,
   plumb_scope far =
       plumb_code_if(c, plumb_code_less(c, subgroup, plumb_code_index(c, span)), 1, &x);
   x = pool_through_memory(k, team, step, x,
-                          plumb_code_max(c, subgroup, plumb_code_index(c, team->width)));
+                          plumb_code_max(c, subgroup, plumb_code_index(c, team->stride)));
   plumb_code_end(c, &far);
   return x;
 }

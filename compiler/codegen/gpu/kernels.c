@@ -10,7 +10,7 @@ static const struct {
   void (*emit)(plumb_gpu_kernel *k);
 } emitters[] = {
     {"map", plumb_gpu_emit_map},         {"margin", plumb_gpu_emit_margin},
-    {"reduce", plumb_gpu_emit_reduce},   {"contract", plumb_gpu_emit_contract},
+    {"reduce", plumb_gpu_emit_reduce},   {"contract", plumb_gpu_emit_matmul},
     {"scan", plumb_gpu_emit_scan},       {"sort", plumb_gpu_emit_sort},
     {"scatter", plumb_gpu_emit_scatter}, {"attention", plumb_gpu_emit_attention},
 };
@@ -22,7 +22,7 @@ typedef PLUMB_LIST(plumb_dim) dim_list;
 
 typedef struct generator {
   plumb_builder *b;
-  const plumb_gpu_facts *facts;
+  const plumb_gpu_capabilities *gpu;
   plumb_gpu_code code;
   plumb_table pointers;  // By the label of a kernel,
   plumb_table indices;   // and likewise a list of what it takes to fit in an index.
@@ -41,23 +41,23 @@ static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternati
 static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, int alternative) {
   plumb_builder *b = g->b;
   plumb_gpu_kernel *k = PLUMB_NEW(b->arena, plumb_gpu_kernel, 1);
-  *k = (plumb_gpu_kernel){.b = b, .c = &k->e.code, .facts = *g->facts};
+  *k = (plumb_gpu_kernel){.b = b, .c = &k->e.code, .gpu = *g->gpu};
   k->unit = new_unit(g, kernel, alternative);
   k->alternative = alternative;
   k->condition = plumb_dim_of(b, 1);
   k->e.code = (plumb_code){.context = b->context,
                            .loc = mlirLocationUnknownGet(b->context),
                            .block = mlirBlockCreate(0, NULL, NULL),
-                           .has_fma = g->facts->has_fma,
-                           .has_rounding = g->facts->has_rounding,
-                           .has_f16_conversion = g->facts->has_f16_conversion,
-                           .has_approximate_math = g->facts->has_approximate_math,
+                           .has_fma = g->gpu->has_fma,
+                           .has_rounding = g->gpu->has_rounding,
+                           .has_f16_conversion = g->gpu->has_f16_conversion,
+                           .has_approximate_math = g->gpu->has_approximate_math,
                            .narrow_indices = true};
   (void)plumb_add_kernel_function(k->unit.module, k->unit.name, k->c->block);
   plumb_gpu_set_callbacks(k);
   k->e.body = plumb_read_last_body(b, kernel);
-  k->thread = plumb_gpu_op(k, "thread", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
-  k->group = plumb_gpu_op(k, "group", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
+  k->thread = plumb_gpu_op(k, "thread_id", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
+  k->workgroup = plumb_gpu_op(k, "workgroup_id", plumb_code_index_type(k->c), 0, NULL, NULL, 0);
   size_t row = 0;
   while (row < PLUMB_COUNT(emitters) && strcmp(emitters[row].root, plumb_get_root(kernel)) != 0)
     row++;
@@ -112,17 +112,17 @@ static void check_index(generator *g, plumb_dim size) {
   plumb_builder *b = g->b;
   const void *key[] = {size, b->block.ptr};
   void **checked = plumb_table_at(&g->checked, (const void *)key, sizeof key);
-  if (*checked || plumb_dim_range(size).high <= PLUMB_LARGEST_GPU_INDEX) return;
+  if (*checked || plumb_dim_range(size).high <= PLUMB_GPU_MAX_INDEX) return;
   *checked = g;
   if (plumb_dim_is_static(size))
     plumb_unsupported(b, "a GPU kernel takes at most %d elements, and this needs %s",
-                      PLUMB_LARGEST_GPU_INDEX, plumb_dim_text(size));
+                      PLUMB_GPU_MAX_INDEX, plumb_dim_text(size));
   MlirOperation check = plumb_create_statement(b, PLUMB_DISPATCH_CHECK, 0, NULL);
-  plumb_set_margin(b, check, plumb_dim_sub(plumb_dim_of(b, PLUMB_LARGEST_GPU_INDEX), size));
+  plumb_set_margin(b, check, plumb_dim_sub(plumb_dim_of(b, PLUMB_GPU_MAX_INDEX), size));
   plumb_set_claim(check, "");
   plumb_set_message(
       check, plumb_format(b->arena, "a GPU kernel takes at most %d elements, and one needs {}",
-                          PLUMB_LARGEST_GPU_INDEX));
+                          PLUMB_GPU_MAX_INDEX));
   plumb_set_values(b, check, 1, &size);
 }
 
@@ -140,9 +140,9 @@ static void check_indices(plumb_builder *b, MlirOperation op, void *user) {
 }
 
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
-                                      const plumb_gpu_facts *facts) {
+                                      const plumb_gpu_capabilities *gpu) {
   plumb_table empty = {.arena = b->arena};
-  generator g = {b, facts, .pointers = plumb_survey_pointers(b, dispatches), empty, empty};
+  generator g = {b, gpu, .pointers = plumb_analyze_pointers(b, dispatches), empty, empty};
   PLUMB_LIST(plumb_kernel_call) calls = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)

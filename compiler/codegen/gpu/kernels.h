@@ -1,5 +1,5 @@
-// kernels.h: the kernels of a dispatch module in the kernel dialect, which every GPU shares. What a
-// target does not offer, the emitters do without, so a back end only translates.
+// kernels.h: emits the kernels of a dispatch module in the kernel dialect, which all GPU targets
+// share. The emitters use only what a target's capabilities list, so a back end only translates.
 #ifndef PLUMB_CODEGEN_GPU_KERNELS_H
 #define PLUMB_CODEGEN_GPU_KERNELS_H
 
@@ -7,62 +7,69 @@
 
 enum { PLUMB_SUBGROUP_VARIES = 0, PLUMB_NO_SUBGROUPS = 1 };
 
-typedef struct plumb_gpu_facts {
-  int subgroup;                    // Its size, or one of the two above.
-  int most_threads, shared_words;  // Of a workgroup.
-  int cores;                       // A guess, which decides only how finely work is cut.
+// Everything that the emitters know about a target. A word is 32 bits.
+typedef struct plumb_gpu_capabilities {
+  int subgroup_size;                  // The threads in a warp, or one of the two values above.
+  int max_threads, max_shared_words;  // Of a workgroup.
+  int cores;  // A typical number of multiprocessors. It affects only how finely work is divided.
   bool has_fma, has_rounding, has_f16_conversion, has_approximate_math;  // As in plumb_code.
-  bool is_nvidia;  // It has all the operations of the kernel dialect.
-  bool allows_tf32;
-} plumb_gpu_facts;
+  // Each of these makes some operations of the kernel dialect available.
+  bool has_tensor_cores;      // `ldmatrix`, `mma` and `round_to_tf32`.
+  bool has_async_copy;        // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
+  bool has_dependent_launch;  // `wait_for_earlier_launches`.
+  bool allows_tf32;           // The user lets tensor cores multiply f32 at reduced precision.
+} plumb_gpu_capabilities;
 
 // What holds for one of a kernel's pointers in every launch.
 typedef struct plumb_gpu_pointer {
   int alignment;  // In bytes.
   bool is_weight;
-  // The first pointer that is, like this one, a weight, an input, or in one result or segment.
+  // The first pointer that may share a descriptor with this one: both are weights, both are inputs,
+  // or both lie in the same result or arena segment.
   int family;
 } plumb_gpu_pointer;
 
+// A translation unit: one alternative of one kernel.
 typedef struct plumb_gpu_unit {
   const char *name;
   MlirModule module;  // Its only function is the kernel. It belongs to the arena.
-  MlirLocation loc;   // For refusals.
+  MlirLocation loc;   // For error messages.
   int threads, shared_words;
   const plumb_gpu_pointer *pointers;  // The last is the one that it writes.
   size_t pointer_count, integer_count;
 } plumb_gpu_unit;
 
 typedef struct plumb_gpu_code {
-  PLUMB_LIST(plumb_gpu_unit) units;  // One or more for each kernel: its alternatives.
-  plumb_kernel_call *calls;
+  PLUMB_LIST(plumb_gpu_unit) units;
+  plumb_kernel_call *calls;  // One for each kernel, with its alternatives chained behind it.
 } plumb_gpu_code;
 
 // Also adds checks to the programs, that every index fits in 32 bits.
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
-                                      const plumb_gpu_facts *facts);
+                                      const plumb_gpu_capabilities *gpu);
 // The longest row of scores that an attention kernel has room for.
-int64_t plumb_gpu_longest_scores(const plumb_gpu_facts *facts);
+int64_t plumb_gpu_longest_scores(const plumb_gpu_capabilities *gpu);
 
 // image.c
 // Calls `translate` with the number of each unit, as tasks.h describes.
 plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
                                          plumb_translator *translate, void *user,
                                          plumb_progress progress);
-// Lays the translations end to end as the variant's image, and makes its table of kernels.
+// Concatenates the translations into the variant's image, and makes its table of kernels.
 // `descriptors` has a list for each unit, or is NULL.
 void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
                             const plumb_bytes *translations, uint32_t *const *descriptors,
                             plumb_module_variant *variant);
 
 // pointers.c
-// By the label of each kernel, the facts of its pointers, ending in one whose alignment is 0.
-plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches);
-// A descriptor for each pointer. One spans all its pointers' bytes, and a device limits that. So
-// they share only as far as they must to make do with `most`, and the written one last.
-uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most,
+// Maps each kernel's label to an array of plumb_gpu_pointer, which ends with an alignment of 0.
+plumb_table plumb_analyze_pointers(plumb_builder *b, MlirModule dispatches);
+// Assigns a descriptor to each pointer. A shared descriptor must span the bytes of all its
+// pointers, and devices limit that range. So pointers share only as far as they must to stay within
+// `max` descriptors, and the one that is written is the last to share.
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int max,
                                    int *count);
-// The largest power of two up to `most` that x is sure to be a multiple of.
-int plumb_power_in(plumb_dim x, int most);
+// The largest power of two, up to `max`, that is known to divide x.
+int plumb_power_of_two_factor(plumb_dim x, int max);
 
 #endif

@@ -19,9 +19,10 @@ void plumb_gpu_statement(plumb_gpu_kernel *k, const char *name) {
   (void)plumb_gpu_op(k, name, (MlirType){0}, 0, NULL, NULL, 0);
 }
 
-void plumb_gpu_await(plumb_gpu_kernel *k) {
-  if (k->facts.is_nvidia && !k->has_awaited) plumb_gpu_statement(k, "await");
-  k->has_awaited = true;
+void plumb_gpu_wait_for_earlier_launches(plumb_gpu_kernel *k) {
+  if (k->gpu.has_dependent_launch && !k->has_waited)
+    plumb_gpu_statement(k, "wait_for_earlier_launches");
+  k->has_waited = true;
 }
 
 static MlirValue argument(plumb_gpu_kernel *k, plumb_dim x, MlirType type) {
@@ -33,7 +34,7 @@ static MlirValue argument(plumb_gpu_kernel *k, plumb_dim x, MlirType type) {
 }
 
 MlirValue plumb_gpu_dim(plumb_gpu_kernel *k, plumb_dim x) {
-  if (plumb_dim_range(x).high > PLUMB_LARGEST_GPU_INDEX) PLUMB_PUSH(k->b->arena, k->indices, x);
+  if (plumb_dim_range(x).high > PLUMB_GPU_MAX_INDEX) PLUMB_PUSH(k->b->arena, k->indices, x);
   return argument(k, x, plumb_code_index_type(k->c));
 }
 
@@ -47,45 +48,46 @@ static MlirValue number(plumb_emitter *e, plumb_dim x) {
 
 static bool is_band(int pointer) { return pointer <= PLUMB_BAND_POINTER; }
 
-MlirValue plumb_gpu_load_whole(plumb_gpu_kernel *k, int pointer, MlirType type, MlirValue offset) {
+MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type,
+                                 MlirValue offset) {
   bool is_vector = mlirTypeIsAVector(type);
   if (is_band(pointer))
-    return plumb_gpu_read_shared(k, is_vector ? mlirShapedTypeGetElementType(type) : type,
+    return plumb_gpu_load_shared(k, is_vector ? mlirShapedTypeGetElementType(type) : type,
                                  is_vector ? (int)mlirShapedTypeGetDimSize(type, 0) : 0, offset, 0);
-  assert(k->has_awaited || k->unit.pointers[pointer].is_weight);
+  assert(k->has_waited || k->unit.pointers[pointer].is_weight);
   return plumb_gpu_op(k, "load", type, 1, &offset, "pointer", pointer);
 }
 
 static void store_whole(plumb_gpu_kernel *k, int pointer, MlirValue offset, MlirValue value) {
-  assert(k->has_awaited);
-  if (is_band(pointer)) plumb_gpu_write_shared(k, offset, 0, value);
+  assert(k->has_waited);
+  if (is_band(pointer)) plumb_gpu_store_shared(k, offset, 0, value);
   else
     (void)plumb_gpu_op(k, "store", (MlirType){0}, 2, (MlirValue[]){value, offset}, "pointer",
                        pointer);
 }
 
-int plumb_gpu_run_length(const plumb_gpu_kernel *k, int pointer, plumb_type type,
-                         const plumb_view *view, int axis, int most) {
+int plumb_gpu_vector_width(const plumb_gpu_kernel *k, int pointer, plumb_type type,
+                           const plumb_view *view, int axis, int max) {
   if (!plumb_dim_is(view->strides[axis], 1)) return 1;
   int width = (int)plumb_type_size(type);
-  if (!is_band(pointer) && most * width > k->unit.pointers[pointer].alignment)
-    most = k->unit.pointers[pointer].alignment / width;
+  if (!is_band(pointer) && max * width > k->unit.pointers[pointer].alignment)
+    max = k->unit.pointers[pointer].alignment / width;
   for (int i = 0; i < view->shape.rank; i++)
-    most = plumb_power_in(i == axis ? view->shape.dims[i] : view->strides[i], most);
-  return most;
+    max = plumb_power_of_two_factor(i == axis ? view->shape.dims[i] : view->strides[i], max);
+  return max;
 }
 
 // A gather also steps along the axes of its source that the access leaves out.
-static int gathered_run_length(const plumb_gpu_kernel *k, const plumb_access *access, int most) {
+static int gathered_run_length(const plumb_gpu_kernel *k, const plumb_access *access, int max) {
   const plumb_fused *body = &k->e.body;
   for (size_t i = 0; i < body->steps.count; i++) {
     const plumb_step *step = &body->steps.items[i];
     if (step->kind != PLUMB_OP_GATHER || &body->accesses.items[step->access] != access) continue;
     plumb_view source = plumb_get_view(k->b, plumb_producer(plumb_operand(step->op, 0)));
     for (int axis = 0; axis < step->operand_count; axis++)
-      most = plumb_power_in(source.strides[axis], most);
+      max = plumb_power_of_two_factor(source.strides[axis], max);
   }
-  return most;
+  return max;
 }
 
 static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, plumb_lanes lanes) {
@@ -94,7 +96,7 @@ static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, p
   // If two axes have a stride of 1, each spoils the other's runs, so it cannot be the wrong one.
   for (int axis = 0; axis < access->view.shape.rank; axis++) {
     int run =
-        plumb_gpu_run_length(k, access->pointer, access->type, &access->view, axis, lanes.count);
+        plumb_gpu_vector_width(k, access->pointer, access->type, &access->view, axis, lanes.count);
     if (gathered_run_length(k, access, run) == lanes.count) return true;
   }
   return false;
@@ -104,12 +106,12 @@ static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes 
   plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
   MlirType element = plumb_stored_type(k->c, access->type);
   if (moves_whole(k, access, lanes))
-    return plumb_gpu_load_whole(k, access->pointer, plumb_code_type(element, lanes.count),
-                                lanes.offset);
-  MlirValue elements[PLUMB_MOST_LANES];
+    return plumb_gpu_load_aligned(k, access->pointer, plumb_code_type(element, lanes.count),
+                                  lanes.offset);
+  MlirValue elements[PLUMB_GPU_MAX_LANES];
   for (int lane = 0; lane < lanes.count; lane++)
     elements[lane] =
-        plumb_gpu_load_whole(k, access->pointer, element, plumb_offset_of_lane(e, lanes, lane));
+        plumb_gpu_load_aligned(k, access->pointer, element, plumb_offset_of_lane(e, lanes, lane));
   return plumb_code_from_elements(k->c, lanes.count, elements);
 }
 

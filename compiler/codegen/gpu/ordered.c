@@ -18,17 +18,17 @@ static row begin_row(plumb_gpu_kernel *k, int share) {
   plumb_dim length = body->space.dims[body->space.rank - 1];
   int64_t longest = plumb_gpu_split_sizes(k, length, SHORT_ROW).high;
   int size = 1;
-  while (size < MANY_THREADS && size < k->facts.most_threads && size * share < longest) size *= 2;
+  while (size < MANY_THREADS && size < k->gpu.max_threads && size * share < longest) size *= 2;
   plumb_axes rows = plumb_axis_range(0, body->space.rank - 1);
   row r = {k, plumb_root_of(body)};
-  r.team = plumb_gpu_form_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1,
-                                plumb_count_along(&k->e.body, rows));
+  r.team = plumb_gpu_launch_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1,
+                                  plumb_count_along(&k->e.body, rows));
   r.start = plumb_origin_point(&k->e);
   r.start = plumb_advance_flat(&k->e, &r.start, rows, r.team.number);
   // A team beyond the last row takes part in barriers, and touches nothing.
   r.length = plumb_gpu_dim(k, length);
-  r.length = plumb_code_select(k->c, r.team.exists, r.length, plumb_code_index(k->c, 0));
-  plumb_gpu_await(k);
+  r.length = plumb_code_select(k->c, r.team.in_bounds, r.length, plumb_code_index(k->c, 0));
+  plumb_gpu_wait_for_earlier_launches(k);
   return r;
 }
 
@@ -62,14 +62,14 @@ static MlirValue sum_before(const row *r, MlirValue total) {
   plumb_gpu_kernel *k = r->k;
   MlirType type = plumb_code_element(total);
   int plane = k->unit.threads;
-  int start = plumb_gpu_borrow_shared(k, plane * plumb_gpu_plane_count(type));
+  int start = plumb_gpu_reserve_shared(k, plane * plumb_gpu_words_in(type));
   MlirValue own = plumb_code_plus(k->c, k->thread, start),
             sum = plumb_identity_of(&k->e, r->root, 0);
-  plumb_gpu_write_shared(k, own, plane, total);
+  plumb_gpu_store_shared(k, own, plane, total);
   plumb_gpu_statement(k, "barrier");
   MlirValue first = plumb_code_sub(k->c, own, r->team.member);
   plumb_scope loop = plumb_code_for(k->c, first, own, plumb_code_index(k->c, 1), 1, &sum);
-  sum = plumb_combine(&k->e, r->root, sum, plumb_gpu_read_shared(k, type, 0, loop.index, plane));
+  sum = plumb_combine(&k->e, r->root, sum, plumb_gpu_load_shared(k, type, 0, loop.index, plane));
   plumb_code_end(k->c, &loop);
   return sum;
 }

@@ -4,10 +4,10 @@
 
 enum { BUFFER_ALIGNMENT = 64 };
 
-int plumb_power_in(plumb_dim x, int most) {
+int plumb_power_of_two_factor(plumb_dim x, int max) {
   for (int i = 0; i < x->count; i++)
-    while (x->terms[i].coefficient % most) most /= 2;
-  return most;
+    while (x->terms[i].coefficient % max) max /= 2;
+  return max;
 }
 
 static bool share_memory(MlirValue x, MlirValue y) {
@@ -39,27 +39,27 @@ static void survey(plumb_builder *b, MlirOperation op, void *kernels) {
     if (!*known) pointers[i] = (plumb_gpu_pointer){BUFFER_ALIGNMENT, true};
     plumb_dim bytes = plumb_dim_times(plumb_get_offsets(op).items[i],
                                       (int64_t)plumb_type_size(plumb_type_of(b, buffer)));
-    pointers[i].alignment = plumb_power_in(bytes, pointers[i].alignment);
+    pointers[i].alignment = plumb_power_of_two_factor(bytes, pointers[i].alignment);
     pointers[i].is_weight &= plumb_get_buffer_kind(buffer) == PLUMB_BUFFER_WEIGHT;
   }
   part_families(op, pointers);
   *known = pointers;
 }
 
-plumb_table plumb_survey_pointers(plumb_builder *b, MlirModule dispatches) {
+plumb_table plumb_analyze_pointers(plumb_builder *b, MlirModule dispatches) {
   plumb_table kernels = {.arena = b->arena};
   plumb_walk(b, mlirModuleGetOperation(dispatches), survey, &kernels);
   return kernels;
 }
 
-uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int most,
+uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int max,
                                    int *count) {
   int needed = (int)unit->pointer_count;
   uint32_t *descriptors = PLUMB_NEW(arena, uint32_t, unit->pointer_count);
   *count = 0;
   for (size_t i = 0; i < unit->pointer_count; i++) {
     size_t family = (size_t)unit->pointers[i].family;
-    bool shares = needed > most && family < i;
+    bool shares = needed > max && family < i;
     descriptors[i] = shares ? descriptors[family] : (uint32_t)(*count)++;
     needed -= shares;
   }

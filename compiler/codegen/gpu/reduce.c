@@ -13,7 +13,7 @@ enum { FEW_THREADS = 128, MANY_THREADS = 256, THREADS_PER_CORE = 256, LINE_THREA
 typedef struct row {
   plumb_gpu_kernel *k;
   const plumb_team *team;
-  const plumb_walk_order *order;
+  const plumb_gpu_traversal *traversal;
   plumb_point start;
   MlirValue steps;
   bool is_long;  // A member's share may be more than one run.
@@ -28,7 +28,7 @@ static plumb_scope member_loop(row *r, MlirValue begin, MlirValue end, int count
   MlirValue first = plumb_code_add(c, begin, r->team->member);
   plumb_scope loop =
       plumb_code_for(c, first, end, plumb_code_index(c, r->team->size), count, values);
-  *p = plumb_gpu_step(r->k, &r->start, r->order, loop.index);
+  *p = plumb_gpu_point_at(r->k, &r->start, r->traversal, loop.index);
   return loop;
 }
 
@@ -66,8 +66,8 @@ static MlirValue across_lanes(const row *r, const plumb_step *step, MlirValue su
 static void reduce(row *r, int index) {
   plumb_gpu_kernel *k = r->k;
   const plumb_step *step = &k->e.body.steps.items[index];
-  MlirValue sum =
-      plumb_identity_of(&k->e, step, r->order->lanes > 1 ? r->order->lanes : r->start.lanes);
+  MlirValue sum = plumb_identity_of(&k->e, step,
+                                    r->traversal->lanes > 1 ? r->traversal->lanes : r->start.lanes);
   if (!r->held) {
     plumb_hoist(&k->e, &r->start, step->operands[0], k->e.body.reduced);
     sum = sum_in_loops(r, step, sum);
@@ -75,8 +75,8 @@ static void reduce(row *r, int index) {
   for (int n = 0; n < r->held; n++)
     sum = plumb_code_select(k->c, r->exists[n],
                             plumb_accumulate(&r->k->e, step, &r->points[n], sum), sum);
-  if (r->order->lanes > 1) sum = across_lanes(r, step, sum, 0, r->order->lanes);
-  r->start.values[index] = plumb_gpu_combine_team(k, r->team, step, sum);
+  if (r->traversal->lanes > 1) sum = across_lanes(r, step, sum, 0, r->traversal->lanes);
+  r->start.values[index] = plumb_gpu_all_reduce(k, r->team, step, sum);
   for (int n = 0; n < r->held; n++) r->points[n].values[index] = r->start.values[index];
 }
 
@@ -90,19 +90,19 @@ static void store_results(row *r) {
   MlirValue zero = plumb_code_index(k->c, 0);
   if (!plumb_stores_whole_rows(body)) {
     MlirValue leads = plumb_code_equal(k->c, r->team->member, zero);
-    plumb_gpu_store_if(k, &r->start, both(r, r->team->exists, leads));
+    plumb_gpu_store_if(k, &r->start, both(r, r->team->in_bounds, leads));
     return;
   }
   // A load cannot pass a store, so all values come first.
   for (int n = 0; n < r->held; n++) (void)plumb_value_at(&k->e, &r->points[n], body->result);
   if (r->held && k->band.words) plumb_gpu_statement(k, "barrier");  // A band changes in place.
   for (int n = 0; n < r->held; n++)
-    plumb_gpu_store_if(k, &r->points[n], both(r, r->team->exists, r->exists[n]));
+    plumb_gpu_store_if(k, &r->points[n], both(r, r->team->in_bounds, r->exists[n]));
   if (r->held) return;
   plumb_hoist(&k->e, &r->start, body->result, body->reduced);
   plumb_point p;
   plumb_scope loop = member_loop(r, zero, r->steps, 0, NULL, &p);
-  plumb_gpu_store_if(k, &p, r->team->exists);
+  plumb_gpu_store_if(k, &p, r->team->in_bounds);
   plumb_code_end(k->c, &loop);
 }
 
@@ -114,7 +114,7 @@ static void hold_points(row *r, int64_t fewest_steps) {
     bool is_sure = (n + 1) * r->team->size <= fewest_steps;
     r->exists[n] = plumb_code_less(c, is_sure ? plumb_code_index(c, 0) : step, r->steps);
     if (!is_sure) step = plumb_code_min(c, step, plumb_code_plus(c, r->steps, -1));
-    r->points[n] = plumb_gpu_step(r->k, &r->start, r->order, step);
+    r->points[n] = plumb_gpu_point_at(r->k, &r->start, r->traversal, step);
   }
 }
 
@@ -126,7 +126,7 @@ static void load_ahead(row *r, bool only_weights) {
     if (step->kind != PLUMB_DISPATCH_LOAD) continue;
     int pointer = k->e.body.accesses.items[step->access].pointer;
     if (only_weights && (pointer < 0 || !k->unit.pointers[pointer].is_weight)) continue;
-    bool varies = step->varies & r->order->axes;
+    bool varies = step->varies & r->traversal->axes;
     if (!varies) (void)plumb_value_at(&k->e, &r->start, (int)i);
     for (int n = 0; n < r->held; n++)
       if (varies) (void)plumb_value_at(&k->e, &r->points[n], (int)i);
@@ -144,16 +144,16 @@ static int cost_of_passes(const plumb_fused *body) {
 }
 
 void plumb_gpu_reduce_row(plumb_gpu_kernel *k, const plumb_team *team, const plumb_point *start,
-                          const plumb_walk_order *order, plumb_range length) {
-  row r = {k, team, order, *start, plumb_gpu_dim(k, order->steps)};
-  int64_t share = (length.high - 1) / order->lanes / team->size + 1;
+                          const plumb_gpu_traversal *traversal, plumb_range length) {
+  row r = {k, team, traversal, *start, plumb_gpu_dim(k, traversal->steps)};
+  int64_t share = (length.high - 1) / traversal->lanes / team->size + 1;
   r.is_long = share > LONGEST_RUN;
   if (length.low > 0 && share <= MOST_HELD &&
       (share == 1 || share * cost_of_passes(&k->e.body) <= HELD_COST))
     r.held = (int)share;
-  hold_points(&r, length.low / order->lanes);
+  hold_points(&r, length.low / traversal->lanes);
   load_ahead(&r, true);
-  plumb_gpu_await(k);
+  plumb_gpu_wait_for_earlier_launches(k);
   load_ahead(&r, false);
   for (size_t i = 0; i < k->e.body.steps.count; i++)
     if (k->e.body.steps.items[i].kind == PLUMB_OP_REDUCE) reduce(&r, (int)i);
@@ -164,7 +164,7 @@ void plumb_gpu_reduce_row(plumb_gpu_kernel *k, const plumb_team *team, const plu
 static int team_size(const plumb_gpu_kernel *k, int64_t rows, int64_t steps, int most) {
   int size = 1;
   for (; size < most; size *= 2) {
-    bool is_busy = rows >= k->facts.cores * THREADS_PER_CORE / size;
+    bool is_busy = rows >= k->gpu.cores * THREADS_PER_CORE / size;
     if (steps <= size * (is_busy ? LONGEST_RUN : MOST_HELD)) break;
   }
   return size;
@@ -174,15 +174,15 @@ void plumb_gpu_emit_reduce(plumb_gpu_kernel *k) {
   plumb_fused *body = &k->e.body;
   plumb_coalesce_axes(body);
   plumb_axes live = plumb_live_axes(body);
-  int axis = plumb_gpu_adjacent_axis(k, live);
+  int axis = plumb_gpu_contiguous_axis(k, live);
   bool is_adjacent = axis >= 0 && body->reduced & plumb_axis(axis);
-  plumb_walk_order kept = plumb_gpu_order(k, live & ~body->reduced, !is_adjacent);
-  plumb_walk_order reduced = plumb_gpu_order(k, live & body->reduced, is_adjacent);
+  plumb_gpu_traversal kept = plumb_gpu_plan_traversal(k, live & ~body->reduced, !is_adjacent);
+  plumb_gpu_traversal reduced = plumb_gpu_plan_traversal(k, live & body->reduced, is_adjacent);
   plumb_range length = plumb_gpu_split_sizes(k, plumb_count_along(&k->e.body, reduced.axes),
                                              is_adjacent ? SHORT_ROW : SHORT_WINDOW);
   int64_t steps = (length.high < LONG_ROW || length.low == length.high ? length.high : LONG_ROW) /
                   reduced.lanes;
-  int most = k->facts.most_threads < MANY_THREADS ? k->facts.most_threads : MANY_THREADS;
+  int most = k->gpu.max_threads < MANY_THREADS ? k->gpu.max_threads : MANY_THREADS;
   int width = 1, size = 1;
   while (!is_adjacent && width < LINE_THREADS && width < plumb_dim_range(kept.steps).high)
     width *= 2;
@@ -190,8 +190,8 @@ void plumb_gpu_emit_reduce(plumb_gpu_kernel *k) {
   while (is_adjacent && size < most && steps > (size < 32 ? 2 : 4) * size) size *= 2;
   int threads = size * width > FEW_THREADS ? size * width : FEW_THREADS;
   plumb_team team =
-      plumb_gpu_form_teams(k, threads, size, is_adjacent ? 1 : threads / size, kept.steps);
+      plumb_gpu_launch_teams(k, threads, size, is_adjacent ? 1 : threads / size, kept.steps);
   plumb_point origin = plumb_origin_point(&k->e);
-  plumb_point start = plumb_gpu_step(k, &origin, &kept, team.number);
+  plumb_point start = plumb_gpu_point_at(k, &origin, &kept, team.number);
   plumb_gpu_reduce_row(k, &team, &start, &reduced, length);
 }

@@ -46,13 +46,13 @@ static MlirValue updated(plumb_gpu_kernel *k, MlirValue x, MlirValue update) {
 
 static void emit_series(plumb_gpu_kernel *k, plumb_axes apart, plumb_axes others) {
   plumb_code *c = k->c;
-  plumb_team team = plumb_gpu_form_teams(k, THREADS, 1, 1, plumb_count_along(&k->e.body, apart));
+  plumb_team team = plumb_gpu_launch_teams(k, THREADS, 1, 1, plumb_count_along(&k->e.body, apart));
   plumb_point start = plumb_origin_point(&k->e);
   start = plumb_advance_flat(&k->e, &start, apart, team.number);
   MlirValue zero = plumb_code_index(c, 0), inside;
-  MlirValue end = plumb_code_select(c, team.exists,
+  MlirValue end = plumb_code_select(c, team.in_bounds,
                                     plumb_gpu_dim(k, plumb_count_along(&k->e.body, others)), zero);
-  plumb_gpu_await(k);
+  plumb_gpu_wait_for_earlier_launches(k);
   plumb_scope series = plumb_code_for(c, zero, end, plumb_code_index(c, 1), 0, NULL);
   plumb_point p = plumb_advance_flat(&k->e, &start, others, series.index);
   MlirValue position = position_at(k, &p, &inside);
@@ -69,7 +69,7 @@ static MlirValue own_position(plumb_gpu_kernel *k, plumb_point *p, MlirValue exi
   MlirValue line = plumb_code_quotient(c, position, plumb_code_index(c, LINE));
   MlirValue owner = plumb_code_remainder(c, line, plumb_gpu_dim(k, k->call.work));
   MlirValue wanted = plumb_code_binary(c, "arith.andi", exists, inside);
-  wanted = plumb_code_binary(c, "arith.andi", wanted, plumb_code_equal(c, owner, k->group));
+  wanted = plumb_code_binary(c, "arith.andi", wanted, plumb_code_equal(c, owner, k->workgroup));
   return plumb_code_select(c, wanted, position, plumb_code_index(c, -1));
 }
 
@@ -78,10 +78,10 @@ static void apply_four(const chunk *h, MlirValue first, MlirValue *state) {
   plumb_gpu_kernel *k = h->k;
   plumb_code *c = k->c;
   MlirValue positions =
-      plumb_gpu_read_words(k, plumb_code_plus(c, first, h->start), PLUMB_MOST_LANES);
-  MlirValue updates = plumb_gpu_read_shared(k, plumb_code_element(state[0]), PLUMB_MOST_LANES,
+      plumb_gpu_load_shared_words(k, plumb_code_plus(c, first, h->start), PLUMB_GPU_MAX_LANES);
+  MlirValue updates = plumb_gpu_load_shared(k, plumb_code_element(state[0]), PLUMB_GPU_MAX_LANES,
                                             plumb_code_plus(c, first, h->start + THREADS), THREADS);
-  for (int lane = 0; lane < PLUMB_MOST_LANES; lane++) {
+  for (int lane = 0; lane < PLUMB_GPU_MAX_LANES; lane++) {
     MlirValue meets = plumb_code_equal(c, plumb_code_extract(c, positions, lane), h->position);
     MlirValue next = updated(k, state[0], plumb_code_extract(c, updates, lane));
     state[0] = plumb_code_select(c, meets, next, state[0]);
@@ -96,7 +96,7 @@ static void apply_chunk(const chunk *h) {
   MlirValue state[] = {element_at(k, h->position), k->thread};
   MlirValue zero = plumb_code_index(c, 0), end = plumb_code_index(c, THREADS);
   plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, UNROLLED), 2, state);
-  for (int first = 0; first < UNROLLED; first += PLUMB_MOST_LANES)
+  for (int first = 0; first < UNROLLED; first += PLUMB_GPU_MAX_LANES)
     apply_four(h, plumb_code_plus(c, loop.index, first), state);
   plumb_code_end(c, &loop);
   plumb_scope leads = plumb_code_if(c, plumb_code_equal(c, state[1], k->thread), 0, NULL);
@@ -108,20 +108,20 @@ static void emit_chunks(plumb_gpu_kernel *k, plumb_axes axes) {
   plumb_code *c = k->c;
   plumb_dim count = plumb_count_along(&k->e.body, axes);
   k->unit.threads = THREADS;
-  k->call.work = plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP),
-                               plumb_dim_of(k->b, k->facts.cores));
-  chunk h = {k, plumb_gpu_borrow_shared(k, 3 * THREADS)};
+  k->call.work =
+      plumb_dim_min(plumb_dim_ceil_div(count, UPDATES_PER_GROUP), plumb_dim_of(k->b, k->gpu.cores));
+  chunk h = {k, plumb_gpu_reserve_shared(k, 3 * THREADS)};
   plumb_point origin = plumb_origin_point(&k->e);
   MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, count);
   MlirValue own = plumb_code_plus(c, k->thread, h.start), last = plumb_code_plus(c, end, -1);
-  plumb_gpu_await(k);
+  plumb_gpu_wait_for_earlier_launches(k);
   plumb_scope chunks = plumb_code_for(c, zero, end, plumb_code_index(c, THREADS), 0, NULL);
   MlirValue update = plumb_code_add(c, chunks.index, k->thread);
   plumb_point p = plumb_advance_flat(&k->e, &origin, axes, plumb_code_min(c, update, last));
   h.position = own_position(k, &p, plumb_code_less(c, update, end));
   MlirValue value = plumb_value_at(&k->e, &p, plumb_root_of(&k->e.body)->operands[1]);
-  plumb_gpu_write_words(k, own, h.position);
-  plumb_gpu_write_shared(k, plumb_code_plus(c, own, THREADS), THREADS, value);
+  plumb_gpu_store_shared_words(k, own, h.position);
+  plumb_gpu_store_shared(k, plumb_code_plus(c, own, THREADS), THREADS, value);
   plumb_gpu_statement(k, "barrier");
   plumb_scope wanted =
       plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_LESS_EQUAL, zero, h.position), 0, NULL);

@@ -9,21 +9,21 @@ MlirType plumb_gpu_words_type(plumb_gpu_kernel *k, int count) {
   return plumb_code_type(plumb_code_index_type(k->c), count > 1 ? count : 0);
 }
 
-int plumb_gpu_borrow_shared(plumb_gpu_kernel *k, int words) {
+int plumb_gpu_reserve_shared(plumb_gpu_kernel *k, int words) {
   if (k->band.words + words > k->unit.shared_words) k->unit.shared_words = k->band.words + words;
-  assert(k->unit.shared_words <= k->facts.shared_words);
+  assert(k->unit.shared_words <= k->gpu.max_shared_words);
   return k->band.words;
 }
 
-MlirValue plumb_gpu_read_words(plumb_gpu_kernel *k, MlirValue offset, int count) {
-  return plumb_gpu_op(k, "read_shared", plumb_gpu_words_type(k, count), 1, &offset, NULL, 0);
+MlirValue plumb_gpu_load_shared_words(plumb_gpu_kernel *k, MlirValue offset, int count) {
+  return plumb_gpu_op(k, "load_shared", plumb_gpu_words_type(k, count), 1, &offset, NULL, 0);
 }
 
-void plumb_gpu_write_words(plumb_gpu_kernel *k, MlirValue offset, MlirValue words) {
-  (void)plumb_gpu_op(k, "write_shared", (MlirType){0}, 2, (MlirValue[]){words, offset}, NULL, 0);
+void plumb_gpu_store_shared_words(plumb_gpu_kernel *k, MlirValue offset, MlirValue words) {
+  (void)plumb_gpu_op(k, "store_shared", (MlirType){0}, 2, (MlirValue[]){words, offset}, NULL, 0);
 }
 
-int plumb_gpu_plane_count(MlirType element) { return plumb_code_width(element) > 32 ? 2 : 1; }
+int plumb_gpu_words_in(MlirType element) { return plumb_code_width(element) > 32 ? 2 : 1; }
 
 static MlirValue resized(plumb_code *c, MlirValue x, unsigned width) {
   const char *name =
@@ -35,32 +35,33 @@ static MlirValue shifted_by_word(plumb_code *c, const char *name, MlirValue x) {
   return plumb_code_binary(c, name, x, plumb_code_integer(c, plumb_code_element(x), 32));
 }
 
-MlirValue plumb_gpu_plane(plumb_gpu_kernel *k, MlirValue x, int plane) {
+MlirValue plumb_gpu_word_of(plumb_gpu_kernel *k, MlirValue x, int word) {
   MlirType bits = mlirIntegerTypeGet(k->c->context, plumb_code_width(plumb_code_element(x)));
   x = plumb_code_convert(k->c, "arith.bitcast", x, bits);
-  return resized(k->c, plane ? shifted_by_word(k->c, "arith.shrui", x) : x, 32);
+  return resized(k->c, word ? shifted_by_word(k->c, "arith.shrui", x) : x, 32);
 }
 
-MlirValue plumb_gpu_from_planes(plumb_gpu_kernel *k, MlirType element, const MlirValue *planes) {
-  MlirValue bits = resized(k->c, planes[0], plumb_code_width(element));
-  if (plumb_gpu_plane_count(element) > 1) {
-    MlirValue high = shifted_by_word(k->c, "arith.shli", resized(k->c, planes[1], 64));
+MlirValue plumb_gpu_from_words(plumb_gpu_kernel *k, MlirType element, const MlirValue *words) {
+  MlirValue bits = resized(k->c, words[0], plumb_code_width(element));
+  if (plumb_gpu_words_in(element) > 1) {
+    MlirValue high = shifted_by_word(k->c, "arith.shli", resized(k->c, words[1], 64));
     bits = plumb_code_binary(k->c, "arith.ori", bits, high);
   }
   return plumb_code_convert(k->c, "arith.bitcast", bits, element);
 }
 
-MlirValue plumb_gpu_read_shared(plumb_gpu_kernel *k, MlirType element, int lanes, MlirValue offset,
-                                int spacing) {
-  MlirValue planes[2] = {{0}};
-  for (int i = 0; i < plumb_gpu_plane_count(element); i++)
-    planes[i] = plumb_gpu_read_words(k, plumb_code_plus(k->c, offset, i * spacing), lanes);
-  return plumb_gpu_from_planes(k, element, planes);
+MlirValue plumb_gpu_load_shared(plumb_gpu_kernel *k, MlirType element, int lanes, MlirValue offset,
+                                int high_offset) {
+  MlirValue words[2] = {{0}};
+  for (int i = 0; i < plumb_gpu_words_in(element); i++)
+    words[i] =
+        plumb_gpu_load_shared_words(k, plumb_code_plus(k->c, offset, i * high_offset), lanes);
+  return plumb_gpu_from_words(k, element, words);
 }
 
-void plumb_gpu_write_shared(plumb_gpu_kernel *k, MlirValue offset, int spacing, MlirValue x) {
-  for (int i = 0; i < plumb_gpu_plane_count(plumb_code_element(x)); i++) {
-    MlirValue plane = plumb_gpu_plane(k, x, i);
-    plumb_gpu_write_words(k, plumb_code_plus(k->c, offset, i * spacing), plane);
+void plumb_gpu_store_shared(plumb_gpu_kernel *k, MlirValue offset, int high_offset, MlirValue x) {
+  for (int i = 0; i < plumb_gpu_words_in(plumb_code_element(x)); i++) {
+    MlirValue word = plumb_gpu_word_of(k, x, i);
+    plumb_gpu_store_shared_words(k, plumb_code_plus(k->c, offset, i * high_offset), word);
   }
 }

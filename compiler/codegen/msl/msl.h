@@ -5,7 +5,7 @@
 
 #include "codegen/gpu/kernels.h"
 
-extern const plumb_gpu_facts plumb_msl_facts;
+extern const plumb_gpu_capabilities plumb_msl_capabilities;
 
 // Appends one variant. In a listing, each kernel has its name above it.
 void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, bool is_listing,

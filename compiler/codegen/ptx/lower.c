@@ -197,22 +197,22 @@ static const struct {
 } operations[] = {
     {"load", load},
     {"store", store},
-    {"read_shared", read_shared},
-    {"write_shared", write_shared},
-    {"thread", thread},
-    {"group", group},
+    {"load_shared", read_shared},
+    {"store_shared", write_shared},
+    {"thread_id", thread},
+    {"workgroup_id", group},
     {"integer", integer},
     {"barrier", barrier},
     {"fence", barrier},  // In PTX a barrier orders all memory.
     {"shuffle", shuffle},
-    {"await", await},
+    {"wait_for_earlier_launches", await},
     {"prefetch", prefetch},
-    {"copy", copy},
-    {"commit", commit},
-    {"wait", wait_for_copies},
-    {"read_matrices", read_matrices},
+    {"async_copy", copy},
+    {"async_commit", commit},
+    {"async_wait", wait_for_copies},
+    {"ldmatrix", read_matrices},
     {"round_to_tf32", round_to_tf32},
-    {"multiply_matrices", multiply_matrices},
+    {"mma", multiply_matrices},
 };
 
 static void move_before(lowering *l, MlirOperation place) {

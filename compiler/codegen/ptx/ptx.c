@@ -10,17 +10,19 @@
 enum { FIRST_TO_OVERLAP = 90 };
 enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
 
-plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request) {
+plumb_gpu_capabilities plumb_ptx_capabilities(const plumb_ptx_request *request) {
   // The shared memory is that of sm_86 and sm_89, which have the least, and the cores an H100's.
-  return (plumb_gpu_facts){.subgroup = 32,
-                           .most_threads = 1024,
-                           .shared_words = 99 * 256,
-                           .cores = 132,
-                           .has_fma = true,
-                           .has_rounding = true,
-                           .has_f16_conversion = true,
-                           .is_nvidia = true,
-                           .allows_tf32 = request->allows_tf32};
+  return (plumb_gpu_capabilities){.subgroup_size = 32,
+                                  .max_threads = 1024,
+                                  .max_shared_words = 99 * 256,
+                                  .cores = 132,
+                                  .has_fma = true,
+                                  .has_rounding = true,
+                                  .has_f16_conversion = true,
+                                  .has_tensor_cores = true,
+                                  .has_async_copy = true,
+                                  .has_dependent_launch = true,
+                                  .allows_tf32 = request->allows_tf32};
 }
 
 static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
@@ -79,7 +81,7 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
 
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants) {
-  plumb_gpu_facts facts = plumb_ptx_facts(request);
+  plumb_gpu_capabilities facts = plumb_ptx_capabilities(request);
   bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
   generator g = {plumb_emit_gpu_kernels(b, dispatches, &facts),
                  is_listing ? request->form : PLUMB_BACKEND_ASM};

@@ -14,7 +14,7 @@ typedef struct plumb_ptx_request {
   plumb_progress progress;
 } plumb_ptx_request;
 
-plumb_gpu_facts plumb_ptx_facts(const plumb_ptx_request *request);
+plumb_gpu_capabilities plumb_ptx_capabilities(const plumb_ptx_request *request);
 // Appends a variant whose launches overlap, and one for any older GPU that was asked for.
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants);

@@ -16,17 +16,17 @@ static const device_class least = {"vulkan-baseline", PLUMB_NO_SUBGROUPS, 128, 1
 static const device_class usual = {"vulkan", PLUMB_SUBGROUP_VARIES, 256, 32768, 16, 16};
 static const device_class large = {"vulkan-48k", PLUMB_SUBGROUP_VARIES, 256, 49152, 16, 132};
 
-static plumb_gpu_facts facts_of(const device_class *device) {
-  return (plumb_gpu_facts){.subgroup = device->subgroup,
-                           .most_threads = device->threads,
-                           .shared_words = device->shared_bytes / 4,
-                           .cores = device->cores,
-                           .has_fma = true,
-                           .has_rounding = true,
-                           .has_approximate_math = true};
+static plumb_gpu_capabilities facts_of(const device_class *device) {
+  return (plumb_gpu_capabilities){.subgroup_size = device->subgroup,
+                                  .max_threads = device->threads,
+                                  .max_shared_words = device->shared_bytes / 4,
+                                  .cores = device->cores,
+                                  .has_fma = true,
+                                  .has_rounding = true,
+                                  .has_approximate_math = true};
 }
 
-plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request) {
+plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request) {
   return facts_of(request->is_baseline ? &least : &usual);
 }
 
@@ -136,7 +136,7 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
 static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
                                       const plumb_spirv_request *request,
                                       const device_class *device) {
-  plumb_gpu_facts facts = facts_of(device);
+  plumb_gpu_capabilities facts = facts_of(device);
   generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &facts)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);

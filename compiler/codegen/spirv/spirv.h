@@ -11,7 +11,7 @@ typedef struct plumb_spirv_request {
 } plumb_spirv_request;
 
 // Of the smallest device that is served.
-plumb_gpu_facts plumb_spirv_facts(const plumb_spirv_request *request);
+plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request);
 // Appends a variant for large GPUs, and one for the others unless that suits them too. Each lists
 // what its kernels need.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,

@@ -157,14 +157,14 @@ static const struct operation {
     {"scf.for", .whole = plumb_spirv_for},
     {"scf.while", .whole = plumb_spirv_while},
     {"scf.if", .whole = plumb_spirv_if},
-    {"plumb_kernel.thread", .whole = thread},
-    {"plumb_kernel.group", .whole = group},
+    {"plumb_kernel.thread_id", .whole = thread},
+    {"plumb_kernel.workgroup_id", .whole = group},
     {"plumb_kernel.subgroup_size", .whole = subgroup_size},
     {"plumb_kernel.integer", .whole = plumb_spirv_integer},
     {"plumb_kernel.load", .whole = plumb_spirv_load_buffer},
     {"plumb_kernel.store", .whole = plumb_spirv_store_buffer},
-    {"plumb_kernel.read_shared", .whole = plumb_spirv_read_shared},
-    {"plumb_kernel.write_shared", .whole = plumb_spirv_write_shared},
+    {"plumb_kernel.load_shared", .whole = plumb_spirv_read_shared},
+    {"plumb_kernel.store_shared", .whole = plumb_spirv_write_shared},
     {"plumb_kernel.barrier", .whole = barrier},
     {"plumb_kernel.fence", .whole = barrier},
     {"plumb_kernel.shuffle", .whole = shuffle},
@@ -202,9 +202,9 @@ static MlirWalkResult survey(MlirOperation op, void *user) {
   t->uses_subgroups |= plumb_code_is_named(op, "plumb_kernel.shuffle");
   t->has_fence |= plumb_code_is_named(op, "plumb_kernel.fence");
   int lanes = 0;
-  if (plumb_code_is_named(op, "plumb_kernel.read_shared"))
+  if (plumb_code_is_named(op, "plumb_kernel.load_shared"))
     lanes = plumb_spirv_lane_count(plumb_result(op));
-  if (plumb_code_is_named(op, "plumb_kernel.write_shared"))
+  if (plumb_code_is_named(op, "plumb_kernel.store_shared"))
     lanes = plumb_spirv_lane_count(plumb_operand(op, 0));
   if (lanes > t->shared_lanes) t->shared_lanes = lanes;
   return MlirWalkResultAdvance;

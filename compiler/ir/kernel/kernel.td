@@ -13,41 +13,43 @@ class KernelValue<string mnemonic, Type type, dag inputs = (ins)>
 }
 defvar Words = AnyTypeOf<[I32, VectorOfLengthAndType<[2, 4], [I32]>]>;
 
-// The thread's number in its workgroup. Each run of `subgroup_size` numbers is one subgroup.
-def Kernel_ThreadOp : KernelValue<"thread", I32>;
-def Kernel_GroupOp : KernelValue<"group", I32>;  // The work item.
+// The thread's index in its workgroup. Each run of `subgroup_size` threads is one subgroup.
+def Kernel_ThreadIdOp : KernelValue<"thread_id", I32>;
+def Kernel_WorkgroupIdOp : KernelValue<"workgroup_id", I32>;
 def Kernel_SubgroupSizeOp : KernelValue<"subgroup_size", I32>;
 // One of the launch's integers, or its low half.
 def Kernel_IntegerOp : KernelValue<"integer", AnyTypeOf<[I32, I64]>, (ins I64Attr:$index)>;
 
 // `offset` is signed, and counts elements of the value's type, which need not be the buffer's: a
-// product reads its operands as i32. The address is a multiple of the whole value's size.
+// matmul reads its operands as i32. The address is a multiple of the whole value's size.
 def Kernel_LoadOp : KernelValue<"load", AnyType, (ins I32:$offset, I64Attr:$pointer)>;
 def Kernel_StoreOp : KernelStatement<"store", (ins AnyType:$value, I32:$offset, I64Attr:$pointer)>;
-// The workgroup's memory is one array of words. A vector's offset is a multiple of its lanes.
-def Kernel_ReadSharedOp : KernelValue<"read_shared", Words, (ins I32:$offset)>;
-def Kernel_WriteSharedOp : KernelStatement<"write_shared", (ins Words:$value, I32:$offset)>;
+// Shared memory is one array of 32-bit words. A vector's offset is a multiple of its lanes.
+def Kernel_LoadSharedOp : KernelValue<"load_shared", Words, (ins I32:$offset)>;
+def Kernel_StoreSharedOp : KernelStatement<"store_shared", (ins Words:$value, I32:$offset)>;
 
-// The whole workgroup reaches each of these three together. The first orders shared memory, and the
-// second also the workgroup's loads and stores.
+// The whole workgroup must reach each of these three together. `barrier` orders shared memory, and
+// `fence` also the workgroup's accesses to buffers.
 def Kernel_BarrierOp : KernelStatement<"barrier">;
 def Kernel_FenceOp : KernelStatement<"fence">;
-// The value of the thread whose number differs in the bits of `mask`, within one subgroup.
+// A butterfly shuffle within a subgroup: the value of thread `thread_id ^ mask`.
 def Kernel_ShuffleOp : KernelValue<"shuffle", I32, (ins I32:$value, I32:$mask)>;
 
-// The rest are NVIDIA's, and their offsets count words.
-// Until a thread passes this, earlier launches may still be running, and it reads only weights.
-def Kernel_AwaitOp : KernelStatement<"await">;
+// The rest exist only where plumb_gpu_capabilities says so. Their offsets count words.
+// Until a thread passes this, earlier launches may still be running, so it may read only weights.
+def Kernel_WaitForEarlierLaunchesOp : KernelStatement<"wait_for_earlier_launches">;
 def Kernel_PrefetchOp : KernelStatement<"prefetch", (ins I32:$offset, I64Attr:$pointer)>;
-// Starts to fill a constant number of `words` of shared memory from a buffer, or with zeros unless `wanted`.
-def Kernel_CopyOp : KernelStatement<"copy",
-    (ins I32:$to, I32:$from, I1:$wanted, I32:$words, I64Attr:$pointer)>;
-// Closes a batch of the thread's copies, and waits until at most `pending` batches are unfinished.
-def Kernel_CommitOp : KernelStatement<"commit">;
-def Kernel_WaitOp : KernelStatement<"wait", (ins I64Attr:$pending)>;
-// PTX's `ldmatrix.x4`, `cvt.rna.tf32`, and `mma` of 16 x 8 results and 32 bytes of depth.
-def Kernel_ReadMatricesOp : KernelValue<"read_matrices", Words, (ins I32:$offset)>;
+// Starts to copy a constant number of `words` from a buffer to shared memory. It writes zeros
+// instead unless `in_bounds` holds.
+def Kernel_AsyncCopyOp : KernelStatement<"async_copy",
+    (ins I32:$to, I32:$from, I1:$in_bounds, I32:$words, I64Attr:$pointer)>;
+// The first closes a group of the thread's copies. The second waits until at most `pending` groups
+// are unfinished.
+def Kernel_AsyncCommitOp : KernelStatement<"async_commit">;
+def Kernel_AsyncWaitOp : KernelStatement<"async_wait", (ins I64Attr:$pending)>;
+// PTX's `ldmatrix.x4`, `cvt.rna.tf32`, and `mma` of 16 x 8 results and 32 bytes of K.
+def Kernel_LdmatrixOp : KernelValue<"ldmatrix", Words, (ins I32:$offset)>;
 def Kernel_RoundToTf32Op : KernelValue<"round_to_tf32", I32, (ins I32:$value)>;
-def Kernel_MultiplyMatricesOp : KernelValue<"multiply_matrices", AnyVectorOfNonZeroRank,
-    (ins Words:$left, Words:$right, AnyVectorOfNonZeroRank:$sums, StrAttr:$left_type,
+def Kernel_MmaOp : KernelValue<"mma", AnyVectorOfNonZeroRank,
+    (ins Words:$left, Words:$right, AnyVectorOfNonZeroRank:$accumulator, StrAttr:$left_type,
          StrAttr:$right_type)>;

@@ -36,8 +36,8 @@ static MlirModule write_kernel(plumb_code *c, const element_case *cases, size_t 
   MlirValue wanted = plumb_code_remainder(c, length, plumb_code_index(c, BATCH));
   MlirValue pairs = plumb_code_sub(c, length, wanted);
   pairs = plumb_code_quotient(c, pairs, plumb_code_index(c, FLOATS_IN_PAIR));
-  MlirValue group = plumb_code_op(c, "plumb_kernel.group", index, 0, NULL);
-  MlirValue thread = plumb_code_op(c, "plumb_kernel.thread", index, 0, NULL);
+  MlirValue group = plumb_code_op(c, "plumb_kernel.workgroup_id", index, 0, NULL);
+  MlirValue thread = plumb_code_op(c, "plumb_kernel.thread_id", index, 0, NULL);
   MlirValue at = plumb_code_add(c, plumb_code_times(c, group, THREADS), thread);
   for (size_t i = 0; i < count; i++) {
     MlirValue is_wanted = plumb_code_equal(c, wanted, plumb_code_index(c, (int64_t)i));

@@ -1,180 +1,203 @@
-// matmul.c: the loop over the depth, and the kernel in which each workgroup does one tile.
+// matmul.c: the kernel in which each workgroup computes one tile, and its pipelined loop over K.
 #include "codegen/gpu/matmul/matmul.h"
 
 #include "codegen/element/apply.h"
 
-enum { UNROLLED_COST = 512, TYPICAL_DEPTH = 256 };
+enum { MAX_UNROLLED_COST = 512 };  // In instructions, for the steps of one K block.
+enum { TYPICAL_MN = 256, TYPICAL_K_WORDS = 4096 };
 
-static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation op, int side) {
-  MlirValue value = plumb_operand(op, (size_t)side);
-  plumb_gpu_operand x = {(int)plumb_get_pointer(plumb_producer(value)), plumb_type_of(k->b, value),
-                         plumb_get_view(k->b, plumb_producer(value))};
-  int batch = (int)plumb_get_batch(op);
-  int depth = side == PLUMB_LEFT ? k->e.body.space.rank - 1 : batch + 1;
-  x.batch_axes = plumb_axis_range(0, batch);
-  x.line_axes = plumb_axis_range(batch, depth);
-  x.depth_axes = plumb_axis_range(depth, x.view.shape.rank);
+static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contract, int side) {
+  MlirValue value = plumb_operand(contract, (size_t)side);
+  plumb_gpu_operand x = {.pointer = (int)plumb_get_pointer(plumb_producer(value)),
+                         .type = plumb_type_of(k->b, value),
+                         .view = plumb_get_view(k->b, plumb_producer(value))};
+  // The axes of A are [batch..., M..., K...], and those of B are [batch..., N, K...].
+  int batch_rank = (int)plumb_get_batch(contract);
+  int first_k_axis = side == PLUMB_A ? k->e.body.space.rank - 1 : batch_rank + 1;
+  x.batch_axes = plumb_axis_range(0, batch_rank);
+  x.mn_axes = plumb_axis_range(batch_rank, first_k_axis);
+  x.k_axes = plumb_axis_range(first_k_axis, x.view.shape.rank);
   if (x.pointer <= PLUMB_BAND_POINTER) x.start = plumb_gpu_enter_band(k, &x.view);
-  plumb_gpu_choose_pieces(k, &x);
+  plumb_gpu_vectorize_operand(k, &x);
   return x;
 }
 
-plumb_gpu_product plumb_gpu_read_product(plumb_gpu_kernel *k) {
-  const plumb_step *root = plumb_root_of(&k->e.body);
-  plumb_gpu_product p = {k, k->c, root->type};
-  for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
-    const plumb_gpu_operand *x = &p.operands[side];
-    p.operands[side] = read_operand(k, root->op, side);
-    p.lines[side] = plumb_shape_product(&k->b->symbols, &x->view.shape, x->line_axes);
-  }
-  const plumb_gpu_operand *left = &p.operands[PLUMB_LEFT];
-  p.batch = plumb_count_along(&k->e.body, left->batch_axes);
-  p.depth = plumb_shape_product(&k->b->symbols, &left->view.shape, left->depth_axes);
-  p.depth = plumb_dim_ceil_div(p.depth, left->in_word);
-  p.on_tensor_cores = k->facts.is_nvidia && (plumb_type_size(left->type) == 1 ||
-                                             left->type == PLUMB_F16 || left->type == PLUMB_BF16 ||
-                                             (left->type == PLUMB_F32 && k->facts.allows_tf32));
-  return p;
+static bool suits_tensor_cores(const plumb_gpu_capabilities *gpu, plumb_type type) {
+  return gpu->has_tensor_cores && (plumb_type_size(type) == 1 || type == PLUMB_F16 ||
+                                   type == PLUMB_BF16 || (type == PLUMB_F32 && gpu->allows_tf32));
 }
 
-static int64_t typical(plumb_dim size, int64_t guess) {
+plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k) {
+  const plumb_step *root = plumb_root_of(&k->e.body);
+  plumb_gpu_matmul m = {.kernel = k, .c = k->c, .accumulator_type = root->type};
+  for (int side = PLUMB_A; side <= PLUMB_B; side++) {
+    const plumb_gpu_operand *x = &m.operands[side];
+    m.operands[side] = read_operand(k, root->op, side);
+    m.mn[side] = plumb_shape_product(&k->b->symbols, &x->view.shape, x->mn_axes);
+  }
+  const plumb_gpu_operand *a = &m.operands[PLUMB_A];
+  m.batch = plumb_count_along(&k->e.body, a->batch_axes);
+  plumb_dim k_units = plumb_shape_product(&k->b->symbols, &a->view.shape, a->k_axes);
+  m.k_words = plumb_dim_ceil_div(k_units, a->units_per_word);
+  m.on_tensor_cores = suits_tensor_cores(&k->gpu, a->type);
+  return m;
+}
+
+static int64_t clamp_guess(plumb_dim size, int64_t guess) {
   plumb_range range = plumb_dim_range(size);
   return guess < range.low ? range.low : guess > range.high ? range.high : guess;
 }
 
-plumb_gpu_product_size plumb_gpu_size_of(const plumb_gpu_product *p) {
-  // A tile's ring may be cut short only if the depth is sure to be.
-  int64_t depth = plumb_dim_is_static(p->depth) ? plumb_dim_value(p->depth)
-                                                : typical(p->depth, 16 * TYPICAL_DEPTH);
-  return (plumb_gpu_product_size){typical(p->batch, 1),
-                                  typical(p->lines[PLUMB_LEFT], TYPICAL_DEPTH),
-                                  typical(p->lines[PLUMB_RIGHT], TYPICAL_DEPTH),
-                                  depth,
-                                  plumb_gpu_plane_count(plumb_working_type(p->c, p->type)),
-                                  p->on_tensor_cores};
+plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m) {
+  // The guess for K is long, because a short one would shorten the pipeline.
+  return (plumb_gpu_matmul_size){
+      .batch = clamp_guess(m->batch, 1),
+      .m = clamp_guess(m->mn[PLUMB_A], TYPICAL_MN),
+      .n = clamp_guess(m->mn[PLUMB_B], TYPICAL_MN),
+      .k_words = clamp_guess(m->k_words, TYPICAL_K_WORDS),
+      .accumulator_words = plumb_gpu_words_in(plumb_working_type(m->c, m->accumulator_type)),
+      .on_tensor_cores = m->on_tensor_cores};
 }
 
-static MlirValue slot_of(const plumb_gpu_product *p, MlirValue round) {
-  MlirValue slot = plumb_code_remainder(p->c, round, plumb_code_index(p->c, p->tile.slots));
-  return plumb_code_plus(p->c, plumb_code_times(p->c, slot, plumb_slot_words(&p->tile)), p->shared);
+// The offset in shared memory of the stage that holds a K block.
+static MlirValue stage_of(const plumb_gpu_matmul *m, MlirValue block) {
+  MlirValue stage = plumb_code_remainder(m->c, block, plumb_code_index(m->c, m->tile.stages));
+  return plumb_code_plus(m->c, plumb_code_times(m->c, stage, plumb_stage_words(&m->tile)),
+                         m->shared_offset);
 }
 
-static bool copies(const plumb_gpu_product *p) {
-  return p->operands[PLUMB_LEFT].is_copied || p->operands[PLUMB_RIGHT].is_copied;
+static bool has_async_copies(const plumb_gpu_matmul *m) {
+  return m->operands[PLUMB_A].is_async || m->operands[PLUMB_B].is_async;
 }
 
-static void commit(const plumb_gpu_product *p) {
-  if (copies(p)) plumb_gpu_statement(p->k, "commit");
+// If all of K fits in the stages, the prologue copies it all, and the main loop copies nothing.
+static bool reuses_stages(const plumb_gpu_matmul *m) {
+  return plumb_dim_range(m->k_words).high > m->tile.stages * m->tile.k;
 }
 
-// The number of rounds by which fetching leads. If the whole depth fits in the ring, it is all.
-static int lead_of(const plumb_gpu_product *p) {
-  bool fits = plumb_dim_range(p->depth).high <= p->tile.slots * p->tile.depth;
-  return fits ? p->tile.slots : p->tile.slots - 1;
+// The number of K blocks by which the copies run ahead of the multiplication.
+static int prefetch_distance(const plumb_gpu_matmul *m) {
+  return reuses_stages(m) ? m->tile.stages - 1 : m->tile.stages;
 }
 
-// Weights come first, since they need not wait for earlier launches.
-static void fill_ring(plumb_gpu_product *p, plumb_epilogue *epilogue) {
-  int lead = lead_of(p), pointer = p->operands[PLUMB_RIGHT].pointer;
-  bool is_early = p->k->unit.pointers[pointer].is_weight;
-  MlirValue *(*fetched)[2] = plumb_arena_array(p->k->b->arena, (size_t)lead, sizeof *fetched);
-  for (int early = true; early >= 0; early--) {
-    if (!early) plumb_gpu_await(p->k);
-    for (int i = 0; i < lead; i++) {
-      MlirValue round = plumb_code_index(p->c, i), slot = slot_of(p, round);
-      if (early == is_early) fetched[i][PLUMB_RIGHT] = plumb_gpu_fetch(p, PLUMB_RIGHT, round, slot);
-      if (early) continue;
-      fetched[i][PLUMB_LEFT] = plumb_gpu_fetch(p, PLUMB_LEFT, round, slot);
-      commit(p);
-    }
+// Fills the first stages. No launch writes a weight, so if B is one, its copies start before the
+// kernel waits for earlier launches.
+static void emit_prologue(plumb_gpu_matmul *m, plumb_gpu_epilogue *epilogue) {
+  plumb_gpu_kernel *k = m->kernel;
+  int blocks = prefetch_distance(m);
+  bool b_is_weight = k->unit.pointers[m->operands[PLUMB_B].pointer].is_weight;
+  MlirValue *(*registers)[2] = plumb_arena_array(k->b->arena, (size_t)blocks, sizeof *registers);
+  for (int i = 0; b_is_weight && i < blocks; i++) {
+    MlirValue block = plumb_code_index(m->c, i);
+    registers[i][PLUMB_B] = plumb_gpu_start_copy(m, PLUMB_B, block, stage_of(m, block));
   }
-  plumb_gpu_load_for_epilogue(epilogue);
-  for (int i = 0; i < lead; i++)
-    for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++)
-      plumb_gpu_deposit(p, side, slot_of(p, plumb_code_index(p->c, i)), fetched[i][side]);
+  plumb_gpu_wait_for_earlier_launches(k);
+  for (int i = 0; i < blocks; i++) {
+    MlirValue block = plumb_code_index(m->c, i), stage = stage_of(m, block);
+    if (!b_is_weight) registers[i][PLUMB_B] = plumb_gpu_start_copy(m, PLUMB_B, block, stage);
+    registers[i][PLUMB_A] = plumb_gpu_start_copy(m, PLUMB_A, block, stage);
+    if (has_async_copies(m)) plumb_gpu_statement(k, "async_commit");
+  }
+  plumb_gpu_preload_epilogue(epilogue);
+  for (int i = 0; i < blocks; i++)
+    for (int side = PLUMB_A; side <= PLUMB_B; side++)
+      plumb_gpu_finish_copy(m, side, stage_of(m, plumb_code_index(m->c, i)), registers[i][side]);
 }
 
-// The groups take turns along the slot's depth.
-static void multiply_slot(const plumb_gpu_product *p, const plumb_gpu_engine *engine,
-                          MlirValue slot, MlirValue *sums) {
-  plumb_code *c = p->c;
-  int spacing = engine->step * p->tile.groups, steps = p->tile.depth / spacing, unrolled = steps;
-  while (unrolled > 1 && unrolled * engine->cost > UNROLLED_COST) unrolled /= 2;
+// Multiplies one K block. The split-K slices interleave along it, one step of the atom each.
+static void multiply_stage(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma, MlirValue stage,
+                           MlirValue *accumulators) {
+  plumb_code *c = m->c;
+  int stride = mma->k_words * m->tile.split_k, steps = m->tile.k / stride, unroll = steps;
+  while (unroll > 1 && unroll * mma->cost > MAX_UNROLLED_COST) unroll /= 2;
   plumb_scope loop = {.index = plumb_code_index(c, 0)};
-  if (unrolled < steps) {
-    MlirValue end = plumb_code_index(c, p->tile.depth),
-              step = plumb_code_index(c, unrolled * spacing);
-    loop = plumb_code_for(c, loop.index, end, step, engine->count, sums);
+  if (unroll < steps) {
+    MlirValue end = plumb_code_index(c, m->tile.k), step = plumb_code_index(c, unroll * stride);
+    loop = plumb_code_for(c, loop.index, end, step, mma->accumulator_count, accumulators);
   }
-  for (int i = 0; i < unrolled; i++) {
-    // A step's bits are apart from a group's, so they can be added before the permutation or after.
-    MlirValue permuted = plumb_code_plus(c, loop.index, i * spacing % PLUMB_BANKS), places[2];
-    for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++) {
-      MlirValue word = plumb_code_binary(c, "arith.xori", engine->words[side], permuted);
-      places[side] = plumb_code_add(c, slot, plumb_code_add(c, engine->lines[side], word));
-      places[side] = plumb_code_plus(c, places[side], i * spacing / PLUMB_BANKS * PLUMB_BANKS);
+  for (int i = 0; i < unroll; i++) {
+    // The step and the thread's first word have no bits in common, so XOR adds the step and keeps
+    // the swizzle. Multiples of the bank count are not swizzled, and stay a constant offset.
+    int swizzled = i * stride % PLUMB_SHARED_BANKS, unswizzled = i * stride - swizzled;
+    MlirValue step = plumb_code_plus(c, loop.index, swizzled), offsets[2];
+    for (int side = PLUMB_A; side <= PLUMB_B; side++) {
+      MlirValue word = plumb_code_binary(c, "arith.xori", mma->first_words[side], step);
+      offsets[side] = plumb_code_add(c, stage, plumb_code_add(c, mma->row_offsets[side], word));
+      offsets[side] = plumb_code_plus(c, offsets[side], unswizzled);
     }
-    engine->multiply(p, engine, places, sums);
+    mma->step(m, mma, offsets, accumulators);
   }
-  if (unrolled < steps) plumb_code_end(c, &loop);
+  if (unroll < steps) plumb_code_end(c, &loop);
 }
 
-// One barrier a round shows that its slot is full, and that the last round's may be filled again.
-static void sum_over_depth(plumb_gpu_product *p, const plumb_gpu_engine *engine, MlirValue *sums) {
-  plumb_code *c = p->c;
-  int lead = lead_of(p);
-  MlirValue zero = plumb_code_index(c, 0), *fetched[2] = {0};
-  MlirValue rounds = plumb_gpu_dim(p->k, plumb_dim_ceil_div(p->depth, p->tile.depth));
-  plumb_scope loop = plumb_code_for(c, zero, rounds, plumb_code_index(c, 1), engine->count, sums);
-  if (copies(p)) (void)plumb_gpu_op(p->k, "wait", (MlirType){0}, 0, NULL, "pending", lead - 1);
-  plumb_gpu_statement(p->k, "barrier");
-  MlirValue next = plumb_code_plus(c, loop.index, lead), spare = slot_of(p, next);
-  for (int side = PLUMB_LEFT; lead < p->tile.slots && side <= PLUMB_RIGHT; side++)
-    fetched[side] = plumb_gpu_fetch(p, side, next, spare);
-  commit(p);
-  multiply_slot(p, engine, slot_of(p, loop.index), sums);
-  for (int side = PLUMB_LEFT; lead < p->tile.slots && side <= PLUMB_RIGHT; side++)
-    plumb_gpu_deposit(p, side, spare, fetched[side]);
+// One barrier for each K block is enough. It shows both that this block's stage is full, and that
+// every thread has finished with the previous block, whose stage may then be overwritten.
+static void emit_main_loop(plumb_gpu_matmul *m, const plumb_gpu_mma *mma, MlirValue *accumulators) {
+  plumb_gpu_kernel *k = m->kernel;
+  plumb_code *c = m->c;
+  int distance = prefetch_distance(m);
+  MlirValue zero = plumb_code_index(c, 0), *registers[2] = {0};
+  MlirValue blocks = plumb_gpu_dim(k, plumb_dim_ceil_div(m->k_words, m->tile.k));
+  plumb_scope loop =
+      plumb_code_for(c, zero, blocks, plumb_code_index(c, 1), mma->accumulator_count, accumulators);
+  if (has_async_copies(m))
+    (void)plumb_gpu_op(k, "async_wait", (MlirType){0}, 0, NULL, "pending", distance - 1);
+  plumb_gpu_statement(k, "barrier");
+  MlirValue ahead = plumb_code_plus(c, loop.index, distance), free_stage = stage_of(m, ahead);
+  for (int side = PLUMB_A; reuses_stages(m) && side <= PLUMB_B; side++)
+    registers[side] = plumb_gpu_start_copy(m, side, ahead, free_stage);
+  if (has_async_copies(m)) plumb_gpu_statement(k, "async_commit");
+  multiply_stage(m, mma, stage_of(m, loop.index), accumulators);
+  for (int side = PLUMB_A; reuses_stages(m) && side <= PLUMB_B; side++)
+    plumb_gpu_finish_copy(m, side, free_stage, registers[side]);
   plumb_code_end(c, &loop);
 }
 
-static void share_sums(const plumb_gpu_product *p, const plumb_gpu_engine *engine,
-                       const MlirValue *sums) {
-  int plane = p->tile.groups * p->tile.rows * plumb_sum_pitch(&p->tile);
-  for (int n = 0; n < engine->count; n++)
-    for (int lane = 0; lane < engine->lanes || !lane; lane += 2) {
-      MlirValue place =
-          plumb_code_plus(p->c, engine->corner, p->shared + engine->place_of(&p->tile, n, lane));
-      plumb_gpu_write_shared(p->k, place, plane, plumb_code_slice(p->c, sums[n], lane, 2));
+// The lanes of a vector accumulator are adjacent in C only in pairs, so they are stored in pairs.
+static void store_accumulators(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
+                               const MlirValue *accumulators) {
+  int all_slices = m->tile.split_k * m->tile.m * plumb_accumulator_pitch(&m->tile);
+  int lanes = mma->accumulator_lanes ? mma->accumulator_lanes : 1;
+  for (int i = 0; i < mma->accumulator_count; i++)
+    for (int lane = 0; lane < lanes; lane += 2) {
+      int relative = m->shared_offset + mma->accumulator_offset(&m->tile, i, lane);
+      MlirValue offset = plumb_code_plus(m->c, mma->result_offset, relative);
+      plumb_gpu_store_shared(m->kernel, offset, all_slices,
+                             plumb_code_slice(m->c, accumulators[i], lane, 2));
     }
 }
 
-void plumb_gpu_multiply_tile(plumb_gpu_product *p, MlirValue batch, const MlirValue *first) {
-  plumb_gpu_kernel *k = p->k;
-  MlirType type = plumb_working_type(p->c, p->type);
-  p->shared = plumb_gpu_borrow_shared(k, plumb_tile_words(&p->tile, plumb_gpu_plane_count(type)));
-  for (int side = PLUMB_LEFT; side <= PLUMB_RIGHT; side++)
-    plumb_gpu_deal_pieces(p, side, batch, first[side]);
-  plumb_gpu_engine engine = plumb_gpu_start_engine(p);
-  plumb_epilogue epilogue = plumb_gpu_plan_epilogue(p, batch, first);
-  fill_ring(p, &epilogue);
-  MlirValue *sums = PLUMB_NEW(k->b->arena, MlirValue, (size_t)engine.count);
-  for (int n = 0; n < engine.count; n++)
-    sums[n] = plumb_code_integer(p->c, plumb_code_type(type, engine.lanes), 0);
-  sum_over_depth(p, &engine, sums);
+void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *origin) {
+  plumb_gpu_kernel *k = m->kernel;
+  MlirType type = plumb_working_type(m->c, m->accumulator_type);
+  m->shared_offset =
+      plumb_gpu_reserve_shared(k, plumb_tile_shared_words(&m->tile, plumb_gpu_words_in(type)));
+  for (int side = PLUMB_A; side <= PLUMB_B; side++)
+    plumb_gpu_partition_copies(m, side, batch, origin[side]);
+  plumb_gpu_mma mma = plumb_gpu_partition_mma(m);
+  plumb_gpu_epilogue epilogue = plumb_gpu_plan_epilogue(m, batch, origin);
+
+  emit_prologue(m, &epilogue);
+  MlirValue *accumulators = PLUMB_NEW(k->b->arena, MlirValue, (size_t)mma.accumulator_count);
+  for (int i = 0; i < mma.accumulator_count; i++)
+    accumulators[i] = plumb_code_integer(m->c, plumb_code_type(type, mma.accumulator_lanes), 0);
+  emit_main_loop(m, &mma, accumulators);
+
+  plumb_gpu_statement(k, "barrier");  // The accumulators overwrite the stages.
+  store_accumulators(m, &mma, accumulators);
   plumb_gpu_statement(k, "barrier");
-  share_sums(p, &engine, sums);
-  plumb_gpu_statement(k, "barrier");
-  plumb_gpu_finish_tile(&epilogue);
+  plumb_gpu_emit_epilogue(&epilogue);
 }
 
-static void choose_alternative(plumb_gpu_product *p) {
-  plumb_gpu_kernel *k = p->k;
-  plumb_dim rows = p->lines[PLUMB_LEFT];
-  plumb_tile_choice choices[PLUMB_MOST_TILE_CHOICES];
-  int count = plumb_choose_tiles(plumb_gpu_size_of(p), plumb_dim_range(rows), &k->facts, choices);
-  plumb_range served = choices[k->alternative].rows;
-  p->tile = choices[k->alternative].tile;
+// Takes the tile of the alternative that is being emitted, which runs when low <= M <= high.
+static void choose_alternative(plumb_gpu_matmul *m) {
+  plumb_gpu_kernel *k = m->kernel;
+  plumb_dim rows = m->mn[PLUMB_A];
+  plumb_tile_choice choices[PLUMB_MAX_TILE_CHOICES];
+  int count =
+      plumb_choose_tiles(plumb_gpu_typical_size(m), plumb_dim_range(rows), &k->gpu, choices);
+  plumb_range served = choices[k->alternative].m;
+  m->tile = choices[k->alternative].tile;
   k->has_alternative = k->alternative + 1 < count;
   if (k->has_alternative) k->condition = plumb_dim_less(rows, plumb_dim_of(k->b, served.high + 1));
   if (k->alternative)
@@ -182,26 +205,28 @@ static void choose_alternative(plumb_gpu_product *p) {
         plumb_dim_sub(k->condition, plumb_dim_less(rows, plumb_dim_of(k->b, served.low)));
 }
 
-void plumb_gpu_emit_contract(plumb_gpu_kernel *k) {
-  plumb_gpu_product p = plumb_gpu_read_product(k);
-  choose_alternative(&p);
-  k->unit.threads = plumb_tile_threads(&p.tile);
+void plumb_gpu_emit_matmul(plumb_gpu_kernel *k) {
+  plumb_gpu_matmul m = plumb_gpu_read_matmul(k);
+  choose_alternative(&m);
+  k->unit.threads = plumb_tile_threads(&m.tile);
+
+  // Consecutive workgroups step along the smaller operand. They then share rows of the larger one,
+  // which is read from memory once and from L2 after that.
+  bool a_is_smaller = plumb_dim_estimate(m.mn[PLUMB_A]) < plumb_dim_estimate(m.mn[PLUMB_B]);
+  int inner = a_is_smaller ? PLUMB_A : PLUMB_B, outer = a_is_smaller ? PLUMB_B : PLUMB_A;
   plumb_dim tiles[2];
-  MlirValue batch = k->group, numbers[2], first[2];
-  // Neighbouring workgroups share lines of the larger operand, which is then read from memory once.
-  int fast = plumb_dim_estimate(p.lines[PLUMB_LEFT]) < plumb_dim_estimate(p.lines[PLUMB_RIGHT])
-                 ? PLUMB_LEFT
-                 : PLUMB_RIGHT;
+  MlirValue batch = k->workgroup, tile_index[2], origin[2];
   for (int i = 0; i < 2; i++) {
-    int side = i ? !fast : fast, lines = plumb_lines_in_tile(&p.tile, side);
-    tiles[side] = plumb_dim_ceil_div(p.lines[side], lines);
-    numbers[side] =
-        i && plumb_dim_is(p.batch, 1) ? batch : plumb_split_index(&k->e, &batch, tiles[side]);
-    first[side] = plumb_code_times(k->c, numbers[side], lines);
+    int side = i ? outer : inner, extent = plumb_tile_extent(&m.tile, side);
+    bool is_outermost = side == outer && plumb_dim_is(m.batch, 1);
+    tiles[side] = plumb_dim_ceil_div(m.mn[side], extent);
+    tile_index[side] = is_outermost ? batch : plumb_split_index(&k->e, &batch, tiles[side]);
+    origin[side] = plumb_code_times(k->c, tile_index[side], extent);
   }
-  k->call.work = plumb_dim_mul(p.batch, plumb_dim_mul(tiles[PLUMB_LEFT], tiles[PLUMB_RIGHT]));
-  if (lead_of(&p) < p.tile.slots)
-    plumb_gpu_prefetch_columns(&p, batch, first[PLUMB_RIGHT], numbers[PLUMB_LEFT],
-                               plumb_gpu_dim(k, tiles[PLUMB_LEFT]));
-  plumb_gpu_multiply_tile(&p, batch, first);
+  k->call.work = plumb_dim_mul(m.batch, plumb_dim_mul(tiles[PLUMB_A], tiles[PLUMB_B]));
+
+  if (reuses_stages(&m))
+    plumb_gpu_prefetch_weights(&m, batch, origin[PLUMB_B], tile_index[PLUMB_A],
+                               plumb_gpu_dim(k, tiles[PLUMB_A]));
+  plumb_gpu_emit_tile(&m, batch, origin);
 }

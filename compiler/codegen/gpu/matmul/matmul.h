@@ -1,110 +1,135 @@
-// matmul.h: matrix products and convolutions on a GPU, cut up as tiling.h describes.
+// matmul.h: matmuls and convolutions on a GPU, as C[M, N] = A[M, K] * B[N, K].
 //
-// The two operands are alike: each is some *lines*, rows on the left and columns on the right, that
-// run along the depth. They are staged in shared memory from any view, so a convolution is a
-// product over windows. Sums leave through shared memory too, where the groups' shares are added in
-// order and the epilogue finds them as vectors, whatever made them.
+// The emitted kernel is a software-pipelined GEMM:
+//
+//   for each tile of C (tile.m by tile.n)                  one workgroup each           matmul.c
+//     copy the first K blocks of A and B to shared memory  the pipeline's prologue      copy.c
+//     for each K block
+//       barrier                                            this block's stage is full
+//       start to copy a later block into the free stage    overlaps the multiplication  copy.c
+//       for each atom along the block's K                  split-K slices take turns
+//         acc[fragment] += A[fragment, k] * B[fragment, k] FMAs, or tensor cores        mma.c
+//     store acc to shared memory
+//     for each vector of the tile
+//       store epilogue(sum of the split-K slices' acc)     bias, activation, and so on  epilogue.c
+//
+// tiling.c chooses the tile. Both operands are handled alike, as rows that run along K: A has M
+// rows and B has N. They are copied from any strided view, so a convolution is an implicit GEMM
+// over a view of windows. K is counted in 32-bit words, whatever the element type.
+//
+// The accumulators leave through shared memory. That adds the split-K slices in a fixed order, and
+// gives the epilogue contiguous vectors, whichever layout the atom has in registers.
 #ifndef PLUMB_CODEGEN_GPU_MATMUL_MATMUL_H
 #define PLUMB_CODEGEN_GPU_MATMUL_MATMUL_H
 
 #include "codegen/gpu/emitters.h"
 #include "codegen/gpu/matmul/tiling.h"
 
-// What one thread moves of each slot's worth of an operand.
-typedef struct plumb_piece {
-  MlirValue line;    // Where its line begins in the operand.
-  MlirValue depth;   // Its position in the slot's stretch of the depth.
-  MlirValue place;   // In a slot.
-  MlirValue exists;  // Null if it does for every thread.
-} plumb_piece;
+// A vector that one thread copies from global to shared memory, once for each K block.
+typedef struct plumb_gpu_copy {
+  MlirValue row_offset;    // Where its row begins in the operand.
+  MlirValue k;             // Its position in the K block, in the units of the operand's view.
+  MlirValue stage_offset;  // Where it goes in a stage.
+  MlirValue in_bounds;     // Null if every thread's is.
+} plumb_gpu_copy;
 
 typedef struct plumb_gpu_operand {
   int pointer;
   plumb_type type;
-  plumb_view view;  // Of words; or of elements, if those must be gathered into words.
-  plumb_axes batch_axes, line_axes, depth_axes;
-  MlirValue start;
-  int in_word;  // The number of the view's units in a word.
-  int piece_words;
-  bool is_copied;  // Straight into shared memory, and not through registers.
-  PLUMB_LIST(plumb_piece) pieces;
+  // The view counts words if K is contiguous and aligned. Otherwise it counts elements, which are
+  // loaded one at a time and packed into words.
+  plumb_view view;
+  int units_per_word;
+  plumb_axes batch_axes, mn_axes, k_axes;
+  MlirValue start;  // If set, it is added to every offset.
+  int copy_words;   // The width of each copy.
+  bool is_async;    // Copies go straight to shared memory, and not through registers.
+  PLUMB_LIST(plumb_gpu_copy) copies;
 } plumb_gpu_operand;
 
-typedef struct plumb_gpu_product {
-  plumb_gpu_kernel *k;
+typedef struct plumb_gpu_matmul {
+  plumb_gpu_kernel *kernel;
   plumb_code *c;
-  plumb_type type;  // Of the sums.
-  plumb_gpu_operand operands[2];
-  plumb_dim batch, lines[2], depth;  // The depth is in words.
+  plumb_type accumulator_type;
+  plumb_gpu_operand operands[2];  // By PLUMB_A and PLUMB_B, as is every pair here.
+  plumb_dim batch, mn[2], k_words;
   bool on_tensor_cores;
   plumb_gpu_tile tile;
-  int shared;  // Where the ring begins, and later the sums.
-} plumb_gpu_product;
+  int shared_offset;  // Of the pipeline's stages, which the accumulators later overwrite.
+} plumb_gpu_matmul;
 
-// product.c
-plumb_gpu_product plumb_gpu_read_product(plumb_gpu_kernel *k);  // Of the kernel's current body.
-plumb_gpu_product_size plumb_gpu_size_of(const plumb_gpu_product *p);
-// Computes and stores the tile that begins at line `first[i]` of operand i.
-void plumb_gpu_multiply_tile(plumb_gpu_product *p, MlirValue batch, const MlirValue *first);
+// matmul.c
+plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k);  // From the kernel's current body.
+// The sizes to choose a tile for, with a guess for each dynamic one.
+plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m);
+// Computes and stores the tile of C whose first row and column are `origin`.
+void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *origin);
 
-// Whether the last tile may reach beyond an operand's lines.
-static inline bool plumb_gpu_is_ragged(const plumb_gpu_product *p, int side) {
-  return !plumb_dim_is_static(p->lines[side]) ||
-         plumb_dim_value(p->lines[side]) % plumb_lines_in_tile(&p->tile, side);
+// Whether the last tile may reach beyond the operand's rows.
+static inline bool plumb_gpu_has_partial_tile(const plumb_gpu_matmul *m, int side) {
+  return !plumb_dim_is_static(m->mn[side]) ||
+         plumb_dim_value(m->mn[side]) % plumb_tile_extent(&m->tile, side);
 }
 
-// staging.c
-// Where a line begins in a slot, and where one of its words lies in it.
-MlirValue plumb_gpu_line_in_slot(const plumb_gpu_product *p, int side, MlirValue line);
-MlirValue plumb_gpu_word_in_line(const plumb_gpu_product *p, int side, MlirValue line,
-                                 MlirValue word);
-// Restates the operand's view in words, if it allows that.
-void plumb_gpu_choose_pieces(plumb_gpu_kernel *k, plumb_gpu_operand *x);
-void plumb_gpu_deal_pieces(plumb_gpu_product *p, int side, MlirValue batch, MlirValue first_line);
-// Begins to bring stretch number `round` of the depth, if there is one, into the slot at `slot`.
-// What passes through registers is returned, and arrives once it has been deposited.
-MlirValue *plumb_gpu_fetch(plumb_gpu_product *p, int side, MlirValue round, MlirValue slot);
-void plumb_gpu_deposit(plumb_gpu_product *p, int side, MlirValue slot, const MlirValue *fetched);
-// Asks the cache for share number `share` of `shares` of the tile's columns.
-void plumb_gpu_prefetch_columns(plumb_gpu_product *p, MlirValue batch, MlirValue first_column,
-                                MlirValue share, MlirValue shares);
+// copy.c
+// Word w of a row lies in a stage at plumb_gpu_row_in_stage(row) + plumb_gpu_swizzle(row, w).
+MlirValue plumb_gpu_row_in_stage(const plumb_gpu_matmul *m, int side, MlirValue row);
+MlirValue plumb_gpu_swizzle(const plumb_gpu_matmul *m, int side, MlirValue row, MlirValue word);
+// Chooses the widest copy that the operand's strides and alignment allow.
+void plumb_gpu_vectorize_operand(plumb_gpu_kernel *k, plumb_gpu_operand *x);
+// Partitions the copies of one K block among the workgroup's threads.
+void plumb_gpu_partition_copies(plumb_gpu_matmul *m, int side, MlirValue batch,
+                                MlirValue first_row);
+// Starts to copy K block number `block`, if there is one, to the stage at offset `stage`. Unless
+// the operand is asynchronous, this only loads registers, which plumb_gpu_finish_copy then stores.
+MlirValue *plumb_gpu_start_copy(plumb_gpu_matmul *m, int side, MlirValue block, MlirValue stage);
+void plumb_gpu_finish_copy(plumb_gpu_matmul *m, int side, MlirValue stage,
+                           const MlirValue *registers);
+// Prefetches the tile's rows of B into L2, if B is a weight. The `parts` workgroups that read those
+// rows divide the work, and this is number `part`.
+void plumb_gpu_prefetch_weights(plumb_gpu_matmul *m, MlirValue batch, MlirValue first_row,
+                                MlirValue part, MlirValue parts);
 
-// What multiplies a slot's worth. Each thread keeps `count` sums of `lanes` lanes.
-typedef struct plumb_gpu_engine {
-  int count, lanes;
-  MlirValue lines[2], words[2];  // In a slot, where the thread begins to read each operand.
-  MlirValue corner;              // Among all the groups' sums, the thread's first.
-  // One step, whose words in the thread's first lines lie at `places`.
-  void (*multiply)(const plumb_gpu_product *p, const struct plumb_gpu_engine *engine,
-                   const MlirValue *places, MlirValue *sums);
-  int (*place_of)(const plumb_gpu_tile *t, int sum, int lane);  // Relative to `corner`.
-  int step, cost;  // Of one step: its words, and its instructions.
-} plumb_gpu_engine;
+// mma.c
+// A multiply-accumulate instruction (an MMA atom) tiled over a fragment, as one thread sees it.
+typedef struct plumb_gpu_mma {
+  int accumulator_count, accumulator_lanes;  // 0 lanes means scalars.
+  int k_words;                               // Consumed by one step.
+  int cost;                                  // Roughly the instructions of one step.
+  // Where the thread first reads each operand in a stage: a row's offset, and a swizzled word.
+  MlirValue row_offsets[2], first_words[2];
+  MlirValue result_offset;  // Of its first accumulator, in the tiles of all split-K slices.
+  // Emits one step, given where its words of the thread's first rows lie in shared memory.
+  void (*step)(const plumb_gpu_matmul *m, const struct plumb_gpu_mma *mma, const MlirValue *offsets,
+               MlirValue *accumulators);
+  // Where a lane of an accumulator belongs, relative to `result_offset`.
+  int (*accumulator_offset)(const plumb_gpu_tile *t, int accumulator, int lane);
+} plumb_gpu_mma;
 
-// engines.c
-plumb_gpu_engine plumb_gpu_start_engine(const plumb_gpu_product *p);
+plumb_gpu_mma plumb_gpu_partition_mma(const plumb_gpu_matmul *m);
 
 // epilogue.c
-// A vector of results that one thread finishes.
-typedef struct plumb_cell {
+// A vector of C that one thread finishes.
+typedef struct plumb_gpu_output {
   plumb_point point;
-  MlirValue place;  // Among the first group's sums.
-  MlirValue exists;
-} plumb_cell;
-enum { PLUMB_CELLS_AT_ONCE = 4 };
+  MlirValue shared_offset;  // Of its accumulators, in the first split-K slice.
+  MlirValue in_bounds;
+} plumb_gpu_output;
+enum { PLUMB_MAX_EPILOGUE_UNROLL = 4 };
 
-typedef struct plumb_epilogue {
-  plumb_gpu_product *p;
-  plumb_point matrix;
-  const MlirValue *first;
-  int lanes, turns, at_once;
-  plumb_cell cells[PLUMB_CELLS_AT_ONCE];
-} plumb_epilogue;
+// Each thread finishes `unroll` vectors of `lanes` elements in each of `iterations`.
+typedef struct plumb_gpu_epilogue {
+  plumb_gpu_matmul *m;
+  plumb_point matrix;  // The first element of this batch entry of C.
+  const MlirValue *origin;
+  int lanes, iterations, unroll;
+  plumb_gpu_output outputs[PLUMB_MAX_EPILOGUE_UNROLL];
+} plumb_gpu_epilogue;
 
-plumb_epilogue plumb_gpu_plan_epilogue(plumb_gpu_product *p, MlirValue batch,
-                                       const MlirValue *first);
-// Loads now what the epilogue will need, if it is little, so that the product hides the wait.
-void plumb_gpu_load_for_epilogue(plumb_epilogue *e);
-void plumb_gpu_finish_tile(plumb_epilogue *e);
+plumb_gpu_epilogue plumb_gpu_plan_epilogue(plumb_gpu_matmul *m, MlirValue batch,
+                                           const MlirValue *origin);
+// Loads the epilogue's operands now if they are few, so that the main loop hides their latency.
+void plumb_gpu_preload_epilogue(plumb_gpu_epilogue *e);
+void plumb_gpu_emit_epilogue(plumb_gpu_epilogue *e);
 
 #endif

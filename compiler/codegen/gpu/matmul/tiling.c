@@ -1,197 +1,198 @@
-// tiling.c: a table of tiles, and a model of their time that picks one from the product's sizes.
+// tiling.c: the candidate tiles of a GPU matmul, and the cost model that picks one.
 #include "codegen/gpu/matmul/tiling.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-typedef struct outline {
-  int rows, columns, own_rows, own_columns;
-} outline;
+typedef struct tile_shape {
+  int m, n, fragment_m, fragment_n;
+} tile_shape;
 
-// What one engine offers, and what it takes in cycles: for a word of each result, for a word of
-// each line, for each group's share of a result, for each result, for each workgroup, and for each
-// round. A workgroup of 128 threads multiplies `lonely` times slower still. The constants are
-// fitted to an H200's times for 31 shapes of the benchmark models.
-typedef struct engine {
-  outline outlines[16];
-  double product, fetch, share, result, workgroup, round, lonely;
-} engine;
+// The tiles for one kind of MMA atom, and its costs in cycles. The costs are fitted to an H200's
+// times for 31 matmuls of the benchmark models.
+typedef struct cost_model {
+  tile_shape shapes[16];  // Ends with zeros.
+  double multiply;        // For each result and word of K.
+  double copy;            // For each word of A and B.
+  double reduce;          // For each result and split-K slice.
+  double epilogue;        // For each result.
+  double workgroup, k_block;
+  // Few threads hide little latency. A workgroup of 128 spends this multiple of its multiplication
+  // time in stalls, and one of 256 half as much.
+  double stall;
+} cost_model;
 
-static const engine threads = {{{1, 16, 1, 4},
-                                {1, 32, 1, 4},
-                                {16, 8, 4, 4},
-                                {16, 16, 4, 4},
-                                {16, 24, 4, 6},
-                                {16, 32, 4, 4},
-                                {16, 64, 8, 4},
-                                {32, 24, 8, 6},
-                                {32, 32, 8, 4},
-                                {32, 48, 8, 6},
-                                {64, 32, 8, 4},
-                                {64, 48, 8, 6},
-                                {64, 64, 8, 8}},
-                               .product = 0.008,
-                               .fetch = 0.098,
-                               .share = 0.058,
-                               .result = 0.057,
-                               .workgroup = 280,
-                               .round = 125,
-                               .lonely = 0.26};
-static const engine tensor_cores = {{{16, 16, 16, 16},
-                                     {16, 32, 16, 32},
-                                     {16, 64, 16, 32},
-                                     {16, 128, 16, 32},
-                                     {32, 32, 32, 32},
-                                     {32, 48, 32, 48},
-                                     {64, 32, 32, 32},
-                                     {64, 48, 32, 48},
-                                     {64, 64, 32, 32},
-                                     {128, 64, 64, 32},
-                                     {128, 128, 64, 32}},
-                                    .product = 0.000625,
-                                    .fetch = 0.127,
-                                    .share = 0.015,
-                                    .result = 0.156,
-                                    .workgroup = 190,
-                                    .round = 8,
-                                    .lonely = 4};
+static const cost_model simt = {.shapes = {{1, 16, 1, 4},
+                                           {1, 32, 1, 4},
+                                           {16, 8, 4, 4},
+                                           {16, 16, 4, 4},
+                                           {16, 24, 4, 6},
+                                           {16, 32, 4, 4},
+                                           {16, 64, 8, 4},
+                                           {32, 24, 8, 6},
+                                           {32, 32, 8, 4},
+                                           {32, 48, 8, 6},
+                                           {64, 32, 8, 4},
+                                           {64, 48, 8, 6},
+                                           {64, 64, 8, 8}},
+                                .multiply = 0.008,
+                                .copy = 0.098,
+                                .reduce = 0.058,
+                                .epilogue = 0.057,
+                                .workgroup = 280,
+                                .k_block = 125,
+                                .stall = 0.26};
+static const cost_model tensor_cores = {.shapes = {{16, 16, 16, 16},
+                                                   {16, 32, 16, 32},
+                                                   {16, 64, 16, 32},
+                                                   {16, 128, 16, 32},
+                                                   {32, 32, 32, 32},
+                                                   {32, 48, 32, 48},
+                                                   {64, 32, 32, 32},
+                                                   {64, 48, 32, 48},
+                                                   {64, 64, 32, 32},
+                                                   {128, 64, 64, 32},
+                                                   {128, 128, 64, 32}},
+                                        .multiply = 0.000625,
+                                        .copy = 0.127,
+                                        .reduce = 0.015,
+                                        .epilogue = 0.156,
+                                        .workgroup = 190,
+                                        .k_block = 8,
+                                        .stall = 4};
 
-enum { FEWEST_THREADS = 64, MOST_THREADS = 256, MOST_GROUPS = 32, MOST_SUM_WORDS = 64 };
-enum { SLOTS = 4, SLOT_WORDS = 5000, SHALLOWEST = 16, DEEPEST = 256 };
+// The bounds of the search. More accumulators than this would spill a thread's registers.
+enum { MIN_THREADS = 64, MAX_THREADS = 256, MAX_SPLIT_K = 32, MAX_ACCUMULATOR_WORDS = 64 };
+enum { MAX_STAGES = 4, MAX_STAGE_WORDS = 5000, MIN_K_BLOCK = 16, MAX_K_BLOCK = 256 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return x / y + (x % y > 0); }
 
-int plumb_lines_in_tile(const plumb_gpu_tile *t, int side) {
-  return side == PLUMB_LEFT ? t->rows : t->columns;
+int plumb_tile_extent(const plumb_gpu_tile *t, int side) { return side == PLUMB_A ? t->m : t->n; }
+
+int plumb_fragments_along(const plumb_gpu_tile *t, int side) {
+  return side == PLUMB_A ? t->m / t->fragment_m : t->n / t->fragment_n;
 }
 
-int plumb_owners_along(const plumb_gpu_tile *t, int side) {
-  return plumb_lines_in_tile(t, side) / (side == PLUMB_LEFT ? t->own_rows : t->own_columns);
+static int threads_per_fragment(const plumb_gpu_tile *t) {
+  return t->on_tensor_cores ? PLUMB_WARP_SIZE : 1;
 }
 
 int plumb_tile_threads(const plumb_gpu_tile *t) {
-  int owners = plumb_owners_along(t, PLUMB_LEFT) * plumb_owners_along(t, PLUMB_RIGHT) * t->groups;
-  return t->on_tensor_cores ? owners * PLUMB_WARP : owners;
+  return plumb_fragments_along(t, PLUMB_A) * plumb_fragments_along(t, PLUMB_B) * t->split_k *
+         threads_per_fragment(t);
 }
 
-// Padding keeps short lines in different banks. Longer ones are permuted instead.
+// Short rows are padded to avoid bank conflicts. Rows that span all the banks are swizzled instead.
 int plumb_operand_pitch(const plumb_gpu_tile *t) {
-  return t->depth + (t->depth % 8 || t->depth >= PLUMB_BANKS ? 0 : 4);
+  bool is_padded = t->k % 8 == 0 && t->k < PLUMB_SHARED_BANKS;
+  return t->k + (is_padded ? 4 : 0);
 }
 
-int plumb_sum_pitch(const plumb_gpu_tile *t) { return t->columns + (t->columns % 16 ? 0 : 8); }
+int plumb_accumulator_pitch(const plumb_gpu_tile *t) { return t->n + (t->n % 16 ? 0 : 8); }
 
-int plumb_slot_words(const plumb_gpu_tile *t) {
-  return (t->rows + t->columns) * plumb_operand_pitch(t);
+int plumb_stage_words(const plumb_gpu_tile *t) { return (t->m + t->n) * plumb_operand_pitch(t); }
+
+int plumb_tile_shared_words(const plumb_gpu_tile *t, int accumulator_words) {
+  int pipeline = t->stages * plumb_stage_words(t);
+  int accumulators = accumulator_words * t->split_k * t->m * plumb_accumulator_pitch(t);
+  return pipeline > accumulators ? pipeline : accumulators;
 }
 
-int plumb_tile_words(const plumb_gpu_tile *t, int planes) {
-  int ring = t->slots * plumb_slot_words(t),
-      sums = planes * t->groups * t->rows * plumb_sum_pitch(t);
-  return ring > sums ? ring : sums;
+// Each split-K slice needs at least one step of its atom in a K block.
+static int min_k_block(const plumb_gpu_tile *t) {
+  return t->split_k * (t->on_tensor_cores ? PLUMB_TENSOR_CORE_K : PLUMB_SIMT_K);
 }
 
-static int step_of(const plumb_gpu_tile *t) {
-  return t->on_tensor_cores ? PLUMB_WARP_STEP : PLUMB_THREAD_STEP;
-}
-
-bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_product_size *size,
-                    const plumb_gpu_facts *facts, int words) {
-  int shallowest = t->groups * step_of(t);
-  // What passes through registers is only ever one slot ahead.
-  if (!facts->is_nvidia) t->slots = 2;
-  while (t->depth > shallowest && t->depth / 2 >= size->depth) t->depth /= 2;
+bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                    const plumb_gpu_capabilities *gpu, int shared_words) {
+  // Copies through registers run only one block ahead, so double buffering is all that they use.
+  if (!gpu->has_async_copy) t->stages = 2;
+  while (t->k > min_k_block(t) && t->k / 2 >= size->k_words) t->k /= 2;
   for (;;) {
-    int64_t needed = ceil_div(size->depth, t->depth);
+    int64_t blocks = ceil_div(size->k_words, t->k);
     plumb_gpu_tile fitted = *t;
-    if (needed < t->slots) fitted.slots = needed > 1 ? (int)needed : 1;
-    if (plumb_tile_words(&fitted, size->planes) <= words) {
+    if (blocks < t->stages) fitted.stages = blocks > 1 ? (int)blocks : 1;
+    if (plumb_tile_shared_words(&fitted, size->accumulator_words) <= shared_words) {
       *t = fitted;
-      return plumb_tile_threads(t) <= facts->most_threads;
+      return plumb_tile_threads(t) <= gpu->max_threads;
     }
-    if (t->depth > shallowest) t->depth /= 2;
-    else if (t->slots > 2) t->slots--;
+    if (t->k > min_k_block(t)) t->k /= 2;
+    else if (t->stages > 2) t->stages--;
     else return false;
   }
 }
 
-static double time_of(const engine *e, const plumb_gpu_tile *t, const plumb_gpu_product_size *size,
-                      const plumb_gpu_facts *facts) {
-  double workgroups = (double)size->batch * (double)ceil_div(size->rows, t->rows) *
-                      (double)ceil_div(size->columns, t->columns);
-  double rounds = (double)ceil_div(size->depth, t->depth), depth = rounds * t->depth;
-  double area = t->rows * t->columns, multiplying = depth * area * e->product;
-  double fetching = depth * (fmin(t->rows, (double)size->rows) + t->columns) * e->fetch;
-  double each = multiplying + fetching + area * (t->groups * e->share + e->result) + e->workgroup;
-  return ceil(workgroups / facts->cores) * each + rounds * e->round +
-         multiplying * e->lonely * 128 / plumb_tile_threads(t);
+static double estimate_cycles(const cost_model *cost, const plumb_gpu_tile *t,
+                              const plumb_gpu_matmul_size *size,
+                              const plumb_gpu_capabilities *gpu) {
+  double workgroups =
+      (double)size->batch * (double)ceil_div(size->m, t->m) * (double)ceil_div(size->n, t->n);
+  double waves = ceil(workgroups / gpu->cores);
+  double blocks = (double)ceil_div(size->k_words, t->k), padded_k = blocks * t->k;
+  double results = t->m * t->n, multiplying = padded_k * results * cost->multiply;
+  double copying = padded_k * (fmin(t->m, (double)size->m) + t->n) * cost->copy;
+  double per_wave = multiplying + copying + results * (t->split_k * cost->reduce + cost->epilogue) +
+                    cost->workgroup;
+  return waves * per_wave + blocks * cost->k_block +
+         multiplying * cost->stall * 128 / plumb_tile_threads(t);
 }
 
-static plumb_gpu_tile tile_of(const outline *o, int groups, bool on_tensor_cores) {
-  plumb_gpu_tile t = {o->rows,        o->columns, SHALLOWEST, o->own_rows,
-                      o->own_columns, groups,     SLOTS,      on_tensor_cores};
-  while (t.depth < groups * step_of(&t) ||
-         (t.depth < DEEPEST && 2 * t.depth * (t.rows + t.columns) <= SLOT_WORDS))
-    t.depth *= 2;
-  return t;
-}
-
-// For tests and for tuning: the seven numbers of a tile, in their order.
-static bool read_forced_tile(plumb_gpu_tile *t) {
-  char *text = getenv("PLUMB_GPU_TILE");
-  int *fields[] = {&t->rows,        &t->columns, &t->depth, &t->own_rows,
-                   &t->own_columns, &t->groups,  &t->slots};
-  for (size_t i = 0; i < PLUMB_COUNT(fields); i++) {
-    long value = text ? strtol(text + (*text == ','), &text, 10) : 0;
-    if (value < 1 || value > DEEPEST) return false;
-    *fields[i] = (int)value;
-  }
-  t->on_tensor_cores = t->own_rows >= 16;
-  return true;
-}
-
-static plumb_gpu_tile fastest_tile(const plumb_gpu_product_size *size,
-                                   const plumb_gpu_facts *facts) {
+// Tries every shape with every split of K, each with the longest K block that a stage allows.
+static plumb_gpu_tile fastest_tile(const plumb_gpu_matmul_size *size,
+                                   const plumb_gpu_capabilities *gpu) {
+  const cost_model *cost = size->on_tensor_cores ? &tensor_cores : &simt;
   plumb_gpu_tile best = {0};
-  if (read_forced_tile(&best) && best.on_tensor_cores == size->on_tensor_cores &&
-      plumb_fit_tile(&best, size, facts, facts->shared_words))
-    return best;
-  const engine *e = size->on_tensor_cores ? &tensor_cores : &threads;
-  double least = INFINITY;
-  for (const outline *o = e->outlines; o->rows; o++)
-    for (int groups = 1; groups <= MOST_GROUPS; groups *= 2) {
-      plumb_gpu_tile t = tile_of(o, groups, size->on_tensor_cores);
-      int owned =
-          o->own_rows * o->own_columns * size->planes / (t.on_tensor_cores ? PLUMB_WARP : 1);
-      if (owned > MOST_SUM_WORDS || plumb_tile_threads(&t) < FEWEST_THREADS ||
-          plumb_tile_threads(&t) > MOST_THREADS ||
-          !plumb_fit_tile(&t, size, facts, facts->shared_words) ||
-          time_of(e, &t, size, facts) >= least)
+  double best_cycles = INFINITY;
+  for (const tile_shape *shape = cost->shapes; shape->m; shape++)
+    for (int split_k = 1; split_k <= MAX_SPLIT_K; split_k *= 2) {
+      plumb_gpu_tile t = {.m = shape->m,
+                          .n = shape->n,
+                          .k = MIN_K_BLOCK,
+                          .fragment_m = shape->fragment_m,
+                          .fragment_n = shape->fragment_n,
+                          .split_k = split_k,
+                          .stages = MAX_STAGES,
+                          .on_tensor_cores = size->on_tensor_cores};
+      while (t.k < min_k_block(&t) ||
+             (t.k < MAX_K_BLOCK && 2 * t.k * (t.m + t.n) <= MAX_STAGE_WORDS))
+        t.k *= 2;
+      int threads = plumb_tile_threads(&t);
+      int registers =
+          t.fragment_m * t.fragment_n * size->accumulator_words / threads_per_fragment(&t);
+      if (registers > MAX_ACCUMULATOR_WORDS || threads < MIN_THREADS || threads > MAX_THREADS ||
+          !plumb_fit_tile(&t, size, gpu, gpu->max_shared_words))
         continue;
-      least = time_of(e, &t, size, facts);
-      best = t;
+      double cycles = estimate_cycles(cost, &t, size, gpu);
+      if (cycles < best_cycles) {
+        best_cycles = cycles;
+        best = t;
+      }
     }
   return best;
 }
 
-int plumb_choose_tiles(plumb_gpu_product_size size, plumb_range rows, const plumb_gpu_facts *facts,
+static bool same_tile(const plumb_gpu_tile *x, const plumb_gpu_tile *y) {
+  return x->m == y->m && x->n == y->n && x->k == y->k && x->fragment_m == y->fragment_m &&
+         x->fragment_n == y->fragment_n && x->split_k == y->split_k && x->stages == y->stages;
+}
+
+int plumb_choose_tiles(plumb_gpu_matmul_size size, plumb_range m, const plumb_gpu_capabilities *gpu,
                        plumb_tile_choice *choices) {
-  // Each is a row count that a tile is chosen for, and the most that it then serves.
-  static const int64_t samples[PLUMB_MOST_TILE_CHOICES][2] = {
+  // Each bucket is tuned for one typical M. Neighbours that get the same tile are merged.
+  static const struct {
+    int64_t typical, max;
+  } buckets[PLUMB_MAX_TILE_CHOICES] = {
       {1, 2}, {16, 32}, {128, 192}, {512, 1024}, {4096, INT64_MAX}};
   int count = 0;
-  for (int64_t i = 0, first = rows.low; i < PLUMB_MOST_TILE_CHOICES; i++) {
-    int64_t last = samples[i][1] < rows.high ? samples[i][1] : rows.high;
-    if (last < first) continue;
-    size.rows = samples[i][0] < first ? first : samples[i][0] > last ? last : samples[i][0];
-    plumb_gpu_tile tile = fastest_tile(&size, facts);
-    bool is_new = !count || memcmp(&tile, &choices[count - 1].tile,
-                                   offsetof(plumb_gpu_tile, on_tensor_cores)) != 0;
-    if (is_new) choices[count++] = (plumb_tile_choice){tile, {first}};
-    choices[count - 1].rows.high = last;
-    if (last == rows.high) break;
-    first = last + 1;
+  for (int64_t i = 0, low = m.low; i < PLUMB_MAX_TILE_CHOICES; i++) {
+    int64_t high = buckets[i].max < m.high ? buckets[i].max : m.high, typical = buckets[i].typical;
+    if (high < low) continue;
+    size.m = typical < low ? low : typical > high ? high : typical;
+    plumb_gpu_tile tile = fastest_tile(&size, gpu);
+    if (!count || !same_tile(&tile, &choices[count - 1].tile))
+      choices[count++] = (plumb_tile_choice){.tile = tile, .m.low = low};
+    choices[count - 1].m.high = high;
+    if (high == m.high) break;
+    low = high + 1;
   }
   return count;
 }

@@ -1,50 +1,53 @@
-// tiling.h: how a product is cut up on a GPU.
+// tiling.h: the tile sizes of a GPU matmul, and the layout of shared memory that follows from them.
 #ifndef PLUMB_CODEGEN_GPU_MATMUL_TILING_H
 #define PLUMB_CODEGEN_GPU_MATMUL_TILING_H
 
 #include "codegen/gpu/kernels.h"
 
-// Depth is counted in words. A thread multiplies four at a time, and tensor cores eight.
-enum { PLUMB_THREAD_STEP = 4, PLUMB_WARP_STEP = 8, PLUMB_WARP = 32, PLUMB_BANKS = 32 };
-enum { PLUMB_LEFT, PLUMB_RIGHT };
+// The words of K in one step of a thread's FMAs, and in one tensor-core instruction.
+enum { PLUMB_SIMT_K = 4, PLUMB_TENSOR_CORE_K = 8 };
+enum { PLUMB_WARP_SIZE = 32, PLUMB_SHARED_BANKS = 32 };
+enum { PLUMB_A, PLUMB_B };
 
-// A workgroup computes `rows` x `columns` results, taking `depth` at a time from a ring of slots in
-// shared memory. Its `groups` each cover all those results, and share out the depth.
 typedef struct plumb_gpu_tile {
-  int rows, columns, depth;
-  int own_rows, own_columns;  // Of one thread, or of one warp on tensor cores.
-  int groups, slots;
+  int m, n;  // The results of one workgroup.
+  int k;     // The words in a K block, which is what one stage of the pipeline holds.
+  int fragment_m, fragment_n;  // The results of one thread, or of one warp on tensor cores.
+  // The workgroup's threads form this many slices. Each accumulates the whole tile over a part of
+  // every K block.
+  int split_k;
+  int stages;
   bool on_tensor_cores;
 } plumb_gpu_tile;
 
-typedef struct plumb_gpu_product_size {
-  int64_t batch, rows, columns, depth;
-  int planes;  // Words in a sum.
+typedef struct plumb_gpu_matmul_size {
+  int64_t batch, m, n, k_words;
+  int accumulator_words;  // 2 for 64-bit types, and otherwise 1.
   bool on_tensor_cores;
-} plumb_gpu_product_size;
+} plumb_gpu_matmul_size;
 
 int plumb_tile_threads(const plumb_gpu_tile *t);
-int plumb_lines_in_tile(const plumb_gpu_tile *t, int side);
-int plumb_owners_along(const plumb_gpu_tile *t, int side);  // In one group.
-// The words from one line to the next, of an operand and of the sums.
+int plumb_tile_extent(const plumb_gpu_tile *t, int side);      // m or n.
+int plumb_fragments_along(const plumb_gpu_tile *t, int side);  // In one split-K slice.
+// The words from one row to the next in shared memory, of an operand and of the accumulators.
 int plumb_operand_pitch(const plumb_gpu_tile *t);
-int plumb_sum_pitch(const plumb_gpu_tile *t);
-int plumb_slot_words(const plumb_gpu_tile *t);
-int plumb_tile_words(const plumb_gpu_tile *t, int planes);  // All the shared memory that it needs.
+int plumb_accumulator_pitch(const plumb_gpu_tile *t);
+int plumb_stage_words(const plumb_gpu_tile *t);
+int plumb_tile_shared_words(const plumb_gpu_tile *t, int accumulator_words);
 
-// Shortens the ring until it is no longer than the product's depth, and fits in `words`. False if
-// it cannot.
-bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_product_size *size,
-                    const plumb_gpu_facts *facts, int words);
+// Reduces the K block and the stages until the pipeline is no longer than K, and fits in
+// `shared_words`. Returns false if the tile cannot run on this GPU.
+bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                    const plumb_gpu_capabilities *gpu, int shared_words);
 
-// The tile for some of the row counts that a product may have.
+// A dynamic M gets a tile, and so an alternative of the kernel, for each range of its values.
 typedef struct plumb_tile_choice {
   plumb_gpu_tile tile;
-  plumb_range rows;
+  plumb_range m;
 } plumb_tile_choice;
-enum { PLUMB_MOST_TILE_CHOICES = 5 };
-// Covers `rows`, fewest first, and gives the number of choices. The rows of `size` are not read.
-int plumb_choose_tiles(plumb_gpu_product_size size, plumb_range rows, const plumb_gpu_facts *facts,
+enum { PLUMB_MAX_TILE_CHOICES = 5 };
+// Covers the range `m` in ascending order, and returns the number of choices. `size.m` is ignored.
+int plumb_choose_tiles(plumb_gpu_matmul_size size, plumb_range m, const plumb_gpu_capabilities *gpu,
                        plumb_tile_choice *choices);
 
 #endif
