@@ -32,6 +32,8 @@ static const choice emits = {"emit",
 
 static const char default_cuda_arch[] = "sm_80";
 
+const char *plumb_target_name(plumb_target target) { return targets.names[target]; }
+
 // The value's index, or -1.
 static int find(const choice *among, const char *name, size_t length) {
   for (int i = 0; among->names[i]; i++)

@@ -42,6 +42,8 @@ typedef struct plumb_settings {
   size_t machine_count;
 } plumb_settings;
 
+const char *plumb_target_name(plumb_target target);
+
 // Copies a struct that begins with its size, from a caller built against any version of the header.
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,
                       size_t size);

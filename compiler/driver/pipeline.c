@@ -5,13 +5,13 @@
 
 #include "codegen/llvm.h"
 #include "driver/hashes.h"
-#include "driver/report.h"
 #include "driver/targets.h"
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"
 #include "passes/manager.h"
 #include "program/planning.h"
+#include "report/report.h"
 
 // The passes that suit every target.
 static const char simplify[] =
@@ -60,10 +60,10 @@ static void list(plumb_text *text, const char *comment, const plumb_module_varia
 }
 
 static void send_report(plumb_builder *b, const plumb_settings *settings, MlirModule dispatches,
-                        const plumb_kernel_call *calls) {
+                        const char *target, const plumb_kernel_call *calls) {
   plumb_sink sink = settings->options.report;
   if (!sink.write) return;
-  const char *report = plumb_report_dispatches(b, dispatches, calls);
+  const char *report = plumb_report_dispatches(b, dispatches, target, calls);
   b->loc = mlirLocationUnknownGet(b->context);
   if (!sink.write(sink.user, report, strlen(report)))
     plumb_stop(b, PLUMB_IO_ERROR, "the report could not be written");
@@ -75,6 +75,7 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
                         plumb_text *text) {
   plumb_builder *b = passes->b;
   const plumb_target_stages *stages = &plumb_stages_of[target];
+  size_t shared_remarks = b->remarks.count;  // The next target does not inherit this one's.
   report_progress(settings, "packing weights", 0, 0);
   passes->attention_limits = stages->attention_limits(settings);
   tensors = plumb_run_passes(passes, tensors, stages->passes(b, settings));
@@ -94,7 +95,9 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   const char *comment = settings->emit == PLUMB_EMIT_LLVM ? ";" : stages->comment;
   for (size_t i = first; settings->emit < PLUMB_EMIT_MODULE && i < code->count; i++)
     list(text, comment, &code->items[i].variant);
-  send_report(b, settings, dispatches, code->count ? code->items[first].calls : NULL);
+  send_report(b, settings, dispatches, plumb_target_name(target),
+              code->count ? code->items[first].calls : NULL);
+  b->remarks.count = shared_remarks;
 }
 
 static plumb_product product_of(plumb_builder *b, const plumb_settings *settings,

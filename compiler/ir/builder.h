@@ -8,6 +8,12 @@
 
 #include "ir/shape/dim.h"
 
+// See ir/remarks.h.
+typedef struct plumb_remark {
+  MlirLocation loc;
+  const char *sentence;
+} plumb_remark;
+
 typedef struct plumb_builder {
   plumb_arena *arena;
   MlirContext context;
@@ -31,6 +37,7 @@ typedef struct plumb_builder {
 
   plumb_table lists, blobs, types, kinds, checks,
       magnitudes;  // Caches that belong to the files of ir/.
+  PLUMB_LIST(plumb_remark) remarks;
 } plumb_builder;
 
 // A builder with a context of its own, which lives until the arena is freed.

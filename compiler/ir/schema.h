@@ -51,8 +51,8 @@ static inline const plumb_attribute_schema *plumb_subject_of(plumb_op_kind kind)
   return is_subject ? first : NULL;
 }
 
-#define PLUMB_EACH_ATTRIBUTE(attribute, kind)                                       \
-  for (const plumb_attribute_schema *attribute = plumb_op_schemas[kind].attributes; \
+#define PLUMB_EACH_ATTRIBUTE(attribute, kind)                                         \
+  for (const plumb_attribute_schema *(attribute) = plumb_op_schemas[kind].attributes; \
        (attribute)->name; (attribute)++)
 
 #endif

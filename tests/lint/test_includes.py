@@ -19,9 +19,10 @@ STAGES = {
     "codegen": FOUNDATION,
     "module": FOUNDATION | {"schedule", "program", "codegen"},
     "object": FOUNDATION | {"codegen"},
+    "report": FOUNDATION | {"schedule", "program", "codegen"},
     "passes": FOUNDATION | {"schedule", "program"},
     "driver": FOUNDATION
-    | {"import", "passes", "schedule", "program", "codegen", "module", "object"},
+    | {"report", "import", "passes", "schedule", "program", "codegen", "module", "object"},
     "opt": FOUNDATION | {"import", "passes", "reference", "driver"},
     "tablegen": set(),
     "diagnose": FOUNDATION | {"import", "reference", "module", "driver"},

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "ir/ops.h"
+#include "ir/remarks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "passes/conv/winograd_guard.h"
@@ -197,7 +198,13 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
     prepared->profile = plumb_profile_weights(b, weights);
   prepared->is_profiled = true;
   int outputs = prepared->profile ? best_tile(b, op, prepared->profile) : 1;
-  if (outputs == 1) return;
+  if (outputs == 1) {
+    plumb_remark_slow_path(
+        b, op,
+        "A 3x3 convolution is computed directly, since Winograd's algorithm would be inaccurate on "
+        "its weights: they are sparse, of one sign, whole numbers, or of very different sizes.");
+    return;
+  }
   int form = outputs == 4;
   if (!prepared->forms[form].transformed.ptr) {
     plumb_winograd_variant m = matrices_for(outputs);
