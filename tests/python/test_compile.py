@@ -24,6 +24,19 @@ def test_options_are_the_tools_flags(tmp_path):
     assert module == tools.compile(path, *flags).read_bytes()
 
 
+def test_the_flags_about_passes_are_keywords(capsys):
+    text = plumb.compile(MODEL, emit="imported", with_weights=True)
+    options = {
+        "print_after": ["cse", "arrange-weights"],
+        "disable_pass": "cse",
+        "time_passes": True,
+    }
+    y = plumb.load(plumb.compile(text, cpu="host", **options))(X)
+    np.testing.assert_allclose(y, X @ WEIGHTS, atol=1e-5)
+    said = capsys.readouterr().err
+    assert "After arrange-weights" in said and "After cse" not in said and "(total)" in said
+
+
 def test_external_weights_are_found_beside_a_file_of_any_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copy = onnx.load_from_string(MODEL.SerializeToString())

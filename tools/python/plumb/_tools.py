@@ -113,3 +113,7 @@ def compile_command() -> None:
 
 def diagnose_command() -> None:
     _become("plumb-diagnose")
+
+
+def opt_command() -> None:
+    _become("plumb-opt")
