@@ -19,6 +19,9 @@ enum { PLUMB_DEEPEST_CALLS = 128 };
 enum { PLUMB_DEEPEST_BRACKETS = 512, PLUMB_ALIAS_GROWTH = 16, PLUMB_MOST_BLOCKS = 1024 };
 enum { PLUMB_LONGEST_WORD = 4096, PLUMB_WIDEST_INTEGER = 1024 };
 
+// Of the constants in Plumb's IR that are filled by repeating a shorter list, all together.
+enum { PLUMB_MOST_REPEATED_BYTES = 16 << 20 };
+
 // Of a size that is a polynomial of the dynamic dimensions.
 enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
 

@@ -170,6 +170,12 @@ class Plumb:
         path.write_bytes(model.encode() if isinstance(model, str) else model.SerializeToString())
         return path
 
+    def save_ir(self, text: str) -> Path:
+        """The path of text in Plumb's own IR."""
+        path = self.new_path(".ir")
+        path.write_text(text)
+        return path
+
     def input_flags(self, inputs: Sequence[Array]) -> list[str]:
         paths = [self.new_path(".npy") for _ in inputs]
         for path, array in zip(paths, inputs, strict=True):

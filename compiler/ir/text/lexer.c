@@ -77,6 +77,7 @@ int plumb_hex_digit(char c) {
 
 const char *plumb_parse_string(plumb_parser *p) {
   plumb_text text = {.arena = p->b->arena};
+  plumb_parser start = *p;
   plumb_expect(p, '"');
   while (p->at < p->end && *p->at != '"' && *p->at != '\n') {
     char c = *p->at++;
@@ -89,25 +90,27 @@ const char *plumb_parse_string(plumb_parser *p) {
     if (!c) plumb_parse_error(p, "a string cannot hold a zero byte");
     plumb_append(&text, &c, 1);
   }
-  if (p->at == p->end || *p->at != '"') plumb_parse_error(p, "a string has no closing quote");
+  if (p->at == p->end || *p->at != '"') plumb_parse_error(&start, "a string has no closing quote");
   p->at++;
   return plumb_string(&text);
 }
 
 uint64_t plumb_parse_unsigned(plumb_parser *p) {
   if (!isdigit((unsigned char)plumb_peek(p))) plumb_parse_error(p, "expected a whole number");
+  plumb_parser start = *p;
   uint64_t value = 0;
   for (; p->at < p->end && isdigit((unsigned char)*p->at); p->at++)
     if (__builtin_mul_overflow(value, 10, &value) ||
         __builtin_add_overflow(value, *p->at - '0', &value))
-      plumb_parse_error(p, "a number does not fit 64 bits");
+      plumb_parse_error(&start, "a number does not fit 64 bits");
   return value;
 }
 
 int64_t plumb_parse_signed(plumb_parser *p) {
+  plumb_parser start = *p;
   bool is_negative = plumb_accept(p, '-');
   uint64_t magnitude = plumb_parse_unsigned(p);
   if (magnitude > (uint64_t)INT64_MAX + is_negative)
-    plumb_parse_error(p, "a number does not fit 64 bits");
+    plumb_parse_error(&start, "a number does not fit 64 bits");
   return (int64_t)(is_negative ? -magnitude : magnitude);
 }

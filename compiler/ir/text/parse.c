@@ -56,9 +56,10 @@ static void define_value(plumb_parser *p, const char *name, MlirValue x) {
 }
 
 static MlirValue parse_operand(plumb_parser *p) {
+  plumb_parser start = *p;
   const char *name = parse_value_name(p);
   MlirValue x = *(MlirValue *)plumb_table_at_string(&p->values, name);
-  if (!x.ptr) plumb_parse_error(p, "%%%s is not defined here", name);
+  if (!x.ptr) plumb_parse_error(&start, "%%%s is not defined here", name);
   return x;
 }
 
@@ -197,6 +198,7 @@ static header parse_header(plumb_parser *p) {
       plumb_parse_error(&at_data, "a constant needs one result, of static shape");
     int64_t count = plumb_dim_value(plumb_shape_count(&p->b->symbols, &last.shape));
     add_attribute(p, &h, data_name, plumb_parse_data(&at_data, last.element, count));
+    p->repeated_bytes = at_data.repeated_bytes;
   }
   if (plumb_accept_word(p, "loc")) h.loc = parse_nodes(p, h.loc);
   return h;

@@ -9,26 +9,30 @@
 
 static plumb_number parse_real(plumb_parser *p, plumb_type type) {
   (void)plumb_peek(p);
-  const char *start = p->at;
+  plumb_parser start = *p;
   while (p->at < p->end && (isalnum((unsigned char)*p->at) || (*p->at && strchr(".+-", *p->at))))
     p->at++;
-  const char *word = plumb_arena_copy(p->b->arena, start, (size_t)(p->at - start));
+  const char *word = plumb_arena_copy(p->b->arena, start.at, (size_t)(p->at - start.at));
+  bool is_bits = strncmp(word, "0x", 2) == 0;
   char *end;
-  plumb_number number = strncmp(word, "0x", 2) == 0
-                            ? plumb_number_from_bits(type, strtoull(word, &end, 16))
-                            : (plumb_number){.real = strtod(word, &end)};
-  if (end == word || *end) plumb_parse_error(p, "expected a number");
+  plumb_number number = is_bits ? plumb_number_from_bits(type, strtoull(word, &end, 16))
+                                : (plumb_number){.real = strtod(word, &end)};
+  if (end == word || *end) plumb_parse_error(&start, "expected a number");
+  if (is_bits && strlen(word) > 2 + 2 * plumb_type_size(type))
+    plumb_parse_error(&start, "%s has only %zu bits", plumb_type_name(type),
+                      8 * plumb_type_size(type));
   return number;
 }
 
 static plumb_number parse_element(plumb_parser *p, plumb_type type) {
   if (plumb_is_float(type)) return parse_real(p, type);
+  plumb_parser start = *p;
   plumb_number number = {.integer = type == PLUMB_U64 ? (int64_t)plumb_parse_unsigned(p)
                                                       : plumb_parse_signed(p)};
   bool fits = type == PLUMB_BOOL ? (uint64_t)number.integer <= 1
                                  : plumb_number_round(type, number).integer == number.integer;
   if (!fits)
-    plumb_parse_error(p, "%" PRId64 " does not fit %s", number.integer, plumb_type_name(type));
+    plumb_parse_error(&start, "%" PRId64 " does not fit %s", number.integer, plumb_type_name(type));
   return number;
 }
 
@@ -57,6 +61,10 @@ static void parse_list(plumb_parser *p, plumb_type type, unsigned char *bytes, s
     plumb_number_store(type, bytes, (int64_t)given, parse_element(p, type));
   }
   if (count && !given) plumb_parse_error(p, "the constant needs elements");
+  p->repeated_bytes += (count - given) * width;
+  if (p->repeated_bytes > PLUMB_MOST_REPEATED_BYTES)
+    plumb_parse_error(p, "lists that repeat go beyond the limit of %d MiB; broadcast with a view",
+                      PLUMB_MOST_REPEATED_BYTES >> 20);
   for (size_t i = given * width; i < count * width; i++) bytes[i] = bytes[i - given * width];
 }
 

@@ -42,10 +42,11 @@ static plumb_dim parse_factor(plumb_parser *p, plumb_symbol_scope *scope) {
   }
   for (plumb_atom_kind kind = PLUMB_ATOM_QUOTIENT; kind <= PLUMB_ATOM_BROADCAST; kind++)
     if (plumb_accept_word(p, plumb_atom_names[kind])) return parse_call(p, scope, kind);
+  plumb_parser start = *p;
   const char *name = parse_name(p);
   const plumb_atom *symbol = *plumb_table_at_string(&scope->symbols->names, name);
   if (!symbol)
-    plumb_parse_error(p, "'%s' is not declared in '%s { ... }'", name,
+    plumb_parse_error(&start, "'%s' is not declared in '%s { ... }'", name,
                       scope == &p->axes ? "axes" : "symbols");
   return symbol->dim;
 }

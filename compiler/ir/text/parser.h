@@ -21,6 +21,7 @@ typedef struct plumb_parser {
   plumb_table values;                    // By name.
   PLUMB_LIST(MlirValue *) defined_here;  // The entries of `values` for the regions that are open.
   int depth;                             // Of regions and of atoms.
+  size_t repeated_bytes;                 // That constants have filled by repeating their lists.
 } plumb_parser;
 
 // lexer.c: each of these first skips white space and comments.
