@@ -11,7 +11,7 @@
 
 // What a module holds, as far as that decides which passes can take it.
 typedef struct contents {
-  bool has_dispatches, has_packed_matmul, has_convolution, is_planned;
+  bool has_dispatches, has_packed_matmul, has_convolution, has_transform, is_planned;
 } contents;
 
 static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
@@ -20,6 +20,7 @@ static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
   found->has_dispatches |= kind >= PLUMB_DISPATCH_KERNEL;
   found->has_packed_matmul |= kind == PLUMB_OP_CONTRACT && plumb_has_panel(op);
   found->has_convolution |= kind == PLUMB_OP_CONV;
+  found->has_transform |= kind == PLUMB_OP_TRANSFORM;
   found->is_planned |= plumb_has_slot(op);
 }
 
@@ -41,6 +42,16 @@ static void require_stage(plumb_builder *b, const plumb_pass_info *pass, MlirMod
   if (lacks_weights)
     plumb_refuse(b, "the pass '%s' needs the weights; print the IR with --with-weights",
                  pass->name);
+}
+
+static void require_interpretable(plumb_builder *b, MlirModule module) {
+  contents found = {0};
+  plumb_walk(b, mlirModuleGetOperation(module), note_contents, &found);
+  b->loc = mlirLocationUnknownGet(b->context);
+  if (found.has_dispatches || found.has_packed_matmul || found.has_transform)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--check cannot interpret packed matmuls, Winograd's transforms or dispatches; "
+               "compare the compiled module with plumb-diagnose");
 }
 
 static plumb_ir_file read_ir(plumb_builder *b, const plumb_opt_request *request) {
@@ -67,6 +78,7 @@ static void optimize(plumb_builder *b, const plumb_opt_request *request, plumb_s
     file.module = plumb_run_pass(&manager, file.module, pass);
   }
   plumb_verify_module(b, file.module);
+  if (request->checks) require_interpretable(b, file.module);
   const char *text = plumb_print_ir(b, &file, true);
   plumb_end_passes(&manager);
   if (!output.write(output.user, text, strlen(text)))
