@@ -333,8 +333,8 @@ static void publish(plumb_inquiry *q) {
 static plumb_status diagnose_or_refuse(plumb_inquiry *q, const plumb_diagnose_request *request,
                                        plumb_source *source) {
   jmp_buf escape;
-  q->b->escape = &escape;
-  if (setjmp(escape)) return q->b->status;
+  q->b->refusal.escape = &escape;
+  if (setjmp(escape)) return q->b->refusal.status;
   read_request(q, request);
   plumb_read_sized(q->b, "plumb_source", q->request.source, source, sizeof *source);
   import(q, source);
@@ -357,7 +357,7 @@ plumb_status plumb_diagnose(const plumb_diagnose_request *request, plumb_diagnos
   plumb_end_visit(visit);
   *out = &owned->diagnosis;
   if (status == PLUMB_OK) return status;
-  if (error) plumb_explain_refusal(error, source.path, q.b->refusal);
+  if (error) plumb_explain_refusal(error, source.path, q.b->refusal.message);
   plumb_diagnosis_close(*out);
   *out = NULL;
   return status;

@@ -91,8 +91,8 @@ static plumb_status work_or_refuse(plumb_builder *b,
                                    void (*work)(plumb_builder *, void *, const char **), void *user,
                                    const char **subject) {
   jmp_buf escape;
-  b->escape = &escape;
-  if (setjmp(escape)) return b->status;
+  b->refusal.escape = &escape;
+  if (setjmp(escape)) return b->refusal.status;
   work(b, user, subject);
   return PLUMB_OK;
 }
@@ -104,7 +104,7 @@ plumb_status plumb_with_builder(void (*work)(plumb_builder *b, void *user, const
   plumb_builder *b = plumb_builder_create(&arena);
   const char *subject = NULL;
   plumb_status status = work_or_refuse(b, work, user, &subject);
-  if (status != PLUMB_OK && error) plumb_explain_refusal(error, subject, b->refusal);
+  if (status != PLUMB_OK && error) plumb_explain_refusal(error, subject, b->refusal.message);
   plumb_arena_free(&arena);
   plumb_end_visit(visit);
   return status;

@@ -8,7 +8,7 @@
 
 MlirAttribute plumb_dims_attribute(plumb_builder *b, size_t count, const plumb_dim *dims) {
   size_t size = count * sizeof(plumb_dim);
-  void **slot = plumb_table_at(&b->lists, (const void *)dims, size);
+  void **slot = plumb_table_at(&b->cache.lists, (const void *)dims, size);
   if (!*slot) {
     plumb_dims *list = PLUMB_NEW(b->arena, plumb_dims, 1);
     list->count = count;
@@ -107,7 +107,8 @@ void plumb_set_axes(plumb_builder *b, MlirOperation op, plumb_axes axes) {
 plumb_fn plumb_get_fn(plumb_builder *b, MlirOperation op) {
   MlirAttribute name = plumb_fn_attr(op);
   if (!name.ptr) return PLUMB_FN_COUNT;
-  const plumb_fn_info **known = (const plumb_fn_info **)plumb_table_at_pointer(&b->kinds, name.ptr);
+  const plumb_fn_info **known =
+      (const plumb_fn_info **)plumb_table_at_pointer(&b->cache.kinds, name.ptr);
   for (int fn = 0; !*known; fn++)
     if (fn == PLUMB_FN_COUNT || strcmp(plumb_fns[fn].name, plumb_string_in(name)) == 0)
       *known = plumb_fns + fn;

@@ -29,11 +29,12 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
   plumb_builder *b = PLUMB_NEW(arena, plumb_builder, 1);
   plumb_table empty = {.arena = arena};
   b->arena = arena;
-  b->region_facts = b->lists = b->blobs = b->types = b->kinds = b->checks = b->magnitudes = empty;
+  b->inference.region_facts = empty;
+  b->cache = (plumb_builder_cache){empty, empty, empty, empty, empty, empty};
   plumb_init_symbols(b, &b->symbols);
-  b->inputs = PLUMB_NEW(arena, plumb_inputs, 1);
-  b->namesakes = PLUMB_NEW(arena, plumb_namesakes, 1);
-  b->guards = PLUMB_NEW(arena, plumb_guards, 1);
+  b->inference.inputs = PLUMB_NEW(arena, plumb_inputs, 1);
+  b->inference.namesakes = PLUMB_NEW(arena, plumb_namesakes, 1);
+  b->inference.guards = PLUMB_NEW(arena, plumb_guards, 1);
   b->context = mlirContextCreateWithThreading(true);
   plumb_arena_defer(arena, destroy_context, b);
   plumb_load_dialects(b->context, b);
@@ -43,8 +44,8 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
 
 static void note_refusal(plumb_builder *b, plumb_status status, const char *sentence) {
   const char *node = plumb_describe_location(b, b->loc);
-  b->refusal = *node ? plumb_format(b->arena, "%s: %s", node, sentence) : sentence;
-  b->status = status;
+  b->refusal.message = *node ? plumb_format(b->arena, "%s: %s", node, sentence) : sentence;
+  b->refusal.status = status;
 }
 
 #define STOP(status)                                                   \
@@ -52,7 +53,7 @@ static void note_refusal(plumb_builder *b, plumb_status status, const char *sent
   va_start(arguments, format);                                         \
   note_refusal(b, status, plumb_vformat(b->arena, format, arguments)); \
   va_end(arguments);                                                   \
-  longjmp(*b->escape, 1)
+  longjmp(*b->refusal.escape, 1)
 
 void plumb_refuse(plumb_builder *b, const char *format, ...) { STOP(PLUMB_INVALID_MODEL); }
 void plumb_unsupported(plumb_builder *b, const char *format, ...) { STOP(PLUMB_UNSUPPORTED); }

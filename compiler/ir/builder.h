@@ -1,4 +1,14 @@
 // builder.h: the state that IR is written with, and how a model is refused.
+//
+// A call that takes the builder may not return. There are two ways out, and both are a longjmp:
+//
+// - It may refuse the model, which jumps to `refusal.escape`.
+// - During import it may learn something about the inputs' shapes, such as that two dynamic axes
+//   are equal. It then jumps to `inference.restart`, and the function is imported again from its
+//   first node, so that every type is as simple as it can be. See ir/shape/versions.h.
+//
+// So the caller allocates only in the arena, and a lowering keeps no value or dimension in anything
+// that outlives it. Passes run after import, and are never restarted.
 #ifndef PLUMB_IR_BUILDER_H
 #define PLUMB_IR_BUILDER_H
 
@@ -14,29 +24,46 @@ typedef struct plumb_remark {
   const char *sentence;
 } plumb_remark;
 
+// Where plumb_refuse jumps to, and what it leaves there.
+typedef struct plumb_refusal {
+  jmp_buf *escape;
+  plumb_status status;
+  const char *message;
+} plumb_refusal;
+
+// What shape inference has learnt about the function that is being imported. It survives restarts.
+typedef struct plumb_shape_inference {
+  struct plumb_inputs *inputs;        // The ranges of the inputs' dynamic axes.
+  struct plumb_namesakes *namesakes;  // Which axes that share a name are really equal.
+  struct plumb_guards *guards;        // What this version assumes about the inputs' shapes.
+  plumb_table region_facts;  // The axes that loops change, and the branches that were refused.
+  jmp_buf *restart;          // Where the import starts again, or NULL if it may not.
+} plumb_shape_inference;
+
+// Each table is private to the file that is named beside it.
+typedef struct plumb_builder_cache {
+  plumb_table lists;       // Interned lists of dimensions: ir/attributes.c.
+  plumb_table blobs;       // Interned constant data: ir/tensor/constants.c.
+  plumb_table types;       // The shape of each MLIR type: ir/types.c.
+  plumb_table kinds;       // Operations and scalar functions, by name: ir/ops.c, ir/attributes.c.
+  plumb_table checks;      // The run-time checks that were already emitted: ir/shape/checks.c.
+  plumb_table magnitudes;  // The range of each constant's values: ir/tensor/magnitudes.c.
+} plumb_builder_cache;
+
 typedef struct plumb_builder {
   plumb_arena *arena;
   MlirContext context;
   plumb_symbols symbols;
+
+  // The insertion point, as in MLIR's OpBuilder.
+  MlirBlock block;
+  MlirOperation before;  // Null to append to the block.
+  MlirLocation loc;      // The source node that new operations come from.
+
   plumb_budget budget;
-
-  MlirBlock block;       // New operations go in this block,
-  MlirOperation before;  // before this operation, or at the end if it is null,
-  MlirLocation loc;      // and come from this source node.
-
-  jmp_buf *escape;  // Where plumb_refuse goes,
-  plumb_status status;
-  const char *refusal;  // leaving its sentence here.
-
-  // What import has learnt about the function that it is writing. These outlast one attempt.
-  struct plumb_inputs *inputs;
-  struct plumb_namesakes *namesakes;
-  struct plumb_guards *guards;
-  plumb_table region_facts;  // The axes that loops change, and the branches that were refused.
-  jmp_buf *restart;          // Where import starts again, or NULL if it may not.
-
-  plumb_table lists, blobs, types, kinds, checks,
-      magnitudes;  // Caches that belong to the files of ir/.
+  plumb_refusal refusal;
+  plumb_shape_inference inference;
+  plumb_builder_cache cache;
   PLUMB_LIST(plumb_remark) remarks;
 } plumb_builder;
 
@@ -46,8 +73,9 @@ plumb_builder *plumb_builder_create(plumb_arena *arena);
 void plumb_init_symbols(plumb_builder *b, plumb_symbols *symbols);
 
 // Ends the compilation with one sentence, which is prefixed with the node at b->loc. It unwinds to
-// b->escape, so lowerings check nothing; whatever they own must belong to the arena. Never call it
-// from a callback of MLIR's. The status is PLUMB_INVALID_MODEL, PLUMB_UNSUPPORTED or the one given.
+// b->refusal.escape, so lowerings check nothing; whatever they own must belong to the arena. Never
+// call it from a callback of MLIR's. The status is PLUMB_INVALID_MODEL, PLUMB_UNSUPPORTED or the
+// one given.
 _Noreturn void plumb_refuse(plumb_builder *b, const char *format, ...) PLUMB_PRINTF(2, 3);
 _Noreturn void plumb_unsupported(plumb_builder *b, const char *format, ...) PLUMB_PRINTF(2, 3);
 _Noreturn void plumb_stop(plumb_builder *b, plumb_status status, const char *format, ...)

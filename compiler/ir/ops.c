@@ -57,7 +57,7 @@ plumb_op_kind plumb_kind_of(plumb_builder *b, MlirOperation op) {
   if (!op.ptr) return PLUMB_OP_NONE;
   MlirIdentifier name = mlirOperationGetName(op);
   const plumb_op_schema **known =
-      (const plumb_op_schema **)plumb_table_at_pointer(&b->kinds, name.ptr);
+      (const plumb_op_schema **)plumb_table_at_pointer(&b->cache.kinds, name.ptr);
   for (int kind = PLUMB_OP_KIND_COUNT - 1; !*known; kind--)
     if (!kind || strcmp(plumb_op_schemas[kind].name, mlirIdentifierStr(name).data) == 0)
       *known = &plumb_op_schemas[kind];

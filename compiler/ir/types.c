@@ -45,7 +45,7 @@ MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape 
   if (!plumb_shape_is_static(shape))
     encoding = plumb_dims_attribute(b, (size_t)shape->rank, shape->dims);
   MlirType tensor = mlirRankedTensorTypeGet(shape->rank, sizes, element_type(b, type), encoding);
-  void **slot = plumb_table_at_pointer(&b->types, tensor.ptr);
+  void **slot = plumb_table_at_pointer(&b->cache.types, tensor.ptr);
   if (*slot) return tensor;
   type_facts facts = {type, {shape->rank}, plumb_shape_count(&b->symbols, shape)};
   for (int i = 0; i < shape->rank; i++) facts.shape.dims[i] = shape->dims[i];
@@ -55,7 +55,7 @@ MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape 
 
 static const type_facts *facts_of(plumb_builder *b, MlirValue x) {
   if (!x.ptr) plumb_refuse(b, "a required operand is missing");
-  return *plumb_table_at_pointer(&b->types, mlirValueGetType(x).ptr);
+  return *plumb_table_at_pointer(&b->cache.types, mlirValueGetType(x).ptr);
 }
 
 plumb_type plumb_type_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)->type; }

@@ -64,8 +64,9 @@ static MlirOperation find(fixture *f, plumb_op_kind kind, int index) {
 
 // NULL, or the complaint.
 static const char *verify(fixture *f, MlirModule module) {
-  f->b->escape = &f->escape;
-  if (setjmp(f->escape)) return f->b->status == PLUMB_INTERNAL ? f->b->refusal : "another status";
+  f->b->refusal.escape = &f->escape;
+  if (setjmp(f->escape))
+    return f->b->refusal.status == PLUMB_INTERNAL ? f->b->refusal.message : "another status";
   plumb_verify_module(f->b, module);
   return NULL;
 }

@@ -90,7 +90,7 @@ typedef struct generator {
 } generator;
 
 static bool emit_or_refuse(generator *g, size_t machine, size_t kernel, MlirModule module) {
-  g->b->escape = &g->escape;
+  g->b->refusal.escape = &g->escape;
   if (setjmp(g->escape)) return false;
   g->b->loc = mlirOperationGetLocation(g->kernels.items[kernel]);
   plumb_kernel_call *call = &g->calls[machine * g->kernels.count + kernel];
@@ -154,9 +154,9 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   plumb_backend_job job = {g.machines,    count, names.count, names.items,
                            request->form, emit,  &g,          request->progress};
   plumb_image *images = PLUMB_NEW(b->arena, plumb_image, count);
-  jmp_buf *escape = b->escape;
+  jmp_buf *escape = b->refusal.escape;
   const char *failure = plumb_backend_run(b->arena, &job, images);
-  b->escape = escape;
+  b->refusal.escape = escape;
   b->loc = mlirLocationUnknownGet(b->context);
   if (g.refused) longjmp(*escape, 1);
   if (failure) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", failure);

@@ -47,7 +47,8 @@ onnx_value *plumb_fork_on_rank(const onnx_node *node, const onnx_graph *graph, s
                                MlirLocation caller) {
   plumb_builder *b = node->b;
   plumb_dim size = undecided_size(node);
-  if (!size || !b->restart || node->scope->forks >= MOST_FORKS || plumb_refusal_of_branch(b, 0))
+  if (!size || !b->inference.restart || node->scope->forks >= MOST_FORKS ||
+      plumb_refusal_of_branch(b, 0))
     return NULL;
   if (plumb_refusal_of_branch(b, 1)) {
     require_one(b, size);

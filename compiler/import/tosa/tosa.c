@@ -34,16 +34,17 @@ static const mlir_dialect dialect = {tables, row_name};
 // says so, or else the user would look for that fault in the exporter.
 static plumb_imported import_bytecode(plumb_builder *b, const plumb_import_request *request) {
   plumb_parsed_text text = plumb_parse_bytecode(b, request->model, &bytecode_syntax);
-  jmp_buf refused, *escape = b->escape;
-  b->escape = &refused;
+  jmp_buf refused, *escape = b->refusal.escape;
+  b->refusal.escape = &refused;
   if (setjmp(refused)) {
-    b->escape = escape;
-    if (b->status == PLUMB_INVALID_MODEL || b->status == PLUMB_UNSUPPORTED)
-      b->refusal = plumb_format(b->arena, "%s; or else the file is damaged", b->refusal);
+    b->refusal.escape = escape;
+    if (b->refusal.status == PLUMB_INVALID_MODEL || b->refusal.status == PLUMB_UNSUPPORTED)
+      b->refusal.message =
+          plumb_format(b->arena, "%s; or else the file is damaged", b->refusal.message);
     longjmp(*escape, 1);
   }
   plumb_imported imported = plumb_lower_mlir(b, &text, &dialect, request->options);
-  b->escape = escape;
+  b->refusal.escape = escape;
   return imported;
 }
 

@@ -9,7 +9,7 @@
 
 static void **check_in(plumb_builder *b, MlirBlock block, plumb_dim margin) {
   const void *key[] = {block.ptr, margin};
-  return plumb_table_at(&b->checks, (const void *)key, sizeof key);
+  return plumb_table_at(&b->cache.checks, (const void *)key, sizeof key);
 }
 
 void plumb_note_check(plumb_builder *b, MlirOperation check) {
@@ -89,7 +89,9 @@ void plumb_check_not_one(plumb_builder *b, plumb_dim x, const char *what) {
              plumb_format(b->arena, "%s is {}, but must not be {}", what), x, one);
 }
 
-static bool may_assume(plumb_builder *b) { return b->restart && plumb_is_top_level(b, b->block); }
+static bool may_assume(plumb_builder *b) {
+  return b->inference.restart && plumb_is_top_level(b, b->block);
+}
 
 // If `margin` is linear in one axis of the inputs, narrows that to keep it from being negative.
 static void assume_not_negative(plumb_builder *b, plumb_dim margin) {

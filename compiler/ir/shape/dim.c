@@ -54,7 +54,8 @@ static plumb_dim intern(plumb_symbols *symbols, const plumb_term *terms, int cou
   }
   void **slot = plumb_table_at(&symbols->polynomials, key, 2 * sizeof *key * (size_t)count);
   if (*slot) return *slot;
-  struct plumb_polynomial *x = *slot = PLUMB_NEW(symbols->arena, struct plumb_polynomial, 1);
+  struct plumb_dim_polynomial *x = *slot =
+      PLUMB_NEW(symbols->arena, struct plumb_dim_polynomial, 1);
   x->symbols = symbols;
   x->count = count;
   x->terms = plumb_arena_copy(symbols->arena, terms, (size_t)count * sizeof *terms);

@@ -11,7 +11,7 @@
 #include "support/table.h"
 #include "support/text.h"
 
-typedef const struct plumb_polynomial *plumb_dim;
+typedef const struct plumb_dim_polynomial *plumb_dim;
 
 // Owns every dimension of a compilation.
 typedef struct plumb_symbols {
@@ -60,7 +60,7 @@ typedef struct plumb_term {
 } plumb_term;
 
 // Terms fall in degree, so a constant term is the last. Zero has none.
-struct plumb_polynomial {
+struct plumb_dim_polynomial {
   plumb_symbols *symbols;
   int count;
   const plumb_term *terms;

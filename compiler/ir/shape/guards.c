@@ -8,20 +8,20 @@ plumb_dim plumb_negate_margin(plumb_dim margin) {
 }
 
 static bool is_given(plumb_builder *b, plumb_dim margin) {
-  for (size_t i = 0; i < b->guards->given.count; i++)
-    if (b->guards->given.items[i] == margin) return true;
+  for (size_t i = 0; i < b->inference.guards->given.count; i++)
+    if (b->inference.guards->given.items[i] == margin) return true;
   return false;
 }
 
 static void add_guard(plumb_builder *b, plumb_guard guard) {
-  plumb_guards *guards = b->guards;
+  plumb_guards *guards = b->inference.guards;
   for (size_t i = 0; i < guards->made.count; i++)
     if (guards->made.items[i].margin == guard.margin) return;
   if (!is_given(b, guard.margin)) PLUMB_PUSH(b->arena, guards->made, guard);
 }
 
 static bool may_guard(plumb_builder *b, plumb_guard_kind kind) {
-  return b->restart && kind <= b->guards->strongest;
+  return b->inference.restart && kind <= b->inference.guards->strongest;
 }
 
 static void guard_lower_bound(plumb_builder *b, plumb_input_axis *axis, int64_t low) {
@@ -61,7 +61,7 @@ bool plumb_guard_nonempty(plumb_builder *b, plumb_dim x) {
     if (axis) guard_lower_bound(b, axis, 1);
   }
   // Unless the attempt has ended by now, it is either to be discarded or has learnt nothing.
-  return b->inputs->is_stale;
+  return b->inference.inputs->is_stale;
 }
 
 bool plumb_guard_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what) {
@@ -75,7 +75,7 @@ bool plumb_guard_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const ch
   plumb_input_axis *axis = plumb_solve_for_axis(b, margin, &range);
   if (axis && range.low > 0) {
     guard_lower_bound(b, axis, range.low);
-    return b->inputs->is_stale;
+    return b->inference.inputs->is_stale;
   }
   if (!may_guard(b, PLUMB_GUARD_OTHER)) return false;
   add_guard(b, (plumb_guard){.kind = PLUMB_GUARD_OTHER, .margin = margin});

@@ -5,7 +5,7 @@
 static const plumb_range any_size = {0, PLUMB_LARGEST_DIMENSION};
 
 static void add_axis(plumb_builder *b, const char *input, const char *name) {
-  plumb_inputs *inputs = b->inputs;
+  plumb_inputs *inputs = b->inference.inputs;
   size_t index = inputs->axes.count;
   plumb_dim *first = (plumb_dim *)plumb_table_at_string(&inputs->first_named, name);
   const char *distinct = *first ? plumb_format(b->arena, "%s.%s", input, name) : name;
@@ -23,10 +23,11 @@ static void add_axis(plumb_builder *b, const char *input, const char *name) {
 
 static plumb_dim new_size(plumb_builder *b, const plumb_input_axis *axis) {
   const plumb_atom *own = axis->symbol->latest;
-  if (axis->same_as != (size_t)own->number) return b->inputs->axes.items[axis->same_as].size;
+  if (axis->same_as != (size_t)own->number)
+    return b->inference.inputs->axes.items[axis->same_as].size;
   if (axis->range.low == axis->range.high) return plumb_dim_of(b, axis->range.low);
   plumb_dim symbol = plumb_dim_declared_symbol(&b->symbols, own->name, own->declared, axis->range);
-  PLUMB_PUSH(b->arena, b->inputs->symbols, symbol);
+  PLUMB_PUSH(b->arena, b->inference.inputs->symbols, symbol);
   MlirLocation here = b->loc;
   if (axis->range.low > any_size.low) {
     b->loc = axis->low_cause;
@@ -41,9 +42,9 @@ static plumb_dim new_size(plumb_builder *b, const plumb_input_axis *axis) {
 }
 
 plumb_dim plumb_declare_axis(plumb_builder *b, const char *input, const char *name) {
-  size_t index = b->inputs->declared++;
-  if (index == b->inputs->axes.count) add_axis(b, input, name);
-  plumb_input_axis *axis = &b->inputs->axes.items[index];
+  size_t index = b->inference.inputs->declared++;
+  if (index == b->inference.inputs->axes.count) add_axis(b, input, name);
+  plumb_input_axis *axis = &b->inference.inputs->axes.items[index];
   axis->size = new_size(b, axis);
   return axis->symbol;
 }
@@ -53,15 +54,16 @@ static plumb_dim size_of_axis(void *inputs, const plumb_atom *symbol) {
 }
 
 plumb_dim plumb_in_attempt(plumb_builder *b, plumb_dim x) {
-  return plumb_dim_substitute(&b->symbols, x, size_of_axis, b->inputs);
+  return plumb_dim_substitute(&b->symbols, x, size_of_axis, b->inference.inputs);
 }
 
 plumb_input_axis *plumb_axis_of(plumb_builder *b, const plumb_atom *atom) {
-  if (!b->inputs || !atom || atom->kind != PLUMB_ATOM_SYMBOL ||
-      (size_t)atom->number >= b->inputs->symbols.count)
+  if (!b->inference.inputs || !atom || atom->kind != PLUMB_ATOM_SYMBOL ||
+      (size_t)atom->number >= b->inference.inputs->symbols.count)
     return NULL;
-  const plumb_atom *own = *plumb_table_at_string(&b->inputs->axis_symbols.names, atom->name);
-  return &b->inputs->axes.items[own->number];
+  const plumb_atom *own =
+      *plumb_table_at_string(&b->inference.inputs->axis_symbols.names, atom->name);
+  return &b->inference.inputs->axes.items[own->number];
 }
 
 static plumb_dim axis_symbol(void *b, const plumb_atom *symbol) {
@@ -70,7 +72,7 @@ static plumb_dim axis_symbol(void *b, const plumb_atom *symbol) {
 
 plumb_dim plumb_in_axis_symbols(plumb_builder *b, plumb_dim x) {
   if (!plumb_axis_of(b, x->latest)) return NULL;
-  return plumb_dim_substitute(&b->inputs->axis_symbols, x, axis_symbol, b);
+  return plumb_dim_substitute(&b->inference.inputs->axis_symbols, x, axis_symbol, b);
 }
 
 static bool is_modest(int64_t x) { return x < INT32_MAX && x > INT32_MIN; }
@@ -91,13 +93,13 @@ plumb_input_axis *plumb_solve_for_axis(plumb_builder *b, plumb_dim margin, plumb
   *range = any_size;
   if (slope > 0) range->low = -plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, slope);
   else range->high = plumb_atom_apply(PLUMB_ATOM_QUOTIENT, constant, -slope);
-  return &b->inputs->axes.items[atom->number];
+  return &b->inference.inputs->axes.items[atom->number];
 }
 
 // The axis that holds the range of all that are known to equal this one.
 static plumb_input_axis *representative(plumb_builder *b, plumb_input_axis *axis) {
-  while (axis != &b->inputs->axes.items[axis->same_as])
-    axis = &b->inputs->axes.items[axis->same_as];
+  while (axis != &b->inference.inputs->axes.items[axis->same_as])
+    axis = &b->inference.inputs->axes.items[axis->same_as];
   return axis;
 }
 
@@ -131,6 +133,6 @@ bool plumb_unify_axes(plumb_builder *b, plumb_input_axis *first, plumb_input_axi
 }
 
 void plumb_import_again(plumb_builder *b, const plumb_input_axis *axis) {
-  if (!axis->has_namesakes && !b->inputs->is_stale) longjmp(*b->restart, 1);
-  b->inputs->is_stale = true;
+  if (!axis->has_namesakes && !b->inference.inputs->is_stale) longjmp(*b->inference.restart, 1);
+  b->inference.inputs->is_stale = true;
 }

@@ -5,23 +5,23 @@
 #include "ir/shape/inputs.h"
 
 static bool has_unbound_namesakes(plumb_builder *b) {
-  for (size_t i = 0; i < b->inputs->axes.count; i++) {
-    const plumb_input_axis *axis = &b->inputs->axes.items[i];
-    if (axis->size != b->inputs->axes.items[axis->namesake].size) return true;
+  for (size_t i = 0; i < b->inference.inputs->axes.count; i++) {
+    const plumb_input_axis *axis = &b->inference.inputs->axes.items[i];
+    if (axis->size != b->inference.inputs->axes.items[axis->namesake].size) return true;
   }
   return false;
 }
 
 // Binding is for speed, so further versions keep what the first has bound, and add nothing.
 static bool may_bind(plumb_builder *b) {
-  return b->restart && !b->guards->given.count && has_unbound_namesakes(b);
+  return b->inference.restart && !b->inference.guards->given.count && has_unbound_namesakes(b);
 }
 
 // The earlier axis that `axis` is bound to in `branch`, plus 1. It is 0 if there is none.
 static size_t *binding_in(plumb_builder *b, MlirBlock branch, size_t axis) {
   plumb_branch_key name = plumb_key_of_branch(branch);
   uintptr_t key[] = {name.location, name.region, axis};
-  return plumb_table_record(&b->namesakes->in_branches, key, sizeof key, sizeof(size_t));
+  return plumb_table_record(&b->inference.namesakes->in_branches, key, sizeof key, sizeof(size_t));
 }
 
 static size_t bound_within(plumb_builder *b, MlirBlock block, size_t axis) {
@@ -29,7 +29,7 @@ static size_t bound_within(plumb_builder *b, MlirBlock block, size_t axis) {
        branch = plumb_enclosing_branch(b, plumb_parent_block(branch)))
     if (*binding_in(b, branch, axis))
       return bound_within(b, block, *binding_in(b, branch, axis) - 1);
-  size_t earlier = b->inputs->axes.items[axis].bound_to;
+  size_t earlier = b->inference.inputs->axes.items[axis].bound_to;
   return earlier == axis ? axis : bound_within(b, block, earlier);
 }
 
@@ -44,8 +44,8 @@ static bool bind_pair(plumb_builder *b, size_t first, size_t second) {
   size_t earlier = first < second ? first : second, later = first < second ? second : first;
   MlirBlock branch = plumb_enclosing_branch(b, b->block);
   if (branch.ptr) *binding_in(b, branch, later) = earlier + 1;
-  else b->inputs->axes.items[later].bound_to = earlier;
-  return b->namesakes->has_new_binding = b->inputs->is_stale = true;
+  else b->inference.inputs->axes.items[later].bound_to = earlier;
+  return b->inference.namesakes->has_new_binding = b->inference.inputs->is_stale = true;
 }
 
 // Binds each symbol of x to its namesakes in y. False if they all were.
@@ -66,7 +66,7 @@ static plumb_dim size_of_first_namesake(void *user, const plumb_atom *symbol) {
   plumb_builder *b = user;
   const plumb_input_axis *axis = plumb_axis_of(b, symbol);
   if (!axis) return symbol->dim;
-  plumb_dim size = b->inputs->axes.items[axis->namesake].size;
+  plumb_dim size = b->inference.inputs->axes.items[axis->namesake].size;
   return plumb_dim_is_static(size) ? symbol->dim : size;
 }
 
@@ -85,8 +85,8 @@ typedef struct related_size {
 
 static related_size *related_size_for(plumb_builder *b, plumb_dim size) {
   const void *key[] = {plumb_enclosing_branch(b, b->block).ptr, size};
-  related_size *node =
-      plumb_table_record(&b->namesakes->classes, (const void *)key, sizeof key, sizeof *node);
+  related_size *node = plumb_table_record(&b->inference.namesakes->classes, (const void *)key,
+                                          sizeof key, sizeof *node);
   if (node->size) return node;
   *node = (related_size){.size = size, .by_name = by_name(b, size), .parent = node};
   PLUMB_PUSH(b->arena, node->members, node);
@@ -118,7 +118,7 @@ bool plumb_relate_sizes(plumb_builder *b, plumb_dim x, plumb_dim y) {
   if (x == y || plumb_dim_is_static(x) || plumb_dim_is_static(y) || !may_bind(b)) return false;
   related_size *left = related_size_for(b, x), *right = related_size_for(b, y);
   merge_classes(b, root_of(left), root_of(right));
-  return left->by_name == right->by_name && b->namesakes->has_new_binding;
+  return left->by_name == right->by_name && b->inference.namesakes->has_new_binding;
 }
 
 void plumb_relate_factors(plumb_builder *b, plumb_dim x, plumb_dim y) {
@@ -127,13 +127,13 @@ void plumb_relate_factors(plumb_builder *b, plumb_dim x, plumb_dim y) {
   (void)plumb_dim_divide(x, y, &remainder);
   if (plumb_dim_is(remainder, 0)) return;
   (void)plumb_dim_divide(by_name(b, x), by_name(b, y), &remainder);
-  if (plumb_dim_is(remainder, 0) && bind_namesakes(b, x, y)) longjmp(*b->restart, 1);
+  if (plumb_dim_is(remainder, 0) && bind_namesakes(b, x, y)) longjmp(*b->inference.restart, 1);
 }
 
 bool plumb_bind_all_namesakes(plumb_builder *b) {
   bool is_new = false;
-  for (size_t i = 0; i < b->inputs->axes.count; i++) {
-    plumb_input_axis *axis = &b->inputs->axes.items[i];
+  for (size_t i = 0; i < b->inference.inputs->axes.count; i++) {
+    plumb_input_axis *axis = &b->inference.inputs->axes.items[i];
     is_new |= axis->bound_to == i && axis->namesake != i;
     axis->bound_to = axis->namesake;
   }
@@ -149,10 +149,10 @@ static plumb_dim bound_size(void *user, const plumb_atom *symbol) {
   const binder *in = user;
   const plumb_input_axis *axis = plumb_axis_of(in->b, symbol);
   if (!axis) return symbol->dim;
-  return in->b->inputs->axes.items[bound_within(in->b, in->block, index_of(axis))].size;
+  return in->b->inference.inputs->axes.items[bound_within(in->b, in->block, index_of(axis))].size;
 }
 
 plumb_dim plumb_size_within(plumb_builder *b, MlirBlock block, plumb_dim x) {
-  if (plumb_dim_is_static(x) || !b->namesakes->in_branches.count) return x;
+  if (plumb_dim_is_static(x) || !b->inference.namesakes->in_branches.count) return x;
   return plumb_dim_substitute(&b->symbols, x, bound_size, &(binder){b, block});
 }

@@ -31,9 +31,9 @@ typedef enum outcome { IMPORTED, RESTARTED, REFUSED } outcome;
 static outcome attempt(importer *im, bool may_restart) {
   plumb_builder *b = im->b;
   plumb_symbols_forget(&b->symbols);
-  b->checks = b->namesakes->classes = (plumb_table){.arena = b->arena};
-  b->inputs->declared = b->inputs->symbols.count = 0;
-  b->inputs->is_stale = b->namesakes->has_new_binding = false;
+  b->cache.checks = b->inference.namesakes->classes = (plumb_table){.arena = b->arena};
+  b->inference.inputs->declared = b->inference.inputs->symbols.count = 0;
+  b->inference.inputs->is_stale = b->inference.namesakes->has_new_binding = false;
   b->loc = mlirLocationUnknownGet(b->context);
   im->earlier_operations = b->budget.operations;
   plumb_insert_at_end(b, mlirModuleGetBody(im->module));
@@ -41,19 +41,19 @@ static outcome attempt(importer *im, bool may_restart) {
   plumb_set_label(im->function, im->name);
   plumb_insert_at_end(b, plumb_body(im->function, 0));
 
-  jmp_buf restart, refusal, *escape = b->escape;
+  jmp_buf restart, refusal, *escape = b->refusal.escape;
   volatile outcome result = RESTARTED;
-  b->restart = may_restart ? &restart : NULL;
-  b->escape = &refusal;
+  b->inference.restart = may_restart ? &restart : NULL;
+  b->refusal.escape = &refusal;
   if (setjmp(refusal)) {
     result = REFUSED;
   } else if (!setjmp(restart)) {
     im->lower(b, im->user);
     result = IMPORTED;
   }
-  b->escape = escape;
-  b->restart = NULL;
-  return b->inputs->is_stale ? RESTARTED : result;
+  b->refusal.escape = escape;
+  b->inference.restart = NULL;
+  return b->inference.inputs->is_stale ? RESTARTED : result;
 }
 
 static void release_constant(plumb_builder *b, MlirOperation op, void *unused) {
@@ -73,16 +73,17 @@ static void discard(importer *im) {
 
 // Forgets all that was learnt, but for what is given and the namesakes that are bound.
 static void start_afresh(plumb_builder *b) {
-  b->region_facts = (plumb_table){.arena = b->arena};
-  b->guards->made.count = 0;
+  b->inference.region_facts = (plumb_table){.arena = b->arena};
+  b->inference.guards->made.count = 0;
   b->loc = mlirLocationUnknownGet(b->context);
-  for (size_t i = 0; i < b->inputs->axes.count; i++) {
-    plumb_input_axis *axis = &b->inputs->axes.items[i];
+  for (size_t i = 0; i < b->inference.inputs->axes.count; i++) {
+    plumb_input_axis *axis = &b->inference.inputs->axes.items[i];
     axis->range = axis->symbol->latest->range;
     axis->same_as = axis->bound_to;
   }
-  for (size_t i = 0; !b->guards->keeps_symbols && i < b->guards->given.count; i++) {
-    plumb_dim margin = b->guards->given.items[i];
+  for (size_t i = 0; !b->inference.guards->keeps_symbols && i < b->inference.guards->given.count;
+       i++) {
+    plumb_dim margin = b->inference.guards->given.items[i];
     plumb_range range;
     plumb_input_axis *axis = plumb_solve_for_axis(b, margin, &range);
     if (axis) (void)plumb_narrow_axis(b, axis, range);
@@ -102,7 +103,8 @@ typedef struct branch_facts {
 } branch_facts;
 
 static branch_facts *facts_of(plumb_builder *b, plumb_branch_key branch) {
-  return plumb_table_record(&b->region_facts, &branch, sizeof branch, sizeof(branch_facts));
+  return plumb_table_record(&b->inference.region_facts, &branch, sizeof branch,
+                            sizeof(branch_facts));
 }
 
 static branch_facts *facts_here(plumb_builder *b, int region) {
@@ -126,7 +128,7 @@ static bool blame_branch(plumb_builder *b, bool is_first) {
     branch_facts *facts = facts_of(b, plumb_key_of_branch(branch));
     if (is_first && !facts->is_optional) continue;
     if (facts->refusal) return false;
-    facts->refusal = b->refusal;
+    facts->refusal = b->refusal.message;
     return true;
   }
   return false;
@@ -134,18 +136,18 @@ static bool blame_branch(plumb_builder *b, bool is_first) {
 
 typedef enum version_outcome { VERSION_IMPORTED, VERSION_INVALID, VERSION_UNSURE } version_outcome;
 
-// Imports the version that b->guards describes. It is VERSION_UNSURE if it is refused in a loop or
-// a branch, which may never run.
+// Imports the version that b->inference.guards describes. It is VERSION_UNSURE if it is refused in
+// a loop or a branch, which may never run.
 static version_outcome import_version(importer *im) {
   plumb_builder *b = im->b;
-  bool is_first = !b->guards->given.count;
+  bool is_first = !b->inference.guards->given.count;
   start_afresh(b);
   for (int restarts = 0;; restarts++) {
     bool may_restart = restarts < MOST_RESTARTS && im->discarded < MOST_DISCARDED;
     outcome result = attempt(im, may_restart);
     if (result == IMPORTED) return VERSION_IMPORTED;
     bool is_nested = result == REFUSED && !plumb_is_top_level(b, b->block);
-    bool has_new_binding = b->namesakes->has_new_binding;
+    bool has_new_binding = b->inference.namesakes->has_new_binding;
     if (result == REFUSED && may_restart && blame_branch(b, is_first)) result = RESTARTED;
     // Equal names may be all that lets a model be compiled, as when they decide a rank.
     if (result == REFUSED && is_first && plumb_bind_all_namesakes(b)) {
@@ -155,7 +157,7 @@ static version_outcome import_version(importer *im) {
     discard(im);
     if (result == REFUSED) return is_nested ? VERSION_UNSURE : VERSION_INVALID;
     if (has_new_binding) start_afresh(b);
-    else forget_passing_guards(b->guards);
+    else forget_passing_guards(b->inference.guards);
   }
 }
 
@@ -174,7 +176,7 @@ static plumb_dim both_hold(plumb_dim x, plumb_dim y) { return x ? plumb_dim_min(
 // refused for the usual sizes is not saved by empty inputs, but it may be by another rank.
 static void ask_for_fallbacks(importer *im, bool only_of_rank) {
   plumb_builder *b = im->b;
-  const plumb_guards *parent = b->guards;
+  const plumb_guards *parent = b->inference.guards;
   size_t ranges = 0;
   for (size_t i = 0; i < parent->made.count; i++)
     ranges += parent->made.items[i].kind == PLUMB_GUARD_RANGE;
@@ -228,12 +230,12 @@ static void drop_empty_value(plumb_builder *b, MlirOperation op, void *unused) {
 
 static void finish_version(importer *im, bool is_first) {
   plumb_builder *b = im->b;
-  const plumb_inputs *inputs = b->inputs;
+  const plumb_inputs *inputs = b->inference.inputs;
   plumb_set_symbols(b, im->function, inputs->symbols.count, inputs->symbols.items);
   if (!is_first) {
     plumb_dim guard = NULL;
-    for (size_t i = 0; i < b->guards->given.count; i++)
-      guard = both_hold(guard, b->guards->given.items[i]);
+    for (size_t i = 0; i < b->inference.guards->given.count; i++)
+      guard = both_hold(guard, b->inference.guards->given.items[i]);
     plumb_set_guard(b, im->function, guard);
     plumb_walk(b, im->function, drop_empty_value, NULL);
   }
@@ -244,23 +246,23 @@ static void finish_version(importer *im, bool is_first) {
 void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
                           void (*lower)(plumb_builder *b, void *user), void *user) {
   importer im = {.b = b, .module = module, .name = name, .lower = lower, .user = user};
-  b->inputs = PLUMB_NEW(b->arena, plumb_inputs, 1);
-  b->inputs->first_named.arena = b->arena;
-  plumb_init_symbols(b, &b->inputs->axis_symbols);
-  b->namesakes = PLUMB_NEW(b->arena, plumb_namesakes, 1);
-  b->namesakes->in_branches.arena = b->arena;
-  b->guards = PLUMB_NEW(b->arena, plumb_guards, 1);
+  b->inference.inputs = PLUMB_NEW(b->arena, plumb_inputs, 1);
+  b->inference.inputs->first_named.arena = b->arena;
+  plumb_init_symbols(b, &b->inference.inputs->axis_symbols);
+  b->inference.namesakes = PLUMB_NEW(b->arena, plumb_namesakes, 1);
+  b->inference.namesakes->in_branches.arena = b->arena;
+  b->inference.guards = PLUMB_NEW(b->arena, plumb_guards, 1);
   b->budget.is_importing = true;
   MlirOperation first = {0};
   const char *refusal = NULL;
   plumb_status status = PLUMB_OK;
   PLUMB_PUSH(b->arena, im.pending, (plumb_guards){.strongest = PLUMB_GUARD_OTHER});
   for (size_t i = 0; i < im.pending.count && i < PLUMB_MOST_VERSIONS; i++) {
-    *b->guards = im.pending.items[i];
+    *b->inference.guards = im.pending.items[i];
     version_outcome result = import_version(&im);
     if (!i && result != VERSION_IMPORTED) {
-      refusal = b->refusal;
-      status = b->status;
+      refusal = b->refusal.message;
+      status = b->refusal.status;
     }
     if (result == VERSION_IMPORTED && first.ptr && !have_equal_ranks(b, first, im.function)) {
       discard(&im);
@@ -268,9 +270,10 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
       finish_version(&im, !first.ptr);
       if (!first.ptr) first = im.function;
     }
-    if (i && result == VERSION_UNSURE && !b->guards->keeps_symbols) {
-      plumb_guards again = {
-          .given = b->guards->given, .strongest = PLUMB_GUARD_RANK, .keeps_symbols = true};
+    if (i && result == VERSION_UNSURE && !b->inference.guards->keeps_symbols) {
+      plumb_guards again = {.given = b->inference.guards->given,
+                            .strongest = PLUMB_GUARD_RANK,
+                            .keeps_symbols = true};
       PLUMB_PUSH(b->arena, im.pending, again);
     } else {
       ask_for_fallbacks(&im, !first.ptr);
@@ -279,8 +282,8 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
   b->loc = mlirLocationUnknownGet(b->context);
   b->budget.is_importing = false;
   // The passes learn nothing about inputs.
-  b->inputs = PLUMB_NEW(b->arena, plumb_inputs, 1);
-  b->namesakes = PLUMB_NEW(b->arena, plumb_namesakes, 1);
+  b->inference.inputs = PLUMB_NEW(b->arena, plumb_inputs, 1);
+  b->inference.namesakes = PLUMB_NEW(b->arena, plumb_namesakes, 1);
   if (!first.ptr) plumb_stop(b, status, "%s", refusal);
 }
 

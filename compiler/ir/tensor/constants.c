@@ -50,7 +50,7 @@ static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
   if (size > INTERNED_BYTES) {
     // A weight that a model names several times is one blob, and so is packed once.
     uint64_t key[] = {PLUMB_NO_TYPE, blob.type, size, (uintptr_t)blob.data};
-    void *own = NULL, **slot = blob.owned ? &own : plumb_table_at(&b->blobs, key, sizeof key);
+    void *own = NULL, **slot = blob.owned ? &own : plumb_table_at(&b->cache.blobs, key, sizeof key);
     if (!*slot) *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);
     if (!blob.owned) return *slot;
     plumb_arena_defer(b->arena, free_elements, *slot);
@@ -60,7 +60,7 @@ static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
   char key[INTERNED_BYTES + 1] = {(char)blob.type};
   if (size) memcpy(key + 1, blob.data, size);
   free(blob.owned);
-  void **slot = plumb_table_at(&b->blobs, key, size + 1);
+  void **slot = plumb_table_at(&b->cache.blobs, key, size + 1);
   if (*slot) return *slot;
   blob = (plumb_blob){blob.type, blob.count, plumb_arena_copy(b->arena, key + 1, size)};
   return *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);

@@ -57,8 +57,8 @@ static plumb_dim new_size(plumb_builder *b, const char *name) {
 
 // Requires of the branch that has just begun that the namesakes which it binds are equal.
 static void check_namesakes(plumb_builder *b) {
-  for (size_t i = 0; i < b->inputs->symbols.count; i++) {
-    plumb_dim symbol = b->inputs->symbols.items[i];
+  for (size_t i = 0; i < b->inference.inputs->symbols.count; i++) {
+    plumb_dim symbol = b->inference.inputs->symbols.items[i];
     plumb_check_equal(b, symbol, plumb_size_within(b, b->block, symbol), symbol->latest->name);
   }
 }
@@ -70,7 +70,7 @@ static MlirValue with_equal_shape(plumb_builder *b, MlirValue x, const plumb_sha
 }
 
 MlirValue plumb_capture(plumb_builder *b, MlirValue x) {
-  if (!b->namesakes->in_branches.count) return x;
+  if (!b->inference.namesakes->in_branches.count) return x;
   plumb_shape shape = *plumb_shape_of(b, x);
   if (plumb_maker_of(b, plumb_strip_views(b, x)) == PLUMB_OP_SIZES && plumb_known_dims(b, x)) {
     size_t count = (size_t)plumb_dim_value(plumb_count_of(b, x));
@@ -158,7 +158,7 @@ void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *resul
 // Set once an attempt has seen this axis of this carried value change, in the loop at b->loc.
 static void **changing_axis(plumb_builder *b, size_t value, int axis) {
   uintptr_t key[] = {(uintptr_t)b->loc.ptr, value, (uintptr_t)axis};
-  return plumb_table_at(&b->region_facts, key, sizeof key);
+  return plumb_table_at(&b->inference.region_facts, key, sizeof key);
 }
 
 // The types of the carried values, with a new symbol for each axis that changes. The symbols are
@@ -212,9 +212,9 @@ static MlirValue next_carried(plumb_builder *b, MlirOperation loop, size_t index
     plumb_dim size = plumb_size_of(b, next, axis);
     void **changes = changing_axis(b, index, axis);
     if (*changes) shape.dims[axis] = size;
-    if (size == shape.dims[axis] || !b->restart) continue;
+    if (size == shape.dims[axis] || !b->inference.restart) continue;
     *changes = b;
-    longjmp(*b->restart, 1);
+    longjmp(*b->inference.restart, 1);
   }
   return plumb_expect_shape(b, next, &shape, "a carried value");
 }

@@ -11,7 +11,7 @@ enum { LONGEST_FORMULA = 6 };
 
 plumb_magnitudes plumb_magnitudes_of(plumb_builder *b, MlirValue x) {
   const plumb_blob *blob = plumb_get_blob(plumb_producer(plumb_strip_views(b, x)));
-  plumb_magnitudes *known = PLUMB_RECORD_FOR(&b->magnitudes, plumb_magnitudes, blob);
+  plumb_magnitudes *known = PLUMB_RECORD_FOR(&b->cache.magnitudes, plumb_magnitudes, blob);
   if (known->least > 0) return *known;
   plumb_magnitudes found = {.least = INFINITY, .greatest = 0};
   for (int64_t i = 0; i < blob->count; i++) {
