@@ -1,7 +1,6 @@
 // reading.cpp: forwards the calls of reading.h.
 #include "bridge/reading.h"
 
-#include <llvm/Support/ConvertUTF.h>
 #include <mlir/CAPI/IR.h>
 #include <mlir/CAPI/Support.h>
 #include <mlir/IR/BuiltinAttributes.h>
@@ -29,13 +28,4 @@ MlirStringRef plumb_dense_bytes(MlirAttribute dense) {
 
 MlirOperation plumb_last_operation(MlirBlock block) {
   return wrap(unwrap(block)->empty() ? nullptr : &unwrap(block)->back());
-}
-
-bool plumb_decode_utf16(MlirStringRef bytes, MlirStringCallback write, void *user) {
-  llvm::ArrayRef<char> given(bytes.data, bytes.length);
-  std::string text;
-  if (!llvm::hasUTF16ByteOrderMark(given) || !llvm::convertUTF16ToUTF8String(given, text))
-    return false;
-  write(wrap(llvm::StringRef(text)), user);
-  return true;
 }

@@ -18,9 +18,6 @@ MlirStringRef plumb_dense_bytes(MlirAttribute dense);
 // Null for an empty block. Unlike mlirBlockGetTerminator, it finds an unregistered operation too.
 MlirOperation plumb_last_operation(MlirBlock block);
 
-// Writes text that has a UTF-16 byte order mark as UTF-8. False if it is no such text.
-bool plumb_decode_utf16(MlirStringRef bytes, MlirStringCallback write, void *user);
-
 #ifdef __cplusplus
 }
 #endif

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-#include "bridge/reading.h"
 #include "import/syntax/parse.h"
 #include "ir/text/text.h"
 #include "support/file_kinds.h"
+#include "support/utf16.h"
 
 // The dialects of MLIR text, by how their operations' names begin.
 static const struct {
@@ -82,15 +82,14 @@ static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
 }
 
 plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
-  plumb_text text = {.arena = b->arena};
-  plumb_token all = {file.data, file.size};
-  if (!plumb_token_begins(all, "\xff\xfe") && !plumb_token_begins(all, "\xfe\xff")) return file;
-  if (!plumb_decode_utf16(mlirStringRefCreate(file.data, file.size), plumb_append_ref, &text) ||
-      !is_text((plumb_bytes){text.data, text.length}))
+  if (!plumb_has_utf16_mark(file.data, file.size)) return file;
+  char *utf8 = PLUMB_NEW(b->arena, char, plumb_utf8_capacity(file.size));
+  plumb_bytes text = {.data = utf8};
+  if (!plumb_utf16_to_utf8(file.data, file.size, utf8, &text.size) || !is_text(text))
     plumb_refuse(b,
                  "the file begins like UTF-16 text, but is not; PowerShell's '>' does that to a "
                  "binary file, so have it written with -o");
-  return (plumb_bytes){text.data, text.length};
+  return text;
 }
 
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model) {

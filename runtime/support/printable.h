@@ -5,7 +5,9 @@
 
 #include <stddef.h>
 
-// The length of the character at `text`. 0 if it is a control character, or not well-formed UTF-8.
+// The length of the character at `text`, or 0 if it is not well-formed UTF-8.
+size_t plumb_utf8_length(const char *text);
+// The same, but also 0 for a control character.
 size_t plumb_printable_length(const char *text);
 
 // Puts a '?' for each byte that is not part of a printable character. Returns `text`.

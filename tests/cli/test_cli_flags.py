@@ -97,8 +97,10 @@ def test_flagfile_as_windows_saves_it(plumb, compiled, encoding, line_end):
         (b"bare", "not a flag"),
         (b"--flagfile=f", "itself"),
         ("--help".encode("utf-16-le"), "byte-order mark"),
-        ("--help".encode("utf-16")[:-1], "not text"),
-        ("--help\ud800 ".encode("utf-16", "surrogatepass"), "not text"),
+        ("--help".encode("utf-16")[:-1], "not valid UTF-16"),
+        ("--help\ud800 ".encode("utf-16", "surrogatepass"), "not valid UTF-16"),
+        ("--help".encode("utf-32"), "zero byte"),
+        ("# a\r\n\r--output=@é.npy".encode("cp1252"), "line 3 has the byte 0xE9"),
     ],
 )
 def test_bad_flagfile_is_refused(plumb, content, word):

@@ -36,6 +36,18 @@ def test_every_encoding_and_line_end_gives_the_same_model(plumb, dialect):
             assert plumb.emit(write(plumb, saved), "imported") == clean
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_ir_text_in_every_encoding_and_line_end(plumb, encoding, line_end):
+    def save(text):
+        return write(plumb, ("\ufeff// Négatif.\n" + text).replace("\n", line_end).encode(encoding))
+
+    clean = plumb.emit(TEXTS["stablehlo"], "imported", "--with-weights")
+    assert plumb.succeed("opt", save(clean)) == clean
+    assert plumb.emit(save(clean), "imported", "--with-weights") == clean
+    plumb.refuses_model(save(clean + "!"), f"line {len(clean.splitlines()) + 2}:1")
+
+
 def test_a_binary_file_that_powershell_took_for_text(plumb):
     mangled = codecs.BOM_UTF16_LE + "\x08\x0a\x12\x07pytorch".encode("utf-16-le")
     plumb.refuses_model(write(plumb, mangled), "UTF-16", "-o")

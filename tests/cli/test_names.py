@@ -57,9 +57,9 @@ class Case:
         return role.encode() + self.attack
 
     def text(self, role):
-        """As in JSON, where a byte that is not UTF-8 stands for itself."""
+        """As in JSON, where each byte that is not UTF-8 becomes U+FFFD."""
         escaped = self.raw(role).decode(errors="surrogateescape")
-        return "".join(chr(ord(c) & 255) if "\udc80" <= c <= "\udcff" else c for c in escaped)
+        return "".join("\ufffd" if "\udc80" <= c <= "\udcff" else c for c in escaped)
 
 
 @pytest.fixture(params=[0, 20000], ids=["short", "long"])

@@ -1,39 +1,38 @@
-// The C library's conversions follow the locale, and Windows has no iconv.
 #include "cli/encoding.h"
 
 #include <string.h>
 
+#include "cli/input.h"
 #include "cli/text.h"
+#include "support/printable.h"
+#include "support/utf16.h"
 
-enum { HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_SPAN = 0x400, PLANE = 0x10000 };
-
-static char *put_utf8(char *end, uint32_t code) {
-  static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-  int more = (code >= 0x80) + (code >= 0x800) + (code >= PLANE);
-  *end++ = (char)(leads[more] | code >> 6 * more);
-  while (more--) *end++ = (char)(0x80 | (code >> 6 * more & 0x3F));
-  return end;
-}
-
-static const char *from_utf16(tool_bytes bytes, bool is_big_endian) {
-  char *text = tool_allocate(bytes.length, 2), *end = text;
-  uint32_t high = 0;
-  for (size_t at = 2; at + 1 < bytes.length; at += 2) {
-    uint32_t unit = (uint32_t)bytes.data[at + !is_big_endian] << 8 | bytes.data[at + is_big_endian];
-    bool is_low = unit - LOW_SURROGATE < SURROGATE_SPAN;
-    if (!unit || is_low != (high != 0)) return NULL;
-    if (is_low) unit = PLANE + (high - HIGH_SURROGATE) * SURROGATE_SPAN + (unit - LOW_SURROGATE);
-    high = unit - HIGH_SURROGATE < SURROGATE_SPAN ? unit : 0;
-    if (!high) end = put_utf8(end, unit);
+static void require_utf8(const char *noun, const char *path, const char *text) {
+  for (size_t line = 1, length; *text; text += length) {
+    length = plumb_utf8_length(text);
+    if (!length)
+      tool_fail("the %s %s is not UTF-8: line %zu has the byte 0x%02X; save it as UTF-8", noun,
+                path, line, (unsigned char)*text);
+    line += text[0] == '\n' || (text[0] == '\r' && text[1] != '\n');
   }
-  return high || bytes.length % 2 ? NULL : text;
 }
 
-const char *tool_decode_text(tool_bytes bytes) {
-  const char *text = tool_copy_text(bytes.data, bytes.length);
-  if (tool_after(text, "\xFF\xFE")) return from_utf16(bytes, false);
-  if (tool_after(text, "\xFE\xFF")) return from_utf16(bytes, true);
-  if (strlen(text) != bytes.length) return NULL;
+const char *tool_read_text(const char *noun, const char *path) {
+  tool_bytes file = tool_read_file(path);
+  size_t length = file.length;
+  char *text;
+  if (plumb_has_utf16_mark(file.data, file.length)) {
+    text = tool_allocate(plumb_utf8_capacity(file.length), 1);
+    if (!plumb_utf16_to_utf8(file.data, file.length, text, &length))
+      tool_fail("the %s %s begins like UTF-16, but is not valid UTF-16; save it as UTF-8", noun,
+                path);
+  } else {
+    text = tool_copy_text(file.data, file.length);
+  }
+  if (strlen(text) != length)
+    tool_fail("the %s %s holds a zero byte; save it as UTF-8, or as UTF-16 with a byte-order mark",
+              noun, path);
+  require_utf8(noun, path, text);
   const char *after_mark = tool_after(text, "\xEF\xBB\xBF");
   return after_mark ? after_mark : text;
 }

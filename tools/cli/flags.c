@@ -191,10 +191,7 @@ static char *trimmed(const char *line) {
 
 static void parse_flagfile(parser *p, const char *path) {
   if (++p->flagfile_depth > MAX_FLAGFILE_DEPTH) tool_fail("the flag file %s includes itself", path);
-  const char *text = tool_decode_text(tool_read_file(path));
-  if (!text)
-    tool_fail("the flag file %s is not text in UTF-8, or in UTF-16 with a byte-order mark", path);
-  tool_list lines = tool_split(text, "\r\n");
+  tool_list lines = tool_split(tool_read_text("flag file", path), "\r\n");
   for (size_t i = 0; i < lines.count; i++) {
     char *line = trimmed(lines.items[i]);
     if (!*line || *line == '#' || tool_after(line, "//")) continue;

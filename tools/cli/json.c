@@ -6,15 +6,15 @@
 
 #include "support/printable.h"
 
-// A byte that is not UTF-8 is taken for Latin-1, which also has the controls from U+0080 on.
+// JSON has no way to write a byte that is not UTF-8, so each becomes the replacement character.
 static void write_string(FILE *stream, const char *text) {
   fputc('"', stream);
   while (*text) {
-    if (text[0] == '\xC2' && (text[1] & 0xE0) == 0x80) text++;
-    size_t length = plumb_printable_length(text);
+    size_t length = plumb_utf8_length(text);
     if (*text == '"' || *text == '\\') fputc('\\', stream);
-    if (length) fwrite(text, 1, length, stream);
-    else fprintf(stream, "\\u%04x", (unsigned char)*text);
+    if (!length) fputs("\\ufffd", stream);
+    else if (plumb_printable_length(text)) fwrite(text, 1, length, stream);
+    else fprintf(stream, "\\u%04x", (unsigned char)text[length - 1]);  // A control, below U+00A0.
     text += length ? length : 1;
   }
   fputc('"', stream);

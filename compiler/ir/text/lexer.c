@@ -4,15 +4,18 @@
 
 #include "ir/text/parser.h"
 
+static bool is_line_end(char c) { return c == '\n' || c == '\r'; }
+
 char plumb_peek(plumb_parser *p) {
   while (p->at < p->end) {
     if (*p->at == '/' && p->at + 1 < p->end && p->at[1] == '/') {
-      const char *end = memchr(p->at, '\n', (size_t)(p->end - p->at));
-      p->at = end ? end : p->end;
+      while (p->at < p->end && !is_line_end(*p->at)) p->at++;
       continue;
     }
     if (!isspace((unsigned char)*p->at)) return *p->at;
-    if (*p->at++ != '\n') continue;
+    char space = *p->at++;
+    bool begins_crlf = space == '\r' && p->at < p->end && *p->at == '\n';
+    if (!is_line_end(space) || begins_crlf) continue;
     p->line++;
     p->line_start = p->at;
   }
@@ -79,7 +82,7 @@ const char *plumb_parse_string(plumb_parser *p) {
   plumb_text text = {.arena = p->b->arena};
   plumb_parser start = *p;
   plumb_expect(p, '"');
-  while (p->at < p->end && *p->at != '"' && *p->at != '\n') {
+  while (p->at < p->end && *p->at != '"' && !is_line_end(*p->at)) {
     char c = *p->at++;
     if (c == '\\') {
       if (p->end - p->at < 2 || plumb_hex_digit(p->at[0]) < 0 || plumb_hex_digit(p->at[1]) < 0)
