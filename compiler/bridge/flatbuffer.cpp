@@ -57,21 +57,9 @@ uint32_t plumb_flatbuffer_table(plumb_flatbuffer *buffer, plumb_schema_table tab
                                 const uint64_t *fields, size_t count) {
   auto call = [&](auto function) { return create(function, buffer->builder, fields, count); };
   switch (table) {
-    case PLUMB_SCHEMA_DIMENSION: return call(schema::CreateDimension);
-    case PLUMB_SCHEMA_TENSOR: return call(schema::CreateTensor);
-    case PLUMB_SCHEMA_FUNCTION: return call(schema::CreateFunction);
-    case PLUMB_SCHEMA_BUFFER: return call(schema::CreateBuffer);
-    case PLUMB_SCHEMA_BINDING: return call(schema::CreateBinding);
-    case PLUMB_SCHEMA_LAUNCH: return call(schema::CreateLaunch);
-    case PLUMB_SCHEMA_MESSAGE: return call(schema::CreateMessage);
-    case PLUMB_SCHEMA_VALUE: return call(schema::CreateValue);
-    case PLUMB_SCHEMA_PROVENANCE: return call(schema::CreateProvenance);
-    case PLUMB_SCHEMA_PROGRAM: return call(schema::CreateProgram);
-    case PLUMB_SCHEMA_KERNEL: return call(schema::CreateKernel);
-    case PLUMB_SCHEMA_VARIANT: return call(schema::CreateVariant);
-    case PLUMB_SCHEMA_PROPERTY: return call(schema::CreateProperty);
-    case PLUMB_SCHEMA_SEGMENT: return call(schema::CreateSegment);
-    case PLUMB_SCHEMA_MODULE: return call(schema::CreateModule);
+#define CREATE(enumerator, name) \
+  case enumerator: return call(schema::Create##name);
+    PLUMB_EACH_SCHEMA_TABLE(CREATE)
     case PLUMB_SCHEMA_TABLE_COUNT: break;
   }
   return 0;

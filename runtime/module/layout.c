@@ -1,29 +1,6 @@
-// layout.c: one list for each table of schema/module.fbs, with its fields in the same order.
-#include "module/layout.h"
-
-#include "module/description.h"
-
-// `type` completes the name of a struct in description.h.
-#define AT(type, member) offsetof(plumb_module_##type, member)
-#define MEMBER(type, member) (((plumb_module_##type *)0)->member)
-#define SINGLE(kind, type, member, width) \
-  {#member, PLUMB_SCHEMA_##kind, AT(type, member), sizeof MEMBER(type, member), width}
-#define VECTOR(kind, type, member, count, table) \
-  {                                              \
-      #member,                                   \
-      PLUMB_SCHEMA_##kind,                       \
-      AT(type, member),                          \
-      sizeof *MEMBER(type, member),              \
-      4,                                         \
-      AT(type, count),                           \
-      table}
-
-#define NUMBER(type, member, width) SINGLE(NUMBER, type, member, width)
-#define FLAG(type, member) SINGLE(FLAG, type, member, 1)
-#define STRING(type, member) SINGLE(STRING, type, member, 4)
-#define WORDS(type, member, count) VECTOR(WORDS, type, member, count, 0)
-#define STRINGS(type, member, count) VECTOR(STRINGS, type, member, count, 0)
-#define TABLES(type, member, count, table) VECTOR(TABLES, type, member, count, PLUMB_SCHEMA_##table)
+// layout.c: Generated from schema/module.fbs by schema/generate_layout.py. Do not edit.
+// clang-format off
+#include "module/layout_rows.h"
 
 static const plumb_schema_field dimension[] = {
     NUMBER(dimension, value, 8),
@@ -32,9 +9,12 @@ static const plumb_schema_field dimension[] = {
     {0},
 };
 static const plumb_schema_field tensor[] = {
-    STRING(tensor, name),           NUMBER(tensor, type, 1),
-    NUMBER(tensor, source_type, 1), TABLES(tensor, dimensions, rank, DIMENSION),
-    NUMBER(tensor, is_signed, 1),   {0},
+    STRING(tensor, name),
+    NUMBER(tensor, type, 1),
+    NUMBER(tensor, source_type, 1),
+    TABLES(tensor, dimensions, rank, DIMENSION),
+    FLAG(tensor, is_signed),
+    {0},
 };
 static const plumb_schema_field function[] = {
     STRING(function, name),
@@ -50,8 +30,12 @@ static const plumb_schema_field buffer[] = {
     {0},
 };
 static const plumb_schema_field binding[] = {
-    NUMBER(binding, buffer, 4), NUMBER(binding, offset, 4), NUMBER(binding, begin, 4),
-    NUMBER(binding, end, 4),    FLAG(binding, written),     {0},
+    NUMBER(binding, buffer, 4),
+    NUMBER(binding, offset, 4),
+    NUMBER(binding, begin, 4),
+    NUMBER(binding, end, 4),
+    FLAG(binding, written),
+    {0},
 };
 static const plumb_schema_field launch[] = {
     NUMBER(launch, kernel, 4),
@@ -141,13 +125,20 @@ static const plumb_schema_field description[] = {
 
 const plumb_schema_field *plumb_schema_fields(plumb_schema_table table) {
   static const plumb_schema_field *const tables[PLUMB_SCHEMA_TABLE_COUNT] = {
-      [PLUMB_SCHEMA_DIMENSION] = dimension,   [PLUMB_SCHEMA_TENSOR] = tensor,
-      [PLUMB_SCHEMA_FUNCTION] = function,     [PLUMB_SCHEMA_BUFFER] = buffer,
-      [PLUMB_SCHEMA_BINDING] = binding,       [PLUMB_SCHEMA_LAUNCH] = launch,
-      [PLUMB_SCHEMA_MESSAGE] = message,       [PLUMB_SCHEMA_VALUE] = value,
-      [PLUMB_SCHEMA_PROVENANCE] = provenance, [PLUMB_SCHEMA_PROGRAM] = program,
-      [PLUMB_SCHEMA_KERNEL] = kernel,         [PLUMB_SCHEMA_VARIANT] = variant,
-      [PLUMB_SCHEMA_PROPERTY] = property,     [PLUMB_SCHEMA_SEGMENT] = segment,
+      [PLUMB_SCHEMA_DIMENSION] = dimension,
+      [PLUMB_SCHEMA_TENSOR] = tensor,
+      [PLUMB_SCHEMA_FUNCTION] = function,
+      [PLUMB_SCHEMA_BUFFER] = buffer,
+      [PLUMB_SCHEMA_BINDING] = binding,
+      [PLUMB_SCHEMA_LAUNCH] = launch,
+      [PLUMB_SCHEMA_MESSAGE] = message,
+      [PLUMB_SCHEMA_VALUE] = value,
+      [PLUMB_SCHEMA_PROVENANCE] = provenance,
+      [PLUMB_SCHEMA_PROGRAM] = program,
+      [PLUMB_SCHEMA_KERNEL] = kernel,
+      [PLUMB_SCHEMA_VARIANT] = variant,
+      [PLUMB_SCHEMA_PROPERTY] = property,
+      [PLUMB_SCHEMA_SEGMENT] = segment,
       [PLUMB_SCHEMA_MODULE] = description,
   };
   return tables[table];

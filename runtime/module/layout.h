@@ -1,28 +1,17 @@
 // layout.h: how the tables of schema/module.fbs map to the structs of description.h. The reader and
-// the writer both walk this, so a new field is one line of the schema and one row in layout.c.
+// the writer both walk this. It is generated from the schema by schema/generate_layout.py.
 #ifndef PLUMB_MODULE_LAYOUT_H
 #define PLUMB_MODULE_LAYOUT_H
 
 #include <stddef.h>
 
+#include "module/tables.h"
+
+#define PLUMB_ENUMERATOR(enumerator, name) enumerator,
 typedef enum plumb_schema_table {
-  PLUMB_SCHEMA_DIMENSION,
-  PLUMB_SCHEMA_TENSOR,
-  PLUMB_SCHEMA_FUNCTION,
-  PLUMB_SCHEMA_BUFFER,
-  PLUMB_SCHEMA_BINDING,
-  PLUMB_SCHEMA_LAUNCH,
-  PLUMB_SCHEMA_MESSAGE,
-  PLUMB_SCHEMA_VALUE,
-  PLUMB_SCHEMA_PROVENANCE,
-  PLUMB_SCHEMA_PROGRAM,
-  PLUMB_SCHEMA_KERNEL,
-  PLUMB_SCHEMA_VARIANT,
-  PLUMB_SCHEMA_PROPERTY,
-  PLUMB_SCHEMA_SEGMENT,
-  PLUMB_SCHEMA_MODULE,
-  PLUMB_SCHEMA_TABLE_COUNT
+  PLUMB_EACH_SCHEMA_TABLE(PLUMB_ENUMERATOR) PLUMB_SCHEMA_TABLE_COUNT
 } plumb_schema_table;
+#undef PLUMB_ENUMERATOR
 
 typedef enum plumb_schema_kind {
   PLUMB_SCHEMA_NUMBER,
