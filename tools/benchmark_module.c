@@ -11,7 +11,7 @@
 #include "tensor/tensor.h"
 
 // More samples than this would add to the peak memory that is being reported.
-enum { MOST_SAMPLES = 1 << 16 };
+enum { MAX_SAMPLES = 1 << 16 };
 
 typedef struct timing_flags {
   double seconds;
@@ -34,7 +34,7 @@ static const tool_flag timing_flag_table[] = {
 };
 
 typedef struct timing {
-  double first_ms, least_ms, median_ms, p99_ms, mean_ms;
+  double first_ms, min_ms, median_ms, p99_ms, mean_ms;
   size_t runs;
   int64_t peak_rss_bytes;
 } timing;
@@ -58,20 +58,20 @@ static int ascending(const void *left, const void *right) {
 }
 
 // The first run is reported apart, since it faults in the arena and any mapped weights. The
-// percentiles are those of the latest MOST_SAMPLES runs.
+// percentiles are those of the latest MAX_SAMPLES runs.
 static timing time_runs(tool_session *session, const plumb_tensor *inputs, double seconds) {
   tool_progress("timing", 0, 0);
-  timing t = {.first_ms = time_one_run(session, inputs), .least_ms = INFINITY};
-  double *samples = tool_allocate(MOST_SAMPLES, sizeof *samples), total_ms = 0;
+  timing t = {.first_ms = time_one_run(session, inputs), .min_ms = INFINITY};
+  double *samples = tool_allocate(MAX_SAMPLES, sizeof *samples), total_ms = 0;
   double end_ms = tool_now_ms() + seconds * 1e3;
   do {
     double ms = time_one_run(session, inputs);
-    samples[t.runs++ % MOST_SAMPLES] = ms;
-    t.least_ms = fmin(t.least_ms, ms);
+    samples[t.runs++ % MAX_SAMPLES] = ms;
+    t.min_ms = fmin(t.min_ms, ms);
     total_ms += ms;
   } while (tool_now_ms() < end_ms);
   t.peak_rss_bytes = tool_peak_rss_bytes();
-  size_t count = t.runs < MOST_SAMPLES ? t.runs : MOST_SAMPLES;
+  size_t count = t.runs < MAX_SAMPLES ? t.runs : MAX_SAMPLES;
   qsort(samples, count, sizeof *samples, ascending);
   t.median_ms = (samples[(count - 1) / 2] + samples[count / 2]) / 2;
   t.p99_ms = samples[(count * 99 + 99) / 100 - 1];
@@ -104,7 +104,7 @@ static void print_text(const tool_session *session, const plumb_tensor *inputs, 
     double ms;
   } rows[] = {{"load", session->load_ms},
               {"first run", t.first_ms},
-              {"minimum", t.least_ms},
+              {"minimum", t.min_ms},
               {"median", t.median_ms},
               {"p99", t.p99_ms}};
   for (size_t i = 0; i < TOOL_COUNT(rows); i++)
@@ -127,7 +127,7 @@ static void print_json(const tool_session *session, const plumb_tensor *inputs, 
     tool_json_string(&json, NULL, tool_describe(&inputs[i]));
   tool_json_end_array(&json);
   tool_json_integer(&json, "runs", (int64_t)t.runs);
-  tool_json_number(&json, "min_ms", t.least_ms);
+  tool_json_number(&json, "min_ms", t.min_ms);
   tool_json_number(&json, "median_ms", t.median_ms);
   tool_json_number(&json, "mean_ms", t.mean_ms);
   tool_json_number(&json, "p99_ms", t.p99_ms);

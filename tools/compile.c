@@ -67,8 +67,8 @@ static const char *companion_path(const output_flags *output) {
   if (tool_is_standard_output(output->path) || tool_is_written_in_place(output->path))
     tool_fail("--emit=%s writes two files; name the object with -o", output->emit);
   if (tool_has_extension(output->path, suffix))
-    tool_fail("--emit=%s puts a %s file beside the object, which so cannot be %s", output->emit,
-              suffix, output->path);
+    tool_fail("--emit=%s puts a %s file beside the object, so the object cannot be named %s",
+              output->emit, suffix, output->path);
   return tool_format("%s%s", without_suffix(output->path), suffix);
 }
 
@@ -99,7 +99,7 @@ int main(int argc, char **argv) {
   bool to_standard_output = tool_is_standard_output(output.path);
   bool is_module = !output.emit || strcmp(output.emit, "module") == 0;
   if (to_standard_output && is_module && isatty(STDOUT_FILENO))
-    tool_fail("a module is not text for a terminal; name a file with -o");
+    tool_fail("a module is binary, so it is not written to a terminal; name a file with -o");
 
   destination module = destination_at(output.path, model);
   const char *beside = companion_path(&output);

@@ -52,13 +52,13 @@ static void check_flags(const diagnose_flags *flags, const tool_run_flags *run, 
   tool_output_check(flags->report);
 }
 
-typedef struct pieces {
+typedef struct chunks {
   tool_bytes *items;
   size_t count, length;
-} pieces;
+} chunks;
 
-static bool keep_piece(void *user, const void *data, size_t length) {
-  pieces *p = user;
+static bool keep_chunk(void *user, const void *data, size_t length) {
+  chunks *p = user;
   p->items = tool_grow(p->items, p->count, sizeof *p->items);
   p->items[p->count++] = (tool_bytes){(uint8_t *)tool_copy_text(data, length), length};
   p->length += length;
@@ -67,9 +67,9 @@ static bool keep_piece(void *user, const void *data, size_t length) {
 
 // The module lasts until exit. Its memory is aligned, so that its weights are used in place.
 static tool_bytes compiled(plumb_source source, plumb_compile_options options) {
-  pieces p = {0};
+  chunks p = {0};
   options.flags &= ~(uint64_t)PLUMB_COMPILE_STRIP;
-  tool_compile(source, options, (plumb_sink){keep_piece, &p});
+  tool_compile(source, options, (plumb_sink){keep_chunk, &p});
   uint8_t *module = tool_allocate(p.length, 1), *end = module;
   for (size_t i = 0; i < p.count; end += p.items[i++].length) {
     memcpy(end, p.items[i].data, p.items[i].length);
@@ -115,7 +115,7 @@ static void save_reproducer(const diagnose_flags *flags, const plumb_reproducer 
   tool_print_line(tool_output_replace(tool_format("%s/about.txt", folder)), "%s", r->note);
 }
 
-static int deliver(const diagnose_flags *flags, const plumb_diagnosis *d, const char *model) {
+static int write_outputs(const diagnose_flags *flags, const plumb_diagnosis *d, const char *model) {
   if (flags->report) tool_print_diagnosis_html(tool_output_replace(flags->report), d, model);
   if (d->reproducer) save_reproducer(flags, d->reproducer);
   if (flags->json) tool_print_diagnosis_json(stdout, d);
@@ -126,7 +126,7 @@ static int deliver(const diagnose_flags *flags, const plumb_diagnosis *d, const 
 }
 
 // The same module on another number of threads. A GPU has no such choice.
-static tool_session open_rethreaded(const tool_session *session, tool_run_flags *flags) {
+static tool_session open_with_other_threads(const tool_session *session, tool_run_flags *flags) {
   const plumb_model_info *info = plumb_model_describe(session->model);
   if (strcmp(info->device, "cpu") != 0) return (tool_session){0};
   flags->threads = info->threads == 1 ? 3 : 1;
@@ -190,7 +190,7 @@ int main(int argc, char **argv) {
   tool_session session = tool_session_open(&run, PLUMB_OPEN_VERIFY_WEIGHTS);
   if (!options.target) options.target = plumb_model_describe(session.model)->device;
   tool_run_flags other_threads = run;
-  tool_session rethreaded = open_rethreaded(&session, &other_threads);
+  tool_session rethreaded = open_with_other_threads(&session, &other_threads);
   plumb_diagnose_request request = {
       .size = sizeof request,
       .flags = flags.reproducer ? PLUMB_DIAGNOSE_REPRODUCER : 0,
@@ -216,7 +216,7 @@ int main(int argc, char **argv) {
     diagnosis = diagnose(&request);
   }
   tool_progress_end();
-  int status = deliver(&flags, diagnosis, model);
+  int status = write_outputs(&flags, diagnosis, model);
   plumb_diagnosis_close(diagnosis);
   if (rethreaded.model) tool_session_close(&rethreaded);
   tool_session_close(&session);

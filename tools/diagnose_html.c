@@ -8,8 +8,8 @@
 #include "reference/floats.h"
 #include "tensor/tensor.h"
 
-enum { WIDTH = 900, LEFT = 70, PLOT_HEIGHT = 270, MOST_POINTS = 1500, MOST_ROWS = 10 };
-enum { LOWEST_POWER = -6, HIGHEST_POWER = 3, MOST_BINS = 100, MOST_MAP_ROWS = 40 };
+enum { WIDTH = 900, LEFT = 70, PLOT_HEIGHT = 270, MAX_POINTS = 1500, MAX_ROWS = 10 };
+enum { MIN_EXPONENT = -6, MAX_EXPONENT = 3, MAX_BINS = 100, MAX_MAP_ROWS = 40 };
 
 static const char style[] =
     "body{font:15px/1.5 system-ui,sans-serif;max-width:900px;margin:2em auto;padding:0 1em;"
@@ -32,35 +32,36 @@ static double ratio_of(const plumb_judged_value *value) {
   return value->bound > 0 ? value->error / value->bound : INFINITY;
 }
 
-static double height_of(double power) {
-  power = fmin(fmax(power, LOWEST_POWER), HIGHEST_POWER);
-  return 10 + (HIGHEST_POWER - power) * PLOT_HEIGHT / (HIGHEST_POWER - LOWEST_POWER);
+static double height_of(double exponent) {
+  exponent = fmin(fmax(exponent, MIN_EXPONENT), MAX_EXPONENT);
+  return 10 + (MAX_EXPONENT - exponent) * PLOT_HEIGHT / (MAX_EXPONENT - MIN_EXPONENT);
 }
 
 static void put_grid(FILE *page) {
-  for (int power = LOWEST_POWER; power <= HIGHEST_POWER; power++) {
-    double y = height_of(power);
+  for (int exponent = MIN_EXPONENT; exponent <= MAX_EXPONENT; exponent++) {
+    double y = height_of(exponent);
     fprintf(page, "<path d='M%d %.0fH%d' stroke='%s'/>", LEFT, y, WIDTH,
-            power ? "#e4e7ed" : "#b3261e");
-    const char *edge = power == LOWEST_POWER    ? "&#8804; "
-                       : power == HIGHEST_POWER ? "&#8805; "
-                                                : "";
+            exponent ? "#e4e7ed" : "#b3261e");
+    const char *edge = exponent == MIN_EXPONENT   ? "&#8804; "
+                       : exponent == MAX_EXPONENT ? "&#8805; "
+                                                  : "";
     fprintf(page, "<text x='%d' y='%.0f' text-anchor='end'>%s%s</text>\n", LEFT - 6, y + 4, edge,
-            power ? tool_format("%g", pow(10, power)) : "bound");
+            exponent ? tool_format("%g", pow(10, exponent)) : "bound");
   }
 }
 
-// Where values outnumber the points, each point is the worst of its share.
+// If there are more values than points, each point is the worst of the values that it covers.
 static void put_plot(FILE *page, const char *title, const plumb_judged_value *const *values,
                      size_t count) {
   if (!count) return;
-  fprintf(page,
-          "<h2>%s</h2><p class=note>Each of %zu values in the model's order, judged on its own "
-          "inputs: its worst error as a share of what rounding can explain. Point at one for its "
-          "name.</p><svg viewBox='0 0 %d %d' role=img>",
-          title, count, WIDTH, PLOT_HEIGHT + 20);
+  fprintf(
+      page,
+      "<h2>%s</h2><p class=note>Each of the %zu values, in the model's order, is compared with the "
+      "reference on the same inputs. The plot shows its worst error over the bound that rounding "
+      "can explain. Hover over a point for its name.</p><svg viewBox='0 0 %d %d' role=img>",
+      title, count, WIDTH, PLOT_HEIGHT + 20);
   put_grid(page);
-  size_t points = count < MOST_POINTS ? count : MOST_POINTS;
+  size_t points = count < MAX_POINTS ? count : MAX_POINTS;
   for (size_t point = 0; point < points; point++) {
     const plumb_judged_value *worst = values[point * count / points];
     for (size_t i = point * count / points; i < (point + 1) * count / points; i++)
@@ -78,10 +79,10 @@ static void put_plot(FILE *page, const char *title, const plumb_judged_value *co
 
 static void put_faults(FILE *page, const plumb_judged_value *const *values, size_t count) {
   size_t rows = 0;
-  for (size_t i = 0; i < count && rows < MOST_ROWS; i++) {
+  for (size_t i = 0; i < count && rows < MAX_ROWS; i++) {
     if (!values[i]->beyond) continue;
     if (!rows++)
-      fputs("<table><tr><th>value<th>node<th>elements beyond the bound<th>error<th>bound", page);
+      fputs("<table><tr><th>value<th>node<th>elements over the bound<th>error<th>bound", page);
     put_text(page, "<tr><td>", values[i]->name, "");
     put_text(page, "<td>", values[i]->node, "");
     fprintf(page, "<td>%" PRId64 " of %" PRId64 "<td>%.3g<td>%.3g\n", values[i]->beyond,
@@ -91,19 +92,19 @@ static void put_faults(FILE *page, const plumb_judged_value *const *values, size
 }
 
 static double error_at(const plumb_diagnosis *d, size_t index) {
-  return plumb_gap(((const double *)d->focus_actual->data)[index],
-                   ((const double *)d->focus_expected->data)[index]);
+  return plumb_abs_diff(((const double *)d->focus_actual->data)[index],
+                        ((const double *)d->focus_expected->data)[index]);
 }
 
-// An axis of the focus, with its indices gathered into bins.
+// An axis of the tensor that the verdict rests on, with its indices gathered into bins.
 typedef struct binned_axis {
   size_t size, stride, bins;
 } binned_axis;
 
-static binned_axis binned(const plumb_tensor *x, uint32_t axis, size_t most) {
+static binned_axis binned(const plumb_tensor *x, uint32_t axis, size_t max_bins) {
   binned_axis a = {(size_t)x->shape[axis], 1};
   for (uint32_t i = axis + 1; i < x->rank; i++) a.stride *= (size_t)x->shape[i];
-  a.bins = a.size < most ? a.size : most;
+  a.bins = a.size < max_bins ? a.size : max_bins;
   return a;
 }
 
@@ -112,8 +113,8 @@ static size_t bin_of(binned_axis a, size_t index) {
 }
 
 // Each cell shows the largest error among its elements.
-static void put_map(FILE *page, const plumb_diagnosis *d, const char *label, binned_axis down,
-                    binned_axis across) {
+static void put_heat_map(FILE *page, const plumb_diagnosis *d, const char *label, binned_axis down,
+                         binned_axis across) {
   double *cells = tool_allocate(down.bins * across.bins, sizeof *cells), largest = 0;
   for (size_t i = 0, count = tool_element_count(d->focus_actual); i < count; i++) {
     double error = error_at(d, i),
@@ -127,10 +128,10 @@ static void put_map(FILE *page, const plumb_diagnosis *d, const char *label, bin
           bottom + 24);
   fprintf(page, "<text y='%zu'>%s</text>", bottom / 2 + 4, label);
   for (size_t i = 0; i < down.bins * across.bins; i++) {
-    double share = cells[i] == 0 ? 0 : fmin(cells[i] / largest, 1);
+    double fraction = cells[i] == 0 ? 0 : fmin(cells[i] / largest, 1);
     fprintf(page, "<rect x='%.1f' y='%zu' width='%.1f' height='%zu' fill='hsl(4,70%%,%.0f%%)'>",
             LEFT + (double)(i % across.bins) * width, i / across.bins * height, width + 0.2, height,
-            97 - 62 * share);
+            97 - 62 * fraction);
     fprintf(page, "<title>%.3g</title></rect>\n", cells[i]);
   }
   fprintf(page,
@@ -139,20 +140,20 @@ static void put_map(FILE *page, const plumb_diagnosis *d, const char *label, bin
 }
 
 static void put_worst_elements(FILE *page, const plumb_diagnosis *d) {
-  size_t worst[MOST_ROWS + 1], kept = 0;
+  size_t worst[MAX_ROWS + 1], kept = 0;
   for (size_t i = 0, count = tool_element_count(d->focus_actual); i < count; i++) {
     double error = error_at(d, i);
     if (error == 0) continue;
     size_t at = kept;
     for (; at && error > error_at(d, worst[at - 1]); at--) worst[at] = worst[at - 1];
     worst[at] = i;
-    kept += kept < MOST_ROWS;
+    kept += kept < MAX_ROWS;
   }
   if (!kept) {
     fputs("<p>No element differs.</p>\n", page);
     return;
   }
-  fputs("<table><tr><th>worst elements<th>found<th>compared with<th>error", page);
+  fputs("<table><tr><th>worst elements<th>actual<th>compared with<th>error", page);
   for (size_t i = 0; i < kept; i++)
     fprintf(page, "<tr><td>%s<td>%.9g<td>%.9g<td>%.3g\n",
             tool_coordinates(d->focus_actual, worst[i]),
@@ -173,11 +174,12 @@ static void put_focus(FILE *page, const plumb_diagnosis *d) {
   for (uint32_t i = 0; i < x->rank; i++) {
     if (x->shape[i] == 1) continue;
     axes[count++] = i;
-    put_map(page, d, tool_format("axis %u", i), (binned_axis){1, 1, 1}, binned(x, i, MOST_BINS));
+    put_heat_map(page, d, tool_format("axis %u", i), (binned_axis){1, 1, 1},
+                 binned(x, i, MAX_BINS));
   }
   if (count > 1)
-    put_map(page, d, tool_format("%u by %u", axes[count - 2], axes[count - 1]),
-            binned(x, axes[count - 2], MOST_MAP_ROWS), binned(x, axes[count - 1], MOST_BINS));
+    put_heat_map(page, d, tool_format("%u by %u", axes[count - 2], axes[count - 1]),
+                 binned(x, axes[count - 2], MAX_MAP_ROWS), binned(x, axes[count - 1], MAX_BINS));
   put_worst_elements(page, d);
 }
 

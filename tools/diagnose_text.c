@@ -1,4 +1,4 @@
-// A diagnosis as sentences, and as JSON.
+// A diagnosis as text, and as JSON.
 #include <string.h>
 
 #include "cli/json.h"

@@ -1,4 +1,4 @@
-// The two forms in which plumb-dump-module prints a module, and the words that they share.
+// The two forms in which plumb-dump-module prints a module, and the helpers that they share.
 #ifndef PLUMB_TOOLS_DUMP_MODULE_H
 #define PLUMB_TOOLS_DUMP_MODULE_H
 

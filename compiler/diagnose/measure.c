@@ -7,7 +7,8 @@
 
 #include "support/masks.h"
 
-// The ratio of one subset's ceiling to the next, and a gap in sizes that chance seldom leaves.
+// Each subset's ceiling is SUBSET_RATIO times below the last. Chance seldom leaves a gap of
+// CLEAR_GAP times between magnitudes, so even a few elements below one form a subset.
 enum { SUBSET_RATIO = 64, CLEAR_GAP = 256 };
 
 int64_t plumb_element_count(const plumb_tensor *x) {
@@ -18,7 +19,7 @@ double plumb_element_at(const plumb_tensor *x, int64_t index) {
   return plumb_as_real(x->type, plumb_number_load(x->type, x->data, index));
 }
 
-bool plumb_have_one_shape(const plumb_tensor *x, const plumb_tensor *y) {
+bool plumb_have_same_shape(const plumb_tensor *x, const plumb_tensor *y) {
   return x->rank == y->rank && memcmp(x->shape, y->shape, x->rank * sizeof *x->shape) == 0;
 }
 
@@ -33,7 +34,7 @@ ref_array plumb_array_of(ref_heap *heap, const plumb_tensor *x) {
   return plumb_borrow_array(heap, x->type, (int)x->rank, x->shape, x->data);
 }
 
-plumb_tensor plumb_tensor_outline(const ref_array *x, plumb_type type) {
+plumb_tensor plumb_tensor_header(const ref_array *x, plumb_type type) {
   plumb_tensor tensor = {type, (uint32_t)x->rank};
   memcpy(tensor.shape, x->shape, tensor.rank * sizeof *x->shape);
   tensor.size = plumb_tensor_bytes(&tensor);
@@ -41,15 +42,15 @@ plumb_tensor plumb_tensor_outline(const ref_array *x, plumb_type type) {
 }
 
 plumb_tensor plumb_tensor_of(plumb_arena *arena, const ref_array *x, plumb_type type) {
-  plumb_tensor tensor = plumb_tensor_outline(x, type);
+  plumb_tensor tensor = plumb_tensor_header(x, type);
   tensor.data = plumb_arena_array(arena, tensor.size, 1);
   ref_cursor cursor = plumb_cursor_on(x);
-  plumb_number numbers[REF_PIECE];
+  plumb_number numbers[REF_CHUNK];
   bool widens = type == PLUMB_F64 && plumb_is_float(x->store->type);
-  for (int64_t first = 0, count = plumb_array_count(x); first < count; first += REF_PIECE) {
-    int64_t piece = plumb_least(count - first, REF_PIECE);
-    plumb_read_next(&cursor, piece, widens ? (plumb_number *)tensor.data + first : numbers, NULL);
-    for (int64_t i = 0; !widens && i < piece; i++)
+  for (int64_t first = 0, count = plumb_array_count(x); first < count; first += REF_CHUNK) {
+    int64_t chunk = plumb_min_i64(count - first, REF_CHUNK);
+    plumb_read_next(&cursor, chunk, widens ? (plumb_number *)tensor.data + first : numbers, NULL);
+    for (int64_t i = 0; !widens && i < chunk; i++)
       plumb_number_store(type, tensor.data, first + i,
                          plumb_evaluate(PLUMB_CAST, type, x->store->type, &numbers[i]));
   }
@@ -60,7 +61,7 @@ plumb_tensor plumb_converted(plumb_arena *arena, const plumb_tensor *x, plumb_ty
   ref_heap heap = {0};
   ref_array array = plumb_array_of(&heap, x);
   plumb_tensor converted = plumb_tensor_of(arena, &array, type);
-  plumb_sweep(&heap, true);
+  plumb_free_stores(&heap, true);
   return converted;
 }
 
@@ -73,20 +74,21 @@ plumb_tensor plumb_copy_tensor(plumb_arena *arena, const plumb_tensor *x) {
 
 bool plumb_same_bits(const plumb_tensor *x, const plumb_tensor *y) {
   size_t size = plumb_tensor_bytes(x);
-  return plumb_have_one_shape(x, y) && (!size || memcmp(x->data, y->data, size) == 0);
+  return plumb_have_same_shape(x, y) && (!size || memcmp(x->data, y->data, size) == 0);
 }
 
-plumb_subset plumb_whole_of(const plumb_tensor *sizes) {
+plumb_subset plumb_all_elements(const plumb_tensor *sizes) {
   return (plumb_subset){sizes, INFINITY, plumb_element_count(sizes)};
 }
 
-bool plumb_is_whole(plumb_subset s) { return isinf(s.ceiling); }
+bool plumb_is_all_elements(plumb_subset s) { return isinf(s.ceiling); }
 
 bool plumb_subset_has(plumb_subset s, int64_t index) {
   return !(fabs(((const double *)s.sizes->data)[index]) > s.ceiling);
 }
 
-// The finite sizes that are above zero and at most `limit`. Its ceiling is the largest of them.
+// The elements whose magnitudes are finite, not zero and at most `limit`. The subset's ceiling is
+// the largest of them.
 static plumb_subset sizes_up_to(const plumb_tensor *sizes, double limit) {
   const double *values = sizes->data;
   plumb_subset s = {sizes};
@@ -126,14 +128,14 @@ plumb_subset plumb_without_masks(plumb_subset s) {
   return s;
 }
 
-static plumb_distance summed(plumb_subset s, const plumb_tensor *x, const double *y) {
+static plumb_distance measure_distance(plumb_subset s, const plumb_tensor *x, const double *y) {
   const double *values = x->data;
   plumb_distance distance = {0};
   double members = 0;
   for (int64_t i = 0, count = plumb_element_count(x); i < count; i++) {
     if (!plumb_subset_has(s, i)) continue;
     members++;
-    double gap = y ? plumb_gap(values[i], y[i]) : fabs(values[i]);
+    double gap = y ? plumb_abs_diff(values[i], y[i]) : fabs(values[i]);
     if (!y && !isfinite(gap)) continue;
     distance.rms += gap * gap;
     if (gap > distance.largest) distance.largest = gap;
@@ -143,16 +145,18 @@ static plumb_distance summed(plumb_subset s, const plumb_tensor *x, const double
 }
 
 plumb_distance plumb_distance_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y) {
-  return summed(s, x, y->data);
+  return measure_distance(s, x, y->data);
 }
 
 plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y) {
-  return plumb_distance_in(plumb_whole_of(x), x, y);
+  return plumb_distance_in(plumb_all_elements(x), x, y);
 }
 
-plumb_distance plumb_size_in(plumb_subset s, const plumb_tensor *x) { return summed(s, x, NULL); }
+plumb_distance plumb_magnitude_in(plumb_subset s, const plumb_tensor *x) {
+  return measure_distance(s, x, NULL);
+}
 
-plumb_distance plumb_farther(plumb_distance x, plumb_distance y) {
+plumb_distance plumb_max_distance(plumb_distance x, plumb_distance y) {
   return (plumb_distance){fmax(x.rms, y.rms), fmax(x.largest, y.largest)};
 }
 

@@ -1,11 +1,13 @@
-// reproducer.c: cuts the source graph down to the value at fault, and tests that the cut shows it.
+// reproducer.c: extracts the subgraph that computes the faulty value, and tests that it still shows
+// the fault.
 //
-// The first cut starts at the nearest values that were observed, which become its inputs. If that
-// hides the fault, as other fusions or static shapes can, the second starts at the model's inputs.
+// The first attempt starts at the nearest values that were observed, which become the subgraph's
+// inputs. Different fusions or static shapes may then hide the fault, so a second attempt starts at
+// the model's inputs.
 #include <string.h>
 
-#include "diagnose/inquiry.h"
 #include "diagnose/onnx_writer.h"
+#include "diagnose/session.h"
 #include "import/format.h"
 #include "import/onnx/elements.h"
 #include "import/onnx/read/read.h"
@@ -16,25 +18,27 @@ typedef struct target {
   plumb_table *observed;         // Tensors by name, or NULL.
 } target;
 
-typedef struct cut {
+typedef struct subgraph {
   onnx_graph graph;
   PLUMB_LIST(plumb_tensor) inputs;
-} cut;
+} subgraph;
 
-static target target_of(plumb_inquiry *q) {
-  switch (q->diagnosis->verdict) {
+static target target_of(plumb_session *session) {
+  switch (session->diagnosis->verdict) {
     case PLUMB_VERDICT_MATCH: return (target){0};
     case PLUMB_VERDICT_STALE_MODULE:
     case PLUMB_VERDICT_MISCOMPILE:
-      if (!q->module.fault.value) return (target){0};
-      return (target){q->module.fault.value->name, NULL, &q->module.given};
+      if (!session->module.fault.value) return (target){0};
+      return (target){session->module.fault.value->name, NULL, &session->module.given};
     case PLUMB_VERDICT_NONDETERMINISTIC:
-      return (target){q->varying ? q->varying : q->answers[0].name};
+      return (target){session->varying ? session->varying : session->results[0].name};
     default: break;
   }
-  if (!q->golden.fault.value) return (target){q->lead->name, &q->lead->expected};
-  const char *name = q->golden.fault.value->name;
-  return (target){name, q->request.golden(q->request.user, name), &q->golden.given};
+  if (!session->golden.fault.value)
+    return (target){session->primary->name, &session->primary->expected};
+  const char *name = session->golden.fault.value->name;
+  return (target){name, session->request.golden(session->request.user, name),
+                  &session->golden.given};
 }
 
 static onnx_port port_for(plumb_arena *arena, const char *name, const plumb_tensor *tensor) {
@@ -56,7 +60,7 @@ static void note_reads(plumb_table *read, onnx_names names) {
   for (size_t i = 0; i < names.count; i++) *plumb_table_at_string(read, names.items[i]) = read;
 }
 
-static void drop_unread_inputs(plumb_arena *arena, cut *c) {
+static void drop_unread_inputs(plumb_arena *arena, subgraph *c) {
   plumb_table read = {.arena = arena};
   for (size_t i = 0; i < c->graph.nodes.count; i++) {
     const onnx_source_node *node = &c->graph.nodes.items[i];
@@ -74,15 +78,15 @@ static void drop_unread_inputs(plumb_arena *arena, cut *c) {
   c->graph.inputs.count = c->inputs.count = kept;
 }
 
-// It has no nodes if none of the graph's own gives the target.
-static cut cut_graph(plumb_inquiry *q, const onnx_graph *whole, const target *t) {
-  plumb_arena *arena = q->arena;
-  cut c = {{whole->name}};
+// The subgraph has no nodes if the target is not an output of a node of the main graph.
+static subgraph extract_subgraph(plumb_session *session, const onnx_graph *whole, const target *t) {
+  plumb_arena *arena = session->arena;
+  subgraph c = {{whole->name}};
   for (size_t i = 0; i < whole->inputs.count; i++) {
     onnx_port port = whole->inputs.items[i];
-    if (t->observed) port = port_for(arena, port.declared.name, &q->request.inputs[i]);
+    if (t->observed) port = port_for(arena, port.declared.name, &session->request.inputs[i]);
     PLUMB_PUSH(arena, c.graph.inputs, port);
-    PLUMB_PUSH(arena, c.inputs, q->request.inputs[i]);
+    PLUMB_PUSH(arena, c.inputs, session->request.inputs[i]);
   }
   plumb_table made = {.arena = arena};
   for (size_t i = 0; i < whole->nodes.count; i++) {
@@ -96,11 +100,11 @@ static cut cut_graph(plumb_inquiry *q, const onnx_graph *whole, const target *t)
       PLUMB_PUSH(arena, c.inputs, *tensor);
     }
   }
-  if (!*plumb_table_at_string(&made, t->name)) return (cut){0};
+  if (!*plumb_table_at_string(&made, t->name)) return (subgraph){0};
   for (size_t i = 0; i < whole->initializers.count; i++)
     PLUMB_PUSH(arena, c.graph.initializers, whole->initializers.items[i]);
   PLUMB_PUSH(arena, c.graph.outputs, (onnx_port){{t->name, PLUMB_UNKNOWN}});
-  plumb_order_graph(q->b, &c.graph);
+  plumb_order_graph(session->b, &c.graph);
   drop_unread_inputs(arena, &c);
   return c;
 }
@@ -110,16 +114,17 @@ static bool keep_bytes(void *text, const void *data, size_t length) {
   return true;
 }
 
-// Compiles and diagnoses the cut. NULL if that fails.
-static plumb_diagnosis *diagnose_cut(plumb_inquiry *q, const cut *c, const target *t,
-                                     const plumb_text *file, plumb_error *error) {
+// Compiles and diagnoses the subgraph. NULL if that fails.
+static plumb_diagnosis *diagnose_subgraph(plumb_session *session, const subgraph *c,
+                                          const target *t, const plumb_text *file,
+                                          plumb_error *error) {
   plumb_source source = {sizeof source, .data = file->data, .length = file->length};
-  plumb_compile_options options = q->options;
+  plumb_compile_options options = session->options;
   options.dim_count = options.input_shape_count = 0;
   options.flags &= ~(uint64_t)PLUMB_COMPILE_STRIP;
   plumb_arena arena = {0};
   plumb_text module = {.arena = &arena};
-  const plumb_model_info *info = plumb_model_describe(q->request.model);
+  const plumb_model_info *info = plumb_model_describe(session->request.model);
   plumb_diagnose_request request = {sizeof request,
                                     .source = &source,
                                     .options = &options,
@@ -127,8 +132,8 @@ static plumb_diagnosis *diagnose_cut(plumb_inquiry *q, const cut *c, const targe
                                     .input_count = c->inputs.count,
                                     .expected = t->expected,
                                     .expected_count = t->expected != NULL,
-                                    .matches = q->request.matches,
-                                    .user = q->request.user};
+                                    .matches = session->request.matches,
+                                    .user = session->request.user};
   plumb_options opening = {sizeof opening, .device = info->device_id, .threads = info->threads};
   plumb_diagnosis *diagnosis = NULL;
   if (plumb_compile(&source, &options, (plumb_sink){keep_bytes, &module}, error) == PLUMB_OK &&
@@ -145,24 +150,25 @@ static const plumb_tensor *kept(plumb_arena *arena, const plumb_tensor *x) {
   return plumb_arena_copy(arena, &copy, sizeof copy);
 }
 
-static plumb_reproducer none_since(plumb_inquiry *q, const char *obstacle) {
-  return (plumb_reproducer){plumb_format(q->arena, "There is no reproducer: %s.", obstacle)};
+static plumb_reproducer no_reproducer(plumb_session *session, const char *obstacle) {
+  return (plumb_reproducer){plumb_format(session->arena, "There is no reproducer: %s.", obstacle)};
 }
 
-static plumb_reproducer reproduce(plumb_inquiry *q, onnx_model *model, const onnx_graph *whole,
-                                  const target *t) {
-  plumb_arena *arena = q->arena;
-  cut c = cut_graph(q, whole, t);
-  if (!c.graph.nodes.count) return none_since(q, "no node of the main graph gives the value");
+static plumb_reproducer reproduce(plumb_session *session, onnx_model *model,
+                                  const onnx_graph *whole, const target *t) {
+  plumb_arena *arena = session->arena;
+  subgraph c = extract_subgraph(session, whole, t);
+  if (!c.graph.nodes.count)
+    return no_reproducer(session, "no node of the main graph computes the value");
   plumb_text file = {.arena = arena};
-  const char *obstacle = plumb_write_onnx(q->b, model, &c.graph, &file);
-  if (obstacle) return none_since(q, obstacle);
+  const char *obstacle = plumb_write_onnx(session->b, model, &c.graph, &file);
+  if (obstacle) return no_reproducer(session, obstacle);
   plumb_error error;
-  plumb_diagnosis *again = diagnose_cut(q, &c, t, &file, &error);
-  if (!again) return none_since(q, error.message);
+  plumb_diagnosis *again = diagnose_subgraph(session, &c, t, &file, &error);
+  if (!again) return no_reproducer(session, error.message);
   plumb_reproducer r = {.input_count = c.inputs.count};
-  r.confirmed =
-      t->expected ? again->verdict != PLUMB_VERDICT_MATCH : again->verdict == q->diagnosis->verdict;
+  r.confirmed = t->expected ? again->verdict != PLUMB_VERDICT_MATCH
+                            : again->verdict == session->diagnosis->verdict;
   const plumb_tensor **inputs = PLUMB_NEW(arena, const plumb_tensor *, c.inputs.count);
   for (size_t i = 0; i < c.inputs.count; i++) inputs[i] = kept(arena, &c.inputs.items[i]);
   r.inputs = inputs;
@@ -170,10 +176,10 @@ static plumb_reproducer reproduce(plumb_inquiry *q, onnx_model *model, const onn
   // Other tools want the result's type, which is only now known.
   c.graph.outputs.items[0] = port_for(arena, t->name, again->reference[0]);
   file.length = 0;
-  (void)plumb_write_onnx(q->b, model, &c.graph, &file);
+  (void)plumb_write_onnx(session->b, model, &c.graph, &file);
   r.model = file.data;
   r.length = file.length;
-  r.note = plumb_format(arena, "The reproducer has %zu of %zu nodes, and gives '%s'. %s '%s'.",
+  r.note = plumb_format(arena, "The reproducer has %zu of %zu nodes, and computes '%s'. %s '%s'.",
                         c.graph.nodes.count, whole->nodes.count, t->name,
                         r.confirmed ? "It shows the fault: its verdict is"
                                     : "Compiled afresh, it does not show the fault: its verdict is",
@@ -182,28 +188,28 @@ static plumb_reproducer reproduce(plumb_inquiry *q, onnx_model *model, const onn
   return r;
 }
 
-static plumb_reproducer find_reproducer(plumb_inquiry *q) {
-  plumb_builder *b = q->b;
-  target t = target_of(q);
-  if (!t.name) return none_since(q, "no value is at fault");
-  plumb_model_format format = plumb_detect_format(b, q->source.model);
+static plumb_reproducer find_reproducer(plumb_session *session) {
+  plumb_builder *b = session->b;
+  target t = target_of(session);
+  if (!t.name) return no_reproducer(session, "no value is at fault");
+  plumb_model_format format = plumb_detect_format(b, session->source.model);
   if (format != PLUMB_FORMAT_ONNX && format != PLUMB_FORMAT_TORCH_ONNX)
-    return none_since(q, "only ONNX models can be cut");
-  onnx_model *model = format == PLUMB_FORMAT_ONNX ? plumb_read_onnx(b, &q->source)
-                                                  : plumb_read_torch_onnx(b, q->source.model);
+    return no_reproducer(session, "a subgraph can be extracted only from an ONNX model");
+  onnx_model *model = format == PLUMB_FORMAT_ONNX ? plumb_read_onnx(b, &session->source)
+                                                  : plumb_read_torch_onnx(b, session->source.model);
   const onnx_graph *whole = model->entries.items[0];
   for (size_t i = 1; i < model->entries.count; i++)
-    if (strcmp(model->entries.items[i]->name, plumb_get_label(q->function)) == 0)
+    if (strcmp(model->entries.items[i]->name, plumb_get_label(session->function)) == 0)
       whole = model->entries.items[i];
-  plumb_reproducer small = reproduce(q, model, whole, &t);
+  plumb_reproducer small = reproduce(session, model, whole, &t);
   if (small.confirmed || !t.observed) return small;
   t.observed = NULL;
-  plumb_reproducer large = reproduce(q, model, whole, &t);
+  plumb_reproducer large = reproduce(session, model, whole, &t);
   return large.confirmed ? large : small;
 }
 
-const plumb_reproducer *plumb_make_reproducer(plumb_inquiry *q) {
-  plumb_begin_stage(q, "cutting a reproducer");
-  plumb_reproducer reproducer = find_reproducer(q);
-  return plumb_arena_copy(q->arena, &reproducer, sizeof reproducer);
+const plumb_reproducer *plumb_make_reproducer(plumb_session *session) {
+  plumb_begin_stage(session, "extracting a reproducer");
+  plumb_reproducer reproducer = find_reproducer(session);
+  return plumb_arena_copy(session->arena, &reproducer, sizeof reproducer);
 }

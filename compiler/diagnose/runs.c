@@ -1,31 +1,31 @@
 // runs.c: runs the module, and records the source values that its launches write.
 #include <string.h>
 
-#include "diagnose/inquiry.h"
+#include "diagnose/session.h"
 #include "ir/tensor/number.h"
 
 static const char *copy_of(plumb_arena *arena, const char *text) {
   return plumb_arena_copy(arena, text, strlen(text));
 }
 
-static const plumb_launch_note *note_of(plumb_trace *trace, const plumb_launch_event *event) {
-  void **known = plumb_table_at(&trace->notes, &event->index, sizeof event->index);
+static const plumb_launch_record *record_of(plumb_trace *trace, const plumb_launch_event *event) {
+  void **known = plumb_table_at(&trace->records, &event->index, sizeof event->index);
   if (*known) return *known;
   const char **nodes = PLUMB_NEW(trace->arena, const char *, event->node_count);
-  bool tiled = strncmp(event->kernel, "winograd", strlen("winograd")) == 0;
-  trace->has_tiles |= tiled;
+  bool winograd_nodes = strncmp(event->kernel, "winograd", strlen("winograd")) == 0;
+  trace->uses_winograd |= winograd_nodes;
   for (size_t i = 0; i < event->node_count; i++) {
     nodes[i] = copy_of(trace->arena, event->nodes[i]);
-    if (tiled) *plumb_table_at_string(&trace->tiled, nodes[i]) = trace;
+    if (winograd_nodes) *plumb_table_at_string(&trace->winograd_nodes, nodes[i]) = trace;
   }
-  plumb_launch_note note = {event->index, copy_of(trace->arena, event->kernel), nodes,
-                            event->node_count};
-  return *known = plumb_arena_copy(trace->arena, &note, sizeof note);
+  plumb_launch_record record = {event->index, copy_of(trace->arena, event->kernel), nodes,
+                                event->node_count};
+  return *known = plumb_arena_copy(trace->arena, &record, sizeof record);
 }
 
 // Several launches may fill one buffer. Only a loop comes back to an earlier launch.
 static plumb_snapshot *snapshot_for(plumb_trace *trace, const char *name,
-                                    const plumb_launch_note *writer) {
+                                    const plumb_launch_record *writer) {
   void **entry = plumb_table_at_string(&trace->series, name);
   if (!*entry) *entry = PLUMB_NEW(trace->arena, plumb_series, 1);
   plumb_series *series = *entry;
@@ -41,11 +41,11 @@ static plumb_snapshot *snapshot_for(plumb_trace *trace, const char *name,
 }
 
 static void record_value(plumb_trace *trace, const plumb_launch_value *value,
-                         const plumb_launch_note *writer) {
+                         const plumb_launch_record *writer) {
   ref_array view = {.offset = value->source_offset};
   for (uint32_t i = 0; i < value->source_rank; i++)
     plumb_append_axis(&view, value->source_shape[i], value->source_strides[i]);
-  plumb_tensor tensor = plumb_tensor_outline(&view, value->tensor.type);
+  plumb_tensor tensor = plumb_tensor_header(&view, value->tensor.type);
   if (!tensor.size || tensor.size > value->tensor.size) return;
   plumb_snapshot *snapshot = snapshot_for(trace, value->name, writer);
   tensor.data = snapshot->tensor.size == tensor.size
@@ -55,42 +55,43 @@ static void record_value(plumb_trace *trace, const plumb_launch_value *value,
   ref_cursor cursor = plumb_cursor_on(&view);
   size_t width = plumb_type_size(tensor.type), limit = value->tensor.size / width;
   for (size_t at = 0; at < tensor.size; at += width) {
-    size_t place = (size_t)plumb_next_place(&cursor);
-    if (place < limit)
-      memcpy((char *)tensor.data + at, (const char *)value->tensor.data + place * width, width);
+    size_t offset = (size_t)plumb_next_offset(&cursor);
+    if (offset < limit)
+      memcpy((char *)tensor.data + at, (const char *)value->tensor.data + offset * width, width);
   }
 }
 
 static void record_launch(void *user, const plumb_launch_event *event) {
   plumb_trace *trace = user;
-  const plumb_launch_note *note = note_of(trace, event);
-  PLUMB_PUSH(trace->arena, trace->launches, note);
+  const plumb_launch_record *record = record_of(trace, event);
+  PLUMB_PUSH(trace->arena, trace->launches, record);
   for (size_t i = 0; i < event->value_count; i++)
     if (event->values[i]->written && *event->values[i]->name)
-      record_value(trace, event->values[i], note);
+      record_value(trace, event->values[i], record);
 }
 
-plumb_trial_results plumb_run_trial(plumb_inquiry *q, plumb_arena *arena, plumb_trial trial) {
+plumb_trial_results plumb_run_trial(plumb_session *session, plumb_arena *arena, plumb_trial trial) {
   plumb_table empty = {.arena = arena};
   plumb_context_options options = {.size = sizeof options,
                                    .flags = trial.flags | PLUMB_RUN_SEEDED,
-                                   .function = q->request.function,
+                                   .function = session->request.function,
                                    .on_launch = trial.trace ? record_launch : NULL,
                                    .user = trial.trace,
                                    .overtaking = trial.overtaking,
-                                   .seed = q->request.seed};
+                                   .seed = session->request.seed};
   plumb_trial_results results = {0};
   plumb_context *context;
   results.status = plumb_context_open(trial.model, &options, &context, &results.error);
   for (int i = 0; results.status == PLUMB_OK && i <= trial.repeats; i++) {
     if (trial.trace) *trial.trace = (plumb_trace){arena, empty, empty, empty};
     plumb_context_set_run_number(context, 0);  // Each run must draw what the reference does.
-    results.status = plumb_context_run(context, trial.inputs ? trial.inputs : q->request.inputs,
-                                       q->request.input_count, &results.error);
+    results.status =
+        plumb_context_run(context, trial.inputs ? trial.inputs : session->request.inputs,
+                          session->request.input_count, &results.error);
   }
   if (results.status == PLUMB_OK) {
-    plumb_tensor *tensors = PLUMB_NEW(arena, plumb_tensor, q->answer_count);
-    for (size_t i = 0; i < q->answer_count; i++)
+    plumb_tensor *tensors = PLUMB_NEW(arena, plumb_tensor, session->result_count);
+    for (size_t i = 0; i < session->result_count; i++)
       tensors[i] = plumb_as_pairs(plumb_copy_tensor(arena, plumb_context_result(context, i)));
     results.tensors = tensors;
   }

@@ -3,26 +3,28 @@
 #include <float.h>
 #include <math.h>
 
-#include "diagnose/inquiry.h"
+#include "diagnose/session.h"
 #include "support/masks.h"
 
 enum { FAR = 16 };
 
-// The elements of which the plain evaluation keeps over half the digits. The others, such as a row
-// that a mask of -1e9 has absorbed whole, may be of like size. There is no such subset unless many
-// elements are far more accurate still: in a result that is noisy throughout, it would hold only
-// those that were lucky.
-static plumb_subset well_conditioned_elements(plumb_inquiry *q, const plumb_answer *a) {
+// The elements in which the naive evaluation keeps over half the digits. Magnitude alone does not
+// separate them from the others, such as a row that a mask of -1e9 has absorbed. The subset exists
+// only if many elements are far more accurate still. In a result that is noisy throughout, it would
+// hold only the lucky ones.
+static plumb_subset well_conditioned_elements(plumb_session *session,
+                                              const plumb_result_values *a) {
   const ref_format *format = plumb_format_of(a->actual.type);
-  const plumb_tensor *evaluation = format && !plumb_quantizes(q) ? plumb_plain_result(q, a) : NULL;
+  const plumb_tensor *evaluation =
+      format && !plumb_quantizes(session) ? plumb_naive_result(session, a) : NULL;
   if (!evaluation) return (plumb_subset){0};
-  plumb_tensor *sizes = PLUMB_NEW(q->arena, plumb_tensor, 1);
-  *sizes = plumb_copy_tensor(q->arena, &a->exact);
+  plumb_tensor *sizes = PLUMB_NEW(session->arena, plumb_tensor, 1);
+  *sizes = plumb_copy_tensor(session->arena, &a->exact);
   double *values = sizes->data, limit = sqrt(format->roundoff) / 4;
-  const double *plain = evaluation->data;
+  const double *naive = evaluation->data;
   int64_t count = plumb_element_count(sizes), kept = 0, accurate = 0;
   for (int64_t i = 0; i < count; i++) {
-    double error = plumb_gap(plain[i], values[i]), allowed = limit * fabs(values[i]);
+    double error = plumb_abs_diff(naive[i], values[i]), allowed = limit * fabs(values[i]);
     accurate += error * FAR < allowed && !plumb_is_mask(values[i]);
     if (error > allowed) values[i] = INFINITY;
     else kept++;
@@ -31,26 +33,26 @@ static plumb_subset well_conditioned_elements(plumb_inquiry *q, const plumb_answ
   return is_distinct && kept < count ? (plumb_subset){sizes, DBL_MAX, kept} : (plumb_subset){0};
 }
 
-const plumb_subsets *plumb_subsets_of(plumb_inquiry *q, const plumb_answer *answer) {
-  plumb_subsets *subsets = &q->answers[answer - q->answers].subsets;
+const plumb_subsets *plumb_subsets_of(plumb_session *session, const plumb_result_values *result) {
+  plumb_subsets *subsets = &session->results[result - session->results].subsets;
   if (subsets->count) return subsets;
-  const plumb_subset starts[] = {plumb_whole_of(&answer->exact),
-                                 well_conditioned_elements(q, answer)};
+  const plumb_subset starts[] = {plumb_all_elements(&result->exact),
+                                 well_conditioned_elements(session, result)};
   for (size_t i = 0; i < PLUMB_COUNT(starts); i++)
     for (plumb_subset s = starts[i]; s.sizes; s = plumb_smaller_subset(s))
-      PLUMB_PUSH(q->arena, *subsets, s);
+      PLUMB_PUSH(session->arena, *subsets, s);
   return subsets;
 }
 
-plumb_subset plumb_ordinary_elements(plumb_inquiry *q, const plumb_answer *answer) {
-  const plumb_subsets *subsets = plumb_subsets_of(q, answer);
+plumb_subset plumb_ordinary_elements(plumb_session *session, const plumb_result_values *result) {
+  const plumb_subsets *subsets = plumb_subsets_of(session, result);
   size_t start = 0;  // Of the well-conditioned subsets, if there are any.
   while (subsets->items[start].sizes != subsets->items[subsets->count - 1].sizes) start++;
   return plumb_without_masks(subsets->items[start]);
 }
 
-bool plumb_expected_is_unrelated(plumb_inquiry *q, const plumb_answer *answer) {
-  plumb_subset s = plumb_ordinary_elements(q, answer);
-  return plumb_distance_in(s, &answer->golden, &answer->exact).rms >
-         plumb_size_in(s, &answer->exact).rms / 2;
+bool plumb_expected_is_unrelated(plumb_session *session, const plumb_result_values *result) {
+  plumb_subset s = plumb_ordinary_elements(session, result);
+  return plumb_distance_in(s, &result->theirs, &result->exact).rms >
+         plumb_magnitude_in(s, &result->exact).rms / 2;
 }

@@ -51,7 +51,7 @@ static const plumb_tensor *random_inputs(plumb_builder *b, MlirOperation functio
 }
 
 typedef struct result {
-  ref_array outline;  // Only its shape is kept.
+  ref_array shape_only;  // Only its shape is kept.
   plumb_type type;
   plumb_number *numbers;
 } result;
@@ -62,13 +62,13 @@ typedef struct outcome {
   const char *failure;
 } outcome;
 
-static void keep_result(void *user, const ref_sighting *sighting) {
+static void keep_result(void *user, const ref_observation *observed) {
   outcome *o = user;
-  if (sighting->name) return;
-  int64_t count = plumb_array_count(&sighting->array);
-  result r = {sighting->array, sighting->array.store->type,
+  if (observed->name) return;
+  int64_t count = plumb_array_count(&observed->array);
+  result r = {observed->array, observed->array.store->type,
               PLUMB_NEW(o->arena, plumb_number, (size_t)count)};
-  ref_cursor cursor = plumb_cursor_on(&sighting->array);
+  ref_cursor cursor = plumb_cursor_on(&observed->array);
   plumb_read_next(&cursor, count, r.numbers, NULL);
   PLUMB_PUSH(o->arena, o->results, r);
 }
@@ -81,7 +81,7 @@ static outcome interpret(plumb_builder *b, MlirOperation function, const plumb_t
   outcome o = {.arena = b->arena};
   ref_request request = {.function = plumb_version_for(b, function, inputs),
                          .inputs = inputs,
-                         .see = keep_result,
+                         .observe = keep_result,
                          .progress = ignore_progress,
                          .user = &o};
   o.failure = plumb_interpret(b, &(ref_heap){0}, &request).failure;
@@ -89,7 +89,7 @@ static outcome interpret(plumb_builder *b, MlirOperation function, const plumb_t
 }
 
 static void compare(plumb_builder *b, const char *what, const result *before, const result *after) {
-  const ref_array *x = &before->outline, *y = &after->outline;
+  const ref_array *x = &before->shape_only, *y = &after->shape_only;
   if (before->type != after->type || x->rank != y->rank ||
       memcmp(x->shape, y->shape, (size_t)x->rank * sizeof *x->shape) != 0)
     plumb_stop(b, PLUMB_CHECK_FAILED, "the passes change the type or the shape of %s", what);

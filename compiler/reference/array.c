@@ -7,10 +7,10 @@
 
 #include "support/fatal.h"
 
-void plumb_sweep(ref_heap *heap, bool held_too) {
+void plumb_free_stores(ref_heap *heap, bool referenced_too) {
   for (ref_store **link = &heap->stores; *link;) {
     ref_store *store = *link;
-    if (store->holders && !held_too) {
+    if (store->references && !referenced_too) {
       link = &store->next;
       continue;
     }
@@ -69,14 +69,14 @@ ref_array plumb_trailing_axes(const ref_array *x, int first) {
   return rest;
 }
 
-int64_t plumb_place_at(const ref_array *x, int rank, int64_t index) {
-  int64_t place = x->offset;
+int64_t plumb_offset_at(const ref_array *x, int rank, int64_t index) {
+  int64_t offset = x->offset;
   for (int i = rank - 1; i >= 0; index /= x->shape[i--])
-    place += index % x->shape[i] * x->strides[i];
-  return place;
+    offset += index % x->shape[i] * x->strides[i];
+  return offset;
 }
 
-// Axes that step like one are merged, which makes runs long.
+// Adjacent axes that are contiguous with each other are merged, which makes the runs longer.
 ref_cursor plumb_cursor_on(const ref_array *x) {
   ref_cursor cursor = {{x->store, 1, {1}, {1}, x->offset}};
   ref_array *walk = &cursor.array;
@@ -94,14 +94,14 @@ ref_cursor plumb_cursor_on(const ref_array *x) {
 }
 
 typedef struct run {
-  int64_t place, stride, count;
+  int64_t offset, stride, count;
 } run;
 
-static run next_run(ref_cursor *cursor, int64_t most) {
+static run next_run(ref_cursor *cursor, int64_t max_count) {
   ref_array *walk = &cursor->array;
   int axis = walk->rank - 1;
   run r = {walk->offset, walk->strides[axis],
-           plumb_least(most, walk->shape[axis] - cursor->index[axis])};
+           plumb_min_i64(max_count, walk->shape[axis] - cursor->index[axis])};
   for (int64_t step = r.count; axis >= 0; axis--, step = 1) {
     walk->offset += step * walk->strides[axis];
     cursor->index[axis] += step;
@@ -112,45 +112,45 @@ static run next_run(ref_cursor *cursor, int64_t most) {
   return r;
 }
 
-int64_t plumb_next_place(ref_cursor *cursor) { return next_run(cursor, 1).place; }
+int64_t plumb_next_offset(ref_cursor *cursor) { return next_run(cursor, 1).offset; }
 
 // A model that is converted to a narrow type gets that type's extremes in its masks.
 static double narrowed(const ref_format *format, double x) {
   double y = plumb_round_to(format, x);
-  return isinf(y) && isfinite(x) ? copysign(format->largest, x) : y;
+  return isinf(y) && isfinite(x) ? copysign(format->max, x) : y;
 }
 
 static void read_run(const ref_store *store, run r, plumb_number *numbers, double *bounds) {
   if (r.stride == 0 && r.count > 1) {
-    plumb_number number = plumb_read_at(store, r.place, bounds);
+    plumb_number number = plumb_read_at(store, r.offset, bounds);
     for (int64_t i = 0; i < r.count; i++) numbers[i] = number;
     for (int64_t i = 1; bounds && i < r.count; i++) bounds[i] = bounds[0];
     return;
   }
   if (store->numbers) {
-    for (int64_t i = 0; i < r.count; i++) numbers[i] = store->numbers[r.place + i * r.stride];
+    for (int64_t i = 0; i < r.count; i++) numbers[i] = store->numbers[r.offset + i * r.stride];
   } else if (store->type == PLUMB_F32) {  // Most weights.
     for (int64_t i = 0; i < r.count; i++) {
       float x;
-      memcpy(&x, (const char *)store->bytes + (r.place + i * r.stride) * 4, sizeof x);
+      memcpy(&x, (const char *)store->bytes + (r.offset + i * r.stride) * 4, sizeof x);
       numbers[i].real = x;
     }
   } else if (store->type == PLUMB_I8) {
     for (int64_t i = 0; i < r.count; i++)
-      numbers[i].integer = (int64_t)((const int8_t *)store->bytes)[r.place + i * r.stride];
+      numbers[i].integer = (int64_t)((const int8_t *)store->bytes)[r.offset + i * r.stride];
   } else {
     for (int64_t i = 0; i < r.count; i++)
-      numbers[i] = plumb_number_load(store->type, store->bytes, r.place + i * r.stride);
+      numbers[i] = plumb_number_load(store->type, store->bytes, r.offset + i * r.stride);
   }
   for (int64_t i = 0; store->narrowing && i < r.count; i++)
     numbers[i].real = narrowed(store->narrowing, numbers[i].real);
   for (int64_t i = 0; bounds && i < r.count; i++)
-    bounds[i] = store->bounds ? store->bounds[r.place + i * r.stride] : 0;
+    bounds[i] = store->bounds ? store->bounds[r.offset + i * r.stride] : 0;
 }
 
-plumb_number plumb_read_at(const ref_store *store, int64_t place, double *bound) {
+plumb_number plumb_read_at(const ref_store *store, int64_t offset, double *bound) {
   plumb_number number;
-  read_run(store, (run){place, 0, 1}, &number, bound);
+  read_run(store, (run){offset, 0, 1}, &number, bound);
   return number;
 }
 
@@ -168,19 +168,19 @@ void plumb_write_next(ref_cursor *cursor, int64_t count, const plumb_number *num
   for (int64_t done = 0; done < count;) {
     run r = next_run(cursor, count - done);
     for (int64_t i = 0; i < r.count; i++, done++) {
-      store->numbers[r.place + i * r.stride] = numbers[done];
-      if (store->bounds) store->bounds[r.place + i * r.stride] = bounds ? bounds[done] : 0;
+      store->numbers[r.offset + i * r.stride] = numbers[done];
+      if (store->bounds) store->bounds[r.offset + i * r.stride] = bounds ? bounds[done] : 0;
     }
   }
 }
 
 void plumb_copy_array(const ref_array *to, const ref_array *from) {
   ref_cursor reader = plumb_cursor_on(from), writer = plumb_cursor_on(to);
-  plumb_number numbers[REF_PIECE];
-  double room[REF_PIECE], *bounds = from->store->bounds ? room : NULL;
-  for (int64_t left = plumb_array_count(from); left > 0; left -= REF_PIECE) {
-    plumb_read_next(&reader, plumb_least(left, REF_PIECE), numbers, bounds);
-    plumb_write_next(&writer, plumb_least(left, REF_PIECE), numbers, bounds);
+  plumb_number numbers[REF_CHUNK];
+  double part[REF_CHUNK], *bounds = from->store->bounds ? part : NULL;
+  for (int64_t left = plumb_array_count(from); left > 0; left -= REF_CHUNK) {
+    plumb_read_next(&reader, plumb_min_i64(left, REF_CHUNK), numbers, bounds);
+    plumb_write_next(&writer, plumb_min_i64(left, REF_CHUNK), numbers, bounds);
   }
 }
 

@@ -8,7 +8,7 @@
 
 typedef struct ref_store {
   struct ref_store *next;
-  int holders;
+  int references;
   plumb_type type;        // As declared.
   plumb_number *numbers;  // Or NULL, and then `bytes` holds borrowed elements of `type`.
   const void *bytes;
@@ -23,11 +23,11 @@ typedef struct ref_array {
   int64_t shape[PLUMB_RANK_LIMIT], strides[PLUMB_RANK_LIMIT], offset;
 } ref_array;
 
-// Owns stores. One that has no holders lasts until the next sweep.
+// Owns stores. One with no references lasts until the next plumb_free_stores.
 typedef struct ref_heap {
   ref_store *stores;
 } ref_heap;
-void plumb_sweep(ref_heap *heap, bool held_too);
+void plumb_free_stores(ref_heap *heap, bool referenced_too);
 
 // Dense arrays: one of zeros, and one of borrowed elements.
 ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
@@ -40,12 +40,12 @@ int64_t plumb_span(const ref_array *x, int first, int end);  // The product of t
 int64_t plumb_array_count(const ref_array *x);
 void plumb_append_axis(ref_array *x, int64_t size, int64_t stride);
 ref_array plumb_trailing_axes(const ref_array *x, int first);
-// The place in the store of row-major element `index` of the first `rank` axes.
-int64_t plumb_place_at(const ref_array *x, int rank, int64_t index);
+// The offset in the store of row-major element `index` of the first `rank` axes.
+int64_t plumb_offset_at(const ref_array *x, int rank, int64_t index);
 
-// Elements are moved in pieces of up to this many, which fit on the stack.
-enum { REF_PIECE = 256 };
-static inline int64_t plumb_least(int64_t x, int64_t y) { return x < y ? x : y; }
+// Elements are moved in chunks of up to this many, which fit on the stack.
+enum { REF_CHUNK = 256 };
+static inline int64_t plumb_min_i64(int64_t x, int64_t y) { return x < y ? x : y; }
 
 // Walks an array in row-major order. `bounds` may be NULL in each call.
 typedef struct ref_cursor {
@@ -56,8 +56,8 @@ ref_cursor plumb_cursor_on(const ref_array *x);
 void plumb_read_next(ref_cursor *cursor, int64_t count, plumb_number *numbers, double *bounds);
 void plumb_write_next(ref_cursor *cursor, int64_t count, const plumb_number *numbers,
                       const double *bounds);
-int64_t plumb_next_place(ref_cursor *cursor);
-plumb_number plumb_read_at(const ref_store *store, int64_t place, double *bound);
+int64_t plumb_next_offset(ref_cursor *cursor);
+plumb_number plumb_read_at(const ref_store *store, int64_t offset, double *bound);
 
 void plumb_copy_array(const ref_array *to, const ref_array *from);  // Of equal counts.
 ref_array plumb_dense_copy(ref_heap *heap, const ref_array *x);

@@ -1,11 +1,11 @@
-// bounds.c: how far a correct implementation may be from a scalar function's exact result: what its
-// operands' errors grow to, and then what it adds itself.
+// bounds.c: how far a correct implementation may be from a scalar function's exact result: the
+// error that propagates from its operands, plus its own rounding error.
 #include <math.h>
 
-#include "reference/steps.h"
+#include "reference/evaluate.h"
 
-// In units of one rounding. A basic operation needs 1, and the rest is room to fold a constant into
-// its neighbours. The worst function in docs/math.md needs 9.
+// In units of one rounding. A basic operation needs 1, and the rest allows for constants being
+// folded into neighbouring operations. The worst function in docs/math.md needs 9.
 enum { BASIC_ROUNDINGS = 4, FUNCTION_ROUNDINGS = 16 };
 
 static int roundings_of(plumb_fn fn) {
@@ -31,62 +31,64 @@ static int roundings_of(plumb_fn fn) {
 }
 
 // The end of x's interval on one side.
-static plumb_number end_of(const ref_function *f, plumb_number x, double reach) {
-  if (f->from) return (plumb_number){x.real + reach};
-  if (f->type == PLUMB_BOOL) return (plumb_number){.integer = reach == 0 ? x.integer : reach > 0};
-  double lowest = plumb_type_kind(f->type) == PLUMB_UNSIGNED ? -plumb_as_real(f->type, x) : reach;
-  int64_t step = (int64_t)(reach > 0 ? ceil(reach) : floor(fmax(reach, lowest)));
+static plumb_number interval_end(const ref_function *f, plumb_number x, double radius) {
+  if (f->from) return (plumb_number){x.real + radius};
+  if (f->type == PLUMB_BOOL) return (plumb_number){.integer = radius == 0 ? x.integer : radius > 0};
+  double lowest = plumb_type_kind(f->type) == PLUMB_UNSIGNED ? -plumb_as_real(f->type, x) : radius;
+  int64_t step = (int64_t)(radius > 0 ? ceil(radius) : floor(fmax(radius, lowest)));
   return (plumb_number){.integer = (int64_t)((uint64_t)x.integer + (uint64_t)step)};
 }
 
-// Right for a function that is monotonic in each operand.
-static double reach_of_corners(const ref_function *f, const plumb_number *x, const double *bounds,
+// The largest error at the corners of the operands' intervals. That is the bound for a function
+// that is monotonic in each operand.
+static double error_at_corners(const ref_function *f, const plumb_number *x, const double *bounds,
                                plumb_number y) {
   if (!(bounds[0] + bounds[1] < (f->from ? INFINITY : 0x1p53))) return INFINITY;
-  double reach = 0, exact = plumb_as_real(f->result, y);
+  double radius = 0, exact = plumb_as_real(f->result, y);
   for (int corner = 0; corner < (bounds[1] == 0 ? 2 : 4); corner++) {
-    plumb_number moved[3] = {end_of(f, x[0], corner & 1 ? bounds[0] : -bounds[0]),
-                             end_of(f, x[1], corner & 2 ? bounds[1] : -bounds[1])};
-    double gap = plumb_gap(plumb_as_real(f->result, plumb_call(f, moved)), exact);
-    if (gap > reach) reach = gap;
+    plumb_number moved[3] = {interval_end(f, x[0], corner & 1 ? bounds[0] : -bounds[0]),
+                             interval_end(f, x[1], corner & 2 ? bounds[1] : -bounds[1])};
+    double gap = plumb_abs_diff(plumb_as_real(f->result, plumb_call(f, moved)), exact);
+    if (gap > radius) radius = gap;
   }
-  return reach;
+  return radius;
 }
 
-static double inherited_by_select(const ref_function *f, const plumb_number *x,
-                                  const double *bounds) {
+static double propagated_by_select(const ref_function *f, const plumb_number *x,
+                                   const double *bounds) {
   if (bounds[0] == 0) return bounds[x[0].integer ? 1 : 2];
-  return plumb_gap(plumb_as_real(f->type, x[1]), plumb_as_real(f->type, x[2])) + bounds[1] +
+  return plumb_abs_diff(plumb_as_real(f->type, x[1]), plumb_as_real(f->type, x[2])) + bounds[1] +
          bounds[2];
 }
 
-static double inherited(const ref_function *f, const plumb_number *x, const double *bounds,
-                        plumb_number y) {
-  if (f->fn == PLUMB_SELECT) return inherited_by_select(f, x, bounds);
+static double propagated_error(const ref_function *f, const plumb_number *x, const double *bounds,
+                               plumb_number y) {
+  if (f->fn == PLUMB_SELECT) return propagated_by_select(f, x, bounds);
   double left = fabs(plumb_as_real(f->type, x[0])), right = fabs(plumb_as_real(f->type, x[1]));
-  double both = bounds[0] + bounds[1];
+  double sum_of_bounds = bounds[0] + bounds[1];
   switch (f->fn) {
     case PLUMB_NEG:
     case PLUMB_ABS:
     case PLUMB_SIN:
     case PLUMB_COS:
     case PLUMB_ADD:
-    case PLUMB_SUB: return both;
+    case PLUMB_SUB: return sum_of_bounds;
     case PLUMB_MUL:
       if (isinf(left * right) && bounds[0] < left && bounds[1] < right) return 0;
       return bounds[0] * (right + bounds[1]) + bounds[1] * left;
     case PLUMB_EQUAL:
     case PLUMB_NOT_EQUAL:
-      if (f->reflexive) return !isfinite(both);  // A test for NaN.
-      return !(plumb_gap(plumb_as_real(f->type, x[0]), plumb_as_real(f->type, x[1])) > both);
+      if (f->reflexive) return !isfinite(sum_of_bounds);  // A test for NaN.
+      return !(plumb_abs_diff(plumb_as_real(f->type, x[0]), plumb_as_real(f->type, x[1])) >
+               sum_of_bounds);
     case PLUMB_CAST:
-      if (f->result == PLUMB_BOOL) return !(left > both);
+      if (f->result == PLUMB_BOOL) return !(left > sum_of_bounds);
       break;
     case PLUMB_DIV:
       if (bounds[1] >= right) return INFINITY;
       break;
     case PLUMB_TAN:
-      if (both >= fabs(cos(left))) return INFINITY;
+      if (sum_of_bounds >= fabs(cos(left))) return INFINITY;
       break;
     case PLUMB_REM:
       if (!f->from || bounds[0] + bounds[1] * (left / right + 1) >= right / 2) return INFINITY;
@@ -104,18 +106,18 @@ static double inherited(const ref_function *f, const plumb_number *x, const doub
     case PLUMB_BITCAST: return INFINITY;
     default: break;
   }
-  return reach_of_corners(f, x, bounds, y);
+  return error_at_corners(f, x, bounds, y);
 }
 
 // Whether a narrow float overflows depends on whether it is ever stored.
 static bool may_overflow(const ref_format *format, double x) {
-  return fabs(x) > format->largest && plumb_accumulator_of(format) != format;
+  return fabs(x) > format->max && plumb_accumulator_of(format) != format;
 }
 
 double plumb_bound_of_call(const ref_function *f, const plumb_number *x, const double *bounds,
                            plumb_number y) {
   bool exact = bounds[0] == 0 && bounds[1] == 0 && bounds[2] == 0;
-  double bound = exact ? 0 : inherited(f, x, bounds, y);
+  double bound = exact ? 0 : propagated_error(f, x, bounds, y);
   if (!f->to || !isfinite(y.real)) return bound;
   if (may_overflow(f->to, y.real)) return INFINITY;
   int roundings = roundings_of(f->fn);

@@ -1,10 +1,10 @@
 // fixed_point.c: rescales that round twice, and what they give if they round once.
 //
-// Such a rescale is (x * multiplier + (x < 0 ? less : more)) >> shift. A single rounding adds the
-// mean of the two terms.
-#include "reference/steps.h"
+// Such a rescale is (x * multiplier + (x < 0 ? if_negative : if_positive)) >> shift. A single
+// rounding adds the mean of the two terms.
+#include "reference/evaluate.h"
 
-// The x of the select, or a null value if `op` is not one.
+// If `op` is the select of such a rescale, returns its x. Otherwise it returns a null value.
 static MlirValue twice_rounded(plumb_builder *b, MlirOperation op) {
   MlirValue none = {0};
   if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_SELECT) return none;
@@ -31,21 +31,22 @@ ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op) {
   if (!x.ptr) return REF_NO_RESCALES;
   x = plumb_strip_views(b, x);
   if (plumb_is_map(b, x, PLUMB_ADD)) x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
-  MlirOperation product = plumb_producer(x);
-  if (plumb_kind_of(b, product) == PLUMB_OP_CONV)
-    return has_single_pixels(b, plumb_operand(product, 0)) ? REF_AFTER_DENSE : REF_AFTER_CONV;
-  bool is_dense = plumb_kind_of(b, product) == PLUMB_OP_CONTRACT && !plumb_get_batch(product);
+  MlirOperation matmul = plumb_producer(x);
+  if (plumb_kind_of(b, matmul) == PLUMB_OP_CONV)
+    return has_single_pixels(b, plumb_operand(matmul, 0)) ? REF_AFTER_DENSE : REF_AFTER_CONV;
+  bool is_dense = plumb_kind_of(b, matmul) == PLUMB_OP_CONTRACT && !plumb_get_batch(matmul);
   return is_dense ? REF_AFTER_DENSE : REF_ELSEWHERE;
 }
 
 bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y) {
   ref_rescales wanted = r->request->arithmetic.round_once;
   if (!wanted || !(plumb_class_of_rescale(r->b, op) & wanted)) return false;
-  ref_array less = plumb_operand_array(r, op, 1), more = plumb_operand_array(r, op, 2);
-  ref_cursor cursors[] = {plumb_cursor_on(&less), plumb_cursor_on(&more)};
-  plumb_number terms[2][REF_PIECE], *out = y->store->numbers;
-  for (int64_t left = plumb_array_count(y); left > 0; left -= REF_PIECE) {
-    int64_t count = plumb_least(left, REF_PIECE);
+  ref_array if_negative = plumb_operand_array(r, op, 1),
+            if_positive = plumb_operand_array(r, op, 2);
+  ref_cursor cursors[] = {plumb_cursor_on(&if_negative), plumb_cursor_on(&if_positive)};
+  plumb_number terms[2][REF_CHUNK], *out = y->store->numbers;
+  for (int64_t left = plumb_array_count(y); left > 0; left -= REF_CHUNK) {
+    int64_t count = plumb_min_i64(left, REF_CHUNK);
     for (int k = 0; k < 2; k++) plumb_read_next(&cursors[k], count, terms[k], NULL);
     for (int64_t i = 0; i < count; i++)
       (out++)->integer = terms[0][i].integer / 2 + terms[1][i].integer / 2;

@@ -37,21 +37,22 @@ const ref_format *plumb_accumulator_of(const ref_format *format) {
 
 double plumb_round_to(const ref_format *format, double x) {
   if (!format || format == &plumb_f64 || !isfinite(x)) return x;
-  if (fabs(x) < format->least) {
-    double step = 2 * format->roundoff * format->least;
+  if (fabs(x) < format->min_normal) {
+    double step = 2 * format->roundoff * format->min_normal;
     return x == 0 ? x : rint(x / step) * step;
   }
-  uint64_t bits, unit = (uint64_t)1 << (plumb_f64.digits - format->digits);
+  uint64_t bits, unit = (uint64_t)1 << (plumb_f64.precision - format->precision);
   memcpy(&bits, &x, sizeof x);
   bits = (bits + unit / 2 - !(bits & unit)) & ~(unit - 1);
   memcpy(&x, &bits, sizeof x);
-  return fabs(x) > format->largest ? copysign(INFINITY, x) : x;
+  return fabs(x) > format->max ? copysign(INFINITY, x) : x;
 }
 
 double plumb_rounding_error(const ref_format *format, double roundings, double size) {
   // Processors are slow on denormals, so those of f64 are not modelled.
-  double least = format == &plumb_f64 ? format->least / format->roundoff : format->least;
-  return roundings * format->roundoff * (size + least);
+  double min_normal =
+      format == &plumb_f64 ? format->min_normal / format->roundoff : format->min_normal;
+  return roundings * format->roundoff * (size + min_normal);
 }
 
 double plumb_as_real(plumb_type type, plumb_number number) {
@@ -59,7 +60,7 @@ double plumb_as_real(plumb_type type, plumb_number number) {
   return type == PLUMB_U64 ? (double)(uint64_t)number.integer : (double)number.integer;
 }
 
-double plumb_gap(double x, double y) {
+double plumb_abs_diff(double x, double y) {
   double gap = fabs(x - y);
   if (!isnan(gap)) return gap;
   return x == y || (isnan(x) && isnan(y)) ? 0 : INFINITY;

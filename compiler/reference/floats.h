@@ -6,16 +6,16 @@
 
 typedef struct ref_format {
   const char *name;
-  int digits;             // Binary ones, with the hidden bit.
-  double roundoff;        // The largest relative error of one rounding.
-  double least, largest;  // Of the positive normal values.
+  int precision;           // The significand's bits, with the hidden one.
+  double roundoff;         // The largest relative error of one rounding.
+  double min_normal, max;  // The range of the positive normal values.
 } ref_format;
 
 extern const ref_format plumb_f64, plumb_f32, plumb_tf32, plumb_f16, plumb_bf16;
 
 const ref_format *plumb_format_of(plumb_type type);      // NULL unless it is a float.
 const ref_format *plumb_format_named(const char *name);  // NULL if there is none.
-// What sums of this format are accumulated in.
+// The format of the accumulators for this one.
 const ref_format *plumb_accumulator_of(const ref_format *format);
 
 // To nearest, ties to even. A null format changes nothing.
@@ -25,6 +25,6 @@ double plumb_rounding_error(const ref_format *format, double roundings, double s
 
 double plumb_as_real(plumb_type type, plumb_number number);
 // |x - y|, but 0 between equal infinities or two NaNs, and infinite between a NaN and a number.
-double plumb_gap(double x, double y);
+double plumb_abs_diff(double x, double y);
 
 #endif

@@ -2,27 +2,28 @@
 #include <math.h>
 
 #include "ir/tensor/constants.h"
-#include "reference/steps.h"
+#include "reference/evaluate.h"
 
-ref_array plumb_step_constant(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_constant(ref_run *r, MlirOperation op) {
   const plumb_blob *blob = plumb_get_blob(op);
-  ref_array outline = plumb_outline_of(r, op, plumb_result(op));
-  ref_array x = plumb_borrow_array(r->heap, blob->type, outline.rank, outline.shape, blob->data);
+  ref_array shape_only = plumb_runtime_shape(r, op, plumb_result(op));
+  ref_array x =
+      plumb_borrow_array(r->heap, blob->type, shape_only.rank, shape_only.shape, blob->data);
   if (plumb_is_float(blob->type)) x.store->narrowing = r->request->arithmetic.stored;
   return x;
 }
 
-ref_array plumb_step_sizes(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_sizes(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false);
   plumb_dims values = plumb_get_values(op);
   ref_function cast = plumb_scalar_function(r, PLUMB_CAST, y.store->type, PLUMB_I64);
   for (size_t i = 0; i < values.count; i++)
     y.store->numbers[i] =
-        plumb_call(&cast, &(plumb_number){.integer = plumb_size_now(r, values.items[i])});
+        plumb_call(&cast, &(plumb_number){.integer = plumb_runtime_size(r, values.items[i])});
   return y;
 }
 
-ref_array plumb_step_iota(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_iota(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false);
   for (int64_t i = 0; i < y.shape[0]; i++) y.store->numbers[i].integer = i;
   return y;
@@ -31,69 +32,71 @@ ref_array plumb_step_iota(ref_run *r, MlirOperation op) {
 ref_array plumb_view_array(ref_run *r, MlirOperation op, const ref_array *x,
                            const plumb_view *view) {
   ref_array source = plumb_dense_array(r->heap, x), y = {source.store};
-  y.offset = plumb_size_now(r, view->offset);
-  int64_t reach[2] = {y.offset, y.offset};  // The highest and the lowest place.
+  y.offset = plumb_runtime_size(r, view->offset);
+  int64_t lowest = y.offset, highest = y.offset;
   for (int i = 0; i < view->shape.rank; i++) {
-    plumb_append_axis(&y, plumb_size_now(r, view->shape.dims[i]),
-                      plumb_size_now(r, view->strides[i]));
+    plumb_append_axis(&y, plumb_runtime_size(r, view->shape.dims[i]),
+                      plumb_runtime_size(r, view->strides[i]));
     if (y.shape[i] < 0) plumb_abandon_run(r, op, "a size is negative");
-    reach[y.strides[i] < 0] += (y.shape[i] - 1) * y.strides[i];
+    int64_t span = (y.shape[i] - 1) * y.strides[i];
+    if (y.strides[i] < 0) lowest += span;
+    else highest += span;
   }
-  if (plumb_array_count(&y) && (reach[1] < 0 || reach[0] >= plumb_array_count(x)))
+  if (plumb_array_count(&y) && (lowest < 0 || highest >= plumb_array_count(x)))
     plumb_abandon_run(r, op, "it reads outside its operand");
   y.offset += source.offset;
   return y;
 }
 
-ref_array plumb_step_view(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_view(ref_run *r, MlirOperation op) {
   ref_array x = plumb_operand_array(r, op, 0);
   plumb_view view = plumb_get_view(r->b, op);
   return plumb_view_array(r, op, &x, &view);
 }
 
-ref_array plumb_step_concat(ref_run *r, MlirOperation op) {
-  ref_array y = plumb_result_array(r, op, false), room = y;
+ref_array plumb_eval_concat(ref_run *r, MlirOperation op) {
+  ref_array y = plumb_result_array(r, op, false), slice = y;
   int64_t axis = plumb_get_axis(op);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     ref_array part = plumb_operand_array(r, op, i);
-    room.shape[axis] = part.shape[axis];
-    plumb_copy_array(&room, &part);
-    room.offset += part.shape[axis] * y.strides[axis];
+    slice.shape[axis] = part.shape[axis];
+    plumb_copy_array(&slice, &part);
+    slice.offset += part.shape[axis] * y.strides[axis];
   }
   return y;
 }
 
-ref_array plumb_room_in(ref_run *r, const ref_array *whole, const ref_array *x,
-                        const plumb_dim *low) {
-  ref_array room = *whole;
+ref_array plumb_subarray(ref_run *r, const ref_array *whole, const ref_array *x,
+                         const plumb_dim *low) {
+  ref_array part = *whole;
   for (int i = 0; i < x->rank; i++) {
-    room.shape[i] = x->shape[i];
-    if (low[i]) room.offset += plumb_size_now(r, low[i]) * room.strides[i];
+    part.shape[i] = x->shape[i];
+    if (low[i]) part.offset += plumb_runtime_size(r, low[i]) * part.strides[i];
   }
-  return room;
+  return part;
 }
 
-ref_array plumb_step_pad(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_pad(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), x = plumb_operand_array(r, op, 0);
   ref_array padding = plumb_operand_array(r, op, 1);
   plumb_append_axis(&padding, plumb_array_count(&y), 0);
   plumb_copy_array(&y, &padding);
-  ref_array room = plumb_room_in(r, &y, &x, plumb_get_low(op).items);
-  plumb_copy_array(&room, &x);
+  ref_array part = plumb_subarray(r, &y, &x, plumb_get_low(op).items);
+  plumb_copy_array(&part, &x);
   return y;
 }
 
-ref_array plumb_step_gather(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_gather(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), source = plumb_operand_array(r, op, 0);
   int count = (int)plumb_operand_count(op) - 1;
   ref_array rest = plumb_trailing_axes(&source, count);
-  ref_cursor places = plumb_cursor_on(&rest), indices[PLUMB_RANK_LIMIT];
+  ref_cursor offsets = plumb_cursor_on(&rest), indices[PLUMB_RANK_LIMIT];
   for (int k = 0; k < count; k++) {
     ref_array index = plumb_operand_array(r, op, (size_t)k + 1);
     indices[k] = plumb_cursor_on(&index);
   }
   for (int64_t i = 0, total = plumb_array_count(&y); i < total; i++) {
-    int64_t place = plumb_next_place(&places);
+    int64_t offset = plumb_next_offset(&offsets);
     bool certain = true;
     double bound;
     for (int k = 0; k < count; k++) {
@@ -101,15 +104,15 @@ ref_array plumb_step_gather(ref_run *r, MlirOperation op) {
       plumb_read_next(&indices[k], 1, &index, &bound);
       certain &= bound == 0;
       if (index.integer > 0)
-        place += plumb_least(index.integer, source.shape[k] - 1) * source.strides[k];
+        offset += plumb_min_i64(index.integer, source.shape[k] - 1) * source.strides[k];
     }
-    y.store->numbers[i] = plumb_read_at(source.store, place, &bound);
+    y.store->numbers[i] = plumb_read_at(source.store, offset, &bound);
     if (y.store->bounds) y.store->bounds[i] = certain ? bound : INFINITY;
   }
   return y;
 }
 
-ref_array plumb_step_scatter(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_scatter(ref_run *r, MlirOperation op) {
   plumb_fn fn = plumb_get_fn(r->b, op);
   ref_array y = plumb_result_array(r, op, fn != PLUMB_SELECT),
             target = plumb_operand_array(r, op, 0);

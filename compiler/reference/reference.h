@@ -1,8 +1,8 @@
 // reference.h: the reference interpreter, which runs a function of the tensor dialect as imported.
 //
 // Floats are computed in f64 and integers exactly. A float is first rounded to its declared type
-// where it is cast, compared, sorted or made whole, and it overflows where f32 would. Nothing here
-// is shared with code generation.
+// where it is cast, compared, sorted or rounded to an integer, and it overflows where f32 would.
+// Nothing here is shared with code generation.
 #ifndef PLUMB_REFERENCE_REFERENCE_H
 #define PLUMB_REFERENCE_REFERENCE_H
 
@@ -18,61 +18,64 @@ typedef enum ref_ties {
   REF_TRUNCATE,
   REF_RECIPROCAL,      // A quotient to be rounded is a product with the divisor's reciprocal.
   REF_ROUND_TWICE,     // A scaled sum is rounded after a fixed-point product, and after a shift.
-  REF_FLIP_NEAR_TIES,  // What f32 could have put on either side of a tie goes to the far one.
+  REF_FLIP_NEAR_TIES,  // A value within f32's error of a tie is rounded the other way.
 } ref_ties;
 
 // The fixed-point rescales that round twice, by what they follow. These are bits.
 typedef enum ref_rescales {
   REF_NO_RESCALES = 0,
-  REF_AFTER_DENSE = 1,  // A product with one matrix, or a convolution of single pixels.
+  REF_AFTER_DENSE = 1,  // A matmul with no batch, or a convolution of single pixels.
   REF_AFTER_CONV = 2,   // Any other convolution.
   REF_ELSEWHERE = 4,
 } ref_rescales;
-// Of the operation that holds such a rescale's rounding. Any other has none.
+// The class of the rescale whose rounding term `op` selects. It is REF_NO_RESCALES for any other
+// operation.
 ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op);
 
 // Departures from exact arithmetic, to imitate another implementation. All zeros is none.
 typedef struct ref_arithmetic {
   // Round each result to its type, or to this if that is narrower, and add sums in order.
   const ref_format *computed;
-  const ref_format *stored;   // Round inputs, constants and the source nodes' results to this.
-  const ref_format *factors;  // Round the operands of contractions to this.
-  bool only_weights;  // `stored` and `factors` spare whatever a node computes from an input.
-  bool overflows;     // Every f16 value that does not fit becomes infinite, as if each were stored.
+  const ref_format *stored;  // Round inputs, constants and the source nodes' results to this.
+  const ref_format *matmul_operands;  // Round the operands of matmuls to this.
+  bool
+      only_weights;  // `stored` and `matmul_operands` spare whatever a node computes from an input.
+  bool overflows;    // Every f16 value that does not fit becomes infinite, as if each were stored.
   ref_ties ties;
-  bool spares_near_ties;  // `ties` leaves alone what f32 could have put on either side of a tie.
+  bool spares_near_ties;  // `ties` does not apply to values within f32's error of a tie.
   uint64_t seed;          // Picks half of the near-ties to flip. 0 flips them all.
   ref_rescales round_once;
 } ref_arithmetic;
 
 // What to allow for in the bounds, beyond any order of sums and fused multiply-adds.
-typedef struct ref_allowance {
-  const ref_format *factors;  // Contractions may round their operands to this.
-  plumb_table *tiled;         // The nodes whose convolutions may transform tiles, as Winograd's do.
-} ref_allowance;
+typedef struct ref_bound_options {
+  const ref_format *matmul_operands;  // Matmuls may round their operands to this.
+  plumb_table *winograd_nodes;        // The convolution nodes that use Winograd's algorithm.
+} ref_bound_options;
 
-typedef struct ref_sighting {
+typedef struct ref_observation {
   MlirValue value;
   const char *name;  // Of the source value; NULL for a result of the function.
   size_t result;
-  ref_array array;  // In the source's layout. A named one may be overwritten.
-  bool astray;      // A size or a branch has depended on a value that rounding could change.
+  ref_array array;   // In the source's layout. A named one may be overwritten.
+  bool may_diverge;  // A size or a branch has depended on a value that rounding could change.
   struct ref_run *run;
-} ref_sighting;
+} ref_observation;
 
 // Gives another implementation's value of this name, if there is one. `user` is the request's.
 typedef bool ref_finder(void *user, const char *name, ref_array *out);
-// Takes a named value out of a later one that holds it unchanged, and that `find` has. Returns
-// the operation that puts it there, or a null one.
-MlirOperation plumb_find_part(const ref_sighting *sighting, ref_finder *find, ref_array *out);
+// Recovers a named value from a later concat or pad that holds it unchanged, and whose result
+// `find` has. Returns that operation, or a null one.
+MlirOperation plumb_recover_value(const ref_observation *observed, ref_finder *find,
+                                  ref_array *out);
 
 typedef struct ref_request {
   MlirOperation function;
   const plumb_tensor *inputs;  // One for each argument.
   ref_arithmetic arithmetic;
-  const ref_allowance *allowance;  // If set, every element carries a bound.
+  const ref_bound_options *bound_options;  // If set, every element carries a bound.
   // Called for each computed source value that has elements, and then for each result.
-  void (*see)(void *user, const ref_sighting *sighting);
+  void (*observe)(void *user, const ref_observation *observed);
   void (*progress)(void *user, size_t done, size_t total);
   void *user;
   plumb_seed seed;
@@ -80,8 +83,8 @@ typedef struct ref_request {
 
 typedef struct ref_outcome {
   const char *failure;  // Why the function could not be run to its end, or NULL.
-  // The roundings that `ties` changed, the rescales that `round_once` did or the values that
-  // `overflows` did, and the first.
+  // How many values `ties` or `overflows` changed, or how many rescales `round_once` did, and the
+  // first operation at which that happened.
   int64_t changed;
   MlirOperation first_changed;
   double first_overflow;

@@ -1,10 +1,10 @@
-// ties.c: the ways in which other implementations round to whole numbers when they quantize.
+// ties.c: the ways in which other implementations round to integers when they quantise.
 #include <math.h>
 
-#include "reference/steps.h"
+#include "reference/evaluate.h"
 
-// An f32 sum is typically off by about 2^-20 of the size of its neighbours, which for codes of 8
-// bits is some 32 steps.
+// An f32 accumulator is typically off by about 2^-20 of the magnitude of its neighbours, which for
+// 8-bit quantised values is about 32.
 static bool is_near_tie(double x) {
   double distance = fabs(x - floor(x) - 0.5);
   return distance > 0 && distance < 0x1p-20 * fmax(fabs(x), 32);
@@ -17,7 +17,7 @@ static double flipped(const ref_arithmetic *arithmetic, double x, int64_t index,
   return 2 * floor(x) + 1 - nearest;
 }
 
-static double whole(ref_ties ties, double x) {
+static double round_by_rule(ref_ties ties, double x) {
   bool is_tie = x - floor(x) == 0.5;
   switch (ties) {
     case REF_TIES_AWAY:
@@ -29,15 +29,15 @@ static double whole(ref_ties ties, double x) {
   }
 }
 
-// What a quantizer rounds, from its two operands.
-static double steps(ref_ties ties, const ref_format *format, double x, double scale) {
+// The value that a quantiser rounds, computed from x and the scale as the rule says.
+static double scaled_value(ref_ties ties, const ref_format *format, double x, double scale) {
   if (ties == REF_RECIPROCAL) return x * plumb_round_to(format, 1 / scale);
   int exponent;
   double fraction = frexp(scale, &exponent);
   return ldexp(floor(x * fraction + 0.5), exponent);
 }
 
-static bool is_concerned(ref_run *r, MlirOperation op, plumb_fn fn) {
+static bool rule_applies(ref_run *r, MlirOperation op, plumb_fn fn) {
   ref_ties ties = r->request->arithmetic.ties;
   if (ties == REF_TIES_TO_EVEN) return false;
   if (fn == PLUMB_ROUND) return true;
@@ -48,9 +48,9 @@ static bool is_concerned(ref_run *r, MlirOperation op, plumb_fn fn) {
          (ties == REF_ROUND_TWICE && fn == PLUMB_MUL);
 }
 
-bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y) {
+bool plumb_apply_tie_rule(ref_run *r, MlirOperation op, const ref_array *y) {
   plumb_fn fn = plumb_get_fn(r->b, op);
-  if (!is_concerned(r, op, fn)) return false;
+  if (!rule_applies(r, op, fn)) return false;
   const ref_arithmetic *arithmetic = &r->request->arithmetic;
   ref_function f = plumb_scalar_function(r, fn, y->store->type, y->store->type);
   ref_array first = plumb_operand_array(r, op, 0);
@@ -61,14 +61,15 @@ bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y) {
     for (int k = 0; k < (fn == PLUMB_ROUND ? 1 : 2); k++)
       plumb_read_next(&cursors[k], 1, &x[k], NULL);
     double unrounded = fn == PLUMB_ROUND ? x[0].real : plumb_call(&f, x).real;
-    double specified = rint(plumb_round_to(f.to, unrounded)), bent;
-    if (arithmetic->spares_near_ties && is_near_tie(unrounded)) bent = specified;
-    else if (fn != PLUMB_ROUND) bent = steps(arithmetic->ties, f.to, x[0].real, x[1].real);
+    double specified = rint(plumb_round_to(f.to, unrounded)), rounded;
+    if (arithmetic->spares_near_ties && is_near_tie(unrounded)) rounded = specified;
+    else if (fn != PLUMB_ROUND)
+      rounded = scaled_value(arithmetic->ties, f.to, x[0].real, x[1].real);
     else if (arithmetic->ties == REF_FLIP_NEAR_TIES)
-      bent = flipped(arithmetic, x[0].real, i, specified);
-    else bent = whole(arithmetic->ties, plumb_round_to(f.to, x[0].real));
-    y->store->numbers[i].real = bent = plumb_round_to(f.to, bent);
-    if (plumb_gap(rint(bent), specified) != 0 && r->outcome.changed++ == 0)
+      rounded = flipped(arithmetic, x[0].real, i, specified);
+    else rounded = round_by_rule(arithmetic->ties, plumb_round_to(f.to, x[0].real));
+    y->store->numbers[i].real = rounded = plumb_round_to(f.to, rounded);
+    if (plumb_abs_diff(rint(rounded), specified) != 0 && r->outcome.changed++ == 0)
       r->outcome.first_changed = op;
   }
   return true;

@@ -60,7 +60,7 @@ def test_long_tensors_are_cut_short(plumb, compiled):
     ("inputs", "words"),
     [
         (["2xf32"], ["2 inputs", "b: 2xf32"]),
-        (["2xf32"] * 3, ["3 tensors for 2"]),
+        (["2xf32"] * 3, ["function has 2"]),
         (["2xf32=1 2 3", "2xf32"], ["3 values", "2xf32"]),
         (["2xf32=1 two", "2xf32"], ["'two'"]),
         (["2xf33=1", "2xf32"], ["'2xf33'"]),
@@ -177,7 +177,7 @@ def test_mismatch_says_how_much_and_where(plumb, compiled):
         (["2xf32=2"], 1, "[FAILED] expected 1 list elements but 2 provided"),
         (["2xf32=2", "f32"], 1, "result[1]: metadata is 2xf32; expected that the view matches f32"),
         (["2xi32=2", "2xf32"], 1, "result[0]: metadata is 2xf32"),
-        (["2xf32"] * 3, 2, "3 tensors for 2"),
+        (["2xf32"] * 3, 2, "function has 2"),
     ],
 )
 def test_one_expectation_for_each_result(plumb, compiled, expected, status, text):

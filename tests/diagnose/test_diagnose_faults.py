@@ -94,7 +94,7 @@ def test_sound_module_uses_little_of_its_bounds(plumb):
     assert all(v["error"] <= v["bound"] < 1e-3 and not v["unbounded"] for v in found["values"])
 
 
-def test_stripped_module_is_judged_by_its_results(plumb):
+def test_stripped_module_is_compared_by_its_results(plumb):
     model = named("_h = Relu(x)  y = ReduceSum(_h, #[2])", {"x": X}, {})
     other = named("_h = Abs(x)  y = ReduceSum(_h, #[2])", {"x": X}, {})
     for source, verdict in ((model, "match"), (other, "stale-module")):

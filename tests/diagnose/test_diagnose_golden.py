@@ -76,6 +76,41 @@ def test_golden_folder_names_the_node_and_the_reproducer_holds_only_it(plumb):
     assert diagnose(plumb, other, [NET.x], [], "--golden-dir=golden")["golden_node"] is None
 
 
+def test_reproducer_keeps_every_kind_of_attribute(plumb):
+    lines = """
+        _a = Constant<value_floats = [1.0, -2.0, 3.0]>()
+        _c = Constant<value = bool {1}>()
+        _s = Add(x, _a)
+        _g = Gelu<approximate = "tanh">(_s)
+        _t = Transpose<perm = [1, 0, 2]>(_g)
+        _r = RNN<hidden_size = 3, activations = ["Sigmoid"]>(_t, w, w)
+        y = If(_c) <
+            then_branch = yes () => (_p) { _p = LeakyRelu<alpha = 0.25>(_r) },
+            else_branch = no () => (_n) { _n = Neg(_r) }
+        >"""
+    x = random_floats(2, 4, 3)
+    model = named(lines, {"x": x}, {"w": random_floats(1, 3, 3)})
+    wrong = random_floats(4, 1, 2, 3, seed=5)
+    assert diagnose(plumb, model, [x], [wrong], "--reproducer=case")["reproducer"]["confirmed"]
+    written = onnx.load(plumb.folder / "case/model.onnx")
+    onnx.checker.check_model(written)
+
+    def attributes(model):
+        return {
+            (node.name, a.name): a.g.node[0].attribute[:] if a.HasField("g") else repr(value(a))
+            for node in model.graph.node
+            for a in node.attribute
+        }
+
+    def value(attribute):
+        if attribute.HasField("t"):
+            return onnx.numpy_helper.to_array(attribute.t)
+        return onnx.helper.get_attribute_value(attribute)
+
+    assert attributes(written) == attributes(model)
+    np.testing.assert_array_equal(onnx_runtime(written, [x]), onnx_runtime(model, [x]))
+
+
 def test_wrong_golden_values_fail_without_any_expected_result(plumb):
     (plumb.folder / "golden").mkdir()
     np.save(plumb.folder / "golden/_second.npy", random_floats(24, 80))
@@ -87,7 +122,7 @@ def softmax(x):
     return np.exp(x) / np.exp(x).sum(1, keepdims=True)
 
 
-SLIPS = {
+MISTAKES = {
     "NHWC": ("layout", lambda a, b: [(a - b).transpose(0, 2, 3, 1), softmax(a)]),
     "NHWC bytes": (
         "layout",
@@ -105,16 +140,16 @@ SLIPS = {
 }
 
 
-@pytest.mark.parametrize("slip", SLIPS)
-def test_slip_is_named(plumb, slip):
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_mistake_is_named(plumb, mistake):
     inputs = {"a": random_floats(2, 3, 4, 5), "b": random_floats(2, 3, 4, 5, seed=1)}
     model = named("y = Sub(a, b)  z = Softmax<axis = 1>(a)", inputs, {})
-    cause, make = SLIPS[slip]
+    cause, make = MISTAKES[mistake]
     found = diagnose(plumb, model, list(inputs.values()), make(**inputs))
     assert (found["verdict"], found["cause"]) == ("golden-wrong", cause)
 
 
-def test_result_that_only_rounds_does_not_hide_a_slip_in_a_smaller_one(plumb):
+def test_result_that_only_rounds_does_not_hide_a_mistake_in_a_smaller_one(plumb):
     a = random_floats(6, 50)
     model = named("y = Softmax<axis = 1>(a)  z = Slice(a, #[0], #[4], #[1])", {"a": a}, {})
     found = diagnose(plumb, model, [a], [softmax(a), a[:, :4].T.reshape(6, 4)], *EXACTLY)

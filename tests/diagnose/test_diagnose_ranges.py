@@ -77,7 +77,7 @@ def test_zeros_for_a_tiny_result_are_not_put_down_to_f16(plumb):
     assert diagnose(plumb, model, [X], [X * 0])["verdict"] == "unexplained"
 
 
-def test_slip_must_reproduce_more_than_the_masks(plumb):
+def test_mistake_must_reproduce_more_than_the_masks(plumb):
     net = Masked(1)
     y = net.compute()
     assert diagnose(plumb, net.model, [X], [y.T])["cause"] == "layout"
@@ -85,7 +85,7 @@ def test_slip_must_reproduce_more_than_the_masks(plumb):
     assert diagnose(plumb, net.model, [X], [garbage.T])["verdict"] == "unexplained"
 
 
-def test_slip_is_found_beside_masks(plumb):
+def test_mistake_is_found_beside_masks(plumb):
     inputs = {"a": X, "b": X[::-1]}
     model = named("_d = Sub(a, b)  y = Add(_d, mask)", inputs, {"mask": Masked(1).mask})
     swapped = onnx_runtime(model, [X[::-1], X])

@@ -65,7 +65,7 @@ static void print_help(const tool_command *command) {
   printf("\nExit status: 0 success, 1 results differ from those expected, 2 any other failure.\n");
 }
 
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
 
 static size_t edit_distance(const char *from, const char *to) {
   size_t length = strlen(to), *row = tool_allocate(length + 1, sizeof *row);
@@ -75,7 +75,7 @@ static size_t edit_distance(const char *from, const char *to) {
     for (size_t j = 1; j <= length; j++) {
       size_t replaced = diagonal + (*from != to[j - 1]);
       diagonal = row[j];
-      row[j] = smaller(replaced, smaller(row[j], row[j - 1]) + 1);
+      row[j] = min_size(replaced, min_size(row[j], row[j - 1]) + 1);
     }
   }
   size_t distance = row[length];
@@ -94,11 +94,11 @@ static const char *nearest_flag(const tool_command *command, const char *name) {
   add_names(&names, built_in_flags);
   tool_iree_add_names(&names, command->iree_spellings);
   const char *nearest = "help";
-  size_t least = SIZE_MAX;
+  size_t min_distance = SIZE_MAX;
   for (size_t i = 0; i < names.count; i++) {
     size_t distance = edit_distance(name, canonical_name(names.items[i]));
-    if (distance >= least) continue;
-    least = distance;
+    if (distance >= min_distance) continue;
+    min_distance = distance;
     nearest = names.items[i];
   }
   return with_dashes(nearest);

@@ -10,7 +10,7 @@
 #include "cli/text.h"
 #include "system/system.h"
 
-enum { LONGEST_READ = 1 << 30 };  // Windows and macOS refuse more than 2 GiB.
+enum { MAX_READ_BYTES = 1 << 30 };  // Windows and macOS refuse more than 2 GiB.
 
 static tool_bytes *mappings;
 static size_t mapping_count;
@@ -23,8 +23,9 @@ static tool_bytes read_stream(int descriptor, const char *name) {
       data = tool_grow(data, capacity, 1);
       capacity *= 2;
     }
-    size_t room = capacity - length;
-    ssize_t count = read(descriptor, data + length, room < LONGEST_READ ? room : LONGEST_READ);
+    size_t space = capacity - length;
+    ssize_t count =
+        read(descriptor, data + length, space < MAX_READ_BYTES ? space : MAX_READ_BYTES);
     if (count == 0) return (tool_bytes){data, length};
     if (count > 0) length += (size_t)count;
     else if (errno != EINTR) tool_fail("cannot read %s: %s", name, strerror(errno));

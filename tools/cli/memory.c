@@ -1,5 +1,5 @@
-// Blocks are linked, so that a leak checker sees them as held and reports only the libraries'
-// leaks.
+// Blocks are kept in a list, so that a leak checker sees them as reachable and reports only the
+// libraries' leaks.
 #include "cli/memory.h"
 
 #include <stdint.h>

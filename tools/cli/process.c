@@ -1,4 +1,4 @@
-// A tool's life: every way out of the process passes through this file.
+// Start, failure and exit. Every way out of the process passes through this file.
 #include "cli/process.h"
 
 #include <stdarg.h>
@@ -14,7 +14,7 @@
 #include "support/printable.h"
 #include "system/system.h"
 
-enum { LONGEST_SENTENCE = 1 << 13 };
+enum { MAX_MESSAGE_BYTES = 1 << 13 };
 
 static const char *tool_name = "plumb";
 static tool_list notes;
@@ -23,9 +23,9 @@ static void write_to_stderr(const char *text) {
   if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
 }
 
-// Of two failures at once, the first has its say. The second may be a signal that has interrupted
-// it, so it cannot wait for ever.
-static void give_up(const char *sentence) {
+// If two failures happen at once, only the first prints its message. The second waits for that, but
+// not for ever, since it may be a signal handler that has interrupted the first.
+static void report_failure(const char *message) {
   static atomic_flag has_failed = ATOMIC_FLAG_INIT;
   tool_outputs_discard();
   if (atomic_flag_test_and_set(&has_failed)) {
@@ -35,12 +35,12 @@ static void give_up(const char *sentence) {
   if (isatty(STDERR_FILENO)) write_to_stderr(TOOL_ERASE_LINE);
   write_to_stderr(tool_name);
   write_to_stderr(": ");
-  write_to_stderr(sentence);
+  write_to_stderr(message);
   write_to_stderr("\n");
 }
 
-void tool_end_early(const char *sentence) {
-  give_up(sentence);
+void tool_end_early(const char *message) {
+  report_failure(message);
   _exit(TOOL_EXIT_FAILURE);
 }
 
@@ -59,11 +59,11 @@ int tool_finish(int status) {
   return status;
 }
 
-void tool_note(const char *sentence) { tool_list_add(&notes, sentence); }
+void tool_note(const char *message) { tool_list_add(&notes, message); }
 
-void tool_fail_with_details(const char *sentence, const char *const *details, size_t count) {
+void tool_fail_with_details(const char *message, const char *const *details, size_t count) {
   tool_progress_end();
-  give_up(sentence);
+  report_failure(message);
   for (size_t i = 0; i < count; i++)
     tool_print_line(stderr, "%s%s", *details[i] == ' ' ? "" : "  ", details[i]);
   fflush(stdout);
@@ -72,12 +72,12 @@ void tool_fail_with_details(const char *sentence, const char *const *details, si
 
 // It allocates nothing, since the failure may be that there is no memory.
 void tool_fail(const char *format, ...) {
-  char sentence[LONGEST_SENTENCE];
+  char message[MAX_MESSAGE_BYTES];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(sentence, sizeof sentence, format, arguments);
+  vsnprintf(message, sizeof message, format, arguments);
   va_end(arguments);
-  tool_fail_with_details(plumb_make_printable(sentence), NULL, 0);
+  tool_fail_with_details(plumb_make_printable(message), NULL, 0);
 }
 
 double tool_now_ms(void) {

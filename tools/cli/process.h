@@ -1,6 +1,6 @@
-// A tool's life: start, failure and exit.
+// How a tool starts, fails and exits.
 //
-// A tool is a short process, so a failure ends it with one sentence and memory lasts until it ends.
+// A tool is a short process, so a failure ends it with one message and memory lasts until it ends.
 // Tools never call setlocale, which keeps every number in the C locale's form.
 #ifndef PLUMB_TOOLS_CLI_PROCESS_H
 #define PLUMB_TOOLS_CLI_PROCESS_H
@@ -25,17 +25,17 @@ void tool_start(const char *name);
 // Flushes standard output and commits the output files. Returns `status`, for main to return.
 int tool_finish(int status);
 
-// Keeps a remark for tool_finish to print to stderr, where a failure's cause must come first.
-void tool_note(const char *sentence);
+// Keeps a note for tool_finish to print to stderr. It waits, because the first line there must be
+// the cause of any failure.
+void tool_note(const char *message);
 
-// Prints "NAME: sentence" to stderr, discards the output files and exits with status 2.
+// Prints "NAME: message" to stderr, discards the output files and exits with status 2.
 _Noreturn void tool_fail(const char *format, ...) TOOL_PRINTF(1, 2);
-// The same, for a sentence that is already printable. Each detail becomes an indented line below
-// it.
-_Noreturn void tool_fail_with_details(const char *sentence, const char *const *details,
+// The same, for a message that is already printable. Each detail becomes an indented line below it.
+_Noreturn void tool_fail_with_details(const char *message, const char *const *details,
                                       size_t count);
 // The same, from any thread or a signal handler.
-_Noreturn void tool_end_early(const char *sentence);
+_Noreturn void tool_end_early(const char *message);
 
 // Milliseconds on a clock that never steps.
 double tool_now_ms(void);

@@ -7,7 +7,7 @@
 
 #include "cli/process.h"
 
-// Returns `items` with room for one more than `count`, given that it only ever grew this way.
+// Returns `items` with space for one more than `count`, given that it only ever grew this way.
 void *tool_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 
 typedef struct tool_list {

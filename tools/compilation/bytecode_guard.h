@@ -1,4 +1,5 @@
-// Ends the tool with a sentence about damage, if MLIR's reader of bytecode crashes or hangs.
+// Ends the tool with a message that the file is damaged, if MLIR's bytecode reader crashes or
+// hangs.
 #ifndef PLUMB_TOOLS_COMPILATION_BYTECODE_GUARD_H
 #define PLUMB_TOOLS_COMPILATION_BYTECODE_GUARD_H
 

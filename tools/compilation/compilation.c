@@ -1,4 +1,4 @@
-// From flags to a call of the compiler, which alone judges their values.
+// From flags to a call of the compiler, which alone validates their values.
 #include "compilation/compilation.h"
 
 #include <stdio.h>
@@ -20,7 +20,8 @@ const tool_flag tool_compile_flag_table[] = {
      "ask only for what every Vulkan device has"},
     {"dim", TOOL_LIST, FIELD(dims), "NAME=N", "fix a dynamic dimension"},
     {"input-shape", TOOL_LIST, FIELD(input_shapes), "INPUT=1x128", "fix an input's shape"},
-    {"precision", TOOL_TEXT, FIELD(precision), "NAME", "how far f32 may be narrowed (strict)"},
+    {"precision", TOOL_TEXT, FIELD(precision), "NAME",
+     "what f32 matmuls may be narrowed to (strict)"},
     {"demote-i64", TOOL_SWITCH, FIELD(demote_i64), NULL, "make i64 arguments and results i32"},
     {"demote-f64", TOOL_SWITCH, FIELD(demote_f64), NULL, "make every f64 an f32"},
     {"strip", TOOL_SWITCH, FIELD(strip), NULL, "leave out the names that profiles and traces use"},
@@ -31,7 +32,7 @@ const tool_flag tool_compile_flag_table[] = {
 const tool_flag tool_pass_flag_table[] = {
     {"print-after", TOOL_SET, PASS_FIELD(print_after), "PASS",
      "print the IR after each run of a pass"},
-    {"disable-pass", TOOL_SET, PASS_FIELD(disabled), "PASS", "skip a pass that only gains speed"},
+    {"disable-pass", TOOL_SET, PASS_FIELD(disabled), "PASS", "skip an optimisation pass"},
     {"time-passes", TOOL_SWITCH, PASS_FIELD(time), NULL, "say where compiling takes its time"},
     {"with-weights", TOOL_SWITCH, PASS_FIELD(with_weights), NULL,
      "print IR in full, so that it can be compiled"},

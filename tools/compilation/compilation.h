@@ -30,7 +30,7 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags);
 // tool.
 plumb_source tool_source_at(const char *path);
 
-// A failure ends the tool with the compiler's sentence and, below it, its notes.
+// A failure ends the tool with the compiler's message and, below it, its notes.
 void tool_compile(plumb_source source, plumb_compile_options options, plumb_sink output);
 
 #endif

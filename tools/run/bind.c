@@ -1,4 +1,4 @@
-// Reads the tensors that flags name, and matches them to a signature's places.
+// Reads the tensors that flags name, and matches them to a signature's inputs or results.
 #include "run/bind.h"
 
 #include <inttypes.h>
@@ -22,48 +22,47 @@ typedef struct open_file {
 
 typedef struct given_tensor {
   plumb_tensor tensor;
-  bool is_signless;    // It was written as iN, so it takes the signedness of its place.
+  bool is_signless;    // It was written as iN, so it takes the signedness of its slot.
   const char *origin;  // The flag that gave it.
 } given_tensor;
 
 typedef struct binder {
   const char *flag, *noun;  // "--input" and "input".
-  const plumb_tensor_info *const *places;
-  size_t place_count;
+  const plumb_tensor_info *const *slots;
+  size_t slot_count;
   tool_list values;
   size_t current;      // The value being read.
   const char *origin;  // The same, as a flag to quote.
   open_file *files;
   size_t file_count;
-  given_tensor *unplaced;
-  size_t unplaced_count;
+  given_tensor *positional;
+  size_t positional_count;
   tool_binding binding;
 } binder;
 
-const char *tool_describe_place(const plumb_tensor_info *place) {
+const char *tool_describe_slot(const plumb_tensor_info *slot) {
   tool_list parts = {0};
   bool is_static = true;
-  for (uint32_t axis = 0; axis < place->rank; axis++) {
-    int64_t extent = place->shape[axis];
-    tool_list_add(&parts, extent < 0 ? place->dimensions[axis] : tool_format("%" PRId64, extent));
+  for (uint32_t axis = 0; axis < slot->rank; axis++) {
+    int64_t extent = slot->shape[axis];
+    tool_list_add(&parts, extent < 0 ? slot->dimensions[axis] : tool_format("%" PRId64, extent));
     is_static = is_static && extent >= 0;
   }
-  tool_list_add(&parts, plumb_type_name(place->type));
-  return tool_format("%s: %s", place->name, tool_join(parts, is_static ? "x" : " x "));
+  tool_list_add(&parts, plumb_type_name(slot->type));
+  return tool_format("%s: %s", slot->name, tool_join(parts, is_static ? "x" : " x "));
 }
 
-static const char *describe_places(const binder *b) {
-  tool_list places = {0};
-  for (size_t i = 0; i < b->place_count; i++)
-    tool_list_add(&places, tool_describe_place(b->places[i]));
-  return places.count ? tool_join(places, ", ") : "none";
+static const char *describe_slots(const binder *b) {
+  tool_list slots = {0};
+  for (size_t i = 0; i < b->slot_count; i++) tool_list_add(&slots, tool_describe_slot(b->slots[i]));
+  return slots.count ? tool_join(slots, ", ") : "none";
 }
 
-// Returns place_count if there is none.
-static size_t place_named(const binder *b, const char *name) {
-  size_t place = 0;
-  while (place < b->place_count && !(name && strcmp(b->places[place]->name, name) == 0)) place++;
-  return place;
+// Returns slot_count if there is none.
+static size_t slot_named(const binder *b, const char *name) {
+  size_t slot = 0;
+  while (slot < b->slot_count && !(name && strcmp(b->slots[slot]->name, name) == 0)) slot++;
+  return slot;
 }
 
 static open_file *file_at(binder *b, const char *path, bool is_raw) {
@@ -96,33 +95,33 @@ static void read_raw(binder *b, const char *reference, plumb_tensor *tensor) {
   tool_read_raw(bytes, tensor, path);
 }
 
-static void take_place(binder *b, size_t place, given_tensor given) {
+static void bind_slot(binder *b, size_t slot, given_tensor given) {
   plumb_tensor tensor = given.tensor;
   const char *origin = given.origin;
-  if (b->binding.origins[place])
-    tool_fail("%s gives the %s '%s' a second time", origin, b->noun, b->places[place]->name);
+  if (b->binding.origins[slot])
+    tool_fail("%s gives the %s '%s' a second time", origin, b->noun, b->slots[slot]->name);
   // A module compiled with a demotion flag still takes the data of its source's type.
-  const plumb_tensor_info *info = b->places[place];
+  const plumb_tensor_info *info = b->slots[slot];
   if (tensor.type == info->source_type &&
       plumb_type_size(tensor.type) > plumb_type_size(info->type))
     tensor = tool_demote(&tensor, origin);
   if ((given.is_signless || info->signless) &&
       tool_are_equally_wide_integers(tensor.type, info->type))
     tensor.type = info->type;
-  b->binding.tensors[place] = tensor;
-  b->binding.origins[place] = origin;
+  b->binding.tensors[slot] = tensor;
+  b->binding.origins[slot] = origin;
   b->binding.given++;
 }
 
-static void give(binder *b, const char *name, given_tensor given) {
+static void bind_tensor(binder *b, const char *name, given_tensor given) {
   given.origin = b->origin;
-  size_t place = place_named(b, name);
-  if (place < b->place_count) {
-    take_place(b, place, given);
+  size_t slot = slot_named(b, name);
+  if (slot < b->slot_count) {
+    bind_slot(b, slot, given);
     return;
   }
-  b->unplaced = tool_grow(b->unplaced, b->unplaced_count, sizeof *b->unplaced);
-  b->unplaced[b->unplaced_count++] = given;
+  b->positional = tool_grow(b->positional, b->positional_count, sizeof *b->positional);
+  b->positional[b->positional_count++] = given;
 }
 
 static plumb_tensor next_tensor(open_file *file, const char *name) {
@@ -135,13 +134,13 @@ static plumb_tensor next_tensor(open_file *file, const char *name) {
   return file->tensors.items[file->position++].tensor;
 }
 
-static void give_member(binder *b, const open_file *file, tool_named_tensor member) {
+static void bind_member(binder *b, const open_file *file, tool_named_tensor member) {
   // np.savez calls its unnamed arrays arr_0, arr_1 and so on.
   bool has_own_name = member.name && !tool_after(member.name, "arr_");
-  if (has_own_name && file->tensors.count > 1 && place_named(b, member.name) == b->place_count)
-    tool_fail("%s holds '%s', which is no %s (%s)", file->path, member.name, b->noun,
-              describe_places(b));
-  give(b, member.name, (given_tensor){.tensor = member.tensor});
+  if (has_own_name && file->tensors.count > 1 && slot_named(b, member.name) == b->slot_count)
+    tool_fail("%s holds '%s', which is not the name of an %s (%s)", file->path, member.name,
+              b->noun, describe_slots(b));
+  bind_tensor(b, member.name, (given_tensor){.tensor = member.tensor});
 }
 
 static void read_from_file(binder *b, const char *name, const char *reference) {
@@ -150,8 +149,8 @@ static void read_from_file(binder *b, const char *name, const char *reference) {
   bool is_archive = file->tensors.count && file->tensors.items[0].name;
   if (!name && (*reference == '*' || (*reference == '@' && is_archive)))
     while (file->position < file->tensors.count)
-      give_member(b, file, file->tensors.items[file->position++]);
-  else give(b, name, (given_tensor){.tensor = next_tensor(file, name)});
+      bind_member(b, file, file->tensors.items[file->position++]);
+  else bind_tensor(b, name, (given_tensor){.tensor = next_tensor(file, name)});
 }
 
 // "+" also begins a number.
@@ -180,11 +179,11 @@ static void read_declared(binder *b, const char *name, const char *text, given_t
   }
 }
 
-// The NAME of NAME=VALUE, which may itself hold an '='. NULL if no place has one that fits.
+// The NAME of NAME=VALUE, which may itself hold an '='. NULL if it is the name of no slot.
 static const char *leading_name(const binder *b, const char *text) {
   const char *longest = NULL;
-  for (size_t i = 0; i < b->place_count; i++) {
-    const char *name = b->places[i]->name, *rest = tool_after(text, name);
+  for (size_t i = 0; i < b->slot_count; i++) {
+    const char *name = b->slots[i]->name, *rest = tool_after(text, name);
     if (rest && rest[0] == '=' && rest[1] && (!longest || strlen(name) > strlen(longest)))
       longest = name;
   }
@@ -201,42 +200,42 @@ static void read_value(binder *b, const char *name, const char *text) {
   if (*text && strchr("@+*", *text)) {
     read_from_file(b, name, text);
   } else if (strcmp(text, "(ignored)") == 0 || strcmp(text, "(null)") == 0) {
-    give(b, name, given);
+    bind_tensor(b, name, given);
   } else if (tool_parse_shaped_type(shaped_type, &given.tensor, b->origin)) {
     given.is_signless = tool_is_signless(shaped_type);
     read_declared(b, name, tail, &given);
-    give(b, name, given);
+    bind_tensor(b, name, given);
   } else if (leading) {
     read_value(b, leading, text + strlen(leading) + 1);
   } else {
     tool_fail(
         "%s: '%s' is neither a shape and type such as 2x3xf32, nor @FILE, nor the name of an %s "
         "(%s)",
-        b->origin, head, b->noun, describe_places(b));
+        b->origin, head, b->noun, describe_slots(b));
   }
 }
 
-static void fill_free_places(binder *b) {
-  size_t place = 0, given = b->binding.given + b->unplaced_count;
-  if (given > b->place_count)
-    tool_fail("%s gives %zu tensors for %zu (%s)", b->flag, given, b->place_count,
-              describe_places(b));
-  for (size_t i = 0; i < b->unplaced_count; i++) {
-    while (b->binding.origins[place]) place++;
-    take_place(b, place, b->unplaced[i]);
+static void fill_free_slots(binder *b) {
+  size_t slot = 0, given = b->binding.given + b->positional_count;
+  if (given > b->slot_count)
+    tool_fail("%s gives %zu tensors, but the function has %zu (%s)", b->flag, given, b->slot_count,
+              describe_slots(b));
+  for (size_t i = 0; i < b->positional_count; i++) {
+    while (b->binding.origins[slot]) slot++;
+    bind_slot(b, slot, b->positional[i]);
   }
 }
 
 static tool_binding bind_all(binder b) {
-  b.binding.tensors = tool_allocate(b.place_count, sizeof *b.binding.tensors);
-  b.binding.origins = (const char **)tool_allocate(b.place_count, sizeof *b.binding.origins);
+  b.binding.tensors = tool_allocate(b.slot_count, sizeof *b.binding.tensors);
+  b.binding.origins = (const char **)tool_allocate(b.slot_count, sizeof *b.binding.origins);
   for (; b.current < b.values.count; b.current++) {
     const char *text = b.values.items[b.current];
     b.origin = tool_format("%s=%.*s%s", b.flag, QUOTED_LENGTH, text,
                            strlen(text) > QUOTED_LENGTH ? "..." : "");
     read_value(&b, NULL, text);
   }
-  fill_free_places(&b);
+  fill_free_slots(&b);
   return b.binding;
 }
 

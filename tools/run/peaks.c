@@ -17,7 +17,7 @@ enum {
   STREAMS = 4
 };
 
-// Each round advances twelve independent sums, which covers the instruction's latency.
+// Each round advances twelve independent accumulators, which covers the instruction's latency.
 #define EACH_CHAIN(line) ".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" line "\n.endr\n"
 
 typedef struct probe {
@@ -71,7 +71,8 @@ typedef struct worker {
   double rate;
 } worker;
 
-// One byte of each line, in several streams as a kernel reads them. Returns the bytes covered.
+// Reads one byte of each cache line, in several streams as a kernel reads them. Returns the bytes
+// covered.
 static double read_memory(const worker *w) {
   size_t length = w->bytes / STREAMS;
   for (size_t at = 0; at < length; at += LINE)

@@ -1,4 +1,4 @@
-// The most that this machine's processor can do, measured by loops that do nothing else.
+// The peak throughput of this machine's processor, measured by microbenchmarks.
 #ifndef PLUMB_TOOLS_RUN_PEAKS_H
 #define PLUMB_TOOLS_RUN_PEAKS_H
 
@@ -11,8 +11,8 @@ typedef enum tool_peak {
   TOOL_PEAK_COUNT
 } tool_peak;
 
-// In billions a second, on all threads at once: operations on f32, operations on bytes, and bytes
-// read from memory. A peak whose instruction the processor lacks is 0.
+// In billions a second, on all threads at once: f32 operations, int8 operations, and bytes read
+// from memory. A peak whose instruction the processor lacks is 0.
 typedef struct tool_peaks {
   double rates[TOOL_PEAK_COUNT];
 } tool_peaks;

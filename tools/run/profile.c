@@ -1,4 +1,4 @@
-// Times launches. Each launch keeps its least time over the runs, which noise can only add to.
+// Times launches. Each keeps its minimum time over the runs, since noise can only add to it.
 #include "run/profile.h"
 
 #include <stdlib.h>
@@ -7,22 +7,22 @@
 #include "cli/progress.h"
 #include "run/peaks.h"
 
-enum { LEAST_RUNS = 3, PANEL_COLUMNS = 16, LANE_BYTES = 4 };
+enum { MIN_RUNS = 3, PANEL_COLUMNS = 16, LANE_BYTES = 4 };
 
 static const char *const peak_names[] = {"FMA", "dot", "memory"};
 
 typedef struct launch {
   size_t dispatch;
-  uint64_t least_ns, operations, bytes;
+  uint64_t min_ns, operations, bytes;
 } launch;
 
-// The launches of one place in the program: more than one if it is in a loop.
+// The launches of one dispatch in the program. There are several if it is in a loop.
 typedef struct dispatch {
   size_t index, calls;
   const char *kernel;
   tool_list nodes;
   double ms, operations, bytes;
-  int terms;  // That it multiplies in one lane: four bytes, two i16 or bf16, or one float.
+  int k_group;  // The elements of K in one SIMD lane: four int8, two i16 or bf16, or one f32.
 } dispatch;
 
 struct tool_profile {
@@ -34,15 +34,15 @@ struct tool_profile {
   tool_peaks peaks;  // Zeros, except on a CPU.
 };
 
-// A product of narrow elements has an operand that is packed in panels of lanes.
-static int terms_in_a_lane(const plumb_launch_event *event) {
+// A matmul of narrow elements has an operand that is packed as [..., PANEL_COLUMNS, k-group].
+static int k_group_of(const plumb_launch_event *event) {
   for (size_t i = 0; i < event->value_count; i++) {
     const plumb_tensor *x = &event->values[i]->tensor;
     if (!x->type) continue;  // The module was stripped.
-    int64_t terms = LANE_BYTES / (int64_t)plumb_type_size(x->type);
-    if (terms > 1 && x->rank >= 4 && x->shape[x->rank - 1] == terms &&
+    int64_t k_group = LANE_BYTES / (int64_t)plumb_type_size(x->type);
+    if (k_group > 1 && x->rank >= 4 && x->shape[x->rank - 1] == k_group &&
         x->shape[x->rank - 2] == PANEL_COLUMNS)
-      return (int)terms;
+      return (int)k_group;
   }
   return 1;
 }
@@ -54,7 +54,7 @@ static void name_dispatch(tool_profile *p, const plumb_launch_event *event) {
   if (d->kernel) return;
   *d = (dispatch){.index = event->index,
                   .kernel = tool_format("%s", event->kernel),
-                  .terms = terms_in_a_lane(event)};
+                  .k_group = k_group_of(event)};
   for (size_t i = 0; i < event->node_count; i++)
     tool_list_add(&d->nodes, tool_format("%s", event->nodes[i]));
 }
@@ -68,7 +68,7 @@ static void record_launch(void *user, const plumb_launch_event *event) {
         (launch){event->index, UINT64_MAX, event->operations, event->bytes};
   }
   launch *l = &p->launches[p->next_launch++];
-  if (event->duration_ns < l->least_ns) l->least_ns = event->duration_ns;
+  if (event->duration_ns < l->min_ns) l->min_ns = event->duration_ns;
 }
 
 static void sum_launches(tool_profile *p) {
@@ -76,10 +76,10 @@ static void sum_launches(tool_profile *p) {
     const launch *l = &p->launches[i];
     dispatch *d = &p->dispatches[l->dispatch];
     d->calls++;
-    d->ms += (double)l->least_ns / 1e6;
+    d->ms += (double)l->min_ns / 1e6;
     d->operations += (double)l->operations;
     d->bytes += (double)l->bytes;
-    p->total_ms += (double)l->least_ns / 1e6;
+    p->total_ms += (double)l->min_ns / 1e6;
   }
 }
 
@@ -88,7 +88,7 @@ tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *input
   tool_session_watch(session, record_launch, p);
   tool_progress("profiling", 0, 0);
   double end_ms = tool_now_ms() + seconds * 1e3;
-  for (int runs = 0; runs < LEAST_RUNS || tool_now_ms() < end_ms; runs++) {
+  for (int runs = 0; runs < MIN_RUNS || tool_now_ms() < end_ms; runs++) {
     p->next_launch = 0;
     tool_session_run(session, inputs);
   }
@@ -98,17 +98,19 @@ tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *input
   return p;
 }
 
-static double billions_a_second(double amount, double ms) { return ms > 0 ? amount / ms / 1e6 : 0; }
+static double billions_per_second(double amount, double ms) {
+  return ms > 0 ? amount / ms / 1e6 : 0;
+}
 
-// The dispatch's share of the peak that it comes nearest to. Without a dot product, narrow elements
-// are held to the rate of floats.
-static double share_of_peak(const tool_profile *p, const dispatch *d, tool_peak *peak) {
+// The fraction that the dispatch reaches of the peak that it comes nearest to. On a processor with
+// no dot product instruction, narrow elements are compared with the f32 peak.
+static double fraction_of_peak(const tool_profile *p, const dispatch *d, tool_peak *peak) {
   const double *rates = p->peaks.rates;
-  *peak = d->terms > 1 && rates[TOOL_PEAK_DOT] > 0 ? TOOL_PEAK_DOT : TOOL_PEAK_FMA;
-  double most = *peak == TOOL_PEAK_DOT ? rates[*peak] * d->terms / LANE_BYTES : rates[*peak];
-  double arithmetic = most > 0 ? billions_a_second(d->operations, d->ms) / most : 0;
+  *peak = d->k_group > 1 && rates[TOOL_PEAK_DOT] > 0 ? TOOL_PEAK_DOT : TOOL_PEAK_FMA;
+  double max_rate = *peak == TOOL_PEAK_DOT ? rates[*peak] * d->k_group / LANE_BYTES : rates[*peak];
+  double arithmetic = max_rate > 0 ? billions_per_second(d->operations, d->ms) / max_rate : 0;
   double memory = rates[TOOL_PEAK_MEMORY] > 0
-                      ? billions_a_second(d->bytes, d->ms) / rates[TOOL_PEAK_MEMORY]
+                      ? billions_per_second(d->bytes, d->ms) / rates[TOOL_PEAK_MEMORY]
                       : 0;
   if (memory <= arithmetic) return arithmetic;
   *peak = TOOL_PEAK_MEMORY;
@@ -117,8 +119,8 @@ static double share_of_peak(const tool_profile *p, const dispatch *d, tool_peak 
 
 static const char *peak_text(const tool_profile *p, const dispatch *d) {
   tool_peak peak;
-  double share = share_of_peak(p, d, &peak);
-  return share > 0 ? tool_format("%3.0f%% %s", 100 * share, peak_names[peak]) : "";
+  double fraction = fraction_of_peak(p, d, &peak);
+  return fraction > 0 ? tool_format("%3.0f%% %s", 100 * fraction, peak_names[peak]) : "";
 }
 
 static int slowest_first(const void *left, const void *right) {
@@ -144,12 +146,12 @@ void tool_profile_print(const tool_profile *profile) {
   for (const dispatch *d = sorted; d < sorted + count; d++)
     tool_print_line(stdout, "%8zu %9.4f %5.1f%% %6zu %8.1f %7.1f  %-11s  %-14s %s", d->index, d->ms,
                     profile->total_ms > 0 ? 100 * d->ms / profile->total_ms : 0, d->calls,
-                    billions_a_second(d->operations, d->ms), billions_a_second(d->bytes, d->ms),
+                    billions_per_second(d->operations, d->ms), billions_per_second(d->bytes, d->ms),
                     peak_text(profile, d), d->kernel, summary_of(d->nodes));
   printf("%8s %9.4f\n", "all", profile->total_ms);
   const double *rates = profile->peaks.rates;
   if (rates[TOOL_PEAK_MEMORY] > 0)
-    printf("measured peaks: FMA %.0f GFLOP/s, dot product of bytes %.0f GOP/s, memory %.0f GB/s\n",
+    printf("measured peaks: FMA %.0f GFLOP/s, int8 dot product %.0f GOP/s, memory %.0f GB/s\n",
            rates[TOOL_PEAK_FMA], rates[TOOL_PEAK_DOT], rates[TOOL_PEAK_MEMORY]);
 }
 
@@ -163,12 +165,12 @@ void tool_profile_write_json(const tool_profile *profile, tool_json *json) {
     tool_json_string(json, "kernel", d->kernel);
     tool_json_integer(json, "calls", (int64_t)d->calls);
     tool_json_number(json, "ms", d->ms);
-    tool_json_number(json, "gflops", billions_a_second(d->operations, d->ms));
-    tool_json_number(json, "gbytes_per_second", billions_a_second(d->bytes, d->ms));
+    tool_json_number(json, "gflops", billions_per_second(d->operations, d->ms));
+    tool_json_number(json, "gbytes_per_second", billions_per_second(d->bytes, d->ms));
     tool_peak peak;
-    double share = share_of_peak(profile, d, &peak);
-    if (share > 0) tool_json_number(json, "share_of_peak", share);
-    if (share > 0) tool_json_string(json, "peak", peak_names[peak]);
+    double fraction = fraction_of_peak(profile, d, &peak);
+    if (fraction > 0) tool_json_number(json, "share_of_peak", fraction);
+    if (fraction > 0) tool_json_string(json, "peak", peak_names[peak]);
     tool_json_strings(json, "nodes", d->nodes.items, d->nodes.count);
     tool_json_end_object(json);
   }
@@ -198,8 +200,8 @@ void tool_profile_write_trace(const tool_profile *profile, FILE *stream) {
   uint64_t start_ns = 0;
   for (size_t i = 0; i < profile->launch_count; i++) {
     const launch *l = &profile->launches[i];
-    write_event(&json, &profile->dispatches[l->dispatch], start_ns, l->least_ns);
-    start_ns += l->least_ns;
+    write_event(&json, &profile->dispatches[l->dispatch], start_ns, l->min_ns);
+    start_ns += l->min_ns;
   }
   tool_json_end_array(&json);
   tool_json_end_object(&json);

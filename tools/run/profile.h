@@ -7,7 +7,7 @@
 
 typedef struct tool_profile tool_profile;
 
-// Runs the session with every launch timed, for about `seconds`. A launch keeps its least time.
+// Runs the session with every launch timed, for about `seconds`. A launch keeps its minimum time.
 tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *inputs, double seconds);
 
 // A table on standard output, slowest first; the same as a JSON member; and Chrome's trace format.

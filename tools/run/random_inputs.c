@@ -1,5 +1,6 @@
-// Seeded inputs. Floats are uniform in [-1, 1) and bytes are any. Wider integers are often indices,
-// masks or lengths, so they are 0 or 1, the values most likely to be valid as all three.
+// Seeded inputs. Floats are uniform in [-1, 1) and 8-bit integers over their whole range. Wider
+// integers are often indices, masks or lengths, so they are 0 or 1, the values most likely to be
+// valid as all three.
 #include "run/random_inputs.h"
 
 #include <string.h>
@@ -69,16 +70,15 @@ void tool_fill_random_inputs(tool_binding *inputs, const plumb_function_info *fu
                              tool_list dims) {
   int64_t *sizes = known_sizes(inputs, function, dims);
   for (size_t i = 0; i < function->input_count; i++) {
-    const plumb_tensor_info *place = function->inputs[i];
+    const plumb_tensor_info *slot = function->inputs[i];
     plumb_tensor *tensor = &inputs->tensors[i];
     if (tensor->type) continue;
-    *tensor = (plumb_tensor){.type = place->type, .rank = place->rank};
-    for (uint32_t axis = 0; axis < place->rank; axis++) {
-      int64_t extent = place->shape[axis];
-      tensor->shape[axis] =
-          extent >= 0 ? extent : size_of(place->dimensions[axis], function, sizes);
+    *tensor = (plumb_tensor){.type = slot->type, .rank = slot->rank};
+    for (uint32_t axis = 0; axis < slot->rank; axis++) {
+      int64_t extent = slot->shape[axis];
+      tensor->shape[axis] = extent >= 0 ? extent : size_of(slot->dimensions[axis], function, sizes);
     }
-    tool_tensor_allocate(tensor, place->name);
+    tool_tensor_allocate(tensor, slot->name);
     fill(tool_parts_of(tensor), i + 1);
   }
 }

@@ -4,8 +4,8 @@
 
 #include "run/bind.h"
 
-// Fills the free places of `inputs`. A dynamic dimension takes its size from `dims` ("NAME=N"),
-// else from an input that was given, else it is 1, which a note says.
+// Fills the free slots of `inputs`. A dynamic dimension takes its size from `dims` ("NAME=N"), else
+// from an input that was given, else it is 1, which a note says.
 void tool_fill_random_inputs(tool_binding *inputs, const plumb_function_info *function,
                              tool_list dims);
 

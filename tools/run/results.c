@@ -1,4 +1,4 @@
-// Prints, saves and checks results, in IREE's words.
+// Prints, saves and checks results, in IREE's format.
 #include "run/results.h"
 
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "tensor/tensor.h"
 
 // A larger tensor would bury the figures above it.
-enum { MOST_ELEMENTS_IN_A_MISMATCH = 64 };
+enum { MAX_ELEMENTS_IN_A_MISMATCH = 64 };
 
 #define FIELD(name) offsetof(tool_result_flags, name)
 const tool_flag tool_result_flag_table[] = {
@@ -18,7 +18,7 @@ const tool_flag tool_result_flag_table[] = {
     {"expected_output", TOOL_LIST, FIELD(expected), "TENSOR",
      "for each result: as --input, or (ignored)"},
     {"output_max_element_count", TOOL_INTEGER, FIELD(print_limit), "N",
-     "the most elements to print of a tensor (1024)"},
+     "how many elements of a tensor to print (1024)"},
     {0},
 };
 
@@ -82,7 +82,7 @@ static bool check_result(const tool_result_flags *flags, size_t index, const plu
   tool_comparison comparison = tool_compare(actual, expected, &flags->tolerance);
   if (tool_matches(&comparison)) return true;
   tool_print_mismatch(stream, index, actual, expected, &comparison);
-  if (comparison.is_comparable && comparison.count <= MOST_ELEMENTS_IN_A_MISMATCH) {
+  if (comparison.is_comparable && comparison.count <= MAX_ELEMENTS_IN_A_MISMATCH) {
     fputs("  expected:\n", stream);
     tool_print_tensor(stream, expected, (size_t)flags->print_limit);
     fputs("  actual:\n", stream);

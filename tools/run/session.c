@@ -59,7 +59,7 @@ static void choose_device(const char *device, plumb_options *options) {
   if (target && is_synchronous(driver_of(device)) && !options->threads) options->threads = 1;
 }
 
-// Some of the runtime's sentences name the module, and some do not.
+// Some of the runtime's messages name the module, and some do not.
 static _Noreturn void fail_in(const char *path, const plumb_error *error) {
   const char *name = strcmp(path, "-") == 0 ? "<stdin>" : path;
   const char *mention = strstr(error->message, name);
@@ -140,7 +140,7 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
   if (flags->list_devices) list_devices();
   if (!flags->modules.count) tool_fail("no --module is given; see --help");
   if (flags->modules.count > 1)
-    tool_fail("--module is given twice, but a Plumb module stands alone");
+    tool_fail("--module is given twice, but Plumb runs one module at a time");
   tool_session session = {.flags = flags, .module = flags->modules.items[0]};
   if (flags->seed) session.seed = seed_of(flags->seed);
   plumb_options options = {.size = sizeof options,
@@ -167,7 +167,7 @@ void tool_require_every_input(const tool_session *session, tool_binding inputs) 
     if (!inputs.tensors[i].type)
       tool_fail("%s takes %zu inputs, and no --input gives number %zu (%s)", session->module,
                 session->function->input_count, i,
-                tool_describe_place(session->function->inputs[i]));
+                tool_describe_slot(session->function->inputs[i]));
 }
 
 void tool_session_run(tool_session *session, const plumb_tensor *inputs) {

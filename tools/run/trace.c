@@ -10,7 +10,7 @@
 #include "tensor/formats.h"
 #include "tensor/tensor.h"
 
-enum { LONGEST_STEM = 200 };
+enum { MAX_STEM_BYTES = 200 };
 
 typedef struct saved_value {
   const char *stem, *file, *name, *layout, *shape, *kernel;
@@ -25,7 +25,7 @@ struct tool_trace {
 };
 
 char *tool_file_stem(const char *name) {
-  char *stem = tool_format("%.*s", LONGEST_STEM, name);
+  char *stem = tool_format("%.*s", MAX_STEM_BYTES, name);
   for (char *c = stem; *c; c++)
     if (!isalnum((unsigned char)*c) && *c != '-' && (*c != '.' || c == stem)) *c = '_';
   return stem;
@@ -49,13 +49,13 @@ static plumb_tensor in_source_layout(const plumb_launch_value *value) {
   plumb_tensor tensor = {value->tensor.type, value->source_rank};
   memcpy(tensor.shape, value->source_shape, sizeof tensor.shape);
   tool_tensor_allocate(&tensor, value->name);
-  size_t held = tool_element_count(&value->tensor);
+  size_t stored = tool_element_count(&value->tensor);
   for (size_t i = 0, count = tool_element_count(&tensor); i < count; i++) {
-    int64_t place = value->source_offset, rest = (int64_t)i;
+    int64_t offset = value->source_offset, rest = (int64_t)i;
     for (uint32_t k = tensor.rank; k-- > 0; rest /= tensor.shape[k])
-      place += rest % tensor.shape[k] * value->source_strides[k];
-    if ((size_t)place < held)
-      tool_store_bits(&tensor, i, tool_load_bits(&value->tensor, (size_t)place));
+      offset += rest % tensor.shape[k] * value->source_strides[k];
+    if ((size_t)offset < stored)
+      tool_store_bits(&tensor, i, tool_load_bits(&value->tensor, (size_t)offset));
   }
   return tensor;
 }

@@ -14,11 +14,11 @@
 #include "cli/text.h"
 #include "system/system.h"
 
-static void (*end_process)(const char *sentence);
+static void (*end_process)(const char *message);
 
 static const struct {
   int number;
-  const char *sentence;
+  const char *message;
   bool is_interrupt;
 } fatal_signals[] = {
     {SIGINT, "interrupted", true},
@@ -46,7 +46,7 @@ static void end_on_signal(int number) {
   if ((number == SIGSEGV || number == SIGABRT) && has_run_out_of_memory())
     end_process("out of memory");
   for (size_t i = 0; i < TOOL_COUNT(fatal_signals); i++)
-    if (fatal_signals[i].number == number) end_process(fatal_signals[i].sentence);
+    if (fatal_signals[i].number == number) end_process(fatal_signals[i].message);
 }
 
 // The handler has a stack of its own, so that it also runs when the fault is a stack overflow.
@@ -65,7 +65,7 @@ static void fill_closed_streams(void) {
       open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
-void tool_system_start(void (*end)(const char *sentence)) {
+void tool_system_start(void (*end)(const char *message)) {
   end_process = end;
   fill_closed_streams();
   // Ignored, these two become write errors, which can name the file.

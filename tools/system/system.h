@@ -14,7 +14,7 @@
 #endif
 
 // Has whatever would end the process call `end` instead, possibly in a signal handler.
-void tool_system_start(void (*end)(const char *sentence));
+void tool_system_start(void (*end)(const char *message));
 void tool_ignore_interrupts(void);
 
 // False if the file is to be read instead.

@@ -13,7 +13,7 @@
 
 enum { SHARE_ALL = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE };
 
-static void (*end_process)(const char *sentence);
+static void (*end_process)(const char *message);
 
 static BOOL WINAPI end_on_interrupt(DWORD event) {
   end_process(event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT ? "interrupted" : "terminated");
@@ -26,7 +26,7 @@ static LONG WINAPI end_on_fault(EXCEPTION_POINTERS *fault) {
   return EXCEPTION_EXECUTE_HANDLER;
 }
 
-void tool_system_start(void (*end)(const char *sentence)) {
+void tool_system_start(void (*end)(const char *message)) {
   end_process = end;
   SetConsoleCtrlHandler(end_on_interrupt, TRUE);
   SetUnhandledExceptionFilter(end_on_fault);

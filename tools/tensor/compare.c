@@ -1,8 +1,8 @@
 // The comparison rule, and the report of a mismatch.
 //
-// The rule is IREE's, but for its default atol. That is a constant there, so zeros pass for a
-// softmax over 50,000 classes, whose values are all below it. Here it is at most a share of the
-// result's size.
+// The rule is IREE's, except for the default atol. IREE's is a constant, so zeros pass for a
+// softmax over 50,000 classes, whose values are all below it. Here it scales down with the result's
+// magnitude.
 #include "tensor/compare.h"
 
 #include <float.h>
@@ -14,9 +14,8 @@
 #include "tensor/tensor.h"
 
 enum { ELEMENTS_KEPT_IN_MEMORY = 1 << 17, ALL_DIGITS = 17, UNSET = -1 };
-// The default atol shrinks in proportion below this size. That leaves f16 and bf16 ten units in the
-// last place, and f32 the relative error that 1e-4 in the logits gives a softmax, with room to
-// spare.
+// The default atol shrinks in proportion below this magnitude. That leaves f16 and bf16 ten ULP,
+// and leaves f32 more than the relative error that 1e-4 in the logits gives a softmax.
 #define SMALL_RESULT 0.1
 
 const tool_tolerance tool_default_tolerance = {.f16 = UNSET,
@@ -46,28 +45,29 @@ bool tool_is_exact(const tool_tolerance *tolerance) {
 
 // The atol of one tensor of real numbers.
 typedef struct threshold {
-  double largest;
-  double least;  // What it never shrinks below: f16's least step, or what others flush to zero.
-  bool shrinks;
-  double result_size;
+  double max_atol;
+  double
+      min_atol;  // The type's least subnormal for f16, and else what other runtimes flush to zero.
+  bool shrinks;  // No flag has set it, so it scales down with a small result.
+  double rms;
 } threshold;
 
 static threshold threshold_of_type(const tool_tolerance *tolerance, plumb_type type) {
   double given = tolerance->f64;
-  threshold usual = {.largest = 1e-4, .least = DBL_MIN, .shrinks = true};
+  threshold usual = {.max_atol = 1e-4, .min_atol = DBL_MIN, .shrinks = true};
   if (type == PLUMB_F16) {
     given = tolerance->f16;
-    usual.largest = 1e-3;
-    usual.least = 0x1p-24;
+    usual.max_atol = 1e-3;
+    usual.min_atol = 0x1p-24;
   } else if (type == PLUMB_BF16) {
     given = tolerance->bf16;
-    usual.largest = 1e-2;
-    usual.least = FLT_MIN;
+    usual.max_atol = 1e-2;
+    usual.min_atol = FLT_MIN;
   } else if (type == PLUMB_F32) {
     given = tolerance->f32;
-    usual.least = FLT_MIN;
+    usual.min_atol = FLT_MIN;
   }
-  return given < 0 ? usual : (threshold){.largest = given};
+  return given < 0 ? usual : (threshold){.max_atol = given};
 }
 
 static double load_and_page_out(const plumb_tensor *tensor, size_t index) {
@@ -78,7 +78,7 @@ static double load_and_page_out(const plumb_tensor *tensor, size_t index) {
 
 // The RMS of the values, without the zeros, masks and NaNs, which say nothing about the others'
 // size. A sum in units of the largest so far does not underflow, even in f64.
-static double size_of_result(const plumb_tensor *values) {
+static double rms_of(const plumb_tensor *values) {
   double unit = 0, sum = 0, count = 0;
   for (size_t i = 0, end = tool_element_count(values); i < end; i++) {
     double value = load_and_page_out(values, i), size = fabs(value);
@@ -95,14 +95,14 @@ static double size_of_result(const plumb_tensor *values) {
 
 static threshold threshold_for(const tool_tolerance *tolerance, const plumb_tensor *expected) {
   threshold t = threshold_of_type(tolerance, expected->type);
-  if (t.shrinks) t.result_size = size_of_result(expected);
+  if (t.shrinks) t.rms = rms_of(expected);
   return t;
 }
 
 static double atol_at(const threshold *t, double expected) {
-  if (!t->shrinks) return t->largest;
-  double size = fmax(t->result_size, fabs(expected));
-  return fmax(t->largest * fmin(size / SMALL_RESULT, 1), t->least);
+  if (!t->shrinks) return t->max_atol;
+  double size = fmax(t->rms, fabs(expected));
+  return fmax(t->max_atol * fmin(size / SMALL_RESULT, 1), t->min_atol);
 }
 
 double tool_absolute_tolerance(const tool_tolerance *tolerance, const plumb_tensor *expected) {
@@ -111,10 +111,9 @@ double tool_absolute_tolerance(const tool_tolerance *tolerance, const plumb_tens
   return atol_at(&t, 0);
 }
 
-// When nearly equal numbers are subtracted, what is left has only their last few bits. So a result
-// that should be zero, and is only rounding noise, has values of both signs and, on both sides,
-// mostly values whose significand is short. The size of that noise says nothing about what it may
-// differ by.
+// Whether both tensors look like the noise that cancellation leaves of a result that should be
+// zero: values of both signs, mostly with short significands. The magnitude of such noise says
+// nothing about how far two results may differ.
 static bool are_rounding_noise(const plumb_tensor *actual, const plumb_tensor *expected) {
   int short_bits = (tool_facts_of(actual->type).mantissa_bits + 1) / 4, exponent;
   bool has_negative = false, has_positive = false;
@@ -151,13 +150,13 @@ static void record(tool_comparison *c, size_t index, double error, double expect
   keep_largest(&c->absolute, error, index);
   if (expected != 0)
     keep_largest(&c->relative, isinf(error) ? error : error / fabs(expected), index);
-  c->least_expected = fmin(c->least_expected, expected);
-  c->greatest_expected = fmax(c->greatest_expected, expected);
+  c->min_expected = fmin(c->min_expected, expected);
+  c->max_expected = fmax(c->max_expected, expected);
 }
 
-// A small value that was computed next to 1, as ONNX Runtime's sigmoid is, or as 1 - p is, is a
-// multiple of the spacing of floats there, and is no more accurate than that. Returns that accuracy
-// if the tensor has values that are not zero and all are such multiples, and otherwise 0.
+// A small value that was computed by subtracting from 1, as in ONNX Runtime's sigmoid, is a
+// multiple of the spacing of floats near 1, and is no more accurate than that. Returns that
+// accuracy if every nonzero value is such a multiple, and otherwise 0.
 static double accuracy_of_grid(const plumb_tensor *values) {
   double epsilon = ldexp(1, -tool_facts_of(values->type).mantissa_bits), accuracy = 0;
   for (size_t i = 0, end = tool_element_count(values); i < end; i++) {
@@ -179,8 +178,8 @@ static tool_comparison compare_elements(const plumb_tensor *actual, const plumb_
                                         const tool_tolerance *tolerance, threshold t) {
   tool_comparison c = {.is_comparable = true,
                        .count = tool_element_count(actual),
-                       .least_expected = NAN,
-                       .greatest_expected = NAN};
+                       .min_expected = NAN,
+                       .max_expected = NAN};
   plumb_tensor ours = tool_parts_of(actual), golden = tool_parts_of(expected);
   bool by_bits = tool_is_exact(tolerance) || !tool_is_float(ours.type);
   size_t parts = tool_parts_in(actual->type);
@@ -188,7 +187,7 @@ static tool_comparison compare_elements(const plumb_tensor *actual, const plumb_
     double wanted = load_and_page_out(&golden, i), error = distance(tool_load(&ours, i), wanted);
     double excess = error - tolerance->relative * fabs(wanted);
     bool is_close = error == 0 || (isfinite(error) && excess <= atol_at(&t, wanted));
-    if (!by_bits && !is_close && excess <= t.largest) c.tightened_atol = atol_at(&t, 0);
+    if (!by_bits && !is_close && excess <= t.max_atol) c.tightened_atol = atol_at(&t, 0);
     record(&c, i / parts, error, wanted, by_bits ? are_identical(&ours, &golden, i) : is_close);
   }
   return c;
@@ -203,7 +202,7 @@ tool_comparison tool_compare(const plumb_tensor *actual, const plumb_tensor *exp
   if (c.tightened_atol == 0) return c;
   t.shrinks = !are_rounding_noise(&ours, &golden);
   if (plumb_type_size(ours.type) >= sizeof(float))
-    t.least = fmax(t.least, fmax(accuracy_of_grid(&ours), accuracy_of_grid(&golden)));
+    t.min_atol = fmax(t.min_atol, fmax(accuracy_of_grid(&ours), accuracy_of_grid(&golden)));
   return compare_elements(actual, expected, tolerance, t);
 }
 
@@ -248,8 +247,8 @@ void tool_print_mismatch(FILE *stream, size_t index, const plumb_tensor *actual,
           comparison->count, 100.0 * (double)comparison->differing / (double)comparison->count);
   print_largest(stream, "absolute", comparison->absolute, actual, expected);
   print_largest(stream, "relative", comparison->relative, actual, expected);
-  fprintf(stream, "  expected values range from %G to %G\n", comparison->least_expected,
-          comparison->greatest_expected);
+  fprintf(stream, "  expected values range from %G to %G\n", comparison->min_expected,
+          comparison->max_expected);
   if (comparison->tightened_atol > 0)
     fprintf(stream,
             "  the expected values are small, so the default absolute tolerance is %.2G; "

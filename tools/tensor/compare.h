@@ -33,9 +33,9 @@ typedef struct tool_largest_error {
 typedef struct tool_comparison {
   bool is_comparable;  // If not, nothing else is set.
   size_t count, differing, first_differing, last_differing;
-  tool_largest_error absolute,
-      relative;  // Over all elements; the relative, where expected is not 0.
-  double least_expected, greatest_expected;  // NaN if no expected value is a number.
+  tool_largest_error absolute;
+  tool_largest_error relative;        // Among the elements whose expected value is not 0.
+  double min_expected, max_expected;  // NaN if no expected value is a number.
   double tightened_atol;  // The default atol, if an element failed only because it had shrunk.
 } tool_comparison;
 

@@ -88,11 +88,11 @@ static unsigned to_half(double value, int mantissa_bits) {
   unsigned one = 1U << mantissa_bits, top = 0x7FFFU / one, infinity = top * one;
   unsigned sign = signbit(value) ? 0x8000 : 0;
   if (!isfinite(value)) return sign | infinity | (isnan(value) ? one / 2 : 0);
-  int least = 1 - (int)(top / 2);
-  int exponent = fabs(value) < ldexp(1, least) ? least : ilogb(value);
+  int min_exponent = 1 - (int)(top / 2);
+  int exponent = fabs(value) < ldexp(1, min_exponent) ? min_exponent : ilogb(value);
   // The hidden bit, or a carry out of the fraction, adds to the exponent field.
   double bits =
-      rint(ldexp(fabs(value), mantissa_bits - exponent)) + (double)(exponent - least) * one;
+      rint(ldexp(fabs(value), mantissa_bits - exponent)) + (double)(exponent - min_exponent) * one;
   return sign | (bits < infinity ? (unsigned)bits : infinity);
 }
 

@@ -86,7 +86,7 @@ typedef struct plumb_reproducer {
 typedef struct plumb_diagnosis {
   plumb_verdict verdict;
   const char *verdict_name;  // "golden-precision".
-  bool benign;               // Nothing needs mending.
+  bool benign;               // Nothing needs fixing.
   const char *explanation;
   const char *node;          // The source node to look at first,
   const char *const *nodes;  // among all those that the fault may lie in.
@@ -94,9 +94,9 @@ typedef struct plumb_diagnosis {
   const char *kernel;       // Of the dispatch at fault,
   int64_t dispatch;         // and its index, or -1.
   const char *precision;    // Of the expected values: "tf32", "f16" or "bf16".
-  const char *cause;        // The slip, the rounding or the disturbance that was shown to matter.
-  const char *golden_node;  // The first at which the golden values leave the reference.
-  double tolerance;         // An absolute one that is justified and passes, or 0.
+  const char *cause;        // The mistake, rounding rule or perturbation that was shown to matter.
+  const char *golden_node;  // The first node at which the golden values diverge from the reference.
+  double tolerance;         // An absolute tolerance that passes these results, or 0.
   const plumb_figure *const *figures;
   size_t figure_count;
   // The module's values and the golden ones, each in the model's order.

@@ -1,8 +1,8 @@
-// parts.c: a value that is written straight into a concatenation or a padded buffer is seen only
-// under that one's name. This takes it out again.
-#include "reference/steps.h"
+// recover.c: a kernel may write a value straight into a concatenated or padded buffer, which a
+// trace shows only under the buffer's name. This file recovers the value from it.
+#include "reference/evaluate.h"
 
-enum { MOST_VISITS = 200 };
+enum { MAX_VISITS = 200 };
 
 typedef struct search {
   ref_run *r;
@@ -16,35 +16,36 @@ static bool has_known_shape(const ref_run *r, MlirValue x) {
   return !latest || latest->number < r->known_symbols;
 }
 
-// A dense array like x, with `elements` put in through a view that covers it.
-static ref_array undone(ref_run *r, MlirValue x, const plumb_view *view,
-                        const ref_array *elements) {
+// The dense array of x's shape that gives `elements` when read through `view`, which must be a
+// bijection.
+static ref_array invert_view(ref_run *r, MlirValue x, const plumb_view *view,
+                             const ref_array *elements) {
   MlirOperation op = plumb_producer(x);
-  ref_array outline = plumb_outline_of(r, op, x);
+  ref_array shape_only = plumb_runtime_shape(r, op, x);
   ref_array whole =
-      plumb_new_array(r->heap, plumb_type_of(r->b, x), outline.rank, outline.shape, false);
+      plumb_new_array(r->heap, plumb_type_of(r->b, x), shape_only.rank, shape_only.shape, false);
   ref_array through = plumb_view_array(r, op, &whole, view);
   plumb_copy_array(&through, elements);
   return whole;
 }
 
 static ref_array part_of(ref_run *r, MlirOperation op, size_t index, const ref_array *whole) {
-  ref_array outline = plumb_outline_of(r, op, plumb_operand(op, index));
+  ref_array shape_only = plumb_runtime_shape(r, op, plumb_operand(op, index));
   plumb_dim low[PLUMB_RANK_LIMIT] = {0};
   if (plumb_kind_of(r->b, op) == PLUMB_OP_PAD)
-    return plumb_room_in(r, whole, &outline, plumb_get_low(op).items);
+    return plumb_subarray(r, whole, &shape_only, plumb_get_low(op).items);
   int axis = (int)plumb_get_axis(op);
   low[axis] = plumb_dim_of(r->b, 0);
   for (size_t i = 0; i < index; i++)
     low[axis] = plumb_dim_add(low[axis], plumb_size_of(r->b, plumb_operand(op, i), axis));
-  return plumb_room_in(r, whole, &outline, low);
+  return plumb_subarray(r, whole, &shape_only, low);
 }
 
 static bool find_in_users(search *s, MlirValue x, ref_array *out);
 
 static bool find_whole(search *s, MlirValue x, ref_array *out) {
   ref_run *r = s->r;
-  if (s->visits++ > MOST_VISITS || !has_known_shape(r, x)) return false;
+  if (s->visits++ > MAX_VISITS || !has_known_shape(r, x)) return false;
   plumb_origin origin = plumb_get_origin(r->b, x);
   ref_array found;
   if (!origin.name || !s->find(r->request->user, origin.name, &found))
@@ -52,8 +53,8 @@ static bool find_whole(search *s, MlirValue x, ref_array *out) {
   if (found.store->type != plumb_type_of(r->b, x) || found.rank != origin.view.shape.rank)
     return false;
   for (int i = 0; i < found.rank; i++)
-    if (found.shape[i] != plumb_size_now(r, origin.view.shape.dims[i])) return false;
-  *out = undone(r, x, &origin.view, &found);
+    if (found.shape[i] != plumb_runtime_size(r, origin.view.shape.dims[i])) return false;
+  *out = invert_view(r, x, &origin.view, &found);
   return true;
 }
 
@@ -71,7 +72,7 @@ static bool find_in_users(search *s, MlirValue x, ref_array *out) {
       if (!plumb_view_is_bijection(&view, plumb_count_of(b, x), order) ||
           !find_whole(s, plumb_result(user), &whole))
         continue;
-      *out = undone(s->r, x, &view, &whole);
+      *out = invert_view(s->r, x, &view, &whole);
       return true;
     }
     bool holds = kind == PLUMB_OP_CONCAT || (kind == PLUMB_OP_PAD && index == 0);
@@ -83,12 +84,13 @@ static bool find_in_users(search *s, MlirValue x, ref_array *out) {
   return false;
 }
 
-MlirOperation plumb_find_part(const ref_sighting *sighting, ref_finder *find, ref_array *out) {
-  ref_run *r = sighting->run;
+MlirOperation plumb_recover_value(const ref_observation *observed, ref_finder *find,
+                                  ref_array *out) {
+  ref_run *r = observed->run;
   ref_array found;
   search s = {r, find};
-  if (!find_in_users(&s, sighting->value, &found) || !s.holder.ptr) return (MlirOperation){0};
-  plumb_origin origin = plumb_get_origin(r->b, sighting->value);
-  *out = plumb_view_array(r, plumb_producer(sighting->value), &found, &origin.view);
+  if (!find_in_users(&s, observed->value, &found) || !s.holder.ptr) return (MlirOperation){0};
+  plumb_origin origin = plumb_get_origin(r->b, observed->value);
+  *out = plumb_view_array(r, plumb_producer(observed->value), &found, &origin.view);
   return s.holder;
 }

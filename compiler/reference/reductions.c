@@ -1,15 +1,15 @@
-// rows.c: the operations that work along axes: reduce, scan and sort.
+// reductions.c: the operations that work along axes: reduce, scan and sort.
 #include <math.h>
 #include <stdlib.h>
 
-#include "reference/steps.h"
+#include "reference/evaluate.h"
 #include "support/fatal.h"
 
 typedef struct accumulator {
   ref_function step, store;  // Narrow floats are combined in f32, and rounded when stored.
   bool bounded;
   plumb_number value;
-  double bound, size;  // For a sum of floats: of its terms, and their absolute sum.
+  double bound, size;  // For a sum of floats: the terms' summed bounds and summed magnitudes.
   int64_t count;
 } accumulator;
 
@@ -27,13 +27,13 @@ static accumulator accumulator_for(ref_run *r, MlirOperation op, const ref_array
 static bool sums_floats(const accumulator *a) { return a->step.fn == PLUMB_ADD && a->step.to; }
 
 static void accumulate(accumulator *a, ref_cursor *cursor, int64_t count) {
-  plumb_number numbers[REF_PIECE];
-  double bounds[REF_PIECE];
+  plumb_number numbers[REF_CHUNK];
+  double bounds[REF_CHUNK];
   a->count += count;
-  for (; count > 0; count -= REF_PIECE) {
-    int64_t piece = plumb_least(count, REF_PIECE);
-    plumb_read_next(cursor, piece, numbers, a->bounded ? bounds : NULL);
-    for (int64_t i = 0; i < piece; i++) {
+  for (; count > 0; count -= REF_CHUNK) {
+    int64_t chunk = plumb_min_i64(count, REF_CHUNK);
+    plumb_read_next(cursor, chunk, numbers, a->bounded ? bounds : NULL);
+    for (int64_t i = 0; i < chunk; i++) {
       plumb_number x[3] = {a->value, numbers[i]};
       a->value = plumb_call(&a->step, x);
       if (!a->bounded) continue;
@@ -47,20 +47,20 @@ static void accumulate(accumulator *a, ref_cursor *cursor, int64_t count) {
   }
 }
 
-static void deliver(const accumulator *a, const ref_array *y, int64_t index) {
-  y->store->numbers[index] = a->store.to ? plumb_settle(&a->store, a->value) : a->value;
+static void store_result(const accumulator *a, const ref_array *y, int64_t index) {
+  y->store->numbers[index] = a->store.to ? plumb_round_result(&a->store, a->value) : a->value;
   if (!a->bounded) return;
   double bound = a->bound;
   if (sums_floats(a) && isfinite(a->value.real))
     bound += plumb_sum_roundoff(a->store.to, a->count) * a->size;
-  if (sums_floats(a) && isfinite(a->value.real) && a->size > a->step.to->largest)
+  if (sums_floats(a) && isfinite(a->value.real) && a->size > a->step.to->max)
     bound = INFINITY;  // In some order it may overflow.
   bool rounds = a->step.fn == PLUMB_ADD || a->step.fn == PLUMB_MUL;
   y->store->bounds[index] =
       rounds ? plumb_bound_of_stored(a->store.to, a->value.real, bound) : bound;
 }
 
-ref_array plumb_step_reduce(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_reduce(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true), x = plumb_operand_array(r, op, 0);
   ref_array rows = {x.store, .offset = x.offset};  // With the reduced axes last.
   plumb_axes axes = plumb_get_axes(op);
@@ -73,12 +73,12 @@ ref_array plumb_step_reduce(ref_run *r, MlirOperation op) {
   for (int64_t i = 0; i < count; i++) {
     accumulator a = empty;
     accumulate(&a, &cursor, length);
-    deliver(&a, &y, i);
+    store_result(&a, &y, i);
   }
   return y;
 }
 
-ref_array plumb_step_scan(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_scan(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true), x = plumb_operand_array(r, op, 0);
   ref_cursor cursor = plumb_cursor_on(&x);
   const accumulator empty = accumulator_for(r, op, &y);
@@ -86,7 +86,7 @@ ref_array plumb_step_scan(ref_run *r, MlirOperation op) {
   for (int64_t i = 0, count = plumb_array_count(&y); i < count; i++) {
     if (a.count == x.shape[x.rank - 1]) a = empty;
     accumulate(&a, &cursor, 1);
-    deliver(&a, &y, i);
+    store_result(&a, &y, i);
   }
   return y;
 }
@@ -111,17 +111,18 @@ static int by_key(const void *left, const void *right) {
   return (x->position > y->position) - (x->position < y->position);
 }
 
-// A place is certain if no error in the row could bring a neighbour to it.
+// An element's sorted position is certain only if no error in the row could swap it with a
+// neighbour.
 static void bound_order(const entry *row, int64_t length, double *bounds) {
   double reach = 0;
   for (int64_t i = 0; i < length; i++)
     reach = isnan(row[i].bound) ? INFINITY : fmax(reach, row[i].bound);
   for (int64_t i = 1; reach > 0 && i < length; i++)
-    if (plumb_gap(row[i - 1].value, row[i].value) <= 2 * reach)
+    if (plumb_abs_diff(row[i - 1].value, row[i].value) <= 2 * reach)
       bounds[i - 1] = bounds[i] = INFINITY;
 }
 
-ref_array plumb_step_sort(ref_run *r, MlirOperation op) {
+ref_array plumb_eval_sort(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), x = plumb_operand_array(r, op, 0);
   plumb_type type = plumb_type_of(r->b, plumb_operand(op, 0));
   uint64_t direction = plumb_get_descending(op) ? UINT64_MAX : 0;

@@ -1,6 +1,7 @@
-// steps.h: what the files of the interpreter share. Each step computes one kind of operation.
-#ifndef PLUMB_REFERENCE_STEPS_H
-#define PLUMB_REFERENCE_STEPS_H
+// evaluate.h: what the files of the interpreter share. Each evaluator computes one kind of
+// operation.
+#ifndef PLUMB_REFERENCE_EVALUATE_H
+#define PLUMB_REFERENCE_EVALUATE_H
 
 #include "reference/reference.h"
 
@@ -12,28 +13,28 @@ typedef struct ref_run {
   plumb_table values, symbols;
   size_t inputs_taken;
   int known_symbols;  // Those numbered below this have had a value.
-  bool astray;
+  bool may_diverge;
   jmp_buf escape;
 } ref_run;
 
 // Ends the run, with this as its failure.
 _Noreturn void plumb_abandon_run(ref_run *r, MlirOperation op, const char *cause);
-int64_t plumb_size_now(ref_run *r, plumb_dim size);
+int64_t plumb_runtime_size(ref_run *r, plumb_dim size);
 ref_array plumb_operand_array(ref_run *r, MlirOperation op, size_t index);
 // The shape that x has now, with no store.
-ref_array plumb_outline_of(ref_run *r, MlirOperation op, MlirValue x);
+ref_array plumb_runtime_shape(ref_run *r, MlirOperation op, MlirValue x);
 // Zeros like op's result. It has bounds if an operand has, or if `rounds` and bounds are wanted.
 ref_array plumb_result_array(ref_run *r, MlirOperation op, bool rounds);
 ref_array plumb_view_array(ref_run *r, MlirOperation op, const ref_array *x,
                            const plumb_view *view);
 
-typedef ref_array ref_step(ref_run *r, MlirOperation op);
-ref_step plumb_step_constant, plumb_step_sizes, plumb_step_iota, plumb_step_view, plumb_step_concat,
-    plumb_step_pad, plumb_step_gather, plumb_step_scatter, plumb_step_map, plumb_step_reduce,
-    plumb_step_scan, plumb_step_sort, plumb_step_contract, plumb_step_conv;
+typedef ref_array ref_evaluator(ref_run *r, MlirOperation op);
+ref_evaluator plumb_eval_constant, plumb_eval_sizes, plumb_eval_iota, plumb_eval_view,
+    plumb_eval_concat, plumb_eval_pad, plumb_eval_gather, plumb_eval_scatter, plumb_eval_map,
+    plumb_eval_reduce, plumb_eval_scan, plumb_eval_sort, plumb_eval_contract, plumb_eval_conv;
 // The part of `whole` that has x's shape and starts at low[k], or at 0 if that is NULL, on axis k.
-ref_array plumb_room_in(ref_run *r, const ref_array *whole, const ref_array *x,
-                        const plumb_dim *low);
+ref_array plumb_subarray(ref_run *r, const ref_array *whole, const ref_array *x,
+                         const plumb_dim *low);
 
 // A scalar function, with its types and the run's arithmetic.
 typedef struct ref_function {
@@ -46,32 +47,33 @@ typedef struct ref_function {
 ref_function plumb_scalar_function(const ref_run *r, plumb_fn fn, plumb_type result,
                                    plumb_type type);
 plumb_number plumb_call(const ref_function *f, const plumb_number *x);
-// A result that was computed otherwise, as the run's arithmetic would keep it.
-plumb_number plumb_settle(const ref_function *f, plumb_number y);
+// Rounds or wraps a result, as the run's arithmetic would store it.
+plumb_number plumb_round_result(const ref_function *f, plumb_number y);
 // The bound of y = f(x), given those of x.
 double plumb_bound_of_call(const ref_function *f, const plumb_number *x, const double *bounds,
                            plumb_number y);
-// What a sum of `count` terms can lose, in any order, for each unit of their absolute sum.
+// The worst relative error of a sum of `count` terms, in any order, against the sum of their
+// magnitudes.
 double plumb_sum_roundoff(const ref_format *format, int64_t count);
 // The bound of a sum that is stored, given the bound that it had in its accumulator.
 double plumb_bound_of_stored(const ref_format *format, double sum, double bound);
 
 // Makes infinities of what a computed f16 value cannot hold, if the run's arithmetic says so.
 void plumb_overflow_f16(ref_run *r, MlirOperation op, const ref_array *y);
-// Computes a map under the run's rule for ties, if that concerns it.
-bool plumb_bend_ties(ref_run *r, MlirOperation op, const ref_array *y);
+// Computes a map under the run's rule for ties. False if the rule does not apply to it.
+bool plumb_apply_tie_rule(ref_run *r, MlirOperation op, const ref_array *y);
 // The same for the run's rule for rescales.
 bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y);
 
-// sums[i * pitch + j] += lhs[i * depth + k] * rhs[k * width + j], for each k in order. Up to
+// acc[i * acc_stride + j] += lhs[i * k_size + k] * rhs[k * width + j], for each k in order. Up to
 // REF_TILE_ROWS - 1 rows after lhs, and REF_TILE_WIDTH elements after rhs, are read and not used.
 enum { REF_TILE_ROWS = 4, REF_TILE_WIDTH = 8 };
-typedef struct ref_product {
+typedef struct ref_matmul_tile {
   const void *lhs, *rhs;
-  void *sums;
-  int64_t rows, depth, width, pitch;  // The width is at most REF_TILE_WIDTH.
-} ref_product;
-void plumb_multiply_reals(const ref_product *p, bool add_in_f32);
-void plumb_multiply_integers(const ref_product *p);
+  void *acc;
+  int64_t rows, k_size, width, acc_stride;  // The width is at most REF_TILE_WIDTH.
+} ref_matmul_tile;
+void plumb_multiply_reals(const ref_matmul_tile *p, bool add_in_f32);
+void plumb_multiply_integers(const ref_matmul_tile *p);
 
 #endif

@@ -1,0 +1,213 @@
+// session.h: the state of one diagnosis, and the steps that it goes through.
+//
+// Three sets of values are compared: Plumb's (`ours`), the user's expected or golden ones
+// (`theirs`), and those of the f64 reference interpreter (`exact`). A *naive evaluation* is the
+// reference again, rounding to the model's own types after every operation. Its error shows how
+// much rounding alone explains.
+//
+// Each `plumb_try_` function tests one kind of cause. If that fits, it sets the verdict and returns
+// true. reach_verdict in diagnose.c calls them in order.
+#ifndef PLUMB_DIAGNOSE_SESSION_H
+#define PLUMB_DIAGNOSE_SESSION_H
+
+#include <plumb/diagnose.h>
+
+#include "diagnose/measure.h"
+#include "import/import.h"
+#include "reference/reference.h"
+
+typedef struct plumb_launch_record {
+  size_t index;
+  const char *kernel;
+  const char *const *nodes;
+  size_t node_count;
+} plumb_launch_record;
+
+// A value of the source model, as the module computed it.
+typedef struct plumb_snapshot {
+  const char *name;
+  plumb_tensor tensor;
+  const plumb_launch_record *first_writer, *last_writer;
+} plumb_snapshot;
+
+// The snapshots of one value. A value inside a loop has one for each iteration.
+typedef PLUMB_LIST(plumb_snapshot *) plumb_series;
+
+typedef struct plumb_trace {
+  plumb_arena *arena;
+  plumb_table series, records;  // By name, and by launch index.
+  plumb_table winograd_nodes;   // The nodes that a Winograd kernel computes.
+  bool uses_winograd;
+  plumb_series snapshots;
+  PLUMB_LIST(const plumb_launch_record *) launches;  // In the order in which they ran.
+} plumb_trace;
+
+typedef PLUMB_LIST(plumb_subset) plumb_subsets;
+
+// One of the function's results, according to each side.
+typedef struct plumb_result_values {
+  const char *name;
+  plumb_tensor actual, expected;     // In their own types. `expected` has none if it was not given.
+  plumb_tensor ours, theirs, exact;  // `actual`, `expected` and the reference's result, in f64.
+  bool differs;           // It is beyond the tolerance, and rounding has not explained it.
+  plumb_subsets subsets;  // Empty until plumb_subsets_of.
+} plumb_result_values;
+
+// The first value that was beyond its bound.
+typedef struct plumb_fault {
+  const plumb_judged_value *value;  // NULL if there is none.
+  const char *detail;               // A clause that describes the difference.
+  const char *node;
+  PLUMB_LIST(const char *) nodes;
+  plumb_tensor actual, exact;  // f64, or with no type if their shapes differ.
+} plumb_fault;
+
+// A value that f16 cannot hold.
+typedef struct plumb_overflow {
+  const char *node;
+  double exact;  // 0 if there is none.
+} plumb_overflow;
+
+typedef struct plumb_value_report {
+  PLUMB_LIST(const plumb_judged_value *) values;
+  plumb_fault fault;
+  size_t faults;
+  plumb_overflow overflow;  // The first value that was stored as an infinity.
+  plumb_table given;        // By name: the observed tensors that replaced the reference's.
+} plumb_value_report;
+
+typedef struct plumb_session {
+  plumb_builder *b;
+  plumb_arena *arena;  // The builder's.
+  plumb_diagnose_request request;
+  plumb_compile_options options;
+  plumb_import_request source;
+  plumb_imported imported;
+  MlirOperation function;
+  ref_heap heap;
+  const char *stage;
+
+  plumb_trace trace;
+  plumb_table occurrences;  // How often the reference computes each name.
+  plumb_value_report module, golden;
+  plumb_result_values *results;
+  size_t result_count;
+  plumb_result_values *primary;  // The largest result that differs.
+  bool has_expected;             // Otherwise the reference's results stand in.
+  // The naive evaluation's results, and the same in f32. NULL until they are needed.
+  const plumb_tensor *naive, *in_f32;
+  // The worst-case error of each element of each result. NULL until it is needed.
+  const plumb_tensor *bounds;
+  const char *varying;  // The first value that is not deterministic, if it is known.
+
+  plumb_diagnosis *diagnosis;
+  plumb_text explanation;
+  PLUMB_LIST(const plumb_figure *) figures;
+} plumb_session;
+
+// ---- session.c ----
+// A difference of fewer roundings than this is too small to show what caused it.
+enum { PLUMB_NEGLIGIBLE_ROUNDINGS = 256 };
+void plumb_show_progress(plumb_session *session, size_t done, size_t total);
+void plumb_begin_stage(plumb_session *session, const char *stage);
+void plumb_add_figure(plumb_session *session, const char *subject, const char *name, double value);
+void plumb_explain(plumb_session *session, const char *format, ...)
+    PLUMB_PRINTF(2, 3);                                              // A sentence.
+bool plumb_conclude(plumb_session *session, plumb_verdict verdict);  // Returns true.
+bool plumb_is_tolerated(const plumb_session *session, const plumb_tensor *actual,
+                        const plumb_tensor *expected);
+// Whether the result differs, and `ours`, `theirs` and `exact` do not all have the same shape.
+bool plumb_shapes_disagree(const plumb_result_values *a);
+void plumb_choose_primary_result(plumb_session *session);
+// Whether `candidate` reproduces the expected values: it must remove nearly all of Plumb's
+// difference from them, among the small elements as well as the large.
+bool plumb_reproduces(const plumb_result_values *result, const plumb_tensor *candidate);
+const char *plumb_node_of(plumb_builder *b, MlirOperation op);  // Or NULL.
+// The counter for a name, which starts at 0.
+size_t *plumb_count_in(plumb_table *counts, const char *name);
+// Runs the reference with another implementation's arithmetic. Returns the results in f64, or NULL
+// if the run fails or changes their shapes.
+const plumb_tensor *plumb_emulate(plumb_session *session, const char *stage,
+                                  ref_arithmetic arithmetic, ref_outcome *outcome);
+void plumb_run_reference(plumb_session *session);
+// The worst-case rounding error of each element of a result. In a deep model it is infinite.
+const double *plumb_bounds_of(plumb_session *session, const plumb_result_values *result);
+// Whether any operation of the function, at any depth, passes the test.
+bool plumb_has_operation(plumb_session *session, bool (*test)(plumb_builder *b, MlirOperation op));
+
+// ---- runs.c ----
+typedef struct plumb_trial {
+  plumb_model *model;
+  uint64_t flags;
+  size_t overtaking;
+  int repeats;                 // Runs to make before the one that counts.
+  const plumb_tensor *inputs;  // NULL for the request's.
+  plumb_trace *trace;          // If set, it is filled, and the run is serial.
+} plumb_trial;
+// The results, in `arena`. If the run fails: NULL, and `status` and `error` say why.
+typedef struct plumb_trial_results {
+  const plumb_tensor *tensors;
+  plumb_status status;
+  plumb_error error;
+} plumb_trial_results;
+plumb_trial_results plumb_run_trial(plumb_session *session, plumb_arena *arena, plumb_trial trial);
+
+// ---- compare_values.c ----
+enum {
+  PLUMB_OTHER_RUNTIME_FACTOR = 4
+};  // Another runtime's floats get this many times Plumb's bounds.
+// The absolute error that another runtime may add to any element of this f64 tensor.
+double plumb_other_runtime_atol(const ref_format *format, const plumb_tensor *exact);
+void plumb_compare_module_values(plumb_session *session);
+void plumb_compare_golden_values(plumb_session *session);
+
+// ---- staleness.c ----
+// Whether the module was compiled from another model than the request's.
+bool plumb_is_stale(plumb_session *session);
+bool plumb_conclude_stale_module(plumb_session *session);  // Says so, concludes and returns true.
+// Concludes if the signatures differ and the module is stale, and refuses if they differ otherwise.
+bool plumb_try_changed_signature(plumb_session *session, const plumb_function_info *compiled);
+
+// ---- overflow.c ----
+bool plumb_try_overflow(plumb_session *session);
+void plumb_mention_overflow(plumb_session *session);  // Reports an overflow that is not the cause.
+
+bool plumb_try_nondeterminism(plumb_session *session);
+bool plumb_try_rounding(plumb_session *session);
+bool plumb_try_common_mistakes(plumb_session *session);
+bool plumb_try_quantization(plumb_session *session);
+bool plumb_try_precision(plumb_session *session);
+
+// ---- subsets.c ----
+// The subsets that a result is tested on: all its elements, then ever smaller ones, and then the
+// same among its well-conditioned elements.
+const plumb_subsets *plumb_subsets_of(plumb_session *session, const plumb_result_values *result);
+// The largest of those subsets that holds neither masks nor ill-conditioned elements.
+plumb_subset plumb_ordinary_elements(plumb_session *session, const plumb_result_values *result);
+// Whether the expected values' error in the ordinary elements is over half their magnitude. No
+// benign cause explains that.
+bool plumb_expected_is_unrelated(plumb_session *session, const plumb_result_values *result);
+
+// ---- rounding.c ----
+// Whether the function rounds floats to whole numbers.
+bool plumb_quantizes(plumb_session *session);
+// The result of a naive evaluation in the model's own types, or NULL if that fails.
+const plumb_tensor *plumb_naive_result(plumb_session *session, const plumb_result_values *result);
+// How far rounding alone takes these elements of a result from the exact ones.
+plumb_distance plumb_rounding_noise(plumb_session *session, const plumb_result_values *result,
+                                    plumb_subset s);
+// Whether the errors of both sides are within a small multiple of that noise.
+bool plumb_is_rounding_error_in(plumb_session *session, const plumb_result_values *result,
+                                plumb_subset s);
+// Whether each expected element is within its own worst-case bound, or no farther from the exact
+// one than that element is in one of the `count` emulations.
+bool plumb_expected_is_within_bounds(plumb_session *session, const plumb_result_values *result,
+                                     const plumb_tensor *const *emulations, size_t count);
+
+// ---- tolerance.c ----
+// Finds a tolerance that covers the errors of both sides, and adds it to the explanation.
+void plumb_suggest_tolerance(plumb_session *session);
+
+const plumb_reproducer *plumb_make_reproducer(plumb_session *session);
+
+#endif
