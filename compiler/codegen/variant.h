@@ -5,6 +5,13 @@
 #include "ir/ops.h"
 #include "module/description.h"
 
+// A limit that a kernel's code puts on a dynamic size. A run fails if `slack` is negative.
+typedef struct plumb_launch_check {
+  plumb_dim size, slack;
+  const char *message;  // It has a hole, "{}", for the size.
+} plumb_launch_check;
+typedef PLUMB_LIST(plumb_launch_check) plumb_launch_checks;
+
 // What a launch must pass to one kernel.
 typedef struct plumb_kernel_call {
   plumb_dim work, scratch;
@@ -12,6 +19,7 @@ typedef struct plumb_kernel_call {
   uint32_t kernel;  // Its number in the variant.
   // The same dispatch, written for other sizes. For any sizes, at most one of them has work.
   const struct plumb_kernel_call *alternative;
+  plumb_table *checks;  // Maps each launch to the plumb_launch_checks that precede it, or is NULL.
 } plumb_kernel_call;
 
 typedef struct plumb_variant_code {

@@ -80,9 +80,26 @@ static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t inde
   return binding;
 }
 
+static void fail_if_negative(assembler *a, plumb_dim margin, const char *text, plumb_dims values) {
+  plumb_module_message message = {text, plumb_registers_of(&a->r, values.count, values.items),
+                                  values.count};
+  (void)instruct(a, PLUMB_DO_CHECK, reg(a, margin), (uint32_t)a->messages.count, 0);
+  PLUMB_PUSH(a->b->arena, a->messages, message);
+}
+
+static void check_launch(assembler *a, MlirOperation launch, const plumb_kernel_call *call) {
+  if (!call->checks) return;
+  const plumb_launch_checks *checks = *plumb_table_at_pointer(call->checks, launch.ptr);
+  for (size_t i = 0; i < checks->count; i++) {
+    plumb_launch_check check = checks->items[i];
+    fail_if_negative(a, check.slack, check.message, (plumb_dims){1, &check.size});
+  }
+}
+
 static void launch(assembler *a, MlirOperation op) {
   const plumb_kernel_facts *kernel =
       *plumb_table_at_pointer(a->source->kernels, plumb_kernel_attr(op).ptr);
+  check_launch(a, op, kernel->call);
   size_t count = plumb_operand_count(op);
   plumb_module_binding *bindings = PLUMB_NEW(a->b->arena, plumb_module_binding, count);
   for (size_t i = 0; i < count; i++) bindings[i] = bind(a, op, i);
@@ -119,13 +136,6 @@ static void assign(assembler *a, MlirOperation op) {
   uint32_t value = reg(a, plumb_get_size(op));
   (void)instruct(a, PLUMB_DO_MOVE, reg(a, plumb_get_symbol(op)), value, 0);
   plumb_forget_registers(&a->r);
-}
-
-static void fail_if_negative(assembler *a, plumb_dim margin, const char *text, plumb_dims values) {
-  plumb_module_message message = {text, plumb_registers_of(&a->r, values.count, values.items),
-                                  values.count};
-  (void)instruct(a, PLUMB_DO_CHECK, reg(a, margin), (uint32_t)a->messages.count, 0);
-  PLUMB_PUSH(a->b->arena, a->messages, message);
 }
 
 static void check(assembler *a, MlirOperation op) {

@@ -35,6 +35,13 @@ def test_vast_tensors_compile_only_for_a_cpu(plumb, name):
     plumb.refuses_model(model, "a GPU kernel takes at most", flags=["--target=vulkan"])
 
 
+def test_a_dynamic_size_beyond_a_gpus_indices_is_refused_when_run(plumb):
+    model = parse("g (float[n,1] x, float[1,m] z) => (y) { y = Add (x, z) }")
+    module = plumb.compile(model, "--target=vulkan")
+    x = random_floats(50_000, 1)
+    plumb.refuses_inputs(module, [x, x.T], "a GPU kernel takes at most", "needs 2500000000")
+
+
 @pytest.mark.parametrize(("first", "op"), [("Conv (x, w)", "Sin"), ("Relu (x)", "Softmax")])
 def test_a_long_body_is_not_copied_for_each_cell_or_pass(plumb, first, op):
     """Winograd's transform has sixteen results, and each softmax adds two passes."""

@@ -1,4 +1,4 @@
-// image.c: from the kernels' translations to a variant's image.
+// image.c: translates the kernels in parallel, and joins the results into a variant's image.
 #include "codegen/gpu/kernels.h"
 
 plumb_bytes *plumb_translate_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
@@ -21,6 +21,7 @@ void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
   plumb_module_kernel *kernels = PLUMB_NEW(b->arena, plumb_module_kernel, code->units.count);
   for (size_t i = 0; i < code->units.count; i++) {
     const plumb_gpu_unit *unit = &code->units.items[i];
+    // Each kernel starts on a word. Newlines are padding that a listing can have too.
     plumb_append(&image, "\n\n\n", -image.length % sizeof(uint32_t));
     kernels[i] = (plumb_module_kernel){unit->name, image.length, translations[i].size,
                                        (uint32_t)unit->threads,

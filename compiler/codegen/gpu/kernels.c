@@ -1,4 +1,5 @@
-// kernels.c: has the emitters write each kernel, once for each of its alternatives.
+// kernels.c: runs the emitter of each kernel, once for each of its alternatives, and works out the
+// checks that keep every index within 32 bits.
 #include <assert.h>
 #include <string.h>
 
@@ -15,8 +16,8 @@ static const struct {
     {"scatter", plumb_gpu_emit_scatter}, {"attention", plumb_gpu_emit_attention},
 };
 
-// Of 8 bytes each, they fill the 4 KiB that CUDA and Metal pass to a kernel.
-enum { MOST_ARGUMENTS = 512 };
+// CUDA and Metal pass at most 4 KiB to a kernel, and each argument takes 8 bytes.
+enum { MAX_ARGUMENTS = 512 };
 
 typedef PLUMB_LIST(plumb_dim) dim_list;
 
@@ -24,9 +25,12 @@ typedef struct generator {
   plumb_builder *b;
   const plumb_gpu_capabilities *gpu;
   plumb_gpu_code code;
-  plumb_table pointers;  // By the label of a kernel,
-  plumb_table indices;   // and likewise a list of what it takes to fit in an index.
-  plumb_table checked;   // By dimension and block.
+  // These two are keyed by a kernel's label.
+  plumb_table pointers;  // What holds for its pointers.
+  plumb_table indices;   // A dim_list of the sizes that it assumes to fit in an index.
+  plumb_table checked;   // The sizes that have been checked, each with the scope of its check.
+  size_t assignments;    // The assignments to symbols so far. Each one ends all those scopes.
+  plumb_table *checks;   // As in plumb_kernel_call.
 } generator;
 
 static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternative) {
@@ -66,17 +70,17 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
   (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL);
   k->unit.integer_count = k->call.integers.count;
   size_t arguments = k->unit.pointer_count + k->unit.integer_count;
-  if (arguments > MOST_ARGUMENTS)
+  if (arguments > MAX_ARGUMENTS)
     plumb_unsupported(b,
                       "a GPU kernel takes at most %d tensors and dynamic sizes, and this needs %zu",
-                      MOST_ARGUMENTS, arguments);
+                      MAX_ARGUMENTS, arguments);
   k->call.work = plumb_dim_mul(k->call.work, k->condition);
   k->call.scratch = plumb_dim_of(b, 0);
   return k;
 }
 
-// Positions in an iota are indices too, though they lie in no buffer.
-static void note_iotas(plumb_builder *b, MlirOperation op, void *indices) {
+// An iota has no buffer, but its values are computed as indices too.
+static void collect_iota_spans(plumb_builder *b, MlirOperation op, void *indices) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_INDEX) return;
   plumb_view view = plumb_get_view(b, op);
   plumb_dim span = plumb_dim_of(b, 0);
@@ -92,7 +96,7 @@ static plumb_kernel_call emit_kernel(generator *g, MlirOperation kernel) {
   plumb_builder *b = g->b;
   dim_list *indices = PLUMB_NEW(b->arena, dim_list, 1);
   *plumb_table_at_pointer(&g->indices, plumb_label_attr(kernel).ptr) = indices;
-  plumb_walk(b, kernel, note_iotas, indices);
+  plumb_walk(b, kernel, collect_iota_spans, indices);
   b->loc = mlirOperationGetLocation(kernel);
   plumb_kernel_call head = {0}, *last = &head;
   for (int alternative = 0, more = true; more; alternative++) {
@@ -105,50 +109,62 @@ static plumb_kernel_call emit_kernel(generator *g, MlirOperation kernel) {
     last = &k->call;
     more = k->has_alternative;
   }
-  return *head.alternative;
+  plumb_kernel_call call = *head.alternative;
+  call.checks = g->checks;
+  return call;
 }
 
-static void check_index(generator *g, plumb_dim size) {
+// Refuses a static size that does not fit in an index, and has a dynamic one checked at run time.
+static void check_index(generator *g, plumb_launch_checks *checks, plumb_dim size) {
   plumb_builder *b = g->b;
-  const void *key[] = {size, b->block.ptr};
-  void **checked = plumb_table_at(&g->checked, (const void *)key, sizeof key);
-  if (*checked || plumb_dim_range(size).high <= PLUMB_GPU_MAX_INDEX) return;
-  *checked = g;
+  if (plumb_dim_range(size).high <= PLUMB_GPU_MAX_INDEX) return;
   if (plumb_dim_is_static(size))
     plumb_unsupported(b, "a GPU kernel takes at most %d elements, and this needs %s",
                       PLUMB_GPU_MAX_INDEX, plumb_dim_text(size));
-  MlirOperation check = plumb_create_statement(b, PLUMB_DISPATCH_CHECK, 0, NULL);
-  plumb_set_margin(b, check, plumb_dim_sub(plumb_dim_of(b, PLUMB_GPU_MAX_INDEX), size));
-  plumb_set_claim(check, "");
-  plumb_set_message(
-      check, plumb_format(b->arena, "a GPU kernel takes at most %d elements, and one needs {}",
-                          PLUMB_GPU_MAX_INDEX));
-  plumb_set_values(b, check, 1, &size);
+  uintptr_t key[] = {(uintptr_t)size, (uintptr_t)b->block.ptr, g->assignments};
+  void **checked = plumb_table_at(&g->checked, key, sizeof key);
+  if (*checked) return;
+  *checked = g;
+  plumb_launch_check check = {
+      .size = size,
+      .slack = plumb_dim_sub(plumb_dim_of(b, PLUMB_GPU_MAX_INDEX), size),
+      .message = plumb_format(b->arena, "a GPU kernel takes at most %d elements, and one needs {}",
+                              PLUMB_GPU_MAX_INDEX)};
+  PLUMB_PUSH(b->arena, *checks, check);
 }
 
-static void check_indices(plumb_builder *b, MlirOperation op, void *user) {
+static void check_launch(plumb_builder *b, MlirOperation op, void *user) {
   generator *g = user;
+  g->assignments += plumb_kind_of(b, op) == PLUMB_DISPATCH_ASSIGN;
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_LAUNCH) return;
+  plumb_launch_checks *checks = PLUMB_RECORD_FOR(g->checks, plumb_launch_checks, op.ptr);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    // A buffer of 64-bit elements may be indexed by words.
     MlirValue buffer = plumb_operand(op, i);
-    bool is_wide = plumb_type_size(plumb_type_of(b, buffer)) > PLUMB_WORD_BYTES;  // Read as words.
-    check_index(g, plumb_dim_times(plumb_count_of(b, buffer), is_wide ? 2 : 1));
+    int words = plumb_type_size(plumb_type_of(b, buffer)) > PLUMB_WORD_BYTES ? 2 : 1;
+    check_index(g, checks, plumb_dim_times(plumb_count_of(b, buffer), words));
   }
   const dim_list *indices = *plumb_table_at_pointer(&g->indices, plumb_kernel_attr(op).ptr);
   for (size_t i = 0; i < indices->count; i++)
-    check_index(g, plumb_in_launch(op, indices->items[i]));
+    check_index(g, checks, plumb_in_launch(op, indices->items[i]));
 }
 
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
                                       const plumb_gpu_capabilities *gpu) {
   plumb_table empty = {.arena = b->arena};
-  generator g = {b, gpu, .pointers = plumb_analyze_pointers(b, dispatches), empty, empty};
+  generator g = {.b = b,
+                 .gpu = gpu,
+                 .pointers = plumb_analyze_pointers(b, dispatches),
+                 .indices = empty,
+                 .checked = empty,
+                 .checks = PLUMB_NEW(b->arena, plumb_table, 1)};
+  *g.checks = empty;
   PLUMB_LIST(plumb_kernel_call) calls = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)
       PLUMB_PUSH(b->arena, calls, emit_kernel(&g, op));
   }
-  plumb_walk(b, mlirModuleGetOperation(dispatches), check_indices, &g);
+  plumb_walk(b, mlirModuleGetOperation(dispatches), check_launch, &g);
   g.code.calls = calls.items;
   return g.code;
 }

@@ -44,7 +44,7 @@ typedef struct plumb_gpu_code {
   plumb_kernel_call *calls;  // One for each kernel, with its alternatives chained behind it.
 } plumb_gpu_code;
 
-// Also adds checks to the programs, that every index fits in 32 bits.
+// Leaves `dispatches` unchanged. The calls carry the checks that every index fits in 32 bits.
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
                                       const plumb_gpu_capabilities *gpu);
 // The longest row of scores that an attention kernel has room for.

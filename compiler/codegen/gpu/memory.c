@@ -1,5 +1,5 @@
-// memory.c: a kernel's arguments, and its loads and stores. A vector moves whole where its
-// alignment can be proved, and else lane by lane. No lane is ever masked.
+// memory.c: a kernel's arguments, and its loads and stores. A vector is one access where its
+// alignment can be proved, and otherwise one for each lane. No access is masked.
 #include <assert.h>
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -58,7 +58,7 @@ MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type
   return plumb_gpu_op(k, "load", type, 1, &offset, "pointer", pointer);
 }
 
-static void store_whole(plumb_gpu_kernel *k, int pointer, MlirValue offset, MlirValue value) {
+static void store_aligned(plumb_gpu_kernel *k, int pointer, MlirValue offset, MlirValue value) {
   assert(k->has_waited);
   if (is_band(pointer)) plumb_gpu_store_shared(k, offset, 0, value);
   else
@@ -77,8 +77,8 @@ int plumb_gpu_vector_width(const plumb_gpu_kernel *k, int pointer, plumb_type ty
   return max;
 }
 
-// A gather also steps along the axes of its source that the access leaves out.
-static int gathered_run_length(const plumb_gpu_kernel *k, const plumb_access *access, int max) {
+// The indices of a gather add multiples of further strides, which must keep the alignment too.
+static int gathered_vector_width(const plumb_gpu_kernel *k, const plumb_access *access, int max) {
   const plumb_fused *body = &k->e.body;
   for (size_t i = 0; i < body->steps.count; i++) {
     const plumb_step *step = &body->steps.items[i];
@@ -90,14 +90,16 @@ static int gathered_run_length(const plumb_gpu_kernel *k, const plumb_access *ac
   return max;
 }
 
-static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, plumb_lanes lanes) {
+static bool is_one_access(const plumb_gpu_kernel *k, const plumb_access *access,
+                          plumb_lanes lanes) {
   if (!lanes.count) return true;
   if (!lanes.stride || !plumb_dim_is(lanes.stride, 1)) return false;
-  // If two axes have a stride of 1, each spoils the other's runs, so it cannot be the wrong one.
+  // The lanes do not say which axis they run along, so any axis may prove it. That is safe: if two
+  // axes have a stride of 1, each makes the other's vectors unaligned.
   for (int axis = 0; axis < access->view.shape.rank; axis++) {
-    int run =
+    int width =
         plumb_gpu_vector_width(k, access->pointer, access->type, &access->view, axis, lanes.count);
-    if (gathered_run_length(k, access, run) == lanes.count) return true;
+    if (gathered_vector_width(k, access, width) == lanes.count) return true;
   }
   return false;
 }
@@ -105,7 +107,7 @@ static bool moves_whole(const plumb_gpu_kernel *k, const plumb_access *access, p
 static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes) {
   plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
   MlirType element = plumb_stored_type(k->c, access->type);
-  if (moves_whole(k, access, lanes))
+  if (is_one_access(k, access, lanes))
     return plumb_gpu_load_aligned(k, access->pointer, plumb_code_type(element, lanes.count),
                                   lanes.offset);
   MlirValue elements[PLUMB_GPU_MAX_LANES];
@@ -118,13 +120,13 @@ static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes 
 static void store(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes,
                   MlirValue value) {
   plumb_gpu_kernel *k = (plumb_gpu_kernel *)e;
-  if (moves_whole(k, access, lanes)) {
-    store_whole(k, access->pointer, lanes.offset, value);
+  if (is_one_access(k, access, lanes)) {
+    store_aligned(k, access->pointer, lanes.offset, value);
     return;
   }
   for (int lane = 0; lane < lanes.count; lane++) {
     MlirValue offset = plumb_offset_of_lane(e, lanes, lane);
-    store_whole(k, access->pointer, offset, plumb_code_extract(k->c, value, lane));
+    store_aligned(k, access->pointer, offset, plumb_code_extract(k->c, value, lane));
   }
 }
 

@@ -1,8 +1,8 @@
-// ordered.c: scan and sort, in which a team shares each row along the last axis.
+// ordered.c: scan and sort, in which a team of threads shares each row along the last axis.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
 
-enum { FEW_THREADS = 128, MANY_THREADS = 512, SHORT_ROW = 256, SCANNED_BY_EACH = 8 };
+enum { MIN_THREADS = 128, MAX_THREADS = 512, SHORT_ROW = 256, SCANNED_PER_THREAD = 8 };
 
 typedef struct row {
   plumb_gpu_kernel *k;
@@ -12,20 +12,20 @@ typedef struct row {
   MlirValue length;
 } row;
 
-// Gives each member about `share` elements, if there are threads enough.
-static row begin_row(plumb_gpu_kernel *k, int share) {
+// Gives each member about `per_member` elements, if a workgroup has that many threads.
+static row begin_row(plumb_gpu_kernel *k, int per_member) {
   const plumb_fused *body = &k->e.body;
   plumb_dim length = body->space.dims[body->space.rank - 1];
   int64_t longest = plumb_gpu_split_sizes(k, length, SHORT_ROW).high;
   int size = 1;
-  while (size < MANY_THREADS && size < k->gpu.max_threads && size * share < longest) size *= 2;
+  while (size < MAX_THREADS && size < k->gpu.max_threads && size * per_member < longest) size *= 2;
   plumb_axes rows = plumb_axis_range(0, body->space.rank - 1);
   row r = {k, plumb_root_of(body)};
-  r.team = plumb_gpu_launch_teams(k, size > FEW_THREADS ? size : FEW_THREADS, size, 1,
+  r.team = plumb_gpu_launch_teams(k, size > MIN_THREADS ? size : MIN_THREADS, size, 1,
                                   plumb_count_along(&k->e.body, rows));
   r.start = plumb_origin_point(&k->e);
   r.start = plumb_advance_flat(&k->e, &r.start, rows, r.team.number);
-  // A team beyond the last row takes part in barriers, and touches nothing.
+  // A surplus team gets an empty row, so it reaches the barriers and touches nothing.
   r.length = plumb_gpu_dim(k, length);
   r.length = plumb_code_select(k->c, r.team.in_bounds, r.length, plumb_code_index(k->c, 0));
   plumb_gpu_wait_for_earlier_launches(k);
@@ -47,7 +47,7 @@ static void store_at(const row *r, MlirValue position, MlirValue value) {
   plumb_store_at(&r->k->e, &p, r->k->e.body.root);
 }
 
-static MlirValue scan_stretch(const row *r, MlirValue begin, MlirValue end, MlirValue sum,
+static MlirValue scan_segment(const row *r, MlirValue begin, MlirValue end, MlirValue sum,
                               bool stores) {
   plumb_code *c = r->k->c;
   plumb_scope loop = plumb_code_for(c, begin, end, plumb_code_index(c, 1), 1, &sum);
@@ -58,33 +58,35 @@ static MlirValue scan_stretch(const row *r, MlirValue begin, MlirValue end, Mlir
 }
 
 // The combination of the totals of all earlier members.
-static MlirValue sum_before(const row *r, MlirValue total) {
+static MlirValue exclusive_prefix(const row *r, MlirValue total) {
   plumb_gpu_kernel *k = r->k;
   MlirType type = plumb_code_element(total);
-  int plane = k->unit.threads;
-  int start = plumb_gpu_reserve_shared(k, plane * plumb_gpu_words_in(type));
+  int high_offset = k->unit.threads;
+  int start = plumb_gpu_reserve_shared(k, high_offset * plumb_gpu_words_in(type));
   MlirValue own = plumb_code_plus(k->c, k->thread, start),
             sum = plumb_identity_of(&k->e, r->root, 0);
-  plumb_gpu_store_shared(k, own, plane, total);
+  plumb_gpu_store_shared(k, own, high_offset, total);
   plumb_gpu_statement(k, "barrier");
   MlirValue first = plumb_code_sub(k->c, own, r->team.member);
   plumb_scope loop = plumb_code_for(k->c, first, own, plumb_code_index(k->c, 1), 1, &sum);
-  sum = plumb_combine(&k->e, r->root, sum, plumb_gpu_load_shared(k, type, 0, loop.index, plane));
+  sum = plumb_combine(&k->e, r->root, sum,
+                      plumb_gpu_load_shared(k, type, 0, loop.index, high_offset));
   plumb_code_end(k->c, &loop);
   return sum;
 }
 
-// Each member totals its own stretch, and then scans it again from the sum of those before.
+// Reduce, then scan: each member totals its own segment of the row, and then scans that segment,
+// starting from the total of the segments before it.
 void plumb_gpu_emit_scan(plumb_gpu_kernel *k) {
   plumb_code *c = k->c;
-  row r = begin_row(k, SCANNED_BY_EACH);
+  row r = begin_row(k, SCANNED_PER_THREAD);
   MlirValue rounded = plumb_code_plus(c, r.length, r.team.size - 1);
-  MlirValue share = plumb_code_quotient(c, rounded, plumb_code_index(c, r.team.size));
-  MlirValue begin = plumb_code_mul(c, r.team.member, share);
-  MlirValue end = plumb_code_min(c, plumb_code_add(c, begin, share), r.length);
+  MlirValue per_member = plumb_code_quotient(c, rounded, plumb_code_index(c, r.team.size));
+  MlirValue begin = plumb_code_mul(c, r.team.member, per_member);
+  MlirValue end = plumb_code_min(c, plumb_code_add(c, begin, per_member), r.length);
   MlirValue sum = plumb_identity_of(&k->e, r.root, 0);
-  if (r.team.size > 1) sum = sum_before(&r, scan_stretch(&r, begin, end, sum, false));
-  (void)scan_stretch(&r, begin, end, sum, true);
+  if (r.team.size > 1) sum = exclusive_prefix(&r, scan_segment(&r, begin, end, sum, false));
+  (void)scan_segment(&r, begin, end, sum, true);
 }
 
 // Whether element `first` of the source comes before element `second`. Ties go by position, which
@@ -111,8 +113,8 @@ static void set_entry(const row *r, MlirValue position, MlirValue entry) {
   store_at(r, position, plumb_code_convert(r->k->c, "arith.extui", entry, wide));
 }
 
-// Orders each entry whose bit `gap` is clear with the one that differs in the bits of `mask`.
-static void compare_pairs(const row *r, MlirValue gap, MlirValue mask) {
+// One pass of the network: entry i is ordered with entry i ^ mask, for each i with i & gap == 0.
+static void compare_and_swap(const row *r, MlirValue gap, MlirValue mask) {
   plumb_code *c = r->k->c;
   MlirValue step = plumb_code_index(c, r->team.size), below = plumb_code_plus(c, gap, -1);
   MlirValue reach = plumb_code_add(c, r->length, gap);
@@ -133,19 +135,19 @@ static void compare_pairs(const row *r, MlirValue gap, MlirValue mask) {
   plumb_gpu_statement(r->k, "fence");
 }
 
-// Merges the sorted runs of `width`. The first round mirrors each second run, so every comparison
+// Merges the sorted runs of `width`. The first pass mirrors each second run, so every comparison
 // points the same way, and what lies beyond the end can be left out as if it were the largest.
 static void merge_runs(const row *r, MlirValue width) {
   plumb_code *c = r->k->c;
   MlirValue gap = width, mirror = plumb_code_plus(c, plumb_code_times(c, width, 2), -1);
-  plumb_scope rounds = plumb_code_while(c, 1, &gap);
-  plumb_code_do(c, &rounds, plumb_code_less(c, plumb_code_index(c, 0), gap));
-  compare_pairs(r, gap, plumb_code_select(c, plumb_code_equal(c, gap, width), mirror, gap));
+  plumb_scope passes = plumb_code_while(c, 1, &gap);
+  plumb_code_do(c, &passes, plumb_code_less(c, plumb_code_index(c, 0), gap));
+  compare_and_swap(r, gap, plumb_code_select(c, plumb_code_equal(c, gap, width), mirror, gap));
   gap = plumb_code_quotient(c, gap, plumb_code_index(c, 2));
-  plumb_code_end(c, &rounds);
+  plumb_code_end(c, &passes);
 }
 
-// A bitonic sort of positions, in the result's own memory.
+// An argsort: a bitonic network sorts the row's indices, in place in the result.
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k) {
   plumb_code *c = k->c;
   row r = begin_row(k, 2);

@@ -1,5 +1,5 @@
-// pointers.c: a kernel knows neither its buffers nor its offsets, so what it may assume of a
-// pointer is what all its launches have in common.
+// pointers.c: the alignment and aliasing of a kernel's pointers. A kernel may be launched on
+// several sets of buffers, so it may assume only what holds in all its launches.
 #include "codegen/gpu/kernels.h"
 
 enum { BUFFER_ALIGNMENT = 64 };
@@ -17,9 +17,9 @@ static bool share_memory(MlirValue x, MlirValue y) {
           plumb_get_number(plumb_producer(x)) == plumb_get_number(plumb_producer(y)));
 }
 
-// Parts each family by where this launch's buffers lie. From the last pointer down, the earlier
-// ones still have their old families.
-static void part_families(MlirOperation launch, plumb_gpu_pointer *pointers) {
+// Splits any family whose members do not share memory in this launch. It goes from the last pointer
+// to the first, so that each is compared with families that have not been updated yet.
+static void split_families(MlirOperation launch, plumb_gpu_pointer *pointers) {
   for (int i = (int)plumb_operand_count(launch) - 1; i >= 0; i--) {
     int first = 0;
     while (pointers[first].family != pointers[i].family ||
@@ -29,7 +29,7 @@ static void part_families(MlirOperation launch, plumb_gpu_pointer *pointers) {
   }
 }
 
-static void survey(plumb_builder *b, MlirOperation op, void *kernels) {
+static void analyze_launch(plumb_builder *b, MlirOperation op, void *kernels) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_LAUNCH) return;
   size_t count = plumb_operand_count(op);
   void **known = plumb_table_at_pointer(kernels, plumb_kernel_attr(op).ptr);
@@ -42,13 +42,13 @@ static void survey(plumb_builder *b, MlirOperation op, void *kernels) {
     pointers[i].alignment = plumb_power_of_two_factor(bytes, pointers[i].alignment);
     pointers[i].is_weight &= plumb_get_buffer_kind(buffer) == PLUMB_BUFFER_WEIGHT;
   }
-  part_families(op, pointers);
+  split_families(op, pointers);
   *known = pointers;
 }
 
 plumb_table plumb_analyze_pointers(plumb_builder *b, MlirModule dispatches) {
   plumb_table kernels = {.arena = b->arena};
-  plumb_walk(b, mlirModuleGetOperation(dispatches), survey, &kernels);
+  plumb_walk(b, mlirModuleGetOperation(dispatches), analyze_launch, &kernels);
   return kernels;
 }
 

@@ -1,14 +1,25 @@
-// reduce.c: kernels that reduce, once or several times over the same axes.
+// reduce.c: kernels with one or more reductions over the same axes.
 //
-// A team shares each *row*: the elements of one result. If a row's elements are adjacent, so are
-// its team's threads: softmax, layer norm. Otherwise neighbouring threads take neighbouring rows:
-// pooling, depthwise convolution. Each reduction is a pass over the row, and a last pass stores. If
-// a member's share is small, it stays in registers from pass to pass.
+//   for each row (the elements that reduce to one result)       one team of threads each
+//     for each reduction
+//       for (i = member; i < length; i += team size) acc = f(acc, x[i])
+//       acc = all-reduce(acc) over the team
+//     store the result, or one more pass that stores the whole row
+//
+// If a row is contiguous in memory, as in softmax and layer norm, so are the threads of its team.
+// Otherwise neighbouring threads take neighbouring rows, as in pooling and depthwise convolution.
+// If each member has only a few elements, the loops are unrolled and those stay in registers.
 #include "codegen/gpu/emitters.h"
 
-enum { MOST_HELD = 9, HELD_COST = 400, LONGEST_RUN = 256 };
+// A member keeps at most this many vectors in registers, which covers a 3 x 3 window, and only if
+// the unrolled passes cost at most this many instructions.
+enum { MAX_CACHED = 9, MAX_UNROLLED_COST = 400 };
+enum { SUM_BLOCK = 256 };  // The most floats that a thread adds in one chain.
+// A dynamic length gets an alternative for short rows, and is otherwise tuned as a long one.
 enum { SHORT_ROW = 256, SHORT_WINDOW = 16, LONG_ROW = 16384 };
-enum { FEW_THREADS = 128, MANY_THREADS = 256, THREADS_PER_CORE = 256, LINE_THREADS = 8 };
+enum { MIN_THREADS = 128, MAX_THREADS = 256 };
+enum { THREADS_PER_CORE = 256 };  // Enough to keep a multiprocessor busy.
+enum { COALESCED_THREADS = 8 };   // Their vectors fill a cache line.
 
 typedef struct row {
   plumb_gpu_kernel *k;
@@ -16,10 +27,10 @@ typedef struct row {
   const plumb_gpu_traversal *traversal;
   plumb_point start;
   MlirValue steps;
-  bool is_long;  // A member's share may be more than one run.
-  int held;      // The number of points that each member holds, or 0 if passes are loops.
-  plumb_point points[MOST_HELD];
-  MlirValue exists[MOST_HELD];
+  bool is_long;  // A member may have more than SUM_BLOCK vectors.
+  int cached;    // The vectors that each member keeps in registers, or 0 if passes are loops.
+  plumb_point points[MAX_CACHED];
+  MlirValue in_bounds[MAX_CACHED];
 } row;
 
 static plumb_scope member_loop(row *r, MlirValue begin, MlirValue end, int count, MlirValue *values,
@@ -32,55 +43,57 @@ static plumb_scope member_loop(row *r, MlirValue begin, MlirValue end, int count
   return loop;
 }
 
-static MlirValue sum_run(row *r, const plumb_step *step, MlirValue sum, MlirValue begin,
-                         MlirValue end) {
+static MlirValue reduce_block(row *r, const plumb_step *step, MlirValue accumulator,
+                              MlirValue begin, MlirValue end) {
   plumb_point p;
-  plumb_scope loop = member_loop(r, begin, end, 1, &sum, &p);
-  sum = plumb_accumulate(&r->k->e, step, &p, sum);
+  plumb_scope loop = member_loop(r, begin, end, 1, &accumulator, &p);
+  accumulator = plumb_accumulate(&r->k->e, step, &p, accumulator);
   plumb_code_end(r->k->c, &loop);
-  return sum;
+  return accumulator;
 }
 
-// The error of a chain of float additions grows with its length, so a long one is cut into runs.
-static MlirValue sum_in_loops(row *r, const plumb_step *step, MlirValue identity) {
+// The error of a chain of float additions grows with its length, so a long one is summed in blocks.
+static MlirValue reduce_in_loops(row *r, const plumb_step *step, MlirValue identity) {
   plumb_code *c = r->k->c;
   MlirValue zero = plumb_code_index(c, 0), total = identity;
   if (!r->is_long || step->fn != PLUMB_ADD || !plumb_is_float(step->type))
-    return sum_run(r, step, identity, zero, r->steps);
-  MlirValue length = plumb_code_index(c, LONGEST_RUN * r->team->size);
-  plumb_scope runs = plumb_code_for(c, zero, r->steps, length, 1, &total);
-  MlirValue end = plumb_code_min(c, plumb_code_add(c, runs.index, length), r->steps);
-  total = plumb_combine(&r->k->e, step, total, sum_run(r, step, identity, runs.index, end));
-  plumb_code_end(c, &runs);
+    return reduce_block(r, step, identity, zero, r->steps);
+  MlirValue length = plumb_code_index(c, SUM_BLOCK * r->team->size);
+  plumb_scope blocks = plumb_code_for(c, zero, r->steps, length, 1, &total);
+  MlirValue end = plumb_code_min(c, plumb_code_add(c, blocks.index, length), r->steps);
+  total = plumb_combine(&r->k->e, step, total, reduce_block(r, step, identity, blocks.index, end));
+  plumb_code_end(c, &blocks);
   return total;
 }
 
-static MlirValue across_lanes(const row *r, const plumb_step *step, MlirValue sums, int first,
+static MlirValue reduce_lanes(const row *r, const plumb_step *step, MlirValue vector, int first,
                               int count) {
-  if (count == 1) return plumb_code_extract(r->k->c, sums, first);
-  MlirValue low = across_lanes(r, step, sums, first, count / 2);
+  if (count == 1) return plumb_code_extract(r->k->c, vector, first);
+  MlirValue low = reduce_lanes(r, step, vector, first, count / 2);
   return plumb_combine(&r->k->e, step, low,
-                       across_lanes(r, step, sums, first + count / 2, count / 2));
+                       reduce_lanes(r, step, vector, first + count / 2, count / 2));
 }
 
 static void reduce(row *r, int index) {
   plumb_gpu_kernel *k = r->k;
   const plumb_step *step = &k->e.body.steps.items[index];
-  MlirValue sum = plumb_identity_of(&k->e, step,
-                                    r->traversal->lanes > 1 ? r->traversal->lanes : r->start.lanes);
-  if (!r->held) {
+  MlirValue accumulator = plumb_identity_of(
+      &k->e, step, r->traversal->lanes > 1 ? r->traversal->lanes : r->start.lanes);
+  if (!r->cached) {
     plumb_hoist(&k->e, &r->start, step->operands[0], k->e.body.reduced);
-    sum = sum_in_loops(r, step, sum);
+    accumulator = reduce_in_loops(r, step, accumulator);
   }
-  for (int n = 0; n < r->held; n++)
-    sum = plumb_code_select(k->c, r->exists[n],
-                            plumb_accumulate(&r->k->e, step, &r->points[n], sum), sum);
-  if (r->traversal->lanes > 1) sum = across_lanes(r, step, sum, 0, r->traversal->lanes);
-  r->start.values[index] = plumb_gpu_all_reduce(k, r->team, step, sum);
-  for (int n = 0; n < r->held; n++) r->points[n].values[index] = r->start.values[index];
+  for (int n = 0; n < r->cached; n++)
+    accumulator = plumb_code_select(k->c, r->in_bounds[n],
+                                    plumb_accumulate(&r->k->e, step, &r->points[n], accumulator),
+                                    accumulator);
+  if (r->traversal->lanes > 1)
+    accumulator = reduce_lanes(r, step, accumulator, 0, r->traversal->lanes);
+  r->start.values[index] = plumb_gpu_all_reduce(k, r->team, step, accumulator);
+  for (int n = 0; n < r->cached; n++) r->points[n].values[index] = r->start.values[index];
 }
 
-static MlirValue both(const row *r, MlirValue x, MlirValue y) {
+static MlirValue and_of(const row *r, MlirValue x, MlirValue y) {
   return plumb_code_binary(r->k->c, "arith.andi", x, y);
 }
 
@@ -89,16 +102,16 @@ static void store_results(row *r) {
   const plumb_fused *body = &k->e.body;
   MlirValue zero = plumb_code_index(k->c, 0);
   if (!plumb_stores_whole_rows(body)) {
-    MlirValue leads = plumb_code_equal(k->c, r->team->member, zero);
-    plumb_gpu_store_if(k, &r->start, both(r, r->team->in_bounds, leads));
+    MlirValue is_first = plumb_code_equal(k->c, r->team->member, zero);
+    plumb_gpu_store_if(k, &r->start, and_of(r, r->team->in_bounds, is_first));
     return;
   }
-  // A load cannot pass a store, so all values come first.
-  for (int n = 0; n < r->held; n++) (void)plumb_value_at(&k->e, &r->points[n], body->result);
-  if (r->held && k->band.words) plumb_gpu_statement(k, "barrier");  // A band changes in place.
-  for (int n = 0; n < r->held; n++)
-    plumb_gpu_store_if(k, &r->points[n], both(r, r->team->in_bounds, r->exists[n]));
-  if (r->held) return;
+  // The back ends cannot move a load above a store, so all the values are computed first.
+  for (int n = 0; n < r->cached; n++) (void)plumb_value_at(&k->e, &r->points[n], body->result);
+  if (r->cached && k->band.words) plumb_gpu_statement(k, "barrier");  // A band changes in place.
+  for (int n = 0; n < r->cached; n++)
+    plumb_gpu_store_if(k, &r->points[n], and_of(r, r->team->in_bounds, r->in_bounds[n]));
+  if (r->cached) return;
   plumb_hoist(&k->e, &r->start, body->result, body->reduced);
   plumb_point p;
   plumb_scope loop = member_loop(r, zero, r->steps, 0, NULL, &p);
@@ -106,20 +119,22 @@ static void store_results(row *r) {
   plumb_code_end(k->c, &loop);
 }
 
-// Whatever lies beyond the row's end repeats its last step, and counts for nothing.
-static void hold_points(row *r, int64_t fewest_steps) {
+// A point beyond the end of the row is clamped to its last step, and left out of the reductions.
+static void cache_points(row *r, int64_t min_steps) {
   plumb_code *c = r->k->c;
-  for (int n = 0; n < r->held; n++) {
+  for (int n = 0; n < r->cached; n++) {
     MlirValue step = plumb_code_plus(c, r->team->member, n * r->team->size);
-    bool is_sure = (n + 1) * r->team->size <= fewest_steps;
-    r->exists[n] = plumb_code_less(c, is_sure ? plumb_code_index(c, 0) : step, r->steps);
-    if (!is_sure) step = plumb_code_min(c, step, plumb_code_plus(c, r->steps, -1));
+    bool is_always_inside = (n + 1) * r->team->size <= min_steps;
+    r->in_bounds[n] =
+        plumb_code_less(c, is_always_inside ? plumb_code_index(c, 0) : step, r->steps);
+    if (!is_always_inside) step = plumb_code_min(c, step, plumb_code_plus(c, r->steps, -1));
     r->points[n] = plumb_gpu_point_at(r->k, &r->start, r->traversal, step);
   }
 }
 
-// Loads are slow, and none can pass a barrier or a shuffle, so they are all begun at once.
-static void load_ahead(row *r, bool only_weights) {
+// The back ends cannot move a load above a barrier or a shuffle. So all loads are emitted first,
+// where their latencies overlap.
+static void hoist_loads(row *r, bool only_weights) {
   plumb_gpu_kernel *k = r->k;
   for (size_t i = 0; i < k->e.body.steps.count; i++) {
     const plumb_step *step = &k->e.body.steps.items[i];
@@ -128,7 +143,7 @@ static void load_ahead(row *r, bool only_weights) {
     if (only_weights && (pointer < 0 || !k->unit.pointers[pointer].is_weight)) continue;
     bool varies = step->varies & r->traversal->axes;
     if (!varies) (void)plumb_value_at(&k->e, &r->start, (int)i);
-    for (int n = 0; n < r->held; n++)
+    for (int n = 0; n < r->cached; n++)
       if (varies) (void)plumb_value_at(&k->e, &r->points[n], (int)i);
       else r->points[n].values[i] = r->start.values[i];
   }
@@ -146,26 +161,26 @@ static int cost_of_passes(const plumb_fused *body) {
 void plumb_gpu_reduce_row(plumb_gpu_kernel *k, const plumb_team *team, const plumb_point *start,
                           const plumb_gpu_traversal *traversal, plumb_range length) {
   row r = {k, team, traversal, *start, plumb_gpu_dim(k, traversal->steps)};
-  int64_t share = (length.high - 1) / traversal->lanes / team->size + 1;
-  r.is_long = share > LONGEST_RUN;
-  if (length.low > 0 && share <= MOST_HELD &&
-      (share == 1 || share * cost_of_passes(&k->e.body) <= HELD_COST))
-    r.held = (int)share;
-  hold_points(&r, length.low / traversal->lanes);
-  load_ahead(&r, true);
+  int64_t per_member = (length.high - 1) / traversal->lanes / team->size + 1;
+  r.is_long = per_member > SUM_BLOCK;
+  if (length.low > 0 && per_member <= MAX_CACHED &&
+      (per_member == 1 || per_member * cost_of_passes(&k->e.body) <= MAX_UNROLLED_COST))
+    r.cached = (int)per_member;
+  cache_points(&r, length.low / traversal->lanes);
+  hoist_loads(&r, true);
   plumb_gpu_wait_for_earlier_launches(k);
-  load_ahead(&r, false);
+  hoist_loads(&r, false);
   for (size_t i = 0; i < k->e.body.steps.count; i++)
     if (k->e.body.steps.items[i].kind == PLUMB_OP_REDUCE) reduce(&r, (int)i);
   store_results(&r);
 }
 
-// Each member should have a few steps, or more if the rows alone keep the device busy.
-static int team_size(const plumb_gpu_kernel *k, int64_t rows, int64_t steps, int most) {
+// Grows the team until each member has only a few steps, or until the device has threads enough.
+static int team_size(const plumb_gpu_kernel *k, int64_t rows, int64_t steps, int max_size) {
   int size = 1;
-  for (; size < most; size *= 2) {
+  for (; size < max_size; size *= 2) {
     bool is_busy = rows >= k->gpu.cores * THREADS_PER_CORE / size;
-    if (steps <= size * (is_busy ? LONGEST_RUN : MOST_HELD)) break;
+    if (steps <= size * (is_busy ? SUM_BLOCK : MAX_CACHED)) break;
   }
   return size;
 }
@@ -175,22 +190,26 @@ void plumb_gpu_emit_reduce(plumb_gpu_kernel *k) {
   plumb_coalesce_axes(body);
   plumb_axes live = plumb_live_axes(body);
   int axis = plumb_gpu_contiguous_axis(k, live);
-  bool is_adjacent = axis >= 0 && body->reduced & plumb_axis(axis);
-  plumb_gpu_traversal kept = plumb_gpu_plan_traversal(k, live & ~body->reduced, !is_adjacent);
-  plumb_gpu_traversal reduced = plumb_gpu_plan_traversal(k, live & body->reduced, is_adjacent);
+  bool is_contiguous = axis >= 0 && body->reduced & plumb_axis(axis);
+  plumb_gpu_traversal kept = plumb_gpu_plan_traversal(k, live & ~body->reduced, !is_contiguous);
+  plumb_gpu_traversal reduced = plumb_gpu_plan_traversal(k, live & body->reduced, is_contiguous);
   plumb_range length = plumb_gpu_split_sizes(k, plumb_count_along(&k->e.body, reduced.axes),
-                                             is_adjacent ? SHORT_ROW : SHORT_WINDOW);
+                                             is_contiguous ? SHORT_ROW : SHORT_WINDOW);
   int64_t steps = (length.high < LONG_ROW || length.low == length.high ? length.high : LONG_ROW) /
                   reduced.lanes;
-  int most = k->gpu.max_threads < MANY_THREADS ? k->gpu.max_threads : MANY_THREADS;
-  int width = 1, size = 1;
-  while (!is_adjacent && width < LINE_THREADS && width < plumb_dim_range(kept.steps).high)
-    width *= 2;
-  if (!is_adjacent) size = team_size(k, plumb_dim_estimate(kept.steps), steps, most / width);
-  while (is_adjacent && size < most && steps > (size < 32 ? 2 : 4) * size) size *= 2;
-  int threads = size * width > FEW_THREADS ? size * width : FEW_THREADS;
+  int max_size = k->gpu.max_threads < MAX_THREADS ? k->gpu.max_threads : MAX_THREADS;
+  // Strided rows interleave their teams, so that loads coalesce across rows. A contiguous row gets
+  // two vectors for each thread up to a warp, and four beyond, where reducing needs shared memory.
+  int interleaved = 1, size = 1;
+  while (!is_contiguous && interleaved < COALESCED_THREADS &&
+         interleaved < plumb_dim_range(kept.steps).high)
+    interleaved *= 2;
+  if (!is_contiguous)
+    size = team_size(k, plumb_dim_estimate(kept.steps), steps, max_size / interleaved);
+  while (is_contiguous && size < max_size && steps > (size < 32 ? 2 : 4) * size) size *= 2;
+  int threads = size * interleaved > MIN_THREADS ? size * interleaved : MIN_THREADS;
   plumb_team team =
-      plumb_gpu_launch_teams(k, threads, size, is_adjacent ? 1 : threads / size, kept.steps);
+      plumb_gpu_launch_teams(k, threads, size, is_contiguous ? 1 : threads / size, kept.steps);
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_point start = plumb_gpu_point_at(k, &origin, &kept, team.number);
   plumb_gpu_reduce_row(k, &team, &start, &reduced, length);

@@ -1,5 +1,5 @@
-// shared.c: the workgroup's memory. It holds only words, because SPIR-V cannot view one array as
-// several types, and the stages of a kernel must take turns with the same bytes.
+// shared.c: the workgroup's shared memory. It is one array of 32-bit words, because SPIR-V cannot
+// view an array as several types, and the stages of a kernel must reuse the same bytes.
 #include <assert.h>
 #include <mlir-c/BuiltinTypes.h>
 
@@ -25,26 +25,26 @@ void plumb_gpu_store_shared_words(plumb_gpu_kernel *k, MlirValue offset, MlirVal
 
 int plumb_gpu_words_in(MlirType element) { return plumb_code_width(element) > 32 ? 2 : 1; }
 
-static MlirValue resized(plumb_code *c, MlirValue x, unsigned width) {
+static MlirValue resize(plumb_code *c, MlirValue x, unsigned width) {
   const char *name =
       width < plumb_code_width(plumb_code_element(x)) ? "arith.trunci" : "arith.extui";
   return plumb_code_convert(c, name, x, mlirIntegerTypeGet(c->context, width));
 }
 
-static MlirValue shifted_by_word(plumb_code *c, const char *name, MlirValue x) {
+static MlirValue shift_by_word(plumb_code *c, const char *name, MlirValue x) {
   return plumb_code_binary(c, name, x, plumb_code_integer(c, plumb_code_element(x), 32));
 }
 
 MlirValue plumb_gpu_word_of(plumb_gpu_kernel *k, MlirValue x, int word) {
   MlirType bits = mlirIntegerTypeGet(k->c->context, plumb_code_width(plumb_code_element(x)));
   x = plumb_code_convert(k->c, "arith.bitcast", x, bits);
-  return resized(k->c, word ? shifted_by_word(k->c, "arith.shrui", x) : x, 32);
+  return resize(k->c, word ? shift_by_word(k->c, "arith.shrui", x) : x, 32);
 }
 
 MlirValue plumb_gpu_from_words(plumb_gpu_kernel *k, MlirType element, const MlirValue *words) {
-  MlirValue bits = resized(k->c, words[0], plumb_code_width(element));
+  MlirValue bits = resize(k->c, words[0], plumb_code_width(element));
   if (plumb_gpu_words_in(element) > 1) {
-    MlirValue high = shifted_by_word(k->c, "arith.shli", resized(k->c, words[1], 64));
+    MlirValue high = shift_by_word(k->c, "arith.shli", resize(k->c, words[1], 64));
     bits = plumb_code_binary(k->c, "arith.ori", bits, high);
   }
   return plumb_code_convert(k->c, "arith.bitcast", bits, element);

@@ -9,7 +9,7 @@
 
 const bool plumb_has_spirv_cross = true;
 
-// Nothing may fuse a product with a sum. SPIRV-Cross would ensure that with a call of an
+// A multiply and an add must not be contracted. SPIRV-Cross would ensure that with a call of an
 // unoptimised function for each operation. Here the pragma does, and for a compiler too old to know
 // it, each operation is a statement of its own.
 static const char heading[] = "#pragma METAL fp contract(off)";

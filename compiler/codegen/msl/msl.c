@@ -7,7 +7,7 @@
 #include "codegen/code.h"
 #include "codegen/spirv/spirv.h"
 
-enum { MOST_DESCRIPTORS = 30 };  // Metal has 31 buffers, and the arguments take one.
+enum { MAX_DESCRIPTORS = 30 };  // Metal has 31 buffers, and the arguments take one.
 
 // Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
 const plumb_gpu_capabilities plumb_msl_capabilities = {.subgroup_size = 32,
@@ -28,8 +28,8 @@ static MlirWalkResult find_f64(MlirOperation op, void *found) {
   return MlirWalkResultAdvance;
 }
 
-// Gives the unit's descriptors, or refuses it.
-static uint32_t *admit(plumb_builder *b, const plumb_gpu_unit *unit) {
+// Refuses a kernel that Metal cannot run, and otherwise returns its descriptors.
+static uint32_t *check_unit(plumb_builder *b, const plumb_gpu_unit *unit) {
   b->loc = unit->loc;
   bool has_f64 = false;
   mlirOperationWalk(mlirModuleGetOperation(unit->module), find_f64, &has_f64, MlirWalkPreOrder);
@@ -38,10 +38,10 @@ static uint32_t *admit(plumb_builder *b, const plumb_gpu_unit *unit) {
                       "it computes in f64, which Metal lacks; if the model's own types ask for "
                       "that, use --demote-f64");
   int count;
-  uint32_t *descriptors = plumb_choose_descriptors(b->arena, unit, MOST_DESCRIPTORS, &count);
-  if (count > MOST_DESCRIPTORS)
+  uint32_t *descriptors = plumb_choose_descriptors(b->arena, unit, MAX_DESCRIPTORS, &count);
+  if (count > MAX_DESCRIPTORS)
     plumb_unsupported(b, "its kernel needs %d buffers, and Metal has %d for tensors", count,
-                      MOST_DESCRIPTORS);
+                      MAX_DESCRIPTORS);
   return descriptors;
 }
 
@@ -72,7 +72,7 @@ void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, bool is_listing
   generator g = {plumb_emit_gpu_kernels(b, dispatches, &plumb_msl_capabilities)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
-  for (size_t i = 0; i < g.code.units.count; i++) g.descriptors[i] = admit(b, &units[i]);
+  for (size_t i = 0; i < g.code.units.count; i++) g.descriptors[i] = check_unit(b, &units[i]);
   plumb_bytes *sources = plumb_translate_gpu_kernels(b, &g.code, translate, &g, progress);
   for (size_t i = 0; is_listing && i < g.code.units.count; i++)
     sources[i] = with_name(b, units[i].name, sources[i]);

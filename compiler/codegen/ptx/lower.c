@@ -1,4 +1,4 @@
-// lower.c: each operation of the kernel dialect as LLVM's loads, stores and NVVM intrinsics.
+// lower.c: lowers the kernel dialect to LLVM's loads, stores and NVVM intrinsics.
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Dialect/LLVM.h>
@@ -8,7 +8,7 @@
 #include "codegen/code.h"
 #include "codegen/ptx/ptx.h"
 
-enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MOST_OPERANDS = 10 };
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MAX_MMA_REGISTERS = 10 };
 
 typedef struct lowering {
   plumb_code code;  // Its block holds what will replace the current operation.
@@ -35,8 +35,8 @@ static MlirValue intrinsic(lowering *l, const char *name, MlirType type, int cou
   return plumb_llvm_intrinsic(&l->code, full, type, count, operands);
 }
 
-static MlirValue assembly(lowering *l, const char *instruction, const char *constraints, int count,
-                          const MlirValue *operands) {
+static MlirValue inline_asm(lowering *l, const char *instruction, const char *constraints,
+                            int count, const MlirValue *operands) {
   MlirOperation op = plumb_code_append(&l->code, "llvm.inline_asm", (MlirType){0}, count, operands);
   plumb_set_string(op, "asm_string", instruction);
   plumb_set_string(op, "constraints", constraints);
@@ -44,7 +44,7 @@ static MlirValue assembly(lowering *l, const char *instruction, const char *cons
   return (MlirValue){0};
 }
 
-// A constant that is added last stays apart, where it can become part of the instruction.
+// A constant addend gets a GEP of its own, so that it becomes the instruction's immediate offset.
 static MlirValue address(lowering *l, MlirValue base, MlirType element, MlirValue offset) {
   MlirValue rest;
   int64_t addend;
@@ -78,20 +78,20 @@ static MlirValue store(lowering *l) {
   return plumb_code_op(&l->code, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
 }
 
-static MlirValue read_shared(lowering *l) {
+static MlirValue load_shared(lowering *l) {
   MlirValue from = in_shared(l, operand(l, 0));
   return plumb_code_op(&l->code, "llvm.load", result_type(l), 1, &from);
 }
 
-static MlirValue write_shared(lowering *l) {
+static MlirValue store_shared(lowering *l) {
   MlirValue to = in_shared(l, operand(l, 1));
   return plumb_code_op(&l->code, "llvm.store", (MlirType){0}, 2, (MlirValue[]){operand(l, 0), to});
 }
 
-static MlirValue thread(lowering *l) {
+static MlirValue thread_id(lowering *l) {
   return intrinsic(l, "read.ptx.sreg.tid.x", l->word, 0, NULL);
 }
-static MlirValue group(lowering *l) {
+static MlirValue workgroup_id(lowering *l) {
   return intrinsic(l, "read.ptx.sreg.ctaid.x", l->word, 0, NULL);
 }
 
@@ -111,42 +111,43 @@ static MlirValue shuffle(lowering *l) {
   return intrinsic(l, "shfl.sync.bfly.i32", l->word, 4, operands);
 }
 
-// The compiler moves no access to memory past it.
-static MlirValue await(lowering *l) {
-  return assembly(l, PLUMB_FROM_SM_90 "griddepcontrol.wait;", "~{memory}", 0, NULL);
+// The memory clobber stops LLVM from moving any access across it.
+static MlirValue wait_for_earlier_launches(lowering *l) {
+  return inline_asm(l, PLUMB_FROM_SM_90 "griddepcontrol.wait;", "~{memory}", 0, NULL);
 }
 
 static MlirValue prefetch(lowering *l) {
   MlirValue line = in_buffer(l, l->word, operand(l, 0));
-  return assembly(l, "prefetch.global.L2 [$0];", "l", 1, &line);
+  return inline_asm(l, "prefetch.global.L2 [$0];", "l", 1, &line);
 }
 
-// Only whole 16-byte copies can pass by the first-level cache.
-static MlirValue copy(lowering *l) {
+// Only 16-byte copies can bypass L1, as `cg`. A source size of 0 fills the destination with zeros.
+static MlirValue async_copy(lowering *l) {
   int64_t words = 0, always = 0;
   (void)plumb_code_is_constant(operand(l, 3), &words);
   int64_t bytes = 4 * words;
-  bool is_whole = plumb_code_is_constant(operand(l, 2), &always) && always;
+  bool is_unconditional = plumb_code_is_constant(operand(l, 2), &always) && always;
   MlirValue operands[3] = {in_shared(l, operand(l, 0))}, size = word(l, bytes);
   operands[1] = in_buffer(l, l->word, operand(l, 1));
   operands[2] = plumb_code_select(&l->code, operand(l, 2), size, word(l, 0));
   char name[64];
   (void)snprintf(name, sizeof name, "cp.async.%s.shared.global.%d%s", bytes == 16 ? "cg" : "ca",
-                 (int)bytes, is_whole ? "" : ".s");
-  return intrinsic(l, name, (MlirType){0}, is_whole ? 2 : 3, operands);
+                 (int)bytes, is_unconditional ? "" : ".s");
+  return intrinsic(l, name, (MlirType){0}, is_unconditional ? 2 : 3, operands);
 }
 
-static MlirValue commit(lowering *l) {
+static MlirValue async_commit(lowering *l) {
   return intrinsic(l, "cp.async.commit.group", (MlirType){0}, 0, NULL);
 }
 
-static MlirValue wait_for_copies(lowering *l) {
+static MlirValue async_wait(lowering *l) {
   return intrinsic(l, "cp.async.wait.group", (MlirType){0}, 1,
                    (MlirValue[]){word(l, attribute(l, "pending"))});
 }
 
 // Calls an intrinsic that gives a structure of four, and makes that the operation's vector.
-static MlirValue four_from(lowering *l, const char *name, int count, const MlirValue *operands) {
+static MlirValue call_with_four_results(lowering *l, const char *name, int count,
+                                        const MlirValue *operands) {
   MlirType element = plumb_code_element(plumb_result(l->op));
   MlirType type = mlirLLVMStructTypeLiteralGet(
       l->code.context, 4, (MlirType[]){element, element, element, element}, false);
@@ -157,9 +158,9 @@ static MlirValue four_from(lowering *l, const char *name, int count, const MlirV
   return plumb_code_from_elements(&l->code, 4, parts);
 }
 
-static MlirValue read_matrices(lowering *l) {
-  return four_from(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1,
-                   (MlirValue[]){in_shared(l, operand(l, 0))});
+static MlirValue ldmatrix(lowering *l) {
+  return call_with_four_results(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1,
+                                (MlirValue[]){in_shared(l, operand(l, 0))});
 }
 
 static MlirValue round_to_tf32(lowering *l) {
@@ -168,27 +169,31 @@ static MlirValue round_to_tf32(lowering *l) {
   return intrinsic(l, "f2tf32.rna", l->word, 1, &x);
 }
 
-static MlirValue multiply_matrices(lowering *l) {
-  static const char *const forms[][3] = {
+static MlirValue mma(lowering *l) {
+  static const struct {
+    const char *left, *right, *intrinsic;
+  } forms[] = {
       {"f16", "f16", "mma.m16n8k16.row.col.f32.f32"}, {"bf16", "bf16", "mma.m16n8k16.row.col.bf16"},
       {"f32", "f32", "mma.m16n8k8.row.col.tf32"},     {"i8", "i8", "mma.m16n8k32.row.col.s8"},
       {"ui8", "ui8", "mma.m16n8k32.row.col.u8"},      {"i8", "ui8", "mma.m16n8k32.row.col.s8.u8"},
       {"ui8", "i8", "mma.m16n8k32.row.col.u8.s8"},
   };
+  const char *left = plumb_get_string(l->op, "left_type");
+  const char *right = plumb_get_string(l->op, "right_type");
   size_t form = 0;
-  while (strcmp(forms[form][0], plumb_get_string(l->op, "left_type")) != 0 ||
-         strcmp(forms[form][1], plumb_get_string(l->op, "right_type")) != 0)
-    form++;
+  while (strcmp(forms[form].left, left) != 0 || strcmp(forms[form].right, right) != 0) form++;
+  // The f16 intrinsic takes A and B as pairs of halves, and all the others take them as words.
+  bool takes_halves = strcmp(left, "f16") == 0;
   MlirType halves = plumb_code_type(mlirF16TypeGet(l->code.context), 2);
-  MlirValue registers[MOST_OPERANDS];
+  MlirValue registers[MAX_MMA_REGISTERS];
   int count = 0;
   for (size_t i = 0; i < 3; i++)
     for (int lane = 0; lane < plumb_code_lanes(operand(l, i)); lane++) {
       MlirValue x = plumb_code_extract(&l->code, operand(l, i), lane);
       registers[count++] =
-          !form && i < 2 ? plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &x) : x;
+          takes_halves && i < 2 ? plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &x) : x;
     }
-  return four_from(l, forms[form][2], count, registers);
+  return call_with_four_results(l, forms[form].intrinsic, count, registers);
 }
 
 static const struct {
@@ -197,26 +202,26 @@ static const struct {
 } operations[] = {
     {"load", load},
     {"store", store},
-    {"load_shared", read_shared},
-    {"store_shared", write_shared},
-    {"thread_id", thread},
-    {"workgroup_id", group},
+    {"load_shared", load_shared},
+    {"store_shared", store_shared},
+    {"thread_id", thread_id},
+    {"workgroup_id", workgroup_id},
     {"integer", integer},
     {"barrier", barrier},
     {"fence", barrier},  // In PTX a barrier orders all memory.
     {"shuffle", shuffle},
-    {"wait_for_earlier_launches", await},
+    {"wait_for_earlier_launches", wait_for_earlier_launches},
     {"prefetch", prefetch},
-    {"async_copy", copy},
-    {"async_commit", commit},
-    {"async_wait", wait_for_copies},
-    {"ldmatrix", read_matrices},
+    {"async_copy", async_copy},
+    {"async_commit", async_commit},
+    {"async_wait", async_wait},
+    {"ldmatrix", ldmatrix},
     {"round_to_tf32", round_to_tf32},
-    {"mma", multiply_matrices},
+    {"mma", mma},
 };
 
-static void move_before(lowering *l, MlirOperation place) {
-  PLUMB_EACH_OP(made, l->code.block) { mlirOperationMoveBefore(made, place); }
+static void move_before(lowering *l, MlirOperation op) {
+  PLUMB_EACH_OP(made, l->code.block) { mlirOperationMoveBefore(made, op); }
 }
 
 static MlirWalkResult lower(MlirOperation op, void *user) {

@@ -11,7 +11,7 @@ enum { FIRST_TO_OVERLAP = 90 };
 enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
 
 plumb_gpu_capabilities plumb_ptx_capabilities(const plumb_ptx_request *request) {
-  // The shared memory is that of sm_86 and sm_89, which have the least, and the cores an H100's.
+  // The shared memory is that of sm_86 and sm_89, which have the least. The cores are an H100's.
   return (plumb_gpu_capabilities){.subgroup_size = 32,
                                   .max_threads = 1024,
                                   .max_shared_words = 99 * 256,
@@ -30,7 +30,7 @@ static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   (void)snprintf(count, sizeof count, "%d", unit->threads);
   LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
   LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
-  // The assembler would spill to fit more small workgroups on a core than their shared memory lets.
+  // Otherwise ptxas spills registers to reach an occupancy that shared memory rules out anyway.
   if (unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
     LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", "1");
 }

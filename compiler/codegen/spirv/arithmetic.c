@@ -8,73 +8,73 @@
 typedef struct call call;
 typedef struct rule {
   const char *name;
-  number (*write)(const call *c);
+  scalar (*write)(const call *c);
   uint32_t op;  // Of SPIR-V, or of GLSL.std.450.
   bool is_signed;
-  number (*wide)(number x, number y);
+  scalar (*wide)(scalar x, scalar y);
 } rule;
 
 struct call {
   MlirOperation op;
   const rule *rule;
   format from, to;  // Of the last operand, and of the result.
-  number x, y, z;
+  scalar x, y, z;
 };
 
 static plumb_spirv_type float_type(format f) { return f.width == 64 ? F64 : F32; }
 
 // An integer of up to 32 bits, extended to a word.
 static expression extend(expression x, int width, bool is_signed) {
-  if (width == 1) x = one_if(x);
+  if (width == 1) x = bool_to_word(x);
   if (width >= 32 || !is_signed) return x;
   uint32_t spare = 32 - (uint32_t)width;
-  return with(SpvOpShiftRightArithmetic, with(SpvOpShiftLeftLogical, x, spare), spare);
+  return binary_imm(SpvOpShiftRightArithmetic, binary_imm(SpvOpShiftLeftLogical, x, spare), spare);
 }
 
-static number wrap(expression x, int width) {
-  if (width < 32) x = with(SpvOpBitwiseAnd, x, (1U << width) - 1);
-  return (number){width == 1 ? test(SpvOpINotEqual, x, word(x, 0)) : x};
+static scalar wrap(expression x, int width) {
+  if (width < 32) x = binary_imm(SpvOpBitwiseAnd, x, (1U << width) - 1);
+  return (scalar){width == 1 ? compare(SpvOpINotEqual, x, word(x, 0)) : x};
 }
 
-static expression operand(const call *c, number x) {
+static expression operand(const call *c, scalar x) {
   return extend(x.low, c->from.width, c->rule->is_signed);
 }
 
-static number on_integers(const call *c) {
+static scalar integer_arithmetic(const call *c) {
   if (c->x.high) return c->rule->wide(c->x, c->y);
   return wrap(binary(c->rule->op, operand(c, c->x), operand(c, c->y)), c->to.width);
 }
 
 // Vulkan does not define OpSRem for negative operands.
-static number rest(const call *c) {
+static scalar integer_remainder(const call *c) {
   if (c->x.high) return plumb_wide_sub(c->x, plumb_wide_mul(c->rule->wide(c->x, c->y), c->y));
   expression x = operand(c, c->x), y = operand(c, c->y);
   return wrap(binary(SpvOpISub, x, binary(SpvOpIMul, binary(c->rule->op, x, y), y)), c->to.width);
 }
 
-static number on_bits(const call *c) {
+static scalar bitwise(const call *c) {
   SpvOp op = c->rule->op;
   if (c->to.width == 1 && op == SpvOpBitwiseXor) op = SpvOpLogicalNotEqual;
   else if (c->to.width == 1) op = op == SpvOpBitwiseAnd ? SpvOpLogicalAnd : SpvOpLogicalOr;
-  return (number){binary(op, c->x.low, c->y.low),
+  return (scalar){binary(op, c->x.low, c->y.low),
                   c->x.high ? binary(op, c->x.high, c->y.high) : NULL};
 }
 
-static number integer_extreme(const call *c) {
+static scalar integer_min_max(const call *c) {
   enum GLSLstd450 op = c->rule->op;
   if (!c->x.high) return wrap(extended(op, operand(c, c->x), operand(c, c->y), NULL), c->to.width);
   expression is_less = plumb_wide_less(c->x, c->y, c->rule->is_signed);
-  if (op == GLSLstd450SMin || op == GLSLstd450UMin) return plumb_wide_choose(is_less, c->x, c->y);
-  return plumb_wide_choose(is_less, c->y, c->x);
+  if (op == GLSLstd450SMin || op == GLSLstd450UMin) return plumb_wide_select(is_less, c->x, c->y);
+  return plumb_wide_select(is_less, c->y, c->x);
 }
 
-static expression opposite(expression x) { return convert(SpvOpLogicalNot, BOOL, x); }
+static expression logical_not(expression x) { return convert(SpvOpLogicalNot, BOOL, x); }
 static int64_t predicate_of(const call *c) {
   return mlirIntegerAttrGetValueInt(plumb_get(c->op, "predicate"));
 }
 
-// This and the next have the predicates of plumb_code_compare, by arith's numbers.
-static number compare_integers(const call *c) {
+// Both comparisons handle only the predicates that plumb_code_compare emits, numbered as in arith.
+static scalar compare_integers(const call *c) {
   enum { EQ, NE, SLT, SLE, ULT = 6, ULE };
   static const SpvOp ops[] = {[EQ] = SpvOpIEqual,     [NE] = SpvOpINotEqual,
                               [SLT] = SpvOpSLessThan, [SLE] = SpvOpSLessThanEqual,
@@ -82,18 +82,18 @@ static number compare_integers(const call *c) {
   int64_t predicate = predicate_of(c);
   bool is_signed = predicate == SLT || predicate == SLE;
   if (!c->x.high)
-    return (number){test(ops[predicate], extend(c->x.low, c->from.width, is_signed),
-                         extend(c->y.low, c->from.width, is_signed))};
-  if (predicate == EQ) return (number){opposite(plumb_wide_differ(c->x, c->y))};
-  if (predicate == NE) return (number){plumb_wide_differ(c->x, c->y)};
-  if (predicate == SLT || predicate == ULT) return (number){plumb_wide_less(c->x, c->y, is_signed)};
-  return (number){opposite(plumb_wide_less(c->y, c->x, is_signed))};
+    return (scalar){compare(ops[predicate], extend(c->x.low, c->from.width, is_signed),
+                            extend(c->y.low, c->from.width, is_signed))};
+  if (predicate == EQ) return (scalar){logical_not(plumb_wide_differ(c->x, c->y))};
+  if (predicate == NE) return (scalar){plumb_wide_differ(c->x, c->y)};
+  if (predicate == SLT || predicate == ULT) return (scalar){plumb_wide_less(c->x, c->y, is_signed)};
+  return (scalar){logical_not(plumb_wide_less(c->y, c->x, is_signed))};
 }
 
 static expression is_nan(expression x) { return convert(SpvOpIsNan, BOOL, x); }
 
-// A driver may take a number to equal itself, but must answer OpIsNan truly.
-static number compare_floats(const call *c) {
+// A driver may fold x == x to true, so a value is tested for NaN with OpIsNan.
+static scalar compare_floats(const call *c) {
   enum { OEQ = 1, OLT = 4, OLE, UNE = 13 };
   static const SpvOp ops[] = {[OEQ] = SpvOpFOrdEqual,
                               [OLT] = SpvOpFOrdLessThan,
@@ -101,89 +101,92 @@ static number compare_floats(const call *c) {
                               [UNE] = SpvOpFUnordNotEqual};
   int64_t predicate = predicate_of(c);
   if (c->x.low != c->y.low || predicate == OLT)
-    return (number){test(ops[predicate], c->x.low, c->y.low)};
-  return (number){predicate == UNE ? is_nan(c->x.low) : opposite(is_nan(c->x.low))};
+    return (scalar){compare(ops[predicate], c->x.low, c->y.low)};
+  return (scalar){predicate == UNE ? is_nan(c->x.low) : logical_not(is_nan(c->x.low))};
 }
 
-static number selection(const call *c) {
-  if (c->y.high) return plumb_wide_choose(c->x.low, c->y, c->z);
-  return (number){choose(c->x.low, c->y.low, c->z.low)};
+static scalar selection(const call *c) {
+  if (c->y.high) return plumb_wide_select(c->x.low, c->y, c->z);
+  return (scalar){select_value(c->x.low, c->y.low, c->z.low)};
 }
 
-static number on_floats(const call *c) { return (number){binary(c->rule->op, c->x.low, c->y.low)}; }
-static number float_function(const call *c) {
-  return (number){extended(c->rule->op, c->x.low, c->y.low, c->z.low)};
+static scalar float_arithmetic(const call *c) {
+  return (scalar){binary(c->rule->op, c->x.low, c->y.low)};
+}
+static scalar float_function(const call *c) {
+  return (scalar){extended(c->rule->op, c->x.low, c->y.low, c->z.low)};
 }
 
 // FMin and FMax may give either operand if one is NaN.
-static number float_extreme(const call *c) {
-  expression result = choose(is_nan(c->y.low), c->y.low, float_function(c).low);
-  return (number){choose(is_nan(c->x.low), c->x.low, result)};
+static scalar float_min_max(const call *c) {
+  expression result = select_value(is_nan(c->y.low), c->y.low, float_function(c).low);
+  return (scalar){select_value(is_nan(c->x.low), c->x.low, result)};
 }
 
-static number resize(const call *c) {
+static scalar resize(const call *c) {
   expression low = operand(c, c->x);
   if (c->to.width < 64) return wrap(low, c->to.width);
-  return (number){low,
-                  c->rule->is_signed ? with(SpvOpShiftRightArithmetic, low, 31) : word(low, 0)};
+  return (scalar){
+      low, c->rule->is_signed ? binary_imm(SpvOpShiftRightArithmetic, low, 31) : word(low, 0)};
 }
 
-static number to_float(const call *c) {
+static scalar to_float(const call *c) {
   plumb_spirv_type type = float_type(c->to);
-  if (c->x.high) return (number){plumb_wide_to_float(type, c->x, c->rule->is_signed)};
-  return (number){convert(c->rule->op, type, operand(c, c->x))};
+  if (c->x.high) return (scalar){plumb_wide_to_float(type, c->x, c->rule->is_signed)};
+  return (scalar){convert(c->rule->op, type, operand(c, c->x))};
 }
 
-static number to_integer(const call *c) {
+static scalar to_integer(const call *c) {
   if (c->to.width == 64) return plumb_wide_from_float(c->x.low, c->rule->is_signed);
   return wrap(convert(c->rule->op, WORD, c->x.low), c->to.width);
 }
 
-number plumb_spirv_to_bits(number x) {
-  if (x.low->type != F64) return (number){as(WORD, x.low), x.high};
+scalar plumb_spirv_to_bits(scalar x) {
+  if (x.low->type != F64) return (scalar){as(WORD, x.low), x.high};
   expression halves = as(WORDS_2, x.low);
-  return (number){component(halves, 0), component(halves, 1)};
+  return (scalar){component(halves, 0), component(halves, 1)};
 }
 
-number plumb_spirv_from_bits(format f, number bits) {
+scalar plumb_spirv_from_bits(format f, scalar bits) {
   if (!f.is_float) return bits;
   if (bits.high) bits.low = apply(SpvOpCompositeConstruct, WORDS_2, bits.low, bits.high);
-  return (number){as(float_type(f), bits.low)};
+  return (scalar){as(float_type(f), bits.low)};
 }
 
-static number bitcast(const call *c) {
+static scalar bitcast(const call *c) {
   return plumb_spirv_from_bits(c->to, plumb_spirv_to_bits(c->x));
 }
 
 static const rule rules[] = {
     {"math.fma", float_function, GLSLstd450Fma},
-    {"arith.addi", on_integers, SpvOpIAdd, false, plumb_wide_add},
-    {"arith.subi", on_integers, SpvOpISub, false, plumb_wide_sub},
-    {"arith.muli", on_integers, SpvOpIMul, false, plumb_wide_mul},
-    {"arith.divui", on_integers, SpvOpUDiv, false, plumb_wide_divide},
-    {"arith.divsi", on_integers, SpvOpSDiv, true, plumb_wide_divide_signed},
-    {"arith.remui", rest, SpvOpUDiv, false, plumb_wide_divide},
-    {"arith.remsi", rest, SpvOpSDiv, true, plumb_wide_divide_signed},
-    {"arith.shli", on_integers, SpvOpShiftLeftLogical, false, plumb_wide_shift_left},
-    {"arith.shrui", on_integers, SpvOpShiftRightLogical, false, plumb_wide_shift_right},
-    {"arith.shrsi", on_integers, SpvOpShiftRightArithmetic, true, plumb_wide_shift_right_signed},
-    {"arith.andi", on_bits, SpvOpBitwiseAnd},
-    {"arith.ori", on_bits, SpvOpBitwiseOr},
-    {"arith.xori", on_bits, SpvOpBitwiseXor},
-    {"arith.minsi", integer_extreme, GLSLstd450SMin, true},
-    {"arith.maxsi", integer_extreme, GLSLstd450SMax, true},
-    {"arith.minui", integer_extreme, GLSLstd450UMin},
-    {"arith.maxui", integer_extreme, GLSLstd450UMax},
+    {"arith.addi", integer_arithmetic, SpvOpIAdd, false, plumb_wide_add},
+    {"arith.subi", integer_arithmetic, SpvOpISub, false, plumb_wide_sub},
+    {"arith.muli", integer_arithmetic, SpvOpIMul, false, plumb_wide_mul},
+    {"arith.divui", integer_arithmetic, SpvOpUDiv, false, plumb_wide_divide},
+    {"arith.divsi", integer_arithmetic, SpvOpSDiv, true, plumb_wide_divide_signed},
+    {"arith.remui", integer_remainder, SpvOpUDiv, false, plumb_wide_divide},
+    {"arith.remsi", integer_remainder, SpvOpSDiv, true, plumb_wide_divide_signed},
+    {"arith.shli", integer_arithmetic, SpvOpShiftLeftLogical, false, plumb_wide_shift_left},
+    {"arith.shrui", integer_arithmetic, SpvOpShiftRightLogical, false, plumb_wide_shift_right},
+    {"arith.shrsi", integer_arithmetic, SpvOpShiftRightArithmetic, true,
+     plumb_wide_shift_right_signed},
+    {"arith.andi", bitwise, SpvOpBitwiseAnd},
+    {"arith.ori", bitwise, SpvOpBitwiseOr},
+    {"arith.xori", bitwise, SpvOpBitwiseXor},
+    {"arith.minsi", integer_min_max, GLSLstd450SMin, true},
+    {"arith.maxsi", integer_min_max, GLSLstd450SMax, true},
+    {"arith.minui", integer_min_max, GLSLstd450UMin},
+    {"arith.maxui", integer_min_max, GLSLstd450UMax},
     {"arith.cmpi", compare_integers},
     {"arith.cmpf", compare_floats},
     {"arith.select", selection},
-    {"arith.addf", on_floats, SpvOpFAdd},
-    {"arith.subf", on_floats, SpvOpFSub},
-    {"arith.mulf", on_floats, SpvOpFMul},
-    {"arith.divf", on_floats, SpvOpFDiv},
-    {"arith.negf", on_floats, SpvOpFNegate},
-    {"arith.minimumf", float_extreme, GLSLstd450FMin},
-    {"arith.maximumf", float_extreme, GLSLstd450FMax},
+    {"arith.addf", float_arithmetic, SpvOpFAdd},
+    {"arith.subf", float_arithmetic, SpvOpFSub},
+    {"arith.mulf", float_arithmetic, SpvOpFMul},
+    {"arith.divf", float_arithmetic, SpvOpFDiv},
+    {"arith.negf", float_arithmetic, SpvOpFNegate},
+    {"arith.minimumf", float_min_max, GLSLstd450FMin},
+    {"arith.maximumf", float_min_max, GLSLstd450FMax},
     {"math.absf", float_function, GLSLstd450FAbs},
     {"math.sqrt", float_function, GLSLstd450Sqrt},
     {"math.floor", float_function, GLSLstd450Floor},
@@ -201,7 +204,7 @@ static const rule rules[] = {
     {"arith.bitcast", bitcast},
 };
 
-number plumb_spirv_calculate(MlirOperation op, const number *operands) {
+scalar plumb_spirv_calculate(MlirOperation op, const scalar *operands) {
   format from = plumb_spirv_format_of(plumb_operand(op, plumb_operand_count(op) - 1));
   call c = {op,          rules,       from,       plumb_spirv_format_of(plumb_result(op)),
             operands[0], operands[1], operands[2]};

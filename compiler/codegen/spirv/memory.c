@@ -7,7 +7,12 @@
 
 #include "codegen/spirv/translation.h"
 
-enum { WORD_BYTES = 4, WIDEST = 16, MOST_WORDS = 2 * MOST_LANES, PUSHED_WORDS = 32 };
+enum {
+  WORD_BYTES = 4,
+  MAX_ACCESS_BYTES = 16,
+  MAX_WORDS = 2 * MAX_LANES,
+  MAX_PUSH_CONSTANT_WORDS = 32
+};
 
 typedef struct plumb_spirv_view {
   uint32_t descriptor, bytes;  // Of an element.
@@ -29,7 +34,7 @@ static void decorate(plumb_spirv_writer *w, size_t count, const uint32_t *words)
   plumb_spirv_write(w, DECORATIONS, SpvOpDecorate, count, words);
 }
 
-// A `length` of 0 leaves it open.
+// A `length` of 0 makes it a runtime array.
 static uint32_t array_of(plumb_spirv_writer *w, uint32_t bytes, uint32_t length) {
   uint32_t element = plumb_spirv_type_id(w, type_of_size(bytes));
   if (!length) return plumb_spirv_new_type(w, SpvOpTypeRuntimeArray, WORDS(element));
@@ -73,14 +78,17 @@ static expression join(uint32_t count, const expression *words) {
   struct plumb_spirv_expression all = {words[0]->writer, SpvOpCompositeConstruct,
                                        type_of_size(count * WORD_BYTES)};
   for (uint32_t i = 0; i < count; i++) all.operands[i] = words[i];
-  return count > 1 ? plumb_spirv_draft(all) : words[0];
+  return count > 1 ? plumb_spirv_new_expression(all) : words[0];
 }
 
+// The arguments are words: the workgroup count, a byte offset for each pointer, and two for each
+// integer. They are push constants if they fit, and otherwise a uniform buffer.
 static void read_arguments(plumb_spirv_translation *t) {
   plumb_spirv_writer *w = &t->w;
   const plumb_gpu_unit *unit = t->kernel.unit;
   uint32_t count = (uint32_t)(1 + unit->pointer_count + 2 * unit->integer_count);
-  uint32_t lanes = count > PUSHED_WORDS ? MOST_LANES : 1, length = (count - 1) / lanes + 1;
+  uint32_t lanes = count > MAX_PUSH_CONSTANT_WORDS ? MAX_LANES : 1,
+           length = (count - 1) / lanes + 1;
   SpvStorageClass storage = lanes > 1 ? SpvStorageClassUniform : SpvStorageClassPushConstant;
   uint32_t variable = declare_block(w, storage, lanes * WORD_BYTES, length, false);
   if (lanes > 1) bind(w, variable, 0);
@@ -118,7 +126,7 @@ void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op) {
   expression *halves =
       t->arguments + 1 + t->kernel.unit->pointer_count + 2 * attribute(op, "index");
   bool is_wide = plumb_spirv_format_of(plumb_result(op)).width == 64;
-  *plumb_spirv_lanes(t, plumb_result(op)) = (number){halves[0], is_wide ? halves[1] : NULL};
+  *plumb_spirv_lanes(t, plumb_result(op)) = (scalar){halves[0], is_wide ? halves[1] : NULL};
 }
 
 // Buffers.
@@ -166,41 +174,41 @@ static access access_of(plumb_spirv_translation *t, MlirOperation op, MlirValue 
   a.lanes = (uint32_t)plumb_spirv_lane_count(value);
   a.bytes = a.lanes * a.width / 8;
   a.address = binary(SpvOpIAdd, t->arguments[1 + a.pointer],
-                     with(SpvOpIMul, plumb_spirv_lanes(t, offset)->low, a.width / 8));
+                     binary_imm(SpvOpIMul, plumb_spirv_lanes(t, offset)->low, a.width / 8));
   return a;
 }
 
 // The element of `bytes` that holds the address, or the one `skip` bytes later.
 static uint32_t element_at(const access *a, uint32_t bytes, uint32_t skip) {
-  expression address = skip ? with(SpvOpIAdd, a->address, skip) : a->address;
+  expression address = skip ? binary_imm(SpvOpIAdd, a->address, skip) : a->address;
   return pointer_into(view_of(a->t, a->pointer, bytes), SpvStorageClassStorageBuffer,
                       type_of_size(bytes), word(address, 0),
-                      with(SpvOpShiftRightLogical, address, (uint32_t)__builtin_ctz(bytes)));
+                      binary_imm(SpvOpShiftRightLogical, address, (uint32_t)__builtin_ctz(bytes)));
 }
 
-static uint32_t piece_of(const access *a) {
+static uint32_t chunk_bytes(const access *a) {
   if (a->bytes < WORD_BYTES) return WORD_BYTES;
-  return a->bytes < WIDEST ? a->bytes : WIDEST;
+  return a->bytes < MAX_ACCESS_BYTES ? a->bytes : MAX_ACCESS_BYTES;
 }
 
 static expression bit_in_word(const access *a) {
-  return with(SpvOpIMul, with(SpvOpBitwiseAnd, a->address, WORD_BYTES - 1), 8);
+  return binary_imm(SpvOpIMul, binary_imm(SpvOpBitwiseAnd, a->address, WORD_BYTES - 1), 8);
 }
 
-static number lane_of(const access *a, const expression *words, uint32_t lane) {
+static scalar lane_of(const access *a, const expression *words, uint32_t lane) {
   const expression *first = words + lane * a->width / 32;
-  if (a->width >= 32) return (number){first[0], a->width > 32 ? first[1] : NULL};
-  expression low = with(SpvOpShiftRightLogical, *first, lane * a->width % 32);
-  return (number){with(SpvOpBitwiseAnd, low, (1U << a->width) - 1)};
+  if (a->width >= 32) return (scalar){first[0], a->width > 32 ? first[1] : NULL};
+  expression low = binary_imm(SpvOpShiftRightLogical, *first, lane * a->width % 32);
+  return (scalar){binary_imm(SpvOpBitwiseAnd, low, (1U << a->width) - 1)};
 }
 
 void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op) {
   access a = access_of(t, op, plumb_result(op), plumb_operand(op, 0));
-  expression words[MOST_WORDS] = {0};
-  uint32_t piece = piece_of(&a);
-  for (uint32_t done = 0; done < a.bytes; done += piece)
-    split(plumb_spirv_load(&t->w, type_of_size(piece), element_at(&a, piece, done)),
-          piece / WORD_BYTES, words + done / WORD_BYTES);
+  expression words[MAX_WORDS] = {0};
+  uint32_t chunk = chunk_bytes(&a);
+  for (uint32_t offset = 0; offset < a.bytes; offset += chunk)
+    split(plumb_spirv_load(&t->w, type_of_size(chunk), element_at(&a, chunk, offset)),
+          chunk / WORD_BYTES, words + offset / WORD_BYTES);
   assert(words[0]);
   if (a.bytes < WORD_BYTES) words[0] = binary(SpvOpShiftRightLogical, words[0], bit_in_word(&a));
   for (uint32_t lane = 0; lane < a.lanes; lane++)
@@ -208,7 +216,7 @@ void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op) {
         plumb_spirv_from_bits(a.format, lane_of(&a, words, lane));
 }
 
-static void change_atomically(SpvOp op, uint32_t pointer, expression x) {
+static void atomic_update(SpvOp op, uint32_t pointer, expression x) {
   plumb_spirv_writer *w = x->writer;
   uint32_t scope = constant_id(w, SpvScopeDevice);
   uint32_t semantics = constant_id(w, SpvMemorySemanticsMaskNone), value = plumb_spirv_id(x);
@@ -216,22 +224,23 @@ static void change_atomically(SpvOp op, uint32_t pointer, expression x) {
                             WORDS(pointer, scope, semantics, value));
 }
 
-// The rest of the word may be another thread's.
+// Stores 8 or 16 bits. Another thread may be storing the rest of the word, so a device without
+// narrow stores needs atomics.
 static void store_part_of_word(const access *a, expression bits) {
   plumb_spirv_writer *w = &a->t->w;
   if (a->t->kernel.is_baseline) {
     uint32_t pointer = element_at(a, WORD_BYTES, 0);
-    expression place = bit_in_word(a), ones = word(bits, (1U << 8 * a->bytes) - 1);
-    change_atomically(SpvOpAtomicAnd, pointer,
-                      convert(SpvOpNot, WORD, binary(SpvOpShiftLeftLogical, ones, place)));
-    change_atomically(SpvOpAtomicOr, pointer, binary(SpvOpShiftLeftLogical, bits, place));
+    expression shift = bit_in_word(a), ones = word(bits, (1U << 8 * a->bytes) - 1);
+    atomic_update(SpvOpAtomicAnd, pointer,
+                  convert(SpvOpNot, WORD, binary(SpvOpShiftLeftLogical, ones, shift)));
+    atomic_update(SpvOpAtomicOr, pointer, binary(SpvOpShiftLeftLogical, bits, shift));
     return;
   }
   if (a->t->kernel.is_for_metal && a->bytes == 2) {  // In C++, only bytes may alias words.
     access byte = {a->t, a->pointer, .bytes = 1, a->address};
     store_part_of_word(&byte, bits);
-    byte.address = with(SpvOpIAdd, a->address, 1);
-    store_part_of_word(&byte, with(SpvOpShiftRightLogical, bits, 8));
+    byte.address = binary_imm(SpvOpIAdd, a->address, 1);
+    store_part_of_word(&byte, binary_imm(SpvOpShiftRightLogical, bits, 8));
     return;
   }
   if (a->bytes == 1) plumb_spirv_use_extension(w, "SPV_KHR_8bit_storage");
@@ -243,28 +252,29 @@ static void store_part_of_word(const access *a, expression bits) {
 
 void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
   access a = access_of(t, op, plumb_operand(op, 0), plumb_operand(op, 1));
-  expression words[MOST_WORDS] = {0};
+  expression words[MAX_WORDS] = {0};
   for (uint32_t lane = 0; lane < a.lanes; lane++) {
-    number bits = plumb_spirv_to_bits(plumb_spirv_lanes(t, plumb_operand(op, 0))[lane]);
+    scalar bits = plumb_spirv_to_bits(plumb_spirv_lanes(t, plumb_operand(op, 0))[lane]);
     expression *first = words + lane * a.width / 32;
-    uint32_t place = lane * a.width % 32;
+    uint32_t shift = lane * a.width % 32;
     if (bits.high) first[1] = bits.high;
-    *first = place ? binary(SpvOpBitwiseOr, *first, with(SpvOpShiftLeftLogical, bits.low, place))
-                   : bits.low;
+    *first =
+        shift ? binary(SpvOpBitwiseOr, *first, binary_imm(SpvOpShiftLeftLogical, bits.low, shift))
+              : bits.low;
   }
   assert(words[0]);
-  uint32_t piece = piece_of(&a);
+  uint32_t chunk = chunk_bytes(&a);
   if (a.bytes < WORD_BYTES) store_part_of_word(&a, words[0]);
-  for (uint32_t done = 0; done + piece <= a.bytes; done += piece)
-    plumb_spirv_store(element_at(&a, piece, done),
-                      join(piece / WORD_BYTES, words + done / WORD_BYTES));
+  for (uint32_t offset = 0; offset + chunk <= a.bytes; offset += chunk)
+    plumb_spirv_store(element_at(&a, chunk, offset),
+                      join(chunk / WORD_BYTES, words + offset / WORD_BYTES));
 }
 
 // Shared memory is an array of the widest vector in which it is accessed. Anything narrower goes
 // word by word, to components.
 
-// The element or the component at `offset + skip`. A constant that is added last stays apart, where
-// it can become part of the instruction.
+// The element or the component at `offset + skip`. A constant addend is kept separate, so that it
+// can become the instruction's immediate offset.
 static uint32_t in_shared(plumb_spirv_translation *t, MlirValue offset, uint32_t skip,
                           plumb_spirv_type type) {
   MlirValue rest;
@@ -273,36 +283,36 @@ static uint32_t in_shared(plumb_spirv_translation *t, MlirValue offset, uint32_t
     return in_shared(t, rest, skip + (uint32_t)addend, type);
   uint32_t lanes = (uint32_t)t->shared_lanes;
   expression start = plumb_spirv_lanes(t, offset)->low;
-  if (skip % lanes) start = with(SpvOpIAdd, start, skip % lanes);
-  expression element = with(SpvOpShiftRightArithmetic, start, (uint32_t)__builtin_ctz(lanes));
+  if (skip % lanes) start = binary_imm(SpvOpIAdd, start, skip % lanes);
+  expression element = binary_imm(SpvOpShiftRightArithmetic, start, (uint32_t)__builtin_ctz(lanes));
   bool is_whole = type == type_of_size(lanes * WORD_BYTES);
   return pointer_into(t->shared, SpvStorageClassWorkgroup, type,
-                      with(SpvOpIAdd, element, skip / lanes),
-                      is_whole ? NULL : with(SpvOpBitwiseAnd, start, lanes - 1));
+                      binary_imm(SpvOpIAdd, element, skip / lanes),
+                      is_whole ? NULL : binary_imm(SpvOpBitwiseAnd, start, lanes - 1));
 }
 
-static uint32_t shared_piece(const plumb_spirv_translation *t, uint32_t lanes) {
+static uint32_t shared_chunk_lanes(const plumb_spirv_translation *t, uint32_t lanes) {
   return lanes == (uint32_t)t->shared_lanes ? lanes : 1;
 }
 
-void plumb_spirv_read_shared(plumb_spirv_translation *t, MlirOperation op) {
+void plumb_spirv_load_shared(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_result(op));
-  uint32_t piece = shared_piece(t, lanes);
-  plumb_spirv_type type = type_of_size(piece * WORD_BYTES);
-  expression words[MOST_LANES] = {0};
-  for (uint32_t i = 0; i < lanes; i += piece)
-    split(plumb_spirv_load(&t->w, type, in_shared(t, plumb_operand(op, 0), i, type)), piece,
+  uint32_t chunk = shared_chunk_lanes(t, lanes);
+  plumb_spirv_type type = type_of_size(chunk * WORD_BYTES);
+  expression words[MAX_LANES] = {0};
+  for (uint32_t i = 0; i < lanes; i += chunk)
+    split(plumb_spirv_load(&t->w, type, in_shared(t, plumb_operand(op, 0), i, type)), chunk,
           words + i);
   for (uint32_t i = 0; i < lanes; i++) plumb_spirv_lanes(t, plumb_result(op))[i].low = words[i];
 }
 
-void plumb_spirv_write_shared(plumb_spirv_translation *t, MlirOperation op) {
+void plumb_spirv_store_shared(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_operand(op, 0));
-  uint32_t piece = shared_piece(t, lanes);
-  expression words[MOST_LANES] = {0};
+  uint32_t chunk = shared_chunk_lanes(t, lanes);
+  expression words[MAX_LANES] = {0};
   for (uint32_t i = 0; i < lanes; i++) words[i] = plumb_spirv_lanes(t, plumb_operand(op, 0))[i].low;
-  for (uint32_t i = 0; i < lanes; i += piece) {
-    expression value = join(piece, words + i);
+  for (uint32_t i = 0; i < lanes; i += chunk) {
+    expression value = join(chunk, words + i);
     plumb_spirv_store(in_shared(t, plumb_operand(op, 1), i, value->type), value);
   }
 }

@@ -12,11 +12,11 @@ typedef struct device_class {
 } device_class;
 
 // The specification's minimum; what laptops and phones have; and what only large GPUs have.
-static const device_class least = {"vulkan-baseline", PLUMB_NO_SUBGROUPS, 128, 16384, 4, 8};
-static const device_class usual = {"vulkan", PLUMB_SUBGROUP_VARIES, 256, 32768, 16, 16};
+static const device_class baseline = {"vulkan-baseline", PLUMB_NO_SUBGROUPS, 128, 16384, 4, 8};
+static const device_class mainstream = {"vulkan", PLUMB_SUBGROUP_VARIES, 256, 32768, 16, 16};
 static const device_class large = {"vulkan-48k", PLUMB_SUBGROUP_VARIES, 256, 49152, 16, 132};
 
-static plumb_gpu_capabilities facts_of(const device_class *device) {
+static plumb_gpu_capabilities capabilities_of(const device_class *device) {
   return (plumb_gpu_capabilities){.subgroup_size = device->subgroup,
                                   .max_threads = device->threads,
                                   .max_shared_words = device->shared_bytes / 4,
@@ -27,7 +27,7 @@ static plumb_gpu_capabilities facts_of(const device_class *device) {
 }
 
 plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request) {
-  return facts_of(request->is_baseline ? &least : &usual);
+  return capabilities_of(request->is_baseline ? &baseline : &mainstream);
 }
 
 typedef struct generator {
@@ -36,7 +36,7 @@ typedef struct generator {
   const device_class *device;
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
-  int most_descriptors;
+  int max_descriptors;
   PLUMB_LIST(const char *) features;
 } generator;
 
@@ -45,11 +45,11 @@ static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
   uint32_t *descriptors =
       plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
   g->b->loc = unit->loc;
-  if (g->request->is_baseline && count > least.descriptors)
+  if (g->request->is_baseline && count > baseline.descriptors)
     plumb_unsupported(g->b,
                       "its kernel needs %d storage buffers, and --vulkan-features=baseline has %d",
-                      count, least.descriptors);
-  if (count > g->most_descriptors) g->most_descriptors = count;
+                      count, baseline.descriptors);
+  if (count > g->max_descriptors) g->max_descriptors = count;
   return descriptors;
 }
 
@@ -69,7 +69,7 @@ static bool declares(plumb_bytes kernel, SpvCapability capability) {
   return false;
 }
 
-static void list(generator *g, const char *feature) {
+static void require(generator *g, const char *feature) {
   PLUMB_PUSH(g->b->arena, g->features, feature);
 }
 
@@ -90,35 +90,35 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
     while (i < g->code.units.count && !declares(kernels[i], needs[n].capability)) i++;
     if (i == g->code.units.count) continue;
     g->b->loc = g->code.units.items[i].loc;
-    if (g->request->is_baseline)  // The translation does without all the others.
+    if (g->request->is_baseline)  // Baseline code avoids every other feature.
       plumb_unsupported(g->b,
                         "it computes in f64, which --vulkan-features=baseline lacks; if the "
                         "model's own types ask for that, use --demote-f64");
-    list(g, needs[n].feature);
+    require(g, needs[n].feature);
   }
 }
 
-static void list_limit(generator *g, const char *name, int used, int promised) {
-  if (used > promised) list(g, plumb_format(g->b->arena, "%s=%d", name, used));
+static void list_limit(generator *g, const char *name, int used, int guaranteed) {
+  if (used > guaranteed) require(g, plumb_format(g->b->arena, "%s=%d", name, used));
 }
 
-static int greater(int x, int y) { return x > y ? x : y; }
+static int max_of(int x, int y) { return x > y ? x : y; }
 
-// It is declared in vectors.
-static int most_shared_bytes(const plumb_module_variant *variant) {
+// Shared memory is declared as an array of vectors, so its size is rounded up to 16 bytes.
+static int max_shared_bytes(const plumb_module_variant *variant) {
   int bytes = 0;
   for (size_t i = 0; i < variant->kernel_count; i++)
-    bytes = greater(bytes, ((int)variant->kernels[i].shared_bytes + 15) / 16 * 16);
+    bytes = max_of(bytes, ((int)variant->kernels[i].shared_bytes + 15) / 16 * 16);
   return bytes;
 }
 
 static void list_limits(generator *g, const plumb_module_variant *variant) {
   int threads = 0;
   for (size_t i = 0; i < variant->kernel_count; i++)
-    threads = greater(threads, (int)variant->kernels[i].threads);
-  list_limit(g, "maxComputeWorkGroupInvocations", threads, least.threads);
-  list_limit(g, "maxComputeSharedMemorySize", most_shared_bytes(variant), least.shared_bytes);
-  list_limit(g, "maxPerStageDescriptorStorageBuffers", g->most_descriptors, least.descriptors);
+    threads = max_of(threads, (int)variant->kernels[i].threads);
+  list_limit(g, "maxComputeWorkGroupInvocations", threads, baseline.threads);
+  list_limit(g, "maxComputeSharedMemorySize", max_shared_bytes(variant), baseline.shared_bytes);
+  list_limit(g, "maxPerStageDescriptorStorageBuffers", g->max_descriptors, baseline.descriptors);
 }
 
 static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kernel) {
@@ -136,14 +136,14 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
 static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
                                       const plumb_spirv_request *request,
                                       const device_class *device) {
-  plumb_gpu_capabilities facts = facts_of(device);
-  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &facts)};
+  plumb_gpu_capabilities gpu = capabilities_of(device);
+  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &gpu)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
   for (size_t i = 0; i < g.code.units.count; i++)
     g.descriptors[i] = choose_descriptors(&g, &units[i]);
   plumb_bytes *code = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
-  list(&g, "guarded");
+  require(&g, "guarded");
   list_features(&g, code);
   for (size_t i = 0; request->is_listing && i < g.code.units.count; i++)
     code[i] = as_text(b, units[i].name, code[i]);
@@ -158,9 +158,9 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
   plumb_variant_code first =
-      variant_for(b, dispatches, request, request->is_baseline ? &least : &large);
-  bool suits_all = most_shared_bytes(&first.variant) <= usual.shared_bytes;
-  if (suits_all && !request->is_baseline) first.variant.name = usual.name;
+      variant_for(b, dispatches, request, request->is_baseline ? &baseline : &large);
+  bool suits_all = max_shared_bytes(&first.variant) <= mainstream.shared_bytes;
+  if (suits_all && !request->is_baseline) first.variant.name = mainstream.name;
   PLUMB_PUSH(b->arena, *variants, first);
-  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, &usual));
+  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, &mainstream));
 }

@@ -10,7 +10,7 @@ typedef struct plumb_spirv_request {
   plumb_progress progress;
 } plumb_spirv_request;
 
-// Of the smallest device that is served.
+// The capabilities of the smallest device that the request must run on.
 plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request);
 // Appends a variant for large GPUs, and one for the others unless that suits them too. Each lists
 // what its kernels need.

@@ -5,7 +5,8 @@
 
 #include "codegen/spirv/translation.h"
 
-enum { GROUPS_IN_ROW = 32768 };
+// Vulkan guarantees only 65535 workgroups along an axis, so the runtime launches rows of this many.
+enum { WORKGROUPS_PER_ROW = 32768 };
 
 format plumb_spirv_format_of(MlirValue x) {
   MlirType element = plumb_code_element(x);
@@ -14,30 +15,30 @@ format plumb_spirv_format_of(MlirValue x) {
 
 int plumb_spirv_lane_count(MlirValue x) { return plumb_code_lanes(x) ? plumb_code_lanes(x) : 1; }
 
-number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x) {
+scalar *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x) {
   void **lanes = plumb_table_at_pointer(&t->values, x.ptr);
-  if (!*lanes) *lanes = PLUMB_NEW(t->w.arena, number, (size_t)plumb_spirv_lane_count(x));
+  if (!*lanes) *lanes = PLUMB_NEW(t->w.arena, scalar, (size_t)plumb_spirv_lane_count(x));
   return *lanes;
 }
 
 // A scalar stands for all lanes.
-static number operand(plumb_spirv_translation *t, MlirOperation op, size_t index, int64_t lane) {
+static scalar operand(plumb_spirv_translation *t, MlirOperation op, size_t index, int64_t lane) {
   MlirValue x = plumb_operand(op, index);
   return plumb_spirv_lanes(t, x)[plumb_code_lanes(x) ? lane : 0];
 }
 
-// Drivers drop x * 0 and x + 0, even where they must be exact. So a zero is made from the number of
-// workgroups, which they cannot know to be less than 2^31.
-static number real_constant(plumb_spirv_translation *t, format f, double value) {
+// Drivers fold x * 0 and x + 0 even where NaN and -0 must be preserved. So a zero is hidden from
+// them: it is the top bit of the workgroup count, which they cannot know to be clear.
+static scalar real_constant(plumb_spirv_translation *t, format f, double value) {
   float narrow = (float)value;
   uint64_t bits = 0;
   if (f.width == 64) memcpy(&bits, &value, sizeof value);
   else memcpy(&bits, &narrow, sizeof narrow);
   if (value != 0 || t->kernel.is_for_metal)
-    return (number){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
-  expression zero = with(SpvOpShiftRightLogical, t->arguments[0], 31);
-  expression top = bits ? with(SpvOpBitwiseOr, zero, 1U << 31) : zero;
-  return plumb_spirv_from_bits(f, f.width == 64 ? (number){zero, top} : (number){top});
+    return (scalar){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
+  expression zero = binary_imm(SpvOpShiftRightLogical, t->arguments[0], 31);
+  expression top = bits ? binary_imm(SpvOpBitwiseOr, zero, 1U << 31) : zero;
+  return plumb_spirv_from_bits(f, f.width == 64 ? (scalar){zero, top} : (scalar){top});
 }
 
 static uint64_t integer_in(MlirAttribute value, int width, int lane) {
@@ -50,42 +51,42 @@ static uint64_t integer_in(MlirAttribute value, int width, int lane) {
   return bits;
 }
 
-static number constant_lane(plumb_spirv_translation *t, MlirOperation op, int lane) {
+static scalar constant_lane(plumb_spirv_translation *t, MlirOperation op, int lane) {
   format f = plumb_spirv_format_of(plumb_result(op));
   double real;
   if (plumb_code_is_real_constant(plumb_result(op), &real)) return real_constant(t, f, real);
   uint64_t bits = integer_in(plumb_get(op, "value"), f.width, lane) & UINT64_MAX >> (64 - f.width);
-  return (number){constant(&t->w, f.width == 1 ? BOOL : WORD, (uint32_t)bits),
+  return (scalar){constant(&t->w, f.width == 1 ? BOOL : WORD, (uint32_t)bits),
                   f.width == 64 ? constant(&t->w, WORD, bits >> 32) : NULL};
 }
 
-static number broadcast(plumb_spirv_translation *t, MlirOperation op, int lane) {
+static scalar broadcast(plumb_spirv_translation *t, MlirOperation op, int lane) {
   return operand(t, op, 0, lane);
 }
 
-static number extract(plumb_spirv_translation *t, MlirOperation op, int lane) {
+static scalar extract(plumb_spirv_translation *t, MlirOperation op, int lane) {
   return operand(t, op, 0, mlirDenseI64ArrayGetElement(plumb_get(op, "static_position"), lane));
 }
 
-static number from_elements(plumb_spirv_translation *t, MlirOperation op, int lane) {
+static scalar from_elements(plumb_spirv_translation *t, MlirOperation op, int lane) {
   return operand(t, op, (size_t)lane, 0);
 }
 
-static number pick(plumb_spirv_translation *t, MlirOperation op, int lane) {
+static scalar vector_shuffle(plumb_spirv_translation *t, MlirOperation op, int lane) {
   int64_t index = mlirDenseI64ArrayGetElement(plumb_get(op, "mask"), lane);
   int first = plumb_code_lanes(plumb_operand(op, 0));
   return index < first ? operand(t, op, 0, index) : operand(t, op, 1, index - first);
 }
 
 // The only reduction is that of plumb_code_any.
-static number any(plumb_spirv_translation *t, MlirOperation op, int lane) {
-  number x = operand(t, op, 0, lane);
+static scalar any(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  scalar x = operand(t, op, 0, lane);
   if (lane + 1 == plumb_code_lanes(plumb_operand(op, 0))) return x;
-  return (number){test(SpvOpLogicalOr, x.low, any(t, op, lane + 1).low)};
+  return (scalar){binary(SpvOpLogicalOr, x.low, any(t, op, lane + 1).low)};
 }
 
-static number calculate(plumb_spirv_translation *t, MlirOperation op, int lane) {
-  number operands[3] = {{0}};
+static scalar calculate(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  scalar operands[3] = {{0}};
   for (size_t i = 0; i < plumb_operand_count(op); i++) operands[i] = operand(t, op, i, lane);
   return plumb_spirv_calculate(op, operands);
 }
@@ -94,43 +95,49 @@ static number calculate(plumb_spirv_translation *t, MlirOperation op, int lane) 
 static void multiply_extended(plumb_spirv_translation *t, MlirOperation op) {
   MlirValue upper = mlirOperationGetResult(op, 1);
   for (int lane = 0; lane < plumb_spirv_lane_count(upper); lane++) {
-    number x = operand(t, op, 0, lane), y = operand(t, op, 1, lane);
+    scalar x = operand(t, op, 0, lane), y = operand(t, op, 1, lane);
     plumb_spirv_lanes(t, upper)[lane] =
-        x.high ? plumb_wide_mul_high(x, y) : (number){plumb_wide_product(x.low, y.low).high};
+        x.high ? plumb_wide_mul_high(x, y) : (scalar){plumb_wide_product(x.low, y.low).high};
   }
 }
 
-static void give(plumb_spirv_translation *t, MlirOperation op, expression x) {
+static void set_result(plumb_spirv_translation *t, MlirOperation op, expression x) {
   plumb_spirv_lanes(t, plumb_result(op))->low = x;
 }
 
-static expression of_subgroups(plumb_spirv_translation *t, SpvBuiltIn name) {
+static expression subgroup_builtin(plumb_spirv_translation *t, SpvBuiltIn name) {
   plumb_spirv_require(&t->w, SpvCapabilityGroupNonUniform);
   return plumb_spirv_builtin(&t->w, name, WORD);
 }
 
-// Vulkan does not say which invocations form a subgroup, so a thread takes its number from its own.
-static void thread(plumb_spirv_translation *t, MlirOperation op) {
+// Vulkan does not say which invocations form a subgroup. A kernel that shuffles therefore derives
+// the thread's index from its subgroup and its lane.
+static void thread_id(plumb_spirv_translation *t, MlirOperation op) {
   if (!t->uses_subgroups) {
-    give(t, op, component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0));
+    set_result(t, op,
+               component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0));
     return;
   }
-  expression size = of_subgroups(t, SpvBuiltInSubgroupSize);
-  expression first = binary(SpvOpIMul, of_subgroups(t, SpvBuiltInSubgroupId), size);
-  give(t, op, binary(SpvOpIAdd, first, of_subgroups(t, SpvBuiltInSubgroupLocalInvocationId)));
+  expression size = subgroup_builtin(t, SpvBuiltInSubgroupSize);
+  expression first = binary(SpvOpIMul, subgroup_builtin(t, SpvBuiltInSubgroupId), size);
+  set_result(t, op,
+             binary(SpvOpIAdd, first, subgroup_builtin(t, SpvBuiltInSubgroupLocalInvocationId)));
 }
 
-static void group(plumb_spirv_translation *t, MlirOperation op) { give(t, op, t->group); }
+static void workgroup_id(plumb_spirv_translation *t, MlirOperation op) {
+  set_result(t, op, t->workgroup);
+}
 static void subgroup_size(plumb_spirv_translation *t, MlirOperation op) {
-  give(t, op, of_subgroups(t, SpvBuiltInSubgroupSize));
+  set_result(t, op, subgroup_builtin(t, SpvBuiltInSubgroupSize));
 }
 
 static void shuffle(plumb_spirv_translation *t, MlirOperation op) {
   plumb_spirv_require(&t->w, SpvCapabilityGroupNonUniformShuffle);
   expression x = operand(t, op, 0, 0).low, mask = operand(t, op, 1, 0).low;
-  give(t, op,
-       plumb_spirv_draft((struct plumb_spirv_expression){
-           &t->w, SpvOpGroupNonUniformShuffleXor, WORD, 0, {word(x, SpvScopeSubgroup), x, mask}}));
+  set_result(
+      t, op,
+      plumb_spirv_new_expression((struct plumb_spirv_expression){
+          &t->w, SpvOpGroupNonUniformShuffleXor, WORD, 0, {word(x, SpvScopeSubgroup), x, mask}}));
 }
 
 static void barrier(plumb_spirv_translation *t, MlirOperation op) {
@@ -144,7 +151,7 @@ static void barrier(plumb_spirv_translation *t, MlirOperation op) {
 // Each is translated either lane by lane, or whole. The last row takes all that are not named.
 static const struct operation {
   const char *name;
-  number (*lane)(plumb_spirv_translation *t, MlirOperation op, int lane);
+  scalar (*lane)(plumb_spirv_translation *t, MlirOperation op, int lane);
   void (*whole)(plumb_spirv_translation *t, MlirOperation op);
 } operations[] = {
     {"arith.constant", constant_lane},
@@ -152,29 +159,29 @@ static const struct operation {
     {"vector.broadcast", broadcast},
     {"vector.extract", extract},
     {"vector.from_elements", from_elements},
-    {"vector.shuffle", pick},
+    {"vector.shuffle", vector_shuffle},
     {"vector.reduction", any},
     {"scf.for", .whole = plumb_spirv_for},
     {"scf.while", .whole = plumb_spirv_while},
     {"scf.if", .whole = plumb_spirv_if},
-    {"plumb_kernel.thread_id", .whole = thread},
-    {"plumb_kernel.workgroup_id", .whole = group},
+    {"plumb_kernel.thread_id", .whole = thread_id},
+    {"plumb_kernel.workgroup_id", .whole = workgroup_id},
     {"plumb_kernel.subgroup_size", .whole = subgroup_size},
     {"plumb_kernel.integer", .whole = plumb_spirv_integer},
     {"plumb_kernel.load", .whole = plumb_spirv_load_buffer},
     {"plumb_kernel.store", .whole = plumb_spirv_store_buffer},
-    {"plumb_kernel.load_shared", .whole = plumb_spirv_read_shared},
-    {"plumb_kernel.store_shared", .whole = plumb_spirv_write_shared},
+    {"plumb_kernel.load_shared", .whole = plumb_spirv_load_shared},
+    {"plumb_kernel.store_shared", .whole = plumb_spirv_store_shared},
     {"plumb_kernel.barrier", .whole = barrier},
     {"plumb_kernel.fence", .whole = barrier},
     {"plumb_kernel.shuffle", .whole = shuffle},
     {NULL, calculate},
 };
 
-// Here, where the value is defined, its block dominates every use.
+// Expressions are written lazily. A value is forced where it is defined, so it dominates its uses.
 static void write_value(plumb_spirv_translation *t, MlirValue x) {
   if (!mlirValueGetFirstUse(x).ptr) return;
-  const number *lanes = plumb_spirv_lanes(t, x);
+  const scalar *lanes = plumb_spirv_lanes(t, x);
   for (int lane = 0; lane < plumb_spirv_lane_count(x); lane++) {
     (void)plumb_spirv_id(lanes[lane].low);
     if (lanes[lane].high) (void)plumb_spirv_id(lanes[lane].high);
@@ -197,7 +204,7 @@ void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block) {
   }
 }
 
-static MlirWalkResult survey(MlirOperation op, void *user) {
+static MlirWalkResult scan_op(MlirOperation op, void *user) {
   plumb_spirv_translation *t = user;
   t->uses_subgroups |= plumb_code_is_named(op, "plumb_kernel.shuffle");
   t->has_fence |= plumb_code_is_named(op, "plumb_kernel.fence");
@@ -210,15 +217,15 @@ static MlirWalkResult survey(MlirOperation op, void *user) {
   return MlirWalkResultAdvance;
 }
 
-static void find_group(plumb_spirv_translation *t) {
-  expression place = plumb_spirv_builtin(&t->w, SpvBuiltInWorkgroupId, WORDS_3);
-  t->group =
-      binary(SpvOpIAdd, component(place, 0), with(SpvOpIMul, component(place, 1), GROUPS_IN_ROW));
-  plumb_spirv_return_unless(test(SpvOpULessThan, t->group, t->arguments[0]));
+static void compute_workgroup_id(plumb_spirv_translation *t) {
+  expression id = plumb_spirv_builtin(&t->w, SpvBuiltInWorkgroupId, WORDS_3);
+  t->workgroup = binary(SpvOpIAdd, component(id, 0),
+                        binary_imm(SpvOpIMul, component(id, 1), WORKGROUPS_PER_ROW));
+  plumb_spirv_return_unless(compare(SpvOpULessThan, t->workgroup, t->arguments[0]));
 }
 
 // Unless it is told so, a driver may assume that there is no NaN, infinity or negative zero.
-static void keep_special_values(plumb_spirv_writer *w, uint32_t entry) {
+static void preserve_special_values(plumb_spirv_writer *w, uint32_t entry) {
   plumb_spirv_use_extension(w, "SPV_KHR_float_controls");
   plumb_spirv_require(w, SpvCapabilitySignedZeroInfNanPreserve);
   uint32_t widest = plumb_spirv_declares(w, SpvCapabilityFloat64) ? 64 : 32;
@@ -230,8 +237,9 @@ static void keep_special_values(plumb_spirv_writer *w, uint32_t entry) {
 static void write_entry(plumb_spirv_translation *t, uint32_t body, bool is_guarded) {
   uint32_t entry = plumb_spirv_begin_entry(&t->w, is_guarded ? "guarded" : "main",
                                            (uint32_t)t->kernel.unit->threads, body);
-  if (!t->kernel.is_baseline) keep_special_values(&t->w, entry);
-  if (is_guarded && t->has_loop) plumb_spirv_report_cut_loops(&t->w, plumb_spirv_guard_word(t));
+  if (!t->kernel.is_baseline) preserve_special_values(&t->w, entry);
+  if (is_guarded && t->has_loop)
+    plumb_spirv_report_truncated_loops(&t->w, plumb_spirv_guard_word(t));
   plumb_spirv_end_function(&t->w);
 }
 
@@ -239,12 +247,12 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   plumb_arena arena = {0};
   plumb_spirv_translation t = {.kernel = kernel, .values = {&arena}};
   MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(kernel.unit->module));
-  mlirOperationWalk(function, survey, &t, MlirWalkPreOrder);
+  mlirOperationWalk(function, scan_op, &t, MlirWalkPreOrder);
   plumb_spirv_begin(&t.w, &arena);
-  t.w.is_exact_anyway = kernel.is_for_metal;
+  t.w.omits_no_contraction = kernel.is_for_metal;
   uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);
-  find_group(&t);
+  compute_workgroup_id(&t);
   plumb_spirv_translate_block(&t, plumb_body(function, 0));
   plumb_spirv_end_memory(&t);
   plumb_spirv_end_function(&t.w);

@@ -10,12 +10,12 @@
 #include "codegen/spirv/spirv.h"
 #include "codegen/spirv/writer.h"
 
-enum { MOST_LANES = 4 };
+enum { MAX_LANES = 4 };
 
-// One lane. Only an i64 has a `high`.
-typedef struct number {
+// The value of one lane. Only an i64 has a `high` word.
+typedef struct scalar {
   expression low, high;
-} number;
+} scalar;
 
 // The type of a lane.
 typedef struct format {
@@ -33,7 +33,7 @@ typedef struct plumb_spirv_translation {
   int shared_lanes;  // Of the widest access to shared memory.
 
   expression *arguments;
-  expression group;
+  expression workgroup;
   uint32_t shared;
   bool has_loop;
   PLUMB_LIST(struct plumb_spirv_view) views;
@@ -42,7 +42,7 @@ typedef struct plumb_spirv_translation {
 // translate.c
 format plumb_spirv_format_of(MlirValue x);
 int plumb_spirv_lane_count(MlirValue x);  // 1 for a scalar.
-number *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x);
+scalar *plumb_spirv_lanes(plumb_spirv_translation *t, MlirValue x);
 void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block);
 
 // control.c
@@ -50,8 +50,8 @@ void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_while(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_if(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_return_unless(expression condition);
-// Sets a word of a buffer to 1 if the device has cut any loop short.
-void plumb_spirv_report_cut_loops(plumb_spirv_writer *w, uint32_t pointer);
+// Sets a word of a buffer to 1 if the device has ended any loop early.
+void plumb_spirv_report_truncated_loops(plumb_spirv_writer *w, uint32_t pointer);
 
 // memory.c
 void plumb_spirv_begin_memory(plumb_spirv_translation *t);
@@ -60,31 +60,31 @@ uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t);  // A pointer to it
 void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op);
-void plumb_spirv_read_shared(plumb_spirv_translation *t, MlirOperation op);
-void plumb_spirv_write_shared(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_load_shared(plumb_spirv_translation *t, MlirOperation op);
+void plumb_spirv_store_shared(plumb_spirv_translation *t, MlirOperation op);
 
 // arithmetic.c
 // One lane of an operation of `arith` or `math` that has one result.
-number plumb_spirv_calculate(MlirOperation op, const number *operands);
+scalar plumb_spirv_calculate(MlirOperation op, const scalar *operands);
 // Between a number of any type but i1, and its bits as an integer.
-number plumb_spirv_to_bits(number x);
-number plumb_spirv_from_bits(format f, number bits);
+scalar plumb_spirv_to_bits(scalar x);
+scalar plumb_spirv_from_bits(format f, scalar bits);
 
 // wide.c: 64-bit integers. A shift is by less than 64, and a divisor is not 0.
-number plumb_wide_choose(expression condition, number x, number y);
-number plumb_wide_add(number x, number y);
-number plumb_wide_sub(number x, number y);
-number plumb_wide_mul(number x, number y);
-number plumb_wide_product(expression x, expression y);  // Of two unsigned words.
-number plumb_wide_mul_high(number x, number y);
-number plumb_wide_shift_left(number x, number y);
-number plumb_wide_shift_right(number x, number y);
-number plumb_wide_shift_right_signed(number x, number y);
-number plumb_wide_divide(number x, number y);
-number plumb_wide_divide_signed(number x, number y);
-expression plumb_wide_less(number x, number y, bool is_signed);
-expression plumb_wide_differ(number x, number y);
-expression plumb_wide_to_float(plumb_spirv_type type, number x, bool is_signed);
-number plumb_wide_from_float(expression x, bool is_signed);
+scalar plumb_wide_select(expression condition, scalar x, scalar y);
+scalar plumb_wide_add(scalar x, scalar y);
+scalar plumb_wide_sub(scalar x, scalar y);
+scalar plumb_wide_mul(scalar x, scalar y);
+scalar plumb_wide_product(expression x, expression y);  // Of two unsigned words.
+scalar plumb_wide_mul_high(scalar x, scalar y);
+scalar plumb_wide_shift_left(scalar x, scalar y);
+scalar plumb_wide_shift_right(scalar x, scalar y);
+scalar plumb_wide_shift_right_signed(scalar x, scalar y);
+scalar plumb_wide_divide(scalar x, scalar y);
+scalar plumb_wide_divide_signed(scalar x, scalar y);
+expression plumb_wide_less(scalar x, scalar y, bool is_signed);
+expression plumb_wide_differ(scalar x, scalar y);
+expression plumb_wide_to_float(plumb_spirv_type type, scalar x, bool is_signed);
+scalar plumb_wide_from_float(expression x, bool is_signed);
 
 #endif

@@ -23,7 +23,7 @@ void plumb_spirv_write(plumb_spirv_writer *w, plumb_spirv_section section, SpvOp
   write_parts(&w->sections[section], op, 0, NULL, count, words);
 }
 
-// Into zeroed words, whose number it gives.
+// Packs a string into zeroed words, and returns their number.
 static size_t pack(uint32_t *words, const char *name) {
   memcpy(words, name, strlen(name) + 1);
   return strlen(name) / sizeof *words + 1;
@@ -35,9 +35,9 @@ static void write_named(plumb_text *section, SpvOp op, size_t count, const uint3
   write_parts(section, op, count, words, pack(packed, name), packed);
 }
 
-// What is remembered of an instruction, which is 0 the first time.
-static uint32_t *memory_of(plumb_spirv_writer *w, SpvOp op, uint32_t type, size_t count,
-                           const uint32_t *words) {
+// The entry for an instruction in the table that deduplicates them. It is 0 at first.
+static uint32_t *dedup_entry(plumb_spirv_writer *w, SpvOp op, uint32_t type, size_t count,
+                             const uint32_t *words) {
   uint32_t key[2 + MOST_OPERANDS] = {op, type};
   if (count) memcpy(key + 2, words, count * sizeof *words);
   void **place = plumb_table_at(&w->once, key, (2 + count) * sizeof *key);
@@ -46,7 +46,7 @@ static uint32_t *memory_of(plumb_spirv_writer *w, SpvOp op, uint32_t type, size_
 }
 
 void plumb_spirv_require(plumb_spirv_writer *w, SpvCapability capability) {
-  if (!(*memory_of(w, SpvOpCapability, capability, 0, NULL))++)
+  if (!(*dedup_entry(w, SpvOpCapability, capability, 0, NULL))++)
     plumb_spirv_write(w, CAPABILITIES, SpvOpCapability, WORDS(capability));
 }
 
@@ -64,7 +64,7 @@ uint32_t plumb_spirv_new_type(plumb_spirv_writer *w, SpvOp op, size_t count,
 }
 
 static uint32_t shared_type(plumb_spirv_writer *w, SpvOp op, size_t count, const uint32_t *words) {
-  uint32_t *id = memory_of(w, op, 0, count, words);
+  uint32_t *id = dedup_entry(w, op, 0, count, words);
   if (!*id) *id = plumb_spirv_new_type(w, op, count, words);
   return *id;
 }
@@ -104,14 +104,14 @@ uint32_t plumb_spirv_compute(plumb_spirv_writer *w, SpvOp op, uint32_t type, siz
 
 expression plumb_spirv_load(plumb_spirv_writer *w, plumb_spirv_type type, uint32_t pointer) {
   uint32_t id = plumb_spirv_compute(w, SpvOpLoad, plumb_spirv_type_id(w, type), WORDS(pointer));
-  return plumb_spirv_draft((struct plumb_spirv_expression){w, SpvOpLoad, type, .id = id});
+  return plumb_spirv_new_expression((struct plumb_spirv_expression){w, SpvOpLoad, type, .id = id});
 }
 
 void plumb_spirv_store(uint32_t pointer, expression x) {
   plumb_spirv_write(x->writer, CODE, SpvOpStore, WORDS(pointer, plumb_spirv_id(x)));
 }
 
-expression plumb_spirv_draft(struct plumb_spirv_expression model) {
+expression plumb_spirv_new_expression(struct plumb_spirv_expression model) {
   expression x = PLUMB_NEW(model.writer->arena, struct plumb_spirv_expression, 1);
   *x = model;
   return x;
@@ -122,12 +122,12 @@ static uint32_t write_constant(expression x, uint32_t type) {
   SpvOp truth = x->literal ? SpvOpConstantTrue : SpvOpConstantFalse;
   SpvOp op = x->type == BOOL ? truth : SpvOpConstant;
   size_t count = (size_t)(x->type != BOOL) + (x->type == F64);
-  uint32_t *id = memory_of(x->writer, op, type, count, words);
+  uint32_t *id = dedup_entry(x->writer, op, type, count, words);
   if (!*id) *id = define(x->writer, DECLARATIONS, op, type, count, words);
   return *id;
 }
 
-// Left to itself, a driver fuses and reorders these.
+// A driver fuses and reorders these unless they are decorated with NoContraction.
 static bool must_be_exact(expression x) {
   return x->op == SpvOpFAdd || x->op == SpvOpFSub || x->op == SpvOpFMul || x->op == SpvOpFDiv ||
          (x->op == SpvOpExtInst && x->literal == GLSLstd450Fma);
@@ -144,7 +144,7 @@ uint32_t plumb_spirv_id(expression x) {
     words[count++] = plumb_spirv_id(x->operands[i]);
   if (x->op == SpvOpCompositeExtract) words[count++] = (uint32_t)x->literal;
   x->id = plumb_spirv_compute(w, x->op, type, count, words);
-  if (must_be_exact(x) && !w->is_exact_anyway)
+  if (must_be_exact(x) && !w->omits_no_contraction)
     plumb_spirv_write(w, DECORATIONS, SpvOpDecorate, WORDS(x->id, SpvDecorationNoContraction));
   return x->id;
 }
@@ -181,7 +181,7 @@ void plumb_spirv_end_function(plumb_spirv_writer *w) {
 }
 
 expression plumb_spirv_builtin(plumb_spirv_writer *w, SpvBuiltIn name, plumb_spirv_type type) {
-  uint32_t *variable = memory_of(w, SpvOpVariable, name, 0, NULL);
+  uint32_t *variable = dedup_entry(w, SpvOpVariable, name, 0, NULL);
   if (!*variable) {
     *variable = plumb_spirv_variable(w, SpvStorageClassInput, plumb_spirv_type_id(w, type));
     plumb_spirv_write(w, DECORATIONS, SpvOpDecorate, WORDS(*variable, SpvDecorationBuiltIn, name));
@@ -212,5 +212,5 @@ plumb_bytes plumb_spirv_end(plumb_spirv_writer *w) {
 }
 
 bool plumb_spirv_declares(plumb_spirv_writer *w, SpvCapability capability) {
-  return *memory_of(w, SpvOpCapability, capability, 0, NULL);
+  return *dedup_entry(w, SpvOpCapability, capability, 0, NULL);
 }

@@ -1,6 +1,6 @@
 // writer.h: the words of one SPIR-V module.
 //
-// C does not say in which order arguments are evaluated, so arithmetic is first drafted as an
+// C does not say in which order arguments are evaluated, so arithmetic is first built as an
 // expression, which may be nested. plumb_spirv_id writes it, operands first and from left to right.
 // The short names are for this directory alone.
 #ifndef PLUMB_CODEGEN_SPIRV_WRITER_H
@@ -44,8 +44,8 @@ typedef enum plumb_spirv_type {
 typedef struct plumb_spirv_writer {
   plumb_arena *arena;
   plumb_text sections[SECTION_COUNT];
-  plumb_table once;      // By its words, each instruction that must not be repeated.
-  bool is_exact_anyway;  // So arithmetic needs no decoration to say so.
+  plumb_table once;           // By its words, each instruction that must not be repeated.
+  bool omits_no_contraction;  // The consumer never contracts arithmetic, so it needs no decoration.
   uint32_t last_id;
   uint32_t extended;  // The id of GLSL.std.450.
   PLUMB_LIST(uint32_t) inputs;
@@ -91,18 +91,19 @@ expression plumb_spirv_load(plumb_spirv_writer *w, plumb_spirv_type type, uint32
 expression plumb_spirv_builtin(plumb_spirv_writer *w, SpvBuiltIn name, plumb_spirv_type type);
 void plumb_spirv_store(uint32_t pointer, expression x);
 
-expression plumb_spirv_draft(struct plumb_spirv_expression model);
+expression plumb_spirv_new_expression(struct plumb_spirv_expression model);
 // Writes it, unless that has been done. Its block must then dominate all its uses.
 uint32_t plumb_spirv_id(expression x);
 
 static inline expression constant(plumb_spirv_writer *w, plumb_spirv_type type, uint64_t bits) {
-  return plumb_spirv_draft((struct plumb_spirv_expression){w, SpvOpConstant, type, bits});
+  return plumb_spirv_new_expression((struct plumb_spirv_expression){w, SpvOpConstant, type, bits});
 }
-static inline expression word(expression beside, uint32_t value) {
-  return constant(beside->writer, WORD, value);
+static inline expression word(expression sibling, uint32_t value) {
+  return constant(sibling->writer, WORD, value);
 }
 static inline expression apply(SpvOp op, plumb_spirv_type type, expression x, expression y) {
-  return plumb_spirv_draft((struct plumb_spirv_expression){x->writer, op, type, 0, {x, y}});
+  return plumb_spirv_new_expression(
+      (struct plumb_spirv_expression){x->writer, op, type, 0, {x, y}});
 }
 static inline expression convert(SpvOp op, plumb_spirv_type type, expression x) {
   return apply(op, type, x, NULL);
@@ -110,29 +111,29 @@ static inline expression convert(SpvOp op, plumb_spirv_type type, expression x) 
 static inline expression binary(SpvOp op, expression x, expression y) {
   return apply(op, x->type, x, y);
 }
-static inline expression with(SpvOp op, expression x, uint32_t y) {
+static inline expression binary_imm(SpvOp op, expression x, uint32_t y) {
   return binary(op, x, word(x, y));
 }
-static inline expression test(SpvOp op, expression x, expression y) {
+static inline expression compare(SpvOp op, expression x, expression y) {
   return apply(op, BOOL, x, y);
 }
 static inline expression extended(enum GLSLstd450 op, expression x, expression y, expression z) {
-  return plumb_spirv_draft(
+  return plumb_spirv_new_expression(
       (struct plumb_spirv_expression){x->writer, SpvOpExtInst, x->type, op, {x, y, z}});
 }
 static inline expression component(expression x, uint32_t index) {
-  return plumb_spirv_draft(
+  return plumb_spirv_new_expression(
       (struct plumb_spirv_expression){x->writer, SpvOpCompositeExtract, WORD, index, {x}});
 }
-static inline expression choose(expression condition, expression x, expression y) {
-  return plumb_spirv_draft(
+static inline expression select_value(expression condition, expression x, expression y) {
+  return plumb_spirv_new_expression(
       (struct plumb_spirv_expression){x->writer, SpvOpSelect, x->type, 0, {condition, x, y}});
 }
 static inline expression as(plumb_spirv_type type, expression x) {
   return x->type == type ? x : convert(SpvOpBitcast, type, x);
 }
-static inline expression one_if(expression condition) {
-  return choose(condition, word(condition, 1), word(condition, 0));
+static inline expression bool_to_word(expression condition) {
+  return select_value(condition, word(condition, 1), word(condition, 0));
 }
 
 #endif
