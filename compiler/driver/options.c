@@ -19,11 +19,14 @@ void plumb_read_sized(plumb_builder *b, const char *name, const void *given, voi
 }
 
 typedef struct choice {
-  const char *subject;                      // The flag, or whatever else has these values.
+  const char *subject;                      // The flag that has these values.
   const char *names[PLUMB_EMIT_COUNT + 1];  // Its values, up to a NULL.
 } choice;
 
-static const choice targets = {"target", {"cpu", "cuda", "vulkan", "metal"}};
+static const plumb_target *const targets[] = {&plumb_cpu_target, &plumb_cuda_target,
+                                              &plumb_vulkan_target, &plumb_metal_target};
+
+// Each of these is in the order of its enum.
 static const choice precisions = {"precision", {"strict", "tf32", "f16", "bf16"}};
 static const choice vulkan_features = {"vulkan-features", {"default", "baseline"}};
 static const choice emits = {"emit",
@@ -31,8 +34,6 @@ static const choice emits = {"emit",
                               "msl", "module", "object", "standalone"}};
 
 static const char default_cuda_arch[] = "sm_80";
-
-const char *plumb_target_name(plumb_target target) { return targets.names[target]; }
 
 // The value's index, or -1.
 static int find(const choice *among, const char *name, size_t length) {
@@ -66,54 +67,45 @@ static void need_strings(plumb_builder *b, const char *name, const char *const *
       plumb_stop(b, PLUMB_INVALID_ARGUMENT, "entry %zu of the options' %s is missing", i, name);
 }
 
-static bool has_target(const plumb_settings *settings, plumb_target target) {
-  for (size_t i = 0; i < settings->target_count; i++)
-    if (settings->targets[i] == target) return true;
+static bool has_target(const plumb_settings *settings, const plumb_target *target) {
+  for (size_t i = 0; i < settings->targets.count; i++)
+    if (settings->targets.items[i] == target) return true;
   return false;
 }
 
-// A form of output that only one target has implies it.
 static void read_targets(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
-  static const char *const owners[PLUMB_EMIT_COUNT] = {[PLUMB_EMIT_PTX] = "cuda",
-                                                       [PLUMB_EMIT_SPIRV] = "vulkan",
-                                                       [PLUMB_EMIT_MSL] = "metal",
-                                                       [PLUMB_EMIT_STANDALONE] = "cpu"};
-  const char *implied = owners[settings->emit];
+  choice names = {"target"};
+  const char *implied = NULL;  // A form of output that only one target has implies that target.
+  for (size_t i = 0; i < PLUMB_COUNT(targets); i++) {
+    names.names[i] = targets[i]->name;
+    if (strcmp(targets[i]->own_emit, o->emit) == 0) implied = targets[i]->name;
+  }
   o->target = or_default(o->target, or_default(implied, "cpu"));
   for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
-    plumb_target target = (plumb_target)choose(b, &targets, next, strcspn(next, ","));
-    if (!has_target(settings, target)) settings->targets[settings->target_count++] = target;
+    const plumb_target *target = targets[choose(b, &names, next, strcspn(next, ","))];
+    if (settings->emit == PLUMB_EMIT_LLVM && !target->uses_llvm)
+      plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s's kernels never pass through LLVM; use --emit=%s",
+                 target->title, target->own_emit);
+    if (!has_target(settings, target)) PLUMB_PUSH(b->arena, settings->targets, target);
     if (!strchr(next, ',')) break;
   }
   if (implied && strcmp(o->target, implied) != 0)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs --target=%s", o->emit, implied);
-  if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_VULKAN))
-    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-               "Vulkan's kernels never pass through LLVM; use --emit=spirv");
-  if (settings->emit == PLUMB_EMIT_LLVM && has_target(settings, PLUMB_TARGET_METAL))
-    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-               "Metal's kernels never pass through LLVM; use --emit=msl");
 }
 
-// The values of --precision that change each target's code.
-static const choice precisions_of[PLUMB_TARGET_COUNT] = {
-    [PLUMB_TARGET_CPU] = {"a CPU", {"strict", "bf16"}},
-    [PLUMB_TARGET_CUDA] = {"CUDA", {"strict", "tf32", "f16", "bf16"}},
-    [PLUMB_TARGET_VULKAN] = {"Vulkan", {"strict"}},
-    [PLUMB_TARGET_METAL] = {"Metal", {"strict"}},
-};
-
-// A precision is a permission, so in a module for several targets one of them must use it.
-static void read_precision(plumb_builder *b, plumb_settings *settings) {
+// A precision is a permission, so in a module for several targets only one of them need use it.
+static plumb_matmul_precision read_precision(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
   o->precision = or_default(o->precision, "strict");
-  (void)choose(b, &precisions, o->precision, strlen(o->precision));
+  int precision = choose(b, &precisions, o->precision, strlen(o->precision));
   plumb_text offer = {.arena = b->arena};
-  for (size_t i = 0; i < settings->target_count; i++) {
-    const choice *taken = &precisions_of[settings->targets[i]];
-    if (find(taken, o->precision, strlen(o->precision)) >= 0) return;
-    plumb_print(&offer, "; the values for %s are: %s", taken->subject, list_values(b, taken));
+  for (size_t i = 0; i < settings->targets.count; i++) {
+    const plumb_target *target = settings->targets.items[i];
+    if (target->has_precision[precision]) return (plumb_matmul_precision)precision;
+    plumb_print(&offer, "; the values for %s are: strict", target->title);
+    for (int other = PLUMB_PRECISION_STRICT + 1; other < PLUMB_PRECISION_COUNT; other++)
+      if (target->has_precision[other]) plumb_print(&offer, ", %s", precisions.names[other]);
   }
   plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--precision=%s does nothing for --target=%s%s",
              o->precision, o->target, plumb_string(&offer));
@@ -125,19 +117,20 @@ static void refuse_unused_options(plumb_builder *b, const plumb_settings *settin
   // Scripts give --cpu=host whatever the target, and it asks for nothing but this machine.
   const char *cpu = strcmp(or_default(o->cpu, ""), "host") == 0 ? NULL : o->cpu;
   const struct {
-    plumb_target target;
+    const plumb_target *target;
     const char *flag, *value, *default_value;
-  } options[] = {{PLUMB_TARGET_CPU, "cpu", cpu, "portable"},
-                 {PLUMB_TARGET_CPU, "cpu-features", o->cpu_features, ""},
-                 {PLUMB_TARGET_CUDA, "cuda-arch", o->cuda_arch, default_cuda_arch},
-                 {PLUMB_TARGET_VULKAN, "vulkan-features", o->vulkan_features, "default"}};
+  } options[] = {{&plumb_cpu_target, "cpu", cpu, "portable"},
+                 {&plumb_cpu_target, "cpu-features", o->cpu_features, ""},
+                 {&plumb_cpu_target, "tile-class", o->tile_class, ""},
+                 {&plumb_cuda_target, "cuda-arch", o->cuda_arch, default_cuda_arch},
+                 {&plumb_vulkan_target, "vulkan-features", o->vulkan_features, "default"}};
   for (size_t i = 0; i < PLUMB_COUNT(options); i++) {
     const char *value = or_default(options[i].value, options[i].default_value);
     if (has_target(settings, options[i].target) || strcmp(value, options[i].default_value) == 0)
       continue;
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "--%s=%s does nothing for --target=%s; add %s to the targets, or leave the flag out",
-               options[i].flag, value, o->target, targets.names[options[i].target]);
+               options[i].flag, value, o->target, options[i].target->name);
   }
 }
 
@@ -165,7 +158,7 @@ static void read_object_options(plumb_builder *b, plumb_settings *settings) {
   o->name = or_default(o->name, "model");
   if (!is_identifier(o->name))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--name cannot be '%s'; it is a C identifier", o->name);
-  if (!has_target(settings, PLUMB_TARGET_CPU))
+  if (!has_target(settings, &plumb_cpu_target))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs cpu among its targets", o->emit);
   if (!o->companion.write)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s makes two files, and needs a companion sink",
@@ -174,12 +167,13 @@ static void read_object_options(plumb_builder *b, plumb_settings *settings) {
 
 // With no runtime to choose among them, the portable processors come down to the oldest.
 static void keep_one_machine(plumb_builder *b, plumb_settings *settings) {
+  plumb_target_options *chosen = &settings->target_options;
   const char *cpu = or_default(settings->options.cpu, "portable");
-  if (settings->machine_count > 1 && strcmp(cpu, "portable") != 0)
+  if (chosen->machine_count > 1 && strcmp(cpu, "portable") != 0)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=standalone is for one processor, not --cpu=%s",
                cpu);
-  settings->machines += settings->machine_count - 1;
-  settings->machine_count = 1;
+  chosen->machines += chosen->machine_count - 1;
+  chosen->machine_count = 1;
 }
 
 plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options *options) {
@@ -199,13 +193,15 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
                "--with-weights does nothing for --emit=%s; it is for imported, tensor and dispatch",
                o->emit);
   read_targets(b, &settings);
-  settings.cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, default_cuda_arch));
+  plumb_target_options *chosen = &settings.target_options;
+  if (settings.emit >= PLUMB_EMIT_MODULE) chosen->form = PLUMB_BACKEND_IMAGE;
+  else chosen->form = settings.emit == PLUMB_EMIT_LLVM ? PLUMB_BACKEND_LLVM : PLUMB_BACKEND_ASM;
+  chosen->cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, default_cuda_arch));
   o->vulkan_features = or_default(o->vulkan_features, "default");
-  settings.is_vulkan_baseline =
+  chosen->is_vulkan_baseline =
       choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
-  read_precision(b, &settings);
-  const char *fault = plumb_choose_machines(b->arena, o->cpu, o->cpu_features, o->triple,
-                                            &settings.machines, &settings.machine_count);
+  chosen->precision = read_precision(b, &settings);
+  const char *fault = plumb_choose_machines(b->arena, o, &chosen->machines, &chosen->machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
   refuse_unused_options(b, &settings);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
@@ -219,10 +215,11 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   plumb_print(&text, "--target=%s --cpu=%s --precision=%s", o->target,
               or_default(o->cpu, "portable"), o->precision);
   if (o->cpu_features) plumb_print(&text, " --cpu-features=%s", o->cpu_features);
-  if (has_target(settings, PLUMB_TARGET_CUDA))
-    plumb_print(&text, " --cuda-arch=sm_%d", settings->cuda_arch);
-  if (has_target(settings, PLUMB_TARGET_VULKAN))
+  if (has_target(settings, &plumb_cuda_target))
+    plumb_print(&text, " --cuda-arch=sm_%d", settings->target_options.cuda_arch);
+  if (has_target(settings, &plumb_vulkan_target))
     plumb_print(&text, " --vulkan-features=%s", o->vulkan_features);
+  if (o->tile_class) plumb_print(&text, " --tile-class=%s", o->tile_class);
   if (o->triple) plumb_print(&text, " --triple=%s", o->triple);
   for (size_t i = 0; i < o->dim_count; i++) plumb_print(&text, " --dim=%s", o->dims[i]);
   for (size_t i = 0; i < o->input_shape_count; i++)

@@ -4,8 +4,8 @@
 
 #include <plumb/compiler.h>
 
-#include "codegen/cpu/machine.h"
 #include "ir/builder.h"
+#include "targets/target.h"
 
 // In the order in which the pipeline reaches them.
 typedef enum plumb_emit {
@@ -23,26 +23,12 @@ typedef enum plumb_emit {
   PLUMB_EMIT_COUNT
 } plumb_emit;
 
-typedef enum plumb_target {
-  PLUMB_TARGET_CPU,
-  PLUMB_TARGET_CUDA,
-  PLUMB_TARGET_VULKAN,
-  PLUMB_TARGET_METAL,
-  PLUMB_TARGET_COUNT
-} plumb_target;
-
 typedef struct plumb_settings {
   plumb_compile_options options;
   plumb_emit emit;
-  plumb_target targets[PLUMB_TARGET_COUNT];  // Each once.
-  size_t target_count;
-  int cuda_arch;
-  bool is_vulkan_baseline;
-  plumb_machine *machines;
-  size_t machine_count;
+  PLUMB_LIST(const plumb_target *) targets;  // Each is listed once.
+  plumb_target_options target_options;
 } plumb_settings;
-
-const char *plumb_target_name(plumb_target target);
 
 // Copies a struct that begins with its size, from a caller built against any version of the header.
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,

@@ -1,11 +1,10 @@
-// pipeline.c: the order of the stages. What each target puts in them is in targets.c.
+// pipeline.c: the order of the stages. What each target puts in them is in ../targets.
 #include "driver/pipeline.h"
 
 #include <string.h>
 
 #include "codegen/llvm.h"
 #include "driver/hashes.h"
-#include "driver/targets.h"
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"
@@ -69,42 +68,51 @@ static void send_report(plumb_builder *b, const plumb_settings *settings, MlirMo
     plumb_stop(b, PLUMB_IO_ERROR, "the report could not be written");
 }
 
+static MlirModule run_steps(plumb_pass_manager *passes, MlirModule module,
+                            const plumb_pipeline_step *steps, const plumb_target_options *options) {
+  plumb_text names = {.arena = passes->b->arena};
+  for (const plumb_pipeline_step *step = steps; step->pass; step++)
+    if (!step->applies || step->applies(options))
+      plumb_print(&names, "%s%s", names.length ? "," : "", step->pass);
+  return plumb_run_passes(passes, module, plumb_string(&names));
+}
+
 // Consumes `tensors`, and appends the target's variants, and their text if that is what is wanted.
 static void compile_for(plumb_pass_manager *passes, const plumb_settings *settings,
-                        plumb_target target, MlirModule tensors, plumb_variants *code,
+                        const plumb_target *target, MlirModule tensors, plumb_variants *code,
                         plumb_text *text) {
   plumb_builder *b = passes->b;
-  const plumb_target_stages *stages = &plumb_stages_of[target];
   size_t shared_remarks = b->remarks.count;  // The next target does not inherit this one's.
+  plumb_target_options options = settings->target_options;
+  if (!target->has_precision[options.precision]) options.precision = PLUMB_PRECISION_STRICT;
+  options.progress = (plumb_progress){report_kernels, (void *)settings};
   report_progress(settings, "packing weights", 0, 0);
-  passes->attention_limits = stages->attention_limits(settings);
-  tensors = plumb_run_passes(passes, tensors, stages->passes(b, settings));
-  MlirModule dispatches = plumb_run_passes(
-      passes, tensors,
-      plumb_format(b->arena, "%s,plan-memory,insert-barriers", stages->dispatch_passes));
+  passes->attention_limits = target->attention_limits(&options);
+  tensors = run_steps(passes, tensors, target->tensor_passes, &options);
+  MlirModule dispatches = run_steps(passes, tensors, target->dispatch_passes, &options);
   limit_kernels(b, dispatches);
   check_hazards(b, dispatches);
   plumb_count_time(passes, "(verifying)");
   size_t first = code->count;
   if (settings->emit == PLUMB_EMIT_DISPATCH)
     plumb_print(text, "%s", ir_text(b, settings, dispatches, (plumb_metadata){0}));
-  else
-    stages->generate(b, settings, dispatches, (plumb_progress){report_kernels, (void *)settings},
-                     code);
+  else target->generate(b, &options, dispatches, code);
   plumb_count_time(passes, "(generating code)");
-  const char *comment = settings->emit == PLUMB_EMIT_LLVM ? ";" : stages->comment;
+  const char *comment = settings->emit == PLUMB_EMIT_LLVM ? ";" : target->comment;
   for (size_t i = first; settings->emit < PLUMB_EMIT_MODULE && i < code->count; i++)
     list(text, comment, &code->items[i].variant);
-  send_report(b, settings, dispatches, plumb_target_name(target),
-              code->count ? code->items[first].calls : NULL);
+  send_report(b, settings, dispatches, target->name, code->count ? code->items[first].calls : NULL);
   b->remarks.count = shared_remarks;
 }
 
 static plumb_product product_of(plumb_builder *b, const plumb_settings *settings,
                                 plumb_module_description module) {
   plumb_product product = {module};
-  plumb_object_request request = {settings->options.name, settings->machines->architecture,
-                                  settings->options.triple};
+  const plumb_machine *machine = settings->target_options.machines;
+  plumb_object_request request = {.name = settings->options.name,
+                                  .architecture = machine->architecture,
+                                  .abi_features = machine->abi_features,
+                                  .triple = settings->options.triple};
   b->loc = mlirLocationUnknownGet(b->context);
   if (settings->emit == PLUMB_EMIT_OBJECT)
     product.object = plumb_extract_kernels(b, &request, &product.module);
@@ -133,9 +141,9 @@ static plumb_product run_stages(plumb_pass_manager *passes, const plumb_settings
   plumb_variants code = {0};
   plumb_text text = {.arena = b->arena};
   if (settings->emit > PLUMB_EMIT_DISPATCH) plumb_prepare_lowering(b->context);
-  for (size_t i = 0; i < settings->target_count; i++) {
-    MlirModule own = i + 1 < settings->target_count ? plumb_copy_module(b, tensors) : tensors;
-    compile_for(passes, settings, settings->targets[i], own, &code, &text);
+  for (size_t i = 0; i < settings->targets.count; i++) {
+    MlirModule own = i + 1 < settings->targets.count ? plumb_copy_module(b, tensors) : tensors;
+    compile_for(passes, settings, settings->targets.items[i], own, &code, &text);
   }
   if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_product){.text = plumb_string(&text)};
 

@@ -39,10 +39,9 @@ static const char *triple_for(plumb_arena *arena, const plumb_object_request *re
 plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request,
                                      size_t launch_count) {
   const char *triple = triple_for(arena, request);
-  const char *features = strcmp(request->architecture, "aarch64") == 0 ? "+reserve-x18" : "";
   plumb_object_file file = {
       arena, request,
-      plumb_llvm_target((plumb_llvm_machine){triple, "", features, LLVMCodeModelSmall,
+      plumb_llvm_target((plumb_llvm_machine){triple, "", request->abi_features, LLVMCodeModelSmall,
                                              launch_count > MOST_OPTIMIZED_LAUNCHES}),
       LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);

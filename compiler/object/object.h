@@ -8,6 +8,7 @@
 typedef struct plumb_object_request {
   const char *name;          // A C identifier, with which every symbol begins.
   const char *architecture;  // "x86_64" or "aarch64".
+  const char *abi_features;  // LLVM's features for any code on that architecture.
   const char *triple;        // Its system decides the format. NULL for this machine's.
 } plumb_object_request;
 

@@ -32,7 +32,7 @@ TOLERANCES: dict[Any, float] = {
     ml_dtypes.bfloat16: 6e-2,
 }
 REALS = [np.float32] * 7 + [np.float64, np.float64, np.float16, ml_dtypes.bfloat16]
-# A processor, and the class of tiles that it borrows. See PLUMB_TILE_CLASS in machine.h.
+# A processor, and the class of tiles that it borrows.
 MACHINES = [("host", ""), ("host", "avx512"), ("host", "neon")]
 if platform.machine() == "x86_64":
     MACHINES.append(("x86-64-v2", ""))
@@ -43,8 +43,8 @@ def run_guarded(
 ) -> list[list[Array]]:
     """The results of one module on each list of inputs. See guarded_run.c for what that checks."""
     module, stems = plumb.new_path(".plumb"), [plumb.new_path("") for _ in runs]
-    environment = os.environ | ({"PLUMB_TILE_CLASS": tiles} if tiles else {})
-    plumb.succeed("compile", plumb.save(model), f"--cpu={cpu}", "-o", module, env=environment)
+    flags = [f"--cpu={cpu}", *([f"--tile-class={tiles}"] if tiles else [])]
+    plumb.succeed("compile", plumb.save(model), *flags, "-o", module)
     for stem, inputs in zip(stems, runs, strict=True):
         np.savez(stem, *inputs)
     done = plumb.call("guarded-run", module, *stems)

@@ -21,8 +21,10 @@ STAGES = {
     "object": FOUNDATION | {"codegen"},
     "report": FOUNDATION | {"schedule", "program", "codegen"},
     "passes": FOUNDATION | {"schedule", "program"},
+    "targets": FOUNDATION | {"schedule", "codegen"},
     "driver": FOUNDATION
-    | {"report", "import", "passes", "schedule", "program", "codegen", "module", "object"},
+    | {"import", "passes", "schedule", "program", "codegen", "module", "object"}
+    | {"report", "targets"},
     "opt": FOUNDATION | {"import", "passes", "reference", "driver"},
     "tablegen": set(),
     "diagnose": FOUNDATION | {"import", "reference", "module", "driver"},

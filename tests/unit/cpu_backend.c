@@ -13,20 +13,22 @@ static plumb_arena arena;
 static MlirContext context;
 
 static const char *refusal(const char *cpu, const char *features, const char *triple) {
+  plumb_compile_options options = {.cpu = cpu, .cpu_features = features, .triple = triple};
   plumb_machine *machines;
   size_t count;
-  const char *error = plumb_choose_machines(&arena, cpu, features, triple, &machines, &count);
+  const char *error = plumb_choose_machines(&arena, &options, &machines, &count);
   assert_non_null(error);
   return error;
 }
 
 static plumb_machine *choose(const char *cpu, const char *features, const char *triple,
                              size_t expected) {
+  plumb_compile_options options = {.cpu = cpu, .cpu_features = features, .triple = triple};
   plumb_machine *machines;
   size_t count;
-  assert_null(plumb_choose_machines(&arena, cpu, features, triple, &machines, &count));
-  bool wanted[PLUMB_EXTENSION_COUNT] = {0};
-  assert_int_equal(plumb_extend_machines(&arena, machines, count, wanted, machines), expected);
+  assert_null(plumb_choose_machines(&arena, &options, &machines, &count));
+  const plumb_microkernel_set *none_used = PLUMB_NEW(&arena, plumb_microkernel_set, count);
+  assert_int_equal(plumb_require_microkernels(&arena, machines, count, none_used), expected);
   return machines;
 }
 
@@ -71,9 +73,10 @@ static void unknown_names_are_refused(void **state) {
 
 static void a_forced_tile_class_keeps_the_instructions(void **state) {
   (void)state;
-  setenv("PLUMB_TILE_CLASS", "avx512", 1);
-  const plumb_machine *m = choose("x86-64-v2", NULL, "x86_64", 1);
-  unsetenv("PLUMB_TILE_CLASS");
+  plumb_compile_options options = {.cpu = "x86-64-v2", .triple = "x86_64", .tile_class = "avx512"};
+  plumb_machine *m;
+  size_t count;
+  assert_null(plumb_choose_machines(&arena, &options, &m, &count));
   assert_true(m->facts.vector_bytes == 64 && !m->facts.has_fma && !needs(m, "avx"));
 }
 
@@ -240,7 +243,6 @@ int main(void) {
       cmocka_unit_test(frames_suit_every_system),
       cmocka_unit_test(loops_and_branches_carry_their_values),
   };
-  unsetenv("PLUMB_TILE_CLASS");
   context = element_context(&arena);
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
   plumb_arena_free(&arena);

@@ -8,7 +8,7 @@
 
 typedef struct tool_compile_flags {
   tool_list targets, cpus, cpu_features, dims, input_shapes;
-  const char *triple, *cuda_arch, *vulkan_features, *precision;
+  const char *tile_class, *triple, *cuda_arch, *vulkan_features, *precision;
   bool demote_i64, demote_f64, strip;
 } tool_compile_flags;
 extern const tool_flag tool_compile_flag_table[];

@@ -11,7 +11,7 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .has_fma = machine->facts.has_fma,
                       .has_rounding = machine->facts.has_rounding,
                       .has_f16_conversion = machine->facts.has_f16_conversion,
-                      .multiplies_even_lanes = machine->facts.pair_bytes > 0};
+                      .multiplies_even_lanes = machine->facts.multiplies_even_lanes};
 }
 
 // A task is one kernel for one machine. They are numbered machine by machine.

@@ -40,6 +40,10 @@ void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);
 void plumb_emit_scatter(plumb_cpu_kernel *k);
 
+// matmul/plan.c: the microkernel that plumb_emit_matmul uses for this `contract`.
+const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
+                                               plumb_machine_facts machine);
+
 // direct.c: for a transform with a fallback. `corner` is the first element of tile number `tile`,
 // whose rows and columns run along `axes`.
 void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corner, MlirValue tile,

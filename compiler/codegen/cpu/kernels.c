@@ -109,23 +109,29 @@ static MlirModule emit(void *user, size_t machine, size_t kernel) {
   return (MlirModule){0};
 }
 
-static void find_extensions(plumb_builder *b, MlirOperation op, void *user) {
-  bool *wanted = user;
+typedef struct microkernel_census {
+  const plumb_cpu_request *request;
+  plumb_microkernel_set *used;  // For each machine.
+} microkernel_census;
+
+static void note_microkernels(plumb_builder *b, MlirOperation op, void *user) {
+  const microkernel_census *census = user;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
-  plumb_type type = plumb_type_of(b, plumb_operand(op, 0));
-  if (plumb_type_size(type) < PLUMB_LANE_BYTES)
-    wanted[plumb_is_float(type) ? PLUMB_FOR_BF16 : PLUMB_FOR_INTEGERS] = true;
+  for (size_t i = 0; i < census->request->machine_count; i++) {
+    const plumb_microkernel *row = plumb_microkernel_for(b, op, census->request->machines[i].facts);
+    census->used[i] |= 1U << (row - plumb_microkernels);
+  }
 }
 
-// Returns how many need code of their own.
+// Gives each machine the features that this module's matmuls use. Returns how many still differ.
 static size_t choose_machines(generator *g, MlirModule dispatches) {
-  const plumb_cpu_request *request = g->request;
-  bool wanted[PLUMB_EXTENSION_COUNT] = {0};
-  plumb_walk(g->b, mlirModuleGetOperation(dispatches), find_extensions, wanted);
-  plumb_machine *machines = PLUMB_NEW(g->b->arena, plumb_machine, request->machine_count);
+  plumb_arena *arena = g->b->arena;
+  size_t count = g->request->machine_count;
+  microkernel_census census = {g->request, PLUMB_NEW(arena, plumb_microkernel_set, count)};
+  plumb_walk(g->b, mlirModuleGetOperation(dispatches), note_microkernels, &census);
+  plumb_machine *machines = plumb_arena_copy(arena, g->request->machines, count * sizeof *machines);
   g->machines = machines;
-  return plumb_extend_machines(g->b->arena, request->machines, request->machine_count, wanted,
-                               machines);
+  return plumb_require_microkernels(arena, machines, count, census.used);
 }
 
 static plumb_module_variant variant_of(const plumb_machine *machine, const plumb_image *image,

@@ -1,10 +1,10 @@
-// machine.c: from the user's words to machines.
+// machine.c: turns --cpu, --cpu-features and --triple into machines.
+//
 // Code is generated for the architecture's baseline plus the features listed here, and the named
 // processor only tunes it. So LLVM can use nothing that the runtime does not check.
 #include "codegen/cpu/machine.h"
 
 #include <llvm-c/Core.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "bridge/llvm.h"
@@ -18,9 +18,15 @@ typedef struct architecture {
   const char *name, *alias, *triple, *baseline;
   LLVMCodeModel model;
   portable_variant portable[6];
-  const char *required;    // The feature without which there are no vectors.
-  const char *settings;    // For LLVM alone.
-  const char *usable[16];  // Each comes with all that it implies. The runtime knows them all.
+  const char *required;  // The feature without which there are no vectors.
+  // Only LLVM sees these two lists of features. The first tunes it, and the second is the ABI's.
+  const char *tuning_features, *abi_features;
+  // The features that any code may use. Each brings all that it implies, and the runtime can test
+  // each.
+  const char *usable[16];
+  plumb_type int8_a_type;
+  // The features that bring the facts of the same names. NULL if none does.
+  const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *two_vector_permute;
 } architecture;
 
 static const architecture architectures[] = {
@@ -36,9 +42,17 @@ static const architecture architectures[] = {
                   {"x86-64-v2", "", ""}},
      .required = "sse2",
      // Without fast-gather, a masked gather becomes a branch for each lane.
-     .settings = "+fast-gather,+vzeroupper,-prefer-256-bit,-slow-unaligned-mem-32,+fast-dpwssd",
+     .tuning_features =
+         "+fast-gather,+vzeroupper,-prefer-256-bit,-slow-unaligned-mem-32,+fast-dpwssd",
+     .abi_features = "",
      .usable = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma", "f16c", "bmi", "bmi2",
-                "avx", "sse4.2", "sse4.1", "ssse3", "sse3"}},
+                "avx", "sse4.2", "sse4.1", "ssse3", "sse3"},
+     .int8_a_type = PLUMB_U8,
+     .fma = "fma",
+     .rounding = "sse4.1",
+     .f16_conversion = "f16c",
+     .even_lane_multiply = "sse2",
+     .two_vector_permute = "avx512bw"},
     {.name = "aarch64",
      .alias = "arm64",
      .triple = "aarch64-unknown-none-elf",
@@ -47,39 +61,34 @@ static const architecture architectures[] = {
      .model = LLVMCodeModelTiny,
      .portable = {{"generic", "+dotprod", "+dotprod"}, {"generic", "", ""}},
      .required = "neon",
-     .settings = "+reserve-x18",
-     .usable = {"neon"}},
+     .tuning_features = "",
+     // Apple's systems and Windows keep x18 for themselves.
+     .abi_features = "+reserve-x18",
+     .usable = {"neon"},
+     .int8_a_type = PLUMB_I8,
+     .fma = "neon",
+     .rounding = "neon",
+     .f16_conversion = "neon"},
 };
 
-// Best first. A machine belongs to the first class whose feature it has.
-static const struct vector_class {
+// A machine belongs to the first class whose feature it has, unless --tile-class names another.
+static const struct tile_class {
   const char *name, *feature;
-  int vector_bytes, vector_registers, l2_bytes;
-} classes[] = {
-    {"avx512", "avx512f", 64, 32, 1024 << 10},
-    {"avx", "avx", 32, 16, 256 << 10},
-    {"sse", "sse2", 16, 16, 256 << 10},
-    {"neon", "neon", 16, 32, 256 << 10},
-};
-
-// For each use, the first row whose base the machine has decides.
-static const struct extension {
-  plumb_extension use;
-  const char *base, *feature;
-  int bytes;
-} extensions[] = {
-    {PLUMB_FOR_INTEGERS, "avx512bw", "avx512vnni", 64},
-    {PLUMB_FOR_INTEGERS, "avx2", "avxvnni", 32},
-    {PLUMB_FOR_INTEGERS, "neon", "dotprod", 16},
-    {PLUMB_FOR_BF16, "avx512bw", "avx512bf16", 64},
+  int vector_bytes, l2_bytes;
+} tile_classes[] = {
+    [PLUMB_TILES_AVX512] = {"avx512", "avx512f", 64, 1024 << 10},
+    [PLUMB_TILES_AVX] = {"avx", "avx", 32, 256 << 10},
+    [PLUMB_TILES_SSE] = {"sse", "sse2", 16, 256 << 10},
+    [PLUMB_TILES_NEON] = {"neon", "neon", 16, 256 << 10},
 };
 
 typedef struct chooser {
   plumb_arena *arena;
   const architecture *architecture;
-  bool is_host;                   // The architecture is this machine's.
-  LLVMTargetMachineRef baseline;  // Knows the names of processors and features.
-  const char *changes;            // What --cpu-features asks for, in LLVM's form.
+  bool is_host;                         // The architecture is this machine's.
+  LLVMTargetMachineRef baseline;        // Knows the names of processors and features.
+  const char *changes;                  // What --cpu-features asks for, in LLVM's form.
+  const struct tile_class *tile_class;  // What --tile-class asks for, or NULL.
   PLUMB_LIST(plumb_machine) machines;
 } chooser;
 
@@ -142,28 +151,50 @@ static const char *read_changes(chooser *c, const char *list) {
   return NULL;
 }
 
-static plumb_machine_facts facts_of(LLVMTargetMachineRef target) {
-  const char *forced = getenv("PLUMB_TILE_CLASS");
-  const struct vector_class *row = classes;
-  while (!plumb_bridge_has_feature(target, row->feature)) row++;
-  for (size_t i = 0; forced && i < PLUMB_COUNT(classes); i++)
-    if (same(forced, classes[i].name)) row = &classes[i];
-  bool neon = plumb_bridge_has_feature(target, "neon");
-  return (plumb_machine_facts){
-      .vector_bytes = row->vector_bytes,
-      .vector_registers = row->vector_registers,
-      .l2_bytes = row->l2_bytes,
-      .pair_bytes = plumb_bridge_has_feature(target, "avx512bw") ? 64
-                    : plumb_bridge_has_feature(target, "avx2")   ? 32
-                    : neon                                       ? 0
-                                                                 : 16,
-      .has_fma = neon || plumb_bridge_has_feature(target, "fma"),
-      .has_rounding = neon || plumb_bridge_has_feature(target, "sse4.1"),
-      .has_f16_conversion = neon || plumb_bridge_has_feature(target, "f16c"),
-  };
+static const char *read_tile_class(chooser *c, const char *name) {
+  if (!name || !*name) return NULL;
+  plumb_text names = {.arena = c->arena};
+  for (size_t i = 0; i < PLUMB_COUNT(tile_classes); i++) {
+    if (same(name, tile_classes[i].name)) c->tile_class = &tile_classes[i];
+    plumb_print(&names, "%s%s", i ? ", " : "", tile_classes[i].name);
+  }
+  if (c->tile_class) return NULL;
+  return plumb_format(c->arena, "--tile-class cannot be '%s'; its values are: %s", name,
+                      plumb_string(&names));
 }
 
-static void extend(plumb_arena *arena, plumb_machine *machine, const char *feature) {
+static bool has(LLVMTargetMachineRef target, const char *feature) {
+  return feature && plumb_bridge_has_feature(target, feature);
+}
+
+static plumb_machine_facts facts_of(const chooser *c, LLVMTargetMachineRef target) {
+  const architecture *a = c->architecture;
+  const struct tile_class *tiles = c->tile_class;
+  for (const struct tile_class *next = tile_classes; !tiles; next++)
+    if (has(target, next->feature)) tiles = next;
+  plumb_machine_facts facts = {.vector_bytes = tiles->vector_bytes,
+                               .l2_bytes = tiles->l2_bytes,
+                               .has_fma = has(target, a->fma),
+                               .has_rounding = has(target, a->rounding),
+                               .has_f16_conversion = has(target, a->f16_conversion),
+                               .multiplies_even_lanes = has(target, a->even_lane_multiply),
+                               .has_two_vector_permute = has(target, a->two_vector_permute)};
+  for (size_t i = 0; i < plumb_microkernel_count; i++) {
+    const plumb_microkernel *row = &plumb_microkernels[i];
+    if (&tile_classes[row->tile_class] == tiles && (!row->feature || has(target, row->feature)))
+      facts.microkernels |= 1U << i;
+  }
+  return facts;
+}
+
+static bool requires_feature(const plumb_machine *machine, const char *feature) {
+  for (size_t i = 0; i < machine->feature_count; i++)
+    if (same(machine->features[i], feature)) return true;
+  return false;
+}
+
+static void require_feature(plumb_arena *arena, plumb_machine *machine, const char *feature) {
+  if (requires_feature(machine, feature)) return;
   const char **features = PLUMB_NEW(arena, const char *, machine->feature_count + 1);
   for (size_t i = 0; i < machine->feature_count; i++) features[i] = machine->features[i];
   features[machine->feature_count++] = feature;
@@ -171,30 +202,19 @@ static void extend(plumb_arena *arena, plumb_machine *machine, const char *featu
   machine->llvm.features = plumb_format(arena, "%s,+%s", machine->llvm.features, feature);
 }
 
-// Of two that are the same, the later has the plainer name.
-size_t plumb_extend_machines(plumb_arena *arena, const plumb_machine *machines, size_t count,
-                             const bool *wanted, plumb_machine *extended) {
+size_t plumb_require_microkernels(plumb_arena *arena, plumb_machine *machines, size_t count,
+                                  const plumb_microkernel_set *used) {
   size_t kept = 0;
   for (size_t i = 0; i < count; i++) {
     plumb_machine machine = machines[i];
-    for (int k = 0; k < PLUMB_EXTENSION_COUNT; k++)
-      if (wanted[k] && machine.extensions[k]) extend(arena, &machine, machine.extensions[k]);
-    if (kept && same(extended[kept - 1].llvm.features, machine.llvm.features)) kept--;
-    extended[kept++] = machine;
+    for (size_t row = 0; row < plumb_microkernel_count; row++)
+      if ((used[i] & machine.optional) >> row & 1)
+        require_feature(arena, &machine, plumb_microkernels[row].feature);
+    // Of two that are now the same, the later is kept, because it has the plainer name.
+    if (kept && same(machines[kept - 1].llvm.features, machine.llvm.features)) kept--;
+    machines[kept++] = machine;
   }
   return kept;
-}
-
-// Returns its width, or 0.
-static int find_extension(plumb_machine *machine, LLVMTargetMachineRef target,
-                          plumb_extension use) {
-  for (const struct extension *e = extensions; e < extensions + PLUMB_COUNT(extensions); e++) {
-    if (e->use != use || !plumb_bridge_has_feature(target, e->base)) continue;
-    if (!plumb_bridge_has_feature(target, e->feature)) return 0;
-    machine->extensions[use] = e->feature;
-    return e->bytes;
-  }
-  return 0;
 }
 
 static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRef target) {
@@ -207,22 +227,31 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
     features[count++] = *feature;
     plumb_print(&for_llvm, "+%s,", *feature);
   }
-  plumb_print(&for_llvm, "%s", a->settings);
+  plumb_print(&for_llvm, "%s%s%s", a->tuning_features,
+              *a->tuning_features && *a->abi_features ? "," : "", a->abi_features);
   plumb_machine machine = {.name = cpu,
                            .architecture = a->name,
+                           .int8_a_type = a->int8_a_type,
                            .llvm = {a->triple, a->baseline, plumb_string(&for_llvm), a->model},
                            .llvm_tuning = same(cpu, a->baseline) ? "generic" : cpu,
+                           .abi_features = a->abi_features,
                            .features = features,
                            .feature_count = count,
-                           .facts = facts_of(target)};
-  machine.facts.dot_bytes = find_extension(&machine, target, PLUMB_FOR_INTEGERS);
-  machine.facts.bf16_bytes = find_extension(&machine, target, PLUMB_FOR_BF16);
+                           .facts = facts_of(c, target)};
+  for (size_t i = 0; i < plumb_microkernel_count; i++) {
+    const char *feature = plumb_microkernels[i].feature;
+    if (feature && !same(feature, a->required) && !requires_feature(&machine, feature))
+      machine.optional |= machine.facts.microkernels & 1U << i;
+  }
   return machine;
 }
 
-static size_t merit_of(const plumb_machine *machine) {
-  return 4 * machine->feature_count + (machine->facts.dot_bytes ? 2 : 0) +
-         (machine->facts.bf16_bytes ? 1 : 0);
+// More features are better, and among equals, the optional microkernel that is listed first.
+static uint64_t merit_of(const plumb_machine *machine) {
+  uint64_t merit = machine->feature_count;
+  for (size_t i = 0; i < plumb_microkernel_count; i++)
+    merit = 2 * merit + (machine->optional >> i & 1);
+  return merit;
 }
 
 // Keeps the machines best first. One with the features of an earlier one could never be chosen.
@@ -271,8 +300,9 @@ static const char *add_processors(chooser *c, const char *list) {
   return error;
 }
 
-const char *plumb_choose_machines(plumb_arena *arena, const char *cpu, const char *features,
-                                  const char *triple, plumb_machine **machines, size_t *count) {
+const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_options *options,
+                                  plumb_machine **machines, size_t *count) {
+  const char *cpu = options->cpu, *triple = options->triple;
   const char *host = keep(arena, LLVMGetDefaultTargetTriple());
   if (!triple || !*triple) triple = host;
   chooser c = {.arena = arena, .architecture = find_architecture(triple)};
@@ -280,7 +310,8 @@ const char *plumb_choose_machines(plumb_arena *arena, const char *cpu, const cha
     return plumb_format(arena, "the triple '%s' is not for x86_64 or aarch64", triple);
   c.is_host = c.architecture == find_architecture(host);
   c.baseline = describe(&c, c.architecture->baseline, "");
-  const char *error = read_changes(&c, features);
+  const char *error = read_changes(&c, options->cpu_features);
+  if (!error) error = read_tile_class(&c, options->tile_class);
   if (!error) error = add_processors(&c, cpu && *cpu ? cpu : "portable");
   *machines = c.machines.items;
   *count = c.machines.count;

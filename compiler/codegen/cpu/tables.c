@@ -66,7 +66,7 @@ MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirVa
   plumb_cpu_kernel *k = (plumb_cpu_kernel *)e;
   int size = (int)plumb_type_size(access->type), lanes = plumb_code_lanes(index);
   int64_t bytes = entries * size;
-  if (k->facts.pair_bytes < PAIR_BYTES / 2 || lanes < WORDS || lanes & (lanes - 1) || size > 4 ||
+  if (!k->facts.has_two_vector_permute || lanes < WORDS || lanes & (lanes - 1) || size > 4 ||
       plumb_is_float(access->type) || bytes % PAIR_BYTES || bytes > MOST_PAIRS * PAIR_BYTES)
     return (MlirValue){0};
   MlirValue start =

@@ -9,14 +9,6 @@
 
 enum { MAX_DESCRIPTORS = 30 };  // Metal has 31 buffers, and the arguments take one.
 
-// Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
-const plumb_gpu_capabilities plumb_msl_capabilities = {.subgroup_size = 32,
-                                                       .max_threads = 256,
-                                                       .max_shared_words = 32768 / 4,
-                                                       .cores = 32,
-                                                       .has_fma = true,
-                                                       .has_rounding = true};
-
 typedef struct generator {
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
@@ -63,13 +55,13 @@ static plumb_bytes with_name(plumb_builder *b, const char *name, plumb_bytes sou
   return (plumb_bytes){listing.data, listing.length};
 }
 
-void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, bool is_listing,
-                        plumb_progress progress, plumb_variants *variants) {
+void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, const plumb_gpu_capabilities *gpu,
+                        bool is_listing, plumb_progress progress, plumb_variants *variants) {
   if (!plumb_has_spirv_cross)
     plumb_unsupported(b,
                       "this Plumb was built without SPIRV-Cross, which Metal needs; install "
                       "libspirv-cross-c-shared-dev, or Homebrew's spirv-cross, and build it again");
-  generator g = {plumb_emit_gpu_kernels(b, dispatches, &plumb_msl_capabilities)};
+  generator g = {plumb_emit_gpu_kernels(b, dispatches, gpu)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
   for (size_t i = 0; i < g.code.units.count; i++) g.descriptors[i] = check_unit(b, &units[i]);

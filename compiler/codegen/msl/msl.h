@@ -5,11 +5,9 @@
 
 #include "codegen/gpu/kernels.h"
 
-extern const plumb_gpu_capabilities plumb_msl_capabilities;
-
 // Appends one variant. In a listing, each kernel has its name above it.
-void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, bool is_listing,
-                        plumb_progress progress, plumb_variants *variants);
+void plumb_generate_msl(plumb_builder *b, MlirModule dispatches, const plumb_gpu_capabilities *gpu,
+                        bool is_listing, plumb_progress progress, plumb_variants *variants);
 
 // cross.c
 extern const bool plumb_has_spirv_cross;

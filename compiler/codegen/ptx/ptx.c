@@ -10,21 +10,6 @@
 enum { FIRST_TO_OVERLAP = 90 };
 enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
 
-plumb_gpu_capabilities plumb_ptx_capabilities(const plumb_ptx_request *request) {
-  // The shared memory is that of sm_86 and sm_89, which have the least. The cores are an H100's.
-  return (plumb_gpu_capabilities){.subgroup_size = 32,
-                                  .max_threads = 1024,
-                                  .max_shared_words = 99 * 256,
-                                  .cores = 132,
-                                  .has_fma = true,
-                                  .has_rounding = true,
-                                  .has_f16_conversion = true,
-                                  .has_tensor_cores = true,
-                                  .has_async_copy = true,
-                                  .has_dependent_launch = true,
-                                  .allows_tf32 = request->allows_tf32};
-}
-
 static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   char count[16];
   (void)snprintf(count, sizeof count, "%d", unit->threads);
@@ -81,9 +66,8 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
 
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants) {
-  plumb_gpu_capabilities facts = plumb_ptx_capabilities(request);
   bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
-  generator g = {plumb_emit_gpu_kernels(b, dispatches, &facts),
+  generator g = {plumb_emit_gpu_kernels(b, dispatches, &request->gpu),
                  is_listing ? request->form : PLUMB_BACKEND_ASM};
   plumb_bytes *texts = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
   plumb_variant_code variant = {.dispatches = dispatches, g.code.calls};

@@ -9,12 +9,11 @@ enum { PLUMB_OLDEST_CUDA_ARCH = 80 };
 
 typedef struct plumb_ptx_request {
   int arch;  // The oldest GPU that must run it: 80 for sm_80.
-  bool allows_tf32;
+  plumb_gpu_capabilities gpu;
   plumb_backend_form form;
   plumb_progress progress;
 } plumb_ptx_request;
 
-plumb_gpu_capabilities plumb_ptx_capabilities(const plumb_ptx_request *request);
 // Appends a variant whose launches overlap, and one for any older GPU that was asked for.
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants);

@@ -6,34 +6,10 @@
 
 #include "codegen/spirv/writer.h"
 
-typedef struct device_class {
-  const char *name;
-  int subgroup, threads, shared_bytes, descriptors, cores;
-} device_class;
-
-// The specification's minimum; what laptops and phones have; and what only large GPUs have.
-static const device_class baseline = {"vulkan-baseline", PLUMB_NO_SUBGROUPS, 128, 16384, 4, 8};
-static const device_class mainstream = {"vulkan", PLUMB_SUBGROUP_VARIES, 256, 32768, 16, 16};
-static const device_class large = {"vulkan-48k", PLUMB_SUBGROUP_VARIES, 256, 49152, 16, 132};
-
-static plumb_gpu_capabilities capabilities_of(const device_class *device) {
-  return (plumb_gpu_capabilities){.subgroup_size = device->subgroup,
-                                  .max_threads = device->threads,
-                                  .max_shared_words = device->shared_bytes / 4,
-                                  .cores = device->cores,
-                                  .has_fma = true,
-                                  .has_rounding = true,
-                                  .has_approximate_math = true};
-}
-
-plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request) {
-  return capabilities_of(request->is_baseline ? &baseline : &mainstream);
-}
-
 typedef struct generator {
   plumb_builder *b;
   const plumb_spirv_request *request;
-  const device_class *device;
+  const plumb_vulkan_device *device;
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
   int max_descriptors;
@@ -45,10 +21,10 @@ static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
   uint32_t *descriptors =
       plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
   g->b->loc = unit->loc;
-  if (g->request->is_baseline && count > baseline.descriptors)
+  if (g->request->is_baseline && count > PLUMB_VULKAN_MIN_DESCRIPTORS)
     plumb_unsupported(g->b,
                       "its kernel needs %d storage buffers, and --vulkan-features=baseline has %d",
-                      count, baseline.descriptors);
+                      count, PLUMB_VULKAN_MIN_DESCRIPTORS);
   if (count > g->max_descriptors) g->max_descriptors = count;
   return descriptors;
 }
@@ -116,9 +92,11 @@ static void list_limits(generator *g, const plumb_module_variant *variant) {
   int threads = 0;
   for (size_t i = 0; i < variant->kernel_count; i++)
     threads = max_of(threads, (int)variant->kernels[i].threads);
-  list_limit(g, "maxComputeWorkGroupInvocations", threads, baseline.threads);
-  list_limit(g, "maxComputeSharedMemorySize", max_shared_bytes(variant), baseline.shared_bytes);
-  list_limit(g, "maxPerStageDescriptorStorageBuffers", g->max_descriptors, baseline.descriptors);
+  list_limit(g, "maxComputeWorkGroupInvocations", threads, PLUMB_VULKAN_MIN_THREADS);
+  list_limit(g, "maxComputeSharedMemorySize", max_shared_bytes(variant),
+             PLUMB_VULKAN_MIN_SHARED_BYTES);
+  list_limit(g, "maxPerStageDescriptorStorageBuffers", g->max_descriptors,
+             PLUMB_VULKAN_MIN_DESCRIPTORS);
 }
 
 static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kernel) {
@@ -135,9 +113,8 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
 
 static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
                                       const plumb_spirv_request *request,
-                                      const device_class *device) {
-  plumb_gpu_capabilities gpu = capabilities_of(device);
-  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &gpu)};
+                                      const plumb_vulkan_device *device) {
+  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
   for (size_t i = 0; i < g.code.units.count; i++)
@@ -157,10 +134,11 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
-  plumb_variant_code first =
-      variant_for(b, dispatches, request, request->is_baseline ? &baseline : &large);
-  bool suits_all = max_shared_bytes(&first.variant) <= mainstream.shared_bytes;
-  if (suits_all && !request->is_baseline) first.variant.name = mainstream.name;
+  const plumb_vulkan_device *smallest = request->smallest;
+  plumb_variant_code first = variant_for(b, dispatches, request, request->largest);
+  bool suits_all = request->largest == smallest ||
+                   max_shared_bytes(&first.variant) <= 4 * smallest->gpu.max_shared_words;
+  if (suits_all) first.variant.name = smallest->name;
   PLUMB_PUSH(b->arena, *variants, first);
-  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, &mainstream));
+  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, smallest));
 }

@@ -4,16 +4,28 @@
 
 #include "codegen/gpu/kernels.h"
 
+// What the specification promises of every device.
+enum {
+  PLUMB_VULKAN_MIN_THREADS = 128,
+  PLUMB_VULKAN_MIN_SHARED_BYTES = 16384,
+  PLUMB_VULKAN_MIN_DESCRIPTORS = 4
+};
+
+typedef struct plumb_vulkan_device {
+  const char *name;  // Of its variant.
+  plumb_gpu_capabilities gpu;
+  int descriptors;
+} plumb_vulkan_device;
+
 typedef struct plumb_spirv_request {
+  const plumb_vulkan_device *largest, *smallest;  // They may be the same.
   bool is_baseline;  // It may ask no more of a device than the specification does.
   bool is_listing;   // The image is the kernels' text.
   plumb_progress progress;
 } plumb_spirv_request;
 
-// The capabilities of the smallest device that the request must run on.
-plumb_gpu_capabilities plumb_spirv_capabilities(const plumb_spirv_request *request);
-// Appends a variant for large GPUs, and one for the others unless that suits them too. Each lists
-// what its kernels need.
+// Appends a variant for the largest device, and one for the smallest unless the first suits that
+// too. Each lists what its kernels need.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 

@@ -79,6 +79,7 @@ typedef struct plumb_compile_options {
   // skip.
   const char *print_after, *disable_passes;
   plumb_sink log;
+  const char *tile_class;  // "avx512", "avx", "sse" or "neon". Default: each processor's own.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -12,13 +12,12 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 
 @pytest.fixture(params=["sse", "avx", "avx512"])
-def build(request, monkeypatch, plumb):
+def build(request, plumb):
     """build(MODEL, WORD) is a module with one class's tiles, whose dispatches hold the word."""
-    monkeypatch.setenv("PLUMB_TILE_CLASS", request.param)
 
     def compile_with(model, word):
         assert word in plumb.emit(model, "dispatch")
-        return plumb.compile(model, "--cpu=host")
+        return plumb.compile(model, "--cpu=host", f"--tile-class={request.param}")
 
     return compile_with
 

@@ -41,11 +41,11 @@ def batch_of(shape, target="cpu"):
     return names, np.stack([samples[name] for name in names])
 
 
-def check_layers(plumb, op, shape, kernels, target="cpu", fed=(), **window):
+def check_layers(plumb, op, shape, kernels, target="cpu", fed=(), flags=(), **window):
     """`kernels` are by name."""
     weights = [w.astype(np.float32) for w in kernels.values()]
     names, x = batch_of(shape, target)
-    flags = CPU if target == "cpu" else [f"--target={target}"]
+    flags = [*flags, *(CPU if target == "cpu" else [f"--target={target}"])]
     model = layers(op, shape, weights, fed, **window)
     results = plumb.evaluate(model, [x, *(weights[i] for i in fed)], *flags)
     operator = functools.partial(conv if op == "Conv" else conv_transpose, **window)
@@ -65,12 +65,11 @@ LARGE_TILES, SMALL_TILES = ((32, 18, 21), 35), ((100, 10, 9), 65)
 
 @pytest.mark.parametrize("tile_class", ["sse", "avx", "avx512"])
 @pytest.mark.parametrize(("sizes", "tile"), [(LARGE_TILES, 4), (SMALL_TILES, 2)])
-def test_winograd(plumb, monkeypatch, sizes, tile, tile_class):
-    monkeypatch.setenv("PLUMB_TILE_CLASS", tile_class)
+def test_winograd(plumb, sizes, tile, tile_class):
     shape, outputs = sizes
     w = random_floats(outputs, shape[0], 3, 3) / 16
     assert winograd_tile(plumb, layers("Conv", shape, [w], pad=1)) == tile
-    check_layers(plumb, "Conv", shape, {"normal": w}, pad=1)
+    check_layers(plumb, "Conv", shape, {"normal": w}, flags=[f"--tile-class={tile_class}"], pad=1)
 
 
 @pytest.mark.parametrize("pad", [0, 3])

@@ -132,7 +132,8 @@ static MlirModule emit(void *user, size_t machine, size_t kernel) {
 static const plumb_machine *machine_for(plumb_arena *arena, const char *cpu, const char *triple) {
   plumb_machine *machines;
   size_t count;
-  assert_null(plumb_choose_machines(arena, cpu, NULL, triple, &machines, &count));
+  assert_null(plumb_choose_machines(arena, &(plumb_compile_options){.cpu = cpu, .triple = triple},
+                                    &machines, &count));
   return machines;
 }
 

@@ -33,7 +33,8 @@ static void emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue
       MlirValue a = plumb_load_a(m, a_at(m, t->a[r], a_step), 0);
       a = plumb_k_group_part(m, a, m->a_type, 0);
       MlirValue *acc = &t->acc[(ptrdiff_t)r * t->vectors];
-      for (int v = 0; v < t->vectors; v++) acc[v] = plumb_multiply_accumulate(m, acc[v], a, b[v]);
+      for (int v = 0; v < t->vectors; v++)
+        acc[v] = m->microkernel->emit(m->c, m->microkernel, acc[v], a, b[v]);
     }
   }
 }

@@ -1,6 +1,7 @@
 // matmul.h: the CPU's matmul, C[M, N] = A[M, K] B[K, N], which also serves convolutions.
 //
-// matmul.c emits this loop nest, with the sizes that tiling.c chooses:
+// matmul.c emits this loop nest, with the sizes that tiling.c chooses, around the row of
+// ../microkernels.c that suits the processor and the types:
 //
 //   for each task (one batch's block of MC rows by NC columns)      threads take these
 //     for each KC block of K                                        B[KC, NC] stays in L2
@@ -38,6 +39,7 @@ enum { CACHE_LINE_BYTES = 64 };
 typedef struct matmul {
   plumb_cpu_kernel *kernel;
   plumb_code *c;
+  const plumb_microkernel *microkernel;
   plumb_tiling tiling;
 
   // The axes of the result.
@@ -112,12 +114,10 @@ static inline MlirValue acc_at(const matmul *m, MlirValue base, MlirValue offset
 matmul plumb_plan_matmul(plumb_cpu_kernel *kernel);
 
 // operands.c
-int plumb_unpack_factor(plumb_type type, plumb_machine_facts facts);
 // Loads `count` consecutive k-groups of A, or for a count of 0 broadcasts one to every lane.
 MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
 // Gives part number `part` of each k-group of x, in the type that the microkernel multiplies.
 MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
-MlirValue plumb_multiply_accumulate(const matmul *m, MlirValue acc, MlirValue a, MlirValue b);
 
 // dequantize.c: writes the KC block of B that begins at `first_k` to scratch, as f32. Returns the
 // pointer that replaces the row panel's `b`.

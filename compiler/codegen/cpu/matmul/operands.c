@@ -13,14 +13,6 @@ static MlirType integers(plumb_code *c, int bits) {
   return mlirIntegerTypeGet(c->context, (unsigned)bits);
 }
 
-int plumb_unpack_factor(plumb_type type, plumb_machine_facts facts) {
-  int bytes = (int)plumb_type_size(type),
-      group = bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / bytes : 1;
-  if (type == PLUMB_BF16) return facts.vector_bytes <= facts.bf16_bytes ? 1 : group;
-  if (group == 1 || (group == 4 && facts.vector_bytes <= facts.dot_bytes)) return 1;
-  return facts.vector_bytes <= facts.pair_bytes ? group / 2 : group;
-}
-
 // The elements of a k-group are adjacent, unless another user of A has chosen its layout.
 MlirValue plumb_load_a(const matmul *m, MlirValue address, int count) {
   plumb_code *c = m->c;
@@ -56,23 +48,4 @@ MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int 
   if (type != PLUMB_BF16) return x;
   MlirType real = m->unpack_factor == 1 ? mlirBF16TypeGet(c->context) : mlirF32TypeGet(c->context);
   return bitcast(c, plumb_code_binary(c, "arith.shli", x, down), real, plumb_code_lanes(x));
-}
-
-MlirValue plumb_multiply_accumulate(const matmul *m, MlirValue sum, MlirValue x, MlirValue y) {
-  static const char *const pairs[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
-                                      "llvm.x86.avx512.pmaddw.d.512"};
-  plumb_code *c = m->c;
-  MlirType type = mlirValueGetType(sum);
-  int terms = m->kr, bits = 8 * m->kernel->facts.vector_bytes;
-  if (terms == 1) return plumb_code_fma(c, x, y, sum);
-  // LLVM joins the product of pairs and its addition into one instruction where it has one.
-  if (terms == 2 && m->acc_type == PLUMB_I32)
-    return plumb_code_add(c, sum,
-                          plumb_llvm_intrinsic(c, pairs[bits / 256], type, 2, (MlirValue[]){x, y}));
-  plumb_arena *arena = m->kernel->b->arena;
-  const char *name = terms == 2 ? plumb_format(arena, "llvm.x86.avx512bf16.dpbf16ps.%d", bits)
-                     : m->a_type == PLUMB_U8
-                         ? plumb_format(arena, "llvm.x86.avx512.vpdpbusd.%d", bits)
-                         : "llvm.aarch64.neon.sdot";
-  return plumb_llvm_intrinsic(c, name, type, 3, (MlirValue[]){sum, x, y});
 }

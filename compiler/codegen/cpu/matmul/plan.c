@@ -1,22 +1,37 @@
 // plan.c: reads a `contract` as a matmul, and decides all that its loop nest needs to know.
 #include "codegen/cpu/matmul/matmul.h"
 
+// The type of A as it is multiplied, which is not how it is stored if its top bits are flipped.
+static plumb_type a_type_of(plumb_builder *b, MlirOperation op) {
+  plumb_type type = plumb_type_of(b, plumb_operand(op, 0));
+  if (!plumb_get_flips(op)) return type;
+  return type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
+}
+
+static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
+  return plumb_get_bits(op) ? PLUMB_F32 : plumb_type_of(b, plumb_operand(op, 1));
+}
+
+const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
+                                               plumb_machine_facts machine) {
+  return plumb_choose_microkernel(machine.microkernels, a_type_of(b, op), b_type_of(b, op));
+}
+
 static void read_types(matmul *m, MlirOperation op) {
   plumb_builder *b = m->kernel->b;
+  m->microkernel = plumb_microkernel_for(b, op, m->kernel->facts);
   m->acc_type = plumb_type_of(b, plumb_result(op));
-  m->a_type = plumb_type_of(b, plumb_operand(op, 0));
-  m->b_type = plumb_type_of(b, plumb_operand(op, 1));
+  m->a_type = a_type_of(b, op);
+  m->b_type = b_type_of(b, op);
   m->flips_a = plumb_get_flips(op);
-  if (m->flips_a) m->a_type = m->a_type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
   m->weight_bits = (int)plumb_get_bits(op);
   if (m->weight_bits) {
     int64_t k = plumb_dim_value(plumb_size_of(b, plumb_operand(op, 0), -1));
     m->weight_block = (int)(k / plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 1)));
-    m->b_type = PLUMB_F32;
   }
   int a_bytes = (int)plumb_type_size(m->a_type);
   m->kr = a_bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / a_bytes : 1;
-  m->unpack_factor = plumb_unpack_factor(m->a_type, m->kernel->facts);
+  m->unpack_factor = m->kr / m->microkernel->kr;
   m->b_lane_type = m->kr > 1 ? PLUMB_I32 : m->b_type;
 }
 
@@ -36,16 +51,14 @@ static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t inde
 static plumb_matmul_sizes sizes_of(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   const plumb_shape *space = &m->kernel->e.body.space;
-  plumb_matmul_sizes sizes = {
-      .batch = plumb_shape_product(&b->symbols, space, m->batch_axes),
-      .m = plumb_shape_product(&b->symbols, space, m->m_axes),
-      .n = space->dims[m->n_axis],
-      .k = {.offset = m->a.offset},
-      .acc_bytes = (int)plumb_type_size(m->acc_type),
-      .is_stage = m->kernel->band != NULL,
-      .unpack_factor = m->unpack_factor,
-      .dequantizes = m->weight_bits > 0,
-      .may_unroll = plumb_is_float(m->acc_type) || m->kr / m->unpack_factor == 4};
+  plumb_matmul_sizes sizes = {.batch = plumb_shape_product(&b->symbols, space, m->batch_axes),
+                              .m = plumb_shape_product(&b->symbols, space, m->m_axes),
+                              .n = space->dims[m->n_axis],
+                              .k = {.offset = m->a.offset},
+                              .acc_bytes = (int)plumb_type_size(m->acc_type),
+                              .is_stage = m->kernel->band != NULL,
+                              .unpack_factor = m->unpack_factor,
+                              .dequantizes = m->weight_bits > 0};
   // A has the axes of K where the result has N. The last of them advances by whole k-groups.
   for (int i = m->n_axis; i < m->a.shape.rank; i++) {
     int step = i == m->a.shape.rank - 1 ? m->kr : 1;
@@ -84,7 +97,7 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], m.kr);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
-  m.tiling = plumb_choose_tiling(&sizes, kernel->facts);
+  m.tiling = plumb_choose_tiling(&sizes, m.microkernel, kernel->facts);
   // A panel of B spans all of K, but a dequantised one in scratch spans a single KC block.
   plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
   m.b_panel_stride =

@@ -1,6 +1,9 @@
 #include "codegen/cpu/matmul/tiling.h"
 
 enum {
+  GEMV_MR = 2,     // An M up to this is a matrix-vector product, whose tile is as wide as possible.
+  MAX_UNROLL = 4,  // The steps of K in one iteration, where
+  SHORT_STEP_FMAS = 12,    // a step has no more multiply-adds than AVX2's 6 x 2.
   KC_BYTES = 2048,         // Of one row of A. From 768 to 2048 measured best with a 32 KiB L1.
   ENOUGH_TASKS = 32,       // Two for each of sixteen cores keeps them evenly busy.
   MIN_TASK_FMAS = 12000,   // Fewer vector multiply-adds are not worth handing to another core.
@@ -21,23 +24,25 @@ static int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
   return ceil_div(ceil_div(whole, ceil_div(whole, limit)), unit) * unit;
 }
 
-// The accumulators, one row of B and the temporaries of a multiply-add must fit the registers.
+// Takes the microkernel's tile, unless M or N is too small to fill it. The registers that are then
+// free go to the other dimension.
 static void choose_register_tile(plumb_tiling *t, const plumb_matmul_sizes *sizes,
+                                 const plumb_microkernel *microkernel,
                                  plumb_machine_facts machine) {
   t->lanes = machine.vector_bytes / sizes->acc_bytes;
-  bool is_gemv = plumb_dim_range(sizes->m).high <= 2;
-  t->nr_vectors = machine.vector_registers >= 32 || is_gemv ? PLUMB_MAX_NR_VECTORS : 2;
+  bool is_gemv = plumb_dim_range(sizes->m).high <= GEMV_MR;
+  t->nr_vectors = is_gemv ? PLUMB_MAX_NR_VECTORS : microkernel->nr_vectors;
   if (plumb_dim_is_static(sizes->n)) {
     int64_t needed = ceil_div(plumb_dim_value(sizes->n), t->lanes);
     // A tile of three vectors would straddle B's panels, unless each vector is a whole panel.
     if (t->lanes == PLUMB_PANEL || needed == 1)
       t->nr_vectors = (int)even_part(needed, t->nr_vectors, 1);
   }
-  int temporaries = sizes->may_unroll ? 1 : 3;
-  int spare = machine.vector_registers - t->nr_vectors - (machine.has_fma ? temporaries : 5);
-  t->mr = spare / t->nr_vectors < PLUMB_MAX_MR ? spare / t->nr_vectors : PLUMB_MAX_MR;
-  if (is_gemv) t->mr = 2;
-  t->unroll = !sizes->may_unroll ? 1 : machine.has_fma && t->mr * t->nr_vectors <= 12 ? 4 : 2;
+  if (is_gemv) t->mr = GEMV_MR;
+  else t->mr = t->nr_vectors < microkernel->nr_vectors ? PLUMB_MAX_MR : microkernel->mr;
+  // The fewer instructions a step has, the more steps must share the overhead of the loop.
+  bool is_short_step = machine.has_fma && t->mr * t->nr_vectors <= SHORT_STEP_FMAS;
+  t->unroll = microkernel->forbids_unroll ? 1 : is_short_step ? MAX_UNROLL : 2;
 }
 
 static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
@@ -78,7 +83,7 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   t->kc = limit / inner;
   // The innermost axis is cut at a multiple of the largest unroll.
   if (plumb_dim_is_static(size))
-    t->kc = even_part(plumb_dim_value(size), t->kc, inner == 1 ? 4 : 1);
+    t->kc = even_part(plumb_dim_value(size), t->kc, inner == 1 ? MAX_UNROLL : 1);
   if (sizes->dequantizes) t->kc = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
   t->inner_steps = plumb_dim_like(size, inner);
   t->kc_blocks_per_axis = plumb_dim_max(plumb_dim_ceil_div(size, t->kc), one);
@@ -125,9 +130,11 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   t->n_blocks = plumb_dim_ceil_div(sizes->n, t->nc);
 }
 
-plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes, plumb_machine_facts machine) {
+plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes,
+                                 const plumb_microkernel *microkernel,
+                                 plumb_machine_facts machine) {
   plumb_tiling t = {0};
-  choose_register_tile(&t, sizes, machine);
+  choose_register_tile(&t, sizes, microkernel, machine);
   choose_row_panels(&t, sizes->m);
   choose_kc(&t, sizes);
   choose_tasks(&t, sizes, machine);

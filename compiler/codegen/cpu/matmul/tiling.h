@@ -15,7 +15,6 @@ typedef struct plumb_matmul_sizes {
   bool dequantizes;   // Each KC block of B is first dequantised into scratch.
   int unpack_factor;  // Above 1, both operands are first unpacked into scratch.
   bool is_stage;      // The matmul is part of a larger kernel's task, so one thread does all of it.
-  bool may_unroll;    // LLVM would reassociate some integer sums, and run out of registers.
 } plumb_matmul_sizes;
 
 typedef struct plumb_tiling {
@@ -44,6 +43,7 @@ typedef struct plumb_tiling {
   bool prefetches_b, prefetches_c;  // Each is set if that matrix is too large to stay in L2.
 } plumb_tiling;
 
-plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes, plumb_machine_facts machine);
+plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes,
+                                 const plumb_microkernel *microkernel, plumb_machine_facts machine);
 
 #endif

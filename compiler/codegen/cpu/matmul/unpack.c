@@ -23,10 +23,11 @@ int64_t plumb_unpacked_size(const matmul *m) {
 matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
-  unpacked.kr = m->kr / m->unpack_factor;
+  unpacked.kr = m->microkernel->kr;
   unpacked.unpack_factor = 1;
   unpacked.flips_a = false;
-  unpacked.a_type = unpacked.b_type = unpacked.kr == 1 ? m->acc_type : PLUMB_I16;
+  unpacked.a_type = m->microkernel->a;
+  unpacked.b_type = m->microkernel->b;
   unpacked.b_lane_type = m->acc_type;
   unpacked.a.strides[unpacked.a.shape.rank - 1] = plumb_dim_of(b, 1);
   unpacked.a_row_pitch = a_row_pitch(m) * unpacked.kr;

@@ -1,0 +1,79 @@
+#include "codegen/cpu/microkernels.h"
+
+#include <assert.h>
+
+#include "codegen/llvm.h"
+#include "ir/tensor/functions.h"
+#include "support/arena.h"
+
+static MlirValue emit_fma(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
+                          MlirValue b) {
+  (void)row;
+  return plumb_code_fma(c, a, b, acc);
+}
+
+// The instruction takes the accumulator and adds a dot product to each lane.
+static MlirValue emit_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
+                          MlirValue b) {
+  return plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 3,
+                              (MlirValue[]){acc, a, b});
+}
+
+// The instruction gives only the dot products. With VNNI, LLVM fuses it and the add into vpdpwssd.
+static MlirValue emit_dot_and_add(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                  MlirValue a, MlirValue b) {
+  MlirValue dots =
+      plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 2, (MlirValue[]){a, b});
+  return plumb_code_add(c, acc, dots);
+}
+
+// MR is what the registers have room for, beside NR vectors of B and the temporaries: one for the
+// broadcast of A, and two or four more where a multiply-accumulate is several instructions.
+//
+// x86's pmaddubsw has no row, because it saturates at 16 bits and would not be exact.
+// clang-format off
+const plumb_microkernel plumb_microkernels[] = {
+  // class             feature       A           B           MR NR KR emit              intrinsic
+  {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_U8,   PLUMB_I8,   6, 4, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.512"},
+  {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I16,  PLUMB_I16,  6, 4, 2, emit_dot_and_add, "llvm.x86.avx512.pmaddw.d.512", .forbids_unroll = true},
+  {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I16,  PLUMB_I16,  6, 4, 2, emit_dot_and_add, "llvm.x86.avx512.pmaddw.d.512", .forbids_unroll = true},
+  {PLUMB_TILES_AVX512, "avx512bf16", PLUMB_BF16, PLUMB_BF16, 6, 4, 2, emit_dot,         "llvm.x86.avx512bf16.dpbf16ps.512"},
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_U8,   PLUMB_I8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.256"},
+  {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_I16,  PLUMB_I16,  5, 2, 2, emit_dot_and_add, "llvm.x86.avx2.pmadd.wd", .forbids_unroll = true},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I16,  PLUMB_I16,  5, 2, 2, emit_dot_and_add, "llvm.x86.avx2.pmadd.wd", .forbids_unroll = true},
+  {PLUMB_TILES_AVX,    "fma",        PLUMB_F32,  PLUMB_F32,  6, 2, 1, emit_fma},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I32,  PLUMB_I32,  5, 2, 1, emit_fma, .forbids_unroll = true},
+  {PLUMB_TILES_AVX,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
+  {PLUMB_TILES_AVX,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_SSE,    "sse2",       PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.x86.sse2.pmadd.wd", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
+  {PLUMB_TILES_SSE,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   6, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot"},
+  {PLUMB_TILES_NEON,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
+  {PLUMB_TILES_NEON,   NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
+};
+// clang-format on
+const size_t plumb_microkernel_count = PLUMB_COUNT(plumb_microkernels);
+static_assert(PLUMB_COUNT(plumb_microkernels) <= 8 * sizeof(plumb_microkernel_set),
+              "each row needs a bit");
+
+static bool can_multiply(const plumb_microkernel *row, plumb_type a, plumb_type b) {
+  if (plumb_is_float(a) != plumb_is_float(row->a)) return false;
+  bool widens = row->kr == 1 || plumb_type_size(a) < plumb_type_size(row->a);
+  return widens || (a == row->a && b == row->b);
+}
+
+const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set available, plumb_type a,
+                                                  plumb_type b) {
+  size_t i = 0;
+  while (i < plumb_microkernel_count &&
+         !(available >> i & 1 && can_multiply(&plumb_microkernels[i], a, b)))
+    i++;
+  assert(i < plumb_microkernel_count);
+  return &plumb_microkernels[i];
+}

@@ -1,0 +1,47 @@
+// microkernels.h: the ways in which processors compute acc[MR][NR] += A[MR, KR] * B[KR, NR].
+//
+// Each is a row of one table. The matmul's loop nest is the same for all of them, and asks the row
+// for its register tile and for the instructions of one multiply-accumulate.
+#ifndef PLUMB_CODEGEN_CPU_MICROKERNELS_H
+#define PLUMB_CODEGEN_CPU_MICROKERNELS_H
+
+#include <plumb/runtime.h>
+
+#include "codegen/code.h"
+
+// Processors with the same vector registers, and so the same tiles.
+typedef enum plumb_tile_class {
+  PLUMB_TILES_AVX512,  // 32 registers of 512 bits.
+  PLUMB_TILES_AVX,     // 16 of 256.
+  PLUMB_TILES_SSE,     // 16 of 128.
+  PLUMB_TILES_NEON,    // 32 of 128.
+} plumb_tile_class;
+
+typedef struct plumb_microkernel plumb_microkernel;
+struct plumb_microkernel {
+  plumb_tile_class tile_class;
+  const char *feature;  // LLVM's name for what the processor must have, or NULL.
+  // The types that it multiplies. With a KR of 1, f32 stands for any float and i32 for any integer.
+  plumb_type a, b;
+  // NR is in vectors. Each lane of A and B holds KR consecutive elements along K.
+  int mr, nr_vectors, kr;
+  // Emits acc + a * b, where each lane of `acc` gains the sum of KR products.
+  MlirValue (*emit)(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
+                    MlirValue b);
+  const char *intrinsic;  // For `emit`.
+  // LLVM would reassociate the additions of an unrolled K loop, and run out of registers.
+  bool forbids_unroll;
+};
+
+// Within a tile class, the faster rows come first.
+extern const plumb_microkernel plumb_microkernels[];
+extern const size_t plumb_microkernel_count;
+
+typedef uint32_t plumb_microkernel_set;  // Bit i stands for row i.
+
+// The first of the `available` rows that can multiply these types, as they are or once they are
+// widened. There always is one, because each tile class ends in rows that need no feature.
+const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set available, plumb_type a,
+                                                  plumb_type b);
+
+#endif

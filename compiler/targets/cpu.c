@@ -1,0 +1,79 @@
+// cpu.c: x86-64 and AArch64 processors. codegen/cpu/machine.c has the capabilities of each, and
+// codegen/cpu/microkernels.c its matmul instructions.
+#include "codegen/cpu/kernels.h"
+#include "targets/target.h"
+
+static bool has_u8_dot_product(const plumb_target_options *options) {
+  return options->machines->int8_a_type == PLUMB_U8;
+}
+
+static bool has_i8_dot_product(const plumb_target_options *options) {
+  return options->machines->int8_a_type == PLUMB_I8;
+}
+
+static bool is_strict(const plumb_target_options *options) {
+  return options->precision == PLUMB_PRECISION_STRICT;
+}
+
+static bool rounds_to_bf16(const plumb_target_options *options) {
+  return options->precision == PLUMB_PRECISION_BF16;
+}
+
+static const plumb_pipeline_step tensor_passes[] = {
+    // Convolutions become matmuls, each by the first of these that takes it.
+    {"taps-as-columns"},
+    {"winograd"},
+    {"im2col"},
+    {"cse"},
+    {"fold-without-widening"},
+    {"sink-views"},
+    {"split-reductions-cpu"},
+    // Each matmul is packed by the first of these that takes it.
+    {"pack-quantized-weights"},
+    {"pack-u8-matmuls", has_u8_dot_product},
+    {"pack-i8-matmuls", has_i8_dot_product},
+    {"pack-matmuls", is_strict},
+    {"pack-matmuls-bf16", rounds_to_bf16},
+    // The packing of weights is evaluated now, and any other is done as seldom as possible.
+    {"cse"},
+    {"fold-constants"},
+    {"cse"},
+    {"arrange-weights"},
+    {"hoist-packing"},
+    {"share-tied-weights"},
+    {0},
+};
+
+static const plumb_pipeline_step dispatch_passes[] = {
+    {"form-dispatches"},
+    {"plan-memory"},
+    {"insert-barriers"},
+    {0},
+};
+
+static plumb_band_limits attention_limits(const plumb_target_options *options) {
+  (void)options;
+  return PLUMB_ANY_BAND;
+}
+
+static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
+                     plumb_variants *variants) {
+  plumb_cpu_request request = {.machines = options->machines,
+                               .machine_count = options->machine_count,
+                               .form = options->form,
+                               .progress = options->progress};
+  plumb_generate_cpu_code(b, dispatches, &request, variants);
+}
+
+const plumb_target plumb_cpu_target = {
+    .name = "cpu",
+    .title = "a CPU",
+    .has_precision = {[PLUMB_PRECISION_STRICT] = true, [PLUMB_PRECISION_BF16] = true},
+    .tensor_passes = tensor_passes,
+    .dispatch_passes = dispatch_passes,
+    .attention_limits = attention_limits,
+    .generate = generate,
+    .own_emit = "standalone",
+    .uses_llvm = true,
+    .comment = "//",
+};

@@ -1,0 +1,45 @@
+#include "targets/gpu.h"
+
+static bool rounds_to_f16(const plumb_target_options *options) {
+  return options->precision == PLUMB_PRECISION_F16;
+}
+
+static bool rounds_to_bf16(const plumb_target_options *options) {
+  return options->precision == PLUMB_PRECISION_BF16;
+}
+
+// With tf32 the operands stay f32 in memory, and the kernel rounds them.
+static bool keeps_f32(const plumb_target_options *options) {
+  return !rounds_to_f16(options) && !rounds_to_bf16(options);
+}
+
+const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
+    // Convolutions become matmuls.
+    {"im2col"},
+    {"cse"},
+    {"fold-without-widening"},
+    {"sink-views"},
+    // Launches are made few, and large enough to fill the device.
+    {"horizontal-fusion"},
+    {"split-reductions-gpu"},
+    // Each matmul is packed by the first of these that takes it.
+    {"pack-gpu-int8-matmuls"},
+    {"pack-gpu-matmuls", keeps_f32},
+    {"pack-gpu-matmuls-f16", rounds_to_f16},
+    {"pack-gpu-matmuls-bf16", rounds_to_bf16},
+    // The packing of weights is evaluated now, and not in each run.
+    {"cse"},
+    {"fold-constants"},
+    {"cse"},
+    {"arrange-weights"},
+    {0},
+};
+
+const plumb_pipeline_step plumb_gpu_dispatch_passes[] = {
+    {"form-dispatches"}, {"hoist-halo-fills"}, {"plan-memory"}, {"insert-barriers"}, {0},
+};
+
+// The scores of attention lie in shared memory, as words.
+plumb_band_limits plumb_gpu_attention_limits(plumb_gpu_capabilities gpu) {
+  return (plumb_band_limits){plumb_gpu_longest_scores(&gpu), sizeof(uint32_t)};
+}

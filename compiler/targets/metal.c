@@ -1,0 +1,34 @@
+// metal.c: Apple's GPUs. Kernels go through SPIR-V to the Metal Shading Language.
+#include "codegen/msl/msl.h"
+#include "targets/gpu.h"
+
+// Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
+static const plumb_gpu_capabilities capabilities = {.subgroup_size = 32,
+                                                    .max_threads = 256,
+                                                    .max_shared_words = 32768 / 4,
+                                                    .cores = 32,
+                                                    .has_fma = true,
+                                                    .has_rounding = true};
+
+static plumb_band_limits attention_limits(const plumb_target_options *options) {
+  (void)options;
+  return plumb_gpu_attention_limits(capabilities);
+}
+
+static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
+                     plumb_variants *variants) {
+  bool is_listing = options->form != PLUMB_BACKEND_IMAGE;
+  plumb_generate_msl(b, dispatches, &capabilities, is_listing, options->progress, variants);
+}
+
+const plumb_target plumb_metal_target = {
+    .name = "metal",
+    .title = "Metal",
+    .has_precision = {[PLUMB_PRECISION_STRICT] = true},
+    .tensor_passes = plumb_gpu_tensor_passes,
+    .dispatch_passes = plumb_gpu_dispatch_passes,
+    .attention_limits = attention_limits,
+    .generate = generate,
+    .own_emit = "msl",
+    .comment = "//",
+};

@@ -1,0 +1,56 @@
+// target.h: a target is a row of data: its name, its precisions, its passes and its code generator.
+// Each has a file in this folder, and the driver runs them all in the same way.
+#ifndef PLUMB_TARGETS_TARGET_H
+#define PLUMB_TARGETS_TARGET_H
+
+#include "codegen/cpu/machine.h"
+#include "codegen/variant.h"
+#include "schedule/dispatches.h"
+
+typedef enum plumb_matmul_precision {
+  PLUMB_PRECISION_STRICT,
+  PLUMB_PRECISION_TF32,
+  PLUMB_PRECISION_F16,
+  PLUMB_PRECISION_BF16,
+  PLUMB_PRECISION_COUNT
+} plumb_matmul_precision;
+
+// What the user's options ask of a target.
+typedef struct plumb_target_options {
+  plumb_matmul_precision precision;  // Strict, if this target lacks the one that was asked for.
+  plumb_backend_form form;
+  plumb_machine *machines;  // For the CPU.
+  size_t machine_count;
+  int cuda_arch;
+  bool is_vulkan_baseline;
+  plumb_progress progress;
+} plumb_target_options;
+
+// One step of a pipeline: a name from passes/table.c, and the options that it is for.
+typedef struct plumb_pipeline_step {
+  const char *pass;
+  bool (*applies)(const plumb_target_options *options);  // NULL for all of them.
+} plumb_pipeline_step;
+
+typedef struct plumb_target {
+  const char *name;   // As in --target.
+  const char *title;  // As in a sentence.
+  bool has_precision[PLUMB_PRECISION_COUNT];
+
+  // These bring simplified tensors into the forms that the emitters take, and then make dispatches
+  // of them. Each list ends with an empty step.
+  const plumb_pipeline_step *tensor_passes, *dispatch_passes;
+  plumb_band_limits (*attention_limits)(const plumb_target_options *options);
+  // Appends the target's variants.
+  void (*generate)(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
+                   plumb_variants *variants);
+
+  const char *own_emit;  // The value of --emit that only this target has.
+  bool uses_llvm;        // Otherwise it has no --emit=llvm.
+  const char *comment;   // What begins a comment in a listing of its kernels.
+} plumb_target;
+
+extern const plumb_target plumb_cpu_target, plumb_cuda_target, plumb_vulkan_target,
+    plumb_metal_target;
+
+#endif

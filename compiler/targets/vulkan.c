@@ -1,0 +1,73 @@
+// vulkan.c: any GPU with Vulkan 1.1. Kernels are written as SPIR-V directly.
+#include "codegen/spirv/spirv.h"
+#include "targets/gpu.h"
+
+// This asks for no more than the specification promises.
+static const plumb_vulkan_device baseline = {
+    .name = "vulkan-baseline",
+    .gpu = {.subgroup_size = PLUMB_NO_SUBGROUPS,
+            .max_threads = PLUMB_VULKAN_MIN_THREADS,
+            .max_shared_words = PLUMB_VULKAN_MIN_SHARED_BYTES / 4,
+            .cores = 8,
+            .has_fma = true,
+            .has_rounding = true,
+            .has_approximate_math = true},
+    .descriptors = PLUMB_VULKAN_MIN_DESCRIPTORS,
+};
+
+// Laptops and phones have this much.
+static const plumb_vulkan_device mainstream = {
+    .name = "vulkan",
+    .gpu = {.subgroup_size = PLUMB_SUBGROUP_VARIES,
+            .max_threads = 256,
+            .max_shared_words = 32768 / 4,
+            .cores = 16,
+            .has_fma = true,
+            .has_rounding = true,
+            .has_approximate_math = true},
+    .descriptors = 16,
+};
+
+// Only large GPUs have 48 KiB of shared memory.
+static const plumb_vulkan_device large = {
+    .name = "vulkan-48k",
+    .gpu = {.subgroup_size = PLUMB_SUBGROUP_VARIES,
+            .max_threads = 256,
+            .max_shared_words = 49152 / 4,
+            .cores = 132,
+            .has_fma = true,
+            .has_rounding = true,
+            .has_approximate_math = true},
+    .descriptors = 16,
+};
+
+static plumb_spirv_request request_for(const plumb_target_options *options) {
+  bool is_baseline = options->is_vulkan_baseline;
+  return (plumb_spirv_request){.largest = is_baseline ? &baseline : &large,
+                               .smallest = is_baseline ? &baseline : &mainstream,
+                               .is_baseline = is_baseline,
+                               .is_listing = options->form != PLUMB_BACKEND_IMAGE,
+                               .progress = options->progress};
+}
+
+static plumb_band_limits attention_limits(const plumb_target_options *options) {
+  return plumb_gpu_attention_limits(request_for(options).smallest->gpu);
+}
+
+static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
+                     plumb_variants *variants) {
+  plumb_spirv_request request = request_for(options);
+  plumb_generate_spirv(b, dispatches, &request, variants);
+}
+
+const plumb_target plumb_vulkan_target = {
+    .name = "vulkan",
+    .title = "Vulkan",
+    .has_precision = {[PLUMB_PRECISION_STRICT] = true},
+    .tensor_passes = plumb_gpu_tensor_passes,
+    .dispatch_passes = plumb_gpu_dispatch_passes,
+    .attention_limits = attention_limits,
+    .generate = generate,
+    .own_emit = "spirv",
+    .comment = ";",
+};

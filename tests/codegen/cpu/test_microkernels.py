@@ -1,0 +1,77 @@
+"""Each kind of processor gets the instruction and the register tile of its row of microkernels."""
+
+import re
+
+import numpy as np
+import pytest
+
+from helpers import assert_refusal, parse, random_floats
+
+X86, ARM = "--triple=x86_64", "--triple=aarch64"
+MATMULS = {
+    "f32": parse(
+        "g (float[120,512] x) => (float[120,64] y) { y = MatMul (x, w) }",
+        {"w": random_floats(512, 64)},
+    ),
+    "int8": parse(
+        "g (uint8[120,512] x) => (int32[120,64] y) { y = MatMulInteger (x, w) }",
+        {"w": np.random.default_rng(0).integers(-128, 128, (512, 64), np.int8)},
+    ),
+    # With a zero point on each of two inputs, the operands are widened to i16.
+    "i16": parse(
+        """g (uint8[120,512] x, uint8[512,64] w, uint8 zx, uint8 zw) => (int32[120,64] y) {
+            y = MatMulInteger (x, w, zx, zw) }"""
+    ),
+}
+
+
+def accumulators(assembly, instruction):
+    """The registers that an x86 instruction writes."""
+    return set(re.findall(rf"\b{instruction}\s.*, %([xyz]mm\d+)$", assembly, re.M))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "instruction"),
+    [
+        ("int8", [X86, "--cpu=icelake-server"], r"vpdpbusd.*zmm"),
+        ("int8", [X86, "--cpu=x86-64-v4"], r"vpmaddwd.*zmm"),
+        ("int8", [X86, "--cpu=alderlake"], r"vpdpbusd.*ymm"),
+        ("int8", [X86, "--cpu=x86-64-v3"], r"vpmaddwd.*ymm"),
+        ("int8", [X86, "--cpu=x86-64-v2"], r"pmaddwd.*xmm"),
+        ("int8", [ARM, "--cpu=neoverse-n1"], r"sdot"),
+        ("int8", [ARM, "--cpu=generic"], r"\bmla\s"),
+        ("i16", [X86, "--cpu=icelake-server"], r"vpdpwssd.*zmm"),
+        ("i16", [X86, "--cpu=alderlake"], r"vpdpwssd.*ymm"),
+        ("f32", [X86, "--cpu=znver4", "--precision=bf16"], r"vdpbf16ps.*zmm"),
+        ("f32", [X86, "--cpu=sandybridge"], r"vmulps.*ymm"),
+        ("f32", [ARM, "--cpu=generic"], r"fmla"),
+    ],
+)
+def test_instruction(plumb, kind, flags, instruction):
+    assert re.search(instruction, plumb.emit(MATMULS[kind], "asm", *flags))
+
+
+@pytest.mark.parametrize(
+    ("flags", "register", "count"),
+    [
+        (["--cpu=x86-64-v4"], "zmm", 6 * 4),
+        (["--cpu=x86-64-v3"], "ymm", 6 * 2),
+        (["--cpu=x86-64-v4", "--tile-class=avx"], "ymm", 6 * 2),
+        (["--cpu=x86-64-v3", "--tile-class=sse"], "xmm", 4 * 2),
+    ],
+)
+def test_register_tile(plumb, flags, register, count):
+    used = accumulators(plumb.emit(MATMULS["f32"], "asm", X86, *flags), "vfmadd231ps")
+    assert {name[:3] for name in used} == {register}
+    assert len(used) == count
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--tile-class=mmx"], "cannot be 'mmx'; its values are: avx512, avx, sse, neon"),
+        (["--tile-class=avx", "--target=cuda"], "does nothing for --target=cuda"),
+    ],
+)
+def test_a_wrong_tile_class_is_refused(plumb, flags, words):
+    assert_refusal(plumb.call("compile", plumb.save(MATMULS["f32"]), *flags), words)
