@@ -4,30 +4,19 @@
 // Brief: 2000
 #include <math.h>
 #include <onnx.pb-c.h>
-#include <plumb/compiler.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "compilation.h"
 #include "import/onnx/ops.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 
-static bool discard(void *user, const void *data, size_t length) {
-  (void)user, (void)data, (void)length;
-  return true;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  plumb_source source = {sizeof source, .data = data, .length = size};
-  plumb_compile_options options = {sizeof options, .target = size % 4 ? "cpu" : "cuda",
-                                   .emit = "dispatch"};
-  plumb_error error;
-  if (plumb_compile(&source, &options, (plumb_sink){discard}, &error) != PLUMB_INTERNAL) return 0;
-  fprintf(stderr, "%s\n", error.message);
-  abort();
+  compile_to_dispatches(data, size, (plumb_compile_options){.target = size % 4 ? NULL : "cuda"});
+  return 0;
 }
 
 // A parsed model, and its parts at every depth.

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import assert_refusal, from_nodes, random_floats
+from helpers import assert_close, assert_refusal, from_nodes, onnx_runtime, parse, random_floats
 
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 INTEGERS = {f"{s}i{n}": np.dtype(f"{s}int{n}") for s in ("", "u") for n in (8, 16, 32, 64)}
@@ -81,6 +81,40 @@ def test_any_name_survives(plumb, name):
 def test_a_name_need_not_be_utf8(plumb):
     text = function(r'%0 = plumb_tensor.input "\FF\C3" : tensor<f32>', "plumb_tensor.yield(%0)")
     assert reprinted(plumb, text).read_text() == text
+
+
+# Between them, these have every kind of symbol, region and version that the grammar has.
+GRAPHS = {
+    "versions": """g (float[n] x) => (float[m] y) <int64[1] one = {1}, int64[1] end = {99}> {
+        rest = Slice(x, one, end)  y = Concat<axis = 0>(rest, x) }""",
+    "size from data": """g (float[n] x) => (float[m] y) <float zero = {0}> {
+        keep = Greater(x, zero)  y = Compress(x, keep) }""",
+    "branches": """g (float[n] x) => (float[m] y) <float zero = {0}> {
+        sum = ReduceSum<keepdims = 0>(x)  positive = Greater(sum, zero)
+        y = If(positive) <then_branch = a () => (float[p] t) { t = Concat<axis = 0>(x, x) },
+                          else_branch = b () => (float[q] e) { e = Neg(x) }> }""",
+    "growing loop": """g (float[n] x) => (float[m] y) <int64 trips = {3}, bool go = {1}> {
+        y = Loop(trips, go, x) <body = b (int64 i, bool c, float[p] s) => (bool d, float[q] t) {
+            d = Identity(c)  t = Concat<axis = 0>(s, x) }> }""",
+    "loop that ends early": """g (float[n] x) => (float[n] y) <int64 trips = {9}, bool go = {1}> {
+        y = Loop(trips, go, x) <body = b (int64 i, bool c, float[n] s) => (bool d, float[n] t) {
+            t = Add(s, s)  most = ReduceMax<keepdims = 0>(t)
+            limit = Constant<value = float {8}>()  d = Less(most, limit) }> }""",
+    "sort and scatter": """g (float[n] x) => (float[n] y) <int64[1] k = {2}, int64 axis = {0}> {
+        top, at = TopK(x, k)  sums = CumSum(x, axis)  y = ScatterElements(sums, at, top) }""",
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_symbols_and_regions_survive(plumb, name):
+    model = parse(GRAPHS[name])
+    for stage in ("dispatch", "tensor", "imported"):
+        text = plumb.emit(model, stage, "--with-weights")
+        printed = reprinted(plumb, text)
+        assert printed.read_text() == text
+    inputs = [random_floats(7)]
+    actual = plumb.run(plumb.compile(printed, "--cpu=host"), inputs)
+    assert_close(actual, onnx_runtime(model, inputs))
 
 
 X = '%x = plumb_tensor.input "x" : tensor<4xf32>'
