@@ -184,6 +184,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
                    PLUMB_COMPILE_WITH_WEIGHTS | PLUMB_COMPILE_TIME_PASSES;
   if (o->flags & ~known) plumb_unsupported(b, "the options set a flag that this version lacks");
   need_strings(b, "dims", o->dims, o->dim_count);
+  need_strings(b, "typical_dims", o->typical_dims, o->typical_dim_count);
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
   o->emit = or_default(o->emit, "module");
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
@@ -224,6 +225,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   for (size_t i = 0; i < o->dim_count; i++) plumb_print(&text, " --dim=%s", o->dims[i]);
   for (size_t i = 0; i < o->input_shape_count; i++)
     plumb_print(&text, " --input-shape=%s", o->input_shapes[i]);
+  for (size_t i = 0; i < o->typical_dim_count; i++)
+    plumb_print(&text, " --typical-dim=%s", o->typical_dims[i]);
   if (o->flags & PLUMB_COMPILE_DEMOTE_I64) plumb_print(&text, " --iree-input-demote-i64-to-i32");
   if (o->flags & PLUMB_COMPILE_DEMOTE_F64) plumb_print(&text, " --iree-input-demote-f64-to-f32");
   if (*or_default(o->disable_passes, ""))

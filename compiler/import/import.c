@@ -6,8 +6,9 @@
 #include "import/plumb/plumb.h"
 #include "import/stablehlo/stablehlo.h"
 #include "import/tosa/tosa.h"
+#include "import/typical_dims.h"
 
-plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
+static plumb_imported import_any_format(plumb_builder *b, const plumb_import_request *request) {
   plumb_import_request decoded = *request;
   decoded.model = plumb_decoded_model(b, request->model);
   b->budget.source_bytes = decoded.model.size;
@@ -20,4 +21,10 @@ plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *reques
     case PLUMB_FORMAT_IR: return plumb_import_ir(b, &decoded);
     default: return plumb_import_stablehlo(b, &decoded);
   }
+}
+
+plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
+  plumb_imported imported = import_any_format(b, request);
+  plumb_apply_typical_dims(b, request->options, imported.module);
+  return imported;
 }

@@ -11,7 +11,7 @@ typedef struct plumb_import_request {
   plumb_bytes model;        // It outlives the builder, so weights may point into it.
   const char *base_folder;  // Of external weights, or NULL if there can be none.
   const char *model_path;   // Set if the weights lie beside this file, which may be a link.
-  const plumb_compile_options *options;  // For flags, dims, input_shapes and notes. Not NULL.
+  const plumb_compile_options *options;  // For flags, sizes and notes. Not NULL.
 } plumb_import_request;
 
 typedef PLUMB_LIST(plumb_bytes) plumb_files;

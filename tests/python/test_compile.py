@@ -24,6 +24,15 @@ def test_options_are_the_tools_flags(tmp_path):
     assert module == tools.compile(path, *flags).read_bytes()
 
 
+def test_typical_dim_is_a_keyword(tmp_path):
+    tools = Plumb(tmp_path)
+    path = tools.save(MODEL)
+    module = plumb.compile(path, cpu="host", typical_dim={"n": 500})
+    assert module == tools.compile(path, "--cpu=host", "--typical-dim=n=500").read_bytes()
+    with pytest.raises(plumb.CompileError, match="no dynamic dimension 'length'"):
+        plumb.compile(path, typical_dim={"length": 500})
+
+
 def test_the_flags_about_passes_are_keywords(capsys):
     text = plumb.compile(MODEL, emit="imported", with_weights=True)
     options = {

@@ -172,6 +172,8 @@ static void missing_arguments_are_refused(void **state) {
           &(plumb_compile_options){sizeof for_host, .input_shapes = (const char *[]){NULL},
                                    .input_shape_count = 1});
   assert_refused(o, PLUMB_INVALID_ARGUMENT, "input_shapes");
+  compile(o, &negation, &(plumb_compile_options){sizeof for_host, .typical_dim_count = 1});
+  assert_refused(o, PLUMB_INVALID_ARGUMENT, "typical_dims");
   assert_int_equal(plumb_compile(&negation, NULL, (plumb_sink){0}, NULL), PLUMB_INVALID_ARGUMENT);
   assert_int_equal(plumb_compile_to_file(&negation, NULL, NULL, NULL), PLUMB_INVALID_ARGUMENT);
 }

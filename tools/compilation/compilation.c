@@ -21,6 +21,8 @@ const tool_flag tool_compile_flag_table[] = {
      "ask only for what every Vulkan device has"},
     {"dim", TOOL_LIST, FIELD(dims), "NAME=N", "fix a dynamic dimension"},
     {"input-shape", TOOL_LIST, FIELD(input_shapes), "INPUT=1x128", "fix an input's shape"},
+    {"typical-dim", TOOL_LIST, FIELD(typical_dims), "NAME=N",
+     "tune for this size of a dynamic dimension"},
     {"precision", TOOL_TEXT, FIELD(precision), "NAME",
      "what f32 matmuls may be narrowed to (strict)"},
     {"demote-i64", TOOL_SWITCH, FIELD(demote_i64), NULL, "make i64 arguments and results i32"},
@@ -82,6 +84,8 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
       .dim_count = flags->dims.count,
       .input_shapes = flags->input_shapes.items,
       .input_shape_count = flags->input_shapes.count,
+      .typical_dims = flags->typical_dims.items,
+      .typical_dim_count = flags->typical_dims.count,
       .progress = show_progress,
   };
 }

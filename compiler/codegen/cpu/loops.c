@@ -5,7 +5,8 @@
 
 // About three microseconds: ten times the cost of handing an item to another core.
 enum { INSTRUCTIONS_PER_ITEM = 16384 };
-enum { LONGEST_CHAIN = 60 };
+// A body that costs more instructions than this has enough to do without interleaving.
+enum { MAX_INTERLEAVED_COST = 60, MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
 
 int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
   size_t widest = 4;
@@ -21,18 +22,18 @@ int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
 int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int axis) {
   const plumb_fused *body = &k->e.body;
   int cost = plumb_step_cost(body, step);
-  if (cost > LONGEST_CHAIN || !k->facts.has_fma) return lanes;
+  if (cost > MAX_INTERLEAVED_COST || !k->facts.has_fma) return lanes;
   for (size_t i = 0; i < body->steps.count; i++)
     if (body->steps.items[i].kind == PLUMB_OP_GATHER) return lanes;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[axis];
     if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return lanes;
   }
-  // A dynamic axis may be short, and its tail is a whole masked step.
+  // The tail of a dynamic axis costs a whole masked step, which only a long axis repays.
   plumb_dim size = body->space.dims[axis];
-  if (!plumb_dim_is_static(size)) return lanes;
-  int factor = 4;
-  while (factor > 1 && plumb_dim_value(size) < (int64_t)factor * lanes) factor /= 2;
+  int64_t min_steps = plumb_dim_is_static(size) ? 1 : MIN_DYNAMIC_STEPS;
+  int factor = MAX_INTERLEAVE;
+  while (factor > 1 && plumb_dim_estimate_or(size, 0) < min_steps * factor * lanes) factor /= 2;
   return factor * lanes;
 }
 
@@ -40,7 +41,8 @@ int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int 
 static double cost_along(const plumb_cpu_kernel *k, int axis) {
   const plumb_fused *body = &k->e.body;
   double lanes = plumb_cpu_lanes(k), size = (double)plumb_dim_estimate(body->space.dims[axis]);
-  if (plumb_dim_is_static(body->space.dims[axis]) && size < lanes) lanes = size > 1 ? size : 1;
+  if (plumb_dim_has_typical_size(body->space.dims[axis]) && size < lanes)
+    lanes = size > 1 ? size : 1;
   double cost = (double)body->steps.count / lanes;
   for (size_t i = 0; i < body->accesses.count; i++) {
     const plumb_access *access = &body->accesses.items[i];

@@ -243,9 +243,10 @@ static int neighbours_along(const reduction *r, int axis) {
   int cost = cost_of_passes(r) + plumb_step_cost(r->body, r->body->result);
   int most = cost > 60 ? 2 : cost > 30 || !r->k->facts.has_fma ? 4 : MOST_NEIGHBOURS - 1;
   plumb_dim size = r->body->space.dims[axis];
-  if (!plumb_dim_is_static(size)) return most > 4 ? 4 : most;
-  int64_t groups = (plumb_dim_value(size) + most - 1) / most;
-  return (int)((plumb_dim_value(size) + groups - 1) / groups);
+  if (!plumb_dim_has_typical_size(size)) return most > 4 ? 4 : most;
+  int64_t width = plumb_dim_estimate(size) > 1 ? plumb_dim_estimate(size) : 1;
+  int64_t groups = (width + most - 1) / most;
+  return (int)((width + groups - 1) / groups);
 }
 
 // The last group of neighbours steps back to end with the axis, or if its length is not known,

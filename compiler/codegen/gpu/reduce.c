@@ -193,10 +193,14 @@ void plumb_gpu_emit_reduce(plumb_gpu_kernel *k) {
   bool is_contiguous = axis >= 0 && body->reduced & plumb_axis(axis);
   plumb_gpu_traversal kept = plumb_gpu_plan_traversal(k, live & ~body->reduced, !is_contiguous);
   plumb_gpu_traversal reduced = plumb_gpu_plan_traversal(k, live & body->reduced, is_contiguous);
-  plumb_range length = plumb_gpu_split_sizes(k, plumb_count_along(&k->e.body, reduced.axes),
-                                             is_contiguous ? SHORT_ROW : SHORT_WINDOW);
-  int64_t steps = (length.high < LONG_ROW || length.low == length.high ? length.high : LONG_ROW) /
-                  reduced.lanes;
+  plumb_dim row_length = plumb_count_along(&k->e.body, reduced.axes);
+  int64_t short_length = is_contiguous ? SHORT_ROW : SHORT_WINDOW;
+  plumb_range length = plumb_gpu_split_sizes(k, row_length, short_length);
+  // Teams are sized for the longest row, or where that has no modest bound, for the typical one.
+  int64_t tuned = plumb_dim_estimate_or(row_length, 0);
+  if (length.high < LONG_ROW || length.low == length.high) tuned = length.high;
+  else if (tuned <= short_length) tuned = LONG_ROW;
+  int64_t steps = tuned / reduced.lanes;
   int max_size = k->gpu.max_threads < MAX_THREADS ? k->gpu.max_threads : MAX_THREADS;
   // Strided rows interleave their teams, so that loads coalesce across rows. A contiguous row gets
   // two vectors for each thread up to a warp, and four beyond, where reducing needs shared memory.

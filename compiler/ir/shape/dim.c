@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TYPICAL_SIZE = 32, SHALLOW_ATOM = 4 };
+enum { SAMPLE_SIZE = 32, SHALLOW_ATOM = 4 };
 
 static int64_t wrapping_add(int64_t x, int64_t y) { return (int64_t)((uint64_t)x + (uint64_t)y); }
 static int64_t wrapping_mul(int64_t x, int64_t y) { return (int64_t)((uint64_t)x * (uint64_t)y); }
@@ -13,7 +13,7 @@ static uint64_t mix(uint64_t x, uint64_t y) { return plumb_hash((uint64_t[]){x, 
 
 void plumb_symbols_init(plumb_symbols *symbols, plumb_arena *arena) {
   plumb_table empty = {.arena = arena};
-  *symbols = (plumb_symbols){empty, empty, empty, empty, arena};
+  *symbols = (plumb_symbols){empty, empty, empty, empty, empty, arena};
 }
 
 void plumb_symbols_forget(plumb_symbols *symbols) {
@@ -121,8 +121,8 @@ static plumb_atom *make_symbol(plumb_symbols *symbols, const char *name, plumb_r
                        .generation = symbols->generation,
                        .range = range};
   symbol.hash = plumb_hash(unique, strlen(unique));
-  symbol.estimate = range.low > TYPICAL_SIZE ? range.low : TYPICAL_SIZE;
-  if (symbol.estimate > range.high) symbol.estimate = range.high;
+  symbol.sample = range.low > SAMPLE_SIZE ? range.low : SAMPLE_SIZE;
+  if (symbol.sample > range.high) symbol.sample = range.high;
   return *plumb_table_at_string(&symbols->names, unique) = keep_atom(symbols, symbol);
 }
 
@@ -141,8 +141,8 @@ plumb_dim plumb_dim_counter(plumb_dim end, const char *name) {
   int64_t most = plumb_dim_range(end).high;
   plumb_atom *counter = make_symbol(end->symbols, name, (plumb_range){0, most > 0 ? most - 1 : 0});
   counter->left = end;
-  // Proofs give up on what is false of the estimates, so those must be possible together.
-  if (counter->estimate >= plumb_dim_estimate(end)) counter->estimate = plumb_dim_estimate(end) / 2;
+  // Proofs give up on what is false of the samples, so those must be possible together.
+  if (counter->sample >= plumb_dim_sample(end)) counter->sample = plumb_dim_sample(end) / 2;
   return counter->dim;
 }
 
@@ -160,7 +160,7 @@ plumb_dim plumb_dim_atom(plumb_atom_kind kind, plumb_dim left, plumb_dim right, 
   plumb_atom atom = {.kind = kind, .left = left, .right = right, .range = range};
   atom.hash = mix(mix(kind, left->hash), right->hash);
   atom.depth = depth_of(left, depth_of(right, 0)) + 1;
-  atom.estimate = plumb_atom_apply(kind, plumb_dim_estimate(left), plumb_dim_estimate(right));
+  atom.sample = plumb_atom_apply(kind, plumb_dim_sample(left), plumb_dim_sample(right));
   *slot = keep_atom(left->symbols, atom);
   return ((plumb_atom *)*slot)->dim;
 }
@@ -256,7 +256,7 @@ const plumb_atom *plumb_dim_as_atom(plumb_dim x) {
 }
 
 typedef struct evaluation {
-  int64_t (*value)(void *user, const plumb_atom *symbol);  // NULL for each atom's estimate.
+  int64_t (*value)(void *user, const plumb_atom *symbol);  // NULL for each atom's sample.
   void *user;
   plumb_table known;  // Atoms are shared, so that a deep one has exponentially many paths.
 } evaluation;
@@ -264,7 +264,7 @@ typedef struct evaluation {
 static int64_t evaluate(evaluation *e, plumb_dim x);
 
 static int64_t evaluate_atom(evaluation *e, const plumb_atom *atom) {
-  if (!e->value) return atom->estimate;
+  if (!e->value) return atom->sample;
   if (atom->kind == PLUMB_ATOM_SYMBOL) return e->value(e->user, atom);
   void **known = atom->depth > SHALLOW_ATOM ? plumb_table_at_pointer(&e->known, atom) : NULL;
   if (known && *known) return *(const int64_t *)*known;
@@ -292,4 +292,4 @@ int64_t plumb_dim_evaluate(plumb_dim x, int64_t (*value)(void *user, const plumb
   return result;
 }
 
-int64_t plumb_dim_estimate(plumb_dim x) { return evaluate(&(evaluation){0}, x); }
+int64_t plumb_dim_sample(plumb_dim x) { return evaluate(&(evaluation){0}, x); }

@@ -16,6 +16,7 @@ typedef const struct plumb_dim_polynomial *plumb_dim;
 // Owns every dimension of a compilation.
 typedef struct plumb_symbols {
   plumb_table polynomials, monomials, atoms, names;
+  plumb_table estimates;  // By atom. It is empty unless a symbol has a typical size.
   plumb_arena *arena;
   int count, generation;            // Each call of plumb_symbols_forget begins a generation.
   void (*too_complex)(void *user);  // Called, never to return, for a polynomial beyond all use.
@@ -47,10 +48,10 @@ typedef struct plumb_atom {
   int generation;         // Of a symbol. Its name and its number are unique within that.
   plumb_dim left, right;  // Of the others. A symbol is below its `left`, if it has one.
   plumb_range range;
-  int depth;  // Of the atoms nested in it.
-  int64_t estimate;
-  uint64_t hash;  // Of its structure. It orders atoms the same way in every run.
-  plumb_dim dim;  // The polynomial that is just this atom.
+  int depth;       // Of the atoms nested in it.
+  int64_t sample;  // See plumb_dim_sample.
+  uint64_t hash;   // Of its structure. It orders atoms the same way in every run.
+  plumb_dim dim;   // The polynomial that is just this atom.
 } plumb_atom;
 
 typedef struct plumb_term {
@@ -115,8 +116,18 @@ const plumb_atom *plumb_dim_as_atom(plumb_dim x);  // NULL unless x is exactly o
 // The value of x, given each symbol's.
 int64_t plumb_dim_evaluate(plumb_dim x, int64_t (*value)(void *user, const plumb_atom *symbol),
                            void *user);
-// A plausible value, for choices that affect only speed.
+// The value of x at one possible point, where most symbols are 32. No option changes it, so a proof
+// may use it as a counterexample.
+int64_t plumb_dim_sample(plumb_dim x);
+
+// Estimates, for choices that affect only speed. Set every typical size before asking for any.
+void plumb_set_typical_size(const plumb_atom *symbol, int64_t size);
+// Whether x is static, or depends on a symbol that has a typical size.
+bool plumb_dim_has_typical_size(plumb_dim x);
+// The value of x at the typical sizes. Symbols that have none count as in plumb_dim_sample.
 int64_t plumb_dim_estimate(plumb_dim x);
+// The same, but it is `guess` unless x has a typical size.
+int64_t plumb_dim_estimate_or(plumb_dim x, int64_t guess);
 
 // Proofs: true only if it holds for all values of the symbols. False may mean "not known". They
 // take it that nothing wraps, so a symbol whose value comes from data needs a modest range.

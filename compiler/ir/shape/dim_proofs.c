@@ -91,7 +91,7 @@ static bool is_modest(plumb_dim x) {
 static bool is_not_negative(plumb_dim x, int *effort) {
   plumb_range range = plumb_dim_range(x);
   if (range.low >= 0) return true;
-  if (range.high < 0 || !is_modest(x) || plumb_dim_estimate(x) < 0 || --*effort < 0) return false;
+  if (range.high < 0 || !is_modest(x) || plumb_dim_sample(x) < 0 || --*effort < 0) return false;
   const plumb_atom *atom = outermost_atom(x);
   if (holds_by_slope(x, atom, effort)) return true;
   if (atom->kind == PLUMB_ATOM_SYMBOL || atom->kind == PLUMB_ATOM_QUOTIENT) return false;

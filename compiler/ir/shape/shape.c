@@ -106,7 +106,7 @@ static plumb_dim take_digit(plumb_dim *rest, plumb_dim weight) {
 // The last row, at n * width - width, must not count as a whole matrix less a row.
 static plumb_dim take_offset_digit(plumb_dim *rest, plumb_dim weight) {
   plumb_dim digit = take_digit(rest, weight);
-  if (plumb_dim_estimate(*rest) >= 0) return digit;
+  if (plumb_dim_sample(*rest) >= 0) return digit;
   *rest = plumb_dim_add(*rest, weight);
   return plumb_dim_plus(digit, -1);
 }
@@ -194,11 +194,11 @@ bool plumb_view_invert(const plumb_view *view, const plumb_shape *source, plumb_
 static int64_t ample_size(void *unused, const plumb_atom *symbol) {
   (void)unused;
   enum { AMPLE = 1024 };
-  int64_t size = symbol->estimate < INT32_MAX ? symbol->estimate + AMPLE : symbol->estimate;
+  int64_t size = symbol->sample < INT32_MAX ? symbol->sample + AMPLE : symbol->sample;
   return size < symbol->range.high ? size : symbol->range.high;
 }
 
-// The symbols' estimates would not do: an image's shrink to 1, and then two strides are equal.
+// The symbols' samples would not do: an image's shrink to 1, and then two strides are equal.
 bool plumb_view_memory_order(const plumb_view *view, int *order) {
   double strides[PLUMB_RANK_LIMIT] = {0};
   bool moved = false;

@@ -146,15 +146,17 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
 }
 
 // In multiply-adds. A weight that streams from memory takes as long as twenty, and an element that
-// is transformed as long as sixteen. Dynamic sizes count as those of a small image.
+// is transformed as long as sixteen. A dynamic size with no typical value counts as that of one
+// small image, which shrinks as its channels grow, as it does in a CNN.
 static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
   const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
   double in = (double)plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 2));
   double out = (double)plumb_dim_value(shape->dims[3]);
-  double tiles = plumb_dim_is_static(shape->dims[0]) ? (double)plumb_dim_value(shape->dims[0]) : 1;
+  double tiles = (double)plumb_dim_estimate_or(shape->dims[0], 1);
   for (int i = 1; i <= 2; i++) {
-    double size = plumb_dim_is_static(shape->dims[i]) ? (double)plumb_dim_value(shape->dims[i])
-                                                      : 4096 / fmax(in, out);
+    plumb_dim extent = shape->dims[i];
+    double size = plumb_dim_has_typical_size(extent) ? (double)plumb_dim_estimate(extent)
+                                                     : 4096 / fmax(in, out);
     tiles *= ceil(size / outputs);
   }
   double products = in * out * fmax(tiles, 20),

@@ -32,7 +32,7 @@ def compile(model: Source, **options: _tools.Option) -> bytes:
     """Compiles a model, from its path, its bytes or an onnx.ModelProto, into a module's bytes.
 
     The options are the flags of plumb-compile: `target="cuda"`, `cpu="host"`, `strip=True`,
-    `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`.
+    `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`, `typical_dim={"sequence": 512}`.
     """
     name, data = operand(model)
     return _tools.run("plumb-compile", [name, *_tools.flags(options)], data, CompileError).stdout

@@ -30,7 +30,7 @@ static void choose_register_tile(plumb_tiling *t, const plumb_matmul_sizes *size
                                  const plumb_microkernel *microkernel,
                                  plumb_machine_facts machine) {
   t->lanes = machine.vector_bytes / sizes->acc_bytes;
-  bool is_gemv = plumb_dim_range(sizes->m).high <= GEMV_MR;
+  bool is_gemv = plumb_dim_estimate_or(sizes->m, plumb_dim_range(sizes->m).high) <= GEMV_MR;
   t->nr_vectors = is_gemv ? PLUMB_MAX_NR_VECTORS : microkernel->nr_vectors;
   if (plumb_dim_is_static(sizes->n)) {
     int64_t needed = ceil_div(plumb_dim_value(sizes->n), t->lanes);
@@ -98,8 +98,9 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   int64_t nr = (int64_t)t->lanes * t->nr_vectors, min_nc = nr < PLUMB_PANEL ? PLUMB_PANEL : nr;
   int64_t batch = estimate(sizes->batch), m = estimate(sizes->m);
   int64_t k = estimate(plumb_shape_count(sizes->m->symbols, &t->k.shape));
-  int64_t n = plumb_dim_is_static(sizes->n) ? estimate(sizes->n) : MAX_NC;
-  int64_t panels = plumb_dim_is_static(t->panels) ? estimate(t->panels) : MAX_MC_PANELS;
+  // A size of which nothing is known is taken to fill one task.
+  int64_t n = plumb_dim_has_typical_size(sizes->n) ? estimate(sizes->n) : MAX_NC;
+  int64_t panels = plumb_dim_has_typical_size(t->panels) ? estimate(t->panels) : MAX_MC_PANELS;
 
   // B may have half of L2, or a quarter in attention, whose keys and values share that half.
   double b_bytes = (double)batch * (double)k * (double)n * sizes->acc_bytes;

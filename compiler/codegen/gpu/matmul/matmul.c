@@ -45,16 +45,23 @@ plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k) {
 
 static int64_t clamp_guess(plumb_dim size, int64_t guess) {
   plumb_range range = plumb_dim_range(size);
+  if (plumb_dim_estimate_or(size, 0) > 0) guess = plumb_dim_estimate(size);
   return guess < range.low ? range.low : guess > range.high ? range.high : guess;
 }
 
 plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m) {
-  // The guess for K is long, because a short one would shorten the pipeline.
+  // A dynamic K counts as long, because a short one would shorten the pipeline for every size.
+  int64_t k_words = plumb_dim_range(m->k_words).high;
+  if (k_words > TYPICAL_K_WORDS) {
+    k_words = clamp_guess(m->k_words, TYPICAL_K_WORDS);
+    if (k_words < TYPICAL_K_WORDS) k_words = TYPICAL_K_WORDS;
+  }
   return (plumb_gpu_matmul_size){
       .batch = clamp_guess(m->batch, 1),
       .m = clamp_guess(m->mn[PLUMB_A], TYPICAL_MN),
       .n = clamp_guess(m->mn[PLUMB_B], TYPICAL_MN),
-      .k_words = clamp_guess(m->k_words, TYPICAL_K_WORDS),
+      .k_words = k_words,
+      .has_typical_m = plumb_dim_has_typical_size(m->mn[PLUMB_A]),
       .accumulator_words = plumb_gpu_words_in(plumb_working_type(m->c, m->accumulator_type)),
       .on_tensor_cores = m->on_tensor_cores};
 }

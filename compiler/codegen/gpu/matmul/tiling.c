@@ -182,10 +182,12 @@ int plumb_choose_tiles(plumb_gpu_matmul_size size, plumb_range m, const plumb_gp
     int64_t typical, max;
   } buckets[PLUMB_MAX_TILE_CHOICES] = {
       {1, 2}, {16, 32}, {128, 192}, {512, 1024}, {4096, INT64_MAX}};
+  int64_t expected = size.has_typical_m ? size.m : -1;
   int count = 0;
   for (int64_t i = 0, low = m.low; i < PLUMB_MAX_TILE_CHOICES; i++) {
     int64_t high = buckets[i].max < m.high ? buckets[i].max : m.high, typical = buckets[i].typical;
     if (high < low) continue;
+    if (expected >= low && expected <= high) typical = expected;
     size.m = typical < low ? low : typical > high ? high : typical;
     plumb_gpu_tile tile = fastest_tile(&size, gpu);
     if (!count || !same_tile(&tile, &choices[count - 1].tile))

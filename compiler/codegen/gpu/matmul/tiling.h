@@ -24,6 +24,7 @@ typedef struct plumb_gpu_matmul_size {
   int64_t batch, m, n, k_words;
   int accumulator_words;  // 2 for 64-bit types, and otherwise 1.
   bool on_tensor_cores;
+  bool has_typical_m;  // Otherwise M is only a guess.
 } plumb_gpu_matmul_size;
 
 int plumb_tile_threads(const plumb_gpu_tile *t);
