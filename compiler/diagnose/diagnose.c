@@ -7,7 +7,9 @@
 #include "driver/entry.h"
 #include "driver/options.h"
 #include "driver/visit.h"
+#include "ir/module.h"
 #include "ir/shape/versions.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/number.h"
 #include "support/fatal.h"
 
@@ -47,8 +49,11 @@ static void import(plumb_session *session, const plumb_source *source) {
   session->source = plumb_open_source(b, source);
   session->source.options = &session->options;
   session->imported = plumb_import(b, &session->source);
+  // The reference interprets decompositions. The module as it was imported is kept for its hash.
+  MlirModule decomposed = plumb_copy_module(b, session->imported.module);
+  plumb_decompose_dequantize(b, mlirModuleGetOperation(decomposed));
   b->loc = mlirLocationUnknownGet(b->context);
-  PLUMB_EACH_OP(function, mlirModuleGetBody(session->imported.module)) {
+  PLUMB_EACH_OP(function, mlirModuleGetBody(decomposed)) {
     if (!plumb_is_first_version(function)) continue;
     if (!session->function.ptr || strcmp(plumb_get_label(function), name) == 0)
       session->function = function;

@@ -15,8 +15,8 @@
 // The passes that suit every target.
 static const char simplify[] =
     "narrow-rescales,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-views,"
-    "integer-matmuls,cse,fold-without-widening,sink-views,fold-normalization,fold-requantization,"
-    "fold-without-widening";
+    "integer-matmuls,cse,raise-dequantize,sink-dequantize,fold-without-widening,sink-views,"
+    "fold-normalization,fold-requantization,fold-without-widening";
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
                             size_t total) {

@@ -10,8 +10,6 @@
 enum { PLUMB_PANEL = 16 };
 // Narrow elements of a packed contraction are multiplied in groups that fill a lane of this size.
 enum { PLUMB_LANE_BYTES = 4 };
-// Of a block of quantised weights: its most rows, and the bytes of its scales and zero points.
-enum { PLUMB_LONGEST_BLOCK = 128, PLUMB_BLOCK_HEADER = PLUMB_PANEL * (4 + 2) };
 
 // In a load or a store, this pointer and the one below it stand for what one stage of a kernel
 // passes to the next, which needs no buffer.

@@ -1,12 +1,16 @@
-// types.c: tensor types. One that is not static carries its symbolic shape as its encoding.
+// types.c: tensor types. MLIR's encoding attribute holds the symbolic shape of a type that is not
+// static, or the storage of packed weights, which always are.
+#include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
+#include "ir/encoding/encoding.h"
 #include "ir/ops.h"
 
 typedef struct type_facts {
   plumb_type type;
   plumb_shape shape;
   plumb_dim count;
+  const plumb_encoding *encoding;
 } type_facts;
 
 static MlirType element_type(plumb_builder *b, plumb_type type) {
@@ -35,7 +39,8 @@ static void check_extent(plumb_builder *b, const plumb_shape *shape) {
                       plumb_shape_text(b->arena, shape));
 }
 
-MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape *shape) {
+static MlirType make_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
+                          const plumb_encoding *storage) {
   check_extent(b, shape);
   int64_t sizes[PLUMB_RANK_LIMIT];
   for (int i = 0; i < shape->rank; i++)
@@ -44,13 +49,27 @@ MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape 
   MlirAttribute encoding = {0};
   if (!plumb_shape_is_static(shape))
     encoding = plumb_dims_attribute(b, (size_t)shape->rank, shape->dims);
+  if (storage)
+    encoding = mlirStringAttrGet(b->context, plumb_ref(plumb_encoding_text(b->arena, storage)));
   MlirType tensor = mlirRankedTensorTypeGet(shape->rank, sizes, element_type(b, type), encoding);
   void **slot = plumb_table_at_pointer(&b->cache.types, tensor.ptr);
   if (*slot) return tensor;
   type_facts facts = {type, {shape->rank}, plumb_shape_count(&b->symbols, shape)};
   for (int i = 0; i < shape->rank; i++) facts.shape.dims[i] = shape->dims[i];
+  if (storage) facts.encoding = plumb_arena_copy(b->arena, storage, sizeof *storage);
   *slot = plumb_arena_copy(b->arena, &facts, sizeof facts);
   return tensor;
+}
+
+MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape *shape) {
+  return make_type(b, type, shape, NULL);
+}
+
+MlirType plumb_encoded_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
+                            const plumb_encoding *encoding) {
+  const char *fault = plumb_check_encoding(encoding, type, shape);
+  if (fault) plumb_refuse(b, "the encoding is not valid: %s", fault);
+  return make_type(b, type, shape, encoding);
 }
 
 static const type_facts *facts_of(plumb_builder *b, MlirValue x) {
@@ -62,6 +81,10 @@ plumb_type plumb_type_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)-
 const plumb_shape *plumb_shape_of(plumb_builder *b, MlirValue x) { return &facts_of(b, x)->shape; }
 int plumb_rank_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)->shape.rank; }
 plumb_dim plumb_count_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)->count; }
+
+const plumb_encoding *plumb_encoding_of(plumb_builder *b, MlirValue x) {
+  return facts_of(b, x)->encoding;
+}
 
 plumb_dim plumb_size_of(plumb_builder *b, MlirValue x, int axis) {
   const plumb_shape *shape = plumb_shape_of(b, x);

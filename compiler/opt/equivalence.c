@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ir/shape/versions.h"
+#include "ir/tensor/dequantize.h"
 #include "reference/reference.h"
 
 // A dynamic axis takes the first of these that the function accepts. The first is odd and small, so
@@ -130,6 +131,8 @@ static void compare_functions(plumb_builder *b, MlirOperation before, MlirOperat
 }
 
 void plumb_require_equivalent(plumb_builder *b, MlirModule before, MlirModule after) {
+  plumb_decompose_dequantize(b, mlirModuleGetOperation(before));
+  plumb_decompose_dequantize(b, mlirModuleGetOperation(after));
   MlirOperation other = mlirBlockGetFirstOperation(mlirModuleGetBody(after));
   b->loc = mlirLocationUnknownGet(b->context);
   PLUMB_EACH_OP(function, mlirModuleGetBody(before)) {

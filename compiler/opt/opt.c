@@ -11,7 +11,8 @@
 
 // What a module holds, as far as that decides which passes can take it.
 typedef struct contents {
-  bool has_dispatches, has_packed_matmul, has_convolution, has_transform, is_planned;
+  bool has_dispatches, has_packed_matmul, has_convolution, has_transform, has_dequantize,
+      is_planned;
 } contents;
 
 static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
@@ -21,6 +22,7 @@ static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
   found->has_packed_matmul |= kind == PLUMB_OP_CONTRACT && plumb_has_panel(op);
   found->has_convolution |= kind == PLUMB_OP_CONV;
   found->has_transform |= kind == PLUMB_OP_TRANSFORM;
+  found->has_dequantize |= kind == PLUMB_OP_DEQUANTIZE;
   found->is_planned |= plumb_has_slot(op);
 }
 
@@ -35,6 +37,8 @@ static void require_stage(plumb_builder *b, const plumb_pass_info *pass, MlirMod
   else if (pass->stage == PLUMB_STAGE_TENSOR && found.has_packed_matmul)
     need = "before matmuls are packed";
   else if (pass->stage == PLUMB_STAGE_DISPATCH && found.has_convolution) need = "after im2col";
+  else if (pass->stage == PLUMB_STAGE_DISPATCH && found.has_dequantize)
+    need = "after decompose-dequantize";
   else if (pass->stage == PLUMB_STAGE_KERNELS && found.is_planned) need = "before plan-memory";
   bool lacks_weights = pass->stage < PLUMB_STAGE_KERNELS && plumb_has_elided_weights(b, module);
   b->loc = mlirLocationUnknownGet(b->context);

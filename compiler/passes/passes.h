@@ -22,6 +22,8 @@ plumb_pass plumb_skip_unread_rows;
 plumb_pass plumb_drop_padding_taps;
 // It must run before the dequantisation of weights is folded.
 plumb_pass plumb_integer_matmuls;
+// They follow it, in this order, before constants are folded.
+plumb_pass plumb_raise_dequantize, plumb_sink_dequantize;
 plumb_pass plumb_fold_requantization;
 plumb_pass plumb_fold_normalization;
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/tensor/dequantize.h"
 #include "passes/passes.h"
 #include "program/planning.h"
 
@@ -10,7 +11,7 @@ const plumb_pass_info plumb_passes[] = {
     {"fold-constants", PLUMB_STAGE_PACKED, plumb_fold_constants,
      "evaluate what depends only on weights, unless the result would outgrow them"},
     {"fold-without-widening", PLUMB_STAGE_TENSOR, plumb_fold_without_widening,
-     "fold constants, but leave quantised and f16 weights narrow"},
+     "fold constants, but leave the weights of int8 matmuls in 8 bits"},
     {"sink-views", PLUMB_STAGE_TENSOR, plumb_sink_views,
      "move transposes and reshapes past their users until they cancel, which chooses the layout"},
     {"narrow-rescales", PLUMB_STAGE_TENSOR, plumb_narrow_rescales,
@@ -23,6 +24,10 @@ const plumb_pass_info plumb_passes[] = {
      "leave out the taps of a convolution that meet only padding"},
     {"integer-matmuls", PLUMB_STAGE_TENSOR, plumb_integer_matmuls,
      "multiply dequantised operands as integers, and scale the accumulators"},
+    {"raise-dequantize", PLUMB_STAGE_TENSOR, plumb_raise_dequantize,
+     "make one dequantize of the casts and arithmetic that widen quantised or f16 weights"},
+    {"sink-dequantize", PLUMB_STAGE_TENSOR, plumb_sink_dequantize,
+     "dequantise an embedding after its gather, and a matmul's weights as its right operand"},
     {"fold-normalization", PLUMB_STAGE_TENSOR, plumb_fold_normalization,
      "fold a scale and a shift of each channel into the weights and bias before them"},
     {"fold-requantization", PLUMB_STAGE_TENSOR, plumb_fold_requantization,
@@ -41,7 +46,7 @@ const plumb_pass_info plumb_passes[] = {
     {"split-reductions-gpu", PLUMB_STAGE_TENSOR, plumb_split_reductions_gpu,
      "reduce a few long rows in two steps, so that workgroups can share them"},
     {"pack-quantized-weights", PLUMB_STAGE_PACKED, plumb_pack_quantized_weights,
-     "for a CPU, pack 4-bit and 8-bit weights in blocks, which the matmul dequantises"},
+     "for a CPU, pack quantised weights in blocks, which the matmul dequantises"},
     {"pack-u8-matmuls", PLUMB_STAGE_PACKED, plumb_pack_u8_matmuls,
      "for a CPU, pack 8-bit matmuls for a dot product whose left operand is unsigned"},
     {"pack-i8-matmuls", PLUMB_STAGE_PACKED, plumb_pack_i8_matmuls,
@@ -59,6 +64,9 @@ const plumb_pass_info plumb_passes[] = {
      "the same, but round f32 operands to f16", .is_required = true},
     {"pack-gpu-matmuls-bf16", PLUMB_STAGE_PACKED, plumb_pack_gpu_matmuls_bf16,
      "the same, but round f32 operands to bf16", .is_required = true},
+    {"decompose-dequantize", PLUMB_STAGE_PACKED, plumb_decompose_dequantize,
+     "turn each dequantize that is left into maps, which fuse into their readers",
+     .is_required = true},
     {"arrange-weights", PLUMB_STAGE_PACKED, plumb_arrange_weights,
      "store each weight in the order in which it is read, and only the part that is"},
     {"hoist-packing", PLUMB_STAGE_PACKED, plumb_hoist_packing,

@@ -1,5 +1,6 @@
 // outline.c: writes a group as a kernel, and launches it. A kernel knows neither its buffers nor
 // its offsets into them, so equal layers share one.
+#include "ir/encoding/encoding.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "schedule/outliner.h"
@@ -132,6 +133,8 @@ static MlirValue clone_member(kernel_builder *d, MlirOperation op) {
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     const plumb_buffer_view *location = memory_for(d, op, i);
     operands[i] = location ? load(d, location) : clone_value(d, plumb_operand(op, i));
+    if (location && plumb_encoding_of(o->b, plumb_operand(op, i)))
+      mlirValueSetType(operands[i], mlirValueGetType(plumb_operand(op, i)));
   }
   MlirLocation loc = mlirOperationGetLocation(op);
   if (kind != PLUMB_OP_VIEW)

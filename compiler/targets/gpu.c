@@ -17,6 +17,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
+    {"raise-dequantize"},
     {"fold-without-widening"},
     {"sink-views"},
     // Launches are made few, and large enough to fill the device.
@@ -31,6 +32,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"cse"},
     {"fold-constants"},
     {"cse"},
+    {"decompose-dequantize"},
     {"arrange-weights"},
     {0},
 };

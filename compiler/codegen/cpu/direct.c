@@ -17,6 +17,7 @@ enum { GROUP = 4 };
 typedef struct operand {
   MlirValue base;
   plumb_view view;
+  plumb_type type;
 } operand;
 
 typedef struct fallback {
@@ -25,12 +26,13 @@ typedef struct fallback {
   int outputs;      // Along each of those.
   operand tile;     // [n, tile row, tile column, i, j, channel], moved to this tile.
   operand flags;    // [n, tile row, tile column, pixel], likewise.
-  operand weights;  // [panel, 3, 3, channel, PLUMB_PANEL].
+  operand weights;  // [panel, 3, 3, channel, PLUMB_PANEL], of f32, f16 or bf16.
 } fallback;
 
 static operand read_operand(plumb_cpu_kernel *k, size_t index) {
   MlirOperation load = plumb_producer(plumb_operand(plumb_root_of(&k->e.body)->op, index));
-  return (operand){plumb_cpu_pointer(k, (int)plumb_get_pointer(load)), plumb_get_view(k->b, load)};
+  return (operand){plumb_cpu_pointer(k, (int)plumb_get_pointer(load)), plumb_get_view(k->b, load),
+                   plumb_type_of(k->b, plumb_result(load))};
 }
 
 static void move_to_tile(plumb_cpu_kernel *k, operand *x, plumb_type type, MlirValue tile) {
@@ -64,7 +66,8 @@ static void add_tap(const fallback *f, const MlirValue *pixels, MlirValue weight
   plumb_scope channels = plumb_cpu_loop(k, f->tile.view.shape.dims[5], GROUP, sums);
   plumb_lanes row = plumb_cpu_contiguous(k, moved(k, weights, &f->weights, 3, channels.index),
                                          plumb_code_lanes(totals[0]));
-  MlirValue w = plumb_cpu_load(k, f->weights.base, PLUMB_F32, row);
+  MlirValue w = plumb_cpu_load(k, f->weights.base, f->weights.type, row);
+  w = plumb_to_working(k->c, f->weights.type, w);
   for (int n = 0; n < GROUP; n++) {
     plumb_lanes at = plumb_cpu_contiguous(k, moved(k, pixels[n], &f->tile, 5, channels.index), 0);
     sums[n] = plumb_code_fma(k->c, plumb_cpu_load(k, f->tile.base, PLUMB_F32, at), w, sums[n]);

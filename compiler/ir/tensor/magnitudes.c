@@ -5,6 +5,7 @@
 
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/number.h"
 
 enum { LONGEST_FORMULA = 6 };
@@ -33,14 +34,25 @@ static double bound_of_map(plumb_builder *b, MlirOperation op, int depth) {
   return fn == PLUMB_MUL ? first * second : first + second;
 }
 
+static double bound_of_dequantize(plumb_builder *b, MlirOperation op, int depth) {
+  double bounds[PLUMB_DEQUANTIZE_OPERANDS];
+  for (size_t i = 0; i < PLUMB_COUNT(bounds); i++)
+    bounds[i] = bound_of(b, plumb_operand(op, i), depth);
+  return (bounds[PLUMB_VALUES] + bounds[PLUMB_ZERO_POINT]) * bounds[PLUMB_SCALE] +
+         bounds[PLUMB_OFFSET];
+}
+
 // No element of x is larger in magnitude. It is infinite or NaN if nothing is known.
 static double bound_of(plumb_builder *b, MlirValue x, int depth) {
   x = plumb_strip_views(b, x);
   plumb_type type = plumb_type_of(b, x);
   if (!plumb_is_float(type)) return ldexp(1, CHAR_BIT * (int)plumb_type_size(type));
   if (plumb_maker_of(b, x) == PLUMB_OP_CONSTANT) return plumb_magnitudes_of(b, x).greatest;
-  if (plumb_maker_of(b, x) != PLUMB_OP_MAP || !depth) return INFINITY;
-  plumb_number bound = {.real = bound_of_map(b, plumb_producer(x), depth - 1)};
+  plumb_number bound = {.real = INFINITY};
+  if (depth && plumb_maker_of(b, x) == PLUMB_OP_MAP)
+    bound.real = bound_of_map(b, plumb_producer(x), depth - 1);
+  if (depth && plumb_maker_of(b, x) == PLUMB_OP_DEQUANTIZE)
+    bound.real = bound_of_dequantize(b, plumb_producer(x), depth - 1);
   return plumb_number_round(type, bound).real;
 }
 

@@ -54,14 +54,6 @@ static plumb_axes repeating_axes(plumb_builder *b, int count, const MlirValue *o
   return axes;
 }
 
-static MlirValue first_along(plumb_builder *b, MlirValue x, plumb_axes axes) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, x, &view);
-  for (int i = 0; i < view.shape.rank; i++)
-    if (axes & plumb_axis(i)) view.shape.dims[i] = plumb_dim_of(b, 1);
-  return plumb_apply_view(b, source, &view);
-}
-
 MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const MlirValue *operands) {
   int count = plumb_fns[fn].arity;
   check_types(b, fn, operands);
@@ -79,7 +71,7 @@ MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const Mlir
   if (simpler.ptr) return simpler;
   plumb_axes repeating = repeating_axes(b, count, x);
   if (repeating) {
-    for (int i = 0; i < count; i++) x[i] = first_along(b, x[i], repeating);
+    for (int i = 0; i < count; i++) x[i] = plumb_without_broadcast(b, x[i], repeating);
     return plumb_broadcast(b, plumb_map(b, fn, result, x), &shape);
   }
   MlirOperation op = plumb_create_value(b, PLUMB_OP_MAP, (size_t)count, x, result, &shape);

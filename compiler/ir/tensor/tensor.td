@@ -28,6 +28,9 @@ def Tensor_IotaOp : TensorValue<"iota", (ins)>;
 // With `steps`, each of its axes is the same axis of the source, read with that step of 0 or 1.
 def Tensor_ViewOp : TensorValue<"view", (ins Tensor:$source, Dims:$strides, Dim:$offset, OptionalAttr<Dims>:$steps)>;
 def Tensor_MapOp : TensorValue<"map", (ins Choice:$fn, Tensors:$inputs)>;
+// (values - zero_point) * scale + offset, elementwise. See ir/tensor/dequantize.h.
+def Tensor_DequantizeOp : TensorValue<"dequantize",
+    (ins Tensor:$narrow, Tensor:$zero_point, Tensor:$scale, Tensor:$shift)>;
 def Tensor_ReduceOp : TensorValue<"reduce", (ins Choice:$fn, Tensor:$source, Axes:$axes)>;
 def Tensor_ScanOp : TensorValue<"scan", (ins Choice:$fn, Tensor:$source)>;
 def Tensor_SortOp : TensorValue<"sort", (ins Tensor:$source, Int:$descending)>;
@@ -41,12 +44,11 @@ def Tensor_ScatterOp : TensorValue<"scatter",
 // may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
 // one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
 // signed to unsigned or back, by flipping their top bits. Panels of one column are a GPU's: any view, in no groups.
-// With an f32 left operand, the right one may be f16 or bf16. Or, with `bits`, it is bytes of shape
-// [panels, blocks, size]. A block has a row of f32 scales, a row of i16 zero points, and then rows of
-// unsigned codes. With four bits, two rows share each byte, and the first has its low half.
+// With an f32 left operand, the right one may be f16 or bf16. With any float on the left, the right
+// one may have an encoding (ir/encoding/encoding.h), and the result is then f32.
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$panel,
-         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$bits)>;
+         OptionalAttr<Int>:$flips)>;
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
                                              Ints:$dilations, Dims:$low, Dims:$high, Int:$groups)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.

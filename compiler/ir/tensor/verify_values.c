@@ -1,7 +1,9 @@
 // verify_values.c: the invariants of the tensor dialect's operations on values.
 #include <math.h>
 
+#include "ir/encoding/encoding.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/verify.h"
 
 static const plumb_shape *operand_shape(plumb_builder *b, MlirOperation op, size_t index) {
@@ -215,6 +217,32 @@ static const char *verify_gather(plumb_builder *b, MlirOperation op) {
   return operands_have_result_shape(b, op, 1) ? NULL : "has indices of another shape";
 }
 
+static const char *verify_dequantize(plumb_builder *b, MlirOperation op) {
+  plumb_type type = result_type(b, op);
+  if (!plumb_is_narrow_type(operand_type(b, op, PLUMB_VALUES)) || !plumb_is_float(type) ||
+      type == PLUMB_F64 ||
+      !operands_are(b, op, PLUMB_ZERO_POINT, PLUMB_DEQUANTIZE_OPERANDS, PLUMB_F32))
+    return wrong_type;
+  return operands_have_result_shape(b, op, 0) ? NULL : "has an operand of another shape";
+}
+
+// Of a contraction whose left operand has the right rank for its result.
+static const char *verify_encoded_operand(plumb_builder *b, MlirOperation op) {
+  const plumb_encoding *e = plumb_encoding_of(b, plumb_operand(op, 1));
+  const plumb_shape *left = operand_shape(b, op, 0), *right = operand_shape(b, op, 1);
+  int batch = (int)plumb_get_batch(op);
+  plumb_dim k = plumb_shape_product(
+      &b->symbols, left, plumb_axis_range(left->rank - (int)plumb_get_depth(op), left->rank));
+  plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
+  if (plumb_get_panel(op) != e->panel ||
+      right->dims[batch] != plumb_dim_ceil_div(columns, e->panel) ||
+      right->dims[batch + 1] != plumb_dim_ceil_div(k, e->block))
+    return "has an encoded operand whose panels or blocks do not fit";
+  plumb_type type = operand_type(b, op, 0);
+  bool is_narrow = e->panel == 1 && (type == PLUMB_F16 || type == PLUMB_BF16);
+  return result_type(b, op) == PLUMB_F32 && (type == PLUMB_F32 || is_narrow) ? NULL : wrong_type;
+}
+
 static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   const plumb_shape *left = operand_shape(b, op, 0), *right = operand_shape(b, op, 1);
   const plumb_shape *shape = result_shape(b, op);
@@ -225,19 +253,22 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   int packed = plumb_has_panel(op), rows_end = left->rank - depth;
   int64_t bytes = (int64_t)plumb_type_size(operand_type(b, op, 0));
   int grouped = plumb_get_panel(op) > 1 && bytes < PLUMB_LANE_BYTES;
-  if (right->rank != batch + packed + depth + 1 + grouped || shape->rank != rows_end + 1)
+  bool is_encoded = plumb_encoding_of(b, plumb_operand(op, 1));
+  if (right->rank != batch + (is_encoded ? 3 : packed + depth + 1 + grouped) ||
+      shape->rank != rows_end + 1)
     return "has operands of the wrong rank";
   for (int i = 0; i < rows_end; i++)
     if (shape->dims[i] != left->dims[i] || (i < batch && right->dims[i] != left->dims[i] &&
                                             !(packed && plumb_dim_is(right->dims[i], 1))))
       return "has batch or row axes that differ";
-  for (int i = 0; i < depth && !plumb_get_bits(op); i++)
+  if (is_encoded) return verify_encoded_operand(b, op);
+  for (int i = 0; i < depth; i++)
     if (left->dims[rows_end + i] !=
         plumb_dim_times(right->dims[batch + packed + i],
                         grouped && i == depth - 1 ? PLUMB_LANE_BYTES / bytes : 1))
       return "has depths that differ";
   if (packed) return plumb_get_panel(op) > 0 ? NULL : "needs panels that have columns";
-  if (plumb_has_flips(op) || plumb_has_bits(op)) return "must be packed to have flips or bits";
+  if (plumb_has_flips(op)) return "must be packed to have flips";
   if (shape->dims[rows_end] != right->dims[batch + depth]) return "has columns that differ";
   return result_type(b, op) == PLUMB_BOOL ? wrong_type : verify_element_types(b, op);
 }
@@ -269,12 +300,21 @@ static const char *verify_conv(plumb_builder *b, MlirOperation op) {
 }
 
 plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
-    [PLUMB_OP_CONSTANT] = verify_constant, [PLUMB_OP_SIZES] = verify_sizes,
-    [PLUMB_OP_SEED] = verify_seed,         [PLUMB_OP_IOTA] = verify_iota,
-    [PLUMB_OP_VIEW] = verify_view,         [PLUMB_OP_MAP] = verify_map,
-    [PLUMB_OP_REDUCE] = verify_reduce,     [PLUMB_OP_SCAN] = verify_scan,
-    [PLUMB_OP_SORT] = verify_sort,         [PLUMB_OP_CONCAT] = verify_concat,
-    [PLUMB_OP_PAD] = verify_pad,           [PLUMB_OP_GATHER] = verify_gather,
-    [PLUMB_OP_SCATTER] = verify_scatter,   [PLUMB_OP_CONTRACT] = verify_contract,
-    [PLUMB_OP_CONV] = verify_conv,         [PLUMB_OP_TRANSFORM] = verify_transform,
+    [PLUMB_OP_CONSTANT] = verify_constant,
+    [PLUMB_OP_SIZES] = verify_sizes,
+    [PLUMB_OP_SEED] = verify_seed,
+    [PLUMB_OP_IOTA] = verify_iota,
+    [PLUMB_OP_VIEW] = verify_view,
+    [PLUMB_OP_MAP] = verify_map,
+    [PLUMB_OP_REDUCE] = verify_reduce,
+    [PLUMB_OP_SCAN] = verify_scan,
+    [PLUMB_OP_SORT] = verify_sort,
+    [PLUMB_OP_CONCAT] = verify_concat,
+    [PLUMB_OP_PAD] = verify_pad,
+    [PLUMB_OP_GATHER] = verify_gather,
+    [PLUMB_OP_SCATTER] = verify_scatter,
+    [PLUMB_OP_CONTRACT] = verify_contract,
+    [PLUMB_OP_CONV] = verify_conv,
+    [PLUMB_OP_TRANSFORM] = verify_transform,
+    [PLUMB_OP_DEQUANTIZE] = verify_dequantize,
 };

@@ -51,6 +51,28 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
   return plumb_result(op);
 }
 
+MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  if (source.ptr == x.ptr || !beneath.ptr) return beneath;
+  return plumb_apply_view(b, plumb_under_same_views(b, source, beneath), &view);
+}
+
+MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes) {
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  for (int i = 0; i < view.shape.rank; i++)
+    if (axes & plumb_axis(i) && plumb_dim_is(view.strides[i], 0))
+      view.shape.dims[i] = plumb_dim_of(b, 1);
+  return plumb_apply_view(b, source, &view);
+}
+
+MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes) {
+  plumb_view view;
+  (void)plumb_split_view(b, x, &view);
+  return plumb_axes_stepped_by(&view) & axes ? (MlirValue){0} : plumb_without_broadcast(b, x, axes);
+}
+
 static int existing_axis(plumb_builder *b, MlirValue x, int axis) {
   (void)plumb_size_of(b, x, axis);
   return axis < 0 ? axis + plumb_rank_of(b, x) : axis;

@@ -12,6 +12,12 @@ plumb_view plumb_whole_view(plumb_builder *b, MlirValue x);  // The view that ch
 void plumb_add_view_axis(plumb_builder *b, plumb_view *view, plumb_dim size, plumb_dim stride);
 // One view for the view `op` and the view that its operand has since become, or a null value.
 MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op);
+// x's views, applied to another value in place of the one beneath them. Null stays null.
+MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath);
+// x with size 1 along those of `axes` on which it only repeats itself.
+MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes);
+// The same, but a null value unless it only repeats itself on all of them.
+MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes);
 
 MlirValue plumb_reshape(plumb_builder *b, MlirValue x, const plumb_shape *shape);
 // Axis i of the result is axis order[i] of x.

@@ -4,6 +4,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
+#include "ir/encoding/encoding.h"
 #include "ir/module.h"
 #include "ir/shape/scopes.h"
 #include "ir/text/parser.h"
@@ -17,7 +18,38 @@ typedef struct parsed_type {
   MlirType type;
 } parsed_type;
 
-// tensor<{batch}x3xf32>
+static plumb_type parse_element_type(plumb_parser *p, const char *expected) {
+  for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64; type++)
+    if (plumb_accept_word(p, plumb_type_name(type))) return type;
+  plumb_parse_error(p, "expected %s", expected);
+}
+
+static int parse_small_number(plumb_parser *p) {
+  uint64_t number = plumb_parse_unsigned(p);
+  if (number > INT16_MAX) plumb_parse_error(p, "the number is too large for an encoding");
+  return (int)number;
+}
+
+// blocked<values ui8, bits 4, block 32, panel 16, scale, zero_point i16, offset>
+static plumb_encoding parse_encoding(plumb_parser *p) {
+  static const char a_type[] = "an element type";
+  plumb_encoding e = {.values = PLUMB_U8};
+  if (!plumb_accept_word(p, "blocked")) plumb_parse_error(p, "expected the encoding 'blocked'");
+  plumb_expect(p, '<');
+  for (size_t count = 0; plumb_more_items(p, '>', count); count++) {
+    if (plumb_accept_word(p, "values")) e.values = parse_element_type(p, a_type);
+    else if (plumb_accept_word(p, "bits")) e.bits = parse_small_number(p);
+    else if (plumb_accept_word(p, "block")) e.block = parse_small_number(p);
+    else if (plumb_accept_word(p, "panel")) e.panel = parse_small_number(p);
+    else if (plumb_accept_word(p, "scale")) e.has_scale = true;
+    else if (plumb_accept_word(p, "zero_point")) e.zero_point = parse_element_type(p, a_type);
+    else if (plumb_accept_word(p, "offset")) e.has_offset = true;
+    else plumb_parse_error(p, "expected values, bits, block, panel, scale, zero_point or offset");
+  }
+  return e;
+}
+
+// tensor<{batch}x3xf32>, or with an encoding after a comma.
 static parsed_type parse_type(plumb_parser *p) {
   plumb_builder *b = p->b;
   parsed_type parsed = {0};
@@ -35,11 +67,14 @@ static parsed_type parse_type(plumb_parser *p) {
       break;
     }
   }
-  for (plumb_type type = PLUMB_BOOL; type <= PLUMB_F64 && !parsed.element; type++)
-    if (plumb_accept_word(p, plumb_type_name(type))) parsed.element = type;
-  if (!parsed.element) plumb_parse_error(p, "expected a size, {a polynomial} or an element type");
+  parsed.element = parse_element_type(p, "a size, {a polynomial} or an element type");
+  if (plumb_accept(p, ',')) {
+    plumb_encoding encoding = parse_encoding(p);
+    parsed.type = plumb_encoded_type(b, parsed.element, &parsed.shape, &encoding);
+  } else {
+    parsed.type = plumb_tensor_type(b, parsed.element, &parsed.shape);
+  }
   plumb_expect(p, '>');
-  parsed.type = plumb_tensor_type(b, parsed.element, &parsed.shape);
   return parsed;
 }
 

@@ -1,6 +1,7 @@
 // print.c: operations, their attributes and their types.
 #include <mlir-c/BuiltinAttributes.h>
 
+#include "ir/encoding/encoding.h"
 #include "ir/text/printer.h"
 #include "ir/text/text.h"
 
@@ -22,7 +23,10 @@ static void print_type(plumb_printer *p, MlirValue x) {
     plumb_print_dim(p, shape->dims[i]);
     plumb_print(&p->text, is_static ? "x" : "}x");
   }
-  plumb_print(&p->text, "%s>", plumb_type_name(plumb_type_of(p->b, x)));
+  plumb_print(&p->text, "%s", plumb_type_name(plumb_type_of(p->b, x)));
+  const plumb_encoding *encoding = plumb_encoding_of(p->b, x);
+  if (encoding) plumb_print(&p->text, ", %s", plumb_encoding_text(p->b->arena, encoding));
+  plumb_print(&p->text, ">");
 }
 
 static void print_value(plumb_printer *p, MlirValue x) {

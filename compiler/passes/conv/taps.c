@@ -1,6 +1,7 @@
 // taps.c: convolutions that are cheaper with their taps arranged in another way.
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/magnitudes.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
@@ -92,7 +93,9 @@ static void spread(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_groups(op) != 1) return;
   MlirValue weights = plumb_operand(op, 1);
-  if (plumb_type_of(b, weights) != PLUMB_F32 || !plumb_is_constant(b, weights)) return;
+  if (plumb_type_of(b, weights) != PLUMB_F32 ||
+      (!plumb_is_constant(b, weights) && !plumb_is_dequantized(b, weights)))
+    return;
   plumb_window window = plumb_get_window(op);
   int best = window.rank;
   double least = cost_with_columns(b, weights, best) * 0.6;

@@ -9,6 +9,7 @@
 #include "ir/ops.h"
 #include "ir/remarks.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/views.h"
 #include "passes/conv/winograd_guard.h"
 #include "passes/layout/pack.h"
@@ -97,6 +98,12 @@ static MlirValue padded_input(plumb_builder *b, MlirOperation op, const plumb_sh
   return plumb_pad(b, x, low, high, plumb_like(b, x, 0));
 }
 
+// Weights that the model casts from f16 or bf16 are stored in that type.
+static MlirValue stored_weights(plumb_builder *b, MlirOperation conv) {
+  MlirValue narrow = plumb_plain_values_of(b, plumb_operand(conv, 1));
+  return narrow.ptr ? narrow : plumb_operand(conv, 1);
+}
+
 // The guard reads the input just before the input transform, while it is in the cache.
 static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard *guard,
                           MlirValue transformed_weights) {
@@ -113,7 +120,7 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard 
   MlirValue flags = plumb_flag_inaccurate_pixels(b, guard, norms, &shape);
   x = plumb_contract(b, x, transformed_weights, 2, 1);
   x = plumb_transpose(b, x, (int[]){2, 3, 0, 4, 1, 5});
-  MlirValue operands[] = {x, tiles, flags, plumb_in_panels(b, plumb_operand(op, 1), 0)};
+  MlirValue operands[] = {x, tiles, flags, plumb_in_panels(b, stored_weights(b, op), 0)};
   x = transform(b, PLUMB_COUNT(operands), operands, plumb_axis(2) | plumb_axis(4), m->output,
                 m->outputs, m->width);
   plumb_view image = plumb_view_dense(&b->symbols, &whole_tiles);
@@ -141,8 +148,9 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
     if (window.strides[i] != 1 || window.dilations[i] != 1 ||
         !plumb_dim_is(plumb_size_of(b, weights, i), TAPS))
       return false;
-  return window.rank == 2 && plumb_get_groups(op) == 1 && plumb_is_constant(b, weights) &&
-         plumb_type_of(b, weights) == PLUMB_F32 && !is_dequantized(b, plumb_operand(op, 0), 5);
+  return window.rank == 2 && plumb_get_groups(op) == 1 &&
+         plumb_is_constant(b, stored_weights(b, op)) && plumb_type_of(b, weights) == PLUMB_F32 &&
+         !is_dequantized(b, plumb_operand(op, 0), 5);
 }
 
 // In multiply-adds. A weight that streams from memory takes as long as twenty, and an element that
@@ -180,6 +188,7 @@ static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_prof
 // What the convolutions of one block that share weights need only work out once.
 typedef struct prepared_weights {
   bool is_profiled;
+  MlirValue as_f32;
   const plumb_weight_profile *profile;
   struct {
     MlirValue transformed;
@@ -187,17 +196,40 @@ typedef struct prepared_weights {
   } forms[2];  // For F(2x2) and F(4x4).
 } prepared_weights;
 
-static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
+typedef struct rewriter {
+  plumb_table prepared;
+  double spare_bytes;  // That the transforms of narrow weights may still take.
+} rewriter;
+
+static double transformed_bytes(plumb_builder *b, MlirValue weights, int outputs) {
+  return plumb_bytes_in(b, weights) * (outputs + TAPS - 1) * (outputs + TAPS - 1) / (TAPS * TAPS);
+}
+
+static bool has_room(plumb_builder *b, const rewriter *r, MlirOperation op, int outputs) {
+  if (transformed_bytes(b, plumb_operand(op, 1), outputs) <= r->spare_bytes) return true;
+  plumb_remark_slow_path(b, op,
+                         "A 3x3 convolution is computed directly, since its weights are f16 or "
+                         "bf16, and Winograd's algorithm would make the module much larger.");
+  return false;
+}
+
+static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
+  rewriter *r = user;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV || !is_eligible(b, op) || best_tile(b, op, NULL) == 1)
     return;
   MlirValue weights = plumb_operand(op, 1);
   const void *key[] = {weights.ptr, b->block.ptr};
   prepared_weights *prepared =
-      plumb_table_record(table, (const void *)key, sizeof key, sizeof *prepared);
-  // The largest transform has four times the weights' size, and the fallback keeps them too.
-  double bytes = 5 * plumb_bytes_in(b, weights) + (double)plumb_bytes_to_read(b, weights);
-  if (!prepared->is_profiled && plumb_can_afford(b, bytes))
-    prepared->profile = plumb_profile_weights(b, weights);
+      plumb_table_record(&r->prepared, (const void *)key, sizeof key, sizeof *prepared);
+  bool is_narrow = plumb_is_dequantized(b, weights);
+  if (!prepared->is_profiled && is_narrow && !has_room(b, r, op, 2)) return;
+  if (!prepared->is_profiled) {
+    // The largest transform has four times the weights' size, and the fallback keeps them too.
+    double bytes =
+        5 * plumb_bytes_in(b, weights) + (double)plumb_bytes_to_read(b, stored_weights(b, op));
+    if (plumb_can_afford(b, bytes)) prepared->as_f32 = plumb_evaluated(b, weights);
+    if (prepared->as_f32.ptr) prepared->profile = plumb_profile_weights(b, prepared->as_f32);
+  }
   prepared->is_profiled = true;
   int outputs = prepared->profile ? best_tile(b, op, prepared->profile) : 1;
   if (outputs == 1) {
@@ -209,8 +241,10 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
   }
   int form = outputs == 4;
   if (!prepared->forms[form].transformed.ptr) {
+    if (is_narrow && !has_room(b, r, op, outputs)) return;
+    if (is_narrow) r->spare_bytes -= transformed_bytes(b, weights, outputs);
     plumb_winograd_variant m = matrices_for(outputs);
-    prepared->forms[form].transformed = transform_weights(b, weights, &m);
+    prepared->forms[form].transformed = transform_weights(b, prepared->as_f32, &m);
     prepared->forms[form].guard = plumb_make_guard(b, prepared->profile, &m);
   }
   plumb_replace(b, op,
@@ -218,6 +252,11 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *table) {
 }
 
 void plumb_winograd(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
+  // Transformed weights need f32, and are up to eight times as large as f16 ones. A model that
+  // keeps its weights narrow wants to be small, so they may add only a quarter to its size. That
+  // goes to the first layers, which have the largest images and the fewest weights, and so gain the
+  // most.
+  rewriter r = {.prepared.arena = b->arena, .spare_bytes = (double)b->budget.source_bytes / 4};
+  plumb_walk(b, function, rewrite, &r);
   plumb_erase_unused(b, function);
 }

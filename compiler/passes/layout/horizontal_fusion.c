@@ -30,10 +30,7 @@ static MlirValue weight_here(plumb_builder *b, MlirValue x, plumb_axes axes) {
   MlirOperation first = mlirBlockGetFirstOperation(b->block);
   if (plumb_block_of(source).ptr == b->block.ptr && constant.ptr != first.ptr)
     mlirOperationMoveBefore(constant, first);
-  if (plumb_axes_stepped_by(&view) & axes) return (MlirValue){0};
-  for (int i = 0; i < view.shape.rank; i++)
-    if (axes & plumb_axis(i)) view.shape.dims[i] = plumb_dim_of(b, 1);
-  return plumb_apply_view(b, source, &view);
+  return plumb_without_repeats(b, plumb_apply_view(b, source, &view), axes);
 }
 
 static MlirValue concat_columns(const group *f, const MlirValue *parts) {

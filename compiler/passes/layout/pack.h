@@ -17,5 +17,9 @@ MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirVal
                                      MlirValue rhs);
 // The same for a GPU, of operands of any type.
 MlirOperation plumb_gpu_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs, MlirValue rhs);
+// Packs the matmuls whose weights are dequantised in blocks, with panels of so many columns. Those
+// of f32 are multiplied in `type_for_f32`.
+void plumb_pack_in_blocks(plumb_builder *b, MlirOperation function, int panel,
+                          plumb_type type_for_f32);
 
 #endif

@@ -4,6 +4,7 @@
 #include "passes/layout/pack.h"
 
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
@@ -41,15 +42,11 @@ static MlirValue padded_to(plumb_builder *b, MlirValue x, int axis, plumb_dim si
 }
 
 MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
+  int last = plumb_rank_of(b, rhs) - 1;
+  plumb_dim panels = plumb_dim_ceil_div(plumb_size_of(b, rhs, last), PLUMB_PANEL);
+  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
   plumb_view view;
-  MlirValue source = plumb_split_view(b, rhs, &view);
-  plumb_shape shape = view.shape;
-  int last = shape.rank - 1;
-  for (int i = 0; i < batch; i++)
-    if (plumb_dim_is(view.strides[i], 0)) view.shape.dims[i] = plumb_dim_of(b, 1);
-  plumb_dim panels = plumb_dim_ceil_div(shape.dims[last], PLUMB_PANEL);
-  rhs = plumb_apply_view(b, source, &view);
-  source =
+  MlirValue source =
       plumb_split_view(b, padded_to(b, rhs, last, plumb_dim_times(panels, PLUMB_PANEL)), &view);
   plumb_add_axis(b, &view.shape, plumb_dim_of(b, PLUMB_PANEL));
   view.shape.dims[last] = panels;
@@ -174,8 +171,10 @@ static bool has_even_k(plumb_builder *b, MlirOperation op) {
 static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (!plumb_is_unpacked_matmul(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
-      !has_even_k(b, op) || !plumb_is_constant(b, plumb_strip_views(b, plumb_operand(op, 1))))
+      !has_even_k(b, op))
     return;
+  MlirValue weights = plumb_strip_views(b, plumb_operand(op, 1));
+  if (!plumb_is_constant(b, weights) && !plumb_plain_values_of(b, weights).ptr) return;
   MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
   MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
   plumb_replace(b, op, plumb_result(plumb_k_grouped_matmul(b, op, lhs, rhs)));
@@ -183,12 +182,11 @@ static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
 
 // Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.
 static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
-  MlirValue leaf = plumb_strip_views(b, rhs);
-  if (plumb_is_map(b, leaf, PLUMB_CAST) && plumb_type_of(b, leaf) == wide)
-    leaf = plumb_operand(plumb_producer(leaf), 0);
-  plumb_type type = plumb_type_of(b, leaf);
-  if (wide == PLUMB_F32 && (type == PLUMB_F16 || type == PLUMB_BF16) && plumb_is_constant(b, leaf))
-    return plumb_under_same_views(b, rhs, leaf);
+  MlirValue plain = plumb_plain_values_of(b, rhs);
+  if (plain.ptr) return plain;
+  plumb_type type = plumb_type_of(b, rhs);
+  bool is_half = type == PLUMB_F16 || type == PLUMB_BF16;
+  if (is_half && plumb_is_constant(b, plumb_strip_views(b, rhs))) return rhs;
   return plumb_cast_beneath(b, rhs, wide);
 }
 

@@ -29,6 +29,7 @@ static void pack(plumb_builder *b, MlirOperation op, void *type_for_f32) {
 }
 
 static void pack_all(plumb_builder *b, MlirOperation function, plumb_type type_for_f32) {
+  plumb_pack_in_blocks(b, function, 1, type_for_f32);
   plumb_walk(b, function, pack, &type_for_f32);
   plumb_erase_unused(b, function);
 }

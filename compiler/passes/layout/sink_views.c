@@ -21,7 +21,9 @@ static size_t *age_of(sinker *s, MlirValue x) {
 
 static bool is_computed_in_full(plumb_builder *b, MlirValue x) {
   plumb_op_kind leaf = plumb_maker_of(b, plumb_strip_views(b, x));
-  if (leaf == PLUMB_OP_CONSTANT || leaf == PLUMB_OP_SIZES || leaf == PLUMB_OP_IOTA) return false;
+  if (leaf == PLUMB_OP_CONSTANT || leaf == PLUMB_OP_DEQUANTIZE || leaf == PLUMB_OP_SIZES ||
+      leaf == PLUMB_OP_IOTA)
+    return false;
   plumb_view view;
   (void)plumb_split_view(b, x, &view);
   for (int i = 0; i < view.shape.rank; i++)

@@ -1,178 +1,206 @@
-// block_weights.c: quantised weights that multiply floats stay codes, of four bits if they fit. The
-// depth is cut into blocks in which each column has one scale and one zero point. The blocks are
-// found in the values, so it does not matter by which views and operators the model spreads them.
+// block_weights.c: packs the narrow weights of a float matmul in the blocks of
+// ir/encoding/encoding.h, which the kernel dequantises as it loads them. The encoding is the
+// smallest that holds the weights exactly: 4 bits if the values span no more, the longest blocks in
+// which the parameters are constant, and only those parameters that have an effect.
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/tensor/constants.h"
+#include "ir/encoding/encoding.h"
+#include "ir/remarks.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
-#include "passes/quant/narrow.h"
+#include "passes/quant/blocks.h"
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
 
-enum { CODES, ZEROS, SCALES, FACTORS, SHORTEST_BLOCK = 16, LARGEST_ZERO = 1024 };
+// The operands of a `dequantize` as arrays [matrices, columns, k]. An absent parameter has no data.
+typedef struct weights {
+  plumb_elements operands[PLUMB_DEQUANTIZE_OPERANDS];
+  plumb_type type;  // Of the values.
+  int64_t matrices, columns, k;
+  int lowest;  // It is taken off 8-bit values and their zero points, so that all are unsigned.
+} weights;
 
-// (codes - zeros) * scales, each of depth by columns.
-typedef struct matrix {
-  plumb_elements elements[FACTORS];
-  plumb_type types[FACTORS];
-  int64_t depth, columns, block;
-  int lowest, bits;  // Of the codes.
-} matrix;
-
-// The operand of the map beneath x's views, in x's shape; or a null value if that is not `fn`.
-static MlirValue operand_of(plumb_builder *b, MlirValue x, plumb_fn fn, size_t index) {
-  MlirValue leaf = plumb_strip_views(b, x);
-  if (!plumb_is_map(b, leaf, fn)) return (MlirValue){0};
-  return plumb_under_same_views(b, x, plumb_operand(plumb_producer(leaf), index));
+static float parameter_at(const weights *w, int operand, int64_t index) {
+  float x = 0;
+  if (w->operands[operand].data) memcpy(&x, w->operands[operand].data + index * sizeof x, sizeof x);
+  return x;
 }
 
-static MlirValue before_cast(plumb_builder *b, MlirValue x) {
-  MlirValue source = operand_of(b, x, PLUMB_CAST, 0);
-  return source.ptr ? source : x;
+static double zero_point_at(const weights *w, int64_t index) {
+  return (double)parameter_at(w, PLUMB_ZERO_POINT, index) - w->lowest;
 }
 
-static bool is_byte(plumb_builder *b, MlirValue x) {
-  return plumb_type_of(b, x) == PLUMB_U8 || plumb_type_of(b, x) == PLUMB_I8;
+// Returns 0 if the parameters change too often for any block. `run` is the length of the last K
+// axis. A CPU's KC blocks begin at its multiples, so blocks that divide it are dequantised only
+// once.
+static int choose_block(plumb_builder *b, const weights *w, int64_t run) {
+  plumb_shape shape = plumb_static_shape(b, 2, (int64_t[]){w->matrices * w->columns, w->k});
+  int64_t block = PLUMB_LONGEST_BLOCK;
+  for (int i = PLUMB_ZERO_POINT; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
+    if (w->operands[i].data)
+      block = plumb_common_block_length(block, plumb_block_length(w->operands[i].data, &shape, 1));
+  // Below 32 rows, more parameters would cost more than the padding of the last block.
+  while (block > 32 && run % block) block /= 2;
+  while (block > PLUMB_SHORTEST_BLOCK && block / 2 >= w->k) block /= 2;
+  return block >= PLUMB_SHORTEST_BLOCK ? (int)block : 0;
 }
 
-// A last cast, from f32 to the type of the product, is left out like the rounding of any result.
-static bool find_factors(plumb_builder *b, MlirValue weights, MlirValue *factors) {
-  weights = before_cast(b, weights);
-  MlirValue steps = operand_of(b, weights, PLUMB_MUL, 0);
-  if (!steps.ptr || !plumb_is_float(plumb_type_of(b, steps)) ||
-      plumb_type_of(b, steps) == PLUMB_F64)
-    return false;
-  factors[SCALES] = operand_of(b, weights, PLUMB_MUL, 1);
-  MlirValue zeros = operand_of(b, steps, PLUMB_SUB, 1);
-  factors[CODES] = before_cast(b, zeros.ptr ? operand_of(b, steps, PLUMB_SUB, 0) : steps);
-  if (!zeros.ptr) zeros = plumb_filled(b, PLUMB_U8, plumb_shape_of(b, steps), (plumb_number){0});
-  factors[ZEROS] = is_byte(b, before_cast(b, zeros)) ? before_cast(b, zeros) : zeros;
-  for (int i = 0; i < FACTORS; i++)
-    if (!plumb_depends_only_on_weights(b, factors[i])) return false;
-  return is_byte(b, factors[CODES]);
-}
-
-static double number_at(const matrix *m, int factor, int64_t row, int64_t column) {
-  if (column >= m->columns) return 0;
-  plumb_number x =
-      plumb_number_load(m->types[factor], m->elements[factor].data, row * m->columns + column);
-  return plumb_is_float(m->types[factor]) ? x.real : (double)x.integer;
-}
-
-static int code_at(const matrix *m, int64_t index) {
-  char code = m->elements[CODES].data[index];
-  return m->types[CODES] == PLUMB_I8 ? (int8_t)code : (uint8_t)code;
-}
-
-static void measure_codes(matrix *m) {
-  int highest = m->lowest = code_at(m, 0);
-  for (int64_t i = 0; i < m->depth * m->columns; i++) {
-    if (code_at(m, i) < m->lowest) m->lowest = code_at(m, i);
-    if (code_at(m, i) > highest) highest = code_at(m, i);
+// Its `block` is 0 if there is none that fits.
+static plumb_encoding choose_encoding(plumb_builder *b, weights *w, int64_t run, int panel) {
+  plumb_encoding e = {.values = w->type,
+                      .bits = 16,
+                      .block = choose_block(b, w, run),
+                      .panel = panel,
+                      .has_scale = w->operands[PLUMB_SCALE].data,
+                      .has_offset = w->operands[PLUMB_OFFSET].data};
+  int64_t rows = w->matrices * w->columns;
+  if (plumb_type_size(w->type) == 1) {
+    plumb_range range = plumb_range_of_bytes(w->type, w->operands[PLUMB_VALUES].data, rows * w->k);
+    e.values = PLUMB_U8;
+    e.bits = range.high - range.low < 16 ? 4 : 8;
+    if (range.low < 0 || range.high >> e.bits) w->lowest = (int)range.low;
   }
-  m->bits = highest - m->lowest < 16 ? 4 : 8;
-}
-
-// Halves the block until the factor changes only between blocks.
-static void fit_block(matrix *m, int factor) {
-  size_t bytes = (size_t)m->columns * plumb_type_size(m->types[factor]);
-  const char *row = m->elements[factor].data;
-  for (int64_t i = 1; i < m->depth; i++, row += bytes)
-    while (i % m->block && memcmp(row, row + bytes, bytes) != 0) m->block /= 2;
-}
-
-static bool has_whole_zeros(const matrix *m) {
-  for (int64_t row = 0; row < m->depth; row += m->block)
-    for (int64_t column = 0; column < m->columns; column++) {
-      double zero = number_at(m, ZEROS, row, column);
-      if (!(zero >= -LARGEST_ZERO && zero <= LARGEST_ZERO) || zero != (int)zero) return false;
+  for (int64_t row = 0; e.block && row < rows; row++)
+    for (int64_t index = row * w->k; index < (row + 1) * w->k; index += e.block) {
+      double zero_point = zero_point_at(w, index);
+      bool fits_i16 = panel > 1 && fabs(zero_point) <= INT16_MAX && zero_point == rint(zero_point);
+      if (zero_point != 0 && e.zero_point != PLUMB_F32)
+        e.zero_point = fits_i16 ? PLUMB_I16 : PLUMB_F32;
     }
-  return true;
+  return e;
 }
 
-// See tensor.td for the layout. `to` starts as zeros.
-static void write_block(const matrix *m, int64_t row, int64_t column, uint8_t *to) {
-  uint8_t *zeros = to + PLUMB_PANEL * sizeof(float), *codes = to + PLUMB_BLOCK_HEADER;
-  for (int64_t i = 0; i < PLUMB_PANEL && column + i < m->columns; i++) {
-    plumb_number zero = {.integer = (int64_t)number_at(m, ZEROS, row, column + i) - m->lowest};
-    plumb_number_store(PLUMB_F32, to, i, (plumb_number){number_at(m, SCALES, row, column + i)});
-    plumb_number_store(PLUMB_I16, zeros, i, zero);
-    for (int64_t k = 0, bit = 0; k < m->block; k++, bit += m->bits)
-      codes[bit / 8 * PLUMB_PANEL + i] |=
-          (uint8_t)((code_at(m, (row + k) * m->columns + column + i) - m->lowest) << bit % 8);
+// Writes one column of a block, whose first weight is at `index`. `block` starts as zeros.
+static void write_column(const weights *w, const plumb_encoding *e, int64_t index, int64_t rows,
+                         uint8_t *block, int64_t column) {
+  plumb_block_layout at = plumb_layout_of(e);
+  plumb_number scale = {.real = parameter_at(w, PLUMB_SCALE, index)},
+               zero_point = {.real = zero_point_at(w, index)},
+               offset = {.real = parameter_at(w, PLUMB_OFFSET, index)};
+  if (e->zero_point == PLUMB_I16) zero_point = (plumb_number){.integer = (int64_t)zero_point.real};
+  if (e->has_scale) plumb_number_store(PLUMB_F32, block + at.scales, column, scale);
+  if (e->zero_point) plumb_number_store(e->zero_point, block + at.zero_points, column, zero_point);
+  if (e->has_offset) plumb_number_store(PLUMB_F32, block + at.offsets, column, offset);
+  const uint8_t *from = (const uint8_t *)w->operands[PLUMB_VALUES].data;
+  uint8_t *to = block + at.values;
+  for (int64_t row = 0, bit = 0; row < rows; row++, bit += e->bits) {
+    if (e->bits == 16) memcpy(to + 2 * (row * e->panel + column), from + 2 * (index + row), 2);
+    else to[bit / 8 * e->panel + column] |= (uint8_t)(from[index + row] - w->lowest) << bit % 8;
   }
 }
 
-static MlirValue in_blocks(plumb_builder *b, const matrix *m) {
-  int64_t sizes[] = {(m->columns + PLUMB_PANEL - 1) / PLUMB_PANEL, m->depth / m->block,
-                     PLUMB_BLOCK_HEADER + m->block * m->bits / 8 * PLUMB_PANEL};
-  uint8_t *bytes = plumb_need(calloc((size_t)(sizes[0] * sizes[1]), (size_t)sizes[2]));
-  for (int64_t block = 0; block < sizes[1]; block++)
-    for (int64_t panel = 0; panel < sizes[0]; panel++)
-      write_block(m, block * m->block, panel * PLUMB_PANEL,
-                  bytes + (panel * sizes[1] + block) * sizes[2]);
-  plumb_shape shape = plumb_static_shape(b, 3, sizes);
-  return plumb_owned_constant(b, PLUMB_U8, &shape, bytes);
+// `shape` holds the batch axes.
+static MlirValue encode(plumb_builder *b, const weights *w, const plumb_encoding *e,
+                        plumb_shape shape) {
+  int64_t panels = (w->columns + e->panel - 1) / e->panel,
+          blocks = (w->k + e->block - 1) / e->block;
+  int64_t size = plumb_layout_of(e).size;
+  uint8_t *bytes = plumb_need(calloc((size_t)(w->matrices * panels * blocks), (size_t)size));
+  for (int64_t matrix = 0; matrix < w->matrices; matrix++)
+    for (int64_t column = 0; column < w->columns; column++) {
+      uint8_t *block = bytes + (matrix * panels + column / e->panel) * blocks * size;
+      for (int64_t row = 0; row < w->k; row += e->block, block += size)
+        write_column(w, e, (matrix * w->columns + column) * w->k + row,
+                     row + e->block < w->k ? e->block : w->k - row, block, column % e->panel);
+    }
+  plumb_add_axis(b, &shape, plumb_dim_of(b, panels));
+  plumb_add_axis(b, &shape, plumb_dim_of(b, blocks));
+  plumb_add_axis(b, &shape, plumb_dim_of(b, size));
+  MlirValue packed = plumb_owned_constant(b, PLUMB_U8, &shape, bytes);
+  mlirValueSetType(packed, plumb_encoded_type(b, PLUMB_U8, &shape, e));
+  return packed;
 }
 
-static bool evaluate_factors(plumb_builder *b, MlirValue *factors, matrix *m) {
+// `x` is [batch..., columns, K...]. Returns a null value if it cannot be encoded.
+static MlirValue packed_weights(plumb_builder *b, MlirValue x, int batch, int panel) {
+  plumb_shape shape = *plumb_shape_of(b, x);
+  if (shape.rank + 2 > PLUMB_RANK_LIMIT || plumb_dim_is(plumb_count_of(b, x), 0) ||
+      !plumb_depends_only_on_weights(b, x))
+    return (MlirValue){0};
+  plumb_quantized q = plumb_quantized_of(b, x);
   double bytes = 0;
-  for (int i = 0; i < FACTORS; i++) {
-    factors[i] = plumb_evaluated(b, factors[i]);
-    if (!factors[i].ptr) return false;
-    m->types[i] = plumb_type_of(b, factors[i]);
-    bytes += (double)plumb_bytes_to_read(b, factors[i]);
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
+    if (!q.operands[i].ptr) continue;
+    q.operands[i] = plumb_evaluated(b, q.operands[i]);
+    if (!q.operands[i].ptr || !plumb_is_constant(b, q.operands[i])) return (MlirValue){0};
+    bytes += (double)plumb_bytes_to_read(b, q.operands[i]);
   }
-  return plumb_can_afford(b, bytes);
+  // Padding a single column to a panel multiplies its size.
+  int64_t columns = plumb_dim_value(shape.dims[batch]), padding = columns < panel ? panel : 2;
+  if (!plumb_can_afford(b, bytes + (double)padding * plumb_bytes_in(b, q.values)))
+    return (MlirValue){0};
+
+  plumb_axes batch_axes = plumb_axis_range(0, batch);
+  weights w = {.type = plumb_type_of(b, q.values), .columns = columns};
+  w.matrices = plumb_dim_value(plumb_shape_product(&b->symbols, &shape, batch_axes));
+  w.k = plumb_dim_value(plumb_count_of(b, x)) / w.matrices / columns;
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
+    if (q.operands[i].ptr) w.operands[i] = plumb_read_constant(b, q.operands[i]);
+  plumb_encoding e = choose_encoding(b, &w, plumb_dim_value(shape.dims[shape.rank - 1]), panel);
+  shape.rank = batch;
+  MlirValue packed = e.block ? encode(b, &w, &e, shape) : (MlirValue){0};
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
+    free(w.operands[i].owned);
+    if (q.operands[i].ptr) plumb_erase_if_dead(b, plumb_producer(q.operands[i]));
+  }
+  return packed;
 }
 
-// A null value if the blocks would be too short to save anything.
-static MlirValue compress(plumb_builder *b, MlirValue *factors, matrix *m) {
-  if (!evaluate_factors(b, factors, m)) return (MlirValue){0};
-  for (int i = 0; i < FACTORS; i++) m->elements[i] = plumb_read_constant(b, factors[i]);
-  while (m->depth % m->block) m->block /= 2;
-  fit_block(m, ZEROS);
-  fit_block(m, SCALES);
-  measure_codes(m);
-  MlirValue blocks =
-      m->block >= SHORTEST_BLOCK && has_whole_zeros(m) ? in_blocks(b, m) : (MlirValue){0};
-  for (int i = 0; i < FACTORS; i++) free(m->elements[i].owned);
-  return blocks;
+typedef struct packer {
+  int panel;
+  plumb_type type_for_f32;  // In which the kernel multiplies.
+  plumb_table packed;       // The matmuls of one block that share weights share their packed form.
+} packer;
+
+static MlirValue packed_right_operand(plumb_builder *b, MlirOperation op, packer *p) {
+  MlirValue rhs = plumb_operand(op, 1);
+  const void *key[] = {rhs.ptr, b->block.ptr, plumb_batch_attr(op).ptr};
+  struct {
+    bool was_tried;
+    MlirValue packed;
+  } *known = plumb_table_record(&p->packed, (const void *)key, sizeof key, sizeof *known);
+  if (known->was_tried) return known->packed;
+  known->was_tried = true;
+  int batch = (int)plumb_get_batch(op);
+  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
+  return known->packed = packed_weights(b, plumb_move_axis(b, rhs, -1, batch), batch, p->panel);
 }
 
-typedef struct compressed {
-  bool was_tried;
-  MlirValue blocks;
-  int bits;
-} compressed;
-
-// The products of one block that share a weight share its compressed form, in `all`.
-static void rewrite(plumb_builder *b, MlirOperation op, void *all) {
-  if (!plumb_is_unpacked_matmul(b, op) || plumb_get_batch(op) || plumb_get_depth(op) != 1) return;
-  MlirValue y = plumb_result(op), weights = plumb_operand(op, 1), factors[FACTORS];
-  if (plumb_accumulator_for(plumb_type_of(b, y)) != PLUMB_F32 || !find_factors(b, weights, factors))
+static void pack(plumb_builder *b, MlirOperation op, void *user) {
+  packer *p = user;
+  if (!plumb_is_unpacked_matmul(b, op) || !plumb_get_depth(op) ||
+      !plumb_is_dequantized(b, plumb_operand(op, 1)))
     return;
-  const void *key[] = {weights.ptr, b->block.ptr};
-  compressed *known = plumb_table_record(all, (const void *)key, sizeof key, sizeof *known);
-  if (!known->was_tried) {
-    matrix m = {.depth = plumb_dim_value(plumb_size_of(b, weights, 0)),
-                .columns = plumb_dim_value(plumb_size_of(b, weights, 1)),
-                .block = PLUMB_LONGEST_BLOCK};
-    MlirValue blocks = compress(b, factors, &m);
-    *known = (compressed){true, blocks, m.bits};
+  MlirValue y = plumb_result(op);
+  plumb_type type = plumb_type_of(b, y);
+  plumb_type multiplied = type == PLUMB_F32 ? p->type_for_f32 : p->panel == 1 ? type : PLUMB_F32;
+  // A CPU widens plain f16 and bf16 in its registers, and a GPU may multiply them as they are.
+  MlirValue plain = plumb_plain_values_of(b, plumb_operand(op, 1));
+  if (plain.ptr && (p->panel > 1 || plumb_type_of(b, plain) == multiplied)) return;
+  MlirValue packed = packed_right_operand(b, op, p);
+  if (!packed.ptr) {
+    plumb_remark_slow_path(b, op,
+                           "Quantised weights are widened before a matmul reads them, since they "
+                           "are not constants whose scales hold for blocks of 8 or more along K.");
+    return;
   }
-  if (!known->blocks.ptr) return;
-  MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_F32), known->blocks};
-  MlirOperation product = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
-  plumb_set_panel(b, product, PLUMB_PANEL);
-  plumb_set_bits(b, product, known->bits);
-  plumb_replace(b, op, plumb_cast(b, plumb_result(product), plumb_type_of(b, y)));
+  MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), multiplied), packed};
+  MlirOperation matmul = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
+  plumb_set_panel(b, matmul, p->panel);
+  plumb_replace(b, op, plumb_cast(b, plumb_result(matmul), type));
+}
+
+void plumb_pack_in_blocks(plumb_builder *b, MlirOperation function, int panel,
+                          plumb_type type_for_f32) {
+  packer p = {.panel = panel, .type_for_f32 = type_for_f32, .packed.arena = b->arena};
+  plumb_walk(b, function, pack, &p);
+  plumb_erase_unused(b, function);
 }
 
 void plumb_pack_quantized_weights(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, rewrite, &(plumb_table){.arena = b->arena});
-  plumb_erase_unused(b, function);
+  plumb_pack_in_blocks(b, function, PLUMB_PANEL, PLUMB_F32);
 }

@@ -42,25 +42,6 @@ int64_t plumb_narrow_bound(plumb_builder *b, MlirValue x) {
   return bound <= INT16_MAX ? (int64_t)bound : 0;
 }
 
-MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, x, &view);
-  if (source.ptr == x.ptr || !beneath.ptr) return beneath;
-  return plumb_apply_view(b, plumb_under_same_views(b, source, beneath), &view);
-}
-
-MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, x, &view);
-  for (int i = 0; i < view.shape.rank; i++) {
-    if (!(axes & plumb_axis(i))) continue;
-    if (!plumb_dim_is(view.strides[i], 0) && !plumb_dim_is(view.shape.dims[i], 1))
-      return (MlirValue){0};
-    view.shape.dims[i] = plumb_dim_of(b, 1);
-  }
-  return plumb_apply_view(b, source, &view);
-}
-
 MlirValue plumb_narrowed(plumb_builder *b, MlirValue x, plumb_type type) {
   MlirValue leaf = plumb_strip_views(b, x);
   MlirOperation op = plumb_producer(x);

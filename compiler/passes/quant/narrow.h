@@ -18,9 +18,4 @@ typedef struct plumb_int8_operand {
 // `values` is null if x is not of that form. Padding moves beneath the subtraction.
 plumb_int8_operand plumb_int8_operand_of(plumb_builder *b, MlirValue x);
 
-// x's views, applied to another value in place of the one beneath them.
-MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath);
-// x with size 1 along `axes`, if it only repeats along them; else a null value.
-MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes);
-
 #endif

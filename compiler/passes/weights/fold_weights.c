@@ -6,11 +6,14 @@
 
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/views.h"
+#include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "support/fatal.h"
 
-enum { LONGEST_DEQUANTIZATION = 8, LONGEST_EVALUATION = 10 };  // In maps and views.
+// In operations, counting one that is used twice twice. The scales of GGUF's q4_k take about 100.
+enum { LONGEST_EVALUATION = 256 };
 // Four bits that are dequantised, transformed for Winograd and then packed grow 64 times.
 enum { FREE_BYTES = 16 << 20, MAX_GROWTH = 128 };
 
@@ -31,26 +34,34 @@ static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t 
   return plumb_can_afford(b, bytes) ? plumb_fold(b, op, max_count) : (MlirValue){0};
 }
 
-static bool is_evaluable(plumb_builder *b, MlirValue x, int depth) {
+static bool is_evaluable(plumb_builder *b, MlirValue x, int *budget) {
   MlirOperation op = plumb_producer(x);
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (plumb_is_constant(b, x)) return true;
-  if (!depth || (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) ||
-      !plumb_shape_is_static(plumb_shape_of(b, x)) || !plumb_has_static_attributes(op))
+  bool folds = kind == PLUMB_OP_MAP || kind == PLUMB_OP_VIEW || kind == PLUMB_OP_CONCAT ||
+               kind == PLUMB_OP_GATHER || kind == PLUMB_OP_DEQUANTIZE;
+  if (!folds || --*budget < 0 || !plumb_shape_is_static(plumb_shape_of(b, x)) ||
+      !plumb_has_static_attributes(op))
     return false;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
-    if (!is_evaluable(b, plumb_operand(op, i), depth - 1)) return false;
+    if (!is_evaluable(b, plumb_operand(op, i), budget)) return false;
   return true;
 }
 
 bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
-  return is_evaluable(b, x, LONGEST_EVALUATION);
+  return is_evaluable(b, x, &(int){LONGEST_EVALUATION});
 }
 
 MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
   if (plumb_is_constant(b, x)) return x;
   MlirOperation op = plumb_producer(x);
-  MlirValue operands[3];
+  if (plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE) {
+    MlirValue maps = plumb_decomposed(b, plumb_quantized_of(b, x), plumb_type_of(b, x));
+    MlirValue y = plumb_evaluated(b, maps);
+    if (y.ptr != maps.ptr) plumb_erase_if_dead(b, plumb_producer(maps));
+    return y;
+  }
+  MlirValue *operands = PLUMB_NEW(b->arena, MlirValue, plumb_operand_count(op));
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     operands[i] = plumb_evaluated(b, plumb_operand(op, i));
     if (!operands[i].ptr) return operands[i];
@@ -68,8 +79,42 @@ static int64_t stored_count(plumb_builder *b, MlirValue x) {
   return stored ? plumb_dim_value(plumb_count_of(b, leaf)) : 0;
 }
 
+// Whether x is, under any views, the weights of a matmul or a convolution that has yet to be
+// packed, or with `by_maps` an operand of a map that is computed at run time.
+static bool is_read_by_kernel(plumb_builder *b, MlirValue x, bool by_maps) {
+  PLUMB_EACH_USE(use, x) {
+    MlirOperation user = mlirOpOperandGetOwner(use);
+    plumb_op_kind kind = plumb_kind_of(b, user);
+    bool multiplies = kind == PLUMB_OP_CONV || plumb_is_unpacked_matmul(b, user);
+    if ((multiplies && mlirOpOperandGetOperandNumber(use) == 1) ||
+        (kind == PLUMB_OP_VIEW && is_read_by_kernel(b, plumb_result(user), by_maps)) ||
+        (kind == PLUMB_OP_MAP && by_maps && !plumb_depends_only_on_weights(b, plumb_result(user))))
+      return true;
+  }
+  return false;
+}
+
+// Weights that no kernel can dequantise as it loads them are widened now, and not on every run.
+static void fold_dequantize(plumb_builder *b, MlirOperation op) {
+  MlirValue x = plumb_result(op);
+  // A map can do it if it finds every operand in memory, and it is worth doing for large tensors.
+  bool by_maps = plumb_dim_value(plumb_count_of(b, x)) > PLUMB_SMALL_CONSTANT;
+  for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    plumb_view view;
+    MlirValue source = plumb_split_view(b, plumb_operand(op, i), &view);
+    by_maps = by_maps && plumb_maker_of(b, source) == PLUMB_OP_CONSTANT;
+  }
+  if (is_read_by_kernel(b, x, by_maps) || !plumb_depends_only_on_weights(b, x)) return;
+  MlirValue folded = plumb_evaluated(b, x);
+  if (folded.ptr) plumb_replace(b, op, folded);
+}
+
 static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
+  if (plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE) {
+    fold_dequantize(b, op);
+    return;
+  }
   if (!plumb_is_pure(b, op)) return;
   int64_t max_count = PLUMB_SMALL_CONSTANT;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
@@ -82,25 +127,14 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
 
 void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, fold, NULL);
+  plumb_erase_unused(b, function);
 }
 
-static bool leads_to_right_operand(plumb_builder *b, MlirValue x) {
-  for (int step = 0; step < LONGEST_DEQUANTIZATION; step++) {
-    MlirOpOperand use = mlirValueGetFirstUse(x);
-    plumb_op_kind kind = use.ptr ? plumb_kind_of(b, mlirOpOperandGetOwner(use)) : PLUMB_OP_NONE;
-    if (kind == PLUMB_OP_CONTRACT) return mlirOpOperandGetOperandNumber(use) == 1;
-    if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_VIEW) break;
-    x = plumb_result(mlirOpOperandGetOwner(use));
-  }
-  return false;
-}
-
+// An int8 matmul is written in i32, and finds its weights beneath this cast when it is packed.
 static bool widens_weights(plumb_builder *b, MlirOperation op) {
-  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_CAST) return false;
-  plumb_type type = plumb_type_of(b, plumb_result(op));
-  size_t bytes = plumb_type_size(plumb_type_of(b, plumb_operand(op, 0)));
-  return bytes < plumb_type_size(type) &&
-         ((bytes == 1 && type == PLUMB_I32) || leads_to_right_operand(b, plumb_result(op)));
+  return plumb_kind_of(b, op) == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST &&
+         plumb_type_size(plumb_type_of(b, plumb_operand(op, 0))) == 1 &&
+         plumb_type_of(b, plumb_result(op)) == PLUMB_I32;
 }
 
 static void fold_unless_widening(plumb_builder *b, MlirOperation op, void *unused) {
@@ -109,9 +143,10 @@ static void fold_unless_widening(plumb_builder *b, MlirOperation op, void *unuse
 
 void plumb_fold_without_widening(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, fold_unless_widening, NULL);
+  plumb_erase_unused(b, function);
 }
 
-static MlirValue materialize(plumb_builder *b, MlirValue x) {
+MlirValue plumb_materialize(plumb_builder *b, MlirValue x) {
   plumb_elements elements = plumb_read_constant(b, x);
   plumb_type type = plumb_type_of(b, x);
   size_t size = (size_t)plumb_dim_value(plumb_count_of(b, x)) * plumb_type_size(type);
@@ -145,7 +180,7 @@ static void arrange(plumb_builder *b, MlirOperation op, void *unused) {
   if (count > stored + PLUMB_SMALL_CONSTANT || (in_order && count > stored / 2)) return;
   MlirValue part = plumb_apply_view(b, source, &once);
   if (plumb_is_constant(b, part) && plumb_can_afford(b, (double)plumb_bytes_to_read(b, part)))
-    plumb_replace(b, op, plumb_broadcast(b, materialize(b, part), &view.shape));
+    plumb_replace(b, op, plumb_broadcast(b, plumb_materialize(b, part), &view.shape));
   if (part.ptr != source.ptr) plumb_erase_if_dead(b, plumb_producer(part));
 }
 

@@ -256,9 +256,11 @@ static row_panel enter_kc_block(const matmul *m, const task *it, MlirValue numbe
   a_offset = plumb_code_add(c, a_offset, times_dim(m, first, t->k.strides[t->kc_axis]));
   panel.a = a_at(m, it->a, a_offset);
   plumb_dim b_stride = plumb_dim_times(t->inner_steps, PLUMB_PANEL);
-  MlirValue b_offset =
-      times_dim(m, plumb_code_add(c, times_dim(m, outer, axis_size), first), b_stride);
-  panel.b = m->weight_bits ? plumb_dequantize_b_block(m, &panel, first) : b_at(m, it->b, b_offset);
+  MlirValue position = plumb_code_add(c, times_dim(m, outer, axis_size), first);
+  MlirValue b_offset = times_dim(m, position, b_stride);
+  panel.b = m->encoding
+                ? plumb_dequantize_b_block(m, &panel, it->b, times_dim(m, position, t->inner_steps))
+                : b_at(m, it->b, b_offset);
   if (m->unpack_factor > 1) panel.b = plumb_unpack_b_block(m, &panel);
 
   // The block of B to prefetch is this task's next, or after its last the next task's first.

@@ -47,14 +47,12 @@ typedef struct matmul {
   int n_axis;
 
   plumb_type acc_type;
-  plumb_type a_type, b_type;  // Of the elements as they are multiplied.
-  plumb_type b_lane_type;     // Of one k-group of B in memory.
-  bool flips_a;               // Flipping its top bits turns A from i8 to u8, or back.
-  int kr;                     // The elements in a k-group.
-  int unpack_factor;          // Above 1, each k-group is unpacked into so many: see unpack.c.
-  // Quantised weights have so many bits, and a scale for each block of so many rows. Else both are
-  // 0.
-  int weight_bits, weight_block;
+  plumb_type a_type, b_type;       // Of the elements as they are multiplied.
+  plumb_type b_lane_type;          // Of one k-group of B in memory.
+  bool flips_a;                    // Flipping its top bits turns A from i8 to u8, or back.
+  int kr;                          // The elements in a k-group.
+  int unpack_factor;               // Above 1, each k-group is unpacked into so many: see unpack.c.
+  const plumb_encoding *encoding;  // Of B, if it is dequantised into scratch.
 
   plumb_view a, b;
   MlirValue a_base, b_base, partials_base;  // Pointers.
@@ -119,9 +117,12 @@ MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
 // Gives part number `part` of each k-group of x, in the type that the microkernel multiplies.
 MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
 
-// dequantize.c: writes the KC block of B that begins at `first_k` to scratch, as f32. Returns the
-// pointer that replaces the row panel's `b`.
-MlirValue plumb_dequantize_b_block(const matmul *m, const row_panel *panel, MlirValue first_k);
+// dequantize.c: for a matmul whose B has an encoding.
+int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.
+// Writes the KC block that begins at row `first_k` of the matrix `b` to scratch, as f32. Returns
+// the pointer that replaces the row panel's `b`.
+MlirValue plumb_dequantize_b_block(const matmul *m, const row_panel *panel, MlirValue b,
+                                   MlirValue first_k);
 
 // unpack.c: for a matmul whose `unpack_factor` is above 1.
 int64_t plumb_unpacked_size(const matmul *m);  // The scratch that it needs, in accumulators.

@@ -9,7 +9,8 @@ static plumb_type a_type_of(plumb_builder *b, MlirOperation op) {
 }
 
 static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
-  return plumb_get_bits(op) ? PLUMB_F32 : plumb_type_of(b, plumb_operand(op, 1));
+  MlirValue x = plumb_operand(op, 1);
+  return plumb_encoding_of(b, x) ? PLUMB_F32 : plumb_type_of(b, x);
 }
 
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
@@ -24,11 +25,7 @@ static void read_types(matmul *m, MlirOperation op) {
   m->a_type = a_type_of(b, op);
   m->b_type = b_type_of(b, op);
   m->flips_a = plumb_get_flips(op);
-  m->weight_bits = (int)plumb_get_bits(op);
-  if (m->weight_bits) {
-    int64_t k = plumb_dim_value(plumb_size_of(b, plumb_operand(op, 0), -1));
-    m->weight_block = (int)(k / plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 1)));
-  }
+  m->encoding = plumb_encoding_of(b, plumb_operand(op, 1));
   int a_bytes = (int)plumb_type_size(m->a_type);
   m->kr = a_bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / a_bytes : 1;
   m->unpack_factor = m->kr / m->microkernel->kr;
@@ -58,7 +55,7 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
                               .acc_bytes = (int)plumb_type_size(m->acc_type),
                               .is_stage = m->kernel->band != NULL,
                               .unpack_factor = m->unpack_factor,
-                              .dequantizes = m->weight_bits > 0};
+                              .dequantizes = m->encoding};
   // A has the axes of K where the result has N. The last of them advances by whole k-groups.
   for (int i = m->n_axis; i < m->a.shape.rank; i++) {
     int step = i == m->a.shape.rank - 1 ? m->kr : 1;
@@ -73,7 +70,7 @@ static void claim_scratch(matmul *m) {
   plumb_cpu_kernel *k = m->kernel;
   const plumb_tiling *t = &m->tiling;
   int64_t operands = 0;
-  if (m->weight_bits) operands = t->kc * t->nc;
+  if (m->encoding) operands = plumb_dequantized_rows(m) * t->nc;
   else if (m->unpack_factor > 1) operands = plumb_unpacked_size(m);
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
@@ -94,14 +91,16 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
   read_types(&m, op);
   m.a_base = read_operand(kernel, op, 0, &m.a);
   m.b_base = read_operand(kernel, op, 1, &m.b);
-  for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], m.kr);
+  // Offsets into B count 32-bit lanes, of which an encoded matrix has a whole number too.
+  int in_lane = m.encoding ? PLUMB_LANE_BYTES : m.kr;
+  for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
   m.tiling = plumb_choose_tiling(&sizes, m.microkernel, kernel->facts);
   // A panel of B spans all of K, but a dequantised one in scratch spans a single KC block.
   plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
-  m.b_panel_stride =
-      plumb_dim_times(m.weight_bits ? plumb_dim_of(b, m.tiling.kc) : k_steps, PLUMB_PANEL);
+  m.b_panel_stride = plumb_dim_times(
+      m.encoding ? plumb_dim_of(b, plumb_dequantized_rows(&m)) : k_steps, PLUMB_PANEL);
   m.has_register_epilogue = plumb_suits_register_epilogue(&m);
   claim_scratch(&m);
   plumb_set_task_count(

@@ -66,6 +66,7 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   plumb_shape *shape = &t->k.shape;
   // A block takes whole axes, from the innermost, for as long as they fit, and cuts the next one.
   int64_t limit = KC_BYTES / sizes->acc_bytes / sizes->unpack_factor, inner = 1;
+  if (sizes->dequantizes) limit = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
   for (t->kc_axis = shape->rank - 1; t->kc_axis > 0; t->kc_axis--) {
     plumb_dim size = shape->dims[t->kc_axis];
     if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit) break;
@@ -82,9 +83,8 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   plumb_dim size = shape->dims[t->kc_axis];
   t->kc = limit / inner;
   // The innermost axis is cut at a multiple of the largest unroll.
-  if (plumb_dim_is_static(size))
+  if (plumb_dim_is_static(size) && !sizes->dequantizes)
     t->kc = even_part(plumb_dim_value(size), t->kc, inner == 1 ? MAX_UNROLL : 1);
-  if (sizes->dequantizes) t->kc = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
   t->inner_steps = plumb_dim_like(size, inner);
   t->kc_blocks_per_axis = plumb_dim_max(plumb_dim_ceil_div(size, t->kc), one);
   plumb_dim outer = plumb_shape_product(size->symbols, shape, plumb_axis_range(0, t->kc_axis));

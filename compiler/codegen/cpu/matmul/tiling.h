@@ -4,6 +4,7 @@
 #define PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 
 #include "codegen/cpu/machine.h"
+#include "ir/encoding/encoding.h"
 #include "ir/ops.h"
 
 enum { PLUMB_MAX_MR = 8, PLUMB_MAX_NR_VECTORS = 4 };

@@ -45,6 +45,7 @@ void plumb_gpu_vectorize_operand(plumb_gpu_kernel *k, plumb_gpu_operand *x) {
 
 // K in the units of the operand's view.
 static plumb_dim k_units(const plumb_gpu_matmul *m, const plumb_gpu_operand *x) {
+  if (x->encoding) return x->encoded_k;
   return plumb_shape_product(&m->kernel->b->symbols, &x->view.shape, x->k_axes);
 }
 
@@ -189,9 +190,10 @@ MlirValue *plumb_gpu_start_copy(plumb_gpu_matmul *m, int side, MlirValue block, 
   plumb_code *c = m->c;
   const plumb_gpu_operand *x = &m->operands[side];
   int count = x->is_async ? 0 : (int)x->copies.count;
+  if (x->encoding) count *= PLUMB_ENCODED_REGISTERS;
   MlirValue *registers = PLUMB_NEW(m->kernel->b->arena, MlirValue, (size_t)count);
-  for (int i = 0; i < count; i++)
-    registers[i] = plumb_code_integer(c, plumb_gpu_words_type(m->kernel, x->copy_words), 0);
+  MlirType type = plumb_gpu_words_type(m->kernel, x->encoding ? 1 : x->copy_words);
+  for (int i = 0; i < count; i++) registers[i] = plumb_code_integer(c, type, 0);
   MlirValue first = plumb_code_times(c, block, m->tile.k * x->units_per_word);
   MlirValue end = plumb_gpu_dim(m->kernel, k_units(m, x));
   plumb_scope block_exists = plumb_code_if(c, plumb_code_less(c, first, end), count, registers);
@@ -199,6 +201,8 @@ MlirValue *plumb_gpu_start_copy(plumb_gpu_matmul *m, int side, MlirValue block, 
     const plumb_gpu_copy *copy = &x->copies.items[i];
     MlirValue k = plumb_code_add(c, first, copy->k);
     if (x->is_async) copy_async(m, x, copy, k, stage);
+    else if (x->encoding)
+      plumb_gpu_load_encoded(m, copy, k, &registers[i * PLUMB_ENCODED_REGISTERS]);
     else registers[i] = load_words(m, x, copy, k);
   }
   plumb_code_end(c, &block_exists);
@@ -212,8 +216,10 @@ void plumb_gpu_finish_copy(plumb_gpu_matmul *m, int side, MlirValue stage,
     const plumb_gpu_copy *copy = &x->copies.items[i];
     plumb_scope guard = {0};
     if (copy->in_bounds.ptr) guard = plumb_code_if(m->c, copy->in_bounds, 0, NULL);
-    plumb_gpu_store_shared_words(m->kernel, plumb_code_add(m->c, stage, copy->stage_offset),
-                                 registers[i]);
+    MlirValue words = x->encoding
+                          ? plumb_gpu_dequantize(m, copy, &registers[i * PLUMB_ENCODED_REGISTERS])
+                          : registers[i];
+    plumb_gpu_store_shared_words(m->kernel, plumb_code_add(m->c, stage, copy->stage_offset), words);
     if (copy->in_bounds.ptr) plumb_code_end(m->c, &guard);
   }
 }

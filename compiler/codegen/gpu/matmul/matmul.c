@@ -18,7 +18,9 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
   x.mn_axes = plumb_axis_range(batch_rank, first_k_axis);
   x.k_axes = plumb_axis_range(first_k_axis, x.view.shape.rank);
   if (x.pointer <= PLUMB_BAND_POINTER) x.start = plumb_gpu_enter_band(k, &x.view);
-  plumb_gpu_vectorize_operand(k, &x);
+  x.encoding = side == PLUMB_B ? plumb_encoding_of(k->b, value) : NULL;
+  if (x.encoding) plumb_gpu_view_encoded(k, &x, contract);
+  else plumb_gpu_vectorize_operand(k, &x);
   return x;
 }
 

@@ -24,6 +24,7 @@
 
 #include "codegen/gpu/emitters.h"
 #include "codegen/gpu/matmul/tiling.h"
+#include "ir/encoding/encoding.h"
 
 // A vector that one thread copies from global to shared memory, once for each K block.
 typedef struct plumb_gpu_copy {
@@ -45,6 +46,10 @@ typedef struct plumb_gpu_operand {
   int copy_words;   // The width of each copy.
   bool is_async;    // Copies go straight to shared memory, and not through registers.
   PLUMB_LIST(plumb_gpu_copy) copies;
+  // Weights may have an encoding. `type` is then that of A, into which they are dequantised, the
+  // view's strides count words, and the units along K are the `encoded_k` elements.
+  const plumb_encoding *encoding;
+  plumb_dim encoded_k;
 } plumb_gpu_operand;
 
 typedef struct plumb_gpu_matmul {
@@ -89,6 +94,17 @@ void plumb_gpu_finish_copy(plumb_gpu_matmul *m, int side, MlirValue stage,
 // rows divide the work, and this is number `part`.
 void plumb_gpu_prefetch_weights(plumb_gpu_matmul *m, MlirValue batch, MlirValue first_row,
                                 MlirValue part, MlirValue parts);
+
+// dequantize.c
+// What plumb_gpu_vectorize_operand does, for a B that has an encoding.
+void plumb_gpu_view_encoded(plumb_gpu_kernel *k, plumb_gpu_operand *x, MlirOperation contract);
+// The first of these loads the copy that begins at element `k` into so many words, which are zero
+// until then. The second turns them into the words that the stage holds.
+enum { PLUMB_ENCODED_REGISTERS = 6 };
+void plumb_gpu_load_encoded(const plumb_gpu_matmul *m, const plumb_gpu_copy *copy, MlirValue k,
+                            MlirValue *registers);
+MlirValue plumb_gpu_dequantize(const plumb_gpu_matmul *m, const plumb_gpu_copy *copy,
+                               const MlirValue *registers);
 
 // mma.c
 // A multiply-accumulate instruction (an MMA atom) tiled over a fragment, as one thread sees it.

@@ -9,6 +9,7 @@
 #include "import/formulas/sizes.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/convolution.h"
+#include "ir/tensor/dequantize.h"
 
 // The zero point that follows the scale at `index`, or null.
 static MlirValue zero_point_after(const onnx_node *node, size_t index) {
@@ -175,16 +176,17 @@ static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
   plumb_require_equal(b, plumb_size_of(b, codes, 1), plumb_dim_times(blocks.dims[1], block),
                       "the number of codes in a row");
   MlirValue scales = plumb_expect_shape(b, rows_of(b, node, 2, rows), &blocks, "the scales");
-  MlirValue zeros = plumb_like(b, scales, 1 << (bits - 1));
+  MlirValue zeros = plumb_real(b, PLUMB_F32, 1 << (bits - 1));
   if (node->in[3].ptr) {
     zeros = rows_of(b, node, 3, rows);
     if (!plumb_is_float(plumb_type_of(b, zeros)))
       zeros = leading(b, unpacked(b, zeros, bits), 1, blocks.dims[1]);
-    zeros = per_code(b, node, plumb_expect_shape(b, zeros, &blocks, "the zero points"), depth);
+    zeros = plumb_expect_shape(b, zeros, &blocks, "the zero points");
+    zeros = per_code(b, node, plumb_cast(b, zeros, PLUMB_F32), depth);
   }
-  MlirValue weights = plumb_cast_like(b, leading(b, codes, 1, depth), scales);
-  weights = plumb_sub(b, weights, plumb_cast_like(b, zeros, scales));
-  weights = plumb_mul(b, weights, per_code(b, node, scales, depth));
+  plumb_quantized q = {.values = leading(b, codes, 1, depth), .zero_point = zeros};
+  q.scale = per_code(b, node, plumb_cast(b, scales, PLUMB_F32), depth);
+  MlirValue weights = plumb_dequantize(b, q, plumb_type_of(b, scales));
   MlirValue y = plumb_matmul(b, node->in[0], plumb_swap_last_axes(b, weights));
   return plumb_add_optional(b, y, plumb_input_of_shape(node, 5, &(plumb_shape){1, {rows}}));
 }

@@ -1,0 +1,164 @@
+// sink_dequantize.c: moves a `dequantize` of weights to where a kernel can compute it as it loads.
+//
+// A gather, such as an embedding, takes its rows from the narrow values and from their parameters,
+// and only those rows are dequantised. A matmul dequantises only its right operand, so one whose
+// weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ.
+#include <stdlib.h>
+
+#include "ir/tensor/dequantize.h"
+#include "ir/tensor/views.h"
+#include "passes/layout/pack.h"
+#include "passes/passes.h"
+#include "passes/quant/blocks.h"
+#include "passes/weights/fold_weights.h"
+#include "support/fatal.h"
+
+static void transpose_matmul(plumb_builder *b, MlirOperation op) {
+  MlirValue weights = plumb_operand(op, 0), x = plumb_operand(op, 1);
+  int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
+  if (!plumb_is_dequantized(b, weights) || plumb_is_dequantized(b, x) ||
+      plumb_rank_of(b, weights) != batch + 1 + k_rank)
+    return;
+  x = plumb_move_axis(b, x, -1, batch);
+  MlirValue y = plumb_contract(b, x, plumb_move_axis(b, weights, batch, -1), batch, k_rank);
+  plumb_replace(b, op, plumb_move_axis(b, y, -1, -2));
+}
+
+// An operand of the `dequantize`, with one entry for each block along each axis.
+typedef struct table {
+  MlirValue entries;
+  int64_t blocks[PLUMB_RANK_LIMIT];  // Their lengths, where 0 and 1 mean that there are none.
+  bool has_nibbles;                  // An entry is the two values of its block, less `lowest`.
+  int lowest;
+} table;
+
+typedef struct lookup {
+  int count;  // Of the indices.
+  MlirValue indices[PLUMB_RANK_LIMIT];
+  plumb_shape source;
+  bool takes_rows;  // No index varies along the result's last axis, so that may be cut into blocks.
+} lookup;
+
+static table table_of_parameter(plumb_builder *b, const lookup *l, MlirValue x) {
+  table t = {.entries = x};
+  const plumb_shape *shape = plumb_shape_of(b, x);
+  plumb_elements elements = plumb_read_constant(b, x);
+  for (int i = 0; i < shape->rank; i++) {
+    if (i >= l->count && (i < shape->rank - 1 || !l->takes_rows)) continue;
+    int64_t length = plumb_block_length(elements.data, shape, i);
+    t.blocks[i] = length ? length : plumb_dim_value(shape->dims[i]);
+  }
+  free(elements.owned);
+  for (int i = 0; i < shape->rank; i++)
+    if (t.blocks[i] > 1)
+      t.entries = plumb_slice(b, t.entries, i, plumb_dim_of(b, 0),
+                              plumb_dim_ceil_div(shape->dims[i], t.blocks[i]),
+                              plumb_dim_of(b, t.blocks[i]));
+  t.entries = plumb_materialize(b, t.entries);
+  return t;
+}
+
+static table table_of_values(plumb_builder *b, const lookup *l, MlirValue x) {
+  table t = {.entries = x};
+  plumb_shape shape = *plumb_shape_of(b, x);
+  plumb_type type = plumb_type_of(b, x);
+  int last = shape.rank - 1;
+  if (plumb_type_size(type) != 1 || !l->takes_rows || plumb_dim_value(shape.dims[last]) % 2)
+    return t;
+  int64_t count = plumb_dim_value(plumb_count_of(b, x));
+  plumb_elements values = plumb_read_constant(b, x);
+  plumb_range range = plumb_range_of_bytes(type, values.data, count);
+  if (range.high - range.low < 16) {
+    t = (table){.has_nibbles = true, .lowest = (int)range.low};
+    t.blocks[last] = 2;
+    uint8_t *pairs = plumb_need(calloc((size_t)count / 2, 1));
+    for (int64_t i = 0; i < count; i++)
+      pairs[i / 2] |= (uint8_t)(values.data[i] - t.lowest) << i % 2 * 4;
+    shape.dims[last] = plumb_dim_ceil_div(shape.dims[last], 2);
+    t.entries = plumb_owned_constant(b, PLUMB_U8, &shape, pairs);
+  }
+  free(values.owned);
+  return t;
+}
+
+// What the gather would take from the operand that `t` stands for, which has elements of `type`.
+static MlirValue look_up(plumb_builder *b, const lookup *l, const table *t, plumb_type type) {
+  int last = l->source.rank - 1 - l->count;  // Of the result.
+  int64_t block = l->takes_rows ? t->blocks[l->source.rank - 1] : 1;
+  MlirValue indices[PLUMB_RANK_LIMIT];
+  for (int i = 0; i < l->count; i++) {
+    indices[i] = l->indices[i];
+    if (t->blocks[i] > 1)
+      indices[i] = plumb_binary_with(b, PLUMB_DIV, indices[i], (double)t->blocks[i]);
+  }
+  MlirValue y = plumb_gather(b, t->entries, l->count, indices);
+  if (block <= 1 || (!t->has_nibbles && plumb_dim_is(plumb_size_of(b, y, last), 1))) return y;
+
+  // Each entry is repeated along a new last axis, which then merges with the one before it.
+  plumb_shape rows = *plumb_shape_of(b, y), split = rows;
+  plumb_add_axis(b, &split, plumb_dim_of(b, block));
+  y = plumb_broadcast(b, plumb_unsqueeze(b, y, plumb_axis(last + 1)), &split);
+  if (t->has_nibbles) {
+    static const uint8_t shifts[] = {0, 4};
+    plumb_shape pair = {.rank = 1, .dims = {plumb_dim_of(b, 2)}};
+    y = plumb_binary(b, PLUMB_SHIFT_RIGHT, y, plumb_constant(b, PLUMB_U8, &pair, shifts));
+    y = plumb_cast(b, plumb_binary_with(b, PLUMB_AND, y, 15), type);
+    y = plumb_binary_with(b, PLUMB_ADD, y, t->lowest);
+  }
+  rows.dims[last] = plumb_dim_times(rows.dims[last], block);
+  return plumb_narrow(b, plumb_reshape(b, y, &rows), last, plumb_dim_of(b, 0),
+                      l->source.dims[l->source.rank - 1]);
+}
+
+// A gather reads a view of a constant where it lies. Any other operand is computed now.
+static table table_of(plumb_builder *b, const lookup *l, MlirValue x, bool is_values) {
+  plumb_view view;
+  bool is_stored = plumb_maker_of(b, plumb_split_view(b, x, &view)) == PLUMB_OP_CONSTANT;
+  table as_it_is = {.entries = is_stored ? x : (MlirValue){0}};
+  x = plumb_without_broadcast(b, x, plumb_axis_range(l->count, l->source.rank));
+  if ((is_stored && !is_values) || !plumb_depends_only_on_weights(b, x)) return as_it_is;
+  x = plumb_evaluated(b, x);
+  if (!x.ptr || !plumb_is_constant(b, x) ||
+      !plumb_can_afford(b, 2 * (double)plumb_bytes_to_read(b, x)))
+    return as_it_is;
+  return is_values ? table_of_values(b, l, x) : table_of_parameter(b, l, x);
+}
+
+static void gather_before_dequantizing(plumb_builder *b, MlirOperation op) {
+  MlirValue source = plumb_operand(op, 0), y = plumb_result(op);
+  if (!plumb_is_dequantized(b, source) || plumb_dim_is(plumb_count_of(b, source), 0)) return;
+  int rank = plumb_rank_of(b, y);
+  lookup l = {.count = (int)plumb_operand_count(op) - 1, .source = *plumb_shape_of(b, source)};
+  l.takes_rows = rank > 0 && l.source.rank < PLUMB_RANK_LIMIT;
+  for (int i = 0; i < l.count; i++) {
+    l.indices[i] = plumb_operand(op, (size_t)i + 1);
+    if (rank) l.indices[i] = plumb_without_broadcast(b, l.indices[i], plumb_axis(rank - 1));
+    l.takes_rows = l.takes_rows && plumb_dim_is(plumb_size_of(b, l.indices[i], -1), 1);
+  }
+  plumb_quantized q = plumb_quantized_of(b, source);
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
+    plumb_number number;
+    if (!q.operands[i].ptr) continue;
+    plumb_type type = plumb_type_of(b, q.operands[i]);
+    if (plumb_known_splat(b, q.operands[i], &number)) {
+      q.operands[i] = plumb_number_constant(b, type, number);
+    } else {
+      table t = table_of(b, &l, q.operands[i], i == PLUMB_VALUES);
+      if (!t.entries.ptr) return;
+      q.operands[i] = look_up(b, &l, &t, type);
+    }
+    q.operands[i] = plumb_broadcast(b, q.operands[i], plumb_shape_of(b, y));
+  }
+  plumb_replace(b, op, plumb_decomposed(b, q, plumb_type_of(b, y)));
+}
+
+static void sink(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
+  else if (plumb_is_unpacked_matmul(b, op)) transpose_matmul(b, op);
+}
+
+void plumb_sink_dequantize(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, sink, NULL);
+  plumb_erase_unused(b, function);
+}
