@@ -1,4 +1,4 @@
-// device.h: what the program machine needs of a device.
+// device.h: what the program interpreter needs of a device.
 #ifndef PLUMB_DEVICES_DEVICE_H
 #define PLUMB_DEVICES_DEVICE_H
 
@@ -16,37 +16,38 @@ enum {
 };
 
 // The memory behind a buffer of the program.
-typedef struct plumb_place {
+typedef struct plumb_buffer_storage {
   char *data;
-  uint64_t size;    // What the program may address now.
-  uint64_t needed;  // The most that it has asked for in this run.
-  bool declared;    // It has asked.
-  bool on_device;   // `data` is an address in the device's own memory.
-  size_t offered;   // For a result in the caller's buffer, that buffer's length.
-  plumb_room own;
-  plumb_room held;  // What the queue holds for it on the device.
-} plumb_place;
+  uint64_t size;                  // What the program may address now.
+  uint64_t needed;                // The most that it has asked for in this run.
+  bool declared;                  // The program has given its size in this run.
+  bool on_device;                 // `data` is an address in the device's own memory.
+  size_t capacity;                // For a result in the caller's buffer, that buffer's length.
+  plumb_heap_buffer own;          // Host memory that the context has allocated for it.
+  plumb_heap_buffer device_copy;  // Device memory that the queue has allocated for it.
+} plumb_buffer_storage;
 
-// A pointer of a step, in a form that survives the move of its place, and the bytes it touches.
+// A step's pointer as an offset, which stays valid if the storage is reallocated, and the range of
+// bytes that it touches.
 typedef struct plumb_address {
-  const plumb_place *place;
+  const plumb_buffer_storage *storage;
   int64_t offset, begin, end;
 } plumb_address;
 
-// A launch with all its numbers worked out.
-typedef struct plumb_step {
+// A launch whose work and arguments have been evaluated for the current shapes.
+typedef struct plumb_batch_step {
   int64_t work;  // At least 1.
   uint32_t kernel;
   uint32_t first_pointer, first_integer;  // Where its arguments start in the batch's lists.
   uint32_t pointer_count, integer_count;
   bool after_barrier;
-} plumb_step;
+} plumb_batch_step;
 
-// One context's share of a device that has its own memory.
+// One context's stream and buffers on a device that has its own memory.
 typedef struct plumb_queue plumb_queue;
 
 typedef struct plumb_batch {
-  const plumb_step *steps;
+  const plumb_batch_step *steps;
   size_t step_count;
   void *const *pointers;
   const int64_t *integers;
@@ -60,7 +61,7 @@ typedef struct plumb_batch {
   // A run's first batch takes its inputs from the host, and the last gives back its results. A
   // batch that is both has the same steps whenever the symbols are the same.
   bool first, last;
-  bool lend_results;      // The queue points the places of results at its own copies on the host.
+  bool lend_results;      // The queue points the results at its own copies on the host.
   uint64_t *nanoseconds;  // If not NULL, gets the time that the steps took on the device.
 } plumb_batch;
 
@@ -71,20 +72,21 @@ typedef struct plumb_executable {
 } plumb_executable;
 
 // What a queue sees of its context, for as long as it is open.
-typedef struct plumb_workplace {
-  plumb_place *inputs, *results, *arena, *weights;  // Consecutive parts of one array.
+typedef struct plumb_queue_bindings {
+  plumb_buffer_storage *inputs, *results, *segments, *weights;  // Consecutive parts of one array.
   const int64_t *symbols;
   size_t symbol_count;
-} plumb_workplace;
+} plumb_queue_bindings;
 
 typedef struct plumb_queue_functions {
-  // Takes its memory from `pile`. Whatever it puts in `out` is closed, even after a failure.
-  plumb_status (*open)(plumb_executable *executable, plumb_workplace workplace, plumb_pile *pile,
-                       plumb_queue **out, plumb_error *error);
+  // Takes its memory from `arena`. Whatever it puts in `out` is closed, even after a failure.
+  plumb_status (*open)(plumb_executable *executable, plumb_queue_bindings bindings,
+                       plumb_heap_arena *arena, plumb_queue **out, plumb_error *error);
   void (*close)(plumb_queue *queue);
-  // Makes `place->held` at least `size` bytes, which start as `contents` unless that is NULL.
-  plumb_status (*hold)(plumb_queue *queue, plumb_place *place, uint64_t size, const void *contents,
-                       plumb_error *error);
+  // Makes `storage->device_copy` at least `size` bytes, which start as `contents` unless that is
+  // NULL.
+  plumb_status (*reserve)(plumb_queue *queue, plumb_buffer_storage *storage, uint64_t size,
+                          const void *contents, plumb_error *error);
   // Copies the bytes that an address touches, as the run's batches so far have left them.
   plumb_status (*fetch)(plumb_queue *queue, plumb_address from, void *to, plumb_error *error);
 } plumb_queue_functions;
@@ -108,8 +110,8 @@ struct plumb_device {
   const char *name;
   // If this machine cannot run the variant, appends the reason to `why`: PLUMB_UNSUPPORTED.
   plumb_status (*find)(plumb_choice *choice, plumb_error *why);
-  // May take memory from `pile`. The variant has its programs by now, and the options a pool.
-  plumb_status (*load)(plumb_choice *choice, plumb_pile *pile, plumb_error *error);
+  // May take memory from `arena`. The variant has its programs by now, and the options a pool.
+  plumb_status (*load)(plumb_choice *choice, plumb_heap_arena *arena, plumb_error *error);
   void (*unload)(plumb_executable *executable);
   // Returns when every step has ended. Several threads may call it at once.
   plumb_status (*run)(const plumb_executable *executable, const plumb_batch *batch,

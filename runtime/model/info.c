@@ -21,53 +21,55 @@ static plumb_tensor_info tensor_info(const plumb_module_function *function,
   return info;
 }
 
-static const plumb_tensor_info *const *tensor_infos(plumb_pile *pile,
+static const plumb_tensor_info *const *tensor_infos(plumb_heap_arena *arena,
                                                     const plumb_module_function *function,
                                                     const plumb_module_tensor *tensors,
                                                     size_t count) {
-  plumb_tensor_info *infos = plumb_pile_take(pile, count, sizeof *infos);
+  plumb_tensor_info *infos = plumb_heap_allocate(arena, count, sizeof *infos);
   const plumb_tensor_info **list =
-      (const plumb_tensor_info **)plumb_pile_take(pile, count, sizeof(void *));
-  for (size_t i = 0; !pile->failed && i < count; i++) {
+      (const plumb_tensor_info **)plumb_heap_allocate(arena, count, sizeof(void *));
+  for (size_t i = 0; !arena->failed && i < count; i++) {
     infos[i] = tensor_info(function, &tensors[i]);
     list[i] = &infos[i];
   }
   return list;
 }
 
-static void list_symbols(plumb_pile *pile, const plumb_module_function *f,
+static void list_symbols(plumb_heap_arena *arena, const plumb_module_function *f,
                          plumb_function_info *info) {
-  const char **names = (const char **)plumb_pile_take(pile, f->symbol_count, sizeof *names);
+  const char **names = (const char **)plumb_heap_allocate(arena, f->symbol_count, sizeof *names);
   for (size_t i = 0; names && i < f->symbol_count; i++)
     if (plumb_is_first_of_name(f, i)) names[info->symbol_count++] = f->symbols[i];
   info->symbols = names;
 }
 
-static const plumb_function_info *function_info(plumb_pile *pile, const plumb_module_function *f) {
-  plumb_function_info *info = plumb_pile_take(pile, 1, sizeof *info);
+static const plumb_function_info *function_info(plumb_heap_arena *arena,
+                                                const plumb_module_function *f) {
+  plumb_function_info *info = plumb_heap_allocate(arena, 1, sizeof *info);
   if (!info) return NULL;
   *info = (plumb_function_info){.name = f->name,
                                 .input_count = f->input_count,
                                 .result_count = f->result_count,
                                 .conditions = f->conditions,
                                 .condition_count = f->condition_count};
-  list_symbols(pile, f, info);
-  info->inputs = tensor_infos(pile, f, f->inputs, f->input_count);
-  info->results = tensor_infos(pile, f, f->results, f->result_count);
+  list_symbols(arena, f, info);
+  info->inputs = tensor_infos(arena, f, f->inputs, f->input_count);
+  info->results = tensor_infos(arena, f, f->results, f->result_count);
   return info;
 }
 
 bool plumb_model_fill_info(plumb_model *model) {
-  plumb_pile *pile = &model->module.pile;
+  plumb_heap_arena *arena = &model->module.arena;
   const plumb_module_description *d = &model->module.contents;
   const plumb_module_header *header = &model->module.header;
   const plumb_function_info **functions =
-      (const plumb_function_info **)plumb_pile_take(pile, d->function_count, sizeof(void *));
-  const char **keys = (const char **)plumb_pile_take(pile, 2 * d->metadata_count, sizeof *keys);
+      (const plumb_function_info **)plumb_heap_allocate(arena, d->function_count, sizeof(void *));
+  const char **keys =
+      (const char **)plumb_heap_allocate(arena, 2 * d->metadata_count, sizeof *keys);
   if (!functions || !keys) return false;
   const char **values = keys + d->metadata_count;
   for (size_t i = 0; i < d->function_count; i++)
-    functions[i] = function_info(pile, &d->functions[i]);
+    functions[i] = function_info(arena, &d->functions[i]);
   for (size_t i = 0; i < d->metadata_count; i++) {
     keys[i] = d->metadata[i].key;
     values[i] = d->metadata[i].value;
@@ -93,7 +95,7 @@ bool plumb_model_fill_info(plumb_model *model) {
       .device_id = model->executable->id ? model->executable->id : model->device->name,
       .device_description = model->executable->id ? model->executable->description : "",
   };
-  return !pile->failed;
+  return !arena->failed;
 }
 
 const plumb_model_info *plumb_model_describe(const plumb_model *model) {

@@ -18,7 +18,7 @@ static plumb_status load_variant(plumb_model *model, const plumb_options *option
   plumb_status status = plumb_choose_variant(&choice, module->name, error);
   if (status == PLUMB_OK)
     status = plumb_module_load_programs(module, choice.variant - module->contents.variants, error);
-  if (status == PLUMB_OK) status = choice.device->load(&choice, &module->pile, error);
+  if (status == PLUMB_OK) status = choice.device->load(&choice, &module->arena, error);
   model->variant = choice.variant;
   model->device = choice.device;
   model->executable = choice.executable;
@@ -49,7 +49,7 @@ static plumb_status open_model(plumb_module_origin origin, const plumb_options *
   plumb_options options;
   plumb_status status = take_options(&options, given, error);
   if (status != PLUMB_OK) return status;
-  plumb_model *model = plumb_pile_found(&options.allocator, sizeof *model);
+  plumb_model *model = plumb_heap_arena_create(&options.allocator, sizeof *model);
   if (!model) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to open a model");
   status = provide_pool(model, &options, error);
   origin.pool = options.pool;

@@ -8,7 +8,7 @@
 enum { PLUMB_SPARE_CONTEXTS = 256 };
 
 struct plumb_model {
-  plumb_loaded_module module;  // Its pile holds the model itself.
+  plumb_loaded_module module;  // Its arena holds the model itself.
   const plumb_module_variant *variant;
   const plumb_device *device;
   plumb_executable *executable;

@@ -11,14 +11,14 @@ enum { MOST_ELEMENTS_PER_BYTE = 64 };
 typedef struct decoder {
   const unsigned char *bytes;
   uint64_t size, budget;
-  plumb_pile *pile;
+  plumb_heap_arena *arena;
   bool with_programs;
-  const char *field, *flaw;  // The names of the field being read, and of the first bad one.
+  const char *field, *problem;  // The names of the field being read, and of the first bad one.
 } decoder;
 
 static bool require(decoder *d, bool condition) {
-  if (!condition && !d->flaw) d->flaw = d->field;
-  return !d->flaw;
+  if (!condition && !d->problem) d->problem = d->field;
+  return !d->problem;
 }
 
 static bool holds(decoder *d, uint64_t at, uint64_t length) {
@@ -55,9 +55,9 @@ static const void *elements(decoder *d, uint64_t first, size_t count,
   if (in_place) return require(d, first % 4 == 0) ? d->bytes + first : NULL;
   if (!require(d, count <= d->budget)) return NULL;
   d->budget -= count;
-  char *out = plumb_pile_take(d->pile, count, field->size);
+  char *out = plumb_heap_allocate(d->arena, count, field->size);
   require(d, out != NULL);
-  for (size_t i = 0; out && !d->flaw && i < count; i++) {
+  for (size_t i = 0; out && !d->problem && i < count; i++) {
     uint64_t at = follow(d, first + 4 * i);
     if (field->kind == PLUMB_SCHEMA_STRINGS) ((const char **)out)[i] = string(d, at);
     else decode_table(d, at, field->table, out + i * field->size);
@@ -95,14 +95,14 @@ static void decode_table(decoder *d, uint64_t at, plumb_schema_table table, void
 
 static decoder begin(plumb_loaded_module *module, bool with_programs) {
   uint64_t size = module->header.code_offset;
-  return (decoder){module->bytes, size,          size * MOST_ELEMENTS_PER_BYTE,
-                   &module->pile, with_programs, "contents"};
+  return (decoder){module->bytes,  size,          size * MOST_ELEMENTS_PER_BYTE,
+                   &module->arena, with_programs, "contents"};
 }
 
 const char *plumb_decode_contents(plumb_loaded_module *module) {
   decoder d = begin(module, false);
   decode_table(&d, module->header.root, PLUMB_SCHEMA_MODULE, &module->contents);
-  return d.flaw;
+  return d.problem;
 }
 
 const char *plumb_decode_programs(plumb_loaded_module *module, size_t variant) {
@@ -112,5 +112,5 @@ const char *plumb_decode_programs(plumb_loaded_module *module, size_t variant) {
   uint64_t variants = follow(&d, find_field(&d, module->header.root, field));
   decode_table(&d, follow(&d, variants + 4 + 4 * variant), PLUMB_SCHEMA_VARIANT,
                (plumb_module_variant *)&module->contents.variants[variant]);
-  return d.flaw;
+  return d.problem;
 }

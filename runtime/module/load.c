@@ -19,12 +19,13 @@ static plumb_status damaged(const plumb_loaded_module *module, const char *part,
                     module->name, part);
 }
 
-static plumb_status judge(const plumb_loaded_module *module, const char *flaw, plumb_error *error) {
-  if (module->pile.failed) return no_memory(module->name, error);
-  if (!flaw) return PLUMB_OK;
+static plumb_status check_decoded(const plumb_loaded_module *module, const char *problem,
+                                  plumb_error *error) {
+  if (module->arena.failed) return no_memory(module->name, error);
+  if (!problem) return PLUMB_OK;
   return plumb_fail(error, PLUMB_INVALID_MODEL,
                     "%s is malformed, or newer than this runtime: cannot use its %s", module->name,
-                    flaw);
+                    problem);
 }
 
 static plumb_status check_start(const char *name, uint64_t size, uint64_t offset,
@@ -43,12 +44,12 @@ static plumb_status refuse_other_file(const char *name, plumb_bytes found, plumb
                     kind ? kind->remedy : "plumb-compile makes one from a model");
 }
 
-static plumb_status read_header(plumb_loaded_module *module, const plumb_module_source *source,
+static plumb_status read_header(plumb_loaded_module *module, const plumb_module_reader *source,
                                 plumb_error *error) {
   unsigned char start[PLUMB_FILE_MARK_BYTES];
   _Static_assert(sizeof start >= sizeof module->header, "the start of a file holds a header");
   plumb_bytes found = {start, source->size < sizeof start ? source->size : sizeof start};
-  plumb_status status = plumb_source_read(source, 0, start, found.size, error);
+  plumb_status status = plumb_read_bytes(source, 0, start, found.size, error);
   if (status != PLUMB_OK) return status;
   plumb_module_header *header = &module->header;
   memcpy(header, found.data, found.size < sizeof *header ? found.size : sizeof *header);
@@ -70,8 +71,8 @@ static plumb_status read_header(plumb_loaded_module *module, const plumb_module_
   bool ordered = sizeof *header <= header->code_offset &&
                  header->code_offset <= header->weight_offset &&
                  header->weight_offset <= header->size;
-  bool sound = ordered && header->weight_offset % PLUMB_SEGMENT_ALIGNMENT == 0;
-  return judge(module, sound ? NULL : "header", error);
+  bool is_valid = ordered && header->weight_offset % PLUMB_SEGMENT_ALIGNMENT == 0;
+  return check_decoded(module, is_valid ? NULL : "header", error);
 }
 
 static plumb_status check_length(const plumb_loaded_module *module, uint64_t length, bool whole,
@@ -89,27 +90,27 @@ static plumb_status check_sums(const plumb_loaded_module *module, uint64_t body,
   return weights == module->header.weight_checksum ? PLUMB_OK : damaged(module, "weights", error);
 }
 
-static plumb_status copy_sections(plumb_loaded_module *module, const plumb_module_source *source,
+static plumb_status copy_sections(plumb_loaded_module *module, const plumb_module_reader *source,
                                   plumb_error *error) {
   const plumb_module_header *header = &module->header;
-  const plumb_allocator *allocator = &module->pile.allocator;
+  const plumb_allocator *allocator = &module->arena.allocator;
   uint64_t body_end = header->weight_offset, weight_size = header->size - body_end;
-  if (!plumb_room_reserve(&module->body_copy, allocator, body_end) ||
-      !plumb_room_reserve(&module->weight_copy, allocator, weight_size))
+  if (!plumb_heap_reserve(&module->body_copy, allocator, body_end) ||
+      !plumb_heap_reserve(&module->weight_copy, allocator, weight_size))
     return no_memory(module->name, error);
   unsigned char *bytes = memcpy(module->body_copy.data, header, sizeof *header);
   module->bytes = bytes;
   module->weights = weight_size ? module->weight_copy.data : bytes + body_end;
   uint64_t body_sum = 0, weight_sum = 0;
-  plumb_status status = plumb_source_read_section(source, sizeof *header, bytes + sizeof *header,
-                                                  body_end - sizeof *header, &body_sum, error);
+  plumb_status status = plumb_read_section(source, sizeof *header, bytes + sizeof *header,
+                                           body_end - sizeof *header, &body_sum, error);
   if (status == PLUMB_OK)
-    status = plumb_source_read_section(source, body_end, module->weight_copy.data, weight_size,
-                                       &weight_sum, error);
+    status = plumb_read_section(source, body_end, module->weight_copy.data, weight_size,
+                                &weight_sum, error);
   return status == PLUMB_OK ? check_sums(module, body_sum, weight_sum, error) : status;
 }
 
-static plumb_status use_in_place(plumb_loaded_module *module, const plumb_module_source *source,
+static plumb_status use_in_place(plumb_loaded_module *module, const plumb_module_reader *source,
                                  bool verify_weights, plumb_error *error) {
   const plumb_module_header *header = &module->header;
   module->bytes = source->memory;
@@ -129,7 +130,7 @@ static plumb_status use_in_place(plumb_loaded_module *module, const plumb_module
 static plumb_status fetch(plumb_loaded_module *module, const plumb_module_origin *origin,
                           const plumb_file *file, plumb_error *error) {
   uint64_t size = file ? file->size : origin->memory.size;
-  plumb_module_source source = {.file = file,
+  plumb_module_reader source = {.file = file,
                                 .start = origin->offset,
                                 .memory = origin->memory.data,
                                 .size = size - origin->offset,
@@ -161,7 +162,8 @@ static plumb_bytes bytes_of(const unsigned char *section, plumb_module_segment s
 
 static plumb_status find_segments(plumb_loaded_module *module, plumb_error *error) {
   plumb_module_description *contents = &module->contents;
-  plumb_bytes *weights = plumb_pile_take(&module->pile, contents->weight_count, sizeof *weights);
+  plumb_bytes *weights =
+      plumb_heap_allocate(&module->arena, contents->weight_count, sizeof *weights);
   if (!weights) return no_memory(module->name, error);
   for (size_t i = 0; i < contents->weight_count; i++)
     weights[i] = bytes_of(module->weights, contents->weight_segments[i]);
@@ -176,34 +178,35 @@ static plumb_status find_segments(plumb_loaded_module *module, plumb_error *erro
 plumb_status plumb_module_load(plumb_loaded_module *module, const plumb_module_origin *origin,
                                plumb_error *error) {
   const char *name = origin->path ? origin->path : "the module in memory";
-  char *kept = plumb_pile_take(&module->pile, strlen(name) + 1, 1);
+  char *kept = plumb_heap_allocate(&module->arena, strlen(name) + 1, 1);
   if (!kept) return no_memory(name, error);
   module->name = memcpy(kept, name, strlen(name) + 1);
   plumb_status status =
       origin->path ? fetch_file(module, origin, error) : fetch(module, origin, NULL, error);
-  if (status == PLUMB_OK) status = judge(module, plumb_decode_contents(module), error);
-  if (status == PLUMB_OK) status = judge(module, plumb_verify_contents(module), error);
+  if (status == PLUMB_OK) status = check_decoded(module, plumb_decode_contents(module), error);
+  if (status == PLUMB_OK) status = check_decoded(module, plumb_verify_contents(module), error);
   if (status == PLUMB_OK) status = find_segments(module, error);
   return status;
 }
 
 plumb_status plumb_module_load_programs(plumb_loaded_module *module, size_t variant,
                                         plumb_error *error) {
-  const char *flaw = plumb_decode_programs(module, variant);
-  if (!flaw) flaw = plumb_verify_variant(&module->contents, &module->contents.variants[variant]);
-  return judge(module, flaw, error);
+  const char *problem = plumb_decode_programs(module, variant);
+  if (!problem)
+    problem = plumb_verify_variant(&module->contents, &module->contents.variants[variant]);
+  return check_decoded(module, problem, error);
 }
 
 void plumb_module_release_weights(plumb_loaded_module *module) {
   plumb_bytes *weights = (plumb_bytes *)module->contents.weights;
   for (size_t i = 0; i < module->contents.weight_count; i++) weights[i].data = NULL;
   module->weights = NULL;
-  plumb_room_release(&module->weight_copy, &module->pile.allocator);
+  plumb_heap_release(&module->weight_copy, &module->arena.allocator);
 }
 
 void plumb_module_unload(plumb_loaded_module *module) {
   plumb_os_unmap(&module->mapping);
-  plumb_room_release(&module->body_copy, &module->pile.allocator);
-  plumb_room_release(&module->weight_copy, &module->pile.allocator);
-  plumb_pile_release(&module->pile);
+  plumb_heap_release(&module->body_copy, &module->arena.allocator);
+  plumb_heap_release(&module->weight_copy, &module->arena.allocator);
+  plumb_heap_arena_release(&module->arena);
 }

@@ -20,13 +20,13 @@ typedef struct plumb_module_origin {
   plumb_pool *pool;     // Threads that help to copy, or NULL.
 } plumb_module_origin;
 
-// Starts zeroed, but for the pile's allocator.
+// Starts zeroed, but for the arena's allocator.
 typedef struct plumb_loaded_module {
-  plumb_pile pile;
-  const char *name;  // For sentences.
+  plumb_heap_arena arena;
+  const char *name;  // For error messages.
   plumb_mapping mapping;
-  plumb_room body_copy, weight_copy;  // Apart, so that the weights can be released early.
-  const unsigned char *bytes;         // The header, the contents and the code.
+  plumb_heap_buffer body_copy, weight_copy;  // Apart, so that the weights can be released early.
+  const unsigned char *bytes;                // The header, the contents and the code.
   const unsigned char *weights;
   plumb_module_header header;
   // Verified, and with no NULL string. But until its programs are loaded, a variant has none, and

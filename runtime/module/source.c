@@ -22,18 +22,18 @@ enum {
   // A chunk is one huge page, so that no two threads fault in the same one.
   CHUNK_BYTES = 2 << 20,
   // A pass has at most this many chunks, which keeps its flags on the stack.
-  MOST_CHUNKS = 1024,
+  MAX_CHUNKS = 1024,
   // Hashing is the limit from three threads on, and from six where pages are small.
-  MOST_READERS = 8,
+  MAX_READERS = 8,
 };
 
 typedef struct read_pass {
-  const plumb_module_source *source;
+  const plumb_module_reader *source;
   uint64_t offset;
   unsigned char *to;
   size_t size, chunk_count;
   atomic_size_t next_to_read;
-  atomic_bool is_ready[MOST_CHUNKS];
+  atomic_bool is_ready[MAX_CHUNKS];
 
   atomic_bool is_hashing;  // The thread that sets this owns the next two.
   size_t next_to_hash;
@@ -44,8 +44,8 @@ typedef struct read_pass {
   plumb_error *error;
 } read_pass;
 
-plumb_status plumb_source_read(const plumb_module_source *source, uint64_t offset, void *to,
-                               size_t size, plumb_error *error) {
+plumb_status plumb_read_bytes(const plumb_module_reader *source, uint64_t offset, void *to,
+                              size_t size, plumb_error *error) {
   if (source->file)
     return plumb_os_read_file(source->file, source->start + offset, to, size, error);
   memcpy(to, source->memory + offset, size);
@@ -63,7 +63,7 @@ static void read_chunk(read_pass *pass, size_t chunk) {
   plumb_error error;
   plumb_os_prefault(pass->to + at, size);
   plumb_status status =
-      plumb_source_read(pass->source, pass->offset + at, pass->to + at, size, &error);
+      plumb_read_bytes(pass->source, pass->offset + at, pass->to + at, size, &error);
   if (status == PLUMB_OK) {
     pass->is_ready[chunk] = true;
   } else if (!atomic_exchange(&pass->has_failed, true)) {
@@ -88,19 +88,19 @@ static void read_and_hash(void *argument) {
   }
 }
 
-plumb_status plumb_source_read_section(const plumb_module_source *source, uint64_t offset, void *to,
-                                       size_t size, uint64_t *checksum, plumb_error *error) {
+plumb_status plumb_read_section(const plumb_module_reader *source, uint64_t offset, void *to,
+                                size_t size, uint64_t *checksum, plumb_error *error) {
   plumb_checksum sum = plumb_checksum_begin();
   for (size_t done = 0; done < size;) {
     read_pass pass = {.source = source,
                       .offset = offset + done,
                       .to = (unsigned char *)to + done,
-                      .size = min(size - done, (size_t)MOST_CHUNKS * CHUNK_BYTES),
+                      .size = min(size - done, (size_t)MAX_CHUNKS * CHUNK_BYTES),
                       .sum = &sum,
                       .error = error};
     pass.chunk_count = (pass.size + CHUNK_BYTES - 1) / CHUNK_BYTES;
     if (source->pool)
-      plumb_pool_call(source->pool, min(pass.chunk_count, MOST_READERS), read_and_hash, &pass);
+      plumb_pool_call(source->pool, min(pass.chunk_count, MAX_READERS), read_and_hash, &pass);
     else read_and_hash(&pass);
     if (pass.has_failed) return pass.status;
     hash_ready_chunks(&pass);  // The last may have become ready just as the hashing thread left.

@@ -5,20 +5,20 @@
 #include "platform/platform.h"
 
 // Offsets count from the module's first byte.
-typedef struct plumb_module_source {
+typedef struct plumb_module_reader {
   const plumb_file *file;       // NULL if the module is in memory.
   uint64_t start;               // Where the module starts in the file.
   const unsigned char *memory;  // The module's first byte, if there is no file.
   uint64_t size;                // From the module's first byte to the end of the file or memory.
   plumb_pool *pool;             // Threads that help to read, or NULL.
-} plumb_module_source;
+} plumb_module_reader;
 
 // Reads a few bytes on the calling thread.
-plumb_status plumb_source_read(const plumb_module_source *source, uint64_t offset, void *to,
-                               size_t size, plumb_error *error);
+plumb_status plumb_read_bytes(const plumb_module_reader *source, uint64_t offset, void *to,
+                              size_t size, plumb_error *error);
 
 // Reads a section of any size on all the threads, and gives the checksum of what arrived in `to`.
-plumb_status plumb_source_read_section(const plumb_module_source *source, uint64_t offset, void *to,
-                                       size_t size, uint64_t *checksum, plumb_error *error);
+plumb_status plumb_read_section(const plumb_module_reader *source, uint64_t offset, void *to,
+                                size_t size, uint64_t *checksum, plumb_error *error);
 
 #endif

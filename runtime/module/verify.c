@@ -178,9 +178,9 @@ static bool valid_kernels(const plumb_module_variant *variant) {
 const char *plumb_verify_variant(const plumb_module_description *contents,
                                  const plumb_module_variant *variant) {
   if (!valid_kernels(variant)) return "kernels";
-  const char *flaw = variant->program_count == contents->function_count ? NULL : "programs";
-  for (size_t i = 0; !flaw && i < variant->program_count; i++)
-    flaw = verify_program(&(scope){&variant->programs[i], &contents->functions[i],
-                                   contents->weight_count, variant->kernel_count});
-  return flaw;
+  const char *problem = variant->program_count == contents->function_count ? NULL : "programs";
+  for (size_t i = 0; !problem && i < variant->program_count; i++)
+    problem = verify_program(&(scope){&variant->programs[i], &contents->functions[i],
+                                      contents->weight_count, variant->kernel_count});
+  return problem;
 }

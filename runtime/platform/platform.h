@@ -32,7 +32,7 @@ typedef struct plumb_mapping {
 // A regular file that is open for reading.
 typedef struct plumb_file {
   plumb_os_descriptor descriptor;
-  const char *path;  // Borrowed, for sentences.
+  const char *path;  // Borrowed, for error messages.
   uint64_t size;     // When it was opened.
 } plumb_file;
 
@@ -85,20 +85,20 @@ typedef struct plumb_lock {
 
 void plumb_lock_init(plumb_lock *lock);
 void plumb_lock_destroy(plumb_lock *lock);
-void plumb_lock_take(plumb_lock *lock);
-void plumb_lock_give(plumb_lock *lock);
+void plumb_lock_acquire(plumb_lock *lock);
+void plumb_lock_release(plumb_lock *lock);
 
-// A place for one thread to sleep. A ring that comes before the wait is remembered.
-typedef struct plumb_bell {
+// An auto-reset event for one waiting thread. A signal that comes before the wait is remembered.
+typedef struct plumb_event {
   plumb_os_mutex mutex;
   plumb_os_condition condition;
-  bool rung;
-} plumb_bell;
+  bool is_set;
+} plumb_event;
 
-void plumb_bell_init(plumb_bell *bell);
-void plumb_bell_destroy(plumb_bell *bell);
-void plumb_bell_wait(plumb_bell *bell);
-void plumb_bell_ring(plumb_bell *bell);
+void plumb_event_init(plumb_event *event);
+void plumb_event_destroy(plumb_event *event);
+void plumb_event_wait(plumb_event *event);
+void plumb_event_signal(plumb_event *event);
 
 // Differs in the child of a fork.
 int64_t plumb_os_process(void);

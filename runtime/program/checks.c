@@ -1,8 +1,8 @@
-// checks.c: the sentences of failed checks, and assertions about data.
+// checks.c: the messages of failed checks, and assertions about data.
 //
 // A check concerns sizes, and is decided as the program is evaluated. An assertion concerns a value
 // that a kernel computes. Waiting for that would split the run in two, and no plan or GPU recording
-// could be replayed. So the value is only copied aside, and is judged when the steps have run.
+// could be replayed. So the value is only copied aside, and is checked when the steps have run.
 // Kernels stay within their buffers on any data, so nothing is harmed in the meantime.
 #include <inttypes.h>
 #include <string.h>
@@ -27,31 +27,31 @@ plumb_status plumb_fail_check(plumb_error *error, const char *message, size_t co
 bool plumb_plan_assertion(plumb_context *c, plumb_assertion assertion, plumb_address *value) {
   plumb_plan *plan = &c->plan;
   size_t index = plan->assertion_count;
-  if (!plumb_room_extend(&plan->assertions, &c->pile.allocator, (index + 1) * sizeof assertion))
+  if (!plumb_heap_grow(&plan->assertions, &c->arena.allocator, (index + 1) * sizeof assertion))
     return false;
   ((plumb_assertion *)plan->assertions.data)[plan->assertion_count++] = assertion;
-  plumb_place *place = c->asserted;
-  place->size = plan->assertion_count * sizeof(int64_t);
-  if (place->size > place->needed) {
-    place->needed = place->size;
-    c->settled = false;
+  plumb_buffer_storage *storage = c->asserted;
+  storage->size = plan->assertion_count * sizeof(int64_t);
+  if (storage->size > storage->needed) {
+    storage->needed = storage->size;
+    c->is_allocated = false;
   }
-  *value = (plumb_address){.place = place, .offset = (int64_t)(index * sizeof(int64_t))};
+  *value = (plumb_address){.storage = storage, .offset = (int64_t)(index * sizeof(int64_t))};
   return true;
 }
 
-plumb_status plumb_judge_assertions(plumb_context *c, bool is_last, plumb_error *error) {
+plumb_status plumb_check_assertions(plumb_context *c, bool is_last, plumb_error *error) {
   if (!c->plan.assertion_count) return PLUMB_OK;
-  const plumb_place *place = c->asserted;
+  const plumb_buffer_storage *storage = c->asserted;
   // A GPU's last batch brings the values back along with the results.
   if (c->queue && !is_last) {
-    plumb_address all = {.place = place, .end = (int64_t)place->size};
-    plumb_status status = plumb_fetch(c, all, place->data, error);
+    plumb_address all = {.storage = storage, .end = (int64_t)storage->size};
+    plumb_status status = plumb_fetch(c, all, storage->data, error);
     if (status != PLUMB_OK) return status;
   }
   const plumb_assertion *assertions = c->plan.assertions.data;
   for (size_t i = 0; i < c->plan.assertion_count; i++) {
-    int64_t values[] = {((const int64_t *)place->data)[i], assertions[i].low, assertions[i].high};
+    int64_t values[] = {((const int64_t *)storage->data)[i], assertions[i].low, assertions[i].high};
     if (!plumb_is_in_range(values[0], values[1], values[2]))
       return plumb_fail_check(error, assertions[i].message, sizeof values / sizeof *values, values);
   }

@@ -36,49 +36,49 @@ static bool has_assertions(const plumb_module_program *program) {
   return false;
 }
 
-static void make_places(plumb_context *c) {
+static void make_storage(plumb_context *c) {
   const plumb_module_description *contents = &c->model->module.contents;
   size_t inputs = c->function->input_count, results = c->function->result_count;
   size_t segments = arena_segments(c->program);
-  c->buffers =
-      (plumb_place **)plumb_pile_take(&c->pile, c->program->buffer_count, sizeof(plumb_place *));
+  c->buffers = (plumb_buffer_storage **)plumb_heap_allocate(&c->arena, c->program->buffer_count,
+                                                            sizeof(plumb_buffer_storage *));
   size_t seeds = has_seed(c->program), asserted = has_assertions(c->program);
-  plumb_place *all = plumb_pile_take(
-      &c->pile, seeds + inputs + results + asserted + segments + contents->weight_count,
+  plumb_buffer_storage *all = plumb_heap_allocate(
+      &c->arena, seeds + inputs + results + asserted + segments + contents->weight_count,
       sizeof *all);
   if (!c->buffers || !all) return;
-  c->places = all + seeds;
-  c->result_places = c->places + inputs;
-  c->arena_places = c->result_places + results + asserted;
-  if (asserted) c->asserted = c->result_places + results;
+  c->input_storage = all + seeds;
+  c->result_storage = c->input_storage + inputs;
+  c->segment_storage = c->result_storage + results + asserted;
+  if (asserted) c->asserted = c->result_storage + results;
   if (seeds) {
-    c->seed_place = all;
-    *all = (plumb_place){.data = (char *)&c->seed, .size = sizeof c->seed};
+    c->seed_storage = all;
+    *all = (plumb_buffer_storage){.data = (char *)&c->seed, .size = sizeof c->seed};
   }
-  c->weight_places = c->arena_places + segments;
+  c->weight_storage = c->segment_storage + segments;
   for (size_t i = 0; i < contents->weight_count; i++)
-    c->weight_places[i] =
-        (plumb_place){(char *)contents->weights[i].data, contents->weights[i].size};
-  plumb_place *const firsts[] = {[PLUMB_BUFFER_INPUT] = c->places,
-                                 [PLUMB_BUFFER_RESULT] = c->result_places,
-                                 [PLUMB_BUFFER_WEIGHT] = c->weight_places,
-                                 [PLUMB_BUFFER_ARENA] = c->arena_places,
-                                 [PLUMB_BUFFER_SEED] = c->seed_place};
+    c->weight_storage[i] =
+        (plumb_buffer_storage){(char *)contents->weights[i].data, contents->weights[i].size};
+  plumb_buffer_storage *const firsts[] = {[PLUMB_BUFFER_INPUT] = c->input_storage,
+                                          [PLUMB_BUFFER_RESULT] = c->result_storage,
+                                          [PLUMB_BUFFER_WEIGHT] = c->weight_storage,
+                                          [PLUMB_BUFFER_ARENA] = c->segment_storage,
+                                          [PLUMB_BUFFER_SEED] = c->seed_storage};
   for (size_t i = 0; i < c->program->buffer_count; i++)
     c->buffers[i] = firsts[c->program->buffers[i].kind] + c->program->buffers[i].index;
 }
 
 static void make_values(plumb_context *c) {
-  size_t most = 0;
+  size_t max = 0;
   for (size_t i = 0; i < c->program->launch_count; i++)
-    if (c->program->launches[i].binding_count > most) most = c->program->launches[i].binding_count;
-  c->values = plumb_pile_take(&c->pile, most, sizeof *c->values);
-  c->value_list = (const plumb_launch_value **)plumb_pile_take(&c->pile, most, sizeof(void *));
+    if (c->program->launches[i].binding_count > max) max = c->program->launches[i].binding_count;
+  c->values = plumb_heap_allocate(&c->arena, max, sizeof *c->values);
+  c->value_list = (const plumb_launch_value **)plumb_heap_allocate(&c->arena, max, sizeof(void *));
 }
 
 static plumb_context *make_context(const plumb_model *model, size_t function,
                                    plumb_context_options options) {
-  plumb_context *c = plumb_pile_found(&model->module.pile.allocator, sizeof *c);
+  plumb_context *c = plumb_heap_arena_create(&model->module.arena.allocator, sizeof *c);
   if (!c) return NULL;
   c->model = model;
   c->function = &model->module.contents.functions[function];
@@ -86,26 +86,26 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
   c->info = model->info.functions[function];
   c->options = options;
   c->seed.key = options.seed;
-  c->symbols = plumb_pile_take(&c->pile, c->function->symbol_count, sizeof(int64_t));
-  c->planned_symbols = plumb_pile_take(&c->pile, c->function->symbol_count, sizeof(int64_t));
-  c->registers = plumb_pile_take(&c->pile, c->program->register_count, sizeof(int64_t));
-  c->results = plumb_pile_take(&c->pile, c->function->result_count, sizeof *c->results);
-  make_places(c);
+  c->symbols = plumb_heap_allocate(&c->arena, c->function->symbol_count, sizeof(int64_t));
+  c->planned_symbols = plumb_heap_allocate(&c->arena, c->function->symbol_count, sizeof(int64_t));
+  c->registers = plumb_heap_allocate(&c->arena, c->program->register_count, sizeof(int64_t));
+  c->results = plumb_heap_allocate(&c->arena, c->function->result_count, sizeof *c->results);
+  make_storage(c);
   if (options.on_launch) make_values(c);
-  if (!c->pile.failed) return c;
+  if (!c->arena.failed) return c;
   plumb_context_close(c);
   return NULL;
 }
 
 static plumb_status open_queue(plumb_context *c, plumb_error *error) {
   const plumb_queue_functions *queue = c->model->device->queue;
-  plumb_workplace workplace = {c->seed_place ? c->seed_place : c->places,
-                               c->result_places,
-                               c->arena_places,
-                               c->weight_places,
-                               c->symbols,
-                               c->function->symbol_count};
-  return queue ? queue->open(c->model->executable, workplace, &c->pile, &c->queue, error)
+  plumb_queue_bindings bindings = {c->seed_storage ? c->seed_storage : c->input_storage,
+                                   c->result_storage,
+                                   c->segment_storage,
+                                   c->weight_storage,
+                                   c->symbols,
+                                   c->function->symbol_count};
+  return queue ? queue->open(c->model->executable, bindings, &c->arena, &c->queue, error)
                : PLUMB_OK;
 }
 
@@ -140,16 +140,17 @@ plumb_status plumb_context_open(plumb_model *model, const plumb_context_options 
 void plumb_context_close(plumb_context *context) {
   if (!context) return;
   if (context->queue) context->model->device->queue->close(context->queue);
-  const plumb_allocator *allocator = &context->pile.allocator;
-  for (plumb_place *place = context->places;
-       context->weight_places && place < context->weight_places; place++)
-    plumb_room_release(&place->own, allocator);
+  const plumb_allocator *allocator = &context->arena.allocator;
+  for (plumb_buffer_storage *storage = context->input_storage;
+       context->weight_storage && storage < context->weight_storage; storage++)
+    plumb_heap_release(&storage->own, allocator);
   plumb_plan *plan = &context->plan;
-  plumb_room *rooms[] = {&plan->steps,   &plan->addresses,  &plan->pointers, &plan->integers,
-                         &plan->scratch, &plan->assertions, &context->copies};
-  for (size_t i = 0; i < sizeof rooms / sizeof(plumb_room *); i++)
-    plumb_room_release(rooms[i], allocator);
-  plumb_pile_release(&context->pile);
+  plumb_heap_buffer *buffers[] = {&plan->steps,    &plan->addresses, &plan->pointers,
+                                  &plan->integers, &plan->scratch,   &plan->assertions,
+                                  &context->copies};
+  for (size_t i = 0; i < sizeof buffers / sizeof(plumb_heap_buffer *); i++)
+    plumb_heap_release(buffers[i], allocator);
+  plumb_heap_arena_release(&context->arena);
 }
 
 static plumb_status check_count(const plumb_context *c, const char *kind, const void *tensors,
@@ -193,24 +194,24 @@ static void copy_shapes(const plumb_context *c, plumb_tensor *results) {
 // Entropy is drawn for every run, and not once, so that the children of a fork differ too.
 static plumb_status renew_key(plumb_context *c, plumb_error *error) {
   bool is_seeded = c->options.seed || c->options.flags & PLUMB_RUN_SEEDED;
-  if (!c->seed_place || is_seeded || plumb_os_entropy(&c->seed.key)) return PLUMB_OK;
+  if (!c->seed_storage || is_seeded || plumb_os_entropy(&c->seed.key)) return PLUMB_OK;
   return plumb_fail(error, PLUMB_IO_ERROR,
                     "the system gives no entropy for the model's random operators; set a seed");
 }
 
 static plumb_status run(plumb_context *c, const plumb_tensor *inputs, plumb_tensor *results,
                         plumb_error *error) {
-  plumb_status status = plumb_place_inputs(c, inputs, error);
+  plumb_status status = plumb_bind_inputs(c, inputs, error);
   if (status == PLUMB_OK) status = renew_key(c, error);
-  if (status == PLUMB_OK) status = plumb_place_results(c, results, error);
+  if (status == PLUMB_OK) status = plumb_bind_results(c, results, error);
   if (status != PLUMB_OK) return status;
   status = plan_and_run(c, error);
   if (results && (status == PLUMB_OK || status == PLUMB_SIZE_MISMATCH)) copy_shapes(c, results);
   c->has_results = status == PLUMB_OK;
   c->seed.run += status == PLUMB_OK;
   for (size_t i = 0; i < c->function->result_count; i++) {
-    c->results[i].data = c->result_places[i].data;
-    c->results[i].memory = c->result_places[i].on_device ? PLUMB_DEVICE_MEMORY : PLUMB_HOST_MEMORY;
+    c->results[i].data = c->result_storage[i].data;
+    c->results[i].memory = c->result_storage[i].on_device ? PLUMB_DEVICE_MEMORY : PLUMB_HOST_MEMORY;
   }
   return status;
 }
@@ -263,7 +264,8 @@ void plumb_context_cancel(plumb_context *context) {
 size_t plumb_context_arena_bytes(const plumb_context *context) {
   if (!context) return 0;
   size_t bytes = 0;
-  for (const plumb_place *place = context->arena_places; place < context->weight_places; place++)
-    bytes += place->needed ? place->own.size + place->held.size : 0;
+  for (const plumb_buffer_storage *storage = context->segment_storage;
+       storage < context->weight_storage; storage++)
+    bytes += storage->needed ? storage->own.size + storage->device_copy.size : 0;
   return bytes;
 }

@@ -1,25 +1,25 @@
-// context.h: the state of the program machine, and the stages of a run:
-//   inputs.c   checks the inputs, and binds the symbols
-//   machine.c  evaluates the program, which adds steps to the plan
-//   places.c   gives the arena and the results their memory, as late as possible
-//   plan.c     hands the steps to the device
-//   checks.c   judges the values that the steps have left for assertions, and words any failure
-// The plan is flushed early only when the program must see data, or has grown too long. Otherwise
-// it holds the whole run, and is replayed until the symbols change.
+// context.h: the state of one caller's runs, and the stages of a run:
+//   inputs.c   checks the inputs, and binds the symbols (the dynamic dimensions)
+//   machine.c  interprets the program for those symbols, which appends steps to the plan
+//   storage.c  allocates the arena and the results, as late as possible
+//   plan.c     submits the steps to the device
+//   checks.c   checks the values that the steps computed for assertions
+// The plan is flushed early only when the program must read data, or the plan has grown too long.
+// Otherwise it holds the whole run, and is replayed until the symbols change.
 #ifndef PLUMB_PROGRAM_CONTEXT_H
 #define PLUMB_PROGRAM_CONTEXT_H
 
 #include "model/model.h"
 
-// An assertion that is judged once the steps have run. Number i of a plan is about word i of the
-// context's `asserted` place, which one of the steps copies there.
+// An assertion that is checked once the steps have run. For assertion i of a plan, a step copies
+// the value to word i of the context's `asserted` storage.
 typedef struct plumb_assertion {
   int64_t low, high;
   const char *message;
 } plumb_assertion;
 
 typedef struct plumb_plan {
-  plumb_room steps, addresses, pointers, integers, scratch, assertions;
+  plumb_heap_buffer steps, addresses, pointers, integers, scratch, assertions;
   size_t step_count, pointer_count, integer_count, assertion_count;
   size_t launch_count;    // Of this run, flushed ones included.
   uint64_t scratch_size;  // For each thread.
@@ -30,7 +30,7 @@ typedef struct plumb_plan {
 } plumb_plan;
 
 struct plumb_context {
-  plumb_pile pile;  // Holds the context itself.
+  plumb_heap_arena arena;  // Holds the context itself.
   const plumb_model *model;
   const plumb_module_function *function;
   const plumb_module_program *program;
@@ -41,41 +41,42 @@ struct plumb_context {
   // One array: the seed, the inputs, the results, the asserted values, the arena's segments, and
   // the weights. A GPU thus moves the seed as it does an input, and the asserted values as a
   // result. Each of those two is NULL if the program has no use for it.
-  plumb_place *seed_place, *places, *result_places, *asserted, *arena_places, *weight_places;
+  plumb_buffer_storage *seed_storage, *input_storage, *result_storage, *asserted, *segment_storage,
+      *weight_storage;
   plumb_seed seed;
-  plumb_place **buffers;  // For each buffer of the program.
+  plumb_buffer_storage **buffers;  // For each buffer of the program.
   plumb_tensor *results;
   bool own_results;  // They go to the context's memory, not the caller's.
   bool has_results;
-  bool settled;  // Every place has its memory, and has been checked.
+  bool is_allocated;  // Every buffer has its memory, and has been checked.
   plumb_plan plan;
   plumb_queue *queue;  // NULL on a device that works in the host's memory.
 
   uint64_t start_ns;  // These four serve the callback.
   plumb_launch_value *values;
   const plumb_launch_value **value_list;
-  plumb_room copies;  // Of the values that are on the device.
+  plumb_heap_buffer copies;  // Of the values that are on the device.
 
   atomic_bool cancelled;
 };
 
 // Checks types and shapes, and sets `symbols`.
 plumb_status plumb_bind_symbols(plumb_context *c, const plumb_tensor *inputs, plumb_error *error);
-// Then checks the data, and points the inputs' places at it.
-plumb_status plumb_place_inputs(plumb_context *c, const plumb_tensor *inputs, plumb_error *error);
-// Appends a type and shape, such as "2x3xf32", to the sentence.
+// Then checks the data, and points the inputs' storage at it.
+plumb_status plumb_bind_inputs(plumb_context *c, const plumb_tensor *inputs, plumb_error *error);
+// Appends a type and shape, such as "2x3xf32", to the error message.
 void plumb_error_append_tensor(plumb_error *error, const plumb_tensor *tensor);
 
 // Runs the program for `symbols`, all but its last flush. With `shapes_only` it plans nothing, and
 // stops where it would need data.
 plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_error *error);
 
-// Points the results' places at the caller's buffers, or at the context's if `results` is NULL.
-plumb_status plumb_place_results(plumb_context *c, const plumb_tensor *results, plumb_error *error);
-plumb_status plumb_settle_places(plumb_context *c, plumb_error *error);
+// Points the results' storage at the caller's buffers, or at the context's if `results` is NULL.
+plumb_status plumb_bind_results(plumb_context *c, const plumb_tensor *results, plumb_error *error);
+plumb_status plumb_allocate_storage(plumb_context *c, plumb_error *error);
 // What is wrong with the memory of a caller's tensor, such as "has no data", or NULL.
-const char *plumb_memory_flaw(const plumb_context *c, const plumb_tensor *tensor);
-const char *plumb_data_flaw(const void *data, uint64_t size, plumb_type type, bool on_device);
+const char *plumb_memory_problem(const plumb_context *c, const plumb_tensor *tensor);
+const char *plumb_data_problem(const void *data, uint64_t size, plumb_type type, bool on_device);
 // Copies to the host the bytes that an address touches. The plan must have been flushed.
 plumb_status plumb_fetch(const plumb_context *c, plumb_address from, void *to, plumb_error *error);
 
@@ -92,9 +93,9 @@ plumb_status plumb_plan_run(plumb_context *c, plumb_error *error);
 plumb_status plumb_plan_flush(plumb_context *c, uint64_t *nanoseconds, plumb_error *error);
 void plumb_plan_clear(plumb_plan *plan);
 // PLUMB_CANCELLED, once, if the run has been cancelled.
-plumb_status plumb_heed_cancel(plumb_context *c, plumb_error *error);
+plumb_status plumb_check_cancelled(plumb_context *c, plumb_error *error);
 
-// Sets the sentence of a failed check, with the values in its holes.
+// Sets the message of a failed check, with a value for each "{}".
 plumb_status plumb_fail_check(plumb_error *error, const char *message, size_t count,
                               const int64_t *values);
 // Adds an assertion to the plan, and gives the address that its value must be copied to. False if
@@ -102,9 +103,9 @@ plumb_status plumb_fail_check(plumb_error *error, const char *message, size_t co
 bool plumb_plan_assertion(plumb_context *c, plumb_assertion assertion, plumb_address *value);
 // Fails with the first of the plan's assertions that does not hold. Its steps must have run, and
 // `is_last` says whether they were the last of the run.
-plumb_status plumb_judge_assertions(plumb_context *c, bool is_last, plumb_error *error);
+plumb_status plumb_check_assertions(plumb_context *c, bool is_last, plumb_error *error);
 
 // Flushes the launch that was just planned, and tells the callback about it.
-plumb_status plumb_watch_launch(plumb_context *c, size_t launch, plumb_error *error);
+plumb_status plumb_trace_launch(plumb_context *c, size_t launch, plumb_error *error);
 
 #endif

@@ -13,15 +13,15 @@ void plumb_error_append_tensor(plumb_error *error, const plumb_tensor *tensor) {
   plumb_error_append(error, "%s", plumb_type_name(tensor->type));
 }
 
-static void introduce(const plumb_tensor_info *wanted, const plumb_tensor *given,
-                      plumb_error *error) {
+static void describe_input(const plumb_tensor_info *wanted, const plumb_tensor *given,
+                           plumb_error *error) {
   plumb_error_set(error, "input '%s' is ", wanted->name);
   plumb_error_append_tensor(error, given);
 }
 
 static plumb_status mismatch(const plumb_tensor_info *wanted, const plumb_tensor *given,
                              plumb_status status, plumb_error *error) {
-  introduce(wanted, given, error);
+  describe_input(wanted, given, error);
   plumb_error_append(error, ", but the model takes ");
   for (uint32_t i = 0; i < wanted->rank; i++) {
     if (wanted->shape[i] < 0) plumb_error_append(error, "{%s}x", wanted->dimensions[i]);
@@ -56,7 +56,7 @@ static plumb_status bind_symbol(plumb_context *c, size_t index, const plumb_tens
     *bound = extent;
     return PLUMB_OK;
   }
-  introduce(c->info->inputs[index], given, error);
+  describe_input(c->info->inputs[index], given, error);
   if (in_range)
     plumb_error_append(error, ", so %s is %" PRId64 ", but input '%s' has made it %" PRId64,
                        c->function->symbols[symbol], extent, first_input_with(c->function, symbol),
@@ -92,24 +92,25 @@ static plumb_status check_data(const plumb_context *c, const plumb_tensor_info *
                                const plumb_tensor *given, plumb_error *error) {
   size_t bytes = plumb_tensor_bytes(given);
   if (bytes == SIZE_MAX || bytes != given->size) {
-    introduce(wanted, given, error);
+    describe_input(wanted, given, error);
     if (bytes == SIZE_MAX) plumb_error_append(error, ", which is too large for any memory");
     else plumb_error_append(error, ", which is %zu bytes, but it has %zu", bytes, given->size);
     return PLUMB_SIZE_MISMATCH;
   }
   bool on_device = given->memory == PLUMB_DEVICE_MEMORY;
-  const char *flaw = plumb_memory_flaw(c, given);
-  if (!flaw) flaw = plumb_data_flaw(given->data, bytes, given->type, on_device);
-  if (!flaw && on_device && needs_narrowing(wanted, given)) flaw = "must be i32 on the device";
-  return flaw ? plumb_fail(error, PLUMB_INVALID_ARGUMENT, "input '%s' %s", wanted->name, flaw)
-              : PLUMB_OK;
+  const char *problem = plumb_memory_problem(c, given);
+  if (!problem) problem = plumb_data_problem(given->data, bytes, given->type, on_device);
+  if (!problem && on_device && needs_narrowing(wanted, given))
+    problem = "must be i32 on the device";
+  return problem ? plumb_fail(error, PLUMB_INVALID_ARGUMENT, "input '%s' %s", wanted->name, problem)
+                 : PLUMB_OK;
 }
 
 static plumb_status narrow(plumb_context *c, size_t index, const plumb_tensor *given,
                            plumb_error *error) {
   const char *name = c->info->inputs[index]->name;
-  plumb_room *room = &c->places[index].own;
-  if (!plumb_room_reserve(room, &c->pile.allocator, given->size / 2))
+  plumb_heap_buffer *buffer = &c->input_storage[index].own;
+  if (!plumb_heap_reserve(buffer, &c->arena.allocator, given->size / 2))
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to convert input '%s' to i32", name);
   const int64_t *wide = given->data;
   for (size_t i = 0; i < given->size / sizeof *wide; i++) {
@@ -118,7 +119,7 @@ static plumb_status narrow(plumb_context *c, size_t index, const plumb_tensor *g
                         "element %zu of input '%s' is %" PRId64
                         ", which does not fit the module's i32",
                         i, name, wide[i]);
-    ((int32_t *)room->data)[i] = (int32_t)wide[i];
+    ((int32_t *)buffer->data)[i] = (int32_t)wide[i];
   }
   return PLUMB_OK;
 }
@@ -138,7 +139,7 @@ static plumb_status check_signedness(const plumb_tensor_info *wanted, const plum
     bool is_negative = given->type < PLUMB_U8;
     uint64_t value = is_negative ? UINT64_MAX : 0;  // Hosts are little-endian.
     memcpy(&value, bytes + i * width, width);
-    introduce(wanted, given, error);
+    describe_input(wanted, given, error);
     plumb_error_append(error,
                        ", and its element %zu is %s%" PRIu64
                        ", which does not fit the model's %s; convert the tensor to that type",
@@ -149,26 +150,26 @@ static plumb_status check_signedness(const plumb_tensor_info *wanted, const plum
   return PLUMB_OK;
 }
 
-static plumb_status place_input(plumb_context *c, size_t index, const plumb_tensor *given,
-                                plumb_error *error) {
+static plumb_status bind_input_data(plumb_context *c, size_t index, const plumb_tensor *given,
+                                    plumb_error *error) {
   bool narrowed = needs_narrowing(c->info->inputs[index], given);
   plumb_status status = check_data(c, c->info->inputs[index], given, error);
   if (status == PLUMB_OK) status = check_signedness(c->info->inputs[index], given, error);
   if (status == PLUMB_OK && narrowed) status = narrow(c, index, given, error);
   if (status != PLUMB_OK) return status;
-  plumb_place *place = &c->places[index];
-  char *data = narrowed ? place->own.data : given->data;
-  c->settled &= place->data == data;
-  place->data = data;
-  place->size = narrowed ? given->size / 2 : given->size;
-  place->on_device = given->memory == PLUMB_DEVICE_MEMORY;
+  plumb_buffer_storage *storage = &c->input_storage[index];
+  char *data = narrowed ? storage->own.data : given->data;
+  c->is_allocated &= storage->data == data;
+  storage->data = data;
+  storage->size = narrowed ? given->size / 2 : given->size;
+  storage->on_device = given->memory == PLUMB_DEVICE_MEMORY;
   return PLUMB_OK;
 }
 
-plumb_status plumb_place_inputs(plumb_context *c, const plumb_tensor *inputs, plumb_error *error) {
+plumb_status plumb_bind_inputs(plumb_context *c, const plumb_tensor *inputs, plumb_error *error) {
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < c->function->input_count; i++)
-    status = place_input(c, i, &inputs[i], error);
+    status = bind_input_data(c, i, &inputs[i], error);
   return status;
 }
 
@@ -180,16 +181,16 @@ plumb_status plumb_context_upload(plumb_context *context, size_t index, const pl
   if (index >= context->function->input_count || tensor->memory != PLUMB_HOST_MEMORY)
     return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
                       "an upload takes one of the function's inputs, in host memory");
-  status = place_input(context, index, tensor, error);
-  plumb_place *place = &context->places[index];
+  status = bind_input_data(context, index, tensor, error);
+  plumb_buffer_storage *storage = &context->input_storage[index];
   if (status == PLUMB_OK)
-    status =
-        context->model->device->queue->hold(context->queue, place, place->size, place->data, error);
+    status = context->model->device->queue->reserve(context->queue, storage, storage->size,
+                                                    storage->data, error);
   if (status != PLUMB_OK) return status;
   *out = *tensor;
   if (needs_narrowing(context->info->inputs[index], tensor)) out->type = PLUMB_I32;
-  out->data = place->held.data;
-  out->size = place->size;
+  out->data = storage->device_copy.data;
+  out->size = storage->size;
   out->memory = PLUMB_DEVICE_MEMORY;
   return PLUMB_OK;
 }

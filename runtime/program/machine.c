@@ -1,4 +1,4 @@
-// machine.c: evaluates a verified program. Every byte range is checked here, as it becomes known.
+// machine.c: interprets a verified program. Every byte range is checked here, as it becomes known.
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 
 enum {
   // How many steps a loop may add to the plan before it is flushed.
-  MOST_LOOP_STEPS = 8192,
+  MAX_LOOP_STEPS = 8192,
   BYTES_IN_COPY_ITEM = 128 * 1024,
 };
 
@@ -53,7 +53,7 @@ static plumb_status check_span(const machine *m, uint32_t buffer, int64_t begin,
                                                      : check_range(m, buffer, begin, end);
 }
 
-static plumb_status no_room_for_step(const machine *m) {
+static plumb_status no_memory_for_step(const machine *m) {
   return plumb_fail(m->error, PLUMB_OUT_OF_MEMORY, "no memory to plan the run");
 }
 
@@ -63,35 +63,36 @@ static plumb_status plan_built_in(const machine *m, uint32_t kernel, plumb_addre
   int64_t *integers = NULL;
   if (length <= 0) return PLUMB_OK;
   if (!plumb_plan_step(m->c, kernel, (length - 1) / item_length + 1, 2, 2, &addresses, &integers))
-    return no_room_for_step(m);
-  addresses[0] = (plumb_address){to.place, to.offset, to.offset, to.offset + length};
-  addresses[1] = (plumb_address){from.place, from.offset, from.offset, from.offset + length};
+    return no_memory_for_step(m);
+  addresses[0] = (plumb_address){to.storage, to.offset, to.offset, to.offset + length};
+  addresses[1] = (plumb_address){from.storage, from.offset, from.offset, from.offset + length};
   integers[0] = length;
   integers[1] = item_length;
   return PLUMB_OK;
 }
 
-static plumb_status poison(const machine *m, const plumb_place *place) {
-  plumb_address start = {place, 0};
-  plumb_status status =
-      plan_built_in(m, PLUMB_KERNEL_POISON, start, start, (int64_t)place->size, BYTES_IN_COPY_ITEM);
+static plumb_status poison(const machine *m, const plumb_buffer_storage *storage) {
+  plumb_address start = {storage, 0};
+  plumb_status status = plan_built_in(m, PLUMB_KERNEL_POISON, start, start, (int64_t)storage->size,
+                                      BYTES_IN_COPY_ITEM);
   m->c->plan.barrier = true;
   return status;
 }
 
-static plumb_status declare(const machine *m, plumb_place *place, uint64_t size) {
+static plumb_status declare(const machine *m, plumb_buffer_storage *storage, uint64_t size) {
   plumb_context *c = m->c;
   plumb_status status = PLUMB_OK;
-  bool grows = size > place->needed;
-  // Growth may move the place, and waiting steps may still want what earlier ones left there.
-  if (grows && place->declared && c->plan.flushed) status = plumb_plan_flush(c, NULL, m->error);
-  if (grows) place->needed = size;
-  c->settled &= !grows;
-  c->plan.barrier |= place->declared;
-  place->declared = true;
-  place->size = size;
+  bool grows = size > storage->needed;
+  // Growth may reallocate the buffer, and pending steps may still need what earlier ones left
+  // there.
+  if (grows && storage->declared && c->plan.flushed) status = plumb_plan_flush(c, NULL, m->error);
+  if (grows) storage->needed = size;
+  c->is_allocated &= !grows;
+  c->plan.barrier |= storage->declared;
+  storage->declared = true;
+  storage->size = size;
   bool poisoned = (c->options.flags & PLUMB_RUN_POISON) && !m->shapes_only;
-  return status == PLUMB_OK && poisoned ? poison(m, place) : status;
+  return status == PLUMB_OK && poisoned ? poison(m, storage) : status;
 }
 
 static plumb_status declare_result(const machine *m, uint32_t buffer, uint32_t list) {
@@ -116,7 +117,7 @@ static plumb_status plan_launch(const machine *m, const plumb_module_launch *lau
     c->plan.scratch_size = plumb_heap_round((uint64_t)scratch, PLUMB_HEAP_ALIGNMENT);
   if (!plumb_plan_step(c, PLUMB_BUILT_IN_KERNELS + launch->kernel, m->r[launch->work],
                        launch->binding_count, launch->integer_count, &addresses, &integers))
-    return no_room_for_step(m);
+    return no_memory_for_step(m);
   if (c->plan.launch_count++ < c->options.overtaking) plumb_plan_overtake(&c->plan);
   for (size_t i = 0; i < launch->integer_count; i++) integers[i] = m->r[launch->integers[i]];
   plumb_status status = PLUMB_OK;
@@ -134,9 +135,9 @@ static plumb_status launch(const machine *m, uint32_t index) {
   const plumb_module_launch *wanted = &c->program->launches[index];
   if (m->shapes_only || m->r[wanted->work] <= 0) return PLUMB_OK;
   if (!c->options.on_launch) return plan_launch(m, wanted);
-  plumb_status status = plumb_plan_flush(c, NULL, m->error);  // Earlier copies are not its time.
+  plumb_status status = plumb_plan_flush(c, NULL, m->error);  // So that it is timed alone.
   if (status == PLUMB_OK) status = plan_launch(m, wanted);
-  return status == PLUMB_OK ? plumb_watch_launch(c, index, m->error) : status;
+  return status == PLUMB_OK ? plumb_trace_launch(c, index, m->error) : status;
 }
 
 static plumb_status copy(const machine *m, const plumb_instruction *i) {
@@ -146,7 +147,7 @@ static plumb_status copy(const machine *m, const plumb_instruction *i) {
   plumb_status status = check_span(m, i->a, to.offset, length);
   if (status == PLUMB_OK) status = check_span(m, i->b, from.offset, length);
   if (status != PLUMB_OK) return status;
-  bool overlaps = to.place == from.place && to.offset < from.offset + length &&
+  bool overlaps = to.storage == from.storage && to.offset < from.offset + length &&
                   from.offset < to.offset + length;
   return plan_built_in(m, PLUMB_KERNEL_COPY, to, from, length,
                        overlaps ? length : BYTES_IN_COPY_ITEM);
@@ -168,20 +169,20 @@ static plumb_status read_back(machine *m, const plumb_instruction *i) {
 static plumb_status plan_assertion(const machine *m, const plumb_instruction *i) {
   if (m->shapes_only) return PLUMB_OK;
   plumb_context *c = m->c;
-  plumb_address to, from = {.place = c->buffers[i->a], .offset = m->r[i->b]};
+  plumb_address to, from = {.storage = c->buffers[i->a], .offset = m->r[i->b]};
   plumb_status status = check_span(m, i->a, from.offset, sizeof(int64_t));
   if (status != PLUMB_OK) return status;
   plumb_assertion assertion = {m->r[i->c], m->r[i->d], c->program->messages[i->e].text};
-  if (!plumb_plan_assertion(c, assertion, &to)) return no_room_for_step(m);
+  if (!plumb_plan_assertion(c, assertion, &to)) return no_memory_for_step(m);
   return plan_built_in(m, PLUMB_KERNEL_COPY, to, from, sizeof(int64_t), sizeof(int64_t));
 }
 
 // Only a jump can make a run long, so this is where the plan is bounded and a cancel is noticed.
 static plumb_status jump(machine *m, uint32_t target) {
   m->next = target;
-  if (m->c->plan.step_count > m->c->program->instruction_count + MOST_LOOP_STEPS)
+  if (m->c->plan.step_count > m->c->program->instruction_count + MAX_LOOP_STEPS)
     return plumb_plan_flush(m->c, NULL, m->error);
-  return plumb_heed_cancel(m->c, m->error);
+  return plumb_check_cancelled(m->c, m->error);
 }
 
 static plumb_status execute(machine *m, const plumb_instruction *i) {
@@ -215,7 +216,8 @@ static plumb_status execute(machine *m, const plumb_instruction *i) {
 }
 
 // What the signature alone says of a result: -1 for a dimension that the program has to work out.
-static plumb_tensor foresee(const plumb_context *c, const plumb_module_tensor *result) {
+static plumb_tensor result_from_signature(const plumb_context *c,
+                                          const plumb_module_tensor *result) {
   plumb_tensor tensor = {.type = result->type, .rank = (uint32_t)result->rank};
   for (size_t i = 0; i < result->rank; i++) {
     plumb_module_dimension d = result->dimensions[i];
@@ -230,15 +232,15 @@ static plumb_tensor foresee(const plumb_context *c, const plumb_module_tensor *r
 static void reset(plumb_context *c) {
   memset(c->registers, 0, c->program->register_count * sizeof *c->registers);
   memcpy(c->registers, c->symbols, c->function->symbol_count * sizeof *c->symbols);
-  for (plumb_place *place = c->result_places; place < c->weight_places; place++) {
-    place->size = place->needed = 0;
-    place->declared = false;
+  for (plumb_buffer_storage *storage = c->result_storage; storage < c->weight_storage; storage++) {
+    storage->size = storage->needed = 0;
+    storage->declared = false;
   }
   for (size_t i = 0; i < c->function->result_count; i++)
-    c->results[i] = foresee(c, &c->function->results[i]);
+    c->results[i] = result_from_signature(c, &c->function->results[i]);
   plumb_plan_clear(&c->plan);
   c->plan.scratch_size = c->plan.launch_count = 0;
-  c->plan.flushed = c->settled = false;
+  c->plan.flushed = c->is_allocated = false;
 }
 
 plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_error *error) {
@@ -248,7 +250,7 @@ plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_er
   while (status == PLUMB_OK && m.next < c->program->instruction_count)
     status = execute(&m, &c->program->instructions[m.next++]);
   for (size_t i = 0; status == PLUMB_OK && !shapes_only && i < c->function->result_count; i++)
-    if (!c->result_places[i].declared)
+    if (!c->result_storage[i].declared)
       status = plumb_fail(error, PLUMB_INVALID_MODEL,
                           "%s is malformed: its program makes no result '%s'",
                           c->model->module.name, c->function->results[i].name);

@@ -35,12 +35,12 @@ plumb_checksum plumb_checksum_begin(void) {
 void plumb_checksum_add(plumb_checksum *sum, const void *data, size_t size) {
   if (!size) return;
   const unsigned char *bytes = data;
-  size_t held = sum->length % STRIPE;
+  size_t device_copy = sum->length % STRIPE;
   sum->length += size;
-  if (held) {
-    size_t taken = size < STRIPE - held ? size : STRIPE - held;
-    memcpy(sum->tail + held, bytes, taken);
-    if (held + taken < STRIPE) return;
+  if (device_copy) {
+    size_t taken = size < STRIPE - device_copy ? size : STRIPE - device_copy;
+    memcpy(sum->tail + device_copy, bytes, taken);
+    if (device_copy + taken < STRIPE) return;
     add_stripes(sum->lanes, sum->tail, 1);
     bytes += taken;
     size -= taken;

@@ -1,4 +1,4 @@
-// heap.c: rooms and piles.
+// heap.c: growable buffers and arenas.
 #include "support/heap.h"
 
 #include <string.h>
@@ -6,76 +6,77 @@
 #include "platform/platform.h"
 #include "support/fail.h"
 
-enum { FIRST_PILE_ROOM = 4096, LARGEST_PILE_ROOM = 256 * 1024 };
+enum { FIRST_BLOCK_BYTES = 4096, MAX_BLOCK_BYTES = 256 * 1024 };
 
 plumb_status plumb_allocator_check(const plumb_allocator *allocator, plumb_error *error) {
   if (!allocator->allocate == !allocator->release) return PLUMB_OK;
   return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "an allocator needs both of its functions");
 }
 
-bool plumb_room_reserve(plumb_room *room, const plumb_allocator *allocator, uint64_t size) {
-  if (size <= room->size) return true;
-  plumb_room_release(room, allocator);  // First, so that the two never add up.
+bool plumb_heap_reserve(plumb_heap_buffer *buffer, const plumb_allocator *allocator,
+                        uint64_t size) {
+  if (size <= buffer->size) return true;
+  plumb_heap_release(buffer, allocator);  // Releasing first keeps the peak down.
   if (size > PTRDIFF_MAX) return false;
-  room->data = allocator->allocate
-                   ? allocator->allocate(allocator->user, size, PLUMB_HEAP_ALIGNMENT)
-                   : plumb_os_allocate(size, PLUMB_HEAP_ALIGNMENT);
-  room->size = room->data ? size : 0;
-  return room->data != NULL;
+  buffer->data = allocator->allocate
+                     ? allocator->allocate(allocator->user, size, PLUMB_HEAP_ALIGNMENT)
+                     : plumb_os_allocate(size, PLUMB_HEAP_ALIGNMENT);
+  buffer->size = buffer->data ? size : 0;
+  return buffer->data != NULL;
 }
 
-bool plumb_room_extend(plumb_room *room, const plumb_allocator *allocator, uint64_t size) {
-  if (size <= room->size) return true;
-  plumb_room larger = {0};
-  if (!plumb_room_reserve(&larger, allocator, size > 2 * room->size ? size : 2 * room->size))
+bool plumb_heap_grow(plumb_heap_buffer *buffer, const plumb_allocator *allocator, uint64_t size) {
+  if (size <= buffer->size) return true;
+  plumb_heap_buffer larger = {0};
+  if (!plumb_heap_reserve(&larger, allocator, size > 2 * buffer->size ? size : 2 * buffer->size))
     return false;
-  if (room->data && larger.data) memcpy(larger.data, room->data, room->size);
-  plumb_room_release(room, allocator);
-  *room = larger;
+  if (buffer->data && larger.data) memcpy(larger.data, buffer->data, buffer->size);
+  plumb_heap_release(buffer, allocator);
+  *buffer = larger;
   return true;
 }
 
-void plumb_room_release(plumb_room *room, const plumb_allocator *allocator) {
-  if (!room->data) return;
-  if (allocator->release) allocator->release(allocator->user, room->data, room->size);
-  else plumb_os_release(room->data, room->size);
-  *room = (plumb_room){0};
+void plumb_heap_release(plumb_heap_buffer *buffer, const plumb_allocator *allocator) {
+  if (!buffer->data) return;
+  if (allocator->release) allocator->release(allocator->user, buffer->data, buffer->size);
+  else plumb_os_release(buffer->data, buffer->size);
+  *buffer = (plumb_heap_buffer){0};
 }
 
-static bool add_room(plumb_pile *pile, size_t bytes) {
-  size_t size = pile->top.size ? 2 * pile->top.size : FIRST_PILE_ROOM;
-  if (size > LARGEST_PILE_ROOM) size = LARGEST_PILE_ROOM;
+static bool add_block(plumb_heap_arena *arena, size_t bytes) {
+  size_t size = arena->top.size ? 2 * arena->top.size : FIRST_BLOCK_BYTES;
+  if (size > MAX_BLOCK_BYTES) size = MAX_BLOCK_BYTES;
   if (size < bytes + PLUMB_HEAP_ALIGNMENT) size = bytes + PLUMB_HEAP_ALIGNMENT;
-  plumb_room room = {0};
-  if (!plumb_room_reserve(&room, &pile->allocator, size)) return false;
-  *(plumb_room *)room.data = pile->top;
-  pile->top = room;
-  pile->used = PLUMB_HEAP_ALIGNMENT;
+  plumb_heap_buffer buffer = {0};
+  if (!plumb_heap_reserve(&buffer, &arena->allocator, size)) return false;
+  *(plumb_heap_buffer *)buffer.data = arena->top;
+  arena->top = buffer;
+  arena->used = PLUMB_HEAP_ALIGNMENT;
   return true;
 }
 
-void *plumb_pile_take(plumb_pile *pile, size_t count, size_t size) {
-  pile->failed |= size && count > PTRDIFF_MAX / size;
+void *plumb_heap_allocate(plumb_heap_arena *arena, size_t count, size_t size) {
+  arena->failed |= size && count > PTRDIFF_MAX / size;
   size_t bytes = plumb_heap_round(count * size, 16);
-  if (!pile->failed && (!pile->top.data || bytes > pile->top.size - pile->used))
-    pile->failed = !add_room(pile, bytes);
-  if (pile->failed) return NULL;
-  pile->used += bytes;
-  return memset((char *)pile->top.data + pile->used - bytes, 0, bytes);
+  if (!arena->failed && (!arena->top.data || bytes > arena->top.size - arena->used))
+    arena->failed = !add_block(arena, bytes);
+  if (arena->failed) return NULL;
+  arena->used += bytes;
+  return memset((char *)arena->top.data + arena->used - bytes, 0, bytes);
 }
 
-void *plumb_pile_found(const plumb_allocator *allocator, size_t size) {
-  plumb_pile pile = {.allocator = *allocator};
-  plumb_pile *object = plumb_pile_take(&pile, 1, size);
-  if (object) *object = pile;
+void *plumb_heap_arena_create(const plumb_allocator *allocator, size_t size) {
+  plumb_heap_arena arena = {.allocator = *allocator};
+  plumb_heap_arena *object = plumb_heap_allocate(&arena, 1, size);
+  if (object) *object = arena;
   return object;
 }
 
-void plumb_pile_release(plumb_pile *pile) {
-  plumb_allocator allocator = pile->allocator;
-  for (plumb_room room = pile->top; room.data;) {
-    plumb_room below = *(plumb_room *)room.data;
-    plumb_room_release(&room, &allocator);
-    room = below;
+void plumb_heap_arena_release(plumb_heap_arena *arena) {
+  plumb_allocator allocator = arena->allocator;
+  for (plumb_heap_buffer buffer = arena->top; buffer.data;) {
+    plumb_heap_buffer below = *(plumb_heap_buffer *)buffer.data;
+    plumb_heap_release(&buffer, &allocator);
+    buffer = below;
   }
 }

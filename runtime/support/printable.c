@@ -13,9 +13,9 @@ size_t plumb_utf8_length(const char *text) {
     if ((bytes[i] & 0xC0) != 0x80) return 0;
     code = code << 6 | (bytes[i] & 0x3FU);
   }
-  static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+  static const uint32_t min[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
   bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+  return code >= min[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
 }
 
 size_t plumb_printable_length(const char *text) {

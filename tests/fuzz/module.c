@@ -79,7 +79,7 @@ static void count_batch(void) {
 static plumb_status run_on_cpu(const plumb_executable *executable, const plumb_batch *batch,
                                plumb_error *error) {
   const plumb_address *addresses = running->plan.addresses.data;
-  for (const plumb_step *s = batch->steps; s && s < batch->steps + batch->step_count; s++) {
+  for (const plumb_batch_step *s = batch->steps; s && s < batch->steps + batch->step_count; s++) {
     plumb_batch alone = *batch;
     alone.steps = s;
     alone.step_count = 1;
@@ -94,7 +94,7 @@ static plumb_status run_on_cpu(const plumb_executable *executable, const plumb_b
 
 static bool gpu_connect(plumb_gpu *gpu, plumb_error *why) {
   gpu->device_count = 1;
-  gpu->reach = 4096;  // So that the weights need several shelves.
+  gpu->max_buffer_bytes = 4096;  // So that the weights need several buffers.
   return true;
 }
 
@@ -112,7 +112,7 @@ static void gpu_release(plumb_gpu *gpu, const plumb_gpu_memory *memory) {
   release(NULL, data_of(memory), memory->backing);
 }
 
-static plumb_status gpu_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error) {
+static plumb_status gpu_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
   (void)((const volatile char *)kernel->code)[kernel->source->size - 1];
   return PLUMB_OK;
 }
@@ -120,12 +120,12 @@ static plumb_status gpu_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_er
 static plumb_status gpu_launch(const plumb_gpu_command *launch, plumb_error *error) {
   for (const plumb_gpu_span *s = launch->spans; s < launch->spans + launch->span_count; s++)
     touch(data_of(s->memory), s->begin, s->end);
-  uint32_t words[1 + 2 * PLUMB_GPU_MOST_ARGUMENTS];
+  uint32_t words[1 + 2 * PLUMB_GPU_MAX_ARGUMENTS];
   plumb_status status = plumb_gpu_fill_words(launch, words, error);
   uint32_t count = plumb_gpu_descriptor_count(launch->kernel->source);
   for (uint32_t i = 0; status == PLUMB_OK && i < count; i++) {
     plumb_gpu_span all;
-    status = plumb_gpu_describe(launch, i, PLUMB_GPU_ALIGNMENT, words, &all, error);
+    status = plumb_gpu_descriptor_range(launch, i, PLUMB_GPU_ALIGNMENT, words, &all, error);
     if (status == PLUMB_OK) touch(data_of(all.memory), all.begin, all.end);
   }
   return status;
@@ -156,10 +156,10 @@ static plumb_status gpu_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_
   return gpu_perform(gpu, stream, list, NULL, error);
 }
 
-static void gpu_describe(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts) {}
+static void gpu_describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *facts) {}
 static bool gpu_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) { return true; }
 static void gpu_close(plumb_gpu *gpu) {}
-static void gpu_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {}
+static void gpu_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {}
 static void gpu_close_stream(plumb_gpu *gpu, void *stream) {}
 static plumb_status gpu_open(plumb_gpu *gpu, const plumb_options *options, plumb_error *error) {
   return PLUMB_OK;
@@ -307,7 +307,7 @@ static void use_model(plumb_bytes module, const char *device, plumb_error *error
 
 // As plumb-dump-module does.
 static bool load_every_variant(plumb_bytes bytes, plumb_error *error) {
-  plumb_loaded_module module = {.pile.allocator = allocator};
+  plumb_loaded_module module = {.arena.allocator = allocator};
   plumb_module_origin origin = {
       .memory = bytes, .whole = true, .in_place = true, .verify_weights = true};
   bool loaded = succeeds(plumb_module_load(&module, &origin, error), error);

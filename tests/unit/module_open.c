@@ -153,13 +153,13 @@ static void a_file_that_shrinks_while_it_is_read_is_an_error(void **state) {
   write_large_draft(d);
   stored_module m = store(d, WHOLE_FILE);
   plumb_file file;
-  plumb_module_source source = {.file = &file, .size = m.size};
+  plumb_module_reader source = {.file = &file, .size = m.size};
   plumb_pool_options pool = {sizeof pool, 3};
   assert_int_equal(plumb_pool_open(&pool, &source.pool, NULL), PLUMB_OK);
   assert_int_equal(plumb_os_open_file(path, &file, NULL), PLUMB_OK);
   assert_int_equal(truncate(path, 3 * (off_t)MEGABYTE), 0);
   plumb_error error;
-  assert_int_equal(plumb_source_read_section(&source, 0, m.memory, m.size, &(uint64_t){0}, &error),
+  assert_int_equal(plumb_read_section(&source, 0, m.memory, m.size, &(uint64_t){0}, &error),
                    PLUMB_IO_ERROR);
   assert_says(&error, "shortened");
   plumb_os_close_file(&file);

@@ -54,7 +54,7 @@ static plumb_status find(plumb_choice *choice, plumb_error *why) {
 }
 
 // The code itself is not summed, since a debugger's breakpoints change it.
-static bool belong(const plumb_kernels *kernels, const plumb_module_variant *variant) {
+static bool match_module(const plumb_kernels *kernels, const plumb_module_variant *variant) {
   if (memcmp(kernels->identifier, PLUMB_KERNELS_IDENTIFIER, sizeof kernels->identifier) != 0)
     return false;
   for (size_t i = 0; i < variant->kernel_count; i++)
@@ -68,18 +68,18 @@ static plumb_status check_linked(const plumb_kernels *kernels, const plumb_modul
   if (kernels && !*symbol)
     return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
                       "the options give kernels, but the module holds its own code");
-  if (!*symbol || (kernels && belong(kernels, variant))) return PLUMB_OK;
+  if (!*symbol || (kernels && match_module(kernels, variant))) return PLUMB_OK;
   return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
                     "%s; link the object file that was written with it, and give %s in the options",
                     kernels ? "the kernels are not the module's" : "the module holds no code",
                     symbol);
 }
 
-static plumb_status load(plumb_choice *choice, plumb_pile *pile, plumb_error *error) {
+static plumb_status load(plumb_choice *choice, plumb_heap_arena *arena, plumb_error *error) {
   const plumb_module_variant *variant = choice->variant;
-  cpu_executable *cpu = plumb_pile_take(pile, 1, sizeof *cpu);
-  void *kernels =
-      plumb_pile_take(pile, PLUMB_BUILT_IN_KERNELS + variant->kernel_count, sizeof *cpu->kernels);
+  cpu_executable *cpu = plumb_heap_allocate(arena, 1, sizeof *cpu);
+  void *kernels = plumb_heap_allocate(arena, PLUMB_BUILT_IN_KERNELS + variant->kernel_count,
+                                      sizeof *cpu->kernels);
   if (!cpu || !kernels)
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
   choice->executable = &cpu->base;

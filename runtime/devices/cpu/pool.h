@@ -1,4 +1,4 @@
-// pool.h: the threads that run a batch. pool.c keeps them alive, asleep and awake, and share.c
+// pool.h: the threads that run a batch. pool.c manages the threads, and schedule.c
 // divides the work among them.
 #ifndef PLUMB_DEVICES_CPU_POOL_H
 #define PLUMB_DEVICES_CPU_POOL_H
@@ -7,23 +7,23 @@
 #include "devices/device.h"
 #include "platform/platform.h"
 
-// One thread's place in the pool. Seat 0 is for whichever thread started the run.
-typedef struct plumb_seat {
-  // The units of work that wait here: the first in the low half, and their end in the high half.
+// Worker 0 is whichever thread started the run.
+typedef struct plumb_worker {
+  // Its queue, a range of units of work: the first in the low half, and their end in the high half.
   _Alignas(PLUMB_HEAP_ALIGNMENT) _Atomic uint64_t units;
-  atomic_bool dismissed;  // For seat 0 the batch has ended, and for the others the pool.
+  atomic_bool should_stop;  // Worker 0 stops with the batch, and the others with the pool.
   atomic_bool asleep;
-  plumb_bell bell;
+  plumb_event wakeup;
   plumb_thread thread;
   plumb_pool *pool;
-} plumb_seat;
+} plumb_worker;
 
 // Threads write to each aligned group at different times, so each has cache lines of its own.
 struct plumb_pool {
-  plumb_pile pile;
-  plumb_room seat_room;
-  plumb_seat *seats;
-  size_t threads, started;  // Both count seat 0.
+  plumb_heap_arena arena;
+  plumb_heap_buffer worker_memory;
+  plumb_worker *workers;
+  size_t threads, started;  // Both count worker 0.
   int64_t process;
 
   _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_bool busy;
@@ -37,8 +37,8 @@ struct plumb_pool {
   _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_size_t sleepers;
 };
 
-static inline bool plumb_seat_has_work(const plumb_seat *seat) {
-  uint64_t units = atomic_load_explicit(&seat->units, memory_order_acquire);
+static inline bool plumb_worker_has_work(const plumb_worker *worker) {
+  uint64_t units = atomic_load_explicit(&worker->units, memory_order_acquire);
   return (uint32_t)units < units >> 32;
 }
 
@@ -46,15 +46,15 @@ static inline bool plumb_seat_has_work(const plumb_seat *seat) {
 void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
                     const plumb_batch *batch);
 
-// Calls `task` on up to `most` threads at once, and returns when every call has. A busy pool makes
+// Calls `task` on up to `max` threads at once, and returns when every call has. A busy pool makes
 // the calls one after another, so none may wait for another.
-void plumb_pool_call(plumb_pool *pool, size_t most, void (*task)(void *), void *argument);
+void plumb_pool_call(plumb_pool *pool, size_t max, void (*task)(void *), void *argument);
 
-// Works until no seat has anything left to claim.
-void plumb_pool_work(plumb_pool *pool, size_t seat);
-// Waits for work at this seat and does it, until the seat is dismissed.
-void plumb_pool_serve(plumb_pool *pool, size_t seat);
-// Wakes each sleeper that has been given work or been dismissed.
+// Works until no worker has anything left to claim.
+void plumb_pool_work(plumb_pool *pool, size_t worker);
+// Waits for work and does it, until the worker should stop.
+void plumb_pool_serve(plumb_pool *pool, size_t worker);
+// Wakes each sleeper that has been given work or told to stop.
 void plumb_pool_wake(plumb_pool *pool);
 
 #endif

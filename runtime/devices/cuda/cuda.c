@@ -72,15 +72,15 @@ static int generation(const plumb_cuda *cuda, long ordinal) {
          attribute(cuda, ordinal, CU_CAPABILITY_MINOR);
 }
 
-static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts) {
+static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   char name[200] = "";
   int device = 0;
   if (!cuda->cu.cuDeviceGet(&device, (int)ordinal))
     cuda->cu.cuDeviceGetName(name, sizeof name - 1, device);
-  snprintf(facts->description, sizeof facts->description, "%s, sm_%d", name,
+  snprintf(info->description, sizeof info->description, "%s, sm_%d", name,
            generation(cuda, ordinal));
-  facts->kind = PLUMB_GPU_DISCRETE;
+  info->kind = PLUMB_GPU_DISCRETE;
 }
 
 // PTX runs on later GPUs too, unless its architecture has a suffix, as sm_90a has.
@@ -91,7 +91,7 @@ static bool runs_on(const char *architecture, int generation) {
   return *suffix ? generation == oldest : generation >= oldest;
 }
 
-static bool suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
+static bool supports(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   const plumb_module_variant *variant = gpu->variant;
   int has = generation(cuda, ordinal);
@@ -114,7 +114,7 @@ static bool suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
 static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, plumb_error *error) {
   (void)options;
   plumb_cuda *cuda = (plumb_cuda *)gpu;
-  gpu->reach = UINT64_MAX;
+  gpu->max_buffer_bytes = UINT64_MAX;
   for (size_t i = 0; i < gpu->variant->feature_count; i++)
     cuda->overlap |= strcmp(gpu->variant->features[i], "overlap") == 0;
   void *context = NULL;
@@ -162,7 +162,7 @@ static void release(plumb_gpu *gpu, const plumb_gpu_memory *memory) {
 }
 
 // The linker is used because it compiles on many threads at once, and loading PTX does not.
-static int compile(const plumb_cuda *cuda, const plumb_gpu_kernel *kernel, void **module,
+static int compile(const plumb_cuda *cuda, const plumb_device_kernel *kernel, void **module,
                    plumb_error *log) {
   int options[] = {CU_LOG_BUFFER, CU_LOG_BUFFER_SIZE};
   void *values[] = {log->message, (void *)(uintptr_t)(sizeof log->message - 1)};
@@ -178,7 +178,7 @@ static int compile(const plumb_cuda *cuda, const plumb_gpu_kernel *kernel, void 
   return code;
 }
 
-static plumb_status build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error) {
+static plumb_status build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   const plumb_module_kernel *source = kernel->source;
   if (((const char *)kernel->code)[source->size - 1])
@@ -200,7 +200,7 @@ static plumb_status build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error 
   return status;
 }
 
-static void destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {
+static void destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {
   void *module = (void *)(uintptr_t)kernel->handles[PLUMB_CUDA_MODULE];
   if (module) ((plumb_cuda *)gpu)->cu.cuModuleUnload(module);
 }
@@ -211,7 +211,7 @@ const plumb_gpu_driver plumb_cuda_driver = {
     .stream_size = sizeof(plumb_cuda_stream),
     .connect = connect,
     .describe = describe,
-    .suits = suits,
+    .supports = supports,
     .open = open_device,
     .close = close_device,
     .enter = enter,

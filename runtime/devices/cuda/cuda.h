@@ -122,11 +122,11 @@ enum { PLUMB_CUDA_MODULE, PLUMB_CUDA_FUNCTION };  // A kernel's handles.
 
 typedef struct plumb_cuda_stream {
   void *stream;
-  void *events[2];                         // Around what is timed.
+  void *events[2];                         // Recorded before and after a timed launch.
   void *graphs[PLUMB_GPU_RECORDINGS + 1];  // Instantiated. The last is the one that is timed.
 } plumb_cuda_stream;
 
-// The driver's code as a status. Its sentence is "CUDA could not", then `what`, then the cause.
+// The driver's code as a status. Its message is "CUDA could not", then `what`, then the cause.
 plumb_status plumb_cuda_check(const plumb_cuda *cuda, int code, const char *what,
                               plumb_error *error);
 

@@ -2,12 +2,12 @@
 #include "devices/cuda/cuda.h"
 #include "support/fail.h"
 
-// Between two barriers, commands are dealt to this many branches. That bounds a barrier's edges.
+// Between two barriers, commands go to this many branches in turn. That bounds a barrier's edges.
 enum { BRANCHES = 4, TIMED_SLOT = PLUMB_GPU_RECORDINGS };
 
 typedef struct arguments {
-  uint64_t values[PLUMB_GPU_MOST_ARGUMENTS];
-  void *list[PLUMB_GPU_MOST_ARGUMENTS];
+  uint64_t values[PLUMB_GPU_MAX_ARGUMENTS];
+  void *list[PLUMB_GPU_MAX_ARGUMENTS];
 } arguments;
 
 static uint64_t address_of(plumb_gpu_span span) {
@@ -27,7 +27,7 @@ static cu_kernel_node kernel_node(const plumb_gpu_command *launch, arguments *a)
                                           : (uint64_t)launch->integers[i - launch->span_count];
     a->list[i] = &a->values[i];
   }
-  const plumb_gpu_kernel *kernel = launch->kernel;
+  const plumb_device_kernel *kernel = launch->kernel;
   return (cu_kernel_node){(void *)(uintptr_t)kernel->handles[PLUMB_CUDA_FUNCTION],
                           {launch->work <= INT32_MAX ? (unsigned)launch->work : 0, 1, 1},
                           {kernel->source->threads, 1, 1},
@@ -42,16 +42,16 @@ typedef struct node {
   bool overlaps;  // It is a kernel that waits by itself for those before it.
 } node;
 
-typedef struct front {
+typedef struct frontier {
   node nodes[BRANCHES];
-  size_t count;  // Of all that were dealt, of which the last on each branch is kept.
-} front;
+  size_t count;  // The nodes added so far. Only the last on each branch is kept.
+} frontier;
 
 typedef struct graph {
   const plumb_cuda *cuda;
   void *handle;
   bool overlap;
-  front before, since;  // The last barrier.
+  frontier before, since;  // The nodes before the last barrier, and since it.
 } graph;
 
 static cu_copy_end copy_end(plumb_gpu_span span) {
@@ -76,7 +76,7 @@ static int add_node(const graph *g, const plumb_gpu_command *command, void *cons
   return cuda->cu.cuGraphAddKernelNode(out, g->handle, after, count, &launch);
 }
 
-// Finds what the next node follows, and returns how many they are.
+// Finds the nodes that the next one depends on, and returns their number.
 static size_t predecessors(graph *g, bool after_barrier, const node **out) {
   if (after_barrier && g->since.count) {
     g->before = g->since;
@@ -117,7 +117,7 @@ static int add_event(graph *g, void *event) {
   for (size_t i = 0; i < count; i++) after[i] = earlier[i].handle;
   int code =
       g->cuda->cu.cuGraphAddEventRecordNode(&added, g->handle, count ? after : NULL, count, event);
-  g->before = (front){{{added}}, 1};
+  g->before = (frontier){{{added}}, 1};
   return code;
 }
 

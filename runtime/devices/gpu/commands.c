@@ -1,4 +1,4 @@
-// commands.c: turns a batch into commands, once every place has its site.
+// commands.c: turns a batch into commands, once every buffer has been placed.
 #include "devices/gpu/gpu.h"
 #include "support/fail.h"
 
@@ -24,7 +24,8 @@ static void add_copy(translator *t, plumb_gpu_span to, plumb_gpu_span from) {
   *t->span++ = from;
 }
 
-static plumb_gpu_span moved(plumb_address address, const plumb_gpu_memory *memory, int64_t start) {
+static plumb_gpu_span relocate(plumb_address address, const plumb_gpu_memory *memory,
+                               int64_t start) {
   // A kernel's pointer may lie anywhere, and so may a range that is empty.
   int64_t offset = (int64_t)((uint64_t)start + (uint64_t)address.offset);
   if (address.end <= address.begin) return (plumb_gpu_span){memory, offset, start, start};
@@ -32,25 +33,26 @@ static plumb_gpu_span moved(plumb_address address, const plumb_gpu_memory *memor
 }
 
 // `kernel` is NULL for a step that is built in.
-static plumb_gpu_span span_of(const translator *t, const plumb_step *step,
+static plumb_gpu_span span_of(const translator *t, const plumb_batch_step *step,
                               const plumb_module_kernel *kernel, size_t pointer) {
   const plumb_address *addresses = t->batch->addresses + step->first_pointer;
-  const plumb_place *place = addresses[pointer].place, *first_weight = t->q->at.weights;
-  if (place < first_weight) {
-    const plumb_gpu_site *site = plumb_gpu_site_of(t->q, place);
-    return moved(addresses[pointer], site->memory, site->offset);
+  const plumb_buffer_storage *storage = addresses[pointer].storage,
+                             *first_weight = t->q->bindings.weights;
+  if (storage < first_weight) {
+    const plumb_gpu_placement *placement = plumb_gpu_placement_of(t->q, storage);
+    return relocate(addresses[pointer], placement->memory, placement->offset);
   }
-  uint32_t weights[PLUMB_GPU_MOST_ARGUMENTS];
+  uint32_t weights[PLUMB_GPU_MAX_ARGUMENTS];
   size_t count = 0;
   for (size_t i = 0; i < step->pointer_count; i++)
-    if (addresses[i].place >= first_weight &&
+    if (addresses[i].storage >= first_weight &&
         (!kernel || plumb_gpu_descriptor(kernel, i) == plumb_gpu_descriptor(kernel, pointer)))
-      weights[count++] = (uint32_t)(addresses[i].place - first_weight);
-  const plumb_gpu_shelf *shelf = plumb_gpu_find_shelf(t->q->gpu, weights, count);
-  return moved(addresses[pointer], &shelf->memory, shelf->offsets[place - first_weight]);
+      weights[count++] = (uint32_t)(addresses[i].storage - first_weight);
+  const plumb_gpu_weight_buffer *buffer = plumb_gpu_find_weight_buffer(t->q->gpu, weights, count);
+  return relocate(addresses[pointer], &buffer->memory, buffer->offsets[storage - first_weight]);
 }
 
-static void add_launch(translator *t, const plumb_step *step) {
+static void add_launch(translator *t, const plumb_batch_step *step) {
   plumb_gpu_command *launch = add(t, PLUMB_GPU_LAUNCH);
   launch->span_count = step->pointer_count;
   launch->kernel = &t->q->gpu->kernels[step->kernel - PLUMB_BUILT_IN_KERNELS];
@@ -61,21 +63,21 @@ static void add_launch(translator *t, const plumb_step *step) {
     *t->span++ = span_of(t, step, launch->kernel->source, i);
 }
 
-static plumb_status add_move(translator *t, const plumb_step *step, plumb_error *error) {
+static plumb_status add_move(translator *t, const plumb_batch_step *step, plumb_error *error) {
   plumb_gpu_span to = span_of(t, step, NULL, 0), from = span_of(t, step, NULL, 1);
   if (to.memory != from.memory || to.end <= from.begin || from.end <= to.begin) {
     add_copy(t, to, from);
     return PLUMB_OK;
   }
-  plumb_gpu_span detour = plumb_gpu_bytes(&t->q->detour, 0, to.end - to.begin);
+  plumb_gpu_span temporary = plumb_gpu_bytes(&t->q->temporary, 0, to.end - to.begin);
   t->barrier = true;
-  add_copy(t, detour, from);
+  add_copy(t, temporary, from);
   t->barrier = true;
-  add_copy(t, to, detour);
-  return plumb_gpu_reserve(t->q, &t->q->detour, (uint64_t)detour.end, false, error);
+  add_copy(t, to, temporary);
+  return plumb_gpu_reserve(t->q, &t->q->temporary, (uint64_t)temporary.end, false, error);
 }
 
-static plumb_status add_step(translator *t, const plumb_step *step, plumb_error *error) {
+static plumb_status add_step(translator *t, const plumb_batch_step *step, plumb_error *error) {
   t->barrier |= step->after_barrier;
   if (step->kernel == PLUMB_KERNEL_COPY) return add_move(t, step, error);
   if (step->kernel == PLUMB_KERNEL_POISON) {
@@ -86,39 +88,41 @@ static plumb_status add_step(translator *t, const plumb_step *step, plumb_error 
 }
 
 static void add_upload(translator *t) {
-  const plumb_gpu_parcel *parcel = &t->q->inputs;
-  add_copy(t, plumb_gpu_bytes(&parcel->device, 0, parcel->length),
-           plumb_gpu_bytes(&parcel->staging, 0, parcel->length));
+  const plumb_gpu_staging_buffer *buffer = &t->q->inputs;
+  add_copy(t, plumb_gpu_bytes(&buffer->device, 0, buffer->length),
+           plumb_gpu_bytes(&buffer->staging, 0, buffer->length));
   t->barrier = true;
 }
 
 static void add_download(translator *t) {
-  const plumb_gpu_parcel *parcel = &t->q->results;
+  const plumb_gpu_staging_buffer *buffer = &t->q->results;
   t->barrier = true;
   if (t->batch->first) {
-    add_copy(t, plumb_gpu_bytes(&parcel->staging, 0, parcel->length),
-             plumb_gpu_bytes(&parcel->device, 0, parcel->length));
+    add_copy(t, plumb_gpu_bytes(&buffer->staging, 0, buffer->length),
+             plumb_gpu_bytes(&buffer->device, 0, buffer->length));
     return;
   }
-  for (const plumb_place *place = t->q->at.results; place < t->q->at.arena; place++) {
-    const plumb_gpu_site *site = plumb_gpu_site_of(t->q, place);
-    int64_t length = place->on_device ? 0 : (int64_t)place->size;
-    add_copy(t, plumb_gpu_bytes(&parcel->staging, site->staged, length),
-             plumb_gpu_bytes(site->memory, site->offset, length));
+  for (const plumb_buffer_storage *storage = t->q->bindings.results;
+       storage < t->q->bindings.segments; storage++) {
+    const plumb_gpu_placement *placement = plumb_gpu_placement_of(t->q, storage);
+    int64_t length = storage->on_device ? 0 : (int64_t)storage->size;
+    add_copy(t, plumb_gpu_bytes(&buffer->staging, placement->staging_offset, length),
+             plumb_gpu_bytes(placement->memory, placement->offset, length));
   }
 }
 
-static bool make_room(plumb_queue *q, const plumb_batch *batch) {
-  uint64_t commands = 2 * batch->step_count + (uint64_t)(q->at.arena - q->at.results) + 2;
+static bool reserve_lists(plumb_queue *q, const plumb_batch *batch) {
+  uint64_t commands =
+      2 * batch->step_count + (uint64_t)(q->bindings.segments - q->bindings.results) + 2;
   uint64_t spans = 2 * commands;
   for (size_t i = 0; i < batch->step_count; i++) spans += batch->steps[i].pointer_count;
-  return plumb_room_extend(&q->commands, q->allocator, commands * sizeof(plumb_gpu_command)) &&
-         plumb_room_extend(&q->spans, q->allocator, spans * sizeof(plumb_gpu_span));
+  return plumb_heap_grow(&q->commands, q->allocator, commands * sizeof(plumb_gpu_command)) &&
+         plumb_heap_grow(&q->spans, q->allocator, spans * sizeof(plumb_gpu_span));
 }
 
 plumb_status plumb_gpu_translate(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list *out,
                                  plumb_error *error) {
-  if (!make_room(q, batch))
+  if (!reserve_lists(q, batch))
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to record the run");
   translator t = {q, batch, q->commands.data, q->spans.data};
   plumb_status status = PLUMB_OK;

@@ -6,11 +6,11 @@
 #include "devices/gpu/driver.h"
 #include "support/fail.h"
 
-enum { GROUPS_IN_ROW = 32768, MOST_ROWS = 65535 };
+enum { WORKGROUPS_PER_ROW = 32768, MAX_ROWS = 65535 };
 
 plumb_gpu_grid plumb_gpu_grid_for(int64_t work) {
-  if (work <= GROUPS_IN_ROW) return (plumb_gpu_grid){(uint32_t)work, 1};
-  return (plumb_gpu_grid){GROUPS_IN_ROW, (uint32_t)((work - 1) / GROUPS_IN_ROW + 1)};
+  if (work <= WORKGROUPS_PER_ROW) return (plumb_gpu_grid){(uint32_t)work, 1};
+  return (plumb_gpu_grid){WORKGROUPS_PER_ROW, (uint32_t)((work - 1) / WORKGROUPS_PER_ROW + 1)};
 }
 
 uint32_t plumb_gpu_descriptor_count(const plumb_module_kernel *kernel) {
@@ -22,7 +22,7 @@ uint32_t plumb_gpu_descriptor_count(const plumb_module_kernel *kernel) {
 
 plumb_status plumb_gpu_fill_words(const plumb_gpu_command *launch, uint32_t *words,
                                   plumb_error *error) {
-  if (launch->work > (int64_t)GROUPS_IN_ROW * MOST_ROWS)
+  if (launch->work > (int64_t)WORKGROUPS_PER_ROW * MAX_ROWS)
     return plumb_fail(error, PLUMB_UNSUPPORTED, "the kernel %s has too many workgroups: %" PRId64,
                       launch->kernel->source->name, launch->work);
   words[0] = (uint32_t)launch->work;
@@ -30,8 +30,8 @@ plumb_status plumb_gpu_fill_words(const plumb_gpu_command *launch, uint32_t *wor
   return PLUMB_OK;
 }
 
-// The least span over a descriptor's pointers and their bytes. If they touch none, it is the end of
-// the memory, which is no buffer's. It has no memory if they have none, or several.
+// The smallest span that covers a descriptor's pointers and their bytes. If they touch none, it is
+// the padding at the end of the memory. It has no memory if they have none, or several.
 static plumb_gpu_span extent_of(const plumb_gpu_command *launch, uint32_t descriptor) {
   plumb_gpu_span all = {.begin = INT64_MAX};
   for (size_t i = 0; i < launch->span_count; i++) {
@@ -50,9 +50,9 @@ static plumb_gpu_span extent_of(const plumb_gpu_command *launch, uint32_t descri
   return all;
 }
 
-plumb_status plumb_gpu_describe(const plumb_gpu_command *launch, uint32_t descriptor,
-                                uint64_t alignment, uint32_t *words, plumb_gpu_span *out,
-                                plumb_error *error) {
+plumb_status plumb_gpu_descriptor_range(const plumb_gpu_command *launch, uint32_t descriptor,
+                                        uint64_t alignment, uint32_t *words, plumb_gpu_span *out,
+                                        plumb_error *error) {
   const plumb_module_kernel *kernel = launch->kernel->source;
   plumb_gpu_span all = extent_of(launch, descriptor);
   if (!all.memory || kernel->descriptor_count != launch->span_count)

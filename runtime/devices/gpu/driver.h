@@ -7,15 +7,15 @@
 #include "platform/platform.h"
 
 enum {
-  PLUMB_GPU_RECORDINGS = 8,        // That a queue keeps.
-  PLUMB_GPU_MOST_ARGUMENTS = 512,  // The pointers and integers of a launch.
-  // Of every buffer in its memory. Each memory also ends in this many bytes that belong to none.
+  PLUMB_GPU_RECORDINGS = 8,       // A queue keeps this many, for its latest shapes.
+  PLUMB_GPU_MAX_ARGUMENTS = 512,  // The pointers and integers of a launch.
+  // Buffers are aligned to this, and every allocation ends with this many bytes of padding.
   PLUMB_GPU_ALIGNMENT = 256,
-  PLUMB_GPU_VECTOR_BYTES = 16,  // A kernel may read all of one that it needs a part of.
+  PLUMB_GPU_VECTOR_BYTES = 16,  // A kernel may round any read out to a whole vector.
 };
 
 typedef struct plumb_gpu_memory {
-  uint64_t handle;   // The driver's. On an addressable device, the address.
+  uint64_t handle;   // For the driver's use. On an addressable device, the address.
   uint64_t backing;  // The driver's.
   char *host;        // Only for staging memory, which both sides can reach.
   uint64_t size;
@@ -27,12 +27,12 @@ typedef struct plumb_gpu_span {
   int64_t offset, begin, end;
 } plumb_gpu_span;
 
-typedef struct plumb_gpu_kernel {
+typedef struct plumb_device_kernel {
   const plumb_module_kernel *source;
   const void *code;
   uint64_t handles[3];  // The driver's.
   enum { PLUMB_GPU_UNBUILT, PLUMB_GPU_WANTED, PLUMB_GPU_BUILT } state;
-} plumb_gpu_kernel;
+} plumb_device_kernel;
 
 typedef enum plumb_gpu_action {
   PLUMB_GPU_LAUNCH,
@@ -46,7 +46,7 @@ typedef struct plumb_gpu_command {
   const plumb_gpu_span *spans;
   // The rest are for launches.
   size_t span_count;
-  plumb_gpu_kernel *kernel;
+  plumb_device_kernel *kernel;
   int64_t work;
   const int64_t *integers;
   size_t integer_count;
@@ -65,39 +65,40 @@ typedef enum plumb_gpu_kind {
   PLUMB_GPU_DISCRETE
 } plumb_gpu_kind;
 
-typedef struct plumb_gpu_facts {
+typedef struct plumb_gpu_info {
   char id[32], description[256];  // The driver gives the description and the kind.
   plumb_gpu_kind kind;
-} plumb_gpu_facts;
+} plumb_gpu_info;
 
 typedef struct plumb_gpu_driver plumb_gpu_driver;
 
-// One model's hold on a GPU. Each driver's own state begins with this.
+// One model's state on a GPU. Each driver's own state begins with this.
 typedef struct plumb_gpu {
   plumb_executable base;
-  plumb_pile pile;  // Holds the GPU itself.
+  plumb_heap_arena arena;  // Holds the GPU itself.
   const plumb_gpu_driver *driver;
   const plumb_module_variant *variant;
   long device_count, ordinal;
-  plumb_gpu_facts facts;
+  plumb_gpu_info info;
   bool opened;
-  int64_t process;  // That found the device. A driver does not survive a fork.
-  uint64_t reach;   // The most bytes that one descriptor can span, and one allocation hold.
-  struct plumb_gpu_shelf *shelves;  // The weights.
-  plumb_lock build_lock;            // Guards the rest.
-  plumb_gpu_kernel *kernels, **wanted;
+  int64_t process;  // The one that found the device. A driver does not survive a fork.
+  uint64_t
+      max_buffer_bytes;  // The most bytes that one descriptor can span, and one allocation hold.
+  struct plumb_gpu_weight_buffer *weight_buffers;  // The weights.
+  plumb_lock build_lock;                           // Guards the rest.
+  plumb_device_kernel *kernels, **wanted;
 } plumb_gpu;
 
-// Each function that undoes another accepts what that one left half done, or zeroed.
+// Each function that releases something accepts it half built, or zeroed.
 struct plumb_gpu_driver {
   plumb_device device;
   size_t gpu_size, stream_size;  // Of its state for a model, and for a queue.
 
-  // Finds the library and sets `device_count`. Like `suits`, it appends a refusal to `why`.
+  // Finds the library and sets `device_count`. Like `supports`, it appends a refusal to `why`.
   bool (*connect)(plumb_gpu *gpu, plumb_error *why);
-  void (*describe)(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts);
-  bool (*suits)(plumb_gpu *gpu, long ordinal, plumb_error *why);
-  // Opens the device `ordinal`, and sets `reach`.
+  void (*describe)(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info);
+  bool (*supports)(plumb_gpu *gpu, long ordinal, plumb_error *why);
+  // Opens the device `ordinal`, and sets `max_buffer_bytes`.
   plumb_status (*open)(plumb_gpu *gpu, const plumb_options *options, plumb_error *error);
   void (*close)(plumb_gpu *gpu);  // Undoes `open` and `connect`.
 
@@ -111,8 +112,8 @@ struct plumb_gpu_driver {
   bool (*borrow)(plumb_gpu *gpu, plumb_bytes pages, plumb_gpu_memory *memory);
   void (*release)(plumb_gpu *gpu, const plumb_gpu_memory *memory);
   // Several threads may build at once.
-  plumb_status (*build)(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
-  void (*destroy)(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
+  plumb_status (*build)(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error);
+  void (*destroy)(plumb_gpu *gpu, const plumb_device_kernel *kernel);
 
   plumb_status (*open_stream)(plumb_gpu *gpu, void *stream, plumb_error *error);
   void (*close_stream)(plumb_gpu *gpu, void *stream);
@@ -132,7 +133,7 @@ extern const plumb_gpu_driver plumb_cuda_driver, plumb_vulkan_driver, plumb_meta
   {name,          plumb_gpu_find,         plumb_gpu_load,   plumb_gpu_unload, \
    plumb_gpu_run, plumb_gpu_list_devices, &plumb_gpu_queue, addressable}
 plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why);
-plumb_status plumb_gpu_load(plumb_choice *choice, plumb_pile *pile, plumb_error *error);
+plumb_status plumb_gpu_load(plumb_choice *choice, plumb_heap_arena *arena, plumb_error *error);
 void plumb_gpu_unload(plumb_executable *executable);
 plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch *batch,
                            plumb_error *error);
@@ -158,8 +159,8 @@ static inline size_t plumb_gpu_word_count(const plumb_gpu_command *launch) {
 plumb_status plumb_gpu_fill_words(const plumb_gpu_command *launch, uint32_t *words,
                                   plumb_error *error);
 // Gives the bytes that a descriptor must span, and writes the offsets of its pointers.
-plumb_status plumb_gpu_describe(const plumb_gpu_command *launch, uint32_t descriptor,
-                                uint64_t alignment, uint32_t *words, plumb_gpu_span *out,
-                                plumb_error *error);
+plumb_status plumb_gpu_descriptor_range(const plumb_gpu_command *launch, uint32_t descriptor,
+                                        uint64_t alignment, uint32_t *words, plumb_gpu_span *out,
+                                        plumb_error *error);
 
 #endif

@@ -3,7 +3,7 @@
 //   weights.c      lays out the weights, and uploads them
 //   kernels.c      builds kernels when they are first needed
 //   queue.c        a context's memory on the device, and transfers outside a batch
-//   descriptors.c  gives a launch the form that Vulkan and Metal take
+//   descriptors.c  converts a launch to descriptors, for Vulkan and Metal
 //   commands.c     turns a batch into commands
 //   run.c          stages the inputs and results, and keeps the recordings
 #ifndef PLUMB_DEVICES_GPU_GPU_H
@@ -11,38 +11,39 @@
 
 #include "devices/gpu/driver.h"
 
-// One allocation of weights.
-typedef struct plumb_gpu_shelf {
-  struct plumb_gpu_shelf *next;
+// One device allocation that holds many weights.
+typedef struct plumb_gpu_weight_buffer {
+  struct plumb_gpu_weight_buffer *next;
   plumb_gpu_memory memory;
   uint64_t length;
   int64_t offsets[];  // Of each of the module's weights, or -1 if it is not here.
-} plumb_gpu_shelf;
+} plumb_gpu_weight_buffer;
 
 // Where an input, a result or an arena segment lies during a run.
-typedef struct plumb_gpu_site {
-  const plumb_gpu_memory *memory;  // One of the next two, or a parcel's.
-  plumb_gpu_memory own, callers;
+typedef struct plumb_gpu_placement {
+  const plumb_gpu_memory *memory;  // One of the next two, or a staging buffer's.
+  plumb_gpu_memory own, external;
   int64_t offset;
-  int64_t staged;  // Its offset in its parcel.
-} plumb_gpu_site;
+  int64_t staging_offset;  // Its offset in its staging buffer.
+} plumb_gpu_placement;
 
-// All the inputs, or all the results, that travel: they lie end to end, so one copy moves them.
-typedef struct plumb_gpu_parcel {
+// Holds all the inputs that come from the host, or all the results that go there. They lie end to
+// end, in staging memory and on the device, so one copy moves them all.
+typedef struct plumb_gpu_staging_buffer {
   plumb_gpu_memory staging, device;
   int64_t length;
-} plumb_gpu_parcel;
+} plumb_gpu_staging_buffer;
 
 struct plumb_queue {
   plumb_gpu *gpu;
   const plumb_allocator *allocator;
-  plumb_workplace at;
+  plumb_queue_bindings bindings;
   void *stream;
-  plumb_gpu_site *sites;  // One for each place before the weights.
-  plumb_gpu_parcel inputs, results;
-  plumb_gpu_memory window;  // Staging for transfers outside a batch.
-  plumb_gpu_memory detour;  // For a copy that overlaps itself.
-  plumb_room commands, spans;
+  plumb_gpu_placement *placements;  // One for each buffer that is not a weight.
+  plumb_gpu_staging_buffer inputs, results;
+  plumb_gpu_memory bounce;     // Staging memory for transfers outside a batch.
+  plumb_gpu_memory temporary;  // For a copy that overlaps itself.
+  plumb_heap_buffer commands, spans;
 
   // What each recording was made for, and then the same of the run in progress.
   int64_t *keys;
@@ -58,8 +59,9 @@ static inline void plumb_gpu_leave(const plumb_gpu *gpu) {
   if (gpu->driver->leave) gpu->driver->leave(gpu);
 }
 
-static inline plumb_gpu_site *plumb_gpu_site_of(const plumb_queue *q, const plumb_place *place) {
-  return &q->sites[place - q->at.inputs];
+static inline plumb_gpu_placement *plumb_gpu_placement_of(const plumb_queue *q,
+                                                          const plumb_buffer_storage *storage) {
+  return &q->placements[storage - q->bindings.inputs];
 }
 
 static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int64_t offset,
@@ -71,9 +73,9 @@ static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int
 plumb_status plumb_gpu_check_process(const plumb_gpu *gpu, plumb_error *error);
 
 plumb_status plumb_gpu_load_weights(plumb_gpu *gpu, const plumb_choice *choice, plumb_error *error);
-// A shelf that has all of these weights. There is one for those that share a descriptor.
-const plumb_gpu_shelf *plumb_gpu_find_shelf(const plumb_gpu *gpu, const uint32_t *weights,
-                                            size_t count);
+// A buffer that has all of these weights. There is one for those that share a descriptor.
+const plumb_gpu_weight_buffer *plumb_gpu_find_weight_buffer(const plumb_gpu *gpu,
+                                                            const uint32_t *weights, size_t count);
 
 // Builds the kernels that the list launches, if no thread has yet.
 plumb_status plumb_gpu_build(plumb_gpu *gpu, plumb_gpu_list list, plumb_error *error);

@@ -4,18 +4,18 @@
 
 #include "devices/gpu/gpu.h"
 
-enum { MOST_HELPERS = 31 };
+enum { MAX_HELPERS = 31 };
 
-typedef struct workshop {
+typedef struct build_queue {
   plumb_gpu *gpu;
   size_t count;  // Of `gpu->wanted`.
   atomic_size_t next;
   atomic_bool failed;
   plumb_status status;  // These two are written by the first to fail.
   plumb_error *error;
-} workshop;
+} build_queue;
 
-static void build_one(workshop *w, plumb_gpu_kernel *kernel) {
+static void build_one(build_queue *w, plumb_device_kernel *kernel) {
   plumb_error error;
   plumb_status status = w->gpu->driver->build(w->gpu, kernel, &error);
   if (status == PLUMB_OK) {
@@ -30,7 +30,7 @@ static void build_one(workshop *w, plumb_gpu_kernel *kernel) {
 }
 
 static void work(void *argument) {
-  workshop *w = argument;
+  build_queue *w = argument;
   plumb_gpu_enter(w->gpu);
   for (size_t i; (i = atomic_fetch_add(&w->next, 1)) < w->count;) {
     w->gpu->wanted[i]->state = PLUMB_GPU_UNBUILT;
@@ -39,10 +39,10 @@ static void work(void *argument) {
   plumb_gpu_leave(w->gpu);
 }
 
-static void build_wanted(workshop *w) {
-  plumb_thread helpers[MOST_HELPERS];
+static void build_wanted(build_queue *w) {
+  plumb_thread helpers[MAX_HELPERS];
   size_t started = 0, cores = w->count > 1 ? plumb_os_cores() : 1;
-  while (started < MOST_HELPERS && started + 1 < cores && started + 1 < w->count &&
+  while (started < MAX_HELPERS && started + 1 < cores && started + 1 < w->count &&
          plumb_os_start_thread(&helpers[started], work, w))
     started++;
   work(w);
@@ -50,15 +50,15 @@ static void build_wanted(workshop *w) {
 }
 
 plumb_status plumb_gpu_build(plumb_gpu *gpu, plumb_gpu_list list, plumb_error *error) {
-  workshop w = {gpu, .error = error};
-  plumb_lock_take(&gpu->build_lock);
+  build_queue w = {gpu, .error = error};
+  plumb_lock_acquire(&gpu->build_lock);
   for (size_t i = 0; i < list.count; i++) {
-    plumb_gpu_kernel *kernel = list.commands[i].kernel;
+    plumb_device_kernel *kernel = list.commands[i].kernel;
     if (!kernel || kernel->state != PLUMB_GPU_UNBUILT) continue;
     kernel->state = PLUMB_GPU_WANTED;
     gpu->wanted[w.count++] = kernel;
   }
   if (w.count) build_wanted(&w);
-  plumb_lock_give(&gpu->build_lock);
+  plumb_lock_release(&gpu->build_lock);
   return w.status;
 }

@@ -4,85 +4,96 @@
 
 #include "devices/gpu/gpu.h"
 
-static uint64_t bytes_of(const plumb_place *place) {
-  return place->needed > place->size ? place->needed : place->size;
+static uint64_t bytes_of(const plumb_buffer_storage *storage) {
+  return storage->needed > storage->size ? storage->needed : storage->size;
 }
 
-static void settle_at(plumb_gpu_site *site, const plumb_gpu_memory *memory, int64_t offset) {
-  site->memory = memory;
-  site->offset = offset;
+static void place_at(plumb_gpu_placement *placement, const plumb_gpu_memory *memory,
+                     int64_t offset) {
+  placement->memory = memory;
+  placement->offset = offset;
 }
 
-static void settle_at_callers(plumb_gpu_site *site, const plumb_place *place) {
-  site->callers = (plumb_gpu_memory){.handle = (uintptr_t)place->data, .size = bytes_of(place)};
-  settle_at(site, &site->callers, 0);
+static void place_externally(plumb_gpu_placement *placement, const plumb_buffer_storage *storage) {
+  placement->external =
+      (plumb_gpu_memory){.handle = (uintptr_t)storage->data, .size = bytes_of(storage)};
+  place_at(placement, &placement->external, 0);
 }
 
-// Gives staging memory to those of the places that are on the host.
-static plumb_status stage(plumb_queue *q, plumb_gpu_parcel *parcel, const plumb_place *place,
-                          const plumb_place *end, plumb_error *error) {
+// Lays out the tensors that are on the host in a staging buffer.
+static plumb_status assign_staging(plumb_queue *q, plumb_gpu_staging_buffer *buffer,
+                                   const plumb_buffer_storage *storage,
+                                   const plumb_buffer_storage *end, plumb_error *error) {
   uint64_t length = 0;
-  for (; place < end; place++) {
-    if (place->on_device) continue;
+  for (; storage < end; storage++) {
+    if (storage->on_device) continue;
     length = plumb_heap_round(length, PLUMB_GPU_ALIGNMENT);
-    plumb_gpu_site_of(q, place)->staged = (int64_t)length;
-    if (__builtin_add_overflow(length, bytes_of(place), &length) || length > INT64_MAX)
+    plumb_gpu_placement_of(q, storage)->staging_offset = (int64_t)length;
+    if (__builtin_add_overflow(length, bytes_of(storage), &length) || length > INT64_MAX)
       length = INT64_MAX;
   }
-  parcel->length = (int64_t)length;
-  return plumb_gpu_reserve(q, &parcel->staging, length, true, error);
+  buffer->length = (int64_t)length;
+  return plumb_gpu_reserve(q, &buffer->staging, length, true, error);
 }
 
-// Puts them on the device as they are staged.
-static plumb_status pack(plumb_queue *q, plumb_gpu_parcel *parcel, const plumb_place *place,
-                         const plumb_place *end, plumb_error *error) {
-  for (; place < end; place++) {
-    plumb_gpu_site *site = plumb_gpu_site_of(q, place);
-    if (place->on_device) settle_at_callers(site, place);
-    else settle_at(site, &parcel->device, site->staged);
+// Gives those tensors the same layout on the device.
+static plumb_status place_as_staged(plumb_queue *q, plumb_gpu_staging_buffer *buffer,
+                                    const plumb_buffer_storage *storage,
+                                    const plumb_buffer_storage *end, plumb_error *error) {
+  for (; storage < end; storage++) {
+    plumb_gpu_placement *placement = plumb_gpu_placement_of(q, storage);
+    if (storage->on_device) place_externally(placement, storage);
+    else place_at(placement, &buffer->device, placement->staging_offset);
   }
-  return plumb_gpu_reserve(q, &parcel->device, (uint64_t)parcel->length, false, error);
+  return plumb_gpu_reserve(q, &buffer->device, (uint64_t)buffer->length, false, error);
 }
 
-static plumb_status take_inputs(plumb_queue *q, plumb_error *error) {
-  plumb_status status = stage(q, &q->inputs, q->at.inputs, q->at.results, error);
-  if (status == PLUMB_OK) status = pack(q, &q->inputs, q->at.inputs, q->at.results, error);
-  for (plumb_place *place = q->at.inputs; status == PLUMB_OK && place < q->at.results; place++)
-    if (!place->on_device && place->size)
-      memcpy(q->inputs.staging.host + plumb_gpu_site_of(q, place)->staged, place->data,
-             place->size);
+static plumb_status stage_inputs(plumb_queue *q, plumb_error *error) {
+  plumb_status status =
+      assign_staging(q, &q->inputs, q->bindings.inputs, q->bindings.results, error);
+  if (status == PLUMB_OK)
+    status = place_as_staged(q, &q->inputs, q->bindings.inputs, q->bindings.results, error);
+  for (plumb_buffer_storage *storage = q->bindings.inputs;
+       status == PLUMB_OK && storage < q->bindings.results; storage++)
+    if (!storage->on_device && storage->size)
+      memcpy(q->inputs.staging.host + plumb_gpu_placement_of(q, storage)->staging_offset,
+             storage->data, storage->size);
   return status;
 }
 
 // In a run of several batches, one result may be written before the size of another is known.
-static plumb_status settle_results_apart(plumb_queue *q, plumb_error *error) {
+static plumb_status place_results_separately(plumb_queue *q, plumb_error *error) {
   plumb_status status = PLUMB_OK;
-  for (plumb_place *place = q->at.results; status == PLUMB_OK && place < q->at.arena; place++) {
-    plumb_gpu_site *site = plumb_gpu_site_of(q, place);
-    settle_at(site, &site->own, 0);
-    if (place->on_device) settle_at_callers(site, place);
-    else status = plumb_gpu_reserve(q, &site->own, place->needed, false, error);
+  for (plumb_buffer_storage *storage = q->bindings.results;
+       status == PLUMB_OK && storage < q->bindings.segments; storage++) {
+    plumb_gpu_placement *placement = plumb_gpu_placement_of(q, storage);
+    place_at(placement, &placement->own, 0);
+    if (storage->on_device) place_externally(placement, storage);
+    else status = plumb_gpu_reserve(q, &placement->own, storage->needed, false, error);
   }
   return status;
 }
 
-static plumb_status settle(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
-  for (plumb_place *place = q->at.arena; place < q->at.weights; place++)
-    settle_at(plumb_gpu_site_of(q, place), &plumb_gpu_site_of(q, place)->own, 0);
-  plumb_status status = batch->first ? take_inputs(q, error) : PLUMB_OK;
+static plumb_status place_buffers(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
+  for (plumb_buffer_storage *storage = q->bindings.segments; storage < q->bindings.weights;
+       storage++)
+    place_at(plumb_gpu_placement_of(q, storage), &plumb_gpu_placement_of(q, storage)->own, 0);
+  plumb_status status = batch->first ? stage_inputs(q, error) : PLUMB_OK;
   if (status == PLUMB_OK && batch->last)
-    status = stage(q, &q->results, q->at.results, q->at.arena, error);
+    status = assign_staging(q, &q->results, q->bindings.results, q->bindings.segments, error);
   if (status != PLUMB_OK) return status;
-  return batch->first && batch->last ? pack(q, &q->results, q->at.results, q->at.arena, error)
-                                     : settle_results_apart(q, error);
+  return batch->first && batch->last
+             ? place_as_staged(q, &q->results, q->bindings.results, q->bindings.segments, error)
+             : place_results_separately(q, error);
 }
 
-static void give_results(const plumb_queue *q, bool lend) {
-  for (plumb_place *place = q->at.results; place < q->at.arena; place++) {
-    if (place->on_device) continue;
-    char *staged = q->results.staging.host + plumb_gpu_site_of(q, place)->staged;
-    if (lend) place->data = staged;
-    else if (place->size) memcpy(place->data, staged, place->size);
+static void return_results(const plumb_queue *q, bool lend) {
+  for (plumb_buffer_storage *storage = q->bindings.results; storage < q->bindings.segments;
+       storage++) {
+    if (storage->on_device) continue;
+    char *staged = q->results.staging.host + plumb_gpu_placement_of(q, storage)->staging_offset;
+    if (lend) storage->data = staged;
+    else if (storage->size) memcpy(storage->data, staged, storage->size);
   }
 }
 
@@ -90,10 +101,11 @@ static int64_t *key_at(const plumb_queue *q, size_t slot) { return q->keys + slo
 
 // A recording depends on the symbols, and on the addresses of the tensors that are on the device.
 static const int64_t *current_key(const plumb_queue *q) {
-  int64_t *key = key_at(q, PLUMB_GPU_RECORDINGS), *next = key + q->at.symbol_count;
-  memcpy(key, q->at.symbols, q->at.symbol_count * sizeof *key);
-  for (const plumb_place *place = q->at.inputs; place < q->at.arena; place++)
-    *next++ = place->on_device ? (int64_t)(uintptr_t)place->data : -1;
+  int64_t *key = key_at(q, PLUMB_GPU_RECORDINGS), *next = key + q->bindings.symbol_count;
+  memcpy(key, q->bindings.symbols, q->bindings.symbol_count * sizeof *key);
+  for (const plumb_buffer_storage *storage = q->bindings.inputs; storage < q->bindings.segments;
+       storage++)
+    *next++ = storage->on_device ? (int64_t)(uintptr_t)storage->data : -1;
   return key;
 }
 
@@ -138,10 +150,10 @@ plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch
   if (status != PLUMB_OK || atomic_load_explicit(batch->cancelled, memory_order_relaxed))
     return status;
   plumb_gpu_enter(gpu);
-  status = settle(q, batch, error);
+  status = place_buffers(q, batch, error);
   if (status == PLUMB_OK)
     status = (batch->first && batch->last ? run_recorded : run_once)(q, batch, error);
   plumb_gpu_leave(gpu);
-  if (status == PLUMB_OK && batch->last) give_results(q, batch->lend_results);
+  if (status == PLUMB_OK && batch->last) return_results(q, batch->lend_results);
   return status;
 }

@@ -11,7 +11,7 @@
 static const objc_word buffer_options =
     MTL_RESOURCE_STORAGE_MODE_SHARED | MTL_RESOURCE_HAZARD_TRACKING_MODE_UNTRACKED;
 
-void plumb_metal_let_go(const plumb_metal *m, objc_word object) {
+void plumb_metal_release_object(const plumb_metal *m, objc_word object) {
   if (!object) return;
   void *pool = m->objc.push_pool();
   plumb_objc_send(&m->objc, object, SEL_RELEASE);
@@ -36,17 +36,17 @@ static objc_word device_at(const plumb_metal *m, long ordinal) {
   return plumb_objc_send(&m->objc, m->devices, SEL_OBJECT_AT_INDEX, (objc_word)ordinal);
 }
 
-static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts) {
+static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info) {
   const plumb_metal *m = (plumb_metal *)gpu;
   void *pool = m->objc.push_pool();
-  snprintf(facts->description, sizeof facts->description, "%s",
+  snprintf(info->description, sizeof info->description, "%s",
            plumb_objc_get_text(&m->objc, device_at(m, ordinal), SEL_NAME));
-  facts->kind = PLUMB_GPU_INTEGRATED;
+  info->kind = PLUMB_GPU_INTEGRATED;
   m->objc.pop_pool(pool);
 }
 
 // The family of the M1 has unified memory, SIMD-groups of 32 and 32 KiB of threadgroup memory.
-static bool suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
+static bool supports(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   const plumb_metal *m = (plumb_metal *)gpu;
   const plumb_module_variant *variant = gpu->variant;
   size_t lacking = 0;
@@ -68,16 +68,17 @@ static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, pl
   plumb_metal *m = (plumb_metal *)gpu;
   void *pool = m->objc.push_pool();
   m->device = device_at(m, gpu->ordinal);
-  gpu->reach = plumb_objc_send(&m->objc, m->device, SEL_MAX_BUFFER_LENGTH);
-  if (gpu->reach > UINT32_MAX) gpu->reach = UINT32_MAX;  // Kernels count bytes in a word.
+  gpu->max_buffer_bytes = plumb_objc_send(&m->objc, m->device, SEL_MAX_BUFFER_LENGTH);
+  if (gpu->max_buffer_bytes > UINT32_MAX)
+    gpu->max_buffer_bytes = UINT32_MAX;  // Kernels count bytes in a word.
   m->objc.pop_pool(pool);
-  return plumb_metal_build_mover(m, error);
+  return plumb_metal_build_copy_pipeline(m, error);
 }
 
 static void close_device(plumb_gpu *gpu) {
   plumb_metal *m = (plumb_metal *)gpu;
-  plumb_metal_let_go(m, m->mover);
-  plumb_metal_let_go(m, m->devices);
+  plumb_metal_release_object(m, m->copy_pipeline);
+  plumb_metal_release_object(m, m->devices);
   plumb_os_close_library(m->objc.library);
 }
 
@@ -104,7 +105,7 @@ static bool borrow(plumb_gpu *gpu, plumb_bytes pages, plumb_gpu_memory *memory) 
 }
 
 void plumb_metal_release(plumb_gpu *gpu, const plumb_gpu_memory *memory) {
-  plumb_metal_let_go((plumb_metal *)gpu, memory->handle);
+  plumb_metal_release_object((plumb_metal *)gpu, memory->handle);
 }
 
 const plumb_gpu_driver plumb_metal_driver = {
@@ -113,7 +114,7 @@ const plumb_gpu_driver plumb_metal_driver = {
     .stream_size = sizeof(plumb_metal_stream),
     .connect = connect,
     .describe = describe,
-    .suits = suits,
+    .supports = supports,
     .open = open_device,
     .close = close_device,
     .allocate = plumb_metal_allocate,

@@ -9,13 +9,13 @@
 #include "devices/gpu/driver.h"
 #include "devices/metal/objc.h"
 
-enum { PLUMB_METAL_MOVER_THREADS = 256, PLUMB_METAL_MOVER_BYTES = 16 };  // For each thread.
+enum { PLUMB_METAL_COPY_THREADS = 256, PLUMB_METAL_COPY_BYTES = 16 };  // For each thread.
 
 typedef struct plumb_metal {
   plumb_gpu base;
   plumb_objc objc;
   objc_word devices, device;  // The array owns the device.
-  objc_word mover;            // The pipeline that copies and fills.
+  objc_word copy_pipeline;    // The pipeline that copies and fills.
 } plumb_metal;
 
 typedef struct plumb_metal_recording {
@@ -32,12 +32,12 @@ typedef struct plumb_metal_stream {
 plumb_status plumb_metal_allocate(plumb_gpu *gpu, uint64_t size, bool staging,
                                   plumb_gpu_memory *memory, plumb_error *error);
 void plumb_metal_release(plumb_gpu *gpu, const plumb_gpu_memory *memory);
-void plumb_metal_let_go(const plumb_metal *m, objc_word object);  // It needs no pool.
+void plumb_metal_release_object(const plumb_metal *m, objc_word object);  // It needs no pool.
 
 // pipelines.c
-plumb_status plumb_metal_build_mover(plumb_metal *m, plumb_error *error);
-plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
-void plumb_metal_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
+plumb_status plumb_metal_build_copy_pipeline(plumb_metal *m, plumb_error *error);
+plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error);
+void plumb_metal_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel);
 
 // stream.c
 plumb_status plumb_metal_open_stream(plumb_gpu *gpu, void *stream, plumb_error *error);

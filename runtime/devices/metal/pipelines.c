@@ -8,7 +8,7 @@ enum { SIMD_WIDTH = 32 };
 
 // On macOS a blit moves only whole words, and needs an encoder of its own. So a kernel copies and
 // fills. Its words are the two offsets, whether to fill, and the halves of the length.
-static const char mover[] =
+static const char copy_pipeline[] =
     "#include <metal_stdlib>\n"
     "using namespace metal;\n"
     "kernel void main0(constant uint* words [[buffer(0)]], device uchar* to [[buffer(1)]], "
@@ -50,7 +50,7 @@ static objc_word new_pipeline(const plumb_metal *m, plumb_bytes code, objc_word 
   return pipeline;
 }
 
-// A compiler's log has many lines, and a sentence has one.
+// A compiler's log has many lines, and an error message has one.
 static plumb_status not_compiled(const char *name, const char *log, plumb_error *error) {
   const char *first = strstr(log, "error: ");
   if (!first) first = log;
@@ -61,16 +61,16 @@ static plumb_status not_compiled(const char *name, const char *log, plumb_error 
 // The threads that a pipeline allows fall as its registers rise.
 static plumb_status check_threads(const plumb_metal *m, const plumb_module_kernel *kernel,
                                   objc_word pipeline, plumb_error *error) {
-  size_t most = plumb_objc_send(&m->objc, pipeline, SEL_MAX_TOTAL_THREADS);
+  size_t max = plumb_objc_send(&m->objc, pipeline, SEL_MAX_TOTAL_THREADS);
   size_t width = plumb_objc_send(&m->objc, pipeline, SEL_THREAD_EXECUTION_WIDTH);
-  if (kernel->threads <= most && width == SIMD_WIDTH) return PLUMB_OK;
+  if (kernel->threads <= max && width == SIMD_WIDTH) return PLUMB_OK;
   return plumb_fail(error, PLUMB_UNSUPPORTED,
                     "the kernel %s needs %u threads in groups of %d, and %s gives it %zu in groups "
                     "of %zu",
-                    kernel->name, kernel->threads, SIMD_WIDTH, m->base.facts.id, most, width);
+                    kernel->name, kernel->threads, SIMD_WIDTH, m->base.info.id, max, width);
 }
 
-plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error) {
+plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
   const plumb_metal *m = (plumb_metal *)gpu;
   void *pool = m->objc.push_pool();
   objc_word fault = 0;
@@ -84,14 +84,15 @@ plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_e
   return status;
 }
 
-void plumb_metal_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {
-  plumb_metal_let_go((plumb_metal *)gpu, kernel->handles[0]);
+void plumb_metal_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {
+  plumb_metal_release_object((plumb_metal *)gpu, kernel->handles[0]);
 }
 
-plumb_status plumb_metal_build_mover(plumb_metal *m, plumb_error *error) {
-  plumb_module_kernel source = {"that copies", 0, sizeof mover - 1, PLUMB_METAL_MOVER_THREADS};
-  plumb_gpu_kernel kernel = {&source, mover};
+plumb_status plumb_metal_build_copy_pipeline(plumb_metal *m, plumb_error *error) {
+  plumb_module_kernel source = {"that copies", 0, sizeof copy_pipeline - 1,
+                                PLUMB_METAL_COPY_THREADS};
+  plumb_device_kernel kernel = {&source, copy_pipeline};
   plumb_status status = plumb_metal_build(&m->base, &kernel, error);
-  m->mover = kernel.handles[0];
+  m->copy_pipeline = kernel.handles[0];
   return status;
 }

@@ -24,8 +24,9 @@ static size_t size_of(dispatch d) {
 }
 
 static dispatch heading_of(const plumb_metal *m, const plumb_gpu_command *c) {
-  int64_t group_bytes = (int64_t)PLUMB_METAL_MOVER_THREADS * PLUMB_METAL_MOVER_BYTES;
-  dispatch d = {m->mover, 0, PLUMB_METAL_MOVER_THREADS, 2, .after_barrier = c->after_barrier};
+  int64_t group_bytes = (int64_t)PLUMB_METAL_COPY_THREADS * PLUMB_METAL_COPY_BYTES;
+  dispatch d = {m->copy_pipeline, 0, PLUMB_METAL_COPY_THREADS, 2,
+                .after_barrier = c->after_barrier};
   size_t words = MOVER_WORDS;
   if (c->action == PLUMB_GPU_LAUNCH) {
     d.pipeline = c->kernel->handles[0];
@@ -62,13 +63,14 @@ static plumb_status describe_launch(const plumb_metal *m, dispatch *d,
   plumb_status status = plumb_gpu_fill_words(launch, words_of(d), error);
   for (uint32_t i = 0; status == PLUMB_OK && i < d->buffer_count; i++) {
     plumb_gpu_span all;
-    status = plumb_gpu_describe(launch, i, PLUMB_GPU_VECTOR_BYTES, words_of(d), &all, error);
+    status =
+        plumb_gpu_descriptor_range(launch, i, PLUMB_GPU_VECTOR_BYTES, words_of(d), &all, error);
     if (status != PLUMB_OK) break;
-    if ((uint64_t)(all.end - all.begin) > m->base.reach)
+    if ((uint64_t)(all.end - all.begin) > m->base.max_buffer_bytes)
       return plumb_fail(error, PLUMB_UNSUPPORTED,
                         "the kernel %s needs %" PRId64
                         " bytes in one buffer, and can reach %" PRIu64,
-                        name, all.end - all.begin, m->base.reach);
+                        name, all.end - all.begin, m->base.max_buffer_bytes);
     buffers_of(d)[i] = all.memory->handle;
     offsets_of(d)[i] = (objc_word)all.begin;
   }
@@ -76,8 +78,8 @@ static plumb_status describe_launch(const plumb_metal *m, dispatch *d,
 }
 
 // As with the other drivers, a recording lies in the driver's memory.
-static plumb_status make_room(plumb_metal *m, plumb_gpu_memory *memory, plumb_gpu_list list,
-                              plumb_error *error) {
+static plumb_status reserve_lists(plumb_metal *m, plumb_gpu_memory *memory, plumb_gpu_list list,
+                                  plumb_error *error) {
   uint64_t size = 0;
   for (size_t i = 0; i < list.count; i++) size += size_of(heading_of(m, &list.commands[i]));
   if (size <= memory->size) return PLUMB_OK;
@@ -92,7 +94,7 @@ plumb_status plumb_metal_record(plumb_gpu *gpu, void *stream, size_t slot, plumb
                                 plumb_error *error) {
   plumb_metal *m = (plumb_metal *)gpu;
   plumb_metal_recording *r = &((plumb_metal_stream *)stream)->recordings[slot];
-  plumb_status status = make_room(m, &r->memory, list, error);
+  plumb_status status = reserve_lists(m, &r->memory, list, error);
   r->length = 0;
   for (size_t i = 0; status == PLUMB_OK && i < list.count; i++) {
     const plumb_gpu_command *command = &list.commands[i];
@@ -177,6 +179,6 @@ plumb_status plumb_metal_open_stream(plumb_gpu *gpu, void *stream, plumb_error *
 
 void plumb_metal_close_stream(plumb_gpu *gpu, void *stream) {
   const plumb_metal_stream *s = stream;
-  plumb_metal_let_go((plumb_metal *)gpu, s->queue);
+  plumb_metal_release_object((plumb_metal *)gpu, s->queue);
   for (size_t i = 0; i <= ONCE_SLOT; i++) plumb_metal_release(gpu, &s->recordings[i].memory);
 }

@@ -6,17 +6,17 @@
 #include "devices/vulkan/vulkan.h"
 #include "support/fail.h"
 
-enum { MOST_WORDS = 1 + 2 * PLUMB_GPU_MOST_ARGUMENTS };
+enum { MOST_WORDS = 1 + 2 * PLUMB_GPU_MAX_ARGUMENTS };
 
 typedef struct writer {
   plumb_vulkan *v;
   plumb_vulkan_recording *recording;
-  uint64_t argument_bytes;  // That are in use.
+  uint64_t argument_bytes;  // The bytes of the argument buffer that are in use.
   uint32_t guards;
   plumb_error *error;
 } writer;
 
-// What a launch takes of the recording's buffer of arguments.
+// The bytes that a launch needs in the recording's argument buffer.
 static uint64_t argument_bytes(const plumb_gpu_command *launch) {
   if (plumb_gpu_word_count(launch) <= PLUMB_VULKAN_PUSHED_WORDS) return 0;
   return plumb_heap_round(plumb_gpu_word_count(launch) * sizeof(uint32_t), PLUMB_GPU_ALIGNMENT);
@@ -24,7 +24,7 @@ static uint64_t argument_bytes(const plumb_gpu_command *launch) {
 
 static VkResult empty_pool(const plumb_vulkan *v, plumb_vulkan_recording *r, uint32_t sets,
                            uint32_t descriptors) {
-  if (sets <= r->most_sets && descriptors <= r->most_descriptors)
+  if (sets <= r->max_sets && descriptors <= r->max_descriptors)
     return v->vk.vkResetDescriptorPool(v->device, r->pool, 0);
   v->vk.vkDestroyDescriptorPool(v->device, r->pool, NULL);
   *r = (plumb_vulkan_recording){r->commands, .arguments = r->arguments};
@@ -49,7 +49,7 @@ static VkResult reserve_arguments(plumb_vulkan *v, plumb_gpu_memory *memory, uin
   return result;
 }
 
-static VkResult make_room(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_gpu_list list) {
+static VkResult reserve_lists(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_gpu_list list) {
   uint32_t sets = 0, descriptors = 0;
   uint64_t bytes = 0;
   for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
@@ -82,7 +82,7 @@ static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDes
   const VkPhysicalDeviceLimits *limits = &w->v->properties.core.properties.limits;
   const plumb_module_kernel *kernel = launch->kernel->source;
   plumb_gpu_span all;
-  plumb_status status = plumb_gpu_describe(
+  plumb_status status = plumb_gpu_descriptor_range(
       launch, descriptor, limits->minStorageBufferOffsetAlignment, words, &all, w->error);
   if (status != PLUMB_OK) return status;
   uint64_t start = (uint64_t)all.begin, range = (uint64_t)all.end - start;
@@ -90,15 +90,15 @@ static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDes
     return plumb_fail(w->error, PLUMB_UNSUPPORTED,
                       "the kernel %s needs %" PRIu64
                       " bytes in one buffer, and the maxStorageBufferRange of %s is %" PRIu32,
-                      kernel->name, range, w->v->base.facts.id, limits->maxStorageBufferRange);
+                      kernel->name, range, w->v->base.info.id, limits->maxStorageBufferRange);
   describe_buffer(w, set, descriptor + 1, all.memory, start, range);
   return PLUMB_OK;
 }
 
 static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
                            const uint32_t *words) {
-  uint64_t room = argument_bytes(launch);
-  if (!room) {
+  uint64_t bytes = argument_bytes(launch);
+  if (!bytes) {
     w->v->vk.vkCmdPushConstants(
         w->recording->commands, (VkPipelineLayout)launch->kernel->handles[PLUMB_VULKAN_LAYOUT],
         VK_SHADER_STAGE_COMPUTE_BIT, 0, PLUMB_VULKAN_PUSHED_WORDS * sizeof *words, words);
@@ -106,8 +106,8 @@ static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescrip
   }
   const plumb_gpu_memory *memory = &w->recording->arguments;
   memcpy(memory->host + w->argument_bytes, words, plumb_gpu_word_count(launch) * sizeof *words);
-  describe_buffer(w, set, 0, memory, w->argument_bytes, room);
-  w->argument_bytes += room;
+  describe_buffer(w, set, 0, memory, w->argument_bytes, bytes);
+  w->argument_bytes += bytes;
 }
 
 static void add_guard(writer *w, const plumb_module_kernel *kernel, VkDescriptorSet set) {
@@ -214,7 +214,7 @@ plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recordi
                                 plumb_gpu_list list, VkQueryPool timestamps, plumb_error *error) {
   VkCommandBuffer commands = recording->commands;
   VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  VkResult result = make_room(v, recording, list);
+  VkResult result = reserve_lists(v, recording, list);
   if (result == VK_SUCCESS) result = v->vk.vkBeginCommandBuffer(commands, &begin);
   if (result != VK_SUCCESS) return plumb_vulkan_check(result, "record the run", error);
   if (timestamps) {

@@ -1,5 +1,5 @@
-// features.c: what a variant may ask of a device. A new feature is a row of `demands`, and if it
-// lies in a new structure, a field of `features` and a row of `groups`.
+// features.c: what a variant may ask of a device. A new feature is a row of `requirements`, and if
+// it lies in a new structure, a field of `features` and a row of `groups`.
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,8 +20,8 @@ typedef struct features {
 static const struct {
   size_t offset;
   VkStructureType type;
-  uint32_t version;       // From which it is part of Vulkan.
-  const char *extension;  // That has it before then.
+  uint32_t version;       // The Vulkan version that made it core.
+  const char *extension;  // The extension that provides it in earlier versions.
 } groups[] = {
     {offsetof(features, storage16), TYPE(16BIT_STORAGE), VK_API_VERSION_1_1, ""},
     {offsetof(features, storage8), TYPE(8BIT_STORAGE), VK_API_VERSION_1_2, "VK_KHR_8bit_storage"},
@@ -36,7 +36,13 @@ static const struct {
 };
 enum { GROUPS = sizeof groups / sizeof *groups };
 
-typedef enum demand_kind { FEATURE, LIMIT, PROPERTY, SUBGROUP_OPERATIONS, GUARD } demand_kind;
+typedef enum requirement_kind {
+  FEATURE,
+  LIMIT,
+  PROPERTY,
+  SUBGROUP_OPERATIONS,
+  GUARD
+} requirement_kind;
 
 // A name may have several rows, which must all hold.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none.
@@ -45,9 +51,9 @@ typedef enum demand_kind { FEATURE, LIMIT, PROPERTY, SUBGROUP_OPERATIONS, GUARD 
 #define LIMIT_ROW(name, field) {name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field)}
 static const struct {
   const char *name;
-  demand_kind kind;
+  requirement_kind kind;
   size_t where;  // An offset, or the operations' bits.
-} demands[] = {
+} requirements[] = {
     FEATURE_ROW(core.features, shaderInt64),
     FEATURE_ROW(core.features, shaderInt16),
     FEATURE_ROW(core.features, shaderFloat64),
@@ -77,17 +83,17 @@ static const struct {
                 {"spirv1.6", "Vulkan 1.3", VK_API_VERSION_1_3}};
 
 // What a device has, and which of that a variant wants.
-typedef struct survey {
+typedef struct feature_query {
   plumb_vulkan_properties properties;
   features has, wants;
   const char *extensions[GROUPS + 2];
   uint32_t extension_count;
   bool wants_subgroups, has_guards;
-} survey;
+} feature_query;
 
 static void *at(const void *base, size_t offset) { return (char *)base + offset; }
 
-static bool add_extension(survey *s, const VkExtensionProperties *all, uint32_t count,
+static bool add_extension(feature_query *s, const VkExtensionProperties *all, uint32_t count,
                           const char *name) {
   for (uint32_t i = 0; i < count; i++) {
     if (strcmp(all[i].extensionName, name) != 0) continue;
@@ -103,14 +109,14 @@ static void chain(features *f, size_t group) {
   f->core.pNext = link;
 }
 
-// If memory runs out, the pile remembers.
-static void survey_features(plumb_vulkan *v, VkPhysicalDevice physical, survey *s) {
+// If memory runs out, the arena records the failure.
+static void query_features(plumb_vulkan *v, VkPhysicalDevice physical, feature_query *s) {
   uint32_t count = 0;
   v->vk.vkEnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
-  VkExtensionProperties *all = plumb_pile_take(&v->base.pile, count, sizeof *all);
+  VkExtensionProperties *all = plumb_heap_allocate(&v->base.arena, count, sizeof *all);
   if (!all || v->vk.vkEnumerateDeviceExtensionProperties(physical, NULL, &count, all) < 0)
     count = 0;
-  add_extension(s, all, count, "VK_KHR_portability_subset");  // Whoever finds it must enable it.
+  add_extension(s, all, count, "VK_KHR_portability_subset");  // It must be enabled if present.
   if (s->properties.core.properties.apiVersion >= VK_API_VERSION_1_2 ||
       add_extension(s, all, count, "VK_KHR_shader_float_controls"))
     s->properties.maintenance.pNext = &s->properties.floats;
@@ -125,26 +131,26 @@ static void survey_features(plumb_vulkan *v, VkPhysicalDevice physical, survey *
   v->vk.vkGetPhysicalDeviceFeatures2(physical, &s->has.core);
 }
 
-static void survey_device(plumb_vulkan *v, VkPhysicalDevice physical, survey *s) {
+static void query_device(plumb_vulkan *v, VkPhysicalDevice physical, feature_query *s) {
   plumb_vulkan_properties *p = &s->properties;
-  *s = (survey){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
-                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
-                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES},
-                 {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
+  *s = (feature_query){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
+                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
+                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES},
+                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
   v->vk.vkGetPhysicalDeviceProperties(physical, &p->core.properties);
   if (p->core.properties.apiVersion < VK_API_VERSION_1_1) return;
-  survey_features(v, physical, s);
+  query_features(v, physical, s);
   v->vk.vkGetPhysicalDeviceProperties2(physical, &p->core);
 }
 
-static bool want(survey *s, size_t row, const char *amount) {
-  size_t where = demands[row].where;
-  if (demands[row].kind == LIMIT)
+static bool want(feature_query *s, size_t row, const char *amount) {
+  size_t where = requirements[row].where;
+  if (requirements[row].kind == LIMIT)
     return *(uint32_t *)at(&s->properties.core.properties.limits, where) >=
            strtoull(amount, NULL, 10);
-  if (demands[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
-  if (demands[row].kind == GUARD) return s->has_guards = true;
-  if (demands[row].kind == FEATURE) {
+  if (requirements[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
+  if (requirements[row].kind == GUARD) return s->has_guards = true;
+  if (requirements[row].kind == FEATURE) {
     *(VkBool32 *)at(&s->wants, where) = VK_TRUE;
     return *(VkBool32 *)at(&s->has, where);
   }
@@ -154,11 +160,12 @@ static bool want(survey *s, size_t row, const char *amount) {
 }
 
 // False if the device lacks it, or it is unknown here.
-static bool want_feature(survey *s, const char *feature) {
+static bool want_feature(feature_query *s, const char *feature) {
   bool known = false, met = true;
-  for (size_t i = 0; i < sizeof demands / sizeof *demands; i++) {
-    size_t length = strlen(demands[i].name);
-    if (strncmp(feature, demands[i].name, length + (demands[i].kind != LIMIT)) != 0) continue;
+  for (size_t i = 0; i < sizeof requirements / sizeof *requirements; i++) {
+    size_t length = strlen(requirements[i].name);
+    if (strncmp(feature, requirements[i].name, length + (requirements[i].kind != LIMIT)) != 0)
+      continue;
     known = true;
     met &= want(s, i, feature + length);
   }
@@ -166,7 +173,7 @@ static bool want_feature(survey *s, const char *feature) {
 }
 
 // What is missing for an architecture, or NULL.
-static const char *missing_version(const survey *s, const char *architecture) {
+static const char *missing_version(const feature_query *s, const char *architecture) {
   for (size_t i = 0; i < sizeof versions / sizeof *versions; i++)
     if (strcmp(architecture, versions[i].architecture) == 0)
       return s->properties.core.properties.apiVersion < versions[i].version ? versions[i].name
@@ -174,7 +181,7 @@ static const char *missing_version(const survey *s, const char *architecture) {
   return architecture;
 }
 
-static bool want_variant(survey *s, const plumb_module_variant *variant, plumb_error *why) {
+static bool want_variant(feature_query *s, const plumb_module_variant *variant, plumb_error *why) {
   size_t missing = 0;
   const char *version = missing_version(s, variant->architecture);
   if (version) plumb_error_need(why, &missing, version);
@@ -186,16 +193,16 @@ static bool want_variant(survey *s, const plumb_module_variant *variant, plumb_e
 
 bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
-  survey s;
-  survey_device(v, v->physicals[ordinal], &s);
+  feature_query s;
+  query_device(v, v->physicals[ordinal], &s);
   return want_variant(&s, gpu->variant, why);
 }
 
 VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   VkPhysicalDevice physical = v->physicals[v->base.ordinal];
-  survey s;
-  survey_device(v, physical, &s);
-  if (v->base.pile.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
+  feature_query s;
+  query_device(v, physical, &s);
+  if (v->base.arena.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
   want_variant(&s, v->base.variant, NULL);
   v->properties = s.properties;
   v->is_guarded =

@@ -5,9 +5,10 @@
 #include "devices/vulkan/vulkan.h"
 #include "support/checksum.h"
 
-// It has room for the arguments both ways, since a kernel need not use all of its layout.
-static VkResult lay_out(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
-  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MOST_ARGUMENTS + 2];
+// The layout has both push constants and a uniform buffer for the arguments, since a kernel need
+// not use all of its layout.
+static VkResult lay_out(const plumb_vulkan *v, plumb_device_kernel *kernel) {
+  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MAX_ARGUMENTS + 2];
   uint32_t count = 1 + plumb_gpu_descriptor_count(kernel->source) + v->is_guarded;
   for (uint32_t i = 0; i < count; i++)
     bindings[i] = (VkDescriptorSetLayoutBinding){
@@ -30,7 +31,7 @@ static VkResult lay_out(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
   return result;
 }
 
-static VkResult compile(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
+static VkResult compile(const plumb_vulkan *v, plumb_device_kernel *kernel) {
   VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                    .codeSize = kernel->source->size, .pCode = kernel->code};
   bool full =
@@ -50,7 +51,7 @@ static VkResult compile(const plumb_vulkan *v, plumb_gpu_kernel *kernel) {
   return result;
 }
 
-plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error) {
+plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
   VkResult result = lay_out((plumb_vulkan *)gpu, kernel);
   if (result == VK_SUCCESS) result = compile((plumb_vulkan *)gpu, kernel);
   char what[256];
@@ -58,7 +59,7 @@ plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_
   return plumb_vulkan_check(result, what, error);
 }
 
-void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {
+void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {
   const plumb_vulkan *v = (plumb_vulkan *)gpu;
   const uint64_t *handles = kernel->handles;
   v->vk.vkDestroyPipeline(v->device, (VkPipeline)handles[PLUMB_VULKAN_PIPELINE], NULL);
@@ -68,8 +69,8 @@ void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel) {
 }
 
 // The file is a checksum and then the driver's data. A driver ignores the data of another, but may
-// not survive its own with damage.
-static plumb_bytes sound_data(plumb_mapping file) {
+// crash on damaged data of its own.
+static plumb_bytes verified_data(plumb_mapping file) {
   if (file.size <= sizeof(uint64_t)) return (plumb_bytes){0};
   const uint64_t *checksum = file.data;
   plumb_bytes data = {checksum + 1, file.size - sizeof *checksum};
@@ -86,11 +87,11 @@ static plumb_mapping map_if_readable(const char *path) {
 }
 
 VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path) {
-  char *kept = plumb_pile_take(&v->base.pile, strlen(path) + 1, 1);
+  char *kept = plumb_heap_allocate(&v->base.arena, strlen(path) + 1, 1);
   if (!kept) return VK_ERROR_OUT_OF_HOST_MEMORY;
   v->cache_path = memcpy(kept, path, strlen(path) + 1);
   plumb_mapping file = map_if_readable(path);  // Without one, the cache starts empty.
-  plumb_bytes data = sound_data(file);
+  plumb_bytes data = verified_data(file);
   v->cache_size = data.size;
   VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                     .initialDataSize = data.size, .pInitialData = data.data};
@@ -102,13 +103,13 @@ VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path) {
 }
 
 // A cache that cannot be saved costs only time, and closing has no way to say so.
-static void save_cache(const plumb_vulkan *v, plumb_room *room) {
+static void save_cache(const plumb_vulkan *v, plumb_heap_buffer *buffer) {
   size_t size = 0;
   if (v->vk.vkGetPipelineCacheData(v->device, v->cache, &size, NULL) != VK_SUCCESS ||
       size == v->cache_size ||
-      !plumb_room_reserve(room, &v->base.pile.allocator, sizeof(uint64_t) + size))
+      !plumb_heap_reserve(buffer, &v->base.arena.allocator, sizeof(uint64_t) + size))
     return;
-  uint64_t *checksum = room->data;
+  uint64_t *checksum = buffer->data;
   if (v->vk.vkGetPipelineCacheData(v->device, v->cache, &size, checksum + 1) != VK_SUCCESS) return;
   *checksum = plumb_checksum_of(checksum + 1, size);
   plumb_os_replace_file(v->cache_path, checksum, sizeof *checksum + size);
@@ -116,8 +117,8 @@ static void save_cache(const plumb_vulkan *v, plumb_room *room) {
 
 void plumb_vulkan_close_cache(plumb_vulkan *v) {
   if (!v->cache) return;
-  plumb_room room = {0};
-  save_cache(v, &room);
-  plumb_room_release(&room, &v->base.pile.allocator);
+  plumb_heap_buffer buffer = {0};
+  save_cache(v, &buffer);
+  plumb_heap_release(&buffer, &v->base.arena.allocator);
   v->vk.vkDestroyPipelineCache(v->device, v->cache, NULL);
 }

@@ -1,4 +1,4 @@
-// stream.c: one context's command buffers, and their way through the device's queue.
+// stream.c: one context's command buffers, and their submission to the device's queue.
 #include "devices/vulkan/vulkan.h"
 #include "support/fail.h"
 
@@ -57,7 +57,7 @@ plumb_status plumb_vulkan_record(plumb_gpu *gpu, void *stream, size_t slot, plum
 // A device in software needs the core that spinning would take.
 static VkResult await(const plumb_vulkan *v, VkFence fence) {
   VkResult result = VK_NOT_READY;
-  if (v->base.facts.kind != PLUMB_GPU_SOFTWARE)
+  if (v->base.info.kind != PLUMB_GPU_SOFTWARE)
     for (uint64_t start = plumb_os_nanoseconds();
          result == VK_NOT_READY && plumb_os_nanoseconds() - start < SPIN_NANOSECONDS;)
       result = v->vk.vkGetFenceStatus(v->device, fence);
@@ -67,7 +67,7 @@ static VkResult await(const plumb_vulkan *v, VkFence fence) {
   return result;
 }
 
-// Only a device in software is guarded, so what it wrote is at hand with no barrier.
+// Only a device in software is guarded, so what it wrote can be read with no barrier.
 static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recording *r,
                                  plumb_error *error) {
   const char *first = NULL;
@@ -79,7 +79,7 @@ static plumb_status check_guards(const plumb_vulkan *v, const plumb_vulkan_recor
   if (!first) return PLUMB_OK;
   return plumb_fail(error, PLUMB_UNSUPPORTED,
                     "at these sizes the kernel %s loops for longer than the driver of %s allows",
-                    first, v->base.facts.id);
+                    first, v->base.info.id);
 }
 
 plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error) {
@@ -88,9 +88,9 @@ plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plum
   VkSubmitInfo submit = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1,
                          .pCommandBuffers = &s->recordings[slot].commands};
   VkResult result = v->vk.vkResetFences(v->device, 1, &s->fence);
-  plumb_lock_take(&v->queue_lock);
+  plumb_lock_acquire(&v->queue_lock);
   if (result == VK_SUCCESS) result = v->vk.vkQueueSubmit(v->queue, 1, &submit, s->fence);
-  plumb_lock_give(&v->queue_lock);
+  plumb_lock_release(&v->queue_lock);
   if (result != VK_SUCCESS) return plumb_vulkan_check(result, "start the run", error);
   plumb_status status = plumb_vulkan_check(await(v, s->fence), "finish the run", error);
   return status == PLUMB_OK ? check_guards(v, &s->recordings[slot], error) : status;

@@ -28,8 +28,8 @@ plumb_status plumb_vulkan_check(VkResult result, const char *what, plumb_error *
                     "Vulkan could not %s: %s (error %d)", what, cause_of(result), result);
 }
 
-// A driver that is not fully conformant, such as MoltenVK, shows only to those who ask for it. A
-// loader too old to be asked shows them all.
+// A driver that is not fully conformant, such as MoltenVK, is listed only on request. A loader
+// that is too old for that request lists all drivers.
 static VkResult create_instance(PFN_vkGetInstanceProcAddr find, VkInstance *out) {
   PFN_vkCreateInstance create = (PFN_vkCreateInstance)find(NULL, "vkCreateInstance");
   const char *portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
@@ -85,15 +85,15 @@ static bool connect(plumb_gpu *gpu, plumb_error *why) {
   return result == VK_SUCCESS;
 }
 
-static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_facts *facts) {
+static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info) {
   const plumb_vulkan *v = (plumb_vulkan *)gpu;
   VkPhysicalDeviceProperties p;
   v->vk.vkGetPhysicalDeviceProperties(v->physicals[ordinal], &p);
-  snprintf(facts->description, sizeof facts->description, "%.200s, Vulkan %u.%u", p.deviceName,
+  snprintf(info->description, sizeof info->description, "%.200s, Vulkan %u.%u", p.deviceName,
            VK_API_VERSION_MAJOR(p.apiVersion), VK_API_VERSION_MINOR(p.apiVersion));
-  if (p.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) facts->kind = PLUMB_GPU_DISCRETE;
-  else if (p.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) facts->kind = PLUMB_GPU_SOFTWARE;
-  else facts->kind = PLUMB_GPU_INTEGRATED;
+  if (p.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) info->kind = PLUMB_GPU_DISCRETE;
+  else if (p.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) info->kind = PLUMB_GPU_SOFTWARE;
+  else info->kind = PLUMB_GPU_INTEGRATED;
 }
 
 static bool find_family(plumb_vulkan *v, VkPhysicalDevice physical) {
@@ -110,14 +110,14 @@ static bool find_family(plumb_vulkan *v, VkPhysicalDevice physical) {
 static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, plumb_error *error) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   if (!find_family(v, v->physicals[gpu->ordinal]))
-    return plumb_fail(error, PLUMB_UNSUPPORTED, "%s has no queue that computes", gpu->facts.id);
+    return plumb_fail(error, PLUMB_UNSUPPORTED, "%s has no queue that computes", gpu->info.id);
   VkResult result = plumb_vulkan_create_device(v);
   if (result != VK_SUCCESS) return plumb_vulkan_check(result, "open the device", error);
   v->vk.vkGetDeviceQueue(v->device, v->family, 0, &v->queue);
   v->vk.vkGetPhysicalDeviceMemoryProperties(v->physicals[gpu->ordinal], &v->memory);
   uint64_t range = v->properties.core.properties.limits.maxStorageBufferRange;
   uint64_t allocation = v->properties.maintenance.maxMemoryAllocationSize;
-  gpu->reach = range < allocation ? range : allocation;
+  gpu->max_buffer_bytes = range < allocation ? range : allocation;
   if (!options->pipeline_cache || !*options->pipeline_cache) return PLUMB_OK;
   return plumb_vulkan_check(plumb_vulkan_open_cache(v, options->pipeline_cache),
                             "open the pipeline cache", error);
@@ -204,7 +204,7 @@ const plumb_gpu_driver plumb_vulkan_driver = {
     .stream_size = sizeof(plumb_vulkan_stream),
     .connect = connect,
     .describe = describe,
-    .suits = plumb_vulkan_suits,
+    .supports = plumb_vulkan_suits,
     .open = open_device,
     .close = close_device,
     .allocate = allocate,

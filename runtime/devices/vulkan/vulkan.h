@@ -97,7 +97,7 @@ typedef struct plumb_vulkan {
   plumb_vulkan_properties properties;
   VkPhysicalDeviceMemoryProperties memory;
   bool full_subgroups;  // The variant works in subgroups, and the device can promise to fill them.
-  bool is_guarded;      // The device may cut long loops short, and the kernels can tell.
+  bool is_guarded;      // The device may end long loops early, and the kernels detect that.
   uint32_t family, timestamp_bits;
   VkQueue queue;
   plumb_lock queue_lock;  // Every context submits to the one queue.
@@ -119,9 +119,9 @@ typedef struct plumb_vulkan_guard {
 typedef struct plumb_vulkan_recording {
   VkCommandBuffer commands;
   VkDescriptorPool pool;
-  uint32_t most_sets, most_descriptors;  // That the pool holds.
-  plumb_gpu_memory arguments;            // Of the launches that have too many to push.
-  uint32_t guard_count;                  // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
+  uint32_t max_sets, max_descriptors;  // The descriptor pool's capacity.
+  plumb_gpu_memory arguments;          // Of the launches that have too many to push.
+  uint32_t guard_count;                // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
 } plumb_vulkan_recording;
 
 typedef struct plumb_vulkan_stream {
@@ -131,9 +131,9 @@ typedef struct plumb_vulkan_stream {
   plumb_vulkan_recording recordings[PLUMB_GPU_RECORDINGS + 1];  // The last is for what runs once.
 } plumb_vulkan_stream;
 
-// A result as a status. Its sentence is "Vulkan could not", then `what`, then the cause.
+// A result as a status. Its message is "Vulkan could not", then `what`, then the cause.
 plumb_status plumb_vulkan_check(VkResult result, const char *what, plumb_error *error);
-// Host-visible memory if `flags` has that bit, which is then the only one that is insisted on.
+// `flags` are preferences, except that host visibility is required if it is asked for.
 VkResult plumb_vulkan_allocate(const plumb_vulkan *v, uint64_t size, VkMemoryPropertyFlags flags,
                                plumb_gpu_memory *memory);
 void plumb_vulkan_release(plumb_gpu *gpu, const plumb_gpu_memory *memory);
@@ -142,8 +142,8 @@ bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why);
 // Makes `device` with the variant's features, and sets the fields that depend on them.
 VkResult plumb_vulkan_create_device(plumb_vulkan *v);
 
-plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_gpu_kernel *kernel, plumb_error *error);
-void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_gpu_kernel *kernel);
+plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error);
+void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel);
 VkResult plumb_vulkan_open_cache(plumb_vulkan *v, const char *path);
 void plumb_vulkan_close_cache(plumb_vulkan *v);
 

@@ -13,7 +13,7 @@
 
 enum { LONGEST_PATH = 1024 };
 
-static size_t least(size_t x, size_t y) { return x < y ? x : y; }
+static size_t min(size_t x, size_t y) { return x < y ? x : y; }
 
 // The first two numbers in a file: 0 where there is none. False if there are none at all.
 static bool read_numbers(const char *folder, const char *name, long long numbers[2]) {
@@ -49,7 +49,7 @@ static size_t quota_of_line(char *line, const char *root) {
   for (size_t cores = SIZE_MAX;;) {
     char folder[LONGEST_PATH];
     if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) < LONGEST_PATH)
-      cores = least(cores, quota_of(folder));
+      cores = min(cores, quota_of(folder));
     char *last = strrchr(group, '/');
     if (!last) return cores;
     *last = 0;
@@ -61,7 +61,7 @@ size_t plumb_os_quota(const char *list, const char *root) {
   if (!file) return SIZE_MAX;
   size_t cores = SIZE_MAX;
   for (char line[LONGEST_PATH]; fgets(line, sizeof line, file);)
-    cores = least(cores, quota_of_line(line, root));
+    cores = min(cores, quota_of_line(line, root));
   fclose(file);
   return cores;
 }
@@ -87,7 +87,7 @@ static long usable_cores(void) {
     while (first < count && cores[first] != cores[count]) first++;
     count += first == count;
   }
-  return (long)least(count, plumb_os_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+  return (long)min(count, plumb_os_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 #elif defined(__APPLE__)
 static long usable_cores(void) {

@@ -24,11 +24,11 @@ static plumb_status cannot_read(const plumb_file *file, const char *cause, plumb
 }
 
 static plumb_status measure(plumb_file *file, plumb_error *error) {
-  struct stat facts;
-  if (fstat(file->descriptor, &facts)) return cannot_read(file, strerror(errno), error);
-  if (S_ISDIR(facts.st_mode)) return cannot_read(file, "it is a folder", error);
-  if (!S_ISREG(facts.st_mode)) return cannot_read(file, "it is not a regular file", error);
-  file->size = (uint64_t)facts.st_size;
+  struct stat info;
+  if (fstat(file->descriptor, &info)) return cannot_read(file, strerror(errno), error);
+  if (S_ISDIR(info.st_mode)) return cannot_read(file, "it is a folder", error);
+  if (!S_ISREG(info.st_mode)) return cannot_read(file, "it is not a regular file", error);
+  file->size = (uint64_t)info.st_size;
   return PLUMB_OK;
 }
 
@@ -65,8 +65,8 @@ plumb_status plumb_os_map_file(const plumb_file *file, plumb_mapping *out, plumb
 }
 
 void plumb_os_replace_file(const char *path, const void *data, size_t size) {
-  struct stat facts;
-  if (!stat(path, &facts) && !S_ISREG(facts.st_mode)) return;
+  struct stat info;
+  if (!stat(path, &info) && !S_ISREG(info.st_mode)) return;
   char draft[PATH_MAX];
   int file = snprintf(draft, sizeof draft, "%s.XXXXXX", path) < PATH_MAX ? mkstemp(draft) : -1;
   if (file < 0) return;

@@ -33,30 +33,30 @@ void plumb_os_yield(void) { sched_yield(); }
 
 void plumb_lock_init(plumb_lock *lock) { *lock = (plumb_lock){PTHREAD_MUTEX_INITIALIZER}; }
 void plumb_lock_destroy(plumb_lock *lock) { pthread_mutex_destroy(&lock->mutex); }
-void plumb_lock_take(plumb_lock *lock) { pthread_mutex_lock(&lock->mutex); }
-void plumb_lock_give(plumb_lock *lock) { pthread_mutex_unlock(&lock->mutex); }
+void plumb_lock_acquire(plumb_lock *lock) { pthread_mutex_lock(&lock->mutex); }
+void plumb_lock_release(plumb_lock *lock) { pthread_mutex_unlock(&lock->mutex); }
 
-void plumb_bell_init(plumb_bell *bell) {
-  *bell = (plumb_bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false};
+void plumb_event_init(plumb_event *event) {
+  *event = (plumb_event){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false};
 }
 
-void plumb_bell_destroy(plumb_bell *bell) {
-  pthread_cond_destroy(&bell->condition);
-  pthread_mutex_destroy(&bell->mutex);
+void plumb_event_destroy(plumb_event *event) {
+  pthread_cond_destroy(&event->condition);
+  pthread_mutex_destroy(&event->mutex);
 }
 
-void plumb_bell_wait(plumb_bell *bell) {
-  pthread_mutex_lock(&bell->mutex);
-  while (!bell->rung) pthread_cond_wait(&bell->condition, &bell->mutex);
-  bell->rung = false;
-  pthread_mutex_unlock(&bell->mutex);
+void plumb_event_wait(plumb_event *event) {
+  pthread_mutex_lock(&event->mutex);
+  while (!event->is_set) pthread_cond_wait(&event->condition, &event->mutex);
+  event->is_set = false;
+  pthread_mutex_unlock(&event->mutex);
 }
 
-void plumb_bell_ring(plumb_bell *bell) {
-  pthread_mutex_lock(&bell->mutex);
-  bell->rung = true;
-  pthread_mutex_unlock(&bell->mutex);
-  pthread_cond_signal(&bell->condition);
+void plumb_event_signal(plumb_event *event) {
+  pthread_mutex_lock(&event->mutex);
+  event->is_set = true;
+  pthread_mutex_unlock(&event->mutex);
+  pthread_cond_signal(&event->condition);
 }
 
 int64_t plumb_os_process(void) { return getpid(); }

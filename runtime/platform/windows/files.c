@@ -16,13 +16,13 @@ static plumb_status report_last_error(const plumb_file *file, plumb_error *error
 }
 
 static plumb_status measure(plumb_file *file, plumb_error *error) {
-  BY_HANDLE_FILE_INFORMATION facts;
+  BY_HANDLE_FILE_INFORMATION info;
   if (GetFileType(file->descriptor) != FILE_TYPE_DISK)
     return cannot_read(file, "it is not a regular file", error);
-  if (!GetFileInformationByHandle(file->descriptor, &facts)) return report_last_error(file, error);
-  if (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY)
+  if (!GetFileInformationByHandle(file->descriptor, &info)) return report_last_error(file, error);
+  if (info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY)
     return cannot_read(file, "it is a folder", error);
-  file->size = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
+  file->size = (uint64_t)info.nFileSizeHigh << 32 | info.nFileSizeLow;
   return PLUMB_OK;
 }
 

@@ -36,9 +36,9 @@ plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out
 
 // What is not the view of a file is code.
 void plumb_os_unmap(plumb_mapping *mapping) {
-  MEMORY_BASIC_INFORMATION facts;
-  if (mapping->data && VirtualQuery(mapping->data, &facts, sizeof facts)) {
-    if (facts.Type == MEM_MAPPED) UnmapViewOfFile(mapping->data);
+  MEMORY_BASIC_INFORMATION info;
+  if (mapping->data && VirtualQuery(mapping->data, &info, sizeof info)) {
+    if (info.Type == MEM_MAPPED) UnmapViewOfFile(mapping->data);
     else VirtualFree(mapping->data, 0, MEM_RELEASE);
   }
   *mapping = (plumb_mapping){0};

@@ -31,26 +31,26 @@ void plumb_os_yield(void) { SwitchToThread(); }
 // Locks and conditions start as zeros, and hold nothing to release.
 void plumb_lock_init(plumb_lock *lock) { *lock = (plumb_lock){0}; }
 void plumb_lock_destroy(plumb_lock *lock) { (void)lock; }
-void plumb_lock_take(plumb_lock *lock) { AcquireSRWLockExclusive((SRWLOCK *)&lock->mutex); }
-void plumb_lock_give(plumb_lock *lock) { ReleaseSRWLockExclusive((SRWLOCK *)&lock->mutex); }
+void plumb_lock_acquire(plumb_lock *lock) { AcquireSRWLockExclusive((SRWLOCK *)&lock->mutex); }
+void plumb_lock_release(plumb_lock *lock) { ReleaseSRWLockExclusive((SRWLOCK *)&lock->mutex); }
 
-void plumb_bell_init(plumb_bell *bell) { *bell = (plumb_bell){0}; }
-void plumb_bell_destroy(plumb_bell *bell) { (void)bell; }
+void plumb_event_init(plumb_event *event) { *event = (plumb_event){0}; }
+void plumb_event_destroy(plumb_event *event) { (void)event; }
 
-void plumb_bell_wait(plumb_bell *bell) {
-  SRWLOCK *mutex = (SRWLOCK *)&bell->mutex;
+void plumb_event_wait(plumb_event *event) {
+  SRWLOCK *mutex = (SRWLOCK *)&event->mutex;
   AcquireSRWLockExclusive(mutex);
-  while (!bell->rung)
-    SleepConditionVariableSRW((CONDITION_VARIABLE *)&bell->condition, mutex, INFINITE, 0);
-  bell->rung = false;
+  while (!event->is_set)
+    SleepConditionVariableSRW((CONDITION_VARIABLE *)&event->condition, mutex, INFINITE, 0);
+  event->is_set = false;
   ReleaseSRWLockExclusive(mutex);
 }
 
-void plumb_bell_ring(plumb_bell *bell) {
-  AcquireSRWLockExclusive((SRWLOCK *)&bell->mutex);
-  bell->rung = true;
-  ReleaseSRWLockExclusive((SRWLOCK *)&bell->mutex);
-  WakeConditionVariable((CONDITION_VARIABLE *)&bell->condition);
+void plumb_event_signal(plumb_event *event) {
+  AcquireSRWLockExclusive((SRWLOCK *)&event->mutex);
+  event->is_set = true;
+  ReleaseSRWLockExclusive((SRWLOCK *)&event->mutex);
+  WakeConditionVariable((CONDITION_VARIABLE *)&event->condition);
 }
 
 int64_t plumb_os_process(void) { return GetCurrentProcessId(); }

@@ -26,7 +26,7 @@ void *duplicate(const void *bytes, size_t size) {
 }
 
 // The capacity need not be stored: it is at least `count` rounded up to a power of two.
-void *with_room(void *items, size_t count, size_t item_size) {
+void *grow_for_one_more(void *items, size_t count, size_t item_size) {
   if (count & (count - 1)) return items;
   return checked(realloc(items, MAX(2 * count, 1) * item_size));
 }

@@ -45,7 +45,7 @@ void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // The simulator's own memory, which comes from malloc. These abort when there is none.
 void *zeroed(size_t size);
 void *duplicate(const void *bytes, size_t size);
-void *with_room(void *items, size_t count, size_t item_size);
+void *grow_for_one_more(void *items, size_t count, size_t item_size);
 
 // A growing array, empty when zeroed. Its owner frees `items`.
 #define LIST(type)  \
@@ -53,8 +53,8 @@ void *with_room(void *items, size_t count, size_t item_size);
     type *items;    \
     uint32_t count; \
   }
-#define APPEND(list, ...)                                                      \
-  ((list).items = with_room((list).items, (list).count, sizeof *(list).items), \
+#define APPEND(list, ...)                                                              \
+  ((list).items = grow_for_one_more((list).items, (list).count, sizeof *(list).items), \
    (list).items[(list).count] = (__VA_ARGS__), (list).count++)
 #define EACH(item, list)                                                                        \
   for (__typeof__(*(list).items) *(item) = (list).items; (item) != (list).items + (list).count; \

@@ -58,7 +58,7 @@ static uint32_t lanes_at(const warp *w, uint32_t at) {
   return mask & w->live;
 }
 
-static bool all_have_come(const warp *w, const instruction *in, uint32_t mask) {
+static bool all_have_arrived(const warp *w, const instruction *in, uint32_t mask) {
   if (in->meeting == ALONE || mask == w->live) return true;
   if (in->meeting == WHOLE_WARP) return false;
   uint32_t members = 0;
@@ -78,7 +78,7 @@ static void branch_by_table(warp *w, const instruction *in, uint32_t mask) {
 
 // Takes the lanes in `mask` out of their group. Returns whether they have come to a barrier.
 static bool divert(warp *w, const instruction *in, uint32_t at, uint32_t mask) {
-  if (!all_have_come(w, in, mask)) {
+  if (!all_have_arrived(w, in, mask)) {
     send(w, mask, at);
     w->blocked |= mask;
     return false;
@@ -107,7 +107,7 @@ static bool run_group(warp *w) {
     uint32_t mask = group;
     if (in->guard) mask &= true_lanes(w->registers[in->guard]) ^ -(uint32_t)in->guard_negated;
     if (!mask) continue;
-    if (in->flow == ONWARD && all_have_come(w, in, mask)) {
+    if (in->flow == ONWARD && all_have_arrived(w, in, mask)) {
       execute(w, in, mask);
     } else if (in->flow == BRANCH && mask == w->live) {
       at = in->target;

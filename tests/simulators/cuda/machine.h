@@ -12,10 +12,10 @@
 #define LANES_IN(lane, mask) \
   for (uint32_t rest = (mask), lane; rest && ((lane) = __builtin_ctz(rest), true); rest &= rest - 1)
 
-// When each grain of shared memory was last written and read, and by whom: see races.c.
+// When each granule of shared memory was last written and read, and by whom: see races.c.
 typedef struct {
   uint32_t *written, *read;
-  uint32_t grains, grain_shift;
+  uint32_t granules, grain_shift;
   uint32_t barrier_time, warp_time, now;
 } history;
 
@@ -42,7 +42,7 @@ struct warp {
   uint8_t *local;  // Each lane's local memory in turn.
   uint32_t first_thread;
   uint32_t live;     // Lanes that have not exited.
-  uint32_t blocked;  // Lanes that wait for others at a meeting.
+  uint32_t blocked;  // Lanes that wait for others at a warp-synchronous instruction.
   uint32_t early;    // Lanes that may run beside earlier kernels.
   row next;          // Each lane's next instruction, while it is not running.
   row carry;

@@ -71,12 +71,13 @@ typedef void lanewise(row *out, const row *a, const row *b, const row *c, const 
 typedef void handler(warp *w, const instruction *in, uint32_t mask);
 
 typedef enum { ONWARD, BRANCH, BRANCH_TABLE, EXIT, BARRIER } flow;
-// Whom an instruction waits for: nobody, the lanes that its last operand names, or the whole warp.
+// The lanes that an instruction synchronises with: none, the lanes that its last operand names, or
+// the whole warp.
 typedef enum { ALONE, MEMBERS, WHOLE_WARP } meeting;
 
 struct instruction {
   lanewise *compute;  // With no `run`, this is the whole instruction.
-  bool is_direct;     // It is that, and has no guard.
+  bool is_direct;     // It has only `compute`, and no guard predicate.
   uint8_t mode;       // Chooses among variants; for a comparison, the relations that make it true.
   uint8_t results, operands;
   uint32_t operand[MAX_OPERANDS];  // Rows, results first. An address counts as its base.
@@ -111,7 +112,7 @@ typedef struct {
   LIST(parameter) parameters;
   uint32_t rows;
   uint32_t bytes[SPACE_COUNT];  // Of static variables and parameters; local ones for each thread.
-  uint32_t shared_grain;        // The size of the smallest access that may be to shared memory.
+  uint32_t shared_granule;      // The size of the smallest access that may be to shared memory.
   uint32_t max_threads;         // From .maxntid or .reqntid.
   uint32_t required_block[3];   // From .reqntid, or zeros.
 } kernel;

@@ -1,4 +1,4 @@
-// Finds races in shared memory. Each grain holds a stamp of its last write and one of its reads:
+// Finds races in shared memory. Each granule holds a stamp of its last write and one of its reads:
 // a time, flags and a thread. Time moves on at barriers and whenever another warp starts to run,
 // and between two barriers each warp runs once. So an access is unordered with the present one if
 // it is from an earlier warp since the barrier, or from another lane since the warp's own barrier.
@@ -15,10 +15,10 @@ static const uint32_t in_flight = -(uint32_t)TICK;
 
 void open_history(block *b) {
   history *h = &b->history;
-  h->grain_shift = __builtin_ctz(b->kernel->shared_grain);
-  h->grains = b->shared_bytes >> h->grain_shift;
-  h->written = zeroed(h->grains * sizeof *h->written);
-  h->read = zeroed(h->grains * sizeof *h->read);
+  h->grain_shift = __builtin_ctz(b->kernel->shared_granule);
+  h->granules = b->shared_bytes >> h->grain_shift;
+  h->written = zeroed(h->granules * sizeof *h->written);
+  h->read = zeroed(h->granules * sizeof *h->read);
 }
 
 void close_history(block *b) {
@@ -26,11 +26,11 @@ void close_history(block *b) {
   free(b->history.read);
 }
 
-// When time runs out, after a million ticks, all is forgotten but the copies in flight.
+// When the clock wraps, after a million ticks, only the stamps of copies in flight are kept.
 static uint32_t tick(history *h) {
   h->now += TICK;
   if (h->now < in_flight) return h->now;
-  for (uint32_t i = 0; i < h->grains; i++) {
+  for (uint32_t i = 0; i < h->granules; i++) {
     if (h->written[i] < in_flight) h->written[i] = 0;
     h->read[i] = 0;
   }
@@ -99,7 +99,7 @@ INLINE void stamp_grains(const history *h, access_kind kind, uint32_t first, uin
     EVERY(i, count) written[i] = kind == START_COPY ? mine | in_flight : mine;
 }
 
-// Returns the first lane that races, or LANES. Those in `several` stand for other lanes too.
+// Returns the first lane that races, or LANES. Those in `several` represent other lanes too.
 INLINE uint32_t note_grains(const warp *w, access_kind kind, uint32_t mask, const row offset,
                             uint32_t count, uint32_t unchanged, uint32_t several) {
   const history h = w->block->history;
@@ -114,7 +114,7 @@ INLINE uint32_t note_grains(const warp *w, access_kind kind, uint32_t mask, cons
   return LANES;
 }
 
-// Gives the commonest counts code of their own.
+// Specialises the loop for the commonest counts.
 INLINE uint32_t note_lanes(const warp *w, access_kind kind, uint32_t mask, const row offset,
                            uint32_t count, uint32_t unchanged, uint32_t several) {
   if (count == 1) return note_grains(w, kind, mask, offset, 1, unchanged, several);

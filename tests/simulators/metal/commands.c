@@ -25,7 +25,7 @@ typedef struct command_buffer {
   NSUInteger status;
   bool is_encoding;
   dispatch *dispatches;
-  size_t count, room;
+  size_t count, capacity;
   void *error;
   double start, end;
 } command_buffer;
@@ -37,7 +37,7 @@ typedef struct encoder {
   dispatch next;
 } encoder;
 
-static void let_go_of(const dispatch *d) {
+static void release_bindings(const dispatch *d) {
   release(d->pipeline);
   for (size_t i = 0; i < BUFFER_SLOTS; i++) release(d->owners[i]);
 }
@@ -53,7 +53,7 @@ static void set_pipeline(encoder *self, SELECTOR, pipeline *state) {
   self->next.pipeline = state;
 }
 
-// Takes the owner over.
+// The binding takes over the reference to `owner`.
 static void bind(encoder *self, NSUInteger slot, void *owner, const char *address) {
   require(slot < BUFFER_SLOTS, "there is no buffer slot %lu", slot);
   release(next_of(self)->owners[slot]);
@@ -65,7 +65,7 @@ static void finish_bytes(void *self) { free(((string *)self)->text); }
 
 static void set_bytes(encoder *self, SELECTOR, const void *bytes, NSUInteger length,
                       NSUInteger index) {
-  static const class_facts class = {"copy of bytes", sizeof(string), NULL, finish_bytes};
+  static const class_info class = {"copy of bytes", sizeof(string), NULL, finish_bytes};
   require(length && length <= MOST_BYTES, "setBytes cannot take %lu bytes", length);
   string *copy = new_object(&class);
   copy->text = memcpy(need(malloc(length)), bytes, length);
@@ -91,7 +91,7 @@ static void memory_barrier(encoder *self, SELECTOR, NSUInteger scope) {
 static void check_dispatch(const dispatch *d, MTLSize groups, MTLSize threads) {
   require(d->pipeline, "a dispatch has no pipeline");
   require(
-      threads.width && threads.width <= MOST_THREADS && threads.height == 1 && threads.depth == 1,
+      threads.width && threads.width <= MAX_THREADS && threads.height == 1 && threads.depth == 1,
       "a threadgroup cannot be %lu by %lu by %lu", threads.width, threads.height, threads.depth);
   require(groups.width && groups.height && groups.depth == 1 &&
               (groups.width * threads.width | groups.height) <= UINT32_MAX,
@@ -110,14 +110,14 @@ static void dispatch_threadgroups(encoder *self, SELECTOR, MTLSize groups, MTLSi
   retain(d->pipeline);
   for (size_t i = 0; i < BUFFER_SLOTS; i++)
     if (d->owners[i]) retain(d->owners[i]);
-  if (c->count == c->room)
-    c->dispatches = need(realloc(c->dispatches, (c->room = 2 * c->room + 8) * sizeof *d));
+  if (c->count == c->capacity)
+    c->dispatches = need(realloc(c->dispatches, (c->capacity = 2 * c->capacity + 8) * sizeof *d));
   c->dispatches[c->count++] = *d;
   d->after_barrier = !self->is_concurrent;
 }
 
 static void end_encoding(encoder *self, SELECTOR) {
-  let_go_of(next_of(self));
+  release_bindings(next_of(self));
   self->commands->is_encoding = false;
   release(self->commands);
   self->commands = NULL;
@@ -127,7 +127,7 @@ static void finish_encoder(void *self) {
   require(!((encoder *)self)->commands, "an encoder was released without endEncoding");
 }
 
-static const class_facts encoder_class = {
+static const class_info encoder_class = {
     "MTLComputeCommandEncoder", sizeof(encoder),
     (const method[]){METHOD("setComputePipelineState:", set_pipeline),
                      METHOD("setBytes:length:atIndex:", set_bytes),
@@ -195,12 +195,12 @@ static double end_of(const command_buffer *self, SELECTOR) { return self->end; }
 
 static void finish_commands(void *any) {
   const command_buffer *self = any;
-  for (size_t i = 0; i < self->count; i++) let_go_of(&self->dispatches[i]);
+  for (size_t i = 0; i < self->count; i++) release_bindings(&self->dispatches[i]);
   free(self->dispatches);
   release(self->error);
 }
 
-static const class_facts command_buffer_class = {
+static const class_info command_buffer_class = {
     "MTLCommandBuffer", sizeof(command_buffer),
     (const method[]){METHOD("computeCommandEncoderWithDispatchType:", compute_encoder),
                      METHOD("commit", commit),
@@ -219,6 +219,6 @@ static void *pooled_command_buffer(void) {
 void *new_queue(void *device, SELECTOR) {
   (void)device;
   static const method methods[] = {METHOD("commandBuffer", pooled_command_buffer), {0}};
-  static const class_facts class = {"MTLCommandQueue", sizeof(object), methods};
+  static const class_info class = {"MTLCommandQueue", sizeof(object), methods};
   return fails_now() ? NULL : new_object(&class);
 }

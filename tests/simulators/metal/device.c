@@ -30,9 +30,9 @@ static void finish_buffer(void *any) {
   else plumb_simulator_borrowed_bytes -= (long)self->length;
 }
 
-const class_facts buffer_class = {"MTLBuffer", sizeof(buffer),
-                                  (const method[]){METHOD("contents", contents), {0}},
-                                  finish_buffer};
+const class_info buffer_class = {"MTLBuffer", sizeof(buffer),
+                                 (const method[]){METHOD("contents", contents), {0}},
+                                 finish_buffer};
 
 static NSUInteger max_buffer_length(void *self, SELECTOR) {
   (void)self;
@@ -90,7 +90,7 @@ static NSUInteger supports_family(void *self, SELECTOR, long family) {
   return 0xbad00 | (family > 1000 && family <= 1000 + (long)setting("PLUMB_SIM_APPLE_FAMILY", 7));
 }
 
-static const class_facts device_class = {
+static const class_info device_class = {
     "MTLDevice", sizeof(object),
     (const method[]){
         METHOD("name", name),

@@ -23,11 +23,11 @@ static options *init(options *self, SELECTOR) {
 static void set_fast_math(options *self, SELECTOR, bool enabled) { self->fast_math = enabled; }
 static void set_version(options *self, SELECTOR, NSUInteger version) { self->version = version; }
 
-const class_facts options_class = {"MTLCompileOptions", sizeof(options),
-                                   (const method[]){METHOD("init", init),
-                                                    METHOD("setFastMathEnabled:", set_fast_math),
-                                                    METHOD("setLanguageVersion:", set_version),
-                                                    {0}}};
+const class_info options_class = {"MTLCompileOptions", sizeof(options),
+                                  (const method[]){METHOD("init", init),
+                                                   METHOD("setFastMathEnabled:", set_fast_math),
+                                                   METHOD("setLanguageVersion:", set_version),
+                                                   {0}}};
 
 static bool begins(const char *text, const char *start) {
   return strncmp(text, start, strlen(start)) == 0;
@@ -62,7 +62,8 @@ static const char *write_caller(FILE *out, library *l, const char *source) {
   const char *at = strstr(source, "kernel void "), *fault = NULL;
   if (!at || sscanf(at, "kernel void %63[^(]", l->name) != 1) return "error: there is no kernel";
   at += strcspn(at, "(");
-  fprintf(out, "\nstatic void plumb_run(const invocation *at) { plumb_meet = at->meet; %s",
+  fprintf(out,
+          "\nstatic void plumb_run(const invocation *at) { plumb_synchronize = at->synchronize; %s",
           l->name);
   for (const char *attribute; !fault && *at != ')' && (attribute = strstr(at, "[["));) {
     fputc(*at, out);
@@ -87,7 +88,7 @@ static const char *fill_library(library *l, const char *source, bool fast_math, 
   free(text);
   if (!l->handle) return fault ? fault : log;
   l->kernel = dlsym(l->handle, "plumb_kernel");
-  l->meets = strstr(source, "threadgroup_barrier") || strstr(source, "simd_shuffle");
+  l->synchronizes = strstr(source, "threadgroup_barrier") || strstr(source, "simd_shuffle");
   return NULL;
 }
 
@@ -98,10 +99,10 @@ static void finish_library(void *any) {
 
 // A function has the same contents as a pipeline.
 static void finish_pipeline(void *self) { release(((pipeline *)self)->library); }
-static const class_facts function_class = {"MTLFunction", sizeof(pipeline), (const method[]){{0}},
-                                           finish_pipeline};
+static const class_info function_class = {"MTLFunction", sizeof(pipeline), (const method[]){{0}},
+                                          finish_pipeline};
 
-static pipeline *new_holder_of(const class_facts *class, library *l) {
+static pipeline *new_for_library(const class_info *class, library *l) {
   pipeline *p = new_object(class);
   p->library = retain(l);
   return p;
@@ -110,7 +111,7 @@ static pipeline *new_holder_of(const class_facts *class, library *l) {
 static pipeline *new_function(library *self, SELECTOR, string *name) {
   instance_of(&string_class, name);
   if (strcmp(name->text, self->name) != 0 || fails_now()) return NULL;
-  return new_holder_of(&function_class, self);
+  return new_for_library(&function_class, self);
 }
 
 static void *failure(void **error, const char *why) {
@@ -121,7 +122,7 @@ static void *failure(void **error, const char *why) {
 library *new_library(void *device, SELECTOR, string *source, void *given, void **error) {
   (void)device;
   static const method methods[] = {METHOD("newFunctionWithName:", new_function), {0}};
-  static const class_facts class = {"MTLLibrary", sizeof(library), methods, finish_library};
+  static const class_info class = {"MTLLibrary", sizeof(library), methods, finish_library};
   const options *o = instance_of(&options_class, given);
   instance_of(&string_class, source);
   require(o->is_ready && o->version == VERSION_2_3, "the options do not ask for Metal 2.3");
@@ -134,12 +135,12 @@ library *new_library(void *device, SELECTOR, string *source, void *given, void *
   return fault ? NULL : l;
 }
 
-static NSUInteger most_threads(void) { return MOST_THREADS; }
+static NSUInteger max_threads(void) { return MAX_THREADS; }
 static NSUInteger simd_width(void) { return SIMD_WIDTH; }
 
-const class_facts pipeline_class = {
+const class_info pipeline_class = {
     "MTLComputePipelineState", sizeof(pipeline),
-    (const method[]){METHOD("maxTotalThreadsPerThreadgroup", most_threads),
+    (const method[]){METHOD("maxTotalThreadsPerThreadgroup", max_threads),
                      METHOD("threadExecutionWidth", simd_width),
                      {0}},
     finish_pipeline};
@@ -150,5 +151,5 @@ pipeline *new_pipeline(void *device, SELECTOR, void *function, void **error) {
   if (l->kernel->threadgroup_end - l->kernel->threadgroup_begin > MOST_THREADGROUP_BYTES)
     return failure(error, "Threadgroup memory size exceeds the maximum allowed (32768)");
   if (fails_now()) return failure(error, "the pipeline fails, as asked");
-  return new_holder_of(&pipeline_class, l);
+  return new_for_library(&pipeline_class, l);
 }

@@ -30,7 +30,7 @@ enum { STACK_BYTES = (64 << 10) + 448, POISON = 0xff };
 typedef struct fibre {
   jmp_buf place;
   char *stack;
-  enum meeting where;
+  enum sync_point where;
   unsigned value, mask, answer;
 } fibre;
 
@@ -38,7 +38,7 @@ typedef struct fibre {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct compiled_kernel *kernel;
 static struct invocation invocation;
-static fibre fibres[MOST_THREADS];
+static fibre fibres[MAX_THREADS];
 static jmp_buf scheduler;
 static sigjmp_buf escape;
 
@@ -48,7 +48,7 @@ __attribute__((noinline)) static void pass(jmp_buf from, jmp_buf to) {
   if (!SAVE(from)) resume(to);
 }
 
-static unsigned meet(enum meeting where, unsigned value, unsigned mask) {
+static unsigned synchronize(enum sync_point where, unsigned value, unsigned mask) {
   fibre *f = &fibres[invocation.index];
   f->where = where;
   f->value = value;
@@ -59,7 +59,7 @@ static unsigned meet(enum meeting where, unsigned value, unsigned mask) {
 
 static void live(void) {
   for (;;) {
-    meet(AT_END, 0, 0);
+    synchronize(AT_END, 0, 0);
     kernel->run(&invocation);
   }
 }
@@ -104,13 +104,13 @@ static const char *run_in_fibres(unsigned threads) {
 static const char *run_group(const library *code, unsigned threads) {
   size_t shared = (size_t)(kernel->threadgroup_end - kernel->threadgroup_begin);
   if (shared) memset(kernel->threadgroup_begin, POISON, shared);
-  if (code->meets) return run_in_fibres(threads);
+  if (code->synchronizes) return run_in_fibres(threads);
   for (invocation.index = threads; invocation.index--;) kernel->run(&invocation);
   return NULL;
 }
 
 static const char *run_grid(const library *code, MTLSize groups, unsigned threads) {
-  for (unsigned i = 0; code->meets && i < threads; i++) start(i);
+  for (unsigned i = 0; code->synchronizes && i < threads; i++) start(i);
   const char *fault = NULL;
   for (NSUInteger i = groups.width * groups.height; !fault && i--;) {
     invocation.group[0] = (unsigned)(i % groups.width);
@@ -132,7 +132,7 @@ const char *run_dispatch(const library *code, const unsigned long *buffers, MTLS
                          unsigned threads) {
   pthread_mutex_lock(&lock);
   kernel = code->kernel;
-  invocation.meet = meet;
+  invocation.synchronize = synchronize;
   memcpy(invocation.buffers, buffers, sizeof invocation.buffers);
   struct sigaction ours = {.sa_handler = leave_kernel}, theirs;
   fenv_t environment;

@@ -31,7 +31,7 @@ void *need(void *memory) {
 
 static _Atomic(object *) newest;
 
-void *new_object(const class_facts *class) {
+void *new_object(const class_info *class) {
   object *o = need(calloc(1, class->size));
   o->isa = class;
   o->references = 1;
@@ -40,7 +40,7 @@ void *new_object(const class_facts *class) {
   return o;
 }
 
-void *instance_of(const class_facts *class, void *any) {
+void *instance_of(const class_info *class, void *any) {
   const object *o = any;
   require(o && o->isa == class && o->references > 0, "an argument is not a live %s", class->name);
   return any;
@@ -133,18 +133,18 @@ __asm__(
 
 typedef struct class_object {
   object header;
-  const class_facts *facts;
+  const class_info *info;
 } class_object;
 
-static void *alloc(const class_object *self, SELECTOR) { return new_object(self->facts); }
+static void *alloc(const class_object *self, SELECTOR) { return new_object(self->info); }
 
 EXPORT void *objc_getClass(const char *name) {
   static const method methods[] = {METHOD("alloc", alloc), {0}};
-  static const class_facts metaclass = {"Class", 0, methods};
+  static const class_info metaclass = {"Class", 0, methods};
   static class_object classes[] = {{{&metaclass, 1}, &string_class},
                                    {{&metaclass, 1}, &options_class}};
   for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
-    if (strcmp(classes[i].facts->name, name) == 0) return &classes[i];
+    if (strcmp(classes[i].info->name, name) == 0) return &classes[i];
   return NULL;
 }
 
@@ -166,7 +166,7 @@ static void finish_string(void *any) {
   free(self->text);
 }
 
-const class_facts string_class = {
+const class_info string_class = {
     "NSString", sizeof(string),
     (const method[]){METHOD("initWithBytes:length:encoding:", init_with_bytes),
                      METHOD("UTF8String", utf8_string),
@@ -181,23 +181,23 @@ string *pooled_string(const char *text) {
 
 // NSError and NSArray: a number, and an object.
 
-typedef struct holder {
+typedef struct boxed {
   object header;
   long number;
   void *held;
-} holder;
+} boxed;
 
-static long number_of(const holder *self, SELECTOR) { return self->number; }
-static void *description_of(const holder *self, SELECTOR) { return self->held; }
-static void finish_holder(void *self) { release(((holder *)self)->held); }
+static long number_of(const boxed *self, SELECTOR) { return self->number; }
+static void *description_of(const boxed *self, SELECTOR) { return self->held; }
+static void finish_boxed(void *self) { release(((boxed *)self)->held); }
 
-static void *object_at_index(const holder *self, SELECTOR, NSUInteger index) {
+static void *object_at_index(const boxed *self, SELECTOR, NSUInteger index) {
   require(index < (NSUInteger)self->number, "index %lu is beyond the array", index);
   return self->held;
 }
 
-static holder *new_holder(const class_facts *class, long number, void *held) {
-  holder *h = new_object(class);
+static boxed *new_boxed(const class_info *class, long number, void *held) {
+  boxed *h = new_object(class);
   h->number = number;
   h->held = held;
   return h;
@@ -206,13 +206,13 @@ static holder *new_holder(const class_facts *class, long number, void *held) {
 void *pooled_error(long code, const char *description) {
   static const method methods[] = {
       METHOD("code", number_of), METHOD("localizedDescription", description_of), {0}};
-  static const class_facts class = {"NSError", sizeof(holder), methods, finish_holder};
-  return autorelease(new_holder(&class, code, retain(pooled_string(description))));
+  static const class_info class = {"NSError", sizeof(boxed), methods, finish_boxed};
+  return autorelease(new_boxed(&class, code, retain(pooled_string(description))));
 }
 
 void *new_array(void *only_element) {
   static const method methods[] = {
       METHOD("count", number_of), METHOD("objectAtIndex:", object_at_index), {0}};
-  static const class_facts class = {"NSArray", sizeof(holder), methods, finish_holder};
-  return new_holder(&class, only_element != NULL, only_element);
+  static const class_info class = {"NSArray", sizeof(boxed), methods, finish_boxed};
+  return new_boxed(&class, only_element != NULL, only_element);
 }

@@ -33,16 +33,16 @@ typedef struct method {
 } method;
 #define METHOD(selector, function) {selector, (void (*)(void))(function)}
 
-typedef struct class_facts {
+typedef struct class_info {
   const char *name;
   size_t size;
   const method *methods;  // They end in a null one.
   void (*finish)(void *self);
-} class_facts;
+} class_info;
 
 // Every object begins with this.
 typedef struct object {
-  const class_facts *isa;
+  const class_info *isa;
   atomic_long references;
   struct object *older;
 } object;
@@ -52,8 +52,8 @@ typedef struct object {
 _Noreturn void reject(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define require(condition, ...) ((condition) ? (void)0 : reject(__VA_ARGS__))
 void *need(void *memory);
-void *instance_of(const class_facts *class, void *any);  // Which it requires.
-void *new_object(const class_facts *class);
+void *instance_of(const class_info *class, void *any);  // Fails unless it is of that class.
+void *new_object(const class_info *class);
 void *retain(void *any);
 void release(void *any);
 void *autorelease(void *any);
@@ -63,10 +63,10 @@ typedef struct string {
   object header;
   char *text;
 } string;
-extern const class_facts string_class;
+extern const class_info string_class;
 string *pooled_string(const char *text);
 void *pooled_error(long code, const char *description);
-void *new_array(void *only_element);  // Takes it over. With NULL it is empty.
+void *new_array(void *only_element);  // Takes ownership. NULL makes it empty.
 
 // device.c
 typedef struct buffer {
@@ -75,7 +75,7 @@ typedef struct buffer {
   NSUInteger length, own_length;
   bool is_shared;
 } buffer;
-extern const class_facts buffer_class;
+extern const class_info buffer_class;
 
 // library.c
 typedef struct library {
@@ -84,7 +84,7 @@ typedef struct library {
   const struct compiled_kernel *kernel;
   char name[64];
   uint32_t used_buffers;  // A bit for each slot.
-  bool meets;             // It has a barrier or a shuffle.
+  bool synchronizes;      // It has a barrier or a shuffle.
 } library;
 
 typedef struct pipeline {
@@ -92,8 +92,8 @@ typedef struct pipeline {
   library *library;
 } pipeline;
 
-enum { MOST_THREADS = 384 };  // What an M1 allows a kernel that takes all the registers it can.
-extern const class_facts options_class, pipeline_class;
+enum { MAX_THREADS = 384 };  // What an M1 allows a kernel that takes all the registers it can.
+extern const class_info options_class, pipeline_class;
 library *new_library(void *device, const char *selector, string *source, void *given, void **error);
 pipeline *new_pipeline(void *device, const char *selector, void *function, void **error);
 

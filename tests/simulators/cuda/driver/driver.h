@@ -9,7 +9,7 @@
 
 enum { DEFAULT_SHARED_LIMIT = 48 << 10, SHARED_LIMIT = 232448 };
 
-// What a call needs. A fault takes away WORKING until the context is released.
+// What a call needs. A fault clears WORKING until the context is released.
 typedef enum { NOTHING, DRIVER, CONTEXT, WORKING } need;
 
 // Begins an entry point: holds the lock until it returns, and returns at once if a need is not met.
@@ -19,14 +19,14 @@ typedef enum { NOTHING, DRIVER, CONTEXT, WORKING } need;
 result enter(const char *name, need n);
 void leave(const result *entered);
 
-// The fault that the context has met, which sticks.
+// The context's sticky error.
 extern result sticky_error;
 
 // The number in an environment variable, or `otherwise`.
 uint64_t setting(const char *name, uint64_t otherwise);
 static inline int architecture(void) { return (int)setting("PLUMB_SIM_ARCHITECTURE", 90); }
 
-// A handle points to an object, which is never freed, so that a stale handle can be told.
+// A handle points to an object, which is never freed, so that a stale handle can be detected.
 typedef enum { DEAD, MODULE, FUNCTION, LINK, STREAM, EVENT, GRAPH, EXECUTABLE, NODE, KINDS } kind;
 
 typedef struct object {

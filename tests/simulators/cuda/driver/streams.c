@@ -7,8 +7,8 @@ enum { LONGEST_QUEUE = 1024 };
 
 struct stream {
   object object;
-  uint64_t round;  // In which it last added a node to the queue,
-  uint32_t last;   // and which that was.
+  uint64_t round;  // The round in which it last added a node to the queue.
+  uint32_t last;   // That node.
 };
 
 static graph queue;

@@ -37,7 +37,7 @@ static void integer_to_integer(warp *w, const instruction *in, uint32_t mask) {
   set_result(w, in, 0, mask, out);
 }
 
-// Folds the bits that a double would lose into the last that it keeps, to round only once.
+// Folds the bits that a double would lose into a sticky bit, so that it rounds only once.
 INLINE uint64_t with_sticky_bit(uint64_t n, bool is_signed) {
   bool fits = !((is_signed && (int64_t)n < 0 ? ~n : n) >> 53);
   return fits || !(n & 0x7FF) ? n : (n & ~0x7FFull) | 0x800;

@@ -4,7 +4,7 @@
 #include "numbers.h"
 
 // Doubles have over twice the bits of the narrower types, so rounding twice harms only a fused
-// sum. Making an inexact one odd keeps it off the ties of the second rounding.
+// sum. That one is rounded to odd, which keeps it off the ties of the second rounding.
 INLINE double fma_to_odd(double a, double b, double c) {
   double product = a * b, sum = product + c, from_c = sum - product;
   double error = (product - (sum - from_c)) + (c - from_c);

@@ -93,8 +93,8 @@ INLINE uint32_t cut_to_f32(double x) {
   return result_f32(nearest) - too_far;
 }
 
-// As an H200 does it: each exact product, and c, is cut toward zero 25 bits below the largest
-// exponent among them. Their exact sum is then cut toward zero to f32.
+// As an H200 does it: each exact product, and c, is truncated 25 bits below the largest
+// exponent among them. Their exact sum is then truncated to f32.
 static void multiply_floats(const instruction *in, const factors *f, uint32_t d[N][M]) {
   int32_t top[N][M];
   EVERY_RESULT(n, m) top[n][m] = weight_of(f->c[n][m], F32);

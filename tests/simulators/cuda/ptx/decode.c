@@ -209,7 +209,7 @@ void take_instruction(parser *p, token mnemonic, instruction in) {
   if (in.bytes > 16) refuse(p, "an access of %u bytes is too wide", in.bytes);
   kernel *k = p->kernel;
   if (in.bytes && (in.space == SHARED || in.space == GENERIC))
-    k->shared_grain = MIN(k->shared_grain, in.bytes);
+    k->shared_granule = MIN(k->shared_granule, in.bytes);
   if (count && arguments[count - 1].kind == LABEL)
     APPEND(p->label_uses, (label){arguments[count - 1].name, k->code.count, in.line});
   APPEND(k->code, in);

@@ -246,7 +246,7 @@ static void take_module(parser *p, unsigned architecture) {
 result parse_program(const char *text, unsigned architecture, program *out) {
   *out = (program){0};
   parser p = {text, .line = 1, .program = out,
-              .outside = {.shared_grain = 16, .max_threads = MAX_THREADS}};
+              .outside = {.shared_granule = 16, .max_threads = MAX_THREADS}};
   p.kernel = &p.outside;
   take_module(&p, architecture);
   free(p.symbols.items);

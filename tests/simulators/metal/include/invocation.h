@@ -3,13 +3,13 @@
 #define SIMULATOR_INVOCATION_H
 
 enum { BUFFER_SLOTS = 31, SIMD_WIDTH = 32 };
-enum meeting { AT_SHUFFLE, AT_BARRIER, AT_END };
+enum sync_point { AT_SHUFFLE, AT_BARRIER, AT_END };
 
 struct invocation {
   unsigned long buffers[BUFFER_SLOTS];  // Their addresses.
   unsigned group[3], index;
   // Waits for the other threads. A shuffle gives the `value` of the lane that differs by `mask`.
-  unsigned (*meet)(enum meeting where, unsigned value, unsigned mask);
+  unsigned (*synchronize)(enum sync_point where, unsigned value, unsigned mask);
 };
 
 // The one symbol of a compiled kernel.

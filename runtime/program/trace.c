@@ -1,4 +1,4 @@
-// watch.c: runs one launch by itself, and shows it to the callback in the value table's terms.
+// trace.c: runs one launch by itself, and reports its time and its tensors to `on_launch`.
 #include "program/context.h"
 #include "support/fail.h"
 
@@ -64,7 +64,7 @@ static plumb_launch_event event_of(const plumb_context *c, size_t index) {
   return event;
 }
 
-// The room that a copy of the value takes on the host: none if it lies there already.
+// The bytes of a host copy of the value, or 0 if it is on the host already.
 static uint64_t copy_size(const plumb_context *c, const plumb_launch_value *value) {
   return c->queue ? plumb_heap_round(value->tensor.size, PLUMB_HEAP_ALIGNMENT) : 0;
 }
@@ -73,7 +73,7 @@ static plumb_status find_data(plumb_context *c, const plumb_module_launch *launc
                               plumb_error *error) {
   uint64_t used = 0;
   for (size_t i = 0; i < launch->binding_count; i++) used += copy_size(c, &c->values[i]);
-  if (!plumb_room_reserve(&c->copies, &c->pile.allocator, used))
+  if (!plumb_heap_reserve(&c->copies, &c->arena.allocator, used))
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to copy the values of a launch");
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < launch->binding_count; i++) {
@@ -84,13 +84,13 @@ static plumb_status find_data(plumb_context *c, const plumb_module_launch *launc
                           begin + (int64_t)tensor->size};
     uint64_t size = copy_size(c, &c->values[i]);
     used -= size;
-    tensor->data = size ? (char *)c->copies.data + used : from.place->data + begin;
+    tensor->data = size ? (char *)c->copies.data + used : from.storage->data + begin;
     if (size) status = plumb_fetch(c, from, tensor->data, error);
   }
   return status;
 }
 
-plumb_status plumb_watch_launch(plumb_context *c, size_t launch, plumb_error *error) {
+plumb_status plumb_trace_launch(plumb_context *c, size_t launch, plumb_error *error) {
   plumb_status status = plumb_plan_prepare(c, error);
   uint64_t start = plumb_os_nanoseconds(), on_device = 0;
   if (status == PLUMB_OK) status = plumb_plan_flush(c, &on_device, error);
