@@ -1,4 +1,4 @@
-// header.h: the first 64 bytes of a module, which place and guard its three sections:
+// header.h: the first 64 bytes of a module, which give the offsets and checksums of its sections:
 //   header | table of contents (a FlatBuffer) | code | weights
 // It starts as a FlatBuffer does, so FlatBuffers' own tools read a whole module.
 #ifndef PLUMB_MODULE_HEADER_H

@@ -90,6 +90,8 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
   c->planned_symbols = plumb_heap_allocate(&c->arena, c->function->symbol_count, sizeof(int64_t));
   c->registers = plumb_heap_allocate(&c->arena, c->program->register_count, sizeof(int64_t));
   c->results = plumb_heap_allocate(&c->arena, c->function->result_count, sizeof *c->results);
+  c->ranges = plumb_heap_allocate(&c->arena, c->function->input_count + c->function->result_count,
+                                  sizeof *c->ranges);
   make_storage(c);
   if (options.on_launch) make_values(c);
   if (!c->arena.failed) return c;

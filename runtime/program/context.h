@@ -2,6 +2,7 @@
 //   inputs.c   checks the inputs, and binds the symbols (the dynamic dimensions)
 //   machine.c  interprets the program for those symbols, which appends steps to the plan
 //   storage.c  allocates the arena and the results, as late as possible
+//   overlap.c  checks that the results overlap neither the inputs nor each other
 //   plan.c     submits the steps to the device
 //   checks.c   checks the values that the steps computed for assertions
 // The plan is flushed early only when the program must read data, or the plan has grown too long.
@@ -29,6 +30,12 @@ typedef struct plumb_plan {
   bool replayable;        // It is the whole of a run for `plumb_context.planned_symbols`.
 } plumb_plan;
 
+// The addresses of an input, or of a result. `tensor` counts the inputs and then the results.
+typedef struct plumb_tensor_range {
+  uintptr_t begin, end;
+  size_t tensor;
+} plumb_tensor_range;
+
 struct plumb_context {
   plumb_heap_arena arena;  // Holds the context itself.
   const plumb_model *model;
@@ -46,7 +53,8 @@ struct plumb_context {
   plumb_seed seed;
   plumb_buffer_storage **buffers;  // For each buffer of the program.
   plumb_tensor *results;
-  bool own_results;  // They go to the context's memory, not the caller's.
+  plumb_tensor_range *ranges;  // Scratch for the overlap check, with one for each tensor.
+  bool own_results;            // They go to the context's memory, not the caller's.
   bool has_results;
   bool is_allocated;  // Every buffer has its memory, and has been checked.
   plumb_plan plan;
@@ -74,6 +82,7 @@ plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_er
 // Points the results' storage at the caller's buffers, or at the context's if `results` is NULL.
 plumb_status plumb_bind_results(plumb_context *c, const plumb_tensor *results, plumb_error *error);
 plumb_status plumb_allocate_storage(plumb_context *c, plumb_error *error);
+plumb_status plumb_check_overlap(const plumb_context *c, plumb_error *error);
 // What is wrong with the memory of a caller's tensor, such as "has no data", or NULL.
 const char *plumb_memory_problem(const plumb_context *c, const plumb_tensor *tensor);
 const char *plumb_data_problem(const void *data, uint64_t size, plumb_type type, bool on_device);

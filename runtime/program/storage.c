@@ -51,26 +51,6 @@ plumb_status plumb_bind_results(plumb_context *c, const plumb_tensor *results, p
   return PLUMB_OK;
 }
 
-static bool overlap(const void *x, uint64_t x_size, const void *y, uint64_t y_size) {
-  return x_size && y_size && (uintptr_t)x < (uintptr_t)y + y_size &&
-         (uintptr_t)y < (uintptr_t)x + x_size;
-}
-
-// Refuses memory for a result that meets one of the first `count` places: inputs, then results.
-static plumb_status check_apart(const plumb_context *c, size_t result, plumb_bytes memory,
-                                size_t count, plumb_error *error) {
-  const plumb_module_function *f = c->function;
-  for (size_t i = 0; i < count; i++) {
-    bool input = i < f->input_count;
-    const plumb_buffer_storage *other = &c->input_storage[i];
-    if (overlap(memory.data, memory.size, other->data, input ? other->size : other->needed))
-      return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "the memory of result '%s' overlaps %s '%s'",
-                        f->results[result].name, input ? "input" : "result",
-                        input ? f->inputs[i].name : f->results[i - f->input_count].name);
-  }
-  return PLUMB_OK;
-}
-
 static plumb_status check_callers_buffer(const plumb_context *c, size_t index, plumb_error *error) {
   const plumb_buffer_storage *storage = &c->result_storage[index];
   const plumb_module_tensor *result = &c->function->results[index];
@@ -83,10 +63,8 @@ static plumb_status check_callers_buffer(const plumb_context *c, size_t index, p
   }
   const char *problem =
       plumb_data_problem(storage->data, storage->needed, result->type, storage->on_device);
-  if (problem)
-    return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' %s", result->name, problem);
-  plumb_bytes memory = {storage->data, storage->needed};
-  return check_apart(c, index, memory, c->function->input_count + index, error);
+  if (!problem) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "result '%s' %s", result->name, problem);
 }
 
 static plumb_status reserve_on_host(plumb_context *c, plumb_buffer_storage *storage,
@@ -111,21 +89,21 @@ static plumb_status reserve(plumb_context *c, plumb_buffer_storage *storage, con
   return reserve_on_host(c, storage, purpose, error);
 }
 
-static plumb_status own_result(plumb_context *c, size_t index, plumb_error *error) {
+static plumb_status allocate_result(plumb_context *c, size_t index, plumb_error *error) {
   plumb_buffer_storage *storage = &c->result_storage[index];
   storage->on_device = c->options.flags & PLUMB_RUN_DEVICE_RESULTS;
   if (c->queue && !storage->on_device) return PLUMB_OK;  // The queue lends its staging memory.
-  plumb_heap_buffer last =
-      c->queue ? storage->device_copy : storage->own;  // The caller may be feeding it back.
-  plumb_status status =
-      check_apart(c, index, (plumb_bytes){last.data, last.size}, c->function->input_count, error);
-  return status == PLUMB_OK ? reserve(c, storage, "results", error) : status;
+  return reserve(c, storage, "results", error);
 }
 
 plumb_status plumb_allocate_storage(plumb_context *c, plumb_error *error) {
   plumb_status status = PLUMB_OK;
-  for (size_t i = 0; status == PLUMB_OK && i < c->function->result_count; i++)
-    status = c->own_results ? own_result(c, i, error) : check_callers_buffer(c, i, error);
+  size_t results = c->function->result_count;
+  for (size_t i = 0; status == PLUMB_OK && !c->own_results && i < results; i++)
+    status = check_callers_buffer(c, i, error);
+  if (status == PLUMB_OK) status = plumb_check_overlap(c, error);
+  for (size_t i = 0; status == PLUMB_OK && c->own_results && i < results; i++)
+    status = allocate_result(c, i, error);
   if (status == PLUMB_OK && c->asserted)
     status = reserve_on_host(c, c->asserted, "checked values", error);
   for (plumb_buffer_storage *storage = c->segment_storage;

@@ -118,6 +118,76 @@ static void results_may_not_overlap(void **state) {
   plumb_model_close(model);
 }
 
+enum { MANY = 200, MANY_LENGTH = 4 };
+
+// Adds inputs and results like x and y, until there are MANY of each.
+static void add_many_tensors(draft *d) {
+  static plumb_module_tensor inputs[MANY], results[MANY];
+  static plumb_module_buffer buffers[ARENA + MANY];
+  static char names[MANY][8];
+  memcpy(buffers, d->program.buffers, (ARENA + 1) * sizeof *buffers);
+  for (uint32_t i = 0; i < MANY; i++) {
+    snprintf(names[i], sizeof names[i], "%u", i);
+    inputs[i] = d->inputs[0];
+    results[i] = d->results[0];
+    inputs[i].name = results[i].name = names[i];
+    if (i == 0) continue;
+    buffers[ARENA + i] = (plumb_module_buffer){PLUMB_BUFFER_RESULT, i};
+    emit(d, PLUMB_DO_RESULT, ARENA + i, 0, 0);
+  }
+  d->function.inputs = inputs;
+  d->function.results = results;
+  d->function.input_count = d->function.result_count = MANY;
+  d->program.buffers = buffers;
+  d->program.buffer_count = ARENA + MANY;
+}
+
+static size_t random_below(uint32_t *seed, size_t end) {
+  *seed = *seed * 1664525 + 1013904223;
+  return (*seed >> 8) % end;
+}
+
+// The tensors get disjoint slots in a random order, and then one moves anywhere. The expected
+// answer comes from comparing every pair.
+static void overlap_is_found_among_many_tensors(void **state) {
+  add_many_tensors(*state);
+  plumb_model *model = open_draft(*state, 1);
+  static float memory[3 * MANY * MANY_LENGTH];
+  static plumb_tensor tensors[2 * MANY];  // The inputs, and then the results.
+  size_t slots[3 * MANY], refused = 0, trials = 300;
+  uint32_t seed = 1;
+  for (size_t trial = 0; trial < trials; trial++) {
+    for (size_t i = 0; i < COUNT(slots); i++) {
+      size_t j = random_below(&seed, i + 1);
+      slots[i] = i == j ? i : slots[j];
+      slots[j] = i;
+    }
+    for (size_t i = 0; i < COUNT(tensors); i++)
+      tensors[i] = floats(memory + slots[i] * MANY_LENGTH, MANY_LENGTH);
+    size_t moved = random_below(&seed, COUNT(tensors));
+    tensors[moved].data = memory + random_below(&seed, COUNT(memory) - MANY_LENGTH);
+
+    plumb_error error;
+    plumb_status status = plumb_model_run(model, tensors, MANY, tensors + MANY, MANY, &error);
+    bool overlaps = false, names_a_pair = false;
+    for (size_t result = MANY; result < COUNT(tensors); result++)
+      for (size_t other = 0; other < result; other++) {
+        if (labs((float *)tensors[result].data - (float *)tensors[other].data) >= MANY_LENGTH)
+          continue;
+        char pair[64];
+        snprintf(pair, sizeof pair, "result '%zu' overlaps %s '%zu'", result - MANY,
+                 other < MANY ? "input" : "result", other % MANY);
+        overlaps = true;
+        names_a_pair |= status != PLUMB_OK && strstr(error.message, pair);
+      }
+    assert_int_equal(status, overlaps ? PLUMB_INVALID_ARGUMENT : PLUMB_OK);
+    assert_int_equal(names_a_pair, overlaps);
+    refused += overlaps;
+  }
+  assert_in_range(refused, trials / 4, trials - trials / 8);
+  plumb_model_close(model);
+}
+
 static void context_keeps_results_until_its_next_run(void **state) {
   affine_twice(*state);
   plumb_model *model = open_draft(*state, 1);
@@ -232,6 +302,7 @@ int main(void) {
       DRAFT_TEST(inputs_must_agree_on_symbols_and_constants),
       DRAFT_TEST(demoted_input_takes_wide_values_that_fit),
       DRAFT_TEST(results_may_not_overlap),
+      DRAFT_TEST(overlap_is_found_among_many_tensors),
       DRAFT_TEST(context_keeps_results_until_its_next_run),
       DRAFT_TEST(model_describes_itself),
       cmocka_unit_test(options_of_any_age_are_read),

@@ -288,7 +288,7 @@ typedef void (*plumb_launch_callback)(void *user, const plumb_launch_event *even
 // ---- Contexts ----
 
 // One caller's function, working memory and results. One thread at a time may use it. A run
-// allocates only when it needs more room than any before it.
+// allocates only when it needs more memory than any before it.
 typedef struct plumb_context plumb_context;
 
 // Bits of plumb_context_options.flags. Only the last changes the results of a correct module.
