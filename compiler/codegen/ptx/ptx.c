@@ -1,6 +1,9 @@
-// ptx.c: the CUDA variants. PTX is finished by the driver, so the text for sm_80 serves later GPUs
-// too. Theirs differs only in its heading and in the lines that let one launch overlap the last,
-// and is made from it without compiling each kernel a second time.
+// ptx.c: the CUDA variants. The driver assembles PTX, so the text for sm_80 runs on later GPUs too.
+//
+// The sm_90 variant adds programmatic dependent launch. It differs only in its `.target` and in one
+// instruction, which the sm_80 text carries as a comment, so it is made by editing that text.
+// Running LLVM's code generator again would add half to the compile time. Calling a device function
+// that each variant defines would change the machine code that ptxas makes around it.
 #include "codegen/ptx/ptx.h"
 
 #include <llvm-c/Core.h>
