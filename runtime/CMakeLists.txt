@@ -41,6 +41,12 @@ foreach(library plumb_runtime plumb_runtime_shared)
 endforeach()
 set_target_properties(plumb_runtime_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+# A small build also drops what only the absent GPUs call, and makes no calls through the PLT.
+if(CMAKE_C_COMPILER_ID MATCHES "Clang|GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_compile_options(plumb_runtime_objects PRIVATE "$<$<CONFIG:MinSizeRel>:-ffunction-sections;-fdata-sections;-fno-plt>")
+  target_link_options(plumb_runtime_shared PRIVATE $<$<CONFIG:MinSizeRel>:LINKER:--gc-sections,-Bsymbolic-functions>)
+endif()
+
 # A DLL's exports are listed, since marking them would mark the static library's objects too.
 if(WIN32)
   plumb_public_functions(exports include)

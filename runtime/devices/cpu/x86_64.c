@@ -11,7 +11,7 @@ enum { L1_ECX, L7_EBX, L7_ECX, L7_EDX, L7_1_EAX, L7_1_EDX, EXTENDED_ECX, SAVED }
 enum { YMM = 0x06, ZMM = 0xe6, OSXSAVE_BIT = 27 };
 
 static const struct {
-  const char *name;
+  char name[17];  // A pointer would cost a relocation, which is larger than the name.
   uint8_t word, bit, registers;
 } features[] = {
     {"sse3", L1_ECX, 0},
