@@ -1,7 +1,7 @@
 // code.h: writes the `arith`, `vector` and `scf` operations that all kernels are made of.
 //
 // A value is a scalar or a one-dimensional vector. Where the two meet in one call, the scalar is
-// repeated. Indices are i64, or i32 on a GPU. Unless a name says otherwise, integers are taken as
+// broadcast. Indices are i64, or i32 on a GPU. Unless a name says otherwise, integers are taken as
 // signed.
 #ifndef PLUMB_CODEGEN_CODE_H
 #define PLUMB_CODEGEN_CODE_H
@@ -15,12 +15,13 @@ typedef struct plumb_code {
   MlirLocation loc;
   MlirBlock block;  // Operations are appended to it.
   bool has_fma;     // Without it, plumb_code_fma rounds twice.
-  // Instructions that math uses if they exist: floor, ceil and round; f16 to and from f32.
+  // Formulas use these instructions where they exist: floor, ceil and round, and f16 to and from
+  // f32.
   bool has_rounding, has_f16_conversion;
   // As on Vulkan: division and sqrt may be a few ULP off, and an fma may round twice.
   bool has_approximate_math;
-  bool multiplies_even_lanes;  // Of i32, to i64, as x86 does.
-  bool narrow_indices;
+  bool multiplies_even_lanes;  // It has x86's pmuldq, which multiplies every second i32 to i64.
+  bool narrow_indices;         // Indices are i32.
 } plumb_code;
 
 // Any operation with at most one result, whose `type` is null if it has none.

@@ -30,8 +30,8 @@ void plumb_llvm_set_target(LLVMModuleRef module, LLVMTargetMachineRef target);
 void plumb_llvm_add_attribute(LLVMValueRef function,
                               const char *attribute);  // One that has no value.
 
-// What is slow to make, so that a thread keeps it while the machine stays the same. It starts
-// zeroed.
+// These are slow to create, so each thread keeps them while its machine stays the same. Start from
+// zeros.
 typedef struct plumb_llvm_tools {
   const plumb_llvm_machine *machine;
   MlirPassManager lowering;
@@ -46,7 +46,7 @@ void plumb_llvm_release_tools(plumb_llvm_tools *tools);
 LLVMModuleRef plumb_llvm_translate(plumb_llvm_tools *tools, MlirModule kernel,
                                    const plumb_llvm_machine *machine);
 LLVMValueRef plumb_llvm_function(LLVMModuleRef module);  // The only one that it defines.
-// Emitters have already tiled, unrolled and vectorised, so this only tidies.
+// Emitters have already tiled, unrolled and vectorised, so this runs only a few clean-up passes.
 void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target);
 
 typedef enum plumb_backend_form {

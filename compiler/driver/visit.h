@@ -1,4 +1,4 @@
-// visit.h: the compiler is a guest in an application, whose settings must not change what it does.
+// visit.h: shields a compilation from the application's global settings, such as its locale.
 #ifndef PLUMB_DRIVER_VISIT_H
 #define PLUMB_DRIVER_VISIT_H
 

@@ -14,7 +14,7 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .multiplies_even_lanes = machine->facts.multiplies_even_lanes};
 }
 
-// A task is one kernel for one machine. They are numbered machine by machine.
+// A compilation task is one kernel for one machine. They are numbered machine by machine.
 typedef struct backend {
   const plumb_backend_job *job;
   MlirModule *kernels;  // Each exists only while its task runs.

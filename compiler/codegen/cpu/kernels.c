@@ -13,7 +13,7 @@ static const struct {
   void (*emit)(plumb_cpu_kernel *k);
 } emitters[] = {
     {"map", plumb_emit_map},
-    {"margin", plumb_emit_margin},
+    {"margin", plumb_emit_halo},
     {"reduce", plumb_emit_reduce},
     {"contract", plumb_emit_matmul},
     {"scan", plumb_emit_scan},
@@ -38,7 +38,8 @@ static void store(plumb_emitter *e, const plumb_access *access, plumb_lanes lane
   plumb_cpu_store(k, plumb_cpu_pointer(k, access->pointer), access->type, lanes, value);
 }
 
-// The function has two blocks: the prologue, which grows as the other asks for arguments.
+// The function has two blocks. The first is a prologue, to which a load is added whenever the
+// second needs another argument.
 static MlirBlock begin_function(plumb_cpu_kernel *k, MlirModule module, const char *name) {
   MlirContext context = k->b->context;
   MlirType pointer = mlirLLVMPointerTypeGet(context, 0), index = mlirIntegerTypeGet(context, 64);

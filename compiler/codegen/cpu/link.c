@@ -46,11 +46,11 @@ typedef struct linker {
   const elf_section *symbols;
 } linker;
 
-static bool is_placed(const elf_section *section) {
+static bool is_loaded(const elf_section *section) {
   return section->type == SHT_PROGBITS && (section->flags & (SHF_ALLOC | SHF_WRITE)) == SHF_ALLOC;
 }
 
-static void place(linker *l, elf_section *section) {
+static void append_section(linker *l, elf_section *section) {
   while (section->alignment && l->image->length % section->alignment) plumb_append(l->image, "", 1);
   section->address = l->image->length;
   plumb_append(l->image, l->object + section->offset, section->size);
@@ -60,8 +60,8 @@ static void place(linker *l, elf_section *section) {
 static const char *read_symbol(const linker *l, size_t index, int64_t *address) {
   elf_symbol symbol;
   memcpy(&symbol, l->object + l->symbols->offset + index * sizeof symbol, sizeof symbol);
-  bool placed = symbol.section < l->section_count && is_placed(&l->sections[symbol.section]);
-  *address = placed ? (int64_t)(l->sections[symbol.section].address + symbol.value) : -1;
+  bool loaded = symbol.section < l->section_count && is_loaded(&l->sections[symbol.section]);
+  *address = loaded ? (int64_t)(l->sections[symbol.section].address + symbol.value) : -1;
   return l->object + l->sections[l->symbols->link].offset + symbol.name;
 }
 
@@ -113,12 +113,12 @@ const char *plumb_link(plumb_text *image, const char *object, const char *name, 
   l.sections = plumb_arena_copy(image->arena, object + header.sections_at,
                                 l.section_count * sizeof(elf_section));
   for (size_t i = 0; i < l.section_count; i++) {
-    if (is_placed(&l.sections[i])) place(&l, &l.sections[i]);
+    if (is_loaded(&l.sections[i])) append_section(&l, &l.sections[i]);
     if (l.sections[i].type == SHT_SYMTAB) l.symbols = &l.sections[i];
   }
   const char *error = find_entry(&l, name, entry);
   for (size_t i = 0; i < l.section_count && l.symbols && !error; i++)
-    if (l.sections[i].type == SHT_RELA && is_placed(&l.sections[l.sections[i].info]))
+    if (l.sections[i].type == SHT_RELA && is_loaded(&l.sections[l.sections[i].info]))
       error = relocate(&l, &l.sections[i], name);
   return error;
 }

@@ -1,10 +1,10 @@
-// loops.c: how an iteration space is cut into work items and vectors.
+// loops.c: how an iteration space is divided into tasks and vectors.
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/cpu/emitters.h"
 
-// About three microseconds: ten times the cost of handing an item to another core.
-enum { INSTRUCTIONS_PER_ITEM = 16384 };
+// This is about three microseconds, which is ten times the cost of handing a task to another core.
+enum { INSTRUCTIONS_PER_TASK = 16384 };
 // A body that costs more instructions than this has enough to do without interleaving.
 enum { MAX_INTERLEAVED_COST = 60, MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
 
@@ -37,7 +37,8 @@ int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int 
   return factor * lanes;
 }
 
-// Instructions for each element, if vectors run along `axis`.
+// Estimates the instructions for each element if vectors run along `axis`. A strided access or a
+// gather moves its lanes one by one.
 static double cost_along(const plumb_cpu_kernel *k, int axis) {
   const plumb_fused *body = &k->e.body;
   double lanes = plumb_cpu_lanes(k), size = (double)plumb_dim_estimate(body->space.dims[axis]);
@@ -75,11 +76,11 @@ plumb_scope plumb_parallel_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim 
   plumb_code *c = k->c;
   plumb_dim one = plumb_dim_of(k->b, 1);
   plumb_dim fitting =
-      plumb_dim_floor_div(plumb_dim_of(k->b, INSTRUCTIONS_PER_ITEM), plumb_dim_max(cost, one));
-  plumb_dim share = plumb_dim_max(fitting, one);
-  plumb_set_task_count(k,
-                       plumb_dim_floor_div(plumb_dim_add(count, plumb_dim_plus(share, -1)), share));
-  MlirValue each = plumb_cpu_dim(k, share), first = plumb_code_mul(c, k->begin, each);
+      plumb_dim_floor_div(plumb_dim_of(k->b, INSTRUCTIONS_PER_TASK), plumb_dim_max(cost, one));
+  plumb_dim per_task = plumb_dim_max(fitting, one);
+  plumb_set_task_count(
+      k, plumb_dim_floor_div(plumb_dim_add(count, plumb_dim_plus(per_task, -1)), per_task));
+  MlirValue each = plumb_cpu_dim(k, per_task), first = plumb_code_mul(c, k->begin, each);
   MlirValue last = plumb_code_mul(c, k->end, each);
   last = plumb_code_min(c, last, plumb_cpu_dim(k, count));
   return plumb_code_for(c, first, last, plumb_code_index(c, 1), 0, NULL);
@@ -95,29 +96,29 @@ plumb_dim plumb_chunk_count(plumb_cpu_kernel *k, int axis, int64_t chunk) {
 }
 
 plumb_interval plumb_split_chunk(plumb_cpu_kernel *k, MlirValue *flat, int axis, int64_t chunk) {
-  plumb_interval stretch = plumb_whole_axis(k, axis);
+  plumb_interval interval = plumb_whole_axis(k, axis);
   plumb_dim count = plumb_chunk_count(k, axis, chunk);
-  if (plumb_dim_is(count, 1)) return stretch;
-  stretch.begin = plumb_code_times(k->c, plumb_split_index(&k->e, flat, count), chunk);
-  stretch.end = plumb_code_min(k->c, plumb_code_plus(k->c, stretch.begin, chunk), stretch.end);
-  return stretch;
+  if (plumb_dim_is(count, 1)) return interval;
+  interval.begin = plumb_code_times(k->c, plumb_split_index(&k->e, flat, count), chunk);
+  interval.end = plumb_code_min(k->c, plumb_code_plus(k->c, interval.begin, chunk), interval.end);
+  return interval;
 }
 
-plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_interval stretch, int lanes, int count,
-                             MlirValue *values) {
-  return (plumb_sweep){start, stretch, lanes, count, values};
+plumb_sweep plumb_sweep_over(const plumb_point *start, plumb_interval interval, int lanes,
+                             int count, MlirValue *values) {
+  return (plumb_sweep){start, interval, lanes, count, values};
 }
 
 static void enter(plumb_cpu_kernel *k, plumb_sweep *s, MlirValue index, int lanes, MlirValue mask) {
   s->index = index;
-  s->point = plumb_advance(&k->e, s->start, s->stretch.axis, index);
+  s->point = plumb_advance(&k->e, s->start, s->interval.axis, index);
   s->point =
-      plumb_vectorize(&k->e, &s->point, s->stretch.axis, lanes > 1 || s->count ? lanes : 0, mask);
+      plumb_vectorize(&k->e, &s->point, s->interval.axis, lanes > 1 || s->count ? lanes : 0, mask);
 }
 
-// The elements after the last whole vector, if the axis' length shows how many; else -1.
+// Gives the number of elements after the last whole vector, or -1 if that is not static.
 static int64_t known_remainder(plumb_cpu_kernel *k, const plumb_sweep *s) {
-  plumb_dim rest, size = k->e.body.space.dims[s->stretch.axis];
+  plumb_dim rest, size = k->e.body.space.dims[s->interval.axis];
   (void)plumb_dim_divide(size, plumb_dim_of(k->b, s->lanes), &rest);
   return plumb_dim_is_static(rest) ? (plumb_dim_value(rest) + s->lanes) % s->lanes : -1;
 }
@@ -125,11 +126,11 @@ static int64_t known_remainder(plumb_cpu_kernel *k, const plumb_sweep *s) {
 static bool begin_vectors(plumb_cpu_kernel *k, plumb_sweep *s) {
   plumb_code *c = k->c;
   MlirValue step = plumb_code_index(c, s->lanes);
-  s->tail = s->stretch.end;
+  s->tail = s->interval.end;
   if (known_remainder(k, s))
     s->tail = plumb_code_mul(c, plumb_code_quotient(c, s->tail, step), step);
-  if (plumb_dim_range(k->e.body.space.dims[s->stretch.axis]).high < s->lanes) return false;
-  s->scope = plumb_code_for(c, s->stretch.begin, s->tail, step, s->count, s->values);
+  if (plumb_dim_range(k->e.body.space.dims[s->interval.axis]).high < s->lanes) return false;
+  s->scope = plumb_code_for(c, s->interval.begin, s->tail, step, s->count, s->values);
   enter(k, s, s->scope.index, s->lanes, (MlirValue){0});
   return true;
 }
@@ -138,23 +139,26 @@ static bool begin_tail(plumb_cpu_kernel *k, plumb_sweep *s) {
   plumb_code *c = k->c;
   int64_t remainder = known_remainder(k, s);
   if (!remainder) return false;
-  s->scope = plumb_code_if(c, plumb_code_less(c, s->tail, s->stretch.end), s->count, s->values);
+  s->scope = plumb_code_if(c, plumb_code_less(c, s->tail, s->interval.end), s->count, s->values);
   if (remainder > 0 && !s->count) {
     enter(k, s, s->tail, (int)remainder, (MlirValue){0});
     return true;
   }
   MlirType narrow = mlirIntegerTypeGet(c->context, 32);
   MlirValue left =
-      remainder > 0 ? plumb_code_index(c, remainder) : plumb_code_sub(c, s->stretch.end, s->tail);
+      remainder > 0 ? plumb_code_index(c, remainder) : plumb_code_sub(c, s->interval.end, s->tail);
   left = plumb_code_convert(c, "arith.trunci", left, narrow);
   enter(k, s, s->tail, s->lanes, plumb_code_less(c, plumb_code_iota(c, narrow, s->lanes, 1), left));
   return true;
 }
 
 bool plumb_sweep_next(plumb_cpu_kernel *k, plumb_sweep *s) {
-  if (s->phase) plumb_code_end(k->c, &s->scope);
-  s->phase++;
-  if (s->phase == 1 && begin_vectors(k, s)) return true;
-  if (s->phase == 1) s->phase++;
-  return s->phase == 2 && begin_tail(k, s);
+  if (s->phase != PLUMB_SWEEP_START) plumb_code_end(k->c, &s->scope);
+  if (s->phase == PLUMB_SWEEP_TAIL) return false;
+  if (s->phase == PLUMB_SWEEP_START && begin_vectors(k, s)) {
+    s->phase = PLUMB_SWEEP_VECTORS;
+    return true;
+  }
+  s->phase = PLUMB_SWEEP_TAIL;
+  return begin_tail(k, s);
 }

@@ -1,13 +1,18 @@
-// map.c: elementwise kernels, and the kernel that fills the margin of a padded buffer.
+// map.c: elementwise kernels, and the kernel that fills the halo of a padded buffer. A map is:
+//
+//   for each row, and each chunk of a long one      threads take these
+//     evaluate what is constant along the row
+//     for each vector of the chunk: store the result
 #include "codegen/cpu/emitters.h"
 
-enum { CHUNK = 4096, LOOP_COST = 8 };
+// A chunk is in elements, and the overhead of a row in instructions.
+enum { CHUNK = 4096, ROW_COST = 8 };
 
-static void store_stretch(plumb_cpu_kernel *k, plumb_point *row, plumb_interval stretch) {
+static void store_interval(plumb_cpu_kernel *k, plumb_point *row, plumb_interval interval) {
   int result = k->e.body.result;
-  plumb_hoist(&k->e, row, result, plumb_axis(stretch.axis));
-  int lanes = plumb_interleaved_lanes(k, plumb_cpu_lanes(k), result, stretch.axis);
-  plumb_sweep s = plumb_sweep_over(row, stretch, lanes, 0, NULL);
+  plumb_hoist(&k->e, row, result, plumb_axis(interval.axis));
+  int lanes = plumb_interleaved_lanes(k, plumb_cpu_lanes(k), result, interval.axis);
+  plumb_sweep s = plumb_sweep_over(row, interval, lanes, 0, NULL);
   while (plumb_sweep_next(k, &s)) plumb_store_at(&k->e, &s.point, result);
 }
 
@@ -22,20 +27,20 @@ void plumb_emit_map(plumb_cpu_kernel *k) {
     return;
   }
   plumb_axes rows = plumb_live_axes(body) & ~plumb_axis(axis);
-  plumb_dim pieces =
+  plumb_dim chunks =
       plumb_dim_mul(plumb_count_along(body, rows), plumb_chunk_count(k, axis, CHUNK));
   plumb_dim length = plumb_dim_min(body->space.dims[axis], plumb_dim_of(k->b, CHUNK));
   plumb_dim vectors = plumb_dim_ceil_div(length, plumb_cpu_lanes(k));
   plumb_dim cost = plumb_dim_times(vectors, plumb_step_cost(body, body->result) + 3);
-  plumb_scope loop = plumb_parallel_loop(k, pieces, plumb_dim_plus(cost, LOOP_COST));
+  plumb_scope loop = plumb_parallel_loop(k, chunks, plumb_dim_plus(cost, ROW_COST));
   MlirValue flat = loop.index;
-  plumb_interval stretch = plumb_split_chunk(k, &flat, axis, CHUNK);
+  plumb_interval interval = plumb_split_chunk(k, &flat, axis, CHUNK);
   plumb_point row = plumb_advance_flat(&k->e, &origin, rows, flat);
-  store_stretch(k, &row, stretch);
+  store_interval(k, &row, interval);
   plumb_code_end(k->c, &loop);
 }
 
-// Fills everything at one position of the axes up to `last`.
+// Fills all the elements at one position of the axes up to `last`.
 static void fill_cell(plumb_cpu_kernel *k, plumb_point *cell, int last) {
   const plumb_fused *body = &k->e.body;
   plumb_axes inner = plumb_live_axes(body) & ~plumb_axis_range(0, last + 1);
@@ -47,12 +52,13 @@ static void fill_cell(plumb_cpu_kernel *k, plumb_point *cell, int last) {
   inner ^= plumb_axis(axis);
   plumb_scope loop = plumb_cpu_loop(k, plumb_count_along(body, inner), 0, NULL);
   plumb_point row = plumb_advance_flat(&k->e, cell, inner, loop.index);
-  store_stretch(k, &row, plumb_whole_axis(k, axis));
+  store_interval(k, &row, plumb_whole_axis(k, axis));
   plumb_code_end(k->c, &loop);
 }
 
-// Along the last padded axis, each row has a margin at either end, or is all margin.
-void plumb_emit_margin(plumb_cpu_kernel *k) {
+// A row along the last padded axis either lies wholly in the halo, or has a part of it at each end.
+// The loop visits only those positions, and skips the `gap` that holds the data.
+void plumb_emit_halo(plumb_cpu_kernel *k) {
   plumb_code *c = k->c;
   const plumb_shape *space = &k->e.body.space;
   plumb_dims low = plumb_get_low(k->e.body.store_op);
@@ -60,12 +66,12 @@ void plumb_emit_margin(plumb_cpu_kernel *k) {
   int last = plumb_last_padded_axis(&k->e.body);
   plumb_axes rows = plumb_axis_range(0, last);
   plumb_dim cell = plumb_shape_product(&k->b->symbols, space, ~plumb_axis_range(0, last + 1));
-  plumb_dim margin = plumb_dim_sub(space->dims[last], inside.items[last]);
-  plumb_dim cost = plumb_dim_plus(plumb_dim_mul(cell, margin), LOOP_COST);
+  plumb_dim halo = plumb_dim_sub(space->dims[last], inside.items[last]);
+  plumb_dim cost = plumb_dim_plus(plumb_dim_mul(cell, halo), ROW_COST);
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_scope loop = plumb_parallel_loop(k, plumb_shape_product(&k->b->symbols, space, rows), cost);
   plumb_point row = plumb_advance_flat(&k->e, &origin, rows, loop.index);
-  MlirValue outside = plumb_is_in_margin(&k->e, loop.index, last);
+  MlirValue outside = plumb_is_in_halo(&k->e, loop.index, last);
   MlirValue zero = plumb_code_index(c, 0), gap = plumb_cpu_dim(k, inside.items[last]);
   gap = plumb_code_select(c, outside, zero, gap);
   MlirValue count = plumb_code_sub(c, plumb_cpu_dim(k, space->dims[last]), gap);

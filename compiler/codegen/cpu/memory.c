@@ -57,7 +57,8 @@ static bool is_contiguous(plumb_lanes lanes) {
   return !lanes.count || (lanes.stride && plumb_dim_is(lanes.stride, 1));
 }
 
-// The address of each lane, where an inactive one takes that of the first, which is always active.
+// Gives the address of one lane. A masked-off lane takes the address of lane 0, which is always
+// active.
 static MlirValue safe_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
                               plumb_lanes lanes, int lane) {
   MlirValue offset = plumb_offset_of_lane(&k->e, lanes, lane);
@@ -96,7 +97,7 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
     else (void)access_op(c, "llvm.store", none, 2, operands, 64);
     return;
   }
-  // The first lane goes last, over whatever the inactive ones left there.
+  // Lane 0 is stored last, because the masked-off lanes write to its address.
   for (int lane = lanes.count - 1; lane >= 0; lane--) {
     MlirValue element = plumb_code_extract(c, value, lane);
     MlirValue address = safe_address(k, base, type, lanes, lane);
@@ -106,6 +107,7 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
 
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address) {
   MlirOperation op = plumb_code_append(k->c, "llvm.intr.prefetch", (MlirType){0}, 1, &address);
+  // These are the operands of llvm.prefetch: a read, with locality 2, into the data cache.
   plumb_set(op, "rw", integer_attribute(k->c, 32, 0));
   plumb_set(op, "hint", integer_attribute(k->c, 32, 2));
   plumb_set(op, "cache", integer_attribute(k->c, 32, 1));

@@ -5,7 +5,8 @@
 #include <llvm-c/DebugInfo.h>
 #include <string.h>
 
-// A loop that starts a fetch block runs at one speed wherever its kernel is placed.
+// An inner loop that is aligned to a fetch block runs at the same speed wherever its kernel is
+// placed.
 enum { CODE_ALIGNMENT = 64, LOOP_ALIGNMENT = 32 };
 
 static void set_attributes(LLVMValueRef function, const plumb_machine *machine) {

@@ -2,6 +2,9 @@
 #include "codegen/cpu/emitters.h"
 #include "codegen/element/apply.h"
 
+// These are rough counts of instructions for each element, and only decide the size of a task.
+enum { SCAN_COST = 8, SORT_COST = 200 };
+
 static int last_axis(const plumb_cpu_kernel *k) { return k->e.body.space.rank - 1; }
 
 static plumb_scope row_loop(plumb_cpu_kernel *k, int64_t cost, plumb_point *row) {
@@ -22,12 +25,12 @@ static void store_root(plumb_cpu_kernel *k, plumb_point *p, MlirValue value) {
 void plumb_emit_scan(plumb_cpu_kernel *k) {
   const plumb_step *scan = plumb_root_of(&k->e.body);
   plumb_point row;
-  plumb_scope rows = row_loop(k, 8, &row);
-  MlirValue sum = plumb_identity_of(&k->e, scan, 0);
-  plumb_scope loop = plumb_cpu_loop(k, k->e.body.space.dims[last_axis(k)], 1, &sum);
+  plumb_scope rows = row_loop(k, SCAN_COST, &row);
+  MlirValue acc = plumb_identity_of(&k->e, scan, 0);
+  plumb_scope loop = plumb_cpu_loop(k, k->e.body.space.dims[last_axis(k)], 1, &acc);
   plumb_point p = plumb_advance(&k->e, &row, last_axis(k), loop.index);
-  sum = plumb_combine(&k->e, scan, sum, plumb_value_at(&k->e, &p, scan->operands[0]));
-  store_root(k, &p, sum);
+  acc = plumb_combine(&k->e, scan, acc, plumb_value_at(&k->e, &p, scan->operands[0]));
+  store_root(k, &p, acc);
   plumb_code_end(k->c, &loop);
   plumb_code_end(k->c, &rows);
 }
@@ -65,8 +68,8 @@ static void merge(plumb_cpu_kernel *k, const plumb_point *row, MlirValue from, M
   MlirValue has_right = plumb_code_less(c, right, end);
   MlirValue takes_right = plumb_code_binary(c, "arith.andi", has_right, precedes(k, row, y, x));
   takes_right = plumb_code_binary(c, "arith.ori", takes_right, plumb_code_equal(c, left, middle));
-  plumb_lanes place = plumb_cpu_contiguous(k, plumb_code_add(c, to, loop.index), 0);
-  plumb_cpu_store(k, k->scratch, PLUMB_I64, place, plumb_code_select(c, takes_right, y, x));
+  plumb_lanes element = plumb_cpu_contiguous(k, plumb_code_add(c, to, loop.index), 0);
+  plumb_cpu_store(k, k->scratch, PLUMB_I64, element, plumb_code_select(c, takes_right, y, x));
   left = plumb_code_select(c, takes_right, left, plumb_code_plus(c, left, 1));
   plumb_code_end(c, &loop);
 }
@@ -77,11 +80,12 @@ void plumb_emit_sort(plumb_cpu_kernel *k) {
   plumb_dim length = k->e.body.space.dims[last_axis(k)];
   k->call.scratch = plumb_dim_times(length, 2 * sizeof(int64_t));
   plumb_point row;
-  plumb_scope rows = row_loop(k, 200, &row), loop = plumb_cpu_loop(k, length, 0, NULL);
+  plumb_scope rows = row_loop(k, SORT_COST, &row), loop = plumb_cpu_loop(k, length, 0, NULL);
   plumb_cpu_store(k, k->scratch, PLUMB_I64, plumb_cpu_contiguous(k, loop.index, 0), loop.index);
   plumb_code_end(c, &loop);
   MlirValue size = plumb_cpu_dim(k, length), zero = plumb_code_index(c, 0);
-  MlirValue state[] = {zero, plumb_code_index(c, 1)};  // The half that is sorted, in runs of what.
+  // The rounds carry the offset of the half that holds sorted runs, and the length of those runs.
+  MlirValue state[] = {zero, plumb_code_index(c, 1)};
   plumb_scope rounds = plumb_code_while(c, 2, state);
   plumb_code_do(c, &rounds, plumb_code_less(c, state[1], size));
   MlirValue doubled = plumb_code_times(c, state[1], 2);
@@ -98,7 +102,7 @@ void plumb_emit_sort(plumb_cpu_kernel *k) {
   plumb_code_end(c, &rows);
 }
 
-static void update(plumb_cpu_kernel *k, plumb_point *p) {
+static void scatter_one(plumb_cpu_kernel *k, plumb_point *p) {
   plumb_code *c = k->c;
   const plumb_step *scatter = plumb_root_of(&k->e.body);
   MlirValue target = plumb_cpu_pointer(k, k->e.body.accesses.items[k->e.body.store].pointer);
@@ -106,18 +110,18 @@ static void update(plumb_cpu_kernel *k, plumb_point *p) {
   MlirValue size = plumb_cpu_dim(k, plumb_count_of(k->b, plumb_result(scatter->op)));
   plumb_scope inside =
       plumb_code_if(c, plumb_code_compare(c, PLUMB_IS_BELOW, position, size), 0, NULL);
-  plumb_lanes place = plumb_cpu_contiguous(k, position, 0);
+  plumb_lanes element = plumb_cpu_contiguous(k, position, 0);
   MlirValue value = plumb_value_at(&k->e, p, scatter->operands[1]);
   if (scatter->fn != PLUMB_SELECT) {
     MlirValue old =
-        plumb_to_working(c, scatter->type, plumb_cpu_load(k, target, scatter->type, place));
+        plumb_to_working(c, scatter->type, plumb_cpu_load(k, target, scatter->type, element));
     value = plumb_combine(&k->e, scatter, old, value);
   }
-  plumb_cpu_store(k, target, scatter->type, place, plumb_to_stored(c, scatter->type, value));
+  plumb_cpu_store(k, target, scatter->type, element, plumb_to_stored(c, scatter->type, value));
   plumb_code_end(c, &inside);
 }
 
-// One work item, since any two updates may meet.
+// A scatter is a single task, because any two updates may have the same position.
 void plumb_emit_scatter(plumb_cpu_kernel *k) {
   const plumb_shape *space = &k->e.body.space;
   plumb_scope loops[PLUMB_RANK_LIMIT];
@@ -126,6 +130,6 @@ void plumb_emit_scatter(plumb_cpu_kernel *k) {
     loops[axis] = plumb_cpu_loop(k, space->dims[axis], 0, NULL);
     p = plumb_advance(&k->e, &p, axis, loops[axis].index);
   }
-  update(k, &p);
+  scatter_one(k, &p);
   for (int axis = space->rank - 1; axis >= 0; axis--) plumb_code_end(k->c, &loops[axis]);
 }

@@ -1,9 +1,11 @@
-// transform.c: a small constant matrix applied along two axes, as Winograd's convolution needs. The
-// whole tile is held in vectors that run along another axis, and the epilogue follows on each.
+// transform.c: Winograd's input and output transforms, Y = T X Tᵀ, for a small constant matrix T.
+//
+// Each element of a tile is a vector along the channels, so the whole tile is transformed with no
+// shuffle: first its rows, and then its columns. The epilogue follows on each result.
 #include "codegen/cpu/emitters.h"
 #include "ir/tensor/constants.h"
 
-enum { WIDEST = 6 };
+enum { MAX_TILE = 6 };
 
 typedef struct transformer {
   plumb_cpu_kernel *k;
@@ -13,8 +15,9 @@ typedef struct transformer {
   int axes[2];
 } transformer;
 
-// Row `row` of the matrix times x[0], x[step], ..., starting with a term that needs no product.
-static MlirValue combine(const transformer *t, int row, const MlirValue *x, ptrdiff_t step) {
+// Gives the dot product of one row of the matrix with x[0], x[step] and so on. It starts from a
+// coefficient of 1 if there is one, which saves a multiplication.
+static MlirValue dot_with_row(const transformer *t, int row, const MlirValue *x, ptrdiff_t step) {
   plumb_code *c = t->k->c;
   const double *weights = &t->matrix[(ptrdiff_t)row * t->columns];
   int first = 0;
@@ -39,18 +42,18 @@ static plumb_point cell(const transformer *t, const plumb_point *corner, int i, 
 
 static void transform_tile(const transformer *t, const plumb_point *corner) {
   plumb_emitter *e = &t->k->e;
-  MlirValue half[WIDEST * WIDEST] = {{0}}, line[WIDEST] = {{0}};
+  MlirValue rows_done[MAX_TILE * MAX_TILE] = {{0}}, line[MAX_TILE] = {{0}};
   for (int i = 0; i < t->columns; i++) {
     for (int j = 0; j < t->columns; j++) {
       plumb_point p = cell(t, corner, i, j);
       line[j] = plumb_value_at(e, &p, t->root->operands[0]);
     }
-    for (int j = 0; j < t->rows; j++) half[i * WIDEST + j] = combine(t, j, line, 1);
+    for (int j = 0; j < t->rows; j++) rows_done[i * MAX_TILE + j] = dot_with_row(t, j, line, 1);
   }
   for (int j = 0; j < t->rows; j++)
     for (int i = 0; i < t->rows; i++) {
       plumb_point p = cell(t, corner, i, j);
-      p.values[e->body.root] = combine(t, i, &half[j], WIDEST);
+      p.values[e->body.root] = dot_with_row(t, i, &rows_done[j], MAX_TILE);
       plumb_store_at(e, &p, e->body.result);
     }
 }

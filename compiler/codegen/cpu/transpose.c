@@ -1,8 +1,8 @@
-// transpose.c: a short map that reads along one axis and writes along another, such as the packing
-// of attention's keys. It loads a square of whole vectors and turns it over in the registers.
+// transpose.c: a cheap map that reads along one axis and writes along another. It loads a square
+// block as whole vectors, transposes it in registers, and stores whole vectors.
 #include "codegen/cpu/emitters.h"
 
-enum { MOST_LANES = 16, SHORT_MAP = 12 };
+enum { MAX_LANES = 16, MAX_MAP_COST = 12 };
 
 static bool fills_a_vector(const plumb_cpu_kernel *k, int axis) {
   return plumb_dim_at_least(k->e.body.space.dims[axis], plumb_cpu_lanes(k));
@@ -19,10 +19,11 @@ static bool is_read_along(const plumb_fused *body, int axis) {
   return steps;
 }
 
-// Each round exchanges the blocks off the diagonal, which halve from round to round.
+// Each round swaps the blocks that lie off the diagonal, and the next does so with blocks of half
+// the size.
 static void turn_over(plumb_code *c, MlirValue *rows, int lanes) {
   for (int half = lanes / 2; half; half /= 2) {
-    int64_t upper[MOST_LANES], lower[MOST_LANES];
+    int64_t upper[MAX_LANES], lower[MAX_LANES];
     for (int i = 0; i < lanes; i++) {
       upper[i] = i & half ? lanes + i - half : i;
       lower[i] = upper[i] + half;
@@ -36,22 +37,22 @@ static void turn_over(plumb_code *c, MlirValue *rows, int lanes) {
   }
 }
 
-static plumb_point line_of(plumb_cpu_kernel *k, const plumb_point *corner, int across, int i,
-                           int along) {
+static plumb_point vector_at(plumb_cpu_kernel *k, const plumb_point *corner, int across, int i,
+                             int along) {
   plumb_point start = plumb_shift(&k->e, corner, across, i);
   return plumb_vectorize(&k->e, &start, along, plumb_cpu_lanes(k), (MlirValue){0});
 }
 
 static void store_square(plumb_cpu_kernel *k, const plumb_point *corner, int read, int written) {
   int lanes = plumb_cpu_lanes(k), result = k->e.body.result;
-  MlirValue rows[MOST_LANES] = {{0}};
+  MlirValue rows[MAX_LANES] = {{0}};
   for (int i = 0; i < lanes; i++) {
-    plumb_point p = line_of(k, corner, written, i, read);
+    plumb_point p = vector_at(k, corner, written, i, read);
     rows[i] = plumb_code_splat(k->c, plumb_value_at(&k->e, &p, result), lanes);
   }
   turn_over(k->c, rows, lanes);
   for (int i = 0; i < lanes; i++) {
-    plumb_point p = line_of(k, corner, read, i, written);
+    plumb_point p = vector_at(k, corner, read, i, written);
     p.values[result] = rows[i];
     plumb_store_at(&k->e, &p, result);
   }
@@ -73,9 +74,10 @@ static void emit_squares(plumb_cpu_kernel *k, int read, int written) {
   plumb_axes outer = plumb_live_axes(body) & ~plumb_axis(read) & ~plumb_axis(written);
   plumb_dim squares =
       plumb_dim_mul(plumb_chunk_count(k, read, lanes), plumb_chunk_count(k, written, lanes));
-  plumb_dim pieces = plumb_dim_mul(plumb_count_along(body, outer), squares);
+  plumb_dim count = plumb_dim_mul(plumb_count_along(body, outer), squares);
   plumb_point p = plumb_origin_point(&k->e);
-  plumb_scope loop = plumb_parallel_loop(k, pieces, plumb_dim_of(k->b, (int64_t)lanes * SHORT_MAP));
+  plumb_scope loop =
+      plumb_parallel_loop(k, count, plumb_dim_of(k->b, (int64_t)lanes * MAX_MAP_COST));
   MlirValue flat = loop.index;
   p = move_to_square(k, &p, read, &flat);
   p = move_to_square(k, &p, written, &flat);
@@ -94,7 +96,7 @@ bool plumb_emit_transposing_map(plumb_cpu_kernel *k) {
     else if (is_read_along(body, axis)) read = axis;
   }
   if (read < 0 || written < 0 || is_read_along(body, written) || store->type == PLUMB_BOOL ||
-      plumb_step_cost(body, body->result) > SHORT_MAP)
+      plumb_step_cost(body, body->result) > MAX_MAP_COST)
     return false;
   emit_squares(k, read, written);
   return true;

@@ -5,7 +5,7 @@
 
 #include "codegen/element/formulas.h"
 
-enum { MOST_PAIRED_LANES = 128 };
+enum { MAX_PAIRED_LANES = 128 };
 
 MlirType plumb_stored_type(plumb_code *c, plumb_type type) {
   if (type == PLUMB_F32) return mlirF32TypeGet(c->context);
@@ -86,32 +86,33 @@ static term formula(plumb_fn fn, plumb_type result, plumb_type type, term x, ter
   return on_floats[fn].unary ? on_floats[fn].unary(x) : on_floats[fn].binary(x, y);
 }
 
-static MlirValue regrouped(plumb_code *c, MlirValue x, plumb_type type, int lanes) {
+static MlirValue vector_bitcast(plumb_code *c, MlirValue x, plumb_type type, int lanes) {
   return plumb_code_op(c, "vector.bitcast", plumb_code_type(plumb_stored_type(c, type), lanes), 1,
                        &x);
 }
 
-// The odd lanes of x and of y, in turn.
+// Interleaves the odd lanes of x with those of y.
 static MlirValue odd_lanes(plumb_code *c, MlirValue x, MlirValue y) {
   int lanes = plumb_code_lanes(x);
-  int64_t picks[MOST_PAIRED_LANES];
+  int64_t picks[MAX_PAIRED_LANES];
   for (int i = 0; i < lanes; i++) picks[i] = (i | 1) + i % 2 * lanes;
   return plumb_code_shuffle(c, x, y, lanes, picks);
 }
 
-// LLVM keeps just this form of an extension beside its product, even if a loop does not change it.
+// Sign-extends the even or the odd lanes to i64. LLVM would hoist a plain extension out of a loop
+// and then miss the widening multiply, but it keeps this form beside its product.
 static MlirValue every_other_lane(plumb_code *c, MlirValue x, bool odd) {
-  x = regrouped(c, odd ? odd_lanes(c, x, x) : x, PLUMB_I64, plumb_code_lanes(x) / 2);
+  x = vector_bitcast(c, odd ? odd_lanes(c, x, x) : x, PLUMB_I64, plumb_code_lanes(x) / 2);
   MlirValue bits = plumb_code_integer(c, mlirValueGetType(x), 32);
   return plumb_code_binary(c, "arith.shrsi", plumb_code_binary(c, "arith.shli", x, bits), bits);
 }
 
-static MlirValue upper_products(plumb_code *c, MlirValue x, MlirValue y) {
+static MlirValue mul_high_by_halves(plumb_code *c, MlirValue x, MlirValue y) {
   MlirValue products[2];
   for (int odd = 0; odd < 2; odd++) {
     MlirValue factor = every_other_lane(c, x, odd);
     factor = plumb_code_mul(c, factor, every_other_lane(c, y, odd));
-    products[odd] = regrouped(c, factor, PLUMB_I32, plumb_code_lanes(x));
+    products[odd] = vector_bitcast(c, factor, PLUMB_I32, plumb_code_lanes(x));
   }
   return odd_lanes(c, products[0], products[1]);
 }
@@ -124,8 +125,8 @@ MlirValue plumb_apply(plumb_code *c, plumb_fn fn, plumb_type result, plumb_type 
   MlirValue y = plumb_code_splat(c, last, plumb_code_lanes(x));
   int lanes = plumb_code_lanes(x);
   if (fn == PLUMB_MUL_HIGH && type == PLUMB_I32 && c->multiplies_even_lanes && lanes &&
-      lanes % 4 == 0 && lanes <= MOST_PAIRED_LANES)
-    return upper_products(c, x, y);
+      lanes % 4 == 0 && lanes <= MAX_PAIRED_LANES)
+    return mul_high_by_halves(c, x, y);
   plumb_formula f = plumb_formula_begin(c);
   return plumb_formula_end(formula(fn, result, type, term_of(&f, x), term_of(&f, y)));
 }

@@ -29,22 +29,24 @@ static const plumb_step *operand_of(const plumb_fused *body, const plumb_step *s
 }
 
 // Whether the step's second operand is the reduction of its first by `fn`.
-static bool meets_own_row(const plumb_fused *body, const plumb_step *step, plumb_fn fn) {
+static bool uses_own_reduction(const plumb_fused *body, const plumb_step *step, plumb_fn fn) {
   const plumb_step *row = operand_of(body, step, 1);
   return row->kind == PLUMB_OP_REDUCE && row->fn == fn && row->operands[0] == step->operands[0];
 }
 
-// exp(x - max(x)) is at most 1, and the sum of its row at least 1.
+// Recognises the exponential and the division of a softmax. exp(x - max(x)) is at most 1, and the
+// sum of its row is at least 1, so neither needs to handle overflow.
 static bool is_in_softmax(const plumb_fused *body, const plumb_step *step) {
   if (step->kind != PLUMB_OP_MAP) return false;
   const plumb_step *x = operand_of(body, step, 0);
   if (step->fn == PLUMB_DIV)
-    return x->fn == PLUMB_EXP && x->in_softmax && meets_own_row(body, step, PLUMB_ADD);
+    return x->fn == PLUMB_EXP && x->in_softmax && uses_own_reduction(body, step, PLUMB_ADD);
   return step->fn == PLUMB_EXP && x->kind == PLUMB_OP_MAP && x->fn == PLUMB_SUB &&
-         meets_own_row(body, x, PLUMB_MAX);
+         uses_own_reduction(body, x, PLUMB_MAX);
 }
 
-// Views inside a kernel only broadcast, so they change no element.
+// Returns the number of the step that computes x. Views inside a kernel only broadcast, so they are
+// skipped.
 static int read_step(reader *r, MlirValue x) {
   plumb_fused *body = r->body;
   plumb_builder *b = body->b;
@@ -116,10 +118,10 @@ bool plumb_stores_whole_rows(const plumb_fused *body) {
   return plumb_axes_stepped_by(&body->accesses.items[body->store].view) & body->reduced;
 }
 
-int plumb_last_padded_axis(const plumb_fused *margin) {
-  plumb_dims inside = plumb_get_inside(margin->store_op);
-  int last = margin->space.rank - 1;
-  while (inside.items[last] == margin->space.dims[last]) last--;
+int plumb_last_padded_axis(const plumb_fused *halo) {
+  plumb_dims inside = plumb_get_inside(halo->store_op);
+  int last = halo->space.rank - 1;
+  while (inside.items[last] == halo->space.dims[last]) last--;
   return last;
 }
 

@@ -1,11 +1,13 @@
-// body.h: a kernel as emitters see it: one iteration space, strided accesses over it, and a graph
-// of elementwise steps around the root.
+// body.h: a fused kernel as emitters see it. It has one iteration space, strided *accesses* to
+// memory over that space, and a graph of *steps*, each of which is one operation on elements. The
+// *root* is the step that decides the loops, such as a matmul or a reduction.
 #ifndef PLUMB_CODEGEN_ELEMENT_BODY_H
 #define PLUMB_CODEGEN_ELEMENT_BODY_H
 
 #include "ir/ops.h"
 
-enum { PLUMB_NO_POINTER = -1 };  // Of an index, whose offset is itself the value.
+// Marks the access of an `index`, which reads no memory: its offset is its value.
+enum { PLUMB_NO_POINTER = -1 };
 
 typedef struct plumb_access {
   int pointer;
@@ -24,7 +26,7 @@ typedef struct plumb_step {
   plumb_number number;  // Of a constant.
   int access;           // Of a load, an index or a gather.
   int operand_count;
-  int *operands;  // Earlier steps. A gather's are its indices; a contraction has none.
+  int *operands;  // Earlier steps. A gather's are its indices; a matmul has none.
   // The exponential or the division of a softmax, whose ranges allow a cheaper formula.
   bool in_softmax;
   plumb_axes varies;  // The axes along which its value may change.
@@ -49,13 +51,14 @@ plumb_fused plumb_read_last_body(plumb_builder *b, MlirOperation kernel);
 // folded axis is left with size 1.
 void plumb_coalesce_axes(plumb_fused *body);
 plumb_axes plumb_live_axes(const plumb_fused *body);  // Those whose size is not 1.
-plumb_dim plumb_count_along(const plumb_fused *body, plumb_axes axes);  // Their positions.
+// The product of the sizes of those axes.
+plumb_dim plumb_count_along(const plumb_fused *body, plumb_axes axes);
 const plumb_step *plumb_root_of(const plumb_fused *body);
-// Whether the result of a kernel that reduces has the reduced axes too, as that of softmax does.
+// Whether the result of a reducing kernel spans the reduced axes too, as that of softmax does.
 bool plumb_stores_whole_rows(const plumb_fused *body);
-int plumb_last_padded_axis(const plumb_fused *margin);
+int plumb_last_padded_axis(const plumb_fused *halo);
 
-// Roughly the vector instructions that `step` takes, given the roots' values.
+// Estimates the vector instructions that evaluating `step` takes, once the roots have their values.
 int plumb_step_cost(const plumb_fused *body, int step);
 
 #endif

@@ -38,7 +38,7 @@ static term to_f16(term x) {
   if (x.formula->code->has_f16_conversion) return bits_of(resize_float(x, 16));
   term a = absf(x), bits = bits_of(a);
   term normal = shift_rounding(sub(bits, integer(HALF_REBIAS)), HALF_SHIFT);
-  // The last digit of 0.5 is worth as much as that of a denormal f16.
+  // One ULP of 0.5 in f32 equals one ULP of a denormal f16, so adding 0.5 does the rounding.
   term denormal = sub(bits_of(add(a, real(0.5))), bits_of(like(a, 0.5)));
   term size = where(less(a, real(0x1p-14)), denormal, min(normal, integer(HALF_INFINITY)));
   term quiet = ori(andi(shr(bits, integer(HALF_SHIFT)), integer(0x3FF)), integer(0x7E00));
@@ -62,15 +62,15 @@ term plumb_formula_to_stored(plumb_type type, term working) {
   return type == PLUMB_F16 ? to_f16(working) : working;
 }
 
-// The way to a narrow float leads through f32. If the first step rounds to an odd number whenever
-// it is inexact, the second cannot mistake its operand for a tie. These two take that first step.
+// A conversion to f16 or bf16 goes through f32, and so could round twice. These two take the first
+// step with round-to-odd, after which the second cannot mistake its operand for a tie.
 static term f64_to_odd_f32(term x) {
   term nearest = resize_float(x, 32), back = resize_float(nearest, 64);
   term toward_zero = sub(bits_of(nearest), resize(less(absf(x), absf(back)), 32));
   return from_bits(ori(toward_zero, resize(not_equal(back, x), 32)));
 }
 
-// Leaves an integer that an f32 holds exactly.
+// Rounds an integer to odd, with at most 24 significant bits, so that an f32 holds it exactly.
 static term integer_to_odd(term x, bool is_signed) {
   term size = plumb_formula_on_integers(PLUMB_ABS, is_signed, x, x), result = x;
   for (int drop = 8; drop + 24 <= plumb_term_width(x); drop += 8) {

@@ -1,15 +1,15 @@
-// division.c: quotients and square roots that are correctly rounded where the machine's are not.
+// division.c: correctly rounded division and square root, for a target whose own are approximate.
 //
-// The machine's result for the significands is a few units from the true one, so what it leaves
-// over is small, and integers that wrap give that exactly. This needs no fused multiplication.
-// Numbers that are not normal are left to the machine.
+// The target's result for the significands is within a few ULP, so its remainder is small, and
+// wrapping integer arithmetic gives that remainder exactly. It then corrects the result, with no
+// FMA. Zeros, denormals, infinities and NaNs are left to the target's instruction.
 #include <math.h>
 #include <stdlib.h>
 
 #include "codegen/element/formulas.h"
 
-static term rough_over(term x, term y) { return plumb_term_binary("arith.divf", NULL, x, y); }
-static term rough_root(term x) { return plumb_term_unary("math.sqrt", x); }
+static term approximate_div(term x, term y) { return plumb_term_binary("arith.divf", NULL, x, y); }
+static term approximate_sqrt(term x) { return plumb_term_unary("math.sqrt", x); }
 
 static term fraction_bits(term x) { return integer(precision_of(x)->fraction); }
 static term exponent_of(term x) { return shr(bits_of(absf(x)), fraction_bits(x)); }
@@ -22,13 +22,13 @@ static term is_normal(term exponent) {
                             integer(2 * (uint64_t)precision_of(exponent)->bias));
 }
 
-// From 1 up to 2.
+// Gives the significand as a float from 1 up to 2.
 static term significand_of(term x) {
   term fraction = andi(bits_of(x), integer(low_bits(precision_of(x)->fraction)));
   return from_bits(ori(fraction, bits_of(like(x, 1))));
 }
 
-// A significand in units of its last place. Just outside its range, this is still close.
+// Gives a significand as an integer number of ULP. Just outside [1, 2), the result is still close.
 static term in_units(term x) { return sub(bits_of(x), bits_of(like(x, 0.5))); }
 
 static term assemble(term exponent, term units) {
@@ -42,16 +42,17 @@ static term whole_units(term x) {
   return plumb_term_convert("arith.extsi", narrow, plumb_term_integer_type(x, plumb_term_width(x)));
 }
 
-// a / b in units, where it is from 1 up to 2. `scaled` is a, in units of a unit. The second
-// estimate is one too many or too few only near a whole unit, where the rounding is clear.
+// Gives a / b in ULP, for a quotient from 1 up to 2. `scaled` is a in units of ULP². The refined
+// estimate can be off by one only where the quotient is nearly a whole number of ULP, and there the
+// direction of rounding is not in doubt.
 static term nearest_quotient(term a, term b, term scaled) {
-  term inverse = rough_over(real(1), b), divisor = in_units(b), q = in_units(mul(a, inverse));
+  term inverse = approximate_div(real(1), b), divisor = in_units(b), q = in_units(mul(a, inverse));
   q = add(q, whole_units(mul(from_signed(sub(scaled, mul(q, divisor))), inverse)));
   term rest = sub(scaled, mul(q, divisor));
   return add(q, one_if(less(divisor, add(rest, rest)), q));
 }
 
-static term exact_over(term x, term y) {
+static term exact_div(term x, term y) {
   const plumb_precision *p = precision_of(x);
   term a = significand_of(x), b = significand_of(y), is_less = less(a, b);
   term doubled = one_if(is_less, x), top = exponent_of(x), bottom = exponent_of(y);
@@ -62,7 +63,7 @@ static term exact_over(term x, term y) {
   term size = where(less(last, exponent), real(INFINITY), assemble(exponent, units));
   term is_usual = andi(andi(is_normal(top), is_normal(bottom)), less(integer(0), exponent));
   // A machine may multiply by 1 / y, which is 0 for the largest y.
-  term other = where(andi(less(last, top), is_normal(bottom)), mul(x, y), rough_over(x, y));
+  term other = where(andi(less(last, top), is_normal(bottom)), mul(x, y), approximate_div(x, y));
   return where(is_usual, times_sign(times_sign(size, x), y), other);
 }
 
@@ -78,20 +79,20 @@ static bool has_exact_inverse(term y, double *inverse) {
 term plumb_term_div(term x, term y) {
   x = plumb_term_like(y, x);
   y = plumb_term_like(x, y);
-  if (!x.formula->code->has_approximate_math) return rough_over(x, y);
+  if (!x.formula->code->has_approximate_math) return approximate_div(x, y);
   double inverse;
-  return has_exact_inverse(y, &inverse) ? mul(x, real(inverse)) : exact_over(x, y);
+  return has_exact_inverse(y, &inverse) ? mul(x, real(inverse)) : exact_div(x, y);
 }
 
 term plumb_term_sqrt(term x) {
-  if (!x.formula->code->has_approximate_math) return rough_root(x);
+  if (!x.formula->code->has_approximate_math) return approximate_sqrt(x);
   term field = shr(bits_of(x), fraction_bits(x));  // A sign puts it beyond the normal ones.
   term twice = add(field, integer(precision_of(x)->bias)), a = significand_of(x);
   term scaled = shl(bits_of(x), add(andi(twice, integer(1)), fraction_bits(x)));
-  term estimate = rough_root(where(has_bits(twice, 1), add(a, a), a)), q = in_units(estimate);
+  term estimate = approximate_sqrt(where(has_bits(twice, 1), add(a, a), a)), q = in_units(estimate);
   term rest = from_signed(sub(scaled, mul(q, q)));
-  q = add(q, whole_units(rough_over(rest, add(estimate, estimate))));
+  q = add(q, whole_units(approximate_div(rest, add(estimate, estimate))));
   q = add(q, one_if(less(q, sub(scaled, mul(q, q))), q));
-  term other = where(less(x, real(0)), real(NAN), where(less(x, real(1)), rough_root(x), x));
+  term other = where(less(x, real(0)), real(NAN), where(less(x, real(1)), approximate_sqrt(x), x));
   return where(is_normal(field), assemble(shr(twice, integer(1)), q), other);
 }

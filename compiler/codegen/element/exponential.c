@@ -4,19 +4,19 @@
 
 #include "codegen/element/formulas.h"
 
-typedef struct split {
+typedef struct exp_reduction {
   term n;
   term field;  // An integer whose low bits are n + offset.
-} split;
+} exp_reduction;
 
 // Adding 1.5 * 2^fraction rounds to an integer, and leaves it in the sum's low bits.
-static split nearest_multiple(term x, int offset) {
+static exp_reduction nearest_multiple(term x, int offset) {
   term shift = real(ldexp(1.5, precision_of(x)->fraction) + offset);
   term sum = mad(x, real(M_LOG2E), shift);
-  return (split){sub(sum, shift), bits_of(sum)};
+  return (exp_reduction){sub(sum, shift), bits_of(sum)};
 }
 
-static term rest_of(term x, split s) {
+static term reduced_argument(term x, exp_reduction s) {
   const double *ln2 = precision_of(x)->ln2;
   return mad(s.n, real(-ln2[1]), mad(s.n, real(-ln2[0]), x));
 }
@@ -35,7 +35,7 @@ static term scale(term x, term field) {
 
 // The lower limit makes the scale exactly 0. A masked score of -infinity then gives 0 without an
 // underflow, which would cost some processors a hundred cycles.
-static term within_range(term x) {
+static term clamp_argument(term x) {
   int bias = precision_of(x)->bias;
   return min(max(x, real(-2 * bias * M_LN2)), real((bias + 3) * M_LN2));
 }
@@ -46,28 +46,29 @@ static term expm1_near_zero(term r) {
 
 term plumb_formula_exp(term x) {
   const plumb_precision *p = precision_of(x);
-  x = within_range(x);
-  split s = nearest_multiple(x, 2 * p->bias);
-  term r = rest_of(x, s);
+  x = clamp_argument(x);
+  exp_reduction s = nearest_multiple(x, 2 * p->bias);
+  term r = reduced_argument(x, s);
   return scale(mad(r, polynomial(&p->exp, r), real(1)), s.field);
 }
 
-// With no overflow to fear, the first step of the scale can be constant and part of the polynomial.
+// The result cannot overflow, so the first step of the scaling is a constant, which is folded into
+// the polynomial.
 term plumb_formula_exp_of_nonpositive(term x) {
   const plumb_precision *p = precision_of(x);
   int offset = p->bias + p->bits;
   double step = ldexp(1, -p->bits);
   x = max(x, real(-offset * M_LN2));
-  split s = nearest_multiple(x, offset);
-  term r = rest_of(x, s);
+  exp_reduction s = nearest_multiple(x, offset);
+  term r = reduced_argument(x, s);
   return mul(mad(r, plumb_term_polynomial(&p->exp, step, r), real(step)), power_of_two(s.field));
 }
 
 // exp(x) * 2^shift, within about one ULP.
 static term precise_exp(pair x, int shift) {
-  term high = within_range(x.high);
-  split s = nearest_multiple(high, 2 * precision_of(high)->bias + shift);
-  term r = add(rest_of(high, s), where(equal(high, x.high), x.low, real(0)));
+  term high = clamp_argument(x.high);
+  exp_reduction s = nearest_multiple(high, 2 * precision_of(high)->bias + shift);
+  term r = add(reduced_argument(high, s), where(equal(high, x.high), x.low, real(0)));
   return scale(add(expm1_near_zero(r), real(1)), s.field);
 }
 
@@ -77,8 +78,8 @@ term plumb_formula_exp_of_pair(pair x) { return precise_exp(x, 0); }
 term plumb_formula_expm1(term x) {
   const plumb_precision *p = precision_of(x);
   term near = min(max(x, real(-p->bits * M_LN2)), real((p->bias + 1.25) * M_LN2));
-  split s = nearest_multiple(near, p->bias - 1);
-  term half = power_of_two(s.field), e = expm1_near_zero(rest_of(near, s));
+  exp_reduction s = nearest_multiple(near, p->bias - 1);
+  term half = power_of_two(s.field), e = expm1_near_zero(reduced_argument(near, s));
   term result = mul(mad(half, e, sub(half, real(0.5))), real(2));
   return where(less(absf(x), real(ldexp(1, -p->bits))), x, result);
 }
@@ -86,7 +87,7 @@ term plumb_formula_expm1(term x) {
 // 1 - exp(x), for x <= 0 where exp(x) is normal. The error in r grows with n more slowly than 2^n
 // shrinks it, so log(2) needs only one part.
 static term one_minus_exp(term x) {
-  split s = nearest_multiple(x, precision_of(x)->bias);
+  exp_reduction s = nearest_multiple(x, precision_of(x)->bias);
   term power = power_of_two(s.field), e = expm1_near_zero(mad(s.n, real(-M_LN2), x));
   return mad(neg(power), e, sub(real(1), power));
 }

@@ -7,10 +7,10 @@ static term operation(const char *name, term x, term y) {
   return plumb_term_binary(NULL, name, x, y);
 }
 
-static term minus(term x) { return sub(integer(0), x); }
+static term negate(term x) { return sub(integer(0), x); }
 static term is_minus_one(term x) { return equal(x, integer(UINT64_MAX)); }
 
-// 1 stands in for the divisors that can trap.
+// Replaces the divisors that can trap, 0 and a signed -1, by 1.
 static term safe_divisor(term y, bool is_signed) {
   term traps = equal(y, integer(0));
   return where(is_signed ? ori(traps, is_minus_one(y)) : traps, integer(1), y);
@@ -18,16 +18,16 @@ static term safe_divisor(term y, bool is_signed) {
 
 static term quotient(term x, term y, bool is_signed) {
   term q = operation(is_signed ? "arith.divsi" : "arith.divui", x, safe_divisor(y, is_signed));
-  if (is_signed) q = where(is_minus_one(y), minus(x), q);
+  if (is_signed) q = where(is_minus_one(y), negate(x), q);
   return where(equal(y, integer(0)), integer(UINT64_MAX), q);
 }
 
-static term rest(term x, term y, bool is_signed) {
+static term remainder_of(term x, term y, bool is_signed) {
   term r = operation(is_signed ? "arith.remsi" : "arith.remui", x, safe_divisor(y, is_signed));
   return where(equal(y, integer(0)), x, r);
 }
 
-// By squaring, with the exponent taken as unsigned.
+// Exponentiates by squaring, with the exponent taken as unsigned.
 static term wrapped_power(term x, term y) {
   plumb_formula *f = x.formula;
   enum { PRODUCT, BASE, EXPONENT, COUNT };
@@ -54,7 +54,7 @@ static term power(term x, term y, bool is_signed) {
   return where(is_whole, product, integer(0));
 }
 
-static term upper_product(term x, term y) {
+static term mul_high(term x, term y) {
   int width = plumb_term_width(x), half = width < 32 ? width : 32;
   MlirType wide = plumb_term_integer_type(x, 2 * half);
   term product =
@@ -62,35 +62,35 @@ static term upper_product(term x, term y) {
   return resize(sar(product, integer((uint64_t)half)), width);
 }
 
-// The largest amount that an instruction accepts.
-static term bounded(term amount) {
+// Limits a shift to the largest amount that an instruction defines.
+static term clamp_shift(term amount) {
   return operation("arith.minui", amount, integer(plumb_term_width(amount) - 1));
 }
 
 static term zero_if_beyond(term amount, term shifted) {
-  return where(equal(amount, bounded(amount)), shifted, integer(0));
+  return where(equal(amount, clamp_shift(amount)), shifted, integer(0));
 }
 
 term plumb_formula_on_integers(plumb_fn fn, bool is_signed, term x, term y) {
   switch (fn) {
-    case PLUMB_NEG: return minus(x);
-    case PLUMB_ABS: return is_signed ? max(x, minus(x)) : x;
+    case PLUMB_NEG: return negate(x);
+    case PLUMB_ABS: return is_signed ? max(x, negate(x)) : x;
     case PLUMB_NOT: return xori(x, integer(UINT64_MAX));
     case PLUMB_ADD: return add(x, y);
     case PLUMB_SUB: return sub(x, y);
     case PLUMB_MUL: return mul(x, y);
-    case PLUMB_MUL_HIGH: return upper_product(x, y);
+    case PLUMB_MUL_HIGH: return mul_high(x, y);
     case PLUMB_DIV: return quotient(x, y, is_signed);
-    case PLUMB_REM: return rest(x, y, is_signed);
+    case PLUMB_REM: return remainder_of(x, y, is_signed);
     case PLUMB_POW: return power(x, y, is_signed);
     case PLUMB_MIN: return operation(is_signed ? "arith.minsi" : "arith.minui", x, y);
     case PLUMB_MAX: return operation(is_signed ? "arith.maxsi" : "arith.maxui", x, y);
     case PLUMB_AND: return andi(x, y);
     case PLUMB_OR: return ori(x, y);
     case PLUMB_XOR: return xori(x, y);
-    case PLUMB_SHIFT_LEFT: return zero_if_beyond(y, shl(x, bounded(y)));
+    case PLUMB_SHIFT_LEFT: return zero_if_beyond(y, shl(x, clamp_shift(y)));
     case PLUMB_SHIFT_RIGHT:
-      return is_signed ? sar(x, bounded(y)) : zero_if_beyond(y, shr(x, bounded(y)));
+      return is_signed ? sar(x, clamp_shift(y)) : zero_if_beyond(y, shr(x, clamp_shift(y)));
     case PLUMB_EQUAL: return equal(x, y);
     case PLUMB_NOT_EQUAL: return not_equal(x, y);
     case PLUMB_LESS: return plumb_term_compare(is_signed ? PLUMB_IS_LESS : PLUMB_IS_BELOW, x, y);

@@ -8,7 +8,7 @@ typedef struct parts {
   term k, f;  // 1 + f lies between sqrt(1/2) and sqrt(2).
 } parts;
 
-static parts take_apart(term x) {
+static parts decompose(term x) {
   const plumb_precision *p = precision_of(x);
   term is_denormal = less(x, real(ldexp(1, 1 - p->bias)));
   term bits = bits_of(where(is_denormal, mul(x, real(ldexp(1, p->bits))), x));
@@ -28,7 +28,7 @@ static term with_special_values(term x, term logarithm) {
 // log(x) + small. As 2 s = f - s f, the exact f carries most of the result.
 static term log_plus(term x, term small) {
   const plumb_precision *p = precision_of(x);
-  parts of = take_apart(x);
+  parts of = decompose(x);
   term s = divf(of.f, add(of.f, real(2))), z = mul(s, s);
   term series = mad(z, polynomial(&p->log, z), real(p->two_thirds[0]));
   term tail = mad(s, mad(z, series, neg(of.f)), mad(of.k, real(p->ln2[1]), small));
@@ -37,7 +37,7 @@ static term log_plus(term x, term small) {
 
 static pair log_as_pair(term x) {
   const plumb_precision *p = precision_of(x);
-  parts of = take_apart(x);
+  parts of = decompose(x);
   pair s = pair_div(of.f, exact_sum(of.f, real(2))), z = pair_mul(s, s);
   pair series =
       pair_add(pair_like(x, p->two_thirds), pair_of(mul(z.high, polynomial(&p->log, z.high))));
@@ -48,7 +48,7 @@ static pair log_as_pair(term x) {
 
 term plumb_formula_log(term x) { return log_plus(x, real(-0.0)); }
 
-// What rounding took from 1 + x comes back through the derivative.
+// The rounding error e of 1 + x is added back as e / (1 + x), which is its first-order effect.
 term plumb_formula_log1p(term x) {
   pair sum = exact_sum(x, real(1));
   return where(equal(x, real(0)), x, log_plus(sum.high, divf(sum.low, sum.high)));

@@ -16,8 +16,8 @@ plumb_point plumb_origin_point(plumb_emitter *e) {
   return p;
 }
 
-// A copy that has forgotten the values which change along `axes`.
-static plumb_point moved(plumb_emitter *e, const plumb_point *p, plumb_axes axes) {
+// Copies the point, without the cached values that change along `axes`.
+static plumb_point copy_for_move(plumb_emitter *e, const plumb_point *p, plumb_axes axes) {
   plumb_arena *arena = e->body.b->arena;
   plumb_point q = *p;
   q.offsets = plumb_arena_copy(arena, p->offsets, e->body.accesses.count * sizeof *p->offsets);
@@ -29,7 +29,7 @@ static plumb_point moved(plumb_emitter *e, const plumb_point *p, plumb_axes axes
 }
 
 plumb_point plumb_advance(plumb_emitter *e, const plumb_point *p, int axis, MlirValue distance) {
-  plumb_point q = moved(e, p, plumb_axis(axis));
+  plumb_point q = copy_for_move(e, p, plumb_axis(axis));
   int64_t constant;
   bool known = plumb_code_is_constant(distance, &constant);
   for (size_t i = 0; i < e->body.accesses.count; i++) {
@@ -62,7 +62,8 @@ MlirValue plumb_flat_offset(plumb_emitter *e, const plumb_view *view, plumb_axes
   for (int i = 0; i < view->shape.rank; i++)
     if (plumb_dim_is(view->shape.dims[i], 1)) axes &= ~plumb_axis(i);
   MlirValue offset = plumb_code_index(c, 0);
-  // Each round takes the innermost run of axes that step like one.
+  // Each round takes the innermost axes whose strides let them merge into one, and so needs one
+  // division.
   while (axes & plumb_axes_stepped_by(view)) {
     int inner = plumb_last_axis(axes), first = inner;
     plumb_dim size = view->shape.dims[inner];
@@ -85,7 +86,7 @@ MlirValue plumb_flat_offset(plumb_emitter *e, const plumb_view *view, plumb_axes
 
 plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axes axes,
                                MlirValue flat) {
-  plumb_point q = moved(e, p, axes);
+  plumb_point q = copy_for_move(e, p, axes);
   for (size_t i = 0; i < e->body.accesses.count; i++)
     q.offsets[i] = plumb_code_add(
         &e->code, q.offsets[i], plumb_flat_offset(e, &e->body.accesses.items[i].view, axes, flat));
@@ -94,7 +95,7 @@ plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axe
 
 plumb_point plumb_vectorize(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
                             MlirValue mask) {
-  plumb_point q = moved(e, p, plumb_axis(axis));
+  plumb_point q = copy_for_move(e, p, plumb_axis(axis));
   q.axis = axis;
   q.lanes = lanes;
   q.mask = mask;
@@ -117,7 +118,7 @@ MlirValue plumb_offset_of_lane(plumb_emitter *e, plumb_lanes lanes, int lane) {
                         plumb_code_times(&e->code, e->dim(e, lanes.stride), lane));
 }
 
-static MlirValue each_offset(plumb_emitter *e, plumb_lanes lanes) {
+static MlirValue lane_offsets(plumb_emitter *e, plumb_lanes lanes) {
   if (!lanes.count) return lanes.offset;
   MlirValue steps = plumb_code_iota(&e->code, mlirValueGetType(lanes.offset), lanes.count, 1);
   MlirValue stride = e->dim(e, lanes.stride);
@@ -129,15 +130,16 @@ static MlirValue load(plumb_emitter *e, const plumb_step *step, plumb_lanes lane
                           e->load(e, &e->body.accesses.items[step->access], lanes));
 }
 
-// Its offset is a value of the model's, which an index may be too narrow for.
+// Evaluates an `index`. Its first value comes from the model and may exceed a GPU's 32-bit indices,
+// so the sum has 64 bits.
 static MlirValue position(plumb_emitter *e, const plumb_point *p, int access) {
   MlirValue first = e->number(e, e->body.accesses.items[access].view.offset);
-  MlirValue distance = each_offset(e, plumb_lanes_at(e, p, access));
+  MlirValue distance = lane_offsets(e, plumb_lanes_at(e, p, access));
   distance = plumb_code_convert(&e->code, "arith.extsi", distance, mlirValueGetType(first));
   return plumb_code_add(&e->code, distance, first);
 }
 
-// An index that is the same in every lane leaves the load contiguous.
+// Indices are clamped to the table. If they are the same in every lane, the load stays contiguous.
 static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
   plumb_code *c = &e->code;
   plumb_view source = plumb_get_view(e->body.b, plumb_producer(plumb_operand(step->op, 0)));
@@ -157,7 +159,7 @@ static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step
     if (entries.ptr) return plumb_to_working(c, step->type, entries);
   }
   if (plumb_code_lanes(distance))
-    lanes = (plumb_lanes){each_offset(e, lanes), NULL, p->lanes, p->mask};
+    lanes = (plumb_lanes){lane_offsets(e, lanes), NULL, p->lanes, p->mask};
   lanes.offset = plumb_code_add(c, lanes.offset, distance);
   return load(e, step, lanes);
 }

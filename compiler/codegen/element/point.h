@@ -31,12 +31,15 @@ struct plumb_emitter {
                        int64_t entries, MlirValue index);
 };
 
-// Points are values: each function returns a new one, and leaves its argument usable.
+// A position in the iteration space, with the values that are known there. Points are immutable but
+// for that cache: each function returns a new one, and leaves its argument usable.
 typedef struct plumb_point {
-  MlirValue *offsets;  // Of each access,
-  int64_t *shifts;     // and a constant apart, which can become part of an address.
-  MlirValue *values;   // Of each step, once it has been evaluated here.
-  int axis, lanes;     // `lanes` is 0 for a single element.
+  // Each access is at its offset plus its shift. The shift is constant, and so can become a part of
+  // an address.
+  MlirValue *offsets;
+  int64_t *shifts;
+  MlirValue *values;  // Of each step, once it has been evaluated here.
+  int axis, lanes;    // `lanes` is 0 for a single element.
   MlirValue mask;
 } plumb_point;
 
@@ -46,9 +49,10 @@ plumb_point plumb_shift(plumb_emitter *e, const plumb_point *p, int axis, int64_
 // Advances to row-major position `flat` among `axes`.
 plumb_point plumb_advance_flat(plumb_emitter *e, const plumb_point *p, plumb_axes axes,
                                MlirValue flat);
+// Makes the point stand for `lanes` consecutive positions along `axis`. `mask` may be null.
 plumb_point plumb_vectorize(plumb_emitter *e, const plumb_point *p, int axis, int lanes,
                             MlirValue mask);
-// flat % size, leaving flat / size.
+// Returns flat % size, and replaces flat by flat / size.
 MlirValue plumb_split_index(plumb_emitter *e, MlirValue *flat, plumb_dim size);
 // The offset in `view` of row-major position `flat` among `axes`, dividing only where it must.
 MlirValue plumb_flat_offset(plumb_emitter *e, const plumb_view *view, plumb_axes axes,

@@ -12,14 +12,14 @@ MlirValue plumb_identity_of(plumb_emitter *e, const plumb_step *step, int lanes)
 }
 
 MlirValue plumb_accumulate(plumb_emitter *e, const plumb_step *step, plumb_point *p,
-                           MlirValue sum) {
+                           MlirValue acc) {
   const plumb_step *term = &e->body.steps.items[step->operands[0]];
   if (step->fn != PLUMB_ADD || term->kind != PLUMB_OP_MAP || term->fn != PLUMB_MUL ||
       !plumb_is_float(step->type))
-    return plumb_combine(e, step, sum, plumb_value_at(e, p, step->operands[0]));
+    return plumb_combine(e, step, acc, plumb_value_at(e, p, step->operands[0]));
   MlirValue x = plumb_value_at(e, p, term->operands[0]);
   MlirValue y = plumb_value_at(e, p, term->operands[1]);
-  return plumb_code_fma(&e->code, x, y, sum);
+  return plumb_code_fma(&e->code, x, y, acc);
 }
 
 MlirValue plumb_sorts_before(plumb_emitter *e, const plumb_step *sort, MlirValue x, MlirValue y) {
@@ -35,7 +35,7 @@ MlirValue plumb_sorts_before(plumb_emitter *e, const plumb_step *sort, MlirValue
                            plumb_code_binary(c, "arith.andi", is_number, is_nan));
 }
 
-MlirValue plumb_is_in_margin(plumb_emitter *e, MlirValue flat, int count) {
+MlirValue plumb_is_in_halo(plumb_emitter *e, MlirValue flat, int count) {
   plumb_code *c = &e->code;
   plumb_dims low = plumb_get_low(e->body.store_op);
   plumb_dims inside = plumb_get_inside(e->body.store_op);

@@ -59,7 +59,7 @@ term plumb_term_binary(const char *for_floats, const char *for_integers, term x,
   return x;
 }
 
-// Free to ignore the sign of zero, x86 needs one instruction where an operand is a constant.
+// With the sign of zero left open, x86 needs only one instruction where an operand is a constant.
 term plumb_term_min_max(const char *for_floats, const char *for_integers, term x, term y) {
   term result = plumb_term_binary(for_floats, for_integers, x, y);
   if (!is_float(result)) return result;
@@ -111,16 +111,17 @@ static term horner(const double *coefficients, int count, double scale, term x) 
   return count == 1 ? first : mad(x, horner(coefficients + 1, count - 1, scale, x), first);
 }
 
-// Taking coefficients in twos costs a multiplication, and halves the chain of dependent operations.
-static term in_twos(const double *coefficients, int count, double scale, term x, term square) {
+// One level of Estrin's scheme costs a multiplication, and halves the chain of dependent
+// operations.
+static term estrin(const double *coefficients, int count, double scale, term x, term square) {
   if (count <= 2) return horner(coefficients, count, scale, x);
-  return mad(square, in_twos(coefficients + 2, count - 2, scale, x, square),
+  return mad(square, estrin(coefficients + 2, count - 2, scale, x, square),
              horner(coefficients, 2, scale, x));
 }
 
 term plumb_term_polynomial(const plumb_approximation *p, double scale, term x) {
   if (p->count <= 5) return horner(p->coefficients, p->count, scale, x);
-  return in_twos(p->coefficients, p->count, scale, x, mul(x, x));
+  return estrin(p->coefficients, p->count, scale, x, mul(x, x));
 }
 
 int plumb_term_width(term x) { return (int)plumb_code_width(plumb_code_element(x.value)); }

@@ -4,7 +4,8 @@
 // another. A term is therefore only drafted. plumb_term_emit moves it into the kernel, operands
 // first and from left to right, and what is never emitted is dropped.
 //
-// The short names are for this directory alone. All terms of a formula have the same lanes.
+// The short names are for this directory alone, and follow MLIR's `arith` where libc has not taken
+// the name: `where` is select, and `mad` is x * y + z. All terms of a formula have the same lanes.
 #ifndef PLUMB_CODEGEN_ELEMENT_TERM_H
 #define PLUMB_CODEGEN_ELEMENT_TERM_H
 
@@ -82,7 +83,7 @@ static inline term equal(term x, term y) { return plumb_term_compare(PLUMB_IS_EQ
 static inline term not_equal(term x, term y) {
   return plumb_term_compare(PLUMB_IS_NOT_EQUAL, x, y);
 }
-// A NaN wins.
+// These propagate NaN.
 static inline term min(term x, term y) {
   return plumb_term_min_max("arith.minimumf", "arith.minsi", x, y);
 }

@@ -21,7 +21,7 @@ static angle reduce_small(term x) {
 }
 
 // One word of the digits of 2 / pi: the one that begins `skip` words after bit `position`.
-// Lanes differ, and code has no memory of its own, so the table is a chain of selections.
+// Each lane needs a different word, and a formula cannot load, so the table is a chain of selects.
 static term digits_at(term position, int skip) {
   const plumb_precision *p = precision_of(position);
   term within = andi(position, integer(p->bits - 1)), start = sub(position, within);

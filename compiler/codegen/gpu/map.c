@@ -32,7 +32,7 @@ void plumb_gpu_emit_margin(plumb_gpu_kernel *k) {
   plumb_team team = plumb_gpu_launch_teams(k, THREADS, 1, 1, count);
   MlirValue position = team.number, step = plumb_split_index(&k->e, &position, inner.steps);
   MlirValue in_halo = plumb_code_binary(
-      k->c, "arith.andi", plumb_is_in_margin(&k->e, position, last + 1), team.in_bounds);
+      k->c, "arith.andi", plumb_is_in_halo(&k->e, position, last + 1), team.in_bounds);
   plumb_point p = plumb_origin_point(&k->e);
   p = plumb_advance_flat(&k->e, &p, padded_axes, position);
   p = plumb_gpu_point_at(k, &p, &inner, step);

@@ -1,14 +1,15 @@
-// cse.c: common subexpressions, keeping every source node of those that are merged.
+// cse.c: common subexpression elimination within each block. The operation that stays takes on the
+// locations of its duplicates, so that every source node can still be traced.
 #include "ir/ops.h"
 #include "passes/passes.h"
 
-typedef struct merger {
+typedef struct cse_state {
   plumb_table seen;
   plumb_text key;
-} merger;
+} cse_state;
 
-static void merge(plumb_builder *b, MlirOperation op, void *user) {
-  merger *m = user;
+static void eliminate(plumb_builder *b, MlirOperation op, void *user) {
+  cse_state *m = user;
   if (!plumb_is_pure(b, op)) return;
   m->key.length = 0;
   plumb_append(&m->key, &b->block, sizeof b->block);
@@ -29,6 +30,6 @@ static void merge(plumb_builder *b, MlirOperation op, void *user) {
 void plumb_cse(plumb_builder *b, MlirOperation function) {
   plumb_erase_unused(b, function);  // So that a replacement erases nothing that the table holds.
   plumb_arena *scratch = plumb_arena_within(b->arena);
-  plumb_walk(b, function, merge, &(merger){{.arena = scratch}, {.arena = scratch}});
+  plumb_walk(b, function, eliminate, &(cse_state){{.arena = scratch}, {.arena = scratch}});
   plumb_arena_free(scratch);
 }

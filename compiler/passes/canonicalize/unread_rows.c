@@ -23,7 +23,8 @@ static bool reads_one_position(plumb_builder *b, MlirValue x, const plumb_view *
   return true;
 }
 
-// The position must exist, and be known where x is computed.
+// Gives the one position of `axis` that is read, or NULL. It must be in range, and must not depend
+// on a size that is only known after x has been computed.
 static plumb_dim only_position_read(plumb_builder *b, MlirValue x, int axis) {
   plumb_view position = {*plumb_shape_of(b, x), .offset = plumb_dim_of(b, 0)};
   plumb_dim size = position.shape.dims[axis], only = NULL;
@@ -34,14 +35,15 @@ static plumb_dim only_position_read(plumb_builder *b, MlirValue x, int axis) {
   return known && exists ? only : NULL;
 }
 
-// The axes along which the result's elements do not depend on each other's operands.
+// Gives the axes along which a slice of the result needs only the same slice of the operands.
 static plumb_axes independent_axes(plumb_builder *b, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_REDUCE && kind != PLUMB_OP_CONTRACT) return 0;
   return plumb_axis_range(0, plumb_rank_of(b, plumb_result(op)) - (kind == PLUMB_OP_CONTRACT));
 }
 
-// The users get the one row repeated, and read no more of it than before.
+// Replaces `op` by one that computes a single position, broadcast to the old shape. The users read
+// only that position, so they see no difference.
 static MlirOperation compute_only(plumb_builder *b, MlirOperation op, int axis,
                                   plumb_dim position) {
   plumb_insert_before(b, op);

@@ -1,14 +1,17 @@
-// im2col.c: a convolution becomes a contraction over windows. Padding is explicit, and costs
-// little, because its producer writes straight into the padded buffer; so no kernel tests a bound.
+// im2col.c: turns a convolution into a matmul whose A is a view of sliding windows, so that the
+// im2col matrix is never stored. A depthwise convolution becomes a sum of products over the same
+// view.
+//
+// Padding is explicit, so that no kernel tests a bound. It costs little, because the producer of
+// the input writes straight into the padded buffer.
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
 
-enum {
-  MOST_DEPTHWISE_OUTPUTS = 4
-};  // Of one channel. More fill the lanes of a product well enough.
+// With more outputs than this for each input channel, a matmul fills its SIMD lanes well enough.
+enum { MAX_DEPTH_MULTIPLIER = 4 };
 
 // Splits the last axis into [groups, rest], and moves the groups to the front.
 static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
@@ -24,29 +27,30 @@ static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
   return plumb_move_axis(b, plumb_apply_view(b, source, &view), last, 0);
 }
 
-// Codes stay bytes in memory, and are widened as each window is read.
-static MlirValue widened_late(plumb_builder *b, MlirValue windows, plumb_type type) {
+// Quantised values stay int8 in memory, and are widened as each window is read.
+static MlirValue widen_windows(plumb_builder *b, MlirValue windows, plumb_type type) {
   plumb_int8_operand operand = plumb_int8_operand_of(b, windows);
   MlirValue wide = plumb_cast(b, operand.values.ptr ? operand.values : windows, type);
   return operand.zero_point.ptr ? plumb_sub(b, wide, operand.zero_point) : wide;
 }
 
-// Where each channel has several outputs, those become a first axis, and move to the end
-// afterwards.
+// With a depth multiplier, the outputs of each channel are computed as a leading axis, which is
+// then moved to the end.
 static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weights, int64_t groups) {
   int rank = plumb_rank_of(b, weights) - 1,
-      several = !plumb_dim_is(plumb_size_of(b, weights, -1), groups);
-  if (several) {
+      has_multiplier = !plumb_dim_is(plumb_size_of(b, weights, -1), groups);
+  if (has_multiplier) {
     weights = plumb_move_axis(b, groups_first(b, weights, groups), 0, -2);
     weights = plumb_unsqueeze(b, plumb_move_axis(b, weights, -1, 0), plumb_axis_range(1, rank + 2));
   }
-  // Narrow products would be rounded if they were folded or stored.
+  // The products have the type of the accumulator, because narrow ones would be rounded if they
+  // were stored.
   plumb_type type = plumb_type_of(b, windows), wide = plumb_accumulator_for(type);
   MlirValue taps = plumb_cast(b, weights, wide);
-  MlirValue products = plumb_mul(b, widened_late(b, windows, wide), taps);
-  plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1) << several;
+  MlirValue products = plumb_mul(b, widen_windows(b, windows, wide), taps);
+  plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1) << has_multiplier;
   MlirValue y = plumb_cast(b, plumb_reduce(b, PLUMB_ADD, products, axes), type);
-  return several ? plumb_move_axis(b, y, 0, -1) : y;
+  return has_multiplier ? plumb_move_axis(b, y, 0, -1) : y;
 }
 
 static MlirValue convolve(plumb_builder *b, MlirOperation op) {
@@ -58,16 +62,18 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);
   if (groups == 1) return plumb_contract(b, windows, weights, 0, rank + 1);
   plumb_dim outputs = plumb_size_of(b, weights, -1);
-  bool is_few = plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
-                plumb_dim_at_most(outputs, plumb_dim_of(b, groups * MOST_DEPTHWISE_OUTPUTS));
-  if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) && (is_few || plumb_dim_is(outputs, groups)))
+  bool is_small_multiplier =
+      plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
+      plumb_dim_at_most(outputs, plumb_dim_of(b, groups * MAX_DEPTH_MULTIPLIER));
+  if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) &&
+      (is_small_multiplier || plumb_dim_is(outputs, groups)))
     return depthwise(b, windows, plumb_squeeze(b, weights, plumb_axis(rank)), groups);
   windows = groups_first(b, windows, groups);
   weights = groups_first(b, weights, groups);
   return plumb_move_axis(b, plumb_contract(b, windows, weights, 1, rank + 1), 0, -2);
 }
 
-static void expand(plumb_builder *b, MlirOperation op, void *unused) {
+static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV) return;
   plumb_view whole = plumb_whole_view(b, plumb_result(op));
@@ -75,6 +81,6 @@ static void expand(plumb_builder *b, MlirOperation op, void *unused) {
 }
 
 void plumb_im2col(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, expand, NULL);
+  plumb_walk(b, function, rewrite, NULL);
   plumb_erase_unused(b, function);
 }

@@ -12,7 +12,8 @@ enum { KERNEL = PLUMB_TAPS * PLUMB_TAPS };
 // magnitude. `low` is never more, which leaves room for the luck of which weights an input meets.
 static const double low_share = 0.35;
 // In trained weights, one kernel in a hundred is weaker still. `low` may be this many times the
-// weakest, which that room absorbs unless all of a window's data lies in such channels.
+// weakest kernel. The margin above covers that, unless all the data of a window lies in such
+// channels.
 static const double weakest_excess = 2;
 // `high` is at least this many times the typical magnitude, as it is in trained weights. If all the
 // kernels are alike, every output comes near the estimated error, and some exceed it.
@@ -59,8 +60,9 @@ static bool is_fixed_point(const filters *f, int64_t output, double largest) {
   return true;
 }
 
-// A weight far below the rest of its kernel has small terms, but its share of the kernel's errors.
-// In normal and in trained weights, at most 2r of them are under r times their kernel's RMS.
+// A weight far below the rest of its kernel has small terms, but suffers the errors of the whole
+// kernel. In normal and in trained weights, a fraction of at most 2r is below r times its kernel's
+// RMS.
 static const double small_ratios[] = {0x1p-6, 0x1p-10};
 static bool is_sparse(int64_t small, int64_t count, double ratio) {
   return (double)small > 6 + 5 * ratio * (double)count;
@@ -69,14 +71,14 @@ static bool is_sparse(int64_t small, int64_t count, double ratio) {
 // Sets the output's scale to its mean magnitude, and returns whether its weights suit the
 // algorithm.
 static bool screen_output(filters *f, int64_t output) {
-  double least = 0, greatest = 0, total = 0;
+  double minimum = 0, maximum = 0, total = 0;
   int64_t small[PLUMB_COUNT(small_ratios)] = {0};
   for (int64_t c = 0; c < f->channels; c++) {
     kernel k = kernel_at(f, c, output);
     total += k.mean;
     for (int t = 0; t < KERNEL; t++) {
-      least = k.taps[t] < least ? k.taps[t] : least;
-      greatest = k.taps[t] > greatest ? k.taps[t] : greatest;
+      minimum = k.taps[t] < minimum ? k.taps[t] : minimum;
+      maximum = k.taps[t] > maximum ? k.taps[t] : maximum;
       for (size_t i = 0; i < PLUMB_COUNT(small); i++)
         small[i] += fabs(k.taps[t]) < small_ratios[i] * k.rms;
     }
@@ -85,8 +87,8 @@ static bool screen_output(filters *f, int64_t output) {
   if (total == 0) return true;
   for (size_t i = 0; i < PLUMB_COUNT(small); i++)
     if (is_sparse(small[i], KERNEL * f->channels, small_ratios[i])) return false;
-  return isfinite(total) && least < 0 && greatest > 0 &&
-         !is_fixed_point(f, output, fmax(-least, greatest));
+  return isfinite(total) && minimum < 0 && maximum > 0 &&
+         !is_fixed_point(f, output, fmax(-minimum, maximum));
 }
 
 static void find_typical(const filters *f, plumb_weight_profile *p) {

@@ -19,25 +19,28 @@
 
 #include "ir/tensor/views.h"
 
-enum { MOST_CELLS = PLUMB_WIDEST_TILE * PLUMB_WIDEST_TILE, MOST_PIXELS = 16 };
+enum { MAX_CELLS = PLUMB_WIDEST_TILE * PLUMB_WIDEST_TILE, MAX_PIXELS = 16 };
 
 // The standard deviation that the estimate may reach, as a part of the estimated terms. Those are
 // a third of the real ones, so the rule's 1e-5 is about four deviations away in the worst channel.
 static const double allowed_error = 7e-6;
-// A window must be worth this many equal terms. Fewer could all meet weights that happen to be
-// small.
-static const double fewest_terms = 5;
-// In squared roundings, measured: what the transforms add, and each step of the sum over channels.
+// A window's terms must be spread at least as evenly as this many equal ones. If it had fewer, they
+// could all meet weights that happen to be small.
+static const double min_effective_terms = 5;
+// These variances were measured, in units of one rounding squared. The first is what the transforms
+// add, and the second what each input channel adds to the sum.
 static const double transform_variance = 1, variance_per_channel = 0.09;
-enum { LONGEST_SUM = 512 };  // The matmul adds up longer sums in blocks.
+enum {
+  MAX_KC = 512
+};  // The matmul sums a longer K in blocks, which bounds the chain of roundings.
 
 // A square may underflow, so the energy also has a term in |x|, which makes it zero only where all
 // the inputs are. With these scales, weighted inputs from about 1e-11 to 1e10 can pass. Larger
 // ones overflow the energy long before they could overflow a transform.
 static const double square_scale = 0x1p44, linear_scale = 0x1p20;
 
-// How many times worse than uniform data the activations of trained ResNets fare, in their worst
-// few percent of pixels, since they are sparse and uneven.
+// The activations of trained ResNets are sparse and uneven. In their worst few percent of pixels,
+// they come this many times closer to failing the guard than uniform data does.
 static const double unevenness = 4;
 
 MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winograd_variant *m) {
@@ -64,12 +67,12 @@ static double gain(const plumb_winograd_variant *m, int p, int q) {
 
 // Each is [cells of a tile, output pixels].
 typedef struct coefficients {
-  double noise[MOST_CELLS * MOST_PIXELS], terms[MOST_CELLS * MOST_PIXELS];
+  double noise[MAX_CELLS * MAX_PIXELS], terms[MAX_CELLS * MAX_PIXELS];
 } coefficients;
 
 static coefficients coefficients_for(const plumb_weight_profile *profile,
                                      const plumb_winograd_variant *m) {
-  double steps = fmin((double)profile->channels, LONGEST_SUM);
+  double steps = fmin((double)profile->channels, MAX_KC);
   double variance =
       (transform_variance + variance_per_channel * steps) * pow(0x1p-24 / allowed_error, 2);
   int pixels = m->outputs * m->outputs;
@@ -82,7 +85,7 @@ static coefficients coefficients_for(const plumb_weight_profile *profile,
       if (i < row || i >= row + PLUMB_TAPS || j < column || j >= column + PLUMB_TAPS) continue;
       k.terms[at] = profile->coverage[(i - row) * PLUMB_TAPS + j - column];
       // Terms t are worth (Σ t)² / Σ t² equal ones, and energy / spread² bounds their squares.
-      k.noise[at] += fewest_terms * pow(k.terms[at] / profile->spread, 2);
+      k.noise[at] += min_effective_terms * pow(k.terms[at] / profile->spread, 2);
     }
   return k;
 }
@@ -162,7 +165,7 @@ static MlirValue clear_beyond(plumb_builder *b, MlirValue flags, int axis, plumb
   plumb_dim tiles = plumb_size_of(b, flags, axis);
   if (plumb_dim_times(tiles, outputs) == size) return flags;
   int64_t pixels = (int64_t)outputs * outputs;
-  double offsets[MOST_PIXELS] = {0};
+  double offsets[MAX_PIXELS] = {0};
   for (int p = 0; p < pixels; p++) offsets[p] = axis == 1 ? p / outputs : p % outputs;
   MlirValue first = plumb_unsqueeze(b, plumb_iota(b, tiles), plumb_axis_range(1, 6 - axis));
   first = plumb_broadcast(b, first, plumb_shape_of(b, flags));
