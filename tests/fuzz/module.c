@@ -85,7 +85,7 @@ static plumb_status run_on_cpu(const plumb_executable *executable, const plumb_b
     alone.step_count = 1;
     if (s->kernel < PLUMB_BUILT_IN_KERNELS) (void)plumb_cpu_device.run(executable, &alone, error);
     for (size_t i = s->first_pointer; i < s->first_pointer + s->pointer_count; i++)
-      touch(addresses[i].place->data, addresses[i].begin, addresses[i].end);
+      touch(addresses[i].storage->data, addresses[i].begin, addresses[i].end);
   }
   touch(batch->scratch, 0, (int64_t)batch->scratch_size);
   count_batch();
@@ -157,7 +157,7 @@ static plumb_status gpu_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_
 }
 
 static void gpu_describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *facts) {}
-static bool gpu_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) { return true; }
+static bool gpu_supports(plumb_gpu *gpu, long ordinal, plumb_error *why) { return true; }
 static void gpu_close(plumb_gpu *gpu) {}
 static void gpu_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {}
 static void gpu_close_stream(plumb_gpu *gpu, void *stream) {}
@@ -176,7 +176,7 @@ static plumb_status gpu_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_
    sizeof(plumb_gpu),                   \
    .connect = gpu_connect,              \
    .describe = gpu_describe,            \
-   .suits = gpu_suits,                  \
+   .supports = gpu_supports,            \
    .open = gpu_open,                    \
    .close = gpu_close,                  \
    .allocate = gpu_allocate,            \

@@ -19,7 +19,7 @@ def output_of(*command):
     return subprocess.check_output(command, text=True)
 
 
-@pytest.mark.parametrize(("build", "kilobytes"), [("small-cpu", 48), ("small", 160)])
+@pytest.mark.parametrize(("build", "kilobytes"), [("small-cpu", 49), ("small", 96)])
 def test_size(build, kilobytes):
     text = int(
         output_of("size", BUILD / build / "lib/libplumb-runtime.so").splitlines()[1].split()[0]
@@ -108,6 +108,19 @@ def test_a_module_of_many_chunks_is_read_or_mapped_and_verified(plumb, system):
         assert_close([load(plumb.folder / "y.npy")], [table[rows]], rtol=0, atol=0)
     module.write_bytes(module.read_bytes()[:-4] + bytes(4))
     assert b"checksum of its weights" in system.run_module(plumb, *flags).stderr
+
+
+@SYSTEMS
+def test_random_operators_differ_between_runs_unless_seeded(plumb, system):
+    graph = "g () => (float[64] y) { y = RandomUniform <shape = [64]> () }"
+    module = plumb.compile(parse(graph), *system.flags)
+
+    def draw(*flags):
+        system.run_module(plumb, f"--module={module.name}", "--output=@y.npy", *flags, check=True)
+        return load(plumb.folder / "y.npy").tobytes()
+
+    assert draw() != draw()
+    assert draw("--seed=7") == draw("--seed=7")
 
 
 @SYSTEMS
