@@ -72,7 +72,8 @@ MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char 
 }
 
 static const char *name_in(MlirLocation loc) {
-  return mlirIdentifierStr(mlirLocationNameGetName(loc)).data;
+  MlirStringRef name = mlirIdentifierStr(mlirLocationNameGetName(loc));
+  return name.length ? name.data : "";  // MLIR keeps no characters for an empty string.
 }
 
 // A joined location is a pair, which MLIR calls a call site. Its fused ones are flat lists, so that

@@ -2,9 +2,10 @@
 // same again, and then goes through the passes.
 // Seeds: ir tests/ir
 // Brief: 1500
-#define DYNAMIC_SIZE "{n}"
+#define _GNU_SOURCE  // For memmem.
 
 #include "compilation.h"
+#include "ir/tensor/functions.h"
 #include "ir/text/text.h"
 #include "opt/opt.h"
 #include "token_mutator.h"
@@ -37,4 +38,47 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   }
   plumb_arena_free(&arena);
   return 0;
+}
+
+// The size becomes the symbol n, which a function that has no symbols is given first.
+static void make_dynamic(mutation *m) {
+  static const char none[] = "symbols []";
+  const char *at = memmem(m->text.at, (size_t)(m->text.end - m->text.at), none, strlen(none));
+  if (at) {
+    plumb_print(&m->out, "symbols { n }\n");
+    replace(m, (plumb_token){at, strlen(none)}, "symbols [n]");
+  }
+  change_size_to(m, "{n}");
+}
+
+static void make_polynomial(mutation *m) {
+  static const char *const polynomials[] = {"n",
+                                            "-n",
+                                            "n - 1",
+                                            "2*n",
+                                            "n*n",
+                                            "min(n, 2)",
+                                            "max(n - 3, 0)",
+                                            "floordiv(n, 2)",
+                                            "floordiv(7, n)",
+                                            "broadcast(n, 3)"};
+  plumb_token old = any_token(m, m->text, NUMBER);
+  replace(m, old, ONE_OF(m, polynomials));
+}
+
+// Empties a name or a message, or gives a map or a reduction another function.
+static void change_string(mutation *m) {
+  const char *function = plumb_fns[below(m, PLUMB_FN_COUNT)].name;
+  plumb_token line = any_line(m, m->text);
+  const char *open = memchr(line.start, '"', line.length), *end = line.start + line.length;
+  const char *close = open ? memchr(open + 1, '"', (size_t)(end - open - 1)) : NULL;
+  if (close)
+    replace(m, (plumb_token){open + 1, (size_t)(close - open - 1)}, below(m, 3) ? function : "");
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
+  static change *const changes[] = {change_size,   make_dynamic,    change_element, change_shape,
+                                    change_number, make_polynomial, change_string,  change_list,
+                                    drop_line,     borrow,          borrow};
+  return mutate(changes, PLUMB_COUNT(changes), data, size, most, seed);
 }

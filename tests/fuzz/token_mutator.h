@@ -1,6 +1,6 @@
 // token_mutator.h: mutates the text of a model, for the fuzzers of MLIR and of Plumb's IR. Changing
-// bytes mostly breaks the syntax, so most mutations here change tokens. The including file defines
-// DYNAMIC_SIZE, as its syntax spells a size that is not a number.
+// bytes mostly breaks the syntax, so most mutations here change tokens. Each fuzzer lists the
+// mutations that suit its syntax.
 #ifndef PLUMB_FUZZ_TOKEN_MUTATOR_H
 #define PLUMB_FUZZ_TOKEN_MUTATOR_H
 
@@ -113,14 +113,15 @@ static void replace_all(mutation *m, plumb_token old, const char *with) {
 }
 
 // Changes one size in every shape that has it, which keeps many operations valid.
-static void change_size(mutation *m) {
+static void change_size_to(mutation *m, const char *with) {
   const char *old = string_of(m, any_token(m, m->text, SHAPE));
-  const char *with = below(m, 4) ? ONE_OF(m, numbers) : DYNAMIC_SIZE;
   size_t length = strcspn(old, "x");
   for (const char *at = m->text.at + 1; at + length < m->text.end; at++)
     if ((at[-1] == '<' || at[-1] == 'x') && at >= m->text.at && !memcmp(at, old, length + 1))
       replace(m, (plumb_token){at, length}, with);
 }
+
+static void change_size(mutation *m) { change_size_to(m, ONE_OF(m, numbers)); }
 
 static void change_element(mutation *m) {
   const char *shape = string_of(m, any_token(m, m->text, SHAPE)), *with = ONE_OF(m, elements);
@@ -180,13 +181,13 @@ static size_t finish(mutation *m, uint8_t *out, size_t most) {
   return size;
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
-  static void (*const changes[])(mutation *m) = {change_size,   change_element, change_shape,
-                                                 change_number, change_number,  change_list,
-                                                 drop_line,     borrow,         borrow};
+typedef void change(mutation *m);
+
+static size_t mutate(change *const *changes, size_t count, uint8_t *data, size_t size, size_t most,
+                     unsigned seed) {
   mutation m = {.seed = seed, plumb_scan_text((plumb_bytes){data, size}), {&m.arena}};
   if (!below(&m, 6)) return LLVMFuzzerMutate(data, size, most);
-  changes[below(&m, PLUMB_COUNT(changes))](&m);
+  changes[below(&m, count)](&m);
   return finish(&m, data, most);
 }
 

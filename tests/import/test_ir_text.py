@@ -78,9 +78,18 @@ def test_any_name_survives(plumb, name):
     assert described(printed) == described(model)
 
 
-def test_a_name_need_not_be_utf8(plumb):
-    text = function(r'%0 = plumb_tensor.input "\FF\C3" : tensor<f32>', "plumb_tensor.yield(%0)")
-    assert reprinted(plumb, text).read_text() == text
+@pytest.mark.parametrize("name", ['""', r'"\FF\C3"'])
+def test_a_name_may_be_empty_or_not_utf8(plumb, name):
+    text = function(
+        f"%0 = plumb_tensor.input {name} declared {name} : tensor<f32>",
+        f'%1 = plumb_tensor.map "neg"(%0) source {name} : tensor<f32> loc({name}({name}))',
+        f"plumb_tensor.yield(%1) labels [{name}]",
+        head=f"metadata {name} = {name}\n",
+    ).replace('"main"', name)
+    printed = reprinted(plumb, text)
+    assert printed.read_text() == text
+    (actual,) = plumb.run(plumb.compile(printed, "--cpu=host", "--report"), [np.float32(2)])
+    assert actual == -2
 
 
 # Between them, these have every kind of symbol, region and version that the grammar has.
