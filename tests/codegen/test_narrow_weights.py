@@ -177,6 +177,28 @@ def test_weights_on_the_left(plumb, target):
     check(plumb, model, [[random_floats(2, 128, 5)]], target, 48 * 128, 9)
 
 
+def test_a_stack_of_weights_on_the_left(plumb):
+    graph = "g (float[128,n] x) => (float[4,16,n] y) { v = Cast <to = 1> (w) y = MatMul (v, x) }"
+    model = parse(graph, {"w": random_floats(4, 16, 128, dtype=np.float16)})
+    check(plumb, model, [[random_floats(128, 5)]], "cpu", 64 * 128, 16)
+
+
+@on_cpu_and_gpu
+def test_transposed_convolution(plumb, target):
+    graph = """g (float[1,32,n,m] x) => (float[1,32,p,q] y) {
+        v = DequantizeLinear <axis = 1> (w, s) y = ConvTranspose <strides = [2, 2]> (x, v) }"""
+    model = parse(graph, {"w": integers(-128, 128, 32, 32, 5, 5), "s": scales(32)})
+    check(plumb, model, [[random_floats(1, 32, 4, 5)]], target, 32 * 32 * 25, 10.1)
+
+
+def test_recurrent_layer(plumb):
+    graph = """g (float[n,1,64] x) => (float[n,1,1,64] y) {
+        v = Cast <to = 1> (w) u = Cast <to = 1> (r) y = LSTM <hidden_size = 64> (x, v, u) }"""
+    w, r = (random_floats(1, 256, 64, seed=seed, dtype=np.float16) / 8 for seed in (0, 1))
+    model = parse(graph, {"w": w, "r": r})
+    check(plumb, model, [[random_floats(3, 1, 64)]], "cpu", 2 * 256 * 64, 17)
+
+
 # The shape of the weights, and the attributes.
 CONVOLUTIONS = {
     "aligned": ((32, 64, 3, 3), "pads = [1, 1, 1, 1]"),

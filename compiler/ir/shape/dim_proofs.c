@@ -82,7 +82,7 @@ static const plumb_atom *outermost_atom(plumb_dim x) {
 }
 
 // Huge coefficients could wrap as the proof goes on.
-static bool is_modest(plumb_dim x) {
+static bool has_small_coefficients(plumb_dim x) {
   for (int i = 0; i < x->count; i++)
     if (x->terms[i].coefficient > INT32_MAX || x->terms[i].coefficient < INT32_MIN) return false;
   return x->count < 32;
@@ -91,7 +91,8 @@ static bool is_modest(plumb_dim x) {
 static bool is_not_negative(plumb_dim x, int *effort) {
   plumb_range range = plumb_dim_range(x);
   if (range.low >= 0) return true;
-  if (range.high < 0 || !is_modest(x) || plumb_dim_sample(x) < 0 || --*effort < 0) return false;
+  if (range.high < 0 || !has_small_coefficients(x) || plumb_dim_sample(x) < 0 || --*effort < 0)
+    return false;
   const plumb_atom *atom = outermost_atom(x);
   if (holds_by_slope(x, atom, effort)) return true;
   if (atom->kind == PLUMB_ATOM_SYMBOL || atom->kind == PLUMB_ATOM_QUOTIENT) return false;

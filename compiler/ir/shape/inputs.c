@@ -75,7 +75,7 @@ plumb_dim plumb_in_axis_symbols(plumb_builder *b, plumb_dim x) {
   return plumb_dim_substitute(&b->inference.inputs->axis_symbols, x, axis_symbol, b);
 }
 
-static bool is_modest(int64_t x) { return x < INT32_MAX && x > INT32_MIN; }
+static bool fits_i32(int64_t x) { return x < INT32_MAX && x > INT32_MIN; }
 
 plumb_input_axis *plumb_solve_for_axis(plumb_builder *b, plumb_dim margin, plumb_range *range) {
   int64_t constant = plumb_dim_value(margin);
@@ -85,7 +85,7 @@ plumb_input_axis *plumb_solve_for_axis(plumb_builder *b, plumb_dim margin, plumb
   int64_t slope = varying->terms[0].coefficient;
   if (atom->kind == PLUMB_ATOM_QUOTIENT) {
     int64_t divisor = plumb_dim_is_static(atom->right) ? plumb_dim_value(atom->right) : 0;
-    if (slope != 1 || divisor < 1 || !is_modest(divisor) || !is_modest(constant)) return NULL;
+    if (slope != 1 || divisor < 1 || !fits_i32(divisor) || !fits_i32(constant)) return NULL;
     // floor(a / c) + k is not negative just if a + k * c is not: windows that must fit an image.
     return plumb_solve_for_axis(b, plumb_dim_plus(atom->left, constant * divisor), range);
   }

@@ -23,12 +23,26 @@ static plumb_range including(plumb_range range, int64_t x) {
   return (plumb_range){x < range.low ? x : range.low, x > range.high ? x : range.high};
 }
 
+plumb_range plumb_range_of_elements(plumb_type type, const void *data, int64_t count) {
+  plumb_range range = {INT64_MAX, INT64_MIN};
+  if (count && (type == PLUMB_I8 || type == PLUMB_U8)) {
+    // Quantised weights are many, so they get a loop that vectorises.
+    uint8_t bias = type == PLUMB_I8 ? 128 : 0, low = UINT8_MAX, high = 0;
+    for (int64_t i = 0; i < count; i++) {
+      uint8_t value = ((const uint8_t *)data)[i] ^ bias;
+      low = value < low ? value : low;
+      high = value > high ? value : high;
+    }
+    return (plumb_range){.low = low - bias, .high = high - bias};
+  }
+  for (int64_t i = 0; i < count; i++)
+    range = including(range, plumb_number_load(type, data, i).integer);
+  return range;
+}
+
 static plumb_range range_of_constant(const plumb_blob *blob) {
   if (!blob->count || blob->count > LONGEST_CONSTANT) return anything;
-  plumb_range range = {INT64_MAX, INT64_MIN};
-  for (int64_t i = 0; i < blob->count; i++)
-    range = including(range, plumb_number_load(blob->type, blob->data, i).integer);
-  return range;
+  return plumb_range_of_elements(blob->type, blob->data, blob->count);
 }
 
 // Whether fn(x, y) is one that is monotonic in each operand, and does not overflow.

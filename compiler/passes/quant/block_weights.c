@@ -8,7 +8,9 @@
 
 #include "ir/encoding/encoding.h"
 #include "ir/remarks.h"
+#include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
@@ -59,7 +61,8 @@ static plumb_encoding choose_encoding(plumb_builder *b, weights *w, int64_t run,
                       .has_offset = w->operands[PLUMB_OFFSET].data};
   int64_t rows = w->matrices * w->columns;
   if (plumb_type_size(w->type) == 1) {
-    plumb_range range = plumb_range_of_bytes(w->type, w->operands[PLUMB_VALUES].data, rows * w->k);
+    plumb_range range =
+        plumb_range_of_elements(w->type, w->operands[PLUMB_VALUES].data, rows * w->k);
     e.values = PLUMB_U8;
     e.bits = range.high - range.low < 16 ? 4 : 8;
     if (range.low < 0 || range.high >> e.bits) w->lowest = (int)range.low;

@@ -28,13 +28,3 @@ int64_t plumb_block_length(const char *parameter, const plumb_shape *shape, int 
   }
   return length;
 }
-
-plumb_range plumb_range_of_bytes(plumb_type type, const char *values, int64_t count) {
-  uint8_t bias = type == PLUMB_I8 ? 128 : 0, low = UINT8_MAX, high = 0;
-  for (int64_t i = 0; i < count; i++) {
-    uint8_t value = (uint8_t)values[i] ^ bias;
-    low = value < low ? value : low;
-    high = value > high ? value : high;
-  }
-  return (plumb_range){.low = low - bias, .high = high - bias};
-}

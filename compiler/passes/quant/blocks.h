@@ -1,8 +1,8 @@
-// blocks.h: measures constant quantised weights, for the passes that store them compactly.
+// blocks.h: finds the quantisation blocks of constant weights, for the passes that store them.
 #ifndef PLUMB_PASSES_QUANT_BLOCKS_H
 #define PLUMB_PASSES_QUANT_BLOCKS_H
 
-#include "ir/tensor/constants.h"
+#include "ir/shape/shape.h"
 
 // The longest blocks into which `axis` can be cut so that a parameter is constant within each. The
 // last block may be short. 0 stands for the whole axis. `parameter` is f32 of the given shape.
@@ -12,8 +12,5 @@
 int64_t plumb_block_length(const char *parameter, const plumb_shape *shape, int axis);
 // The longest blocks that suit two such lengths.
 int64_t plumb_common_block_length(int64_t x, int64_t y);
-
-// The smallest and the largest of `count` i8 or u8 values, of which there is at least one.
-plumb_range plumb_range_of_bytes(plumb_type type, const char *values, int64_t count);
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
+#include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
@@ -35,9 +36,8 @@ static bool is_all_zero(plumb_builder *b, MlirValue x) {
   x = plumb_strip_views(b, x);
   if (plumb_maker_of(b, x) != PLUMB_OP_CONSTANT) return false;
   const plumb_blob *blob = plumb_get_blob(plumb_producer(x));
-  for (int64_t i = 0; i < blob->count; i++)
-    if (plumb_number_load(blob->type, blob->data, i).integer) return false;
-  return true;
+  plumb_range range = plumb_range_of_elements(blob->type, blob->data, blob->count);
+  return range.low >= 0 && range.high <= 0;
 }
 
 static MlirValue as_signed(plumb_builder *b, MlirValue values) {

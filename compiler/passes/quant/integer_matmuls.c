@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/ops.h"
+#include "ir/remarks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
@@ -45,6 +46,10 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
   if (plumb_type_of(b, lhs) != PLUMB_F32) return;
   dequantized left = match(b, lhs, false), right = left.bound ? match(b, rhs, true) : left;
   double largest = max_k(b, op) * (double)left.bound * (double)right.bound;
+  if (largest > INT32_MAX)
+    plumb_remark_slow_path(b, op,
+                           "A matmul of quantised operands is computed in floats, since its sums "
+                           "might overflow 32 bits.");
   if (largest == 0 || largest > INT32_MAX) return;
   MlirValue scale = plumb_mul(b, left.scale, right.scale), operands[2];
   operands[0] = plumb_under_same_views(b, lhs, plumb_narrowed(b, left.integers, PLUMB_I32));

@@ -4,6 +4,7 @@
 
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 
 enum { DEEPEST = 8 };
@@ -68,11 +69,8 @@ static bool fits_in(plumb_builder *b, MlirValue x, plumb_type type) {
   if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return false;
   const plumb_blob *blob = plumb_get_blob(op);
   int64_t low = type == PLUMB_I8 ? INT8_MIN : 0;
-  for (int64_t i = 0; i < blob->count; i++) {
-    int64_t number = plumb_number_load(blob->type, blob->data, i).integer;
-    if (number < low || number > low + UINT8_MAX) return false;
-  }
-  return true;
+  plumb_range range = plumb_range_of_elements(blob->type, blob->data, blob->count);
+  return range.low >= low && range.high <= low + UINT8_MAX;
 }
 
 // Pads the quantised values instead, with the padding plus the zero point.

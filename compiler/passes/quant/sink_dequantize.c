@@ -5,7 +5,9 @@
 // weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ.
 #include <stdlib.h>
 
+#include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
@@ -16,12 +18,19 @@
 static void transpose_matmul(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_operand(op, 0), x = plumb_operand(op, 1);
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
-  if (!plumb_is_dequantized(b, weights) || plumb_is_dequantized(b, x) ||
-      plumb_rank_of(b, weights) != batch + 1 + k_rank)
-    return;
-  x = plumb_move_axis(b, x, -1, batch);
-  MlirValue y = plumb_contract(b, x, plumb_move_axis(b, weights, batch, -1), batch, k_rank);
-  plumb_replace(b, op, plumb_move_axis(b, y, -1, -2));
+  if (!plumb_is_dequantized(b, weights) || plumb_is_dequantized(b, x)) return;
+  // The axes of the weights' rows become the one axis of columns that a right operand has.
+  const plumb_shape *old = plumb_shape_of(b, weights);
+  int first_k = old->rank - k_rank;
+  plumb_shape shape = {0};
+  for (int i = 0; i < batch; i++) plumb_add_axis(b, &shape, old->dims[i]);
+  plumb_add_axis(b, &shape,
+                 plumb_shape_product(&b->symbols, old, plumb_axis_range(batch, first_k)));
+  for (int i = first_k; i < old->rank; i++) plumb_add_axis(b, &shape, old->dims[i]);
+  weights = plumb_move_axis(b, plumb_reshape(b, weights, &shape), batch, -1);
+  MlirValue y = plumb_contract(b, plumb_move_axis(b, x, -1, batch), weights, batch, k_rank);
+  y = plumb_move_axis(b, y, -1, -2);
+  plumb_replace(b, op, plumb_reshape(b, y, plumb_shape_of(b, plumb_result(op))));
 }
 
 // An operand of the `dequantize`, with one entry for each block along each axis.
@@ -67,7 +76,7 @@ static table table_of_values(plumb_builder *b, const lookup *l, MlirValue x) {
     return t;
   int64_t count = plumb_dim_value(plumb_count_of(b, x));
   plumb_elements values = plumb_read_constant(b, x);
-  plumb_range range = plumb_range_of_bytes(type, values.data, count);
+  plumb_range range = plumb_range_of_elements(type, values.data, count);
   if (range.high - range.low < 16) {
     t = (table){.has_nibbles = true, .lowest = (int)range.low};
     t.blocks[last] = 2;

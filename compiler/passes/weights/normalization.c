@@ -13,7 +13,7 @@
 // With larger constants, two shifts that round on purpose might cancel.
 static const double largest = 0x1p16;
 
-static bool is_modest(plumb_builder *b, MlirValue vector) {
+static bool is_small_constant(plumb_builder *b, MlirValue vector) {
   plumb_number splat;
   if (!plumb_shape_is_static(plumb_shape_of(b, vector))) return false;
   if (plumb_known_splat(b, vector, &splat)) return fabs(splat.real) <= largest;
@@ -23,7 +23,7 @@ static bool is_modest(plumb_builder *b, MlirValue vector) {
   return numbers != NULL;
 }
 
-// x as a vector over its last axis, if it is a modest constant that varies along no other.
+// x as a vector over its last axis, if it is a small constant that varies along no other.
 static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, x, &view);
@@ -34,7 +34,7 @@ static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
       return (MlirValue){0};
   plumb_view row = {{1, {view.shape.dims[last]}}, {view.strides[last]}, view.offset};
   MlirValue vector = plumb_apply_view(b, source, &row);
-  return is_modest(b, vector) ? vector : (MlirValue){0};
+  return is_small_constant(b, vector) ? vector : (MlirValue){0};
 }
 
 // Narrow floats are left alone: rounding the new weights to them would cost accuracy.

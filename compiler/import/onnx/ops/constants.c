@@ -77,7 +77,7 @@ static MlirValue quotient_rounded_up(plumb_builder *b, MlirValue x, MlirValue y)
 }
 
 // Whether sums of a few such sizes cannot overflow.
-static bool is_modest(const plumb_dim *x) {
+static bool is_safe_to_add(const plumb_dim *x) {
   return x && plumb_dim_value(*x) <= PLUMB_MOST_ELEMENTS &&
          plumb_dim_value(*x) >= -PLUMB_MOST_ELEMENTS;
 }
@@ -86,7 +86,8 @@ static plumb_dim range_length(plumb_builder *b, MlirValue start, MlirValue limit
   const plumb_dim *from = plumb_known_dims(b, start), *to = plumb_known_dims(b, limit);
   const plumb_dim *by = plumb_known_dims(b, delta);
   if (by && plumb_dim_is(*by, 0)) plumb_refuse(b, "the step cannot be 0");
-  if (is_modest(from) && is_modest(to) && is_modest(by) && plumb_dim_is_static(*by)) {
+  if (is_safe_to_add(from) && is_safe_to_add(to) && is_safe_to_add(by) &&
+      plumb_dim_is_static(*by)) {
     int64_t step = plumb_dim_value(*by);
     plumb_dim distance = step > 0 ? plumb_dim_sub(*to, *from) : plumb_dim_sub(*from, *to);
     return plumb_dim_ceil_div(plumb_dim_max(distance, plumb_dim_of(b, 0)), step > 0 ? step : -step);

@@ -64,7 +64,7 @@ static plumb_dim known_before(const mlir_node *node, int region, MlirValue sourc
 }
 
 // Whether it is known, and a difference of two such cannot wrap.
-static bool is_modest(plumb_dim x) {
+static bool fits_a_dimension(plumb_dim x) {
   return x && plumb_dim_range(x).low >= -PLUMB_LARGEST_DIMENSION &&
          plumb_dim_range(x).high <= PLUMB_LARGEST_DIMENSION;
 }
@@ -82,7 +82,8 @@ static mlir_counter find_counter(const mlir_node *node, size_t i) {
   plumb_dim first = known_integer(node->b, node->in[i]);
   plumb_dim limit = known_before(node, MLIR_CONDITION, plumb_operand(test.source, 1));
   plumb_dim increment = known_before(node, MLIR_BODY, plumb_operand(step, 1));
-  if (!is_modest(first) || !is_modest(limit) || !increment || !plumb_dim_is(increment, 1))
+  if (!fits_a_dimension(first) || !fits_a_dimension(limit) || !increment ||
+      !plumb_dim_is(increment, 1))
     return (mlir_counter){0};
   return (mlir_counter){i, first,
                         plumb_dim_max(plumb_dim_sub(limit, first), plumb_dim_of(node->b, 0))};
