@@ -5,7 +5,8 @@
 
 // This is about three microseconds, which is ten times the cost of handing a task to another core.
 enum { INSTRUCTIONS_PER_TASK = 16384 };
-// A body that costs more instructions than this has enough to do without interleaving.
+// Interleaving four vectors hides the latency of exp and erf, which was worth 3% on networks with
+// SiLU or GELU after narrow layers. A body of more instructions than the limit is left alone.
 enum { MAX_INTERLEAVED_COST = 60, MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
 
 int plumb_cpu_lanes(const plumb_cpu_kernel *k) {

@@ -1,4 +1,9 @@
-// taps.c: convolutions that are cheaper with their taps arranged in another way.
+// taps.c: two passes that rearrange the taps of a convolution, which are the positions of its
+// window.
+//
+// drop-padding-taps leaves out those that only ever meet padding. taps-as-columns helps a
+// convolution with so few output channels that its matmul would leave most SIMD lanes empty: it
+// moves taps from K to N, and adds up their results afterwards, as col2im does.
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
@@ -11,9 +16,11 @@ static int64_t static_size(plumb_builder *b, MlirValue x, int axis) {
   return plumb_dim_is_static(size) ? plumb_dim_value(size) : 0;
 }
 
-// Tap t of output i reads the element t * dilation + i * stride - low.
-static MlirValue without_idle_taps(plumb_builder *b, MlirOperation op, int axis, MlirValue weights,
-                                   plumb_window *window) {
+// Returns the weights without the taps at either end of `axis` that meet only padding, and shrinks
+// the padding in `window` to match. Tap t of output i reads element t * dilation + i * stride -
+// low.
+static MlirValue without_padding_taps(plumb_builder *b, MlirOperation op, int axis,
+                                      MlirValue weights, plumb_window *window) {
   int64_t size = static_size(b, plumb_operand(op, 0), axis + 1);
   int64_t outputs = static_size(b, plumb_result(op), axis + 1),
           taps = static_size(b, weights, axis);
@@ -22,7 +29,7 @@ static MlirValue without_idle_taps(plumb_builder *b, MlirOperation op, int axis,
   int64_t dilation = window->dilations[axis], travel = (outputs - 1) * window->strides[axis];
   int64_t before = low > travel ? (low - travel + dilation - 1) / dilation : 0;
   int64_t after = taps - 1 - (size - 1 + low) / dilation;
-  // The padding goes with the taps, as far as there is any.
+  // Each dropped tap takes `dilation` elements of padding with it, and padding cannot be negative.
   if (before > low / dilation) before = low / dilation;
   if (after > high / dilation) after = high / dilation;
   if (after < 0) after = 0;
@@ -33,12 +40,12 @@ static MlirValue without_idle_taps(plumb_builder *b, MlirOperation op, int axis,
                       plumb_dim_of(b, taps - before - after));
 }
 
-static void drop_idle(plumb_builder *b, MlirOperation op, void *unused) {
+static void drop_padding_taps(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV) return;
   plumb_window window = plumb_get_window(op);
   MlirValue weights = plumb_operand(op, 1);
-  for (int i = 0; i < window.rank; i++) weights = without_idle_taps(b, op, i, weights, &window);
+  for (int i = 0; i < window.rank; i++) weights = without_padding_taps(b, op, i, weights, &window);
   if (plumb_count_of(b, weights) == plumb_count_of(b, plumb_operand(op, 1))) return;
   // An infinite weight makes NaN of the padding that it meets.
   if (!plumb_is_known_finite(b, plumb_operand(op, 1))) return;
@@ -46,18 +53,24 @@ static void drop_idle(plumb_builder *b, MlirOperation op, void *unused) {
 }
 
 void plumb_drop_padding_taps(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, drop_idle, NULL);
+  plumb_walk(b, function, drop_padding_taps, NULL);
   plumb_erase_unused(b, function);
 }
 
-// In multiply-adds of whole panels for each output position, if the taps from axis `first` on are
-// columns. Adding up a column afterwards takes about as long as three.
+// Adding up one column afterwards takes about as long as this many multiply-adds of a panel.
+static const double column_sum_cost = 3;
+// The rewrite also adds a kernel and a buffer, so its cost must be below this part of the original.
+static const double max_cost_ratio = 0.6;
+
+// Gives the cost of one output position if the taps from axis `first` on move to N, in
+// multiply-adds of whole panels.
 static double cost_with_columns(plumb_builder *b, MlirValue weights, int first) {
   int rank = plumb_rank_of(b, weights) - 2;
-  int64_t depth = static_size(b, weights, rank), columns = static_size(b, weights, -1);
-  for (int i = 0; i < rank; i++) *(i < first ? &depth : &columns) *= static_size(b, weights, i);
+  int64_t k = static_size(b, weights, rank), columns = static_size(b, weights, -1);
+  for (int i = 0; i < first; i++) k *= static_size(b, weights, i);
+  for (int i = first; i < rank; i++) columns *= static_size(b, weights, i);
   int64_t panels = (columns + PLUMB_PANEL - 1) / PLUMB_PANEL;
-  return (double)depth * (double)panels + (first < rank ? 3 * (double)columns : 0);
+  return (double)k * (double)panels + (first < rank ? column_sum_cost * (double)columns : 0);
 }
 
 // Convolves with the taps before axis `first` alone, to give each of the others its own outputs.
@@ -69,9 +82,9 @@ static MlirValue with_columns(plumb_builder *b, MlirOperation op, int first) {
   plumb_shape taps = *plumb_shape_of(b, weights), shape = taps;
   plumb_dim zero = plumb_dim_of(b, 0), one = plumb_dim_of(b, 1), outputs = taps.dims[rank + 1];
   for (int i = 0; i < rank; i++) {
-    plumb_window *idle = i < first ? &late : &early;
-    idle->strides[i] = idle->dilations[i] = 1;
-    idle->low[i] = idle->high[i] = zero;
+    plumb_window *unused = i < first ? &late : &early;
+    unused->strides[i] = unused->dilations[i] = 1;
+    unused->low[i] = unused->high[i] = zero;
     (i < first ? &taps : &shape)->dims[i] = one;
     shape.dims[rank + 1] = plumb_dim_mul(shape.dims[rank + 1], taps.dims[i]);
   }
@@ -89,7 +102,7 @@ static MlirValue with_columns(plumb_builder *b, MlirOperation op, int first) {
   return plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, plumb_apply_view(b, x, &view), axes), axes);
 }
 
-static void spread(plumb_builder *b, MlirOperation op, void *unused) {
+static void move_taps_to_columns(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_groups(op) != 1) return;
   MlirValue weights = plumb_operand(op, 1);
@@ -98,11 +111,11 @@ static void spread(plumb_builder *b, MlirOperation op, void *unused) {
     return;
   plumb_window window = plumb_get_window(op);
   int best = window.rank;
-  double least = cost_with_columns(b, weights, best) * 0.6;
+  double best_cost = cost_with_columns(b, weights, best) * max_cost_ratio;
   for (int first = window.rank - 1; first >= 0 && window.strides[first] == 1; first--) {
-    if (cost_with_columns(b, weights, first) >= least) continue;
+    if (cost_with_columns(b, weights, first) >= best_cost) continue;
     best = first;
-    least = cost_with_columns(b, weights, first);
+    best_cost = cost_with_columns(b, weights, first);
   }
   // The columns are padded in place of the input, so an infinite weight would meet no zeros.
   if (best < window.rank && plumb_is_known_finite(b, weights))
@@ -110,6 +123,6 @@ static void spread(plumb_builder *b, MlirOperation op, void *unused) {
 }
 
 void plumb_taps_as_columns(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, spread, NULL);
+  plumb_walk(b, function, move_taps_to_columns, NULL);
   plumb_erase_unused(b, function);
 }

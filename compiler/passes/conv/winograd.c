@@ -128,7 +128,8 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard 
   return plumb_apply_view(b, x, &image);
 }
 
-// Sums of dequantised values can be exact, and models round them at ties; a transform is not exact.
+// A direct sum of dequantised values can be exact, and a quantised model then rounds it at ties.
+// The small errors of a transform would flip those, so such an input keeps its direct convolution.
 static bool is_dequantized(plumb_builder *b, MlirValue x, int depth) {
   x = plumb_strip_views(b, x);
   if (!plumb_is_float(plumb_type_of(b, x)) || plumb_is_map(b, x, PLUMB_ROUND)) return true;
@@ -153,9 +154,15 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
          !is_dequantized(b, plumb_operand(op, 0), 5);
 }
 
-// In multiply-adds. A weight that streams from memory takes as long as twenty, and an element that
-// is transformed as long as sixteen. A dynamic size with no typical value counts as that of one
-// small image, which shrinks as its channels grow, as it does in a CNN.
+// The cost model counts in multiply-adds. Streaming one weight from memory takes as long as
+// WEIGHT_COST of them, and transforming one element as long as TRANSFORM_COST.
+enum { WEIGHT_COST = 20, TRANSFORM_COST = 16 };
+// A larger tile also enlarges the weights, so it must be this many times cheaper to be chosen.
+static const double min_speedup = 1.35;
+
+// Gives the cost of F(m x m, 3x3) for m = `outputs`, where 1 stands for a direct convolution. A
+// dynamic size with no typical value counts as that of one small image, which shrinks as its
+// channels grow, as it does in a CNN.
 static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
   const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
   double in = (double)plumb_dim_value(plumb_size_of(b, plumb_operand(op, 1), 2));
@@ -167,18 +174,18 @@ static double cost_of(plumb_builder *b, MlirOperation op, int outputs) {
                                                      : 4096 / fmax(in, out);
     tiles *= ceil(size / outputs);
   }
-  double products = in * out * fmax(tiles, 20),
-         transforms = outputs > 1 ? 16 * tiles * (in + out) : 0;
+  double products = in * out * fmax(tiles, WEIGHT_COST),
+         transforms = outputs > 1 ? TRANSFORM_COST * tiles * (in + out) : 0;
   return (outputs + TAPS - 1) * (outputs + TAPS - 1) * (products + transforms);
 }
 
-// Each step to a larger tile also enlarges the weights, so it must gain clearly. With a profile,
-// only tiles on which the guard seldom fires are considered. 1 stands for a direct convolution.
+// Chooses m, or 1 for a direct convolution. With a profile, it considers only tiles on which the
+// guard seldom fires.
 static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_profile *profile) {
   int best = 1;
   for (int outputs = 2; outputs <= PLUMB_WIDEST_TILE - TAPS + 1; outputs += 2) {
     plumb_winograd_variant m = matrices_for(outputs);
-    if (cost_of(b, op, outputs) * 1.35 < cost_of(b, op, best) &&
+    if (cost_of(b, op, outputs) * min_speedup < cost_of(b, op, best) &&
         (!profile || plumb_guard_seldom_fires(profile, &m)))
       best = outputs;
   }

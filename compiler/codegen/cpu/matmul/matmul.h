@@ -13,20 +13,22 @@
 //           for each step of KR elements in the KC block
 //             acc[MR][NR] += A[MR, KR] * B[KR, NR]                  the microkernel
 //           partial[MR][NR] += acc                                  in scratch
-//         after the last KC block: C[MR, NC] = epilogue(partial)    bias, activation,
-//         requantisation
+//         if this is the last KC block
+//           C[MR, NC] = epilogue(partial)                         bias, activation, requantisation
 //
 // Where K is one short block and the epilogue is cheap, the epilogue is applied to `acc` directly.
 //
 // B arrives packed in *panels* of PLUMB_PANEL columns, [N / 16][K / KR][16][KR], so that the K loop
-// reads it in order. A is never packed: its elements are broadcast from where they lie, so M and K
+// reads it in order. A needs no packing: its elements are broadcast from where they lie, so M and K
 // may each be several axes of any view. That makes a convolution a matmul over a view of sliding
 // windows, with no im2col copy.
 //
 // KR is the number of elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16, and
 // else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.
 //
-// The order of each sum is fixed when compiling, so results do not depend on the number of threads.
+// *Scratch* is a thread's own memory, and the *epilogue* is the elementwise operations that were
+// fused with the matmul. The order of each sum is fixed when compiling, so results do not depend on
+// the number of threads.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 #define PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 

@@ -1,5 +1,4 @@
 // operands.c: loads k-groups, and brings them into the form that the microkernel multiplies.
-#include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/cpu/matmul/matmul.h"

@@ -20,6 +20,7 @@ int64_t plumb_unpacked_size(const matmul *m) {
   return m->unpack_factor * block_steps(m) * m->tiling.nc + m->tiling.mr * a_row_pitch(m);
 }
 
+// In scratch, K is a single dense axis, and both operands have the types of the microkernel.
 matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
@@ -52,6 +53,7 @@ MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
   plumb_code *c = m->c;
   int64_t column_size = m->unpack_factor * block_steps(m);
   MlirValue width = index_of(m, PLUMB_PANEL), zero = index_of(m, 0);
+  // Tiles address B from column 0, so this is where that would lie if scratch held every column.
   MlirValue origin =
       acc_at(m, m->kernel->scratch, plumb_code_times(c, panel->columns.begin, -column_size));
   MlirValue length = times_dim(m, panel->kc, plumb_dim_times(m->tiling.inner_steps, PLUMB_PANEL));
@@ -89,6 +91,8 @@ static void unpack_a_run(const matmul *m, MlirValue from, MlirValue to, MlirValu
   }
 }
 
+// A row of the KC block is `count` runs along the last axis of K, each of `length` k-groups. The
+// rows follow B's block in scratch.
 row_panel plumb_unpack_a_panel(const matmul *m, const row_panel *panel) {
   plumb_code *c = m->c;
   const plumb_view *k = &m->tiling.k;
