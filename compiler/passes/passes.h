@@ -46,4 +46,11 @@ plumb_pass plumb_pack_gpu_matmuls, plumb_pack_gpu_matmuls_f16, plumb_pack_gpu_ma
 plumb_pass plumb_arrange_weights;
 plumb_pass plumb_hoist_packing, plumb_share_tied_weights;
 
+// Replaces matmul, softmax and matmul by an `attention` op. The second does so only where the
+// scores could be too large to store.
+plumb_pass plumb_raise_attention, plumb_raise_long_attention;
+// These refine that op: they split its keys among tasks if it has few queries, bound the keys that
+// each query sees, and give it a private copy of its mask's maps. No CSE may follow the last.
+plumb_pass plumb_split_attention_keys, plumb_bound_attention_keys, plumb_fuse_attention_masks;
+
 #endif

@@ -1,4 +1,5 @@
 // cost.c: the arithmetic and the memory traffic of a kernel.
+#include "ir/tensor/attention.h"
 #include "program/planning.h"
 #include "schedule/dispatches.h"
 
@@ -32,6 +33,12 @@ static plumb_dim operations_in(plumb_builder *b, MlirOperation op) {
     case PLUMB_OP_CONTRACT: {
       plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
       return plumb_dim_times(plumb_dim_mul(plumb_count_of(b, plumb_operand(op, 0)), columns), 2);
+    }
+    case PLUMB_OP_ATTENTION: {  // As if no key were skipped.
+      plumb_dim sizes = plumb_dim_add(plumb_size_of(b, plumb_operand(op, PLUMB_KEY), -1),
+                                      plumb_size_of(b, plumb_operand(op, PLUMB_VALUE), -1));
+      plumb_dim scores = plumb_count_of(b, plumb_operand(op, PLUMB_BIAS));
+      return plumb_dim_times(plumb_dim_mul(scores, sizes), 2);
     }
     default: return plumb_dim_of(b, 0);
   }

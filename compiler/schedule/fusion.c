@@ -1,14 +1,16 @@
 // fusion.c: decides which ops run as one kernel.
 //
 // A kernel is a *group* of ops with one result. Its *root* is the op that decides its loops: a
-// matmul, a reduce, a Winograd transform, a scan, a sort or a scatter. A group of elementwise ops
-// alone has the root `map`. Ops are visited last to first. Each joins the group of its users if
-// these rules allow it, and otherwise begins a group of its own, whose result is stored to memory.
+// matmul, a reduce, an attention, a Winograd transform, a scan, a sort or a scatter. A group of
+// elementwise ops alone has the root `map`. Ops are visited last to first. Each joins the group of
+// its users if these rules allow it, and otherwise begins a group of its own, whose result is
+// stored to memory.
 //
 //  1. All its users are in one group and in its own block. So nothing is computed twice, and a
 //     group needs only one result.
-//  2. Each user computes that operand in registers: it is a map, a reduce, or a gather that takes
-//     it as an index. A matmul reads its operands from memory, so it has no fused prologue.
+//  2. Each user computes that operand in registers: it is a map, a reduce, a gather that takes it
+//     as an index, or an attention that takes it as its mask or bias. A matmul reads its operands
+//     from memory, so it has no fused prologue.
 //  3. No view lies between the op and a user, since a group has one iteration space. The exception
 //     is the view that broadcasts a reduce's result back over its row, as in softmax.
 //  4. A reduce joins an elementwise group, or one that reduces the same axes of the same shape.
@@ -20,11 +22,15 @@
 //  7. A group stops growing at a limit on its size and cost.
 //
 // Last, three groups that form matmul, reduction of its rows, matmul become the *stages* of one
-// kernel, which passes a tile of rows from stage to stage without storing the whole matrix.
+// kernel, which passes a tile of rows from stage to stage without storing the whole matrix. That
+// serves the attention that is no `attention` op: on a GPU's short rows, or in another type than
+// f32.
 //
 // For y = softmax(relu(x @ w + bias)), the div, sum, exp, sub and max form one group by rules 3 and
 // 4. The relu begins another by rule 6, the add joins that, and the matmul joins it by rule 5.
 #include "schedule/fusion.h"
+
+#include "ir/tensor/attention.h"
 
 // These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
 // recurses. A transform's epilogue is written out for each element of a tile.
@@ -81,8 +87,10 @@ static bool broadcasts_row(plumb_builder *b, MlirOperation view, MlirOperation r
 
 static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
   plumb_op_kind kind = plumb_kind_of(b, mlirOpOperandGetOwner(use));
+  unsigned index = mlirOpOperandGetOperandNumber(use);
   return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE ||
-         (kind == PLUMB_OP_GATHER && mlirOpOperandGetOperandNumber(use) > 0);
+         (kind == PLUMB_OP_GATHER && index > 0) ||
+         (kind == PLUMB_OP_ATTENTION && (index == PLUMB_MASK || index == PLUMB_BIAS));
 }
 
 // The one group that holds every user of op's result, looking through broadcasts of `row`.
@@ -153,7 +161,7 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   bool elementwise = kind == PLUMB_OP_MAP || kind == PLUMB_OP_GATHER;
   if (!elementwise && kind != PLUMB_OP_REDUCE && !takes_epilogue(kind) && kind != PLUMB_OP_SCAN &&
-      kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER)
+      kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION)
     return;
   bool broadcast = false;
   plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &broadcast);

@@ -20,6 +20,8 @@ static bool rounds_to_bf16(const plumb_target_options *options) {
 }
 
 static const plumb_pipeline_step tensor_passes[] = {
+    {"raise-attention"},
+    {"split-attention-keys"},
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns"},
     {"winograd"},
@@ -43,6 +45,9 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"arrange-weights"},
     {"hoist-packing"},
     {"share-tied-weights"},
+    // These follow the last CSE, which would share one mask among the layers, and so store it.
+    {"bound-attention-keys"},
+    {"fuse-attention-masks"},
     {0},
 };
 

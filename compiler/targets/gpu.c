@@ -13,7 +13,15 @@ static bool keeps_f32(const plumb_target_options *options) {
   return !rounds_to_f16(options) && !rounds_to_bf16(options);
 }
 
+// The attention kernel may read Q, K, V and its bounds from four different memories, and Vulkan's
+// baseline binds only four, including the result.
+static bool binds_enough_buffers(const plumb_target_options *options) {
+  return !options->is_vulkan_baseline;
+}
+
 const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
+    {"raise-long-attention", binds_enough_buffers},
+    {"split-attention-keys"},
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
@@ -34,6 +42,9 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"cse"},
     {"decompose-dequantize"},
     {"arrange-weights"},
+    // These follow the last CSE, which would share one mask among the layers, and so store it.
+    {"bound-attention-keys"},
+    {"fuse-attention-masks"},
     {0},
 };
 

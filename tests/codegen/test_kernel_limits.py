@@ -14,7 +14,8 @@ VAST = {
 BEYOND_GPUS = {
     "product": f"""g (uint8[{WIDE},{WIDE}] x, int8[{WIDE},{WIDE}] w) => (y) {{
         y = MatMulInteger (x, w) }}""",
-    "attention": f"""g (float[{WIDE},8] q, float[8,{WIDE}] k, float[{WIDE},8] v) => (y) {{
+    "attention": f"""g (float[{WIDE},8] q, float[8,{WIDE}] k, float[{WIDE},8] v)
+        => (y, weights) {{
         scores = MatMul (q, k)
         weights = Softmax (scores)
         y = MatMul (weights, v) }}""",

@@ -37,6 +37,7 @@ void plumb_emit_halo(plumb_cpu_kernel *k);
 void plumb_emit_reduce(plumb_cpu_kernel *k);
 void plumb_emit_matmul(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
+void plumb_emit_flash_attention(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);
 void plumb_emit_scatter(plumb_cpu_kernel *k);
@@ -69,6 +70,9 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
 // Describes `count` adjacent elements, or a scalar for a count of 0.
 plumb_lanes plumb_cpu_contiguous(plumb_cpu_kernel *k, MlirValue offset, int count);
 void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address);  // Into the second-level cache.
+
+// transpose.c: transposes a square of `lanes` vectors in registers.
+void plumb_transpose_vectors(plumb_code *c, MlirValue *rows, int lanes);
 
 // tables.c: as plumb_emitter's `look_up`.
 MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirValue offset,

@@ -21,6 +21,7 @@ static const struct {
     {"scatter", plumb_emit_scatter},
     {"winograd", plumb_emit_transform},
     {"attention", plumb_emit_attention},
+    {"flash_attention", plumb_emit_flash_attention},
 };
 
 static MlirValue dim(plumb_emitter *e, plumb_dim x) {

@@ -21,7 +21,7 @@ static bool is_read_along(const plumb_fused *body, int axis) {
 
 // Each round swaps the blocks that lie off the diagonal, and the next does so with blocks of half
 // the size.
-static void turn_over(plumb_code *c, MlirValue *rows, int lanes) {
+void plumb_transpose_vectors(plumb_code *c, MlirValue *rows, int lanes) {
   for (int half = lanes / 2; half; half /= 2) {
     int64_t upper[MAX_LANES], lower[MAX_LANES];
     for (int i = 0; i < lanes; i++) {
@@ -50,7 +50,7 @@ static void store_square(plumb_cpu_kernel *k, const plumb_point *corner, int rea
     plumb_point p = vector_at(k, corner, written, i, read);
     rows[i] = plumb_code_splat(k->c, plumb_value_at(&k->e, &p, result), lanes);
   }
-  turn_over(k->c, rows, lanes);
+  plumb_transpose_vectors(k->c, rows, lanes);
   for (int i = 0; i < lanes; i++) {
     plumb_point p = vector_at(k, corner, read, i, written);
     p.values[result] = rows[i];

@@ -55,7 +55,8 @@ static int read_step(reader *r, MlirValue x) {
   if (*known) return **known;
   MlirOperation op = plumb_producer(x);
   plumb_step step = {plumb_kind_of(b, op), op, plumb_type_of(b, x), plumb_get_fn(b, op), {0}, -1};
-  size_t count = step.kind == PLUMB_OP_CONTRACT ? 0 : plumb_operand_count(op);
+  bool reads_own_operands = step.kind == PLUMB_OP_CONTRACT || step.kind == PLUMB_OP_ATTENTION;
+  size_t count = reads_own_operands ? 0 : plumb_operand_count(op);
   if (step.kind == PLUMB_OP_TRANSFORM) count = 1;  // Its emitter reads the fallback's operands.
   step.operands = PLUMB_NEW(b->arena, int, count);
   for (size_t i = step.kind == PLUMB_OP_GATHER || step.kind == PLUMB_OP_SCATTER; i < count; i++) {
@@ -99,6 +100,13 @@ plumb_fused plumb_read_body(plumb_builder *b, MlirOperation store) {
   reader r = {&body, {.arena = b->arena}};
   body.result = read_step(&r, plumb_operand(body.store_op, 0));
   body.store = add_access(&body, body.store_op, 0);
+  return body;
+}
+
+plumb_fused plumb_read_values(plumb_builder *b, int count, const MlirValue *values, int *steps) {
+  plumb_fused body = {b, *plumb_shape_of(b, values[0]), .root = -1, .result = -1, .store = -1};
+  reader r = {&body, {.arena = b->arena}};
+  for (int i = 0; i < count; i++) steps[i] = read_step(&r, values[i]);
   return body;
 }
 

@@ -47,6 +47,8 @@ typedef struct plumb_fused {
 // The stage of a kernel that ends in `store`.
 plumb_fused plumb_read_body(plumb_builder *b, MlirOperation store);
 plumb_fused plumb_read_last_body(plumb_builder *b, MlirOperation kernel);
+// A body with no store, which computes some values of one shape. It gives the step of each.
+plumb_fused plumb_read_values(plumb_builder *b, int count, const MlirValue *values, int *steps);
 // Folds each axis into the next of its kind, reduced or not, wherever every access allows. The
 // folded axis is left with size 1.
 void plumb_coalesce_axes(plumb_fused *body);

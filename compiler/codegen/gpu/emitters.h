@@ -43,6 +43,7 @@ void plumb_gpu_emit_margin(plumb_gpu_kernel *k);
 void plumb_gpu_emit_reduce(plumb_gpu_kernel *k);
 void plumb_gpu_emit_matmul(plumb_gpu_kernel *k);
 void plumb_gpu_emit_attention(plumb_gpu_kernel *k);
+void plumb_gpu_emit_flash_attention(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scan(plumb_gpu_kernel *k);
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scatter(plumb_gpu_kernel *k);

@@ -10,10 +10,15 @@ static const struct {
   const char *root;
   void (*emit)(plumb_gpu_kernel *k);
 } emitters[] = {
-    {"map", plumb_gpu_emit_map},         {"margin", plumb_gpu_emit_margin},
-    {"reduce", plumb_gpu_emit_reduce},   {"contract", plumb_gpu_emit_matmul},
-    {"scan", plumb_gpu_emit_scan},       {"sort", plumb_gpu_emit_sort},
-    {"scatter", plumb_gpu_emit_scatter}, {"attention", plumb_gpu_emit_attention},
+    {"map", plumb_gpu_emit_map},
+    {"margin", plumb_gpu_emit_margin},
+    {"reduce", plumb_gpu_emit_reduce},
+    {"contract", plumb_gpu_emit_matmul},
+    {"scan", plumb_gpu_emit_scan},
+    {"sort", plumb_gpu_emit_sort},
+    {"scatter", plumb_gpu_emit_scatter},
+    {"attention", plumb_gpu_emit_attention},
+    {"flash_attention", plumb_gpu_emit_flash_attention},
 };
 
 // CUDA and Metal pass at most 4 KiB to a kernel, and each argument takes 8 bytes.

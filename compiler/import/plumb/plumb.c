@@ -5,6 +5,7 @@
 #include "ir/module.h"
 #include "ir/ops.h"
 #include "ir/shape/checks.h"
+#include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
 #include "ir/text/text.h"
 
@@ -119,6 +120,11 @@ static void admit_operation(plumb_builder *b, MlirOperation op, void *unused) {
   if (kind == PLUMB_OP_PAD) admit_pad(b, op);
   if (kind == PLUMB_OP_GATHER) admit_gather(b, op);
   if (kind == PLUMB_OP_CONV) admit_conv(b, op);
+  if (kind != PLUMB_OP_ATTENTION) return;
+  // The reference interpreter runs the decomposition, and a target that has an emitter raises it.
+  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_insert_before(b, op);
+  plumb_replace(b, op, plumb_decompose_attention(b, &attention));
 }
 
 void plumb_admit_ir(plumb_builder *b, MlirModule module) {

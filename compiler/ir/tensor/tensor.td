@@ -49,6 +49,10 @@ def Tensor_ScatterOp : TensorValue<"scatter",
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$panel,
          OptionalAttr<Int>:$flips)>;
+// softmax(logits) @ value. ir/tensor/attention.h has the shapes and the formula.
+def Tensor_AttentionOp : TensorValue<"attention",
+    (ins Tensor:$query, Tensor:$key, Tensor:$value, Tensor:$mask, Tensor:$bias, Tensors:$bounds,
+         Reals:$score_scale, OptionalAttr<Reals>:$softcap, Text:$zeroed_rows, OptionalAttr<Dim>:$splits)>;
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
                                              Ints:$dilations, Dims:$low, Dims:$high, Int:$groups)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.

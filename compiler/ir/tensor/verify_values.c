@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
 #include "ir/verify.h"
@@ -317,4 +318,5 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
     [PLUMB_OP_DEQUANTIZE] = verify_dequantize,
+    [PLUMB_OP_ATTENTION] = plumb_verify_attention,
 };

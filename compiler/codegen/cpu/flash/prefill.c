@@ -1,0 +1,330 @@
+// prefill.c: attention for many queries.
+//
+// Everything in scratch is transposed, so that a query is a SIMD lane. The softmax then needs no
+// reduction across lanes, and both matmuls broadcast their left operand, K or V, from where it
+// lies.
+//
+//   for each task (a tile of 64 queries of one head)        threads take these
+//     Qt = transpose(the tile's queries)
+//     for each block of 96 keys within the tile's bounds
+//       evaluate the mask and the bias
+//       for each panel of the tile (4, 2 or 1 vectors)
+//         St[keys, panel] = K[keys, :] * Qt[:, panel]       6 keys at a time, in registers
+//         apply the mask and the bias, unless they change nothing in this block
+//         online softmax of St, in place
+//         acc[:, panel] = acc * rescale + Vt[:, keys] * St  6 columns of V at a time
+//     result = transpose(acc / sum)
+#include <math.h>
+
+#include "codegen/cpu/flash/flash.h"
+#include "codegen/element/apply.h"
+
+// The microkernel has 6 rows, and as many vectors as that of the f32 matmul.
+enum { QUERY_TILE = 64, MR = 6, MAX_LANES = 16 };
+
+typedef struct prefill {
+  plumb_cpu_flash *a;
+  MlirValue queries, scores, acc;  // In scratch, as [head size, keys or value size][QUERY_TILE].
+  MlirValue max, sum;              // In scratch, as [QUERY_TILE].
+  // Of the current task. The lanes beyond its last query compute values that nothing keeps.
+  MlirValue batch, head, first_query, query_count;
+} prefill;
+
+// The queries from `first` on that fill `lanes`, which may be several machine vectors.
+typedef struct panel {
+  MlirValue first;
+  int lanes;
+} panel;
+
+static MlirValue offset_in(prefill *t, MlirValue row, MlirValue column) {
+  return plumb_code_add(t->a->c, plumb_code_times(t->a->c, row, QUERY_TILE), column);
+}
+
+static MlirValue clamped(plumb_code *c, MlirValue first, int distance, MlirValue count) {
+  MlirValue last = plumb_code_plus(c, count, -1);
+  return plumb_code_min(c, plumb_code_plus(c, first, distance), last);
+}
+
+// Where a query of the tile begins in Q or in the result.
+static MlirValue row_of(prefill *t, const plumb_access *access, MlirValue first, int distance) {
+  plumb_code *c = t->a->c;
+  MlirValue query = plumb_code_add(c, t->first_query, clamped(c, first, distance, t->query_count));
+  return plumb_flash_row(&t->a->f, access, t->batch, t->head, query);
+}
+
+static void pack_queries(prefill *t) {
+  plumb_cpu_flash *a = t->a;
+  const plumb_access *query = &a->f.operands[PLUMB_QUERY];
+  plumb_scope rows = plumb_flash_loop(a, t->query_count, a->lanes, 0, NULL);
+  plumb_scope columns = plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.head_size), a->lanes, 0, NULL);
+  MlirValue square[MAX_LANES];
+  for (int i = 0; i < a->lanes; i++) {
+    MlirValue row = row_of(t, query, rows.index, i);
+    square[i] =
+        a->k->e.load(&a->k->e, query, plumb_row_lanes(a, query, row, columns.index, a->lanes));
+  }
+  plumb_transpose_vectors(a->c, square, a->lanes);
+  MlirValue corner = offset_in(t, columns.index, rows.index);
+  for (int i = 0; i < a->lanes; i++)
+    plumb_store_scratch(a, t->queries, plumb_code_plus(a->c, corner, (int64_t)i * QUERY_TILE),
+                        square[i]);
+  plumb_code_end(a->c, &columns);
+  plumb_code_end(a->c, &rows);
+}
+
+static void store_result(prefill *t) {
+  plumb_cpu_flash *a = t->a;
+  const plumb_access *result = &a->f.result;
+  plumb_scope rows = plumb_flash_loop(a, t->query_count, a->lanes, 0, NULL);
+  MlirValue sum = plumb_load_scratch(a, t->sum, rows.index, a->lanes);
+  plumb_scope columns =
+      plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.value_size), a->lanes, 0, NULL);
+  MlirValue square[MAX_LANES], corner = offset_in(t, columns.index, rows.index);
+  for (int i = 0; i < a->lanes; i++) {
+    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * QUERY_TILE);
+    square[i] = plumb_flash_normalize(&a->f, plumb_load_scratch(a, t->acc, offset, a->lanes), sum);
+  }
+  plumb_transpose_vectors(a->c, square, a->lanes);
+  // The last query is stored last, over what the lanes beyond it left in its row.
+  for (int i = a->lanes - 1; i >= 0; i--) {
+    MlirValue row = row_of(t, result, rows.index, i);
+    a->k->e.store(&a->k->e, result, plumb_row_lanes(a, result, row, columns.index, a->lanes),
+                  square[i]);
+  }
+  plumb_code_end(a->c, &columns);
+  plumb_code_end(a->c, &rows);
+}
+
+// K or V within a block, as the left operand of a matmul.
+typedef struct left_operand {
+  const plumb_access *access;
+  MlirValue start;
+  int row_axis, depth_axis;
+  MlirValue rows, depth;
+} left_operand;
+
+// acc[r] = Σ left[row + r, k] * right[k, panel]. Rows beyond the last repeat it.
+static void microkernel(prefill *t, const left_operand *left, MlirValue row, MlirValue right,
+                        panel p, MlirValue acc[MR]) {
+  plumb_cpu_flash *a = t->a;
+  plumb_code *c = a->c;
+  MlirValue starts[MR], memory = plumb_cpu_pointer(a->k, left->access->pointer);
+  for (int r = 0; r < MR; r++) {
+    MlirValue offset = plumb_flash_move(&a->f, left->access, left->start, left->row_axis,
+                                        clamped(c, row, r, left->rows));
+    starts[r] = plumb_cpu_address(a->k, memory, PLUMB_F32, offset);
+    acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
+  }
+  plumb_scope depth = plumb_flash_loop(a, left->depth, 1, MR, acc);
+  MlirValue y = plumb_load_scratch(a, right, offset_in(t, depth.index, p.first), p.lanes);
+  MlirValue step =
+      plumb_flash_move(&a->f, left->access, plumb_code_index(c, 0), left->depth_axis, depth.index);
+  for (int r = 0; r < MR; r++)
+    acc[r] = plumb_code_fma(c, plumb_load_scratch(a, starts[r], step, 0), y, acc[r]);
+  plumb_code_end(c, &depth);
+}
+
+static left_operand block_of(prefill *t, plumb_attention_operand operand, plumb_key_block block) {
+  const plumb_flash *f = &t->a->f;
+  left_operand left = {.access = &f->operands[operand]};
+  left.start = plumb_flash_head(f, left.access, t->batch);
+  left.start = plumb_flash_move(f, left.access, left.start, -2, block.first);
+  bool is_key = operand == PLUMB_KEY;
+  MlirValue size = plumb_cpu_dim(t->a->k, is_key ? f->head_size : f->value_size);
+  left.row_axis = is_key ? -2 : -1;
+  left.depth_axis = is_key ? -1 : -2;
+  left.rows = is_key ? block.count : size;
+  left.depth = is_key ? size : block.count;
+  return left;
+}
+
+static void multiply_keys(prefill *t, plumb_key_block block, panel p) {
+  plumb_cpu_flash *a = t->a;
+  left_operand keys = block_of(t, PLUMB_KEY, block);
+  plumb_scope rows = plumb_flash_loop(a, keys.rows, MR, 0, NULL);
+  MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
+  microkernel(t, &keys, rows.index, t->queries, p, acc);
+  for (int r = 0; r < MR; r++)
+    plumb_store_scratch(a, t->scores, plumb_code_plus(a->c, corner, (int64_t)r * QUERY_TILE),
+                        acc[r]);
+  plumb_code_end(a->c, &rows);
+}
+
+static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale) {
+  plumb_cpu_flash *a = t->a;
+  left_operand values = block_of(t, PLUMB_VALUE, block);
+  plumb_scope rows = plumb_flash_loop(a, values.rows, MR, 0, NULL);
+  MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
+  microkernel(t, &values, rows.index, t->scores, p, acc);
+  for (int r = 0; r < MR; r++) {
+    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)r * QUERY_TILE);
+    MlirValue old = plumb_load_scratch(a, t->acc, offset, p.lanes);
+    plumb_store_scratch(a, t->acc, offset, plumb_code_fma(a->c, old, rescale, acc[r]));
+  }
+  plumb_code_end(a->c, &rows);
+}
+
+// Turns the dot products into scores, and returns the maximum of those and of `max`.
+static MlirValue scale_scores(prefill *t, plumb_key_block block, panel p, MlirValue max) {
+  plumb_cpu_flash *a = t->a;
+  plumb_scope keys = plumb_flash_loop(a, block.count, 1, 1, &max);
+  MlirValue offset = offset_in(t, keys.index, p.first);
+  MlirValue score = plumb_flash_score(&a->f, plumb_load_scratch(a, t->scores, offset, p.lanes));
+  plumb_store_scratch(a, t->scores, offset, score);
+  max = plumb_flash_max(&a->f, max, score);
+  plumb_code_end(a->c, &keys);
+  return max;
+}
+
+// A square of the staged masks or biases, transposed to have a query in each lane.
+static void load_staged(plumb_cpu_flash *a, MlirValue staged, MlirValue corner, MlirValue *square) {
+  for (int i = 0; i < a->lanes; i++) {
+    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * PLUMB_KEY_BLOCK);
+    square[i] = plumb_load_scratch(a, staged, offset, a->lanes);
+  }
+  plumb_transpose_vectors(a->c, square, a->lanes);
+}
+
+// Turns the scores into logits, and returns the maximum of those and of `max`.
+static MlirValue apply_masks(prefill *t, plumb_key_block block, panel p, MlirValue max) {
+  plumb_cpu_flash *a = t->a;
+  plumb_code *c = a->c;
+  plumb_scope vectors = plumb_flash_loop(a, plumb_code_index(c, p.lanes), a->lanes, 0, NULL);
+  plumb_scope keys = plumb_flash_loop(a, block.count, a->lanes, 0, NULL);
+  MlirValue query = plumb_code_add(c, p.first, vectors.index);
+  MlirValue corner = plumb_code_add(c, plumb_code_times(c, query, PLUMB_KEY_BLOCK), keys.index);
+  MlirValue masks[MAX_LANES] = {{0}}, biases[MAX_LANES] = {{0}};
+  if (a->f.mask_step >= 0) load_staged(a, a->masks, corner, masks);
+  if (a->f.bias_step >= 0) load_staged(a, a->biases, corner, biases);
+  corner = offset_in(t, keys.index, query);
+  for (int i = 0; i < a->lanes; i++) {
+    MlirValue offset = plumb_code_plus(c, corner, (int64_t)i * QUERY_TILE);
+    MlirValue score = plumb_load_scratch(a, t->scores, offset, a->lanes);
+    plumb_store_scratch(a, t->scores, offset, plumb_staged_logit(a, score, masks[i], biases[i]));
+  }
+  plumb_code_end(c, &keys);
+  plumb_code_end(c, &vectors);
+  keys = plumb_flash_loop(a, block.count, 1, 1, &max);
+  MlirValue logit = plumb_load_scratch(a, t->scores, offset_in(t, keys.index, p.first), p.lanes);
+  max = plumb_flash_max(&a->f, max, logit);
+  plumb_code_end(c, &keys);
+  return max;
+}
+
+static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValue is_masked) {
+  plumb_cpu_flash *a = t->a;
+  plumb_code *c = a->c;
+  multiply_keys(t, block, p);
+  MlirValue old_max = plumb_load_scratch(a, t->max, p.first, p.lanes);
+  MlirValue max = scale_scores(t, block, p, old_max);
+  if (a->f.mask_step >= 0 || a->f.bias_step >= 0) {
+    plumb_scope masked = plumb_code_if(c, is_masked, 1, &max);
+    max = apply_masks(t, block, p, old_max);
+    plumb_code_end(c, &masked);
+  }
+  plumb_store_scratch(a, t->max, p.first, max);
+
+  MlirValue shift = plumb_flash_shift(&a->f, max);
+  MlirValue sum = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
+  plumb_scope keys = plumb_flash_loop(a, block.count, 1, 1, &sum);
+  MlirValue offset = offset_in(t, keys.index, p.first);
+  MlirValue weight =
+      plumb_flash_exp(&a->f, plumb_load_scratch(a, t->scores, offset, p.lanes), shift);
+  plumb_store_scratch(a, t->scores, offset, weight);
+  sum = plumb_code_add(c, sum, weight);
+  plumb_code_end(c, &keys);
+
+  MlirValue rescale = plumb_flash_exp(&a->f, old_max, shift);
+  MlirValue old_sum = plumb_load_scratch(a, t->sum, p.first, p.lanes);
+  plumb_store_scratch(a, t->sum, p.first, plumb_code_fma(c, old_sum, rescale, sum));
+  multiply_values(t, block, p, rescale);
+}
+
+static void fill(plumb_cpu_flash *a, MlirValue memory, plumb_dim count, double value) {
+  MlirValue vector = plumb_code_splat(a->c, plumb_flash_real(&a->f, value), a->lanes);
+  plumb_scope each = plumb_flash_loop(a, plumb_cpu_dim(a->k, count), a->lanes, 0, NULL);
+  plumb_store_scratch(a, memory, each.index, vector);
+  plumb_code_end(a->c, &each);
+}
+
+// A matrix in scratch has spare rows for the microkernel's and the transposition's last steps.
+static plumb_dim matrix_size(plumb_dim rows) {
+  return plumb_dim_times(plumb_dim_plus(rows, MAX_LANES), QUERY_TILE);
+}
+
+static void attend_to_range(prefill *t, const MlirValue range[2]) {
+  plumb_cpu_flash *a = t->a;
+  plumb_code *c = a->c;
+  plumb_dim tile = plumb_dim_of(a->k->b, QUERY_TILE);
+  fill(a, t->max, tile, -INFINITY);
+  fill(a, t->sum, tile, 0);
+  fill(a, t->acc, matrix_size(a->f.value_size), 0);
+  int wide = a->lanes *
+             plumb_choose_microkernel(a->k->facts.microkernels, PLUMB_F32, PLUMB_F32)->nr_vectors;
+  MlirValue in_wide_panels = plumb_code_plus(c, t->query_count, a->lanes - 1);
+  in_wide_panels = plumb_code_quotient(c, in_wide_panels, plumb_code_index(c, wide));
+  in_wide_panels = plumb_code_times(c, in_wide_panels, wide);
+  plumb_point start = plumb_flash_point(&a->f, t->batch, t->head, t->first_query);
+
+  plumb_key_block block;
+  plumb_scope blocks = plumb_block_loop(a, range, &block);
+  MlirValue is_masked = plumb_stage_masks(a, &start, t->query_count, block);
+  plumb_scope panels = plumb_flash_loop(a, in_wide_panels, wide, 0, NULL);
+  attend_to_block(t, block, (panel){panels.index, wide}, is_masked);
+  plumb_code_end(c, &panels);
+  panels =
+      plumb_code_for(c, in_wide_panels, t->query_count, plumb_code_index(c, a->lanes), 0, NULL);
+  attend_to_block(t, block, (panel){panels.index, a->lanes}, is_masked);
+  plumb_code_end(c, &panels);
+  plumb_code_end(c, &blocks);
+}
+
+static void attend_within_bounds(prefill *t, const MlirValue all[2]) {
+  plumb_cpu_flash *a = t->a;
+  plumb_code *c = a->c;
+  MlirValue state[PLUMB_ATTEMPT_VALUES] = {all[1], all[0]};
+  plumb_scope rows = plumb_flash_loop(a, t->query_count, 1, 2, state);
+  plumb_flash_widen_range(&a->f, t->batch, t->head, plumb_code_add(c, t->first_query, rows.index),
+                          state);
+  plumb_code_end(c, &rows);
+
+  plumb_scope attempts = plumb_flash_begin_attempts(&a->f, state);
+  attend_to_range(t, state);
+  MlirValue may_skip = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
+  rows = plumb_flash_loop(a, t->query_count, 1, 1, &may_skip);
+  MlirValue max = plumb_load_scratch(a, t->max, rows.index, 0);
+  may_skip = plumb_code_binary(c, "arith.andi", may_skip, plumb_flash_may_skip(&a->f, max));
+  plumb_code_end(c, &rows);
+  plumb_flash_end_attempts(&a->f, &attempts, may_skip);
+}
+
+void plumb_emit_prefill(plumb_cpu_flash *a) {
+  plumb_cpu_kernel *k = a->k;
+  plumb_code *c = a->c;
+  const plumb_flash *f = &a->f;
+  plumb_dim tile = plumb_dim_of(k->b, QUERY_TILE), block = plumb_dim_times(tile, PLUMB_KEY_BLOCK);
+  prefill t = {.a = a};
+  t.queries = plumb_flash_scratch(a, matrix_size(f->head_size));
+  t.scores = plumb_flash_scratch(a, block);
+  t.acc = plumb_flash_scratch(a, matrix_size(f->value_size));
+  t.max = plumb_flash_scratch(a, tile);
+  t.sum = plumb_flash_scratch(a, tile);
+  if (f->mask_step >= 0) a->masks = plumb_flash_scratch(a, block);
+  if (f->bias_step >= 0) a->biases = plumb_flash_scratch(a, block);
+
+  plumb_dim tiles = plumb_dim_ceil_div(f->queries, QUERY_TILE);
+  plumb_set_task_count(k, plumb_dim_mul(plumb_dim_mul(f->batch, f->group), tiles));
+  plumb_scope tasks = plumb_code_for(c, k->begin, k->end, plumb_code_index(c, 1), 0, NULL);
+  t.batch = tasks.index;
+  t.first_query = plumb_code_times(c, plumb_split_index(&k->e, &t.batch, tiles), QUERY_TILE);
+  t.head = plumb_split_index(&k->e, &t.batch, f->group);
+  t.query_count = plumb_code_sub(c, plumb_cpu_dim(k, f->queries), t.first_query);
+  t.query_count = plumb_code_min(c, t.query_count, plumb_code_index(c, QUERY_TILE));
+  pack_queries(&t);
+  MlirValue all[2] = {plumb_code_index(c, 0)};
+  all[1] = plumb_cpu_dim(k, f->keys);
+  if (f->has_bounds) attend_within_bounds(&t, all);
+  else attend_to_range(&t, all);
+  store_result(&t);
+  plumb_code_end(c, &tasks);
+}

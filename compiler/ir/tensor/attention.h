@@ -1,0 +1,63 @@
+// attention.h: the `attention` op, which is softmax(logits) @ value for each head.
+//
+//   score = scale * query @ key^T, and with a soft cap, softcap * tanh(score)
+//   logit = (mask ? score : 0) + bias
+//
+// Any chain of additive masks and `where`s has this form. A key that a `where` hides has a false
+// mask and the fill value as its bias, so not even a NaN in that key reaches the result.
+#ifndef PLUMB_IR_TENSOR_ATTENTION_H
+#define PLUMB_IR_TENSOR_ATTENTION_H
+
+#include "ir/ops.h"
+
+typedef enum plumb_attention_operand {
+  PLUMB_QUERY,       // f32 [batch..., group, queries, head size].
+  PLUMB_KEY,         // f32 [batch..., keys, head size], which the query heads of a group share.
+  PLUMB_VALUE,       // f32 [batch..., keys, value size].
+  PLUMB_MASK,        // bool [batch..., group, queries, keys].
+  PLUMB_BIAS,        // f32, of the mask's shape.
+  PLUMB_KEYS_BEGIN,  // Optional, with the next: i64 [batch..., group, queries].
+  PLUMB_KEYS_END,
+  PLUMB_ATTENTION_OPERANDS
+} plumb_attention_operand;
+
+// The bounds do not change the result. They promise that each key outside them has a logit of about
+// PLUMB_HIDDEN_LOGIT or less, and a finite value. Such a key has a weight of exactly 0, and may be
+// skipped, if some logit within the bounds is above PLUMB_VISIBLE_LOGIT.
+#define PLUMB_HIDDEN_LOGIT (-1e30)
+#define PLUMB_VISIBLE_LOGIT (-1e29)
+
+// A softmax is NaN if all its logits are -inf, or if one is NaN or +inf. Frameworks differ in which
+// of those rows they replace by zeros.
+typedef enum plumb_zeroed_rows {
+  PLUMB_ZERO_NO_ROWS,      // A plain softmax.
+  PLUMB_ZERO_MASKED_ROWS,  // ONNX's Attention: those whose logits are all -inf.
+  PLUMB_ZERO_NAN_ROWS,     // PyTorch's export of scaled_dot_product_attention: all of them.
+  PLUMB_ZEROED_ROWS_COUNT
+} plumb_zeroed_rows;
+
+// With `splits`, the keys are cut into that many equal spans, and the result holds the state of an
+// online softmax for each: [batch..., group, queries, splits, value size + 2]. The last axis has
+// the sum of exp(logit - max) * value, and then these two.
+enum { PLUMB_PARTIAL_MAX, PLUMB_PARTIAL_SUM, PLUMB_PARTIAL_STATISTICS };
+
+typedef struct plumb_attention_op {
+  MlirValue operands[PLUMB_ATTENTION_OPERANDS];
+  double scale, softcap;  // A soft cap of 0 is none.
+  plumb_zeroed_rows zeroed_rows;
+  plumb_dim splits;  // Or NULL, and then the result is [batch..., group, queries, value size].
+} plumb_attention_op;
+
+MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *attention);
+plumb_attention_op plumb_read_attention(MlirOperation op);
+const char *plumb_verify_attention(plumb_builder *b, MlirOperation op);
+
+// The keys in each span. The last spans may have fewer, or none.
+plumb_dim plumb_split_length(plumb_builder *b, const plumb_attention_op *attention);
+// The result of the unsplit op, from that of the split one.
+MlirValue plumb_merge_splits(plumb_builder *b, const plumb_attention_op *attention,
+                             MlirValue partials);
+// The op's definition in terms of other ops, which is what the reference interpreter runs.
+MlirValue plumb_decompose_attention(plumb_builder *b, const plumb_attention_op *attention);
+
+#endif

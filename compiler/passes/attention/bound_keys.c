@@ -1,0 +1,195 @@
+// bound_keys.c: works out which keys each query can see, so that the kernel skips the others.
+//
+// Causal masks, sliding windows and lengths all compare the key's position with something that does
+// not depend on the key. Each such comparison that must hold for a key to be visible gives a bound:
+//
+//   select(key - query <= 0 and query - key < 128, 0, -inf)   query - 127 <= key < query + 1
+//
+// A hidden key still takes part in the formula: its value is multiplied by 0, and under an additive
+// mask its score is added to the bias. So an infinity or a NaN in it reaches the result. To keep
+// that result, the bounds of a head widen to all its keys unless its numbers are modest.
+#include "ir/tensor/constants.h"
+#include "passes/attention/viewed.h"
+#include "passes/passes.h"
+
+// A mask is a small expression. This ends the search of one that is not.
+enum { MAX_VISITS = 256 };
+// With no more keys than this, there is hardly a block to skip.
+enum { FEW_KEYS = 96 };
+// A score or a bias that is made of numbers below this cannot lift a hidden logit into view.
+static const double modest = 1e9;
+
+typedef struct bounder {
+  plumb_builder *b;
+  int visits_left;
+  MlirValue begin, end;  // Null while there is no such bound. They broadcast to [..., queries, 1].
+  PLUMB_LIST(plumb_viewed) addends;  // What is added to the bias after the mask has been applied.
+} bounder;
+
+static plumb_fn fn_of(bounder *s, plumb_viewed x) {
+  bool is_map = plumb_maker_of(s->b, x.source) == PLUMB_OP_MAP && s->visits_left-- > 0;
+  return is_map ? plumb_get_fn(s->b, plumb_producer(x.source)) : PLUMB_FN_COUNT;
+}
+
+// An integer that is `first` + `slope` * key.
+typedef struct affine {
+  MlirValue first;  // Of type i64, or null if the integer has no such form.
+  int64_t slope;
+} affine;
+
+// 1 or -1 if x counts up or down, and otherwise 0. Positions of a static size may have been folded
+// from an iota into a constant.
+static int64_t step_of_sequence(plumb_builder *b, MlirValue x) {
+  if (plumb_maker_of(b, x) != PLUMB_OP_CONSTANT) return plumb_maker_of(b, x) == PLUMB_OP_IOTA;
+  const plumb_blob *blob = plumb_get_blob(plumb_producer(x));
+  int64_t step = 0;
+  for (int64_t i = 1; i < blob->count; i++) {
+    int64_t before = plumb_number_load(blob->type, blob->data, i - 1).integer, difference;
+    int64_t here = plumb_number_load(blob->type, blob->data, i).integer;
+    if (__builtin_sub_overflow(here, before, &difference) || (i > 1 && difference != step))
+      return 0;
+    step = difference;
+  }
+  return step == 1 || step == -1 ? step : 0;
+}
+
+static affine affine_in_key(bounder *s, plumb_viewed x) {
+  plumb_builder *b = s->b;
+  plumb_type type = plumb_type_of(b, x.source);
+  if (type != PLUMB_I64 && type != PLUMB_I32) return (affine){0};
+  plumb_dim *stride = &x.view.strides[x.view.shape.rank - 1];
+  int64_t step = plumb_dim_is_static(*stride) ? step_of_sequence(b, x.source) : 0;
+  if (step || !plumb_varies_along(x, -1)) {
+    int64_t slope = step * plumb_dim_value(*stride);
+    *stride = plumb_dim_of(b, 0);
+    return (affine){plumb_cast(b, plumb_emit_compactly(b, x), PLUMB_I64), slope};
+  }
+  plumb_fn fn = fn_of(s, x);
+  if (fn == PLUMB_CAST) return affine_in_key(s, plumb_viewed_operand(b, x, 0));
+  if (fn != PLUMB_ADD && fn != PLUMB_SUB) return (affine){0};
+  affine left = affine_in_key(s, plumb_viewed_operand(b, x, 0));
+  affine right = affine_in_key(s, plumb_viewed_operand(b, x, 1));
+  if (!left.first.ptr || !right.first.ptr) return (affine){0};
+  return (affine){plumb_binary(b, fn, left.first, right.first),
+                  fn == PLUMB_ADD ? left.slope + right.slope : left.slope - right.slope};
+}
+
+static void tighten(plumb_builder *b, MlirValue *bound, plumb_fn fn, MlirValue limit) {
+  *bound = bound->ptr ? plumb_binary(b, fn, *bound, limit) : limit;
+}
+
+// Notes that a key is visible only if low + gap <= high.
+static void require_order(bounder *s, plumb_viewed low, plumb_viewed high, int gap) {
+  plumb_builder *b = s->b;
+  affine x = affine_in_key(s, low), y = affine_in_key(s, high);
+  if (!x.first.ptr || !y.first.ptr) return;
+  if (x.slope - y.slope == 1)
+    tighten(b, &s->end, PLUMB_MIN,
+            plumb_binary_with(b, PLUMB_ADD, plumb_sub(b, y.first, x.first), 1 - gap));
+  if (y.slope - x.slope == 1)
+    tighten(b, &s->begin, PLUMB_MAX,
+            plumb_binary_with(b, PLUMB_ADD, plumb_sub(b, x.first, y.first), gap));
+}
+
+// Notes that a key is visible only if the boolean x has this value.
+static void require(bounder *s, plumb_viewed x, bool value) {
+  plumb_builder *b = s->b;
+  plumb_fn fn = fn_of(s, x);
+  if (fn == PLUMB_FN_COUNT || plumb_type_of(b, x.source) != PLUMB_BOOL) return;
+  plumb_viewed operands[3];
+  for (int i = 0; i < plumb_fns[fn].arity; i++) operands[i] = plumb_viewed_operand(b, x, (size_t)i);
+  if (fn == PLUMB_NOT || fn == PLUMB_CAST) require(s, operands[0], value == (fn == PLUMB_CAST));
+  if (fn == (value ? PLUMB_AND : PLUMB_OR))
+    for (int i = 0; i < 2; i++) require(s, operands[i], value);
+  if (fn == PLUMB_LESS || fn == PLUMB_LESS_EQUAL)
+    require_order(s, operands[!value], operands[value], value == (fn == PLUMB_LESS));
+  // A triangle of a boolean matrix is a select between that matrix and a constant.
+  for (int i = 1; fn == PLUMB_SELECT && i <= 2; i++) {
+    plumb_number other;
+    if (!plumb_known_splat(b, operands[3 - i].source, &other) || other.integer == value) continue;
+    require(s, operands[0], i == 1);
+    require(s, operands[i], value);
+  }
+}
+
+// Whether x is sure to be at most `limit`, because it only selects among such constants.
+static bool is_at_most(bounder *s, plumb_viewed x, double limit) {
+  plumb_number number;
+  if (plumb_known_splat(s->b, x.source, &number)) return number.real <= limit;
+  return fn_of(s, x) == PLUMB_SELECT && is_at_most(s, plumb_viewed_operand(s->b, x, 1), limit) &&
+         is_at_most(s, plumb_viewed_operand(s->b, x, 2), limit);
+}
+
+// Finds the conditions under which the bias hides a key.
+static void bound_by_bias(bounder *s, plumb_viewed bias) {
+  plumb_builder *b = s->b;
+  plumb_fn fn = fn_of(s, bias);
+  for (size_t i = 1; fn == PLUMB_SELECT && i <= 2; i++) {
+    if (!is_at_most(s, plumb_viewed_operand(b, bias, 3 - i), PLUMB_HIDDEN_LOGIT)) continue;
+    require(s, plumb_viewed_operand(b, bias, 0), i == 1);
+    bound_by_bias(s, plumb_viewed_operand(b, bias, i));
+  }
+  for (size_t i = 0; fn == PLUMB_ADD && i < 2; i++) {
+    plumb_viewed addend = plumb_viewed_operand(b, bias, 1 - i);
+    bool is_modest = is_at_most(s, addend, modest);
+    // One that is the same for all queries, such as a padding mask, is cheap to check at run time.
+    if (!is_modest && plumb_varies_along(addend, -2)) continue;
+    if (!is_modest) PLUMB_PUSH(b->arena, s->addends, addend);
+    bound_by_bias(s, plumb_viewed_operand(b, bias, i));
+  }
+}
+
+// Whether all of x along its last `count` axes is below `modest`, which a NaN is not.
+static MlirValue is_all_modest(plumb_builder *b, MlirValue x, int count) {
+  int rank = plumb_rank_of(b, x);
+  MlirValue max = plumb_reduce(b, PLUMB_MAX, x, plumb_axis_range(rank - count, rank));
+  return plumb_binary_with(b, PLUMB_LESS, max, modest);
+}
+
+// Whether hidden keys leave the result as it is. It broadcasts to [batch..., group, queries, 1].
+static MlirValue may_skip(bounder *s, const plumb_attention_op *attention) {
+  plumb_builder *b = s->b;
+  MlirValue keys = is_all_modest(b, plumb_unary(b, PLUMB_ABS, attention->operands[PLUMB_KEY]), 2);
+  MlirValue values =
+      is_all_modest(b, plumb_unary(b, PLUMB_ABS, attention->operands[PLUMB_VALUE]), 2);
+  MlirValue may = plumb_binary(b, PLUMB_AND, keys, values);
+  may = plumb_unsqueeze(b, may, plumb_axis(plumb_rank_of(b, may)));
+  for (size_t i = 0; i < s->addends.count; i++)
+    may = plumb_binary(b, PLUMB_AND, may,
+                       is_all_modest(b, plumb_emit_compactly(b, s->addends.items[i]), 1));
+  return may;
+}
+
+static void bound_keys(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) != PLUMB_OP_ATTENTION) return;
+  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_shape rows = *plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
+  int last = rows.rank - 1;
+  plumb_dim keys = rows.dims[last];
+  if (attention.splits || plumb_dim_range(keys).high <= FEW_KEYS) return;
+  bounder s = {.b = b, .visits_left = MAX_VISITS};
+  bound_by_bias(&s, plumb_viewed_whole(b, attention.operands[PLUMB_BIAS]));
+  if (!s.begin.ptr && !s.end.ptr) return;
+
+  // With no queries there is nothing to check, which spares a decoding step a pass over its cache.
+  plumb_attention_op checked = attention;
+  plumb_dim has_queries = plumb_dim_less(plumb_dim_of(b, 0), rows.dims[last - 1]);
+  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++)
+    checked.operands[i] = plumb_narrow(b, attention.operands[i], last - 2, plumb_dim_of(b, 0),
+                                       plumb_dim_mul(has_queries, keys));
+  MlirValue may = may_skip(&s, &checked);
+  rows.dims[last] = plumb_dim_of(b, 1);
+  for (int i = PLUMB_KEYS_BEGIN; i <= PLUMB_KEYS_END; i++) {
+    MlirValue found = i == PLUMB_KEYS_BEGIN ? s.begin : s.end;
+    MlirValue bound = plumb_size(b, PLUMB_I64, i == PLUMB_KEYS_BEGIN ? plumb_dim_of(b, 0) : keys);
+    if (found.ptr) bound = plumb_select(b, may, found, bound);
+    attention.operands[i] = plumb_squeeze(b, plumb_broadcast(b, bound, &rows), plumb_axis(last));
+  }
+  plumb_replace(b, op, plumb_create_attention(b, &attention));
+}
+
+void plumb_bound_attention_keys(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, bound_keys, NULL);
+  plumb_erase_unused(b, function);
+}

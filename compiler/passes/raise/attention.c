@@ -1,0 +1,180 @@
+// attention.c: replaces each matmul, softmax and matmul by an `attention` op. Every front end
+// writes attention as those ops, so this one pass serves ONNX's attention operators and the graphs
+// that PyTorch, Optimum and JAX export alike.
+#include "passes/raise/attention.h"
+
+#include <math.h>
+
+#include "passes/passes.h"
+
+// On a GPU, matmuls on tensor cores beat the attention kernel, and up to this many keys their
+// scores take at most 16 MB for each head. A thread keeps a sixteenth of four rows' results in
+// registers, which limits the size of a value.
+enum { GPU_MAX_STORED_KEYS = 2048, GPU_MAX_VALUE_SIZE = 256 };
+// Up to this many keys, a CPU does better to pack K and V and keep whole rows of scores in the
+// cache, as the three-stage kernel does. On ViT's 197 keys and a Zen 3, that is a sixth faster.
+enum { CPU_MAX_SHORT_KEYS = 512 };
+
+// The order of the op's axes, [batch..., group, queries], among the rows of the match. -1 stands
+// for a new axis of size 1.
+typedef struct row_order {
+  int count;
+  int axes[PLUMB_RANK_LIMIT];
+} row_order;
+
+static int64_t size_bound(const plumb_attention_match *match, int axis) {
+  return plumb_dim_range(match->query.view.shape.dims[axis]).high;
+}
+
+// Takes the longest of `axes`, and of equally long ones the last. Returns -1 if there is none.
+static int take_longest(const plumb_attention_match *match, plumb_axes *axes) {
+  int best = -1;
+  for (int i = 0; i < match->query.view.shape.rank; i++)
+    if (*axes & plumb_axis(i) && (best < 0 || size_bound(match, i) >= size_bound(match, best)))
+      best = i;
+  if (best >= 0) *axes ^= plumb_axis(best);
+  return best;
+}
+
+// The queries and the group are axes over which both K and V are broadcast.
+static row_order order_rows(const plumb_attention_match *match) {
+  int rows = match->query.view.shape.rank - 1;
+  plumb_axes shared = 0;
+  for (int i = 0; i < rows; i++)
+    if (!plumb_varies_along(match->key, i) && !plumb_varies_along(match->value, i))
+      shared |= plumb_axis(i);
+  int queries = take_longest(match, &shared), group = take_longest(match, &shared);
+  row_order order = {0};
+  for (int i = 0; i < rows; i++)
+    if (i != group && i != queries) order.axes[order.count++] = i;
+  order.axes[order.count++] = group;
+  order.axes[order.count++] = queries;
+  return order;
+}
+
+// x with the first `count` axes of the order, and then its own last `trailing` axes.
+static plumb_viewed in_order(plumb_builder *b, plumb_viewed x, const row_order *order, int count,
+                             int trailing) {
+  plumb_view view = {.offset = x.view.offset};
+  for (int i = 0; i < count + trailing; i++) {
+    int axis = i < count ? order->axes[i] : x.view.shape.rank - (count + trailing - i);
+    if (axis < 0) plumb_add_view_axis(b, &view, plumb_dim_of(b, 1), plumb_dim_of(b, 0));
+    else plumb_add_view_axis(b, &view, x.view.shape.dims[axis], x.view.strides[axis]);
+  }
+  return (plumb_viewed){x.source, view};
+}
+
+static MlirValue for_scores(plumb_builder *b, plumb_viewed x, const row_order *order) {
+  return plumb_emit_viewed(b, in_order(b, x, order, order->count, 1));
+}
+
+// Folds the steps into the op's scale, soft cap, mask and bias. False if they have no such form.
+static bool fold_steps(plumb_builder *b, const plumb_attention_match *match, const row_order *order,
+                       plumb_attention_op *attention) {
+  MlirValue *x = attention->operands, mask = {0}, bias = {0};
+  for (size_t i = 0; i < match->steps.count; i++) {
+    const plumb_score_step *step = &match->steps.items[i];
+    bool is_bare = !bias.ptr && attention->softcap == 0;
+    plumb_number factor;
+    if (step->fn == PLUMB_TANH) {
+      if (!is_bare) return false;
+      attention->softcap = 1;
+    } else if (step->fn == PLUMB_ADD || step->fn == PLUMB_SUB) {
+      MlirValue term = for_scores(b, step->operand, order);
+      if (step->fn == PLUMB_SUB) term = plumb_unary(b, PLUMB_NEG, term);
+      bias = bias.ptr ? plumb_add(b, bias, term) : term;
+    } else if (step->fn == PLUMB_SELECT) {
+      MlirValue keep = for_scores(b, step->condition, order);
+      MlirValue fill = for_scores(b, step->operand, order);
+      if (!step->keeps_if) keep = plumb_unary(b, PLUMB_NOT, keep);
+      mask = mask.ptr ? plumb_binary(b, PLUMB_AND, mask, keep) : keep;
+      bias = plumb_select(b, keep, bias.ptr ? bias : plumb_like(b, fill, 0), fill);
+    } else if (plumb_known_splat(b, step->operand.source, &factor) && isnormal(factor.real)) {
+      double *scale = attention->softcap == 0 ? &attention->scale : &attention->softcap;
+      *scale = step->fn == PLUMB_MUL ? *scale * factor.real : *scale / factor.real;
+      if (bias.ptr) bias = plumb_binary_with(b, step->fn, bias, factor.real);
+    } else {
+      // A factor that is known only at run time, but is the same for all keys, scales the query.
+      if (!is_bare || plumb_varies_along(step->operand, -1)) return false;
+      plumb_viewed factors = in_order(b, step->operand, order, order->count, 1);
+      factors.view.shape = *plumb_shape_of(b, x[PLUMB_QUERY]);
+      factors.view.strides[order->count] = plumb_dim_of(b, 0);
+      x[PLUMB_QUERY] = plumb_binary(b, step->fn, x[PLUMB_QUERY], plumb_emit_viewed(b, factors));
+    }
+  }
+  plumb_shape scores = *plumb_shape_of(b, x[PLUMB_QUERY]);
+  scores.dims[order->count] = plumb_size_of(b, x[PLUMB_KEY], order->count - 2);
+  x[PLUMB_MASK] = plumb_broadcast(b, mask.ptr ? mask : plumb_integer(b, PLUMB_BOOL, 1), &scores);
+  x[PLUMB_BIAS] = plumb_broadcast(b, bias.ptr ? bias : plumb_real(b, PLUMB_F32, 0), &scores);
+  return isnormal((float)attention->scale) && isfinite((float)attention->softcap);
+}
+
+// Puts the axes of the op's result back as the matmul had them.
+static MlirValue restore_axes(plumb_builder *b, MlirValue y, const plumb_attention_match *match,
+                              const row_order *order, plumb_shape shape) {
+  plumb_view whole = plumb_whole_view(b, y), view = match->query.view;
+  int last = view.shape.rank - 1;
+  for (int i = 0; i < order->count; i++)
+    if (order->axes[i] >= 0) view.strides[order->axes[i]] = whole.strides[i];
+  view.shape.dims[last] = whole.shape.dims[order->count];
+  view.strides[last] = whole.strides[order->count];
+  view.offset = whole.offset;
+  y = plumb_apply_view(b, y, &view);
+  if (!match->is_transposed) return plumb_reshape(b, y, &shape);
+  last = shape.rank - 1;
+  shape.dims[last - 1] = shape.dims[last];
+  shape.dims[last] = whole.shape.dims[order->count];
+  return plumb_move_axis(b, plumb_reshape(b, y, &shape), last, last - 1);
+}
+
+static bool is_weight(plumb_builder *b, plumb_viewed x) {
+  plumb_op_kind kind = plumb_maker_of(b, plumb_strip_views(b, x.source));
+  return kind == PLUMB_OP_CONSTANT || kind == PLUMB_OP_DEQUANTIZE;
+}
+
+static bool suits_gpu(const plumb_attention_match *match) {
+  const plumb_shape *value = &match->value.view.shape;
+  return plumb_dim_range(value->dims[value->rank - 2]).high > GPU_MAX_STORED_KEYS &&
+         plumb_dim_range(value->dims[value->rank - 1]).high <= GPU_MAX_VALUE_SIZE;
+}
+
+static bool suits_cpu(const plumb_attention_match *match, const row_order *order) {
+  const plumb_shape *value = &match->value.view.shape;
+  plumb_dim keys = value->dims[value->rank - 2];
+  int group = order->axes[order->count - 2], queries = order->axes[order->count - 1];
+  bool is_grouped = group >= 0 && size_bound(match, group) > 1;
+  bool is_self_attention = queries >= 0 && value->dims[queries] == keys;
+  return is_grouped || !is_self_attention || plumb_dim_range(keys).high > CPU_MAX_SHORT_KEYS;
+}
+
+static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
+  plumb_attention_match match;
+  // A softmax between two layers of weights is better served by matmuls that read them packed.
+  if (!plumb_match_attention(b, op, &match) || is_weight(b, match.key) || is_weight(b, match.value))
+    return;
+  row_order order = order_rows(&match);
+  if (*(bool *)is_for_gpu ? !suits_gpu(&match) : !suits_cpu(&match, &order)) return;
+  int batch = order.count - 2;
+  plumb_attention_op attention = {.scale = 1, .zeroed_rows = match.zeroed_rows};
+  attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
+  attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
+  attention.operands[PLUMB_VALUE] =
+      plumb_emit_viewed(b, in_order(b, match.value, &order, batch, 2));
+  if (!fold_steps(b, &match, &order, &attention)) return;
+  b->loc = match.sources;
+  MlirValue y = plumb_create_attention(b, &attention);
+  plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));
+}
+
+static void raise_all(plumb_builder *b, MlirOperation function, bool is_for_gpu) {
+  plumb_walk(b, function, raise_attention, &is_for_gpu);
+  plumb_erase_unused(b, function);
+}
+
+void plumb_raise_attention(plumb_builder *b, MlirOperation function) {
+  raise_all(b, function, false);
+}
+
+void plumb_raise_long_attention(plumb_builder *b, MlirOperation function) {
+  raise_all(b, function, true);
+}

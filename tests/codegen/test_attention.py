@@ -1,0 +1,225 @@
+"""The attention op's kernels, for each way of writing attention, against NumPy, ORT and JAX."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from onnx_cases import model_of
+
+from helpers import assert_close, onnx_runtime, parse, random_floats
+from jax_cases import export
+
+LOWEST = np.finfo(np.float32).min
+CPUS = ["sse", "avx", "avx512"]
+GPUS = ["cuda", "vulkan", "metal"]
+
+
+@pytest.fixture
+def flags(request, monkeypatch):
+    name = getattr(request, "param", "host")
+    if name in CPUS:
+        monkeypatch.setenv("PLUMB_TILE_CLASS", name)
+    return [f"--target={name}" if name in GPUS else "--cpu=host"]
+
+
+def on(*targets):
+    return pytest.mark.parametrize("flags", targets, indirect=True)
+
+
+def build(plumb, model, flags, *, skips=True):
+    """Compiles a model, whose attention must reach the kernel and store nothing quadratic."""
+    program = plumb.emit(model, "dispatch", *flags)
+    ops = re.findall(r"plumb_tensor\.attention\((.*?)\)", program)
+    assert ops
+    assert any(operands.count("%") == 7 for operands in ops) == skips
+    assert 'root "contract"' not in program
+    for shape in re.findall(r'buffer "arena".*dims<"(.*)">', program):
+        assert sum(bool(re.search(r"\b[nmp]\b", size)) for size in shape.split(", ")) < 2 or (
+            "floordiv" in shape or "min(" in shape
+        ), shape
+    return plumb.compile(model, *flags)
+
+
+def attend(q, k, v, logits_of):
+    """The formula, in f64. `logits_of` takes the products of queries and keys."""
+    k, v = (np.repeat(x.astype(float), q.shape[1] // k.shape[1], 1) for x in (k, v))
+    with np.errstate(all="ignore"):
+        logits = logits_of(q.astype(float) @ k.swapaxes(-1, -2))
+        weights = np.exp(logits - logits.max(-1, keepdims=True, initial=-np.inf))
+        return weights / weights.sum(-1, keepdims=True), v
+
+
+def mix(weights, v):
+    with np.errstate(all="ignore"):
+        return (weights @ v).astype(np.float32)
+
+
+def operands(n, m, size=20, value_size=17):
+    q, k = random_floats(1, 4, n, size), random_floats(1, 2, m, size, seed=1)
+    return q, k, random_floats(1, 2, m, value_size, seed=2)
+
+
+def distances(n, m):
+    """How far each key lies before each of the last n positions."""
+    return np.arange(m - n, m)[:, None] - np.arange(m)
+
+
+WINDOWED = """g (float[1,4,n,20] q, float[1,2,n,20] k, float[1,2,n,17] v,
+                 float[1,2,p,20] past_k, float[1,2,p,17] past_v) => (y, keys, values) {
+    y, keys, values = Attention <is_causal = 1, left_window_size = 40, softcap = 3.0, scale = 0.5>
+        (q, k, v, "", past_k, past_v) }"""
+
+
+def run_windowed(plumb, module, q, k, v, *flags):
+    past = k.shape[2] - q.shape[2]
+    inputs = [q, k[:, :, past:], v[:, :, past:], k[:, :, :past], v[:, :, :past]]
+    return plumb.run(module, inputs, *flags, results=3)[0]
+
+
+def windowed(q, k, v):
+    d = distances(q.shape[2], k.shape[2])
+    visible = (d >= 0) & (d <= 40)
+    return mix(*attend(q, k, v, lambda s: np.where(visible, 3 * np.tanh(s / 6), -np.inf)))
+
+
+@on(*CPUS, *GPUS)
+def test_grouped_window_with_a_cache(plumb, flags):
+    module = build(plumb, parse(WINDOWED, opset=25), flags)
+    for n, m in [(1, 1), (1, 530), (8, 105), (9, 9), (113, 150), (0, 4)]:
+        q, k, v = operands(n, m)
+        assert_close([run_windowed(plumb, module, q, k, v)], [windowed(q, k, v)])
+    # The formula ignores a hidden key, but multiplies its value by 0, which for an infinity is NaN.
+    for n in (2, 20):
+        q, k, v = operands(n, 200)
+        k[0, 0, 3], v[0, 1, 5, 2] = np.nan, np.inf
+        expected = windowed(q, k, v)
+        assert np.isnan(expected).sum() == 2 * n
+        assert_close([run_windowed(plumb, module, q, k, v)], [expected])
+
+
+def test_bits_do_not_depend_on_the_threads(plumb, flags):
+    module = build(plumb, parse(WINDOWED, opset=25), flags)
+    for n, m in [(3, 3000), (300, 400)]:
+        one, three = (
+            run_windowed(plumb, module, *operands(n, m), f"--threads={count}") for count in (1, 3)
+        )
+        assert one.tobytes() == three.tobytes()
+
+
+# A decoder as Optimum and PyTorch write it: repeat_kv, and a bias from positions and padding.
+EXPORTED = """g (float[1,4,n,20] q, float[1,2,m,20] k, float[1,2,m,17] v, int64[1,m] padding)
+    => (y) {{
+    n = Shape <start = 2, end = 3> (q)
+    m = Shape <start = 2, end = 3> (k)
+    queries = Squeeze (n)
+    keys = Squeeze (m)
+    past = Sub (keys, queries)
+    columns = Range (zero, keys, one)
+    counted = Range (zero, queries, one)
+    positions = Add (counted, past)
+    rows = Unsqueeze (positions, last)
+    causal = LessOrEqual (columns, rows)
+    real = Cast <to = 9> (padding)
+    visible = And (causal, real)
+    bias = Where (visible, nothing, fill)
+    k5 = Unsqueeze (k, two)
+    v5 = Unsqueeze (v, two)
+    k6 = Expand (k5, repeats)
+    v6 = Expand (v5, repeats)
+    key_shape = Concat <axis = 0> (heads, m, last)
+    repeated = Reshape (k6, key_shape)
+    values = Reshape (v6, key_shape)
+    transposed = Transpose <perm = [0, 1, 3, 2]> (repeated)
+    left = Mul (q, half)
+    right = Mul (transposed, half)
+    scores = MatMul (left, right)
+    logits = Add (scores, bias)
+    softmax = Softmax (logits)
+    undefined = IsNaN (softmax)
+    safe = Where (undefined, nothing, softmax)
+    y = MatMul ({weights}, values) }}"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "fill", "weights"),
+    [
+        ("host", LOWEST, "softmax"),
+        ("host", -np.inf, "softmax"),
+        ("host", -np.inf, "safe"),
+        ("cuda", LOWEST, "safe"),
+    ],
+    indirect=["flags"],
+)
+def test_exported_decoder_keeps_its_masked_rows(plumb, flags, fill, weights):
+    """A query in the left padding sees no key: it attends to all alike, or gives NaN, or zeros."""
+    constants = {"zero": 0, "one": 1, "last": [-1], "two": [2], "heads": [1, 4]}
+    constants |= {"repeats": [1, 1, 2, 1, 1], "half": np.float32(0.5)}
+    constants |= {"nothing": np.float32(0), "fill": np.float32(fill)}
+    module = build(plumb, parse(EXPORTED.format(weights=weights), constants), flags)
+    for n, m, padded, poison in [(140, 140, 3, 0), (2, 600, 599, 0), (70, 110, 0, np.nan)]:
+        q, k, v = operands(n, m)
+        k[0, 0, -1, 0] += poison  # Adding a mask to a NaN does not hide it.
+        padding = (np.arange(m) >= padded).astype(np.int64)[None]
+        bias = np.where((distances(n, m) >= 0) & (padding == 1), 0, fill)
+        softmax, values = attend(q, k, v, lambda s, bias=bias: s / 4 + bias)
+        expected = mix(np.nan_to_num(softmax) if weights == "safe" else softmax, values)
+        assert_close(plumb.run(module, [q, k, v, padding]), [expected])
+
+
+@on("avx", "avx512", "cuda")
+def test_stored_mask_and_transposed_keys(plumb, flags):
+    graph = """g (float[1,4,n,20] q, float[1,2,20,m] transposed, float[1,2,m,17] v,
+                  bool[4,n,m] mask) => (y) {
+        k = Transpose <perm = [0, 1, 3, 2]> (transposed)
+        y = Attention <scale = 1.0> (q, k, v, mask) }"""
+    module = build(plumb, parse(graph, opset=23), flags, skips=False)
+    for n, m in [(3, 100), (35, 100), (12, 0), (2, 0)]:
+        q, k, v = operands(n, m)
+        mask = random_floats(4, n, m) > 0
+        mask[1, 1] = False
+        softmax, values = attend(q, k, v, lambda s, mask=mask: np.where(mask, s, -np.inf))
+        inputs = [q, np.ascontiguousarray(k.swapaxes(2, 3)), v, mask]
+        assert_close(plumb.run(module, inputs), [mix(np.nan_to_num(softmax), values)])
+
+
+def test_onnx_runtimes_operators(plumb, flags):
+    lines = """
+        a, _k, _v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2,
+            local_window_size = 50>(q, k, k, "", "", last, total)
+        b = com.microsoft.MultiHeadAttention<num_heads = 4, unidirectional = 1>(q, q, q, "", mask)
+    """
+    inputs = {"q": random_floats(2, 520, 64), "k": random_floats(2, 520, 32)}
+    inputs |= {"last": np.int32([519, 519]), "mask": np.int32(random_floats(2, 520) > -1)}
+    inputs["mask"][:, 0] = 1
+    model = model_of(lines, inputs, {"total": np.int32(520)})
+    assert plumb.emit(model, "dispatch", *flags).count('launch "flash_attention') == 2
+    results = plumb.run(build(plumb, model, flags), list(inputs.values()), results=2)
+    assert_close(results, onnx_runtime(model, list(inputs.values())))
+
+
+@pytest.mark.parametrize("mask", ["causal", "window", "lengths"])
+def test_jax(plumb, flags, mask):
+    @jax.jit
+    def layer(q, k, v, lengths=None):
+        options = {
+            "causal": {"is_causal": True},
+            "window": {"local_window_size": (30, 10)},
+            "lengths": {"key_value_seq_lengths": lengths},
+        }
+        return jax.nn.dot_product_attention(q, k, v, **options[mask])
+
+    inputs = [random_floats(2, 150, heads, 16, seed=i) for i, heads in enumerate((6, 2, 2))]
+    if mask == "lengths":
+        inputs.append(np.int32([150, 17]))
+    module = build(plumb, export(layer, *inputs), flags)
+    assert_close(plumb.run(module, inputs), [np.asarray(layer(*inputs))])
+
+
+@on("host", "cuda")
+def test_long_causal_attention_needs_little_memory(plumb, flags):
+    graph = """g (float[1,32768,4096] q, float[1,32768,1024] k, float[1,32768,1024] v) => (y) {
+        y = Attention <q_num_heads = 32, kv_num_heads = 8, is_causal = 1> (q, k, v) }"""
+    program = plumb.emit(parse(graph, opset=23), "dispatch", *flags)
+    [slots] = re.findall(r"allocate segment 0 slots \[(.*)\]", program)
+    assert sum(map(int, slots.split(", "))) < 8 << 20
