@@ -1,6 +1,6 @@
 """Quantised, f16 and bf16 weights give the right results and stay narrow, on every target.
 
-CUDA and Metal run on simulators. The oracles are ONNX Runtime, ONNX's reference and NumPy.
+CUDA and Metal run on simulators. The oracles are ONNX Runtime and ONNX's reference.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import assert_close, from_nodes, onnx_reference, parse, random_floats
+from helpers import from_nodes, onnx_reference, parse, random_floats
 
 TARGETS = {
     "cpu": ["--cpu=host"],
@@ -177,6 +177,22 @@ def test_weights_on_the_left(plumb, target):
     check(plumb, model, [[random_floats(2, 128, 5)]], target, 48 * 128, 9)
 
 
+@on_cpu_and_gpu
+def test_scale_for_each_input_channel(plumb, target):
+    graph = """g (float[1,64,n,m] x) => (float[1,32,p,48] y) {
+        u = DequantizeLinear <axis = 1> (w, s, z) c = Conv <pads = [1, 1, 1, 1]> (x, u)
+        v = DequantizeLinear <axis = 0> (dense, t) y = MatMul (c, v) }"""
+    weights = {
+        "w": integers(0, 256, 32, 64, 3, 3, dtype=np.uint8),
+        "s": scales(64) / 8,
+        "z": np.full(64, 128, np.uint8),
+        "dense": integers(-128, 128, 96, 48),
+        "t": scales(96),
+    }
+    inputs = [[random_floats(1, 64, 2, 96)]]
+    check(plumb, parse(graph, weights), inputs, target, 32 * 64 * 9 + 96 * 48, 10)
+
+
 def test_a_stack_of_weights_on_the_left(plumb):
     graph = "g (float[128,n] x) => (float[4,16,n] y) { v = Cast <to = 1> (w) y = MatMul (v, x) }"
     model = parse(graph, {"w": random_floats(4, 16, 128, dtype=np.float16)})
@@ -287,10 +303,10 @@ def test_gguf_embedding(plumb, target):
 
 @on_cpu_and_gpu
 def test_weights_that_no_block_fits_are_widened_when_compiling(plumb, target):
-    """The scale changes with each step along K."""
-    w, s, x = integers(-128, 128, 96, 48), scales(96), random_floats(3, 96)
+    """The zero point changes with each step along K."""
+    w, s, z = integers(-128, 128, 96, 48), scales(96), integers(-9, 9, 96)
     graph = """g (float[n,96] x) => (float[n,48] y) {
-        v = DequantizeLinear <axis = 0> (w, s) y = MatMul (x, v) }"""
-    model = parse(graph, {"w": w, "s": s})
-    assert_close(plumb.evaluate(model, [x], *TARGETS[target]), [x @ (w * s[:, None])], atol=1e-4)
+        v = DequantizeLinear <axis = 0> (w, s, z) y = MatMul (x, v) }"""
+    model = parse(graph, {"w": w, "s": s, "z": z})
+    plumb.check(model, *rows_of(96), flags=TARGETS[target], atol=1e-4)
     assert '"map' not in plumb.emit(model, "dispatch", *TARGETS[target])

@@ -2,11 +2,13 @@
 //
 // A gather, such as an embedding, takes its rows from the narrow values and from their parameters,
 // and only those rows are dequantised. A matmul dequantises only its right operand, so one whose
-// weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ.
+// weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ. And it needs scales that hold for a block
+// along K, so a scale for each input channel moves to the activations: x (s W) = (x s) W.
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/magnitudes.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
@@ -18,7 +20,7 @@
 static void transpose_matmul(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_operand(op, 0), x = plumb_operand(op, 1);
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
-  if (!plumb_is_dequantized(b, weights) || plumb_is_dequantized(b, x)) return;
+  if (!plumb_is_dequantized(b, weights)) return;
   // The axes of the weights' rows become the one axis of columns that a right operand has.
   const plumb_shape *old = plumb_shape_of(b, weights);
   int first_k = old->rank - k_rank;
@@ -31,6 +33,42 @@ static void transpose_matmul(plumb_builder *b, MlirOperation op) {
   MlirValue y = plumb_contract(b, plumb_move_axis(b, x, -1, batch), weights, batch, k_rank);
   y = plumb_move_axis(b, y, -1, -2);
   plumb_replace(b, op, plumb_reshape(b, y, plumb_shape_of(b, plumb_result(op))));
+}
+
+// A constant parameter as a vector along `axis`, or a null value if it varies along another.
+static MlirValue vector_along(plumb_builder *b, MlirValue parameter, int axis) {
+  plumb_axes others = plumb_axis_range(0, plumb_rank_of(b, parameter)) & ~plumb_axis(axis);
+  parameter = plumb_without_repeats(b, parameter, others);
+  if (!parameter.ptr || !plumb_is_constant(b, parameter)) return (MlirValue){0};
+  return plumb_squeeze(b, parameter, others);
+}
+
+static bool is_uniform(plumb_builder *b, MlirValue vector) {
+  plumb_elements elements = plumb_read_constant(b, vector);
+  int64_t length = plumb_block_length(elements.data, plumb_shape_of(b, vector), 0);
+  free(elements.owned);
+  return length == 0;
+}
+
+// `op` is a matmul or a convolution. Either has its input channels as the last axis of its left
+// operand, and as the last but one of its right.
+static void scale_activations(plumb_builder *b, MlirOperation op) {
+  MlirValue weights = plumb_operand(op, 1);
+  if (!plumb_is_dequantized(b, weights) || plumb_type_of(b, weights) != PLUMB_F32 ||
+      plumb_dim_value(plumb_count_of(b, weights)) <= PLUMB_SMALL_CONSTANT)
+    return;
+  int axis = plumb_rank_of(b, weights) - 2;
+  plumb_quantized q = plumb_quantized_of(b, weights);
+  MlirValue scale = q.scale.ptr && !q.offset.ptr ? vector_along(b, q.scale, axis) : (MlirValue){0};
+  if (!scale.ptr || is_uniform(b, scale)) return;
+  MlirValue zero_point = q.zero_point.ptr ? vector_along(b, q.zero_point, axis) : (MlirValue){0};
+  if (q.zero_point.ptr && (!zero_point.ptr || !is_uniform(b, zero_point))) return;
+  // A larger scale could make an activation overflow where its weights are all zero.
+  if (!(plumb_magnitudes_of(b, scale).greatest <= 1)) return;
+  q.scale = (MlirValue){0};
+  MlirValue operands[2] = {plumb_mul(b, plumb_operand(op, 0), scale)};
+  operands[1] = plumb_dequantize(b, q, PLUMB_F32);
+  plumb_replace(b, op, plumb_result(plumb_clone(b, op, operands)));
 }
 
 // An operand of the `dequantize`, with one entry for each block along each axis.
@@ -101,7 +139,8 @@ static MlirValue look_up(plumb_builder *b, const lookup *l, const table *t, plum
       indices[i] = plumb_binary_with(b, PLUMB_DIV, indices[i], (double)t->blocks[i]);
   }
   MlirValue y = plumb_gather(b, t->entries, l->count, indices);
-  if (block <= 1 || (!t->has_nibbles && plumb_dim_is(plumb_size_of(b, y, last), 1))) return y;
+  if (last < 0 || block <= 1 || (!t->has_nibbles && plumb_dim_is(plumb_size_of(b, y, last), 1)))
+    return y;
 
   // Each entry is repeated along a new last axis, which then merges with the one before it.
   plumb_shape rows = *plumb_shape_of(b, y), split = rows;
@@ -141,7 +180,7 @@ static void gather_before_dequantizing(plumb_builder *b, MlirOperation op) {
   l.takes_rows = rank > 0 && l.source.rank < PLUMB_RANK_LIMIT;
   for (int i = 0; i < l.count; i++) {
     l.indices[i] = plumb_operand(op, (size_t)i + 1);
-    if (rank) l.indices[i] = plumb_without_broadcast(b, l.indices[i], plumb_axis(rank - 1));
+    if (rank > 0) l.indices[i] = plumb_without_broadcast(b, l.indices[i], plumb_axis(rank - 1));
     l.takes_rows = l.takes_rows && plumb_dim_is(plumb_size_of(b, l.indices[i], -1), 1);
   }
   plumb_quantized q = plumb_quantized_of(b, source);
@@ -163,8 +202,12 @@ static void gather_before_dequantizing(plumb_builder *b, MlirOperation op) {
 
 static void sink(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
-  else if (plumb_is_unpacked_matmul(b, op)) transpose_matmul(b, op);
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  bool is_matmul = plumb_is_unpacked_matmul(b, op) && plumb_get_depth(op);
+  if (kind == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
+  else if (is_matmul && !plumb_is_dequantized(b, plumb_operand(op, 1))) transpose_matmul(b, op);
+  else if (is_matmul || (kind == PLUMB_OP_CONV && plumb_get_groups(op) == 1))
+    scale_activations(b, op);
 }
 
 void plumb_sink_dequantize(plumb_builder *b, MlirOperation function) {

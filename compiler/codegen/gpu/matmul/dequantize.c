@@ -9,8 +9,8 @@
 
 enum { COPY_ELEMENTS = 4, WORD_BITS = 32 };
 // The registers of one copy. Values of 16 bits take two. REMAINING counts the elements up to K.
-enum { VALUES, MORE_VALUES, SCALE, ZERO_POINT, OFFSET, REMAINING, REGISTERS };
-_Static_assert((int)REGISTERS == (int)PLUMB_ENCODED_REGISTERS, "matmul.h gives their number");
+enum { VALUES, MORE_VALUES, SCALE, ZERO_POINT, OFFSET, REMAINING };
+_Static_assert(REMAINING + 1 == PLUMB_ENCODED_REGISTERS, "matmul.h gives their number");
 
 void plumb_gpu_view_encoded(plumb_gpu_kernel *k, plumb_gpu_operand *x, MlirOperation contract) {
   MlirValue a = plumb_operand(contract, PLUMB_A);
