@@ -57,12 +57,16 @@ def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():
         assert set(re.findall(r"^\t\[ *\d+\] (\w+)$", facts, re.MULTILINE)) == exports
 
 
-@pytest.mark.parametrize("name", ["lib/libplumb-runtime.dylib", "bin/plumb-run-module"])
-def test_macos_needs_only_its_c_library_and_is_signed(name):
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("lib/libplumb-runtime.dylib", []), ("bin/plumb-run-module", ["/usr/lib/libiconv.2.dylib"])],
+)
+def test_macos_needs_only_system_libraries_and_is_signed(name, more):
     facts = output_of(
         "llvm-objdump-22", "--macho", "--private-headers", "--syms", BUILD / "aarch64-macos" / name
     )
-    assert re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", facts) == ["/usr/lib/libSystem.B.dylib"]
+    libraries = re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", facts)
+    assert set(libraries) == {"/usr/lib/libSystem.B.dylib", *more}
     for needed in (
         "ARM64",
         "LC_CODE_SIGNATURE",
@@ -95,6 +99,17 @@ def test_run_module_takes_any_path_and_any_number_of_threads(plumb, system):
     assert_close(results[:1], onnx_runtime(model, [x]))
     assert results[0].tobytes() == results[1].tobytes()
     assert len(list(folder.iterdir())) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_flag_file_in_utf16_under_wine(plumb, encoding):
+    module = plumb.compile(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), *WINDOWS.flags)
+    text = f"\ufeff--module={module.name}\r\n--input=2xf32=1,2\r\n--output=@é漢😀.npy"
+    (plumb.folder / "flags").write_bytes(text.encode(encoding))
+    WINDOWS.run_module(plumb, "--flagfile=flags", check=True)
+    assert load(plumb.folder / "é漢😀.npy").tolist() == [-1, -2]
+    (plumb.folder / "flags").write_bytes((text + "\ud800").encode(encoding, "surrogatepass"))
+    assert b"not valid UTF-16" in WINDOWS.run_module(plumb, "--flagfile=flags").stderr
 
 
 @SYSTEMS
