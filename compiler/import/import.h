@@ -22,7 +22,7 @@ typedef struct plumb_imported {
   plumb_files weight_files;  // Those of external weights, in the order of their first use.
 } plumb_imported;
 
-// Refuses through the builder. The driver puts the file's name before the sentence.
+// Refuses through the builder. The driver puts the file's name before the message.
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request);
 
 #endif

@@ -13,7 +13,7 @@ size_t plumb_literal_count(plumb_builder *b, const plumb_literal *literal) {
   for (int axis = 0; axis < literal->rank; axis++) {
     int64_t size = literal->sizes[axis];
     if (size < 0) plumb_refuse(b, "a constant has a dimension of %" PRId64, size);
-    if (size > PLUMB_LARGEST_DIMENSION / count)
+    if (size > PLUMB_MAX_DIMENSION / count)
       plumb_refuse(b, "a constant has more than 2^40 elements");
     if (size) count *= size;
     else empty = true;

@@ -31,7 +31,7 @@ static const char *split_setting(const fixer *f, const char *form, const char **
 static int64_t parse_size(const fixer *f, const char **text, char separator) {
   char *end;
   int64_t size = strtoll(*text, &end, 10);
-  if (!isdigit((unsigned char)**text) || size > PLUMB_LARGEST_DIMENSION ||
+  if (!isdigit((unsigned char)**text) || size > PLUMB_MAX_DIMENSION ||
       (*end && (*end != separator || !end[1])))
     reject(f, "a size must be a whole number from 0 to 2^40");
   *text = *end ? end + 1 : end;
@@ -168,7 +168,7 @@ MlirValue plumb_declare_input(plumb_builder *b, const plumb_compile_options *opt
   plumb_shape shape = {0};
   for (int axis = 0; axis < input->rank; axis++) {
     plumb_declared_dim dim = input->dims[axis];
-    if (dim.size > PLUMB_LARGEST_DIMENSION)
+    if (dim.size > PLUMB_MAX_DIMENSION)
       plumb_unsupported(b, "dimension %d of input '%s' is larger than 2^40", axis, input->name);
     bool dynamic = dim.size == PLUMB_UNKNOWN;
     plumb_add_axis(

@@ -54,7 +54,7 @@ static void apply(plumb_builder *b, const char *setting, named_axes axes, bool h
   const char *name = plumb_arena_copy(b->arena, setting, (size_t)(equals - setting));
   char *end;
   int64_t size = strtoll(equals + 1, &end, 10);
-  if (!isdigit((unsigned char)equals[1]) || *end || size < 1 || size > PLUMB_LARGEST_DIMENSION)
+  if (!isdigit((unsigned char)equals[1]) || *end || size < 1 || size > PLUMB_MAX_DIMENSION)
     reject(b, setting, "a typical size must be a whole number from 1 to 2^40");
   int64_t *earlier = plumb_table_record(given, name, strlen(name), sizeof *earlier);
   if (*earlier && *earlier != size)

@@ -193,7 +193,8 @@ plumb_origin plumb_get_origin(plumb_builder *b, MlirValue x) {
   return origin;
 }
 
-// A view that drops or repeats elements makes a value of its own, and not another layout.
+// Looks through a view only if it is a permutation of its source. One that drops or repeats
+// elements is a different value, not another layout of the same one.
 static bool look_beneath(plumb_builder *b, MlirValue *x, plumb_view *view) {
   plumb_view inner;
   int order[PLUMB_RANK_LIMIT];

@@ -89,8 +89,9 @@ plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer);
 void plumb_set_buffer_kind(MlirOperation op, plumb_buffer_kind kind);
 bool plumb_has_known_buffer_kind(MlirOperation op);
 plumb_window plumb_get_window(MlirOperation conv);
-// Of a view, a load, an index or a store.
+// The strided view of a view, load, index or store operation.
 plumb_view plumb_get_view(plumb_builder *b, MlirOperation op);
-bool plumb_has_static_attributes(MlirOperation op);  // Its strides, offset and padding, if any.
+// Whether its strides, offset and padding are all static.
+bool plumb_has_static_attributes(MlirOperation op);
 
 #endif

@@ -16,7 +16,7 @@ static void refuse_complex_size(void *builder) {
   plumb_unsupported(builder,
                     "a size is too complex an expression of the dynamic dimensions: the limits are "
                     "%d terms, %d factors and %d levels",
-                    PLUMB_MOST_TERMS, PLUMB_MOST_FACTORS, PLUMB_DEEPEST_ATOM);
+                    PLUMB_MAX_TERMS, PLUMB_MAX_FACTORS, PLUMB_MAX_ATOM_DEPTH);
 }
 
 void plumb_init_symbols(plumb_builder *b, plumb_symbols *symbols) {
@@ -42,9 +42,9 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
   return b;
 }
 
-static void note_refusal(plumb_builder *b, plumb_status status, const char *sentence) {
+static void note_refusal(plumb_builder *b, plumb_status status, const char *message) {
   const char *node = plumb_describe_location(b, b->loc);
-  b->refusal.message = *node ? plumb_format(b->arena, "%s: %s", node, sentence) : sentence;
+  b->refusal.message = *node ? plumb_format(b->arena, "%s: %s", node, message) : message;
   b->refusal.status = status;
 }
 
@@ -64,10 +64,11 @@ MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned colum
               : mlirLocationUnknownGet(b->context);
 }
 
-// A node is its name, around its operator's name, around its place.
+// A node's location nests three: the node's name, the operator's name, and the position in the
+// text.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
-                                 MlirLocation place) {
-  MlirLocation inner = mlirLocationNameGet(b->context, plumb_ref(op), place);
+                                 MlirLocation position) {
+  MlirLocation inner = mlirLocationNameGet(b->context, plumb_ref(op), position);
   return mlirLocationNameGet(b->context, plumb_ref(name), inner);
 }
 
@@ -76,7 +77,7 @@ static const char *name_in(MlirLocation loc) {
   return name.length ? name.data : "";  // MLIR keeps no characters for an empty string.
 }
 
-// A joined location is a pair, which MLIR calls a call site. Its fused ones are flat lists, so that
+// Joins two locations as a call site, which is a pair. MLIR's fused locations are flat lists, so
 // joining one to each of many others would take quadratic time.
 MlirLocation plumb_join_locations(MlirLocation first, MlirLocation second) {
   if (mlirLocationEqual(first, mlirLocationUnknownGet(mlirLocationGetContext(first))))
@@ -123,8 +124,8 @@ const char *plumb_describe_location(plumb_builder *b, MlirLocation loc) {
   if (!mlirLocationIsAName(loc)) return "";
   MlirLocation op = mlirLocationNameGetChildLoc(loc);
   if (!mlirLocationIsAName(op)) return plumb_format(b->arena, "node '%s'", name_in(loc));
-  const char *place = plumb_describe_location(b, mlirLocationNameGetChildLoc(op));
-  return plumb_format(b->arena, "%s%snode '%s' (%s)", place, *place ? ": " : "", name_in(loc),
+  const char *position = plumb_describe_location(b, mlirLocationNameGetChildLoc(op));
+  return plumb_format(b->arena, "%s%snode '%s' (%s)", position, *position ? ": " : "", name_in(loc),
                       name_in(op));
 }
 

@@ -72,24 +72,26 @@ plumb_builder *plumb_builder_create(plumb_arena *arena);
 // Starts a set of symbols in the builder's arena, whose limits refuse the model.
 void plumb_init_symbols(plumb_builder *b, plumb_symbols *symbols);
 
-// Ends the compilation with one sentence, which is prefixed with the node at b->loc. It unwinds to
-// b->refusal.escape, so lowerings check nothing; whatever they own must belong to the arena. Never
-// call it from a callback of MLIR's. The status is PLUMB_INVALID_MODEL, PLUMB_UNSUPPORTED or the
-// one given.
+// Ends the compilation with one message, which is prefixed with the node at b->loc. It unwinds to
+// b->refusal.escape, so lowerings need no error handling, but whatever they own must belong to the
+// arena. Never call it from an MLIR callback. The status is PLUMB_INVALID_MODEL, PLUMB_UNSUPPORTED
+// or the one given.
 _Noreturn void plumb_refuse(plumb_builder *b, const char *format, ...) PLUMB_PRINTF(2, 3);
 _Noreturn void plumb_unsupported(plumb_builder *b, const char *format, ...) PLUMB_PRINTF(2, 3);
 _Noreturn void plumb_stop(plumb_builder *b, plumb_status status, const char *format, ...)
     PLUMB_PRINTF(3, 4);
 
-// A place in a text, or an unknown location if `line` is 0.
+// A position in a text, or an unknown location if `line` is 0.
 MlirLocation plumb_line_location(plumb_builder *b, unsigned line, unsigned column);
-// The location of a source node. `place` is its line and column in a text, or an unknown location.
+// The location of a source node. `position` is its line and column in a text, or an unknown
+// location.
 MlirLocation plumb_node_location(plumb_builder *b, const char *name, const char *op,
-                                 MlirLocation place);
+                                 MlirLocation position);
 typedef struct plumb_node {
   const char *name, *op;
 } plumb_node;
-// The distinct source nodes in a location, which may be a joined one; and only their names.
+// The distinct source nodes in a location, which may be a joined one. The second gives only their
+// names.
 const plumb_node *plumb_nodes_at(plumb_builder *b, MlirLocation loc, size_t *count);
 const char *const *plumb_nodes_in(plumb_builder *b, MlirLocation loc, size_t *count);
 // "node 'conv1' (Conv)", "line 3:7: node '%4' (Conv)", or "" for an unknown location.

@@ -4,30 +4,30 @@
 
 void plumb_count_operation(plumb_builder *b) {
   plumb_budget *budget = &b->budget;
-  size_t most = PLUMB_FREE_OPERATIONS + PLUMB_OPERATIONS_PER_BYTE * budget->source_bytes;
-  if (budget->is_importing && ++budget->operations > most)
+  size_t limit = PLUMB_FREE_OPERATIONS + PLUMB_OPERATIONS_PER_BYTE * budget->source_bytes;
+  if (budget->is_importing && ++budget->operations > limit)
     plumb_unsupported(b,
                       "inlining and unrolling go beyond the limit of %zu operations for a model "
                       "of %zu bytes",
-                      most, budget->source_bytes);
+                      limit, budget->source_bytes);
   plumb_require_memory(b, 0, 1);
 }
 
 void plumb_require_kernels(plumb_builder *b, size_t count) {
-  size_t most = PLUMB_FREE_KERNELS + b->budget.source_bytes / PLUMB_BYTES_PER_KERNEL;
-  if (count > most)
+  size_t limit = PLUMB_FREE_KERNELS + b->budget.source_bytes / PLUMB_BYTES_PER_KERNEL;
+  if (count > limit)
     plumb_unsupported(
         b, "its %zu different kernels go beyond the limit of %zu for a model of %zu bytes", count,
-        most, b->budget.source_bytes);
+        limit, b->budget.source_bytes);
 }
 
 void plumb_require_memory(plumb_builder *b, size_t count, size_t size) {
   const plumb_budget *budget = &b->budget;
-  size_t most = PLUMB_FREE_MEMORY + PLUMB_MEMORY_PER_BYTE * budget->source_bytes;
+  size_t limit = PLUMB_FREE_MEMORY + PLUMB_MEMORY_PER_BYTE * budget->source_bytes;
   size_t held = b->arena->size + budget->constant_bytes;
-  if (held > most || count > (most - held) / size)
+  if (held > limit || count > (limit - held) / size)
     plumb_unsupported(b,
                       "what is computed while compiling goes beyond the limit of %zu MiB for a "
                       "model of %zu bytes",
-                      most >> 20, budget->source_bytes);
+                      limit >> 20, budget->source_bytes);
 }

@@ -7,26 +7,27 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Of any tensor. It is above the signature's PLUMB_MAX_RANK, since lowerings split axes.
+// The rank of any tensor. It is above the signature's PLUMB_MAX_RANK, since lowerings split axes.
 enum { PLUMB_RANK_LIMIT = 24 };
-#define PLUMB_LARGEST_DIMENSION ((int64_t)1 << 40)
-#define PLUMB_MOST_ELEMENTS ((int64_t)1 << 48)
+#define PLUMB_MAX_DIMENSION ((int64_t)1 << 40)
+#define PLUMB_MAX_ELEMENTS ((int64_t)1 << 48)
 
-// Of branches, loops and inlined calls within each other.
-enum { PLUMB_DEEPEST_CALLS = 128 };
+// How deeply branches, loops and inlined calls may nest.
+enum { PLUMB_MAX_CALL_DEPTH = 128 };
 
-// Of MLIR text. A region is two levels of brackets, and an alias grows by the aliases in it.
-enum { PLUMB_DEEPEST_BRACKETS = 512, PLUMB_ALIAS_GROWTH = 16, PLUMB_MOST_BLOCKS = 1024 };
-enum { PLUMB_LONGEST_WORD = 4096, PLUMB_WIDEST_INTEGER = 1024 };
+// Limits on MLIR text. A region takes two levels of brackets, and an alias counts with the aliases
+// in it expanded.
+enum { PLUMB_MAX_BRACKET_DEPTH = 512, PLUMB_ALIAS_GROWTH = 16, PLUMB_MAX_BLOCKS = 1024 };
+enum { PLUMB_MAX_TOKEN_LENGTH = 4096, PLUMB_MAX_INTEGER_BITS = 1024 };
 
 // Of the constants in Plumb's IR that are filled by repeating a shorter list, all together.
 enum { PLUMB_MOST_REPEATED_BYTES = 16 << 20 };
 
-// Of a size that is a polynomial of the dynamic dimensions.
-enum { PLUMB_MOST_TERMS = 1024, PLUMB_MOST_FACTORS = 64, PLUMB_DEEPEST_ATOM = 200 };
+// Limits on a size that is a polynomial of the dynamic dimensions.
+enum { PLUMB_MAX_TERMS = 1024, PLUMB_MAX_FACTORS = 64, PLUMB_MAX_ATOM_DEPTH = 200 };
 
-// Of one entry point, each for some shapes of its inputs. See ir/shape/versions.h.
-enum { PLUMB_MOST_VERSIONS = 64 };
+// The versions of one entry point, each for some shapes of its inputs. See ir/shape/versions.h.
+enum { PLUMB_MAX_VERSIONS = 64 };
 
 // Inlining, unrolling and folding let a short model stand for a vast one. So the operations and
 // kernels that it becomes, and the memory that they take, are limited in proportion to its bytes.
@@ -37,7 +38,7 @@ enum { PLUMB_FREE_MEMORY = 512 << 20, PLUMB_MEMORY_PER_BYTE = 1024 };
 typedef struct plumb_budget {
   size_t source_bytes;    // Of the model and its external weights, as far as they have been read.
   size_t constant_bytes;  // Of the elements that constants own now, outside the arena.
-  size_t operations;      // That import has counted.
+  size_t operations;      // The operations that import has counted.
   bool is_importing;
 } plumb_budget;
 
@@ -45,7 +46,8 @@ struct plumb_builder;
 // The builder counts each operation that it makes. A front end also counts each node that it
 // lowers, since some make none.
 void plumb_count_operation(struct plumb_builder *b);
-void plumb_require_kernels(struct plumb_builder *b, size_t count);  // Distinct ones, of one target.
+// Refuses the model if one target needs too many distinct kernels.
+void plumb_require_kernels(struct plumb_builder *b, size_t count);
 // Refuses the model unless `count` elements of `size` bytes fit beside what the compilation holds.
 // Call it before an allocation whose size comes from a number in the model.
 void plumb_require_memory(struct plumb_builder *b, size_t count, size_t size);

@@ -14,7 +14,7 @@ MlirModule plumb_create_module(plumb_builder *b) {
   return module;
 }
 
-// No operation may free the elements of a constant that two modules hold.
+// Once two modules share a constant's elements, neither may free them with its operation.
 static void share_constant(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return;
@@ -44,7 +44,7 @@ static MlirLogicalResult keep_first(MlirDiagnostic diagnostic, void *user) {
   return mlirLogicalResultSuccess();
 }
 
-// The first fault, with b->loc left at it, or NULL.
+// Returns the first broken invariant, with b->loc at its operation, or NULL.
 static const char *find_fault(plumb_builder *b, MlirModule module) {
   fault first = {{.arena = b->arena}, mlirLocationUnknownGet(b->context)};
   MlirDiagnosticHandlerID id =

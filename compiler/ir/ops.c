@@ -171,7 +171,8 @@ void plumb_erase_if_dead(plumb_builder *b, MlirOperation op) {
   if (!is_dead(b, op)) return;
   PLUMB_LIST(MlirOperation) suspects = {0};
   PLUMB_PUSH(b->arena, suspects, op);
-  plumb_table erased = {.arena = b->arena};  // One that was used twice is suspected twice.
+  // An operation that was used twice is in the worklist twice.
+  plumb_table erased = {.arena = b->arena};
   while (suspects.count) {
     op = suspects.items[--suspects.count];
     void **gone = plumb_table_at_pointer(&erased, op.ptr);
@@ -212,13 +213,13 @@ MlirValue plumb_strip_views(plumb_builder *b, MlirValue x) {
   return x;
 }
 
-plumb_view plumb_spread_view(plumb_builder *b, MlirOperation reduce) {
-  plumb_view spread = plumb_view_dense(&b->symbols, plumb_shape_of(b, plumb_result(reduce)));
-  spread.shape = *plumb_shape_of(b, plumb_operand(reduce, 0));
+plumb_view plumb_reduce_broadcast_view(plumb_builder *b, MlirOperation reduce) {
+  plumb_view broadcast = plumb_view_dense(&b->symbols, plumb_shape_of(b, plumb_result(reduce)));
+  broadcast.shape = *plumb_shape_of(b, plumb_operand(reduce, 0));
   plumb_axes axes = plumb_get_axes(reduce);
-  for (int i = 0; i < spread.shape.rank; i++)
-    if (axes & plumb_axis(i)) spread.strides[i] = plumb_dim_of(b, 0);
-  return spread;
+  for (int i = 0; i < broadcast.shape.rank; i++)
+    if (axes & plumb_axis(i)) broadcast.strides[i] = plumb_dim_of(b, 0);
+  return broadcast;
 }
 
 bool plumb_is_map(plumb_builder *b, MlirValue x, plumb_fn fn) {

@@ -5,10 +5,10 @@
 #include "ir/attributes.h"
 #include "ir/schema.h"
 
-// Columns in a panel of a packed contraction: one cache line of f32, and a whole number of vectors
-// on every processor, so that all variants share one copy of the weights.
+// Columns in a panel of a packed matmul: one cache line of f32, and a whole number of vectors on
+// every processor, so that all variants share one copy of the weights.
 enum { PLUMB_PANEL = 16 };
-// Narrow elements of a packed contraction are multiplied in groups that fill a lane of this size.
+// A packed matmul of narrow elements groups K so that each group fills a SIMD lane of this size.
 enum { PLUMB_LANE_BYTES = 4 };
 
 // In a load or a store, this pointer and the one below it stand for what one stage of a kernel
@@ -35,7 +35,7 @@ MlirOperation plumb_producer(MlirValue x);                    // Null for a bloc
 MlirBlock plumb_block_of(MlirValue x);
 MlirValue plumb_operand(MlirOperation op, size_t index);
 size_t plumb_operand_count(MlirOperation op);
-// The operands that have the result's axes: all, but for a pad's value.
+// How many operands have the result's axes. All do, except a pad's value.
 size_t plumb_part_count(plumb_builder *b, MlirOperation op);
 MlirValue plumb_result(MlirOperation op);
 MlirBlock plumb_body(MlirOperation op, int region);
@@ -65,25 +65,27 @@ void plumb_walk(plumb_builder *b, MlirOperation parent,
                 void (*visit)(plumb_builder *b, MlirOperation op, void *user), void *user);
 // Erases `op` if it is unused and has no effect, and then what only it used.
 void plumb_erase_if_dead(plumb_builder *b, MlirOperation op);
-void plumb_erase_unused(plumb_builder *b, MlirOperation parent);  // All such, at any depth.
-// Puts `value` in the place of op's result, which hands on its source name.
+// Erases every dead operation, at any depth.
+void plumb_erase_unused(plumb_builder *b, MlirOperation parent);
+// Replaces op's result by `value`, which inherits its source name.
 void plumb_replace(plumb_builder *b, MlirOperation op, MlirValue value);
 // A copy of an operation with no regions, on other operands and with no source name.
 MlirOperation plumb_clone(plumb_builder *b, MlirOperation op, const MlirValue *operands);
 MlirOperation plumb_clone_as(plumb_builder *b, MlirOperation op, const MlirValue *operands,
                              plumb_type type, const plumb_shape *shape);
 bool plumb_is_pure(plumb_builder *b, MlirOperation op);
-// Appends bytes that are equal for two operations that differ only in operands and source.
+// Appends a key for CSE: bytes that are equal for two operations that differ only in their operands
+// and source nodes.
 void plumb_append_identity(plumb_text *key, MlirOperation op);
 
-// What x, a size of a kernel, is in one launch of it.
+// The kernel's size x, with the values that one launch gives its symbols.
 plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x);
 
 // x as one view of a source: the view that made x, or else the whole of x itself.
 MlirValue plumb_split_view(plumb_builder *b, MlirValue x, plumb_view *view);
 MlirValue plumb_strip_views(plumb_builder *b, MlirValue x);
 // The view that broadcasts a reduce's result back over the axes that it reduced.
-plumb_view plumb_spread_view(plumb_builder *b, MlirOperation reduce);
+plumb_view plumb_reduce_broadcast_view(plumb_builder *b, MlirOperation reduce);
 bool plumb_is_map(plumb_builder *b, MlirValue x, plumb_fn fn);
 
 // The source model's value that an operation's result holds, as a view of that result.

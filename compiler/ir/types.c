@@ -34,7 +34,7 @@ static void check_extent(plumb_builder *b, const plumb_shape *shape) {
       plumb_refuse(b, "the shape %s has a negative size", plumb_shape_text(b->arena, shape));
     if (range.low > 1) count *= (double)range.low;
   }
-  if (count > (double)PLUMB_MOST_ELEMENTS)
+  if (count > (double)PLUMB_MAX_ELEMENTS)
     plumb_unsupported(b, "the shape %s is beyond the limit of 2^48 elements",
                       plumb_shape_text(b->arena, shape));
 }

@@ -1,4 +1,4 @@
-// verify.c: what holds for every operation, and the way to each one's own verifier.
+// verify.c: what holds for every operation, and the dispatch to each one's own verifier.
 #include "ir/verify.h"
 
 #include "bridge/dialects.h"

@@ -40,7 +40,7 @@ typedef struct plumb_program_source {
   const plumb_entry_point *entry;
   const MlirOperation *programs;  // In a module of dispatches: one for each version.
   plumb_table *kernels;           // The facts of that module's kernels, by label.
-  const uint32_t *originals;      // For each weight of the module, the one to use in its place.
+  const uint32_t *originals;      // For each weight, the first with the same bytes.
   size_t first_weight;            // The number of that module's first weight.
   bool strip;
 } plumb_program_source;

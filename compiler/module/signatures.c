@@ -106,8 +106,9 @@ static MlirOperation yield_of(const plumb_entry_point *entry, size_t version) {
   return mlirBlockGetTerminator(plumb_body(entry->versions.items[version], 0));
 }
 
-// A result has the dimensions that the first version gives it, if the others agree. Where a version
-// leaves it empty, those are not worth giving up: a Reshape of nothing can have a strange shape.
+// A result has the dimensions that the first version gives it, if the other versions agree. A
+// version in which it is empty does not count, since a Reshape of an empty tensor can have a
+// strange shape.
 static plumb_module_tensor describe_result(plumb_builder *b, const plumb_entry_point *entry,
                                            size_t index) {
   MlirOperation yield = yield_of(entry, 0);

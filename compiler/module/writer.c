@@ -28,7 +28,7 @@ typedef struct writer {
   section code, weights;
 } writer;
 
-// The reference to an object with these contents, which is 0 if it is new.
+// The FlatBuffer reference of an object with these contents, or 0 if none has been written yet.
 static uint32_t *recall(writer *w, size_t kind, const void *data, size_t size) {
   return plumb_table_record(&w->objects[kind], data, size, sizeof(uint32_t));
 }
@@ -37,7 +37,7 @@ static uint32_t *recall(writer *w, size_t kind, const void *data, size_t size) {
 
 static uint64_t aligned(uint64_t size) { return plumb_heap_round(size, PLUMB_SEGMENT_ALIGNMENT); }
 
-static plumb_module_segment place(writer *w, section *s, plumb_bytes bytes) {
+static plumb_module_segment append_segment(writer *w, section *s, plumb_bytes bytes) {
   typedef struct placement {
     const void *data;
     plumb_module_segment segment;
@@ -68,14 +68,15 @@ static void derive_variant(writer *w, plumb_module_variant *variant, size_t func
   for (size_t i = 0; i < function_count; i++) derive_program(w, &programs[i]);
   variant->programs = programs;
   variant->program_count = function_count;
-  variant->image_segment = place(w, &w->code, variant->image);
+  variant->image_segment = append_segment(w, &w->code, variant->image);
 }
 
 static void derive(writer *w, plumb_module_description *d) {
   plumb_module_segment *segments = PLUMB_NEW(w->arena, plumb_module_segment, d->weight_count);
   plumb_module_variant *variants =
       plumb_arena_copy(w->arena, d->variants, d->variant_count * sizeof *variants);
-  for (size_t i = 0; i < d->weight_count; i++) segments[i] = place(w, &w->weights, d->weights[i]);
+  for (size_t i = 0; i < d->weight_count; i++)
+    segments[i] = append_segment(w, &w->weights, d->weights[i]);
   for (size_t i = 0; i < d->variant_count; i++) derive_variant(w, &variants[i], d->function_count);
   d->weight_segments = segments;
   d->variants = variants;

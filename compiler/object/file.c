@@ -6,7 +6,7 @@
 #include "module/header.h"
 
 // Optimising a program takes time that is quadratic in its launches, and saves nanoseconds on each.
-enum { MOST_OPTIMIZED_LAUNCHES = 400 };
+enum { MAX_OPTIMIZED_LAUNCHES = 400 };
 
 // Apple's linker wants to know the platform and its version.
 static const char *apple_platform(plumb_arena *arena, const char *triple) {
@@ -42,7 +42,7 @@ plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_requ
   plumb_object_file file = {
       arena, request,
       plumb_llvm_target((plumb_llvm_machine){triple, "", request->abi_features, LLVMCodeModelSmall,
-                                             launch_count > MOST_OPTIMIZED_LAUNCHES}),
+                                             launch_count > MAX_OPTIMIZED_LAUNCHES}),
       LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
   plumb_llvm_set_target(file.module, file.target);

@@ -1,5 +1,5 @@
-// file.h: an object file in the making. LLVM writes it, so ELF, COFF and Mach-O cost nothing here.
-// Nothing may be refused between its beginning and its end.
+// file.h: an object file under construction. LLVM writes it, so ELF, COFF and Mach-O cost nothing
+// here. Nothing may be refused between its beginning and its end.
 #ifndef PLUMB_OBJECT_FILE_H
 #define PLUMB_OBJECT_FILE_H
 

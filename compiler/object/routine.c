@@ -156,7 +156,7 @@ static void check(const translator *t, const plumb_instruction *i) {
                    message->value_count, values);
 }
 
-// On one thread the value is ready, so the assertion is judged at once, as by plumb_is_in_range.
+// On one thread the value is ready, so the assertion is tested at once, as by plumb_is_in_range.
 static void assertion(const translator *t, const plumb_instruction *i) {
   LLVMValueRef value = LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->a, i->b), "");
   LLVMValueRef low = get(t, i->c), high = get(t, i->d);

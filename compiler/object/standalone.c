@@ -1,5 +1,6 @@
-// standalone.c: decides whether a module can stand alone, and where its buffers then lie. Control
-// flow may depend on data, but no size may: the caller reserves the arena when it is compiled.
+// standalone.c: decides whether a module can be compiled as a standalone object, and where its
+// buffers then lie. Control flow may depend on data, but no size may: the caller reserves the arena
+// when it is compiled.
 #include "object/standalone.h"
 
 #include "module/header.h"
@@ -7,7 +8,7 @@
 #include "support/heap.h"
 
 // Code reaches the weights by 32-bit distances, and the application needs some of that range too.
-enum { MOST_WEIGHT_BYTES = 2000 * 1000 * 1000 };
+enum { MAX_WEIGHT_BYTES = 2000 * 1000 * 1000 };
 
 static const char *dynamic_dimension(const plumb_module_tensor *tensor) {
   for (size_t i = 0; i < tensor->rank; i++)
@@ -84,9 +85,9 @@ static void lay_out(plumb_builder *b, plumb_routine *r) {
 static void require_reachable_weights(plumb_builder *b, const plumb_module_description *module) {
   size_t size = 0;
   for (size_t i = 0; i < module->weight_count; i++) size += module->weights[i].size;
-  if (size > MOST_WEIGHT_BYTES)
+  if (size > MAX_WEIGHT_BYTES)
     plumb_unsupported(b, "--emit=standalone can link %d bytes of weights, and the model has %zu",
-                      MOST_WEIGHT_BYTES, size);
+                      MAX_WEIGHT_BYTES, size);
 }
 
 plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *request,

@@ -80,7 +80,7 @@ static void note_producers(plumb_fusion *f, MlirOperation op, size_t position) {
 // Whether `view` broadcasts the result of a reduce like `row` back over the reduced axes.
 static bool broadcasts_row(plumb_builder *b, MlirOperation view, MlirOperation row) {
   if (!row.ptr) return false;
-  plumb_view broadcast = plumb_spread_view(b, row);
+  plumb_view broadcast = plumb_reduce_broadcast_view(b, row);
   plumb_view actual = plumb_get_view(b, view);
   return plumb_same_view(&actual, &broadcast);
 }

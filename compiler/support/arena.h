@@ -31,7 +31,7 @@ char *plumb_vformat(plumb_arena *arena, const char *format, va_list arguments) P
 // object is owned by code that may be left through plumb_refuse.
 void plumb_arena_defer(plumb_arena *arena, void (*release)(void *), void *data);
 void plumb_arena_free(plumb_arena *arena);
-// An empty arena for passing needs. It may be freed at any time, and else is when `arena` is.
+// An empty arena for temporary data. It may be freed at any time, and else is when `arena` is.
 plumb_arena *plumb_arena_within(plumb_arena *arena);
 
 // A growing array in an arena. A zeroed one is empty.

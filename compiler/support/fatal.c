@@ -1,4 +1,4 @@
-// fatal.c: ending the process, from any thread, with one sentence and no temporary file.
+// fatal.c: ending the process, from any thread, with one message and no temporary file.
 #include "support/fatal.h"
 
 #include <stdatomic.h>
@@ -27,17 +27,18 @@ void plumb_remove_temporaries(void) {
   }
 }
 
-static void (*_Atomic host_end)(const char *sentence);
+static void (*_Atomic host_end)(const char *message);
 
-void plumb_on_fatal(void (*end)(const char *sentence)) { host_end = end; }
+void plumb_on_fatal(void (*end)(const char *message)) { host_end = end; }
 
-void plumb_fatal(const char *sentence) {
-  // Threads run out of memory together. The first speaks, and ends them all.
+void plumb_fatal(const char *message) {
+  // Several threads may run out of memory at once. The first prints the message and ends the
+  // process.
   static atomic_flag has_failed = ATOMIC_FLAG_INIT;
   while (atomic_flag_test_and_set(&has_failed)) pause();
   plumb_remove_temporaries();
-  if (host_end) host_end(sentence);
-  (void)fprintf(stderr, "plumb: %s\n", sentence);
+  if (host_end) host_end(message);
+  (void)fprintf(stderr, "plumb: %s\n", message);
   _exit(2);
 }
 

@@ -4,14 +4,14 @@
 
 #include <stddef.h>
 
-// Removes the temporary files, prints the sentence and exits with status 2.
-_Noreturn void plumb_fatal(const char *sentence);
+// Removes the temporary files, prints the message and exits with status 2.
+_Noreturn void plumb_fatal(const char *message);
 _Noreturn void plumb_out_of_memory(void);
-// Has `end` print the sentence and exit instead. The tools have files of their own to remove.
-void plumb_on_fatal(void (*end)(const char *sentence));
+// Has `end` print the message and exit instead. The tools have files of their own to remove.
+void plumb_on_fatal(void (*end)(const char *message));
 
-// MLIR's reader of bytecode can crash or hang on a damaged file, and a library can prevent neither.
-// A host that owns its process can end it with a better sentence, if it is told when that runs.
+// MLIR's bytecode reader can crash or hang on a damaged file, and a library can prevent neither. A
+// host that owns its process can end it with a better message, if it is told when the reader runs.
 typedef struct plumb_reader_guard {
   void (*begin)(size_t bytes);
   void (*end)(void);

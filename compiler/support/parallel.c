@@ -9,8 +9,8 @@
 #include <xlocale.h>
 #endif
 
-// Each thread costs memory, and beyond these the serial parts set the pace.
-enum { MOST_THREADS = 16, STACK_BYTES = 8 << 20 };
+// Each thread costs memory, and beyond this many the serial parts dominate.
+enum { MAX_THREADS = 16, STACK_BYTES = 8 << 20 };
 
 static size_t count_cores(void) {
 #ifdef __linux__
@@ -33,14 +33,14 @@ static void *start(void *argument) {
   return t->work(t->shared);
 }
 
-void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t most) {
+void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t max_threads) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   task t = {work, shared, uselocale((locale_t)0)};
-  pthread_t threads[MOST_THREADS];
+  pthread_t threads[MAX_THREADS];
   size_t started = 0, cores = count_cores();
-  for (size_t i = 1; i < cores && i < most && i < MOST_THREADS; i++)
+  for (size_t i = 1; i < cores && i < max_threads && i < MAX_THREADS; i++)
     if (pthread_create(&threads[started], &attributes, start, &t) == 0) started++;
   pthread_attr_destroy(&attributes);
   work(shared);

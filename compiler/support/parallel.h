@@ -4,8 +4,8 @@
 
 #include <stddef.h>
 
-// Calls `work(shared)` once on each core, but on at most `most`, and waits for all the calls. The
-// calling thread makes one, so a thread that cannot be started only costs time.
-void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t most);
+// Calls `work(shared)` once on each core, but on at most `max_threads` cores, and waits for all the
+// calls. The calling thread makes one, so a thread that cannot be started only costs time.
+void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t max_threads);
 
 #endif

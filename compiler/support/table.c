@@ -72,9 +72,9 @@ void **plumb_table_at_pointer(plumb_table *table, const void *key) {
 }
 
 void *plumb_table_record(plumb_table *table, const void *key, size_t size, size_t record_size) {
-  void **place = plumb_table_at(table, key, size);
-  if (!*place) *place = plumb_arena_array(table->arena, 1, record_size);
-  return *place;
+  void **value_slot = plumb_table_at(table, key, size);
+  if (!*value_slot) *value_slot = plumb_arena_array(table->arena, 1, record_size);
+  return *value_slot;
 }
 
 const char *plumb_unique_name(plumb_table *taken, const char *wanted) {

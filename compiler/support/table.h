@@ -16,7 +16,7 @@ typedef struct plumb_table {
 
 uint64_t plumb_hash(const void *data, size_t size);
 
-// The place of the key's value, made and set to NULL if the key is new. It never moves.
+// The address of the key's value, made and set to NULL if the key is new. It never moves.
 void **plumb_table_at(plumb_table *table, const void *key, size_t size);
 void **plumb_table_at_string(plumb_table *table, const char *key);
 void **plumb_table_at_pointer(plumb_table *table, const void *key);

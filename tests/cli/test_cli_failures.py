@@ -1,4 +1,4 @@
-"""A full disk, a closed pipe, an interrupt or no memory: one sentence, and every file as it was."""
+"""A full disk, a closed pipe, an interrupt or no memory: one message, and every file as it was."""
 
 import os
 import resource

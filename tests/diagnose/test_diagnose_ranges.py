@@ -62,7 +62,7 @@ def test_tolerance_on_offer_leaves_masks_out(plumb):
     assert (found["verdict"], found["tolerance"]) == ("rounding", None)
 
 
-def test_narrow_golden_is_judged_without_its_masks(plumb):
+def test_narrow_golden_is_compared_without_its_masks(plumb):
     net = Masked(3)
     y = net.compute(ml_dtypes.bfloat16)
     assert diagnose(plumb, net.model, [X], [y])["precision"] == "bf16"
@@ -126,7 +126,7 @@ def test_large_rows_excuse_no_small_row(plumb):
     assert diagnose(plumb, model, [x], [y], *EXACTLY)["verdict"] == "unexplained"
 
 
-def test_golden_folder_is_judged_beside_masks(plumb):
+def test_golden_folder_is_compared_beside_masks(plumb):
     net = Masked(1)
     (plumb.folder / "golden").mkdir()
     np.save(plumb.folder / "golden/_masked.npy", net.compute() * ~net.kept)

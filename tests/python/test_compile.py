@@ -64,7 +64,7 @@ def test_external_weights_are_found_beside_a_file_of_any_name(tmp_path, monkeypa
         (MODEL, {"precision": "f8"}, "precision cannot be 'f8'"),
     ],
 )
-def test_a_refusal_is_an_exception_with_the_compilers_sentence(model, options, words):
+def test_a_refusal_is_an_exception_with_the_compilers_message(model, options, words):
     with pytest.raises(plumb.CompileError, match=words):
         plumb.compile(model, **options)
 

@@ -4,7 +4,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/statistics.h"
 #include "ir/shape/checks.h"
 

@@ -1,4 +1,4 @@
-// axes.h: rearrangements of axes that formulas keep needing.
+// axes.h: rearrangements of axes that many formulas need.
 #ifndef PLUMB_IMPORT_FORMULAS_AXES_H
 #define PLUMB_IMPORT_FORMULAS_AXES_H
 
@@ -26,9 +26,9 @@ MlirValue plumb_along(plumb_builder *b, MlirValue x, int axis, int rank);
 // 0, 1, 2, ... along one axis of x, as i64, ready to broadcast against it.
 MlirValue plumb_positions(plumb_builder *b, MlirValue x, int axis);
 
-// x at one index of the axis, which goes. The caller makes sure that the index exists.
+// x at one index of the axis, which is removed. The caller makes sure that the index exists.
 MlirValue plumb_at(plumb_builder *b, MlirValue x, int axis, plumb_dim index);
-// Like plumb_reduce, but the axes go.
+// Like plumb_reduce, but the reduced axes are removed.
 MlirValue plumb_reduce_away(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes);
 MlirValue plumb_reverse(plumb_builder *b, MlirValue x, int axis);
 // Each element `times` times in a row.

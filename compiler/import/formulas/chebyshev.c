@@ -7,7 +7,7 @@
 
 enum { NODES = 80 };
 
-// The series in Chebyshev's polynomials that agrees with f at the roots of the next one.
+// The Chebyshev series that interpolates f at the Chebyshev nodes.
 static void interpolate(long double (*f)(long double), double low, double high,
                         long double *coefficients) {
   for (int node = 0; node < NODES; node++) {

@@ -1,4 +1,4 @@
-// digits.h: several small codes in one unsigned integer, the least significant first.
+// digits.h: several low-bit values in one unsigned integer, the least significant first.
 #ifndef PLUMB_IMPORT_FORMULAS_DIGITS_H
 #define PLUMB_IMPORT_FORMULAS_DIGITS_H
 

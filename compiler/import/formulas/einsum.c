@@ -102,26 +102,26 @@ static term stretched(plumb_builder *b, term t, term other) {
   return (term){plumb_broadcast(b, t.x, &shape), t.labels};
 }
 
-// The product, summed over every label that is not `needed`.
-static term product(plumb_builder *b, term left, term right, const char *needed) {
+// Multiplies two terms, and sums over every label that is not `needed`.
+static term contract_pair(plumb_builder *b, term left, term right, const char *needed) {
   left = stretched(b, left, right);
   right = stretched(b, right, left);
   const char *shared = filtered(b, left.labels, right.labels, true);
   const char *batch = filtered(b, shared, needed, true),
-             *depth = filtered(b, shared, needed, false);
+             *contracted = filtered(b, shared, needed, false);
   const char *rows = filtered(b, filtered(b, left.labels, needed, true), shared, false);
   const char *columns = filtered(b, filtered(b, right.labels, needed, true), shared, false);
   const char *outer = joined(b, batch, rows), *labels = joined(b, outer, columns);
-  MlirValue lhs = arranged(b, left, joined(b, outer, depth));
-  MlirValue rhs = arranged(b, right, joined(b, joined(b, batch, depth), columns));
+  MlirValue lhs = arranged(b, left, joined(b, outer, contracted));
+  MlirValue rhs = arranged(b, right, joined(b, joined(b, batch, contracted), columns));
   const plumb_dim *sizes = plumb_shape_of(b, rhs)->dims + length(shared);
-  if (!*depth) {
+  if (!*contracted) {
     lhs = plumb_insert_axes(b, lhs, length(outer), length(columns));
     return (term){plumb_mul(b, lhs, plumb_insert_axes(b, rhs, length(batch), length(rows))),
                   labels};
   }
   rhs = plumb_merge_axes(b, rhs, length(shared), plumb_rank_of(b, rhs));
-  MlirValue y = plumb_contract(b, lhs, rhs, length(batch), length(depth));
+  MlirValue y = plumb_contract(b, lhs, rhs, length(batch), length(contracted));
   return (term){plumb_reshape_axes(b, y, length(outer), length(outer) + 1, length(columns), sizes),
                 labels};
 }
@@ -155,6 +155,6 @@ MlirValue plumb_einsum(plumb_builder *b, const char *equation, size_t count,
   const char *result = result_labels(b, arrow ? arrow + 2 : NULL, equation, later[0]);
   term total = terms[0];
   for (size_t i = 1; i < count; i++)
-    total = product(b, total, terms[i], joined(b, result, later[i + 1]));
+    total = contract_pair(b, total, terms[i], joined(b, result, later[i + 1]));
   return arranged(b, total, result);
 }

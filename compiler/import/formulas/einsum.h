@@ -1,4 +1,4 @@
-// einsum.h: products in Einstein's notation, as contractions of one pair after another.
+// einsum.h: Einstein summation, as a chain of matmuls.
 #ifndef PLUMB_IMPORT_FORMULAS_EINSUM_H
 #define PLUMB_IMPORT_FORMULAS_EINSUM_H
 

@@ -79,8 +79,8 @@ MlirValue plumb_sign(plumb_builder *b, MlirValue x) {
   return plumb_replace_if(b, plumb_is_negative(b, x), -1, y);
 }
 
-// Of one size by another, or null. Correcting the sign afterwards would give the same values, in
-// a polynomial that nothing could be proved about.
+// The floor modulo of two symbolic sizes, or null. The general formula would give the same values,
+// but in a polynomial that nothing could be proved about.
 static MlirValue mod_of_sizes(plumb_builder *b, MlirValue x, MlirValue y) {
   if (plumb_type_of(b, x) != PLUMB_I64 || plumb_rank_of(b, y) > plumb_rank_of(b, x) ||
       !plumb_dim_is(plumb_count_of(b, x), 1) || !plumb_dim_is(plumb_count_of(b, y), 1))

@@ -10,7 +10,7 @@
 #include "import/formulas/chebyshev.h"
 #include "import/formulas/elementwise.h"
 
-enum { MOST_ARGUMENTS = 8 };
+enum { MAX_ARGUMENTS = 8 };
 
 typedef struct operand {
   plumb_complex z;
@@ -68,8 +68,8 @@ static MlirValue imaginary_part(plumb_builder *b, plumb_complex z) {
   return z.imaginary.ptr ? z.imaginary : plumb_like(b, z.real, 0);
 }
 
-// Gives the numbers among `x` a type.
-static void settle(const reader *r, int count, operand *x) {
+// Gives the untyped literals among `x` a type.
+static void assign_literal_types(const reader *r, int count, operand *x) {
   MlirValue like = r->variables.items[0].value.z.real;
   for (int i = 0; i < count; i++)
     if (!x[i].is_number) like = x[i].z.real;
@@ -108,7 +108,7 @@ static MlirValue call_scalar_function(plumb_builder *b, const char *name, const 
 
 static plumb_complex call_function(plumb_builder *b, const char *name, int count,
                                    const operand *operands) {
-  plumb_complex x[MOST_ARGUMENTS] = {0};
+  plumb_complex x[MAX_ARGUMENTS] = {0};
   bool is_complex = false;
   for (int i = 0; i < count; i++) {
     x[i] = operands[i].z;
@@ -131,13 +131,13 @@ static operand apply(const reader *r, const char *name, int count, operand *x) {
   for (plumb_type type = PLUMB_BOOL; plumb_type_kind(type); type++)
     if (!strcmp(name, plumb_type_name(type))) return (operand){converted(b, x->z, type)};
   bool are_numbers = x[0].is_number && x[count - 1].is_number;
-  if (!are_numbers) settle(r, count, x);
+  if (!are_numbers) assign_literal_types(r, count, x);
   return (operand){call_function(b, name, count, x), are_numbers};
 }
 
 static operand choose(const reader *r, operand condition, operand *x) {
   plumb_builder *b = r->b;
-  settle(r, 2, x);
+  assign_literal_types(r, 2, x);
   plumb_complex z = {plumb_select(b, condition.z.real, x[0].z.real, x[1].z.real)};
   if (!x[0].z.imaginary.ptr && !x[1].z.imaginary.ptr) return (operand){z};
   MlirValue first = imaginary_part(b, x[0].z), second = imaginary_part(b, x[1].z);
@@ -202,7 +202,7 @@ static int read_list(reader *r, operand *items) {
 }
 
 static operand read_unary(reader *r) {
-  operand x[MOST_ARGUMENTS];
+  operand x[MAX_ARGUMENTS];
   const char *prefix = takes(r, "-") ? "neg" : takes(r, "!") ? "not" : NULL;
   if (prefix) return apply(r, prefix, 1, (operand[]){read_unary(r)});
   if (isdigit((unsigned char)*r->at)) return read_number(r);
@@ -211,7 +211,7 @@ static operand read_unary(reader *r) {
   int count = read_list(r, x);
   if (*name) return apply(r, name, count, x);
   if (count == 1) return x[0];
-  settle(r, 2, x);
+  assign_literal_types(r, 2, x);
   return (operand){{x[0].z.real, x[1].z.real}};
 }
 
@@ -267,7 +267,7 @@ static plumb_complex read_body(reader *r) {
   while (read_assignment(r)) continue;
   operand result = read_choice(r);
   assert(!*r->at);
-  settle(r, 1, &result);
+  assign_literal_types(r, 1, &result);
   return result.z;
 }
 

@@ -5,10 +5,10 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/elementwise.h"
 #include "import/formulas/indexing.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 
 // A longer transform is split into shorter ones, if its length is static and has a factor.
-enum { LONGEST_DIRECT = 512, LARGEST_FACTOR = 64 };
+enum { MAX_DIRECT_LENGTH = 512, MAX_RADIX = 64 };
 
 // [rows, columns] of exp(-+2 pi i * row * column / length). The angle is reduced as an integer.
 static plumb_complex roots(plumb_builder *b, plumb_type type, plumb_dim rows, plumb_dim columns,
@@ -52,7 +52,7 @@ static MlirValue fitted(plumb_builder *b, MlirValue x, plumb_dim length) {
 }
 
 // Element i * (size / parts) + j of the last axis becomes element [j, i].
-static MlirValue dealt(plumb_builder *b, MlirValue x, plumb_dim parts) {
+static MlirValue deinterleaved(plumb_builder *b, MlirValue x, plumb_dim parts) {
   return plumb_swap_last_axes(b,
                               plumb_split_axis(b, x, plumb_rank_of(b, x) - 1, parts, "the length"));
 }
@@ -68,8 +68,8 @@ static MlirValue collected(plumb_builder *b, MlirValue x, plumb_dim count) {
 }
 
 static int64_t factor_of(plumb_dim length) {
-  if (!plumb_dim_is_static(length) || plumb_dim_value(length) <= LONGEST_DIRECT) return 1;
-  int64_t factor = LARGEST_FACTOR;
+  if (!plumb_dim_is_static(length) || plumb_dim_value(length) <= MAX_DIRECT_LENGTH) return 1;
+  int64_t factor = MAX_RADIX;
   while (plumb_dim_value(length) % factor) factor--;
   return factor;
 }
@@ -81,9 +81,9 @@ plumb_complex plumb_fourier(plumb_builder *b, plumb_complex x, plumb_dim length,
   x = viewed(b, fitted, x, length);
   if (plumb_dim_is(factor, 1))
     return product(b, plumb_matmul, x, roots(b, type, length, count, length, inverse));
-  // One step of Cooley and Tukey's.
+  // One Cooley-Tukey step.
   plumb_dim rest = plumb_dim_floor_div(length, factor);
-  x = plumb_fourier(b, viewed(b, dealt, x, factor), factor, factor, inverse);
+  x = plumb_fourier(b, viewed(b, deinterleaved, x, factor), factor, factor, inverse);
   x = product(b, plumb_mul, x, roots(b, type, rest, factor, length, inverse));
   x = plumb_fourier(b, viewed(b, swapped, x, NULL), rest, rest, inverse);
   return viewed(b, collected, x, count);

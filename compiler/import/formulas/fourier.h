@@ -1,4 +1,4 @@
-// fourier.h: the discrete Fourier transform, as products with matrices of roots of unity.
+// fourier.h: the discrete Fourier transform, as matmuls with matrices of roots of unity.
 #ifndef PLUMB_IMPORT_FORMULAS_FOURIER_H
 #define PLUMB_IMPORT_FORMULAS_FOURIER_H
 

@@ -4,7 +4,7 @@
 
 #include "ir/ops.h"
 
-enum { DEEPEST_FORMULA = 4, LARGEST_DENOMINATOR = 1 << 16, CONSTANT_DENOMINATOR = 256 };
+enum { MAX_FORMULA_DEPTH = 4, MAX_DENOMINATOR = 1 << 16, CONSTANT_DENOMINATOR = 256 };
 
 // `above` is NULL if the value is no such fraction.
 typedef struct fraction {
@@ -12,8 +12,8 @@ typedef struct fraction {
   int64_t below;
 } fraction;
 
-// Whether a float holds it without rounding. Scaling one that was rounded could move it across a
-// whole number, where the model's arithmetic and ours would part.
+// Whether a float holds the fraction exactly. Scaling one that was rounded could move it across an
+// integer, and the model's result would then differ from ours.
 static bool is_exact(fraction x) { return !(x.below & (x.below - 1)); }
 
 static fraction multiply(fraction x, fraction y) {
@@ -23,7 +23,7 @@ static fraction multiply(fraction x, fraction y) {
 
 static fraction divide(fraction x, fraction y) {
   int64_t divisor = plumb_dim_is_static(y.above) ? plumb_dim_value(y.above) : 0;
-  if (!is_exact(x) || !is_exact(y) || divisor < 1 || divisor > LARGEST_DENOMINATOR)
+  if (!is_exact(x) || !is_exact(y) || divisor < 1 || divisor > MAX_DENOMINATOR)
     return (fraction){0};
   return (fraction){plumb_dim_times(x.above, y.below), x.below * divisor};
 }
@@ -72,7 +72,7 @@ static fraction entry_of(plumb_builder *b, MlirValue x, int64_t index, int depth
   fraction result = fn == PLUMB_MUL   ? multiply(left, right)
                     : fn == PLUMB_DIV ? divide(left, right)
                                       : add(left, right, fn == PLUMB_ADD ? 1 : -1);
-  return result.below <= LARGEST_DENOMINATOR ? result : (fraction){0};
+  return result.below <= MAX_DENOMINATOR ? result : (fraction){0};
 }
 
 static plumb_dim rounded(plumb_fn fn, fraction x) {
@@ -89,7 +89,7 @@ MlirValue plumb_round_fractions(plumb_builder *b, plumb_fn fn, MlirValue x) {
     return x;
   plumb_dim sizes[PLUMB_RANK_LIMIT];
   for (int64_t i = 0; i < plumb_dim_value(plumb_count_of(b, x)); i++) {
-    fraction entry = entry_of(b, x, i, DEEPEST_FORMULA);
+    fraction entry = entry_of(b, x, i, MAX_FORMULA_DEPTH);
     if (!entry.above) return x;
     sizes[i] = rounded(fn, entry);
   }

@@ -197,7 +197,7 @@ MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask) {
   plumb_dim length = plumb_count_of(b, mask);
   MlirValue ones = plumb_cast(b, mask, PLUMB_I64);
   int64_t most = plumb_dim_range(length).high;
-  plumb_range range = {0, most < PLUMB_LARGEST_DIMENSION ? most : PLUMB_LARGEST_DIMENSION};
+  plumb_range range = {0, most < PLUMB_MAX_DIMENSION ? most : PLUMB_MAX_DIMENSION};
   plumb_dim count = plumb_bind(b, plumb_reduce(b, PLUMB_ADD, ones, plumb_axis(0)), "count", range);
   MlirValue slots = plumb_keep_if(b, mask, plumb_plus(b, plumb_scan(b, PLUMB_ADD, ones), -1), -1);
   MlirValue zeros = plumb_full(b, PLUMB_I64, 0, &(plumb_shape){1, {count}});

@@ -63,7 +63,8 @@ MlirValue plumb_window_argmax(plumb_builder *b, MlirValue x, MlirValue positions
   MlirValue largest = plumb_reduce(b, PLUMB_MAX, values, plumb_tap_axes(pooling));
   MlirValue wins = plumb_binary(b, PLUMB_EQUAL, values, largest);
   wins = plumb_binary(b, PLUMB_OR, wins, plumb_is_nan(b, values));
-  MlirValue places = windows_for(b, PLUMB_MIN, positions, pooling);
-  MlirValue candidates = plumb_select(b, wins, places, plumb_identity_like(b, PLUMB_MIN, places));
+  MlirValue window_positions = windows_for(b, PLUMB_MIN, positions, pooling);
+  MlirValue candidates =
+      plumb_select(b, wins, window_positions, plumb_identity_like(b, PLUMB_MIN, window_positions));
   return plumb_reduce_away(b, PLUMB_MIN, candidates, plumb_tap_axes(pooling));
 }

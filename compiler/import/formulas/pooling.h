@@ -21,7 +21,7 @@ MlirValue plumb_average_windows(plumb_builder *b, MlirValue x, const plumb_pooli
 MlirValue plumb_count_in_windows(plumb_builder *b, MlirValue x, MlirValue sum,
                                  const plumb_pooling *pooling, const plumb_window *counted,
                                  plumb_type type);
-// The least of `positions`, which has x's shape, at which each window takes its maximum.
+// The smallest of `positions`, which has x's shape, at which each window takes its maximum.
 MlirValue plumb_window_argmax(plumb_builder *b, MlirValue x, MlirValue positions,
                               const plumb_pooling *pooling);
 

@@ -17,8 +17,7 @@ static plumb_dim exact_quotient(plumb_dim x, plumb_dim y) {
 }
 
 // Whether it would be an error for entry `index` to be 0: x would then be empty, and the new shape
-// not. That spares a guard on a length such as that of a KV cache, at the price of one on the
-// batch.
+// not. That saves a guard on a length such as that of a KV cache, at the price of one on the batch.
 static bool cannot_be_zero(plumb_builder *b, MlirValue x, const plumb_shape *entries, int index) {
   const plumb_shape *own = plumb_shape_of(b, x);
   if (!plumb_is_sure(b, own->dims[index], 1) ||
@@ -107,7 +106,7 @@ MlirValue plumb_reshape_to_list(plumb_builder *b, MlirValue x, MlirValue sizes, 
     if (shape.dims[i]) plumb_require_at_least(b, shape.dims[i], 0, new_size);
     from_data |= !shape.dims[i] && i != inferred;
   }
-  // Entries beyond x's rank come first, since they cannot be 0, and that may settle the others.
+  // Entries beyond x's rank come first, since they cannot be 0, and that may decide the others.
   for (int i = shape.rank - 1; zero_copies && i >= 0; i--)
     if (shape.dims[i]) shape.dims[i] = copy_if_zero(b, x, &shape, i);
   if (from_data) bind_entries(b, x, sizes, zero_copies, inferred, &shape);

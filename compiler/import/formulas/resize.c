@@ -5,7 +5,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
 
-enum { MOST_UNROLLED_TAPS = 4 };
+enum { MAX_UNROLLED_TAPS = 4 };
 
 MlirValue plumb_resampling_weight(plumb_builder *b, MlirValue offset, const plumb_resampling *how) {
   MlirValue d = plumb_unary(b, PLUMB_ABS, offset);
@@ -29,7 +29,7 @@ static MlirValue weighted_sum(plumb_builder *b, MlirValue x, int axis, MlirValue
                               MlirValue weights) {
   int rank = plumb_rank_of(b, x);
   plumb_dim taps = plumb_size_of(b, indices, 1);
-  if (!plumb_dim_is_static(taps) || plumb_dim_value(taps) > MOST_UNROLLED_TAPS) {
+  if (!plumb_dim_is_static(taps) || plumb_dim_value(taps) > MAX_UNROLLED_TAPS) {
     weights = plumb_insert_axes(b, weights, 2, rank - axis - 1);
     MlirValue terms = weighted(b, plumb_take_clamped(b, x, indices, axis), weights);
     return plumb_reduce_away(b, PLUMB_ADD, terms, plumb_axis(axis + 1));

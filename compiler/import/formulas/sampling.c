@@ -4,11 +4,11 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/resize.h"
 
-enum { MOST_TAPS = 256 };
+enum { MAX_TAPS = 256 };
 
 plumb_taps plumb_taps_at(plumb_builder *b, MlirValue coordinates, int count, bool zero_outside) {
   plumb_taps taps = {count, .zero_outside = zero_outside};
-  // Far outside anything, and yet with room to add to an index.
+  // The clamp is far outside any tensor, but small enough that adding to an index cannot overflow.
   coordinates = plumb_clamp(b, coordinates, -0x1p40, 0x1p40);
   MlirValue base = plumb_unary(b, count == PLUMB_NEAREST ? PLUMB_ROUND : PLUMB_FLOOR, coordinates);
   MlirValue index = plumb_cast(b, base, PLUMB_I64), fraction = plumb_sub(b, coordinates, base);
@@ -26,7 +26,7 @@ typedef struct sampling {
   MlirValue source;
   int rank;
   const plumb_taps *taps;
-  MlirValue indices[PLUMB_RANK_LIMIT];  // The tap in hand on each axis so far.
+  MlirValue indices[PLUMB_RANK_LIMIT];  // The current tap on each axis so far.
 } sampling;
 
 static MlirValue sample_from(plumb_builder *b, sampling *s, int axis) {
@@ -50,7 +50,7 @@ MlirValue plumb_sample(plumb_builder *b, plumb_fn fn, MlirValue source, int rank
                        const plumb_taps *taps) {
   int64_t count = 1;
   for (int axis = 0; axis < rank; axis++) count *= taps[axis].count;
-  if (count > MOST_TAPS)
-    plumb_unsupported(b, "it interpolates between more elements than the limit of %d", MOST_TAPS);
+  if (count > MAX_TAPS)
+    plumb_unsupported(b, "it interpolates between more elements than the limit of %d", MAX_TAPS);
   return sample_from(b, &(sampling){fn, source, rank, taps}, 0);
 }

@@ -9,7 +9,7 @@
 #include "ir/shape/checks.h"
 #include "ir/tensor/control.h"
 
-enum { LONGEST_LIST = 1 << 16 };
+enum { MAX_LIST_LENGTH = 1 << 16 };
 
 int plumb_wrap_axis(plumb_builder *b, int64_t axis, int rank) {
   if (axis < -rank || axis >= rank)
@@ -31,8 +31,8 @@ int plumb_list_length(plumb_builder *b, MlirValue list, const char *what) {
   if (!plumb_dim_is_static(length))
     plumb_unsupported(b, "the length of the %s must be known at compile time, but is %s", what,
                       plumb_dim_text(length));
-  if (plumb_dim_value(length) > LONGEST_LIST)
-    plumb_unsupported(b, "the length of the %s is beyond the limit of %d", what, LONGEST_LIST);
+  if (plumb_dim_value(length) > MAX_LIST_LENGTH)
+    plumb_unsupported(b, "the length of the %s is beyond the limit of %d", what, MAX_LIST_LENGTH);
   return (int)plumb_dim_value(length);
 }
 
@@ -55,7 +55,7 @@ const plumb_dim *plumb_list_dims(plumb_builder *b, MlirValue list, const char *w
   int length = plumb_list_length(b, list, what);
   const plumb_dim *known = plumb_known_dims(b, list);
   if (known) return known;
-  const int64_t limit = PLUMB_LARGEST_DIMENSION;
+  const int64_t limit = PLUMB_MAX_DIMENSION;
   MlirValue clamped = plumb_clamp(b, plumb_cast(b, list, PLUMB_I64), (double)-limit, (double)limit);
   plumb_dim *dims = PLUMB_NEW(b->arena, plumb_dim, (size_t)length);
   for (int i = 0; i < length; i++) {
@@ -70,7 +70,7 @@ const plumb_dim *plumb_list_dims(plumb_builder *b, MlirValue list, const char *w
 plumb_dim plumb_as_size(plumb_builder *b, MlirValue x, const char *what) {
   const plumb_dim *known = plumb_dim_is(plumb_count_of(b, x), 1) ? plumb_known_dims(b, x) : NULL;
   if (!known || plumb_dim_is_static(*known))
-    return plumb_bind(b, x, what, (plumb_range){0, PLUMB_LARGEST_DIMENSION});
+    return plumb_bind(b, x, what, (plumb_range){0, PLUMB_MAX_DIMENSION});
   plumb_require_at_least(b, *known, 0, what);
   return *known;
 }
@@ -122,8 +122,8 @@ MlirValue plumb_axis_flags(plumb_builder *b, MlirValue axes, int rank) {
   return plumb_flatten(b, plumb_reduce(b, PLUMB_OR, match_axes(b, axes, rank), plumb_axis(0)));
 }
 
-static MlirValue spread(plumb_builder *b, MlirValue values, MlirValue axes, int rank,
-                        int64_t fallback) {
+static MlirValue scatter_to_axes(plumb_builder *b, MlirValue values, MlirValue axes, int rank,
+                                 int64_t fallback) {
   MlirValue matches = match_axes(b, axes, rank);
   MlirValue column = plumb_along(b, plumb_cast(b, values, PLUMB_I64), 0, 2);
   MlirValue chosen =
@@ -141,7 +141,8 @@ const plumb_dim *plumb_per_axis(plumb_builder *b, MlirValue values, MlirValue ax
   if (axes.ptr ? count != plumb_list_length(b, axes, "axes") : count > rank)
     plumb_refuse(b, "the %s have %d entries, which is not one for each axis", what, count);
   const int *known = axes.ptr ? plumb_known_axes(b, axes, rank) : NULL;
-  if (axes.ptr && !known) return plumb_list_dims(b, spread(b, values, axes, rank, fallback), what);
+  if (axes.ptr && !known)
+    return plumb_list_dims(b, scatter_to_axes(b, values, axes, rank, fallback), what);
   const plumb_dim *given = plumb_list_dims(b, values, what);
   for (int i = 0; i < count; i++) result[known ? known[i] : i] = given[i];
   return result;

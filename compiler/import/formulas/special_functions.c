@@ -1,6 +1,6 @@
 // special_functions.c: the transcendental functions of expressions that are no scalar function.
-// Each is a smooth, flat function, which is fitted, times a factor that has its zeros and its
-// growth.
+// Each is a nearly constant (*flat*) function, which is fitted by a polynomial, times a factor that
+// has its zeros and its growth.
 #include <math.h>
 
 #include "import/formulas/expression.h"
@@ -46,7 +46,7 @@ const plumb_definition plumb_special_functions[] = {
     {"hypot",
      "x, y: most = max(abs(x), abs(y)); ratio = min(abs(x), abs(y)) / most;"
      "is_inf(x) | is_inf(y) ? inf : most == 0 ? 0 : most * sqrt(1 + ratio * ratio)"},
-    // A step of Newton's makes up for the exponent, which is no exact third.
+    // One Newton step corrects for the exponent, which is not exactly a third.
     {"cbrt",
      "x: a = abs(x); r = pow(a, 1 / 3);"
      "a == 0 | is_inf(a) ? x : copysign(r - (r - a / (r * r)) / 3, x)"},

@@ -55,8 +55,7 @@ MlirValue plumb_arg_extreme(plumb_builder *b, plumb_fn fn, MlirValue x, int axis
   if (plumb_is_float(plumb_type_of(b, x)))
     wins = plumb_binary(b, PLUMB_OR, wins, plumb_is_nan(b, x));
   MlirValue positions = plumb_positions(b, x, axis);
-  MlirValue candidates =
-      plumb_keep_if(b, wins, positions, last ? 0 : (double)PLUMB_LARGEST_DIMENSION);
+  MlirValue candidates = plumb_keep_if(b, wins, positions, last ? 0 : (double)PLUMB_MAX_DIMENSION);
   return plumb_reduce(b, last ? PLUMB_MAX : PLUMB_MIN, candidates, plumb_axis(axis));
 }
 

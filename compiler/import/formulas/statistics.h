@@ -9,7 +9,8 @@ MlirValue plumb_softmax(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_log_softmax(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_log_sum_exp(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_p_norm(plumb_builder *b, MlirValue x, plumb_axes axes, int64_t p);
-// Where the first or the last of the extremes is, as i64. `fn` is min or max, and a NaN wins.
+// Argmin or argmax, as i64: the first index of the extreme, or the last. `fn` is min or max, and a
+// NaN wins.
 MlirValue plumb_arg_extreme(plumb_builder *b, plumb_fn fn, MlirValue x, int axis, bool last);
 
 typedef struct plumb_moments {

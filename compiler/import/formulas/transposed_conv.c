@@ -17,7 +17,8 @@
 #include "ir/shape/checks.h"
 #include "ir/tensor/magnitudes.h"
 
-enum { FEWEST_OUTPUTS = 8 };  // Of a group, for its classes to be convolutions: one AVX2 vector.
+// A group needs one AVX2 vector of outputs for its classes to be convolutions.
+enum { MIN_OUTPUTS = 8 };
 
 // Phase `phase` + p has the taps first_tap + p + k * tap_step, for p < width and k < taps. Tap k of
 // its result j reads the element j - delay - k * spacing.
@@ -40,7 +41,7 @@ typedef struct transposition {
   MlirValue x;
   MlirValue weights;   // [taps..., channels / groups, groups, outputs / groups].
   MlirValue products;  // [n, padded spatial..., groups, taps..., outputs / groups], or null.
-  const phase_class *chosen[PLUMB_RANK_LIMIT];  // The class in hand on each axis so far.
+  const phase_class *chosen[PLUMB_RANK_LIMIT];  // The current class on each axis so far.
 } transposition;
 
 // How far back the last tap of the class reads.
@@ -221,7 +222,7 @@ static bool needs_products(plumb_builder *b, const transposition *t, plumb_borde
   }
   if (pads && border == PLUMB_BORDER_HAS_NO_TERMS && !plumb_is_known_finite(b, t->weights))
     return true;
-  return is_split && plumb_dim_estimate(plumb_size_of(b, t->weights, -1)) < FEWEST_OUTPUTS &&
+  return is_split && plumb_dim_estimate(plumb_size_of(b, t->weights, -1)) < MIN_OUTPUTS &&
          plumb_dim_estimate(plumb_size_of(b, t->weights, t->rank)) > 1;
 }
 

@@ -10,7 +10,7 @@
 #include "import/syntax/tokens.h"
 #include "ir/tensor/constants.h"
 
-enum { LONGEST_LIST = 1 << 20 };
+enum { MAX_LIST_LENGTH = 1 << 20 };
 
 typedef PLUMB_LIST(int64_t) int_list;
 
@@ -65,7 +65,7 @@ int plumb_mlir_choice(const mlir_node *node, const char *name, const char *choic
 
 static void push(const mlir_node *node, const char *name, int_list *list, int64_t value) {
   if (value == INT64_MIN) value = PLUMB_UNKNOWN;  // MLIR's mark for a dynamic size.
-  if (value > PLUMB_LARGEST_DIMENSION || value < -PLUMB_LARGEST_DIMENSION)
+  if (value > PLUMB_MAX_DIMENSION || value < -PLUMB_MAX_DIMENSION)
     plumb_refuse(node->b, "attribute '%s' holds %" PRId64 ", which is beyond 2^40", name, value);
   PLUMB_PUSH(node->b->arena, *list, value);
 }
@@ -94,7 +94,7 @@ static void read_dense(const mlir_node *node, const char *name, MlirAttribute a,
   plumb_builder *b = node->b;
   MlirValue x = plumb_mlir_constant(node, a).tensor;
   int64_t count = plumb_dim_value(plumb_count_of(b, x));
-  if (plumb_is_float(plumb_type_of(b, x)) || count > LONGEST_LIST)
+  if (plumb_is_float(plumb_type_of(b, x)) || count > MAX_LIST_LENGTH)
     refuse_kind(node, name, "a list of integers");
   plumb_elements elements = plumb_read_constant(b, x);
   plumb_arena_defer(b->arena, free, elements.owned);
@@ -128,7 +128,7 @@ mlir_ints plumb_mlir_ints(const mlir_node *node, const char *name) {
 }
 
 const int64_t *plumb_mlir_exact_ints(const mlir_node *node, const char *name, int count,
-                                     int64_t least, int64_t fallback) {
+                                     int64_t min, int64_t fallback) {
   mlir_ints given = plumb_mlir_ints(node, name);
   bool present = given.count > 0;
   if (present && given.count != (size_t)count)
@@ -136,9 +136,9 @@ const int64_t *plumb_mlir_exact_ints(const mlir_node *node, const char *name, in
   int64_t *values = PLUMB_NEW(node->b->arena, int64_t, (size_t)count);
   for (int i = 0; i < count; i++) {
     values[i] = present ? given.items[i] : fallback;
-    if (present && values[i] < least)
-      plumb_refuse(node->b, "attribute '%s' holds %" PRId64 ", but the least is %" PRId64, name,
-                   values[i], least);
+    if (present && values[i] < min)
+      plumb_refuse(node->b, "attribute '%s' holds %" PRId64 ", but the minimum is %" PRId64, name,
+                   values[i], min);
   }
   return values;
 }

@@ -1,6 +1,6 @@
 // blocks.c: a body of several blocks, as TensorFlow's importers wrote loops and conditions in 2022.
 // It is turned back into nested ones: a loop tests in its first block and goes on if that is true,
-// and the two ways of any other condition meet again.
+// and the two successors of any other condition meet again.
 #include "bridge/reading.h"
 #include "import/mlir/scope.h"
 #include "ir/ops.h"
@@ -29,8 +29,8 @@ static _Noreturn void refuse_flow(plumb_builder *b) {
 
 static block_facts *facts_of(flow *f, MlirBlock block) {
   void **slot = plumb_table_at_pointer(&f->facts, block.ptr);
-  if (f->facts.count > PLUMB_MOST_BLOCKS)
-    plumb_unsupported(f->b, "a body has more blocks than the limit of %d", PLUMB_MOST_BLOCKS);
+  if (f->facts.count > PLUMB_MAX_BLOCKS)
+    plumb_unsupported(f->b, "a body has more blocks than the limit of %d", PLUMB_MAX_BLOCKS);
   if (!*slot) *slot = PLUMB_NEW(f->b->arena, block_facts, 1);
   return *slot;
 }
@@ -64,7 +64,7 @@ static MlirBlock next_after(flow *f, MlirBlock block, MlirBlock end, size_t step
   return facts_of(f, block)->is_loop ? way(block, 1) : meeting_of(f, block, end);
 }
 
-// Where a condition's two ways meet, which is at `end` at the latest.
+// The block where a condition's two successors merge, which is `end` at the latest.
 static MlirBlock meeting_of(flow *f, MlirBlock block, MlirBlock end) {
   block_facts *facts = facts_of(f, block);
   if (facts->has_meeting) return facts->meeting;
@@ -79,7 +79,7 @@ static MlirBlock meeting_of(flow *f, MlirBlock block, MlirBlock end) {
   return facts->meeting = at;
 }
 
-// A branch's operands are its condition, if it has one, and then the arguments of each way.
+// A branch's operands are its condition, if it has one, and then the arguments of each successor.
 static jump take_way(flow *f, MlirBlock block, mlir_values operands, int index) {
   size_t first = way_count(block) == 2, count = (size_t)mlirBlockGetNumArguments(way(block, index));
   if (index) first += (size_t)mlirBlockGetNumArguments(way(block, 0));
@@ -89,7 +89,7 @@ static jump take_way(flow *f, MlirBlock block, mlir_values operands, int index) 
 
 static mlir_values follow(flow *f, jump next, MlirBlock end);
 
-// Whether to go on, and then the arguments.
+// The loop's carried values: the condition, and then the block's arguments.
 static mlir_tensors loop_state(flow *f, jump into) {
   MlirValue more = plumb_lower_operations(f->scope, into.block, into.arguments).items[0].tensor;
   more = plumb_reshape(f->b, plumb_cast(f->b, more, PLUMB_BOOL), &(plumb_shape){0});
@@ -100,8 +100,8 @@ static mlir_tensors loop_state(flow *f, jump into) {
 static jump lower_loop(flow *f, jump into) {
   plumb_builder *b = f->b;
   mlir_tensors initial = loop_state(f, into);
-  plumb_region loop = plumb_loop_begin(b, plumb_dim_of(b, PLUMB_LARGEST_DIMENSION), true,
-                                       initial.count, initial.items);
+  plumb_region loop =
+      plumb_loop_begin(b, plumb_dim_of(b, PLUMB_MAX_DIMENSION), true, initial.count, initial.items);
   mlir_values state = plumb_mlir_unflatten(b, into.arguments, loop.values + 1);
   jump body = take_way(f, into.block, plumb_lower_operations(f->scope, into.block, state), 0);
   mlir_tensors next = loop_state(f, (jump){into.block, follow(f, body, into.block)});
@@ -137,11 +137,11 @@ static jump lower_step(flow *f, jump at, MlirBlock end) {
 // Lowers blocks until `end`, and returns the arguments for that one. Every region, call, loop and
 // condition comes through here, so this is where their depth is counted.
 static mlir_values follow(flow *f, jump next, MlirBlock end) {
-  if (f->scope->depth++ > PLUMB_DEEPEST_CALLS)
+  if (f->scope->depth++ > PLUMB_MAX_CALL_DEPTH)
     plumb_unsupported(
         f->b,
         "regions and calls are nested too deeply (the limit is %d), or a function calls itself",
-        PLUMB_DEEPEST_CALLS);
+        PLUMB_MAX_CALL_DEPTH);
   for (size_t steps = 0; next.block.ptr != end.ptr; steps++) {
     block_facts *facts = next.block.ptr ? facts_of(f, next.block) : NULL;
     if (!facts || facts->is_open || steps > f->facts.count) refuse_flow(f->b);

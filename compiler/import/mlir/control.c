@@ -12,7 +12,8 @@ static mlir_tensors tensors_like(plumb_builder *b, mlir_values values, size_t co
   return tensors;
 }
 
-// Chooses among the regions from `first` to `end` - 1 by halves, so that many nest only a little.
+// Selects among the regions from `first` to `end` - 1 by binary search, so that the branches nest
+// only logarithmically.
 static mlir_values branch_among(const mlir_node *node, int first, int end, plumb_dim index,
                                 const mlir_values *arguments) {
   plumb_builder *b = node->b;
@@ -68,7 +69,7 @@ static bool is_carried(const mlir_node *node, mlir_counter counter, size_t index
   return !(counter.trips && counter.operand == index) && !plumb_mlir_is_invariant(node, index);
 }
 
-// Whether to go on, unless there is a counter, and then the tensors that are carried.
+// The loop's carried values: the condition, unless there is a counter, and then the tensors.
 static mlir_tensors pack(const mlir_node *node, mlir_counter counter, mlir_values state) {
   plumb_builder *b = node->b;
   PLUMB_LIST(mlir_value) carried = {0};
@@ -102,13 +103,13 @@ static mlir_values unpack(const mlir_node *node, mlir_counter counter, const Mli
 
 mlir_values plumb_mlir_while(const mlir_node *node, mlir_counter counter) {
   plumb_builder *b = node->b;
-  plumb_dim most = counter.trips ? counter.trips : plumb_dim_of(b, PLUMB_LARGEST_DIMENSION);
-  if (plumb_dim_is(most, 0)) return plumb_mlir_operands(node, 0);
+  plumb_dim max_trips = counter.trips ? counter.trips : plumb_dim_of(b, PLUMB_MAX_DIMENSION);
+  if (plumb_dim_is(max_trips, 0)) return plumb_mlir_operands(node, 0);
   mlir_tensors initial = pack(node, counter, plumb_mlir_operands(node, 0));
-  plumb_region loop = plumb_loop_begin(b, most, !counter.trips, initial.count, initial.items);
+  plumb_region loop = plumb_loop_begin(b, max_trips, !counter.trips, initial.count, initial.items);
   mlir_values state = unpack(node, counter, loop.values, loop.counter);
   mlir_tensors next = pack(node, counter, plumb_mlir_region(node, MLIR_BODY, state));
   if (next.count != initial.count) plumb_refuse(b, "its body changes the types of its values");
   plumb_loop_end(b, &loop, 0, next.items);
-  return unpack(node, counter, loop.values, most);
+  return unpack(node, counter, loop.values, max_trips);
 }

@@ -3,8 +3,8 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
-#include "import/census.h"
 #include "import/mlir/entries.h"
+#include "import/unsupported.h"
 #include "ir/module.h"
 #include "ir/ops.h"
 #include "ir/shape/versions.h"
@@ -12,12 +12,12 @@
 
 typedef PLUMB_LIST(MlirOperation) op_list;
 
-// A look at every operation that will be lowered, before any is.
+// A first pass over the operations, which finds all the unsupported ones before any is lowered.
 typedef struct survey {
   mlir_lowering *lowering;
   const mlir_dialect *dialect;
   plumb_table rows_by_name;
-  plumb_census census;
+  plumb_unsupported_ops unsupported;
   plumb_table seen, bodies;  // A body is a function that an operation lists, such as a comparator.
   op_list functions;
 } survey;
@@ -45,7 +45,7 @@ static void survey_op(survey *s, MlirOperation op) {
   if (plumb_is_terminator(op)) return;
   const char *name = s->dialect->row_name(l->b, op);
   void *row = *plumb_table_at_string(&s->rows_by_name, name);
-  if (!row) plumb_count_missing(&s->census, name, plumb_locate_op(l, op));
+  if (!row) plumb_count_missing(&s->unsupported, name, plumb_locate_op(l, op));
   *plumb_table_at_pointer(&l->rows, op.ptr) = row;
   // By name, since the properties of an unknown operation are not among its listed attributes.
   static const char *const references[] = {"callee", "decomposition", "called_computations"};
@@ -80,7 +80,7 @@ static op_list survey_entries(mlir_lowering *l, const mlir_dialect *dialect,
   for (size_t i = 0; i < entries->count; i++) add_function(&s, entries->items[i]);
   for (size_t i = 0; i < s.functions.count; i++) survey_body(&s, s.functions.items[i]);
   b->loc = mlirLocationUnknownGet(b->context);
-  plumb_refuse_missing(b, &s.census, l->options->notes);
+  plumb_refuse_missing(b, &s.unsupported, l->options->notes);
   op_list kept = {0};
   for (size_t i = 0; i < entries->count; i++)
     if (!*plumb_table_at_pointer(&s.bodies, entries->items[i].ptr))

@@ -49,7 +49,7 @@ const plumb_dim *plumb_mlir_list_dims(plumb_builder *b, MlirValue list, const ch
   const plumb_dim *dims = plumb_list_dims(b, list, name);
   for (int i = 0; i < count; i++) {
     plumb_range range = plumb_dim_range(dims[i]);
-    if (range.low > PLUMB_MOST_ELEMENTS || range.high < -PLUMB_MOST_ELEMENTS)
+    if (range.low > PLUMB_MAX_ELEMENTS || range.high < -PLUMB_MAX_ELEMENTS)
       plumb_refuse(b, "'%s' holds %s, which is beyond 2^48", name, plumb_dim_text(dims[i]));
   }
   return dims;

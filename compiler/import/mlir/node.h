@@ -23,9 +23,10 @@ typedef struct mlir_value {
 enum {
   MLIR_COMPLEX = 1,
   MLIR_TUPLES = 2,
-  MLIR_MORE = 4,  // Operands than it needs.
+  MLIR_MORE = 4,  // More operands than it needs.
   MLIR_ANYTHING = MLIR_COMPLEX | MLIR_TUPLES | MLIR_MORE,
-  MLIR_EACH_HALF = 8,  // Complex ones, by being lowered again with their imaginary halves as `in`.
+  // Complex operands: it is lowered a second time, with their imaginary parts as `in`.
+  MLIR_EACH_HALF = 8,
 };
 
 typedef struct mlir_op {
@@ -57,7 +58,8 @@ struct mlir_node {
 mlir_type plumb_mlir_type_of(const mlir_node *node, MlirValue source);
 mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index);
 mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index);
-plumb_type plumb_mlir_result_element(const mlir_node *node, size_t index);  // What holds one.
+// The type that holds an element.
+plumb_type plumb_mlir_result_element(const mlir_node *node, size_t index);
 // The declared shape of a result, which is refused unless it is static.
 plumb_shape plumb_mlir_result_shape(const mlir_node *node, size_t index);
 // Operand `index`, refused unless it has this rank.
@@ -84,9 +86,9 @@ typedef struct mlir_ints {
 } mlir_ints;
 // From `3`, `[1, 2]`, `array<i64: 1, 2>` or `dense<...>` of any rank.
 mlir_ints plumb_mlir_ints(const mlir_node *node, const char *name);
-// Exactly `count` of them, none below `least`. All are `fallback` if there are none.
+// Exactly `count` of them, none below `min`. All are `fallback` if there are none.
 const int64_t *plumb_mlir_exact_ints(const mlir_node *node, const char *name, int count,
-                                     int64_t least, int64_t fallback);
+                                     int64_t min, int64_t fallback);
 // One field of `{field = ...}` or of `#dialect.struct<field = [1, 2], ...>`.
 mlir_ints plumb_mlir_field(const mlir_node *node, const char *name, const char *field);
 

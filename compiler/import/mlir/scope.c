@@ -15,22 +15,22 @@ bool plumb_is_terminator(MlirOperation op) {
   return dot && ways <= 2 && plumb_word_position(names, dot + 1) >= 0;
 }
 
-static void locate_as(const mlir_lowering *l, MlirOperation op, plumb_text_place place) {
+static void locate_as(const mlir_lowering *l, MlirOperation op, plumb_text_position position) {
   plumb_builder *b = l->b;
-  b->loc = plumb_node_location(b, place.name, plumb_op_name(op),
-                               plumb_line_location(b, place.line, place.column));
+  b->loc = plumb_node_location(b, position.name, plumb_op_name(op),
+                               plumb_line_location(b, position.line, position.column));
 }
 
-static plumb_text_place place_of(const mlir_lowering *l, MlirOperation op) {
-  plumb_text_place place = plumb_place_of(l->b, l->text, mlirOperationGetLocation(op));
-  if (!place.name) place.name = plumb_op_name(op);
-  return place;
+static plumb_text_position place_of(const mlir_lowering *l, MlirOperation op) {
+  plumb_text_position position = plumb_position_of(l->b, l->text, mlirOperationGetLocation(op));
+  if (!position.name) position.name = plumb_op_name(op);
+  return position;
 }
 
 const char *plumb_locate_op(const mlir_lowering *l, MlirOperation op) {
-  plumb_text_place place = place_of(l, op);
-  locate_as(l, op, place);
-  return place.name;
+  plumb_text_position position = place_of(l, op);
+  locate_as(l, op, position);
+  return position.name;
 }
 
 static void define(mlir_scope *scope, MlirValue source, mlir_value value) {
@@ -74,12 +74,13 @@ static void check_operands(const mlir_node *node) {
 static mlir_node bind_node(mlir_scope *scope, MlirOperation op) {
   mlir_lowering *l = scope->lowering;
   plumb_arena *arena = l->b->arena;
-  plumb_text_place place = place_of(l, op);
-  place.name = plumb_unique_name(&l->names, plumb_format(arena, "%s%s", scope->prefix, place.name));
-  locate_as(l, op, place);
+  plumb_text_position position = place_of(l, op);
+  position.name =
+      plumb_unique_name(&l->names, plumb_format(arena, "%s%s", scope->prefix, position.name));
+  locate_as(l, op, position);
   mlir_values operands = look_up_operands(scope, op);
   mlir_node node = {
-      l->b,           *plumb_table_at_pointer(&l->rows, op.ptr), op, place.name, scope,
+      l->b,           *plumb_table_at_pointer(&l->rows, op.ptr), op, position.name, scope,
       operands.count, (size_t)mlirOperationGetNumResults(op)};
   node.operands = operands.items;
   node.in = PLUMB_NEW(arena, MlirValue, node.input_count + SPARE_ENTRIES);
@@ -104,7 +105,8 @@ static MlirValue fit_to_declared(const mlir_node *node, MlirValue x, const mlir_
   return plumb_expect_shape(b, x, &shape, "the result");
 }
 
-// So a tuple is no larger than its type, however often it holds another.
+// Checks a tuple against its declared type. That bounds its size, however often it holds another
+// tuple.
 static void check_tuples(plumb_builder *b, mlir_value value, MlirType declared) {
   size_t count = mlirTypeIsATuple(declared) ? (size_t)mlirTupleTypeGetNumTypes(declared) : 0;
   if (value.count != count)

@@ -12,7 +12,7 @@ typedef struct mlir_lowering {
   plumb_table symbols;
   plumb_table rows;  // Of every operation that an entry point can reach.
   // These begin empty in each entry point.
-  plumb_table names;  // That nodes have taken.
+  plumb_table names;  // The names that nodes have taken.
   plumb_table state;  // For the dialect's own use.
 } mlir_lowering;
 

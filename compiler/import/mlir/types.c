@@ -40,7 +40,7 @@ static const int64_t *read_sizes(plumb_builder *b, MlirType tensor, int rank) {
   for (int axis = 0; axis < rank; axis++) {
     sizes[axis] = mlirShapedTypeIsDynamicDim(tensor, axis) ? PLUMB_UNKNOWN
                                                            : mlirShapedTypeGetDimSize(tensor, axis);
-    if (sizes[axis] > PLUMB_MOST_ELEMENTS)
+    if (sizes[axis] > PLUMB_MAX_ELEMENTS)
       plumb_unsupported(b, "a declared size is beyond the limit of 2^48 elements");
   }
   return sizes;

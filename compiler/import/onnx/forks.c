@@ -14,7 +14,7 @@
 #include "ir/shape/versions.h"
 
 // Each fork doubles the rest of the graph.
-enum { MOST_FORKS = 3 };
+enum { MAX_FORKS = 3 };
 
 static plumb_dim undecided_size(const onnx_node *node) {
   plumb_builder *b = node->b;
@@ -47,7 +47,7 @@ onnx_value *plumb_fork_on_rank(const onnx_node *node, const onnx_graph *graph, s
                                MlirLocation caller) {
   plumb_builder *b = node->b;
   plumb_dim size = undecided_size(node);
-  if (!size || !b->inference.restart || node->scope->forks >= MOST_FORKS ||
+  if (!size || !b->inference.restart || node->scope->forks >= MAX_FORKS ||
       plumb_refusal_of_branch(b, 0))
     return NULL;
   if (plumb_refusal_of_branch(b, 1)) {
@@ -64,7 +64,7 @@ onnx_value *plumb_fork_on_rank(const onnx_node *node, const onnx_graph *graph, s
   const MlirValue *with = lower_side(node, graph, index, caller);
   for (size_t i = 0; i < count; i++) {
     if (plumb_rank_of(b, with[i]) == plumb_rank_of(b, without[i])) continue;
-    plumb_insert_at_end(b, plumb_body(fork.op, 0));  // The refusal is blamed on this side.
+    plumb_insert_at_end(b, plumb_body(fork.op, 0));  // The refusal is attributed to this branch.
     plumb_unsupported(b, "the rank of output %zu would vary", i);
   }
   plumb_if_end(b, &fork, with);

@@ -69,7 +69,7 @@ static void mark_needed(sorter *s) {
 }
 
 // Appends the node to the graph, after whatever it reads.
-static void place(sorter *s, vertex *root) {
+static void append_in_order(sorter *s, vertex *root) {
   PLUMB_PUSH(s->b->arena, s->stack, root);
   while (s->stack.count) {
     vertex *v = s->stack.items[s->stack.count - 1];
@@ -108,5 +108,5 @@ void plumb_order_graph(plumb_builder *b, onnx_graph *graph) {
   drop_unneeded_initializers(&s);
   graph->nodes.count = graph->nodes.capacity = 0;  // So that pushing starts a new array.
   for (size_t i = 0; i < count; i++)
-    if (vertices[i].needed && !vertices[i].placed) place(&s, &vertices[i]);
+    if (vertices[i].needed && !vertices[i].placed) append_in_order(&s, &vertices[i]);
 }

@@ -2,17 +2,17 @@
 
 #include <string.h>
 
-#include "import/census.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/scope.h"
+#include "import/unsupported.h"
 #include "ir/module.h"
 #include "ir/shape/versions.h"
 #include "ir/tensor/entry.h"
 
-// A look at every node that will be lowered, before any is.
+// A first pass over the nodes, which finds all the unsupported ones before any is lowered.
 typedef struct survey {
   onnx_lowering *lowering;
-  plumb_census census;
+  plumb_unsupported_ops unsupported;
   plumb_table seen;  // Functions.
   PLUMB_LIST(onnx_graph *) pending;
 } survey;
@@ -46,7 +46,7 @@ static void survey_node(survey *s, const onnx_source_node *node) {
   const onnx_function *function = *plumb_table_at_string(&s->lowering->model->functions, node->op);
   if (function) add_function(s, function);
   else if (*plumb_table_at_string(&s->lowering->ops, node->op)) check_opset(s->lowering->b, node);
-  else plumb_count_missing(&s->census, node->op, node->name);
+  else plumb_count_missing(&s->unsupported, node->op, node->name);
   add_graphs(s, &node->attributes, true);
 }
 
@@ -60,7 +60,7 @@ static void order_and_survey(onnx_lowering *l) {
   for (size_t i = 0; i < s.pending.count; i++)
     for (size_t k = 0; k < s.pending.items[i]->nodes.count; k++)
       survey_node(&s, &s.pending.items[i]->nodes.items[k]);
-  plumb_refuse_missing(l->b, &s.census, l->options->notes);
+  plumb_refuse_missing(l->b, &s.unsupported, l->options->notes);
 }
 
 static void fix_inputs(const onnx_lowering *l) {

@@ -156,14 +156,14 @@ int plumb_attr_choice(const onnx_node *node, const char *name, const char *choic
   return a ? plumb_choose(node, name, a->strings[0], choices) : 0;
 }
 
-const int64_t *plumb_attr_ints(const onnx_node *node, const char *name, int count, int64_t least,
+const int64_t *plumb_attr_ints(const onnx_node *node, const char *name, int count, int64_t min,
                                int64_t fallback) {
   const onnx_attribute *a = plumb_attr(node, name, ONNX_INTS);
   if (a && a->count != (size_t)count)
     plumb_refuse(node->b, "attribute '%s' has %zu values, but needs %d", name, a->count, count);
   int64_t *values = PLUMB_NEW(node->b->arena, int64_t, (size_t)count);
   for (int i = 0; i < count; i++)
-    values[i] = a ? within(node, name, a->ints[i], least, INT32_MAX) : fallback;
+    values[i] = a ? within(node, name, a->ints[i], min, INT32_MAX) : fallback;
   return values;
 }
 

@@ -78,8 +78,8 @@ double plumb_attr_float(const onnx_node *node, const char *name, double fallback
 // The position of the string among `choices`, which are separated by spaces. The default is 0.
 int plumb_attr_choice(const onnx_node *node, const char *name, const char *choices);
 int plumb_choose(const onnx_node *node, const char *name, const char *value, const char *choices);
-// Exactly `count` integers from `least` to 2^31, all `fallback` if the attribute is absent.
-const int64_t *plumb_attr_ints(const onnx_node *node, const char *name, int count, int64_t least,
+// Exactly `count` integers from `min` to 2^31, all `fallback` if the attribute is absent.
+const int64_t *plumb_attr_ints(const onnx_node *node, const char *name, int count, int64_t min,
                                int64_t fallback);
 // The attribute "axis", counted from the front of `rank` axes.
 int plumb_attr_axis(const onnx_node *node, int64_t fallback, int rank);
@@ -121,7 +121,7 @@ onnx_value *plumb_lower_as(const onnx_node *node, const char *op, size_t count,
                            const MlirValue *inputs);
 
 // Names x "NODE/role". It is for a value within a node that kernels may store in place of any that
-// the source names, and that a diagnosis then needs in order to judge them one by one.
+// the source names, and that a diagnosis then needs in order to check them one by one.
 void plumb_name_inner_value(const onnx_node *node, const char *role, MlirValue x);
 // The tensors that cross the edge of a branch or a loop, with one spare entry.
 MlirValue *plumb_tensors_across(plumb_builder *b, size_t count, const onnx_value *values);

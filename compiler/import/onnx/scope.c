@@ -200,11 +200,11 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
   plumb_builder *b = scope.lowering->b;
   MlirLocation caller = b->loc;
   plumb_count_operation(b);
-  if (scope.depth > PLUMB_DEEPEST_CALLS)
+  if (scope.depth > PLUMB_MAX_CALL_DEPTH)
     plumb_unsupported(
         b,
         "graphs and functions are nested too deeply (the limit is %d), or a function calls itself",
-        PLUMB_DEEPEST_CALLS);
+        PLUMB_MAX_CALL_DEPTH);
   scope.values = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < graph->inputs.count; i++)
     define(&scope, graph->inputs.items[i].declared.name, arguments[i]);

@@ -18,7 +18,7 @@ static double weight_of(plumb_dim x) {
 }
 
 static void require_modest(plumb_builder *b, double weight) {
-  if (weight > (double)PLUMB_MOST_ELEMENTS)
+  if (weight > (double)PLUMB_MAX_ELEMENTS)
     plumb_unsupported(b, "a size, a stride or an offset goes beyond the limit of 2^48");
 }
 
@@ -138,7 +138,7 @@ void plumb_admit_ir(plumb_builder *b, MlirModule module) {
     plumb_insert_before(b, mlirBlockGetFirstOperation(plumb_body(function, 0)));
     plumb_dims symbols = plumb_get_symbols(function);
     for (size_t i = 0; i < symbols.count; i++)
-      plumb_check_range(b, symbols.items[i], (plumb_range){0, PLUMB_LARGEST_DIMENSION});
+      plumb_check_range(b, symbols.items[i], (plumb_range){0, PLUMB_MAX_DIMENSION});
     plumb_walk(b, function, admit_operation, NULL);
   }
   b->loc = mlirLocationUnknownGet(b->context);

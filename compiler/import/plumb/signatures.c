@@ -46,7 +46,7 @@ static void supply_axis_symbols(plumb_builder *b, value_list inputs) {
       const plumb_atom *symbol = shape.dims[i]->latest;
       if (symbol)
         shape.dims[i] = plumb_dim_declared_symbol(axes, symbol->name, symbol->declared,
-                                                  (plumb_range){0, PLUMB_LARGEST_DIMENSION});
+                                                  (plumb_range){0, PLUMB_MAX_DIMENSION});
     }
     plumb_set_axis_symbols(b, plumb_producer(inputs.items[k]), (size_t)shape.rank, shape.dims);
   }
@@ -70,7 +70,7 @@ static void admit_inputs(plumb_builder *b, MlirOperation function, value_list in
         plumb_refuse(b,
                      "each size of an input must be a constant or one of its function's symbols");
       if (is_dynamic) is_bound[size->latest->number] = true;
-      else if (plumb_dim_value(size) > PLUMB_LARGEST_DIMENSION)
+      else if (plumb_dim_value(size) > PLUMB_MAX_DIMENSION)
         plumb_unsupported(b, "a size of an input is larger than 2^40");
       bool fits = axis && !plumb_dim_is_static(axis)
                       ? is_symbol(axis) && axis->latest->number == axis_count++

@@ -1,6 +1,6 @@
 // body.h: the function on scalars that a reduce, a scatter, a sort or a map holds as a region.
 //
-// It is lowered once, like any other code, on stand-ins of rank 0. What that emits is taken back
+// It is lowered once, like any other code, on placeholders of rank 0. What that emits is taken back
 // out as terms, which can be examined, and applied to whole tensors. A complex number is two
 // arguments or results.
 #ifndef PLUMB_IMPORT_STABLEHLO_BODY_H
@@ -46,7 +46,7 @@ bool plumb_hlo_has_combiners(const hlo_body *body, bool may_replace);  // For ev
 
 // Whether x is a constant that `fn` can leave out.
 bool plumb_hlo_is_identity(plumb_builder *b, plumb_fn fn, MlirValue x);
-// Combines `initial` with the elements along `axes` of the tensors. Those axes go.
+// Combines `initial` with the elements along `axes` of the tensors. Those axes are removed.
 MlirValue *plumb_hlo_fold(const hlo_body *body, const MlirValue *initial, const MlirValue *tensors,
                           plumb_axes axes);
 // Combines each update with the element at its row-major position in the targets, unless that lies

@@ -9,7 +9,7 @@
 #include "ir/tensor/number.h"
 
 // A longer reduction is first halved by combining neighbours, which keeps their order.
-enum { LONGEST_LOOP = 32 };
+enum { MAX_LOOP_LENGTH = 32 };
 
 static MlirValue *new_results(const hlo_body *body) {
   return PLUMB_NEW(body->b->arena, MlirValue, body->results.count);
@@ -55,8 +55,8 @@ static bool is_index(const hlo_term *term) {
   return term->argument % 2;
 }
 
-// Whether the body keeps the largest or least value, with the least of its indices. One that only
-// compares values with values and indices with indices can tell no more cases apart than these.
+// Whether the body is an argmax or an argmin that keeps the first index. A body that only compares
+// values with values and indices with indices can distinguish no more cases than those tried here.
 static bool finds_extreme(const hlo_body *body, plumb_fn fn) {
   if (body->results.count != 2) return false;
   for (size_t i = 0; i < body->terms.count; i++) {
@@ -117,7 +117,7 @@ static MlirValue *fold_in_order(const hlo_body *body, MlirValue *initial, MlirVa
   for (size_t k = 0; k < body->results.count; k++)
     initial[k] = plumb_broadcast(b, initial[k], &shape);
   plumb_dim count = plumb_size_of(b, x[0], -1);
-  for (; plumb_dim_is_static(count) && plumb_dim_value(count) > LONGEST_LOOP;
+  for (; plumb_dim_is_static(count) && plumb_dim_value(count) > MAX_LOOP_LENGTH;
        count = plumb_size_of(b, x[0], -1))
     x = halved(body, x, plumb_dim_value(count));
   if (plumb_dim_is(count, 0)) return initial;

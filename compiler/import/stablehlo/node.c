@@ -132,9 +132,9 @@ const plumb_dim *plumb_hlo_list(const mlir_node *node, size_t operand, const cha
   return dims;
 }
 
-int64_t plumb_hlo_static(plumb_builder *b, plumb_dim x, int64_t least, const char *what) {
+int64_t plumb_hlo_static(plumb_builder *b, plumb_dim x, int64_t min, const char *what) {
   if (!plumb_dim_is_static(x)) plumb_unsupported(b, "%s must be known at compile time", what);
-  plumb_require_at_least(b, x, least, what);
+  plumb_require_at_least(b, x, min, what);
   plumb_require_at_most(b, x, plumb_dim_of(b, INT32_MAX), what);
   return plumb_dim_value(x);
 }

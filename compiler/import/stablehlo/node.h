@@ -12,8 +12,8 @@
 
 // Each ends in an empty row.
 extern const mlir_op plumb_hlo_elementwise_ops[], plumb_hlo_conversion_ops[], plumb_hlo_shape_ops[],
-    plumb_hlo_indexing_ops[], plumb_hlo_product_ops[], plumb_hlo_reduction_ops[],
-    plumb_hlo_sort_ops[], plumb_hlo_control_ops[], plumb_hlo_algebra_ops[], plumb_hlo_fourier_ops[],
+    plumb_hlo_indexing_ops[], plumb_hlo_dot_ops[], plumb_hlo_reduction_ops[], plumb_hlo_sort_ops[],
+    plumb_hlo_control_ops[], plumb_hlo_algebra_ops[], plumb_hlo_fourier_ops[],
     plumb_hlo_batch_norm_ops[], plumb_hlo_random_ops[], plumb_hlo_custom_calls[],
     plumb_hlo_global_ops[], plumb_hlo_extent_ops[];
 
@@ -51,7 +51,7 @@ void plumb_hlo_expect_shapes(plumb_builder *b, mlir_tensors tensors, const plumb
 // `count` integers: from the operand if there is one, else from the attribute, else `fallback`.
 const plumb_dim *plumb_hlo_list(const mlir_node *node, size_t operand, const char *name, int count,
                                 int64_t fallback);
-int64_t plumb_hlo_static(plumb_builder *b, plumb_dim x, int64_t least, const char *what);
+int64_t plumb_hlo_static(plumb_builder *b, plumb_dim x, int64_t min, const char *what);
 // From the operand if there is one, and else as result `result` is declared.
 plumb_shape plumb_hlo_shape(const mlir_node *node, size_t operand, size_t result);
 bool plumb_hlo_gives_nothing(const mlir_node *node);  // Whether result 0 is declared empty.

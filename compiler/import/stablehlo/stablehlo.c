@@ -19,7 +19,7 @@ static const plumb_syntax syntax = {
 
 static const mlir_op *const tables[] = {plumb_hlo_elementwise_ops, plumb_hlo_conversion_ops,
                                         plumb_hlo_shape_ops,       plumb_hlo_indexing_ops,
-                                        plumb_hlo_product_ops,     plumb_hlo_reduction_ops,
+                                        plumb_hlo_dot_ops,         plumb_hlo_reduction_ops,
                                         plumb_hlo_sort_ops,        plumb_hlo_control_ops,
                                         plumb_hlo_algebra_ops,     plumb_hlo_fourier_ops,
                                         plumb_hlo_batch_norm_ops,  plumb_hlo_random_ops,

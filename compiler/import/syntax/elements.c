@@ -45,7 +45,7 @@ static void read_resource(plumb_builder *b, const plumb_parsed_text *text, MlirA
                  needed);
 }
 
-// MLIR's reader of bytecode does not compare a constant's length with its type either.
+// MLIR's bytecode reader does not compare a constant's length with its type either.
 static void read_dense(plumb_builder *b, MlirAttribute dense, size_t bytes,
                        plumb_literal *literal) {
   MlirStringRef given = plumb_dense_bytes(dense);

@@ -8,7 +8,7 @@
 
 typedef PLUMB_LIST(const char *) strings;
 
-// What has been taken of one operation.
+// The parts of one operation that have been consumed so far.
 typedef struct pieces {
   plumb_rewriter *r;
   const char *op;  // Without its dialect.
@@ -103,7 +103,8 @@ static const char *attribute_for(const pieces *p, const char *keyword) {
   return keyword;
 }
 
-// `keyword = value`. A product's precision and algorithm are dropped: it is always in full.
+// `keyword = value`. A dot's precision and algorithm are dropped, since Plumb always computes it in
+// full precision.
 static void take_clause(pieces *p, const char *keyword) {
   plumb_rewriter *r = p->r;
   plumb_take_expected(r, "=");

@@ -5,7 +5,7 @@
 #include <mlir-c/Dialect/Func.h>
 #include <string.h>
 
-#include "import/syntax/screen.h"
+#include "import/syntax/text_limits.h"
 #include "ir/ops.h"
 #include "support/fatal.h"
 
@@ -47,7 +47,7 @@ static plumb_scanner from_line(plumb_scanner text, unsigned line) {
   return text;
 }
 
-// Beyond the point from which its line was rewritten, an error is put at that point.
+// An error in a part of a line that was rewritten is reported where the rewriting began.
 static _Noreturn void refuse_parse(plumb_builder *b, const parse_error *error,
                                    plumb_scanner original, plumb_scanner generic) {
   const char *message = plumb_string(&error->message);
@@ -117,31 +117,31 @@ static bool passes_definition(plumb_scanner *s) {
 
 // A `loc` takes the place of an operation's line and column. They are found again by order: the
 // n-th operation that has results follows the n-th `=` after a value's name.
-static void restore_places(plumb_builder *b, const plumb_parsed_text *text) {
+static void restore_positions(plumb_builder *b, const plumb_parsed_text *text) {
   MlirContext context = mlirModuleGetContext(text->module);
-  PLUMB_LIST(MlirLocation) places = {0};
+  PLUMB_LIST(MlirLocation) positions = {0};
   for (size_t line = 0; line < text->lines.count; line++)
     for (plumb_scanner s = text->lines.items[line]; s.at < s.end;) {
       if (!passes_definition(&s)) continue;
       unsigned column = (unsigned)(plumb_peek_token(s).start - text->lines.items[line].at) + 1;
-      PLUMB_PUSH(b->arena, places,
+      PLUMB_PUSH(b->arena, positions,
                  mlirLocationFileLineColGet(context, plumb_ref("-"), (unsigned)line + 1, column));
     }
   op_list ops = {0};
   list_definers(b->arena, mlirModuleGetOperation(text->module), &ops);
-  for (size_t i = 0; ops.count == places.count && i < ops.count; i++) {
-    MlirLocation given = mlirOperationGetLocation(ops.items[i]), place = places.items[i];
+  for (size_t i = 0; ops.count == positions.count && i < ops.count; i++) {
+    MlirLocation given = mlirOperationGetLocation(ops.items[i]), position = positions.items[i];
     if (mlirLocationIsAName(given))
-      place =
-          mlirLocationNameGet(context, mlirIdentifierStr(mlirLocationNameGetName(given)), place);
-    mlirOperationSetLocation(ops.items[i], place);
+      position =
+          mlirLocationNameGet(context, mlirIdentifierStr(mlirLocationNameGetName(given)), position);
+    mlirOperationSetLocation(ops.items[i], position);
   }
 }
 
 plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
   plumb_rewriter rewritten = plumb_rewrite_text(b, text, syntax->tables);
   plumb_text generic = rewritten.out;
-  plumb_screen_text(b, (plumb_scanner){generic.data, generic.data + generic.length});
+  plumb_check_text_limits(b, (plumb_scanner){generic.data, generic.data + generic.length});
   plumb_parsed_text parsed = {
       parse_module(b, text, mlirStringRefCreate(plumb_string(&generic), generic.length), syntax),
       .weights = rewritten.weights};
@@ -151,7 +151,7 @@ plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plu
     PLUMB_PUSH(b->arena, parsed.lines, (plumb_scanner){at, line_end});
     at = line_end;
   }
-  if (strstr(plumb_string(&generic), "loc(")) restore_places(b, &parsed);
+  if (strstr(plumb_string(&generic), "loc(")) restore_positions(b, &parsed);
   return parsed;
 }
 
@@ -190,21 +190,22 @@ static const char *name_at(plumb_builder *b, plumb_scanner line, unsigned column
   return *start == '%' ? plumb_arena_copy(b->arena, name.start, name.length) : NULL;
 }
 
-plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text, MlirLocation loc) {
-  plumb_text_place place = {0};
-  if (is_named(loc)) place.name = mlirIdentifierStr(mlirLocationNameGetName(loc)).data;
+plumb_text_position plumb_position_of(plumb_builder *b, const plumb_parsed_text *text,
+                                      MlirLocation loc) {
+  plumb_text_position position = {0};
+  if (is_named(loc)) position.name = mlirIdentifierStr(mlirLocationNameGetName(loc)).data;
   if (mlirLocationIsAName(loc)) loc = mlirLocationNameGetChildLoc(loc);
-  if (!is_in_text(loc)) return place;
-  place.line = (unsigned)mlirLocationFileLineColRangeGetStartLine(loc);
-  place.column = (unsigned)mlirLocationFileLineColRangeGetStartColumn(loc);
-  if (!place.name && place.line && place.line <= text->lines.count)
-    place.name = name_at(b, text->lines.items[place.line - 1], place.column);
-  return place;
+  if (!is_in_text(loc)) return position;
+  position.line = (unsigned)mlirLocationFileLineColRangeGetStartLine(loc);
+  position.column = (unsigned)mlirLocationFileLineColRangeGetStartColumn(loc);
+  if (!position.name && position.line && position.line <= text->lines.count)
+    position.name = name_at(b, text->lines.items[position.line - 1], position.column);
+  return position;
 }
 
 const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text,
                                 MlirValue argument) {
-  const char *name = plumb_place_of(b, text, mlirValueGetLocation(argument)).name;
+  const char *name = plumb_position_of(b, text, mlirValueGetLocation(argument)).name;
   if (name && *name == '%') name++;
   return name && *name ? name
                        : plumb_format(b->arena, "arg%td", mlirBlockArgumentGetArgNumber(argument));

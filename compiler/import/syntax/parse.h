@@ -26,12 +26,13 @@ plumb_parsed_text plumb_parse_bytecode(plumb_builder *b, plumb_bytes bytecode,
                                        const plumb_syntax *syntax);
 
 // Where an operation or an argument stands. Fields that are not known are 0.
-typedef struct plumb_text_place {
+typedef struct plumb_text_position {
   unsigned line, column;
   const char *name;  // What its `loc` calls it, or else the text: "%4".
-} plumb_text_place;
-plumb_text_place plumb_place_of(plumb_builder *b, const plumb_parsed_text *text, MlirLocation loc);
-// As its place calls it, less the '%', or else "arg" and its number.
+} plumb_text_position;
+plumb_text_position plumb_position_of(plumb_builder *b, const plumb_parsed_text *text,
+                                      MlirLocation loc);
+// The name at its position, without the '%', or else "arg" and its number.
 const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text,
                                 MlirValue argument);
 

@@ -110,10 +110,10 @@ static int step(plumb_rewriter *r) {
   plumb_token token = plumb_peek_token(r->scanner);
   const plumb_syntax_rule *rule = rule_for(r, token);
   if (rule) {
-    if (r->depth++ > PLUMB_DEEPEST_BRACKETS)
+    if (r->depth++ > PLUMB_MAX_BRACKET_DEPTH)
       plumb_refuse_syntax(
           r, plumb_format(r->b->arena, "the text is nested more deeply than the limit of %d",
-                          PLUMB_DEEPEST_BRACKETS));
+                          PLUMB_MAX_BRACKET_DEPTH));
     rule->rewrite(r);
     r->depth--;
     return 0;

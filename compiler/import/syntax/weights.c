@@ -52,7 +52,7 @@ static bool is_whole_number(plumb_token token) {
   return digits && digits == token.length;
 }
 
-// Whether <[1, -2]> : tensor<2xf32> is next, which MLIR would reject for its lack of points.
+// Whether <[1, -2]> : tensor<2xf32> is next, which MLIR would reject for lacking decimal points.
 static bool has_whole_floats(plumb_scanner s) {
   plumb_token token = plumb_next_token(&s);
   if (!plumb_token_is(token, "<")) return false;

@@ -14,7 +14,7 @@ MlirValue plumb_tosa_list(const mlir_node *node, size_t index, const char *name)
 }
 
 const int64_t *plumb_tosa_ints(const mlir_node *node, size_t index, const char *name, int count,
-                               int64_t least) {
+                               int64_t min) {
   plumb_builder *b = node->b;
   MlirValue list = plumb_cast(b, plumb_tosa_list(node, index, name), PLUMB_I64);
   int length = plumb_list_length(b, list, name);
@@ -24,7 +24,7 @@ const int64_t *plumb_tosa_ints(const mlir_node *node, size_t index, const char *
   int64_t *values = PLUMB_NEW(b->arena, int64_t, (size_t)count);
   for (int i = 0; i < count; i++) {
     values[i] = known[i].integer;
-    if (values[i] < least || values[i] > INT32_MAX)
+    if (values[i] < min || values[i] > INT32_MAX)
       plumb_refuse(b, "'%s' holds %" PRId64 ", which is out of range", name, values[i]);
   }
   return values;

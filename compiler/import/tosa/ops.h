@@ -9,14 +9,14 @@
 #include "import/mlir/node.h"
 
 extern const mlir_op plumb_tosa_arithmetic[], plumb_tosa_control[], plumb_tosa_layout[],
-    plumb_tosa_products[], plumb_tosa_quantization[], plumb_tosa_reductions[],
-    plumb_tosa_resizing[], plumb_tosa_shapes[];
+    plumb_tosa_matmuls[], plumb_tosa_quantization[], plumb_tosa_reductions[], plumb_tosa_resizing[],
+    plumb_tosa_shapes[];
 
 // Operand `index`, or else the integers of the attribute as i64. Either is made a vector.
 MlirValue plumb_tosa_list(const mlir_node *node, size_t index, const char *name);
-// The same for exactly `count` integers from `least` to 2^31, which must be known now.
+// The same for exactly `count` integers from `min` to 2^31, which must be known now.
 const int64_t *plumb_tosa_ints(const mlir_node *node, size_t index, const char *name, int count,
-                               int64_t least);
+                               int64_t min);
 // At rank 0: operand `index`, the attribute, or that field of `quantization_info`. Null for none.
 MlirValue plumb_tosa_scalar(const mlir_node *node, size_t index, const char *name);
 // Whether x is a float, and the node's `nan_mode` says to pass over a NaN.

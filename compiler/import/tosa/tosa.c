@@ -25,7 +25,7 @@ static const char *row_name(plumb_builder *b, MlirOperation op) {
 
 static const mlir_op *const tables[] = {
     plumb_tosa_arithmetic, plumb_tosa_control,      plumb_tosa_layout,
-    plumb_tosa_products,   plumb_tosa_quantization, plumb_tosa_reductions,
+    plumb_tosa_matmuls,    plumb_tosa_quantization, plumb_tosa_reductions,
     plumb_tosa_resizing,   plumb_tosa_shapes,       NULL};
 
 static const mlir_dialect dialect = {tables, row_name};

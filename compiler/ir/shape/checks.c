@@ -131,8 +131,8 @@ void plumb_require_at_least_size(plumb_builder *b, plumb_dim x, plumb_dim bound,
   require_order(b, x, ">=", bound, what);
 }
 
-// The atom min(n, c), for a constant c, if x and y are equal when n <= c and differ when n > c. A
-// table that was sliced to a length matches that length only if it was long enough.
+// Finds the atom min(n, c), for a constant c, such that x and y are equal when n <= c and differ
+// when n > c. This arises from `table[:n]`, which has n rows only if the table has at least n.
 static const plumb_atom *cap_between(plumb_dim x, plumb_dim y) {
   plumb_dim difference = plumb_dim_sub(x, y);
   for (int i = 0; i < difference->count; i++) {
@@ -195,7 +195,7 @@ plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to) 
   return plumb_dim_sub(one, is_one);
 }
 
-// Whether x is above 1 wherever the cap cuts anything off.
+// Whether x is above 1, and so cannot broadcast, whenever n exceeds the cap.
 static bool is_long_when_capped(plumb_dim x, const plumb_atom *cap) {
   plumb_dim at_cap = plumb_dim_replace(x, cap, cap->right);
   plumb_dim beyond = plumb_dim_add(plumb_dim_sub(x, cap->left), plumb_dim_plus(cap->right, 1));

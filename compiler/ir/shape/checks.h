@@ -4,12 +4,15 @@
 // Only invalid input may break such a fact; ir/shape/guards.h is for those that valid input can
 // break. Outside any branch or loop, one about the inputs' dimensions also narrows them: see
 // ir/shape/inputs.h.
+//
+// A fact is stored as its *margin*: a dimension that is negative exactly when the fact is false.
+// The margin of `n <= 512` is 512 - n.
 #ifndef PLUMB_IR_SHAPE_CHECKS_H
 #define PLUMB_IR_SHAPE_CHECKS_H
 
 #include "ir/builder.h"
 
-// `what` names the quantity x in the sentence: "the depth of the right operand".
+// `what` names the quantity x in the message, such as "the width of B".
 void plumb_require_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what);
 void plumb_require_at_most(plumb_builder *b, plumb_dim x, plumb_dim bound, const char *what);
 void plumb_require_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const char *what);
@@ -18,12 +21,13 @@ void plumb_require_at_least_size(plumb_builder *b, plumb_dim x, plumb_dim bound,
 plumb_dim plumb_require_quotient(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what);
 // The size that x and y broadcast to.
 plumb_dim plumb_require_broadcast(plumb_builder *b, plumb_dim x, plumb_dim y);
-// The step, 0 or 1, by which an axis of size `from` is read when it is broadcast to size `to`.
+// The stride, 0 or 1, by which an axis of size `from` is read when it is broadcast to size `to`.
 plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to);
 
 // Whether x is at least `bound` here, by a proof or by an earlier check of just that.
 bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound);
-// "node 'x' (Gather): " or "", to begin the message of a check. No "{}" in a name becomes a hole.
+// "node 'x' (Gather): " or "", to begin the message of a check. A "{}" in a name is escaped, so it
+// is not taken for a placeholder.
 const char *plumb_message_prefix(plumb_builder *b);
 
 // Notes a `check` that was parsed, so that the same fact is not checked again in its block.

@@ -22,7 +22,7 @@ void plumb_symbols_forget(plumb_symbols *symbols) {
   symbols->generation++;
 }
 
-// Symbols come first, in the order of their making.
+// Symbols come first, in order of creation.
 static int compare_atoms(const plumb_atom *x, const plumb_atom *y) {
   if (x->kind != y->kind) return x->kind < y->kind ? -1 : 1;
   if (x->number != y->number) return x->number < y->number ? -1 : 1;
@@ -105,7 +105,7 @@ plumb_dim plumb_dim_like(plumb_dim x, int64_t value) {
 }
 
 static plumb_atom *keep_atom(plumb_symbols *symbols, plumb_atom value) {
-  if (value.depth > PLUMB_DEEPEST_ATOM) symbols->too_complex(symbols->user);
+  if (value.depth > PLUMB_MAX_ATOM_DEPTH) symbols->too_complex(symbols->user);
   plumb_atom *atom = plumb_arena_copy(symbols->arena, &value, sizeof value);
   atom->dim = plumb_dim_term(symbols, (plumb_term){1, 1, (const plumb_atom *[]){atom}});
   return atom;
@@ -138,8 +138,9 @@ plumb_dim plumb_dim_declared_symbol(plumb_symbols *symbols, const char *name, co
 }
 
 plumb_dim plumb_dim_counter(plumb_dim end, const char *name) {
-  int64_t most = plumb_dim_range(end).high;
-  plumb_atom *counter = make_symbol(end->symbols, name, (plumb_range){0, most > 0 ? most - 1 : 0});
+  int64_t max_end = plumb_dim_range(end).high;
+  plumb_atom *counter =
+      make_symbol(end->symbols, name, (plumb_range){0, max_end > 0 ? max_end - 1 : 0});
   counter->left = end;
   // Proofs give up on what is false of the samples, so those must be possible together.
   if (counter->sample >= plumb_dim_sample(end)) counter->sample = plumb_dim_sample(end) / 2;
@@ -167,7 +168,7 @@ plumb_dim plumb_dim_atom(plumb_atom_kind kind, plumb_dim left, plumb_dim right, 
 
 plumb_dim plumb_dim_add(plumb_dim x, plumb_dim y) {
   if (!x->count || !y->count) return x->count ? x : y;
-  if (x->count + y->count > PLUMB_MOST_TERMS) x->symbols->too_complex(x->symbols->user);
+  if (x->count + y->count > PLUMB_MAX_TERMS) x->symbols->too_complex(x->symbols->user);
   plumb_term terms[x->count + y->count];
   memcpy(terms, x->terms, (size_t)x->count * sizeof *terms);
   memcpy(terms + x->count, y->terms, (size_t)y->count * sizeof *terms);
@@ -175,9 +176,9 @@ plumb_dim plumb_dim_add(plumb_dim x, plumb_dim y) {
 }
 
 static plumb_term multiply_terms(plumb_symbols *symbols, plumb_term x, plumb_term y) {
-  const plumb_atom *factors[PLUMB_MOST_FACTORS];
+  const plumb_atom *factors[PLUMB_MAX_FACTORS];
   plumb_term product = {wrapping_mul(x.coefficient, y.coefficient), x.degree + y.degree, factors};
-  if (product.degree > PLUMB_MOST_FACTORS) symbols->too_complex(symbols->user);
+  if (product.degree > PLUMB_MAX_FACTORS) symbols->too_complex(symbols->user);
   for (int i = 0, k = 0; i + k < product.degree;) {
     bool from_x = k == y.degree || (i < x.degree && compare_atoms(x.factors[i], y.factors[k]) < 0);
     int at = i + k;
@@ -189,7 +190,7 @@ static plumb_term multiply_terms(plumb_symbols *symbols, plumb_term x, plumb_ter
 plumb_dim plumb_dim_mul(plumb_dim x, plumb_dim y) {
   if (!x->count || plumb_dim_is(y, 1)) return x;
   if (!y->count || plumb_dim_is(x, 1)) return y;
-  if (x->count * y->count > PLUMB_MOST_TERMS) x->symbols->too_complex(x->symbols->user);
+  if (x->count * y->count > PLUMB_MAX_TERMS) x->symbols->too_complex(x->symbols->user);
   plumb_term terms[x->count * y->count];
   for (int i = 0; i < x->count; i++)
     for (int k = 0; k < y->count; k++)
@@ -205,7 +206,7 @@ plumb_dim plumb_dim_sub(plumb_dim x, plumb_dim y) {
 
 // x / y with the coefficient truncated, or zero if y has a factor that x lacks.
 static plumb_dim divide_terms(plumb_symbols *symbols, plumb_term x, plumb_term y) {
-  const plumb_atom *factors[PLUMB_MOST_FACTORS];
+  const plumb_atom *factors[PLUMB_MAX_FACTORS];
   plumb_term quotient = {.factors = factors};
   int matched = 0;
   for (int i = 0; i < x.degree; i++) {

@@ -18,8 +18,9 @@ typedef struct plumb_symbols {
   plumb_table polynomials, monomials, atoms, names;
   plumb_table estimates;  // By atom. It is empty unless a symbol has a typical size.
   plumb_arena *arena;
-  int count, generation;            // Each call of plumb_symbols_forget begins a generation.
-  void (*too_complex)(void *user);  // Called, never to return, for a polynomial beyond all use.
+  int count, generation;  // Each call of plumb_symbols_forget begins a generation.
+  // Called for a polynomial that exceeds the limits. It does not return.
+  void (*too_complex)(void *user);
   void *user;
 } plumb_symbols;
 
@@ -44,9 +45,9 @@ typedef struct plumb_atom {
   plumb_atom_kind kind;
   const char *name;       // Of a symbol. No two have the same.
   const char *declared;   // Of a symbol: what signatures call it, which others may share.
-  int number;             // Of a symbol: they are counted in the order of their making.
+  int number;             // Of a symbol: its position in order of creation.
   int generation;         // Of a symbol. Its name and its number are unique within that.
-  plumb_dim left, right;  // Of the others. A symbol is below its `left`, if it has one.
+  plumb_dim left, right;  // The operands. A symbol with a `left` is a loop counter below it.
   plumb_range range;
   int depth;       // Of the atoms nested in it.
   int64_t sample;  // See plumb_dim_sample.
@@ -66,7 +67,7 @@ struct plumb_dim_polynomial {
   int count;
   const plumb_term *terms;
   uint64_t hash;
-  const plumb_atom *latest;  // The last-made symbol that it depends on, or NULL.
+  const plumb_atom *latest;  // The newest symbol that it depends on, or NULL.
 };
 
 int64_t plumb_gcd(int64_t x, int64_t y);
@@ -84,7 +85,7 @@ plumb_dim plumb_dim_sub(plumb_dim x, plumb_dim y);
 plumb_dim plumb_dim_mul(plumb_dim x, plumb_dim y);
 plumb_dim plumb_dim_plus(plumb_dim x, int64_t y);
 plumb_dim plumb_dim_times(plumb_dim x, int64_t y);
-plumb_dim plumb_dim_like(plumb_dim x, int64_t value);  // A constant beside x.
+plumb_dim plumb_dim_like(plumb_dim x, int64_t value);  // A constant with the same owner as x.
 
 plumb_dim plumb_dim_floor_div(plumb_dim x, plumb_dim y);
 plumb_dim plumb_dim_ceil_div(plumb_dim x, int64_t y);  // y > 0.
@@ -106,7 +107,7 @@ plumb_dim plumb_dim_substitute(plumb_symbols *symbols, plumb_dim x,
 // x with each of the symbols `from` replaced by its counterpart in `to`, all at once.
 plumb_dim plumb_dim_rename(plumb_dim x, size_t count, const plumb_dim *from, const plumb_dim *to);
 typedef PLUMB_LIST(const plumb_atom *) plumb_symbol_list;
-// The distinct symbols that x depends on, in the order of their making.
+// The distinct symbols that x depends on, in order of creation.
 plumb_symbol_list plumb_dim_symbols_in(plumb_dim x);
 
 bool plumb_dim_is_static(plumb_dim x);
@@ -129,8 +130,9 @@ int64_t plumb_dim_estimate(plumb_dim x);
 // The same, but it is `guess` unless x has a typical size.
 int64_t plumb_dim_estimate_or(plumb_dim x, int64_t guess);
 
-// Proofs: true only if it holds for all values of the symbols. False may mean "not known". They
-// take it that nothing wraps, so a symbol whose value comes from data needs a modest range.
+// Proofs return true only if the fact holds for all values of the symbols, and false may mean "not
+// known". They assume that nothing overflows, so a symbol whose value comes from data needs a
+// bounded range.
 plumb_range plumb_dim_range(plumb_dim x);
 bool plumb_dim_at_least(plumb_dim x, int64_t bound);
 bool plumb_dim_at_most(plumb_dim x, plumb_dim bound);

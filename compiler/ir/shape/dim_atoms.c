@@ -29,7 +29,7 @@ static plumb_dim divide_coefficients(plumb_dim x, int64_t y) {
   return quotient;
 }
 
-// A term of x that is just a quotient by a modest constant.
+// A term of x that is just a quotient by a small constant.
 static const plumb_atom *nested_quotient(plumb_dim x) {
   for (const plumb_term *term = x->terms; term < x->terms + x->count; term++) {
     const plumb_atom *atom = term->degree == 1 && term->coefficient == 1 ? term->factors[0] : NULL;
@@ -104,7 +104,7 @@ static bool has_side(plumb_dim x, plumb_dim y, int *effort) {
 
 // False may mean "not known".
 static bool was_broadcast_with(plumb_dim x, plumb_dim y) {
-  return has_side(x, y, &(int){PLUMB_DEEPEST_ATOM});
+  return has_side(x, y, &(int){PLUMB_MAX_ATOM_DEPTH});
 }
 
 // The caller checks that x and y are equal or that one is 1, which makes this symmetric.

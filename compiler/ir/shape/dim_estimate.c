@@ -13,7 +13,7 @@ typedef struct estimate {
 static estimate estimate_dim(plumb_dim x);
 
 static int64_t saturated(double x) {
-  return (int64_t)fmax(fmin(x, (double)PLUMB_MOST_ELEMENTS), -(double)PLUMB_MOST_ELEMENTS);
+  return (int64_t)fmax(fmin(x, (double)PLUMB_MAX_ELEMENTS), -(double)PLUMB_MAX_ELEMENTS);
 }
 
 static estimate *remember(const plumb_atom *atom, estimate value) {

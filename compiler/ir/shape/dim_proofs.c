@@ -69,7 +69,7 @@ static bool holds_by_slope(plumb_dim x, const plumb_atom *atom, int *effort) {
   return false;
 }
 
-// The atom to eliminate first: the most deeply nested, and among symbols the last made.
+// The atom to eliminate first: the most deeply nested, and among symbols the newest.
 static const plumb_atom *outermost_atom(plumb_dim x) {
   const plumb_atom *best = x->terms[0].factors[0];
   for (int i = 0; i < x->count; i++)

@@ -4,7 +4,7 @@
 #include "ir/shape/dim.h"
 
 // Atoms are shared, so the full text of a deep one can be exponentially long.
-enum { LONGEST = 400 };
+enum { MAX_TEXT_LENGTH = 400 };
 
 typedef struct print_style {
   size_t end;  // The length of the text beyond which atoms are left out.
@@ -49,7 +49,8 @@ void plumb_dim_print_with(plumb_text *text, plumb_dim x,
 }
 
 void plumb_dim_print(plumb_text *text, plumb_dim x) {
-  plumb_dim_print_with(text, x, print_abridged, &(print_style){.end = text->length + LONGEST});
+  plumb_dim_print_with(text, x, print_abridged,
+                       &(print_style){.end = text->length + MAX_TEXT_LENGTH});
 }
 
 const char *plumb_dim_text(plumb_dim x) {
@@ -61,6 +62,6 @@ const char *plumb_dim_text(plumb_dim x) {
 const char *plumb_dim_declared_text(plumb_dim x) {
   plumb_text text = {.arena = x->symbols->arena};
   plumb_dim_print_with(&text, x, print_abridged,
-                       &(print_style){.end = LONGEST, .as_declared = true});
+                       &(print_style){.end = MAX_TEXT_LENGTH, .as_declared = true});
   return plumb_string(&text);
 }

@@ -25,7 +25,7 @@ static bool may_guard(plumb_builder *b, plumb_guard_kind kind) {
 }
 
 static void guard_lower_bound(plumb_builder *b, plumb_input_axis *axis, int64_t low) {
-  if (!plumb_narrow_axis(b, axis, (plumb_range){low, PLUMB_LARGEST_DIMENSION})) return;
+  if (!plumb_narrow_axis(b, axis, (plumb_range){low, PLUMB_MAX_DIMENSION})) return;
   add_guard(b, (plumb_guard){.kind = PLUMB_GUARD_RANGE,
                              .margin = plumb_dim_plus(axis->symbol, -low),
                              .persists = true});
@@ -60,7 +60,8 @@ bool plumb_guard_nonempty(plumb_builder *b, plumb_dim x) {
     plumb_input_axis *axis = *plumb_table_at_pointer(&nonempty, symbols.items[i]);
     if (axis) guard_lower_bound(b, axis, 1);
   }
-  // Unless the attempt has ended by now, it is either to be discarded or has learnt nothing.
+  // If plumb_import_again has returned, either this attempt will be discarded, and may assume the
+  // fact, or nothing was learnt.
   return b->inference.inputs->is_stale;
 }
 

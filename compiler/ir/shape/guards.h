@@ -1,4 +1,4 @@
-// guards.h: what a version of a function takes for granted about the shapes of its inputs.
+// guards.h: what a version of a function assumes about the shapes of its inputs.
 //
 // A lowering that is exact for every size can be slow for all of them: x[1:] has max(n - 1, 0)
 // elements, which no proof sees as n - 1. So it may ask for a *guard*, such as n >= 1, and write
@@ -11,23 +11,25 @@
 // From the weakest, which every version may make, to the strongest.
 typedef enum plumb_guard_kind {
   PLUMB_GUARD_RANK,   // A size is not 1. No one version can serve both cases.
-  PLUMB_GUARD_RANGE,  // One axis has a least size. Below that, it is often just 0.
+  PLUMB_GUARD_RANGE,  // One axis has a minimum size. Below that, it is often just 0.
   PLUMB_GUARD_OTHER,  // Failing it makes no size known.
 } plumb_guard_kind;
 
 typedef struct plumb_guard {
   plumb_guard_kind kind;
   plumb_dim margin;  // In the axes' own symbols. The guard holds unless this is negative.
-  bool persists;     // What was learnt by it may keep later attempts from asking for it again.
+  // The guard outlives this attempt, since later ones may rely on it without asking again.
+  bool persists;
 } plumb_guard;
 
 typedef PLUMB_LIST(plumb_dim) plumb_margins;
 
-// Of the version that is being imported.
+// The guards of the version that is being imported.
 typedef struct plumb_guards {
   plumb_margins given;         // What holds of all the inputs that reach it.
-  plumb_guard_kind strongest;  // That it may make.
-  // What is given narrows no symbol, so that what it makes invalid is checked, and not refused.
+  plumb_guard_kind strongest;  // The strongest kind of guard that it may make.
+  // If set, `given` does not narrow the symbols' ranges. An operation that it makes invalid then
+  // fails a run-time check, and does not refuse the model.
   bool keeps_symbols;
   PLUMB_LIST(plumb_guard) made;
 } plumb_guards;
@@ -48,7 +50,7 @@ bool plumb_guard_is_one(plumb_builder *b, plumb_dim size, const char *what);
 // Whether no proof, earlier check or guard can say if `size` is 1.
 bool plumb_only_data_tells_one(plumb_builder *b, plumb_dim size);
 
-// The margin that is negative just where this one is not.
+// The margin that is negative exactly where this one is not.
 plumb_dim plumb_negate_margin(plumb_dim margin);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "ir/shape/checks.h"
 
-static const plumb_range any_size = {0, PLUMB_LARGEST_DIMENSION};
+static const plumb_range any_size = {0, PLUMB_MAX_DIMENSION};
 
 static void add_axis(plumb_builder *b, const char *input, const char *name) {
   plumb_inputs *inputs = b->inference.inputs;
@@ -86,7 +86,8 @@ plumb_input_axis *plumb_solve_for_axis(plumb_builder *b, plumb_dim margin, plumb
   if (atom->kind == PLUMB_ATOM_QUOTIENT) {
     int64_t divisor = plumb_dim_is_static(atom->right) ? plumb_dim_value(atom->right) : 0;
     if (slope != 1 || divisor < 1 || !fits_i32(divisor) || !fits_i32(constant)) return NULL;
-    // floor(a / c) + k is not negative just if a + k * c is not: windows that must fit an image.
+    // floor(a / c) + k >= 0 exactly if a + k * c >= 0. This is the condition that a window fits an
+    // image.
     return plumb_solve_for_axis(b, plumb_dim_plus(atom->left, constant * divisor), range);
   }
   if (atom->kind != PLUMB_ATOM_SYMBOL) return NULL;

@@ -24,7 +24,7 @@ typedef struct plumb_inputs {
   PLUMB_LIST(plumb_input_axis) axes;
   plumb_table first_named;  // The symbol of the first axis with each declared name.
 
-  // Of this attempt.
+  // The rest is reset for each attempt.
   size_t declared;                // How many axes have their size.
   PLUMB_LIST(plumb_dim) symbols;  // The sizes that are distinct symbols, in the order of numbers.
   bool is_stale;                  // Something has been learnt, so there will be another attempt.
@@ -32,7 +32,7 @@ typedef struct plumb_inputs {
 
 // The symbol of the next dynamic axis, which `input` declares with this name.
 plumb_dim plumb_declare_axis(plumb_builder *b, const char *input, const char *name);
-// What x, which is in the axes' own symbols, is in this attempt.
+// Translates x from the axes' own symbols to this attempt's sizes.
 plumb_dim plumb_in_attempt(plumb_builder *b, plumb_dim x);
 // The first axis whose size is this atom, or NULL if the atom is no symbol of an input.
 plumb_input_axis *plumb_axis_of(plumb_builder *b, const plumb_atom *atom);
@@ -46,8 +46,8 @@ plumb_input_axis *plumb_solve_for_axis(plumb_builder *b, plumb_dim margin, plumb
 bool plumb_narrow_axis(plumb_builder *b, plumb_input_axis *axis, plumb_range range);
 // Gives two axes one symbol. False, and no change, if their ranges do not meet.
 bool plumb_unify_axes(plumb_builder *b, plumb_input_axis *first, plumb_input_axis *second);
-// Has import start again, with what was just learnt about `axis`. This may return, since the same
-// is often true of the axis's many namesakes, and one attempt can find that for all of them.
+// Restarts the import with what was just learnt about `axis`. It may return instead: the same is
+// often true of the axis's many namesakes, and one attempt can then find that for all of them.
 void plumb_import_again(plumb_builder *b, const plumb_input_axis *axis);
 
 #endif

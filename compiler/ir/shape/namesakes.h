@@ -1,4 +1,4 @@
-// namesakes.h: axes of the inputs that were declared with one name.
+// namesakes.h: *namesakes* are axes of the inputs that were declared with the same name.
 //
 // ONNX says that they are equal, but exporters reuse names for sizes that differ. So namesakes are
 // *bound* to be equal only once an operator relates them: when two sizes that must be equal or must
@@ -12,7 +12,7 @@
 typedef struct plumb_namesakes {
   plumb_table in_branches;  // The axis that each is bound to, by branch and axis.
   plumb_table classes;      // In this attempt: the sizes that have been related, by branch.
-  bool has_new_binding;     // In this attempt, whose other findings are therefore of no use.
+  bool has_new_binding;     // This attempt has bound something, so it will be discarded.
 } plumb_namesakes;
 
 // Notes that x and y must be equal or must broadcast. True if that binds all that they differ in,

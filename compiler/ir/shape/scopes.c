@@ -50,7 +50,7 @@ static const plumb_atom *define(scope *s, plumb_dim x, bool is_counter) {
 static void define_sizes(scope *s, plumb_dims symbols) {
   for (size_t i = 0; i < symbols.count; i++) {
     const plumb_atom *symbol = define(s, symbols.items[i], false);
-    if (symbol->range.low != 0 || symbol->range.high != PLUMB_LARGEST_DIMENSION)
+    if (symbol->range.low != 0 || symbol->range.high != PLUMB_MAX_DIMENSION)
       plumb_refuse(s->b, "the symbol '%s' cannot have a range", symbol->name);
   }
 }

@@ -98,12 +98,14 @@ plumb_view plumb_view_merged(const plumb_view *view) {
   return merged;
 }
 
-// Takes from `rest` the digit of this weight. Any choice is right as long as no digit carries.
+// Treats an offset as a mixed-radix number, and takes from `rest` the digit of this weight. Any
+// choice is valid, since the caller proves that no digit carries.
 static plumb_dim take_digit(plumb_dim *rest, plumb_dim weight) {
   return plumb_dim_divide(*rest, weight, rest);
 }
 
-// The last row, at n * width - width, must not count as a whole matrix less a row.
+// Like take_digit, for an offset. The last row, at n * width - width, must become row n - 1, and
+// not one whole matrix minus a row.
 static plumb_dim take_offset_digit(plumb_dim *rest, plumb_dim weight) {
   plumb_dim digit = take_digit(rest, weight);
   if (plumb_dim_sample(*rest) >= 0) return digit;

@@ -7,11 +7,11 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 
-// After this many new starts of one version, or operations thrown away, further facts are only
-// checked. That keeps import linear.
-enum { MOST_RESTARTS = 100, MOST_DISCARDED = 5 * PLUMB_FREE_OPERATIONS };
+// After this many restarts of one version, or discarded operations, further facts become run-time
+// checks. That keeps import linear.
+enum { MAX_RESTARTS = 100, MAX_DISCARDED = 5 * PLUMB_FREE_OPERATIONS };
 // Guards on n ranges can lead to 2^n versions, so more than this many share one general version.
-enum { MOST_RANGE_GUARDS = 3 };
+enum { MAX_RANGE_GUARDS = 3 };
 
 typedef struct importer {
   plumb_builder *b;
@@ -72,7 +72,7 @@ static void discard(importer *im) {
 // ---- One version ----
 
 // Forgets all that was learnt, but for what is given and the namesakes that are bound.
-static void start_afresh(plumb_builder *b) {
+static void reset_inference(plumb_builder *b) {
   b->inference.region_facts = (plumb_table){.arena = b->arena};
   b->inference.guards->made.count = 0;
   b->loc = mlirLocationUnknownGet(b->context);
@@ -119,10 +119,10 @@ void plumb_make_branches_optional(plumb_builder *b) {
   facts_here(b, 0)->is_optional = facts_here(b, 1)->is_optional = true;
 }
 
-// Blames the refusal on the innermost branch around it that can be left out. In the first version
-// the model's own branches cannot, so that a faulty model is still refused. False if there is none,
-// or if it has been blamed before and the front end lowered it all the same.
-static bool blame_branch(plumb_builder *b, bool is_first) {
+// Marks the innermost optional branch around the refusal as one that cannot be taken. In the first
+// version the model's own branches are not optional, so that an invalid model is still refused.
+// False if there is no such branch, or if it was marked before and the front end lowered it anyway.
+static bool drop_refused_branch(plumb_builder *b, bool is_first) {
   for (MlirBlock branch = plumb_enclosing_branch(b, b->block); branch.ptr;
        branch = plumb_enclosing_branch(b, plumb_parent_block(branch))) {
     branch_facts *facts = facts_of(b, plumb_key_of_branch(branch));
@@ -141,22 +141,22 @@ typedef enum version_outcome { VERSION_IMPORTED, VERSION_INVALID, VERSION_UNSURE
 static version_outcome import_version(importer *im) {
   plumb_builder *b = im->b;
   bool is_first = !b->inference.guards->given.count;
-  start_afresh(b);
+  reset_inference(b);
   for (int restarts = 0;; restarts++) {
-    bool may_restart = restarts < MOST_RESTARTS && im->discarded < MOST_DISCARDED;
+    bool may_restart = restarts < MAX_RESTARTS && im->discarded < MAX_DISCARDED;
     outcome result = attempt(im, may_restart);
     if (result == IMPORTED) return VERSION_IMPORTED;
     bool is_nested = result == REFUSED && !plumb_is_top_level(b, b->block);
     bool has_new_binding = b->inference.namesakes->has_new_binding;
-    if (result == REFUSED && may_restart && blame_branch(b, is_first)) result = RESTARTED;
-    // Equal names may be all that lets a model be compiled, as when they decide a rank.
+    if (result == REFUSED && may_restart && drop_refused_branch(b, is_first)) result = RESTARTED;
+    // A model may compile only if axes of one name are equal, as when they decide a rank.
     if (result == REFUSED && is_first && plumb_bind_all_namesakes(b)) {
       has_new_binding = true;
       result = RESTARTED;
     }
     discard(im);
     if (result == REFUSED) return is_nested ? VERSION_UNSURE : VERSION_INVALID;
-    if (has_new_binding) start_afresh(b);
+    if (has_new_binding) reset_inference(b);
     else forget_passing_guards(b->inference.guards);
   }
 }
@@ -172,8 +172,9 @@ static plumb_margins with_margin(plumb_builder *b, plumb_margins margins, plumb_
 
 static plumb_dim both_hold(plumb_dim x, plumb_dim y) { return x ? plumb_dim_min(x, y) : y; }
 
-// Asks for versions for the inputs that fail the guards of the one just imported. A model that is
-// refused for the usual sizes is not saved by empty inputs, but it may be by another rank.
+// Queues versions for the inputs that fail the guards of the one just imported. If that one was
+// refused, only the guards on rank count: another rank may make the model valid, but empty inputs
+// will not.
 static void ask_for_fallbacks(importer *im, bool only_of_rank) {
   plumb_builder *b = im->b;
   const plumb_guards *parent = b->inference.guards;
@@ -181,7 +182,7 @@ static void ask_for_fallbacks(importer *im, bool only_of_rank) {
   for (size_t i = 0; i < parent->made.count; i++)
     ranges += parent->made.items[i].kind == PLUMB_GUARD_RANGE;
   // Guards that are stronger than this share one version, which does without them.
-  bool is_crowded = ranges > MOST_RANGE_GUARDS || im->pending.count > PLUMB_MOST_VERSIONS / 2;
+  bool is_crowded = ranges > MAX_RANGE_GUARDS || im->pending.count > PLUMB_MAX_VERSIONS / 2;
   plumb_guard_kind separate = is_crowded ? PLUMB_GUARD_RANK : PLUMB_GUARD_RANGE;
   plumb_guards fallback = {.strongest = parent->strongest, .keeps_symbols = parent->keeps_symbols};
   plumb_margins passed = parent->given;
@@ -257,7 +258,7 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
   const char *refusal = NULL;
   plumb_status status = PLUMB_OK;
   PLUMB_PUSH(b->arena, im.pending, (plumb_guards){.strongest = PLUMB_GUARD_OTHER});
-  for (size_t i = 0; i < im.pending.count && i < PLUMB_MOST_VERSIONS; i++) {
+  for (size_t i = 0; i < im.pending.count && i < PLUMB_MAX_VERSIONS; i++) {
     *b->inference.guards = im.pending.items[i];
     version_outcome result = import_version(&im);
     if (!i && result != VERSION_IMPORTED) {

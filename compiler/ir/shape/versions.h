@@ -17,8 +17,8 @@
 // or dimensions.
 void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
                           void (*lower)(plumb_builder *b, void *user), void *user);
-// The sentence with which this version was refused in a branch of the `if` at b->loc, or NULL.
-// Such a branch cannot be taken, but the other can.
+// The message with which this version was refused in a branch of the `if` at b->loc, or NULL. Such
+// a branch cannot be taken, but the other can.
 const char *plumb_refusal_of_branch(plumb_builder *b, int region);
 // Says that the `if` at b->loc is the compiler's own, and that either branch may be refused.
 void plumb_make_branches_optional(plumb_builder *b);
@@ -30,7 +30,7 @@ bool plumb_is_first_version(MlirOperation function);
 
 // A dynamic axis of an input, in one version.
 typedef struct plumb_axis_size {
-  plumb_dim symbol;  // The axis's own, as in guards. Its number is its place in the list.
+  plumb_dim symbol;  // The axis's own, as in guards. Its number is its index in the list.
   plumb_dim size;    // A symbol of the version, or a constant.
   size_t input;
   int axis;

@@ -7,9 +7,9 @@
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 
-// These keep import linear: the most sizes whose extremes are taken as polynomials, and the most
-// operations through which a checked value is followed.
-enum { MOST_SIZES = 8, MOST_STEPS = 16 };
+// These keep import linear: how many symbolic sizes are searched for their extremes, and through
+// how many operations a checked value is followed.
+enum { MAX_SIZES = 8, MAX_STEPS = 16 };
 
 // x with at most one element on each axis along which it only repeats itself.
 static MlirValue without_broadcast(plumb_builder *b, MlirValue x) {
@@ -39,7 +39,7 @@ static bool known_extremes(plumb_builder *b, MlirValue x, plumb_dim *min, plumb_
   x = without_broadcast(b, x);
   plumb_dim count = plumb_count_of(b, x);
   bool is_cheap = plumb_dim_is_static(count) &&
-                  (plumb_is_constant(b, x) || plumb_dim_value(count) <= MOST_SIZES);
+                  (plumb_is_constant(b, x) || plumb_dim_value(count) <= MAX_SIZES);
   const plumb_dim *known = is_cheap && plumb_dim_value(count) ? plumb_known_dims(b, x) : NULL;
   if (!known) return false;
   *min = *max = known[0];
@@ -58,8 +58,9 @@ static bool is_proved_in_range(plumb_builder *b, MlirValue x, plumb_dim low, plu
 MlirValue plumb_assert_range(plumb_builder *b, MlirValue value, MlirValue subject, plumb_dim low,
                              plumb_dim high, const char *what) {
   if (is_proved_in_range(b, subject, low, high)) return value;
-  // What is known now becomes a check of sizes, and so stays known. That would refuse the model for
-  // a certain failure, which is wrong in a branch or a loop, since those may never run.
+  // If the extremes are known now, the condition becomes a check of sizes, and the value stays
+  // known. A check that is sure to fail refuses the model, so this is not done in a branch or a
+  // loop, which may never run.
   plumb_dim min, max;
   if (known_extremes(b, subject, &min, &max)) {
     bool must_fail = plumb_dim_range(min).high < plumb_dim_range(low).low ||
@@ -104,13 +105,13 @@ static bool drops_elements(plumb_builder *b, MlirOperation op) {
 }
 
 // The subject of a `checked`, without the elements that no result needs. It follows the checked
-// value for as long as that has one use, which keeps elements apart. An element that a slice leaves
-// out is left out too, and one that a select passes over becomes `low`. So `where(d != 0, x / d,
-// 0)` is valid. The builder is left after all that the subject depends on.
+// value while that has a single use that keeps elements apart. An element that a slice drops is
+// dropped too, and one that a select discards becomes `low`. So `where(d != 0, x / d, 0)` is valid.
+// The builder is left after all that the subject depends on.
 static MlirValue needed_subject(plumb_builder *b, MlirOperation checked) {
   MlirValue x = plumb_result(checked), needed = plumb_operand(checked, 1), subject = needed;
   MlirOperation position = checked;
-  for (int step = 0; step < MOST_STEPS; step++) {
+  for (int step = 0; step < MAX_STEPS; step++) {
     MlirOperation user = plumb_only_user(x);
     if (!user.ptr || mlirOperationGetBlock(user).ptr != mlirOperationGetBlock(checked).ptr) break;
     plumb_op_kind kind = plumb_kind_of(b, user);

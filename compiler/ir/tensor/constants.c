@@ -12,8 +12,8 @@
 #include "ir/tensor/views.h"
 #include "support/fatal.h"
 
-enum { INTERNED_BYTES = 512, PRINTED_ELEMENTS = 8, LONGEST_IOTA = 1 << 24 };
-enum { LONGEST_SIZES = 1 << 18, MOST_WASTE = 16 };
+enum { INTERNED_BYTES = 512, PRINTED_ELEMENTS = 8, MAX_IOTA_LENGTH = 1 << 24 };
+enum { MAX_SIZES_LENGTH = 1 << 18, MAX_WASTE = 16 };
 
 plumb_blob *plumb_get_blob(MlirOperation op) {
   return (plumb_blob *)plumb_unwrap_data(plumb_value_attr(op));
@@ -76,7 +76,7 @@ const plumb_blob *plumb_blob_in(MlirAttribute attribute) { return plumb_unwrap_d
 
 // It is small enough to be interned, which copies it.
 void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements) {
-  assert(count <= PLUMB_LARGEST_MATRIX);
+  assert(count <= PLUMB_MAX_MATRIX_ELEMENTS);
   plumb_set(op, "matrix",
             plumb_blob_attribute(b, (plumb_blob){PLUMB_F64, (int64_t)count, elements}));
 }
@@ -194,8 +194,8 @@ void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,
             (const char *)from + plumb_dim_value(from_view->offset) * (int64_t)width);
 }
 
-// The kind of operation beneath x's views, if they and it are static and can be read. Reading makes
-// each of them whole, so none may be far larger than both x and what is stored.
+// The kind of operation beneath x's views, if it and they are static and can be read. Reading
+// materialises each view, so none may be far larger than both x and the stored data.
 static plumb_op_kind static_leaf(plumb_builder *b, MlirValue x) {
   int64_t wanted = plumb_dim_value(plumb_count_of(b, x)), largest = 0, count;
   for (;; x = plumb_operand(plumb_producer(x), 0)) {
@@ -207,8 +207,8 @@ static plumb_op_kind static_leaf(plumb_builder *b, MlirValue x) {
   }
   plumb_op_kind kind = plumb_maker_of(b, x);
   int64_t stored = kind == PLUMB_OP_IOTA ? 0 : count;
-  bool is_vast = largest / MOST_WASTE > wanted + stored + PLUMB_SMALL_CONSTANT;
-  return is_vast || count - stored > LONGEST_IOTA ? PLUMB_OP_NONE : kind;
+  bool is_vast = largest / MAX_WASTE > wanted + stored + PLUMB_SMALL_CONSTANT;
+  return is_vast || count - stored > MAX_IOTA_LENGTH ? PLUMB_OP_NONE : kind;
 }
 
 bool plumb_is_constant(plumb_builder *b, MlirValue x) {
@@ -216,7 +216,7 @@ bool plumb_is_constant(plumb_builder *b, MlirValue x) {
   return leaf == PLUMB_OP_CONSTANT || leaf == PLUMB_OP_IOTA;
 }
 
-// The elements of sizes are their dimensions' addresses.
+// For a `sizes` operation, each element is a plumb_dim.
 static plumb_elements read_elements(plumb_builder *b, MlirValue x, size_t width) {
   MlirOperation op = plumb_producer(x);
   plumb_op_kind kind = plumb_kind_of(b, op);
@@ -256,7 +256,7 @@ plumb_elements plumb_read_constant(plumb_builder *b, MlirValue x) {
 const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x) {
   int64_t count = plumb_dim_value(plumb_count_of(b, x));
   plumb_type type = plumb_type_of(b, x);
-  if (count > LONGEST_IOTA) return NULL;
+  if (count > MAX_IOTA_LENGTH) return NULL;
   bool constant = plumb_is_constant(b, x);
   const plumb_dim *dims = !constant ? plumb_known_dims(b, x) : NULL;
   if (!constant && !dims) return NULL;
@@ -276,7 +276,7 @@ const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x) {
 
 const plumb_dim *plumb_known_dims(plumb_builder *b, MlirValue x) {
   size_t count = (size_t)plumb_dim_value(plumb_count_of(b, x));
-  if (count > LONGEST_SIZES) return NULL;
+  if (count > MAX_SIZES_LENGTH) return NULL;
   if (plumb_dim_is(plumb_count_of(b, x), 0)) return PLUMB_NEW(b->arena, plumb_dim, 0);
   if (static_leaf(b, x) == PLUMB_OP_SIZES) {
     plumb_elements elements = read_elements(b, x, sizeof(plumb_dim));

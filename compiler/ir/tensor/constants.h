@@ -17,7 +17,7 @@ void plumb_release_constant(plumb_builder *b, MlirOperation op);  // Frees what 
 MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob);
 const plumb_blob *plumb_blob_in(MlirAttribute attribute);
 // The matrix of a `transform`, which has few elements.
-enum { PLUMB_LARGEST_MATRIX = 64 };
+enum { PLUMB_MAX_MATRIX_ELEMENTS = 64 };
 void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements);
 const double *plumb_get_matrix(MlirOperation op);
 // A constant that takes over `data`, which came from malloc.
@@ -47,8 +47,8 @@ void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,
 // Up to this many elements are folded as soon as an operation is built.
 enum { PLUMB_SMALL_CONSTANT = 4096 };
 // The value of a pure operation as a constant or as sizes, or a null value if it is not known or
-// has more than `most` elements.
-MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t most);
+// has more than `max_elements` elements.
+MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t max_elements);
 // The result of an operation that was just built, folded if it is small.
 MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op);
 // One element of a map over sizes, or NULL if it is no polynomial.

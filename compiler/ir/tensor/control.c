@@ -22,7 +22,8 @@ plumb_dim plumb_bind(plumb_builder *b, MlirValue x, const char *name, plumb_rang
   return symbol;
 }
 
-// The types of the results are known only at the end, so a region is written in a stand-in.
+// The types of the results are known only at the end, so the region is first written in a
+// placeholder operation.
 static plumb_region begin_region(plumb_builder *b, plumb_op_kind kind, size_t count,
                                  const MlirValue *operands) {
   plumb_region region = {plumb_create_statement(b, kind, count, operands), b->before};
@@ -52,10 +53,10 @@ static void end_region(plumb_builder *b, plumb_region *region, size_t count,
 }
 
 static plumb_dim new_size(plumb_builder *b, const char *name) {
-  return plumb_dim_symbol(&b->symbols, name, (plumb_range){0, PLUMB_LARGEST_DIMENSION});
+  return plumb_dim_symbol(&b->symbols, name, (plumb_range){0, PLUMB_MAX_DIMENSION});
 }
 
-// Requires of the branch that has just begun that the namesakes which it binds are equal.
+// Emits checks, at the start of a branch, that the namesakes which it binds are equal.
 static void check_namesakes(plumb_builder *b) {
   for (size_t i = 0; i < b->inference.inputs->symbols.count; i++) {
     plumb_dim symbol = b->inference.inputs->symbols.items[i];
@@ -120,7 +121,7 @@ static plumb_dim branch_size(plumb_builder *b, plumb_dim x, plumb_dim y) {
   const char *declared = plumb_dim_declared_text(x);
   if (strcmp(declared, plumb_dim_declared_text(y)) != 0) return new_size(b, "branch_size");
   return plumb_dim_declared_symbol(&b->symbols, "branch_size", declared,
-                                   (plumb_range){0, PLUMB_LARGEST_DIMENSION});
+                                   (plumb_range){0, PLUMB_MAX_DIMENSION});
 }
 
 void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *results) {
@@ -200,7 +201,7 @@ plumb_region plumb_loop_begin(plumb_builder *b, plumb_dim trips, bool conditiona
   return loop;
 }
 
-// A loop is first taken to keep every shape. An axis that it does not keep starts import again.
+// A loop is first assumed to keep every shape. If an axis turns out to change, the import restarts.
 static MlirValue next_carried(plumb_builder *b, MlirOperation loop, size_t index, MlirValue next) {
   MlirValue initial = plumb_operand(loop, index);
   plumb_shape shape = *plumb_shape_of(b, initial);

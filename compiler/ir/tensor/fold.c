@@ -8,7 +8,7 @@
 #include "support/fatal.h"
 
 enum { BYTE_PAIRS = 1 << 16 };
-enum { LONGEST_SYMBOLIC_MAP = 256 };  // Each element of sizes takes code of its own.
+enum { MAX_SYMBOLIC_ELEMENTS = 256 };  // Each element of sizes takes code of its own.
 
 typedef struct folding {
   plumb_builder *b;
@@ -30,7 +30,8 @@ static plumb_view dense_operand(const folding *f, size_t operand) {
   return plumb_view_dense(&f->b->symbols, plumb_shape_of(f->b, plumb_operand(f->op, operand)));
 }
 
-// Quantised weights are many, and their bytes have few values.
+// Folds a function of 8-bit elements through a table, since quantised weights are many and have
+// only 256 values.
 static void fold_bytes(folding *f, plumb_fn fn, plumb_type type) {
   uint8_t results[BYTE_PAIRS];
   for (int i = 0; i < BYTE_PAIRS; i++) {
@@ -85,9 +86,9 @@ static bool fold_reduce(folding *f) {
   int64_t count = plumb_dim_value(plumb_count_of(f->b, x));
   if (count > PLUMB_SMALL_CONSTANT) return false;
   plumb_type wide = plumb_is_float(f->type) ? PLUMB_F64 : f->type;
-  plumb_number *sums = PLUMB_NEW(f->b->arena, plumb_number, (size_t)f->count);
+  plumb_number *accumulators = PLUMB_NEW(f->b->arena, plumb_number, (size_t)f->count);
   plumb_dim *dims = (plumb_dim *)f->result;
-  for (int64_t i = 0; i < f->count; i++) sums[i] = plumb_identity(fn, wide);
+  for (int64_t i = 0; i < f->count; i++) accumulators[i] = plumb_identity(fn, wide);
   for (int64_t i = 0; i < count; i++) {
     int64_t at = reduced_position(plumb_shape_of(f->b, x), &f->dense, i);
     if (f->symbolic) {
@@ -96,15 +97,15 @@ static bool fold_reduce(folding *f) {
       if (!dims[at]) return false;
       continue;
     }
-    plumb_number pair[] = {sums[at], plumb_number_load(f->type, f->operands[0].data, i)};
-    sums[at] = plumb_evaluate(fn, wide, wide, pair);
-    plumb_number_store(f->type, f->result, at, sums[at]);
+    plumb_number pair[] = {accumulators[at], plumb_number_load(f->type, f->operands[0].data, i)};
+    accumulators[at] = plumb_evaluate(fn, wide, wide, pair);
+    plumb_number_store(f->type, f->result, at, accumulators[at]);
   }
   return count > 0;
 }
 
 // Copies an operand into the result, where it begins `offset` elements in.
-static void place_operand(folding *f, size_t operand, plumb_dim offset) {
+static void copy_operand(folding *f, size_t operand, plumb_dim offset) {
   plumb_view from = dense_operand(f, operand), to = f->dense;
   to.shape = from.shape;
   to.offset = offset;
@@ -115,7 +116,7 @@ static bool fold_concat(folding *f) {
   int axis = (int)plumb_get_axis(f->op);
   plumb_dim start = plumb_dim_of(f->b, 0);
   for (size_t i = 0; i < plumb_operand_count(f->op); i++) {
-    place_operand(f, i, plumb_dim_mul(start, f->dense.strides[axis]));
+    copy_operand(f, i, plumb_dim_mul(start, f->dense.strides[axis]));
     start = plumb_dim_add(start, plumb_size_of(f->b, plumb_operand(f->op, i), axis));
   }
   return true;
@@ -131,7 +132,7 @@ static bool fold_pad(folding *f) {
   }
   if (!plumb_dim_is_static(offset)) return false;
   plumb_copy_elements(f->result, &f->dense, f->operands[1].data, &fill, f->width);
-  place_operand(f, 0, offset);
+  copy_operand(f, 0, offset);
   return true;
 }
 
@@ -157,17 +158,17 @@ static bool (*const folders[PLUMB_OP_KIND_COUNT])(folding *) = {
     [PLUMB_OP_CONCAT] = fold_concat, [PLUMB_OP_GATHER] = fold_gather,
 };
 
-static bool operands_may_be_known(folding *f, int64_t most) {
+static bool operands_may_be_known(folding *f, int64_t max_elements) {
   for (size_t i = 0; i < plumb_operand_count(f->op); i++) {
     MlirValue x = plumb_operand(f->op, i);
     plumb_dim count = plumb_count_of(f->b, x);
     bool sizes = plumb_maker_of(f->b, plumb_strip_views(f->b, x)) == PLUMB_OP_SIZES;
     if (!sizes && !plumb_is_constant(f->b, x)) return false;
-    if (!plumb_dim_is_static(count) || plumb_dim_value(count) / 16 > most) return false;
+    if (!plumb_dim_is_static(count) || plumb_dim_value(count) / 16 > max_elements) return false;
     f->symbolic |= sizes;
   }
   bool is_map = plumb_kind_of(f->b, f->op) == PLUMB_OP_MAP;
-  return !f->symbolic || f->count <= (is_map ? LONGEST_SYMBOLIC_MAP : PLUMB_SMALL_CONSTANT);
+  return !f->symbolic || f->count <= (is_map ? MAX_SYMBOLIC_ELEMENTS : PLUMB_SMALL_CONSTANT);
 }
 
 static bool read_operands(folding *f) {
@@ -180,13 +181,13 @@ static bool read_operands(folding *f) {
   return true;
 }
 
-MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t most) {
+MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t max_elements) {
   bool (*folder)(folding *) = folders[plumb_kind_of(b, op)];
   const plumb_shape *shape = folder ? plumb_shape_of(b, plumb_result(op)) : NULL;
   if (!shape || !plumb_shape_is_static(shape)) return (MlirValue){0};
   folding f = {.b = b, .op = op, .type = plumb_type_of(b, plumb_result(op))};
   f.count = plumb_dim_value(plumb_count_of(b, plumb_result(op)));
-  if (f.count > most || !operands_may_be_known(&f, most)) return (MlirValue){0};
+  if (f.count > max_elements || !operands_may_be_known(&f, max_elements)) return (MlirValue){0};
   f.dense = plumb_view_dense(&b->symbols, shape);
   f.width = f.symbolic ? sizeof(plumb_dim) : plumb_type_size(f.type);
   f.operands = PLUMB_NEW(b->arena, plumb_elements, plumb_operand_count(op));

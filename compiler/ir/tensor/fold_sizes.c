@@ -1,5 +1,5 @@
-// fold_sizes.c: the scalar functions on symbolic sizes. A size stands for a whole number in any
-// element type, so a result folds only if its type is sure to hold it exactly.
+// fold_sizes.c: the scalar functions on symbolic sizes. A size stands for an integer in any element
+// type, so a result folds only if its type is sure to hold it exactly.
 #include "ir/shape/checks.h"
 #include "ir/shape/namesakes.h"
 #include "ir/tensor/constants.h"
@@ -51,7 +51,8 @@ static plumb_dim apply(plumb_fn fn, plumb_type result, plumb_type type, const pl
   }
 }
 
-// A size times a vast number is a hash or a seed, and proofs take it that nothing wraps.
+// A size times a huge number is a hash or a seed, and is meant to wrap. It must not fold, since
+// proofs assume that nothing does.
 static bool is_meant_to_wrap(plumb_dim x) {
   for (const plumb_term *term = x->terms; term < x->terms + x->count; term++)
     if (term->degree &&
@@ -66,8 +67,8 @@ plumb_dim plumb_fold_sizes(plumb_builder *b, plumb_fn fn, plumb_type result, plu
   plumb_dim y = apply(fn, result, type, operands);
   if (y && fn == PLUMB_MUL && is_meant_to_wrap(y)) return NULL;
   if (!y || result == PLUMB_I64 || result == PLUMB_BOOL) return y;
-  // Exporters compute sizes in these three types and take no care of overflow or rounding. An i32
-  // is checked; a float that is too large to be exact is taken as exact.
+  // Exporters compute sizes in f32, f64 and i32, and ignore rounding and overflow. So a float is
+  // taken as exact, and an i32 gets a run-time check.
   if (result == PLUMB_F32 || result == PLUMB_F64) return y;
   plumb_range range = plumb_dim_range(y);
   if (result != PLUMB_I32 || range.low > INT32_MAX || range.high < INT32_MIN) return NULL;

@@ -157,7 +157,7 @@ static plumb_number saturate(plumb_type result, double x) {
   return (plumb_number){.integer = x < 0 ? (int64_t)x : (int64_t)(uint64_t)x};
 }
 
-// Bits that a double cannot hold are gathered in one that it can, so that they still break ties.
+// The bits that a double cannot hold are ORed into a sticky bit, so that they still break ties.
 static double to_real(plumb_type result, uint64_t x, bool is_signed) {
   bool negative = is_below(x, 0, is_signed);
   uint64_t size = negative ? -x : x;

@@ -8,7 +8,7 @@
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/number.h"
 
-enum { LONGEST_FORMULA = 6 };
+enum { MAX_FORMULA_LENGTH = 6 };
 
 plumb_magnitudes plumb_magnitudes_of(plumb_builder *b, MlirValue x) {
   const plumb_blob *blob = plumb_get_blob(plumb_producer(plumb_strip_views(b, x)));
@@ -57,5 +57,5 @@ static double bound_of(plumb_builder *b, MlirValue x, int depth) {
 }
 
 bool plumb_is_known_finite(plumb_builder *b, MlirValue x) {
-  return isfinite(bound_of(b, x, LONGEST_FORMULA));
+  return isfinite(bound_of(b, x, MAX_FORMULA_LENGTH));
 }

@@ -7,7 +7,7 @@
 
 // Bounds on the absolute values of a constant's elements.
 typedef struct plumb_magnitudes {
-  double least;     // Of those that are not zero. It is infinite if all are.
+  double least;     // The smallest that is not zero. It is infinite if all are zero.
   double greatest;  // It is infinite if one is NaN.
 } plumb_magnitudes;
 

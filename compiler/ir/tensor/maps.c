@@ -41,7 +41,7 @@ static MlirValue simplify(plumb_builder *b, plumb_fn fn, plumb_type result, cons
   return (MlirValue){0};
 }
 
-// The axes along which every operand only repeats itself.
+// The axes along which every operand is broadcast.
 static plumb_axes repeating_axes(plumb_builder *b, int count, const MlirValue *operands) {
   plumb_axes axes = plumb_axis_range(0, plumb_rank_of(b, operands[0]));
   for (int k = 0; k < count; k++) {

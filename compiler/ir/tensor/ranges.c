@@ -4,7 +4,7 @@
 #include "ir/tensor/constants.h"
 
 // A search looks at no more operations than this, which keeps a pass linear.
-enum { MOST_VISITS = 64, LONGEST_CONSTANT = 1 << 15 };
+enum { MAX_VISITS = 64, MAX_CONSTANT_ELEMENTS = 1 << 15 };
 
 typedef struct search {
   plumb_builder *b;
@@ -41,7 +41,7 @@ plumb_range plumb_range_of_elements(plumb_type type, const void *data, int64_t c
 }
 
 static plumb_range range_of_constant(const plumb_blob *blob) {
-  if (!blob->count || blob->count > LONGEST_CONSTANT) return anything;
+  if (!blob->count || blob->count > MAX_CONSTANT_ELEMENTS) return anything;
   return plumb_range_of_elements(blob->type, blob->data, blob->count);
 }
 
@@ -73,15 +73,15 @@ static plumb_range range_at_corners(plumb_fn fn, plumb_range x, plumb_range y) {
   return range;
 }
 
-// Whether `peak` is the maximum of x along some axes, spread back over them.
-static bool is_peak_of(plumb_builder *b, MlirValue peak, MlirValue x) {
+// Whether `peak` is the maximum of x along some axes, broadcast back over them.
+static bool is_broadcast_max_of(plumb_builder *b, MlirValue peak, MlirValue x) {
   plumb_view view;
   MlirOperation reduce = plumb_producer(plumb_split_view(b, peak, &view));
   if (plumb_kind_of(b, reduce) != PLUMB_OP_REDUCE || plumb_get_fn(b, reduce) != PLUMB_MAX ||
       plumb_operand(reduce, 0).ptr != x.ptr)
     return false;
-  plumb_view spread = plumb_spread_view(b, reduce);
-  return plumb_same_view(&view, &spread);
+  plumb_view broadcast = plumb_reduce_broadcast_view(b, reduce);
+  return plumb_same_view(&view, &broadcast);
 }
 
 static plumb_range range_of(search *s, MlirValue x);
@@ -96,7 +96,8 @@ static plumb_range range_of_map(search *s, MlirOperation op) {
   plumb_range y = range_of(s, second), x = range_of(s, first);
   if (fn == PLUMB_SELECT) return including(including(x, y.low), y.high);
   plumb_range range = range_at_corners(fn, x, y);
-  if (fn == PLUMB_SUB && range.low > INT64_MIN && is_peak_of(s->b, second, first)) range.high = 0;
+  if (fn == PLUMB_SUB && range.low > INT64_MIN && is_broadcast_max_of(s->b, second, first))
+    range.high = 0;
   return range;
 }
 
@@ -104,13 +105,13 @@ static plumb_range range_of_sum(plumb_range each, plumb_dim terms) {
   return range_at_corners(PLUMB_MUL, each, (plumb_range){0, plumb_dim_range(terms).high});
 }
 
-// The right operand has the axes of one sum between its batch and its columns.
-static plumb_range range_of_product(search *s, MlirOperation op) {
+// The right operand's K axes lie between its batch and its columns.
+static plumb_range range_of_matmul(search *s, MlirOperation op) {
   const plumb_shape *right = plumb_shape_of(s->b, plumb_operand(op, 1));
-  plumb_axes depth = plumb_axis_range((int)plumb_get_batch(op), right->rank - 1);
+  plumb_axes k_axes = plumb_axis_range((int)plumb_get_batch(op), right->rank - 1);
   plumb_range x = range_of(s, plumb_operand(op, 0)), y = range_of(s, plumb_operand(op, 1));
   return range_of_sum(range_at_corners(PLUMB_MUL, x, y),
-                      plumb_shape_product(&s->b->symbols, right, depth));
+                      plumb_shape_product(&s->b->symbols, right, k_axes));
 }
 
 static plumb_range range_of_sizes(plumb_dims sizes) {
@@ -127,7 +128,7 @@ static plumb_range range_of_result(search *s, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(s->b, op);
   if (kind == PLUMB_OP_CONSTANT) return range_of_constant(plumb_get_blob(op));
   if (kind == PLUMB_OP_MAP) return range_of_map(s, op);
-  if (kind == PLUMB_OP_CONV || kind == PLUMB_OP_CONTRACT) return range_of_product(s, op);
+  if (kind == PLUMB_OP_CONV || kind == PLUMB_OP_CONTRACT) return range_of_matmul(s, op);
   if (kind == PLUMB_OP_SIZES) return range_of_sizes(plumb_get_values(op));
   if (kind == PLUMB_OP_IOTA || kind == PLUMB_OP_SORT)
     return (plumb_range){0, plumb_dim_range(plumb_size_of(s->b, plumb_result(op), -1)).high - 1};
@@ -146,7 +147,7 @@ static plumb_range range_of(search *s, MlirValue x) {
   plumb_range whole = range_of_type(type);
   if (plumb_type_kind(type) != PLUMB_SIGNED || type == PLUMB_I8) return whole;
   MlirOperation op = plumb_producer(plumb_strip_views(s->b, x));
-  if (plumb_kind_of(s->b, op) != PLUMB_OP_CONSTANT && s->visits++ >= MOST_VISITS) return whole;
+  if (plumb_kind_of(s->b, op) != PLUMB_OP_CONSTANT && s->visits++ >= MAX_VISITS) return whole;
   plumb_range range = range_of_result(s, op);
   return range.low < whole.low || range.high > whole.high ? whole : range;
 }

@@ -119,8 +119,8 @@ static MlirValue pick(plumb_builder *b, MlirValue source, plumb_dim index) {
   return plumb_squeeze(b, plumb_narrow(b, source, 0, index, plumb_dim_of(b, 1)), plumb_axis(0));
 }
 
-// Whether a view of one index's elements is safe to read. If none is taken, the index need not
-// exist; and a kernel may read what is repeated along an axis before it finds that axis empty.
+// Whether a gather with a uniform index may become a view. If the result may be empty, the index
+// may be out of range, and a kernel may hoist the load of a broadcast element out of an empty loop.
 static bool may_pick(plumb_builder *b, MlirValue source, int count) {
   plumb_view view;
   (void)plumb_split_view(b, source, &view);
@@ -190,23 +190,23 @@ static plumb_type product_type(plumb_builder *b, MlirValue x, MlirValue y) {
   return type;
 }
 
-MlirValue plumb_contract(plumb_builder *b, MlirValue lhs, MlirValue rhs, int batch, int depth) {
+MlirValue plumb_contract(plumb_builder *b, MlirValue lhs, MlirValue rhs, int batch, int k_axes) {
   plumb_type type = product_type(b, lhs, rhs);
   const plumb_shape *left = plumb_shape_of(b, lhs);
-  if (left->rank < batch + depth || plumb_rank_of(b, rhs) != batch + depth + 1)
+  if (left->rank < batch + k_axes || plumb_rank_of(b, rhs) != batch + k_axes + 1)
     plumb_refuse(b, "operands of rank %d and %d cannot be multiplied", left->rank,
                  plumb_rank_of(b, rhs));
   plumb_shape right = *plumb_shape_of(b, rhs), shape = *left;
-  shape.rank -= depth;
-  for (int i = 0; i < batch + depth; i++)
+  shape.rank -= k_axes;
+  for (int i = 0; i < batch + k_axes; i++)
     right.dims[i] = left->dims[i < batch ? i : shape.rank + i - batch];
-  rhs = plumb_expect_shape(b, rhs, &right, "the right operand of the product");
-  plumb_add_axis(b, &shape, right.dims[batch + depth]);
+  rhs = plumb_expect_shape(b, rhs, &right, "the right operand of the matmul");
+  plumb_add_axis(b, &shape, right.dims[batch + k_axes]);
   if (is_empty(b, left) || is_empty(b, &right)) return zeros(b, type, &shape);
   MlirOperation op =
       plumb_create_value(b, PLUMB_OP_CONTRACT, 2, (MlirValue[]){lhs, rhs}, type, &shape);
   plumb_set_batch(b, op, batch);
-  plumb_set_depth(b, op, depth);
+  plumb_set_depth(b, op, k_axes);
   return plumb_result(op);
 }
 

@@ -35,7 +35,7 @@ MlirValue plumb_iota(plumb_builder *b, plumb_dim count);  // 0 to count - 1, as 
 
 // The elements of a static-shaped x if they are known now, in the arena; otherwise NULL.
 const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x);
-const plumb_dim *plumb_known_dims(plumb_builder *b, MlirValue x);  // Whole numbers, or sizes.
+const plumb_dim *plumb_known_dims(plumb_builder *b, MlirValue x);  // Integers, or sizes.
 // Whether x is one constant, repeated.
 bool plumb_known_splat(plumb_builder *b, MlirValue x, plumb_number *value);
 
@@ -52,11 +52,12 @@ MlirValue plumb_select(plumb_builder *b, MlirValue condition, MlirValue x, MlirV
 MlirValue plumb_cast(plumb_builder *b, MlirValue x, plumb_type type);
 
 // Combines along `axes`, which stay with size 1. `fn` is add, mul, min, max, and, or or xor; no
-// elements give its identity. Narrow floats accumulate in f32, here and in the contractions.
+// elements give its identity. Narrow floats accumulate in f32, here and in matmuls and
+// convolutions.
 MlirValue plumb_reduce(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes);
-// The running form along the last axis. Each result includes its own element.
+// The inclusive prefix scan along the last axis.
 MlirValue plumb_scan(plumb_builder *b, plumb_fn fn, MlirValue x);
-// The i64 positions that put the last axis in order. It is stable, and NaN is the largest value.
+// An argsort of the last axis, as i64. It is stable, and NaN is the largest value.
 MlirValue plumb_sort(plumb_builder *b, MlirValue x, bool descending);
 
 MlirValue plumb_concat(plumb_builder *b, size_t count, const MlirValue *parts, int axis);
@@ -73,13 +74,14 @@ MlirValue plumb_gather(plumb_builder *b, MlirValue source, int count, const Mlir
 // against the updates, are ignored when they lie outside.
 MlirValue plumb_scatter(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
                         MlirValue updates);
-// The same, where two updates whose p differ on one of the axes `apart` are sure not to meet.
+// The same, where two updates whose p differ on one of the axes `apart` are sure not to hit the
+// same element.
 MlirValue plumb_scatter_apart(plumb_builder *b, plumb_fn fn, MlirValue target, MlirValue positions,
                               MlirValue updates, plumb_axes apart);
 
-// [batch..., rows..., depth...] times [batch..., depth..., columns] gives
-// [batch..., rows..., columns], with `batch` and `depth` counting axes. Integers wrap.
-MlirValue plumb_contract(plumb_builder *b, MlirValue lhs, MlirValue rhs, int batch, int depth);
+// A batched matmul: [batch..., M..., K...] times [batch..., K..., N] gives [batch..., M..., N].
+// `batch` and `k_axes` count axes. Integers wrap.
+MlirValue plumb_contract(plumb_builder *b, MlirValue lhs, MlirValue rhs, int batch, int k_axes);
 
 // How a window moves over each of `rank` spatial axes.
 typedef struct plumb_window {

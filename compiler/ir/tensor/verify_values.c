@@ -76,16 +76,17 @@ static const char *verify_view(plumb_builder *b, MlirOperation op) {
                               operand_shape(b, op, 0)->rank != view.shape.rank))
     return "needs one step for each axis of its source";
   // The distance from the first element to the furthest on each side. A double does not wrap.
-  double reach[2] = {0, 0};
+  double extent[2] = {0, 0};
   for (int i = 0; i < view.shape.rank; i++) {
     int64_t least = plumb_dim_range(view.shape.dims[i]).low;
     if (least < 1 || !plumb_dim_is_static(view.strides[i])) return NULL;
     int64_t stride = plumb_dim_value(view.strides[i]);
-    reach[stride > 0] += fabs((double)stride) * (double)(least - 1);
+    extent[stride > 0] += fabs((double)stride) * (double)(least - 1);
   }
   plumb_range offset = plumb_dim_range(view.offset);
   int64_t most = plumb_dim_range(plumb_count_of(b, plumb_operand(op, 0))).high;
-  bool is_outside = (double)offset.high < reach[0] || (double)offset.low + reach[1] >= (double)most;
+  bool is_outside =
+      (double)offset.high < extent[0] || (double)offset.low + extent[1] >= (double)most;
   return is_outside ? "reads outside its source" : NULL;
 }
 

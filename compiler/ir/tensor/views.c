@@ -7,7 +7,7 @@
 #include "ir/tensor/constants.h"
 
 // Passes search and recurse through views that do not compose, so a copy ends a long chain of them.
-enum { LONGEST_CHAIN = 16 };
+enum { MAX_VIEW_CHAIN = 16 };
 
 plumb_view plumb_whole_view(plumb_builder *b, MlirValue x) {
   return plumb_view_dense(&b->symbols, plumb_shape_of(b, x));
@@ -42,7 +42,7 @@ MlirValue plumb_apply_view(plumb_builder *b, MlirValue x, const plumb_view *view
   }
   inner = plumb_whole_view(b, x);
   if (plumb_same_view(&outer, &inner)) return x;
-  if (count_views(b, x) >= LONGEST_CHAIN) x = plumb_copy_of(b, x);
+  if (count_views(b, x) >= MAX_VIEW_CHAIN) x = plumb_copy_of(b, x);
   for (int i = 0; i < outer.shape.rank; i++)
     if (plumb_dim_is(outer.shape.dims[i], 1)) outer.strides[i] = inner.offset;
   MlirOperation op = plumb_create_value(b, PLUMB_OP_VIEW, 1, &x, plumb_type_of(b, x), &outer.shape);
@@ -172,8 +172,8 @@ plumb_shape plumb_broadcast_shapes(plumb_builder *b, const plumb_shape *x, const
   return shape;
 }
 
-// Notes how y, a view of x, follows x axis by axis. With sizes that agree only by a check, no proof
-// could find that again.
+// Records how each axis of y, a view of x, steps through x's. If their sizes agree only by a
+// run-time check, no proof could recover that from the strides.
 static MlirValue with_steps(plumb_builder *b, MlirValue y, MlirValue x, const plumb_dim *steps) {
   MlirOperation op = plumb_producer(y);
   if (plumb_kind_of(b, op) == PLUMB_OP_VIEW && plumb_operand(op, 0).ptr == x.ptr &&
@@ -242,7 +242,7 @@ static plumb_dim window_span(plumb_builder *b, const plumb_window *window, int a
   if (stride < 1 || dilation < 1 || stride > INT32_MAX || dilation > INT32_MAX)
     plumb_refuse(b, "strides and dilations must be positive and below 2^31");
   plumb_require_at_least(b, taps, 1, "the size of the window");
-  if (plumb_dim_range(taps).low > PLUMB_MOST_ELEMENTS / dilation)
+  if (plumb_dim_range(taps).low > PLUMB_MAX_ELEMENTS / dilation)
     plumb_unsupported(b, "the dilated window is beyond the limit of 2^48 elements");
   return plumb_dim_plus(plumb_dim_times(plumb_dim_plus(taps, -1), dilation), 1);
 }
@@ -255,8 +255,9 @@ plumb_dim plumb_window_count(plumb_builder *b, const plumb_window *window, int a
                              plumb_dim taps) {
   plumb_dim span = window_span(b, window, axis, taps);
   plumb_dim stride = plumb_dim_of(b, window->strides[axis]);
-  plumb_dim room = plumb_dim_add(plumb_dim_sub(padded_size(window, axis, size), span), stride);
-  plumb_dim count = plumb_dim_floor_div(room, stride);
+  plumb_dim span_of_starts =
+      plumb_dim_add(plumb_dim_sub(padded_size(window, axis, size), span), stride);
+  plumb_dim count = plumb_dim_floor_div(span_of_starts, stride);
   plumb_require_at_least(b, count, 0, "the number of windows that fit in the padded input");
   return count;
 }

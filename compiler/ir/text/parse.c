@@ -243,8 +243,8 @@ static void parse_operation(plumb_parser *p, MlirBlock block);
 
 // (%argument: type, ...) { operations }
 static void parse_region(plumb_parser *p, MlirBlock block) {
-  if (++p->depth > 2 * PLUMB_DEEPEST_CALLS)
-    plumb_parse_error(p, "regions go beyond the limit of %d levels", 2 * PLUMB_DEEPEST_CALLS);
+  if (++p->depth > 2 * PLUMB_MAX_CALL_DEPTH)
+    plumb_parse_error(p, "regions go beyond the limit of %d levels", 2 * PLUMB_MAX_CALL_DEPTH);
   size_t outer = p->defined_here.count;
   if (plumb_accept(p, '('))
     for (size_t count = 0; plumb_more_items(p, ')', count); count++) {

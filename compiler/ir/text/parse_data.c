@@ -95,11 +95,11 @@ MlirAttribute plumb_parse_data(plumb_parser *p, plumb_type type, int64_t count) 
 }
 
 MlirAttribute plumb_parse_reals(plumb_parser *p) {
-  double reals[PLUMB_LARGEST_MATRIX];
+  double reals[PLUMB_MAX_MATRIX_ELEMENTS];
   size_t count = 0;
   plumb_expect(p, '[');
   for (; plumb_more_items(p, ']', count); count++) {
-    if (count == PLUMB_LARGEST_MATRIX) plumb_parse_error(p, "the list is too long");
+    if (count == PLUMB_MAX_MATRIX_ELEMENTS) plumb_parse_error(p, "the list is too long");
     reals[count] = parse_real(p, PLUMB_F64).real;
   }
   return plumb_blob_attribute(p->b, (plumb_blob){PLUMB_F64, (int64_t)count, reals});

@@ -13,8 +13,8 @@ static plumb_dim *named_atom(plumb_parser *p, plumb_symbol_scope *scope) {
 }
 
 static plumb_dim parse_call(plumb_parser *p, plumb_symbol_scope *scope, plumb_atom_kind kind) {
-  if (++p->depth > PLUMB_DEEPEST_BRACKETS)
-    plumb_parse_error(p, "brackets go beyond the limit of %d levels", PLUMB_DEEPEST_BRACKETS);
+  if (++p->depth > PLUMB_MAX_BRACKET_DEPTH)
+    plumb_parse_error(p, "brackets go beyond the limit of %d levels", PLUMB_MAX_BRACKET_DEPTH);
   plumb_expect(p, '(');
   plumb_dim x = plumb_parse_dim(p, scope);
   plumb_expect(p, ',');
@@ -73,7 +73,7 @@ static void parse_symbol(plumb_parser *p, plumb_symbol_scope *scope) {
     return;
   }
   const char *declared = plumb_accept_word(p, "as") ? parse_name(p) : name;
-  plumb_range range = {0, PLUMB_LARGEST_DIMENSION};
+  plumb_range range = {0, PLUMB_MAX_DIMENSION};
   if (plumb_accept_word(p, "in")) {
     plumb_expect(p, '[');
     range.low = plumb_parse_signed(p);

@@ -132,7 +132,7 @@ static void declare_symbol(plumb_printer *p, const plumb_atom *symbol) {
   if (symbol->left) {
     plumb_print(&p->text, " below ");
     plumb_print_dim(p, symbol->left);
-  } else if (symbol->range.low != 0 || symbol->range.high != PLUMB_LARGEST_DIMENSION) {
+  } else if (symbol->range.low != 0 || symbol->range.high != PLUMB_MAX_DIMENSION) {
     plumb_print(&p->text, " in [%" PRId64 ", %" PRId64 "]", symbol->range.low, symbol->range.high);
   }
   plumb_print(&p->text, "\n");

@@ -87,7 +87,7 @@ static MlirValue reshaped_map(plumb_builder *b, MlirOperation op, const plumb_vi
 // The result, broadcast back and then reshaped, repeats along just the axes to reduce beneath.
 static MlirValue reshaped_reduce(plumb_builder *b, MlirOperation op, MlirValue source,
                                  const plumb_view *beneath) {
-  plumb_view broadcast = plumb_spread_view(b, op);
+  plumb_view broadcast = plumb_reduce_broadcast_view(b, op);
   plumb_dim length = plumb_shape_product(&b->symbols, &broadcast.shape, plumb_get_axes(op));
   if (!plumb_view_compose(beneath, &broadcast, &broadcast)) return (MlirValue){0};
   plumb_axes axes = 0;

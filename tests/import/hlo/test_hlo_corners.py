@@ -153,7 +153,7 @@ def test_a_case_of_many_branches_takes_the_last_for_any_other_index(plumb):
     assert results == [10 * (k if 0 <= k < 200 else 199) for k in indices]
 
 
-def test_a_whole_number_whose_type_is_an_alias(plumb):
+def test_an_integer_literal_whose_type_is_an_alias(plumb):
     body = "%c = stablehlo.constant dense<1> : !t %y = stablehlo.convert %c : (!t) -> <3xf32>"
     text = spelled("!t = <3xi32>\n") + function(body, "%y: <3xf32>", "")
     assert_gives(plumb, text, [], np.ones(3, np.float32))

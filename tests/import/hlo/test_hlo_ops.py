@@ -256,7 +256,7 @@ def test_windows(plumb, dtype):
 
 
 @pytest.mark.parametrize("dtype", types("float32", of=[*INEXACT, "int32", "uint8"]))
-def test_products(plumb, dtype):
+def test_dots(plumb, dtype):
     def conv(shape, kernel, strides, padding, **options):
         function = partial(
             lax.conv_general_dilated, window_strides=strides, padding=padding, **options
@@ -317,7 +317,7 @@ def test_attention_is_one_kernel_and_weights_are_packed_once_whichever_side_they
     assert_runs(plumb, module, [x], layer(x))
 
 
-def test_ragged_products_and_their_gradients(plumb):
+def test_ragged_dots_and_their_gradients(plumb):
     def both(x, w, sizes):
         y, pull_back = jax.vjp(lambda x, w: lax.ragged_dot(x, w, sizes), x, w)
         return y, pull_back(y)

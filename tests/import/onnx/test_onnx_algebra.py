@@ -1,4 +1,4 @@
-"""Einsum, determinants, grouped products and losses, against NumPy and the two ONNX runtimes."""
+"""Einsum, determinants, grouped matmuls and losses, against NumPy and the two ONNX runtimes."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def test_determinants_need_pivots_and_may_be_zero(plumb):
     check_on_host(plumb, "y = Det(x)", *({"x": x} for x in inputs))
 
 
-def test_grouped_product_with_an_unused_group(plumb):
+def test_grouped_matmul_with_an_unused_group(plumb):
     inputs = random_inputs(x=(3, 4), w=(3, 5, 4), bias=(3, 5))
     inputs["chosen"] = integers([2, 0], [0, 0], [2, 2])
 

@@ -91,7 +91,7 @@ def test_quantization_rounds_ties_to_even_and_saturates(plumb):
     check_lines(plumb, lines, {"x": x}, {"x": 0 * x}, weights=weights, rtol=1e-6, atol=0)
 
 
-def test_integer_products(plumb):
+def test_integer_matmuls_and_convolutions(plumb):
     generator = np.random.default_rng(0)
     lines = """
         m = MatMulInteger(x, b, #uint8:9, #int8:[1, 2, 3])

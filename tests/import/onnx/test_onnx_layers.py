@@ -1,4 +1,4 @@
-"""Products, windows, reductions, normalisation, resizing and recurrence, against ONNX Runtime."""
+"""Matmuls, windows, reductions, normalisation, resizing and recurrence, against ONNX Runtime."""
 
 import itertools
 
@@ -16,7 +16,7 @@ def random_weights(**shapes):
     }
 
 
-def test_matrix_products(plumb):
+def test_matmuls(plumb):
     lines = """
         a = MatMul(x, w)  b = MatMul(x, v)  c = MatMul(v, stack)  d = MatMul(x, stack)
         e = MatMul(v, v)  f = Gemm<alpha = 0.5, beta = 2.0, transA = 1>(w, w, bias)

@@ -1,4 +1,4 @@
-"""Sampling at computed places, and operators on boxes, against ONNX Runtime."""
+"""Sampling at computed coordinates, and operators on boxes, against ONNX Runtime."""
 
 import itertools
 

@@ -32,7 +32,7 @@ def network(conv="DOUBLE_ROUND", dense="DOUBLE_ROUND", rest="DOUBLE_ROUND"):
     return g
 
 
-def test_rescales_fuse_behind_integer_products(plumb):
+def test_rescales_fuse_into_integer_matmuls(plumb):
     g = network()
     check(plumb, g)
     kernels = plumb.emit(g.text(), "dispatch", "--cpu=x86-64-v4").split("dispatch.kernel")[1:]
@@ -56,7 +56,7 @@ def test_single_rounding_is_recognised(plumb, single, where):
     assert f"bit for bit by single rounding {where}" in found["explanation"]
 
 
-def test_a_code_that_is_just_wrong_is_not_put_down_to_rounding(plumb):
+def test_a_quantized_value_that_is_just_wrong_is_not_put_down_to_rounding(plumb):
     g = network()
     expected = reference(plumb, g.static_text(g.inputs), g.inputs, 1)
     expected[0][::7] += 1

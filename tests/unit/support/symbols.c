@@ -15,8 +15,8 @@ int test_open_symbols(void **state) {
   plumb_symbols_init(&t->symbols, &t->arena);
   t->symbols.too_complex = give_up;
   t->seed = 1;
-  t->dims[0] = plumb_dim_symbol(&t->symbols, "n", (plumb_range){0, PLUMB_LARGEST_DIMENSION});
-  t->dims[1] = plumb_dim_symbol(&t->symbols, "m", (plumb_range){1, PLUMB_LARGEST_DIMENSION});
+  t->dims[0] = plumb_dim_symbol(&t->symbols, "n", (plumb_range){0, PLUMB_MAX_DIMENSION});
+  t->dims[1] = plumb_dim_symbol(&t->symbols, "m", (plumb_range){1, PLUMB_MAX_DIMENSION});
   t->dims[2] = plumb_dim_symbol(&t->symbols, "k", (plumb_range){-3, 3});
   t->dims[3] = plumb_dim_counter(t->dims[1], "step");
   return 0;

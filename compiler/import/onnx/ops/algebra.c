@@ -1,8 +1,8 @@
-// algebra.c: linear algebra beyond the plain matrix product.
+// algebra.c: linear algebra beyond the plain matmul.
 #include "import/formulas/axes.h"
 #include "import/formulas/einsum.h"
 #include "import/formulas/indexing.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops.h"
 #include "ir/tensor/control.h"

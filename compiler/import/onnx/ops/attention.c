@@ -143,7 +143,7 @@ static MlirValue lower_tensor_scatter(plumb_builder *b, const onnx_node *node) {
   MlirValue starts = plumb_input_of_shape(node, 2, &(plumb_shape){1, {shape.dims[0]}});
   bool is_circular = plumb_attr_choice(node, "mode", "linear circular");
   if (starts.ptr) {
-    plumb_dim last = is_circular ? plumb_dim_of(b, INT64_MAX - PLUMB_LARGEST_DIMENSION)
+    plumb_dim last = is_circular ? plumb_dim_of(b, INT64_MAX - PLUMB_MAX_DIMENSION)
                                  : plumb_dim_sub(capacity, shape.dims[axis]);
     starts = plumb_in_range(b, starts, plumb_dim_of(b, 0), last, "a write index");
     places = plumb_add(b, places, plumb_along(b, plumb_cast(b, starts, PLUMB_I64), 0, shape.rank));

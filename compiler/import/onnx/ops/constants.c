@@ -64,7 +64,7 @@ static MlirValue lower_size(plumb_builder *b, const onnx_node *node) {
   return plumb_size(b, PLUMB_I64, plumb_count_of(b, node->in[0]));
 }
 
-// Where y is 0 it is too large for a size.
+// x / y, rounded up. Where y is 0, the result is too large to be a size.
 static MlirValue quotient_rounded_up(plumb_builder *b, MlirValue x, MlirValue y) {
   MlirValue whole = plumb_div(b, x, y), reached = plumb_mul(b, whole, y);
   MlirValue is_falling = plumb_binary_with(b, PLUMB_LESS, y, 0);
@@ -78,8 +78,8 @@ static MlirValue quotient_rounded_up(plumb_builder *b, MlirValue x, MlirValue y)
 
 // Whether sums of a few such sizes cannot overflow.
 static bool is_safe_to_add(const plumb_dim *x) {
-  return x && plumb_dim_value(*x) <= PLUMB_MOST_ELEMENTS &&
-         plumb_dim_value(*x) >= -PLUMB_MOST_ELEMENTS;
+  return x && plumb_dim_value(*x) <= PLUMB_MAX_ELEMENTS &&
+         plumb_dim_value(*x) >= -PLUMB_MAX_ELEMENTS;
 }
 
 static plumb_dim range_length(plumb_builder *b, MlirValue start, MlirValue limit, MlirValue delta) {
@@ -120,7 +120,7 @@ static MlirValue lower_range(plumb_builder *b, const onnx_node *node) {
   return is_constant(b, start, 0) ? y : plumb_add(b, y, start);
 }
 
-// The column less the row, over the last two axes.
+// The column index minus the row index, over the last two axes.
 static MlirValue diagonals(plumb_builder *b, MlirValue x) {
   MlirValue columns = plumb_positions(b, x, plumb_rank_of(b, x) - 1);
   return plumb_sub(b, columns, plumb_positions(b, x, plumb_rank_of(b, x) - 2));

@@ -6,8 +6,8 @@
 #include "import/onnx/ops/sequences.h"
 #include "ir/shape/versions.h"
 
-// A stack for a loop that may stop early is made whole up to this many iterations.
-enum { MOST_SPARE_TRIPS = 1024 };
+// A loop that may stop early preallocates its stacked outputs for up to this many iterations.
+enum { MAX_SPARE_TRIPS = 1024 };
 
 static const onnx_graph *graph_of(const onnx_node *node, const char *name) {
   return plumb_attr(node, name, ONNX_GRAPH)->graph;
@@ -62,8 +62,8 @@ static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {
 
 // A value to be stacked must have one shape in all iterations. Where its own depends on something
 // inside the loop, the size that the graph declares is required of it.
-static MlirValue steady(plumb_builder *b, const plumb_region *loop, MlirValue x,
-                        const plumb_port *declared) {
+static MlirValue with_fixed_shape(plumb_builder *b, const plumb_region *loop, MlirValue x,
+                                  const plumb_port *declared) {
   plumb_shape shape = *plumb_shape_of(b, x);
   for (int axis = 0; axis < shape.rank && shape.rank == declared->rank; axis++) {
     const plumb_atom *latest = shape.dims[axis]->latest;
@@ -98,16 +98,16 @@ static plumb_region run_loop(plumb_builder *b, const onnx_node *node, plumb_dim 
   MlirValue *next = run_graph(node, body, carried + 1, arguments);
   next[0] = plumb_reshape(b, next[0], &(plumb_shape){0});
   for (size_t i = carried + stacked; i > carried; i--)
-    next[i] = steady(b, &loop, next[i - 1], &body->outputs.items[i - 1].declared);
+    next[i] = with_fixed_shape(b, &loop, next[i - 1], &body->outputs.items[i - 1].declared);
   next[carried] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
   plumb_loop_end(b, &loop, stacked, next);
   return loop;
 }
 
 static plumb_dim most_trips(plumb_builder *b, const onnx_node *node) {
-  if (!node->in[0].ptr) return plumb_dim_of(b, PLUMB_LARGEST_DIMENSION);
+  if (!node->in[0].ptr) return plumb_dim_of(b, PLUMB_MAX_DIMENSION);
   MlirValue trips = plumb_cast(b, plumb_scalar_input(node, 0), PLUMB_I64);
-  return plumb_as_size(b, plumb_clamp(b, trips, 0, (double)PLUMB_LARGEST_DIMENSION), "trips");
+  return plumb_as_size(b, plumb_clamp(b, trips, 0, (double)PLUMB_MAX_DIMENSION), "trips");
 }
 
 static MlirValue lower_loop(plumb_builder *b, const onnx_node *node) {
@@ -128,7 +128,7 @@ static MlirValue lower_loop(plumb_builder *b, const onnx_node *node) {
   if (!conditional)
     trips = plumb_dim_mul(trips, plumb_bind(b, initial[0], "condition", (plumb_range){0, 1}));
   // With no useful bound on the size of its stacks, the loop first runs just to count.
-  if (conditional && stacked && plumb_dim_range(trips).high > MOST_SPARE_TRIPS) {
+  if (conditional && stacked && plumb_dim_range(trips).high > MAX_SPARE_TRIPS) {
     trips =
         plumb_as_size(b, run_loop(b, node, trips, true, initial, 0).values[carried + 1], "trips");
     conditional = false;
@@ -188,7 +188,7 @@ static MlirValue *scan(plumb_builder *b, const onnx_node *node, size_t count, Ml
     inputs[i] = i < states ? loop.values[i] : plumb_at(b, inputs[i], 0, loop.counter);
   MlirValue *next = run_graph(node, body, count, inputs);
   for (size_t i = states; i < node->output_count; i++)
-    next[i] = steady(b, &loop, next[i], &body->outputs.items[i].declared);
+    next[i] = with_fixed_shape(b, &loop, next[i], &body->outputs.items[i].declared);
   plumb_loop_end(b, &loop, stacked, next);
   if (stacked) place_stacks(b, node, stacked, loop.values + states);
   return loop.values;

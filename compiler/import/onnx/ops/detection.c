@@ -38,10 +38,10 @@ static MlirValue counting(plumb_builder *b, plumb_dim count, int axis, MlirValue
 }
 
 // Enough samples for the bin that needs the most, and at least one.
-static plumb_dim most_samples(plumb_builder *b, MlirValue counts) {
+static plumb_dim max_samples(plumb_builder *b, MlirValue counts) {
   counts = plumb_cast(b, counts, PLUMB_I64);
-  MlirValue most = plumb_reduce(b, PLUMB_MAX, counts, plumb_all_axes(b, counts));
-  return plumb_as_size(b, plumb_binary_with(b, PLUMB_MAX, most, 1), "samples");
+  MlirValue max_count = plumb_reduce(b, PLUMB_MAX, counts, plumb_all_axes(b, counts));
+  return plumb_as_size(b, plumb_binary_with(b, PLUMB_MAX, max_count, 1), "samples");
 }
 
 static MlirValue sample_regions(plumb_builder *b, const onnx_node *node, plumb_fn fn,
@@ -78,7 +78,7 @@ static aligned_side align_side(plumb_builder *b, const onnx_node *node, int side
       .count = plumb_attr_int(node, "sampling_ratio", 0)
                    ? plumb_like(b, bin, (double)plumb_attr_positive(node, "sampling_ratio", 0))
                    : plumb_binary_with(b, PLUMB_MAX, plumb_unary(b, PLUMB_CEIL, bin), 0)};
-  MlirValue samples = counting(b, most_samples(b, s.count), SAMPLES + side, bin);
+  MlirValue samples = counting(b, max_samples(b, s.count), SAMPLES + side, bin);
   s.used = plumb_binary(b, PLUMB_LESS, samples, s.count);
   MlirValue x =
       plumb_add(b, start, plumb_mul(b, counting(b, plumb_dim_of(b, bins), BINS + side, bin), bin));
@@ -129,8 +129,8 @@ static plumb_taps bin_elements(plumb_builder *b, const onnx_node *node, int side
         b, PLUMB_MIN, x, plumb_size_of(b, plumb_input_of_rank(node, 0, 4), 2 + side));
   }
   *filled = plumb_binary(b, PLUMB_AND, *filled, plumb_binary(b, PLUMB_LESS, edges[0], edges[1]));
-  plumb_dim most = most_samples(b, plumb_sub(b, edges[1], edges[0]));
-  MlirValue indices = plumb_add(b, edges[0], counting(b, most, SAMPLES + side, edges[0]));
+  plumb_dim max_count = max_samples(b, plumb_sub(b, edges[1], edges[0]));
+  MlirValue indices = plumb_add(b, edges[0], counting(b, max_count, SAMPLES + side, edges[0]));
   return (plumb_taps){1, {plumb_binary(b, PLUMB_MIN, indices, plumb_plus(b, edges[1], -1))}};
 }
 
@@ -188,7 +188,7 @@ static MlirValue best_box(plumb_builder *b, MlirValue scores, MlirValue left) {
       plumb_reduce(b, PLUMB_MAX, plumb_keep_if(b, left, scores, -INFINITY), plumb_axis(2));
   MlirValue wins = plumb_binary(b, PLUMB_AND, left, plumb_binary(b, PLUMB_EQUAL, scores, best));
   MlirValue positions =
-      plumb_keep_if(b, wins, plumb_positions(b, scores, 2), (double)PLUMB_LARGEST_DIMENSION);
+      plumb_keep_if(b, wins, plumb_positions(b, scores, 2), (double)PLUMB_MAX_DIMENSION);
   return plumb_reduce(b, PLUMB_MIN, positions, plumb_axis(2));
 }
 
@@ -198,7 +198,7 @@ static bool is_given(plumb_builder *b, MlirValue x) {
 
 // [batch, classes, rounds]. Each round picks one box of every class, until none has any left.
 static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue scores,
-                            plumb_dim most) {
+                            plumb_dim max_count) {
   boxes all = read_boxes(b, node, plumb_shape_of(b, scores));
   MlirValue limit =
       is_given(b, node->in[3]) ? plumb_scalar_input(node, 3) : plumb_like(b, scores, 0);
@@ -207,7 +207,7 @@ static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue s
                  ? plumb_binary(b, PLUMB_LESS, plumb_scalar_input(node, 4), scores)
                  : plumb_binary(b, PLUMB_EQUAL, scores, scores);
   state[2] = plumb_integer(b, PLUMB_I64, 0);
-  plumb_region loop = plumb_loop_begin(b, most, true, 3, state);
+  plumb_region loop = plumb_loop_begin(b, max_count, true, 3, state);
   MlirValue pick = best_box(b, scores, loop.values[1]);
   MlirValue others = plumb_binary(b, PLUMB_NOT_EQUAL, plumb_positions(b, scores, 2), pick);
   others = plumb_binary(b, PLUMB_AND, others, loop.values[1]);
@@ -217,7 +217,7 @@ static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue s
   state[2] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
   state[3] = plumb_squeeze(b, pick, plumb_axis(2));
   plumb_loop_end(b, &loop, 1, state);
-  plumb_dim rounds = plumb_dim_min(plumb_as_size(b, loop.values[2], "rounds"), most);
+  plumb_dim rounds = plumb_dim_min(plumb_as_size(b, loop.values[2], "rounds"), max_count);
   return plumb_move_axis(b, plumb_narrow(b, loop.values[3], 0, plumb_dim_of(b, 0), rounds), 0, 2);
 }
 
@@ -226,9 +226,10 @@ static MlirValue lower_non_max_suppression(plumb_builder *b, const onnx_node *no
   plumb_dim count = plumb_size_of(b, scores, 2);
   if (!is_given(b, node->in[2]) || !is_given(b, scores))
     return plumb_full(b, PLUMB_I64, 0, &(plumb_shape){2, {plumb_dim_of(b, 0), plumb_dim_of(b, 3)}});
-  MlirValue most = plumb_cast(b, plumb_scalar_input(node, 2), PLUMB_I64);
-  most = plumb_binary_with_size(b, PLUMB_MIN, plumb_binary_with(b, PLUMB_MAX, most, 0), count);
-  MlirValue picks = pick_boxes(b, node, scores, plumb_as_size(b, most, "boxes"));
+  MlirValue max_count = plumb_cast(b, plumb_scalar_input(node, 2), PLUMB_I64);
+  max_count =
+      plumb_binary_with_size(b, PLUMB_MIN, plumb_binary_with(b, PLUMB_MAX, max_count, 0), count);
+  MlirValue picks = pick_boxes(b, node, scores, plumb_as_size(b, max_count, "boxes"));
   MlirValue points = plumb_move_axis(b, plumb_nonzero(b, plumb_is_inside(b, picks, count)), 0, 1);
   MlirValue box = plumb_insert_axes(b, plumb_take_points(b, picks, points, 0), 1, 1);
   return plumb_select(b, plumb_binary_with(b, PLUMB_LESS, plumb_positions(b, points, 1), 2), points,

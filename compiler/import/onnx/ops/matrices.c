@@ -1,8 +1,8 @@
-// matrices.c: matrix products, and distances between rows.
+// matrices.c: matmuls, and distances between rows.
 #include <math.h>
 
 #include "import/formulas/axes.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/onnx/ops.h"
 
 static MlirValue lower_matmul(plumb_builder *b, const onnx_node *node) {
@@ -19,8 +19,8 @@ static MlirValue lower_gemm(plumb_builder *b, const onnx_node *node) {
   double alpha = plumb_attr_float(node, "alpha", 1), beta = plumb_attr_float(node, "beta", 1);
   MlirValue lhs = matrix(b, node, 0, "transA");
   MlirValue y = plumb_matmul(b, lhs, matrix(b, node, 1, "transB"));
-  bool whole = alpha == floor(alpha) && beta == floor(beta) && alpha >= 0 && beta >= 0;
-  if (!whole && !plumb_is_float(plumb_type_of(b, y))) y = plumb_cast(b, y, PLUMB_F64);
+  bool are_integers = alpha == floor(alpha) && beta == floor(beta) && alpha >= 0 && beta >= 0;
+  if (!are_integers && !plumb_is_float(plumb_type_of(b, y))) y = plumb_cast(b, y, PLUMB_F64);
   y = plumb_times(b, y, alpha);
   if (node->in[2].ptr && beta != 0) {
     MlirValue bias = plumb_times(b, plumb_cast_like(b, node->in[2], y), beta);
@@ -33,10 +33,10 @@ static MlirValue lower_gemm(plumb_builder *b, const onnx_node *node) {
 static MlirValue lower_distances(plumb_builder *b, const onnx_node *node) {
   MlirValue from = plumb_input_of_rank(node, 0, 2), to = plumb_input_of_rank(node, 1, 2);
   plumb_require_equal(b, plumb_size_of(b, to, 1), plumb_size_of(b, from, 1), "the width of B");
-  MlirValue steps = plumb_sub(b, plumb_insert_axes(b, from, 1, 1), to);
-  MlirValue y = plumb_reduce_away(b, PLUMB_ADD, plumb_square(b, steps), plumb_axis(2));
-  bool is_root = plumb_attr_choice(node, "metric", "sqeuclidean euclidean");
-  return is_root ? plumb_unary(b, PLUMB_SQRT, y) : y;
+  MlirValue differences = plumb_sub(b, plumb_insert_axes(b, from, 1, 1), to);
+  MlirValue y = plumb_reduce_away(b, PLUMB_ADD, plumb_square(b, differences), plumb_axis(2));
+  bool is_euclidean = plumb_attr_choice(node, "metric", "sqeuclidean euclidean");
+  return is_euclidean ? plumb_unary(b, PLUMB_SQRT, y) : y;
 }
 
 const onnx_op plumb_onnx_matrices[] = {

@@ -1,7 +1,7 @@
 // microsoft_attention.c: ONNX Runtime's own attention operators, as its CPU kernels define them.
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/attention.h"
 #include "ir/shape/namesakes.h"

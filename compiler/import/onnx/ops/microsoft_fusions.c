@@ -4,7 +4,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/activations.h"
 #include "import/onnx/ops/convolution.h"

@@ -4,7 +4,7 @@
 #include "import/formulas/axes.h"
 #include "import/formulas/digits.h"
 #include "import/formulas/indexing.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/quantization.h"
 #include "import/formulas/sizes.h"
 #include "import/formulas/statistics.h"

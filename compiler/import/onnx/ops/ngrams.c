@@ -32,10 +32,10 @@ static MlirValue count_grams(plumb_builder *b, const onnx_node *node, MlirValue 
     return counts;
   if (length == 1 || !skips) return occurrences(b, rows, grams, plumb_dim_of(b, 1));
   // No step is longer than a row.
-  plumb_dim most =
-      plumb_dim_of(b, skips < PLUMB_LARGEST_DIMENSION ? skips + 1 : PLUMB_LARGEST_DIMENSION);
+  plumb_dim max_step =
+      plumb_dim_of(b, skips < PLUMB_MAX_DIMENSION ? skips + 1 : PLUMB_MAX_DIMENSION);
   plumb_region loop =
-      plumb_loop_begin(b, plumb_dim_min(most, plumb_size_of(b, rows, 1)), false, 1, &counts);
+      plumb_loop_begin(b, plumb_dim_min(max_step, plumb_size_of(b, rows, 1)), false, 1, &counts);
   counts =
       plumb_add(b, loop.values[0], occurrences(b, rows, grams, plumb_dim_plus(loop.counter, 1)));
   plumb_loop_end(b, &loop, 0, &counts);

@@ -77,7 +77,8 @@ static MlirValue lower_log_cum_sum_exp(plumb_builder *b, const onnx_node *node) 
   return plumb_move_axis(b, loop.values[1], 0, axis);
 }
 
-// The order that sorts the rows of a matrix as words: a stable sort by each column, from the last.
+// The order that sorts the rows of a matrix lexicographically: a stable sort by each column, from
+// the last.
 static MlirValue sort_rows(plumb_builder *b, MlirValue rows) {
   plumb_dim width = plumb_size_of(b, rows, 1);
   if (plumb_dim_is(width, 1)) return plumb_sort(b, plumb_flatten(b, rows), false);

@@ -1,10 +1,10 @@
-// packing.c: small codes as a stream of bits, in words of 8 or 32.
+// packing.c: low-bit values as a stream of bits, in words of 8 or 32.
 #include "import/formulas/axes.h"
 #include "import/formulas/digits.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops.h"
 
-// `group` codes make one number of `width` bits. Numbers and words are both whole runs of `piece`
+// `group` values make one number of `width` bits. Numbers and words are both whole runs of `piece`
 // bits, and `type` holds either.
 typedef struct packing {
   int64_t radix;

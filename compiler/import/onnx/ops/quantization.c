@@ -2,7 +2,7 @@
 #include "import/formulas/quantization.h"
 
 #include "import/formulas/axes.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/convolution.h"
 

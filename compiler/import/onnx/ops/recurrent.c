@@ -1,7 +1,7 @@
-// recurrent.c: RNN, GRU and LSTM. Each is one loop over time for each direction. The product with
+// recurrent.c: RNN, GRU and LSTM. Each is one loop over time for each direction. The matmul with
 // the input does not depend on the state, so it is taken for all steps at once, before the loop.
 #include "import/formulas/axes.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/ops/activations.h"
 #include "ir/tensor/assertions.h"
@@ -19,7 +19,7 @@ enum {
   R_SCALE = W_SCALE + 2
 };  // The inputs.
 
-// The right operand of a product. ONNX Runtime's quantised LSTM has codes, with a scale and a zero
+// The right operand of a matmul. In ONNX Runtime's quantised LSTM it also has a scale and a zero
 // point.
 typedef struct matrix {
   MlirValue elements, scale, zero;
@@ -38,7 +38,7 @@ typedef struct cell {
   const onnx_node *node;
   plumb_dim hidden;
   matrix weights;       // [hidden, gates * hidden].
-  MlirValue bias;       // Of the state's product, if that cannot be added beforehand; else null.
+  MlirValue bias;       // Of the state's matmul, if that cannot be added beforehand; else null.
   MlirValue peepholes;  // Or null.
   const onnx_activation *activations;
 } cell;
@@ -86,9 +86,9 @@ static void gru_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue
   state[0] = plumb_add(b, fresh, plumb_mul(b, opened[0], h));
 }
 
-static MlirValue lstm_gate(plumb_builder *b, const cell *c, MlirValue sums, int gate,
+static MlirValue lstm_gate(plumb_builder *b, const cell *c, MlirValue preactivations, int gate,
                            MlirValue memory) {
-  MlirValue x = gates(b, c, sums, gate, 1);
+  MlirValue x = gates(b, c, preactivations, gate, 1);
   if (c->peepholes.ptr)
     x = plumb_add(b, x, plumb_mul(b, gates(b, c, c->peepholes, gate, 1), memory));
   return activate(b, c, 0, x);
@@ -96,14 +96,14 @@ static MlirValue lstm_gate(plumb_builder *b, const cell *c, MlirValue sums, int 
 
 // The gates are input, output, forget and candidate.
 static void lstm_step(plumb_builder *b, const cell *c, MlirValue input, MlirValue *state) {
-  MlirValue sums = plumb_add(b, input, multiply(c->node, state[0], c->weights));
-  MlirValue admit = lstm_gate(b, c, sums, 0, state[1]);
+  MlirValue preactivations = plumb_add(b, input, multiply(c->node, state[0], c->weights));
+  MlirValue admit = lstm_gate(b, c, preactivations, 0, state[1]);
   MlirValue keep = plumb_attr_flag(c->node, "input_forget", false)
                        ? plumb_binary_from(b, PLUMB_SUB, 1, admit)
-                       : lstm_gate(b, c, sums, 2, state[1]);
-  MlirValue fresh = plumb_mul(b, admit, activate(b, c, 1, gates(b, c, sums, 3, 1)));
+                       : lstm_gate(b, c, preactivations, 2, state[1]);
+  MlirValue fresh = plumb_mul(b, admit, activate(b, c, 1, gates(b, c, preactivations, 3, 1)));
   state[1] = plumb_add(b, plumb_mul(b, keep, state[1]), fresh);
-  MlirValue emit = lstm_gate(b, c, sums, 1, state[1]);
+  MlirValue emit = lstm_gate(b, c, preactivations, 1, state[1]);
   state[0] = plumb_mul(b, emit, activate_unclipped(b, c, 2, state[1]));
 }
 
@@ -170,13 +170,13 @@ static MlirValue parameter_of(plumb_builder *b, const layer *l, size_t index, in
   return plumb_at(b, plumb_input_of_shape(l->node, index, &shape), 0, plumb_dim_of(b, direction));
 }
 
-// One direction's W or R, as [depth, gates * hidden].
+// One direction's W or R, as [K, gates * hidden].
 static matrix matrix_of(plumb_builder *b, const layer *l, size_t index, int direction,
-                        plumb_dim depth) {
+                        plumb_dim k_size) {
   plumb_dim width = plumb_dim_times(l->hidden, l->kind->gate_count);
   if (!l->is_quantized)
-    return (matrix){plumb_swap_last_axes(b, part_of(b, l, index, direction, width, depth))};
-  matrix m = {part_of(b, l, index, direction, depth, width)};
+    return (matrix){plumb_swap_last_axes(b, part_of(b, l, index, direction, width, k_size))};
+  matrix m = {part_of(b, l, index, direction, k_size, width)};
   size_t scale = index == W ? W_SCALE : R_SCALE;
   m.scale = parameter_of(b, l, scale, direction);
   m.zero = parameter_of(b, l, scale + 1, direction);

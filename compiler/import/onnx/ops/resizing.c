@@ -10,7 +10,7 @@ enum { NEAREST, LINEAR, CUBIC };
 enum { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, HALF_PIXEL_FOR_NN };
 enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BY_DIRECTION };
 
-// One axis. The scale is a fraction, so that a coordinate that should be whole is exactly so.
+// One axis. The scale is a fraction, so that a coordinate that should be an integer is exactly one.
 typedef struct stretch {
   int axis;
   plumb_dim from, to;
@@ -123,7 +123,7 @@ static void read_scales(plumb_builder *b, resizer *r, MlirValue scales) {
   }
 }
 
-// Gives every axis the least or the greatest of their scales.
+// Gives every axis the minimum or the maximum of their scales.
 static void keep_aspect(plumb_builder *b, resizer *r, plumb_fn fn) {
   MlirValue scale = {0};
   for (int i = 0; i < r->count; i++) {
@@ -186,7 +186,8 @@ static MlirValue resize(plumb_builder *b, resizer *r, MlirValue region, MlirValu
   if (by_scales) read_scales(b, r, scales);
   else read_sizes(b, r, sizes);
   MlirValue y = r->mode == NEAREST ? x : plumb_cast(b, x, r->real);
-  // The last axis is the dearest to read out of order, so its turn is when the tensor is smallest.
+  // The last axis is the most expensive to gather along, so it is resized when the tensor is
+  // smallest.
   for (int i = 0; i < r->count; i++)
     if (shrinks(&r->axes[i])) y = resize_axis(b, r, &r->axes[i], y);
   for (int i = r->count - 1; i >= 0; i--)

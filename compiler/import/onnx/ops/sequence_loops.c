@@ -4,7 +4,7 @@
 
 #include "import/onnx/ops/sequences.h"
 
-enum { MOST_UNROLLED_TRIPS = 256 };
+enum { MAX_UNROLLED_TRIPS = 256 };
 // The trip count and the condition come before the carried values; in the body's outputs, only the
 // condition does.
 enum { FIRST_INPUT = 2, FIRST_OUTPUT = 1 };
@@ -19,7 +19,7 @@ static int64_t trips_to_unroll(plumb_builder *b, const onnx_node *node) {
   const plumb_number *trips = plumb_known_numbers(b, plumb_scalar_input(node, 0));
   const plumb_number *runs =
       node->in[1].ptr ? plumb_known_numbers(b, plumb_scalar_input(node, 1)) : trips;
-  if (!trips || !runs || trips->integer > MOST_UNROLLED_TRIPS) return -1;
+  if (!trips || !runs || trips->integer > MAX_UNROLLED_TRIPS) return -1;
   return runs->integer && trips->integer > 0 ? trips->integer : 0;
 }
 
@@ -84,7 +84,7 @@ static const char *remove_append(plumb_builder *b, const onnx_graph *body, size_
   plumb_unsupported(b,
                     "the loop may only append one item to '%s', unless it has at most %d trips "
                     "that are known at compile time",
-                    before, MOST_UNROLLED_TRIPS);
+                    before, MAX_UNROLLED_TRIPS);
 }
 
 // The body with no sequences. The items that it appended to them are its last outputs.

@@ -4,7 +4,7 @@
 #include "import/formulas/indexing.h"
 #include "import/formulas/sizes.h"
 
-enum { LONGEST_LIST = 4096 };
+enum { MAX_LIST_LENGTH = 4096 };
 
 onnx_container *plumb_output_sequence(const onnx_node *node, size_t index) {
   onnx_container *sequence = PLUMB_NEW(node->b->arena, onnx_container, 1);
@@ -143,7 +143,7 @@ static void split_evenly(plumb_builder *b, onnx_container *sequence, MlirValue x
   plumb_require_at_least(b, part, 1, "the size of a part");
   plumb_dim size = plumb_size_of(b, x, axis);
   plumb_dim count = plumb_dim_floor_div(plumb_dim_plus(plumb_dim_add(size, part), -1), part);
-  if (!plumb_dim_is_static(count) || plumb_dim_value(count) > LONGEST_LIST) {
+  if (!plumb_dim_is_static(count) || plumb_dim_value(count) > MAX_LIST_LENGTH) {
     plumb_dim sizes[] = {plumb_require_quotient(b, size, part, "the split dimension"), part};
     sequence->stack = plumb_move_axis(
         b, plumb_reshape_axes(b, x, axis, axis + 1, 1 + keeps_axis, sizes), axis, 0);

@@ -18,7 +18,7 @@ static plumb_dim at_most(plumb_builder *b, plumb_dim x, plumb_dim bound) {
 // Whether `x` is a number that no index of the axis reaches, as exporters write "to the end".
 static bool is_beyond(plumb_dim x, plumb_dim size) {
   int64_t value = plumb_dim_value(x), longest = plumb_dim_range(size).high;
-  if (longest > PLUMB_LARGEST_DIMENSION - 1) longest = PLUMB_LARGEST_DIMENSION - 1;
+  if (longest > PLUMB_MAX_DIMENSION - 1) longest = PLUMB_MAX_DIMENSION - 1;
   return plumb_dim_is_static(x) && (value > longest || value < -longest - 1);
 }
 
@@ -27,7 +27,7 @@ static bool is_beyond(plumb_dim x, plumb_dim size) {
 static plumb_dim slice_bound(plumb_builder *b, plumb_dim index, plumb_dim size, plumb_dim low,
                              plumb_dim high) {
   if (is_beyond(index, size)) return plumb_dim_value(index) > 0 ? high : at_most(b, low, high);
-  // The least i32 is written as a minimum, which a later operator can show to make no difference.
+  // INT32_MIN is kept as a symbolic minimum, which a later operator can show to make no difference.
   if (plumb_dim_is_static(index) && plumb_dim_value(index) <= -INT32_MAX) {
     plumb_dim back = plumb_dim_min(plumb_dim_sub(size, low), plumb_dim_times(index, -1));
     return at_most(b, plumb_dim_sub(size, back), high);
@@ -77,7 +77,7 @@ static MlirValue lower_slice(plumb_builder *b, const onnx_node *node) {
     plumb_refuse(b, "the starts and the ends differ in length");
   int rank = plumb_rank_of(b, x);
   const plumb_dim *starts = plumb_per_axis(b, from, axes, rank, 0, "starts");
-  const plumb_dim *ends = plumb_per_axis(b, to, axes, rank, PLUMB_LARGEST_DIMENSION, "ends");
+  const plumb_dim *ends = plumb_per_axis(b, to, axes, rank, PLUMB_MAX_DIMENSION, "ends");
   const plumb_dim *steps = plumb_per_axis(b, node->in[4], axes, rank, 1, "steps");
   for (int axis = 0; axis < rank; axis++)
     x = slice_axis(b, x, axis, starts[axis], ends[axis], steps[axis]);
@@ -149,7 +149,7 @@ static const plumb_dim *read_pads(plumb_builder *b, MlirValue pads, MlirValue ax
   const plumb_dim *amounts = plumb_per_axis(b, pads, axes, rank, 0, "pads");
   for (int axis = 0; axis < rank; axis++) {
     int64_t value = plumb_dim_value(amounts[axis]);
-    if (value > PLUMB_LARGEST_DIMENSION || value < -PLUMB_LARGEST_DIMENSION)
+    if (value > PLUMB_MAX_DIMENSION || value < -PLUMB_MAX_DIMENSION)
       plumb_unsupported(b, "a pad of %s is beyond the limit of 2^40",
                         plumb_dim_text(amounts[axis]));
   }

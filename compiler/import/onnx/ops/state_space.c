@@ -1,7 +1,7 @@
 // state_space.c: layers of language models that carry a state of fixed size from token to token.
 #include "import/formulas/attention.h"
 #include "import/formulas/axes.h"
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 #include "import/onnx/ops.h"
 #include "ir/tensor/control.h"
 

@@ -1,4 +1,4 @@
-// warping.c: operators that read or write an image at computed places.
+// warping.c: operators that read or write an image at computed coordinates.
 #include "import/formulas/axes.h"
 #include "import/formulas/einsum.h"
 #include "import/formulas/indexing.h"
@@ -14,7 +14,8 @@ static MlirValue to_indices(plumb_builder *b, MlirValue x, plumb_dim size, bool 
   return plumb_times(b, plumb_plus(b, x, aligned ? 0 : -1), 0.5);
 }
 
-// The mirrors stand on the outer elements if `aligned`, and otherwise beside them.
+// Reflects an index into the axis: about the centres of the outer elements if `aligned`, and
+// otherwise about their outer edges.
 static MlirValue reflected(plumb_builder *b, MlirValue index, plumb_dim size, bool aligned) {
   plumb_dim period = plumb_dim_times(plumb_dim_plus(size, -aligned), 2);
   index = plumb_floor_mod(b, index, plumb_size(b, PLUMB_I64, period));
@@ -98,7 +99,7 @@ static MlirValue lower_affine_grid(plumb_builder *b, const onnx_node *node) {
   return grid;
 }
 
-// [places, taps]: where on the axis each tap of each window lies, before it is displaced.
+// [positions, taps]: where on the axis each tap of each window lies, before it is displaced.
 static MlirValue regular_taps(plumb_builder *b, const plumb_window *window, const plumb_shape *grid,
                               int axis) {
   int rank = window->rank;
@@ -111,7 +112,7 @@ static MlirValue regular_taps(plumb_builder *b, const plumb_window *window, cons
                           rank + 1);
 }
 
-// Input `index`, which has `width` values for each group and tap, as [n, places, taps, groups,
+// Input `index`, which has `width` values for each group and tap, as [n, positions, taps, groups,
 // width].
 static MlirValue per_tap(plumb_builder *b, const onnx_node *node, size_t index,
                          const plumb_shape *grid, int width) {
@@ -127,7 +128,7 @@ static MlirValue per_tap(plumb_builder *b, const onnx_node *node, size_t index,
   return plumb_transpose(b, plumb_reshape_axes(b, x, 1, 2, 3, sizes), (int[]){0, 4, 2, 1, 3});
 }
 
-// [n, places, taps, channels]. `grid` is [places..., taps...].
+// [n, positions, taps, channels]. `grid` is [positions..., taps...].
 static MlirValue displaced_windows(plumb_builder *b, const onnx_node *node,
                                    const plumb_window *window, const plumb_shape *grid) {
   MlirValue offsets = per_tap(b, node, 2, grid, window->rank);

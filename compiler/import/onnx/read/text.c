@@ -142,9 +142,9 @@ static const char *operator_of(reader *r, MlirOperation op) {
 
 static onnx_source_node read_node(reader *r, MlirOperation op) {
   plumb_builder *b = r->b;
-  plumb_text_place place = plumb_place_of(b, &r->text, mlirOperationGetLocation(op));
-  onnx_source_node node = {place.name ? place.name : plumb_op_name(op), operator_of(r, op),
-                           .line = place.line, .column = place.column};
+  plumb_text_position position = plumb_position_of(b, &r->text, mlirOperationGetLocation(op));
+  onnx_source_node node = {position.name ? position.name : plumb_op_name(op), operator_of(r, op),
+                           .line = position.line, .column = position.column};
   b->loc = plumb_source_location(b, &node);
   node.opset = read_opset(r, op);
   for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)

@@ -1,13 +1,13 @@
 // wire.c: a walk over the encoded message before protobuf-c sees it. protobuf-c would copy every
 // weight, recurse without a limit, and not say why it failed, so it is given an outline: the same
-// message, known to be whole and shallow, with a reference in place of each weight.
+// message, known to be complete and shallow, with a reference in place of each weight.
 #include <string.h>
 
 #include "import/onnx/read/proto.h"
 
 enum { VARINT = 0, FIXED_64 = 1, LENGTH_PREFIXED = 2, FIXED_32 = 5 };
 enum { FLOAT_DATA = 4, RAW_DATA = 9, DOUBLE_DATA = 10 };  // Fields of TensorProto.
-enum { DEEPEST_NESTING = 100, LENGTH_BYTES = 5 };
+enum { MAX_NESTING = 100, LENGTH_BYTES = 5 };
 
 typedef struct cursor {
   plumb_builder *b;
@@ -57,9 +57,9 @@ static field read_field(cursor *c) {
 }
 
 static cursor inside(plumb_builder *b, plumb_bytes bytes, int depth) {
-  if (depth > DEEPEST_NESTING)
+  if (depth > MAX_NESTING)
     plumb_unsupported(b, "the model's graphs are nested too deeply (the limit is %d messages)",
-                      DEEPEST_NESTING);
+                      MAX_NESTING);
   return (cursor){b, bytes.data, (const uint8_t *)bytes.data + bytes.size, depth};
 }
 

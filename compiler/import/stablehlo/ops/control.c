@@ -65,8 +65,8 @@ static plumb_dim known_before(const mlir_node *node, int region, MlirValue sourc
 
 // Whether it is known, and a difference of two such cannot wrap.
 static bool fits_a_dimension(plumb_dim x) {
-  return x && plumb_dim_range(x).low >= -PLUMB_LARGEST_DIMENSION &&
-         plumb_dim_range(x).high <= PLUMB_LARGEST_DIMENSION;
+  return x && plumb_dim_range(x).low >= -PLUMB_MAX_DIMENSION &&
+         plumb_dim_range(x).high <= PLUMB_MAX_DIMENSION;
 }
 
 // Matches `while x < limit: x = x + 1` for operand i.

@@ -13,7 +13,7 @@
 static const struct {
   char letters[3];
   const char *prefix, *fields[2];
-  int places[2];  // A negative one counts from the end.
+  int positions[2];  // A negative one counts from the end.
 } roles[] = {
     {"bf", "input", {"batch", "feature"}, {0, -1}},
     {"io", "kernel", {"input_feature", "output_feature"}, {-2, -1}},
@@ -22,7 +22,7 @@ static const struct {
 enum { INPUT, KERNEL, OUTPUT };
 
 static int place_of_letter(int role, int letter, int rank) {
-  return (roles[role].places[letter] + rank) % rank;
+  return (roles[role].positions[letter] + rank) % rank;
 }
 
 // From the role's brackets in [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f].

@@ -3,7 +3,7 @@
 
 #include "import/stablehlo/body.h"
 
-enum { MOST_OPERANDS = 3 };
+enum { MAX_OPERANDS = 3 };
 
 // CHLO's attribute says where the axes of the operand of lower rank go.
 static MlirValue with_broadcast_axes(const mlir_node *node, MlirValue x, int rank) {
@@ -26,7 +26,7 @@ static MlirValue aligned(const mlir_node *node, MlirValue x) {
 }
 
 static MlirValue express(plumb_builder *b, const mlir_node *node, const char *formula) {
-  plumb_complex x[MOST_OPERANDS];
+  plumb_complex x[MAX_OPERANDS];
   for (size_t i = 0; i < node->input_count; i++) {
     x[i].real = aligned(node, node->in[i]);
     x[i].imaginary = aligned(node, node->operands[i].imaginary);

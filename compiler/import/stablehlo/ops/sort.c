@@ -2,7 +2,7 @@
 #include "import/formulas/indexing.h"
 #include "import/stablehlo/body.h"
 
-enum { DEEPEST_KEY = 16 };
+enum { MAX_KEY_DEPTH = 16 };
 
 // A comparator takes each operand's left element and then its right one.
 typedef struct comparator {
@@ -40,7 +40,7 @@ static comparator read_comparator(const mlir_node *node, size_t operands, size_t
 static bool are_mirrored(const comparator *c, const hlo_term *left, const hlo_term *right,
                          int depth) {
   if (!left || !right || left->outside.ptr || right->outside.ptr) return left == right;
-  if (left->fn != right->fn || left->type != right->type || depth > DEEPEST_KEY) return false;
+  if (left->fn != right->fn || left->type != right->type || depth > MAX_KEY_DEPTH) return false;
   if (left->fn == PLUMB_FN_COUNT)
     return c->part[left->argument] == c->part[right->argument] && !c->is_right[left->argument] &&
            c->is_right[right->argument];
@@ -103,7 +103,7 @@ static MlirValue order_by_keys(const comparator *c, sort_keys keys, const MlirVa
   return order;
 }
 
-// For any comparator: an element's place is the number of those that come before it.
+// For any comparator: an element's position is the number of those that come before it.
 static MlirValue order_by_counting(const comparator *c, mlir_tensors x) {
   plumb_builder *b = c->body->b;
   int last = plumb_rank_of(b, x.items[0]) - 1;

@@ -1,11 +1,11 @@
-// products.c: the operations that are linear in each of two operands.
-#include "import/formulas/products.h"
+// dot.c: dot_general and the other operations that are linear in each of two operands.
+#include "import/formulas/matmul.h"
 
 #include "import/formulas/einsum.h"
 #include "import/stablehlo/node.h"
 #include "ir/ops.h"
 
-typedef MlirValue product(const mlir_node *node, MlirValue lhs, MlirValue rhs);
+typedef MlirValue bilinear_op(const mlir_node *node, MlirValue lhs, MlirValue rhs);
 
 // The result's type, unless that would round an operand before it is multiplied.
 static plumb_type working_type(plumb_builder *b, const mlir_node *node) {
@@ -19,7 +19,7 @@ static plumb_type working_type(plumb_builder *b, const mlir_node *node) {
 }
 
 // Multiplies each part of one operand by each part of the other.
-static MlirValue multiply(plumb_builder *b, const mlir_node *node, product *times) {
+static MlirValue multiply(plumb_builder *b, const mlir_node *node, bilinear_op *times) {
   plumb_type type = working_type(b, node);
   mlir_tensors lhs = plumb_hlo_tensors(node, 0, 1), rhs = plumb_hlo_tensors(node, 1, 1);
   if (lhs.count + rhs.count == 4 && plumb_type_size(type) == 2) type = PLUMB_F32;
@@ -37,7 +37,7 @@ static MlirValue multiply(plumb_builder *b, const mlir_node *node, product *time
 }
 
 typedef struct dot_axes {
-  hlo_axes batch, free, depth;
+  hlo_axes batch, free, contracting;
 } dot_axes;
 
 static dot_axes read_dot_axes(const mlir_node *node, const char *name, const char *side,
@@ -46,30 +46,30 @@ static dot_axes read_dot_axes(const mlir_node *node, const char *name, const cha
   int rank = plumb_rank_of(b, x);
   dot_axes axes = {plumb_hlo_field_axes(
       node, name, plumb_format(b->arena, "%s_batching_dimensions", side), rank)};
-  axes.depth = plumb_hlo_field_axes(
+  axes.contracting = plumb_hlo_field_axes(
       node, name, plumb_format(b->arena, "%s_contracting_dimensions", side), rank);
-  axes.free = plumb_hlo_other_axes(axes.batch.set | axes.depth.set, rank);
+  axes.free = plumb_hlo_other_axes(axes.batch.set | axes.contracting.set, rank);
   return axes;
 }
 
-// Stored, or converted and scaled from what is stored.
-static bool is_weight(plumb_builder *b, MlirValue x, int depth) {
+// Whether x is a weight: a constant, or a conversion and scaling of one.
+static bool is_weight(plumb_builder *b, MlirValue x, int contracting) {
   MlirOperation op = plumb_producer(plumb_strip_views(b, x));
-  bool weight = plumb_kind_of(b, op) == PLUMB_OP_MAP && depth;
+  bool weight = plumb_kind_of(b, op) == PLUMB_OP_MAP && contracting;
   for (size_t i = 0; weight && i < plumb_operand_count(op); i++)
-    weight = is_weight(b, plumb_operand(op, i), depth - 1);
+    weight = is_weight(b, plumb_operand(op, i), contracting - 1);
   return weight || plumb_kind_of(b, op) == PLUMB_OP_CONSTANT;
 }
 
-static bool is_softmax(plumb_builder *b, MlirValue x, int depth) {
+static bool is_softmax(plumb_builder *b, MlirValue x, int contracting) {
   x = plumb_strip_views(b, x);
   MlirOperation op = plumb_producer(x);
   if (plumb_is_map(b, x, PLUMB_DIV) &&
       plumb_is_map(b, plumb_strip_views(b, plumb_operand(op, 0)), PLUMB_EXP))
     return true;
-  for (size_t i = 0; depth && plumb_kind_of(b, op) == PLUMB_OP_MAP && i < plumb_operand_count(op);
-       i++)
-    if (is_softmax(b, plumb_operand(op, i), depth - 1)) return true;
+  for (size_t i = 0;
+       contracting && plumb_kind_of(b, op) == PLUMB_OP_MAP && i < plumb_operand_count(op); i++)
+    if (is_softmax(b, plumb_operand(op, i), contracting - 1)) return true;
   return false;
 }
 
@@ -81,7 +81,7 @@ static bool is_backwards(plumb_builder *b, MlirValue lhs, MlirValue rhs) {
   return is_weight(b, lhs, DEPTH) || (is_softmax(b, rhs, DEPTH) && !is_softmax(b, lhs, DEPTH));
 }
 
-// Rows keep one axis, but lose others of size 1, which would hide an attention.
+// Removes the row axes of size 1, but keeps at least one. They would hide an attention pattern.
 static MlirValue without_unit_rows(plumb_builder *b, MlirValue lhs, int first, int end) {
   for (int axis = end - 1; axis >= first && end - first > 1; axis--) {
     if (!plumb_dim_is(plumb_size_of(b, lhs, axis), 1)) continue;
@@ -94,21 +94,22 @@ static MlirValue without_unit_rows(plumb_builder *b, MlirValue lhs, int first, i
 // [batch..., the left operand's free axes..., the right one's...]
 static MlirValue contract_in_order(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
                                    dot_axes right) {
-  int batch = left.batch.count, depth = left.depth.count, rows_end = batch + left.free.count;
-  if (right.batch.count != batch || right.depth.count != depth)
+  int batch = left.batch.count, contracting = left.contracting.count,
+      rows_end = batch + left.free.count;
+  if (right.batch.count != batch || right.contracting.count != contracting)
     plumb_refuse(b, "its operands differ in the number of batching or contracting axes");
-  lhs = plumb_hlo_arrange(b, lhs, 3, (hlo_axes[]){left.batch, left.free, left.depth});
-  rhs = plumb_hlo_arrange(b, rhs, 3, (hlo_axes[]){right.batch, right.depth, right.free});
-  if (!depth) {
+  lhs = plumb_hlo_arrange(b, lhs, 3, (hlo_axes[]){left.batch, left.free, left.contracting});
+  rhs = plumb_hlo_arrange(b, rhs, 3, (hlo_axes[]){right.batch, right.contracting, right.free});
+  if (!contracting) {
     lhs = plumb_insert_axes(b, lhs, rows_end, right.free.count);
     return plumb_mul(b, lhs, plumb_insert_axes(b, rhs, batch, left.free.count));
   }
   plumb_shape shape = {0};
   plumb_add_axes(b, &shape, plumb_shape_of(b, lhs), 0, rows_end);
-  plumb_add_axes(b, &shape, plumb_shape_of(b, rhs), batch + depth, plumb_rank_of(b, rhs));
+  plumb_add_axes(b, &shape, plumb_shape_of(b, rhs), batch + contracting, plumb_rank_of(b, rhs));
   lhs = without_unit_rows(b, lhs, batch, rows_end);
-  rhs = plumb_merge_axes(b, rhs, batch + depth, plumb_rank_of(b, rhs));
-  return plumb_reshape(b, plumb_contract(b, lhs, rhs, batch, depth), &shape);
+  rhs = plumb_merge_axes(b, rhs, batch + contracting, plumb_rank_of(b, rhs));
+  return plumb_reshape(b, plumb_contract(b, lhs, rhs, batch, contracting), &shape);
 }
 
 static MlirValue contract_axes(plumb_builder *b, MlirValue lhs, dot_axes left, MlirValue rhs,
@@ -137,7 +138,7 @@ static MlirValue masked_by_group(plumb_builder *b, MlirValue x, int ragged, Mlir
   return plumb_express(b, "x, size, end, i: i >= end - size & i < end ? x : 0", facts);
 }
 
-// Groups of rows each have a matrix of their own, and groups of the depth a result of their own.
+// Groups of rows each have a matrix of their own, and groups of K a result of their own.
 static MlirValue ragged_dot(const mlir_node *node, MlirValue lhs, MlirValue rhs) {
   plumb_builder *b = node->b;
   const char *name = "ragged_dot_dimension_numbers";
@@ -151,13 +152,13 @@ static MlirValue ragged_dot(const mlir_node *node, MlirValue lhs, MlirValue rhs)
   if (ragged.set & left.batch.set) return contract_axes(b, lhs, left, rhs, right);
   lhs = masked_by_group(b, lhs, ragged.items[0], node->in[2]);
   hlo_axes groups = {1, {rank}, plumb_axis(rank)};
-  if (ragged.set & left.depth.set) {
+  if (ragged.set & left.contracting.set) {
     left.free = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){groups, left.free});
     return plumb_move_axis(b, contract_axes(b, lhs, left, rhs, right), left.batch.count, 0);
   }
-  left.depth = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){groups, left.depth});
-  right.depth = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){matrices, right.depth});
-  right.free = plumb_hlo_other_axes(right.batch.set | right.depth.set, plumb_rank_of(b, rhs));
+  left.contracting = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){groups, left.contracting});
+  right.contracting = plumb_hlo_joined_axes(b, 2, (hlo_axes[]){matrices, right.contracting});
+  right.free = plumb_hlo_other_axes(right.batch.set | right.contracting.set, plumb_rank_of(b, rhs));
   return contract_axes(b, lhs, left, rhs, right);
 }
 
@@ -180,11 +181,12 @@ static MlirValue lower_unary_einsum(plumb_builder *b, const mlir_node *node) {
 enum { DOT, DOT_GENERAL, RAGGED_DOT, EINSUM, CONVOLUTION };
 
 static MlirValue lower_product(plumb_builder *b, const mlir_node *node) {
-  static product *const products[] = {dot, dot_general, ragged_dot, einsum, plumb_hlo_convolution};
+  static bilinear_op *const products[] = {dot, dot_general, ragged_dot, einsum,
+                                          plumb_hlo_convolution};
   return multiply(b, node, products[node->op->variant]);
 }
 
-const mlir_op plumb_hlo_product_ops[] = {
+const mlir_op plumb_hlo_dot_ops[] = {
     {"dot", lower_product, 2, MLIR_COMPLEX, DOT},
     {"dot_general", lower_product, 2, MLIR_COMPLEX, DOT_GENERAL},
     {"ragged_dot", lower_product, 3, MLIR_COMPLEX, RAGGED_DOT},

@@ -1,15 +1,15 @@
-// products.c: convolutions, matrix products and Fourier transforms. An integer product is one of
-// its operands less their zero points, so that padding with zeros is right.
-#include "import/formulas/products.h"
+// matmuls.c: convolutions, matmuls and Fourier transforms. Integer operands have their zero points
+// subtracted first, so that padding with zeros is right.
+#include "import/formulas/matmul.h"
 #include "import/formulas/transposed_conv.h"
 
 #include "import/formulas/fourier.h"
 #include "import/formulas/quantization.h"
 #include "import/tosa/ops.h"
 
-// Operand `index` in the type of the sum. Its zero point may be operand `zero_index`.
-static MlirValue factor_of(const mlir_node *node, size_t index, int rank, size_t zero_index,
-                           const char *zero_name) {
+// Operand `index` in the accumulator's type. Its zero point may be operand `zero_index`.
+static MlirValue widened_operand(const mlir_node *node, size_t index, int rank, size_t zero_index,
+                                 const char *zero_name) {
   plumb_builder *b = node->b;
   plumb_type type = plumb_mlir_result_element(node, 0);
   MlirValue x = plumb_mlir_input_of_rank(node, index, rank);
@@ -18,18 +18,18 @@ static MlirValue factor_of(const mlir_node *node, size_t index, int rank, size_t
 }
 
 static MlirValue input_of(const mlir_node *node, int rank) {
-  return factor_of(node, 0, rank, 3, "input_zp");
+  return widened_operand(node, 0, rank, 3, "input_zp");
 }
 
 static MlirValue weights_of(const mlir_node *node, int rank) {
-  return factor_of(node, 1, rank, 4, "weight_zp");
+  return widened_operand(node, 1, rank, 4, "weight_zp");
 }
 
-static MlirValue with_bias(const mlir_node *node, MlirValue sums) {
+static MlirValue with_bias(const mlir_node *node, MlirValue accumulators) {
   plumb_builder *b = node->b;
-  MlirValue bias = plumb_cast_like(b, plumb_mlir_input_of_rank(node, 2, 1), sums);
-  bias = plumb_broadcast(b, bias, plumb_shape_of(b, sums));
-  return plumb_cast(b, plumb_add(b, sums, bias), plumb_mlir_result_element(node, 0));
+  MlirValue bias = plumb_cast_like(b, plumb_mlir_input_of_rank(node, 2, 1), accumulators);
+  bias = plumb_broadcast(b, bias, plumb_shape_of(b, accumulators));
+  return plumb_cast(b, plumb_add(b, accumulators, bias), plumb_mlir_result_element(node, 0));
 }
 
 // The variant is the number of spatial axes.
@@ -100,7 +100,8 @@ static MlirValue lower_fully_connected(plumb_builder *b, const mlir_node *node) 
 // The variant is whether the right operand is transposed.
 static MlirValue lower_matmul(plumb_builder *b, const mlir_node *node) {
   int left = plumb_rank_of(b, node->in[0]), right = plumb_rank_of(b, node->in[1]);
-  MlirValue lhs = factor_of(node, 0, left, 2, "a_zp"), rhs = factor_of(node, 1, right, 3, "b_zp");
+  MlirValue lhs = widened_operand(node, 0, left, 2, "a_zp"),
+            rhs = widened_operand(node, 1, right, 3, "b_zp");
   if (left < 2 || right < 2) plumb_refuse(b, "its operands must be matrices");
   if (node->op->variant) rhs = plumb_swap_last_axes(b, rhs);
   return plumb_cast(b, plumb_matmul(b, lhs, rhs), plumb_mlir_result_element(node, 0));
@@ -126,7 +127,7 @@ static MlirValue lower_fft(plumb_builder *b, const mlir_node *node) {
   return x.real;
 }
 
-const mlir_op plumb_tosa_products[] = {
+const mlir_op plumb_tosa_matmuls[] = {
     {"tosa.conv2d", lower_conv, 3, MLIR_MORE, 2},
     {"tosa.conv3d", lower_conv, 3, MLIR_MORE, 3},
     {"tosa.depthwise_conv2d", lower_depthwise_conv, 3, MLIR_MORE},

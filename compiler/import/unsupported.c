@@ -1,16 +1,16 @@
-#include "import/census.h"
+#include "import/unsupported.h"
 
 #include <string.h>
 
 // Leaves room in a plumb_error for the file's name.
-enum { LONGEST_LIST = 640 };
+enum { MAX_LIST_LENGTH = 640 };
 
-void plumb_count_missing(plumb_census *census, const char *op, const char *node) {
-  plumb_arena *arena = census->by_name.arena;
-  void **entry = plumb_table_at_string(&census->by_name, op);
+void plumb_count_missing(plumb_unsupported_ops *unsupported, const char *op, const char *node) {
+  plumb_arena *arena = unsupported->by_name.arena;
+  void **entry = plumb_table_at_string(&unsupported->by_name, op);
   if (!*entry) {
     *entry = plumb_arena_copy(arena, &(plumb_missing_op){op, node}, sizeof(plumb_missing_op));
-    PLUMB_PUSH(arena, census->missing, *entry);
+    PLUMB_PUSH(arena, unsupported->missing, *entry);
   }
   ((plumb_missing_op *)*entry)->count++;
 }
@@ -22,13 +22,14 @@ static const char *describe(plumb_builder *b, const plumb_missing_op *missing) {
                       missing->first_node);
 }
 
-void plumb_refuse_missing(plumb_builder *b, const plumb_census *census, plumb_sink notes) {
-  size_t count = census->missing.count, left_out = 0;
+void plumb_refuse_missing(plumb_builder *b, const plumb_unsupported_ops *unsupported,
+                          plumb_sink notes) {
+  size_t count = unsupported->missing.count, left_out = 0;
   if (!count) return;
   plumb_text list = {.arena = b->arena};
   for (size_t i = 0; i < count; i++) {
-    const char *entry = describe(b, census->missing.items[i]);
-    if (!i || (!left_out && list.length + strlen(entry) < LONGEST_LIST)) {
+    const char *entry = describe(b, unsupported->missing.items[i]);
+    if (!i || (!left_out && list.length + strlen(entry) < MAX_LIST_LENGTH)) {
       plumb_print(&list, "%s%s", i ? ", " : "", entry);
       continue;
     }

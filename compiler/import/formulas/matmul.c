@@ -1,4 +1,4 @@
-#include "import/formulas/products.h"
+#include "import/formulas/matmul.h"
 
 #include "import/formulas/axes.h"
 
@@ -15,7 +15,7 @@ static MlirValue with_batch(plumb_builder *b, MlirValue x, plumb_shape batch) {
 
 MlirValue plumb_matmul(plumb_builder *b, MlirValue lhs, MlirValue rhs) {
   int left = plumb_rank_of(b, lhs), right = plumb_rank_of(b, rhs);
-  if (!left || !right) plumb_refuse(b, "the operands of a matrix product cannot have rank 0");
+  if (!left || !right) plumb_refuse(b, "the operands of a matmul cannot have rank 0");
   if (right == 1) {
     MlirValue column = plumb_matmul(b, lhs, plumb_unsqueeze(b, rhs, plumb_axis(1)));
     return plumb_squeeze(b, column, plumb_axis(left - 1));
@@ -24,7 +24,7 @@ MlirValue plumb_matmul(plumb_builder *b, MlirValue lhs, MlirValue rhs) {
     MlirValue row = plumb_matmul(b, plumb_unsqueeze(b, lhs, plumb_axis(0)), rhs);
     return plumb_squeeze(b, row, plumb_axis(right - 2));
   }
-  // One matrix for all: the batch is just more rows.
+  // If the right operand has no batch, the left one's batch is just more rows.
   if (right == 2) return plumb_contract(b, lhs, rhs, 0, 1);
   plumb_shape left_batch = batch_of(b, lhs), right_batch = batch_of(b, rhs);
   plumb_shape batch = plumb_broadcast_shapes(b, &left_batch, &right_batch);

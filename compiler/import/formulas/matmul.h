@@ -1,6 +1,6 @@
-// products.h: matrix products, from contract.
-#ifndef PLUMB_IMPORT_FORMULAS_PRODUCTS_H
-#define PLUMB_IMPORT_FORMULAS_PRODUCTS_H
+// matmul.h: NumPy's matmul, lowered to `contract`.
+#ifndef PLUMB_IMPORT_FORMULAS_MATMUL_H
+#define PLUMB_IMPORT_FORMULAS_MATMUL_H
 
 #include "ir/tensor/views.h"
 

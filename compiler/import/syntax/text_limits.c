@@ -1,4 +1,4 @@
-#include "import/syntax/screen.h"
+#include "import/syntax/text_limits.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,26 +9,26 @@ typedef struct alias {
   int depth;
 } alias;
 
-typedef struct screen {
+typedef struct checker {
   plumb_builder *b;
   plumb_scanner whole, rest;
   plumb_token before, token;
-  char open[PLUMB_DEEPEST_BRACKETS];
+  char open[PLUMB_MAX_BRACKET_DEPTH];
   int depth;
   int operators;  // In the affine expression so far, which MLIR reads by recursion.
   plumb_table aliases;
   alias *defining;
-} screen;
+} checker;
 
-static size_t text_length(const screen *s) { return (size_t)(s->whole.end - s->whole.at); }
+static size_t text_length(const checker *s) { return (size_t)(s->whole.end - s->whole.at); }
 
-static int line_of(const screen *s) {
+static int line_of(const checker *s) {
   int line = 1;
   for (const char *at = s->whole.at; at < s->token.start; at++) line += *at == '\n';
   return line;
 }
 
-static _Noreturn void refuse(const screen *s, const char *complaint, int limit) {
+static _Noreturn void refuse(const checker *s, const char *complaint, int limit) {
   plumb_refuse(s->b, "line %d: %s %d", line_of(s), complaint, limit);
 }
 
@@ -36,14 +36,14 @@ static bool is_among(plumb_token token, const char *characters) {
   return token.length == 1 && *token.start && strchr(characters, *token.start);
 }
 
-static void reach_depth(screen *s, int depth) {
-  if (depth > PLUMB_DEEPEST_BRACKETS)
-    refuse(s, "the text is nested more deeply than the limit of", PLUMB_DEEPEST_BRACKETS);
+static void reach_depth(checker *s, int depth) {
+  if (depth > PLUMB_MAX_BRACKET_DEPTH)
+    refuse(s, "the text is nested more deeply than the limit of", PLUMB_MAX_BRACKET_DEPTH);
   if (s->defining && depth > s->defining->depth) s->defining->depth = depth;
 }
 
 // '<' and '>' may be comparisons, so they close nothing but each other.
-static void follow_brackets(screen *s) {
+static void follow_brackets(checker *s) {
   int change = plumb_token_nesting(s->token);
   if (change > 0) {
     reach_depth(s, s->depth + 1);
@@ -56,7 +56,7 @@ static void follow_brackets(screen *s) {
   }
 }
 
-static void follow_operators(screen *s) {
+static void follow_operators(checker *s) {
   if (is_among(s->token, ",:=")) s->operators = 0;
   if (is_among(s->token, "+-*") || plumb_token_is(s->token, "mod") ||
       plumb_token_is(s->token, "floordiv") || plumb_token_is(s->token, "ceildiv"))
@@ -68,7 +68,7 @@ static bool joins(plumb_token token) {
 }
 
 // An alias may name an earlier one twice, so forty lines can stand for terabytes.
-static void follow_aliases(screen *s) {
+static void follow_aliases(checker *s) {
   plumb_token token = s->token;
   if (!s->depth && !joins(s->before) && !joins(token) && plumb_token_nesting(token) <= 0)
     s->defining = NULL;
@@ -94,13 +94,13 @@ static long integer_width(plumb_token token) {
   return *at == 'i' && at < token.start + token.length ? strtol(at + 1, NULL, 10) : 0;
 }
 
-static void check_word(const screen *s) {
+static void check_word(const checker *s) {
   plumb_token token = s->token;
   // MLIR takes quadratic time over a number or a shape.
-  if (token.length > PLUMB_LONGEST_WORD && !strchr("\"%@", *token.start))
-    refuse(s, "a word has more characters than the limit of", PLUMB_LONGEST_WORD);
-  if (integer_width(token) > PLUMB_WIDEST_INTEGER)
-    refuse(s, "an integer type has more bits than the limit of", PLUMB_WIDEST_INTEGER);
+  if (token.length > PLUMB_MAX_TOKEN_LENGTH && !strchr("\"%@", *token.start))
+    refuse(s, "a word has more characters than the limit of", PLUMB_MAX_TOKEN_LENGTH);
+  if (integer_width(token) > PLUMB_MAX_INTEGER_BITS)
+    refuse(s, "an integer type has more bits than the limit of", PLUMB_MAX_INTEGER_BITS);
   // For %0#7, MLIR makes room for eight values before it looks at what defines them.
   bool is_value = *token.start == '%' || plumb_token_begins(s->before, "%");
   const char *index = is_value ? memchr(token.start, '#', token.length) : NULL;
@@ -109,7 +109,7 @@ static void check_word(const screen *s) {
 }
 
 // MLIR asks the type in `array<type: 1, 2>` for its width, and crashes on an index, which has none.
-static void check_array(screen *s) {
+static void check_array(checker *s) {
   plumb_scanner ahead = s->rest;
   if (!plumb_token_is(s->token, "array") || !plumb_token_is(plumb_next_token(&ahead), "<")) return;
   plumb_token type = plumb_next_token(&ahead);
@@ -119,8 +119,8 @@ static void check_array(screen *s) {
                  line_of(s));
 }
 
-void plumb_screen_text(plumb_builder *b, plumb_scanner text) {
-  screen s = {b, text, text, .aliases.arena = b->arena};
+void plumb_check_text_limits(plumb_builder *b, plumb_scanner text) {
+  checker s = {b, text, text, .aliases.arena = b->arena};
   for (; (s.token = plumb_next_token(&s.rest)).length; s.before = s.token) {
     check_word(&s);
     check_array(&s);
