@@ -12,11 +12,10 @@ static const plumb_launch_record *record_of(plumb_trace *trace, const plumb_laun
   void **known = plumb_table_at(&trace->records, &event->index, sizeof event->index);
   if (*known) return *known;
   const char **nodes = PLUMB_NEW(trace->arena, const char *, event->node_count);
-  bool winograd_nodes = strncmp(event->kernel, "winograd", strlen("winograd")) == 0;
-  trace->uses_winograd |= winograd_nodes;
+  trace->uses_winograd |= event->winograd;
   for (size_t i = 0; i < event->node_count; i++) {
     nodes[i] = copy_of(trace->arena, event->nodes[i]);
-    if (winograd_nodes) *plumb_table_at_string(&trace->winograd_nodes, nodes[i]) = trace;
+    if (event->winograd) *plumb_table_at_string(&trace->winograd_nodes, nodes[i]) = trace;
   }
   plumb_launch_record record = {event->index, copy_of(trace->arena, event->kernel), nodes,
                                 event->node_count};

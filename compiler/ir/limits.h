@@ -3,13 +3,14 @@
 #ifndef PLUMB_IR_LIMITS_H
 #define PLUMB_IR_LIMITS_H
 
+#include <plumb/runtime.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 // The rank of any tensor. It is above the signature's PLUMB_MAX_RANK, since lowerings split axes.
 enum { PLUMB_RANK_LIMIT = 24 };
-#define PLUMB_MAX_DIMENSION ((int64_t)1 << 40)
+// One dimension is at most the runtime's PLUMB_MAX_DIMENSION.
 #define PLUMB_MAX_ELEMENTS ((int64_t)1 << 48)
 
 // How deeply branches, loops and inlined calls may nest.

@@ -59,6 +59,13 @@ static void add_program_features(plumb_builder *b, plumb_module_variant *variant
   variant->features = features;
 }
 
+static plumb_algorithm algorithm_of(plumb_builder *b, MlirOperation kernel) {
+  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
+    if (plumb_kind_of(b, op) == PLUMB_OP_TRANSFORM) return PLUMB_ALGORITHM_WINOGRAD;
+  }
+  return PLUMB_ALGORITHM_DIRECT;
+}
+
 static plumb_module_variant describe_variant(plumb_builder *b, const plumb_module_source *source,
                                              const plumb_variant_code *code,
                                              const weight_list *weights) {
@@ -68,7 +75,7 @@ static plumb_module_variant describe_variant(plumb_builder *b, const plumb_modul
   PLUMB_EACH_OP(op, mlirModuleGetBody(code->dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)
       *PLUMB_RECORD_FOR(&kernels, plumb_kernel_facts, plumb_label_attr(op).ptr) =
-          (plumb_kernel_facts){call++, plumb_cost_of(b, op)};
+          (plumb_kernel_facts){call++, plumb_cost_of(b, op), algorithm_of(b, op)};
   }
   MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(code->dispatches));
   PLUMB_EACH_OP(function, mlirModuleGetBody(source->tensors)) {

@@ -34,6 +34,7 @@ plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation fu
 typedef struct plumb_kernel_facts {
   const plumb_kernel_call *call;
   plumb_kernel_cost cost;
+  plumb_algorithm algorithm;
 } plumb_kernel_facts;
 
 typedef struct plumb_program_source {

@@ -106,7 +106,8 @@ static void launch(assembler *a, MlirOperation op) {
   plumb_module_provenance row = {0};
   if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->cost);
   for (const plumb_kernel_call *call = kernel->call; call; call = call->alternative) {
-    plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count};
+    plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count,
+                                 .algorithm = kernel->algorithm};
     entry.work = reg(a, plumb_in_launch(op, call->work));
     entry.scratch = reg(a, plumb_in_launch(op, call->scratch));
     entry.integer_count = call->integers.count;

@@ -68,6 +68,12 @@ typedef struct plumb_module_binding {
   bool written;
 } plumb_module_binding;
 
+typedef enum plumb_algorithm {
+  PLUMB_ALGORITHM_UNSTATED,
+  PLUMB_ALGORITHM_DIRECT,
+  PLUMB_ALGORITHM_WINOGRAD,
+} plumb_algorithm;
+
 typedef struct plumb_module_launch {
   uint32_t kernel;
   uint32_t work;     // Register: the number of independent work items, which may be 0.
@@ -76,6 +82,7 @@ typedef struct plumb_module_launch {
   size_t binding_count;
   const uint32_t *integers;  // Registers.
   size_t integer_count;
+  plumb_algorithm algorithm;
 } plumb_module_launch;
 
 // The sentence of a failed check. Each "{}" stands for the value of the next register.

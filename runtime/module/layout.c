@@ -43,6 +43,7 @@ static const plumb_schema_field launch[] = {
     NUMBER(launch, scratch, 4),
     TABLES(launch, bindings, binding_count, BINDING),
     WORDS(launch, integers, integer_count),
+    NUMBER(launch, algorithm, 1),
     {0},
 };
 static const plumb_schema_field message[] = {

@@ -41,6 +41,13 @@ static plumb_launch_value value_of(const plumb_context *c, const plumb_module_bi
   return out;
 }
 
+// A module that predates the field `algorithm` says it in the kernel's name: see module.fbs.
+static bool is_winograd(const plumb_module_launch *launch, const char *kernel) {
+  if (launch->algorithm != PLUMB_ALGORITHM_UNSTATED)
+    return launch->algorithm == PLUMB_ALGORITHM_WINOGRAD;
+  return strncmp(kernel, "winograd", strlen("winograd")) == 0;
+}
+
 static plumb_launch_event event_of(const plumb_context *c, size_t index) {
   static const plumb_module_value stripped = {.name = "", .layout = "", .shape_text = ""};
   const plumb_module_launch *launch = &c->program->launches[index];
@@ -56,6 +63,7 @@ static plumb_launch_event event_of(const plumb_context *c, size_t index) {
                               .values = c->value_list,
                               .value_count = launch->binding_count,
                               .work_items = (uint64_t)c->registers[launch->work]};
+  event.winograd = is_winograd(launch, event.kernel);
   if (!row) return event;
   event.nodes = row->nodes;
   event.node_count = row->node_count;

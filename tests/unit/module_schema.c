@@ -10,7 +10,8 @@ static const plumb_module_tensor result = {"out", PLUMB_BF16, PLUMB_F64};
 static const plumb_module_function function = {
     "f", &input, &result, 1, 1, (const char *const[]){"n"}, 1, (const char *const[]){"n>1", ""}, 2};
 static const plumb_module_binding binding = {1, 2, 3, 4, true};
-static const plumb_module_launch one_launch = {1, 5, 6, &binding, 1, (const uint32_t[]){7, 8}, 2};
+static const plumb_module_launch one_launch = {
+    1, 5, 6, &binding, 1, (const uint32_t[]){7, 8}, 2, PLUMB_ALGORITHM_WINOGRAD};
 static const plumb_module_value value = {"v", "packed", PLUMB_U8, (const uint32_t[]){9},
                                          1,   "nx3",    true};
 static const plumb_module_provenance row = {(const char *const[]){"node"}, 1, &value, 10, 11};
@@ -44,7 +45,7 @@ static const char expected[] =
     "programs:[{register_count:20,instructions:[{opcode:13,a:1,b:0,c:14,d:15,e:16}],"
     "buffers:[{kind:Weight,index:1},{kind:Arena,index:2}],"
     "launches:[{kernel:1,work:5,scratch:6,"
-    "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8]}],"
+    "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8],algorithm:Winograd}],"
     "provenance:[{nodes:[node],"
     "values:[{name:v,layout:packed,type:U8,shape:[9],shape_text:nx3,scratch:true}],"
     "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}],linked_checksum:0}],"

@@ -239,13 +239,48 @@ static void callback_reads_each_launch(void **state) {
   assert_log(d, "[0 step first hidden 2xf32=7 8][1 step second y 0xnone=22 2]");
 }
 
+static void log_winograd(void *flags, const plumb_launch_event *event) {
+  ((bool *)flags)[event->index] = event->winograd;
+}
+
+static void assert_winograd(draft *d, bool first, bool second) {
+  plumb_model *model = open_draft(d, 1);
+  bool flags[2] = {!first, !second};
+  plumb_context_options options = {
+      .size = sizeof options, .on_launch = log_winograd, .user = flags};
+  plumb_context *context = NULL;
+  assert_int_equal(plumb_context_open(model, &options, &context, NULL), PLUMB_OK);
+  plumb_tensor input = floats((float[]){1, 2}, 2);
+  assert_int_equal(plumb_context_run(context, &input, 1, NULL), PLUMB_OK);
+  assert_true(flags[0] == first && flags[1] == second);
+  plumb_context_close(context);
+  plumb_model_close(model);
+}
+
+// The second launch leaves its algorithm unstated, as older modules do.
+static void kernel_name_matters_only_if_the_algorithm_is_unstated(void **state) {
+  draft *d = *state;
+  affine_twice(d);
+  d->launches[0].algorithm = PLUMB_ALGORITHM_WINOGRAD;
+  assert_winograd(d, true, false);
+  d->launches[0].algorithm = PLUMB_ALGORITHM_DIRECT;
+  for (size_t i = 0; i < 2; i++) d->kernels[d->launches[i].kernel].name = "winograd_0";
+  assert_winograd(d, false, true);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
-      DRAFT_TEST(arithmetic_follows_its_definition),   DRAFT_TEST(failed_check_writes_nothing),
-      DRAFT_TEST(range_outside_its_buffer_is_refused), DRAFT_TEST(long_loop_runs_in_bounded_memory),
-      DRAFT_TEST(endless_loop_can_be_cancelled),       DRAFT_TEST(size_may_come_from_data),
-      DRAFT_TEST(result_shapes_need_no_data),          DRAFT_TEST(large_copies_may_overlap),
-      DRAFT_TEST(poison_shows_what_nothing_wrote),     DRAFT_TEST(callback_reads_each_launch),
+      DRAFT_TEST(arithmetic_follows_its_definition),
+      DRAFT_TEST(failed_check_writes_nothing),
+      DRAFT_TEST(range_outside_its_buffer_is_refused),
+      DRAFT_TEST(long_loop_runs_in_bounded_memory),
+      DRAFT_TEST(endless_loop_can_be_cancelled),
+      DRAFT_TEST(size_may_come_from_data),
+      DRAFT_TEST(result_shapes_need_no_data),
+      DRAFT_TEST(large_copies_may_overlap),
+      DRAFT_TEST(poison_shows_what_nothing_wrote),
+      DRAFT_TEST(callback_reads_each_launch),
+      DRAFT_TEST(kernel_name_matters_only_if_the_algorithm_is_unstated),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -279,6 +279,8 @@ typedef struct plumb_launch_event {
   uint64_t start_ns, duration_ns;  // `start_ns` counts from the start of the run.
   uint64_t work_items;
   uint64_t operations, bytes;  // Arithmetic done, and memory read and written. 0 if stripped.
+  bool winograd;  // It is a transform of Winograd's convolution, which rounds more than a direct
+                  // sum.
 } plumb_launch_event;
 
 // Called on the thread that started the run, when a launch has ended and before the next starts.
