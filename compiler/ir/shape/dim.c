@@ -142,7 +142,8 @@ plumb_dim plumb_dim_counter(plumb_dim end, const char *name) {
   plumb_atom *counter =
       make_symbol(end->symbols, name, (plumb_range){0, max_end > 0 ? max_end - 1 : 0});
   counter->left = end;
-  // Proofs give up on what is false of the samples, so those must be possible together.
+  // A proof gives up early on anything that is false of the samples. So the samples must be
+  // consistent: a counter's lies below its end's.
   if (counter->sample >= plumb_dim_sample(end)) counter->sample = plumb_dim_sample(end) / 2;
   return counter->dim;
 }

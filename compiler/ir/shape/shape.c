@@ -200,7 +200,8 @@ static int64_t ample_size(void *unused, const plumb_atom *symbol) {
   return size < symbol->range.high ? size : symbol->range.high;
 }
 
-// The symbols' samples would not do: an image's shrink to 1, and then two strides are equal.
+// Strides are not compared by the symbols' samples: after a few downsamplings an image's sample
+// size is 1, and two strides would then be equal.
 bool plumb_view_memory_order(const plumb_view *view, int *order) {
   double strides[PLUMB_RANK_LIMIT] = {0};
   bool moved = false;
