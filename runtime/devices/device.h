@@ -83,8 +83,7 @@ typedef struct plumb_queue_functions {
   plumb_status (*open)(plumb_executable *executable, plumb_queue_bindings bindings,
                        plumb_heap_arena *arena, plumb_queue **out, plumb_error *error);
   void (*close)(plumb_queue *queue);
-  // Makes `storage->device_copy` at least `size` bytes, which start as `contents` unless that is
-  // NULL.
+  // Makes `storage->device_copy` at least `size` bytes. Uploads `contents` unless it is NULL.
   plumb_status (*reserve)(plumb_queue *queue, plumb_buffer_storage *storage, uint64_t size,
                           const void *contents, plumb_error *error);
   // Copies the bytes that an address touches, as the run's batches so far have left them.

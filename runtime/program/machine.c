@@ -83,8 +83,7 @@ static plumb_status declare(const machine *m, plumb_buffer_storage *storage, uin
   plumb_context *c = m->c;
   plumb_status status = PLUMB_OK;
   bool grows = size > storage->needed;
-  // Growth may reallocate the buffer, and pending steps may still need what earlier ones left
-  // there.
+  // Growth may reallocate the buffer, and pending steps may still need its contents.
   if (grows && storage->declared && c->plan.flushed) status = plumb_plan_flush(c, NULL, m->error);
   if (grows) storage->needed = size;
   c->is_allocated &= !grows;

@@ -1,6 +1,5 @@
 // overlap.c: refuses a run in which a result shares memory with an input or another result. Kernels
-// assume that it does not. A model may have thousands of each, so their ranges are sorted and
-// swept.
+// assume that it does not. There may be thousands of each, so the ranges are sorted and swept.
 #include "program/context.h"
 #include "support/fail.h"
 
@@ -9,8 +8,7 @@
 static plumb_bytes memory_of_result(const plumb_context *c, const plumb_buffer_storage *result) {
   if (!c->own_results) return (plumb_bytes){result->data, result->needed};
   if (!c->queue) return (plumb_bytes){result->own.data, result->own.size};
-  // A GPU returns host results in staging memory, which it writes only after it has read the
-  // inputs.
+  // A GPU returns host results in staging memory, which it writes after reading the inputs.
   if (!(c->options.flags & PLUMB_RUN_DEVICE_RESULTS)) return (plumb_bytes){0};
   return (plumb_bytes){result->device_copy.data, result->device_copy.size};
 }

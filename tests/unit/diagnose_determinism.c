@@ -57,7 +57,7 @@ static void overwrite(size_t index, plumb_instruction instruction) {
       (size_t)((const unsigned char *)&variant()->programs->instructions[index] - module.bytes);
   assert_true(at < module.size);
   memcpy(module.bytes + at, &instruction, sizeof instruction);
-  reseal_module(module.bytes);
+  update_checksums(module.bytes);
 }
 
 // What a fresh process gets. Memory that was poisoned once must not come back poisoned.
@@ -156,7 +156,7 @@ static void wrong_code_is_a_miscompile_only_under_the_models_own_hash(void **sta
     size_t at = (size_t)((const unsigned char *)module.loaded.contents.source_hash - module.bytes);
     assert_true(at < module.size);
     memcpy(module.bytes + at, hash, strlen(hash) + 1);
-    reseal_module(module.bytes);
+    update_checksums(module.bytes);
   }
 }
 

@@ -37,11 +37,11 @@ static void every_truncation_and_flipped_bit_is_found(void **state) {
   for (size_t i = 0; i < d->file_size; i++) {
     plumb_error error;
     assert_int_equal(try_open(d->file, i, &error), PLUMB_INVALID_MODEL);
-    if (i >= 8) assert_says(&error, "is truncated");
+    if (i >= 8) assert_error_contains(&error, "is truncated");
     for (int bit = 0; bit < 8; bit++) {
       d->file[i] ^= 1 << bit;
       assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
-      assert_says(&error, i / 4 == 1 ? "is not a Plumb module" : "is damaged");
+      assert_error_contains(&error, i / 4 == 1 ? "is not a Plumb module" : "is damaged");
       d->file[i] ^= 1 << bit;
     }
   }
@@ -55,7 +55,7 @@ static void contents_are_checked_behind_the_checksums(void **state) {
   size_t end = ((const plumb_module_header *)d->file)->code_offset, refused = 0;
   for (size_t bit = 8 * sizeof(plumb_module_header); bit < 8 * end; bit++) {
     d->file[bit / 8] ^= 1 << bit % 8;
-    reseal_module(d->file);
+    update_checksums(d->file);
     plumb_status status = try_open(d->file, d->file_size, NULL);
     assert_true(status == PLUMB_OK || status == PLUMB_INVALID_MODEL || status == PLUMB_UNSUPPORTED);
     refused += status != PLUMB_OK;
@@ -91,7 +91,7 @@ static void indices_out_of_range_are_refused(void **state) {
     write_draft(d);
     plumb_error error;
     assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
-    assert_says(&error, cases[i].part);
+    assert_error_contains(&error, cases[i].part);
     *cases[i].field = before;
   }
 }
@@ -104,7 +104,7 @@ static void a_check_needs_a_sentence(void **state) {
   write_draft(d);
   plumb_error error;
   assert_int_equal(try_open(d->file, d->file_size, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "messages");
+  assert_error_contains(&error, "messages");
 }
 
 static void a_view_is_an_offset_and_whole_axes(void **state) {
@@ -155,7 +155,7 @@ static void first_variant_that_can_run_is_taken(void **state) {
     plumb_error error;
     assert_int_equal(plumb_model_open_memory(d->file, d->file_size, &options, &model, &error),
                      cases[i].status);
-    assert_says(&error, cases[i].words);
+    assert_error_contains(&error, cases[i].words);
   }
 }
 

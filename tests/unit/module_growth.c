@@ -20,19 +20,19 @@ static plumb_model *assert_runs(const draft *d) {
 
 // Puts these contents, a FlatBuffer of its own, in place of the module's.
 static void replace_contents(draft *d, FILE *contents) {
-  enum { ROOM = 8192 };
+  enum { CONTENTS_BYTES = 8192 };
   plumb_module_header old = *(plumb_module_header *)d->file;
   size_t rest = old.size - old.code_offset;
-  plumb_module_header *header = calloc(1, ROOM + rest);
-  assert_true(contents && fread(header + 1, 1, ROOM - sizeof *header, contents) > 8);
-  memcpy((char *)header + ROOM, d->file + old.code_offset, rest);
+  plumb_module_header *header = calloc(1, CONTENTS_BYTES + rest);
+  assert_true(contents && fread(header + 1, 1, CONTENTS_BYTES - sizeof *header, contents) > 8);
+  memcpy((char *)header + CONTENTS_BYTES, d->file + old.code_offset, rest);
   *header = old;
   header->root = sizeof *header + *(uint32_t *)(header + 1);
-  header->code_offset = ROOM;
-  header->weight_offset = ROOM + old.weight_offset - old.code_offset;
-  header->size = d->file_size = ROOM + rest;
+  header->code_offset = CONTENTS_BYTES;
+  header->weight_offset = CONTENTS_BYTES + old.weight_offset - old.code_offset;
+  header->size = d->file_size = CONTENTS_BYTES + rest;
   free(d->file);
-  reseal_module(d->file = (unsigned char *)header);
+  update_checksums(d->file = (unsigned char *)header);
 }
 
 // flatc writes the contents again, with a further field at the end of every table.
@@ -91,7 +91,7 @@ static void a_new_type_is_refused_unless_only_the_source_had_it(void **state) {
   write_draft(d);
   plumb_error error;
   assert_int_equal(open_file(d, &model, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "newer than this runtime: cannot use its signatures");
+  assert_error_contains(&error, "newer than this runtime: cannot use its signatures");
 }
 
 static void a_new_format_is_refused_with_both_versions(void **state) {
@@ -101,10 +101,12 @@ static void a_new_format_is_refused_with_both_versions(void **state) {
   plumb_model *model = NULL;
   plumb_error error;
   assert_int_equal(open_file(d, &model, &error), PLUMB_INVALID_MODEL);  // Summed in another way.
-  assert_says(&error, "has format version 2, and Plumb " PLUMB_VERSION " reads version 1");
-  reseal_module(d->file);
+  assert_error_contains(&error,
+                        "has format version 2, and Plumb " PLUMB_VERSION " reads version 1");
+  update_checksums(d->file);
   assert_int_equal(open_file(d, &model, &error), PLUMB_UNSUPPORTED);
-  assert_says(&error, "memory has format version 2, and Plumb " PLUMB_VERSION " reads version 1");
+  assert_error_contains(&error,
+                        "memory has format version 2, and Plumb " PLUMB_VERSION " reads version 1");
 }
 
 int main(void) {

@@ -81,7 +81,7 @@ static void assert_damaged(stored_module m, plumb_options options, const char *w
   plumb_error error;
   assert_int_equal(open_stored(m, options, &model, &error), PLUMB_INVALID_MODEL);
   assert_null(model);
-  assert_says(&error, words);
+  assert_error_contains(&error, words);
 }
 
 static void a_last_quarter_of_zeros_is_refused_unless_it_is_trusted(void **state) {
@@ -136,14 +136,15 @@ static void only_a_copy_takes_the_callers_memory(void **state) {
   for (place where = 0; where < PLACES; where++) {
     stored_module m = store(d, where);
     for (uint64_t flags = 0; flags <= PLUMB_OPEN_MAP; flags += PLUMB_OPEN_MAP) {
-      ledger book = {0};
-      plumb_options options = {.flags = flags, .threads = 2, .allocator = counted_allocator(&book)};
+      allocation_counts counts = {0};
+      plumb_options options = {
+          .flags = flags, .threads = 2, .allocator = counted_allocator(&counts)};
       plumb_model *model = NULL;
       assert_int_equal(open_stored(m, options, &model, NULL), PLUMB_OK);
       size_t copied = !flags || where == UNALIGNED_IN_FILE ? m.size : 0;
-      assert_in_range(book.held, copied, copied + MEGABYTE);
+      assert_in_range(counts.held, copied, copied + MEGABYTE);
       assert_runs_and_close(model);
-      assert_int_equal(book.held, 0);
+      assert_int_equal(counts.held, 0);
     }
   }
 }
@@ -161,7 +162,7 @@ static void a_file_that_shrinks_while_it_is_read_is_an_error(void **state) {
   plumb_error error;
   assert_int_equal(plumb_read_section(&source, 0, m.memory, m.size, &(uint64_t){0}, &error),
                    PLUMB_IO_ERROR);
-  assert_says(&error, "shortened");
+  assert_error_contains(&error, "shortened");
   plumb_os_close_file(&file);
   plumb_pool_close(source.pool);
 }
@@ -200,7 +201,7 @@ static void a_file_of_the_wrong_length_is_named(void **state) {
   assert_damaged(m, (plumb_options){0}, "is empty");
   remove(path);
   assert_int_equal(plumb_model_open(path, NULL, &model, &error), PLUMB_IO_ERROR);
-  assert_says(&error, path);
+  assert_error_contains(&error, path);
 }
 
 int main(void) {

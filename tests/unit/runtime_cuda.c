@@ -64,7 +64,7 @@ static void any_call_of_the_driver_may_fail(void **state) {
   for (int call = 1;; call++) {
     outcome o = try_with(*state, "PLUMB_SIM_FAIL_CALL", call);
     if (!says(&o, "fails, as asked")) break;
-    if (o.status == PLUMB_DEVICE_ERROR) assert_says(&o.said, "CUDA could not");
+    if (o.status == PLUMB_DEVICE_ERROR) assert_error_contains(&o.said, "CUDA could not");
     else if (o.status != PLUMB_UNSUPPORTED) assert_int_equal(o.status, PLUMB_OK);
     if (says(&o, "leaked") && !failed_to_let_go(&o)) fail_msg("%s", o.said.message);
     errors += o.status == PLUMB_DEVICE_ERROR;
@@ -80,7 +80,7 @@ static void exhausted_memory_leaks_nothing(void **state) {
   int allocation = 1;
   for (outcome o; (o = try_with(*state, "PLUMB_SIM_FAIL_ALLOCATION", allocation)).status;) {
     assert_int_equal(o.status, PLUMB_OUT_OF_MEMORY);
-    assert_says(&o.said, "CUDA could not allocate");
+    assert_error_contains(&o.said, "CUDA could not allocate");
     assert_false(says(&o, "leaked"));
     allocation++;
   }
@@ -91,9 +91,9 @@ static void a_machine_that_cannot_run_it_says_why(void **state) {
   affine_twice(*state);
   write_for_gpu(*state, (gpu_form){0});
   outcome o = try_with(*state, "PLUMB_SIM_ARCHITECTURE", 86);
-  assert_says(&o.said, "needs sm_90, overlap, which cuda://0");
+  assert_error_contains(&o.said, "needs sm_90, overlap, which cuda://0");
   o = try_with(*state, "PLUMB_SIM_NO_DEVICE", 1);
-  assert_says(&o.said, "needs an NVIDIA GPU");
+  assert_error_contains(&o.said, "needs an NVIDIA GPU");
 }
 
 static void a_kernel_that_faults_is_an_error(void **state) {
@@ -101,7 +101,7 @@ static void a_kernel_that_faults_is_an_error(void **state) {
   write_for_gpu(*state, (gpu_form){0});
   outcome o = try_with(*state, "PLUMB_SIM_FAIL_CALL", 0);
   assert_int_equal(o.status, PLUMB_DEVICE_ERROR);
-  assert_says(&o.said, "CUDA could not finish the run");
+  assert_error_contains(&o.said, "CUDA could not finish the run");
 }
 
 // This starts the driver in the test's own process, so it comes last.

@@ -96,11 +96,11 @@ static void the_host_keeps_no_copy_of_the_weights(void **state) {
   d->weights[d->description.weight_count++] = (plumb_bytes){large, sizeof large};
   launch(d, affine, LENGTH, Y, X, compute(d, PLUMB_DO_READ, ARENA + 1, constant(d, 8000)));
   write_for_gpu(d, (gpu_form){0});
-  ledger book = {0};
-  plumb_allocator allocator = counted_allocator(&book);
+  allocation_counts counts = {0};
+  plumb_allocator allocator = counted_allocator(&counts);
   plumb_model *model = NULL;
   assert_int_equal(open_on_gpu(d, &allocator, &model, NULL), PLUMB_OK);
-  assert_true(book.held < sizeof large / 2);
+  assert_true(counts.held < sizeof large / 2);
   memset(d->file, 0, d->file_size);
   assert_true(gives_line(model, NULL, 5, 3, 1 + 50));
   plumb_model_close(model);
@@ -247,7 +247,8 @@ static void what_the_device_lacks_is_named(void **state) {
   plumb_model *model = NULL;
   plumb_error error;
   assert_int_equal(open_on_gpu(d, NULL, &model, &error), PLUMB_UNSUPPORTED);
-  assert_says(&error, "needs sm_900, maxComputeSharedMemorySize=1073741824, levitation, which");
+  assert_error_contains(&error,
+                        "needs sm_900, maxComputeSharedMemorySize=1073741824, levitation, which");
 }
 
 // The model's results feed another context, and then a caller's buffer, without leaving the device.
@@ -278,34 +279,34 @@ static void tensors_may_stay_on_a_cuda_device(void **state) {
 static void repeated_runs_allocate_nothing(void **state) {
   affine_twice(*state);
   write_for_gpu(*state, (gpu_form){0});
-  ledger book = {0};
-  plumb_allocator allocator = counted_allocator(&book);
+  allocation_counts counts = {0};
+  plumb_allocator allocator = counted_allocator(&counts);
   plumb_model *model = NULL;
   assert_int_equal(open_on_gpu(*state, &allocator, &model, NULL), PLUMB_OK);
   assert_true(gives_line(model, NULL, 20, 9, 4));
-  size_t calls = book.calls;
+  size_t calls = counts.calls;
   for (int length = 0; length <= 20; length++) assert_true(gives_line(model, NULL, length, 9, 4));
-  assert_int_equal(book.calls, calls);
+  assert_int_equal(counts.calls, calls);
   plumb_model_close(model);
 }
 
 static void each_allocation_may_fail(void **state) {
   affine_twice(*state);
   write_for_gpu(*state, (gpu_form){0});
-  ledger book = {0};
-  plumb_allocator allocator = counted_allocator(&book);
+  allocation_counts counts = {0};
+  plumb_allocator allocator = counted_allocator(&counts);
   do {
-    book = (ledger){.failing_call = book.failing_call + 1};
+    counts = (allocation_counts){.failing_call = counts.failing_call + 1};
     plumb_model *model = NULL;
     float x[2] = {1, 2}, y[2];
     plumb_status status = open_on_gpu(*state, &allocator, &model, NULL);
     if (model) status = run_floats(model, x, y, 2, NULL);
-    assert_int_equal(status, book.calls < book.failing_call ? PLUMB_OK : PLUMB_OUT_OF_MEMORY);
+    assert_int_equal(status, counts.calls < counts.failing_call ? PLUMB_OK : PLUMB_OUT_OF_MEMORY);
     if (model && status != PLUMB_OK) assert_true(gives_line(model, NULL, 2, 9, 4));
     plumb_model_close(model);
-    assert_int_equal(book.held, 0);
-  } while (book.calls >= book.failing_call);
-  assert_true(book.calls > 10);
+    assert_int_equal(counts.held, 0);
+  } while (counts.calls >= counts.failing_call);
+  assert_true(counts.calls > 10);
 }
 
 int main(void) {

@@ -126,7 +126,7 @@ static uint64_t survive(scenario s, size_t failing, size_t *refusals) {
   plumb_status status = proceed(&a);
   if (status != PLUMB_OK) {
     if (status != PLUMB_OUT_OF_MEMORY) fail_msg("%s", a.error.message);
-    if (!strstr(a.error.message, "threads")) assert_says(&a.error, "memory");
+    if (!strstr(a.error.message, "threads")) assert_error_contains(&a.error, "memory");
     ++*refusals;
     assert_int_equal(proceed(&a), PLUMB_OK);
   }

@@ -39,7 +39,7 @@ static void any_call_may_fail_and_nothing_leaks(void **state) {
     plumb_error error;
     *failing_call = call;
     plumb_status status = use_device(path, &error);
-    if (status != PLUMB_OK) assert_says(&error, "Metal could not");
+    if (status != PLUMB_OK) assert_error_contains(&error, "Metal could not");
     errors += status == PLUMB_DEVICE_ERROR;
     exhaustions += status == PLUMB_OUT_OF_MEMORY;
     recoveries += status == PLUMB_OK && *failing_call <= 0;
@@ -93,7 +93,7 @@ static void a_machine_that_cannot_run_it_says_why(void **state) {
     setenv(machines[i].setting, machines[i].value, 1);
     assert_int_equal(failure_of(*state, &error), machines[i].status);
     unsetenv(machines[i].setting);
-    assert_says(&error, machines[i].words);
+    assert_error_contains(&error, machines[i].words);
   }
 }
 
@@ -105,16 +105,16 @@ static void a_kernel_that_metal_cannot_take_is_named(void **state) {
   d->kernels[0].threads = 1024;
   write_draft(d);
   assert_int_equal(failure_of(d, &error), PLUMB_UNSUPPORTED);
-  assert_says(&error, "the kernel step needs 1024 threads");
+  assert_error_contains(&error, "the kernel step needs 1024 threads");
   d->kernels[0].threads = 1;
   d->kernels[0].descriptors = (const uint32_t[]){0, 1, 30};
   write_draft(d);
   assert_int_equal(failure_of(d, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "the kernel step has 31 buffers");
+  assert_error_contains(&error, "the kernel step has 31 buffers");
   memcpy(strstr(d->variants[0].image.data, "float(words"), "double(1)+(", strlen("float(words"));
   write_draft(d);
   assert_int_equal(failure_of(d, &error), PLUMB_DEVICE_ERROR);
-  assert_says(&error, "Metal could not compile the kernel step: error: ");
+  assert_error_contains(&error, "Metal could not compile the kernel step: error: ");
   assert_null(strchr(error.message, '\n'));
 }
 
@@ -123,7 +123,7 @@ static void a_kernel_that_faults_is_an_error(void **state) {
   launch(*state, affine, constant(*state, 1500), Y, X, ZERO);
   write_for_gpu(*state, (gpu_form){0});
   assert_int_equal(failure_of(*state, &error), PLUMB_DEVICE_ERROR);
-  assert_says(&error, "Metal could not finish the run: Caused GPU Address Fault");
+  assert_error_contains(&error, "Metal could not finish the run: Caused GPU Address Fault");
 }
 
 // So the tests that pass on the stand-in have all the barriers that they need.

@@ -43,7 +43,7 @@ static void arithmetic_follows_its_definition(void **state) {
     plumb_model *model = open_draft(d, 1);
     plumb_error error;
     assert_int_equal(run_floats(model, NULL, NULL, 0, &error), PLUMB_CHECK_FAILED);
-    assert_says(&error, cases[i].words);
+    assert_error_contains(&error, cases[i].words);
     plumb_model_close(model);
   }
 }
@@ -73,7 +73,7 @@ static void range_outside_its_buffer_is_refused(void **state) {
   plumb_error error;
   assert_int_equal(run_floats(model, x, y, 3, &error), PLUMB_OK);
   assert_int_equal(run_floats(model, x, y, 2, &error), PLUMB_INVALID_MODEL);
-  assert_says(&error, "bytes 0 to 12 of buffer 3, which has 8");
+  assert_error_contains(&error, "bytes 0 to 12 of buffer 3, which has 8");
   plumb_model_close(model);
 }
 

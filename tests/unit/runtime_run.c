@@ -49,17 +49,17 @@ static void bad_inputs_are_refused_with_both_sides(void **state) {
   for (size_t i = 0; i < COUNT(cases); i++) {
     assert_int_equal(plumb_model_run(model, &cases[i].input, 1, &result, 1, &error),
                      cases[i].status);
-    assert_says(&error, cases[i].words);
+    assert_error_contains(&error, cases[i].words);
     assert_int_equal(plumb_model_run(model, &cases[i].input, 1, &result, 1, NULL), cases[i].status);
   }
   assert_int_equal(result.shape[0], 5);  // The short buffer still learnt the shape.
   assert_true(y[0] == 0);
   assert_int_equal(plumb_model_run(model, NULL, 0, &result, 1, &error), PLUMB_INVALID_ARGUMENT);
-  assert_says(&error, "'main' has 1 input, but was given 0");
+  assert_error_contains(&error, "'main' has 1 input, but was given 0");
   plumb_tensor input = floats(x, 4);
   result.reserved[0] = 1;
   assert_int_equal(plumb_model_run(model, &input, 1, &result, 1, &error), PLUMB_INVALID_ARGUMENT);
-  assert_says(&error, "result 'y' has reserved words");
+  assert_error_contains(&error, "result 'y' has reserved words");
   assert_int_equal(run_floats(model, x, y, 4, NULL), PLUMB_OK);
   assert_true(y[0] == 4);
   plumb_model_close(model);
@@ -77,10 +77,10 @@ static void inputs_must_agree_on_symbols_and_constants(void **state) {
   assert_int_equal(plumb_model_run(model, inputs, 2, &result, 1, &error), PLUMB_OK);
   inputs[1] = (plumb_tensor){PLUMB_I32, 2, {3, 1}, x, 12};
   assert_int_equal(plumb_model_run(model, inputs, 2, &result, 1, &error), PLUMB_SHAPE_MISMATCH);
-  assert_says(&error, "so length is 3, but input 'x' has made it 2");
+  assert_error_contains(&error, "so length is 3, but input 'x' has made it 2");
   inputs[1] = (plumb_tensor){PLUMB_I32, 2, {2, 2}, x, 16};
   assert_int_equal(plumb_model_run(model, inputs, 2, &result, 1, &error), PLUMB_SHAPE_MISMATCH);
-  assert_says(&error, "2x2xi32, but the model takes {length}x1xi32");
+  assert_error_contains(&error, "2x2xi32, but the model takes {length}x1xi32");
   plumb_model_close(model);
 }
 
@@ -98,7 +98,7 @@ static void demoted_input_takes_wide_values_that_fit(void **state) {
   assert_memory_equal(y, expected, sizeof y);
   x[2]++;
   assert_int_equal(plumb_model_run(model, &input, 1, &result, 1, &error), PLUMB_TYPE_MISMATCH);
-  assert_says(&error, "element 2 of input 'x' is 2147483648");
+  assert_error_contains(&error, "element 2 of input 'x' is 2147483648");
   plumb_model_close(model);
 }
 
@@ -114,7 +114,7 @@ static void results_may_not_overlap(void **state) {
   assert_int_equal(plumb_model_run(model, &input, 1, results, 2, &error), PLUMB_OK);
   results[1].data = y + 1;
   assert_int_equal(plumb_model_run(model, &input, 1, results, 2, &error), PLUMB_INVALID_ARGUMENT);
-  assert_says(&error, "'z' overlaps result 'y'");
+  assert_error_contains(&error, "'z' overlaps result 'y'");
   plumb_model_close(model);
 }
 
@@ -230,7 +230,7 @@ static void model_describes_itself(void **state) {
   plumb_error error;
   plumb_context_options options = {.size = sizeof options, .function = "other"};
   assert_int_equal(plumb_context_open(model, &options, &context, &error), PLUMB_NOT_FOUND);
-  assert_says(&error, "no function 'other'; it has 'main'");
+  assert_error_contains(&error, "no function 'other'; it has 'main'");
   plumb_model_close(model);
 }
 
@@ -254,23 +254,23 @@ static void options_of_any_age_are_read(void **state) {
   plumb_pool_close(pool);
 }
 
-static plumb_status open_counted(draft *d, ledger *book, plumb_model **model) {
-  plumb_options options = {sizeof options, .threads = 2, .allocator = counted_allocator(book)};
+static plumb_status open_counted(draft *d, allocation_counts *counts, plumb_model **model) {
+  plumb_options options = {sizeof options, .threads = 2, .allocator = counted_allocator(counts)};
   return plumb_model_open_memory(d->file, d->file_size, &options, model, NULL);
 }
 
 static void repeated_runs_allocate_nothing(void **state) {
   affine_twice(*state);
   write_draft(*state);
-  ledger book = {0};
+  allocation_counts counts = {0};
   plumb_model *model = NULL;
   float x[8] = {0}, y[8];
-  assert_int_equal(open_counted(*state, &book, &model), PLUMB_OK);
+  assert_int_equal(open_counted(*state, &counts, &model), PLUMB_OK);
   assert_int_equal(run_floats(model, x, y, 8, NULL), PLUMB_OK);
-  size_t calls = book.calls;
+  size_t calls = counts.calls;
   for (int length = 0; length <= 8; length++)
     assert_int_equal(run_floats(model, x, y, length, NULL), PLUMB_OK);
-  assert_int_equal(book.calls, calls);
+  assert_int_equal(counts.calls, calls);
   plumb_model_close(model);
 }
 
@@ -280,19 +280,19 @@ static void each_allocation_may_fail(void **state) {
     barrier(*state);
   }
   write_draft(*state);
-  ledger book = {0};
+  allocation_counts counts = {0};
   do {
-    book = (ledger){.failing_call = book.failing_call + 1};
+    counts = (allocation_counts){.failing_call = counts.failing_call + 1};
     plumb_model *model = NULL;
     float x[2] = {1, 2}, y[2] = {0};
-    plumb_status status = open_counted(*state, &book, &model);
+    plumb_status status = open_counted(*state, &counts, &model);
     if (model) status = run_floats(model, x, y, 2, NULL);
-    assert_int_equal(status, book.calls < book.failing_call ? PLUMB_OK : PLUMB_OUT_OF_MEMORY);
+    assert_int_equal(status, counts.calls < counts.failing_call ? PLUMB_OK : PLUMB_OUT_OF_MEMORY);
     if (model) assert_true(run_floats(model, x, y, 2, NULL) == PLUMB_OK && y[1] == 22);
     plumb_model_close(model);
-    assert_int_equal(book.held, 0);
-  } while (book.calls >= book.failing_call);
-  assert_true(book.calls > 10);
+    assert_int_equal(counts.held, 0);
+  } while (counts.calls >= counts.failing_call);
+  assert_true(counts.calls > 10);
 }
 
 int main(void) {

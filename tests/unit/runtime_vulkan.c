@@ -72,7 +72,7 @@ static void a_lost_device_is_an_error(void **state) {
   float x = 1, y = 0;
   plumb_error error;
   assert_int_equal(run_floats(model, &x, &y, 1, &error), PLUMB_DEVICE_ERROR);
-  assert_says(&error, "the device was lost");
+  assert_error_contains(&error, "the device was lost");
   plumb_model_close(model);
 }
 

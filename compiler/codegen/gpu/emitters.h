@@ -81,8 +81,7 @@ void plumb_gpu_store_shared_words(plumb_gpu_kernel *k, MlirValue offset, MlirVal
 int plumb_gpu_words_in(MlirType element);
 MlirValue plumb_gpu_word_of(plumb_gpu_kernel *k, MlirValue x, int word);
 MlirValue plumb_gpu_from_words(plumb_gpu_kernel *k, MlirType element, const MlirValue *words);
-// Accesses a value of any type. The high words of a 64-bit one lie `high_offset` after the low
-// ones.
+// These take any type. A 64-bit value's high words lie `high_offset` after its low words.
 MlirValue plumb_gpu_load_shared(plumb_gpu_kernel *k, MlirType element, int lanes, MlirValue offset,
                                 int high_offset);
 void plumb_gpu_store_shared(plumb_gpu_kernel *k, MlirValue offset, int high_offset, MlirValue x);

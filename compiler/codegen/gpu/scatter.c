@@ -2,8 +2,7 @@
 //
 // If enough axes are known never to collide, threads are spread over those, and each applies its
 // updates serially. Otherwise each workgroup owns some blocks of the target, and reads all the
-// updates, one chunk at a time. Where several in a chunk collide, the first thread applies them
-// all.
+// updates, one chunk at a time. If several in a chunk collide, the first thread applies them all.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
 

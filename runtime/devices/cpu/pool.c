@@ -1,5 +1,4 @@
-// pool.c: starts, wakes and stops the pool's threads. An idle worker spins, then yields, then
-// sleeps.
+// pool.c: starts, wakes and stops the pool's threads. An idle one spins, yields, then sleeps.
 //
 // The child of a fork has none of the threads, and their locks may be held for ever. It never needs
 // them: the caller steals whatever work nobody else does, so it only has to avoid their events.

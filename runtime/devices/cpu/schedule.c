@@ -26,8 +26,7 @@ typedef struct range {
 
 static uint64_t min(uint64_t x, uint64_t y) { return x < y ? x : y; }
 
-// Kernels are not C functions, and lack the signature that this sanitizer looks for before their
-// entry.
+// Kernels are not C functions, and lack the signature that this sanitizer looks for.
 #ifdef __clang__
 __attribute__((no_sanitize("function")))
 #endif

@@ -130,7 +130,7 @@ plumb_status run_floats(plumb_model *model, float *x, float *y, int64_t length,
   return plumb_model_run(model, &input, 1, &result, 1, error);
 }
 
-void assert_says(const plumb_error *error, const char *words) {
+void assert_error_contains(const plumb_error *error, const char *words) {
   if (!strstr(error->message, words)) fail_msg("\"%s\" does not say \"%s\"", error->message, words);
 }
 
@@ -167,24 +167,24 @@ const char *output_of(const char *command, const char *path) {
   return text;
 }
 
-void reseal_module(void *file) {
+void update_checksums(void *file) {
   plumb_module_header *header = file;
   header->body_checksum = plumb_checksum_of(header + 1, header->weight_offset - sizeof *header);
   header->header_checksum = plumb_checksum_of(header, sizeof *header - sizeof(uint64_t));
 }
 
 static void *counted_allocate(void *user, size_t size, size_t alignment) {
-  ledger *book = user;
-  if (++book->calls == book->failing_call) return NULL;
-  book->held += size;
+  allocation_counts *counts = user;
+  if (++counts->calls == counts->failing_call) return NULL;
+  counts->held += size;
   return aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
 }
 
 static void counted_release(void *user, void *memory, size_t size) {
-  ((ledger *)user)->held -= size;
+  ((allocation_counts *)user)->held -= size;
   free(memory);
 }
 
-plumb_allocator counted_allocator(ledger *book) {
-  return (plumb_allocator){counted_allocate, counted_release, book};
+plumb_allocator counted_allocator(allocation_counts *counts) {
+  return (plumb_allocator){counted_allocate, counted_release, counts};
 }

@@ -24,7 +24,7 @@
   void *const *pointers UNUSED, const int64_t *integers UNUSED, int64_t begin UNUSED, \
       int64_t end UNUSED, void *scratch UNUSED
 
-enum { MOST = 128, LENGTH = 0, ZERO = 1 };  // Register 0 is the symbol "length".
+enum { MAX_LAUNCHES = 128, LENGTH = 0, ZERO = 1 };  // Register 0 is the symbol "length".
 
 typedef struct trampoline {
   uint32_t code[2];
@@ -38,12 +38,12 @@ typedef struct draft {
   plumb_module_tensor inputs[2], results[2];
   plumb_module_variant variants[3];
   plumb_module_program program;
-  plumb_instruction instructions[8 * MOST];
-  plumb_module_launch launches[MOST];
-  plumb_module_binding bindings[MOST][3];
-  uint32_t integers[MOST], lists[2];
-  plumb_module_kernel kernels[MOST];
-  trampoline image[MOST];
+  plumb_instruction instructions[8 * MAX_LAUNCHES];
+  plumb_module_launch launches[MAX_LAUNCHES];
+  plumb_module_binding bindings[MAX_LAUNCHES][3];
+  uint32_t integers[MAX_LAUNCHES], lists[2];
+  plumb_module_kernel kernels[MAX_LAUNCHES];
+  trampoline image[MAX_LAUNCHES];
   plumb_bytes weights[3];
   uint32_t bytes;  // The register that holds 4 * length.
   unsigned char *file;
@@ -81,7 +81,7 @@ plumb_tensor floats(float *data, int64_t length);
 
 plumb_status run_floats(plumb_model *model, float *x, float *y, int64_t length, plumb_error *error);
 
-void assert_says(const plumb_error *error, const char *words);
+void assert_error_contains(const plumb_error *error, const char *words);
 
 void save(const char *path, const char *mode, const void *data, size_t size);
 
@@ -97,14 +97,14 @@ void affine(KERNEL_PARAMETERS);
 // y = 9 * x + 4, through the arena.
 void affine_twice(draft *d);
 
-typedef struct ledger {
+typedef struct allocation_counts {
   size_t calls, failing_call, held;
-} ledger;
+} allocation_counts;
 
-// Keeps the book, and fails the call whose number is `failing_call`.
-plumb_allocator counted_allocator(ledger *book);
+// Counts allocations, and fails the call whose number is `failing_call`.
+plumb_allocator counted_allocator(allocation_counts *counts);
 
-// Mends the checksums of a module whose contents were edited.
-void reseal_module(void *file);
+// Recomputes the checksums of a module whose contents were edited.
+void update_checksums(void *file);
 
 #endif

@@ -87,7 +87,7 @@ static size_t write_spirv(char *code, gpu_form form) {
 void write_for_gpu(draft *d, gpu_form form) {
   static const uint32_t apart[] = {0, 1, 2}, shared[] = {0, 1, 1};
   static const char *const overlap[] = {"overlap"};
-  static uint32_t integers[MOST][MOST_INTEGERS];
+  static uint32_t integers[MAX_LAUNCHES][MOST_INTEGERS];
   static char code[CODE_BYTES];
   static const struct target {
     const char *name, *architecture;
