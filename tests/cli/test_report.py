@@ -50,6 +50,8 @@ def test_each_target_has_its_own_slow_paths(plumb):
 
 IMAGE, FILTERS = {"x": random_floats(1, 64, 32, 32)}, random_floats(64, 64, 3, 3)
 SQUARE = random_floats(400, 400)
+TOKENS = random_floats(1, 520, 520)
+ATTENTION = "_s = MatMul(x, x)  _l = {}  _p = Softmax(_l)  y = MatMul(_p, x)"
 ROWS = {"x": SQUARE, "i": np.zeros((400, 400), np.int64)}
 WIDE, BYTES = ({"x": SQUARE.astype(dtype)} for dtype in (np.int32, np.uint8))
 
@@ -74,6 +76,14 @@ SLOW_PATHS = {
     "softmax stores its whole matrix": [
         ("p = Softmax(x)  y = MatMul(p, x)", {"x": SQUARE}),
         ("_s = MatMul(x, x)  _p = Softmax(_s)  y = MatMul(_p, x)", {"x": SQUARE[None]}),
+    ],
+    "since it is not in f32": [
+        (ATTENTION.format("Identity(_s)"), {"x": TOKENS.astype(np.float64)}),
+        (ATTENTION.format("Identity(_s)"), {"x": TOKENS}),
+    ],
+    "more is done to them": [
+        (ATTENTION.format("Mul(_s, x)"), {"x": TOKENS}),
+        (ATTENTION.format("Add(_s, x)"), {"x": TOKENS}),
     ],
     "scatter runs on one thread": [
         ("y = ScatterElements(x, i, x)", ROWS),

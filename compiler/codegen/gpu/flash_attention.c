@@ -182,7 +182,7 @@ static void pool(tile *t, plumb_fn fn, MlirValue *values) {
 
 static void update_softmax(tile *t, const MlirValue *logits, softmax *s) {
   plumb_code *c = t->c;
-  MlirValue max[MAX_OWN_ROWS], weights[OWN_KEYS][MAX_OWN_ROWS];
+  MlirValue max[MAX_OWN_ROWS] = {{0}}, weights[OWN_KEYS][MAX_OWN_ROWS] = {{{0}}};
   for (int i = 0; i < t->own_rows; i++) {
     max[i] = s->max[i];
     for (int j = 0; j < OWN_KEYS; j++)

@@ -96,7 +96,7 @@ static void require(bounder *s, plumb_viewed x, bool value) {
   plumb_builder *b = s->b;
   plumb_fn fn = fn_of(s, x);
   if (fn == PLUMB_FN_COUNT || plumb_type_of(b, x.source) != PLUMB_BOOL) return;
-  plumb_viewed operands[3];
+  plumb_viewed operands[3] = {0};
   for (int i = 0; i < plumb_fns[fn].arity; i++) operands[i] = plumb_viewed_operand(b, x, (size_t)i);
   if (fn == PLUMB_NOT || fn == PLUMB_CAST) require(s, operands[0], value == (fn == PLUMB_CAST));
   if (fn == (value ? PLUMB_AND : PLUMB_OR))

@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "ir/remarks.h"
 #include "passes/passes.h"
 
 // On a GPU, matmuls on tensor cores beat the attention kernel, and up to this many keys their
@@ -132,13 +133,13 @@ static bool is_weight(plumb_builder *b, plumb_viewed x) {
   return kind == PLUMB_OP_CONSTANT || kind == PLUMB_OP_DEQUANTIZE;
 }
 
-static bool suits_gpu(const plumb_attention_match *match) {
+// The most keys (-2) or elements of a value (-1) that there may be.
+static int64_t value_bound(const plumb_attention_match *match, int axis) {
   const plumb_shape *value = &match->value.view.shape;
-  return plumb_dim_range(value->dims[value->rank - 2]).high > GPU_MAX_STORED_KEYS &&
-         plumb_dim_range(value->dims[value->rank - 1]).high <= GPU_MAX_VALUE_SIZE;
+  return plumb_dim_range(value->dims[value->rank + axis]).high;
 }
 
-static bool suits_cpu(const plumb_attention_match *match, const row_order *order) {
+static bool gains_on_cpu(const plumb_attention_match *match, const row_order *order) {
   const plumb_shape *value = &match->value.view.shape;
   plumb_dim keys = value->dims[value->rank - 2];
   int group = order->axes[order->count - 2], queries = order->axes[order->count - 1];
@@ -153,14 +154,32 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
   if (!plumb_match_attention(b, op, &match) || is_weight(b, match.key) || is_weight(b, match.value))
     return;
   row_order order = order_rows(&match);
-  if (*(bool *)is_for_gpu ? !suits_gpu(&match) : !suits_cpu(&match, &order)) return;
+  bool on_gpu = *(bool *)is_for_gpu;
+  if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS : !gains_on_cpu(&match, &order))
+    return;
+  if (plumb_type_of(b, plumb_result(op)) != PLUMB_F32) {
+    plumb_remark_slow_path(
+        b, op, "Attention skips no masked keys and may store its scores, since it is not in f32.");
+    return;
+  }
+  if (on_gpu && value_bound(&match, -1) > GPU_MAX_VALUE_SIZE) {
+    plumb_remark_slow_path(b, op,
+                           "Attention stores its scores, since a GPU thread has too few registers "
+                           "for values of this size.");
+    return;
+  }
   int batch = order.count - 2;
   plumb_attention_op attention = {.scale = 1, .zeroed_rows = match.zeroed_rows};
   attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
   attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
   attention.operands[PLUMB_VALUE] =
       plumb_emit_viewed(b, in_order(b, match.value, &order, batch, 2));
-  if (!fold_steps(b, &match, &order, &attention)) return;
+  if (!fold_steps(b, &match, &order, &attention)) {
+    plumb_remark_slow_path(b, op,
+                           "Attention skips no masked keys and may store its scores, since more is "
+                           "done to them than a scale, a soft cap, a bias and a mask.");
+    return;
+  }
   b->loc = match.sources;
   MlirValue y = plumb_create_attention(b, &attention);
   plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));

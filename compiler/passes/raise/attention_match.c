@@ -147,7 +147,7 @@ static bool match_weights(matcher *m, plumb_viewed weights, plumb_viewed *logits
 
 static bool is_plain_matmul(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) == 1 &&
-         !plumb_has_panel(op) && plumb_type_of(b, plumb_result(op)) == PLUMB_F32 &&
+         !plumb_has_panel(op) && plumb_is_float(plumb_type_of(b, plumb_result(op))) &&
          plumb_rank_of(b, plumb_result(op)) + MAX_SPLIT_AXES + 4 <= PLUMB_RANK_LIMIT;
 }
 

@@ -74,7 +74,8 @@ static MlirValue multiply_keys(decode *t, MlirValue first, MlirValue last) {
   plumb_code *c = a->c;
   const plumb_access *query = &a->f.operands[PLUMB_QUERY], *key = &a->f.operands[PLUMB_KEY];
   MlirValue query_row = plumb_flash_row(&a->f, query, t->batch, t->head, t->query);
-  MlirValue head = plumb_flash_head(&a->f, key, t->batch), rows[MAX_LANES], dots[MAX_LANES];
+  MlirValue head = plumb_flash_head(&a->f, key, t->batch), rows[MAX_LANES] = {{0}};
+  MlirValue dots[MAX_LANES] = {{0}};
   for (int i = 0; i < a->lanes; i++) {
     MlirValue position = plumb_code_min(c, plumb_code_plus(c, first, i), last);
     rows[i] = plumb_flash_move(&a->f, key, head, -2, position);
