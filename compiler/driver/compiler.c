@@ -32,29 +32,29 @@ plumb_import_request plumb_open_source(plumb_builder *b, const plumb_source *sou
   return request;
 }
 
-static bool write_text_or_module(const plumb_product *product, plumb_sink sink) {
-  return product->text ? sink.write(sink.user, product->text, strlen(product->text))
-                       : plumb_write_module(&product->module, sink);
+static bool write_text_or_module(const plumb_artifact *artifact, plumb_sink sink) {
+  return artifact->text ? sink.write(sink.user, artifact->text, strlen(artifact->text))
+                        : plumb_write_module(&artifact->module, sink);
 }
 
-static bool write_product(const plumb_product *product, plumb_sink sink) {
-  return product->object.data ? sink.write(sink.user, product->object.data, product->object.size)
-                              : write_text_or_module(product, sink);
+static bool write_artifact(const plumb_artifact *artifact, plumb_sink sink) {
+  return artifact->object.data ? sink.write(sink.user, artifact->object.data, artifact->object.size)
+                               : write_text_or_module(artifact, sink);
 }
 
-static void deliver(plumb_builder *b, const compilation *c, const plumb_product *product,
+static void deliver(plumb_builder *b, const compilation *c, const plumb_artifact *artifact,
                     plumb_sink companion, const char **subject) {
   b->loc = mlirLocationUnknownGet(b->context);
-  if (product->object.data && !write_text_or_module(product, companion))
+  if (artifact->object.data && !write_text_or_module(artifact, companion))
     plumb_stop(b, PLUMB_IO_ERROR, "the object's companion could not be written");
   *subject = c->path;
   if (!c->path) {
-    if (!write_product(product, c->sink))
+    if (!write_artifact(artifact, c->sink))
       plumb_stop(b, PLUMB_IO_ERROR, "the output could not be written");
     return;
   }
   plumb_output_file file = plumb_output_open(b->arena, c->path);
-  bool written = write_product(product, (plumb_sink){plumb_output_write, &file});
+  bool written = write_artifact(artifact, (plumb_sink){plumb_output_write, &file});
   int error = plumb_output_close(&file, written);
   if (error) plumb_stop(b, PLUMB_IO_ERROR, "cannot be written: %s", strerror(error));
   if (!written) plumb_out_of_memory();
@@ -72,8 +72,8 @@ static void compile(plumb_builder *b, void *user, const char **subject) {
   request.options = &settings.options;
   const char *name = source.path ? source.path : "";
   if (strrchr(name, '/')) name = strrchr(name, '/') + 1;
-  plumb_product product = plumb_run_pipeline(b, &settings, &request, name);
-  deliver(b, c, &product, settings.options.companion, subject);
+  plumb_artifact artifact = plumb_run_pipeline(b, &settings, &request, name);
+  deliver(b, c, &artifact, settings.options.companion, subject);
 }
 
 // Names from a model may hold anything, and a sentence stays on one line. One that is too long

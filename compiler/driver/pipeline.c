@@ -105,9 +105,9 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   b->remarks.count = shared_remarks;
 }
 
-static plumb_product product_of(plumb_builder *b, const plumb_settings *settings,
-                                plumb_module_description module) {
-  plumb_product product = {module};
+static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settings,
+                                  plumb_module_description module) {
+  plumb_artifact artifact = {module};
   const plumb_machine *machine = settings->target_options.machines;
   plumb_object_request request = {.name = settings->options.name,
                                   .architecture = machine->architecture,
@@ -115,28 +115,28 @@ static plumb_product product_of(plumb_builder *b, const plumb_settings *settings
                                   .triple = settings->options.triple};
   b->loc = mlirLocationUnknownGet(b->context);
   if (settings->emit == PLUMB_EMIT_OBJECT)
-    product.object = plumb_extract_kernels(b, &request, &product.module);
+    artifact.object = plumb_extract_kernels(b, &request, &artifact.module);
   if (settings->emit == PLUMB_EMIT_STANDALONE)
-    product.object = plumb_make_standalone(b, &request, &module, &product.text);
-  return product;
+    artifact.object = plumb_make_standalone(b, &request, &module, &artifact.text);
+  return artifact;
 }
 
-static plumb_product run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
-                                const plumb_import_request *request, const char *name) {
+static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
+                                 const plumb_import_request *request, const char *name) {
   plumb_builder *b = passes->b;
   report_progress(settings, "importing", 0, 0);
   plumb_imported imported = plumb_import(b, request);
   MlirModule tensors = imported.module;
   plumb_verify_module(b, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
-    return (plumb_product){.text = ir_text(b, settings, tensors, imported.metadata)};
+    return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 
   const char *graph_hash = plumb_hash_graph(b, tensors);
   plumb_count_time(passes, "(importing)");
   report_progress(settings, "simplifying", 0, 0);
   tensors = plumb_run_passes(passes, tensors, simplify);
   if (settings->emit == PLUMB_EMIT_TENSOR)
-    return (plumb_product){.text = ir_text(b, settings, tensors, imported.metadata)};
+    return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 
   plumb_variants code = {0};
   plumb_text text = {.arena = b->arena};
@@ -145,7 +145,7 @@ static plumb_product run_stages(plumb_pass_manager *passes, const plumb_settings
     MlirModule own = i + 1 < settings->targets.count ? plumb_copy_module(b, tensors) : tensors;
     compile_for(passes, settings, settings->targets.items[i], own, &code, &text);
   }
-  if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_product){.text = plumb_string(&text)};
+  if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_artifact){.text = plumb_string(&text)};
 
   report_progress(settings, "writing", 0, 0);
   plumb_module_source source = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
@@ -158,14 +158,14 @@ static plumb_product run_stages(plumb_pass_manager *passes, const plumb_settings
   module.graph_hash = graph_hash;
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
-  return product_of(b, settings, module);
+  return artifact_of(b, settings, module);
 }
 
-plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
-                                 const plumb_import_request *request, const char *name) {
+plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
+                                  const plumb_import_request *request, const char *name) {
   plumb_pass_manager passes = plumb_begin_passes(b, &settings->options);
-  plumb_product product = run_stages(&passes, settings, request, name);
+  plumb_artifact artifact = run_stages(&passes, settings, request, name);
   plumb_count_time(&passes, "(assembling)");
   plumb_end_passes(&passes);
-  return product;
+  return artifact;
 }

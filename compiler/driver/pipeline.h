@@ -6,14 +6,14 @@
 #include "import/import.h"
 
 // Either a module or a text. If there is an object too, they are its companion.
-typedef struct plumb_product {
+typedef struct plumb_artifact {
   plumb_module_description module;
   const char *text;
   plumb_bytes object;
-} plumb_product;
+} plumb_artifact;
 
 // `name` is the model's file name, without its folder.
-plumb_product plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
-                                 const plumb_import_request *request, const char *name);
+plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
+                                  const plumb_import_request *request, const char *name);
 
 #endif
