@@ -20,6 +20,8 @@ static void map_sizes(plumb_builder *b, MlirOperation kernel,
     if (!mlirOperationGetNumResults(op)) continue;
     MlirValue x = plumb_result(op);
     plumb_shape shape = *plumb_shape_of(b, x);
+    if (plumb_shape_is_static(&shape))
+      continue;  // It may be a weight, which must keep its encoding.
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = visit(user, shape.dims[i]);
     mlirValueSetType(x, plumb_tensor_type(b, plumb_type_of(b, x), &shape));
   }

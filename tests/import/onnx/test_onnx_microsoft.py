@@ -231,3 +231,14 @@ def test_dynamically_quantized_lstm(plumb, per_channel):
     quantization.quantize_dynamic(source, path, per_channel=per_channel, reduce_range=True)
     assert operators_in(path) == {"DynamicQuantizeLSTM"}
     plumb.check(onnx.load(path), list(inputs.values()), flags=["--cpu=host"], atol=1e-4)
+
+
+def test_quantised_weights_beside_axes_of_one_name(plumb):
+    """Kernels are rewritten in terms of the first axis of each name, as for a decoder's caches."""
+    lines = """
+        y = com.microsoft.MatMulNBits<K = 64, N = 32, bits = 4, block_size = 32>(x, w, scales)
+        z = com.microsoft.MatMulNBits<K = 64, N = 32, bits = 4, block_size = 32>(other, w, scales)
+    """
+    weights = {"w": random_bytes(32, 2, 16), "scales": random_floats(64)}
+    runs = (random_inputs(x=(n, 64), other=(n, 64)) for n in (3, 5))
+    check_on_host(plumb, lines, *runs, weights=weights, atol=1e-3)
