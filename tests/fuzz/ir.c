@@ -1,7 +1,7 @@
 // ir.c: Plumb's own IR, of any stage. What parses must print as text that parses and prints the
 // same again, and then goes through the passes.
 // Seeds: ir tests/ir
-// Brief: 1500
+// Brief: 2000
 #define _GNU_SOURCE  // For memmem.
 
 #include "compilation.h"
