@@ -1,6 +1,7 @@
 """Each pass has its own tests, in the folder of tests/ir that has its name."""
 
 import re
+import runpy
 
 from helpers import ROOT
 
@@ -22,3 +23,10 @@ def test_a_folder_runs_its_pass_alone_and_in_the_pipeline(plumb):
         text = "".join(test.read_text() for test in (ROOT / "tests/ir" / name).iterdir())
         assert re.search(rf"RUN: plumb-opt .*--passes=(\S+,)?{name}[ ,]", text), name
         assert f"RUN: after {name} " in text, name
+
+
+def test_each_emitter_that_the_script_switches_off_is_still_there():
+    script = runpy.run_path(str(ROOT / "scripts/switch_off.py"))
+    for mutation in [script["ANY_PASS_MAY_GO"], *script["EMITTERS"].values()]:
+        source, text = script["mutate"](mutation)
+        assert text != source.read_text()
