@@ -6,28 +6,42 @@
 // its users if these rules allow it, and otherwise begins a group of its own, whose result is
 // stored to memory.
 //
-//  1. All its users are in one group and in its own block. So nothing is computed twice, and a
-//     group needs only one result.
+//  1. All its users are in one group and in its own block. So no op is computed by two kernels,
+//     and a group needs only one result.
 //  2. Each user computes that operand in registers: it is a map, a reduce, a gather that takes it
 //     as an index, or an attention that takes it as its mask or bias. A matmul reads its operands
 //     from memory, so it has no fused prologue.
 //  3. No view lies between the op and a user, since a group has one iteration space. The exception
-//     is the view that broadcasts a reduce's result back over its row, as in softmax.
+//     is the view that broadcasts a reduce's result back over its row, as in softmax. Maps may lie
+//     between the reduce and that view, as the division of a mean does.
 //  4. A reduce joins an elementwise group, or one that reduces the same axes of the same shape.
 //     Softmax and layer norm thus become one kernel, which makes a pass over the row per reduce.
 //  5. A matmul or a transform joins a purely elementwise group, which becomes its epilogue. Where
 //     two matmuls meet in one add, the later is visited first and gets it.
 //  6. A map that could be a matmul's epilogue does not join a group that reduces, which would
-//     compute it again in each pass. It stays with the matmul.
+//     compute it again in each pass. It begins a group, which the matmul joins if rule 1 allows.
+//     A map *could be an epilogue* if a chain of maps leads to it from a matmul or a transform, and
+//     every value before it in that chain is used by maps alone. A map that only widens a quantised
+//     value is exempt.
 //  7. A group stops growing at a limit on its size and cost.
+//  8. A scan, a sort, a scatter or an attention joins no group, and so has no epilogue.
+//  9. Where two quantised matmuls meet in one group, the map that requantises the earlier does not
+//     join it, so that the earlier stores int8 and not i32.
 //
 // Last, three groups that form matmul, reduction of its rows, matmul become the *stages* of one
 // kernel, which passes a tile of rows from stage to stage without storing the whole matrix. That
 // serves the attention that is no `attention` op: on a GPU's short rows, or in another type than
 // f32.
 //
-// For y = softmax(relu(x @ w + bias)), the div, sum, exp, sub and max form one group by rules 3 and
-// 4. The relu begins another by rule 6, the add joins that, and the matmul joins it by rule 5.
+// softmax(relu(x @ w + bias)) is two kernels. The div, sum, exp, sub and max form one group by
+// rules 3 and 4. Rule 6 does not hold the sub back, since the relu is also used by the max, which
+// is a reduce. The relu begins another group by rule 6, the add joins that, and the matmul joins it
+// by rule 5.
+//
+// layer_norm(x @ w + residual) is two kernels in the same way. The sums for the mean and the
+// variance form one group with all the maps after them. The add begins another by rule 6, and the
+// matmul joins that. A matmul never joins a group that reduces, since its tasks need not hold whole
+// rows.
 #include "schedule/fusion.h"
 
 #include "ir/tensor/attention.h"
@@ -39,8 +53,10 @@ enum { MAX_GROUP_SIZE = 200, MAX_GROUP_COST = 2000, MAX_WINOGRAD_COST = 200 };
 typedef struct op_facts {
   plumb_group *group;
   MlirOperation row;  // The reduce whose result this is an elementwise function of, if any.
-  size_t epilogue;    // The position of the last matmul whose epilogue it could be, or 0.
-  bool only_feeds_maps;
+  // The last matmul or transform whose epilogue this could be (rule 6), as its position in the
+  // block from 1, or else 0.
+  size_t epilogue;
+  bool only_feeds_maps;  // It has an `epilogue`, and passes that on since all its users are maps.
 } op_facts;
 
 static op_facts *facts_of(plumb_fusion *f, MlirOperation op) {
@@ -85,6 +101,7 @@ static bool broadcasts_row(plumb_builder *b, MlirOperation view, MlirOperation r
   return plumb_same_view(&actual, &broadcast);
 }
 
+// Rule 2: whether the user can compute this operand in registers.
 static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
   plumb_op_kind kind = plumb_kind_of(b, mlirOpOperandGetOwner(use));
   unsigned index = mlirOpOperandGetOperandNumber(use);
@@ -93,7 +110,8 @@ static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
          (kind == PLUMB_OP_ATTENTION && (index == PLUMB_MASK || index == PLUMB_BIAS));
 }
 
-// The one group that holds every user of op's result, looking through broadcasts of `row`.
+// Rules 1 to 3: returns the one group that holds every user of op's result, or NULL. It looks
+// through broadcasts of `row`, and sets `*broadcast` if it meets one.
 static plumb_group *group_of_users(plumb_fusion *f, MlirOperation op, MlirOperation row,
                                    bool *broadcast) {
   plumb_group *common = NULL;
@@ -146,8 +164,9 @@ static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool
   if (group->size >= MAX_GROUP_SIZE || group->cost >= max_cost) return false;
   if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->row);
   if (takes_epilogue(kind)) return group->root == PLUMB_OP_MAP && !group->row.ptr;
-  // Only one of two int8 matmuls can fuse the add that joins them. The other is requantised in its
-  // own kernel, so that it stores int8 and not i32 accumulators, which are four times the traffic.
+  // Rule 9. Only one of two int8 matmuls can fuse the add that joins them. The other is requantised
+  // in its own kernel, so that it stores int8 and not i32 accumulators, which are four times the
+  // traffic.
   if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
       is_quantized(f->b, plumb_result(op)))
     return false;
@@ -194,6 +213,8 @@ static bool fits_in_tile(const plumb_fusion *f, MlirValue scores) {
          plumb_type_size(plumb_type_of(f->b, scores)) <= f->limits.element_bytes;
 }
 
+// If op is the first matmul of a staged attention, links the three groups. `weights` are the
+// attention weights here, such as a softmax's result, and `mix` multiplies them by the values.
 static void link_stages(plumb_fusion *f, MlirOperation op) {
   plumb_builder *b = f->b;
   plumb_group *scores = plumb_group_of(f, op);

@@ -1,6 +1,7 @@
 // fusion.h: which operations run as one kernel.
 //
-// A group has one result, its *exit*, and at most one kind of root. Its members share one iteration
+// A group has one result, which its last op, the *exit*, computes. Its *root* is the kind of op
+// that decides its loops, and fusion.c opens with the rules. Its members share one iteration
 // space, so the only views between them are those that broadcast a reduced row back out. Constants,
 // iotas, sizes and views belong to no group: each kernel that reads one clones it.
 #ifndef PLUMB_SCHEDULE_FUSION_H
@@ -10,20 +11,23 @@
 
 typedef struct plumb_group {
   MlirOperation exit;
-  plumb_op_kind root;  // Map, reduce, contract, transform, scan, sort or scatter.
-  // A reduce whose rows its members work on, if any. One that has other users is not itself a
-  // member, and so does not make the group's root a reduce.
+  plumb_op_kind root;  // Map, reduce, contract, attention, transform, scan, sort or scatter.
+  // A reduce that gives the group its rows, if any. A *row* is the elements that are reduced to one
+  // result, along whichever axes. If that reduce also has users outside the group, it is not itself
+  // a member, and so does not make the group's root a reduce.
   MlirOperation row;
+  // These count its ops, its reduces, and roughly the vector instructions of its maps.
   int size, reductions, cost;
   bool quantizes;  // It converts to or from narrow integers.
-  // Attention is three groups in one kernel: a matmul, a reduction of its rows, and a matmul.
+  // Staged attention is three groups in one kernel: a matmul, a reduction of its rows, and a
+  // matmul.
   struct plumb_group *previous_stage, *next_stage;
 } plumb_group;
 
 typedef struct plumb_fusion {
   plumb_builder *b;
   plumb_table facts;
-  plumb_band_limits limits;
+  plumb_band_limits limits;  // These bound the tile of rows that one stage passes to the next.
 } plumb_fusion;
 
 // Takes time linear in the function, which it does not change.

@@ -27,7 +27,8 @@ static MlirValue emit_dot_and_add(plumb_code *c, const plumb_microkernel *row, M
   return plumb_code_add(c, acc, dots);
 }
 
-// MR is what the registers have room for, beside NR vectors of B and the temporaries: one for the
+// The NR column counts vectors, so 6 by 4 is 6 x 64 f32 with AVX-512. MR is the most for which the
+// MR x NR accumulators fit in registers, beside NR vectors of B and the temporaries: one for the
 // broadcast of A, and two or four more where a multiply-accumulate is several instructions.
 //
 // x86's pmaddubsw has no row, because it saturates at 16 bits and would not be exact.

@@ -1,7 +1,8 @@
 // microkernels.h: the ways in which processors compute acc[MR][NR] += A[MR, KR] * B[KR, NR].
 //
-// Each is a row of one table. The matmul's loop nest is the same for all of them, and asks the row
-// for its register tile and for the instructions of one multiply-accumulate.
+// Each is a row of one table, and not a routine. The loop nest in matmul/matmul.h is the same for
+// all of them, and asks the row for its register tile and for the instructions of one vector
+// multiply-accumulate. emit_k_steps in matmul/matmul.c repeats those over the tile.
 #ifndef PLUMB_CODEGEN_CPU_MICROKERNELS_H
 #define PLUMB_CODEGEN_CPU_MICROKERNELS_H
 
@@ -29,7 +30,8 @@ struct plumb_microkernel {
   MlirValue (*emit)(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
                     MlirValue b);
   const char *intrinsic;  // For `emit`.
-  // LLVM would reassociate the additions of an unrolled K loop, and run out of registers.
+  // If set, the K loop is not unrolled: LLVM would reassociate its integer additions, and run out
+  // of registers.
   bool forbids_unroll;
 };
 

@@ -5,14 +5,15 @@
 // epilogue is then repeated for each accumulator, while it is still in its register.
 #include "codegen/cpu/matmul/matmul.h"
 
-// The cost is in vector instructions, and K is in steps.
+// The cost is in vector instructions, and K is in k-groups.
 enum { MAX_REGISTER_EPILOGUE_COST = 8, MAX_REGISTER_EPILOGUE_K = 256 };
 
 bool plumb_suits_register_epilogue(const matmul *m) {
   const plumb_fused *body = &m->kernel->e.body;
   plumb_dim columns = body->space.dims[m->n_axis];
   bool is_whole = plumb_dim_is_static(columns) && plumb_dim_value(columns) % m->tiling.lanes == 0;
-  // Registers are stored whole, so N must fill them, unless the rows lie in scratch, which is
+  // Vectors are stored without a mask, so N must be a multiple of their lanes. The exception is a
+  // stage of an attention kernel that only stores to scratch for the next, as those rows are
   // padded.
   bool may_overrun =
       body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_BAND_POINTER;

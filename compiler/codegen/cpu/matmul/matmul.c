@@ -1,4 +1,5 @@
-// matmul.c: the loop nest that matmul.h shows, from the innermost loop outwards:
+// matmul.c: emits the loop nest that matmul.h shows. This is the call tree, and the file defines
+// its functions from the innermost loop outwards:
 //
 //   plumb_emit_matmul      tasks, KC blocks and row panels
 //     emit_row_panel       the choice of MR
@@ -204,8 +205,8 @@ typedef struct task {
   MlirValue to_next_b;  // The distance from its columns of B to those of the next task.
 } task;
 
-// A task's number has three digits: the batch, and then its blocks of M and N in the tiling's
-// order.
+// A task's number is a row-major index into [batch][M block][N block] if `is_m_outer` is set, and
+// else into [batch][N block][M block].
 static task locate_task(const matmul *m, MlirValue number) {
   plumb_cpu_kernel *kernel = m->kernel;
   plumb_emitter *e = &kernel->e;

@@ -1,7 +1,7 @@
 // matmul.h: the CPU's matmul, C[M, N] = A[M, K] B[K, N], which also serves convolutions.
 //
-// matmul.c emits this loop nest, with the sizes that tiling.c chooses, around the row of
-// ../microkernels.c that suits the processor and the types:
+// matmul.c emits this loop nest, with the sizes that tiling.c chooses, around the entry of the
+// table in ../microkernels.c that suits the processor and the types:
 //
 //   for each task (one batch's block of MC rows by NC columns)      threads take these
 //     for each KC block of K                                        B[KC, NC] stays in L2
@@ -16,19 +16,24 @@
 //         if this is the last KC block
 //           C[MR, NC] = epilogue(partial)                         bias, activation, requantisation
 //
-// Where K is one short block and the epilogue is cheap, the epilogue is applied to `acc` directly.
+// Where K is one short block and the epilogue is cheap, the epilogue is applied to `acc` directly,
+// and there are no partial sums. epilogue.c has the exact conditions.
 //
 // B arrives packed in *panels* of PLUMB_PANEL columns, [N / 16][K / KR][16][KR], so that the K loop
-// reads it in order. A needs no packing: its elements are broadcast from where they lie, so M and K
-// may each be several axes of any view. That makes a convolution a matmul over a view of sliding
-// windows, with no im2col copy.
+// reads it in order. passes/layout/pack_cpu.c asks for that layout: weights are packed when
+// compiling, and any other B by an earlier kernel. A is not packed, so a *row panel* is only a
+// range of rows. A's elements are broadcast from where they lie, so M and K may each be several
+// axes of any view. That makes a convolution a matmul over a view of sliding windows, with no
+// im2col copy.
 //
-// KR is the number of elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16, and
-// else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.
+// KR is the number of A's elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16,
+// and else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.
+// To *unpack* is to widen k-groups for a processor that cannot multiply them whole (unpack.c). It
+// does not undo the panels.
 //
 // *Scratch* is a thread's own memory, and the *epilogue* is the elementwise operations that were
-// fused with the matmul. The order of each sum is fixed when compiling, so results do not depend on
-// the number of threads.
+// fused with the matmul. A task covers all of K, so threads share no sums. The order of each sum is
+// fixed when compiling, so results do not depend on the number of threads.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 #define PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 
@@ -51,9 +56,9 @@ typedef struct matmul {
   plumb_type acc_type;
   plumb_type a_type, b_type;       // Of the elements as they are multiplied.
   plumb_type b_lane_type;          // Of one k-group of B in memory.
-  bool flips_a;                    // Flipping its top bits turns A from i8 to u8, or back.
+  bool flips_a;                    // A's sign bits are flipped on loading: i8 to u8, or back.
   int kr;                          // The elements in a k-group.
-  int unpack_factor;               // Above 1, each k-group is unpacked into so many: see unpack.c.
+  int unpack_factor;               // `kr` over the microkernel's KR. Above 1, see unpack.c.
   const plumb_encoding *encoding;  // Of B, if it is dequantised into scratch.
 
   plumb_view a, b;
@@ -76,7 +81,8 @@ typedef struct row_panel {
   MlirValue first_row, rows;
   plumb_point corner;  // Column 0 of its first row of C.
   MlirValue partials;  // A pointer to its MR x NC partial sums in scratch.
-  // Its share of the next block of B starts so far from the current one, and has this stride.
+  // Each row panel prefetches a share of the next KC block of B. These are the offset of its share
+  // from `b`, and how far that advances in each iteration of the K loop.
   MlirValue prefetch_offset, prefetch_stride;
 } row_panel;
 
@@ -110,13 +116,15 @@ static inline MlirValue acc_at(const matmul *m, MlirValue base, MlirValue offset
   return plumb_cpu_address(m->kernel, base, m->acc_type, offset);
 }
 
-// plan.c: reads the kernel's `contract`, chooses its tiling, and claims its tasks and scratch.
+// plan.c: reads the kernel's `contract`, chooses its tiling, and sets the kernel's task count and
+// scratch size.
 matmul plumb_plan_matmul(plumb_cpu_kernel *kernel);
 
 // operands.c
 // Loads `count` consecutive k-groups of A, or for a count of 0 broadcasts one to every lane.
 MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
-// Gives part number `part` of each k-group of x, in the type that the microkernel multiplies.
+// Returns x in the type that the microkernel multiplies. Where k-groups are unpacked, `part`
+// selects one of their `unpack_factor` parts. Otherwise it is 0.
 MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
 
 // dequantize.c: for a matmul whose B has an encoding.

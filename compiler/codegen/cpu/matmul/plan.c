@@ -40,6 +40,8 @@ static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t inde
   *view = plumb_get_view(k->b, load);
   for (int i = 0; i < plumb_get_batch(op); i++)
     view->shape.dims[i] = plumb_size_of(k->b, plumb_result(op), i);
+  // In a stage of an attention kernel, the view is narrowed to the task's head and, for A, to its
+  // tile of rows (the *band*). In any other kernel it stays whole.
   MlirValue start = plumb_enter_band(k, pointer, view, index == 0);
   return plumb_cpu_address(k, plumb_cpu_pointer(k, pointer),
                            plumb_type_of(k->b, plumb_result(load)), start);
@@ -91,7 +93,8 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
   read_types(&m, op);
   m.a_base = read_operand(kernel, op, 0, &m.a);
   m.b_base = read_operand(kernel, op, 1, &m.b);
-  // Offsets into B count 32-bit lanes, of which an encoded matrix has a whole number too.
+  // B's batch strides count elements, or bytes if it is encoded. They are converted to the unit of
+  // `b_lane_type`: k-groups, or 32-bit words of an encoded matrix.
   int in_lane = m.encoding ? PLUMB_LANE_BYTES : m.kr;
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 

@@ -41,8 +41,10 @@ static void prefetch_line(const matmul *m, MlirValue first, const plumb_access *
 
 MlirValue plumb_divide_prefetches(const matmul *m, row_panel *panel, MlirValue panel_count) {
   plumb_code *c = m->c;
-  // One iteration of the K loop consumes `unroll` rows of a panel of B, and each row panel fetches
-  // its fraction of as many. It has one prefetch to do so, and thus advances by at most one row.
+  // One iteration of the K loop reads `unroll` rows of a panel of B. To cover the next block
+  // between them, the task's row panels must each prefetch `unroll / panel_count` rows in an
+  // iteration. An iteration has only one prefetch for each panel of B, so the stride is capped at
+  // one row.
   int unroll = m->tiling.unroll;
   MlirValue stride = plumb_code_plus(c, panel_count, (int64_t)unroll * PLUMB_PANEL - 1);
   stride = plumb_code_quotient(c, stride, panel_count);

@@ -1,16 +1,27 @@
+// tiling.c: the heuristics that tiling.h summarises, in the order in which they are applied.
 #include "codegen/cpu/matmul/tiling.h"
 
 enum {
-  GEMV_MR = 2,     // An M up to this is a matrix-vector product, whose tile is as wide as possible.
-  MAX_UNROLL = 4,  // The steps of K in one iteration, where
-  SHORT_STEP_FMAS = 12,    // a step has no more multiply-adds than AVX2's 6 x 2.
-  KC_BYTES = 2048,         // Of one row of A. From 768 to 2048 measured best with a 32 KiB L1.
-  ENOUGH_TASKS = 32,       // Two for each of sixteen cores keeps them evenly busy.
-  MIN_TASK_FMAS = 12000,   // Fewer vector multiply-adds are not worth handing to another core.
-  MAX_NC = 256,            // NC where B stays in L2,
-  STREAMED_NC = 64,        // and where B is streamed from memory.
-  MAX_MC_PANELS = 24,      // So many row panels share each pass over a block of B.
-  TALL_ASPECT_RATIO = 32,  // Above this M / N, reading A only once matters more than B.
+  // An M up to this is a matrix-vector product, whose tile is as wide as possible.
+  GEMV_MR = 2,
+  // The K loop is unrolled this many times if its step is short, and else twice.
+  MAX_UNROLL = 4,
+  // A step is short if it has no more multiply-adds than AVX2's tile of 6 rows by 2 vectors.
+  SHORT_STEP_FMAS = 12,
+  // A KC block has this much of each row of A. From 768 to 2048 measured best with a 32 KiB L1.
+  KC_BYTES = 2048,
+  // Two tasks for each of sixteen cores keep them evenly busy.
+  ENOUGH_TASKS = 32,
+  // Fewer vector multiply-adds than this are not worth handing to another core.
+  MIN_TASK_FMAS = 12000,
+  // This bounds NC where all of B stays in L2.
+  MAX_NC = 256,
+  // This bounds NC where B is *streamed*: it is too large for L2, or is copied to scratch.
+  STREAMED_NC = 64,
+  // At most this many row panels share each pass over a block of B.
+  MAX_MC_PANELS = 24,
+  // Above this M / N, reading A only once matters more than reading B only once.
+  TALL_ASPECT_RATIO = 32,
 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return y > 1 ? (x + y - 1) / y : x; }
@@ -55,8 +66,8 @@ static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
     t->mrs[t->mr_count++] = rows;
     return;
   }
-  // A large M only ever has panels of MR and MR - 1 rows. Below those, every second size gets code,
-  // and a panel in between computes one row twice.
+  // M is dynamic. A large one only ever has panels of MR and MR - 1 rows, so both get code. Below
+  // those, every second size does, and a panel in between computes its last row twice.
   t->mrs[t->mr_count++] = t->mr;
   for (int rows = t->mr - 1; rows > 0; rows -= 2) t->mrs[t->mr_count++] = rows;
 }
@@ -92,7 +103,7 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
 }
 
 // Starts from the largest task that suits the cache, and halves MC and then NC until there are
-// enough tasks for all cores, or until a task would be too small to hand over.
+// ENOUGH_TASKS over all batches, or until a task would be too small to hand over.
 static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
                          plumb_machine_facts machine) {
   int64_t nr = (int64_t)t->lanes * t->nr_vectors, min_nc = nr < PLUMB_PANEL ? PLUMB_PANEL : nr;

@@ -1,5 +1,16 @@
-// tiling.h: chooses MR, NR, KC, MC and NC for the loop nest in matmul.h, from the matmul's sizes
-// and the facts of the machine alone.
+// tiling.h: chooses MR, NR, KC, MC and NC for the loop nest in matmul.h, from the matmul's sizes,
+// the microkernel, the vector width and the size of L2. Nothing is timed, and the number of threads
+// plays no part. Each choice builds on those before it:
+//
+//   MR, NR  are the microkernel's. For an M of 1 or 2 the tile is 2 rows by up to 4 vectors, and
+//           where a small N narrows the tile it has 8 rows.
+//   KC      is at most 2 KiB of a row of A (512 f32), so that A[MR, KC] stays in L1. A static K is
+//           cut evenly.
+//   NC      starts at up to 256 columns if all of B fits in half of L2, and else at up to 64.
+//   MC      starts at up to 24 row panels. MC and then NC are halved until there are 32 tasks, or
+//           until a task would be too small.
+//
+// A dynamic size counts as its *typical size*, which --typical-dim gives, or else as a guess.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 #define PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 
@@ -15,7 +26,7 @@ typedef struct plumb_matmul_sizes {
   int acc_bytes;
   bool dequantizes;   // Each KC block of B is first dequantised into scratch.
   int unpack_factor;  // Above 1, both operands are first unpacked into scratch.
-  bool is_stage;      // The matmul is part of a larger kernel's task, so one thread does all of it.
+  bool is_stage;      // It is a stage of an attention kernel, so one thread does all of it.
 } plumb_matmul_sizes;
 
 typedef struct plumb_tiling {
@@ -24,7 +35,8 @@ typedef struct plumb_tiling {
   int unroll;  // The steps of K in one iteration of the innermost loop.
 
   // M is divided evenly, so that no row panel is nearly empty: there are `panels` of `panel_rows`
-  // rows, and the first `taller_panels` of them have one row more.
+  // rows, and the first `taller_panels` of them have one row more. All panels in this struct are
+  // row panels, and not those of B.
   plumb_dim panels, panel_rows, taller_panels;
   int mrs[PLUMB_MAX_MR], mr_count;  // The values of MR that get code, largest first.
 
@@ -41,7 +53,9 @@ typedef struct plumb_tiling {
   // A thread takes consecutive tasks. They share rows of A if this is set, and else columns of B.
   bool is_m_outer;
 
-  bool prefetches_b, prefetches_c;  // Each is set if that matrix is too large to stay in L2.
+  // Each is set if that matrix is too large to stay in L2, except for a B that is copied to scratch
+  // and for the C of a stage.
+  bool prefetches_b, prefetches_c;
 } plumb_tiling;
 
 plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes,
