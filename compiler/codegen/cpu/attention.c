@@ -1,8 +1,10 @@
-// attention.c: a product, a reduction of its rows, and a product with the result, in one kernel.
+// attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a kernel.
+// It serves the attention that raise-attention leaves alone: short self-attention, and other types
+// than f32. flash/ has the kernels of the `attention` op.
 //
-// A work item is a band of rows of one head. The three stages are written by the ordinary emitters,
-// each on that band alone, and what passes between them stays in scratch. So the score matrix never
-// exists, and any mask, scale or guard that fuses with a stage comes along.
+// A task is a *band*, which is a tile of whole rows of one head's scores. The ordinary emitters
+// write the stages, each on that band alone, and what passes between them stays in scratch. So the
+// score matrix never exists, and any mask, scale or guard that fuses with a stage comes along.
 #include "codegen/cpu/emitters.h"
 
 // Enough rows to repay each pass over the keys and values.

@@ -1,8 +1,9 @@
-// attention.c: a product, a reduction of its rows, and a product with the result, in one kernel.
+// attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a kernel.
+// It serves attention whose rows fit in shared memory. flash_attention.c serves longer ones.
 //
-// A workgroup does one band of rows of one head. The three stages are written by the ordinary
-// emitters, and what passes between them lies in shared memory, where the second changes it in
-// place. So the score matrix never exists, and any mask, scale or guard that fuses comes along.
+// A workgroup computes a *band*, which is a tile of whole rows of one head's scores. The ordinary
+// emitters write the stages, and the band lies in shared memory, where the second stage changes it
+// in place. So the score matrix never exists, and any mask, scale or guard that fuses comes along.
 #include "codegen/gpu/matmul/matmul.h"
 
 enum { SCORES, WEIGHTS, MIX, STAGES };
