@@ -35,7 +35,7 @@ static bool can_precede(const mover *m, MlirValue buffer) {
 static void visit(plumb_builder *b, MlirOperation op, void *user) {
   mover *m = user;
   plumb_op_kind kind = plumb_kind_of(b, op);
-  if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_root(op), "margin") == 0)
+  if (kind == PLUMB_DISPATCH_KERNEL && strcmp(plumb_get_root(op), "halo") == 0)
     *plumb_table_at_pointer(&m->halo_kernels, plumb_label_attr(op).ptr) = m;
   if (kind != PLUMB_DISPATCH_LAUNCH || mlirBlockGetFirstOperation(b->block).ptr == op.ptr)
     m->before = m->interior = (MlirOperation){0};

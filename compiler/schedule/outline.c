@@ -282,5 +282,5 @@ void plumb_launch_halo_fill(plumb_outliner *o, MlirOperation pad, const plumb_bu
   const plumb_shape *box = plumb_shape_of(o->b, plumb_operand(pad, 0));
   plumb_set(op, "low", plumb_low_attr(pad));
   plumb_set_inside(o->b, op, (size_t)box->rank, box->dims);
-  launch(&d, "margin");
+  launch(&d, "halo");
 }

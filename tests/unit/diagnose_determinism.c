@@ -125,7 +125,7 @@ static void missing_barrier_is_found_at_the_launch_after_it(void **state UNUSED)
 static void unwritten_padding_is_found_at_its_reader(void **state UNUSED) {
   const plumb_module_program *program = variant()->programs;
   for (size_t i = 0; i < program->instruction_count; i++) {
-    if (!launches(i, "margin")) continue;
+    if (!launches(i, "halo")) continue;
     plumb_diagnosis *diagnosis = diagnose_without(i);
     assert_int_equal(diagnosis->verdict, PLUMB_VERDICT_NONDETERMINISTIC);
     assert_string_equal(diagnosis->cause, "poison");
@@ -133,7 +133,7 @@ static void unwritten_padding_is_found_at_its_reader(void **state UNUSED) {
     plumb_diagnosis_close(diagnosis);
     return;
   }
-  fail_msg("no launch fills a margin");
+  fail_msg("no launch fills a halo");
 }
 
 // It replaces the module, so it runs last.

@@ -13,7 +13,7 @@ static const struct {
   void (*emit)(plumb_cpu_kernel *k);
 } emitters[] = {
     {"map", plumb_emit_map},
-    {"margin", plumb_emit_halo},
+    {"halo", plumb_emit_halo},
     {"reduce", plumb_emit_reduce},
     {"contract", plumb_emit_matmul},
     {"scan", plumb_emit_scan},

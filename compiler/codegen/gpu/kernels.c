@@ -11,7 +11,7 @@ static const struct {
   void (*emit)(plumb_gpu_kernel *k);
 } emitters[] = {
     {"map", plumb_gpu_emit_map},
-    {"margin", plumb_gpu_emit_margin},
+    {"halo", plumb_gpu_emit_margin},
     {"reduce", plumb_gpu_emit_reduce},
     {"contract", plumb_gpu_emit_matmul},
     {"scan", plumb_gpu_emit_scan},

@@ -183,7 +183,7 @@ def test_loop_packs_an_operand_that_it_does_not_change_only_once(plumb):
     graph = """g (float[n,1,6] x, float[1,20,6] w, float[1,20,20] r) => (float[n,1,1,20] y) {
         y = RNN <hidden_size = 20> (x, w, r) }"""
     program = plumb.emit(parse(graph), "dispatch")
-    assert '"margin_' not in program.partition("plumb_dispatch.loop")[2]
+    assert '"halo_' not in program.partition("plumb_dispatch.loop")[2]
     plumb.check(
         parse(graph),
         [random_floats(5, 1, 6), random_floats(1, 20, 6), random_floats(1, 20, 20) / 4],
