@@ -22,7 +22,7 @@
 //     compute it again in each pass. It begins a group, which the matmul joins if rule 1 allows.
 //     A map *could be an epilogue* if a chain of maps leads to it from a matmul or a transform, and
 //     every value before it in that chain is used by maps alone. A map that only widens a quantised
-//     value is exempt.
+//     value is exempt, and so is the square of a value that is stored anyway.
 //  7. A group stops growing at a limit on its size and cost.
 //  8. A scan, a sort, a scatter or an attention joins no group, and so has no epilogue.
 //  9. Where two quantised matmuls meet in one group, the map that requantises the earlier does not
@@ -156,6 +156,18 @@ static bool dequantizes(plumb_builder *b, MlirOperation op) {
   return plumb_is_map(b, y, PLUMB_CAST) && is_quantized(b, x) && !is_quantized(b, y);
 }
 
+// Whether op squares a value that has other users too, as in RMS norm. That value is stored anyway,
+// so the square could not join its matmul, and would be a kernel of its own.
+static bool squares_stored_value(plumb_builder *b, MlirOperation op) {
+  MlirValue x = plumb_operand(op, 0);
+  if (!plumb_is_map(b, plumb_result(op), PLUMB_MUL) || plumb_operand(op, 1).ptr != x.ptr)
+    return false;
+  PLUMB_EACH_USE(use, x) {
+    if (mlirOpOperandGetOwner(use).ptr != op.ptr) return true;
+  }
+  return false;
+}
+
 static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool broadcast) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
@@ -171,8 +183,10 @@ static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool
       is_quantized(f->b, plumb_result(op)))
     return false;
   // Rule 6. Widening a quantised value is exempt: it is cheap, and the matmul then stores int8.
-  return kind == PLUMB_OP_GATHER ||
-         (kind == PLUMB_OP_MAP && (!facts->epilogue || !group->row.ptr || dequantizes(f->b, op)));
+  // So is the square in an RMS norm.
+  if (kind != PLUMB_OP_MAP) return kind == PLUMB_OP_GATHER;
+  return !facts->epilogue || !group->row.ptr || dequantizes(f->b, op) ||
+         squares_stored_value(f->b, op);
 }
 
 static void assign_group(plumb_fusion *f, MlirOperation op) {

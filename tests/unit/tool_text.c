@@ -26,7 +26,7 @@ static void json_is_valid_whatever_it_is_given(void **state) {
   assert_string_equal(
       text,
       "{\n"
-      "  \"a\\\"b\": \"\\\\ \\u000a \xC3\xA9 \\u00ff \\u00ed\\u00a0\\u0080 \\u00e2\",\n"
+      "  \"a\\\"b\": \"\\\\ \\u000a \xC3\xA9 \\ufffd \\ufffd\\ufffd\\ufffd \\ufffd\",\n"
       "  \"empty\": [],\n"
       "  \"nan\": null\n"
       "}\n");

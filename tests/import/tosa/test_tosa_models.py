@@ -43,8 +43,8 @@ def test_rescales_fuse_into_integer_matmuls(plumb):
 @pytest.mark.parametrize(
     ("single", "where"),
     [
-        (["conv", "dense"], "after each convolution or dense layer, which concerns 2"),
-        (["dense"], "after each dense layer, which concerns 1"),
+        (["conv", "dense"], "after each convolution or dense layer, which affects 2"),
+        (["dense"], "after each dense layer, which affects 1"),
         (["conv", "dense", "rest"], "in every rescale"),
     ],
 )
