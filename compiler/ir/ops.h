@@ -13,7 +13,7 @@ enum { PLUMB_LANE_BYTES = 4 };
 
 // In a load or a store, this pointer and the one below it stand for what one stage of a kernel
 // passes to the next, which needs no buffer.
-enum { PLUMB_BAND_POINTER = -2 };
+enum { PLUMB_QUERY_TILE_POINTER = -2 };
 
 // Inserts an operation at the builder's position, with empty blocks in its regions. Attributes are
 // set afterwards.

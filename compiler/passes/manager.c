@@ -38,7 +38,7 @@ plumb_pass_manager plumb_begin_passes(plumb_builder *b, const plumb_compile_opti
   if (logs && !options->log.write)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "printing or timing passes needs a log sink");
   return (plumb_pass_manager){
-      .b = b, .options = options, .attention_limits = PLUMB_ANY_BAND, .clock = now()};
+      .b = b, .options = options, .attention_limits = PLUMB_ANY_QUERY_TILE, .clock = now()};
 }
 
 void plumb_count_time(plumb_pass_manager *manager, const char *name) {

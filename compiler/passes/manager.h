@@ -16,7 +16,7 @@ typedef struct plumb_pass_manager {
   plumb_builder *b;
   const plumb_compile_options *options;  // For print_after, disable_passes, log and their flags.
   bool verifies_each;                    // Otherwise the IR is verified after each list of passes.
-  plumb_band_limits attention_limits;    // For form-dispatches.
+  plumb_query_tile_limits attention_limits;  // For form-dispatches.
   PLUMB_LIST(plumb_timing) timings;
   double clock;  // When the last of those ended.
 } plumb_pass_manager;

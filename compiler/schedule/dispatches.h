@@ -5,15 +5,16 @@
 #include "ir/ops.h"
 
 // Three stages share a kernel only if the tile that they pass on is sure to be within these limits.
-typedef struct plumb_band_limits {
+typedef struct plumb_query_tile_limits {
   int64_t row_length;
   size_t element_bytes;
-} plumb_band_limits;
-#define PLUMB_ANY_BAND ((plumb_band_limits){INT64_MAX, SIZE_MAX})
+} plumb_query_tile_limits;
+#define PLUMB_ANY_QUERY_TILE ((plumb_query_tile_limits){INT64_MAX, SIZE_MAX})
 
 // A module that holds each distinct kernel once, and then one program for each function of
 // `tensors`. It borrows that module's weights.
-MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits);
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
+                                 plumb_query_tile_limits limits);
 
 // What a kernel does in one launch, for reports and profiles.
 typedef struct plumb_kernel_cost {

@@ -264,7 +264,7 @@ static void fuse_block(plumb_fusion *f, MlirBlock block) {
   for (size_t i = 0; i < ops.count; i++) link_stages(f, ops.items[i]);
 }
 
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_band_limits limits) {
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_query_tile_limits limits) {
   plumb_fusion fusion = {b, {.arena = b->arena}, limits};
   fuse_block(&fusion, plumb_body(function, 0));
   return fusion;

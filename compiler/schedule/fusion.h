@@ -27,11 +27,12 @@ typedef struct plumb_group {
 typedef struct plumb_fusion {
   plumb_builder *b;
   plumb_table facts;
-  plumb_band_limits limits;  // These bound the tile of rows that one stage passes to the next.
+  plumb_query_tile_limits
+      limits;  // These bound the tile of rows that one stage passes to the next.
 } plumb_fusion;
 
 // Takes time linear in the function, which it does not change.
-plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_band_limits limits);
+plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_query_tile_limits limits);
 plumb_group *plumb_group_of(plumb_fusion *fusion, MlirOperation op);  // Or NULL.
 
 #endif

@@ -18,7 +18,7 @@ typedef struct kernel_builder {
   PLUMB_LIST(MlirValue) buffers;
   PLUMB_LIST(plumb_dim) offsets;
   MlirLocation sources;
-  PLUMB_LIST(MlirValue) bands;  // The buffers that pass from one stage to the next.
+  PLUMB_LIST(MlirValue) query_tiles;  // The buffers that pass from one stage to the next.
 } kernel_builder;
 
 // Finding an operand may launch a copy, which moves the builder.
@@ -43,9 +43,9 @@ static void set_strides(plumb_builder *b, MlirOperation op, plumb_view view) {
 static void bind_pointer(kernel_builder *d, MlirOperation op, const plumb_buffer_view *location) {
   plumb_builder *b = d->o->b;
   set_strides(b, op, location->view);
-  for (size_t i = 0; i < d->bands.count; i++) {
-    if (d->bands.items[i].ptr != location->buffer.ptr) continue;
-    plumb_set_pointer(b, op, PLUMB_BAND_POINTER - (int64_t)i);
+  for (size_t i = 0; i < d->query_tiles.count; i++) {
+    if (d->query_tiles.items[i].ptr != location->buffer.ptr) continue;
+    plumb_set_pointer(b, op, PLUMB_QUERY_TILE_POINTER - (int64_t)i);
     return;
   }
   plumb_set_pointer(b, op, (int64_t)d->buffers.count);
@@ -214,9 +214,10 @@ static void launch(kernel_builder *d, const char *root) {
 
 static void write_stages(kernel_builder *d, const plumb_group *group, const plumb_buffer_view *to) {
   if (group->previous_stage) {
-    const plumb_buffer_view *band = plumb_locate(d->o, plumb_result(group->previous_stage->exit));
-    PLUMB_PUSH(d->o->b->arena, d->bands, band->buffer);
-    write_stages(d, group->previous_stage, band);
+    const plumb_buffer_view *query_tile =
+        plumb_locate(d->o, plumb_result(group->previous_stage->exit));
+    PLUMB_PUSH(d->o->b->arena, d->query_tiles, query_tile->buffer);
+    write_stages(d, group->previous_stage, query_tile);
   }
   d->group = group;
   d->values = (plumb_table){.arena = d->o->b->arena};

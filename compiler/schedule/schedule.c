@@ -195,7 +195,8 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   plumb_walk(b, o->program, finish_declarations, s);
 }
 
-MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors, plumb_band_limits limits) {
+MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
+                                 plumb_query_tile_limits limits) {
   plumb_table empty = {.arena = b->arena};
   plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .key.arena = b->arena,
                         .locations = empty, .copies = empty, .views = empty},

@@ -9,7 +9,7 @@ typedef struct plumb_scheduler {
   plumb_table results;         // Lists of the function's, by the segment that sizes them.
   int input_symbols, horizon;  // The horizon is the last symbol that has its value.
   size_t input_count;
-  plumb_band_limits limits;
+  plumb_query_tile_limits limits;
   PLUMB_LIST(MlirOperation) assertions;  // Those of the current block that are not yet scheduled.
 } plumb_scheduler;
 

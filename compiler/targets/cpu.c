@@ -58,9 +58,9 @@ static const plumb_pipeline_step dispatch_passes[] = {
     {0},
 };
 
-static plumb_band_limits attention_limits(const plumb_target_options *options) {
+static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
   (void)options;
-  return PLUMB_ANY_BAND;
+  return PLUMB_ANY_QUERY_TILE;
 }
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,

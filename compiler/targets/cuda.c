@@ -17,7 +17,7 @@ static plumb_gpu_capabilities capabilities(const plumb_target_options *options) 
                                   .allows_tf32 = options->precision == PLUMB_PRECISION_TF32};
 }
 
-static plumb_band_limits attention_limits(const plumb_target_options *options) {
+static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
   return plumb_gpu_attention_limits(capabilities(options));
 }
 

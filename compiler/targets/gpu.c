@@ -53,6 +53,6 @@ const plumb_pipeline_step plumb_gpu_dispatch_passes[] = {
 };
 
 // The scores of attention lie in shared memory, as words.
-plumb_band_limits plumb_gpu_attention_limits(plumb_gpu_capabilities gpu) {
-  return (plumb_band_limits){plumb_gpu_longest_scores(&gpu), sizeof(uint32_t)};
+plumb_query_tile_limits plumb_gpu_attention_limits(plumb_gpu_capabilities gpu) {
+  return (plumb_query_tile_limits){plumb_gpu_longest_scores(&gpu), sizeof(uint32_t)};
 }

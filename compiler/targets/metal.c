@@ -10,7 +10,7 @@ static const plumb_gpu_capabilities capabilities = {.subgroup_size = 32,
                                                     .has_fma = true,
                                                     .has_rounding = true};
 
-static plumb_band_limits attention_limits(const plumb_target_options *options) {
+static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
   (void)options;
   return plumb_gpu_attention_limits(capabilities);
 }

@@ -40,7 +40,7 @@ typedef struct plumb_target {
   // These bring simplified tensors into the forms that the emitters take, and then make dispatches
   // of them. Each list ends with an empty step.
   const plumb_pipeline_step *tensor_passes, *dispatch_passes;
-  plumb_band_limits (*attention_limits)(const plumb_target_options *options);
+  plumb_query_tile_limits (*attention_limits)(const plumb_target_options *options);
   // Appends the target's variants.
   void (*generate)(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                    plumb_variants *variants);

@@ -50,7 +50,7 @@ static plumb_spirv_request request_for(const plumb_target_options *options) {
                                .progress = options->progress};
 }
 
-static plumb_band_limits attention_limits(const plumb_target_options *options) {
+static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
   return plumb_gpu_attention_limits(request_for(options).smallest->gpu);
 }
 

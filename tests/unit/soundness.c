@@ -76,7 +76,7 @@ static int open_fixture(void **state) {
   f->b = plumb_builder_create(&f->arena);
   f->tensors = plumb_create_module(f->b);
   plumb_build_function(f->b, f->tensors, "main", lower, NULL);
-  f->dispatches = plumb_form_dispatches(f->b, f->tensors, PLUMB_ANY_BAND);
+  f->dispatches = plumb_form_dispatches(f->b, f->tensors, PLUMB_ANY_QUERY_TILE);
   f->program = find(f, PLUMB_DISPATCH_PROGRAM, 0);
   plumb_plan_memory(f->b, f->program);
   plumb_insert_barriers(f->b, f->program);

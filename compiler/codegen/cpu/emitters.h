@@ -11,12 +11,12 @@
 #include "codegen/element/roots.h"
 
 // The rows to which a stage of an attention kernel is confined.
-typedef struct plumb_band {
+typedef struct plumb_query_tile {
   int axis;                      // Of the rows. The axes before it number the heads.
   plumb_dim height, row_stride;  // In scratch, rows begin on whole vectors.
   MlirValue head, first_row;
   MlirValue memory[2];  // Pointers into scratch.
-} plumb_band;
+} plumb_query_tile;
 
 typedef struct plumb_cpu_kernel {
   plumb_emitter e;  // First, so that its callbacks can find the rest.
@@ -28,7 +28,7 @@ typedef struct plumb_cpu_kernel {
   MlirValue pointer_list, integer_list;
   MlirBlock prologue;  // Loads of arguments, which end up first in the function.
   plumb_table arguments;
-  const plumb_band *band;  // Or NULL.
+  const plumb_query_tile *query_tile;  // Or NULL.
 } plumb_cpu_kernel;
 
 void plumb_emit_map(plumb_cpu_kernel *k);
@@ -51,13 +51,13 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
 void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corner, MlirValue tile,
                                    const int axes[2]);
 
-// attention.c
+// staged_attention.c
 void plumb_emit_attention(plumb_cpu_kernel *k);
 // States how many tasks there are. Call it before `begin` and `end` are used. In a stage of a
 // larger kernel, one thread does them all.
 void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work);
-// Narrows a view to the band, if there is one, and returns the offset at which that begins.
-MlirValue plumb_enter_band(plumb_cpu_kernel *k, int pointer, plumb_view *view, bool has_rows);
+// Narrows a view to the query tile, if there is one, and returns the offset at which that begins.
+MlirValue plumb_enter_query_tile(plumb_cpu_kernel *k, int pointer, plumb_view *view, bool has_rows);
 
 // memory.c
 // Gives the value of a dimension. The program computes those that are dynamic, and passes them in.

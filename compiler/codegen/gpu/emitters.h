@@ -13,10 +13,10 @@ enum { PLUMB_GPU_MAX_INDEX = INT32_MAX - (1 << 24) };
 enum { PLUMB_WORD_BYTES = 4, PLUMB_GPU_MAX_LANES = 4 };
 
 // The rows of scores that an attention kernel keeps at the start of shared memory.
-typedef struct plumb_gpu_band {
+typedef struct plumb_gpu_query_tile {
   int words, pitch;
   MlirValue first_row;
-} plumb_gpu_band;
+} plumb_gpu_query_tile;
 
 // A kernel that is being emitted.
 typedef struct plumb_gpu_kernel {
@@ -28,7 +28,7 @@ typedef struct plumb_gpu_kernel {
   plumb_kernel_call call;
   MlirValue thread, workgroup;    // The thread's index in its workgroup, and the workgroup's index.
   PLUMB_LIST(plumb_dim) indices;  // The sizes that it assumes to be at most PLUMB_GPU_MAX_INDEX.
-  plumb_gpu_band band;
+  plumb_gpu_query_tile query_tile;
   bool has_waited;  // For earlier launches.
 
   // A kernel may have alternatives, each specialised for a range of its dynamic sizes. It is
@@ -48,9 +48,9 @@ void plumb_gpu_emit_scan(plumb_gpu_kernel *k);
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scatter(plumb_gpu_kernel *k);
 
-// attention.c
-// Makes a view of the scores one of the band, and gives the offset that it then needs.
-MlirValue plumb_gpu_enter_band(plumb_gpu_kernel *k, plumb_view *view);
+// staged_attention.c
+// Makes a view of the scores one of the query tile, and gives the offset that it then needs.
+MlirValue plumb_gpu_enter_query_tile(plumb_gpu_kernel *k, plumb_view *view);
 
 // memory.c
 // Emits an operation of the kernel dialect. `type` and `attribute` may be null.
@@ -62,7 +62,8 @@ void plumb_gpu_statement(plumb_gpu_kernel *k, const char *name);
 void plumb_gpu_wait_for_earlier_launches(plumb_gpu_kernel *k);
 void plumb_gpu_set_callbacks(plumb_gpu_kernel *k);
 MlirValue plumb_gpu_dim(plumb_gpu_kernel *k, plumb_dim x);
-// Loads a scalar or an aligned vector. In a band each element takes a word, whatever its type.
+// Loads a scalar or an aligned vector. In a query tile each element takes a word, whatever its
+// type.
 MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type, MlirValue offset);
 // The most elements, a power of two up to `max`, that can be accessed along `axis` of the view as
 // vectors that are all contiguous and aligned.

@@ -10,9 +10,10 @@ MlirType plumb_gpu_words_type(plumb_gpu_kernel *k, int count) {
 }
 
 int plumb_gpu_reserve_shared(plumb_gpu_kernel *k, int words) {
-  if (k->band.words + words > k->unit.shared_words) k->unit.shared_words = k->band.words + words;
+  if (k->query_tile.words + words > k->unit.shared_words)
+    k->unit.shared_words = k->query_tile.words + words;
   assert(k->unit.shared_words <= k->gpu.max_shared_words);
-  return k->band.words;
+  return k->query_tile.words;
 }
 
 MlirValue plumb_gpu_load_shared_words(plumb_gpu_kernel *k, MlirValue offset, int count) {

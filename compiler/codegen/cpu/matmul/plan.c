@@ -41,8 +41,8 @@ static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t inde
   for (int i = 0; i < plumb_get_batch(op); i++)
     view->shape.dims[i] = plumb_size_of(k->b, plumb_result(op), i);
   // In a stage of an attention kernel, the view is narrowed to the task's head and, for A, to its
-  // tile of rows (the *band*). In any other kernel it stays whole.
-  MlirValue start = plumb_enter_band(k, pointer, view, index == 0);
+  // tile of rows (the *query tile*). In any other kernel it stays whole.
+  MlirValue start = plumb_enter_query_tile(k, pointer, view, index == 0);
   return plumb_cpu_address(k, plumb_cpu_pointer(k, pointer),
                            plumb_type_of(k->b, plumb_result(load)), start);
 }
@@ -55,7 +55,7 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
                               .n = space->dims[m->n_axis],
                               .k = {.offset = m->a.offset},
                               .acc_bytes = (int)plumb_type_size(m->acc_type),
-                              .is_stage = m->kernel->band != NULL,
+                              .is_stage = m->kernel->query_tile != NULL,
                               .unpack_factor = m->unpack_factor,
                               .dequantizes = m->encoding};
   // A has the axes of K where the result has N. The last of them advances by whole k-groups.

@@ -17,7 +17,7 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
   x.batch_axes = plumb_axis_range(0, batch_rank);
   x.mn_axes = plumb_axis_range(batch_rank, first_k_axis);
   x.k_axes = plumb_axis_range(first_k_axis, x.view.shape.rank);
-  if (x.pointer <= PLUMB_BAND_POINTER) x.start = plumb_gpu_enter_band(k, &x.view);
+  if (x.pointer <= PLUMB_QUERY_TILE_POINTER) x.start = plumb_gpu_enter_query_tile(k, &x.view);
   x.encoding = side == PLUMB_B ? plumb_encoding_of(k->b, value) : NULL;
   if (x.encoding) plumb_gpu_view_encoded(k, &x, contract);
   else plumb_gpu_vectorize_operand(k, &x);

@@ -1,9 +1,11 @@
-// attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a kernel.
-// It serves attention whose rows fit in shared memory. flash_attention.c serves longer ones.
+// staged_attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a
+// kernel. It serves attention whose rows fit in shared memory. flash_attention.c serves longer
+// ones.
 //
-// A workgroup computes a *band*, which is a tile of whole rows of one head's scores. The ordinary
-// emitters write the stages, and the band lies in shared memory, where the second stage changes it
-// in place. So the score matrix never exists, and any mask, scale or guard that fuses comes along.
+// A workgroup computes a *query tile*, which is a tile of whole rows of one head's scores. The
+// ordinary emitters write the stages, and the query tile lies in shared memory, where the second
+// stage changes it in place. So the score matrix never exists, and any mask, scale or guard that
+// fuses comes along.
 #include "codegen/gpu/matmul/matmul.h"
 
 enum { SCORES, WEIGHTS, MIX, STAGES };
@@ -14,43 +16,43 @@ int64_t plumb_gpu_longest_scores(const plumb_gpu_capabilities *gpu) {
   return gpu->has_tensor_cores ? 1024 : gpu->max_shared_words / (4 * FEWEST_ROWS);
 }
 
-MlirValue plumb_gpu_enter_band(plumb_gpu_kernel *k, plumb_view *view) {
+MlirValue plumb_gpu_enter_query_tile(plumb_gpu_kernel *k, plumb_view *view) {
   int last = view->shape.rank - 1;
   for (int i = 0; i < last; i++) view->strides[i] = plumb_dim_of(k->b, 0);
   view->strides[last] = plumb_dim_of(k->b, 1);
-  view->strides[last - 1] = plumb_dim_of(k->b, k->band.pitch);
-  return plumb_code_times(k->c, k->band.first_row, -k->band.pitch);
+  view->strides[last - 1] = plumb_dim_of(k->b, k->query_tile.pitch);
+  return plumb_code_times(k->c, k->query_tile.first_row, -k->query_tile.pitch);
 }
 
 static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
   k->e.body = plumb_read_body(k->b, store);
   for (size_t i = 0; i < k->e.body.accesses.count; i++) {
     plumb_access *access = &k->e.body.accesses.items[i];
-    if (access->pointer <= PLUMB_BAND_POINTER)
-      access->start = plumb_gpu_enter_band(k, &access->view);
+    if (access->pointer <= PLUMB_QUERY_TILE_POINTER)
+      access->start = plumb_gpu_enter_query_tile(k, &access->view);
   }
 }
 
-// The widest tile for this many rows and threads that fits beside the band.
+// The widest tile for this many rows and threads that fits beside the query tile.
 static bool choose_tile(plumb_gpu_matmul *p, int rows, int64_t longest) {
   const plumb_gpu_kernel *k = p->kernel;
   plumb_gpu_matmul_size size = plumb_gpu_typical_size(p);
-  if (p->operands[PLUMB_A].pointer > PLUMB_BAND_POINTER) size.n = longest;
+  if (p->operands[PLUMB_A].pointer > PLUMB_QUERY_TILE_POINTER) size.n = longest;
   int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
   for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
     p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
     p->tile.split_k = k->unit.threads / plumb_tile_threads(&p->tile);
     if (p->tile.split_k * PLUMB_SIMT_K > p->tile.k) p->tile.k = p->tile.split_k * PLUMB_SIMT_K;
     if (p->tile.split_k && (columns / 2 < size.n || columns == MOST_ROWS) &&
-        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->band.words))
+        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->query_tile.words))
       return true;
   }
   return false;
 }
 
 static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows, int64_t longest) {
-  k->band.words = rows * k->band.pitch;
-  bool fits = k->band.words < k->gpu.max_shared_words;
+  k->query_tile.words = rows * k->query_tile.pitch;
+  bool fits = k->query_tile.words < k->gpu.max_shared_words;
   for (int stage = SCORES; fits && stage <= MIX; stage += MIX - SCORES) {
     k->e.body = plumb_read_body(k->b, stores[stage]);
     plumb_gpu_matmul p = plumb_gpu_read_matmul(k);
@@ -74,7 +76,7 @@ static void multiply(plumb_gpu_kernel *k, MlirValue head, int rows, int64_t long
   (void)choose_tile(&p, rows, longest);
   MlirValue zero = plumb_code_index(c, 0), end = plumb_gpu_dim(k, p.mn[PLUMB_B]);
   plumb_scope loop = plumb_code_for(c, zero, end, plumb_code_index(c, p.tile.n), 0, NULL);
-  plumb_gpu_emit_tile(&p, head, (MlirValue[]){k->band.first_row, loop.index});
+  plumb_gpu_emit_tile(&p, head, (MlirValue[]){k->query_tile.first_row, loop.index});
   plumb_gpu_statement(k, "barrier");
   plumb_code_end(c, &loop);
 }
@@ -86,11 +88,11 @@ static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range len
   plumb_team team = {k->unit.threads / rows, 1};
   MlirValue row = k->thread, end = plumb_gpu_dim(k, k->e.body.space.dims[last - 1]);
   team.member = plumb_split_index(&k->e, &row, plumb_dim_of(k->b, team.size));
-  row = plumb_code_add(c, row, k->band.first_row);
+  row = plumb_code_add(c, row, k->query_tile.first_row);
   team.in_bounds = plumb_code_less(c, row, end);
   team.number = plumb_code_min(c, row, plumb_code_plus(c, end, -1));
-  // But in the band they keep apart, lest they read what the last row's team is writing.
-  MlirValue excess = plumb_code_times(c, plumb_code_sub(c, row, team.number), k->band.pitch);
+  // But in the query tile they keep apart, lest they read what the last row's team is writing.
+  MlirValue excess = plumb_code_times(c, plumb_code_sub(c, row, team.number), k->query_tile.pitch);
   for (size_t i = 0; i < k->e.body.accesses.count; i++) {
     plumb_access *access = &k->e.body.accesses.items[i];
     if (access->start.ptr) access->start = plumb_code_add(c, access->start, excess);
@@ -112,14 +114,15 @@ void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
   const plumb_shape *scores = plumb_shape_of(k->b, plumb_operand(stores[SCORES], 0));
   int last = scores->rank - 1;
   plumb_range length = plumb_gpu_split_sizes(k, scores->dims[last], SHORT_ROW);
-  k->band.pitch = (int)(length.high + 31) / 32 * 32 + 16;
-  k->band.first_row = k->workgroup;
+  k->query_tile.pitch = (int)(length.high + 31) / 32 * 32 + 16;
+  k->query_tile.first_row = k->workgroup;
   int rows = choose_rows(k, stores, length.high);
-  plumb_dim bands = plumb_dim_ceil_div(scores->dims[last - 1], rows);
+  plumb_dim query_tiles = plumb_dim_ceil_div(scores->dims[last - 1], rows);
   k->call.work = plumb_dim_mul(
-      plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), bands);
+      plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), query_tiles);
   MlirValue head = k->workgroup;
-  k->band.first_row = plumb_code_times(k->c, plumb_split_index(&k->e, &head, bands), rows);
+  k->query_tile.first_row =
+      plumb_code_times(k->c, plumb_split_index(&k->e, &head, query_tiles), rows);
   plumb_gpu_wait_for_earlier_launches(k);
   for (int stage = 0; stage < STAGES; stage++) {
     read_stage(k, stores[stage]);
