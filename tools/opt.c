@@ -49,7 +49,8 @@ int main(int argc, char **argv) {
   if (tool_is_same_file(path, flags.output)) tool_fail("-o %s would overwrite the input", path);
   tool_output_check(flags.output);
 
-  plumb_opt_request request = {.options = tool_compile_options(&(tool_compile_flags){0}),
+  static tool_compile_flags defaults;
+  plumb_opt_request request = {.options = tool_compile_options(&defaults),
                                .passes = tool_join(flags.passes, ","),
                                .verifies_each = flags.verify_each,
                                .checks = flags.check};

@@ -125,7 +125,10 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   t->nc = even_part(n, streams_b ? STREAMED_NC : MAX_NC, min_nc);
   t->mc_panels = panels < MAX_MC_PANELS ? panels : MAX_MC_PANELS;
   while (!sizes->is_stage) {
-    int64_t tasks = ceil_div(panels, t->mc_panels) * ceil_div(n, t->nc);
+    int64_t m_blocks = ceil_div(panels, t->mc_panels), n_blocks = ceil_div(n, t->nc);
+    if (m_blocks >= ENOUGH_TASKS || n_blocks >= ENOUGH_TASKS)
+      break;  // Their product could overflow.
+    int64_t tasks = m_blocks * n_blocks;
     int64_t mc = t->mc_panels * (m < t->mr ? m : t->mr);
     double fmas = (double)(mc * t->nc) * (double)k / t->lanes;
     if (tasks >= ENOUGH_TASKS / batch || fmas < 2.0 * MIN_TASK_FMAS) break;
