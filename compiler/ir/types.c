@@ -1,9 +1,10 @@
 // types.c: tensor types. MLIR's encoding attribute holds the symbolic shape of a type that is not
-// static, or the storage of packed weights, which always are.
+// static, the layout of a packed operand, or both.
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/panels.h"
 #include "ir/ops.h"
 
 typedef struct type_facts {
@@ -11,6 +12,7 @@ typedef struct type_facts {
   plumb_shape shape;
   plumb_dim count;
   const plumb_encoding *encoding;
+  plumb_panels panels;
 } type_facts;
 
 static MlirType element_type(plumb_builder *b, plumb_type type) {
@@ -40,7 +42,7 @@ static void check_extent(plumb_builder *b, const plumb_shape *shape) {
 }
 
 static MlirType make_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
-                          const plumb_encoding *storage) {
+                          const plumb_encoding *storage, plumb_panels panels) {
   check_extent(b, shape);
   int64_t sizes[PLUMB_RANK_LIMIT];
   for (int i = 0; i < shape->rank; i++)
@@ -51,10 +53,15 @@ static MlirType make_type(plumb_builder *b, plumb_type type, const plumb_shape *
     encoding = plumb_dims_attribute(b, (size_t)shape->rank, shape->dims);
   if (storage)
     encoding = mlirStringAttrGet(b->context, plumb_ref(plumb_encoding_text(b->arena, storage)));
+  if (panels.columns) {
+    const char *text = plumb_panels_text(b->arena, panels);
+    MlirAttribute parts[] = {mlirStringAttrGet(b->context, plumb_ref(text)), encoding};
+    encoding = mlirArrayAttrGet(b->context, encoding.ptr ? 2 : 1, parts);
+  }
   MlirType tensor = mlirRankedTensorTypeGet(shape->rank, sizes, element_type(b, type), encoding);
   void **slot = plumb_table_at_pointer(&b->cache.types, tensor.ptr);
   if (*slot) return tensor;
-  type_facts facts = {type, {shape->rank}, plumb_shape_count(&b->symbols, shape)};
+  type_facts facts = {type, {shape->rank}, plumb_shape_count(&b->symbols, shape), .panels = panels};
   for (int i = 0; i < shape->rank; i++) facts.shape.dims[i] = shape->dims[i];
   if (storage) facts.encoding = plumb_arena_copy(b->arena, storage, sizeof *storage);
   *slot = plumb_arena_copy(b->arena, &facts, sizeof facts);
@@ -62,14 +69,21 @@ static MlirType make_type(plumb_builder *b, plumb_type type, const plumb_shape *
 }
 
 MlirType plumb_tensor_type(plumb_builder *b, plumb_type type, const plumb_shape *shape) {
-  return make_type(b, type, shape, NULL);
+  return make_type(b, type, shape, NULL, (plumb_panels){0});
 }
 
 MlirType plumb_encoded_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
                             const plumb_encoding *encoding) {
   const char *fault = plumb_check_encoding(encoding, type, shape);
   if (fault) plumb_refuse(b, "the encoding is not valid: %s", fault);
-  return make_type(b, type, shape, encoding);
+  return make_type(b, type, shape, encoding, (plumb_panels){0});
+}
+
+MlirType plumb_panels_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
+                           plumb_panels panels) {
+  const char *fault = panels.columns ? plumb_check_panels(panels, type, shape) : NULL;
+  if (fault) plumb_refuse(b, "the encoding is not valid: %s", fault);
+  return make_type(b, type, shape, NULL, panels);
 }
 
 static const type_facts *facts_of(plumb_builder *b, MlirValue x) {
@@ -85,6 +99,8 @@ plumb_dim plumb_count_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)-
 const plumb_encoding *plumb_encoding_of(plumb_builder *b, MlirValue x) {
   return facts_of(b, x)->encoding;
 }
+
+plumb_panels plumb_panels_of(plumb_builder *b, MlirValue x) { return facts_of(b, x)->panels; }
 
 plumb_dim plumb_size_of(plumb_builder *b, MlirValue x, int axis) {
   const plumb_shape *shape = plumb_shape_of(b, x);

@@ -5,13 +5,14 @@
 #include "driver/entry.h"
 #include "import/format.h"
 #include "import/plumb/plumb.h"
+#include "ir/encoding/panels.h"
 #include "ir/module.h"
 #include "opt/equivalence.h"
 #include "passes/manager.h"
 
 // What a module holds, as far as that decides which passes can take it.
 typedef struct contents {
-  bool has_dispatches, has_packed_matmul, has_convolution, has_transform, has_dequantize,
+  bool has_dispatches, has_packed_matmul, has_pack, has_convolution, has_transform, has_dequantize,
       is_planned;
 } contents;
 
@@ -19,7 +20,8 @@ static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
   contents *found = user;
   plumb_op_kind kind = plumb_kind_of(b, op);
   found->has_dispatches |= kind >= PLUMB_DISPATCH_KERNEL;
-  found->has_packed_matmul |= kind == PLUMB_OP_CONTRACT && plumb_has_panel(op);
+  found->has_packed_matmul |= kind == PLUMB_OP_PACK || plumb_is_packed_matmul(b, op);
+  found->has_pack |= kind == PLUMB_OP_PACK;
   found->has_convolution |= kind == PLUMB_OP_CONV;
   found->has_transform |= kind == PLUMB_OP_TRANSFORM;
   found->has_dequantize |= kind == PLUMB_OP_DEQUANTIZE;
@@ -39,6 +41,7 @@ static void require_stage(plumb_builder *b, const plumb_pass_info *pass, MlirMod
   else if (pass->stage == PLUMB_STAGE_DISPATCH && found.has_convolution) need = "after im2col";
   else if (pass->stage == PLUMB_STAGE_DISPATCH && found.has_dequantize)
     need = "after decompose-dequantize";
+  else if (pass->stage == PLUMB_STAGE_DISPATCH && found.has_pack) need = "after decompose-pack";
   else if (pass->stage == PLUMB_STAGE_KERNELS && found.is_planned) need = "before plan-memory";
   bool lacks_weights = pass->stage < PLUMB_STAGE_KERNELS && plumb_has_elided_weights(b, module);
   b->loc = mlirLocationUnknownGet(b->context);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "passes/passes.h"
 #include "program/planning.h"
 
@@ -80,6 +81,9 @@ const plumb_pass_info plumb_passes[] = {
      "pack an operand that a loop does not change only once, before the loop"},
     {"share-tied-weights", PLUMB_STAGE_PACKED, plumb_share_tied_weights,
      "let an embedding read the packed weights of the matmul that is tied to it"},
+    {"decompose-pack", PLUMB_STAGE_PACKED, plumb_decompose_pack,
+     "turn each pack that is left into a pad and a view, through which its producer can store",
+     .is_required = true},
     {"bound-attention-keys", PLUMB_STAGE_PACKED, plumb_bound_attention_keys,
      "find the keys that a causal mask, a window or a length leaves visible, to skip the others"},
     {"fuse-attention-masks", PLUMB_STAGE_PACKED, plumb_fuse_attention_masks,

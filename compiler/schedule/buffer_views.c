@@ -1,5 +1,6 @@
 // buffer_views.c: where each value lives. A choice here affects only speed: whoever needs a value
 // in another buffer or layout than it was given launches a copy.
+#include "ir/encoding/panels.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "schedule/outliner.h"
@@ -82,8 +83,8 @@ static bool accepts_hint(plumb_builder *b, MlirValue x, const plumb_buffer_view 
   return plumb_maker_of(b, x) != PLUMB_OP_SCATTER;
 }
 
-bool plumb_reads_panels(MlirOperation contract, size_t index) {
-  return index == 1 && plumb_get_panel(contract) > 1;
+bool plumb_reads_panels(plumb_builder *b, MlirOperation contract, size_t index) {
+  return index == 1 && plumb_panel_of(b, plumb_operand(contract, 1)) > 1;
 }
 
 // A view must be dense in memory if its one user is another view, or a matmul that reads panels.
@@ -92,7 +93,7 @@ static bool is_needed_dense(plumb_builder *b, MlirValue x) {
   plumb_op_kind user = plumb_kind_of(b, plumb_only_user(x));
   return user == PLUMB_OP_VIEW ||
          (user == PLUMB_OP_CONTRACT &&
-          plumb_reads_panels(mlirOpOperandGetOwner(use), mlirOpOperandGetOperandNumber(use)));
+          plumb_reads_panels(b, mlirOpOperandGetOwner(use), mlirOpOperandGetOperandNumber(use)));
 }
 
 // Turns the destination hint of a view into one for its source, so that the producer stores through

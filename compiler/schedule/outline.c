@@ -1,6 +1,6 @@
 // outline.c: writes a group as a kernel, and launches it. A kernel knows neither its buffers nor
 // its offsets into them, so equal layers share one.
-#include "ir/encoding/encoding.h"
+#include "ir/encoding/panels.h"
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
@@ -125,7 +125,7 @@ static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, 
   if (kind == PLUMB_OP_ATTENTION)
     return index == PLUMB_MASK || index == PLUMB_BIAS ? NULL : plumb_locate(o, x);
   if (kind == PLUMB_OP_CONTRACT)
-    return plumb_reads_panels(op, index) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+    return plumb_reads_panels(o->b, op, index) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
 }
 
@@ -136,7 +136,7 @@ static MlirValue clone_member(kernel_builder *d, MlirOperation op) {
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     const plumb_buffer_view *location = memory_for(d, op, i);
     operands[i] = location ? load(d, location) : clone_value(d, plumb_operand(op, i));
-    if (location && plumb_encoding_of(o->b, plumb_operand(op, i)))
+    if (location && plumb_panel_of(o->b, plumb_operand(op, i)))
       mlirValueSetType(operands[i], mlirValueGetType(plumb_operand(op, i)));
   }
   MlirLocation loc = mlirOperationGetLocation(op);

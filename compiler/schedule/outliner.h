@@ -40,7 +40,7 @@ const plumb_buffer_view *plumb_subviews_of_parts(plumb_builder *b, MlirOperation
 void plumb_choose_destinations(plumb_outliner *o, MlirBlock block,
                                const plumb_buffer_view *const *results, int horizon);
 // Whether an operand of a contraction is packed in panels of several columns, which must be dense.
-bool plumb_reads_panels(MlirOperation contract, size_t index);
+bool plumb_reads_panels(plumb_builder *b, MlirOperation contract, size_t index);
 // Where x can be read. Either may launch a copy first.
 const plumb_buffer_view *plumb_locate(plumb_outliner *o, MlirValue x);
 const plumb_buffer_view *plumb_locate_dense(plumb_outliner *o, MlirValue x);

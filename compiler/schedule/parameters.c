@@ -3,6 +3,7 @@
 // whose axes have those names, and each launch says what these stand for.
 #include <string.h>
 
+#include "ir/encoding/panels.h"
 #include "schedule/outliner.h"
 
 // Replaces each size in the kernel's types and attributes by what `visit` makes of it.
@@ -23,7 +24,7 @@ static void map_sizes(plumb_builder *b, MlirOperation kernel,
     if (plumb_shape_is_static(&shape))
       continue;  // It may be a weight, which must keep its encoding.
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = visit(user, shape.dims[i]);
-    mlirValueSetType(x, plumb_tensor_type(b, plumb_type_of(b, x), &shape));
+    mlirValueSetType(x, plumb_panels_type(b, plumb_type_of(b, x), &shape, plumb_panels_of(b, x)));
   }
 }
 

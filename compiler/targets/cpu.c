@@ -45,6 +45,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"arrange-weights"},
     {"hoist-packing"},
     {"share-tied-weights"},
+    {"decompose-pack"},
     // These follow the last CSE, which would share one mask among the layers, and so store it.
     {"bound-attention-keys"},
     {"fuse-attention-masks"},

@@ -42,6 +42,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"cse"},
     {"decompose-dequantize"},
     {"arrange-weights"},
+    {"decompose-pack"},
     // These follow the last CSE, which would share one mask among the layers, and so store it.
     {"bound-attention-keys"},
     {"fuse-attention-masks"},

@@ -40,15 +40,15 @@ def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indice
 // Updates that differ on one of its `axes` never meet.
 def Tensor_ScatterOp : TensorValue<"scatter",
     (ins Choice:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates, OptionalAttr<Axes>:$axes)>;
-// With `panel`, the right operand is packed: [batch..., panels, depth..., panel], where a batch axis
-// may be 1 and repeat. If the left one is bytes, i16 or bf16, the sums have 32 bits, and the right
-// one ends [depth / n, panel, n], where n elements fill a lane. `flips` turns the left bytes from
-// signed to unsigned or back, by flipping their top bits. Panels of one column are a GPU's: any view, in no groups.
-// With an f32 left operand, the right one may be f16 or bf16. With any float on the left, the right
-// one may have an encoding (ir/encoding/encoding.h), and the result is then f32.
+// Gives a matmul's right operand the layout that the result's type names. See ir/tensor/pack.h.
+def Tensor_PackOp : TensorValue<"pack", (ins Tensor:$source, Int:$batch)>;
+// It is *packed* if the type of its right operand has an encoding. In `panels` (ir/encoding/panels.h),
+// a left operand of bytes, i16 or bf16 gives sums of 32 bits, and needs a `group` on a CPU; one of f32
+// may meet f16 or bf16. `flips` turns the left bytes from signed to unsigned or back, by flipping their
+// top bits. With any float on the left, the right operand may be `blocked` (ir/encoding/encoding.h),
+// and the result is then f32.
 def Tensor_ContractOp : TensorValue<"contract",
-    (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$panel,
-         OptionalAttr<Int>:$flips)>;
+    (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$flips)>;
 // softmax(logits) @ value. ir/tensor/attention.h has the shapes and the formula.
 def Tensor_AttentionOp : TensorValue<"attention",
     (ins Tensor:$query, Tensor:$key, Tensor:$value, Tensor:$mask, Tensor:$bias, Tensors:$bounds,

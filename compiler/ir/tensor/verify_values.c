@@ -5,6 +5,7 @@
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "ir/verify.h"
 
 static const plumb_shape *operand_shape(plumb_builder *b, MlirOperation op, size_t index) {
@@ -236,13 +237,39 @@ static const char *verify_encoded_operand(plumb_builder *b, MlirOperation op) {
   plumb_dim k = plumb_shape_product(
       &b->symbols, left, plumb_axis_range(left->rank - (int)plumb_get_depth(op), left->rank));
   plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
-  if (plumb_get_panel(op) != e->panel ||
-      right->dims[batch] != plumb_dim_ceil_div(columns, e->panel) ||
+  if (right->dims[batch] != plumb_dim_ceil_div(columns, e->panel) ||
       right->dims[batch + 1] != plumb_dim_ceil_div(k, e->block))
     return "has an encoded operand whose panels or blocks do not fit";
   plumb_type type = operand_type(b, op, 0);
   bool is_narrow = e->panel == 1 && (type == PLUMB_F16 || type == PLUMB_BF16);
   return result_type(b, op) == PLUMB_F32 && (type == PLUMB_F32 || is_narrow) ? NULL : wrong_type;
+}
+
+static const char *verify_pack(plumb_builder *b, MlirOperation op) {
+  plumb_panels panels = plumb_panels_of(b, plumb_result(op));
+  const plumb_shape *source = operand_shape(b, op, 0);
+  if (!panels.columns || plumb_panel_of(b, plumb_operand(op, 0)))
+    return "must turn a plain array into panels";
+  int grouped = panels.group > 0;
+  int64_t batch = plumb_get_batch(op);
+  if (batch < 0 || batch >= source->rank - grouped ||
+      result_shape(b, op)->rank != source->rank + 1 + grouped)
+    return "has an operand of the wrong rank";
+  plumb_shape shape = plumb_packed_shape(b, source, (int)batch, panels);
+  if (!plumb_same_shape(&shape, result_shape(b, op)))
+    return "has panels that do not fit its operand";
+  return verify_element_types(b, op);
+}
+
+// Of a contraction whose other axes fit.
+static const char *verify_panels(plumb_builder *b, MlirOperation op, plumb_panels panels) {
+  int bytes = (int)plumb_type_size(operand_type(b, op, 0));
+  bool needs_group = panels.columns > 1 && bytes < PLUMB_LANE_BYTES;
+  if (panels.group != (needs_group ? PLUMB_LANE_BYTES / bytes : 0))
+    return "has panels whose group does not suit its left operand";
+  plumb_dim count = plumb_dim_ceil_div(plumb_size_of(b, plumb_result(op), -1), panels.columns);
+  return operand_shape(b, op, 1)->dims[plumb_get_batch(op)] == count ? NULL
+                                                                     : "has columns that differ";
 }
 
 static const char *verify_contract(plumb_builder *b, MlirOperation op) {
@@ -252,9 +279,9 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
       (uint64_t)plumb_get_depth(op) > (uint64_t)(left->rank - plumb_get_batch(op)))
     return "has more batch and depth axes than its left operand";
   int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
-  int packed = plumb_has_panel(op), rows_end = left->rank - depth;
-  int64_t bytes = (int64_t)plumb_type_size(operand_type(b, op, 0));
-  int grouped = plumb_get_panel(op) > 1 && bytes < PLUMB_LANE_BYTES;
+  plumb_panels panels = plumb_panels_of(b, plumb_operand(op, 1));
+  int packed = plumb_is_packed_matmul(b, op), grouped = panels.group > 0;
+  int rows_end = left->rank - depth;
   bool is_encoded = plumb_encoding_of(b, plumb_operand(op, 1));
   if (right->rank != batch + (is_encoded ? 3 : packed + depth + 1 + grouped) ||
       shape->rank != rows_end + 1)
@@ -265,11 +292,10 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
       return "has batch or row axes that differ";
   if (is_encoded) return verify_encoded_operand(b, op);
   for (int i = 0; i < depth; i++)
-    if (left->dims[rows_end + i] !=
-        plumb_dim_times(right->dims[batch + packed + i],
-                        grouped && i == depth - 1 ? PLUMB_LANE_BYTES / bytes : 1))
+    if (left->dims[rows_end + i] != plumb_dim_times(right->dims[batch + packed + i],
+                                                    grouped && i == depth - 1 ? panels.group : 1))
       return "has depths that differ";
-  if (packed) return plumb_get_panel(op) > 0 ? NULL : "needs panels that have columns";
+  if (packed) return verify_panels(b, op, panels);
   if (plumb_has_flips(op)) return "must be packed to have flips";
   if (shape->dims[rows_end] != right->dims[batch + depth]) return "has columns that differ";
   return result_type(b, op) == PLUMB_BOOL ? wrong_type : verify_element_types(b, op);
@@ -315,6 +341,7 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_PAD] = verify_pad,
     [PLUMB_OP_GATHER] = verify_gather,
     [PLUMB_OP_SCATTER] = verify_scatter,
+    [PLUMB_OP_PACK] = verify_pack,
     [PLUMB_OP_CONTRACT] = verify_contract,
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,

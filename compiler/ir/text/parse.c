@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/panels.h"
 #include "ir/module.h"
 #include "ir/shape/scopes.h"
 #include "ir/text/parser.h"
@@ -34,7 +35,8 @@ static int parse_small_number(plumb_parser *p) {
 static plumb_encoding parse_encoding(plumb_parser *p) {
   static const char a_type[] = "an element type";
   plumb_encoding e = {.values = PLUMB_U8};
-  if (!plumb_accept_word(p, "blocked")) plumb_parse_error(p, "expected the encoding 'blocked'");
+  if (!plumb_accept_word(p, "blocked"))
+    plumb_parse_error(p, "expected the encoding 'panels' or 'blocked'");
   plumb_expect(p, '<');
   for (size_t count = 0; plumb_more_items(p, '>', count); count++) {
     if (plumb_accept_word(p, "values")) e.values = parse_element_type(p, a_type);
@@ -47,6 +49,19 @@ static plumb_encoding parse_encoding(plumb_parser *p) {
     else plumb_parse_error(p, "expected values, bits, block, panel, scale, zero_point or offset");
   }
   return e;
+}
+
+// <columns 16, group 4>
+static plumb_panels parse_panels(plumb_parser *p) {
+  plumb_panels panels = {0};
+  plumb_expect(p, '<');
+  for (size_t count = 0; plumb_more_items(p, '>', count); count++) {
+    if (plumb_accept_word(p, "columns")) panels.columns = parse_small_number(p);
+    else if (plumb_accept_word(p, "group")) panels.group = parse_small_number(p);
+    else plumb_parse_error(p, "expected columns or group");
+  }
+  if (!panels.columns) plumb_parse_error(p, "panels need columns");
+  return panels;
 }
 
 // tensor<{batch}x3xf32>, or with an encoding after a comma.
@@ -68,11 +83,13 @@ static parsed_type parse_type(plumb_parser *p) {
     }
   }
   parsed.element = parse_element_type(p, "a size, {a polynomial} or an element type");
-  if (plumb_accept(p, ',')) {
+  if (!plumb_accept(p, ',')) {
+    parsed.type = plumb_tensor_type(b, parsed.element, &parsed.shape);
+  } else if (plumb_accept_word(p, "panels")) {
+    parsed.type = plumb_panels_type(b, parsed.element, &parsed.shape, parse_panels(p));
+  } else {
     plumb_encoding encoding = parse_encoding(p);
     parsed.type = plumb_encoded_type(b, parsed.element, &parsed.shape, &encoding);
-  } else {
-    parsed.type = plumb_tensor_type(b, parsed.element, &parsed.shape);
   }
   plumb_expect(p, '>');
   return parsed;

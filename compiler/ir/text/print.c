@@ -2,6 +2,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/panels.h"
 #include "ir/text/printer.h"
 #include "ir/text/text.h"
 
@@ -26,6 +27,8 @@ static void print_type(plumb_printer *p, MlirValue x) {
   plumb_print(&p->text, "%s", plumb_type_name(plumb_type_of(p->b, x)));
   const plumb_encoding *encoding = plumb_encoding_of(p->b, x);
   if (encoding) plumb_print(&p->text, ", %s", plumb_encoding_text(p->b->arena, encoding));
+  plumb_panels panels = plumb_panels_of(p->b, x);
+  if (panels.columns) plumb_print(&p->text, ", %s", plumb_panels_text(p->b->arena, panels));
   plumb_print(&p->text, ">");
 }
 

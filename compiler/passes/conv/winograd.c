@@ -10,9 +10,9 @@
 #include "ir/remarks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
 #include "passes/conv/winograd_guard.h"
-#include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
@@ -120,7 +120,8 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard 
   MlirValue flags = plumb_flag_inaccurate_pixels(b, guard, norms, &shape);
   x = plumb_contract(b, x, transformed_weights, 2, 1);
   x = plumb_transpose(b, x, (int[]){2, 3, 0, 4, 1, 5});
-  MlirValue operands[] = {x, tiles, flags, plumb_in_panels(b, stored_weights(b, op), 0)};
+  plumb_panels panels = {.columns = PLUMB_PANEL};
+  MlirValue operands[] = {x, tiles, flags, plumb_in_panels(b, stored_weights(b, op), 0, panels)};
   x = transform(b, PLUMB_COUNT(operands), operands, plumb_axis(2) | plumb_axis(4), m->output,
                 m->outputs, m->width);
   plumb_view image = plumb_view_dense(&b->symbols, &whole_tiles);

@@ -7,9 +7,6 @@
 plumb_type plumb_accumulator_for(plumb_type type);
 // Casts beneath x's view if that has fewer elements, as it does under windows.
 MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type);
-// [batch..., K..., columns] as [batch..., panels, K..., PLUMB_PANEL]. A batch axis that
-// only repeats is left with size 1.
-MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch);
 bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op);
 // A packed matmul like `op`, of operands that have the shapes of op's but are 8-bit, i16 or bf16.
 // The CPU multiplies these a k-group at a time: as many neighbours along K as fill 32 bits.

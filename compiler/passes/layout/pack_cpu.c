@@ -5,6 +5,7 @@
 
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
@@ -21,50 +22,6 @@ MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
   if (plumb_dim_estimate(plumb_count_of(b, source)) > plumb_dim_estimate(plumb_count_of(b, x)))
     return plumb_cast(b, x, type);
   return plumb_apply_view(b, plumb_cast(b, source, type), &view);
-}
-
-// Pads the end of one axis with zeros, in the order of memory, so that x's producer need not
-// scatter.
-static MlirValue padded_to(plumb_builder *b, MlirValue x, int axis, plumb_dim size) {
-  plumb_view view;
-  (void)plumb_split_view(b, x, &view);
-  if (size == view.shape.dims[axis]) return x;
-  int order[PLUMB_RANK_LIMIT] = {0}, back[PLUMB_RANK_LIMIT] = {0};
-  (void)plumb_view_memory_order(&view, order);
-  plumb_dim low[PLUMB_RANK_LIMIT], high[PLUMB_RANK_LIMIT];
-  for (int i = 0; i < view.shape.rank; i++) {
-    back[order[i]] = i;
-    low[i] = high[i] = plumb_dim_of(b, 0);
-  }
-  high[back[axis]] = plumb_dim_sub(size, view.shape.dims[axis]);
-  MlirValue zero = plumb_like(b, x, 0);
-  return plumb_transpose(b, plumb_pad(b, plumb_transpose(b, x, order), low, high, zero), back);
-}
-
-MlirValue plumb_in_panels(plumb_builder *b, MlirValue rhs, int batch) {
-  int last = plumb_rank_of(b, rhs) - 1;
-  plumb_dim panels = plumb_dim_ceil_div(plumb_size_of(b, rhs, last), PLUMB_PANEL);
-  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
-  plumb_view view;
-  MlirValue source =
-      plumb_split_view(b, padded_to(b, rhs, last, plumb_dim_times(panels, PLUMB_PANEL)), &view);
-  plumb_add_axis(b, &view.shape, plumb_dim_of(b, PLUMB_PANEL));
-  view.shape.dims[last] = panels;
-  view.strides[last + 1] = view.strides[last];
-  view.strides[last] = plumb_dim_times(view.strides[last], PLUMB_PANEL);
-  return plumb_move_axis(b, plumb_apply_view(b, source, &view), last, batch);
-}
-
-// [..., K, PLUMB_PANEL] as [..., K / group, PLUMB_PANEL, group].
-static MlirValue in_k_groups(plumb_builder *b, MlirValue panels, int64_t group) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, panels, &view);
-  int k = view.shape.rank - 2;
-  plumb_add_axis(b, &view.shape, plumb_dim_of(b, group));
-  view.strides[k + 2] = view.strides[k];
-  view.shape.dims[k] = plumb_dim_ceil_div(view.shape.dims[k], group);
-  view.strides[k] = plumb_dim_times(view.strides[k], group);
-  return plumb_apply_view(b, source, &view);
 }
 
 // Gives x another source, in which the neighbours along its last axis are adjacent: if possible the
@@ -125,22 +82,26 @@ static MlirValue in_whole_k_groups(plumb_builder *b, MlirValue lhs, int64_t grou
   whole.strides[last] = plumb_dim_of(b, 1);
   if (is_strided || whole.shape.dims[last] != view->shape.dims[last]) {
     plumb_shape flat = {1, {plumb_count_of(b, source)}};
-    source = padded_to(b, plumb_reshape(b, source, &flat), 0, plumb_dim_plus(flat.dims[0], group));
+    source =
+        plumb_padded_to(b, plumb_reshape(b, source, &flat), 0, plumb_dim_plus(flat.dims[0], group));
   }
   return plumb_apply_view(b, source, &whole);
 }
 
-static MlirOperation packed(plumb_builder *b, MlirOperation op, const MlirValue *operands,
-                            plumb_type type) {
-  MlirOperation copy = plumb_clone_as(b, op, operands, type, plumb_shape_of(b, plumb_result(op)));
-  plumb_set_panel(b, copy, PLUMB_PANEL);
-  return copy;
+// A batch axis on which the right operand only repeats is packed once.
+static MlirOperation packed(plumb_builder *b, MlirOperation op, MlirValue lhs, MlirValue rhs,
+                            int group) {
+  int batch = (int)plumb_get_batch(op);
+  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
+  rhs = plumb_pack(b, rhs, batch, (plumb_panels){.columns = PLUMB_PANEL, .group = group});
+  return plumb_clone_as(b, op, (MlirValue[]){lhs, rhs},
+                        plumb_accumulator_for(plumb_type_of(b, lhs)),
+                        plumb_shape_of(b, plumb_result(op)));
 }
 
 MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs,
                                      MlirValue rhs) {
-  plumb_type type = plumb_type_of(b, lhs);
-  int64_t group = PLUMB_LANE_BYTES / (int64_t)plumb_type_size(type);
+  int group = PLUMB_LANE_BYTES / (int)plumb_type_size(plumb_type_of(b, lhs));
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
   plumb_view left;
   lhs = in_whole_k_groups(b, lhs, group, &left, &k_rank);
@@ -149,15 +110,13 @@ MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirVal
   for (int i = left.shape.rank - k_rank; i < left.shape.rank; i++)
     plumb_add_axis(b, &shape, left.shape.dims[i]);
   plumb_add_axis(b, &shape, plumb_size_of(b, rhs, -1));
-  rhs = padded_to(b, plumb_reshape(b, rhs, &shape), shape.rank - 2, plumb_size_of(b, lhs, -1));
-  rhs = in_k_groups(b, plumb_in_panels(b, rhs, batch), group);
-  MlirOperation matmul = packed(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(type));
+  MlirOperation matmul = packed(b, op, lhs, plumb_reshape(b, rhs, &shape), group);
   plumb_set_depth(b, matmul, k_rank);
   return matmul;
 }
 
 bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op) {
-  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_get_panel(op);
+  return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_is_packed_matmul(b, op);
 }
 
 // Whether K is even. Otherwise the last pair of a row would include an element of the next row, and
@@ -198,8 +157,7 @@ static MlirOperation packed_matmul(plumb_builder *b, MlirOperation op, plumb_typ
     return plumb_k_grouped_matmul(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }
   lhs = plumb_cast_beneath(b, lhs, wide);
-  rhs = plumb_in_panels(b, as_stored(b, rhs, wide), (int)plumb_get_batch(op));
-  return packed(b, op, (MlirValue[]){lhs, rhs}, wide);
+  return packed(b, op, lhs, as_stored(b, rhs, wide), 0);
 }
 
 static void pack(plumb_builder *b, MlirOperation op, void *unused) {

@@ -1,19 +1,16 @@
 // pack_gpu.c: brings matmuls into the one form that a GPU multiplies: both operands have K as their
 // last axis. That is a packed matmul whose panels hold one column. Operands keep their types, and
 // may be any view.
-#include "ir/tensor/views.h"
+#include "ir/tensor/pack.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
 
 MlirOperation plumb_gpu_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs, MlirValue rhs) {
-  rhs = plumb_move_axis(b, rhs, -1, (int)plumb_get_batch(op));
-  rhs = plumb_unsqueeze(b, rhs, plumb_axis(plumb_rank_of(b, rhs)));
-  MlirOperation matmul =
-      plumb_clone_as(b, op, (MlirValue[]){lhs, rhs}, plumb_accumulator_for(plumb_type_of(b, lhs)),
-                     plumb_shape_of(b, plumb_result(op)));
-  plumb_set_panel(b, matmul, 1);
-  return matmul;
+  rhs = plumb_pack(b, rhs, (int)plumb_get_batch(op), (plumb_panels){.columns = 1});
+  return plumb_clone_as(b, op, (MlirValue[]){lhs, rhs},
+                        plumb_accumulator_for(plumb_type_of(b, lhs)),
+                        plumb_shape_of(b, plumb_result(op)));
 }
 
 static void pack(plumb_builder *b, MlirOperation op, void *type_for_f32) {

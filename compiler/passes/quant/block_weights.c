@@ -193,7 +193,6 @@ static void pack(plumb_builder *b, MlirOperation op, void *user) {
   }
   MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), multiplied), packed};
   MlirOperation matmul = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
-  plumb_set_panel(b, matmul, p->panel);
   plumb_replace(b, op, plumb_cast(b, plumb_result(matmul), type));
 }
 

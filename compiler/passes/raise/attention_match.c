@@ -10,6 +10,7 @@
 // turn into a broadcast over a group axis.
 #include <math.h>
 
+#include "ir/encoding/panels.h"
 #include "passes/raise/attention.h"
 
 enum { MAX_SCORE_STEPS = 8, MAX_SPLIT_AXES = 4 };
@@ -147,7 +148,7 @@ static bool match_weights(matcher *m, plumb_viewed weights, plumb_viewed *logits
 
 static bool is_plain_matmul(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) == 1 &&
-         !plumb_has_panel(op) && plumb_is_float(plumb_type_of(b, plumb_result(op))) &&
+         !plumb_is_packed_matmul(b, op) && plumb_is_float(plumb_type_of(b, plumb_result(op))) &&
          plumb_rank_of(b, plumb_result(op)) + MAX_SPLIT_AXES + 4 <= PLUMB_RANK_LIMIT;
 }
 

@@ -7,6 +7,7 @@
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
@@ -125,8 +126,18 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   if (folded.ptr) plumb_replace(b, op, folded);
 }
 
+// A packed constant becomes a view of a padded one, which arrange-weights then stores in order.
+static void decompose_packed_constant(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) == PLUMB_OP_PACK && stored_count(b, plumb_operand(op, 0)))
+    plumb_replace(b, op, plumb_decomposed_pack(b, op));
+}
+
 void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, fold, NULL);
+  plumb_walk(b, function, decompose_packed_constant, NULL);
+  plumb_erase_unused(b, function);
+  plumb_walk(b, function, fold, NULL);  // The pads that packing has added.
   plumb_erase_unused(b, function);
 }
 
@@ -179,8 +190,10 @@ static void arrange(plumb_builder *b, MlirOperation op, void *unused) {
   bool in_order = plumb_view_is_dense(&once) && plumb_maker_of(b, source) == PLUMB_OP_CONSTANT;
   if (count > stored + PLUMB_SMALL_CONSTANT || (in_order && count > stored / 2)) return;
   MlirValue part = plumb_apply_view(b, source, &once);
-  if (plumb_is_constant(b, part) && plumb_can_afford(b, (double)plumb_bytes_to_read(b, part)))
-    plumb_replace(b, op, plumb_broadcast(b, plumb_materialize(b, part), &view.shape));
+  if (plumb_is_constant(b, part) && plumb_can_afford(b, (double)plumb_bytes_to_read(b, part))) {
+    MlirValue arranged = plumb_broadcast(b, plumb_materialize(b, part), &view.shape);
+    plumb_replace(b, op, plumb_as_panels(b, arranged, plumb_panels_of(b, plumb_result(op))));
+  }
   if (part.ptr != source.ptr) plumb_erase_if_dead(b, plumb_producer(part));
 }
 

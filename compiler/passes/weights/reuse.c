@@ -2,9 +2,10 @@
 // an embedding whose table is tied to it.
 #include <string.h>
 
+#include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
-#include "passes/layout/pack.h"
 #include "passes/passes.h"
 
 enum { LONGEST_PACKING = 6, LARGE_TABLE = 1 << 16 };
@@ -17,9 +18,9 @@ static bool is_invariant(plumb_builder *b, MlirValue x, MlirBlock body, int dept
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (!plumb_shape_is_static(plumb_shape_of(b, x))) return false;
   if (!is_in(x, body) || kind == PLUMB_OP_CONSTANT) return true;
-  if (!depth || (kind != PLUMB_OP_VIEW && kind != PLUMB_OP_PAD && kind != PLUMB_OP_MAP))
-    return false;
-  if (!plumb_has_static_attributes(op)) return false;
+  bool may_move = kind == PLUMB_OP_PACK || kind == PLUMB_OP_VIEW || kind == PLUMB_OP_PAD ||
+                  kind == PLUMB_OP_MAP;
+  if (!depth || !may_move || !plumb_has_static_attributes(op)) return false;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     if (!is_invariant(b, plumb_operand(op, i), body, depth - 1)) return false;
   return true;
@@ -35,15 +36,15 @@ static void move_out(MlirValue x, MlirOperation loop) {
 static void hoist(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   MlirOperation loop = mlirOperationGetParentOperation(op);
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || plumb_kind_of(b, loop) != PLUMB_OP_LOOP) return;
-  MlirValue rhs = plumb_operand(op, 1);
-  if (plumb_is_constant(b, rhs) || !is_invariant(b, rhs, plumb_body(loop, 0), LONGEST_PACKING))
+  if (plumb_kind_of(b, op) != PLUMB_OP_PACK || plumb_kind_of(b, loop) != PLUMB_OP_LOOP ||
+      !is_invariant(b, plumb_result(op), plumb_body(loop, 0), LONGEST_PACKING))
     return;
-  move_out(rhs, loop);
-  // A view would be copied where it is used, in each iteration.
-  plumb_insert_before(b, loop);
-  b->loc = mlirOperationGetLocation(op);
-  mlirOperationSetOperand(op, 1, plumb_copy_of(b, rhs));
+  move_out(plumb_result(op), loop);
+  // The decomposition alone is a view, which would be copied where it is used, in each iteration.
+  plumb_insert_before(b, op);
+  plumb_panels panels = plumb_panels_of(b, plumb_result(op));
+  MlirValue view = plumb_in_panels(b, plumb_operand(op, 0), (int)plumb_get_batch(op), panels);
+  plumb_replace(b, op, plumb_as_panels(b, plumb_copy_of(b, view), panels));
 }
 
 void plumb_hoist_packing(plumb_builder *b, MlirOperation function) {
@@ -73,7 +74,8 @@ static MlirType type_in_panels(plumb_builder *b, MlirOperation gather) {
   plumb_dim rows = plumb_size_of(b, source, 0), width = plumb_size_of(b, source, -1);
   plumb_shape shape = {
       3, {plumb_dim_ceil_div(rows, PLUMB_PANEL), width, plumb_dim_of(b, PLUMB_PANEL)}};
-  return plumb_tensor_type(b, plumb_type_of(b, source), &shape);
+  return plumb_panels_type(b, plumb_type_of(b, source), &shape,
+                           (plumb_panels){.columns = PLUMB_PANEL});
 }
 
 // Whether `panels`, which has that type, holds the same elements as the gather's table.
