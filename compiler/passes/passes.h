@@ -51,6 +51,7 @@ plumb_pass plumb_hoist_packing, plumb_share_tied_weights;
 plumb_pass plumb_raise_attention, plumb_raise_long_attention;
 // These refine that op: they split its keys among tasks if it has few queries, bound the keys that
 // each query sees, and give it a private copy of its mask's maps. No CSE may follow the last.
-plumb_pass plumb_split_attention_keys, plumb_bound_attention_keys, plumb_fuse_attention_masks;
+plumb_pass plumb_split_attention_keys_cpu, plumb_split_attention_keys_gpu;
+plumb_pass plumb_bound_attention_keys, plumb_fuse_attention_masks;
 
 #endif

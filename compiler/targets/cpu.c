@@ -21,7 +21,7 @@ static bool rounds_to_bf16(const plumb_target_options *options) {
 
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
-    {"split-attention-keys"},
+    {"split-attention-keys-cpu"},
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns"},
     {"winograd"},
@@ -40,14 +40,14 @@ static const plumb_pipeline_step tensor_passes[] = {
     // The packing of weights is evaluated now, and any other is done as seldom as possible.
     {"cse"},
     {"fold-constants"},
+    {"bound-attention-keys"},
     {"cse"},
     {"decompose-dequantize"},
     {"arrange-weights"},
     {"hoist-packing"},
     {"share-tied-weights"},
     {"decompose-pack"},
-    // These follow the last CSE, which would share one mask among the layers, and so store it.
-    {"bound-attention-keys"},
+    // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},
     {0},
 };

@@ -21,7 +21,7 @@ static bool binds_enough_buffers(const plumb_target_options *options) {
 
 const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"raise-long-attention", binds_enough_buffers},
-    {"split-attention-keys"},
+    {"split-attention-keys-gpu"},
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
@@ -39,12 +39,12 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     // The packing of weights is evaluated now, and not in each run.
     {"cse"},
     {"fold-constants"},
+    {"bound-attention-keys"},
     {"cse"},
     {"decompose-dequantize"},
     {"arrange-weights"},
     {"decompose-pack"},
-    // These follow the last CSE, which would share one mask among the layers, and so store it.
-    {"bound-attention-keys"},
+    // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},
     {0},
 };

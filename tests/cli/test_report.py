@@ -77,7 +77,7 @@ SLOW_PATHS = {
         ("p = Softmax(x)  y = MatMul(p, x)", {"x": SQUARE}),
         ("_s = MatMul(x, x)  _p = Softmax(_s)  y = MatMul(_p, x)", {"x": SQUARE[None]}),
     ],
-    "since it is not in f32": [
+    "since it is in f64": [
         (ATTENTION.format("Identity(_s)"), {"x": TOKENS.astype(np.float64)}),
         (ATTENTION.format("Identity(_s)"), {"x": TOKENS}),
     ],

@@ -90,12 +90,73 @@ def test_grouped_window_with_a_cache(plumb, flags):
         q, k, v = operands(n, m)
         assert_close([run_windowed(plumb, module, q, k, v)], [windowed(q, k, v)])
     # The formula ignores a hidden key, but multiplies its value by 0, which for an infinity is NaN.
+    # A decoding step does not read the keys outside its window at all.
     for n in (2, 20):
         q, k, v = operands(n, 200)
+        unpoisoned = windowed(q, k, v)
         k[0, 0, 3], v[0, 1, 5, 2] = np.nan, np.inf
         expected = windowed(q, k, v)
         assert np.isnan(expected).sum() == 2 * n
-        assert_close([run_windowed(plumb, module, q, k, v)], [expected])
+        assert_close([run_windowed(plumb, module, q, k, v)], [unpoisoned if n == 2 else expected])
+
+
+NARROW_CACHE = """g (float[1,{heads},n,{size}] q, {type}[1,2,m,{size}] k, {type}[1,m,2,{size}] v)
+    => (y) {{
+    keys = Cast <to = 1> (k)
+    wide = Cast <to = 1> (v)
+    values = Transpose <perm = [0, 2, 1, 3]> (wide)
+    y = Attention <scale = 0.25> (q, keys, values) }}"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "type", "group", "size"),
+    [
+        ("avx", "float16", 3, 64),
+        ("avx", "bfloat16", 7, 20),
+        ("avx512", "float16", 8, 80),
+        ("sse", "float16", 1, 12),
+        ("cuda", "float16", 2, 20),
+        ("vulkan", "bfloat16", 2, 17),
+        ("metal", "float16", 2, 17),
+    ],
+    indirect=["flags"],
+)
+def test_narrow_keys_and_values_are_read_where_they_lie(plumb, flags, type, group, size):
+    model = parse(NARROW_CACHE.format(heads=2 * group, size=size, type=type), opset=23)
+    assert 'root "map"' not in plumb.emit(model, "dispatch", *flags)
+    module = build(plumb, model, flags, skips=False)
+    for n, m in [(1, 301), (3, 5), (20, 100)]:
+        q = random_floats(1, 2 * group, n, size)
+        k, v = (random_floats(1, 2, m, size, seed=i).astype(np.dtype(type)) for i in (1, 2))
+        inputs = [q, k, np.ascontiguousarray(v.swapaxes(1, 2))]
+        assert_close(plumb.run(module, inputs), [mix(*attend(q, k, v, lambda s: s / 4))])
+
+
+def test_jax_in_bf16(plumb, flags):
+    layer = jax.jit(lambda q, k, v: jax.nn.dot_product_attention(q, k, v, is_causal=True))
+    inputs = [
+        random_floats(1, 150, h, 16, seed=i, dtype="bfloat16") for i, h in enumerate((4, 2, 2))
+    ]
+    [y] = plumb.run(build(plumb, export(layer, *inputs), flags), inputs)
+    expected = np.asarray(layer(*(x.astype(np.float32) for x in inputs)))
+    assert_close([y.astype(np.float32)], [expected], atol=1e-2)
+
+
+def test_every_step_in_f16(plumb, flags):
+    graph = """g (float16[1,2,n,20] q, float16[1,2,20,m] transposed, float16[1,2,m,17] v,
+                  float16[n,m] bias) => (y) {
+        scores = MatMul (q, transposed)
+        scaled = Mul (scores, quarter)
+        logits = Add (scaled, bias)
+        weights = Softmax (logits)
+        y = MatMul (weights, v) }"""
+    module = build(plumb, parse(graph, {"quarter": np.float16(0.25)}), flags, skips=False)
+    for n in (2, 30):
+        q, k, v = (x[:, :2].astype(np.float16) for x in operands(n, 100))
+        bias = random_floats(n, 100, dtype=np.float16)
+        expected = mix(*attend(q, k, v, lambda s, bias=bias: s / 4 + bias)).astype(np.float16)
+        inputs = [q, np.ascontiguousarray(k.swapaxes(2, 3)), v, bias]
+        assert_close(plumb.run(module, inputs), [expected], atol=1e-3)
 
 
 def test_bits_do_not_depend_on_the_threads(plumb, flags):

@@ -57,6 +57,10 @@ MlirValue plumb_flash_row(const plumb_flash *f, const plumb_access *access, Mlir
   return plumb_flash_move(f, access, offset, f->query_axis, query);
 }
 
+MlirValue plumb_flash_load(const plumb_flash *f, const plumb_access *access, plumb_lanes lanes) {
+  return plumb_to_working(&f->e->code, access->type, f->e->load(f->e, access, lanes));
+}
+
 plumb_point plumb_flash_point(const plumb_flash *f, MlirValue batch, MlirValue head,
                               MlirValue query) {
   plumb_point p = plumb_origin_point(f->e);
@@ -78,6 +82,18 @@ void plumb_flash_widen_range(const plumb_flash *f, MlirValue batch, MlirValue he
     bound = plumb_code_convert(c, "arith.trunci", bound, plumb_code_index_type(c));
     range[side] = side ? plumb_code_max(c, range[1], bound) : plumb_code_min(c, range[0], bound);
   }
+}
+
+void plumb_flash_narrow_range(const plumb_flash *f, MlirValue batch, MlirValue range[2]) {
+  plumb_code *c = &f->e->code;
+  MlirValue zero = plumb_code_index(c, 0), seen[2] = {f->e->dim(f->e, f->keys), zero};
+  MlirValue count = f->e->dim(f->e, plumb_dim_mul(f->group, f->queries));
+  plumb_scope rows = plumb_code_for(c, zero, count, plumb_code_index(c, 1), 2, seen);
+  MlirValue query = rows.index, head = plumb_split_index(f->e, &query, f->group);
+  plumb_flash_widen_range(f, batch, head, query, seen);
+  plumb_code_end(c, &rows);
+  range[0] = plumb_code_max(c, range[0], seen[0]);
+  range[1] = plumb_code_min(c, range[1], seen[1]);
 }
 
 enum { BEGIN, END, IS_DONE };

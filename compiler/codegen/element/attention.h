@@ -36,12 +36,16 @@ MlirValue plumb_flash_row(const plumb_flash *f, const plumb_access *access, Mlir
 // `offset`, moved by `distance` along an axis of the access. -1 is the last axis.
 MlirValue plumb_flash_move(const plumb_flash *f, const plumb_access *access, MlirValue offset,
                            int axis, MlirValue distance);
+// Elements of Q, K or V, as f32.
+MlirValue plumb_flash_load(const plumb_flash *f, const plumb_access *access, plumb_lanes lanes);
 // The point of a row's first score, from which its mask and bias are evaluated.
 plumb_point plumb_flash_point(const plumb_flash *f, MlirValue batch, MlirValue head,
                               MlirValue query);
 // Widens range[0] to range[1] to the keys that a row may see, within those that exist.
 void plumb_flash_widen_range(const plumb_flash *f, MlirValue batch, MlirValue head, MlirValue query,
                              MlirValue range[2]);
+// Narrows range[0] to range[1] to what some row of this K and V head may see.
+void plumb_flash_narrow_range(const plumb_flash *f, MlirValue batch, MlirValue range[2]);
 // A query that sees no key within its bounds may give weight to the others: under a mask of the
 // lowest finite number, it attends to all keys alike. So the code between these two calls runs
 // first on the range of keys in state[0] and state[1], and then, unless every row of the tile had a

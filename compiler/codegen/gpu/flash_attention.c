@@ -97,7 +97,8 @@ static plumb_scope loop(tile *t, MlirValue end, int step, int count, MlirValue *
 static void stage(tile *t, const plumb_access *access, MlirValue start, MlirValue depth,
                   MlirValue offset) {
   MlirValue size = plumb_gpu_dim(t->k, t->f.head_size);
-  MlirValue x = t->k->e.load(&t->k->e, access, element(t, access, start, below(t->c, depth, size)));
+  MlirValue x =
+      plumb_flash_load(&t->f, access, element(t, access, start, below(t->c, depth, size)));
   MlirValue exists = plumb_code_less(t->c, depth, size);
   x = plumb_code_select(t->c, exists, x, plumb_flash_real(&t->f, 0));
   store_shared(t, offset, 1, &x);
@@ -225,7 +226,7 @@ static void multiply_values(tile *t, MlirValue first_key, MlirValue end, MlirVal
       plumb_flash_move(&t->f, value, head, -2, plumb_code_add(c, first_key, keys.index));
   for (int j = 0; j < t->own_columns; j++) {
     MlirValue column = below(c, own_column(t, j), size);
-    MlirValue x = t->k->e.load(&t->k->e, value, element(t, value, start, column));
+    MlirValue x = plumb_flash_load(&t->f, value, element(t, value, start, column));
     for (int i = 0; i < t->own_rows; i++) {
       MlirValue *sum = &acc[i * t->own_columns + j];
       *sum = plumb_code_fma(c, weights[i], x, *sum);
@@ -336,6 +337,7 @@ void plumb_gpu_emit_flash_attention(plumb_gpu_kernel *k) {
   MlirValue range[2];
   plumb_flash_split_range(f, t.split, range);
   plumb_gpu_wait_for_earlier_launches(k);
-  if (f->has_bounds) attend_within_bounds(&t, range);
+  if (f->has_bounds && f->op.splits) plumb_flash_narrow_range(f, t.batch, range);
+  if (f->has_bounds && !f->op.splits) attend_within_bounds(&t, range);
   else (void)attend_to_range(&t, range);
 }

@@ -83,6 +83,7 @@ typedef struct plumb_compile_options {
   // Each "NAME=N" tunes the code for that size of a dynamic dimension, which still takes any size.
   const char *const *typical_dims;
   size_t typical_dim_count;
+  const char *state;  // If set, the KV caches of ONNX's GroupQueryAttention only grow.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

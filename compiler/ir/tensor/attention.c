@@ -59,6 +59,14 @@ static bool has_type(plumb_builder *b, MlirValue x, plumb_type type, const plumb
   return plumb_type_of(b, x) == type && plumb_same_shape(plumb_shape_of(b, x), shape);
 }
 
+bool plumb_is_attention_type(plumb_type type) {
+  return type == PLUMB_F32 || type == PLUMB_F16 || type == PLUMB_BF16;
+}
+
+static bool holds_floats(plumb_builder *b, MlirValue x, const plumb_shape *shape) {
+  return plumb_is_attention_type(plumb_type_of(b, x)) && has_type(b, x, plumb_type_of(b, x), shape);
+}
+
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   size_t count = plumb_operand_count(op);
   if (count != PLUMB_KEYS_BEGIN && count != PLUMB_ATTENTION_OPERANDS)
@@ -79,11 +87,10 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
 
   plumb_shape keys = *plumb_shape_of(b, x[PLUMB_VALUE]);
   memcpy((void *)keys.dims, (const void *)shape.dims, (size_t)(last - 2) * sizeof *keys.dims);
-  bool fits = has_type(b, x[PLUMB_QUERY], PLUMB_F32, &shape) &&
-              has_type(b, x[PLUMB_VALUE], PLUMB_F32, &keys);
+  bool fits = holds_floats(b, x[PLUMB_QUERY], &shape) && holds_floats(b, x[PLUMB_VALUE], &keys);
   keys.dims[last - 1] = shape.dims[last];
-  if (!fits || !has_type(b, x[PLUMB_KEY], PLUMB_F32, &keys))
-    return "needs f32 queries, keys and values whose shapes agree";
+  if (!fits || !holds_floats(b, x[PLUMB_KEY], &keys))
+    return "needs f32, f16 or bf16 queries, keys and values whose shapes agree";
   shape.dims[last] = keys.dims[last - 2];
   if (!has_type(b, x[PLUMB_MASK], PLUMB_BOOL, &shape) ||
       !has_type(b, x[PLUMB_BIAS], PLUMB_F32, &shape))
@@ -134,6 +141,9 @@ MlirValue plumb_merge_splits(plumb_builder *b, const plumb_attention_op *attenti
   MlirValue values = plumb_narrow(b, partials, last, plumb_dim_of(b, 0), size);
   MlirValue max = plumb_narrow(b, partials, last, plumb_dim_plus(size, PLUMB_PARTIAL_MAX), one);
   MlirValue sum = plumb_narrow(b, partials, last, plumb_dim_plus(size, PLUMB_PARTIAL_SUM), one);
+  // With the shape of the values, the three reductions are one kernel.
+  max = plumb_broadcast(b, max, plumb_shape_of(b, values));
+  sum = plumb_broadcast(b, sum, plumb_shape_of(b, values));
   MlirValue rescale = exp_below(b, max, plumb_reduce(b, PLUMB_MAX, max, splits));
   values = plumb_reduce(b, PLUMB_ADD, plumb_mul(b, values, rescale), splits);
   sum = plumb_reduce(b, PLUMB_ADD, plumb_mul(b, sum, rescale), splits);
@@ -142,7 +152,7 @@ MlirValue plumb_merge_splits(plumb_builder *b, const plumb_attention_op *attenti
 
 // Each split sees the logits with the keys of the other splits hidden.
 static MlirValue partial_results(plumb_builder *b, const plumb_attention_op *attention,
-                                 MlirValue logits) {
+                                 MlirValue logits, MlirValue value) {
   int keys = plumb_rank_of(b, logits), batch = keys - 3;
   MlirValue length = plumb_size(b, PLUMB_I64, plumb_split_length(b, attention));
   MlirValue owner = plumb_div(b, plumb_iota(b, key_count(b, attention)), length);
@@ -154,7 +164,7 @@ static MlirValue partial_results(plumb_builder *b, const plumb_attention_op *att
   MlirValue max = plumb_reduce(b, PLUMB_MAX, logits, plumb_axis(keys));
   MlirValue weights = exp_below(b, logits, max);
   MlirValue sum = plumb_reduce(b, PLUMB_ADD, weights, plumb_axis(keys));
-  MlirValue values = plumb_contract(b, weights, attention->operands[PLUMB_VALUE], batch, 1);
+  MlirValue values = plumb_contract(b, weights, value, batch, 1);
   return plumb_concat(b, 1 + PLUMB_PARTIAL_STATISTICS, (MlirValue[]){values, max, sum}, keys);
 }
 
@@ -171,7 +181,11 @@ static MlirValue softmax(plumb_builder *b, MlirValue logits, plumb_zeroed_rows z
 }
 
 MlirValue plumb_decompose_attention(plumb_builder *b, const plumb_attention_op *attention) {
-  const MlirValue *x = attention->operands;
+  MlirValue x[PLUMB_ATTENTION_OPERANDS];
+  for (int i = 0; i < PLUMB_KEYS_BEGIN; i++) {
+    x[i] = attention->operands[i];
+    if (i <= PLUMB_VALUE) x[i] = plumb_cast(b, x[i], PLUMB_F32);
+  }
   int batch = plumb_rank_of(b, x[PLUMB_KEY]) - 2;
   MlirValue key = plumb_move_axis(b, x[PLUMB_KEY], batch, batch + 1);
   MlirValue scores = plumb_contract(b, x[PLUMB_QUERY], key, batch, 1);
@@ -181,6 +195,6 @@ MlirValue plumb_decompose_attention(plumb_builder *b, const plumb_attention_op *
         plumb_binary_with(b, PLUMB_MUL, plumb_unary(b, PLUMB_TANH, scores), attention->softcap);
   scores = plumb_select(b, x[PLUMB_MASK], scores, plumb_like(b, scores, 0));
   MlirValue logits = plumb_add(b, scores, x[PLUMB_BIAS]);
-  if (attention->splits) return partial_results(b, attention, logits);
+  if (attention->splits) return partial_results(b, attention, logits, x[PLUMB_VALUE]);
   return plumb_contract(b, softmax(b, logits, attention->zeroed_rows), x[PLUMB_VALUE], batch, 1);
 }

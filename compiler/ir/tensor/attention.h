@@ -10,10 +10,11 @@
 
 #include "ir/ops.h"
 
+// Q, K and V are each f32, f16 or bf16. The arithmetic and the result are f32.
 typedef enum plumb_attention_operand {
-  PLUMB_QUERY,       // f32 [batch..., group, queries, head size].
-  PLUMB_KEY,         // f32 [batch..., keys, head size], which the query heads of a group share.
-  PLUMB_VALUE,       // f32 [batch..., keys, value size].
+  PLUMB_QUERY,       // [batch..., group, queries, head size].
+  PLUMB_KEY,         // [batch..., keys, head size], which the query heads of a group share.
+  PLUMB_VALUE,       // [batch..., keys, value size].
   PLUMB_MASK,        // bool [batch..., group, queries, keys].
   PLUMB_BIAS,        // f32, of the mask's shape.
   PLUMB_KEYS_BEGIN,  // Optional, with the next: i64 [batch..., group, queries].
@@ -23,7 +24,9 @@ typedef enum plumb_attention_operand {
 
 // The bounds do not change the result. They promise that each key outside them has a logit of about
 // PLUMB_HIDDEN_LOGIT or less, and a finite value. Such a key has a weight of exactly 0, and may be
-// skipped, if some logit within the bounds is above PLUMB_VISIBLE_LOGIT.
+// skipped, if some logit within the bounds is above PLUMB_VISIBLE_LOGIT. The kernel of an unsplit
+// op tests that. A split cannot see the logits of the others, so there the bounds must promise it
+// too.
 #define PLUMB_HIDDEN_LOGIT (-1e30)
 #define PLUMB_VISIBLE_LOGIT (-1e29)
 
@@ -48,6 +51,7 @@ typedef struct plumb_attention_op {
   plumb_dim splits;  // Or NULL, and then the result is [batch..., group, queries, value size].
 } plumb_attention_op;
 
+bool plumb_is_attention_type(plumb_type type);  // Whether Q, K or V may have it.
 MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *attention);
 plumb_attention_op plumb_read_attention(MlirOperation op);
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op);

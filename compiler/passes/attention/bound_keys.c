@@ -7,7 +7,8 @@
 //
 // A hidden key still takes part in the formula: its value is multiplied by 0, and under an additive
 // mask its score is added to the bias. So an infinity or a NaN in it reaches the result. To keep
-// that result, the bounds of a head widen to all its keys unless its numbers are modest.
+// that result, the bounds of a head widen to all its keys unless its numbers are modest. A split op
+// does without that check, which would read the very keys that it is meant to skip.
 #include "ir/tensor/constants.h"
 #include "passes/attention/viewed.h"
 #include "passes/passes.h"
@@ -112,11 +113,18 @@ static void require(bounder *s, plumb_viewed x, bool value) {
   }
 }
 
+static bool is_widening(bounder *s, plumb_viewed x, plumb_fn fn) {
+  return fn == PLUMB_CAST && plumb_type_of(s->b, x.source) == PLUMB_F32 &&
+         plumb_is_attention_type(plumb_type_of(s->b, plumb_operand(plumb_producer(x.source), 0)));
+}
+
 // Whether x is sure to be at most `limit`, because it only selects among such constants.
 static bool is_at_most(bounder *s, plumb_viewed x, double limit) {
   plumb_number number;
   if (plumb_known_splat(s->b, x.source, &number)) return number.real <= limit;
-  return fn_of(s, x) == PLUMB_SELECT && is_at_most(s, plumb_viewed_operand(s->b, x, 1), limit) &&
+  plumb_fn fn = fn_of(s, x);
+  if (is_widening(s, x, fn)) return is_at_most(s, plumb_viewed_operand(s->b, x, 0), limit);
+  return fn == PLUMB_SELECT && is_at_most(s, plumb_viewed_operand(s->b, x, 1), limit) &&
          is_at_most(s, plumb_viewed_operand(s->b, x, 2), limit);
 }
 
@@ -124,6 +132,7 @@ static bool is_at_most(bounder *s, plumb_viewed x, double limit) {
 static void bound_by_bias(bounder *s, plumb_viewed bias) {
   plumb_builder *b = s->b;
   plumb_fn fn = fn_of(s, bias);
+  if (is_widening(s, bias, fn)) bound_by_bias(s, plumb_viewed_operand(b, bias, 0));
   for (size_t i = 1; fn == PLUMB_SELECT && i <= 2; i++) {
     if (!is_at_most(s, plumb_viewed_operand(b, bias, 3 - i), PLUMB_HIDDEN_LOGIT)) continue;
     require(s, plumb_viewed_operand(b, bias, 0), i == 1);
@@ -142,18 +151,47 @@ static void bound_by_bias(bounder *s, plumb_viewed bias) {
 // Whether all of x along its last `count` axes is below `modest`, which a NaN is not.
 static MlirValue is_all_modest(plumb_builder *b, MlirValue x, int count) {
   int rank = plumb_rank_of(b, x);
+  x = plumb_cast(b, x, PLUMB_F32);
   MlirValue max = plumb_reduce(b, PLUMB_MAX, x, plumb_axis_range(rank - count, rank));
   return plumb_binary_with(b, PLUMB_LESS, max, modest);
+}
+
+// Whether the K and V of each head are modest, as [batch..., group or 1, queries or 1, 1].
+static MlirValue has_modest_keys(plumb_builder *b, const plumb_attention_op *attention) {
+  // The axis that will be the queries' has size 0 if there are none, so that a decoding step
+  // launches nothing here.
+  plumb_dim queries = plumb_size_of(b, attention->operands[PLUMB_QUERY], -2);
+  plumb_dim has_queries = plumb_dim_less(plumb_dim_of(b, 0), queries);
+  MlirValue all = {0};
+  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++) {
+    MlirValue x = attention->operands[i];
+    int axis = plumb_rank_of(b, x) - 2;
+    x = plumb_unsqueeze(b, x, plumb_axis(axis));
+    plumb_view once = plumb_whole_view(b, x);
+    once.shape.dims[axis] = has_queries;
+    once.strides[axis] = plumb_count_of(b, x);  // Not 0, or the `abs` would sink beneath the view.
+    x = plumb_apply_view(b, x, &once);
+    tighten(b, &all, PLUMB_AND, is_all_modest(b, plumb_unary(b, PLUMB_ABS, x), 2));
+  }
+  plumb_view view = plumb_whole_view(b, all);
+  int last = view.shape.rank - 1;
+  view.shape.dims[last - 2] = plumb_dim_of(b, 1);
+  view.shape.dims[last - 1] = queries;
+  view.strides[last - 1] = plumb_dim_of(b, 0);
+  return plumb_apply_view(b, all, &view);
+}
+
+// Whether the bias leaves each query some key. It is the same for all layers, so it costs little.
+static MlirValue sees_some_key(plumb_builder *b, const plumb_attention_op *attention) {
+  MlirValue bias = plumb_emit_compactly(b, plumb_viewed_whole(b, attention->operands[PLUMB_BIAS]));
+  MlirValue max = plumb_reduce(b, PLUMB_MAX, bias, plumb_axis(plumb_rank_of(b, bias) - 1));
+  return plumb_binary(b, PLUMB_LESS, plumb_like(b, max, PLUMB_VISIBLE_LOGIT), max);
 }
 
 // Whether hidden keys leave the result as it is. It broadcasts to [batch..., group, queries, 1].
 static MlirValue may_skip(bounder *s, const plumb_attention_op *attention) {
   plumb_builder *b = s->b;
-  MlirValue keys = is_all_modest(b, plumb_unary(b, PLUMB_ABS, attention->operands[PLUMB_KEY]), 2);
-  MlirValue values =
-      is_all_modest(b, plumb_unary(b, PLUMB_ABS, attention->operands[PLUMB_VALUE]), 2);
-  MlirValue may = plumb_binary(b, PLUMB_AND, keys, values);
-  may = plumb_unsqueeze(b, may, plumb_axis(plumb_rank_of(b, may)));
+  MlirValue may = attention->splits ? sees_some_key(b, attention) : has_modest_keys(b, attention);
   for (size_t i = 0; i < s->addends.count; i++)
     may = plumb_binary(b, PLUMB_AND, may,
                        is_all_modest(b, plumb_emit_compactly(b, s->addends.items[i]), 1));
@@ -167,18 +205,12 @@ static void bound_keys(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_shape rows = *plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
   int last = rows.rank - 1;
   plumb_dim keys = rows.dims[last];
-  if (attention.splits || plumb_dim_range(keys).high <= FEW_KEYS) return;
+  if (plumb_dim_range(keys).high <= FEW_KEYS) return;
   bounder s = {.b = b, .visits_left = MAX_VISITS};
   bound_by_bias(&s, plumb_viewed_whole(b, attention.operands[PLUMB_BIAS]));
   if (!s.begin.ptr && !s.end.ptr) return;
 
-  // With no queries there is nothing to check, which spares a decoding step a pass over its cache.
-  plumb_attention_op checked = attention;
-  plumb_dim has_queries = plumb_dim_less(plumb_dim_of(b, 0), rows.dims[last - 1]);
-  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++)
-    checked.operands[i] = plumb_narrow(b, attention.operands[i], last - 2, plumb_dim_of(b, 0),
-                                       plumb_dim_mul(has_queries, keys));
-  MlirValue may = may_skip(&s, &checked);
+  MlirValue may = may_skip(&s, &attention);
   rows.dims[last] = plumb_dim_of(b, 1);
   for (int i = PLUMB_KEYS_BEGIN; i <= PLUMB_KEYS_END; i++) {
     MlirValue found = i == PLUMB_KEYS_BEGIN ? s.begin : s.end;

@@ -13,7 +13,11 @@
 enum { FEW_QUERIES = 8 };
 // Keys are split until there are this many tasks, but not into spans so short that the merge would
 // be a large part of the work.
-enum { WANTED_TASKS = 128, MIN_SPLIT_LENGTH = 256 };
+typedef struct split_limits {
+  int64_t wanted_tasks, min_length;
+} split_limits;
+static const split_limits cpu_limits = {.wanted_tasks = 48, .min_length = 128};
+static const split_limits gpu_limits = {.wanted_tasks = 128, .min_length = 256};
 
 static plumb_attention_op with_queries(plumb_builder *b, plumb_attention_op attention,
                                        plumb_dim count) {
@@ -26,19 +30,20 @@ static plumb_attention_op with_queries(plumb_builder *b, plumb_attention_op atte
   return attention;
 }
 
-static MlirValue attend_in_splits(plumb_builder *b, plumb_attention_op attention) {
+static MlirValue attend_in_splits(plumb_builder *b, plumb_attention_op attention,
+                                  const split_limits *limits) {
   const plumb_shape *keys = plumb_shape_of(b, attention.operands[PLUMB_KEY]);
   plumb_dim one = plumb_dim_of(b, 1);
   plumb_dim heads = plumb_shape_product(&b->symbols, keys, plumb_axis_range(0, keys->rank - 2));
-  plumb_dim wanted = plumb_dim_floor_div(plumb_dim_of(b, WANTED_TASKS), plumb_dim_max(heads, one));
+  plumb_dim wanted =
+      plumb_dim_floor_div(plumb_dim_of(b, limits->wanted_tasks), plumb_dim_max(heads, one));
   plumb_dim possible =
-      plumb_dim_floor_div(keys->dims[keys->rank - 2], plumb_dim_of(b, MIN_SPLIT_LENGTH));
+      plumb_dim_floor_div(keys->dims[keys->rank - 2], plumb_dim_of(b, limits->min_length));
   attention.splits = plumb_dim_max(plumb_dim_min(wanted, possible), one);
   return plumb_merge_splits(b, &attention, plumb_create_attention(b, &attention));
 }
 
-static void split_keys(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+static void split_keys(plumb_builder *b, MlirOperation op, void *limits) {
   if (plumb_kind_of(b, op) != PLUMB_OP_ATTENTION) return;
   plumb_attention_op attention = plumb_read_attention(op);
   if (attention.splits || attention.operands[PLUMB_KEYS_BEGIN].ptr) return;
@@ -49,17 +54,21 @@ static void split_keys(plumb_builder *b, MlirOperation op, void *unused) {
   // In self-attention without a cache, few queries mean few keys.
   if (plumb_dim_is(is_few, 0) || queries == scores->dims[axis + 1]) return;
   if (plumb_dim_is(is_few, 1)) {
-    plumb_replace(b, op, attend_in_splits(b, attention));
+    plumb_replace(b, op, attend_in_splits(b, attention, limits));
     return;
   }
   plumb_dim few = plumb_dim_mul(is_few, queries);
   plumb_attention_op unsplit = with_queries(b, attention, plumb_dim_sub(queries, few));
   MlirValue parts[2];
   parts[0] = plumb_create_attention(b, &unsplit);
-  parts[1] = attend_in_splits(b, with_queries(b, attention, few));
+  parts[1] = attend_in_splits(b, with_queries(b, attention, few), limits);
   plumb_replace(b, op, plumb_concat(b, 2, parts, axis));
 }
 
-void plumb_split_attention_keys(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, split_keys, NULL);
+void plumb_split_attention_keys_cpu(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, split_keys, (void *)&cpu_limits);
+}
+
+void plumb_split_attention_keys_gpu(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, split_keys, (void *)&gpu_limits);
 }

@@ -69,6 +69,12 @@ static MlirValue for_scores(plumb_builder *b, plumb_viewed x, const row_order *o
   return plumb_emit_viewed(b, in_order(b, x, order, order->count, 1));
 }
 
+// An operand of a step, which may have been narrow.
+static MlirValue term_of(plumb_builder *b, plumb_viewed x, const row_order *order) {
+  x.source = plumb_cast(b, x.source, PLUMB_F32);
+  return for_scores(b, x, order);
+}
+
 // Folds the steps into the op's scale, soft cap, mask and bias. False if they have no such form.
 static bool fold_steps(plumb_builder *b, const plumb_attention_match *match, const row_order *order,
                        plumb_attention_op *attention) {
@@ -81,12 +87,12 @@ static bool fold_steps(plumb_builder *b, const plumb_attention_match *match, con
       if (!is_bare) return false;
       attention->softcap = 1;
     } else if (step->fn == PLUMB_ADD || step->fn == PLUMB_SUB) {
-      MlirValue term = for_scores(b, step->operand, order);
+      MlirValue term = term_of(b, step->operand, order);
       if (step->fn == PLUMB_SUB) term = plumb_unary(b, PLUMB_NEG, term);
       bias = bias.ptr ? plumb_add(b, bias, term) : term;
     } else if (step->fn == PLUMB_SELECT) {
       MlirValue keep = for_scores(b, step->condition, order);
-      MlirValue fill = for_scores(b, step->operand, order);
+      MlirValue fill = term_of(b, step->operand, order);
       if (!step->keeps_if) keep = plumb_unary(b, PLUMB_NOT, keep);
       mask = mask.ptr ? plumb_binary(b, PLUMB_AND, mask, keep) : keep;
       bias = plumb_select(b, keep, bias.ptr ? bias : plumb_like(b, fill, 0), fill);
@@ -100,7 +106,9 @@ static bool fold_steps(plumb_builder *b, const plumb_attention_match *match, con
       plumb_viewed factors = in_order(b, step->operand, order, order->count, 1);
       factors.view.shape = *plumb_shape_of(b, x[PLUMB_QUERY]);
       factors.view.strides[order->count] = plumb_dim_of(b, 0);
-      x[PLUMB_QUERY] = plumb_binary(b, step->fn, x[PLUMB_QUERY], plumb_emit_viewed(b, factors));
+      MlirValue query = plumb_cast(b, x[PLUMB_QUERY], PLUMB_F32);
+      MlirValue scale = plumb_cast(b, plumb_emit_viewed(b, factors), PLUMB_F32);
+      x[PLUMB_QUERY] = plumb_binary(b, step->fn, query, scale);
     }
   }
   plumb_shape scores = *plumb_shape_of(b, x[PLUMB_QUERY]);
@@ -157,9 +165,10 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
   bool on_gpu = *(bool *)is_for_gpu;
   if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS : !gains_on_cpu(&match, &order))
     return;
-  if (plumb_type_of(b, plumb_result(op)) != PLUMB_F32) {
+  plumb_type type = plumb_type_of(b, plumb_result(op));
+  if (!plumb_is_attention_type(type)) {
     plumb_remark_slow_path(
-        b, op, "Attention skips no masked keys and may store its scores, since it is not in f32.");
+        b, op, "Attention skips no masked keys and may store its scores, since it is in f64.");
     return;
   }
   if (on_gpu && value_bound(&match, -1) > GPU_MAX_VALUE_SIZE) {
@@ -181,7 +190,7 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     return;
   }
   b->loc = match.sources;
-  MlirValue y = plumb_create_attention(b, &attention);
+  MlirValue y = plumb_cast(b, plumb_create_attention(b, &attention), type);
   plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));
 }
 

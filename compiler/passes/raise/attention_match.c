@@ -4,10 +4,11 @@
 //   weights = exp(logits - max) / sum, perhaps with some rows replaced by zeros
 //   logits  = scales, biases, masks and a soft cap, in any order, applied to query @ key^T
 //
-// Views may lie between any two of these, so every value is looked at in the space of the weights.
-// Where a view does not compose with that space, an axis of the space is split until it does, and
-// the match begins again. That is how K and V that were repeated for each query head (repeat_kv)
-// turn into a broadcast over a group axis.
+// Casts between f32, f16 and bf16 may lie between any two of these, and are dropped: the op
+// computes in f32, as a fused kernel does. So may views, so every value is seen in the space of the
+// weights. Where a view does not compose with that space, an axis of the space is split until it
+// does, and the match begins again. That is how K and V that were repeated for each query head
+// (repeat_kv) turn into a broadcast over a group axis.
 #include <math.h>
 
 #include "ir/encoding/panels.h"
@@ -57,11 +58,23 @@ static bool compose(matcher *m, const plumb_view *outer, const plumb_view *inner
   return false;
 }
 
-// Looks through the views that made x. If `is_replaced`, they and the op beneath them are among the
-// ops that the attention op makes dead.
+// A cast that rounds an operand of the attention must stay, since the rounded value is the operand.
+static bool is_dropped_cast(plumb_builder *b, MlirValue x, bool is_replaced) {
+  if (!plumb_is_map(b, x, PLUMB_CAST)) return false;
+  plumb_type from = plumb_type_of(b, plumb_operand(plumb_producer(x), 0)), to = plumb_type_of(b, x);
+  return from != to && plumb_is_attention_type(from) &&
+         (is_replaced ? plumb_is_attention_type(to) : to == PLUMB_F32);
+}
+
+// Looks through the views and casts that made x. If `is_replaced`, they and the op beneath them are
+// among the ops that the attention op makes dead.
 static plumb_viewed look_through(matcher *m, plumb_viewed x, bool is_replaced) {
   for (;;) {
     if (is_replaced) PLUMB_PUSH(m->b->arena, m->replaced, plumb_producer(x.source));
+    if (is_dropped_cast(m->b, x.source, is_replaced)) {
+      x.source = plumb_operand(plumb_producer(x.source), 0);
+      continue;
+    }
     if (plumb_maker_of(m->b, x.source) != PLUMB_OP_VIEW) return x;
     plumb_view inner;
     MlirValue source = plumb_split_view(m->b, x.source, &inner);

@@ -25,6 +25,17 @@ void plumb_store_scratch(plumb_cpu_flash *a, MlirValue base, MlirValue offset, M
                   x);
 }
 
+void plumb_fill_scratch(plumb_cpu_flash *a, MlirValue base, plumb_dim count, double value) {
+  MlirValue vector = plumb_code_splat(a->c, plumb_flash_real(&a->f, value), a->lanes);
+  plumb_scope each = plumb_flash_loop(a, plumb_cpu_dim(a->k, count), a->lanes, 0, NULL);
+  plumb_store_scratch(a, base, each.index, vector);
+  plumb_code_end(a->c, &each);
+}
+
+plumb_dim plumb_padded_size(const plumb_cpu_flash *a, plumb_dim size) {
+  return plumb_dim_times(plumb_dim_ceil_div(size, a->lanes), a->lanes);
+}
+
 plumb_scope plumb_flash_loop(plumb_cpu_flash *a, MlirValue end, int step, int count,
                              MlirValue *values) {
   MlirValue zero = plumb_code_index(a->c, 0);

@@ -33,6 +33,8 @@ void plumb_emit_decode(plumb_cpu_flash *a);
 MlirValue plumb_flash_scratch(plumb_cpu_flash *a, plumb_dim count);
 MlirValue plumb_load_scratch(plumb_cpu_flash *a, MlirValue base, MlirValue offset, int lanes);
 void plumb_store_scratch(plumb_cpu_flash *a, MlirValue base, MlirValue offset, MlirValue x);
+void plumb_fill_scratch(plumb_cpu_flash *a, MlirValue base, plumb_dim count, double value);
+plumb_dim plumb_padded_size(const plumb_cpu_flash *a, plumb_dim size);  // To whole vectors.
 // for (i = 0; i < end; i += step), carrying `count` values.
 plumb_scope plumb_flash_loop(plumb_cpu_flash *a, MlirValue end, int step, int count,
                              MlirValue *values);

@@ -7,7 +7,7 @@
 //   for each task (a tile of 64 queries of one head)        threads take these
 //     Qt = transpose(the tile's queries)
 //     for each block of 96 keys within the tile's bounds
-//       evaluate the mask and the bias
+//       evaluate the mask and the bias, and widen the block of K and of V if they are 16-bit
 //       for each panel of the tile (4, 2 or 1 vectors)
 //         St[keys, panel] = K[keys, :] * Qt[:, panel]       6 keys at a time, in registers
 //         apply the mask and the bias, unless they change nothing in this block
@@ -26,6 +26,7 @@ typedef struct prefill {
   plumb_cpu_flash *a;
   MlirValue queries, scores, acc;  // In scratch, as [head size, keys or value size][QUERY_TILE].
   MlirValue max, sum;              // In scratch, as [QUERY_TILE].
+  MlirValue widened[PLUMB_VALUE + 1];  // In scratch, for a K or V that is not f32: one block.
   // Of the current task. The lanes beyond its last query compute values that nothing keeps.
   MlirValue batch, head, first_query, query_count;
 } prefill;
@@ -61,7 +62,7 @@ static void pack_queries(prefill *t) {
   for (int i = 0; i < a->lanes; i++) {
     MlirValue row = row_of(t, query, rows.index, i);
     square[i] =
-        a->k->e.load(&a->k->e, query, plumb_row_lanes(a, query, row, columns.index, a->lanes));
+        plumb_flash_load(&a->f, query, plumb_row_lanes(a, query, row, columns.index, a->lanes));
   }
   plumb_transpose_vectors(a->c, square, a->lanes);
   MlirValue corner = offset_in(t, columns.index, rows.index);
@@ -95,12 +96,11 @@ static void store_result(prefill *t) {
   plumb_code_end(a->c, &rows);
 }
 
-// K or V within a block, as the left operand of a matmul.
+// An f32 matrix, as the left operand of a matmul.
 typedef struct left_operand {
-  const plumb_access *access;
-  MlirValue start;
-  int row_axis, depth_axis;
+  MlirValue start;  // A pointer.
   MlirValue rows, depth;
+  plumb_dim row_stride, depth_stride;
 } left_operand;
 
 // acc[r] = Σ left[row + r, k] * right[k, panel]. Rows beyond the last repeat it.
@@ -108,34 +108,67 @@ static void microkernel(prefill *t, const left_operand *left, MlirValue row, Mli
                         panel p, MlirValue acc[MR]) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
-  MlirValue starts[MR], memory = plumb_cpu_pointer(a->k, left->access->pointer);
+  MlirValue starts[MR], row_stride = plumb_cpu_dim(a->k, left->row_stride);
   for (int r = 0; r < MR; r++) {
-    MlirValue offset = plumb_flash_move(&a->f, left->access, left->start, left->row_axis,
-                                        clamped(c, row, r, left->rows));
-    starts[r] = plumb_cpu_address(a->k, memory, PLUMB_F32, offset);
+    MlirValue offset = plumb_code_mul(c, clamped(c, row, r, left->rows), row_stride);
+    starts[r] = plumb_cpu_address(a->k, left->start, PLUMB_F32, offset);
     acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
   }
   plumb_scope depth = plumb_flash_loop(a, left->depth, 1, MR, acc);
   MlirValue y = plumb_load_scratch(a, right, offset_in(t, depth.index, p.first), p.lanes);
-  MlirValue step =
-      plumb_flash_move(&a->f, left->access, plumb_code_index(c, 0), left->depth_axis, depth.index);
+  MlirValue step = plumb_code_mul(c, depth.index, plumb_cpu_dim(a->k, left->depth_stride));
   for (int r = 0; r < MR; r++)
     acc[r] = plumb_code_fma(c, plumb_load_scratch(a, starts[r], step, 0), y, acc[r]);
   plumb_code_end(c, &depth);
 }
 
+static plumb_dim row_size(const plumb_access *access) {
+  return access->view.shape.dims[access->view.shape.rank - 1];
+}
+
+static MlirValue first_row_of(prefill *t, const plumb_access *access, plumb_key_block block) {
+  MlirValue head = plumb_flash_head(&t->a->f, access, t->batch);
+  return plumb_flash_move(&t->a->f, access, head, -2, block.first);
+}
+
+// Each element of K and V is broadcast once for each panel, so a narrow one is widened beforehand.
+static void widen_block(prefill *t, plumb_attention_operand operand, plumb_key_block block) {
+  plumb_cpu_flash *a = t->a;
+  const plumb_access *access = &a->f.operands[operand];
+  MlirValue start = first_row_of(t, access, block);
+  MlirValue pitch = plumb_cpu_dim(a->k, plumb_padded_size(a, row_size(access)));
+  plumb_scope keys = plumb_flash_loop(a, block.count, 1, 0, NULL);
+  MlirValue from = plumb_flash_move(&a->f, access, start, -2, keys.index);
+  MlirValue to = plumb_code_mul(a->c, keys.index, pitch);
+  plumb_scope columns = plumb_flash_loop(a, pitch, a->lanes, 0, NULL);
+  MlirValue x =
+      plumb_flash_load(&a->f, access, plumb_row_lanes(a, access, from, columns.index, a->lanes));
+  plumb_store_scratch(a, t->widened[operand], plumb_code_add(a->c, to, columns.index), x);
+  plumb_code_end(a->c, &columns);
+  plumb_code_end(a->c, &keys);
+}
+
+// The block of K, or the transpose of the block of V.
 static left_operand block_of(prefill *t, plumb_attention_operand operand, plumb_key_block block) {
-  const plumb_flash *f = &t->a->f;
-  left_operand left = {.access = &f->operands[operand]};
-  left.start = plumb_flash_head(f, left.access, t->batch);
-  left.start = plumb_flash_move(f, left.access, left.start, -2, block.first);
-  bool is_key = operand == PLUMB_KEY;
-  MlirValue size = plumb_cpu_dim(t->a->k, is_key ? f->head_size : f->value_size);
-  left.row_axis = is_key ? -2 : -1;
-  left.depth_axis = is_key ? -1 : -2;
-  left.rows = is_key ? block.count : size;
-  left.depth = is_key ? size : block.count;
-  return left;
+  plumb_cpu_kernel *k = t->a->k;
+  const plumb_access *access = &t->a->f.operands[operand];
+  left_operand x = {.start = t->widened[operand], .rows = block.count};
+  x.depth = plumb_cpu_dim(k, row_size(access));
+  if (x.start.ptr) {
+    x.row_stride = plumb_padded_size(t->a, row_size(access));
+    x.depth_stride = plumb_dim_of(k->b, 1);
+  } else {
+    MlirValue memory = plumb_cpu_pointer(k, access->pointer);
+    x.start = plumb_cpu_address(k, memory, PLUMB_F32, first_row_of(t, access, block));
+    x.row_stride = access->view.strides[access->view.shape.rank - 2];
+    x.depth_stride = access->view.strides[access->view.shape.rank - 1];
+  }
+  if (operand == PLUMB_KEY) return x;
+  return (left_operand){.start = x.start,
+                        .rows = x.depth,
+                        .depth = x.rows,
+                        .row_stride = x.depth_stride,
+                        .depth_stride = x.row_stride};
 }
 
 static void multiply_keys(prefill *t, plumb_key_block block, panel p) {
@@ -240,13 +273,6 @@ static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValu
   multiply_values(t, block, p, rescale);
 }
 
-static void fill(plumb_cpu_flash *a, MlirValue memory, plumb_dim count, double value) {
-  MlirValue vector = plumb_code_splat(a->c, plumb_flash_real(&a->f, value), a->lanes);
-  plumb_scope each = plumb_flash_loop(a, plumb_cpu_dim(a->k, count), a->lanes, 0, NULL);
-  plumb_store_scratch(a, memory, each.index, vector);
-  plumb_code_end(a->c, &each);
-}
-
 // A matrix in scratch has spare rows for the microkernel's and the transposition's last steps.
 static plumb_dim matrix_size(plumb_dim rows) {
   return plumb_dim_times(plumb_dim_plus(rows, MAX_LANES), QUERY_TILE);
@@ -256,9 +282,9 @@ static void attend_to_range(prefill *t, const MlirValue range[2]) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
   plumb_dim tile = plumb_dim_of(a->k->b, QUERY_TILE);
-  fill(a, t->max, tile, -INFINITY);
-  fill(a, t->sum, tile, 0);
-  fill(a, t->acc, matrix_size(a->f.value_size), 0);
+  plumb_fill_scratch(a, t->max, tile, -INFINITY);
+  plumb_fill_scratch(a, t->sum, tile, 0);
+  plumb_fill_scratch(a, t->acc, matrix_size(a->f.value_size), 0);
   int wide = a->lanes *
              plumb_choose_microkernel(a->k->facts.microkernels, PLUMB_F32, PLUMB_F32)->nr_vectors;
   MlirValue in_wide_panels = plumb_code_plus(c, t->query_count, a->lanes - 1);
@@ -269,6 +295,8 @@ static void attend_to_range(prefill *t, const MlirValue range[2]) {
   plumb_key_block block;
   plumb_scope blocks = plumb_block_loop(a, range, &block);
   MlirValue is_masked = plumb_stage_masks(a, &start, t->query_count, block);
+  for (plumb_attention_operand i = PLUMB_KEY; i <= PLUMB_VALUE; i++)
+    if (t->widened[i].ptr) widen_block(t, i, block);
   plumb_scope panels = plumb_flash_loop(a, in_wide_panels, wide, 0, NULL);
   attend_to_block(t, block, (panel){panels.index, wide}, is_masked);
   plumb_code_end(c, &panels);
@@ -309,6 +337,11 @@ void plumb_emit_prefill(plumb_cpu_flash *a) {
   t.acc = plumb_flash_scratch(a, matrix_size(f->value_size));
   t.max = plumb_flash_scratch(a, tile);
   t.sum = plumb_flash_scratch(a, tile);
+  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++) {
+    if (f->operands[i].type == PLUMB_F32) continue;
+    plumb_dim pitch = plumb_padded_size(a, row_size(&f->operands[i]));
+    t.widened[i] = plumb_flash_scratch(a, plumb_dim_times(pitch, PLUMB_KEY_BLOCK));
+  }
   if (f->mask_step >= 0) a->masks = plumb_flash_scratch(a, block);
   if (f->bias_step >= 0) a->biases = plumb_flash_scratch(a, block);
 

@@ -4,6 +4,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/formulas/indexing.h"
+#include "import/onnx/scope.h"
 #include "ir/shape/namesakes.h"
 #include "ir/tensor/assertions.h"
 
@@ -108,17 +109,37 @@ static MlirValue lower_attention(plumb_builder *b, const onnx_node *node) {
   return plumb_rank_of(b, node->in[0]) == 3 ? plumb_merge_heads(b, y) : y;
 }
 
+// The tables of cosines and of sines, which are inputs `index` and the next.
+static void read_angles(const onnx_node *node, size_t index, MlirValue angles[2]) {
+  angles[0] = plumb_input_of_rank(node, index, 2);
+  plumb_needed_input(node, index + 1);
+  angles[1] = plumb_input_of_shape(node, index + 1, plumb_shape_of(node->b, angles[0]));
+}
+
 MlirValue plumb_rotate_at(const onnx_node *node, MlirValue x, MlirValue positions, size_t tables,
                           const char *flag) {
   plumb_builder *b = node->b;
-  MlirValue cosines = plumb_input_of_rank(node, tables, 2);
-  plumb_needed_input(node, tables + 1);
-  MlirValue sines = plumb_input_of_shape(node, tables + 1, plumb_shape_of(b, cosines));
-  positions = plumb_checked_positions(b, positions, plumb_size_of(b, cosines, 0), "a position");
-  cosines = plumb_take_clamped(b, cosines, positions, 0);
-  sines = plumb_take_clamped(b, sines, positions, 0);
-  return plumb_rotate_pairs(b, x, cosines, sines, plumb_attr_flag(node, flag, false));
+  MlirValue angles[2];
+  read_angles(node, tables, angles);
+  positions = plumb_checked_positions(b, positions, plumb_size_of(b, angles[0], 0), "a position");
+  for (int i = 0; i < 2; i++) angles[i] = plumb_take_clamped(b, angles[i], positions, 0);
+  return plumb_rotate_pairs(b, x, angles[0], angles[1], plumb_attr_flag(node, flag, false));
 }
+
+MlirValue plumb_rotate_from(const onnx_node *node, MlirValue x, plumb_dim first, size_t tables,
+                            const char *flag) {
+  plumb_builder *b = node->b;
+  MlirValue angles[2];
+  read_angles(node, tables, angles);
+  plumb_dim tokens = plumb_size_of(b, x, 2);
+  plumb_require_at_most(b, plumb_dim_add(first, tokens), plumb_size_of(b, angles[0], 0),
+                        "the number of positions that are rotated");
+  for (int i = 0; i < 2; i++)
+    angles[i] = plumb_insert_axes(b, plumb_narrow(b, angles[i], 0, first, tokens), 0, 1);
+  return plumb_rotate_pairs(b, x, angles[0], angles[1], plumb_attr_flag(node, flag, false));
+}
+
+bool plumb_keeps_state(const onnx_node *node) { return node->scope->lowering->options->state; }
 
 static MlirValue lower_rotary_embedding(plumb_builder *b, const onnx_node *node) {
   MlirValue x = plumb_input_heads(node, 0, "num_heads");

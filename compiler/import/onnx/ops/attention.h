@@ -16,5 +16,10 @@ void plumb_check_rotary_size(const onnx_node *node, MlirValue x, plumb_dim turne
 // and the next are the cosines and the sines, and attribute `flag` says if pairs are interleaved.
 MlirValue plumb_rotate_at(const onnx_node *node, MlirValue x, MlirValue positions, size_t tables,
                           const char *flag);
+// The same for the positions from `first` on.
+MlirValue plumb_rotate_from(const onnx_node *node, MlirValue x, plumb_dim first, size_t tables,
+                            const char *flag);
+// Whether the model is compiled with state, which its KV caches are then taken to be.
+bool plumb_keeps_state(const onnx_node *node);
 
 #endif

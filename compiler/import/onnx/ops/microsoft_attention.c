@@ -214,6 +214,7 @@ static MlirValue grouped_positions(plumb_builder *b, const onnx_node *node, Mlir
   return plumb_select(b, is_prompt, positions_from(b, first, query), given);
 }
 
+// `lengths` is null if no sequence is padded.
 static plumb_attention grouped_attention(plumb_builder *b, const onnx_node *node,
                                          const MlirValue *heads, MlirValue starts,
                                          MlirValue lengths) {
@@ -222,11 +223,12 @@ static plumb_attention grouped_attention(plumb_builder *b, const onnx_node *node
   int64_t window = plumb_attr_int(node, "local_window_size", -1);
   if (window != -1) window = plumb_attr_positive(node, "local_window_size", 0) - 1;
   bool causal = plumb_attr_flag(node, "causal", true);
-  // A query in the padding sees what the last real one does.
-  MlirValue latest = plumb_sub(b, lengths, plumb_plus(b, plumb_positions(b, heads[QUERY], 2), 1));
-  starts = plumb_binary(b, PLUMB_MIN, starts, latest);
+  if (lengths.ptr) {  // A query in the padding sees what the last real one does.
+    MlirValue counts = plumb_plus(b, plumb_positions(b, heads[QUERY], 2), 1);
+    starts = plumb_binary(b, PLUMB_MIN, starts, plumb_sub(b, lengths, counts));
+  }
   plumb_window_attention(b, &how, heads[QUERY], heads[KEY], starts, window, causal ? 0 : -1);
-  if (!causal)
+  if (!causal && lengths.ptr)
     plumb_restrict_attention(
         b, &how,
         plumb_binary(b, PLUMB_LESS, plumb_iota(b, plumb_size_of(b, heads[KEY], 2)), lengths));
@@ -236,6 +238,42 @@ static plumb_attention grouped_attention(plumb_builder *b, const onnx_node *node
   else if (plumb_attr_int(node, "smooth_softmax", 0) == 1)
     how.sink = plumb_like(b, heads[QUERY], 0);
   return how;
+}
+
+// The new tokens of every sequence go at the end of the cache.
+static void append_to_cache(plumb_builder *b, const onnx_node *node, MlirValue *heads,
+                            plumb_dim past) {
+  for (size_t i = KEY; i <= VALUE; i++) {
+    plumb_shape shape = *plumb_shape_of(b, heads[i]);
+    shape.dims[2] = past;
+    MlirValue earlier = plumb_input_of_shape(node, PAST + i - KEY, &shape);
+    node->out[i].tensor = heads[i] = plumb_append_tokens(b, earlier, heads[i]);
+  }
+}
+
+// A cache that is state only grows, and by the same tokens in each sequence. So the lengths say
+// nothing that the shapes do not, and the positions and the mask need no data.
+static MlirValue attend_with_state(plumb_builder *b, const onnx_node *node, MlirValue *heads,
+                                   plumb_dim past, plumb_dim total) {
+  plumb_dim tokens = plumb_size_of(b, heads[QUERY], 2), keys = plumb_dim_add(past, tokens);
+  plumb_require_equal(b, total, keys, "with a cache that is state, total_sequence_length");
+  MlirValue starts = plumb_size(b, PLUMB_I64, past);
+  for (int i = QUERY; i <= KEY && plumb_attr_flag(node, "do_rotary", false); i++) {
+    if (node->in[POSITIONS].ptr) {
+      MlirValue is_prompt = plumb_binary_with(b, PLUMB_EQUAL, starts, 0);
+      MlirValue positions = grouped_positions(b, node, heads[i], starts, is_prompt);
+      heads[i] = plumb_rotate_at(node, heads[i], positions, COSINES, "rotary_interleaved");
+    } else {
+      heads[i] = plumb_rotate_from(node, heads[i], past, COSINES, "rotary_interleaved");
+    }
+  }
+  append_to_cache(b, node, heads, past);
+  plumb_attention how = grouped_attention(b, node, heads, starts, (MlirValue){0});
+  MlirValue y = plumb_attend(b, heads[QUERY], heads[KEY], heads[VALUE], &how).result;
+  MlirValue last = plumb_along(b, plumb_flatten(b, node->in[LAST_PLACES]), 0, 3);
+  plumb_dim place = plumb_dim_plus(total, -1);
+  return plumb_assert_range(b, plumb_merge_heads(b, y), last, place, place,
+                            "a cache that is state allows no padding: an entry of seqlens_k");
 }
 
 // Each sequence has its own length. A first prompt is padded on the right; later, the new tokens
@@ -254,6 +292,8 @@ static MlirValue lower_group_query_attention(plumb_builder *b, const onnx_node *
   if (node->in[PAST].ptr && node->in[PAST + 1].ptr)
     plumb_require_equal(b, plumb_size_of(b, plumb_input_of_rank(node, PAST + 1, 4), 2), past,
                         "the length of the past values");
+  if (node->in[PAST].ptr && node->in[PAST + 1].ptr && plumb_keeps_state(node))
+    return attend_with_state(b, node, heads, past, total);
   plumb_require_at_most(b, total, plumb_dim_add(past, tokens), "total_sequence_length");
   plumb_dim prompt = plumb_dim_equal(tokens, total);
   plumb_dim earliest = plumb_dim_select(prompt, plumb_dim_of(b, 0), plumb_dim_plus(tokens, -1));
