@@ -3,8 +3,10 @@
 import functools
 import hashlib
 import os
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("helpers")
@@ -52,3 +54,30 @@ def compiled(tmp_path_factory):
     """compiled(GRAPH, FLAG...) is the module of a graph in ONNX's text syntax, built only once."""
     tools = Plumb(tmp_path_factory.mktemp("modules"))
     return functools.cache(lambda graph, *flags: tools.compile(parse(graph), *flags))
+
+
+@pytest.fixture(scope="session")
+def run_on_arm(tmp_path_factory):
+    """Runs a module in qemu. Gives the variant that ran, and results like the expected ones."""
+    runner, runtime = tmp_path_factory.mktemp("arm") / "raw-run", ROOT / "runtime"
+    flags = [
+        "-static",
+        "-D_GNU_SOURCE",
+        '-DPLUMB_VERSION=""',
+        f"-I{runtime}",
+        f"-I{runtime}/include",
+    ]
+    sources = [
+        ROOT / "tests/support/raw_run.c",
+        *set(runtime.rglob("*.c")) - set(runtime.rglob("windows/*")),
+    ]
+    subprocess.run(["aarch64-linux-gnu-gcc", *flags, *sources, "-o", runner], check=True)
+
+    def run(processor, module, inputs, expected):
+        command = ["qemu-aarch64", "-cpu", processor, runner, module]
+        output = subprocess.check_output(command, input=b"".join(x.tobytes() for x in inputs))
+        variant, _, data = output.partition(b"\n")
+        fields = np.frombuffer(data, [("", y.dtype, y.shape) for y in expected])
+        return variant.decode(), list(fields[0])
+
+    return run

@@ -10,6 +10,7 @@
 // takes two more matmuls.
 #include <math.h>
 
+#include "ir/encoding/int8_blocks.h"
 #include "reference/evaluate.h"
 
 enum { BLOCK_ELEMENTS = 1 << 18 };  // How much of the left operand is read at once.
@@ -45,6 +46,28 @@ static void load_block(const operand_block *f, ref_cursor *cursor, int64_t count
   bool is_float = plumb_is_float(f->type);
   for (int64_t i = 0; f->sizes && i < count; i++)
     f->sizes[i] = fabs(is_float ? f->numbers[i].real : plumb_as_real(f->type, f->numbers[i]));
+}
+
+// Applies a matmul's `int8_block` to one block of its left operand. A run that imitates narrow
+// arithmetic quantises it. Any other only widens the bounds by half a step, since a target may
+// quantise or not.
+static void quantize_block(ref_run *r, const operand_block *left, int64_t first, int64_t end) {
+  double largest = 0;
+  for (int64_t i = first; i < end; i++)
+    largest = fmax(largest, fabs(left->numbers[i].real) + (left->bounds ? left->bounds[i] : 0));
+  double scale = largest / PLUMB_INT8_BLOCK_LIMIT;
+  for (int64_t i = first; i < end && scale > 0; i++) {
+    if (left->bounds) left->bounds[i] += scale / 2;
+    if (r->request->arithmetic.computed)
+      left->numbers[i].real = rint(left->numbers[i].real / scale) * scale;
+  }
+}
+
+static void quantize_rows(ref_run *r, const operand_block *left, int64_t rows, int64_t k_size,
+                          int64_t block) {
+  for (int64_t end = k_size; end <= rows * k_size; end += k_size)
+    for (int64_t first = end - k_size; first < end; first += block)
+      quantize_block(r, left, first, plumb_min_i64(first + block, end));
 }
 
 // Turns the left block's `bounds` into the coefficient of |y| in the formula above, and its `sizes`
@@ -129,6 +152,8 @@ static void batch_matmul(ref_run *r, MlirOperation op, const ref_array *y, const
     for (int64_t row = 0; row < rows; row += block) {
       int64_t count = plumb_min_i64(block, rows - row);
       load_block(&c.left, &cursor, count * c.k_size);
+      if (plumb_has_int8_block(op) && c.add.to)
+        quantize_rows(r, &c.left, count, c.k_size, plumb_get_int8_block(op));
       if (bounded)
         scale_for_bounds(&c.left, count * c.k_size, roundoff_of(r, op, c.add.to, c.k_size));
       multiply_block(&c, matrix, count, (index * rows + row) * c.columns);

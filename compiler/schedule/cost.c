@@ -1,4 +1,5 @@
 // cost.c: the arithmetic and the memory traffic of a kernel.
+#include "ir/encoding/encoding.h"
 #include "ir/tensor/attention.h"
 #include "program/planning.h"
 #include "schedule/dispatches.h"
@@ -24,15 +25,24 @@ static plumb_dim bytes_touched(plumb_builder *b, MlirOperation op, MlirValue x) 
   return plumb_dim_times(count, (int64_t)plumb_type_size(plumb_type_of(b, x)));
 }
 
+// The elements of a matmul's left operand, without the parameters that int8 blocks hold.
+static plumb_dim left_elements(plumb_builder *b, MlirOperation op) {
+  plumb_shape shape = *plumb_shape_of(b, plumb_operand(op, 0));
+  if (plumb_multiplies_int8_blocks(b, op))
+    shape.dims[shape.rank - 1] = plumb_dim_of(b, plumb_get_int8_block(op));
+  return plumb_shape_count(&b->symbols, &shape);
+}
+
 static plumb_dim operations_in(plumb_builder *b, MlirOperation op) {
   switch (plumb_kind_of(b, op)) {
     case PLUMB_OP_MAP:
     case PLUMB_OP_REDUCE:
+    case PLUMB_OP_QUANTIZE_BLOCKS:
     case PLUMB_OP_SCAN: return plumb_count_of(b, plumb_operand(op, 0));
     case PLUMB_OP_TRANSFORM: return plumb_dim_times(plumb_count_of(b, plumb_operand(op, 0)), 8);
     case PLUMB_OP_CONTRACT: {
       plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
-      return plumb_dim_times(plumb_dim_mul(plumb_count_of(b, plumb_operand(op, 0)), columns), 2);
+      return plumb_dim_times(plumb_dim_mul(left_elements(b, op), columns), 2);
     }
     case PLUMB_OP_ATTENTION: {  // As if no key were skipped.
       plumb_dim sizes = plumb_dim_add(plumb_size_of(b, plumb_operand(op, PLUMB_KEY), -1),

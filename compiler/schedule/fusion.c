@@ -17,7 +17,8 @@
 //  4. A reduce joins an elementwise group, or one that reduces the same axes of the same shape.
 //     Softmax and layer norm thus become one kernel, which makes a pass over the row per reduce.
 //  5. A matmul or a transform joins a purely elementwise group, which becomes its epilogue. Where
-//     two matmuls meet in one add, the later is visited first and gets it.
+//     two matmuls meet in one add, the later is visited first and gets it. But matmuls of the
+//     same int8 blocks share one epilogue, as the gate and up projections of a gated MLP do.
 //  6. A map that could be a matmul's epilogue does not join a group that reduces, which would
 //     compute it again in each pass. It begins a group, which the matmul joins if rule 1 allows.
 //     A map *could be an epilogue* if a chain of maps leads to it from a matmul or a transform, and
@@ -168,6 +169,14 @@ static bool squares_stored_value(plumb_builder *b, MlirOperation op) {
   return false;
 }
 
+// Rule 5: whether two matmuls multiply the same int8 blocks by weights of one encoding and shape.
+static bool is_sibling(plumb_builder *b, MlirOperation op, MlirOperation other) {
+  return other.ptr && plumb_operand(op, 0).ptr == plumb_operand(other, 0).ptr &&
+         plumb_maker_of(b, plumb_operand(op, 0)) == PLUMB_OP_QUANTIZE_BLOCKS &&
+         mlirTypeEqual(mlirValueGetType(plumb_operand(op, 1)),
+                       mlirValueGetType(plumb_operand(other, 1)));
+}
+
 static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool broadcast) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
@@ -175,7 +184,8 @@ static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool
   int max_cost = has_tiles ? MAX_WINOGRAD_COST : MAX_GROUP_COST;
   if (group->size >= MAX_GROUP_SIZE || group->cost >= max_cost) return false;
   if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->row);
-  if (takes_epilogue(kind)) return group->root == PLUMB_OP_MAP && !group->row.ptr;
+  if (takes_epilogue(kind))
+    return (group->root == PLUMB_OP_MAP && !group->row.ptr) || is_sibling(f->b, op, group->matmul);
   // Rule 9. Only one of two int8 matmuls can fuse the add that joins them. The other is requantised
   // in its own kernel, so that it stores int8 and not i32 accumulators, which are four times the
   // traffic.
@@ -194,7 +204,8 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   bool elementwise = kind == PLUMB_OP_MAP || kind == PLUMB_OP_GATHER;
   if (!elementwise && kind != PLUMB_OP_REDUCE && !takes_epilogue(kind) && kind != PLUMB_OP_SCAN &&
-      kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION)
+      kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION &&
+      kind != PLUMB_OP_QUANTIZE_BLOCKS)
     return;
   bool broadcast = false;
   plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &broadcast);
@@ -209,6 +220,7 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
   if (kind == PLUMB_OP_MAP)
     group->cost += plumb_fns[plumb_get_fn(b, op)].cost * (group->reductions + 1);
   if (!elementwise) group->root = kind;
+  if (kind == PLUMB_OP_CONTRACT) group->matmul = op;
   if (plumb_is_map(b, plumb_result(op), PLUMB_CAST))
     group->quantizes |= is_quantized(b, plumb_result(op)) || is_quantized(b, plumb_operand(op, 0));
   facts_of(f, op)->group = group;

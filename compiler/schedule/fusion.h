@@ -16,6 +16,7 @@ typedef struct plumb_group {
   // result, along whichever axes. If that reduce also has users outside the group, it is not itself
   // a member, and so does not make the group's root a reduce.
   MlirOperation row;
+  MlirOperation matmul;  // Its first, if the root is a contract.
   // These count its ops, its reduces, and roughly the vector instructions of its maps.
   int size, reductions, cost;
   bool quantizes;  // It converts to or from narrow integers.

@@ -230,6 +230,7 @@ void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb
                                                          [PLUMB_OP_CONTRACT] = "contract",
                                                          [PLUMB_OP_SCAN] = "scan",
                                                          [PLUMB_OP_SORT] = "sort",
+                                                         [PLUMB_OP_QUANTIZE_BLOCKS] = "quantize",
                                                          [PLUMB_OP_SCATTER] = "scatter",
                                                          [PLUMB_OP_TRANSFORM] = "winograd",
                                                          [PLUMB_OP_ATTENTION] = "flash_attention"};

@@ -36,6 +36,8 @@ bool plumb_emit_transposing_map(plumb_cpu_kernel *k);  // False if the map is no
 void plumb_emit_halo(plumb_cpu_kernel *k);
 void plumb_emit_reduce(plumb_cpu_kernel *k);
 void plumb_emit_matmul(plumb_cpu_kernel *k);
+void plumb_emit_block_matmul(plumb_cpu_kernel *k);  // For a matmul of int8 blocks.
+void plumb_emit_quantize(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_flash_attention(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);

@@ -16,6 +16,7 @@ static const struct {
     {"halo", plumb_emit_halo},
     {"reduce", plumb_emit_reduce},
     {"contract", plumb_emit_matmul},
+    {"quantize", plumb_emit_quantize},
     {"scan", plumb_emit_scan},
     {"sort", plumb_emit_sort},
     {"scatter", plumb_emit_scatter},

@@ -27,11 +27,23 @@ static MlirValue emit_dot_and_add(plumb_code *c, const plumb_microkernel *row, M
   return plumb_code_add(c, acc, dots);
 }
 
+static const plumb_byte_pairs portable_pairs = {0};
+static const plumb_byte_pairs avx512_pairs = {.multiply = "llvm.x86.avx512.pmaddubs.w.512",
+                                              .widen = "llvm.x86.avx512.pmaddw.d.512"};
+static const plumb_byte_pairs avx2_pairs = {.multiply = "llvm.x86.avx2.pmadd.ub.sw",
+                                            .widen = "llvm.x86.avx2.pmadd.wd",
+                                            .sign = "llvm.x86.avx2.psign.b"};
+static const plumb_byte_pairs ssse3_pairs = {.multiply = "llvm.x86.ssse3.pmadd.ub.sw.128",
+                                             .widen = "llvm.x86.sse2.pmadd.wd",
+                                             .sign = "llvm.x86.ssse3.psign.b.128"};
+
 // The NR column counts vectors, so 6 by 4 is 6 x 64 f32 with AVX-512. MR is the most for which the
 // MR x NR accumulators fit in registers, beside NR vectors of B and the temporaries: one for the
 // broadcast of A, and two or four more where a multiply-accumulate is several instructions.
 //
-// x86's pmaddubsw has no row, because it saturates at 16 bits and would not be exact.
+// x86's pmaddubsw saturates at 16 bits, so it serves only the rows that take blocks, whose operands
+// are known to be small enough. Those rows have a second set of accumulators, in f32, which
+// with only 16 registers stay in memory.
 // clang-format off
 const plumb_microkernel plumb_microkernels[] = {
   // class             feature       A           B           MR NR KR emit              intrinsic
@@ -57,6 +69,17 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   6, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot"},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.512", .takes_blocks = true},
+  {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &avx512_pairs},
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_I8,   PLUMB_I8,   6, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_I8,   PLUMB_U8,   5, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.256", .takes_blocks = true},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   5, 2, 4, .takes_blocks = true, .pairs = &avx2_pairs},
+  {PLUMB_TILES_AVX,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_SSE,    "ssse3",      PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &ssse3_pairs},
+  {PLUMB_TILES_SSE,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   3, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot", .takes_blocks = true},
+  {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
 };
 // clang-format on
 const size_t plumb_microkernel_count = PLUMB_COUNT(plumb_microkernels);
@@ -64,7 +87,7 @@ static_assert(PLUMB_COUNT(plumb_microkernels) <= 8 * sizeof(plumb_microkernel_se
               "each row needs a bit");
 
 static bool can_multiply(const plumb_microkernel *row, plumb_type a, plumb_type b) {
-  if (plumb_is_float(a) != plumb_is_float(row->a)) return false;
+  if (row->takes_blocks || plumb_is_float(a) != plumb_is_float(row->a)) return false;
   bool widens = row->kr == 1 || plumb_type_size(a) < plumb_type_size(row->a);
   return widens || (a == row->a && b == row->b);
 }
@@ -74,6 +97,14 @@ const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set availabl
   size_t i = 0;
   while (i < plumb_microkernel_count &&
          !(available >> i & 1 && can_multiply(&plumb_microkernels[i], a, b)))
+    i++;
+  assert(i < plumb_microkernel_count);
+  return &plumb_microkernels[i];
+}
+
+const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available) {
+  size_t i = 0;
+  while (i < plumb_microkernel_count && !(available >> i & 1 && plumb_microkernels[i].takes_blocks))
     i++;
   assert(i < plumb_microkernel_count);
   return &plumb_microkernels[i];

@@ -18,6 +18,14 @@ typedef enum plumb_tile_class {
   PLUMB_TILES_NEON,    // 32 of 128.
 } plumb_tile_class;
 
+// How a processor with no dot product of four bytes makes one. Each is the name of an intrinsic,
+// or NULL if portable operations serve in its place.
+typedef struct plumb_byte_pairs {
+  const char *multiply;  // Multiplies u8 by i8, and adds neighbours as i16, saturating.
+  const char *widen;     // Multiplies i16 by i16, and adds neighbours as i32.
+  const char *sign;      // Negates the bytes of one operand where the other's are negative.
+} plumb_byte_pairs;
+
 typedef struct plumb_microkernel plumb_microkernel;
 struct plumb_microkernel {
   plumb_tile_class tile_class;
@@ -33,6 +41,11 @@ struct plumb_microkernel {
   // If set, the K loop is not unrolled: LLVM would reassociate its integer additions, and run out
   // of registers.
   bool forbids_unroll;
+  // If set, it serves only matmul/block_matmul.h, which multiplies int8 blocks by quantised weights.
+  // NR is then whole panels, and `b` is the type to which it converts weights of 8 bits. It has
+  // either `emit`, which takes the weights first, or `pairs`.
+  bool takes_blocks;
+  const plumb_byte_pairs *pairs;
 };
 
 // Within a tile class, the faster rows come first.
@@ -45,5 +58,7 @@ typedef uint32_t plumb_microkernel_set;  // Bit i stands for row i.
 // widened. There always is one, because each tile class ends in rows that need no feature.
 const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set available, plumb_type a,
                                                   plumb_type b);
+// The first of the `available` rows that takes blocks. There always is one.
+const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available);
 
 #endif

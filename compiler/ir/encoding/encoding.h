@@ -8,10 +8,18 @@
 // Each column of a block has its own parameters, and a weight is
 // (value - zero_point) * scale + offset. A block holds, with one entry for each column:
 //
-//   a row of f32 scales      if it has them
-//   a row of zero points     if it has them
+//   a row of scales          if it has them. They are f32 unless the type names f16 or bf16
+//   a row of zero points     if it has them. Otherwise all are `shared_zero_point`
 //   a row of f32 offsets     if it has them
-//   `block` rows of values   two rows of 4 bits share one row of bytes, the first in the low bits
+//   the values
+//
+// An entry of a row of values is a *k-group*: `k_group` bytes, which hold the values of as many
+// consecutive rows of one column. It is 1 where a kernel dequantises the values, and 4 where it
+// multiplies them as integers, since a dot-product instruction sums four bytes. Values of 2 or 4
+// bits share their bytes with those of the next three k-groups or the next one, the first in the low
+// bits. So with p = 8 / bits and g = k / k_group, the value in row k and column n is at
+//
+//   byte ((g / p) * panel + n) * k_group + k % k_group,   bit (g % p) * bits.
 //
 // Rows beyond K and columns beyond N are padding, which no result depends on.
 #ifndef PLUMB_IR_ENCODING_ENCODING_H
@@ -24,10 +32,12 @@ enum { PLUMB_SHORTEST_BLOCK = 8, PLUMB_LONGEST_BLOCK = 128 };
 
 typedef struct plumb_encoding {
   plumb_type values;  // u8, or a type of 16 bits.
-  int bits;           // Of a value: those of its type, or 4.
-  int block, panel;
-  bool has_scale;
-  plumb_type zero_point;  // i16 or f32, or PLUMB_NO_TYPE if there is none.
+  int bits;           // Of a value: those of its type, or 4, or in k-groups of 4 also 2.
+  int block, panel, k_group;
+  // These are PLUMB_NO_TYPE if there is none. Only k-groups of 4 have scales that are not f32, and
+  // their zero points are u8 or f32. Other zero points are i16 or f32.
+  plumb_type scale, zero_point;
+  int shared_zero_point;  // Only k-groups of 4 may have one that is not 0.
   bool has_offset;
 } plumb_encoding;
 
@@ -39,6 +49,8 @@ plumb_block_layout plumb_layout_of(const plumb_encoding *encoding);
 
 // NULL if x is a plain array of its elements.
 const plumb_encoding *plumb_encoding_of(plumb_builder *b, MlirValue x);
+// Whether a `contract` has weights in k-groups, and so a left operand that int8_blocks.h describes.
+bool plumb_multiplies_int8_blocks(plumb_builder *b, MlirOperation contract);
 // Refuses an encoding that is not valid, or that does not describe a tensor of this type and shape.
 MlirType plumb_encoded_type(plumb_builder *b, plumb_type type, const plumb_shape *shape,
                             const plumb_encoding *encoding);

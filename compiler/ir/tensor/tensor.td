@@ -47,8 +47,13 @@ def Tensor_PackOp : TensorValue<"pack", (ins Tensor:$source, Int:$batch)>;
 // may meet f16 or bf16. `flips` turns the left bytes from signed to unsigned or back, by flipping their
 // top bits. With any float on the left, the right operand may be `blocked` (ir/encoding/encoding.h),
 // and the result is then f32.
+// `int8_block` allows the left operand to be quantised: see ir/encoding/int8_blocks.h. If the right
+// one is blocked in k-groups, the left one has been, and its two K axes are its blocks and their bytes.
 def Tensor_ContractOp : TensorValue<"contract",
-    (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$flips)>;
+    (ins Tensor:$lhs, Tensor:$rhs, Int:$batch, Int:$depth, OptionalAttr<Int>:$flips,
+         OptionalAttr<Int>:$int8_block)>;
+// Quantises the last axis in blocks, as ir/encoding/int8_blocks.h says. Only the CPU's packing makes it.
+def Tensor_QuantizeBlocksOp : TensorValue<"quantize_blocks", (ins Tensor:$source, Int:$int8_block)>;
 // softmax(logits) @ value. ir/tensor/attention.h has the shapes and the formula.
 def Tensor_AttentionOp : TensorValue<"attention",
     (ins Tensor:$query, Tensor:$key, Tensor:$value, Tensor:$mask, Tensor:$bias, Tensors:$bounds,

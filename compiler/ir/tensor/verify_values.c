@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/int8_blocks.h"
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
@@ -39,6 +40,7 @@ static bool operands_are(plumb_builder *b, MlirOperation op, size_t first, size_
 }
 
 static const char wrong_type[] = "has an operand or a result of the wrong element type";
+static const char wrong_int8_block[] = "needs an int8_block of 16 or 32";
 
 static const char *verify_element_types(plumb_builder *b, MlirOperation op) {
   return operands_are(b, op, 0, plumb_operand_count(op), result_type(b, op)) ? NULL : wrong_type;
@@ -229,6 +231,18 @@ static const char *verify_dequantize(plumb_builder *b, MlirOperation op) {
   return operands_have_result_shape(b, op, 0) ? NULL : "has an operand of another shape";
 }
 
+static const char *verify_quantize_blocks(plumb_builder *b, MlirOperation op) {
+  plumb_shape shape = *result_shape(b, op);
+  int64_t block = plumb_get_int8_block(op);
+  if (!plumb_is_int8_block(block)) return wrong_int8_block;
+  if (operand_type(b, op, 0) != PLUMB_F32 || result_type(b, op) != PLUMB_U8) return wrong_type;
+  if (shape.rank < 2 || !plumb_dim_is(shape.dims[shape.rank - 1], block + PLUMB_INT8_TRAILER_BYTES))
+    return "must give whole blocks";
+  shape.dims[--shape.rank] = NULL;
+  shape.dims[shape.rank - 1] = plumb_dim_times(shape.dims[shape.rank - 1], block);
+  return plumb_same_shape(&shape, operand_shape(b, op, 0)) ? NULL : "must give whole blocks";
+}
+
 // Of a contraction whose left operand has the right rank for its result.
 static const char *verify_encoded_operand(plumb_builder *b, MlirOperation op) {
   const plumb_encoding *e = plumb_encoding_of(b, plumb_operand(op, 1));
@@ -236,13 +250,21 @@ static const char *verify_encoded_operand(plumb_builder *b, MlirOperation op) {
   int batch = (int)plumb_get_batch(op);
   plumb_dim k = plumb_shape_product(
       &b->symbols, left, plumb_axis_range(left->rank - (int)plumb_get_depth(op), left->rank));
+  if (e->k_group > 1) {
+    int64_t block = plumb_get_int8_block(op);
+    if (!block || block > e->block || batch || plumb_get_depth(op) != 2 ||
+        !plumb_dim_is(left->dims[left->rank - 1], block + PLUMB_INT8_TRAILER_BYTES))
+      return "has weights in k-groups, and so needs no batch and a left operand in int8 blocks";
+    k = plumb_dim_times(left->dims[left->rank - 2], block);
+  }
   plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
   if (right->dims[batch] != plumb_dim_ceil_div(columns, e->panel) ||
       right->dims[batch + 1] != plumb_dim_ceil_div(k, e->block))
     return "has an encoded operand whose panels or blocks do not fit";
   plumb_type type = operand_type(b, op, 0);
   bool is_narrow = e->panel == 1 && (type == PLUMB_F16 || type == PLUMB_BF16);
-  return result_type(b, op) == PLUMB_F32 && (type == PLUMB_F32 || is_narrow) ? NULL : wrong_type;
+  bool fits = e->k_group > 1 ? type == PLUMB_U8 : type == PLUMB_F32 || is_narrow;
+  return fits && result_type(b, op) == PLUMB_F32 ? NULL : wrong_type;
 }
 
 static const char *verify_pack(plumb_builder *b, MlirOperation op) {
@@ -278,6 +300,8 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   if ((uint64_t)plumb_get_batch(op) > (uint64_t)left->rank ||
       (uint64_t)plumb_get_depth(op) > (uint64_t)(left->rank - plumb_get_batch(op)))
     return "has more batch and depth axes than its left operand";
+  if (plumb_has_int8_block(op) && !plumb_is_int8_block(plumb_get_int8_block(op)))
+    return wrong_int8_block;
   int batch = (int)plumb_get_batch(op), depth = (int)plumb_get_depth(op);
   plumb_panels panels = plumb_panels_of(b, plumb_operand(op, 1));
   int packed = plumb_is_packed_matmul(b, op), grouped = panels.group > 0;
@@ -343,6 +367,7 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_SCATTER] = verify_scatter,
     [PLUMB_OP_PACK] = verify_pack,
     [PLUMB_OP_CONTRACT] = verify_contract,
+    [PLUMB_OP_QUANTIZE_BLOCKS] = verify_quantize_blocks,
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
     [PLUMB_OP_DEQUANTIZE] = verify_dequantize,

@@ -34,7 +34,7 @@ static int parse_small_number(plumb_parser *p) {
 // blocked<values ui8, bits 4, block 32, panel 16, scale, zero_point i16, offset>
 static plumb_encoding parse_encoding(plumb_parser *p) {
   static const char a_type[] = "an element type";
-  plumb_encoding e = {.values = PLUMB_U8};
+  plumb_encoding e = {.values = PLUMB_U8, .k_group = 1};
   if (!plumb_accept_word(p, "blocked"))
     plumb_parse_error(p, "expected the encoding 'panels' or 'blocked'");
   plumb_expect(p, '<');
@@ -43,10 +43,13 @@ static plumb_encoding parse_encoding(plumb_parser *p) {
     else if (plumb_accept_word(p, "bits")) e.bits = parse_small_number(p);
     else if (plumb_accept_word(p, "block")) e.block = parse_small_number(p);
     else if (plumb_accept_word(p, "panel")) e.panel = parse_small_number(p);
-    else if (plumb_accept_word(p, "scale")) e.has_scale = true;
+    else if (plumb_accept_word(p, "k_group")) e.k_group = parse_small_number(p);
+    else if (plumb_accept_word(p, "scale"))
+      e.scale = isalpha((unsigned char)plumb_peek(p)) ? parse_element_type(p, a_type) : PLUMB_F32;
+    else if (plumb_accept_word(p, "shared_zero_point")) e.shared_zero_point = parse_small_number(p);
     else if (plumb_accept_word(p, "zero_point")) e.zero_point = parse_element_type(p, a_type);
     else if (plumb_accept_word(p, "offset")) e.has_offset = true;
-    else plumb_parse_error(p, "expected values, bits, block, panel, scale, zero_point or offset");
+    else plumb_parse_error(p, "expected values, bits, block, panel, k_group, scale, shared_zero_point, zero_point or offset");
   }
   return e;
 }

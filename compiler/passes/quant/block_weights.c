@@ -1,15 +1,20 @@
 // block_weights.c: packs the narrow weights of a float matmul in the blocks of
-// ir/encoding/encoding.h, which the kernel dequantises as it loads them. The encoding is the
-// smallest that holds the weights exactly: 4 bits if the values span no more, the longest blocks in
-// which the parameters are constant, and only those parameters that have an effect.
+// ir/encoding/encoding.h. The blocks are the longest in which the parameters are constant, and the
+// encoding is the smallest that holds the weights exactly: the fewest bits that the values span, and
+// only those parameters that have an effect.
+//
+// The kernel dequantises the weights as it loads them, unless the matmul allows int8 activations. A
+// CPU then quantises those, and multiplies integers.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/int8_blocks.h"
 #include "ir/remarks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/pack.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
@@ -18,13 +23,16 @@
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
 
-// The operands of a `dequantize` as arrays [matrices, columns, k]. An absent parameter has no data.
+// The operands of a `dequantize`, as arrays [matrices, columns, k] of values and [matrices, columns,
+// blocks] of parameters. An absent parameter has no data.
 typedef struct weights {
   plumb_elements operands[PLUMB_DEQUANTIZE_OPERANDS];
   plumb_type type;  // Of the values.
-  int64_t matrices, columns, k;
+  int64_t matrices, columns, k, blocks;
   int lowest;  // It is taken off 8-bit values and their zero points, so that all are unsigned.
 } weights;
+
+static int64_t parameter_count(const weights *w) { return w->matrices * w->columns * w->blocks; }
 
 static float parameter_at(const weights *w, int operand, int64_t index) {
   float x = 0;
@@ -36,121 +44,208 @@ static double zero_point_at(const weights *w, int64_t index) {
   return (double)parameter_at(w, PLUMB_ZERO_POINT, index) - w->lowest;
 }
 
-// Returns 0 if the parameters change too often for any block. `run` is the length of the last K
-// axis. A CPU's KC blocks begin at its multiples, so blocks that divide it are dequantised only
-// once.
-static int choose_block(plumb_builder *b, const weights *w, int64_t run) {
+// The longest block of an encoding in which a parameter is constant, or less than the shortest.
+// `parameter` is [batch..., columns, K...].
+static int64_t longest_block(plumb_builder *b, const weights *w, MlirValue parameter, int batch) {
+  for (int64_t block = PLUMB_LONGEST_BLOCK; block >= PLUMB_SHORTEST_BLOCK; block /= 2)
+    if (plumb_repeats_in_blocks(b, parameter, batch + 1, block)) return block;
+  if (!plumb_can_afford(b, (double)plumb_bytes_to_read(b, parameter))) return 0;
   plumb_shape shape = plumb_static_shape(b, 2, (int64_t[]){w->matrices * w->columns, w->k});
+  plumb_elements elements = plumb_read_constant(b, parameter);
+  int64_t length = plumb_block_length(elements.data, &shape, 1);
+  free(elements.owned);
+  return plumb_common_block_length(PLUMB_LONGEST_BLOCK, length);
+}
+
+// Returns 0 if the parameters change too often for any block.
+static int choose_block(plumb_builder *b, const weights *w, plumb_quantized q, int batch,
+                        int shortest) {
   int64_t block = PLUMB_LONGEST_BLOCK;
-  for (int i = PLUMB_ZERO_POINT; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
-    if (w->operands[i].data)
-      block = plumb_common_block_length(block, plumb_block_length(w->operands[i].data, &shape, 1));
-  // Below 32 rows, more parameters would cost more than the padding of the last block.
+  for (int i = PLUMB_ZERO_POINT; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
+    int64_t longest = q.operands[i].ptr ? longest_block(b, w, q.operands[i], batch) : block;
+    if (longest < block) block = longest;
+  }
+  // A CPU's KC blocks begin at multiples of the last K axis, so blocks that divide it are
+  // dequantised only once. Below 32 rows, more parameters would cost more than that gains.
+  int64_t run = plumb_dim_value(plumb_size_of(b, q.values, -1));
   while (block > 32 && run % block) block /= 2;
-  while (block > PLUMB_SHORTEST_BLOCK && block / 2 >= w->k) block /= 2;
+  while (block > shortest && block / 2 >= w->k) block /= 2;
   return block >= PLUMB_SHORTEST_BLOCK ? (int)block : 0;
 }
 
-// Its `block` is 0 if there is none that fits.
-static plumb_encoding choose_encoding(plumb_builder *b, weights *w, int64_t run, int panel) {
-  plumb_encoding e = {.values = w->type,
-                      .bits = 16,
-                      .block = choose_block(b, w, run),
-                      .panel = panel,
-                      .has_scale = w->operands[PLUMB_SCALE].data,
-                      .has_offset = w->operands[PLUMB_OFFSET].data};
-  int64_t rows = w->matrices * w->columns;
-  if (plumb_type_size(w->type) == 1) {
-    plumb_range range =
-        plumb_range_of_elements(w->type, w->operands[PLUMB_VALUES].data, rows * w->k);
-    e.values = PLUMB_U8;
-    e.bits = range.high - range.low < 16 ? 4 : 8;
-    if (range.low < 0 || range.high >> e.bits) w->lowest = (int)range.low;
-  }
-  for (int64_t row = 0; e.block && row < rows; row++)
-    for (int64_t index = row * w->k; index < (row + 1) * w->k; index += e.block) {
-      double zero_point = zero_point_at(w, index);
-      bool fits_i16 = panel > 1 && fabs(zero_point) <= INT16_MAX && zero_point == rint(zero_point);
-      if (zero_point != 0 && e.zero_point != PLUMB_F32)
-        e.zero_point = fits_i16 ? PLUMB_I16 : PLUMB_F32;
-    }
-  return e;
+// A parameter's first element in each block, as [batch..., columns, blocks].
+static MlirValue once_per_block(plumb_builder *b, const weights *w, MlirValue parameter, int batch,
+                                int block) {
+  plumb_view view = plumb_whole_view(b, parameter);
+  view.shape.rank = batch + 1;
+  plumb_add_view_axis(b, &view, plumb_dim_of(b, w->blocks), plumb_dim_of(b, block));
+  return plumb_apply_view(b, parameter, &view);
 }
 
-// Writes one column of a block, whose first weight is at `index`. `block` starts as zeros.
-static void write_column(const weights *w, const plumb_encoding *e, int64_t index, int64_t rows,
-                         uint8_t *block, int64_t column) {
+static void choose_bits(weights *w, plumb_encoding *e) {
+  e->values = w->type;
+  e->bits = 16;
+  if (plumb_type_size(w->type) != 1) return;
+  plumb_range range = plumb_range_of_elements(w->type, w->operands[PLUMB_VALUES].data,
+                                              w->matrices * w->columns * w->k);
+  e->values = PLUMB_U8;
+  e->bits = e->k_group > 1 ? 2 : 4;
+  while ((range.high - range.low) >> e->bits) e->bits *= 2;
+  if (range.low < 0 || range.high >> e->bits) w->lowest = (int)range.low;
+}
+
+static void choose_zero_point(const weights *w, plumb_encoding *e) {
+  double low = INFINITY, high = -INFINITY;
+  bool are_whole = true;
+  for (int64_t i = 0; i < parameter_count(w); i++) {
+    double zero_point = zero_point_at(w, i);
+    are_whole &= zero_point == rint(zero_point);
+    low = fmin(low, zero_point);
+    high = fmax(high, zero_point);
+  }
+  bool fit_u8 = are_whole && e->k_group > 1 && low >= 0 && high <= UINT8_MAX;
+  bool fit_i16 = are_whole && e->k_group == 1 && e->panel > 1 && fmax(-low, high) <= INT16_MAX;
+  if (are_whole && low == high && (low == 0 || fit_u8)) e->shared_zero_point = (int)low;
+  else e->zero_point = fit_u8 ? PLUMB_U8 : fit_i16 ? PLUMB_I16 : PLUMB_F32;
+}
+
+static bool holds_scales(const weights *w, plumb_type type) {
+  for (int64_t i = 0; i < parameter_count(w); i++) {
+    plumb_number scale = {.real = parameter_at(w, PLUMB_SCALE, i)};
+    if (plumb_evaluate(PLUMB_CAST, type, PLUMB_F32, &scale).real != scale.real) return false;
+  }
+  return true;
+}
+
+// Decoding is bound by the bytes that it reads, of which f32 scales would be a fifth. Most were
+// computed from bf16 or f16 weights, and are exact in that type.
+static plumb_type choose_scale(const weights *w, const plumb_encoding *e) {
+  if (!w->operands[PLUMB_SCALE].data) return PLUMB_NO_TYPE;
+  if (e->k_group == 1) return PLUMB_F32;
+  return holds_scales(w, PLUMB_BF16) ? PLUMB_BF16 : holds_scales(w, PLUMB_F16) ? PLUMB_F16 : PLUMB_F32;
+}
+
+// Writes the parameters of one column of a block.
+static void write_parameters(const weights *w, const plumb_encoding *e, int64_t index,
+                             uint8_t *block, int64_t column) {
   plumb_block_layout at = plumb_layout_of(e);
   plumb_number scale = {.real = parameter_at(w, PLUMB_SCALE, index)},
                zero_point = {.real = zero_point_at(w, index)},
                offset = {.real = parameter_at(w, PLUMB_OFFSET, index)};
-  if (e->zero_point == PLUMB_I16) zero_point = (plumb_number){.integer = (int64_t)zero_point.real};
-  if (e->has_scale) plumb_number_store(PLUMB_F32, block + at.scales, column, scale);
+  if (e->zero_point && e->zero_point != PLUMB_F32)
+    zero_point = (plumb_number){.integer = (int64_t)zero_point.real};
+  if (e->scale) plumb_number_store(e->scale, block + at.scales, column, scale);
   if (e->zero_point) plumb_number_store(e->zero_point, block + at.zero_points, column, zero_point);
   if (e->has_offset) plumb_number_store(PLUMB_F32, block + at.offsets, column, offset);
+}
+
+// Writes `rows` values of one column of a block, from `index` on. `to` starts as zeros.
+static void write_values(const weights *w, const plumb_encoding *e, int64_t index, int64_t rows,
+                         uint8_t *to, int64_t column) {
   const uint8_t *from = (const uint8_t *)w->operands[PLUMB_VALUES].data;
-  uint8_t *to = block + at.values;
-  for (int64_t row = 0, bit = 0; row < rows; row++, bit += e->bits) {
-    if (e->bits == 16) memcpy(to + 2 * (row * e->panel + column), from + 2 * (index + row), 2);
-    else to[bit / 8 * e->panel + column] |= (uint8_t)(from[index + row] - w->lowest) << bit % 8;
+  for (int64_t row = 0, bit = 0; row < rows; row += e->k_group, bit += e->bits) {
+    if (e->bits == 16) {
+      memcpy(to + 2 * (row * e->panel + column), from + 2 * (index + row), 2);
+      continue;
+    }
+    uint8_t *group = to + (bit / 8 * e->panel + column) * e->k_group;
+    for (int i = 0; i < e->k_group && row + i < rows; i++)
+      group[i] |= (uint8_t)(from[index + row + i] - w->lowest) << bit % 8;
   }
 }
 
 // `shape` holds the batch axes.
 static MlirValue encode(plumb_builder *b, const weights *w, const plumb_encoding *e,
                         plumb_shape shape) {
-  int64_t panels = (w->columns + e->panel - 1) / e->panel,
-          blocks = (w->k + e->block - 1) / e->block;
-  int64_t size = plumb_layout_of(e).size;
-  uint8_t *bytes = plumb_need(calloc((size_t)(w->matrices * panels * blocks), (size_t)size));
-  for (int64_t matrix = 0; matrix < w->matrices; matrix++)
-    for (int64_t column = 0; column < w->columns; column++) {
-      uint8_t *block = bytes + (matrix * panels + column / e->panel) * blocks * size;
-      for (int64_t row = 0; row < w->k; row += e->block, block += size)
-        write_column(w, e, (matrix * w->columns + column) * w->k + row,
-                     row + e->block < w->k ? e->block : w->k - row, block, column % e->panel);
+  int64_t panels = (w->columns + e->panel - 1) / e->panel;
+  plumb_block_layout at = plumb_layout_of(e);
+  uint8_t *bytes = plumb_need(calloc((size_t)(w->matrices * panels * w->blocks), (size_t)at.size));
+  for (int64_t matrix = 0, line = 0; matrix < w->matrices; matrix++)
+    for (int64_t column = 0; column < w->columns; column++, line++) {
+      uint8_t *block = bytes + (matrix * panels + column / e->panel) * w->blocks * at.size;
+      for (int64_t i = 0, row = 0; i < w->blocks; i++, row += e->block, block += at.size) {
+        write_parameters(w, e, line * w->blocks + i, block, column % e->panel);
+        write_values(w, e, line * w->k + row, row + e->block < w->k ? e->block : w->k - row,
+                     block + at.values, column % e->panel);
+      }
     }
   plumb_add_axis(b, &shape, plumb_dim_of(b, panels));
-  plumb_add_axis(b, &shape, plumb_dim_of(b, blocks));
-  plumb_add_axis(b, &shape, plumb_dim_of(b, size));
+  plumb_add_axis(b, &shape, plumb_dim_of(b, w->blocks));
+  plumb_add_axis(b, &shape, plumb_dim_of(b, at.size));
   MlirValue packed = plumb_owned_constant(b, PLUMB_U8, &shape, bytes);
   mlirValueSetType(packed, plumb_encoded_type(b, PLUMB_U8, &shape, e));
   return packed;
 }
 
+// What a matmul asks of the encoding of its weights.
+typedef struct request {
+  int batch, panel;
+  int int8_block;  // If it is not 0, the weights should be in k-groups, in blocks at least as long.
+} request;
+
+// The operands of q are constants [batch..., columns, K...]. Returns a null value if they cannot be
+// encoded.
+static MlirValue encode_constants(plumb_builder *b, plumb_quantized q, request r) {
+  plumb_shape shape = *plumb_shape_of(b, q.values);
+  weights w = {.type = plumb_type_of(b, q.values), .columns = plumb_dim_value(shape.dims[r.batch])};
+  w.matrices =
+      plumb_dim_value(plumb_shape_product(&b->symbols, &shape, plumb_axis_range(0, r.batch)));
+  w.k = plumb_dim_value(plumb_count_of(b, q.values)) / w.matrices / w.columns;
+  plumb_encoding e = {.panel = r.panel, .k_group = 1, .has_offset = q.offset.ptr};
+  e.block = choose_block(b, &w, q, r.batch, r.int8_block ? r.int8_block : PLUMB_SHORTEST_BLOCK);
+  if (!e.block) return (MlirValue){0};
+  if (r.int8_block && e.block >= r.int8_block && plumb_type_size(w.type) == 1 && q.scale.ptr &&
+      !q.offset.ptr)
+    e.k_group = PLUMB_LANE_BYTES;
+  w.blocks = (w.k + e.block - 1) / e.block;
+
+  // Padding a single column to a panel multiplies its size.
+  double bytes = (w.columns < r.panel ? r.panel : 2) * plumb_bytes_in(b, q.values);
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
+    if (!q.operands[i].ptr) continue;
+    if (i != PLUMB_VALUES) q.operands[i] = once_per_block(b, &w, q.operands[i], r.batch, e.block);
+    if (!plumb_is_constant(b, q.operands[i])) return (MlirValue){0};
+    bytes += (double)plumb_bytes_to_read(b, q.operands[i]);
+  }
+  if (!plumb_can_afford(b, bytes)) return (MlirValue){0};
+
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
+    if (q.operands[i].ptr) w.operands[i] = plumb_read_constant(b, q.operands[i]);
+  choose_bits(&w, &e);
+  choose_zero_point(&w, &e);
+  e.scale = choose_scale(&w, &e);
+  shape.rank = r.batch;
+  MlirValue packed = encode(b, &w, &e, shape);
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) free(w.operands[i].owned);
+  return packed;
+}
+
 // `x` is [batch..., columns, K...]. Returns a null value if it cannot be encoded.
-static MlirValue packed_weights(plumb_builder *b, MlirValue x, int batch, int panel) {
-  plumb_shape shape = *plumb_shape_of(b, x);
-  if (shape.rank + 2 > PLUMB_RANK_LIMIT || plumb_dim_is(plumb_count_of(b, x), 0) ||
+static MlirValue packed_weights(plumb_builder *b, MlirValue x, request r) {
+  if (plumb_rank_of(b, x) + 2 > PLUMB_RANK_LIMIT || plumb_dim_is(plumb_count_of(b, x), 0) ||
       !plumb_depends_only_on_weights(b, x))
     return (MlirValue){0};
   plumb_quantized q = plumb_quantized_of(b, x);
-  double bytes = 0;
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
     if (!q.operands[i].ptr) continue;
     q.operands[i] = plumb_evaluated(b, q.operands[i]);
     if (!q.operands[i].ptr || !plumb_is_constant(b, q.operands[i])) return (MlirValue){0};
-    bytes += (double)plumb_bytes_to_read(b, q.operands[i]);
   }
-  // Padding a single column to a panel multiplies its size.
-  int64_t columns = plumb_dim_value(shape.dims[batch]), padding = columns < panel ? panel : 2;
-  if (!plumb_can_afford(b, bytes + (double)padding * plumb_bytes_in(b, q.values)))
-    return (MlirValue){0};
-
-  plumb_axes batch_axes = plumb_axis_range(0, batch);
-  weights w = {.type = plumb_type_of(b, q.values), .columns = columns};
-  w.matrices = plumb_dim_value(plumb_shape_product(&b->symbols, &shape, batch_axes));
-  w.k = plumb_dim_value(plumb_count_of(b, x)) / w.matrices / columns;
-  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
-    if (q.operands[i].ptr) w.operands[i] = plumb_read_constant(b, q.operands[i]);
-  plumb_encoding e = choose_encoding(b, &w, plumb_dim_value(shape.dims[shape.rank - 1]), panel);
-  shape.rank = batch;
-  MlirValue packed = e.block ? encode(b, &w, &e, shape) : (MlirValue){0};
-  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
-    free(w.operands[i].owned);
-    if (q.operands[i].ptr) plumb_erase_if_dead(b, plumb_producer(q.operands[i]));
-  }
+  MlirValue packed = encode_constants(b, q, r);
+  plumb_erase_if_dead(b, plumb_producer(q.values));  // This frees the values that were unpacked.
   return packed;
+}
+
+// The quantised form of x, which is [M..., K]. K is padded with zeros to whole blocks.
+static MlirValue in_int8_blocks(plumb_builder *b, MlirValue x, int64_t block) {
+  plumb_shape shape = *plumb_shape_of(b, x);
+  int k = shape.rank - 1;
+  shape.dims[k] = plumb_dim_ceil_div(shape.dims[k], block);
+  x = plumb_padded_to(b, x, k, plumb_dim_times(shape.dims[k], block));
+  plumb_add_axis(b, &shape, plumb_dim_of(b, block + PLUMB_INT8_TRAILER_BYTES));
+  MlirOperation op = plumb_create_value(b, PLUMB_OP_QUANTIZE_BLOCKS, 1, &x, PLUMB_U8, &shape);
+  plumb_set_int8_block(b, op, block);
+  return plumb_result(op);
 }
 
 typedef struct packer {
@@ -161,16 +256,20 @@ typedef struct packer {
 
 static MlirValue packed_right_operand(plumb_builder *b, MlirOperation op, packer *p) {
   MlirValue rhs = plumb_operand(op, 1);
-  const void *key[] = {rhs.ptr, b->block.ptr, plumb_batch_attr(op).ptr};
+  request r = {.batch = (int)plumb_get_batch(op), .panel = p->panel};
+  if (p->panel > 1 && !r.batch && plumb_get_depth(op) == 1 &&
+      plumb_rank_of(b, plumb_result(op)) < PLUMB_RANK_LIMIT)
+    r.int8_block = (int)plumb_get_int8_block(op);
+  const uintptr_t key[] = {(uintptr_t)rhs.ptr, (uintptr_t)b->block.ptr, (uintptr_t)r.batch,
+                           (uintptr_t)r.int8_block};
   struct {
     bool was_tried;
     MlirValue packed;
   } *known = plumb_table_record(&p->packed, (const void *)key, sizeof key, sizeof *known);
   if (known->was_tried) return known->packed;
   known->was_tried = true;
-  int batch = (int)plumb_get_batch(op);
-  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
-  return known->packed = packed_weights(b, plumb_move_axis(b, rhs, -1, batch), batch, p->panel);
+  rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, r.batch));
+  return known->packed = packed_weights(b, plumb_move_axis(b, rhs, -1, r.batch), r);
 }
 
 static void pack(plumb_builder *b, MlirOperation op, void *user) {
@@ -192,7 +291,10 @@ static void pack(plumb_builder *b, MlirOperation op, void *user) {
     return;
   }
   MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), multiplied), packed};
+  bool multiplies_integers = plumb_encoding_of(b, packed)->k_group > 1;
+  if (multiplies_integers) operands[0] = in_int8_blocks(b, operands[0], plumb_get_int8_block(op));
   MlirOperation matmul = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
+  if (multiplies_integers) plumb_set_depth(b, matmul, 2);
   plumb_replace(b, op, plumb_cast(b, plumb_result(matmul), type));
 }
 

@@ -2,6 +2,34 @@
 
 #include <string.h>
 
+#include "ir/ops.h"
+#include "ir/tensor/views.h"
+
+// Whether the parameter is constant within `count` blocks, which begin at position `first` of K.
+static bool repeats_in(plumb_builder *b, MlirValue x, int first_k, int64_t first, int64_t count,
+                       int64_t length) {
+  if (count == 0 || length <= 1) return true;
+  plumb_view blocks = plumb_whole_view(b, x);
+  blocks.shape.rank = first_k;
+  blocks.offset = plumb_dim_of(b, first);
+  plumb_add_view_axis(b, &blocks, plumb_dim_of(b, count), plumb_dim_of(b, length));
+  plumb_add_view_axis(b, &blocks, plumb_dim_of(b, length), plumb_dim_of(b, 1));
+  for (; plumb_maker_of(b, x) == PLUMB_OP_VIEW; x = plumb_operand(plumb_producer(x), 0)) {
+    plumb_view beneath = plumb_get_view(b, plumb_producer(x));
+    if (!plumb_view_compose(&blocks, &beneath, &blocks)) return false;
+    if (plumb_dim_is(blocks.strides[first_k + 1], 0)) return true;
+  }
+  return false;
+}
+
+bool plumb_repeats_in_blocks(plumb_builder *b, MlirValue parameter, int first_k, int64_t length) {
+  const plumb_shape *shape = plumb_shape_of(b, parameter);
+  int64_t k = plumb_dim_value(
+      plumb_shape_product(&b->symbols, shape, plumb_axis_range(first_k, shape->rank)));
+  return repeats_in(b, parameter, first_k, 0, k / length, length) &&
+         repeats_in(b, parameter, first_k, k - k % length, 1, k % length);
+}
+
 int64_t plumb_common_block_length(int64_t x, int64_t y) {
   return y ? plumb_common_block_length(y, x % y) : x;
 }

@@ -2,13 +2,18 @@
 #ifndef PLUMB_PASSES_QUANT_BLOCKS_H
 #define PLUMB_PASSES_QUANT_BLOCKS_H
 
-#include "ir/shape/shape.h"
+#include "ir/tensor/tensor.h"
+
+// Whether the views above a parameter prove that it is constant within each block of that length.
+// Blocks run along the axes from `first_k` on, taken as one, and the last may be short. The
+// parameter's shape is static, and its elements need not be known.
+bool plumb_repeats_in_blocks(plumb_builder *b, MlirValue parameter, int first_k, int64_t length);
 
 // The longest blocks into which `axis` can be cut so that a parameter is constant within each. The
 // last block may be short. 0 stands for the whole axis. `parameter` is f32 of the given shape.
 //
-// Blocks are found in the numbers, so it does not matter by which views and operators a model
-// repeats its parameters.
+// These blocks are found in the numbers, which serves a model that repeats its parameters by a
+// gather, or stores them repeated.
 int64_t plumb_block_length(const char *parameter, const plumb_shape *shape, int axis);
 // The longest blocks that suit two such lengths.
 int64_t plumb_common_block_length(int64_t x, int64_t y);

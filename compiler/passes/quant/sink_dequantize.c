@@ -54,6 +54,7 @@ static bool is_uniform(plumb_builder *b, MlirValue vector) {
 // operand, and as the last but one of its right.
 static void scale_activations(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_operand(op, 1);
+  if (plumb_has_int8_block(op)) return;  // Scaling the activations would change how they quantise.
   if (!plumb_is_dequantized(b, weights) || plumb_type_of(b, weights) != PLUMB_F32 ||
       plumb_dim_value(plumb_count_of(b, weights)) <= PLUMB_SMALL_CONSTANT)
     return;

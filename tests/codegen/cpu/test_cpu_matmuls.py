@@ -2,13 +2,12 @@
 
 import json
 import platform
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from helpers import ROOT, assert_close, onnx_reference, parse, random_floats
+from helpers import assert_close, onnx_reference, parse, random_floats
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
@@ -132,45 +131,18 @@ def test_quantized_weights_stay_codes(plumb, dtype, low, high, block, bits):
     )
 
 
-@pytest.fixture(scope="session")
-def arm_runner(tmp_path_factory):
-    runner, runtime = tmp_path_factory.mktemp("arm") / "raw-run", ROOT / "runtime"
-    flags = [
-        "-static",
-        "-D_GNU_SOURCE",
-        '-DPLUMB_VERSION=""',
-        f"-I{runtime}",
-        f"-I{runtime}/include",
-    ]
-    sources = [
-        ROOT / "tests/support/raw_run.c",
-        *set(runtime.rglob("*.c")) - set(runtime.rglob("windows/*")),
-    ]
-    subprocess.run(["aarch64-linux-gnu-gcc", *flags, *sources, "-o", runner], check=True)
-    return runner
-
-
-def run_on_arm(runner, processor, module, inputs, expected):
-    """Returns the variant that ran, and results of the expected types and shapes."""
-    command = ["qemu-aarch64", "-cpu", processor, runner, module]
-    output = subprocess.check_output(command, input=b"".join(x.tobytes() for x in inputs))
-    variant, _, data = output.partition(b"\n")
-    fields = np.frombuffer(data, [("", y.dtype, y.shape) for y in expected])
-    return variant.decode(), list(fields[0])
-
-
 @pytest.mark.parametrize(
     ("processor", "variant"), [("cortex-a53", "generic"), ("neoverse-n1", "generic+dotprod")]
 )
-def test_integer_products_on_arm(plumb, arm_runner, processor, variant):
+def test_integer_products_on_arm(plumb, run_on_arm, processor, variant):
     model, inputs, expected = integer_case()
     module = plumb.compile(model, "--triple=aarch64")
-    chosen, results = run_on_arm(arm_runner, processor, module, inputs, expected)
+    chosen, results = run_on_arm(processor, module, inputs, expected)
     assert chosen == variant
     assert_close(results, expected)
 
 
-def test_float_layers_on_arm(plumb, arm_runner):
+def test_float_layers_on_arm(plumb, run_on_arm):
     graph = """g (float[1,64,12,12] x) => (float[1,144,64] y) {
         wide = Conv <pads = [1, 1, 1, 1]> (x, taps)
         narrow = Conv <pads = [1, 1, 1, 1], group = 64> (wide, filters)
@@ -185,4 +157,4 @@ def test_float_layers_on_arm(plumb, arm_runner):
     inputs = [random_floats(1, 64, 12, 12, seed=1)]
     expected = onnx_reference(model, inputs)
     module = plumb.compile(model, "--triple=aarch64")
-    assert_close(run_on_arm(arm_runner, "cortex-a53", module, inputs, expected)[1], expected)
+    assert_close(run_on_arm("cortex-a53", module, inputs, expected)[1], expected)

@@ -17,12 +17,22 @@ MATMULS = {
         "g (uint8[120,512] x) => (int32[120,64] y) { y = MatMulInteger (x, w) }",
         {"w": np.random.default_rng(0).integers(-128, 128, (512, 64), np.int8)},
     ),
+    "int4": parse(
+        """g (float[m,64] x) => (float[m,64] y) {
+            y = com.microsoft.MatMulNBits <K = 64, N = 64, block_size = 32, accuracy_level = 4>
+                (x, w, scales) }""",
+        {
+            "w": np.random.default_rng(0).integers(0, 256, (64, 2, 16), np.uint8),
+            "scales": random_floats(64, 2),
+        },
+    ),
     # With a zero point on each of two inputs, the operands are widened to i16.
     "i16": parse(
         """g (uint8[120,512] x, uint8[512,64] w, uint8 zx, uint8 zw) => (int32[120,64] y) {
             y = MatMulInteger (x, w, zx, zw) }"""
     ),
 }
+MATMULS["int4"].opset_import.add(domain="com.microsoft", version=1)
 
 
 def accumulators(assembly, instruction):
@@ -40,6 +50,12 @@ def accumulators(assembly, instruction):
         ("int8", [X86, "--cpu=x86-64-v2"], r"pmaddwd.*xmm"),
         ("int8", [ARM, "--cpu=neoverse-n1"], r"sdot"),
         ("int8", [ARM, "--cpu=generic"], r"\bmla\s"),
+        ("int4", [X86, "--cpu=znver5"], r"vpdpbusd.*zmm"),
+        ("int4", [X86, "--cpu=x86-64-v4"], r"vpmaddubsw.*zmm"),
+        ("int4", [X86, "--cpu=alderlake"], r"vpdpbusd.*ymm"),
+        ("int4", [X86, "--cpu=x86-64-v3"], r"vpmaddubsw.*ymm"),
+        ("int4", [X86, "--cpu=x86-64-v2"], r"pmaddubsw.*xmm"),
+        ("int4", [ARM, "--cpu=neoverse-n1"], r"sdot"),
         ("i16", [X86, "--cpu=icelake-server"], r"vpdpwssd.*zmm"),
         ("i16", [X86, "--cpu=alderlake"], r"vpdpwssd.*ymm"),
         ("f32", [X86, "--cpu=znver4", "--precision=bf16"], r"vdpbf16ps.*zmm"),

@@ -290,6 +290,10 @@ static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
 }
 
 void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
+  if (plumb_multiplies_int8_blocks(kernel->b, plumb_root_of(&kernel->e.body)->op)) {
+    plumb_emit_block_matmul(kernel);
+    return;
+  }
   const matmul plan = plumb_plan_matmul(kernel), *m = &plan;
   const plumb_tiling *t = &m->tiling;
   plumb_code *c = m->c;

@@ -15,6 +15,8 @@ static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
 
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
                                                plumb_machine_facts machine) {
+  if (plumb_multiplies_int8_blocks(b, op))
+    return plumb_choose_block_microkernel(machine.microkernels);
   return plumb_choose_microkernel(machine.microkernels, a_type_of(b, op), b_type_of(b, op));
 }
 

@@ -55,7 +55,7 @@ void plumb_gpu_load_encoded(const plumb_gpu_matmul *m, const plumb_gpu_copy *cop
     int bytes;
   } loads[] = {[VALUES] = {true, values, layout.values},
                [MORE_VALUES] = {e->bits == 16, values, layout.values + PLUMB_WORD_BYTES},
-               [SCALE] = {e->has_scale, block, layout.scales},
+               [SCALE] = {e->scale, block, layout.scales},
                [ZERO_POINT] = {e->zero_point, block, layout.zero_points},
                [OFFSET] = {e->has_offset, block, layout.offsets}};
   for (size_t i = 0; i < PLUMB_COUNT(loads); i++) {
@@ -100,7 +100,7 @@ MlirValue plumb_gpu_dequantize(const plumb_gpu_matmul *m, const plumb_gpu_copy *
   for (int i = 0; i < COPY_ELEMENTS; i++) {
     MlirValue w = value_of(m, copy, registers, i);
     if (e->zero_point) w = plumb_code_sub(c, w, zero_point);
-    if (e->has_scale) w = plumb_code_mul(c, w, scale);
+    if (e->scale) w = plumb_code_mul(c, w, scale);
     if (e->has_offset) w = plumb_code_add(c, w, offset);
     w = plumb_gpu_word_of(m->kernel, plumb_to_stored(c, x->type, w), 0);
     if (i && ends_within_copy(x)) {

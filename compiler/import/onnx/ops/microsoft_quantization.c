@@ -9,6 +9,8 @@
 #include "import/formulas/sizes.h"
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops/convolution.h"
+#include "ir/encoding/int8_blocks.h"
+#include "ir/ops.h"
 #include "ir/tensor/dequantize.h"
 
 // The zero point that follows the scale at `index`, or null.
@@ -163,8 +165,20 @@ static MlirValue per_code(plumb_builder *b, const onnx_node *node, MlirValue par
       1, depth);
 }
 
+// Level 4 allows the activations to be quantised to int8, in the blocks of the weights. Shorter
+// blocks are only more accurate. The other levels allow narrow floats, which gain a CPU nothing.
+static void allow_int8_activations(plumb_builder *b, const onnx_node *node, MlirValue y,
+                                   int64_t block) {
+  enum { INT8_LEVEL = 4 };
+  MlirOperation matmul = plumb_producer(plumb_strip_views(b, y));
+  int64_t length =
+      block % PLUMB_LONGEST_INT8_BLOCK ? PLUMB_SHORTEST_INT8_BLOCK : PLUMB_LONGEST_INT8_BLOCK;
+  if (plumb_attr_int(node, "accuracy_level", 0) == INT8_LEVEL && block % length == 0 &&
+      plumb_kind_of(b, matmul) == PLUMB_OP_CONTRACT)
+    plumb_set_int8_block(b, matmul, length);
+}
+
 static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
-  plumb_attr_int(node, "accuracy_level", 0);  // It only permits less precision.
   if (plumb_attr_int(node, "weight_prepacked", 0))
     plumb_unsupported(b, "prepacked weights are not supported");
   int bits = bits_of(node);
@@ -188,6 +202,7 @@ static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
   q.scale = per_code(b, node, plumb_cast(b, scales, PLUMB_F32), depth);
   MlirValue weights = plumb_dequantize(b, q, plumb_type_of(b, scales));
   MlirValue y = plumb_matmul(b, node->in[0], plumb_swap_last_axes(b, weights));
+  allow_int8_activations(b, node, y, block);
   return plumb_add_optional(b, y, plumb_input_of_shape(node, 5, &(plumb_shape){1, {rows}}));
 }
 

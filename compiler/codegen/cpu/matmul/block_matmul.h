@@ -1,0 +1,65 @@
+// block_matmul.h: C[M, N] = A[M, K] B[K, N] by integer dot products, where A is in int8 blocks
+// (ir/encoding/int8_blocks.h) and B is quantised weights in k-groups (ir/encoding/encoding.h).
+//
+// Within one block of A, both operands have one scale, and B has one zero point z. So with the
+// quantised values q of A and v of B, the block's share of a result is
+//
+//   Σ (scale_a q) (scale_b (v - z)) = scale_b (scale_a Σ q v - z scale_a Σ q).
+//
+// The microkernel gives Σ q v exactly, A holds scale_a Σ q, and two fused multiply-adds do the rest.
+//
+//   for each task (a block of MC rows by NR columns)          threads take these
+//     for each matmul of the kernel                           a gated MLP has two
+//       if there are rows for a tile                          the GEMM
+//         unpack B[K, NR] into scratch, as bytes
+//         for each tile of MR rows
+//           for each block of K
+//             dots[MR][NR] = A[MR, block] * B[block, NR]      in integers
+//             acc[MR][NR] += dots, scaled                     in f32
+//       for each row that is left                             the GEMV
+//         the same with an MR of 1, unpacking B in registers
+//     C[MC, NR] = epilogue(each matmul's acc)
+//
+// The GEMV reads the weights once and in order, with their scales among them. A thread takes
+// consecutive tasks, so it sees one stream, which it prefetches. Both paths do the same arithmetic,
+// so a row's bits depend neither on the other rows nor on the number of threads.
+#ifndef PLUMB_CODEGEN_CPU_MATMUL_BLOCK_MATMUL_H
+#define PLUMB_CODEGEN_CPU_MATMUL_BLOCK_MATMUL_H
+
+#include "codegen/cpu/emitters.h"
+#include "codegen/cpu/matmul/tiling.h"
+#include "ir/encoding/encoding.h"
+
+typedef struct block_matmul {
+  plumb_cpu_kernel *kernel;
+  plumb_code *c;
+  const plumb_microkernel *microkernel;
+  int lanes, nr;
+  int block;       // The length of A's blocks. B's may be longer.
+  int64_t blocks;  // Of A, along K.
+  // B as it is stored, and as it is unpacked: in A's blocks, with a byte for each value and f32
+  // parameters. Unpacked values are signed if `flips` is set.
+  plumb_encoding packed, unpacked;
+  bool flips;  // The microkernel needs values of 8 bits to be signed, so 128 is taken off them.
+} block_matmul;
+
+// MR rows of A and some panels of B, whose product is accumulated in registers.
+typedef struct block_tile {
+  int mr, panels;
+  MlirValue a[PLUMB_MAX_MR], b[PLUMB_MAX_NR_VECTORS];  // Pointers to each row and to each panel.
+  bool is_unpacked;
+  MlirValue results;  // A pointer to f32 in scratch, whose rows are NR apart.
+  // For each block of A, the tile prefetches `prefetch_bytes` more from `prefetch` on.
+  MlirValue prefetch;
+  int64_t prefetch_bytes;
+} block_tile;
+
+static inline MlirValue byte_at(const block_matmul *m, MlirValue base, MlirValue offset) {
+  return plumb_cpu_address(m->kernel, base, PLUMB_U8, offset);
+}
+
+// block_tile.c
+void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t);
+void plumb_unpack_block_panel(const block_matmul *m, MlirValue from, MlirValue to);
+
+#endif
