@@ -51,6 +51,8 @@ EMITTERS = {
     "cpu/matmul-sdot": without_microkernel("sdot"),
     "cpu/matmul-bf16": without_microkernel("dpbf16ps"),
     "cpu/matmul-dequantize": returning(CPU, "dequantize_block"),
+    "cpu/matmul-blocks": returning(CPU, "emit_gemm"),
+    "cpu/quantize": returning(CPU, "quantize_block"),
     "cpu/matmul-register-epilogue": returning(CPU, "plumb_suits_register_epilogue", "false"),
     "cpu/matmul-prefetch": returning(CPU, "plumb_prefetch_in_k_loop"),
     "cpu/transpose": returning(CPU, "plumb_emit_transposing_map", "false"),

@@ -41,9 +41,9 @@ struct plumb_microkernel {
   // If set, the K loop is not unrolled: LLVM would reassociate its integer additions, and run out
   // of registers.
   bool forbids_unroll;
-  // If set, it serves only matmul/block_matmul.h, which multiplies int8 blocks by quantised weights.
-  // NR is then whole panels, and `b` is the type to which it converts weights of 8 bits. It has
-  // either `emit`, which takes the weights first, or `pairs`.
+  // If set, it serves only matmul/block_matmul.h, which multiplies int8 blocks by quantised
+  // weights. NR is then whole panels, and `b` is the type to which it converts weights of 8 bits.
+  // It has either `emit`, which takes the weights first, or `pairs`.
   bool takes_blocks;
   const plumb_byte_pairs *pairs;
 };

@@ -8,12 +8,13 @@
 #include "codegen/element/apply.h"
 #include "ir/encoding/int8_blocks.h"
 
-// Adding 1.5 * 2^23 to a small f32 rounds it to the nearest integer, and leaves that in the low bits
-// of the sum. Unlike a conversion, that is defined for a NaN. These are the constant and its bits.
+// Adding 1.5 * 2^23 to a small f32 rounds it to the nearest integer, and leaves that in the low
+// bits of the sum. Unlike a conversion, that is defined for a NaN. These are the constant and its
+// bits.
 static const double rounder = 0x1.8p23;
 enum { ROUNDER_BITS = 0x4b400000 };
-// The bits of 2^-119. A block is scaled as if it held that, so that the scale and its reciprocal are
-// normal numbers.
+// The bits of 2^-119. A block is scaled as if it held that, so that the scale and its reciprocal
+// are normal numbers.
 enum { SMALLEST_MAXIMUM_BITS = 0x04000000 };
 enum { BLOCK_COST = 48 };  // In instructions.
 
@@ -55,10 +56,12 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
   MlirValue q = plumb_code_fma(c, x, reciprocal, plumb_code_real(c, f32, rounder));
   q = bitcast(c, q, PLUMB_I32);
   MlirValue sum = reduce_lanes(c, "arith.addi", q);
-  sum = plumb_code_sub(c, sum, plumb_code_integer(c, i32, (int32_t)((uint32_t)length * ROUNDER_BITS)));
+  sum = plumb_code_sub(c, sum,
+                       plumb_code_integer(c, i32, (int32_t)((uint32_t)length * ROUNDER_BITS)));
   sum = plumb_code_convert(c, "arith.sitofp", sum, f32);
 
-  store(k, block, 0, PLUMB_I8, plumb_code_convert(c, "arith.trunci", q, plumb_stored_type(c, PLUMB_I8)));
+  store(k, block, 0, PLUMB_I8,
+        plumb_code_convert(c, "arith.trunci", q, plumb_stored_type(c, PLUMB_I8)));
   store(k, block, length + PLUMB_INT8_SCALE_OFFSET, PLUMB_F32, scale);
   store(k, block, length + PLUMB_INT8_SUM_OFFSET, PLUMB_F32, plumb_code_mul(c, sum, scale));
 }

@@ -16,8 +16,8 @@
 // An entry of a row of values is a *k-group*: `k_group` bytes, which hold the values of as many
 // consecutive rows of one column. It is 1 where a kernel dequantises the values, and 4 where it
 // multiplies them as integers, since a dot-product instruction sums four bytes. Values of 2 or 4
-// bits share their bytes with those of the next three k-groups or the next one, the first in the low
-// bits. So with p = 8 / bits and g = k / k_group, the value in row k and column n is at
+// bits share their bytes with those of the next three k-groups or the next one, the first in the
+// low bits. So with p = 8 / bits and g = k / k_group, the value in row k and column n is at
 //
 //   byte ((g / p) * panel + n) * k_group + k % k_group,   bit (g % p) * bits.
 //

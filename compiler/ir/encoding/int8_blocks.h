@@ -6,8 +6,9 @@
 //
 //   scale = max |x| / 127,   q = round(x / scale)
 //
-// It is a permission, which a target may ignore. The CPU takes it by the op `quantize_blocks`, which
-// turns floats [M..., K] into the bytes [M..., K / int8_block, int8_block + 8]. A block holds:
+// It is a permission, which a target may ignore. The CPU takes it by the op `quantize_blocks`,
+// which turns floats [M..., K] into the bytes [M..., K / int8_block, int8_block + 8]. A block
+// holds:
 //
 //   each q             as i8
 //   scale              as f32. It is not finite if the block holds an infinity or a NaN

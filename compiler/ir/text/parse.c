@@ -49,7 +49,10 @@ static plumb_encoding parse_encoding(plumb_parser *p) {
     else if (plumb_accept_word(p, "shared_zero_point")) e.shared_zero_point = parse_small_number(p);
     else if (plumb_accept_word(p, "zero_point")) e.zero_point = parse_element_type(p, a_type);
     else if (plumb_accept_word(p, "offset")) e.has_offset = true;
-    else plumb_parse_error(p, "expected values, bits, block, panel, k_group, scale, shared_zero_point, zero_point or offset");
+    else
+      plumb_parse_error(p,
+                        "expected values, bits, block, panel, k_group, scale, shared_zero_point, "
+                        "zero_point or offset");
   }
   return e;
 }

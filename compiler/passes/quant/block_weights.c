@@ -1,7 +1,7 @@
 // block_weights.c: packs the narrow weights of a float matmul in the blocks of
 // ir/encoding/encoding.h. The blocks are the longest in which the parameters are constant, and the
-// encoding is the smallest that holds the weights exactly: the fewest bits that the values span, and
-// only those parameters that have an effect.
+// encoding is the smallest that holds the weights exactly: the fewest bits that the values span,
+// and only those parameters that have an effect.
 //
 // The kernel dequantises the weights as it loads them, unless the matmul allows int8 activations. A
 // CPU then quantises those, and multiplies integers.
@@ -23,8 +23,8 @@
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
 
-// The operands of a `dequantize`, as arrays [matrices, columns, k] of values and [matrices, columns,
-// blocks] of parameters. An absent parameter has no data.
+// The operands of a `dequantize`, as arrays [matrices, columns, k] of values and [matrices,
+// columns, blocks] of parameters. An absent parameter has no data.
 typedef struct weights {
   plumb_elements operands[PLUMB_DEQUANTIZE_OPERANDS];
   plumb_type type;  // Of the values.
@@ -122,7 +122,9 @@ static bool holds_scales(const weights *w, plumb_type type) {
 static plumb_type choose_scale(const weights *w, const plumb_encoding *e) {
   if (!w->operands[PLUMB_SCALE].data) return PLUMB_NO_TYPE;
   if (e->k_group == 1) return PLUMB_F32;
-  return holds_scales(w, PLUMB_BF16) ? PLUMB_BF16 : holds_scales(w, PLUMB_F16) ? PLUMB_F16 : PLUMB_F32;
+  return holds_scales(w, PLUMB_BF16)  ? PLUMB_BF16
+         : holds_scales(w, PLUMB_F16) ? PLUMB_F16
+                                      : PLUMB_F32;
 }
 
 // Writes the parameters of one column of a block.

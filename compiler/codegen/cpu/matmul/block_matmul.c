@@ -1,12 +1,10 @@
 // block_matmul.c: emits the loop nest that block_matmul.h shows, down to its tiles.
 #include "codegen/cpu/matmul/block_matmul.h"
 
-#include <stdlib.h>
-
 // A task has at most this many tiles, which makes unpacking B about 1% of its time.
 enum { MAX_TILES_PER_TASK = 32 };
 // How far ahead of itself the GEMV prefetches, in bytes.
-#define PREFETCH_DISTANCE (getenv("PD") ? atoi(getenv("PD")) : 2048)
+enum { PREFETCH_DISTANCE = 1024 };
 // Reading a byte of weights from memory takes about as long as this many instructions. It makes a
 // task at least 4 KiB of weights.
 enum { COST_OF_BYTE = 4 };
@@ -21,7 +19,7 @@ typedef struct loop_nest {
   int n_axis;
   int64_t mc;
   int64_t panels, panel_bytes, unpacked_panel_bytes;  // Of B.
-  bool has_tiles;  // M may be large enough for one.
+  bool has_tiles;                                     // M may be large enough for one.
 } loop_nest;
 
 typedef struct task {
@@ -132,7 +130,8 @@ static void emit_gemv(const loop_nest *n, const task *it, MlirValue b, MlirValue
   plumb_scope panels = plumb_code_for(c, it->first_panel, it->end_panel, one, 0, NULL);
   t.b[0] = byte_at(m, b, plumb_code_times(c, panels.index, n->panel_bytes));
   t.prefetch = byte_at(m, t.b[0], plumb_code_index(c, PREFETCH_DISTANCE));
-  MlirValue column = plumb_code_times(c, plumb_code_sub(c, panels.index, it->first_panel), PLUMB_PANEL);
+  MlirValue column =
+      plumb_code_times(c, plumb_code_sub(c, panels.index, it->first_panel), PLUMB_PANEL);
   results = plumb_cpu_address(m->kernel, results, PLUMB_F32, column);
   plumb_scope rows = plumb_code_for(c, begin, it->rows, one, 0, NULL);
   t.a[0] = row_of_a(n, it, rows.index);

@@ -6,7 +6,8 @@
 //
 //   Σ (scale_a q) (scale_b (v - z)) = scale_b (scale_a Σ q v - z scale_a Σ q).
 //
-// The microkernel gives Σ q v exactly, A holds scale_a Σ q, and two fused multiply-adds do the rest.
+// The microkernel gives Σ q v exactly, A holds scale_a Σ q, and two fused multiply-adds do the
+// rest.
 //
 //   for each task (a block of MC rows by NR columns)          threads take these
 //     for each matmul of the kernel                           a gated MLP has two

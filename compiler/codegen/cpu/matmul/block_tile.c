@@ -207,19 +207,19 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
                            MlirValue *acc) {
   plumb_code *c = m->c;
   int in_panel = PLUMB_PANEL / m->lanes, vectors = vectors_of(m, t);
-  MlirValue a[PLUMB_MAX_MR], dots[MAX_ACCUMULATORS];
+  MlirValue a[PLUMB_MAX_MR], dots[MAX_ACCUMULATORS] = {0};
   MlirValue a_offset = plumb_code_times(c, number, m->block + PLUMB_INT8_TRAILER_BYTES);
   for (int r = 0; r < t->mr; r++) a[r] = byte_at(m, t->a[r], a_offset);
   b_block b[PLUMB_MAX_NR_VECTORS];
-  for (int p = 0; p < t->panels; p++)
-    b[p] = find_b_block(m, t->is_unpacked ? &m->unpacked : &m->packed, t->b[p], number);
+  for (int v = 0; v < vectors; v++)
+    b[v] = find_b_block(m, t->is_unpacked ? &m->unpacked : &m->packed, t->b[v / in_panel], number);
 
   MlirValue zero = plumb_code_integer(c, vector_of(m, sums_in_i16(m) ? PLUMB_I16 : PLUMB_I32), 0);
   for (int i = 0; i < t->mr * vectors; i++) dots[i] = zero;
   for (int step = 0; step < m->block / PLUMB_LANE_BYTES; step++) {
     MlirValue values[PLUMB_MAX_NR_VECTORS];
     for (int v = 0; v < vectors; v++)
-      values[v] = load_values(m, &b[v / in_panel], step, v % in_panel * m->lanes);
+      values[v] = load_values(m, &b[v], step, v % in_panel * m->lanes);
     for (int r = 0; r < t->mr; r++) {
       MlirValue q = load(m, a[r], step * PLUMB_LANE_BYTES, PLUMB_I32, 0);
       q = bitcast(m, plumb_code_splat(c, q, m->lanes), PLUMB_I8);
@@ -228,10 +228,10 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
     }
   }
 
-  MlirValue scales[PLUMB_MAX_NR_VECTORS], corrections[PLUMB_MAX_NR_VECTORS];
+  MlirValue scales[PLUMB_MAX_NR_VECTORS], corrections[PLUMB_MAX_NR_VECTORS] = {0};
   for (int v = 0; v < vectors; v++) {
-    scales[v] = load_scales(m, &b[v / in_panel], v % in_panel * m->lanes);
-    corrections[v] = load_corrections(m, &b[v / in_panel], v % in_panel * m->lanes);
+    scales[v] = load_scales(m, &b[v], v % in_panel * m->lanes);
+    corrections[v] = load_corrections(m, &b[v], v % in_panel * m->lanes);
   }
   for (int r = 0; r < t->mr; r++) {
     MlirValue scale = load(m, a[r], m->block + PLUMB_INT8_SCALE_OFFSET, PLUMB_F32, 0);
@@ -253,10 +253,11 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
 void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t) {
   plumb_code *c = m->c;
   int count = t->mr * vectors_of(m, t);
-  MlirValue acc[MAX_ACCUMULATORS], zero = plumb_code_real(c, vector_of(m, PLUMB_F32), 0);
+  MlirValue acc[MAX_ACCUMULATORS] = {0}, zero = plumb_code_real(c, vector_of(m, PLUMB_F32), 0);
   for (int i = 0; i < count; i++) acc[i] = zero;
   if (accumulates_in_scratch(m, t)) {
-    for (int i = 0; i < count; i++) store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, zero);
+    for (int i = 0; i < count; i++)
+      store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, zero);
     count = 0;
   }
 
@@ -267,5 +268,6 @@ void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t) {
   multiply_block(m, t, blocks.index, acc);
   plumb_code_end(c, &blocks);
 
-  for (int i = 0; i < count; i++) store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, acc[i]);
+  for (int i = 0; i < count; i++)
+    store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, acc[i]);
 }
