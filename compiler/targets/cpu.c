@@ -21,7 +21,6 @@ static bool rounds_to_bf16(const plumb_target_options *options) {
 
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
-    {"split-attention-keys-cpu"},
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns"},
     {"winograd"},
@@ -40,6 +39,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     // The packing of weights is evaluated now, and any other is done as seldom as possible.
     {"cse"},
     {"fold-constants"},
+    {"split-attention-keys-cpu"},
     {"bound-attention-keys"},
     {"cse"},
     {"decompose-dequantize"},

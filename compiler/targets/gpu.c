@@ -21,7 +21,6 @@ static bool binds_enough_buffers(const plumb_target_options *options) {
 
 const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"raise-long-attention", binds_enough_buffers},
-    {"split-attention-keys-gpu"},
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
@@ -39,6 +38,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     // The packing of weights is evaluated now, and not in each run.
     {"cse"},
     {"fold-constants"},
+    {"split-attention-keys-gpu"},
     {"bound-attention-keys"},
     {"cse"},
     {"decompose-dequantize"},

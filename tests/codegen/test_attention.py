@@ -34,10 +34,11 @@ def build(plumb, model, flags, *, skips=True):
     assert ops
     assert any(operands.count("%") == 7 for operands in ops) == skips
     assert 'root "contract"' not in program
-    for shape in re.findall(r'buffer "arena".*dims<"(.*)">', program):
-        assert sum(bool(re.search(r"\b[nmp]\b", size)) for size in shape.split(", ")) < 2 or (
-            "floordiv" in shape or "min(" in shape
-        ), shape
+    temporaries = re.findall(r'buffer "temporary".* : tensor<(.*)>', program)
+    assert temporaries or not skips
+    for shape in temporaries:
+        # An axis with a `min` has at most a few queries or splits.
+        assert sum("min(" not in size for size in re.findall(r"{(.*?)}", shape)) < 2, shape
     return plumb.compile(model, *flags)
 
 
@@ -150,7 +151,7 @@ def test_every_step_in_f16(plumb, flags):
         logits = Add (scaled, bias)
         weights = Softmax (logits)
         y = MatMul (weights, v) }"""
-    module = build(plumb, parse(graph, {"quarter": np.float16(0.25)}), flags, skips=False)
+    module = build(plumb, parse(graph, {"quarter": np.float16(0.25)}), flags)
     for n in (2, 30):
         q, k, v = (x[:, :2].astype(np.float16) for x in operands(n, 100))
         bias = random_floats(n, 100, dtype=np.float16)
@@ -242,6 +243,46 @@ def test_stored_mask_and_transposed_keys(plumb, flags):
         softmax, values = attend(q, k, v, lambda s, mask=mask: np.where(mask, s, -np.inf))
         inputs = [q, np.ascontiguousarray(k.swapaxes(2, 3)), v, mask]
         assert_close(plumb.run(module, inputs), [mix(np.nan_to_num(softmax), values)])
+
+
+@on("host", "vulkan")
+def test_a_mask_that_is_an_input_is_searched_for_its_bounds(plumb, flags):
+    graph = """g (float[1,4,n,20] q, float[1,2,m,20] k, float[1,2,m,17] v, float[n,m] bias) => (y) {
+        y = Attention <scale = 0.25> (q, k, v, bias) }"""
+    module = build(plumb, parse(graph, opset=23), flags)
+    for n, m, blind in [(2, 400, False), (2, 400, True), (70, 300, False), (70, 300, True)]:
+        q, k, v = operands(n, m)
+        d = distances(n, m)
+        bias = np.where((d >= 20) & (d < 150), random_floats(n, m), LOWEST)
+        if blind:  # This query then attends to all keys alike.
+            bias[1] = LOWEST
+        expected = mix(*attend(q, k, v, lambda s, bias=bias: s / 4 + bias))
+        if (n, blind) == (2, False):  # Only a kernel that skips these keys is spared.
+            v[:, :, :200] = v[:, :, -10:] = np.nan
+        assert_close(plumb.run(module, [q, k, v, bias]), [expected])
+
+
+def test_pytorchs_causal_mask_and_a_scale_from_data(plumb, flags):
+    graph = """g (float[1,2,n,20] q, float[1,2,20,m] transposed, float[1,2,m,17] v, float root)
+        => (y) {
+        left = Mul (q, root)
+        right = Mul (transposed, root)
+        scores = MatMul (left, right)
+        shape = Shape <start = 2> (scores)
+        ones = Expand (one, shape)
+        triangle = Trilu <upper = 0> (ones)
+        hidden = Equal (triangle, zero)
+        bias = Where (hidden, fill, zero)
+        logits = Add (scores, bias)
+        weights = Softmax (logits)
+        y = MatMul (weights, v) }"""
+    model = parse(graph, {"one": np.float32(1), "zero": np.float32(0), "fill": LOWEST})
+    program = plumb.emit(model, "dispatch", *flags)
+    assert not re.search(r'"temporary".*x(20x{m}|{m}x20)x', program)  # K is not scaled in a copy.
+    assert not re.search(r'reduce "max".*xi64', program)  # No search.
+    q, k, v = operands(130, 140)
+    inputs = [q[:, :2], np.ascontiguousarray(k.swapaxes(2, 3)), v, np.float32(0.5)]
+    assert_close(plumb.run(build(plumb, model, flags), inputs), onnx_runtime(model, inputs))
 
 
 def test_onnx_runtimes_operators(plumb, flags):

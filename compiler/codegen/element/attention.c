@@ -12,9 +12,9 @@ static plumb_access access_of(plumb_builder *b, MlirOperation op, plumb_type typ
 plumb_flash plumb_read_flash(plumb_emitter *e) {
   plumb_builder *b = e->body.b;
   MlirOperation store = e->body.store_op;
-  plumb_flash f = {.e = e, .op = plumb_read_attention(plumb_producer(plumb_operand(store, 0)))};
+  plumb_flash f = {.e = e, .op = plumb_read_attention(b, plumb_producer(plumb_operand(store, 0)))};
   const MlirValue *x = f.op.operands;
-  f.result = access_of(b, store, PLUMB_F32);
+  f.result = access_of(b, store, f.op.type);
   for (int i = 0; i < PLUMB_ATTENTION_OPERANDS; i++)
     if (x[i].ptr && i != PLUMB_MASK && i != PLUMB_BIAS)
       f.operands[i] = access_of(b, plumb_producer(x[i]), plumb_type_of(b, x[i]));
@@ -59,6 +59,10 @@ MlirValue plumb_flash_row(const plumb_flash *f, const plumb_access *access, Mlir
 
 MlirValue plumb_flash_load(const plumb_flash *f, const plumb_access *access, plumb_lanes lanes) {
   return plumb_to_working(&f->e->code, access->type, f->e->load(f->e, access, lanes));
+}
+
+void plumb_flash_store(const plumb_flash *f, plumb_lanes lanes, MlirValue x) {
+  f->e->store(f->e, &f->result, lanes, plumb_to_stored(&f->e->code, f->result.type, x));
 }
 
 plumb_point plumb_flash_point(const plumb_flash *f, MlirValue batch, MlirValue head,

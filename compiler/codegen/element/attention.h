@@ -36,8 +36,9 @@ MlirValue plumb_flash_row(const plumb_flash *f, const plumb_access *access, Mlir
 // `offset`, moved by `distance` along an axis of the access. -1 is the last axis.
 MlirValue plumb_flash_move(const plumb_flash *f, const plumb_access *access, MlirValue offset,
                            int axis, MlirValue distance);
-// Elements of Q, K or V, as f32.
+// These load elements of Q, K or V as f32, and store f32 to the result.
 MlirValue plumb_flash_load(const plumb_flash *f, const plumb_access *access, plumb_lanes lanes);
+void plumb_flash_store(const plumb_flash *f, plumb_lanes lanes, MlirValue x);
 // The point of a row's first score, from which its mask and bias are evaluated.
 plumb_point plumb_flash_point(const plumb_flash *f, MlirValue batch, MlirValue head,
                               MlirValue query);

@@ -237,7 +237,7 @@ static void multiply_values(tile *t, MlirValue first_key, MlirValue end, MlirVal
 
 static void store_if(tile *t, MlirValue condition, MlirValue start, MlirValue column, MlirValue x) {
   plumb_scope wanted = plumb_code_if(t->c, condition, 0, NULL);
-  t->k->e.store(&t->k->e, &t->f.result, element(t, &t->f.result, start, column), x);
+  plumb_flash_store(&t->f, element(t, &t->f.result, start, column), x);
   plumb_code_end(t->c, &wanted);
 }
 

@@ -123,7 +123,7 @@ static void admit_operation(plumb_builder *b, MlirOperation op, void *unused) {
   if (kind == PLUMB_OP_CONV) admit_conv(b, op);
   if (kind != PLUMB_OP_ATTENTION) return;
   // The reference interpreter runs the decomposition, and a target that has an emitter raises it.
-  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_attention_op attention = plumb_read_attention(b, op);
   plumb_insert_before(b, op);
   plumb_replace(b, op, plumb_decompose_attention(b, &attention));
 }

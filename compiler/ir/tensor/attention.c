@@ -35,8 +35,9 @@ MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *att
   size_t count =
       attention->operands[PLUMB_KEYS_BEGIN].ptr ? PLUMB_ATTENTION_OPERANDS : PLUMB_KEYS_BEGIN;
   plumb_shape shape = result_shape(b, attention);
+  plumb_type type = attention->splits ? PLUMB_F32 : attention->type;
   MlirOperation op =
-      plumb_create_value(b, PLUMB_OP_ATTENTION, count, attention->operands, PLUMB_F32, &shape);
+      plumb_create_value(b, PLUMB_OP_ATTENTION, count, attention->operands, type, &shape);
   plumb_set(op, "score_scale", real_attribute(b, attention->scale));
   if (attention->softcap != 0) plumb_set(op, "softcap", real_attribute(b, attention->softcap));
   plumb_set_zeroed_rows(op, zeroed_rows_names[attention->zeroed_rows]);
@@ -44,8 +45,9 @@ MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *att
   return plumb_result(op);
 }
 
-plumb_attention_op plumb_read_attention(MlirOperation op) {
-  plumb_attention_op attention = {.scale = real_in(plumb_score_scale_attr(op))};
+plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op) {
+  plumb_attention_op attention = {.type = plumb_type_of(b, plumb_result(op)),
+                                  .scale = real_in(plumb_score_scale_attr(op))};
   for (size_t i = 0; i < plumb_operand_count(op); i++) attention.operands[i] = plumb_operand(op, i);
   if (plumb_has_softcap(op)) attention.softcap = real_in(plumb_softcap_attr(op));
   if (plumb_has_splits(op)) attention.splits = plumb_get_splits(op);
@@ -74,7 +76,7 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   if (!is_one_real(plumb_score_scale_attr(op)) ||
       (plumb_has_softcap(op) && !is_one_real(plumb_softcap_attr(op))))
     return "needs one number as its scale, and at most one as its soft cap";
-  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_attention_op attention = plumb_read_attention(b, op);
   if (attention.zeroed_rows == PLUMB_ZEROED_ROWS_COUNT)
     return "needs \"none\", \"masked\" or \"nan\" as its zeroed rows";
   if (attention.splits && !plumb_dim_at_least(attention.splits, 1))
@@ -99,7 +101,9 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   for (size_t i = PLUMB_KEYS_BEGIN; i < count; i++)
     if (!has_type(b, x[i], PLUMB_I64, &shape)) return "needs i64 bounds for each query";
   shape = result_shape(b, &attention);
-  return has_type(b, plumb_result(op), PLUMB_F32, &shape) ? NULL : "has a result of the wrong type";
+  fits = holds_floats(b, plumb_result(op), &shape) &&
+         (!attention.splits || attention.type == PLUMB_F32);
+  return fits ? NULL : "has a result of the wrong type";
 }
 
 static plumb_dim key_count(plumb_builder *b, const plumb_attention_op *attention) {
@@ -120,19 +124,16 @@ static MlirValue exp_below(plumb_builder *b, MlirValue x, MlirValue max) {
 }
 
 // The sum of a row's weights is at least 1, unless it is NaN, or 0 because the row is masked.
-static MlirValue normalize(plumb_builder *b, const plumb_attention_op *attention, MlirValue values,
-                           MlirValue sum) {
+static MlirValue divisor_of(plumb_builder *b, const plumb_attention_op *attention, MlirValue sum) {
   plumb_dim one = plumb_dim_of(b, 1);
   plumb_dim floor = attention->zeroed_rows == PLUMB_ZERO_NO_ROWS
                         ? plumb_dim_less(key_count(b, attention), one)
                         : one;
-  MlirValue y =
-      plumb_div(b, values, plumb_binary(b, PLUMB_MAX, sum, plumb_size(b, PLUMB_F32, floor)));
-  if (attention->zeroed_rows != PLUMB_ZERO_NAN_ROWS) return y;
-  MlirValue is_nan = plumb_binary(b, PLUMB_NOT_EQUAL, sum, sum);
-  return plumb_select(b, is_nan, plumb_like(b, y, 0), y);
+  return plumb_binary(b, PLUMB_MAX, sum, plumb_size(b, PLUMB_F32, floor));
 }
 
+// Each split gets a share, which is a softmax of the statistics, and the values are summed by
+// those.
 MlirValue plumb_merge_splits(plumb_builder *b, const plumb_attention_op *attention,
                              MlirValue partials) {
   int last = plumb_rank_of(b, partials) - 1;
@@ -141,13 +142,17 @@ MlirValue plumb_merge_splits(plumb_builder *b, const plumb_attention_op *attenti
   MlirValue values = plumb_narrow(b, partials, last, plumb_dim_of(b, 0), size);
   MlirValue max = plumb_narrow(b, partials, last, plumb_dim_plus(size, PLUMB_PARTIAL_MAX), one);
   MlirValue sum = plumb_narrow(b, partials, last, plumb_dim_plus(size, PLUMB_PARTIAL_SUM), one);
-  // With the shape of the values, the three reductions are one kernel.
-  max = plumb_broadcast(b, max, plumb_shape_of(b, values));
-  sum = plumb_broadcast(b, sum, plumb_shape_of(b, values));
   MlirValue rescale = exp_below(b, max, plumb_reduce(b, PLUMB_MAX, max, splits));
-  values = plumb_reduce(b, PLUMB_ADD, plumb_mul(b, values, rescale), splits);
   sum = plumb_reduce(b, PLUMB_ADD, plumb_mul(b, sum, rescale), splits);
-  return plumb_squeeze(b, normalize(b, attention, values, sum), splits);
+  MlirValue shares = plumb_div(b, rescale, divisor_of(b, attention, sum));
+  shares = plumb_broadcast(b, shares, plumb_shape_of(b, values));
+  MlirValue terms = plumb_mul(b, values, shares);
+  if (attention->zeroed_rows == PLUMB_ZERO_NAN_ROWS) {
+    MlirValue is_nan = plumb_binary(b, PLUMB_NOT_EQUAL, shares, shares);
+    terms = plumb_select(b, is_nan, plumb_like(b, terms, 0), terms);
+  }
+  MlirValue y = plumb_cast(b, plumb_reduce(b, PLUMB_ADD, terms, splits), attention->type);
+  return plumb_squeeze(b, y, splits);
 }
 
 // Each split sees the logits with the keys of the other splits hidden.
@@ -196,5 +201,6 @@ MlirValue plumb_decompose_attention(plumb_builder *b, const plumb_attention_op *
   scores = plumb_select(b, x[PLUMB_MASK], scores, plumb_like(b, scores, 0));
   MlirValue logits = plumb_add(b, scores, x[PLUMB_BIAS]);
   if (attention->splits) return partial_results(b, attention, logits, x[PLUMB_VALUE]);
-  return plumb_contract(b, softmax(b, logits, attention->zeroed_rows), x[PLUMB_VALUE], batch, 1);
+  MlirValue weights = softmax(b, logits, attention->zeroed_rows);
+  return plumb_cast(b, plumb_contract(b, weights, x[PLUMB_VALUE], batch, 1), attention->type);
 }

@@ -10,7 +10,7 @@
 
 #include "ir/ops.h"
 
-// Q, K and V are each f32, f16 or bf16. The arithmetic and the result are f32.
+// Q, K, V and the result are each f32, f16 or bf16. The arithmetic is f32.
 typedef enum plumb_attention_operand {
   PLUMB_QUERY,       // [batch..., group, queries, head size].
   PLUMB_KEY,         // [batch..., keys, head size], which the query heads of a group share.
@@ -46,14 +46,15 @@ enum { PLUMB_PARTIAL_MAX, PLUMB_PARTIAL_SUM, PLUMB_PARTIAL_STATISTICS };
 
 typedef struct plumb_attention_op {
   MlirValue operands[PLUMB_ATTENTION_OPERANDS];
+  plumb_type type;        // Of the result. That of a split op is f32 in any case.
   double scale, softcap;  // A soft cap of 0 is none.
   plumb_zeroed_rows zeroed_rows;
   plumb_dim splits;  // Or NULL, and then the result is [batch..., group, queries, value size].
 } plumb_attention_op;
 
-bool plumb_is_attention_type(plumb_type type);  // Whether Q, K or V may have it.
+bool plumb_is_attention_type(plumb_type type);  // Whether Q, K, V or the result may have it.
 MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *attention);
-plumb_attention_op plumb_read_attention(MlirOperation op);
+plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op);
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op);
 
 // The keys in each span. The last spans may have fewer, or none.

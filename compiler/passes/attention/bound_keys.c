@@ -5,10 +5,15 @@
 //
 //   select(key - query <= 0 and query - key < 128, 0, -inf)   query - 127 <= key < query + 1
 //
+// Any other mask that the heads share, such as one that is an input, is searched at run time for
+// the first and the last key that it leaves visible.
+//
 // A hidden key still takes part in the formula: its value is multiplied by 0, and under an additive
 // mask its score is added to the bias. So an infinity or a NaN in it reaches the result. To keep
 // that result, the bounds of a head widen to all its keys unless its numbers are modest. A split op
 // does without that check, which would read the very keys that it is meant to skip.
+#include <math.h>
+
 #include "ir/tensor/constants.h"
 #include "passes/attention/viewed.h"
 #include "passes/passes.h"
@@ -92,6 +97,21 @@ static void require_order(bounder *s, plumb_viewed low, plumb_viewed high, int g
             plumb_binary_with(b, PLUMB_ADD, plumb_sub(b, x.first, y.first), gap));
 }
 
+static void require(bounder *s, plumb_viewed x, bool value);
+
+// Notes that a key is visible only if x equals `constant`, or only if it does not. PyTorch writes
+// a causal mask as tril(ones) == 0, where x selects between two constants.
+static void require_equality(bounder *s, plumb_viewed x, double constant, bool is_equal) {
+  plumb_builder *b = s->b;
+  if (fn_of(s, x) != PLUMB_SELECT || !plumb_is_float(plumb_type_of(b, x.source))) return;
+  for (size_t i = 1; i <= 2; i++) {
+    plumb_number other;
+    if (plumb_known_splat(b, plumb_viewed_operand(b, x, 3 - i).source, &other) &&
+        (other.real == constant) != is_equal)
+      require(s, plumb_viewed_operand(b, x, 0), i == 1);
+  }
+}
+
 // Notes that a key is visible only if the boolean x has this value.
 static void require(bounder *s, plumb_viewed x, bool value) {
   plumb_builder *b = s->b;
@@ -104,6 +124,10 @@ static void require(bounder *s, plumb_viewed x, bool value) {
     for (int i = 0; i < 2; i++) require(s, operands[i], value);
   if (fn == PLUMB_LESS || fn == PLUMB_LESS_EQUAL)
     require_order(s, operands[!value], operands[value], value == (fn == PLUMB_LESS));
+  plumb_number constant;
+  if ((fn == PLUMB_EQUAL || fn == PLUMB_NOT_EQUAL) &&
+      plumb_known_splat(b, operands[1].source, &constant))
+    require_equality(s, operands[0], constant.real, value == (fn == PLUMB_EQUAL));
   // A triangle of a boolean matrix is a select between that matrix and a constant.
   for (int i = 1; fn == PLUMB_SELECT && i <= 2; i++) {
     plumb_number other;
@@ -118,14 +142,21 @@ static bool is_widening(bounder *s, plumb_viewed x, plumb_fn fn) {
          plumb_is_attention_type(plumb_type_of(s->b, plumb_operand(plumb_producer(x.source), 0)));
 }
 
-// Whether x is sure to be at most `limit`, because it only selects among such constants.
-static bool is_at_most(bounder *s, plumb_viewed x, double limit) {
+typedef struct interval {
+  double low, high;
+} interval;
+
+// The values that x may have. Those are known if it only selects among constants.
+static interval values_of(bounder *s, plumb_viewed x) {
   plumb_number number;
-  if (plumb_known_splat(s->b, x.source, &number)) return number.real <= limit;
+  if (plumb_known_splat(s->b, x.source, &number) && !isnan(number.real))
+    return (interval){number.real, number.real};
   plumb_fn fn = fn_of(s, x);
-  if (is_widening(s, x, fn)) return is_at_most(s, plumb_viewed_operand(s->b, x, 0), limit);
-  return fn == PLUMB_SELECT && is_at_most(s, plumb_viewed_operand(s->b, x, 1), limit) &&
-         is_at_most(s, plumb_viewed_operand(s->b, x, 2), limit);
+  if (is_widening(s, x, fn)) return values_of(s, plumb_viewed_operand(s->b, x, 0));
+  if (fn != PLUMB_SELECT) return (interval){-INFINITY, INFINITY};
+  interval first = values_of(s, plumb_viewed_operand(s->b, x, 1));
+  interval second = values_of(s, plumb_viewed_operand(s->b, x, 2));
+  return (interval){fmin(first.low, second.low), fmax(first.high, second.high)};
 }
 
 // Finds the conditions under which the bias hides a key.
@@ -134,13 +165,13 @@ static void bound_by_bias(bounder *s, plumb_viewed bias) {
   plumb_fn fn = fn_of(s, bias);
   if (is_widening(s, bias, fn)) bound_by_bias(s, plumb_viewed_operand(b, bias, 0));
   for (size_t i = 1; fn == PLUMB_SELECT && i <= 2; i++) {
-    if (!is_at_most(s, plumb_viewed_operand(b, bias, 3 - i), PLUMB_HIDDEN_LOGIT)) continue;
+    if (values_of(s, plumb_viewed_operand(b, bias, 3 - i)).high > PLUMB_HIDDEN_LOGIT) continue;
     require(s, plumb_viewed_operand(b, bias, 0), i == 1);
     bound_by_bias(s, plumb_viewed_operand(b, bias, i));
   }
   for (size_t i = 0; fn == PLUMB_ADD && i < 2; i++) {
     plumb_viewed addend = plumb_viewed_operand(b, bias, 1 - i);
-    bool is_modest = is_at_most(s, addend, modest);
+    bool is_modest = values_of(s, addend).high <= modest;
     // One that is the same for all queries, such as a padding mask, is cheap to check at run time.
     if (!is_modest && plumb_varies_along(addend, -2)) continue;
     if (!is_modest) PLUMB_PUSH(b->arena, s->addends, addend);
@@ -181,9 +212,55 @@ static MlirValue has_modest_keys(plumb_builder *b, const plumb_attention_op *att
   return plumb_apply_view(b, all, &view);
 }
 
-// Whether the bias leaves each query some key. It is the same for all layers, so it costs little.
-static MlirValue sees_some_key(plumb_builder *b, const plumb_attention_op *attention) {
+// The bias, once for all the heads that share it, in a form that fuses into a reduction of its
+// rows. CSE then makes one such reduction serve all the layers.
+static MlirValue compact_bias(plumb_builder *b, const plumb_attention_op *attention) {
   MlirValue bias = plumb_emit_compactly(b, plumb_viewed_whole(b, attention->operands[PLUMB_BIAS]));
+  plumb_clone_masks(b, 1, &bias);
+  return bias;
+}
+
+// A search reads the mask once more, which is little beside the work of several heads. For a
+// prompt, a mask that is the same for all queries is padding, which seldom hides enough to repay
+// the checks.
+static bool is_worth_searching(bounder *s, const plumb_attention_op *attention) {
+  plumb_viewed bias = plumb_viewed_whole(s->b, attention->operands[PLUMB_BIAS]);
+  if (values_of(s, bias).low > PLUMB_HIDDEN_LOGIT) return false;
+  bool is_shared = false;
+  for (int i = 0; i < bias.view.shape.rank - 2; i++)
+    is_shared |= !plumb_varies_along(bias, i) && !plumb_dim_is(bias.view.shape.dims[i], 1);
+  return is_shared && plumb_varies_along(bias, -1) &&
+         (attention->splits || plumb_varies_along(bias, -2));
+}
+
+// One reduction finds the largest -key and the largest key that are visible. Two would share the
+// mask, and so store it.
+static void search_bias(bounder *s, const plumb_attention_op *attention) {
+  plumb_builder *b = s->b;
+  plumb_dim keys = plumb_size_of(b, attention->operands[PLUMB_BIAS], -1);
+  MlirValue bias = compact_bias(b, attention);
+  int rank = plumb_rank_of(b, bias);
+  MlirValue signs = plumb_binary_with(b, PLUMB_MUL, plumb_iota(b, plumb_dim_of(b, 2)), 2);
+  signs = plumb_binary_with(b, PLUMB_SUB, signs, 1);
+  signs = plumb_unsqueeze(b, signs, plumb_axis_range(1, rank + 1));
+  MlirValue positions = plumb_mul(b, signs, plumb_iota(b, keys));
+  MlirValue is_hidden = plumb_binary_with(b, PLUMB_LESS_EQUAL, bias, PLUMB_HIDDEN_LOGIT);
+  MlirValue none = plumb_size(b, PLUMB_I64, plumb_dim_times(keys, -1));
+  positions = plumb_select(b, is_hidden, none, positions);
+  plumb_clone_masks(b, 1, &positions);
+  MlirValue extremes = plumb_reduce(b, PLUMB_MAX, positions, plumb_axis(rank)), found[2];
+  for (int i = 0; i < 2; i++) {
+    found[i] = plumb_narrow(b, extremes, 0, plumb_dim_of(b, i), plumb_dim_of(b, 1));
+    found[i] = plumb_squeeze(b, found[i], plumb_axis(0));
+  }
+  s->begin = plumb_unary(b, PLUMB_NEG, found[0]);
+  s->end = plumb_binary_with(b, PLUMB_ADD, found[1], 1);
+  s->addends.count = 0;
+}
+
+// Whether the bias leaves each query some key.
+static MlirValue sees_some_key(plumb_builder *b, const plumb_attention_op *attention) {
+  MlirValue bias = compact_bias(b, attention);
   MlirValue max = plumb_reduce(b, PLUMB_MAX, bias, plumb_axis(plumb_rank_of(b, bias) - 1));
   return plumb_binary(b, PLUMB_LESS, plumb_like(b, max, PLUMB_VISIBLE_LOGIT), max);
 }
@@ -201,14 +278,17 @@ static MlirValue may_skip(bounder *s, const plumb_attention_op *attention) {
 static void bound_keys(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_ATTENTION) return;
-  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_attention_op attention = plumb_read_attention(b, op);
   plumb_shape rows = *plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
   int last = rows.rank - 1;
   plumb_dim keys = rows.dims[last];
   if (plumb_dim_range(keys).high <= FEW_KEYS) return;
   bounder s = {.b = b, .visits_left = MAX_VISITS};
   bound_by_bias(&s, plumb_viewed_whole(b, attention.operands[PLUMB_BIAS]));
-  if (!s.begin.ptr && !s.end.ptr) return;
+  if (!s.begin.ptr && !s.end.ptr) {
+    if (!is_worth_searching(&s, &attention)) return;
+    search_bias(&s, &attention);
+  }
 
   MlirValue may = may_skip(&s, &attention);
   rows.dims[last] = plumb_dim_of(b, 1);

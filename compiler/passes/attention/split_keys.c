@@ -16,7 +16,7 @@ enum { FEW_QUERIES = 8 };
 typedef struct split_limits {
   int64_t wanted_tasks, min_length;
 } split_limits;
-static const split_limits cpu_limits = {.wanted_tasks = 48, .min_length = 128};
+static const split_limits cpu_limits = {.wanted_tasks = 32, .min_length = 128};
 static const split_limits gpu_limits = {.wanted_tasks = 128, .min_length = 256};
 
 static plumb_attention_op with_queries(plumb_builder *b, plumb_attention_op attention,
@@ -45,7 +45,7 @@ static MlirValue attend_in_splits(plumb_builder *b, plumb_attention_op attention
 
 static void split_keys(plumb_builder *b, MlirOperation op, void *limits) {
   if (plumb_kind_of(b, op) != PLUMB_OP_ATTENTION) return;
-  plumb_attention_op attention = plumb_read_attention(op);
+  plumb_attention_op attention = plumb_read_attention(b, op);
   if (attention.splits || attention.operands[PLUMB_KEYS_BEGIN].ptr) return;
   const plumb_shape *scores = plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
   int axis = scores->rank - 2;

@@ -26,5 +26,9 @@ MlirValue plumb_emit_viewed(plumb_builder *b, plumb_viewed x);
 MlirValue plumb_emit_compactly(plumb_builder *b, plumb_viewed x);
 // Whether x may differ from one position on the axis to the next. -1 is the last axis.
 bool plumb_varies_along(plumb_viewed x, int axis);
+// Replaces each of these [..., queries, keys] tensors by a clone of the maps that compute it. The
+// views sink to the operands that vary along only one of the two axes, so the clone fuses with its
+// user and nothing quadratic is stored.
+void plumb_clone_masks(plumb_builder *b, size_t count, MlirValue *masks);
 
 #endif

@@ -156,10 +156,25 @@ static bool gains_on_cpu(const plumb_attention_match *match, const row_order *or
   return is_grouped || !is_self_attention || plumb_dim_range(keys).high > CPU_MAX_SHORT_KEYS;
 }
 
+// Whether op rounds the result of a matmul, and is all that reads it.
+static bool rounds_matmul(plumb_builder *b, MlirOperation op) {
+  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_CAST) return false;
+  MlirValue x = plumb_operand(op, 0);
+  return plumb_maker_of(b, x) == PLUMB_OP_CONTRACT && plumb_type_of(b, x) == PLUMB_F32 &&
+         plumb_only_user(x).ptr && plumb_block_of(x).ptr == mlirOperationGetBlock(op).ptr &&
+         plumb_is_attention_type(plumb_type_of(b, plumb_result(op)));
+}
+
+// `op` is the second matmul, or the cast that rounds its result, which the kernel can do too.
 static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
+  if (plumb_kind_of(b, op) == PLUMB_OP_CONTRACT &&
+      rounds_matmul(b, plumb_only_user(plumb_result(op))))
+    return;
+  MlirOperation matmul = rounds_matmul(b, op) ? plumb_producer(plumb_operand(op, 0)) : op;
   plumb_attention_match match;
   // A softmax between two layers of weights is better served by matmuls that read them packed.
-  if (!plumb_match_attention(b, op, &match) || is_weight(b, match.key) || is_weight(b, match.value))
+  if (!plumb_match_attention(b, matmul, &match) || is_weight(b, match.key) ||
+      is_weight(b, match.value))
     return;
   row_order order = order_rows(&match);
   bool on_gpu = *(bool *)is_for_gpu;
@@ -178,7 +193,7 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     return;
   }
   int batch = order.count - 2;
-  plumb_attention_op attention = {.scale = 1, .zeroed_rows = match.zeroed_rows};
+  plumb_attention_op attention = {.type = type, .scale = 1, .zeroed_rows = match.zeroed_rows};
   attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
   attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
   attention.operands[PLUMB_VALUE] =
@@ -190,7 +205,7 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     return;
   }
   b->loc = match.sources;
-  MlirValue y = plumb_cast(b, plumb_create_attention(b, &attention), type);
+  MlirValue y = plumb_create_attention(b, &attention);
   plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));
 }
 

@@ -182,13 +182,17 @@ static bool operand_lines(matcher *m, plumb_viewed product, size_t side, plumb_v
 }
 
 // PyTorch scales the query and the key, not the scores. On a repeated key, the multiplication would
-// hide the repetition, so it becomes a step on the scores.
+// hide the repetition, and on any key it would copy the cache, so it becomes a step on the scores.
 static plumb_viewed without_scale(matcher *m, plumb_viewed x) {
   x = look_through(m, x, false);
   for (size_t i = 0; i < 2 && is_map(m, x, PLUMB_MUL); i++) {
     plumb_viewed factor = outer_operand(m, x, i);
     plumb_number number;
-    if (!plumb_known_splat(m->b, factor.source, &number) || !isnormal(number.real)) continue;
+    bool is_scale = plumb_known_splat(m->b, factor.source, &number)
+                        ? isnormal(number.real)
+                        : !plumb_axes_stepped_by(&factor.view);
+    if (!is_scale) continue;
+    factor.view.shape.rank = m->keys + 1;
     PLUMB_PUSH(m->b->arena, m->match->steps, (plumb_score_step){PLUMB_MUL, factor});
     return outer_operand(m, x, 1 - i);
   }

@@ -34,14 +34,10 @@ typedef struct decode {
   MlirValue batch;
 } decode;
 
-typedef struct row {
-  MlirValue head, query;
-} row;
-
-static row row_at(decode *t, MlirValue number) {
+static plumb_query_row row_at(decode *t, MlirValue number) {
   plumb_cpu_flash *a = t->a;
   plumb_dim last = plumb_dim_plus(plumb_dim_mul(a->f.group, a->f.queries), -1);
-  row r = {.query = plumb_code_min(a->c, number, plumb_cpu_dim(a->k, last))};
+  plumb_query_row r = {.query = plumb_code_min(a->c, number, plumb_cpu_dim(a->k, last))};
   r.head = plumb_split_index(&a->k->e, &r.query, a->f.group);
   return r;
 }
@@ -67,7 +63,7 @@ static void copy_queries(decode *t) {
   plumb_cpu_flash *a = t->a;
   const plumb_access *query = &a->f.operands[PLUMB_QUERY];
   plumb_scope rows = plumb_cpu_loop(a->k, t->rows, 0, NULL);
-  row r = row_at(t, rows.index);
+  plumb_query_row r = row_at(t, rows.index);
   MlirValue start = plumb_flash_row(&a->f, query, t->batch, r.head, r.query);
   plumb_scope columns = plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.head_size), a->lanes, 0, NULL);
   MlirValue x = load_row(a, query, start, columns.index);
@@ -92,25 +88,24 @@ static void prefetch(decode *t, const plumb_access *access, MlirValue offset, in
         k, plumb_cpu_address(k, memory, access->type, plumb_code_plus(k->c, offset, i)));
 }
 
-// Adds neighbouring units of `unit` lanes. Within each group of `group` lanes, the sums from x come
-// before those from y.
-static MlirValue add_pairs(plumb_cpu_flash *a, MlirValue x, MlirValue y, int unit, int group) {
-  int64_t even[MAX_LANES], odd[MAX_LANES];
-  for (int lane = 0; lane < a->lanes; lane++) {
-    int within = lane % (group / 2), from_y = lane % group >= group / 2;
-    even[lane] =
-        from_y * a->lanes + lane / group * group + within / unit * 2 * unit + within % unit;
-    odd[lane] = even[lane] + unit;
+// Sums each group of `group` lanes in each of group / unit vectors down to `unit` lanes, and
+// returns a vector whose groups hold those sums in order. Each round halves a group by adding its
+// halves, and interleaves two vectors. That is x86's unpack, and not its horizontal add, which is
+// slow.
+static MlirValue add_within_groups(plumb_cpu_flash *a, MlirValue *vectors, int unit, int group) {
+  for (int count = group / unit / 2, run = unit; count; count /= 2, run *= 2) {
+    int64_t low[MAX_LANES], high[MAX_LANES];
+    for (int lane = 0; lane < a->lanes; lane++) {
+      int number = lane % group / run;  // Of its run of lanes. The odd ones come from the second.
+      low[lane] = number % 2 * a->lanes + lane / group * group + number / 2 * run + lane % run;
+      high[lane] = low[lane] + group / 2;
+    }
+    for (int i = 0, from = 0; i < count; i++, from += 2) {
+      MlirValue x = vectors[from], y = vectors[from + 1];
+      MlirValue half = plumb_code_shuffle(a->c, x, y, a->lanes, low);
+      vectors[i] = plumb_code_add(a->c, half, plumb_code_shuffle(a->c, x, y, a->lanes, high));
+    }
   }
-  MlirValue first = plumb_code_shuffle(a->c, x, y, a->lanes, even);
-  return plumb_code_add(a->c, first, plumb_code_shuffle(a->c, x, y, a->lanes, odd));
-}
-
-// A tree of add_pairs. Each group of the result has the sums of that group's units in each vector.
-static MlirValue add_units(plumb_cpu_flash *a, MlirValue *vectors, int unit, int group) {
-  for (int count = group / unit / 2; count; count /= 2)
-    for (int i = 0, from = 0; i < count; i++, from += 2)
-      vectors[i] = add_pairs(a, vectors[from], vectors[from + 1], unit, group);
   return vectors[0];
 }
 
@@ -152,7 +147,7 @@ static void multiply_keys(decode *t, plumb_key_block block, MlirValue first_row)
   }
   plumb_code_end(c, &depth);
   for (int i = 0; i < t->mr; i++) {
-    MlirValue sums = add_units(a, &dots[(size_t)i * KEY_TILE], 1, KEY_TILE);
+    MlirValue sums = add_within_groups(a, &dots[(size_t)i * KEY_TILE], 1, KEY_TILE);
     plumb_store_scratch(a, t->dots, dots_offset(t, plumb_code_index(c, i), keys.index), sums);
   }
   plumb_code_end(c, &keys);
@@ -168,18 +163,13 @@ static MlirValue across_lanes(plumb_cpu_flash *a, plumb_fn fn, MlirValue x) {
   return plumb_code_extract(a->c, x, 0);
 }
 
-static bool varies_by_head(const plumb_flash *f, int step) {
-  return step >= 0 && f->e->body.steps.items[step].varies & plumb_axis(f->group_axis);
-}
-
 // The heads of one query are neighbouring rows, and usually share what the first of them staged.
-static void stage_masks(decode *t, plumb_key_block block, row r) {
+static void stage_masks(decode *t, plumb_key_block block, plumb_query_row r) {
   plumb_cpu_flash *a = t->a;
   const plumb_flash *f = &a->f;
   MlirValue zero = plumb_code_index(a->c, 0);
-  bool is_shared = !varies_by_head(f, f->mask_step) && !varies_by_head(f, f->bias_step);
   plumb_scope needed =
-      plumb_code_if(a->c, plumb_code_equal(a->c, is_shared ? r.head : zero, zero), 0, NULL);
+      plumb_code_if(a->c, plumb_code_equal(a->c, a->shares_masks ? r.head : zero, zero), 0, NULL);
   plumb_point start = plumb_flash_point(f, t->batch, r.head, r.query);
   (void)plumb_stage_masks(a, &start, plumb_code_index(a->c, 1), block);
   plumb_code_end(a->c, &needed);
@@ -196,7 +186,7 @@ static MlirValue compute_logits(decode *t, plumb_key_block block, MlirValue tile
   for (int i = 0; i < a->lanes / KEY_TILE; i++)
     parts[i] =
         plumb_load_scratch(a, t->dots, plumb_code_plus(c, first, (int64_t)i * a->lanes), a->lanes);
-  MlirValue scores = plumb_flash_score(&a->f, add_units(a, parts, KEY_TILE, a->lanes));
+  MlirValue scores = plumb_flash_score(&a->f, add_within_groups(a, parts, KEY_TILE, a->lanes));
   MlirValue mask = plumb_load_scratch(a, a->masks, keys.index, a->lanes);
   MlirValue bias = plumb_load_scratch(a, a->biases, keys.index, a->lanes);
   MlirValue x = plumb_staged_logit(a, scores, mask, bias);
@@ -277,10 +267,9 @@ static void multiply_values(decode *t, plumb_key_block block, MlirValue first_ro
 
 static void store_partials(decode *t, MlirValue split) {
   plumb_cpu_flash *a = t->a;
-  plumb_emitter *e = &a->k->e;
   const plumb_flash *f = &a->f;
   plumb_scope rows = plumb_cpu_loop(a->k, plumb_dim_mul(f->group, f->queries), 0, NULL);
-  row r = row_at(t, rows.index);
+  plumb_query_row r = row_at(t, rows.index);
   MlirValue start = plumb_flash_row(f, &f->result, t->batch, r.head, r.query);
   start = plumb_flash_move(f, &f->result, start, -2, split);
 
@@ -290,7 +279,7 @@ static void store_partials(decode *t, MlirValue split) {
   plumb_scope columns = plumb_flash_loop(a, size, a->lanes, 0, NULL);
   MlirValue x = plumb_load_scratch(a, t->acc, offset_in(t, rows.index, t->acc_pitch, columns.index),
                                    a->lanes);
-  e->store(e, &values, plumb_row_lanes(a, &values, start, columns.index, a->lanes), x);
+  plumb_flash_store(f, plumb_row_lanes(a, &values, start, columns.index, a->lanes), x);
   plumb_code_end(a->c, &columns);
 
   MlirValue statistics[PLUMB_PARTIAL_STATISTICS];
@@ -299,7 +288,7 @@ static void store_partials(decode *t, MlirValue split) {
   statistics[PLUMB_PARTIAL_SUM] = across_lanes(a, PLUMB_ADD, x);
   for (int i = 0; i < PLUMB_PARTIAL_STATISTICS; i++) {
     MlirValue column = plumb_code_plus(a->c, size, i);
-    e->store(e, &f->result, plumb_row_lanes(a, &f->result, start, column, 0), statistics[i]);
+    plumb_flash_store(f, plumb_row_lanes(a, &f->result, start, column, 0), statistics[i]);
   }
   plumb_code_end(a->c, &rows);
 }

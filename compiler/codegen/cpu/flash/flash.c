@@ -129,11 +129,16 @@ MlirValue plumb_staged_logit(plumb_cpu_flash *a, MlirValue score, MlirValue mask
   return plumb_flash_logit(&a->f, score, mask, a->f.bias_step < 0 ? none : bias);
 }
 
+static bool varies_by_head(const plumb_flash *f, int step) {
+  return step >= 0 && f->e->body.steps.items[step].varies & plumb_axis(f->group_axis);
+}
+
 void plumb_emit_flash_attention(plumb_cpu_kernel *k) {
   plumb_cpu_flash a = {.k = k,
                        .c = k->c,
                        .f = plumb_read_flash(&k->e),
                        .lanes = k->facts.vector_bytes / (int)sizeof(float)};
+  a.shares_masks = !varies_by_head(&a.f, a.f.mask_step) && !varies_by_head(&a.f, a.f.bias_step);
   if (a.f.op.splits) plumb_emit_decode(&a);
   else plumb_emit_prefill(&a);
 }

@@ -17,6 +17,7 @@ typedef struct plumb_cpu_flash {
   plumb_code *c;
   plumb_flash f;
   int lanes;
+  bool shares_masks;        // The mask and the bias are the same for all the heads of a group.
   MlirValue masks, biases;  // In scratch, as f32 [rows][PLUMB_KEY_BLOCK]. A true mask is 1.
 } plumb_cpu_flash;
 
@@ -24,6 +25,11 @@ typedef struct plumb_cpu_flash {
 typedef struct plumb_key_block {
   MlirValue first, count;
 } plumb_key_block;
+
+// One query of one head of a group.
+typedef struct plumb_query_row {
+  MlirValue head, query;
+} plumb_query_row;
 
 void plumb_emit_prefill(plumb_cpu_flash *a);
 void plumb_emit_decode(plumb_cpu_flash *a);

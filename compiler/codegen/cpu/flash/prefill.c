@@ -1,10 +1,11 @@
 // prefill.c: attention for many queries.
 //
-// Everything in scratch is transposed, so that a query is a SIMD lane. The softmax then needs no
-// reduction across lanes, and both matmuls broadcast their left operand, K or V, from where it
-// lies.
+// A *row* is a query of one head. The heads of a group are neighbouring rows, so that they share
+// the work on K, V and the mask, and a tile spans few positions of a causal mask. Everything in
+// scratch is transposed, so that a row is a SIMD lane. The softmax then needs no reduction across
+// lanes, and both matmuls broadcast their left operand, K or V, from where it lies.
 //
-//   for each task (a tile of 64 queries of one head)        threads take these
+//   for each task (a tile of 64 rows)                       threads take these
 //     Qt = transpose(the tile's queries)
 //     for each block of 96 keys within the tile's bounds
 //       evaluate the mask and the bias, and widen the block of K and of V if they are 16-bit
@@ -20,25 +21,27 @@
 #include "codegen/element/apply.h"
 
 // The microkernel has 6 rows, and as many vectors as that of the f32 matmul.
-enum { QUERY_TILE = 64, MR = 6, MAX_LANES = 16 };
+enum { ROW_TILE = 64, MR = 6, MAX_LANES = 16 };
 
 typedef struct prefill {
   plumb_cpu_flash *a;
-  MlirValue queries, scores, acc;  // In scratch, as [head size, keys or value size][QUERY_TILE].
-  MlirValue max, sum;              // In scratch, as [QUERY_TILE].
+  MlirValue queries, scores, acc;      // In scratch, as [head size, keys or value size][ROW_TILE].
+  MlirValue max, sum;                  // In scratch, as [ROW_TILE].
   MlirValue widened[PLUMB_VALUE + 1];  // In scratch, for a K or V that is not f32: one block.
-  // Of the current task. The lanes beyond its last query compute values that nothing keeps.
-  MlirValue batch, head, first_query, query_count;
+  // The heads whose rows are interleaved: those of a group, or 1 if their masks differ.
+  plumb_dim heads;
+  // Of the current task. The lanes beyond its last row compute values that nothing keeps.
+  MlirValue batch, first_head, first_row, row_count;
 } prefill;
 
-// The queries from `first` on that fill `lanes`, which may be several machine vectors.
+// The rows from `first` on that fill `lanes`, which may be several machine vectors.
 typedef struct panel {
   MlirValue first;
   int lanes;
 } panel;
 
 static MlirValue offset_in(prefill *t, MlirValue row, MlirValue column) {
-  return plumb_code_add(t->a->c, plumb_code_times(t->a->c, row, QUERY_TILE), column);
+  return plumb_code_add(t->a->c, plumb_code_times(t->a->c, row, ROW_TILE), column);
 }
 
 static MlirValue clamped(plumb_code *c, MlirValue first, int distance, MlirValue count) {
@@ -46,17 +49,25 @@ static MlirValue clamped(plumb_code *c, MlirValue first, int distance, MlirValue
   return plumb_code_min(c, plumb_code_plus(c, first, distance), last);
 }
 
-// Where a query of the tile begins in Q or in the result.
-static MlirValue row_of(prefill *t, const plumb_access *access, MlirValue first, int distance) {
+// Row `first` + `distance` of the tile, or its last.
+static plumb_query_row row_at(prefill *t, MlirValue first, int distance) {
   plumb_code *c = t->a->c;
-  MlirValue query = plumb_code_add(c, t->first_query, clamped(c, first, distance, t->query_count));
-  return plumb_flash_row(&t->a->f, access, t->batch, t->head, query);
+  plumb_query_row r = {
+      .query = plumb_code_add(c, t->first_row, clamped(c, first, distance, t->row_count))};
+  r.head = plumb_code_add(c, t->first_head, plumb_split_index(&t->a->k->e, &r.query, t->heads));
+  return r;
+}
+
+// Where a row of the tile begins in Q or in the result.
+static MlirValue row_of(prefill *t, const plumb_access *access, MlirValue first, int distance) {
+  plumb_query_row r = row_at(t, first, distance);
+  return plumb_flash_row(&t->a->f, access, t->batch, r.head, r.query);
 }
 
 static void pack_queries(prefill *t) {
   plumb_cpu_flash *a = t->a;
   const plumb_access *query = &a->f.operands[PLUMB_QUERY];
-  plumb_scope rows = plumb_flash_loop(a, t->query_count, a->lanes, 0, NULL);
+  plumb_scope rows = plumb_flash_loop(a, t->row_count, a->lanes, 0, NULL);
   plumb_scope columns = plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.head_size), a->lanes, 0, NULL);
   MlirValue square[MAX_LANES];
   for (int i = 0; i < a->lanes; i++) {
@@ -67,7 +78,7 @@ static void pack_queries(prefill *t) {
   plumb_transpose_vectors(a->c, square, a->lanes);
   MlirValue corner = offset_in(t, columns.index, rows.index);
   for (int i = 0; i < a->lanes; i++)
-    plumb_store_scratch(a, t->queries, plumb_code_plus(a->c, corner, (int64_t)i * QUERY_TILE),
+    plumb_store_scratch(a, t->queries, plumb_code_plus(a->c, corner, (int64_t)i * ROW_TILE),
                         square[i]);
   plumb_code_end(a->c, &columns);
   plumb_code_end(a->c, &rows);
@@ -76,21 +87,20 @@ static void pack_queries(prefill *t) {
 static void store_result(prefill *t) {
   plumb_cpu_flash *a = t->a;
   const plumb_access *result = &a->f.result;
-  plumb_scope rows = plumb_flash_loop(a, t->query_count, a->lanes, 0, NULL);
+  plumb_scope rows = plumb_flash_loop(a, t->row_count, a->lanes, 0, NULL);
   MlirValue sum = plumb_load_scratch(a, t->sum, rows.index, a->lanes);
   plumb_scope columns =
       plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.value_size), a->lanes, 0, NULL);
   MlirValue square[MAX_LANES], corner = offset_in(t, columns.index, rows.index);
   for (int i = 0; i < a->lanes; i++) {
-    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * QUERY_TILE);
+    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * ROW_TILE);
     square[i] = plumb_flash_normalize(&a->f, plumb_load_scratch(a, t->acc, offset, a->lanes), sum);
   }
   plumb_transpose_vectors(a->c, square, a->lanes);
-  // The last query is stored last, over what the lanes beyond it left in its row.
+  // The last row is stored last, over what the lanes beyond it left there.
   for (int i = a->lanes - 1; i >= 0; i--) {
     MlirValue row = row_of(t, result, rows.index, i);
-    a->k->e.store(&a->k->e, result, plumb_row_lanes(a, result, row, columns.index, a->lanes),
-                  square[i]);
+    plumb_flash_store(&a->f, plumb_row_lanes(a, result, row, columns.index, a->lanes), square[i]);
   }
   plumb_code_end(a->c, &columns);
   plumb_code_end(a->c, &rows);
@@ -171,16 +181,20 @@ static left_operand block_of(prefill *t, plumb_attention_operand operand, plumb_
                         .depth_stride = x.row_stride};
 }
 
-static void multiply_keys(prefill *t, plumb_key_block block, panel p) {
+// Stores the scores, and returns the maximum of those and of `max`.
+static MlirValue multiply_keys(prefill *t, plumb_key_block block, panel p, MlirValue max) {
   plumb_cpu_flash *a = t->a;
   left_operand keys = block_of(t, PLUMB_KEY, block);
-  plumb_scope rows = plumb_flash_loop(a, keys.rows, MR, 0, NULL);
+  plumb_scope rows = plumb_flash_loop(a, keys.rows, MR, 1, &max);
   MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
   microkernel(t, &keys, rows.index, t->queries, p, acc);
-  for (int r = 0; r < MR; r++)
-    plumb_store_scratch(a, t->scores, plumb_code_plus(a->c, corner, (int64_t)r * QUERY_TILE),
-                        acc[r]);
+  for (int r = 0; r < MR; r++) {
+    MlirValue score = plumb_flash_score(&a->f, acc[r]);
+    plumb_store_scratch(a, t->scores, plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE), score);
+    max = plumb_flash_max(&a->f, max, score);
+  }
   plumb_code_end(a->c, &rows);
+  return max;
 }
 
 static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale) {
@@ -190,31 +204,19 @@ static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValu
   MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
   microkernel(t, &values, rows.index, t->scores, p, acc);
   for (int r = 0; r < MR; r++) {
-    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)r * QUERY_TILE);
+    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE);
     MlirValue old = plumb_load_scratch(a, t->acc, offset, p.lanes);
     plumb_store_scratch(a, t->acc, offset, plumb_code_fma(a->c, old, rescale, acc[r]));
   }
   plumb_code_end(a->c, &rows);
 }
 
-// Turns the dot products into scores, and returns the maximum of those and of `max`.
-static MlirValue scale_scores(prefill *t, plumb_key_block block, panel p, MlirValue max) {
-  plumb_cpu_flash *a = t->a;
-  plumb_scope keys = plumb_flash_loop(a, block.count, 1, 1, &max);
-  MlirValue offset = offset_in(t, keys.index, p.first);
-  MlirValue score = plumb_flash_score(&a->f, plumb_load_scratch(a, t->scores, offset, p.lanes));
-  plumb_store_scratch(a, t->scores, offset, score);
-  max = plumb_flash_max(&a->f, max, score);
-  plumb_code_end(a->c, &keys);
-  return max;
-}
-
-// A square of the staged masks or biases, transposed to have a query in each lane.
-static void load_staged(plumb_cpu_flash *a, MlirValue staged, MlirValue corner, MlirValue *square) {
-  for (int i = 0; i < a->lanes; i++) {
-    MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * PLUMB_KEY_BLOCK);
-    square[i] = plumb_load_scratch(a, staged, offset, a->lanes);
-  }
+// A square of the staged masks or biases, transposed to have a row in each lane. `starts` are the
+// offsets of the rows' queries.
+static void load_staged(plumb_cpu_flash *a, MlirValue staged, const MlirValue *starts,
+                        MlirValue key, MlirValue *square) {
+  for (int i = 0; i < a->lanes; i++)
+    square[i] = plumb_load_scratch(a, staged, plumb_code_add(a->c, starts[i], key), a->lanes);
   plumb_transpose_vectors(a->c, square, a->lanes);
 }
 
@@ -223,15 +225,19 @@ static MlirValue apply_masks(prefill *t, plumb_key_block block, panel p, MlirVal
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
   plumb_scope vectors = plumb_flash_loop(a, plumb_code_index(c, p.lanes), a->lanes, 0, NULL);
-  plumb_scope keys = plumb_flash_loop(a, block.count, a->lanes, 0, NULL);
-  MlirValue query = plumb_code_add(c, p.first, vectors.index);
-  MlirValue corner = plumb_code_add(c, plumb_code_times(c, query, PLUMB_KEY_BLOCK), keys.index);
-  MlirValue masks[MAX_LANES] = {{0}}, biases[MAX_LANES] = {{0}};
-  if (a->f.mask_step >= 0) load_staged(a, a->masks, corner, masks);
-  if (a->f.bias_step >= 0) load_staged(a, a->biases, corner, biases);
-  corner = offset_in(t, keys.index, query);
+  MlirValue row = plumb_code_add(c, p.first, vectors.index), starts[MAX_LANES] = {{0}};
+  MlirValue first_query = row_at(t, plumb_code_index(c, 0), 0).query;
   for (int i = 0; i < a->lanes; i++) {
-    MlirValue offset = plumb_code_plus(c, corner, (int64_t)i * QUERY_TILE);
+    MlirValue staged_row = plumb_code_sub(c, row_at(t, row, i).query, first_query);
+    starts[i] = plumb_code_times(c, staged_row, PLUMB_KEY_BLOCK);
+  }
+  plumb_scope keys = plumb_flash_loop(a, block.count, a->lanes, 0, NULL);
+  MlirValue masks[MAX_LANES] = {{0}}, biases[MAX_LANES] = {{0}};
+  if (a->f.mask_step >= 0) load_staged(a, a->masks, starts, keys.index, masks);
+  if (a->f.bias_step >= 0) load_staged(a, a->biases, starts, keys.index, biases);
+  MlirValue corner = offset_in(t, keys.index, row);
+  for (int i = 0; i < a->lanes; i++) {
+    MlirValue offset = plumb_code_plus(c, corner, (int64_t)i * ROW_TILE);
     MlirValue score = plumb_load_scratch(a, t->scores, offset, a->lanes);
     plumb_store_scratch(a, t->scores, offset, plumb_staged_logit(a, score, masks[i], biases[i]));
   }
@@ -247,9 +253,8 @@ static MlirValue apply_masks(prefill *t, plumb_key_block block, panel p, MlirVal
 static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValue is_masked) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
-  multiply_keys(t, block, p);
   MlirValue old_max = plumb_load_scratch(a, t->max, p.first, p.lanes);
-  MlirValue max = scale_scores(t, block, p, old_max);
+  MlirValue max = multiply_keys(t, block, p, old_max);
   if (a->f.mask_step >= 0 || a->f.bias_step >= 0) {
     plumb_scope masked = plumb_code_if(c, is_masked, 1, &max);
     max = apply_masks(t, block, p, old_max);
@@ -275,33 +280,35 @@ static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValu
 
 // A matrix in scratch has spare rows for the microkernel's and the transposition's last steps.
 static plumb_dim matrix_size(plumb_dim rows) {
-  return plumb_dim_times(plumb_dim_plus(rows, MAX_LANES), QUERY_TILE);
+  return plumb_dim_times(plumb_dim_plus(rows, MAX_LANES), ROW_TILE);
 }
 
 static void attend_to_range(prefill *t, const MlirValue range[2]) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
-  plumb_dim tile = plumb_dim_of(a->k->b, QUERY_TILE);
+  plumb_dim tile = plumb_dim_of(a->k->b, ROW_TILE);
   plumb_fill_scratch(a, t->max, tile, -INFINITY);
   plumb_fill_scratch(a, t->sum, tile, 0);
   plumb_fill_scratch(a, t->acc, matrix_size(a->f.value_size), 0);
   int wide = a->lanes *
              plumb_choose_microkernel(a->k->facts.microkernels, PLUMB_F32, PLUMB_F32)->nr_vectors;
-  MlirValue in_wide_panels = plumb_code_plus(c, t->query_count, a->lanes - 1);
+  MlirValue in_wide_panels = plumb_code_plus(c, t->row_count, a->lanes - 1);
   in_wide_panels = plumb_code_quotient(c, in_wide_panels, plumb_code_index(c, wide));
   in_wide_panels = plumb_code_times(c, in_wide_panels, wide);
-  plumb_point start = plumb_flash_point(&a->f, t->batch, t->head, t->first_query);
+  plumb_query_row first = row_at(t, plumb_code_index(c, 0), 0);
+  MlirValue last_query = row_at(t, t->row_count, 0).query;
+  MlirValue queries = plumb_code_plus(c, plumb_code_sub(c, last_query, first.query), 1);
+  plumb_point start = plumb_flash_point(&a->f, t->batch, first.head, first.query);
 
   plumb_key_block block;
   plumb_scope blocks = plumb_block_loop(a, range, &block);
-  MlirValue is_masked = plumb_stage_masks(a, &start, t->query_count, block);
+  MlirValue is_masked = plumb_stage_masks(a, &start, queries, block);
   for (plumb_attention_operand i = PLUMB_KEY; i <= PLUMB_VALUE; i++)
     if (t->widened[i].ptr) widen_block(t, i, block);
   plumb_scope panels = plumb_flash_loop(a, in_wide_panels, wide, 0, NULL);
   attend_to_block(t, block, (panel){panels.index, wide}, is_masked);
   plumb_code_end(c, &panels);
-  panels =
-      plumb_code_for(c, in_wide_panels, t->query_count, plumb_code_index(c, a->lanes), 0, NULL);
+  panels = plumb_code_for(c, in_wide_panels, t->row_count, plumb_code_index(c, a->lanes), 0, NULL);
   attend_to_block(t, block, (panel){panels.index, a->lanes}, is_masked);
   plumb_code_end(c, &panels);
   plumb_code_end(c, &blocks);
@@ -311,15 +318,15 @@ static void attend_within_bounds(prefill *t, const MlirValue all[2]) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
   MlirValue state[PLUMB_ATTEMPT_VALUES] = {all[1], all[0]};
-  plumb_scope rows = plumb_flash_loop(a, t->query_count, 1, 2, state);
-  plumb_flash_widen_range(&a->f, t->batch, t->head, plumb_code_add(c, t->first_query, rows.index),
-                          state);
+  plumb_scope rows = plumb_flash_loop(a, t->row_count, 1, 2, state);
+  plumb_query_row r = row_at(t, rows.index, 0);
+  plumb_flash_widen_range(&a->f, t->batch, r.head, r.query, state);
   plumb_code_end(c, &rows);
 
   plumb_scope attempts = plumb_flash_begin_attempts(&a->f, state);
   attend_to_range(t, state);
   MlirValue may_skip = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
-  rows = plumb_flash_loop(a, t->query_count, 1, 1, &may_skip);
+  rows = plumb_flash_loop(a, t->row_count, 1, 1, &may_skip);
   MlirValue max = plumb_load_scratch(a, t->max, rows.index, 0);
   may_skip = plumb_code_binary(c, "arith.andi", may_skip, plumb_flash_may_skip(&a->f, max));
   plumb_code_end(c, &rows);
@@ -330,7 +337,7 @@ void plumb_emit_prefill(plumb_cpu_flash *a) {
   plumb_cpu_kernel *k = a->k;
   plumb_code *c = a->c;
   const plumb_flash *f = &a->f;
-  plumb_dim tile = plumb_dim_of(k->b, QUERY_TILE), block = plumb_dim_times(tile, PLUMB_KEY_BLOCK);
+  plumb_dim tile = plumb_dim_of(k->b, ROW_TILE), block = plumb_dim_times(tile, PLUMB_KEY_BLOCK);
   prefill t = {.a = a};
   t.queries = plumb_flash_scratch(a, matrix_size(f->head_size));
   t.scores = plumb_flash_scratch(a, block);
@@ -345,14 +352,16 @@ void plumb_emit_prefill(plumb_cpu_flash *a) {
   if (f->mask_step >= 0) a->masks = plumb_flash_scratch(a, block);
   if (f->bias_step >= 0) a->biases = plumb_flash_scratch(a, block);
 
-  plumb_dim tiles = plumb_dim_ceil_div(f->queries, QUERY_TILE);
-  plumb_set_task_count(k, plumb_dim_mul(plumb_dim_mul(f->batch, f->group), tiles));
+  plumb_dim one = plumb_dim_of(k->b, 1), separate_heads = a->shares_masks ? one : f->group;
+  t.heads = a->shares_masks ? f->group : one;
+  plumb_dim rows = plumb_dim_mul(f->queries, t.heads), tiles = plumb_dim_ceil_div(rows, ROW_TILE);
+  plumb_set_task_count(k, plumb_dim_mul(plumb_dim_mul(f->batch, separate_heads), tiles));
   plumb_scope tasks = plumb_code_for(c, k->begin, k->end, plumb_code_index(c, 1), 0, NULL);
   t.batch = tasks.index;
-  t.first_query = plumb_code_times(c, plumb_split_index(&k->e, &t.batch, tiles), QUERY_TILE);
-  t.head = plumb_split_index(&k->e, &t.batch, f->group);
-  t.query_count = plumb_code_sub(c, plumb_cpu_dim(k, f->queries), t.first_query);
-  t.query_count = plumb_code_min(c, t.query_count, plumb_code_index(c, QUERY_TILE));
+  t.first_row = plumb_code_times(c, plumb_split_index(&k->e, &t.batch, tiles), ROW_TILE);
+  t.first_head = plumb_split_index(&k->e, &t.batch, separate_heads);
+  t.row_count = plumb_code_sub(c, plumb_cpu_dim(k, rows), t.first_row);
+  t.row_count = plumb_code_min(c, t.row_count, plumb_code_index(c, ROW_TILE));
   pack_queries(&t);
   MlirValue all[2] = {plumb_code_index(c, 0)};
   all[1] = plumb_cpu_dim(k, f->keys);
