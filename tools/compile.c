@@ -72,8 +72,10 @@ static const char *companion_path(const output_flags *output) {
   return tool_format("%s%s", without_suffix(output->path), suffix);
 }
 
-static destination destination_at(const char *path, const char *model) {
-  if (tool_is_same_file(model, path)) tool_fail("-o %s would overwrite the model itself", path);
+static destination destination_at(const char *path, const plumb_source *models) {
+  for (const plumb_source *model = models; model; model = model->next)
+    if (tool_is_same_file(model->path, path))
+      tool_fail("-o %s would overwrite the model itself", path);
   tool_output_check(path);
   return (destination){.path = path};
 }
@@ -82,28 +84,32 @@ int main(int argc, char **argv) {
   output_flags output = {.path = "-"};
   tool_compile_flags flags = {0};
   tool_pass_flags passes = {0};
+  tool_list operands = {0};
   const tool_command command = {
       .name = "plumb-compile",
       .operand = "MODEL",
       .summary =
           "Compiles a model (.onnx or .mlir; - is standard input) into a module.\n"
+          "Several, each given as NAME=MODEL, become its functions and share equal weights.\n"
           "Defaults are in parentheses.",
       .example = "plumb-compile model.onnx --dim=batch=1 -o model.plumb",
       .groups = {{output_flag_table, &output},
                  {tool_compile_flag_table, &flags},
                  {tool_pass_flag_table, &passes}},
       .iree_spellings = TOOL_IREE_COMPILE,
+      .operands = &operands,
   };
-  const char *model = tool_parse(&command, argc, argv);
+  (void)tool_parse(&command, argc, argv);
 
   bool to_standard_output = tool_is_standard_output(output.path);
   bool is_module = !output.emit || strcmp(output.emit, "module") == 0;
   if (to_standard_output && is_module && isatty(STDOUT_FILENO))
     tool_fail("a module is binary, so it is not written to a terminal; name a file with -o");
 
-  destination module = destination_at(output.path, model);
+  const plumb_source *models = tool_sources_named(operands);
+  destination module = destination_at(output.path, models);
   const char *beside = companion_path(&output);
-  destination companion = beside ? destination_at(beside, model) : (destination){0};
+  destination companion = beside ? destination_at(beside, models) : (destination){0};
   destination report = {.stream = to_standard_output ? stderr : stdout};
   plumb_compile_options options = tool_compile_options(&flags);
   tool_apply_pass_flags(&passes, &options);
@@ -111,7 +117,7 @@ int main(int argc, char **argv) {
   options.name = output.name ? output.name : identifier_for(output.path);
   options.companion = (plumb_sink){write_to, &companion};
   if (output.report) options.report = (plumb_sink){write_to, &report};
-  tool_compile(tool_source_at(model), options, (plumb_sink){write_to, &module});
+  tool_compile(*models, options, (plumb_sink){write_to, &module});
   write_to(&module, "", 0);
   return tool_finish(TOOL_EXIT_SUCCESS);
 }

@@ -42,6 +42,13 @@ static const plumb_function_info *function_of_module(plumb_session *session) {
              session->request.function);
 }
 
+// The function FUNCTION of a model that was compiled as NAME=MODEL is called NAME.FUNCTION.
+static bool is_compiled_as(const char *label, const char *name) {
+  size_t length = strlen(label), whole = strlen(name);
+  return length <= whole && strcmp(name + whole - length, label) == 0 &&
+         (length == whole || name[whole - length - 1] == '.');
+}
+
 static void import(plumb_session *session, const plumb_source *source) {
   plumb_builder *b = session->b;
   const char *name = function_of_module(session)->name;
@@ -53,10 +60,13 @@ static void import(plumb_session *session, const plumb_source *source) {
   MlirModule decomposed = plumb_copy_module(b, session->imported.module);
   plumb_decompose_dequantize(b, mlirModuleGetOperation(decomposed));
   b->loc = mlirLocationUnknownGet(b->context);
+  size_t matched = 0;
   PLUMB_EACH_OP(function, mlirModuleGetBody(decomposed)) {
     if (!plumb_is_first_version(function)) continue;
-    if (!session->function.ptr || strcmp(plumb_get_label(function), name) == 0)
-      session->function = function;
+    const char *label = plumb_get_label(function);
+    bool is_closer = is_compiled_as(label, name) && strlen(label) > matched;
+    if (is_closer) matched = strlen(label);
+    if (is_closer || !session->function.ptr) session->function = function;
   }
 }
 

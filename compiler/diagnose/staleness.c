@@ -12,9 +12,10 @@ bool plumb_is_stale(plumb_session *session) {
   if (!*info->source_hash) return false;
   // A module with no hash of its graph has none of its external weights either.
   plumb_files weight_files = *info->graph_hash ? session->imported.weight_files : (plumb_files){0};
-  return strcmp(info->source_hash,
-                plumb_hash_source(session->b, session->source.model, weight_files)) != 0 &&
-         strcmp(info->graph_hash, plumb_hash_graph(session->b, session->imported.module)) != 0;
+  // A module of several models lists the hashes of each.
+  return !strstr(info->source_hash,
+                 plumb_hash_source(session->b, session->source.model, weight_files)) &&
+         !strstr(info->graph_hash, plumb_hash_graph(session->b, session->imported.module));
 }
 
 bool plumb_conclude_stale_module(plumb_session *session) {

@@ -64,15 +64,8 @@ static void compile(plumb_builder *b, void *user, const char **subject) {
   const compilation *c = user;
   if (!c->source || (!c->path && !c->sink.write))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "a compilation needs a source and an output");
-  plumb_source source = {0};
-  plumb_read_sized(b, "plumb_source", c->source, &source, sizeof source);
   plumb_settings settings = plumb_read_options(b, c->options);
-  *subject = source.path;
-  plumb_import_request request = plumb_open_source(b, &source);
-  request.options = &settings.options;
-  const char *name = source.path ? source.path : "";
-  if (strrchr(name, '/')) name = strrchr(name, '/') + 1;
-  plumb_artifact artifact = plumb_run_pipeline(b, &settings, &request, name);
+  plumb_artifact artifact = plumb_run_pipeline(b, &settings, c->source, subject);
   deliver(b, c, &artifact, settings.options.companion, subject);
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "codegen/llvm.h"
-#include "driver/hashes.h"
+#include "driver/models.h"
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"
@@ -122,16 +122,15 @@ static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settin
 }
 
 static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
-                                 const plumb_import_request *request, const char *name) {
+                                 const plumb_source *source, const char **subject) {
   plumb_builder *b = passes->b;
   report_progress(settings, "importing", 0, 0);
-  plumb_imported imported = plumb_import(b, request);
+  bool is_module = settings->emit >= PLUMB_EMIT_MODULE;
+  plumb_models imported = plumb_import_models(b, source, &settings->options, is_module, subject);
   MlirModule tensors = imported.module;
-  plumb_verify_module(b, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 
-  const char *graph_hash = plumb_hash_graph(b, tensors);
   plumb_count_time(passes, "(importing)");
   report_progress(settings, "simplifying", 0, 0);
   tensors = plumb_run_passes(passes, tensors, simplify);
@@ -145,26 +144,26 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
     MlirModule own = i + 1 < settings->targets.count ? plumb_copy_module(b, tensors) : tensors;
     compile_for(passes, settings, settings->targets.items[i], own, &code, &text);
   }
-  if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_artifact){.text = plumb_string(&text)};
+  if (!is_module) return (plumb_artifact){.text = plumb_string(&text)};
 
   report_progress(settings, "writing", 0, 0);
-  plumb_module_source source = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
-  plumb_module_description module = plumb_describe_module(b, &source);
+  plumb_module_source compiled = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
+  plumb_module_description module = plumb_describe_module(b, &compiled);
   module.compiler_version = PLUMB_VERSION;
   module.compiler_flags = plumb_settings_text(b, settings);
   module.precision = settings->options.precision;
-  module.source_name = name;
-  module.source_hash = plumb_hash_source(b, request->model, imported.weight_files);
-  module.graph_hash = graph_hash;
+  module.source_name = imported.file_names;
+  module.source_hash = imported.source_hashes;
+  module.graph_hash = imported.graph_hashes;
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
   return artifact_of(b, settings, module);
 }
 
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
-                                  const plumb_import_request *request, const char *name) {
+                                  const plumb_source *source, const char **subject) {
   plumb_pass_manager passes = plumb_begin_passes(b, &settings->options);
-  plumb_artifact artifact = run_stages(&passes, settings, request, name);
+  plumb_artifact artifact = run_stages(&passes, settings, source, subject);
   plumb_count_time(&passes, "(assembling)");
   plumb_end_passes(&passes);
   return artifact;

@@ -3,7 +3,7 @@
 #define PLUMB_DRIVER_PIPELINE_H
 
 #include "driver/options.h"
-#include "import/import.h"
+#include "module/description.h"
 
 // Either a module or a text. If there is an object too, they are its companion.
 typedef struct plumb_artifact {
@@ -12,8 +12,8 @@ typedef struct plumb_artifact {
   plumb_bytes object;
 } plumb_artifact;
 
-// `name` is the model's file name, without its folder.
+// `*subject` is kept at the file or files that a refusal would be about.
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
-                                  const plumb_import_request *request, const char *name);
+                                  const plumb_source *source, const char **subject);
 
 #endif

@@ -11,12 +11,12 @@
 static plumb_imported import_any_format(plumb_builder *b, const plumb_import_request *request) {
   plumb_import_request decoded = *request;
   decoded.model = plumb_decoded_model(b, request->model);
-  b->budget.source_bytes = decoded.model.size;
+  b->budget.source_bytes += decoded.model.size;
+  plumb_symbols_forget(&b->symbols);  // Those of an earlier model.
   switch (plumb_detect_format(b, decoded.model)) {
-    case PLUMB_FORMAT_ONNX:
-      return plumb_lower_onnx(b, plumb_read_onnx(b, &decoded), request->options);
+    case PLUMB_FORMAT_ONNX: return plumb_lower_onnx(b, plumb_read_onnx(b, &decoded), request);
     case PLUMB_FORMAT_TORCH_ONNX:
-      return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request->options);
+      return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request);
     case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &decoded);
     case PLUMB_FORMAT_IR: return plumb_import_ir(b, &decoded);
     default: return plumb_import_stablehlo(b, &decoded);
@@ -25,6 +25,6 @@ static plumb_imported import_any_format(plumb_builder *b, const plumb_import_req
 
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
   plumb_imported imported = import_any_format(b, request);
-  plumb_apply_typical_dims(b, request->options, imported.module);
+  if (!request->set) plumb_apply_typical_dims(b, request->options, imported.module);
   return imported;
 }

@@ -12,6 +12,9 @@ typedef struct plumb_import_request {
   const char *base_folder;  // Of external weights, or NULL if there can be none.
   const char *model_path;   // Set if the weights lie beside this file, which may be a link.
   const plumb_compile_options *options;  // For flags, sizes and notes. Not NULL.
+  // Set for a named model, which may be one of several. The caller then applies --typical-dim, and
+  // refuses the sizes that no model took.
+  struct plumb_model_set *set;
 } plumb_import_request;
 
 typedef PLUMB_LIST(plumb_bytes) plumb_files;

@@ -13,6 +13,7 @@ typedef struct fixer {
   plumb_builder *b;
   size_t count;
   plumb_port *const *inputs;
+  plumb_model_set *set;        // Or NULL.
   const char *flag, *setting;  // Being applied.
 } fixer;
 
@@ -25,7 +26,10 @@ static const char *split_setting(const fixer *f, const char *form, const char **
   const char *equals = strrchr(f->setting, '=');
   if (!equals) reject(f, plumb_format(f->b->arena, "expected %s", form));
   *value = equals + 1;
-  return plumb_arena_copy(f->b->arena, f->setting, (size_t)(equals - f->setting));
+  const char *name = plumb_arena_copy(f->b->arena, f->setting, (size_t)(equals - f->setting));
+  if (!f->set) return name;
+  size_t length = strlen(f->set->name);
+  return strncmp(name, f->set->name, length) == 0 && name[length] == ':' ? name + length + 1 : name;
 }
 
 static int64_t parse_size(const fixer *f, const char **text, char separator) {
@@ -74,14 +78,20 @@ static _Noreturn void reject_name(const fixer *f, const char *name, bool of_dime
     for (int axis = 0; of_dimension && axis < input->rank; axis++)
       if (input->dims[axis].name) list_once(&list, &listed, input->dims[axis].name);
   }
-  reject(f, plumb_format(f->b->arena, "the model has no %s '%s'; it has %s",
-                         of_dimension ? "dynamic dimension" : "input", name,
-                         list.length ? plumb_string(&list) : "none"));
+  reject(f, plumb_format(
+                f->b->arena, "%s %s '%s'; %s %s", f->set ? "no model has the" : "the model has no",
+                of_dimension ? "dynamic dimension" : "input", name, f->set ? "they have" : "it has",
+                list.length ? plumb_string(&list) : "none"));
+}
+
+static void note_match(const fixer *f, bool found, const char *name, bool of_dimension) {
+  if (!found && !f->set) reject_name(f, name, of_dimension);
+  if (found && f->set) *plumb_table_at_pointer(&f->set->matched, f->setting) = f->set;
 }
 
 static void apply_dim(const fixer *f) {
   const char *value, *name = split_setting(f, "NAME=N", &value);
-  if (!fix_named(f, name, parse_size(f, &value, '\0'))) reject_name(f, name, true);
+  note_match(f, fix_named(f, name, parse_size(f, &value, '\0')), name, true);
 }
 
 static void fix_shape(const fixer *f, plumb_port *input, const char *sizes) {
@@ -122,7 +132,7 @@ static void apply_input_shape(const fixer *f) {
     fix_shape(f, f->inputs[i], sizes);
     found = true;
   }
-  if (!found) reject_name(f, name, false);
+  note_match(f, found, name, false);
 }
 
 static void name_dimensions(plumb_builder *b, size_t count, plumb_port *const *inputs) {
@@ -141,14 +151,36 @@ static void name_dimensions(plumb_builder *b, size_t count, plumb_port *const *i
     }
 }
 
-void plumb_fix_inputs(plumb_builder *b, const plumb_compile_options *options, size_t count,
+void plumb_fix_inputs(plumb_builder *b, const plumb_import_request *request, size_t count,
                       plumb_port *const *inputs) {
+  const plumb_compile_options *options = request->options;
+  plumb_model_set *set = request->set;
+  for (size_t i = 0; set && i < count; i++) PLUMB_PUSH(b->arena, set->inputs, inputs[i]);
   name_dimensions(b, count, inputs);
   for (size_t i = 0; i < options->input_shape_count; i++)
-    apply_input_shape(&(fixer){b, count, inputs, "input-shape", options->input_shapes[i]});
+    apply_input_shape(&(fixer){b, count, inputs, set, "input-shape", options->input_shapes[i]});
   fix_namesakes(b, count, inputs);
   for (size_t i = 0; i < options->dim_count; i++)
-    apply_dim(&(fixer){b, count, inputs, "dim", options->dims[i]});
+    apply_dim(&(fixer){b, count, inputs, set, "dim", options->dims[i]});
+}
+
+static void refuse_unmatched(fixer f, const char *const *settings, size_t count,
+                             bool of_dimension) {
+  for (size_t i = 0; i < count; i++) {
+    if (*plumb_table_at_pointer(&f.set->matched, settings[i])) continue;
+    f.setting = settings[i];
+    const char *end = strrchr(f.setting, '=');
+    size_t length = end ? (size_t)(end - f.setting) : strlen(f.setting);
+    reject_name(&f, plumb_arena_copy(f.b->arena, f.setting, length), of_dimension);
+  }
+}
+
+void plumb_refuse_unmatched_sizes(plumb_builder *b, const plumb_compile_options *options,
+                                  plumb_model_set *set) {
+  fixer f = {b, set->inputs.count, set->inputs.items, set, .flag = "input-shape"};
+  refuse_unmatched(f, options->input_shapes, options->input_shape_count, false);
+  f.flag = "dim";
+  refuse_unmatched(f, options->dims, options->dim_count, true);
 }
 
 plumb_type plumb_computed_type(const plumb_compile_options *options, plumb_type type) {

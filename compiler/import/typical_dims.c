@@ -9,7 +9,7 @@
 
 // A dynamic axis of an input, in one version of the function.
 typedef struct named_axis {
-  const char *name;
+  const char *function, *name;
   plumb_dim size;  // A symbol, or a constant if this version allows only one size.
 } named_axis;
 typedef PLUMB_LIST(named_axis) named_axes;
@@ -23,7 +23,8 @@ static named_axes dynamic_axes(plumb_builder *b, MlirModule module) {
       for (size_t i = 0; i < declared.count; i++) {
         const plumb_atom *symbol = plumb_dim_as_atom(declared.items[i]);
         if (!symbol) continue;
-        named_axis axis = {symbol->declared, plumb_size_of(b, plumb_result(op), (int)i)};
+        named_axis axis = {plumb_get_label(function), symbol->declared,
+                           plumb_size_of(b, plumb_result(op), (int)i)};
         PLUMB_PUSH(b->arena, axes, axis);
       }
     }
@@ -47,6 +48,15 @@ static const char *list_names(plumb_builder *b, named_axes axes) {
   return list.length ? plumb_string(&list) : "none";
 }
 
+// "FUNCTION:NAME" is the axis of that function alone. A model's name stands for all its functions.
+static bool is_called(named_axis axis, const char *name) {
+  if (strcmp(axis.name, name) == 0) return true;
+  size_t length = strcspn(name, ":");
+  return name[length] && strcmp(axis.name, name + length + 1) == 0 &&
+         strncmp(axis.function, name, length) == 0 &&
+         (!axis.function[length] || axis.function[length] == '.');
+}
+
 static void apply(plumb_builder *b, const char *setting, named_axes axes, bool has_fixed_dims,
                   plumb_table *given) {
   const char *equals = strrchr(setting, '=');
@@ -63,7 +73,7 @@ static void apply(plumb_builder *b, const char *setting, named_axes axes, bool h
 
   plumb_range accepted = {INT64_MAX, INT64_MIN};
   for (size_t i = 0; i < axes.count; i++) {
-    if (strcmp(axes.items[i].name, name) != 0) continue;
+    if (!is_called(axes.items[i], name)) continue;
     plumb_range range = plumb_dim_range(axes.items[i].size);
     if (range.low < accepted.low) accepted.low = range.low;
     if (range.high > accepted.high) accepted.high = range.high;

@@ -33,6 +33,22 @@ def test_typical_dim_is_a_keyword(tmp_path):
         plumb.compile(path, typical_dim={"length": 500})
 
 
+def test_a_dict_of_models_is_one_module(tmp_path):
+    negate = parse("g (float[k] v) => (float[k] y) { y = Neg(v) }")
+    models = {"first": Plumb(tmp_path).save(MODEL), "-x": negate, "again": MODEL}
+    assert plumb.compile(models, cpu="host", output=tmp_path / "all.plumb") == b""
+    first = plumb.load(tmp_path / "all.plumb")
+    assert first.functions == ("first", "-x", "again")
+    again = first.select("-x").select("again")
+    assert first.select("-x")(np.float32([2])) == -2
+    with pytest.raises(plumb.Error, match="absent"):
+        first.select("absent")
+    del first  # The module stays open for `again`.
+    np.testing.assert_allclose(again(X), X @ WEIGHTS, atol=1e-5)
+    with pytest.raises(plumb.CompileError, match="cannot be empty or hold = or /"):
+        plumb.compile({"a=b": MODEL})
+
+
 def test_the_flags_about_passes_are_keywords(capsys):
     text = plumb.compile(MODEL, emit="imported", with_weights=True)
     options = {

@@ -228,7 +228,8 @@ static void take_flag(parser *p, const char *word, char ***rest) {
 static void take_operand(parser *p, const char *word) {
   if (!p->command->operand)
     tool_fail("'%s' is not a flag; quote a value that holds spaces, and see --help", word);
-  if (p->operand)
+  if (p->command->operands) tool_list_add(p->command->operands, word);
+  else if (p->operand)
     tool_fail("one %s is expected, not both '%s' and '%s'", p->command->operand, p->operand, word);
   p->operand = word;
 }

@@ -40,6 +40,7 @@ typedef struct tool_command {
   tool_flag_group groups[6];  // Up to the first empty one.
   unsigned iree_spellings;
   bool operand_is_optional;  // tool_parse then returns NULL if there is none.
+  tool_list *operands;       // If set, several may be given, and it receives them all.
 } tool_command;
 
 // Starts the tool (tool_start), fills the groups and returns the operand. It answers --help and

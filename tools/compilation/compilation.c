@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/input.h"
 #include "cli/progress.h"
@@ -100,6 +101,34 @@ plumb_source tool_source_at(const char *path) {
   source.length = bytes.length;
   source.base_folder = ".";
   return source;
+}
+
+// The length of NAME in NAME=MODEL, or 0. A file's own name may hold "=" too.
+static size_t length_of_name(const char *operand) {
+  size_t length = strcspn(operand, "=/");
+  return operand[length] == '=' && access(operand, F_OK) != 0 ? length : 0;
+}
+
+const plumb_source *tool_sources_named(tool_list operands) {
+  plumb_source *sources = tool_allocate(operands.count, sizeof *sources);
+  tool_list paths = {0};
+  bool has_stdin = false;
+  for (size_t i = 0; i < operands.count; i++) {
+    const char *operand = operands.items[i];
+    size_t length = length_of_name(operand);
+    if (!length && operands.count > 1)
+      tool_fail("'%s' has no name; give each of several models as NAME=MODEL", operand);
+    const char *path = length ? operand + length + 1 : operand;
+    bool is_stdin = strcmp(path, "-") == 0;
+    if (is_stdin && has_stdin) tool_fail("only one model can come from standard input");
+    has_stdin |= is_stdin;
+    sources[i] = tool_source_at(path);
+    sources[i].function = length ? tool_copy_text(operand, length) : NULL;
+    sources[i].next = i + 1 < operands.count ? &sources[i + 1] : NULL;
+    tool_list_add(&paths, sources[i].path);
+  }
+  tool_guard_bytecode(tool_join(paths, " or "));
+  return sources;
 }
 
 static bool keep_note(void *pieces, const void *data, size_t length) {

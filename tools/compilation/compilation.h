@@ -29,6 +29,8 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags);
 // The model at `path`, or standard input for "-". If it is damaged bytecode, reading it ends the
 // tool.
 plumb_source tool_source_at(const char *path);
+// The same for one MODEL, or for any number of NAME=MODEL. Returns the first of the list.
+const plumb_source *tool_sources_named(tool_list operands);
 
 // A failure ends the tool with the compiler's message and, below it, its notes.
 void tool_compile(plumb_source source, plumb_compile_options options, plumb_sink output);

@@ -62,17 +62,33 @@ static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject
   return (PyObject *)f;
 }
 
+static PyObject *select_function(PyObject *self, PyObject *arguments) {
+  const native_function *from = (native_function *)self;
+  const char *name;
+  if (!PyArg_ParseTuple(arguments, "s:select", &name)) return NULL;
+  native_function *f = (native_function *)PyType_GenericAlloc(Py_TYPE(self), 0);
+  if (!f) return NULL;
+  f->model = from->model;
+  f->owner = Py_NewRef(from->owner ? from->owner : self);
+  f->is_seeded = from->is_seeded;
+  f->seed = from->seed;
+  if (!native_add_caller(f, name)) Py_CLEAR(f);
+  return (PyObject *)f;
+}
+
 static void close_function(PyObject *self) {
   native_function *f = (native_function *)self;
   PyObject *type = (PyObject *)Py_TYPE(self);
   native_close_callers(f);
-  plumb_model_close(f->model);
+  if (f->owner) Py_DECREF(f->owner);
+  else plumb_model_close(f->model);
   PyObject_Free(self);
   Py_DECREF(type);
 }
 
 static PyMethodDef function_methods[] = {
     {"run", (PyCFunction)(void (*)(void))native_run, METH_FASTCALL},
+    {"select", select_function, METH_VARARGS},
     {"describe", native_describe, METH_NOARGS},
     {0},
 };

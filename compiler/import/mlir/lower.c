@@ -110,7 +110,8 @@ static void find_symbols(mlir_lowering *l, MlirBlock module, op_list *entries) {
   }
 }
 
-static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions) {
+static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions,
+                                const plumb_import_request *request) {
   mlir_entry *entries = PLUMB_NEW(l->b->arena, mlir_entry, functions->count);
   PLUMB_LIST(plumb_port *) inputs = {0};
   for (size_t i = 0; i < functions->count; i++) {
@@ -118,18 +119,18 @@ static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions) {
     for (size_t k = 0; k < entries[i].inputs.count; k++)
       PLUMB_PUSH(l->b->arena, inputs, entries[i].inputs.items[k]);
   }
-  plumb_fix_inputs(l->b, l->options, inputs.count, inputs.items);
+  plumb_fix_inputs(l->b, request, inputs.count, inputs.items);
   return entries;
 }
 
 plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
-                                const mlir_dialect *dialect, const plumb_compile_options *options) {
-  mlir_lowering l = {b, text, options, {.arena = b->arena}, {.arena = b->arena}};
+                                const mlir_dialect *dialect, const plumb_import_request *request) {
+  mlir_lowering l = {b, text, request->options, {.arena = b->arena}, {.arena = b->arena}};
   op_list functions = {0};
   find_symbols(&l, mlirModuleGetBody(text->module), &functions);
   functions = survey_entries(&l, dialect, &functions);
   if (!functions.count) plumb_refuse(b, "the model has no public function");
-  mlir_entry *entries = read_entries(&l, &functions);
+  mlir_entry *entries = read_entries(&l, &functions, request);
   plumb_imported imported = {plumb_create_module(b)};
   for (size_t i = 0; i < functions.count; i++)
     plumb_build_function(b, imported.module, symbol_name(functions.items[i]), plumb_lower_entry,

@@ -16,6 +16,6 @@ typedef struct mlir_dialect {
 
 // Each public function becomes an entry point, and the others are inlined.
 plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
-                                const mlir_dialect *dialect, const plumb_compile_options *options);
+                                const mlir_dialect *dialect, const plumb_import_request *request);
 
 #endif

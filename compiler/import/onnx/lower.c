@@ -63,14 +63,14 @@ static void order_and_survey(onnx_lowering *l) {
   plumb_refuse_missing(l->b, &s.unsupported, l->options->notes);
 }
 
-static void fix_inputs(const onnx_lowering *l) {
+static void fix_inputs(const onnx_lowering *l, const plumb_import_request *request) {
   PLUMB_LIST(plumb_port *) inputs = {0};
   for (size_t i = 0; i < l->model->entries.count; i++) {
     onnx_graph *graph = l->model->entries.items[i];
     for (size_t k = 0; k < graph->inputs.count; k++)
       PLUMB_PUSH(l->b->arena, inputs, &graph->inputs.items[k].declared);
   }
-  plumb_fix_inputs(l->b, l->options, inputs.count, inputs.items);
+  plumb_fix_inputs(l->b, request, inputs.count, inputs.items);
 }
 
 static plumb_type port_type(plumb_builder *b, const char *role, const onnx_port *port) {
@@ -128,11 +128,11 @@ static void lower_entry(plumb_builder *b, void *user) {
 }
 
 plumb_imported plumb_lower_onnx(plumb_builder *b, onnx_model *model,
-                                const plumb_compile_options *options) {
-  onnx_lowering l = {b, model, options, plumb_onnx_ops(b->arena)};
+                                const plumb_import_request *request) {
+  onnx_lowering l = {b, model, request->options, plumb_onnx_ops(b->arena)};
   b->loc = mlirLocationUnknownGet(b->context);
   order_and_survey(&l);
-  fix_inputs(&l);
+  fix_inputs(&l, request);
   plumb_imported imported = {
       plumb_create_module(b),
       {model->metadata.items, model->metadata.count, model->metadata.capacity},

@@ -6,6 +6,6 @@
 #include "import/onnx/graph.h"
 
 plumb_imported plumb_lower_onnx(plumb_builder *b, onnx_model *model,
-                                const plumb_compile_options *options);
+                                const plumb_import_request *request);
 
 #endif

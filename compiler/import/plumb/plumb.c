@@ -147,8 +147,9 @@ void plumb_admit_ir(plumb_builder *b, MlirModule module) {
 
 plumb_imported plumb_import_ir(plumb_builder *b, const plumb_import_request *request) {
   const plumb_compile_options *options = request->options;
-  if (options->dim_count || options->input_shape_count ||
-      options->flags & (PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64))
+  // Among several models, the sizes may be meant for another.
+  bool fixes_sizes = !request->set && (options->dim_count || options->input_shape_count);
+  if (fixes_sizes || options->flags & (PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64))
     plumb_stop(
         b, PLUMB_INVALID_ARGUMENT,
         "the shapes and types of IR are settled; give --dim, --input-shape and the flags that "

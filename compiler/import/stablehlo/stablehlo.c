@@ -79,5 +79,5 @@ static const char *row_name(plumb_builder *b, MlirOperation op) {
 
 plumb_imported plumb_import_stablehlo(plumb_builder *b, const plumb_import_request *request) {
   plumb_parsed_text text = plumb_parse_text(b, request->model, &syntax);
-  return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request->options);
+  return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request);
 }

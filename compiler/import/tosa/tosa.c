@@ -43,7 +43,7 @@ static plumb_imported import_bytecode(plumb_builder *b, const plumb_import_reque
           plumb_format(b->arena, "%s; or else the file is damaged", b->refusal.message);
     longjmp(*escape, 1);
   }
-  plumb_imported imported = plumb_lower_mlir(b, &text, &dialect, request->options);
+  plumb_imported imported = plumb_lower_mlir(b, &text, &dialect, request);
   b->refusal.escape = escape;
   return imported;
 }
@@ -51,5 +51,5 @@ static plumb_imported import_bytecode(plumb_builder *b, const plumb_import_reque
 plumb_imported plumb_import_tosa(plumb_builder *b, const plumb_import_request *request) {
   if (plumb_is_bytecode(request->model)) return import_bytecode(b, request);
   plumb_parsed_text text = plumb_parse_text(b, request->model, &text_syntax);
-  return plumb_lower_mlir(b, &text, &dialect, request->options);
+  return plumb_lower_mlir(b, &text, &dialect, request);
 }

@@ -30,6 +30,10 @@ typedef struct plumb_source {
   const void *data;         // The model's bytes, or NULL to read `path`.
   size_t length;            // The length of `data`.
   const char *base_folder;  // Where external weights lie. NULL: beside the file; for bytes, none.
+  // Several models become the functions of one module, and share equal weights. Each then needs a
+  // name for its function. A model that has several functions gives NAME.FUNCTION.
+  const char *function;             // NULL keeps the model's own names.
+  const struct plumb_source *next;  // The next model, or NULL.
 } plumb_source;
 
 // Receives output, piece by piece and in order. Returning false fails the compilation.

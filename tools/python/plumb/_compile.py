@@ -1,6 +1,9 @@
 """Compiling a model."""
 
+import contextlib
 import os
+import tempfile
+from collections.abc import Mapping, Sequence
 from typing import IO, Protocol, runtime_checkable
 
 from . import _tools
@@ -28,17 +31,49 @@ def operand(model: Source) -> tuple[str, bytes]:
     return os.path.join(os.curdir, path) if path.startswith("-") else path, b""
 
 
-def compile(model: Source, **options: _tools.Option) -> bytes:
+def _run_compiler(
+    models: Source | Mapping[str, Source],
+    options: Mapping[str, _tools.Option],
+    files: Sequence[IO[bytes]],
+) -> None:
+    flags, files = list(_tools.flags(options)), list(files)
+    if not isinstance(models, Mapping):
+        path, data = operand(models)
+        _tools.run("plumb-compile", [path, *flags], data, CompileError, files)
+        return
+    with contextlib.ExitStack() as stack:
+        operands = []
+        for name, model in models.items():
+            if not name or "=" in name or "/" in name:
+                raise CompileError(f"a function's name cannot be empty or hold = or /: {name!r}")
+            path, data = operand(model)
+            if path == "-":  # Only one model could come from standard input.
+                files.append(stack.enter_context(tempfile.TemporaryFile()))
+                files[-1].write(data)
+                path = _tools.path_of(files[-1])
+            operands.append(f"{name}={path}")
+        _tools.run("plumb-compile", [*flags, "--", *operands], b"", CompileError, files)
+
+
+def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> bytes:
     """Compiles a model, from its path, its bytes or an onnx.ModelProto, into a module's bytes.
 
+    The models of a dict become the functions of one module, and share equal weights.
     The options are the flags of plumb-compile: `target="cuda"`, `cpu="host"`, `strip=True`,
     `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`, `typical_dim={"sequence": 512}`.
+    With `output=PATH` the module is written there, and no bytes are returned.
     """
-    name, data = operand(model)
-    return _tools.run("plumb-compile", [name, *_tools.flags(options)], data, CompileError).stdout
+    if options.get("output") or options.get("o"):
+        _run_compiler(model, options, [])
+        return b""
+    # Through a pipe, the compiler's copy of the weights and ours would be in memory together.
+    with tempfile.TemporaryFile() as file:
+        compile_into(file, model, **options)
+        file.seek(0)
+        return file.read()
 
 
-def compile_into(file: IO[bytes], model: Source, **options: _tools.Option) -> None:
-    name, data = operand(model)
-    flags = _tools.flags({**options, "output": _tools.path_of(file)})
-    _tools.run("plumb-compile", [name, *flags], data, CompileError, [file])
+def compile_into(
+    file: IO[bytes], model: Source | Mapping[str, Source], **options: _tools.Option
+) -> None:
+    _run_compiler(model, {**options, "output": _tools.path_of(file)}, [file])

@@ -49,6 +49,10 @@ class Model:
         results = self._run(self._bind((), inputs))
         return {tensor.name: array for tensor, array in zip(self.results, results, strict=True)}
 
+    def select(self, function: str) -> "Model":
+        """Another function of the same open module, which shares its weights and threads."""
+        return Model(self._native.select(function))
+
     def __repr__(self) -> str:
         inputs, results = (", ".join(map(str, side)) for side in (self.inputs, self.results))
         return f"<plumb.Model {self.function}({inputs}) -> ({results}) on {self.device}>"

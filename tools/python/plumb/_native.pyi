@@ -32,6 +32,7 @@ class Function:
     ) -> Function:
         """`source` is the module, or as a str its path. `mapped` applies only to a path."""
 
+    def select(self, function: str, /) -> Function: ...
     def describe(self) -> _Description: ...
     def run(
         self,
