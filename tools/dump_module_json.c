@@ -42,6 +42,13 @@ static void write_function(tool_json *json, const plumb_module_function *f) {
     if (plumb_is_first_of_name(f, i)) tool_json_string(json, NULL, f->symbols[i]);
   tool_json_end_array(json);
   tool_json_strings(json, "conditions", f->conditions, f->condition_count);
+  tool_json_bool(json, "uses_state", f->state_symbol_count);
+}
+
+static void write_variable(tool_json *json, const plumb_module_variable *variable) {
+  plumb_module_tensor tensor = plumb_variable_tensor(variable);
+  write_tensor(json, NULL, &tensor);
+  if (variable->is_cache) write_size(json, "cache_axis", variable->cache_axis);
 }
 
 static void write_kernel(tool_json *json, const plumb_module_kernel *kernel) {
@@ -73,13 +80,14 @@ static void write_launch(tool_json *json, const plumb_module_variant *variant,
                 write_value(json, &row.values[i], launch->bindings[i].written));
 }
 
-static void write_program(tool_json *json, const plumb_module_variant *variant,
+static void write_program(tool_json *json, const plumb_module_description *contents,
+                          const plumb_module_variant *variant,
                           const plumb_module_function *function,
                           const plumb_module_program *program) {
   tool_json_string(json, "function", function->name);
   write_size(json, "registers", program->register_count);
   WRITE_OBJECTS(json, "launches", program->launch_count, write_launch(json, variant, program, i));
-  tool_list lines = dump_listing(variant, function, program);
+  tool_list lines = dump_listing(contents, variant, function, program);
   tool_json_strings(json, "instructions", lines.items, lines.count);
 }
 
@@ -94,9 +102,9 @@ static void write_variant(tool_json *json, const plumb_loaded_module *module,
   tool_json_string(json, "linked_symbol", variant->linked_symbol);
   if (!with_programs) return;
   WRITE_OBJECTS(json, "kernels", variant->kernel_count, write_kernel(json, &variant->kernels[i]));
-  WRITE_OBJECTS(
-      json, "programs", variant->program_count,
-      write_program(json, variant, &module->contents.functions[i], &variant->programs[i]));
+  WRITE_OBJECTS(json, "programs", variant->program_count,
+                write_program(json, &module->contents, variant, &module->contents.functions[i],
+                              &variant->programs[i]));
 }
 
 static void write_sizes(tool_json *json, const plumb_loaded_module *module) {
@@ -131,6 +139,8 @@ void dump_json(const plumb_loaded_module *module, bool with_programs) {
   write_sizes(json, module);
   WRITE_OBJECTS(json, "functions", contents->function_count,
                 write_function(json, &contents->functions[i]));
+  WRITE_OBJECTS(json, "variables", contents->variable_count,
+                write_variable(json, &contents->variables[i]));
   WRITE_OBJECTS(json, "variants", contents->variant_count,
                 write_variant(json, module, &contents->variants[i], with_programs));
   tool_json_end_object(json);

@@ -5,15 +5,18 @@
 #include "program/opcodes.h"
 
 typedef struct listing {
+  const plumb_module_description *contents;
   const plumb_module_variant *variant;
   const plumb_module_function *function;
   const plumb_module_program *program;
   const char **registers;  // How each one shows.
 } listing;
 
-static bool writes_register(const plumb_instruction *i) {
-  return plumb_opcode_forms[i->opcode].roles[0] == PLUMB_ROLE_REGISTER &&
-         i->opcode != PLUMB_DO_CHECK;
+// What a register that no instruction writes holds.
+static const char *entry_value(const plumb_module_function *function, size_t index) {
+  if (index < function->symbol_count) return function->symbols[index];
+  index -= function->symbol_count;
+  return index < function->state_symbol_count ? function->state_symbols[index] : "0";
 }
 
 static const char **register_names(const plumb_module_function *function,
@@ -21,13 +24,14 @@ static const char **register_names(const plumb_module_function *function,
   const char **names = (const char **)tool_allocate(program->register_count, sizeof *names);
   for (size_t n = 0; n < program->instruction_count; n++) {
     const plumb_instruction *i = &program->instructions[n];
-    if (!writes_register(i)) continue;
-    bool fixed = i->opcode == PLUMB_DO_CONSTANT && !names[i->a] && i->a >= function->symbol_count;
+    if (!plumb_writes_register(i)) continue;
+    bool fixed =
+        i->opcode == PLUMB_DO_CONSTANT && !names[i->a] && i->a >= plumb_all_symbol_count(function);
     names[i->a] = fixed ? tool_format("%" PRId64, plumb_instruction_constant(i))
                         : tool_format("r%" PRIu32, i->a);
   }
   for (size_t i = 0; i < program->register_count; i++)
-    if (!names[i]) names[i] = i < function->symbol_count ? function->symbols[i] : "0";
+    if (!names[i]) names[i] = entry_value(function, i);
   return names;
 }
 
@@ -43,7 +47,9 @@ static const char *buffer_name(const listing *l, uint32_t index) {
                                       [PLUMB_BUFFER_RESULT] = "result",
                                       [PLUMB_BUFFER_WEIGHT] = "weight",
                                       [PLUMB_BUFFER_ARENA] = "arena",
-                                      [PLUMB_BUFFER_SEED] = "seed"};
+                                      [PLUMB_BUFFER_SEED] = "seed",
+                                      [PLUMB_BUFFER_STATE] = "state",
+                                      [PLUMB_BUFFER_NEXT_STATE] = "next_state"};
   plumb_module_buffer buffer = l->program->buffers[index];
   return tool_format("%s%" PRIu32, kinds[buffer.kind], buffer.index);
 }
@@ -80,25 +86,27 @@ static const char *operand_text(const listing *l, const plumb_instruction *i, in
     case PLUMB_ROLE_LAUNCH: return launch_text(l, x);
     case PLUMB_ROLE_TARGET: return tool_format("@%" PRIu32, x);
     case PLUMB_ROLE_SHAPE:
-      return register_list(l, p->lists, x, l->function->results[p->buffers[i->a].index].rank);
+      return register_list(l, p->lists, x,
+                           plumb_rank_of_buffer(l->contents, l->function, p->buffers[i->a]));
     default: return buffer_name(l, x);
   }
 }
 
 static const char *instruction_text(const listing *l, const plumb_instruction *i) {
   tool_list operands = {0};
-  for (int index = writes_register(i); index < PLUMB_INSTRUCTION_OPERANDS; index++) {
+  for (int index = plumb_writes_register(i); index < PLUMB_INSTRUCTION_OPERANDS; index++) {
     const char *text = operand_text(l, i, index);
     if (text) tool_list_add(&operands, text);
   }
-  const char *target = writes_register(i) ? tool_format("r%" PRIu32 " = ", i->a) : "";
+  const char *target = plumb_writes_register(i) ? tool_format("r%" PRIu32 " = ", i->a) : "";
   return tool_format("%s%s%s%s", target, plumb_opcode_forms[i->opcode].name,
                      operands.count ? " " : "", tool_join(operands, ", "));
 }
 
-tool_list dump_listing(const plumb_module_variant *variant, const plumb_module_function *function,
+tool_list dump_listing(const plumb_module_description *contents,
+                       const plumb_module_variant *variant, const plumb_module_function *function,
                        const plumb_module_program *program) {
-  listing l = {variant, function, program, register_names(function, program)};
+  listing l = {contents, variant, function, program, register_names(function, program)};
   tool_list lines = {0};
   for (size_t i = 0; i < program->instruction_count; i++)
     tool_list_add(&lines, instruction_text(&l, &program->instructions[i]));

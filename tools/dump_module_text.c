@@ -18,13 +18,22 @@ static void print_tensor(const char *kind, const plumb_module_function *function
 
 static void print_function(const plumb_module_function *function) {
   putchar('\n');
-  tool_print_line(stdout, "function %s", function->name);
+  tool_print_line(stdout, "function %s%s", function->name,
+                  function->state_symbol_count ? ", with state" : "");
   for (size_t i = 0; i < function->input_count; i++)
     print_tensor("input", function, &function->inputs[i]);
   for (size_t i = 0; i < function->result_count; i++)
     print_tensor("result", function, &function->results[i]);
   for (size_t i = 0; i < function->condition_count; i++)
     tool_print_line(stdout, "  requires %s", function->conditions[i]);
+}
+
+static void print_state(const plumb_module_description *contents) {
+  if (contents->variable_count) printf("\nstate\n");
+  for (size_t i = 0; i < contents->variable_count; i++) {
+    plumb_module_tensor tensor = plumb_variable_tensor(&contents->variables[i]);
+    print_tensor(contents->variables[i].is_cache ? "cache" : "variable", NULL, &tensor);
+  }
 }
 
 static void print_kernel(const plumb_module_kernel *kernel) {
@@ -42,7 +51,7 @@ static void print_code(const plumb_module_description *contents,
     const plumb_module_program *program = &variant->programs[i];
     tool_print_line(stdout, "  program %s: %zu launches, %" PRIu32 " registers",
                     contents->functions[i].name, program->launch_count, program->register_count);
-    tool_list lines = dump_listing(variant, &contents->functions[i], program);
+    tool_list lines = dump_listing(contents, variant, &contents->functions[i], program);
     for (size_t line = 0; line < lines.count; line++)
       tool_print_line(stdout, "  %5zu  %s", line, lines.items[line]);
   }
@@ -75,6 +84,7 @@ void dump_text(const plumb_loaded_module *module, bool with_programs) {
     tool_print_line(stdout, "metadata %s: %s", contents->metadata[i].key,
                     contents->metadata[i].value);
   for (size_t i = 0; i < contents->function_count; i++) print_function(&contents->functions[i]);
+  print_state(contents);
   for (size_t i = 0; i < contents->variant_count; i++) {
     print_variant(module, &contents->variants[i]);
     if (with_programs) print_code(contents, &contents->variants[i]);

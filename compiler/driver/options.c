@@ -227,6 +227,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
     plumb_print(&text, " --input-shape=%s", o->input_shapes[i]);
   for (size_t i = 0; i < o->typical_dim_count; i++)
     plumb_print(&text, " --typical-dim=%s", o->typical_dims[i]);
+  if (*or_default(o->state, "")) plumb_print(&text, " --state=%s", o->state);
+  if (*or_default(o->state_type, "")) plumb_print(&text, " --state-type=%s", o->state_type);
   if (o->flags & PLUMB_COMPILE_DEMOTE_I64) plumb_print(&text, " --iree-input-demote-i64-to-i32");
   if (o->flags & PLUMB_COMPILE_DEMOTE_F64) plumb_print(&text, " --iree-input-demote-f64-to-f32");
   if (*or_default(o->disable_passes, ""))

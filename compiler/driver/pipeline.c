@@ -5,6 +5,7 @@
 
 #include "codegen/llvm.h"
 #include "driver/models.h"
+#include "import/state.h"
 #include "ir/module.h"
 #include "module/describe.h"
 #include "object/object.h"
@@ -14,7 +15,8 @@
 
 // The passes that suit every target.
 static const char simplify[] =
-    "narrow-rescales,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-views,"
+    "find-caches,narrow-rescales,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-"
+    "views,"
     "integer-matmuls,cse,raise-dequantize,sink-dequantize,fold-without-widening,sink-views,"
     "fold-normalization,fold-requantization,fold-without-widening";
 
@@ -128,6 +130,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   bool is_module = settings->emit >= PLUMB_EMIT_MODULE;
   plumb_models imported = plumb_import_models(b, source, &settings->options, is_module, subject);
   MlirModule tensors = imported.module;
+  plumb_apply_state_options(b, &settings->options, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 

@@ -147,12 +147,14 @@ static const char *const buffer_kinds[] = {[PLUMB_BUFFER_INPUT] = "input",
                                            [PLUMB_BUFFER_RESULT] = "result",
                                            [PLUMB_BUFFER_WEIGHT] = "weight",
                                            [PLUMB_BUFFER_ARENA] = "temporary",
-                                           [PLUMB_BUFFER_SEED] = "seed"};
+                                           [PLUMB_BUFFER_SEED] = "seed",
+                                           [PLUMB_BUFFER_STATE] = "state",
+                                           [PLUMB_BUFFER_NEXT_STATE] = "next_state"};
 
 plumb_buffer_kind plumb_get_buffer_kind(MlirValue buffer) {
   const char *name = plumb_get_string(plumb_producer(buffer), "kind");
   int kind = 0;
-  while (kind < PLUMB_BUFFER_SEED && strcmp(buffer_kinds[kind], name) != 0) kind++;
+  while (kind + 1 < (int)PLUMB_COUNT(buffer_kinds) && strcmp(buffer_kinds[kind], name) != 0) kind++;
   return (plumb_buffer_kind)kind;
 }
 

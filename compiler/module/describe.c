@@ -46,16 +46,20 @@ static void collect_weight(plumb_builder *b, MlirOperation op, void *user) {
 
 // Adds what the variant's programs need of the runtime to what its kernels need of the device.
 static void add_program_features(plumb_builder *b, plumb_module_variant *variant, size_t count) {
-  bool asserts = false, draws = false;
+  bool asserts = false, draws = false, has_state = false;
   for (const plumb_module_program *p = variant->programs; p < variant->programs + count; p++) {
     for (size_t i = 0; i < p->instruction_count; i++)
       asserts |= p->instructions[i].opcode == PLUMB_DO_ASSERT;
-    for (size_t i = 0; i < p->buffer_count; i++) draws |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
+    for (size_t i = 0; i < p->buffer_count; i++) {
+      draws |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
+      has_state |= plumb_is_state_buffer(p->buffers[i].kind);
+    }
   }
-  const char **features = PLUMB_NEW(b->arena, const char *, variant->feature_count + 2);
+  const char **features = PLUMB_NEW(b->arena, const char *, variant->feature_count + 3);
   for (size_t i = 0; i < variant->feature_count; i++) features[i] = variant->features[i];
   if (asserts) features[variant->feature_count++] = PLUMB_FEATURE_ASSERT;
   if (draws) features[variant->feature_count++] = PLUMB_FEATURE_SEED;
+  if (has_state) features[variant->feature_count++] = PLUMB_FEATURE_VARIABLES;
   variant->features = features;
 }
 
@@ -98,10 +102,17 @@ plumb_module_description plumb_describe_module(plumb_builder *b,
                                                const plumb_module_source *source) {
   PLUMB_LIST(plumb_module_function) functions = {0};
   PLUMB_LIST(plumb_module_variant) variants = {0};
+  PLUMB_LIST(plumb_module_variable) variables = {0};
   weight_list weights = {0};
+  plumb_variables state = plumb_variables_of(b, source->tensors);
+  for (size_t i = 0; i < state.all.count; i++)
+    PLUMB_PUSH(b->arena, variables, plumb_describe_variable(b, state.all.items[i]));
   PLUMB_EACH_OP(function, mlirModuleGetBody(source->tensors)) {
-    if (plumb_is_first_version(function))
-      PLUMB_PUSH(b->arena, functions, plumb_describe_function(b, function));
+    if (!plumb_is_first_version(function)) continue;
+    plumb_entry_point entry = plumb_read_entry_point(b, function);
+    plumb_module_function signature = plumb_describe_function(b, function);
+    plumb_describe_use_of_state(b, &entry, &state, &signature);
+    PLUMB_PUSH(b->arena, functions, signature);
   }
   for (size_t i = 0; i < source->variants.count; i++) {
     const plumb_variant_code *code = &source->variants.items[i];
@@ -117,5 +128,7 @@ plumb_module_description plumb_describe_module(plumb_builder *b,
                                     .weights = weights.all.items,
                                     .weight_count = weights.all.count,
                                     .variants = variants.items,
-                                    .variant_count = variants.count};
+                                    .variant_count = variants.count,
+                                    .variables = variables.items,
+                                    .variable_count = variables.count};
 }

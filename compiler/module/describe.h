@@ -4,6 +4,7 @@
 
 #include "codegen/variant.h"
 #include "ir/shape/versions.h"
+#include "ir/tensor/state.h"
 #include "module/description.h"
 #include "module/registers.h"
 #include "schedule/dispatches.h"
@@ -24,11 +25,20 @@ typedef struct plumb_entry_point {
   plumb_axis_sizes *axes;         // For each version.
   PLUMB_LIST(plumb_dim) symbols;  // Each is that of the first axis that has it.
   int32_t *symbol_of_axis;        // An index in `symbols`, or -1 if the axis is a constant.
+  size_t input_symbol_count;  // The caller's inputs bind this many symbols, and the state the rest.
+  plumb_state_accesses state;  // In the first version.
 } plumb_entry_point;
 plumb_entry_point plumb_read_entry_point(plumb_builder *b, MlirOperation first_version);
 
 // The signature of an entry point in the tensor dialect, given its first version.
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function);
+plumb_module_tensor plumb_describe_input(plumb_builder *b, const plumb_entry_point *entry,
+                                         MlirOperation op);
+
+plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_variable *variable);
+// Completes that signature, if the function uses state.
+void plumb_describe_use_of_state(plumb_builder *b, const plumb_entry_point *entry,
+                                 plumb_variables *variables, plumb_module_function *function);
 
 // A kernel of a module of dispatches, in one variant.
 typedef struct plumb_kernel_facts {

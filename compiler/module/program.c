@@ -65,8 +65,9 @@ static void allocate(assembler *a, MlirOperation op) {
 
 static void declare_result(assembler *a, MlirOperation op) {
   const plumb_shape *shape = plumb_shape_of(a->b, plumb_operand(op, 0));
+  const plumb_dim *sizes = plumb_has_sizes(op) ? plumb_get_sizes(op).items : shape->dims;
   uint32_t first = (uint32_t)a->lists.count;
-  for (int i = 0; i < shape->rank; i++) PLUMB_PUSH(a->b->arena, a->lists, reg(a, shape->dims[i]));
+  for (int i = 0; i < shape->rank; i++) PLUMB_PUSH(a->b->arena, a->lists, reg(a, sizes[i]));
   (void)instruct(a, PLUMB_DO_RESULT, number_of(a, plumb_operand(op, 0)), first, 0);
 }
 
@@ -236,7 +237,10 @@ static void assemble_version(assembler *a, size_t version) {
       plumb_share_register(&a->r, size, (uint32_t)i);
     }
   }
-  assemble_block(a, plumb_body(a->source->programs[version], 0));
+  MlirOperation program = a->source->programs[version];
+  if (plumb_has_capacity(program))
+    plumb_share_register(&a->r, plumb_get_capacity(program), (uint32_t)entry->symbols.count);
+  assemble_block(a, plumb_body(program, 0));
   plumb_close_scope(&a->r);
 }
 
@@ -266,6 +270,7 @@ plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_progra
   const plumb_entry_point *entry = source->entry;
   assembler a = {b, source, plumb_registers_begin(b, entry->symbols.count, entry->symbols.items),
                  empty, empty};
+  if (entry->state.count) a.r.count++;  // The register after the symbols holds the capacity.
   assemble_versions(&a);
   plumb_module_program program = {.register_count = a.r.count,
                                   .buffers = a.buffers.items,

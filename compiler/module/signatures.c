@@ -15,10 +15,8 @@ static plumb_dim first_axis_with(void *user, const plumb_atom *symbol) {
   return axis->symbol;
 }
 
-// Whether x, a size in the first version, depends on no more than the shapes of the inputs.
 static bool is_known_at_entry(const plumb_entry_point *entry, plumb_dim x) {
-  size_t count = plumb_get_symbols(entry->versions.items[0]).count;
-  return !x->latest || (size_t)x->latest->number < count;
+  return plumb_is_known_at_entry(entry->versions.items[0], x);
 }
 
 // What x, a size in the first version that is known at entry, would be in another.
@@ -42,23 +40,38 @@ static bool is_always_constant(const plumb_entry_point *entry, size_t axis) {
   return plumb_dim_is_static(size);
 }
 
+static void assign_symbol(plumb_builder *b, plumb_entry_point *entry, size_t axis) {
+  entry->symbol_of_axis[axis] = -1;
+  if (is_always_constant(entry, axis)) return;
+  size_t symbol = 0;
+  while (symbol < entry->symbols.count &&
+         !are_always_equal(entry, (size_t)entry->symbols.items[symbol]->latest->number, axis))
+    symbol++;
+  if (symbol == entry->symbols.count)
+    PLUMB_PUSH(b->arena, entry->symbols, entry->axes[0].items[axis].symbol);
+  entry->symbol_of_axis[axis] = (int32_t)symbol;
+}
+
+// Gives symbols to the axes of the caller's inputs, or else to those of the variables.
+static void assign_symbols(plumb_builder *b, plumb_entry_point *entry, bool of_variables) {
+  PLUMB_EACH_OP(op, plumb_body(entry->versions.items[0], 0)) {
+    if (plumb_kind_of(b, op) != PLUMB_OP_INPUT || plumb_has_variable(op) != of_variables) continue;
+    plumb_dims axes = plumb_get_axis_symbols(op);
+    for (size_t i = 0; i < axes.count; i++)
+      if (axes.items[i]->latest) assign_symbol(b, entry, (size_t)axes.items[i]->latest->number);
+  }
+}
+
 plumb_entry_point plumb_read_entry_point(plumb_builder *b, MlirOperation first_version) {
   plumb_entry_point entry = {.versions = plumb_versions_of(b, first_version)};
   entry.axes = PLUMB_NEW(b->arena, plumb_axis_sizes, entry.versions.count);
   for (size_t i = 0; i < entry.versions.count; i++)
     entry.axes[i] = plumb_axis_sizes_in(b, entry.versions.items[i]);
   entry.symbol_of_axis = PLUMB_NEW(b->arena, int32_t, entry.axes[0].count);
-  for (size_t axis = 0; axis < entry.axes[0].count; axis++) {
-    entry.symbol_of_axis[axis] = -1;
-    if (is_always_constant(&entry, axis)) continue;
-    size_t symbol = 0;
-    while (symbol < entry.symbols.count &&
-           !are_always_equal(&entry, (size_t)entry.symbols.items[symbol]->latest->number, axis))
-      symbol++;
-    if (symbol == entry.symbols.count)
-      PLUMB_PUSH(b->arena, entry.symbols, entry.axes[0].items[axis].symbol);
-    entry.symbol_of_axis[axis] = (int32_t)symbol;
-  }
+  assign_symbols(b, &entry, false);
+  entry.input_symbol_count = entry.symbols.count;
+  assign_symbols(b, &entry, true);
+  entry.state = plumb_state_accesses_of(b, first_version);
   return entry;
 }
 
@@ -68,6 +81,7 @@ static plumb_module_dimension describe_size(const plumb_entry_point *entry, plum
   if (size == size->latest->dim && is_known_at_entry(entry, size))
     dimension.symbol =
         entry->symbol_of_axis[first_axis_with(&entry->axes[0], size->latest)->latest->number];
+  if (dimension.symbol >= (int32_t)entry->input_symbol_count) dimension.symbol = -1;
   return dimension;
 }
 
@@ -86,8 +100,8 @@ static plumb_module_tensor describe_tensor(plumb_builder *b, const plumb_entry_p
                                .is_signed = plumb_type_kind(type) == PLUMB_SIGNED && !is_signless};
 }
 
-static plumb_module_tensor describe_input(plumb_builder *b, const plumb_entry_point *entry,
-                                          MlirOperation op) {
+plumb_module_tensor plumb_describe_input(plumb_builder *b, const plumb_entry_point *entry,
+                                         MlirOperation op) {
   plumb_module_dimension *dimensions;
   plumb_module_tensor input = describe_tensor(b, entry, plumb_get_label(op), plumb_result(op),
                                               plumb_is_signless(op), &dimensions);
@@ -150,39 +164,41 @@ static bool is_condition(plumb_builder *b, const plumb_entry_point *entry, MlirO
   return true;
 }
 
-static void fold_complex_pairs(MlirOperation function, bool are_results, size_t count,
-                               plumb_module_tensor *tensors) {
-  for (size_t i = 0; i < count; i++) {
-    if (!plumb_is_complex_port(function, are_results, i)) continue;
-    tensors[i].type = tensors[i].type == PLUMB_F32 ? PLUMB_CF32 : PLUMB_CF64;
-    tensors[i].source_type = tensors[i].type;
-    tensors[i].rank--;
-  }
+static plumb_module_tensor as_passed(plumb_module_tensor tensor, bool is_complex) {
+  if (!is_complex) return tensor;
+  tensor.source_type = tensor.type = tensor.type == PLUMB_F32 ? PLUMB_CF32 : PLUMB_CF64;
+  tensor.rank--;
+  return tensor;
 }
 
 plumb_module_function plumb_describe_function(plumb_builder *b, MlirOperation function) {
   plumb_entry_point entry = plumb_read_entry_point(b, function);
   PLUMB_LIST(plumb_module_tensor) inputs = {0}, results = {0};
   PLUMB_LIST(const char *) names = {0}, conditions = {0};
-  for (size_t i = 0; i < entry.symbols.count; i++)
+  for (size_t i = 0; i < entry.input_symbol_count; i++)
     PLUMB_PUSH(b->arena, names, entry.symbols.items[i]->latest->declared);
+  size_t port = 0;
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
-    if (kind == PLUMB_OP_INPUT) PLUMB_PUSH(b->arena, inputs, describe_input(b, &entry, op));
     if (kind == PLUMB_OP_CHECK && is_condition(b, &entry, op))
       PLUMB_PUSH(b->arena, conditions, plumb_get_claim(op));
+    if (kind != PLUMB_OP_INPUT) continue;
+    bool is_complex = plumb_is_complex_port(function, false, port++);
+    if (!plumb_has_variable(op))
+      PLUMB_PUSH(b->arena, inputs, as_passed(plumb_describe_input(b, &entry, op), is_complex));
   }
   for (size_t i = 0; i < plumb_operand_count(yield_of(&entry, 0)); i++)
-    PLUMB_PUSH(b->arena, results, describe_result(b, &entry, i));
-  fold_complex_pairs(function, false, inputs.count, inputs.items);
-  fold_complex_pairs(function, true, results.count, results.items);
-  return (plumb_module_function){plumb_get_label(function),
-                                 inputs.items,
-                                 results.items,
-                                 inputs.count,
-                                 results.count,
-                                 names.items,
-                                 names.count,
-                                 conditions.items,
-                                 conditions.count};
+    if (!plumb_variable_of_result(function, i))
+      PLUMB_PUSH(
+          b->arena, results,
+          as_passed(describe_result(b, &entry, i), plumb_is_complex_port(function, true, i)));
+  return (plumb_module_function){.name = plumb_get_label(function),
+                                 .inputs = inputs.items,
+                                 .results = results.items,
+                                 .input_count = inputs.count,
+                                 .result_count = results.count,
+                                 .symbols = names.items,
+                                 .symbol_count = names.count,
+                                 .conditions = conditions.items,
+                                 .condition_count = conditions.count};
 }

@@ -94,6 +94,8 @@ plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *
                                   const plumb_module_description *module, const char **header) {
   plumb_routine *routines = PLUMB_NEW(b->arena, plumb_routine, module->function_count);
   size_t launch_count = 0;
+  if (module->variable_count)
+    plumb_unsupported(b, "--emit=standalone cannot keep state; use --emit=object");
   for (size_t i = 0; i < module->function_count; i++) {
     const char *prefix = i ? plumb_format(b->arena, "%s_%zu", request->name, i) : request->name;
     routines[i] = (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i]};

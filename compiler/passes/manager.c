@@ -56,7 +56,7 @@ static MlirModule apply(plumb_pass_manager *manager, const plumb_pass_info *pass
   plumb_builder *b = manager->b;
   if (pass->stage == PLUMB_STAGE_DISPATCH)
     return plumb_form_dispatches(b, module, manager->attention_limits);
-  if (pass->stage == PLUMB_STAGE_KERNELS) {
+  if (pass->stage == PLUMB_STAGE_MODULE || pass->stage == PLUMB_STAGE_KERNELS) {
     pass->run(b, mlirModuleGetOperation(module));
     return module;
   }

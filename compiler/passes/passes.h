@@ -54,4 +54,6 @@ plumb_pass plumb_raise_attention, plumb_raise_long_attention;
 plumb_pass plumb_split_attention_keys_cpu, plumb_split_attention_keys_gpu;
 plumb_pass plumb_bound_attention_keys, plumb_fuse_attention_masks;
 
+void plumb_find_caches(plumb_builder *b, MlirOperation module);
+
 #endif

@@ -8,6 +8,8 @@
 #include "program/planning.h"
 
 const plumb_pass_info plumb_passes[] = {
+    {"find-caches", PLUMB_STAGE_MODULE, plumb_find_caches,
+     "find the variables of the state that only grow, so that they are appended to in place"},
     {"cse", PLUMB_STAGE_PACKED, plumb_cse, "compute once what a block computes several times"},
     {"fold-constants", PLUMB_STAGE_PACKED, plumb_fold_constants,
      "evaluate what depends only on weights, unless the result would outgrow them"},

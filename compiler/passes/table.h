@@ -7,6 +7,7 @@
 
 // What a pass takes. The pipelines go down this list.
 typedef enum plumb_stage {
+  PLUMB_STAGE_MODULE,    // The whole module of functions.
   PLUMB_STAGE_TENSOR,    // Each function, before any matmul is packed.
   PLUMB_STAGE_PACKED,    // Each function, whether or not some are.
   PLUMB_STAGE_DISPATCH,  // The whole module, from which it makes one of dispatches.

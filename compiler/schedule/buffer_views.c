@@ -13,17 +13,22 @@ const plumb_buffer_view **plumb_location_of(plumb_outliner *o, MlirValue x) {
   return (const plumb_buffer_view **)plumb_table_at_pointer(&o->locations, x.ptr);
 }
 
-const plumb_buffer_view *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, size_t number,
-                                          MlirValue x) {
+const plumb_buffer_view *plumb_new_unnamed_buffer(plumb_outliner *o, plumb_buffer_kind kind,
+                                                  size_t number, MlirType type) {
   plumb_builder *b = o->b;
-  MlirType type = mlirValueGetType(x);
   b->block = kind == PLUMB_BUFFER_ARENA ? o->block : plumb_body(o->program, 0);
   b->before = mlirBlockGetFirstOperation(b->block);
   MlirOperation op = plumb_create_op(b, PLUMB_DISPATCH_BUFFER, 0, NULL, 1, &type);
   plumb_set_buffer_kind(op, kind);
   plumb_set_number(b, op, (int64_t)number);
-  plumb_set_origin(b, plumb_result(op), plumb_get_origin(b, x));
-  return keep(o, (plumb_buffer_view){plumb_result(op), plumb_whole_view(b, x)});
+  return keep(o, (plumb_buffer_view){plumb_result(op), plumb_whole_view(b, plumb_result(op))});
+}
+
+const plumb_buffer_view *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, size_t number,
+                                          MlirValue x) {
+  const plumb_buffer_view *whole = plumb_new_unnamed_buffer(o, kind, number, mlirValueGetType(x));
+  plumb_set_origin(o->b, whole->buffer, plumb_get_origin(o->b, x));
+  return whole;
 }
 
 const plumb_buffer_view *plumb_new_temporary(plumb_outliner *o, MlirValue x) {

@@ -29,6 +29,8 @@ typedef struct plumb_outliner {
 // Declares a buffer for a value like x in the current block.
 const plumb_buffer_view *plumb_new_buffer(plumb_outliner *o, plumb_buffer_kind kind, size_t number,
                                           MlirValue x);
+const plumb_buffer_view *plumb_new_unnamed_buffer(plumb_outliner *o, plumb_buffer_kind kind,
+                                                  size_t number, MlirType type);
 const plumb_buffer_view *plumb_new_temporary(plumb_outliner *o, MlirValue x);
 const plumb_buffer_view **plumb_location_of(plumb_outliner *o, MlirValue x);
 // The subviews of `whole` that the operands of a concat or a pad fill.

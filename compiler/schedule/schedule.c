@@ -43,8 +43,13 @@ static void provide_memory(plumb_scheduler *s, int segment) {
   plumb_set_segment(s->o.b, allocate, segment);
   plumb_set_slots(s->o.b, allocate, 0, NULL);  // Until plan-memory has run.
   const list *results = list_at(&s->results, segment);
-  for (size_t i = 0; i < results->count; i++)
-    (void)plumb_schedule(s, PLUMB_DISPATCH_RESULT, results->items[i]);
+  for (size_t i = 0; i < results->count; i++) {
+    const plumb_buffer_view *result = results->items[i];
+    const plumb_shape *shape = &result->view.shape;
+    MlirOperation op = plumb_schedule(s, PLUMB_DISPATCH_RESULT, result);
+    if (!plumb_same_shape(shape, plumb_shape_of(s->o.b, result->buffer)))
+      plumb_set_sizes(s->o.b, op, (size_t)shape->rank, shape->dims);
+  }
 }
 
 void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol) {
@@ -120,6 +125,7 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
     plumb_launch_group(o, group, *plumb_location_of(o, plumb_result(op)));
   switch (kind) {
     case PLUMB_OP_INPUT:
+      if (plumb_has_variable(op)) break;
       *plumb_location_of(o, plumb_result(op)) =
           plumb_new_buffer(o, PLUMB_BUFFER_INPUT, s->input_count++, plumb_result(op));
       break;
@@ -182,15 +188,18 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   size_t count = plumb_operand_count(yield);
   const plumb_buffer_view **results = PLUMB_NEW(b->arena, const plumb_buffer_view *, count);
   s->results = (plumb_table){.arena = b->arena};
-  for (size_t i = 0; i < count; i++) {
-    results[i] = plumb_new_buffer(o, PLUMB_BUFFER_RESULT, i, plumb_operand(yield, i));
+  plumb_place_variables(s, function, results);
+  for (size_t i = 0, number = 0; i < count; i++) {
+    if (!plumb_variable_of_result(function, i))
+      results[i] = plumb_new_buffer(o, PLUMB_BUFFER_RESULT, number++, plumb_operand(yield, i));
+    if (!results[i]) continue;
     list *alike = list_at(&s->results, segment_for(s, results[i]->buffer));
     PLUMB_PUSH(b->arena, *alike, (void *)results[i]);
   }
   plumb_schedule_block(s, plumb_body(function, 0), results, NULL);
   for (size_t i = 0; i < count; i++) {
     b->loc = mlirValueGetLocation(plumb_operand(yield, i));
-    plumb_launch_copy(o, plumb_operand(yield, i), results[i]);
+    if (results[i]) plumb_launch_copy(o, plumb_operand(yield, i), results[i]);
   }
   plumb_walk(b, o->program, finish_declarations, s);
 }
@@ -200,7 +209,8 @@ MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
   plumb_table empty = {.arena = b->arena};
   plumb_scheduler s = {{b, plumb_create_module(b), .kernels = empty, .key.arena = b->arena,
                         .locations = empty, .copies = empty, .views = empty},
-                       .limits = limits};
+                       .limits = limits,
+                       .variables = plumb_variables_of(b, tensors)};
   PLUMB_EACH_OP(function, mlirModuleGetBody(tensors)) { schedule_function(&s, function); }
   return s.o.module;
 }

@@ -2,6 +2,7 @@
 #ifndef PLUMB_SCHEDULE_SCHEDULER_H
 #define PLUMB_SCHEDULE_SCHEDULER_H
 
+#include "ir/tensor/state.h"
 #include "schedule/outliner.h"
 
 typedef struct plumb_scheduler {
@@ -9,6 +10,7 @@ typedef struct plumb_scheduler {
   plumb_table results;         // Lists of the function's, by the segment that sizes them.
   int input_symbols, horizon;  // The horizon is the last symbol that has its value.
   size_t input_count;
+  plumb_variables variables;
   plumb_query_tile_limits limits;
   PLUMB_LIST(MlirOperation) assertions;  // Those of the current block that are not yet scheduled.
 } plumb_scheduler;
@@ -23,6 +25,11 @@ void plumb_provide_memory(plumb_scheduler *s, plumb_dim symbol);
 // `results` are where the yielded values are wanted. `counter` is that of a loop's body, or NULL.
 void plumb_schedule_block(plumb_scheduler *s, MlirBlock block,
                           const plumb_buffer_view *const *results, plumb_dim counter);
+
+// variables.c
+// Locates the variables that the function reads, and sets the entries of `results` that it writes.
+void plumb_place_variables(plumb_scheduler *s, MlirOperation function,
+                           const plumb_buffer_view **results);
 
 // control_flow.c
 void plumb_schedule_if(plumb_scheduler *s, MlirOperation op);

@@ -20,12 +20,21 @@ typedef struct plumb_buffer_storage {
   char *data;
   uint64_t size;                  // What the program may address now.
   uint64_t needed;                // The most that it has asked for in this run.
+  uint64_t expected;              // What it is likely to ask for when the caches have grown, or 0.
   bool declared;                  // The program has given its size in this run.
   bool on_device;                 // `data` is an address in the device's own memory.
   size_t capacity;                // For a result in the caller's buffer, that buffer's length.
   plumb_heap_buffer own;          // Host memory that the context has allocated for it.
   plumb_heap_buffer device_copy;  // Device memory that the queue has allocated for it.
+  const void *resident;           // The queue's record of `device_copy`, which any queue can use.
+  int64_t identity;               // For a variable: no other allocation has had this number.
 } plumb_buffer_storage;
+
+// The memory to set aside for it.
+static inline uint64_t plumb_bytes_to_reserve(const plumb_buffer_storage *storage) {
+  uint64_t now = storage->needed > storage->size ? storage->needed : storage->size;
+  return storage->expected > now ? storage->expected : now;
+}
 
 // A step's pointer as an offset, which stays valid if the storage is reallocated, and the range of
 // bytes that it touches.
@@ -41,6 +50,7 @@ typedef struct plumb_batch_step {
   uint32_t first_pointer, first_integer;  // Where its arguments start in the batch's lists.
   uint32_t pointer_count, integer_count;
   bool after_barrier;
+  bool grows;  // Its work and arguments change as the caches grow.
 } plumb_batch_step;
 
 // One context's stream and buffers on a device that has its own memory.
@@ -73,7 +83,8 @@ typedef struct plumb_executable {
 
 // What a queue sees of its context, for as long as it is open.
 typedef struct plumb_queue_bindings {
-  plumb_buffer_storage *inputs, *results, *segments, *weights;  // Consecutive parts of one array.
+  // Consecutive parts of one array. The variables lie in memory that another queue has reserved.
+  plumb_buffer_storage *variables, *inputs, *results, *segments, *weights;
   const int64_t *symbols;
   size_t symbol_count;
 } plumb_queue_bindings;

@@ -51,11 +51,20 @@ static const plumb_function_info *function_info(plumb_heap_arena *arena,
                                 .input_count = f->input_count,
                                 .result_count = f->result_count,
                                 .conditions = f->conditions,
-                                .condition_count = f->condition_count};
+                                .condition_count = f->condition_count,
+                                .uses_state = f->state_symbol_count};
   list_symbols(arena, f, info);
   info->inputs = tensor_infos(arena, f, f->inputs, f->input_count);
   info->results = tensor_infos(arena, f, f->results, f->result_count);
   return info;
+}
+
+static const plumb_tensor_info *const *variable_infos(plumb_heap_arena *arena,
+                                                      const plumb_module_description *d) {
+  plumb_module_tensor *tensors = plumb_heap_allocate(arena, d->variable_count, sizeof *tensors);
+  for (size_t i = 0; tensors && i < d->variable_count; i++)
+    tensors[i] = plumb_variable_tensor(&d->variables[i]);
+  return tensor_infos(arena, NULL, tensors, d->variable_count);
 }
 
 bool plumb_model_fill_info(plumb_model *model) {
@@ -94,6 +103,8 @@ bool plumb_model_fill_info(plumb_model *model) {
       .weight_bytes = header->size - header->weight_offset,
       .device_id = model->executable->id ? model->executable->id : model->device->name,
       .device_description = model->executable->id ? model->executable->description : "",
+      .variables = variable_infos(arena, d),
+      .variable_count = d->variable_count,
   };
   return !arena->failed;
 }

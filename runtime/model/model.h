@@ -17,6 +17,7 @@ struct plumb_model {
   // What plumb_model_run borrows. There is no lock for a fork to leave held.
   _Atomic(plumb_context *) spares[PLUMB_SPARE_CONTEXTS];
   atomic_size_t runs;  // The spares share one sequence of run numbers, so that none repeats a draw.
+  _Atomic(int64_t) state_allocations;  // Gives each allocation of each state its `identity`.
 };
 
 // Refuses a model whose device cannot take or give tensors in its own memory.

@@ -38,6 +38,32 @@ typedef struct plumb_module_tensor {
   bool is_signed;
 } plumb_module_tensor;
 
+// One tensor of a state.
+typedef struct plumb_module_variable {
+  const char *name;
+  plumb_type type;
+  const plumb_module_dimension *dimensions;
+  size_t rank;
+  bool is_cache;
+  uint32_t cache_axis;
+  bool is_recurrent, starts_undefined;
+  const uint32_t *initial_words;
+  size_t initial_word_count;
+} plumb_module_variable;
+
+// Its name, type and shape. None of its dimensions is a symbol.
+static inline plumb_module_tensor plumb_variable_tensor(const plumb_module_variable *v) {
+  return (plumb_module_tensor){v->name,       v->type, v->type,
+                               v->dimensions, v->rank, .is_signed = true};
+}
+
+// A variable that a function reads.
+typedef struct plumb_module_state_input {
+  uint32_t variable;
+  const plumb_module_dimension *dimensions, *initial_dimensions;
+  size_t rank, initial_rank;
+} plumb_module_state_input;
+
 typedef struct plumb_module_function {
   const char *name;
   const plumb_module_tensor *inputs, *results;
@@ -46,7 +72,18 @@ typedef struct plumb_module_function {
   size_t symbol_count;
   const char *const *conditions;  // The entry checks as text, such as "length <= 512".
   size_t condition_count;
+  const char *const *state_symbols;  // Numbered after `symbols`. The last is the capacity.
+  size_t state_symbol_count;         // 0 unless the function uses state.
+  const plumb_module_state_input *state_inputs;
+  size_t state_input_count;
+  const uint32_t *growing_symbols;
+  size_t growing_symbol_count;
 } plumb_module_function;
+
+// The registers that hold values when a program starts.
+static inline size_t plumb_all_symbol_count(const plumb_module_function *function) {
+  return function->symbol_count + function->state_symbol_count;
+}
 
 // Axes of one name have a symbol each unless the model relates them, but users see the name once.
 static inline bool plumb_is_first_of_name(const plumb_module_function *function, size_t symbol) {
@@ -176,6 +213,16 @@ typedef struct plumb_module_description {
   size_t variant_count;
   const plumb_module_segment *weight_segments;  // Derived.
   const char *graph_hash;
+  const plumb_module_variable *variables;
+  size_t variable_count;
 } plumb_module_description;
+
+// The rank that a `result` instruction gives to a result or a variable.
+static inline size_t plumb_rank_of_buffer(const plumb_module_description *contents,
+                                          const plumb_module_function *function,
+                                          plumb_module_buffer buffer) {
+  return buffer.kind == PLUMB_BUFFER_RESULT ? function->results[buffer.index].rank
+                                            : contents->variables[buffer.index].rank;
+}
 
 #endif

@@ -16,12 +16,32 @@ static const plumb_schema_field tensor[] = {
     FLAG(tensor, is_signed),
     {0},
 };
+static const plumb_schema_field variable[] = {
+    STRING(variable, name),
+    NUMBER(variable, type, 1),
+    TABLES(variable, dimensions, rank, DIMENSION),
+    FLAG(variable, is_cache),
+    NUMBER(variable, cache_axis, 4),
+    FLAG(variable, is_recurrent),
+    FLAG(variable, starts_undefined),
+    WORDS(variable, initial_words, initial_word_count),
+    {0},
+};
+static const plumb_schema_field state_input[] = {
+    NUMBER(state_input, variable, 4),
+    TABLES(state_input, dimensions, rank, DIMENSION),
+    TABLES(state_input, initial_dimensions, initial_rank, DIMENSION),
+    {0},
+};
 static const plumb_schema_field function[] = {
     STRING(function, name),
     TABLES(function, inputs, input_count, TENSOR),
     TABLES(function, results, result_count, TENSOR),
     STRINGS(function, symbols, symbol_count),
     STRINGS(function, conditions, condition_count),
+    STRINGS(function, state_symbols, state_symbol_count),
+    TABLES(function, state_inputs, state_input_count, STATEINPUT),
+    WORDS(function, growing_symbols, growing_symbol_count),
     {0},
 };
 static const plumb_schema_field buffer[] = {
@@ -121,6 +141,7 @@ static const plumb_schema_field description[] = {
     TABLES(description, weight_segments, weight_count, SEGMENT),
     TABLES(description, variants, variant_count, VARIANT),
     STRING(description, graph_hash),
+    TABLES(description, variables, variable_count, VARIABLE),
     {0},
 };
 
@@ -128,6 +149,8 @@ const plumb_schema_field *plumb_schema_fields(plumb_schema_table table) {
   static const plumb_schema_field *const tables[PLUMB_SCHEMA_TABLE_COUNT] = {
       [PLUMB_SCHEMA_DIMENSION] = dimension,
       [PLUMB_SCHEMA_TENSOR] = tensor,
+      [PLUMB_SCHEMA_VARIABLE] = variable,
+      [PLUMB_SCHEMA_STATEINPUT] = state_input,
       [PLUMB_SCHEMA_FUNCTION] = function,
       [PLUMB_SCHEMA_BUFFER] = buffer,
       [PLUMB_SCHEMA_BINDING] = binding,

@@ -32,9 +32,34 @@ static bool inputs_bind(const plumb_module_function *function, size_t symbol) {
   return false;
 }
 
-static bool valid_function(const plumb_module_function *f) {
+static bool valid_variable(const plumb_module_variable *v) {
+  plumb_module_tensor tensor = plumb_variable_tensor(v);
+  if (!valid_tensors(&tensor, 1, 0, false)) return false;
+  return !v->is_cache || (v->cache_axis < v->rank && !v->initial_word_count);
+}
+
+static bool valid_state_input(const plumb_module_description *contents,
+                              const plumb_module_function *f,
+                              const plumb_module_state_input *input) {
+  if (!f->state_symbol_count || input->variable >= contents->variable_count ||
+      input->rank != contents->variables[input->variable].rank ||
+      input->initial_rank != input->rank)
+    return false;
+  for (size_t i = 0; i < input->rank; i++)
+    if (!valid_dimension(input->dimensions[i], plumb_all_symbol_count(f), true) ||
+        !valid_dimension(input->initial_dimensions[i], f->symbol_count, true))
+      return false;
+  return true;
+}
+
+static bool valid_function(const plumb_module_description *contents,
+                           const plumb_module_function *f) {
   for (size_t i = 0; i < f->symbol_count; i++)
     if (!inputs_bind(f, i)) return false;
+  for (size_t i = 0; i < f->state_input_count; i++)
+    if (!valid_state_input(contents, f, &f->state_inputs[i])) return false;
+  for (size_t i = 0; i < f->growing_symbol_count; i++)
+    if (!f->state_symbol_count || f->growing_symbols[i] >= plumb_all_symbol_count(f)) return false;
   return valid_tensors(f->inputs, f->input_count, f->symbol_count, true) &&
          valid_tensors(f->results, f->result_count, f->symbol_count, false);
 }
@@ -50,8 +75,10 @@ const char *plumb_verify_contents(const plumb_loaded_module *module) {
   const plumb_module_header *header = &module->header;
   if (!contents->function_count) return "functions";
   if (!contents->variant_count) return "variants";
+  for (size_t i = 0; i < contents->variable_count; i++)
+    if (!valid_variable(&contents->variables[i])) return "variables";
   for (size_t i = 0; i < contents->function_count; i++)
-    if (!valid_function(&contents->functions[i])) return "signatures";
+    if (!valid_function(contents, &contents->functions[i])) return "signatures";
   for (size_t i = 0; i < contents->weight_count; i++)
     if (!valid_segment(contents->weight_segments[i], header->size - header->weight_offset))
       return "weights";
@@ -65,7 +92,8 @@ const char *plumb_verify_contents(const plumb_loaded_module *module) {
 typedef struct scope {
   const plumb_module_program *program;
   const plumb_module_function *function;
-  size_t weight_count, kernel_count;
+  const plumb_module_description *contents;
+  size_t kernel_count;
 } scope;
 
 static bool valid_registers(const scope *s, const uint32_t *registers, size_t count) {
@@ -74,12 +102,21 @@ static bool valid_registers(const scope *s, const uint32_t *registers, size_t co
   return true;
 }
 
+static bool reads_variable(const plumb_module_function *function, uint32_t variable) {
+  for (size_t i = 0; i < function->state_input_count; i++)
+    if (function->state_inputs[i].variable == variable) return true;
+  return false;
+}
+
 static bool valid_buffer(const scope *s, plumb_module_buffer buffer) {
+  if (buffer.kind == PLUMB_BUFFER_STATE) return reads_variable(s->function, buffer.index);
+  size_t variables = s->function->state_symbol_count ? s->contents->variable_count : 0;
   const size_t counts[] = {[PLUMB_BUFFER_INPUT] = s->function->input_count,
                            [PLUMB_BUFFER_RESULT] = s->function->result_count,
-                           [PLUMB_BUFFER_WEIGHT] = s->weight_count,
+                           [PLUMB_BUFFER_WEIGHT] = s->contents->weight_count,
                            [PLUMB_BUFFER_ARENA] = MOST_ARENA_SEGMENTS,
-                           [PLUMB_BUFFER_SEED] = 1};
+                           [PLUMB_BUFFER_SEED] = 1,
+                           [PLUMB_BUFFER_NEXT_STATE] = variables};
   return (size_t)buffer.kind < sizeof counts / sizeof *counts && buffer.index < counts[buffer.kind];
 }
 
@@ -87,8 +124,15 @@ static bool is_kind(const scope *s, uint32_t buffer, plumb_buffer_kind kind) {
   return buffer < s->program->buffer_count && s->program->buffers[buffer].kind == kind;
 }
 
+// Whether the buffer outlasts the run that writes it.
+static bool is_output(const scope *s, uint32_t buffer) {
+  if (is_kind(s, buffer, PLUMB_BUFFER_STATE))
+    return s->contents->variables[s->program->buffers[buffer].index].is_cache;
+  return is_kind(s, buffer, PLUMB_BUFFER_RESULT) || is_kind(s, buffer, PLUMB_BUFFER_NEXT_STATE);
+}
+
 static bool is_writable(const scope *s, uint32_t buffer) {
-  return is_kind(s, buffer, PLUMB_BUFFER_RESULT) || is_kind(s, buffer, PLUMB_BUFFER_ARENA);
+  return is_output(s, buffer) || is_kind(s, buffer, PLUMB_BUFFER_ARENA);
 }
 
 static bool valid_launch(const scope *s, const plumb_module_launch *launch) {
@@ -128,12 +172,13 @@ static bool valid_operand(const scope *s, const plumb_instruction *instruction, 
     case PLUMB_ROLE_LAUNCH: return x < p->launch_count;
     case PLUMB_ROLE_TARGET: return x <= p->instruction_count;
     case PLUMB_ROLE_SHAPE:
-      return (uint64_t)x + s->function->results[p->buffers[instruction->a].index].rank <=
+      return (uint64_t)x +
+                 plumb_rank_of_buffer(s->contents, s->function, p->buffers[instruction->a]) <=
              p->list_length;
     case PLUMB_ROLE_BUFFER: return x < p->buffer_count;
     case PLUMB_ROLE_WRITTEN_BUFFER: return is_writable(s, x);
     case PLUMB_ROLE_ARENA_BUFFER: return is_kind(s, x, PLUMB_BUFFER_ARENA);
-    case PLUMB_ROLE_RESULT_BUFFER: return is_kind(s, x, PLUMB_BUFFER_RESULT);
+    case PLUMB_ROLE_RESULT_BUFFER: return is_output(s, x);
     default: return true;
   }
 }
@@ -147,7 +192,7 @@ static bool valid_instruction(const scope *s, const plumb_instruction *instructi
 
 static const char *verify_program(const scope *s) {
   const plumb_module_program *p = s->program;
-  if (p->register_count < s->function->symbol_count || p->register_count > MOST_REGISTERS)
+  if (p->register_count < plumb_all_symbol_count(s->function) || p->register_count > MOST_REGISTERS)
     return "registers";
   if (!valid_registers(s, p->lists, p->list_length)) return "lists";
   for (size_t i = 0; i < p->buffer_count; i++)
@@ -180,7 +225,7 @@ const char *plumb_verify_variant(const plumb_module_description *contents,
   if (!valid_kernels(variant)) return "kernels";
   const char *problem = variant->program_count == contents->function_count ? NULL : "programs";
   for (size_t i = 0; !problem && i < variant->program_count; i++)
-    problem = verify_program(&(scope){&variant->programs[i], &contents->functions[i],
-                                      contents->weight_count, variant->kernel_count});
+    problem = verify_program(
+        &(scope){&variant->programs[i], &contents->functions[i], contents, variant->kernel_count});
   return problem;
 }

@@ -43,10 +43,14 @@ static void make_storage(plumb_context *c) {
   c->buffers = (plumb_buffer_storage **)plumb_heap_allocate(&c->arena, c->program->buffer_count,
                                                             sizeof(plumb_buffer_storage *));
   size_t seeds = has_seed(c->program), asserted = has_assertions(c->program);
-  plumb_buffer_storage *all = plumb_heap_allocate(
-      &c->arena, seeds + inputs + results + asserted + segments + contents->weight_count,
-      sizeof *all);
-  if (!c->buffers || !all) return;
+  size_t variables = c->info->uses_state ? contents->variable_count : 0;
+  c->variables = plumb_heap_allocate(&c->arena, variables, sizeof *c->variables);
+  c->state_storage = plumb_heap_allocate(
+      &c->arena,
+      2 * variables + seeds + inputs + results + asserted + segments + contents->weight_count,
+      sizeof *c->state_storage);
+  if (c->arena.failed) return;
+  plumb_buffer_storage *all = c->state_storage + 2 * variables;
   c->input_storage = all + seeds;
   c->result_storage = c->input_storage + inputs;
   c->segment_storage = c->result_storage + results + asserted;
@@ -63,7 +67,9 @@ static void make_storage(plumb_context *c) {
                                           [PLUMB_BUFFER_RESULT] = c->result_storage,
                                           [PLUMB_BUFFER_WEIGHT] = c->weight_storage,
                                           [PLUMB_BUFFER_ARENA] = c->segment_storage,
-                                          [PLUMB_BUFFER_SEED] = c->seed_storage};
+                                          [PLUMB_BUFFER_SEED] = c->seed_storage,
+                                          [PLUMB_BUFFER_STATE] = c->state_storage,
+                                          [PLUMB_BUFFER_NEXT_STATE] = c->state_storage + variables};
   for (size_t i = 0; i < c->program->buffer_count; i++)
     c->buffers[i] = firsts[c->program->buffers[i].kind] + c->program->buffers[i].index;
 }
@@ -86,12 +92,17 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
   c->info = model->info.functions[function];
   c->options = options;
   c->seed.key = options.seed;
-  c->symbols = plumb_heap_allocate(&c->arena, c->function->symbol_count, sizeof(int64_t));
-  c->planned_symbols = plumb_heap_allocate(&c->arena, c->function->symbol_count, sizeof(int64_t));
+  c->symbol_count = plumb_all_symbol_count(c->function);
+  c->symbols = plumb_heap_allocate(&c->arena, c->symbol_count, sizeof(int64_t));
+  c->planned_symbols = plumb_heap_allocate(&c->arena, c->symbol_count, sizeof(int64_t));
   c->registers = plumb_heap_allocate(&c->arena, c->program->register_count, sizeof(int64_t));
   c->results = plumb_heap_allocate(&c->arena, c->function->result_count, sizeof *c->results);
   c->ranges = plumb_heap_allocate(&c->arena, c->function->input_count + c->function->result_count,
                                   sizeof *c->ranges);
+  // The debugging options add steps or reorder them, and so need the whole program.
+  if (c->function->growing_symbol_count && !options.overtaking && !options.on_launch &&
+      !(options.flags & PLUMB_RUN_POISON))
+    c->is_growing = plumb_heap_allocate(&c->arena, c->program->register_count, sizeof(bool));
   make_storage(c);
   if (options.on_launch) make_values(c);
   if (!c->arena.failed) return c;
@@ -101,12 +112,11 @@ static plumb_context *make_context(const plumb_model *model, size_t function,
 
 static plumb_status open_queue(plumb_context *c, plumb_error *error) {
   const plumb_queue_functions *queue = c->model->device->queue;
-  plumb_queue_bindings bindings = {c->seed_storage ? c->seed_storage : c->input_storage,
-                                   c->result_storage,
-                                   c->segment_storage,
-                                   c->weight_storage,
-                                   c->symbols,
-                                   c->function->symbol_count};
+  plumb_queue_bindings bindings = {
+      c->state_storage,  c->seed_storage ? c->seed_storage : c->input_storage,
+      c->result_storage, c->segment_storage,
+      c->weight_storage, c->symbols,
+      c->symbol_count};
   return queue ? queue->open(c->model->executable, bindings, &c->arena, &c->queue, error)
                : PLUMB_OK;
 }
@@ -147,9 +157,9 @@ void plumb_context_close(plumb_context *context) {
        context->weight_storage && storage < context->weight_storage; storage++)
     plumb_heap_release(&storage->own, allocator);
   plumb_plan *plan = &context->plan;
-  plumb_heap_buffer *buffers[] = {&plan->steps,    &plan->addresses, &plan->pointers,
-                                  &plan->integers, &plan->scratch,   &plan->assertions,
-                                  &context->copies};
+  plumb_heap_buffer *buffers[] = {&plan->steps,      &plan->addresses, &plan->pointers,
+                                  &plan->integers,   &plan->scratch,   &plan->assertions,
+                                  &plan->dependents, &context->copies};
   for (size_t i = 0; i < sizeof buffers / sizeof(plumb_heap_buffer *); i++)
     plumb_heap_release(buffers[i], allocator);
   plumb_heap_arena_release(&context->arena);
@@ -170,19 +180,28 @@ static plumb_status begin(plumb_context *c, const plumb_tensor *inputs, size_t c
   if (!c) return plumb_fail_null(error, "the context");
   c->has_results = false;
   plumb_status status = check_count(c, "input", inputs, count, c->function->input_count, error);
-  return status == PLUMB_OK ? plumb_bind_symbols(c, inputs, error) : status;
+  if (status == PLUMB_OK) status = plumb_bind_symbols(c, inputs, error);
+  return status == PLUMB_OK && c->info->uses_state ? plumb_bind_state(c, error) : status;
+}
+
+// Sets `*suits` to whether the last plan serves for these symbols, perhaps after an update.
+static plumb_status reuse_plan(plumb_context *c, bool *suits, plumb_error *error) {
+  *suits = c->plan.replayable &&
+           memcmp(c->symbols, c->planned_symbols, c->symbol_count * sizeof *c->symbols) == 0;
+  return *suits || !c->plan.updatable ? PLUMB_OK : plumb_update_plan(c, suits, error);
 }
 
 static plumb_status plan_and_run(plumb_context *c, plumb_error *error) {
-  size_t symbol_bytes = c->function->symbol_count * sizeof *c->symbols;
-  if (!c->plan.replayable || memcmp(c->symbols, c->planned_symbols, symbol_bytes) != 0) {
+  bool is_planned = false;
+  plumb_status status = reuse_plan(c, &is_planned, error);
+  if (status == PLUMB_OK && !is_planned) {
     if (c->options.on_launch) c->start_ns = plumb_os_nanoseconds();
-    plumb_status status = plumb_evaluate_program(c, false, error);
-    if (status != PLUMB_OK) return status;
-    memcpy(c->planned_symbols, c->symbols, symbol_bytes);
-    c->plan.replayable = !c->plan.flushed;
+    status = plumb_evaluate_program(c, false, error);
+    memcpy(c->planned_symbols, c->symbols, c->symbol_count * sizeof *c->symbols);
+    c->plan.replayable = status == PLUMB_OK && !c->plan.flushed;
+    c->plan.updatable &= c->plan.replayable;
   }
-  return plumb_plan_run(c, error);
+  return status == PLUMB_OK ? plumb_plan_run(c, error) : status;
 }
 
 static void copy_shapes(const plumb_context *c, plumb_tensor *results) {
@@ -206,8 +225,10 @@ static plumb_status run(plumb_context *c, const plumb_tensor *inputs, plumb_tens
   plumb_status status = plumb_bind_inputs(c, inputs, error);
   if (status == PLUMB_OK) status = renew_key(c, error);
   if (status == PLUMB_OK) status = plumb_bind_results(c, results, error);
+  if (status == PLUMB_OK && c->holds_state) status = plumb_initialize_variables(c, error);
   if (status != PLUMB_OK) return status;
   status = plan_and_run(c, error);
+  if (status == PLUMB_OK && c->holds_state) plumb_commit_state(c);
   if (results && (status == PLUMB_OK || status == PLUMB_SIZE_MISMATCH)) copy_shapes(c, results);
   c->has_results = status == PLUMB_OK;
   c->seed.run += status == PLUMB_OK;
@@ -221,7 +242,8 @@ static plumb_status run(plumb_context *c, const plumb_tensor *inputs, plumb_tens
 plumb_status plumb_context_run(plumb_context *context, const plumb_tensor *inputs,
                                size_t input_count, plumb_error *error) {
   plumb_status status = begin(context, inputs, input_count, error);
-  return status == PLUMB_OK ? run(context, inputs, NULL, error) : status;
+  if (status == PLUMB_OK) status = run(context, inputs, NULL, error);
+  return plumb_release_state(context, status);
 }
 
 plumb_status plumb_context_run_into(plumb_context *context, const plumb_tensor *inputs,
@@ -231,7 +253,8 @@ plumb_status plumb_context_run_into(plumb_context *context, const plumb_tensor *
   if (status == PLUMB_OK)
     status = check_count(context, "result", results, result_count, context->function->result_count,
                          error);
-  return status == PLUMB_OK ? run(context, inputs, results, error) : status;
+  if (status == PLUMB_OK) status = run(context, inputs, results, error);
+  return plumb_release_state(context, status);
 }
 
 plumb_status plumb_context_result_shapes(plumb_context *context, const plumb_tensor *inputs,
@@ -241,9 +264,15 @@ plumb_status plumb_context_result_shapes(plumb_context *context, const plumb_ten
   if (status == PLUMB_OK)
     status = check_count(context, "result", results, result_count, context->function->result_count,
                          error);
-  if (status == PLUMB_OK) status = plumb_evaluate_program(context, true, error);
-  for (size_t i = 0; status == PLUMB_OK && i < result_count; i++) results[i] = context->results[i];
-  return status;
+  bool is_planned = false;
+  if (status == PLUMB_OK) status = reuse_plan(context, &is_planned, error);
+  if (status == PLUMB_OK && !is_planned) status = plumb_evaluate_program(context, true, error);
+  for (size_t i = 0; status == PLUMB_OK && i < result_count; i++) {
+    results[i] = context->results[i];
+    results[i].data = NULL;
+    results[i].memory = PLUMB_HOST_MEMORY;
+  }
+  return plumb_release_state(context, status);
 }
 
 const plumb_tensor *plumb_context_result(const plumb_context *context, size_t index) {

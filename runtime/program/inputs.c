@@ -5,8 +5,6 @@
 #include "program/context.h"
 #include "support/fail.h"
 
-enum { UNBOUND = -1 };
-
 void plumb_error_append_tensor(plumb_error *error, const plumb_tensor *tensor) {
   for (uint32_t i = 0; i < tensor->rank && i < PLUMB_MAX_RANK; i++)
     plumb_error_append(error, "%" PRId64 "x", tensor->shape[i]);
@@ -52,7 +50,7 @@ static plumb_status bind_symbol(plumb_context *c, size_t index, const plumb_tens
   int32_t symbol = c->function->inputs[index].dimensions[axis].symbol;
   int64_t extent = given->shape[axis], *bound = &c->symbols[symbol];
   bool in_range = extent >= 0 && extent <= PLUMB_MAX_DIMENSION;
-  if (in_range && (*bound == UNBOUND || *bound == extent)) {
+  if (in_range && (*bound == PLUMB_UNBOUND || *bound == extent)) {
     *bound = extent;
     return PLUMB_OK;
   }
@@ -81,7 +79,7 @@ static plumb_status bind_input(plumb_context *c, size_t index, const plumb_tenso
 }
 
 plumb_status plumb_bind_symbols(plumb_context *c, const plumb_tensor *inputs, plumb_error *error) {
-  for (size_t i = 0; i < c->function->symbol_count; i++) c->symbols[i] = UNBOUND;
+  for (size_t i = 0; i < c->symbol_count; i++) c->symbols[i] = PLUMB_UNBOUND;
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < c->function->input_count; i++)
     status = bind_input(c, i, &inputs[i], error);
@@ -110,7 +108,7 @@ static plumb_status narrow(plumb_context *c, size_t index, const plumb_tensor *g
                            plumb_error *error) {
   const char *name = c->info->inputs[index]->name;
   plumb_heap_buffer *buffer = &c->input_storage[index].own;
-  if (!plumb_heap_reserve(buffer, &c->arena.allocator, given->size / 2))
+  if (!plumb_heap_grow(buffer, &c->arena.allocator, given->size / 2))
     return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to convert input '%s' to i32", name);
   const int64_t *wide = given->data;
   for (size_t i = 0; i < given->size / sizeof *wide; i++) {

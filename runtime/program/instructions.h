@@ -20,7 +20,8 @@ typedef enum plumb_opcode {
   PLUMB_DO_CHECK = 8,      // Fail with message b unless r[a] >= 0.
   // Give arena buffer a at least r[b] bytes, aligned to 64. Its contents are lost.
   PLUMB_DO_ALLOCATE = 9,
-  // Give result buffer a its memory, for the shape in the registers listed from lists[b].
+  // Give result buffer a its memory, for the shape in the registers listed from lists[b]. If a is a
+  // variable's buffer, that is the shape which the variable takes if the run succeeds.
   PLUMB_DO_RESULT = 10,
   PLUMB_DO_LAUNCH = 11,   // Start launch a. It may run beside others until the next barrier.
   PLUMB_DO_BARRIER = 12,  // Everything started so far ends before anything later starts.
@@ -47,8 +48,14 @@ typedef enum plumb_buffer_kind {
   PLUMB_BUFFER_RESULT = 1,
   PLUMB_BUFFER_WEIGHT = 2,
   PLUMB_BUFFER_ARENA = 3,
-  PLUMB_BUFFER_SEED = 4,  // One plumb_seed, which the runtime writes before each run.
+  PLUMB_BUFFER_SEED = 4,        // One plumb_seed, which the runtime writes before each run.
+  PLUMB_BUFFER_STATE = 5,       // A variable's value. Only a cache's is written, beyond its length.
+  PLUMB_BUFFER_NEXT_STATE = 6,  // What replaces a variable's value if the run succeeds.
 } plumb_buffer_kind;
+
+static inline bool plumb_is_state_buffer(plumb_buffer_kind kind) {
+  return kind == PLUMB_BUFFER_STATE || kind == PLUMB_BUFFER_NEXT_STATE;
+}
 
 // What the random operators of one run draw from.
 typedef struct plumb_seed {
@@ -61,13 +68,15 @@ static inline bool plumb_is_in_range(int64_t value, int64_t low, int64_t high) {
   return (uint64_t)value - (uint64_t)low <= (uint64_t)high - (uint64_t)low;
 }
 
-// A variant lists these among its features if its programs have assertions or a seed buffer, so
+// A variant lists these among its features if its programs have assertions, a seed or state, so
 // that a runtime which lacks them passes over it. They ask nothing of the device.
 #define PLUMB_FEATURE_ASSERT "assert"
 #define PLUMB_FEATURE_SEED "seed"
+#define PLUMB_FEATURE_VARIABLES "variables"
 
 static inline bool plumb_is_program_feature(const char *name) {
-  return strcmp(name, PLUMB_FEATURE_ASSERT) == 0 || strcmp(name, PLUMB_FEATURE_SEED) == 0;
+  return strcmp(name, PLUMB_FEATURE_ASSERT) == 0 || strcmp(name, PLUMB_FEATURE_SEED) == 0 ||
+         strcmp(name, PLUMB_FEATURE_VARIABLES) == 0;
 }
 
 #endif

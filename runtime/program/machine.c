@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "program/context.h"
+#include "program/machine.h"
 #include "program/opcodes.h"
 #include "support/fail.h"
 
@@ -12,25 +12,17 @@ enum {
   BYTES_IN_COPY_ITEM = 128 * 1024,
 };
 
-typedef struct machine {
-  plumb_context *c;
-  int64_t *r;
-  size_t next;
-  bool shapes_only;
-  plumb_error *error;
-} machine;
-
-static plumb_status overflowed(const machine *m) {
+static plumb_status overflowed(const plumb_machine *m) {
   return plumb_fail(m->error, PLUMB_CHECK_FAILED, "the inputs make a size too large for 64 bits");
 }
 
-static plumb_status divide(const machine *m, int64_t x, int64_t y, int64_t *out) {
+static plumb_status divide(const plumb_machine *m, int64_t x, int64_t y, int64_t *out) {
   if (x == INT64_MIN && y == -1) return overflowed(m);
   *out = y ? x / y - (x % y != 0 && (x < 0) != (y < 0)) : 0;
   return PLUMB_OK;
 }
 
-static plumb_status fail_check(const machine *m, const plumb_module_message *message) {
+static plumb_status fail_check(const plumb_machine *m, const plumb_module_message *message) {
   int64_t values[PLUMB_MESSAGE_VALUES];
   size_t count = 0;
   for (; count < message->value_count && count < PLUMB_MESSAGE_VALUES; count++)
@@ -38,7 +30,8 @@ static plumb_status fail_check(const machine *m, const plumb_module_message *mes
   return plumb_fail_check(m->error, message->text, count, values);
 }
 
-static plumb_status check_range(const machine *m, uint32_t buffer, int64_t begin, int64_t end) {
+static plumb_status check_range(const plumb_machine *m, uint32_t buffer, int64_t begin,
+                                int64_t end) {
   uint64_t size = m->c->buffers[buffer]->size;
   if (end <= begin || (begin >= 0 && (uint64_t)end <= size)) return PLUMB_OK;
   return plumb_fail(m->error, PLUMB_INVALID_MODEL,
@@ -47,17 +40,18 @@ static plumb_status check_range(const machine *m, uint32_t buffer, int64_t begin
                     m->c->model->module.name, m->next - 1, begin, end, buffer, size);
 }
 
-static plumb_status check_span(const machine *m, uint32_t buffer, int64_t begin, int64_t length) {
+static plumb_status check_span(const plumb_machine *m, uint32_t buffer, int64_t begin,
+                               int64_t length) {
   int64_t end = 0;
   return __builtin_add_overflow(begin, length, &end) ? overflowed(m)
                                                      : check_range(m, buffer, begin, end);
 }
 
-static plumb_status no_memory_for_step(const machine *m) {
+static plumb_status no_memory_for_step(const plumb_machine *m) {
   return plumb_fail(m->error, PLUMB_OUT_OF_MEMORY, "no memory to plan the run");
 }
 
-static plumb_status plan_built_in(const machine *m, uint32_t kernel, plumb_address to,
+static plumb_status plan_built_in(const plumb_machine *m, uint32_t kernel, plumb_address to,
                                   plumb_address from, int64_t length, int64_t item_length) {
   plumb_address *addresses = NULL;
   int64_t *integers = NULL;
@@ -71,7 +65,7 @@ static plumb_status plan_built_in(const machine *m, uint32_t kernel, plumb_addre
   return PLUMB_OK;
 }
 
-static plumb_status poison(const machine *m, const plumb_buffer_storage *storage) {
+static plumb_status poison(const plumb_machine *m, const plumb_buffer_storage *storage) {
   plumb_address start = {storage, 0};
   plumb_status status = plan_built_in(m, PLUMB_KERNEL_POISON, start, start, (int64_t)storage->size,
                                       BYTES_IN_COPY_ITEM);
@@ -79,7 +73,7 @@ static plumb_status poison(const machine *m, const plumb_buffer_storage *storage
   return status;
 }
 
-static plumb_status declare(const machine *m, plumb_buffer_storage *storage, uint64_t size) {
+static plumb_status declare(const plumb_machine *m, plumb_buffer_storage *storage, uint64_t size) {
   plumb_context *c = m->c;
   plumb_status status = PLUMB_OK;
   bool grows = size > storage->needed;
@@ -94,8 +88,11 @@ static plumb_status declare(const machine *m, plumb_buffer_storage *storage, uin
   return status == PLUMB_OK && poisoned ? poison(m, storage) : status;
 }
 
-static plumb_status declare_result(const machine *m, uint32_t buffer, uint32_t list) {
+static plumb_status declare_result(const plumb_machine *m, uint32_t buffer, uint32_t list) {
   plumb_context *c = m->c;
+  if (plumb_is_state_buffer(c->program->buffers[buffer].kind))
+    return plumb_declare_variable(c, c->program->buffers[buffer], c->program->lists + list,
+                                  m->error);
   uint32_t index = c->program->buffers[buffer].index;
   plumb_tensor *result = &c->results[index];
   for (uint32_t i = 0; i < result->rank; i++) result->shape[i] = m->r[c->program->lists[list + i]];
@@ -107,29 +104,41 @@ static plumb_status declare_result(const machine *m, uint32_t buffer, uint32_t l
   return PLUMB_CHECK_FAILED;
 }
 
-static plumb_status plan_launch(const machine *m, const plumb_module_launch *launch) {
-  plumb_context *c = m->c;
-  plumb_address *addresses = NULL;
-  int64_t *integers = NULL, scratch = m->r[launch->scratch];
+plumb_status plumb_fill_step(const plumb_machine *m, const plumb_module_launch *launch,
+                             size_t index) {
+  plumb_plan *plan = &m->c->plan;
+  plumb_batch_step *step = (plumb_batch_step *)plan->steps.data + index;
+  plumb_address *addresses = (plumb_address *)plan->addresses.data + step->first_pointer;
+  int64_t *integers = (int64_t *)plan->integers.data + step->first_integer;
+  int64_t scratch = m->r[launch->scratch];
   if (scratch > PLUMB_MAX_DIMENSION) return overflowed(m);
-  if (scratch > (int64_t)c->plan.scratch_size)
-    c->plan.scratch_size = plumb_heap_round((uint64_t)scratch, PLUMB_HEAP_ALIGNMENT);
-  if (!plumb_plan_step(c, PLUMB_BUILT_IN_KERNELS + launch->kernel, m->r[launch->work],
-                       launch->binding_count, launch->integer_count, &addresses, &integers))
-    return no_memory_for_step(m);
-  if (c->plan.launch_count++ < c->options.overtaking) plumb_plan_overtake(&c->plan);
+  if (scratch > (int64_t)plan->scratch_size)
+    plan->scratch_size = plumb_heap_round((uint64_t)scratch, PLUMB_HEAP_ALIGNMENT);
+  step->work = m->r[launch->work];
   for (size_t i = 0; i < launch->integer_count; i++) integers[i] = m->r[launch->integers[i]];
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < launch->binding_count; i++) {
     const plumb_module_binding *binding = &launch->bindings[i];
-    addresses[i] = (plumb_address){c->buffers[binding->buffer], m->r[binding->offset],
+    addresses[i] = (plumb_address){m->c->buffers[binding->buffer], m->r[binding->offset],
                                    m->r[binding->begin], m->r[binding->end]};
     status = check_range(m, binding->buffer, addresses[i].begin, addresses[i].end);
   }
   return status;
 }
 
-static plumb_status launch(const machine *m, uint32_t index) {
+static plumb_status plan_launch(const plumb_machine *m, const plumb_module_launch *launch) {
+  plumb_context *c = m->c;
+  plumb_address *addresses = NULL;
+  int64_t *integers = NULL;
+  if (!plumb_plan_step(c, PLUMB_BUILT_IN_KERNELS + launch->kernel, m->r[launch->work],
+                       launch->binding_count, launch->integer_count, &addresses, &integers))
+    return no_memory_for_step(m);
+  plumb_status status = plumb_fill_step(m, launch, c->plan.step_count - 1);
+  if (c->plan.launch_count++ < c->options.overtaking) plumb_plan_overtake(&c->plan);
+  return status;
+}
+
+static plumb_status launch(const plumb_machine *m, uint32_t index) {
   plumb_context *c = m->c;
   const plumb_module_launch *wanted = &c->program->launches[index];
   if (m->shapes_only || m->r[wanted->work] <= 0) return PLUMB_OK;
@@ -139,7 +148,7 @@ static plumb_status launch(const machine *m, uint32_t index) {
   return status == PLUMB_OK ? plumb_trace_launch(c, index, m->error) : status;
 }
 
-static plumb_status copy(const machine *m, const plumb_instruction *i) {
+static plumb_status copy(const plumb_machine *m, const plumb_instruction *i) {
   plumb_address to = {m->c->buffers[i->a], m->r[i->d]}, from = {m->c->buffers[i->b], m->r[i->e]};
   int64_t length = m->r[i->c];
   if (m->shapes_only || length <= 0) return PLUMB_OK;
@@ -152,7 +161,7 @@ static plumb_status copy(const machine *m, const plumb_instruction *i) {
                        overlaps ? length : BYTES_IN_COPY_ITEM);
 }
 
-static plumb_status read_back(machine *m, const plumb_instruction *i) {
+static plumb_status read_back(plumb_machine *m, const plumb_instruction *i) {
   if (m->shapes_only) {
     m->next = m->c->program->instruction_count;
     return PLUMB_OK;
@@ -165,7 +174,7 @@ static plumb_status read_back(machine *m, const plumb_instruction *i) {
   return plumb_fetch(m->c, from, &m->r[i->a], m->error);
 }
 
-static plumb_status plan_assertion(const machine *m, const plumb_instruction *i) {
+static plumb_status plan_assertion(const plumb_machine *m, const plumb_instruction *i) {
   if (m->shapes_only) return PLUMB_OK;
   plumb_context *c = m->c;
   plumb_address to, from = {.storage = c->buffers[i->a], .offset = m->r[i->b]};
@@ -177,14 +186,14 @@ static plumb_status plan_assertion(const machine *m, const plumb_instruction *i)
 }
 
 // Only a jump can make a run long, so this is where the plan is bounded and a cancel is noticed.
-static plumb_status jump(machine *m, uint32_t target) {
+static plumb_status jump(plumb_machine *m, uint32_t target) {
   m->next = target;
   if (m->c->plan.step_count > m->c->program->instruction_count + MAX_LOOP_STEPS)
     return plumb_plan_flush(m->c, NULL, m->error);
   return plumb_check_cancelled(m->c, m->error);
 }
 
-static plumb_status execute(machine *m, const plumb_instruction *i) {
+plumb_status plumb_execute(plumb_machine *m, const plumb_instruction *i) {
   int64_t *r = m->r;
   switch ((plumb_opcode)i->opcode) {
     case PLUMB_DO_CONSTANT: r[i->a] = plumb_instruction_constant(i); break;
@@ -214,40 +223,43 @@ static plumb_status execute(machine *m, const plumb_instruction *i) {
   return PLUMB_OK;
 }
 
-// What the signature alone says of a result: -1 for a dimension that the program has to work out.
-static plumb_tensor result_from_signature(const plumb_context *c,
-                                          const plumb_module_tensor *result) {
+plumb_tensor plumb_tensor_from_signature(const plumb_machine *m,
+                                         const plumb_module_tensor *result) {
   plumb_tensor tensor = {.type = result->type, .rank = (uint32_t)result->rank};
   for (size_t i = 0; i < result->rank; i++) {
     plumb_module_dimension d = result->dimensions[i];
     if (d.value >= 0) tensor.shape[i] = d.value;
-    else tensor.shape[i] = d.symbol >= 0 ? c->symbols[d.symbol] : -1;
+    else tensor.shape[i] = d.symbol >= 0 ? m->r[d.symbol] : -1;
   }
   size_t bytes = plumb_tensor_bytes(&tensor);
   tensor.size = bytes == SIZE_MAX ? 0 : bytes;
   return tensor;
 }
 
-static void reset(plumb_context *c) {
+static void reset(const plumb_machine *m) {
+  plumb_context *c = m->c;
   memset(c->registers, 0, c->program->register_count * sizeof *c->registers);
-  memcpy(c->registers, c->symbols, c->function->symbol_count * sizeof *c->symbols);
+  memcpy(c->registers, c->symbols, c->symbol_count * sizeof *c->symbols);
+  if (c->holds_state) plumb_forget_declared_variables(c);
+  for (size_t i = 0; i < c->function->input_count; i++) c->input_storage[i].expected = 0;
   for (plumb_buffer_storage *storage = c->result_storage; storage < c->weight_storage; storage++) {
-    storage->size = storage->needed = 0;
+    storage->size = storage->needed = storage->expected = 0;
     storage->declared = false;
   }
   for (size_t i = 0; i < c->function->result_count; i++)
-    c->results[i] = result_from_signature(c, &c->function->results[i]);
+    c->results[i] = plumb_tensor_from_signature(m, &c->function->results[i]);
   plumb_plan_clear(&c->plan);
   c->plan.scratch_size = c->plan.launch_count = 0;
   c->plan.flushed = c->is_allocated = false;
 }
 
 plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_error *error) {
-  reset(c);
-  machine m = {c, c->registers, 0, shapes_only, error};
-  plumb_status status = PLUMB_OK;
+  plumb_machine m = {c, c->registers, 0, shapes_only, error};
+  reset(&m);
+  plumb_status status =
+      c->is_growing && !shapes_only ? plumb_evaluate_with_dependents(&m) : PLUMB_OK;
   while (status == PLUMB_OK && m.next < c->program->instruction_count)
-    status = execute(&m, &c->program->instructions[m.next++]);
+    status = plumb_execute(&m, &c->program->instructions[m.next++]);
   for (size_t i = 0; status == PLUMB_OK && !shapes_only && i < c->function->result_count; i++)
     if (!c->result_storage[i].declared)
       status = plumb_fail(error, PLUMB_INVALID_MODEL,

@@ -31,6 +31,12 @@ static inline uint32_t plumb_instruction_operand(const plumb_instruction *i, int
   return (uint32_t[]){i->a, i->b, i->c, i->d, i->e}[index];
 }
 
+// Whether its operand `a` is a register that it sets.
+static inline bool plumb_writes_register(const plumb_instruction *i) {
+  return plumb_opcode_forms[i->opcode].roles[0] == PLUMB_ROLE_REGISTER &&
+         i->opcode != PLUMB_DO_CHECK;
+}
+
 static inline int64_t plumb_instruction_constant(const plumb_instruction *i) {
   return (int64_t)(i->b | (uint64_t)i->c << 32);
 }

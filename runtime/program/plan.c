@@ -99,7 +99,7 @@ plumb_status plumb_plan_run(plumb_context *c, plumb_error *error) {
 
 void plumb_plan_clear(plumb_plan *plan) {
   plan->step_count = plan->pointer_count = plan->integer_count = plan->assertion_count = 0;
-  plan->replayable = false;
+  plan->replayable = plan->updatable = false;
 }
 
 plumb_status plumb_plan_flush(plumb_context *c, uint64_t *nanoseconds, plumb_error *error) {

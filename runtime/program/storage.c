@@ -70,10 +70,10 @@ static plumb_status check_callers_buffer(const plumb_context *c, size_t index, p
 static plumb_status reserve_on_host(plumb_context *c, plumb_buffer_storage *storage,
                                     const char *purpose, plumb_error *error) {
   // Never NULL, because kernels add offsets to it even when there is nothing to touch.
-  if (!plumb_heap_reserve(&storage->own, &c->arena.allocator,
-                          storage->needed ? storage->needed : 1))
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of %s",
-                      storage->needed, purpose);
+  uint64_t size = plumb_bytes_to_reserve(storage);
+  if (!plumb_heap_reserve(&storage->own, &c->arena.allocator, size ? size : 1))
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of %s", size,
+                      purpose);
   storage->data = storage->own.data;
   return PLUMB_OK;
 }
@@ -81,8 +81,8 @@ static plumb_status reserve_on_host(plumb_context *c, plumb_buffer_storage *stor
 static plumb_status reserve(plumb_context *c, plumb_buffer_storage *storage, const char *purpose,
                             plumb_error *error) {
   if (c->queue) {
-    plumb_status status =
-        c->model->device->queue->reserve(c->queue, storage, storage->needed, NULL, error);
+    plumb_status status = c->model->device->queue->reserve(
+        c->queue, storage, plumb_bytes_to_reserve(storage), NULL, error);
     storage->data = storage->device_copy.data;
     return status;
   }
@@ -109,6 +109,7 @@ plumb_status plumb_allocate_storage(plumb_context *c, plumb_error *error) {
   for (plumb_buffer_storage *storage = c->segment_storage;
        status == PLUMB_OK && storage < c->weight_storage; storage++)
     status = reserve(c, storage, "temporaries", error);
+  if (status == PLUMB_OK && c->holds_state) status = plumb_allocate_variables(c, error);
   c->is_allocated = status == PLUMB_OK;
   c->plan.resolved = false;
   return status;

@@ -24,6 +24,9 @@ const tool_flag tool_compile_flag_table[] = {
     {"input-shape", TOOL_LIST, FIELD(input_shapes), "INPUT=1x128", "fix an input's shape"},
     {"typical-dim", TOOL_LIST, FIELD(typical_dims), "NAME=N",
      "tune for this size of a dynamic dimension"},
+    {"state", TOOL_SET, FIELD(state), "INPUT=RESULT",
+     "keep that result, and feed it to the next run; * is any text"},
+    {"state-type", TOOL_TEXT, FIELD(state_type), "TYPE", "store float state as f16, bf16 or f32"},
     {"precision", TOOL_TEXT, FIELD(precision), "NAME",
      "what f32 matmuls may be narrowed to (strict)"},
     {"demote-i64", TOOL_SWITCH, FIELD(demote_i64), NULL, "make i64 arguments and results i32"},
@@ -87,6 +90,8 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
       .input_shape_count = flags->input_shapes.count,
       .typical_dims = flags->typical_dims.items,
       .typical_dim_count = flags->typical_dims.count,
+      .state = comma_separated(flags->state),
+      .state_type = flags->state_type,
       .progress = show_progress,
   };
 }

@@ -6,7 +6,7 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package ${PROJECT_BINARY_DIR}/python/plumb)
-Python_add_library(plumb_python MODULE native.c call.c describe.c)
+Python_add_library(plumb_python MODULE native.c call.c describe.c state.c)
 target_compile_definitions(plumb_python PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(plumb_python PRIVATE plumb_runtime)
 set_target_properties(plumb_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so

@@ -61,7 +61,7 @@ bool native_add_caller(native_function *f, const char *name) {
 }
 
 // Whether the kernels can read `array` where it lies. If that cannot be told, an exception is set.
-static bool view_input(PyObject *array, PyObject *dtype, plumb_type type, Py_buffer *view) {
+static bool view_array(PyObject *array, PyObject *dtype, plumb_type type, Py_buffer *view) {
   if (!PyObject_TypeCheck(array, (PyTypeObject *)native_ndarray)) return false;
   PyObject *given = PyObject_GetAttr(array, native_dtype_name);
   bool same_type = given && PyObject_RichCompareBool(given, dtype, Py_EQ) == 1;
@@ -73,34 +73,40 @@ static bool view_input(PyObject *array, PyObject *dtype, plumb_type type, Py_buf
 }
 
 // A rank beyond the greatest is passed on, for the runtime to refuse.
-static void bind_input(native_caller *c, size_t index, plumb_type type) {
-  const Py_buffer *view = &c->views[index];
-  plumb_tensor *tensor = &c->inputs[index];
-  c->foreseen &= tensor->rank == (uint32_t)view->ndim;
-  for (int i = 0; i < view->ndim && i < PLUMB_MAX_RANK; i++) {
-    c->foreseen &= tensor->shape[i] == view->shape[i];
-    tensor->shape[i] = view->shape[i];
-  }
-  tensor->type = type;
+void native_describe_buffer(const Py_buffer *view, plumb_tensor *tensor) {
+  for (int i = 0; i < view->ndim && i < PLUMB_MAX_RANK; i++) tensor->shape[i] = view->shape[i];
   tensor->rank = view->ndim;
   tensor->data = view->buf;
   tensor->size = view->len;
+}
+
+static bool has_shape_of(const Py_buffer *view, const plumb_tensor *tensor) {
+  bool is_same = tensor->rank == (uint32_t)view->ndim;
+  for (int i = 0; is_same && i < view->ndim && i < PLUMB_MAX_RANK; i++)
+    is_same = tensor->shape[i] == view->shape[i];
+  return is_same;
+}
+
+static void bind_input(native_caller *c, size_t index, plumb_type type) {
+  c->foreseen &= has_shape_of(&c->views[index], &c->inputs[index]);
+  native_describe_buffer(&c->views[index], &c->inputs[index]);
+  c->inputs[index].type = type;
 }
 
 static bool bind_inputs(const plumb_function_info *info, native_caller *c, PyObject *arrays,
                         PyObject *dtypes) {
   for (size_t i = 0; i < info->input_count; i++) {
     plumb_type type = info->inputs[i]->type;
-    if (!view_input(PyTuple_GetItem(arrays, i), PyTuple_GetItem(dtypes, i), type, &c->views[i]))
+    if (!view_array(PyTuple_GetItem(arrays, i), PyTuple_GetItem(dtypes, i), type, &c->views[i]))
       return false;
     bind_input(c, i, type);
   }
   return true;
 }
 
-// Asking discards the context's plan, so it is done only when a shape has changed.
+// The results' shapes change only with those of the inputs, or with the state.
 static bool foresee_results(const plumb_function_info *info, native_caller *c) {
-  if (c->foreseen) return true;
+  if (c->foreseen && !info->uses_state) return true;
   plumb_error error;
   c->foreseen = native_check(plumb_context_result_shapes(c->context, c->inputs, info->input_count,
                                                          c->results, info->result_count, &error),
@@ -115,27 +121,52 @@ static bool has_size_from_data(const plumb_tensor *tensors, size_t count) {
   return false;
 }
 
-static PyObject *new_array(const plumb_tensor *like, PyObject *dtype) {
-  PyObject *shape = PyTuple_New(like->rank);
-  for (uint32_t i = 0; shape && i < like->rank; i++) {
-    PyObject *extent = PyLong_FromLongLong(like->shape[i]);
+static PyObject *shape_of(const plumb_tensor *tensor) {
+  PyObject *shape = PyTuple_New(tensor->rank);
+  for (uint32_t i = 0; shape && i < tensor->rank; i++) {
+    PyObject *extent = PyLong_FromLongLong(tensor->shape[i]);
     if (!extent || PyTuple_SetItem(shape, i, extent) != 0) Py_CLEAR(shape);
   }
+  return shape;
+}
+
+PyObject *native_new_array(const plumb_tensor *like, PyObject *dtype) {
+  PyObject *shape = shape_of(like);
   PyObject *array = shape ? PyObject_CallFunctionObjArgs(native_empty, shape, dtype, NULL) : NULL;
   Py_XDECREF(shape);
   return array;
 }
 
+// The array that a result goes to, with a view of it: `given`, or a new one if that is None.
+static PyObject *array_for(const char *name, const plumb_tensor *result, PyObject *dtype,
+                           PyObject *given, Py_buffer *view) {
+  if (given == Py_None) {
+    PyObject *array = native_new_array(result, dtype);
+    if (array && PyObject_GetBuffer(array, view, PyBUF_WRITABLE) != 0) Py_CLEAR(array);
+    return array;
+  }
+  if (view_array(given, dtype, result->type, view) && !view->readonly && has_shape_of(view, result))
+    return Py_NewRef(given);
+  PyObject *shape = PyErr_Occurred() ? NULL : shape_of(result);
+  if (shape)
+    PyErr_Format(native_input_error,
+                 "out= for result '%s' must be a writable, C-contiguous array of %S with shape %S",
+                 name, dtype, shape);
+  Py_XDECREF(shape);
+  return NULL;
+}
+
 // A tuple of arrays: copies of the context's results if `copying`, and otherwise room for them.
+// `out` is None, or has an array or None for each.
 static PyObject *new_results(const plumb_function_info *info, native_caller *c, PyObject *dtypes,
-                             bool copying) {
+                             PyObject *out, bool copying) {
   PyObject *arrays = PyTuple_New(info->result_count);
   for (size_t i = 0; arrays && i < info->result_count; i++) {
     const plumb_tensor *result = copying ? plumb_context_result(c->context, i) : &c->results[i];
     Py_buffer *view = &c->views[info->input_count + i];
-    PyObject *array = new_array(result, PyTuple_GetItem(dtypes, i));
-    if (!array || PyTuple_SetItem(arrays, i, array) != 0 ||
-        PyObject_GetBuffer(array, view, PyBUF_WRITABLE) != 0) {
+    PyObject *array = array_for(info->results[i]->name, result, PyTuple_GetItem(dtypes, i),
+                                out == Py_None ? out : PyTuple_GetItem(out, i), view);
+    if (!array || PyTuple_SetItem(arrays, i, array) != 0) {
       Py_DECREF(arrays);
       return NULL;
     }
@@ -157,11 +188,16 @@ static bool run(const plumb_function_info *info, native_caller *c, bool into_res
   return native_check(status, &error);
 }
 
-static PyObject *compute(const plumb_function_info *info, native_caller *c, PyObject *dtypes) {
+static PyObject *compute(const plumb_function_info *info, native_caller *c, PyObject *dtypes,
+                         PyObject *out) {
   if (!foresee_results(info, c)) return NULL;
-  if (has_size_from_data(c->results, info->result_count))
-    return run(info, c, false) ? new_results(info, c, dtypes, true) : NULL;
-  PyObject *arrays = new_results(info, c, dtypes, false);
+  if (has_size_from_data(c->results, info->result_count)) {
+    if (out != Py_None)
+      return PyErr_Format(native_input_error,
+                          "out= cannot be used, since only a run can tell the size of a result");
+    return run(info, c, false) ? new_results(info, c, dtypes, out, true) : NULL;
+  }
+  PyObject *arrays = new_results(info, c, dtypes, out, false);
   if (arrays && !run(info, c, true)) Py_CLEAR(arrays);
   return arrays;
 }
@@ -173,17 +209,22 @@ static bool is_tuple_of(PyObject *object, size_t count) {
 PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
   native_function *f = (native_function *)self;
   const plumb_function_info *info = f->info;
-  if (count != 3 || !is_tuple_of(arguments[0], info->input_count) ||
+  if (count != 5 || !is_tuple_of(arguments[0], info->input_count) ||
       !is_tuple_of(arguments[1], info->input_count) ||
-      !is_tuple_of(arguments[2], info->result_count))
-    return PyErr_Format(PyExc_TypeError, "run takes three tuples that suit the signature");
+      !is_tuple_of(arguments[2], info->result_count) ||
+      (arguments[3] != Py_None &&
+       !PyObject_TypeCheck(arguments[3], (PyTypeObject *)native_state_type)) ||
+      (arguments[4] != Py_None && !is_tuple_of(arguments[4], info->result_count)))
+    return PyErr_Format(PyExc_TypeError, "the arguments of run do not suit the signature");
   if (!f->idle && !native_add_caller(f, info->name)) return NULL;
   native_caller *c = f->idle;
   f->idle = c->next;
   PyObject *results = NULL;
   if (bind_inputs(info, c, arguments[0], arguments[1])) {
     plumb_context_set_run_number(c->context, f->runs++);
-    results = compute(info, c, arguments[2]);
+    plumb_context_set_state(c->context,
+                            arguments[3] == Py_None ? NULL : ((native_state *)arguments[3])->state);
+    results = compute(info, c, arguments[2], arguments[4]);
   } else if (!PyErr_Occurred()) {
     results = Py_NewRef(Py_None);
   }

@@ -48,11 +48,13 @@ PyObject *native_describe(PyObject *self, PyObject *unused) {
   const plumb_function_info *f = ((native_function *)self)->info;
   const plumb_model_info *m = plumb_model_describe(((native_function *)self)->model);
   // clang-format off
-  return Py_BuildValue("{sN sN sN sN sN sN sN sN sn}",
+  return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sn}",
       "function", text(f->name),
       "inputs", tuple_of(tensor_at, f->inputs, f->input_count),
       "results", tuple_of(tensor_at, f->results, f->result_count),
       "conditions", tuple_of(string_at, f->conditions, f->condition_count),
+      "uses_state", PyBool_FromLong(f->uses_state),
+      "variables", tuple_of(tensor_at, m->variables, m->variable_count),
       "functions", tuple_of(function_at, m, m->function_count),
       "metadata", tuple_of(metadata_at, m, m->metadata_count),
       "device", text(m->device_id),

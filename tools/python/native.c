@@ -2,7 +2,8 @@
 #include "native.h"
 
 PyObject *native_ndarray, *native_empty, *native_dtype_name;
-static PyObject *general_error, *input_error;
+PyObject *native_state_type, *native_input_error;
+static PyObject *general_error, *state_full_error;
 
 static PyObject *exception_for(plumb_status status) {
   switch (status) {
@@ -10,7 +11,8 @@ static PyObject *exception_for(plumb_status status) {
     case PLUMB_SIZE_MISMATCH:
     case PLUMB_TYPE_MISMATCH:
     case PLUMB_SHAPE_MISMATCH:
-    case PLUMB_CHECK_FAILED: return input_error;
+    case PLUMB_CHECK_FAILED: return native_input_error;
+    case PLUMB_STATE_FULL: return state_full_error;
     default: return general_error;
   }
 }
@@ -90,6 +92,7 @@ static PyMethodDef function_methods[] = {
     {"run", (PyCFunction)(void (*)(void))native_run, METH_FASTCALL},
     {"select", select_function, METH_VARARGS},
     {"describe", native_describe, METH_NOARGS},
+    {"state", native_create_state, METH_O},
     {0},
 };
 static PyType_Slot function_slots[] = {
@@ -116,10 +119,13 @@ PyMODINIT_FUNC PyInit__native(void) {  // NOLINT(misc-use-internal-linkage)
   bool ok = native_dtype_name && import(&native_ndarray, "numpy", "ndarray") &&
             import(&native_empty, "numpy", "empty") &&
             import(&general_error, "plumb._errors", "Error") &&
-            import(&input_error, "plumb._errors", "InputError");
+            import(&native_input_error, "plumb._errors", "InputError") &&
+            import(&state_full_error, "plumb._errors", "StateFullError") &&
+            (native_state_type = PyType_FromSpec(&native_state_spec));
   PyObject *module = ok ? PyModule_Create(&definition) : NULL;
   PyObject *type = module ? PyType_FromSpec(&function_spec) : NULL;
   if (!type || PyModule_AddObjectRef(module, "Function", type) != 0 ||
+      PyModule_AddObjectRef(module, "State", native_state_type) != 0 ||
       PyModule_AddStringConstant(module, "version", plumb_version()) != 0)
     Py_CLEAR(module);
   Py_XDECREF(type);

@@ -21,7 +21,16 @@ typedef struct native_function {
   uint64_t runs;  // The callers share one sequence of run numbers, so that none repeats a draw.
 } native_function;
 
+// A state. It keeps alive the function that created it, and so the model.
+typedef struct native_state {
+  PyObject ob_base;
+  plumb_state *state;
+  PyObject *function;
+} native_state;
+extern PyType_Spec native_state_spec;
+
 // Set when the extension is imported.
+extern PyObject *native_state_type, *native_input_error;
 extern PyObject *native_ndarray, *native_empty, *native_dtype_name;
 
 // Raises the exception that suits `status`. Returns whether that was PLUMB_OK.
@@ -31,8 +40,16 @@ bool native_check(plumb_status status, const plumb_error *error);
 bool native_add_caller(native_function *function, const char *name);
 void native_close_callers(native_function *function);
 
-// Function.run(inputs, input_types, result_types), as _native.pyi has it.
+// A new NumPy array of the tensor's shape.
+PyObject *native_new_array(const plumb_tensor *like, PyObject *dtype);
+// Gives the tensor the shape and the data of a dense buffer.
+void native_describe_buffer(const Py_buffer *view, plumb_tensor *tensor);
+
+// Function.run(inputs, input_types, result_types, state, out), as _native.pyi has it.
 PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
+
+// Function.state(capacity).
+PyObject *native_create_state(PyObject *self, PyObject *capacity);
 
 // The signature and the module's facts, as a new dict.
 PyObject *native_describe(PyObject *self, PyObject *unused);

@@ -4,6 +4,7 @@
 #include "import/plumb/plumb.h"
 #include "ir/ops.h"
 #include "ir/shape/versions.h"
+#include "ir/tensor/state.h"
 
 typedef PLUMB_LIST(MlirValue) value_list;
 
@@ -114,7 +115,11 @@ static void admit_version(plumb_builder *b, MlirOperation version, MlirOperation
   bool fits = first.ptr && are_alike(b, inputs, firsts) &&
               are_alike(b, results_of(b, version), results_of(b, first));
   for (size_t i = 0; fits && i < inputs.count; i++)
-    fits = have_same_axes(b, inputs.items[i], firsts.items[i]);
+    fits = have_same_axes(b, inputs.items[i], firsts.items[i]) &&
+           plumb_variable_attr(plumb_producer(inputs.items[i])).ptr ==
+               plumb_variable_attr(plumb_producer(firsts.items[i])).ptr;
+  for (size_t i = 0, count = results_of(b, version).count; fits && i < count; i++)
+    fits = plumb_variable_of_result(version, i) == plumb_variable_of_result(first, i);
   if (!fits)
     plumb_refuse(b, "a function with a guard must follow one with the same inputs and results");
   plumb_axis_sizes axes = plumb_axis_sizes_in(b, version);

@@ -87,7 +87,10 @@ typedef struct plumb_compile_options {
   // Each "NAME=N" tunes the code for that size of a dynamic dimension, which still takes any size.
   const char *const *typical_dims;
   size_t typical_dim_count;
-  const char *state;  // If set, the KV caches of ONNX's GroupQueryAttention only grow.
+  // Rules such as "past_key_values.*=present.*", separated by commas. An input that matches the
+  // left of one and the result that matches its right become a variable of the state.
+  const char *state;
+  const char *state_type;  // "f16", "bf16" or "f32": how float variables are stored.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

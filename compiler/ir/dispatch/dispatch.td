@@ -21,20 +21,23 @@ def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dim:$offset)>;
 def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Int:$pointer, Dims:$strides,
                                                   OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
-// It has the `guard` of its function, if that is a further version.
+// It has the `guard` of its function, if that is a further version. `capacity` is the symbol for the
+// number of positions that its caches have room for.
 def Dispatch_ProgramOp
-    : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard), [NoTerminator]> {
+    : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard, OptionalAttr<Dim>:$capacity),
+                        [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
-// Dense memory for one value: input, result or weight number `number`, the seed, or a temporary, which
-// the plan puts in slot `slot` of arena segment `number`.
+// Dense memory for one value: input, result, weight or variable number `number`, the seed, or a temporary,
+// which the plan puts in slot `slot` of arena segment `number`.
 def Dispatch_BufferOp : DispatchValue<"buffer", (ins Choice:$kind, Int:$number,
                                                 OptionalAttr<Int>:$slot, OptionalAttr<Data>:$value)> {
   let isPure = 0;
 }
 // Gives memory to an arena segment whose slots, in order, have these sizes in bytes.
 def Dispatch_AllocateOp : DispatchStatement<"allocate", (ins Int:$segment, Dims:$slots)>;
-def Dispatch_ResultOp : DispatchStatement<"result", (ins Tensor:$buffer)>;
+// Declares a result or a variable's next value. A cache has `sizes`, since it does not fill its buffer.
+def Dispatch_ResultOp : DispatchStatement<"result", (ins Tensor:$buffer, OptionalAttr<Dims>:$sizes)>;
 // Pointer i is `offsets[i]` elements into buffer i. The last buffer is written and the others read.
 // The kernel's symbols among `parameters` have the values of `arguments`.
 def Dispatch_LaunchOp : DispatchStatement<"launch",

@@ -26,7 +26,8 @@ static const char *verify_launch(plumb_builder *b, MlirOperation op) {
     return "needs one argument for each parameter";
   if (verify_operands_are_buffers(b, op)) return verify_operands_are_buffers(b, op);
   plumb_buffer_kind kind = plumb_get_buffer_kind(plumb_operand(op, count - 1));
-  bool is_writable = kind == PLUMB_BUFFER_RESULT || kind == PLUMB_BUFFER_ARENA;
+  bool is_writable =
+      kind == PLUMB_BUFFER_RESULT || kind == PLUMB_BUFFER_ARENA || plumb_is_state_buffer(kind);
   return is_writable ? NULL : "writes to an input or a weight";
 }
 

@@ -137,6 +137,14 @@ plumb_dim plumb_dim_declared_symbol(plumb_symbols *symbols, const char *name, co
   return symbol->dim;
 }
 
+plumb_dim plumb_dim_outer_symbol(plumb_symbols *symbols, const plumb_atom *sibling,
+                                 const char *name, plumb_range range) {
+  plumb_atom *symbol = make_symbol(symbols, name, range);
+  symbol->number = -1;
+  if (sibling) symbol->generation = sibling->generation;
+  return symbol->dim;
+}
+
 plumb_dim plumb_dim_counter(plumb_dim end, const char *name) {
   int64_t max_end = plumb_dim_range(end).high;
   plumb_atom *counter =

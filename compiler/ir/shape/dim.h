@@ -77,6 +77,10 @@ plumb_dim plumb_dim_constant(plumb_symbols *symbols, int64_t value);
 plumb_dim plumb_dim_symbol(plumb_symbols *symbols, const char *name, plumb_range range);
 plumb_dim plumb_dim_declared_symbol(plumb_symbols *symbols, const char *name, const char *declared,
                                     plumb_range range);
+// A new symbol that has its value before any other of a function whose import has ended, and so is
+// numbered -1. `sibling` is one of that function's symbols, or NULL if it has none.
+plumb_dim plumb_dim_outer_symbol(plumb_symbols *symbols, const plumb_atom *sibling,
+                                 const char *name, plumb_range range);
 // A new symbol that counts from 0 to end - 1.
 plumb_dim plumb_dim_counter(plumb_dim end, const char *name);
 

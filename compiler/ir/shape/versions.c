@@ -292,6 +292,10 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
 
 bool plumb_is_first_version(MlirOperation function) { return !plumb_has_guard(function); }
 
+bool plumb_is_known_at_entry(MlirOperation function, plumb_dim x) {
+  return !x->latest || x->latest->number < (int)plumb_get_symbols(function).count;
+}
+
 plumb_versions plumb_versions_of(plumb_builder *b, MlirOperation function) {
   plumb_versions versions = {0};
   do {

@@ -27,6 +27,8 @@ typedef PLUMB_LIST(MlirOperation) plumb_versions;
 // Those of the entry point whose first version is `function`.
 plumb_versions plumb_versions_of(plumb_builder *b, MlirOperation function);
 bool plumb_is_first_version(MlirOperation function);
+// Whether x, a size in that version, depends on no more than the shapes of the inputs.
+bool plumb_is_known_at_entry(MlirOperation function, plumb_dim x);
 
 // A dynamic axis of an input, in one version.
 typedef struct plumb_axis_size {

@@ -15,9 +15,10 @@ def Tensor_FunctionOp : TensorStatement<"function",
   let regions = (region SizedRegion<1>:$body);
 }
 // `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
+// With `variable`, it is the value of a variable of the state: see ir/tensor/state.h.
 def Tensor_InputOp : TensorValue<"input",
     (ins Name:$label, OptionalAttr<Text>:$declared, OptionalAttr<InputDims>:$axis_symbols,
-         OptionalAttr<Int>:$signless)> {
+         OptionalAttr<Int>:$signless, OptionalAttr<Text>:$variable, OptionalAttr<Int>:$cache_axis)> {
   let isPure = 0;
 }
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
@@ -93,5 +94,7 @@ def Tensor_LoopOp : TensorStatement<"loop",
 }
 // Leaves the enclosing loop unless `condition` is positive.
 def Tensor_WhileOp : TensorStatement<"while", (ins Dim:$condition)>;
+// A function's has, for each value, the variable that it is stored in or "", and its cache axis or -1.
 def Tensor_YieldOp : TensorStatement<"yield",
-    (ins Tensors:$values, OptionalAttr<Dims>:$sizes, OptionalAttr<Texts>:$labels), [Terminator]>;
+    (ins Tensors:$values, OptionalAttr<Dims>:$sizes, OptionalAttr<Texts>:$labels,
+         OptionalAttr<Texts>:$variables, OptionalAttr<Ints>:$cache_axes), [Terminator]>;

@@ -1,6 +1,7 @@
 // verify_control.c: the invariants of functions, branches, loops and the statements in them.
 #include <mlir-c/BuiltinAttributes.h>
 
+#include "ir/tensor/state.h"
 #include "ir/verify.h"
 
 // Null if the block does not end in one.
@@ -21,7 +22,7 @@ static const char *verify_function(plumb_builder *b, MlirOperation op) {
   for (size_t i = 0; i < plumb_operand_count(yield); i++)
     if (plumb_rank_of(b, plumb_operand(yield, i)) > PLUMB_MAX_RANK)
       return "has a result of too high a rank";
-  return NULL;
+  return plumb_verify_state(b, op);
 }
 
 static const char *verify_input(plumb_builder *b, MlirOperation op) {

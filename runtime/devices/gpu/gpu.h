@@ -61,7 +61,7 @@ static inline void plumb_gpu_leave(const plumb_gpu *gpu) {
 
 static inline plumb_gpu_placement *plumb_gpu_placement_of(const plumb_queue *q,
                                                           const plumb_buffer_storage *storage) {
-  return &q->placements[storage - q->bindings.inputs];
+  return &q->placements[storage - q->bindings.variables];
 }
 
 static inline plumb_gpu_span plumb_gpu_bytes(const plumb_gpu_memory *memory, int64_t offset,

@@ -8,7 +8,7 @@
 enum { MIN_BOUNCE_BYTES = 64 << 10, MAX_BOUNCE_BYTES = 16 << 20 };
 
 static size_t placement_count(const plumb_queue_bindings *at) {
-  return at->inputs ? (size_t)(at->weights - at->inputs) : 0;
+  return at->variables ? (size_t)(at->weights - at->variables) : 0;
 }
 
 static plumb_status open_queue(plumb_executable *executable, plumb_queue_bindings bindings,
@@ -96,7 +96,10 @@ plumb_status plumb_gpu_upload(plumb_queue *q, plumb_gpu_span to, const void *fro
 
 static plumb_status reserve(plumb_queue *q, plumb_buffer_storage *storage, uint64_t size,
                             const void *contents, plumb_error *error) {
-  plumb_gpu_memory *own = &plumb_gpu_placement_of(q, storage)->own;
+  plumb_gpu_placement *placement = plumb_gpu_placement_of(q, storage);
+  plumb_gpu_memory *own = &placement->own;
+  storage->resident = placement->memory = own;
+  placement->offset = 0;
   plumb_status status = plumb_gpu_check_process(q->gpu, error);
   if (status != PLUMB_OK) return status;
   plumb_gpu_enter(q->gpu);

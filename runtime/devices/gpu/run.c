@@ -4,10 +4,6 @@
 
 #include "devices/gpu/gpu.h"
 
-static uint64_t bytes_of(const plumb_buffer_storage *storage) {
-  return storage->needed > storage->size ? storage->needed : storage->size;
-}
-
 static void place_at(plumb_gpu_placement *placement, const plumb_gpu_memory *memory,
                      int64_t offset) {
   placement->memory = memory;
@@ -15,8 +11,8 @@ static void place_at(plumb_gpu_placement *placement, const plumb_gpu_memory *mem
 }
 
 static void place_externally(plumb_gpu_placement *placement, const plumb_buffer_storage *storage) {
-  placement->external =
-      (plumb_gpu_memory){.handle = (uintptr_t)storage->data, .size = bytes_of(storage)};
+  placement->external = (plumb_gpu_memory){.handle = (uintptr_t)storage->data,
+                                           .size = plumb_bytes_to_reserve(storage)};
   place_at(placement, &placement->external, 0);
 }
 
@@ -29,7 +25,8 @@ static plumb_status assign_staging(plumb_queue *q, plumb_gpu_staging_buffer *buf
     if (storage->on_device) continue;
     length = plumb_heap_round(length, PLUMB_GPU_ALIGNMENT);
     plumb_gpu_placement_of(q, storage)->staging_offset = (int64_t)length;
-    if (__builtin_add_overflow(length, bytes_of(storage), &length) || length > INT64_MAX)
+    if (__builtin_add_overflow(length, plumb_bytes_to_reserve(storage), &length) ||
+        length > INT64_MAX)
       length = INT64_MAX;
   }
   buffer->length = (int64_t)length;
@@ -75,9 +72,9 @@ static plumb_status place_results_separately(plumb_queue *q, plumb_error *error)
 }
 
 static plumb_status place_buffers(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
-  for (plumb_buffer_storage *storage = q->bindings.segments; storage < q->bindings.weights;
+  for (plumb_buffer_storage *storage = q->bindings.variables; storage < q->bindings.inputs;
        storage++)
-    place_at(plumb_gpu_placement_of(q, storage), &plumb_gpu_placement_of(q, storage)->own, 0);
+    place_at(plumb_gpu_placement_of(q, storage), storage->resident, 0);
   plumb_status status = batch->first ? stage_inputs(q, error) : PLUMB_OK;
   if (status == PLUMB_OK && batch->last)
     status = assign_staging(q, &q->results, q->bindings.results, q->bindings.segments, error);
@@ -103,6 +100,9 @@ static int64_t *key_at(const plumb_queue *q, size_t slot) { return q->keys + slo
 static const int64_t *current_key(const plumb_queue *q) {
   int64_t *key = key_at(q, PLUMB_GPU_RECORDINGS), *next = key + q->bindings.symbol_count;
   memcpy(key, q->bindings.symbols, q->bindings.symbol_count * sizeof *key);
+  for (const plumb_buffer_storage *storage = q->bindings.variables; storage < q->bindings.inputs;
+       storage++)
+    *next++ = storage->identity;
   for (const plumb_buffer_storage *storage = q->bindings.inputs; storage < q->bindings.segments;
        storage++)
     *next++ = storage->on_device ? (int64_t)(uintptr_t)storage->data : -1;

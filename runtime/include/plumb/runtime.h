@@ -45,6 +45,7 @@ typedef enum plumb_status {
   PLUMB_NOT_FOUND = 11,      // The module has no function, variant or device of that name.
   PLUMB_CANCELLED = 12,
   PLUMB_DEVICE_ERROR = 13,
+  PLUMB_STATE_FULL = 14,  // A cache would outgrow its state's capacity.
 } plumb_status;
 
 // Written only by a call that fails.
@@ -233,6 +234,7 @@ typedef struct plumb_function_info {
   size_t symbol_count;
   const char *const *conditions;  // What a run checks at entry, such as "length <= 512".
   size_t condition_count;
+  bool uses_state;  // Its context needs a plumb_state.
 } plumb_function_info;
 
 typedef struct plumb_model_info {
@@ -248,6 +250,8 @@ typedef struct plumb_model_info {
   uint64_t module_bytes, weight_bytes;
   const char *device_id, *device_description;  // As in plumb_device_info.
   const char *graph_hash;  // Like `source_hash`, but the same if the model was only saved again.
+  const plumb_tensor_info *const *variables;  // The tensors that a state of this model holds.
+  size_t variable_count;
 } plumb_model_info;
 
 PLUMB_API const plumb_model_info *plumb_model_describe(const plumb_model *model);
@@ -357,6 +361,44 @@ PLUMB_API void plumb_context_cancel(plumb_context *context);
 
 // The bytes of arena that the context holds for temporaries.
 PLUMB_API size_t plumb_context_arena_bytes(const plumb_context *context);
+
+// ---- State ----
+
+// What a model keeps from one run to the next, such as a KV cache. It lies on the model's device,
+// and all the model's functions can use it. Any number of states may share a model, but one thread
+// at a time may use each. A run that fails or is cancelled leaves its state as it was.
+typedef struct plumb_state plumb_state;
+
+#define PLUMB_DEFAULT_CAPACITY 4096
+
+// `capacity` is the most positions that a cache can hold, or 0 for the default.
+PLUMB_API plumb_status plumb_state_create(plumb_model *model, size_t capacity, plumb_state **out,
+                                          plumb_error *error);
+// Destroy a model's states before the model. Accepts NULL.
+PLUMB_API void plumb_state_destroy(plumb_state *state);
+
+// The context's later runs read and update this state, which may be NULL.
+PLUMB_API void plumb_context_set_state(plumb_context *context, plumb_state *state);
+
+PLUMB_API size_t plumb_state_capacity(const plumb_state *state);
+// The positions in its longest cache.
+PLUMB_API size_t plumb_state_length(const plumb_state *state);
+// Forgets all but the first `length` positions of each cache. A state with recurrent variables,
+// such as an LSTM's, cannot be rewound, and is refused.
+PLUMB_API plumb_status plumb_state_truncate(plumb_state *state, size_t length, plumb_error *error);
+// Makes it as it was when it was created. It keeps its memory.
+PLUMB_API plumb_status plumb_state_reset(plumb_state *state, plumb_error *error);
+// Creates a state with the same contents and capacity.
+PLUMB_API plumb_status plumb_state_copy(plumb_state *state, plumb_state **out, plumb_error *error);
+
+// Copies variable `index` of plumb_model_info into the caller's `data` and `size`. It sets the
+// type, rank and shape, even when it then finds the buffer too short. In a variable that has not
+// been used yet, each dynamic dimension is 0.
+PLUMB_API plumb_status plumb_state_get(plumb_state *state, size_t index, plumb_tensor *out,
+                                       plumb_error *error);
+// Replaces that variable by a copy of a tensor in host memory.
+PLUMB_API plumb_status plumb_state_set(plumb_state *state, size_t index, const plumb_tensor *value,
+                                       plumb_error *error);
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,7 @@
 
 from ._compile import compile
 from ._diagnose import Diagnosis, diagnose
-from ._errors import CompileError, Error, InputError
+from ._errors import CompileError, Error, InputError, StateFullError
 from ._model import Model, load
 from ._native import devices
 from ._native import version as __version__
@@ -21,6 +21,7 @@ from ._session import (
     get_device,
     set_default_logger_severity,
 )
+from ._state import State
 from ._tensors import TensorInfo
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "State",
+    "StateFullError",
     "TensorInfo",
     "__version__",
     "compile",

@@ -11,3 +11,7 @@ class CompileError(Error):
 
 class InputError(Error, TypeError, ValueError):
     """A call's inputs do not suit the model: in number, name, type, shape or value."""
+
+
+class StateFullError(InputError):
+    """A call would make a cache longer than its state's capacity. The state is as it was."""

@@ -2,17 +2,19 @@
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._errors import InputError
+from ._errors import Error, InputError
+from ._state import State
 from ._tensors import Array, TensorInfo, convert, describe
 
 Bytes = bytes | bytearray | memoryview
 FilePath = str | os.PathLike[str]
+Results = Array | Sequence[Array | None] | Mapping[str, Array]
 
 
 class Model:
@@ -28,6 +30,7 @@ class Model:
         self.inputs = tuple(describe(*tensor) for tensor in facts["inputs"])
         self.results = tuple(describe(*tensor) for tensor in facts["results"])
         self.conditions = facts["conditions"]
+        self.uses_state = facts["uses_state"]
         self.metadata = dict(facts["metadata"])
         self.device = facts["device"]
         self.variant = facts["variant"]
@@ -37,16 +40,34 @@ class Model:
         self._input_types = tuple(tensor.dtype for tensor in self.inputs)
         self._result_types = tuple(tensor.dtype for tensor in self.results)
 
-    def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
-        """Takes inputs by position or name. Returns the only result, or a tuple of them all."""
+    def __call__(self, /, *inputs: ArrayLike, **named: Any) -> Any:
+        """Takes inputs by position or name. Returns the only result, or a tuple of them all.
+
+        `state=` and `out=` are as for `run`, unless they give an input of that name.
+        """
+        state = out = None
         if named or len(inputs) != len(self._input_names):
+            if "state" not in self._input_names or isinstance(named.get("state"), State):
+                state = named.pop("state", None)
+            if "out" not in self._input_names:
+                out = named.pop("out", None)
             inputs = self._bind(inputs, named)
-        results = self._run(inputs)
+        results = self._run(inputs, state, out)
         return results[0] if len(results) == 1 else results
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Takes inputs by name, and returns the results by name."""
-        results = self._run(self._bind((), inputs))
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        state: State | None = None,
+        out: Results | None = None,
+    ) -> dict[str, Array]:
+        """Takes inputs by name, and returns the results by name.
+
+        A model that keeps state reads and updates `state`. `out` has arrays to write results to:
+        the only one, one for each, or some by name.
+        """
+        results = self._run(self._bind((), inputs), state, out)
         return {tensor.name: array for tensor, array in zip(self.results, results, strict=True)}
 
     def select(self, function: str) -> "Model":
@@ -57,13 +78,47 @@ class Model:
         inputs, results = (", ".join(map(str, side)) for side in (self.inputs, self.results))
         return f"<plumb.Model {self.function}({inputs}) -> ({results}) on {self.device}>"
 
-    def _run(self, inputs: tuple[ArrayLike, ...]) -> tuple[Array, ...]:
-        results = self._native.run(inputs, self._input_types, self._result_types)
+    def state(self, capacity: int | None = None) -> State:
+        """A new state, whose caches can hold `capacity` positions: by default 4,096."""
+        if capacity is not None and operator.index(capacity) < 1:
+            raise ValueError(f"a state's capacity must be at least 1, not {capacity}")
+        variables = tuple(describe(*tensor) for tensor in self._native.describe()["variables"])
+        if not variables:
+            raise Error("the model keeps no state; compile it with state='INPUT=RESULT'")
+        return State(self._native.state(operator.index(capacity or 0)), variables)
+
+    def _run(
+        self, inputs: tuple[ArrayLike, ...], state: State | None = None, out: Results | None = None
+    ) -> tuple[Array, ...]:
+        kept = self._state_for(state) if state is not None or self.uses_state else None
+        into = None if out is None else self._bind_results(out)
+        results = self._native.run(inputs, self._input_types, self._result_types, kept, into)
         if results is None:
             arrays = tuple(map(convert, inputs, self.inputs))
-            results = self._native.run(arrays, self._input_types, self._result_types)
+            results = self._native.run(arrays, self._input_types, self._result_types, kept, into)
             assert results is not None
         return results
+
+    def _state_for(self, state: object) -> _native.State:
+        if isinstance(state, State):
+            return state._native
+        if not self.uses_state:
+            raise InputError("there is no input 'state', and the model keeps none")
+        raise InputError(
+            f"function '{self.function}' keeps state between calls; make one with"
+            " state = model.state(), and give state=state to each call"
+        )
+
+    def _bind_results(self, out: Results) -> tuple[object, ...]:
+        names = [tensor.name for tensor in self.results]
+        if isinstance(out, Mapping):
+            if unknown := [name for name in out if name not in names]:
+                raise InputError(f"out= names '{unknown[0]}', but the results are {names}")
+            return tuple(out.get(name) for name in names)
+        arrays = tuple(out) if isinstance(out, list | tuple) else (out,)
+        if len(arrays) != len(names):
+            raise InputError(f"out= has {len(arrays)} arrays, but the results are {names}")
+        return arrays
 
     def _bind(
         self, positional: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]

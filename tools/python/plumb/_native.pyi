@@ -12,11 +12,23 @@ class _Description(TypedDict):
     inputs: tuple[_Tensor, ...]
     results: tuple[_Tensor, ...]
     conditions: tuple[str, ...]
+    uses_state: bool
+    variables: tuple[_Tensor, ...]
     functions: tuple[str, ...]
     metadata: tuple[tuple[str, str], ...]
     device: str
     variant: str
     threads: int
+
+@final
+class State:
+    def length(self) -> int: ...
+    def capacity(self) -> int: ...
+    def truncate(self, length: int, /) -> None: ...
+    def reset(self) -> None: ...
+    def copy(self) -> State: ...
+    def get(self, index: int, dtype: np.dtype[Any], /) -> NDArray[Any]: ...
+    def set(self, index: int, value: NDArray[Any], /) -> None: ...
 
 @final
 class Function:
@@ -34,11 +46,14 @@ class Function:
 
     def select(self, function: str, /) -> Function: ...
     def describe(self) -> _Description: ...
+    def state(self, capacity: int, /) -> State: ...
     def run(
         self,
         inputs: tuple[object, ...],
         input_types: tuple[np.dtype[Any], ...],
         result_types: tuple[np.dtype[Any], ...],
+        state: State | None,
+        out: tuple[object, ...] | None,
         /,
     ) -> tuple[NDArray[Any], ...] | None:
         """None unless every input is a contiguous, aligned array of its type."""

@@ -1,0 +1,202 @@
+#include "import/state.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
+
+#include "ir/tensor/state.h"
+
+// ---- Pairing inputs with results ----
+
+// The rest of `pattern` after its next '*', or NULL if it has none.
+static const char *after_star(const char *pattern) {
+  const char *star = strchr(pattern, '*');
+  return star ? star + 1 : NULL;
+}
+
+static size_t star_count(const char *pattern) {
+  size_t count = 0;
+  while ((pattern = after_star(pattern))) count++;
+  return count;
+}
+
+// If `name` matches the pattern `from`, the pattern `to` with each '*' replaced by what the same
+// one of `from` matched. Otherwise NULL. Each '*' but the last matches as little as it can.
+static const char *translate(plumb_builder *b, const char *name, const char *from, const char *to) {
+  size_t prefix = strcspn(from, "*");
+  if (strncmp(name, from, prefix) != 0 || (!from[prefix] && name[prefix])) return NULL;
+  name += prefix;
+  plumb_text text = {.arena = b->arena};
+  for (; (from = after_star(from)); to = after_star(to)) {
+    size_t length = strcspn(from, "*"), left = strlen(name);
+    const char *literal = plumb_arena_copy(b->arena, from, length);
+    const char *end = strstr(from[length] || left < length ? name : name + left - length, literal);
+    if (!end) return NULL;
+    plumb_print(&text, "%.*s%.*s", (int)strcspn(to, "*"), to, (int)(end - name), name);
+    name = end + length;
+  }
+  plumb_print(&text, "%s", to);
+  return plumb_string(&text);
+}
+
+typedef struct pairing {
+  plumb_builder *b;
+  MlirModule module;
+  PLUMB_LIST(MlirOperation) inputs;
+  plumb_table input_names, paired_names;
+} pairing;
+
+static const char *label_of_result(MlirOperation function, size_t index) {
+  MlirAttribute labels = plumb_labels_attr(mlirBlockGetTerminator(plumb_body(function, 0)));
+  return plumb_string_in(mlirArrayAttrGetElement(labels, (intptr_t)index));
+}
+
+static size_t result_count_of(MlirOperation function) {
+  return plumb_operand_count(mlirBlockGetTerminator(plumb_body(function, 0)));
+}
+
+// A variable is named for its input. Returns how many of the function's results the patterns pair.
+static size_t pair_results(pairing *p, MlirOperation function, const char *left,
+                           const char *right) {
+  size_t count = result_count_of(function), paired = 0;
+  const char **variables = PLUMB_NEW(p->b->arena, const char *, count);
+  for (size_t i = 0; i < count; i++) {
+    variables[i] = plumb_variable_of_result(function, i);
+    const char *input = translate(p->b, label_of_result(function, i), right, left);
+    if (!input || !*plumb_table_at_string(&p->input_names, input)) continue;
+    paired++;
+    if (variables[i]) continue;
+    variables[i] = input;
+    *plumb_table_at_string(&p->paired_names, input) = p;
+  }
+  plumb_store_results_in(p->b, function, variables);
+  return paired;
+}
+
+enum { LISTED_NAMES = 6 };
+
+static void list_name(plumb_text *list, size_t index, const char *name) {
+  if (index < LISTED_NAMES) plumb_print(list, "%s'%s'", index ? ", " : "", name);
+  if (index == LISTED_NAMES) plumb_print(list, " and more");
+}
+
+static _Noreturn void refuse_unpaired(const pairing *p, const char *rule) {
+  plumb_builder *b = p->b;
+  MlirOperation first = mlirBlockGetFirstOperation(mlirModuleGetBody(p->module));
+  plumb_text inputs = {.arena = b->arena}, results = inputs;
+  for (size_t i = 0; i < p->inputs.count; i++)
+    if (mlirOperationGetParentOperation(p->inputs.items[i]).ptr == first.ptr)
+      list_name(&inputs, i, plumb_get_label(p->inputs.items[i]));
+  for (size_t i = 0; i < result_count_of(first); i++)
+    list_name(&results, i, label_of_result(first, i));
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+             "--state=%s pairs no input with a result; the inputs are %s, and the results %s", rule,
+             inputs.length ? plumb_string(&inputs) : "none",
+             results.length ? plumb_string(&results) : "none");
+}
+
+static void apply_rule(pairing *p, const char *rule) {
+  plumb_builder *b = p->b;
+  size_t length = strcspn(rule, "=");
+  const char *left = plumb_arena_copy(b->arena, rule, length);
+  if (!rule[length] || star_count(left) != star_count(rule + length))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--state=%s must be INPUT=RESULT, with as many '*' on each side, such as "
+               "'past_key_values.*=present.*'",
+               rule);
+  size_t paired = 0;
+  PLUMB_EACH_OP(function, mlirModuleGetBody(p->module)) {
+    paired += pair_results(p, function, left, rule + length + 1);
+  }
+  if (!paired) refuse_unpaired(p, rule);
+}
+
+static void pair_ports(plumb_builder *b, const char *rules, MlirModule module) {
+  pairing p = {b, module, .input_names.arena = b->arena, .paired_names.arena = b->arena};
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+    PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+      if (plumb_kind_of(b, op) != PLUMB_OP_INPUT || plumb_has_variable(op)) continue;
+      PLUMB_PUSH(b->arena, p.inputs, op);
+      *plumb_table_at_string(&p.input_names, plumb_get_label(op)) = &p;
+    }
+  }
+  for (const char *rule = rules;; rule += strcspn(rule, ",") + 1) {
+    apply_rule(&p, plumb_arena_copy(b->arena, rule, strcspn(rule, ",")));
+    if (!strchr(rule, ',')) break;
+  }
+  for (size_t i = 0; i < p.inputs.count; i++) {
+    const char *name = plumb_get_label(p.inputs.items[i]);
+    if (*plumb_table_at_string(&p.paired_names, name)) plumb_set_variable(p.inputs.items[i], name);
+  }
+}
+
+// ---- Storing variables in another type ----
+
+// Gives the users of x `stored`, cast back to the type of x, in its place.
+static void read_back(plumb_builder *b, MlirValue x, plumb_type type, MlirValue stored) {
+  PLUMB_LIST(MlirOpOperand) uses = {0};
+  PLUMB_EACH_USE(use, x) { PLUMB_PUSH(b->arena, uses, use); }
+  MlirValue restored = plumb_cast(b, stored, type);
+  for (size_t i = 0; i < uses.count; i++)
+    mlirOperationSetOperand(mlirOpOperandGetOwner(uses.items[i]),
+                            mlirOpOperandGetOperandNumber(uses.items[i]), restored);
+}
+
+// x in the stored type. A concat joins its parts in that type, so that a cache is not converted
+// back and forth, and its other readers then see the new positions rounded as the old ones were.
+static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type) {
+  MlirOperation op = plumb_producer(x);
+  if (plumb_is_map(b, x, PLUMB_CAST) && plumb_type_of(b, plumb_operand(op, 0)) == type)
+    return plumb_operand(op, 0);
+  if (plumb_maker_of(b, x) != PLUMB_OP_CONCAT) {
+    plumb_insert_before(b, mlirOperationGetNextInBlock(op));
+    b->loc = mlirOperationGetLocation(op);
+    return plumb_cast(b, x, type);
+  }
+  size_t count = plumb_operand_count(op);
+  MlirValue *parts = PLUMB_NEW(b->arena, MlirValue, count);
+  for (size_t i = 0; i < count; i++) parts[i] = to_stored_type(b, plumb_operand(op, i), type);
+  plumb_insert_before(b, op);
+  MlirValue joined = plumb_concat(b, count, parts, (int)plumb_get_axis(op));
+  read_back(b, x, plumb_type_of(b, x), joined);
+  return joined;
+}
+
+static void change_type(plumb_builder *b, const plumb_state_access *access, plumb_type type) {
+  MlirValue before = access->before;
+  plumb_type declared = plumb_type_of(b, before.ptr ? before : access->after);
+  if (plumb_type_kind(declared) != PLUMB_FLOATS || declared == type) return;
+  if (before.ptr) {
+    plumb_insert_before(b, mlirOperationGetNextInBlock(plumb_producer(before)));
+    b->loc = mlirValueGetLocation(before);
+    mlirValueSetType(before, plumb_tensor_type(b, type, plumb_shape_of(b, before)));
+    read_back(b, before, declared, before);
+  }
+  if (!access->after.ptr) return;
+  MlirOperation yield = mlirBlockGetTerminator(plumb_body(access->function, 0));
+  mlirOperationSetOperand(yield, (intptr_t)access->result,
+                          to_stored_type(b, plumb_operand(yield, access->result), type));
+}
+
+static plumb_type read_state_type(plumb_builder *b, const char *name) {
+  for (plumb_type type = PLUMB_F16; type <= PLUMB_F32; type++)
+    if (strcmp(plumb_type_name(type), name) == 0) return type;
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+             "--state-type cannot be '%s'; its values are: f16, bf16, f32", name);
+}
+
+void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *options,
+                               MlirModule module) {
+  b->loc = mlirLocationUnknownGet(b->context);
+  if (options->state && *options->state) pair_ports(b, options->state, module);
+  plumb_variables variables = plumb_variables_of(b, module);
+  if (!options->state_type || !*options->state_type) return;
+  plumb_type type = read_state_type(b, options->state_type);
+  if (!variables.all.count)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--state-type does nothing for a model with no state; add --state=INPUT=RESULT");
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+    plumb_state_accesses accesses = plumb_state_accesses_of(b, function);
+    for (size_t i = 0; i < accesses.count; i++) change_type(b, &accesses.items[i], type);
+    plumb_erase_unused(b, function);
+  }
+}

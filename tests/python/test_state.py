@@ -1,0 +1,241 @@
+"""State between calls. The expected values are ONNX Runtime's, with the state fed back by hand."""
+
+import copy
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import plumb
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from helpers import parse, random_floats
+
+DEVICES = ["cpu", "cuda", "vulkan", "metal"]
+CACHES = "past.*=present.*"
+
+# One layer of attention as Optimum writes it, whose mask grows with the cache.
+DECODER = parse(
+    """g (int64[b, s] ids, float[b, total] mask, float[b, 2, p, 8] "past.key",
+          float[b, 2, p, 8] "past.value")
+       => (float[b, 2, s, 8] y, float[b, 2, t, 8] "present.key",
+           float[b, 2, t, 8] "present.value") {
+      x = Gather(table, ids)
+      q = Transpose<perm = [0, 2, 1, 3]>(x)
+      k = Sin(q)
+      v = Cos(q)
+      "present.key" = Concat<axis = 2>("past.key", k)
+      "present.value" = Concat<axis = 2>("past.value", v)
+      turned = Transpose<perm = [0, 1, 3, 2]>("present.key")
+      scores = MatMul(q, turned)
+      bias = Unsqueeze(mask, middle)
+      masked = Add(scores, bias)
+      weights = Softmax(masked)
+      y = MatMul(weights, "present.value")
+    }""",
+    {"table": random_floats(50, 2, 8), "middle": np.array([1, 2])},
+)
+LSTM = parse(
+    """g (float[t, b, 3] x, float[1, b, 4] h, float[1, b, 4] c)
+       => (float[t, 1, b, 4] y, float[1, b, 4] h_next, float[1, b, 4] c_next) {
+      y, h_next, c_next = LSTM<hidden_size = 4>(x, w, r, , , h, c)
+    }""",
+    {"w": random_floats(1, 16, 3), "r": random_floats(1, 16, 4)},
+)
+WINDOW = parse(
+    """g (float[n] x, float[p] "past.x") => (float y, float[t] "present.x") {
+      all = Concat<axis = 0>("past.x", x)
+      y = ReduceSum<keepdims = 0>(all)
+      "present.x" = Slice(all, begin, end)
+    }""",
+    {"begin": np.array([-4]), "end": np.array([1 << 40])},
+)
+MODELS = {"decoder": (DECODER, CACHES), "lstm": (LSTM, "*=*_next"), "window": (WINDOW, CACHES)}
+
+
+@functools.cache
+def load(name, device="cpu", **options):
+    model, rule = MODELS[name]
+    module = plumb.compile(model, target=device, cpu="host", state=rule, **options)
+    return plumb.load(module, device=device)
+
+
+class Oracle:
+    """Feeds each result after the first to the input that is as far from the end."""
+
+    def __init__(self, model, *initial, rounding=np.float32):
+        self.session = onnxruntime.InferenceSession(model.SerializeToString())
+        self.state, self.rounding = list(initial), rounding
+
+    def __call__(self, *inputs):
+        names = [argument.name for argument in self.session.get_inputs()]
+        y, *state = self.session.run(None, dict(zip(names, [*inputs, *self.state], strict=True)))
+        self.state = [x.astype(self.rounding).astype(x.dtype) for x in state]
+        return y
+
+
+def decoder_oracle(batch=1, **options):
+    empty = np.zeros((batch, 2, 0, 8), np.float32)
+    return Oracle(DECODER, empty, empty, **options)
+
+
+def step(length, count, batch=1):
+    ids = np.random.default_rng([length, count]).integers(0, 50, (batch, count))
+    return ids, random_floats(batch, length + count)
+
+
+def assert_near(actual, expected):
+    assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_cache_grows_by_prompts_and_single_tokens(device, batch):
+    model, oracle = load("decoder", device), decoder_oracle(batch)
+    assert [x.name for x in model.inputs + model.results] == ["ids", "mask", "y"]
+    state = model.state(capacity=80)
+    for count in [1, 1, 5, 1, 1, 1, 0, 60, 1, 1, 1, 1, 1, 3]:
+        inputs = step(state.length, count, batch)
+        assert_near(model(*inputs, state=state), oracle(*inputs))
+    assert (state.length, state.capacity) == (78, 80)
+    assert_near(state["past.value"], oracle.state[1])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_truncate_copy_and_reset(device):
+    model, oracle = load("decoder", device), decoder_oracle(2)
+    state = model.state(capacity=16)
+    model(*step(0, 6, 2), state=state)
+    oracle(*step(0, 6, 2))
+    whole, other = copy.copy(oracle), state.copy()
+    state.truncate(4)
+    oracle.state = [x[:, :, :4] for x in oracle.state]
+    for _ in range(3):
+        for kept, expected in [(state, oracle), (other, whole)]:
+            inputs = step(kept.length, 1, 2)
+            assert_near(model(*inputs, state=kept), expected(*inputs))
+    assert (state.length, other.length) == (7, 9)
+    with pytest.raises(plumb.Error, match="length 7 cannot be truncated to 8"):
+        state.truncate(8)
+    state.reset()
+    assert_near(model(*step(0, 2), state=state), decoder_oracle()(*step(0, 2)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_failed_run_leaves_the_state_as_it_was(device):
+    model, oracle = load("decoder", device), decoder_oracle()
+    state = model.state(capacity=6)
+    for length in range(4):
+        model(*step(length, 1), state=state)
+        oracle(*step(length, 1))
+    before = state["past.key"]
+    with pytest.raises(plumb.StateFullError, match="7 positions, but the capacity is 6"):
+        model(*step(4, 3), state=state)
+    with pytest.raises(plumb.InputError, match="index"):  # Found only after the kernels have run.
+        model([[50]], step(4, 1)[1], state=state)
+    with pytest.raises(plumb.InputError):
+        model(*step(3, 1), state=state)
+    assert_array_equal(state["past.key"], before, strict=True)
+    for length in [4, 5]:
+        assert_near(model(*step(length, 1), state=state), oracle(*step(length, 1)))
+    with pytest.raises(plumb.StateFullError):
+        model(*step(6, 1), state=state)
+    state.truncate(5)
+    oracle.state = [x[:, :, :5] for x in oracle.state]
+    assert_near(model(*step(5, 1), state=state), oracle(*step(5, 1)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_streaming_lstm(device):
+    model, zeros = load("lstm", device), np.zeros((1, 2, 4), np.float32)
+    state, oracle = model.state(), Oracle(LSTM, zeros, zeros)
+    for seed, frames in enumerate([1, 1, 1, 3, 1]):
+        x = random_floats(frames, 2, 3, seed=seed)
+        assert_near(model(x, state=state), oracle(x))
+    with pytest.raises(plumb.InputError, match=r"holds 'h' as 1x2x4xf32.* size of 5 on axis 1"):
+        model(random_floats(1, 5, 3), state=state)
+    with pytest.raises(plumb.Error, match="each run replaces 'h'"):
+        state.truncate(0)
+    state["c"] = oracle.state[1] = random_floats(1, 2, 4)
+    assert_near(model(x, state=state.copy()), oracle(x))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sliding_window_is_replaced(device):
+    model, oracle = load("window", device), Oracle(WINDOW, np.zeros(0, np.float32))
+    state = model.state()
+    for seed, count in enumerate([1, 2, 3, 1, 7, 1, 1]):
+        x = random_floats(count, seed=seed)
+        assert_near(model(x, state=state), oracle(x))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_state_can_be_stored_in_f16(device):
+    model = load("decoder", device, state_type="f16")
+    state, oracle = model.state(capacity=12), decoder_oracle(rounding=np.float16)
+    for count in [5, 1, 1, 1]:
+        inputs = step(state.length, count)
+        assert_allclose(model(*inputs, state=state), oracle(*inputs), atol=2e-3)
+    assert state["past.key"].dtype == np.float16
+    assert_allclose(state["past.key"], oracle.state[0], atol=1e-3)
+
+
+def test_threads_with_their_own_states_get_the_same_bits():
+    model = load("decoder")
+
+    def decode(_):
+        state = model.state(capacity=40)
+        return np.concatenate([model(*step(i, 1), state=state) for i in range(40)])
+
+    alone = decode(None)
+    with ThreadPoolExecutor(8) as pool:
+        for result in pool.map(decode, range(8)):
+            assert_array_equal(result, alone)
+
+
+def test_results_go_to_the_callers_arrays():
+    model, out = load("decoder"), np.zeros((1, 2, 3, 8), np.float32)
+    state = model.state()
+    for wrong in [out[:, :, :2].copy(), out.astype(float), out[..., ::-1]]:
+        with pytest.raises(plumb.InputError, match=r"'y' must be .* float32 .* \(1, 2, 3, 8\)"):
+            model(*step(0, 3), state=state, out=wrong)
+    assert model(*step(0, 3), state=state, out={"y": out}) is out
+    assert_near(out, decoder_oracle()(*step(0, 3)))
+
+
+def test_an_input_may_be_called_state():
+    graph = "g (float[2] state, float[2] out) => (float[2] y) { y = Sub(state, out) }"
+    model = plumb.load(plumb.compile(parse(graph), cpu="host"))
+    assert_array_equal(model(state=[5, 6], out=[1, 3]), [4, 3])
+
+
+def test_a_missing_or_foreign_state_is_refused():
+    with pytest.raises(plumb.InputError, match=r"keeps state.*model\.state\(\)"):
+        load("decoder")(*step(0, 1))
+    with pytest.raises(plumb.Error, match="another model"):
+        load("decoder")(*step(0, 1), state=load("lstm").state())
+
+
+def fixed_length():
+    model = copy.deepcopy(WINDOW)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_value = 2
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        (LSTM, {"state": "h=hn"}, "pairs no input with a result; the inputs are 'x', 'h', 'c'"),
+        (LSTM, {"state": "h"}, "must be INPUT=RESULT"),
+        (LSTM, {"state": "*=h_next"}, "as many '\\*'"),
+        (LSTM, {"state": "h=y"}, "both f32 of rank 3 and f32 of rank 4"),
+        (LSTM, {"state": "h=h_next", "state_type": "i8"}, "f16, bf16, f32"),
+        (LSTM, {"state_type": "f16"}, "a model with no state"),
+        (fixed_length(), {"state": CACHES}, "fixed size of 2 but its next value has 3"),
+    ],
+)
+def test_rules_that_cannot_work_are_refused(model, options, words):
+    with pytest.raises(plumb.CompileError, match=words):
+        plumb.compile(model, cpu="host", **options)
