@@ -43,6 +43,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"cse"},
     {"decompose-dequantize"},
     {"arrange-weights"},
+    {"share-tied-weights"},
     {"decompose-pack"},
     // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},

@@ -46,6 +46,11 @@ typedef struct plumb_block_layout {
   int scales, zero_points, offsets, values, size;
 } plumb_block_layout;
 plumb_block_layout plumb_layout_of(const plumb_encoding *encoding);
+// Where a value of at most 8 bits begins, in bits from the first of its block.
+static inline int64_t plumb_bit_of_value(const plumb_encoding *e, int64_t row, int64_t column) {
+  int64_t bit = row / e->k_group * e->bits;
+  return ((bit / 8 * e->panel + column) * e->k_group + row % e->k_group) * 8 + bit % 8;
+}
 
 // NULL if x is a plain array of its elements.
 const plumb_encoding *plumb_encoding_of(plumb_builder *b, MlirValue x);

@@ -9,21 +9,26 @@
 // The microkernel gives Σ q v exactly, A holds scale_a Σ q, and two fused multiply-adds do the
 // rest.
 //
-//   for each task (a block of MC rows by NR columns)          threads take these
-//     for each matmul of the kernel                           a gated MLP has two
-//       if there are rows for a tile                          the GEMM
+//   for each task (MC rows, by an even number of panels of B)      threads take these
+//     if there are rows for a tile                                 the GEMM
+//       for each NR columns of those panels
 //         unpack B[K, NR] into scratch, as bytes
 //         for each tile of MR rows
 //           for each block of K
-//             dots[MR][NR] = A[MR, block] * B[block, NR]      in integers
-//             acc[MR][NR] += dots, scaled                     in f32
-//       for each row that is left                             the GEMV
-//         the same with an MR of 1, unpacking B in registers
-//     C[MC, NR] = epilogue(each matmul's acc)
+//             dots[MR][NR] = A[MR, block] * B[block, NR]           in integers
+//             acc[MR][NR] += dots, scaled                          in f32
+//     for each two panels, and each row that is left               the GEMV
+//       the same loop over K with an MR of 1, unpacking B in registers
+//     C = epilogue(acc)
 //
 // The GEMV reads the weights once and in order, with their scales among them. A thread takes
-// consecutive tasks, so it sees one stream, which it prefetches. Both paths do the same arithmetic,
-// so a row's bits depend neither on the other rows nor on the number of threads.
+// consecutive tasks, so it sees two long streams, which it prefetches. On Zen 3 that gives 14% more
+// bandwidth than one stream, and streams that lie close together give less than one. So a task
+// takes a panel from each half of B. If the kernel has two matmuls, as a gated MLP does, it takes
+// the same panel of each, and their results meet in the epilogue.
+//
+// The GEMM and the GEMV do the same arithmetic, so a row's bits depend neither on the other rows
+// nor on the number of threads.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_BLOCK_MATMUL_H
 #define PLUMB_CODEGEN_CPU_MATMUL_BLOCK_MATMUL_H
 
@@ -35,7 +40,7 @@ typedef struct block_matmul {
   plumb_cpu_kernel *kernel;
   plumb_code *c;
   const plumb_microkernel *microkernel;
-  int lanes, nr;
+  int lanes;
   int block;       // The length of A's blocks. B's may be longer.
   int64_t blocks;  // Of A, along K.
   // B as it is stored, and as it is unpacked: in A's blocks, with a byte for each value and f32
@@ -44,14 +49,21 @@ typedef struct block_matmul {
   bool flips;  // The microkernel needs values of 8 bits to be signed, so 128 is taken off them.
 } block_matmul;
 
-// MR rows of A and some panels of B, whose product is accumulated in registers.
+// A panel of B, as a tile sees it. All three are pointers.
+typedef struct tile_panel {
+  MlirValue b;
+  MlirValue results;   // In scratch, f32 [MR, PLUMB_PANEL].
+  MlirValue prefetch;  // It advances by the tile's `prefetch_bytes` for each block of A.
+} tile_panel;
+
+enum { MAX_TILE_PANELS = 2 };
+
+// MR rows of A and one or two panels of B, whose product is accumulated in registers.
 typedef struct block_tile {
-  int mr, panels;
-  MlirValue a[PLUMB_MAX_MR], b[PLUMB_MAX_NR_VECTORS];  // Pointers to each row and to each panel.
+  int mr, panel_count;
+  MlirValue a[PLUMB_MAX_MR];  // A pointer to each row.
+  tile_panel panels[MAX_TILE_PANELS];
   bool is_unpacked;
-  MlirValue results;  // A pointer to f32 in scratch, whose rows are NR apart.
-  // For each block of A, the tile prefetches `prefetch_bytes` more from `prefetch` on.
-  MlirValue prefetch;
   int64_t prefetch_bytes;
 } block_tile;
 

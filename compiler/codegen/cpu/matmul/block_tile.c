@@ -186,13 +186,19 @@ static MlirValue add_dots(const block_matmul *m, MlirValue dots, MlirValue v, Ml
 
 enum { MAX_ACCUMULATORS = PLUMB_MAX_MR * PLUMB_MAX_NR_VECTORS };
 
-static int vectors_of(const block_matmul *m, const block_tile *t) {
-  return t->panels * PLUMB_PANEL / m->lanes;
+// A vector's worth of a tile's columns.
+typedef struct columns {
+  const tile_panel *panel;
+  int first;  // Within the panel.
+} columns;
+
+static columns columns_of(const block_matmul *m, const block_tile *t, int vector) {
+  int column = vector * m->lanes;
+  return (columns){.panel = &t->panels[column / PLUMB_PANEL], .first = column % PLUMB_PANEL};
 }
 
-// In bytes. The tile's vectors are numbered row by row.
-static int offset_of_result(const block_matmul *m, const block_tile *t, int i) {
-  return (i / vectors_of(m, t) * m->nr + i % vectors_of(m, t) * m->lanes) * (int)sizeof(float);
+static MlirValue address_of_result(const block_matmul *m, columns at, int row) {
+  return bytes_after(m, at.panel->results, (row * PLUMB_PANEL + at.first) * (int64_t)sizeof(float));
 }
 
 // Whether the f32 accumulators stay in memory, because the integer ones leave them no registers.
@@ -202,72 +208,82 @@ static bool accumulates_in_scratch(const block_matmul *m, const block_tile *t) {
   return t->mr > 1 && (tiles == PLUMB_TILES_AVX || tiles == PLUMB_TILES_SSE);
 }
 
-// Adds the products of block `number` to the tile's accumulators.
-static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue number,
-                           MlirValue *acc) {
+// Adds the products of block `number` to `vectors` vectors of each row of the tile, from vector
+// `first` on. `acc` holds the tile vector by vector.
+static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue number, int first,
+                           int vectors, MlirValue *acc) {
   plumb_code *c = m->c;
-  int in_panel = PLUMB_PANEL / m->lanes, vectors = vectors_of(m, t);
-  MlirValue a[PLUMB_MAX_MR], dots[MAX_ACCUMULATORS] = {0};
+  MlirValue a[PLUMB_MAX_MR], dots[PLUMB_MAX_MR][PLUMB_MAX_NR_VECTORS] = {0};
   MlirValue a_offset = plumb_code_times(c, number, m->block + PLUMB_INT8_TRAILER_BYTES);
-  for (int r = 0; r < t->mr; r++) a[r] = byte_at(m, t->a[r], a_offset);
-  b_block b[PLUMB_MAX_NR_VECTORS];
-  for (int v = 0; v < vectors; v++)
-    b[v] = find_b_block(m, t->is_unpacked ? &m->unpacked : &m->packed, t->b[v / in_panel], number);
-
   MlirValue zero = plumb_code_integer(c, vector_of(m, sums_in_i16(m) ? PLUMB_I16 : PLUMB_I32), 0);
-  for (int i = 0; i < t->mr * vectors; i++) dots[i] = zero;
+  for (int r = 0; r < t->mr; r++) a[r] = byte_at(m, t->a[r], a_offset);
+  columns at[PLUMB_MAX_NR_VECTORS];
+  b_block b[PLUMB_MAX_NR_VECTORS];
+  for (int v = 0; v < vectors; v++) {
+    at[v] = columns_of(m, t, first + v);
+    b[v] = find_b_block(m, t->is_unpacked ? &m->unpacked : &m->packed, at[v].panel->b, number);
+  }
+
+  // The integer dot products, one k-group at a time.
   for (int step = 0; step < m->block / PLUMB_LANE_BYTES; step++) {
     MlirValue values[PLUMB_MAX_NR_VECTORS];
-    for (int v = 0; v < vectors; v++)
-      values[v] = load_values(m, &b[v], step, v % in_panel * m->lanes);
+    for (int v = 0; v < vectors; v++) values[v] = load_values(m, &b[v], step, at[v].first);
     for (int r = 0; r < t->mr; r++) {
       MlirValue q = load(m, a[r], step * PLUMB_LANE_BYTES, PLUMB_I32, 0);
       q = bitcast(m, plumb_code_splat(c, q, m->lanes), PLUMB_I8);
-      for (int v = 0, i = r * vectors; v < vectors; v++, i++)
-        dots[i] = pinned(m, add_dots(m, dots[i], values[v], q));
+      for (int v = 0; v < vectors; v++)
+        dots[r][v] = pinned(m, add_dots(m, step ? dots[r][v] : zero, values[v], q));
     }
   }
 
+  // acc += scale_b (scale_a dots - z scale_a Σ q).
   MlirValue scales[PLUMB_MAX_NR_VECTORS], corrections[PLUMB_MAX_NR_VECTORS] = {0};
   for (int v = 0; v < vectors; v++) {
-    scales[v] = load_scales(m, &b[v], v % in_panel * m->lanes);
-    corrections[v] = load_corrections(m, &b[v], v % in_panel * m->lanes);
+    scales[v] = load_scales(m, &b[v], at[v].first);
+    corrections[v] = load_corrections(m, &b[v], at[v].first);
   }
+  bool is_in_scratch = accumulates_in_scratch(m, t);
   for (int r = 0; r < t->mr; r++) {
     MlirValue scale = load(m, a[r], m->block + PLUMB_INT8_SCALE_OFFSET, PLUMB_F32, 0);
     MlirValue sum = load(m, a[r], m->block + PLUMB_INT8_SUM_OFFSET, PLUMB_F32, 0);
     if (corrections[0].ptr) sum = pinned(m, plumb_code_splat(c, sum, m->lanes));
-    for (int v = 0, i = r * vectors; v < vectors; v++, i++) {
-      MlirValue x = sums_in_i16(m) ? widen_pairs(m, dots[i]) : dots[i];
+    for (int v = 0; v < vectors; v++) {
+      MlirValue x = sums_in_i16(m) ? widen_pairs(m, dots[r][v]) : dots[r][v];
       x = plumb_code_convert(c, "arith.sitofp", x, plumb_stored_type(c, PLUMB_F32));
       x = corrections[v].ptr ? plumb_code_fma(c, x, scale, plumb_code_mul(c, sum, corrections[v]))
                              : plumb_code_mul(c, x, scale);
-      int offset = offset_of_result(m, t, i);
-      if (accumulates_in_scratch(m, t)) acc[i] = load(m, t->results, offset, PLUMB_F32, m->lanes);
-      acc[i] = pinned(m, plumb_code_fma(c, x, scales[v], acc[i]));
-      if (accumulates_in_scratch(m, t)) store(m, t->results, offset, PLUMB_F32, acc[i]);
+      MlirValue *own = &acc[(first + v) * t->mr + r], address = address_of_result(m, at[v], r);
+      if (is_in_scratch) *own = load(m, address, 0, PLUMB_F32, m->lanes);
+      *own = pinned(m, plumb_code_fma(c, x, scales[v], *own));
+      if (is_in_scratch) store(m, address, 0, PLUMB_F32, *own);
     }
   }
 }
 
+static void store_results(const block_matmul *m, const block_tile *t, int count,
+                          const MlirValue *acc) {
+  for (int i = 0; i < count; i++)
+    store(m, address_of_result(m, columns_of(m, t, i / t->mr), i % t->mr), 0, PLUMB_F32, acc[i]);
+}
+
 void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t) {
   plumb_code *c = m->c;
-  int count = t->mr * vectors_of(m, t);
+  int vectors = t->panel_count * PLUMB_PANEL / m->lanes, count = t->mr * vectors;
   MlirValue acc[MAX_ACCUMULATORS] = {0}, zero = plumb_code_real(c, vector_of(m, PLUMB_F32), 0);
   for (int i = 0; i < count; i++) acc[i] = zero;
   if (accumulates_in_scratch(m, t)) {
-    for (int i = 0; i < count; i++)
-      store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, zero);
+    store_results(m, t, count, acc);
     count = 0;
   }
 
   plumb_scope blocks = plumb_cpu_loop(m->kernel, plumb_dim_of(m->kernel->b, m->blocks), count, acc);
-  MlirValue ahead = byte_at(m, t->prefetch, plumb_code_times(c, blocks.index, t->prefetch_bytes));
-  for (int64_t line = 0; line < t->prefetch_bytes; line += CACHE_LINE_BYTES)
-    plumb_cpu_prefetch(m->kernel, bytes_after(m, ahead, line));
-  multiply_block(m, t, blocks.index, acc);
+  MlirValue ahead = plumb_code_times(c, blocks.index, t->prefetch_bytes);
+  for (int p = 0; p < t->panel_count; p++)
+    for (int64_t line = 0; line < t->prefetch_bytes; line += CACHE_LINE_BYTES)
+      plumb_cpu_prefetch(m->kernel, bytes_after(m, byte_at(m, t->panels[p].prefetch, ahead), line));
+  // The GEMV's two panels may be wider than NR, and then take turns at the registers.
+  for (int first = 0; first < vectors; first += m->microkernel->nr_vectors)
+    multiply_block(m, t, blocks.index, first, m->microkernel->nr_vectors, acc);
   plumb_code_end(c, &blocks);
-
-  for (int i = 0; i < count; i++)
-    store(m, t->results, offset_of_result(m, t, i), PLUMB_F32, acc[i]);
+  store_results(m, t, count, acc);
 }

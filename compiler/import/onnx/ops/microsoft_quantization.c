@@ -223,14 +223,13 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   plumb_shape blocks = *plumb_shape_of(b, node->in[0]);
   blocks.dims[last] = plumb_dim_ceil_div(width, block);
   MlirValue parameters[2] = {plumb_input_of_shape(node, 2, &blocks)};
-  if (!node->in[3].ptr)
-    parameters[1] = plumb_full(b, PLUMB_F32, packed ? 1 << (bits - 1) : 0, &blocks);
+  if (!node->in[3].ptr) parameters[1] = plumb_real(b, PLUMB_F32, packed ? 1 << (bits - 1) : 0);
   else if (packed)
     parameters[1] = leading(b, unpacked(b, plumb_input_of_rank(node, 3, last + 1), bits), last,
                             blocks.dims[last]);
   else parameters[1] = node->in[3];
   int inner = plumb_rank_of(b, codes) - 1;
-  for (int i = 0; i < 2; i++) {
+  for (int i = 0; i < (node->in[3].ptr ? 2 : 1); i++) {
     MlirValue x = plumb_take_clamped(
         b, plumb_expect_shape(b, parameters[i], &blocks, "the zero points"), indices, axis);
     parameters[i] =
