@@ -1,7 +1,6 @@
 #include "ir/module.h"
 
 #include <mlir-c/Diagnostics.h>
-#include <stdlib.h>
 
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
@@ -14,11 +13,11 @@ MlirModule plumb_create_module(plumb_builder *b) {
   return module;
 }
 
-// Once two modules share a constant's elements, neither may free them with its operation.
+// Once two modules share a constant's elements, neither may free them with its operation. They
+// last as long as the arena.
 static void share_constant(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return;
-  plumb_arena_defer(b->arena, free, plumb_get_blob(op)->owned);
   plumb_get_blob(op)->owned = NULL;
 }
 

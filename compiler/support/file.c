@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,9 +18,33 @@
 typedef struct mapping {
   void *data;
   size_t size;
+  LIST_ENTRY(mapping) link;
 } mapping;
 
-static void unmap(void *mapped) { munmap(((mapping *)mapped)->data, ((mapping *)mapped)->size); }
+// Those of all compilations, since resident memory is counted for the process.
+static LIST_HEAD(, mapping) mappings;
+static pthread_mutex_t mappings_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void remember(mapping *mapped) {
+  pthread_mutex_lock(&mappings_lock);
+  LIST_INSERT_HEAD(&mappings, mapped, link);
+  pthread_mutex_unlock(&mappings_lock);
+}
+
+static void unmap(void *user) {
+  mapping *mapped = user;
+  pthread_mutex_lock(&mappings_lock);
+  LIST_REMOVE(mapped, link);
+  pthread_mutex_unlock(&mappings_lock);
+  munmap(mapped->data, mapped->size);
+}
+
+void plumb_release_mapped_pages(void) {
+  pthread_mutex_lock(&mappings_lock);
+  for (mapping *mapped = LIST_FIRST(&mappings); mapped; mapped = LIST_NEXT(mapped, link))
+    (void)madvise(mapped->data, mapped->size, MADV_DONTNEED);
+  pthread_mutex_unlock(&mappings_lock);
+}
 
 static int read_stream(plumb_arena *arena, int descriptor, const void **data, size_t *size) {
   plumb_text text = {.arena = arena};
@@ -41,6 +67,7 @@ static int read_descriptor(plumb_arena *arena, int descriptor, const void **data
   *size = mapped->size = (size_t)status.st_size;
   *data = mapped->data = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (mapped->data == MAP_FAILED) return errno;
+  remember(mapped);
   plumb_arena_defer(arena, unmap, mapped);
   return 0;
 }

@@ -9,6 +9,9 @@
 // Maps the file, or reads it if it is a pipe, for as long as the arena lives. Returns 0 or an
 // errno.
 int plumb_read_file(plumb_arena *arena, const char *path, const void **data, size_t *size);
+// Takes the pages of every file that is mapped so out of the process's resident memory. They stay
+// in the system's cache, and come back by themselves when they are read.
+void plumb_release_mapped_pages(void);
 
 typedef struct plumb_output_file {
   const char *path;

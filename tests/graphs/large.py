@@ -64,7 +64,7 @@ class Graph:
     def model(self, results: list[str]) -> Model:
         outputs = [helper.make_empty_tensor_value_info(name) for name in results]
         graph = helper.make_graph(self.nodes, "main", self.arguments, outputs, self.weights)
-        imports = [helper.make_opsetid("", OPSET)]
+        imports = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=imports)
 
 
@@ -286,8 +286,22 @@ def quantized_weights(g: Graph, size: int) -> list[str]:
     return [x]
 
 
+def block_weights(g: Graph, size: int) -> list[str]:
+    """MatMulNBits of 4 bits, with an f32 scale for each block of 32."""
+    x, width = g.input(2048), 2048
+    settings = {"K": width, "N": width, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    for _ in range(round(size / (width * width * 5 / 8))):
+        values = g.random.integers(0, 256, (width, width // 32, 16), np.uint8)
+        scales = (g.floats(width, width // 32) + 2) / 2**17
+        x = g.op(
+            "Add", x, g.op("MatMulNBits", x, values, scales, domain="com.microsoft", **settings)
+        )
+    return [x]
+
+
 WEIGHTS: dict[str, Shape] = {
     "many-weights": many_weights,
     "two-weights": two_weights,
     "quantized-weights": quantized_weights,
+    "block-weights": block_weights,
 }

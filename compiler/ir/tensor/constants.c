@@ -11,15 +11,26 @@
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
 #include "support/fatal.h"
+#include "support/file.h"
 
 enum { INTERNED_BYTES = 512, PRINTED_ELEMENTS = 8, MAX_IOTA_LENGTH = 1 << 24 };
 enum { MAX_SIZES_LENGTH = 1 << 18, MAX_WASTE = 16 };
+// Weights are computed from the mapped model, whose pages are given back after this many new bytes.
+// Otherwise the source and its packed copy would both be resident in the end.
+enum { RELEASE_BYTES = 16 << 20 };
 
 plumb_blob *plumb_get_blob(MlirOperation op) {
   return (plumb_blob *)plumb_unwrap_data(plumb_value_attr(op));
 }
 
-static void free_elements(void *blob) { free(((plumb_blob *)blob)->owned); }
+// The memory behind owned blobs, which equal ones share. Each version of a function, and each model
+// of a module, packs the same weights for itself.
+typedef struct storage {
+  void *data;  // NULL once its last user has gone.
+  size_t users;
+} storage;
+
+static void free_storage(void *kept) { free(((storage *)kept)->data); }
 
 static size_t bytes_of(const plumb_blob *blob) {
   return (size_t)blob->count * plumb_type_size(blob->type);
@@ -27,9 +38,33 @@ static size_t bytes_of(const plumb_blob *blob) {
 
 void plumb_release_constant(plumb_builder *b, MlirOperation op) {
   plumb_blob *blob = plumb_get_blob(op);
-  if (blob->owned) b->budget.constant_bytes -= bytes_of(blob);
-  free(blob->owned);
+  storage *kept = blob->owned;
+  if (!kept) return;
   blob->owned = NULL;
+  b->budget.constant_bytes -= bytes_of(blob);
+  if (--kept->users) return;
+  free(kept->data);
+  kept->data = NULL;
+}
+
+// Takes over `data`, and frees it if an earlier storage has the same bytes. Only the latest with
+// the same start, middle and end is compared, so that nothing large is hashed.
+static storage *store(plumb_builder *b, char *data, size_t size) {
+  enum { SAMPLE = INTERNED_BYTES / 2 };
+  uint64_t key[] = {PLUMB_NO_TYPE, size, plumb_hash(data, SAMPLE),
+                    plumb_hash(data + size / 2, SAMPLE), plumb_hash(data + size - SAMPLE, SAMPLE)};
+  storage **known = (storage **)plumb_table_at(&b->cache.blobs, key, sizeof key);
+  if (*known && (*known)->data && memcmp((*known)->data, data, size) == 0) {
+    free(data);
+  } else {
+    *known = plumb_arena_copy(b->arena, &(storage){data}, sizeof(storage));
+    plumb_arena_defer(b->arena, free_storage, *known);
+  }
+  (*known)->users++;
+  size_t before = b->budget.constant_bytes;
+  b->budget.constant_bytes += size;
+  if (before / RELEASE_BYTES != (before + size) / RELEASE_BYTES) plumb_release_mapped_pages();
+  return *known;
 }
 
 const char *plumb_data_text(void *owner, const void *handle) {
@@ -47,14 +82,17 @@ const char *plumb_data_text(void *owner, const void *handle) {
 
 static plumb_blob *keep_blob(plumb_builder *b, plumb_blob blob) {
   size_t size = bytes_of(&blob);
+  if (size > INTERNED_BYTES && blob.owned) {
+    storage *kept = store(b, blob.owned, size);
+    blob.data = kept->data;
+    blob.owned = kept;
+    return plumb_arena_copy(b->arena, &blob, sizeof blob);
+  }
   if (size > INTERNED_BYTES) {
     // A weight that a model names several times is one blob, and so is packed once.
     uint64_t key[] = {PLUMB_NO_TYPE, blob.type, size, (uintptr_t)blob.data};
-    void *own = NULL, **slot = blob.owned ? &own : plumb_table_at(&b->cache.blobs, key, sizeof key);
+    void **slot = plumb_table_at(&b->cache.blobs, key, sizeof key);
     if (!*slot) *slot = plumb_arena_copy(b->arena, &blob, sizeof blob);
-    if (!blob.owned) return *slot;
-    plumb_arena_defer(b->arena, free_elements, *slot);
-    b->budget.constant_bytes += size;
     return *slot;
   }
   char key[INTERNED_BYTES + 1] = {(char)blob.type};
@@ -190,8 +228,17 @@ void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,
   }
   while (s.rank > 1 && s.to[s.rank - 1] == (int64_t)s.run && s.from[s.rank - 1] == (int64_t)s.run)
     s.run *= (size_t)s.sizes[--s.rank];
-  copy_axis(&s, 0, (char *)to + plumb_dim_value(to_view->offset) * (int64_t)width,
-            (const char *)from + plumb_dim_value(from_view->offset) * (int64_t)width);
+  char *target = (char *)to + plumb_dim_value(to_view->offset) * (int64_t)width;
+  const char *source = (const char *)from + plumb_dim_value(from_view->offset) * (int64_t)width;
+  // An embedding can be a third of a model, so its pages are given back as it is copied.
+  int64_t rows = s.sizes[0], row_bytes = (int64_t)s.run;
+  for (int i = 1; i < s.rank; i++) row_bytes *= s.sizes[i];
+  int64_t step = RELEASE_BYTES / row_bytes + 1;
+  for (int64_t row = 0; row < rows; row += step) {
+    if (row) plumb_release_mapped_pages();
+    s.sizes[0] = rows - row < step ? rows - row : step;
+    copy_axis(&s, 0, target + row * s.to[0], source + row * s.from[0]);
+  }
 }
 
 // The kind of operation beneath x's views, if it and they are static and can be read. Reading

@@ -18,6 +18,8 @@ enum { LONGEST_EVALUATION = 256 };
 // Four bits that are dequantised, transformed for Winograd and then packed grow 64 times.
 enum { FREE_BYTES = 16 << 20, MAX_GROWTH = 128 };
 
+enum { LARGE_MATRIX = 1 << 16 };  // In elements.
+
 bool plumb_can_afford(plumb_builder *b, double bytes) {
   return (double)b->budget.constant_bytes + bytes <=
          FREE_BYTES + MAX_GROWTH * (double)b->budget.source_bytes;
@@ -126,11 +128,49 @@ static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   if (folded.ptr) plumb_replace(b, op, folded);
 }
 
+// Packs a large matrix whose last panel is partial, such as a language model's head, straight from
+// its source. Padding it first would hold two copies of it at once. Null for any other operand.
+static MlirValue packed_in_one_step(plumb_builder *b, MlirOperation op) {
+  MlirValue x = plumb_operand(op, 0), packed = plumb_result(op);
+  plumb_panels panels = plumb_panels_of(b, packed);
+  plumb_view from;
+  MlirValue source = plumb_split_view(b, x, &from);
+  if (from.shape.rank != 2 || plumb_get_batch(op) || panels.group || !plumb_is_constant(b, x) ||
+      plumb_maker_of(b, source) != PLUMB_OP_CONSTANT)
+    return (MlirValue){0};
+  int64_t columns = plumb_dim_value(from.shape.dims[1]), width = panels.columns;
+  int64_t count = plumb_dim_value(plumb_count_of(b, x));
+  if (columns % width == 0 || count < LARGE_MATRIX || count > stored_count(b, x) ||
+      !plumb_can_afford(b, plumb_bytes_in(b, packed)))
+    return (MlirValue){0};
+  plumb_type type = plumb_type_of(b, x);
+  size_t size = plumb_type_size(type), total = (size_t)plumb_dim_value(plumb_count_of(b, packed));
+  plumb_require_memory(b, total, size);
+  plumb_view to = plumb_view_dense(&b->symbols, plumb_shape_of(b, packed));
+  void *data = plumb_need(calloc(total + 1, size));
+  const void *elements = plumb_get_blob(plumb_producer(source))->data;
+  // Both views are [panels, K, columns]: first of the whole panels, and then of the last.
+  to.shape.dims[0] = plumb_dim_of(b, columns / width);
+  from = (plumb_view){
+      .shape = to.shape,
+      .strides = {plumb_dim_times(from.strides[1], width), from.strides[0], from.strides[1]},
+      .offset = from.offset};
+  plumb_copy_elements(data, &to, elements, &from, size);
+  from.offset = plumb_dim_add(from.offset, plumb_dim_times(from.strides[0], columns / width));
+  to.offset = plumb_dim_times(to.strides[0], columns / width);
+  to.shape.dims[0] = plumb_dim_of(b, 1);
+  to.shape.dims[2] = plumb_dim_of(b, columns % width);
+  from.shape = to.shape;
+  plumb_copy_elements(data, &to, elements, &from, size);
+  return plumb_as_panels(b, plumb_owned_constant(b, type, plumb_shape_of(b, packed), data), panels);
+}
+
 // A packed constant becomes a view of a padded one, which arrange-weights then stores in order.
 static void decompose_packed_constant(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_PACK && stored_count(b, plumb_operand(op, 0)))
-    plumb_replace(b, op, plumb_decomposed_pack(b, op));
+  if (plumb_kind_of(b, op) != PLUMB_OP_PACK || !stored_count(b, plumb_operand(op, 0))) return;
+  MlirValue packed = packed_in_one_step(b, op);
+  plumb_replace(b, op, packed.ptr ? packed : plumb_decomposed_pack(b, op));
 }
 
 void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
