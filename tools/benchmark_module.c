@@ -17,7 +17,7 @@ typedef struct timing_flags {
   double seconds;
   tool_list dims;
   const char *trace, *time_unit;
-  bool profile, json, device_memory;
+  bool profile, by_kernel, json, device_memory;
 } timing_flags;
 
 #define FIELD(name) offsetof(timing_flags, name)
@@ -27,6 +27,7 @@ static const tool_flag timing_flag_table[] = {
     {"device_memory", TOOL_SWITCH, FIELD(device_memory), NULL,
      "leave the inputs and results on the GPU (CUDA only)"},
     {"profile", TOOL_SWITCH, FIELD(profile), NULL, "show time, GFLOP/s and GB/s by dispatch"},
+    {"by_kernel", TOOL_SWITCH, FIELD(by_kernel), NULL, "profile, and sum each kernel's dispatches"},
     {"trace", TOOL_TEXT, FIELD(trace), "FILE.json", "save the dispatches in Chrome's trace format"},
     {"json", TOOL_SWITCH, FIELD(json), NULL, "print one JSON object"},
     {"time_unit", TOOL_TEXT, FIELD(time_unit), "UNIT", "(ms), us or ns; JSON is always in ms"},
@@ -113,7 +114,7 @@ static void print_text(const tool_session *session, const plumb_tensor *inputs, 
 }
 
 static void print_json(const tool_session *session, const plumb_tensor *inputs, timing t,
-                       const tool_profile *profile) {
+                       const tool_profile *profile, bool by_kernel) {
   const plumb_model_info *info = plumb_model_describe(session->model);
   tool_json json = {.stream = stdout};
   tool_json_begin_object(&json, NULL);
@@ -136,7 +137,7 @@ static void print_json(const tool_session *session, const plumb_tensor *inputs, 
   tool_json_integer(&json, "peak_rss_bytes", t.peak_rss_bytes);
   tool_json_integer(&json, "weight_bytes", (int64_t)info->weight_bytes);
   tool_json_integer(&json, "arena_bytes", (int64_t)plumb_context_arena_bytes(session->context));
-  if (profile) tool_profile_write_json(profile, &json);
+  if (profile) tool_profile_write_json(profile, by_kernel, &json);
   tool_json_end_object(&json);
 }
 
@@ -149,9 +150,10 @@ static void benchmark(tool_session *session, const plumb_tensor *inputs,
     profile = tool_profile_runs(session, inputs, flags->seconds / 2);
   tool_progress_end();
   if (flags->trace) tool_profile_write_trace(profile, tool_output_replace(flags->trace));
-  if (flags->json) print_json(session, inputs, t, flags->profile ? profile : NULL);
+  if (flags->json)
+    print_json(session, inputs, t, flags->profile ? profile : NULL, flags->by_kernel);
   else print_text(session, inputs, t, flags->time_unit);
-  if (flags->profile && !flags->json) tool_profile_print(profile);
+  if (flags->profile && !flags->json) tool_profile_print(profile, flags->by_kernel);
 }
 
 int main(int argc, char **argv) {
@@ -172,6 +174,7 @@ int main(int argc, char **argv) {
       .iree_spellings = TOOL_IREE_RUN | TOOL_IREE_BENCHMARK,
   };
   tool_parse(&command, argc, argv);
+  flags.profile |= flags.by_kernel;
   units_in_a_millisecond(flags.time_unit);
   if (flags.trace) tool_output_check(flags.trace);
 

@@ -244,6 +244,17 @@ def test_profile_and_trace_name_the_source_nodes(plumb, compiled):
     assert "GFLOP/s" in table and "sum" in table
 
 
+def test_a_profile_sums_by_kernel(plumb, compiled):
+    layers = "a = CumSum(x, axis)  b = Exp(a)  c = CumSum(b, axis)  y = Exp(c)"
+    module = compiled(f"g (float[9, 9] x) => (float[9, 9] y) <int64 axis = {{1}}> {{ {layers} }}")
+    kernels = [row["kernel"] for row in benchmark(plumb, module, "--profile")["profile"]]
+    sums = benchmark(plumb, module, "--by_kernel")["profile"]
+    assert len(sums) == len(set(kernels)) < len(kernels)
+    for row in sums:
+        assert row["calls"] == kernels.count(row["kernel"])
+        assert row["dispatch"] == kernels.index(row["kernel"])
+
+
 def test_stripped_module_can_be_profiled(plumb, compiled):
     profile = benchmark(plumb, compiled(LOOKUP, "--strip"), "--profile")["profile"]
     assert profile and all((row["calls"], row["nodes"]) == (1, []) for row in profile)

@@ -16,7 +16,8 @@ typedef struct launch {
   uint64_t min_ns, operations, bytes;
 } launch;
 
-// The launches of one dispatch in the program. There are several if it is in a loop.
+// The launches of one dispatch in the program. There are several if it is in a loop. A row that
+// sums a kernel's dispatches has the index and the nodes of the first.
 typedef struct dispatch {
   size_t index, calls;
   const char *kernel;
@@ -135,11 +136,38 @@ static const char *summary_of(tool_list nodes) {
                      nodes.count);
 }
 
-void tool_profile_print(const tool_profile *profile) {
-  dispatch *sorted = tool_allocate(profile->dispatch_count, sizeof *sorted);
-  size_t count = 0;
+static int by_kernel_then_index(const void *left, const void *right) {
+  const dispatch *a = left, *b = right;
+  int order = strcmp(a->kernel, b->kernel);
+  return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+// A row for each dispatch that ran, or for each kernel.
+static dispatch *rows_of(const tool_profile *profile, bool by_kernel, size_t *count) {
+  dispatch *rows = tool_allocate(profile->dispatch_count, sizeof *rows);
+  *count = 0;
   for (size_t i = 0; i < profile->dispatch_count; i++)
-    if (profile->dispatches[i].calls) sorted[count++] = profile->dispatches[i];
+    if (profile->dispatches[i].calls) rows[(*count)++] = profile->dispatches[i];
+  if (!by_kernel || !*count) return rows;
+  qsort(rows, *count, sizeof *rows, by_kernel_then_index);
+  dispatch *sum = rows;
+  for (const dispatch *d = rows + 1; d < rows + *count; d++) {
+    if (strcmp(d->kernel, sum->kernel) != 0) {
+      *++sum = *d;
+      continue;
+    }
+    sum->calls += d->calls;
+    sum->ms += d->ms;
+    sum->operations += d->operations;
+    sum->bytes += d->bytes;
+  }
+  *count = (size_t)(sum - rows) + 1;
+  return rows;
+}
+
+void tool_profile_print(const tool_profile *profile, bool by_kernel) {
+  size_t count;
+  dispatch *sorted = rows_of(profile, by_kernel, &count);
   qsort(sorted, count, sizeof *sorted, slowest_first);
   printf("\n%8s %9s %6s %6s %8s %7s  %-11s  %-14s %s\n", "dispatch", "ms", "share", "calls",
          "GFLOP/s", "GB/s", "of peak", "kernel", "source nodes");
@@ -155,11 +183,11 @@ void tool_profile_print(const tool_profile *profile) {
            rates[TOOL_PEAK_FMA], rates[TOOL_PEAK_DOT], rates[TOOL_PEAK_MEMORY]);
 }
 
-void tool_profile_write_json(const tool_profile *profile, tool_json *json) {
+void tool_profile_write_json(const tool_profile *profile, bool by_kernel, tool_json *json) {
+  size_t count;
+  const dispatch *rows = rows_of(profile, by_kernel, &count);
   tool_json_begin_array(json, "profile");
-  for (size_t i = 0; i < profile->dispatch_count; i++) {
-    const dispatch *d = &profile->dispatches[i];
-    if (!d->calls) continue;
+  for (const dispatch *d = rows; d < rows + count; d++) {
     tool_json_begin_object(json, NULL);
     tool_json_integer(json, "dispatch", (int64_t)d->index);
     tool_json_string(json, "kernel", d->kernel);

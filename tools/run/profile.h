@@ -11,8 +11,9 @@ typedef struct tool_profile tool_profile;
 tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *inputs, double seconds);
 
 // A table on standard output, slowest first; the same as a JSON member; and Chrome's trace format.
-void tool_profile_print(const tool_profile *profile);
-void tool_profile_write_json(const tool_profile *profile, tool_json *json);
+// With `by_kernel`, the dispatches that share a kernel, as equal layers do, are one row.
+void tool_profile_print(const tool_profile *profile, bool by_kernel);
+void tool_profile_write_json(const tool_profile *profile, bool by_kernel, tool_json *json);
 void tool_profile_write_trace(const tool_profile *profile, FILE *stream);
 
 #endif
