@@ -7,10 +7,12 @@
 #include "driver/entry.h"
 #include "driver/hashes.h"
 #include "driver/options.h"
+#include "import/last_position.h"
 #include "import/signature.h"
 #include "import/typical_dims.h"
 #include "ir/module.h"
 #include "ir/shape/versions.h"
+#include "support/file.h"
 
 typedef PLUMB_LIST(plumb_source) source_list;
 
@@ -105,6 +107,7 @@ plumb_models plumb_import_models(plumb_builder *b, const plumb_source *first,
       add_to_list(&source_hashes, plumb_hash_source(b, request.model, imported.weight_files));
       add_to_list(&graph_hashes, plumb_hash_graph(b, imported.module));
     }
+    plumb_release_mapped_pages();
     if (source->function) name_functions(b, imported.module, source->function);
     move_functions(b, imported.module, models.module, &labels);
     add_metadata(b, &models.metadata, imported.metadata, sources.count > 1 ? set.name : NULL);
@@ -116,6 +119,7 @@ plumb_models plumb_import_models(plumb_builder *b, const plumb_source *first,
     plumb_refuse_unmatched_sizes(b, options, &set);
     plumb_apply_typical_dims(b, options, models.module);
   }
+  plumb_check_last_positions(b, options, models.module);
   models.file_names = plumb_string(&file_names);
   models.source_hashes = plumb_string(&source_hashes);
   models.graph_hashes = plumb_string(&graph_hashes);

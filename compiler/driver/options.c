@@ -186,6 +186,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   need_strings(b, "dims", o->dims, o->dim_count);
   need_strings(b, "typical_dims", o->typical_dims, o->typical_dim_count);
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
+  need_strings(b, "last_positions", o->last_positions, o->last_position_count);
   o->emit = or_default(o->emit, "module");
   settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
   if (o->flags & PLUMB_COMPILE_WITH_WEIGHTS && settings.emit > PLUMB_EMIT_DISPATCH &&
@@ -229,6 +230,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
     plumb_print(&text, " --typical-dim=%s", o->typical_dims[i]);
   if (*or_default(o->state, "")) plumb_print(&text, " --state=%s", o->state);
   if (*or_default(o->state_type, "")) plumb_print(&text, " --state-type=%s", o->state_type);
+  for (size_t i = 0; i < o->last_position_count; i++)
+    plumb_print(&text, " --last-position=%s", o->last_positions[i]);
   if (o->flags & PLUMB_COMPILE_DEMOTE_I64) plumb_print(&text, " --iree-input-demote-i64-to-i32");
   if (o->flags & PLUMB_COMPILE_DEMOTE_F64) plumb_print(&text, " --iree-input-demote-f64-to-f32");
   if (*or_default(o->disable_passes, ""))

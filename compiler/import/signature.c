@@ -1,4 +1,5 @@
 #include "import/signature.h"
+#include "import/last_position.h"
 #include "ir/ops.h"
 #include "ir/shape/inputs.h"
 #include "ir/tensor/assertions.h"
@@ -212,7 +213,8 @@ MlirValue plumb_declare_input(plumb_builder *b, const plumb_compile_options *opt
 }
 
 MlirValue plumb_declare_result(plumb_builder *b, const plumb_compile_options *options,
-                               MlirValue x) {
+                               const char *name, MlirValue x) {
+  x = plumb_keep_last_position(b, options, name, x);
   plumb_type type = passed_type(options, plumb_type_of(b, x));
   if (type == plumb_type_of(b, x)) return x;
   if (plumb_producer(x).ptr) b->loc = mlirOperationGetLocation(plumb_producer(x));

@@ -40,6 +40,7 @@ void plumb_refuse_unmatched_sizes(plumb_builder *b, const plumb_compile_options 
 plumb_type plumb_computed_type(const plumb_compile_options *options, plumb_type type);
 MlirValue plumb_declare_input(plumb_builder *b, const plumb_compile_options *options,
                               const plumb_port *input, plumb_type type);
-MlirValue plumb_declare_result(plumb_builder *b, const plumb_compile_options *options, MlirValue x);
+MlirValue plumb_declare_result(plumb_builder *b, const plumb_compile_options *options,
+                               const char *name, MlirValue x);
 
 #endif

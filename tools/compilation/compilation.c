@@ -27,6 +27,8 @@ const tool_flag tool_compile_flag_table[] = {
     {"state", TOOL_SET, FIELD(state), "INPUT=RESULT",
      "keep that result, and feed it to the next run; * is any text"},
     {"state-type", TOOL_TEXT, FIELD(state_type), "TYPE", "store float state as f16, bf16 or f32"},
+    {"last-position", TOOL_LIST, FIELD(last_positions), "RESULT",
+     "compute only the last position of a sequence"},
     {"precision", TOOL_TEXT, FIELD(precision), "NAME",
      "what f32 matmuls may be narrowed to (strict)"},
     {"demote-i64", TOOL_SWITCH, FIELD(demote_i64), NULL, "make i64 arguments and results i32"},
@@ -92,6 +94,8 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
       .typical_dim_count = flags->typical_dims.count,
       .state = comma_separated(flags->state),
       .state_type = flags->state_type,
+      .last_positions = flags->last_positions.items,
+      .last_position_count = flags->last_positions.count,
       .progress = show_progress,
   };
 }

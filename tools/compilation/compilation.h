@@ -7,7 +7,7 @@
 #include "cli/flags.h"
 
 typedef struct tool_compile_flags {
-  tool_list targets, cpus, cpu_features, dims, input_shapes, typical_dims, state;
+  tool_list targets, cpus, cpu_features, dims, input_shapes, typical_dims, state, last_positions;
   const char *tile_class, *triple, *cuda_arch, *vulkan_features, *precision, *state_type;
   bool demote_i64, demote_f64, strip;
 } tool_compile_flags;

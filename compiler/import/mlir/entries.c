@@ -180,8 +180,9 @@ static void declare_result(const mlir_lowering *l, result_list *results, const c
     declare_result(l, results, plumb_format(b->arena, "%s.%zu", name, i), value.items[i]);
   if (!value.tensor.ptr) return;
   if (value.imaginary.ptr) value.tensor = interleave(b, value, results->values.count);
-  PLUMB_PUSH(b->arena, results->values, plumb_declare_result(b, l->options, value.tensor));
-  PLUMB_PUSH(b->arena, results->names, plumb_unique_name(&results->taken, name));
+  name = plumb_unique_name(&results->taken, name);
+  PLUMB_PUSH(b->arena, results->values, plumb_declare_result(b, l->options, name, value.tensor));
+  PLUMB_PUSH(b->arena, results->names, name);
 }
 
 static bool returns_signed_integer(plumb_builder *b, MlirOperation function) {

@@ -97,7 +97,7 @@ static MlirValue declare_result(const onnx_lowering *l, onnx_port port, onnx_val
     plumb_refuse(b, "output '%s' is declared as %s, but its node gives %s", name,
                  plumb_type_name(declared),
                  value.narrow ? value.narrow->name : plumb_type_name(type));
-  return plumb_declare_result(b, l->options, value.tensor);
+  return plumb_declare_result(b, l->options, name, value.tensor);
 }
 
 typedef struct entry {

@@ -91,6 +91,10 @@ typedef struct plumb_compile_options {
   // left of one and the result that matches its right become a variable of the state.
   const char *state;
   const char *state_type;  // "f16", "bf16" or "f32": how float variables are stored.
+  // Each "RESULT" or "RESULT=AXIS" keeps only the last position along that axis of the result, and
+  // what only the others need is not computed. The default axis is the one before the last.
+  const char *const *last_positions;
+  size_t last_position_count;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -38,6 +38,9 @@ static plumb_dim only_position_read(plumb_builder *b, MlirValue x, int axis) {
 // Gives the axes along which a slice of the result needs only the same slice of the operands.
 static plumb_axes independent_axes(plumb_builder *b, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
+  if (kind == PLUMB_OP_CONCAT)  // Rotary embedding joins the halves of each query.
+    return plumb_axis_range(0, plumb_rank_of(b, plumb_result(op))) &
+           ~plumb_axis((int)plumb_get_axis(op));
   if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_REDUCE && kind != PLUMB_OP_CONTRACT) return 0;
   return plumb_axis_range(0, plumb_rank_of(b, plumb_result(op)) - (kind == PLUMB_OP_CONTRACT));
 }
@@ -48,10 +51,11 @@ static MlirOperation compute_only(plumb_builder *b, MlirOperation op, int axis,
                                   plumb_dim position) {
   plumb_insert_before(b, op);
   plumb_dim one = plumb_dim_of(b, 1);
-  MlirValue operands[3], old = plumb_result(op);
+  MlirValue old = plumb_result(op);
+  MlirValue *operands = PLUMB_NEW(b->arena, MlirValue, plumb_operand_count(op));
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     operands[i] = plumb_operand(op, i);
-    if (!i || plumb_kind_of(b, op) == PLUMB_OP_MAP || axis < plumb_get_batch(op))
+    if (!i || plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || axis < plumb_get_batch(op))
       operands[i] = plumb_narrow(b, operands[i], axis, position, one);
   }
   plumb_shape shape = *plumb_shape_of(b, old);
@@ -75,6 +79,7 @@ void plumb_skip_unread_rows(plumb_builder *b, MlirOperation function) {
     MlirOperation op = ops.items[--ops.count];
     plumb_axes axes = independent_axes(b, op);
     for (int axis = 0; axes >> axis; axis++) {
+      if (!(axes & plumb_axis(axis))) continue;
       plumb_dim position = only_position_read(b, plumb_result(op), axis);
       if (position) op = compute_only(b, op, axis, position);
     }
