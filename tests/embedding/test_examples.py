@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx_cases import model_of
 
+import tiny_chat
 from helpers import ROOT, onnx_runtime, parse, random_floats
 from programs import HOST
 
@@ -59,6 +60,17 @@ def test_classify_scales_and_normalises_colour(plumb):
     classes, scores = classify(plumb, model, picture)
     assert classes == list(np.argsort(-expected)[:3])
     np.testing.assert_allclose(scores, expected[classes], rtol=1e-4)
+
+
+@pytest.mark.parametrize("exporter", ["genai", "optimum"])
+def test_generate_chooses_the_tokens_of_onnx_runtime(plumb, exporter):
+    path, prompt = tiny_chat.export(plumb.folder, exporter), [*range(256), 1, 2, 3]  # Two chunks.
+    flags = "--state=past_key_values.*=present.*", "--last-position=logits", "--cpu=host"
+    program = HOST.link(plumb, EXAMPLES / "generate/generate.c", *HOST.runtime)
+    done = HOST.call(
+        plumb, program, plumb.compile(path, *flags), *map(str, [8, *prompt]), check=True
+    )
+    assert [*map(int, done.stdout.split())] == tiny_chat.greedy(path, prompt, 8)
 
 
 def test_standalone_reads_its_drawing(plumb):

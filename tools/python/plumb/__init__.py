@@ -7,6 +7,7 @@
 from ._compile import compile
 from ._diagnose import Diagnosis, diagnose
 from ._errors import CompileError, Error, InputError, StateFullError
+from ._generate import Generation, Generator, generate
 from ._model import Model, load
 from ._native import devices
 from ._native import version as __version__
@@ -29,6 +30,8 @@ __all__ = [
     "Diagnosis",
     "Error",
     "ExecutionMode",
+    "Generation",
+    "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
@@ -43,6 +46,7 @@ __all__ = [
     "compile",
     "devices",
     "diagnose",
+    "generate",
     "get_available_providers",
     "get_device",
     "load",

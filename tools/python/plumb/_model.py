@@ -16,6 +16,8 @@ Bytes = bytes | bytearray | memoryview
 FilePath = str | os.PathLike[str]
 Results = Array | Sequence[Array | None] | Mapping[str, Array]
 
+_MODULE_MARK = b"PLMB"  # After four bytes.
+
 
 class Model:
     """One function of a module, from `load`. Any number of threads may call it at once."""
@@ -168,3 +170,10 @@ def load(
         module = os.fsdecode(module)
         open(module, "rb").close()  # A file that cannot be read raises Python's own OSError.
     return Model(_native.Function(module, mmap, device, variant, threads or 0, function, seed))
+
+
+def is_module(source: Bytes | FilePath) -> bool:
+    if isinstance(source, Bytes):
+        return bytes(source[4:8]) == _MODULE_MARK
+    with open(os.fspath(source), "rb") as file:
+        return is_module(file.read(8))

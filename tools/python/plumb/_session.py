@@ -1,7 +1,6 @@
 """ONNX Runtime's interface, so that `import plumb as onnxruntime` runs a program written for it."""
 
 import enum
-import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from . import _native, _tools
 from ._compile import Message, Source, compile_into
 from ._errors import Error, InputError
-from ._model import Bytes, FilePath, Model, load
+from ._model import Model, is_module, load
 from ._tensors import Array, TensorInfo
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -29,7 +28,6 @@ _DEVICES = {
 }
 _PROVIDERS = {device: provider for provider, device in reversed(_DEVICES.items())}
 _ONNX_TYPES = {"float32": "float", "float64": "double"}  # The others have NumPy's names.
-_MODULE_MARK = b"PLMB"  # After four bytes.
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -180,17 +178,10 @@ def _open_first(source: Source, options: object, devices: Iterator[str]) -> Mode
 
 def _open(source: Source, options: object, device: str | None) -> Model:
     threads = getattr(options, "intra_op_num_threads", None)
-    if not isinstance(source, Message) and _is_module(source):
+    if not isinstance(source, Message) and is_module(source):
         return load(source, device=device, threads=threads)
     target, dimensions = _kind(device or "cpu"), getattr(options, "dimensions", None)
     # A mapping outlasts its file, and spares every copy of the weights.
     with tempfile.TemporaryFile() as file:
         compile_into(file, source, target=target, cpu="host", dim=dimensions)
         return load(_tools.path_of(file), device=device, threads=threads, mmap=True)
-
-
-def _is_module(source: Bytes | FilePath) -> bool:
-    if isinstance(source, Bytes):
-        return bytes(source[4:8]) == _MODULE_MARK
-    with open(os.fspath(source), "rb") as file:
-        return _is_module(file.read(8))
