@@ -58,6 +58,14 @@ static void barriers_hold_for_every_thread_count(void **state) {
   }
 }
 
+// Its queues take more than one word of bits, and most of its threads are asleep at any time.
+static void barriers_hold_in_a_large_pool(void **state) {
+  stir_repeatedly(*state);
+  plumb_model *model = open_draft(*state, 70);
+  for (int length = 1; length < LONGEST; length += 67) assert_true(stirs_correctly(model, length));
+  plumb_model_close(model);
+}
+
 static _Atomic uint64_t item_count, item_sum;
 
 // Two sums that an item lost, repeated or misplaced would change.
@@ -220,6 +228,7 @@ static void quota_is_the_tightest_above_the_group(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       DRAFT_TEST(barriers_hold_for_every_thread_count),
+      DRAFT_TEST(barriers_hold_in_a_large_pool),
       DRAFT_TEST(each_item_of_a_crowded_phase_runs_once),
       DRAFT_TEST(all_threads_work_in_the_default_float_mode),
       DRAFT_TEST(callers_share_models_and_a_pool),

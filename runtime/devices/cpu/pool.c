@@ -9,7 +9,6 @@
 #include "support/fail.h"
 
 enum {
-  MAX_THREADS = 1024,
   PAUSES_BETWEEN_CLOCKS = 64,
   SPIN_NANOSECONDS = 50 * 1000,     // Most waits at a barrier are shorter.
   AWAKE_NANOSECONDS = 1000 * 1000,  // So are the longest work item, and a busy caller's pauses.
@@ -97,9 +96,9 @@ static plumb_status take_options(plumb_pool_options *out, const plumb_pool_optio
                                  plumb_error *error) {
   plumb_status status = plumb_take_options(out, sizeof *out, options, error);
   if (status != PLUMB_OK) return status;
-  if (out->threads > MAX_THREADS)
+  if (out->threads > PLUMB_MAX_THREADS)
     return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "a pool has at most %d threads, not %zu",
-                      MAX_THREADS, out->threads);
+                      PLUMB_MAX_THREADS, out->threads);
   if (!out->threads) out->threads = plumb_os_cores();
   return plumb_allocator_check(&out->allocator, error);
 }

@@ -7,6 +7,8 @@
 #include "devices/device.h"
 #include "platform/platform.h"
 
+enum { PLUMB_MAX_THREADS = 1024, PLUMB_QUEUES_PER_WORD = 64 };
+
 // Worker 0 is whichever thread started the run.
 typedef struct plumb_worker {
   // Its queue, a range of units of work: the first in the low half, and their end in the high half.
@@ -33,6 +35,8 @@ struct plumb_pool {
   _Alignas(PLUMB_HEAP_ALIGNMENT) size_t phase_begin;  // The steps that are running.
   size_t phase_end;
   _Atomic uint64_t unfinished;  // Their units, claimed or not.
+  // A bit for each queue that nobody has finished draining. A thief looks at no other.
+  _Atomic uint64_t undrained[PLUMB_MAX_THREADS / PLUMB_QUEUES_PER_WORD];
 
   _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_size_t sleepers;
 };
@@ -50,7 +54,7 @@ void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
 // the calls one after another, so none may wait for another.
 void plumb_pool_call(plumb_pool *pool, size_t max, void (*task)(void *), void *argument);
 
-// Works until no worker has anything left to claim.
+// Works until its own queue is empty, and it finds nothing to steal.
 void plumb_pool_work(plumb_pool *pool, size_t worker);
 // Waits for work and does it, until the worker should stop.
 void plumb_pool_serve(plumb_pool *pool, size_t worker);

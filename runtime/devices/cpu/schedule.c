@@ -18,6 +18,10 @@ enum {
   MAX_STEP_UNITS = 1 << 24,
   // A claim takes this fraction of what is left: few claims at first, and small ones at the end.
   CLAIM_DIVISOR = 4,
+  // A thief gives up after finding this many queues empty, so a barrier's cost to each worker does
+  // not grow with the pool. No work is stranded: a queue that is empty and not yet drained has a
+  // claim in progress, whose holder will look for more afterwards.
+  MAX_FAILED_STEALS = 4,
 };
 
 typedef struct range {
@@ -90,20 +94,35 @@ static bool claim_units(plumb_worker *worker, bool from_front, range *claim) {
   return true;
 }
 
+static uint64_t units_for(const plumb_pool *pool, range phase, size_t worker) {
+  uint64_t count = 0;
+  for (size_t i = phase.begin; i < phase.end; i++) {
+    range part = share_of(pool, &pool->batch.steps[i], worker);
+    count += part.end - part.begin;
+  }
+  return count;
+}
+
 // The phase may end as soon as its last unit is distributed, so the loop reads nothing after that.
 static void distribute(plumb_pool *pool, range phase, uint64_t units) {
   pool->phase_begin = phase.begin;
   pool->phase_end = phase.end;
   atomic_store_explicit(&pool->unfinished, units, memory_order_relaxed);
-  for (size_t worker = 0; units; worker++) {
-    uint64_t count = 0;
-    for (size_t i = phase.begin; i < phase.end; i++) {
-      range part = share_of(pool, &pool->batch.steps[i], worker);
-      count += part.end - part.begin;
+  for (size_t first = 0; units; first += PLUMB_QUEUES_PER_WORD) {
+    size_t workers = min(pool->threads - first, PLUMB_QUEUES_PER_WORD);
+    uint64_t counts[PLUMB_QUEUES_PER_WORD], filled = 0;
+    for (size_t i = 0; i < workers; i++) {
+      counts[i] = units_for(pool, phase, first + i);
+      filled |= (uint64_t)(counts[i] != 0) << i;
+      units -= counts[i];
     }
-    if (count)
-      atomic_store_explicit(&pool->workers[worker].units, count << 32, memory_order_release);
-    units -= count;
+    // The bits are set first, since whoever drains a queue clears its bit.
+    atomic_store_explicit(&pool->undrained[first / PLUMB_QUEUES_PER_WORD], filled,
+                          memory_order_relaxed);
+    for (size_t i = 0; i < workers; i++)
+      if (counts[i])
+        atomic_store_explicit(&pool->workers[first + i].units, counts[i] << 32,
+                              memory_order_release);
   }
 }
 
@@ -130,28 +149,45 @@ static void advance(plumb_pool *pool, size_t next, size_t worker) {
   atomic_store_explicit(&pool->workers[0].should_stop, true, memory_order_release);
 }
 
-// Empties one worker's queue. True if that finished the phase.
+// Empties one worker's queue, and moves on to the next phase if that finished this one. False if
+// the queue had nothing to claim.
 static bool drain(plumb_pool *pool, size_t owner, size_t worker) {
   uint64_t done = 0;
   for (range claim; claim_units(&pool->workers[owner], owner == worker, &claim);
        done += claim.end - claim.begin)
     if (!is_cancelled(&pool->batch)) run_claim(pool, owner, claim, worker);
-  return done && atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_acq_rel) == done;
+  if (!done) return false;
+  atomic_fetch_and_explicit(&pool->undrained[owner / PLUMB_QUEUES_PER_WORD],
+                            ~((uint64_t)1 << owner % PLUMB_QUEUES_PER_WORD), memory_order_relaxed);
+  if (atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_acq_rel) == done) {
+    advance(pool, pool->phase_end, worker);
+    plumb_pool_wake(pool);
+  }
+  return true;
+}
+
+static bool is_undrained(const plumb_pool *pool, size_t owner) {
+  uint64_t word =
+      atomic_load_explicit(&pool->undrained[owner / PLUMB_QUEUES_PER_WORD], memory_order_relaxed);
+  return word >> owner % PLUMB_QUEUES_PER_WORD & 1;
+}
+
+// Drains the next queue after the worker's own that has work. False if it finds none.
+static bool steal(plumb_pool *pool, size_t worker) {
+  size_t owner = worker;
+  for (int failures = 0; failures < MAX_FAILED_STEALS;) {
+    if (++owner == pool->threads) owner = 0;
+    if (owner == worker) return false;
+    if (!is_undrained(pool, owner)) continue;
+    // Another thread may have distributed a new phase meanwhile, and its own part comes first.
+    if (plumb_worker_has_work(&pool->workers[worker]) || drain(pool, owner, worker)) return true;
+    failures++;
+  }
+  return false;
 }
 
 void plumb_pool_work(plumb_pool *pool, size_t worker) {
-  for (size_t distance = 0; distance < pool->threads;) {
-    size_t owner =
-        worker + distance < pool->threads ? worker + distance : worker + distance - pool->threads;
-    if (drain(pool, owner, worker)) {
-      advance(pool, pool->phase_end, worker);
-      plumb_pool_wake(pool);
-      distance = 0;
-    } else {
-      // Another thread may have distributed a new phase meanwhile, and its own part comes first.
-      distance = plumb_worker_has_work(&pool->workers[worker]) ? 0 : distance + 1;
-    }
-  }
+  while (drain(pool, worker, worker) || steal(pool, worker)) continue;
 }
 
 static void run_in_parallel(plumb_pool *pool, plumb_kernel_function *const *kernels,
