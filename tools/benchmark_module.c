@@ -48,6 +48,7 @@ static double units_in_a_millisecond(const char *unit) {
 }
 
 static double time_one_run(tool_session *session, const plumb_tensor *inputs) {
+  tool_session_rewind(session, inputs);
   double start_ms = tool_now_ms();
   tool_session_run(session, inputs);
   return tool_now_ms() - start_ms;
@@ -87,6 +88,7 @@ static timing time_on_device(tool_session *session, const plumb_tensor *inputs, 
   timing t = time_runs(session, tool_session_upload(session, inputs), seconds);
   session->run_flags = 0;
   tool_session_watch(session, NULL, NULL);
+  tool_session_rewind(session, inputs);
   tool_session_run(session, inputs);
   return t;
 }
@@ -183,8 +185,8 @@ int main(int argc, char **argv) {
     tool_fail("--trace=%s would overwrite the module itself", flags.trace);
   if (tool_saves_to_standard_output(&results))
     tool_fail("--output cannot save to standard output, where the times are printed");
-  tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
-  tool_fill_random_inputs(&inputs, session.function, flags.dims);
+  tool_binding inputs = tool_bind_inputs(run.inputs, session.with_state);
+  tool_fill_random_inputs(&inputs, session.with_state, flags.dims);
   tool_binding expected = tool_results_prepare(&results, &session);
   benchmark(&session, inputs.tensors, &flags);
   tool_results_save(&results, &session);

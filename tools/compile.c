@@ -9,6 +9,7 @@
 
 typedef struct output_flags {
   const char *path, *emit, *name;
+  int64_t state_capacity;
   bool report;
 } output_flags;
 
@@ -20,6 +21,8 @@ static const tool_flag output_flag_table[] = {
      "ptx, spirv, msl"},
     {"name", TOOL_TEXT, offsetof(output_flags, name), "NAME",
      "what an object's symbols begin with (its file's name)"},
+    {"state-capacity", TOOL_INTEGER, offsetof(output_flags, state_capacity), "N",
+     "the positions in a standalone object's caches (4096)"},
     {"report", TOOL_SWITCH, offsetof(output_flags, report), NULL,
      "describe the dispatches and the memory plan"},
     {0},
@@ -114,6 +117,7 @@ int main(int argc, char **argv) {
   plumb_compile_options options = tool_compile_options(&flags);
   tool_apply_pass_flags(&passes, &options);
   options.emit = output.emit;
+  options.state_capacity = (size_t)output.state_capacity;
   options.name = output.name ? output.name : identifier_for(output.path);
   options.companion = (plumb_sink){write_to, &companion};
   if (output.report) options.report = (plumb_sink){write_to, &report};

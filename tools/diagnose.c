@@ -206,13 +206,13 @@ int main(int argc, char **argv) {
   };
   plumb_diagnosis *diagnosis = has_module ? diagnose_signature(request) : NULL;
   if (!diagnosis) {
-    tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
+    tool_binding inputs = tool_bind_inputs(run.inputs, session.with_state);
     tool_require_every_input(&session, inputs);
-    tool_binding expected = tool_bind_expected(flags.expected, session.function);
+    tool_binding expected = tool_bind_expected(flags.expected, session.with_state);
     request.inputs = inputs.tensors;
-    request.input_count = session.function->input_count;
+    request.input_count = session.with_state->input_count;
     request.expected = expected.tensors;
-    request.expected_count = expected.given ? session.function->result_count : 0;
+    request.expected_count = expected.given ? session.with_state->result_count : 0;
     diagnosis = diagnose(&request);
   }
   tool_progress_end();

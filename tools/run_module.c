@@ -29,12 +29,13 @@ int main(int argc, char **argv) {
 
   tool_progress("loading", 0, 0);
   tool_session session = tool_session_open(&run, PLUMB_OPEN_VERIFY_WEIGHTS);
-  tool_binding inputs = tool_bind_inputs(run.inputs, session.function);
+  tool_binding inputs = tool_bind_inputs(run.inputs, session.with_state);
   tool_require_every_input(&session, inputs);
   tool_binding expected = tool_results_prepare(&results, &session);
 
   tool_trace *trace = trace_folder ? tool_trace_begin(&session, trace_folder) : NULL;
   tool_progress("running", 0, 0);
+  tool_session_rewind(&session, inputs.tensors);
   tool_session_run(&session, inputs.tensors);
   tool_progress_end();
   if (trace) tool_trace_end(trace);

@@ -51,7 +51,8 @@ static bool is_compiled_as(const char *label, const char *name) {
 
 static void import(plumb_session *session, const plumb_source *source) {
   plumb_builder *b = session->b;
-  const char *name = function_of_module(session)->name;
+  session->compiled = function_of_module(session);
+  const char *name = session->compiled->name;
   plumb_begin_stage(session, "importing");
   session->source = plumb_open_source(b, source);
   session->source.options = &session->options;
@@ -68,18 +69,17 @@ static void import(plumb_session *session, const plumb_source *source) {
     if (is_closer) matched = strlen(label);
     if (is_closer || !session->function.ptr) session->function = function;
   }
+  plumb_adopt_state(session);
 }
 
-static void list_results(plumb_session *session, const plumb_function_info *compiled) {
-  session->result_count = compiled->result_count;
+static void list_results(plumb_session *session) {
+  session->result_count = session->result_ports.count;
   if (!session->result_count)
     plumb_stop(session->b, PLUMB_INVALID_ARGUMENT, "it has no results to compare");
   session->results = PLUMB_NEW(session->arena, plumb_result_values, session->result_count);
   for (size_t i = 0; i < session->result_count; i++)
-    session->results[i].name = plumb_format(session->arena, "%s", compiled->results[i]->name);
-  if (session->request.expected_count && session->request.expected_count != session->result_count)
-    plumb_stop(session->b, PLUMB_INVALID_ARGUMENT, "it has %zu results, but %zu are expected",
-               session->result_count, session->request.expected_count);
+    session->results[i].name =
+        plumb_format(session->arena, "%s", session->result_ports.items[i].info->name);
 }
 
 // False if the run fails because the module is stale, which is then the verdict.
@@ -124,7 +124,7 @@ static bool may_take_signedness(plumb_session *session, const plumb_result_value
   if (kinds != PLUMB_INTEGERS ||
       plumb_type_size(a->expected.type) != plumb_type_size(a->actual.type))
     return false;
-  if (function_of_module(session)->results[a - session->results]->signless) return true;
+  if (session->result_ports.items[a - session->results].info->signless) return true;
   plumb_tensor retyped = a->expected;
   retyped.type = a->actual.type;
   for (int64_t i = 0, count = plumb_element_count(&retyped); i < count; i++)
@@ -279,7 +279,7 @@ static bool explain_difference(plumb_session *session) {
     return plumb_conclude(session, PLUMB_VERDICT_MATCH);
   }
   if (plumb_shapes_disagree(a)) return session->has_expected && plumb_try_common_mistakes(session);
-  return plumb_try_rounding(session) ||
+  return plumb_try_rounding(session) || (session->has_expected && plumb_try_state_type(session)) ||
          (session->has_expected && plumb_try_common_mistakes(session)) ||
          plumb_try_overflow(session) || plumb_try_quantization(session) ||
          (session->has_expected && plumb_try_precision(session));
@@ -340,14 +340,14 @@ static void explain_golden_values(plumb_session *session) {
 }
 
 static void reach_verdict(plumb_session *session) {
-  const plumb_function_info *compiled = function_of_module(session);
-  if (plumb_try_changed_signature(session, compiled)) return;
+  if (plumb_try_changed_signature(session, session->compiled)) return;
   if (session->request.flags & PLUMB_DIAGNOSE_SIGNATURE_ONLY) {
     plumb_explain(session, "The module's inputs and results are the model's.");
     (void)plumb_conclude(session, PLUMB_VERDICT_MATCH);
     return;
   }
-  list_results(session, compiled);
+  plumb_order_ports(session);
+  list_results(session);
   if (!run_traced(session)) return;
   plumb_run_reference(session);
   if (plumb_try_nondeterminism(session)) return;

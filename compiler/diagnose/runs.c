@@ -79,21 +79,18 @@ plumb_trial_results plumb_run_trial(plumb_session *session, plumb_arena *arena, 
                                    .overtaking = trial.overtaking,
                                    .seed = session->request.seed};
   plumb_trial_results results = {0};
+  // plumb_order_ports has made the request's inputs our own.
+  plumb_tensor *inputs = (plumb_tensor *)(trial.inputs ? trial.inputs : session->request.inputs);
+  plumb_tensor *tensors = PLUMB_NEW(arena, plumb_tensor, session->result_count);
   plumb_context *context;
   results.status = plumb_context_open(trial.model, &options, &context, &results.error);
   for (int i = 0; results.status == PLUMB_OK && i <= trial.repeats; i++) {
     if (trial.trace) *trial.trace = (plumb_trace){arena, empty, empty, empty};
     plumb_context_set_run_number(context, 0);  // Each run must draw what the reference does.
-    results.status =
-        plumb_context_run(context, trial.inputs ? trial.inputs : session->request.inputs,
-                          session->request.input_count, &results.error);
+    results.status = plumb_run_step(session, arena, trial.model, context, inputs,
+                                    i == trial.repeats ? tensors : NULL, &results.error);
   }
-  if (results.status == PLUMB_OK) {
-    plumb_tensor *tensors = PLUMB_NEW(arena, plumb_tensor, session->result_count);
-    for (size_t i = 0; i < session->result_count; i++)
-      tensors[i] = plumb_as_pairs(plumb_copy_tensor(arena, plumb_context_result(context, i)));
-    results.tensors = tensors;
-  }
+  if (results.status == PLUMB_OK) results.tensors = tensors;
   plumb_context_close(context);
   return results;
 }

@@ -76,6 +76,14 @@ typedef struct plumb_value_report {
   plumb_table given;        // By name: the observed tensors that replaced the reference's.
 } plumb_value_report;
 
+// One of the model's inputs or results, in the module.
+typedef struct plumb_port_binding {
+  const plumb_tensor_info *info;
+  size_t position;  // Among the module's own, which its variables follow.
+  bool is_variable;
+} plumb_port_binding;
+typedef PLUMB_LIST(plumb_port_binding) plumb_port_bindings;
+
 typedef struct plumb_session {
   plumb_builder *b;
   plumb_arena *arena;  // The builder's.
@@ -84,6 +92,12 @@ typedef struct plumb_session {
   plumb_import_request source;
   plumb_imported imported;
   MlirOperation function;
+  const plumb_function_info *compiled;  // The same function in the module.
+  plumb_port_bindings input_ports, result_ports;
+  // For a function that uses state: itself and the request's inputs, before any state was rounded.
+  MlirOperation as_exported;
+  const plumb_tensor *given_inputs;
+  size_t given_input_count;
   ref_heap heap;
   const char *stage;
 
@@ -134,6 +148,18 @@ void plumb_run_reference(plumb_session *session);
 const double *plumb_bounds_of(plumb_session *session, const plumb_result_values *result);
 // Whether any operation of the function, at any depth, passes the test.
 bool plumb_has_operation(plumb_session *session, bool (*test)(plumb_builder *b, MlirOperation op));
+
+// ---- state.c ----
+// Makes variables of the function's inputs and results that are variables in the module.
+void plumb_adopt_state(plumb_session *session);
+// Binds the ports, and puts the request's tensors in their order. The signatures must agree.
+void plumb_order_ports(plumb_session *session);
+bool plumb_try_state_type(plumb_session *session);
+// Runs once, from a new state. A variable that is missing among `inputs` becomes its initial value.
+// `results` may be NULL.
+plumb_status plumb_run_step(plumb_session *session, plumb_arena *arena, plumb_model *model,
+                            plumb_context *context, plumb_tensor *inputs, plumb_tensor *results,
+                            plumb_error *error);
 
 // ---- runs.c ----
 typedef struct plumb_trial {

@@ -208,6 +208,11 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   refuse_unused_options(b, &settings);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
   if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
+  else if (o->state_capacity)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--state-capacity does nothing for --emit=%s; a module's states get their capacity "
+               "when they are created",
+               o->emit);
   return settings;
 }
 

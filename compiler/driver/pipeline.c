@@ -114,7 +114,8 @@ static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settin
   plumb_object_request request = {.name = settings->options.name,
                                   .architecture = machine->architecture,
                                   .abi_features = machine->abi_features,
-                                  .triple = settings->options.triple};
+                                  .triple = settings->options.triple,
+                                  .state_capacity = settings->options.state_capacity};
   b->loc = mlirLocationUnknownGet(b->context);
   if (settings->emit == PLUMB_EMIT_OBJECT)
     artifact.object = plumb_extract_kernels(b, &request, &artifact.module);

@@ -1,8 +1,9 @@
 #include "import/state.h"
 
-#include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
+#include "ir/tensor/constants.h"
+#include "ir/tensor/entry.h"
 #include "ir/tensor/state.h"
 
 // ---- Pairing inputs with results ----
@@ -45,23 +46,14 @@ typedef struct pairing {
   plumb_table input_names, paired_names;
 } pairing;
 
-static const char *label_of_result(MlirOperation function, size_t index) {
-  MlirAttribute labels = plumb_labels_attr(mlirBlockGetTerminator(plumb_body(function, 0)));
-  return plumb_string_in(mlirArrayAttrGetElement(labels, (intptr_t)index));
-}
-
-static size_t result_count_of(MlirOperation function) {
-  return plumb_operand_count(mlirBlockGetTerminator(plumb_body(function, 0)));
-}
-
 // A variable is named for its input. Returns how many of the function's results the patterns pair.
 static size_t pair_results(pairing *p, MlirOperation function, const char *left,
                            const char *right) {
-  size_t count = result_count_of(function), paired = 0;
+  size_t count = plumb_result_count_of(function), paired = 0;
   const char **variables = PLUMB_NEW(p->b->arena, const char *, count);
   for (size_t i = 0; i < count; i++) {
     variables[i] = plumb_variable_of_result(function, i);
-    const char *input = translate(p->b, label_of_result(function, i), right, left);
+    const char *input = translate(p->b, plumb_label_of_result(function, i), right, left);
     if (!input || !*plumb_table_at_string(&p->input_names, input)) continue;
     paired++;
     if (variables[i]) continue;
@@ -86,8 +78,8 @@ static _Noreturn void refuse_unpaired(const pairing *p, const char *rule) {
   for (size_t i = 0; i < p->inputs.count; i++)
     if (mlirOperationGetParentOperation(p->inputs.items[i]).ptr == first.ptr)
       list_name(&inputs, i, plumb_get_label(p->inputs.items[i]));
-  for (size_t i = 0; i < result_count_of(first); i++)
-    list_name(&results, i, label_of_result(first, i));
+  for (size_t i = 0; i < plumb_result_count_of(first); i++)
+    list_name(&results, i, plumb_label_of_result(first, i));
   plumb_stop(b, PLUMB_INVALID_ARGUMENT,
              "--state=%s pairs no input with a result; the inputs are %s, and the results %s", rule,
              inputs.length ? plumb_string(&inputs) : "none",
@@ -161,13 +153,23 @@ static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type) 
   return joined;
 }
 
-static void change_type(plumb_builder *b, const plumb_state_access *access, plumb_type type) {
+static void convert_initial_value(plumb_builder *b, MlirOperation input, plumb_type type) {
+  if (!plumb_has_value(input)) return;
+  const plumb_blob *old = plumb_get_blob(input);
+  void *data = plumb_arena_array(b->arena, (size_t)old->count, plumb_type_size(type));
+  for (int64_t i = 0; i < old->count; i++)
+    plumb_number_store(type, data, i, plumb_number_load(old->type, old->data, i));
+  plumb_set(input, "value", plumb_blob_attribute(b, (plumb_blob){type, old->count, data}));
+}
+
+void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access, plumb_type type) {
   MlirValue before = access->before;
   plumb_type declared = plumb_type_of(b, before.ptr ? before : access->after);
   if (plumb_type_kind(declared) != PLUMB_FLOATS || declared == type) return;
   if (before.ptr) {
     plumb_insert_before(b, mlirOperationGetNextInBlock(plumb_producer(before)));
     b->loc = mlirValueGetLocation(before);
+    convert_initial_value(b, plumb_producer(before), type);
     mlirValueSetType(before, plumb_tensor_type(b, type, plumb_shape_of(b, before)));
     read_back(b, before, declared, before);
   }
@@ -196,7 +198,8 @@ void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *op
                "--state-type does nothing for a model with no state; add --state=INPUT=RESULT");
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
     plumb_state_accesses accesses = plumb_state_accesses_of(b, function);
-    for (size_t i = 0; i < accesses.count; i++) change_type(b, &accesses.items[i], type);
+    for (size_t i = 0; i < accesses.count; i++)
+      plumb_store_variable_as(b, &accesses.items[i], type);
     plumb_erase_unused(b, function);
   }
 }

@@ -4,10 +4,13 @@
 
 #include <plumb/compiler.h>
 
-#include "ir/builder.h"
+#include "ir/tensor/state.h"
 
 // `module` has the functions of all the models, since one may write what another reads.
 void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *options,
                                MlirModule module);
+
+// Has one version of a function keep a float variable in another float type.
+void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access, plumb_type type);
 
 #endif

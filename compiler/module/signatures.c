@@ -1,5 +1,4 @@
 // signatures.c: what a module says about its functions.
-#include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
 #include "ir/tensor/entry.h"
@@ -126,11 +125,10 @@ static MlirOperation yield_of(const plumb_entry_point *entry, size_t version) {
 static plumb_module_tensor describe_result(plumb_builder *b, const plumb_entry_point *entry,
                                            size_t index) {
   MlirOperation yield = yield_of(entry, 0);
-  MlirAttribute label = mlirArrayAttrGetElement(plumb_labels_attr(yield), (intptr_t)index);
   MlirValue x = plumb_operand(yield, index);
   plumb_module_dimension *dimensions;
   plumb_module_tensor result =
-      describe_tensor(b, entry, plumb_copy_ref(b, mlirStringAttrGetValue(label)), x,
+      describe_tensor(b, entry, plumb_label_of_result(entry->versions.items[0], index), x,
                       plumb_is_signless(entry->versions.items[0]), &dimensions);
   for (size_t version = 1; version < entry->versions.count; version++) {
     MlirValue other = plumb_operand(yield_of(entry, version), index);

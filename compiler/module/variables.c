@@ -1,6 +1,8 @@
 // variables.c: what a module says about its state.
 #include <string.h>
 
+#include "ir/tensor/constants.h"
+#include "ir/tensor/entry.h"
 #include "module/describe.h"
 
 // The size that a reader fixes for the axis, or else the first reader's name for it.
@@ -29,6 +31,17 @@ static void check_written_size(plumb_builder *b, const plumb_state_access *acces
                  access->variable, axis, (long long)declared, plumb_dim_text(size));
 }
 
+// A variable that the model itself declares has an initial value.
+static void take_initial_value(plumb_builder *b, MlirOperation input, plumb_module_variable *out) {
+  out->starts_undefined &= !plumb_has_sizes(input);
+  if (!plumb_has_value(input)) return;
+  const plumb_blob *blob = plumb_get_blob(input);
+  size_t bytes = (size_t)blob->count * plumb_type_size(blob->type);
+  out->initial_word_count = (bytes + sizeof(uint32_t) - 1) / sizeof(uint32_t);
+  out->initial_words =
+      memcpy(PLUMB_NEW(b->arena, uint32_t, out->initial_word_count), blob->data, bytes);
+}
+
 plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_variable *variable) {
   const plumb_state_access *first = variable->accesses.items,
                            *end = first + variable->accesses.count;
@@ -43,14 +56,16 @@ plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_vari
     for (int axis = 0; axis < rank; axis++)
       check_written_size(b, access, axis, dimensions[axis].value);
   }
-  return (plumb_module_variable){.name = first->variable,
-                                 .type = plumb_type_of(b, like),
-                                 .dimensions = dimensions,
-                                 .rank = (size_t)rank,
-                                 .is_cache = is_cache,
-                                 .cache_axis = is_cache ? (uint32_t)first->cache_axis : 0,
-                                 .is_recurrent = is_updated && !is_cache,
-                                 .starts_undefined = !is_updated};
+  plumb_module_variable described = {.name = first->variable,
+                                     .type = plumb_type_of(b, like),
+                                     .dimensions = dimensions,
+                                     .rank = (size_t)rank,
+                                     .is_cache = is_cache,
+                                     .cache_axis = is_cache ? (uint32_t)first->cache_axis : 0,
+                                     .is_recurrent = is_updated && !is_cache,
+                                     .starts_undefined = !is_updated};
+  if (first->before.ptr) take_initial_value(b, plumb_producer(first->before), &described);
+  return described;
 }
 
 // An axis starts as large as an input's axis of the same name, as a batch does. Otherwise it starts
@@ -59,6 +74,8 @@ static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_
                                            const plumb_state_access *access, int axis,
                                            plumb_module_dimension declared) {
   if (declared.value >= 0) return declared;
+  plumb_dims stated = plumb_get_sizes(plumb_producer(access->before));
+  if (stated.count) return (plumb_module_dimension){plumb_dim_value(stated.items[axis]), -1};
   if (axis == access->cache_axis) return (plumb_module_dimension){0, -1};
   for (size_t i = 0; i < function->symbol_count; i++)
     if (strcmp(function->symbols[i], declared.expression) == 0)
@@ -70,45 +87,33 @@ static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_
   return (plumb_module_dimension){is_kept, -1};
 }
 
-// Notes the names of the sizes in x, which are those of a batch, or of a step's new positions.
-static void note_names(plumb_table *names, plumb_dim x) {
-  plumb_symbol_list symbols = plumb_dim_symbols_in(x);
-  for (size_t i = 0; i < symbols.count; i++)
-    *plumb_table_at_string(names, symbols.items[i]->declared) = names;
-}
-
-static bool is_only_a_last_axis(const plumb_module_function *function, size_t symbol) {
-  for (size_t i = 0; i < function->input_count; i++)
-    for (size_t axis = 0; axis + 1 < function->inputs[i].rank; axis++)
-      if (function->inputs[i].dimensions[axis].symbol == (int32_t)symbol) return false;
-  return true;
-}
-
-// The lengths of the caches grow from step to step, and so does an attention mask. Its length is
-// taken to be any last axis of the inputs that sizes neither a variable nor what a step appends.
-static void find_growing_symbols(plumb_builder *b, const plumb_entry_point *entry,
+// The signature's symbols that grow in the first version.
+static void list_growing_symbols(plumb_builder *b, const plumb_entry_point *entry,
                                  plumb_module_function *function) {
-  bool *is_length = PLUMB_NEW(b->arena, bool, entry->symbols.count), has_cache = false;
-  plumb_table steady = {.arena = b->arena};
-  const plumb_module_state_input *input = function->state_inputs;
-  for (size_t i = 0; i < function->state_input_count; i++, input++) {
-    const plumb_state_access *access = &entry->state.items[i];
-    for (int axis = 0; axis < (int)input->rank; axis++) {
-      plumb_dim size = plumb_size_of(b, access->before, axis);
-      if (axis != access->cache_axis) note_names(&steady, size);
-      else if (access->after.ptr)
-        note_names(&steady, plumb_dim_sub(plumb_size_of(b, access->after, axis), size));
-      if (axis == access->cache_axis && input->dimensions[axis].symbol >= 0)
-        has_cache = is_length[input->dimensions[axis].symbol] = true;
-    }
+  plumb_dims growing = plumb_growing_symbols(b, entry->versions.items[0]);
+  PLUMB_LIST(uint32_t) numbers = {0};
+  for (size_t i = 0; i < entry->symbols.count; i++) {
+    plumb_dim size = entry->axes[0].items[entry->symbols.items[i]->latest->number].size;
+    for (size_t k = 0; k < growing.count; k++)
+      if (growing.items[k] == size) PLUMB_PUSH(b->arena, numbers, (uint32_t)i);
   }
-  PLUMB_LIST(uint32_t) growing = {0};
-  for (size_t i = 0; has_cache && i < entry->symbols.count; i++)
-    if (is_length[i] || (i < function->symbol_count && is_only_a_last_axis(function, i) &&
-                         !*plumb_table_at_string(&steady, function->symbols[i])))
-      PLUMB_PUSH(b->arena, growing, (uint32_t)i);
-  function->growing_symbols = growing.items;
-  function->growing_symbol_count = growing.count;
+  function->growing_symbols = numbers.items;
+  function->growing_symbol_count = numbers.count;
+}
+
+static void list_state_results(plumb_builder *b, const plumb_entry_point *entry,
+                               plumb_variables *variables, plumb_module_function *function) {
+  MlirOperation first = entry->versions.items[0];
+  PLUMB_LIST(plumb_module_state_result) results = {0};
+  for (size_t i = 0; i < plumb_result_count_of(first); i++) {
+    const char *variable = plumb_variable_of_result(first, i);
+    if (!variable) continue;
+    plumb_module_state_result result = {(uint32_t)plumb_find_variable(variables, variable)->number,
+                                        plumb_label_of_result(first, i)};
+    PLUMB_PUSH(b->arena, results, result);
+  }
+  function->state_results = results.items;
+  function->state_result_count = results.count;
 }
 
 void plumb_describe_use_of_state(plumb_builder *b, const plumb_entry_point *entry,
@@ -138,5 +143,6 @@ void plumb_describe_use_of_state(plumb_builder *b, const plumb_entry_point *entr
   }
   function->state_inputs = inputs.items;
   function->state_input_count = inputs.count;
-  find_growing_symbols(b, entry, function);
+  list_state_results(b, entry, variables, function);
+  list_growing_symbols(b, entry, function);
 }

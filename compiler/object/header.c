@@ -18,6 +18,7 @@ static const char *const c_types[] = {
 typedef struct header {
   plumb_text text;
   const char *prefix;  // Of macros.
+  int64_t capacity;
 } header;
 
 static const char *in_capitals(plumb_arena *arena, const char *name) {
@@ -51,7 +52,8 @@ static void define_tensor(header *h, const char *kind, size_t index,
   define_number(h, "RANK", tensor->rank);
   uint64_t count = plumb_part_type(tensor->type) == tensor->type ? 1 : 2;
   for (size_t i = 0; i < tensor->rank; i++) {
-    uint64_t size = (uint64_t)tensor->dimensions[i].value;
+    int64_t declared = tensor->dimensions[i].value;
+    uint64_t size = (uint64_t)(declared < 0 ? h->capacity : declared);
     define_number(h, plumb_format(h->text.arena, "DIM_%zu", i), size);
     count *= size;
   }
@@ -101,6 +103,11 @@ static void define_explanation(header *h, const char *object, const plumb_routin
               "  const unsigned char *start = (const unsigned char *)arena;\n"
               "  const char *message = status ? \"the inputs make a size too large\" : \"\";\n",
               routine->prefix);
+  if (routine->function->state_symbol_count)
+    plumb_print(&h->text,
+                "  if (status == %d) message = \"the state is full\";\n"
+                "  if (status == %d) message = \"it reads a variable that has no value yet\";\n",
+                PLUMB_ROUTINE_STATE_FULL, PLUMB_ROUTINE_UNDEFINED);
   for (size_t i = 1; i <= routine->program->message_count; i++)
     plumb_print(&h->text, "  if (status == %zu) message = %s_FAILURE_%zu;\n", i, h->prefix, i);
   plumb_print(&h->text,
@@ -113,7 +120,7 @@ static const char *c_type(const plumb_module_tensor *tensor) {
   return c_types[plumb_part_type(tensor->type)];
 }
 
-static void declare_routine(header *h, const plumb_routine *routine) {
+static void declare_routine(header *h, const char *object, const plumb_routine *routine) {
   const plumb_module_function *f = routine->function;
   h->prefix = in_capitals(h->text.arena, routine->prefix);
   plumb_print(&h->text, "\n");
@@ -121,8 +128,12 @@ static void declare_routine(header *h, const plumb_routine *routine) {
   define_number(h, "ARENA_SIZE", routine->arena_size);
   for (size_t i = 0; i < f->input_count; i++) define_tensor(h, "INPUT", i, &f->inputs[i]);
   for (size_t i = 0; i < f->result_count; i++) define_tensor(h, "RESULT", i, &f->results[i]);
+  for (size_t i = 0; i < f->symbol_count; i++)
+    define_text(h, plumb_format(h->text.arena, "SIZE_%zu_NAME", i), f->symbols[i]);
   define_failures(h, routine->program);
   plumb_print(&h->text, "\nint %s_run(void *arena", routine->prefix);
+  if (f->state_symbol_count) plumb_print(&h->text, ", %s_state *state", object);
+  for (size_t i = 0; i < f->symbol_count; i++) plumb_print(&h->text, ", int64_t size_%zu", i);
   for (size_t i = 0; i < f->input_count; i++)
     plumb_print(&h->text, ",\n    const %s *input_%zu", c_type(&f->inputs[i]), i);
   for (size_t i = 0; i < f->result_count; i++)
@@ -142,6 +153,26 @@ static void define_origin(header *h, const plumb_module_description *module) {
   define_text(h, "CPU_FEATURES", plumb_string(&features));
 }
 
+static void declare_state(header *h, const plumb_module_description *module,
+                          const plumb_routine *first) {
+  size_t count = module->variable_count, words = first->state->size / sizeof(int64_t) - count;
+  plumb_print(
+      &h->text,
+      "\n// All zeros is a new state, and assignment copies one. A cache holds up to\n"
+      "// STATE_CAPACITY positions, and lowering its length truncates it. An input that\n"
+      "// grows with the caches has its largest DIM and COUNT here, and its size is an argument.\n"
+      "// A run returns %d if the state is full, and leaves it as it was whenever it fails.\n"
+      "typedef struct %s_state {\n"
+      "  int64_t lengths[%zu];  // For a variable that is no cache, whether it is set.\n"
+      "  int64_t values[%zu];\n"
+      "} %s_state;\n",
+      PLUMB_ROUTINE_STATE_FULL, first->prefix, count, words ? words : 1, first->prefix);
+  define_number(h, "STATE_CAPACITY", (uint64_t)h->capacity);
+  define_number(h, "VARIABLE_COUNT", count);
+  for (size_t i = 0; i < count; i++)
+    define_text(h, plumb_format(h->text.arena, "VARIABLE_%zu_NAME", i), module->variables[i].name);
+}
+
 static const char introduction[] =
     "// Written by Plumb " PLUMB_VERSION
     ", with the object file of the same name.\n"
@@ -159,16 +190,17 @@ static const char introduction[] =
 
 const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
                                    const plumb_routine *routines) {
-  header h = {{.arena = arena}, in_capitals(arena, routines->prefix)};
+  header h = {{.arena = arena}, in_capitals(arena, routines->prefix), routines->state->capacity};
   plumb_print(
       &h.text,
       "%s#ifndef %s_PLUMB_H\n#define %s_PLUMB_H\n\n#include <stddef.h>\n#include <stdint.h>\n\n",
       introduction, h.prefix, h.prefix);
   plumb_print(&h.text, "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
   define_origin(&h, module);
+  if (module->variable_count) declare_state(&h, module, routines);
   plumb_print(&h.text, formatter, routines->prefix);
   for (size_t i = 0; i < module->function_count; i++) {
-    declare_routine(&h, &routines[i]);
+    declare_routine(&h, routines->prefix, &routines[i]);
     define_explanation(&h, routines->prefix, &routines[i]);
   }
   plumb_print(&h.text, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n");

@@ -10,6 +10,7 @@ typedef struct plumb_object_request {
   const char *architecture;  // "x86_64" or "aarch64".
   const char *abi_features;  // LLVM's features for any code on that architecture.
   const char *triple;        // Its system decides the format. NULL for this machine's.
+  size_t state_capacity;     // Of a standalone object's caches, or 0 for the default.
 } plumb_object_request;
 
 // Moves the code of the CPU's variants out of the module, into an object that defines NAME_kernels.

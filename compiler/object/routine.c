@@ -4,70 +4,7 @@
 #include <string.h>
 
 #include "module/header.h"
-#include "object/standalone.h"
-#include "program/opcodes.h"
-
-typedef struct translator {
-  plumb_standalone *object;
-  const plumb_routine *routine;
-  LLVMBuilderRef builder;
-  LLVMTypeRef i8, i32, i64, pointer;
-  LLVMValueRef function, scratch, failure_values, seed;
-  LLVMValueRef pointers, integers;    // The arrays that a kernel gets.
-  LLVMValueRef *registers, *buffers;  // Their addresses.
-  LLVMBasicBlockRef *blocks;          // One more than there are instructions.
-} translator;
-
-static LLVMValueRef number(const translator *t, int64_t value) {
-  return LLVMConstInt(t->i64, (uint64_t)value, true);
-}
-
-static LLVMValueRef get(const translator *t, uint32_t reg) {
-  const plumb_instruction *constant = t->routine->constants[reg];
-  return constant ? number(t, plumb_instruction_constant(constant))
-                  : LLVMBuildLoad2(t->builder, t->i64, t->registers[reg], "");
-}
-
-static void set(const translator *t, uint32_t reg, LLVMValueRef value) {
-  LLVMBuildStore(t->builder, value, t->registers[reg]);
-}
-
-static LLVMValueRef beyond(const translator *t, LLVMValueRef address, LLVMValueRef bytes) {
-  return LLVMBuildGEP2(t->builder, t->i8, address, &bytes, 1, "");
-}
-
-static LLVMValueRef compare(const translator *t, LLVMIntPredicate how, LLVMValueRef x,
-                            LLVMValueRef y) {
-  return LLVMBuildICmp(t->builder, how, x, y, "");
-}
-
-static LLVMValueRef choose(const translator *t, LLVMValueRef condition, LLVMValueRef x,
-                           LLVMValueRef y) {
-  return LLVMBuildSelect(t->builder, condition, x, y, "");
-}
-
-static LLVMBasicBlockRef new_block(const translator *t) {
-  return LLVMAppendBasicBlockInContext(t->object->file.context, t->function, "");
-}
-
-static void leave_if(const translator *t, LLVMValueRef condition, LLVMBasicBlockRef target) {
-  LLVMBasicBlockRef rest = new_block(t);
-  LLVMBuildCondBr(t->builder, condition, target, rest);
-  LLVMPositionBuilderAtEnd(t->builder, rest);
-}
-
-static void return_from(const translator *t, LLVMBasicBlockRef block, int64_t status) {
-  LLVMBasicBlockRef current = LLVMGetInsertBlock(t->builder);
-  LLVMPositionBuilderAtEnd(t->builder, block);
-  LLVMBuildRet(t->builder, LLVMConstInt(t->i32, (uint64_t)status, true));
-  LLVMPositionBuilderAtEnd(t->builder, current);
-}
-
-static void fail_if(const translator *t, LLVMValueRef condition, int64_t status) {
-  LLVMBasicBlockRef failure = new_block(t);
-  return_from(t, failure, status);
-  leave_if(t, condition, failure);
-}
+#include "object/translator.h"
 
 // `name` is one of LLVM's intrinsics that give a result and whether it overflowed.
 static LLVMValueRef checked(const translator *t, const char *name, LLVMValueRef x, LLVMValueRef y) {
@@ -187,13 +124,13 @@ static LLVMBasicBlockRef translate(const translator *t, const plumb_instruction 
     case PLUMB_DO_READ:
       set(t, i->a, LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->b, i->c), ""));
       break;
+    case PLUMB_DO_RESULT: plumb_declare_next_state(t, i); break;
     case PLUMB_DO_JUMP: return t->blocks[i->a];
     case PLUMB_DO_JUMP_UNLESS_LESS:
       leave_if(t, is_at_least(t, i->b, get(t, i->c)), t->blocks[i->a]);
       break;
     case PLUMB_DO_CONSTANT:
     case PLUMB_DO_ALLOCATE:
-    case PLUMB_DO_RESULT:
     case PLUMB_DO_BARRIER: break;
     case PLUMB_DO_COPY:
     case PLUMB_DO_COUNT: assert(!"the assembler writes neither");
@@ -208,14 +145,21 @@ static LLVMValueRef weight(plumb_standalone *object, uint32_t index) {
   return *known;
 }
 
+// The parameters before the first input.
+static unsigned leading_parameters(const plumb_module_function *f) {
+  return 1 + (f->state_symbol_count > 0) + (unsigned)f->symbol_count;
+}
+
 static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t index) {
   plumb_module_buffer buffer = t->routine->program->buffers[index];
   unsigned input_count = (unsigned)t->routine->function->input_count;
+  unsigned first = leading_parameters(t->routine->function);
   switch (buffer.kind) {
-    case PLUMB_BUFFER_INPUT: return LLVMGetParam(t->function, 1 + buffer.index);
-    case PLUMB_BUFFER_RESULT: return LLVMGetParam(t->function, 1 + input_count + buffer.index);
+    case PLUMB_BUFFER_INPUT: return LLVMGetParam(t->function, first + buffer.index);
+    case PLUMB_BUFFER_RESULT: return LLVMGetParam(t->function, first + input_count + buffer.index);
     case PLUMB_BUFFER_WEIGHT: return weight(t->object, buffer.index);
     case PLUMB_BUFFER_SEED: return t->seed;
+    case PLUMB_BUFFER_STATE: return plumb_address_of_variable(t, buffer.index);
     default: return beyond(t, arena, number(t, (int64_t)t->routine->offsets[index]));
   }
 }
@@ -233,32 +177,40 @@ static void find_buffers(translator *t) {
   for (size_t i = 0; i < p->buffer_count; i++) t->buffers[i] = start_of(t, arena, i);
 }
 
-static LLVMValueRef variable(const translator *t, size_t words) {
+static LLVMValueRef on_stack(const translator *t, size_t words) {
   return LLVMBuildAlloca(t->builder, LLVMArrayType2(t->i64, words), "");
 }
 
-static void make_variables(translator *t) {
+static void make_locals(translator *t) {
   const plumb_module_program *p = t->routine->program;
   size_t pointers = 1, integers = 1;
   for (size_t i = 0; i < p->launch_count; i++) {
     if (p->launches[i].binding_count > pointers) pointers = p->launches[i].binding_count;
     if (p->launches[i].integer_count > integers) integers = p->launches[i].integer_count;
   }
-  t->pointers = variable(t, pointers);
-  t->integers = variable(t, integers);
+  t->pointers = on_stack(t, pointers);
+  t->integers = on_stack(t, integers);
   t->registers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->register_count);
   for (uint32_t i = 0; i < p->register_count; i++) {
     if (t->routine->constants[i]) continue;
-    t->registers[i] = variable(t, 1);
+    t->registers[i] = on_stack(t, 1);
     set(t, i, number(t, 0));
+  }
+  t->next_words = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->buffer_count);
+  for (size_t i = 0; i < p->buffer_count; i++) {
+    if (!plumb_is_state_buffer(p->buffers[i].kind)) continue;
+    t->next_words[i] = on_stack(t, 1);
+    LLVMBuildStore(t->builder, number(t, -1), t->next_words[i]);
   }
 }
 
 static LLVMValueRef declare(const translator *t) {
   plumb_object_file *file = &t->object->file;
-  size_t count = 1 + t->routine->function->input_count + t->routine->function->result_count;
+  const plumb_module_function *f = t->routine->function;
+  size_t first = leading_parameters(f), count = first + f->input_count + f->result_count;
   LLVMTypeRef *types = PLUMB_NEW(file->arena, LLVMTypeRef, count);
-  for (size_t i = 0; i < count; i++) types[i] = t->pointer;
+  for (size_t i = 0; i < count; i++)
+    types[i] = i < first && i >= first - f->symbol_count ? t->i64 : t->pointer;
   return LLVMAddFunction(file->module, plumb_format(file->arena, "%s_run", t->routine->prefix),
                          LLVMFunctionType(t->i32, types, (unsigned)count, false));
 }
@@ -272,7 +224,9 @@ static void translate_program(translator *t) {
     LLVMPositionBuilderAtEnd(t->builder, t->blocks[i]);
     LLVMBuildBr(t->builder, translate(t, &p->instructions[i], t->blocks[i + 1]));
   }
-  return_from(t, t->blocks[p->instruction_count], 0);
+  LLVMPositionBuilderAtEnd(t->builder, t->blocks[p->instruction_count]);
+  plumb_commit_next_state(t);
+  LLVMBuildRet(t->builder, LLVMConstInt(t->i32, 0, true));
 }
 
 void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine) {
@@ -286,9 +240,11 @@ void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine
                   LLVMPointerTypeInContext(context, 0)};
   t.function = declare(&t);
   LLVMPositionBuilderAtEnd(t.builder, new_block(&t));
-  make_variables(&t);
+  make_locals(&t);
   if (routine->has_seed) t.seed = plumb_define_seed(&object->file, routine->prefix, t.builder);
+  if (routine->function->state_symbol_count) t.state = LLVMGetParam(t.function, 1);
   find_buffers(&t);
+  if (t.state) plumb_read_state(&t);
   translate_program(&t);
   LLVMDisposeBuilder(t.builder);
 }

@@ -1,6 +1,6 @@
 // standalone.c: decides whether a module can be compiled as a standalone object, and where its
 // buffers then lie. Control flow may depend on data, but no size may: the caller reserves the arena
-// when it is compiled.
+// when it is compiled. Only the lengths of caches and of their masks may vary, up to a capacity.
 #include "object/standalone.h"
 
 #include "module/header.h"
@@ -10,9 +10,18 @@
 // Code reaches the weights by 32-bit distances, and the application needs some of that range too.
 enum { MAX_WEIGHT_BYTES = 2000 * 1000 * 1000 };
 
-static const char *dynamic_dimension(const plumb_module_tensor *tensor) {
+static bool is_growing(const plumb_module_function *function, plumb_module_dimension dimension) {
+  for (size_t i = 0; function && i < function->growing_symbol_count; i++)
+    if ((int32_t)function->growing_symbols[i] == dimension.symbol) return true;
+  return false;
+}
+
+// The first one that does not grow with the caches of `function`, which may be NULL.
+static const char *dynamic_dimension(const plumb_module_function *function,
+                                     const plumb_module_tensor *tensor) {
   for (size_t i = 0; i < tensor->rank; i++)
-    if (tensor->dimensions[i].value < 0) return tensor->dimensions[i].expression;
+    if (tensor->dimensions[i].value < 0 && !is_growing(function, tensor->dimensions[i]))
+      return tensor->dimensions[i].expression;
   return NULL;
 }
 
@@ -23,7 +32,7 @@ static _Noreturn void refuse_size(plumb_builder *b, const char *what) {
 
 static void require_static_signature(plumb_builder *b, const plumb_module_function *function) {
   for (size_t i = 0; i < function->input_count; i++) {
-    const char *dimension = dynamic_dimension(&function->inputs[i]);
+    const char *dimension = dynamic_dimension(function, &function->inputs[i]);
     if (dimension)
       plumb_unsupported(b,
                         "--emit=standalone needs static shapes, but input '%s' has the dynamic "
@@ -31,7 +40,7 @@ static void require_static_signature(plumb_builder *b, const plumb_module_functi
                         function->inputs[i].name, dimension);
   }
   for (size_t i = 0; i < function->result_count; i++)
-    if (dynamic_dimension(&function->results[i]))
+    if (dynamic_dimension(NULL, &function->results[i]))
       refuse_size(b, plumb_format(b->arena, "the size of result '%s'", function->results[i].name));
 }
 
@@ -49,10 +58,10 @@ static const char *varying_size(plumb_builder *b, const plumb_routine *r) {
   return "the size of a temporary";
 }
 
-static uint64_t at_least(plumb_builder *b, const plumb_routine *r, uint64_t size, uint32_t reg) {
-  if (!r->constants[reg]) refuse_size(b, varying_size(b, r));
-  int64_t wanted = plumb_instruction_constant(r->constants[reg]);
-  return wanted > (int64_t)size ? (uint64_t)wanted : size;
+static uint64_t at_least(plumb_builder *b, const plumb_routine *r, uint64_t size,
+                         plumb_range wanted) {
+  if (wanted.high == INT64_MAX) refuse_size(b, varying_size(b, r));
+  return wanted.high > (int64_t)size ? (uint64_t)wanted.high : size;
 }
 
 static uint64_t reserve(plumb_routine *r, uint64_t size) {
@@ -67,19 +76,54 @@ static void lay_out(plumb_builder *b, plumb_routine *r) {
   r->constants = PLUMB_NEW(b->arena, const plumb_instruction *, p->register_count);
   r->offsets = PLUMB_NEW(b->arena, uint64_t, p->buffer_count);
   uint64_t *sizes = PLUMB_NEW(b->arena, uint64_t, p->buffer_count), scratch = 0;
+  const plumb_range *ranges = plumb_bound_registers(b->arena, r);
   for (size_t at = 0; at < p->instruction_count; at++) {
     const plumb_instruction *i = &p->instructions[at];
     if (i->opcode == PLUMB_DO_CONSTANT) r->constants[i->a] = i;
-    if (i->opcode == PLUMB_DO_ALLOCATE) sizes[i->a] = at_least(b, r, sizes[i->a], i->b);
-    if (i->opcode == PLUMB_DO_LAUNCH) scratch = at_least(b, r, scratch, p->launches[i->a].scratch);
+    if (i->opcode == PLUMB_DO_ALLOCATE) sizes[i->a] = at_least(b, r, sizes[i->a], ranges[i->b]);
+    if (i->opcode == PLUMB_DO_LAUNCH)
+      scratch = at_least(b, r, scratch, ranges[p->launches[i->a].scratch]);
   }
   for (size_t i = 0; i < p->buffer_count; i++) {
+    if (p->buffers[i].kind == PLUMB_BUFFER_NEXT_STATE)
+      sizes[i] = r->state->sizes[p->buffers[i].index];
     r->offsets[i] = reserve(r, sizes[i]);
     r->has_seed |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
   }
   r->failure_offset = reserve(r, p->message_count ? PLUMB_MESSAGE_VALUES * sizeof(int64_t) : 0);
   r->scratch_offset = reserve(r, scratch);
   (void)reserve(r, PLUMB_SEGMENT_ALIGNMENT);
+}
+
+static uint64_t bytes_of_variable(plumb_builder *b, const plumb_module_variable *variable,
+                                  int64_t capacity) {
+  plumb_tensor stored = {.type = variable->type, .rank = (uint32_t)variable->rank};
+  for (size_t i = 0; i < variable->rank; i++) {
+    bool is_length = variable->is_cache && i == variable->cache_axis;
+    stored.shape[i] = is_length ? capacity : variable->dimensions[i].value;
+    if (stored.shape[i] < 0)
+      plumb_unsupported(b,
+                        "--emit=standalone needs static shapes, but the variable '%s' has the "
+                        "dynamic dimension '%s'; fix it with --dim",
+                        variable->name, variable->dimensions[i].expression);
+  }
+  if (plumb_tensor_bytes(&stored) > (uint64_t)PLUMB_MAX_DIMENSION)
+    plumb_unsupported(b, "the variable '%s' would be larger than 2^40 bytes", variable->name);
+  return plumb_heap_round(plumb_tensor_bytes(&stored), sizeof(int64_t));
+}
+
+static plumb_state_layout lay_out_state(plumb_builder *b, const plumb_module_description *module,
+                                        size_t capacity) {
+  size_t count = module->variable_count;
+  plumb_state_layout state = {.capacity = capacity ? (int64_t)capacity : PLUMB_DEFAULT_CAPACITY,
+                              .offsets = PLUMB_NEW(b->arena, uint64_t, count),
+                              .sizes = PLUMB_NEW(b->arena, uint64_t, count),
+                              .size = count * sizeof(int64_t)};
+  for (size_t i = 0; i < count; i++) {
+    state.offsets[i] = state.size;
+    state.size += state.sizes[i] = bytes_of_variable(b, &module->variables[i], state.capacity);
+  }
+  return state;
 }
 
 static void require_reachable_weights(plumb_builder *b, const plumb_module_description *module) {
@@ -94,11 +138,11 @@ plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *
                                   const plumb_module_description *module, const char **header) {
   plumb_routine *routines = PLUMB_NEW(b->arena, plumb_routine, module->function_count);
   size_t launch_count = 0;
-  if (module->variable_count)
-    plumb_unsupported(b, "--emit=standalone cannot keep state; use --emit=object");
+  plumb_state_layout state = lay_out_state(b, module, request->state_capacity);
   for (size_t i = 0; i < module->function_count; i++) {
     const char *prefix = i ? plumb_format(b->arena, "%s_%zu", request->name, i) : request->name;
-    routines[i] = (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i]};
+    routines[i] =
+        (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i], &state};
     require_static_signature(b, routines[i].function);
     lay_out(b, &routines[i]);
     launch_count += routines[i].program->launch_count;

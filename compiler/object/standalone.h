@@ -1,17 +1,29 @@
-// standalone.h: the parts of --emit=standalone. standalone.c fixes each function's memory,
-// routine.c turns its program into code, seed.c gives that its random numbers, and header.c
-// declares it all.
+// standalone.h: the parts of --emit=standalone. standalone.c fixes each function's memory, with the
+// help of bounds.c, routine.c turns its program into code, seed.c gives that its random numbers,
+// and header.c declares it all.
 #ifndef PLUMB_OBJECT_STANDALONE_H
 #define PLUMB_OBJECT_STANDALONE_H
 
+#include "ir/shape/dim.h"
 #include "object/file.h"
 #include "support/table.h"
 
-// A function of the module, as `int PREFIX_run(void *arena, INPUTS..., RESULTS...)`.
+// The caller's state is one i64 for each variable, and then their values. The word of a cache is
+// its length, and that of any other variable says whether it has been set. All zeros is a new
+// state.
+typedef struct plumb_state_layout {
+  int64_t capacity;
+  uint64_t *offsets, *sizes;  // Of each variable, in bytes. They are whole words.
+  uint64_t size;
+} plumb_state_layout;
+
+// A function of the module, as `int PREFIX_run(void *arena, [STATE, SIZES...,] INPUTS...,
+// RESULTS...)`. The sizes are the function's symbols: the lengths of inputs that grow with a cache.
 typedef struct plumb_routine {
   const char *prefix;
   const plumb_module_function *function;
   const plumb_module_program *program;
+  const plumb_state_layout *state;
   const plumb_instruction **constants;  // For each register: what gives it its only value, or NULL.
   // These count from the arena's first aligned byte.
   uint64_t *offsets;  // For each buffer that is in the arena.
@@ -21,8 +33,11 @@ typedef struct plumb_routine {
   uint64_t arena_size;      // With room to align it.
 } plumb_routine;
 
-// A routine returns 0, this, or one more than the number of a failed check's message.
-enum { PLUMB_ROUTINE_OVERFLOWED = -1 };
+// A routine returns 0, one of these, or one more than the number of a failed check's message.
+enum { PLUMB_ROUTINE_OVERFLOWED = -1, PLUMB_ROUTINE_STATE_FULL = -2, PLUMB_ROUTINE_UNDEFINED = -3 };
+
+// For each register, a range that holds all its values while no symbol exceeds the capacity.
+const plumb_range *plumb_bound_registers(plumb_arena *arena, const plumb_routine *routine);
 
 // What all the routines of an object share.
 typedef struct plumb_standalone {

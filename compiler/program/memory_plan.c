@@ -36,6 +36,7 @@ typedef struct slot {
   size_t number;
   plumb_dim size;
   PLUMB_LIST(plumb_dim) sizes;  // The distinct sizes of the buffers that it has held.
+  PLUMB_LIST(MlirOperation) buffers;
 } slot;
 typedef PLUMB_LIST(slot *) slot_list;
 
@@ -68,6 +69,8 @@ typedef struct planner {
   plumb_table live_ranges, segments;
   PLUMB_LIST(program_point *) points;  // In program order.
   PLUMB_LIST(program_point *) loops;   // Around the current operation, outermost first.
+  plumb_dims growing;
+  int64_t last_segment;  // The highest number that a segment has.
 } planner;
 
 // A use inside a loop that began after the buffer's declaration lasts for that whole loop.
@@ -88,6 +91,8 @@ static void find_live_ranges(planner *p, MlirBlock block) {
     if (kind == PLUMB_DISPATCH_BUFFER && plumb_is_temporary(plumb_result(op)))
       *PLUMB_RECORD_FOR(&p->live_ranges, live_range, plumb_result(op).ptr) =
           (live_range){plumb_result(op), p->loops.count};
+    if (kind == PLUMB_DISPATCH_ALLOCATE && plumb_get_segment(op) > p->last_segment)
+      p->last_segment = plumb_get_segment(op);
     for (size_t i = 0; i < plumb_operand_count(op); i++) note_use(p, plumb_operand(op, i), now);
     if (kind == PLUMB_DISPATCH_LOOP) PLUMB_PUSH(arena, p->loops, now);
     for (int region = 0; region < plumb_region_count(op); region++)
@@ -153,7 +158,7 @@ static void assign_slot(planner *p, const live_range *t) {
   slot *s = take_slot(p, segment_at(p, plumb_get_number(op)), plumb_dim_estimate(size));
   grow_slot(p, s, size);
   PLUMB_PUSH(p->b->arena, t->last->end->freed, s);
-  plumb_set_slot(p->b, op, (int64_t)s->number);
+  PLUMB_PUSH(p->b->arena, s->buffers, op);
 }
 
 static int by_descending_number(const void *first, const void *second) {
@@ -169,17 +174,47 @@ static void scan_point(planner *p, const program_point *now) {
   for (size_t i = 0; i < freed.count; i++) free_slot(p, freed.items[i]);
 }
 
+static bool is_growing(const planner *p, plumb_dim size) {
+  plumb_symbol_list symbols =
+      p->growing.count ? plumb_dim_symbols_in(size) : (plumb_symbol_list){0};
+  for (size_t i = 0; i < symbols.count; i++)
+    for (size_t k = 0; k < p->growing.count; k++)
+      if (symbols.items[i]->dim == p->growing.items[k]) return true;
+  return false;
+}
+
+static void place_slot(plumb_builder *b, const slot *s, int64_t segment_number, size_t position) {
+  for (size_t i = 0; i < s->buffers.count; i++) {
+    plumb_set_number(b, s->buffers.items[i], segment_number);
+    plumb_set_slot(b, s->buffers.items[i], (int64_t)position);
+  }
+}
+
+// A slot that grows with a KV cache becomes a segment of its own. No buffer's address then depends
+// on the cache's length, and so most launches stay as they are from one token to the next.
 static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_ALLOCATE) return;
-  slot_list slots = segment_at(user, plumb_get_segment(op))->slots;
-  plumb_dim *sizes = PLUMB_NEW(b->arena, plumb_dim, slots.count);
-  for (size_t i = 0; i < slots.count; i++) sizes[i] = slots.items[i]->size;
-  if (slots.count) plumb_set_slots(b, op, slots.count, sizes);
+  planner *p = user;
+  slot_list slots = segment_at(p, plumb_get_segment(op))->slots;
+  PLUMB_LIST(plumb_dim) sizes = {0};
+  for (size_t i = 0; i < slots.count; i++) {
+    const slot *s = slots.items[i];
+    if (is_growing(p, s->size)) {
+      MlirOperation own = plumb_create_statement(b, PLUMB_DISPATCH_ALLOCATE, 0, NULL);
+      plumb_set_segment(b, own, ++p->last_segment);
+      plumb_set_slots(b, own, 1, &s->size);
+      place_slot(b, s, p->last_segment, 0);
+    } else {
+      place_slot(b, s, plumb_get_segment(op), sizes.count);
+      PLUMB_PUSH(b->arena, sizes, s->size);
+    }
+  }
+  if (sizes.count) plumb_set_slots(b, op, sizes.count, sizes.items);
   else mlirOperationDestroy(op);
 }
 
 void plumb_plan_memory(plumb_builder *b, MlirOperation program) {
-  planner p = {b, {.arena = b->arena}, {.arena = b->arena}};
+  planner p = {b, {.arena = b->arena}, {.arena = b->arena}, .growing = plumb_get_growing(program)};
   find_live_ranges(&p, plumb_body(program, 0));
   for (size_t i = 0; i < p.points.count; i++) scan_point(&p, p.points.items[i]);
   plumb_walk(b, program, size_segment, &p);

@@ -37,6 +37,8 @@ static const plumb_buffer_view *new_buffer(plumb_scheduler *s, const plumb_state
 
 void plumb_place_variables(plumb_scheduler *s, MlirOperation function,
                            const plumb_buffer_view **results) {
+  plumb_dims growing = plumb_growing_symbols(s->o.b, function);
+  if (growing.count) plumb_set_growing(s->o.b, s->o.program, growing.count, growing.items);
   plumb_state_accesses accesses = plumb_state_accesses_of(s->o.b, function);
   for (size_t i = 0; i < accesses.count; i++) {
     const plumb_state_access *access = &accesses.items[i];

@@ -71,6 +71,10 @@ typedef struct plumb_batch {
   // A run's first batch takes its inputs from the host, and the last gives back its results. A
   // batch that is both has the same steps whenever the symbols are the same.
   bool first, last;
+  // If not NULL, it says which symbols grow with the caches. Whole runs with the same `structure`
+  // that differ only in those symbols then differ only in the steps that grow.
+  const bool *is_growing;
+  int64_t structure;
   bool lend_results;      // The queue points the results at its own copies on the host.
   uint64_t *nanoseconds;  // If not NULL, gets the time that the steps took on the device.
 } plumb_batch;

@@ -10,7 +10,8 @@ static plumb_tensor_info tensor_info(const plumb_module_function *function,
                                      const plumb_module_tensor *tensor) {
   // A source type that is newer than this runtime changes nothing that a caller can pass.
   plumb_type source = plumb_type_size(tensor->source_type) ? tensor->source_type : tensor->type;
-  plumb_tensor_info info = {tensor->name, tensor->type, source, (uint32_t)tensor->rank};
+  plumb_tensor_info info = {tensor->name, tensor->type, source, (uint32_t)tensor->rank,
+                            .cache_axis = -1};
   info.signless = tensor->type >= PLUMB_I8 && tensor->type <= PLUMB_I64 && !tensor->is_signed;
   for (size_t i = 0; i < PLUMB_MAX_RANK; i++) {
     plumb_module_dimension d =
@@ -43,7 +44,40 @@ static void list_symbols(plumb_heap_arena *arena, const plumb_module_function *f
   info->symbols = names;
 }
 
+static const plumb_tensor_info *variable_info(plumb_heap_arena *arena,
+                                              const plumb_module_description *d, size_t index,
+                                              const char *name) {
+  plumb_tensor_info *info = plumb_heap_allocate(arena, 1, sizeof *info);
+  if (!info) return NULL;
+  const plumb_module_variable *variable = &d->variables[index];
+  plumb_module_tensor tensor = plumb_variable_tensor(variable);
+  *info = tensor_info(NULL, &tensor);
+  if (name) info->name = name;
+  info->variable = index;
+  if (variable->is_cache) info->cache_axis = (int32_t)variable->cache_axis;
+  return info;
+}
+
+static const plumb_tensor_info **new_list(plumb_heap_arena *arena, size_t count) {
+  return (const plumb_tensor_info **)plumb_heap_allocate(arena, count, sizeof(void *));
+}
+
+static void list_state(plumb_heap_arena *arena, const plumb_module_description *d,
+                       const plumb_module_function *f, plumb_function_info *info) {
+  const plumb_tensor_info **list = new_list(arena, f->state_input_count + f->state_result_count);
+  if (!list) return;
+  info->state_inputs = list;
+  for (size_t i = 0; i < f->state_input_count; i++)
+    *list++ = variable_info(arena, d, f->state_inputs[i].variable, NULL);
+  info->state_results = list;
+  for (size_t i = 0; i < f->state_result_count; i++)
+    *list++ = variable_info(arena, d, f->state_results[i].variable, f->state_results[i].name);
+  info->state_input_count = f->state_input_count;
+  info->state_result_count = f->state_result_count;
+}
+
 static const plumb_function_info *function_info(plumb_heap_arena *arena,
+                                                const plumb_module_description *d,
                                                 const plumb_module_function *f) {
   plumb_function_info *info = plumb_heap_allocate(arena, 1, sizeof *info);
   if (!info) return NULL;
@@ -54,17 +88,10 @@ static const plumb_function_info *function_info(plumb_heap_arena *arena,
                                 .condition_count = f->condition_count,
                                 .uses_state = f->state_symbol_count};
   list_symbols(arena, f, info);
+  list_state(arena, d, f, info);
   info->inputs = tensor_infos(arena, f, f->inputs, f->input_count);
   info->results = tensor_infos(arena, f, f->results, f->result_count);
   return info;
-}
-
-static const plumb_tensor_info *const *variable_infos(plumb_heap_arena *arena,
-                                                      const plumb_module_description *d) {
-  plumb_module_tensor *tensors = plumb_heap_allocate(arena, d->variable_count, sizeof *tensors);
-  for (size_t i = 0; tensors && i < d->variable_count; i++)
-    tensors[i] = plumb_variable_tensor(&d->variables[i]);
-  return tensor_infos(arena, NULL, tensors, d->variable_count);
 }
 
 bool plumb_model_fill_info(plumb_model *model) {
@@ -75,10 +102,12 @@ bool plumb_model_fill_info(plumb_model *model) {
       (const plumb_function_info **)plumb_heap_allocate(arena, d->function_count, sizeof(void *));
   const char **keys =
       (const char **)plumb_heap_allocate(arena, 2 * d->metadata_count, sizeof *keys);
-  if (!functions || !keys) return false;
+  const plumb_tensor_info **variables = new_list(arena, d->variable_count);
+  if (arena->failed) return false;
   const char **values = keys + d->metadata_count;
   for (size_t i = 0; i < d->function_count; i++)
-    functions[i] = function_info(arena, &d->functions[i]);
+    functions[i] = function_info(arena, d, &d->functions[i]);
+  for (size_t i = 0; i < d->variable_count; i++) variables[i] = variable_info(arena, d, i, NULL);
   for (size_t i = 0; i < d->metadata_count; i++) {
     keys[i] = d->metadata[i].key;
     values[i] = d->metadata[i].value;
@@ -103,7 +132,7 @@ bool plumb_model_fill_info(plumb_model *model) {
       .weight_bytes = header->size - header->weight_offset,
       .device_id = model->executable->id ? model->executable->id : model->device->name,
       .device_description = model->executable->id ? model->executable->description : "",
-      .variables = variable_infos(arena, d),
+      .variables = variables,
       .variable_count = d->variable_count,
   };
   return !arena->failed;

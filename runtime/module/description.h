@@ -64,6 +64,12 @@ typedef struct plumb_module_state_input {
   size_t rank, initial_rank;
 } plumb_module_state_input;
 
+// A variable that a function writes, and the name of that result in the source model.
+typedef struct plumb_module_state_result {
+  uint32_t variable;
+  const char *name;
+} plumb_module_state_result;
+
 typedef struct plumb_module_function {
   const char *name;
   const plumb_module_tensor *inputs, *results;
@@ -78,6 +84,8 @@ typedef struct plumb_module_function {
   size_t state_input_count;
   const uint32_t *growing_symbols;
   size_t growing_symbol_count;
+  const plumb_module_state_result *state_results;
+  size_t state_result_count;
 } plumb_module_function;
 
 // The registers that hold values when a program starts.

@@ -33,6 +33,11 @@ static const plumb_schema_field state_input[] = {
     TABLES(state_input, initial_dimensions, initial_rank, DIMENSION),
     {0},
 };
+static const plumb_schema_field state_result[] = {
+    NUMBER(state_result, variable, 4),
+    STRING(state_result, name),
+    {0},
+};
 static const plumb_schema_field function[] = {
     STRING(function, name),
     TABLES(function, inputs, input_count, TENSOR),
@@ -42,6 +47,7 @@ static const plumb_schema_field function[] = {
     STRINGS(function, state_symbols, state_symbol_count),
     TABLES(function, state_inputs, state_input_count, STATEINPUT),
     WORDS(function, growing_symbols, growing_symbol_count),
+    TABLES(function, state_results, state_result_count, STATERESULT),
     {0},
 };
 static const plumb_schema_field buffer[] = {
@@ -151,6 +157,7 @@ const plumb_schema_field *plumb_schema_fields(plumb_schema_table table) {
       [PLUMB_SCHEMA_TENSOR] = tensor,
       [PLUMB_SCHEMA_VARIABLE] = variable,
       [PLUMB_SCHEMA_STATEINPUT] = state_input,
+      [PLUMB_SCHEMA_STATERESULT] = state_result,
       [PLUMB_SCHEMA_FUNCTION] = function,
       [PLUMB_SCHEMA_BUFFER] = buffer,
       [PLUMB_SCHEMA_BINDING] = binding,

@@ -58,6 +58,8 @@ static bool valid_function(const plumb_module_description *contents,
     if (!inputs_bind(f, i)) return false;
   for (size_t i = 0; i < f->state_input_count; i++)
     if (!valid_state_input(contents, f, &f->state_inputs[i])) return false;
+  for (size_t i = 0; i < f->state_result_count; i++)
+    if (f->state_results[i].variable >= contents->variable_count) return false;
   for (size_t i = 0; i < f->growing_symbol_count; i++)
     if (!f->state_symbol_count || f->growing_symbols[i] >= plumb_all_symbol_count(f)) return false;
   return valid_tensors(f->inputs, f->input_count, f->symbol_count, true) &&

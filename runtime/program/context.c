@@ -275,6 +275,17 @@ plumb_status plumb_context_result_shapes(plumb_context *context, const plumb_ten
   return plumb_release_state(context, status);
 }
 
+plumb_status plumb_context_prepare_state(plumb_context *context, const plumb_tensor *inputs,
+                                         size_t input_count, plumb_error *error) {
+  plumb_status status = begin(context, inputs, input_count, error);
+  if (status != PLUMB_OK || !context->holds_state) return plumb_release_state(context, status);
+  plumb_plan_clear(&context->plan);
+  plumb_forget_declared_variables(context);
+  status = plumb_initialize_variables(context, error);
+  if (status == PLUMB_OK) plumb_commit_state(context);
+  return plumb_release_state(context, status);
+}
+
 const plumb_tensor *plumb_context_result(const plumb_context *context, size_t index) {
   bool exists = context && context->has_results && index < context->function->result_count;
   return exists ? &context->results[index] : NULL;

@@ -13,6 +13,7 @@
 #include "program/machine.h"
 #include "program/opcodes.h"
 #include "state/state.h"
+#include "support/fail.h"
 
 // A buffer gets at most twice the memory that it needs now, or else this much, for its future.
 enum { GENEROUS_BYTES = 64 << 20 };
@@ -50,32 +51,30 @@ static bool depends(const plumb_context *c, const plumb_instruction *i) {
   return false;
 }
 
-static bool record(plumb_context *c, plumb_dependent dependent) {
-  plumb_plan *plan = &c->plan;
-  if (!plumb_heap_grow(&plan->dependents, &c->arena.allocator,
-                       (plan->dependent_count + 1) * sizeof dependent))
-    return false;
-  ((plumb_dependent *)plan->dependents.data)[plan->dependent_count++] = dependent;
-  return true;
+// After a loop a plan cannot be updated, since a register then no longer has the value that a
+// dependent read. Nor can a GPU change a copy that it has recorded.
+static bool prevents_updates(const plumb_machine *m, size_t at, bool is_dependent) {
+  const plumb_instruction *i = &m->c->program->instructions[at];
+  bool moves_copy =
+      i->opcode == PLUMB_DO_COPY || (i->opcode == PLUMB_DO_ASSERT && m->c->is_growing[i->b]);
+  return m->next <= at || m->c->plan.flushed || (is_dependent && moves_copy);
 }
 
-// Returns whether the plan can still be updated. After a loop it cannot, since a register then no
-// longer has the value that a dependent read. Nor can a GPU change a copy that it has recorded.
-static bool note(const plumb_machine *m, size_t at, bool is_dependent, size_t earlier_steps) {
-  plumb_context *c = m->c;
-  const plumb_instruction *i = &c->program->instructions[at];
-  if (plumb_writes_register(i)) c->is_growing[i->a] = is_dependent;
-  if (m->next <= at || c->plan.flushed) return false;
-  if (!is_dependent) return true;
-  size_t outcome = m->next;
-  if (i->opcode == PLUMB_DO_COPY || (i->opcode == PLUMB_DO_ASSERT && c->is_growing[i->b]))
-    return false;
-  if (i->opcode == PLUMB_DO_ASSERT) outcome = c->plan.assertion_count - 1;
-  if (i->opcode == PLUMB_DO_LAUNCH) {
-    outcome = c->plan.step_count > earlier_steps ? earlier_steps : PLUMB_NO_STEP;
-    if (outcome != PLUMB_NO_STEP) ((plumb_batch_step *)c->plan.steps.data)[outcome].grows = true;
+// Records the dependent that was just executed. False if memory runs out.
+static bool record(const plumb_machine *m, size_t at, size_t earlier_steps) {
+  plumb_plan *plan = &m->c->plan;
+  uint32_t opcode = m->c->program->instructions[at].opcode;
+  size_t outcome = opcode == PLUMB_DO_ASSERT ? plan->assertion_count - 1 : m->next;
+  if (opcode == PLUMB_DO_LAUNCH) {
+    outcome = plan->step_count > earlier_steps ? earlier_steps : PLUMB_NO_STEP;
+    if (outcome != PLUMB_NO_STEP) ((plumb_batch_step *)plan->steps.data)[outcome].grows = true;
   }
-  return record(c, (plumb_dependent){(uint32_t)at, (uint32_t)outcome});
+  if (!plumb_heap_grow(&plan->dependents, &m->c->arena.allocator,
+                       (plan->dependent_count + 1) * sizeof(plumb_dependent)))
+    return false;
+  ((plumb_dependent *)plan->dependents.data)[plan->dependent_count++] =
+      (plumb_dependent){(uint32_t)at, (uint32_t)outcome};
+  return true;
 }
 
 // ---- Looking ahead ----
@@ -137,8 +136,6 @@ static int64_t structure_of(const plumb_context *c) {
   const plumb_dependent *dependents = c->plan.dependents.data;
   for (size_t k = 0; k < c->plan.dependent_count; k++)
     hash = mix(mix(hash, dependents[k].instruction), dependents[k].outcome);
-  for (size_t k = 0; k < c->function->input_count; k++)
-    hash = mix(hash, (int64_t)c->input_storage[k].expected);
   return hash;
 }
 
@@ -150,9 +147,13 @@ plumb_status plumb_evaluate_with_dependents(plumb_machine *m) {
   c->plan.dependent_count = 0;
   while (m->next < c->program->instruction_count) {
     size_t at = m->next++, earlier_steps = c->plan.step_count;
-    bool is_dependent = depends(c, &c->program->instructions[at]);
-    plumb_status status = plumb_execute(m, &c->program->instructions[at]);
-    if (status != PLUMB_OK || !note(m, at, is_dependent, earlier_steps)) return status;
+    const plumb_instruction *i = &c->program->instructions[at];
+    bool is_dependent = depends(c, i);
+    plumb_status status = plumb_execute(m, i);
+    if (status != PLUMB_OK || prevents_updates(m, at, is_dependent)) return status;
+    if (plumb_writes_register(i)) c->is_growing[i->a] = is_dependent;
+    if (is_dependent && !record(m, at, earlier_steps))
+      return plumb_fail(m->error, PLUMB_OUT_OF_MEMORY, "no memory to plan the run");
   }
   shift_registers(m, room_left(c), true);
   shift_registers(m, 0, false);

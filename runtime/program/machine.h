@@ -22,7 +22,8 @@ plumb_status plumb_fill_step(const plumb_machine *m, const plumb_module_launch *
 plumb_tensor plumb_tensor_from_signature(const plumb_machine *m, const plumb_module_tensor *tensor);
 
 // growth.c
-// Evaluates the program as the plain loop does, and records which instructions are dependents.
+// Evaluates the program, and records its dependents. If the plan turns out not to be updatable, it
+// leaves the remaining instructions to the caller.
 plumb_status plumb_evaluate_with_dependents(plumb_machine *m);
 
 #endif

@@ -85,6 +85,8 @@ static plumb_status run_steps(plumb_context *c, bool last, uint64_t *nanoseconds
     batch.addresses = plan->addresses.data;
     batch.first = !plan->flushed;
     batch.last = last;
+    batch.is_growing = plan->updatable ? c->is_growing : NULL;
+    batch.structure = plan->structure;
     batch.lend_results = c->own_results;
     batch.nanoseconds = nanoseconds;
   }

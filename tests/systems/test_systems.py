@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from state_models import CACHES, DECODER
 
 from helpers import ROOT, assert_close, load, onnx_runtime, parse, random_floats
 from kept import calls_of, modules_for, name_of
@@ -36,6 +37,13 @@ def test_threads_do_not_race(plumb, target):
     module = plumb.compile(model, f"--target={target}", "--cpu=host")
     # ThreadSanitizer needs the address layout that it knows.
     checks = [BUILD / "thread/bin/plumb-promises", module, "threads", "pool", "failures"]
+    subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_threads_with_their_own_states_do_not_race(plumb, target):
+    module = plumb.compile(DECODER, f"--target={target}", "--cpu=host", f"--state={CACHES}")
+    checks = [BUILD / "thread/bin/plumb-state-promises", module, "threads"]
     subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)
 
 

@@ -91,6 +91,7 @@ tool_profile *tool_profile_runs(tool_session *session, const plumb_tensor *input
   double end_ms = tool_now_ms() + seconds * 1e3;
   for (int runs = 0; runs < MIN_RUNS || tool_now_ms() < end_ms; runs++) {
     p->next_launch = 0;
+    tool_session_rewind(session, inputs);
     tool_session_run(session, inputs);
   }
   sum_launches(p);

@@ -1,6 +1,6 @@
 // Seeded inputs. Floats are uniform in [-1, 1) and 8-bit integers over their whole range. Wider
 // integers are often indices, masks or lengths, so they are 0 or 1, the values most likely to be
-// valid as all three.
+// valid as all three. For a model with state they are all 1, so that a mask has no padding.
 #include "run/random_inputs.h"
 
 #include <string.h>
@@ -14,13 +14,13 @@ static uint32_t next_random(uint64_t *state) {
   return (uint32_t)(*state >> 32);
 }
 
-static void fill(plumb_tensor parts, uint64_t seed) {
+static void fill(plumb_tensor parts, uint64_t seed, bool are_ones) {
   plumb_tensor *tensor = &parts;
   bool is_byte = tool_is_integer(tensor->type) && plumb_type_size(tensor->type) == 1;
   for (size_t i = 0, count = tool_element_count(tensor); i < count; i++) {
     uint32_t bits = next_random(&seed);
     if (tool_is_float(tensor->type)) tool_store_float(tensor, i, bits / 0x1p31 - 1);
-    else tool_store_bits(tensor, i, is_byte ? bits >> 24 : i == 0 || bits >> 31);
+    else tool_store_bits(tensor, i, is_byte ? bits >> 24 : i == 0 || are_ones || bits >> 31);
   }
 }
 
@@ -58,12 +58,13 @@ static int64_t *known_sizes(const tool_binding *inputs, const plumb_function_inf
   return sizes;
 }
 
-static int64_t size_of(const char *dimension, const plumb_function_info *function, int64_t *sizes) {
+static int64_t size_of(const char *dimension, const plumb_function_info *function, int64_t *sizes,
+                       int64_t otherwise) {
   int64_t *size = &sizes[symbol_named(function, dimension)];
   if (*size >= 0) return *size;
-  tool_note(
-      tool_format("the dimension '%s' was taken as 1; --dim=%s=N sets it", dimension, dimension));
-  return *size = 1;
+  tool_note(tool_format("the dimension '%s' was taken as %d; --dim=%s=N sets it", dimension,
+                        (int)otherwise, dimension));
+  return *size = otherwise;
 }
 
 void tool_fill_random_inputs(tool_binding *inputs, const plumb_function_info *function,
@@ -76,9 +77,11 @@ void tool_fill_random_inputs(tool_binding *inputs, const plumb_function_info *fu
     *tensor = (plumb_tensor){.type = slot->type, .rank = slot->rank};
     for (uint32_t axis = 0; axis < slot->rank; axis++) {
       int64_t extent = slot->shape[axis];
-      tensor->shape[axis] = extent >= 0 ? extent : size_of(slot->dimensions[axis], function, sizes);
+      tensor->shape[axis] = extent >= 0 ? extent
+                                        : size_of(slot->dimensions[axis], function, sizes,
+                                                  (int32_t)axis != slot->cache_axis);
     }
     tool_tensor_allocate(tensor, slot->name);
-    fill(tool_parts_of(tensor), i + 1);
+    fill(tool_parts_of(tensor), i + 1, function->uses_state);
   }
 }

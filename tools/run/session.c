@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "cli/input.h"
+#include "run/state.h"
 
 #define FIELD(name) offsetof(tool_run_flags, name)
 const tool_flag tool_run_flag_table[] = {
@@ -96,6 +97,8 @@ void tool_session_watch(tool_session *session, plumb_launch_callback on_launch, 
   if (plumb_context_open(session->model, &options, &session->context, &error) != PLUMB_OK)
     fail_in(session->module, &error);
   session->function = plumb_context_function(session->context);
+  session->with_state = tool_with_state(session->function);
+  plumb_context_set_state(session->context, session->state);
 }
 
 static void print_device(void *cpu_threads, const plumb_device_info *device) {
@@ -170,6 +173,15 @@ void tool_require_every_input(const tool_session *session, tool_binding inputs) 
                 tool_describe_slot(session->function->inputs[i]));
 }
 
+void tool_session_rewind(tool_session *session, const plumb_tensor *inputs) {
+  if (!session->function->uses_state) return;
+  plumb_error error;
+  if (tool_rewind_state(session->model, session->function, inputs, &session->state, &error) !=
+      PLUMB_OK)
+    fail_in(session->module, &error);
+  plumb_context_set_state(session->context, session->state);
+}
+
 void tool_session_run(tool_session *session, const plumb_tensor *inputs) {
   plumb_error error;
   if (plumb_context_run(session->context, inputs, session->function->input_count, &error) !=
@@ -178,7 +190,8 @@ void tool_session_run(tool_session *session, const plumb_tensor *inputs) {
 }
 
 plumb_tensor *tool_session_upload(tool_session *session, const plumb_tensor *inputs) {
-  plumb_tensor *uploaded = tool_allocate(session->function->input_count, sizeof *uploaded);
+  plumb_tensor *uploaded = tool_allocate(session->with_state->input_count, sizeof *uploaded);
+  memcpy(uploaded, inputs, session->with_state->input_count * sizeof *uploaded);
   plumb_error error;
   for (size_t i = 0; i < session->function->input_count; i++)
     if (plumb_context_upload(session->context, i, &inputs[i], &uploaded[i], &error) != PLUMB_OK)
@@ -193,5 +206,6 @@ void tool_session_close(tool_session *session) {
                           plumb_model_describe(session->model)->weight_bytes,
                           plumb_context_arena_bytes(session->context), tool_peak_rss_bytes()));
   plumb_context_close(session->context);
+  plumb_state_destroy(session->state);
   plumb_model_close(session->model);
 }

@@ -24,6 +24,8 @@ typedef struct tool_session {
   plumb_model *model;
   plumb_context *context;
   const plumb_function_info *function;
+  const plumb_function_info *with_state;  // The same, with its variables as inputs and results.
+  plumb_state *state;
   uint64_t run_flags;  // Further bits of plumb_context_options.flags, for the next context.
   uint64_t seed;       // That of --seed, or 0.
   double load_ms;
@@ -40,6 +42,10 @@ void tool_session_close(tool_session *session);
 void tool_session_watch(tool_session *session, plumb_launch_callback on_launch, void *user);
 
 void tool_require_every_input(const tool_session *session, tool_binding inputs);
+
+// Sets the state, if the function uses one, to the variables among `inputs`, which are for
+// `with_state`. Those that are left out have their initial values.
+void tool_session_rewind(tool_session *session, const plumb_tensor *inputs);
 
 // Runs on one input for each of the function's, and leaves the results in the context.
 void tool_session_run(tool_session *session, const plumb_tensor *inputs);

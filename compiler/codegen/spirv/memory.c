@@ -87,7 +87,8 @@ static void read_arguments(plumb_spirv_translation *t) {
   plumb_spirv_writer *w = &t->w;
   const plumb_gpu_unit *unit = t->kernel.unit;
   uint32_t count = (uint32_t)(1 + unit->pointer_count + 2 * unit->integer_count);
-  uint32_t lanes = count > MAX_PUSH_CONSTANT_WORDS ? MAX_LANES : 1,
+  uint32_t lanes =
+               count > MAX_PUSH_CONSTANT_WORDS || t->kernel.has_uniform_arguments ? MAX_LANES : 1,
            length = (count - 1) / lanes + 1;
   SpvStorageClass storage = lanes > 1 ? SpvStorageClassUniform : SpvStorageClassPushConstant;
   uint32_t variable = declare_block(w, storage, lanes * WORD_BYTES, length, false);

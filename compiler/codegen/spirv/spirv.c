@@ -13,6 +13,7 @@ typedef struct generator {
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
   int max_descriptors;
+  bool has_uniform_arguments;
   PLUMB_LIST(const char *) features;
 } generator;
 
@@ -35,7 +36,8 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
   const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
   return plumb_spirv_translate(
-      (plumb_spirv_kernel){unit, g->descriptors[number], g->request->is_baseline});
+      (plumb_spirv_kernel){unit, g->descriptors[number], g->request->is_baseline,
+                           .has_uniform_arguments = g->has_uniform_arguments});
 }
 
 static bool declares(plumb_bytes kernel, SpvCapability capability) {
@@ -115,6 +117,12 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
                                       const plumb_spirv_request *request,
                                       const plumb_vulkan_device *device) {
   generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
+  // As a KV cache grows, the runtime changes arguments in a recorded command buffer. It can do that
+  // only if they lie in memory.
+  PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
+    g.has_uniform_arguments |= plumb_has_growing(op);
+  }
+  if (g.has_uniform_arguments) require(&g, "uniformArguments");
   const plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
   for (size_t i = 0; i < g.code.units.count; i++)

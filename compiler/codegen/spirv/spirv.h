@@ -34,7 +34,8 @@ typedef struct plumb_spirv_kernel {
   const plumb_gpu_unit *unit;
   const uint32_t *descriptors;  // One for each pointer.
   bool is_baseline;
-  bool is_for_metal;  // It is for SPIRV-Cross, and no device will see it.
+  bool is_for_metal;           // It is for SPIRV-Cross, and no device will see it.
+  bool has_uniform_arguments;  // Even if they are few enough to be push constants.
 } plumb_spirv_kernel;
 
 plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.

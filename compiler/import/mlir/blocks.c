@@ -2,7 +2,7 @@
 // It is turned back into nested ones: a loop tests in its first block and goes on if that is true,
 // and the two successors of any other condition meet again.
 #include "bridge/reading.h"
-#include "import/mlir/scope.h"
+#include "import/mlir/globals.h"
 #include "ir/ops.h"
 #include "ir/tensor/control.h"
 
@@ -89,24 +89,34 @@ static jump take_way(flow *f, MlirBlock block, mlir_values operands, int index) 
 
 static mlir_values follow(flow *f, jump next, MlirBlock end);
 
-// The loop's carried values: the condition, and then the block's arguments.
-static mlir_tensors loop_state(flow *f, jump into) {
+static mlir_globals globals_around(flow *f, MlirBlock block) {
+  return plumb_globals_stored_in(f->scope->lowering, mlirBlockGetParentOperation(block));
+}
+
+// The loop's carried values: the condition, the block's arguments, and the globals. The block is
+// lowered here only for its condition, so what it stores does not count.
+static mlir_tensors loop_state(flow *f, jump into, mlir_globals globals) {
+  mlir_tensors earlier = plumb_with_globals(f->b, (mlir_tensors){0}, globals);
   MlirValue more = plumb_lower_operations(f->scope, into.block, into.arguments).items[0].tensor;
+  plumb_set_globals(globals, earlier.count, earlier.items);
   more = plumb_reshape(f->b, plumb_cast(f->b, more, PLUMB_BOOL), &(plumb_shape){0});
   mlir_value both[] = {{more}, {.count = into.arguments.count, .items = into.arguments.items}};
-  return plumb_mlir_flatten(f->b, (mlir_values){2, both});
+  return plumb_with_globals(f->b, plumb_mlir_flatten(f->b, (mlir_values){2, both}), globals);
 }
 
 static jump lower_loop(flow *f, jump into) {
   plumb_builder *b = f->b;
-  mlir_tensors initial = loop_state(f, into);
+  mlir_globals globals = globals_around(f, into.block);
+  mlir_tensors initial = loop_state(f, into, globals);
   plumb_region loop =
       plumb_loop_begin(b, plumb_dim_of(b, PLUMB_MAX_DIMENSION), true, initial.count, initial.items);
+  plumb_set_globals(globals, initial.count, loop.values);
   mlir_values state = plumb_mlir_unflatten(b, into.arguments, loop.values + 1);
   jump body = take_way(f, into.block, plumb_lower_operations(f->scope, into.block, state), 0);
-  mlir_tensors next = loop_state(f, (jump){into.block, follow(f, body, into.block)});
+  mlir_tensors next = loop_state(f, (jump){into.block, follow(f, body, into.block)}, globals);
   if (next.count != initial.count) refuse_flow(b);
   plumb_loop_end(b, &loop, 0, next.items);
+  plumb_set_globals(globals, initial.count, loop.values);
   state = plumb_mlir_unflatten(b, into.arguments, loop.values + 1);
   return take_way(f, into.block, plumb_lower_operations(f->scope, into.block, state), 1);
 }
@@ -116,13 +126,18 @@ static jump lower_condition(flow *f, MlirBlock block, mlir_values operands, Mlir
   plumb_dim truth = plumb_bind(b, operands.items[0].tensor, "condition", (plumb_range){0, 1});
   if (plumb_dim_is_static(truth)) return take_way(f, block, operands, !plumb_dim_value(truth));
   MlirBlock meeting = meeting_of(f, block, end);
+  mlir_globals globals = globals_around(f, block);
+  mlir_tensors earlier = plumb_with_globals(b, (mlir_tensors){0}, globals);
   plumb_region branch = plumb_if_begin(b, truth);
   mlir_values like = follow(f, take_way(f, block, operands, 0), meeting);
-  mlir_tensors taken = plumb_mlir_flatten(b, like);
+  mlir_tensors taken = plumb_with_globals(b, plumb_mlir_flatten(b, like), globals);
   plumb_if_else(b, &branch, taken.count, taken.items);
-  mlir_tensors other = plumb_mlir_flatten(b, follow(f, take_way(f, block, operands, 1), meeting));
+  plumb_set_globals(globals, earlier.count, earlier.items);
+  mlir_values unlike = follow(f, take_way(f, block, operands, 1), meeting);
+  mlir_tensors other = plumb_with_globals(b, plumb_mlir_flatten(b, unlike), globals);
   if (other.count != taken.count) refuse_flow(b);
   plumb_if_end(b, &branch, other.items);
+  plumb_set_globals(globals, taken.count, branch.values);
   return (jump){meeting, plumb_mlir_unflatten(b, like, branch.values)};
 }
 

@@ -1,7 +1,7 @@
 #include "import/mlir/control.h"
 
 #include "bridge/reading.h"
-#include "import/mlir/scope.h"
+#include "import/mlir/globals.h"
 #include "ir/ops.h"
 #include "ir/tensor/control.h"
 
@@ -24,12 +24,17 @@ static mlir_values branch_among(const mlir_node *node, int first, int end, plumb
   plumb_dim taken = plumb_dim_equal(index, nearest);
   if (plumb_dim_is(taken, 1)) return branch_among(node, first, middle, index, arguments);
   if (plumb_dim_is(taken, 0)) return branch_among(node, middle, end, index, arguments);
+  mlir_globals globals = plumb_globals_stored_in(node->scope->lowering, node->source);
+  mlir_tensors earlier = plumb_with_globals(b, (mlir_tensors){0}, globals);
   plumb_region branch = plumb_if_begin(b, taken);
   mlir_values results = branch_among(node, first, middle, index, arguments);
-  mlir_tensors tensors = plumb_mlir_flatten(b, results);
+  mlir_tensors tensors = plumb_with_globals(b, plumb_mlir_flatten(b, results), globals);
   plumb_if_else(b, &branch, tensors.count, tensors.items);
+  plumb_set_globals(globals, earlier.count, earlier.items);
   mlir_values others = branch_among(node, middle, end, index, arguments);
-  plumb_if_end(b, &branch, tensors_like(b, others, tensors.count).items);
+  mlir_tensors other = tensors_like(b, others, tensors.count - globals.count);
+  plumb_if_end(b, &branch, plumb_with_globals(b, other, globals).items);
+  plumb_set_globals(globals, tensors.count, branch.values);
   return plumb_mlir_unflatten(b, results, branch.values);
 }
 
@@ -103,13 +108,19 @@ static mlir_values unpack(const mlir_node *node, mlir_counter counter, const Mli
 
 mlir_values plumb_mlir_while(const mlir_node *node, mlir_counter counter) {
   plumb_builder *b = node->b;
+  mlir_globals globals = plumb_globals_stored_in(node->scope->lowering, node->source);
+  if (globals.count) counter = (mlir_counter){0};  // The condition may store too, so it must run.
   plumb_dim max_trips = counter.trips ? counter.trips : plumb_dim_of(b, PLUMB_MAX_DIMENSION);
   if (plumb_dim_is(max_trips, 0)) return plumb_mlir_operands(node, 0);
-  mlir_tensors initial = pack(node, counter, plumb_mlir_operands(node, 0));
+  mlir_tensors initial =
+      plumb_with_globals(b, pack(node, counter, plumb_mlir_operands(node, 0)), globals);
   plumb_region loop = plumb_loop_begin(b, max_trips, !counter.trips, initial.count, initial.items);
+  plumb_set_globals(globals, initial.count, loop.values);
   mlir_values state = unpack(node, counter, loop.values, loop.counter);
-  mlir_tensors next = pack(node, counter, plumb_mlir_region(node, MLIR_BODY, state));
+  mlir_tensors next = plumb_with_globals(
+      b, pack(node, counter, plumb_mlir_region(node, MLIR_BODY, state)), globals);
   if (next.count != initial.count) plumb_refuse(b, "its body changes the types of its values");
   plumb_loop_end(b, &loop, 0, next.items);
+  plumb_set_globals(globals, initial.count, loop.values);
   return unpack(node, counter, loop.values, max_trips);
 }

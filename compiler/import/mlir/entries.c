@@ -6,8 +6,10 @@
 
 #include "bridge/reading.h"
 #include "import/formulas/axes.h"
+#include "import/mlir/globals.h"
 #include "ir/ops.h"
 #include "ir/tensor/entry.h"
+#include "ir/tensor/state.h"
 
 // Where exporters put the name of an argument or a result.
 static const char *const naming_attributes[] = {
@@ -203,13 +205,20 @@ static void end_function(const mlir_entry *entry, mlir_values values) {
     declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
   if (!returns_signed_integer(b, entry->function)) plumb_mark_signless_results(b);
+  mlir_names written = plumb_written_globals(entry->lowering, entry->function, &results.values);
+  const char **variables = PLUMB_NEW(b->arena, const char *, results.values.count);
+  for (size_t i = 0; i < written.count; i++) {
+    variables[results.names.count] = written.items[i];
+    PLUMB_PUSH(b->arena, results.names, plumb_unique_name(&results.taken, written.items[i]));
+  }
   plumb_function_end(b, results.values.count, results.values.items, results.names.items);
+  plumb_store_results_in(b, mlirBlockGetParentOperation(b->block), variables);
 }
 
 void plumb_lower_entry(plumb_builder *b, void *user) {
   const mlir_entry *entry = user;
   mlir_lowering *l = entry->lowering;
-  l->names = l->state = (plumb_table){.arena = b->arena};
+  l->names = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < entry->inputs.count; i++)
     (void)plumb_unique_name(&l->names, entry->inputs.items[i]->name);
   MlirBlock block = plumb_first_block(b, entry->function, 0);
@@ -219,5 +228,6 @@ void plumb_lower_entry(plumb_builder *b, void *user) {
   for (size_t i = 0; i < count; i++)
     arguments.items[i] =
         declare_argument(entry, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
+  plumb_read_globals(l, entry->function);
   end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
 }

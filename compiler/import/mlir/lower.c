@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import/mlir/entries.h"
+#include "import/mlir/globals.h"
 #include "import/unsupported.h"
 #include "ir/module.h"
 #include "ir/ops.h"
@@ -123,6 +124,14 @@ static mlir_entry *read_entries(mlir_lowering *l, const op_list *functions,
   return entries;
 }
 
+static MlirModule build_functions(plumb_builder *b, mlir_entry *entries, size_t count) {
+  MlirModule module = plumb_create_module(b);
+  for (size_t i = 0; i < count; i++)
+    plumb_build_function(b, module, symbol_name(entries[i].function), plumb_lower_entry,
+                         &entries[i]);
+  return module;
+}
+
 plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
                                 const mlir_dialect *dialect, const plumb_import_request *request) {
   mlir_lowering l = {b, text, request->options, {.arena = b->arena}, {.arena = b->arena}};
@@ -131,9 +140,9 @@ plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
   functions = survey_entries(&l, dialect, &functions);
   if (!functions.count) plumb_refuse(b, "the model has no public function");
   mlir_entry *entries = read_entries(&l, &functions, request);
-  plumb_imported imported = {plumb_create_module(b)};
-  for (size_t i = 0; i < functions.count; i++)
-    plumb_build_function(b, imported.module, symbol_name(functions.items[i]), plumb_lower_entry,
-                         &entries[i]);
-  return imported;
+  plumb_find_globals(&l, functions.count, functions.items);
+  MlirModule module = build_functions(b, entries, functions.count);
+  if (plumb_exclude_scratch_globals(&l, module))
+    module = build_functions(b, entries, functions.count);
+  return (plumb_imported){module};
 }

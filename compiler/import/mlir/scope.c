@@ -3,6 +3,7 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
+#include "import/mlir/globals.h"
 #include "ir/ops.h"
 
 // After a node's operands and results, so that a lowering may look at optional ones.
@@ -149,6 +150,7 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
   MlirLocation loc = b->loc;
   plumb_count_operation(b);
   check_operands(&node);
+  plumb_check_stores(&node);
   if (mlirOperationGetNumSuccessors(op)) plumb_refuse(b, "it cannot branch");
   node.out[0].tensor = node.op->lower(b, &node);
   if (node.op->takes & MLIR_EACH_HALF && node.operands[0].imaginary.ptr)

@@ -10,10 +10,10 @@ typedef struct mlir_lowering {
   const plumb_parsed_text *text;
   const plumb_compile_options *options;
   plumb_table symbols;
-  plumb_table rows;  // Of every operation that an entry point can reach.
-  // These begin empty in each entry point.
-  plumb_table names;  // The names that nodes have taken.
-  plumb_table state;  // For the dialect's own use.
+  plumb_table rows;     // Of every operation that an entry point can reach.
+  plumb_table globals;  // By name. See globals.h.
+  bool has_stores;
+  plumb_table names;  // The names that nodes have taken in this entry point.
 } mlir_lowering;
 
 struct mlir_scope {

@@ -189,6 +189,10 @@ static const char *take_signature(const pieces *p) {
   const char *all = joined(r, &types), *result = types.items[types.count - 1];
   const char *arrow = strstr(all, " -> "), *rest = result;
   if (*all == '(') return all;
+  if (!strncmp(p->op, "global.store", strlen("global.store")))  // "value -> address", if indirect.
+    return arrow ? plumb_format(r->b->arena, "(%.*s, %s) -> ()", (int)(arrow - all), all,
+                                arrow + strlen(" -> "))
+                 : plumb_format(r->b->arena, "(%s) -> ()", all);
   if (arrow) return plumb_format(r->b->arena, "(%.*s)%s", (int)(arrow - all), all, arrow);
   if (!strcmp(p->op, "tuple"))
     return plumb_format(r->b->arena, "(%s) -> %s", unwrapped(r, all, "tuple"), all);

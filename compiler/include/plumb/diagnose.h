@@ -42,6 +42,8 @@ typedef struct plumb_diagnose_request {
   plumb_model *model;                    // The module to judge.
   plumb_model *rethreaded;               // The same with another number of threads, or NULL.
   const char *function;                  // NULL for the default.
+  // For a function that uses state, its `state_inputs` may follow its inputs, and its
+  // `state_results` the expected results. A variable with no type has its initial value.
   const plumb_tensor *inputs;
   size_t input_count;
   // One for each result, or none. One with no type is not judged. With none at all, the golden

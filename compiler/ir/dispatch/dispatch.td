@@ -22,9 +22,10 @@ def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Int:$point
                                                   OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
 // It has the `guard` of its function, if that is a further version. `capacity` is the symbol for the
-// number of positions that its caches have room for.
+// number of positions that its caches have room for, and `growing` has the symbols that grow with them.
 def Dispatch_ProgramOp
-    : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard, OptionalAttr<Dim>:$capacity),
+    : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard, OptionalAttr<Dim>:$capacity,
+                                        OptionalAttr<Dims>:$growing),
                         [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }

@@ -36,6 +36,15 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
   plumb_set(yield, "labels", mlirArrayAttrGet(b->context, (intptr_t)count, labels));
 }
 
+size_t plumb_result_count_of(MlirOperation function) {
+  return plumb_operand_count(mlirBlockGetTerminator(plumb_body(function, 0)));
+}
+
+const char *plumb_label_of_result(MlirOperation function, size_t index) {
+  MlirAttribute labels = plumb_labels_attr(mlirBlockGetTerminator(plumb_body(function, 0)));
+  return plumb_string_in(mlirArrayAttrGetElement(labels, (intptr_t)index));
+}
+
 static plumb_dims complex_ports(MlirOperation function, bool are_results) {
   return are_results ? plumb_get_complex_results(function) : plumb_get_complex_inputs(function);
 }

@@ -24,4 +24,7 @@ void plumb_mark_signless_input(plumb_builder *b, MlirValue argument);
 void plumb_mark_signless_results(plumb_builder *b);
 bool plumb_is_signless(MlirOperation input_or_function);
 
+size_t plumb_result_count_of(MlirOperation function);
+const char *plumb_label_of_result(MlirOperation function, size_t index);
+
 #endif

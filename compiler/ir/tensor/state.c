@@ -74,6 +74,45 @@ plumb_state_accesses plumb_state_accesses_of(plumb_builder *b, MlirOperation fun
   return accesses;
 }
 
+static void note_names(plumb_table *names, plumb_dim x) {
+  plumb_symbol_list symbols = plumb_dim_symbols_in(x);
+  for (size_t i = 0; i < symbols.count; i++)
+    *plumb_table_at_string(names, symbols.items[i]->declared) = names;
+}
+
+// The lengths of the caches grow, and so does an attention mask. Its length is taken to be any size
+// that is only ever the last axis of an input, and that is no part of what a step appends.
+plumb_dims plumb_growing_symbols(plumb_builder *b, MlirOperation function) {
+  plumb_table lengths = {.arena = b->arena}, steady_names = lengths;
+  plumb_state_accesses accesses = plumb_state_accesses_of(b, function);
+  for (size_t i = 0; i < accesses.count && accesses.items[i].before.ptr; i++) {
+    const plumb_state_access *access = &accesses.items[i];
+    for (int axis = 0; axis < plumb_rank_of(b, access->before); axis++) {
+      plumb_dim size = plumb_size_of(b, access->before, axis);
+      if (axis != access->cache_axis) {
+        note_names(&steady_names, size);
+        continue;
+      }
+      if (!plumb_dim_is_static(size)) *plumb_table_at_pointer(&lengths, size) = &lengths;
+      if (access->after.ptr)
+        note_names(&steady_names, plumb_dim_sub(plumb_size_of(b, access->after, axis), size));
+    }
+  }
+  if (!lengths.count) return (plumb_dims){0};
+  PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+    if (plumb_kind_of(b, op) != PLUMB_OP_INPUT || plumb_has_variable(op)) continue;
+    for (int axis = 0; axis + 1 < plumb_rank_of(b, plumb_result(op)); axis++)
+      note_names(&steady_names, plumb_size_of(b, plumb_result(op), axis));
+  }
+  PLUMB_LIST(plumb_dim) growing = {0};
+  plumb_dims symbols = plumb_get_symbols(function);
+  for (const plumb_dim *x = symbols.items; x < symbols.items + symbols.count; x++)
+    if (*plumb_table_at_pointer(&lengths, *x) ||
+        !*plumb_table_at_string(&steady_names, (*x)->latest->declared))
+      PLUMB_PUSH(b->arena, growing, *x);
+  return (plumb_dims){growing.count, growing.items};
+}
+
 static bool may_be_alike(plumb_builder *b, MlirValue x, MlirValue y) {
   return plumb_type_of(b, x) == plumb_type_of(b, y) && plumb_rank_of(b, x) == plumb_rank_of(b, y);
 }

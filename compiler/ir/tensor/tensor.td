@@ -15,10 +15,12 @@ def Tensor_FunctionOp : TensorStatement<"function",
   let regions = (region SizedRegion<1>:$body);
 }
 // `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
-// With `variable`, it is the value of a variable of the state: see ir/tensor/state.h.
+// With `variable`, it is the value of a variable of the state: see ir/tensor/state.h. One that the
+// model itself declares starts with `sizes`, and as zeros unless it has a `value`.
 def Tensor_InputOp : TensorValue<"input",
     (ins Name:$label, OptionalAttr<Text>:$declared, OptionalAttr<InputDims>:$axis_symbols,
-         OptionalAttr<Int>:$signless, OptionalAttr<Text>:$variable, OptionalAttr<Int>:$cache_axis)> {
+         OptionalAttr<Int>:$signless, OptionalAttr<Text>:$variable, OptionalAttr<Int>:$cache_axis,
+         OptionalAttr<Dims>:$sizes, OptionalAttr<Data>:$value)> {
   let isPure = 0;
 }
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;

@@ -1,6 +1,7 @@
 // verify_control.c: the invariants of functions, branches, loops and the statements in them.
 #include <mlir-c/BuiltinAttributes.h>
 
+#include "ir/tensor/constants.h"
 #include "ir/tensor/state.h"
 #include "ir/verify.h"
 
@@ -28,6 +29,14 @@ static const char *verify_function(plumb_builder *b, MlirOperation op) {
 static const char *verify_input(plumb_builder *b, MlirOperation op) {
   int rank = plumb_rank_of(b, plumb_result(op));
   if (rank > PLUMB_MAX_RANK) return "has too high a rank";
+  plumb_dims sizes = plumb_get_sizes(op);
+  bool are_valid = !plumb_has_sizes(op) || sizes.count == (size_t)rank;
+  for (size_t i = 0; i < sizes.count; i++)
+    are_valid &= plumb_dim_is_static(sizes.items[i]) && plumb_dim_value(sizes.items[i]) >= 0;
+  if (!are_valid) return "needs one constant initial size for each axis";
+  if (plumb_has_value(op) &&
+      !plumb_dim_is(plumb_count_of(b, plumb_result(op)), plumb_get_blob(op)->count))
+    return "has data of another size than its type";
   bool fits = !plumb_has_axis_symbols(op) || plumb_get_axis_symbols(op).count == (size_t)rank;
   return fits ? NULL : "needs one axis symbol for each axis";
 }

@@ -26,6 +26,7 @@ static bool starts_empty(plumb_builder *b, const plumb_state_access *access, int
 }
 
 static bool suits_cache(plumb_builder *b, const plumb_state_access *access, int axis) {
+  if (access->before.ptr && plumb_has_value(plumb_producer(access->before))) return false;
   if (!access->after.ptr || plumb_is_passed_through(access)) return true;
   if (!plumb_is_known_at_entry(access->function, plumb_size_of(b, access->after, axis)))
     return false;

@@ -31,7 +31,7 @@ static const char *find_functions(plumb_cuda *cuda) {
   for (char *field = (char *)&cuda->cu; *name; field += sizeof(void *)) {
     const char *next = name + strlen(name) + 1;
     void *function = plumb_os_find_symbol(cuda->library, name);
-    if (!function && *next) return name;
+    if (!function && field < (char *)&cuda->cu.cuGraphExecKernelNodeSetParams) return name;
     memcpy(field, (const void *)&function, sizeof function);
     name = next;
   }
@@ -115,6 +115,7 @@ static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, pl
   (void)options;
   plumb_cuda *cuda = (plumb_cuda *)gpu;
   gpu->max_buffer_bytes = UINT64_MAX;
+  gpu->can_update = cuda->cu.cuGraphExecKernelNodeSetParams;
   for (size_t i = 0; i < gpu->variant->feature_count; i++)
     cuda->overlap |= strcmp(gpu->variant->features[i], "overlap") == 0;
   void *context = NULL;
@@ -223,6 +224,7 @@ const plumb_gpu_driver plumb_cuda_driver = {
     .open_stream = plumb_cuda_open_stream,
     .close_stream = plumb_cuda_close_stream,
     .record = plumb_cuda_record,
+    .update = plumb_cuda_update,
     .replay = plumb_cuda_replay,
     .perform = plumb_cuda_perform,
 };

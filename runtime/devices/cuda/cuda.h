@@ -101,7 +101,8 @@ typedef struct cu_edge {  // CUgraphEdgeData
   X(cuGraphLaunch, "", void *, void *)                                                           \
   X(cuGraphDestroy, "", void *)                                                                  \
   X(cuGraphExecDestroy, "", void *)                                                              \
-  /* Only this last one may be missing: it came with CUDA 12.3. */                               \
+  /* Plumb can do without these last two. The second came with CUDA 12.3. */                     \
+  X(cuGraphExecKernelNodeSetParams, "_v2", void *, void *, const cu_kernel_node *)               \
   X(cuGraphAddDependencies, "_v2", void *, void *const *, void *const *, const cu_edge *, size_t)
 
 #define CU_FIELD(name, suffix, ...) int (*(name))(__VA_ARGS__);
@@ -120,10 +121,16 @@ typedef struct plumb_cuda {
 
 enum { PLUMB_CUDA_MODULE, PLUMB_CUDA_FUNCTION };  // A kernel's handles.
 
+typedef struct plumb_cuda_recording {
+  void *instance;
+  void *graph;                      // Kept only if it has nodes to update, which live in it.
+  plumb_heap_buffer growing_nodes;  // Their handles.
+} plumb_cuda_recording;
+
 typedef struct plumb_cuda_stream {
   void *stream;
-  void *events[2];                         // Recorded before and after a timed launch.
-  void *graphs[PLUMB_GPU_RECORDINGS + 1];  // Instantiated. The last is the one that is timed.
+  void *events[2];  // Recorded before and after a timed launch.
+  plumb_cuda_recording recordings[PLUMB_GPU_RECORDINGS + 1];  // The last is the one that is timed.
 } plumb_cuda_stream;
 
 // The driver's code as a status. Its message is "CUDA could not", then `what`, then the cause.
@@ -133,6 +140,8 @@ plumb_status plumb_cuda_check(const plumb_cuda *cuda, int code, const char *what
 plumb_status plumb_cuda_open_stream(plumb_gpu *gpu, void *stream, plumb_error *error);
 void plumb_cuda_close_stream(plumb_gpu *gpu, void *stream);
 plumb_status plumb_cuda_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                               plumb_error *error);
+plumb_status plumb_cuda_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
                                plumb_error *error);
 plumb_status plumb_cuda_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error);
 plumb_status plumb_cuda_perform(plumb_gpu *gpu, void *stream, plumb_gpu_list list,

@@ -52,6 +52,7 @@ typedef struct graph {
   void *handle;
   bool overlap;
   frontier before, since;  // The nodes before the last barrier, and since it.
+  void **next_growing;     // Where the handle of the next growing launch goes.
 } graph;
 
 static cu_copy_end copy_end(plumb_gpu_span span) {
@@ -106,6 +107,7 @@ static int add_command(graph *g, const plumb_gpu_command *command) {
   for (size_t i = plain; !code && i < count; i++)
     code = g->cuda->cu.cuGraphAddDependencies(g->handle, &after[i], &added.handle, &early, 1);
   g->since.nodes[g->since.count++ % BRANCHES] = added;
+  if (command->grows) *g->next_growing++ = added.handle;
   return code;
 }
 
@@ -123,31 +125,55 @@ static int add_event(graph *g, void *event) {
 
 static int instantiate(graph g, plumb_cuda_stream *s, size_t slot, plumb_gpu_list list) {
   const cu_functions *cu = &g.cuda->cu;
+  plumb_cuda_recording *r = &s->recordings[slot];
   int code = cu->cuGraphCreate(&g.handle, 0);
   if (code) return code;
+  g.next_growing = (void **)r->growing_nodes.data;
   if (slot == TIMED_SLOT) code = add_event(&g, s->events[0]);
   for (size_t i = 0; !code && i < list.count; i++) code = add_command(&g, &list.commands[i]);
   if (!code && slot == TIMED_SLOT) code = add_event(&g, s->events[1]);
   void *instance = NULL;
   if (!code) code = cu->cuGraphInstantiateWithFlags(&instance, g.handle, 0);
-  if (!code) s->graphs[slot] = instance;
-  cu->cuGraphDestroy(g.handle);
+  if (!code) r->instance = instance;
+  if (!code && g.next_growing != (void **)r->growing_nodes.data) r->graph = g.handle;
+  else cu->cuGraphDestroy(g.handle);
   return code;
 }
 
-static void forget(const plumb_cuda *cuda, plumb_cuda_stream *s, size_t slot) {
-  if (s->graphs[slot]) cuda->cu.cuGraphExecDestroy(s->graphs[slot]);
-  s->graphs[slot] = NULL;
+static void forget(const plumb_cuda *cuda, plumb_cuda_recording *r) {
+  if (r->instance) cuda->cu.cuGraphExecDestroy(r->instance);
+  if (r->graph) cuda->cu.cuGraphDestroy(r->graph);
+  plumb_heap_release(&r->growing_nodes, &cuda->base.arena.allocator);
+  r->instance = r->graph = NULL;
 }
 
 plumb_status plumb_cuda_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
                                plumb_error *error) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
+  plumb_cuda_recording *r = &((plumb_cuda_stream *)stream)->recordings[slot];
   bool overlap = cuda->overlap && cuda->cu.cuGraphAddDependencies;
-  forget(cuda, stream, slot);
+  forget(cuda, r);
+  size_t growing = 0;
+  for (size_t i = 0; i < list.count; i++) growing += list.commands[i].grows;
+  if (!plumb_heap_reserve(&r->growing_nodes, &gpu->arena.allocator, growing * sizeof(void *)))
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to record the run");
   int code = instantiate((graph){cuda, .overlap = overlap}, stream, slot, list);
   if (code && overlap) code = instantiate((graph){cuda}, stream, slot, list);
   return plumb_cuda_check(cuda, code, "record the run", error);
+}
+
+plumb_status plumb_cuda_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                               plumb_error *error) {
+  const plumb_cuda *cuda = (plumb_cuda *)gpu;
+  const plumb_cuda_recording *r = &((plumb_cuda_stream *)stream)->recordings[slot];
+  void *const *nodes = (void *const *)r->growing_nodes.data;
+  int code = 0;
+  for (size_t i = 0; !code && i < list.count; i++) {
+    arguments a;
+    cu_kernel_node launch = kernel_node(&list.commands[i], &a);
+    code = cuda->cu.cuGraphExecKernelNodeSetParams(r->instance, nodes[i], &launch);
+  }
+  return plumb_cuda_check(cuda, code, "update the run", error);
 }
 
 // ---- Streams ----
@@ -163,7 +189,7 @@ static plumb_status finish(const plumb_cuda *cuda, const plumb_cuda_stream *s, i
 plumb_status plumb_cuda_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   const plumb_cuda_stream *s = stream;
-  return finish(cuda, s, cuda->cu.cuGraphLaunch(s->graphs[slot], s->stream), error);
+  return finish(cuda, s, cuda->cu.cuGraphLaunch(s->recordings[slot].instance, s->stream), error);
 }
 
 static int start_copy(const cu_functions *cu, plumb_gpu_span to, plumb_gpu_span from,
@@ -219,7 +245,7 @@ plumb_status plumb_cuda_open_stream(plumb_gpu *gpu, void *stream, plumb_error *e
 void plumb_cuda_close_stream(plumb_gpu *gpu, void *stream) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   plumb_cuda_stream *s = stream;
-  for (size_t i = 0; i <= TIMED_SLOT; i++) forget(cuda, s, i);
+  for (size_t i = 0; i <= TIMED_SLOT; i++) forget(cuda, &s->recordings[i]);
   for (size_t i = 0; i < 2; i++)
     if (s->events[i]) cuda->cu.cuEventDestroy(s->events[i]);
   if (s->stream) cuda->cu.cuStreamDestroy(s->stream);

@@ -40,7 +40,13 @@ static plumb_gpu_span span_of(const translator *t, const plumb_batch_step *step,
                              *first_weight = t->q->bindings.weights;
   if (storage < first_weight) {
     const plumb_gpu_placement *placement = plumb_gpu_placement_of(t->q, storage);
-    return relocate(addresses[pointer], placement->memory, placement->offset);
+    // A recorded descriptor cannot change, so it spans all that its buffer will grow to.
+    plumb_address address = addresses[pointer];
+    if (t->batch->is_growing && step->grows && storage->expected) {
+      address.begin = 0;
+      address.end = (int64_t)plumb_bytes_to_reserve(storage);
+    }
+    return relocate(address, placement->memory, placement->offset);
   }
   uint32_t weights[PLUMB_GPU_MAX_ARGUMENTS];
   size_t count = 0;
@@ -57,6 +63,7 @@ static void add_launch(translator *t, const plumb_batch_step *step) {
   launch->span_count = step->pointer_count;
   launch->kernel = &t->q->gpu->kernels[step->kernel - PLUMB_BUILT_IN_KERNELS];
   launch->work = step->work;
+  launch->grows = t->batch->is_growing && step->grows;
   launch->integers = t->batch->integers + step->first_integer;
   launch->integer_count = step->integer_count;
   for (size_t i = 0; i < step->pointer_count; i++)
@@ -111,26 +118,42 @@ static void add_download(translator *t) {
   }
 }
 
-static bool reserve_lists(plumb_queue *q, const plumb_batch *batch) {
+static plumb_status reserve_lists(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
   uint64_t commands =
       2 * batch->step_count + (uint64_t)(q->bindings.segments - q->bindings.results) + 2;
   uint64_t spans = 2 * commands;
   for (size_t i = 0; i < batch->step_count; i++) spans += batch->steps[i].pointer_count;
-  return plumb_heap_grow(&q->commands, q->allocator, commands * sizeof(plumb_gpu_command)) &&
-         plumb_heap_grow(&q->spans, q->allocator, spans * sizeof(plumb_gpu_span));
+  if (plumb_heap_grow(&q->commands, q->allocator, commands * sizeof(plumb_gpu_command)) &&
+      plumb_heap_grow(&q->spans, q->allocator, spans * sizeof(plumb_gpu_span)))
+    return PLUMB_OK;
+  return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to record the run");
+}
+
+static plumb_gpu_list list_of(const translator *t) {
+  const plumb_gpu_command *first = t->q->commands.data;
+  return (plumb_gpu_list){first, (size_t)(t->command - first)};
+}
+
+plumb_status plumb_gpu_translate_growing(plumb_queue *q, const plumb_batch *batch,
+                                         plumb_gpu_list *out, plumb_error *error) {
+  plumb_status status = reserve_lists(q, batch, error);
+  if (status != PLUMB_OK) return status;
+  translator t = {q, batch, q->commands.data, q->spans.data};
+  for (size_t i = 0; i < batch->step_count; i++)
+    if (batch->steps[i].grows) add_launch(&t, &batch->steps[i]);
+  *out = list_of(&t);
+  return PLUMB_OK;
 }
 
 plumb_status plumb_gpu_translate(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list *out,
                                  plumb_error *error) {
-  if (!reserve_lists(q, batch))
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to record the run");
+  plumb_status status = reserve_lists(q, batch, error);
+  if (status != PLUMB_OK) return status;
   translator t = {q, batch, q->commands.data, q->spans.data};
-  plumb_status status = PLUMB_OK;
   if (batch->first) add_upload(&t);
   for (size_t i = 0; status == PLUMB_OK && i < batch->step_count; i++)
     status = add_step(&t, &batch->steps[i], error);
   if (batch->last) add_download(&t);
-  out->commands = q->commands.data;
-  out->count = (size_t)(t.command - out->commands);
+  *out = list_of(&t);
   return status == PLUMB_OK ? plumb_gpu_build(q->gpu, *out, error) : status;
 }

@@ -50,6 +50,7 @@ typedef struct plumb_gpu_command {
   int64_t work;
   const int64_t *integers;
   size_t integer_count;
+  bool grows;  // In a recording, `update` will be asked to change it.
 } plumb_gpu_command;
 
 // At least one command. They start when all of the queue's earlier ones have ended.
@@ -81,6 +82,7 @@ typedef struct plumb_gpu {
   long device_count, ordinal;
   plumb_gpu_info info;
   bool opened;
+  bool can_update;  // The driver can update the recordings of this variant.
   int64_t process;  // The one that found the device. A driver does not survive a fork.
   uint64_t
       max_buffer_bytes;  // The most bytes that one descriptor can span, and one allocation hold.
@@ -98,7 +100,7 @@ struct plumb_gpu_driver {
   bool (*connect)(plumb_gpu *gpu, plumb_error *why);
   void (*describe)(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info);
   bool (*supports)(plumb_gpu *gpu, long ordinal, plumb_error *why);
-  // Opens the device `ordinal`, and sets `max_buffer_bytes`.
+  // Opens the device `ordinal`, and sets `max_buffer_bytes` and `can_update`.
   plumb_status (*open)(plumb_gpu *gpu, const plumb_options *options, plumb_error *error);
   void (*close)(plumb_gpu *gpu);  // Undoes `open` and `connect`.
 
@@ -119,6 +121,10 @@ struct plumb_gpu_driver {
   void (*close_stream)(plumb_gpu *gpu, void *stream);
   // Replaces one of the stream's recordings.
   plumb_status (*record)(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                         plumb_error *error);
+  // Gives the recording's growing launches, which are all that `list` has, other work, integers and
+  // offsets. Their kernels and the ranges of their spans stay the same.
+  plumb_status (*update)(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
                          plumb_error *error);
   // These two return when the device has finished. `nanoseconds` may be NULL.
   plumb_status (*replay)(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error);

@@ -86,6 +86,9 @@ plumb_status plumb_gpu_reserve(plumb_queue *q, plumb_gpu_memory *memory, uint64_
 plumb_status plumb_gpu_upload(plumb_queue *q, plumb_gpu_span to, const void *from,
                               plumb_error *error);
 
+// Only the launches of a batch that grow.
+plumb_status plumb_gpu_translate_growing(plumb_queue *q, const plumb_batch *batch,
+                                         plumb_gpu_list *out, plumb_error *error);
 // The batch's steps, between the copies that it needs of inputs and results. The list lasts until
 // the next call, and may be empty.
 plumb_status plumb_gpu_translate(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list *out,

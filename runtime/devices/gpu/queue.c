@@ -14,7 +14,8 @@ static size_t placement_count(const plumb_queue_bindings *at) {
 static plumb_status open_queue(plumb_executable *executable, plumb_queue_bindings bindings,
                                plumb_heap_arena *arena, plumb_queue **out, plumb_error *error) {
   plumb_gpu *gpu = (plumb_gpu *)executable;
-  size_t placements = placement_count(&bindings), key_length = bindings.symbol_count + placements;
+  size_t placements = placement_count(&bindings),
+         key_length = 1 + bindings.symbol_count + 2 * placements;
   plumb_queue queue = {gpu, &arena->allocator, bindings, .key_length = key_length};
   queue.stream = plumb_heap_allocate(arena, 1, gpu->driver->stream_size);
   queue.placements = plumb_heap_allocate(arena, placements, sizeof *queue.placements);

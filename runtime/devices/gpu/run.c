@@ -1,5 +1,6 @@
 // run.c: runs a batch. One that is a whole run is recorded, with its copies of inputs and results,
-// so that running it again is a copy into staging memory, one submission and one wait.
+// so that running it again is a copy into staging memory, one submission and one wait. While a KV
+// cache grows, only the arguments of the launches that depend on its length are updated first.
 #include <string.h>
 
 #include "devices/gpu/gpu.h"
@@ -96,16 +97,19 @@ static void return_results(const plumb_queue *q, bool lend) {
 
 static int64_t *key_at(const plumb_queue *q, size_t slot) { return q->keys + slot * q->key_length; }
 
-// A recording depends on the symbols, and on the addresses of the tensors that are on the device.
-static const int64_t *current_key(const plumb_queue *q) {
-  int64_t *key = key_at(q, PLUMB_GPU_RECORDINGS), *next = key + q->bindings.symbol_count;
-  memcpy(key, q->bindings.symbols, q->bindings.symbol_count * sizeof *key);
-  for (const plumb_buffer_storage *storage = q->bindings.variables; storage < q->bindings.inputs;
-       storage++)
-    *next++ = storage->identity;
-  for (const plumb_buffer_storage *storage = q->bindings.inputs; storage < q->bindings.segments;
-       storage++)
-    *next++ = storage->on_device ? (int64_t)(uintptr_t)storage->data : -1;
+// A recording depends on the symbols that an update cannot change, on the addresses of the tensors
+// that are on the device, and on the room that each tensor has.
+static const int64_t *current_key(const plumb_queue *q, const plumb_batch *batch) {
+  int64_t *key = key_at(q, PLUMB_GPU_RECORDINGS), *next = key;
+  *next++ = batch->is_growing ? batch->structure : 0;
+  for (size_t i = 0; i < q->bindings.symbol_count; i++)
+    *next++ = batch->is_growing && batch->is_growing[i] ? -1 : q->bindings.symbols[i];
+  for (const plumb_buffer_storage *storage = q->bindings.variables; storage < q->bindings.weights;
+       storage++) {
+    if (storage < q->bindings.inputs) *next++ = storage->identity;
+    else *next++ = storage->on_device ? (int64_t)(uintptr_t)storage->data : -1;
+    *next++ = (int64_t)plumb_bytes_to_reserve(storage);
+  }
   return key;
 }
 
@@ -121,18 +125,23 @@ static size_t find_slot(plumb_queue *q, const int64_t *key) {
   return oldest;
 }
 
-static plumb_status run_recorded(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
+static plumb_status run_recorded(plumb_queue *q, const plumb_batch *whole, plumb_error *error) {
   const plumb_gpu_driver *driver = q->gpu->driver;
-  size_t slot = find_slot(q, current_key(q));
+  plumb_batch batch = *whole;
+  if (!q->gpu->can_update) batch.is_growing = NULL;
+  size_t slot = find_slot(q, current_key(q, &batch));
+  plumb_gpu_list list = {0};
+  plumb_status status = PLUMB_OK;
   if (!q->last_used[slot]) {
-    plumb_gpu_list list = {0};
-    plumb_status status = plumb_gpu_translate(q, batch, &list, error);
-    if (status == PLUMB_OK && list.count)
-      status = driver->record(q->gpu, q->stream, slot, list, error);
+    status = plumb_gpu_translate(q, &batch, &list, error);
     if (status != PLUMB_OK || !list.count) return status;
+    status = driver->record(q->gpu, q->stream, slot, list, error);
+  } else if (batch.is_growing) {
+    status = plumb_gpu_translate_growing(q, &batch, &list, error);
+    if (status == PLUMB_OK) status = driver->update(q->gpu, q->stream, slot, list, error);
   }
-  q->last_used[slot] = ++q->clock;
-  return driver->replay(q->gpu, q->stream, slot, error);
+  q->last_used[slot] = status == PLUMB_OK ? ++q->clock : 0;
+  return status == PLUMB_OK ? driver->replay(q->gpu, q->stream, slot, error) : status;
 }
 
 static plumb_status run_once(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {

@@ -68,6 +68,7 @@ static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, pl
   plumb_metal *m = (plumb_metal *)gpu;
   void *pool = m->objc.push_pool();
   m->device = device_at(m, gpu->ordinal);
+  gpu->can_update = true;
   gpu->max_buffer_bytes = plumb_objc_send(&m->objc, m->device, SEL_MAX_BUFFER_LENGTH);
   if (gpu->max_buffer_bytes > UINT32_MAX)
     gpu->max_buffer_bytes = UINT32_MAX;  // Kernels count bytes in a word.
@@ -125,6 +126,7 @@ const plumb_gpu_driver plumb_metal_driver = {
     .open_stream = plumb_metal_open_stream,
     .close_stream = plumb_metal_close_stream,
     .record = plumb_metal_record,
+    .update = plumb_metal_update,
     .replay = plumb_metal_replay,
     .perform = plumb_metal_perform,
 };

@@ -44,6 +44,8 @@ plumb_status plumb_metal_open_stream(plumb_gpu *gpu, void *stream, plumb_error *
 void plumb_metal_close_stream(plumb_gpu *gpu, void *stream);
 plumb_status plumb_metal_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
                                 plumb_error *error);
+plumb_status plumb_metal_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                                plumb_error *error);
 plumb_status plumb_metal_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error);
 plumb_status plumb_metal_perform(plumb_gpu *gpu, void *stream, plumb_gpu_list list,
                                  uint64_t *nanoseconds, plumb_error *error);

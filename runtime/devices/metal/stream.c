@@ -13,7 +13,7 @@ typedef struct dispatch {
   objc_word pipeline;
   int64_t work;
   uint32_t threads, buffer_count, word_bytes;
-  bool after_barrier;
+  bool after_barrier, grows;
 } dispatch;
 
 static objc_word *buffers_of(dispatch *d) { return (objc_word *)(d + 1); }
@@ -25,8 +25,8 @@ static size_t size_of(dispatch d) {
 
 static dispatch heading_of(const plumb_metal *m, const plumb_gpu_command *c) {
   int64_t group_bytes = (int64_t)PLUMB_METAL_COPY_THREADS * PLUMB_METAL_COPY_BYTES;
-  dispatch d = {m->copy_pipeline, 0, PLUMB_METAL_COPY_THREADS, 2,
-                .after_barrier = c->after_barrier};
+  dispatch d = {m->copy_pipeline, 0, PLUMB_METAL_COPY_THREADS, 2, .after_barrier = c->after_barrier,
+                .grows = c->grows};
   size_t words = MOVER_WORDS;
   if (c->action == PLUMB_GPU_LAUNCH) {
     d.pipeline = c->kernel->handles[0];
@@ -103,6 +103,21 @@ plumb_status plumb_metal_record(plumb_gpu *gpu, void *stream, size_t slot, plumb
     if (command->action == PLUMB_GPU_LAUNCH) status = describe_launch(m, d, command, error);
     else describe_move(d, command);
     r->length += size_of(*d);
+  }
+  return status;
+}
+
+plumb_status plumb_metal_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                                plumb_error *error) {
+  const plumb_metal_recording *r = &((plumb_metal_stream *)stream)->recordings[slot];
+  const plumb_gpu_command *launch = list.commands;
+  plumb_status status = PLUMB_OK;
+  for (size_t at = 0; status == PLUMB_OK && at < r->length;) {
+    dispatch *d = (dispatch *)(r->memory.host + at);
+    at += size_of(*d);
+    if (!d->grows) continue;
+    d->work = launch->work;
+    status = describe_launch((plumb_metal *)gpu, d, launch++, error);
   }
   return status;
 }

@@ -11,15 +11,29 @@ enum { MOST_WORDS = 1 + 2 * PLUMB_GPU_MAX_ARGUMENTS };
 typedef struct writer {
   plumb_vulkan *v;
   plumb_vulkan_recording *recording;
-  uint64_t argument_bytes;  // The bytes of the argument buffer that are in use.
+  uint64_t next_growing, next_other;  // Where in the argument buffer the next launch's words go.
   uint32_t guards;
   plumb_error *error;
 } writer;
 
-// The bytes that a launch needs in the recording's argument buffer.
-static uint64_t argument_bytes(const plumb_gpu_command *launch) {
-  if (plumb_gpu_word_count(launch) <= PLUMB_VULKAN_PUSHED_WORDS) return 0;
-  return plumb_heap_round(plumb_gpu_word_count(launch) * sizeof(uint32_t), PLUMB_GPU_ALIGNMENT);
+// The bytes that a launch needs in the recording's argument buffer: its words, and then the grid of
+// an indirect dispatch.
+static uint64_t argument_bytes(const plumb_vulkan *v, const plumb_gpu_command *launch) {
+  size_t words = plumb_gpu_word_count(launch);
+  if (words <= PLUMB_VULKAN_PUSHED_WORDS && !v->base.can_update) return 0;
+  return plumb_heap_round(words * sizeof(uint32_t) + sizeof(VkDispatchIndirectCommand),
+                          PLUMB_GPU_ALIGNMENT);
+}
+
+// Returns the offset of the grid.
+static uint64_t store_arguments(const plumb_vulkan_recording *r, uint64_t offset,
+                                const plumb_gpu_command *launch, const uint32_t *words) {
+  size_t bytes = plumb_gpu_word_count(launch) * sizeof *words;
+  plumb_gpu_grid grid = plumb_gpu_grid_for(launch->work);
+  VkDispatchIndirectCommand indirect = {grid.columns, grid.rows, 1};
+  memcpy(r->arguments.host + offset, words, bytes);
+  memcpy(r->arguments.host + offset + bytes, &indirect, sizeof indirect);
+  return offset + bytes;
 }
 
 static VkResult empty_pool(const plumb_vulkan *v, plumb_vulkan_recording *r, uint32_t sets,
@@ -56,7 +70,7 @@ static VkResult reserve_lists(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_
     if (c->action != PLUMB_GPU_LAUNCH) continue;
     sets++;
     descriptors += plumb_gpu_descriptor_count(c->kernel->source) + v->is_guarded;
-    bytes += argument_bytes(c) + (v->is_guarded ? PLUMB_GPU_ALIGNMENT : 0);
+    bytes += argument_bytes(v, c) + (v->is_guarded ? PLUMB_GPU_ALIGNMENT : 0);
   }
   VkResult result = sets ? empty_pool(v, r, sets, descriptors) : VK_SUCCESS;
   r->guard_count = v->is_guarded ? sets : 0;
@@ -95,19 +109,20 @@ static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDes
   return PLUMB_OK;
 }
 
-static void pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
-                           const uint32_t *words) {
-  uint64_t bytes = argument_bytes(launch);
+// Returns the offset of the launch's grid in the argument buffer, if it has one there.
+static uint64_t pass_arguments(writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
+                               const uint32_t *words) {
+  uint64_t bytes = argument_bytes(w->v, launch);
   if (!bytes) {
     w->v->vk.vkCmdPushConstants(
         w->recording->commands, (VkPipelineLayout)launch->kernel->handles[PLUMB_VULKAN_LAYOUT],
         VK_SHADER_STAGE_COMPUTE_BIT, 0, PLUMB_VULKAN_PUSHED_WORDS * sizeof *words, words);
-    return;
+    return 0;
   }
-  const plumb_gpu_memory *memory = &w->recording->arguments;
-  memcpy(memory->host + w->argument_bytes, words, plumb_gpu_word_count(launch) * sizeof *words);
-  describe_buffer(w, set, 0, memory, w->argument_bytes, bytes);
-  w->argument_bytes += bytes;
+  uint64_t *next = launch->grows ? &w->next_growing : &w->next_other, offset = *next;
+  *next += bytes;
+  describe_buffer(w, set, 0, &w->recording->arguments, offset, bytes);
+  return store_arguments(w->recording, offset, launch, words);
 }
 
 static void add_guard(writer *w, const plumb_module_kernel *kernel, VkDescriptorSet set) {
@@ -143,12 +158,14 @@ static plumb_status write_launch(writer *w, const plumb_gpu_command *launch) {
   VkCommandBuffer commands = w->recording->commands;
   vk->vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                         (VkPipeline)handles[PLUMB_VULKAN_PIPELINE]);
-  pass_arguments(w, launch, set, words);
+  uint64_t grid_offset = pass_arguments(w, launch, set, words);
   if (w->v->is_guarded) add_guard(w, launch->kernel->source, set);
   vk->vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                               (VkPipelineLayout)handles[PLUMB_VULKAN_LAYOUT], 0, 1, &set, 0, NULL);
   plumb_gpu_grid grid = plumb_gpu_grid_for(launch->work);
-  vk->vkCmdDispatch(commands, grid.columns, grid.rows, 1);
+  if (launch->grows)
+    vk->vkCmdDispatchIndirect(commands, (VkBuffer)w->recording->arguments.handle, grid_offset);
+  else vk->vkCmdDispatch(commands, grid.columns, grid.rows, 1);
   return PLUMB_OK;
 }
 
@@ -210,6 +227,10 @@ static plumb_status write_list(writer *w, plumb_gpu_list list) {
   return status;
 }
 
+static uint64_t guard_bytes(const plumb_vulkan_recording *r) {
+  return (uint64_t)r->guard_count * PLUMB_GPU_ALIGNMENT;
+}
+
 plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recording,
                                 plumb_gpu_list list, VkQueryPool timestamps, plumb_error *error) {
   VkCommandBuffer commands = recording->commands;
@@ -221,10 +242,31 @@ plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recordi
     v->vk.vkCmdResetQueryPool(commands, timestamps, 0, 2);
     v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 0);
   }
-  uint64_t taken = (uint64_t)recording->guard_count * PLUMB_GPU_ALIGNMENT;
-  plumb_status status = write_list(&(writer){v, recording, taken, .error = error}, list);
+  writer w = {v, recording, guard_bytes(recording), guard_bytes(recording), .error = error};
+  for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++)
+    if (c->grows) w.next_other += argument_bytes(v, c);
+  plumb_status status = write_list(&w, list);
   if (timestamps)
     v->vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, 1);
   result = v->vk.vkEndCommandBuffer(commands);
   return status == PLUMB_OK ? plumb_vulkan_check(result, "record the run", error) : status;
+}
+
+plumb_status plumb_vulkan_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                                 plumb_error *error) {
+  const plumb_vulkan *v = (plumb_vulkan *)gpu;
+  const plumb_vulkan_recording *r = &((plumb_vulkan_stream *)stream)->recordings[slot];
+  uint64_t alignment = v->properties.core.properties.limits.minStorageBufferOffsetAlignment;
+  uint64_t offset = guard_bytes(r);
+  for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
+    uint32_t words[MOST_WORDS], descriptors = plumb_gpu_descriptor_count(c->kernel->source);
+    plumb_gpu_span unchanged;
+    plumb_status status = plumb_gpu_fill_words(c, words, error);
+    for (uint32_t i = 0; status == PLUMB_OK && i < descriptors; i++)
+      status = plumb_gpu_descriptor_range(c, i, alignment, words, &unchanged, error);
+    if (status != PLUMB_OK) return status;
+    (void)store_arguments(r, offset, c, words);
+    offset += argument_bytes(v, c);
+  }
+  return PLUMB_OK;
 }

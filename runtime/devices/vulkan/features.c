@@ -41,7 +41,8 @@ typedef enum requirement_kind {
   LIMIT,
   PROPERTY,
   SUBGROUP_OPERATIONS,
-  GUARD
+  GUARD,
+  UNIFORM_ARGUMENTS
 } requirement_kind;
 
 // A name may have several rows, which must all hold.
@@ -66,6 +67,7 @@ static const struct {
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat32),
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
     {"guarded", GUARD},
+    {"uniformArguments", UNIFORM_ARGUMENTS},
     {"subgroupShuffle", SUBGROUP_OPERATIONS,
      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
     LIMIT_ROW("maxComputeSharedMemorySize", maxComputeSharedMemorySize),
@@ -88,7 +90,7 @@ typedef struct feature_query {
   features has, wants;
   const char *extensions[GROUPS + 2];
   uint32_t extension_count;
-  bool wants_subgroups, has_guards;
+  bool wants_subgroups, has_guards, has_uniform_arguments;
 } feature_query;
 
 static void *at(const void *base, size_t offset) { return (char *)base + offset; }
@@ -150,6 +152,7 @@ static bool want(feature_query *s, size_t row, const char *amount) {
            strtoull(amount, NULL, 10);
   if (requirements[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
   if (requirements[row].kind == GUARD) return s->has_guards = true;
+  if (requirements[row].kind == UNIFORM_ARGUMENTS) return s->has_uniform_arguments = true;
   if (requirements[row].kind == FEATURE) {
     *(VkBool32 *)at(&s->wants, where) = VK_TRUE;
     return *(VkBool32 *)at(&s->has, where);
@@ -205,6 +208,7 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   if (v->base.arena.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
   want_variant(&s, v->base.variant, NULL);
   v->properties = s.properties;
+  v->base.can_update = s.has_uniform_arguments;  // Push constants cannot be changed once recorded.
   v->is_guarded =
       s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   v->full_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;

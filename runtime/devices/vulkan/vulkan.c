@@ -168,7 +168,8 @@ VkResult plumb_vulkan_allocate(const plumb_vulkan *v, uint64_t size, VkMemoryPro
   if (size > v->properties.maintenance.maxMemoryAllocationSize)
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   VkBufferUsageFlags use = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
-  if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) use |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
+  if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT)
+    use |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
   VkBufferCreateInfo info = {
       VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size,
       .usage = use | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
@@ -214,6 +215,7 @@ const plumb_gpu_driver plumb_vulkan_driver = {
     .open_stream = plumb_vulkan_open_stream,
     .close_stream = plumb_vulkan_close_stream,
     .record = plumb_vulkan_record,
+    .update = plumb_vulkan_update,
     .replay = plumb_vulkan_replay,
     .perform = plumb_vulkan_perform,
 };

@@ -57,6 +57,7 @@
   X(vkCmdBindDescriptorSets)                  \
   X(vkCmdPushConstants)                       \
   X(vkCmdDispatch)                            \
+  X(vkCmdDispatchIndirect)                    \
   X(vkCmdCopyBuffer)                          \
   X(vkCmdFillBuffer)                          \
   X(vkCmdPipelineBarrier)                     \
@@ -120,8 +121,10 @@ typedef struct plumb_vulkan_recording {
   VkCommandBuffer commands;
   VkDescriptorPool pool;
   uint32_t max_sets, max_descriptors;  // The descriptor pool's capacity.
-  plumb_gpu_memory arguments;          // Of the launches that have too many to push.
-  uint32_t guard_count;                // These lie before them, PLUMB_GPU_ALIGNMENT bytes apart.
+  // It has the guards, PLUMB_GPU_ALIGNMENT bytes apart; then the arguments of the growing launches;
+  // and then those of the other launches that do not push theirs.
+  plumb_gpu_memory arguments;
+  uint32_t guard_count;
 } plumb_vulkan_recording;
 
 typedef struct plumb_vulkan_stream {
@@ -153,6 +156,8 @@ void plumb_vulkan_close_stream(plumb_gpu *gpu, void *stream);
 plumb_status plumb_vulkan_write(plumb_vulkan *v, plumb_vulkan_recording *recording,
                                 plumb_gpu_list list, VkQueryPool timestamps, plumb_error *error);
 plumb_status plumb_vulkan_record(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
+                                 plumb_error *error);
+plumb_status plumb_vulkan_update(plumb_gpu *gpu, void *stream, size_t slot, plumb_gpu_list list,
                                  plumb_error *error);
 plumb_status plumb_vulkan_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_error *error);
 plumb_status plumb_vulkan_perform(plumb_gpu *gpu, void *stream, plumb_gpu_list list,

@@ -224,6 +224,10 @@ typedef struct plumb_tensor_info {
   // An integer that is only a width, as MLIR's iN: unsigned values of that width pass as their
   // bits.
   bool signless;
+  // Only for a variable of the state: its index in plumb_model_info, and the axis along which it is
+  // appended to, or -1 if it is no cache.
+  size_t variable;
+  int32_t cache_axis;
 } plumb_tensor_info;
 
 typedef struct plumb_function_info {
@@ -235,6 +239,9 @@ typedef struct plumb_function_info {
   const char *const *conditions;  // What a run checks at entry, such as "length <= 512".
   size_t condition_count;
   bool uses_state;  // Its context needs a plumb_state.
+  // The variables that it reads and writes, under the source model's names for those tensors.
+  const plumb_tensor_info *const *state_inputs, *const *state_results;
+  size_t state_input_count, state_result_count;
 } plumb_function_info;
 
 typedef struct plumb_model_info {
@@ -379,6 +386,12 @@ PLUMB_API void plumb_state_destroy(plumb_state *state);
 
 // The context's later runs read and update this state, which may be NULL.
 PLUMB_API void plumb_context_set_state(plumb_context *context, plumb_state *state);
+
+// Runs nothing, and reads only the inputs' types and shapes. Each variable that the function reads
+// and that has not been used yet gets its memory and its initial value, as in a first run.
+PLUMB_API plumb_status plumb_context_prepare_state(plumb_context *context,
+                                                   const plumb_tensor *inputs, size_t input_count,
+                                                   plumb_error *error);
 
 PLUMB_API size_t plumb_state_capacity(const plumb_state *state);
 // The positions in its longest cache.

@@ -219,7 +219,6 @@ def test_variables_that_hold_no_state(plumb):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("tosa.variable_write @scale, %2 : tensor<2xf32>", ["line 6:8", "'scale'", "run to run"]),
         (
             '%3 = tosa.custom %2 operator_name("NMS") : (tensor<2xf32>) -> tensor<2xf32>\n'
             "%4 = tosa.spin %2 : (tensor<2xf32>) -> tensor<2xf32>",

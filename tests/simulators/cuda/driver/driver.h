@@ -63,6 +63,7 @@ typedef struct stream stream;
 typedef struct {
   object object;
   LIST(node) nodes;
+  const void *original;  // The graph that an executable was instantiated from.
 } graph;
 
 typedef struct {

@@ -221,12 +221,31 @@ API cuGraphInstantiateWithFlags(graph **out, graph *g, unsigned long long flags)
   ENTER(WORKING);
   if (!is_a(g, GRAPH) || !walk(g, NULL)) return ERROR_INVALID_VALUE;
   *out = new_graph(EXECUTABLE);
+  (*out)->original = g;
   EACH(original, g->nodes) {
     node n = *original;
     n.after.items = duplicate(n.after.items, n.after.count * sizeof *n.after.items);
     n.parameters = n.kind == LAUNCH ? duplicate(n.parameters, n.bytes) : NULL;
     APPEND((*out)->nodes, n);
   }
+  return SUCCESS;
+}
+
+// The node must still be in the original graph. Launches that were already submitted do not change.
+API cuGraphExecKernelNodeSetParams_v2(graph *executable, const node_handle *h,
+                                      const kernel_node *k) {
+  ENTER(WORKING);
+  if (!is_a(executable, EXECUTABLE) || !is_a(executable->original, GRAPH) ||
+      !belongs(h, executable->original) || executable->nodes.items[h->index].kind != LAUNCH)
+    return ERROR_INVALID_VALUE;
+  node changed, *n = &executable->nodes.items[h->index];
+  result outcome = describe_launch(k->function, k->geometry, k->parameters, &changed);
+  if (outcome) return outcome;
+  drain();
+  free(n->parameters);
+  changed.after = n->after;
+  changed.starts_early = n->starts_early;
+  *n = changed;
   return SUCCESS;
 }
 
