@@ -95,7 +95,7 @@ typedef struct plumb_compile_options {
   // what only the others need is not computed. The default axis is the one before the last.
   const char *const *last_positions;
   size_t last_position_count;
-  size_t state_capacity;   // For "standalone": the positions that a cache can hold. Default: 4096.
+  size_t state_capacity;  // For "standalone": the positions that a cache can hold. Default: 4096.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation
