@@ -122,7 +122,8 @@ void plumb_describe_use_of_state(plumb_builder *b, const plumb_entry_point *entr
   PLUMB_LIST(const char *) names = {0};
   for (size_t i = entry->input_symbol_count; i < entry->symbols.count; i++)
     PLUMB_PUSH(b->arena, names, entry->symbols.items[i]->latest->declared);
-  PLUMB_PUSH(b->arena, names, "state.capacity");
+  const char *capacity = PLUMB_CAPACITY_NAME;
+  PLUMB_PUSH(b->arena, names, capacity);
   function->state_symbols = names.items;
   function->state_symbol_count = names.count;
 

@@ -11,7 +11,7 @@ static plumb_dim capacity_of(plumb_scheduler *s) {
   if (!plumb_has_capacity(o->program)) {
     const plumb_atom *sibling = o->symbols.count ? o->symbols.items[0]->latest : NULL;
     plumb_set_capacity(o->b, o->program,
-                       plumb_dim_outer_symbol(&o->b->symbols, sibling, "state.capacity",
+                       plumb_dim_outer_symbol(&o->b->symbols, sibling, PLUMB_CAPACITY_NAME,
                                               (plumb_range){1, PLUMB_MAX_DIMENSION}));
   }
   return plumb_get_capacity(o->program);

@@ -1,9 +1,10 @@
 // info.c: a module's contents in the public interface's terms.
 #include "model/model.h"
 
+// `function` is NULL for a variable, which belongs to none.
 static const char *dimension_name(const plumb_module_function *function, plumb_module_dimension d) {
   if (d.value >= 0) return "";
-  return d.symbol >= 0 ? function->symbols[d.symbol] : d.expression;
+  return function && d.symbol >= 0 ? function->symbols[d.symbol] : d.expression;
 }
 
 static plumb_tensor_info tensor_info(const plumb_module_function *function,

@@ -224,10 +224,10 @@ plumb_status plumb_execute(plumb_machine *m, const plumb_instruction *i) {
 }
 
 plumb_tensor plumb_tensor_from_signature(const plumb_machine *m,
-                                         const plumb_module_tensor *result) {
-  plumb_tensor tensor = {.type = result->type, .rank = (uint32_t)result->rank};
-  for (size_t i = 0; i < result->rank; i++) {
-    plumb_module_dimension d = result->dimensions[i];
+                                         const plumb_module_tensor *declared) {
+  plumb_tensor tensor = {.type = declared->type, .rank = (uint32_t)declared->rank};
+  for (size_t i = 0; i < declared->rank; i++) {
+    plumb_module_dimension d = declared->dimensions[i];
     if (d.value >= 0) tensor.shape[i] = d.value;
     else tensor.shape[i] = d.symbol >= 0 ? m->r[d.symbol] : -1;
   }

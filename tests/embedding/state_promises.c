@@ -19,7 +19,7 @@ typedef struct decoder {
   plumb_context *context;
   plumb_state *state;
   int64_t first_id;
-  float results[STEPS][WIDTH];
+  uint32_t results[STEPS][WIDTH];  // Their bits.
 } decoder;
 
 static const char *path;
@@ -92,7 +92,6 @@ static void compare_and_end(decoder *d) {
   static decoder alone;
   begin(&alone, open_model(1), d->first_id);
   finish(&alone);
-  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what is promised.
   need(memcmp(alone.results, d->results, sizeof d->results) == 0,
        "the bits differ from those of one thread");
   end(&alone);

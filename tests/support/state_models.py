@@ -1,9 +1,11 @@
 """Models that carry state, and ONNX Runtime as their oracle, with the state fed back by hand."""
 
+from typing import Any
+
 import numpy as np
 import onnxruntime
 
-from helpers import parse, random_floats
+from helpers import Array, Model, parse, random_floats
 
 CACHES = "past.*=present.*"
 
@@ -48,22 +50,22 @@ WINDOW = parse(
 class Oracle:
     """Feeds each result after the first to the input that is as far from the end."""
 
-    def __init__(self, model, *initial, rounding=np.float32):
+    def __init__(self, model: Model, *initial: Array, rounding: Any = np.float32) -> None:
         self.session = onnxruntime.InferenceSession(model.SerializeToString())
         self.state, self.rounding = list(initial), rounding
 
-    def __call__(self, *inputs):
+    def __call__(self, *inputs: Array) -> Any:
         names = [argument.name for argument in self.session.get_inputs()]
         y, *state = self.session.run(None, dict(zip(names, [*inputs, *self.state], strict=True)))
         self.state = [x.astype(self.rounding).astype(x.dtype) for x in state]
         return y
 
 
-def decoder_oracle(batch=1, **options):
+def decoder_oracle(batch: int = 1, **options: Any) -> Oracle:
     empty = np.zeros((batch, 2, 0, 8), np.float32)
     return Oracle(DECODER, empty, empty, **options)
 
 
-def step(length, count, batch=1):
+def step(length: int, count: int, batch: int = 1) -> tuple[Array, Array]:
     ids = np.random.default_rng([length, count]).integers(0, 50, (batch, count))
     return ids, random_floats(batch, length + count)

@@ -64,12 +64,14 @@ plumb_state_accesses plumb_state_accesses_of(plumb_builder *b, MlirOperation fun
     const char *name = plumb_variable_of_result(function, i);
     if (!name) continue;
     size_t read = *PLUMB_RECORD_FOR(&reads, size_t, name);  // MLIR interns the names.
-    if (!read)
-      PLUMB_PUSH(b->arena, accesses,
-                 (plumb_state_access){name, cache_axis_of_result(yield, i), function});
-    plumb_state_access *write = &accesses.items[(read ? read : accesses.count) - 1];
-    write->after = plumb_operand(yield, i);
-    write->result = i;
+    plumb_state_access write = {name, cache_axis_of_result(yield, i), function,
+                                .after = plumb_operand(yield, i), .result = i};
+    if (read && accesses.items) {
+      accesses.items[read - 1].after = write.after;
+      accesses.items[read - 1].result = i;
+    } else {
+      PLUMB_PUSH(b->arena, accesses, write);
+    }
   }
   return accesses;
 }

@@ -12,6 +12,7 @@
 #include "ir/ops.h"
 
 enum { PLUMB_NO_CACHE_AXIS = -1 };
+#define PLUMB_CAPACITY_NAME "state.capacity"  // Of the symbol that programs have for it.
 
 // What one version of a function does with one variable.
 typedef struct plumb_state_access {
