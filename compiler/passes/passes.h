@@ -44,7 +44,8 @@ plumb_pass plumb_pack_gpu_matmuls, plumb_pack_gpu_matmuls_f16, plumb_pack_gpu_ma
 
 // These run last, in this order, on matmuls that are packed.
 plumb_pass plumb_arrange_weights;
-plumb_pass plumb_hoist_packing, plumb_share_tied_weights;
+plumb_pass plumb_hoist_packing;
+void plumb_share_tied_weights(plumb_builder *b, MlirOperation module);
 
 // Replaces matmul, softmax and matmul by an `attention` op. The second does so only where the
 // scores could be too large to store.
@@ -55,5 +56,7 @@ plumb_pass plumb_split_attention_keys_cpu, plumb_split_attention_keys_gpu;
 plumb_pass plumb_bound_attention_keys, plumb_fuse_attention_masks;
 
 void plumb_find_caches(plumb_builder *b, MlirOperation module);
+// This comes just before matmuls are packed, since the passes before it may change the weights.
+void plumb_narrow_exact_weights(plumb_builder *b, MlirOperation module);
 
 #endif

@@ -15,6 +15,10 @@ static bool is_strict(const plumb_target_options *options) {
   return options->precision == PLUMB_PRECISION_STRICT;
 }
 
+static bool widens_halves_cheaply(const plumb_target_options *options) {
+  return is_strict(options) && options->machines->facts.has_f16_conversion;
+}
+
 static bool rounds_to_bf16(const plumb_target_options *options) {
   return options->precision == PLUMB_PRECISION_BF16;
 }
@@ -30,6 +34,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"fold-without-widening"},
     {"sink-views"},
     {"split-reductions-cpu"},
+    {"narrow-exact-weights", widens_halves_cheaply},
     // Each matmul is packed by the first of these that takes it.
     {"pack-quantized-weights"},
     {"pack-u8-matmuls", has_u8_dot_product},

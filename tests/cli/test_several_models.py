@@ -65,6 +65,17 @@ def test_a_weight_and_its_transpose_are_stored_once(plumb, target):
         assert_close(plumb.run(module, [x], "--function=b"), [np.maximum(x @ W, 0)], atol=1e-4)
 
 
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+def test_an_embedding_is_tied_to_the_matmul_of_another_model(plumb, target):
+    text = "g (int64[5] ids) => (float[5, 256] y) { y = Gather(table, ids) }"
+    embed = parse(text, {"table": W.T.copy()})
+    module = compile_all(plumb, f"--target={target}", "--dim=n=5", embed=embed, head=matmul())
+    assert module.stat().st_size < 1.5 * W.nbytes
+    if target == "cpu":
+        ids = np.array([0, 511, 17, -1, 16])
+        assert_close(plumb.run(module, [ids], "--function=embed"), [W.T[ids]], rtol=0, atol=0)
+
+
 def test_a_size_goes_to_the_models_that_have_it(plumb):
     def first_sizes(*flags):
         text = plumb.succeed(

@@ -193,8 +193,16 @@ static bool share(plumb_builder *b, MlirOperation gather, MlirValue weights) {
   return holds;
 }
 
-void plumb_share_tied_weights(plumb_builder *b, MlirOperation function) {
-  typedef PLUMB_LIST(MlirOperation) op_list;
+// The packed constant that `op` multiplies by, or a null value.
+static MlirValue weights_of(plumb_builder *b, MlirOperation op) {
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || plumb_get_batch(op)) return (MlirValue){0};
+  MlirValue weights = plumb_operand(op, 1);
+  return plumb_maker_of(b, weights) == PLUMB_OP_CONSTANT ? weights : (MlirValue){0};
+}
+
+typedef PLUMB_LIST(MlirOperation) op_list;
+
+static void share_within(plumb_builder *b, MlirOperation function) {
   plumb_table by_rows = {.arena = b->arena};
   PLUMB_EACH_OP(op, plumb_body(function, 0)) {
     if (embedding_of(b, op).ptr) {
@@ -202,13 +210,47 @@ void plumb_share_tied_weights(plumb_builder *b, MlirOperation function) {
           PLUMB_RECORD_FOR(&by_rows, op_list, plumb_size_of(b, plumb_operand(op, 0), 0));
       PLUMB_PUSH(b->arena, *alike, op);
     }
-    if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || plumb_get_batch(op)) continue;
-    MlirValue weights = plumb_operand(op, 1);
-    if (plumb_maker_of(b, weights) != PLUMB_OP_CONSTANT || !plumb_only_user(weights).ptr) continue;
+    MlirValue weights = weights_of(b, op);
+    if (!weights.ptr || !plumb_only_user(weights).ptr) continue;
     // The gathers are visited last to first, so the weights end up before the earliest.
     op_list *gathers = PLUMB_RECORD_FOR(&by_rows, op_list, plumb_size_of(b, plumb_result(op), -1));
     for (size_t i = gathers->count; i-- > 0;)
       if (gathers->items[i].ptr && share(b, gathers->items[i], weights))
         gathers->items[i] = (MlirOperation){0};
+  }
+}
+
+// Gives the gather's function a constant of its own, with the elements of another function's.
+static bool share_across(plumb_builder *b, MlirOperation gather, MlirValue weights) {
+  plumb_insert_before(b, gather);
+  MlirOperation copy = plumb_clone(b, plumb_producer(weights), NULL);
+  bool holds = share(b, gather, plumb_result(copy));
+  if (holds) plumb_get_blob(copy)->owned = NULL;  // Neither of the two may now free the elements.
+  else mlirOperationDestroy(copy);
+  return holds;
+}
+
+// A multimodal model's embedding is a model of its own, and so another function than the head's.
+void plumb_share_tied_weights(plumb_builder *b, MlirOperation module) {
+  plumb_table by_columns = {.arena = b->arena};
+  PLUMB_EACH_OP(function, plumb_body(module, 0)) {
+    share_within(b, function);
+    PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+      if (!weights_of(b, op).ptr) continue;
+      op_list *alike =
+          PLUMB_RECORD_FOR(&by_columns, op_list, plumb_size_of(b, plumb_result(op), -1));
+      PLUMB_PUSH(b->arena, *alike, op);
+    }
+  }
+  PLUMB_EACH_OP(function, plumb_body(module, 0)) {
+    PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+      if (!embedding_of(b, op).ptr) continue;
+      const op_list *matmuls =
+          PLUMB_RECORD_FOR(&by_columns, op_list, plumb_size_of(b, plumb_operand(op, 0), 0));
+      for (size_t i = 0; i < matmuls->count; i++)
+        if (mlirOperationGetParentOperation(matmuls->items[i]).ptr != function.ptr &&
+            share_across(b, op, weights_of(b, matmuls->items[i])))
+          break;
+    }
   }
 }
