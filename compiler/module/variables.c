@@ -5,17 +5,25 @@
 #include "ir/tensor/entry.h"
 #include "module/describe.h"
 
-// The size that a reader fixes for the axis, or else the first reader's name for it.
+// The size that a function fixes for the axis in all its versions, whether it was declared so or
+// the operators demand it. Otherwise it has the first reader's name for it.
 static plumb_module_dimension variable_dimension(plumb_builder *b, const plumb_variable *variable,
                                                  int axis) {
   plumb_module_dimension dimension = {-1, -1, "?"};
+  plumb_dim size = NULL;  // In the later versions of the current function, if they agree.
+  bool varies = false;
   for (size_t i = variable->accesses.count; i-- > 0;) {
-    MlirValue x = variable->accesses.items[i].before;
-    if (!x.ptr) continue;
-    plumb_dims axes = plumb_get_axis_symbols(plumb_producer(x));
-    plumb_dim size = axes.count ? axes.items[axis] : plumb_size_of(b, x, axis);
-    if (plumb_dim_is_static(size)) return (plumb_module_dimension){plumb_dim_value(size), -1};
-    dimension.expression = size->latest->declared;
+    const plumb_state_access *access = &variable->accesses.items[i];
+    if (!access->before.ptr) continue;
+    plumb_dim own = plumb_size_of(b, access->before, axis);
+    varies |= !plumb_dim_is_static(own) || (size && size != own);
+    size = own;
+    if (!plumb_is_first_version(access->function)) continue;
+    if (!varies) return (plumb_module_dimension){plumb_dim_value(size), -1};
+    dimension.expression =
+        plumb_get_axis_symbols(plumb_producer(access->before)).items[axis]->latest->declared;
+    size = NULL;
+    varies = false;
   }
   return dimension;
 }

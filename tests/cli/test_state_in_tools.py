@@ -1,5 +1,6 @@
 """The tools run one step of a model that keeps state, from variables that are given as inputs."""
 
+import copy
 import json
 
 import numpy as np
@@ -38,6 +39,14 @@ def test_the_benchmark_gives_a_recurrent_model_the_same_state_each_time(plumb):
     flags = [*plumb.input_flags(inputs), "--seconds=0.01", "--output=@y.npy"]
     plumb.succeed("benchmark-module", f"--module={module}", *flags)
     assert_close([np.load(plumb.folder / "y.npy")], onnx_runtime(LSTM, inputs)[:1])
+
+
+def test_a_size_that_the_operators_fix_is_not_dynamic(plumb):
+    model = copy.deepcopy(DECODER)
+    for past in model.graph.input[2:]:
+        past.type.tensor_type.shape.dim[3].dim_param = "width"
+    module = plumb.compile(model, "--cpu=host", f"--state={CACHES}")
+    assert "cache past.key: {b}x2x{p}x8xf32" in plumb.succeed("dump-module", module)
 
 
 def test_dump_module_lists_the_variables(plumb, module):
