@@ -133,20 +133,48 @@ static void read_back(plumb_builder *b, MlirValue x, plumb_type type, MlirValue 
                             mlirOpOperandGetOperandNumber(uses.items[i]), restored);
 }
 
-// x in the stored type. A concat joins its parts in that type, so that a cache is not converted
-// back and forth, and its other readers then see the new positions rounded as the old ones were.
-static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type) {
+static bool is_float_cast(plumb_builder *b, MlirValue x) {
+  return plumb_is_map(b, x, PLUMB_CAST) &&
+         plumb_is_float(plumb_type_of(b, plumb_operand(plumb_producer(x), 0)));
+}
+
+// x without the casts that make no difference once it is stored as `type`: those that widen, and
+// those to that very type.
+static MlirValue without_casts(plumb_builder *b, MlirValue x, plumb_type type) {
+  while (is_float_cast(b, x)) {
+    MlirValue source = plumb_operand(plumb_producer(x), 0);
+    bool widens = plumb_type_size(plumb_type_of(b, source)) < plumb_type_size(plumb_type_of(b, x));
+    if (!widens && plumb_type_of(b, x) != type) break;
+    x = source;
+  }
+  return x;
+}
+
+static bool begins_with(plumb_builder *b, MlirValue x, MlirValue variable) {
+  x = without_casts(b, x, plumb_type_of(b, variable));
+  return x.ptr == variable.ptr || (plumb_maker_of(b, x) == PLUMB_OP_CONCAT &&
+                                   begins_with(b, plumb_operand(plumb_producer(x), 0), variable));
+}
+
+// x in the stored type. If x `appends` to the variable, its concat joins its parts in that type, so
+// that a cache is not converted back and forth. The concat's other readers then see the new
+// positions rounded as the old ones were.
+static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type, bool appends) {
+  x = without_casts(b, x, type);
   MlirOperation op = plumb_producer(x);
-  if (plumb_is_map(b, x, PLUMB_CAST) && plumb_type_of(b, plumb_operand(op, 0)) == type)
-    return plumb_operand(op, 0);
-  if (plumb_maker_of(b, x) != PLUMB_OP_CONCAT) {
+  if (!appends || plumb_maker_of(b, x) != PLUMB_OP_CONCAT) {
     plumb_insert_before(b, mlirOperationGetNextInBlock(op));
     b->loc = mlirOperationGetLocation(op);
     return plumb_cast(b, x, type);
   }
   size_t count = plumb_operand_count(op);
   MlirValue *parts = PLUMB_NEW(b->arena, MlirValue, count);
-  for (size_t i = 0; i < count; i++) parts[i] = to_stored_type(b, plumb_operand(op, i), type);
+  for (size_t i = 0; i < count; i++)
+    parts[i] = to_stored_type(b, plumb_operand(op, i), type, i == 0);
+  if (plumb_type_of(b, x) == type) {
+    mlirOperationSetOperand(op, 0, parts[0]);
+    return x;
+  }
   plumb_insert_before(b, op);
   MlirValue joined = plumb_concat(b, count, parts, (int)plumb_get_axis(op));
   read_back(b, x, plumb_type_of(b, x), joined);
@@ -165,8 +193,9 @@ static void convert_initial_value(plumb_builder *b, MlirOperation input, plumb_t
 void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access, plumb_type type) {
   MlirValue before = access->before;
   plumb_type declared = plumb_type_of(b, before.ptr ? before : access->after);
-  if (plumb_type_kind(declared) != PLUMB_FLOATS || declared == type) return;
-  if (before.ptr) {
+  if (!plumb_is_float(declared)) return;
+  if (!type) type = declared;
+  if (before.ptr && declared != type) {
     plumb_insert_before(b, mlirOperationGetNextInBlock(plumb_producer(before)));
     b->loc = mlirValueGetLocation(before);
     convert_initial_value(b, plumb_producer(before), type);
@@ -175,8 +204,9 @@ void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access,
   }
   if (!access->after.ptr) return;
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(access->function, 0));
-  mlirOperationSetOperand(yield, (intptr_t)access->result,
-                          to_stored_type(b, plumb_operand(yield, access->result), type));
+  MlirValue after = plumb_operand(yield, access->result);
+  bool appends = before.ptr && begins_with(b, after, before);
+  mlirOperationSetOperand(yield, (intptr_t)access->result, to_stored_type(b, after, type, appends));
 }
 
 static plumb_type read_state_type(plumb_builder *b, const char *name) {
@@ -191,15 +221,15 @@ void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *op
   b->loc = mlirLocationUnknownGet(b->context);
   if (options->state && *options->state) pair_ports(b, options->state, module);
   plumb_variables variables = plumb_variables_of(b, module);
-  if (!options->state_type || !*options->state_type) return;
-  plumb_type type = read_state_type(b, options->state_type);
-  if (!variables.all.count)
+  bool has_type = options->state_type && *options->state_type;
+  plumb_type type = has_type ? read_state_type(b, options->state_type) : PLUMB_NO_TYPE;
+  if (has_type && !variables.all.count)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "--state-type does nothing for a model with no state; add --state=INPUT=RESULT");
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
     plumb_state_accesses accesses = plumb_state_accesses_of(b, function);
     for (size_t i = 0; i < accesses.count; i++)
       plumb_store_variable_as(b, &accesses.items[i], type);
-    plumb_erase_unused(b, function);
+    if (accesses.count) plumb_erase_unused(b, function);
   }
 }

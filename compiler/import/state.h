@@ -10,7 +10,8 @@
 void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *options,
                                MlirModule module);
 
-// Has one version of a function keep a float variable in another float type.
+// Has one version of a function keep a float variable in that float type, or if it is
+// PLUMB_NO_TYPE in the one that the function declares.
 void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access, plumb_type type);
 
 #endif

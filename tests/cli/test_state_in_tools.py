@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pytest
 from diagnosis import diagnose
-from state_models import CACHES, DECODER, LSTM, step
+from state_models import CACHES, DECODER, LSTM, WINDOW, step
 
-from helpers import assert_close, onnx_runtime, random_floats
+from helpers import assert_close, onnx_runtime, parse, random_floats
 
 INPUTS = [*step(5, 2), random_floats(1, 2, 5, 8), random_floats(1, 2, 5, 8, seed=1)]
 EMPTY = np.zeros((1, 2, 0, 8), np.float32)
@@ -47,6 +47,31 @@ def test_a_size_that_the_operators_fix_is_not_dynamic(plumb):
         past.type.tensor_type.shape.dim[3].dim_param = "width"
     module = plumb.compile(model, "--cpu=host", f"--state={CACHES}")
     assert "cache past.key: {b}x2x{p}x8xf32" in plumb.succeed("dump-module", module)
+
+
+@pytest.mark.parametrize(("declared", "flags"), [("float16", []), ("float", ["--state-type=f16"])])
+def test_a_concat_between_casts_is_a_cache(plumb, declared, flags):
+    """An f16 model that computes in f32, and an f32 one that was converted to compute in f16."""
+    own, other = ("10", "1") if declared == "float16" else ("1", "10")
+    graph = """g (T[n] x, T[p] past) => (T y, T[t] present) {
+      old = Cast<to = OTHER>(past)  new = Cast<to = OTHER>(x)  all = Concat<axis = 0>(old, new)
+      present = Cast<to = OWN>(all)  top = ReduceMax<keepdims = 0>(all)  y = Cast<to = OWN>(top)
+    }"""
+    model = parse(graph.replace("OTHER", other).replace("OWN", own).replace("T", declared))
+    module = plumb.compile(model, "--cpu=host", "--state=past=present", *flags)
+    assert "cache past: {p}xf16" in plumb.succeed("dump-module", module)
+    x = random_floats(3, dtype=np.float16 if declared == "float16" else np.float32)
+    assert plumb.run(module, [x, np.float16([-9, 7.5])]) == [7.5]
+
+
+def test_the_report_names_a_variable_that_is_copied(plumb):
+    def report(model):
+        return plumb.succeed(
+            "compile", plumb.save(model), f"--state={CACHES}", "--report", "-o", "m"
+        )
+
+    assert "is written whole by each run" in report(WINDOW)
+    assert "is written whole" not in report(DECODER)
 
 
 def test_dump_module_lists_the_variables(plumb, module):

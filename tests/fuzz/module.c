@@ -95,6 +95,7 @@ static plumb_status run_on_cpu(const plumb_executable *executable, const plumb_b
 static bool gpu_connect(plumb_gpu *gpu, plumb_error *why) {
   gpu->device_count = 1;
   gpu->max_buffer_bytes = 4096;  // So that the weights need several buffers.
+  gpu->can_update = true;
   return true;
 }
 
@@ -186,6 +187,7 @@ static plumb_status gpu_replay(plumb_gpu *gpu, void *stream, size_t slot, plumb_
    .open_stream = gpu_open_stream,      \
    .close_stream = gpu_close_stream,    \
    .record = gpu_record,                \
+   .update = gpu_record,                \
    .replay = gpu_replay,                \
    .perform = gpu_perform}
 
@@ -216,7 +218,10 @@ static void read_info(const plumb_model_info *m) {
     touch_texts(f->conditions, f->condition_count);
     read_tensor_infos(f->inputs, f->input_count);
     read_tensor_infos(f->results, f->result_count);
+    read_tensor_infos(f->state_inputs, f->state_input_count);
+    read_tensor_infos(f->state_results, f->state_result_count);
   }
+  read_tensor_infos(m->variables, m->variable_count);
 }
 
 static void read_tensor(const plumb_tensor *tensor) {
@@ -273,6 +278,25 @@ static void run(plumb_context *c, int64_t extent, bool into, plumb_error *error)
   free_tensors(inputs, f->input_count);
 }
 
+// Takes a few steps, so that a plan is updated, and then reads a copy of the state.
+static void use_state(plumb_model *model, plumb_context *c, plumb_error *error) {
+  plumb_state *state, *copy;
+  if (!succeeds(plumb_state_create(model, 6, &state, error), error)) return;
+  plumb_context_set_state(c, state);
+  for (int i = 0; i < 4; i++) run(c, 1, i % 2, error);
+  succeeds(plumb_state_truncate(state, 1, error), error);
+  run(c, 2, false, error);
+  succeeds(plumb_state_copy(state, &copy, error), error);
+  for (size_t i = 0; copy && i < plumb_model_describe(model)->variable_count; i++) {
+    char data[1024];
+    plumb_tensor value = {.data = data, .size = sizeof data};
+    succeeds(plumb_state_get(copy, i, &value, error), error);
+  }
+  plumb_context_set_state(c, NULL);
+  plumb_state_destroy(copy);
+  plumb_state_destroy(state);
+}
+
 static void use_context(plumb_model *model, plumb_context_options options, plumb_error *error) {
   plumb_context *c;
   if (!succeeds(plumb_context_open(model, &options, &c, error), error)) return;
@@ -280,6 +304,7 @@ static void use_context(plumb_model *model, plumb_context_options options, plumb
   if (c->info->input_count <= MOST_TENSORS && c->info->result_count <= MOST_TENSORS) {
     run(c, options.on_launch ? 2 : 0, false, error);
     run(c, 5, !options.on_launch, error);
+    if (c->info->uses_state) use_state(model, c, error);
   }
   running = NULL;
   plumb_context_close(c);

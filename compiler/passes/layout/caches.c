@@ -33,9 +33,12 @@ static bool suits_cache(plumb_builder *b, const plumb_state_access *access, int 
   return !access->before.ptr || appended_axis(b, access) == axis || starts_empty(b, access, axis);
 }
 
-static void remark_if_it_grows(plumb_builder *b, const plumb_state_access *access) {
-  if (access->before.ptr && access->after.ptr &&
-      !plumb_same_shape(plumb_shape_of(b, access->before), plumb_shape_of(b, access->after)))
+// A hidden state is small and changes whole. One that grows, or of which a scatter changes a part,
+// is likely to be a KV cache.
+static void remark_if_it_is_copied(plumb_builder *b, const plumb_state_access *access) {
+  if (!access->before.ptr || !access->after.ptr) return;
+  if (!plumb_same_shape(plumb_shape_of(b, access->before), plumb_shape_of(b, access->after)) ||
+      plumb_maker_of(b, plumb_strip_views(b, access->after)) == PLUMB_OP_SCATTER)
     plumb_remark_slow_path(b, plumb_producer(access->after),
                            "a variable of the state is written whole by each run, because its next "
                            "value is not a concat that begins with its last");
@@ -50,7 +53,7 @@ static void find_cache(plumb_builder *b, const plumb_state_accesses *accesses) {
     is_cache = suits_cache(b, &accesses->items[i], axis);
   for (size_t i = 0; i < accesses->count; i++)
     if (is_cache) plumb_mark_cache(b, &accesses->items[i], axis);
-    else remark_if_it_grows(b, &accesses->items[i]);
+    else remark_if_it_is_copied(b, &accesses->items[i]);
 }
 
 void plumb_find_caches(plumb_builder *b, MlirOperation module) {
