@@ -56,7 +56,16 @@ EMITTERS = {
     "cpu/matmul-register-epilogue": returning(CPU, "plumb_suits_register_epilogue", "false"),
     "cpu/matmul-prefetch": returning(CPU, "plumb_prefetch_in_k_loop"),
     "cpu/transpose": returning(CPU, "plumb_emit_transposing_map", "false"),
-    "cpu/lookup-table": returning(CPU, "plumb_cpu_look_up", "(MlirValue){0}"),
+    "cpu/transpose-dynamic": returning(CPU, "transpose_through_scratch", "false"),
+    "cpu/matmul-transposed": returning(CPU, "plumb_suits_transposed_epilogue", "false"),
+    "cpu/interleave": returning(CPU, "plumb_emit_interleaving_map", "false"),
+    "cpu/resample": returning(CPU, "plumb_emit_resampling_map", "false"),
+    "cpu/short-stride": returning(CPU, "short_stride", "0"),
+    "cpu/broadcast": Mutation(
+        CPU, r"if \(lanes\.stride && plumb_is_unit_or_zero", "if (0 && plumb_is_unit_or_zero"
+    ),
+    "cpu/column-reduction": returning(CPU, "plumb_emit_column_reduction", "false"),
+    "cpu/lookup-table": returning(CPU, "look_up_small_table", "(MlirValue){0}"),
     "cpu/depthwise": returning(CPU, "choose_neighbours", "1"),
     "cpu/row-reduction": returning(CPU, "emit_rows"),
     "cpu/softmax-reuse": returning(CPU, "choose_cached_step", "-1"),

@@ -26,7 +26,7 @@ typedef struct fallback {
   int outputs;      // Along each of those.
   operand tile;     // [n, tile row, tile column, i, j, channel], moved to this tile.
   operand flags;    // [n, tile row, tile column, pixel], likewise.
-  operand weights;  // [panel, 3, 3, channel, PLUMB_PANEL], of f32, f16 or bf16.
+  operand weights;  // [panel, rows, columns, channel, PLUMB_PANEL], of f32, f16 or bf16.
 } fallback;
 
 static operand read_operand(plumb_cpu_kernel *k, size_t index) {
@@ -85,14 +85,18 @@ static void convolve_group(const fallback *f, const plumb_sweep *s, MlirValue fi
   for (int n = 0; n < GROUP; n++) totals[n] = plumb_code_real(c, type, 0);
   MlirValue panel = plumb_code_quotient(c, s->index, plumb_code_index(c, PLUMB_PANEL));
   MlirValue weights = moved(k, zero, &f->weights, 0, panel);
-  plumb_scope rows = plumb_cpu_loop(k, plumb_dim_of(k->b, TAPS), GROUP, totals);
-  plumb_scope columns = plumb_cpu_loop(k, plumb_dim_of(k->b, TAPS), GROUP, totals);
+  const plumb_dim *taps = &f->weights.view.shape.dims[1];
+  plumb_scope rows = plumb_cpu_loop(k, taps[0], GROUP, totals);
+  plumb_scope columns = plumb_cpu_loop(k, taps[1], GROUP, totals);
   weights = moved(k, weights, &f->weights, 1, rows.index);
   weights = moved(k, weights, &f->weights, 2, columns.index);
+  // A kernel with only two taps along an axis lacks the first.
   MlirValue top = plumb_code_add(c, first_row, rows.index);
+  top = plumb_code_plus(c, top, TAPS - plumb_dim_value(taps[0]));
+  MlirValue left = plumb_code_plus(c, columns.index, TAPS - plumb_dim_value(taps[1]));
   for (int n = 0; n < GROUP; n++) {
     pixels[n] = moved(k, zero, &f->tile, 3, plumb_code_plus(c, top, n / f->outputs));
-    pixels[n] = moved(k, pixels[n], &f->tile, 4, plumb_code_plus(c, columns.index, n % f->outputs));
+    pixels[n] = moved(k, pixels[n], &f->tile, 4, plumb_code_plus(c, left, n % f->outputs));
   }
   add_tap(f, pixels, weights, totals);
   plumb_code_end(c, &columns);

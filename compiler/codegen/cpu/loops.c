@@ -1,4 +1,5 @@
 // loops.c: how an iteration space is divided into tasks and vectors.
+#include <math.h>
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/cpu/emitters.h"
@@ -8,6 +9,8 @@ enum { INSTRUCTIONS_PER_TASK = 16384 };
 // Interleaving four vectors hides the latency of exp and erf, which was worth 3% on networks with
 // SiLU or GELU after narrow layers. A body of more instructions than the limit is left alone.
 enum { MAX_INTERLEAVED_COST = 60, MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
+// Combining the lanes of a row's accumulator, and finishing one result alone, take about this long.
+enum { LANE_REDUCTION_COST = 12 };
 
 int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
   size_t widest = 4;
@@ -28,7 +31,7 @@ int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int 
     if (body->steps.items[i].kind == PLUMB_OP_GATHER) return lanes;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[axis];
-    if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return lanes;
+    if (!plumb_is_unit_or_zero(stride)) return lanes;
   }
   // The tail of a dynamic axis costs a whole masked step, which only a long axis repays.
   plumb_dim size = body->space.dims[axis];
@@ -38,19 +41,20 @@ int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int 
   return factor * lanes;
 }
 
-// Estimates the instructions for each element if vectors run along `axis`. A strided access or a
-// gather moves its lanes one by one.
-static double cost_along(const plumb_cpu_kernel *k, int axis) {
+// A gather moves its lanes one by one.
+double plumb_cost_along(const plumb_cpu_kernel *k, int axis) {
   const plumb_fused *body = &k->e.body;
   double lanes = plumb_cpu_lanes(k), size = (double)plumb_dim_estimate(body->space.dims[axis]);
   if (plumb_dim_has_typical_size(body->space.dims[axis]) && size < lanes)
     lanes = size > 1 ? size : 1;
   double cost = (double)body->steps.count / lanes;
+  if (body->reduced & plumb_axis(axis))
+    cost += LANE_REDUCTION_COST / fmax(1, (double)plumb_dim_estimate_or(
+                                              plumb_count_along(body, body->reduced), INT32_MAX));
   for (size_t i = 0; i < body->accesses.count; i++) {
     const plumb_access *access = &body->accesses.items[i];
-    plumb_dim stride = access->view.strides[axis];
-    if (access->pointer != PLUMB_NO_POINTER && !plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1))
-      cost += (int)i == body->store ? 3 : 2;
+    if (access->pointer == PLUMB_NO_POINTER) continue;
+    cost += plumb_stride_cost(access->view.strides[axis], (int)lanes, (int)i == body->store);
   }
   for (size_t i = 0; i < body->steps.count; i++) {
     const plumb_step *step = &body->steps.items[i];
@@ -63,7 +67,8 @@ static double cost_along(const plumb_cpu_kernel *k, int axis) {
 int plumb_vector_axis(const plumb_cpu_kernel *k, plumb_axes axes) {
   int best = -1;
   for (int axis = 0; axis < k->e.body.space.rank; axis++)
-    if (axes & plumb_axis(axis) && (best < 0 || cost_along(k, axis) <= cost_along(k, best)))
+    if (axes & plumb_axis(axis) &&
+        (best < 0 || plumb_cost_along(k, axis) <= plumb_cost_along(k, best)))
       best = axis;
   return best;
 }
@@ -128,18 +133,30 @@ static bool begin_vectors(plumb_cpu_kernel *k, plumb_sweep *s) {
   plumb_code *c = k->c;
   MlirValue step = plumb_code_index(c, s->lanes);
   s->tail = s->interval.end;
-  if (known_remainder(k, s))
+  plumb_dim size = k->e.body.space.dims[s->interval.axis];
+  if (!known_remainder(k, s)) s->tail_kind = PLUMB_TAIL_APART;
+  else if (s->tail_kind != PLUMB_TAIL_APART && plumb_dim_at_least(size, s->lanes))
+    s->tail_kind = PLUMB_TAIL_OVERLAPS;
+
+  if (s->tail_kind == PLUMB_TAIL_OVERLAPS_IF_IT_CAN) {
+    MlirValue is_short = plumb_code_less(c, plumb_cpu_dim(k, size), step);
+    s->tail = plumb_code_select(c, is_short, s->interval.begin, s->tail);
+  } else if (s->tail_kind == PLUMB_TAIL_APART && known_remainder(k, s)) {
     s->tail = plumb_code_mul(c, plumb_code_quotient(c, s->tail, step), step);
-  if (plumb_dim_range(k->e.body.space.dims[s->interval.axis]).high < s->lanes) return false;
+  }
+  if (plumb_dim_range(size).high < s->lanes) return false;
   s->scope = plumb_code_for(c, s->interval.begin, s->tail, step, s->count, s->values);
-  enter(k, s, s->scope.index, s->lanes, (MlirValue){0});
+  MlirValue index = s->scope.index;
+  if (s->tail_kind != PLUMB_TAIL_APART)
+    index = plumb_code_min(c, index, plumb_cpu_dim(k, plumb_dim_plus(size, -s->lanes)));
+  enter(k, s, index, s->lanes, (MlirValue){0});
   return true;
 }
 
 static bool begin_tail(plumb_cpu_kernel *k, plumb_sweep *s) {
   plumb_code *c = k->c;
   int64_t remainder = known_remainder(k, s);
-  if (!remainder) return false;
+  if (!remainder || s->tail_kind == PLUMB_TAIL_OVERLAPS) return false;
   s->scope = plumb_code_if(c, plumb_code_less(c, s->tail, s->interval.end), s->count, s->values);
   if (remainder > 0 && !s->count) {
     enter(k, s, s->tail, (int)remainder, (MlirValue){0});
@@ -162,4 +179,12 @@ bool plumb_sweep_next(plumb_cpu_kernel *k, plumb_sweep *s) {
   }
   s->phase = PLUMB_SWEEP_TAIL;
   return begin_tail(k, s);
+}
+
+int plumb_axis_stored_by(const plumb_fused *body, int64_t stride) {
+  for (int axis = 0; axis < body->space.rank; axis++)
+    if (plumb_live_axes(body) & plumb_axis(axis) &&
+        plumb_dim_is(body->accesses.items[body->store].view.strides[axis], stride))
+      return axis;
+  return -1;
 }

@@ -26,7 +26,8 @@ typedef struct architecture {
   const char *usable[16];
   plumb_type int8_a_type;
   // The features that bring the facts of the same names. NULL if none does.
-  const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *two_vector_permute;
+  const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *nan_min_max;
+  const char *permute, *two_vector_permute;
 } architecture;
 
 static const architecture architectures[] = {
@@ -52,6 +53,7 @@ static const architecture architectures[] = {
      .rounding = "sse4.1",
      .f16_conversion = "f16c",
      .even_lane_multiply = "sse2",
+     .permute = "avx2",
      .two_vector_permute = "avx512bw"},
     {.name = "aarch64",
      .alias = "arm64",
@@ -68,7 +70,8 @@ static const architecture architectures[] = {
      .int8_a_type = PLUMB_I8,
      .fma = "neon",
      .rounding = "neon",
-     .f16_conversion = "neon"},
+     .f16_conversion = "neon",
+     .nan_min_max = "neon"},
 };
 
 // A machine belongs to the first class whose feature it has, unless --tile-class names another.
@@ -178,6 +181,8 @@ static plumb_machine_facts facts_of(const chooser *c, LLVMTargetMachineRef targe
                                .has_rounding = has(target, a->rounding),
                                .has_f16_conversion = has(target, a->f16_conversion),
                                .multiplies_even_lanes = has(target, a->even_lane_multiply),
+                               .has_nan_min_max = has(target, a->nan_min_max),
+                               .has_permute = has(target, a->permute),
                                .has_two_vector_permute = has(target, a->two_vector_permute)};
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const plumb_microkernel *row = &plumb_microkernels[i];

@@ -15,6 +15,8 @@ typedef struct plumb_machine_facts {
   int l2_bytes;  // For one core, on the smaller members of the tile class.
   plumb_microkernel_set microkernels;
   bool has_fma, has_rounding, has_f16_conversion, multiplies_even_lanes;  // As in plumb_code.
+  bool has_nan_min_max;         // One instruction gives a float min or max that propagates NaN.
+  bool has_permute;             // One instruction picks any i32 lanes of a 256-bit vector.
   bool has_two_vector_permute;  // One instruction picks i32 lanes from a pair of 512-bit vectors.
 } plumb_machine_facts;
 

@@ -2,9 +2,13 @@
 // may have any alignment, so no access claims one.
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
+#include <stdlib.h>
 
 #include "codegen/cpu/emitters.h"
 #include "codegen/element/apply.h"
+
+// Beyond this stride, picking lanes from whole vectors takes as long as loading each alone.
+enum { MAX_SHORT_STRIDE = 4 };
 
 static MlirAttribute integer_attribute(plumb_code *c, unsigned bits, int64_t value) {
   return mlirIntegerAttrGet(mlirIntegerTypeGet(c->context, bits), value);
@@ -58,6 +62,60 @@ static bool is_contiguous(plumb_lanes lanes) {
   return !lanes.count || (lanes.stride && plumb_dim_is(lanes.stride, 1));
 }
 
+bool plumb_is_unit_or_zero(plumb_dim stride) {
+  return plumb_dim_at_least(stride, 0) && plumb_dim_range(stride).high <= 1;
+}
+
+// Gives the magnitude of a stride if its lanes are best picked from whole vectors, and else 0.
+static int short_stride(plumb_dim stride, int lanes) {
+  if (!plumb_dim_is_static(stride) || lanes < MAX_SHORT_STRIDE) return 0;
+  int64_t value = plumb_dim_value(stride);
+  return value >= -MAX_SHORT_STRIDE && value <= MAX_SHORT_STRIDE ? abs((int)value) : 0;
+}
+
+double plumb_stride_cost(plumb_dim stride, int lanes, bool is_store) {
+  if (plumb_is_unit_or_zero(stride)) return 0;
+  if (is_store) return PLUMB_STRIDED_STORE_COST;
+  return short_stride(stride, lanes) ? 2.0 * short_stride(stride, lanes) / lanes : 2;
+}
+
+// Loads the whole vectors that span the lanes, and picks the lanes from them. The last vector steps
+// back to end with the last lane, since the buffer may end there.
+static MlirValue load_deinterleaved(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
+                                    plumb_lanes lanes) {
+  int count = lanes.count, stride = (int)plumb_dim_value(lanes.stride);
+  int low = stride < 0 ? (count - 1) * stride : 0, end = low + (count - 1) * abs(stride) + 1;
+  int64_t *picks = PLUMB_NEW(k->b->arena, int64_t, (size_t)count);
+  MlirValue result = {0};
+  for (int next = low; next < end; next += count) {
+    int first = next < end - count ? next : end - count;
+    MlirValue offset = plumb_code_plus(k->c, lanes.offset, first);
+    MlirValue piece = plumb_cpu_load(k, base, type, plumb_cpu_contiguous(k, offset, count));
+    for (int lane = 0; lane < count; lane++) {
+      int at = lane * stride - first;
+      picks[lane] = at >= 0 && at < count ? count + at : lane;
+    }
+    result = plumb_code_shuffle(k->c, result.ptr ? result : piece, piece, count, picks);
+  }
+  return result;
+}
+
+// The branch goes the same way throughout a launch, so it costs next to nothing.
+static MlirValue load_or_broadcast(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
+                                   plumb_lanes lanes) {
+  plumb_code *c = k->c;
+  MlirValue zero = plumb_code_index(c, 0);
+  MlirValue steps = plumb_code_less(c, zero, plumb_cpu_dim(k, lanes.stride));
+  MlirValue x = plumb_code_integer(c, plumb_code_type(plumb_stored_type(c, type), lanes.count), 0);
+  plumb_scope branch = plumb_code_if(c, steps, 1, &x);
+  lanes.stride = plumb_dim_of(k->b, 1);
+  x = plumb_cpu_load(k, base, type, lanes);
+  plumb_code_else(c, &branch);
+  x = plumb_cpu_load(k, base, type, plumb_cpu_contiguous(k, lanes.offset, 0));
+  plumb_code_end(c, &branch);
+  return x;
+}
+
 // Gives the address of one lane. A masked-off lane takes the address of lane 0, which is always
 // active.
 static MlirValue safe_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type,
@@ -70,7 +128,7 @@ static MlirValue safe_address(plumb_cpu_kernel *k, MlirValue base, plumb_type ty
   return plumb_cpu_address(k, base, type, offset);
 }
 
-// Lanes that are not adjacent move one by one, which on most cores is no slower than a gather.
+// Lanes that lie far apart move one by one, which on most cores is no slower than a gather.
 MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb_lanes lanes) {
   plumb_code *c = k->c;
   MlirType element = plumb_stored_type(c, type), vector = plumb_code_type(element, lanes.count);
@@ -80,6 +138,10 @@ MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, p
     MlirValue operands[] = {address, lanes.mask, plumb_code_integer(c, vector, 0)};
     return access_op(c, "llvm.intr.masked.load", vector, 3, operands, 32);
   }
+  if (lanes.stride && plumb_is_unit_or_zero(lanes.stride))
+    return load_or_broadcast(k, base, type, lanes);
+  if (lanes.stride && !lanes.mask.ptr && short_stride(lanes.stride, lanes.count))
+    return load_deinterleaved(k, base, type, lanes);
   MlirValue *elements = PLUMB_NEW(k->b->arena, MlirValue, (size_t)lanes.count);
   for (int lane = 0; lane < lanes.count; lane++) {
     MlirValue address = safe_address(k, base, type, lanes, lane);
@@ -112,4 +174,11 @@ void plumb_cpu_prefetch(plumb_cpu_kernel *k, MlirValue address) {
   plumb_set(op, "rw", integer_attribute(k->c, 32, 0));
   plumb_set(op, "hint", integer_attribute(k->c, 32, 2));
   plumb_set(op, "cache", integer_attribute(k->c, 32, 1));
+}
+
+void plumb_prefetch_at(plumb_cpu_kernel *k, const plumb_point *p, int access) {
+  const plumb_access *it = &k->e.body.accesses.items[access];
+  MlirValue base = plumb_cpu_pointer(k, it->pointer);
+  plumb_cpu_prefetch(k,
+                     plumb_cpu_address(k, base, it->type, plumb_lanes_at(&k->e, p, access).offset));
 }

@@ -63,16 +63,27 @@ static MlirValue look_up_lanes(const table *t, MlirValue index, int size) {
   return plumb_code_shuffle(c, low, high, lanes, picks);
 }
 
-MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirValue offset,
-                            int64_t entries, MlirValue index) {
-  plumb_cpu_kernel *k = (plumb_cpu_kernel *)e;
-  int size = (int)plumb_type_size(access->type), lanes = plumb_code_lanes(index);
-  int64_t bytes = entries * size;
+static MlirValue look_up_small_table(plumb_cpu_kernel *k, plumb_type type, MlirValue start,
+                                     plumb_dim entries, MlirValue index) {
+  if (!plumb_dim_is_static(entries)) return (MlirValue){0};
+  int size = (int)plumb_type_size(type), lanes = plumb_code_lanes(index);
+  int64_t bytes = plumb_dim_value(entries) * size;
   if (!k->facts.has_two_vector_permute || lanes < WORDS || lanes & (lanes - 1) || size > 4 ||
-      plumb_is_float(access->type) || bytes % PAIR_BYTES || bytes > MAX_PAIRS * PAIR_BYTES)
+      plumb_is_float(type) || bytes % PAIR_BYTES || bytes > MAX_PAIRS * PAIR_BYTES)
     return (MlirValue){0};
-  MlirValue start =
-      plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), access->type, offset);
   index = plumb_code_convert(k->c, "arith.trunci", index, mlirIntegerTypeGet(k->c->context, 32));
   return look_up_lanes(&(table){k, start, (int)(bytes / PAIR_BYTES)}, index, size);
+}
+
+MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirValue offset,
+                            plumb_dim entries, MlirValue index) {
+  plumb_cpu_kernel *k = (plumb_cpu_kernel *)e;
+  plumb_type type = access->type;
+  MlirValue start = plumb_cpu_address(k, plumb_cpu_pointer(k, access->pointer), type, offset);
+  MlirValue x = look_up_small_table(k, type, start, entries, index);
+  if (!x.ptr) x = plumb_look_up_span(k, access, start, entries, index);
+  // The indices are clamped, so the lanes that a mask leaves out may be loaded too.
+  return x.ptr ? x
+               : plumb_cpu_load(k, start, type,
+                                (plumb_lanes){.offset = index, .count = plumb_code_lanes(index)});
 }

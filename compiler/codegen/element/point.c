@@ -143,23 +143,26 @@ static MlirValue position(plumb_emitter *e, const plumb_point *p, int access) {
 static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
   plumb_code *c = &e->code;
   plumb_view source = plumb_get_view(e->body.b, plumb_producer(plumb_operand(step->op, 0)));
-  MlirValue distance = plumb_code_index(c, 0);
+  plumb_lanes lanes = plumb_lanes_at(e, p, step->access);
+  MlirValue distance = plumb_code_index(c, 0);  // What differs from lane to lane.
+  int vectors = 0, axis = 0;
   for (int k = 0; k < step->operand_count; k++) {
     MlirValue index = plumb_value_at(e, p, step->operands[k]);
     index = plumb_code_min(c, index, e->number(e, plumb_dim_plus(source.shape.dims[k], -1)));
     index = plumb_code_max(c, index, plumb_code_integer(c, plumb_code_element(index), 0));
     index = plumb_code_convert(c, "arith.trunci", index, plumb_code_index_type(c));
-    distance = plumb_code_add(c, distance, plumb_code_mul(c, index, e->dim(e, source.strides[k])));
+    MlirValue *sum = plumb_code_lanes(index) ? &distance : &lanes.offset;
+    *sum = plumb_code_add(c, *sum, plumb_code_mul(c, index, e->dim(e, source.strides[k])));
+    if (!plumb_code_lanes(index)) continue;
+    vectors++;
+    axis = k;
   }
-  plumb_lanes lanes = plumb_lanes_at(e, p, step->access);
-  if (e->look_up && !lanes.count && step->operand_count == 1 &&
-      plumb_dim_is(source.strides[0], 1) && plumb_dim_is_static(source.shape.dims[0])) {
+  if (e->look_up && !lanes.count && vectors == 1 && plumb_dim_is(source.strides[axis], 1)) {
     MlirValue entries = e->look_up(e, &e->body.accesses.items[step->access], lanes.offset,
-                                   plumb_dim_value(source.shape.dims[0]), distance);
-    if (entries.ptr) return plumb_to_working(c, step->type, entries);
+                                   source.shape.dims[axis], distance);
+    return plumb_to_working(c, step->type, entries);
   }
-  if (plumb_code_lanes(distance))
-    lanes = (plumb_lanes){lane_offsets(e, lanes), NULL, p->lanes, p->mask};
+  if (vectors) lanes = (plumb_lanes){lane_offsets(e, lanes), NULL, p->lanes, p->mask};
   lanes.offset = plumb_code_add(c, lanes.offset, distance);
   return load(e, step, lanes);
 }

@@ -25,10 +25,9 @@ struct plumb_emitter {
   MlirValue (*number)(plumb_emitter *e, plumb_dim x);  // As an i64.
   MlirValue (*load)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes);
   void (*store)(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes, MlirValue value);
-  // Optional: a vector of entries of the table that starts at `offset`, or null if `load` is as
-  // good.
+  // Optional: a vector of entries of the table that starts at `offset`. Every index is within it.
   MlirValue (*look_up)(plumb_emitter *e, const plumb_access *access, MlirValue offset,
-                       int64_t entries, MlirValue index);
+                       plumb_dim entries, MlirValue index);
 };
 
 // A position in the iteration space, with the values that are known there. Points are immutable but

@@ -64,3 +64,24 @@ void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel) {
   }
   plumb_code_end(c, &rows);
 }
+
+bool plumb_suits_transposed_epilogue(const matmul *m) {
+  const plumb_cpu_kernel *k = m->kernel;
+  const plumb_fused *body = &k->e.body;
+  plumb_axes rows = m->m_axes & plumb_live_axes(body);
+  int lanes = k->facts.vector_bytes / (int)plumb_type_size(m->acc_type);
+  if (!rows || k->query_tile || plumb_dim_estimate(plumb_even_rows(body, rows)) < lanes)
+    return false;
+  int axis = plumb_last_axis(rows);
+  return plumb_dim_is(body->accesses.items[body->store].view.strides[axis], 1) &&
+         plumb_cost_along(k, axis) + 1 < plumb_cost_along(k, m->n_axis);
+}
+
+void plumb_copy_partials(const matmul *m, const row_panel *panel, MlirValue to) {
+  plumb_cpu_kernel *k = m->kernel;
+  MlirValue zero = index_of(m, 0), count = plumb_code_times(m->c, panel->rows, m->tiling.nc);
+  plumb_scope loop = plumb_code_for(m->c, zero, count, index_of(m, m->tiling.lanes), 0, NULL);
+  plumb_lanes run = plumb_cpu_contiguous(k, loop.index, m->tiling.lanes);
+  plumb_cpu_store(k, to, m->acc_type, run, plumb_cpu_load(k, panel->partials, m->acc_type, run));
+  plumb_code_end(m->c, &loop);
+}

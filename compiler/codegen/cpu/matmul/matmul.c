@@ -271,6 +271,12 @@ static row_panel enter_kc_block(const matmul *m, const task *it, MlirValue numbe
   return panel;
 }
 
+static MlirValue first_row_of(const matmul *m, MlirValue panel) {
+  MlirValue row = times_dim(m, panel, m->tiling.panel_rows);
+  MlirValue taller = plumb_cpu_dim(m->kernel, m->tiling.taller_panels);
+  return plumb_code_add(m->c, row, plumb_code_min(m->c, panel, taller));
+}
+
 // Moves to row panel `number` of the matrix, which is at position `in_task` among its task's.
 static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
                             MlirValue in_task) {
@@ -280,8 +286,7 @@ static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
   MlirValue rows = plumb_cpu_dim(m->kernel, t->panel_rows);
   MlirValue is_taller = plumb_code_less(c, number, taller);
   panel->rows = plumb_code_select(c, is_taller, plumb_code_plus(c, rows, 1), rows);
-  panel->first_row = plumb_code_mul(c, number, rows);
-  panel->first_row = plumb_code_add(c, panel->first_row, plumb_code_min(c, number, taller));
+  panel->first_row = first_row_of(m, number);
   panel->corner = plumb_advance_flat(&m->kernel->e, &panel->matrix, m->m_axes, panel->first_row);
   // With a single KC block no partial sums outlive their panel, so all panels use the same scratch.
   panel->partials = m->partials_base;
@@ -301,6 +306,12 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
   // For each task:
   plumb_scope tasks = plumb_code_for(c, kernel->begin, kernel->end, index_of(m, 1), 0, NULL);
   task it = locate_task(m, tasks.index);
+  plumb_transposed_block transposed = m->transposed;
+  if (transposed.values.ptr) {
+    transposed.columns = it.columns;
+    transposed.first_row = first_row_of(m, it.first_panel);
+    transposed.rows = plumb_code_sub(c, first_row_of(m, it.end_panel), transposed.first_row);
+  }
 
   // For each KC block:
   plumb_dim block_count = plumb_dim_max(t->kc_blocks, plumb_dim_of(kernel->b, 1));
@@ -318,6 +329,12 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
   MlirValue in_task = plumb_code_sub(c, panels.index, it.first_panel);
   enter_row_panel(m, &panel, panels.index, in_task);
   panel.prefetch_offset = plumb_code_add(c, next_block, plumb_code_mul(c, in_task, prefetch_share));
+  MlirValue collected = {0};  // Where the transposed block takes this panel's sums.
+  if (transposed.values.ptr) {
+    MlirValue row = plumb_code_sub(c, panel.first_row, transposed.first_row);
+    collected = acc_at(m, transposed.values, plumb_code_times(c, row, t->nc));
+    if (!panel.is_first.ptr) panel.partials = collected;
+  }
 
   // For each tile, and for each step of K:
   if (m->unpack_factor > 1) {
@@ -330,10 +347,12 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
 
   // After the last KC block:
   plumb_scope last = plumb_code_if(c, is_last_block, 0, NULL);
-  if (!m->has_register_epilogue) plumb_emit_panel_epilogue(m, &panel);
+  if (collected.ptr && panel.is_first.ptr) plumb_copy_partials(m, &panel, collected);
+  if (!collected.ptr && !m->has_register_epilogue) plumb_emit_panel_epilogue(m, &panel);
   plumb_code_end(c, &last);
 
   plumb_code_end(c, &panels);
   plumb_code_end(c, &blocks);
+  if (transposed.values.ptr) plumb_store_transposed(kernel, &transposed, &it.matrix);
   plumb_code_end(c, &tasks);
 }

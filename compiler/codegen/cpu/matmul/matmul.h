@@ -17,7 +17,8 @@
 //           C[MR, NC] = epilogue(partial)                         bias, activation, requantisation
 //
 // Where K is one short block and the epilogue is cheap, the epilogue is applied to `acc` directly,
-// and there are no partial sums. epilogue.c has the exact conditions.
+// and there are no partial sums. epilogue.c has the exact conditions. Where C is adjacent in memory
+// along M, the epilogue waits for the task's last row panel, and runs on the transposed sums.
 //
 // B arrives packed in *panels* of PLUMB_PANEL columns, [N / 16][K / KR][16][KR], so that the K loop
 // reads it in order. passes/layout/pack_cpu.c asks for that layout: weights are packed when
@@ -66,6 +67,8 @@ typedef struct matmul {
   plumb_dim b_panel_stride;
   int64_t a_row_pitch;  // If A is read from scratch, the elements from row to row. Else 0.
   bool has_register_epilogue;
+  // If `transposed.values` is set, a task's finished sums are collected there, and then stored.
+  plumb_transposed_block transposed;
 } matmul;
 
 // The state of the loop nest within one row panel: A[MR, KC] times B[KC, NC].
@@ -144,6 +147,9 @@ matmul plumb_unpacked_matmul(const matmul *m);  // The one that multiplies what 
 bool plumb_suits_register_epilogue(const matmul *m);
 void plumb_emit_tile_epilogue(const matmul *m, const tile *t);
 void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel);
+bool plumb_suits_transposed_epilogue(const matmul *m);
+// Copies the panel's finished sums to `to`, whose rows are NC apart too.
+void plumb_copy_partials(const matmul *m, const row_panel *panel, MlirValue to);
 
 // prefetch.c
 // Divides the next block of B among `panel_count` row panels. Sets `prefetch_stride`, and returns

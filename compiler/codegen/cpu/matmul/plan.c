@@ -57,6 +57,7 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
                               .n = space->dims[m->n_axis],
                               .k = {.offset = m->a.offset},
                               .acc_bytes = (int)plumb_type_size(m->acc_type),
+                              .transposes = plumb_suits_transposed_epilogue(m),
                               .is_stage = m->kernel->query_tile != NULL,
                               .unpack_factor = m->unpack_factor,
                               .dequantizes = m->encoding};
@@ -69,8 +70,9 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
   return sizes;
 }
 
-// A thread's scratch holds the dequantised or unpacked operands, and then the partial sums.
-static void claim_scratch(matmul *m) {
+// A thread's scratch holds the dequantised or unpacked operands, the partial sums, and the block
+// that a transposing epilogue stores.
+static void claim_scratch(matmul *m, bool transposes) {
   plumb_cpu_kernel *k = m->kernel;
   const plumb_tiling *t = &m->tiling;
   int64_t operands = 0;
@@ -79,6 +81,16 @@ static void claim_scratch(matmul *m) {
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
   int64_t total = operands + live_panels * t->mr * t->nc;
+  if (transposes) {
+    m->transposed = (plumb_transposed_block){.step = k->e.body.root,
+                                             .lanes = t->lanes,
+                                             .type = m->acc_type,
+                                             .values = acc_at(m, k->scratch, index_of(m, total)),
+                                             .max_rows = t->mc_panels * t->mr,
+                                             .pitch = t->nc,
+                                             .row_axes = m->m_axes};
+    total += plumb_transposed_block_size(&m->transposed);
+  }
   k->call.scratch = plumb_dim_of(k->b, total * (int64_t)plumb_type_size(m->acc_type));
   m->partials_base = acc_at(m, k->scratch, index_of(m, operands));
 }
@@ -106,8 +118,8 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
   plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
   m.b_panel_stride = plumb_dim_times(
       m.encoding ? plumb_dim_of(b, plumb_dequantized_rows(&m)) : k_steps, PLUMB_PANEL);
-  m.has_register_epilogue = plumb_suits_register_epilogue(&m);
-  claim_scratch(&m);
+  m.has_register_epilogue = !sizes.transposes && plumb_suits_register_epilogue(&m);
+  claim_scratch(&m, sizes.transposes);
   plumb_set_task_count(
       kernel, plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks)));
   return m;

@@ -20,6 +20,10 @@ enum {
   STREAMED_NC = 64,
   // At most this many row panels share each pass over a block of B.
   MAX_MC_PANELS = 24,
+  // A transposing epilogue stores runs of MC elements, so its tasks keep at least so many panels.
+  MIN_TRANSPOSED_PANELS = 12,
+  // With a K up to this, storing C costs far more than reading B, and long rows of C matter most.
+  SHORT_K = 32,
   // Above this M / N, reading A only once matters more than reading B only once.
   TALL_ASPECT_RATIO = 32,
 };
@@ -116,13 +120,18 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   // B may have half of L2, or a quarter in attention, whose keys and values share that half.
   double b_bytes = (double)batch * (double)k * (double)n * sizes->acc_bytes;
   bool copies_b = sizes->dequantizes || sizes->unpack_factor > 1;
-  bool streams_b = copies_b || b_bytes > machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);
+  bool is_large = b_bytes > machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);
+  bool mostly_stores =
+      !sizes->is_stage &&
+      plumb_dim_has_typical_size(plumb_shape_count(sizes->m->symbols, &t->k.shape)) &&
+      k <= SHORT_K && m > SHORT_K;
+  bool streams_b = copies_b || (is_large && !mostly_stores);
   t->prefetches_b = streams_b && !copies_b;
   double c_bytes = (double)batch * (double)m * (double)estimate(sizes->n) * sizes->acc_bytes;
   t->prefetches_c = !sizes->is_stage && c_bytes > machine.l2_bytes / 2.0;
 
   t->is_m_outer = !streams_b || m > TALL_ASPECT_RATIO * n;
-  t->nc = even_part(n, streams_b ? STREAMED_NC : MAX_NC, min_nc);
+  t->nc = even_part(n, streams_b || sizes->transposes ? STREAMED_NC : MAX_NC, min_nc);
   t->mc_panels = panels < MAX_MC_PANELS ? panels : MAX_MC_PANELS;
   while (!sizes->is_stage) {
     int64_t m_blocks = ceil_div(panels, t->mc_panels), n_blocks = ceil_div(n, t->nc);
@@ -137,6 +146,7 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
     bool may_halve_nc = t->nc > (leaves_cores_idle ? min_nc : 2 * min_nc);
     int64_t min_panels = 1;
     if (streams_b) min_panels = leaves_cores_idle && !may_halve_nc ? 2 : MAX_MC_PANELS / 2;
+    if (sizes->transposes) min_panels = MIN_TRANSPOSED_PANELS;
     if (t->mc_panels > min_panels) t->mc_panels = ceil_div(t->mc_panels, 2);
     else if (may_halve_nc) t->nc = even_part(t->nc, ceil_div(t->nc, 2), min_nc);
     else break;

@@ -8,7 +8,8 @@
 //           cut evenly.
 //   NC      starts at up to 256 columns if all of B fits in half of L2, and else at up to 64.
 //   MC      starts at up to 24 row panels. MC and then NC are halved until there are 32 tasks, or
-//           until a task would be too small.
+//           until a task would be too small. If the epilogue transposes, NC starts at up to 64, and
+//           MC stays long enough to store in runs.
 //
 // A dynamic size counts as its *typical size*, which --typical-dim gives, or else as a guess.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_TILING_H
@@ -26,6 +27,7 @@ typedef struct plumb_matmul_sizes {
   int acc_bytes;
   bool dequantizes;   // Each KC block of B is first dequantised into scratch.
   int unpack_factor;  // Above 1, both operands are first unpacked into scratch.
+  bool transposes;    // The epilogue transposes a task's results, and stores them along M.
   bool is_stage;      // It is a stage of an attention kernel, so one thread does all of it.
 } plumb_matmul_sizes;
 
