@@ -32,6 +32,9 @@ plumb_pass plumb_taps_as_columns;
 plumb_pass plumb_winograd;
 plumb_pass plumb_im2col;
 plumb_pass plumb_horizontal_fusion;
+// These go by the layouts that sink-views has chosen.
+plumb_pass plumb_reduce_thin_matmuls, plumb_transpose_matmuls;
+plumb_pass plumb_gather_channels_last, plumb_broadcast_repeats;
 plumb_pass plumb_split_reductions_cpu, plumb_split_reductions_gpu;
 
 // These give matmuls the operand layouts that a target's kernels read. Each leaves alone a matmul

@@ -33,6 +33,10 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"raise-dequantize"},
     {"fold-without-widening"},
     {"sink-views"},
+    {"reduce-thin-matmuls"},
+    {"transpose-matmuls"},
+    {"broadcast-repeats"},
+    {"gather-channels-last"},
     {"split-reductions-cpu"},
     {"narrow-exact-weights", widens_halves_cheaply},
     // Each matmul is packed by the first of these that takes it.

@@ -4,6 +4,8 @@
 //
 // Padding is explicit, so that no kernel tests a bound. It costs little, because the producer of
 // the input writes straight into the padded buffer.
+#include "passes/conv/im2col.h"
+
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
@@ -12,6 +14,19 @@
 
 // With more outputs than this for each input channel, a matmul fills its SIMD lanes well enough.
 enum { MAX_DEPTH_MULTIPLIER = 4 };
+
+// With fewer channels than this, the hardware can follow each plane as a stream of its own.
+enum { MIN_PLANES_TO_TRANSPOSE = 16 };
+
+MlirValue plumb_with_adjacent_channels(plumb_builder *b, MlirValue x) {
+  plumb_view view;
+  (void)plumb_split_view(b, x, &view);
+  int last = view.shape.rank - 1;
+  bool is_apart = !plumb_dim_is(view.strides[last], 1) && !plumb_dim_is(view.strides[last], 0);
+  return is_apart && plumb_dim_estimate(view.shape.dims[last]) >= MIN_PLANES_TO_TRANSPOSE
+             ? plumb_copy_of(b, x)
+             : x;
+}
 
 // Splits the last axis into [groups, rest], and moves the groups to the front.
 static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
@@ -58,6 +73,11 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   int rank = window.rank;
   int64_t groups = plumb_get_groups(op);
   MlirValue x = plumb_operand(op, 0), weights = plumb_operand(op, 1);
+  // A kernel of one tap reads each element once, and so could not repay a copy.
+  plumb_dim taps =
+      plumb_shape_product(&b->symbols, plumb_shape_of(b, weights), plumb_axis_range(0, rank));
+  if (groups == 1 && plumb_is_float(plumb_type_of(b, x)) && !plumb_dim_is(taps, 1))
+    x = plumb_with_adjacent_channels(b, x);
   MlirValue zero = plumb_like(b, x, 0);
   MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);
   if (groups == 1) return plumb_contract(b, windows, weights, 0, rank + 1);

@@ -6,7 +6,7 @@
 
 #include "ir/tensor/constants.h"
 
-enum { KERNEL = PLUMB_TAPS * PLUMB_TAPS };
+enum { MAX_TAPS = PLUMB_TAPS * PLUMB_TAPS };
 
 // Among normal weights, the weakest of a few hundred kernels has about this share of the typical
 // magnitude. `low` is never more, which leaves room for the luck of which weights an input meets.
@@ -22,19 +22,20 @@ static const double high_multiple = 4;
 static const double smallest_scale = 0x1p-70, largest_scale = 0x1p40, smallest_high = 0x1p-40;
 
 typedef struct kernel {
-  double taps[KERNEL];
+  double taps[MAX_TAPS];
   double mean, rms;  // Of their magnitudes.
 } kernel;
 
 typedef struct filters {
   const char *data;
   int64_t channels, outputs;
+  int taps;        // Of a whole kernel.
   double *scales;  // Of each output. One whose weights are all zero has 0, and is always exact.
 } filters;
 
 static kernel kernel_at(const filters *f, int64_t channel, int64_t output) {
   kernel k = {0};
-  for (int t = 0; t < KERNEL; t++) {
+  for (int t = 0; t < f->taps; t++) {
     float weight;
     int64_t index = (t * f->channels + channel) * f->outputs + output;
     memcpy(&weight, f->data + index * (int64_t)sizeof weight, sizeof weight);
@@ -42,8 +43,8 @@ static kernel kernel_at(const filters *f, int64_t channel, int64_t output) {
     k.mean += fabs(k.taps[t]);
     k.rms += k.taps[t] * k.taps[t];
   }
-  k.mean /= KERNEL;
-  k.rms = sqrt(k.rms / KERNEL);
+  k.mean /= f->taps;
+  k.rms = sqrt(k.rms / f->taps);
   return k;
 }
 
@@ -54,7 +55,7 @@ static bool is_fixed_point(const filters *f, int64_t output, double largest) {
   double unit = fmin(1, ldexp(1, ilogb(largest) - BITS));
   for (int64_t c = 0; c < f->channels; c++) {
     kernel k = kernel_at(f, c, output);
-    for (int t = 0; t < KERNEL; t++)
+    for (int t = 0; t < f->taps; t++)
       if (fmod(k.taps[t], unit) != 0) return false;
   }
   return true;
@@ -76,7 +77,7 @@ static bool screen_output(filters *f, int64_t output) {
   for (int64_t c = 0; c < f->channels; c++) {
     kernel k = kernel_at(f, c, output);
     total += k.mean;
-    for (int t = 0; t < KERNEL; t++) {
+    for (int t = 0; t < f->taps; t++) {
       minimum = k.taps[t] < minimum ? k.taps[t] : minimum;
       maximum = k.taps[t] > maximum ? k.taps[t] : maximum;
       for (size_t i = 0; i < PLUMB_COUNT(small); i++)
@@ -86,7 +87,7 @@ static bool screen_output(filters *f, int64_t output) {
   f->scales[output] = total / (double)f->channels;
   if (total == 0) return true;
   for (size_t i = 0; i < PLUMB_COUNT(small); i++)
-    if (is_sparse(small[i], KERNEL * f->channels, small_ratios[i])) return false;
+    if (is_sparse(small[i], f->taps * f->channels, small_ratios[i])) return false;
   return isfinite(total) && minimum < 0 && maximum > 0 &&
          !is_fixed_point(f, output, fmax(-minimum, maximum));
 }
@@ -125,18 +126,18 @@ static double find_coherence(const filters *f, const plumb_weight_profile *p) {
   const double share_of_taps = 0.4;
   double largest = 0;
   for (int64_t o = 0; o < f->outputs; o++) {
-    double sums[KERNEL] = {0};
+    double sums[MAX_TAPS] = {0};
     for (int64_t c = 0; c < f->channels; c++) {
       double unit = p->typical[c] * f->scales[o], together = 0, apart = 0;
       if (unit == 0) continue;
       kernel k = kernel_at(f, c, o);
       unit = fmax(unit, k.mean / high_multiple);  // An outlier raises its own channel's `high`.
-      for (int t = 0; t < KERNEL; t++) {
+      for (int t = 0; t < f->taps; t++) {
         sums[t] += k.taps[t] / unit;
         together += sums[t];
         apart += fabs(sums[t]);
       }
-      largest = fmax(largest, fmax(fabs(together), share_of_taps * apart) / KERNEL);
+      largest = fmax(largest, fmax(fabs(together), share_of_taps * apart) / f->taps);
     }
   }
   return largest / sqrt((double)f->channels);
@@ -157,18 +158,18 @@ static void find_bounds(const filters *f, plumb_weight_profile *p) {
 }
 
 static void find_coverage(const filters *f, plumb_weight_profile *p) {
-  for (int t = 0; t < KERNEL; t++) p->coverage[t] = 1;
+  for (int t = 0; t < f->taps; t++) p->coverage[t] = 1;
   for (int64_t o = 0; o < f->outputs; o++) {
-    double shares[KERNEL] = {0}, count = 0;
+    double shares[MAX_TAPS] = {0}, count = 0;
     for (int64_t c = 0; c < f->channels; c++) {
       double low = p->low[c] * f->scales[o];
       if (low == 0) continue;
       kernel k = kernel_at(f, c, o);
       count++;
-      for (int t = 0; t < KERNEL; t++)
+      for (int t = 0; t < f->taps; t++)
         shares[t] += fabs(k.taps[t]) < low ? fabs(k.taps[t]) / low : 1;
     }
-    for (int t = 0; count && t < KERNEL; t++)
+    for (int t = 0; count && t < f->taps; t++)
       p->coverage[t] = fmin(p->coverage[t], shares[t] / count);
   }
 }
@@ -223,6 +224,8 @@ const plumb_weight_profile *plumb_profile_weights(plumb_builder *b, MlirValue we
   f.scales = PLUMB_NEW(b->arena, double, (size_t)f.outputs);
   plumb_weight_profile *p = PLUMB_NEW(b->arena, plumb_weight_profile, 1);
   p->channels = f.channels;
+  for (int i = 0; i < 2; i++) p->taps[i] = (int)plumb_dim_value(plumb_size_of(b, weights, i));
+  f.taps = p->taps[0] * p->taps[1];
   p->typical = PLUMB_NEW(b->arena, double, (size_t)f.channels);
   p->low = PLUMB_NEW(b->arena, double, (size_t)f.channels);
   p->high = PLUMB_NEW(b->arena, double, (size_t)f.channels);

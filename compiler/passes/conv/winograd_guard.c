@@ -54,10 +54,10 @@ MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winogra
 }
 
 // Along one axis, how much the variance of output p grows with the square of input q.
-static double gain(const plumb_winograd_variant *m, int p, int q) {
+static double gain(const plumb_winograd_variant *m, int taps, int p, int q) {
   double total = 0;
   for (int i = 0; i < m->width; i++)
-    for (int tap = 0; tap < PLUMB_TAPS; tap++) {
+    for (int tap = PLUMB_TAPS - taps; tap < PLUMB_TAPS; tap++) {
       double path = m->output[p * m->width + i] * m->weights[i * PLUMB_TAPS + tap] *
                     m->input[i * m->width + q];
       total += path * path;
@@ -76,14 +76,16 @@ static coefficients coefficients_for(const plumb_weight_profile *profile,
   double variance =
       (transform_variance + variance_per_channel * steps) * pow(0x1p-24 / allowed_error, 2);
   int pixels = m->outputs * m->outputs;
+  const int *taps = profile->taps;
   coefficients k = {0};
   for (int q = 0; q < m->width * m->width; q++)
     for (int p = 0; p < pixels; p++) {
       int at = q * pixels + p;
       int row = p / m->outputs, column = p % m->outputs, i = q / m->width, j = q % m->width;
-      k.noise[at] = variance * gain(m, row, i) * gain(m, column, j);
-      if (i < row || i >= row + PLUMB_TAPS || j < column || j >= column + PLUMB_TAPS) continue;
-      k.terms[at] = profile->coverage[(i - row) * PLUMB_TAPS + j - column];
+      k.noise[at] = variance * gain(m, taps[0], row, i) * gain(m, taps[1], column, j);
+      int down = i - row - (PLUMB_TAPS - taps[0]), across = j - column - (PLUMB_TAPS - taps[1]);
+      if (down < 0 || down >= taps[0] || across < 0 || across >= taps[1]) continue;
+      k.terms[at] = profile->coverage[down * taps[1] + across];
       // Terms t are worth (Σ t)² / Σ t² equal ones, and energy / spread² bounds their squares.
       k.noise[at] += min_effective_terms * pow(k.terms[at] / profile->spread, 2);
     }

@@ -21,7 +21,14 @@ MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
   MlirValue source = plumb_split_view(b, x, &view);
   if (plumb_dim_estimate(plumb_count_of(b, source)) > plumb_dim_estimate(plumb_count_of(b, x)))
     return plumb_cast(b, x, type);
-  return plumb_apply_view(b, plumb_cast(b, source, type), &view);
+  if (plumb_maker_of(b, source) != PLUMB_OP_PAD)
+    return plumb_apply_view(b, plumb_cast(b, source, type), &view);
+  // Beneath the padding too, the cast is fused with the producer of the image.
+  MlirOperation pad = plumb_producer(source);
+  MlirValue operands[2];
+  for (size_t i = 0; i < 2; i++) operands[i] = plumb_cast(b, plumb_operand(pad, i), type);
+  pad = plumb_clone_as(b, pad, operands, type, plumb_shape_of(b, source));
+  return plumb_apply_view(b, plumb_result(pad), &view);
 }
 
 // Gives x another source, in which the neighbours along its last axis are adjacent: if possible the

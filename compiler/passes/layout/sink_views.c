@@ -85,23 +85,32 @@ static MlirValue reshaped_map(plumb_builder *b, MlirOperation op, const plumb_vi
 }
 
 // The result, broadcast back and then reshaped, repeats along just the axes to reduce beneath.
-static MlirValue reshaped_reduce(plumb_builder *b, MlirOperation op, MlirValue source,
-                                 const plumb_view *beneath) {
+static bool find_axes_beneath(plumb_builder *b, MlirOperation op, const plumb_view *beneath,
+                              plumb_axes *axes) {
   plumb_view broadcast = plumb_reduce_broadcast_view(b, op);
   plumb_dim length = plumb_shape_product(&b->symbols, &broadcast.shape, plumb_get_axes(op));
-  if (!plumb_view_compose(beneath, &broadcast, &broadcast)) return (MlirValue){0};
-  plumb_axes axes = 0;
+  if (!plumb_view_compose(beneath, &broadcast, &broadcast)) return false;
+  *axes = 0;
   for (int i = 0; i < broadcast.shape.rank; i++)
-    if (plumb_dim_is(broadcast.strides[i], 0)) axes |= plumb_axis(i);
-  if (plumb_shape_product(&b->symbols, &broadcast.shape, axes) != length) return (MlirValue){0};
-  return plumb_reduce(b, plumb_get_fn(b, op), source, axes);
+    if (plumb_dim_is(broadcast.strides[i], 0)) *axes |= plumb_axis(i);
+  return plumb_shape_product(&b->symbols, &broadcast.shape, *axes) == length;
+}
+
+// A map stays with the reduce that it is fused with, if that cannot take the shape beneath too.
+static bool is_held_by_reduce(plumb_builder *b, MlirOperation map, const plumb_view *beneath) {
+  MlirOperation user = plumb_only_user(plumb_result(map));
+  plumb_axes axes;
+  return plumb_kind_of(b, user) == PLUMB_OP_REDUCE && !find_axes_beneath(b, user, beneath, &axes);
 }
 
 static MlirValue reshaped(plumb_builder *b, MlirOperation op, MlirValue source) {
   plumb_view beneath = plumb_whole_view(b, source), whole = plumb_whole_view(b, plumb_result(op));
   MlirValue y = {0};
-  if (plumb_kind_of(b, op) == PLUMB_OP_MAP) y = reshaped_map(b, op, &beneath);
-  if (plumb_kind_of(b, op) == PLUMB_OP_REDUCE) y = reshaped_reduce(b, op, source, &beneath);
+  if (plumb_kind_of(b, op) == PLUMB_OP_MAP && !is_held_by_reduce(b, op, &beneath))
+    y = reshaped_map(b, op, &beneath);
+  plumb_axes axes;
+  if (plumb_kind_of(b, op) == PLUMB_OP_REDUCE && find_axes_beneath(b, op, &beneath, &axes))
+    y = plumb_reduce(b, plumb_get_fn(b, op), source, axes);
   return y.ptr ? plumb_apply_view(b, y, &whole) : y;
 }
 
