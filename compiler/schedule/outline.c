@@ -265,8 +265,27 @@ static void launch_long_sizes(plumb_outliner *o, MlirValue x, const plumb_buffer
   }
 }
 
+// A view of a view that does not compose, such as a reshaped transpose, would be copied once to be
+// located and once more to `to`. If the outer view can be inverted, this gives the inner one, and
+// where to copy that instead.
+static MlirValue without_outer_view(plumb_outliner *o, MlirValue x, const plumb_buffer_view *to,
+                                    plumb_buffer_view *inverse) {
+  plumb_builder *b = o->b;
+  plumb_view view;
+  MlirValue source = plumb_split_view(b, x, &view);
+  *inverse = *to;
+  bool can_invert = plumb_maker_of(b, source) == PLUMB_OP_VIEW && !*plumb_location_of(o, x) &&
+                    plumb_view_invert(&view, plumb_shape_of(b, source), &inverse->view) &&
+                    plumb_view_compose(&inverse->view, &to->view, &inverse->view);
+  return can_invert ? source : (MlirValue){0};
+}
+
 void plumb_launch_copy(plumb_outliner *o, MlirValue x, const plumb_buffer_view *to) {
-  if (sizes_in(o->b, x).count > MAX_INLINE_SIZES && plumb_view_is_dense(&to->view)) {
+  plumb_buffer_view inverse;
+  MlirValue inner = without_outer_view(o, x, to, &inverse);
+  if (inner.ptr) {
+    plumb_launch_copy(o, inner, &inverse);
+  } else if (sizes_in(o->b, x).count > MAX_INLINE_SIZES && plumb_view_is_dense(&to->view)) {
     launch_long_sizes(o, x, to);
   } else if (is_in_memory(o->b, x)) {
     plumb_launch_move(o, plumb_locate(o, x), to);

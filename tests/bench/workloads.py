@@ -254,6 +254,35 @@ def masked_select(g: Graph) -> Any:
     return g.Compress(x, g.Greater(g.x(8400), 1.0), axis=0)
 
 
+def grid_sample(shape: Shape, points: Sequence[int], **attributes: Any) -> Workload:
+    def build(g: Graph) -> Any:
+        grid = g.random.uniform(-1, 1, (1, *points, len(points))).astype(F32)
+        return g.GridSample(g.x(*shape), g.given(grid), **attributes)
+
+    return build
+
+
+def focus(g: Graph) -> Any:
+    """The first layer of YOLOv5, which moves each 2x2 patch into the channels."""
+    x, ends = g.x(1, 3, 640, 640), [640, 640]
+    parts = [g.Slice(x, [i, j], ends, [2, 3], [2, 2]) for j in range(2) for i in range(2)]
+    return g.Concat(*parts, axis=1)
+
+
+def normalize_image(g: Graph) -> Any:
+    pixels = g.given(g.random.integers(0, 256, (1, 720, 1280, 3), np.uint8))
+    x = g.Div(
+        g.Sub(g.Cast(pixels, to=TensorProto.FLOAT), [124.0, 116.0, 104.0]), [58.0, 57.0, 57.5]
+    )
+    return g.Transpose(x, perm=[0, 3, 1, 2])
+
+
+def style_block(g: Graph) -> Any:
+    x = g.Pad(g.x(1, 32, 96, 96), [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")
+    x = g.InstanceNormalization(g.Conv(x, g.weight(32, 32, 3, 3)), g.noise(32), g.noise(32))
+    return g.Resize(g.Relu(x), "", [1.0, 1.0, 2.0, 2.0], mode="nearest")
+
+
 add(  # Choosing and ordering
     topk_50_of_vocabulary=unary("TopK", (1, 151936), [50], results=2),
     topk_300_of_queries=unary("TopK", (1, 24000), [300], results=2),
@@ -273,9 +302,9 @@ add(  # Choosing and ordering
 add(  # Sampling images
     roi_align=roi_align(2),
     roi_align_adaptive=roi_align(0),
-    grid_sample=lambda g: g.GridSample(
-        g.x(1, 32, 128, 128), g.given(g.random.uniform(-1, 1, (1, 128, 128, 2)).astype(F32))
-    ),
+    grid_sample=grid_sample((1, 32, 128, 128), (128, 128)),
+    grid_sample_rgb=grid_sample((1, 3, 256, 256), (256, 256), padding_mode="border"),
+    grid_sample_3d=grid_sample((1, 16, 16, 32, 32), (16, 32, 32)),
     resize_nearest=resize(
         (1, 128, 80, 80),
         (2.0, 2.0),
@@ -283,13 +312,54 @@ add(  # Sampling images
         coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
     ),
+    resize_nearest_dynamic=resize((1, 64, "h=60", "w=80"), (3.0, 3.0), mode="nearest"),
+    resize_nearest_uneven=resize((1, 32, 150, 200), (1.7, 1.7), mode="nearest"),
+    resize_linear_down=resize((1, 3, 720, 1280), (0.5, 0.5), mode="linear"),
     resize_linear=resize((1, 21, 128, 128), (4.0, 4.0), mode="linear"),
     resize_cubic=resize((1, 3, 256, 256), (2.0, 2.0), mode="cubic"),
     resize_antialias=resize((1, 3, 896, 896), (0.25, 0.25), mode="linear", antialias=1),
     depth_to_space=unary("DepthToSpace", (1, 48, 180, 320), blocksize=4, mode="CRD"),
     pad_reflect=unary("Pad", (1, 64, 128, 128), [0, 0, 3, 3, 0, 0, 3, 3], mode="reflect"),
+    pad_edge_dynamic=unary("Pad", (1, 32, "h=200", "w=200"), [0, 0, 1, 1, 0, 0, 1, 1], mode="edge"),
+    pad_reflect_1d=unary("Pad", (1, 128, 8000), [0, 0, 9, 0, 0, 9], mode="reflect"),
+    pad_zeros=unary("Pad", (1, 64, 128, 128), [0, 0, 1, 1, 0, 0, 1, 1]),
+    space_to_depth=unary("SpaceToDepth", (1, 16, 256, 256), blocksize=2),
+    focus=focus,
+    normalize_image=normalize_image,
+    style_block=style_block,
 )
 add(  # Convolutions and pools
+    convtranspose_2d_5x5=conv(
+        (1, 128, 32, 32),
+        (128, 64, 5, 5),
+        "ConvTranspose",
+        strides=[2, 2],
+        pads=[2] * 4,
+        output_padding=[1, 1],
+    ),
+    convtranspose_2d_depthwise=conv(
+        (1, 64, 64, 64), (64, 1, 4, 4), "ConvTranspose", group=64, strides=[2, 2], pads=[1] * 4
+    ),
+    convtranspose_2d_depthwise_3x3=conv(
+        (1, 64, 64, 64), (64, 1, 3, 3), "ConvTranspose", group=64, strides=[2, 2], pads=[1] * 4
+    ),
+    convtranspose_2d_to_rgb=conv(
+        (1, 64, 64, 64), (64, 3, 4, 4), "ConvTranspose", strides=[2, 2], pads=[1] * 4
+    ),
+    conv_stem=conv((1, 3, 224, 224), (32, 3, 3, 3), strides=[2, 2], pads=[1] * 4),
+    conv_pointwise=conv((1, 64, 56, 56), (128, 64, 1, 1)),
+    conv_pointwise_to_2=conv((1, 64, 128, 128), (2, 64, 1, 1)),
+    conv_sobel=conv((1, 1, 720, 1280), (2, 1, 3, 3), pads=[1] * 4),
+    conv_depthwise_3x3=conv(
+        (1, 96, 112, 112), (96, 1, 3, 3), group=96, strides=[2, 2], pads=[1] * 4
+    ),
+    conv_depthwise_13x13=conv((1, 96, "h=56", "w=56"), (96, 1, 13, 13), group=96, pads=[6] * 4),
+    maxpool_2x2_dynamic=unary(
+        "MaxPool", (1, 64, "h=112", "w=112"), kernel_shape=[2, 2], strides=[2, 2]
+    ),
+    maxpool_1d=unary("MaxPool", (1, 128, 6000), kernel_shape=[3], strides=[3]),
+    maxpool_3d=unary("MaxPool", (1, 32, 16, 56, 56), kernel_shape=[2, 2, 2], strides=[2, 2, 2]),
+    averagepool_8x8=unary("AveragePool", (1, 128, 64, 64), kernel_shape=[8, 8], strides=[8, 8]),
     convtranspose_1d=conv((1, 256, 400), (256, 128, 16), "ConvTranspose", strides=[8], pads=[4, 4]),
     convtranspose_1d_istft=conv((1, 1026, 200), (1026, 1, 1024), "ConvTranspose", strides=[256]),
     convtranspose_2d=conv(

@@ -258,8 +258,8 @@ def test_winograd_adds_at_most_a_quarter_to_a_model_with_f16_weights(plumb):
     }
     model = parse(graph, weights)
     text = plumb.emit(model, "dispatch", "--cpu=host")
-    assert len(re.findall(r'buffer "weight".*tensor<2x3x3x32x16xf16>', text)) == 2
-    assert len(re.findall(r'buffer "weight".*tensor<6x6x2x32x16xf32>', text)) == 1
+    assert len(re.findall(r'buffer "weight".*tensor<2x3x3x32x16xf16', text)) == 2
+    assert len(re.findall(r'buffer "weight".*tensor<6x6x2x32x16xf32', text)) == 1
     x = random_floats(1, 32, 28, 28)
     x[0, 3, 10, 10] = 1e8
     plumb.check(model, [x], flags=["--cpu=host"], atol=1e-3, rtol=1e-3)

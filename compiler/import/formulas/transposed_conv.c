@@ -19,6 +19,8 @@
 
 // A group needs one AVX2 vector of outputs for its classes to be convolutions.
 enum { MIN_OUTPUTS = 8 };
+// Each class is a launch, so a depthwise convolution with more phases than this joins them too.
+enum { MAX_SEPARATE_PHASES = 16 };
 
 // Phase `phase` + p has the taps first_tap + p + k * tap_step, for p < width and k < taps. Tap k of
 // its result j reads the element j - delay - k * spacing.
@@ -32,6 +34,7 @@ typedef struct axis_plan {
   PLUMB_LIST(phase_class) classes;  // By rising phase. Phases that are in none have no taps.
   plumb_dim reach;                  // How far back the farthest tap reads.
   plumb_dim length;                 // The results in each phase.
+  int64_t front, back;  // How many of those are left out at each end, since they would be cropped.
 } axis_plan;
 
 typedef struct transposition {
@@ -64,13 +67,13 @@ static int compare_phases(const void *x, const void *y) {
 }
 
 static axis_plan plan_axis(plumb_builder *b, plumb_dim size, plumb_dim taps, int64_t stride,
-                           int64_t dilation) {
+                           int64_t dilation, bool joins_phases) {
   plumb_require_at_least(b, taps, 1, "the size of the kernel");
   plumb_dim zero = plumb_dim_of(b, 0), period = plumb_dim_of(b, stride);
   int64_t common = plumb_gcd(stride, dilation);
   axis_plan plan = {
       .stride = stride, .tap_step = stride / common, .spacing = dilation / common, .reach = zero};
-  if (dilation == 1) {
+  if (dilation == 1 && joins_phases) {
     // The first taps % stride phases have one tap more than the others.
     plumb_dim fewer = plumb_dim_floor_div(taps, period);
     plumb_dim rest = plumb_dim_sub(taps, plumb_dim_times(fewer, stride));
@@ -134,8 +137,8 @@ static MlirValue convolve_class(plumb_builder *b, const transposition *t) {
     view.offset = plumb_dim_add(view.offset, plumb_dim_mul(plumb_dim_plus(c->taps, -1), step));
     window.strides[i] = 1;
     window.dilations[i] = t->axes[i].spacing;
-    window.low[i] = reach_of(b, &t->axes[i], c);
-    window.high[i] = plumb_dim_plus(t->axes[i].reach, -c->delay);
+    window.low[i] = plumb_dim_plus(reach_of(b, &t->axes[i], c), -t->axes[i].front);
+    window.high[i] = plumb_dim_plus(t->axes[i].reach, -c->delay - t->axes[i].back);
   }
   copy_view_axis(b, &view, &all, rank);
   add_phase_axes(b, t, &view, &all, rank + 1, 0);
@@ -226,26 +229,65 @@ static bool needs_products(plumb_builder *b, const transposition *t, plumb_borde
          plumb_dim_estimate(plumb_size_of(b, t->weights, t->rank)) > 1;
 }
 
+// Gives how many whole periods of the stride lie in `cropped` results, if that is known.
+static int64_t periods_in(const axis_plan *plan, plumb_dim cropped) {
+  bool is_known = plumb_dim_is_static(cropped) && plumb_dim_value(cropped) > 0;
+  return is_known ? plumb_dim_value(cropped) / plan->stride : 0;
+}
+
+// Leaves out the results that would be cropped, as far as every class has padding to give up.
+static void skip_cropped(plumb_builder *b, axis_plan *plan, plumb_dim low, plumb_dim end) {
+  plan->front = periods_in(plan, low);
+  plan->back = periods_in(plan, plumb_dim_sub(plumb_dim_times(plan->length, plan->stride), end));
+  for (size_t i = 0; i < plan->classes.count; i++) {
+    const phase_class *c = &plan->classes.items[i];
+    int64_t before = plumb_dim_value(reach_of(b, plan, c));
+    int64_t after = plumb_dim_value(plan->reach) - c->delay;
+    if (plan->front > before) plan->front = before;
+    if (plan->back > after) plan->back = after;
+  }
+}
+
+// A depthwise convolution gains nothing from joining phases, since it has no matmul to widen.
+static bool is_depthwise(plumb_builder *b, const transposition *t) {
+  return t->groups >= MIN_OUTPUTS && plumb_shape_is_static(plumb_shape_of(b, t->weights)) &&
+         plumb_dim_is(plumb_size_of(b, t->weights, t->rank), 1) &&
+         plumb_dim_is(plumb_size_of(b, t->weights, -1), 1);
+}
+
 MlirValue plumb_transposed_conv(plumb_builder *b, MlirValue x, MlirValue weights,
                                 const plumb_window *window, int64_t groups, plumb_border border) {
   int rank = window->rank;
   transposition t = {.rank = rank, .groups = groups, .x = x};
   t.weights =
       plumb_split_axis(b, weights, rank + 1, plumb_dim_of(b, groups), "the output channels");
-  for (int i = 0; i < rank; i++)
-    t.axes[i] = plan_axis(b, plumb_size_of(b, x, i + 1), plumb_size_of(b, weights, i),
-                          window->strides[i], window->dilations[i]);
+  int64_t phases = 1;
+  for (int i = 0; i < rank && phases <= MAX_SEPARATE_PHASES; i++) phases *= window->strides[i];
+  bool joins_phases = !is_depthwise(b, &t) || phases > MAX_SEPARATE_PHASES;
+  // The phases are interleaved with the channels last, so each must be computed in that layout.
+  if (is_depthwise(b, &t) && plumb_is_float(plumb_type_of(b, x))) t.x = plumb_copy_of(b, x);
+  plumb_dim ends[PLUMB_RANK_LIMIT];
+  for (int i = 0; i < rank; i++) {
+    plumb_dim size = plumb_size_of(b, x, i + 1), taps = plumb_size_of(b, weights, i);
+    t.axes[i] = plan_axis(b, size, taps, window->strides[i], window->dilations[i], joins_phases);
+    plumb_dim reach = plumb_dim_times(plumb_dim_plus(taps, -1), window->dilations[i]);
+    plumb_dim last = plumb_dim_times(plumb_dim_plus(size, -1), window->strides[i]);
+    ends[i] = plumb_dim_sub(plumb_dim_plus(plumb_dim_add(last, reach), 1), window->high[i]);
+  }
   if (needs_products(b, &t, border)) t.products = products_with_taps(b, &t);
+  for (int i = 0; i < rank && !t.products.ptr; i++)
+    skip_cropped(b, &t.axes[i], window->low[i], ends[i]);
   MlirValue y = plumb_cast_like(b, all_phases(b, &t, 0), x);
   for (int i = 0; i <= rank; i++) y = plumb_merge_axes(b, y, i + 1, i + 3);
   for (int i = 0; i < rank; i++) {
-    plumb_dim reach =
-        plumb_dim_times(plumb_dim_plus(plumb_size_of(b, weights, i), -1), window->dilations[i]);
-    plumb_dim last =
-        plumb_dim_times(plumb_dim_plus(plumb_size_of(b, x, i + 1), -1), window->strides[i]);
-    plumb_dim end = plumb_dim_sub(plumb_dim_plus(plumb_dim_add(last, reach), 1), window->high[i]);
-    y = plumb_pad_axis(b, y, i + 1, plumb_dim_times(window->low[i], -1),
-                       plumb_dim_sub(end, plumb_size_of(b, y, i + 1)), plumb_like(b, y, 0));
+    int64_t skipped = t.axes[i].front * t.axes[i].stride;
+    plumb_dim low = plumb_dim_plus(plumb_dim_times(window->low[i], -1), skipped);
+    plumb_dim high = plumb_dim_sub(plumb_dim_plus(ends[i], -skipped), plumb_size_of(b, y, i + 1));
+    y = plumb_pad_axis(b, y, i + 1, low, high, plumb_like(b, y, 0));
   }
-  return y;
+  // No class could store whole vectors into a result that has its channels first. The copy keeps
+  // that layout from them, and costs nothing where a bias or an activation follows.
+  bool is_split = false;
+  for (int i = 0; i < rank; i++) is_split |= t.axes[i].classes.count > 1;
+  return is_split ? plumb_copy_of(b, y) : y;
 }

@@ -72,6 +72,27 @@ def test_winograd(plumb, sizes, tile, tile_class):
     check_layers(plumb, "Conv", shape, {"normal": w}, flags=[f"--tile-class={tile_class}"], pad=1)
 
 
+@pytest.mark.parametrize(("taps", "dilation"), [((2, 3), 1), ((3, 2), 1), ((3, 3), 2)])
+def test_winograd_with_fewer_taps_or_dilated(plumb, taps, dilation):
+    shape, w = (80, 15, 16), random_floats(83, 80, *taps) / 16
+    window = {"pad": dilation, "dilation": dilation}
+    assert winograd_tile(plumb, layers("Conv", shape, [w], **window))
+    check_layers(plumb, "Conv", shape, {"normal": w}, **window)
+
+
+def test_winograd_transforms_f16_weights_in_each_run(plumb):
+    shape, w = (128, 18, 17), (random_floats(131, 128, 3, 3) / 16).astype(np.float16)
+    graph = f"""g ({typed(("n", *shape))} x) => (float[?,?,?,?] y) {{
+        wide = Cast <to = 1> (w) y = Conv <pads = [1, 1, 1, 1]> (x, wide) }}"""
+    model = parse(graph, {"w": w})
+    assert winograd_tile(plumb, model) == 2
+    module = plumb.compile(model, *CPU)
+    assert module.stat().st_size < 1.25 * w.nbytes + 50_000
+    names, x = batch_of(shape)
+    (y,) = plumb.run(module, [x])
+    assert_follows_own_terms(y, functools.partial(conv, pad=1), x, w.astype(np.float32), names)
+
+
 @pytest.mark.parametrize("pad", [0, 3])
 def test_winograd_with_dynamic_sizes_and_any_number_of_threads(plumb, pad):
     w = random_floats(32, 32, 3, 3) / 16

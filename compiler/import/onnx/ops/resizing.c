@@ -92,8 +92,52 @@ static MlirValue resize_axis(plumb_builder *b, const resizer *r, const stretch *
                           plumb_attr_flag(r->node, "exclude_outside", false)};
   if (plumb_attr_flag(r->node, "antialias", false) && !plumb_dim_is(s->to, 0))
     how.antialiasing = plumb_div(b, s->above, s->below);
-  return r->mode == NEAREST ? plumb_take_clamped(b, x, nearest(b, r, s, coordinates), s->axis)
-                            : plumb_resample(b, x, s->axis, coordinates, &how);
+  return plumb_resample(b, x, s->axis, coordinates, &how);
+}
+
+// The last axis is the most expensive to gather along, so it is resized when the tensor is
+// smallest.
+static MlirValue interpolate(plumb_builder *b, const resizer *r, MlirValue x) {
+  for (int i = 0; i < r->count; i++)
+    if (shrinks(&r->axes[i])) x = resize_axis(b, r, &r->axes[i], x);
+  for (int i = r->count - 1; i >= 0; i--)
+    if (!shrinks(&r->axes[i])) x = resize_axis(b, r, &r->axes[i], x);
+  return x;
+}
+
+// Gives the scale if it is a whole number and each element is simply repeated so often, or else 0.
+static int64_t repeats_of(plumb_builder *b, const resizer *r, const stretch *s) {
+  bool floors = r->mapping == ASYMMETRIC && (r->rounding == FLOOR || r->rounding == BY_DIRECTION);
+  bool centres = (r->mapping == HALF_PIXEL || r->mapping == SYMMETRIC || r->mapping == PYTORCH) &&
+                 (r->rounding == PREFER_FLOOR || r->rounding == PREFER_CEIL);
+  const plumb_dim *above = plumb_known_dims(b, s->above), *below = plumb_known_dims(b, s->below);
+  if (!(floors || centres) || !above || !below || plumb_dim_is(*below, 0)) return 0;
+  plumb_dim rest, factor = plumb_dim_divide(*above, *below, &rest);
+  bool is_whole = plumb_dim_is(rest, 0) && plumb_dim_is_static(factor) &&
+                  plumb_dim_mul(s->from, factor) == s->to;
+  return is_whole ? plumb_dim_value(factor) : 0;
+}
+
+// One gather serves all the axes, or as many as the limit on its source's rank allows.
+static MlirValue take_nearest(plumb_builder *b, const resizer *r, MlirValue x) {
+  int rank = plumb_rank_of(b, x), count = 0;
+  MlirValue indices[PLUMB_RANK_LIMIT];
+  for (const stretch *s = r->axes; s < r->axes + r->count; s++) {
+    if (keeps_axis(b, r, s)) continue;
+    if (count && count + rank == PLUMB_RANK_LIMIT) {
+      x = plumb_gather(b, x, count, indices);
+      count = 0;
+    }
+    int64_t repeats = repeats_of(b, r, s);
+    MlirValue index = repeats
+                          ? plumb_binary_with(b, PLUMB_DIV, plumb_iota(b, s->to), (double)repeats)
+                          : nearest(b, r, s, coordinates_of(b, r, s));
+    indices[count] = plumb_along(b, index, s->axis, rank);
+    x = plumb_move_axis(b, x, count + s->axis, count);
+    count++;
+    x = plumb_insert_axes(b, x, count + s->axis, 1);
+  }
+  return count ? plumb_gather(b, x, count, indices) : x;
 }
 
 static MlirValue extrapolate(plumb_builder *b, const resizer *r, const stretch *s, MlirValue y) {
@@ -185,13 +229,8 @@ static MlirValue resize(plumb_builder *b, resizer *r, MlirValue region, MlirValu
     plumb_refuse(b, "it needs either scales or sizes");
   if (by_scales) read_scales(b, r, scales);
   else read_sizes(b, r, sizes);
-  MlirValue y = r->mode == NEAREST ? x : plumb_cast(b, x, r->real);
-  // The last axis is the most expensive to gather along, so it is resized when the tensor is
-  // smallest.
-  for (int i = 0; i < r->count; i++)
-    if (shrinks(&r->axes[i])) y = resize_axis(b, r, &r->axes[i], y);
-  for (int i = r->count - 1; i >= 0; i--)
-    if (!shrinks(&r->axes[i])) y = resize_axis(b, r, &r->axes[i], y);
+  MlirValue y =
+      r->mode == NEAREST ? take_nearest(b, r, x) : interpolate(b, r, plumb_cast(b, x, r->real));
   for (int i = 0; i < r->count && r->mapping == CROP; i++) y = extrapolate(b, r, &r->axes[i], y);
   if (r->mode != NEAREST && !plumb_is_float(plumb_type_of(b, x)))
     y = plumb_unary(b, PLUMB_ROUND, y);

@@ -120,6 +120,23 @@ static MlirValue lower_split(plumb_builder *b, const onnx_node *node) {
 
 enum { CONSTANT, EDGE, REFLECT, WRAP };
 
+// The `count` elements from position `first` on, where x is continued beyond its ends.
+static MlirValue continued(plumb_builder *b, MlirValue x, int axis, plumb_dim first,
+                           plumb_dim count, int mode) {
+  plumb_dim size = plumb_size_of(b, x, axis);
+  MlirValue source = plumb_binary_with_size(b, PLUMB_ADD, plumb_iota(b, count), first);
+  if (mode == WRAP) source = plumb_floor_mod(b, source, plumb_size(b, PLUMB_I64, size));
+  if (mode == REFLECT) {
+    plumb_dim period =
+        plumb_dim_max(plumb_dim_plus(plumb_dim_times(size, 2), -2), plumb_dim_of(b, 1));
+    MlirValue phase =
+        plumb_binary_with_size(b, PLUMB_REM, plumb_unary(b, PLUMB_ABS, source), period);
+    source =
+        plumb_binary(b, PLUMB_MIN, phase, plumb_sub(b, plumb_size(b, PLUMB_I64, period), phase));
+  }
+  return plumb_take_clamped(b, x, source, axis);
+}
+
 // Pads with x's own elements, after removing what negative amounts ask for.
 static MlirValue pad_from_itself(plumb_builder *b, MlirValue x, int axis, plumb_dim low,
                                  plumb_dim high, int mode) {
@@ -131,18 +148,14 @@ static MlirValue pad_from_itself(plumb_builder *b, MlirValue x, int axis, plumb_
   plumb_dim size = plumb_size_of(b, x, axis), added = plumb_dim_add(before, after);
   plumb_require_at_most(b, plumb_dim_min(added, plumb_dim_of(b, 1)), size,
                         "the padding of an empty axis");
-  MlirValue source =
-      plumb_binary_with_size(b, PLUMB_SUB, plumb_iota(b, plumb_dim_add(size, added)), before);
-  if (mode == WRAP) source = plumb_floor_mod(b, source, plumb_size(b, PLUMB_I64, size));
-  if (mode == REFLECT) {
-    plumb_dim period =
-        plumb_dim_max(plumb_dim_plus(plumb_dim_times(size, 2), -2), plumb_dim_of(b, 1));
-    MlirValue phase =
-        plumb_binary_with_size(b, PLUMB_REM, plumb_unary(b, PLUMB_ABS, source), period);
-    source =
-        plumb_binary(b, PLUMB_MIN, phase, plumb_sub(b, plumb_size(b, PLUMB_I64, period), phase));
-  }
-  return plumb_take_clamped(b, x, source, axis);
+  // Only the borders are gathered, so that x's producer can store straight into the result.
+  MlirValue parts[3];
+  size_t count = 0;
+  if (before != zero)
+    parts[count++] = continued(b, x, axis, plumb_dim_times(before, -1), before, mode);
+  parts[count++] = x;
+  if (after != zero) parts[count++] = continued(b, x, axis, size, after, mode);
+  return plumb_concat(b, count, parts, axis);
 }
 
 static const plumb_dim *read_pads(plumb_builder *b, MlirValue pads, MlirValue axes, int rank) {
