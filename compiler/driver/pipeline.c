@@ -79,6 +79,16 @@ static MlirModule run_steps(plumb_pass_manager *passes, MlirModule module,
   return plumb_run_passes(passes, module, plumb_string(&names));
 }
 
+// On a GPU, the scores of a staged attention lie in shared memory, as words. A CPU's scratch has no
+// limit.
+static plumb_query_tile_limits attention_limits(const plumb_target *target,
+                                                const plumb_target_options *options) {
+  if (!target->gpu_capabilities) return PLUMB_ANY_QUERY_TILE;
+  plumb_gpu_capabilities gpu = target->gpu_capabilities(options);
+  return (plumb_query_tile_limits){.row_length = plumb_gpu_longest_scores(&gpu),
+                                   .element_bytes = sizeof(uint32_t)};
+}
+
 // Consumes `tensors`, and appends the target's variants, and their text if that is what is wanted.
 static void compile_for(plumb_pass_manager *passes, const plumb_settings *settings,
                         const plumb_target *target, MlirModule tensors, plumb_variants *code,
@@ -89,7 +99,7 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   if (!target->has_precision[options.precision]) options.precision = PLUMB_PRECISION_STRICT;
   options.progress = (plumb_progress){report_kernels, (void *)settings};
   report_progress(settings, "packing weights", 0, 0);
-  passes->attention_limits = target->attention_limits(&options);
+  passes->attention_limits = attention_limits(target, &options);
   tensors = run_steps(passes, tensors, target->tensor_passes, &options);
   MlirModule dispatches = run_steps(passes, tensors, target->dispatch_passes, &options);
   limit_kernels(b, dispatches);

@@ -225,3 +225,15 @@ plumb_view plumb_reduce_broadcast_view(plumb_builder *b, MlirOperation reduce) {
 bool plumb_is_map(plumb_builder *b, MlirValue x, plumb_fn fn) {
   return plumb_maker_of(b, x) == PLUMB_OP_MAP && plumb_get_fn(b, plumb_producer(x)) == fn;
 }
+
+void plumb_append_body_identity(plumb_text *key, MlirOperation kernel) {
+  plumb_table starts = {.arena = key->arena};
+  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
+    *PLUMB_RECORD_FOR(&starts, size_t, op.ptr) = key->length;
+    plumb_append_identity(key, op);
+    for (size_t i = 0; i < plumb_operand_count(op); i++) {
+      const void *producer = plumb_producer(plumb_operand(op, i)).ptr;
+      plumb_append(key, PLUMB_RECORD_FOR(&starts, size_t, producer), sizeof(size_t));
+    }
+  }
+}

@@ -11,10 +11,6 @@ enum { PLUMB_PANEL = 16 };
 // A packed matmul of narrow elements groups K so that each group fills a SIMD lane of this size.
 enum { PLUMB_LANE_BYTES = 4 };
 
-// In a load or a store, this pointer and the one below it stand for what one stage of a kernel
-// passes to the next, which needs no buffer.
-enum { PLUMB_QUERY_TILE_POINTER = -2 };
-
 // Inserts an operation at the builder's position, with empty blocks in its regions. Attributes are
 // set afterwards.
 MlirOperation plumb_create_op(plumb_builder *b, plumb_op_kind kind, size_t operand_count,
@@ -77,6 +73,7 @@ bool plumb_is_pure(plumb_builder *b, MlirOperation op);
 // Appends a key for CSE: bytes that are equal for two operations that differ only in their operands
 // and source nodes.
 void plumb_append_identity(plumb_text *key, MlirOperation op);
+void plumb_append_body_identity(plumb_text *key, MlirOperation kernel);  // Of what it computes.
 
 // The kernel's size x, with the values that one launch gives its symbols.
 plumb_dim plumb_in_launch(MlirOperation launch, plumb_dim x);

@@ -1,4 +1,5 @@
 // program.c: a program of the dispatch dialect as instructions for the runtime's machine.
+#include "ir/dispatch/stages.h"
 #include "module/describe.h"
 #include "program/planning.h"
 
@@ -77,7 +78,7 @@ static plumb_module_binding bind(assembler *a, MlirOperation launch, size_t inde
   binding.offset = reg(a, element_at(a, buffer, plumb_get_offsets(launch).items[index]));
   binding.begin = reg(a, start_of(a, buffer));
   binding.end = reg(a, element_at(a, buffer, plumb_count_of(a->b, buffer)));
-  binding.written = index + 1 == plumb_operand_count(launch);
+  binding.written = index >= plumb_first_written(launch);
   return binding;
 }
 

@@ -6,6 +6,7 @@
 #include "ir/tensor/pack.h"
 #include "passes/passes.h"
 #include "program/planning.h"
+#include "schedule/dispatches.h"
 
 const plumb_pass_info plumb_passes[] = {
     {"find-caches", PLUMB_STAGE_MODULE, plumb_find_caches,
@@ -104,6 +105,8 @@ const plumb_pass_info plumb_passes[] = {
      "compute each attention's mask inside its kernel, so that the mask is never stored"},
     {"form-dispatches", PLUMB_STAGE_DISPATCH, NULL,
      "fuse operations into kernels, and write the program that launches them", .is_required = true},
+    {"stage-rows", PLUMB_STAGE_KERNELS, plumb_stage_rows,
+     "join neighbouring launches that work on the same rows into one kernel of several stages"},
     {"hoist-halo-fills", PLUMB_STAGE_KERNELS, plumb_hoist_halo_fills,
      "fill a padded buffer's halo beside an earlier launch, which saves a barrier"},
     {"plan-memory", PLUMB_STAGE_PROGRAM, plumb_plan_memory,

@@ -1,5 +1,6 @@
 // barriers.c: a launch waits only if it touches memory that an unfinished launch writes, or writes
 // memory that one reads. Branches and loops begin and end with nothing unfinished.
+#include "ir/dispatch/stages.h"
 #include "program/planning.h"
 
 // The epochs in which some memory was last read and last written. Each barrier begins an epoch.
@@ -31,13 +32,13 @@ static void wait_for_all(tracker *t) {
 }
 
 static void order_launch(tracker *t, MlirOperation op) {
-  size_t last = plumb_operand_count(op) - 1;
-  for (size_t i = 0; i <= last; i++) {
+  size_t count = plumb_operand_count(op), reads = plumb_first_written(op);
+  for (size_t i = 0; i < count; i++) {
     const usage *use = usage_of(t, plumb_operand(op, i));
-    if (use->written == t->epoch || (i == last && use->read == t->epoch)) wait_for_all(t);
+    if (use->written == t->epoch || (i >= reads && use->read == t->epoch)) wait_for_all(t);
   }
-  for (size_t i = 0; i < last; i++) usage_of(t, plumb_operand(op, i))->read = t->epoch;
-  usage_of(t, plumb_operand(op, last))->written = t->epoch;
+  for (size_t i = 0; i < reads; i++) usage_of(t, plumb_operand(op, i))->read = t->epoch;
+  for (size_t i = reads; i < count; i++) usage_of(t, plumb_operand(op, i))->written = t->epoch;
   t->busy = true;
 }
 

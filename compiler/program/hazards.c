@@ -1,6 +1,7 @@
 // hazards.c: runs the program abstractly, along both sides of each branch and twice around each
 // loop. A launch may touch any byte of its buffers, and a buffer any byte of its slot, so what is
 // proved here holds for every shape. No launch may be running where paths part or meet.
+#include "ir/dispatch/stages.h"
 #include "program/planning.h"
 
 // One slot, input, result or weight.
@@ -88,23 +89,31 @@ static memory *check_read(checker *c, path *p, MlirOperation op, MlirValue buffe
   return m;
 }
 
-static void check_launch(checker *c, path *p, MlirOperation op) {
-  size_t last = plumb_operand_count(op) - 1;
-  MlirValue result = plumb_operand(op, last);
+static void check_write(checker *c, path *p, MlirOperation op, size_t index) {
+  MlirValue result = plumb_operand(op, index);
   memory *written = memory_of(c, result);
   if (written->read_in == c->epoch || written->written_in == c->epoch)
     report(c, op, "writes memory that is still in use");
   if (look_up(p, result.ptr).begun && look_up(p, written).holder.ptr != result.ptr)
     report(c, op, "completes a buffer that was overwritten");
-  for (size_t i = 0; i < last; i++) {
+  for (size_t i = 0; i < index; i++) {
     MlirValue operand = plumb_operand(op, i);
-    memory *read = check_read(c, p, op, operand);
-    if (read == written && operand.ptr != result.ptr) report(c, op, "overwrites its own operand");
-    read->read_in = c->epoch;
+    if (memory_of(c, operand) == written && operand.ptr != result.ptr)
+      report(c, op, "overwrites its own operand");
   }
-  c->launched_in = written->written_in = c->epoch;
-  record(p, written, (fact){.holder = result});
-  record(p, result.ptr, (fact){.begun = true});
+}
+
+static void check_launch(checker *c, path *p, MlirOperation op) {
+  size_t count = plumb_operand_count(op), reads = plumb_first_written(op);
+  for (size_t i = reads; i < count; i++) check_write(c, p, op, i);
+  for (size_t i = 0; i < reads; i++) check_read(c, p, op, plumb_operand(op, i))->read_in = c->epoch;
+  for (size_t i = reads; i < count; i++) {
+    MlirValue result = plumb_operand(op, i);
+    memory *written = memory_of(c, result);
+    c->launched_in = written->written_in = c->epoch;
+    record(p, written, (fact){.holder = result});
+    record(p, result.ptr, (fact){.begun = true});
+  }
 }
 
 static void check_assertion(checker *c, path *p, MlirOperation op) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/dispatch/stages.h"
 #include "program/planning.h"
 #include "report/facts.h"
 
@@ -20,12 +21,15 @@ static const char *count_text(plumb_builder *b, plumb_dim count) {
 
 static void list_launch(plumb_builder *b, plumb_text *text, const plumb_launch_facts *facts) {
   MlirOperation op = facts->launch;
-  MlirValue result = plumb_operand(op, plumb_operand_count(op) - 1);
-  plumb_print(text, "%-13s -> %s %s", plumb_get_kernel(op),
-              plumb_type_name(plumb_type_of(b, result)),
-              plumb_printable_copy(b, plumb_shape_text(b->arena, plumb_shape_of(b, result))));
-  if (plumb_is_temporary(result))
-    plumb_print(text, " in slot %" PRId64, plumb_get_slot(plumb_producer(result)));
+  plumb_print(text, "%-13s ->", plumb_get_kernel(op));
+  for (size_t i = plumb_first_written(op); i < plumb_operand_count(op); i++) {
+    MlirValue result = plumb_operand(op, i);
+    plumb_print(text, "%s %s %s", i > plumb_first_written(op) ? "," : "",
+                plumb_type_name(plumb_type_of(b, result)),
+                plumb_printable_copy(b, plumb_shape_text(b->arena, plumb_shape_of(b, result))));
+    if (plumb_is_temporary(result))
+      plumb_print(text, " in slot %" PRId64, plumb_get_slot(plumb_producer(result)));
+  }
   plumb_print(text, "\n     operations: %s; bytes: %s", formula_of(b, facts->operations),
               formula_of(b, facts->bytes));
   if (facts->tasks) plumb_print(text, "; work items: %s", count_text(b, facts->tasks));

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/dispatch/stages.h"
 #include "report/facts.h"
 
 enum {
@@ -82,7 +83,7 @@ static const plumb_launch_facts *writer_of(finder *f, MlirValue buffer) {
 static const plumb_launch_facts *source_of(finder *f, const plumb_launch_facts *launch,
                                            MlirValue x) {
   MlirOperation load = plumb_producer(x);
-  if (plumb_kind_of(f->b, load) != PLUMB_DISPATCH_LOAD || plumb_get_pointer(load) < 0) return NULL;
+  if (plumb_kind_of(f->b, load) != PLUMB_DISPATCH_LOAD || !plumb_has_pointer(load)) return NULL;
   return writer_of(f, plumb_operand(launch->launch, (size_t)plumb_get_pointer(load)));
 }
 
@@ -111,8 +112,8 @@ static void examine_matmul(finder *f, const plumb_launch_facts *launch) {
 
 // A copy is explained by the launch that needs it.
 static void examine_sources(finder *f, const plumb_launch_facts *launch) {
-  bool multiplies = has_root(launch, "contract") || has_root(launch, "attention");
-  for (size_t i = 0; i + 1 < plumb_operand_count(launch->launch); i++) {
+  bool multiplies = has_root(launch, "contract") || has_root(launch, "staged_attention");
+  for (size_t i = 0; i < plumb_first_written(launch->launch); i++) {
     const plumb_launch_facts *source = writer_of(f, plumb_operand(launch->launch, i));
     if (!is_copy(f->b, source) || !is_notable(source)) continue;
     *plumb_table_at_pointer(&f->writers, plumb_operand(launch->launch, i).ptr) = NULL;
@@ -193,8 +194,9 @@ void plumb_print_slow_paths(plumb_builder *b, plumb_text *text, const plumb_prog
     plumb_launch_facts *launch = &facts->launches.items[i];
     examine(&f, launch);
     note_remarks(&f, &remarks, launch);
-    MlirValue written = plumb_operand(launch->launch, plumb_operand_count(launch->launch) - 1);
-    *plumb_table_at_pointer(&f.writers, written.ptr) = launch;
+    MlirOperation op = launch->launch;
+    for (size_t k = plumb_first_written(op); k < plumb_operand_count(op); k++)
+      *plumb_table_at_pointer(&f.writers, plumb_operand(op, k).ptr) = launch;
   }
   for (size_t i = 0; i < facts->reads.count; i++)
     note_op(&f,

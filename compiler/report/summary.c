@@ -16,7 +16,8 @@ static const char *kind_of(MlirOperation kernel) {
   if (strcmp(root, "map") == 0) return "elementwise and copies";
   if (strcmp(root, "reduce") == 0) return "reduction";
   if (strcmp(root, "winograd") == 0) return "Winograd transform";
-  return root;
+  if (strcmp(root, "staged_rows") == 0) return "staged rows";
+  return strstr(root, "attention") ? "attention" : root;
 }
 
 static int longest_first(const void *first, const void *second) {

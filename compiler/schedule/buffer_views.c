@@ -179,7 +179,8 @@ static void choose(destination_chooser *c, MlirOperation op, int horizon) {
 
 // The last symbol that is known once `op` has run.
 static int horizon_after(MlirOperation op, int horizon) {
-  plumb_dims made = plumb_get_dims(op, plumb_region_count(op) ? "symbols" : "symbol");
+  if (plumb_has_symbol(op)) return plumb_get_symbol(op)->latest->number;
+  plumb_dims made = plumb_get_symbols(op);
   return made.count ? made.items[made.count - 1]->latest->number : horizon;
 }
 

@@ -1,4 +1,5 @@
 // cost.c: the arithmetic and the memory traffic of a kernel.
+#include "ir/dispatch/stages.h"
 #include "ir/encoding/encoding.h"
 #include "ir/tensor/attention.h"
 #include "program/planning.h"
@@ -59,7 +60,7 @@ plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel) {
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
     plumb_op_kind kind = plumb_kind_of(b, op);
     cost.operations = plumb_dim_add(cost.operations, operations_in(b, op));
-    if (!plumb_has_pointer(op) || plumb_get_pointer(op) < 0) continue;
+    if (!plumb_has_pointer(op)) continue;
     MlirValue x = kind == PLUMB_DISPATCH_LOAD ? plumb_result(op) : plumb_operand(op, 0);
     MlirOperation user = plumb_only_user(x);
     // A transform seldom reads the operands of its fallback.
@@ -71,5 +72,7 @@ plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel) {
       bytes = plumb_bytes_of(b, plumb_result(user));
     cost.bytes = plumb_dim_add(cost.bytes, bytes);
   }
+  cost.operations = plumb_dim_mul(cost.operations, plumb_row_count(b, kernel));
+  cost.bytes = plumb_dim_mul(cost.bytes, plumb_row_count(b, kernel));
   return cost;
 }

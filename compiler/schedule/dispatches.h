@@ -16,6 +16,9 @@ typedef struct plumb_query_tile_limits {
 MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
                                  plumb_query_tile_limits limits);
 
+// Joins neighbouring launches that work on the same rows. It must run before memory is planned.
+void plumb_stage_rows(plumb_builder *b, MlirOperation dispatches);
+
 // What a kernel does in one launch, for reports and profiles.
 typedef struct plumb_kernel_cost {
   plumb_dim operations, bytes;

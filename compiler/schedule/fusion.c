@@ -31,8 +31,8 @@
 //
 // Last, three groups that form matmul, reduction of its rows, matmul become the *stages* of one
 // kernel, which passes a tile of rows from stage to stage without storing the whole matrix. That
-// serves the attention that is no `attention` op: on a GPU's short rows, or in another type than
-// f32.
+// serves the attention that is no `attention` op: on short rows, or in f64. stage_rows.c joins
+// other kernels into stages, after fusion.
 //
 // softmax(relu(x @ w + bias)) is two kernels. The div, sum, exp, sub and max form one group by
 // rules 3 and 4. Rule 6 does not hold the sub back, since the relu is also used by the max, which

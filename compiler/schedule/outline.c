@@ -45,7 +45,7 @@ static void bind_pointer(kernel_builder *d, MlirOperation op, const plumb_buffer
   set_strides(b, op, location->view);
   for (size_t i = 0; i < d->query_tiles.count; i++) {
     if (d->query_tiles.items[i].ptr != location->buffer.ptr) continue;
-    plumb_set_pointer(b, op, PLUMB_QUERY_TILE_POINTER - (int64_t)i);
+    plumb_set_local(b, op, (int64_t)i);
     return;
   }
   plumb_set_pointer(b, op, (int64_t)d->buffers.count);
@@ -175,16 +175,8 @@ static MlirOperation store(kernel_builder *d, MlirValue value, const plumb_buffe
 // bodies are equal, which is how equal layers come to share a kernel.
 static void **name_for(plumb_outliner *o, MlirOperation kernel) {
   plumb_text *key = &o->key;
-  plumb_table starts = {.arena = o->b->arena};
   key->length = 0;
-  PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
-    *PLUMB_RECORD_FOR(&starts, size_t, op.ptr) = key->length;
-    plumb_append_identity(key, op);
-    for (size_t i = 0; i < plumb_operand_count(op); i++) {
-      const void *producer = plumb_producer(plumb_operand(op, i)).ptr;
-      plumb_append(key, PLUMB_RECORD_FOR(&starts, size_t, producer), sizeof(size_t));
-    }
-  }
+  plumb_append_body_identity(key, kernel);
   return plumb_table_at(&o->kernels, key->data, key->length);
 }
 
@@ -238,7 +230,7 @@ void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb
   if (group->root == PLUMB_OP_SCATTER) plumb_launch_copy(o, plumb_operand(group->exit, 0), to);
   kernel_builder d = begin_kernel(o, group);
   write_stages(&d, group, to);
-  launch(&d, group->previous_stage ? "attention" : roots[group->root]);
+  launch(&d, group->previous_stage ? "staged_attention" : roots[group->root]);
 }
 
 void plumb_launch_move(plumb_outliner *o, const plumb_buffer_view *from,

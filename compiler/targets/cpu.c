@@ -62,16 +62,8 @@ static const plumb_pipeline_step tensor_passes[] = {
 };
 
 static const plumb_pipeline_step dispatch_passes[] = {
-    {"form-dispatches"},
-    {"plan-memory"},
-    {"insert-barriers"},
-    {0},
+    {"form-dispatches"}, {"stage-rows"}, {"plan-memory"}, {"insert-barriers"}, {0},
 };
-
-static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
-  (void)options;
-  return PLUMB_ANY_QUERY_TILE;
-}
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
@@ -88,7 +80,6 @@ const plumb_target plumb_cpu_target = {
     .has_precision = {[PLUMB_PRECISION_STRICT] = true, [PLUMB_PRECISION_BF16] = true},
     .tensor_passes = tensor_passes,
     .dispatch_passes = dispatch_passes,
-    .attention_limits = attention_limits,
     .generate = generate,
     .own_emit = "standalone",
     .uses_llvm = true,

@@ -17,10 +17,6 @@ static plumb_gpu_capabilities capabilities(const plumb_target_options *options) 
                                   .allows_tf32 = options->precision == PLUMB_PRECISION_TF32};
 }
 
-static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
-  return plumb_gpu_attention_limits(capabilities(options));
-}
-
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
   plumb_ptx_request request = {.arch = options->cuda_arch,
@@ -39,7 +35,7 @@ const plumb_target plumb_cuda_target = {
                       [PLUMB_PRECISION_BF16] = true},
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
-    .attention_limits = attention_limits,
+    .gpu_capabilities = capabilities,
     .generate = generate,
     .own_emit = "ptx",
     .uses_llvm = true,

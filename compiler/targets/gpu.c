@@ -14,7 +14,7 @@ static bool keeps_f32(const plumb_target_options *options) {
 }
 
 // The attention kernel may read Q, K, V and its bounds from four different memories, and Vulkan's
-// baseline binds only four, including the result.
+// baseline binds only four, including the result. A staged kernel may also write several.
 static bool binds_enough_buffers(const plumb_target_options *options) {
   return !options->is_vulkan_baseline;
 }
@@ -51,10 +51,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
 };
 
 const plumb_pipeline_step plumb_gpu_dispatch_passes[] = {
-    {"form-dispatches"}, {"hoist-halo-fills"}, {"plan-memory"}, {"insert-barriers"}, {0},
+    {"form-dispatches"},  {"stage-rows", binds_enough_buffers},
+    {"hoist-halo-fills"}, {"plan-memory"},
+    {"insert-barriers"},  {0},
 };
-
-// The scores of attention lie in shared memory, as words.
-plumb_query_tile_limits plumb_gpu_attention_limits(plumb_gpu_capabilities gpu) {
-  return (plumb_query_tile_limits){plumb_gpu_longest_scores(&gpu), sizeof(uint32_t)};
-}

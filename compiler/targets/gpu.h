@@ -7,6 +7,4 @@
 
 extern const plumb_pipeline_step plumb_gpu_tensor_passes[], plumb_gpu_dispatch_passes[];
 
-plumb_query_tile_limits plumb_gpu_attention_limits(plumb_gpu_capabilities gpu);
-
 #endif

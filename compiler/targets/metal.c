@@ -3,22 +3,22 @@
 #include "targets/gpu.h"
 
 // Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
-static const plumb_gpu_capabilities capabilities = {.subgroup_size = 32,
-                                                    .max_threads = 256,
-                                                    .max_shared_words = 32768 / 4,
-                                                    .cores = 32,
-                                                    .has_fma = true,
-                                                    .has_rounding = true};
+static const plumb_gpu_capabilities apple_gpu = {.subgroup_size = 32,
+                                                 .max_threads = 256,
+                                                 .max_shared_words = 32768 / 4,
+                                                 .cores = 32,
+                                                 .has_fma = true,
+                                                 .has_rounding = true};
 
-static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
+static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
   (void)options;
-  return plumb_gpu_attention_limits(capabilities);
+  return apple_gpu;
 }
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
   bool is_listing = options->form != PLUMB_BACKEND_IMAGE;
-  plumb_generate_msl(b, dispatches, &capabilities, is_listing, options->progress, variants);
+  plumb_generate_msl(b, dispatches, &apple_gpu, is_listing, options->progress, variants);
 }
 
 const plumb_target plumb_metal_target = {
@@ -27,7 +27,7 @@ const plumb_target plumb_metal_target = {
     .has_precision = {[PLUMB_PRECISION_STRICT] = true},
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
-    .attention_limits = attention_limits,
+    .gpu_capabilities = capabilities,
     .generate = generate,
     .own_emit = "msl",
     .comment = "//",

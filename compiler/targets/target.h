@@ -4,8 +4,8 @@
 #define PLUMB_TARGETS_TARGET_H
 
 #include "codegen/cpu/machine.h"
+#include "codegen/gpu/kernels.h"
 #include "codegen/variant.h"
-#include "schedule/dispatches.h"
 
 typedef enum plumb_matmul_precision {
   PLUMB_PRECISION_STRICT,
@@ -40,7 +40,8 @@ typedef struct plumb_target {
   // These bring simplified tensors into the forms that the emitters take, and then make dispatches
   // of them. Each list ends with an empty step.
   const plumb_pipeline_step *tensor_passes, *dispatch_passes;
-  plumb_query_tile_limits (*attention_limits)(const plumb_target_options *options);
+  // What the least of its devices can do. It is NULL for the CPU.
+  plumb_gpu_capabilities (*gpu_capabilities)(const plumb_target_options *options);
   // Appends the target's variants.
   void (*generate)(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                    plumb_variants *variants);

@@ -50,8 +50,8 @@ static plumb_spirv_request request_for(const plumb_target_options *options) {
                                .progress = options->progress};
 }
 
-static plumb_query_tile_limits attention_limits(const plumb_target_options *options) {
-  return plumb_gpu_attention_limits(request_for(options).smallest->gpu);
+static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
+  return request_for(options).smallest->gpu;
 }
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
@@ -66,7 +66,7 @@ const plumb_target plumb_vulkan_target = {
     .has_precision = {[PLUMB_PRECISION_STRICT] = true},
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
-    .attention_limits = attention_limits,
+    .gpu_capabilities = capabilities,
     .generate = generate,
     .own_emit = "spirv",
     .comment = ";",

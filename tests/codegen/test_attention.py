@@ -285,6 +285,28 @@ def test_pytorchs_causal_mask_and_a_scale_from_data(plumb, flags):
     assert_close(plumb.run(build(plumb, model, flags), inputs), onnx_runtime(model, inputs))
 
 
+def test_a_mask_with_an_axis_of_its_own(plumb, flags):
+    """Nothing says that `total` is p + n, and indeed it may be 1."""
+    graph = """g (float[2,n,20] q, float[2,20,p] past_k, float[2,p,17] past_v, float[2,20,n] k,
+                  float[2,n,17] v, float[n,total] bias) => (y) {
+        keys = Concat <axis = 2> (past_k, k)
+        values = Concat <axis = 1> (past_v, v)
+        scores = MatMul (q, keys)
+        logits = Add (scores, bias)
+        weights = Softmax (logits)
+        y = MatMul (weights, values) }"""
+    model = parse(graph)
+    assert 'root "flash_attention"' in plumb.emit(model, "dispatch", *flags)
+    input_sets = [
+        [
+            random_floats(*shape)
+            for shape in [(2, n, 20), (2, 20, p), (2, p, 17), (2, 20, n), (2, n, 17), (n, total)]
+        ]
+        for n, p, total in [(1, 140, 141), (12, 5, 17), (3, 4, 1)]
+    ]
+    plumb.check(model, *input_sets, flags=flags)
+
+
 def test_onnx_runtimes_operators(plumb, flags):
     lines = """
         a, _k, _v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2,

@@ -15,7 +15,6 @@ typedef struct plumb_query_tile {
   int axis;                      // Of the rows. The axes before it number the heads.
   plumb_dim height, row_stride;  // In scratch, rows begin on whole vectors.
   MlirValue head, first_row;
-  MlirValue memory[2];  // Pointers into scratch.
 } plumb_query_tile;
 
 typedef struct plumb_cpu_kernel {
@@ -30,6 +29,7 @@ typedef struct plumb_cpu_kernel {
   plumb_table arguments;
   const plumb_query_tile *query_tile;  // Or NULL.
   struct plumb_spans *spans;           // See resample.c. Or NULL.
+  MlirValue *locals;                   // Of a staged kernel: pointers into scratch.
 } plumb_cpu_kernel;
 
 // A part of an axis. `begin` is a multiple of the vector length, and so is `end` unless it is the
@@ -51,6 +51,7 @@ void plumb_emit_block_matmul(plumb_cpu_kernel *k);  // For a matmul of int8 bloc
 void plumb_emit_quantize(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_flash_attention(plumb_cpu_kernel *k);
+void plumb_emit_staged_rows(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);
 void plumb_emit_scatter(plumb_cpu_kernel *k);
@@ -70,10 +71,7 @@ void plumb_convolve_flagged_pixels(plumb_cpu_kernel *k, const plumb_point *corne
                                    const int axes[2]);
 
 // staged_attention.c
-void plumb_emit_attention(plumb_cpu_kernel *k);
-// States how many tasks there are. Call it before `begin` and `end` are used. In a stage of a
-// larger kernel, one thread does them all.
-void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work);
+void plumb_emit_staged_attention(plumb_cpu_kernel *k);
 // Narrows a view to the query tile, if there is one, and returns the offset at which that begins.
 MlirValue plumb_enter_query_tile(plumb_cpu_kernel *k, int pointer, plumb_view *view, bool has_rows);
 
@@ -128,6 +126,9 @@ MlirValue plumb_cpu_look_up(plumb_emitter *e, const plumb_access *access, MlirVa
                             plumb_dim entries, MlirValue index);
 
 // loops.c
+// States how many tasks there are. Call it before `begin` and `end` are used. In a stage of a
+// larger kernel, one thread does them all.
+void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work);
 // Gives the lanes of one register, for the widest type that the body computes in.
 int plumb_cpu_lanes(const plumb_cpu_kernel *k);
 // Gives a multiple of `lanes` to take in each iteration, so that several vectors share the loop's

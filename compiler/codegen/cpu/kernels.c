@@ -21,7 +21,8 @@ static const struct {
     {"sort", plumb_emit_sort},
     {"scatter", plumb_emit_scatter},
     {"winograd", plumb_emit_transform},
-    {"attention", plumb_emit_attention},
+    {"staged_attention", plumb_emit_staged_attention},
+    {"staged_rows", plumb_emit_staged_rows},
     {"flash_attention", plumb_emit_flash_attention},
 };
 

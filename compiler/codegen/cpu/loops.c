@@ -78,6 +78,15 @@ plumb_scope plumb_cpu_loop(plumb_cpu_kernel *k, plumb_dim count, int carried, Ml
   return plumb_code_for(k->c, zero, end, plumb_code_index(k->c, 1), carried, values);
 }
 
+void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work) {
+  if (!k->query_tile && !k->e.row.ptr) {
+    k->call.work = work;
+    return;
+  }
+  k->begin = plumb_code_index(k->c, 0);
+  k->end = plumb_cpu_dim(k, work);
+}
+
 plumb_scope plumb_parallel_loop(plumb_cpu_kernel *k, plumb_dim count, plumb_dim cost) {
   plumb_code *c = k->c;
   plumb_dim one = plumb_dim_of(k->b, 1);

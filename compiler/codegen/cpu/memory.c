@@ -41,8 +41,7 @@ MlirValue plumb_cpu_dim(plumb_cpu_kernel *k, plumb_dim x) {
 }
 
 MlirValue plumb_cpu_pointer(plumb_cpu_kernel *k, int pointer) {
-  if (pointer <= PLUMB_QUERY_TILE_POINTER)
-    return k->query_tile->memory[PLUMB_QUERY_TILE_POINTER - pointer];
+  if (pointer <= PLUMB_FIRST_LOCAL) return k->locals[PLUMB_FIRST_LOCAL - pointer];
   void **slot = plumb_table_at(&k->arguments, &pointer, sizeof pointer);
   if (!*slot)
     *slot = (void *)argument(k, k->pointer_list, mlirValueGetType(k->scratch), (size_t)pointer).ptr;

@@ -85,6 +85,7 @@ void plumb_emit_quantize(plumb_cpu_kernel *k) {
   plumb_point row = plumb_advance_flat(e, &origin, m_axes, rows.index);
   plumb_hoist(e, &row, step, plumb_axis(k_axis));
   MlirValue to = plumb_flat_offset(e, &result.view, m_axes, rows.index);
+  to = plumb_code_add(c, to, plumb_origin_of(e, &result));
   to = plumb_cpu_address(k, plumb_cpu_pointer(k, result.pointer), PLUMB_U8, to);
 
   plumb_scope blocks = plumb_cpu_loop(k, block_count, 0, NULL);

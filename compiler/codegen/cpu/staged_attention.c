@@ -1,6 +1,6 @@
 // staged_attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a
 // kernel. It serves the attention that raise-attention leaves alone: short self-attention, and
-// other types than f32. flash/ has the kernels of the `attention` op.
+// f64. flash/ has the kernels of the `attention` op.
 //
 // A task is a *query tile*, which is a tile of whole rows of one head's scores. The ordinary
 // emitters write the stages, each on that query tile alone, and what passes between them stays in
@@ -10,29 +10,21 @@
 
 // Enough rows to repay each pass over the keys and values.
 enum { QUERY_TILE_ROWS = 66, LINE_ELEMENTS = 64 };
-
-void plumb_set_task_count(plumb_cpu_kernel *k, plumb_dim work) {
-  if (!k->query_tile) {
-    k->call.work = work;
-    return;
-  }
-  k->begin = plumb_code_index(k->c, 0);
-  k->end = plumb_cpu_dim(k, work);
-}
+enum { LOCALS = 2 };  // The scores and the weights.
 
 MlirValue plumb_enter_query_tile(plumb_cpu_kernel *k, int pointer, plumb_view *view,
                                  bool has_rows) {
   const plumb_query_tile *query_tile = k->query_tile;
   MlirValue offset = plumb_code_index(k->c, 0);
   if (!query_tile) return offset;
-  if (pointer > PLUMB_QUERY_TILE_POINTER) {
+  if (pointer > PLUMB_FIRST_LOCAL) {
     offset =
         plumb_flat_offset(&k->e, view, plumb_axis_range(0, query_tile->axis), query_tile->head);
     MlirValue stride =
         plumb_cpu_dim(k, has_rows ? view->strides[query_tile->axis] : plumb_dim_of(k->b, 0));
     offset = plumb_code_add(k->c, offset, plumb_code_mul(k->c, query_tile->first_row, stride));
   }
-  if (pointer <= PLUMB_QUERY_TILE_POINTER) view->strides[query_tile->axis] = query_tile->row_stride;
+  if (pointer <= PLUMB_FIRST_LOCAL) view->strides[query_tile->axis] = query_tile->row_stride;
   for (int i = 0; i < query_tile->axis; i++) {
     view->shape.dims[i] = plumb_dim_of(k->b, 1);
     view->strides[i] = plumb_dim_of(k->b, 0);
@@ -57,15 +49,15 @@ static void emit_stage(plumb_cpu_kernel *k, MlirOperation store) {
 static plumb_dim place_query_tiles(plumb_cpu_kernel *k, MlirBlock stages,
                                    plumb_query_tile *query_tile) {
   plumb_dim used = plumb_dim_of(k->b, 0);
+  k->locals = PLUMB_NEW(k->b->arena, MlirValue, LOCALS);
   PLUMB_EACH_OP(op, stages) {
-    int pointer = (int)plumb_get_pointer(op);
-    if (plumb_kind_of(k->b, op) != PLUMB_DISPATCH_STORE || pointer >= 0) continue;
+    if (plumb_kind_of(k->b, op) != PLUMB_DISPATCH_STORE || !plumb_has_local(op)) continue;
     MlirValue x = plumb_operand(op, 0);
     query_tile->row_stride =
         plumb_dim_times(plumb_dim_ceil_div(plumb_size_of(k->b, x, -1), PLUMB_PANEL), PLUMB_PANEL);
     plumb_dim count = plumb_dim_mul(query_tile->height, query_tile->row_stride);
     int64_t line = LINE_ELEMENTS * (int64_t)plumb_type_size(plumb_type_of(k->b, x));
-    query_tile->memory[PLUMB_QUERY_TILE_POINTER - pointer] =
+    k->locals[plumb_get_local(op)] =
         plumb_cpu_address(k, k->scratch, PLUMB_U8, plumb_cpu_dim(k, used));
     used = plumb_dim_add(used, plumb_dim_times(plumb_dim_ceil_div(count, LINE_ELEMENTS), line));
   }
@@ -73,7 +65,7 @@ static plumb_dim place_query_tiles(plumb_cpu_kernel *k, MlirBlock stages,
   return used;
 }
 
-void plumb_emit_attention(plumb_cpu_kernel *k) {
+void plumb_emit_staged_attention(plumb_cpu_kernel *k) {
   plumb_code *c = k->c;
   plumb_shape space = k->e.body.space;
   MlirBlock stages = mlirOperationGetBlock(k->e.body.store_op);

@@ -1,5 +1,6 @@
 #include "codegen/element/body.h"
 
+#include "ir/dispatch/stages.h"
 #include "ir/tensor/constants.h"
 
 enum { GATHER_COST = 8 };
@@ -9,14 +10,29 @@ typedef struct reader {
   plumb_table steps;  // By value.
 } reader;
 
+int plumb_pointer_of(MlirOperation access) {
+  if (plumb_has_local(access)) return PLUMB_FIRST_LOCAL - (int)plumb_get_local(access);
+  return plumb_has_pointer(access) ? (int)plumb_get_pointer(access) : PLUMB_NO_POINTER;
+}
+
+static const plumb_view *rows_of(plumb_builder *b, MlirOperation access) {
+  if (!plumb_has_row_strides(access)) return NULL;
+  plumb_view *rows = PLUMB_NEW(b->arena, plumb_view, 1);
+  rows->shape = plumb_rows_of(mlirOperationGetParentOperation(access));
+  for (int i = 0; i < rows->shape.rank; i++)
+    rows->strides[i] = plumb_get_row_strides(access).items[i];
+  return rows;
+}
+
 // The first `skipped` axes of the operation's view are not the iteration space's.
 static int add_access(plumb_fused *body, MlirOperation op, int skipped) {
   plumb_builder *b = body->b;
   plumb_view view = plumb_get_view(b, op);
   MlirValue x = mlirOperationGetNumResults(op) ? plumb_result(op) : plumb_operand(op, 0);
-  plumb_access access = {
-      PLUMB_NO_POINTER, plumb_type_of(b, x), {.shape = body->space, .offset = view.offset}};
-  if (plumb_has_pointer(op)) access.pointer = (int)plumb_get_pointer(op);
+  plumb_access access = {.pointer = plumb_pointer_of(op),
+                         .type = plumb_type_of(b, x),
+                         .view = {.shape = body->space, .offset = view.offset},
+                         .rows = rows_of(b, op)};
   for (int i = 0; i < body->space.rank; i++)
     access.view.strides[i] =
         i + skipped < view.shape.rank ? view.strides[i + skipped] : plumb_dim_of(b, 0);

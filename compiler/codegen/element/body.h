@@ -8,12 +8,16 @@
 
 // Marks the access of an `index`, which reads no memory: its offset is its value.
 enum { PLUMB_NO_POINTER = -1 };
+// To an emitter, local i of a staged kernel is the pointer PLUMB_FIRST_LOCAL - i.
+enum { PLUMB_FIRST_LOCAL = -2 };
+int plumb_pointer_of(MlirOperation access);
 
 typedef struct plumb_access {
   int pointer;
   plumb_type type;
-  plumb_view view;  // Over the iteration space.
-  MlirValue start;  // If set, it is added to the offset.
+  plumb_view view;         // Over the iteration space.
+  MlirValue start;         // If set, it is added to the offset.
+  const plumb_view *rows;  // If set, how it moves from one row of a staged kernel to the next.
 } plumb_access;
 
 typedef struct plumb_step {

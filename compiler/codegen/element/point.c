@@ -4,15 +4,22 @@
 
 #include "codegen/element/apply.h"
 
+MlirValue plumb_origin_of(plumb_emitter *e, const plumb_access *access) {
+  MlirValue origin = access->start.ptr ? access->start : plumb_code_index(&e->code, 0);
+  if (access->pointer <= PLUMB_FIRST_LOCAL)
+    origin = plumb_code_plus(&e->code, origin, plumb_dim_value(access->view.offset));
+  if (!access->rows) return origin;
+  plumb_axes axes = plumb_axis_range(0, access->rows->shape.rank);
+  return plumb_code_add(&e->code, origin, plumb_flat_offset(e, access->rows, axes, e->row));
+}
+
 plumb_point plumb_origin_point(plumb_emitter *e) {
   plumb_arena *arena = e->body.b->arena;
   plumb_point p = {PLUMB_NEW(arena, MlirValue, e->body.accesses.count),
                    PLUMB_NEW(arena, int64_t, e->body.accesses.count),
                    PLUMB_NEW(arena, MlirValue, e->body.steps.count)};
-  for (size_t i = 0; i < e->body.accesses.count; i++) {
-    const plumb_access *access = &e->body.accesses.items[i];
-    p.offsets[i] = access->start.ptr ? access->start : plumb_code_index(&e->code, 0);
-  }
+  for (size_t i = 0; i < e->body.accesses.count; i++)
+    p.offsets[i] = plumb_origin_of(e, &e->body.accesses.items[i]);
   return p;
 }
 

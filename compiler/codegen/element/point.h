@@ -28,6 +28,7 @@ struct plumb_emitter {
   // Optional: a vector of entries of the table that starts at `offset`. Every index is within it.
   MlirValue (*look_up)(plumb_emitter *e, const plumb_access *access, MlirValue offset,
                        plumb_dim entries, MlirValue index);
+  MlirValue row;  // In a `staged_rows` kernel, the number of the current row.
 };
 
 // A position in the iteration space, with the values that are known there. Points are immutable but
@@ -42,6 +43,7 @@ typedef struct plumb_point {
   MlirValue mask;
 } plumb_point;
 
+MlirValue plumb_origin_of(plumb_emitter *e, const plumb_access *access);
 plumb_point plumb_origin_point(plumb_emitter *e);
 plumb_point plumb_advance(plumb_emitter *e, const plumb_point *p, int axis, MlirValue distance);
 plumb_point plumb_shift(plumb_emitter *e, const plumb_point *p, int axis, int64_t distance);

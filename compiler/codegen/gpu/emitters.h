@@ -14,7 +14,7 @@ enum { PLUMB_WORD_BYTES = 4, PLUMB_GPU_MAX_LANES = 4 };
 
 // The rows of scores that an attention kernel keeps at the start of shared memory.
 typedef struct plumb_gpu_query_tile {
-  int words, pitch;
+  int pitch;
   MlirValue first_row;
 } plumb_gpu_query_tile;
 
@@ -29,6 +29,7 @@ typedef struct plumb_gpu_kernel {
   MlirValue thread, workgroup;    // The thread's index in its workgroup, and the workgroup's index.
   PLUMB_LIST(plumb_dim) indices;  // The sizes that it assumes to be at most PLUMB_GPU_MAX_INDEX.
   plumb_gpu_query_tile query_tile;
+  int local_words;  // The locals of a staged kernel take these at the start of shared memory.
   bool has_waited;  // For earlier launches.
 
   // A kernel may have alternatives, each specialised for a range of its dynamic sizes. It is
@@ -42,7 +43,8 @@ void plumb_gpu_emit_map(plumb_gpu_kernel *k);
 void plumb_gpu_emit_margin(plumb_gpu_kernel *k);
 void plumb_gpu_emit_reduce(plumb_gpu_kernel *k);
 void plumb_gpu_emit_matmul(plumb_gpu_kernel *k);
-void plumb_gpu_emit_attention(plumb_gpu_kernel *k);
+void plumb_gpu_emit_staged_attention(plumb_gpu_kernel *k);
+void plumb_gpu_emit_staged_rows(plumb_gpu_kernel *k);
 void plumb_gpu_emit_flash_attention(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scan(plumb_gpu_kernel *k);
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k);
@@ -62,7 +64,7 @@ void plumb_gpu_statement(plumb_gpu_kernel *k, const char *name);
 void plumb_gpu_wait_for_earlier_launches(plumb_gpu_kernel *k);
 void plumb_gpu_set_callbacks(plumb_gpu_kernel *k);
 MlirValue plumb_gpu_dim(plumb_gpu_kernel *k, plumb_dim x);
-// Loads a scalar or an aligned vector. In a query tile each element takes a word, whatever its
+// Loads a scalar or an aligned vector. In a local each element takes a word, whatever its
 // type.
 MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type, MlirValue offset);
 // The most elements, a power of two up to `max`, that can be accessed along `axis` of the view as
@@ -122,6 +124,9 @@ plumb_point plumb_gpu_point_at(plumb_gpu_kernel *k, const plumb_point *p,
                                const plumb_gpu_traversal *traversal, MlirValue step);
 // Evaluates the body's result at `p`, and stores it if `condition` holds.
 void plumb_gpu_store_if(plumb_gpu_kernel *k, plumb_point *p, MlirValue condition);
+
+// map.c
+plumb_gpu_traversal plumb_gpu_plan_map(const plumb_gpu_kernel *k);
 
 // reduce.c
 // Emits all the reductions of the row at `start`, and stores its results. `length` bounds the

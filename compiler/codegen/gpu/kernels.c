@@ -17,7 +17,8 @@ static const struct {
     {"scan", plumb_gpu_emit_scan},
     {"sort", plumb_gpu_emit_sort},
     {"scatter", plumb_gpu_emit_scatter},
-    {"attention", plumb_gpu_emit_attention},
+    {"staged_attention", plumb_gpu_emit_staged_attention},
+    {"staged_rows", plumb_gpu_emit_staged_rows},
     {"flash_attention", plumb_gpu_emit_flash_attention},
 };
 
@@ -84,16 +85,22 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
   return k;
 }
 
+static plumb_dim span_of(plumb_builder *b, plumb_dims strides, const plumb_dim *sizes) {
+  plumb_dim span = plumb_dim_of(b, 0);
+  for (size_t i = 0; i < strides.count; i++) {
+    plumb_dim stride = strides.items[i], back = plumb_dim_times(stride, -1);
+    span = plumb_dim_add(span,
+                         plumb_dim_mul(plumb_dim_max(stride, back), plumb_dim_plus(sizes[i], -1)));
+  }
+  return span;
+}
+
 // An iota has no buffer, but its values are computed as indices too.
 static void collect_iota_spans(plumb_builder *b, MlirOperation op, void *indices) {
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_INDEX) return;
-  plumb_view view = plumb_get_view(b, op);
-  plumb_dim span = plumb_dim_of(b, 0);
-  for (int i = 0; i < view.shape.rank; i++) {
-    plumb_dim stride = view.strides[i], back = plumb_dim_times(stride, -1);
-    plumb_dim steps = plumb_dim_plus(view.shape.dims[i], -1);
-    span = plumb_dim_add(span, plumb_dim_mul(plumb_dim_max(stride, back), steps));
-  }
+  plumb_dim span = span_of(b, plumb_get_strides(op), plumb_shape_of(b, plumb_result(op))->dims);
+  const plumb_dim *rows = plumb_get_rows(mlirOperationGetParentOperation(op)).items;
+  span = plumb_dim_add(span, span_of(b, plumb_get_row_strides(op), rows));
   PLUMB_PUSH(b->arena, *(dim_list *)indices, span);
 }
 

@@ -23,7 +23,7 @@ typedef struct plumb_gpu_capabilities {
 // What holds for one of a kernel's pointers in every launch.
 typedef struct plumb_gpu_pointer {
   int alignment;  // In bytes.
-  bool is_weight;
+  bool is_weight, is_written;
   // The first pointer that may share a descriptor with this one: both are weights, both are inputs,
   // or both lie in the same result or arena segment.
   int family;
@@ -35,7 +35,7 @@ typedef struct plumb_gpu_unit {
   MlirModule module;  // Its only function is the kernel. It belongs to the arena.
   MlirLocation loc;   // For error messages.
   int threads, shared_words;
-  const plumb_gpu_pointer *pointers;  // The last is the one that it writes.
+  const plumb_gpu_pointer *pointers;  // Those that it writes come last.
   size_t pointer_count, integer_count;
 } plumb_gpu_unit;
 
@@ -47,7 +47,7 @@ typedef struct plumb_gpu_code {
 // Leaves `dispatches` unchanged. The calls carry the checks that every index fits in 32 bits.
 plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
                                       const plumb_gpu_capabilities *gpu);
-// The longest row of scores that an attention kernel has room for.
+// The longest row of scores that a staged attention has room for.
 int64_t plumb_gpu_longest_scores(const plumb_gpu_capabilities *gpu);
 
 // image.c
@@ -66,7 +66,7 @@ void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
 plumb_table plumb_analyze_pointers(plumb_builder *b, MlirModule dispatches);
 // Assigns a descriptor to each pointer. A shared descriptor must span the bytes of all its
 // pointers, and devices limit that range. So pointers share only as far as they must to stay within
-// `max` descriptors, and the one that is written is the last to share.
+// `max` descriptors, and those that are written are the last to share.
 uint32_t *plumb_choose_descriptors(plumb_arena *arena, const plumb_gpu_unit *unit, int max,
                                    int *count);
 // The largest power of two, up to `max`, that is known to divide x.

@@ -6,11 +6,16 @@ enum { THREADS = 128 };
 // In instructions. Vectors save only memory operations, which a costlier body does not notice.
 enum { MAX_VECTORIZED_COST = 200 };
 
+plumb_gpu_traversal plumb_gpu_plan_map(const plumb_gpu_kernel *k) {
+  const plumb_fused *body = &k->e.body;
+  bool vectorize = plumb_step_cost(body, body->result) <= MAX_VECTORIZED_COST;
+  return plumb_gpu_plan_traversal(k, plumb_live_axes(body), vectorize);
+}
+
 void plumb_gpu_emit_map(plumb_gpu_kernel *k) {
   plumb_fused *body = &k->e.body;
   plumb_coalesce_axes(body);
-  bool vectorize = plumb_step_cost(body, body->result) <= MAX_VECTORIZED_COST;
-  plumb_gpu_traversal traversal = plumb_gpu_plan_traversal(k, plumb_live_axes(body), vectorize);
+  plumb_gpu_traversal traversal = plumb_gpu_plan_map(k);
   plumb_team team = plumb_gpu_launch_teams(k, THREADS, 1, 1, traversal.steps);
   plumb_point origin = plumb_origin_point(&k->e);
   plumb_point p = plumb_gpu_point_at(k, &origin, &traversal, team.number);

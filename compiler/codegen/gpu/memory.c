@@ -46,12 +46,12 @@ static MlirValue number(plumb_emitter *e, plumb_dim x) {
   return argument((plumb_gpu_kernel *)e, x, mlirIntegerTypeGet(e->code.context, 64));
 }
 
-static bool is_query_tile(int pointer) { return pointer <= PLUMB_QUERY_TILE_POINTER; }
+static bool is_local(int pointer) { return pointer <= PLUMB_FIRST_LOCAL; }
 
 MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type,
                                  MlirValue offset) {
   bool is_vector = mlirTypeIsAVector(type);
-  if (is_query_tile(pointer))
+  if (is_local(pointer))
     return plumb_gpu_load_shared(k, is_vector ? mlirShapedTypeGetElementType(type) : type,
                                  is_vector ? (int)mlirShapedTypeGetDimSize(type, 0) : 0, offset, 0);
   assert(k->has_waited || k->unit.pointers[pointer].is_weight);
@@ -60,7 +60,7 @@ MlirValue plumb_gpu_load_aligned(plumb_gpu_kernel *k, int pointer, MlirType type
 
 static void store_aligned(plumb_gpu_kernel *k, int pointer, MlirValue offset, MlirValue value) {
   assert(k->has_waited);
-  if (is_query_tile(pointer)) plumb_gpu_store_shared(k, offset, 0, value);
+  if (is_local(pointer)) plumb_gpu_store_shared(k, offset, 0, value);
   else
     (void)plumb_gpu_op(k, "store", (MlirType){0}, 2, (MlirValue[]){value, offset}, "pointer",
                        pointer);
@@ -70,7 +70,8 @@ int plumb_gpu_vector_width(const plumb_gpu_kernel *k, int pointer, plumb_type ty
                            const plumb_view *view, int axis, int max) {
   if (!plumb_dim_is(view->strides[axis], 1)) return 1;
   int width = (int)plumb_type_size(type);
-  if (!is_query_tile(pointer) && max * width > k->unit.pointers[pointer].alignment)
+  if (is_local(pointer)) max = plumb_power_of_two_factor(view->offset, max);
+  else if (max * width > k->unit.pointers[pointer].alignment)
     max = k->unit.pointers[pointer].alignment / width;
   for (int i = 0; i < view->shape.rank; i++)
     max = plumb_power_of_two_factor(i == axis ? view->shape.dims[i] : view->strides[i], max);

@@ -1,6 +1,7 @@
 // pointers.c: the alignment and aliasing of a kernel's pointers. A kernel may be launched on
 // several sets of buffers, so it may assume only what holds in all its launches.
 #include "codegen/gpu/kernels.h"
+#include "ir/dispatch/stages.h"
 
 enum { BUFFER_ALIGNMENT = 64 };
 
@@ -36,7 +37,10 @@ static void analyze_launch(plumb_builder *b, MlirOperation op, void *kernels) {
   plumb_gpu_pointer *pointers = *known ? *known : PLUMB_NEW(b->arena, plumb_gpu_pointer, count + 1);
   for (size_t i = 0; i < count; i++) {
     MlirValue buffer = plumb_operand(op, i);
-    if (!*known) pointers[i] = (plumb_gpu_pointer){BUFFER_ALIGNMENT, true};
+    if (!*known)
+      pointers[i] = (plumb_gpu_pointer){.alignment = BUFFER_ALIGNMENT,
+                                        .is_weight = true,
+                                        .is_written = i >= plumb_first_written(op)};
     plumb_dim bytes = plumb_dim_times(plumb_get_offsets(op).items[i],
                                       (int64_t)plumb_type_size(plumb_type_of(b, buffer)));
     pointers[i].alignment = plumb_power_of_two_factor(bytes, pointers[i].alignment);

@@ -108,7 +108,7 @@ static void store_results(row *r) {
   }
   // The back ends cannot move a load above a store, so all the values are computed first.
   for (int n = 0; n < r->cached; n++) (void)plumb_value_at(&k->e, &r->points[n], body->result);
-  if (r->cached && k->query_tile.words)
+  if (r->cached && k->query_tile.pitch)
     plumb_gpu_statement(k, "barrier");  // A query tile changes in place.
   for (int n = 0; n < r->cached; n++)
     plumb_gpu_store_if(k, &r->points[n], and_of(r, r->team->in_bounds, r->in_bounds[n]));

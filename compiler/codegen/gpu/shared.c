@@ -10,10 +10,9 @@ MlirType plumb_gpu_words_type(plumb_gpu_kernel *k, int count) {
 }
 
 int plumb_gpu_reserve_shared(plumb_gpu_kernel *k, int words) {
-  if (k->query_tile.words + words > k->unit.shared_words)
-    k->unit.shared_words = k->query_tile.words + words;
+  if (k->local_words + words > k->unit.shared_words) k->unit.shared_words = k->local_words + words;
   assert(k->unit.shared_words <= k->gpu.max_shared_words);
-  return k->query_tile.words;
+  return k->local_words;
 }
 
 MlirValue plumb_gpu_load_shared_words(plumb_gpu_kernel *k, MlirValue offset, int count) {

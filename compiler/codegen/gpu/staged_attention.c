@@ -28,7 +28,7 @@ static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
   k->e.body = plumb_read_body(k->b, store);
   for (size_t i = 0; i < k->e.body.accesses.count; i++) {
     plumb_access *access = &k->e.body.accesses.items[i];
-    if (access->pointer <= PLUMB_QUERY_TILE_POINTER)
+    if (access->pointer <= PLUMB_FIRST_LOCAL)
       access->start = plumb_gpu_enter_query_tile(k, &access->view);
   }
 }
@@ -37,22 +37,22 @@ static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
 static bool choose_tile(plumb_gpu_matmul *p, int rows, int64_t longest) {
   const plumb_gpu_kernel *k = p->kernel;
   plumb_gpu_matmul_size size = plumb_gpu_typical_size(p);
-  if (p->operands[PLUMB_A].pointer > PLUMB_QUERY_TILE_POINTER) size.n = longest;
+  if (p->operands[PLUMB_A].pointer > PLUMB_FIRST_LOCAL) size.n = longest;
   int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
   for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
     p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
     p->tile.split_k = k->unit.threads / plumb_tile_threads(&p->tile);
     if (p->tile.split_k * PLUMB_SIMT_K > p->tile.k) p->tile.k = p->tile.split_k * PLUMB_SIMT_K;
     if (p->tile.split_k && (columns / 2 < size.n || columns == MOST_ROWS) &&
-        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->query_tile.words))
+        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->local_words))
       return true;
   }
   return false;
 }
 
 static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows, int64_t longest) {
-  k->query_tile.words = rows * k->query_tile.pitch;
-  bool fits = k->query_tile.words < k->gpu.max_shared_words;
+  k->local_words = rows * k->query_tile.pitch;
+  bool fits = k->local_words < k->gpu.max_shared_words;
   for (int stage = SCORES; fits && stage <= MIX; stage += MIX - SCORES) {
     k->e.body = plumb_read_body(k->b, stores[stage]);
     plumb_gpu_matmul p = plumb_gpu_read_matmul(k);
@@ -105,7 +105,7 @@ static void weigh(plumb_gpu_kernel *k, MlirValue head, int rows, plumb_range len
   plumb_gpu_statement(k, "barrier");
 }
 
-void plumb_gpu_emit_attention(plumb_gpu_kernel *k) {
+void plumb_gpu_emit_staged_attention(plumb_gpu_kernel *k) {
   MlirOperation stores[STAGES] = {{0}};
   int count = 0;
   PLUMB_EACH_OP(op, mlirOperationGetBlock(k->e.body.store_op)) {

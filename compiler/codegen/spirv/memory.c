@@ -133,11 +133,12 @@ void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op) {
 // Buffers.
 
 static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t bytes) {
-  size_t written = t->kernel.unit->pointer_count - 1;
-  view wanted = {t->kernel.descriptors[pointer], bytes, pointer == written};
+  const plumb_gpu_unit *unit = t->kernel.unit;
+  view wanted = {t->kernel.descriptors[pointer], bytes, unit->pointers[pointer].is_written};
   // In Metal, all views of a descriptor are one argument, which is constant or not.
-  if (t->kernel.is_for_metal)
-    wanted.is_written = wanted.descriptor == t->kernel.descriptors[written];
+  for (size_t i = 0; t->kernel.is_for_metal && i < unit->pointer_count; i++)
+    wanted.is_written |=
+        unit->pointers[i].is_written && t->kernel.descriptors[i] == wanted.descriptor;
   for (size_t i = 0; i < t->views.count; i++) {
     view v = t->views.items[i];
     if (v.descriptor == wanted.descriptor && v.bytes == bytes && v.is_written == wanted.is_written)

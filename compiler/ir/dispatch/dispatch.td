@@ -8,18 +8,24 @@ class DispatchValue<string mnemonic, dag inputs> : DispatchStatement<mnemonic, i
   let isPure = 1;
 }
 
-// Tensor operations between loads and a store; for attention, three such stages.
+// A *stage* is tensor operations between loads and a store, and most kernels have one. A `staged_rows` kernel
+// runs its stages once for each position in `rows`. It has `locals` of these many elements.
 def Dispatch_KernelOp : DispatchStatement<"kernel",
-    (ins Name:$label, Text:$root), [NoTerminator, IsolatedFromAbove]> {
+    (ins Name:$label, Text:$root, OptionalAttr<Dims>:$rows, OptionalAttr<Ints>:$locals),
+    [NoTerminator, IsolatedFromAbove]> {
   let regions = (region SizedRegion<1>:$body);
 }
-// A view of the memory at the kernel's pointer number `pointer`.
-def Dispatch_LoadOp : DispatchValue<"load", (ins Int:$pointer, Dims:$strides)>;
+// A view of the memory at the kernel's pointer number `pointer`, which moves by `row_strides` from row to
+// row. Or a view of a `local` from `offset` on, which is memory that passes from one stage to a later one.
+def Dispatch_LoadOp : DispatchValue<"load",
+    (ins OptionalAttr<Int>:$pointer, OptionalAttr<Int>:$local, Dims:$strides, OptionalAttr<Dim>:$offset,
+         OptionalAttr<Dims>:$row_strides)>;
 // The integers offset + sum(position * strides).
-def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dim:$offset)>;
+def Dispatch_IndexOp : DispatchValue<"index", (ins Dims:$strides, Dim:$offset, OptionalAttr<Dims>:$row_strides)>;
 // With `inside`, it stores only the elements outside the box of that size that begins at `low`.
-def Dispatch_StoreOp : DispatchStatement<"store", (ins Tensor:$value, Int:$pointer, Dims:$strides,
-                                                  OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
+def Dispatch_StoreOp : DispatchStatement<"store",
+    (ins Tensor:$value, OptionalAttr<Int>:$pointer, OptionalAttr<Int>:$local, Dims:$strides,
+         OptionalAttr<Dim>:$offset, OptionalAttr<Dims>:$row_strides, OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
 // It has the `guard` of its function, if that is a further version. `capacity` is the symbol for the
 // number of positions that its caches have room for, and `growing` has the symbols that grow with them.
@@ -39,11 +45,11 @@ def Dispatch_BufferOp : DispatchValue<"buffer", (ins Choice:$kind, Int:$number,
 def Dispatch_AllocateOp : DispatchStatement<"allocate", (ins Int:$segment, Dims:$slots)>;
 // Declares a result or a variable's next value. A cache has `sizes`, since it does not fill its buffer.
 def Dispatch_ResultOp : DispatchStatement<"result", (ins Tensor:$buffer, OptionalAttr<Dims>:$sizes)>;
-// Pointer i is `offsets[i]` elements into buffer i. The last buffer is written and the others read.
+// Pointer i is `offsets[i]` elements into buffer i. It writes the last buffer, or the last `writes`, and reads the others.
 // The kernel's symbols among `parameters` have the values of `arguments`.
 def Dispatch_LaunchOp : DispatchStatement<"launch",
     (ins Name:$kernel, Tensors:$buffers, Dims:$offsets, OptionalAttr<Dims>:$parameters,
-         OptionalAttr<Dims>:$arguments)>;
+         OptionalAttr<Dims>:$arguments, OptionalAttr<Int>:$writes)>;
 def Dispatch_BarrierOp : DispatchStatement<"barrier", (ins)>;
 def Dispatch_ReadOp : DispatchStatement<"read", (ins Tensor:$buffer, Dim:$offset, Dim:$symbol)>;
 def Dispatch_AssignOp : DispatchStatement<"assign", (ins Dim:$symbol, Dim:$size)>;

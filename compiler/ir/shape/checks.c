@@ -108,6 +108,29 @@ static void assume_equal(plumb_builder *b, plumb_dim x, plumb_dim y) {
     plumb_import_again(b, first->has_namesakes ? first : second);
 }
 
+// Where to keep the side that a broadcast must equal, in the axes' own symbols, once that is known.
+// There is no such place unless the size is a broadcast of sizes of the inputs.
+static plumb_dim *winner_of(plumb_builder *b, plumb_dim size) {
+  const plumb_atom *atom = plumb_dim_as_atom(size);
+  if (!b->inference.restart || !atom || atom->kind != PLUMB_ATOM_BROADCAST) return NULL;
+  plumb_dim key = plumb_in_axis_symbols(b, size);
+  return key ? PLUMB_RECORD_FOR(&b->inference.region_facts, plumb_dim, key) : NULL;
+}
+
+// Scores over `past + length` keys plus a mask over `total` have broadcast(past + length, total)
+// keys, which the values then require to be `past + length`. The next attempt writes that at once.
+// Two plain axes are left to a guard, which makes them one symbol.
+static void assume_side_of_broadcast(plumb_builder *b, plumb_dim size, plumb_dim side) {
+  plumb_dim *winner = may_assume(b) ? winner_of(b, size) : NULL;
+  const plumb_atom *atom = plumb_dim_as_atom(size);
+  if (!winner || *winner || (side != atom->left && side != atom->right) ||
+      (plumb_axis_of(b, plumb_dim_as_atom(atom->left)) &&
+       plumb_axis_of(b, plumb_dim_as_atom(atom->right))))
+    return;
+  *winner = plumb_in_axis_symbols(b, side);
+  b->inference.inputs->is_stale |= *winner != NULL;
+}
+
 static void require_order(plumb_builder *b, plumb_dim x, const char *sign, plumb_dim bound,
                           const char *what) {
   plumb_dim low = *sign == '<' ? x : bound, high = *sign == '<' ? bound : x;
@@ -149,6 +172,8 @@ void plumb_require_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char 
   if (plumb_dim_at_most(x, y) && plumb_dim_at_most(y, x)) return;
   if (plumb_relate_sizes(b, x, y)) return;
   assume_equal(b, x, y);
+  assume_side_of_broadcast(b, x, y);
+  assume_side_of_broadcast(b, y, x);
   const plumb_atom *cap = cap_between(x, y);
   if (cap) plumb_require_at_most(b, cap->left, cap->right, what);
   plumb_dim excess = plumb_dim_sub(x, y), lack = plumb_dim_sub(y, x);
@@ -207,7 +232,11 @@ plumb_dim plumb_require_broadcast(plumb_builder *b, plumb_dim x, plumb_dim y) {
   const plumb_atom *cap = cap_between(x, y);
   if (cap && is_long_when_capped(x, cap) && is_long_when_capped(y, cap))
     plumb_require_equal(b, x, y, "the size of a broadcast axis");
-  plumb_dim size = plumb_dim_broadcast(x, y);
+  plumb_dim size = plumb_dim_broadcast(x, y), *winner = winner_of(b, size);
+  if (winner && *winner) {
+    plumb_dim side = plumb_in_attempt(b, *winner);
+    if (side == x || side == y) size = side;
+  }
   (void)plumb_require_stretch(b, x, size);
   (void)plumb_require_stretch(b, y, size);
   return size;

@@ -59,7 +59,7 @@ ATTENTION = """g (float[b,3,n,20] q, float[b,3,20,m] k, float[b,3,m,17] v, float
 
 def test_attention_in_stages(plumb, build):
     """The attention op takes only f32."""
-    module = build(parse(ATTENTION.replace("float", "double")), '"attention_')
+    module = build(parse(ATTENTION.replace("float", "double")), '"staged_attention_')
     for b, n, m in [(1, 1, 1), (2, 7, 33), (1, 101, 600), (1, 0, 4), (2, 3, 0)]:
         q, k = random_floats(b, 3, n, 20), random_floats(b, 3, 20, m, seed=1)
         v, mask = random_floats(b, 3, m, 17, seed=2), np.zeros((b, 1, 1, m), np.float32)

@@ -159,7 +159,7 @@ ATTENTION = """g ({t}[b,3,n,20] q, {t}[b,3,20,m] k, {t}[b,3,m,17] v) => ({t}[b,n
 def test_attention_of_bounded_length_is_one_kernel(plumb, flags, name, dtype, atol):
     table = random_floats(250, dtype=dtype)
     model = parse(ATTENTION.format(t=name), {"table": table, "zero": [0]})
-    assert '"attention"' in plumb.emit(model, "dispatch", *flags)
+    assert '"staged_attention"' in plumb.emit(model, "dispatch", *flags)
     module = plumb.compile(model, *flags)
     for b, n, m in ((1, 1, 1), (2, 21, 128), (1, 5, 129), (1, 17, 250)):
         shapes = (b, 3, n, 20), (b, 3, 20, m), (b, 3, m, 17)

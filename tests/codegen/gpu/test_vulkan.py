@@ -104,7 +104,7 @@ def test_attention_fits_the_baselines_shared_memory(plumb):
         scores = MatMul (q, k)
         weights = Softmax (scores)
         y = MatMul (weights, v) }"""
-    assert '"attention"' in plumb.emit(parse(graph), "dispatch", *BASELINE)
+    assert '"staged_attention"' in plumb.emit(parse(graph), "dispatch", *BASELINE)
     inputs = [random_floats(2, 9, 16), random_floats(2, 16, 250), random_floats(2, 250, 16)]
     plumb.check(parse(graph), inputs, flags=BASELINE)
 

@@ -90,4 +90,6 @@ def test_integer_attention_is_one_kernel_with_one_table(plumb):
     g.give(g.op("matmul", weights, v, g.one(-128, "i8"), g.one(2, "i8"), to="i32"))
     check(plumb, g)
     dispatches = plumb.emit(g.text(), "dispatch", "--cpu=host")
-    assert dispatches.count('root "attention"') == dispatches.count("plumb_tensor.gather") == 1
+    assert (
+        dispatches.count('root "staged_attention"') == dispatches.count("plumb_tensor.gather") == 1
+    )

@@ -16,7 +16,7 @@ bool plumb_suits_register_epilogue(const matmul *m) {
   // stage of an attention kernel that only stores to scratch for the next, as those rows are
   // padded.
   bool may_overrun =
-      body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_QUERY_TILE_POINTER;
+      body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_FIRST_LOCAL;
   if (!plumb_dim_is(m->tiling.kc_blocks, 1) || (!may_overrun && !is_whole)) return false;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[m->n_axis];

@@ -38,7 +38,7 @@ static void read_types(matmul *m, MlirOperation op) {
 static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t index,
                               plumb_view *view) {
   MlirOperation load = plumb_producer(plumb_operand(op, index));
-  int pointer = (int)plumb_get_pointer(load);
+  int pointer = plumb_pointer_of(load);
   *view = plumb_get_view(k->b, load);
   for (int i = 0; i < plumb_get_batch(op); i++)
     view->shape.dims[i] = plumb_size_of(k->b, plumb_result(op), i);

@@ -32,14 +32,14 @@ static void view_as_words(plumb_builder *b, plumb_gpu_operand *x, int axis) {
 
 void plumb_gpu_vectorize_operand(plumb_gpu_kernel *k, plumb_gpu_operand *x) {
   int bytes = (int)plumb_type_size(x->type), axis = innermost_axis(&x->view, x->k_axes), width = 1;
-  bool is_query_tile = x->pointer <= PLUMB_QUERY_TILE_POINTER;
-  if (axis >= 0 && (!is_query_tile || bytes == PLUMB_WORD_BYTES))
+  bool is_local = x->pointer <= PLUMB_FIRST_LOCAL;
+  if (axis >= 0 && (!is_local || bytes == PLUMB_WORD_BYTES))
     width = plumb_gpu_vector_width(k, x->pointer, x->type, &x->view, axis,
                                    MAX_COPY_WORDS * PLUMB_WORD_BYTES / bytes);
   bool loads_words = width * bytes >= PLUMB_WORD_BYTES;
   x->copy_words = loads_words ? width * bytes / PLUMB_WORD_BYTES : 1;
   x->units_per_word = loads_words ? 1 : PLUMB_WORD_BYTES / bytes;
-  x->is_async = loads_words && !is_query_tile && k->gpu.has_async_copy;
+  x->is_async = loads_words && !is_local && k->gpu.has_async_copy;
   if (loads_words) view_as_words(k->b, x, axis);
 }
 

@@ -8,7 +8,7 @@ enum { TYPICAL_MN = 256, TYPICAL_K_WORDS = 4096 };
 
 static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contract, int side) {
   MlirValue value = plumb_operand(contract, (size_t)side);
-  plumb_gpu_operand x = {.pointer = (int)plumb_get_pointer(plumb_producer(value)),
+  plumb_gpu_operand x = {.pointer = plumb_pointer_of(plumb_producer(value)),
                          .type = plumb_type_of(k->b, value),
                          .view = plumb_get_view(k->b, plumb_producer(value))};
   // The axes of A are [batch..., M..., K...], and those of B are [batch..., N, K...].
@@ -17,7 +17,7 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
   x.batch_axes = plumb_axis_range(0, batch_rank);
   x.mn_axes = plumb_axis_range(batch_rank, first_k_axis);
   x.k_axes = plumb_axis_range(first_k_axis, x.view.shape.rank);
-  if (x.pointer <= PLUMB_QUERY_TILE_POINTER) x.start = plumb_gpu_enter_query_tile(k, &x.view);
+  if (x.pointer <= PLUMB_FIRST_LOCAL) x.start = plumb_gpu_enter_query_tile(k, &x.view);
   x.encoding = side == PLUMB_B ? plumb_encoding_of(k->b, value) : NULL;
   if (x.encoding) plumb_gpu_view_encoded(k, &x, contract);
   else plumb_gpu_vectorize_operand(k, &x);
