@@ -35,7 +35,7 @@ def read_sound(path: Path) -> Array:
     if length in (0, len(sound)):
         return np.asarray(sound[:length])
     # Cutting or padding the spectrum changes the rate without aliasing.
-    return np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound)
+    return np.asarray(np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound))
 
 
 def mel_filters(count: int) -> Array:

@@ -32,7 +32,9 @@ def peak_bytes(folder, shape, size, copies):
     )
 
 
-@pytest.mark.parametrize(("shape", "copies"), [("many-weights", 2), ("two-weights", 1)])
+@pytest.mark.parametrize(
+    ("shape", "copies"), [("many-weights", 2), ("two-weights", 1), ("block-weights", 1)]
+)
 def test_each_further_byte_of_weights_takes_about_one(tmp_path, shape, copies):
     small, large = (peak_bytes(tmp_path, shape, size * 10**6, copies) for size in (42, 162))
     assert large - small < 1.3 * 120 * 10**6

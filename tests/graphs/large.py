@@ -287,16 +287,20 @@ def quantized_weights(g: Graph, size: int) -> list[str]:
 
 
 def block_weights(g: Graph, size: int) -> list[str]:
-    """MatMulNBits of 4 bits, with an f32 scale for each block of 32."""
-    x, width = g.input(2048), 2048
-    settings = {"K": width, "N": width, "bits": 4, "block_size": 32, "accuracy_level": 4}
-    for _ in range(round(size / (width * width * 5 / 8))):
-        values = g.random.integers(0, 256, (width, width // 32, 16), np.uint8)
-        scales = (g.floats(width, width // 32) + 2) / 2**17
-        x = g.op(
-            "Add", x, g.op("MatMulNBits", x, values, scales, domain="com.microsoft", **settings)
-        )
-    return [x]
+    """MatMulNBits of 4 bits in blocks of 32. A tenth is in the last, as in a model of 3B."""
+    width = 2048
+    column_bytes = width // 2 + width // 32 * 4
+
+    def matmul(x: str, columns: int) -> str:
+        values = g.random.integers(0, 256, (columns, width // 32, 16), np.uint8)
+        scales = (g.floats(columns, width // 32) + 2) / 2**17
+        settings = {"K": width, "N": columns, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        return g.op("MatMulNBits", x, values, scales, domain="com.microsoft", **settings)
+
+    x = g.input(width)
+    for _ in range(round(0.9 * size / (width * column_bytes))):
+        x = g.op("Add", x, matmul(x, width))
+    return [matmul(x, size // 10 // column_bytes)]
 
 
 WEIGHTS: dict[str, Shape] = {

@@ -11,6 +11,7 @@
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
+#include "passes/weights/unpack_bytes.h"
 #include "support/fatal.h"
 
 // In operations, counting one that is used twice twice. The scales of GGUF's q4_k take about 100.
@@ -64,6 +65,8 @@ MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
     if (y.ptr != maps.ptr) plumb_erase_if_dead(b, plumb_producer(maps));
     return y;
   }
+  MlirValue unpacked = plumb_unpacked_bytes(b, x);
+  if (unpacked.ptr) return unpacked;
   MlirValue *operands = PLUMB_NEW(b->arena, MlirValue, plumb_operand_count(op));
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     operands[i] = plumb_evaluated(b, plumb_operand(op, i));

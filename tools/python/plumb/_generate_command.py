@@ -60,8 +60,9 @@ def _parse() -> dict[str, Any]:
 def _answer(generator: Generator, prompt: Prompt, flags: dict[str, Any]) -> str:
     options = {name: flags[name] for name in (*_SAMPLING, "max_tokens", "stop")}
     generation = generator.generate(prompt, chat=False, **options)
-    pieces, start = [], time.perf_counter()
-    first, early = start, 0
+    pieces: list[str] = []
+    first = start = time.perf_counter()
+    early = 0  # The tokens of the first piece, whose time is the prompt's.
     for piece in generation:
         if not pieces:
             first, early = time.perf_counter(), len(generation.tokens)

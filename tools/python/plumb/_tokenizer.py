@@ -119,7 +119,8 @@ class Tokenizer:
         drop the space that begins a text. So a piece is what the new tokens add to the text of the
         piece before, and it waits until its last character is whole.
         """
-        known, new = list(after), []
+        known = list(after)
+        new: list[int] = []
         before = self.decode(known)
 
         def added() -> str:
