@@ -83,7 +83,16 @@ def test_a_token_may_end_one_character_and_begin_the_next(tmp_path):
 def test_a_damaged_file_is_named(tmp_path):
     with pytest.raises(plumb.Error, match=r"there is no .*tokenizer\.json"):
         Tokenizer(tmp_path)
-    for text, words in ("{", "is not JSON"), (json.dumps({"model": 1}), "cannot be read"):
-        (tmp_path / "tokenizer.json").write_text(text)
-        with pytest.raises(plumb.Error, match=rf"tokenizer\.json {words}"):
+    for name in "tokenizer.json", "tokenizer_config.json", "generation_config.json":
+        tiny_chat.write_tokenizer(tmp_path)
+        (tmp_path / name).write_text("{")
+        with pytest.raises(plumb.Error, match=f"{name} (cannot be read|is not JSON)"):
             Tokenizer(tmp_path)
+
+
+def test_a_prompt_is_not_cut_as_training_cut_its_texts(tmp_path):
+    tiny_chat.write_tokenizer(tmp_path)
+    settings = json.loads((tmp_path / "tokenizer.json").read_text())
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(settings | {"truncation": cut}))
+    assert Tokenizer(tmp_path).encode("abcd") == [*b"abcd"]

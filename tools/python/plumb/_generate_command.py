@@ -106,6 +106,8 @@ def _converse(flags: dict[str, Any]) -> None:
         messages.append({"role": "user", "content": prompt})
         answer = _answer(generator, messages if is_chat else prompt, flags)
         messages.append({"role": "assistant", "content": answer})
+        if flags["seed"] is not None:
+            flags["seed"] += 1  # The same draws for each answer would tend to repeat the last.
 
 
 def main() -> None:

@@ -60,12 +60,15 @@ def _read_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
 def _read_tokenizer(path: Path) -> Any:
     if not path.exists():
         raise Error(f"there is no {path}; give the folder that has one as the tokenizer")
-    # A prompt is neither cut nor padded, whatever the model's training did.
-    settings = _exports.read_settings(path) | {"truncation": None, "padding": None}
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        # Version 1 needs this step. transformers, which is often installed too, demands version 0.
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        # A prompt is neither cut nor padded, whatever the model's training did.
+        tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
+        if tokenizers.__version__.startswith("0."):  # transformers, if installed, demands this.
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            return tokenizer
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
     except Exception as error:  # The package raises nothing more specific.
         raise Error(f"{path} cannot be read: {error}") from None
 
