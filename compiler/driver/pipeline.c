@@ -15,10 +15,9 @@
 
 // The passes that suit every target.
 static const char simplify[] =
-    "find-caches,narrow-rescales,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-"
-    "views,"
-    "integer-matmuls,cse,raise-dequantize,sink-dequantize,fold-without-widening,sink-views,"
-    "fold-normalization,fold-requantization,fold-without-widening";
+    "find-caches,raise-quantization,cse,integer-matmuls,fold-requantization,narrow-rescales,"
+    "decompose-quantize,fuse-lookup-tables,cse,skip-unread-rows,drop-padding-taps,sink-views,cse,"
+    "sink-dequantize,fold-constants,sink-views,fold-normalization,fold-constants";
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
                             size_t total) {

@@ -47,7 +47,8 @@ typedef struct plumb_builder_cache {
   plumb_table types;       // The shape of each MLIR type: ir/types.c.
   plumb_table kinds;       // Operations and scalar functions, by name: ir/ops.c, ir/attributes.c.
   plumb_table checks;      // The run-time checks that were already emitted: ir/shape/checks.c.
-  plumb_table magnitudes;  // The range of each constant's values: ir/tensor/magnitudes.c.
+  plumb_table magnitudes;  // The magnitudes of each float constant: ir/tensor/magnitudes.c.
+  plumb_table ranges;      // The range of each constant: ir/tensor/ranges.c.
 } plumb_builder_cache;
 
 typedef struct plumb_builder {

@@ -7,6 +7,7 @@
 #include "import/plumb/plumb.h"
 #include "ir/encoding/panels.h"
 #include "ir/module.h"
+#include "ir/tensor/dequantize.h"
 #include "opt/equivalence.h"
 #include "passes/manager.h"
 
@@ -24,7 +25,7 @@ static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
   found->has_pack |= kind == PLUMB_OP_PACK;
   found->has_convolution |= kind == PLUMB_OP_CONV;
   found->has_transform |= kind == PLUMB_OP_TRANSFORM;
-  found->has_dequantize |= kind == PLUMB_OP_DEQUANTIZE;
+  found->has_dequantize |= plumb_is_quantization(b, op);
   found->is_planned |= plumb_has_slot(op);
 }
 

@@ -14,17 +14,16 @@ typedef void plumb_pass(plumb_builder *b, MlirOperation function);
 // These simplify the model for every target.
 plumb_pass plumb_cse;
 plumb_pass plumb_fold_constants;
-plumb_pass plumb_fold_without_widening;
 plumb_pass plumb_sink_views;
-plumb_pass plumb_narrow_rescales;
 plumb_pass plumb_fuse_lookup_tables;
 plumb_pass plumb_skip_unread_rows;
 plumb_pass plumb_drop_padding_taps;
-// It must run before the dequantisation of weights is folded.
-plumb_pass plumb_integer_matmuls;
-// They follow it, in this order, before constants are folded.
-plumb_pass plumb_raise_dequantize, plumb_sink_dequantize;
-plumb_pass plumb_fold_requantization;
+// It runs first, before constant folding widens the weights. The next three read its operations.
+plumb_pass plumb_raise_quantization;
+plumb_pass plumb_integer_matmuls, plumb_fold_requantization, plumb_narrow_rescales;
+// It follows those. Every later pass may take a `dequantize` to be one of weights.
+plumb_pass plumb_decompose_quantize;
+plumb_pass plumb_sink_dequantize;
 plumb_pass plumb_fold_normalization;
 
 // These choose algorithms for a target.

@@ -24,8 +24,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
-    {"raise-dequantize"},
-    {"fold-without-widening"},
+    {"fold-constants"},
     {"sink-views"},
     // Launches are made few, and large enough to fill the device.
     {"horizontal-fusion"},

@@ -1,18 +1,7 @@
 #include "import/formulas/fixed_point.h"
 
 #include "import/formulas/elementwise.h"
-
-// The first rounding adds 2^30 and the second takes away 2^31 from what is negative, so the two
-// are one addition whose term depends on the sign. plumb-diagnose looks for this select.
-static MlirValue term_of_two_roundings(plumb_builder *b, MlirValue x, MlirValue shift,
-                                       MlirValue half) {
-  MlirValue applies = plumb_binary_from(b, PLUMB_LESS, 31, shift);
-  MlirValue nudge = plumb_times(b, plumb_cast(b, applies, PLUMB_I64), 1 << 30);
-  plumb_number uniform;
-  if (plumb_known_splat(b, nudge, &uniform) && !uniform.integer) return half;
-  MlirValue less = plumb_sub(b, half, nudge), more = plumb_add(b, half, nudge);
-  return plumb_select(b, plumb_is_negative(b, x), less, more);
-}
+#include "ir/tensor/rescale.h"
 
 // The k of a factor that is 2^k, and else a negative number.
 static int64_t whole_exponent(plumb_builder *b, MlirValue multiplier, MlirValue shift) {
@@ -32,12 +21,10 @@ MlirValue plumb_scale_fixed(plumb_builder *b, MlirValue x, MlirValue multiplier,
     x = plumb_cast(b, x, PLUMB_I32);
     return exponent ? plumb_binary_with(b, PLUMB_SHIFT_LEFT, x, (double)exponent) : x;
   }
-  MlirValue half = plumb_binary_from(b, PLUMB_SHIFT_LEFT, 1, plumb_plus(b, shift, -1));
-  MlirValue term = twice ? term_of_two_roundings(b, x, shift, half) : half;
-  x = plumb_cast(b, x, PLUMB_I64);
-  MlirValue product = plumb_mul(b, x, plumb_cast(b, multiplier, PLUMB_I64));
-  MlirValue scaled = plumb_binary(b, PLUMB_SHIFT_RIGHT, plumb_add(b, product, term), shift);
-  return plumb_cast(b, scaled, PLUMB_I32);
+  multiplier = plumb_cast(b, multiplier, PLUMB_I64);
+  return plumb_rescale(
+      b, (plumb_rescaling){
+             .source = x, .multiplier = multiplier, .shift = shift, .double_round = twice});
 }
 
 MlirValue plumb_saturate(plumb_builder *b, MlirValue x, plumb_type type) {

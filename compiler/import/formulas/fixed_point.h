@@ -5,8 +5,8 @@
 
 #include "ir/tensor/views.h"
 
-// x * multiplier / 2^shift as i32, with ties rounded up. The product must fit in 64 bits. If
-// `twice`, a shift above 31 rounds as gemmlowp does: first to 31 bits, then with ties away from 0.
+// x * multiplier / 2^shift as i32, rounded once or `twice` as ir/tensor/rescale.h describes. The
+// product must fit in 64 bits.
 MlirValue plumb_scale_fixed(plumb_builder *b, MlirValue x, MlirValue multiplier, MlirValue shift,
                             bool twice);
 // x, clamped to the range of a narrower integer type. It keeps its own.

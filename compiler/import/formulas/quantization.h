@@ -1,18 +1,23 @@
-// quantization.h: between real numbers and their integer codes. Parameters broadcast against x.
+// quantization.h: quantisation as the source formats define it, in the operations of the IR.
+// Parameters broadcast against x, and a zero point may be null.
 #ifndef PLUMB_IMPORT_FORMULAS_QUANTIZATION_H
 #define PLUMB_IMPORT_FORMULAS_QUANTIZATION_H
 
+#include "ir/tensor/quantize.h"
 #include "ir/tensor/views.h"
 
-// x - zero_point in `type`. The zero point may be null.
+// x - zero_point in `type`, as maps.
 MlirValue plumb_less_zero_point(plumb_builder *b, MlirValue x, MlirValue zero_point,
                                 plumb_type type);
-// round(steps) + zero_point, ties to even, still as a float. A cast to an integer then saturates.
-MlirValue plumb_round_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point);
-// steps * scale. Even small weights are not folded yet, so that a product can take their codes.
-MlirValue plumb_scale_steps(plumb_builder *b, MlirValue steps, MlirValue scale);
+// The same for an operand of a matmul or a convolution, which can multiply 8-bit values directly.
+MlirValue plumb_integer_operand(plumb_builder *b, MlirValue x, MlirValue zero_point,
+                                plumb_type type);
+// The i32 x + zero_point, saturated to `type`.
+MlirValue plumb_plus_zero_point(plumb_builder *b, MlirValue x, MlirValue zero_point,
+                                plumb_type type);
 
-// The i32 steps + zero_point, saturated to `type`. The zero point may be null.
-MlirValue plumb_to_code(plumb_builder *b, MlirValue steps, MlirValue zero_point, plumb_type type);
+// (x - zero_point) * scale, computed in at least f32 and cast to `type`.
+MlirValue plumb_dequantize_linear(plumb_builder *b, MlirValue x, MlirValue scale,
+                                  MlirValue zero_point, plumb_type type);
 
 #endif

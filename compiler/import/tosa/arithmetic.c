@@ -69,7 +69,7 @@ static MlirValue lower_negate(plumb_builder *b, const mlir_node *node) {
   MlirValue zero =
       plumb_tosa_scalar(node, 1, plumb_mlir_has(node, "input1_zp") ? "input1_zp" : "input_zp");
   x = plumb_unary(b, PLUMB_NEG, plumb_less_zero_point(b, x, zero, PLUMB_I32));
-  return plumb_to_code(b, x, plumb_tosa_scalar(node, 2, "output_zp"), type);
+  return plumb_plus_zero_point(b, x, plumb_tosa_scalar(node, 2, "output_zp"), type);
 }
 
 static MlirValue lower_mul(plumb_builder *b, const mlir_node *node) {

@@ -14,7 +14,7 @@ static MlirValue widened_operand(const mlir_node *node, size_t index, int rank, 
   plumb_type type = plumb_mlir_result_element(node, 0);
   MlirValue x = plumb_mlir_input_of_rank(node, index, rank);
   if (plumb_is_float(type)) return plumb_widen(b, plumb_cast(b, x, type));
-  return plumb_less_zero_point(b, x, plumb_tosa_scalar(node, zero_index, zero_name), type);
+  return plumb_integer_operand(b, x, plumb_tosa_scalar(node, zero_index, zero_name), type);
 }
 
 static MlirValue input_of(const mlir_node *node, int rank) {

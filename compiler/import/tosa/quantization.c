@@ -45,8 +45,8 @@ static MlirValue lower_rescale(plumb_builder *b, const mlir_node *node) {
   MlirValue multiplier = factor_of(node, 1, "multiplier"), shift = factor_of(node, 2, "shift");
   bool twice = rounds_twice(node) && plumb_mlir_int(node, "scale32", 1);
   x = plumb_scale_fixed(b, x, multiplier, shift, twice);
-  x = plumb_to_code(b, x, zero_point_of(node, 4, "output_zp", to_unsigned),
-                    to_unsigned ? plumb_bits_type(to) : to);
+  x = plumb_plus_zero_point(b, x, zero_point_of(node, 4, "output_zp", to_unsigned),
+                            to_unsigned ? plumb_bits_type(to) : to);
   return plumb_cast(b, x, to);
 }
 

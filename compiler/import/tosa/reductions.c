@@ -86,7 +86,7 @@ static MlirValue lower_average_pool(plumb_builder *b, const mlir_node *node) {
   MlirValue sum = plumb_reduce_windows(b, PLUMB_ADD, x, &pooling);
   MlirValue mean =
       divide_fixed(b, sum, plumb_count_in_windows(b, x, sum, &pooling, NULL, PLUMB_I64));
-  return plumb_to_code(b, mean, plumb_tosa_scalar(node, 2, "output_zp"), type);
+  return plumb_plus_zero_point(b, mean, plumb_tosa_scalar(node, 2, "output_zp"), type);
 }
 
 const mlir_op plumb_tosa_reductions[] = {

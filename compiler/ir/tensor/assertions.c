@@ -3,6 +3,7 @@
 #include "ir/ops.h"
 #include "ir/shape/checks.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/liveness.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
@@ -116,7 +117,8 @@ static MlirValue needed_subject(plumb_builder *b, MlirOperation checked) {
     if (!user.ptr || mlirOperationGetBlock(user).ptr != mlirOperationGetBlock(checked).ptr) break;
     plumb_op_kind kind = plumb_kind_of(b, user);
     intptr_t index = mlirOpOperandGetOperandNumber(mlirValueGetFirstUse(x));
-    bool is_elementwise = kind == PLUMB_OP_MAP || (kind == PLUMB_OP_GATHER && index > 0) ||
+    bool is_elementwise = kind == PLUMB_OP_MAP || plumb_is_quantization(b, user) ||
+                          (kind == PLUMB_OP_GATHER && index > 0) ||
                           (kind == PLUMB_OP_CHECKED && index == 0);
     if (!is_elementwise && kind != PLUMB_OP_VIEW) break;
     b->before = user;

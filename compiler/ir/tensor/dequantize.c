@@ -4,6 +4,8 @@
 
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/quantize.h"
+#include "ir/tensor/rescale.h"
 #include "ir/tensor/views.h"
 
 // Each parameter's function, and the value with which that changes nothing, not even a zero's sign.
@@ -84,6 +86,24 @@ static MlirValue decomposed_value(plumb_builder *b, MlirValue x) {
   return plumb_decomposed(b, plumb_quantized_of(b, x), plumb_type_of(b, x));
 }
 
+bool plumb_is_quantization(plumb_builder *b, MlirOperation op) {
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  return kind == PLUMB_OP_DEQUANTIZE || kind == PLUMB_OP_QUANTIZE ||
+         kind == PLUMB_OP_SUBTRACT_ZERO_POINT || kind == PLUMB_OP_RESCALE;
+}
+
+MlirValue plumb_quantization_as_maps(plumb_builder *b, MlirOperation op) {
+  MlirValue y = plumb_result(op);
+  plumb_type type = plumb_type_of(b, y);
+  switch (plumb_kind_of(b, op)) {
+    case PLUMB_OP_QUANTIZE: return plumb_quantize_as_maps(b, plumb_quantizer_of(b, op), type);
+    case PLUMB_OP_SUBTRACT_ZERO_POINT:
+      return plumb_subtract_zero_point_as_maps(b, plumb_int8_operand_of(b, y), type);
+    case PLUMB_OP_RESCALE: return plumb_rescale_as_maps(b, plumb_rescaling_of(op));
+    default: return decomposed_value(b, y);
+  }
+}
+
 // Nothing fuses across a view, so a map that reads one gets a decomposition of its own above it.
 static void decompose_viewed_operands(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
@@ -97,8 +117,7 @@ static void decompose_viewed_operands(plumb_builder *b, MlirOperation op, void *
 
 static void decompose(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE)
-    plumb_replace(b, op, decomposed_value(b, plumb_result(op)));
+  if (plumb_is_quantization(b, op)) plumb_replace(b, op, plumb_quantization_as_maps(b, op));
 }
 
 void plumb_decompose_dequantize(plumb_builder *b, MlirOperation parent) {

@@ -1,9 +1,10 @@
-// dequantize.h: the `dequantize` operation, which widens weights that are stored narrow:
+// dequantize.h: the `dequantize` operation, which widens values that are stored narrow:
 //
 //   result = (values - zero_point) * scale + offset        in f32, cast to the result's type
 //
-// It is an operation of its own, and not those four maps, because a matmul computes it as it loads
-// its weights. Constant folding leaves it alone for as long as a kernel can do that.
+// It is an operation of its own, and not those four maps, because a matmul of two such operands is
+// computed in integers, and any other matmul dequantises its weights as it loads them. Constant
+// folding leaves it alone for as long as a kernel can do that.
 #ifndef PLUMB_IR_TENSOR_DEQUANTIZE_H
 #define PLUMB_IR_TENSOR_DEQUANTIZE_H
 
@@ -40,7 +41,11 @@ MlirValue plumb_plain_values_of(plumb_builder *b, MlirValue x);
 // The formula as maps. They work in the operands' shape even where those are broadcast, so that
 // they fuse into whatever reads them.
 MlirValue plumb_decomposed(plumb_builder *b, plumb_quantized q, plumb_type type);
-// Replaces each `dequantize` within `parent` by that.
+
+// Whether it is a `dequantize`, or one of the operations of quantize.h and rescale.h.
+bool plumb_is_quantization(plumb_builder *b, MlirOperation op);
+MlirValue plumb_quantization_as_maps(plumb_builder *b, MlirOperation op);
+// Replaces each such operation within `parent` by its maps.
 void plumb_decompose_dequantize(plumb_builder *b, MlirOperation parent);
 
 #endif

@@ -54,12 +54,25 @@ static plumb_axes repeating_axes(plumb_builder *b, int count, const MlirValue *o
   return axes;
 }
 
-MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const MlirValue *operands) {
-  int count = plumb_fns[fn].arity;
-  check_types(b, fn, operands);
+static plumb_shape common_shape(plumb_builder *b, int count, const MlirValue *operands) {
   plumb_shape shape = *plumb_shape_of(b, operands[0]);
   for (int i = 1; i < count; i++)
     shape = plumb_broadcast_shapes(b, &shape, plumb_shape_of(b, operands[i]));
+  return shape;
+}
+
+MlirOperation plumb_create_elementwise(plumb_builder *b, plumb_op_kind kind, int count,
+                                       const MlirValue *operands, plumb_type result) {
+  plumb_shape shape = common_shape(b, count, operands);
+  MlirValue x[3] = {{0}};
+  for (int i = 0; i < count; i++) x[i] = plumb_broadcast(b, operands[i], &shape);
+  return plumb_create_value(b, kind, (size_t)count, x, result, &shape);
+}
+
+MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const MlirValue *operands) {
+  int count = plumb_fns[fn].arity;
+  check_types(b, fn, operands);
+  plumb_shape shape = common_shape(b, count, operands);
   if (fn == PLUMB_BITCAST &&
       plumb_type_size(result) != plumb_type_size(plumb_type_of(b, operands[0])))
     plumb_refuse(b, "a bit cast needs two types of one size");

@@ -8,6 +8,7 @@
 #define PLUMB_IR_TENSOR_TENSOR_H
 
 #include "ir/builder.h"
+#include "ir/schema.h"
 #include "ir/shape/shape.h"
 #include "ir/tensor/functions.h"
 
@@ -50,6 +51,9 @@ MlirValue plumb_mul(plumb_builder *b, MlirValue x, MlirValue y);
 MlirValue plumb_div(plumb_builder *b, MlirValue x, MlirValue y);
 MlirValue plumb_select(plumb_builder *b, MlirValue condition, MlirValue x, MlirValue y);
 MlirValue plumb_cast(plumb_builder *b, MlirValue x, plumb_type type);
+// An elementwise operation other than a map, with at most three operands. It folds nothing.
+MlirOperation plumb_create_elementwise(plumb_builder *b, plumb_op_kind kind, int count,
+                                       const MlirValue *operands, plumb_type result);
 
 // Combines along `axes`, which stay with size 1. `fn` is add, mul, min, max, and, or or xor; no
 // elements give its identity. Narrow floats accumulate in f32, here and in matmuls and

@@ -34,6 +34,14 @@ def Tensor_MapOp : TensorValue<"map", (ins Choice:$fn, Tensors:$inputs)>;
 // (values - zero_point) * scale + offset, elementwise. See ir/tensor/dequantize.h.
 def Tensor_DequantizeOp : TensorValue<"dequantize",
     (ins Tensor:$narrow, Tensor:$zero_point, Tensor:$scale, Tensor:$shift)>;
+// saturate(round(source / scale) + zero_point), also to `min` and `max` if it has them. See ir/tensor/quantize.h.
+def Tensor_QuantizeOp : TensorValue<"quantize",
+    (ins Tensor:$source, Tensor:$scale, Tensor:$zero_point, OptionalAttr<Dim>:$min, OptionalAttr<Dim>:$max)>;
+// i32(narrow) - zero_point, of 8-bit values that a matmul or a convolution reads.
+def Tensor_SubtractZeroPointOp : TensorValue<"subtract_zero_point", (ins Tensor:$narrow, Tensor:$zero_point)>;
+// source * multiplier / 2^shift, rounded to i32. See ir/tensor/rescale.h.
+def Tensor_RescaleOp : TensorValue<"rescale",
+    (ins Tensor:$source, Tensor:$multiplier, Tensor:$shift, OptionalAttr<Int>:$double_round)>;
 def Tensor_ReduceOp : TensorValue<"reduce", (ins Choice:$fn, Tensor:$source, Axes:$axes)>;
 def Tensor_ScanOp : TensorValue<"scan", (ins Choice:$fn, Tensor:$source)>;
 def Tensor_SortOp : TensorValue<"sort", (ins Tensor:$source, Int:$descending)>;

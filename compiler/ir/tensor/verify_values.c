@@ -7,6 +7,7 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/pack.h"
+#include "ir/tensor/quantize.h"
 #include "ir/verify.h"
 
 static const plumb_shape *operand_shape(plumb_builder *b, MlirOperation op, size_t index) {
@@ -222,13 +223,46 @@ static const char *verify_gather(plumb_builder *b, MlirOperation op) {
   return operands_have_result_shape(b, op, 1) ? NULL : "has indices of another shape";
 }
 
+static const char *verify_elementwise(plumb_builder *b, MlirOperation op, bool has_right_types) {
+  if (!has_right_types) return wrong_type;
+  return operands_have_result_shape(b, op, 0) ? NULL : "has an operand of another shape";
+}
+
 static const char *verify_dequantize(plumb_builder *b, MlirOperation op) {
   plumb_type type = result_type(b, op);
-  if (!plumb_is_narrow_type(operand_type(b, op, PLUMB_VALUES)) || !plumb_is_float(type) ||
-      type == PLUMB_F64 ||
-      !operands_are(b, op, PLUMB_ZERO_POINT, PLUMB_DEQUANTIZE_OPERANDS, PLUMB_F32))
-    return wrong_type;
-  return operands_have_result_shape(b, op, 0) ? NULL : "has an operand of another shape";
+  return verify_elementwise(
+      b, op,
+      plumb_is_narrow_type(operand_type(b, op, PLUMB_VALUES)) && plumb_is_float(type) &&
+          type != PLUMB_F64 &&
+          operands_are(b, op, PLUMB_ZERO_POINT, PLUMB_DEQUANTIZE_OPERANDS, PLUMB_F32));
+}
+
+static const char *verify_quantize(plumb_builder *b, MlirOperation op) {
+  plumb_type source = operand_type(b, op, 0);
+  bool is_clamped = plumb_has_min(op) && plumb_has_max(op) &&
+                    plumb_dim_is_static(plumb_get_min(op)) &&
+                    plumb_dim_is_static(plumb_get_max(op)) &&
+                    plumb_dim_value(plumb_get_min(op)) <= plumb_dim_value(plumb_get_max(op));
+  if (!is_clamped && (plumb_has_min(op) || plumb_has_max(op)))
+    return "needs a constant min and max in that order, or neither";
+  return verify_elementwise(b, op,
+                            plumb_is_float(source) && operand_type(b, op, 1) == source &&
+                                operand_type(b, op, 2) == plumb_zero_point_type(source) &&
+                                plumb_type_kind(result_type(b, op)) & PLUMB_INTEGERS);
+}
+
+static const char *verify_subtract_zero_point(plumb_builder *b, MlirOperation op) {
+  return verify_elementwise(b, op,
+                            plumb_is_int8_type(operand_type(b, op, 0)) &&
+                                operand_type(b, op, 1) == PLUMB_I32 &&
+                                result_type(b, op) == PLUMB_I32);
+}
+
+static const char *verify_rescale(plumb_builder *b, MlirOperation op) {
+  return verify_elementwise(b, op,
+                            operand_type(b, op, 0) == PLUMB_I32 &&
+                                operands_are(b, op, 1, 3, PLUMB_I64) &&
+                                result_type(b, op) == PLUMB_I32);
 }
 
 static const char *verify_quantize_blocks(plumb_builder *b, MlirOperation op) {
@@ -371,5 +405,8 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
     [PLUMB_OP_DEQUANTIZE] = verify_dequantize,
+    [PLUMB_OP_QUANTIZE] = verify_quantize,
+    [PLUMB_OP_SUBTRACT_ZERO_POINT] = verify_subtract_zero_point,
+    [PLUMB_OP_RESCALE] = verify_rescale,
     [PLUMB_OP_ATTENTION] = plumb_verify_attention,
 };

@@ -58,6 +58,11 @@ MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneat
   return plumb_apply_view(b, plumb_under_same_views(b, source, beneath), &view);
 }
 
+MlirValue plumb_cast_beneath_views(plumb_builder *b, MlirValue x, plumb_type type) {
+  if (plumb_type_of(b, x) == type) return x;
+  return plumb_under_same_views(b, x, plumb_cast(b, plumb_strip_views(b, x), type));
+}
+
 MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, x, &view);

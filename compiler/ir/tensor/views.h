@@ -14,6 +14,8 @@ void plumb_add_view_axis(plumb_builder *b, plumb_view *view, plumb_dim size, plu
 MlirValue plumb_compose_views(plumb_builder *b, MlirOperation op);
 // x's views, applied to another value in place of the one beneath them. Null stays null.
 MlirValue plumb_under_same_views(plumb_builder *b, MlirValue x, MlirValue beneath);
+// A cast of the value beneath x's views, where a repeated element is cast only once.
+MlirValue plumb_cast_beneath_views(plumb_builder *b, MlirValue x, plumb_type type);
 // x with size 1 along those of `axes` on which it only repeats itself.
 MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes);
 // The same, but a null value unless it only repeats itself on all of them.

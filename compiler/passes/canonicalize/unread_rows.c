@@ -41,7 +41,9 @@ static plumb_axes independent_axes(plumb_builder *b, MlirOperation op) {
   if (kind == PLUMB_OP_CONCAT)  // Rotary embedding joins the halves of each query.
     return plumb_axis_range(0, plumb_rank_of(b, plumb_result(op))) &
            ~plumb_axis((int)plumb_get_axis(op));
-  if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_REDUCE && kind != PLUMB_OP_CONTRACT) return 0;
+  if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_SUBTRACT_ZERO_POINT && kind != PLUMB_OP_REDUCE &&
+      kind != PLUMB_OP_CONTRACT)
+    return 0;
   return plumb_axis_range(0, plumb_rank_of(b, plumb_result(op)) - (kind == PLUMB_OP_CONTRACT));
 }
 

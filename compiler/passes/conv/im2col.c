@@ -7,10 +7,12 @@
 #include "passes/conv/im2col.h"
 
 #include "ir/ops.h"
+#include "ir/tensor/constants.h"
+#include "ir/tensor/dequantize.h"
+#include "ir/tensor/quantize.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
-#include "passes/quant/narrow.h"
 
 // With more outputs than this for each input channel, a matmul fills its SIMD lanes well enough.
 enum { MAX_DEPTH_MULTIPLIER = 4 };
@@ -45,8 +47,8 @@ static MlirValue groups_first(plumb_builder *b, MlirValue x, int64_t groups) {
 // Quantised values stay int8 in memory, and are widened as each window is read.
 static MlirValue widen_windows(plumb_builder *b, MlirValue windows, plumb_type type) {
   plumb_int8_operand operand = plumb_int8_operand_of(b, windows);
-  MlirValue wide = plumb_cast(b, operand.values.ptr ? operand.values : windows, type);
-  return operand.zero_point.ptr ? plumb_sub(b, wide, operand.zero_point) : wide;
+  return operand.values.ptr ? plumb_subtract_zero_point_as_maps(b, operand, type)
+                            : plumb_cast(b, windows, type);
 }
 
 // With a depth multiplier, the outputs of each channel are computed as a leading axis, which is
@@ -61,7 +63,9 @@ static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weight
   // The products have the type of the accumulator, because narrow ones would be rounded if they
   // were stored.
   plumb_type type = plumb_type_of(b, windows), wide = plumb_accumulator_for(type);
-  MlirValue taps = plumb_cast(b, weights, wide);
+  bool stays_narrow = type != wide && wide == PLUMB_F32 && plumb_is_constant(b, weights);
+  MlirValue taps = stays_narrow ? plumb_dequantize(b, (plumb_quantized){.values = weights}, wide)
+                                : plumb_cast(b, weights, wide);
   MlirValue products = plumb_mul(b, widen_windows(b, windows, wide), taps);
   plumb_axes axes = plumb_axis_range(rank + 1, 2 * rank + 1) << has_multiplier;
   MlirValue y = plumb_cast(b, plumb_reduce(b, PLUMB_ADD, products, axes), type);

@@ -6,6 +6,7 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/pack.h"
+#include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
@@ -158,8 +159,8 @@ static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
 
 static MlirOperation packed_matmul(plumb_builder *b, MlirOperation op, plumb_type wide) {
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
-  if (wide == PLUMB_I32 && plumb_get_depth(op) && plumb_narrow_bound(b, lhs) &&
-      plumb_narrow_bound(b, rhs)) {
+  if (wide == PLUMB_I32 && plumb_get_depth(op) && plumb_fits_in(b, lhs, PLUMB_I16) &&
+      plumb_fits_in(b, rhs, PLUMB_I16)) {
     lhs = plumb_narrowed(b, lhs, PLUMB_I16);
     return plumb_k_grouped_matmul(b, op, lhs, plumb_narrowed(b, rhs, PLUMB_I16));
   }

@@ -2,6 +2,7 @@
 // last axis. That is a packed matmul whose panels hold one column. Operands keep their types, and
 // may be any view.
 #include "ir/tensor/pack.h"
+#include "ir/tensor/ranges.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
@@ -17,7 +18,8 @@ static void pack(plumb_builder *b, MlirOperation op, void *type_for_f32) {
   if (!plumb_is_unpacked_matmul(b, op)) return;
   plumb_type type = plumb_type_of(b, plumb_result(op));
   MlirValue x[] = {plumb_operand(op, 0), plumb_operand(op, 1)};
-  bool is_small = type == PLUMB_I32 && plumb_narrow_bound(b, x[0]) && plumb_narrow_bound(b, x[1]);
+  bool is_small =
+      type == PLUMB_I32 && plumb_fits_in(b, x[0], PLUMB_I16) && plumb_fits_in(b, x[1], PLUMB_I16);
   for (int i = 0; i < 2; i++) {
     if (is_small) x[i] = plumb_narrowed(b, x[i], PLUMB_I16);
     if (type == PLUMB_F32) x[i] = plumb_cast_beneath(b, x[i], *(const plumb_type *)type_for_f32);

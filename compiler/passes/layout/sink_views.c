@@ -53,6 +53,17 @@ static MlirValue permuted_pad(plumb_builder *b, MlirOperation op, MlirValue x, c
   return plumb_pad(b, x, low, high, plumb_operand(op, 1));
 }
 
+static bool is_elementwise(plumb_op_kind kind) {
+  return kind == PLUMB_OP_MAP || kind == PLUMB_OP_SUBTRACT_ZERO_POINT;
+}
+
+// The elementwise `op`, on operands of another shape.
+static MlirValue reapplied(plumb_builder *b, MlirOperation op, const MlirValue *x) {
+  plumb_type type = plumb_type_of(b, plumb_result(op));
+  if (plumb_kind_of(b, op) == PLUMB_OP_MAP) return plumb_map(b, plumb_get_fn(b, op), type, x);
+  return plumb_result(plumb_clone_as(b, op, x, type, plumb_shape_of(b, x[0])));
+}
+
 static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   size_t count = plumb_part_count(b, op);
@@ -65,7 +76,7 @@ static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) 
     if (plumb_get_axes(op) & plumb_axis(order[i])) axes |= plumb_axis(i);
   }
   plumb_fn fn = plumb_get_fn(b, op);
-  if (kind == PLUMB_OP_MAP) y = plumb_map(b, fn, plumb_type_of(b, plumb_result(op)), x);
+  if (is_elementwise(kind)) y = reapplied(b, op, x);
   else if (kind == PLUMB_OP_REDUCE) y = plumb_reduce(b, fn, x[0], axes);
   else if (kind == PLUMB_OP_PAD) y = permuted_pad(b, op, x[0], order);
   else y = plumb_concat(b, count, x, back[plumb_get_axis(op)]);
@@ -74,14 +85,14 @@ static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) 
 
 static MlirValue reshaped_map(plumb_builder *b, MlirOperation op, const plumb_view *beneath) {
   plumb_view views[3];
-  MlirValue x[3];
+  MlirValue x[3] = {{0}};
   size_t count = plumb_operand_count(op);
   for (size_t i = 0; i < count; i++) {
     x[i] = plumb_split_view(b, plumb_operand(op, i), &views[i]);
     if (!plumb_view_compose(beneath, &views[i], &views[i])) return (MlirValue){0};
   }
   for (size_t i = 0; i < count; i++) x[i] = plumb_apply_view(b, x[i], &views[i]);
-  return plumb_map(b, plumb_get_fn(b, op), plumb_type_of(b, plumb_result(op)), x);
+  return reapplied(b, op, x);
 }
 
 // The result, broadcast back and then reshaped, repeats along just the axes to reduce beneath.
@@ -106,7 +117,7 @@ static bool is_held_by_reduce(plumb_builder *b, MlirOperation map, const plumb_v
 static MlirValue reshaped(plumb_builder *b, MlirOperation op, MlirValue source) {
   plumb_view beneath = plumb_whole_view(b, source), whole = plumb_whole_view(b, plumb_result(op));
   MlirValue y = {0};
-  if (plumb_kind_of(b, op) == PLUMB_OP_MAP && !is_held_by_reduce(b, op, &beneath))
+  if (is_elementwise(plumb_kind_of(b, op)) && !is_held_by_reduce(b, op, &beneath))
     y = reshaped_map(b, op, &beneath);
   plumb_axes axes;
   if (plumb_kind_of(b, op) == PLUMB_OP_REDUCE && find_axes_beneath(b, op, &beneath, &axes))
@@ -119,7 +130,7 @@ static bool takes_any_layout(plumb_builder *b, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST)
     return plumb_type_of(b, plumb_result(op)) != plumb_type_of(b, plumb_operand(op, 0));
-  return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_CONCAT ||
+  return is_elementwise(kind) || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_CONCAT ||
          kind == PLUMB_OP_PAD;
 }
 

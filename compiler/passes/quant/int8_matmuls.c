@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
+#include "ir/tensor/quantize.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
-#include "passes/quant/narrow.h"
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
 
@@ -33,11 +33,7 @@ static MlirValue zero_point_of(plumb_builder *b, plumb_int8_operand operand, plu
 }
 
 static bool is_all_zero(plumb_builder *b, MlirValue x) {
-  x = plumb_strip_views(b, x);
-  if (plumb_maker_of(b, x) != PLUMB_OP_CONSTANT) return false;
-  const plumb_blob *blob = plumb_get_blob(plumb_producer(x));
-  plumb_range range = plumb_range_of_elements(blob->type, blob->data, blob->count);
-  return range.low >= 0 && range.high <= 0;
+  return plumb_range_is_within(plumb_range_of(b, x), 0, 0);
 }
 
 static MlirValue as_signed(plumb_builder *b, MlirValue values) {

@@ -43,7 +43,7 @@ static bool is_evaluable(plumb_builder *b, MlirValue x, int *budget) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (plumb_is_constant(b, x)) return true;
   bool folds = kind == PLUMB_OP_MAP || kind == PLUMB_OP_VIEW || kind == PLUMB_OP_CONCAT ||
-               kind == PLUMB_OP_GATHER || kind == PLUMB_OP_DEQUANTIZE;
+               kind == PLUMB_OP_GATHER || plumb_is_quantization(b, op);
   if (!folds || --*budget < 0 || !plumb_shape_is_static(plumb_shape_of(b, x)) ||
       !plumb_has_static_attributes(op))
     return false;
@@ -59,8 +59,8 @@ bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
 MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {
   if (plumb_is_constant(b, x)) return x;
   MlirOperation op = plumb_producer(x);
-  if (plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE) {
-    MlirValue maps = plumb_decomposed(b, plumb_quantized_of(b, x), plumb_type_of(b, x));
+  if (plumb_is_quantization(b, op)) {
+    MlirValue maps = plumb_quantization_as_maps(b, op);
     MlirValue y = plumb_evaluated(b, maps);
     if (y.ptr != maps.ptr) plumb_erase_if_dead(b, plumb_producer(maps));
     return y;
@@ -92,7 +92,9 @@ static bool is_read_by_kernel(plumb_builder *b, MlirValue x, bool by_maps) {
     MlirOperation user = mlirOpOperandGetOwner(use);
     plumb_op_kind kind = plumb_kind_of(b, user);
     bool multiplies = kind == PLUMB_OP_CONV || plumb_is_unpacked_matmul(b, user);
-    if ((multiplies && mlirOpOperandGetOperandNumber(use) == 1) ||
+    // An int8 matmul reads both of its operands narrow, and a float one only the right.
+    bool reads_narrow = mlirOpOperandGetOperandNumber(use) == 1 || plumb_type_of(b, x) == PLUMB_I32;
+    if ((multiplies && reads_narrow) ||
         (kind == PLUMB_OP_VIEW && is_read_by_kernel(b, plumb_result(user), by_maps)) ||
         (kind == PLUMB_OP_MAP && by_maps && !plumb_depends_only_on_weights(b, plumb_result(user))))
       return true;
@@ -101,24 +103,26 @@ static bool is_read_by_kernel(plumb_builder *b, MlirValue x, bool by_maps) {
 }
 
 // Weights that no kernel can dequantise as it loads them are widened now, and not on every run.
-static void fold_dequantize(plumb_builder *b, MlirOperation op) {
+static void fold_quantization(plumb_builder *b, MlirOperation op) {
   MlirValue x = plumb_result(op);
+  if (!plumb_depends_only_on_weights(b, x)) return;
   // A map can do it if it finds every operand in memory, and it is worth doing for large tensors.
-  bool by_maps = plumb_dim_value(plumb_count_of(b, x)) > PLUMB_SMALL_CONSTANT;
+  bool by_maps = plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE &&
+                 plumb_dim_value(plumb_count_of(b, x)) > PLUMB_SMALL_CONSTANT;
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     plumb_view view;
     MlirValue source = plumb_split_view(b, plumb_operand(op, i), &view);
     by_maps = by_maps && plumb_maker_of(b, source) == PLUMB_OP_CONSTANT;
   }
-  if (is_read_by_kernel(b, x, by_maps) || !plumb_depends_only_on_weights(b, x)) return;
+  if (is_read_by_kernel(b, x, by_maps)) return;
   MlirValue folded = plumb_evaluated(b, x);
   if (folded.ptr) plumb_replace(b, op, folded);
 }
 
 static void fold(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_DEQUANTIZE) {
-    fold_dequantize(b, op);
+  if (plumb_is_quantization(b, op)) {
+    fold_quantization(b, op);
     return;
   }
   if (!plumb_is_pure(b, op)) return;
@@ -181,22 +185,6 @@ void plumb_fold_constants(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, decompose_packed_constant, NULL);
   plumb_erase_unused(b, function);
   plumb_walk(b, function, fold, NULL);  // The pads that packing has added.
-  plumb_erase_unused(b, function);
-}
-
-// An int8 matmul is written in i32, and finds its weights beneath this cast when it is packed.
-static bool widens_weights(plumb_builder *b, MlirOperation op) {
-  return plumb_kind_of(b, op) == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST &&
-         plumb_type_size(plumb_type_of(b, plumb_operand(op, 0))) == 1 &&
-         plumb_type_of(b, plumb_result(op)) == PLUMB_I32;
-}
-
-static void fold_unless_widening(plumb_builder *b, MlirOperation op, void *unused) {
-  if (!widens_weights(b, op)) fold(b, op, unused);
-}
-
-void plumb_fold_without_widening(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, fold_unless_widening, NULL);
   plumb_erase_unused(b, function);
 }
 

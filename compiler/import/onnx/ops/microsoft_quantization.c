@@ -25,15 +25,19 @@ static MlirValue scale_at(const onnx_node *node, size_t index) {
 // Input `index`, which its scale and zero point follow.
 static MlirValue dequantized(plumb_builder *b, const onnx_node *node, size_t index) {
   plumb_needed_input(node, index);
-  MlirValue steps =
-      plumb_less_zero_point(b, node->in[index], zero_point_after(node, index + 1), PLUMB_F32);
-  return plumb_mul(b, steps, scale_at(node, index + 1));
+  MlirValue zero_point = zero_point_after(node, index + 1);
+  return plumb_dequantize_linear(b, node->in[index], scale_at(node, index + 1), zero_point,
+                                 PLUMB_F32);
 }
 
 static MlirValue quantized(plumb_builder *b, const onnx_node *node, MlirValue y, size_t scale,
                            MlirValue like) {
-  MlirValue steps = plumb_div(b, y, scale_at(node, scale));
-  return plumb_cast_like(b, plumb_round_to_code(b, steps, zero_point_after(node, scale)), like);
+  plumb_quantizer q = {.source = y, .scale = scale_at(node, scale)};
+  q.zero_point = zero_point_after(node, scale);
+  plumb_type type = plumb_type_of(b, like);
+  if (plumb_type_of(b, y) != PLUMB_F32 || !(plumb_type_kind(type) & PLUMB_INTEGERS))
+    plumb_refuse(b, "its scales must be float, and its quantised tensors integers");
+  return plumb_quantize(b, q, type);
 }
 
 // The operator of the same name without "QLinear", on `variant` dequantized operands.
@@ -118,9 +122,9 @@ static MlirValue lower_quantized_embedding(plumb_builder *b, const onnx_node *no
   memcpy(operands, node->in, sizeof operands);
   for (size_t i = FIRST; i < MASK; i++) {
     if (!operands[i].ptr) continue;
-    MlirValue steps = plumb_less_zero_point(b, operands[i],
-                                            plumb_scalar_input(node, i + TO_ZERO_POINT), PLUMB_F32);
-    operands[i] = plumb_mul(b, steps, scale_at(node, i + TO_SCALE));
+    MlirValue zero_point = plumb_scalar_input(node, i + TO_ZERO_POINT);
+    operands[i] = plumb_dequantize_linear(b, operands[i], scale_at(node, i + TO_SCALE), zero_point,
+                                          PLUMB_F32);
   }
   const onnx_value *results =
       plumb_lower_as(node, "com.microsoft.EmbedLayerNormalization", MASK + 1, operands);

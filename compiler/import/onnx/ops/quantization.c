@@ -1,4 +1,5 @@
-// quantization.c: conversions to and from integer codes, and the products that work on them.
+// quantization.c: quantising and dequantising, and the matmuls and convolutions of quantised
+// values.
 #include "import/formulas/quantization.h"
 
 #include "import/formulas/axes.h"
@@ -34,7 +35,7 @@ static MlirValue parameter_of(plumb_builder *b, const onnx_node *node, size_t in
   return plumb_narrow(b, parameter, axis, plumb_dim_of(b, 0), plumb_size_of(b, x, axis));
 }
 
-static const onnx_element *code_type(plumb_builder *b, const onnx_node *node) {
+static const onnx_element *quantized_type(plumb_builder *b, const onnx_node *node) {
   const onnx_element *named = plumb_attr_element(node, "output_dtype");
   if (!node->in[2].ptr) return named ? named : plumb_onnx_element(plumb_onnx_code(PLUMB_U8));
   const onnx_element *implied = plumb_element_of(b, node->operands[2]);
@@ -44,34 +45,32 @@ static const onnx_element *code_type(plumb_builder *b, const onnx_node *node) {
 }
 
 static MlirValue lower_quantize(plumb_builder *b, const onnx_node *node) {
-  const onnx_element *element = code_type(b, node);
+  const onnx_element *element = quantized_type(b, node);
   plumb_type type = plumb_holding_type(node->scope, element);
   if (!element->bits && !(plumb_type_kind(type) & PLUMB_INTEGERS))
     plumb_refuse(b, "it cannot quantize to %s", element->name);
   plumb_type precision = plumb_attr_type(node, "precision", plumb_type_of(b, node->in[1]));
   if (!plumb_is_float(precision)) precision = PLUMB_F32;
   MlirValue scale = plumb_cast(b, parameter_of(b, node, 1), precision);
-  MlirValue steps = plumb_div(b, plumb_cast(b, node->in[0], precision), scale);
-  MlirValue zero_point = parameter_of(b, node, 2);
+  MlirValue x = plumb_cast(b, node->in[0], precision), zero_point = parameter_of(b, node, 2);
   node->out[0].narrow = element->bits ? element : NULL;
   if (element->mantissa) {
-    if (zero_point.ptr) steps = plumb_add(b, steps, plumb_cast_like(b, zero_point, steps));
-    return plumb_cast_to_narrow(b, steps, element, plumb_attr_flag(node, "saturate", true));
+    // A float8 or a float4 rounds to its own spacing, and not to whole numbers.
+    x = plumb_div(b, x, scale);
+    if (zero_point.ptr) x = plumb_add(b, x, plumb_cast_like(b, zero_point, x));
+    return plumb_cast_to_narrow(b, x, element, plumb_attr_flag(node, "saturate", true));
   }
-  MlirValue code = plumb_round_to_code(b, steps, zero_point);
-  return plumb_cast(b, element->bits ? plumb_clamp(b, code, element->low, element->high) : code,
-                    type);
+  plumb_range limits = {.low = (int64_t)element->low, .high = (int64_t)element->high};
+  plumb_quantizer q = {.source = x, .scale = scale, .zero_point = zero_point};
+  if (element->bits) q.limits = &limits;
+  return plumb_quantize(b, q, type);
 }
 
 static MlirValue lower_dequantize(plumb_builder *b, const onnx_node *node) {
-  MlirValue scale = plumb_widen(b, parameter_of(b, node, 1));
-  MlirValue steps =
-      plumb_less_zero_point(b, node->in[0], parameter_of(b, node, 2), plumb_type_of(b, scale));
+  MlirValue scale = parameter_of(b, node, 1), zero_point = parameter_of(b, node, 2);
   plumb_type type = plumb_attr_type(node, "output_dtype", plumb_type_of(b, node->in[1]));
   if (!plumb_is_float(type)) plumb_refuse(b, "it cannot dequantize to %s", plumb_type_name(type));
-  MlirValue product = plumb_scale_steps(b, steps, scale);
-  if (product.ptr != steps.ptr) plumb_name_inner_value(node, "steps", steps);
-  return plumb_cast(b, product, type);
+  return plumb_dequantize_linear(b, node->in[0], scale, zero_point, type);
 }
 
 // The lowest or the highest of the elements and 0.
@@ -89,10 +88,11 @@ static MlirValue lower_dynamic_quantize(plumb_builder *b, const onnx_node *node)
   MlirValue zero_point = plumb_cast(b, plumb_unary(b, PLUMB_ROUND, below_zero), PLUMB_U8);
   node->out[1].tensor = scale;
   node->out[2].tensor = zero_point;
-  return plumb_cast(b, plumb_round_to_code(b, plumb_div(b, x, scale), zero_point), PLUMB_U8);
+  return plumb_quantize(b, (plumb_quantizer){.source = x, .scale = scale, .zero_point = zero_point},
+                        PLUMB_U8);
 }
 
-// A vector that belongs to the left operand of a product has an entry for each row.
+// A vector that belongs to the left operand of a matmul has an entry for each row.
 static MlirValue for_rows(plumb_builder *b, MlirValue parameter, MlirValue lhs) {
   return parameter.ptr && plumb_rank_of(b, parameter) == 1 ? along_axis(b, parameter, lhs, -2)
                                                            : parameter;
@@ -100,8 +100,8 @@ static MlirValue for_rows(plumb_builder *b, MlirValue parameter, MlirValue lhs) 
 
 static MlirValue integer_matmul(plumb_builder *b, MlirValue lhs, MlirValue lhs_zero, MlirValue rhs,
                                 MlirValue rhs_zero) {
-  lhs = plumb_less_zero_point(b, lhs, for_rows(b, lhs_zero, lhs), PLUMB_I32);
-  return plumb_matmul(b, lhs, plumb_less_zero_point(b, rhs, rhs_zero, PLUMB_I32));
+  lhs = plumb_integer_operand(b, lhs, for_rows(b, lhs_zero, lhs), PLUMB_I32);
+  return plumb_matmul(b, lhs, plumb_integer_operand(b, rhs, rhs_zero, PLUMB_I32));
 }
 
 // With its channels last.
@@ -109,20 +109,20 @@ static MlirValue integer_conv(const onnx_node *node, MlirValue x_zero, MlirValue
                               MlirValue weights_zero, MlirValue bias) {
   plumb_builder *b = node->b;
   MlirValue x =
-      plumb_less_zero_point(b, node->in[0], along_axis(b, x_zero, node->in[0], 1), PLUMB_I32);
-  weights = plumb_less_zero_point(b, weights, along_axis(b, weights_zero, weights, 0), PLUMB_I32);
+      plumb_integer_operand(b, node->in[0], along_axis(b, x_zero, node->in[0], 1), PLUMB_I32);
+  weights = plumb_integer_operand(b, weights, along_axis(b, weights_zero, weights, 0), PLUMB_I32);
   return plumb_node_conv(node, x, weights, bias);
 }
 
 // Inputs 6 and 7 are the scale and the zero point of the result.
-static MlirValue requantize(plumb_builder *b, const onnx_node *node, MlirValue sums,
+static MlirValue requantize(plumb_builder *b, const onnx_node *node, MlirValue accumulators,
                             MlirValue lhs_scale, MlirValue rhs_scale) {
   lhs_scale = plumb_widen(b, lhs_scale);
   MlirValue scale = plumb_mul(b, lhs_scale, plumb_widen(b, rhs_scale));
   scale = plumb_div(b, scale, plumb_widen(b, plumb_scalar_input(node, 6)));
-  MlirValue steps = plumb_mul(b, plumb_cast_like(b, sums, scale), scale);
-  return plumb_cast_like(b, plumb_round_to_code(b, steps, plumb_scalar_input(node, 7)),
-                         node->in[7]);
+  plumb_quantizer q = {.source = plumb_mul(b, plumb_cast_like(b, accumulators, scale), scale)};
+  q.zero_point = plumb_scalar_input(node, 7);
+  return plumb_quantize(b, q, plumb_type_of(b, node->in[7]));
 }
 
 static MlirValue lower_matmul_integer(plumb_builder *b, const onnx_node *node) {
@@ -130,8 +130,8 @@ static MlirValue lower_matmul_integer(plumb_builder *b, const onnx_node *node) {
 }
 
 static MlirValue lower_qlinear_matmul(plumb_builder *b, const onnx_node *node) {
-  MlirValue sums = integer_matmul(b, node->in[0], node->in[2], node->in[3], node->in[5]);
-  return requantize(b, node, sums, for_rows(b, node->in[1], node->in[0]), node->in[4]);
+  MlirValue accumulators = integer_matmul(b, node->in[0], node->in[2], node->in[3], node->in[5]);
+  return requantize(b, node, accumulators, for_rows(b, node->in[1], node->in[0]), node->in[4]);
 }
 
 static MlirValue lower_conv_integer(plumb_builder *b, const onnx_node *node) {
@@ -140,10 +140,10 @@ static MlirValue lower_conv_integer(plumb_builder *b, const onnx_node *node) {
 }
 
 static MlirValue lower_qlinear_conv(plumb_builder *b, const onnx_node *node) {
-  MlirValue sums = integer_conv(node, node->in[2], node->in[3], node->in[5], node->in[8]);
+  MlirValue accumulators = integer_conv(node, node->in[2], node->in[3], node->in[5], node->in[8]);
   MlirValue x_scale = plumb_scalar_input(node, 1);
   return plumb_channels_first(
-      b, requantize(b, node, sums, x_scale, along_axis(b, node->in[4], sums, -1)));
+      b, requantize(b, node, accumulators, x_scale, along_axis(b, node->in[4], accumulators, -1)));
 }
 
 const onnx_op plumb_onnx_quantization[] = {
