@@ -31,3 +31,9 @@ void plumb_require_memory(plumb_builder *b, size_t count, size_t size) {
                       "model of %zu bytes",
                       limit >> 20, budget->source_bytes);
 }
+
+bool plumb_can_afford(plumb_builder *b, double bytes) {
+  const plumb_budget *budget = &b->budget;
+  return (double)budget->constant_bytes + bytes <=
+         PLUMB_FREE_OPTIONAL_MEMORY + PLUMB_OPTIONAL_MEMORY_PER_BYTE * (double)budget->source_bytes;
+}

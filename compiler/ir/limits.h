@@ -35,6 +35,9 @@ enum { PLUMB_MAX_VERSIONS = 64 };
 enum { PLUMB_FREE_OPERATIONS = 200000, PLUMB_OPERATIONS_PER_BYTE = 4 };
 enum { PLUMB_FREE_KERNELS = 1000, PLUMB_BYTES_PER_KERNEL = 8 };
 enum { PLUMB_FREE_MEMORY = 512 << 20, PLUMB_MEMORY_PER_BYTE = 1024 };
+// Of that memory, this much is for constants that a pass may compute or leave to the run. Four bits
+// that are dequantised, transformed for Winograd and then packed grow 64 times.
+enum { PLUMB_FREE_OPTIONAL_MEMORY = 16 << 20, PLUMB_OPTIONAL_MEMORY_PER_BYTE = 128 };
 
 typedef struct plumb_budget {
   size_t source_bytes;    // Of the model and its external weights, as far as they have been read.
@@ -52,5 +55,9 @@ void plumb_require_kernels(struct plumb_builder *b, size_t count);
 // Refuses the model unless `count` elements of `size` bytes fit beside what the compilation holds.
 // Call it before an allocation whose size comes from a number in the model.
 void plumb_require_memory(struct plumb_builder *b, size_t count, size_t size);
+// Whether the model is large enough to justify constants of so many more bytes. A few nodes can
+// broadcast or double a weight to any size, so a pass asks first, and else leaves the work to the
+// run.
+bool plumb_can_afford(struct plumb_builder *b, double bytes);
 
 #endif

@@ -49,6 +49,8 @@ enum { PLUMB_SMALL_CONSTANT = 4096 };
 // The value of a pure operation as a constant or as sizes, or a null value if it is not known or
 // has more than `max_elements` elements.
 MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t max_elements);
+// The memory that plumb_fold takes, for the result and to read the operands.
+double plumb_bytes_to_fold(plumb_builder *b, MlirOperation op);
 // The result of an operation that was just built, folded if it is small.
 MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op);
 // One element of a map over sizes, or NULL if it is no polynomial.

@@ -14,6 +14,7 @@ typedef struct folding {
   plumb_builder *b;
   MlirOperation op;
   bool symbolic;
+  MlirValue *values;  // The operands as they are read.
   plumb_elements *operands;
   plumb_type type;
   plumb_view dense;  // Of the result.
@@ -136,19 +137,44 @@ static bool fold_pad(folding *f) {
   return true;
 }
 
+// The strides of the elements that were read of a gather's operand, which are 0 where it repeats.
+static void strides_of(const folding *f, size_t operand, int64_t *strides) {
+  const plumb_shape *shape = plumb_shape_of(f->b, f->values[operand]);
+  int64_t stride = 1;
+  for (int i = shape->rank - 1; i >= 0; i--) {
+    int64_t size = plumb_dim_value(shape->dims[i]);
+    strides[i] = size == 1 ? 0 : stride;
+    stride *= size;
+  }
+}
+
 static bool fold_gather(folding *f) {
+  int count = (int)plumb_operand_count(f->op) - 1, rank = f->dense.shape.rank;
   const plumb_shape *source = plumb_shape_of(f->b, plumb_operand(f->op, 0));
+  int64_t sizes[PLUMB_RANK_LIMIT] = {0}, position[PLUMB_RANK_LIMIT] = {0};
+  for (int i = 0; i < source->rank; i++) sizes[i] = plumb_dim_value(source->dims[i]);
+  // The source's axes are first those that are indexed, and then those of the result.
+  int64_t strides[PLUMB_RANK_LIMIT + 1][PLUMB_RANK_LIMIT] = {{0}}, at[PLUMB_RANK_LIMIT + 1] = {0};
+  for (int k = 0; k <= count; k++) strides_of(f, (size_t)k, strides[k] + (k ? count : 0));
   for (int64_t i = 0; i < f->count; i++) {
-    int64_t row = 0;
-    for (size_t k = 1; k < plumb_operand_count(f->op); k++) {
-      if (f->symbolic && !plumb_dim_is_static(dims_in(f, k)[i])) return false;
-      int64_t size = plumb_dim_value(source->dims[k - 1]);
-      int64_t index = f->symbolic ? plumb_dim_value(dims_in(f, k)[i])
-                                  : plumb_number_load(PLUMB_I64, f->operands[k].data, i).integer;
-      row = row * size + (index < 0 ? 0 : index < size ? index : size - 1);
+    int64_t element = at[0];
+    for (int k = 1; k <= count; k++) {
+      if (f->symbolic && !plumb_dim_is_static(dims_in(f, (size_t)k)[at[k]])) return false;
+      int64_t index = f->symbolic
+                          ? plumb_dim_value(dims_in(f, (size_t)k)[at[k]])
+                          : plumb_number_load(PLUMB_I64, f->operands[k].data, at[k]).integer;
+      element += strides[0][k - 1] * (index < 0              ? 0
+                                      : index < sizes[k - 1] ? index
+                                                             : sizes[k - 1] - 1);
     }
-    memcpy(f->result + (size_t)i * f->width,
-           f->operands[0].data + (size_t)(row * f->count + i) * f->width, f->width);
+    memcpy(f->result + (size_t)i * f->width, f->operands[0].data + (size_t)element * f->width,
+           f->width);
+    for (int axis = count + rank - 1; axis >= count; axis--) {
+      bool wraps = ++position[axis] == sizes[axis];
+      for (int k = 0; k <= count; k++) at[k] += strides[k][axis] * (wraps ? 1 - sizes[axis] : 1);
+      if (!wraps) break;
+      position[axis] = 0;
+    }
   }
   return true;
 }
@@ -158,9 +184,48 @@ static bool (*const folders[PLUMB_OP_KIND_COUNT])(folding *) = {
     [PLUMB_OP_CONCAT] = fold_concat, [PLUMB_OP_GATHER] = fold_gather,
 };
 
-static bool operands_may_be_known(folding *f, int64_t max_elements) {
+// A gather's source is repeated for each index, so its operands are read without their broadcasts.
+// The caller gives the value back with release_operand.
+static MlirValue operand_to_read(plumb_builder *b, MlirOperation op, size_t index) {
+  MlirValue x = plumb_operand(op, index);
+  if (plumb_kind_of(b, op) != PLUMB_OP_GATHER || plumb_maker_of(b, x) != PLUMB_OP_VIEW) return x;
+  plumb_view view = plumb_get_view(b, plumb_producer(x));
+  bool repeats = false;
+  for (int i = 0; i < view.shape.rank; i++) {
+    if (!plumb_dim_is(view.strides[i], 0) || !plumb_dim_at_least(view.shape.dims[i], 2)) continue;
+    view.shape.dims[i] = plumb_dim_of(b, 1);
+    repeats = true;
+  }
+  if (!repeats) return x;
+  MlirValue source = plumb_operand(plumb_producer(x), 0);
+  return plumb_result(
+      plumb_clone_as(b, plumb_producer(x), &source, plumb_type_of(b, x), &view.shape));
+}
+
+static void release_operand(MlirOperation op, size_t index, MlirValue x) {
+  if (x.ptr != plumb_operand(op, index).ptr) mlirOperationDestroy(plumb_producer(x));
+}
+
+static bool is_known(plumb_builder *b, MlirValue x) {
+  plumb_op_kind leaf = plumb_maker_of(b, plumb_strip_views(b, x));
+  return leaf == PLUMB_OP_CONSTANT || leaf == PLUMB_OP_IOTA || leaf == PLUMB_OP_SIZES;
+}
+
+double plumb_bytes_to_fold(plumb_builder *b, MlirOperation op) {
+  MlirValue y = plumb_result(op);
+  double bytes =
+      (double)plumb_dim_value(plumb_count_of(b, y)) * (double)plumb_type_size(plumb_type_of(b, y));
+  for (size_t i = 0; i < plumb_operand_count(op); i++) {
+    MlirValue x = operand_to_read(b, op, i);
+    bytes += (double)plumb_bytes_to_read(b, x);
+    release_operand(op, i, x);
+  }
+  return bytes;
+}
+
+static bool operands_may_be_read(folding *f, int64_t max_elements) {
   for (size_t i = 0; i < plumb_operand_count(f->op); i++) {
-    MlirValue x = plumb_operand(f->op, i);
+    MlirValue x = f->values[i];
     plumb_dim count = plumb_count_of(f->b, x);
     bool sizes = plumb_maker_of(f->b, plumb_strip_views(f->b, x)) == PLUMB_OP_SIZES;
     if (!sizes && !plumb_is_constant(f->b, x)) return false;
@@ -173,7 +238,7 @@ static bool operands_may_be_known(folding *f, int64_t max_elements) {
 
 static bool read_operands(folding *f) {
   for (size_t i = 0; i < plumb_operand_count(f->op); i++) {
-    MlirValue x = plumb_operand(f->op, i);
+    MlirValue x = f->values[i];
     if (f->symbolic) f->operands[i].data = (const char *)plumb_known_dims(f->b, x);
     else f->operands[i] = plumb_read_constant(f->b, x);
     if (!f->operands[i].data) return false;
@@ -181,31 +246,40 @@ static bool read_operands(folding *f) {
   return true;
 }
 
+static MlirValue evaluate(folding *f, bool (*folder)(folding *)) {
+  plumb_builder *b = f->b;
+  const plumb_shape *shape = plumb_shape_of(b, plumb_result(f->op));
+  f->dense = plumb_view_dense(&b->symbols, shape);
+  f->width = f->symbolic ? sizeof(plumb_dim) : plumb_type_size(f->type);
+  f->operands = PLUMB_NEW(b->arena, plumb_elements, plumb_operand_count(f->op));
+  if (f->symbolic) {
+    f->result = plumb_arena_array(b->arena, (size_t)f->count, f->width);
+    bool known = read_operands(f) && folder(f);
+    return known ? plumb_sizes(b, f->type, shape, (plumb_dim *)f->result) : (MlirValue){0};
+  }
+  plumb_require_memory(b, (size_t)plumb_bytes_to_fold(b, f->op), 1);
+  f->result = plumb_need(calloc((size_t)f->count + 1, f->width));
+  bool known = read_operands(f) && folder(f);
+  for (size_t i = 0; i < plumb_operand_count(f->op); i++) free(f->operands[i].owned);
+  if (known) return plumb_owned_constant(b, f->type, shape, f->result);
+  free(f->result);
+  return (MlirValue){0};
+}
+
 MlirValue plumb_fold(plumb_builder *b, MlirOperation op, int64_t max_elements) {
   bool (*folder)(folding *) = folders[plumb_kind_of(b, op)];
-  const plumb_shape *shape = folder ? plumb_shape_of(b, plumb_result(op)) : NULL;
-  if (!shape || !plumb_shape_is_static(shape)) return (MlirValue){0};
+  if (!folder || !plumb_shape_is_static(plumb_shape_of(b, plumb_result(op)))) return (MlirValue){0};
   folding f = {.b = b, .op = op, .type = plumb_type_of(b, plumb_result(op))};
   f.count = plumb_dim_value(plumb_count_of(b, plumb_result(op)));
-  if (f.count > max_elements || !operands_may_be_known(&f, max_elements)) return (MlirValue){0};
-  f.dense = plumb_view_dense(&b->symbols, shape);
-  f.width = f.symbolic ? sizeof(plumb_dim) : plumb_type_size(f.type);
-  f.operands = PLUMB_NEW(b->arena, plumb_elements, plumb_operand_count(op));
-  if (f.symbolic) {
-    f.result = plumb_arena_array(b->arena, (size_t)f.count, f.width);
-    bool known = read_operands(&f) && folder(&f);
-    return known ? plumb_sizes(b, f.type, shape, (plumb_dim *)f.result) : (MlirValue){0};
-  }
-  size_t bytes = (size_t)f.count * f.width;
-  for (size_t i = 0; i < plumb_operand_count(op); i++)
-    bytes += plumb_bytes_to_read(b, plumb_operand(op, i));
-  plumb_require_memory(b, bytes, 1);
-  f.result = plumb_need(calloc((size_t)f.count + 1, f.width));
-  bool known = read_operands(&f) && folder(&f);
-  for (size_t i = 0; i < plumb_operand_count(op); i++) free(f.operands[i].owned);
-  if (known) return plumb_owned_constant(b, f.type, shape, f.result);
-  free(f.result);
-  return (MlirValue){0};
+  size_t count = plumb_operand_count(op);
+  if (f.count > max_elements) return (MlirValue){0};
+  for (size_t i = 0; i < count; i++)
+    if (!is_known(b, plumb_operand(op, i))) return (MlirValue){0};
+  f.values = PLUMB_NEW(b->arena, MlirValue, count);
+  for (size_t i = 0; i < count; i++) f.values[i] = operand_to_read(b, op, i);
+  MlirValue y = operands_may_be_read(&f, max_elements) ? evaluate(&f, folder) : (MlirValue){0};
+  for (size_t i = 0; i < count; i++) release_operand(op, i, f.values[i]);
+  return y;
 }
 
 MlirValue plumb_fold_small(plumb_builder *b, MlirOperation op) {

@@ -75,23 +75,6 @@ static unary_function trace(plumb_builder *b, plumb_table *all, MlirOperation op
   return d;
 }
 
-// Folds a lookup at constant indices. The builder would not, since it sees the table repeated for
-// each index.
-static MlirValue fold_lookup(plumb_builder *b, MlirValue table, MlirValue index) {
-  plumb_type type = plumb_type_of(b, table);
-  int64_t count = plumb_dim_value(plumb_count_of(b, index));
-  int64_t last = plumb_dim_value(plumb_count_of(b, table)) - 1;
-  const plumb_number *at = plumb_known_numbers(b, index);
-  const plumb_number *entries = last < PLUMB_SMALL_CONSTANT ? plumb_known_numbers(b, table) : NULL;
-  if (!entries || !at) return plumb_look_up(b, table, index);
-  void *data = plumb_arena_array(b->arena, (size_t)count, plumb_type_size(type));
-  for (int64_t i = 0; i < count; i++) {
-    int64_t k = at[i].integer;
-    plumb_number_store(type, data, i, entries[k < 0 ? 0 : k < last ? k : last]);
-  }
-  return plumb_constant(b, type, plumb_shape_of(b, index), data);
-}
-
 // x, with the vectors in `values` in place of their keys, or a null value if that takes too many
 // operations. It folds as it is built.
 static MlirValue evaluate(plumb_builder *b, plumb_table *values, MlirValue x) {
@@ -106,7 +89,7 @@ static MlirValue evaluate(plumb_builder *b, plumb_table *values, MlirValue x) {
     operands[i] = evaluate(b, values, plumb_operand(op, i));
     if (!operands[i].ptr) return operands[i];
   }
-  return *y = table.ptr ? fold_lookup(b, table, operands[1])
+  return *y = table.ptr ? plumb_look_up(b, table, operands[1])
                         : plumb_map(b, plumb_get_fn(b, op), plumb_type_of(b, x), operands);
 }
 

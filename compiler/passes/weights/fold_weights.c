@@ -16,15 +16,7 @@
 
 // In operations, counting one that is used twice twice. The scales of GGUF's q4_k take about 100.
 enum { LONGEST_EVALUATION = 256 };
-// Four bits that are dequantised, transformed for Winograd and then packed grow 64 times.
-enum { FREE_BYTES = 16 << 20, MAX_GROWTH = 128 };
-
 enum { LARGE_MATRIX = 1 << 16 };  // In elements.
-
-bool plumb_can_afford(plumb_builder *b, double bytes) {
-  return (double)b->budget.constant_bytes + bytes <=
-         FREE_BYTES + MAX_GROWTH * (double)b->budget.source_bytes;
-}
 
 double plumb_bytes_in(plumb_builder *b, MlirValue x) {
   return (double)plumb_dim_value(plumb_count_of(b, x)) *
@@ -32,10 +24,8 @@ double plumb_bytes_in(plumb_builder *b, MlirValue x) {
 }
 
 static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t max_count) {
-  double bytes = plumb_bytes_in(b, plumb_result(op));
-  for (size_t i = 0; i < plumb_operand_count(op); i++)
-    bytes += (double)plumb_bytes_to_read(b, plumb_operand(op, i));
-  return plumb_can_afford(b, bytes) ? plumb_fold(b, op, max_count) : (MlirValue){0};
+  return plumb_can_afford(b, plumb_bytes_to_fold(b, op)) ? plumb_fold(b, op, max_count)
+                                                         : (MlirValue){0};
 }
 
 static bool is_evaluable(plumb_builder *b, MlirValue x, int *budget) {

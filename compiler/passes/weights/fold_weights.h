@@ -4,10 +4,6 @@
 
 #include "ir/tensor/tensor.h"
 
-// Whether the model is large enough to justify constants of so many more bytes. A few nodes can
-// broadcast or double a weight to any size, so a pass asks first, and else leaves the work to the
-// run.
-bool plumb_can_afford(plumb_builder *b, double bytes);
 double plumb_bytes_in(plumb_builder *b, MlirValue x);  // Of a static x.
 
 // Whether x is a short formula of constants: maps, views, concats, gathers and dequantisations.
