@@ -23,7 +23,8 @@ plumb_pass plumb_raise_quantization;
 plumb_pass plumb_integer_matmuls, plumb_fold_requantization, plumb_narrow_rescales;
 // It follows those. Every later pass may take a `dequantize` to be one of weights.
 plumb_pass plumb_decompose_quantize;
-plumb_pass plumb_sink_dequantize;
+// They run in this order, before constant folding would widen the weights.
+plumb_pass plumb_sink_dequantize, plumb_fit_weights_to_blocks;
 plumb_pass plumb_fold_normalization;
 
 // These choose algorithms for a target.

@@ -33,6 +33,8 @@ const plumb_pass_info plumb_passes[] = {
      .is_required = true},
     {"sink-dequantize", PLUMB_STAGE_TENSOR, plumb_sink_dequantize,
      "dequantise an embedding after its gather, and a matmul's weights as its right operand"},
+    {"fit-weights-to-blocks", PLUMB_STAGE_TENSOR, plumb_fit_weights_to_blocks,
+     "give a matmul's quantised weights parameters that are constant in blocks along K"},
     {"fold-normalization", PLUMB_STAGE_TENSOR, plumb_fold_normalization,
      "fold a scale and a shift of each channel into the weights and bias before them"},
     {"fold-requantization", PLUMB_STAGE_TENSOR, plumb_fold_requantization,

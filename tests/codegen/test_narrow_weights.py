@@ -1,6 +1,6 @@
 """Quantised, f16 and bf16 weights give the right results and stay narrow, on every target.
 
-CUDA and Metal run on simulators. The oracles are ONNX Runtime and ONNX's reference.
+CUDA and Metal run on simulators. The oracles are ONNX Runtime, ONNX's reference and NumPy.
 """
 
 import math
@@ -301,12 +301,121 @@ def test_gguf_embedding(plumb, target):
     check(plumb, model, inputs, target, 40 * 256, bits + 0.05, oracle=onnx_reference)
 
 
+# How the weights are computed, and the bits that one may take. `k` has an entry for each row.
+FURTHER = {
+    "divided": ("c = Cast <to = 1> (w) v = Div (c, big)", 9),
+    "scaled twice": ("d = DequantizeLinear <axis = 1> (w, s) v = Mul (s, d)", 9),
+    "blocks scaled twice": (
+        "d = DequantizeLinear <axis = 0, block_size = 32> (w, by_32) v = Div (d, big)",
+        10,
+    ),
+    "shifted and scaled": (
+        "d = DequantizeLinear <axis = 1> (w, s) e = Sub (d, s) f = Div (e, big) v = Add (s, f)",
+        9,
+    ),
+    "smoothed": ("d = DequantizeLinear <axis = 1> (w, s) v = Mul (d, k)", 10),
+    "few zero points along K": ("v = DequantizeLinear <axis = 0> (w, by_row, few)", 15),
+    "many zero points along K": ("v = DequantizeLinear <axis = 0> (w, by_row, many)", 17),
+    "blocks of 12": ("v = DequantizeLinear <axis = 0, block_size = 12> (w, by_12, z_12)", 18),
+    "blocks of 100": ("v = DequantizeLinear <axis = 0, block_size = 100> (w, by_100)", 13),
+}
+
+
+def further_weights():
+    return {
+        "w": integers(-128, 128, 256, 48),
+        "s": scales(48),
+        "big": 200 + 50 * random_floats(48),
+        "k": 3 * random_floats(256, 1),
+        "by_row": scales(256),
+        "few": integers(-3, 3, 256),
+        "many": integers(-128, 128, 256),
+        "by_12": scales(22, 48),
+        "z_12": integers(-9, 9, 22, 48),
+        "by_32": scales(8, 48),
+        "by_100": scales(3, 48),
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"),
+    [(kind, target) for kind in FURTHER for target in ("cpu", "cuda")]
+    + [("blocks of 12", "vulkan"), ("many zero points along K", "metal")],
+)
+def test_weights_that_are_fitted_to_blocks(plumb, target, kind):
+    lines, bits = FURTHER[kind]
+    graph = f"g (float[n,256] x) => (float[n,48] y) {{ {lines} y = MatMul (x, v) }}"
+    model = parse(graph, further_weights())
+    check(plumb, model, rows_of(256)[1:], target, 256 * 48, bits, oracle=onnx_reference)
+
+
+@pytest.mark.parametrize("kind", ["divided", "shifted and scaled", "smoothed"])
+def test_embedding_that_is_computed_further(plumb, kind):
+    graph = f"g (int64[n] i) => (float[n,48] y) {{ {FURTHER[kind][0]} y = Gather (v, i) }}"
+    check(plumb, parse(graph, further_weights()), [[np.array([255, 0, 31])]], "cpu", 256 * 48, 9)
+
+
+@pytest.mark.parametrize("kind", ["divided", "smoothed"])
+def test_left_operand_that_is_computed_further(plumb, kind):
+    graph = f"g (float[48,n] x) => (float[256,n] y) {{ {FURTHER[kind][0]} y = MatMul (v, x) }}"
+    check(plumb, parse(graph, further_weights()), [[random_floats(48, 3)]], "cpu", 256 * 48, 14)
+
+
+def test_padding_of_blocks_meets_no_infinity(plumb):
+    lines, _ = FURTHER["blocks of 100"]
+    graph = f"g (float[n,256] x) => (float[n,48] y) {{ {lines} y = MatMul (x, v) }}"
+    x = random_floats(2, 256)
+    x[0, 99] = np.inf
+    weights = further_weights() | {"w": integers(1, 128, 256, 48)}
+    plumb.check(parse(graph, weights), [x], flags=TARGETS["cpu"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"), [(target, np.float32) for target in TARGETS] + [("cpu", np.float16)]
+)
+def test_matmul_n_bits_with_a_permuting_g_idx(plumb, target, dtype):
+    model = matmul_n_bits(4, 256, 32, dtype, zero_points="packed")
+    groups = np.random.default_rng(0).permutation(256).astype(np.int32) // 32
+    model.graph.initializer.append(onnx.numpy_helper.from_array(groups, "groups"))
+    model.graph.node[0].input.append("groups")
+    w, s, z = (onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer[:3])
+    w, z = (np.stack([x & 15, x >> 4], -1).reshape(48, -1).astype(np.float64) for x in (w, z))
+    weights = (w - z[:, groups]) * s[:, groups]
+    options = {"atol": 2e-3, "rtol": 2e-3} if dtype == np.float16 else {}
+    options["oracle"] = lambda _, inputs: [(inputs[0] @ weights.T).astype(dtype)]
+    check(plumb, model, rows_of(256, dtype)[1:], target, 48 * 256, 8, **options)
+
+
+@pytest.mark.parametrize("group", [1, 2])
+@pytest.mark.parametrize(
+    "attributes", ["axis = 1> (w, s, z)", "axis = 1, block_size = 20> (w, by_20)"]
+)
+def test_convolution_whose_parameters_change_with_its_input_channels(plumb, group, attributes):
+    graph = f"""g (float[1,{60 * group},n,m] x) => (float[1,32,p,q] y) {{
+        v = DequantizeLinear <{attributes}
+        y = Conv <pads = [1, 1, 1, 1], group = {group}> (x, v) }}"""
+    weights = {
+        "w": integers(-128, 128, 32, 60, 3, 3),
+        "s": scales(60),
+        "z": integers(-1, 1, 60),
+        "by_20": scales(32, 3, 3, 3),
+    }
+    inputs = [[random_floats(1, 60 * group, 4, 5)]]
+    check(plumb, parse(graph, weights), inputs, "cpu", 32 * 60 * 9, 18, oracle=onnx_reference)
+
+
+def test_a_stack_of_weights_in_odd_blocks(plumb):
+    graph = """g (float[b,2,3,60] x) => (float[b,2,3,48] y) {
+        v = DequantizeLinear <axis = 1, block_size = 20> (w, s) y = MatMul (x, v) }"""
+    model = parse(graph, {"w": integers(-128, 128, 2, 60, 48), "s": scales(2, 3, 48)})
+    check(plumb, model, [[random_floats(2, 2, 3, 60)]], "cpu", 2 * 60 * 48, 18)
+
+
 @on_cpu_and_gpu
 def test_weights_that_no_block_fits_are_widened_when_compiling(plumb, target):
-    """The zero point changes with each step along K."""
-    w, s, z = integers(-128, 128, 96, 48), scales(96), integers(-9, 9, 96)
+    """Each weight has a scale of its own."""
     graph = """g (float[n,96] x) => (float[n,48] y) {
-        v = DequantizeLinear <axis = 0> (w, s, z) y = MatMul (x, v) }"""
-    model = parse(graph, {"w": w, "s": s, "z": z})
+        c = Cast <to = 1> (w) v = Mul (c, s) y = MatMul (x, v) }"""
+    model = parse(graph, {"w": integers(-128, 128, 96, 48), "s": scales(96, 48)})
     plumb.check(model, *rows_of(96), flags=TARGETS[target], atol=1e-4)
     assert '"map' not in plumb.emit(model, "dispatch", *TARGETS[target])

@@ -2,25 +2,28 @@
 //
 // A gather, such as an embedding, takes its rows from the narrow values and from their parameters,
 // and only those rows are dequantised. A matmul dequantises only its right operand, so one whose
-// weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ. And it needs scales that hold for a block
-// along K, so a scale for each input channel moves to the activations: x (s W) = (x s) W.
+// weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ.
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
-#include "ir/tensor/magnitudes.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/blocks.h"
+#include "passes/quant/weight_formula.h"
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
+
+static bool is_narrow(plumb_builder *b, MlirValue x) {
+  return plumb_weight_formula_of(b, x).quantized.values.ptr;
+}
 
 static void transpose_matmul(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_operand(op, 0), x = plumb_operand(op, 1);
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
-  if (!plumb_is_dequantized(b, weights)) return;
+  if (!is_narrow(b, weights) || is_narrow(b, x)) return;
   // The axes of the weights' rows become the one axis of columns that a right operand has.
   const plumb_shape *old = plumb_shape_of(b, weights);
   int first_k = old->rank - k_rank;
@@ -33,43 +36,6 @@ static void transpose_matmul(plumb_builder *b, MlirOperation op) {
   MlirValue y = plumb_contract(b, plumb_move_axis(b, x, -1, batch), weights, batch, k_rank);
   y = plumb_move_axis(b, y, -1, -2);
   plumb_replace(b, op, plumb_reshape(b, y, plumb_shape_of(b, plumb_result(op))));
-}
-
-// A constant parameter as a vector along `axis`, or a null value if it varies along another.
-static MlirValue vector_along(plumb_builder *b, MlirValue parameter, int axis) {
-  plumb_axes others = plumb_axis_range(0, plumb_rank_of(b, parameter)) & ~plumb_axis(axis);
-  parameter = plumb_without_repeats(b, parameter, others);
-  if (!parameter.ptr || !plumb_is_constant(b, parameter)) return (MlirValue){0};
-  return plumb_squeeze(b, parameter, others);
-}
-
-static bool is_uniform(plumb_builder *b, MlirValue vector) {
-  plumb_elements elements = plumb_read_constant(b, vector);
-  int64_t length = plumb_block_length(elements.data, plumb_shape_of(b, vector), 0);
-  free(elements.owned);
-  return length == 0;
-}
-
-// `op` is a matmul or a convolution. Either has its input channels as the last axis of its left
-// operand, and as the last but one of its right.
-static void scale_activations(plumb_builder *b, MlirOperation op) {
-  MlirValue weights = plumb_operand(op, 1);
-  if (plumb_has_int8_block(op)) return;  // Scaling the activations would change how they quantise.
-  if (!plumb_is_dequantized(b, weights) || plumb_type_of(b, weights) != PLUMB_F32 ||
-      plumb_dim_value(plumb_count_of(b, weights)) <= PLUMB_SMALL_CONSTANT)
-    return;
-  int axis = plumb_rank_of(b, weights) - 2;
-  plumb_quantized q = plumb_quantized_of(b, weights);
-  MlirValue scale = q.scale.ptr && !q.offset.ptr ? vector_along(b, q.scale, axis) : (MlirValue){0};
-  if (!scale.ptr || is_uniform(b, scale)) return;
-  MlirValue zero_point = q.zero_point.ptr ? vector_along(b, q.zero_point, axis) : (MlirValue){0};
-  if (q.zero_point.ptr && (!zero_point.ptr || !is_uniform(b, zero_point))) return;
-  // A larger scale could make an activation overflow where its weights are all zero.
-  if (!(plumb_magnitudes_of(b, scale).greatest <= 1)) return;
-  q.scale = (MlirValue){0};
-  MlirValue operands[2] = {plumb_mul(b, plumb_operand(op, 0), scale)};
-  operands[1] = plumb_dequantize(b, q, PLUMB_F32);
-  plumb_replace(b, op, plumb_result(plumb_clone(b, op, operands)));
 }
 
 // An operand of the `dequantize`, with one entry for each block along each axis.
@@ -173,9 +139,26 @@ static table table_of(plumb_builder *b, const lookup *l, MlirValue x, bool is_va
   return is_values ? table_of_values(b, l, x) : table_of_parameter(b, l, x);
 }
 
+// Replaces the values or an f32 parameter by what the gather takes of it. False if it cannot.
+static bool gather_operand(plumb_builder *b, const lookup *l, MlirValue *x, bool is_values,
+                           const plumb_shape *result) {
+  plumb_number number;
+  plumb_type type = plumb_type_of(b, *x);
+  if (plumb_known_splat(b, *x, &number)) {
+    *x = plumb_number_constant(b, type, number);
+  } else {
+    table t = table_of(b, l, *x, is_values);
+    if (!t.entries.ptr) return false;
+    *x = look_up(b, l, &t, type);
+  }
+  *x = plumb_broadcast(b, *x, result);
+  return true;
+}
+
 static void gather_before_dequantizing(plumb_builder *b, MlirOperation op) {
   MlirValue source = plumb_operand(op, 0), y = plumb_result(op);
-  if (!plumb_is_dequantized(b, source) || plumb_dim_is(plumb_count_of(b, source), 0)) return;
+  plumb_weight_formula f = plumb_weight_formula_of(b, source);
+  if (!f.quantized.values.ptr || plumb_dim_is(plumb_count_of(b, source), 0)) return;
   int rank = plumb_rank_of(b, y);
   lookup l = {.count = (int)plumb_operand_count(op) - 1, .source = *plumb_shape_of(b, source)};
   l.takes_rows = rank > 0 && l.source.rank < PLUMB_RANK_LIMIT;
@@ -184,31 +167,29 @@ static void gather_before_dequantizing(plumb_builder *b, MlirOperation op) {
     if (rank > 0) l.indices[i] = plumb_without_broadcast(b, l.indices[i], plumb_axis(rank - 1));
     l.takes_rows = l.takes_rows && plumb_dim_is(plumb_size_of(b, l.indices[i], -1), 1);
   }
-  plumb_quantized q = plumb_quantized_of(b, source);
+  const plumb_shape *shape = plumb_shape_of(b, y);
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
-    plumb_number number;
-    if (!q.operands[i].ptr) continue;
-    plumb_type type = plumb_type_of(b, q.operands[i]);
-    if (plumb_known_splat(b, q.operands[i], &number)) {
-      q.operands[i] = plumb_number_constant(b, type, number);
-    } else {
-      table t = table_of(b, &l, q.operands[i], i == PLUMB_VALUES);
-      if (!t.entries.ptr) return;
-      q.operands[i] = look_up(b, &l, &t, type);
-    }
-    q.operands[i] = plumb_broadcast(b, q.operands[i], plumb_shape_of(b, y));
+    MlirValue *operand = &f.quantized.operands[i];
+    if (operand->ptr && !gather_operand(b, &l, operand, i == PLUMB_VALUES, shape)) return;
   }
-  plumb_replace(b, op, plumb_decomposed(b, q, plumb_type_of(b, y)));
+  MlirValue rows = plumb_decomposed(b, f.quantized, f.type);
+  for (const plumb_weight_step *step = f.steps; step < f.steps + f.step_count; step++) {
+    if (step->fn == PLUMB_CAST) {
+      rows = plumb_cast(b, rows, step->type);
+      continue;
+    }
+    MlirValue operand = plumb_cast_beneath_views(b, step->operand, PLUMB_F32);
+    if (!gather_operand(b, &l, &operand, false, shape)) return;
+    rows = plumb_binary(b, step->fn, rows, plumb_cast(b, operand, step->type));
+  }
+  plumb_replace(b, op, rows);
 }
 
 static void sink(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   plumb_op_kind kind = plumb_kind_of(b, op);
-  bool is_matmul = plumb_is_unpacked_matmul(b, op) && plumb_get_depth(op);
   if (kind == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
-  else if (is_matmul && !plumb_is_dequantized(b, plumb_operand(op, 1))) transpose_matmul(b, op);
-  else if (is_matmul || (kind == PLUMB_OP_CONV && plumb_get_groups(op) == 1))
-    scale_activations(b, op);
+  else if (plumb_is_unpacked_matmul(b, op) && plumb_get_depth(op)) transpose_matmul(b, op);
 }
 
 void plumb_sink_dequantize(plumb_builder *b, MlirOperation function) {
