@@ -82,6 +82,10 @@ static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
 }
 
 plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
+  static const char utf8_mark[] = "\xef\xbb\xbf";
+  size_t mark = strlen(utf8_mark);
+  if (file.size >= mark && memcmp(file.data, utf8_mark, mark) == 0)
+    return (plumb_bytes){.data = (const char *)file.data + mark, .size = file.size - mark};
   if (!plumb_has_utf16_mark(file.data, file.size)) return file;
   char *utf8 = PLUMB_NEW(b->arena, char, plumb_utf8_capacity(file.size));
   plumb_bytes text = {.data = utf8};

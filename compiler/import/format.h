@@ -13,7 +13,7 @@ typedef enum plumb_model_format {
   PLUMB_FORMAT_IR,         // Plumb's own, as text.
 } plumb_model_format;
 
-// The file itself, or its UTF-8 if it is UTF-16, which is what PowerShell's `>` writes.
+// The file without a byte-order mark. UTF-16, which PowerShell's `>` writes, becomes UTF-8.
 plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file);
 // Refuses anything else, saying what it seems to be.
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model);

@@ -93,7 +93,8 @@ static bool is_copy(plumb_builder *b, const plumb_launch_facts *launch) {
          plumb_operand_count(launch->launch) == 2;
 }
 
-static void examine_matmul(finder *f, const plumb_launch_facts *launch) {
+// `has_remark` says that a pass has already given the reason why this matmul is slow.
+static void examine_matmul(finder *f, const plumb_launch_facts *launch, bool has_remark) {
   plumb_builder *b = f->b;
   MlirOperation matmul = find_op(b, launch, PLUMB_OP_CONTRACT, PLUMB_FN_COUNT);
   plumb_type type = plumb_type_of(b, plumb_operand(matmul, 0));
@@ -103,7 +104,8 @@ static void examine_matmul(finder *f, const plumb_launch_facts *launch) {
                 "known to fit 16 bits.",
                 launch);
   const plumb_launch_facts *left = source_of(f, launch, plumb_operand(matmul, 0));
-  if (has_root(left, "reduce") && is_notable(left) && find_op(b, left, PLUMB_OP_MAP, PLUMB_EXP).ptr)
+  if (!has_remark && has_root(left, "reduce") && is_notable(left) &&
+      find_op(b, left, PLUMB_OP_MAP, PLUMB_EXP).ptr)
     note_launch(f,
                 "A softmax stores its whole matrix for the next matmul, since it is not part of a "
                 "fused attention kernel.",
@@ -112,7 +114,8 @@ static void examine_matmul(finder *f, const plumb_launch_facts *launch) {
 
 // A copy is explained by the launch that needs it.
 static void examine_sources(finder *f, const plumb_launch_facts *launch) {
-  bool multiplies = has_root(launch, "contract") || has_root(launch, "staged_attention");
+  bool multiplies = has_root(launch, "contract") || has_root(launch, "staged_attention") ||
+                    has_root(launch, "flash_attention");
   for (size_t i = 0; i < plumb_first_written(launch->launch); i++) {
     const plumb_launch_facts *source = writer_of(f, plumb_operand(launch->launch, i));
     if (!is_copy(f->b, source) || !is_notable(source)) continue;
@@ -126,10 +129,10 @@ static void examine_sources(finder *f, const plumb_launch_facts *launch) {
   }
 }
 
-static void examine(finder *f, const plumb_launch_facts *launch) {
+static void examine(finder *f, const plumb_launch_facts *launch, bool has_remark) {
   double operations = plumb_typical_value(launch->operations),
          bytes = plumb_typical_value(launch->bytes);
-  if (has_root(launch, "contract")) examine_matmul(f, launch);
+  if (has_root(launch, "contract")) examine_matmul(f, launch, has_remark);
   examine_sources(f, launch);
   if (!is_notable(launch)) return;
   if (has_root(launch, "reduce") && operations > MATMUL_OPERATIONS_PER_BYTE * bytes)
@@ -162,14 +165,18 @@ static plumb_table remarks_by_node(plumb_builder *b) {
   return remarks;
 }
 
-static void note_remarks(finder *f, plumb_table *remarks, const plumb_launch_facts *launch) {
+// Returns whether there were any.
+static bool note_remarks(finder *f, plumb_table *remarks, const plumb_launch_facts *launch) {
+  bool has_remark = false;
   size_t count;
   const char *const *nodes = plumb_nodes_in(f->b, mlirOperationGetLocation(launch->launch), &count);
   for (size_t i = 0; i < count; i++) {
     const sentence_list *sentences = remarks_on(remarks, nodes[i]);
     for (size_t k = 0; k < sentences->count; k++)
       note(f, sentences->items[k], launch->launch, launch->time, nodes[i]);
+    has_remark |= sentences->count > 0;
   }
+  return has_remark;
 }
 
 static int longest_first(const void *first, const void *second) {
@@ -192,8 +199,7 @@ void plumb_print_slow_paths(plumb_builder *b, plumb_text *text, const plumb_prog
   plumb_table remarks = remarks_by_node(b);
   for (size_t i = 0; i < facts->launches.count; i++) {
     plumb_launch_facts *launch = &facts->launches.items[i];
-    examine(&f, launch);
-    note_remarks(&f, &remarks, launch);
+    examine(&f, launch, note_remarks(&f, &remarks, launch));
     MlirOperation op = launch->launch;
     for (size_t k = plumb_first_written(op); k < plumb_operand_count(op); k++)
       *plumb_table_at_pointer(&f.writers, plumb_operand(op, k).ptr) = launch;

@@ -14,9 +14,7 @@ static bool looking_at(const plumb_scanner *scanner, const char *text) {
 }
 
 plumb_scanner plumb_scan_text(plumb_bytes text) {
-  plumb_scanner scanner = {text.data, (const char *)text.data + text.size};
-  if (looking_at(&scanner, "\xef\xbb\xbf")) scanner.at += 3;
-  return scanner;
+  return (plumb_scanner){text.data, (const char *)text.data + text.size};
 }
 
 plumb_scanner plumb_scan_string(const char *string) {

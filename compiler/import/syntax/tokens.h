@@ -17,7 +17,6 @@ typedef struct plumb_scanner {
   const char *at, *end;
 } plumb_scanner;
 
-// Starts after any byte order mark.
 plumb_scanner plumb_scan_text(plumb_bytes text);
 plumb_scanner plumb_scan_string(const char *string);
 // Skips white space and comments.

@@ -78,6 +78,12 @@ MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes) 
   return plumb_axes_stepped_by(&view) & axes ? (MlirValue){0} : plumb_without_broadcast(b, x, axes);
 }
 
+MlirValue plumb_vector_along(plumb_builder *b, MlirValue x, int axis) {
+  plumb_axes others = plumb_axis_range(0, plumb_rank_of(b, x)) & ~plumb_axis(axis);
+  x = plumb_without_repeats(b, x, others);
+  return x.ptr ? plumb_squeeze(b, x, others) : x;
+}
+
 static int existing_axis(plumb_builder *b, MlirValue x, int axis) {
   (void)plumb_size_of(b, x, axis);
   return axis < 0 ? axis + plumb_rank_of(b, x) : axis;

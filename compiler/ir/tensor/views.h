@@ -20,6 +20,8 @@ MlirValue plumb_cast_beneath_views(plumb_builder *b, MlirValue x, plumb_type typ
 MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes);
 // The same, but a null value unless it only repeats itself on all of them.
 MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes);
+// The vector that x repeats along all axes but one, or a null value if it varies along another.
+MlirValue plumb_vector_along(plumb_builder *b, MlirValue x, int axis);
 
 MlirValue plumb_reshape(plumb_builder *b, MlirValue x, const plumb_shape *shape);
 // Axis i of the result is axis order[i] of x.

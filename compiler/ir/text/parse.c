@@ -301,9 +301,7 @@ static void parse_operation(plumb_parser *p, MlirBlock block) {
 }
 
 static plumb_parser parser_for(plumb_builder *b, plumb_bytes text) {
-  static const char byte_order_mark[] = "\xef\xbb\xbf";
   const char *start = text.data, *end = start + text.size;
-  if (text.size >= strlen(byte_order_mark) && memcmp(start, byte_order_mark, 3) == 0) start += 3;
   return (plumb_parser){.b = b, .at = start, .end = end, .line_start = start, .line = 1};
 }
 

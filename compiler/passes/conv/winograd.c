@@ -142,7 +142,7 @@ static MlirValue transform_weights_in_each_run(plumb_builder *b, MlirOperation c
 }
 
 // The guard reads the input just before the input transform, while it is in the cache.
-static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_guard *guard,
+static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_winograd_guard *guard,
                           MlirValue transformed_weights) {
   const plumb_winograd_variant *m = &guard->matrices;
   plumb_shape shape = *plumb_shape_of(b, plumb_result(op)), whole_tiles = shape;
@@ -240,7 +240,7 @@ typedef struct prepared_weights {
   const plumb_weight_profile *profile;
   struct {
     MlirValue transformed;
-    plumb_guard guard;
+    plumb_winograd_guard guard;
   } forms[2];  // For F(2x2) and F(4x4).
 } prepared_weights;
 
@@ -304,7 +304,7 @@ static MlirValue try_winograd(plumb_builder *b, rewriter *r, MlirOperation op) {
     plumb_winograd_variant m = matrices_for(2);
     if (!repays_transforming_weights(b, op) || !plumb_guard_seldom_fires(prepared->profile, &m))
       return decline_narrow_weights(b, op);
-    plumb_guard guard = plumb_make_guard(b, prepared->profile, &m);
+    plumb_winograd_guard guard = plumb_make_guard(b, prepared->profile, &m);
     return convolve(b, op, &guard, transform_weights_in_each_run(b, op, &m));
   }
   if (!prepared->forms[form].transformed.ptr) {

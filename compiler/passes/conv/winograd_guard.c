@@ -130,8 +130,8 @@ static MlirValue constant_of(plumb_builder *b, const double *values, int rank,
   return plumb_constant(b, PLUMB_F32, &shape, narrow);
 }
 
-plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
-                             const plumb_winograd_variant *m) {
+plumb_winograd_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
+                                      const plumb_winograd_variant *m) {
   double *low = PLUMB_NEW(b->arena, double, (size_t)profile->channels);
   double *high_squared = PLUMB_NEW(b->arena, double, (size_t)profile->channels);
   for (int64_t c = 0; c < profile->channels; c++) {
@@ -140,7 +140,7 @@ plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profi
   }
   coefficients k = coefficients_for(profile, m);
   int64_t sizes[] = {m->width, m->width, (int64_t)m->outputs * m->outputs};
-  plumb_guard guard = {.matrices = *m};
+  plumb_winograd_guard guard = {.matrices = *m};
   guard.low = constant_of(b, low, 1, &profile->channels);
   guard.high_squared = constant_of(b, high_squared, 1, &profile->channels);
   guard.noise = constant_of(b, k.noise, 3, sizes);
@@ -148,7 +148,7 @@ plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profi
   return guard;
 }
 
-plumb_pixel_norms plumb_measure_pixels(plumb_builder *b, const plumb_guard *guard,
+plumb_pixel_norms plumb_measure_pixels(plumb_builder *b, const plumb_winograd_guard *guard,
                                        MlirValue padded) {
   // The two sums share no step. A shared |x| would be stored, and not fused into each of them.
   MlirValue terms = plumb_unary(b, PLUMB_ABS, plumb_mul(b, padded, guard->low));
@@ -177,7 +177,7 @@ static MlirValue clear_beyond(plumb_builder *b, MlirValue flags, int axis, plumb
   return plumb_binary(b, PLUMB_AND, flags, inside);
 }
 
-MlirValue plumb_flag_inaccurate_pixels(plumb_builder *b, const plumb_guard *guard,
+MlirValue plumb_flag_inaccurate_pixels(plumb_builder *b, const plumb_winograd_guard *guard,
                                        plumb_pixel_norms norms, const plumb_shape *result) {
   // The sums are [n, tile row, tile column, 1, 1, output pixels].
   plumb_axes cells = plumb_axis(3) | plumb_axis(4);

@@ -21,24 +21,24 @@ MlirValue plumb_tiles_of(plumb_builder *b, MlirValue padded, const plumb_winogra
 bool plumb_guard_seldom_fires(const plumb_weight_profile *profile, const plumb_winograd_variant *m);
 
 // The constants of the test, which winograd_guard.c defines. Layers that share weights share them.
-typedef struct plumb_guard {
+typedef struct plumb_winograd_guard {
   plumb_winograd_variant matrices;
   MlirValue low, high_squared;  // [channels].
   MlirValue noise, terms;       // [i, j, output pixels].
-} plumb_guard;
-plumb_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
-                             const plumb_winograd_variant *m);
+} plumb_winograd_guard;
+plumb_winograd_guard plumb_make_guard(plumb_builder *b, const plumb_weight_profile *profile,
+                                      const plumb_winograd_variant *m);
 
 // Two sums over the channels of each pixel, tiled like the input.
 typedef struct plumb_pixel_norms {
   MlirValue magnitude, energy;
 } plumb_pixel_norms;
-plumb_pixel_norms plumb_measure_pixels(plumb_builder *b, const plumb_guard *guard,
+plumb_pixel_norms plumb_measure_pixels(plumb_builder *b, const plumb_winograd_guard *guard,
                                        MlirValue padded);
 
 // Booleans [n, tile row, tile column, m * m], which are true for the pixels that need a direct sum.
 // `result` is the convolution's shape. The pixels of a partial tile that lie beyond it are false.
-MlirValue plumb_flag_inaccurate_pixels(plumb_builder *b, const plumb_guard *guard,
+MlirValue plumb_flag_inaccurate_pixels(plumb_builder *b, const plumb_winograd_guard *guard,
                                        plumb_pixel_norms norms, const plumb_shape *result);
 
 #endif

@@ -112,10 +112,9 @@ static MlirValue factor_or_term(plumb_builder *b, plumb_weight_step step) {
 // nothing else goes to the activations, unless there is an offset, which it must not reach there.
 static void scale_layer(layer *l, MlirValue factor, bool has_offset) {
   plumb_builder *b = l->b;
-  plumb_axes others = plumb_axis_range(0, l->channel_axis + 2) & ~plumb_axis(l->channel_axis);
-  MlirValue vector = has_offset ? (MlirValue){0} : plumb_without_repeats(b, factor, others);
+  MlirValue vector = has_offset ? (MlirValue){0} : plumb_vector_along(b, factor, l->channel_axis);
   if (vector.ptr && !fits(l, factor)) {
-    l->channel_scale = times(b, l->channel_scale, plumb_squeeze(b, vector, others));
+    l->channel_scale = times(b, l->channel_scale, vector);
     return;
   }
   l->weights.scale = times(b, l->weights.scale, factor);

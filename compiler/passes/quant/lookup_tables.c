@@ -15,13 +15,7 @@ enum { TABLE_BYTES = 128 };  // A table is a whole number of these.
 MlirValue plumb_table_of(plumb_builder *b, MlirOperation op) {
   if (plumb_kind_of(b, op) != PLUMB_OP_GATHER || plumb_operand_count(op) != 2)
     return (MlirValue){0};
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, plumb_operand(op, 0), &view);
-  for (int i = 1; i < view.shape.rank; i++)
-    if (!plumb_dim_is(view.strides[i], 0) && !plumb_dim_is(view.shape.dims[i], 1))
-      return (MlirValue){0};
-  view.shape.rank = 1;
-  return plumb_apply_view(b, source, &view);
+  return plumb_vector_along(b, plumb_operand(op, 0), 0);
 }
 
 MlirValue plumb_look_up(plumb_builder *b, MlirValue table, MlirValue index) {

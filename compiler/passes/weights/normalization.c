@@ -25,15 +25,9 @@ static bool is_small_constant(plumb_builder *b, MlirValue vector) {
 
 // x as a vector over its last axis, if it is a small constant that varies along no other.
 static MlirValue channel_vector(plumb_builder *b, MlirValue x) {
-  plumb_view view;
-  MlirValue source = plumb_split_view(b, x, &view);
-  int last = view.shape.rank - 1;
-  if (last < 0 || !plumb_is_constant(b, source)) return (MlirValue){0};
-  for (int i = 0; i < last; i++)
-    if (!plumb_dim_is(view.strides[i], 0) && !plumb_dim_is(view.shape.dims[i], 1))
-      return (MlirValue){0};
-  plumb_view row = {{1, {view.shape.dims[last]}}, {view.strides[last]}, view.offset};
-  MlirValue vector = plumb_apply_view(b, source, &row);
+  int last = plumb_rank_of(b, x) - 1;
+  MlirValue vector = last < 0 ? (MlirValue){0} : plumb_vector_along(b, x, last);
+  if (!vector.ptr || !plumb_is_constant(b, vector)) return (MlirValue){0};
   return is_small_constant(b, vector) ? vector : (MlirValue){0};
 }
 
