@@ -151,6 +151,10 @@ SPELLINGS = {
         9,
     ),
     "through f16": ("c = Cast <to = 10> (w) d = Cast <to = 1> (c) v = Mul (d, s)", 9),
+    "masked out of words": (
+        "m = BitwiseAnd (words, mask) d = Sub (m, z) e = Cast <to = 1> (d) v = Mul (e, s)",
+        5,
+    ),
     "16 bits": ("v = DequantizeLinear <axis = 1> (wide, s)", 17),
 }
 
@@ -164,6 +168,8 @@ def test_dequantisation_that_a_graph_spells_out(plumb, target, spelling):
         "wide": integers(-300, 300, 256, 48, dtype=np.int16),
         "s": scales(48),
         "z": integers(-5, 5, 48, dtype=np.int32),
+        "words": integers(-(2**31), 2**31, 256, 48, dtype=np.int32),
+        "mask": np.int32(15),
     }
     graph = f"g (float[n,256] x) => (float[n,48] y) {{ {lines} y = MatMul (x, v) }}"
     check(plumb, parse(graph, weights), rows_of(256)[1:], target, 256 * 48, bits)

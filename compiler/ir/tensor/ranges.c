@@ -116,6 +116,8 @@ static plumb_range range_of_map(search *s, MlirOperation op) {
   MlirValue first = plumb_operand(op, arity - 2), second = plumb_operand(op, arity - 1);
   plumb_range y = range_of(s, second), x = range_of(s, first);
   if (fn == PLUMB_SELECT) return hull(x, y);
+  if (fn == PLUMB_AND && (x.low >= 0 || y.low >= 0))
+    return (plumb_range){.low = 0, .high = y.low >= 0 ? y.high : x.high};
   plumb_range range = range_at_corners(fn, x, y);
   if (fn == PLUMB_SUB && range.low > INT64_MIN && is_broadcast_max_of(s->b, second, first))
     range.high = 0;

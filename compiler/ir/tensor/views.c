@@ -75,7 +75,10 @@ MlirValue plumb_without_broadcast(plumb_builder *b, MlirValue x, plumb_axes axes
 MlirValue plumb_without_repeats(plumb_builder *b, MlirValue x, plumb_axes axes) {
   plumb_view view;
   (void)plumb_split_view(b, x, &view);
-  return plumb_axes_stepped_by(&view) & axes ? (MlirValue){0} : plumb_without_broadcast(b, x, axes);
+  for (int i = 0; i < view.shape.rank; i++)
+    if (axes & plumb_axes_stepped_by(&view) & plumb_axis(i) && !plumb_dim_is(view.shape.dims[i], 1))
+      return (MlirValue){0};
+  return plumb_without_broadcast(b, x, axes);
 }
 
 MlirValue plumb_vector_along(plumb_builder *b, MlirValue x, int axis) {

@@ -34,6 +34,14 @@ static MlirValue as_parameter(plumb_builder *b, MlirValue x) {
   return plumb_cast_beneath_views(b, x, PLUMB_F32);
 }
 
+// Weights may fit 8 bits without being cast from them: the cast of small ones was folded as it was
+// built, and GPTQ's are masked out of i32 words. Returns them in 8 bits, or else a null value.
+static MlirValue as_int8_weights(plumb_builder *b, MlirValue x) {
+  if (!plumb_depends_only_on_weights(b, x)) return (MlirValue){0};
+  plumb_type type = plumb_fits_in(b, x, PLUMB_I8) ? PLUMB_I8 : PLUMB_U8;
+  return plumb_fits_in(b, x, type) ? plumb_cast(b, x, type) : (MlirValue){0};
+}
+
 // The i32 or f32 tensor x as 8-bit values less a zero point of x's type. `values` is null if it is
 // not of that form.
 static plumb_int8_operand match_int8(plumb_builder *b, MlirValue x, int depth) {
@@ -47,10 +55,6 @@ static plumb_int8_operand match_int8(plumb_builder *b, MlirValue x, int depth) {
     plumb_quantized q = plumb_quantized_of(b, leaf);
     if (plumb_is_int8_type(plumb_type_of(b, q.values)) && !q.scale.ptr && !q.offset.ptr)
       found = (plumb_int8_operand){.values = q.values, .zero_point = q.zero_point};
-  } else if (kind == PLUMB_OP_CONSTANT) {
-    // The cast of small weights was folded as it was built.
-    plumb_type type = plumb_fits_in(b, leaf, PLUMB_I8) ? PLUMB_I8 : PLUMB_U8;
-    if (plumb_fits_in(b, leaf, type)) found.values = plumb_cast(b, leaf, type);
   } else if (depth && plumb_is_map(b, leaf, PLUMB_CAST)) {
     MlirValue source = plumb_operand(op, 0);
     if (plumb_is_int8_type(plumb_type_of(b, source))) found.values = source;
@@ -67,6 +71,7 @@ static plumb_int8_operand match_int8(plumb_builder *b, MlirValue x, int depth) {
     else if (plumb_type_of(b, leaf) == PLUMB_F32) found.values = (MlirValue){0};  // It would round.
     else found.zero_point = plumb_add(b, found.zero_point, subtrahend);
   }
+  if (!found.values.ptr) found = (plumb_int8_operand){.values = as_int8_weights(b, leaf)};
   return found.values.ptr ? plumb_view_int8_operand(b, x, found) : (plumb_int8_operand){0};
 }
 

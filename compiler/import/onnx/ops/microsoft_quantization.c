@@ -40,7 +40,7 @@ static MlirValue quantized(plumb_builder *b, const onnx_node *node, MlirValue y,
   return plumb_quantize(b, q, type);
 }
 
-// The operator of the same name without "QLinear", on `variant` dequantized operands.
+// The operator of the same name without "QLinear", on `variant` dequantised operands.
 static MlirValue lower_qlinear(plumb_builder *b, const onnx_node *node) {
   size_t count = (size_t)node->op->variant;
   bool channels_last = plumb_attr_flag(node, "channels_last", false);
@@ -78,17 +78,18 @@ static MlirValue lower_qlinear_concat(plumb_builder *b, const onnx_node *node) {
   return quantized(b, node, plumb_lower_as(node, "Concat", count, parts)->tensor, 0, node->in[1]);
 }
 
-// The sums of a product, times the scales of its operands, which broadcast against it.
-static MlirValue rescaled(plumb_builder *b, MlirValue sums, MlirValue left_scale,
+// The accumulators of a matmul, times the scales of its operands, which broadcast against it.
+static MlirValue rescaled(plumb_builder *b, MlirValue accumulators, MlirValue left_scale,
                           MlirValue right_scale) {
   MlirValue scale = plumb_mul(b, left_scale, right_scale);
-  return plumb_mul(b, plumb_cast_like(b, sums, scale), scale);
+  return plumb_mul(b, plumb_cast_like(b, accumulators, scale), scale);
 }
 
 static MlirValue lower_integer_to_float(plumb_builder *b, const onnx_node *node) {
   MlirValue operands[] = {node->in[0], node->in[1], node->in[4], node->in[5]};
-  MlirValue sums = plumb_lower_as(node, "MatMulInteger", PLUMB_COUNT(operands), operands)->tensor;
-  return plumb_add_optional(b, rescaled(b, sums, node->in[2], node->in[3]), node->in[6]);
+  MlirValue accumulators =
+      plumb_lower_as(node, "MatMulInteger", PLUMB_COUNT(operands), operands)->tensor;
+  return plumb_add_optional(b, rescaled(b, accumulators, node->in[2], node->in[3]), node->in[6]);
 }
 
 static MlirValue lower_dynamic_matmul(plumb_builder *b, const onnx_node *node) {
@@ -106,16 +107,19 @@ static MlirValue lower_qgemm(plumb_builder *b, const onnx_node *node) {
   for (int i = 0; i < 2; i++)
     if (plumb_attr_flag(node, i ? "transB" : "transA", false))
       operands[i] = plumb_swap_last_axes(b, operands[i]);
-  MlirValue sums = plumb_lower_as(node, "MatMulInteger", PLUMB_COUNT(operands), operands)->tensor;
+  MlirValue accumulators =
+      plumb_lower_as(node, "MatMulInteger", PLUMB_COUNT(operands), operands)->tensor;
   if (node->in[6].ptr)
-    sums = plumb_add(b, sums, plumb_broadcast(b, node->in[6], plumb_shape_of(b, sums)));
-  MlirValue y = rescaled(
-      b, sums, plumb_times(b, scale_at(node, 1), plumb_attr_float(node, "alpha", 1)), node->in[4]);
+    accumulators = plumb_add(b, accumulators,
+                             plumb_broadcast(b, node->in[6], plumb_shape_of(b, accumulators)));
+  MlirValue y =
+      rescaled(b, accumulators,
+               plumb_times(b, scale_at(node, 1), plumb_attr_float(node, "alpha", 1)), node->in[4]);
   if (!node->in[7].ptr) return y;
   return quantized(b, node, y, 7, node->in[8].ptr ? node->in[8] : node->in[0]);
 }
 
-// Inputs 2 to 6 are quantized. After the mask come their five scales, and then their zero points.
+// Inputs 2 to 6 are quantised. After the mask come their five scales, and then their zero points.
 static MlirValue lower_quantized_embedding(plumb_builder *b, const onnx_node *node) {
   enum { FIRST = 2, MASK = 7, TO_SCALE = 6, TO_ZERO_POINT = 11 };
   MlirValue operands[MASK + 1];
@@ -140,13 +144,14 @@ static int bits_of(const onnx_node *node) {
 }
 
 static MlirValue unpacked(plumb_builder *b, MlirValue bytes, int bits) {
-  if (plumb_type_of(b, bytes) != PLUMB_U8) plumb_refuse(b, "packed codes must have type uint8");
+  if (plumb_type_of(b, bytes) != PLUMB_U8) plumb_refuse(b, "packed weights must have type uint8");
   return plumb_split_digits(b, bytes, 1 << bits, 8 / bits);
 }
 
 // The first `count` of an axis, which must have them.
 static MlirValue leading(plumb_builder *b, MlirValue x, int axis, plumb_dim count) {
-  plumb_require_at_most(b, count, plumb_size_of(b, x, axis), "the number of codes that are needed");
+  plumb_require_at_most(b, count, plumb_size_of(b, x, axis),
+                        "the number of values that are needed");
   return plumb_narrow(b, x, axis, plumb_dim_of(b, 0), count);
 }
 
@@ -156,17 +161,17 @@ static MlirValue rows_of(plumb_builder *b, const onnx_node *node, size_t index, 
                           "the number of stored values");
 }
 
-// From a parameter for each block of a row, to one for each of its `depth` codes.
-static MlirValue per_code(plumb_builder *b, const onnx_node *node, MlirValue parameter,
-                          plumb_dim depth) {
-  MlirValue blocks = plumb_input_of_shape(node, 4, &(plumb_shape){1, {depth}});
+// From a parameter for each block of a row, to one for each of its `k` values.
+static MlirValue per_value(plumb_builder *b, const onnx_node *node, MlirValue parameter,
+                           plumb_dim k) {
+  MlirValue blocks = plumb_input_of_shape(node, 4, &(plumb_shape){1, {k}});
   if (blocks.ptr) {
     blocks = plumb_checked_positions(b, blocks, plumb_size_of(b, parameter, 1), "a group index");
     return plumb_take_clamped(b, parameter, blocks, 1);
   }
   return leading(
       b, plumb_repeat(b, parameter, 1, plumb_dim_of(b, plumb_attr_positive(node, "block_size", 0))),
-      1, depth);
+      1, k);
 }
 
 // Level 4 allows the activations to be quantised to int8, in the blocks of the weights. Shorter
@@ -188,11 +193,11 @@ static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
   int bits = bits_of(node);
   int64_t block = plumb_attr_positive(node, "block_size", 0);
   plumb_dim rows = plumb_dim_of(b, plumb_attr_positive(node, "N", 0)),
-            depth = plumb_dim_of(b, plumb_attr_positive(node, "K", 0));
-  plumb_shape blocks = {2, {rows, plumb_dim_ceil_div(depth, block)}};
-  MlirValue codes = unpacked(b, rows_of(b, node, 1, rows), bits);
-  plumb_require_equal(b, plumb_size_of(b, codes, 1), plumb_dim_times(blocks.dims[1], block),
-                      "the number of codes in a row");
+            k = plumb_dim_of(b, plumb_attr_positive(node, "K", 0));
+  plumb_shape blocks = {2, {rows, plumb_dim_ceil_div(k, block)}};
+  MlirValue values = unpacked(b, rows_of(b, node, 1, rows), bits);
+  plumb_require_equal(b, plumb_size_of(b, values, 1), plumb_dim_times(blocks.dims[1], block),
+                      "the number of values in a row");
   MlirValue scales = plumb_expect_shape(b, rows_of(b, node, 2, rows), &blocks, "the scales");
   MlirValue zeros = plumb_real(b, PLUMB_F32, 1 << (bits - 1));
   if (node->in[3].ptr) {
@@ -200,17 +205,17 @@ static MlirValue lower_matmul_n_bits(plumb_builder *b, const onnx_node *node) {
     if (!plumb_is_float(plumb_type_of(b, zeros)))
       zeros = leading(b, unpacked(b, zeros, bits), 1, blocks.dims[1]);
     zeros = plumb_expect_shape(b, zeros, &blocks, "the zero points");
-    zeros = per_code(b, node, plumb_cast(b, zeros, PLUMB_F32), depth);
+    zeros = per_value(b, node, plumb_cast(b, zeros, PLUMB_F32), k);
   }
-  plumb_quantized q = {.values = leading(b, codes, 1, depth), .zero_point = zeros};
-  q.scale = per_code(b, node, plumb_cast(b, scales, PLUMB_F32), depth);
+  plumb_quantized q = {.values = leading(b, values, 1, k), .zero_point = zeros};
+  q.scale = per_value(b, node, plumb_cast(b, scales, PLUMB_F32), k);
   MlirValue weights = plumb_dequantize(b, q, plumb_type_of(b, scales));
   MlirValue y = plumb_matmul(b, node->in[0], plumb_swap_last_axes(b, weights));
   allow_int8_activations(b, node, y, block);
   return plumb_add_optional(b, y, plumb_input_of_shape(node, 5, &(plumb_shape){1, {rows}}));
 }
 
-// Only the rows that are looked up are dequantized. An index out of range is defined to give zeros.
+// Only the rows that are looked up are dequantised. An index out of range is defined to give zeros.
 static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   int last = plumb_rank_of(b, plumb_input_from_rank(node, 0, 2)) - 1;
   int axis = plumb_wrap_axis(b, plumb_attr_int(node, "gather_axis", 0), last + 1);
@@ -221,9 +226,9 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
   int bits = bits_of(node);
   bool packed = !node->operands[0].narrow;
   MlirValue indices = plumb_wrap_indices(b, node->in[1], plumb_size_of(b, node->in[0], axis));
-  MlirValue codes = plumb_take_clamped(b, node->in[0], indices, axis);
-  if (packed) codes = unpacked(b, codes, bits);
-  plumb_dim width = plumb_size_of(b, codes, -1);
+  MlirValue values = plumb_take_clamped(b, node->in[0], indices, axis);
+  if (packed) values = unpacked(b, values, bits);
+  plumb_dim width = plumb_size_of(b, values, -1);
   plumb_shape blocks = *plumb_shape_of(b, node->in[0]);
   blocks.dims[last] = plumb_dim_ceil_div(width, block);
   MlirValue parameters[2] = {plumb_input_of_shape(node, 2, &blocks)};
@@ -232,7 +237,7 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
     parameters[1] = leading(b, unpacked(b, plumb_input_of_rank(node, 3, last + 1), bits), last,
                             blocks.dims[last]);
   else parameters[1] = node->in[3];
-  int inner = plumb_rank_of(b, codes) - 1;
+  int inner = plumb_rank_of(b, values) - 1;
   for (int i = 0; i < (node->in[3].ptr ? 2 : 1); i++) {
     MlirValue x = plumb_take_clamped(
         b, plumb_expect_shape(b, parameters[i], &blocks, "the zero points"), indices, axis);
@@ -241,7 +246,7 @@ static MlirValue lower_gather_blocks(plumb_builder *b, const onnx_node *node) {
                 inner, width);
   }
   MlirValue y =
-      plumb_mul(b, plumb_sub(b, plumb_cast(b, codes, PLUMB_F32), parameters[1]), parameters[0]);
+      plumb_mul(b, plumb_sub(b, plumb_cast(b, values, PLUMB_F32), parameters[1]), parameters[0]);
   MlirValue inside = plumb_is_inside(b, indices, blocks.dims[axis]);
   y = plumb_keep_if(b, plumb_insert_axes(b, inside, plumb_rank_of(b, inside), last - axis), y, 0);
   return plumb_cast_like(b, y, node->in[2]);
