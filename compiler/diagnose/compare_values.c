@@ -36,7 +36,7 @@ typedef struct comparison {
   double overflow;  // The first exact value that f16 made an infinity of, or 0.
 } comparison;
 
-// The largest magnitude that is at most `limit`, masks aside.
+// Returns the largest magnitude that is at most `limit`. Larger elements are taken to be masks.
 static double max_magnitude(const ref_array *x, double limit) {
   ref_cursor cursor = plumb_cursor_on(x);
   double largest = 0;

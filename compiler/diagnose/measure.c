@@ -7,8 +7,9 @@
 
 #include "support/masks.h"
 
-// Each subset's ceiling is SUBSET_RATIO times below the last. Chance seldom leaves a gap of
-// CLEAR_GAP times between magnitudes, so even a few elements below one form a subset.
+// A subset holds the elements up to some magnitude, its ceiling, which is SUBSET_RATIO times below
+// that of the subset before. Magnitudes seldom have a gap of CLEAR_GAP times by chance, so even a
+// few elements below such a gap form a subset.
 enum { SUBSET_RATIO = 64, CLEAR_GAP = 256 };
 
 int64_t plumb_element_count(const plumb_tensor *x) {

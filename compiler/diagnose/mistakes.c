@@ -7,7 +7,7 @@
 
 enum { MAX_PERMUTED_AXES = 5, MAX_SWAPS = 28 };
 
-// The candidates live in `scratch`, which is emptied after each.
+// Each candidate result is allocated in `scratch`, which is emptied once it has been compared.
 typedef struct search {
   plumb_session *session;
   const plumb_result_values *a;

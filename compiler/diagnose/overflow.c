@@ -37,8 +37,8 @@ static void name_overflow(plumb_session *session, plumb_overflow overflow) {
       overflow.node ? overflow.node : "(unnamed)", overflow.exact, plumb_f16.max);
 }
 
-// The results if every f16 value were stored, or NULL. `first` is the module's own overflow if it
-// has one, since the emulation's first may be a harmless one.
+// Returns the results that the model would give if every f16 value were stored, or NULL. `first` is
+// the module's own first overflow if it has one, since the emulation's first may be harmless.
 static const plumb_tensor *emulate_overflows(plumb_session *session, plumb_overflow *first) {
   *first = session->module.overflow;
   if (!plumb_has_operation(session, gives_f16)) return NULL;

@@ -22,7 +22,8 @@ static const plumb_launch_record *record_of(plumb_trace *trace, const plumb_laun
   return *known = plumb_arena_copy(trace->arena, &record, sizeof record);
 }
 
-// Several launches may fill one buffer. Only a loop comes back to an earlier launch.
+// Several launches may write parts of one buffer. A launch comes after a later one only when a loop
+// repeats.
 static plumb_snapshot *snapshot_for(plumb_trace *trace, const char *name,
                                     const plumb_launch_record *writer) {
   void **entry = plumb_table_at_string(&trace->series, name);

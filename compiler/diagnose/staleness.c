@@ -38,7 +38,7 @@ static bool is_same_tensor(const plumb_module_tensor *source, const plumb_tensor
   return true;
 }
 
-// A clause that says how they differ, or NULL if they do not.
+// Returns a clause that says how the two differ, or NULL if they do not.
 static const char *difference_in(plumb_session *session, const char *noun,
                                  const plumb_module_tensor *source, size_t source_count,
                                  const plumb_tensor_info *const *compiled, size_t compiled_count) {

@@ -27,7 +27,8 @@ static double needed_at(const plumb_result_values *a, int64_t i) {
   return isfinite(both) ? both : 0;
 }
 
-// Infinite if only a tolerance that would hide errors in the ordinary elements can pass the result.
+// The result is infinite if every tolerance that passes would also hide errors in the ordinary
+// elements.
 static double needed_by(plumb_session *session, const plumb_result_values *a) {
   plumb_subset ordinary = plumb_ordinary_elements(session, a);
   int64_t count = plumb_element_count(&a->exact);

@@ -22,7 +22,7 @@ static _Noreturn void reject(const fixer *f, const char *cause) {
   plumb_stop(f->b, PLUMB_INVALID_ARGUMENT, "--%s=%s: %s", f->flag, f->setting, cause);
 }
 
-// The name before the setting's last '='. `value` is left after it.
+// Splits a setting NAME=VALUE at its last '=', since a name may hold one too. Returns the name.
 static const char *split_setting(const fixer *f, const char *form, const char **value) {
   const char *equals = strrchr(f->setting, '=');
   if (!equals) reject(f, plumb_format(f->b->arena, "expected %s", form));

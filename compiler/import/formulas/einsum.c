@@ -5,8 +5,8 @@
 #include "import/formulas/axes.h"
 #include "ir/shape/checks.h"
 
-// A tensor with a character for each axis. The axes under an ellipsis get codes that end at
-// PLUMB_RANK_LIMIT, which aligns them from the right and sorts them before any letter.
+// A tensor with a label for each axis. The axes under an ellipsis get small numbers as labels,
+// which end at PLUMB_RANK_LIMIT. That aligns them from the right, and sorts them before any letter.
 typedef struct term {
   MlirValue x;
   const char *labels;

@@ -48,7 +48,8 @@ static plumb_dim copy_if_zero(plumb_builder *b, MlirValue x, const plumb_shape *
     plumb_require_at_least(b, entry, 1, new_size);
     return entry;
   }
-  // That is also so where an axis is split. A guard still helps the sizes that are divided later.
+  // The entry divides x's own size, as when an axis is split, so that is 0 whenever the entry is.
+  // The guard is not needed for that, but it simplifies sizes that are divided later.
   if (exact_quotient(own, entry)) {
     (void)plumb_guard_nonempty(b, plumb_dim_sub(entry, one));
     return entry;
@@ -124,7 +125,7 @@ static MlirValue sizes_of(plumb_builder *b, MlirValue x) {
   return plumb_dims_list(b, plumb_rank_of(b, x), plumb_shape_of(b, x)->dims);
 }
 
-// For each axis that is not flagged: its position among those that are not.
+// Numbers the axes whose flag is false, from 0. The entries of flagged axes mean nothing.
 static MlirValue unflagged_positions(plumb_builder *b, MlirValue flags) {
   MlirValue ones = plumb_cast(b, plumb_unary(b, PLUMB_NOT, flags), PLUMB_I64);
   return plumb_plus(b, plumb_scan(b, PLUMB_ADD, ones), -1);

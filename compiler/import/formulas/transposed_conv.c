@@ -121,8 +121,8 @@ static void add_phase_axes(plumb_builder *b, const transposition *t, plumb_view 
   copy_view_axis(b, view, source, source->shape.rank - 1);
 }
 
-// This and the next give the chosen classes as [n, lengths..., groups, phases..., outputs /
-// groups].
+// Computes the chosen classes of phases as one plain convolution. Like the col2im form below, it
+// returns [n, lengths..., groups, phases..., outputs / groups].
 static MlirValue convolve_class(plumb_builder *b, const transposition *t) {
   int rank = t->rank;
   plumb_view all;

@@ -138,7 +138,8 @@ static mlir_value declare_complex(const mlir_entry *entry, size_t index, const m
   return (mlir_value){real, plumb_at(b, x, rank, plumb_dim_of(b, 1))};
 }
 
-// Takes its ports from number `*next` on.
+// Declares the inputs that an argument stands for, which are several if it is a tuple. `*next` is
+// the number of the first, and is advanced past the last.
 static mlir_value declare_argument(const mlir_entry *entry, MlirType declared, size_t *next) {
   const mlir_lowering *l = entry->lowering;
   plumb_builder *b = l->b;

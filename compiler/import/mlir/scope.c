@@ -6,7 +6,8 @@
 #include "import/mlir/globals.h"
 #include "ir/ops.h"
 
-// After a node's operands and results, so that a lowering may look at optional ones.
+// A node's lists of operands and results end in this many null entries, so that a lowering can read
+// an optional one without a test.
 enum { SPARE_ENTRIES = 8 };
 
 bool plumb_is_terminator(MlirOperation op) {

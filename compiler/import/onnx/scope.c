@@ -4,7 +4,8 @@
 
 #include "import/onnx/ops.h"
 
-// More than any row has of inputs that can be left out, or of outputs.
+// A node's lists of inputs and outputs end in this many null entries, so that a lowering can read
+// an optional one without a test. No operator has more optional inputs, or more outputs.
 enum { SPARE_ENTRIES = 24 };
 
 plumb_type plumb_holding_type(const onnx_scope *scope, const onnx_element *element) {
@@ -105,7 +106,9 @@ static onnx_node bind_node(onnx_scope *scope, const onnx_source_node *source) {
   return node;
 }
 
-// Does around the lowering what the row's ONNX_WIDEN and ONNX_NARROW ask for.
+// Lowers a node. If its row has ONNX_WIDEN, narrow floats are widened first and the results are
+// cast back. An operator of ONNX_ANY only moves elements, so its results keep the first input's
+// float8 or 4-bit type.
 static void apply_op(const onnx_node *node) {
   plumb_builder *b = node->b;
   onnx_value first = plumb_check_node(node);

@@ -129,7 +129,8 @@ hlo_body *plumb_hlo_read_body(const mlir_node *node, int region, size_t argument
   return body;
 }
 
-// The values of some terms. The others are emitted too, and erased as unused.
+// Emits the body on whole tensors, and returns the values of the `wanted` terms. The other terms
+// are emitted too, and are erased later as unused.
 static MlirValue *apply_terms(const hlo_body *body, size_t count, const hlo_term *const *wanted,
                               const MlirValue *arguments) {
   plumb_builder *b = body->b;

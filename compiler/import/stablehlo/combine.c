@@ -49,7 +49,8 @@ static bool picks_extreme(const hlo_body *body, plumb_fn fn, const double *value
          (isnan(value) ? isnan(values[winner]) : value == values[winner]);
 }
 
-// Of a term that only chooses among arguments, which are values and indices in turn.
+// Whether a term that only selects among the body's arguments gives an index. The arguments are
+// values and indices in turn.
 static bool is_index(const hlo_term *term) {
   while (term->fn != PLUMB_FN_COUNT) term = term->operands[1];
   return term->argument % 2;

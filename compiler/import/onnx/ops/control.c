@@ -60,8 +60,8 @@ static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {
   return give(node, branch.values);
 }
 
-// A value to be stacked must have one shape in all iterations. Where its own depends on something
-// inside the loop, the size that the graph declares is required of it.
+// A value that is stacked must have one shape in all iterations. If one of its sizes depends on
+// something inside the loop, a check requires the size that the graph declares.
 static MlirValue with_fixed_shape(plumb_builder *b, const plumb_region *loop, MlirValue x,
                                   const plumb_port *declared) {
   plumb_shape shape = *plumb_shape_of(b, x);

@@ -40,7 +40,7 @@ static MlirValue regrouped(plumb_builder *b, MlirValue x, const packing *p, int 
 }
 
 static MlirValue lower_pack(plumb_builder *b, const onnx_node *node) {
-  if (plumb_type_of(b, node->in[0]) != PLUMB_U8) plumb_refuse(b, "the codes must have type uint8");
+  if (plumb_type_of(b, node->in[0]) != PLUMB_U8) plumb_refuse(b, "the values must have type uint8");
   plumb_type storage = plumb_attr_type(node, "output_type", PLUMB_U8);
   packing p = packing_of(b, node, storage);
   int last = plumb_rank_of(b, node->in[0]) - 1, axis = plumb_attr_axis(node, -1, last + 1);

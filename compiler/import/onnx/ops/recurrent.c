@@ -33,7 +33,7 @@ static MlirValue multiply(const onnx_node *node, MlirValue x, matrix m) {
       ->tensor;
 }
 
-// One direction of a node.
+// The recurrent weights and the activations of one direction of an RNN, a GRU or an LSTM.
 typedef struct cell {
   const onnx_node *node;
   plumb_dim hidden;

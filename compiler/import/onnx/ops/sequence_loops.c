@@ -13,7 +13,7 @@ static const onnx_graph *body_of(const onnx_node *node) {
   return plumb_attr(node, "body", ONNX_GRAPH)->graph;
 }
 
-// Negative if it is not known, or too many.
+// Returns the loop's trip count, or -1 if that is not known or is too large to unroll.
 static int64_t trips_to_unroll(plumb_builder *b, const onnx_node *node) {
   if (!node->in[0].ptr) return -1;
   const plumb_number *trips = plumb_known_numbers(b, plumb_scalar_input(node, 0));

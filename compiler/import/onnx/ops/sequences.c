@@ -60,14 +60,15 @@ static const plumb_number *known_position(const onnx_node *node, size_t index) {
                              plumb_cast(node->b, plumb_scalar_input(node, index), PLUMB_I64));
 }
 
-// Input `index` as one of `places` in the list, counted from the front. The default is the last.
+// Returns input `index` as a position in the list that is below `choices`. If the input is left
+// out, it is the last of them.
 static size_t position_in(const onnx_node *node, size_t index, const onnx_container *list,
-                          size_t places) {
-  if (!node->in[index].ptr) return places - 1;
+                          size_t choices) {
+  if (!node->in[index].ptr) return choices - 1;
   const plumb_number *known = known_position(node, index);
   if (!known) plumb_unsupported(node->b, "the position must be known at compile time");
   int64_t position = known->integer + (known->integer < 0 ? (int64_t)list->items.count : 0);
-  if (position < 0 || position >= (int64_t)places)
+  if (position < 0 || position >= (int64_t)choices)
     plumb_refuse(node->b, "position %lld is out of range for a sequence of %zu",
                  (long long)known->integer, list->items.count);
   return (size_t)position;

@@ -5,7 +5,7 @@
 #include "import/onnx/ops.h"
 #include "ir/tensor/control.h"
 
-// The tensors are [batch, heads, tokens, width]. The last two may be null.
+// Each tensor is [batch, heads, tokens, width]. The decay and the rate may be null.
 typedef struct tokens {
   MlirValue query, key, value, decay, rate;
 } tokens;

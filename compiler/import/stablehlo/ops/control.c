@@ -96,7 +96,8 @@ static MlirValue lower_while(plumb_builder *b, const mlir_node *node) {
   return plumb_mlir_give(node, plumb_mlir_while(node, counter));
 }
 
-// Between the order of a scan's operands and that of its steps, which are then the first axis.
+// Moves the scanned axis to the front, in the order in which the scan visits it. `back` undoes
+// that.
 static MlirValue in_step_order(const mlir_node *node, MlirValue x, bool back) {
   plumb_builder *b = node->b;
   int axis = plumb_mlir_axis(node, "dimension", plumb_rank_of(b, x));
