@@ -3,6 +3,7 @@
 find_package(Threads REQUIRED)
 option(PLUMB_WITH_CUDA "Build the CUDA device" ON)
 option(PLUMB_WITH_VULKAN "Build the Vulkan device, if Vulkan's headers are found" ON)
+option(PLUMB_WITH_PARAMETERS "Read weights from parameter files when a module opens" ON)
 include(CMakeDependentOption)
 cmake_dependent_option(PLUMB_WITH_METAL "Build the Metal device" ON "NOT WIN32" OFF)
 
@@ -10,6 +11,8 @@ file(GLOB sources CONFIGURE_DEPENDS */*.c devices/cpu/*.c platform/${PLUMB_SYSTE
 add_library(plumb_runtime_objects OBJECT ${sources})
 target_include_directories(plumb_runtime_objects PRIVATE include .)
 target_compile_definitions(plumb_runtime_objects PRIVATE _GNU_SOURCE)
+# Without it nothing in the runtime calls parameters/, so the linker leaves that out.
+target_compile_definitions(plumb_runtime_objects PRIVATE $<$<BOOL:${PLUMB_WITH_PARAMETERS}>:PLUMB_WITH_PARAMETERS>)
 # Tables for unwinding are a seventh of the library, and only profilers and debuggers read them.
 if(CMAKE_C_COMPILER_ID MATCHES "Clang|GNU" AND NOT WIN32)
   target_compile_options(plumb_runtime_objects PRIVATE $<$<CONFIG:MinSizeRel>:-fno-asynchronous-unwind-tables>)

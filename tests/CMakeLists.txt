@@ -112,7 +112,7 @@ if(PLUMB_SANITIZE)
   string(APPEND compiler " -fsanitize=${PLUMB_SANITIZE}")
 endif()
 list(APPEND environment "PLUMB_CC=set:${compiler}" PLUMB_LLVM_TOOLS=set:${PLUMB_LLVM_TOOLS})
-foreach(folder lint import codegen cli diagnose runtime embedding compatibility conformance graphs
+foreach(folder lint import codegen cli diagnose runtime parameters embedding compatibility conformance graphs
                simulators)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/test_*.py)
   foreach(source ${sources})

@@ -8,7 +8,8 @@
 #include "compilation/compilation.h"
 
 typedef struct output_flags {
-  const char *path, *emit, *name;
+  const char *path, *emit, *name, *external_weights;
+  tool_list parameters;
   int64_t state_capacity;
   bool report;
 } output_flags;
@@ -23,6 +24,10 @@ static const tool_flag output_flag_table[] = {
      "what an object's symbols begin with (its file's name)"},
     {"state-capacity", TOOL_INTEGER, offsetof(output_flags, state_capacity), "N",
      "the positions in a standalone object's caches (4096)"},
+    {"parameters", TOOL_LIST, offsetof(output_flags, parameters), "[SCOPE=]FILE",
+     "take weights by name from a .safetensors, .gguf or .irpa file"},
+    {"external-weights", TOOL_TEXT, offsetof(output_flags, external_weights), "FILE",
+     "write the weights to this .safetensors file, and not into the module"},
     {"report", TOOL_SWITCH, offsetof(output_flags, report), NULL,
      "describe the dispatches and the memory plan"},
     {0},
@@ -83,6 +88,21 @@ static destination destination_at(const char *path, const plumb_source *models) 
   return (destination){.path = path};
 }
 
+static void check_weights_path(const output_flags *output) {
+  const char *path = output->external_weights;
+  if (!tool_has_extension(path, ".safetensors"))
+    tool_fail("--external-weights writes a .safetensors file, so it cannot be named '%s'", path);
+  if (tool_is_same_name(path, output->path) || tool_is_same_file(path, output->path))
+    tool_fail("--external-weights and -o cannot both be %s", path);
+  // The file holds only what this model uses, so a checkpoint would lose the rest.
+  for (size_t i = 0; i < output->parameters.count; i++) {
+    const char *given = output->parameters.items[i], *scope_end = strchr(given, '=');
+    if (tool_is_same_file(path, given) || (scope_end && tool_is_same_file(path, scope_end + 1)))
+      tool_fail("--external-weights=%s would overwrite a file of --parameters", path);
+  }
+  tool_output_check(path);
+}
+
 int main(int argc, char **argv) {
   output_flags output = {.path = "-"};
   tool_compile_flags flags = {0};
@@ -120,6 +140,13 @@ int main(int argc, char **argv) {
   options.state_capacity = (size_t)output.state_capacity;
   options.name = output.name ? output.name : identifier_for(output.path);
   options.companion = (plumb_sink){write_to, &companion};
+  options.parameters = output.parameters.items;
+  options.parameter_count = output.parameters.count;
+  destination weights = {.path = output.external_weights};
+  if (weights.path) {
+    check_weights_path(&output);
+    options.external_weights = (plumb_sink){write_to, &weights};
+  }
   if (output.report) options.report = (plumb_sink){write_to, &report};
   tool_compile(*models, options, (plumb_sink){write_to, &module});
   write_to(&module, "", 0);

@@ -180,6 +180,8 @@ int main(int argc, char **argv) {
   const char *target = tool_target_of_device(run.device);
   if (target && !compile.targets.count) tool_list_add(&compile.targets, target);
   plumb_compile_options options = tool_compile_options(&compile);
+  options.parameters = run.parameters.items;
+  options.parameter_count = run.parameters.count;
   bool has_module = run.modules.count;
   if (!has_module) {
     run.compiled = compiled(source, options);

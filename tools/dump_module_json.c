@@ -107,6 +107,15 @@ static void write_variant(tool_json *json, const plumb_loaded_module *module,
                               &variant->programs[i]));
 }
 
+static void write_parameter(tool_json *json, const plumb_module_description *contents,
+                            size_t index) {
+  const plumb_module_parameter *parameter = &contents->parameters[index];
+  plumb_module_tensor tensor = plumb_tensor_of_parameter(parameter);
+  tool_json_string(json, "scope", parameter->scope);
+  write_tensor(json, contents->functions, &tensor);
+  tool_json_bool(json, "embedded", parameter->is_embedded);
+}
+
 static void write_sizes(tool_json *json, const plumb_loaded_module *module) {
   const plumb_module_header *header = &module->header;
   tool_json_begin_object(json, "sizes");
@@ -141,6 +150,7 @@ void dump_json(const plumb_loaded_module *module, bool with_programs) {
                 write_function(json, &contents->functions[i]));
   WRITE_OBJECTS(json, "variables", contents->variable_count,
                 write_variable(json, &contents->variables[i]));
+  WRITE_OBJECTS(json, "parameters", contents->parameter_count, write_parameter(json, contents, i));
   WRITE_OBJECTS(json, "variants", contents->variant_count,
                 write_variant(json, module, &contents->variants[i], with_programs));
   tool_json_end_object(json);

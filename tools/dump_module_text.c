@@ -36,6 +36,16 @@ static void print_state(const plumb_module_description *contents) {
   }
 }
 
+static void print_parameters(const plumb_module_description *contents) {
+  for (size_t i = 0; i < contents->parameter_count; i++) {
+    const plumb_module_parameter *parameter = &contents->parameters[i];
+    plumb_module_tensor tensor = plumb_tensor_of_parameter(parameter);
+    if (*parameter->scope) tensor.name = tool_format("%s::%s", parameter->scope, tensor.name);
+    if (!i) printf("\nparameters\n");
+    print_tensor(parameter->is_embedded ? "embedded" : "external", NULL, &tensor);
+  }
+}
+
 static void print_kernel(const plumb_module_kernel *kernel) {
   printf("  kernel %s at 0x%" PRIx64, tool_printable(kernel->name), kernel->entry);
   if (kernel->size)
@@ -85,6 +95,7 @@ void dump_text(const plumb_loaded_module *module, bool with_programs) {
                     contents->metadata[i].value);
   for (size_t i = 0; i < contents->function_count; i++) print_function(&contents->functions[i]);
   print_state(contents);
+  print_parameters(contents);
   for (size_t i = 0; i < contents->variant_count; i++) {
     print_variant(module, &contents->variants[i]);
     if (with_programs) print_code(contents, &contents->variants[i]);

@@ -49,6 +49,25 @@ static bool is_compiled_as(const char *label, const char *name) {
          (length == whole || name[whole - length - 1] == '.');
 }
 
+static void refuse_parameter(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) == PLUMB_OP_PARAMETER)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "parameter '%s' has no value; give its file with --parameters", plumb_get_label(op));
+}
+
+// The reference must have the weights that the module has, and needs them all as constants.
+static void import_with_weights(plumb_session *session) {
+  plumb_builder *b = session->b;
+  const char *flags = plumb_model_describe(session->request.model)->compiler_flags;
+  if (strstr(flags, " --parameters=") && !session->options.parameter_count)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "the module was compiled with --parameters, so give the same files here");
+  session->options.external_weights = (plumb_sink){0};
+  session->imported = plumb_import(b, &session->source);
+  plumb_walk(b, mlirModuleGetOperation(session->imported.module), refuse_parameter, NULL);
+}
+
 static void import(plumb_session *session, const plumb_source *source) {
   plumb_builder *b = session->b;
   session->compiled = function_of_module(session);
@@ -56,7 +75,7 @@ static void import(plumb_session *session, const plumb_source *source) {
   plumb_begin_stage(session, "importing");
   session->source = plumb_open_source(b, source);
   session->source.options = &session->options;
-  session->imported = plumb_import(b, &session->source);
+  import_with_weights(session);
   // The reference interprets decompositions. The module as it was imported is kept for its hash.
   MlirModule decomposed = plumb_copy_module(b, session->imported.module);
   plumb_decompose_dequantize(b, mlirModuleGetOperation(decomposed));

@@ -122,6 +122,7 @@ static plumb_diagnosis *diagnose_subgraph(plumb_session *session, const subgraph
   plumb_compile_options options = session->options;
   options.dim_count = options.input_shape_count = options.typical_dim_count = 0;
   options.state = options.state_type = NULL;
+  options.parameter_count = 0;
   options.flags &= ~(uint64_t)PLUMB_COMPILE_STRIP;
   plumb_arena arena = {0};
   plumb_text module = {.arena = &arena};

@@ -6,6 +6,8 @@
 #include "driver/entry.h"
 #include "driver/pipeline.h"
 #include "driver/visit.h"
+#include "import/named_weights.h"
+#include "module/safetensors.h"
 #include "module/writer.h"
 #include "support/fatal.h"
 #include "support/file.h"
@@ -60,12 +62,20 @@ static void deliver(plumb_builder *b, const compilation *c, const plumb_artifact
   if (!written) plumb_out_of_memory();
 }
 
+static void deliver_weights(plumb_builder *b, plumb_sink sink) {
+  plumb_weight_values weights = plumb_end_named_weights(b);
+  if (sink.write &&
+      !plumb_write_safetensors(b, weights.count, weights.parameters, weights.values, sink))
+    plumb_stop(b, PLUMB_IO_ERROR, "the external weights could not be written");
+}
+
 static void compile(plumb_builder *b, void *user, const char **subject) {
   const compilation *c = user;
   if (!c->source || (!c->path && !c->sink.write))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "a compilation needs a source and an output");
   plumb_settings settings = plumb_read_options(b, c->options);
   plumb_artifact artifact = plumb_run_pipeline(b, &settings, c->source, subject);
+  deliver_weights(b, settings.options.external_weights);
   deliver(b, c, &artifact, settings.options.companion, subject);
 }
 

@@ -184,6 +184,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
                    PLUMB_COMPILE_WITH_WEIGHTS | PLUMB_COMPILE_TIME_PASSES;
   if (o->flags & ~known) plumb_unsupported(b, "the options set a flag that this version lacks");
   need_strings(b, "dims", o->dims, o->dim_count);
+  need_strings(b, "parameters", o->parameters, o->parameter_count);
   need_strings(b, "typical_dims", o->typical_dims, o->typical_dim_count);
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
   need_strings(b, "last_positions", o->last_positions, o->last_position_count);
@@ -237,6 +238,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   if (*or_default(o->state_type, "")) plumb_print(&text, " --state-type=%s", o->state_type);
   for (size_t i = 0; i < o->last_position_count; i++)
     plumb_print(&text, " --last-position=%s", o->last_positions[i]);
+  if (o->parameter_count) plumb_print(&text, " --parameters=FILE");
+  if (o->external_weights.write) plumb_print(&text, " --external-weights=FILE");
   if (o->flags & PLUMB_COMPILE_DEMOTE_I64) plumb_print(&text, " --iree-input-demote-i64-to-i32");
   if (o->flags & PLUMB_COMPILE_DEMOTE_F64) plumb_print(&text, " --iree-input-demote-f64-to-f32");
   if (*or_default(o->disable_passes, ""))

@@ -5,6 +5,7 @@
 
 #include "codegen/llvm.h"
 #include "driver/models.h"
+#include "import/named_weights.h"
 #include "import/state.h"
 #include "ir/module.h"
 #include "module/describe.h"
@@ -141,6 +142,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   bool is_module = settings->emit >= PLUMB_EMIT_MODULE;
   plumb_models imported = plumb_import_models(b, source, &settings->options, is_module, subject);
   MlirModule tensors = imported.module;
+  plumb_weight_values named = plumb_end_named_weights(b);
   plumb_apply_state_options(b, &settings->options, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
@@ -161,7 +163,8 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   if (!is_module) return (plumb_artifact){.text = plumb_string(&text)};
 
   report_progress(settings, "writing", 0, 0);
-  plumb_module_source compiled = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP};
+  plumb_module_source compiled = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP,
+                                  named.parameters, named.count};
   plumb_module_description module = plumb_describe_module(b, &compiled);
   module.compiler_version = PLUMB_VERSION;
   module.compiler_flags = plumb_settings_text(b, settings);

@@ -1,6 +1,7 @@
 #include "import/import.h"
 
 #include "import/format.h"
+#include "import/named_weights.h"
 #include "import/onnx/lower.h"
 #include "import/onnx/read/read.h"
 #include "import/plumb/plumb.h"
@@ -18,12 +19,17 @@ static plumb_imported import_any_format(plumb_builder *b, const plumb_import_req
     case PLUMB_FORMAT_TORCH_ONNX:
       return plumb_lower_onnx(b, plumb_read_torch_onnx(b, decoded.model), request);
     case PLUMB_FORMAT_TOSA: return plumb_import_tosa(b, &decoded);
-    case PLUMB_FORMAT_IR: return plumb_import_ir(b, &decoded);
+    case PLUMB_FORMAT_IR: {
+      plumb_imported imported = plumb_import_ir(b, &decoded);
+      plumb_resolve_parameters(b, imported.module);
+      return imported;
+    }
     default: return plumb_import_stablehlo(b, &decoded);
   }
 }
 
 plumb_imported plumb_import(plumb_builder *b, const plumb_import_request *request) {
+  plumb_begin_named_weights(b, request->options);
   plumb_imported imported = import_any_format(b, request);
   if (!request->set) plumb_apply_typical_dims(b, request->options, imported.module);
   return imported;

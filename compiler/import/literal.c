@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "import/named_weights.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 
 size_t plumb_literal_count(plumb_builder *b, const plumb_literal *literal) {
   if (literal->rank > PLUMB_RANK_LIMIT)
@@ -33,9 +35,12 @@ static const void *booleans(plumb_builder *b, const unsigned char *bytes, size_t
 
 MlirValue plumb_literal_value(plumb_builder *b, const plumb_literal *literal) {
   size_t count = plumb_literal_count(b, literal);
-  const void *data = literal->data;
-  if (literal->type == PLUMB_BOOL) data = booleans(b, data, literal->splat ? 1 : count);
   plumb_shape shape = plumb_static_shape(b, literal->rank, literal->sizes);
+  if (literal->name && count && b->named_weights) literal = plumb_resolve_weight(b, literal);
+  if (literal->scope && count)
+    return plumb_parameter(b, literal->scope, literal->name, literal->type, &shape);
+  const void *data = literal->scope ? "" : literal->data;
+  if (literal->type == PLUMB_BOOL) data = booleans(b, data, literal->splat ? 1 : count);
   if (!literal->splat) return plumb_constant(b, literal->type, &shape, data);
   return plumb_broadcast(b, plumb_constant(b, literal->type, &(plumb_shape){0}, data), &shape);
 }

@@ -11,6 +11,10 @@ typedef struct plumb_literal {
   const int64_t *sizes;
   const void *data;  // Row-major,
   bool splat;        // or one element that stands for all.
+  // A weight that a parameter file can give a value has a name. See named_weights.h.
+  const char *name;
+  const char *scope;    // Set only if the model has no `data` for it, and refers to a parameter.
+  bool stays_embedded;  // The compiler needs its value, as it does that of a shape.
 } plumb_literal;
 
 // Refuses a shape that no tensor can have.

@@ -66,6 +66,7 @@ typedef struct plumb_builder {
   plumb_shape_inference inference;
   plumb_builder_cache cache;
   PLUMB_LIST(plumb_remark) remarks;
+  struct plumb_named_weights *named_weights;  // See import/named_weights.h. It may be NULL.
 } plumb_builder;
 
 // A builder with a context of its own, which lives until the arena is freed.

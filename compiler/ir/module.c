@@ -13,12 +13,9 @@ MlirModule plumb_create_module(plumb_builder *b) {
   return module;
 }
 
-// Once two modules share a constant's elements, neither may free them with its operation. They
-// last as long as the arena.
 static void share_constant(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONSTANT) return;
-  plumb_get_blob(op)->owned = NULL;
+  if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_share_constant(op);
 }
 
 MlirModule plumb_copy_module(plumb_builder *b, MlirModule module) {

@@ -13,6 +13,9 @@ typedef struct plumb_module_source {
   MlirModule tensors;
   plumb_variants variants;  // Those made from the same dispatches are neighbours.
   bool strip;
+  // The weights that have names. The module records those of them that are embedded.
+  const plumb_module_parameter *named_weights;
+  size_t named_weight_count;
 } plumb_module_source;
 
 // Fills in the functions, weights and variants. The rest of this header serves it.
@@ -56,6 +59,24 @@ typedef struct plumb_program_source {
   bool strip;
 } plumb_program_source;
 plumb_module_program plumb_describe_program(plumb_builder *b, const plumb_program_source *source);
+
+typedef struct plumb_parameter_list {
+  PLUMB_LIST(plumb_module_parameter) all;
+  plumb_table numbers;
+} plumb_parameter_list;
+typedef PLUMB_LIST(plumb_module_initializer) plumb_initializer_list;
+
+// That of the parameter which a buffer holds. It is added to the list if it is new.
+uint32_t plumb_parameter_number(plumb_builder *b, plumb_parameter_list *list, MlirOperation buffer);
+// Adds one that has no program, for a weight buffer that holds a parameter as it is.
+void plumb_add_plain_initializer(plumb_builder *b, plumb_initializer_list *list,
+                                 MlirOperation buffer, uint32_t parameter, uint32_t weight);
+// `source` has the one program and no entry point. Its results become these weights.
+plumb_module_initializer plumb_describe_initializer(plumb_builder *b, plumb_program_source source,
+                                                    plumb_parameter_list *list,
+                                                    const uint32_t *weights);
+void plumb_order_initializers(plumb_builder *b, plumb_initializer_list *list,
+                              const plumb_parameter_list *parameters);
 
 // The value table's row for a launch.
 plumb_module_provenance plumb_describe_launch(plumb_registers *r, MlirOperation launch,

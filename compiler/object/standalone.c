@@ -136,6 +136,12 @@ static void require_reachable_weights(plumb_builder *b, const plumb_module_descr
 
 plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *request,
                                   const plumb_module_description *module, const char **header) {
+  for (size_t i = 0; i < module->parameter_count; i++)
+    if (!module->parameters[i].is_embedded)
+      plumb_unsupported(b,
+                        "a standalone object holds all its weights, and '%s' is a parameter; embed "
+                        "it with --parameters and without --external-weights, or use --emit=object",
+                        module->parameters[i].name);
   plumb_routine *routines = PLUMB_NEW(b->arena, plumb_routine, module->function_count);
   size_t launch_count = 0;
   plumb_state_layout state = lay_out_state(b, module, request->state_capacity);

@@ -46,6 +46,8 @@ plumb_pass plumb_pack_gpu_int8_matmuls;
 plumb_pass plumb_pack_gpu_matmuls, plumb_pack_gpu_matmuls_f16, plumb_pack_gpu_matmuls_bf16;
 
 // These run last, in this order, on matmuls that are packed.
+plumb_pass plumb_share_tied_parameters;  // A step of the next.
+plumb_pass plumb_hoist_parameters;       // It takes the whole module.
 plumb_pass plumb_arrange_weights;
 plumb_pass plumb_hoist_packing;
 void plumb_share_tied_weights(plumb_builder *b, MlirOperation module);

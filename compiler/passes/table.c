@@ -86,6 +86,9 @@ const plumb_pass_info plumb_passes[] = {
      "the same, but round f32 operands to f16", .is_required = true},
     {"pack-gpu-matmuls-bf16", PLUMB_STAGE_PACKED, plumb_pack_gpu_matmuls_bf16,
      "the same, but round f32 operands to bf16", .is_required = true},
+    {"hoist-parameters", PLUMB_STAGE_MODULE, plumb_hoist_parameters,
+     "move what depends only on parameters into initialisers, which run once when the module "
+     "opens"},
     {"decompose-dequantize", PLUMB_STAGE_PACKED, plumb_decompose_dequantize,
      "turn each dequantize and subtract_zero_point that no matmul has taken into maps",
      .is_required = true},

@@ -123,6 +123,8 @@ static ref_evaluator *const evaluators[PLUMB_OP_KIND_COUNT] = {
 };
 
 static void compute(ref_run *r, MlirOperation op, ref_evaluator *evaluate) {
+  if (plumb_kind_of(r->b, op) == PLUMB_OP_PARAMETER)
+    plumb_abandon_run(r, op, "the reference interpreter needs the value of each parameter");
   if (!evaluate) plumb_abandon_run(r, op, "the reference interpreter lacks this operation");
   ref_array y = evaluate(r, op);
   if (evaluate != plumb_eval_view) plumb_overflow_f16(r, op, &y);

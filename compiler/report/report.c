@@ -68,8 +68,9 @@ static void gather(plumb_builder *b, MlirOperation op, void *user) {
   if (kind == PLUMB_DISPATCH_BARRIER) facts->barrier_count++;
   if (kind != PLUMB_DISPATCH_BUFFER) return;
   plumb_dim *total = plumb_is_temporary(plumb_result(op)) ? &facts->temporary_bytes
-                     : plumb_has_value(op)                ? &facts->weight_bytes
-                                                          : &facts->port_bytes;
+                     : plumb_get_buffer_kind(plumb_result(op)) == PLUMB_BUFFER_WEIGHT
+                         ? &facts->weight_bytes
+                         : &facts->port_bytes;
   *total = plumb_dim_add(*total, plumb_bytes_of(b, plumb_result(op)));
 }
 
@@ -86,6 +87,7 @@ const char *plumb_report_dispatches(plumb_builder *b, MlirModule dispatches, con
       kernel_count++;
       continue;
     }
+    if (plumb_has_prepares(op)) continue;  // An initialiser is no part of a run.
     gatherer g = {
         &kernels,
         {.program = op, .weight_bytes = zero, .port_bytes = zero, .temporary_bytes = zero}};

@@ -3,6 +3,7 @@
 #include "ir/encoding/panels.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "schedule/outliner.h"
 
 static const plumb_buffer_view *keep(plumb_outliner *o, plumb_buffer_view location) {
@@ -108,8 +109,7 @@ static void propagate_hint(destination_chooser *c, MlirOperation op) {
   MlirValue x = plumb_result(op), source = plumb_operand(op, 0);
   plumb_view view = plumb_get_view(b, op), inverse;
   MlirValue leaf = plumb_strip_views(b, source);
-  if (plumb_maker_of(b, leaf) == PLUMB_OP_CONSTANT ||
-      !plumb_view_invert(&view, plumb_shape_of(b, source), &inverse))
+  if (plumb_is_stored(b, leaf) || !plumb_view_invert(&view, plumb_shape_of(b, source), &inverse))
     return;
   const plumb_buffer_view *location = *hint_for(c, x);
   if (!location && is_needed_dense(b, x) && !plumb_view_is_dense(&view) &&
@@ -217,14 +217,28 @@ static const plumb_buffer_view *copied(plumb_outliner *o, MlirValue x) {
   return *copy = to;
 }
 
+void plumb_name_parameter(const plumb_buffer_view *location, MlirOperation parameter) {
+  MlirOperation buffer = plumb_producer(location->buffer);
+  plumb_set_parameter(buffer, plumb_get_label(parameter));
+  if (plumb_has_scope(parameter)) plumb_set_scope(buffer, plumb_get_scope(parameter));
+}
+
+static const plumb_buffer_view *new_weight(plumb_outliner *o, MlirValue x) {
+  const plumb_buffer_view *location =
+      plumb_new_buffer(o, PLUMB_BUFFER_WEIGHT, o->weight_count++, x);
+  MlirOperation op = plumb_producer(x), buffer = plumb_producer(location->buffer);
+  plumb_op_kind kind = plumb_kind_of(o->b, op);
+  if (kind == PLUMB_OP_PARAMETER) plumb_name_parameter(location, op);
+  else if (kind == PLUMB_OP_PREPARED) plumb_set_prepared(o->b, buffer, plumb_get_number(op));
+  else plumb_set(buffer, "value", plumb_value_attr(op));
+  return location;
+}
+
 const plumb_buffer_view *plumb_locate(plumb_outliner *o, MlirValue x) {
   plumb_builder *b = o->b;
   const plumb_buffer_view **known = plumb_location_of(o, x);
   plumb_op_kind kind = plumb_maker_of(b, x);
-  if (!*known && kind == PLUMB_OP_CONSTANT) {
-    *known = plumb_new_buffer(o, PLUMB_BUFFER_WEIGHT, o->weight_count++, x);
-    plumb_set(plumb_producer((*known)->buffer), "value", plumb_value_attr(plumb_producer(x)));
-  }
+  if (!*known && plumb_is_stored(b, x)) *known = new_weight(o, x);
   if (*known) return *known;
   if (kind != PLUMB_OP_VIEW) return copied(o, x);  // An iota, or sizes.
   // A copy locates its source again, which would be exponential in a chain of views.

@@ -46,6 +46,7 @@
 #include "schedule/fusion.h"
 
 #include "ir/tensor/attention.h"
+#include "ir/tensor/weights.h"
 
 // These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
 // recurses. A transform's epilogue is written out for each element of a tile.
@@ -231,7 +232,7 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
 static bool multiplies_heads(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) == 1 &&
          plumb_get_batch(op) == plumb_rank_of(b, plumb_result(op)) - 2 &&
-         plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 1))) != PLUMB_OP_CONSTANT;
+         !plumb_is_weight(b, plumb_operand(op, 1));
 }
 
 static bool fits_in_tile(const plumb_fusion *f, MlirValue scores) {

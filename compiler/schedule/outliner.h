@@ -41,6 +41,8 @@ const plumb_buffer_view *plumb_subviews_of_parts(plumb_builder *b, MlirOperation
 // of which may be NULL. Symbols above `horizon` are not yet known when the block begins.
 void plumb_choose_destinations(plumb_outliner *o, MlirBlock block,
                                const plumb_buffer_view *const *results, int horizon);
+// Records that a buffer holds a `parameter`, or an input of an initialiser, which stands for one.
+void plumb_name_parameter(const plumb_buffer_view *location, MlirOperation parameter);
 // Whether an operand of a contraction is packed in panels of several columns, which must be dense.
 bool plumb_reads_panels(plumb_builder *b, MlirOperation contract, size_t index);
 // Where x can be read. Either may launch a copy first.

@@ -128,6 +128,8 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
       if (plumb_has_variable(op)) break;
       *plumb_location_of(o, plumb_result(op)) =
           plumb_new_buffer(o, PLUMB_BUFFER_INPUT, s->input_count++, plumb_result(op));
+      if (plumb_has_prepares(o->program))
+        plumb_name_parameter(*plumb_location_of(o, plumb_result(op)), op);
       break;
     case PLUMB_OP_SEED:
       *plumb_location_of(o, plumb_result(op)) =
@@ -178,6 +180,8 @@ static void schedule_function(plumb_scheduler *s, MlirOperation function) {
   o->program = plumb_create_statement(b, PLUMB_DISPATCH_PROGRAM, 0, NULL);
   plumb_set(o->program, "label", plumb_label_attr(function));
   if (plumb_has_guard(function)) plumb_set(o->program, "guard", plumb_guard_attr(function));
+  if (plumb_has_prepares(function))
+    plumb_set(o->program, "prepares", plumb_prepares_attr(function));
   o->block = plumb_body(o->program, 0);
   o->fusion = plumb_fuse(b, function, s->limits);
   o->symbols = plumb_get_symbols(function);

@@ -50,6 +50,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"split-attention-keys-cpu"},
     {"bound-attention-keys"},
     {"cse"},
+    {"hoist-parameters"},
     {"decompose-dequantize"},
     {"arrange-weights"},
     {"hoist-packing"},

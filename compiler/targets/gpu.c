@@ -40,6 +40,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"split-attention-keys-gpu"},
     {"bound-attention-keys"},
     {"cse"},
+    {"hoist-parameters"},
     {"decompose-dequantize"},
     {"arrange-weights"},
     {"share-tied-weights"},

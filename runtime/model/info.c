@@ -130,7 +130,7 @@ bool plumb_model_fill_info(plumb_model *model) {
       .variant = model->variant->name,
       .threads = model->executable->threads,
       .module_bytes = header->size,
-      .weight_bytes = header->size - header->weight_offset,
+      .weight_bytes = header->size - header->weight_offset + model->module.initialized_bytes,
       .device_id = model->executable->id ? model->executable->id : model->device->name,
       .device_description = model->executable->id ? model->executable->description : "",
       .variables = variables,

@@ -1,6 +1,7 @@
 // model.c: opening, running and closing a model.
 #include "model/model.h"
 
+#include "parameters/initialize.h"
 #include "support/fail.h"
 
 static plumb_status take_options(plumb_options *out, const plumb_options *options,
@@ -11,6 +12,18 @@ static plumb_status take_options(plumb_options *out, const plumb_options *option
   return status == PLUMB_OK ? plumb_allocator_check(&out->allocator, error) : status;
 }
 
+static plumb_status initialize_weights(plumb_loaded_module *module, plumb_choice *choice,
+                                       plumb_error *error) {
+  if (!choice->variant->initializer_count && !choice->options->parameter_count) return PLUMB_OK;
+#ifdef PLUMB_WITH_PARAMETERS
+  if (choice->variant->initializer_count) choice->is_mapped = false;
+  return plumb_initialize_weights(module, choice->variant, choice->options, error);
+#else
+  return plumb_fail(error, PLUMB_UNSUPPORTED,
+                    "%s cannot take parameters: this runtime was built without them", module->name);
+#endif
+}
+
 static plumb_status load_variant(plumb_model *model, const plumb_options *options,
                                  plumb_error *error) {
   plumb_loaded_module *module = &model->module;
@@ -18,6 +31,7 @@ static plumb_status load_variant(plumb_model *model, const plumb_options *option
   plumb_status status = plumb_choose_variant(&choice, module->name, error);
   if (status == PLUMB_OK)
     status = plumb_module_load_programs(module, choice.variant - module->contents.variants, error);
+  if (status == PLUMB_OK) status = initialize_weights(module, &choice, error);
   if (status == PLUMB_OK) status = choice.device->load(&choice, &module->arena, error);
   model->variant = choice.variant;
   model->device = choice.device;

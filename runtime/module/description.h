@@ -188,6 +188,18 @@ typedef struct plumb_module_kernel {
   size_t descriptor_count;
 } plumb_module_kernel;
 
+// Makes weights from parameters when the module opens.
+typedef struct plumb_module_initializer {
+  const uint32_t *parameters;  // Its inputs, as indices into the module's parameters.
+  size_t parameter_count;
+  const plumb_module_tensor *results;
+  size_t result_count;
+  const uint32_t *weights;  // For each result, the weight that it becomes.
+  size_t weight_count;
+  const plumb_module_program *programs;  // One, or none if its result is its parameter unchanged.
+  size_t program_count;
+} plumb_module_initializer;
+
 typedef struct plumb_module_variant {
   const char *name;             // "x86-64-v3".
   const char *target;           // "cpu".
@@ -202,11 +214,27 @@ typedef struct plumb_module_variant {
   plumb_module_segment image_segment;    // Derived.
   const char *linked_symbol;  // If set, the code is not in `image` but in the application.
   uint64_t linked_checksum;
+  const plumb_module_initializer *initializers;
+  size_t initializer_count;
 } plumb_module_variant;
 
 typedef struct plumb_module_property {
   const char *key, *value;
 } plumb_module_property;
+
+// A weight that has a name, by which a parameter file can give its value.
+typedef struct plumb_module_parameter {
+  const char *scope, *name;
+  plumb_type type;
+  const plumb_module_dimension *dimensions;  // All are constants.
+  size_t rank;
+  bool is_embedded;   // Its value is compiled in, and a file may only repeat it.
+  uint64_t checksum;  // Of that value.
+} plumb_module_parameter;
+
+static inline plumb_module_tensor plumb_tensor_of_parameter(const plumb_module_parameter *p) {
+  return (plumb_module_tensor){p->name, p->type, p->type, p->dimensions, p->rank};
+}
 
 typedef struct plumb_module_description {
   const char *compiler_version, *compiler_flags, *precision;
@@ -223,6 +251,8 @@ typedef struct plumb_module_description {
   const char *graph_hash;
   const plumb_module_variable *variables;
   size_t variable_count;
+  const plumb_module_parameter *parameters;
+  size_t parameter_count;
 } plumb_module_description;
 
 // The rank that a `result` instruction gives to a result or a variable.

@@ -113,6 +113,13 @@ static const plumb_schema_field kernel[] = {
     WORDS(kernel, descriptors, descriptor_count),
     {0},
 };
+static const plumb_schema_field initializer[] = {
+    WORDS(initializer, parameters, parameter_count),
+    TABLES(initializer, results, result_count, TENSOR),
+    WORDS(initializer, weights, weight_count),
+    TABLES(initializer, programs, program_count, PROGRAM),
+    {0},
+};
 static const plumb_schema_field variant[] = {
     STRING(variant, name),
     STRING(variant, target),
@@ -124,6 +131,7 @@ static const plumb_schema_field variant[] = {
     TABLES(variant, programs, program_count, PROGRAM),
     STRING(variant, linked_symbol),
     NUMBER(variant, linked_checksum, 8),
+    TABLES(variant, initializers, initializer_count, INITIALIZER),
     {0},
 };
 static const plumb_schema_field property[] = {
@@ -134,6 +142,15 @@ static const plumb_schema_field property[] = {
 static const plumb_schema_field segment[] = {
     NUMBER(segment, offset, 8),
     NUMBER(segment, size, 8),
+    {0},
+};
+static const plumb_schema_field parameter[] = {
+    STRING(parameter, scope),
+    STRING(parameter, name),
+    NUMBER(parameter, type, 1),
+    TABLES(parameter, dimensions, rank, DIMENSION),
+    FLAG(parameter, is_embedded),
+    NUMBER(parameter, checksum, 8),
     {0},
 };
 static const plumb_schema_field description[] = {
@@ -148,6 +165,7 @@ static const plumb_schema_field description[] = {
     TABLES(description, variants, variant_count, VARIANT),
     STRING(description, graph_hash),
     TABLES(description, variables, variable_count, VARIABLE),
+    TABLES(description, parameters, parameter_count, PARAMETER),
     {0},
 };
 
@@ -167,9 +185,11 @@ const plumb_schema_field *plumb_schema_fields(plumb_schema_table table) {
       [PLUMB_SCHEMA_PROVENANCE] = provenance,
       [PLUMB_SCHEMA_PROGRAM] = program,
       [PLUMB_SCHEMA_KERNEL] = kernel,
+      [PLUMB_SCHEMA_INITIALIZER] = initializer,
       [PLUMB_SCHEMA_VARIANT] = variant,
       [PLUMB_SCHEMA_PROPERTY] = property,
       [PLUMB_SCHEMA_SEGMENT] = segment,
+      [PLUMB_SCHEMA_PARAMETER] = parameter,
       [PLUMB_SCHEMA_MODULE] = description,
   };
   return tables[table];

@@ -202,11 +202,13 @@ void plumb_module_release_weights(plumb_loaded_module *module) {
   for (size_t i = 0; i < module->contents.weight_count; i++) weights[i].data = NULL;
   module->weights = NULL;
   plumb_heap_release(&module->weight_copy, &module->arena.allocator);
+  plumb_heap_release(&module->initialized_weights, &module->arena.allocator);
 }
 
 void plumb_module_unload(plumb_loaded_module *module) {
   plumb_os_unmap(&module->mapping);
   plumb_heap_release(&module->body_copy, &module->arena.allocator);
   plumb_heap_release(&module->weight_copy, &module->arena.allocator);
+  plumb_heap_release(&module->initialized_weights, &module->arena.allocator);
   plumb_heap_arena_release(&module->arena);
 }

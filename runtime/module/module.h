@@ -26,7 +26,9 @@ typedef struct plumb_loaded_module {
   const char *name;  // For error messages.
   plumb_mapping mapping;
   plumb_heap_buffer body_copy, weight_copy;  // Apart, so that the weights can be released early.
-  const unsigned char *bytes;                // The header, the contents and the code.
+  plumb_heap_buffer initialized_weights;     // Those that were made from parameters.
+  uint64_t initialized_bytes;
+  const unsigned char *bytes;  // The header, the contents and the code.
   const unsigned char *weights;
   plumb_module_header header;
   // Verified, and with no NULL string. But until its programs are loaded, a variant has none, and

@@ -72,7 +72,7 @@ static void read_chunk(read_pass *pass, size_t chunk) {
 }
 
 static void hash_ready_chunks(read_pass *pass) {
-  if (atomic_exchange(&pass->is_hashing, true)) return;
+  if (!pass->sum || atomic_exchange(&pass->is_hashing, true)) return;
   size_t chunk = pass->next_to_hash;
   for (; chunk < pass->chunk_count && pass->is_ready[chunk]; chunk++)
     plumb_checksum_add(pass->sum, pass->to + chunk * CHUNK_BYTES, chunk_size(pass, chunk));
@@ -96,7 +96,7 @@ plumb_status plumb_read_section(const plumb_module_reader *source, uint64_t offs
                       .offset = offset + done,
                       .to = (unsigned char *)to + done,
                       .size = min(size - done, (size_t)MAX_CHUNKS * CHUNK_BYTES),
-                      .sum = &sum,
+                      .sum = checksum ? &sum : NULL,
                       .error = error};
     pass.chunk_count = (pass.size + CHUNK_BYTES - 1) / CHUNK_BYTES;
     if (source->pool)
@@ -106,6 +106,6 @@ plumb_status plumb_read_section(const plumb_module_reader *source, uint64_t offs
     hash_ready_chunks(&pass);  // The last may have become ready just as the hashing thread left.
     done += pass.size;
   }
-  *checksum = plumb_checksum_end(&sum);
+  if (checksum) *checksum = plumb_checksum_end(&sum);
   return PLUMB_OK;
 }

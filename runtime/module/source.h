@@ -17,7 +17,8 @@ typedef struct plumb_module_reader {
 plumb_status plumb_read_bytes(const plumb_module_reader *source, uint64_t offset, void *to,
                               size_t size, plumb_error *error);
 
-// Reads a section of any size on all the threads, and gives the checksum of what arrived in `to`.
+// Reads a section of any size on all the threads, and gives the checksum of what arrived in `to`
+// unless `checksum` is NULL.
 plumb_status plumb_read_section(const plumb_module_reader *source, uint64_t offset, void *to,
                                 size_t size, uint64_t *checksum, plumb_error *error);
 

@@ -81,6 +81,10 @@ const char *plumb_verify_contents(const plumb_loaded_module *module) {
     if (!valid_variable(&contents->variables[i])) return "variables";
   for (size_t i = 0; i < contents->function_count; i++)
     if (!valid_function(contents, &contents->functions[i])) return "signatures";
+  for (size_t i = 0; i < contents->parameter_count; i++) {
+    plumb_module_tensor tensor = plumb_tensor_of_parameter(&contents->parameters[i]);
+    if (!valid_tensors(&tensor, 1, 0, true)) return "parameters";
+  }
   for (size_t i = 0; i < contents->weight_count; i++)
     if (!valid_segment(contents->weight_segments[i], header->size - header->weight_offset))
       return "weights";

@@ -73,10 +73,11 @@ static inline bool plumb_is_in_range(int64_t value, int64_t low, int64_t high) {
 #define PLUMB_FEATURE_ASSERT "assert"
 #define PLUMB_FEATURE_SEED "seed"
 #define PLUMB_FEATURE_VARIABLES "variables"
+#define PLUMB_FEATURE_PARAMETERS "parameters"  // It has initialisers.
 
 static inline bool plumb_is_program_feature(const char *name) {
   return strcmp(name, PLUMB_FEATURE_ASSERT) == 0 || strcmp(name, PLUMB_FEATURE_SEED) == 0 ||
-         strcmp(name, PLUMB_FEATURE_VARIABLES) == 0;
+         strcmp(name, PLUMB_FEATURE_VARIABLES) == 0 || strcmp(name, PLUMB_FEATURE_PARAMETERS) == 0;
 }
 
 #endif

@@ -58,7 +58,6 @@ def test_spellings_mean_the_same(plumb, compiled, flags):
         (["--device=hip"], ["hip"]),
         (["--variant=z80"], ["z80"]),
         (["--function=absent"], ["absent"]),
-        (["--parameters=w.irpa"], ["--parameters", "cannot be honoured"]),
         (["--flagfile=absent"], ["absent", "No such file"]),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import plumb
 import pytest
+from parameter_files import safetensors
 
 from helpers import TOOLS, Plumb, parse, random_floats
 
@@ -121,3 +122,17 @@ def test_wrong_values_are_explained(tmp_path):
 def test_a_diagnosis_that_cannot_be_made_is_an_exception():
     with pytest.raises(plumb.Error, match="x"):
         plumb.diagnose(MODEL, X[0], cpu="host")
+
+
+def test_weights_outside_the_module(tmp_path):
+    file, tuned = tmp_path / "lr=1.safetensors", tmp_path / "tuned.safetensors"
+    module = plumb.compile(MODEL, cpu="host", external_weights=file)
+    tuned.write_bytes(safetensors({"w": -WEIGHTS}))
+    for parameters, sign in ((file, 1), ([tuned, file], -1), ({"": str(tuned)}, -1)):
+        y = plumb.load(module, parameters=parameters)(X)
+        np.testing.assert_allclose(y, sign * X @ WEIGHTS, atol=1e-5)
+    y = plumb.load(plumb.compile(MODEL, cpu="host", parameters=tuned))(X)
+    np.testing.assert_allclose(y, -X @ WEIGHTS, atol=1e-5)
+    tuned.write_bytes(safetensors({"w": WEIGHTS.T}))
+    with pytest.raises(plumb.Error, match=r"'w' .* is 300x3xf32, but the model needs 3x300xf32"):
+        plumb.load(module, parameters=tuned)

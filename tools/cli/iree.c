@@ -5,7 +5,6 @@
 #include <string.h>
 
 static const char no_such_target[] = "Plumb's targets are cpu, vulkan, cuda and metal";
-static const char no_parameters[] = "a Plumb module holds its own weights";
 
 static const tool_iree_flag compile_flags[] = {
     // Targets.
@@ -75,11 +74,11 @@ static const tool_iree_flag compile_flags[] = {
      {{"async-internal"}},
      "a call into a Plumb module returns when its results are ready"},
     {"iree-preprocessing-pass-pipeline", TOOL_TEXT, {{""}}, "Plumb does not run IREE's passes"},
-    {"iree-opt-export-parameters iree-opt-import-parameters iree-parameter-export "
-     "iree-parameter-import",
+    {"iree-opt-import-parameters iree-parameter-import", TOOL_TEXT, {{""}, {"*", "--parameters="}}},
+    {"iree-opt-export-parameters iree-parameter-export",
      TOOL_TEXT,
      {{""}},
-     no_parameters},
+     "Plumb writes no .irpa file; use --external-weights=FILE.safetensors"},
 
     // Debugging, which Plumb does at run time on the module as compiled.
     {"iree-flow-trace-dispatch-tensors",
@@ -116,7 +115,6 @@ static const tool_iree_flag run_flags[] = {
     {"driver", TOOL_TEXT, {{"*", "--device="}}},
     {"task-topology-group-count", TOOL_TEXT, {{"*", "--threads="}}},
     {"list-drivers dump-devices", TOOL_SWITCH, {{"*", "--list_devices="}}},
-    {"parameters", TOOL_TEXT, {{0}}, no_parameters},
     {0},
 };
 

@@ -38,29 +38,49 @@ static bool open_model(native_function *f, PyObject *source, const plumb_options
   PyEval_RestoreThread(thread);
   Py_XDECREF(encoded);
   PyBuffer_Release(&memory);
-  return native_check(status, &error);
+  // A parameter of the wrong type or shape is no fault of an input.
+  bool is_mismatch = exception_for(status) == native_input_error;
+  return native_check(is_mismatch ? PLUMB_INVALID_ARGUMENT : status, &error);
+}
+
+// The contents of a tuple of bytes, in a list that the caller frees. NULL after an exception.
+static const char **strings_of(PyObject *tuple) {
+  Py_ssize_t count = PyTuple_Size(tuple);
+  char **strings = (char **)PyMem_Calloc((size_t)count + 1, sizeof *strings);
+  if (!strings) PyErr_NoMemory();
+  for (Py_ssize_t i = 0; strings && i < count; i++) {
+    if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &strings[i], NULL) == 0) continue;
+    PyMem_Free((void *)strings);
+    return NULL;
+  }
+  return (const char **)strings;
 }
 
 static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"source",  "mapped",   "device", "variant",
-                          "threads", "function", "seed",   NULL};
+  static char *names[] = {"source",   "mapped", "device",     "variant", "threads",
+                          "function", "seed",   "parameters", NULL};
   plumb_options options = {.size = sizeof options};
-  PyObject *source, *seed;
+  PyObject *source, *seed, *files;
   int mapped;
   Py_ssize_t threads;
   const char *function;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpzznzO:load", names, &source, &mapped,
-                                   &options.device, &options.variant, &threads, &function, &seed))
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpzznzOO!:load", names, &source, &mapped,
+                                   &options.device, &options.variant, &threads, &function, &seed,
+                                   &PyTuple_Type, &files))
     return NULL;
   if (threads < 0) return PyErr_Format(PyExc_ValueError, "threads cannot be %zd", threads);
   options.threads = threads;
   options.flags = mapped && PyUnicode_Check(source) ? PLUMB_OPEN_MAP : 0;
   uint64_t key = seed == Py_None ? 0 : PyLong_AsUnsignedLongLong(seed);
-  native_function *f = PyErr_Occurred() ? NULL : (native_function *)PyType_GenericAlloc(type, 0);
-  if (!f) return NULL;
-  f->is_seeded = seed != Py_None;
-  f->seed = key;
-  if (!(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
+  options.parameter_count = (size_t)PyTuple_Size(files);
+  options.parameters = PyErr_Occurred() ? NULL : strings_of(files);
+  native_function *f = options.parameters ? (native_function *)PyType_GenericAlloc(type, 0) : NULL;
+  if (f) {
+    f->is_seeded = seed != Py_None;
+    f->seed = key;
+    if (!(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
+  }
+  PyMem_Free((void *)options.parameters);
   return (PyObject *)f;
 }
 

@@ -16,6 +16,8 @@ const tool_flag tool_run_flag_table[] = {
     {"module", TOOL_LIST, FIELD(modules), "FILE", "the module; - is standard input"},
     {"module_mode", TOOL_TEXT, FIELD(module_mode), "MODE",
      "(preload) reads the module into memory, and mmap maps its file"},
+    {"parameters", TOOL_LIST, FIELD(parameters), "[SCOPE=]FILE",
+     "its weights, in a .safetensors, .gguf or .irpa file"},
     {"device", TOOL_TEXT, FIELD(device), "NAME",
      "(cpu), vulkan, cuda, metal, one such as cuda://1, or auto for GPUs first"},
     {"variant", TOOL_TEXT, FIELD(variant), "NAME", "such as x86-64-v3 (the best that can run)"},
@@ -150,7 +152,9 @@ tool_session tool_session_open(const tool_run_flags *flags, uint64_t open_flags)
                            .flags = open_flags | mode_flags(flags),
                            .variant = flags->variant,
                            .threads = (size_t)flags->threads,
-                           .pipeline_cache = flags->pipeline_cache};
+                           .pipeline_cache = flags->pipeline_cache,
+                           .parameters = flags->parameters.items,
+                           .parameter_count = flags->parameters.count};
   choose_device(flags->device, &options);
   double start_ms = tool_now_ms();
   session.model = open_model(session.module, flags->compiled, &options);

@@ -10,7 +10,7 @@
 #include "system/system.h"
 
 typedef struct tool_run_flags {
-  tool_list modules, inputs;
+  tool_list modules, parameters, inputs;
   const char *module_mode, *device, *variant, *function, *pipeline_cache, *seed;
   int64_t threads;
   bool serialize, print_statistics, list_devices;

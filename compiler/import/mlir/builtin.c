@@ -28,6 +28,7 @@ const mlir_op plumb_builtin_ops[] = {
     {"func.call", lower_call, 0, MLIR_ANYTHING},
     {"std.call", lower_call, 0, MLIR_ANYTHING},
     {"arith.constant", plumb_mlir_lower_constant},
+    {"flow.tensor.constant", plumb_mlir_lower_constant},
     {"tensor.cast", plumb_mlir_lower_identity, 1, MLIR_COMPLEX},
     {"builtin.unrealized_conversion_cast", plumb_mlir_lower_identity, 0, MLIR_ANYTHING},
     {NULL},

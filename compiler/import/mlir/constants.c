@@ -4,6 +4,7 @@
 
 #include "import/formulas/axes.h"
 #include "import/mlir/scope.h"
+#include "import/syntax/generic.h"
 
 // MLIR keeps an integer in the fewest whole bytes, and does not extend its sign.
 static const void *widen_integers(plumb_builder *b, const mlir_type *type, const char *data,
@@ -34,12 +35,43 @@ static mlir_value read_complex(plumb_builder *b, const plumb_literal *literal) {
   return (mlir_value){halves[0], halves[1]};
 }
 
+// The elements of a global or of a constant op may be a weight. Those of any other attribute are
+// not.
+static bool may_be_weight(const mlir_node *node, const mlir_type *type) {
+  const char *op = plumb_op_name(node->source), *last = strrchr(op, '.');
+  bool is_constant = last && plumb_word_position(".constant .const", last) >= 0;
+  bool is_plain =
+      type->element == PLUMB_BOOL || (size_t)type->bits == 8 * plumb_type_size(type->element);
+  return (is_constant || strstr(op, "global") || !node->op) && is_plain && !type->is_complex;
+}
+
+// A weight is named after its global, or its resource, or else the op. Scalars and wide integers
+// are mostly a part of the program, and stay embedded unless they are a global.
+static void name_weight(const mlir_node *node, plumb_literal *literal) {
+  const char *global = plumb_string_of(plumb_attribute_of(node->source, "global"));
+  size_t count = plumb_literal_count(node->b, literal);
+  bool is_quantized = literal->type != PLUMB_BOOL && literal->rank > 1 && count > 1 &&
+                      plumb_type_size(literal->type) <= sizeof(int16_t);
+  bool is_trained = plumb_is_float(literal->type) ? *global || count > 1 : is_quantized;
+  literal->stays_embedded = !is_trained;
+  const char *own = node->name + strlen(node->scope->prefix);
+  if (*global) literal->name = global;
+  else if (!literal->name && is_trained && !literal->splat) literal->name = own + (*own == '%');
+}
+
 static mlir_value read_elements(const mlir_node *node, MlirAttribute elements,
                                 const mlir_type *type) {
   plumb_builder *b = node->b;
   size_t bytes = (size_t)(type->bits + 7) / 8 * (type->is_complex ? 2 : 1);
   plumb_literal literal =
       plumb_read_elements(b, node->scope->lowering->text, elements, type->element, bytes);
+  bool is_weight = may_be_weight(node, type);
+  if (literal.scope && !is_weight)
+    plumb_unsupported(b, "parameter '%s' cannot be an attribute, or have the type %s", literal.name,
+                      type->text);
+  if (!is_weight) literal.name = NULL;
+  else if (!node->op) literal.stays_embedded = true;  // It is the initial value of a variable.
+  else if (!literal.scope) name_weight(node, &literal);
   if (type->is_complex) return read_complex(b, &literal);
   if (type->element != PLUMB_BOOL && (size_t)type->bits != 8 * plumb_type_size(type->element))
     literal.data =

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "import/onnx/ops.h"
+#include "ir/ops.h"
 
 // A node's lists of inputs and outputs end in this many null entries, so that a lowering can read
 // an optional one without a test. No operator has more optional inputs, or more outputs.
@@ -18,8 +19,13 @@ onnx_value plumb_tensor_value(const onnx_scope *scope, const onnx_tensor *tensor
   plumb_builder *b = scope->lowering->b;
   const onnx_element *element = plumb_onnx_element(tensor->element);
   plumb_type type = plumb_holding_type(scope, element);
-  return (onnx_value){plumb_cast(b, plumb_literal_value(b, &tensor->literal), type),
-                      element->bits ? element : NULL};
+  MlirValue x = plumb_literal_value(b, &tensor->literal);
+  // A parameter file holds an int4 in a byte. Keeping only its four bits proves that it has no
+  // more.
+  if (element->bits && !element->mantissa && plumb_maker_of(b, x) == PLUMB_OP_PARAMETER &&
+      !plumb_is_float(element->type))
+    x = plumb_cast_to_narrow(b, x, element, false);
+  return (onnx_value){plumb_cast(b, x, type), element->bits ? element : NULL};
 }
 
 static void define(onnx_scope *scope, const char *name, onnx_value value) {

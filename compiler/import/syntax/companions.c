@@ -24,6 +24,13 @@ static void rewrite_iree(plumb_rewriter *r) {
   else plumb_rewrite_hlo_operation(r);
 }
 
+// flow.tensor.constant #flow.parameter.named<"name"> : type
+static void rewrite_constant(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"%s\"() {value =", plumb_take_token(r));
+  const char *type = plumb_keep_typed_value(r);
+  plumb_print(&r->out, "} : () -> %s", type);
+}
+
 // sdy.mesh @name = <axes> {attributes}
 static void rewrite_mesh(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"() : () -> ()", plumb_take_token(r));
@@ -79,6 +86,7 @@ static void rewrite_concat(plumb_rewriter *r) {
 const plumb_syntax_rule plumb_companion_syntax[] = {
     {"iree_input.", rewrite_iree},
     {"util.", rewrite_iree},
+    {"flow.tensor.constant", rewrite_constant},
     {"sdy.mesh", rewrite_mesh},
     {"sdy.manual_computation", refuse_collective},
     {"sdy.sharding_constraint", plumb_rewrite_hlo_operation},

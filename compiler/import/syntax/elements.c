@@ -1,6 +1,7 @@
 // elements.c: the elements of a parsed constant.
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
+#include <string.h>
 
 #include "bridge/reading.h"
 #include "import/syntax/generic.h"
@@ -35,6 +36,7 @@ static void read_resource(plumb_builder *b, const plumb_parsed_text *text, MlirA
   literal->data = needed ? blob.data : "";
   if (taken) read_bytes(b, *taken, bytes, literal);
   if (taken || !needed) return;
+  literal->name = name;
   if (!blob.data)
     plumb_refuse(b,
                  "the text lacks the weights of resource '%s'; print it in full, with no "
@@ -57,11 +59,41 @@ static void read_dense(plumb_builder *b, MlirAttribute dense, size_t bytes,
   else read_bytes(b, (plumb_bytes){given.data, given.length}, bytes, literal);
 }
 
+bool plumb_is_named_parameter(MlirAttribute a) {
+  if (!a.ptr || !mlirAttributeIsAOpaque(a)) return false;
+  MlirStringRef text = mlirOpaqueAttrGetData(a);
+  plumb_scanner scanner = {text.data, text.data + text.length};
+  return plumb_token_is(plumb_peek_token(scanner), "parameter.named");
+}
+
+static const char *parameter_string(plumb_builder *b, MlirAttribute parameter, plumb_token token) {
+  MlirAttribute string = {0};
+  if (plumb_token_begins(token, "\""))
+    string =
+        mlirAttributeParseGet(mlirAttributeGetContext(parameter),
+                              plumb_ref(plumb_arena_copy(b->arena, token.start, token.length)));
+  if (!string.ptr || !mlirAttributeIsAString(string))
+    plumb_refuse(b, "a parameter must be named as <\"scope\"::\"name\"> or <\"name\">");
+  return plumb_copy_ref(b, mlirStringAttrGetValue(string));
+}
+
+// IREE's #stream.parameter.named<"scope"::"name">, or its #flow one. The scope may be left out.
+static void read_parameter(plumb_builder *b, MlirAttribute parameter, plumb_literal *literal) {
+  MlirStringRef text = mlirOpaqueAttrGetData(parameter);
+  plumb_scanner scanner = {text.data, text.data + text.length};
+  plumb_token tokens[6];  // parameter.named < "scope" : : "name"
+  for (size_t i = 0; i < PLUMB_COUNT(tokens); i++) tokens[i] = plumb_next_token(&scanner);
+  bool has_scope = plumb_token_is(tokens[3], ":");
+  literal->scope = has_scope ? parameter_string(b, parameter, tokens[2]) : "";
+  literal->name = parameter_string(b, parameter, tokens[has_scope ? 5 : 2]);
+}
+
 plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *text,
                                   MlirAttribute elements, plumb_type element, size_t bytes) {
   MlirType type = mlirAttributeGetType(elements);
   bool resource = mlirAttributeIsADenseResourceElements(elements);
-  if ((!resource && !mlirAttributeIsADenseElements(elements)) ||
+  bool parameter = plumb_is_named_parameter(elements) && mlirTypeIsARankedTensor(type);
+  if ((!resource && !parameter && !mlirAttributeIsADenseElements(elements)) ||
       !mlirShapedTypeHasStaticShape(type))
     plumb_unsupported(b, "a constant must be dense and have a static shape");
   plumb_literal literal = {element, (int)mlirShapedTypeGetRank(type)};
@@ -69,7 +101,8 @@ plumb_literal plumb_read_elements(plumb_builder *b, const plumb_parsed_text *tex
   for (int axis = 0; axis < literal.rank; axis++)
     sizes[axis] = mlirShapedTypeGetDimSize(type, axis);
   literal.sizes = sizes;
-  if (resource) read_resource(b, text, elements, bytes, &literal);
+  if (parameter) read_parameter(b, elements, &literal);
+  else if (resource) read_resource(b, text, elements, bytes, &literal);
   else read_dense(b, elements, bytes, &literal);
   return literal;
 }

@@ -38,7 +38,8 @@ const char *plumb_argument_name(plumb_builder *b, const plumb_parsed_text *text,
 
 // From MLIR's spelling of an element type; PLUMB_NO_TYPE if Plumb has no such type.
 plumb_type plumb_type_named(plumb_token name);
-// Of a `dense` or `dense_resource` attribute.
+bool plumb_is_named_parameter(MlirAttribute a);  // It takes a null attribute too.
+// Of a `dense` or `dense_resource` attribute, or of a named parameter that is a tensor.
 plumb_literal plumb_read_literal(plumb_builder *b, const plumb_parsed_text *text,
                                  MlirAttribute elements);
 // The same for elements that MLIR keeps in `bytes` each, and that are to be read as `element`.

@@ -29,7 +29,18 @@ static void rewrite_none(plumb_rewriter *r) {
   plumb_print(&r->out, "\"torch.constant.none\"() : () -> !torch.none");
 }
 
+// torch_c.from_builtin_tensor %x : tensor<2xf32> -> !torch.vtensor<[2],f32>
+static void rewrite_conversion(plumb_rewriter *r) {
+  plumb_print(&r->out, "\"%s\"", plumb_take_token(r));
+  const char *operand = plumb_take_token(r);
+  plumb_take_expected(r, ":");
+  const char *from = plumb_take_types(r);
+  plumb_take_expected(r, "->");
+  plumb_print(&r->out, "(%s) : (%s) -> %s", operand, from, plumb_take_types(r));
+}
+
 const plumb_syntax_rule plumb_torch_syntax[] = {
+    {"torch_c.from_builtin_tensor", rewrite_conversion},
     {"torch.operator_terminator", plumb_rewrite_terminator},
     {"torch.operator", rewrite_operator},
     {"torch.constant.none", rewrite_none},

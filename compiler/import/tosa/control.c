@@ -25,6 +25,7 @@ static MlirValue lower_while(plumb_builder *b, const mlir_node *node) {
 const mlir_op plumb_tosa_control[] = {
     {"tosa.cond_if", lower_if, 1, MLIR_MORE},
     {"tosa.variable", plumb_mlir_lower_nothing},  // Older files declare them inside functions.
+    {"util.global.load", plumb_mlir_lower_load},
     {"tosa.variable.read", plumb_mlir_lower_load},
     {"tosa.variable.write", plumb_mlir_lower_store, 1},
     {"tosa.variable_read", plumb_mlir_lower_load},

@@ -96,6 +96,12 @@ typedef struct plumb_compile_options {
   const char *const *last_positions;
   size_t last_position_count;
   size_t state_capacity;  // For "standalone": the positions that a cache can hold. Default: 4096.
+  // Each is "[SCOPE=]PATH", of a .safetensors, .gguf or .irpa file. They give the model's
+  // parameters their values, and replace those of its own weights that have the same names.
+  const char *const *parameters;
+  size_t parameter_count;
+  // If set, receives the weights as a safetensors file, and the module takes them as parameters.
+  plumb_sink external_weights;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -27,18 +27,21 @@ def Dispatch_StoreOp : DispatchStatement<"store",
     (ins Tensor:$value, OptionalAttr<Int>:$pointer, OptionalAttr<Int>:$local, Dims:$strides,
          OptionalAttr<Dim>:$offset, OptionalAttr<Dims>:$row_strides, OptionalAttr<Dims>:$low, OptionalAttr<Dims>:$inside)>;
 
-// It has the `guard` of its function, if that is a further version. `capacity` is the symbol for the
+// It has any `guard` and `prepares` of its function. `capacity` is the symbol for the
 // number of positions that its caches have room for, and `growing` has the symbols that grow with them.
 def Dispatch_ProgramOp
     : DispatchStatement<"program", (ins Name:$label, OptionalAttr<InputDim>:$guard, OptionalAttr<Dim>:$capacity,
-                                        OptionalAttr<Dims>:$growing),
+                                        OptionalAttr<Dims>:$growing, OptionalAttr<Ints>:$prepares),
                         [NoTerminator]> {
   let regions = (region SizedRegion<1>:$body);
 }
 // Dense memory for one value: input, result, weight or variable number `number`, the seed, or a temporary,
-// which the plan puts in slot `slot` of arena segment `number`.
+// which the plan puts in slot `slot` of arena segment `number`. A weight has a `value`, or is a `parameter`, or
+// is `prepared` by an initialiser, whose inputs are parameters too.
 def Dispatch_BufferOp : DispatchValue<"buffer", (ins Choice:$kind, Int:$number,
-                                                OptionalAttr<Int>:$slot, OptionalAttr<Data>:$value)> {
+                                                OptionalAttr<Int>:$slot, OptionalAttr<Data>:$value,
+                                                OptionalAttr<Text>:$parameter, OptionalAttr<Text>:$scope,
+                                                OptionalAttr<Int>:$prepared)> {
   let isPure = 0;
 }
 // Gives memory to an arena segment whose slots, in order, have these sizes in bytes.

@@ -67,6 +67,8 @@ static storage *store(plumb_builder *b, char *data, size_t size) {
   return *known;
 }
 
+void plumb_share_constant(MlirOperation op) { plumb_get_blob(op)->owned = NULL; }
+
 const char *plumb_data_text(void *owner, const void *handle) {
   const plumb_blob *blob = handle;
   plumb_text text = {.arena = ((plumb_builder *)owner)->arena};

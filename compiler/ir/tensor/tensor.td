@@ -9,9 +9,10 @@ class TensorValue<string mnemonic, dag inputs> : TensorStatement<mnemonic, input
 }
 
 // With a `guard`, it is a further version of the function before it: see ir/shape/versions.h.
+// With `prepares`, it is an initialiser, and its results are those prepared weights: see ir/tensor/weights.h.
 def Tensor_FunctionOp : TensorStatement<"function",
     (ins Name:$label, OptionalAttr<Dims>:$symbols, OptionalAttr<InputDim>:$guard, OptionalAttr<Int>:$signless,
-         OptionalAttr<Ints>:$complex_inputs, OptionalAttr<Ints>:$complex_results)> {
+         OptionalAttr<Ints>:$complex_inputs, OptionalAttr<Ints>:$complex_results, OptionalAttr<Ints>:$prepares)> {
   let regions = (region SizedRegion<1>:$body);
 }
 // `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
@@ -20,10 +21,13 @@ def Tensor_FunctionOp : TensorStatement<"function",
 def Tensor_InputOp : TensorValue<"input",
     (ins Name:$label, OptionalAttr<Text>:$declared, OptionalAttr<InputDims>:$axis_symbols,
          OptionalAttr<Int>:$signless, OptionalAttr<Text>:$variable, OptionalAttr<Int>:$cache_axis,
-         OptionalAttr<Dims>:$sizes, OptionalAttr<Data>:$value)> {
+         OptionalAttr<Dims>:$sizes, OptionalAttr<Data>:$value, OptionalAttr<Text>:$scope)> {
   let isPure = 0;
 }
 def Tensor_ConstantOp : TensorValue<"constant", (ins Data:$value)>;
+// Weights whose values are not known until the module opens. See ir/tensor/weights.h.
+def Tensor_ParameterOp : TensorValue<"parameter", (ins Name:$label, OptionalAttr<Text>:$scope)>;
+def Tensor_PreparedOp : TensorValue<"prepared", (ins Int:$number)>;
 def Tensor_SizesOp : TensorValue<"sizes", (ins Dims:$values)>;
 // The two u64 of a plumb_seed, which differ from run to run.
 def Tensor_SeedOp : TensorValue<"seed", (ins)>;

@@ -20,6 +20,8 @@ static const char *verify_function(plumb_builder *b, MlirOperation op) {
   MlirAttribute labels = plumb_labels_attr(yield);
   if (labels.ptr && (size_t)mlirArrayAttrGetNumElements(labels) != plumb_operand_count(yield))
     return "needs one label for each result";
+  if (plumb_has_prepares(op) && plumb_get_prepares(op).count != plumb_operand_count(yield))
+    return "must prepare one weight for each result";
   for (size_t i = 0; i < plumb_operand_count(yield); i++)
     if (plumb_rank_of(b, plumb_operand(yield, i)) > PLUMB_MAX_RANK)
       return "has a result of too high a rank";

@@ -52,6 +52,14 @@ static const char *verify_constant(plumb_builder *b, MlirOperation op) {
   return fits ? NULL : "has data of another size than its type";
 }
 
+// Of a parameter or a prepared weight.
+static const char *verify_absent_weight(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *shape = result_shape(b, op);
+  bool is_parameter = plumb_kind_of(b, op) == PLUMB_OP_PARAMETER;
+  if (is_parameter && shape->rank > PLUMB_MAX_RANK) return "has too high a rank";
+  return plumb_shape_is_static(shape) ? NULL : "needs a static shape";
+}
+
 static const char *verify_sizes(plumb_builder *b, MlirOperation op) {
   bool fits =
       plumb_shape_is_static(result_shape(b, op)) &&
@@ -387,6 +395,8 @@ static const char *verify_conv(plumb_builder *b, MlirOperation op) {
 
 plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_CONSTANT] = verify_constant,
+    [PLUMB_OP_PARAMETER] = verify_absent_weight,
+    [PLUMB_OP_PREPARED] = verify_absent_weight,
     [PLUMB_OP_SIZES] = verify_sizes,
     [PLUMB_OP_SEED] = verify_seed,
     [PLUMB_OP_IOTA] = verify_iota,

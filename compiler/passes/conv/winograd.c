@@ -15,6 +15,7 @@
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/conv/im2col.h"
 #include "passes/conv/winograd_guard.h"
 #include "passes/passes.h"
@@ -189,7 +190,8 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
       return false;
   // The transform of a 2x2 kernel would be nine times its size, and save little.
   return window.rank == 2 && tap_count(b, weights) >= TAPS * (TAPS - 1) &&
-         plumb_get_groups(op) == 1 && plumb_is_constant(b, stored_weights(b, op)) &&
+         plumb_get_groups(op) == 1 &&
+         (plumb_is_constant(b, stored_weights(b, op)) || plumb_is_from_parameters(b, weights)) &&
          plumb_is_float(plumb_type_of(b, weights)) && plumb_type_of(b, weights) != PLUMB_F64 &&
          !is_dequantized(b, plumb_operand(op, 0), 5);
 }
@@ -273,6 +275,13 @@ static MlirValue decline_narrow_weights(plumb_builder *b, MlirOperation op) {
 static MlirValue try_winograd(plumb_builder *b, rewriter *r, MlirOperation op) {
   if (best_tile(b, op, NULL) == 1) return (MlirValue){0};
   MlirValue weights = plumb_operand(op, 1);
+  if (plumb_is_from_parameters(b, weights)) {
+    plumb_remark_slow_path(
+        b, op,
+        "A 3x3 convolution is computed directly, since Winograd's algorithm is "
+        "accurate only on some weights, and these are not known when compiling.");
+    return (MlirValue){0};
+  }
   const void *key[] = {weights.ptr, b->block.ptr};
   prepared_weights *prepared =
       plumb_table_record(&r->prepared, (const void *)key, sizeof key, sizeof *prepared);

@@ -3,6 +3,7 @@
 // which can use larger tiles. Their epilogues are fused too, since nothing fuses across a slice.
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
@@ -18,7 +19,7 @@ typedef struct group {
 
 static bool is_weight(plumb_builder *b, MlirValue x) {
   plumb_view view;
-  return plumb_maker_of(b, plumb_split_view(b, x, &view)) == PLUMB_OP_CONSTANT;
+  return plumb_is_stored(b, plumb_split_view(b, x, &view));
 }
 
 // The same weight, where the builder can use it, with size 1 along `axes`; or else a null value.

@@ -3,11 +3,11 @@
 // k-groups of 32 bits, as dot-product instructions read them.
 #include "passes/layout/pack.h"
 
-#include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/passes.h"
 #include "passes/quant/narrow.h"
 
@@ -141,7 +141,7 @@ static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
       !has_even_k(b, op))
     return;
   MlirValue weights = plumb_strip_views(b, plumb_operand(op, 1));
-  if (!plumb_is_constant(b, weights) && !plumb_plain_values_of(b, weights).ptr) return;
+  if (!plumb_is_weight(b, weights) && !plumb_plain_values_of(b, weights).ptr) return;
   MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
   MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
   plumb_replace(b, op, plumb_result(plumb_k_grouped_matmul(b, op, lhs, rhs)));
@@ -153,7 +153,7 @@ static MlirValue as_stored(plumb_builder *b, MlirValue rhs, plumb_type wide) {
   if (plain.ptr) return plain;
   plumb_type type = plumb_type_of(b, rhs);
   bool is_half = type == PLUMB_F16 || type == PLUMB_BF16;
-  if (is_half && plumb_is_constant(b, plumb_strip_views(b, rhs))) return rhs;
+  if (is_half && plumb_is_weight(b, rhs)) return rhs;
   return plumb_cast_beneath(b, rhs, wide);
 }
 

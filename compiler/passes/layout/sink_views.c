@@ -4,6 +4,7 @@
 // sink.
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/passes.h"
 #include "passes/quant/lookup_tables.h"
 
@@ -21,7 +22,7 @@ static size_t *age_of(sinker *s, MlirValue x) {
 
 static bool is_computed_in_full(plumb_builder *b, MlirValue x) {
   plumb_op_kind leaf = plumb_maker_of(b, plumb_strip_views(b, x));
-  if (leaf == PLUMB_OP_CONSTANT || leaf == PLUMB_OP_DEQUANTIZE || leaf == PLUMB_OP_SIZES ||
+  if (plumb_is_weight(b, x) || leaf == PLUMB_OP_DEQUANTIZE || leaf == PLUMB_OP_SIZES ||
       leaf == PLUMB_OP_IOTA)
     return false;
   plumb_view view;
@@ -227,9 +228,8 @@ static MlirValue permuted_gather(plumb_builder *b, MlirOperation op) {
   plumb_view walk;
   int order[PLUMB_RANK_LIMIT] = {0}, back[PLUMB_RANK_LIMIT] = {0},
       of_source[PLUMB_RANK_LIMIT] = {0};
-  if (plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 0))) == PLUMB_OP_CONSTANT ||
-      !walk_of_gather(b, op, &walk) || !plumb_view_memory_order(&walk, order) ||
-      is_nearly_a_result(b, plumb_result(op)))
+  if (plumb_is_weight(b, plumb_operand(op, 0)) || !walk_of_gather(b, op, &walk) ||
+      !plumb_view_memory_order(&walk, order) || is_nearly_a_result(b, plumb_result(op)))
     return (MlirValue){0};
   int count = (int)plumb_operand_count(op) - 1;
   for (int i = 0; i < count + walk.shape.rank; i++)

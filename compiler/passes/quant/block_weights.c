@@ -3,6 +3,9 @@
 // encoding is the smallest that holds the weights exactly: the fewest bits that the values span,
 // and only those parameters that have an effect.
 //
+// Weights from a parameter file have no values yet. Their encoding is the smallest that their views
+// and their types prove to be enough, and block_formula.c packs them when the module opens.
+//
 // The kernel dequantises the weights as it loads them, unless the matmul allows int8 activations. A
 // CPU then quantises those, and multiplies integers.
 #include <math.h>
@@ -17,8 +20,10 @@
 #include "ir/tensor/pack.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
+#include "passes/quant/block_formula.h"
 #include "passes/quant/blocks.h"
 #include "passes/weights/fold_weights.h"
 #include "support/fatal.h"
@@ -49,7 +54,9 @@ static double zero_point_at(const weights *w, int64_t index) {
 static int64_t longest_block(plumb_builder *b, const weights *w, MlirValue parameter, int batch) {
   for (int64_t block = PLUMB_LONGEST_BLOCK; block >= PLUMB_SHORTEST_BLOCK; block /= 2)
     if (plumb_repeats_in_blocks(b, parameter, batch + 1, block)) return block;
-  if (!plumb_can_afford(b, (double)plumb_bytes_to_read(b, parameter))) return 0;
+  if (!plumb_is_constant(b, parameter) ||
+      !plumb_can_afford(b, (double)plumb_bytes_to_read(b, parameter)))
+    return 0;
   plumb_shape shape = plumb_static_shape(b, 2, (int64_t[]){w->matrices * w->columns, w->k});
   plumb_elements elements = plumb_read_constant(b, parameter);
   int64_t length = plumb_block_length(elements.data, &shape, 1);
@@ -82,16 +89,26 @@ static MlirValue once_per_block(plumb_builder *b, const weights *w, MlirValue pa
   return plumb_apply_view(b, parameter, &view);
 }
 
-static void choose_bits(weights *w, plumb_encoding *e) {
+static void choose_bits(plumb_builder *b, weights *w, MlirValue values, plumb_encoding *e) {
   e->values = w->type;
   e->bits = 16;
   if (plumb_type_size(w->type) != 1) return;
-  plumb_range range = plumb_range_of_elements(w->type, w->operands[PLUMB_VALUES].data,
-                                              w->matrices * w->columns * w->k);
+  const char *known = w->operands[PLUMB_VALUES].data;
+  plumb_range range = known
+                          ? plumb_range_of_elements(w->type, known, w->matrices * w->columns * w->k)
+                          : plumb_range_of_stored(b, values);
   e->values = PLUMB_U8;
   e->bits = e->k_group > 1 ? 2 : 4;
   while ((range.high - range.low) >> e->bits) e->bits *= 2;
   if (range.low < 0 || range.high >> e->bits) w->lowest = (int)range.low;
+}
+
+// The zero points, less `lowest`, lie from `low` to `high`.
+static void choose_zero_point_within(double low, double high, bool are_whole, plumb_encoding *e) {
+  bool fit_u8 = are_whole && e->k_group > 1 && low >= 0 && high <= UINT8_MAX;
+  bool fit_i16 = are_whole && e->k_group == 1 && e->panel > 1 && fmax(-low, high) <= INT16_MAX;
+  if (are_whole && low == high && (low == 0 || fit_u8)) e->shared_zero_point = (int)low;
+  else e->zero_point = fit_u8 ? PLUMB_U8 : fit_i16 ? PLUMB_I16 : PLUMB_F32;
 }
 
 static void choose_zero_point(const weights *w, plumb_encoding *e) {
@@ -103,10 +120,7 @@ static void choose_zero_point(const weights *w, plumb_encoding *e) {
     low = fmin(low, zero_point);
     high = fmax(high, zero_point);
   }
-  bool fit_u8 = are_whole && e->k_group > 1 && low >= 0 && high <= UINT8_MAX;
-  bool fit_i16 = are_whole && e->k_group == 1 && e->panel > 1 && fmax(-low, high) <= INT16_MAX;
-  if (are_whole && low == high && (low == 0 || fit_u8)) e->shared_zero_point = (int)low;
-  else e->zero_point = fit_u8 ? PLUMB_U8 : fit_i16 ? PLUMB_I16 : PLUMB_F32;
+  choose_zero_point_within(low, high, are_whole, e);
 }
 
 static bool holds_scales(const weights *w, plumb_type type) {
@@ -179,15 +193,36 @@ static MlirValue encode(plumb_builder *b, const weights *w, const plumb_encoding
   return packed;
 }
 
+// The type that f32 scales were widened from, which therefore holds them.
+static plumb_type stored_type_of(plumb_builder *b, MlirValue scale) {
+  MlirValue leaf = plumb_strip_views(b, scale), source = plumb_plain_values_of(b, leaf);
+  if (plumb_is_map(b, leaf, PLUMB_CAST)) source = plumb_operand(plumb_producer(leaf), 0);
+  plumb_type type = source.ptr ? plumb_type_of(b, source) : PLUMB_F32;
+  return type == PLUMB_F16 || type == PLUMB_BF16 ? type : PLUMB_F32;
+}
+
+// `e` has its block and its k-group. The rest is chosen without reading a value.
+static MlirValue encode_parameters(plumb_builder *b, weights *w, plumb_quantized q, int batch,
+                                   plumb_encoding e) {
+  choose_bits(b, w, q.values, &e);
+  plumb_range zero = q.zero_point.ptr ? plumb_range_of_stored(b, q.zero_point) : (plumb_range){0};
+  choose_zero_point_within((double)zero.low - w->lowest, (double)zero.high - w->lowest,
+                           zero.low != INT64_MIN, &e);
+  if (q.scale.ptr) e.scale = e.k_group > 1 ? stored_type_of(b, q.scale) : PLUMB_F32;
+  for (int i = PLUMB_ZERO_POINT; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
+    if (q.operands[i].ptr) q.operands[i] = once_per_block(b, w, q.operands[i], batch, e.block);
+  return plumb_block_formula(b, q, batch, &e, w->lowest);
+}
+
 // What a matmul asks of the encoding of its weights.
 typedef struct request {
   int batch, panel;
   int int8_block;  // If it is not 0, the weights should be in k-groups, in blocks at least as long.
 } request;
 
-// The operands of q are constants [batch..., columns, K...]. Returns a null value if they cannot be
-// encoded.
-static MlirValue encode_constants(plumb_builder *b, plumb_quantized q, request r) {
+// The operands of q are [batch..., columns, K...]. Returns a null value if they cannot be encoded.
+static MlirValue encode_weights(plumb_builder *b, plumb_quantized q, request r,
+                                bool has_parameters) {
   plumb_shape shape = *plumb_shape_of(b, q.values);
   weights w = {.type = plumb_type_of(b, q.values), .columns = plumb_dim_value(shape.dims[r.batch])};
   w.matrices =
@@ -200,6 +235,7 @@ static MlirValue encode_constants(plumb_builder *b, plumb_quantized q, request r
       !q.offset.ptr)
     e.k_group = PLUMB_LANE_BYTES;
   w.blocks = (w.k + e.block - 1) / e.block;
+  if (has_parameters) return encode_parameters(b, &w, q, r.batch, e);
 
   // Padding a single column to a panel multiplies its size.
   double bytes = (w.columns < r.panel ? r.panel : 2) * plumb_bytes_in(b, q.values);
@@ -213,7 +249,7 @@ static MlirValue encode_constants(plumb_builder *b, plumb_quantized q, request r
 
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
     if (q.operands[i].ptr) w.operands[i] = plumb_read_constant(b, q.operands[i]);
-  choose_bits(&w, &e);
+  choose_bits(b, &w, q.values, &e);
   choose_zero_point(&w, &e);
   e.scale = choose_scale(&w, &e);
   shape.rank = r.batch;
@@ -228,12 +264,16 @@ static MlirValue packed_weights(plumb_builder *b, MlirValue x, request r) {
       !plumb_depends_only_on_weights(b, x))
     return (MlirValue){0};
   plumb_quantized q = plumb_quantized_of(b, x);
+  bool has_parameters = false;
+  for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
+    has_parameters |= q.operands[i].ptr && plumb_is_from_parameters(b, q.operands[i]);
+  if (has_parameters) return encode_weights(b, q, r, true);
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
     if (!q.operands[i].ptr) continue;
     q.operands[i] = plumb_evaluated(b, q.operands[i]);
     if (!q.operands[i].ptr || !plumb_is_constant(b, q.operands[i])) return (MlirValue){0};
   }
-  MlirValue packed = encode_constants(b, q, r);
+  MlirValue packed = encode_weights(b, q, r, false);
   plumb_erase_if_dead(b, plumb_producer(q.values));  // This frees the values that were unpacked.
   return packed;
 }

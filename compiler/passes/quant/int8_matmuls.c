@@ -9,6 +9,7 @@
 #include "ir/tensor/quantize.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/weights/fold_weights.h"
@@ -103,7 +104,7 @@ static void pack(plumb_builder *b, MlirOperation op, void *user) {
   axes a = axes_of(b, op);
   MlirValue zx = zero_point_of(b, x, a.left_k, type), zw = zero_point_of(b, w, a.right_k, PLUMB_I8);
   // Summing both operands on every run would cost more than 8 bits gain over pairs of i16.
-  if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_constant(b, w.values))) return;
+  if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_weight(b, w.values))) return;
   MlirValue k = plumb_size(b, PLUMB_I32,
                            plumb_shape_product(&b->symbols, plumb_shape_of(b, x.values), a.left_k));
   MlirOperation matmul =

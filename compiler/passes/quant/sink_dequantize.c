@@ -9,6 +9,7 @@
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/quant/blocks.h"
@@ -95,6 +96,21 @@ static table table_of_values(plumb_builder *b, const lookup *l, MlirValue x) {
   return t;
 }
 
+// For an operand whose values are not known until the module opens. Only its views can show blocks.
+static table table_of_formula(plumb_builder *b, const lookup *l, MlirValue x) {
+  table t = {.entries = x};
+  int last = l->source.rank - 1;
+  int64_t width = plumb_dim_value(plumb_size_of(b, x, last));
+  for (int64_t block = 2; l->takes_rows && block <= width; block *= 2)
+    if (plumb_repeats_in_blocks(b, x, last, block)) t.blocks[last] = block;
+  if (t.blocks[last])
+    x = plumb_slice(b, x, last, plumb_dim_of(b, 0),
+                    plumb_dim_of(b, (width - 1) / t.blocks[last] + 1),
+                    plumb_dim_of(b, t.blocks[last]));
+  t.entries = plumb_copy_of(b, x);  // An initialiser makes it, so that no run does.
+  return t;
+}
+
 // What the gather would take from the operand that `t` stands for, which has elements of `type`.
 static MlirValue look_up(plumb_builder *b, const lookup *l, const table *t, plumb_type type) {
   int last = l->source.rank - 1 - l->count;  // Of the result.
@@ -128,10 +144,11 @@ static MlirValue look_up(plumb_builder *b, const lookup *l, const table *t, plum
 // A gather reads a view of a constant where it lies. Any other operand is computed now.
 static table table_of(plumb_builder *b, const lookup *l, MlirValue x, bool is_values) {
   plumb_view view;
-  bool is_stored = plumb_maker_of(b, plumb_split_view(b, x, &view)) == PLUMB_OP_CONSTANT;
+  bool is_stored = plumb_is_stored(b, plumb_split_view(b, x, &view));
   table as_it_is = {.entries = is_stored ? x : (MlirValue){0}};
   x = plumb_without_broadcast(b, x, plumb_axis_range(l->count, l->source.rank));
   if ((is_stored && !is_values) || !plumb_depends_only_on_weights(b, x)) return as_it_is;
+  if (plumb_is_from_parameters(b, x)) return is_stored ? as_it_is : table_of_formula(b, l, x);
   x = plumb_evaluated(b, x);
   if (!x.ptr || !plumb_is_constant(b, x) ||
       !plumb_can_afford(b, 2 * (double)plumb_bytes_to_read(b, x)))

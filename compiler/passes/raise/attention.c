@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "ir/remarks.h"
+#include "ir/tensor/weights.h"
 #include "passes/passes.h"
 
 // On a GPU, matmuls on tensor cores beat the attention kernel, and up to this many keys their
@@ -138,7 +139,7 @@ static MlirValue restore_axes(plumb_builder *b, MlirValue y, const plumb_attenti
 
 static bool is_weight(plumb_builder *b, plumb_viewed x) {
   plumb_op_kind kind = plumb_maker_of(b, plumb_strip_views(b, x.source));
-  return kind == PLUMB_OP_CONSTANT || kind == PLUMB_OP_DEQUANTIZE;
+  return kind == PLUMB_OP_DEQUANTIZE || plumb_is_weight(b, x.source);
 }
 
 // The most keys (-2) or elements of a value (-1) that there may be.

@@ -9,6 +9,7 @@
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 #include "passes/weights/unpack_bytes.h"
@@ -43,7 +44,7 @@ static bool is_evaluable(plumb_builder *b, MlirValue x, int *budget) {
 }
 
 bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
-  return is_evaluable(b, x, &(int){LONGEST_EVALUATION});
+  return is_evaluable(b, x, &(int){LONGEST_EVALUATION}) || plumb_is_from_parameters(b, x);
 }
 
 MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {

@@ -11,8 +11,8 @@
 
 enum { LARGE_TABLE = 1 << 16 };
 
-// The large constant whose whole rows `op` gathers, or a null value.
-static MlirValue embedding_of(plumb_builder *b, MlirOperation op) {
+// The large weight whose whole rows `op` gathers, or a null value.
+static MlirValue table_of(plumb_builder *b, MlirOperation op, plumb_op_kind kind) {
   if (plumb_kind_of(b, op) != PLUMB_OP_GATHER || plumb_operand_count(op) != 2)
     return (MlirValue){0};
   plumb_view view;
@@ -23,9 +23,12 @@ static MlirValue embedding_of(plumb_builder *b, MlirOperation op) {
                     view.strides[0] == width && plumb_dim_is(view.strides[last], 1) &&
                     plumb_dim_is(view.offset, 0) &&
                     plumb_dim_mul(view.shape.dims[0], width) == count;
-  bool is_large =
-      plumb_maker_of(b, table) == PLUMB_OP_CONSTANT && plumb_dim_value(count) >= LARGE_TABLE;
+  bool is_large = plumb_maker_of(b, table) == kind && plumb_dim_value(count) >= LARGE_TABLE;
   return takes_rows && is_large ? table : (MlirValue){0};
+}
+
+static MlirValue embedding_of(plumb_builder *b, MlirOperation op) {
+  return table_of(b, op, PLUMB_OP_CONSTANT);
 }
 
 static int64_t rows_of(plumb_builder *b, MlirOperation gather) {
@@ -225,7 +228,7 @@ static bool share_across(plumb_builder *b, MlirOperation gather, MlirValue weigh
   plumb_insert_before(b, gather);
   MlirOperation copy = plumb_clone(b, plumb_producer(weights), NULL);
   bool holds = share(b, gather, plumb_result(copy));
-  if (holds) plumb_get_blob(copy)->owned = NULL;  // Neither of the two may now free the elements.
+  if (holds) plumb_share_constant(copy);
   else mlirOperationDestroy(copy);
   return holds;
 }
@@ -252,5 +255,28 @@ void plumb_share_tied_weights(plumb_builder *b, MlirOperation module) {
             share_across(b, op, weights_of(b, matmuls->items[i])))
           break;
     }
+  }
+}
+
+// Two parameters may get different values, so only a `pack` of the table's own transpose is tied.
+void plumb_share_tied_parameters(plumb_builder *b, MlirOperation function) {
+  plumb_table gathers = {.arena = b->arena};  // By table.
+  PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+    MlirValue table = table_of(b, op, PLUMB_OP_PARAMETER);
+    if (table.ptr) *plumb_table_at_pointer(&gathers, table.ptr) = op.ptr;
+    if (plumb_kind_of(b, op) != PLUMB_OP_PACK) continue;
+    plumb_view view;
+    MlirValue columns = plumb_operand(op, 0), source = plumb_split_view(b, columns, &view);
+    MlirOperation gather = {*plumb_table_at_pointer(&gathers, source.ptr)};
+    if (!gather.ptr ||
+        !mlirTypeEqual(type_in_panels(b, gather), mlirValueGetType(plumb_result(op))) ||
+        !plumb_dim_is(view.shape.dims[1], rows_of(b, gather)) ||
+        !plumb_dim_is(view.strides[0], 1) || view.strides[1] != view.shape.dims[0] ||
+        source.ptr == columns.ptr)
+      continue;
+    if (mlirOperationIsBeforeInBlock(gather, plumb_producer(columns)))
+      mlirOperationMoveBefore(plumb_producer(columns), gather);
+    gather_from_panels(b, gather, plumb_result(op));
+    *plumb_table_at_pointer(&gathers, source.ptr) = NULL;
   }
 }

@@ -186,6 +186,10 @@ typedef struct plumb_options {
   // For a module that holds no CPU code. No memory is then made executable. Other kernels than
   // the module's own are refused.
   const plumb_kernels *kernels;
+  // For a module whose weights lie outside it: each is "[SCOPE=]PATH", of a .safetensors, .gguf or
+  // .irpa file. They are read while the model opens, and may be changed or removed afterwards.
+  const char *const *parameters;
+  size_t parameter_count;
 } plumb_options;
 
 // Reads the module into the model's own memory and verifies all of it, on the threads of the pool.

@@ -14,6 +14,7 @@ from ._tensors import Array, TensorInfo, convert, describe
 
 Bytes = bytes | bytearray | memoryview
 FilePath = str | os.PathLike[str]
+Parameters = FilePath | Sequence[FilePath] | Mapping[str, FilePath] | None
 Results = Array | Sequence[Array | None] | Mapping[str, Array]
 
 _MODULE_MARK = b"PLMB"  # After four bytes.
@@ -145,6 +146,13 @@ class Model:
         return f"the number of inputs given is {positional}"
 
 
+def _parameter_files(parameters: Parameters) -> tuple[bytes, ...]:
+    if isinstance(parameters, Mapping):
+        return tuple(os.fsencode(f"{scope}={os.fspath(f)}") for scope, f in parameters.items())
+    files = [parameters] if isinstance(parameters, str | os.PathLike) else parameters or ()
+    return tuple(map(os.fsencode, files))
+
+
 def load(
     module: Bytes | FilePath,
     *,
@@ -154,6 +162,7 @@ def load(
     variant: str | None = None,
     mmap: bool = False,
     seed: int | None = None,
+    parameters: Parameters = None,
 ) -> Model:
     """Opens a module, from its bytes or its path. A module holds native code, and must be trusted.
 
@@ -161,6 +170,7 @@ def load(
     `threads` defaults to the physical cores, and `function` to the module's first.
     With `mmap` a file is mapped and its weights are not verified. It must then stay as it is.
     With a `seed`, random operators draw the same sequence, call after call, in every process.
+    `parameters` is the file of a module's external weights, or several, or a dict of them by scope.
     """
     if seed is not None:
         seed = operator.index(seed)
@@ -169,7 +179,10 @@ def load(
     if not isinstance(module, Bytes):
         module = os.fsdecode(module)
         open(module, "rb").close()  # A file that cannot be read raises Python's own OSError.
-    return Model(_native.Function(module, mmap, device, variant, threads or 0, function, seed))
+    files = _parameter_files(parameters)
+    return Model(
+        _native.Function(module, mmap, device, variant, threads or 0, function, seed, files)
+    )
 
 
 def is_module(source: Bytes | FilePath) -> bool:

@@ -41,6 +41,7 @@ class Function:
         threads: int,
         function: str | None,
         seed: int | None,
+        parameters: tuple[bytes, ...],
     ) -> Function:
         """`source` is the module, or as a str its path. `mapped` applies only to a path."""
 

@@ -8,13 +8,15 @@
 #include "import/onnx/read/read.h"
 #include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
+#include "ir/ops.h"
 
 typedef struct reader {
   plumb_builder *b;
   plumb_parsed_text text;
   MlirOperation function;
-  plumb_table names;  // Of values.
-  plumb_table taken;  // The names that this function has used.
+  plumb_table names;    // Of values.
+  plumb_table taken;    // The names that this function has used.
+  plumb_table globals;  // Their operations, by name.
 } reader;
 
 // The rest of `string` if it begins with `prefix`, and else NULL.
@@ -171,6 +173,35 @@ static void read_arguments(reader *r, MlirBlock block, onnx_graph *graph) {
   }
 }
 
+// iree-import-onnx --externalize-params writes an initializer as a global, which is loaded and
+// then converted. Only the converted type says whether its integers are signed.
+static onnx_tensor read_global(reader *r, MlirOperation conversion) {
+  plumb_builder *b = r->b;
+  plumb_text_position at = plumb_position_of(b, &r->text, mlirOperationGetLocation(conversion));
+  b->loc = plumb_line_location(b, at.line, at.column);
+  bool is_whole =
+      plumb_operand_count(conversion) == 1 && mlirOperationGetNumResults(conversion) == 1;
+  MlirOperation load = is_whole ? plumb_producer(plumb_operand(conversion, 0)) : (MlirOperation){0};
+  if (!load.ptr || !plumb_op_is(load, "util.global.load"))
+    plumb_unsupported(b, "only a global can be converted from a builtin tensor");
+  const char *name = plumb_string_of(plumb_attribute_of(load, "global"));
+  MlirOperation global = {*plumb_table_at_string(&r->globals, name)};
+  MlirAttribute value =
+      global.ptr ? plumb_attribute_of(global, "initial_value") : (MlirAttribute){0};
+  if (!value.ptr || !mlirTypeIsARankedTensor(mlirAttributeGetType(value)))
+    plumb_refuse(b, "the global '%s' is not defined as a tensor", name);
+  onnx_tensor tensor = {.name = define(r, plumb_result(conversion), name),
+                        .literal = plumb_read_literal(b, &r->text, value)};
+  if (!tensor.literal.scope) tensor.literal.name = name;
+  tensor.element = read_port(r, plumb_result(conversion)).element;
+  plumb_type type = plumb_onnx_element(tensor.element)->type;
+  if (plumb_type_size(type) != plumb_type_size(tensor.literal.type) ||
+      (plumb_is_float(type) && type != tensor.literal.type))
+    plumb_refuse(b, "the global '%s' is converted to another element type", name);
+  tensor.literal.type = type;
+  return tensor;
+}
+
 static onnx_graph *read_graph(reader *r, const char *name, MlirRegion region) {
   onnx_graph *graph = PLUMB_NEW(r->b->arena, onnx_graph, 1);
   graph->name = name;
@@ -184,7 +215,9 @@ static onnx_graph *read_graph(reader *r, const char *name, MlirRegion region) {
     if (!strcmp(kind, "func.return") || !strcmp(kind, "torch.operator_terminator")) {
       for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
         PLUMB_PUSH(r->b->arena, graph->outputs, read_port(r, mlirOperationGetOperand(op, i)));
-    } else if (strcmp(kind, "torch.constant.none") != 0) {
+    } else if (!strcmp(kind, "torch_c.from_builtin_tensor")) {
+      PLUMB_PUSH(r->b->arena, graph->initializers, read_global(r, op));
+    } else if (strcmp(kind, "torch.constant.none") != 0 && strcmp(kind, "util.global.load") != 0) {
       PLUMB_PUSH(r->b->arena, graph->nodes, read_node(r, op));
     }
   }
@@ -219,9 +252,16 @@ static void read_function(reader *r, onnx_model *model) {
 }
 
 onnx_model *plumb_read_torch_onnx(plumb_builder *b, plumb_bytes text) {
-  reader r = {
-      b, plumb_parse_text(b, text, &(plumb_syntax){{plumb_torch_syntax, plumb_builtin_syntax}}),
-      .names.arena = b->arena};
+  reader r = {b,
+              plumb_parse_text(b, text,
+                               &(plumb_syntax){{plumb_torch_syntax, plumb_companion_syntax,
+                                                plumb_builtin_syntax}}),
+              .names.arena = b->arena, .globals.arena = b->arena};
+  PLUMB_EACH_OP(op, mlirModuleGetBody(r.text.module)) {
+    if (plumb_op_is(op, "util.global"))
+      *plumb_table_at_string(&r.globals, plumb_string_of(plumb_attribute_of(op, "sym_name"))) =
+          op.ptr;
+  }
   onnx_model *model = PLUMB_NEW(b->arena, onnx_model, 1);
   model->functions.arena = b->arena;
   for (r.function = mlirBlockGetFirstOperation(mlirModuleGetBody(r.text.module));

@@ -4,6 +4,7 @@
 #include "import/formulas/einsum.h"
 #include "import/stablehlo/node.h"
 #include "ir/ops.h"
+#include "ir/tensor/weights.h"
 
 typedef MlirValue bilinear_op(const mlir_node *node, MlirValue lhs, MlirValue rhs);
 
@@ -58,7 +59,7 @@ static bool is_weight(plumb_builder *b, MlirValue x, int contracting) {
   bool weight = plumb_kind_of(b, op) == PLUMB_OP_MAP && contracting;
   for (size_t i = 0; weight && i < plumb_operand_count(op); i++)
     weight = is_weight(b, plumb_operand(op, i), contracting - 1);
-  return weight || plumb_kind_of(b, op) == PLUMB_OP_CONSTANT;
+  return weight || plumb_is_stored(b, plumb_strip_views(b, x));
 }
 
 static bool is_softmax(plumb_builder *b, MlirValue x, int contracting) {
