@@ -40,6 +40,12 @@ def test_each_further_byte_of_weights_takes_about_one(tmp_path, shape, copies):
     assert large - small < 1.3 * 120 * 10**6
 
 
+def test_four_bit_weights_are_not_unpacked_whole(tmp_path):
+    """The mapped matrix and its packed form are both resident while it is packed."""
+    small, large = (peak_bytes(tmp_path, "one-block-weight", size * 10**6, 1) for size in (40, 70))
+    assert large - small < 3 * 30 * 10**6
+
+
 def test_a_matrix_with_a_partial_panel_is_packed_right(plumb):
     graph = Graph()
     x = graph.input(300)

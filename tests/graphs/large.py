@@ -303,9 +303,19 @@ def block_weights(g: Graph, size: int) -> list[str]:
     return [matmul(x, size // 10 // column_bytes)]
 
 
+def one_block_weight(g: Graph, size: int) -> list[str]:
+    """The same in one matrix, as the output layer of a small language model is much of it."""
+    k, n = 2048, size * 8 // 5 // 2048
+    values = g.random.integers(0, 256, (n, k // 32, 16), np.uint8)
+    settings = {"K": k, "N": n, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    inputs = g.input(k), values, g.floats(n, k // 32)
+    return [g.op("MatMulNBits", *inputs, domain="com.microsoft", **settings)]
+
+
 WEIGHTS: dict[str, Shape] = {
     "many-weights": many_weights,
     "two-weights": two_weights,
     "quantized-weights": quantized_weights,
     "block-weights": block_weights,
+    "one-block-weight": one_block_weight,
 }

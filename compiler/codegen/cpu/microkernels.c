@@ -27,6 +27,24 @@ static MlirValue emit_dot_and_add(plumb_code *c, const plumb_microkernel *row, M
   return plumb_code_add(c, acc, dots);
 }
 
+// What vpdpbusd computes, by portable operations. With it, --tile-class=avx512 runs all the rest of
+// the VNNI kernel on any processor.
+static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                   MlirValue u8, MlirValue i8) {
+  MlirType type = mlirValueGetType(acc);
+  MlirValue lanes[] = {u8, i8}, top = plumb_code_integer(c, type, 24);
+  for (int i = 0; i < 2; i++) lanes[i] = plumb_code_op(c, "llvm.bitcast", type, 1, &lanes[i]);
+  for (int64_t k = 0; k < row->kr; k++) {
+    MlirValue bytes[2], up = plumb_code_integer(c, type, 8 * k);
+    for (int i = 0; i < 2; i++) {
+      bytes[i] = plumb_code_binary(c, "arith.shli", lanes[i], up);
+      bytes[i] = plumb_code_binary(c, i ? "arith.shrsi" : "arith.shrui", bytes[i], top);
+    }
+    acc = plumb_code_add(c, acc, plumb_code_mul(c, bytes[0], bytes[1]));
+  }
+  return acc;
+}
+
 static const plumb_byte_pairs portable_pairs = {0};
 static const plumb_byte_pairs avx512_pairs = {.multiply = "llvm.x86.avx512.pmaddubs.w.512",
                                               .widen = "llvm.x86.avx512.pmaddw.d.512"};
@@ -72,7 +90,7 @@ const plumb_microkernel plumb_microkernels[] = {
 
   {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.512", .takes_blocks = true},
   {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &avx512_pairs},
-  {PLUMB_TILES_AVX512, NULL,         PLUMB_I8,   PLUMB_I8,   6, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_portable_dot, .takes_blocks = true},
   {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_I8,   PLUMB_U8,   5, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.256", .takes_blocks = true},
   {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   5, 2, 4, .takes_blocks = true, .pairs = &avx2_pairs},
   {PLUMB_TILES_AVX,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},

@@ -23,6 +23,7 @@
 #include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
+#include "passes/quant/bit_fields.h"
 #include "passes/quant/block_formula.h"
 #include "passes/quant/blocks.h"
 #include "passes/weights/fold_weights.h"
@@ -32,7 +33,8 @@
 // columns, blocks] of parameters. An absent parameter has no data.
 typedef struct weights {
   plumb_elements operands[PLUMB_DEQUANTIZE_OPERANDS];
-  plumb_type type;  // Of the values.
+  plumb_bit_fields fields;  // If it has bytes, the values are read from these, and have no data.
+  plumb_type type;          // Of the values.
   int64_t matrices, columns, k, blocks;
   int lowest;  // It is taken off 8-bit values and their zero points, so that all are unsigned.
 } weights;
@@ -94,9 +96,10 @@ static void choose_bits(plumb_builder *b, weights *w, MlirValue values, plumb_en
   e->bits = 16;
   if (plumb_type_size(w->type) != 1) return;
   const char *known = w->operands[PLUMB_VALUES].data;
-  plumb_range range = known
-                          ? plumb_range_of_elements(w->type, known, w->matrices * w->columns * w->k)
-                          : plumb_range_of_stored(b, values);
+  plumb_range range;
+  if (w->fields.bytes) range = (plumb_range){.low = 0, .high = (1 << w->fields.bits) - 1};
+  else if (known) range = plumb_range_of_elements(w->type, known, w->matrices * w->columns * w->k);
+  else range = plumb_range_of_stored(b, values);
   e->values = PLUMB_U8;
   e->bits = e->k_group > 1 ? 2 : 4;
   while ((range.high - range.low) >> e->bits) e->bits *= 2;
@@ -155,18 +158,25 @@ static void write_parameters(const weights *w, const plumb_encoding *e, int64_t 
   if (e->has_offset) plumb_number_store(PLUMB_F32, block + at.offsets, column, offset);
 }
 
-// Writes `rows` values of one column of a block, from `index` on. `to` starts as zeros.
-static void write_values(const weights *w, const plumb_encoding *e, int64_t index, int64_t rows,
+// Writes one column of a block, from row `first` of line `line` of the values on. `to` starts as
+// zeros.
+static void write_values(const weights *w, const plumb_encoding *e, int64_t line, int64_t first,
                          uint8_t *to, int64_t column) {
-  const uint8_t *from = (const uint8_t *)w->operands[PLUMB_VALUES].data;
+  int64_t rows = first + e->block < w->k ? e->block : w->k - first;
+  uint8_t split[PLUMB_LONGEST_BLOCK];
+  const uint8_t *from = split;
+  if (w->fields.bytes) plumb_read_bit_fields(&w->fields, line, first, rows, split);
+  else
+    from = (const uint8_t *)w->operands[PLUMB_VALUES].data +
+           (line * w->k + first) * (int64_t)plumb_type_size(w->type);
   for (int64_t row = 0, bit = 0; row < rows; row += e->k_group, bit += e->bits) {
     if (e->bits == 16) {
-      memcpy(to + 2 * (row * e->panel + column), from + 2 * (index + row), 2);
+      memcpy(to + 2 * (row * e->panel + column), from + 2 * row, 2);
       continue;
     }
     uint8_t *group = to + (bit / 8 * e->panel + column) * e->k_group;
     for (int i = 0; i < e->k_group && row + i < rows; i++)
-      group[i] |= (uint8_t)(from[index + row + i] - w->lowest) << bit % 8;
+      group[i] |= (uint8_t)(from[row + i] - w->lowest) << bit % 8;
   }
 }
 
@@ -181,8 +191,7 @@ static MlirValue encode(plumb_builder *b, const weights *w, const plumb_encoding
       uint8_t *block = bytes + (matrix * panels + column / e->panel) * w->blocks * at.size;
       for (int64_t i = 0, row = 0; i < w->blocks; i++, row += e->block, block += at.size) {
         write_parameters(w, e, line * w->blocks + i, block, column % e->panel);
-        write_values(w, e, line * w->k + row, row + e->block < w->k ? e->block : w->k - row,
-                     block + at.values, column % e->panel);
+        write_values(w, e, line, row, block + at.values, column % e->panel);
       }
     }
   plumb_add_axis(b, &shape, plumb_dim_of(b, panels));
@@ -239,6 +248,8 @@ static MlirValue encode_weights(plumb_builder *b, plumb_quantized q, request r,
 
   // Padding a single column to a panel multiplies its size.
   double bytes = (w.columns < r.panel ? r.panel : 2) * plumb_bytes_in(b, q.values);
+  w.fields = plumb_bit_fields_of(b, q.values);
+  if (w.fields.bytes) q.values = (MlirValue){0};
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
     if (!q.operands[i].ptr) continue;
     if (i != PLUMB_VALUES) q.operands[i] = once_per_block(b, &w, q.operands[i], r.batch, e.block);
@@ -269,7 +280,8 @@ static MlirValue packed_weights(plumb_builder *b, MlirValue x, request r) {
     has_parameters |= q.operands[i].ptr && plumb_is_from_parameters(b, q.operands[i]);
   if (has_parameters) return encode_weights(b, q, r, true);
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) {
-    if (!q.operands[i].ptr) continue;
+    if (!q.operands[i].ptr || (i == PLUMB_VALUES && plumb_bit_fields_of(b, q.values).bytes))
+      continue;
     q.operands[i] = plumb_evaluated(b, q.operands[i]);
     if (!q.operands[i].ptr || !plumb_is_constant(b, q.operands[i])) return (MlirValue){0};
   }
@@ -334,6 +346,10 @@ static void pack(plumb_builder *b, MlirOperation op, void *user) {
   }
   MlirValue operands[] = {plumb_cast_beneath(b, plumb_operand(op, 0), multiplied), packed};
   bool multiplies_integers = plumb_encoding_of(b, packed)->k_group > 1;
+  if (!multiplies_integers && p->panel > 1 && plumb_has_int8_block(op))
+    plumb_remark_slow_path(b, op,
+                           "A matmul that allows int8 activations multiplies floats, since its "
+                           "weights are not one matrix of integers with a scale for each block.");
   if (multiplies_integers) operands[0] = in_int8_blocks(b, operands[0], plumb_get_int8_block(op));
   MlirOperation matmul = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
   if (multiplies_integers) plumb_set_depth(b, matmul, 2);

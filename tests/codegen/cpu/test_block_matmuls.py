@@ -62,7 +62,7 @@ class Layer(NamedTuple):
         )
 
     def in_blocks(self, x):
-        length = min(self.block, 32)
+        length = 16 if self.block % 32 else 32
         return np.pad(x, [(0, 0), (0, -self.k % length)]).reshape(len(x), -1, length)
 
     def activations(self, rows):
@@ -195,6 +195,17 @@ def test_gated_mlp_is_one_matmul_kernel(plumb):
     expected = (g / (1 + np.exp(-g)) * up.expected(rows)).reshape(3, 4, 40)
     assert_close(plumb.evaluate(model, [x], "--cpu=host"), [expected], atol=1e-4)
     assert plumb.emit(model, "dispatch", "--cpu=host").count('launch "contract') == 1
+
+
+@pytest.mark.parametrize("layer", [Layer(4, 32, 64, 37), Layer(8, 48, 100, 2)])
+def test_three_matmuls_in_one_kernel_of_one_row(plumb, layer):
+    layers, weights = [layer._replace(seed=seed) for seed in range(3)], {}
+    nodes = [each.node("x", name, weights) for each, name in zip(layers, "abc", strict=True)]
+    nodes.append(onnx.helper.make_node("Sum", ["a", "b", "c"], ["y"]))
+    x = layer.activations(2)[1]
+    model = from_nodes(nodes, {"x": x}, ["y"], weights)
+    expected = sum(each.expected(x[None])[0] for each in layers)
+    assert_close(plumb.evaluate(model, [x], "--cpu=host"), [expected])
 
 
 def test_f16_with_a_bias(plumb):

@@ -3,11 +3,10 @@
 
 // A task has at most this many tiles along M, which makes unpacking B about 1% of its time.
 enum { MAX_TILES_PER_TASK = 32 };
-// How far ahead of itself the GEMV prefetches, in bytes. On Zen 3, half or twice that is 10%
-// slower.
-enum { PREFETCH_DISTANCE = 1024 };
-// The first so many tiles of a GEMM prefetch the next task's weights, and any others what follows.
-enum { PREFETCHING_TILES = 8 };
+// How far ahead of itself the GEMV prefetches, in bytes. On Zen 3, half or twice the shorter
+// distance is 10% slower. The longer is for cores with 512-bit vectors, which draw about twice the
+// bandwidth at the same latency.
+enum { PREFETCH_DISTANCE = 1024, WIDE_PREFETCH_DISTANCE = 2048 };
 // Reading a byte of weights from memory takes about as long as this many instructions.
 enum { COST_OF_BYTE = 4 };
 
@@ -132,10 +131,7 @@ static plumb_scope loop_over_panels(const loop_nest *n, int step) {
 static void emit_gemm(const loop_nest *n, const task *it, MlirValue end) {
   const block_matmul *m = &n->m;
   plumb_code *c = m->c;
-  block_tile t = {.mr = m->microkernel->mr,
-                  .panel_count = n->panels_in_tile,
-                  .is_unpacked = true,
-                  .prefetch_bytes = n->panel_bytes / m->blocks / PREFETCHING_TILES};
+  block_tile t = {.mr = m->microkernel->mr, .panel_count = n->panels_in_tile, .is_unpacked = true};
   plumb_scope panels = loop_over_panels(n, t.panel_count);
   MlirValue next[MAX_TILE_PANELS] = {0};
   for (int p = 0; p < t.panel_count; p++) {
@@ -147,11 +143,14 @@ static void emit_gemm(const loop_nest *n, const task *it, MlirValue end) {
   }
 
   MlirValue mr = plumb_code_index(c, t.mr), last_row = plumb_code_plus(c, it->rows, -1);
+  // Between them, the tiles prefetch the weights that the next task will unpack.
+  MlirValue bytes = plumb_code_index(c, n->panel_bytes / m->blocks);
+  t.prefetch_stride = plumb_code_quotient(c, bytes, plumb_code_quotient(c, end, mr));
   plumb_scope tiles = plumb_code_for(c, plumb_code_index(c, 0), end, mr, 0, NULL);
   for (int r = 0; r < t.mr; r++)
     t.a[r] = row_of_a(n, it, plumb_code_min(c, plumb_code_plus(c, tiles.index, r), last_row));
-  MlirValue prefetched =
-      plumb_code_times(c, plumb_code_quotient(c, tiles.index, mr), t.prefetch_bytes * m->blocks);
+  MlirValue prefetched = plumb_code_times(c, plumb_code_quotient(c, tiles.index, mr), m->blocks);
+  prefetched = plumb_code_mul(c, prefetched, t.prefetch_stride);
   for (int p = 0; p < t.panel_count; p++) {
     t.panels[p].results = results_of(n, plumb_code_plus(c, panels.index, p), tiles.index);
     t.panels[p].prefetch = byte_at(m, next[p], prefetched);
@@ -165,7 +164,10 @@ static void emit_gemm(const loop_nest *n, const task *it, MlirValue end) {
 static void emit_gemv(const loop_nest *n, const task *it, MlirValue begin) {
   const block_matmul *m = &n->m;
   plumb_code *c = m->c;
-  block_tile t = {.mr = 1, .panel_count = 2, .prefetch_bytes = n->panel_bytes / m->blocks};
+  block_tile t = {.mr = 1, .panel_count = 2};
+  t.prefetch_stride = plumb_code_index(c, n->panel_bytes / m->blocks);
+  bool is_wide = m->microkernel->tile_class == PLUMB_TILES_AVX512;
+  MlirValue distance = plumb_code_index(c, is_wide ? WIDE_PREFETCH_DISTANCE : PREFETCH_DISTANCE);
   plumb_scope panels = loop_over_panels(n, t.panel_count);
   plumb_scope rows = plumb_code_for(c, begin, it->rows, plumb_code_index(c, 1), 0, NULL);
   t.a[0] = row_of_a(n, it, rows.index);
@@ -173,7 +175,7 @@ static void emit_gemv(const loop_nest *n, const task *it, MlirValue begin) {
     MlirValue number = plumb_code_plus(c, panels.index, p);
     t.panels[p].b = weights_of(n, it, number);
     t.panels[p].results = results_of(n, number, rows.index);
-    t.panels[p].prefetch = byte_at(m, t.panels[p].b, plumb_code_index(c, PREFETCH_DISTANCE));
+    t.panels[p].prefetch = byte_at(m, t.panels[p].b, distance);
   }
   plumb_multiply_block_tile(m, &t);
   plumb_code_end(c, &rows);

@@ -53,7 +53,7 @@ typedef struct block_matmul {
 typedef struct tile_panel {
   MlirValue b;
   MlirValue results;   // In scratch, f32 [MR, PLUMB_PANEL].
-  MlirValue prefetch;  // It advances by the tile's `prefetch_bytes` for each block of A.
+  MlirValue prefetch;  // For each block of A, as many bytes as B has for one are prefetched here.
 } tile_panel;
 
 enum { MAX_TILE_PANELS = 2 };
@@ -64,7 +64,7 @@ typedef struct block_tile {
   MlirValue a[PLUMB_MAX_MR];  // A pointer to each row.
   tile_panel panels[MAX_TILE_PANELS];
   bool is_unpacked;
-  int64_t prefetch_bytes;
+  MlirValue prefetch_stride;  // How far each `prefetch` advances from block to block.
 } block_tile;
 
 static inline MlirValue byte_at(const block_matmul *m, MlirValue base, MlirValue offset) {

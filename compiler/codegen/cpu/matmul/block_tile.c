@@ -277,9 +277,10 @@ void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t) {
   }
 
   plumb_scope blocks = plumb_cpu_loop(m->kernel, plumb_dim_of(m->kernel->b, m->blocks), count, acc);
-  MlirValue ahead = plumb_code_times(c, blocks.index, t->prefetch_bytes);
+  MlirValue ahead = plumb_code_mul(c, blocks.index, t->prefetch_stride);
+  int bytes = plumb_layout_of(&m->packed).size * m->block / m->packed.block;
   for (int p = 0; p < t->panel_count; p++)
-    for (int64_t line = 0; line < t->prefetch_bytes; line += CACHE_LINE_BYTES)
+    for (int64_t line = 0; line < bytes; line += CACHE_LINE_BYTES)
       plumb_cpu_prefetch(m->kernel, bytes_after(m, byte_at(m, t->panels[p].prefetch, ahead), line));
   // The GEMV's two panels may be wider than NR, and then take turns at the registers.
   for (int first = 0; first < vectors; first += m->microkernel->nr_vectors)

@@ -175,15 +175,16 @@ static MlirValue per_value(plumb_builder *b, const onnx_node *node, MlirValue pa
 }
 
 // Level 4 allows the activations to be quantised to int8, in the blocks of the weights. Shorter
-// blocks are only more accurate. The other levels allow narrow floats, which gain a CPU nothing.
+// blocks are only more accurate, and with group indices the weights have none. The other levels
+// allow narrow floats, which gain a CPU nothing.
 static void allow_int8_activations(plumb_builder *b, const onnx_node *node, MlirValue y,
                                    int64_t block) {
-  enum { INT8_LEVEL = 4 };
+  enum { INT8_LEVEL = 4, GROUP_INDICES = 4 };
   MlirOperation matmul = plumb_producer(plumb_strip_views(b, y));
   int64_t length =
       block % PLUMB_LONGEST_INT8_BLOCK ? PLUMB_SHORTEST_INT8_BLOCK : PLUMB_LONGEST_INT8_BLOCK;
   if (plumb_attr_int(node, "accuracy_level", 0) == INT8_LEVEL && block % length == 0 &&
-      plumb_kind_of(b, matmul) == PLUMB_OP_CONTRACT)
+      !node->in[GROUP_INDICES].ptr && plumb_kind_of(b, matmul) == PLUMB_OP_CONTRACT)
     plumb_set_int8_block(b, matmul, length);
 }
 
