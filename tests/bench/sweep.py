@@ -14,9 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -27,6 +28,12 @@ from workloads import WORKLOADS, Graph, Workload
 
 FLOOR = 0.9
 TIMEOUT_S = 30
+
+
+class Timing(NamedTuple):
+    plumb_ms: float
+    peer_ms: float
+    compile_s: float
 
 
 def least_ms(run: Callable[[], object], seconds: float) -> float:
@@ -58,8 +65,41 @@ def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return bool(error <= 0.02 * np.linalg.norm(theirs.astype(np.float64)))
 
 
-def measure(build: Workload, folder: Path, flags: argparse.Namespace) -> tuple[float, float, float]:
-    """Returns Plumb's milliseconds, ONNX Runtime's, and the seconds that compiling took."""
+def time_plumb(
+    source: Path,
+    inputs: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    theirs: float,
+    flags: argparse.Namespace,
+) -> Timing:
+    """Compiles, checks and times the model, beside which it leaves its files."""
+    folder = source.parent
+    for i, array in enumerate(inputs):
+        np.save(folder / f"input_{i}.npy", array)
+    compiler = [flags.tools / "plumb-compile", source, "-o", folder / "model.plumb"]
+    compiler += flags.flag
+    start = time.perf_counter()
+    call(*compiler)
+    compile_s = time.perf_counter() - start
+
+    timer = [
+        flags.tools / "plumb-benchmark-module",
+        f"--module={folder}/model.plumb",
+        f"--threads={flags.threads}",
+        f"--seconds={flags.seconds}",
+        *(f"--input=@{folder}/input_{i}.npy" for i in range(len(inputs))),
+    ]
+    outputs = [f"--output=@{folder}/got_{i}.npy" for i in range(len(expected))]
+    ours = json.loads(call(*timer, "--json", *outputs))["min_ms"]
+    if flags.keep:
+        (folder / "report.txt").write_text(call(*compiler, "--report"))
+        (folder / "profile.txt").write_text(call(*timer, "--profile"))
+    if not all(agree(np.load(folder / f"got_{i}.npy"), array) for i, array in enumerate(expected)):
+        raise RuntimeError(f"the results differ (Plumb {ours:.3f} ms, the peer {theirs:.3f} ms)")
+    return Timing(ours, theirs, compile_s)
+
+
+def measure(build: Workload, folder: Path, flags: argparse.Namespace) -> Timing:
     g = Graph()
     model = g.model(build(g))
     options = onnxruntime.SessionOptions()
@@ -77,36 +117,19 @@ def measure(build: Workload, folder: Path, flags: argparse.Namespace) -> tuple[f
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         result.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * array.ndim))
     onnx.save(model, folder / "model.onnx")
-    for i, array in enumerate(g.feed.values()):
-        np.save(folder / f"input_{i}.npy", array)
-    compiler = [flags.tools / "plumb-compile", folder / "model.onnx", "-o", folder / "model.plumb"]
-    compiler += flags.flag
-    start = time.perf_counter()
-    call(*compiler)
-    compile_s = time.perf_counter() - start
-
-    timer = [
-        flags.tools / "plumb-benchmark-module",
-        f"--module={folder}/model.plumb",
-        f"--threads={flags.threads}",
-        f"--seconds={flags.seconds}",
-        *(f"--input=@{folder}/input_{i}.npy" for i in range(len(g.feed))),
-    ]
-    outputs = [f"--output=@{folder}/got_{i}.npy" for i in range(len(expected))]
-    ours = json.loads(call(*timer, "--json", *outputs))["min_ms"]
-    if flags.keep:
-        (folder / "report.txt").write_text(call(*compiler, "--report"))
-        (folder / "profile.txt").write_text(call(*timer, "--profile"))
-    if not all(agree(np.load(folder / f"got_{i}.npy"), array) for i, array in enumerate(expected)):
-        raise RuntimeError(
-            f"the results differ (Plumb {ours:.3f} ms, ONNX Runtime {theirs:.3f} ms)"
-        )
-    return ours, theirs, compile_s
+    return time_plumb(folder / "model.onnx", list(g.feed.values()), expected, theirs, flags)
 
 
-def main() -> int:
+def run_sweep(
+    description: str,
+    peer: str,
+    workloads: Mapping[str, Any],
+    measure: Callable[[Any, Path, argparse.Namespace], Timing],
+    floor: float,
+) -> int:
+    """Prints a row for each workload that the command line chooses, and gives the exit status."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tools", type=Path, metavar="TOOLS_DIR")
     parser.add_argument("--only", default="", metavar="REGEX")
@@ -115,14 +138,13 @@ def main() -> int:
     parser.add_argument("--flag", action="append", default=[], help="an option of plumb-compile")
     parser.add_argument("--keep", type=Path, metavar="DIR")
     flags = parser.parse_args()
-    onnxruntime.disable_telemetry_events()
-    chosen = {name: build for name, build in WORKLOADS.items() if re.search(flags.only, name)}
+    chosen = {name: build for name, build in workloads.items() if re.search(flags.only, name)}
     if not chosen:
         parser.error("no workload matches --only")
 
     speeds: dict[str, float] = {}
     failed = []
-    print(f"{'workload':28}{'Plumb ms':>11}{'ORT ms':>11}{'speed':>9}{'compile s':>11}")
+    print(f"{'workload':28}{'Plumb ms':>11}{peer + ' ms':>11}{'speed':>9}{'compile s':>11}")
     for name, build in chosen.items():
         with tempfile.TemporaryDirectory() as scratch:
             folder = flags.keep / name if flags.keep else Path(scratch)
@@ -147,8 +169,9 @@ def main() -> int:
             f"geometric mean {mean:.2f}, worst {speeds[worst]:.3f} ({worst}), "
             f"{sum(s < 1 for s in speeds.values())} of {len(speeds)} below 1, {len(failed)} failed"
         )
-    return 0 if not failed and min(speeds.values()) >= FLOOR else 1
+    return 0 if not failed and min(speeds.values()) >= floor else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    onnxruntime.disable_telemetry_events()
+    sys.exit(run_sweep(__doc__, "ORT", WORKLOADS, measure, FLOOR))
