@@ -20,6 +20,8 @@ static bool may_lie_in(plumb_op_kind kind, plumb_op_kind parent) {
     case PLUMB_OP_REDUCE:
     case PLUMB_OP_SCAN:
     case PLUMB_OP_SORT:
+    case PLUMB_OP_TOPK:
+    case PLUMB_OP_FFT:
     case PLUMB_OP_GATHER:
     case PLUMB_OP_SCATTER:
     case PLUMB_OP_CONTRACT:

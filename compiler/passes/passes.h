@@ -18,6 +18,7 @@ plumb_pass plumb_sink_views;
 plumb_pass plumb_fuse_lookup_tables;
 plumb_pass plumb_skip_unread_rows;
 plumb_pass plumb_drop_padding_taps;
+plumb_pass plumb_raise_topk;
 // It runs first, before constant folding widens the weights. The next three read its operations.
 plumb_pass plumb_raise_quantization;
 plumb_pass plumb_integer_matmuls, plumb_fold_requantization, plumb_narrow_rescales;
@@ -32,6 +33,9 @@ plumb_pass plumb_taps_as_columns;
 plumb_pass plumb_winograd;
 plumb_pass plumb_im2col;
 plumb_pass plumb_horizontal_fusion;
+plumb_pass plumb_decompose_topk;
+// These choose layouts, so no view may sink after them.
+plumb_pass plumb_decompose_fft_cpu, plumb_decompose_fft_gpu;
 // These go by the layouts that sink-views has chosen.
 plumb_pass plumb_reduce_thin_matmuls, plumb_transpose_matmuls;
 plumb_pass plumb_gather_channels_last, plumb_broadcast_repeats;

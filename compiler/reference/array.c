@@ -63,6 +63,14 @@ void plumb_append_axis(ref_array *x, int64_t size, int64_t stride) {
   x->strides[x->rank++] = stride;
 }
 
+ref_array plumb_with_axis_last(const ref_array *x, int axis) {
+  ref_array rows = {.store = x->store, .offset = x->offset};
+  for (int i = 0; i < x->rank; i++)
+    if (i != axis) plumb_append_axis(&rows, x->shape[i], x->strides[i]);
+  plumb_append_axis(&rows, x->shape[axis], x->strides[axis]);
+  return rows;
+}
+
 ref_array plumb_trailing_axes(const ref_array *x, int first) {
   ref_array rest = {x->store, .offset = x->offset};
   for (int i = first; i < x->rank; i++) plumb_append_axis(&rest, x->shape[i], x->strides[i]);

@@ -40,6 +40,7 @@ int64_t plumb_span(const ref_array *x, int first, int end);  // The product of t
 int64_t plumb_array_count(const ref_array *x);
 void plumb_append_axis(ref_array *x, int64_t size, int64_t stride);
 ref_array plumb_trailing_axes(const ref_array *x, int first);
+ref_array plumb_with_axis_last(const ref_array *x, int axis);
 // The offset in the store of row-major element `index` of the first `rank` axes.
 int64_t plumb_offset_at(const ref_array *x, int rank, int64_t index);
 

@@ -31,7 +31,8 @@ ref_array plumb_view_array(ref_run *r, MlirOperation op, const ref_array *x,
 typedef ref_array ref_evaluator(ref_run *r, MlirOperation op);
 ref_evaluator plumb_eval_constant, plumb_eval_sizes, plumb_eval_iota, plumb_eval_view,
     plumb_eval_concat, plumb_eval_pad, plumb_eval_gather, plumb_eval_scatter, plumb_eval_map,
-    plumb_eval_reduce, plumb_eval_scan, plumb_eval_sort, plumb_eval_contract, plumb_eval_conv;
+    plumb_eval_reduce, plumb_eval_scan, plumb_eval_sort, plumb_eval_fft, plumb_eval_contract,
+    plumb_eval_conv;
 // The part of `whole` that has x's shape and starts at low[k], or at 0 if that is NULL, on axis k.
 ref_array plumb_subarray(ref_run *r, const ref_array *whole, const ref_array *x,
                          const plumb_dim *low);

@@ -119,6 +119,7 @@ static ref_evaluator *const evaluators[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_SORT] = plumb_eval_sort,       [PLUMB_OP_CONCAT] = plumb_eval_concat,
     [PLUMB_OP_PAD] = plumb_eval_pad,         [PLUMB_OP_GATHER] = plumb_eval_gather,
     [PLUMB_OP_SCATTER] = plumb_eval_scatter, [PLUMB_OP_CONTRACT] = plumb_eval_contract,
+    [PLUMB_OP_TOPK] = plumb_eval_sort,       [PLUMB_OP_FFT] = plumb_eval_fft,
     [PLUMB_OP_CONV] = plumb_eval_conv,       [PLUMB_OP_SEED] = eval_seed,
 };
 

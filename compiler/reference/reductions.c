@@ -1,4 +1,4 @@
-// reductions.c: the operations that work along axes: reduce, scan and sort.
+// reductions.c: the operations that work along axes: reduce, scan, sort and topk.
 #include <math.h>
 #include <stdlib.h>
 
@@ -80,13 +80,15 @@ ref_array plumb_eval_reduce(ref_run *r, MlirOperation op) {
 
 ref_array plumb_eval_scan(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true), x = plumb_operand_array(r, op, 0);
-  ref_cursor cursor = plumb_cursor_on(&x);
+  int axis = plumb_ordered_axis(r->b, op);
+  ref_array rows = plumb_with_axis_last(&x, axis), results = plumb_with_axis_last(&y, axis);
+  ref_cursor cursor = plumb_cursor_on(&rows), out = plumb_cursor_on(&results);
   const accumulator empty = accumulator_for(r, op, &y);
   accumulator a = empty;
   for (int64_t i = 0, count = plumb_array_count(&y); i < count; i++) {
-    if (a.count == x.shape[x.rank - 1]) a = empty;
+    if (a.count == x.shape[axis]) a = empty;
     accumulate(&a, &cursor, 1);
-    store_result(&a, &y, i);
+    store_result(&a, &y, plumb_next_offset(&out));
   }
   return y;
 }
@@ -113,23 +115,26 @@ static int by_key(const void *left, const void *right) {
 
 // An element's sorted position is certain only if no error in the row could swap it with a
 // neighbour.
-static void bound_order(const entry *row, int64_t length, double *bounds) {
+static void bound_order(const entry *row, int64_t length, int64_t kept, double *bounds) {
   double reach = 0;
   for (int64_t i = 0; i < length; i++)
     reach = isnan(row[i].bound) ? INFINITY : fmax(reach, row[i].bound);
-  for (int64_t i = 1; reach > 0 && i < length; i++)
-    if (plumb_abs_diff(row[i - 1].value, row[i].value) <= 2 * reach)
-      bounds[i - 1] = bounds[i] = INFINITY;
+  for (int64_t i = 1; reach > 0 && i < length && i <= kept; i++) {
+    if (!(plumb_abs_diff(row[i - 1].value, row[i].value) <= 2 * reach)) continue;
+    bounds[i - 1] = INFINITY;
+    if (i < kept) bounds[i] = INFINITY;
+  }
 }
 
+// A topk is a sort that keeps only the start of each row.
 ref_array plumb_eval_sort(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, false), x = plumb_operand_array(r, op, 0);
   plumb_type type = plumb_type_of(r->b, plumb_operand(op, 0));
   uint64_t direction = plumb_get_descending(op) ? UINT64_MAX : 0;
-  int64_t length = x.shape[x.rank - 1];
+  int64_t length = x.shape[x.rank - 1], kept = y.shape[y.rank - 1];
   entry *row = plumb_need(calloc((size_t)length + 1, sizeof *row));
   ref_cursor cursor = plumb_cursor_on(&x);
-  for (int64_t first = 0, count = plumb_array_count(&y); first < count; first += length) {
+  for (int64_t first = 0, count = plumb_array_count(&y); first < count; first += kept) {
     for (int64_t i = 0; i < length; i++) {
       plumb_number number;
       double bound;
@@ -138,8 +143,8 @@ ref_array plumb_eval_sort(ref_run *r, MlirOperation op) {
           (entry){ascending_key(type, number) ^ direction, i, plumb_as_real(type, number), bound};
     }
     qsort(row, (size_t)length, sizeof *row, by_key);
-    for (int64_t i = 0; i < length; i++) y.store->numbers[first + i].integer = row[i].position;
-    if (y.store->bounds) bound_order(row, length, y.store->bounds + first);
+    for (int64_t i = 0; i < kept; i++) y.store->numbers[first + i].integer = row[i].position;
+    if (y.store->bounds) bound_order(row, length, kept, y.store->bounds + first);
   }
   free(row);
   return y;

@@ -145,7 +145,7 @@ static void examine(finder *f, const plumb_launch_facts *launch, bool has_remark
     note_launch(f,
                 "A scatter runs on one thread, since any two of its updates may go to one place.",
                 launch);
-  if (has_root(launch, "sort") || has_root(launch, "scan"))
+  if (has_root(launch, "sort") || has_root(launch, "topk") || has_root(launch, "scan"))
     note_launch(f, "A sort or a scan runs on one thread, since it has only one row.", launch);
 }
 

@@ -1,4 +1,6 @@
 // cost.c: the arithmetic and the memory traffic of a kernel.
+#include <math.h>
+
 #include "ir/dispatch/stages.h"
 #include "ir/encoding/encoding.h"
 #include "ir/tensor/attention.h"
@@ -38,9 +40,15 @@ static plumb_dim operations_in(plumb_builder *b, MlirOperation op) {
   switch (plumb_kind_of(b, op)) {
     case PLUMB_OP_MAP:
     case PLUMB_OP_REDUCE:
+    case PLUMB_OP_TOPK:
     case PLUMB_OP_QUANTIZE_BLOCKS:
     case PLUMB_OP_SCAN: return plumb_count_of(b, plumb_operand(op, 0));
     case PLUMB_OP_TRANSFORM: return plumb_dim_times(plumb_count_of(b, plumb_operand(op, 0)), 8);
+    case PLUMB_OP_FFT: {  // The usual count, 5 n log2(n).
+      MlirValue x = plumb_operand(op, 0);
+      int64_t length = plumb_dim_estimate(plumb_size_of(b, x, (int)plumb_get_axis(op)));
+      return plumb_dim_times(plumb_count_of(b, x), llround(5 * log2(fmax((double)length, 1))));
+    }
     case PLUMB_OP_CONTRACT: {
       plumb_dim columns = plumb_size_of(b, plumb_result(op), -1);
       return plumb_dim_times(plumb_dim_mul(left_elements(b, op), columns), 2);

@@ -9,7 +9,8 @@
 //  1. All its users are in one group and in its own block. So no op is computed by two kernels,
 //     and a group needs only one result.
 //  2. Each user computes that operand in registers: it is a map, a reduce, a gather that takes it
-//     as an index, or an attention that takes it as its mask or bias. A matmul reads its operands
+//     as an index, a scatter that takes it as positions, an FFT that takes it as its signal, or an
+//     attention that takes it as its mask or bias. A matmul reads its operands
 //     from memory, so it has no fused prologue.
 //  3. No view lies between the op and a user, since a group has one iteration space. The exception
 //     is the view that broadcasts a reduce's result back over its row, as in softmax. Maps may lie
@@ -25,7 +26,8 @@
 //     every value before it in that chain is used by maps alone. A map that only widens a quantised
 //     value is exempt, and so is the square of a value that is stored anyway.
 //  7. A group stops growing at a limit on its size and cost.
-//  8. A scan, a sort, a scatter or an attention joins no group, and so has no epilogue.
+//  8. A scan, a sort, a topk, an FFT, a scatter or an attention joins no group, and has no
+//  epilogue.
 //  9. Where two quantised matmuls meet in one group, the map that requantises the earlier does not
 //     join it, so that the earlier stores int8 and not i32.
 //
@@ -46,6 +48,7 @@
 #include "schedule/fusion.h"
 
 #include "ir/tensor/attention.h"
+#include "ir/tensor/fft.h"
 #include "ir/tensor/weights.h"
 
 // These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
@@ -108,7 +111,8 @@ static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
   plumb_op_kind kind = plumb_kind_of(b, mlirOpOperandGetOwner(use));
   unsigned index = mlirOpOperandGetOperandNumber(use);
   return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE ||
-         (kind == PLUMB_OP_GATHER && index > 0) ||
+         (kind == PLUMB_OP_GATHER && index > 0) || (kind == PLUMB_OP_SCATTER && index == 1) ||
+         (kind == PLUMB_OP_FFT && index < PLUMB_COMPLEX_PARTS) ||
          (kind == PLUMB_OP_ATTENTION && (index == PLUMB_MASK || index == PLUMB_BIAS));
 }
 
@@ -181,7 +185,8 @@ static bool is_sibling(plumb_builder *b, MlirOperation op, MlirOperation other) 
 static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool broadcast) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   const op_facts *facts = facts_of(f, op);
-  bool has_tiles = kind == PLUMB_OP_TRANSFORM || group->root == PLUMB_OP_TRANSFORM;
+  bool has_tiles = kind == PLUMB_OP_TRANSFORM || group->root == PLUMB_OP_TRANSFORM ||
+                   group->root == PLUMB_OP_FFT;
   int max_cost = has_tiles ? MAX_WINOGRAD_COST : MAX_GROUP_COST;
   if (group->size >= MAX_GROUP_SIZE || group->cost >= max_cost) return false;
   if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->row);
@@ -195,7 +200,8 @@ static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool
     return false;
   // Rule 6. Widening a quantised value is exempt: it is cheap, and the matmul then stores int8.
   // So is the square in an RMS norm.
-  if (kind != PLUMB_OP_MAP) return kind == PLUMB_OP_GATHER;
+  // A gather in a scatter's kernel might read its target, which then could not be updated in place.
+  if (kind != PLUMB_OP_MAP) return kind == PLUMB_OP_GATHER && group->root != PLUMB_OP_SCATTER;
   return !facts->epilogue || !group->row.ptr || dequantizes(f->b, op) ||
          squares_stored_value(f->b, op);
 }
@@ -205,8 +211,8 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   bool elementwise = kind == PLUMB_OP_MAP || kind == PLUMB_OP_GATHER;
   if (!elementwise && kind != PLUMB_OP_REDUCE && !takes_epilogue(kind) && kind != PLUMB_OP_SCAN &&
-      kind != PLUMB_OP_SORT && kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION &&
-      kind != PLUMB_OP_QUANTIZE_BLOCKS)
+      kind != PLUMB_OP_SORT && kind != PLUMB_OP_TOPK && kind != PLUMB_OP_FFT &&
+      kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION && kind != PLUMB_OP_QUANTIZE_BLOCKS)
     return;
   bool broadcast = false;
   plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &broadcast);

@@ -3,6 +3,7 @@
 #include "ir/encoding/panels.h"
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
+#include "ir/tensor/fft.h"
 #include "ir/tensor/views.h"
 #include "schedule/outliner.h"
 
@@ -122,6 +123,7 @@ static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, 
   if (kind == PLUMB_OP_SCATTER && !index) return plumb_locate(o, plumb_result(op));
   if (kind == PLUMB_OP_TRANSFORM && index)  // Its flags and weights are read as vectors.
     return index == 1 ? plumb_locate(o, x) : plumb_locate_dense(o, x);
+  if (kind == PLUMB_OP_FFT) return index < PLUMB_COMPLEX_PARTS ? NULL : plumb_locate_dense(o, x);
   if (kind == PLUMB_OP_ATTENTION)
     return index == PLUMB_MASK || index == PLUMB_BIAS ? NULL : plumb_locate(o, x);
   if (kind == PLUMB_OP_CONTRACT)
@@ -222,6 +224,8 @@ void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb
                                                          [PLUMB_OP_CONTRACT] = "contract",
                                                          [PLUMB_OP_SCAN] = "scan",
                                                          [PLUMB_OP_SORT] = "sort",
+                                                         [PLUMB_OP_TOPK] = "topk",
+                                                         [PLUMB_OP_FFT] = "fft",
                                                          [PLUMB_OP_QUANTIZE_BLOCKS] = "quantize",
                                                          [PLUMB_OP_SCATTER] = "scatter",
                                                          [PLUMB_OP_TRANSFORM] = "winograd",

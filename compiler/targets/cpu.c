@@ -37,6 +37,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"broadcast-repeats"},
     {"gather-channels-last"},
     {"split-reductions-cpu"},
+    {"decompose-fft-cpu"},
     {"narrow-exact-weights", widens_halves_cheaply},
     // Each matmul is packed by the first of these that takes it.
     {"pack-quantized-weights"},

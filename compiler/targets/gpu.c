@@ -21,6 +21,7 @@ static bool binds_enough_buffers(const plumb_target_options *options) {
 
 const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"raise-long-attention", binds_enough_buffers},
+    {"decompose-topk"},
     // Convolutions become matmuls.
     {"im2col"},
     {"cse"},
@@ -29,6 +30,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     // Launches are made few, and large enough to fill the device.
     {"horizontal-fusion"},
     {"split-reductions-gpu"},
+    {"decompose-fft-gpu"},
     // Each matmul is packed by the first of these that takes it.
     {"pack-gpu-int8-matmuls"},
     {"pack-gpu-matmuls", keeps_f32},

@@ -53,7 +53,8 @@ void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_flash_attention(plumb_cpu_kernel *k);
 void plumb_emit_staged_rows(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);
-void plumb_emit_sort(plumb_cpu_kernel *k);
+void plumb_emit_sort(plumb_cpu_kernel *k);  // Also a topk.
+void plumb_emit_fft(plumb_cpu_kernel *k);
 void plumb_emit_scatter(plumb_cpu_kernel *k);
 
 // map.c: begins the parallel loop over the chunks of `axis` and over all other axes but `skipped`,

@@ -19,6 +19,8 @@ static const struct {
     {"quantize", plumb_emit_quantize},
     {"scan", plumb_emit_scan},
     {"sort", plumb_emit_sort},
+    {"topk", plumb_emit_sort},
+    {"fft", plumb_emit_fft},
     {"scatter", plumb_emit_scatter},
     {"winograd", plumb_emit_transform},
     {"staged_attention", plumb_emit_staged_attention},

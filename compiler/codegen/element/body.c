@@ -71,7 +71,8 @@ static int read_step(reader *r, MlirValue x) {
   if (*known) return **known;
   MlirOperation op = plumb_producer(x);
   plumb_step step = {plumb_kind_of(b, op), op, plumb_type_of(b, x), plumb_get_fn(b, op), {0}, -1};
-  bool reads_own_operands = step.kind == PLUMB_OP_CONTRACT || step.kind == PLUMB_OP_ATTENTION;
+  bool reads_own_operands = step.kind == PLUMB_OP_CONTRACT || step.kind == PLUMB_OP_ATTENTION ||
+                            step.kind == PLUMB_OP_FFT;
   size_t count = reads_own_operands ? 0 : plumb_operand_count(op);
   if (step.kind == PLUMB_OP_TRANSFORM) count = 1;  // Its emitter reads the fallback's operands.
   step.operands = PLUMB_NEW(b->arena, int, count);

@@ -48,6 +48,7 @@ void plumb_gpu_emit_staged_rows(plumb_gpu_kernel *k);
 void plumb_gpu_emit_flash_attention(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scan(plumb_gpu_kernel *k);
 void plumb_gpu_emit_sort(plumb_gpu_kernel *k);
+void plumb_gpu_emit_fft(plumb_gpu_kernel *k);
 void plumb_gpu_emit_scatter(plumb_gpu_kernel *k);
 
 // staged_attention.c

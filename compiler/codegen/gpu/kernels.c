@@ -16,6 +16,7 @@ static const struct {
     {"contract", plumb_gpu_emit_matmul},
     {"scan", plumb_gpu_emit_scan},
     {"sort", plumb_gpu_emit_sort},
+    {"fft", plumb_gpu_emit_fft},
     {"scatter", plumb_gpu_emit_scatter},
     {"staged_attention", plumb_gpu_emit_staged_attention},
     {"staged_rows", plumb_gpu_emit_staged_rows},

@@ -1,12 +1,15 @@
-// ordered.c: scan and sort, in which a team of threads shares each row along the last axis.
+// ordered.c: scan and sort, in which a team of threads shares each row.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
 
 enum { MIN_THREADS = 128, MAX_THREADS = 512, SHORT_ROW = 256, SCANNED_PER_THREAD = 8 };
+// With this many rows, a thread for each keeps a device busy.
+enum { MANY_ROWS = 8192 };
 
 typedef struct row {
   plumb_gpu_kernel *k;
   const plumb_step *root;
+  int axis;
   plumb_team team;
   plumb_point start;
   MlirValue length;
@@ -15,12 +18,17 @@ typedef struct row {
 // Gives each member about `per_member` elements, if a workgroup has that many threads.
 static row begin_row(plumb_gpu_kernel *k, int per_member) {
   const plumb_fused *body = &k->e.body;
-  plumb_dim length = body->space.dims[body->space.rank - 1];
-  int64_t longest = plumb_gpu_split_sizes(k, length, SHORT_ROW).high;
+  row r = {.k = k, .root = plumb_root_of(body)};
+  r.axis = plumb_ordered_axis(k->b, r.root->op);
+  plumb_dim length = body->space.dims[r.axis];
+  plumb_axes rows = plumb_axis_range(0, body->space.rank) & ~plumb_axis(r.axis);
+  // Along an outer axis, neighbouring rows lie side by side. If each has one thread, the loads of a
+  // warp coalesce.
+  bool has_thread_per_row = r.axis < body->space.rank - 1 &&
+                            plumb_dim_estimate(plumb_count_along(body, rows)) >= MANY_ROWS;
+  int64_t longest = has_thread_per_row ? 1 : plumb_gpu_split_sizes(k, length, SHORT_ROW).high;
   int size = 1;
   while (size < MAX_THREADS && size < k->gpu.max_threads && size * per_member < longest) size *= 2;
-  plumb_axes rows = plumb_axis_range(0, body->space.rank - 1);
-  row r = {k, plumb_root_of(body)};
   r.team = plumb_gpu_launch_teams(k, size > MIN_THREADS ? size : MIN_THREADS, size, 1,
                                   plumb_count_along(&k->e.body, rows));
   r.start = plumb_origin_point(&k->e);
@@ -33,7 +41,7 @@ static row begin_row(plumb_gpu_kernel *k, int per_member) {
 }
 
 static plumb_point point_at(const row *r, MlirValue position) {
-  return plumb_advance(&r->k->e, &r->start, r->k->e.body.space.rank - 1, position);
+  return plumb_advance(&r->k->e, &r->start, r->axis, position);
 }
 
 static MlirValue source_at(const row *r, MlirValue position) {
@@ -156,7 +164,7 @@ void plumb_gpu_emit_sort(plumb_gpu_kernel *k) {
   set_entry(&r, loop.index, loop.index);
   plumb_code_end(c, &loop);
   plumb_gpu_statement(k, "fence");
-  MlirValue length = plumb_gpu_dim(k, k->e.body.space.dims[k->e.body.space.rank - 1]);
+  MlirValue length = plumb_gpu_dim(k, k->e.body.space.dims[r.axis]);
   MlirValue width = plumb_code_index(c, 1);
   plumb_scope merges = plumb_code_while(c, 1, &width);
   plumb_code_do(c, &merges, plumb_code_compare(c, PLUMB_IS_BELOW, width, length));

@@ -1,12 +1,9 @@
-// fourier.h: the discrete Fourier transform, as matmuls with matrices of roots of unity.
+// fourier.h: the discrete Fourier transform, as the front ends need it.
 #ifndef PLUMB_IMPORT_FORMULAS_FOURIER_H
 #define PLUMB_IMPORT_FORMULAS_FOURIER_H
 
+#include "ir/tensor/fft.h"
 #include "ir/tensor/views.h"
-
-typedef struct plumb_complex {
-  MlirValue real, imaginary;  // The second is null if it is all zero.
-} plumb_complex;
 
 // The first `count` frequencies of the last axis, which is cut or padded with zeros to `length`.
 // The inverse is not divided by the length.

@@ -7,6 +7,7 @@
 #include "ir/ops.h"
 #include "ir/shape/checks.h"
 #include "ir/tensor/attention.h"
+#include "ir/tensor/fft.h"
 #include "ir/tensor/views.h"
 #include "ir/text/text.h"
 
@@ -56,6 +57,13 @@ static void admit_view(plumb_builder *b, MlirOperation op) {
     plumb_require_at_most(b, plumb_dim_mul(plumb_dim_plus(reach, 1), is_read),
                           plumb_size_of(b, plumb_operand(op, 0), (int)i), "the reach of a step");
   }
+}
+
+// For an op that gives only the first of the results along an axis of its operand.
+static void admit_prefix(plumb_builder *b, MlirOperation op, int axis, int result_axis,
+                         const char *what) {
+  plumb_require_at_most(b, plumb_size_of(b, plumb_result(op), result_axis),
+                        plumb_size_of(b, plumb_operand(op, 0), axis), what);
 }
 
 static void admit_pad(plumb_builder *b, MlirOperation op) {
@@ -123,6 +131,14 @@ static void admit_operation(plumb_builder *b, MlirOperation op, void *unused) {
   if (kind == PLUMB_OP_PAD) admit_pad(b, op);
   if (kind == PLUMB_OP_GATHER) admit_gather(b, op);
   if (kind == PLUMB_OP_CONV) admit_conv(b, op);
+  if (kind == PLUMB_OP_TOPK) admit_prefix(b, op, -1, -1, "k");
+  if (kind == PLUMB_OP_FFT) {
+    int axis = (int)plumb_get_axis(op);
+    admit_prefix(b, op, axis, axis + 1, "the number of frequencies");
+    // Its roots follow from its length, and the target's pass gives it those that its kernel needs.
+    MlirValue signal[] = {plumb_operand(op, 0), plumb_operand(op, 1)};
+    mlirOperationSetOperands(op, PLUMB_COMPLEX_PARTS, signal);
+  }
   if (kind != PLUMB_OP_ATTENTION) return;
   // The reference interpreter runs the decomposition, and a target that has an emitter raises it.
   plumb_attention_op attention = plumb_read_attention(b, op);

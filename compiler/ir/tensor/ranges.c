@@ -168,6 +168,9 @@ static plumb_range range_of_result(search *s, MlirOperation op) {
   if (kind == PLUMB_OP_SIZES) return range_of_sizes(plumb_get_values(op));
   if (kind == PLUMB_OP_IOTA || kind == PLUMB_OP_SORT)
     return (plumb_range){0, plumb_dim_range(plumb_size_of(s->b, plumb_result(op), -1)).high - 1};
+  if (kind == PLUMB_OP_TOPK)
+    return (plumb_range){0,
+                         plumb_dim_range(plumb_size_of(s->b, plumb_operand(op, 0), -1)).high - 1};
   if (kind != PLUMB_OP_REDUCE) return anything;
   MlirValue x = plumb_operand(op, 0);
   plumb_fn fn = plumb_get_fn(s->b, op);

@@ -49,15 +49,32 @@ MlirValue plumb_reduce(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes ax
 }
 
 MlirValue plumb_scan(plumb_builder *b, plumb_fn fn, MlirValue x) {
-  if (plumb_dim_is(plumb_size_of(b, x, -1), 1) || is_empty(b, plumb_shape_of(b, x))) return x;
-  return plumb_result(combine(b, PLUMB_OP_SCAN, fn, 1, &x, plumb_shape_of(b, x)));
+  return plumb_scan_along(b, fn, x, plumb_rank_of(b, x) - 1);
+}
+
+MlirValue plumb_scan_along(plumb_builder *b, plumb_fn fn, MlirValue x, int axis) {
+  if (plumb_dim_is(plumb_size_of(b, x, axis), 1) || is_empty(b, plumb_shape_of(b, x))) return x;
+  MlirOperation op = combine(b, PLUMB_OP_SCAN, fn, 1, &x, plumb_shape_of(b, x));
+  if (axis != plumb_rank_of(b, x) - 1) plumb_set_axis(b, op, axis);
+  return plumb_result(op);
+}
+
+int plumb_ordered_axis(plumb_builder *b, MlirOperation op) {
+  return plumb_has_axis(op) ? (int)plumb_get_axis(op) : plumb_rank_of(b, plumb_result(op)) - 1;
 }
 
 MlirValue plumb_sort(plumb_builder *b, MlirValue x, bool descending) {
-  const plumb_shape *shape = plumb_shape_of(b, x);
-  if (plumb_dim_is(plumb_size_of(b, x, -1), 1) || is_empty(b, shape))
-    return zeros(b, PLUMB_I64, shape);
-  MlirOperation op = plumb_create_value(b, PLUMB_OP_SORT, 1, &x, PLUMB_I64, shape);
+  return plumb_topk(b, x, plumb_size_of(b, x, -1), descending);
+}
+
+MlirValue plumb_topk(plumb_builder *b, MlirValue x, plumb_dim k, bool descending) {
+  plumb_shape shape = *plumb_shape_of(b, x);
+  plumb_dim length = plumb_size_of(b, x, -1);
+  shape.dims[shape.rank - 1] = k;
+  if (plumb_dim_is(length, 1) || is_empty(b, &shape) || is_empty(b, plumb_shape_of(b, x)))
+    return zeros(b, PLUMB_I64, &shape);
+  plumb_op_kind kind = k == length ? PLUMB_OP_SORT : PLUMB_OP_TOPK;
+  MlirOperation op = plumb_create_value(b, kind, 1, &x, PLUMB_I64, &shape);
   plumb_set_descending(b, op, descending);
   return plumb_result(op);
 }

@@ -59,10 +59,15 @@ MlirOperation plumb_create_elementwise(plumb_builder *b, plumb_op_kind kind, int
 // elements give its identity. Narrow floats accumulate in f32, here and in matmuls and
 // convolutions.
 MlirValue plumb_reduce(plumb_builder *b, plumb_fn fn, MlirValue x, plumb_axes axes);
-// The inclusive prefix scan along the last axis.
+// The inclusive prefix scan along the last axis, and along any other.
 MlirValue plumb_scan(plumb_builder *b, plumb_fn fn, MlirValue x);
+MlirValue plumb_scan_along(plumb_builder *b, plumb_fn fn, MlirValue x, int axis);
+// The axis that a `scan`, a `sort` or a `topk` runs along.
+int plumb_ordered_axis(plumb_builder *b, MlirOperation op);
 // An argsort of the last axis, as i64. It is stable, and NaN is the largest value.
 MlirValue plumb_sort(plumb_builder *b, MlirValue x, bool descending);
+// The first `k` positions of that sort. The caller makes sure that a row has that many.
+MlirValue plumb_topk(plumb_builder *b, MlirValue x, plumb_dim k, bool descending);
 
 MlirValue plumb_concat(plumb_builder *b, size_t count, const MlirValue *parts, int axis);
 // Adds low[k] and high[k] elements, neither negative, to axis k. `value` has rank 0.

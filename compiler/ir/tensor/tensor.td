@@ -47,8 +47,13 @@ def Tensor_SubtractZeroPointOp : TensorValue<"subtract_zero_point", (ins Tensor:
 def Tensor_RescaleOp : TensorValue<"rescale",
     (ins Tensor:$source, Tensor:$multiplier, Tensor:$shift, OptionalAttr<Int>:$double_round)>;
 def Tensor_ReduceOp : TensorValue<"reduce", (ins Choice:$fn, Tensor:$source, Axes:$axes)>;
-def Tensor_ScanOp : TensorValue<"scan", (ins Choice:$fn, Tensor:$source)>;
+// With no `axis`, it runs along the last.
+def Tensor_ScanOp : TensorValue<"scan", (ins Choice:$fn, Tensor:$source, OptionalAttr<Int>:$axis)>;
 def Tensor_SortOp : TensorValue<"sort", (ins Tensor:$source, Int:$descending)>;
+// The first k positions of each row that `sort` would give, where k is the result's last size.
+def Tensor_TopkOp : TensorValue<"topk", (ins Tensor:$source, Int:$descending)>;
+// The discrete Fourier transform. ir/tensor/fft.h has the shapes and the formula.
+def Tensor_FftOp : TensorValue<"fft", (ins Tensor:$real, Tensor:$imaginary, Tensors:$roots, Int:$axis)>;
 def Tensor_ConcatOp : TensorValue<"concat", (ins Tensors:$parts, Int:$axis)>;
 def Tensor_PadOp : TensorValue<"pad", (ins Tensor:$source, Tensor:$padding, Dims:$low)>;
 def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indices)>;

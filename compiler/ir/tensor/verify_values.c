@@ -6,6 +6,7 @@
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/fft.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/quantize.h"
 #include "ir/verify.h"
@@ -147,13 +148,24 @@ static const char *verify_reduce(plumb_builder *b, MlirOperation op) {
 }
 
 static const char *verify_scan(plumb_builder *b, MlirOperation op) {
-  if (!result_shape(b, op)->rank) return "needs an axis";
+  if ((uint64_t)plumb_get_axis(op) >= (uint64_t)result_shape(b, op)->rank) return "needs an axis";
   return verify_same_shape(b, op) ? verify_same_shape(b, op) : verify_combiner(b, op);
 }
 
 static const char *verify_sort(plumb_builder *b, MlirOperation op) {
   if (!result_shape(b, op)->rank) return "needs an axis";
   return result_type(b, op) == PLUMB_I64 ? verify_same_shape(b, op) : wrong_type;
+}
+
+static const char *verify_topk(plumb_builder *b, MlirOperation op) {
+  plumb_shape shape = *operand_shape(b, op, 0);
+  if (!shape.rank || shape.rank != result_shape(b, op)->rank) return "needs an axis";
+  plumb_dim k = plumb_size_of(b, plumb_result(op), -1);
+  if (plumb_dim_range(k).low > plumb_dim_range(shape.dims[shape.rank - 1]).high)
+    return "takes more elements than a row has";
+  shape.dims[shape.rank - 1] = k;
+  if (!plumb_same_shape(&shape, result_shape(b, op))) return "must change no other axis";
+  return result_type(b, op) == PLUMB_I64 ? NULL : wrong_type;
 }
 
 static const char *verify_scatter(plumb_builder *b, MlirOperation op) {
@@ -405,6 +417,8 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_REDUCE] = verify_reduce,
     [PLUMB_OP_SCAN] = verify_scan,
     [PLUMB_OP_SORT] = verify_sort,
+    [PLUMB_OP_TOPK] = verify_topk,
+    [PLUMB_OP_FFT] = plumb_verify_fft,
     [PLUMB_OP_CONCAT] = verify_concat,
     [PLUMB_OP_PAD] = verify_pad,
     [PLUMB_OP_GATHER] = verify_gather,

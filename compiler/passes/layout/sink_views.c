@@ -79,6 +79,8 @@ static MlirValue permuted(plumb_builder *b, MlirOperation op, const int *order) 
   plumb_fn fn = plumb_get_fn(b, op);
   if (is_elementwise(kind)) y = reapplied(b, op, x);
   else if (kind == PLUMB_OP_REDUCE) y = plumb_reduce(b, fn, x[0], axes);
+  else if (kind == PLUMB_OP_SCAN)
+    y = plumb_scan_along(b, fn, x[0], back[plumb_ordered_axis(b, op)]);
   else if (kind == PLUMB_OP_PAD) y = permuted_pad(b, op, x[0], order);
   else y = plumb_concat(b, count, x, back[plumb_get_axis(op)]);
   return plumb_transpose(b, y, back);
@@ -132,7 +134,7 @@ static bool takes_any_layout(plumb_builder *b, MlirOperation op) {
   if (kind == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_CAST)
     return plumb_type_of(b, plumb_result(op)) != plumb_type_of(b, plumb_operand(op, 0));
   return is_elementwise(kind) || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_CONCAT ||
-         kind == PLUMB_OP_PAD;
+         kind == PLUMB_OP_PAD || kind == PLUMB_OP_SCAN;
 }
 
 // Returns the operation that now does op's work.

@@ -361,6 +361,34 @@ def test_linear_algebra(plumb, dtype, platform):
     check_cases(plumb, cases, platform)
 
 
+@pytest.mark.parametrize("dtype", types("float64", of=["float64", "complex128"]))
+def test_large_matrices_go_by_panels(plumb, dtype):
+    a, y = sample(dtype, 2, 101, 101, scale=0.02) + np.eye(101), sample(dtype, 2, 101, 5)
+    solve = partial(lax.linalg.triangular_solve, left_side=True)
+    cases = {
+        "cholesky": (jnp.linalg.cholesky, a @ a.conj().mT),
+        "lower": (partial(solve, lower=True), a, y),
+        "upper": (partial(solve, unit_diagonal=True), a, y),
+        "wide lu": (lax.linalg.lu, y.mT),
+        "square lu": (lax.linalg.lu, sample(dtype, 9, 9)),
+    }
+    check_cases(plumb, cases)
+
+
+def test_slices_of_a_sort(plumb):
+    x = sample("int32", 3, 70).astype(np.float32)  # With many ties.
+    x[0, 5] = np.nan
+    cases = {
+        "first": (lambda x: jnp.argsort(x)[:, :4], x),
+        "last": (lambda x: jnp.argsort(x)[:, -4:], x),
+        "reversed": (lambda x: jnp.argsort(x[0])[::-1][:5], x),
+        "values": (lambda x: jnp.sort(x, descending=True)[1:, 2:9:3], x),
+        "of columns": (lambda x: jnp.argsort(x, axis=0)[-2:], x.T),
+        "two keys": (lambda x: jnp.lexsort(x)[:6], x),
+    }
+    check_cases(plumb, cases)
+
+
 @pytest.mark.parametrize("dtype", types("uint32", of=["uint8", "uint16", "uint32", "uint64"]))
 def test_random_bits_are_those_of_xla(plumb, dtype):
     state = np.array([1, 2**32 - 1, 2**32 - 2, 2**32 - 1], np.uint32)

@@ -14,28 +14,23 @@ static MlirValue lower_top_k(plumb_builder *b, const onnx_node *node) {
   plumb_dim k = plumb_as_size(b, given, "k");
   plumb_require_at_most(b, k, plumb_size_of(b, x, last), "k");
   plumb_attr_flag(node, "sorted", true);  // Any order will do when it is 0.
-  MlirValue order = plumb_sort(b, x, plumb_attr_flag(node, "largest", true));
-  MlirValue indices =
-      plumb_move_axis(b, plumb_narrow(b, order, last, plumb_dim_of(b, 0), k), last, axis);
+  MlirValue order = plumb_topk(b, x, k, plumb_attr_flag(node, "largest", true));
+  MlirValue indices = plumb_move_axis(b, order, last, axis);
   node->out[1].tensor = indices;
   return plumb_take_along_clamped(b, node->in[0], indices, axis);
 }
 
-// x moved one place up the last axis, with `first` in the gap.
-static MlirValue shifted(plumb_builder *b, MlirValue x, MlirValue first) {
-  return plumb_pad_axis(b, x, plumb_rank_of(b, x) - 1, plumb_dim_of(b, 1), plumb_dim_of(b, -1),
-                        first);
-}
-
 static MlirValue accumulate(plumb_builder *b, const onnx_node *node, MlirValue x, int axis) {
   plumb_fn fn = (plumb_fn)node->op->variant;
-  int last = plumb_rank_of(b, x) - 1;
   bool reverse = plumb_attr_flag(node, "reverse", false);
-  x = plumb_move_axis(b, x, axis, last);
-  if (reverse) x = plumb_reverse(b, x, last);
-  x = plumb_scan(b, fn, x);
-  if (plumb_attr_flag(node, "exclusive", false)) x = shifted(b, x, plumb_identity_like(b, fn, x));
-  return plumb_move_axis(b, reverse ? plumb_reverse(b, x, last) : x, last, axis);
+  if (reverse) x = plumb_reverse(b, x, axis);
+  // An exclusive scan is that of all but the last element, after an identity.
+  plumb_dim shift = plumb_dim_of(b, plumb_attr_flag(node, "exclusive", false));
+  plumb_dim size = plumb_size_of(b, x, axis), zero = plumb_dim_of(b, 0);
+  shift = plumb_dim_min(shift, size);
+  x = plumb_scan_along(b, fn, plumb_narrow(b, x, axis, zero, plumb_dim_sub(size, shift)), axis);
+  x = plumb_pad_axis(b, x, axis, shift, zero, plumb_identity_like(b, fn, x));
+  return reverse ? plumb_reverse(b, x, axis) : x;
 }
 
 // An axis that comes from data is the middle one of [before, size, after], with bound sizes.

@@ -132,13 +132,13 @@ static bool is_cumulative(plumb_builder *b, const reduction *r, const sliding *s
 
 static MlirValue *accumulate(const reduction *r, const sliding *s) {
   plumb_builder *b = r->body->b;
-  int axis = plumb_last_axis(s->active), last = r->rank - 1;
+  int axis = plumb_last_axis(s->active);
   bool backwards = plumb_dim_is(s->pooling.window.low[axis], 0);
   MlirValue *results = PLUMB_NEW(b->arena, MlirValue, r->inputs.count);
   for (size_t k = 0; k < r->inputs.count; k++) {
     MlirValue x = plumb_cast(b, r->inputs.items[k], r->body->results.items[k]->type);
-    x = plumb_move_axis(b, backwards ? plumb_reverse(b, x, axis) : x, axis, last);
-    x = plumb_move_axis(b, plumb_scan(b, plumb_hlo_combiner(r->body, k), x), last, axis);
+    if (backwards) x = plumb_reverse(b, x, axis);
+    x = plumb_scan_along(b, plumb_hlo_combiner(r->body, k), x, axis);
     results[k] = backwards ? plumb_reverse(b, x, axis) : x;
   }
   return results;

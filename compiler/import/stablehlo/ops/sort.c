@@ -82,29 +82,32 @@ static MlirValue permuted(plumb_builder *b, MlirValue x, MlirValue order) {
   return plumb_take_along_clamped(b, x, order, plumb_rank_of(b, x) - 1);
 }
 
-static MlirValue first_of(plumb_builder *b, MlirValue x, plumb_dim count) {
-  plumb_require_at_least(b, count, 0, "k");
-  plumb_require_at_most(b, count, plumb_size_of(b, x, -1), "k");
-  return plumb_narrow(b, x, -1, plumb_dim_of(b, 0), count);
+// The positions of the first `kept` elements in sorted order, or of all of them if it is NULL.
+static MlirValue order_of(plumb_builder *b, MlirValue key, plumb_dim kept, bool descending) {
+  if (!kept) return plumb_sort(b, key, descending);
+  plumb_require_at_least(b, kept, 0, "k");
+  plumb_require_at_most(b, kept, plumb_size_of(b, key, -1), "k");
+  return plumb_topk(b, key, kept, descending);
 }
 
 // By the last key first, since each sort keeps the order of the one before among its ties.
-static MlirValue order_by_keys(const comparator *c, sort_keys keys, const MlirValue *x) {
+static MlirValue order_by_keys(const comparator *c, sort_keys keys, const MlirValue *x,
+                               plumb_dim kept) {
   plumb_builder *b = c->body->b;
   MlirValue order = {0};
   while (keys.count--) {
     MlirValue key =
         plumb_hlo_apply_term(c->body, keys.items[keys.count].term, arguments_for(c, x, x));
     if (plumb_type_of(b, key) == PLUMB_BOOL) key = plumb_cast(b, key, PLUMB_U8);
-    MlirValue step =
-        plumb_sort(b, order.ptr ? permuted(b, key, order) : key, keys.items[keys.count].descending);
+    if (order.ptr) key = permuted(b, key, order);
+    MlirValue step = order_of(b, key, keys.count ? NULL : kept, keys.items[keys.count].descending);
     order = order.ptr ? permuted(b, order, step) : step;
   }
   return order;
 }
 
 // For any comparator: an element's position is the number of those that come before it.
-static MlirValue order_by_counting(const comparator *c, mlir_tensors x) {
+static MlirValue order_by_counting(const comparator *c, mlir_tensors x, plumb_dim kept) {
   plumb_builder *b = c->body->b;
   int last = plumb_rank_of(b, x.items[0]) - 1;
   MlirValue *mine = PLUMB_NEW(b->arena, MlirValue, 2 * x.count), *other = mine + x.count, facts[4];
@@ -119,7 +122,7 @@ static MlirValue order_by_counting(const comparator *c, mlir_tensors x) {
   MlirValue before =
       plumb_express(b, "below, above, i, k: i32(below == above ? k < i : below)", facts);
   plumb_axes others = plumb_axis(last + 1);
-  return plumb_sort(b, plumb_squeeze(b, plumb_reduce(b, PLUMB_ADD, before, others), others), false);
+  return order_of(b, plumb_reduce_away(b, PLUMB_ADD, before, others), kept, false);
 }
 
 // The first `kept` elements, or all if it is NULL, of each of `count` operands in sorted order.
@@ -132,9 +135,8 @@ static MlirValue give_sorted(const mlir_node *node, size_t count, int axis, plum
   comparator c = read_comparator(node, count, x.count);
   sort_keys keys = {0};
   MlirValue order = find_keys(&c, c.body->results.items[0], &keys)
-                        ? order_by_keys(&c, keys, x.items)
-                        : order_by_counting(&c, x);
-  if (kept) order = first_of(b, order, kept);
+                        ? order_by_keys(&c, keys, x.items, kept)
+                        : order_by_counting(&c, x, kept);
   for (size_t k = 0; k < x.count; k++)
     x.items[k] = plumb_move_axis(b, permuted(b, x.items[k], order), last, axis);
   return plumb_hlo_give_tensors(node, x.count, x.items);
@@ -183,7 +185,7 @@ static MlirValue lower_top_k(plumb_builder *b, const mlir_node *node) {
   if (plumb_is_float(plumb_type_of(b, x))) key = plumb_express(b, "x: total_order(x)", &x);
   bool largest = !find_setting(node, "largest").ptr || setting_of(node, "largest");
   plumb_dim count = read_count(node, "k");
-  MlirValue order = first_of(b, plumb_sort(b, key, largest), count);
+  MlirValue order = order_of(b, key, count, largest);
   node->out[1].tensor = plumb_cast(b, order, plumb_mlir_result_element(node, 1));
   return permuted(b, x, order);
 }

@@ -1,0 +1,112 @@
+// scatter.c: applies updates in order. It is a single task, because any two may have one position.
+//
+//   for each row of updates
+//     for each vector of the row
+//       if its positions are adjacent and inside the target: update them all at once
+//       else: update them one by one
+#include <mlir-c/BuiltinTypes.h>
+
+#include "codegen/cpu/emitters.h"
+#include "codegen/element/apply.h"
+
+static MlirValue target_of(plumb_cpu_kernel *k) {
+  return plumb_cpu_pointer(k, k->e.body.accesses.items[k->e.body.store].pointer);
+}
+
+static MlirValue is_inside(plumb_cpu_kernel *k, MlirValue position) {
+  MlirValue result = plumb_result(plumb_root_of(&k->e.body)->op);
+  return plumb_code_compare(k->c, PLUMB_IS_BELOW, position,
+                            plumb_cpu_dim(k, plumb_count_of(k->b, result)));
+}
+
+// Applies the updates at `p` to the adjacent elements that begin at `address`.
+static void update(plumb_cpu_kernel *k, plumb_point *p, MlirValue address) {
+  plumb_code *c = k->c;
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
+  plumb_lanes elements = plumb_cpu_contiguous(k, plumb_code_index(c, 0), p->lanes);
+  MlirValue value = plumb_value_at(&k->e, p, scatter->operands[1]);
+  if (scatter->fn != PLUMB_SELECT) {
+    MlirValue old = plumb_cpu_load(k, address, scatter->type, elements);
+    value = plumb_combine(&k->e, scatter, plumb_to_working(c, scatter->type, old), value);
+  }
+  value = plumb_code_splat(c, plumb_to_stored(c, scatter->type, value), p->lanes);
+  plumb_cpu_store(k, address, scatter->type, elements, value);
+}
+
+// An update that lies outside goes to scratch. A branch would be mispredicted wherever a mask
+// chooses which updates to drop, as in NonZero.
+static void update_one(plumb_cpu_kernel *k, plumb_point *p) {
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
+  MlirValue position = plumb_value_at(&k->e, p, scatter->operands[0]);
+  MlirValue address = plumb_cpu_address(k, target_of(k), scatter->type, position);
+  update(k, p, plumb_code_select(k->c, is_inside(k, position), address, k->scratch));
+}
+
+static void update_each(plumb_cpu_kernel *k, const plumb_point *row, plumb_interval interval) {
+  plumb_scope loop =
+      plumb_code_for(k->c, interval.begin, interval.end, plumb_code_index(k->c, 1), 0, NULL);
+  plumb_point p = plumb_advance(&k->e, row, interval.axis, loop.index);
+  update_one(k, &p);
+  plumb_code_end(k->c, &loop);
+}
+
+// Updates the whole vectors of a row, and returns the position at which they end.
+static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plumb_interval whole) {
+  plumb_code *c = k->c;
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
+  int lanes = plumb_cpu_lanes(k);
+  MlirValue step = plumb_code_index(c, lanes);
+  MlirValue end = plumb_code_mul(c, plumb_code_quotient(c, whole.end, step), step);
+  plumb_scope vectors = plumb_code_for(c, whole.begin, end, step, 0, NULL);
+  plumb_point p = plumb_advance(&k->e, row, whole.axis, vectors.index);
+  p = plumb_vectorize(&k->e, &p, whole.axis, lanes, (MlirValue){0});
+  MlirValue positions = plumb_code_splat(c, plumb_value_at(&k->e, &p, scatter->operands[0]), lanes);
+  MlirValue first = plumb_code_extract(c, positions, 0);
+  MlirValue run = plumb_code_add(c, first, plumb_code_iota(c, plumb_code_index_type(c), lanes, 1));
+  MlirValue has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
+  MlirValue fits = is_inside(k, first);
+  fits =
+      plumb_code_binary(c, "arith.andi", fits, is_inside(k, plumb_code_plus(c, first, lanes - 1)));
+  MlirValue never = plumb_code_integer(c, mlirValueGetType(fits), 0);
+  plumb_scope is_run = plumb_code_if(c, plumb_code_select(c, has_gap, never, fits), 0, NULL);
+  update(k, &p, plumb_cpu_address(k, target_of(k), scatter->type, first));
+  plumb_code_else(c, &is_run);
+  update_each(k, row,
+              (plumb_interval){.axis = whole.axis,
+                               .begin = vectors.index,
+                               .end = plumb_code_plus(c, vectors.index, lanes)});
+  plumb_code_end(c, &is_run);
+  plumb_code_end(c, &vectors);
+  return end;
+}
+
+// Positions are likely to be adjacent along the last axis of a window or a row, and not in a list
+// of single points.
+static bool may_be_adjacent(const plumb_cpu_kernel *k, int axis) {
+  const plumb_fused *body = &k->e.body;
+  const plumb_step *scatter = plumb_root_of(body);
+  const plumb_step *positions = &body->steps.items[scatter->operands[0]];
+  if (positions->kind == PLUMB_DISPATCH_INDEX)
+    return plumb_dim_is(body->accesses.items[positions->access].view.strides[axis], 1);
+  return plumb_live_axes(body) != plumb_axis(axis);
+}
+
+void plumb_emit_scatter(plumb_cpu_kernel *k) {
+  const plumb_fused *body = &k->e.body;
+  k->call.scratch = plumb_dim_of(k->b, sizeof(plumb_number));
+  plumb_point p = plumb_origin_point(&k->e);
+  if (!plumb_live_axes(body)) {
+    update_one(k, &p);
+    return;
+  }
+  int last = plumb_last_axis(plumb_live_axes(body));
+  plumb_scope loops[PLUMB_RANK_LIMIT];
+  for (int axis = 0; axis < last; axis++) {
+    loops[axis] = plumb_cpu_loop(k, body->space.dims[axis], 0, NULL);
+    p = plumb_advance(&k->e, &p, axis, loops[axis].index);
+  }
+  plumb_interval row = plumb_whole_axis(k, last);
+  if (may_be_adjacent(k, last)) row.begin = update_vectors(k, &p, row);
+  update_each(k, &p, row);
+  for (int axis = last - 1; axis >= 0; axis--) plumb_code_end(k->c, &loops[axis]);
+}
