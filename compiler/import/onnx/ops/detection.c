@@ -142,83 +142,113 @@ static MlirValue lower_max_roi_pool(plumb_builder *b, const onnx_node *node) {
   return pooled_image(b, plumb_keep_if(b, filled, y, 0));
 }
 
-// Each is [batch, classes or 1, boxes or 1].
-typedef struct boxes {
-  MlirValue low[2], high[2];
-} boxes;
+// What non-maximum suppression knows of a box: its edges on each side, and its area.
+enum { LOW_EDGES = 0, HIGH_EDGES = 2, AREA = 4, BOX_FIELDS };
 
-static boxes read_boxes(plumb_builder *b, const onnx_node *node, const plumb_shape *scores) {
-  MlirValue x = plumb_input_of_shape(
-      node, 0, &(plumb_shape){3, {scores->dims[0], scores->dims[2], plumb_dim_of(b, 4)}});
-  x = plumb_insert_axes(b, x, 1, 1);
-  boxes all;
-  for (int side = 0; side < 2; side++) {
-    MlirValue first = plumb_at(b, x, 3, plumb_dim_of(b, side));
-    MlirValue second = plumb_at(b, x, 3, plumb_dim_of(b, side + 2));
-    bool centered = plumb_attr_flag(node, "center_point_box", false);
-    if (centered) second = plumb_times(b, second, 0.5);
-    all.low[side] = plumb_binary(b, centered ? PLUMB_SUB : PLUMB_MIN, first, second);
-    all.high[side] = plumb_binary(b, centered ? PLUMB_ADD : PLUMB_MAX, first, second);
-  }
-  return all;
+static MlirValue area(plumb_builder *b, const MlirValue *box) {
+  return plumb_express(b, "top, left, bottom, right: max(bottom - top, 0) * max(right - left, 0)",
+                       box);
 }
 
-static MlirValue area(plumb_builder *b, const boxes *x) {
-  MlirValue height = plumb_binary_with(b, PLUMB_MAX, plumb_sub(b, x->high[0], x->low[0]), 0);
-  return plumb_mul(b, height,
-                   plumb_binary_with(b, PLUMB_MAX, plumb_sub(b, x->high[1], x->low[1]), 0));
+// [field, batch, classes, candidates], for the boxes at `order`.
+static MlirValue read_boxes(plumb_builder *b, const onnx_node *node, const plumb_shape *scores,
+                            MlirValue order) {
+  MlirValue x = plumb_input_of_shape(
+      node, 0, &(plumb_shape){3, {scores->dims[0], scores->dims[2], plumb_dim_of(b, 4)}});
+  x = plumb_insert_axes(b, plumb_move_axis(b, x, 2, 0), 2, 1);
+  x = plumb_take_along_clamped(b, x, plumb_insert_axes(b, order, 0, 1), 3);
+  MlirValue fields[BOX_FIELDS];
+  for (int side = 0; side < 2; side++) {
+    MlirValue first = plumb_narrow(b, x, 0, plumb_dim_of(b, side), plumb_dim_of(b, 1));
+    MlirValue second = plumb_narrow(b, x, 0, plumb_dim_of(b, side + 2), plumb_dim_of(b, 1));
+    bool centered = plumb_attr_flag(node, "center_point_box", false);
+    if (centered) second = plumb_times(b, second, 0.5);
+    fields[LOW_EDGES + side] = plumb_binary(b, centered ? PLUMB_SUB : PLUMB_MIN, first, second);
+    fields[HIGH_EDGES + side] = plumb_binary(b, centered ? PLUMB_ADD : PLUMB_MAX, first, second);
+  }
+  fields[AREA] = area(b, fields);
+  return plumb_concat(b, BOX_FIELDS, fields, 0);
 }
 
 // The intersection over union of each box with the one at `index`.
-static MlirValue overlap(plumb_builder *b, const boxes *all, MlirValue index) {
-  boxes one, shared;
-  for (int side = 0; side < 2; side++) {
-    one.low[side] = plumb_take_along_clamped(b, all->low[side], index, 2);
-    one.high[side] = plumb_take_along_clamped(b, all->high[side], index, 2);
-    shared.low[side] = plumb_binary(b, PLUMB_MAX, all->low[side], one.low[side]);
-    shared.high[side] = plumb_binary(b, PLUMB_MIN, all->high[side], one.high[side]);
+static MlirValue overlap(plumb_builder *b, MlirValue boxes, MlirValue index) {
+  MlirValue picked = plumb_take_along_clamped(b, boxes, plumb_insert_axes(b, index, 0, 1), 3);
+  MlirValue shared[BOX_FIELDS];
+  for (int field = 0; field < BOX_FIELDS; field++) {
+    MlirValue each = plumb_at(b, boxes, 0, plumb_dim_of(b, field));
+    MlirValue one = plumb_at(b, picked, 0, plumb_dim_of(b, field));
+    // A NaN edge makes its box's area NaN, so the edges need no `min` or `max` that looks for one.
+    const char *formula = field < HIGH_EDGES ? "x, y: y < x ? x : y"
+                          : field < AREA     ? "x, y: x < y ? x : y"
+                                             : "x, y: x + y";
+    shared[field] = plumb_express(b, formula, (MlirValue[]){each, one});
   }
-  MlirValue common = area(b, &shared), each = area(b, all);
-  return plumb_div(b, common, plumb_sub(b, plumb_add(b, each, area(b, &one)), common));
-}
-
-// The first of the best boxes that are left in each class, or a position past the last.
-static MlirValue best_box(plumb_builder *b, MlirValue scores, MlirValue left) {
-  MlirValue best =
-      plumb_reduce(b, PLUMB_MAX, plumb_keep_if(b, left, scores, -INFINITY), plumb_axis(2));
-  MlirValue wins = plumb_binary(b, PLUMB_AND, left, plumb_binary(b, PLUMB_EQUAL, scores, best));
-  MlirValue positions =
-      plumb_keep_if(b, wins, plumb_positions(b, scores, 2), (double)PLUMB_MAX_DIMENSION);
-  return plumb_reduce(b, PLUMB_MIN, positions, plumb_axis(2));
+  MlirValue common = area(b, shared);
+  return plumb_div(b, common, plumb_sub(b, shared[AREA], common));
 }
 
 static bool is_given(plumb_builder *b, MlirValue x) {
   return x.ptr && !plumb_dim_is(plumb_count_of(b, x), 0);
 }
 
-// [batch, classes, rounds]. Each round picks one box of every class, until none has any left.
+// The boxes that pass the score threshold, best first. Each class has as many as the one with most.
+typedef struct candidates {
+  plumb_dim count;
+  MlirValue order;   // [batch, classes, count]: their positions among all the boxes.
+  MlirValue passes;  // [batch, classes, 1]: how many really pass.
+} candidates;
+
+static candidates find_candidates(plumb_builder *b, const onnx_node *node, MlirValue scores) {
+  MlirValue passes = is_given(b, node->in[4])
+                         ? plumb_binary(b, PLUMB_LESS, plumb_scalar_input(node, 4), scores)
+                         : plumb_binary(b, PLUMB_EQUAL, scores, scores);
+  plumb_dim all = plumb_size_of(b, scores, 2);
+  plumb_type type = plumb_dim_range(all).high <= INT32_MAX ? PLUMB_I32 : PLUMB_I64;
+  candidates c = {.passes = plumb_reduce(b, PLUMB_ADD, plumb_cast(b, passes, type), plumb_axis(2))};
+  MlirValue most = plumb_reduce(b, PLUMB_MAX, c.passes, plumb_all_axes(b, c.passes));
+  c.count =
+      plumb_dim_min(plumb_as_size(b, plumb_binary_with(b, PLUMB_MAX, most, 0), "candidates"), all);
+  // NaN sorts last, even after a score of -inf that passes.
+  MlirValue keys = plumb_keep_if(b, passes, plumb_unary(b, PLUMB_NEG, scores), NAN);
+  c.order = plumb_topk(b, keys, c.count, false);
+  return c;
+}
+
+// [batch, classes, rounds], as positions among the candidates, or their count for none. Each round
+// picks the first box that is left in every class, and suppresses those that overlap it.
 static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue scores,
-                            plumb_dim max_count) {
-  boxes all = read_boxes(b, node, plumb_shape_of(b, scores));
+                            const candidates *c, plumb_dim max_count) {
+  MlirValue boxes = read_boxes(b, node, plumb_shape_of(b, scores), c->order);
   MlirValue limit =
       is_given(b, node->in[3]) ? plumb_scalar_input(node, 3) : plumb_like(b, scores, 0);
-  MlirValue state[4] = {plumb_integer(b, PLUMB_BOOL, 1)};
-  state[1] = is_given(b, node->in[4])
-                 ? plumb_binary(b, PLUMB_LESS, plumb_scalar_input(node, 4), scores)
-                 : plumb_binary(b, PLUMB_EQUAL, scores, scores);
-  state[2] = plumb_integer(b, PLUMB_I64, 0);
-  plumb_region loop = plumb_loop_begin(b, max_count, true, 3, state);
-  MlirValue pick = best_box(b, scores, loop.values[1]);
-  MlirValue others = plumb_binary(b, PLUMB_NOT_EQUAL, plumb_positions(b, scores, 2), pick);
-  others = plumb_binary(b, PLUMB_AND, others, loop.values[1]);
-  state[1] =
-      plumb_replace_if(b, plumb_binary(b, PLUMB_LESS, limit, overlap(b, &all, pick)), 0, others);
-  state[0] = plumb_reduce_away(b, PLUMB_OR, plumb_flatten(b, state[1]), plumb_axis(0));
-  state[2] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
-  state[3] = plumb_squeeze(b, pick, plumb_axis(2));
+  // A box that is left holds its own position, and any other holds `none`.
+  enum { GOES_ON, LEFT, PICK, ROUNDS, CARRIED };
+  MlirValue none = plumb_size(b, plumb_type_of(b, c->passes), c->count), state[CARRIED + 1];
+  MlirValue positions = plumb_cast_like(b, plumb_positions(b, c->order, 2), none);
+  state[GOES_ON] = plumb_integer(b, PLUMB_BOOL, 1);
+  state[LEFT] = plumb_express(b, "i, passes, none: i < passes ? i : none",
+                              (MlirValue[]){positions, c->passes, none});
+  state[PICK] =
+      plumb_express(b, "passes, none: 0 < passes ? 0 : none", (MlirValue[]){c->passes, none});
+  state[ROUNDS] = plumb_integer(b, PLUMB_I64, 0);
+  max_count = plumb_dim_min(max_count, c->count);
+
+  plumb_region loop = plumb_loop_begin(b, max_count, true, CARRIED, state);
+  MlirValue pick = loop.values[PICK];
+  state[CARRIED] = plumb_squeeze(b, pick, plumb_axis(2));
+  MlirValue overlaps = overlap(b, boxes, plumb_cast(b, pick, PLUMB_I64));
+  state[LEFT] =
+      plumb_express(b, "i, pick, none, limit, overlap: i == pick | limit < overlap ? none : i",
+                    (MlirValue[]){loop.values[LEFT], pick, none, limit, overlaps});
+  state[PICK] = plumb_reduce(b, PLUMB_MIN, state[LEFT], plumb_axis(2));
+  MlirValue first = plumb_reduce_away(b, PLUMB_MIN, state[PICK], plumb_all_axes(b, pick));
+  state[GOES_ON] = plumb_binary(b, PLUMB_LESS, first, none);
+  state[ROUNDS] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
   plumb_loop_end(b, &loop, 1, state);
-  plumb_dim rounds = plumb_dim_min(plumb_as_size(b, loop.values[2], "rounds"), max_count);
-  return plumb_move_axis(b, plumb_narrow(b, loop.values[3], 0, plumb_dim_of(b, 0), rounds), 0, 2);
+
+  plumb_dim rounds = plumb_dim_min(plumb_as_size(b, loop.values[ROUNDS], "rounds"), max_count);
+  MlirValue picks = plumb_narrow(b, loop.values[CARRIED], 0, plumb_dim_of(b, 0), rounds);
+  return plumb_cast(b, plumb_move_axis(b, picks, 0, 2), PLUMB_I64);
 }
 
 static MlirValue lower_non_max_suppression(plumb_builder *b, const onnx_node *node) {
@@ -229,8 +259,10 @@ static MlirValue lower_non_max_suppression(plumb_builder *b, const onnx_node *no
   MlirValue max_count = plumb_cast(b, plumb_scalar_input(node, 2), PLUMB_I64);
   max_count =
       plumb_binary_with_size(b, PLUMB_MIN, plumb_binary_with(b, PLUMB_MAX, max_count, 0), count);
-  MlirValue picks = pick_boxes(b, node, scores, plumb_as_size(b, max_count, "boxes"));
-  MlirValue points = plumb_move_axis(b, plumb_nonzero(b, plumb_is_inside(b, picks, count)), 0, 1);
+  candidates c = find_candidates(b, node, scores);
+  MlirValue picks = pick_boxes(b, node, scores, &c, plumb_as_size(b, max_count, "boxes"));
+  MlirValue points = plumb_move_axis(b, plumb_nonzero(b, plumb_is_inside(b, picks, c.count)), 0, 1);
+  picks = plumb_take_along_clamped(b, c.order, picks, 2);
   MlirValue box = plumb_insert_axes(b, plumb_take_points(b, picks, points, 0), 1, 1);
   return plumb_select(b, plumb_binary_with(b, PLUMB_LESS, plumb_positions(b, points, 1), 2), points,
                       box);

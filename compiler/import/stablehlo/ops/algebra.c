@@ -1,107 +1,207 @@
 // algebra.c: factorisations and triangular systems, as a loop over rows.
+//
+// The algorithms are left-looking: a step reads the rows that are finished, and writes only its
+// own, by a scatter that updates the loop's matrix in place. So no step copies the matrix, and its
+// work is a matrix-vector product with the finished part.
+//
+// A large matrix goes by panels of rows, as in LAPACK. One matmul takes the finished part off a
+// whole panel, which is then a small problem of the same kind.
 #include "import/formulas/indexing.h"
+#include "import/formulas/matmul.h"
 #include "import/formulas/statistics.h"
 #include "import/stablehlo/node.h"
 #include "ir/tensor/control.h"
+
+enum { ROWS = -2, COLUMNS = -1 };
+// A higher panel makes the matmuls more efficient, and leaves more of the work to single rows.
+enum { PANEL_HEIGHT = 24, MIN_PANELS = 4 };
+
+// The positions from `begin` up to `end` of an axis.
+typedef struct span {
+  plumb_dim begin, end;
+} span;
+
+static span only(plumb_dim j) { return (span){j, plumb_dim_plus(j, 1)}; }
+static span before(plumb_dim j) { return (span){plumb_dim_like(j, 0), j}; }
+
+static MlirValue part_of(plumb_builder *b, MlirValue x, span rows, span columns) {
+  x = plumb_narrow(b, x, ROWS, rows.begin, plumb_dim_sub(rows.end, rows.begin));
+  return plumb_narrow(b, x, COLUMNS, columns.begin, plumb_dim_sub(columns.end, columns.begin));
+}
+
+static plumb_complex block_of(plumb_builder *b, plumb_complex z, span rows, span columns) {
+  z.real = part_of(b, z.real, rows, columns);
+  if (z.imaginary.ptr) z.imaginary = part_of(b, z.imaginary, rows, columns);
+  return z;
+}
+
+// The row-major position of each element of x. A block of this takes no memory.
+static MlirValue flat_positions(plumb_builder *b, MlirValue x) {
+  return plumb_reshape(b, plumb_iota(b, plumb_count_of(b, x)), plumb_shape_of(b, x));
+}
+
+static plumb_complex with_elements(plumb_builder *b, plumb_complex z, MlirValue positions,
+                                   plumb_complex values) {
+  plumb_axes all = plumb_all_axes(b, positions);
+  z.real = plumb_scatter_apart(b, PLUMB_SELECT, z.real, positions, values.real, all);
+  if (z.imaginary.ptr)
+    z.imaginary =
+        plumb_scatter_apart(b, PLUMB_SELECT, z.imaginary, positions, values.imaginary, all);
+  return z;
+}
+
+static plumb_complex with_block(plumb_builder *b, plumb_complex z, span rows, span columns,
+                                plumb_complex block) {
+  return with_elements(b, z, part_of(b, flat_positions(b, z.real), rows, columns), block);
+}
 
 static plumb_complex transposed(plumb_builder *b, plumb_complex z) {
   int rank = plumb_rank_of(b, z.real);
   return plumb_hlo_move_axis(b, z, rank - 1, rank - 2);
 }
 
-// One row or column, which keeps its axis.
-static plumb_complex line_of(plumb_builder *b, plumb_complex z, int axis, plumb_dim index) {
-  z.real = plumb_narrow(b, z.real, axis, index, plumb_dim_of(b, 1));
-  if (z.imaginary.ptr) z.imaginary = plumb_narrow(b, z.imaginary, axis, index, plumb_dim_of(b, 1));
-  return z;
-}
-
-enum { ROWS = -2, COLUMNS = -1 };
-
 static plumb_complex positions_on(plumb_builder *b, plumb_complex z, int axis) {
   return (plumb_complex){plumb_positions(b, z.real, plumb_rank_of(b, z.real) + axis)};
 }
 
-// Carries z through one step for each of its rows. Narrow floats are carried as f32.
-static plumb_complex eliminate(plumb_builder *b, plumb_complex z, plumb_complex matrix,
-                               plumb_complex (*step)(plumb_builder *b, plumb_complex z,
-                                                     plumb_complex matrix, plumb_dim j)) {
-  plumb_dim order = plumb_size_of(b, z.real, ROWS);
+// z - Σ x y, where the sum runs along `axis`.
+static plumb_complex minus_products(plumb_builder *b, plumb_complex z, plumb_complex x,
+                                    plumb_complex y, int axis) {
+  plumb_complex sum = plumb_express_complex(b, "x, y: x * y", (plumb_complex[]){x, y});
+  plumb_axes axes = plumb_axis(plumb_rank_of(b, sum.real) + axis);
+  sum.real = plumb_reduce(b, PLUMB_ADD, sum.real, axes);
+  if (sum.imaginary.ptr) sum.imaginary = plumb_reduce(b, PLUMB_ADD, sum.imaginary, axes);
+  return plumb_express_complex(b, "z, sum: z - sum", (plumb_complex[]){z, sum});
+}
+
+// z - x y, for matrices.
+static plumb_complex minus_matmul(plumb_builder *b, plumb_complex z, plumb_complex x,
+                                  plumb_complex y) {
+  if (plumb_dim_is(plumb_size_of(b, x.real, ROWS), 1))
+    return minus_products(b, z, transposed(b, x), y, ROWS);
+  plumb_complex product = plumb_complex_product(b, plumb_matmul, x, y);
+  return plumb_express_complex(b, "z, product: z - product", (plumb_complex[]){z, product});
+}
+
+// How many rows each step takes. A dynamic matrix may be large, unless it has a typical size.
+static int64_t panel_height(plumb_dim rows) {
+  int64_t usual = plumb_dim_estimate_or(rows, plumb_dim_range(rows).high);
+  return usual >= (int64_t)MIN_PANELS * PANEL_HEIGHT ? PANEL_HEIGHT : 1;
+}
+
+// The rows of step number `step`.
+static span panel_at(plumb_dim step, int64_t height, plumb_dim rows) {
+  if (height == 1) return only(step);
+  plumb_dim begin = plumb_dim_times(step, height);
+  plumb_dim left = plumb_dim_sub(rows, begin);
+  return (span){begin, plumb_dim_add(begin, plumb_dim_min(left, plumb_dim_like(rows, height)))};
+}
+
+static plumb_complex cast_like(plumb_builder *b, plumb_complex z, MlirValue other) {
+  z.real = plumb_cast_like(b, z.real, other);
+  if (z.imaginary.ptr) z.imaginary = plumb_cast_like(b, z.imaginary, other);
+  return z;
+}
+
+// A loop that carries z, with narrow floats as f32. It makes z the value within a step.
+static plumb_region begin_steps(plumb_builder *b, plumb_dim count, plumb_complex *z) {
+  MlirValue parts[] = {plumb_widen(b, z->real), z->imaginary};
+  plumb_region loop = plumb_loop_begin(b, count, false, z->imaginary.ptr ? 2 : 1, parts);
+  z->real = loop.values[0];
+  if (z->imaginary.ptr) z->imaginary = loop.values[1];
+  return loop;
+}
+
+// Returns z after the last step. The `stacked` values of all the steps follow it in `loop->values`.
+static plumb_complex end_steps(plumb_builder *b, plumb_region *loop, plumb_complex z, size_t count,
+                               const MlirValue *stacked) {
+  MlirValue next[4] = {z.real, z.imaginary};
+  for (size_t i = 0; i < count; i++) next[loop->count + i] = stacked[i];
+  plumb_loop_end(b, loop, count, next);
+  z.real = loop->values[0];
+  if (z.imaginary.ptr) z.imaginary = loop->values[1];
+  return z;
+}
+
+static void require_order(plumb_builder *b, plumb_complex matrix, plumb_dim order) {
   plumb_require_equal(b, plumb_size_of(b, matrix.real, ROWS), order,
                       "the number of the matrix's rows");
   plumb_require_equal(b, plumb_size_of(b, matrix.real, COLUMNS), order,
                       "the number of its columns");
-  if (plumb_dim_is(plumb_count_of(b, z.real), 0)) return z;
-  MlirValue parts[] = {plumb_widen(b, z.real), z.imaginary};
-  size_t count = z.imaginary.ptr ? 2 : 1;
-  plumb_region loop = plumb_loop_begin(b, order, false, count, parts);
-  for (size_t i = 0; i < count; i++) parts[i] = loop.values[i];
-  plumb_complex next = step(b, (plumb_complex){parts[0], parts[1]}, matrix, loop.counter);
-  plumb_loop_end(b, &loop, 0, (MlirValue[]){next.real, next.imaginary});
-  for (size_t i = 0; i < count; i++) parts[i] = plumb_cast_like(b, loop.values[i], z.real);
-  return (plumb_complex){parts[0], parts[1]};
 }
 
-// Finishes column j, and takes its outer product off the columns after it.
-static plumb_complex factor_column(plumb_builder *b, plumb_complex z, plumb_complex original,
-                                   plumb_dim j) {
-  (void)original;
-  plumb_complex column = line_of(b, z, COLUMNS, j);
-  column = plumb_express_complex(b, "column, (pivot, zero): column / sqrt(pivot)",
-                                 (plumb_complex[]){column, line_of(b, column, ROWS, j)});
-  plumb_complex i = positions_on(b, z, ROWS), k = positions_on(b, z, COLUMNS);
-  plumb_complex row = transposed(b, column), at = {plumb_size(b, PLUMB_I64, j)};
-  return plumb_express_complex(b,
-                               "z, column, row, i, k, j:"
-                               "i < k ? 0 : k < j ? z : k == j ? column : z - column * conj(row)",
-                               (plumb_complex[]){z, column, row, i, k, at});
+// The first rows of the upper factor U of a = Uᴴ U, from those of `a`, of which it reads only the
+// upper triangle.
+static plumb_complex upper_cholesky(plumb_builder *b, plumb_complex a, int64_t height) {
+  plumb_dim n = plumb_size_of(b, a.real, ROWS), zero = plumb_dim_of(b, 0);
+  plumb_complex i = positions_on(b, a, ROWS), k = positions_on(b, a, COLUMNS);
+  plumb_complex u = plumb_express_complex(b, "a, i, k: k < i ? 0 : a", (plumb_complex[]){a, i, k});
+  plumb_region loop = begin_steps(b, plumb_dim_ceil_div(n, height), &u);
+  span rows = panel_at(loop.counter, height, n), done = before(rows.begin);
+  span rest = {rows.begin, plumb_size_of(b, a.real, COLUMNS)};
+  plumb_complex above = transposed(b, block_of(b, u, done, rows)),
+                panel = block_of(b, u, rows, rest);
+  if (above.imaginary.ptr) above = plumb_express_complex(b, "x: conj(x)", &above);
+  panel = minus_matmul(b, panel, above, block_of(b, u, done, rest));
+  if (height > 1) {
+    panel = upper_cholesky(b, panel, 1);
+  } else {
+    plumb_complex pivot = {part_of(b, panel.real, only(zero), only(zero))};
+    panel =
+        plumb_express_complex(b, "row, pivot: row / sqrt(pivot)", (plumb_complex[]){panel, pivot});
+  }
+  return cast_like(b, end_steps(b, &loop, with_block(b, u, rows, rest, panel), 0, NULL), a.real);
 }
 
 static plumb_complex cholesky(plumb_builder *b, plumb_complex a, bool lower) {
-  if (lower) return eliminate(b, a, a, factor_column);
-  (void)plumb_size_of(b, a.real, ROWS);
-  return transposed(b, cholesky(b, transposed(b, a), true));
-}
-
-// Finishes row j of the solution of a lower system, and takes it off the rows after it.
-static plumb_complex substitute_row(plumb_builder *b, plumb_complex z, plumb_complex a,
-                                    plumb_dim j) {
-  plumb_complex row = line_of(b, z, ROWS, j), column = line_of(b, a, COLUMNS, j);
-  plumb_complex pivot = line_of(b, column, ROWS, j), i = positions_on(b, z, ROWS);
-  plumb_complex at = {plumb_size(b, PLUMB_I64, j)};
-  return plumb_express_complex(b,
-                               "z, row, column, pivot, i, j: row = row / cast(pivot, z);"
-                               "i < j ? z : i == j ? row : z - cast(column, z) * row",
-                               (plumb_complex[]){z, row, column, pivot, i, at});
-}
-
-static plumb_complex reversed(plumb_builder *b, plumb_complex z, int axis) {
-  z.real = plumb_reverse(b, z.real, axis);
-  if (z.imaginary.ptr) z.imaginary = plumb_reverse(b, z.imaginary, axis);
-  return z;
+  plumb_dim n = plumb_size_of(b, a.real, ROWS);
+  require_order(b, a, n);
+  if (plumb_dim_is(plumb_count_of(b, a.real), 0)) return a;
+  if (!lower) return upper_cholesky(b, a, panel_height(n));
+  return transposed(b, upper_cholesky(b, transposed(b, a), panel_height(n)));
 }
 
 typedef struct system_form {
   bool left, lower, unit_diagonal, transposed, conjugated;
 } system_form;
 
-// Every form is brought to that of a lower matrix on the left.
+// Solves a x = rhs by forward substitution, or by backward substitution if `a` is upper.
+static plumb_complex substitute(plumb_builder *b, plumb_complex a, plumb_complex rhs, bool upper,
+                                bool unit_diagonal, int64_t height) {
+  plumb_dim n = plumb_size_of(b, rhs.real, ROWS);
+  plumb_complex x = rhs;
+  plumb_region loop = begin_steps(b, plumb_dim_ceil_div(n, height), &x);
+  span rows = panel_at(loop.counter, height, n), all = before(plumb_size_of(b, rhs.real, COLUMNS));
+  if (upper) rows = (span){plumb_dim_sub(n, rows.end), plumb_dim_sub(n, rows.begin)};
+  span solved = upper ? (span){rows.end, n} : before(rows.begin);
+  plumb_complex weights = cast_like(b, block_of(b, a, rows, solved), x.real);
+  plumb_complex panel = block_of(b, x, rows, all), diagonal = block_of(b, a, rows, rows);
+  panel = minus_matmul(b, panel, weights, block_of(b, x, solved, all));
+  if (height > 1) {
+    panel = substitute(b, diagonal, panel, upper, unit_diagonal, 1);
+  } else if (!unit_diagonal) {
+    diagonal = cast_like(b, diagonal, x.real);
+    panel = plumb_express_complex(b, "row, pivot: row / pivot", (plumb_complex[]){panel, diagonal});
+  }
+  return cast_like(b, end_steps(b, &loop, with_block(b, x, rows, all, panel), 0, NULL), rhs.real);
+}
+
+// Every form is brought to that of a matrix on the left.
 static plumb_complex solve(plumb_builder *b, plumb_complex a, plumb_complex rhs, system_form how) {
   if (plumb_rank_of(b, a.real) < 2 || plumb_rank_of(b, rhs.real) != plumb_rank_of(b, a.real) ||
       !a.imaginary.ptr != !rhs.imaginary.ptr)
     plumb_refuse(b, "it needs two matrices of one rank and type");
   if (how.conjugated) a = plumb_express_complex(b, "a: conj(a)", &a);
-  if (how.unit_diagonal) {
-    plumb_complex rows = positions_on(b, a, ROWS), columns = positions_on(b, a, COLUMNS);
-    a = plumb_express_complex(b, "a, i, k: i == k ? 1 : a", (plumb_complex[]){a, rows, columns});
-  }
   bool flips = how.transposed == how.left, upper = how.lower == flips;
   if (flips) a = transposed(b, a);
   if (!how.left) rhs = transposed(b, rhs);
-  if (upper) a = reversed(b, reversed(b, a, ROWS), COLUMNS);
-  plumb_complex x = eliminate(b, upper ? reversed(b, rhs, ROWS) : rhs, a, substitute_row);
-  if (upper) x = reversed(b, x, ROWS);
-  return how.left ? x : transposed(b, x);
+  plumb_dim n = plumb_size_of(b, rhs.real, ROWS);
+  require_order(b, a, n);
+  // With one column, a panel's matmul would do no better than its rows do.
+  int64_t height = plumb_dim_is(plumb_size_of(b, rhs.real, COLUMNS), 1) ? 1 : panel_height(n);
+  if (!plumb_dim_is(plumb_count_of(b, rhs.real), 0))
+    rhs = substitute(b, a, rhs, upper, how.unit_diagonal, height);
+  return how.left ? rhs : transposed(b, rhs);
 }
 
 static MlirValue lower_cholesky(plumb_builder *b, const mlir_node *node) {
@@ -148,58 +248,73 @@ static MlirValue lower_trsm(plumb_builder *b, const mlir_node *node) {
                         is_scaled ? plumb_express_complex(b, "x, factor: x * factor", x) : x[0]);
 }
 
-static plumb_complex row_at(plumb_builder *b, plumb_complex z, MlirValue index) {
+// The rows of z at `index`, which has one for each matrix.
+static plumb_complex rows_at(plumb_builder *b, plumb_complex z, MlirValue index) {
   int rows = plumb_rank_of(b, z.real) + ROWS;
-  index =
-      plumb_broadcast(b, index, plumb_shape_of(b, line_of(b, z, ROWS, plumb_dim_of(b, 0)).real));
   z.real = plumb_take_along_clamped(b, z.real, index, rows);
   if (z.imaginary.ptr) z.imaginary = plumb_take_along_clamped(b, z.imaginary, index, rows);
   return z;
 }
 
-// Swaps row j with the one below it that is largest in column j, and eliminates that column.
-static plumb_complex pivot_column(plumb_builder *b, plumb_complex z, plumb_dim j,
-                                  MlirValue *chosen) {
-  plumb_complex i = positions_on(b, z, ROWS), k = positions_on(b, z, COLUMNS),
-                at = {plumb_size(b, PLUMB_I64, j)};
-  plumb_complex sizes = plumb_express_complex(b, "(a, b), i, j: i < j ? -1 : abs(a) + abs(b)",
-                                              (plumb_complex[]){line_of(b, z, COLUMNS, j), i, at});
-  *chosen = plumb_arg_extreme(b, PLUMB_MAX, sizes.real, plumb_rank_of(b, z.real) + ROWS, false);
-  plumb_complex row = row_at(b, z, *chosen);
-  z = plumb_express_complex(b, "z, old, row, i, j, p: i == j ? row : i == p ? old : z",
-                            (plumb_complex[]){z, line_of(b, z, ROWS, j), row, i, at, {*chosen}});
-  plumb_complex column = line_of(b, z, COLUMNS, j);
-  return plumb_express_complex(
-      b,
-      "z, column, row, pivot, i, k, j: factor = pivot == 0 ? column : column / pivot;"
-      "i <= j | k < j ? z : k == j ? factor : z - factor * row",
-      (plumb_complex[]){z, column, row, line_of(b, row, COLUMNS, j), i, k, at});
+static plumb_complex copy_of(plumb_builder *b, plumb_complex z) {
+  z.real = plumb_copy_of(b, z.real);
+  if (z.imaginary.ptr) z.imaginary = plumb_copy_of(b, z.imaginary);
+  return z;
+}
+
+// Step j of Crout's algorithm, which finishes column j of L and row j of U. It exchanges row j with
+// the one from there on that is largest in that column. `facts` gets that row, counted from 1, and
+// whether the pivot is zero.
+static plumb_complex crout_step(plumb_builder *b, plumb_complex z, plumb_dim j, MlirValue *facts) {
+  plumb_dim zero = plumb_dim_of(b, 0), width = plumb_size_of(b, z.real, COLUMNS);
+  span below = {j, plumb_size_of(b, z.real, ROWS)}, right = {plumb_dim_plus(j, 1), width};
+  // Every row reads the column of U, so that is first made contiguous.
+  plumb_complex upper = copy_of(b, transposed(b, block_of(b, z, before(j), only(j))));
+  plumb_complex column = block_of(b, z, below, only(j));
+  column = minus_products(b, column, block_of(b, z, below, before(j)), upper, COLUMNS);
+  MlirValue sizes = plumb_express_complex(b, "(a, b): abs(a) + abs(b)", &column).real;
+  MlirValue distance =
+      plumb_arg_extreme(b, PLUMB_MAX, sizes, plumb_rank_of(b, sizes) + ROWS, false);
+  plumb_complex pivot = rows_at(b, column, distance),
+                first = block_of(b, column, only(zero), only(zero));
+  plumb_complex i = positions_on(b, column, ROWS);
+  column = plumb_express_complex(b,
+                                 "column, first, pivot, i, p: x = i == p ? first : column;"
+                                 "i == 0 ? pivot : pivot == 0 ? x : x / pivot",
+                                 (plumb_complex[]){column, first, pivot, i, {distance}});
+  facts[0] = plumb_cast(b, plumb_binary_with_size(b, PLUMB_ADD, distance, right.begin), PLUMB_I32);
+  facts[1] = plumb_express_complex(b, "pivot: i32(pivot == 0)", &pivot).real;
+
+  plumb_complex displaced = copy_of(b, block_of(b, z, only(j), before(width)));
+  plumb_complex chosen = rows_at(b, block_of(b, z, below, before(width)), distance);
+  plumb_complex lower = transposed(b, block_of(b, chosen, only(zero), before(j)));
+  plumb_complex row = block_of(b, chosen, only(zero), right);
+  row = minus_products(b, row, block_of(b, z, before(j), right), lower, ROWS);
+
+  MlirValue positions = part_of(b, flat_positions(b, z.real), only(j), before(width));
+  positions = plumb_add(b, positions, plumb_binary_with_size(b, PLUMB_MUL, distance, width));
+  z = with_elements(b, z, positions, displaced);
+  z = with_block(b, z, only(j), before(j), block_of(b, chosen, only(zero), before(j)));
+  z = with_block(b, z, only(j), right, row);
+  return with_block(b, z, below, only(j), column);
 }
 
 // Gives the factors in one matrix, the rows that were swapped counted from 1, and whether it is
 // singular.
 static MlirValue lower_getrf(plumb_builder *b, const mlir_node *node) {
-  mlir_tensors parts = plumb_hlo_tensors(node, 0, 1);
-  plumb_dim rows = plumb_size_of(b, node->in[0], ROWS);
-  int batch = plumb_rank_of(b, node->in[0]) - 2;
-  plumb_region loop =
-      plumb_loop_begin(b, plumb_dim_min(rows, plumb_size_of(b, node->in[0], COLUMNS)), false,
-                       parts.count, parts.items);
-  MlirValue chosen, next[4];
-  plumb_complex z = {loop.values[0], parts.count == 2 ? loop.values[1] : (MlirValue){0}};
-  z = pivot_column(b, z, loop.counter, &chosen);
-  plumb_complex pivot = line_of(b, line_of(b, z, ROWS, loop.counter), COLUMNS, loop.counter);
-  next[0] = z.real;
-  next[1] = z.imaginary;
-  next[parts.count] = plumb_express(b, "p: i32(p + 1)", &chosen);
-  next[parts.count + 1] = plumb_express_complex(b, "pivot: i32(pivot == 0)", &pivot).real;
-  plumb_loop_end(b, &loop, 2, next);
-  MlirValue *facts = loop.values + parts.count;
+  plumb_complex z = plumb_hlo_operand(node, 0);
+  plumb_dim rows = plumb_size_of(b, z.real, ROWS);
+  int batch = plumb_rank_of(b, z.real) - 2;
+  plumb_region loop = begin_steps(b, plumb_dim_min(rows, plumb_size_of(b, z.real, COLUMNS)), &z);
+  MlirValue of_step[2];
+  z = crout_step(b, z, loop.counter, of_step);
+  (void)end_steps(b, &loop, z, PLUMB_COUNT(of_step), of_step);
+  MlirValue *facts = loop.values + loop.count;
   facts[1] = plumb_reduce(b, PLUMB_OR, facts[1], plumb_axis(0));
   facts[0] = plumb_move_axis(b, plumb_squeeze(b, facts[0], plumb_axis_range(batch + 1, batch + 3)),
                              0, batch);
   facts[1] = plumb_squeeze(b, facts[1], plumb_axis(0) | plumb_axis_range(batch + 1, batch + 3));
-  return plumb_hlo_give_tensors(node, parts.count + 2, loop.values);
+  return plumb_hlo_give_tensors(node, loop.count + 2, loop.values);
 }
 
 #define LAPACK(routine, ...)                                   \
