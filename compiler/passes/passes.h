@@ -56,6 +56,9 @@ plumb_pass plumb_arrange_weights;
 plumb_pass plumb_hoist_packing;
 void plumb_share_tied_weights(plumb_builder *b, MlirOperation module);
 
+// No CSE may follow it.
+plumb_pass plumb_store_widened;
+
 // Replaces matmul, softmax and matmul by an `attention` op. The second does so only where the
 // scores could be too large to store.
 plumb_pass plumb_raise_attention, plumb_raise_long_attention;

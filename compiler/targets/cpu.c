@@ -57,6 +57,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"hoist-packing"},
     {"share-tied-weights"},
     {"decompose-pack"},
+    {"store-widened"},
     // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},
     {0},

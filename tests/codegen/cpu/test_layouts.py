@@ -210,3 +210,21 @@ def test_winograd_beyond_plain_3x3_kernels(plumb, taps, attributes, dtype):
     tolerance = 2e-3 if dtype == np.float16 else 2e-5
     actual = plumb.evaluate(model, [x], "--cpu=host")
     assert_close(actual, onnx_runtime(model, [x]), atol=tolerance, rtol=tolerance)
+
+
+def test_a_residual_block_in_f16(plumb):
+    lines = "_a = Relu(x)  _c = Conv(_a, w)  _s = Add(_c, _a)  _d = Conv(_s, w)  y = Sub(_d, _s)"
+    weights = {"w": random_floats(24, 24, 1, 1, dtype=np.float16) / np.float16(8)}
+    [inputs] = images(24, (9, 11), dtype=np.float16)
+    check_lines(plumb, lines, inputs, weights=weights, flags=["--cpu=host"], atol=1e-2, rtol=1e-2)
+
+
+def test_channels_first_on_arm(plumb, run_on_arm):
+    lines = """p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)
+        c = Conv(x, w)  r = Resize(x, , #[1.0, 1.0, 2.0, 2.0])  s = ReduceSum(x, #[1])
+        l = Resize<mode = "linear">(x, , #[1.0, 1.0, 1.0, 2.0])"""
+    [inputs] = images(20, (13, 37))
+    model = model_of(lines, inputs, random_inputs(w=(21, 20, 1, 1)))
+    expected = onnx_runtime(model, [inputs["x"]])
+    module = plumb.compile(model, "--triple=aarch64")
+    assert_close(run_on_arm("cortex-a53", module, [inputs["x"]], expected)[1], expected, atol=1e-4)
