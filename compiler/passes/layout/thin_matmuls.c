@@ -6,6 +6,7 @@
 // With few columns, most SIMD lanes idle.
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
 #include "passes/passes.h"
 
@@ -45,11 +46,10 @@ static bool has_run(plumb_builder *b, MlirValue x, plumb_axes axes, int64_t leng
   return false;
 }
 
-// A weight is packed when compiling, and an operand from outside a loop before the loop.
+// A weight is packed before any run, and an operand from outside a loop before the loop.
 static bool is_packed_for_each_use(plumb_builder *b, MlirOperation op) {
   MlirValue leaf = plumb_strip_views(b, plumb_operand(op, 1));
-  plumb_op_kind kind = plumb_maker_of(b, leaf);
-  if (kind == PLUMB_OP_CONSTANT || kind == PLUMB_OP_DEQUANTIZE) return false;
+  if (plumb_is_weight(b, leaf) || plumb_maker_of(b, leaf) == PLUMB_OP_DEQUANTIZE) return false;
   MlirBlock block = mlirOperationGetBlock(op);
   for (; block.ptr != plumb_block_of(leaf).ptr; block = plumb_parent_block(block))
     if (plumb_kind_of(b, mlirBlockGetParentOperation(block)) == PLUMB_OP_LOOP) return false;
