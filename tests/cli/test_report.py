@@ -105,3 +105,11 @@ def test_slow_path(plumb, words):
     slow, fast = (summary_of(plumb, *model) for model in SLOW_PATHS[words])
     assert re.search(rf"- .*{words}.*\n.* Nodes: \S", slow), slow
     assert words not in fast
+
+
+def test_attention_that_is_not_raised_is_listed_once(plumb):
+    """With more than 2,048 keys a GPU stores the scores, which the pass has already explained."""
+    x = {"x": random_floats(1, 2100, 2100)}
+    summary = summary_of(plumb, ATTENTION.format("Mul(_s, x)"), x, None, "--target=cuda")
+    assert "Attention s" in summary
+    assert "softmax stores its whole matrix" not in summary

@@ -380,6 +380,7 @@ def test_padding_of_blocks_meets_no_infinity(plumb):
     ("target", "dtype"), [(target, np.float32) for target in TARGETS] + [("cpu", np.float16)]
 )
 def test_matmul_n_bits_with_a_permuting_g_idx(plumb, target, dtype):
+    """ONNX Runtime 1.32 ignores packed zero points beside a g_idx, so NumPy is the oracle."""
     model = matmul_n_bits(4, 256, 32, dtype, zero_points="packed")
     groups = np.random.default_rng(0).permutation(256).astype(np.int32) // 32
     model.graph.initializer.append(onnx.numpy_helper.from_array(groups, "groups"))
