@@ -249,7 +249,7 @@ def test_a_few_long_rows_are_reduced_in_two_steps(plumb, flags, shape):
         y = ReduceSum <keepdims = 0> (x, axes) }}"""
     model, x = parse(graph, {"axes": axes}), random_floats(*shape, dtype="f2")
     is_prime = shape[1] == 65537
-    assert plumb.emit(model, "dispatch", *flags).count('root "reduce"') == (1 if is_prime else 2)
+    assert plumb.emit(model, "dispatch", *flags).count("tensor.reduce") == (1 if is_prime else 2)
     expected = x.sum(axes, float).astype("f2")
     assert_close(plumb.evaluate(model, [x], *flags), [expected], rtol=1e-3)
 
