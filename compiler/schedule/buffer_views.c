@@ -102,6 +102,28 @@ static bool is_needed_dense(plumb_builder *b, MlirValue x) {
           plumb_reads_panels(b, mlirOpOperandGetOwner(use), mlirOpOperandGetOperandNumber(use)));
 }
 
+// The view of `memory` that has its axis in reverse order.
+static plumb_view reversed(plumb_view memory, int axis) {
+  plumb_dim last = plumb_dim_plus(memory.shape.dims[axis], -1);
+  memory.offset = plumb_dim_add(memory.offset, plumb_dim_mul(memory.strides[axis], last));
+  memory.strides[axis] = plumb_dim_times(memory.strides[axis], -1);
+  return memory;
+}
+
+// A reverse scan is a scan between two reversals. It stores backwards as fast as forwards, so it
+// can take the destination of the second.
+static void hint_reverse_scan(destination_chooser *c, MlirOperation op) {
+  plumb_builder *b = c->o->b;
+  MlirValue source = plumb_operand(op, 0);
+  const plumb_buffer_view *location = *hint_for(c, plumb_result(op));
+  if (!location || plumb_maker_of(b, source) != PLUMB_OP_SCAN) return;
+  int axis = plumb_ordered_axis(b, plumb_producer(source));
+  plumb_view view = plumb_get_view(b, op), reversal = reversed(plumb_whole_view(b, source), axis);
+  if (plumb_same_view(&view, &reversal))
+    add_hint(c, source,
+             keep(c->o, (plumb_buffer_view){location->buffer, reversed(location->view, axis)}));
+}
+
 // Turns the destination hint of a view into one for its source, so that the producer stores through
 // the inverse view and no copy is needed.
 static void propagate_hint(destination_chooser *c, MlirOperation op) {
@@ -109,6 +131,7 @@ static void propagate_hint(destination_chooser *c, MlirOperation op) {
   MlirValue x = plumb_result(op), source = plumb_operand(op, 0);
   plumb_view view = plumb_get_view(b, op), inverse;
   MlirValue leaf = plumb_strip_views(b, source);
+  hint_reverse_scan(c, op);
   if (plumb_is_stored(b, leaf) || !plumb_view_invert(&view, plumb_shape_of(b, source), &inverse))
     return;
   const plumb_buffer_view *location = *hint_for(c, x);

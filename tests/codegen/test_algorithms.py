@@ -128,6 +128,13 @@ def test_transforms_of_static_lengths(plumb, kind, target):
     check_static_transforms(plumb, STATIC_TRANSFORMS[kind], "float32", TARGETS[target])
 
 
+@pytest.mark.parametrize("tile_class", ["sse", "avx512"])
+def test_other_vector_widths(plumb, tile_class):
+    flags = [*TARGETS["cpu"], f"--tile-class={tile_class}"]
+    check_top_k(plumb, "float32", flags, [(33, 2), (300, 299), (1000, 20)])
+    check_static_transforms(plumb, [((19, 60, 2), {}), ((1, 512, 1), {})], "float32", flags)
+
+
 def test_transforms_in_f64(plumb):
     cases = [((9, 60, 2), {}), ((1, 131, 1), {"onesided": 1})]
     check_static_transforms(plumb, cases, "float64", TARGETS["cpu"])

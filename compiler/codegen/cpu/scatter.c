@@ -50,6 +50,17 @@ static void update_each(plumb_cpu_kernel *k, const plumb_point *row, plumb_inter
   plumb_code_end(k->c, &loop);
 }
 
+static const plumb_step *positions_of(const plumb_cpu_kernel *k) {
+  return &k->e.body.steps.items[plumb_root_of(&k->e.body)->operands[0]];
+}
+
+// Whether the positions are a slice of an iota, and so are sure to be adjacent along the axis.
+static bool counts_up(const plumb_cpu_kernel *k, int axis) {
+  const plumb_step *positions = positions_of(k);
+  return positions->kind == PLUMB_DISPATCH_INDEX &&
+         plumb_dim_is(k->e.body.accesses.items[positions->access].view.strides[axis], 1);
+}
+
 // Updates the whole vectors of a row, and returns the position at which they end.
 static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plumb_interval whole) {
   plumb_code *c = k->c;
@@ -63,11 +74,12 @@ static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plu
   MlirValue positions = plumb_code_splat(c, plumb_value_at(&k->e, &p, scatter->operands[0]), lanes);
   MlirValue first = plumb_code_extract(c, positions, 0);
   MlirValue run = plumb_code_add(c, first, plumb_code_iota(c, plumb_code_index_type(c), lanes, 1));
-  MlirValue has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
+  MlirValue never = plumb_code_integer(c, mlirIntegerTypeGet(c->context, 1), 0), has_gap = never;
+  if (!counts_up(k, whole.axis))
+    has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
   MlirValue fits = is_inside(k, first);
   fits =
       plumb_code_binary(c, "arith.andi", fits, is_inside(k, plumb_code_plus(c, first, lanes - 1)));
-  MlirValue never = plumb_code_integer(c, mlirValueGetType(fits), 0);
   plumb_scope is_run = plumb_code_if(c, plumb_code_select(c, has_gap, never, fits), 0, NULL);
   update(k, &p, plumb_cpu_address(k, target_of(k), scatter->type, first));
   plumb_code_else(c, &is_run);
@@ -83,12 +95,8 @@ static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plu
 // Positions are likely to be adjacent along the last axis of a window or a row, and not in a list
 // of single points.
 static bool may_be_adjacent(const plumb_cpu_kernel *k, int axis) {
-  const plumb_fused *body = &k->e.body;
-  const plumb_step *scatter = plumb_root_of(body);
-  const plumb_step *positions = &body->steps.items[scatter->operands[0]];
-  if (positions->kind == PLUMB_DISPATCH_INDEX)
-    return plumb_dim_is(body->accesses.items[positions->access].view.strides[axis], 1);
-  return plumb_live_axes(body) != plumb_axis(axis);
+  if (positions_of(k)->kind == PLUMB_DISPATCH_INDEX) return counts_up(k, axis);
+  return plumb_live_axes(&k->e.body) != plumb_axis(axis);
 }
 
 void plumb_emit_scatter(plumb_cpu_kernel *k) {

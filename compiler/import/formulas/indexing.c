@@ -149,6 +149,10 @@ MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, in
   return plumb_broadcast(b, source, &shape);
 }
 
+MlirValue plumb_element_positions(plumb_builder *b, MlirValue x) {
+  return plumb_reshape(b, plumb_iota(b, plumb_count_of(b, x)), plumb_shape_of(b, x));
+}
+
 MlirValue plumb_flat_positions(plumb_builder *b, MlirValue x, const MlirValue *coordinates,
                                plumb_axes given) {
   plumb_view layout = plumb_whole_view(b, x);
@@ -195,11 +199,12 @@ MlirValue plumb_put_points(plumb_builder *b, plumb_fn fn, MlirValue x, MlirValue
 
 MlirValue plumb_true_positions(plumb_builder *b, MlirValue mask) {
   plumb_dim length = plumb_count_of(b, mask);
-  MlirValue ones = plumb_cast(b, mask, PLUMB_I64);
   int64_t most = plumb_dim_range(length).high;
+  MlirValue ones = plumb_cast(b, mask, most <= INT32_MAX ? PLUMB_I32 : PLUMB_I64);
   plumb_range range = {0, most < PLUMB_MAX_DIMENSION ? most : PLUMB_MAX_DIMENSION};
   plumb_dim count = plumb_bind(b, plumb_reduce(b, PLUMB_ADD, ones, plumb_axis(0)), "count", range);
-  MlirValue slots = plumb_keep_if(b, mask, plumb_plus(b, plumb_scan(b, PLUMB_ADD, ones), -1), -1);
+  MlirValue slots = plumb_plus(b, plumb_cast(b, plumb_scan(b, PLUMB_ADD, ones), PLUMB_I64), -1);
+  slots = plumb_keep_if(b, mask, slots, -1);
   MlirValue zeros = plumb_full(b, PLUMB_I64, 0, &(plumb_shape){1, {count}});
   return plumb_scatter_apart(b, PLUMB_SELECT, zeros, slots, plumb_iota(b, length), plumb_axis(0));
 }

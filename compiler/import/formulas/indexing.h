@@ -26,6 +26,9 @@ MlirValue plumb_take_along_clamped(plumb_builder *b, MlirValue x, MlirValue indi
 // The last axis of the indices holds coordinates on the axes of x that follow the first `batch`.
 MlirValue plumb_take_points(plumb_builder *b, MlirValue x, MlirValue indices, int batch);
 
+// The row-major position of each element of x. It takes no memory, and a slice of it tells a
+// scatter to replace that slice of x.
+MlirValue plumb_element_positions(plumb_builder *b, MlirValue x);
 // The row-major positions in x, given an i64 coordinate on each axis. Those on the `given` axes
 // come from data, and make the position -1 where they are outside.
 MlirValue plumb_flat_positions(plumb_builder *b, MlirValue x, const MlirValue *coordinates,

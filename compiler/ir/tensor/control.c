@@ -194,11 +194,13 @@ plumb_region plumb_loop_begin(plumb_builder *b, plumb_dim trips, bool conditiona
   const MlirType *types = carried_types(b, loop.op, 0, "within");
   for (size_t i = 0; i < count; i++)
     loop.values[i] = mlirBlockAddArgument(b->block, types[i], b->loc);
-  if (conditional) {
-    plumb_dim more = plumb_bind(b, loop.values[0], "more", (plumb_range){INT64_MIN, INT64_MAX});
-    plumb_set_condition(b, plumb_create_statement(b, PLUMB_OP_WHILE, 0, NULL), more);
-  }
+  if (conditional)
+    plumb_loop_while(b, plumb_bind(b, loop.values[0], "more", (plumb_range){INT64_MIN, INT64_MAX}));
   return loop;
+}
+
+void plumb_loop_while(plumb_builder *b, plumb_dim condition) {
+  plumb_set_condition(b, plumb_create_statement(b, PLUMB_OP_WHILE, 0, NULL), condition);
 }
 
 // A loop is first assumed to keep every shape. If an axis turns out to change, the import restarts.

@@ -31,6 +31,9 @@ MlirValue plumb_capture(plumb_builder *b, MlirValue x);
 // loop also ends before an iteration in which it is false. Carried values keep their ranks.
 plumb_region plumb_loop_begin(plumb_builder *b, plumb_dim trips, bool conditional, size_t count,
                               const MlirValue *initial);
+// Ends the loop here unless `condition` is positive. Its results are then the values that were
+// carried into this iteration.
+void plumb_loop_while(plumb_builder *b, plumb_dim condition);
 // `values` holds the next carried values and then `stacked` more, whose shapes are the same in each
 // iteration. The results are the final carried values, and those others stacked as [trips, ...];
 // entries of iterations that did not run are undefined.

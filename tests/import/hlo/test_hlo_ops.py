@@ -370,7 +370,7 @@ def test_large_matrices_go_by_panels(plumb, dtype):
         "lower": (partial(solve, lower=True), a, y),
         "upper": (partial(solve, unit_diagonal=True), a, y),
         "wide lu": (lax.linalg.lu, y.mT),
-        "square lu": (lax.linalg.lu, sample(dtype, 9, 9)),
+        "square lu": (lax.linalg.lu, a[0, ::-1]),
     }
     check_cases(plumb, cases)
 

@@ -170,9 +170,8 @@ static MlirValue read_boxes(plumb_builder *b, const onnx_node *node, const plumb
   return plumb_concat(b, BOX_FIELDS, fields, 0);
 }
 
-// The intersection over union of each box with the one at `index`.
-static MlirValue overlap(plumb_builder *b, MlirValue boxes, MlirValue index) {
-  MlirValue picked = plumb_take_along_clamped(b, boxes, plumb_insert_axes(b, index, 0, 1), 3);
+// The intersection over union of each box with the `picked` one of its class.
+static MlirValue overlap(plumb_builder *b, MlirValue boxes, MlirValue picked) {
   MlirValue shared[BOX_FIELDS];
   for (int field = 0; field < BOX_FIELDS; field++) {
     MlirValue each = plumb_at(b, boxes, 0, plumb_dim_of(b, field));
@@ -214,6 +213,13 @@ static candidates find_candidates(plumb_builder *b, const onnx_node *node, MlirV
   return c;
 }
 
+// x, with `columns` in place of those from `first` on.
+static MlirValue with_columns(plumb_builder *b, MlirValue x, plumb_dim first, MlirValue columns) {
+  MlirValue positions = plumb_element_positions(b, x);
+  positions = plumb_narrow(b, positions, 2, first, plumb_size_of(b, columns, 2));
+  return plumb_scatter_apart(b, PLUMB_SELECT, x, positions, columns, plumb_all_axes(b, x));
+}
+
 // [batch, classes, rounds], as positions among the candidates, or their count for none. Each round
 // picks the first box that is left in every class, and suppresses those that overlap it.
 static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue scores,
@@ -222,33 +228,33 @@ static MlirValue pick_boxes(plumb_builder *b, const onnx_node *node, MlirValue s
   MlirValue limit =
       is_given(b, node->in[3]) ? plumb_scalar_input(node, 3) : plumb_like(b, scores, 0);
   // A box that is left holds its own position, and any other holds `none`.
-  enum { GOES_ON, LEFT, PICK, ROUNDS, CARRIED };
-  MlirValue none = plumb_size(b, plumb_type_of(b, c->passes), c->count), state[CARRIED + 1];
+  enum { LEFT, PICKS, CARRIED };
+  MlirValue none = plumb_size(b, plumb_type_of(b, c->passes), c->count), state[CARRIED];
   MlirValue positions = plumb_cast_like(b, plumb_positions(b, c->order, 2), none);
-  state[GOES_ON] = plumb_integer(b, PLUMB_BOOL, 1);
   state[LEFT] = plumb_express(b, "i, passes, none: i < passes ? i : none",
                               (MlirValue[]){positions, c->passes, none});
-  state[PICK] =
-      plumb_express(b, "passes, none: 0 < passes ? 0 : none", (MlirValue[]){c->passes, none});
-  state[ROUNDS] = plumb_integer(b, PLUMB_I64, 0);
-  max_count = plumb_dim_min(max_count, c->count);
+  plumb_shape rounds = *plumb_shape_of(b, c->order);
+  rounds.dims[2] = plumb_dim_min(max_count, c->count);
+  state[PICKS] = plumb_broadcast(b, plumb_size(b, PLUMB_I64, c->count), &rounds);
 
-  plumb_region loop = plumb_loop_begin(b, max_count, true, CARRIED, state);
-  MlirValue pick = loop.values[PICK];
-  state[CARRIED] = plumb_squeeze(b, pick, plumb_axis(2));
-  MlirValue overlaps = overlap(b, boxes, plumb_cast(b, pick, PLUMB_I64));
-  state[LEFT] =
-      plumb_express(b, "i, pick, none, limit, overlap: i == pick | limit < overlap ? none : i",
-                    (MlirValue[]){loop.values[LEFT], pick, none, limit, overlaps});
-  state[PICK] = plumb_reduce(b, PLUMB_MIN, state[LEFT], plumb_axis(2));
-  MlirValue first = plumb_reduce_away(b, PLUMB_MIN, state[PICK], plumb_all_axes(b, pick));
-  state[GOES_ON] = plumb_binary(b, PLUMB_LESS, first, none);
-  state[ROUNDS] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
-  plumb_loop_end(b, &loop, 1, state);
-
-  plumb_dim rounds = plumb_dim_min(plumb_as_size(b, loop.values[ROUNDS], "rounds"), max_count);
-  MlirValue picks = plumb_narrow(b, loop.values[CARRIED], 0, plumb_dim_of(b, 0), rounds);
-  return plumb_cast(b, plumb_move_axis(b, picks, 0, 2), PLUMB_I64);
+  plumb_region loop = plumb_loop_begin(b, rounds.dims[2], false, CARRIED, state);
+  MlirValue pick = plumb_reduce(b, PLUMB_MIN, loop.values[LEFT], plumb_axis(2));
+  pick = plumb_cast(b, pick, PLUMB_I64);
+  // The boxes before the first pick of any class are all gone, so the round skips them.
+  MlirValue earliest = plumb_reduce(b, PLUMB_MIN, pick, plumb_all_axes(b, pick));
+  plumb_dim first = plumb_dim_min(plumb_as_size(b, earliest, "first"), c->count);
+  plumb_dim count = plumb_dim_sub(c->count, first);
+  plumb_loop_while(b, count);
+  MlirValue left = plumb_narrow(b, loop.values[LEFT], 2, first, count);
+  MlirValue picked = plumb_take_along_clamped(b, boxes, plumb_insert_axes(b, pick, 0, 1), 3);
+  MlirValue overlaps = overlap(b, plumb_narrow(b, boxes, 3, first, count), picked);
+  MlirValue own = plumb_cast_like(b, plumb_broadcast(b, pick, plumb_shape_of(b, left)), left);
+  left = plumb_express(b, "i, pick, none, limit, overlap: i == pick | limit < overlap ? none : i",
+                       (MlirValue[]){left, own, none, limit, overlaps});
+  state[LEFT] = with_columns(b, loop.values[LEFT], first, left);
+  state[PICKS] = with_columns(b, loop.values[PICKS], loop.counter, pick);
+  plumb_loop_end(b, &loop, 0, state);
+  return loop.values[PICKS];
 }
 
 static MlirValue lower_non_max_suppression(plumb_builder *b, const onnx_node *node) {

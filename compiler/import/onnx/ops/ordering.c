@@ -23,14 +23,14 @@ static MlirValue lower_top_k(plumb_builder *b, const onnx_node *node) {
 static MlirValue accumulate(plumb_builder *b, const onnx_node *node, MlirValue x, int axis) {
   plumb_fn fn = (plumb_fn)node->op->variant;
   bool reverse = plumb_attr_flag(node, "reverse", false);
-  if (reverse) x = plumb_reverse(b, x, axis);
   // An exclusive scan is that of all but the last element, after an identity.
-  plumb_dim shift = plumb_dim_of(b, plumb_attr_flag(node, "exclusive", false));
   plumb_dim size = plumb_size_of(b, x, axis), zero = plumb_dim_of(b, 0);
-  shift = plumb_dim_min(shift, size);
+  plumb_dim shift = plumb_dim_min(plumb_dim_of(b, plumb_attr_flag(node, "exclusive", false)), size);
+  if (reverse) x = plumb_reverse(b, x, axis);
   x = plumb_scan_along(b, fn, plumb_narrow(b, x, axis, zero, plumb_dim_sub(size, shift)), axis);
-  x = plumb_pad_axis(b, x, axis, shift, zero, plumb_identity_like(b, fn, x));
-  return reverse ? plumb_reverse(b, x, axis) : x;
+  if (reverse) x = plumb_reverse(b, x, axis);
+  return plumb_pad_axis(b, x, axis, reverse ? zero : shift, reverse ? shift : zero,
+                        plumb_identity_like(b, fn, x));
 }
 
 // An axis that comes from data is the middle one of [before, size, after], with bound sizes.

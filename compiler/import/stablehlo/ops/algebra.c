@@ -35,11 +35,6 @@ static plumb_complex block_of(plumb_builder *b, plumb_complex z, span rows, span
   return z;
 }
 
-// The row-major position of each element of x. A block of this takes no memory.
-static MlirValue flat_positions(plumb_builder *b, MlirValue x) {
-  return plumb_reshape(b, plumb_iota(b, plumb_count_of(b, x)), plumb_shape_of(b, x));
-}
-
 static plumb_complex with_elements(plumb_builder *b, plumb_complex z, MlirValue positions,
                                    plumb_complex values) {
   plumb_axes all = plumb_all_axes(b, positions);
@@ -52,7 +47,7 @@ static plumb_complex with_elements(plumb_builder *b, plumb_complex z, MlirValue 
 
 static plumb_complex with_block(plumb_builder *b, plumb_complex z, span rows, span columns,
                                 plumb_complex block) {
-  return with_elements(b, z, part_of(b, flat_positions(b, z.real), rows, columns), block);
+  return with_elements(b, z, part_of(b, plumb_element_positions(b, z.real), rows, columns), block);
 }
 
 static plumb_complex transposed(plumb_builder *b, plumb_complex z) {
@@ -264,39 +259,55 @@ static plumb_complex copy_of(plumb_builder *b, plumb_complex z) {
 
 // Step j of Crout's algorithm, which finishes column j of L and row j of U. It exchanges row j with
 // the one from there on that is largest in that column. `facts` gets that row, counted from 1, and
-// whether the pivot is zero.
-static plumb_complex crout_step(plumb_builder *b, plumb_complex z, plumb_dim j, MlirValue *facts) {
+// whether the pivot is zero. The products with the rows before `first` have been taken off already.
+static plumb_complex crout_step(plumb_builder *b, plumb_complex z, plumb_dim first, plumb_dim j,
+                                MlirValue *facts) {
   plumb_dim zero = plumb_dim_of(b, 0), width = plumb_size_of(b, z.real, COLUMNS);
   span below = {j, plumb_size_of(b, z.real, ROWS)}, right = {plumb_dim_plus(j, 1), width};
+  span pending = {first, j};
   // Every row reads the column of U, so that is first made contiguous.
-  plumb_complex upper = copy_of(b, transposed(b, block_of(b, z, before(j), only(j))));
+  plumb_complex upper = copy_of(b, transposed(b, block_of(b, z, pending, only(j))));
   plumb_complex column = block_of(b, z, below, only(j));
-  column = minus_products(b, column, block_of(b, z, below, before(j)), upper, COLUMNS);
+  column = minus_products(b, column, block_of(b, z, below, pending), upper, COLUMNS);
   MlirValue sizes = plumb_express_complex(b, "(a, b): abs(a) + abs(b)", &column).real;
   MlirValue distance =
       plumb_arg_extreme(b, PLUMB_MAX, sizes, plumb_rank_of(b, sizes) + ROWS, false);
   plumb_complex pivot = rows_at(b, column, distance),
-                first = block_of(b, column, only(zero), only(zero));
+                top = block_of(b, column, only(zero), only(zero));
   plumb_complex i = positions_on(b, column, ROWS);
   column = plumb_express_complex(b,
-                                 "column, first, pivot, i, p: x = i == p ? first : column;"
+                                 "column, top, pivot, i, p: x = i == p ? top : column;"
                                  "i == 0 ? pivot : pivot == 0 ? x : x / pivot",
-                                 (plumb_complex[]){column, first, pivot, i, {distance}});
+                                 (plumb_complex[]){column, top, pivot, i, {distance}});
   facts[0] = plumb_cast(b, plumb_binary_with_size(b, PLUMB_ADD, distance, right.begin), PLUMB_I32);
   facts[1] = plumb_express_complex(b, "pivot: i32(pivot == 0)", &pivot).real;
 
   plumb_complex displaced = copy_of(b, block_of(b, z, only(j), before(width)));
   plumb_complex chosen = rows_at(b, block_of(b, z, below, before(width)), distance);
-  plumb_complex lower = transposed(b, block_of(b, chosen, only(zero), before(j)));
+  plumb_complex lower = transposed(b, block_of(b, chosen, only(zero), pending));
   plumb_complex row = block_of(b, chosen, only(zero), right);
-  row = minus_products(b, row, block_of(b, z, before(j), right), lower, ROWS);
+  row = minus_products(b, row, block_of(b, z, pending, right), lower, ROWS);
 
-  MlirValue positions = part_of(b, flat_positions(b, z.real), only(j), before(width));
+  MlirValue positions = part_of(b, plumb_element_positions(b, z.real), only(j), before(width));
   positions = plumb_add(b, positions, plumb_binary_with_size(b, PLUMB_MUL, distance, width));
   z = with_elements(b, z, positions, displaced);
   z = with_block(b, z, only(j), before(j), block_of(b, chosen, only(zero), before(j)));
   z = with_block(b, z, only(j), right, row);
   return with_block(b, z, below, only(j), column);
+}
+
+// If step j ends a panel, one matmul takes that panel off all the rest of the matrix. In the other
+// steps the block is empty, so they need no branch, which would copy the matrix.
+static plumb_complex update_rest(plumb_builder *b, plumb_complex z, span panel, plumb_dim j) {
+  plumb_dim next = plumb_dim_plus(j, 1), ends = plumb_dim_equal(next, panel.end);
+  span rest[2];
+  for (int i = 0; i < 2; i++) {
+    plumb_dim left = plumb_dim_sub(plumb_size_of(b, z.real, i ? COLUMNS : ROWS), next);
+    rest[i] = (span){next, plumb_dim_add(next, plumb_dim_mul(ends, left))};
+  }
+  plumb_complex block = block_of(b, z, rest[0], rest[1]), lower = block_of(b, z, rest[0], panel);
+  block = minus_matmul(b, block, lower, block_of(b, z, panel, rest[1]));
+  return with_block(b, z, rest[0], rest[1], block);
 }
 
 // Gives the factors in one matrix, the rows that were swapped counted from 1, and whether it is
@@ -305,9 +316,14 @@ static MlirValue lower_getrf(plumb_builder *b, const mlir_node *node) {
   plumb_complex z = plumb_hlo_operand(node, 0);
   plumb_dim rows = plumb_size_of(b, z.real, ROWS);
   int batch = plumb_rank_of(b, z.real) - 2;
-  plumb_region loop = begin_steps(b, plumb_dim_min(rows, plumb_size_of(b, z.real, COLUMNS)), &z);
+  plumb_dim steps = plumb_dim_min(rows, plumb_size_of(b, z.real, COLUMNS));
+  plumb_region loop = begin_steps(b, steps, &z);
+  int64_t height = panel_height(steps);
+  plumb_dim j = loop.counter, first = plumb_dim_of(b, 0);
+  if (height > 1) first = plumb_dim_times(plumb_dim_floor_div(j, plumb_dim_of(b, height)), height);
   MlirValue of_step[2];
-  z = crout_step(b, z, loop.counter, of_step);
+  z = crout_step(b, z, first, j, of_step);
+  if (height > 1) z = update_rest(b, z, (span){first, plumb_dim_plus(first, height)}, j);
   (void)end_steps(b, &loop, z, PLUMB_COUNT(of_step), of_step);
   MlirValue *facts = loop.values + loop.count;
   facts[1] = plumb_reduce(b, PLUMB_OR, facts[1], plumb_axis(0));

@@ -1,4 +1,5 @@
 // reductions.c: combining elements by a body, along whole axes or in windows.
+#include "import/formulas/indexing.h"
 #include "import/formulas/pooling.h"
 #include "import/stablehlo/body.h"
 #include "ir/ops.h"
@@ -184,8 +185,7 @@ static MlirValue selected_positions(plumb_builder *b, const mlir_node *node) {
                  .rank = plumb_rank_of(b, x)};
   size_t parts = r.inputs.count;
   const hlo_body *select = plumb_hlo_read_body(node, 0, 2 * parts, 1);
-  PLUMB_PUSH(b->arena, r.inputs,
-             plumb_reshape(b, plumb_iota(b, plumb_count_of(b, x)), plumb_shape_of(b, x)));
+  PLUMB_PUSH(b->arena, r.inputs, plumb_element_positions(b, x));
   mlir_tensors both = {0};
   for (size_t i = 0; i <= parts; i++)
     PLUMB_PUSH(b->arena, r.initial, plumb_like(b, r.inputs.items[i], -1));
