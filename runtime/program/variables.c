@@ -99,7 +99,7 @@ static plumb_buffer_storage *memory_for(const plumb_context *c, plumb_buffer_kin
 }
 
 plumb_status plumb_initialize_variables(plumb_context *c, plumb_error *error) {
-  plumb_status status = PLUMB_OK;
+  plumb_status status = plumb_state_share_block(c->state, c->state_storage, error);
   for (size_t i = 0; status == PLUMB_OK && i < c->state->count; i++)
     if (c->variables[i].is_read && !c->state->values[i].is_set)
       status =

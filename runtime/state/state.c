@@ -55,6 +55,7 @@ void plumb_state_destroy(plumb_state *state) {
   if (state->queue) state->model->device->queue->close(state->queue);
   for (size_t i = 0; i < 2 * state->count; i++)
     plumb_heap_release(&state->storage[i].own, &state->arena.allocator);
+  plumb_heap_release(&state->first_block, &state->arena.allocator);
   plumb_heap_arena_release(&state->arena);
 }
 

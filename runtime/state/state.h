@@ -23,6 +23,7 @@ struct plumb_state {
   size_t count;
   plumb_state_value *values;      // One for each of the module's variables.
   plumb_buffer_storage *storage;  // Two for each.
+  plumb_heap_buffer first_block;  // What the variables of its first run share, on the host.
   plumb_queue *queue;             // NULL on a device that works in the host's memory.
   atomic_bool is_busy;
 };
@@ -42,6 +43,11 @@ plumb_status plumb_measure_variable(const plumb_module_variable *variable,
 // Makes one of the state's buffers at least `size` bytes. If it has to move, its contents are lost.
 plumb_status plumb_state_reserve(plumb_state *state, plumb_buffer_storage *storage, uint64_t size,
                                  plumb_error *error);
+
+// Gives one block of host memory to the variables that have none, by the sizes in `wanted`, which
+// has an entry for each. A KV cache then fills its huge pages, where each layer's would waste one.
+plumb_status plumb_state_share_block(plumb_state *state, const plumb_buffer_storage *wanted,
+                                     plumb_error *error);
 
 // Puts the initial value of a variable that is not set in its current buffer, in this shape.
 plumb_status plumb_state_initialize(plumb_state *state, const plumb_state_value *value,

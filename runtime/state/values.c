@@ -39,10 +39,18 @@ static plumb_status no_memory(uint64_t size, plumb_error *error) {
   return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for %" PRIu64 " bytes of state", size);
 }
 
+static void assign_memory(plumb_state *state, plumb_buffer_storage *storage, char *data,
+                          uint64_t size) {
+  storage->data = data;
+  storage->size = size;
+  storage->on_device = state->queue;
+  storage->identity = 1 + atomic_fetch_add(&state->model->state_allocations, 1);
+}
+
 plumb_status plumb_state_reserve(plumb_state *state, plumb_buffer_storage *storage, uint64_t size,
                                  plumb_error *error) {
   plumb_heap_buffer *memory = state->queue ? &storage->device_copy : &storage->own;
-  if (memory->size && size <= storage->size) return PLUMB_OK;
+  if (storage->data && size <= storage->size) return PLUMB_OK;
   // A variable that grows with each run is not reallocated for each.
   if (size < storage->size + storage->size / 2) size = storage->size + storage->size / 2;
   plumb_status status = PLUMB_OK;
@@ -50,11 +58,32 @@ plumb_status plumb_state_reserve(plumb_state *state, plumb_buffer_storage *stora
     status = state->model->device->queue->reserve(state->queue, storage, size, NULL, error);
   else if (!plumb_heap_reserve(memory, &state->arena.allocator, size ? size : 1))
     status = no_memory(size, error);
-  storage->data = memory->data;
-  storage->size = status == PLUMB_OK ? size : 0;
-  storage->on_device = state->queue;
-  storage->identity = 1 + atomic_fetch_add(&state->model->state_allocations, 1);
+  assign_memory(state, storage, status == PLUMB_OK ? memory->data : NULL,
+                status == PLUMB_OK ? size : 0);
   return status;
+}
+
+static uint64_t share_of(const plumb_state *state, const plumb_buffer_storage *wanted, size_t i) {
+  bool is_suitable = !state->values[i].current->data && wanted[i].size <= PLUMB_MAX_DIMENSION;
+  return is_suitable ? plumb_heap_round(wanted[i].size, PLUMB_HEAP_ALIGNMENT) : 0;
+}
+
+plumb_status plumb_state_share_block(plumb_state *state, const plumb_buffer_storage *wanted,
+                                     plumb_error *error) {
+  if (state->queue || state->first_block.data) return PLUMB_OK;
+  uint64_t total = 0;
+  for (size_t i = 0; i < state->count && total < INT64_MAX; i++)
+    total += share_of(state, wanted, i);
+  if (!plumb_heap_reserve(&state->first_block, &state->arena.allocator, total))
+    return no_memory(total, error);
+  char *next = state->first_block.data;
+  for (size_t i = 0; i < state->count; i++) {
+    uint64_t share = share_of(state, wanted, i);
+    if (!share) continue;
+    assign_memory(state, state->values[i].current, next, share);
+    next += share;
+  }
+  return PLUMB_OK;
 }
 
 // A value is `count` rows of `length` bytes, which are stored `pitch` bytes apart. Any variable
