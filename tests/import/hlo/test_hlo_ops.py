@@ -312,7 +312,7 @@ def test_attention_is_one_kernel_and_weights_are_packed_once_whichever_side_they
     report = plumb.succeed(
         "compile", plumb.save(export(layer, x)), "--cpu=host", "--report", "-o", module
     )
-    kernels = re.findall(r"\d ([a-z]+)_\d+ +->", report)
+    kernels = re.findall(r"\d ([a-z_]+)_\d+ +->", report)
     assert (kernels[0], kernels.count("contract"), kernels.count("staged_attention")) == (
         "contract",
         1,
