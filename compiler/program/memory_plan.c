@@ -5,6 +5,7 @@
 // their estimates, while the size of a slot is exact for every shape.
 #include <stdlib.h>
 
+#include "ir/tensor/state.h"
 #include "program/planning.h"
 
 // A slot whose size is a maximum of this many incomparable sizes takes no more of them.
@@ -174,15 +175,6 @@ static void scan_point(planner *p, const program_point *now) {
   for (size_t i = 0; i < freed.count; i++) free_slot(p, freed.items[i]);
 }
 
-static bool is_growing(const planner *p, plumb_dim size) {
-  plumb_symbol_list symbols =
-      p->growing.count ? plumb_dim_symbols_in(size) : (plumb_symbol_list){0};
-  for (size_t i = 0; i < symbols.count; i++)
-    for (size_t k = 0; k < p->growing.count; k++)
-      if (symbols.items[i]->dim == p->growing.items[k]) return true;
-  return false;
-}
-
 static void place_slot(plumb_builder *b, const slot *s, int64_t segment_number, size_t position) {
   for (size_t i = 0; i < s->buffers.count; i++) {
     plumb_set_number(b, s->buffers.items[i], segment_number);
@@ -199,7 +191,7 @@ static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   PLUMB_LIST(plumb_dim) sizes = {0};
   for (size_t i = 0; i < slots.count; i++) {
     const slot *s = slots.items[i];
-    if (is_growing(p, s->size)) {
+    if (plumb_grows_with(s->size, p->growing)) {
       MlirOperation own = plumb_create_statement(b, PLUMB_DISPATCH_ALLOCATE, 0, NULL);
       plumb_set_segment(b, own, ++p->last_segment);
       plumb_set_slots(b, own, 1, &s->size);

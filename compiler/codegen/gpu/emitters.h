@@ -36,6 +36,7 @@ typedef struct plumb_gpu_kernel {
   // emitted again, with the next `alternative`, for as long as its emitter sets `has_alternative`.
   int alternative;
   bool has_alternative;
+  plumb_dims growing;   // The symbols that grow with a KV cache, in any program.
   plumb_dim condition;  // 1 for the sizes that this alternative serves, and otherwise 0.
 } plumb_gpu_kernel;
 

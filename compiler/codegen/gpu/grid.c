@@ -1,11 +1,14 @@
 // grid.c: maps an iteration space onto teams of threads, and reduces across a team.
 #include "codegen/element/apply.h"
 #include "codegen/gpu/emitters.h"
+#include "ir/tensor/state.h"
 
 plumb_range plumb_gpu_split_sizes(plumb_gpu_kernel *k, plumb_dim size, int64_t limit) {
   plumb_range range = plumb_dim_range(size);
   if (range.low > limit || plumb_dim_is_static(size) || (range.high <= limit && range.low > 0))
     return range;
+  // To change kernels as a KV cache grows, the runtime would have to record the run again.
+  if (plumb_grows_with(size, k->growing)) return range;
   plumb_dim fits = plumb_dim_less(size, plumb_dim_of(k->b, limit + 1));
   fits = plumb_dim_mul(fits, plumb_dim_less(plumb_dim_of(k->b, 0), size));
   k->has_alternative = !k->alternative;

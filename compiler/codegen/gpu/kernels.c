@@ -32,6 +32,7 @@ typedef struct generator {
   plumb_builder *b;
   const plumb_gpu_capabilities *gpu;
   plumb_gpu_code code;
+  dim_list growing;
   // These two are keyed by a kernel's label.
   plumb_table pointers;  // What holds for its pointers.
   plumb_table indices;   // A dim_list of the sizes that it assumes to fit in an index.
@@ -52,7 +53,8 @@ static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternati
 static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, int alternative) {
   plumb_builder *b = g->b;
   plumb_gpu_kernel *k = PLUMB_NEW(b->arena, plumb_gpu_kernel, 1);
-  *k = (plumb_gpu_kernel){.b = b, .c = &k->e.code, .gpu = *g->gpu};
+  *k = (plumb_gpu_kernel){
+      .b = b, .c = &k->e.code, .gpu = *g->gpu, .growing = {g->growing.count, g->growing.items}};
   k->unit = new_unit(g, kernel, alternative);
   k->alternative = alternative;
   k->condition = plumb_dim_of(b, 1);
@@ -172,6 +174,10 @@ plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
                  .checked = empty,
                  .checks = PLUMB_NEW(b->arena, plumb_table, 1)};
   *g.checks = empty;
+  PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
+    plumb_dims growing = plumb_get_growing(op);
+    for (size_t i = 0; i < growing.count; i++) PLUMB_PUSH(b->arena, g.growing, growing.items[i]);
+  }
   PLUMB_LIST(plumb_kernel_call) calls = {0};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)

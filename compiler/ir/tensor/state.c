@@ -115,6 +115,14 @@ plumb_dims plumb_growing_symbols(plumb_builder *b, MlirOperation function) {
   return (plumb_dims){growing.count, growing.items};
 }
 
+bool plumb_grows_with(plumb_dim size, plumb_dims growing) {
+  plumb_symbol_list symbols = growing.count ? plumb_dim_symbols_in(size) : (plumb_symbol_list){0};
+  for (size_t i = 0; i < symbols.count; i++)
+    for (size_t k = 0; k < growing.count; k++)
+      if (symbols.items[i]->dim == growing.items[k]) return true;
+  return false;
+}
+
 static bool may_be_alike(plumb_builder *b, MlirValue x, MlirValue y) {
   return plumb_type_of(b, x) == plumb_type_of(b, y) && plumb_rank_of(b, x) == plumb_rank_of(b, y);
 }

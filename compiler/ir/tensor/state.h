@@ -34,6 +34,7 @@ static inline bool plumb_is_passed_through(const plumb_state_access *access) {
 // The symbols that are expected to grow from one run of that version to the next. Only speed
 // depends on them.
 plumb_dims plumb_growing_symbols(plumb_builder *b, MlirOperation function);
+bool plumb_grows_with(plumb_dim size, plumb_dims growing);
 
 // The variable that a function's result is stored in, or NULL.
 const char *plumb_variable_of_result(MlirOperation function, size_t index);
