@@ -66,7 +66,8 @@ static uint64_t read_alignment(plumb_index_reader *r, uint64_t key_count) {
     if (strcmp(key, "general.alignment") != 0) skip_values(r, type, 1, 0);
     else alignment = type == VALUE_U32 ? u32(r) : 0;
   }
-  return plumb_index_require(r, alignment > 0, "its alignment is not valid") ? alignment : 1;
+  (void)plumb_index_require(r, alignment > 0, "its alignment is not valid");
+  return alignment ? alignment : 1;
 }
 
 // A tensor of a type that is newer than this table is listed, but no parameter can take it.

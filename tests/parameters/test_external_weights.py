@@ -85,6 +85,14 @@ def integer_matmul(seed):
     return lines, integers(0, 0, 128, 3, 90, dtype=np.uint8), {"w": integers(seed, -64, 64, 90, 70)}
 
 
+def recalibrated(seed):
+    lines = """_q = QuantizeLinear(x, step, zero)  _x = DequantizeLinear(_q, step, zero)
+        _w = DequantizeLinear(w, scale)  y = MatMul(_x, _w)"""
+    scalars = {"step": np.float32(0.031 + seed / 99), "zero": np.uint8(120 + seed)}
+    weights = {"w": integers(seed, -64, 64, 96, 64), "scale": np.float32(0.003 + seed / 999)}
+    return lines, random_floats(3, 96), weights | {k: np.array(v) for k, v in scalars.items()}
+
+
 def quantized_embedding(seed):
     lines = "_w = DequantizeLinear <axis = 1, block_size = 32> (w, scale)  y = Gather(_w, x)"
     weights = {"w": integers(seed, -128, 128, 200, 64)} | floats(seed, scale=(200, 2))
@@ -116,6 +124,7 @@ MODELS = {
     four_bits_with_zero_points: 1.4,
     four_bits_as_integers: 1.4,
     integer_matmul: 1.3,
+    recalibrated: 1.1,
     quantized_embedding: 1.01,
     low_rank_update: 1,
     tied_embedding: 1.02,
@@ -155,11 +164,14 @@ def test_a_fine_tuned_file_runs_with_no_recompiling(plumb, make, target):
     actual = plumb.run(module, [x], saved(plumb, tuned_weights))
     assert_close(actual, onnx_runtime(tuned, [x]), atol=1e-4)
 
-    # A run launches no more than it does with embedded weights, and they stay as narrow.
-    texts = [
-        plumb.emit(model, "dispatch", TARGETS[target], *flags).split('program "')[1]
+    # A run launches no more than it does with embedded weights, which stay as narrow, and an
+    # integer matmul stays one.
+    dispatches = [
+        plumb.emit(model, "dispatch", TARGETS[target], *flags)
         for flags in ([f"--external-weights={file}"], [])
     ]
+    texts = [text.split('program "')[1] for text in dispatches]
+    assert len({bool(re.search(r"contract\(.*xi32>", text)) for text in dispatches}) == 1
     assert texts[0].count(".launch ") <= texts[1].count(".launch ")
     buffers = re.findall(r'buffer "weight".*: tensor<((?:\d+x)*)[a-z]+(\d+)', texts[0])
     bits = sum(math.prod(map(int, shape.split("x")[:-1])) * int(n) for shape, n in buffers)

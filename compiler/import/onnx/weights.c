@@ -22,7 +22,8 @@ static const char take_only_sizes[] = "Range ConstantOfShape";
 
 typedef struct uses {
   bool by_layer, by_quantized_operator;
-  bool as_size;  // A size is computed from it.
+  bool is_dynamic_scale;  // DynamicQuantizeLinear gives it.
+  bool as_size;           // A size is computed from it.
 } uses;
 
 static uses *uses_of(plumb_table *all, const char *name) {
@@ -43,30 +44,35 @@ static void note_uses(plumb_table *all, const onnx_source_node *node) {
   for (size_t i = 0; i < node->outputs.count; i++)
     gives_size |= uses_of(all, node->outputs.items[i])->as_size;
   gives_size &= !is_layer && !is_among("Shape Size", node->op);
+  bool is_quantized = is_quantized_operator(node->op);
+  for (size_t i = 0; i < node->inputs.count; i++)
+    is_quantized |= uses_of(all, node->inputs.items[i])->is_dynamic_scale;
   for (size_t i = 0; i < node->inputs.count; i++) {
     if (!*node->inputs.items[i]) continue;
     uses *u = uses_of(all, node->inputs.items[i]);
     u->as_size |=
         gives_size || is_among(take_only_sizes, node->op) || (i && is_among(take_sizes, node->op));
     u->by_layer |= is_layer || !strcmp(node->op, "Add");
-    u->by_quantized_operator |= is_quantized_operator(node->op);
+    u->by_quantized_operator |= is_quantized;
   }
 }
 
-static bool is_uniform(const plumb_literal *literal, size_t count) {
-  size_t width = plumb_type_size(literal->type);
-  return literal->splat ||
-         !memcmp(literal->data, (const char *)literal->data + width, (count - 1) * width);
+static bool is_all_zero(const plumb_literal *literal, size_t bytes) {
+  const char *data = literal->data;
+  return !*data &&
+         !memcmp(data, data + 1, (literal->splat ? plumb_type_size(literal->type) : bytes) - 1);
 }
 
 static bool is_trained(plumb_builder *b, const plumb_literal *literal, const uses *u) {
   size_t count = plumb_literal_count(b, literal), width = plumb_type_size(literal->type);
-  if (!count || !literal->rank || (u->as_size && count <= LONGEST_LIST)) return false;
-  if (plumb_is_float(literal->type)) return count > 1 || u->by_layer;
+  if (!count || (u->as_size && count <= LONGEST_LIST)) return false;
+  if (plumb_is_float(literal->type))
+    return count > 1 || u->by_quantized_operator || (literal->rank && u->by_layer);
   if (literal->type == PLUMB_BOOL || width == sizeof(int64_t)) return false;  // Masks and indices.
-  if (width == sizeof(int32_t)) return u->by_quantized_operator;              // Biases.
-  // Zero points that are all alike mean symmetric quantisation, which has faster kernels.
-  return literal->rank > 1 || !is_uniform(literal, count);
+  if (width == sizeof(int32_t) && !u->by_quantized_operator) return false;
+  if (literal->rank > 1) return true;
+  // Zero points of 0 mean symmetric quantisation, which has faster kernels.
+  return (count > 1 || u->by_quantized_operator) && !is_all_zero(literal, count * width);
 }
 
 static void name_weight(plumb_builder *b, plumb_literal *literal, const char *name, const uses *u) {
@@ -84,6 +90,11 @@ static bool has_float_initializer(const onnx_graph *graph) {
 // Some exporters write no initializers, and keep the weights in Constant nodes instead.
 static void name_graph(plumb_builder *b, onnx_graph *graph, plumb_table *all, bool has_weights) {
   has_weights |= has_float_initializer(graph);
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const onnx_source_node *node = &graph->nodes.items[i];
+    if (!strcmp(node->op, "DynamicQuantizeLinear") && node->outputs.count > 1)
+      uses_of(all, node->outputs.items[1])->is_dynamic_scale = true;
+  }
   for (size_t i = graph->nodes.count; i--;) {
     onnx_source_node *node = &graph->nodes.items[i];
     note_uses(all, node);

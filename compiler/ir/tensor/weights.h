@@ -23,7 +23,9 @@ bool plumb_is_stored(plumb_builder *b, MlirValue x);
 // Whether x is a weight under any views. That includes a short formula of parameters, which is what
 // a pass meets where constants would have been folded.
 bool plumb_is_weight(plumb_builder *b, MlirValue x);
-// Whether x is a weight that is or depends on a parameter.
+// Whether x is a short formula of weights: maps, views, concats, gathers and quantisation.
+bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x);
+// Whether it is such a formula, and one of the weights is a parameter.
 bool plumb_is_from_parameters(plumb_builder *b, MlirValue x);
 
 #endif

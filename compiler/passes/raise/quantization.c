@@ -131,6 +131,11 @@ static plumb_quantized raise_cast(plumb_builder *b, MlirValue x, plumb_type to) 
   bool widens = plumb_is_narrow_type(from) && plumb_type_size(from) < plumb_type_size(to);
   if ((!widens && from != PLUMB_I32) || is_broadcast(b, x) || !plumb_depends_only_on_weights(b, x))
     return (plumb_quantized){0};
+  // The cast of a small parameter, such as a zero point, is hoisted, as a small constant's is
+  // folded.
+  if (plumb_dim_value(plumb_count_of(b, x)) <= PLUMB_SMALL_CONSTANT &&
+      plumb_is_from_parameters(b, x))
+    return (plumb_quantized){0};
   if (widens) return (plumb_quantized){.values = x};
   plumb_int8_operand operand = match_int8(b, x, LONGEST_WIDENING);
   plumb_quantized q = {.values = operand.values};

@@ -15,8 +15,6 @@
 #include "passes/weights/unpack_bytes.h"
 #include "support/fatal.h"
 
-// In operations, counting one that is used twice twice. The scales of GGUF's q4_k take about 100.
-enum { LONGEST_EVALUATION = 256 };
 enum { LARGE_MATRIX = 1 << 16 };  // In elements.
 
 double plumb_bytes_in(plumb_builder *b, MlirValue x) {
@@ -27,24 +25,6 @@ double plumb_bytes_in(plumb_builder *b, MlirValue x) {
 static MlirValue fold_if_affordable(plumb_builder *b, MlirOperation op, int64_t max_count) {
   return plumb_can_afford(b, plumb_bytes_to_fold(b, op)) ? plumb_fold(b, op, max_count)
                                                          : (MlirValue){0};
-}
-
-static bool is_evaluable(plumb_builder *b, MlirValue x, int *budget) {
-  MlirOperation op = plumb_producer(x);
-  plumb_op_kind kind = plumb_kind_of(b, op);
-  if (plumb_is_constant(b, x)) return true;
-  bool folds = kind == PLUMB_OP_MAP || kind == PLUMB_OP_VIEW || kind == PLUMB_OP_CONCAT ||
-               kind == PLUMB_OP_GATHER || plumb_is_quantization(b, op);
-  if (!folds || --*budget < 0 || !plumb_shape_is_static(plumb_shape_of(b, x)) ||
-      !plumb_has_static_attributes(op))
-    return false;
-  for (size_t i = 0; i < plumb_operand_count(op); i++)
-    if (!is_evaluable(b, plumb_operand(op, i), budget)) return false;
-  return true;
-}
-
-bool plumb_depends_only_on_weights(plumb_builder *b, MlirValue x) {
-  return is_evaluable(b, x, &(int){LONGEST_EVALUATION}) || plumb_is_from_parameters(b, x);
 }
 
 MlirValue plumb_evaluated(plumb_builder *b, MlirValue x) {

@@ -11,7 +11,7 @@ from . import _exports, _tools
 from ._compile import compile_into
 from ._decoder import Decoder
 from ._errors import Error, InputError
-from ._model import Bytes, FilePath, Model, is_module, load
+from ._model import Bytes, FilePath, Model, Parameters, is_module, load
 from ._sampling import Sampler
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ class Generator:
         context: int | None = None,
         device: str | None = None,
         threads: int | None = None,
+        parameters: Parameters = None,
         **options: _tools.Option,
     ) -> None:
         folder = None if tokenizer is None else Path(tokenizer)
@@ -118,7 +119,7 @@ class Generator:
             raise ValueError(f"the context must be 2 tokens or more, not {context}")
         self.context = context
         self.tokenizer = _open_tokenizer(folder)
-        self.model = _open_model(model, device, threads, options)
+        self.model = _open_model(model, device, threads, parameters, options)
         self._decoder = Decoder(self.model, context)
 
     def generate(
@@ -193,11 +194,12 @@ def _open_model(
     model: LanguageModel,
     device: str | None,
     threads: int | None,
+    parameters: Parameters,
     options: Mapping[str, _tools.Option],
 ) -> Model:
     if isinstance(model, Model) or is_module(model):
         given = (
-            {**options, "device": device, "threads": threads}
+            {**options, "device": device, "threads": threads, "parameters": parameters}
             if isinstance(model, Model)
             else options
         )
@@ -206,12 +208,15 @@ def _open_model(
                 raise Error(
                     f"the option '{name}' does nothing for a model that is already compiled"
                 )
-        return model if isinstance(model, Model) else load(model, device=device, threads=threads)
+        if isinstance(model, Model):
+            return model
+        return load(model, device=device, threads=threads, parameters=parameters)
     defaults = {
         "target": (device or "cpu").partition(":")[0],
         "cpu": "host",
         "state": _exports.STATE_RULE,
         "last_position": _exports.LOGITS,
+        "parameters": parameters,
     }
     # The module is read and not mapped, since decoding is faster from huge pages.
     with tempfile.TemporaryFile() as file:

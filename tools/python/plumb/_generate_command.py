@@ -14,7 +14,7 @@ from ._native import version
 from ._sampling import Sampler
 
 _FAILURE = 2  # As in the other tools.
-_OPENING = "tokenizer", "context", "device", "threads", "state_type"
+_OPENING = "tokenizer", "context", "device", "threads", "parameters", "state_type"
 _SAMPLING = "temperature", "top_k", "top_p", "seed"
 
 
@@ -49,6 +49,7 @@ def _parse() -> dict[str, Any]:
     add("--seed", type=int, metavar="N", help="make the draws repeatable")
     add("--context", type=int, metavar="N", help="the most tokens in all (4096)")
     add("--tokenizer", metavar="FOLDER", help="where tokenizer.json lies (beside the model)")
+    add("--parameters", action="append", metavar="[SCOPE=]FILE", help="a file of weights")
     add("--device", metavar="NAME", help="(cpu), cuda, vulkan or metal")
     add("--threads", type=int, metavar="N", help="(the physical cores)")
     add("--state-type", metavar="TYPE", help="f16 halves the KV cache of a model that is no module")
