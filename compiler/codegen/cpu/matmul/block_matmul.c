@@ -4,8 +4,8 @@
 // A task has at most this many tiles along M, which makes unpacking B about 1% of its time.
 enum { MAX_TILES_PER_TASK = 32 };
 // How far ahead of itself the GEMV prefetches, in bytes. On Zen 3, half or twice the shorter
-// distance is 10% slower. The longer is for cores with 512-bit vectors, which draw about twice the
-// bandwidth at the same latency.
+// distance is 5 to 10% slower. The longer is for cores with 512-bit vectors, which draw about twice
+// the bandwidth at the same latency.
 enum { PREFETCH_DISTANCE = 1024, WIDE_PREFETCH_DISTANCE = 2048 };
 // Reading a byte of weights from memory takes about as long as this many instructions.
 enum { COST_OF_BYTE = 4 };

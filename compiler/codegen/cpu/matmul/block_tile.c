@@ -208,6 +208,17 @@ static bool accumulates_in_scratch(const block_matmul *m, const block_tile *t) {
   return t->mr > 1 && (tiles == PLUMB_TILES_AVX || tiles == PLUMB_TILES_SSE);
 }
 
+// Issues one step's share of a panel's prefetches for block `number`. Issuing them all in one
+// burst makes decoding with 8-bit weights a fifth slower on Zen 3.
+static void prefetch_share(const block_matmul *m, const block_tile *t, const tile_panel *panel,
+                           MlirValue number, int step) {
+  int bytes = plumb_layout_of(&m->packed).size * m->block / m->packed.block;
+  int steps = m->block / PLUMB_LANE_BYTES;
+  MlirValue ahead = byte_at(m, panel->prefetch, plumb_code_mul(m->c, number, t->prefetch_stride));
+  for (int line = 0; line < bytes; line += CACHE_LINE_BYTES)
+    if (line * steps / bytes == step) plumb_cpu_prefetch(m->kernel, bytes_after(m, ahead, line));
+}
+
 // Adds the products of block `number` to `vectors` vectors of each row of the tile, from vector
 // `first` on. `acc` holds the tile vector by vector.
 static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue number, int first,
@@ -227,7 +238,10 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
   // The integer dot products, one k-group at a time.
   for (int step = 0; step < m->block / PLUMB_LANE_BYTES; step++) {
     MlirValue values[PLUMB_MAX_NR_VECTORS];
-    for (int v = 0; v < vectors; v++) values[v] = load_values(m, &b[v], step, at[v].first);
+    for (int v = 0; v < vectors; v++) {
+      if (at[v].first == 0) prefetch_share(m, t, at[v].panel, number, step);
+      values[v] = load_values(m, &b[v], step, at[v].first);
+    }
     for (int r = 0; r < t->mr; r++) {
       MlirValue q = load(m, a[r], step * PLUMB_LANE_BYTES, PLUMB_I32, 0);
       q = bitcast(m, plumb_code_splat(c, q, m->lanes), PLUMB_I8);
@@ -277,11 +291,6 @@ void plumb_multiply_block_tile(const block_matmul *m, const block_tile *t) {
   }
 
   plumb_scope blocks = plumb_cpu_loop(m->kernel, plumb_dim_of(m->kernel->b, m->blocks), count, acc);
-  MlirValue ahead = plumb_code_mul(c, blocks.index, t->prefetch_stride);
-  int bytes = plumb_layout_of(&m->packed).size * m->block / m->packed.block;
-  for (int p = 0; p < t->panel_count; p++)
-    for (int64_t line = 0; line < bytes; line += CACHE_LINE_BYTES)
-      plumb_cpu_prefetch(m->kernel, bytes_after(m, byte_at(m, t->panels[p].prefetch, ahead), line));
   // The GEMV's two panels may be wider than NR, and then take turns at the registers.
   for (int first = 0; first < vectors; first += m->microkernel->nr_vectors)
     multiply_block(m, t, blocks.index, first, m->microkernel->nr_vectors, acc);
