@@ -112,6 +112,13 @@ def test_faults_in_the_list_are_refused(plumb):
     assert_refusal(plumb.call("compile", f"a={good}", f"b={two}", "-o", two), "overwrite")
 
 
+def test_a_standalone_object_has_every_function(plumb):
+    models = operands(plumb, net=matmul(), two=TWO_FUNCTIONS)
+    plumb.succeed("compile", *models, "--dim=n=2", "--emit=standalone", "-o", "all.o")
+    header = (plumb.folder / "all.h").read_text()
+    assert all(f"int {name}_run(" in header for name in ("all", "all_1", "all_2"))
+
+
 def test_a_file_may_have_an_equals_sign_in_its_name(plumb):
     (plumb.folder / "lr=0.1.mlir").write_text(NEGATE)
     assert '"main"' in plumb.succeed("compile", "lr=0.1.mlir", "--emit=imported")

@@ -63,6 +63,11 @@ def test_the_flags_about_passes_are_keywords(capsys):
     assert "After arrange-weights" in said and "After cse" not in said and "(total)" in said
 
 
+def test_the_report_is_printed_and_is_no_part_of_the_module(capsys):
+    assert plumb.compile(MODEL, cpu="host", report=True) == plumb.compile(MODEL, cpu="host")
+    assert "Slow paths" in capsys.readouterr().err
+
+
 def test_external_weights_are_found_beside_a_file_of_any_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copy = onnx.load_from_string(MODEL.SerializeToString())

@@ -48,6 +48,12 @@ def test_a_folder_gives_the_text_of_onnx_runtime(tmp_path, exporter):
     assert generation.finish_reason == "length"
 
 
+@pytest.mark.skipif("vulkan://0" not in plumb.devices(), reason="there is no Vulkan device")
+def test_a_gpu_gives_the_same_text(path):
+    generation = plumb.generate(path, [*b"abc"], max_tokens=4, device="vulkan", dim={"batch": 1})
+    assert "".join(generation) == answer(path, b"abc", 4)
+
+
 def test_a_prompt_may_be_text_messages_or_tokens(path, module):
     generator = plumb.Generator(module.read_bytes(), tokenizer=path.parent, threads=1)
     messages = [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]

@@ -264,6 +264,27 @@ static size_t heap_after_compiling(int rounds) {
 
 // LeakSanitizer would miss what a global of LLVM's still points to. The allocator's own caches
 // count as in use, and fill slowly.
+static void a_list_of_sources_gives_a_function_each(void **state) {
+  output *o = *state;
+  plumb_source first = negation, second = negation;
+  first.function = "first";
+  first.next = &second;
+  compile(o, &first, &for_host);
+  assert_refused(o, PLUMB_INVALID_ARGUMENT, "model 2 has no function name");
+  second.function = "second";
+  second.next = &first;
+  compile(o, &first, &for_host);
+  assert_refused(o, PLUMB_INVALID_ARGUMENT, "two models are called 'first'");
+  second.next = NULL;
+  assert_int_equal(compile(o, &first, &for_host), PLUMB_OK);
+  plumb_model *model;
+  assert_int_equal(plumb_model_open_memory(o->bytes.data, o->bytes.length, NULL, &model, NULL),
+                   PLUMB_OK);
+  assert_int_equal(plumb_model_describe(model)->function_count, 2);
+  assert_string_equal(plumb_model_describe(model)->functions[1]->name, "second");
+  plumb_model_close(model);
+}
+
 static void repeated_compilations_do_not_grow_the_heap(void **state) {
   (void)state;
   size_t settled = heap_after_compiling(5);
@@ -283,6 +304,7 @@ int main(void) {
       cmocka_unit_test_prestate(options_from_older_and_newer_headers_work, &shared),
       cmocka_unit_test_prestate(a_sink_that_fails_fails_the_compilation, &shared),
       cmocka_unit_test_prestate(an_object_needs_a_sink_for_its_companion, &shared),
+      cmocka_unit_test_prestate(a_list_of_sources_gives_a_function_each, &shared),
       cmocka_unit_test(repeated_compilations_do_not_grow_the_heap),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Protocol, runtime_checkable
@@ -31,28 +32,34 @@ def operand(model: Source) -> tuple[str, bytes]:
     return os.path.join(os.curdir, path) if path.startswith("-") else path, b""
 
 
+def _named_operand(
+    name: str, model: Source, files: list[IO[bytes]], stack: contextlib.ExitStack
+) -> str:
+    if not name or "=" in name or "/" in name:
+        raise CompileError(f"a function's name cannot be empty or hold = or /: {name!r}")
+    path, data = operand(model)
+    if path == "-":  # Only one model could come from standard input.
+        files.append(stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        files[-1].write(data)
+        path = _tools.path_of(files[-1])
+    return f"{name}={path}"
+
+
 def _run_compiler(
     models: Source | Mapping[str, Source],
     options: Mapping[str, _tools.Option],
     files: Sequence[IO[bytes]],
 ) -> None:
-    flags, files = list(_tools.flags(options)), list(files)
-    if not isinstance(models, Mapping):
-        path, data = operand(models)
-        _tools.run("plumb-compile", [path, *flags], data, CompileError, files)
-        return
+    files = list(files)
     with contextlib.ExitStack() as stack:
-        operands = []
-        for name, model in models.items():
-            if not name or "=" in name or "/" in name:
-                raise CompileError(f"a function's name cannot be empty or hold = or /: {name!r}")
-            path, data = operand(model)
-            if path == "-":  # Only one model could come from standard input.
-                files.append(stack.enter_context(tempfile.TemporaryFile()))
-                files[-1].write(data)
-                path = _tools.path_of(files[-1])
-            operands.append(f"{name}={path}")
-        _tools.run("plumb-compile", [*flags, "--", *operands], b"", CompileError, files)
+        if isinstance(models, Mapping):
+            operands, data = [_named_operand(*each, files, stack) for each in models.items()], b""
+        else:
+            path, data = operand(models)
+            operands = [path]
+        arguments = [*_tools.flags(options), "--", *operands]
+        report = _tools.run("plumb-compile", arguments, data, CompileError, files).stdout
+    print(report.decode(errors="replace"), end="", file=sys.stderr)
 
 
 def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> bytes:
@@ -63,7 +70,7 @@ def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> b
     `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`, `typical_dim={"sequence": 512}`.
     With `output=PATH` the module is written there, and no bytes are returned.
     """
-    if options.get("output") or options.get("o"):
+    if options.get("output") not in (None, "-"):
         _run_compiler(model, options, [])
         return b""
     # Through a pipe, the compiler's copy of the weights and ours would be in memory together.

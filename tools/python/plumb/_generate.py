@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _exports, _tools
+from . import _exports, _native, _tools
 from ._compile import compile_into
 from ._decoder import Decoder
 from ._errors import Error, InputError
@@ -211,8 +211,9 @@ def _open_model(
         if isinstance(model, Model):
             return model
         return load(model, device=device, threads=threads, parameters=parameters)
-    defaults = {
-        "target": (device or "cpu").partition(":")[0],
+    devices = _native.devices() if device == "auto" else [device or "cpu"]
+    defaults: dict[str, _tools.Option] = {
+        "target": [name.partition(":")[0] for name in devices],
         "cpu": "host",
         "state": _exports.STATE_RULE,
         "last_position": _exports.LOGITS,
