@@ -118,9 +118,9 @@ static plumb_range range_of_fields(plumb_builder *b, MlirOperation op, plumb_ran
     plumb_range y = plumb_range_of_stored(b, plumb_operand(op, i));
     if (is_concat)
       x = (plumb_range){x.low < y.low ? x.low : y.low, x.high > y.high ? x.high : y.high};
-    else if (y.low < 0) x = whole;
-    else if (fn == PLUMB_AND) x = (plumb_range){0, y.high};
-    else if (y.low == y.high && y.low < 8) x = (plumb_range){x.low >> y.low, x.high >> y.low};
+    else if (fn == PLUMB_AND && y.low >= 0) x = (plumb_range){0, y.high};
+    else if (fn == PLUMB_SHIFT_RIGHT && y.low == y.high && y.low >= 0 && y.low < 8)
+      x = (plumb_range){x.low >> y.low, x.high >> y.low};
     else x = whole;
   }
   return x;
