@@ -110,8 +110,11 @@ static bool broadcasts_row(plumb_builder *b, MlirOperation view, MlirOperation r
 static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
   plumb_op_kind kind = plumb_kind_of(b, mlirOpOperandGetOwner(use));
   unsigned index = mlirOpOperandGetOperandNumber(use);
+  // A scatter of single elements is a scalar loop, so its positions are better computed as vectors.
+  if (kind == PLUMB_OP_SCATTER)
+    return index == 1 && plumb_rank_of(b, mlirOpOperandGetValue(use)) > 1;
   return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE ||
-         (kind == PLUMB_OP_GATHER && index > 0) || (kind == PLUMB_OP_SCATTER && index == 1) ||
+         (kind == PLUMB_OP_GATHER && index > 0) ||
          (kind == PLUMB_OP_FFT && index < PLUMB_COMPLEX_PARTS) ||
          (kind == PLUMB_OP_ATTENTION && (index == PLUMB_MASK || index == PLUMB_BIAS));
 }
