@@ -51,7 +51,8 @@ def test_passes_run_in_the_order_given_and_may_repeat(plumb):
 
 
 def test_each_stage_goes_on_from_the_text_of_the_one_before(plumb):
-    passes = ["im2col", "pack-matmuls", "form-dispatches", "plan-memory", "insert-barriers"]
+    passes = ["im2col", "pack-matmuls", "decompose-pack"]
+    passes += ["form-dispatches", "plan-memory", "insert-barriers"]
     model = plumb.save(CONVOLUTION)
     text = plumb.succeed("opt", model)
     for name in passes:

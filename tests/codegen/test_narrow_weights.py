@@ -322,7 +322,7 @@ FURTHER = {
     "smoothed": ("d = DequantizeLinear <axis = 1> (w, s) v = Mul (d, k)", 10),
     "few zero points along K": ("v = DequantizeLinear <axis = 0> (w, by_row, few)", 15),
     "many zero points along K": ("v = DequantizeLinear <axis = 0> (w, by_row, many)", 17),
-    "blocks of 12": ("v = DequantizeLinear <axis = 0, block_size = 12> (w, by_12, z_12)", 18),
+    "blocks of 12": ("v = DequantizeLinear <axis = 0, block_size = 12> (w, by_12, z_12)", 19),
     "blocks of 100": ("v = DequantizeLinear <axis = 0, block_size = 100> (w, by_100)", 13),
 }
 

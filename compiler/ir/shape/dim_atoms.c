@@ -83,6 +83,7 @@ plumb_dim plumb_dim_extreme_atom(plumb_atom_kind kind, plumb_dim x, plumb_dim y)
   plumb_range a = plumb_dim_range(x), b = plumb_dim_range(y);
   plumb_range range = {plumb_atom_apply(kind, a.low, b.low),
                        plumb_atom_apply(kind, a.high, b.high)};
+  if (plumb_dim_is_static(x) && plumb_dim_is_static(y)) return plumb_dim_like(x, range.low);
   return plumb_dim_atom(kind, x, y, range);
 }
 

@@ -23,8 +23,6 @@ static plumb_dim parse_call(plumb_parser *p, plumb_symbol_scope *scope, plumb_at
   p->depth--;
   if (kind == PLUMB_ATOM_QUOTIENT) return plumb_dim_floor_div(x, y);
   if (kind == PLUMB_ATOM_BROADCAST) return plumb_dim_broadcast(x, y);
-  if (plumb_dim_is_static(x) && plumb_dim_is_static(y))
-    return plumb_dim_like(x, plumb_atom_apply(kind, plumb_dim_value(x), plumb_dim_value(y)));
   // The memory plan makes maxima that are not canonical, and that must keep their form.
   return plumb_dim_extreme_atom(kind, x, y);
 }

@@ -75,6 +75,7 @@ static MlirWalkResult roughen(MlirOperation op, void *code) {
 }
 
 static const uint32_t descriptors[] = {0, 1, 2};
+static const plumb_gpu_pointer pointers[] = {[TO] = {.is_written = true}};
 
 static plumb_bytes translate(MlirContext context, const element_case *cases, size_t count) {
   plumb_code c = {context,
@@ -85,7 +86,8 @@ static plumb_bytes translate(MlirContext context, const element_case *cases, siz
                   .narrow_indices = true};
   plumb_gpu_unit unit = {.module = write_kernel(&c, cases, count),
                          .threads = THREADS,
-                         .pointer_count = PLUMB_COUNT(descriptors),
+                         .pointers = pointers,
+                         .pointer_count = PLUMB_COUNT(pointers),
                          .integer_count = 1};
   mlirOperationWalk(mlirModuleGetOperation(unit.module), roughen, &c, MlirWalkPostOrder);
   plumb_bytes code = plumb_spirv_translate((plumb_spirv_kernel){&unit, descriptors, true});
