@@ -7,7 +7,6 @@
 #include "driver/entry.h"
 #include "driver/hashes.h"
 #include "driver/options.h"
-#include "import/last_position.h"
 #include "import/signature.h"
 #include "import/typical_dims.h"
 #include "ir/module.h"
@@ -119,7 +118,6 @@ plumb_models plumb_import_models(plumb_builder *b, const plumb_source *first,
     plumb_refuse_unmatched_sizes(b, options, &set);
     plumb_apply_typical_dims(b, options, models.module);
   }
-  plumb_check_last_positions(b, options, models.module);
   models.file_names = plumb_string(&file_names);
   models.source_hashes = plumb_string(&source_hashes);
   models.graph_hashes = plumb_string(&graph_hashes);

@@ -6,6 +6,7 @@
 #include "codegen/llvm.h"
 #include "driver/models.h"
 #include "import/named_weights.h"
+#include "import/last_position.h"
 #include "import/state.h"
 #include "ir/module.h"
 #include "module/describe.h"
@@ -144,6 +145,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   MlirModule tensors = imported.module;
   plumb_weight_values named = plumb_end_named_weights(b);
   plumb_apply_state_options(b, &settings->options, tensors);
+  plumb_check_last_positions(b, &settings->options, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 

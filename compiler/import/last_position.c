@@ -6,6 +6,7 @@
 
 #include "ir/ops.h"
 #include "ir/shape/checks.h"
+#include "ir/tensor/state.h"
 #include "ir/tensor/views.h"
 
 // As in logits of [batch, sequence, vocabulary].
@@ -61,6 +62,8 @@ static void check_setting(plumb_builder *b, const char *setting, MlirModule modu
       int axis = axis_for(b, setting, name, plumb_operand(yield, i));
       if (axis == OTHER_RESULT) continue;
       found = true;
+      if (plumb_variable_of_result(function, i))
+        reject(b, setting, "that result is kept as state, which needs all of its positions");
       if (!plumb_dim_is(plumb_size_of(b, plumb_operand(yield, i), axis), 1))
         reject(b, setting,
                "the shapes of IR are settled; give the flag when it is printed from its model");

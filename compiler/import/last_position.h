@@ -10,7 +10,7 @@
 // The result `name`, cut if the options ask for that. The axis stays, with a size of 1.
 MlirValue plumb_keep_last_position(plumb_builder *b, const plumb_compile_options *options,
                                    const char *name, MlirValue x);
-// Refuses a setting that names no result of the imported module.
+// Refuses a setting that names no result of the imported module, or one that is state.
 void plumb_check_last_positions(plumb_builder *b, const plumb_compile_options *options,
                                 MlirModule module);
 

@@ -5,6 +5,7 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/entry.h"
 #include "ir/tensor/state.h"
+#include "ir/tensor/views.h"
 
 // ---- Pairing inputs with results ----
 
@@ -46,17 +47,32 @@ typedef struct pairing {
   plumb_table input_names, paired_names;
 } pairing;
 
+// `variables` has the variable, if any, that each result is stored in so far.
+static void refuse_conflict(plumb_builder *b, MlirOperation function, const char *const *variables,
+                            size_t result, const char *input) {
+  const char *name = plumb_label_of_result(function, result);
+  if (variables[result] && strcmp(variables[result], input) != 0)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--state pairs the result '%s' with both '%s' and '%s'; keep one of them", name,
+               variables[result], input);
+  for (size_t i = 0, count = plumb_result_count_of(function); i < count; i++)
+    if (i != result && variables[i] && strcmp(variables[i], input) == 0)
+      plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+                 "--state pairs the input '%s' with both '%s' and '%s'; keep one of them", input,
+                 plumb_label_of_result(function, i), name);
+}
+
 // A variable is named for its input. Returns how many of the function's results the patterns pair.
 static size_t pair_results(pairing *p, MlirOperation function, const char *left,
                            const char *right) {
   size_t count = plumb_result_count_of(function), paired = 0;
   const char **variables = PLUMB_NEW(p->b->arena, const char *, count);
+  for (size_t i = 0; i < count; i++) variables[i] = plumb_variable_of_result(function, i);
   for (size_t i = 0; i < count; i++) {
-    variables[i] = plumb_variable_of_result(function, i);
     const char *input = translate(p->b, plumb_label_of_result(function, i), right, left);
     if (!input || !*plumb_table_at_string(&p->input_names, input)) continue;
     paired++;
-    if (variables[i]) continue;
+    refuse_conflict(p->b, function, variables, i, input);
     variables[i] = input;
     *plumb_table_at_string(&p->paired_names, input) = p;
   }
@@ -156,10 +172,28 @@ static bool begins_with(plumb_builder *b, MlirValue x, MlirValue variable) {
                                    begins_with(b, plumb_operand(plumb_producer(x), 0), variable));
 }
 
+// Whether storing x as `type` rounds nothing.
+static bool is_exact_in(plumb_builder *b, MlirValue x, plumb_type type) {
+  x = plumb_strip_views(b, x);
+  if (plumb_type_of(b, x) == type) return true;
+  if (is_float_cast(b, x)) return is_exact_in(b, plumb_operand(plumb_producer(x), 0), type);
+  if (plumb_maker_of(b, x) != PLUMB_OP_CONCAT) return false;
+  MlirOperation op = plumb_producer(x);
+  for (size_t i = 0; i < plumb_operand_count(op); i++)
+    if (!is_exact_in(b, plumb_operand(op, i), type)) return false;
+  return true;
+}
+
+typedef struct storage {
+  plumb_type type;
+  bool may_round;  // The user chose the type.
+} storage;
+
 // x in the stored type. If x `appends` to the variable, its concat joins its parts in that type, so
-// that a cache is not converted back and forth. The concat's other readers then see the new
-// positions rounded as the old ones were.
-static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type, bool appends) {
+// that a cache is not converted back and forth. The concat's other readers then read the cache,
+// unless that would round the new positions without the user's consent.
+static MlirValue to_stored_type(plumb_builder *b, MlirValue x, storage how, bool appends) {
+  plumb_type type = how.type;
   x = without_casts(b, x, type);
   MlirOperation op = plumb_producer(x);
   if (!appends || plumb_maker_of(b, x) != PLUMB_OP_CONCAT) {
@@ -167,17 +201,18 @@ static MlirValue to_stored_type(plumb_builder *b, MlirValue x, plumb_type type, 
     b->loc = mlirOperationGetLocation(op);
     return plumb_cast(b, x, type);
   }
+  bool is_read_back = how.may_round || is_exact_in(b, x, type);
   size_t count = plumb_operand_count(op);
   MlirValue *parts = PLUMB_NEW(b->arena, MlirValue, count);
   for (size_t i = 0; i < count; i++)
-    parts[i] = to_stored_type(b, plumb_operand(op, i), type, i == 0);
+    parts[i] = to_stored_type(b, plumb_operand(op, i), how, i == 0);
   if (plumb_type_of(b, x) == type) {
     mlirOperationSetOperand(op, 0, parts[0]);
     return x;
   }
   plumb_insert_before(b, op);
   MlirValue joined = plumb_concat(b, count, parts, (int)plumb_get_axis(op));
-  read_back(b, x, plumb_type_of(b, x), joined);
+  if (is_read_back) read_back(b, x, plumb_type_of(b, x), joined);
   return joined;
 }
 
@@ -195,6 +230,7 @@ void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access,
   plumb_type declared = plumb_type_of(b, before.ptr ? before : access->after);
   if (!plumb_is_float(declared)) return;
   if (!type) type = declared;
+  storage how = {.type = type, .may_round = type != declared};
   if (before.ptr && declared != type) {
     plumb_insert_before(b, mlirOperationGetNextInBlock(plumb_producer(before)));
     b->loc = mlirValueGetLocation(before);
@@ -206,7 +242,7 @@ void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access,
   MlirOperation yield = mlirBlockGetTerminator(plumb_body(access->function, 0));
   MlirValue after = plumb_operand(yield, access->result);
   bool appends = before.ptr && begins_with(b, after, before);
-  mlirOperationSetOperand(yield, (intptr_t)access->result, to_stored_type(b, after, type, appends));
+  mlirOperationSetOperand(yield, (intptr_t)access->result, to_stored_type(b, after, how, appends));
 }
 
 static plumb_type read_state_type(plumb_builder *b, const char *name) {

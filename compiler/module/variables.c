@@ -5,34 +5,32 @@
 #include "ir/tensor/entry.h"
 #include "module/describe.h"
 
-// The size that a function fixes for the axis in all its versions, whether it was declared so or
-// the operators demand it. Otherwise it has the first reader's name for it.
+// The axis is static if every function that reads the variable fixes it at the same size, whether
+// that was declared or its operators demand it. A dynamic axis takes the first name that it has.
 static plumb_module_dimension variable_dimension(plumb_builder *b, const plumb_variable *variable,
                                                  int axis) {
-  plumb_module_dimension dimension = {-1, -1, "?"};
-  plumb_dim size = NULL;  // In the later versions of the current function, if they agree.
+  plumb_module_dimension dynamic = {-1, -1, "?"};
+  plumb_dim size = NULL;
   bool varies = false;
   for (size_t i = variable->accesses.count; i-- > 0;) {
     const plumb_state_access *access = &variable->accesses.items[i];
     if (!access->before.ptr) continue;
     plumb_dim own = plumb_size_of(b, access->before, axis);
-    varies |= !plumb_dim_is_static(own) || (size && size != own);
+    varies |= !plumb_dim_is_static(own) || (size && !plumb_dim_is(size, plumb_dim_value(own)));
     size = own;
-    if (!plumb_is_first_version(access->function)) continue;
-    if (!varies) return (plumb_module_dimension){plumb_dim_value(size), -1};
-    dimension.expression =
-        plumb_get_axis_symbols(plumb_producer(access->before)).items[axis]->latest->declared;
-    size = NULL;
-    varies = false;
+    plumb_dims symbols = plumb_get_axis_symbols(plumb_producer(access->before));
+    if (symbols.count && symbols.items[axis]->latest)
+      dynamic.expression = symbols.items[axis]->latest->declared;
   }
-  return dimension;
+  return varies || !size ? dynamic : (plumb_module_dimension){plumb_dim_value(size), -1};
 }
 
 static void check_written_size(plumb_builder *b, const plumb_state_access *access, int axis,
                                int64_t declared) {
   if (!access->after.ptr || !plumb_is_first_version(access->function)) return;
   plumb_dim size = plumb_size_of(b, access->after, axis);
-  if (declared >= 0 && plumb_dim_is_static(size) && !plumb_dim_is(size, declared))
+  bool is_decided = plumb_dim_is_static(size) || axis == access->cache_axis;
+  if (declared >= 0 && is_decided && !plumb_dim_is(size, declared))
     plumb_refuse(b,
                  "'%s' cannot be kept as state, because its axis %d has a fixed size of %lld but "
                  "its next value has %s; export the model with a dynamic size there",
@@ -50,6 +48,32 @@ static void take_initial_value(plumb_builder *b, MlirOperation input, plumb_modu
       memcpy(PLUMB_NEW(b->arena, uint32_t, out->initial_word_count), blob->data, bytes);
 }
 
+static bool start_alike(MlirOperation first, MlirOperation second) {
+  plumb_dims sizes = plumb_get_sizes(first), other_sizes = plumb_get_sizes(second);
+  bool are_alike = plumb_has_value(first) == plumb_has_value(second) && sizes.count == other_sizes.count;
+  for (size_t i = 0; are_alike && i < sizes.count; i++)
+    are_alike = plumb_dim_is(sizes.items[i], plumb_dim_value(other_sizes.items[i]));
+  if (!are_alike || !plumb_has_value(first)) return are_alike;
+  const plumb_blob *blob = plumb_get_blob(first);
+  size_t bytes = (size_t)blob->count * plumb_type_size(blob->type);
+  return memcmp(blob->data, plumb_get_blob(second)->data, bytes) == 0;
+}
+
+// Globals of one name that start differently were never meant to be one variable.
+static void check_initial_values(plumb_builder *b, const plumb_state_accesses *accesses) {
+  MlirOperation first = {0};
+  for (size_t i = 0; i < accesses->count; i++) {
+    if (!accesses->items[i].before.ptr) continue;
+    MlirOperation input = plumb_producer(accesses->items[i].before);
+    if (!first.ptr) first = input;
+    else if (!start_alike(first, input))
+      plumb_refuse(b,
+                   "the models would share the variable '%s', but give it different initial "
+                   "values; rename it in one of them, or compile them apart",
+                   accesses->items[i].variable);
+  }
+}
+
 plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_variable *variable) {
   const plumb_state_access *first = variable->accesses.items,
                            *end = first + variable->accesses.count;
@@ -59,6 +83,7 @@ plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_vari
   for (int axis = 0; axis < rank; axis++) dimensions[axis] = variable_dimension(b, variable, axis);
   bool is_cache = first->cache_axis != PLUMB_NO_CACHE_AXIS, is_updated = false;
   b->loc = mlirLocationUnknownGet(b->context);
+  check_initial_values(b, &variable->accesses);
   for (const plumb_state_access *access = first; access < end; access++) {
     is_updated |= access->before.ptr && access->after.ptr && !plumb_is_passed_through(access);
     for (int axis = 0; axis < rank; axis++)
@@ -76,8 +101,8 @@ plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_vari
   return described;
 }
 
-// An axis starts as large as an input's axis of the same name, as a batch does. Otherwise it starts
-// at 1 if runs keep it or broadcast it, and at 0 if they add to it.
+// An axis starts as large as an input's axis of the same name, as a batch does, or as the one that
+// runs give it. Otherwise it starts at 1 if runs keep it or broadcast it, and at 0 if they add to it.
 static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_function *function,
                                            const plumb_state_access *access, int axis,
                                            plumb_module_dimension declared) {
@@ -85,12 +110,13 @@ static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_
   plumb_dims stated = plumb_get_sizes(plumb_producer(access->before));
   if (stated.count) return (plumb_module_dimension){plumb_dim_value(stated.items[axis]), -1};
   if (axis == access->cache_axis) return (plumb_module_dimension){0, -1};
-  for (size_t i = 0; i < function->symbol_count; i++)
-    if (strcmp(function->symbols[i], declared.expression) == 0)
-      return (plumb_module_dimension){-1, (int32_t)i};
   plumb_dim size = plumb_size_of(b, access->before, axis);
   plumb_dim next = access->after.ptr ? plumb_size_of(b, access->after, axis) : size;
   const plumb_atom *atom = plumb_dim_as_atom(next);
+  const char *names[] = {declared.expression, atom && atom->kind == PLUMB_ATOM_SYMBOL ? atom->declared : NULL};
+  for (size_t k = 0; k < PLUMB_COUNT(names) && names[k]; k++)
+    for (size_t i = 0; i < function->symbol_count; i++)
+      if (strcmp(function->symbols[i], names[k]) == 0) return (plumb_module_dimension){-1, (int32_t)i};
   bool is_kept = next == size || (atom && atom->kind == PLUMB_ATOM_BROADCAST);
   return (plumb_module_dimension){is_kept, -1};
 }

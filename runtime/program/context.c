@@ -282,7 +282,7 @@ plumb_status plumb_context_prepare_state(plumb_context *context, const plumb_ten
   plumb_plan_clear(&context->plan);
   plumb_forget_declared_variables(context);
   status = plumb_initialize_variables(context, error);
-  if (status == PLUMB_OK) plumb_commit_state(context);
+  if (status == PLUMB_OK) plumb_commit_initial_values(context);
   return plumb_release_state(context, status);
 }
 

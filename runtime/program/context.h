@@ -109,6 +109,8 @@ plumb_status plumb_declare_variable(plumb_context *c, plumb_module_buffer buffer
                                     const uint32_t *registers, plumb_error *error);
 plumb_status plumb_allocate_variables(plumb_context *c, plumb_error *error);
 void plumb_commit_state(plumb_context *c);
+// Fixes the shapes of the variables that were initialised. A run that only reads one does not.
+void plumb_commit_initial_values(plumb_context *c);
 plumb_status plumb_release_state(plumb_context *c, plumb_status status);
 
 // Runs the program for `symbols`, all but its last flush. With `shapes_only` it plans nothing, and

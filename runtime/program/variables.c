@@ -38,7 +38,8 @@ static plumb_status bind_variable(plumb_context *c, const plumb_module_state_inp
     if (size_now(c, dimension) == PLUMB_UNBOUND)
       c->symbols[dimension.symbol] =
           value->is_set ? *size : size_now(c, input->initial_dimensions[i]);
-    if (!value->is_set) *size = size_now(c, dimension);
+    bool is_length = variable->is_cache && i == variable->cache_axis;
+    if (!value->is_set && !is_length) *size = size_now(c, dimension);
     if (*size == size_now(c, dimension)) continue;
     plumb_error_set(error, "the state holds '%s' as ", variable->name);
     plumb_error_append_tensor(error, &value->tensor);
@@ -131,6 +132,13 @@ void plumb_forget_declared_variables(plumb_context *c) {
   }
 }
 
+void plumb_commit_initial_values(plumb_context *c) {
+  for (size_t i = 0; i < c->state->count; i++) {
+    plumb_state_value *value = &c->state->values[i];
+    if (c->variables[i].is_read) plumb_state_commit(value, value->current, &c->variables[i].before);
+  }
+}
+
 void plumb_commit_state(plumb_context *c) {
   for (size_t i = 0; i < c->state->count; i++) {
     plumb_state_value *value = &c->state->values[i];
@@ -139,7 +147,6 @@ void plumb_commit_state(plumb_context *c) {
       plumb_state_commit(value, memory_for(c, PLUMB_BUFFER_NEXT_STATE, i), &use->after);
     else if (storage_of(c, PLUMB_BUFFER_STATE, i)->declared)
       plumb_state_commit(value, value->current, &use->after);
-    else if (use->is_read) plumb_state_commit(value, value->current, &use->before);
   }
 }
 

@@ -3,14 +3,24 @@
 
 #include "support/fail.h"
 
-static void forget_values(plumb_state *state) {
-  for (plumb_state_value *value = state->values; value < state->values + state->count; value++) {
-    const plumb_module_variable *variable = value->variable;
-    value->is_set = false;
-    value->tensor = (plumb_tensor){.type = variable->type, .rank = (uint32_t)variable->rank};
-    for (size_t i = 0; i < variable->rank; i++)
-      if (variable->dimensions[i].value > 0) value->tensor.shape[i] = variable->dimensions[i].value;
-  }
+void plumb_state_forget(const plumb_state *state, size_t index) {
+  const plumb_module_description *contents = &state->model->module.contents;
+  plumb_state_value *value = &state->values[index];
+  const plumb_module_variable *variable = value->variable;
+  const plumb_module_dimension *dimensions = variable->dimensions;
+  // A global's initial value has a shape even where its type has none.
+  for (size_t f = 0; variable->initial_word_count && f < contents->function_count; f++)
+    for (size_t i = 0; i < contents->functions[f].state_input_count; i++)
+      if (contents->functions[f].state_inputs[i].variable == index)
+        dimensions = contents->functions[f].state_inputs[i].initial_dimensions;
+  value->is_set = false;
+  value->tensor = (plumb_tensor){.type = variable->type, .rank = (uint32_t)variable->rank};
+  for (size_t i = 0; i < variable->rank; i++)
+    if (dimensions[i].value > 0) value->tensor.shape[i] = dimensions[i].value;
+}
+
+static void forget_values(const plumb_state *state) {
+  for (size_t i = 0; i < state->count; i++) plumb_state_forget(state, i);
 }
 
 static plumb_status make_values(plumb_state *state, plumb_error *error) {
@@ -81,16 +91,18 @@ size_t plumb_state_length(const plumb_state *state) {
 }
 
 static plumb_status truncate_caches(plumb_state *state, size_t length, plumb_error *error) {
-  if (length > plumb_state_length(state))
-    return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
-                      "a state of length %zu cannot be truncated to %zu", plumb_state_length(state),
-                      length);
-  for (size_t i = 0; i < state->count; i++)
-    if (state->values[i].variable->is_recurrent)
+  size_t longest = plumb_state_length(state);
+  for (size_t i = 0; i < state->count; i++) {
+    const plumb_module_variable *variable = state->values[i].variable;
+    size_t own = variable->is_cache ? (size_t)state->values[i].tensor.shape[variable->cache_axis] : 0;
+    if (variable->is_recurrent || (own && own != longest))
       return plumb_fail(error, PLUMB_UNSUPPORTED,
-                        "the state cannot be truncated, because each run replaces '%s'; reset it, "
-                        "or go back to a copy",
-                        state->values[i].variable->name);
+                        "the state cannot be truncated, because %s '%s'; reset it, or go back to a copy",
+                        own ? "another cache is longer than" : "each run replaces", variable->name);
+  }
+  if (length > longest)
+    return plumb_fail(error, PLUMB_INVALID_ARGUMENT,
+                      "a state of length %zu cannot be truncated to %zu", longest, length);
   for (plumb_state_value *value = state->values; value < state->values + state->count; value++) {
     if (!value->variable->is_cache) continue;
     int64_t *size = &value->tensor.shape[value->variable->cache_axis];

@@ -23,7 +23,7 @@ struct plumb_state {
   size_t count;
   plumb_state_value *values;      // One for each of the module's variables.
   plumb_buffer_storage *storage;  // Two for each.
-  plumb_heap_buffer first_block;  // What the variables of its first run share, on the host.
+  plumb_heap_buffer first_block;  // One host allocation that backs the first run's variables.
   plumb_queue *queue;             // NULL on a device that works in the host's memory.
   atomic_bool is_busy;
 };
@@ -33,6 +33,9 @@ plumb_status plumb_state_lock(plumb_state *state, plumb_error *error);
 static inline void plumb_state_unlock(plumb_state *state) {
   atomic_store_explicit(&state->is_busy, false, memory_order_release);
 }
+
+// Gives a variable its initial value again.
+void plumb_state_forget(const plumb_state *state, size_t index);
 
 // Whether the variable can take this shape, and if so the bytes that it then occupies, in which a
 // cache has room for `capacity` positions.

@@ -16,6 +16,7 @@ plumb_status plumb_measure_variable(const plumb_module_variable *variable,
   if (!fits) {
     plumb_error_set(error, "the variable '%s' cannot be ", variable->name);
     plumb_error_append_tensor(error, tensor);
+    plumb_error_append(error, "; plumb-dump-module shows its type and shape");
     return tensor->type == variable->type ? PLUMB_SHAPE_MISMATCH : PLUMB_TYPE_MISMATCH;
   }
   plumb_tensor stored = *tensor;
@@ -242,6 +243,18 @@ plumb_status plumb_state_get(plumb_state *state, size_t index, plumb_tensor *out
   return status;
 }
 
+// Whether it is what a new state gives for a variable with dynamic axes, whose sizes the first run
+// is still to choose.
+static bool is_unsized(const plumb_module_variable *variable, const plumb_tensor *tensor) {
+  bool has_dynamic_axis = false;
+  for (size_t i = 0; i < variable->rank; i++) {
+    if (variable->dimensions[i].value >= 0) continue;
+    if (tensor->shape[i]) return false;
+    has_dynamic_axis = true;
+  }
+  return has_dynamic_axis && !variable->initial_word_count;
+}
+
 plumb_status plumb_state_set(plumb_state *state, size_t index, const plumb_tensor *value,
                              plumb_error *error) {
   plumb_status status = lock_variable(state, index, value, error);
@@ -251,7 +264,9 @@ plumb_status plumb_state_set(plumb_state *state, size_t index, const plumb_tenso
   status = plumb_measure_variable(to->variable, value, state->capacity, &stored, error);
   if (status == PLUMB_OK && value->size != plumb_tensor_bytes(value))
     status = wrong_size(to, value, error);
-  if (status == PLUMB_OK) {
+  if (status == PLUMB_OK && is_unsized(to->variable, value)) {
+    plumb_state_forget(state, index);
+  } else if (status == PLUMB_OK) {
     host_value dense = {value->data, rows_of(state, to->variable, value).length};
     status = replace(state, to, value, dense, error);
   }

@@ -177,3 +177,25 @@ def test_a_store_in_a_reduction_is_refused():
         }) {dimensions = array<i64>} : (<i32>, <i32>) -> <i32>"""
     with pytest.raises(plumb.CompileError, match="its body cannot store to a global"):
         load(BUMP.replace("BODY", body))
+
+
+def test_models_that_start_a_global_differently_are_refused():
+    texts = [COUNTERS["util"].replace("dense<10>", f"dense<{n}>") for n in (10, 500)]
+    models = {name: spelled(text).encode() for name, text in zip("ab", texts, strict=True)}
+    with pytest.raises(plumb.CompileError, match="'count', but give it different initial values"):
+        plumb.compile(models, cpu="host")
+
+
+def test_a_global_of_a_dynamic_size_starts_with_its_initial_value():
+    model = load("""
+    util.global private mutable @k = dense<[1.0, 2.0]> : <2xf32>
+    func.func @add(%x: <1xf32>) -> <?xf32> {
+      %old = util.global.load @k : <?xf32>
+      %new = stablehlo.concatenate %old, %x, dim = 0 : (<?xf32>, <1xf32>) -> <?xf32>
+      util.global.store %new, @k : <?xf32>
+      return %new : <?xf32>
+    }""")
+    state = model.state()
+    assert state["k"].tolist() == [1, 2]
+    assert model(np.float32([7]), state=state).tolist() == [1, 2, 7]
+    assert model(np.float32([8]), state=state).tolist() == [1, 2, 7, 8]

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -155,6 +156,85 @@ def test_a_missing_or_foreign_state_is_refused():
         load("decoder")(*step(0, 1), state=load("lstm").state())
 
 
+APPENDER = parse("""g (float[b,s] x, float[b,p] p_k) => (float[b,t] y, float[b,t] n_k) {
+    n_k = Concat <axis = 1> (p_k, x)  y = Neg (n_k) }""")
+
+
+def load_graph(model, **options):
+    return plumb.load(plumb.compile(model, cpu="host", state="p_*=n_*", **options))
+
+
+def test_only_a_chosen_state_type_rounds_what_the_model_reads():
+    graph = """g (float[s] x, float16[p] p_k) => (float[t] y, float16[t] n_k) {
+        u = Cast <to = 1> (p_k)  a = Concat <axis = 0> (u, x)  n_k = Cast <to = 10> (a)  y = Neg (a) }"""
+    model, x = load_graph(parse(graph)), np.float32([1.0003, 2.5])
+    state = model.state()
+    assert_array_equal(model(x, state=state), -x)
+    assert_array_equal(model(x, state=state), -np.float32([1, 2.5, *x]))
+    assert state.length == 4
+
+
+def test_caches_of_different_lengths_are_not_truncated():
+    graph = """g (float[s] x, float[p] p_k, float[q] p_j) => (float[s] y, float[?] n_k, float[?] n_j) {
+        n_k = Concat <axis = 0> (p_k, x)  n_j = Concat <axis = 0> (p_j, x, x)  y = Neg (x) }"""
+    model = load_graph(parse(graph))
+    state = model.state()
+    model(random_floats(3), state=state)
+    with pytest.raises(plumb.Error, match="another cache is longer than 'p_k'"):
+        state.truncate(4)
+
+
+def test_an_empty_cache_is_not_filled_to_suit_an_input():
+    graph = """g (float[s] x, float[p] m, float[p] p_k) => (float[p] y, float[?] n_k) {
+        n_k = Concat <axis = 0> (p_k, x)  y = Add (m, p_k) }"""
+    model = load_graph(parse(graph))
+    with pytest.raises(plumb.InputError, match="needs a size of 5 on axis 0"):
+        model(random_floats(2), random_floats(5), state=model.state())
+
+
+def test_a_size_that_one_function_fixes_leaves_the_others_free():
+    sizes = {"prefill:p": 0, "prefill:s": 3, "step:s": 1, "one:b": 1}
+    model = load_graph(dict.fromkeys(["prefill", "step", "one"], APPENDER), dim=sizes)
+    state, x = model.state(), random_floats(2, 4)
+    model.select("prefill")(x[:, :3], state=state)
+    assert_array_equal(model.select("step")(x[:, 3:], state=state), -x)
+    assert state.length == 4
+
+
+def test_a_new_state_can_be_saved_and_restored():
+    model, x = load_graph(APPENDER), random_floats(2, 3)
+    new, used = model.state(), model.state()
+    model(random_floats(1, 5), state=used)
+    used["p_k"] = new["p_k"]
+    assert_array_equal(model(x, state=used), -x)
+
+
+def test_an_axis_starts_with_the_size_that_runs_give_it():
+    graph = """g (float[b,2] x, float[N,2] p_h) => (float[?,2] y, float[?,2] n_h) {
+        n_h = Mul (x, x)  y = Sub (x, p_h) }"""
+    model, x = load_graph(parse(graph)), random_floats(3, 2)
+    state = model.state()
+    assert_array_equal(model(x, state=state), x)
+    assert_near(model(x, state=state), x - x * x)
+
+
+def test_a_session_refuses_a_module_with_state():
+    with pytest.raises(plumb.InputError, match="keeps state"):
+        plumb.InferenceSession(plumb.compile(APPENDER, cpu="host", state="p_*=n_*"))
+
+
+def test_a_half_precision_cache_with_rotated_keys_is_read_where_it_lies():
+    graph = """g (float16[1,s,64] q, float16[1,s,32] k, float16[1,s,32] v, float16[1,2,p,16] p_k,
+                  float16[1,2,p,16] p_v, int32[1] l, int32 t)
+        => (float16[1,s,64] y, float16[1,2,?,16] n_k, float16[1,2,?,16] n_v) {
+        y, n_k, n_v = com.microsoft.GroupQueryAttention
+            <num_heads = 4, kv_num_heads = 2, do_rotary = 1> (q, k, v, p_k, p_v, l, t, c, c) }"""
+    model = parse(graph, {"c": random_floats(64, 8, dtype=np.float16)})
+    model.opset_import.add(domain="com.microsoft", version=1)
+    text = plumb.compile(model, cpu="host", state="p_*=n_*", emit="tensor").decode()
+    assert re.findall(r"concat.*x(f\d+)>", text) == ["f16", "f16"]
+
+
 def fixed_length():
     model = copy.deepcopy(WINDOW)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
@@ -169,6 +249,10 @@ def fixed_length():
         (LSTM, {"state": "h"}, "must be INPUT=RESULT"),
         (LSTM, {"state": "*=h_next"}, "as many '\\*'"),
         (LSTM, {"state": "h=y"}, "both f32 of rank 3 and f32 of rank 4"),
+        (LSTM, {"state": "h=h_next,h=c_next"}, "input 'h' with both 'h_next' and 'c_next'"),
+        (LSTM, {"state": "h=h_next,c=h_next"}, "result 'h_next' with both 'h' and 'c'"),
+        (DECODER, {"state": CACHES, "last_position": "present.key"}, "kept as state"),
+        (APPENDER, {"state": "p_*=n_*", "dim": {"p": 3}}, "fixed size of 3"),
         (LSTM, {"state": "h=h_next", "state_type": "i8"}, "f16, bf16, f32"),
         (LSTM, {"state_type": "f16"}, "a model with no state"),
         (fixed_length(), {"state": CACHES}, "fixed size of 2 but its next value has 3"),

@@ -155,13 +155,13 @@ static void state_initial_value(plumb_builder *b, MlirOperation input, MlirValue
   plumb_set_sizes(b, input, (size_t)shape->rank, shape->dims);
   plumb_number splat = {0};
   if (plumb_dim_is(plumb_count_of(b, initial), 0) ||
-      (plumb_known_splat(b, initial, &splat) && !splat.integer))
+      (is_static && plumb_known_splat(b, initial, &splat) && !splat.integer))
     return;
-  if (!is_static || !plumb_is_constant(b, initial))
+  if (!plumb_is_constant(b, initial))
     plumb_unsupported(
         b,
-        "the global '%s' is stored to, so it must start as zeros, or as a constant of "
-        "a static shape; otherwise make it an input and a result, and use --state",
+        "the global '%s' is stored to, so its initial value must be known when compiling; "
+        "give --parameters if it is one, or make the global an input and a result, and use --state",
         name);
   plumb_blob blob = {plumb_type_of(b, initial), plumb_dim_value(plumb_count_of(b, initial))};
   plumb_elements elements = plumb_read_constant(b, initial);

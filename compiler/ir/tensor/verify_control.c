@@ -36,8 +36,11 @@ static const char *verify_input(plumb_builder *b, MlirOperation op) {
   for (size_t i = 0; i < sizes.count; i++)
     are_valid &= plumb_dim_is_static(sizes.items[i]) && plumb_dim_value(sizes.items[i]) >= 0;
   if (!are_valid) return "needs one constant initial size for each axis";
+  plumb_shape initial = *plumb_shape_of(b, plumb_result(op));
+  for (size_t i = 0; i < sizes.count; i++)
+    if (!plumb_dim_is_static(initial.dims[i])) initial.dims[i] = sizes.items[i];
   if (plumb_has_value(op) &&
-      !plumb_dim_is(plumb_count_of(b, plumb_result(op)), plumb_get_blob(op)->count))
+      !plumb_dim_is(plumb_shape_count(&b->symbols, &initial), plumb_get_blob(op)->count))
     return "has data of another size than its type";
   bool fits = !plumb_has_axis_symbols(op) || plumb_get_axis_symbols(op).count == (size_t)rank;
   return fits ? NULL : "needs one axis symbol for each axis";

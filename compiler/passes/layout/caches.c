@@ -5,7 +5,7 @@
 #include "ir/tensor/state.h"
 #include "passes/passes.h"
 
-// The axis along which the next value is the last one followed by more, if there is one.
+// The axis of the concat, if the next value is concat(previous value, new positions).
 static int appended_axis(plumb_builder *b, const plumb_state_access *access) {
   int axis = PLUMB_NO_CACHE_AXIS;
   MlirValue x = access->after;
@@ -41,7 +41,7 @@ static void remark_if_it_is_copied(plumb_builder *b, const plumb_state_access *a
       plumb_maker_of(b, plumb_strip_views(b, access->after)) == PLUMB_OP_SCATTER)
     plumb_remark_slow_path(b, plumb_producer(access->after),
                            "a variable of the state is written whole by each run, because its next "
-                           "value is not a concat that begins with its last");
+                           "value is not a concat that begins with its previous one");
 }
 
 static void find_cache(plumb_builder *b, const plumb_state_accesses *accesses) {

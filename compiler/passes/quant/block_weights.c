@@ -54,8 +54,8 @@ static double zero_point_at(const weights *w, int64_t index) {
 // The longest block of an encoding in which a parameter is constant, or less than the shortest.
 // `parameter` is [batch..., columns, K...].
 static int64_t longest_block(plumb_builder *b, const weights *w, MlirValue parameter, int batch) {
-  for (int64_t block = PLUMB_LONGEST_BLOCK; block >= PLUMB_SHORTEST_BLOCK; block /= 2)
-    if (plumb_repeats_in_blocks(b, parameter, batch + 1, block)) return block;
+  int64_t proven = plumb_proven_block_length(b, parameter, batch + 1);
+  if (proven) return proven;
   if (!plumb_is_constant(b, parameter) ||
       !plumb_can_afford(b, (double)plumb_bytes_to_read(b, parameter)))
     return 0;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/encoding/encoding.h"
 #include "ir/ops.h"
 #include "ir/tensor/views.h"
 
@@ -28,6 +29,12 @@ bool plumb_repeats_in_blocks(plumb_builder *b, MlirValue parameter, int first_k,
       plumb_shape_product(&b->symbols, shape, plumb_axis_range(first_k, shape->rank)));
   return repeats_in(b, parameter, first_k, 0, k / length, length) &&
          repeats_in(b, parameter, first_k, k - k % length, 1, k % length);
+}
+
+int64_t plumb_proven_block_length(plumb_builder *b, MlirValue parameter, int first_k) {
+  for (int64_t length = PLUMB_LONGEST_BLOCK; length >= PLUMB_SHORTEST_BLOCK; length /= 2)
+    if (plumb_repeats_in_blocks(b, parameter, first_k, length)) return length;
+  return 0;
 }
 
 int64_t plumb_common_block_length(int64_t x, int64_t y) {

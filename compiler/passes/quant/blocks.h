@@ -8,6 +8,8 @@
 // Blocks run along the axes from `first_k` on, taken as one, and the last may be short. The
 // parameter's shape is static, and its elements need not be known.
 bool plumb_repeats_in_blocks(plumb_builder *b, MlirValue parameter, int first_k, int64_t length);
+// The longest block of an encoding for which they do, or 0.
+int64_t plumb_proven_block_length(plumb_builder *b, MlirValue parameter, int first_k);
 
 // The longest blocks into which `axis` can be cut so that a parameter is constant within each. The
 // last block may be short. 0 stands for the whole axis. `parameter` is f32 of the given shape.

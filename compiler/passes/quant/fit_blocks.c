@@ -65,7 +65,7 @@ static bool fits(const layer *l, MlirValue parameter) {
   plumb_builder *b = l->b;
   if (!parameter.ptr) return true;
   parameter = plumb_move_axis(b, parameter, -1, l->batch);
-  if (plumb_repeats_in_blocks(b, parameter, l->batch + 1, PLUMB_SHORTEST_BLOCK)) return true;
+  if (plumb_proven_block_length(b, parameter, l->batch + 1)) return true;
   parameter = plumb_without_broadcast(b, parameter, plumb_axis_range(0, l->batch + 1));
   const plumb_shape *shape = plumb_shape_of(b, parameter);
   plumb_shape rows = {.rank = 2};

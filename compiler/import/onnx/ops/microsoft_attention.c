@@ -4,6 +4,7 @@
 #include "import/formulas/matmul.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/attention.h"
+#include "ir/ops.h"
 #include "ir/shape/namesakes.h"
 #include "ir/tensor/assertions.h"
 
@@ -240,13 +241,18 @@ static plumb_attention grouped_attention(plumb_builder *b, const onnx_node *node
   return how;
 }
 
-// The new tokens of every sequence go at the end of the cache.
+// The new tokens of every sequence go at the end of the cache. If that was widened, they are rounded
+// to its own type first, so that attention reads what later runs will.
 static void append_to_cache(plumb_builder *b, const onnx_node *node, MlirValue *heads,
                             plumb_dim past) {
   for (size_t i = KEY; i <= VALUE; i++) {
     plumb_shape shape = *plumb_shape_of(b, heads[i]);
     shape.dims[2] = past;
     MlirValue earlier = plumb_input_of_shape(node, PAST + i - KEY, &shape);
+    if (plumb_is_map(b, earlier, PLUMB_CAST)) {
+      MlirValue stored = plumb_operand(plumb_producer(earlier), 0);
+      heads[i] = plumb_cast_like(b, plumb_cast_like(b, heads[i], stored), earlier);
+    }
     node->out[i].tensor = heads[i] = plumb_append_tokens(b, earlier, heads[i]);
   }
 }
