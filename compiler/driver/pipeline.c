@@ -5,8 +5,8 @@
 
 #include "codegen/llvm.h"
 #include "driver/models.h"
-#include "import/named_weights.h"
 #include "import/last_position.h"
+#include "import/named_weights.h"
 #include "import/state.h"
 #include "ir/module.h"
 #include "module/describe.h"

@@ -50,7 +50,8 @@ static void take_initial_value(plumb_builder *b, MlirOperation input, plumb_modu
 
 static bool start_alike(MlirOperation first, MlirOperation second) {
   plumb_dims sizes = plumb_get_sizes(first), other_sizes = plumb_get_sizes(second);
-  bool are_alike = plumb_has_value(first) == plumb_has_value(second) && sizes.count == other_sizes.count;
+  bool are_alike =
+      plumb_has_value(first) == plumb_has_value(second) && sizes.count == other_sizes.count;
   for (size_t i = 0; are_alike && i < sizes.count; i++)
     are_alike = plumb_dim_is(sizes.items[i], plumb_dim_value(other_sizes.items[i]));
   if (!are_alike || !plumb_has_value(first)) return are_alike;
@@ -102,7 +103,8 @@ plumb_module_variable plumb_describe_variable(plumb_builder *b, const plumb_vari
 }
 
 // An axis starts as large as an input's axis of the same name, as a batch does, or as the one that
-// runs give it. Otherwise it starts at 1 if runs keep it or broadcast it, and at 0 if they add to it.
+// runs give it. Otherwise it starts at 1 if runs keep it or broadcast it, and at 0 if they add to
+// it.
 static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_function *function,
                                            const plumb_state_access *access, int axis,
                                            plumb_module_dimension declared) {
@@ -113,10 +115,12 @@ static plumb_module_dimension initial_size(plumb_builder *b, const plumb_module_
   plumb_dim size = plumb_size_of(b, access->before, axis);
   plumb_dim next = access->after.ptr ? plumb_size_of(b, access->after, axis) : size;
   const plumb_atom *atom = plumb_dim_as_atom(next);
-  const char *names[] = {declared.expression, atom && atom->kind == PLUMB_ATOM_SYMBOL ? atom->declared : NULL};
+  const char *names[] = {declared.expression,
+                         atom && atom->kind == PLUMB_ATOM_SYMBOL ? atom->declared : NULL};
   for (size_t k = 0; k < PLUMB_COUNT(names) && names[k]; k++)
     for (size_t i = 0; i < function->symbol_count; i++)
-      if (strcmp(function->symbols[i], names[k]) == 0) return (plumb_module_dimension){-1, (int32_t)i};
+      if (strcmp(function->symbols[i], names[k]) == 0)
+        return (plumb_module_dimension){-1, (int32_t)i};
   bool is_kept = next == size || (atom && atom->kind == PLUMB_ATOM_BROADCAST);
   return (plumb_module_dimension){is_kept, -1};
 }

@@ -94,11 +94,13 @@ static plumb_status truncate_caches(plumb_state *state, size_t length, plumb_err
   size_t longest = plumb_state_length(state);
   for (size_t i = 0; i < state->count; i++) {
     const plumb_module_variable *variable = state->values[i].variable;
-    size_t own = variable->is_cache ? (size_t)state->values[i].tensor.shape[variable->cache_axis] : 0;
+    size_t own =
+        variable->is_cache ? (size_t)state->values[i].tensor.shape[variable->cache_axis] : 0;
     if (variable->is_recurrent || (own && own != longest))
-      return plumb_fail(error, PLUMB_UNSUPPORTED,
-                        "the state cannot be truncated, because %s '%s'; reset it, or go back to a copy",
-                        own ? "another cache is longer than" : "each run replaces", variable->name);
+      return plumb_fail(
+          error, PLUMB_UNSUPPORTED,
+          "the state cannot be truncated, because %s '%s'; reset it, or go back to a copy",
+          own ? "another cache is longer than" : "each run replaces", variable->name);
   }
   if (length > longest)
     return plumb_fail(error, PLUMB_INVALID_ARGUMENT,

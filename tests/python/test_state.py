@@ -166,7 +166,8 @@ def load_graph(model, **options):
 
 def test_only_a_chosen_state_type_rounds_what_the_model_reads():
     graph = """g (float[s] x, float16[p] p_k) => (float[t] y, float16[t] n_k) {
-        u = Cast <to = 1> (p_k)  a = Concat <axis = 0> (u, x)  n_k = Cast <to = 10> (a)  y = Neg (a) }"""
+        u = Cast <to = 1> (p_k)  a = Concat <axis = 0> (u, x)
+        n_k = Cast <to = 10> (a)  y = Neg (a) }"""
     model, x = load_graph(parse(graph)), np.float32([1.0003, 2.5])
     state = model.state()
     assert_array_equal(model(x, state=state), -x)
@@ -175,7 +176,8 @@ def test_only_a_chosen_state_type_rounds_what_the_model_reads():
 
 
 def test_caches_of_different_lengths_are_not_truncated():
-    graph = """g (float[s] x, float[p] p_k, float[q] p_j) => (float[s] y, float[?] n_k, float[?] n_j) {
+    graph = """g (float[s] x, float[p] p_k, float[q] p_j)
+        => (float[s] y, float[?] n_k, float[?] n_j) {
         n_k = Concat <axis = 0> (p_k, x)  n_j = Concat <axis = 0> (p_j, x, x)  y = Neg (x) }"""
     model = load_graph(parse(graph))
     state = model.state()

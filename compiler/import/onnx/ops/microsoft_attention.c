@@ -241,8 +241,8 @@ static plumb_attention grouped_attention(plumb_builder *b, const onnx_node *node
   return how;
 }
 
-// The new tokens of every sequence go at the end of the cache. If that was widened, they are rounded
-// to its own type first, so that attention reads what later runs will.
+// The new tokens of every sequence go at the end of the cache. If that was widened, they are
+// rounded to its own type first, so that attention reads what later runs will.
 static void append_to_cache(plumb_builder *b, const onnx_node *node, MlirValue *heads,
                             plumb_dim past) {
   for (size_t i = KEY; i <= VALUE; i++) {
