@@ -16,6 +16,10 @@ if(PLUMB_LLD AND PLUMB_BUILD_TESTS AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAK
 endif()
 # The bridge only forwards calls, and optimising it would double the time of a clean build.
 target_compile_options(plumb_compiler PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+# But every pass reads attributes through the generated operations.
+if(NOT PLUMB_SANITIZE)
+  set_source_files_properties(bridge/dialects.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 # With ASan, LLVM's inline allocator would poison memory that the uninstrumented libMLIR then uses.
 if(PLUMB_SANITIZE MATCHES address)

@@ -1,6 +1,6 @@
 """Transcribes English speech with Whisper, whose encoder and two decoders are one module.
 
-    pip install "tokenizers>=1"
+    pip install tokenizers
     python transcribe.py whisper speech.wav
 
 `whisper` is Optimum's export, as docs/generation.md makes it. The first run compiles the module,
@@ -111,8 +111,10 @@ class Whisper:
 
 
 def decode(folder: Path, tokens: list[int]) -> str:
-    tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json")
-    return tokenizer.compile().decode(tokens)
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # Version 1 of the package has this step.
+        tokenizer = tokenizer.compile()
+    return tokenizer.decode(tokens)
 
 
 def main(folder: Path, speech: Path) -> None:
