@@ -1,8 +1,9 @@
 """Measure how the time and memory of compiling grow with a model's nodes and weights.
 
-Ten times the size may cost twelve times as much; the exit status is 1 if it costs more. Each model
-is compiled on a stack of 512 KB. For the CPU, its module is then run and compared with ONNX
-Runtime. Times are those of the processor, in the tool and the system: the mean of the runs.
+Ten times the size may cost twelve times as much; and gigabytes of weights 1.3 times their size in
+memory; the exit status is 1 if they cost more. Each model is compiled on a stack of 512 KB. For the
+CPU, its module is then run and compared with ONNX Runtime. Times are those of the processor, in the
+tool and the system: the mean of the runs.
 
 A SHAPE is a name from tests/graphs/large.py, or `graphs` or `weights` for all of that kind.
 """
@@ -23,6 +24,9 @@ from helpers import TOOLS, Array, assert_close
 from large import COSTLY, GRAPHS, WEIGHTS, Graph
 
 ALLOWED = 1.2  # The growth of a cost over that of the size.
+# The peak over the size of the weights, where they dwarf the compiler. A single matrix is resident
+# twice while it is packed.
+LARGE_BYTES, COPIES, COPIES_OF_ONE = 10**9, 1.3, 2.3
 STACK_BYTES = 512 << 10
 
 
@@ -110,6 +114,9 @@ def grows_fairly(name: str, dynamic: bool, options: argparse.Namespace) -> bool:
     own, _ = series([cost.seconds - cost.system_seconds for cost in costs], 2)
     label = name + " (static)" * (not dynamic)
     print(f"| {label} | {times} | {own} | {peaks} | {series(runs, 3)[0]} |", flush=True)
+    if name in WEIGHTS and sizes[-1] >= LARGE_BYTES:
+        copies = COPIES_OF_ONE if name == "one-block-weight" else COPIES
+        is_small &= costs[-1].megabytes * 1e6 <= copies * sizes[-1]
     return is_quick and is_small
 
 

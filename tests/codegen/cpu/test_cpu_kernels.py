@@ -211,3 +211,10 @@ def test_transposition_in_squares(plumb, build, name, dtype):
     assert_close(
         plumb.run(build(parse(graph), '"map_'), [x]), [x.transpose(0, 3, 2, 1)], rtol=0, atol=0
     )
+
+
+def test_a_matrix_with_a_partial_panel_is_packed_right(plumb):
+    graph = """g (float[6,300] x) => (float[6,259] y, float[6,259] z) {
+        y = MatMul (x, w)  z = Gemm <transB = 1> (x, t) }"""
+    model = parse(graph, {"w": random_floats(300, 259), "t": random_floats(259, 300)})
+    plumb.check(model, [random_floats(6, 300)], flags=["--cpu=host"], atol=1e-4)
