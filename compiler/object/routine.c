@@ -43,11 +43,11 @@ static LLVMValueRef calculate(const translator *t, const plumb_instruction *i) {
 }
 
 static LLVMValueRef address_of(const translator *t, uint32_t buffer, uint32_t offset) {
-  return beyond(t, t->buffers[buffer], get(t, offset));
+  return byte_offset(t, t->buffers[buffer], get(t, offset));
 }
 
 static void pass(const translator *t, LLVMValueRef array, size_t index, LLVMValueRef value) {
-  LLVMBuildStore(t->builder, value, beyond(t, array, number(t, (int64_t)index * 8)));
+  LLVMBuildStore(t->builder, value, byte_offset(t, array, number(t, (int64_t)index * 8)));
 }
 
 static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work) {
@@ -56,7 +56,7 @@ static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work)
   LLVMValueRef arguments[] = {t->pointers, t->integers, number(t, 0), work, t->scratch};
   LLVMTypeRef nothing = LLVMVoidTypeInContext(t->object->file.context);
   LLVMValueRef entry =
-      beyond(t, t->object->code, number(t, (int64_t)variant->kernels[kernel].entry));
+      byte_offset(t, t->object->code, number(t, (int64_t)variant->kernels[kernel].entry));
   LLVMValueRef call =
       LLVMBuildCall2(t->builder, LLVMFunctionType(nothing, types, PLUMB_COUNT(types), false), entry,
                      arguments, PLUMB_COUNT(arguments), "");
@@ -160,7 +160,7 @@ static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t ind
     case PLUMB_BUFFER_WEIGHT: return weight(t->object, buffer.index);
     case PLUMB_BUFFER_SEED: return t->seed;
     case PLUMB_BUFFER_STATE: return plumb_address_of_variable(t, buffer.index);
-    default: return beyond(t, arena, number(t, (int64_t)t->routine->offsets[index]));
+    default: return byte_offset(t, arena, number(t, (int64_t)t->routine->offsets[index]));
   }
 }
 
@@ -170,9 +170,9 @@ static void find_buffers(translator *t) {
   LLVMValueRef back =
       LLVMBuildNeg(t->builder, LLVMBuildPtrToInt(t->builder, given, t->i64, ""), "");
   LLVMValueRef gap = LLVMBuildAnd(t->builder, back, number(t, PLUMB_SEGMENT_ALIGNMENT - 1), "");
-  LLVMValueRef arena = beyond(t, given, gap);
-  t->scratch = beyond(t, arena, number(t, (int64_t)t->routine->scratch_offset));
-  t->failure_values = beyond(t, arena, number(t, (int64_t)t->routine->failure_offset));
+  LLVMValueRef arena = byte_offset(t, given, gap);
+  t->scratch = byte_offset(t, arena, number(t, (int64_t)t->routine->scratch_offset));
+  t->failure_values = byte_offset(t, arena, number(t, (int64_t)t->routine->failure_offset));
   t->buffers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->buffer_count);
   for (size_t i = 0; i < p->buffer_count; i++) t->buffers[i] = start_of(t, arena, i);
 }

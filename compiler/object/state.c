@@ -8,12 +8,13 @@ static LLVMValueRef load_word(const translator *t, LLVMValueRef address) {
   return LLVMBuildLoad2(t->builder, t->i64, address, "");
 }
 
-static LLVMValueRef word_of(const translator *t, uint32_t variable) {
-  return beyond(t, t->state, number(t, (int64_t)(variable * sizeof(int64_t))));
+// It holds the length of a cache. For any other variable it says whether that has a value.
+static LLVMValueRef length_slot(const translator *t, uint32_t variable) {
+  return byte_offset(t, t->state, number(t, (int64_t)(variable * sizeof(int64_t))));
 }
 
 LLVMValueRef plumb_address_of_variable(const translator *t, uint32_t variable) {
-  return beyond(t, t->state, number(t, (int64_t)t->routine->state->offsets[variable]));
+  return byte_offset(t, t->state, number(t, (int64_t)t->routine->state->offsets[variable]));
 }
 
 // The stores are volatile, so that LLVM does not make the loop a call to memcpy.
@@ -24,9 +25,9 @@ static void copy_to_variable(const translator *t, uint32_t variable, LLVMValueRe
   LLVMBuildBr(t->builder, body);
   LLVMPositionBuilderAtEnd(t->builder, body);
   LLVMValueRef at = LLVMBuildPhi(t->builder, t->i64, "");
-  LLVMValueRef word = load_word(t, beyond(t, from, at));
+  LLVMValueRef word = load_word(t, byte_offset(t, from, at));
   LLVMSetVolatile(
-      LLVMBuildStore(t->builder, word, beyond(t, plumb_address_of_variable(t, variable), at)),
+      LLVMBuildStore(t->builder, word, byte_offset(t, plumb_address_of_variable(t, variable), at)),
       true);
   LLVMValueRef next = LLVMBuildAdd(t->builder, at, number(t, sizeof(int64_t)), "");
   LLVMAddIncoming(at, (LLVMValueRef[]){number(t, 0), next}, (LLVMBasicBlockRef[]){before, body}, 2);
@@ -51,7 +52,7 @@ static void give_initial_value(const translator *t, uint32_t index) {
   padded.data = memcpy(plumb_arena_array(file->arena, padded.size, 1), variable->initial_words,
                        variable->initial_word_count * sizeof(uint32_t));
   copy_to_variable(t, index, plumb_object_constant(file, NULL, plumb_object_bytes(file, padded)));
-  LLVMBuildStore(t->builder, number(t, 1), word_of(t, index));
+  LLVMBuildStore(t->builder, number(t, 1), length_slot(t, index));
 }
 
 void plumb_read_state(const translator *t) {
@@ -66,7 +67,7 @@ void plumb_read_state(const translator *t) {
   for (size_t i = 0; i < f->state_input_count; i++) {
     const plumb_module_state_input *input = &f->state_inputs[i];
     const plumb_module_variable *variable = &t->object->module->variables[input->variable];
-    LLVMValueRef word = load_word(t, word_of(t, input->variable));
+    LLVMValueRef word = load_word(t, length_slot(t, input->variable));
     for (size_t axis = 0; axis < input->rank; axis++) {
       int32_t symbol = input->dimensions[axis].symbol;
       bool is_length = variable->is_cache && axis == variable->cache_axis;
@@ -117,7 +118,7 @@ void plumb_commit_next_state(const translator *t) {
     LLVMValueRef word = load_word(t, t->next_words[i]);
     LLVMBasicBlockRef rest = new_block(t);
     leave_if(t, compare(t, LLVMIntSLT, word, number(t, 0)), rest);
-    LLVMBuildStore(t->builder, word, word_of(t, p->buffers[i].index));
+    LLVMBuildStore(t->builder, word, length_slot(t, p->buffers[i].index));
     if (p->buffers[i].kind == PLUMB_BUFFER_NEXT_STATE)
       copy_to_variable(t, p->buffers[i].index, t->buffers[i]);
     go_on_at(t, rest);

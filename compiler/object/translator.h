@@ -32,7 +32,8 @@ static inline void set(const translator *t, uint32_t reg, LLVMValueRef value) {
   LLVMBuildStore(t->builder, value, t->registers[reg]);
 }
 
-static inline LLVMValueRef beyond(const translator *t, LLVMValueRef address, LLVMValueRef bytes) {
+static inline LLVMValueRef byte_offset(const translator *t, LLVMValueRef address,
+                                       LLVMValueRef bytes) {
   return LLVMBuildGEP2(t->builder, t->i8, address, &bytes, 1, "");
 }
 

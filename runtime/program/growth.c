@@ -15,8 +15,8 @@
 #include "state/state.h"
 #include "support/fail.h"
 
-// A buffer gets at most twice the memory that it needs now, or else this much, for its future.
-enum { GENEROUS_BYTES = 64 << 20 };
+// A buffer that will grow reserves up to twice what it needs now, or up to this if that is more.
+enum { MIN_RESERVATION_LIMIT = 64 << 20 };
 
 // ---- Recording ----
 
@@ -79,14 +79,14 @@ static bool record(const plumb_machine *m, size_t at, size_t earlier_steps) {
 
 // ---- Looking ahead ----
 
-static uint64_t allowance(uint64_t now, int64_t later) {
-  uint64_t limit = 2 * now > GENEROUS_BYTES ? 2 * now : GENEROUS_BYTES;
+static uint64_t reservation(uint64_t now, int64_t later) {
+  uint64_t limit = 2 * now > MIN_RESERVATION_LIMIT ? 2 * now : MIN_RESERVATION_LIMIT;
   if (later <= (int64_t)now) return now;
   return (uint64_t)later < limit ? (uint64_t)later : limit;
 }
 
 // How many more positions the caches can take after this run.
-static int64_t room_left(const plumb_context *c) {
+static int64_t remaining_capacity(const plumb_context *c) {
   int64_t longest = 0;
   for (size_t i = 0; i < c->state->count; i++) {
     const plumb_module_variable *variable = c->state->values[i].variable;
@@ -99,9 +99,9 @@ static int64_t room_left(const plumb_context *c) {
 }
 
 // Works out the dependent registers as if each growing symbol were `distance` larger. If
-// `foresees`, it notes the memory that they would ask for. An overflow only leaves a register as it
+// `reserves`, it notes the memory that they would ask for. An overflow only leaves a register as it
 // was.
-static void shift_registers(const plumb_machine *m, int64_t distance, bool foresees) {
+static void shift_registers(const plumb_machine *m, int64_t distance, bool reserves) {
   plumb_context *c = m->c;
   plumb_machine quiet = {c, m->r};
   for (size_t k = 0; k < c->function->growing_symbol_count; k++) {
@@ -113,17 +113,17 @@ static void shift_registers(const plumb_machine *m, int64_t distance, bool fores
   for (size_t k = 0; k < c->plan.dependent_count; k++, dependent++) {
     const plumb_instruction *i = &c->program->instructions[dependent->instruction];
     if (plumb_writes_register(i)) (void)plumb_execute(&quiet, i);
-    if (foresees && i->opcode == PLUMB_DO_ALLOCATE)
-      c->buffers[i->a]->expected = allowance(c->buffers[i->a]->needed, m->r[i->b]);
-    if (!foresees || i->opcode != PLUMB_DO_LAUNCH) continue;
-    uint64_t wanted = allowance(scratch, m->r[c->program->launches[i->a].scratch]);
+    if (reserves && i->opcode == PLUMB_DO_ALLOCATE)
+      c->buffers[i->a]->expected = reservation(c->buffers[i->a]->needed, m->r[i->b]);
+    if (!reserves || i->opcode != PLUMB_DO_LAUNCH) continue;
+    uint64_t wanted = reservation(scratch, m->r[c->program->launches[i->a].scratch]);
     if (wanted > c->plan.scratch_size)
       c->plan.scratch_size = plumb_heap_round(wanted, PLUMB_HEAP_ALIGNMENT);
   }
-  for (size_t k = 0; foresees && k < c->function->input_count; k++)
+  for (size_t k = 0; reserves && k < c->function->input_count; k++)
     c->input_storage[k].expected =
-        allowance(c->input_storage[k].size,
-                  (int64_t)plumb_tensor_from_signature(m, &c->function->inputs[k]).size);
+        reservation(c->input_storage[k].size,
+                    (int64_t)plumb_tensor_from_signature(m, &c->function->inputs[k]).size);
 }
 
 static int64_t mix(int64_t hash, int64_t x) {
@@ -155,7 +155,7 @@ plumb_status plumb_evaluate_with_dependents(plumb_machine *m) {
     if (is_dependent && !record(m, at, earlier_steps))
       return plumb_fail(m->error, PLUMB_OUT_OF_MEMORY, "no memory to plan the run");
   }
-  shift_registers(m, room_left(c), true);
+  shift_registers(m, remaining_capacity(c), true);
   shift_registers(m, 0, false);
   c->plan.structure = structure_of(c);
   c->plan.updatable = true;
