@@ -146,9 +146,9 @@ MlirValue plumb_owned_constant(plumb_builder *b, plumb_type type, const plumb_sh
 }
 
 MlirValue plumb_number_constant(plumb_builder *b, plumb_type type, plumb_number number) {
-  int64_t storage = 0;
-  plumb_number_store(type, &storage, 0, number);
-  return plumb_constant(b, type, &(plumb_shape){0}, &storage);
+  int64_t bytes = 0;
+  plumb_number_store(type, &bytes, 0, number);
+  return plumb_constant(b, type, &(plumb_shape){0}, &bytes);
 }
 
 MlirValue plumb_filled(plumb_builder *b, plumb_type type, const plumb_shape *shape,
