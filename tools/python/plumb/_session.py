@@ -93,7 +93,7 @@ class InferenceSession:
         self.model = _open_first(
             path_or_bytes, sess_options, _devices(providers or (), provider_options or ())
         )
-        if self.model.state().variables:
+        if self.model.uses_state:
             raise InputError("this module keeps state between runs; open it with plumb.load")
         self._places = {tensor.name: i for i, tensor in enumerate(self.model.results)}
 
