@@ -114,7 +114,7 @@ def decode(folder: Path, tokens: list[int]) -> str:
     tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # Version 1 of the package has this step.
         tokenizer = tokenizer.compile()
-    return tokenizer.decode(tokens)
+    return str(tokenizer.decode(tokens))
 
 
 def main(folder: Path, speech: Path) -> None:
