@@ -48,9 +48,11 @@ def test_a_folder_gives_the_text_of_onnx_runtime(tmp_path, exporter):
     assert generation.finish_reason == "length"
 
 
-@pytest.mark.skipif("vulkan://0" not in plumb.devices(), reason="there is no Vulkan device")
-def test_a_gpu_gives_the_same_text(path):
-    generation = plumb.generate(path, [*b"abc"], max_tokens=4, device="vulkan", dim={"batch": 1})
+@pytest.mark.parametrize("device", ["cuda", "vulkan", "metal"])
+@pytest.mark.parametrize("exporter", ["genai", "optimum"])
+def test_a_gpu_gives_the_same_text(tmp_path, exporter, device):
+    path = tiny_chat.export(tmp_path, exporter)
+    generation = plumb.generate(path, [*b"abc"], max_tokens=4, device=device, dim={"batch": 1})
     assert "".join(generation) == answer(path, b"abc", 4)
 
 
