@@ -112,5 +112,8 @@ size_t plumb_os_cores(void);
 // The whole cores, rounded up, that the tightest quota over a cgroup allows, or SIZE_MAX. `list` is
 // a file like /proc/self/cgroup, and `root` a folder like /sys/fs/cgroup. Not on Windows.
 size_t plumb_os_quota(const char *list, const char *root);
+// How many performance cores the logical processors in a cpu_set_t lie on. Where it has none of
+// those, the efficiency cores count. `devices` is a folder like /sys/devices. Only on Linux.
+size_t plumb_os_performance_cores(const char *devices, const void *processors);
 
 #endif

@@ -1,6 +1,8 @@
 // runtime_pool.c: every item runs once, barriers hold, and nothing hangs.
+#define _GNU_SOURCE  // For cpu_set_t.
 #include <fenv.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -197,6 +199,28 @@ static void cancel_skips_later_launches_and_spares_the_context(void **state) {
   }
 }
 
+// A temporary folder. Each entry that fills it has a path, and a text unless it is a folder.
+typedef struct mock_tree {
+  char root[32], paths[16][96];
+  size_t count;
+} mock_tree;
+
+static mock_tree make_tree(const char *const (*entries)[2], size_t count) {
+  mock_tree mock = {.root = "/tmp/plumb-tree-XXXXXX", .count = count};
+  assert_non_null(mkdtemp(mock.root));
+  for (size_t i = 0; i < count; i++) {
+    snprintf(mock.paths[i], sizeof mock.paths[i], "%.31s/%s", mock.root, entries[i][0]);
+    if (entries[i][1]) save(mock.paths[i], "w", entries[i][1], strlen(entries[i][1]));
+    else mkdir(mock.paths[i], 0700);
+  }
+  return mock;
+}
+
+static void remove_tree(const mock_tree *mock) {
+  for (size_t i = mock->count; i--;) remove(mock->paths[i]);
+  remove(mock->root);
+}
+
 static void quota_is_the_tightest_above_the_group(void **state) {
   (void)state;
   static const char *const tree[][2] = {
@@ -211,19 +235,47 @@ static void quota_is_the_tightest_above_the_group(void **state) {
       {"v1", "5:memory:/a\n3:cpu,cpuacct:/docker/1f\n"},
       {"free", "0::/\n"},
   };
-  char root[] = "/tmp/plumb-cgroup-XXXXXX", paths[COUNT(tree)][96];
-  assert_non_null(mkdtemp(root));
-  for (size_t i = 0; i < COUNT(tree); i++) {
-    snprintf(paths[i], sizeof paths[i], "%s/%s", root, tree[i][0]);
-    if (tree[i][1]) save(paths[i], "w", tree[i][1], strlen(tree[i][1]));
-    else mkdir(paths[i], 0700);
-  }
-  assert_int_equal(plumb_os_quota(paths[7], root), 3);
-  assert_int_equal(plumb_os_quota(paths[8], root), 2);
-  assert_int_equal(plumb_os_quota(paths[9], root), SIZE_MAX);
-  for (size_t i = COUNT(tree); i--;) remove(paths[i]);
-  remove(root);
+  mock_tree mock = make_tree(tree, COUNT(tree));
+  assert_int_equal(plumb_os_quota(mock.paths[7], mock.root), 3);
+  assert_int_equal(plumb_os_quota(mock.paths[8], mock.root), 2);
+  assert_int_equal(plumb_os_quota(mock.paths[9], mock.root), SIZE_MAX);
+  remove_tree(&mock);
 }
+
+#ifdef __linux__
+// Bit i of `processors` allows logical processor i.
+static size_t performance_cores(const mock_tree *mock, unsigned processors) {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  for (int i = 0; processors >> i; i++)
+    if (processors >> i & 1) CPU_SET(i, &allowed);
+  return plumb_os_performance_cores(mock->root, &allowed);
+}
+
+// Processors 0 and 1 share a core. 2 is a middle core, and 3 a little one. 4, 5 and 7 are Atoms.
+static void efficiency_cores_count_only_when_alone(void **state) {
+  (void)state;
+  static const char *const tree[][2] = {
+      {"cpu_atom"},
+      {"cpu_atom/cpus", "4-5,7\n"},
+      {"system"},
+      {"system/cpu"},
+      {"system/cpu/cpu1"},
+      {"system/cpu/cpu1/topology"},
+      {"system/cpu/cpu1/topology/thread_siblings_list", "0-1\n"},
+      {"system/cpu/cpu2"},
+      {"system/cpu/cpu2/cpu_capacity", "760\n"},
+      {"system/cpu/cpu3"},
+      {"system/cpu/cpu3/cpu_capacity", "280\n"},
+  };
+  mock_tree mock = make_tree(tree, COUNT(tree));
+  assert_int_equal(performance_cores(&mock, 0xff), 3);
+  assert_int_equal(performance_cores(&mock, 0x0e), 2);
+  assert_int_equal(performance_cores(&mock, 0x08), 1);
+  assert_int_equal(performance_cores(&mock, 0xb0), 3);
+  remove_tree(&mock);
+}
+#endif
 
 int main(void) {
   const struct CMUnitTest tests[] = {
@@ -235,6 +287,9 @@ int main(void) {
       DRAFT_TEST(child_of_a_fork_runs_and_closes),
       DRAFT_TEST(cancel_skips_later_launches_and_spares_the_context),
       cmocka_unit_test(quota_is_the_tightest_above_the_group),
+#ifdef __linux__
+      cmocka_unit_test(efficiency_cores_count_only_when_alone),
+#endif
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

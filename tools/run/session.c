@@ -22,7 +22,7 @@ const tool_flag tool_run_flag_table[] = {
      "(cpu), vulkan, cuda, metal, one such as cuda://1, or auto for GPUs first"},
     {"variant", TOOL_TEXT, FIELD(variant), "NAME", "such as x86-64-v3 (the best that can run)"},
     {"function", TOOL_TEXT, FIELD(function), "NAME", "the function to call (the only one)"},
-    {"threads", TOOL_INTEGER, FIELD(threads), "N", "CPU threads (the physical cores)"},
+    {"threads", TOOL_INTEGER, FIELD(threads), "N", "CPU threads (the performance cores)"},
     {"pipeline_cache", TOOL_TEXT, FIELD(pipeline_cache), "FILE",
      "keep Vulkan's compiled kernels there for the next run"},
     {"input", TOOL_LIST, FIELD(inputs), "TENSOR",

@@ -125,7 +125,7 @@ typedef struct plumb_pool plumb_pool;
 
 typedef struct plumb_pool_options {
   size_t size;  // sizeof(plumb_pool_options).
-  // Counts the caller's, so 1 starts none. Default: the physical cores that the process may use.
+  // Counts the caller's, so 1 starts none. Default: the performance cores that the process may use.
   size_t threads;
   plumb_allocator allocator;
 } plumb_pool_options;

@@ -1,5 +1,6 @@
 // cores.c: how many threads can run at full speed. Two on one core would share its vector units,
-// and more than a quota allows would all be stopped for the rest of each period.
+// and more than a quota allows would all be stopped for the rest of each period. A thread on an
+// efficiency core would hold up every barrier with its last task.
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,13 +16,20 @@ enum { LONGEST_PATH = 1024 };
 
 static size_t min(size_t x, size_t y) { return x < y ? x : y; }
 
+enum { LONGEST_TEXT = 2 * LONGEST_PATH };
+
+// A file's first line, which is empty if it cannot be read.
+static void read_line(const char *folder, const char *name, char text[LONGEST_TEXT]) {
+  snprintf(text, LONGEST_TEXT, "%s/%s", folder, name);
+  FILE *file = fopen(text, "re");
+  if (!file || !fgets(text, LONGEST_TEXT, file)) text[0] = 0;
+  if (file) fclose(file);
+}
+
 // The first two numbers in a file: 0 where there is none. False if there are none at all.
 static bool read_numbers(const char *folder, const char *name, long long numbers[2]) {
-  char text[2 * LONGEST_PATH];
-  snprintf(text, sizeof text, "%s/%s", folder, name);
-  FILE *file = fopen(text, "re");
-  if (!file || !fgets(text, sizeof text, file)) text[0] = 0;
-  if (file) fclose(file);
+  char text[LONGEST_TEXT];
+  read_line(folder, name, text);
   char *rest = text;
   for (int i = 0; i < 2; i++) numbers[i] = strtoll(rest, &rest, 10);
   return rest != text;
@@ -67,32 +75,53 @@ size_t plumb_os_quota(const char *list, const char *root) {
 }
 
 #if defined(__linux__)
-// A core goes by the number of its first logical processor.
-static int core_of(int processor) {
-  char folder[LONGEST_PATH];
-  snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d/topology", processor);
-  long long siblings[2];
-  return read_numbers(folder, "thread_siblings_list", siblings) ? (int)siblings[0] : processor;
+// Whether a list such as "2-9,14" holds the number.
+static bool is_listed(char *list, int number) {
+  while (*list >= '0' && *list <= '9') {
+    long first = strtol(list, &list, 10), last = *list == '-' ? strtol(list + 1, &list, 10) : first;
+    if (first <= number && number <= last) return true;
+    list += *list == ',';
+  }
+  return false;
+}
+
+size_t plumb_os_performance_cores(const char *devices, const void *processors) {
+  // Arm's systems give each processor a capacity, and Intel's list their efficiency cores.
+  enum { FULL_CAPACITY = 1024, ATOM_CAPACITY = 1 };
+  char atoms[LONGEST_TEXT];
+  read_line(devices, "cpu_atom/cpus", atoms);
+  int capacities[CPU_SETSIZE] = {0}, largest = 0;
+  for (int i = 0; i < CPU_SETSIZE; i++) {
+    if (!CPU_ISSET(i, (const cpu_set_t *)processors)) continue;
+    char folder[LONGEST_PATH];
+    snprintf(folder, sizeof folder, "%s/system/cpu/cpu%d", devices, i);
+    long long numbers[2];
+    bool is_known = read_numbers(folder, "cpu_capacity", numbers) && numbers[0] > 0;
+    int capacity = is_known ? (int)min((size_t)numbers[0], FULL_CAPACITY) : FULL_CAPACITY;
+    if (is_listed(atoms, i)) capacity = ATOM_CAPACITY;
+    // A core goes by the number of its first logical processor.
+    is_known = read_numbers(folder, "topology/thread_siblings_list", numbers);
+    capacities[is_known && (size_t)numbers[0] < CPU_SETSIZE ? numbers[0] : i] = capacity;
+    if (capacity > largest) largest = capacity;
+  }
+  // A phone's middle cores have about three quarters of its largest's capacity, and count too.
+  size_t count = 0;
+  for (int i = 0; i < CPU_SETSIZE; i++) count += 2 * capacities[i] > largest;
+  return count;
 }
 
 static long usable_cores(void) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed)) return sysconf(_SC_NPROCESSORS_ONLN);
-  int cores[CPU_SETSIZE];
-  size_t count = 0;
-  for (int i = 0; i < CPU_SETSIZE; i++) {
-    if (!CPU_ISSET(i, &allowed)) continue;
-    cores[count] = core_of(i);
-    size_t first = 0;
-    while (first < count && cores[first] != cores[count]) first++;
-    count += first == count;
-  }
-  return (long)min(count, plumb_os_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+  return (long)min(plumb_os_performance_cores("/sys/devices", &allowed),
+                   plumb_os_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 #elif defined(__APPLE__)
 static long usable_cores(void) {
   int cores = 0;
-  sysctlbyname("hw.physicalcpu", &cores, &(size_t){sizeof cores}, NULL, 0);
+  // Level 0 is the fastest. Systems before macOS 12 have no levels.
+  if (sysctlbyname("hw.perflevel0.physicalcpu", &cores, &(size_t){sizeof cores}, NULL, 0))
+    sysctlbyname("hw.physicalcpu", &cores, &(size_t){sizeof cores}, NULL, 0);
   return cores;
 }
 #else

@@ -70,15 +70,34 @@ uint64_t plumb_os_nanoseconds(void) {
   return ticks / each_second * 1000000000 + ticks % each_second * 1000000000 / each_second;
 }
 
-// Of the process's own group, which has at most 64 logical processors.
-size_t plumb_os_cores(void) {
-  SYSTEM_LOGICAL_PROCESSOR_INFORMATION parts[512];  // Each core, cache, package and node.
-  DWORD size = sizeof parts;
+// Whether the process may run on a core. Since Windows 11 it may use several groups of 64 logical
+// processors, and it has a mask only if it is confined to one.
+static bool is_allowed(const PROCESSOR_RELATIONSHIP *core) {
+  USHORT groups[64], count = sizeof groups / sizeof *groups;
   DWORD_PTR allowed = 0, all = 0;
-  if (!GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) || !allowed) allowed = ~allowed;
-  if (!GetLogicalProcessorInformation(parts, &size)) return 1;
+  if (!GetProcessGroupAffinity(GetCurrentProcess(), &count, groups)) count = 1, groups[0] = 0;
+  if (count > 1 || !GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) || !allowed)
+    allowed = ~(DWORD_PTR)0;
+  while (count && groups[count - 1] != core->GroupMask[0].Group) count--;
+  return count && core->GroupMask[0].Mask & allowed;
+}
+
+// The cores of the highest efficiency class, which are the fastest.
+size_t plumb_os_cores(void) {
+  DWORD size = 0;
+  GetLogicalProcessorInformationEx(RelationProcessorCore, NULL, &size);
+  char *parts = malloc(size);
+  if (!parts || !GetLogicalProcessorInformationEx(RelationProcessorCore, (void *)parts, &size))
+    size = 0;
   size_t cores = 0;
-  for (size_t i = 0; i < size / sizeof *parts; i++)
-    cores += parts[i].Relationship == RelationProcessorCore && (parts[i].ProcessorMask & allowed);
+  BYTE fastest = 0;
+  for (DWORD at = 0; at < size;) {
+    const SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX *part = (void *)(parts + at);
+    at += part->Size;
+    if (part->Processor.EfficiencyClass < fastest || !is_allowed(&part->Processor)) continue;
+    cores = part->Processor.EfficiencyClass > fastest ? 1 : cores + 1;
+    fastest = part->Processor.EfficiencyClass;
+  }
+  free(parts);
   return cores ? cores : 1;
 }

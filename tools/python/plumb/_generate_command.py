@@ -51,7 +51,7 @@ def _parse() -> dict[str, Any]:
     add("--tokenizer", metavar="FOLDER", help="where tokenizer.json lies (beside the model)")
     add("--parameters", action="append", metavar="[SCOPE=]FILE", help="a file of weights")
     add("--device", metavar="NAME", help="(cpu), cuda, vulkan or metal")
-    add("--threads", type=int, metavar="N", help="(the physical cores)")
+    add("--threads", type=int, metavar="N", help="(the performance cores)")
     add("--state-type", metavar="TYPE", help="f16 halves the KV cache of a model that is no module")
     add("--stats", action="store_true", help="print the speed of each answer to standard error")
     add("--version", action="version", version=f"%(prog)s {version}")

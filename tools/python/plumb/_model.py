@@ -167,7 +167,7 @@ def load(
     """Opens a module, from its bytes or its path. A module holds native code, and must be trusted.
 
     `device` is "cpu", "auto" or one of `devices()`; by default the CPU, if the module has it.
-    `threads` defaults to the physical cores, and `function` to the module's first.
+    `threads` defaults to the performance cores, and `function` to the module's first.
     With `mmap` a file is mapped and its weights are not verified. It must then stay as it is.
     With a `seed`, random operators draw the same sequence, call after call, in every process.
     `parameters` is the file of a module's external weights, or several, or a dict of them by scope.
