@@ -159,6 +159,14 @@ MlirValue plumb_code_slice(plumb_code *c, MlirValue vector, int first, int count
   return plumb_code_shuffle(c, vector, vector, count, picks);
 }
 
+MlirValue plumb_code_reduce_lanes(plumb_code *c, const char *name, MlirValue x) {
+  for (int half = plumb_code_lanes(x) / 2; half; half /= 2) {
+    MlirValue low = plumb_code_slice(c, x, 0, half);
+    x = plumb_code_binary(c, name, low, plumb_code_slice(c, x, half, half));
+  }
+  return plumb_code_extract(c, x, 0);
+}
+
 MlirValue plumb_code_any(plumb_code *c, MlirValue condition) {
   if (!plumb_code_lanes(condition)) return condition;
   MlirAttribute kind = mlirAttributeParseGet(c->context, text("#vector.kind<or>"));

@@ -60,6 +60,8 @@ MlirValue plumb_code_slice(plumb_code *c, MlirValue vector, int first, int count
 // Lane i is lane picks[i] of x followed by y.
 MlirValue plumb_code_shuffle(plumb_code *c, MlirValue x, MlirValue y, int count,
                              const int64_t *picks);
+// Combines all the lanes of x by an `arith` operation, half against half.
+MlirValue plumb_code_reduce_lanes(plumb_code *c, const char *name, MlirValue x);
 MlirValue plumb_code_any(plumb_code *c, MlirValue condition);  // A scalar: whether a lane is true.
 
 // For floats and integers alike. On scalar integers they fold constants, x + 0, x * 1 and x * 0.

@@ -174,6 +174,8 @@ static void keep_one_machine(plumb_builder *b, plumb_settings *settings) {
                cpu);
   chosen->machines += chosen->machine_count - 1;
   chosen->machine_count = 1;
+  if (chosen->machines->add_pipes == PLUMB_ADD_PIPES_POSSIBLE)
+    chosen->machines->add_pipes = PLUMB_ADD_PIPES_ABSENT;
 }
 
 plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options *options) {

@@ -26,6 +26,7 @@ static bool may_lie_in(plumb_op_kind kind, plumb_op_kind parent) {
     case PLUMB_OP_SCATTER:
     case PLUMB_OP_CONTRACT:
     case PLUMB_OP_QUANTIZE_BLOCKS:
+    case PLUMB_OP_BALANCE_BLOCKS:
     case PLUMB_OP_ATTENTION:
     case PLUMB_OP_TRANSFORM: return in_function || parent == PLUMB_DISPATCH_KERNEL;
     case PLUMB_DISPATCH_LOAD:

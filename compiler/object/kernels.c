@@ -10,14 +10,19 @@ static bool is_for_cpu(const plumb_module_variant *variant) {
   return strcmp(variant->target, "cpu") == 0;
 }
 
-static void move_image(plumb_module_variant *variant, plumb_text *code) {
+// Two variants may share an image. `starts` has the place of each one that has been appended.
+static void move_image(plumb_module_variant *variant, plumb_text *code, plumb_table *starts) {
+  size_t count = starts->count, *start = PLUMB_RECORD_FOR(starts, size_t, variant->image.data);
+  if (starts->count > count) {
+    *start = code->length;
+    plumb_append(code, variant->image.data, variant->image.size);
+    while (code->length % PLUMB_SEGMENT_ALIGNMENT) plumb_append(code, "", 1);
+  }
   plumb_module_kernel *kernels = PLUMB_NEW(code->arena, plumb_module_kernel, variant->kernel_count);
   for (size_t i = 0; i < variant->kernel_count; i++) {
     kernels[i] = variant->kernels[i];
-    kernels[i].entry += code->length;
+    kernels[i].entry += *start;
   }
-  plumb_append(code, variant->image.data, variant->image.size);
-  while (code->length % PLUMB_SEGMENT_ALIGNMENT) plumb_append(code, "", 1);
   variant->kernels = kernels;
   variant->image = (plumb_bytes){0};
 }
@@ -38,8 +43,9 @@ plumb_bytes plumb_extract_kernels(plumb_builder *b, const plumb_object_request *
       plumb_arena_copy(b->arena, module->variants, module->variant_count * sizeof *variants);
   module->variants = variants;
   plumb_text code = {.arena = b->arena};
+  plumb_table starts = {.arena = b->arena};
   for (size_t i = 0; i < module->variant_count; i++)
-    if (is_for_cpu(&variants[i])) move_image(&variants[i], &code);
+    if (is_for_cpu(&variants[i])) move_image(&variants[i], &code, &starts);
 
   plumb_kernels kernels = {.size = code.length, .code = plumb_string(&code)};
   memcpy(kernels.identifier, PLUMB_KERNELS_IDENTIFIER, sizeof kernels.identifier);

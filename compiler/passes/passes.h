@@ -32,6 +32,7 @@ plumb_pass plumb_fold_normalization;
 plumb_pass plumb_taps_as_columns;
 plumb_pass plumb_winograd;
 plumb_pass plumb_im2col;
+plumb_pass plumb_fast_inner_product;  // It reads packed weights.
 plumb_pass plumb_horizontal_fusion;
 plumb_pass plumb_decompose_topk;
 // These choose layouts, so no view may sink after them.

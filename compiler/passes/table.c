@@ -116,6 +116,8 @@ const plumb_pass_info plumb_passes[] = {
      "split the keys of an attention that has few queries, so that threads can share them"},
     {"split-attention-keys-gpu", PLUMB_STAGE_PACKED, plumb_split_attention_keys_gpu,
      "the same for a GPU, which wants more and longer spans"},
+    {"fast-inner-product", PLUMB_STAGE_PACKED, plumb_fast_inner_product,
+     "balance the operands of a large f32 matmul, so that a CPU can trade FMAs for additions"},
     {"store-widened", PLUMB_STAGE_PACKED, plumb_store_widened,
      "store an f16 or bf16 activation only as the f32 that a matmul reads"},
     {"bound-attention-keys", PLUMB_STAGE_PACKED, plumb_bound_attention_keys,

@@ -12,7 +12,8 @@ typedef struct kind_total {
 
 static const char *kind_of(MlirOperation kernel) {
   const char *root = plumb_get_root(kernel);
-  if (strcmp(root, "contract") == 0) return "matmul and convolution";
+  if (strcmp(root, "contract") == 0 || strcmp(root, "balance") == 0)
+    return "matmul and convolution";
   if (strcmp(root, "map") == 0) return "elementwise and copies";
   if (strcmp(root, "reduce") == 0) return "reduction";
   if (strcmp(root, "winograd") == 0) return "Winograd transform";

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/dispatch/stages.h"
+#include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/encoding.h"
 #include "ir/tensor/attention.h"
 #include "program/planning.h"
@@ -42,6 +43,7 @@ static plumb_dim operations_in(plumb_builder *b, MlirOperation op) {
     case PLUMB_OP_REDUCE:
     case PLUMB_OP_TOPK:
     case PLUMB_OP_QUANTIZE_BLOCKS:
+    case PLUMB_OP_BALANCE_BLOCKS:
     case PLUMB_OP_SCAN: return plumb_count_of(b, plumb_operand(op, 0));
     case PLUMB_OP_TRANSFORM: return plumb_dim_times(plumb_count_of(b, plumb_operand(op, 0)), 8);
     case PLUMB_OP_FFT: {  // The usual count, 5 n log2(n).
@@ -71,6 +73,9 @@ plumb_kernel_cost plumb_cost_of(plumb_builder *b, MlirOperation kernel) {
     if (!plumb_has_pointer(op)) continue;
     MlirValue x = kind == PLUMB_DISPATCH_LOAD ? plumb_result(op) : plumb_operand(op, 0);
     MlirOperation user = plumb_only_user(x);
+    // A matmul reads either its left operand or the balanced copy.
+    if (plumb_allows_fast_product(b, user) && plumb_operand(user, PLUMB_BALANCED_LHS).ptr == x.ptr)
+      continue;
     // A transform seldom reads the operands of its fallback.
     if (plumb_kind_of(b, user) == PLUMB_OP_TRANSFORM && kind == PLUMB_DISPATCH_LOAD &&
         plumb_operand(user, 0).ptr != x.ptr)

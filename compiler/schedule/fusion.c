@@ -1,16 +1,16 @@
 // fusion.c: decides which ops run as one kernel.
 //
-// A kernel is a *group* of ops with one result. Its *root* is the op that decides its loops: a
-// matmul, a reduce, an attention, a Winograd transform, a scan, a sort or a scatter. A group of
-// elementwise ops alone has the root `map`. Ops are visited last to first. Each joins the group of
-// its users if these rules allow it, and otherwise begins a group of its own, whose result is
-// stored to memory.
+// A kernel is a *group* of ops with one result. Its *root* is the op that decides its loops, such
+// as a matmul or a reduce; plumb_root_name lists them all. A group of elementwise ops alone has the
+// root `map`. Ops are visited last to first. Each joins the group of its users if these rules allow
+// it, and otherwise begins a group of its own, whose result is stored to memory.
 //
 //  1. All its users are in one group and in its own block. So no op is computed by two kernels,
 //     and a group needs only one result.
-//  2. Each user computes that operand in registers: it is a map, a reduce, a gather that takes it
-//     as an index, a scatter that takes it as positions, an FFT that takes it as its signal, or an
-//     attention that takes it as its mask or bias. A matmul reads its operands
+//  2. Each user computes that operand in registers: it is a map, a reduce, a `balance_blocks`, a
+//     gather that takes it as an index, an FFT that takes it as its signal, an attention that takes
+//     it as its mask or bias, or a scatter that takes it as positions of a rank above 1. A scatter
+//     fuses no gather, which might read the buffer that it updates. A matmul reads its operands
 //     from memory, so it has no fused prologue.
 //  3. No view lies between the op and a user, since a group has one iteration space. The exception
 //     is the view that broadcasts a reduce's result back over its row, as in softmax. Maps may lie
@@ -20,14 +20,14 @@
 //  5. A matmul or a transform joins a purely elementwise group, which becomes its epilogue. Where
 //     two matmuls meet in one add, the later is visited first and gets it. But matmuls of the
 //     same int8 blocks share one epilogue, as the gate and up projections of a gated MLP do.
-//  6. A map that could be a matmul's epilogue does not join a group that reduces, which would
-//     compute it again in each pass. It begins a group, which the matmul joins if rule 1 allows.
-//     A map *could be an epilogue* if a chain of maps leads to it from a matmul or a transform, and
-//     every value before it in that chain is used by maps alone. A map that only widens a quantised
-//     value is exempt, and so is the square of a value that is stored anyway.
-//  7. A group stops growing at a limit on its size and cost.
-//  8. A scan, a sort, a topk, an FFT, a scatter or an attention joins no group, and has no
-//  epilogue.
+//  6. Maps between a matmul and a reduction fuse into the matmul, because the reduction would
+//     compute them again in each pass. So such a map begins a group, which the matmul joins if rule
+//     1 allows. That holds along a chain of maps, up to the first value with a user that is no map.
+//     Two cheap maps are exempt: one that only widens a quantised value, and the square of a value
+//     that is stored anyway.
+//  7. A group stops growing at 200 ops or at a cost of 2,000 instructions. For a Winograd transform
+//     or an FFT, whose maps are written out many times, the cost is limited to 200.
+//  8. A root that is not a reduce, a matmul or a transform joins no group, and so has no epilogue.
 //  9. Where two quantised matmuls meet in one group, the map that requantises the earlier does not
 //     join it, so that the earlier stores int8 and not i32.
 //
@@ -53,16 +53,32 @@
 
 // These bound a kernel's code, the time that LLVM takes over it, and the depth to which its emitter
 // recurses. A transform's epilogue is written out for each element of a tile.
-enum { MAX_GROUP_SIZE = 200, MAX_GROUP_COST = 2000, MAX_WINOGRAD_COST = 200 };
+enum { MAX_GROUP_SIZE = 200, MAX_GROUP_COST = 2000, MAX_TRANSFORM_COST = 200 };
 
 typedef struct op_facts {
   plumb_group *group;
-  MlirOperation row;  // The reduce whose result this is an elementwise function of, if any.
+  MlirOperation reduce;  // The one whose result this is an elementwise function of, if any.
   // The last matmul or transform whose epilogue this could be (rule 6), as its position in the
   // block from 1, or else 0.
-  size_t epilogue;
-  bool only_feeds_maps;  // It has an `epilogue`, and passes that on since all its users are maps.
+  size_t matmul_position;
+  bool only_feeds_maps;  // It has such a matmul, and passes that on to its users, all maps.
 } op_facts;
+
+const char *plumb_root_name(plumb_op_kind kind) {
+  static const char *const names[PLUMB_OP_KIND_COUNT] = {[PLUMB_OP_MAP] = "map",
+                                                         [PLUMB_OP_REDUCE] = "reduce",
+                                                         [PLUMB_OP_CONTRACT] = "contract",
+                                                         [PLUMB_OP_SCAN] = "scan",
+                                                         [PLUMB_OP_SORT] = "sort",
+                                                         [PLUMB_OP_TOPK] = "topk",
+                                                         [PLUMB_OP_FFT] = "fft",
+                                                         [PLUMB_OP_QUANTIZE_BLOCKS] = "quantize",
+                                                         [PLUMB_OP_BALANCE_BLOCKS] = "balance",
+                                                         [PLUMB_OP_SCATTER] = "scatter",
+                                                         [PLUMB_OP_TRANSFORM] = "winograd",
+                                                         [PLUMB_OP_ATTENTION] = "flash_attention"};
+  return names[kind];
+}
 
 static op_facts *facts_of(plumb_fusion *f, MlirOperation op) {
   return PLUMB_RECORD_FOR(&f->facts, op_facts, op.ptr);
@@ -87,15 +103,15 @@ static bool takes_epilogue(plumb_op_kind kind) {
 static void note_producers(plumb_fusion *f, MlirOperation op, size_t position) {
   plumb_op_kind kind = plumb_kind_of(f->b, op);
   op_facts *facts = facts_of(f, op);
-  if (kind == PLUMB_OP_REDUCE) facts->row = op;
-  if (takes_epilogue(kind)) facts->epilogue = position;
+  if (kind == PLUMB_OP_REDUCE) facts->reduce = op;
+  if (takes_epilogue(kind)) facts->matmul_position = position;
   for (size_t i = 0; kind == PLUMB_OP_MAP && i < plumb_operand_count(op); i++) {
     const op_facts *before = facts_of(f, plumb_producer(plumb_operand(op, i)));
-    if (before->row.ptr) facts->row = before->row;
-    if (before->epilogue > facts->epilogue && before->only_feeds_maps)
-      facts->epilogue = before->epilogue;
+    if (before->reduce.ptr) facts->reduce = before->reduce;
+    if (before->matmul_position > facts->matmul_position && before->only_feeds_maps)
+      facts->matmul_position = before->matmul_position;
   }
-  facts->only_feeds_maps = facts->epilogue && only_feeds_maps(f->b, plumb_result(op));
+  facts->only_feeds_maps = facts->matmul_position && only_feeds_maps(f->b, plumb_result(op));
 }
 
 // Whether `view` broadcasts the result of a reduce like `row` back over the reduced axes.
@@ -113,7 +129,7 @@ static bool takes_producers(plumb_builder *b, MlirOpOperand use) {
   // A scatter of single elements is a scalar loop, so its positions are better computed as vectors.
   if (kind == PLUMB_OP_SCATTER)
     return index == 1 && plumb_rank_of(b, mlirOpOperandGetValue(use)) > 1;
-  return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE ||
+  return kind == PLUMB_OP_MAP || kind == PLUMB_OP_REDUCE || kind == PLUMB_OP_BALANCE_BLOCKS ||
          (kind == PLUMB_OP_GATHER && index > 0) ||
          (kind == PLUMB_OP_FFT && index < PLUMB_COMPLEX_PARTS) ||
          (kind == PLUMB_OP_ATTENTION && (index == PLUMB_MASK || index == PLUMB_BIAS));
@@ -190,22 +206,23 @@ static bool can_join(plumb_fusion *f, MlirOperation op, plumb_group *group, bool
   const op_facts *facts = facts_of(f, op);
   bool has_tiles = kind == PLUMB_OP_TRANSFORM || group->root == PLUMB_OP_TRANSFORM ||
                    group->root == PLUMB_OP_FFT;
-  int max_cost = has_tiles ? MAX_WINOGRAD_COST : MAX_GROUP_COST;
+  int max_cost = has_tiles ? MAX_TRANSFORM_COST : MAX_GROUP_COST;
   if (group->size >= MAX_GROUP_SIZE || group->cost >= max_cost) return false;
-  if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->row);
+  if (kind == PLUMB_OP_REDUCE || broadcast) return adopt_row(f->b, group, facts->reduce);
   if (takes_epilogue(kind))
     return (group->root == PLUMB_OP_MAP && !group->row.ptr) || is_sibling(f->b, op, group->matmul);
   // Rule 9. Only one of two int8 matmuls can fuse the add that joins them. The other is requantised
   // in its own kernel, so that it stores int8 and not i32 accumulators, which are four times the
   // traffic.
-  if (facts->epilogue && facts->epilogue < facts_of(f, group->exit)->epilogue &&
+  if (facts->matmul_position &&
+      facts->matmul_position < facts_of(f, group->exit)->matmul_position &&
       is_quantized(f->b, plumb_result(op)))
     return false;
   // Rule 6. Widening a quantised value is exempt: it is cheap, and the matmul then stores int8.
   // So is the square in an RMS norm.
   // A gather in a scatter's kernel might read its target, which then could not be updated in place.
   if (kind != PLUMB_OP_MAP) return kind == PLUMB_OP_GATHER && group->root != PLUMB_OP_SCATTER;
-  return !facts->epilogue || !group->row.ptr || dequantizes(f->b, op) ||
+  return !facts->matmul_position || !group->row.ptr || dequantizes(f->b, op) ||
          squares_stored_value(f->b, op);
 }
 
@@ -213,12 +230,9 @@ static void assign_group(plumb_fusion *f, MlirOperation op) {
   plumb_builder *b = f->b;
   plumb_op_kind kind = plumb_kind_of(b, op);
   bool elementwise = kind == PLUMB_OP_MAP || kind == PLUMB_OP_GATHER;
-  if (!elementwise && kind != PLUMB_OP_REDUCE && !takes_epilogue(kind) && kind != PLUMB_OP_SCAN &&
-      kind != PLUMB_OP_SORT && kind != PLUMB_OP_TOPK && kind != PLUMB_OP_FFT &&
-      kind != PLUMB_OP_SCATTER && kind != PLUMB_OP_ATTENTION && kind != PLUMB_OP_QUANTIZE_BLOCKS)
-    return;
+  if (!elementwise && !plumb_root_name(kind)) return;
   bool broadcast = false;
-  plumb_group *group = group_of_users(f, op, facts_of(f, op)->row, &broadcast);
+  plumb_group *group = group_of_users(f, op, facts_of(f, op)->reduce, &broadcast);
   if (!group || !can_join(f, op, group, broadcast)) {
     group = PLUMB_NEW(b->arena, plumb_group, 1);
     *group = (plumb_group){op, PLUMB_OP_MAP};

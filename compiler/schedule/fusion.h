@@ -11,7 +11,7 @@
 
 typedef struct plumb_group {
   MlirOperation exit;
-  plumb_op_kind root;  // Map, reduce, contract, attention, transform, scan, sort or scatter.
+  plumb_op_kind root;
   // A reduce that gives the group its rows, if any. A *row* is the elements that are reduced to one
   // result, along whichever axes. If that reduce also has users outside the group, it is not itself
   // a member, and so does not make the group's root a reduce.
@@ -31,6 +31,9 @@ typedef struct plumb_fusion {
   plumb_query_tile_limits
       limits;  // These bound the tile of rows that one stage passes to the next.
 } plumb_fusion;
+
+// The name of a kernel whose root is of this kind, or NULL if the kind is never a root.
+const char *plumb_root_name(plumb_op_kind kind);
 
 // Takes time linear in the function, which it does not change.
 plumb_fusion plumb_fuse(plumb_builder *b, MlirOperation function, plumb_query_tile_limits limits);

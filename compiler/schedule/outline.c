@@ -1,5 +1,6 @@
 // outline.c: writes a group as a kernel, and launches it. A kernel knows neither its buffers nor
 // its offsets into them, so equal layers share one.
+#include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/panels.h"
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
@@ -126,8 +127,10 @@ static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, 
   if (kind == PLUMB_OP_FFT) return index < PLUMB_COMPLEX_PARTS ? NULL : plumb_locate_dense(o, x);
   if (kind == PLUMB_OP_ATTENTION)
     return index == PLUMB_MASK || index == PLUMB_BIAS ? NULL : plumb_locate(o, x);
-  if (kind == PLUMB_OP_CONTRACT)
-    return plumb_reads_panels(o->b, op, index) ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+  if (kind == PLUMB_OP_CONTRACT) {
+    bool is_dense = index >= PLUMB_BALANCED_LHS || plumb_reads_panels(o->b, op, index);
+    return is_dense ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+  }
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
 }
 
@@ -219,22 +222,11 @@ static void write_stages(kernel_builder *d, const plumb_group *group, const plum
 }
 
 void plumb_launch_group(plumb_outliner *o, const plumb_group *group, const plumb_buffer_view *to) {
-  static const char *const roots[PLUMB_OP_KIND_COUNT] = {[PLUMB_OP_MAP] = "map",
-                                                         [PLUMB_OP_REDUCE] = "reduce",
-                                                         [PLUMB_OP_CONTRACT] = "contract",
-                                                         [PLUMB_OP_SCAN] = "scan",
-                                                         [PLUMB_OP_SORT] = "sort",
-                                                         [PLUMB_OP_TOPK] = "topk",
-                                                         [PLUMB_OP_FFT] = "fft",
-                                                         [PLUMB_OP_QUANTIZE_BLOCKS] = "quantize",
-                                                         [PLUMB_OP_SCATTER] = "scatter",
-                                                         [PLUMB_OP_TRANSFORM] = "winograd",
-                                                         [PLUMB_OP_ATTENTION] = "flash_attention"};
   // A scatter updates its result in place.
   if (group->root == PLUMB_OP_SCATTER) plumb_launch_copy(o, plumb_operand(group->exit, 0), to);
   kernel_builder d = begin_kernel(o, group);
   write_stages(&d, group, to);
-  launch(&d, group->previous_stage ? "staged_attention" : roots[group->root]);
+  launch(&d, group->previous_stage ? "staged_attention" : plumb_root_name(group->root));
 }
 
 void plumb_launch_move(plumb_outliner *o, const plumb_buffer_view *from,

@@ -23,6 +23,12 @@ static bool rounds_to_bf16(const plumb_target_options *options) {
   return options->precision == PLUMB_PRECISION_BF16;
 }
 
+static bool may_have_add_pipes(const plumb_target_options *options) {
+  for (size_t i = 0; i < options->machine_count; i++)
+    if (options->machines[i].add_pipes != PLUMB_ADD_PIPES_ABSENT) return true;
+  return false;
+}
+
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
     // Convolutions become matmuls, each by the first of these that takes it.
@@ -58,6 +64,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"share-tied-weights"},
     {"decompose-pack"},
     {"store-widened"},
+    {"fast-inner-product", may_have_add_pipes},
     // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},
     {0},

@@ -49,6 +49,9 @@ void plumb_emit_reduce(plumb_cpu_kernel *k);
 void plumb_emit_matmul(plumb_cpu_kernel *k);
 void plumb_emit_block_matmul(plumb_cpu_kernel *k);  // For a matmul of int8 blocks.
 void plumb_emit_quantize(plumb_cpu_kernel *k);
+// A second kernel for a matmul that allows the fast inner product, and the one that precedes it.
+void plumb_emit_fast_product(plumb_cpu_kernel *k);
+void plumb_emit_balance(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_flash_attention(plumb_cpu_kernel *k);
 void plumb_emit_staged_rows(plumb_cpu_kernel *k);

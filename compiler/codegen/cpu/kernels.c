@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "codegen/cpu/emitters.h"
+#include "ir/encoding/balanced_blocks.h"
 
 static const struct {
   const char *root;
@@ -17,6 +18,7 @@ static const struct {
     {"reduce", plumb_emit_reduce},
     {"contract", plumb_emit_matmul},
     {"quantize", plumb_emit_quantize},
+    {"balance", plumb_emit_balance},
     {"scan", plumb_emit_scan},
     {"sort", plumb_emit_sort},
     {"topk", plumb_emit_sort},
@@ -66,8 +68,22 @@ static void end_function(plumb_cpu_kernel *k) {
   mlirBlockAppendOwnedOperation(k->prologue, mlirOperationCreate(&state));
 }
 
-static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
+// One function of an image. Each kernel of the dispatch module has one. After those, a matmul that
+// allows the fast inner product has a second.
+typedef struct function {
+  MlirOperation kernel;
+  const char *name;
+  bool is_fast_product;
+  size_t plain;  // For such a second function, the number of the first.
+} function;
+
+static bool needs_add_pipes(const function *f) {
+  return f->is_fast_product || strcmp(plumb_get_root(f->kernel), "balance") == 0;
+}
+
+static plumb_kernel_call emit_kernel(plumb_builder *b, const function *f,
                                      const plumb_machine *machine, MlirModule module) {
+  MlirOperation kernel = f->kernel;
   plumb_code code = plumb_backend_code(machine, b->context, mlirLocationUnknownGet(b->context));
   plumb_cpu_kernel k = {
       {code, plumb_read_last_body(b, kernel), dim, dim, load, store, plumb_cpu_look_up}, b};
@@ -75,12 +91,13 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};
   k.arguments.arena = b->arena;
-  k.c->block = begin_function(&k, module, plumb_get_label(kernel));
+  k.c->block = begin_function(&k, module, f->name);
   size_t row = 0;
   while (row < PLUMB_COUNT(emitters) && strcmp(emitters[row].root, plumb_get_root(kernel)) != 0)
     row++;
   assert(row < PLUMB_COUNT(emitters));
-  emitters[row].emit(&k);
+  if (machine->add_pipes != PLUMB_ADD_PIPES_ABSENT || !needs_add_pipes(f))
+    (f->is_fast_product ? plumb_emit_fast_product : emitters[row].emit)(&k);
   end_function(&k);
   return k.call;
 }
@@ -88,7 +105,8 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, MlirOperation kernel,
 typedef struct generator {
   plumb_builder *b;
   const plumb_cpu_request *request;
-  PLUMB_LIST(MlirOperation) kernels;
+  PLUMB_LIST(function) functions;
+  size_t kernel_count;            // The functions that are the first of their kernels.
   const plumb_machine *machines;  // With the features that the code needs.
   plumb_kernel_call *calls;       // Machine by machine.
   jmp_buf escape;
@@ -98,9 +116,9 @@ typedef struct generator {
 static bool emit_or_refuse(generator *g, size_t machine, size_t kernel, MlirModule module) {
   g->b->refusal.escape = &g->escape;
   if (setjmp(g->escape)) return false;
-  g->b->loc = mlirOperationGetLocation(g->kernels.items[kernel]);
-  plumb_kernel_call *call = &g->calls[machine * g->kernels.count + kernel];
-  *call = emit_kernel(g->b, g->kernels.items[kernel], &g->machines[machine], module);
+  g->b->loc = mlirOperationGetLocation(g->functions.items[kernel].kernel);
+  plumb_kernel_call *call = &g->calls[machine * g->functions.count + kernel];
+  *call = emit_kernel(g->b, &g->functions.items[kernel], &g->machines[machine], module);
   call->kernel = (uint32_t)kernel;
   return true;
 }
@@ -125,7 +143,7 @@ static void note_microkernels(plumb_builder *b, MlirOperation op, void *user) {
   if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
   for (size_t i = 0; i < census->request->machine_count; i++) {
     const plumb_microkernel *row = plumb_microkernel_for(b, op, census->request->machines[i].facts);
-    census->used[i] |= 1U << (row - plumb_microkernels);
+    census->used[i] |= plumb_microkernel_bit(row);
   }
 }
 
@@ -140,28 +158,65 @@ static size_t choose_machines(generator *g, MlirModule dispatches) {
   return plumb_require_microkernels(arena, machines, count, census.used);
 }
 
-static plumb_module_variant variant_of(const plumb_machine *machine, const plumb_image *image,
-                                       size_t kernel_count) {
-  return (plumb_module_variant){.name = machine->name,
-                                .target = "cpu",
-                                .architecture = machine->architecture,
-                                .features = machine->features,
-                                .feature_count = machine->feature_count,
-                                .image = image->bytes,
-                                .kernels = image->kernels,
-                                .kernel_count = kernel_count};
+static void list_functions(generator *g, MlirModule dispatches) {
+  plumb_builder *b = g->b;
+  PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
+    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL)
+      PLUMB_PUSH(b->arena, g->functions, (function){op, plumb_get_label(op)});
+  }
+  g->kernel_count = g->functions.count;
+  for (size_t i = 0; i < g->kernel_count; i++) {
+    function plain = g->functions.items[i];
+    PLUMB_EACH_OP(op, plumb_body(plain.kernel, 0)) {
+      if (!plumb_allows_fast_product(b, op)) continue;
+      function fast = {plain.kernel, plumb_format(b->arena, "%s_fast", plain.name), true, i};
+      PLUMB_PUSH(b->arena, g->functions, fast);
+    }
+  }
+}
+
+// Turns a copy of one machine's calls into those of a variant. With add pipes, a matmul launches
+// its fast function if that has work, and else its plain one. Without them, nothing is balanced.
+static plumb_kernel_call *calls_of(generator *g, size_t machine, bool has_add_pipes) {
+  const plumb_kernel_call *emitted = g->calls + machine * g->functions.count;
+  plumb_kernel_call *calls =
+      plumb_arena_copy(g->b->arena, emitted, g->functions.count * sizeof *calls);
+  plumb_dim none = plumb_dim_of(g->b, 0);
+  for (size_t i = 0; i < g->functions.count; i++) {
+    const function *f = &g->functions.items[i];
+    if (!has_add_pipes && needs_add_pipes(f)) calls[i].work = none;
+    if (!has_add_pipes || !f->is_fast_product) continue;
+    plumb_kernel_call *plain = &calls[i];
+    *plain = emitted[f->plain];
+    plain->work = plumb_dim_mul(plain->work, plumb_dim_equal(emitted[i].work, none));
+    calls[f->plain] = emitted[i];
+    if (!plumb_dim_is(plain->work, 0)) calls[f->plain].alternative = plain;
+  }
+  return calls;
+}
+
+static plumb_variant_code variant_of(generator *g, const plumb_machine *machine, size_t number,
+                                     const plumb_image *image, MlirModule dispatches) {
+  plumb_module_variant variant = {.name = machine->name,
+                                  .target = "cpu",
+                                  .architecture = machine->architecture,
+                                  .features = machine->features,
+                                  .feature_count = machine->feature_count,
+                                  .image = image->bytes,
+                                  .kernels = image->kernels,
+                                  .kernel_count = g->functions.count};
+  bool has_add_pipes = machine->add_pipes == PLUMB_ADD_PIPES_PRESENT;
+  return (plumb_variant_code){variant, dispatches, calls_of(g, number, has_add_pipes)};
 }
 
 void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
                              const plumb_cpu_request *request, plumb_variants *variants) {
   generator g = {b, request};
   size_t count = choose_machines(&g, dispatches);
+  list_functions(&g, dispatches);
   PLUMB_LIST(const char *) names = {0};
-  PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
-    if (plumb_kind_of(b, op) != PLUMB_DISPATCH_KERNEL) continue;
-    PLUMB_PUSH(b->arena, g.kernels, op);
-    PLUMB_PUSH(b->arena, names, plumb_get_label(op));
-  }
+  for (size_t i = 0; i < g.functions.count; i++)
+    PLUMB_PUSH(b->arena, names, g.functions.items[i].name);
   g.calls = PLUMB_NEW(b->arena, plumb_kernel_call, count * names.count);
   plumb_backend_job job = {g.machines,    count, names.count, names.items,
                            request->form, emit,  &g,          request->progress};
@@ -172,9 +227,15 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   b->loc = mlirLocationUnknownGet(b->context);
   if (g.refused) longjmp(*escape, 1);
   if (failure) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", failure);
+  // The variant for Zen has the same image as its plain twin, and a module stores that once.
+  bool has_fast_products = g.functions.count > g.kernel_count;
   for (size_t i = 0; i < count; i++) {
-    plumb_module_variant variant = variant_of(&g.machines[i], &images[i], names.count);
-    PLUMB_PUSH(b->arena, *variants,
-               (plumb_variant_code){variant, dispatches, g.calls + i * names.count});
+    const plumb_machine *machine = &g.machines[i];
+    if (has_fast_products && machine->add_pipes == PLUMB_ADD_PIPES_POSSIBLE &&
+        request->form == PLUMB_BACKEND_IMAGE) {
+      plumb_machine zen = plumb_with_add_pipes(b->arena, *machine);
+      PLUMB_PUSH(b->arena, *variants, variant_of(&g, &zen, i, &images[i], dispatches));
+    }
+    PLUMB_PUSH(b->arena, *variants, variant_of(&g, machine, i, &images[i], dispatches));
   }
 }

@@ -61,7 +61,10 @@ static const architecture architectures[] = {
      .baseline = "generic",
      // A kernel's constants lie right behind it, and this reaches them without page arithmetic.
      .model = LLVMCodeModelTiny,
-     .portable = {{"generic", "+dotprod", "+dotprod"}, {"generic", "", ""}},
+     .portable = {{"generic", "+dotprod,+i8mm,+bf16", "+bf16"},
+                  {"generic", "+dotprod,+i8mm", "+i8mm"},
+                  {"generic", "+dotprod", "+dotprod"},
+                  {"generic", "", ""}},
      .required = "neon",
      .tuning_features = "",
      // Apple's systems and Windows keep x18 for themselves.
@@ -84,6 +87,10 @@ static const struct tile_class {
     [PLUMB_TILES_SSE] = {"sse", "sse2", 16, 256 << 10},
     [PLUMB_TILES_NEON] = {"neon", "neon", 16, 256 << 10},
 };
+
+// No feature stands for spare add pipes. But only AMD has this one, and all of its cores with
+// AVX-512 have them.
+static const char zen_feature[] = "sse4a";
 
 typedef struct chooser {
   plumb_arena *arena;
@@ -187,7 +194,7 @@ static plumb_machine_facts facts_of(const chooser *c, LLVMTargetMachineRef targe
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const plumb_microkernel *row = &plumb_microkernels[i];
     if (&tile_classes[row->tile_class] == tiles && (!row->feature || has(target, row->feature)))
-      facts.microkernels |= 1U << i;
+      facts.microkernels |= plumb_microkernel_bit(row);
   }
   return facts;
 }
@@ -222,6 +229,23 @@ size_t plumb_require_microkernels(plumb_arena *arena, plumb_machine *machines, s
   return kept;
 }
 
+plumb_machine plumb_with_add_pipes(plumb_arena *arena, plumb_machine machine) {
+  require_feature(arena, &machine, zen_feature);
+  machine.name = plumb_format(arena, "%s+zen", machine.name);
+  machine.add_pipes = PLUMB_ADD_PIPES_PRESENT;
+  return machine;
+}
+
+// --tile-class asks for a class's kernels whatever the processor, and so gets the fast ones too.
+static plumb_add_pipes add_pipes_of(const chooser *c, const plumb_machine *machine,
+                                    LLVMTargetMachineRef target) {
+  if (!plumb_choose_fast_microkernel(machine->facts.microkernels)) return PLUMB_ADD_PIPES_ABSENT;
+  if (c->tile_class || has(target, zen_feature)) return PLUMB_ADD_PIPES_PRESENT;
+  const char *baseline = c->architecture->baseline;
+  bool is_level = strncmp(machine->name, baseline, strlen(baseline)) == 0;  // As x86-64-v4 is.
+  return is_level ? PLUMB_ADD_PIPES_POSSIBLE : PLUMB_ADD_PIPES_ABSENT;
+}
+
 static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRef target) {
   const architecture *a = c->architecture;
   const char **features = PLUMB_NEW(c->arena, const char *, PLUMB_COUNT(a->usable));
@@ -246,8 +270,10 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const char *feature = plumb_microkernels[i].feature;
     if (feature && !same(feature, a->required) && !requires_feature(&machine, feature))
-      machine.optional |= machine.facts.microkernels & 1U << i;
+      machine.optional |=
+          machine.facts.microkernels & plumb_microkernel_bit(&plumb_microkernels[i]);
   }
+  machine.add_pipes = add_pipes_of(c, &machine, target);
   return machine;
 }
 

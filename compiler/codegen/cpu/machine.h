@@ -20,6 +20,14 @@ typedef struct plumb_machine_facts {
   bool has_two_vector_permute;  // One instruction picks i32 lanes from a pair of 512-bit vectors.
 } plumb_machine_facts;
 
+// Whether a processor can add floats beside its FMAs at no cost, which the fast inner product
+// needs.
+typedef enum plumb_add_pipes {
+  PLUMB_ADD_PIPES_ABSENT,
+  PLUMB_ADD_PIPES_POSSIBLE,  // The machine stands for processors of several makers.
+  PLUMB_ADD_PIPES_PRESENT,
+} plumb_add_pipes;
+
 typedef struct plumb_machine {
   const char *name;          // The variant's: "x86-64-v3", "znver3".
   const char *architecture;  // "x86_64" or "aarch64".
@@ -33,6 +41,7 @@ typedef struct plumb_machine {
   // The microkernels whose feature, such as VNNI, is not in `features` until a module uses them.
   plumb_microkernel_set optional;
   plumb_machine_facts facts;
+  plumb_add_pipes add_pipes;
 } plumb_machine;
 
 // Turns the options `cpu`, `cpu_features`, `triple` and `tile_class` into machines, best first.
@@ -45,5 +54,8 @@ const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_option
 // same features are merged, and this returns how many are left.
 size_t plumb_require_microkernels(plumb_arena *arena, plumb_machine *machines, size_t count,
                                   const plumb_microkernel_set *used);
+
+// Narrows a machine whose add pipes are possible to the processors that have them.
+plumb_machine plumb_with_add_pipes(plumb_arena *arena, plumb_machine machine);
 
 #endif

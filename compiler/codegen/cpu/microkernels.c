@@ -62,6 +62,9 @@ static const plumb_byte_pairs ssse3_pairs = {.multiply = "llvm.x86.ssse3.pmadd.u
 // x86's pmaddubsw saturates at 16 bits, so it serves only the rows that take blocks, whose operands
 // are known to be small enough. Those rows have a second set of accumulators, in f32, which
 // with only 16 registers stay in memory.
+//
+// The fast inner product has no row for AVX2. The tile that fits 16 registers takes more
+// instructions than Zen 3 can dispatch: it gained 5% on large matmuls, and nothing on whole models.
 // clang-format off
 const plumb_microkernel plumb_microkernels[] = {
   // class             feature       A           B           MR NR KR emit              intrinsic
@@ -84,7 +87,10 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_SSE,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
 
+  {PLUMB_TILES_NEON,   "i8mm",       PLUMB_I8,   PLUMB_I8,   6, 4, 4, emit_dot,         "llvm.aarch64.neon.smmla", .is_mmla = true},
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   6, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot"},
+  {PLUMB_TILES_NEON,   "bf16",       PLUMB_BF16, PLUMB_BF16, 6, 4, 2, emit_dot,         "llvm.aarch64.neon.bfmmla", .is_mmla = true},
+  {PLUMB_TILES_NEON,   "bf16",       PLUMB_BF16, PLUMB_BF16, 6, 4, 2, emit_dot,         "llvm.aarch64.neon.bfdot"},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
 
@@ -98,6 +104,8 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   3, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot", .takes_blocks = true},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
+
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_F32,  PLUMB_F32,  8, 2, 1, emit_fma, .is_fast_product = true},
 };
 // clang-format on
 const size_t plumb_microkernel_count = PLUMB_COUNT(plumb_microkernels);
@@ -105,7 +113,8 @@ static_assert(PLUMB_COUNT(plumb_microkernels) <= 8 * sizeof(plumb_microkernel_se
               "each row needs a bit");
 
 static bool can_multiply(const plumb_microkernel *row, plumb_type a, plumb_type b) {
-  if (row->takes_blocks || plumb_is_float(a) != plumb_is_float(row->a)) return false;
+  if (row->takes_blocks || row->is_fast_product || plumb_is_float(a) != plumb_is_float(row->a))
+    return false;
   bool widens = row->kr == 1 || plumb_type_size(a) < plumb_type_size(row->a);
   return widens || (a == row->a && b == row->b);
 }
@@ -126,4 +135,10 @@ const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set av
     i++;
   assert(i < plumb_microkernel_count);
   return &plumb_microkernels[i];
+}
+
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available) {
+  for (size_t i = 0; i < plumb_microkernel_count; i++)
+    if (available >> i & 1 && plumb_microkernels[i].is_fast_product) return &plumb_microkernels[i];
+  return NULL;
 }

@@ -41,18 +41,26 @@ struct plumb_microkernel {
   // If set, the K loop is not unrolled: LLVM would reassociate its integer additions, and run out
   // of registers.
   bool forbids_unroll;
+  // If set, `emit` multiplies 2 x 2 matrices of k-groups: see matmul/neon.c.
+  bool is_mmla;
   // If set, it serves only matmul/block_matmul.h, which multiplies int8 blocks by quantised
   // weights. NR is then whole panels, and `b` is the type to which it converts weights of 8 bits.
   // It has either `emit`, which takes the weights first, or `pairs`.
   bool takes_blocks;
   const plumb_byte_pairs *pairs;
+  // If set, it serves only matmul/fast_product.c, on a processor with add pipes to spare.
+  bool is_fast_product;
 };
 
 // Within a tile class, the faster rows come first.
 extern const plumb_microkernel plumb_microkernels[];
 extern const size_t plumb_microkernel_count;
 
-typedef uint32_t plumb_microkernel_set;  // Bit i stands for row i.
+typedef uint64_t plumb_microkernel_set;  // Bit i stands for row i.
+
+static inline plumb_microkernel_set plumb_microkernel_bit(const plumb_microkernel *row) {
+  return (plumb_microkernel_set)1 << (row - plumb_microkernels);
+}
 
 // The first of the `available` rows that can multiply these types, as they are or once they are
 // widened. There always is one, because each tile class ends in rows that need no feature.
@@ -60,5 +68,7 @@ const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set availabl
                                                   plumb_type b);
 // The first of the `available` rows that takes blocks. There always is one.
 const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available);
+// The first of the `available` rows for the fast inner product, or NULL.
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available);
 
 #endif

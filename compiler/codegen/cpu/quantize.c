@@ -22,15 +22,6 @@ static MlirValue bitcast(plumb_code *c, MlirValue x, plumb_type type) {
   return plumb_code_convert(c, "arith.bitcast", x, plumb_stored_type(c, type));
 }
 
-// Combines all the lanes of x by an `arith` operation, half against half.
-static MlirValue reduce_lanes(plumb_code *c, const char *name, MlirValue x) {
-  for (int half = plumb_code_lanes(x) / 2; half; half /= 2) {
-    MlirValue low = plumb_code_slice(c, x, 0, half);
-    x = plumb_code_binary(c, name, low, plumb_code_slice(c, x, half, half));
-  }
-  return plumb_code_extract(c, x, 0);
-}
-
 static void store(plumb_cpu_kernel *k, MlirValue block, int offset, plumb_type type, MlirValue x) {
   MlirValue address = plumb_cpu_address(k, block, PLUMB_U8, plumb_code_index(k->c, offset));
   plumb_lanes lanes = plumb_cpu_contiguous(k, plumb_code_index(k->c, 0), plumb_code_lanes(x));
@@ -45,7 +36,7 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
   // Magnitudes are ordered as their bits are, and a NaN's are the largest, so it becomes the scale.
   MlirValue bits = bitcast(c, x, PLUMB_I32);
   bits = plumb_code_binary(c, "arith.andi", bits, plumb_code_integer(c, i32, INT32_MAX));
-  bits = reduce_lanes(c, "arith.maxsi", bits);
+  bits = plumb_code_reduce_lanes(c, "arith.maxsi", bits);
   bits = plumb_code_max(c, bits, plumb_code_integer(c, i32, SMALLEST_MAXIMUM_BITS));
   MlirValue largest = bitcast(c, bits, PLUMB_F32);
   MlirValue scale =
@@ -55,7 +46,7 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
 
   MlirValue q = plumb_code_fma(c, x, reciprocal, plumb_code_real(c, f32, rounder));
   q = bitcast(c, q, PLUMB_I32);
-  MlirValue sum = reduce_lanes(c, "arith.addi", q);
+  MlirValue sum = plumb_code_reduce_lanes(c, "arith.addi", q);
   sum = plumb_code_sub(c, sum,
                        plumb_code_integer(c, i32, (int32_t)((uint32_t)length * ROUNDER_BITS)));
   sum = plumb_code_convert(c, "arith.sitofp", sum, f32);

@@ -1,6 +1,7 @@
 // verify_values.c: the invariants of the tensor dialect's operations on values.
 #include <math.h>
 
+#include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/encoding.h"
 #include "ir/encoding/int8_blocks.h"
 #include "ir/tensor/attention.h"
@@ -348,7 +349,7 @@ static const char *verify_panels(plumb_builder *b, MlirOperation op, plumb_panel
                                                                      : "has columns that differ";
 }
 
-static const char *verify_contract(plumb_builder *b, MlirOperation op) {
+static const char *verify_matrices(plumb_builder *b, MlirOperation op) {
   const plumb_shape *left = operand_shape(b, op, 0), *right = operand_shape(b, op, 1);
   const plumb_shape *shape = result_shape(b, op);
   if ((uint64_t)plumb_get_batch(op) > (uint64_t)left->rank ||
@@ -377,6 +378,15 @@ static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   if (plumb_has_flips(op)) return "must be packed to have flips";
   if (shape->dims[rows_end] != right->dims[batch + depth]) return "has columns that differ";
   return result_type(b, op) == PLUMB_BOOL ? wrong_type : verify_element_types(b, op);
+}
+
+static const char *verify_contract(plumb_builder *b, MlirOperation op) {
+  const char *fault = verify_matrices(b, op);
+  return fault || !plumb_allows_fast_product(b, op) ? fault : plumb_check_fast_product(b, op);
+}
+
+static const char *verify_balance_blocks(plumb_builder *b, MlirOperation op) {
+  return plumb_check_balanced(b, plumb_result(op), plumb_operand(op, 0), plumb_get_depth(op));
 }
 
 static bool is_small_and_positive(plumb_dim x) {
@@ -426,6 +436,7 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_PACK] = verify_pack,
     [PLUMB_OP_CONTRACT] = verify_contract,
     [PLUMB_OP_QUANTIZE_BLOCKS] = verify_quantize_blocks,
+    [PLUMB_OP_BALANCE_BLOCKS] = verify_balance_blocks,
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
     [PLUMB_OP_DEQUANTIZE] = verify_dequantize,

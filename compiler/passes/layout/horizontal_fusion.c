@@ -78,7 +78,7 @@ static bool fuse_epilogues(group *f) {
 }
 
 static bool can_fuse(plumb_builder *b, MlirOperation op) {
-  if (!plumb_is_unpacked_matmul(b, op) || plumb_get_batch(op)) return false;
+  if (!plumb_needs_packing(b, op) || plumb_get_batch(op)) return false;
   MlirValue weight = plumb_operand(op, 1);
   return plumb_is_float(plumb_type_of(b, weight)) && is_weight(b, weight) &&
          plumb_shape_is_static(plumb_shape_of(b, weight)) &&

@@ -7,7 +7,7 @@
 plumb_type plumb_accumulator_for(plumb_type type);
 // Casts beneath x's view if that has fewer elements, as it does under windows.
 MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type);
-bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op);
+bool plumb_needs_packing(plumb_builder *b, MlirOperation op);
 // A packed matmul like `op`, of operands that have the shapes of op's but are 8-bit, i16 or bf16.
 // The CPU multiplies these a k-group at a time: as many neighbours along K as fill 32 bits.
 MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs,

@@ -1,6 +1,7 @@
 // pack_cpu.c: brings matmuls into the one form that the CPU multiplies: any view on the left, and
 // panels of columns on the right. Elements narrower than the accumulators are interleaved in
-// k-groups of 32 bits, as dot-product instructions read them.
+// k-groups of 32 bits, as dot-product instructions read them, and
+// then the last axis of K must have a stride of 1 on the left.
 #include "passes/layout/pack.h"
 
 #include "ir/tensor/dequantize.h"
@@ -34,7 +35,7 @@ MlirValue plumb_cast_beneath(plumb_builder *b, MlirValue x, plumb_type type) {
 
 // Gives x another source, in which the neighbours along its last axis are adjacent: if possible the
 // same elements in another order, which their producer can store at no cost.
-static MlirValue with_adjacent_neighbours(plumb_builder *b, MlirValue x, plumb_view *view) {
+static MlirValue with_unit_inner_stride(plumb_builder *b, MlirValue x, plumb_view *view) {
   MlirValue source = plumb_split_view(b, x, view);
   plumb_view whole = plumb_whole_view(b, source), moved, back;
   int last = view->shape.rank - 1;
@@ -76,7 +77,7 @@ static MlirValue in_whole_k_groups(plumb_builder *b, MlirValue lhs, int64_t grou
   MlirValue source = plumb_split_view(b, lhs, view);
   bool is_strided = !plumb_dim_is(view->strides[view->shape.rank - 1], 1) &&
                     !plumb_dim_is(plumb_size_of(b, lhs, -1), 1);
-  if (is_strided) source = with_adjacent_neighbours(b, lhs, view);
+  if (is_strided) source = with_unit_inner_stride(b, lhs, view);
   plumb_view merged = *view;
   int fewer = merge_k_axes(&merged, *k_rank);
   if (plumb_dim_is(merged.strides[merged.shape.rank - 1], 1)) {
@@ -123,7 +124,7 @@ MlirOperation plumb_k_grouped_matmul(plumb_builder *b, MlirOperation op, MlirVal
   return matmul;
 }
 
-bool plumb_is_unpacked_matmul(plumb_builder *b, MlirOperation op) {
+bool plumb_needs_packing(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && !plumb_is_packed_matmul(b, op);
 }
 
@@ -137,7 +138,7 @@ static bool has_even_k(plumb_builder *b, MlirOperation op) {
 // Only matmuls with weights are narrowed: the others would spend on rounding what they gain.
 static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (!plumb_is_unpacked_matmul(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
+  if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
       !has_even_k(b, op))
     return;
   MlirValue weights = plumb_strip_views(b, plumb_operand(op, 1));
@@ -170,7 +171,7 @@ static MlirOperation packed_matmul(plumb_builder *b, MlirOperation op, plumb_typ
 
 static void pack(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
-  if (!plumb_is_unpacked_matmul(b, op)) return;
+  if (!plumb_needs_packing(b, op)) return;
   plumb_type type = plumb_type_of(b, plumb_result(op));
   MlirValue accumulators = plumb_result(packed_matmul(b, op, plumb_accumulator_for(type)));
   plumb_replace(b, op, plumb_cast(b, accumulators, type));

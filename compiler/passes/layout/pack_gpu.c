@@ -15,7 +15,7 @@ MlirOperation plumb_gpu_matmul(plumb_builder *b, MlirOperation op, MlirValue lhs
 }
 
 static void pack(plumb_builder *b, MlirOperation op, void *type_for_f32) {
-  if (!plumb_is_unpacked_matmul(b, op)) return;
+  if (!plumb_needs_packing(b, op)) return;
   plumb_type type = plumb_type_of(b, plumb_result(op));
   MlirValue x[] = {plumb_operand(op, 0), plumb_operand(op, 1)};
   bool is_small =

@@ -111,8 +111,7 @@ static MlirValue split_k(plumb_builder *b, MlirValue lhs, MlirValue rhs, int64_t
 }
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *has_changed) {
-  if (!plumb_is_unpacked_matmul(b, op) || !plumb_is_float(plumb_type_of(b, plumb_result(op))))
-    return;
+  if (!plumb_needs_packing(b, op) || !plumb_is_float(plumb_type_of(b, plumb_result(op)))) return;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
   const plumb_shape *left = plumb_shape_of(b, lhs);
   matmul_axes axes = {.batch = (int)plumb_get_batch(op),

@@ -31,7 +31,7 @@ static bool is_returned_transposed(plumb_builder *b, MlirValue x) {
 
 // The last axis of M becomes N, and any others join the batch.
 static void rewrite(plumb_builder *b, MlirOperation op, void *has_changed) {
-  if (!plumb_is_unpacked_matmul(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32) return;
+  if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32) return;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
   const plumb_shape *left = plumb_shape_of(b, lhs);
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);

@@ -328,7 +328,7 @@ static MlirValue packed_right_operand(plumb_builder *b, MlirOperation op, packer
 
 static void pack(plumb_builder *b, MlirOperation op, void *user) {
   packer *p = user;
-  if (!plumb_is_unpacked_matmul(b, op) || !plumb_get_depth(op) ||
+  if (!plumb_needs_packing(b, op) || !plumb_get_depth(op) ||
       !plumb_is_dequantized(b, plumb_operand(op, 1)))
     return;
   MlirValue y = plumb_result(op);

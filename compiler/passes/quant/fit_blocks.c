@@ -322,7 +322,7 @@ static MlirValue with_last_axes(plumb_builder *b, MlirValue x, int replaced, int
 static void fit(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   bool is_conv = plumb_kind_of(b, op) == PLUMB_OP_CONV;
-  if (!is_conv && !(plumb_is_unpacked_matmul(b, op) && plumb_get_depth(op))) return;
+  if (!is_conv && !(plumb_needs_packing(b, op) && plumb_get_depth(op))) return;
   MlirValue x = plumb_operand(op, 0), old = plumb_operand(op, 1);
   layer l = {.b = b, .batch = (int)plumb_get_batch(op), .channel_axis = plumb_rank_of(b, old) - 2};
   old = plumb_without_broadcast(b, old, plumb_axis_range(0, l.batch));

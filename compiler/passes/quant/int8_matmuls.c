@@ -96,7 +96,7 @@ static axes axes_of(plumb_builder *b, MlirOperation op) {
 
 static void pack(plumb_builder *b, MlirOperation op, void *user) {
   plumb_type wanted = *(const plumb_type *)user;  // Of the left operand. A GPU takes either.
-  if (!plumb_is_unpacked_matmul(b, op) || !plumb_get_depth(op)) return;
+  if (!plumb_needs_packing(b, op) || !plumb_get_depth(op)) return;
   plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
   plumb_int8_operand w = plumb_int8_operand_of(b, plumb_operand(op, 1));
   if (!x.values.ptr || !w.values.ptr) return;

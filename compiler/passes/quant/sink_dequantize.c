@@ -206,7 +206,7 @@ static void sink(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
-  else if (plumb_is_unpacked_matmul(b, op) && plumb_get_depth(op)) transpose_matmul(b, op);
+  else if (plumb_needs_packing(b, op) && plumb_get_depth(op)) transpose_matmul(b, op);
 }
 
 void plumb_sink_dequantize(plumb_builder *b, MlirOperation function) {

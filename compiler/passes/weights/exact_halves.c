@@ -114,7 +114,7 @@ static bool may_have_few_rows(plumb_builder *b, MlirOperation matmul) {
 }
 
 static void choose(plumb_builder *b, MlirOperation op, void *user) {
-  if (!plumb_is_unpacked_matmul(b, op) || !may_have_few_rows(b, op)) return;
+  if (!plumb_needs_packing(b, op) || !may_have_few_rows(b, op)) return;
   const plumb_blob *blob = large_weights(b, plumb_strip_views(b, plumb_operand(op, 1)));
   if (!blob || contents_of(user, blob).exact == PLUMB_F32) return;
   *choice_for_count(user, blob) = user;
@@ -126,7 +126,7 @@ static bool is_widened_for_free(plumb_builder *b, MlirValue x, op_list *gathers)
   PLUMB_EACH_USE(use, x) {
     MlirOperation user = mlirOpOperandGetOwner(use);
     plumb_op_kind kind = plumb_kind_of(b, user);
-    bool is_weights = plumb_is_unpacked_matmul(b, user) && mlirOpOperandGetOperandNumber(use) == 1;
+    bool is_weights = plumb_needs_packing(b, user) && mlirOpOperandGetOperandNumber(use) == 1;
     if (kind == PLUMB_OP_GATHER) PLUMB_PUSH(b->arena, *gathers, user);
     else if (kind == PLUMB_OP_VIEW ? !is_widened_for_free(b, plumb_result(user), gathers)
                                    : !is_weights)

@@ -62,7 +62,7 @@ static bool is_read_by_kernel(plumb_builder *b, MlirValue x, bool by_maps) {
   PLUMB_EACH_USE(use, x) {
     MlirOperation user = mlirOpOperandGetOwner(use);
     plumb_op_kind kind = plumb_kind_of(b, user);
-    bool multiplies = kind == PLUMB_OP_CONV || plumb_is_unpacked_matmul(b, user);
+    bool multiplies = kind == PLUMB_OP_CONV || plumb_needs_packing(b, user);
     // An int8 matmul reads both of its operands narrow, and a float one only the right.
     bool reads_narrow = mlirOpOperandGetOperandNumber(use) == 1 || plumb_type_of(b, x) == PLUMB_I32;
     if ((multiplies && reads_narrow) ||

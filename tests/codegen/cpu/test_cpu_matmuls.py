@@ -142,6 +142,41 @@ def test_integer_products_on_arm(plumb, run_on_arm, processor, variant):
     assert_close(results, expected)
 
 
+def test_matrix_instructions_on_arm(plumb, run_on_arm):
+    """Rows are odd and even, K has several blocks or axes, and N leaves narrow tiles."""
+    graph = """g (uint8[23,2104] u, int8[2,9,40] s, int8[2,40,19] w, uint8[1,16,7,9] image)
+        => (int32[?,?] long, int32[?,?,?] changing, int32[?,?,?,?] layer) {
+        long = MatMulInteger (u, weights, zero)
+        changing = MatMulInteger (s, w)
+        layer = ConvInteger <pads = [1, 1, 1, 1]> (image, taps, zero) }"""
+    weights = {"weights": codes(np.int8, 2104, 86), "taps": codes(np.int8, 40, 16, 3, 3)}
+    model = parse(graph, weights | {"zero": np.uint8(201)})
+    listing = plumb.emit(model, "asm", "--triple=aarch64", "--cpu=neoverse-v2")
+    assert "smmla" in listing and "sdot" not in listing
+    module = plumb.compile(model, "--triple=aarch64")
+    inputs = [codes(np.uint8, 23, 2104), codes(np.int8, 2, 9, 40), codes(np.int8, 2, 40, 19)]
+    inputs.append(codes(np.uint8, 1, 16, 7, 9))
+    expected = onnx_reference(model, inputs)
+    chosen, results = run_on_arm("max", module, inputs, expected)
+    assert chosen == "generic+i8mm"
+    assert_close(results, expected)
+
+
+@pytest.mark.parametrize(("k", "instruction"), [(1100, "bfmmla"), (70, "bfdot")])
+def test_bf16_on_arm(plumb, run_on_arm, k, instruction):
+    x, w = random_floats(11, k), random_floats(k, 37, seed=1) / 32
+    model = parse(f"g (float[11,{k}] x) => (float[11,37] y) {{ y = MatMul (x, w) }}", {"w": w})
+    flags = ["--triple=aarch64", "--precision=bf16"]
+    assert instruction in plumb.emit(model, "asm", *flags)
+    module = plumb.compile(model, *flags)
+    left, right = (array.astype(ml_dtypes.bfloat16).astype(float) for array in (x, w))
+    expected = [(left @ right).astype(np.float32)]
+    for processor, variant in [("max", "generic+bf16"), ("neoverse-n1", "generic")]:
+        chosen, results = run_on_arm(processor, module, [x], expected)
+        assert chosen == variant
+        assert_close(results, expected)
+
+
 def test_float_layers_on_arm(plumb, run_on_arm):
     graph = """g (float[1,64,12,12] x) => (float[1,144,64] y) {
         wide = Conv <pads = [1, 1, 1, 1]> (x, taps)

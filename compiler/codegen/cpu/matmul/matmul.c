@@ -23,6 +23,11 @@ static void emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue
     MlirValue a_step = times_dim(m, index_of(m, step), k->strides[k->shape.rank - 1]);
     a_step = plumb_code_add(m->c, a_offset, a_step);
     MlirValue b_step = plumb_code_plus(m->c, b_offset, (int64_t)step * PLUMB_PANEL);
+    if (m->microkernel->tile_class == PLUMB_TILES_NEON && m->kr > 1 && step + 1 < count) {
+      plumb_emit_neon_steps(m, t, a_step, b_step);
+      step++;
+      continue;
+    }
 
     MlirValue b[PLUMB_MAX_NR_VECTORS];
     for (int v = 0; v < t->vectors; v++) {
@@ -85,6 +90,20 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
   }
 }
 
+void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t) {
+  plumb_code *c = m->c;
+  int rows = t->mr;
+  if (m->microkernel->is_mmla && rows % 2) t->a[t->mr++] = t->a[rows - 1];
+  int lanes = m->tiling.lanes, count = t->mr * t->vectors;
+  MlirType vector = plumb_code_type(plumb_working_type(c, m->acc_type), lanes);
+  MlirValue zero = plumb_code_integer(c, vector, 0), start = index_of(m, 0);
+  for (int i = 0; i < count; i++) t->acc[i] = zero;
+  t->acc[count] = panel->prefetch_offset;
+  emit_k_loop(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
+  if (m->microkernel->is_mmla) plumb_unzip_accumulators(m, t);
+  t->mr = rows;
+}
+
 // Where accumulator number `i` of a tile lies among the partial sums, whose rows are NC apart.
 static plumb_lanes partial_lanes(const matmul *m, const tile *t, int i) {
   int64_t offset = i / t->vectors * m->tiling.nc + (int64_t)(i % t->vectors) * m->tiling.lanes;
@@ -112,11 +131,7 @@ static void emit_tile(const matmul *m, const row_panel *panel, tile *t, MlirValu
     t->b[v] = b_at(m, b, plumb_cpu_dim(m->kernel, plumb_dim_plus(panels, v * lanes % PLUMB_PANEL)));
   }
 
-  MlirType vector = plumb_code_type(plumb_working_type(c, m->acc_type), lanes);
-  MlirValue zero = plumb_code_integer(c, vector, 0), start = index_of(m, 0);
-  for (int i = 0; i < count; i++) t->acc[i] = zero;
-  t->acc[count] = panel->prefetch_offset;
-  emit_k_loop(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
+  plumb_accumulate_tile(m, panel, t);
 
   if (m->has_register_epilogue) {
     plumb_emit_tile_epilogue(m, t);
@@ -196,87 +211,6 @@ static void emit_row_panel(const matmul *m, const row_panel *panel) {
   for (int i = last - 1; i >= 0; i--) plumb_code_end(m->c, &branches[i]);
 }
 
-// One thread's unit of work: a block of MC x NC results, over all of K.
-typedef struct task {
-  plumb_point matrix;                // The first element of its batch's C.
-  MlirValue a, b;                    // Pointers to its batch's A and B.
-  MlirValue first_panel, end_panel;  // Its row panels.
-  plumb_interval columns;
-  MlirValue to_next_b;  // The distance from its columns of B to those of the next task.
-} task;
-
-// A task's number is a row-major index into [batch][M block][N block] if `is_m_outer` is set, and
-// else into [batch][N block][M block].
-static task locate_task(const matmul *m, MlirValue number) {
-  plumb_cpu_kernel *kernel = m->kernel;
-  plumb_emitter *e = &kernel->e;
-  plumb_code *c = m->c;
-  const plumb_tiling *t = &m->tiling;
-  task it = {0};
-  MlirValue m_block = {0};
-  if (!t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
-  it.columns = plumb_split_chunk(kernel, &number, m->n_axis, t->nc);
-  if (t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
-  MlirValue batch = number;
-
-  MlirValue m_blocks = plumb_cpu_dim(kernel, t->m_blocks), next = plumb_code_plus(c, m_block, 1);
-  it.first_panel = plumb_code_quotient(c, times_dim(m, m_block, t->panels), m_blocks);
-  it.end_panel = plumb_code_quotient(c, times_dim(m, next, t->panels), m_blocks);
-  it.to_next_b = plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->nc / PLUMB_PANEL));
-  if (!t->is_m_outer) {
-    MlirValue keeps_columns = plumb_code_less(c, next, m_blocks);
-    it.to_next_b = plumb_code_select(c, keeps_columns, index_of(m, 0), it.to_next_b);
-  }
-  plumb_point origin = plumb_origin_point(e);
-  it.matrix = plumb_advance_flat(e, &origin, m->batch_axes, batch);
-  it.a = a_at(m, m->a_base, plumb_flat_offset(e, &m->a, m->batch_axes, batch));
-  it.b = b_at(m, m->b_base, plumb_flat_offset(e, &m->b, m->batch_axes, batch));
-  return it;
-}
-
-// Finds a task's KC block in A and B, and brings B into scratch if it cannot be used as it is
-// stored.
-static row_panel enter_kc_block(const matmul *m, const task *it, MlirValue number,
-                                MlirValue is_last) {
-  plumb_emitter *e = &m->kernel->e;
-  plumb_code *c = m->c;
-  const plumb_tiling *t = &m->tiling;
-  plumb_dim axis_size = t->k.shape.dims[t->kc_axis];
-  MlirValue axis_end = plumb_cpu_dim(m->kernel, axis_size);
-  row_panel panel = {.matrix = it->matrix, .columns = it->columns};
-  if (!plumb_dim_is(t->kc_blocks, 1)) panel.is_first = plumb_code_equal(c, number, index_of(m, 0));
-
-  // The number gives a position among the axes of K before `kc_axis`, and a range of that axis.
-  MlirValue outer = number;
-  MlirValue first = plumb_code_times(c, plumb_split_index(e, &outer, t->kc_blocks_per_axis), t->kc);
-  panel.kc = index_of(m, t->kc);
-  if (!plumb_dim_is_static(axis_size) || plumb_dim_value(axis_size) % t->kc)
-    panel.kc = plumb_code_min(c, plumb_code_sub(c, axis_end, first), panel.kc);
-
-  MlirValue a_offset = plumb_flat_offset(e, &t->k, plumb_axis_range(0, t->kc_axis), outer);
-  a_offset = plumb_code_add(c, a_offset, times_dim(m, first, t->k.strides[t->kc_axis]));
-  panel.a = a_at(m, it->a, a_offset);
-  plumb_dim b_stride = plumb_dim_times(t->inner_steps, PLUMB_PANEL);
-  MlirValue position = plumb_code_add(c, times_dim(m, outer, axis_size), first);
-  MlirValue b_offset = times_dim(m, position, b_stride);
-  panel.b = m->encoding
-                ? plumb_dequantize_b_block(m, &panel, it->b, times_dim(m, position, t->inner_steps))
-                : b_at(m, it->b, b_offset);
-  if (m->unpack_factor > 1) panel.b = plumb_unpack_b_block(m, &panel);
-
-  // The block of B to prefetch is this task's next, or after its last the next task's first.
-  MlirValue to_next_task = plumb_code_sub(c, it->to_next_b, b_offset);
-  panel.prefetch_offset =
-      plumb_code_select(c, is_last, to_next_task, times_dim(m, panel.kc, b_stride));
-  return panel;
-}
-
-static MlirValue first_row_of(const matmul *m, MlirValue panel) {
-  MlirValue row = times_dim(m, panel, m->tiling.panel_rows);
-  MlirValue taller = plumb_cpu_dim(m->kernel, m->tiling.taller_panels);
-  return plumb_code_add(m->c, row, plumb_code_min(m->c, panel, taller));
-}
-
 // Moves to row panel `number` of the matrix, which is at position `in_task` among its task's.
 static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
                             MlirValue in_task) {
@@ -286,7 +220,7 @@ static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
   MlirValue rows = plumb_cpu_dim(m->kernel, t->panel_rows);
   MlirValue is_taller = plumb_code_less(c, number, taller);
   panel->rows = plumb_code_select(c, is_taller, plumb_code_plus(c, rows, 1), rows);
-  panel->first_row = first_row_of(m, number);
+  panel->first_row = plumb_first_row_of(m, number);
   panel->corner = plumb_advance_flat(&m->kernel->e, &panel->matrix, m->m_axes, panel->first_row);
   // With a single KC block no partial sums outlive their panel, so all panels use the same scratch.
   panel->partials = m->partials_base;
@@ -299,19 +233,15 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
     plumb_emit_block_matmul(kernel);
     return;
   }
-  const matmul plan = plumb_plan_matmul(kernel), *m = &plan;
+  const matmul plan = plumb_plan_matmul(kernel, false), *m = &plan;
   const plumb_tiling *t = &m->tiling;
   plumb_code *c = m->c;
 
   // For each task:
   plumb_scope tasks = plumb_code_for(c, kernel->begin, kernel->end, index_of(m, 1), 0, NULL);
-  task it = locate_task(m, tasks.index);
-  plumb_transposed_block transposed = m->transposed;
-  if (transposed.values.ptr) {
-    transposed.columns = it.columns;
-    transposed.first_row = first_row_of(m, it.first_panel);
-    transposed.rows = plumb_code_sub(c, first_row_of(m, it.end_panel), transposed.first_row);
-  }
+  task it = plumb_locate_task(m, tasks.index);
+  plumb_transposed_block transposed = {0};
+  if (m->transposed.values.ptr) transposed = plumb_transposed_block_of(m, &it);
 
   // For each KC block:
   plumb_dim block_count = plumb_dim_max(t->kc_blocks, plumb_dim_of(kernel->b, 1));
@@ -319,7 +249,7 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
   MlirValue block = plumb_dim_is(block_count, 1) ? index_of(m, 0) : blocks.index;
   MlirValue is_last_block =
       plumb_code_equal(c, block, plumb_cpu_dim(kernel, plumb_dim_plus(block_count, -1)));
-  row_panel panel = enter_kc_block(m, &it, block, is_last_block);
+  row_panel panel = plumb_enter_kc_block(m, &it, block, is_last_block);
   MlirValue next_block = panel.prefetch_offset;
   MlirValue panel_count = plumb_code_sub(c, it.end_panel, it.first_panel);
   MlirValue prefetch_share = plumb_divide_prefetches(m, &panel, panel_count);
@@ -337,9 +267,9 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
   }
 
   // For each tile, and for each step of K:
-  if (m->unpack_factor > 1) {
+  if (unpacks_b(m)) {
     matmul unpacked = plumb_unpacked_matmul(m);
-    row_panel unpacked_panel = plumb_unpack_a_panel(m, &panel);
+    row_panel unpacked_panel = m->unpack_factor > 1 ? plumb_unpack_a_panel(m, &panel) : panel;
     emit_row_panel(&unpacked, &unpacked_panel);
   } else {
     emit_row_panel(m, &panel);

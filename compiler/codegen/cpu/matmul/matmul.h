@@ -25,7 +25,7 @@
 // compiling, and any other B by an earlier kernel. A is not packed, so a *row panel* is only a
 // range of rows. A's elements are broadcast from where they lie, so M and K may each be several
 // axes of any view. That makes a convolution a matmul over a view of sliding windows, with no
-// im2col copy.
+// im2col copy. For int8, i16 and bf16, the packing pass gives A's last axis of K a stride of 1.
 //
 // KR is the number of A's elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16,
 // and else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.
@@ -35,6 +35,9 @@
 // *Scratch* is a thread's own memory, and the *epilogue* is the elementwise operations that were
 // fused with the matmul. A task covers all of K, so threads share no sums. The order of each sum is
 // fixed when compiling, so results do not depend on the number of threads.
+//
+// Two kinds of matmul have loop nests of their own. block_matmul.h multiplies activations that were
+// quantised to int8 blocks, and fast_product.c uses Winograd's fast inner product.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 #define PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 
@@ -70,6 +73,15 @@ typedef struct matmul {
   // If `transposed.values` is set, a task's finished sums are collected there, and then stored.
   plumb_transposed_block transposed;
 } matmul;
+
+// One thread's unit of work: a block of MC x NC results, over all of K.
+typedef struct task {
+  plumb_point matrix;                // The first element of its batch's C.
+  MlirValue a, b;                    // Pointers to its batch's A and B.
+  MlirValue first_panel, end_panel;  // Its row panels.
+  plumb_interval columns;
+  MlirValue to_next_b;  // The distance from its columns of B to those of the next task.
+} task;
 
 // The state of the loop nest within one row panel: A[MR, KC] times B[KC, NC].
 typedef struct row_panel {
@@ -119,9 +131,30 @@ static inline MlirValue acc_at(const matmul *m, MlirValue base, MlirValue offset
   return plumb_cpu_address(m->kernel, base, m->acc_type, offset);
 }
 
+static inline bool unpacks_b(const matmul *m) {
+  return m->unpack_factor > 1 || m->microkernel->is_mmla;
+}
+
 // plan.c: reads the kernel's `contract`, chooses its tiling, and sets the kernel's task count and
 // scratch size.
-matmul plumb_plan_matmul(plumb_cpu_kernel *kernel);
+matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product);
+// Gives the view through which the operand `index` is loaded, and returns its base pointer.
+MlirValue plumb_read_matmul_operand(plumb_cpu_kernel *k, size_t index, plumb_view *view);
+
+// tasks.c
+task plumb_locate_task(const matmul *m, MlirValue number);
+// Finds a task's KC block in A and B, and brings B into scratch if it cannot be used as it is
+// stored.
+row_panel plumb_enter_kc_block(const matmul *m, const task *it, MlirValue number,
+                               MlirValue is_last);
+MlirValue plumb_first_row_of(const matmul *m, MlirValue panel);
+plumb_transposed_block plumb_transposed_block_of(const matmul *m, const task *it);
+
+// matmul.c: sets the accumulators of a tile, whose pointers are known, to A * B over one KC block.
+void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t);
+
+// fast_product.c: the scratch that it needs beside the partial sums, in accumulators.
+int64_t plumb_fast_product_scratch(const matmul *m);
 
 // operands.c
 // Loads `count` consecutive k-groups of A, or for a count of 0 broadcasts one to every lane.
@@ -137,7 +170,13 @@ int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.
 MlirValue plumb_dequantize_b_block(const matmul *m, const row_panel *panel, MlirValue b,
                                    MlirValue first_k);
 
-// unpack.c: for a matmul whose `unpack_factor` is above 1.
+// neon.c: takes two steps of K. A matrix instruction needs a tile with an even number of rows.
+void plumb_emit_neon_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset);
+// These two serve the matrix instructions.
+void plumb_zip_k_groups(const matmul *m, MlirValue *steps);  // One vector of B, at two steps.
+void plumb_unzip_accumulators(const matmul *m, tile *t);     // Brings them back to rows.
+
+// unpack.c: for a matmul that unpacks B. It unpacks A too if its `unpack_factor` is above 1.
 int64_t plumb_unpacked_size(const matmul *m);  // The scratch that it needs, in accumulators.
 MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel);  // Returns the new `b`.
 row_panel plumb_unpack_a_panel(const matmul *m, const row_panel *panel);

@@ -1,5 +1,6 @@
 // plan.c: reads a `contract` as a matmul, and decides all that its loop nest needs to know.
 #include "codegen/cpu/matmul/matmul.h"
+#include "ir/encoding/balanced_blocks.h"
 
 // The type of A as it is multiplied, which is not how it is stored if its top bits are flipped.
 static plumb_type a_type_of(plumb_builder *b, MlirOperation op) {
@@ -13,11 +14,30 @@ static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
   return plumb_encoding_of(b, x) ? PLUMB_F32 : plumb_type_of(b, x);
 }
 
+// A matrix instruction takes two k-groups of two rows, and its operands must first be zipped.
+static bool suits_mmla(plumb_builder *b, MlirOperation op) {
+  enum { MIN_ROWS = 8 };
+  const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
+  plumb_axes m_axes = plumb_axis_range((int)plumb_get_batch(op), shape->rank - 1);
+  plumb_dim rows = plumb_shape_product(&b->symbols, shape, m_axes), rest;
+  if (!plumb_get_depth(op) || plumb_dim_estimate_or(rows, plumb_dim_range(rows).high) < MIN_ROWS)
+    return false;
+  plumb_dim bytes = plumb_dim_times(plumb_size_of(b, plumb_operand(op, 0), -1),
+                                    (int64_t)plumb_type_size(a_type_of(b, op)));
+  (void)plumb_dim_divide(bytes, plumb_dim_of(b, 2 * (int64_t)PLUMB_LANE_BYTES), &rest);
+  return plumb_dim_is(rest, 0);
+}
+
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
                                                plumb_machine_facts machine) {
   if (plumb_multiplies_int8_blocks(b, op))
     return plumb_choose_block_microkernel(machine.microkernels);
-  return plumb_choose_microkernel(machine.microkernels, a_type_of(b, op), b_type_of(b, op));
+  plumb_microkernel_set available = machine.microkernels;
+  const plumb_microkernel *best =
+      plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
+  if (!best->is_mmla || suits_mmla(b, op)) return best;
+  available &= ~plumb_microkernel_bit(best);
+  return plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
 }
 
 static void read_types(matmul *m, MlirOperation op) {
@@ -34,9 +54,8 @@ static void read_types(matmul *m, MlirOperation op) {
   m->b_lane_type = m->kr > 1 ? PLUMB_I32 : m->b_type;
 }
 
-// Gives the view through which operand number `index` is loaded, and returns its base pointer.
-static MlirValue read_operand(plumb_cpu_kernel *k, MlirOperation op, size_t index,
-                              plumb_view *view) {
+MlirValue plumb_read_matmul_operand(plumb_cpu_kernel *k, size_t index, plumb_view *view) {
+  MlirOperation op = plumb_root_of(&k->e.body)->op;
   MlirOperation load = plumb_producer(plumb_operand(op, index));
   int pointer = plumb_pointer_of(load);
   *view = plumb_get_view(k->b, load);
@@ -60,6 +79,7 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
                               .transposes = plumb_suits_transposed_epilogue(m),
                               .is_stage = m->kernel->query_tile != NULL,
                               .unpack_factor = m->unpack_factor,
+                              .unpacks_b = unpacks_b(m),
                               .dequantizes = m->encoding};
   // A has the axes of K where the result has N. The last of them advances by whole k-groups.
   for (int i = m->n_axis; i < m->a.shape.rank; i++) {
@@ -77,9 +97,11 @@ static void claim_scratch(matmul *m, bool transposes) {
   const plumb_tiling *t = &m->tiling;
   int64_t operands = 0;
   if (m->encoding) operands = plumb_dequantized_rows(m) * t->nc;
-  else if (m->unpack_factor > 1) operands = plumb_unpacked_size(m);
+  else if (unpacks_b(m)) operands = plumb_unpacked_size(m);
+  else if (m->microkernel->is_fast_product) operands = plumb_fast_product_scratch(m);
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
+  if (m->microkernel->is_fast_product) live_panels = t->mc_panels + 1;  // It needs a spare row.
   int64_t total = operands + live_panels * t->mr * t->nc;
   if (transposes) {
     m->transposed = (plumb_transposed_block){.step = k->e.body.root,
@@ -95,7 +117,7 @@ static void claim_scratch(matmul *m, bool transposes) {
   m->partials_base = acc_at(m, k->scratch, index_of(m, operands));
 }
 
-matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
+matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
   plumb_builder *b = kernel->b;
   MlirOperation op = plumb_root_of(&kernel->e.body)->op;
   int batch_rank = (int)plumb_get_batch(op), n_axis = kernel->e.body.space.rank - 1;
@@ -105,14 +127,18 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
               .m_axes = plumb_axis_range(batch_rank, n_axis),
               .n_axis = n_axis};
   read_types(&m, op);
-  m.a_base = read_operand(kernel, op, 0, &m.a);
-  m.b_base = read_operand(kernel, op, 1, &m.b);
+  m.a_base = plumb_read_matmul_operand(kernel, 0, &m.a);
+  m.b_base = plumb_read_matmul_operand(kernel, 1, &m.b);
   // B's batch strides count elements, or bytes if it is encoded. They are converted to the unit of
   // `b_lane_type`: k-groups, or 32-bit words of an encoded matrix.
   int in_lane = m.encoding ? PLUMB_LANE_BYTES : m.kr;
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
+  if (is_fast_product) {
+    m.microkernel = plumb_choose_fast_microkernel(kernel->facts.microkernels);
+    sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
+  }
   m.tiling = plumb_choose_tiling(&sizes, m.microkernel, kernel->facts);
   // A panel of B spans all of K, but a dequantised one in scratch spans a single KC block.
   plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
@@ -120,7 +146,8 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel) {
       m.encoding ? plumb_dim_of(b, plumb_dequantized_rows(&m)) : k_steps, PLUMB_PANEL);
   m.has_register_epilogue = !sizes.transposes && plumb_suits_register_epilogue(&m);
   claim_scratch(&m, sizes.transposes);
-  plumb_set_task_count(
-      kernel, plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks)));
+  plumb_dim tasks = plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks));
+  if (is_fast_product) tasks = plumb_dim_mul(tasks, plumb_fast_product_pays(sizes.m));
+  plumb_set_task_count(kernel, tasks);
   return m;
 }

@@ -26,6 +26,8 @@ enum {
   SHORT_K = 32,
   // Above this M / N, reading A only once matters more than reading B only once.
   TALL_ASPECT_RATIO = 32,
+  // At most this many rows share each block of B that the fast inner product balances.
+  MAX_FAST_MC = 256,
 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return y > 1 ? (x + y - 1) / y : x; }
@@ -58,6 +60,7 @@ static void choose_register_tile(plumb_tiling *t, const plumb_matmul_sizes *size
   // The fewer instructions a step has, the more steps must share the overhead of the loop.
   bool is_short_step = machine.has_fma && t->mr * t->nr_vectors <= SHORT_STEP_FMAS;
   t->unroll = microkernel->forbids_unroll ? 1 : is_short_step ? MAX_UNROLL : 2;
+  if (microkernel->is_mmla) t->unroll = 2;  // Its one instruction takes both steps.
 }
 
 static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
@@ -119,7 +122,7 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
 
   // B may have half of L2, or a quarter in attention, whose keys and values share that half.
   double b_bytes = (double)batch * (double)k * (double)n * sizes->acc_bytes;
-  bool copies_b = sizes->dequantizes || sizes->unpack_factor > 1;
+  bool copies_b = sizes->dequantizes || sizes->unpacks_b;
   bool is_large = b_bytes > machine.l2_bytes / (sizes->is_stage ? 4.0 : 2.0);
   bool mostly_stores =
       !sizes->is_stage &&
@@ -155,9 +158,41 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   t->n_blocks = plumb_dim_ceil_div(sizes->n, t->nc);
 }
 
+// The fast inner product balances B once for each task, so its tasks keep many rows. Each reads
+// all of its rows of A from beyond L2, so they also keep several panels, unless cores would idle.
+static plumb_tiling tiling_for_fast_product(const plumb_matmul_sizes *sizes,
+                                            const plumb_microkernel *microkernel,
+                                            plumb_machine_facts machine) {
+  plumb_tiling t = {.mr = microkernel->mr,
+                    .nr_vectors = microkernel->nr_vectors,
+                    .lanes = machine.vector_bytes / sizes->acc_bytes,
+                    .unroll = 2,
+                    .prefetches_b = true,
+                    .is_m_outer = true,
+                    .k = sizes->k,
+                    .kc_axis = sizes->k.shape.rank - 1,
+                    .kc = sizes->balanced_block,
+                    .inner_steps = plumb_dim_like(sizes->m, 1)};
+  choose_row_panels(&t, sizes->m);
+  t.kc_blocks_per_axis = plumb_dim_ceil_div(t.k.shape.dims[t.kc_axis], t.kc);
+  plumb_dim outer =
+      plumb_shape_product(sizes->m->symbols, &t.k.shape, plumb_axis_range(0, t.kc_axis));
+  t.kc_blocks = plumb_dim_mul(outer, t.kc_blocks_per_axis);
+  t.mc_panels = MAX_FAST_MC / t.mr;
+  if (plumb_dim_is_static(t.panels) && plumb_dim_value(t.panels) < t.mc_panels)
+    t.mc_panels = plumb_dim_value(t.panels);
+  t.m_blocks = plumb_dim_ceil_div(t.panels, t.mc_panels);
+  int64_t m_blocks = plumb_dim_has_typical_size(t.m_blocks) ? estimate(t.m_blocks) : 1;
+  bool leaves_cores_idle = ceil_div(estimate(sizes->n), STREAMED_NC) < ENOUGH_TASKS / 2 / m_blocks;
+  t.nc = leaves_cores_idle ? t.nr_vectors * t.lanes : STREAMED_NC;
+  t.n_blocks = plumb_dim_ceil_div(sizes->n, t.nc);
+  return t;
+}
+
 plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes,
                                  const plumb_microkernel *microkernel,
                                  plumb_machine_facts machine) {
+  if (sizes->balanced_block) return tiling_for_fast_product(sizes, microkernel, machine);
   plumb_tiling t = {0};
   choose_register_tile(&t, sizes, microkernel, machine);
   choose_row_panels(&t, sizes->m);

@@ -4,9 +4,11 @@
 //
 //   MR, NR  are the microkernel's. For an M of 1 or 2 the tile is 2 rows by up to 4 vectors, and
 //           where a small N narrows the tile it has 8 rows.
-//   KC      is at most 2 KiB of a row of A (512 f32), so that A[MR, KC] stays in L1. A static K is
-//           cut evenly.
-//   NC      starts at up to 256 columns if all of B fits in half of L2, and else at up to 64.
+//   KC      is at most 2 KiB of a row of A as it is multiplied (512 f32), so that A[MR, KC] stays
+//   in
+//           L1. It is 128 where B is dequantised. A static K is cut evenly.
+//   NC      starts at up to 64 columns if B is *streamed*, and else at up to 256. B is streamed if
+//           it is copied to scratch, or if it exceeds half of L2 and K is not very short.
 //   MC      starts at up to 24 row panels. MC and then NC are halved until there are 32 tasks, or
 //           until a task would be too small. If the epilogue transposes, NC starts at up to 64, and
 //           MC stays long enough to store in runs.
@@ -25,10 +27,12 @@ typedef struct plumb_matmul_sizes {
   plumb_dim batch, m, n;
   plumb_view k;  // The axes of K, counted in k-groups, with their strides in A.
   int acc_bytes;
-  bool dequantizes;   // Each KC block of B is first dequantised into scratch.
-  int unpack_factor;  // Above 1, both operands are first unpacked into scratch.
-  bool transposes;    // The epilogue transposes a task's results, and stores them along M.
-  bool is_stage;      // It is a stage of an attention kernel, so one thread does all of it.
+  bool dequantizes;        // Each KC block of B is first dequantised into scratch.
+  bool unpacks_b;          // Each KC block of B is first unpacked into scratch.
+  int unpack_factor;       // Above 1, both operands are first unpacked into scratch.
+  bool transposes;         // The epilogue transposes a task's results, and stores them along M.
+  int64_t balanced_block;  // For the fast inner product, the length of its blocks. Else 0.
+  bool is_stage;           // It is a stage of an attention kernel, so one thread does all of it.
 } plumb_matmul_sizes;
 
 typedef struct plumb_tiling {
@@ -55,8 +59,8 @@ typedef struct plumb_tiling {
   // A thread takes consecutive tasks. They share rows of A if this is set, and else columns of B.
   bool is_m_outer;
 
-  // Each is set if that matrix is too large to stay in L2, except for a B that is copied to scratch
-  // and for the C of a stage.
+  // B is prefetched if it is streamed straight from memory. C is prefetched if it exceeds half of
+  // L2, except in staged attention.
   bool prefetches_b, prefetches_c;
 } plumb_tiling;
 

@@ -4,6 +4,8 @@
 // i16 or four i32, and two bf16 become two f32. The parts are written to scratch, once for each KC
 // block of B and once for each row panel of A, which keeps that work out of the K loop. What is
 // left is an ordinary matmul with a longer K: the first part of every k-group, then the second.
+//
+// B takes the same way through scratch for Arm's matrix instructions, which need it zipped.
 #include "codegen/cpu/matmul/matmul.h"
 
 // The k-groups in a full KC block.
@@ -24,6 +26,8 @@ int64_t plumb_unpacked_size(const matmul *m) {
 matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
+  unpacked.b_panel_stride = plumb_dim_of(b, m->unpack_factor * block_steps(m) * PLUMB_PANEL);
+  if (m->unpack_factor == 1) return unpacked;
   unpacked.kr = m->microkernel->kr;
   unpacked.unpack_factor = 1;
   unpacked.flips_a = false;
@@ -32,7 +36,6 @@ matmul plumb_unpacked_matmul(const matmul *m) {
   unpacked.b_lane_type = m->acc_type;
   unpacked.a.strides[unpacked.a.shape.rank - 1] = plumb_dim_of(b, 1);
   unpacked.a_row_pitch = a_row_pitch(m) * unpacked.kr;
-  unpacked.b_panel_stride = plumb_dim_of(b, m->unpack_factor * block_steps(m) * PLUMB_PANEL);
   unpacked.tiling.kc_axis = 0;
   unpacked.tiling.unroll = m->tiling.unroll > 1 ? 2 : 1;
   unpacked.tiling.k = (plumb_view){{1, {plumb_dim_of(b, m->unpack_factor * block_steps(m))}},
@@ -49,6 +52,21 @@ static void store_parts(const matmul *m, MlirValue x, plumb_type type, MlirValue
   }
 }
 
+// Zips two steps of a panel of B, which begin at `offset`.
+static void store_zipped(const matmul *m, MlirValue from, MlirValue to, MlirValue offset) {
+  for (int column = 0; column < PLUMB_PANEL; column += m->tiling.lanes) {
+    plumb_lanes runs[2];
+    MlirValue steps[2];
+    for (int i = 0; i < 2; i++) {
+      MlirValue at = plumb_code_plus(m->c, offset, (int64_t)i * PLUMB_PANEL + column);
+      runs[i] = plumb_cpu_contiguous(m->kernel, at, m->tiling.lanes);
+      steps[i] = plumb_cpu_load(m->kernel, from, m->b_lane_type, runs[i]);
+    }
+    plumb_zip_k_groups(m, steps);
+    for (int i = 0; i < 2; i++) plumb_cpu_store(m->kernel, to, m->b_lane_type, runs[i], steps[i]);
+  }
+}
+
 MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
   plumb_code *c = m->c;
   int64_t column_size = m->unpack_factor * block_steps(m);
@@ -61,10 +79,15 @@ MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
   MlirValue b_panel = plumb_code_quotient(c, columns.index, width);
   MlirValue from = b_at(m, panel->b, times_dim(m, b_panel, m->b_panel_stride));
   MlirValue to = acc_at(m, origin, plumb_code_times(c, columns.index, column_size));
-  plumb_scope loop = plumb_code_for(c, zero, length, index_of(m, m->tiling.lanes), 0, NULL);
-  MlirValue y = plumb_cpu_load(m->kernel, from, m->b_lane_type,
-                               plumb_cpu_contiguous(m->kernel, loop.index, m->tiling.lanes));
-  store_parts(m, y, m->b_type, acc_at(m, to, loop.index), length, m->tiling.lanes);
+  int step = m->microkernel->is_mmla ? 2 * PLUMB_PANEL : m->tiling.lanes;
+  plumb_scope loop = plumb_code_for(c, zero, length, index_of(m, step), 0, NULL);
+  if (m->microkernel->is_mmla) {
+    store_zipped(m, from, to, loop.index);
+  } else {
+    MlirValue y = plumb_cpu_load(m->kernel, from, m->b_lane_type,
+                                 plumb_cpu_contiguous(m->kernel, loop.index, m->tiling.lanes));
+    store_parts(m, y, m->b_type, acc_at(m, to, loop.index), length, m->tiling.lanes);
+  }
   plumb_code_end(c, &loop);
   plumb_code_end(c, &columns);
   return origin;
