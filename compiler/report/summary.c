@@ -18,6 +18,7 @@ static const char *kind_of(MlirOperation kernel) {
   if (strcmp(root, "reduce") == 0) return "reduction";
   if (strcmp(root, "winograd") == 0) return "Winograd transform";
   if (strcmp(root, "staged_rows") == 0) return "staged rows";
+  if (strcmp(root, "staged_loop") == 0) return "staged loops";
   return strstr(root, "attention") ? "attention" : root;
 }
 

@@ -35,7 +35,7 @@ static bool read_stage(plumb_stager *s, MlirOperation launch, plumb_stage *out) 
   plumb_builder *b = s->b;
   if (plumb_kind_of(b, launch) != PLUMB_DISPATCH_LAUNCH || plumb_has_arguments(launch))
     return false;
-  MlirOperation kernel = {*plumb_table_at_string(&s->kernels, plumb_get_kernel(launch))};
+  MlirOperation kernel = plumb_kernel_launched_by(s, launch);
   const char *root = plumb_get_root(kernel);
   if (strcmp(root, "map") != 0 && strcmp(root, "reduce") != 0 && strcmp(root, "quantize") != 0)
     return false;
@@ -241,30 +241,10 @@ static void stage_block(plumb_stager *s, MlirBlock block) {
       stage_block(s, plumb_body(op, region));
 }
 
-static void note_launch(plumb_builder *b, MlirOperation op, void *launched) {
-  if (plumb_kind_of(b, op) == PLUMB_DISPATCH_LAUNCH)
-    *plumb_table_at_string(launched, plumb_get_kernel(op)) = op.ptr;
-}
-
 void plumb_stage_rows(plumb_builder *b, MlirOperation dispatches) {
-  plumb_table empty = {.arena = b->arena}, launched = empty;
-  plumb_stager s = {.b = b, .kernels = empty, .labels = empty};
-  MlirBlock top = plumb_body(dispatches, 0);
-  PLUMB_EACH_OP(op, top) {
-    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL) {
-      *plumb_table_at_string(&s.kernels, plumb_get_label(op)) = op.ptr;
-      s.kernel_count++;
-    } else if (!s.first_program.ptr) {
-      s.first_program = op;
-    }
-  }
-  PLUMB_EACH_OP(op, top) {
+  plumb_stager s = plumb_begin_staging(b, dispatches);
+  PLUMB_EACH_OP(op, plumb_body(dispatches, 0)) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_PROGRAM) stage_block(&s, plumb_body(op, 0));
   }
-  plumb_walk(b, dispatches, note_launch, &launched);
-  PLUMB_EACH_OP(op, top) {
-    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_KERNEL &&
-        !*plumb_table_at_string(&launched, plumb_get_label(op)))
-      mlirOperationDestroy(op);
-  }
+  plumb_end_staging(b, dispatches);
 }

@@ -1,4 +1,5 @@
-// stager.h: a chain of launches, which stage_rows.c chooses and write_stages.c joins.
+// stager.h: joins launches into staged kernels. stage_rows.c chooses a chain of launches, which
+// write_stages.c joins. stage_loops.c joins the launches of a loop.
 #ifndef PLUMB_SCHEDULE_STAGER_H
 #define PLUMB_SCHEDULE_STAGER_H
 
@@ -45,6 +46,29 @@ typedef struct plumb_stager {
   plumb_table labels;           // Of the staged kernels, by their contents.
   size_t kernel_count;
 } plumb_stager;
+
+// A load or a store of a new kernel that needs one of its launch's pointers.
+typedef struct plumb_stage_binding {
+  MlirOperation op;
+  MlirValue buffer;
+  plumb_dim offset;
+} plumb_stage_binding;
+typedef PLUMB_LIST(plumb_stage_binding) plumb_stage_binding_list;
+typedef struct plumb_stage_bindings {
+  plumb_stage_binding_list reads, writes;
+} plumb_stage_bindings;
+
+// stager.c
+plumb_stager plumb_begin_staging(plumb_builder *b, MlirOperation dispatches);
+MlirOperation plumb_kernel_launched_by(plumb_stager *s, MlirOperation launch);
+// Leaves the builder inside the new kernel.
+MlirOperation plumb_begin_staged_kernel(plumb_stager *s, const char *root);
+// Appends a copy of a stage's operation. `values` maps the results of the earlier ones to theirs.
+MlirOperation plumb_clone_into_stage(plumb_builder *b, MlirOperation old, plumb_table *values);
+// Numbers the kernel's pointers, and launches it where the builder is.
+void plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
+                                const plumb_stage_bindings *bindings);
+void plumb_end_staging(plumb_builder *b, MlirOperation dispatches);  // Erases the unused kernels.
 
 // stage_rows.c
 // The axis of an operation's result at which the iteration space begins. A gather's table has the

@@ -1,18 +1,10 @@
 // write_stages.c: replaces a chain of launches by one launch of a `staged_rows` kernel.
 #include "schedule/stager.h"
 
-// A load or a store of the new kernel that needs one of the launch's pointers.
-typedef struct binding {
-  MlirOperation op;
-  MlirValue buffer;
-  plumb_dim offset;
-} binding;
-typedef PLUMB_LIST(binding) binding_list;
-
 typedef struct writer {
   plumb_builder *b;
   const plumb_chain *chain;
-  binding_list reads, writes;
+  plumb_stage_bindings bindings;
 } writer;
 
 static void set_row_strides(plumb_builder *b, MlirOperation op, plumb_view across) {
@@ -31,11 +23,12 @@ static void confine_access(writer *w, const plumb_stage *each, MlirOperation old
   const plumb_local *x = NULL;
   if (plumb_has_pointer(old)) {
     size_t pointer = (size_t)plumb_get_pointer(old);
-    binding bound = {.op = op,
-                     .buffer = plumb_operand(each->launch, pointer),
-                     .offset = plumb_get_offsets(each->launch).items[pointer]};
+    plumb_stage_binding bound = {.op = op,
+                                 .buffer = plumb_operand(each->launch, pointer),
+                                 .offset = plumb_get_offsets(each->launch).items[pointer]};
     x = plumb_find_local(w->chain, bound.buffer);
-    binding_list *list = plumb_kind_of(b, op) == PLUMB_DISPATCH_STORE ? &w->writes : &w->reads;
+    bool is_store = plumb_kind_of(b, op) == PLUMB_DISPATCH_STORE;
+    plumb_stage_binding_list *list = is_store ? &w->bindings.writes : &w->bindings.reads;
     if (!x) PLUMB_PUSH(b->arena, *list, bound);
     else if (!plumb_dim_is(bound.offset, 0)) plumb_set_offset(b, op, bound.offset);
   }
@@ -52,12 +45,7 @@ static void write_stage(writer *w, const plumb_stage *each) {
   plumb_builder *b = w->b;
   plumb_table values = {.arena = b->arena};
   PLUMB_EACH_OP(old, plumb_body(each->kernel, 0)) {
-    MlirOperation op = mlirOperationClone(old);
-    mlirBlockAppendOwnedOperation(b->block, op);
-    for (size_t i = 0; i < plumb_operand_count(old); i++)
-      mlirOperationSetOperand(
-          op, (intptr_t)i,
-          (MlirValue){*plumb_table_at_pointer(&values, plumb_operand(old, i).ptr)});
+    MlirOperation op = plumb_clone_into_stage(b, old, &values);
     plumb_axes outer = plumb_row_axes_of(each, w->chain->rows.rank)
                        << plumb_first_space_axis(b, old);
     if (mlirOperationGetNumResults(op)) {
@@ -66,7 +54,6 @@ static void write_stage(writer *w, const plumb_stage *each) {
         if (outer & plumb_axis(i)) shape.dims[i] = plumb_dim_of(b, 1);
       mlirValueSetType(plumb_result(op),
                        plumb_tensor_type(b, plumb_type_of(b, plumb_result(old)), &shape));
-      *plumb_table_at_pointer(&values, plumb_result(old).ptr) = (void *)plumb_result(op).ptr;
     }
     if (plumb_has_pointer(old) || plumb_kind_of(b, old) == PLUMB_DISPATCH_INDEX)
       confine_access(w, each, old, op, outer);
@@ -86,37 +73,18 @@ static void write_back(writer *w, const plumb_local *x) {
   MlirOperation store = plumb_create_statement(b, PLUMB_DISPATCH_STORE, 1, &row);
   plumb_set_strides(b, store, 1, &one);
   set_row_strides(b, store, plumb_dense_rows(b, &w->chain->rows, x->size));
-  binding bound = {.op = store, .buffer = x->buffer, .offset = plumb_dim_of(b, 0)};
-  PLUMB_PUSH(b->arena, w->writes, bound);
-}
-
-// Gives the label of the kernel, or of an equal one that replaces it.
-static const char *label_for(plumb_stager *s, MlirOperation kernel) {
-  plumb_text key = {.arena = s->b->arena};
-  plumb_append_identity(&key, kernel);
-  plumb_append_body_identity(&key, kernel);
-  void **label = plumb_table_at(&s->labels, key.data, key.length);
-  if (*label) {
-    mlirOperationDestroy(kernel);
-  } else {
-    *label = plumb_format(s->b->arena, "%s_%zu", plumb_get_root(kernel), s->kernel_count++);
-    plumb_set_label(kernel, *label);
-  }
-  return *label;
+  plumb_stage_binding bound = {.op = store, .buffer = x->buffer, .offset = plumb_dim_of(b, 0)};
+  PLUMB_PUSH(b->arena, w->bindings.writes, bound);
 }
 
 static MlirOperation begin_kernel(plumb_stager *s, const plumb_chain *c) {
   plumb_builder *b = s->b;
-  b->block = mlirOperationGetBlock(s->first_program);
-  b->before = s->first_program;
-  MlirOperation kernel = plumb_create_statement(b, PLUMB_DISPATCH_KERNEL, 0, NULL);
-  plumb_set_root(kernel, "staged_rows");
+  MlirOperation kernel = plumb_begin_staged_kernel(s, "staged_rows");
   if (c->rows.rank) plumb_set_rows(b, kernel, (size_t)c->rows.rank, c->rows.dims);
   plumb_dim sizes[PLUMB_MAX_STAGES];
   for (size_t i = 0; i < c->locals.count; i++)
     sizes[i] = plumb_dim_of(b, plumb_dim_range(c->locals.items[i].size).high);
   if (c->locals.count) plumb_set_locals(b, kernel, c->locals.count, sizes);
-  plumb_insert_at_end(b, plumb_body(kernel, 0));
   return kernel;
 }
 
@@ -131,22 +99,9 @@ void plumb_join_chain(plumb_stager *s, const plumb_chain *c) {
   for (size_t i = 0; i < c->locals.count; i++)
     if (c->locals.items[i].escapes) write_back(&w, &c->locals.items[i]);
 
-  MlirValue buffers[PLUMB_MAX_STAGED_POINTERS];
-  plumb_dim offsets[PLUMB_MAX_STAGED_POINTERS];
-  size_t count = w.reads.count + w.writes.count;
-  for (size_t i = 0; i < count; i++) {
-    const binding *bound =
-        i < w.reads.count ? &w.reads.items[i] : &w.writes.items[i - w.reads.count];
-    plumb_set_pointer(b, bound->op, (int64_t)i);
-    buffers[i] = bound->buffer;
-    offsets[i] = bound->offset;
-  }
   b->before = c->stages[0].launch;
   b->block = mlirOperationGetBlock(b->before);
-  MlirOperation launch = plumb_create_statement(b, PLUMB_DISPATCH_LAUNCH, count, buffers);
-  plumb_set_kernel(launch, label_for(s, kernel));
-  plumb_set_offsets(b, launch, count, offsets);
-  if (w.writes.count > 1) plumb_set_writes(b, launch, (int64_t)w.writes.count);
+  plumb_launch_staged_kernel(s, kernel, &w.bindings);
 
   for (size_t i = 0; i < c->count; i++) mlirOperationDestroy(c->stages[i].launch);
   for (size_t i = 0; i < c->locals.count; i++)

@@ -27,6 +27,7 @@ static const struct {
     {"winograd", plumb_emit_transform},
     {"staged_attention", plumb_emit_staged_attention},
     {"staged_rows", plumb_emit_staged_rows},
+    {"staged_loop", plumb_emit_staged_rows},
     {"flash_attention", plumb_emit_flash_attention},
 };
 

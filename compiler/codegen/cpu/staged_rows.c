@@ -1,8 +1,10 @@
-// staged_rows.c: the kernels that schedule/stage_rows.c makes. The ordinary emitters write the
-// stages, each of which is the work on one row.
+// staged_rows.c: the kernels that schedule/stage_rows.c and stage_loops.c make. The ordinary
+// emitters write the stages, each of which is the work on one row, or one trip of a loop.
 //
-//   for each row                     threads take these
+//   for each row                     threads take these, but one thread takes all trips
 //     for each stage                 the locals between them lie in scratch
+#include <string.h>
+
 #include "codegen/cpu/emitters.h"
 #include "ir/dispatch/stages.h"
 
@@ -35,8 +37,10 @@ void plumb_emit_staged_rows(plumb_cpu_kernel *k) {
     *(i < count ? &k->locals[i] : &k->scratch) = plumb_cpu_address(k, k->scratch, PLUMB_F32, start);
   }
 
-  plumb_dim scratch = plumb_dim_of(b, 0), cost = cost_of_row(k, stages);
-  plumb_scope rows = plumb_parallel_loop(k, plumb_row_count(b, kernel), cost);
+  plumb_dim scratch = plumb_dim_of(b, 0), row_count = plumb_row_count(b, kernel);
+  plumb_scope rows = strcmp(plumb_get_root(kernel), "staged_loop") == 0
+                         ? plumb_cpu_loop(k, row_count, 0, NULL)
+                         : plumb_parallel_loop(k, row_count, cost_of_row(k, stages));
   k->e.row = rows.index;
   PLUMB_EACH_OP(op, stages) {
     if (plumb_kind_of(b, op) != PLUMB_DISPATCH_STORE) continue;
@@ -44,6 +48,7 @@ void plumb_emit_staged_rows(plumb_cpu_kernel *k) {
     k->call.scratch = plumb_dim_of(b, 0);
     if (k->e.body.root < 0) plumb_emit_map(k);
     else if (plumb_root_of(&k->e.body)->kind == PLUMB_OP_REDUCE) plumb_emit_reduce(k);
+    else if (plumb_root_of(&k->e.body)->kind == PLUMB_OP_SCATTER) plumb_emit_scatter(k);
     else plumb_emit_quantize(k);
     scratch = plumb_dim_max(scratch, k->call.scratch);
   }

@@ -9,7 +9,8 @@ class DispatchValue<string mnemonic, dag inputs> : DispatchStatement<mnemonic, i
 }
 
 // A *stage* is tensor operations between loads and a store, and most kernels have one. A `staged_rows` kernel
-// runs its stages once for each position in `rows`. It has `locals` of these many elements.
+// runs its stages once for each position in `rows`. It has `locals` of these many elements. A `staged_loop`
+// kernel runs them in order, so a row may read what the one before it wrote.
 def Dispatch_KernelOp : DispatchStatement<"kernel",
     (ins Name:$label, Text:$root, OptionalAttr<Dims>:$rows, OptionalAttr<Ints>:$locals),
     [NoTerminator, IsolatedFromAbove]> {
