@@ -17,7 +17,7 @@
 
 // The passes that suit every target.
 static const char simplify[] =
-    "find-caches,raise-quantization,cse,integer-matmuls,fold-requantization,narrow-rescales,"
+    "find-caches,unroll-loops,raise-quantization,cse,integer-matmuls,fold-requantization,narrow-rescales,"
     "decompose-quantize,fuse-lookup-tables,cse,raise-topk,skip-unread-rows,drop-padding-taps,"
     "sink-views,cse,sink-dequantize,fit-weights-to-blocks,fold-constants,sink-views,"
     "fold-normalization,fold-constants";

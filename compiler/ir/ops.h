@@ -10,6 +10,8 @@
 enum { PLUMB_PANEL = 16 };
 // A packed matmul of narrow elements groups K so that each group fills a SIMD lane of this size.
 enum { PLUMB_LANE_BYTES = 4 };
+// If the sum of two i8 is at most this in magnitude, their dot product with any two u8 fits an i16.
+enum { PLUMB_LARGEST_SAFE_PAIR = 128 };
 
 // Inserts an operation at the builder's position, with empty blocks in its regions. Attributes are
 // set afterwards.

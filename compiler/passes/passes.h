@@ -15,6 +15,7 @@ typedef void plumb_pass(plumb_builder *b, MlirOperation function);
 plumb_pass plumb_cse;
 plumb_pass plumb_fold_constants;
 plumb_pass plumb_sink_views;
+plumb_pass plumb_unroll_loops;
 plumb_pass plumb_fuse_lookup_tables;
 plumb_pass plumb_skip_unread_rows;
 plumb_pass plumb_drop_padding_taps;
@@ -32,7 +33,7 @@ plumb_pass plumb_fold_normalization;
 plumb_pass plumb_taps_as_columns;
 plumb_pass plumb_winograd;
 plumb_pass plumb_im2col;
-plumb_pass plumb_fast_inner_product;  // It reads packed weights.
+plumb_pass plumb_fast_inner_product, plumb_find_small_pairs;  // They read packed weights.
 plumb_pass plumb_horizontal_fusion;
 plumb_pass plumb_decompose_topk;
 // These choose layouts, so no view may sink after them.

@@ -28,10 +28,6 @@ static plumb_dim growth_of(plumb_dim x, plumb_dim counter) {
   return plumb_dim_add(first, plumb_dim_mul(growth, counter)) == x ? growth : NULL;
 }
 
-static bool is_invariant(plumb_dim x, plumb_dim counter) {
-  return at_trip(x, counter, plumb_dim_like(x, 0)) == x;
-}
-
 static bool is_access(plumb_builder *b, MlirOperation op) {
   return plumb_has_pointer(op) || plumb_kind_of(b, op) == PLUMB_DISPATCH_INDEX;
 }
@@ -53,9 +49,8 @@ static bool suits_stage(plumb_builder *b, MlirOperation launch, MlirOperation ke
     plumb_op_kind kind = plumb_kind_of(b, op);
     if (is_access(b, op)) {
       plumb_view view = plumb_get_view(b, op);
-      for (int i = 0; i < view.shape.rank; i++)
-        if (!is_invariant(view.shape.dims[i], counter) || !is_invariant(view.strides[i], counter))
-          return false;
+      view.offset = plumb_dim_of(b, 0);
+      if (plumb_view_depends_on(&view, counter)) return false;
       plumb_dim growth = growth_of(offset_of(b, launch, op), counter);
       // A scatter's positions count from the start of its target.
       if (!growth || (is_scatter && kind == PLUMB_DISPATCH_STORE && !plumb_dim_is(growth, 0)))
@@ -66,7 +61,7 @@ static bool suits_stage(plumb_builder *b, MlirOperation launch, MlirOperation ke
                                 : kind == PLUMB_DISPATCH_STORE || kind == PLUMB_OP_REDUCE;
     if (!has_space) continue;
     plumb_dim count = plumb_count_of(b, plumb_operand(op, plumb_operand_count(op) - 1));
-    if (plumb_dim_range(count).high > MAX_STAGE_ELEMENTS || !is_invariant(count, counter))
+    if (plumb_dim_range(count).high > MAX_STAGE_ELEMENTS || plumb_dim_depends_on(count, counter))
       return false;
   }
   return true;
@@ -78,7 +73,7 @@ static bool suits_kernel(plumb_stager *s, MlirOperation loop) {
     plumb_op_kind kind = plumb_kind_of(s->b, op);
     if (kind == PLUMB_DISPATCH_ALLOCATE) continue;
     if (kind == PLUMB_DISPATCH_BUFFER) {
-      if (!is_invariant(plumb_count_of(s->b, plumb_result(op)), plumb_get_counter(loop)))
+      if (plumb_dim_depends_on(plumb_count_of(s->b, plumb_result(op)), plumb_get_counter(loop)))
         return false;
       continue;
     }

@@ -110,6 +110,7 @@ plumb_dim plumb_dim_substitute(plumb_symbols *symbols, plumb_dim x,
                                void *user);
 // x with each of the symbols `from` replaced by its counterpart in `to`, all at once.
 plumb_dim plumb_dim_rename(plumb_dim x, size_t count, const plumb_dim *from, const plumb_dim *to);
+bool plumb_dim_depends_on(plumb_dim x, plumb_dim symbol);
 typedef PLUMB_LIST(const plumb_atom *) plumb_symbol_list;
 // The distinct symbols that x depends on, in order of creation.
 plumb_symbol_list plumb_dim_symbols_in(plumb_dim x);

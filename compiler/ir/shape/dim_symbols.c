@@ -87,3 +87,8 @@ plumb_symbol_list plumb_dim_symbols_in(plumb_dim x) {
   if (symbols.count) qsort((void *)symbols.items, symbols.count, sizeof(plumb_atom *), by_number);
   return symbols;
 }
+
+bool plumb_dim_depends_on(plumb_dim x, plumb_dim symbol) {
+  plumb_dim zero = plumb_dim_like(x, 0);
+  return plumb_dim_rename(x, 1, &symbol, &zero) != x;
+}

@@ -57,6 +57,13 @@ plumb_view plumb_view_permute(const plumb_view *view, const int *order) {
   return permuted;
 }
 
+bool plumb_view_depends_on(const plumb_view *view, plumb_dim symbol) {
+  for (int i = 0; i < view->shape.rank; i++)
+    if (plumb_dim_depends_on(view->shape.dims[i], symbol) || plumb_dim_depends_on(view->strides[i], symbol))
+      return true;
+  return plumb_dim_depends_on(view->offset, symbol);
+}
+
 bool plumb_same_view(const plumb_view *x, const plumb_view *y) {
   if (!plumb_same_shape(&x->shape, &y->shape) || x->offset != y->offset) return false;
   for (int i = 0; i < x->shape.rank; i++)

@@ -42,6 +42,7 @@ bool plumb_view_memory_order(const plumb_view *view, int *order);
 // Whether it walks memory in row-major order from its offset. Axes of size 1 do not count.
 bool plumb_view_is_dense(const plumb_view *view);
 bool plumb_same_view(const plumb_view *x, const plumb_view *y);
+bool plumb_view_depends_on(const plumb_view *view, plumb_dim symbol);
 plumb_axes plumb_axes_stepped_by(const plumb_view *view);  // Those whose stride is not 0.
 // Whether axes `outer` and `inner` step through memory like one axis.
 bool plumb_view_merges(const plumb_view *view, int outer, int inner);

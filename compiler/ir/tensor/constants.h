@@ -41,6 +41,10 @@ typedef struct plumb_elements {
 // with no refusal in between, first require the sum of plumb_bytes_to_read.
 plumb_elements plumb_read_constant(plumb_builder *b, MlirValue x);
 size_t plumb_bytes_to_read(plumb_builder *b, MlirValue x);
+// Whether x is a constant that can be read without a copy, as packed weights are once evaluated.
+static inline bool plumb_is_dense_constant(plumb_builder *b, MlirValue x) {
+  return plumb_is_constant(b, x) && !plumb_bytes_to_read(b, x);
+}
 
 // Copies elements of `width` bytes between two static views of one shape.
 void plumb_copy_elements(void *to, const plumb_view *to_view, const void *from,

@@ -69,10 +69,11 @@ def Tensor_PackOp : TensorValue<"pack", (ins Tensor:$source, Int:$batch)>;
 // and the result is then f32.
 // `int8_block` allows the left operand to be quantised: see ir/encoding/int8_blocks.h. If the right
 // one is blocked in k-groups, the left one has been, and its two K axes are its blocks and their bytes.
+// `small_pairs` is a hint that neighbouring int8 weights seldom sum beyond PLUMB_LARGEST_SAFE_PAIR.
 // `balanced` allows Winograd's fast inner product: see ir/encoding/balanced_blocks.h.
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Tensors:$balanced, Int:$batch, Int:$depth,
-         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$int8_block)>;
+         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$int8_block, OptionalAttr<Int>:$small_pairs)>;
 // Scales each block of its last `depth` axes by a power of two, as that file says.
 def Tensor_BalanceBlocksOp : TensorValue<"balance_blocks", (ins Tensor:$source, Int:$depth)>;
 // Quantises the last axis in blocks, as ir/encoding/int8_blocks.h says. Only the CPU's packing makes it.

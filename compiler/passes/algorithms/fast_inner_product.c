@@ -196,7 +196,7 @@ static bool is_worthwhile(plumb_builder *b, MlirOperation op) {
     return false;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1), y = plumb_result(op);
   if (plumb_type_of(b, lhs) != PLUMB_F32 || plumb_panels_of(b, rhs).columns != PLUMB_PANEL ||
-      !plumb_is_constant(b, rhs))
+      !plumb_is_dense_constant(b, rhs))
     return false;
   const plumb_shape *shape = plumb_shape_of(b, y);
   plumb_dim rows = plumb_shape_product(&b->symbols, shape, plumb_axis_range(0, shape->rank - 1));
