@@ -174,13 +174,23 @@ static void branch(assembler *a, MlirOperation op) {
   land(a, to_end);
 }
 
+// Whether the block may give a symbol another value. One that has regions is taken to, which keeps
+// this linear.
+static bool may_assign(plumb_builder *b, MlirBlock block) {
+  PLUMB_EACH_OP(op, block) {
+    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_ASSIGN || plumb_region_count(op)) return true;
+  }
+  return false;
+}
+
 static void loop(assembler *a, MlirOperation op) {
   uint32_t counter = reg(a, plumb_get_counter(op)), trips = reg(a, plumb_get_trips(op));
   (void)instruct(a, PLUMB_DO_MOVE, counter, reg(a, plumb_dim_of(a->b, 0)), 0);
   jump_list exits = {0}, *outer = a->exits;
   size_t test = instruct(a, PLUMB_DO_JUMP_UNLESS_LESS, 0, counter, trips);
   a->exits = &exits;
-  plumb_forget_registers(&a->r);  // The body may assign a symbol, and then run again.
+  // What was computed before the loop stays valid, unless the body assigns a symbol and runs again.
+  if (may_assign(a->b, plumb_body(op, 0))) plumb_forget_registers(&a->r);
   assemble_block(a, plumb_body(op, 0));
   a->exits = outer;
   (void)instruct(a, PLUMB_DO_ADD, counter, counter, reg(a, plumb_dim_of(a->b, 1)));

@@ -193,7 +193,26 @@ static plumb_status jump(plumb_machine *m, uint32_t target) {
   return plumb_check_cancelled(m->c, m->error);
 }
 
-plumb_status plumb_execute(plumb_machine *m, const plumb_instruction *i) {
+// Apart, so that the arithmetic, which most instructions are, does not pay for its stack frame.
+__attribute__((noinline)) static plumb_status act(plumb_machine *m, const plumb_instruction *i) {
+  int64_t *r = m->r;
+  switch ((plumb_opcode)i->opcode) {
+    case PLUMB_DO_ALLOCATE:
+      return declare(m, m->c->buffers[i->a], r[i->b] > 0 ? (uint64_t)r[i->b] : 0);
+    case PLUMB_DO_RESULT: return declare_result(m, i->a, i->b);
+    case PLUMB_DO_LAUNCH: return launch(m, i->a);
+    case PLUMB_DO_BARRIER: m->c->plan.barrier = true; break;
+    case PLUMB_DO_COPY: return copy(m, i);
+    case PLUMB_DO_READ: return read_back(m, i);
+    case PLUMB_DO_JUMP: return jump(m, i->a);
+    case PLUMB_DO_JUMP_UNLESS_LESS: return r[i->b] < r[i->c] ? PLUMB_OK : jump(m, i->a);
+    case PLUMB_DO_ASSERT: return plan_assertion(m, i);
+    default: break;
+  }
+  return PLUMB_OK;
+}
+
+static inline plumb_status execute(plumb_machine *m, const plumb_instruction *i) {
   int64_t *r = m->r;
   switch ((plumb_opcode)i->opcode) {
     case PLUMB_DO_CONSTANT: r[i->a] = plumb_instruction_constant(i); break;
@@ -208,20 +227,12 @@ plumb_status plumb_execute(plumb_machine *m, const plumb_instruction *i) {
     case PLUMB_DO_MOVE: r[i->a] = r[i->b]; break;
     case PLUMB_DO_CHECK:
       return r[i->a] >= 0 ? PLUMB_OK : fail_check(m, &m->c->program->messages[i->b]);
-    case PLUMB_DO_ALLOCATE:
-      return declare(m, m->c->buffers[i->a], r[i->b] > 0 ? (uint64_t)r[i->b] : 0);
-    case PLUMB_DO_RESULT: return declare_result(m, i->a, i->b);
-    case PLUMB_DO_LAUNCH: return launch(m, i->a);
-    case PLUMB_DO_BARRIER: m->c->plan.barrier = true; break;
-    case PLUMB_DO_COPY: return copy(m, i);
-    case PLUMB_DO_READ: return read_back(m, i);
-    case PLUMB_DO_JUMP: return jump(m, i->a);
-    case PLUMB_DO_JUMP_UNLESS_LESS: return r[i->b] < r[i->c] ? PLUMB_OK : jump(m, i->a);
-    case PLUMB_DO_ASSERT: return plan_assertion(m, i);
-    case PLUMB_DO_COUNT: break;
+    default: return act(m, i);
   }
   return PLUMB_OK;
 }
+
+plumb_status plumb_execute(plumb_machine *m, const plumb_instruction *i) { return execute(m, i); }
 
 plumb_tensor plumb_tensor_from_signature(const plumb_machine *m,
                                          const plumb_module_tensor *declared) {
@@ -259,7 +270,7 @@ plumb_status plumb_evaluate_program(plumb_context *c, bool shapes_only, plumb_er
   plumb_status status =
       c->is_growing && !shapes_only ? plumb_evaluate_with_dependents(&m) : PLUMB_OK;
   while (status == PLUMB_OK && m.next < c->program->instruction_count)
-    status = plumb_execute(&m, &c->program->instructions[m.next++]);
+    status = execute(&m, &c->program->instructions[m.next++]);
   for (size_t i = 0; status == PLUMB_OK && !shapes_only && i < c->function->result_count; i++)
     if (!c->result_storage[i].declared)
       status = plumb_fail(error, PLUMB_INVALID_MODEL,
