@@ -64,6 +64,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"share-tied-weights"},
     {"decompose-pack"},
     {"store-widened"},
+    {"find-small-pairs", has_u8_dot_product},
     {"fast-inner-product", may_have_add_pipes},
     // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},

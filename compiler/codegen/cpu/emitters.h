@@ -29,6 +29,7 @@ typedef struct plumb_cpu_kernel {
   plumb_table arguments;
   const plumb_query_tile *query_tile;  // Or NULL.
   struct plumb_spans *spans;           // See resample.c. Or NULL.
+  bool swizzles_lanes;  // See plumb_swizzled_lane.
   MlirValue *locals;                   // Of a staged kernel: pointers into scratch.
 } plumb_cpu_kernel;
 
@@ -87,6 +88,10 @@ MlirValue plumb_cpu_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type
 MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb_lanes lanes);
 void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb_lanes lanes,
                      MlirValue value);
+// AVX picks every second lane of two vectors by one shuffle within their halves, and needs a slower
+// one to put those in order. While `swizzles_lanes` is set, a load of 8 lanes with a stride of 2
+// leaves that out: its lane i is then lane plumb_swizzled_lane(i). This is its own inverse.
+static inline int plumb_swizzled_lane(int lane) { return lane >= 2 && lane < 6 ? lane ^ 6 : lane; }
 // Whether a stride is 0 or 1. A dynamic one comes from an axis that may turn out to broadcast.
 bool plumb_is_unit_or_zero(plumb_dim stride);
 // Estimates the instructions for each lane that a load or a store with this stride takes, beyond

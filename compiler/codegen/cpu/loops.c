@@ -3,12 +3,16 @@
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/cpu/emitters.h"
+#include "ir/dispatch/stages.h"
 
 // This is about three microseconds, which is ten times the cost of handing a task to another core.
 enum { INSTRUCTIONS_PER_TASK = 16384 };
 // Interleaving four vectors hides the latency of exp and erf, which was worth 3% on networks with
-// SiLU or GELU after narrow layers. A body of more instructions than the limit is left alone.
-enum { MAX_INTERLEAVED_COST = 60, MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
+// SiLU or GELU after narrow layers. A body of hundreds of instructions is longer than a core can look
+// ahead, and runs 1.2 to 2 times as fast. Its code takes a while to compile, so that is done only
+// where it has many elements.
+enum { MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
+enum { SHORT_BODY_COST = 60, LONG_BODY_COST = 500, MANY_ELEMENTS = 1 << 14 };
 // Combining the lanes of a row's accumulator, and finishing one result alone, take about this long.
 enum { LANE_REDUCTION_COST = 12 };
 
@@ -26,7 +30,11 @@ int plumb_cpu_lanes(const plumb_cpu_kernel *k) {
 int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int axis) {
   const plumb_fused *body = &k->e.body;
   int cost = plumb_step_cost(body, step);
-  if (cost > MAX_INTERLEAVED_COST || !k->facts.has_fma) return lanes;
+  plumb_dim elements = plumb_count_along(body, plumb_live_axes(body));
+  if (k->e.row.ptr)
+    elements = plumb_dim_mul(elements, plumb_row_count(k->b, mlirOperationGetParentOperation(body->store_op)));
+  bool has_many = plumb_dim_estimate(elements) >= MANY_ELEMENTS;
+  if (cost > (has_many ? LONG_BODY_COST : SHORT_BODY_COST) || !k->facts.has_fma) return lanes;
   for (size_t i = 0; i < body->steps.count; i++)
     if (body->steps.items[i].kind == PLUMB_OP_GATHER) return lanes;
   for (size_t i = 0; i < body->accesses.count; i++) {

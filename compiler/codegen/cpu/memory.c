@@ -91,7 +91,7 @@ static MlirValue load_deinterleaved(plumb_cpu_kernel *k, MlirValue base, plumb_t
     MlirValue offset = plumb_code_plus(k->c, lanes.offset, first);
     MlirValue piece = plumb_cpu_load(k, base, type, plumb_cpu_contiguous(k, offset, count));
     for (int lane = 0; lane < count; lane++) {
-      int at = lane * stride - first;
+      int at = (k->swizzles_lanes ? plumb_swizzled_lane(lane) : lane) * stride - first;
       picks[lane] = at >= 0 && at < count ? count + at : lane;
     }
     result = plumb_code_shuffle(k->c, result.ptr ? result : piece, piece, count, picks);

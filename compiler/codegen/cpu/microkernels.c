@@ -1,10 +1,22 @@
 #include "codegen/cpu/microkernels.h"
 
 #include <assert.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/llvm.h"
+#include "ir/ops.h"
 #include "ir/tensor/functions.h"
 #include "support/arena.h"
+
+MlirValue plumb_pinned(plumb_code *c, const plumb_microkernel *row, MlirValue x) {
+  if (!row->feature) return x;
+  MlirOperation op = plumb_code_append(c, "llvm.inline_asm", mlirValueGetType(x), 1, &x);
+  plumb_set_string(op, "asm_string", "");
+  plumb_set_string(op, "constraints", row->tile_class == PLUMB_TILES_NEON ? "=w,0" : "=v,0");
+  plumb_set(op, "has_side_effects", mlirUnitAttrGet(c->context));
+  return plumb_result(op);
+}
 
 static MlirValue emit_fma(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
                           MlirValue b) {
@@ -24,7 +36,19 @@ static MlirValue emit_dot_and_add(plumb_code *c, const plumb_microkernel *row, M
                                   MlirValue a, MlirValue b) {
   MlirValue dots =
       plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 2, (MlirValue[]){a, b});
-  return plumb_code_add(c, acc, dots);
+  acc = plumb_code_add(c, acc, dots);
+  return row->forbids_unroll ? acc : plumb_pinned(c, row, acc);
+}
+
+// Pairs of products in 16 bits, and then pairs of those in 32. The first step may saturate.
+static MlirValue emit_dot_by_pairs(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                   MlirValue u8, MlirValue i8) {
+  MlirType type = plumb_code_type(mlirIntegerTypeGet(c->context, 16), 2 * plumb_code_lanes(acc));
+  MlirValue pairs = plumb_llvm_intrinsic(c, row->pairs->multiply, type, 2, (MlirValue[]){u8, i8});
+  MlirValue ones = plumb_code_integer(c, type, 1);
+  MlirValue dots = plumb_llvm_intrinsic(c, row->pairs->widen, mlirValueGetType(acc), 2,
+                                        (MlirValue[]){pairs, ones});
+  return plumb_pinned(c, row, plumb_code_add(c, acc, dots));
 }
 
 // What vpdpbusd computes, by portable operations. With it, --tile-class=avx512 runs all the rest of
@@ -59,9 +83,9 @@ static const plumb_byte_pairs ssse3_pairs = {.multiply = "llvm.x86.ssse3.pmadd.u
 // MR x NR accumulators fit in registers, beside NR vectors of B and the temporaries: one for the
 // broadcast of A, and two or four more where a multiply-accumulate is several instructions.
 //
-// x86's pmaddubsw saturates at 16 bits, so it serves only the rows that take blocks, whose operands
-// are known to be small enough. Those rows have a second set of accumulators, in f32, which
-// with only 16 registers stay in memory.
+// x86's pmaddubsw saturates at 16 bits, so it serves only the row that gets its weights split, and
+// the rows that take blocks, whose operands are known to be small enough. Those have a second set
+// of accumulators, in f32, which with only 16 registers stay in memory.
 //
 // The fast inner product has no row for AVX2. The tile that fits 16 registers takes more
 // instructions than Zen 3 can dispatch: it gained 5% on large matmuls, and nothing on whole models.
@@ -77,7 +101,8 @@ const plumb_microkernel plumb_microkernels[] = {
 
   {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_U8,   PLUMB_I8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.256"},
   {PLUMB_TILES_AVX,    "avxvnni",    PLUMB_I16,  PLUMB_I16,  5, 2, 2, emit_dot_and_add, "llvm.x86.avx2.pmadd.wd", .forbids_unroll = true},
-  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I16,  PLUMB_I16,  5, 2, 2, emit_dot_and_add, "llvm.x86.avx2.pmadd.wd", .forbids_unroll = true},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_U8,   PLUMB_I8,   5, 2, 4, emit_dot_by_pairs, .pairs = &avx2_pairs, .saturates = true},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I16,  PLUMB_I16,  6, 2, 2, emit_dot_and_add, "llvm.x86.avx2.pmadd.wd"},
   {PLUMB_TILES_AVX,    "fma",        PLUMB_F32,  PLUMB_F32,  6, 2, 1, emit_fma},
   {PLUMB_TILES_AVX,    "avx2",       PLUMB_I32,  PLUMB_I32,  5, 2, 1, emit_fma, .forbids_unroll = true},
   {PLUMB_TILES_AVX,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},

@@ -43,6 +43,8 @@ struct plumb_microkernel {
   bool forbids_unroll;
   // If set, `emit` multiplies 2 x 2 matrices of k-groups: see matmul/neon.c.
   bool is_mmla;
+  // If set, `emit` uses `pairs`, and is exact only on weights that matmul/saturation.c has split.
+  bool saturates;
   // If set, it serves only matmul/block_matmul.h, which multiplies int8 blocks by quantised
   // weights. NR is then whole panels, and `b` is the type to which it converts weights of 8 bits.
   // It has either `emit`, which takes the weights first, or `pairs`.
@@ -61,6 +63,12 @@ typedef uint64_t plumb_microkernel_set;  // Bit i stands for row i.
 static inline plumb_microkernel_set plumb_microkernel_bit(const plumb_microkernel *row) {
   return (plumb_microkernel_set)1 << (row - plumb_microkernels);
 }
+
+// Gives x through an empty assembly statement, which LLVM can neither see through nor move past
+// another. Left alone, it reassociates integer sums and finishes one row after another, which
+// spills all of B and halves the speed. A row that needs no feature may have vectors that fit no
+// register, and so gets x itself.
+MlirValue plumb_pinned(plumb_code *c, const plumb_microkernel *row, MlirValue x);
 
 // The first of the `available` rows that can multiply these types, as they are or once they are
 // widened. There always is one, because each tile class ends in rows that need no feature.

@@ -82,6 +82,19 @@ static int unrolled_taps(const reduction *r, plumb_dim taps) {
   return (int)((plumb_dim_value(taps) + runs - 1) / runs);
 }
 
+// Whether every vector in the step's value is loaded with a stride of 2. Its lanes may then be in any
+// order, so long as all have the same.
+static bool has_only_even_lanes(const reduction *r, const plumb_step *step, int depth) {
+  if (!(step->varies & plumb_axis(r->axis))) return true;
+  if (step->kind == PLUMB_DISPATCH_LOAD)
+    return step->type == PLUMB_F32 && step->varies & r->reduced &&
+           plumb_dim_is(r->body->accesses.items[step->access].view.strides[r->axis], 2);
+  bool suits = step->kind == PLUMB_OP_MAP && depth > 0;
+  for (int i = 0; suits && i < step->operand_count; i++)
+    suits = has_only_even_lanes(r, &r->body->steps.items[step->operands[i]], depth - 1);
+  return suits;
+}
+
 // Evaluates the reduction that is step number `index`, at each neighbour.
 static void reduce_windows(const reduction *r, const neighbours *group, plumb_point *points,
                            int index) {
@@ -98,6 +111,9 @@ static void reduce_windows(const reduction *r, const neighbours *group, plumb_po
     plumb_hoist(&k->e, &points[n], step->operands[0], r->reduced);
     acc[n] = plumb_identity_of(&k->e, step, points[n].lanes);
   }
+  enum { AVX_LANES = 8, MAX_TERM_DEPTH = 3 };
+  k->swizzles_lanes = k->facts.has_permute && points->lanes == AVX_LANES && !points->mask.ptr &&
+      has_only_even_lanes(r, &r->body->steps.items[step->operands[0]], MAX_TERM_DEPTH);
   blocked_sum across, along;
   plumb_scope outer_loop =
       plumb_blocked_loop(r, step, &across, plumb_count_along(r->body, outer), taps, count, acc);
@@ -116,7 +132,11 @@ static void reduce_windows(const reduction *r, const neighbours *group, plumb_po
   }
   plumb_code_end(k->c, &outer_loop);
   plumb_end_blocked_sum(r, step, &across, acc);
-  for (int n = 0; n < count; n++) points[n].values[index] = acc[n];
+  int64_t order[AVX_LANES];
+  for (int i = 0; i < AVX_LANES; i++) order[i] = plumb_swizzled_lane(i);
+  for (int n = 0; n < count; n++)
+    points[n].values[index] = k->swizzles_lanes ? plumb_code_shuffle(k->c, acc[n], acc[n], AVX_LANES, order) : acc[n];
+  k->swizzles_lanes = false;
 }
 
 // Chooses how many neighbours along `axis` are computed at once. A costly body gets fewer, to limit

@@ -1,7 +1,8 @@
 // scatter.c: applies updates in order. It is a single task, because any two may have one position.
 //
 //   for each row of updates
-//     for each vector of the row
+//     if its positions are known to count up, and both ends are inside the target: update them all
+//     else for each vector of the row
 //       if its positions are adjacent and inside the target: update them all at once
 //       else: update them one by one
 #include <mlir-c/BuiltinTypes.h>
@@ -24,6 +25,7 @@ static void update(plumb_cpu_kernel *k, plumb_point *p, MlirValue address) {
   plumb_code *c = k->c;
   const plumb_step *scatter = plumb_root_of(&k->e.body);
   plumb_lanes elements = plumb_cpu_contiguous(k, plumb_code_index(c, 0), p->lanes);
+  elements.mask = p->mask;
   MlirValue value = plumb_value_at(&k->e, p, scatter->operands[1]);
   if (scatter->fn != PLUMB_SELECT) {
     MlirValue old = plumb_cpu_load(k, address, scatter->type, elements);
@@ -54,11 +56,46 @@ static const plumb_step *positions_of(const plumb_cpu_kernel *k) {
   return &k->e.body.steps.items[plumb_root_of(&k->e.body)->operands[0]];
 }
 
-// Whether the positions are a slice of an iota, and so are sure to be adjacent along the axis.
-static bool counts_up(const plumb_cpu_kernel *k, int axis) {
-  const plumb_step *positions = positions_of(k);
-  return positions->kind == PLUMB_DISPATCH_INDEX &&
-         plumb_dim_is(k->e.body.accesses.items[positions->access].view.strides[axis], 1);
+// Whether the step is sure to rise by one along the axis, unless it is negative all along it. A
+// slice of an iota does, and so does the position of a row's start plus an iota.
+static bool counts_up(const plumb_fused *body, const plumb_step *step, int axis,
+                      bool may_be_dropped) {
+  if (step->kind == PLUMB_DISPATCH_INDEX)
+    return plumb_dim_is(body->accesses.items[step->access].view.strides[axis], 1);
+  if (step->kind != PLUMB_OP_MAP || (step->fn != PLUMB_ADD && step->fn != PLUMB_SELECT))
+    return false;
+  const plumb_step *x = &body->steps.items[step->operands[0]],
+                   *y = &body->steps.items[step->operands[1]];
+  if (step->fn == PLUMB_SELECT) {
+    const plumb_step *otherwise = &body->steps.items[step->operands[2]];
+    return may_be_dropped && !(x->varies & plumb_axis(axis)) &&
+           otherwise->kind == PLUMB_OP_CONSTANT && otherwise->number.integer < 0 &&
+           counts_up(body, y, axis, true);
+  }
+  if (x->varies & y->varies & plumb_axis(axis)) return false;
+  return counts_up(body, x->varies & plumb_axis(axis) ? x : y, axis, false);
+}
+
+// Updates a row whose positions count up, if it lies inside the target. Returns the position from
+// which updates are left to do.
+static MlirValue update_run(plumb_cpu_kernel *k, plumb_point *row, plumb_interval whole) {
+  plumb_code *c = k->c;
+  const plumb_step *scatter = plumb_root_of(&k->e.body);
+  MlirValue last = plumb_code_plus(c, whole.end, -1), left = whole.begin;
+  plumb_scope is_not_empty = plumb_code_if(c, plumb_code_less(c, whole.begin, whole.end), 1, &left);
+  plumb_point start = plumb_shift(&k->e, row, whole.axis, 0);
+  MlirValue first = plumb_value_at(&k->e, &start, scatter->operands[0]), fits = is_inside(k, first);
+  fits = plumb_code_binary(c, "arith.andi", fits, is_inside(k, plumb_code_add(c, first, last)));
+  plumb_scope is_run = plumb_code_if(c, fits, 1, &left);
+  int lanes = plumb_interleaved_lanes(k, plumb_cpu_lanes(k), scatter->operands[1], whole.axis);
+  for (plumb_sweep s = plumb_sweep_over(row, whole, lanes, 0, NULL); plumb_sweep_next(k, &s);) {
+    MlirValue position = plumb_code_add(c, first, s.index);
+    update(k, &s.point, plumb_cpu_address(k, target_of(k), scatter->type, position));
+  }
+  left = whole.end;
+  plumb_code_end(c, &is_run);
+  plumb_code_end(c, &is_not_empty);
+  return left;
 }
 
 // Updates the whole vectors of a row, and returns the position at which they end.
@@ -74,9 +111,8 @@ static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plu
   MlirValue positions = plumb_code_splat(c, plumb_value_at(&k->e, &p, scatter->operands[0]), lanes);
   MlirValue first = plumb_code_extract(c, positions, 0);
   MlirValue run = plumb_code_add(c, first, plumb_code_iota(c, plumb_code_index_type(c), lanes, 1));
-  MlirValue never = plumb_code_integer(c, mlirIntegerTypeGet(c->context, 1), 0), has_gap = never;
-  if (!counts_up(k, whole.axis))
-    has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
+  MlirValue never = plumb_code_integer(c, mlirIntegerTypeGet(c->context, 1), 0);
+  MlirValue has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
   MlirValue fits = is_inside(k, first);
   fits =
       plumb_code_binary(c, "arith.andi", fits, is_inside(k, plumb_code_plus(c, first, lanes - 1)));
@@ -95,8 +131,8 @@ static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plu
 // Positions are likely to be adjacent along the last axis of a window or a row, and not in a list
 // of single points.
 static bool may_be_adjacent(const plumb_cpu_kernel *k, int axis) {
-  if (positions_of(k)->kind == PLUMB_DISPATCH_INDEX) return counts_up(k, axis);
-  return plumb_live_axes(&k->e.body) != plumb_axis(axis);
+  return positions_of(k)->kind != PLUMB_DISPATCH_INDEX &&
+         plumb_live_axes(&k->e.body) != plumb_axis(axis);
 }
 
 void plumb_emit_scatter(plumb_cpu_kernel *k) {
@@ -114,7 +150,8 @@ void plumb_emit_scatter(plumb_cpu_kernel *k) {
     p = plumb_advance(&k->e, &p, axis, loops[axis].index);
   }
   plumb_interval row = plumb_whole_axis(k, last);
-  if (may_be_adjacent(k, last)) row.begin = update_vectors(k, &p, row);
+  if (counts_up(body, positions_of(k), last, true)) row.begin = update_run(k, &p, row);
+  else if (may_be_adjacent(k, last)) row.begin = update_vectors(k, &p, row);
   update_each(k, &p, row);
   for (int axis = last - 1; axis >= 0; axis--) plumb_code_end(k->c, &loops[axis]);
 }

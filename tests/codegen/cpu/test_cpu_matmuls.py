@@ -64,6 +64,40 @@ def test_integer_products_are_exact_in_every_variant(plumb):
         assert_close(results, expected)
 
 
+def test_the_few_weights_that_would_saturate_are_exact_too(plumb):
+    """The activations are extreme, and so are some pairs of weights, on both sides of the limit."""
+
+    def mostly_small(*shape, k_axis):
+        rng = np.random.default_rng(shape)
+        w = rng.integers(-64, 65, shape)
+        pairs = np.moveaxis(w, k_axis, -1)[..., : shape[k_axis] // 2 * 2]
+        extremes = np.array(
+            [[127, 127], [-128, -128], [-128, -1], [127, 2], [-128, 0], [-128, 127]]
+        )
+        chosen = np.argwhere(rng.random(pairs[..., ::2].shape) < 0.008)
+        for *place, pair in chosen:
+            pairs[(*place, slice(2 * pair, 2 * pair + 2))] = rng.choice(extremes)
+        return w.astype(np.int8)
+
+    graph = """g (uint8[n,2102] u, int8[n,70] s, uint8[1,12,7,9] image)
+        => (int32[?,?] long, int32[?,?] narrow, int32[?,?,?,?] layer) {
+        long = MatMulInteger (u, wide)
+        narrow = MatMulInteger (s, few)
+        layer = ConvInteger <pads = [1, 1, 1, 1]> (image, taps) }"""
+    weights = {"wide": mostly_small(2102, 86, k_axis=0), "few": mostly_small(70, 7, k_axis=0)}
+    model = parse(graph, weights | {"taps": mostly_small(40, 12, 3, 3, k_axis=1)})
+    assert plumb.emit(model, "dispatch").count("small_pairs") == 3
+    module = plumb.compile(model)
+    for rows in (1, 23):
+        inputs = [
+            codes(np.uint8, rows, 2102),
+            codes(np.int8, rows, 70),
+            codes(np.uint8, 1, 12, 7, 9),
+        ]
+        for results in variants_that_run(plumb, module, inputs, 3):
+            assert_close(results, onnx_reference(model, inputs))
+
+
 def test_only_a_module_with_integer_products_demands_a_dot_product(plumb, compiled):
     graph = "g (uint8[4,64] x, int8[64,32] w) => (int32[4,32] y) { y = MatMulInteger (x, w) }"
     assert "vpdpbusd" in plumb.emit(parse(graph), "asm")

@@ -1,6 +1,4 @@
 // block_tile.c: the loops over K of block_matmul.h, which unpack a panel of B and multiply a tile.
-#include <mlir-c/BuiltinAttributes.h>
-
 #include "codegen/cpu/matmul/block_matmul.h"
 #include "codegen/element/apply.h"
 #include "codegen/llvm.h"
@@ -37,20 +35,6 @@ static MlirValue bitcast(const block_matmul *m, MlirValue x, plumb_type type) {
 
 static MlirValue with_constant(plumb_code *c, const char *name, MlirValue x, int64_t y) {
   return plumb_code_binary(c, name, x, plumb_code_integer(c, mlirValueGetType(x), y));
-}
-
-// Gives x through an empty assembly statement, which LLVM can neither see through nor move past
-// another. Left alone, it reassociates a block's integer sums and finishes one row after another,
-// which spills all of B and halves the speed. A portable microkernel may have vectors that fit no
-// register, and so is left alone.
-static MlirValue pinned(const block_matmul *m, MlirValue x) {
-  if (!m->microkernel->feature) return x;
-  MlirOperation op = plumb_code_append(m->c, "llvm.inline_asm", mlirValueGetType(x), 1, &x);
-  plumb_set_string(op, "asm_string", "");
-  plumb_set_string(op, "constraints",
-                   m->microkernel->tile_class == PLUMB_TILES_NEON ? "=w,0" : "=v,0");
-  plumb_set(op, "has_side_effects", mlirUnitAttrGet(m->c->context));
-  return plumb_result(op);
 }
 
 // The part of a panel of B that meets one block of A.
@@ -246,7 +230,7 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
       MlirValue q = load(m, a[r], step * PLUMB_LANE_BYTES, PLUMB_I32, 0);
       q = bitcast(m, plumb_code_splat(c, q, m->lanes), PLUMB_I8);
       for (int v = 0; v < vectors; v++)
-        dots[r][v] = pinned(m, add_dots(m, step ? dots[r][v] : zero, values[v], q));
+        dots[r][v] = plumb_pinned(m->c, m->microkernel, add_dots(m, step ? dots[r][v] : zero, values[v], q));
     }
   }
 
@@ -260,7 +244,7 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
   for (int r = 0; r < t->mr; r++) {
     MlirValue scale = load(m, a[r], m->block + PLUMB_INT8_SCALE_OFFSET, PLUMB_F32, 0);
     MlirValue sum = load(m, a[r], m->block + PLUMB_INT8_SUM_OFFSET, PLUMB_F32, 0);
-    if (corrections[0].ptr) sum = pinned(m, plumb_code_splat(c, sum, m->lanes));
+    if (corrections[0].ptr) sum = plumb_pinned(m->c, m->microkernel, plumb_code_splat(c, sum, m->lanes));
     for (int v = 0; v < vectors; v++) {
       MlirValue x = sums_in_i16(m) ? widen_pairs(m, dots[r][v]) : dots[r][v];
       x = plumb_code_convert(c, "arith.sitofp", x, plumb_stored_type(c, PLUMB_F32));
@@ -268,7 +252,7 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
                              : plumb_code_mul(c, x, scale);
       MlirValue *own = &acc[(first + v) * t->mr + r], address = address_of_result(m, at[v], r);
       if (is_in_scratch) *own = load(m, address, 0, PLUMB_F32, m->lanes);
-      *own = pinned(m, plumb_code_fma(c, x, scales[v], *own));
+      *own = plumb_pinned(m->c, m->microkernel, plumb_code_fma(c, x, scales[v], *own));
       if (is_in_scratch) store(m, address, 0, PLUMB_F32, *own);
     }
   }

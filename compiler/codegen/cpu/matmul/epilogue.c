@@ -8,16 +8,16 @@
 // The cost is in vector instructions, and K is in k-groups.
 enum { MAX_REGISTER_EPILOGUE_COST = 8, MAX_REGISTER_EPILOGUE_K = 256 };
 
+bool plumb_may_overrun(const matmul *m) {
+  const plumb_fused *body = &m->kernel->e.body;
+  return body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_FIRST_LOCAL;
+}
+
+// Vectors are stored without a mask, so the length of the last must be known or not matter.
 bool plumb_suits_register_epilogue(const matmul *m) {
   const plumb_fused *body = &m->kernel->e.body;
   plumb_dim columns = body->space.dims[m->n_axis];
-  bool is_whole = plumb_dim_is_static(columns) && plumb_dim_value(columns) % m->tiling.lanes == 0;
-  // Vectors are stored without a mask, so N must be a multiple of their lanes. The exception is a
-  // stage of an attention kernel that only stores to scratch for the next, as those rows are
-  // padded.
-  bool may_overrun =
-      body->accesses.count == 1 && body->accesses.items[0].pointer <= PLUMB_FIRST_LOCAL;
-  if (!plumb_dim_is(m->tiling.kc_blocks, 1) || (!may_overrun && !is_whole)) return false;
+  if (!plumb_dim_is(m->tiling.kc_blocks, 1) || (!plumb_may_overrun(m) && !plumb_dim_is_static(columns))) return false;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[m->n_axis];
     if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return false;
@@ -32,8 +32,10 @@ void plumb_emit_tile_epilogue(const matmul *m, const tile *t) {
     plumb_point first = plumb_advance(e, &t->c_rows[r], m->n_axis, t->first_column);
     for (int v = 0; v < t->vectors; v++) {
       plumb_point at = plumb_shift(e, &first, m->n_axis, (int64_t)v * m->tiling.lanes);
-      at = plumb_vectorize(e, &at, m->n_axis, m->tiling.lanes, (MlirValue){0});
-      at.values[e->body.root] = t->acc[r * t->vectors + v];
+      int lanes = v == t->vectors - 1 ? m->tiling.lanes - t->spare_lanes : m->tiling.lanes;
+      MlirValue sums = t->acc[r * t->vectors + v];
+      at = plumb_vectorize(e, &at, m->n_axis, lanes > 1 ? lanes : 0, (MlirValue){0});
+      at.values[e->body.root] = lanes == m->tiling.lanes ? sums : lanes > 1 ? plumb_code_slice(m->c, sums, 0, lanes) : plumb_code_extract(m->c, sums, 0);
       plumb_store_at(e, &at, e->body.result);
     }
   }

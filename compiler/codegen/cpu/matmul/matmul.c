@@ -100,6 +100,7 @@ void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t) {
   for (int i = 0; i < count; i++) t->acc[i] = zero;
   t->acc[count] = panel->prefetch_offset;
   emit_k_loop(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
+  if (m->microkernel->saturates) plumb_emit_extra_steps(m, t);
   if (m->microkernel->is_mmla) plumb_unzip_accumulators(m, t);
   t->mr = rows;
 }
@@ -175,11 +176,17 @@ static void emit_tiles(const matmul *m, const row_panel *panel, int mr) {
   plumb_dim n = e->body.space.dims[m->n_axis];
   int lanes = m->tiling.lanes, nr = lanes * m->tiling.nr_vectors;
   int narrow_nr = nr > PLUMB_PANEL ? PLUMB_PANEL : 0;
-  if (plumb_dim_is_static(n))
-    narrow_nr = (int)((plumb_dim_value(n) + lanes - 1) / lanes * lanes % nr);
+  int spare_lanes = 0, padding = PLUMB_PANEL - 1;
+  if (plumb_dim_is_static(n)) {
+    // A register epilogue stores a short last vector, so that vector's tile counts as narrow.
+    int rest = (int)(plumb_dim_value(n) % nr), whole = (rest + lanes - 1) / lanes * lanes;
+    if (m->has_register_epilogue && !plumb_may_overrun(m)) spare_lanes = whole - rest;
+    narrow_nr = spare_lanes ? whole : whole % nr;
+    padding = spare_lanes ? 0 : lanes - 1;
+  }
   MlirValue step = index_of(m, nr), full_end = panel->columns.end;
   if (narrow_nr) {
-    full_end = plumb_code_plus(c, full_end, (plumb_dim_is_static(n) ? lanes : PLUMB_PANEL) - 1);
+    full_end = plumb_code_plus(c, full_end, padding);
     full_end = plumb_code_mul(c, plumb_code_quotient(c, full_end, step), step);
   }
   if (!narrow_nr || plumb_dim_range(n).high > narrow_nr) {
@@ -190,6 +197,7 @@ static void emit_tiles(const matmul *m, const row_panel *panel, int mr) {
   if (narrow_nr) {
     plumb_scope narrow =
         plumb_code_for(c, full_end, panel->columns.end, index_of(m, narrow_nr), 0, NULL);
+    t.spare_lanes = spare_lanes;
     emit_tile(m, panel, &t, narrow.index, narrow_nr / lanes);
     plumb_code_end(c, &narrow);
   }

@@ -104,6 +104,7 @@ typedef struct row_panel {
 // The MR x NR results that are accumulated in registers. NR is `vectors` times the SIMD lanes.
 typedef struct tile {
   int mr, vectors;
+  int spare_lanes;  // Those of the last vector that a register epilogue must not store.
   MlirValue a[PLUMB_MAX_MR], b[PLUMB_MAX_NR_VECTORS];  // Pointers, for each row and each vector.
   plumb_point c_rows[PLUMB_MAX_MR];                    // Column 0 of each row of C.
   MlirValue first_column;
@@ -131,8 +132,13 @@ static inline MlirValue acc_at(const matmul *m, MlirValue base, MlirValue offset
   return plumb_cpu_address(m->kernel, base, m->acc_type, offset);
 }
 
+// The k-groups in a full KC block.
+static inline int64_t block_steps(const matmul *m) {
+  return m->tiling.kc * plumb_dim_value(m->tiling.inner_steps);
+}
+
 static inline bool unpacks_b(const matmul *m) {
-  return m->unpack_factor > 1 || m->microkernel->is_mmla;
+  return m->unpack_factor > 1 || m->microkernel->is_mmla || m->microkernel->saturates;
 }
 
 // plan.c: reads the kernel's `contract`, chooses its tiling, and sets the kernel's task count and
@@ -176,6 +182,11 @@ void plumb_emit_neon_steps(const matmul *m, tile *t, MlirValue a_offset, MlirVal
 void plumb_zip_k_groups(const matmul *m, MlirValue *steps);  // One vector of B, at two steps.
 void plumb_unzip_accumulators(const matmul *m, tile *t);     // Brings them back to rows.
 
+// saturation.c: for a microkernel that saturates.
+int64_t plumb_split_panel_rows(const matmul *m);  // Of a panel in scratch.
+void plumb_split_panel(const matmul *m, MlirValue from, MlirValue to, MlirValue steps);
+void plumb_emit_extra_steps(const matmul *m, tile *t);
+
 // unpack.c: for a matmul that unpacks B. It unpacks A too if its `unpack_factor` is above 1.
 int64_t plumb_unpacked_size(const matmul *m);  // The scratch that it needs, in accumulators.
 MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel);  // Returns the new `b`.
@@ -183,6 +194,8 @@ row_panel plumb_unpack_a_panel(const matmul *m, const row_panel *panel);
 matmul plumb_unpacked_matmul(const matmul *m);  // The one that multiplies what those two wrote.
 
 // epilogue.c
+// Whether it may store beyond N: it is a stage of attention, whose rows in scratch are padded.
+bool plumb_may_overrun(const matmul *m);
 bool plumb_suits_register_epilogue(const matmul *m);
 void plumb_emit_tile_epilogue(const matmul *m, const tile *t);
 void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel);

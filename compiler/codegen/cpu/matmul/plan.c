@@ -35,7 +35,8 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
   plumb_microkernel_set available = machine.microkernels;
   const plumb_microkernel *best =
       plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
-  if (!best->is_mmla || suits_mmla(b, op)) return best;
+  if ((!best->is_mmla || suits_mmla(b, op)) && (!best->saturates || plumb_has_small_pairs(op)))
+    return best;
   available &= ~plumb_microkernel_bit(best);
   return plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
 }

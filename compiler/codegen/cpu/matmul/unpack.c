@@ -5,28 +5,29 @@
 // block of B and once for each row panel of A, which keeps that work out of the K loop. What is
 // left is an ordinary matmul with a longer K: the first part of every k-group, then the second.
 //
-// B takes the same way through scratch for Arm's matrix instructions, which need it zipped.
+// B takes the same way through scratch for Arm's matrix instructions, which need it zipped,
+// and for x86's pmaddubsw, which needs it split.
 #include "codegen/cpu/matmul/matmul.h"
-
-// The k-groups in a full KC block.
-static int64_t block_steps(const matmul *m) {
-  return m->tiling.kc * plumb_dim_value(m->tiling.inner_steps);
-}
 
 // The rows are padded, because rows a power of two apart would compete for the same cache sets.
 static int64_t a_row_pitch(const matmul *m) {
   return m->unpack_factor * block_steps(m) + PLUMB_PANEL;
 }
 
+// Of a panel of B in scratch.
+static int64_t panel_rows(const matmul *m) {
+  return m->microkernel->saturates ? plumb_split_panel_rows(m) : m->unpack_factor * block_steps(m);
+}
+
 int64_t plumb_unpacked_size(const matmul *m) {
-  return m->unpack_factor * block_steps(m) * m->tiling.nc + m->tiling.mr * a_row_pitch(m);
+  return panel_rows(m) * m->tiling.nc + m->tiling.mr * a_row_pitch(m);
 }
 
 // In scratch, K is a single dense axis, and both operands have the types of the microkernel.
 matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
-  unpacked.b_panel_stride = plumb_dim_of(b, m->unpack_factor * block_steps(m) * PLUMB_PANEL);
+  unpacked.b_panel_stride = plumb_dim_of(b, panel_rows(m) * PLUMB_PANEL);
   if (m->unpack_factor == 1) return unpacked;
   unpacked.kr = m->microkernel->kr;
   unpacked.unpack_factor = 1;
@@ -37,6 +38,7 @@ matmul plumb_unpacked_matmul(const matmul *m) {
   unpacked.a.strides[unpacked.a.shape.rank - 1] = plumb_dim_of(b, 1);
   unpacked.a_row_pitch = a_row_pitch(m) * unpacked.kr;
   unpacked.tiling.kc_axis = 0;
+  // Of the last block's length it is known only that it is even.
   unpacked.tiling.unroll = m->tiling.unroll > 1 ? 2 : 1;
   unpacked.tiling.k = (plumb_view){{1, {plumb_dim_of(b, m->unpack_factor * block_steps(m))}},
                                    {plumb_dim_of(b, unpacked.kr)}};
@@ -67,18 +69,9 @@ static void store_zipped(const matmul *m, MlirValue from, MlirValue to, MlirValu
   }
 }
 
-MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
+static void unpack_panel(const matmul *m, MlirValue from, MlirValue to, MlirValue steps) {
   plumb_code *c = m->c;
-  int64_t column_size = m->unpack_factor * block_steps(m);
-  MlirValue width = index_of(m, PLUMB_PANEL), zero = index_of(m, 0);
-  // Tiles address B from column 0, so this is where that would lie if scratch held every column.
-  MlirValue origin =
-      acc_at(m, m->kernel->scratch, plumb_code_times(c, panel->columns.begin, -column_size));
-  MlirValue length = times_dim(m, panel->kc, plumb_dim_times(m->tiling.inner_steps, PLUMB_PANEL));
-  plumb_scope columns = plumb_code_for(c, panel->columns.begin, panel->columns.end, width, 0, NULL);
-  MlirValue b_panel = plumb_code_quotient(c, columns.index, width);
-  MlirValue from = b_at(m, panel->b, times_dim(m, b_panel, m->b_panel_stride));
-  MlirValue to = acc_at(m, origin, plumb_code_times(c, columns.index, column_size));
+  MlirValue zero = index_of(m, 0), length = plumb_code_times(c, steps, PLUMB_PANEL);
   int step = m->microkernel->is_mmla ? 2 * PLUMB_PANEL : m->tiling.lanes;
   plumb_scope loop = plumb_code_for(c, zero, length, index_of(m, step), 0, NULL);
   if (m->microkernel->is_mmla) {
@@ -89,6 +82,22 @@ MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
     store_parts(m, y, m->b_type, acc_at(m, to, loop.index), length, m->tiling.lanes);
   }
   plumb_code_end(c, &loop);
+}
+
+MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel) {
+  plumb_code *c = m->c;
+  int64_t column_size = panel_rows(m);
+  MlirValue width = index_of(m, PLUMB_PANEL);
+  // Tiles address B from column 0, so this is where that would lie if scratch held every column.
+  MlirValue origin =
+      acc_at(m, m->kernel->scratch, plumb_code_times(c, panel->columns.begin, -column_size));
+  MlirValue steps = times_dim(m, panel->kc, m->tiling.inner_steps);
+  plumb_scope columns = plumb_code_for(c, panel->columns.begin, panel->columns.end, width, 0, NULL);
+  MlirValue b_panel = plumb_code_quotient(c, columns.index, width);
+  MlirValue from = b_at(m, panel->b, times_dim(m, b_panel, m->b_panel_stride));
+  MlirValue to = acc_at(m, origin, plumb_code_times(c, columns.index, column_size));
+  if (m->microkernel->saturates) plumb_split_panel(m, from, to, steps);
+  else unpack_panel(m, from, to, steps);
   plumb_code_end(c, &columns);
   return origin;
 }
