@@ -99,9 +99,22 @@ def time_plumb(
     return Timing(ours, theirs, compile_s)
 
 
+def loosen(model: onnx.ModelProto) -> None:
+    """Makes the inputs' sizes dynamic, but for those that weights usually fix: the channels of an
+    image, and otherwise the last axis. Equal sizes get one name."""
+    for value in model.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        fixed = 1 if len(dims) > 3 else len(dims) - 1 if len(dims) > 1 else None
+        for axis, dim in enumerate(dims):
+            if axis != fixed and dim.HasField("dim_value"):
+                dim.dim_param = f"size_{dim.dim_value}"
+
+
 def measure(build: Workload, folder: Path, flags: argparse.Namespace) -> Timing:
     g = Graph()
     model = g.model(build(g))
+    if flags.dynamic:
+        loosen(model)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = flags.threads
     options.inter_op_num_threads = 1
@@ -126,6 +139,7 @@ def run_sweep(
     workloads: Mapping[str, Any],
     measure: Callable[[Any, Path, argparse.Namespace], Timing],
     floor: float,
+    has_dynamic: bool = False,
 ) -> int:
     """Prints a row for each workload that the command line chooses, and gives the exit status."""
     parser = argparse.ArgumentParser(
@@ -137,6 +151,8 @@ def run_sweep(
     parser.add_argument("--seconds", type=float, default=0.1)
     parser.add_argument("--flag", action="append", default=[], help="an option of plumb-compile")
     parser.add_argument("--keep", type=Path, metavar="DIR")
+    if has_dynamic:
+        parser.add_argument("--dynamic", action="store_true", help="make the inputs' sizes dynamic")
     flags = parser.parse_args()
     chosen = {name: build for name, build in workloads.items() if re.search(flags.only, name)}
     if not chosen:
@@ -174,4 +190,4 @@ def run_sweep(
 
 if __name__ == "__main__":
     onnxruntime.disable_telemetry_events()
-    sys.exit(run_sweep(__doc__, "ORT", WORKLOADS, measure, FLOOR))
+    sys.exit(run_sweep(__doc__, "ORT", WORKLOADS, measure, FLOOR, has_dynamic=True))

@@ -473,6 +473,9 @@ add(  # Matmuls
     matmul_by_column=matmul(20000, 384, 1, constant=False),
     matmul_skinny_constant=matmul(8, 2048, 2048),
     matmul_skinny_inputs=matmul(8, 2048, 2048, constant=False),
+    matmul_vector_dynamic=matmul("m=1", "k=2048", "n=2048", constant=False),
+    matmul_few_rows_dynamic=matmul("m=5", 2048, 2048, constant=False),
+    matmul_search_dynamic=lambda g: g.Gemm(g.x("m=2", 384), g.x("n=20000", 384), transB=1),
     matmul_2048_constant=matmul(2048, 2048, 2048),
     matmul_2048_inputs=matmul("m=2048", "k=2048", "n=2048", constant=False),
     matmul_transposed_result=lambda g: g.Sub(

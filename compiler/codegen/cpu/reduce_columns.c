@@ -24,6 +24,7 @@ enum {
   // threads too few tasks, or where its totals would not stay in L1.
   MIN_CHUNK = 256,
   MAX_CHUNK = 4096,
+  LONGEST_PREFETCHED_CHUNK = 512,  // The kernel itself prefetches the next rows of a short one.
   ENOUGH_TASKS = 8,
   LARGE_SIZE = 2048,
 };
@@ -34,6 +35,7 @@ typedef struct columns {
   int neighbour_axis, neighbours;  // The axis is -1 if there is just one.
   int64_t chunk;
   int lanes;
+  int prefetched;  // The access of the matrix if it is prefetched, and else -1.
   plumb_interval interval;
   plumb_point starts[MAX_COLUMN_NEIGHBOURS];  // Column 0 of row 0, for each neighbour.
   MlirValue *totals;                          // Pointers into scratch, for each reduction so far.
@@ -115,7 +117,11 @@ static void sweep_rows(const columns *s, const plumb_step *step, MlirValue base,
             p.values[j] = shared[i].values[j];
         if (step) acc = plumb_accumulate_across(s->r, step, &p, acc);
         else plumb_store_at(&k->e, &p, term);
-        if (!n) shared[i] = p;
+        if (n) continue;
+        shared[i] = p;
+        if (s->prefetched < 0 || !step) continue;
+        plumb_point below = plumb_shift(&k->e, &p, s->row_axis, 2 * (int64_t)ROWS_AT_ONCE);
+        plumb_prefetch_at(k, &below, s->prefetched);
       }
       if (step) store_totals(s, step, base, lanes, acc);
     }
@@ -222,7 +228,8 @@ static bool plan_columns(columns *s) {
     outer ^= plumb_axis(s->neighbour_axis);
   }
   // Two vectors share each broadcast of a matmul's left operand.
-  s->lanes = s->neighbours > 1 ? 2 * r->lanes : r->lanes;
+  s->lanes =
+      s->neighbours > 1 || plumb_cost_of_passes(r) <= CHEAP_TERM_COST ? 2 * r->lanes : r->lanes;
   double all = (double)width * (double)plumb_dim_estimate_or(plumb_count_along(r->body, outer), 1);
   // Each later pass reads the chunk of every row again, which should then still be in L2.
   bool has_passes = plumb_stores_whole_rows(r->body) || count_reductions(r->body) > 1;
@@ -230,6 +237,9 @@ static bool plan_columns(columns *s) {
   while (s->chunk > MIN_CHUNK &&
          (all < (double)(ENOUGH_TASKS * s->chunk) || s->chunk * s->neighbours > MAX_CHUNK))
     s->chunk /= 2;
+  bool is_in_pieces = s->chunk < width && s->chunk <= LONGEST_PREFETCHED_CHUNK && !has_passes;
+  s->prefetched =
+      is_in_pieces && matrix->pointer >= 0 ? (int)(matrix - r->body->accesses.items) : -1;
   return true;
 }
 

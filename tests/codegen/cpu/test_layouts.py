@@ -92,6 +92,16 @@ def test_a_thin_matmul_of_dynamic_sizes(plumb, check):
     check("y = MatMul(a, b)", *runs, atol=1e-3)
 
 
+def test_any_number_of_rows_by_a_large_input(plumb):
+    """One row, a few and many each have a kernel, for either layout of the right operand."""
+    sizes = [(1, 301, 70), (1, 5, 3), (0, 40, 9), (2, 33, 600), (8, 64, 50), (9, 70, 31), (1, 0, 4)]
+    runs = [random_inputs(a=(1, m, k), b=(k, n), c=(n, k)) for m, k, n in sizes]
+    lines = "_y = MatMul(a, b)  y = Relu(_y)  _t = Transpose(c)  z = MatMul(a, _t)"
+    model = model_of(lines, runs[0], shapes={"a": [1, "m", "k"], "b": ["k", "n"], "c": ["n", "k"]})
+    assert plumb.emit(model, "dispatch").count("plumb_dispatch.if") == 3
+    plumb.check(model, *(list(run.values()) for run in runs), flags=["--cpu=host"], atol=1e-4)
+
+
 def test_few_rows_that_are_only_typical(plumb):
     inputs = [random_inputs(a=(m, 100), b=(100, 200)) for m in (4, 1, 11)]
     model = model_of("y = MatMul(a, b)", inputs[0], shapes={"a": ["m", 100]})
