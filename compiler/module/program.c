@@ -174,8 +174,8 @@ static void branch(assembler *a, MlirOperation op) {
   land(a, to_end);
 }
 
-// Whether the block may give a symbol another value. One that has regions is taken to, which keeps
-// this linear.
+// Whether the block may give a symbol another value. A nested region is assumed to, so that it
+// need not be searched.
 static bool may_assign(plumb_builder *b, MlirBlock block) {
   PLUMB_EACH_OP(op, block) {
     if (plumb_kind_of(b, op) == PLUMB_DISPATCH_ASSIGN || plumb_region_count(op)) return true;

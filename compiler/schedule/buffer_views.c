@@ -182,12 +182,24 @@ static void try_in_place(plumb_outliner *o, MlirOperation scatter) {
     *plumb_location_of(o, plumb_result(scatter)) = location;
 }
 
+// The branches of an `if` store a result where it is wanted, unless they decide its size.
+static void choose_for_branches(destination_chooser *c, MlirOperation op, int horizon) {
+  for (intptr_t i = 0; !plumb_get_symbols(op).count && i < mlirOperationGetNumResults(op); i++) {
+    MlirValue x = mlirOperationGetResult(op, i);
+    const plumb_buffer_view *location = *hint_for(c, x);
+    if (location && plumb_view_is_dense(&location->view) &&
+        accepts_hint(c->o->b, x, location, horizon))
+      *plumb_location_of(c->o, x) = location;
+  }
+}
+
 static void choose(destination_chooser *c, MlirOperation op, int horizon) {
   plumb_builder *b = c->o->b;
   plumb_op_kind kind = plumb_kind_of(b, op);
   const plumb_group *group = plumb_group_of(&c->o->fusion, op);
   bool assembles = kind == PLUMB_OP_CONCAT || kind == PLUMB_OP_PAD;
   if (kind == PLUMB_OP_VIEW) propagate_hint(c, op);
+  if (kind == PLUMB_OP_IF) choose_for_branches(c, op, horizon);
   if (!assembles && !(group && group->exit.ptr == op.ptr)) return;
   MlirValue x = plumb_result(op);
   const plumb_buffer_view **chosen = plumb_location_of(c->o, x), *location = *hint_for(c, x);

@@ -16,15 +16,19 @@ static void assign_all(plumb_scheduler *s, plumb_dims symbols, plumb_dims values
 
 // Copies x to a dense buffer whose shape, under other symbols, is the same.
 static void copy_whole(plumb_scheduler *s, MlirValue x, const plumb_buffer_view *to) {
-  plumb_launch_copy(&s->o, x, &(plumb_buffer_view){to->buffer, plumb_whole_view(s->o.b, x)});
+  plumb_buffer_view whole = {to->buffer, plumb_whole_view(s->o.b, x)};
+  whole.view.offset = to->view.offset;
+  plumb_launch_copy(&s->o, x, &whole);
 }
 
-static const plumb_buffer_view **result_temporaries(plumb_scheduler *s, MlirOperation op) {
+static const plumb_buffer_view **result_locations(plumb_scheduler *s, MlirOperation op) {
   size_t count = (size_t)mlirOperationGetNumResults(op);
   const plumb_buffer_view **locations = PLUMB_NEW(s->o.b->arena, const plumb_buffer_view *, count);
   for (size_t i = 0; i < count; i++) {
     MlirValue x = mlirOperationGetResult(op, (intptr_t)i);
-    locations[i] = *plumb_location_of(&s->o, x) = plumb_new_temporary(&s->o, x);
+    const plumb_buffer_view **chosen = plumb_location_of(&s->o, x);
+    if (!*chosen) *chosen = plumb_new_temporary(&s->o, x);
+    locations[i] = *chosen;
   }
   return locations;
 }
@@ -45,7 +49,7 @@ static void schedule_branch(plumb_scheduler *s, MlirOperation op, int region,
 }
 
 void plumb_schedule_if(plumb_scheduler *s, MlirOperation op) {
-  const plumb_buffer_view **results = result_temporaries(s, op);
+  const plumb_buffer_view **results = result_locations(s, op);
   MlirBlock outer = s->o.block;
   int horizon = s->horizon;
   MlirOperation branch = plumb_schedule_like(s, PLUMB_DISPATCH_IF, op);
@@ -146,7 +150,7 @@ void plumb_schedule_loop(plumb_scheduler *s, MlirOperation op) {
   MlirOperation yield = mlirBlockGetTerminator(body);
   size_t carried = plumb_operand_count(op), count = plumb_operand_count(yield);
   plumb_dim counter = plumb_get_counter(op);
-  const plumb_buffer_view **results = result_temporaries(s, op);
+  const plumb_buffer_view **results = result_locations(s, op);
   const plumb_buffer_view **rows = PLUMB_NEW(b->arena, const plumb_buffer_view *, count);
   carried_value *carriers = PLUMB_NEW(b->arena, carried_value, carried);
   for (size_t i = 0; i < carried; i++) {

@@ -18,7 +18,7 @@ MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
 
 // Joins neighbouring launches that work on the same rows. It must run before memory is planned.
 void plumb_stage_rows(plumb_builder *b, MlirOperation dispatches);
-// Moves loops of small launches into kernels, for a CPU. It runs before the other.
+// Moves loops of small launches into kernels, for a CPU. It runs before plumb_stage_rows.
 void plumb_stage_loops(plumb_builder *b, MlirOperation dispatches);
 
 // What a kernel does in one launch, for reports and profiles.

@@ -193,7 +193,7 @@ static plumb_status jump(plumb_machine *m, uint32_t target) {
   return plumb_check_cancelled(m->c, m->error);
 }
 
-// Apart, so that the arithmetic, which most instructions are, does not pay for its stack frame.
+// This is not inlined, so that arithmetic, which most instructions are, does not pay for its frame.
 __attribute__((noinline)) static plumb_status act(plumb_machine *m, const plumb_instruction *i) {
   int64_t *r = m->r;
   switch ((plumb_opcode)i->opcode) {

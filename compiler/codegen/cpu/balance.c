@@ -11,7 +11,7 @@
 
 // (Σ |x|)² / Σ x² is the number of equal elements that a block counts for. With fewer than this,
 // its terms may be too small beside its norm. Normal data counts for 0.64 of its length.
-enum { MIN_EFFECTIVE_COUNT = 20 };
+enum { MIN_EFFECTIVE_COUNT = 32 };
 // Within these bounds on Σ x², nothing that matters overflows or underflows. A NaN is outside.
 static const double least_squares = 0x1p-80, most_squares = 0x1p80;
 enum { F32_EXPONENT_BITS = 0x7f800000 };
@@ -45,7 +45,7 @@ static MlirValue rescale(plumb_cpu_kernel *k, MlirValue block, int64_t length, M
       y = plumb_code_mul(c, y, factor);
       store(k, block, at, y);
     }
-    // Each lane of the vector before that begins a pair gets its partner, and the others get 0.
+    // In the previous vector, each lane that begins a pair gets its partner, and the others get 0.
     int64_t neighbours[LANES], partners[LANES];
     for (int lane = 0; next && lane < LANES; lane++) {
       int64_t position = next - LANES + lane;

@@ -29,7 +29,7 @@ typedef struct plumb_cpu_kernel {
   plumb_table arguments;
   const plumb_query_tile *query_tile;  // Or NULL.
   struct plumb_spans *spans;           // See resample.c. Or NULL.
-  bool swizzles_lanes;  // See plumb_swizzled_lane.
+  bool swizzles_lanes;                 // See plumb_swizzled_lane.
   MlirValue *locals;                   // Of a staged kernel: pointers into scratch.
 } plumb_cpu_kernel;
 

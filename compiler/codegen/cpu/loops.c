@@ -8,9 +8,9 @@
 // This is about three microseconds, which is ten times the cost of handing a task to another core.
 enum { INSTRUCTIONS_PER_TASK = 16384 };
 // Interleaving four vectors hides the latency of exp and erf, which was worth 3% on networks with
-// SiLU or GELU after narrow layers. A body of hundreds of instructions is longer than a core can look
-// ahead, and runs 1.2 to 2 times as fast. Its code takes a while to compile, so that is done only
-// where it has many elements.
+// SiLU or GELU after narrow layers. A body of hundreds of instructions is longer than a core can
+// look ahead, and runs 1.2 to 2 times as fast. Its code takes a while to compile, so that is done
+// only where it has many elements.
 enum { MAX_INTERLEAVE = 4, MIN_DYNAMIC_STEPS = 8 };
 enum { SHORT_BODY_COST = 60, LONG_BODY_COST = 500, MANY_ELEMENTS = 1 << 14 };
 // Combining the lanes of a row's accumulator, and finishing one result alone, take about this long.
@@ -32,7 +32,8 @@ int plumb_interleaved_lanes(const plumb_cpu_kernel *k, int lanes, int step, int 
   int cost = plumb_step_cost(body, step);
   plumb_dim elements = plumb_count_along(body, plumb_live_axes(body));
   if (k->e.row.ptr)
-    elements = plumb_dim_mul(elements, plumb_row_count(k->b, mlirOperationGetParentOperation(body->store_op)));
+    elements = plumb_dim_mul(
+        elements, plumb_row_count(k->b, mlirOperationGetParentOperation(body->store_op)));
   bool has_many = plumb_dim_estimate(elements) >= MANY_ELEMENTS;
   if (cost > (has_many ? LONG_BODY_COST : SHORT_BODY_COST) || !k->facts.has_fma) return lanes;
   for (size_t i = 0; i < body->steps.count; i++)

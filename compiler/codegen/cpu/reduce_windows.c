@@ -82,8 +82,8 @@ static int unrolled_taps(const reduction *r, plumb_dim taps) {
   return (int)((plumb_dim_value(taps) + runs - 1) / runs);
 }
 
-// Whether every vector in the step's value is loaded with a stride of 2. Its lanes may then be in any
-// order, so long as all have the same.
+// Whether every vector in the step's value is loaded with a stride of 2. Its lanes may then be in
+// any order, so long as all have the same.
 static bool has_only_even_lanes(const reduction *r, const plumb_step *step, int depth) {
   if (!(step->varies & plumb_axis(r->axis))) return true;
   if (step->kind == PLUMB_DISPATCH_LOAD)
@@ -112,7 +112,8 @@ static void reduce_windows(const reduction *r, const neighbours *group, plumb_po
     acc[n] = plumb_identity_of(&k->e, step, points[n].lanes);
   }
   enum { AVX_LANES = 8, MAX_TERM_DEPTH = 3 };
-  k->swizzles_lanes = k->facts.has_permute && points->lanes == AVX_LANES && !points->mask.ptr &&
+  k->swizzles_lanes =
+      k->facts.has_permute && points->lanes == AVX_LANES && !points->mask.ptr &&
       has_only_even_lanes(r, &r->body->steps.items[step->operands[0]], MAX_TERM_DEPTH);
   blocked_sum across, along;
   plumb_scope outer_loop =
@@ -135,7 +136,8 @@ static void reduce_windows(const reduction *r, const neighbours *group, plumb_po
   int64_t order[AVX_LANES];
   for (int i = 0; i < AVX_LANES; i++) order[i] = plumb_swizzled_lane(i);
   for (int n = 0; n < count; n++)
-    points[n].values[index] = k->swizzles_lanes ? plumb_code_shuffle(k->c, acc[n], acc[n], AVX_LANES, order) : acc[n];
+    points[n].values[index] =
+        k->swizzles_lanes ? plumb_code_shuffle(k->c, acc[n], acc[n], AVX_LANES, order) : acc[n];
   k->swizzles_lanes = false;
 }
 

@@ -59,7 +59,8 @@ plumb_view plumb_view_permute(const plumb_view *view, const int *order) {
 
 bool plumb_view_depends_on(const plumb_view *view, plumb_dim symbol) {
   for (int i = 0; i < view->shape.rank; i++)
-    if (plumb_dim_depends_on(view->shape.dims[i], symbol) || plumb_dim_depends_on(view->strides[i], symbol))
+    if (plumb_dim_depends_on(view->shape.dims[i], symbol) ||
+        plumb_dim_depends_on(view->strides[i], symbol))
       return true;
   return plumb_dim_depends_on(view->offset, symbol);
 }

@@ -20,11 +20,11 @@ enum { MAX_EXPANSION = 3 };
 // Starting and finishing a tile takes as long as this many steps of K.
 enum { TILE_OVERHEAD = 12 };
 
-// A block of a column suits the algorithm if few of its weights are far below its RMS. A row of A
-// passes its own test only if it counts for more elements than MAX_TINY, so it cannot meet tiny
-// weights alone. Of 256 normal weights, 2 are tiny and 25 are small.
-static const float tiny_ratio = 0x1p-7F, small_ratio = 0x1p-3F;
-enum { MAX_TINY = 15 };
+// A weight b below t = RMS / 16 counts as (1 - |b| / t)² of a zero. If a column has Z such zeros,
+// and a row a counts for n equal elements, then by Cauchy and Schwarz Σ|a b| >= t ‖a‖ (√n - √Z). A
+// row passes its own test only with n > 32, so its terms cannot be small beside its norm. Of 256
+// normal weights, 4 count as zeros.
+static const float small_ratio = 1.0F / 16, max_zeros = 14;
 // A plain sum of weights on a grid of this many bits is exact on whole-number data.
 enum { GRID_BITS = 10 };
 // Within these, factors, scales and their reciprocals are all normal numbers.
@@ -35,7 +35,7 @@ typedef float panel_row[PLUMB_PANEL];
 // Packed weights [panels, K, 16], where K is one or more runs along its last axis.
 typedef struct weights {
   const char *data;
-  plumb_type type;
+  const float *halves;  // The value of each 16 bits, if the weights have that many.
   int64_t panels, k, run_length;
   int64_t block, blocks_per_run, blocks;
   panel_row *panel;  // The one that was read last, as f32.
@@ -64,11 +64,26 @@ static int64_t choose_block(int64_t run_length) {
 static void read_panel(const weights *w, int64_t panel) {
   int64_t count = w->k * PLUMB_PANEL;
   float *to = w->panel[0];
-  if (w->type == PLUMB_F32)
+  if (!w->halves) {
     memcpy(to, w->data + panel * count * (int64_t)sizeof *to, (size_t)count * sizeof *to);
-  else
-    for (int64_t i = 0; i < count; i++)
-      to[i] = (float)plumb_number_load(w->type, w->data, panel * count + i).real;
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    uint16_t bits;
+    memcpy(&bits, w->data + (panel * count + i) * (int64_t)sizeof bits, sizeof bits);
+    to[i] = w->halves[bits];
+  }
+}
+
+// A table is several times faster than decoding each weight.
+static const float *values_of(plumb_table *known, plumb_type type) {
+  if (type == PLUMB_F32) return NULL;
+  float **values = (float **)plumb_table_at(known, &type, sizeof type);
+  if (*values) return *values;
+  *values = PLUMB_NEW(known->arena, float, UINT16_MAX + 1);
+  for (int bits = 0; bits <= UINT16_MAX; bits++)
+    (*values)[bits] = (float)plumb_number_load(type, &(uint16_t){(uint16_t)bits}, 0).real;
+  return *values;
 }
 
 static float nearest_power_of_two(float x) { return ldexpf(1, ilogbf(x * (float)M_SQRT2)); }
@@ -133,31 +148,29 @@ static bool balance_block(const panel_row *rows, int64_t length, int64_t block,
   // The squares are of numbers near 1, so that they neither overflow nor underflow.
   for (int j = 0; j < PLUMB_PANEL; j++)
     unit[j] = 1 / nearest_power_of_two(fminf(fmaxf(top[j], smallest_scale), largest_scale));
-  float live_rows = 0;
   for (int64_t i = 0; i < length; i++) {
-    live_rows += reciprocals[i] != 0 ? 1 : 0;
     for (int j = 0; j < PLUMB_PANEL; j++) {
       x[i][j] *= unit[j];
       squares[j] += x[i][j] * x[i][j];
     }
   }
 
-  panel_row rms;
-  int tiny[PLUMB_PANEL] = {0}, small[PLUMB_PANEL] = {0};
-  for (int j = 0; j < PLUMB_PANEL; j++) rms[j] = sqrtf(squares[j] / fmaxf(live_rows, 1));
+  panel_row per_small, zeros = {0};
+  for (int j = 0; j < PLUMB_PANEL; j++)
+    per_small[j] = 1 / (small_ratio * sqrtf(fmaxf(squares[j], smallest_scale) / (float)block));
   for (int64_t i = 0; i < length; i++) {
     if (reciprocals[i] == 0) continue;  // The factor makes A's element 0 too.
     for (int j = 0; j < PLUMB_PANEL; j++) {
-      tiny[j] += fabsf(x[i][j]) < tiny_ratio * rms[j];
-      small[j] += fabsf(x[i][j]) < small_ratio * rms[j];
+      float shortfall = 1 - fabsf(x[i][j]) * per_small[j];
+      zeros[j] += shortfall > 0 ? shortfall * shortfall : 0;
     }
   }
 
   bool all_suit = true;
   for (int j = 0; j < PLUMB_PANEL; j++) {
     if (largest[j] == 0) continue;  // Its scale of 0 gives exact zeros.
-    if (top[j] < smallest_scale || top[j] > largest_scale || tiny[j] > MAX_TINY ||
-        (float)small[j] > live_rows / 2 || is_on_grid(rows, length, j, largest[j])) {
+    if (top[j] < smallest_scale || top[j] > largest_scale || zeros[j] > max_zeros ||
+        is_on_grid(rows, length, j, largest[j])) {
       scales[j] = -1;
       all_suit = false;
       continue;
@@ -212,12 +225,17 @@ static MlirValue f32_constant(plumb_builder *b, int rank, const int64_t *sizes, 
   return plumb_constant(b, PLUMB_F32, &shape, data);
 }
 
-static void rewrite(plumb_builder *b, MlirOperation op, void *known) {
+typedef struct memo {
+  plumb_table balances, halves;  // By the weights, and by their type.
+} memo;
+
+static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
+  memo *known = user;
   if (!is_worthwhile(b, op)) return;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1);
   int k_rank = (int)plumb_get_depth(op);
   int64_t k_sizes[PLUMB_RANK_LIMIT];
-  weights w = {.type = plumb_type_of(b, rhs), .k = 1};
+  weights w = {.halves = values_of(&known->halves, plumb_type_of(b, rhs)), .k = 1};
   for (int i = 0; i < k_rank; i++)
     w.k *= k_sizes[i] = plumb_dim_value(plumb_size_of(b, rhs, i + 1));
   w.panels = plumb_dim_value(plumb_size_of(b, rhs, 0));
@@ -226,7 +244,7 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *known) {
   w.blocks_per_run = (w.run_length + w.block - 1) / w.block;
   w.blocks = w.k / w.run_length * w.blocks_per_run;
 
-  balance *found = PLUMB_RECORD_FOR(known, balance, rhs.ptr);
+  balance *found = PLUMB_RECORD_FOR(&known->balances, balance, rhs.ptr);
   if (!found->is_known) {
     plumb_require_memory(b, (size_t)w.k, 2 * sizeof *w.panel);
     plumb_elements elements = plumb_read_constant(b, rhs);
@@ -252,6 +270,6 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *known) {
 }
 
 void plumb_fast_inner_product(plumb_builder *b, MlirOperation function) {
-  plumb_table known = {.arena = b->arena};
+  memo known = {.balances.arena = b->arena, .halves.arena = b->arena};
   plumb_walk(b, function, rewrite, &known);
 }

@@ -19,7 +19,8 @@ static bool suits_copying(plumb_builder *b, MlirOperation op, plumb_dim counter)
 
 static bool suits_unrolling(plumb_builder *b, MlirOperation loop) {
   plumb_dim trips = plumb_get_trips(loop);
-  if (!plumb_dim_is_static(trips) || plumb_dim_value(trips) > MAX_TRIPS || plumb_has_between(loop) ||
+  if (!plumb_dim_is_static(trips) || plumb_dim_value(trips) > MAX_TRIPS ||
+      plumb_has_between(loop) ||
       (size_t)mlirOperationGetNumResults(loop) != plumb_operand_count(loop))
     return false;
   int64_t count = 0;
@@ -41,7 +42,8 @@ static void write_trip(plumb_builder *b, MlirOperation loop, MlirValue *carried)
   MlirBlock body = plumb_body(loop, 0);
   plumb_table copies = {.arena = b->arena};
   for (size_t i = 0; i < plumb_operand_count(loop); i++)
-    *plumb_table_at_pointer(&copies, mlirBlockGetArgument(body, (intptr_t)i).ptr) = (void *)carried[i].ptr;
+    *plumb_table_at_pointer(&copies, mlirBlockGetArgument(body, (intptr_t)i).ptr) =
+        (void *)carried[i].ptr;
   PLUMB_EACH_OP(op, body) {
     plumb_op_kind kind = plumb_kind_of(b, op);
     if (kind == PLUMB_OP_CONSTANT) {
@@ -70,7 +72,8 @@ static void unroll(plumb_builder *b, MlirOperation op, void *unused) {
   size_t count = plumb_operand_count(op);
   MlirValue *carried = PLUMB_NEW(b->arena, MlirValue, count);
   for (size_t i = 0; i < count; i++) carried[i] = plumb_operand(op, i);
-  for (int64_t trip = 0; trip < plumb_dim_value(plumb_get_trips(op)); trip++) write_trip(b, op, carried);
+  for (int64_t trip = 0; trip < plumb_dim_value(plumb_get_trips(op)); trip++)
+    write_trip(b, op, carried);
   for (size_t i = 0; i < count; i++)
     mlirValueReplaceAllUsesOfWith(mlirOperationGetResult(op, (intptr_t)i), carried[i]);
   mlirOperationDestroy(op);

@@ -122,7 +122,7 @@ static MlirValue split_k(plumb_builder *b, MlirValue lhs, MlirValue rhs, int64_t
 }
 
 // Whether the rows may be few or many, and the right operand is a large input, such as a database
-// of embeddings. Packing that is a copy in any case, so nothing is lost if a branch does it.
+// of embeddings. Packing that is a copy in any case, which the branch for many rows can make.
 static bool suits_branch(plumb_builder *b, MlirOperation op, plumb_dim rows) {
   MlirValue rhs = plumb_operand(op, 1);
   return !plumb_dim_has_typical_size(rows) && plumb_dim_range(rows).low <= MAX_ROWS &&
@@ -140,6 +140,7 @@ static MlirValue by_rows(plumb_builder *b, MlirOperation op, plumb_dim rows, int
   if (few > MAX_ROWS) return plumb_result(plumb_clone(b, op, operands));
   bool reduces_columns = has_run(b, operands[1], plumb_axis(1), 1);
   if (!reduces_columns) few = MAX_ROWS;
+  if (plumb_dim_range(rows).low > few) return by_rows(b, op, rows, few * MAX_ROWS);
   plumb_region branch = plumb_if_begin(b, plumb_dim_less(rows, plumb_dim_of(b, few + 1)));
   plumb_shape flat = {2, {rows, plumb_size_of(b, operands[0], -1)}};
   MlirValue x = plumb_reshape(b, operands[0], &flat);

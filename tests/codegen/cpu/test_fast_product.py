@@ -32,7 +32,7 @@ def matmuls(*weights):
 def hard_rows(k, rows=13):
     samples = hard_inputs(k, rows)
     rng = np.random.default_rng(k)
-    for count in (8, 19, 21, 30):  # On either side of the guard, in one block.
+    for count in (8, 31, 33, 40):  # On either side of the guard, in one block.
         positions = np.arange(k)[:, None] - rng.integers(60, size=rows)
         samples[f"{count} equal neighbours"] = positions // count == 0
     samples["an outlier in every block"] = (
@@ -63,12 +63,12 @@ def unusual_weights(k, n):
     return {
         "a sparse column": dense * ((columns != 5) | (rng.random((k, n)) < 0.1)),
         "a band of zeros": dense * ((columns != 5) | (rows // 30 != 1)),
-        "a narrow band of zeros": dense * (rows // 8 != columns % 30),
+        "a narrow band of zeros": dense * (rows // 5 != columns % 50),
         "a weak band": dense * np.where((columns == 40) & (rows < 100), 1e-4, 1),
         "columns and rows of zeros": dense * (columns % 9 > 0) * (rows % 3 > 0),
         "positive": abs(dense),
         "heavy tails": dense * np.exp(rng.standard_normal((k, n)) / 2),
-        "an outlier in each column": np.where(rows == columns, 4, dense),
+        "an outlier in each column": np.where(rows == columns, 1.1, dense),
         "an outlier": np.where((rows == 7) & (columns == 9), 1e4, dense),
         "rows orders apart": dense * 10 ** rng.uniform(-20, 0, (k, 1)),
         "columns orders apart": dense * 10 ** rng.uniform(-24, 3, n),
@@ -88,6 +88,18 @@ def test_unusual_weights(plumb):
     names, x = hard_rows(256, 5)
     for (kind, w), y in zip(kinds.items(), plumb.evaluate(model, [x], *FAST), strict=True):
         assert_follows_own_terms(y, np.matmul, x, w, [f"{kind}, {name}" for name in names])
+
+
+def test_rows_that_meet_only_a_band_of_weak_weights(plumb):
+    """Eight columns have such a band, on either side of what their test allows."""
+    w, rng = random_floats(256, 768), np.random.default_rng(0)
+    for i, (zeros, size) in enumerate([(9, 0.02), (0, 0.02), (12, 0.05), (5, 0.04)] * 2):
+        w[100:134, 32 * i] = np.where(np.arange(34) < zeros, 0, size * rng.choice([-1, 1], 34))
+    x = np.zeros((1, 300, 256), np.float32)
+    x[..., 100:134] = rng.uniform(0.9, 1.1, (300, 34))
+    model = matmuls(w)
+    assert "balance_blocks" in plumb.emit(model, "dispatch", *FAST)
+    assert_follows_own_terms(plumb.evaluate(model, [x], *FAST)[0], np.matmul, x, w, ["the band"])
 
 
 def test_ordinary_rows_are_fast_and_as_accurate_as_a_naive_sum(plumb):

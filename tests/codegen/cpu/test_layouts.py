@@ -4,6 +4,8 @@ The sizes leave a remainder of every vector, chunk and block. In the dynamic mod
 are shorter than one vector, or than one group of neighbours.
 """
 
+import re
+
 import numpy as np
 import pytest
 from onnx_cases import check_lines, model_of, random_bytes, random_inputs
@@ -99,6 +101,18 @@ def test_any_number_of_rows_by_a_large_input(plumb):
     lines = "_y = MatMul(a, b)  y = Relu(_y)  _t = Transpose(c)  z = MatMul(a, _t)"
     model = model_of(lines, runs[0], shapes={"a": [1, "m", "k"], "b": ["k", "n"], "c": ["n", "k"]})
     assert plumb.emit(model, "dispatch").count("plumb_dispatch.if") == 3
+    plumb.check(model, *(list(run.values()) for run in runs), flags=["--cpu=host"], atol=1e-4)
+
+
+@pytest.mark.parametrize("least", [2, 8])
+def test_rows_that_are_never_single_by_a_large_input(plumb, least):
+    runs = [random_inputs(first=(least, 256), a=(m, 256), b=(256, 256)) for m in (3, 0, 20)]
+    lines = "_rows = Concat<axis = 0>(first, a)  y = MatMul(_rows, b)"
+    model = model_of(lines, runs[0], shapes={"a": ["m", 256]})
+    # The matmul in the last branch stores straight into the result.
+    text = plumb.emit(model, "dispatch")
+    result = re.search(r'(%\d+) = plumb_dispatch.buffer "result"', text)[1]
+    assert re.search(rf'launch "contract_\d+"\(.*{result}\)', text)
     plumb.check(model, *(list(run.values()) for run in runs), flags=["--cpu=host"], atol=1e-4)
 
 

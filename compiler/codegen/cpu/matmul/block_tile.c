@@ -230,7 +230,8 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
       MlirValue q = load(m, a[r], step * PLUMB_LANE_BYTES, PLUMB_I32, 0);
       q = bitcast(m, plumb_code_splat(c, q, m->lanes), PLUMB_I8);
       for (int v = 0; v < vectors; v++)
-        dots[r][v] = plumb_pinned(m->c, m->microkernel, add_dots(m, step ? dots[r][v] : zero, values[v], q));
+        dots[r][v] =
+            plumb_pinned(m->c, m->microkernel, add_dots(m, step ? dots[r][v] : zero, values[v], q));
     }
   }
 
@@ -244,7 +245,8 @@ static void multiply_block(const block_matmul *m, const block_tile *t, MlirValue
   for (int r = 0; r < t->mr; r++) {
     MlirValue scale = load(m, a[r], m->block + PLUMB_INT8_SCALE_OFFSET, PLUMB_F32, 0);
     MlirValue sum = load(m, a[r], m->block + PLUMB_INT8_SUM_OFFSET, PLUMB_F32, 0);
-    if (corrections[0].ptr) sum = plumb_pinned(m->c, m->microkernel, plumb_code_splat(c, sum, m->lanes));
+    if (corrections[0].ptr)
+      sum = plumb_pinned(m->c, m->microkernel, plumb_code_splat(c, sum, m->lanes));
     for (int v = 0; v < vectors; v++) {
       MlirValue x = sums_in_i16(m) ? widen_pairs(m, dots[r][v]) : dots[r][v];
       x = plumb_code_convert(c, "arith.sitofp", x, plumb_stored_type(c, PLUMB_F32));

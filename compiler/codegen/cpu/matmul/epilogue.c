@@ -17,7 +17,9 @@ bool plumb_may_overrun(const matmul *m) {
 bool plumb_suits_register_epilogue(const matmul *m) {
   const plumb_fused *body = &m->kernel->e.body;
   plumb_dim columns = body->space.dims[m->n_axis];
-  if (!plumb_dim_is(m->tiling.kc_blocks, 1) || (!plumb_may_overrun(m) && !plumb_dim_is_static(columns))) return false;
+  if (!plumb_dim_is(m->tiling.kc_blocks, 1) ||
+      (!plumb_may_overrun(m) && !plumb_dim_is_static(columns)))
+    return false;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[m->n_axis];
     if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return false;
@@ -35,7 +37,9 @@ void plumb_emit_tile_epilogue(const matmul *m, const tile *t) {
       int lanes = v == t->vectors - 1 ? m->tiling.lanes - t->spare_lanes : m->tiling.lanes;
       MlirValue sums = t->acc[r * t->vectors + v];
       at = plumb_vectorize(e, &at, m->n_axis, lanes > 1 ? lanes : 0, (MlirValue){0});
-      at.values[e->body.root] = lanes == m->tiling.lanes ? sums : lanes > 1 ? plumb_code_slice(m->c, sums, 0, lanes) : plumb_code_extract(m->c, sums, 0);
+      at.values[e->body.root] = lanes == m->tiling.lanes ? sums
+                                : lanes > 1              ? plumb_code_slice(m->c, sums, 0, lanes)
+                                                         : plumb_code_extract(m->c, sums, 0);
       plumb_store_at(e, &at, e->body.result);
     }
   }

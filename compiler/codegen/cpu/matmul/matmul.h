@@ -25,7 +25,8 @@
 // compiling, and any other B by an earlier kernel. A is not packed, so a *row panel* is only a
 // range of rows. A's elements are broadcast from where they lie, so M and K may each be several
 // axes of any view. That makes a convolution a matmul over a view of sliding windows, with no
-// im2col copy. For int8, i16 and bf16, the packing pass gives A's last axis of K a stride of 1.
+// im2col copy. For int8, i16 and bf16, the packing pass also asks for A's last axis of K to be
+// adjacent.
 //
 // KR is the number of A's elements that fill one 32-bit SIMD lane: 4 for int8, 2 for i16 and bf16,
 // and else 1. Those elements are a *k-group*. K, KC and offsets into B count steps of one k-group.

@@ -5,8 +5,7 @@
 //   MR, NR  are the microkernel's. For an M of 1 or 2 the tile is 2 rows by up to 4 vectors, and
 //           where a small N narrows the tile it has 8 rows.
 //   KC      is at most 2 KiB of a row of A as it is multiplied (512 f32), so that A[MR, KC] stays
-//   in
-//           L1. It is 128 where B is dequantised. A static K is cut evenly.
+//           in L1. It is 128 where B is dequantised. A static K is cut evenly.
 //   NC      starts at up to 64 columns if B is *streamed*, and else at up to 256. B is streamed if
 //           it is copied to scratch, or if it exceeds half of L2 and K is not very short.
 //   MC      starts at up to 24 row panels. MC and then NC are halved until there are 32 tasks, or

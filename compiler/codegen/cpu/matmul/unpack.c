@@ -38,7 +38,7 @@ matmul plumb_unpacked_matmul(const matmul *m) {
   unpacked.a.strides[unpacked.a.shape.rank - 1] = plumb_dim_of(b, 1);
   unpacked.a_row_pitch = a_row_pitch(m) * unpacked.kr;
   unpacked.tiling.kc_axis = 0;
-  // Of the last block's length it is known only that it is even.
+  // The loop has no remainder, and the last block's length is known only to be even.
   unpacked.tiling.unroll = m->tiling.unroll > 1 ? 2 : 1;
   unpacked.tiling.k = (plumb_view){{1, {plumb_dim_of(b, m->unpack_factor * block_steps(m))}},
                                    {plumb_dim_of(b, unpacked.kr)}};
