@@ -11,8 +11,9 @@
 #include "codegen/cpu/emitters.h"
 #include "codegen/element/apply.h"
 
-// A chunk is in rows. At this size it reads whole cache lines in runs that prefetchers follow.
-enum { CHUNK = 256, INTERLEAVED_ROWS = 4, MIN_VECTOR_ROWS = 4 };
+// A chunk is in rows, and at each position is a page of f32. Two threads that shared a page would
+// prefetch each other's cache lines, and be slower than one.
+enum { CHUNK = 1024, INTERLEAVED_ROWS = 4, MIN_VECTOR_ROWS = 4 };
 // A rough count of instructions for each step, which only decides the size of a task.
 enum { STEP_COST = 4 };
 
