@@ -46,6 +46,18 @@ def test_linked_kernels_run_with_no_executable_mapping(plumb):
     }
 
 
+def test_variants_that_share_an_image_are_linked_once(plumb):
+    """The weights suit the fast inner product, so Zen has a variant of its own."""
+    graph = "g (float[48,192] x) => (float[48,192] y) { y = MatMul(x, w) }"
+    model, inputs = parse(graph, {"w": random_floats(192, 192) / 16}), [random_floats(48, 192)]
+    expected = onnx_runtime(model, inputs)
+    kernels = emit(plumb, model, "object")
+    assert_close(run_linked(plumb, HOST, kernels, inputs, expected), expected)
+    dump = json.loads(plumb.succeed("dump-module", plumb.compile(model), "--json"))
+    images = {v["name"].removesuffix("+zen"): v["code_bytes"] for v in dump["variants"]}
+    assert kernels.stat().st_size < sum(images.values()) + min(images.values())
+
+
 def test_an_ordinary_module_does_map_its_code(plumb):
     program = link_kernels(plumb, HOST, None)
     done = run_raw(plumb, HOST, program, plumb.compile(NEGATION), [random_floats(4)])
