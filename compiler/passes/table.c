@@ -132,6 +132,8 @@ const plumb_pass_info plumb_passes[] = {
      "fuse operations into kernels, and write the program that launches them", .is_required = true},
     {"stage-loops", PLUMB_STAGE_KERNELS, plumb_stage_loops,
      "move a counted loop of small launches into one kernel, which one thread runs"},
+    {"stage-padding", PLUMB_STAGE_KERNELS, plumb_stage_padding,
+     "pad one plane at a time in scratch, for a pooling or a depthwise convolution"},
     {"stage-rows", PLUMB_STAGE_KERNELS, plumb_stage_rows,
      "join neighbouring launches that work on the same rows into one kernel of several stages"},
     {"hoist-halo-fills", PLUMB_STAGE_KERNELS, plumb_hoist_halo_fills,

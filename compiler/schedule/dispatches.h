@@ -18,6 +18,8 @@ MlirModule plumb_form_dispatches(plumb_builder *b, MlirModule tensors,
 
 // Joins neighbouring launches that work on the same rows. It must run before memory is planned.
 void plumb_stage_rows(plumb_builder *b, MlirOperation dispatches);
+// Joins a padded copy and the reduction of its windows, for a CPU.
+void plumb_stage_padding(plumb_builder *b, MlirOperation dispatches);
 // Moves loops of small launches into kernels, for a CPU. It runs before plumb_stage_rows.
 void plumb_stage_loops(plumb_builder *b, MlirOperation dispatches);
 

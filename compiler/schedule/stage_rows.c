@@ -30,14 +30,14 @@ int plumb_first_space_axis(plumb_builder *b, MlirOperation op) {
   return is_table ? (int)plumb_operand_count(user) - 1 : 0;
 }
 
-// False if the operation is no launch of a kernel that can be a stage.
-static bool read_stage(plumb_stager *s, MlirOperation launch, plumb_stage *out) {
+bool plumb_read_stage(plumb_stager *s, MlirOperation launch, plumb_stage *out) {
   plumb_builder *b = s->b;
   if (plumb_kind_of(b, launch) != PLUMB_DISPATCH_LAUNCH || plumb_has_arguments(launch))
     return false;
   MlirOperation kernel = plumb_kernel_launched_by(s, launch);
   const char *root = plumb_get_root(kernel);
-  if (strcmp(root, "map") != 0 && strcmp(root, "reduce") != 0 && strcmp(root, "quantize") != 0)
+  if (strcmp(root, "map") != 0 && strcmp(root, "reduce") != 0 && strcmp(root, "quantize") != 0 &&
+      strcmp(root, "halo") != 0)
     return false;
   *out = (plumb_stage){.launch = launch, .kernel = kernel};
   PLUMB_EACH_OP(op, plumb_body(kernel, 0)) {
@@ -109,9 +109,8 @@ plumb_view plumb_dense_rows(plumb_builder *b, const plumb_shape *rows, plumb_dim
   return view;
 }
 
-// Whether each row of the access stays within the same row of such a buffer.
-static bool stays_in_row(plumb_builder *b, const plumb_stage_access *a, plumb_axes outer,
-                         const plumb_shape *rows, plumb_dim size) {
+bool plumb_stays_in_row(plumb_builder *b, const plumb_stage_access *a, plumb_axes outer,
+                        const plumb_shape *rows, plumb_dim size) {
   plumb_view wanted = plumb_dense_rows(b, rows, size), across = plumb_view_along(&a->view, outer);
   for (int i = 0; i < rows->rank; i++)
     if (across.strides[i] != wanted.strides[i]) return false;
@@ -144,7 +143,8 @@ static bool can_be_local(plumb_builder *b, const plumb_chain *c, plumb_local *x)
       const plumb_stage_access *a = &each->accesses.items[i];
       if (a->buffer.ptr != x->buffer.ptr) continue;
       uses++;
-      if (!stays_in_row(b, a, outer, &c->rows, x->size) || a->is_store == (written == x->size))
+      if (!plumb_stays_in_row(b, a, outer, &c->rows, x->size) ||
+          a->is_store == (written == x->size))
         return false;
       if (a->is_store)
         written = plumb_dim_add(written, plumb_shape_product(&b->symbols, &a->view.shape, ~outer));
@@ -223,8 +223,10 @@ static bool shares_a_buffer(const plumb_stage *earlier, size_t count, const plum
 static MlirOperation join_from(plumb_stager *s, MlirOperation op) {
   plumb_stage stages[PLUMB_MAX_STAGES];
   plumb_chain c = {.stages = stages};
-  for (MlirOperation next = op; c.count < PLUMB_MAX_STAGES && read_stage(s, next, &stages[c.count]);
+  for (MlirOperation next = op;
+       c.count < PLUMB_MAX_STAGES && plumb_read_stage(s, next, &stages[c.count]);
        next = mlirOperationGetNextInBlock(next)) {
+    if (strcmp(plumb_get_root(stages[c.count].kernel), "halo") == 0) break;
     if (c.count && !shares_a_buffer(stages, c.count, &stages[c.count])) break;
     c.count++;
   }
@@ -235,16 +237,6 @@ static MlirOperation join_from(plumb_stager *s, MlirOperation op) {
   return after;
 }
 
-static void stage_block(plumb_stager *s, MlirBlock block) {
-  for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr; op = join_from(s, op))
-    for (int region = 0; region < plumb_region_count(op); region++)
-      stage_block(s, plumb_body(op, region));
-}
-
 void plumb_stage_rows(plumb_builder *b, MlirOperation dispatches) {
-  plumb_stager s = plumb_begin_staging(b, dispatches);
-  PLUMB_EACH_OP(op, plumb_body(dispatches, 0)) {
-    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_PROGRAM) stage_block(&s, plumb_body(op, 0));
-  }
-  plumb_end_staging(b, dispatches);
+  plumb_stage_launches(b, dispatches, join_from);
 }

@@ -49,7 +49,9 @@ static const char *label_for(plumb_stager *s, MlirOperation kernel) {
   if (*label) {
     mlirOperationDestroy(kernel);
   } else {
-    *label = plumb_format(s->b->arena, "%s_%zu", plumb_get_root(kernel), s->kernel_count++);
+    // An earlier pass has erased kernels, so the next number may be in use.
+    do *label = plumb_format(s->b->arena, "%s_%zu", plumb_get_root(kernel), s->kernel_count++);
+    while (*plumb_table_at_string(&s->kernels, *label));
     plumb_set_label(kernel, *label);
     *plumb_table_at_string(&s->kernels, *label) = kernel.ptr;
   }
@@ -88,4 +90,19 @@ void plumb_end_staging(plumb_builder *b, MlirOperation dispatches) {
         !*plumb_table_at_string(&launched, plumb_get_label(op)))
       mlirOperationDestroy(op);
   }
+}
+
+static void stage_block(plumb_stager *s, MlirBlock block, plumb_joiner *join_from) {
+  for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr; op = join_from(s, op))
+    for (int region = 0; region < plumb_region_count(op); region++)
+      stage_block(s, plumb_body(op, region), join_from);
+}
+
+void plumb_stage_launches(plumb_builder *b, MlirOperation dispatches, plumb_joiner *join_from) {
+  plumb_stager s = plumb_begin_staging(b, dispatches);
+  PLUMB_EACH_OP(op, plumb_body(dispatches, 0)) {
+    if (plumb_kind_of(b, op) == PLUMB_DISPATCH_PROGRAM)
+      stage_block(&s, plumb_body(op, 0), join_from);
+  }
+  plumb_end_staging(b, dispatches);
 }

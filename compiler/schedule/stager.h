@@ -1,5 +1,5 @@
-// stager.h: joins launches into staged kernels. stage_rows.c chooses a chain of launches, which
-// write_stages.c joins. stage_loops.c joins the launches of a loop.
+// stager.h: joins launches into staged kernels. stage_rows.c and stage_padding.c choose chains of
+// launches, which write_stages.c joins. stage_loops.c joins the launches of a loop.
 #ifndef PLUMB_SCHEDULE_STAGER_H
 #define PLUMB_SCHEDULE_STAGER_H
 
@@ -70,7 +70,16 @@ void plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
                                 const plumb_stage_bindings *bindings);
 void plumb_end_staging(plumb_builder *b, MlirOperation dispatches);  // Erases the unused kernels.
 
+// Joins the launches that begin at `op`, if they suit, and returns the operation to go on from.
+typedef MlirOperation plumb_joiner(plumb_stager *s, MlirOperation op);
+void plumb_stage_launches(plumb_builder *b, MlirOperation dispatches, plumb_joiner *join_from);
+
 // stage_rows.c
+// False if the operation is no launch of a kernel that can be a stage.
+bool plumb_read_stage(plumb_stager *s, MlirOperation launch, plumb_stage *out);
+// Whether each row of the access stays within the same row of a buffer whose rows are dense.
+bool plumb_stays_in_row(plumb_builder *b, const plumb_stage_access *a, plumb_axes outer,
+                        const plumb_shape *rows, plumb_dim size);
 // The axis of an operation's result at which the iteration space begins. A gather's table has the
 // axes that it indexes before that.
 int plumb_first_space_axis(plumb_builder *b, MlirOperation op);

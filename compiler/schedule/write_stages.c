@@ -55,6 +55,13 @@ static void write_stage(writer *w, const plumb_stage *each) {
       mlirValueSetType(plumb_result(op),
                        plumb_tensor_type(b, plumb_type_of(b, plumb_result(old)), &shape));
     }
+    if (plumb_has_inside(old)) {
+      plumb_dims box = plumb_get_inside(old);
+      plumb_dim inside[PLUMB_RANK_LIMIT];
+      for (size_t i = 0; i < box.count; i++)
+        inside[i] = outer & plumb_axis((int)i) ? plumb_dim_of(b, 1) : box.items[i];
+      plumb_set_inside(b, op, box.count, inside);
+    }
     if (plumb_has_pointer(old) || plumb_kind_of(b, old) == PLUMB_DISPATCH_INDEX)
       confine_access(w, each, old, op, outer);
   }

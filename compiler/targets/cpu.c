@@ -72,7 +72,13 @@ static const plumb_pipeline_step tensor_passes[] = {
 };
 
 static const plumb_pipeline_step dispatch_passes[] = {
-    {"form-dispatches"}, {"stage-loops"}, {"stage-rows"}, {"plan-memory"}, {"insert-barriers"}, {0},
+    {"form-dispatches"},
+    {"stage-loops"},
+    {"stage-padding"},
+    {"stage-rows"},
+    {"plan-memory"},
+    {"insert-barriers"},
+    {0},
 };
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,

@@ -46,7 +46,8 @@ void plumb_emit_staged_rows(plumb_cpu_kernel *k) {
     if (plumb_kind_of(b, op) != PLUMB_DISPATCH_STORE) continue;
     k->e.body = plumb_read_body(b, op);
     k->call.scratch = plumb_dim_of(b, 0);
-    if (k->e.body.root < 0) plumb_emit_map(k);
+    if (plumb_has_inside(op)) plumb_emit_halo(k);
+    else if (k->e.body.root < 0) plumb_emit_map(k);
     else if (plumb_root_of(&k->e.body)->kind == PLUMB_OP_REDUCE) plumb_emit_reduce(k);
     else if (plumb_root_of(&k->e.body)->kind == PLUMB_OP_SCATTER) plumb_emit_scatter(k);
     else plumb_emit_quantize(k);

@@ -94,6 +94,21 @@ def test_a_thin_matmul_of_dynamic_sizes(plumb, check):
     check("y = MatMul(a, b)", *runs, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)",
+        "_y = Conv<group = 40, pads = [2, 0, 1, 3]>(x, w, bias)  y = Relu(_y)",
+    ],
+)
+def test_planes_that_are_padded_one_at_a_time(plumb, line):
+    runs = [random_inputs(x=(n, 40, 45, 39)) for n in (2, 1, 0)]
+    weights = random_inputs(w=(40, 1, 3, 3), bias=(40,)) if "Conv" in line else {}
+    model = model_of(line, runs[0], weights=weights, shapes={"x": ["n", 40, 45, 39]})
+    assert "staged_rows" in plumb.emit(model, "dispatch")
+    plumb.check(model, *([run["x"]] for run in runs), flags=["--cpu=host"], atol=1e-4)
+
+
 def test_any_number_of_rows_by_a_large_input(plumb):
     """One row, a few and many each have a kernel, for either layout of the right operand."""
     sizes = [(1, 301, 70), (1, 5, 3), (0, 40, 9), (2, 33, 600), (8, 64, 50), (9, 70, 31), (1, 0, 4)]
