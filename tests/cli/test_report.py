@@ -22,7 +22,9 @@ def summary_of(plumb, lines, inputs, weights=None, *flags):
 def test_work_and_memory(plumb):
     weights = {"w": random_floats(500, 800), "v": random_floats(800, 160)}
     lines = "_h = MatMul(x, w)  y = MatMul(_h, v)"
-    summary = summary_of(plumb, lines, {"x": random_floats(100, 500)}, weights)
+    # On some hosts the fast inner product would add a launch and a temporary.
+    flags = "--cpu=host", "--disable-pass=fast-inner-product"
+    summary = summary_of(plumb, lines, {"x": random_floats(100, 500)}, weights, *flags)
     launches, gflop, _, share = re.search(r"matmul and convolution(.*)", summary)[1].split()
     assert (launches, share) == ("2", "100%")
     assert float(gflop) == 2 * 100 * (500 * 800 + 800 * 160) / 1e9
