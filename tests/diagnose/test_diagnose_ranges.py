@@ -24,12 +24,14 @@ class Masked:
         self.model = named(lines, {"x": X}, {**self.weights, "mask": self.mask})
 
     def compute(self, dtype=np.float32):
+        """Sums are in f64, since on some hosts NumPy's f32 sums have exactly Plumb's bits."""
+
         def rounded(x):
             return x.astype(dtype).astype(np.float32)
 
         y = X
         for weight in self.weights.values():
-            y = rounded(rounded(y) @ rounded(weight))
+            y = rounded(rounded(y).astype(np.float64) @ rounded(weight))
         return rounded(y + rounded(self.mask))
 
 
@@ -51,9 +53,8 @@ def test_mask_excuses_nothing_else(plumb, depth, mask, where):
 
 def test_tolerance_on_offer_leaves_masks_out(plumb):
     net = Masked(2)
-    y = net.compute(np.float64)
+    y = net.compute()
     y = np.where(net.kept, y, np.nextafter(y, 0))
-    y[0, 1] = np.nextafter(y[0, 1], 0)
     found = diagnose(plumb, net.model, [X], [y], "--expected_f32_threshold=0")
     assert found["verdict"] == "rounding" and found["tolerance"] < 1e-5
     offer = f"--expected_f32_threshold={found['tolerance']}"
