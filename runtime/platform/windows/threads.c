@@ -82,6 +82,11 @@ static bool is_allowed(const PROCESSOR_RELATIONSHIP *core) {
   return count && core->GroupMask[0].Mask & allowed;
 }
 
+// The member `EfficiencyClass`, which follows `Flags`. Some of MinGW's headers do not name it.
+static BYTE efficiency_class(const PROCESSOR_RELATIONSHIP *core) {
+  return ((const BYTE *)core)[sizeof core->Flags];
+}
+
 // The cores of the highest efficiency class, which are the fastest.
 size_t plumb_os_cores(void) {
   DWORD size = 0;
@@ -94,9 +99,10 @@ size_t plumb_os_cores(void) {
   for (DWORD at = 0; at < size;) {
     const SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX *part = (void *)(parts + at);
     at += part->Size;
-    if (part->Processor.EfficiencyClass < fastest || !is_allowed(&part->Processor)) continue;
-    cores = part->Processor.EfficiencyClass > fastest ? 1 : cores + 1;
-    fastest = part->Processor.EfficiencyClass;
+    BYTE speed = efficiency_class(&part->Processor);
+    if (speed < fastest || !is_allowed(&part->Processor)) continue;
+    cores = speed > fastest ? 1 : cores + 1;
+    fastest = speed;
   }
   free(parts);
   return cores ? cores : 1;
