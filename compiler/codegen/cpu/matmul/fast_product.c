@@ -13,7 +13,7 @@
 //             acc += (A[k] + B[k + 1]) * (A[k + 1] + B[k])
 //             acc += A[k + 2] * B[k + 2]
 //           partial += acc * the row's scale * the column's scale
-//         for each 4 rows that failed, or of all rows if a column did
+//         for each MR rows that failed, or of all rows if a column did
 //           partial += A * B, as they are stored
 //     C[MC, NC] = epilogue(partial)
 //
@@ -284,13 +284,19 @@ static void emit_fast_tile(const block_state *s, int mr, MlirValue first, b_pref
   }
 }
 
+// How many tiles of MR rows leave no more of `rows` than a short tile takes.
+static MlirValue full_tiles(const matmul *m, MlirValue rows) {
+  int mr = m->tiling.mr;
+  return plumb_code_quotient(m->c, plumb_code_plus(m->c, rows, mr - SHORT_MR - 1), index_of(m, mr));
+}
+
 // Loops over the rows that passed. A short tile takes the last few.
 static void emit_fast_tiles(const block_state *s, MlirValue to_next_b) {
   const matmul *m = s->m;
   plumb_code *c = m->c;
   int mr = m->tiling.mr;
   MlirValue step = index_of(m, mr);
-  MlirValue tiles = plumb_code_quotient(c, plumb_code_plus(c, s->passed, SHORT_MR - 1), step);
+  MlirValue tiles = full_tiles(m, s->passed);
   MlirValue iterations = plumb_code_times(c, tiles, s->length / PLUMB_PAIR_PERIOD);
   iterations = plumb_code_max(c, iterations, index_of(m, 1));
   MlirValue stride = plumb_code_plus(c, iterations, s->length * PLUMB_PANEL - 1);
@@ -307,23 +313,16 @@ static void emit_fast_tiles(const block_state *s, MlirValue to_next_b) {
   plumb_code_end(c, &rest);
 }
 
-// Multiplies the rows from `begin` in the list by the tile's columns, as both are stored.
-static void emit_plain_tiles(const block_state *s, MlirValue begin, MlirValue to_next_b) {
+// Multiplies `mr` rows from `first` in the list by the tile's columns, as both are stored.
+static void emit_plain_tile(const block_state *s, int mr, MlirValue first, const row_panel *panel) {
   const matmul *m = s->m;
   plumb_code *c = m->c;
-  row_panel panel = s->panel;
-  MlirValue step = index_of(m, SHORT_MR);
-  MlirValue all_tiles = plumb_code_quotient(c, plumb_code_plus(c, s->rows, SHORT_MR - 1), step);
-  MlirValue share = plumb_divide_prefetches(m, &panel, all_tiles);
-  plumb_scope loop = plumb_code_for(c, begin, s->rows, step, 0, NULL);
-  MlirValue shares_before = plumb_code_mul(c, plumb_code_quotient(c, loop.index, step), share);
-  panel.prefetch_offset = plumb_code_add(c, to_next_b, shares_before);
-  tile t = {.mr = SHORT_MR, .vectors = m->tiling.nr_vectors};
-  MlirValue entry = plumb_code_plus(c, loop.index, list_length(m));
+  tile t = {.mr = mr, .vectors = m->tiling.nr_vectors};
+  MlirValue entry = plumb_code_plus(c, first, list_length(m));
   for (int v = 0; v < t.vectors; v++) t.b[v] = s->b[v];
-  for (int r = 0; r < t.mr; r++) t.a[r] = a_at(m, s->panel.a, read_entry(s, entry, r, OF_A));
-  plumb_accumulate_tile(m, &panel, &t);
-  for (int r = 0; r < t.mr; r++) {
+  for (int r = 0; r < mr; r++) t.a[r] = a_at(m, panel->a, read_entry(s, entry, r, OF_A));
+  plumb_accumulate_tile(m, panel, &t);
+  for (int r = 0; r < mr; r++) {
     MlirValue partials = partials_of(s, entry, r);
     for (int v = 0; v < t.vectors; v++) {
       MlirValue at = index_of(m, (int64_t)v * m->tiling.lanes),
@@ -331,7 +330,27 @@ static void emit_plain_tiles(const block_state *s, MlirValue begin, MlirValue to
       store(m, partials, at, plumb_code_add(c, earlier, t.acc[r * t.vectors + v]));
     }
   }
+}
+
+// Loops over the rows from `begin` in the list. A short tile takes the last few.
+static void emit_plain_tiles(const block_state *s, MlirValue begin, MlirValue to_next_b) {
+  const matmul *m = s->m;
+  plumb_code *c = m->c;
+  row_panel panel = s->panel;
+  MlirValue step = index_of(m, m->tiling.mr);
+  MlirValue all_tiles = plumb_code_max(c, full_tiles(m, s->rows), index_of(m, 1));
+  MlirValue share = plumb_divide_prefetches(m, &panel, all_tiles);
+  MlirValue end = plumb_code_mul(c, full_tiles(m, plumb_code_sub(c, s->rows, begin)), step);
+  end = plumb_code_add(c, begin, end);
+  plumb_scope loop = plumb_code_for(c, begin, end, step, 0, NULL);
+  MlirValue shares_before = plumb_code_mul(c, plumb_code_quotient(c, loop.index, step), share);
+  panel.prefetch_offset = plumb_code_add(c, to_next_b, shares_before);
+  emit_plain_tile(s, m->tiling.mr, loop.index, &panel);
   plumb_code_end(c, &loop);
+  plumb_scope rest = plumb_code_if(c, plumb_code_less(c, end, s->rows), 0, NULL);
+  panel.prefetch_offset = to_next_b;
+  emit_plain_tile(s, SHORT_MR, end, &panel);
+  plumb_code_end(c, &rest);
 }
 
 // A pointer to the part of an operand that belongs to block `number`. All three are dense.
