@@ -58,10 +58,10 @@ void plumb_emit_panel_epilogue(const matmul *m, const row_panel *panel) {
   MlirValue partials = acc_at(m, panel->partials, plumb_code_sub(c, start, panel->columns.begin));
   plumb_hoist(&k->e, &row, k->e.body.result, plumb_axis(m->n_axis));
   int lanes = plumb_interleaved_lanes(k, m->tiling.lanes, k->e.body.result, m->n_axis);
-  // Vectors must divide NC, unless this is the only task along N and its tail has an exact length.
+  // Vectors must divide a task, unless it is the only one along N and its tail has an exact length.
   bool is_exact =
       plumb_dim_is(m->tiling.n_blocks, 1) && plumb_dim_is_static(k->e.body.space.dims[m->n_axis]);
-  while (!is_exact && m->tiling.nc % lanes) lanes /= 2;
+  while (!is_exact && m->tiling.task_columns % lanes) lanes /= 2;
   plumb_sweep sweep = plumb_sweep_over(&row, panel->columns, lanes, 0, NULL);
   while (plumb_sweep_next(k, &sweep)) {
     plumb_lanes run = plumb_cpu_contiguous(k, sweep.index, sweep.point.lanes);

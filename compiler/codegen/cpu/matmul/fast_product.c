@@ -1,8 +1,7 @@
 // fast_product.c: the matmul by Winograd's fast inner product, which ir/encoding/balanced_blocks.h
 // explains. Its tasks and its epilogue are those of matmul.h.
 //
-//   for each task (MC rows by NC columns)                  threads take these
-//     partial[MC][NC] = 0
+//   for each task (MC rows by up to NC columns)            threads take these
 //     for each balanced block of K
 //       list the rows that passed their test, and then those that failed
 //       for each NR columns
@@ -38,6 +37,7 @@ typedef struct block_state {
   // Each block sets these.
   row_panel panel;
   MlirValue balanced_a, reciprocals, columns;  // Pointers to the block's part of each operand.
+  MlirValue follows_another;  // A mask that is false in the first block, and null if it is the only one.
   MlirValue passed;                            // How many rows did.
   // Each tile of columns sets these.
   MlirValue first_column;
@@ -116,6 +116,15 @@ static MlirValue partials_of(const block_state *s, MlirValue entry, int shift) {
   MlirValue column = plumb_code_sub(s->m->c, s->first_column, s->panel.columns.begin);
   MlirValue first = acc_at(s->m, s->m->partials_base, column);
   return acc_at(s->m, first, read_entry(s, entry, shift, OF_PARTIALS));
+}
+
+// One vector of the partial sums of the blocks before this one.
+static MlirValue earlier_sum(const block_state *s, MlirValue partials, MlirValue at) {
+  const matmul *m = s->m;
+  if (!s->follows_another.ptr) return plumb_code_splat(m->c, zero_of(m), m->tiling.lanes);
+  plumb_lanes run = plumb_cpu_contiguous(m->kernel, at, m->tiling.lanes);
+  run.mask = s->follows_another;
+  return plumb_cpu_load(m->kernel, partials, PLUMB_F32, run);
 }
 
 // Finds the tile's columns in B and among the scales, and returns whether any of them failed. A
@@ -279,7 +288,7 @@ static void emit_fast_tile(const block_state *s, int mr, MlirValue first, b_pref
       MlirValue at = index_of(m, (int64_t)v * lanes),
                 of_column = load(m, s->scales[v], start, lanes);
       MlirValue sum = plumb_code_mul(c, t.acc[r * t.vectors + v], of_row);
-      store(m, partials, at, plumb_code_fma(c, sum, of_column, load(m, partials, at, lanes)));
+      store(m, partials, at, plumb_code_fma(c, sum, of_column, earlier_sum(s, partials, at)));
     }
   }
 }
@@ -325,9 +334,8 @@ static void emit_plain_tile(const block_state *s, int mr, MlirValue first, const
   for (int r = 0; r < mr; r++) {
     MlirValue partials = partials_of(s, entry, r);
     for (int v = 0; v < t.vectors; v++) {
-      MlirValue at = index_of(m, (int64_t)v * m->tiling.lanes),
-                earlier = load(m, partials, at, m->tiling.lanes);
-      store(m, partials, at, plumb_code_add(c, earlier, t.acc[r * t.vectors + v]));
+      MlirValue at = index_of(m, (int64_t)v * m->tiling.lanes);
+      store(m, partials, at, plumb_code_add(c, earlier_sum(s, partials, at), t.acc[r * t.vectors + v]));
     }
   }
 }
@@ -369,6 +377,8 @@ static void emit_block(block_state *s, const task *it, MlirValue number) {
   s->balanced_a = acc_at(m, s->balanced_a, plumb_code_times(c, s->first_row, s->pitch));
   s->reciprocals = block_of_operand(m, PLUMB_BALANCED_FACTORS, number);
   s->columns = block_of_operand(m, PLUMB_BALANCED_COLUMNS, number);
+  if (s->panel.is_first.ptr)
+    s->follows_another = plumb_code_splat(c, plumb_code_less(c, index_of(m, 0), number), m->tiling.lanes);
   list_rows(s);
 
   plumb_scope columns =
@@ -408,14 +418,13 @@ void plumb_emit_fast_product(plumb_cpu_kernel *kernel) {
                    .balanced_b = kernel->scratch};
   s.list = acc_at(m, kernel->scratch, index_of(m, (s.length + 1) * s.nr));
 
-  plumb_scope tasks = plumb_code_for(c, kernel->begin, kernel->end, index_of(m, 1), 0, NULL);
-  task it = plumb_locate_task(m, tasks.index);
+  MlirValue number = kernel->begin;
+  plumb_scope tasks = plumb_code_while(c, 1, &number);
+  plumb_code_do(c, &tasks, plumb_code_less(c, number, kernel->end));
+  task it = plumb_locate_task(m, number);
+  number = plumb_code_add(c, number, plumb_join_tasks(m, &it, plumb_code_sub(c, kernel->end, number)));
   s.first_row = plumb_first_row_of(m, it.first_panel);
   s.rows = plumb_code_sub(c, plumb_first_row_of(m, it.end_panel), s.first_row);
-  MlirValue start = index_of(m, 0), size = plumb_code_times(c, s.rows, t->nc);
-  plumb_scope zeroing = plumb_code_for(c, start, size, index_of(m, t->lanes), 0, NULL);
-  store(m, m->partials_base, zeroing.index, plumb_code_splat(c, zero_of(m), t->lanes));
-  plumb_code_end(c, &zeroing);
 
   plumb_scope blocks = plumb_cpu_loop(kernel, t->kc_blocks, 0, NULL);
   emit_block(&s, &it, blocks.index);

@@ -11,14 +11,14 @@ task plumb_locate_task(const matmul *m, MlirValue number) {
   task it = {0};
   MlirValue m_block = {0};
   if (!t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
-  it.columns = plumb_split_chunk(kernel, &number, m->n_axis, t->nc);
+  it.columns = plumb_split_chunk(kernel, &number, m->n_axis, t->task_columns);
   if (t->is_m_outer) m_block = plumb_split_index(e, &number, t->m_blocks);
   MlirValue batch = number;
 
   MlirValue m_blocks = plumb_cpu_dim(kernel, t->m_blocks), next = plumb_code_plus(c, m_block, 1);
   it.first_panel = plumb_code_quotient(c, times_dim(m, m_block, t->panels), m_blocks);
   it.end_panel = plumb_code_quotient(c, times_dim(m, next, t->panels), m_blocks);
-  it.to_next_b = plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->nc / PLUMB_PANEL));
+  it.to_next_b = plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->task_columns / PLUMB_PANEL));
   if (!t->is_m_outer) {
     MlirValue keeps_columns = plumb_code_less(c, next, m_blocks);
     it.to_next_b = plumb_code_select(c, keeps_columns, index_of(m, 0), it.to_next_b);
@@ -28,6 +28,19 @@ task plumb_locate_task(const matmul *m, MlirValue number) {
   it.a = a_at(m, m->a_base, plumb_flat_offset(e, &m->a, m->batch_axes, batch));
   it.b = b_at(m, m->b_base, plumb_flat_offset(e, &m->b, m->batch_axes, batch));
   return it;
+}
+
+MlirValue plumb_join_tasks(const matmul *m, task *it, MlirValue available) {
+  plumb_code *c = m->c;
+  const plumb_tiling *t = &m->tiling;
+  MlirValue width = plumb_code_times(c, available, t->task_columns);
+  MlirValue end = plumb_code_add(c, it->columns.begin, plumb_code_min(c, width, index_of(m, t->nc)));
+  it->columns.end = plumb_code_min(c, end, plumb_whole_axis(m->kernel, m->n_axis).end);
+  width = plumb_code_sub(c, it->columns.end, it->columns.begin);
+  MlirValue count = plumb_code_quotient(c, plumb_code_plus(c, width, t->task_columns - 1),
+                                        index_of(m, t->task_columns));
+  it->to_next_b = plumb_code_mul(c, it->to_next_b, count);
+  return count;
 }
 
 row_panel plumb_enter_kc_block(const matmul *m, const task *it, MlirValue number,

@@ -155,11 +155,12 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
     else break;
   }
   t->m_blocks = plumb_dim_ceil_div(t->panels, t->mc_panels);
+  t->task_columns = t->nc;
   t->n_blocks = plumb_dim_ceil_div(sizes->n, t->nc);
 }
 
-// The fast inner product balances B once for each task, so its tasks keep many rows. Each reads
-// all of its rows of A from beyond L2, so they also keep several panels, unless cores would idle.
+// The fast inner product balances B once for each task, so its tasks keep many rows. They are
+// narrow, so that many cores find work, and a thread joins those that it was given.
 static plumb_tiling tiling_for_fast_product(const plumb_matmul_sizes *sizes,
                                             const plumb_microkernel *microkernel,
                                             plumb_machine_facts machine) {
@@ -184,8 +185,9 @@ static plumb_tiling tiling_for_fast_product(const plumb_matmul_sizes *sizes,
   t.m_blocks = plumb_dim_ceil_div(t.panels, t.mc_panels);
   int64_t m_blocks = plumb_dim_has_typical_size(t.m_blocks) ? estimate(t.m_blocks) : 1;
   bool leaves_cores_idle = ceil_div(estimate(sizes->n), STREAMED_NC) < ENOUGH_TASKS / 2 / m_blocks;
-  t.nc = leaves_cores_idle ? t.nr_vectors * t.lanes : STREAMED_NC;
-  t.n_blocks = plumb_dim_ceil_div(sizes->n, t.nc);
+  t.task_columns = leaves_cores_idle ? t.nr_vectors * t.lanes : STREAMED_NC;
+  t.nc = even_part(estimate(sizes->n), sizes->transposes ? STREAMED_NC : MAX_NC, t.task_columns);
+  t.n_blocks = plumb_dim_ceil_div(sizes->n, t.task_columns);
   return t;
 }
 

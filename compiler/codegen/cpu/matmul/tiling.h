@@ -52,8 +52,9 @@ typedef struct plumb_tiling {
   plumb_dim inner_steps;  // The product of the axes after `kc_axis`.
   plumb_dim kc_blocks_per_axis, kc_blocks;
 
-  // A task has at most `mc_panels` row panels and `nc` columns.
-  int64_t mc_panels, nc;
+  // A task has at most `mc_panels` row panels and `task_columns` columns. That is `nc`, except in
+  // the fast inner product, which joins neighbouring tasks into one of up to `nc` columns.
+  int64_t mc_panels, task_columns, nc;
   plumb_dim m_blocks, n_blocks;
   // A thread takes consecutive tasks. They share rows of A if this is set, and else columns of B.
   bool is_m_outer;
