@@ -38,7 +38,7 @@ enum { PLUMB_BALANCED_LHS = 2, PLUMB_BALANCED_FACTORS, PLUMB_BALANCED_COLUMNS, P
 
 // A block's length is a multiple of the unit, which is a whole number of vectors on any processor.
 // Two panels of the longest block take 32 KiB of L1.
-enum { PLUMB_BALANCED_UNIT = 16, PLUMB_SHORTEST_BALANCED = 96, PLUMB_LONGEST_BALANCED = 192 };
+enum { PLUMB_BALANCED_UNIT = 16, PLUMB_SHORTEST_BALANCED = 96, PLUMB_LONGEST_BALANCED = 256 };
 // The offsets of a row's scale and its correction from the end of its elements, and the room there.
 enum { PLUMB_BALANCED_SCALE, PLUMB_BALANCED_CORRECTION, PLUMB_BALANCED_TRAILER = 16 };
 enum { PLUMB_PAIR_PERIOD = 3 };

@@ -19,6 +19,8 @@ enum { MIN_COLUMNS = 192, MIN_K_RUN = 192 };
 enum { MAX_EXPANSION = 3 };
 // Starting and finishing a tile takes as long as this many steps of K.
 enum { TILE_OVERHEAD = 12 };
+// A block of B that is longer than this crowds A out of L1, and so takes 4% longer.
+enum { ROOMY_BLOCK = 192, CROWDED_PERCENT = 104 };
 
 // A weight b below t = RMS / 16 counts as (1 - |b| / t)² of a zero. If a column has Z such zeros,
 // and a row a counts for n equal elements, then by Cauchy and Schwarz Σ|a b| >= t ‖a‖ (√n - √Z). A
@@ -55,7 +57,7 @@ static int64_t choose_block(int64_t run_length) {
   for (int64_t block = PLUMB_SHORTEST_BALANCED; block <= PLUMB_LONGEST_BALANCED;
        block += PLUMB_BALANCED_UNIT) {
     int64_t count = (run_length + block - 1) / block;
-    int64_t steps = count * (block + TILE_OVERHEAD);
+    int64_t steps = count * (block + TILE_OVERHEAD) * (block > ROOMY_BLOCK ? CROWDED_PERCENT : 100);
     if (steps < least) best = block, least = steps;
   }
   return best;
@@ -203,13 +205,27 @@ static bool balance_weights(plumb_arena *arena, const weights *w, balance *out) 
   return spare >= 0;
 }
 
+// Whether x is the result of a ReLU, perhaps padded. Its zeros make so many rows fail their test
+// that the others do not repay the balancing.
+static bool is_rectified(plumb_builder *b, MlirValue x) {
+  x = plumb_strip_views(b, x);
+  if (plumb_maker_of(b, x) == PLUMB_OP_PAD)
+    x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
+  for (size_t i = 0; i < 2 && plumb_is_map(b, x, PLUMB_MAX); i++) {
+    plumb_number floor;
+    if (plumb_known_splat(b, plumb_operand(plumb_producer(x), i), &floor) && floor.real == 0)
+      return true;
+  }
+  return false;
+}
+
 static bool is_worthwhile(plumb_builder *b, MlirOperation op) {
   if (!plumb_is_packed_matmul(b, op) || plumb_allows_fast_product(b, op) || plumb_get_batch(op) ||
       !plumb_get_depth(op))
     return false;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1), y = plumb_result(op);
   if (plumb_type_of(b, lhs) != PLUMB_F32 || plumb_panels_of(b, rhs).columns != PLUMB_PANEL ||
-      !plumb_is_dense_constant(b, rhs))
+      !plumb_is_dense_constant(b, rhs) || is_rectified(b, lhs))
     return false;
   const plumb_shape *shape = plumb_shape_of(b, y);
   plumb_dim rows = plumb_shape_product(&b->symbols, shape, plumb_axis_range(0, shape->rank - 1));
