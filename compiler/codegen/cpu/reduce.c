@@ -8,6 +8,8 @@
 //     for each vector of the row: store the result
 #include "codegen/cpu/reduce.h"
 
+#include <math.h>
+
 #include "codegen/element/apply.h"
 
 static void begin_blocked_sum(const reduction *r, const plumb_step *step, blocked_sum *blocks,
@@ -45,11 +47,23 @@ plumb_scope plumb_blocked_loop(const reduction *r, const plumb_step *step, block
   return plumb_code_for(c, blocks->begin, blocks->end, plumb_code_index(c, 1), count, acc);
 }
 
+static bool is_float_min_max(const plumb_step *step) {
+  return plumb_is_float(step->type) && (step->fn == PLUMB_MIN || step->fn == PLUMB_MAX);
+}
+
+// The min or max, in one instruction. It is `number` if x is NaN.
+static MlirValue min_max_of_numbers(plumb_code *c, plumb_fn fn, MlirValue number, MlirValue x) {
+  MlirValue wins = fn == PLUMB_MAX ? plumb_code_less(c, number, x) : plumb_code_less(c, x, number);
+  return plumb_code_select(c, wins, x, number);
+}
+
+// The accumulator of a min or max has no NaN.
 static MlirValue reduce_lanes(const reduction *r, const plumb_step *step, MlirValue acc) {
   plumb_code *c = r->k->c;
   for (int half = plumb_code_lanes(acc) / 2; half; half /= 2) {
-    MlirValue low = plumb_code_slice(c, acc, 0, half);
-    acc = plumb_combine(&r->k->e, step, low, plumb_code_slice(c, acc, half, half));
+    MlirValue low = plumb_code_slice(c, acc, 0, half), high = plumb_code_slice(c, acc, half, half);
+    acc = is_float_min_max(step) ? min_max_of_numbers(c, step->fn, low, high)
+                                 : plumb_combine(&r->k->e, step, low, high);
   }
   return plumb_code_extract(c, acc, 0);
 }
@@ -115,9 +129,7 @@ static void accumulate_min_max(const reduction *r, const plumb_step *step, plumb
   plumb_code *c = r->k->c;
   MlirValue x = plumb_value_at(&r->k->e, p, step->operands[0]);
   if (p->mask.ptr) x = plumb_code_select(c, p->mask, x, acc[0]);
-  MlirValue wins =
-      step->fn == PLUMB_MAX ? plumb_code_less(c, acc[0], x) : plumb_code_less(c, x, acc[0]);
-  acc[0] = plumb_code_select(c, wins, x, acc[0]);
+  acc[0] = min_max_of_numbers(c, step->fn, acc[0], x);
   acc[1] = plumb_code_select(c, plumb_code_equal(c, x, x), acc[1], x);
 }
 
@@ -132,7 +144,7 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   plumb_axes outer = r->reduced & ~plumb_axis(r->axis);
   int lanes = lanes_for_pass(r, step), term = step->operands[0];
   plumb_hoist(&k->e, row, term, r->reduced);
-  bool is_min_max = plumb_is_float(step->type) && (step->fn == PLUMB_MIN || step->fn == PLUMB_MAX);
+  bool is_min_max = is_float_min_max(step);
   MlirValue identity = plumb_identity_of(&r->k->e, step, lanes), acc[] = {identity, identity};
   int count = 1 + is_min_max;
   plumb_dim size = r->body->space.dims[r->axis], vectors = plumb_dim_ceil_div(size, lanes);
@@ -151,7 +163,12 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   plumb_code_end(k->c, &loop);
   plumb_end_blocked_sum(r, step, &across, acc);
   if (term == r->cached_step) reload_cached_step(r, row);
-  return reduce_lanes(r, step, is_min_max ? plumb_combine(&r->k->e, step, acc[0], acc[1]) : acc[0]);
+  MlirValue result = reduce_lanes(r, step, acc[0]);
+  if (!is_min_max) return result;
+  plumb_code *c = k->c;
+  MlirValue is_nan = plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, acc[1], acc[1]);
+  MlirValue nan = plumb_code_real(c, mlirValueGetType(result), NAN);
+  return plumb_code_select(c, plumb_code_any(c, is_nan), nan, result);
 }
 
 void plumb_store_reduced(reduction *r, plumb_point *p) {
