@@ -205,15 +205,16 @@ static bool balance_weights(plumb_arena *arena, const weights *w, balance *out) 
   return spare >= 0;
 }
 
-// Whether x is the result of a ReLU, perhaps padded or widened. Its zeros make so many rows fail their test
-// that the others do not repay the balancing.
+// Whether x is the result of a ReLU, perhaps padded or widened. Its zeros make so many rows fail
+// their test that the others do not repay the balancing.
 static bool is_rectified(plumb_builder *b, MlirValue x) {
   x = plumb_strip_views(b, x);
   while (plumb_maker_of(b, x) == PLUMB_OP_PAD || plumb_is_map(b, x, PLUMB_CAST))
     x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
   for (size_t i = 0; i < 2 && plumb_is_map(b, x, PLUMB_MAX); i++) {
     plumb_number floor;
-    if (plumb_is_float(plumb_type_of(b, x)) && plumb_known_splat(b, plumb_operand(plumb_producer(x), i), &floor) && floor.real == 0)
+    if (plumb_is_float(plumb_type_of(b, x)) &&
+        plumb_known_splat(b, plumb_operand(plumb_producer(x), i), &floor) && floor.real == 0)
       return true;
   }
   return false;

@@ -37,8 +37,9 @@ typedef struct block_state {
   // Each block sets these.
   row_panel panel;
   MlirValue balanced_a, reciprocals, columns;  // Pointers to the block's part of each operand.
-  MlirValue follows_another;  // A mask that is false in the first block, and null if it is the only one.
-  MlirValue passed;                            // How many rows did.
+  MlirValue
+      follows_another;  // A mask that is false in the first block, and null if it is the only one.
+  MlirValue passed;     // How many rows did.
   // Each tile of columns sets these.
   MlirValue first_column;
   MlirValue b[PLUMB_MAX_NR_VECTORS], scales[PLUMB_MAX_NR_VECTORS];  // Pointers, for each vector.
@@ -335,7 +336,8 @@ static void emit_plain_tile(const block_state *s, int mr, MlirValue first, const
     MlirValue partials = partials_of(s, entry, r);
     for (int v = 0; v < t.vectors; v++) {
       MlirValue at = index_of(m, (int64_t)v * m->tiling.lanes);
-      store(m, partials, at, plumb_code_add(c, earlier_sum(s, partials, at), t.acc[r * t.vectors + v]));
+      store(m, partials, at,
+            plumb_code_add(c, earlier_sum(s, partials, at), t.acc[r * t.vectors + v]));
     }
   }
 }
@@ -378,7 +380,8 @@ static void emit_block(block_state *s, const task *it, MlirValue number) {
   s->reciprocals = block_of_operand(m, PLUMB_BALANCED_FACTORS, number);
   s->columns = block_of_operand(m, PLUMB_BALANCED_COLUMNS, number);
   if (s->panel.is_first.ptr)
-    s->follows_another = plumb_code_splat(c, plumb_code_less(c, index_of(m, 0), number), m->tiling.lanes);
+    s->follows_another =
+        plumb_code_splat(c, plumb_code_less(c, index_of(m, 0), number), m->tiling.lanes);
   list_rows(s);
 
   plumb_scope columns =
@@ -422,7 +425,8 @@ void plumb_emit_fast_product(plumb_cpu_kernel *kernel) {
   plumb_scope tasks = plumb_code_while(c, 1, &number);
   plumb_code_do(c, &tasks, plumb_code_less(c, number, kernel->end));
   task it = plumb_locate_task(m, number);
-  number = plumb_code_add(c, number, plumb_join_tasks(m, &it, plumb_code_sub(c, kernel->end, number)));
+  number =
+      plumb_code_add(c, number, plumb_join_tasks(m, &it, plumb_code_sub(c, kernel->end, number)));
   s.first_row = plumb_first_row_of(m, it.first_panel);
   s.rows = plumb_code_sub(c, plumb_first_row_of(m, it.end_panel), s.first_row);
 

@@ -18,7 +18,8 @@ task plumb_locate_task(const matmul *m, MlirValue number) {
   MlirValue m_blocks = plumb_cpu_dim(kernel, t->m_blocks), next = plumb_code_plus(c, m_block, 1);
   it.first_panel = plumb_code_quotient(c, times_dim(m, m_block, t->panels), m_blocks);
   it.end_panel = plumb_code_quotient(c, times_dim(m, next, t->panels), m_blocks);
-  it.to_next_b = plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->task_columns / PLUMB_PANEL));
+  it.to_next_b =
+      plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->task_columns / PLUMB_PANEL));
   if (!t->is_m_outer) {
     MlirValue keeps_columns = plumb_code_less(c, next, m_blocks);
     it.to_next_b = plumb_code_select(c, keeps_columns, index_of(m, 0), it.to_next_b);
@@ -34,7 +35,8 @@ MlirValue plumb_join_tasks(const matmul *m, task *it, MlirValue available) {
   plumb_code *c = m->c;
   const plumb_tiling *t = &m->tiling;
   MlirValue width = plumb_code_times(c, available, t->task_columns);
-  MlirValue end = plumb_code_add(c, it->columns.begin, plumb_code_min(c, width, index_of(m, t->nc)));
+  MlirValue end =
+      plumb_code_add(c, it->columns.begin, plumb_code_min(c, width, index_of(m, t->nc)));
   it->columns.end = plumb_code_min(c, end, plumb_whole_axis(m->kernel, m->n_axis).end);
   width = plumb_code_sub(c, it->columns.end, it->columns.begin);
   MlirValue count = plumb_code_quotient(c, plumb_code_plus(c, width, t->task_columns - 1),
