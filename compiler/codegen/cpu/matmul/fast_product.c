@@ -297,7 +297,8 @@ static void emit_fast_tile(const block_state *s, int mr, MlirValue first, b_pref
 // How many tiles of MR rows leave no more of `rows` than a short tile takes.
 static MlirValue full_tiles(const matmul *m, MlirValue rows) {
   int mr = m->tiling.mr;
-  return plumb_code_quotient(m->c, plumb_code_plus(m->c, rows, mr - SHORT_MR - 1), index_of(m, mr));
+  MlirValue rounded = plumb_code_plus(m->c, rows, mr - SHORT_MR - 1);
+  return plumb_code_quotient(m->c, rounded, index_of(m, mr));
 }
 
 // Loops over the rows that passed. A short tile takes the last few.
@@ -348,7 +349,8 @@ static void emit_plain_tiles(const block_state *s, MlirValue begin, MlirValue to
   plumb_code *c = m->c;
   row_panel panel = s->panel;
   MlirValue step = index_of(m, m->tiling.mr);
-  MlirValue all_tiles = plumb_code_max(c, full_tiles(m, s->rows), index_of(m, 1));
+  MlirValue all_tiles = full_tiles(m, s->rows);
+  all_tiles = plumb_code_max(c, all_tiles, index_of(m, 1));
   MlirValue share = plumb_divide_prefetches(m, &panel, all_tiles);
   MlirValue end = plumb_code_mul(c, full_tiles(m, plumb_code_sub(c, s->rows, begin)), step);
   end = plumb_code_add(c, begin, end);

@@ -39,8 +39,8 @@ MlirValue plumb_join_tasks(const matmul *m, task *it, MlirValue available) {
       plumb_code_add(c, it->columns.begin, plumb_code_min(c, width, index_of(m, t->nc)));
   it->columns.end = plumb_code_min(c, end, plumb_whole_axis(m->kernel, m->n_axis).end);
   width = plumb_code_sub(c, it->columns.end, it->columns.begin);
-  MlirValue count = plumb_code_quotient(c, plumb_code_plus(c, width, t->task_columns - 1),
-                                        index_of(m, t->task_columns));
+  width = plumb_code_plus(c, width, t->task_columns - 1);
+  MlirValue count = plumb_code_quotient(c, width, index_of(m, t->task_columns));
   it->to_next_b = plumb_code_mul(c, it->to_next_b, count);
   return count;
 }
