@@ -18,9 +18,9 @@
 // The passes that suit every target.
 static const char simplify[] =
     "find-caches,unroll-loops,raise-quantization,cse,integer-matmuls,fold-requantization,"
-    "narrow-rescales,decompose-quantize,fuse-lookup-tables,cse,raise-topk,skip-unread-rows,"
-    "drop-padding-taps,sink-views,cse,sink-dequantize,fit-weights-to-blocks,fold-constants,"
-    "sink-views,fold-normalization,fold-constants";
+    "cancel-quantize-pairs,narrow-rescales,decompose-quantize,fuse-lookup-tables,cse,raise-topk,"
+    "skip-unread-rows,drop-padding-taps,sink-views,cse,sink-dequantize,fit-weights-to-blocks,"
+    "fold-constants,sink-views,fold-normalization,fold-constants";
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
                             size_t total) {

@@ -30,6 +30,8 @@ const plumb_pass_info plumb_passes[] = {
      "multiply dequantised operands as integers, and scale the accumulators"},
     {"raise-quantization", PLUMB_STAGE_TENSOR, plumb_raise_quantization,
      "find quantize, dequantize, subtract_zero_point and rescale where a graph spells them out"},
+    {"cancel-quantize-pairs", PLUMB_STAGE_TENSOR, plumb_cancel_quantize_pairs,
+     "pool or move the integers themselves, where a quantize undoes a dequantize"},
     {"decompose-quantize", PLUMB_STAGE_TENSOR, plumb_decompose_quantize,
      "turn each quantize, rescale and dequantize of activations into maps, which fuse",
      .is_required = true},
