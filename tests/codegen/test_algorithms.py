@@ -69,7 +69,7 @@ def test_top_k_in_pieces_on_a_gpu(plumb, target):
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "uint64"])
 def test_static_sorts_along_either_axis(plumb, dtype):
-    cases = [(9, 9), (65, 65), (257, 257), (64, 1), (777, 5)]
+    cases = [(9, 9), (65, 65), (257, 257), (17, 2), (30, 3), (64, 1), (777, 5)]
     inputs = ", ".join(f"{onnx_type(dtype, n, 8)} x{n}" for n, _ in cases)
     results = ", ".join(f"int64[{k},8] down{n}, int64[8,{k}] up{n}" for n, k in cases)
     nodes = "\n".join(
