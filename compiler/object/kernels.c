@@ -14,9 +14,9 @@ static bool is_for_cpu(const plumb_module_variant *variant) {
 static void move_image(plumb_module_variant *variant, plumb_text *code, plumb_table *starts) {
   size_t count = starts->count, *start = PLUMB_RECORD_FOR(starts, size_t, variant->image.data);
   if (starts->count > count) {
+    while (code->length % PLUMB_SEGMENT_ALIGNMENT) plumb_append(code, "", 1);
     *start = code->length;
     plumb_append(code, variant->image.data, variant->image.size);
-    while (code->length % PLUMB_SEGMENT_ALIGNMENT) plumb_append(code, "", 1);
   }
   plumb_module_kernel *kernels = PLUMB_NEW(code->arena, plumb_module_kernel, variant->kernel_count);
   for (size_t i = 0; i < variant->kernel_count; i++) {
@@ -33,7 +33,9 @@ static plumb_bytes write_object(plumb_arena *arena, const plumb_object_request *
   LLVMValueRef fields[] = {
       plumb_object_bytes(&file, (plumb_bytes){&kernels, offsetof(plumb_kernels, code)}),
       plumb_object_code(&file, (plumb_bytes){kernels.code, kernels.size})};
-  plumb_object_constant(&file, symbol, LLVMConstStructInContext(file.context, fields, 2, false));
+  LLVMValueRef value = LLVMConstStructInContext(file.context, fields, 2, false);
+  // Only the code needs a segment's alignment.
+  LLVMSetAlignment(plumb_object_constant(&file, symbol, value), _Alignof(plumb_kernels));
   return plumb_object_end(&file);
 }
 
