@@ -147,12 +147,11 @@ def test_a_strided_convolution(plumb):
 
 
 def test_only_zen_takes_it_from_a_portable_module(plumb):
-    """The variants share the weights, so it adds little but its code."""
-    graph = """g (float[n,384] x) => (float[n,384] y) {
+    graph = """g (float[n,256] x) => (float[n,256] y) {
         product = MatMul (x, w)
         sum = Add (product, x)
         y = Relu (sum) }"""
-    model = parse(graph, {"w": random_floats(384, 384) / 16})
+    model = parse(graph, {"w": random_floats(256, 256) / 16})
     module = plumb.compile(model)
     variants = json.loads(plumb.succeed("dump-module", module, "--json"))["variants"]
     names = ["x86-64-v4+zen", "x86-64-v4", "x86-64-v3", "x86-64-v2"]
@@ -162,6 +161,6 @@ def test_only_zen_takes_it_from_a_portable_module(plumb):
     assert module.stat().st_size < 1.05 * alone.stat().st_size
     forced = plumb.compile(model, *FAST)
     for rows in (0, 39, 40):
-        x = random_floats(rows, 384)
+        x = random_floats(rows, 256)
         for each in (module, forced):
             assert_close(plumb.run(each, [x]), onnx_reference(model, [x]))

@@ -37,9 +37,9 @@ typedef struct block_state {
   // Each block sets these.
   row_panel panel;
   MlirValue balanced_a, reciprocals, columns;  // Pointers to the block's part of each operand.
-  MlirValue
-      follows_another;  // A mask that is false in the first block, and null if it is the only one.
-  MlirValue passed;     // How many rows did.
+  MlirValue passed;                            // How many rows passed their test.
+  // This mask is false in the first block. It is null if there is only one block.
+  MlirValue has_partials;
   // Each tile of columns sets these.
   MlirValue first_column;
   MlirValue b[PLUMB_MAX_NR_VECTORS], scales[PLUMB_MAX_NR_VECTORS];  // Pointers, for each vector.
@@ -106,10 +106,11 @@ static void list_rows(block_state *s) {
               stored, rows.index);
   s->passed = plumb_code_select(c, passes, plumb_code_add(c, s->passed, one), s->passed);
   plumb_code_end(c, &rows);
-  for (int i = 0; i < SHORT_MR - 1; i++) {
-    write_entry(s, plumb_code_plus(c, s->passed, i), zero, s->rows);
-    write_entry(s, plumb_code_plus(c, s->rows, list_length(m) + i), zero, s->rows);
-  }
+  plumb_scope padding = plumb_code_for(c, zero, index_of(m, m->tiling.mr - 1), one, 0, NULL);
+  write_entry(s, plumb_code_add(c, s->passed, padding.index), zero, s->rows);
+  MlirValue after_rows = plumb_code_add(c, s->rows, padding.index);
+  write_entry(s, plumb_code_add(c, second, after_rows), zero, s->rows);
+  plumb_code_end(c, &padding);
 }
 
 // The address of the tile's partial sums in the row of a list's entry.
@@ -122,9 +123,9 @@ static MlirValue partials_of(const block_state *s, MlirValue entry, int shift) {
 // One vector of the partial sums of the blocks before this one.
 static MlirValue earlier_sum(const block_state *s, MlirValue partials, MlirValue at) {
   const matmul *m = s->m;
-  if (!s->follows_another.ptr) return plumb_code_splat(m->c, zero_of(m), m->tiling.lanes);
+  if (!s->has_partials.ptr) return plumb_code_splat(m->c, zero_of(m), m->tiling.lanes);
   plumb_lanes run = plumb_cpu_contiguous(m->kernel, at, m->tiling.lanes);
-  run.mask = s->follows_another;
+  run.mask = s->has_partials;
   return plumb_cpu_load(m->kernel, partials, PLUMB_F32, run);
 }
 
@@ -294,20 +295,13 @@ static void emit_fast_tile(const block_state *s, int mr, MlirValue first, b_pref
   }
 }
 
-// How many tiles of MR rows leave no more of `rows` than a short tile takes.
-static MlirValue full_tiles(const matmul *m, MlirValue rows) {
-  int mr = m->tiling.mr;
-  MlirValue rounded = plumb_code_plus(m->c, rows, mr - SHORT_MR - 1);
-  return plumb_code_quotient(m->c, rounded, index_of(m, mr));
-}
-
 // Loops over the rows that passed. A short tile takes the last few.
 static void emit_fast_tiles(const block_state *s, MlirValue to_next_b) {
   const matmul *m = s->m;
   plumb_code *c = m->c;
   int mr = m->tiling.mr;
   MlirValue step = index_of(m, mr);
-  MlirValue tiles = full_tiles(m, s->passed);
+  MlirValue tiles = plumb_code_quotient(c, plumb_code_plus(c, s->passed, SHORT_MR - 1), step);
   MlirValue iterations = plumb_code_times(c, tiles, s->length / PLUMB_PAIR_PERIOD);
   iterations = plumb_code_max(c, iterations, index_of(m, 1));
   MlirValue stride = plumb_code_plus(c, iterations, s->length * PLUMB_PANEL - 1);
@@ -324,10 +318,11 @@ static void emit_fast_tiles(const block_state *s, MlirValue to_next_b) {
   plumb_code_end(c, &rest);
 }
 
-// Multiplies `mr` rows from `first` in the list by the tile's columns, as both are stored.
-static void emit_plain_tile(const block_state *s, int mr, MlirValue first, const row_panel *panel) {
+// Multiplies MR rows from `first` in the list by the tile's columns, as both are stored.
+static void emit_plain_tile(const block_state *s, MlirValue first, const row_panel *panel) {
   const matmul *m = s->m;
   plumb_code *c = m->c;
+  int mr = m->tiling.mr;
   tile t = {.mr = mr, .vectors = m->tiling.nr_vectors};
   MlirValue entry = plumb_code_plus(c, first, list_length(m));
   for (int v = 0; v < t.vectors; v++) t.b[v] = s->b[v];
@@ -343,26 +338,19 @@ static void emit_plain_tile(const block_state *s, int mr, MlirValue first, const
   }
 }
 
-// Loops over the rows from `begin` in the list. A short tile takes the last few.
+// Loops over the rows from `begin` in the list, whose padding fills the last tile.
 static void emit_plain_tiles(const block_state *s, MlirValue begin, MlirValue to_next_b) {
   const matmul *m = s->m;
   plumb_code *c = m->c;
   row_panel panel = s->panel;
   MlirValue step = index_of(m, m->tiling.mr);
-  MlirValue all_tiles = full_tiles(m, s->rows);
-  all_tiles = plumb_code_max(c, all_tiles, index_of(m, 1));
+  MlirValue all_tiles = plumb_code_quotient(c, plumb_code_plus(c, s->rows, m->tiling.mr - 1), step);
   MlirValue share = plumb_divide_prefetches(m, &panel, all_tiles);
-  MlirValue end = plumb_code_mul(c, full_tiles(m, plumb_code_sub(c, s->rows, begin)), step);
-  end = plumb_code_add(c, begin, end);
-  plumb_scope loop = plumb_code_for(c, begin, end, step, 0, NULL);
+  plumb_scope loop = plumb_code_for(c, begin, s->rows, step, 0, NULL);
   MlirValue shares_before = plumb_code_mul(c, plumb_code_quotient(c, loop.index, step), share);
   panel.prefetch_offset = plumb_code_add(c, to_next_b, shares_before);
-  emit_plain_tile(s, m->tiling.mr, loop.index, &panel);
+  emit_plain_tile(s, loop.index, &panel);
   plumb_code_end(c, &loop);
-  plumb_scope rest = plumb_code_if(c, plumb_code_less(c, end, s->rows), 0, NULL);
-  panel.prefetch_offset = to_next_b;
-  emit_plain_tile(s, SHORT_MR, end, &panel);
-  plumb_code_end(c, &rest);
 }
 
 // A pointer to the part of an operand that belongs to block `number`. All three are dense.
@@ -382,7 +370,7 @@ static void emit_block(block_state *s, const task *it, MlirValue number) {
   s->reciprocals = block_of_operand(m, PLUMB_BALANCED_FACTORS, number);
   s->columns = block_of_operand(m, PLUMB_BALANCED_COLUMNS, number);
   if (s->panel.is_first.ptr)
-    s->follows_another =
+    s->has_partials =
         plumb_code_splat(c, plumb_code_less(c, index_of(m, 0), number), m->tiling.lanes);
   list_rows(s);
 

@@ -150,8 +150,8 @@ MlirValue plumb_read_matmul_operand(plumb_cpu_kernel *k, size_t index, plumb_vie
 
 // tasks.c
 task plumb_locate_task(const matmul *m, MlirValue number);
-// Widens a task over those that follow it along N, up to NC columns and to `available` tasks with
-// itself. Returns how many it then covers.
+// Merges into a task those that follow it along N. The result has at most NC columns, and covers at
+// most `available` tasks. Returns the number that it covers.
 MlirValue plumb_join_tasks(const matmul *m, task *it, MlirValue available);
 // Finds a task's KC block in A and B, and brings B into scratch if it cannot be used as it is
 // stored.
