@@ -20,10 +20,10 @@ plumb_pass plumb_fuse_lookup_tables;
 plumb_pass plumb_skip_unread_rows;
 plumb_pass plumb_drop_padding_taps;
 plumb_pass plumb_raise_topk;
-// It runs first, before constant folding widens the weights. The next three read its operations.
+// It runs first, before constant folding widens the weights. The next four read its operations.
 plumb_pass plumb_raise_quantization;
-plumb_pass plumb_cancel_quantize_pairs;
-plumb_pass plumb_integer_matmuls, plumb_fold_requantization, plumb_narrow_rescales;
+plumb_pass plumb_integer_matmuls, plumb_fold_requantization;
+plumb_pass plumb_cancel_quantize_pairs, plumb_narrow_rescales;
 // It follows those. Every later pass may take a `dequantize` to be one of weights.
 plumb_pass plumb_decompose_quantize;
 // They run in this order, before constant folding would widen the weights.

@@ -47,23 +47,22 @@ plumb_scope plumb_blocked_loop(const reduction *r, const plumb_step *step, block
   return plumb_code_for(c, blocks->begin, blocks->end, plumb_code_index(c, 1), count, acc);
 }
 
-static bool is_float_min_max(const plumb_step *step) {
+bool plumb_is_float_min_max(const plumb_step *step) {
   return plumb_is_float(step->type) && (step->fn == PLUMB_MIN || step->fn == PLUMB_MAX);
 }
 
-// The min or max, in one instruction. It is `number` if x is NaN.
-static MlirValue min_max_of_numbers(plumb_code *c, plumb_fn fn, MlirValue number, MlirValue x) {
+MlirValue plumb_min_max_ignoring_nan(plumb_code *c, plumb_fn fn, MlirValue number, MlirValue x) {
   MlirValue wins = fn == PLUMB_MAX ? plumb_code_less(c, number, x) : plumb_code_less(c, x, number);
   return plumb_code_select(c, wins, x, number);
 }
 
-// The accumulator of a min or max has no NaN.
+// The accumulator of a min or a max holds no NaN, since accumulate_min_max collects those apart.
 static MlirValue reduce_lanes(const reduction *r, const plumb_step *step, MlirValue acc) {
   plumb_code *c = r->k->c;
   for (int half = plumb_code_lanes(acc) / 2; half; half /= 2) {
     MlirValue low = plumb_code_slice(c, acc, 0, half), high = plumb_code_slice(c, acc, half, half);
-    acc = is_float_min_max(step) ? min_max_of_numbers(c, step->fn, low, high)
-                                 : plumb_combine(&r->k->e, step, low, high);
+    acc = plumb_is_float_min_max(step) ? plumb_min_max_ignoring_nan(c, step->fn, low, high)
+                                       : plumb_combine(&r->k->e, step, low, high);
   }
   return plumb_code_extract(c, acc, 0);
 }
@@ -129,7 +128,7 @@ static void accumulate_min_max(const reduction *r, const plumb_step *step, plumb
   plumb_code *c = r->k->c;
   MlirValue x = plumb_value_at(&r->k->e, p, step->operands[0]);
   if (p->mask.ptr) x = plumb_code_select(c, p->mask, x, acc[0]);
-  acc[0] = min_max_of_numbers(c, step->fn, acc[0], x);
+  acc[0] = plumb_min_max_ignoring_nan(c, step->fn, acc[0], x);
   acc[1] = plumb_code_select(c, plumb_code_equal(c, x, x), acc[1], x);
 }
 
@@ -144,7 +143,7 @@ static MlirValue reduce_row(reduction *r, plumb_point *row, const plumb_step *st
   plumb_axes outer = r->reduced & ~plumb_axis(r->axis);
   int lanes = lanes_for_pass(r, step), term = step->operands[0];
   plumb_hoist(&k->e, row, term, r->reduced);
-  bool is_min_max = is_float_min_max(step);
+  bool is_min_max = plumb_is_float_min_max(step);
   MlirValue identity = plumb_identity_of(&r->k->e, step, lanes), acc[] = {identity, identity};
   int count = 1 + is_min_max;
   plumb_dim size = r->body->space.dims[r->axis], vectors = plumb_dim_ceil_div(size, lanes);

@@ -40,6 +40,9 @@ plumb_scope plumb_blocked_loop(const reduction *r, const plumb_step *step, block
                                plumb_dim size, plumb_dim terms, int count, MlirValue *acc);
 void plumb_end_blocked_sum(const reduction *r, const plumb_step *step, blocked_sum *blocks,
                            MlirValue *acc);
+bool plumb_is_float_min_max(const plumb_step *step);
+// Gives the min or the max in one instruction. If x is NaN, the result is `number`.
+MlirValue plumb_min_max_ignoring_nan(plumb_code *c, plumb_fn fn, MlirValue number, MlirValue x);
 // Estimates the instructions that one vector of terms takes in all the passes.
 int plumb_cost_of_passes(const reduction *r);
 // Stores the result at `p`, along the reduced axes too if it has them.

@@ -31,12 +31,10 @@ typedef struct neighbours {
 MlirValue plumb_accumulate_across(const reduction *r, const plumb_step *step, plumb_point *p,
                                   MlirValue acc) {
   plumb_code *c = r->k->c;
-  if (r->k->facts.has_nan_min_max || !plumb_is_float(step->type) ||
-      (step->fn != PLUMB_MIN && step->fn != PLUMB_MAX))
+  if (r->k->facts.has_nan_min_max || !plumb_is_float_min_max(step))
     return plumb_accumulate(&r->k->e, step, p, acc);
   MlirValue x = plumb_value_at(&r->k->e, p, step->operands[0]);
-  MlirValue wins = step->fn == PLUMB_MAX ? plumb_code_less(c, acc, x) : plumb_code_less(c, x, acc);
-  MlirValue best = plumb_code_select(c, wins, x, acc);
+  MlirValue best = plumb_min_max_ignoring_nan(c, step->fn, acc, x);
   // A select of the NaN whose bits are all set is an `or`.
   MlirType element = plumb_code_element(best);
   MlirValue nan =

@@ -10,7 +10,7 @@
 //     sort what is left: by counting ranks if that is little, and else by radix
 //     store the first k positions
 //
-// A topk of a few keys from a short row, as in a mixture of experts, finds them one by one instead.
+// A topk of a few keys from a short row, as in a mixture of experts, is a repeated argmin instead.
 // Every step keeps equal keys in their order, and the whole takes linear time on any input.
 #include <math.h>
 #include <mlir-c/BuiltinAttributes.h>
@@ -27,8 +27,8 @@ enum { FILTERED_KEYS = 32 };
 // A long row has up to this many groups even for a small k, so that the update of one vector of
 // minima does not wait for the one before.
 enum { LONG_ROW_GROUPS = 128, MIN_GROUP_SIZE = 16 };
-// Finding keys one by one reads the row for each. That wins for a few keys and so many vectors in
-// all, unless the row is so short that counting ranks is cheap.
+// A repeated argmin reads the row once for each of the k keys. On Zen 5 it was the fastest method
+// up to this k and this product of k and the row's vectors. Counting ranks wins on a shorter row.
 enum { MAX_PICKED_KEYS = 3, MAX_PICKED_VECTORS = 12, MIN_PICKED_ROW = 17 };
 // These are rough counts of instructions for each element, and only decide the size of a task.
 enum { SORT_COST = 50, TOPK_COST = 4 };
@@ -370,29 +370,33 @@ static array select_and_sort(sorter *s, const plumb_point *row, plumb_dim length
   return sort_keys(s, left, (plumb_range){plumb_dim_range(kept).low, plumb_dim_range(length).high});
 }
 
-// A key with its position, which breaks ties.
-enum { KEY, PLACE, PICK_FIELDS };
+// Keys are ordered by their value, and ties by their position.
+enum { KEY, POSITION, PICK_FIELDS };
 
-// The least `field` among the row's keys that come after `last`. For PLACE, only those that equal
-// `key` count.
-static MlirValue least_after(const sorter *s, MlirValue length, const MlirValue *last, int field,
-                             MlirValue key) {
+// Gives the minimum of `field` over the row's keys that sort after `last`. For POSITION, only the
+// keys that equal `key` take part.
+static MlirValue min_after(const sorter *s, MlirValue length, const MlirValue *last, int field,
+                           MlirValue key) {
   plumb_code *c = s->c;
   MlirValue end = plumb_code_convert(c, "arith.trunci", length, s->key_type);
-  MlirValue least = key_constant(s, s->max_key, s->lanes);
-  plumb_scope loop = loop_to(s, length, s->lanes, 1, &least);
+  MlirValue min = key_constant(s, s->max_key, s->lanes);
+  plumb_scope loop = loop_to(s, length, s->lanes, 1, &min);
   MlirValue x[PICK_FIELDS] = {get(s, s->keys, loop.index, s->lanes)};
-  x[PLACE] = plumb_code_convert(c, "arith.trunci", loop.index, s->key_type);
-  x[PLACE] = plumb_code_add(c, x[PLACE], plumb_code_iota(c, s->key_type, s->lanes, 1));
-  MlirValue counts = plumb_code_equal(c, last[KEY], x[KEY]);
-  counts = plumb_code_binary(c, "arith.andi", counts, plumb_code_less(c, last[PLACE], x[PLACE]));
-  counts = plumb_code_binary(c, "arith.ori", counts, plumb_code_less(c, last[KEY], x[KEY]));
-  counts = plumb_code_binary(c, "arith.andi", counts, plumb_code_less(c, x[PLACE], end));
-  if (field == PLACE)
-    counts = plumb_code_binary(c, "arith.andi", counts, plumb_code_equal(c, x[KEY], key));
-  least = plumb_code_select(c, counts, plumb_code_min(c, least, x[field]), least);
+  x[POSITION] = plumb_code_convert(c, "arith.trunci", loop.index, s->key_type);
+  x[POSITION] = plumb_code_add(c, x[POSITION], plumb_code_iota(c, s->key_type, s->lanes, 1));
+  MlirValue is_candidate = plumb_code_equal(c, last[KEY], x[KEY]);
+  is_candidate = plumb_code_binary(c, "arith.andi", is_candidate,
+                                   plumb_code_less(c, last[POSITION], x[POSITION]));
+  is_candidate =
+      plumb_code_binary(c, "arith.ori", is_candidate, plumb_code_less(c, last[KEY], x[KEY]));
+  is_candidate =
+      plumb_code_binary(c, "arith.andi", is_candidate, plumb_code_less(c, x[POSITION], end));
+  if (field == POSITION)
+    is_candidate =
+        plumb_code_binary(c, "arith.andi", is_candidate, plumb_code_equal(c, x[KEY], key));
+  min = plumb_code_select(c, is_candidate, plumb_code_min(c, min, x[field]), min);
   plumb_code_end(c, &loop);
-  return across_lanes(s, "minsi", least);
+  return across_lanes(s, "minsi", min);
 }
 
 static bool picks_keys(const sorter *s, plumb_dim length, plumb_dim kept) {
@@ -404,12 +408,12 @@ static bool picks_keys(const sorter *s, plumb_dim length, plumb_dim kept) {
 static array pick_keys(const sorter *s, MlirValue length, MlirValue count) {
   array picked = from(s, s->positions, s->capacity);
   MlirValue last[PICK_FIELDS] = {key_constant(s, s->min_key, 0)};
-  last[PLACE] = key_constant(s, -1, 0);
+  last[POSITION] = key_constant(s, -1, 0);
   plumb_scope loop = loop_to(s, count, 1, PICK_FIELDS, last);
-  MlirValue key = least_after(s, length, last, KEY, (MlirValue){0});
-  last[PLACE] = least_after(s, length, last, PLACE, key);
+  MlirValue key = min_after(s, length, last, KEY, (MlirValue){0});
+  last[POSITION] = min_after(s, length, last, POSITION, key);
   last[KEY] = key;
-  put(s, picked, loop.index, last[PLACE]);
+  put(s, picked, loop.index, last[POSITION]);
   plumb_code_end(s->c, &loop);
   return picked;
 }

@@ -17,10 +17,11 @@ static void check_types(plumb_builder *b, plumb_fn fn, const MlirValue *operands
     plumb_refuse(b, "'%s' is not defined on %s", info->name, plumb_type_name(type));
 }
 
-static bool is_splat_of(plumb_builder *b, MlirValue x, int value) {
+bool plumb_is_splat_of(plumb_builder *b, MlirValue x, double value) {
   plumb_number number;
   if (!plumb_known_splat(b, x, &number)) return false;
-  return plumb_is_float(plumb_type_of(b, x)) ? number.real == value : number.integer == value;
+  return plumb_is_float(plumb_type_of(b, x)) ? number.real == value
+                                             : (double)number.integer == value;
 }
 
 // Identities that hold for every value, signed zeros and NaN included; and the powers that are
@@ -28,15 +29,15 @@ static bool is_splat_of(plumb_builder *b, MlirValue x, int value) {
 static MlirValue simplify(plumb_builder *b, plumb_fn fn, plumb_type result, const MlirValue *x) {
   bool whole = !plumb_is_float(result);
   if ((fn == PLUMB_CAST || fn == PLUMB_BITCAST) && plumb_type_of(b, x[0]) == result) return x[0];
-  if ((fn == PLUMB_MUL || fn == PLUMB_DIV || fn == PLUMB_POW) && is_splat_of(b, x[1], 1))
+  if ((fn == PLUMB_MUL || fn == PLUMB_DIV || fn == PLUMB_POW) && plumb_is_splat_of(b, x[1], 1))
     return x[0];
-  if (fn == PLUMB_MUL && is_splat_of(b, x[0], 1)) return x[1];
-  if ((fn == PLUMB_ADD || fn == PLUMB_SUB) && whole && is_splat_of(b, x[1], 0)) return x[0];
-  if (fn == PLUMB_ADD && whole && is_splat_of(b, x[0], 0)) return x[1];
-  if (fn == PLUMB_SELECT && is_splat_of(b, x[0], 1)) return x[1];
-  if (fn == PLUMB_SELECT && is_splat_of(b, x[0], 0)) return x[2];
-  if (fn == PLUMB_POW && is_splat_of(b, x[1], 2)) return plumb_mul(b, x[0], x[0]);
-  if (fn == PLUMB_POW && is_splat_of(b, x[1], 3))
+  if (fn == PLUMB_MUL && plumb_is_splat_of(b, x[0], 1)) return x[1];
+  if ((fn == PLUMB_ADD || fn == PLUMB_SUB) && whole && plumb_is_splat_of(b, x[1], 0)) return x[0];
+  if (fn == PLUMB_ADD && whole && plumb_is_splat_of(b, x[0], 0)) return x[1];
+  if (fn == PLUMB_SELECT && plumb_is_splat_of(b, x[0], 1)) return x[1];
+  if (fn == PLUMB_SELECT && plumb_is_splat_of(b, x[0], 0)) return x[2];
+  if (fn == PLUMB_POW && plumb_is_splat_of(b, x[1], 2)) return plumb_mul(b, x[0], x[0]);
+  if (fn == PLUMB_POW && plumb_is_splat_of(b, x[1], 3))
     return plumb_mul(b, plumb_mul(b, x[0], x[0]), x[0]);
   return (MlirValue){0};
 }

@@ -39,6 +39,7 @@ const plumb_number *plumb_known_numbers(plumb_builder *b, MlirValue x);
 const plumb_dim *plumb_known_dims(plumb_builder *b, MlirValue x);  // Integers, or sizes.
 // Whether x is one constant, repeated.
 bool plumb_known_splat(plumb_builder *b, MlirValue x, plumb_number *value);
+bool plumb_is_splat_of(plumb_builder *b, MlirValue x, double value);
 
 // Elementwise. Operands broadcast against each other by NumPy's rule.
 MlirValue plumb_map(plumb_builder *b, plumb_fn fn, plumb_type result, const MlirValue *operands);

@@ -19,8 +19,10 @@ enum { MIN_COLUMNS = 192, MIN_K_RUN = 192 };
 enum { MAX_EXPANSION = 3 };
 // Starting and finishing a tile takes as long as this many steps of K.
 enum { TILE_OVERHEAD = 12 };
-// A block of B that is longer than this crowds A out of L1, and so takes 4% longer.
-enum { ROOMY_BLOCK = 192, CROWDED_PERCENT = 104 };
+// A block of B that is longer than this evicts A from L1, and took 4% longer on Zen 5.
+enum { LONGEST_IN_L1 = 192, BEYOND_L1_PERCENT = 104 };
+// The search for a ReLU looks through this many operations. The limit keeps the pass linear.
+enum { MAX_PADS_AND_CASTS = 8 };
 
 // A weight b below t = RMS / 16 counts as (1 - |b| / t)² of a zero. If a column has Z such zeros,
 // and a row a counts for n equal elements, then by Cauchy and Schwarz Σ|a b| >= t ‖a‖ (√n - √Z). A
@@ -57,7 +59,8 @@ static int64_t choose_block(int64_t run_length) {
   for (int64_t block = PLUMB_SHORTEST_BALANCED; block <= PLUMB_LONGEST_BALANCED;
        block += PLUMB_BALANCED_UNIT) {
     int64_t count = (run_length + block - 1) / block;
-    int64_t steps = count * (block + TILE_OVERHEAD) * (block > ROOMY_BLOCK ? CROWDED_PERCENT : 100);
+    int64_t steps =
+        count * (block + TILE_OVERHEAD) * (block > LONGEST_IN_L1 ? BEYOND_L1_PERCENT : 100);
     if (steps < least) best = block, least = steps;
   }
   return best;
@@ -207,17 +210,16 @@ static bool balance_weights(plumb_arena *arena, const weights *w, balance *out) 
 
 // Whether x is the result of a ReLU, perhaps padded or widened. Its zeros make so many rows fail
 // their test that the others do not repay the balancing.
-static bool is_rectified(plumb_builder *b, MlirValue x) {
+static bool is_relu(plumb_builder *b, MlirValue x) {
   x = plumb_strip_views(b, x);
-  while (plumb_maker_of(b, x) == PLUMB_OP_PAD || plumb_is_map(b, x, PLUMB_CAST))
+  for (int i = 0; i < MAX_PADS_AND_CASTS; i++) {
+    if (plumb_maker_of(b, x) != PLUMB_OP_PAD && !plumb_is_map(b, x, PLUMB_CAST)) break;
     x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
-  for (size_t i = 0; i < 2 && plumb_is_map(b, x, PLUMB_MAX); i++) {
-    plumb_number floor;
-    if (plumb_is_float(plumb_type_of(b, x)) &&
-        plumb_known_splat(b, plumb_operand(plumb_producer(x), i), &floor) && floor.real == 0)
-      return true;
   }
-  return false;
+  if (!plumb_is_map(b, x, PLUMB_MAX) || !plumb_is_float(plumb_type_of(b, x))) return false;
+  MlirOperation max = plumb_producer(x);
+  return plumb_is_splat_of(b, plumb_operand(max, 0), 0) ||
+         plumb_is_splat_of(b, plumb_operand(max, 1), 0);
 }
 
 static bool is_worthwhile(plumb_builder *b, MlirOperation op) {
@@ -226,7 +228,7 @@ static bool is_worthwhile(plumb_builder *b, MlirOperation op) {
     return false;
   MlirValue lhs = plumb_operand(op, 0), rhs = plumb_operand(op, 1), y = plumb_result(op);
   if (plumb_type_of(b, lhs) != PLUMB_F32 || plumb_panels_of(b, rhs).columns != PLUMB_PANEL ||
-      !plumb_is_dense_constant(b, rhs) || is_rectified(b, lhs))
+      !plumb_is_dense_constant(b, rhs) || is_relu(b, lhs))
     return false;
   const plumb_shape *shape = plumb_shape_of(b, y);
   plumb_dim rows = plumb_shape_product(&b->symbols, shape, plumb_axis_range(0, shape->rank - 1));

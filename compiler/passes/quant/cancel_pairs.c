@@ -17,39 +17,40 @@ enum { LONGEST_CHAIN = 8 };
 static const double smallest_scale = 0x1p-100, largest_scale = 0x1p100;
 
 // The parameters of a `quantize`, which are the same for all of its elements.
-typedef struct grid {
+typedef struct quantization {
   plumb_type type;
   double scale, zero_point;
-} grid;
+} quantization;
 
-// Whether each element of x is `value`. A null x stands for `absent`.
-static bool is_all(plumb_builder *b, MlirValue x, double absent, double value) {
-  plumb_number number = {.real = absent};
-  return (!x.ptr || plumb_known_splat(b, x, &number)) && number.real == value;
+// Whether a parameter of a `dequantize` is `value` everywhere. A null one stands for `identity`.
+static bool parameter_is(plumb_builder *b, MlirValue x, double identity, double value) {
+  return x.ptr ? plumb_is_splat_of(b, x, value) : identity == value;
 }
 
 // The integers that quantising x would give, or a null value if they do not exist already.
-static MlirValue integers_of(plumb_builder *b, MlirValue x, const grid *g, int steps_left) {
+static MlirValue integers_of(plumb_builder *b, MlirValue x, const quantization *wanted,
+                             int steps_left) {
   MlirOperation op = plumb_producer(x);
   plumb_op_kind kind = plumb_maker_of(b, x);
   if (kind == PLUMB_OP_DEQUANTIZE) {
     plumb_quantized q = plumb_quantized_of(b, x);
-    bool is_undone = plumb_type_of(b, q.values) == g->type && !q.offset.ptr &&
-                     is_all(b, q.scale, 1, g->scale) && is_all(b, q.zero_point, 0, g->zero_point);
+    bool is_undone = plumb_type_of(b, q.values) == wanted->type && !q.offset.ptr &&
+                     parameter_is(b, q.scale, 1, wanted->scale) &&
+                     parameter_is(b, q.zero_point, 0, wanted->zero_point);
     return is_undone ? q.values : (MlirValue){0};
   }
-  bool keeps_order = kind == PLUMB_OP_VIEW ||
-                     (kind == PLUMB_OP_REDUCE && plumb_get_fn(b, op) == PLUMB_MAX) ||
-                     (kind == PLUMB_OP_PAD && is_all(b, plumb_operand(op, 1), 0, -INFINITY));
+  bool keeps_order =
+      kind == PLUMB_OP_VIEW || (kind == PLUMB_OP_REDUCE && plumb_get_fn(b, op) == PLUMB_MAX) ||
+      (kind == PLUMB_OP_PAD && plumb_is_splat_of(b, plumb_operand(op, 1), -INFINITY));
   if (!keeps_order || !steps_left) return (MlirValue){0};
-  MlirValue operands[2] = {integers_of(b, plumb_operand(op, 0), g, steps_left - 1)};
+  MlirValue operands[2] = {integers_of(b, plumb_operand(op, 0), wanted, steps_left - 1)};
   if (!operands[0].ptr) return operands[0];
   if (kind == PLUMB_OP_VIEW) {
     plumb_view view = plumb_get_view(b, op);
     return plumb_apply_view(b, operands[0], &view);
   }
-  if (kind == PLUMB_OP_PAD) operands[1] = plumb_real(b, g->type, -INFINITY);  // It saturates.
-  return plumb_result(plumb_clone_as(b, op, operands, g->type, plumb_shape_of(b, x)));
+  if (kind == PLUMB_OP_PAD) operands[1] = plumb_real(b, wanted->type, -INFINITY);  // It saturates.
+  return plumb_result(plumb_clone_as(b, op, operands, wanted->type, plumb_shape_of(b, x)));
 }
 
 static void cancel(plumb_builder *b, MlirOperation op, void *unused) {
@@ -64,8 +65,8 @@ static void cancel(plumb_builder *b, MlirOperation op, void *unused) {
   bool is_exact = scale.real > smallest_scale && scale.real < largest_scale &&
                   zero_point.real == floor(zero_point.real) && fabs(zero_point.real) <= UINT8_MAX;
   if (!is_exact) return;
-  grid g = {.type = type, .scale = scale.real, .zero_point = zero_point.real};
-  MlirValue integers = integers_of(b, q.source, &g, LONGEST_CHAIN);
+  quantization wanted = {.type = type, .scale = scale.real, .zero_point = zero_point.real};
+  MlirValue integers = integers_of(b, q.source, &wanted, LONGEST_CHAIN);
   if (integers.ptr) plumb_replace(b, op, integers);
 }
 

@@ -105,9 +105,7 @@ static bool is_same(plumb_viewed x, plumb_viewed y) {
 }
 
 static bool operand_is(const matcher *m, plumb_viewed map, size_t index, double value) {
-  plumb_number number;
-  return plumb_known_splat(m->b, plumb_operand(plumb_producer(map.source), index), &number) &&
-         number.real == value;
+  return plumb_is_splat_of(m->b, plumb_operand(plumb_producer(map.source), index), value);
 }
 
 // Whether `row` is the reduction of x over the keys by `fn`, broadcast back over them.
