@@ -312,3 +312,27 @@ MlirValue plumb_code_max(plumb_code *c, MlirValue x, MlirValue y) {
   if (are_constants(x, y, &a, &b)) return a < b ? y : x;
   return plumb_code_binary(c, "arith.maxsi", x, y);
 }
+
+// In a sum with 1.5 * 2^23, the last bit of an f32 is worth 1.
+MlirValue plumb_code_round_to_bits(plumb_code *c, MlirValue x, MlirValue factor, MlirValue whole) {
+  MlirValue rounder = plumb_code_add(c, whole, plumb_code_real(c, plumb_code_element(x), 0x1.8p23));
+  return plumb_code_convert(c, "arith.bitcast", plumb_code_fma(c, x, factor, rounder),
+                            mlirIntegerTypeGet(c->context, 32));
+}
+
+// LLVM knows this form as x86's pmaddwd.
+MlirValue plumb_code_dot_i16(plumb_code *c, MlirValue x, MlirValue y) {
+  enum { MAX_LANES = 16 };
+  int lanes = plumb_code_lanes(x);
+  MlirType wide = plumb_code_element(x);
+  MlirType halves = plumb_code_type(mlirIntegerTypeGet(c->context, 16), 2 * lanes);
+  x = plumb_code_convert(c, "arith.extsi", plumb_code_op(c, "llvm.bitcast", halves, 1, &x), wide);
+  y = plumb_code_convert(c, "arith.extsi", plumb_code_op(c, "llvm.bitcast", halves, 1, &y), wide);
+  MlirValue products = plumb_code_mul(c, x, y), parts[2];
+  for (int part = 0; part < 2; part++) {
+    int64_t picks[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++) picks[lane] = 2 * lane + part;
+    parts[part] = plumb_code_shuffle(c, products, products, lanes, picks);
+  }
+  return plumb_code_add(c, parts[0], parts[1]);
+}

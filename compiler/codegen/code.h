@@ -87,6 +87,13 @@ MlirValue plumb_code_compare(plumb_code *c, plumb_relation relation, MlirValue x
 // A conversion by its full name, such as "arith.extsi". It is x if x already has that element type.
 MlirValue plumb_code_convert(plumb_code *c, const char *name, MlirValue x, MlirType element);
 
+// Rounds x * factor + whole, which are f32, to an integer n below 2^22 in magnitude, and gives the
+// i32 PLUMB_ROUNDER_BITS + n. Unlike a conversion, that is defined for a NaN.
+enum { PLUMB_ROUNDER_BITS = 0x4b400000 };
+MlirValue plumb_code_round_to_bits(plumb_code *c, MlirValue x, MlirValue factor, MlirValue whole);
+// Each lane of x and y is an i32 that holds two i16. This gives their dot product in each lane.
+MlirValue plumb_code_dot_i16(plumb_code *c, MlirValue x, MlirValue y);
+
 // For indices, folding constants. The divisions need x >= 0 and y > 0.
 MlirValue plumb_code_plus(plumb_code *c, MlirValue x, int64_t y);
 MlirValue plumb_code_times(plumb_code *c, MlirValue x, int64_t y);

@@ -2,6 +2,7 @@
 #include "ir/verify.h"
 
 #include "bridge/dialects.h"
+#include "ir/tensor/layer_precision.h"
 
 // Whether an operation of this kind may lie directly within one of the other.
 static bool may_lie_in(plumb_op_kind kind, plumb_op_kind parent) {
@@ -27,6 +28,7 @@ static bool may_lie_in(plumb_op_kind kind, plumb_op_kind parent) {
     case PLUMB_OP_CONTRACT:
     case PLUMB_OP_QUANTIZE_BLOCKS:
     case PLUMB_OP_BALANCE_BLOCKS:
+    case PLUMB_OP_SCALE_BLOCKS:
     case PLUMB_OP_ATTENTION:
     case PLUMB_OP_TRANSFORM: return in_function || parent == PLUMB_DISPATCH_KERNEL;
     case PLUMB_DISPATCH_LOAD:
@@ -53,6 +55,8 @@ const char *plumb_verify_op(void *owner, MlirOperation op) {
     return "does not belong here";
   if (plumb_origin_attr(op).ptr && (mlirOperationGetNumResults(op) != 1 || plumb_region_count(op)))
     return "cannot hold a source value";
+  if (plumb_layer_precision_of(op) == PLUMB_LAYER_PRECISION_COUNT)
+    return "needs \"int16\", \"f16\", \"bf16\" or \"int8\" as its precision";
   for (int region = 0; kind != PLUMB_OP_LOOP && region < plumb_region_count(op); region++)
     if (mlirBlockGetNumArguments(plumb_body(op, region))) return "takes no arguments";
   plumb_verifier *verify = plumb_value_verifiers[kind]     ? plumb_value_verifiers[kind]

@@ -46,7 +46,7 @@ plumb_pass plumb_split_reductions_cpu, plumb_split_reductions_gpu;
 
 // These give matmuls the operand layouts that a target's kernels read. Each leaves alone a matmul
 // that is packed already, so the specialised ones run first. No view may sink after them.
-plumb_pass plumb_pack_quantized_weights;
+plumb_pass plumb_pack_scaled_matmuls, plumb_pack_quantized_weights;
 plumb_pass plumb_pack_u8_matmuls, plumb_pack_i8_matmuls;
 plumb_pass plumb_pack_matmuls, plumb_pack_matmuls_bf16;
 plumb_pass plumb_pack_gpu_int8_matmuls;
@@ -69,6 +69,8 @@ plumb_pass plumb_raise_attention, plumb_raise_long_attention;
 // each query sees, and give it a private copy of its mask's maps. No CSE may follow the last.
 plumb_pass plumb_split_attention_keys_cpu, plumb_split_attention_keys_gpu;
 plumb_pass plumb_bound_attention_keys, plumb_fuse_attention_masks;
+// It comes after the keys are bounded, and only a CPU runs it.
+plumb_pass plumb_scale_attention_operands;
 
 void plumb_find_caches(plumb_builder *b, MlirOperation module);
 // This comes just before matmuls are packed, since the passes before it may change the weights.

@@ -4,6 +4,7 @@
 #include "ir/dispatch/stages.h"
 #include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/encoding.h"
+#include "ir/encoding/scaled_blocks.h"
 #include "ir/tensor/attention.h"
 #include "program/planning.h"
 #include "schedule/dispatches.h"
@@ -29,11 +30,13 @@ static plumb_dim bytes_touched(plumb_builder *b, MlirOperation op, MlirValue x) 
   return plumb_dim_times(count, (int64_t)plumb_type_size(plumb_type_of(b, x)));
 }
 
-// The elements of a matmul's left operand, without the parameters that int8 blocks hold.
+// The elements of a matmul's left operand, without the parameters that its blocks hold.
 static plumb_dim left_elements(plumb_builder *b, MlirOperation op) {
   plumb_shape shape = *plumb_shape_of(b, plumb_operand(op, 0));
   if (plumb_multiplies_int8_blocks(b, op))
     shape.dims[shape.rank - 1] = plumb_dim_of(b, plumb_get_int8_block(op));
+  if (plumb_multiplies_scaled_blocks(b, op))
+    shape.dims[shape.rank - 1] = plumb_dim_of(b, plumb_scaled_block_of(b, plumb_operand(op, 0)));
   return plumb_shape_count(&b->symbols, &shape);
 }
 
@@ -44,6 +47,7 @@ static plumb_dim operations_in(plumb_builder *b, MlirOperation op) {
     case PLUMB_OP_TOPK:
     case PLUMB_OP_QUANTIZE_BLOCKS:
     case PLUMB_OP_BALANCE_BLOCKS:
+    case PLUMB_OP_SCALE_BLOCKS:
     case PLUMB_OP_SCAN: return plumb_count_of(b, plumb_operand(op, 0));
     case PLUMB_OP_TRANSFORM: return plumb_dim_times(plumb_count_of(b, plumb_operand(op, 0)), 8);
     case PLUMB_OP_FFT: {  // The usual count, 5 n log2(n).

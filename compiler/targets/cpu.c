@@ -44,8 +44,9 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"gather-channels-last"},
     {"split-reductions-cpu"},
     {"decompose-fft-cpu"},
-    {"narrow-exact-weights", widens_halves_cheaply},
     // Each matmul is packed by the first of these that takes it.
+    {"pack-scaled-matmuls"},
+    {"narrow-exact-weights", widens_halves_cheaply},
     {"pack-quantized-weights"},
     {"pack-u8-matmuls", has_u8_dot_product},
     {"pack-i8-matmuls", has_i8_dot_product},
@@ -56,6 +57,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"fold-constants"},
     {"split-attention-keys-cpu"},
     {"bound-attention-keys"},
+    {"scale-attention-operands"},
     {"cse"},
     {"hoist-parameters"},
     {"decompose-dequantize"},

@@ -50,6 +50,7 @@ void plumb_emit_reduce(plumb_cpu_kernel *k);
 void plumb_emit_matmul(plumb_cpu_kernel *k);
 void plumb_emit_block_matmul(plumb_cpu_kernel *k);  // For a matmul of int8 blocks.
 void plumb_emit_quantize(plumb_cpu_kernel *k);
+void plumb_emit_scale_blocks(plumb_cpu_kernel *k);
 // A second kernel for a matmul that allows the fast inner product, and the one that precedes it.
 void plumb_emit_fast_product(plumb_cpu_kernel *k);
 void plumb_emit_balance(plumb_cpu_kernel *k);
@@ -65,6 +66,23 @@ void plumb_emit_scatter(plumb_cpu_kernel *k);
 // for a body of `cost` instructions a vector. It gives the start of the row, and the chunk.
 plumb_scope plumb_loop_over_rows(plumb_cpu_kernel *k, plumb_axes skipped, int axis, int64_t cost,
                                  plumb_point *row, plumb_interval *interval);
+
+// quantize.c: the loops of a root that turns [rows..., K] into [rows..., blocks, one block]. They
+// make its operand the emitter's body. Threads share the rows.
+typedef struct plumb_block_loops {
+  plumb_scope rows, blocks;
+  int step, axis;     // The operand, and its axis of K.
+  plumb_point start;  // The first element of the current block.
+  MlirValue result;   // A pointer to where that block is stored.
+} plumb_block_loops;
+// `cost` is the instructions for one block.
+plumb_block_loops plumb_begin_block_loops(plumb_cpu_kernel *k, int length, int64_t cost);
+void plumb_end_block_loops(plumb_cpu_kernel *k, plumb_block_loops *loops);
+
+// balance.c: x is the 16 lanes from `first` on of a block that has `length`, and `next` follows it.
+// Each lane that begins a pair of the fast inner product gets its partner, and the others get 0.
+MlirValue plumb_pair_partners(plumb_code *c, MlirValue x, MlirValue next, int64_t first,
+                              int64_t length);
 
 // matmul/plan.c: the microkernel that plumb_emit_matmul uses for this `contract`.
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,

@@ -8,6 +8,7 @@
 
 #include "codegen/cpu/emitters.h"
 #include "ir/encoding/balanced_blocks.h"
+#include "ir/encoding/scaled_blocks.h"
 
 static const struct {
   const char *root;
@@ -18,6 +19,7 @@ static const struct {
     {"reduce", plumb_emit_reduce},
     {"contract", plumb_emit_matmul},
     {"quantize", plumb_emit_quantize},
+    {"scale_blocks", plumb_emit_scale_blocks},
     {"balance", plumb_emit_balance},
     {"scan", plumb_emit_scan},
     {"sort", plumb_emit_sort},
@@ -141,9 +143,13 @@ typedef struct microkernel_census {
 
 static void note_microkernels(plumb_builder *b, MlirOperation op, void *user) {
   const microkernel_census *census = user;
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  bool is_int16_attention =
+      kind == PLUMB_OP_ATTENTION && plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16;
+  if (kind != PLUMB_OP_CONTRACT && !is_int16_attention) return;
   for (size_t i = 0; i < census->request->machine_count; i++) {
-    const plumb_microkernel *row = plumb_microkernel_for(b, op, census->request->machines[i].facts);
+    plumb_machine_facts facts = census->request->machines[i].facts;
+    const plumb_microkernel *row = is_int16_attention ? plumb_choose_scaled_microkernel(facts.microkernels, PLUMB_I16) : plumb_microkernel_for(b, op, facts);
     census->used[i] |= plumb_microkernel_bit(row);
   }
 }
@@ -159,6 +165,11 @@ static size_t choose_machines(generator *g, MlirModule dispatches) {
   return plumb_require_microkernels(arena, machines, count, census.used);
 }
 
+static bool has_fast_product(plumb_builder *b, MlirOperation op) {
+  return plumb_allows_fast_product(b, op) || (plumb_multiplies_scaled_blocks(b, op) &&
+                                              plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16);
+}
+
 static void list_functions(generator *g, MlirModule dispatches) {
   plumb_builder *b = g->b;
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
@@ -169,7 +180,7 @@ static void list_functions(generator *g, MlirModule dispatches) {
   for (size_t i = 0; i < g->kernel_count; i++) {
     function plain = g->functions.items[i];
     PLUMB_EACH_OP(op, plumb_body(plain.kernel, 0)) {
-      if (!plumb_allows_fast_product(b, op)) continue;
+      if (!has_fast_product(b, op)) continue;
       function fast = {plain.kernel, plumb_format(b->arena, "%s_fast", plain.name), true, i};
       PLUMB_PUSH(b->arena, g->functions, fast);
     }

@@ -69,6 +69,15 @@ static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, 
   return acc;
 }
 
+// The same for vpdpwssd.
+static MlirValue emit_portable_pairs(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                     MlirValue a, MlirValue b) {
+  (void)row;
+  a = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &a);
+  b = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &b);
+  return plumb_code_add(c, acc, plumb_code_dot_i16(c, a, b));
+}
+
 static const plumb_byte_pairs portable_pairs = {0};
 static const plumb_byte_pairs avx512_pairs = {.multiply = "llvm.x86.avx512.pmaddubs.w.512",
                                               .widen = "llvm.x86.avx512.pmaddw.d.512"};
@@ -131,6 +140,8 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
 
   {PLUMB_TILES_AVX512, NULL,         PLUMB_F32,  PLUMB_F32,  8, 2, 1, emit_fma, .is_fast_product = true},
+  {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I16,  PLUMB_I16,  8, 2, 2, emit_dot,         "llvm.x86.avx512.vpdpwssd.512", .is_fast_product = true},
+  {PLUMB_TILES_AVX512, NULL,         PLUMB_I16,  PLUMB_I16,  8, 2, 2, emit_portable_pairs, .is_fast_product = true},
 };
 // clang-format on
 const size_t plumb_microkernel_count = PLUMB_COUNT(plumb_microkernels);
@@ -162,8 +173,19 @@ const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set av
   return &plumb_microkernels[i];
 }
 
-const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available) {
+const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available, plumb_type type) {
   for (size_t i = 0; i < plumb_microkernel_count; i++)
-    if (available >> i & 1 && plumb_microkernels[i].is_fast_product) return &plumb_microkernels[i];
+    if (plumb_microkernels[i].is_mmla || plumb_microkernels[i].saturates)
+      available &= ~plumb_microkernel_bit(&plumb_microkernels[i]);
+  if (type == PLUMB_I16) return plumb_choose_microkernel(available, type, type);
+  const plumb_microkernel *flipped = plumb_choose_microkernel(available, PLUMB_I8, PLUMB_I8);
+  return flipped->a == PLUMB_I8 ? flipped : plumb_choose_microkernel(available, type, PLUMB_I8);
+}
+
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available, plumb_type type) {
+  for (size_t i = 0; i < plumb_microkernel_count; i++) {
+    const plumb_microkernel *row = &plumb_microkernels[i];
+    if (available >> i & 1 && row->is_fast_product && row->a == type) return row;
+  }
   return NULL;
 }

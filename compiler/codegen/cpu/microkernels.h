@@ -2,7 +2,7 @@
 //
 // Each is a row of one table, and not a routine. The loop nest in matmul/matmul.h is the same for
 // all of them, and asks the row for its register tile and for the instructions of one vector
-// multiply-accumulate. emit_k_steps in matmul/matmul.c repeats those over the tile.
+// multiply-accumulate. plumb_emit_k_steps in matmul/matmul.c repeats those over the tile.
 #ifndef PLUMB_CODEGEN_CPU_MICROKERNELS_H
 #define PLUMB_CODEGEN_CPU_MICROKERNELS_H
 
@@ -50,7 +50,7 @@ struct plumb_microkernel {
   // It has either `emit`, which takes the weights first, or `pairs`.
   bool takes_blocks;
   const plumb_byte_pairs *pairs;
-  // If set, it serves only matmul/fast_product.c, on a processor with add pipes to spare.
+  // If set, it serves only the fast inner product, on a processor with add pipes to spare.
   bool is_fast_product;
 };
 
@@ -76,7 +76,10 @@ const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set availabl
                                                   plumb_type b);
 // The first of the `available` rows that takes blocks. There always is one.
 const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available);
-// The first of the `available` rows for the fast inner product, or NULL.
-const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available);
+// The first of the `available` rows that multiplies scaled blocks whose A is i16 or u8 from where
+// they lie. If it takes i8, A must be flipped.
+const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available, plumb_type type);
+// The first of the `available` rows for the fast inner product in this type, or NULL.
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available, plumb_type type);
 
 #endif

@@ -8,11 +8,6 @@
 #include "codegen/element/apply.h"
 #include "ir/encoding/int8_blocks.h"
 
-// Adding 1.5 * 2^23 to a small f32 rounds it to the nearest integer, and leaves that in the low
-// bits of the sum. Unlike a conversion, that is defined for a NaN. These are the constant and its
-// bits.
-static const double rounder = 0x1.8p23;
-enum { ROUNDER_BITS = 0x4b400000 };
 // The bits of 2^-119. A block is scaled as if it held that, so that the scale and its reciprocal
 // are normal numbers.
 enum { SMALLEST_MAXIMUM_BITS = 0x04000000 };
@@ -44,11 +39,10 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
   MlirValue reciprocal =
       plumb_code_binary(c, "arith.divf", plumb_code_real(c, f32, PLUMB_INT8_BLOCK_LIMIT), largest);
 
-  MlirValue q = plumb_code_fma(c, x, reciprocal, plumb_code_real(c, f32, rounder));
-  q = bitcast(c, q, PLUMB_I32);
+  MlirValue q = plumb_code_round_to_bits(c, x, reciprocal, plumb_code_real(c, f32, 0));
   MlirValue sum = plumb_code_reduce_lanes(c, "arith.addi", q);
   sum = plumb_code_sub(c, sum,
-                       plumb_code_integer(c, i32, (int32_t)((uint32_t)length * ROUNDER_BITS)));
+                       plumb_code_integer(c, i32, (int32_t)((uint32_t)length * PLUMB_ROUNDER_BITS)));
   sum = plumb_code_convert(c, "arith.sitofp", sum, f32);
 
   store(k, block, 0, PLUMB_I8,
@@ -57,34 +51,44 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
   store(k, block, length + PLUMB_INT8_SUM_OFFSET, PLUMB_F32, plumb_code_mul(c, sum, scale));
 }
 
-void plumb_emit_quantize(plumb_cpu_kernel *k) {
+plumb_block_loops plumb_begin_block_loops(plumb_cpu_kernel *k, int length, int64_t cost) {
   plumb_emitter *e = &k->e;
   plumb_code *c = k->c;
-  MlirOperation op = plumb_root_of(&e->body)->op;
   plumb_access result = e->body.accesses.items[e->body.store];
   // The loops run over the source, whose shape is not the result's.
-  MlirValue source = plumb_operand(op, 0);
-  int step;
-  e->body = plumb_read_values(k->b, 1, &source, &step);
-  int k_axis = e->body.space.rank - 1, length = (int)plumb_get_int8_block(op);
-  plumb_axes m_axes = plumb_axis_range(0, k_axis);
-  plumb_dim block_count = result.view.shape.dims[k_axis];
-  plumb_dim cost = plumb_dim_times(block_count, BLOCK_COST);
+  MlirValue source = plumb_operand(plumb_root_of(&e->body)->op, 0);
+  plumb_block_loops loops = {.axis = plumb_rank_of(k->b, source) - 1};
+  e->body = plumb_read_values(k->b, 1, &source, &loops.step);
+  plumb_axes m_axes = plumb_axis_range(0, loops.axis);
+  plumb_dim block_count = result.view.shape.dims[loops.axis];
 
   plumb_point origin = plumb_origin_point(e);
-  plumb_scope rows = plumb_parallel_loop(k, plumb_count_along(&e->body, m_axes), cost);
-  plumb_point row = plumb_advance_flat(e, &origin, m_axes, rows.index);
-  plumb_hoist(e, &row, step, plumb_axis(k_axis));
-  MlirValue to = plumb_flat_offset(e, &result.view, m_axes, rows.index);
+  loops.rows = plumb_parallel_loop(k, plumb_count_along(&e->body, m_axes),
+                                   plumb_dim_times(block_count, cost));
+  plumb_point row = plumb_advance_flat(e, &origin, m_axes, loops.rows.index);
+  plumb_hoist(e, &row, loops.step, plumb_axis(loops.axis));
+  MlirValue to = plumb_flat_offset(e, &result.view, m_axes, loops.rows.index);
   to = plumb_code_add(c, to, plumb_origin_of(e, &result));
-  to = plumb_cpu_address(k, plumb_cpu_pointer(k, result.pointer), PLUMB_U8, to);
 
-  plumb_scope blocks = plumb_cpu_loop(k, block_count, 0, NULL);
-  plumb_point at = plumb_advance(e, &row, k_axis, plumb_code_times(c, blocks.index, length));
-  at = plumb_vectorize(e, &at, k_axis, length, (MlirValue){0});
-  MlirValue x = plumb_code_splat(c, plumb_value_at(e, &at, step), length);
-  MlirValue offset = plumb_code_times(c, blocks.index, length + PLUMB_INT8_TRAILER_BYTES);
-  quantize_block(k, x, plumb_cpu_address(k, to, PLUMB_U8, offset));
-  plumb_code_end(c, &blocks);
-  plumb_code_end(c, &rows);
+  loops.blocks = plumb_cpu_loop(k, block_count, 0, NULL);
+  MlirValue block = loops.blocks.index;
+  loops.start = plumb_advance(e, &row, loops.axis, plumb_code_times(c, block, length));
+  int64_t pitch = plumb_dim_value(result.view.shape.dims[loops.axis + 1]);
+  to = plumb_code_add(c, to, plumb_code_times(c, block, pitch));
+  loops.result = plumb_cpu_address(k, plumb_cpu_pointer(k, result.pointer), result.type, to);
+  return loops;
+}
+
+void plumb_end_block_loops(plumb_cpu_kernel *k, plumb_block_loops *loops) {
+  plumb_code_end(k->c, &loops->blocks);
+  plumb_code_end(k->c, &loops->rows);
+}
+
+void plumb_emit_quantize(plumb_cpu_kernel *k) {
+  int length = (int)plumb_get_int8_block(plumb_root_of(&k->e.body)->op);
+  plumb_block_loops loops = plumb_begin_block_loops(k, length, BLOCK_COST);
+  plumb_point at = plumb_vectorize(&k->e, &loops.start, loops.axis, length, (MlirValue){0});
+  MlirValue x = plumb_code_splat(k->c, plumb_value_at(&k->e, &at, loops.step), length);
+  quantize_block(k, x, loops.result);
+  plumb_end_block_loops(k, &loops);
 }

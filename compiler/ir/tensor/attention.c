@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/encoding/scaled_blocks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 
@@ -42,12 +43,14 @@ MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *att
   if (attention->softcap != 0) plumb_set(op, "softcap", real_attribute(b, attention->softcap));
   plumb_set_zeroed_rows(op, zeroed_rows_names[attention->zeroed_rows]);
   if (attention->splits) plumb_set_splits(b, op, attention->splits);
+  plumb_set_layer_precision(op, attention->precision);
   return plumb_result(op);
 }
 
 plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op) {
   plumb_attention_op attention = {.type = plumb_type_of(b, plumb_result(op)),
-                                  .scale = real_in(plumb_score_scale_attr(op))};
+                                  .scale = real_in(plumb_score_scale_attr(op)),
+.precision = plumb_layer_precision_of(op)};
   for (size_t i = 0; i < plumb_operand_count(op); i++) attention.operands[i] = plumb_operand(op, i);
   if (plumb_has_softcap(op)) attention.softcap = real_in(plumb_softcap_attr(op));
   if (plumb_has_splits(op)) attention.splits = plumb_get_splits(op);
@@ -69,6 +72,36 @@ static bool holds_floats(plumb_builder *b, MlirValue x, const plumb_shape *shape
   return plumb_is_attention_type(plumb_type_of(b, x)) && has_type(b, x, plumb_type_of(b, x), shape);
 }
 
+bool plumb_is_scalable_head(plumb_dim head_size) {
+  int64_t size = plumb_dim_is_static(head_size) ? plumb_dim_value(head_size) : 0;
+  return size > 0 && size <= PLUMB_LONGEST_SCALED_BLOCK && size % plumb_k_group_of(PLUMB_I16) == 0;
+}
+
+bool plumb_has_scaled_operands(plumb_builder *b, const plumb_attention_op *attention) {
+  return plumb_type_of(b, attention->operands[PLUMB_QUERY]) == PLUMB_I16;
+}
+
+// Of an op whose operands have the right ranks.
+static bool has_fitting_operands(plumb_builder *b, const plumb_attention_op *attention) {
+  const MlirValue *x = attention->operands;
+  const plumb_shape *query = plumb_shape_of(b, x[PLUMB_QUERY]);
+  int last = query->rank - 1;
+  plumb_shape key = *query;
+  key.dims[last - 2] = plumb_size_of(b, x[PLUMB_KEY], -2);
+  key.dims[last - 1] = query->dims[last];
+  key.dims[--key.rank] = NULL;
+  plumb_shape value = key;
+  value.dims[last - 1] = plumb_size_of(b, x[PLUMB_VALUE], -1);
+  if (!plumb_has_scaled_operands(b, attention))
+    return holds_floats(b, x[PLUMB_QUERY], query) && holds_floats(b, x[PLUMB_KEY], &key) &&
+           holds_floats(b, x[PLUMB_VALUE], &value);
+  value.dims[last - 2] = plumb_dim_times(plumb_dim_ceil_div(key.dims[last - 2], PLUMB_KEY_BLOCK),
+                                         PLUMB_KEY_BLOCK + plumb_trailer_of(PLUMB_I16));
+  return !attention->splits && !plumb_check_scaled_block(b, x[PLUMB_QUERY]) &&
+         has_type(b, x[PLUMB_KEY], PLUMB_I16, &key) &&
+         has_type(b, x[PLUMB_VALUE], PLUMB_I16, &value);
+}
+
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   size_t count = plumb_operand_count(op);
   if (count != PLUMB_KEYS_BEGIN && count != PLUMB_ATTENTION_OPERANDS)
@@ -84,16 +117,11 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   const MlirValue *x = attention.operands;
   plumb_shape shape = *plumb_shape_of(b, x[PLUMB_QUERY]);
   int last = shape.rank - 1;
-  if (shape.rank < 3 || shape.rank >= PLUMB_RANK_LIMIT || plumb_rank_of(b, x[PLUMB_VALUE]) != last)
+  if (shape.rank < 3 || shape.rank >= PLUMB_RANK_LIMIT || plumb_rank_of(b, x[PLUMB_KEY]) != last || plumb_rank_of(b, x[PLUMB_VALUE]) != last)
     return "has operands of the wrong rank";
-
-  plumb_shape keys = *plumb_shape_of(b, x[PLUMB_VALUE]);
-  memcpy((void *)keys.dims, (const void *)shape.dims, (size_t)(last - 2) * sizeof *keys.dims);
-  bool fits = holds_floats(b, x[PLUMB_QUERY], &shape) && holds_floats(b, x[PLUMB_VALUE], &keys);
-  keys.dims[last - 1] = shape.dims[last];
-  if (!fits || !holds_floats(b, x[PLUMB_KEY], &keys))
+  if (!has_fitting_operands(b, &attention))
     return "needs f32, f16 or bf16 queries, keys and values whose shapes agree";
-  shape.dims[last] = keys.dims[last - 2];
+  shape.dims[last] = plumb_size_of(b, x[PLUMB_KEY], -2);
   if (!has_type(b, x[PLUMB_MASK], PLUMB_BOOL, &shape) ||
       !has_type(b, x[PLUMB_BIAS], PLUMB_F32, &shape))
     return "needs a boolean mask and an f32 bias in the shape of its scores";
@@ -101,7 +129,7 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   for (size_t i = PLUMB_KEYS_BEGIN; i < count; i++)
     if (!has_type(b, x[i], PLUMB_I64, &shape)) return "needs i64 bounds for each query";
   shape = result_shape(b, &attention);
-  fits = holds_floats(b, plumb_result(op), &shape) &&
+  bool fits = holds_floats(b, plumb_result(op), &shape) &&
          (!attention.splits || attention.type == PLUMB_F32);
   return fits ? NULL : "has a result of the wrong type";
 }

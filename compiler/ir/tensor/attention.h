@@ -8,7 +8,7 @@
 #ifndef PLUMB_IR_TENSOR_ATTENTION_H
 #define PLUMB_IR_TENSOR_ATTENTION_H
 
-#include "ir/ops.h"
+#include "ir/tensor/layer_precision.h"
 
 // Q, K, V and the result are each f32, f16 or bf16. The arithmetic is f32.
 typedef enum plumb_attention_operand {
@@ -21,6 +21,14 @@ typedef enum plumb_attention_operand {
   PLUMB_KEYS_END,
   PLUMB_ATTENTION_OPERANDS
 } plumb_attention_operand;
+
+// A CPU takes the keys in blocks of this many. It is a multiple of every vector length and of the
+// microkernel's rows, and the scores of a block and a tile of queries take 24 KB of the L1 cache.
+enum { PLUMB_KEY_BLOCK = 96 };
+
+// With a precision of int16, Q, K and V may all be in the blocks of ir/encoding/scaled_blocks.h. A
+// row of Q or of K is then one block with its trailer. V's blocks run down its columns, so it has
+// the rows of a trailer after each PLUMB_KEY_BLOCK keys. Such an op is not split.
 
 // The bounds do not change the result. They promise that each key outside them has a logit of about
 // PLUMB_HIDDEN_LOGIT or less, and a finite value. Such a key has a weight of exactly 0, and may be
@@ -50,11 +58,14 @@ typedef struct plumb_attention_op {
   double scale, softcap;  // A soft cap of 0 is none.
   plumb_zeroed_rows zeroed_rows;
   plumb_dim splits;  // Or NULL, and then the result is [batch..., group, queries, value size].
+  plumb_layer_precision precision;
 } plumb_attention_op;
 
 bool plumb_is_attention_type(plumb_type type);  // Whether Q, K, V or the result may have it.
 MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *attention);
 plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op);
+bool plumb_is_scalable_head(plumb_dim head_size);  // Whether it can be one block of int16.
+bool plumb_has_scaled_operands(plumb_builder *b, const plumb_attention_op *attention);
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op);
 
 // The keys in each span. The last spans may have fewer, or none.

@@ -69,21 +69,27 @@ def Tensor_PackOp : TensorValue<"pack", (ins Tensor:$source, Int:$batch)>;
 // and the result is then f32.
 // `int8_block` allows the left operand to be quantised: see ir/encoding/int8_blocks.h. If the right
 // one is blocked in k-groups, the left one has been, and its two K axes are its blocks and their bytes.
+// `precision`, here and on `attention` and `conv`, allows narrower arithmetic: see ir/tensor/layer_precision.h.
 // `small_pairs` is a hint that neighbouring int8 weights seldom sum beyond PLUMB_LARGEST_SAFE_PAIR.
 // `balanced` allows Winograd's fast inner product: see ir/encoding/balanced_blocks.h.
 def Tensor_ContractOp : TensorValue<"contract",
     (ins Tensor:$lhs, Tensor:$rhs, Tensors:$balanced, Int:$batch, Int:$depth,
-         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$int8_block, OptionalAttr<Int>:$small_pairs)>;
+         OptionalAttr<Int>:$flips, OptionalAttr<Int>:$int8_block, OptionalAttr<Int>:$small_pairs,
+         OptionalAttr<Text>:$precision)>;
 // Scales each block of its last `depth` axes by a power of two, as that file says.
 def Tensor_BalanceBlocksOp : TensorValue<"balance_blocks", (ins Tensor:$source, Int:$depth)>;
 // Quantises the last axis in blocks, as ir/encoding/int8_blocks.h says. Only the CPU's packing makes it.
 def Tensor_QuantizeBlocksOp : TensorValue<"quantize_blocks", (ins Tensor:$source, Int:$int8_block)>;
+// Quantises the last axis to int16 or int8, as ir/encoding/scaled_blocks.h says. Only the CPU's packing makes it.
+def Tensor_ScaleBlocksOp : TensorValue<"scale_blocks", (ins Tensor:$source)>;
 // softmax(logits) @ value. ir/tensor/attention.h has the shapes and the formula.
 def Tensor_AttentionOp : TensorValue<"attention",
     (ins Tensor:$query, Tensor:$key, Tensor:$value, Tensor:$mask, Tensor:$bias, Tensors:$bounds,
-         Reals:$score_scale, OptionalAttr<Reals>:$softcap, Text:$zeroed_rows, OptionalAttr<Dim>:$splits)>;
+         Reals:$score_scale, OptionalAttr<Reals>:$softcap, Text:$zeroed_rows, OptionalAttr<Dim>:$splits,
+         OptionalAttr<Text>:$precision)>;
 def Tensor_ConvOp : TensorValue<"conv", (ins Tensor:$source, Tensor:$weights, Dims:$strides,
-                                             Ints:$dilations, Dims:$low, Dims:$high, Int:$groups)>;
+                                             Ints:$dilations, Dims:$low, Dims:$high, Int:$groups,
+                                             OptionalAttr<Text>:$precision)>;
 // Multiplies by `matrix`, which is row-major, along each of two axes. Only passes make it.
 // Winograd's output transform, [n, tile row, i, tile column, j, outputs], has a `fallback`: the input
 // tiles [n, tile row, tile column, i, j, channels], flags [n, tile row, tile column, pixels] and 3x3

@@ -4,6 +4,7 @@
 #include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/encoding.h"
 #include "ir/encoding/int8_blocks.h"
+#include "ir/encoding/scaled_blocks.h"
 #include "ir/tensor/attention.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
@@ -382,6 +383,8 @@ static const char *verify_matrices(plumb_builder *b, MlirOperation op) {
 
 static const char *verify_contract(plumb_builder *b, MlirOperation op) {
   const char *fault = verify_matrices(b, op);
+  if (!fault && plumb_multiplies_scaled_blocks(b, op))
+    fault = plumb_check_scaled_block(b, plumb_operand(op, 0));
   return fault || !plumb_allows_fast_product(b, op) ? fault : plumb_check_fast_product(b, op);
 }
 
@@ -437,6 +440,7 @@ plumb_verifier *const plumb_value_verifiers[PLUMB_OP_KIND_COUNT] = {
     [PLUMB_OP_CONTRACT] = verify_contract,
     [PLUMB_OP_QUANTIZE_BLOCKS] = verify_quantize_blocks,
     [PLUMB_OP_BALANCE_BLOCKS] = verify_balance_blocks,
+    [PLUMB_OP_SCALE_BLOCKS] = plumb_verify_scale_blocks,
     [PLUMB_OP_CONV] = verify_conv,
     [PLUMB_OP_TRANSFORM] = verify_transform,
     [PLUMB_OP_DEQUANTIZE] = verify_dequantize,

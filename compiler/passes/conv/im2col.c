@@ -9,6 +9,7 @@
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/layer_precision.h"
 #include "ir/tensor/quantize.h"
 #include "ir/tensor/views.h"
 #include "passes/layout/pack.h"
@@ -72,6 +73,15 @@ static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weight
   return has_multiplier ? plumb_move_axis(b, y, 0, -1) : y;
 }
 
+// It inherits the convolution's precision.
+static MlirValue matmul_for(plumb_builder *b, MlirOperation conv, MlirValue windows,
+                            MlirValue weights, int batch) {
+  MlirValue y = plumb_contract(b, windows, weights, batch, plumb_rank_of(b, weights) - batch - 1);
+  if (plumb_maker_of(b, y) == PLUMB_OP_CONTRACT)
+    plumb_set_layer_precision(plumb_producer(y), plumb_layer_precision_of(conv));
+  return y;
+}
+
 static MlirValue convolve(plumb_builder *b, MlirOperation op) {
   plumb_window window = plumb_get_window(op);
   int rank = window.rank;
@@ -84,7 +94,7 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
     x = plumb_with_adjacent_channels(b, x);
   MlirValue zero = plumb_like(b, x, 0);
   MlirValue windows = plumb_windows(b, x, &window, plumb_shape_of(b, weights)->dims, zero);
-  if (groups == 1) return plumb_contract(b, windows, weights, 0, rank + 1);
+  if (groups == 1) return matmul_for(b, op, windows, weights, 0);
   plumb_dim outputs = plumb_size_of(b, weights, -1);
   bool is_small_multiplier =
       plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
@@ -94,7 +104,7 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
     return depthwise(b, windows, plumb_squeeze(b, weights, plumb_axis(rank)), groups);
   windows = groups_first(b, windows, groups);
   weights = groups_first(b, weights, groups);
-  return plumb_move_axis(b, plumb_contract(b, windows, weights, 1, rank + 1), 0, -2);
+  return plumb_move_axis(b, matmul_for(b, op, windows, weights, 1), 0, -2);
 }
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {

@@ -367,7 +367,7 @@ static MlirValue try_dilated(plumb_builder *b, rewriter *r, MlirOperation op) {
 }
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || !is_eligible(b, op)) return;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_has_precision(op) || !is_eligible(b, op)) return;
   plumb_window window = plumb_get_window(op);
   bool is_dilated = window.dilations[0] != 1 || window.dilations[1] != 1;
   // What rounding its images up would cost is known only if their size is.

@@ -5,6 +5,7 @@
 #include "passes/layout/pack.h"
 
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/layer_precision.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
@@ -136,8 +137,8 @@ static bool has_even_k(plumb_builder *b, MlirOperation op) {
 }
 
 // Only matmuls with weights are narrowed: the others would spend on rounding what they gain.
-static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *takes_all) {
+  if (!*(bool *)takes_all && plumb_layer_precision_of(op) != PLUMB_LAYER_BF16) return;
   if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
       !has_even_k(b, op))
     return;
@@ -177,12 +178,14 @@ static void pack(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_replace(b, op, plumb_cast(b, accumulators, type));
 }
 
-void plumb_pack_matmuls(plumb_builder *b, MlirOperation function) {
+static void pack_all(plumb_builder *b, MlirOperation function, bool rounds_all) {
+  plumb_walk(b, function, pack_in_bf16, &rounds_all);
   plumb_walk(b, function, pack, NULL);
   plumb_erase_unused(b, function);
 }
 
+void plumb_pack_matmuls(plumb_builder *b, MlirOperation function) { pack_all(b, function, false); }
+
 void plumb_pack_matmuls_bf16(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, pack_in_bf16, NULL);
-  plumb_pack_matmuls(b, function);
+  pack_all(b, function, true);
 }

@@ -1,6 +1,7 @@
 // pack_gpu.c: brings matmuls into the one form that a GPU multiplies: both operands have K as their
 // last axis. That is a packed matmul whose panels hold one column. Operands keep their types, and
 // may be any view.
+#include "ir/tensor/layer_precision.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/ranges.h"
 #include "passes/layout/pack.h"
@@ -20,9 +21,11 @@ static void pack(plumb_builder *b, MlirOperation op, void *type_for_f32) {
   MlirValue x[] = {plumb_operand(op, 0), plumb_operand(op, 1)};
   bool is_small =
       type == PLUMB_I32 && plumb_fits_in(b, x[0], PLUMB_I16) && plumb_fits_in(b, x[1], PLUMB_I16);
+  plumb_type narrow = plumb_float_type_of(plumb_layer_precision_of(op));
+  if (narrow == PLUMB_F32) narrow = *(const plumb_type *)type_for_f32;
   for (int i = 0; i < 2; i++) {
     if (is_small) x[i] = plumb_narrowed(b, x[i], PLUMB_I16);
-    if (type == PLUMB_F32) x[i] = plumb_cast_beneath(b, x[i], *(const plumb_type *)type_for_f32);
+    if (type == PLUMB_F32) x[i] = plumb_cast_beneath(b, x[i], narrow);
   }
   plumb_replace(b, op, plumb_cast(b, plumb_result(plumb_gpu_matmul(b, op, x[0], x[1])), type));
 }

@@ -179,7 +179,9 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     return;
   row_order order = order_rows(&match);
   bool on_gpu = *(bool *)is_for_gpu;
-  if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS : !gains_on_cpu(&match, &order))
+  plumb_layer_precision precision = plumb_layer_precision_of(matmul);
+  if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS
+             : precision != PLUMB_LAYER_INT16 && !gains_on_cpu(&match, &order))
     return;
   plumb_type type = plumb_type_of(b, plumb_result(op));
   if (!plumb_is_attention_type(type)) {
@@ -194,7 +196,7 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     return;
   }
   int batch = order.count - 2;
-  plumb_attention_op attention = {.type = type, .scale = 1, .zeroed_rows = match.zeroed_rows};
+  plumb_attention_op attention = {.type = type, .scale = 1, .zeroed_rows = match.zeroed_rows, .precision = precision};
   attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
   attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
   attention.operands[PLUMB_VALUE] =

@@ -8,10 +8,6 @@
 #include "codegen/cpu/emitters.h"
 #include "codegen/element/attention.h"
 
-// The keys in a block. It is a multiple of every vector length and of the microkernel's rows, and
-// the scores of a block and a tile of queries take 24 KB, which leaves them in the L1 cache.
-enum { PLUMB_KEY_BLOCK = 96 };
-
 typedef struct plumb_cpu_flash {
   plumb_cpu_kernel *k;
   plumb_code *c;

@@ -15,16 +15,22 @@
 //         online softmax of St, in place
 //         acc[:, panel] = acc * rescale + Vt[:, keys] * St  6 columns of V at a time
 //     result = transpose(acc / sum)
+//
+// If Q, K and V are in int16, the loops are the same, and each step of a matmul takes a k-group.
+#include "codegen/cpu/flash/prefill.h"
+
 #include <math.h>
 
-#include "codegen/cpu/flash/flash.h"
 #include "codegen/element/apply.h"
+#include "ir/encoding/scaled_blocks.h"
 
-// The microkernel has 6 rows, and as many vectors as that of the f32 matmul.
-enum { ROW_TILE = 64, MR = 6, MAX_LANES = 16 };
+enum { MAX_LANES = 16 };
+// The k-groups in a block of a column of V, without its trailer.
+enum { VALUE_GROUPS = PLUMB_KEY_BLOCK / 2 };
 
 typedef struct prefill {
   plumb_cpu_flash *a;
+  bool is_int16;
   MlirValue queries, scores, acc;      // In scratch, as [head size, keys or value size][ROW_TILE].
   MlirValue max, sum;                  // In scratch, as [ROW_TILE].
   MlirValue widened[PLUMB_VALUE + 1];  // In scratch, for a K or V that is not f32: one block.
@@ -33,16 +39,6 @@ typedef struct prefill {
   // Of the current task. The lanes beyond its last row compute values that nothing keeps.
   MlirValue batch, first_head, first_row, row_count;
 } prefill;
-
-// The rows from `first` on that fill `lanes`, which may be several machine vectors.
-typedef struct panel {
-  MlirValue first;
-  int lanes;
-} panel;
-
-static MlirValue offset_in(prefill *t, MlirValue row, MlirValue column) {
-  return plumb_code_add(t->a->c, plumb_code_times(t->a->c, row, ROW_TILE), column);
-}
 
 static MlirValue clamped(plumb_code *c, MlirValue first, int distance, MlirValue count) {
   MlirValue last = plumb_code_plus(c, count, -1);
@@ -76,7 +72,7 @@ static void pack_queries(prefill *t) {
         plumb_flash_load(&a->f, query, plumb_row_lanes(a, query, row, columns.index, a->lanes));
   }
   plumb_transpose_vectors(a->c, square, a->lanes);
-  MlirValue corner = offset_in(t, columns.index, rows.index);
+  MlirValue corner = offset_in(a->c, columns.index, rows.index);
   for (int i = 0; i < a->lanes; i++)
     plumb_store_scratch(a, t->queries, plumb_code_plus(a->c, corner, (int64_t)i * ROW_TILE),
                         square[i]);
@@ -91,7 +87,7 @@ static void store_result(prefill *t) {
   MlirValue sum = plumb_load_scratch(a, t->sum, rows.index, a->lanes);
   plumb_scope columns =
       plumb_flash_loop(a, plumb_cpu_dim(a->k, a->f.value_size), a->lanes, 0, NULL);
-  MlirValue square[MAX_LANES], corner = offset_in(t, columns.index, rows.index);
+  MlirValue square[MAX_LANES], corner = offset_in(a->c, columns.index, rows.index);
   for (int i = 0; i < a->lanes; i++) {
     MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)i * ROW_TILE);
     square[i] = plumb_flash_normalize(&a->f, plumb_load_scratch(a, t->acc, offset, a->lanes), sum);
@@ -106,29 +102,34 @@ static void store_result(prefill *t) {
   plumb_code_end(a->c, &rows);
 }
 
-// An f32 matrix, as the left operand of a matmul.
+// A block of K or V, as the left operand of a matmul.
 typedef struct left_operand {
   MlirValue start;  // A pointer.
-  MlirValue rows, depth;
-  plumb_dim row_stride, depth_stride;
+  MlirValue rows;
+  plumb_dim row_stride;
+  tile_product product;  // All but its rows.
 } left_operand;
 
 // acc[r] = Σ left[row + r, k] * right[k, panel]. Rows beyond the last repeat it.
-static void microkernel(prefill *t, const left_operand *left, MlirValue row, MlirValue right,
-                        panel p, MlirValue acc[MR]) {
+static void microkernel(prefill *t, const left_operand *left, MlirValue row, MlirValue acc[MR]) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
-  MlirValue starts[MR], row_stride = plumb_cpu_dim(a->k, left->row_stride);
+  tile_product x = left->product;
+  MlirValue row_stride = plumb_cpu_dim(a->k, left->row_stride);
   for (int r = 0; r < MR; r++) {
     MlirValue offset = plumb_code_mul(c, clamped(c, row, r, left->rows), row_stride);
-    starts[r] = plumb_cpu_address(a->k, left->start, PLUMB_F32, offset);
-    acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
+    x.rows[r] = plumb_cpu_address(a->k, left->start, PLUMB_F32, offset);
   }
-  plumb_scope depth = plumb_flash_loop(a, left->depth, 1, MR, acc);
-  MlirValue y = plumb_load_scratch(a, right, offset_in(t, depth.index, p.first), p.lanes);
-  MlirValue step = plumb_code_mul(c, depth.index, plumb_cpu_dim(a->k, left->depth_stride));
+  if (t->is_int16) {
+    plumb_multiply_int16_tile(a, &x, acc);
+    return;
+  }
+  for (int r = 0; r < MR; r++) acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), x.p.lanes);
+  plumb_scope depth = plumb_flash_loop(a, x.depth, 1, MR, acc);
+  MlirValue y = plumb_load_scratch(a, x.right, offset_in(c, depth.index, x.p.first), x.p.lanes);
+  MlirValue step = plumb_code_mul(c, depth.index, plumb_cpu_dim(a->k, x.depth_stride));
   for (int r = 0; r < MR; r++)
-    acc[r] = plumb_code_fma(c, plumb_load_scratch(a, starts[r], step, 0), y, acc[r]);
+    acc[r] = plumb_code_fma(c, plumb_load_scratch(a, x.rows[r], step, 0), y, acc[r]);
   plumb_code_end(c, &depth);
 }
 
@@ -158,36 +159,67 @@ static void widen_block(prefill *t, plumb_attention_operand operand, plumb_key_b
   plumb_code_end(a->c, &keys);
 }
 
-// The block of K, or the transpose of the block of V.
+// The block of K or of V, with a row for each key.
 static left_operand block_of(prefill *t, plumb_attention_operand operand, plumb_key_block block) {
   plumb_cpu_kernel *k = t->a->k;
   const plumb_access *access = &t->a->f.operands[operand];
   left_operand x = {.start = t->widened[operand], .rows = block.count};
-  x.depth = plumb_cpu_dim(k, row_size(access));
+  x.product.depth = plumb_cpu_dim(k, row_size(access));
   if (x.start.ptr) {
     x.row_stride = plumb_padded_size(t->a, row_size(access));
-    x.depth_stride = plumb_dim_of(k->b, 1);
+    x.product.depth_stride = plumb_dim_of(k->b, 1);
   } else {
     MlirValue memory = plumb_cpu_pointer(k, access->pointer);
     x.start = plumb_cpu_address(k, memory, PLUMB_F32, first_row_of(t, access, block));
     x.row_stride = access->view.strides[access->view.shape.rank - 2];
-    x.depth_stride = access->view.strides[access->view.shape.rank - 1];
+    x.product.depth_stride = access->view.strides[access->view.shape.rank - 1];
   }
-  if (operand == PLUMB_KEY) return x;
+  return x;
+}
+
+// K[keys, :] * Qt[:, panel]
+static left_operand keys_by_queries(prefill *t, plumb_key_block block, panel p) {
+  plumb_code *c = t->a->c;
+  left_operand x = block_of(t, PLUMB_KEY, block);
+  x.product.right = t->queries;
+  x.product.p = p;
+  if (!t->is_int16) return x;
+  x.product.trailer = plumb_dim_value(t->a->f.head_size) - PLUMB_TRAILER_LANES;
+  x.product.depth = plumb_code_index(c, x.product.trailer);
+  MlirValue scales = offset_in(c, plumb_code_plus(c, x.product.depth, PLUMB_BLOCK_SCALE), p.first);
+  x.product.right_scales = plumb_load_scratch(t->a, t->queries, scales, p.lanes);
+  return x;
+}
+
+// Vt[:, keys] * St. In int16, `scales` are those of St.
+static left_operand values_by_weights(prefill *t, plumb_key_block block, panel p,
+                                      MlirValue scales) {
+  plumb_code *c = t->a->c;
+  if (t->is_int16) {
+    MlirValue number = plumb_code_quotient(c, block.first, plumb_code_index(c, PLUMB_KEY_BLOCK));
+    MlirValue even = plumb_code_plus(c, block.count, 1);
+    block.first = plumb_code_times(c, number, VALUE_GROUPS + PLUMB_TRAILER_LANES);
+    block.count = plumb_code_quotient(c, even, plumb_code_index(c, 2));
+  }
+  left_operand x = block_of(t, PLUMB_VALUE, block);
   return (left_operand){.start = x.start,
-                        .rows = x.depth,
-                        .depth = x.rows,
-                        .row_stride = x.depth_stride,
-                        .depth_stride = x.row_stride};
+                        .rows = x.product.depth,
+                        .row_stride = x.product.depth_stride,
+                        .product = {.depth = x.rows,
+                                    .depth_stride = x.row_stride,
+                                    .right = t->scores,
+                                    .p = p,
+                                    .trailer = VALUE_GROUPS,
+                                    .right_scales = scales}};
 }
 
 // Stores the scores, and returns the maximum of those and of `max`.
 static MlirValue multiply_keys(prefill *t, plumb_key_block block, panel p, MlirValue max) {
   plumb_cpu_flash *a = t->a;
-  left_operand keys = block_of(t, PLUMB_KEY, block);
+  left_operand keys = keys_by_queries(t, block, p);
   plumb_scope rows = plumb_flash_loop(a, keys.rows, MR, 1, &max);
-  MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
-  microkernel(t, &keys, rows.index, t->queries, p, acc);
+  MlirValue acc[MR], corner = offset_in(a->c, rows.index, p.first);
+  microkernel(t, &keys, rows.index, acc);
   for (int r = 0; r < MR; r++) {
     MlirValue score = plumb_flash_score(&a->f, acc[r]);
     plumb_store_scratch(a, t->scores, plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE), score);
@@ -197,12 +229,12 @@ static MlirValue multiply_keys(prefill *t, plumb_key_block block, panel p, MlirV
   return max;
 }
 
-static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale) {
+static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale, MlirValue scales) {
   plumb_cpu_flash *a = t->a;
-  left_operand values = block_of(t, PLUMB_VALUE, block);
+  left_operand values = values_by_weights(t, block, p, scales);
   plumb_scope rows = plumb_flash_loop(a, values.rows, MR, 0, NULL);
-  MlirValue acc[MR], corner = offset_in(t, rows.index, p.first);
-  microkernel(t, &values, rows.index, t->scores, p, acc);
+  MlirValue acc[MR], corner = offset_in(a->c, rows.index, p.first);
+  microkernel(t, &values, rows.index, acc);
   for (int r = 0; r < MR; r++) {
     MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE);
     MlirValue old = plumb_load_scratch(a, t->acc, offset, p.lanes);
@@ -235,7 +267,7 @@ static MlirValue apply_masks(prefill *t, plumb_key_block block, panel p, MlirVal
   MlirValue masks[MAX_LANES] = {{0}}, biases[MAX_LANES] = {{0}};
   if (a->f.mask_step >= 0) load_staged(a, a->masks, starts, keys.index, masks);
   if (a->f.bias_step >= 0) load_staged(a, a->biases, starts, keys.index, biases);
-  MlirValue corner = offset_in(t, keys.index, row);
+  MlirValue corner = offset_in(c, keys.index, row);
   for (int i = 0; i < a->lanes; i++) {
     MlirValue offset = plumb_code_plus(c, corner, (int64_t)i * ROW_TILE);
     MlirValue score = plumb_load_scratch(a, t->scores, offset, a->lanes);
@@ -244,7 +276,7 @@ static MlirValue apply_masks(prefill *t, plumb_key_block block, panel p, MlirVal
   plumb_code_end(c, &keys);
   plumb_code_end(c, &vectors);
   keys = plumb_flash_loop(a, block.count, 1, 1, &max);
-  MlirValue logit = plumb_load_scratch(a, t->scores, offset_in(t, keys.index, p.first), p.lanes);
+  MlirValue logit = plumb_load_scratch(a, t->scores, offset_in(c, keys.index, p.first), p.lanes);
   max = plumb_flash_max(&a->f, max, logit);
   plumb_code_end(c, &keys);
   return max;
@@ -263,19 +295,22 @@ static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValu
   plumb_store_scratch(a, t->max, p.first, max);
 
   MlirValue shift = plumb_flash_shift(&a->f, max);
-  MlirValue sum = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
-  plumb_scope keys = plumb_flash_loop(a, block.count, 1, 1, &sum);
-  MlirValue offset = offset_in(t, keys.index, p.first);
+  MlirValue zeros = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes), scales = {0};
+  MlirValue sums[] = {zeros, zeros};  // Of the weights, and in int16 of their squares.
+  plumb_scope keys = plumb_flash_loop(a, block.count, 1, t->is_int16 ? 2 : 1, sums);
+  MlirValue offset = offset_in(c, keys.index, p.first);
   MlirValue weight =
       plumb_flash_exp(&a->f, plumb_load_scratch(a, t->scores, offset, p.lanes), shift);
   plumb_store_scratch(a, t->scores, offset, weight);
-  sum = plumb_code_add(c, sum, weight);
+  sums[0] = plumb_code_add(c, sums[0], weight);
+  if (t->is_int16) sums[1] = plumb_code_fma(c, weight, weight, sums[1]);
   plumb_code_end(c, &keys);
+  if (t->is_int16) scales = plumb_quantize_attention_weights(a, t->scores, block.count, p, sums[1]);
 
   MlirValue rescale = plumb_flash_exp(&a->f, old_max, shift);
   MlirValue old_sum = plumb_load_scratch(a, t->sum, p.first, p.lanes);
-  plumb_store_scratch(a, t->sum, p.first, plumb_code_fma(c, old_sum, rescale, sum));
-  multiply_values(t, block, p, rescale);
+  plumb_store_scratch(a, t->sum, p.first, plumb_code_fma(c, old_sum, rescale, sums[0]));
+  multiply_values(t, block, p, rescale, scales);
 }
 
 // A matrix in scratch has spare rows for the microkernel's and the transposition's last steps.
@@ -323,6 +358,10 @@ static void attend_within_bounds(prefill *t, const MlirValue all[2]) {
   plumb_flash_widen_range(&a->f, t->batch, r.head, r.query, state);
   plumb_code_end(c, &rows);
 
+  if (t->is_int16) {  // V's blocks begin at multiples of their length.
+    MlirValue rest = plumb_code_remainder(c, state[0], plumb_code_index(c, PLUMB_KEY_BLOCK));
+    state[0] = plumb_code_sub(c, state[0], rest);
+  }
   plumb_scope attempts = plumb_flash_begin_attempts(&a->f, state);
   attend_to_range(t, state);
   MlirValue may_skip = plumb_code_integer(c, plumb_working_type(c, PLUMB_BOOL), 1);
@@ -338,9 +377,10 @@ void plumb_emit_prefill(plumb_cpu_flash *a) {
   plumb_code *c = a->c;
   const plumb_flash *f = &a->f;
   plumb_dim tile = plumb_dim_of(k->b, ROW_TILE), block = plumb_dim_times(tile, PLUMB_KEY_BLOCK);
-  prefill t = {.a = a};
+  prefill t = {.a = a, .is_int16 = plumb_has_scaled_operands(k->b, &f->op)};
+  if (t.is_int16) plumb_view_as_k_groups(a);
   t.queries = plumb_flash_scratch(a, matrix_size(f->head_size));
-  t.scores = plumb_flash_scratch(a, block);
+  t.scores = plumb_flash_scratch(a, t.is_int16 ? plumb_dim_add(block, tile) : block);
   t.acc = plumb_flash_scratch(a, matrix_size(f->value_size));
   t.max = plumb_flash_scratch(a, tile);
   t.sum = plumb_flash_scratch(a, tile);

@@ -402,6 +402,10 @@ int64_t plumb_fast_product_scratch(const matmul *m) {
 
 void plumb_emit_fast_product(plumb_cpu_kernel *kernel) {
   const matmul plan = plumb_plan_matmul(kernel, true), *m = &plan;
+  if (m->has_scaled_blocks) {  // Integers need no balancing, so only their tile differs.
+    plumb_emit_matmul_loops(m);
+    return;
+  }
   const plumb_tiling *t = &m->tiling;
   plumb_code *c = m->c;
   block_state s = {.m = m,

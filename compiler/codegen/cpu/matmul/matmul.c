@@ -1,12 +1,12 @@
 // matmul.c: emits the loop nest that matmul.h shows. This is the call tree, and the file defines
 // its functions from the innermost loop outwards:
 //
-//   plumb_emit_matmul      tasks, KC blocks and row panels
-//     emit_row_panel       the choice of MR
-//       emit_tiles         NR columns at a time
-//         emit_tile        the accumulators, and where they go
-//           emit_k_loop    K, unrolled
-//             emit_k_steps the microkernel
+//   plumb_emit_matmul_loops          tasks, KC blocks and row panels
+//     emit_row_panel                 the choice of MR
+//       emit_tiles                   NR columns at a time
+//         emit_tile                  the accumulators, and where they go
+//           emit_k_loop              K, unrolled
+//             plumb_emit_k_steps     the microkernel
 #include "codegen/cpu/matmul/matmul.h"
 
 #include "codegen/element/apply.h"
@@ -14,33 +14,31 @@
 // A K loop of known length up to this, such as a row of a 7x7 window, is unrolled completely.
 enum { MAX_FULL_UNROLL = 7 };
 
-// Emits `count` steps of acc += A * B. Each loads NR columns of B, and multiplies them by one
-// broadcast k-group from each row of A.
-static void emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset,
+// Each step loads NR columns of B, and multiplies them by one broadcast k-group from each row of A.
+void plumb_emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset,
                          int count) {
   const plumb_view *k = &m->tiling.k;
   for (int step = 0; step < count; step++) {
     MlirValue a_step = times_dim(m, index_of(m, step), k->strides[k->shape.rank - 1]);
     a_step = plumb_code_add(m->c, a_offset, a_step);
     MlirValue b_step = plumb_code_plus(m->c, b_offset, (int64_t)step * PLUMB_PANEL);
-    if (m->microkernel->tile_class == PLUMB_TILES_NEON && m->kr > 1 && step + 1 < count) {
+    if (m->microkernel->tile_class == PLUMB_TILES_NEON && m->microkernel->kr > 1 && step + 1 < count) {
       plumb_emit_neon_steps(m, t, a_step, b_step);
       step++;
       continue;
     }
 
-    MlirValue b[PLUMB_MAX_NR_VECTORS];
-    for (int v = 0; v < t->vectors; v++) {
-      plumb_lanes lanes = plumb_cpu_contiguous(m->kernel, b_step, m->tiling.lanes);
-      b[v] = plumb_cpu_load(m->kernel, t->b[v], m->b_lane_type, lanes);
-      b[v] = plumb_k_group_part(m, b[v], m->b_type, 0);
-    }
-    for (int r = 0; r < t->mr; r++) {
-      MlirValue a = plumb_load_a(m, a_at(m, t->a[r], a_step), 0);
-      a = plumb_k_group_part(m, a, m->a_type, 0);
-      MlirValue *acc = &t->acc[(ptrdiff_t)r * t->vectors];
-      for (int v = 0; v < t->vectors; v++)
-        acc[v] = m->microkernel->emit(m->c, m->microkernel, acc[v], a, b[v]);
+    // Only scaled blocks have several parts here, since they are not unpacked in scratch.
+    for (int part = 0; part < m->unpack_factor; part++) {
+      MlirValue b[PLUMB_MAX_NR_VECTORS];
+      plumb_load_b(m, t, b_step, part, b);
+      for (int r = 0; r < t->mr; r++) {
+        MlirValue a = plumb_load_a(m, a_at(m, t->a[r], a_step), 0);
+        a = plumb_k_group_part(m, a, m->a_type, part);
+        MlirValue *acc = &t->acc[(ptrdiff_t)r * t->vectors];
+        for (int v = 0; v < t->vectors; v++)
+          acc[v] = m->microkernel->emit(m->c, m->microkernel, acc[v], a, b[v]);
+      }
     }
   }
 }
@@ -58,7 +56,7 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
   if (is_innermost && plumb_code_is_constant(count, &known) &&
       known <= (unroll > 1 ? MAX_FULL_UNROLL : 1)) {
     plumb_prefetch_in_k_loop(m, panel, t, index_of(m, 0));
-    emit_k_steps(m, t, a_offset, b_offset, (int)known);
+    plumb_emit_k_steps(m, t, a_offset, b_offset, (int)known);
     return;
   }
 
@@ -81,7 +79,7 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
     MlirValue b = plumb_code_add(c, b_offset, times_dim(m, loop.index, b_stride));
     if (is_innermost) {
       if (i == 0) plumb_prefetch_in_k_loop(m, panel, t, loop.index);
-      emit_k_steps(m, t, a, b, steps);
+      plumb_emit_k_steps(m, t, a, b, steps);
     } else {
       emit_k_loop(m, panel, t, axis + 1, plumb_cpu_dim(m->kernel, k->shape.dims[axis + 1]), a, b);
     }
@@ -132,7 +130,8 @@ static void emit_tile(const matmul *m, const row_panel *panel, tile *t, MlirValu
     t->b[v] = b_at(m, b, plumb_cpu_dim(m->kernel, plumb_dim_plus(panels, v * lanes % PLUMB_PANEL)));
   }
 
-  plumb_accumulate_tile(m, panel, t);
+  if (m->has_scaled_blocks) plumb_accumulate_scaled_tile(m, panel, t);
+  else plumb_accumulate_tile(m, panel, t);
 
   if (m->has_register_epilogue) {
     plumb_emit_tile_epilogue(m, t);
@@ -236,12 +235,8 @@ static void enter_row_panel(const matmul *m, row_panel *panel, MlirValue number,
     panel->partials = acc_at(m, panel->partials, plumb_code_times(c, in_task, t->mr * t->nc));
 }
 
-void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
-  if (plumb_multiplies_int8_blocks(kernel->b, plumb_root_of(&kernel->e.body)->op)) {
-    plumb_emit_block_matmul(kernel);
-    return;
-  }
-  const matmul plan = plumb_plan_matmul(kernel, false), *m = &plan;
+void plumb_emit_matmul_loops(const matmul *m) {
+  plumb_cpu_kernel *kernel = m->kernel;
   const plumb_tiling *t = &m->tiling;
   plumb_code *c = m->c;
 
@@ -293,4 +288,13 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
   plumb_code_end(c, &blocks);
   if (transposed.values.ptr) plumb_store_transposed(kernel, &transposed, &it.matrix);
   plumb_code_end(c, &tasks);
+}
+
+void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
+  if (plumb_multiplies_int8_blocks(kernel->b, plumb_root_of(&kernel->e.body)->op)) {
+    plumb_emit_block_matmul(kernel);
+    return;
+  }
+  const matmul plan = plumb_plan_matmul(kernel, false);
+  plumb_emit_matmul_loops(&plan);
 }

@@ -37,6 +37,8 @@
 // fused with the matmul. A task covers all of K, so threads share no sums. The order of each sum is
 // fixed when compiling, so results do not depend on the number of threads.
 //
+// In block-scaled int16 and int8, each KC block has scales of its own (scaled_tile.c).
+//
 // Two kinds of matmul have loop nests of their own. block_matmul.h multiplies activations that were
 // quantised to int8 blocks, and fast_product.c uses Winograd's fast inner product.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
@@ -65,6 +67,8 @@ typedef struct matmul {
   int kr;                          // The elements in a k-group.
   int unpack_factor;               // `kr` over the microkernel's KR. Above 1, see unpack.c.
   const plumb_encoding *encoding;  // Of B, if it is dequantised into scratch.
+
+  bool has_scaled_blocks;  // See scaled_tile.c. `acc_type` is then that of the scaled sums.
 
   plumb_view a, b;
   MlirValue a_base, b_base, partials_base;  // Pointers.
@@ -139,7 +143,8 @@ static inline int64_t block_steps(const matmul *m) {
 }
 
 static inline bool unpacks_b(const matmul *m) {
-  return m->unpack_factor > 1 || m->microkernel->is_mmla || m->microkernel->saturates;
+  return (m->unpack_factor > 1 && !m->has_scaled_blocks) || m->microkernel->is_mmla ||
+         m->microkernel->saturates;
 }
 
 // plan.c: reads the kernel's `contract`, chooses its tiling, and sets the kernel's task count and
@@ -160,8 +165,16 @@ row_panel plumb_enter_kc_block(const matmul *m, const task *it, MlirValue number
 MlirValue plumb_first_row_of(const matmul *m, MlirValue panel);
 plumb_transposed_block plumb_transposed_block_of(const matmul *m, const task *it);
 
-// matmul.c: sets the accumulators of a tile, whose pointers are known, to A * B over one KC block.
+// matmul.c
+void plumb_emit_matmul_loops(const matmul *m);
+// Sets the accumulators of a tile, whose pointers are known, to A * B over one KC block.
 void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t);
+// Emits `count` steps of acc += A * B, from these offsets on.
+void plumb_emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset,
+                        int count);
+
+// scaled_tile.c: as plumb_accumulate_tile, for scaled blocks.
+void plumb_accumulate_scaled_tile(const matmul *m, const row_panel *panel, tile *t);
 
 // fast_product.c: the scratch that it needs beside the partial sums, in accumulators.
 int64_t plumb_fast_product_scratch(const matmul *m);
@@ -172,6 +185,8 @@ MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
 // Returns x in the type that the microkernel multiplies. Where k-groups are unpacked, `part`
 // selects one of their `unpack_factor` parts. Otherwise it is 0.
 MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
+// Loads one step of the tile's columns of B into `b`, and takes that part of each vector.
+void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, MlirValue *b);
 
 // dequantize.c: for a matmul whose B has an encoding.
 int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.

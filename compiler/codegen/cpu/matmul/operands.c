@@ -48,3 +48,11 @@ MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int 
   MlirType real = m->unpack_factor == 1 ? mlirBF16TypeGet(c->context) : mlirF32TypeGet(c->context);
   return bitcast(c, plumb_code_binary(c, "arith.shli", x, down), real, plumb_code_lanes(x));
 }
+
+void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, MlirValue *b) {
+  plumb_lanes lanes = plumb_cpu_contiguous(m->kernel, offset, m->tiling.lanes);
+  for (int v = 0; v < t->vectors; v++) {
+    b[v] = plumb_cpu_load(m->kernel, t->b[v], m->b_lane_type, lanes);
+    b[v] = plumb_k_group_part(m, b[v], m->b_type, part);
+  }
+}

@@ -1,6 +1,7 @@
 // plan.c: reads a `contract` as a matmul, and decides all that its loop nest needs to know.
 #include "codegen/cpu/matmul/matmul.h"
 #include "ir/encoding/balanced_blocks.h"
+#include "ir/encoding/scaled_blocks.h"
 
 // The type of A as it is multiplied, which is not how it is stored if its top bits are flipped.
 static plumb_type a_type_of(plumb_builder *b, MlirOperation op) {
@@ -33,6 +34,8 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
   if (plumb_multiplies_int8_blocks(b, op))
     return plumb_choose_block_microkernel(machine.microkernels);
   plumb_microkernel_set available = machine.microkernels;
+  if (plumb_multiplies_scaled_blocks(b, op))
+    return plumb_choose_scaled_microkernel(available, a_type_of(b, op));
   const plumb_microkernel *best =
       plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
   if ((!best->is_mmla || suits_mmla(b, op)) && (!best->saturates || plumb_has_small_pairs(op)))
@@ -48,6 +51,11 @@ static void read_types(matmul *m, MlirOperation op) {
   m->a_type = a_type_of(b, op);
   m->b_type = b_type_of(b, op);
   m->flips_a = plumb_get_flips(op);
+  m->has_scaled_blocks = plumb_multiplies_scaled_blocks(b, op);
+  if (m->has_scaled_blocks && m->microkernel->a == PLUMB_I8) {
+    m->a_type = PLUMB_I8;
+    m->flips_a = true;
+  }
   m->encoding = plumb_encoding_of(b, plumb_operand(op, 1));
   int a_bytes = (int)plumb_type_size(m->a_type);
   m->kr = a_bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / a_bytes : 1;
@@ -91,6 +99,11 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
   return sizes;
 }
 
+// Whether it takes the loop nest of fast_product.c.
+static bool balances(const matmul *m) {
+  return m->microkernel->is_fast_product && !m->has_scaled_blocks;
+}
+
 // A thread's scratch holds the dequantised or unpacked operands, the partial sums, and the block
 // that a transposing epilogue stores.
 static void claim_scratch(matmul *m, bool transposes) {
@@ -99,10 +112,10 @@ static void claim_scratch(matmul *m, bool transposes) {
   int64_t operands = 0;
   if (m->encoding) operands = plumb_dequantized_rows(m) * t->nc;
   else if (unpacks_b(m)) operands = plumb_unpacked_size(m);
-  else if (m->microkernel->is_fast_product) operands = plumb_fast_product_scratch(m);
+  else if (balances(m)) operands = plumb_fast_product_scratch(m);
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
-  if (m->microkernel->is_fast_product) live_panels = t->mc_panels + 1;  // It needs a spare row.
+  if (balances(m)) live_panels = t->mc_panels + 1;  // It needs a spare row.
   int64_t total = operands + live_panels * t->mr * t->nc;
   if (transposes) {
     m->transposed = (plumb_transposed_block){.step = k->e.body.root,
@@ -136,10 +149,11 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
-  if (is_fast_product) {
-    m.microkernel = plumb_choose_fast_microkernel(kernel->facts.microkernels);
-    sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
-  }
+  if (is_fast_product)
+    m.microkernel = plumb_choose_fast_microkernel(kernel->facts.microkernels, m.a_type);
+  if (balances(&m)) sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
+  if (m.has_scaled_blocks)
+    sizes.scaled_block = plumb_dim_value(sizes.k.shape.dims[sizes.k.shape.rank - 1]);
   m.tiling = plumb_choose_tiling(&sizes, m.microkernel, kernel->facts);
   // A panel of B spans all of K, but a dequantised one in scratch spans a single KC block.
   plumb_dim k_steps = plumb_shape_count(&b->symbols, &sizes.k.shape);
@@ -148,7 +162,7 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
   m.has_register_epilogue = !sizes.transposes && plumb_suits_register_epilogue(&m);
   claim_scratch(&m, sizes.transposes);
   plumb_dim tasks = plumb_dim_mul(sizes.batch, plumb_dim_mul(m.tiling.m_blocks, m.tiling.n_blocks));
-  if (is_fast_product) tasks = plumb_dim_mul(tasks, plumb_fast_product_pays(sizes.m));
+  if (balances(&m)) tasks = plumb_dim_mul(tasks, plumb_fast_product_pays(sizes.m));
   plumb_set_task_count(kernel, tasks);
   return m;
 }

@@ -1,6 +1,8 @@
 // tiling.c: the heuristics that tiling.h summarises, in the order in which they are applied.
 #include "codegen/cpu/matmul/tiling.h"
 
+#include "ir/encoding/balanced_blocks.h"
+
 enum {
   // An M up to this is a matrix-vector product, whose tile is as wide as possible.
   GEMV_MR = 2,
@@ -61,6 +63,7 @@ static void choose_register_tile(plumb_tiling *t, const plumb_matmul_sizes *size
   bool is_short_step = machine.has_fma && t->mr * t->nr_vectors <= SHORT_STEP_FMAS;
   t->unroll = microkernel->forbids_unroll ? 1 : is_short_step ? MAX_UNROLL : 2;
   if (microkernel->is_mmla) t->unroll = 2;  // Its one instruction takes both steps.
+  if (microkernel->is_fast_product) t->unroll = PLUMB_PAIR_PERIOD;
 }
 
 static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
@@ -85,9 +88,10 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   // A block takes whole axes, from the innermost, for as long as they fit, and cuts the next one.
   int64_t limit = KC_BYTES / sizes->acc_bytes / sizes->unpack_factor, inner = 1;
   if (sizes->dequantizes) limit = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
+  if (sizes->scaled_block) limit = sizes->scaled_block;
   for (t->kc_axis = shape->rank - 1; t->kc_axis > 0; t->kc_axis--) {
     plumb_dim size = shape->dims[t->kc_axis];
-    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit) break;
+    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit || sizes->scaled_block) break;
     inner *= plumb_dim_value(size);
   }
   // An empty K still needs one block, which stores the zeros. So where an outer axis is empty, it
@@ -101,7 +105,7 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   plumb_dim size = shape->dims[t->kc_axis];
   t->kc = limit / inner;
   // The innermost axis is cut at a multiple of the largest unroll.
-  if (plumb_dim_is_static(size) && !sizes->dequantizes)
+  if (plumb_dim_is_static(size) && !sizes->dequantizes && !sizes->scaled_block)
     t->kc = even_part(plumb_dim_value(size), t->kc, inner == 1 ? MAX_UNROLL : 1);
   t->inner_steps = plumb_dim_like(size, inner);
   t->kc_blocks_per_axis = plumb_dim_max(plumb_dim_ceil_div(size, t->kc), one);
