@@ -3,12 +3,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/encoding.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "compilation/compilation.h"
+#include "compilation/samples.h"
 
 typedef struct output_flags {
   const char *path, *emit, *name, *external_weights;
+  const char *samples, *precision_plan, *saved_plan;
+  double max_error;
   tool_list parameters;
   int64_t state_capacity;
   bool report;
@@ -28,6 +32,14 @@ static const tool_flag output_flag_table[] = {
      "take weights by name from a .safetensors, .gguf or .irpa file"},
     {"external-weights", TOOL_TEXT, offsetof(output_flags, external_weights), "FILE",
      "write the weights to this .safetensors file, and not into the module"},
+    {"max-error", TOOL_NUMBER, offsetof(output_flags, max_error), "E",
+     "use the fastest precisions that keep the results' relative RMS error within E"},
+    {"samples", TOOL_TEXT, offsetof(output_flags, samples), "DIR",
+     "real inputs for --max-error, one .npz for each sample"},
+    {"save-precision-plan", TOOL_TEXT, offsetof(output_flags, saved_plan), "FILE",
+     "write the precisions that --max-error chooses"},
+    {"precision-plan", TOOL_TEXT, offsetof(output_flags, precision_plan), "FILE",
+     "use precisions that were saved, with no samples"},
     {"report", TOOL_SWITCH, offsetof(output_flags, report), NULL,
      "describe the dispatches and the memory plan"},
     {0},
@@ -80,10 +92,10 @@ static const char *companion_path(const output_flags *output) {
   return tool_format("%s%s", without_suffix(output->path), suffix);
 }
 
-static destination destination_at(const char *path, const plumb_source *models) {
+static destination destination_at(const char *flag, const char *path, const plumb_source *models) {
   for (const plumb_source *model = models; model; model = model->next)
     if (tool_is_same_file(model->path, path))
-      tool_fail("-o %s would overwrite the model itself", path);
+      tool_fail("%s %s would overwrite the model itself", flag, path);
   tool_output_check(path);
   return (destination){.path = path};
 }
@@ -101,6 +113,13 @@ static void check_weights_path(const output_flags *output) {
       tool_fail("--external-weights=%s would overwrite a file of --parameters", path);
   }
   tool_output_check(path);
+}
+
+static void check_plan_path(const output_flags *output, const plumb_source *models) {
+  const char *path = output->saved_plan;
+  if (tool_is_same_name(path, output->path) || tool_is_same_file(path, output->path))
+    tool_fail("--save-precision-plan and -o cannot both be %s", path);
+  (void)destination_at("--save-precision-plan", path, models);
 }
 
 int main(int argc, char **argv) {
@@ -130,9 +149,9 @@ int main(int argc, char **argv) {
     tool_fail("a module is binary, so it is not written to a terminal; name a file with -o");
 
   const plumb_source *models = tool_sources_named(operands);
-  destination module = destination_at(output.path, models);
+  destination module = destination_at("-o", output.path, models);
   const char *beside = companion_path(&output);
-  destination companion = beside ? destination_at(beside, models) : (destination){0};
+  destination companion = beside ? destination_at("-o", beside, models) : (destination){0};
   destination report = {.stream = to_standard_output ? stderr : stdout};
   plumb_compile_options options = tool_compile_options(&flags);
   tool_apply_pass_flags(&passes, &options);
@@ -146,6 +165,16 @@ int main(int argc, char **argv) {
   if (weights.path) {
     check_weights_path(&output);
     options.external_weights = (plumb_sink){write_to, &weights};
+  }
+  options.max_error = output.max_error;
+  options.summary = (plumb_sink){write_to, &report};
+  if (output.samples) tool_read_samples(output.samples, &options);
+  if (output.precision_plan)
+    options.precision_plan = tool_read_text("the precision plan", output.precision_plan);
+  destination plan = {.path = output.saved_plan};
+  if (plan.path) {
+    check_plan_path(&output, models);
+    options.saved_precision_plan = (plumb_sink){write_to, &plan};
   }
   if (output.report) options.report = (plumb_sink){write_to, &report};
   tool_compile(*models, options, (plumb_sink){write_to, &module});

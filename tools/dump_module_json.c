@@ -141,6 +141,7 @@ void dump_json(const plumb_loaded_module *module, bool with_programs) {
   tool_json_string(json, "source_name", contents->source_name);
   tool_json_string(json, "source_hash", contents->source_hash);
   tool_json_string(json, "graph_hash", contents->graph_hash);
+  tool_json_string(json, "precision_plan", contents->precision_plan);
   tool_json_begin_object(json, "metadata");
   for (size_t i = 0; i < contents->metadata_count; i++)
     tool_json_string(json, contents->metadata[i].key, contents->metadata[i].value);

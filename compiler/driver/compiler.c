@@ -39,27 +39,47 @@ static bool write_text_or_module(const plumb_artifact *artifact, plumb_sink sink
                         : plumb_write_module(&artifact->module, sink);
 }
 
-static bool write_artifact(const plumb_artifact *artifact, plumb_sink sink) {
+typedef struct counting_sink {
+  plumb_sink sink;
+  size_t *bytes;
+} counting_sink;
+
+static bool write_and_count(void *user, const void *data, size_t length) {
+  const counting_sink *to = user;
+  *to->bytes += length;
+  return to->sink.write(to->sink.user, data, length);
+}
+
+static bool write_artifact(const plumb_artifact *artifact, counting_sink to) {
+  plumb_sink sink = {write_and_count, &to};
   return artifact->object.data ? sink.write(sink.user, artifact->object.data, artifact->object.size)
                                : write_text_or_module(artifact, sink);
 }
 
-static void deliver(plumb_builder *b, const compilation *c, const plumb_artifact *artifact,
+// Returns the bytes that it has written.
+static size_t deliver(plumb_builder *b, const compilation *c, const plumb_artifact *artifact,
                     plumb_sink companion, const char **subject) {
   b->loc = mlirLocationUnknownGet(b->context);
   if (artifact->object.data && !write_text_or_module(artifact, companion))
     plumb_stop(b, PLUMB_IO_ERROR, "the object's companion could not be written");
   *subject = c->path;
+  size_t bytes = 0;
   if (!c->path) {
-    if (!write_artifact(artifact, c->sink))
+    if (!write_artifact(artifact, (counting_sink){c->sink, &bytes}))
       plumb_stop(b, PLUMB_IO_ERROR, "the output could not be written");
-    return;
+    return bytes;
   }
   plumb_output_file file = plumb_output_open(b->arena, c->path);
-  bool written = write_artifact(artifact, (plumb_sink){plumb_output_write, &file});
+  bool written = write_artifact(artifact, (counting_sink){{plumb_output_write, &file}, &bytes});
   int error = plumb_output_close(&file, written);
   if (error) plumb_stop(b, PLUMB_IO_ERROR, "cannot be written: %s", strerror(error));
   if (!written) plumb_out_of_memory();
+  return bytes;
+}
+
+static void deliver_text(plumb_builder *b, plumb_sink sink, const char *text, const char *noun) {
+  if (sink.write && text && !sink.write(sink.user, text, strlen(text)))
+    plumb_stop(b, PLUMB_IO_ERROR, "%s could not be written", noun);
 }
 
 static void deliver_weights(plumb_builder *b, plumb_sink sink) {
@@ -76,7 +96,12 @@ static void compile(plumb_builder *b, void *user, const char **subject) {
   plumb_settings settings = plumb_read_options(b, c->options);
   plumb_artifact artifact = plumb_run_pipeline(b, &settings, c->source, subject);
   deliver_weights(b, settings.options.external_weights);
-  deliver(b, c, &artifact, settings.options.companion, subject);
+  deliver_text(b, settings.options.saved_precision_plan, artifact.precisions.plan, "the precision plan");
+  size_t bytes = deliver(b, c, &artifact, settings.options.companion, subject);
+  const char *summary = artifact.precisions.summary;
+  if (summary && settings.emit == PLUMB_EMIT_MODULE)
+    summary = plumb_format(b->arena, "%sThe module's size is %.2f MB.\n", summary, (double)bytes / 1e6);
+  deliver_text(b, settings.options.summary, summary, "the summary");
 }
 
 // Names from a model may hold anything, and a sentence stays on one line. One that is too long

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "codegen/ptx/ptx.h"
+#include "driver/precisions.h"
 #include "support/text.h"
 
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,
@@ -209,6 +210,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   const char *fault = plumb_choose_machines(b->arena, o, &chosen->machines, &chosen->machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
   refuse_unused_options(b, &settings);
+  plumb_check_precision_options(b, &settings);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
   if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
   else if (o->state_capacity)

@@ -136,14 +136,39 @@ static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settin
   return artifact;
 }
 
+// Consumes `tensors`. Unless a module is wanted, the description is empty, and `text` gets the code.
+static plumb_module_description compile_all(plumb_pass_manager *passes,
+                                            const plumb_settings *settings, MlirModule tensors,
+                                            plumb_text *text) {
+  plumb_builder *b = passes->b;
+  plumb_variants code = {0};
+  if (settings->emit > PLUMB_EMIT_DISPATCH) plumb_prepare_lowering(b->context);
+  for (size_t i = 0; i < settings->targets.count; i++) {
+    MlirModule own = i + 1 < settings->targets.count ? plumb_copy_module(b, tensors) : tensors;
+    compile_for(passes, settings, settings->targets.items[i], own, &code, text);
+  }
+  if (settings->emit < PLUMB_EMIT_MODULE) return (plumb_module_description){0};
+  report_progress(settings, "writing", 0, 0);
+  plumb_weight_values named = plumb_end_named_weights(b);
+  plumb_module_source compiled = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP,
+                                  named.parameters, named.count};
+  return plumb_describe_module(b, &compiled);
+}
+
+plumb_module_description plumb_compile_tensors(plumb_builder *b, const plumb_settings *settings,
+                                               MlirModule tensors) {
+  plumb_pass_manager passes = plumb_begin_passes(b, &settings->options);
+  return compile_all(&passes, settings, tensors, &(plumb_text){.arena = b->arena});
+}
+
 static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
-                                 const plumb_source *source, const char **subject) {
+                                 const plumb_source *source, const char **subject, plumb_precisions *precisions) {
   plumb_builder *b = passes->b;
   report_progress(settings, "importing", 0, 0);
   bool is_module = settings->emit >= PLUMB_EMIT_MODULE;
   plumb_models imported = plumb_import_models(b, source, &settings->options, is_module, subject);
   MlirModule tensors = imported.module;
-  plumb_weight_values named = plumb_end_named_weights(b);
+  (void)plumb_end_named_weights(b);
   plumb_apply_state_options(b, &settings->options, tensors);
   plumb_check_last_positions(b, &settings->options, tensors);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
@@ -152,25 +177,18 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   plumb_count_time(passes, "(importing)");
   report_progress(settings, "simplifying", 0, 0);
   tensors = plumb_run_passes(passes, tensors, simplify);
+  *precisions = plumb_settle_precisions(b, settings, tensors);
+  if (precisions->plan) plumb_count_time(passes, "(choosing precisions)");
   if (settings->emit == PLUMB_EMIT_TENSOR)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 
-  plumb_variants code = {0};
   plumb_text text = {.arena = b->arena};
-  if (settings->emit > PLUMB_EMIT_DISPATCH) plumb_prepare_lowering(b->context);
-  for (size_t i = 0; i < settings->targets.count; i++) {
-    MlirModule own = i + 1 < settings->targets.count ? plumb_copy_module(b, tensors) : tensors;
-    compile_for(passes, settings, settings->targets.items[i], own, &code, &text);
-  }
+  plumb_module_description module = compile_all(passes, settings, tensors, &text);
   if (!is_module) return (plumb_artifact){.text = plumb_string(&text)};
-
-  report_progress(settings, "writing", 0, 0);
-  plumb_module_source compiled = {tensors, code, settings->options.flags & PLUMB_COMPILE_STRIP,
-                                  named.parameters, named.count};
-  plumb_module_description module = plumb_describe_module(b, &compiled);
   module.compiler_version = PLUMB_VERSION;
   module.compiler_flags = plumb_settings_text(b, settings);
-  module.precision = settings->options.precision;
+  module.precision = precisions->plan ? "mixed" : settings->options.precision;
+  module.precision_plan = precisions->plan;
   module.source_name = imported.file_names;
   module.source_hash = imported.source_hashes;
   module.graph_hash = imported.graph_hashes;
@@ -182,7 +200,9 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
                                   const plumb_source *source, const char **subject) {
   plumb_pass_manager passes = plumb_begin_passes(b, &settings->options);
-  plumb_artifact artifact = run_stages(&passes, settings, source, subject);
+  plumb_precisions precisions = {0};
+  plumb_artifact artifact = run_stages(&passes, settings, source, subject, &precisions);
+  artifact.precisions = precisions;
   plumb_count_time(&passes, "(assembling)");
   plumb_end_passes(&passes);
   return artifact;

@@ -2,7 +2,7 @@
 #ifndef PLUMB_DRIVER_PIPELINE_H
 #define PLUMB_DRIVER_PIPELINE_H
 
-#include "driver/options.h"
+#include "driver/precisions.h"
 #include "module/description.h"
 
 // Either a module or a text. If there is an object too, they are its companion.
@@ -10,10 +10,14 @@ typedef struct plumb_artifact {
   plumb_module_description module;
   const char *text;
   plumb_bytes object;
+  plumb_precisions precisions;
 } plumb_artifact;
 
 // `*subject` is kept at the file or files that a refusal would be about.
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
                                   const plumb_source *source, const char **subject);
+// The stages after simplification, for settings that ask for a module. It consumes `tensors`.
+plumb_module_description plumb_compile_tensors(plumb_builder *b, const plumb_settings *settings,
+                                               MlirModule tensors);
 
 #endif

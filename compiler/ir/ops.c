@@ -101,6 +101,11 @@ bool plumb_is_top_level(plumb_builder *b, MlirBlock block) {
   return plumb_kind_of(b, mlirBlockGetParentOperation(block)) == PLUMB_OP_FUNCTION;
 }
 
+MlirOperation plumb_function_of(plumb_builder *b, MlirOperation op) {
+  while (plumb_kind_of(b, op) != PLUMB_OP_FUNCTION) op = mlirOperationGetParentOperation(op);
+  return op;
+}
+
 MlirBlock plumb_enclosing_branch(plumb_builder *b, MlirBlock block) {
   while (block.ptr && plumb_kind_of(b, mlirBlockGetParentOperation(block)) != PLUMB_OP_IF)
     block = plumb_parent_block(block);

@@ -40,6 +40,7 @@ MlirBlock plumb_body(MlirOperation op, int region);
 int plumb_region_count(MlirOperation op);
 MlirBlock plumb_parent_block(MlirBlock block);               // The one that holds its operation.
 bool plumb_is_top_level(plumb_builder *b, MlirBlock block);  // Whether it is a function's body.
+MlirOperation plumb_function_of(plumb_builder *b, MlirOperation op);  // The one that holds op.
 // The innermost branch of an `if` that is `block` or holds it, or a null block.
 MlirBlock plumb_enclosing_branch(plumb_builder *b, MlirBlock block);
 // Names a branch in a way that holds from one attempt at import to the next.

@@ -1,6 +1,7 @@
 // cpu.c: x86-64 and AArch64 processors. codegen/cpu/machine.c has the capabilities of each, and
 // codegen/cpu/microkernels.c its matmul instructions.
 #include "codegen/cpu/kernels.h"
+#include "ir/ops.h"
 #include "targets/target.h"
 
 static bool has_u8_dot_product(const plumb_target_options *options) {
@@ -92,10 +93,29 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
   plumb_generate_cpu_code(b, dispatches, &request, variants);
 }
 
+// A dot-product instruction has the rate of an FMA, so its speed is the elements in its k-group. One
+// that must be made of several instructions is slower.
+static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
+  static const double pairs_gain = 1.42, widened_int8 = 1.25;
+  const plumb_machine *machine = options->machines;
+  plumb_microkernel_set rows = machine->facts.microkernels;
+  int int16 = plumb_choose_scaled_microkernel(rows, PLUMB_I16)->kr;
+  int int8 = plumb_choose_scaled_microkernel(rows, PLUMB_U8)->kr;
+  int bf16 = plumb_choose_microkernel(rows, PLUMB_BF16, PLUMB_BF16)->kr;
+  plumb_layer_speeds speeds = {.is_cpu = true,
+                               .has_add_pipes = machine->add_pipes == PLUMB_ADD_PIPES_PRESENT};
+  speeds.of_int16_attention = int16 > 1 ? int16 : 0;
+  speeds.in[PLUMB_LAYER_INT16] = speeds.of_int16_attention * (speeds.has_add_pipes ? pairs_gain : 1);
+  speeds.in[PLUMB_LAYER_BF16] = bf16 > 1 ? bf16 : 0;
+  speeds.in[PLUMB_LAYER_INT8] = int8 == PLUMB_LANE_BYTES ? int8 : int8 > 1 ? widened_int8 : 0;
+  return speeds;
+}
+
 const plumb_target plumb_cpu_target = {
     .name = "cpu",
     .title = "a CPU",
     .has_precision = {[PLUMB_PRECISION_STRICT] = true, [PLUMB_PRECISION_BF16] = true},
+    .layer_speeds = layer_speeds,
     .tensor_passes = tensor_passes,
     .dispatch_passes = dispatch_passes,
     .generate = generate,

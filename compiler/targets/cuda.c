@@ -26,6 +26,12 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
   plumb_generate_ptx(b, dispatches, &request, variants);
 }
 
+// Tensor cores have eight or more times the rate of f32, of which whole layers reach about half.
+static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
+  (void)options;
+  return (plumb_layer_speeds){.in = {[PLUMB_LAYER_F16] = 4, [PLUMB_LAYER_BF16] = 4}};
+}
+
 const plumb_target plumb_cuda_target = {
     .name = "cuda",
     .title = "CUDA",
@@ -33,6 +39,7 @@ const plumb_target plumb_cuda_target = {
                       [PLUMB_PRECISION_TF32] = true,
                       [PLUMB_PRECISION_F16] = true,
                       [PLUMB_PRECISION_BF16] = true},
+    .layer_speeds = layer_speeds,
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
     .gpu_capabilities = capabilities,

@@ -6,6 +6,7 @@
 #include "codegen/cpu/machine.h"
 #include "codegen/gpu/kernels.h"
 #include "codegen/variant.h"
+#include "ir/tensor/layer_precision.h"
 
 typedef enum plumb_matmul_precision {
   PLUMB_PRECISION_STRICT,
@@ -26,6 +27,13 @@ typedef struct plumb_target_options {
   plumb_progress progress;
 } plumb_target_options;
 
+// How many times as fast as in f32 a target multiplies in each precision, or 0 if it lacks that one.
+typedef struct plumb_layer_speeds {
+  double in[PLUMB_LAYER_PRECISION_COUNT], of_int16_attention;
+  bool is_cpu;  // A CPU narrows only attention, and layers that have weights.
+  bool has_add_pipes;
+} plumb_layer_speeds;
+
 // One step of a pipeline: a name from passes/table.c, and the options that it is for.
 typedef struct plumb_pipeline_step {
   const char *pass;
@@ -36,6 +44,8 @@ typedef struct plumb_target {
   const char *name;   // As in --target.
   const char *title;  // As in a sentence.
   bool has_precision[PLUMB_PRECISION_COUNT];
+  // For --max-error. It is NULL if no layer can be narrowed.
+  plumb_layer_speeds (*layer_speeds)(const plumb_target_options *options);
 
   // These bring simplified tensors into the forms that the emitters take, and then make dispatches
   // of them. Each list ends with an empty step.

@@ -126,6 +126,7 @@ bool plumb_model_fill_info(plumb_model *model) {
       .source_name = d->source_name,
       .source_hash = d->source_hash,
       .graph_hash = d->graph_hash,
+      .precision_plan = d->precision_plan,
       .device = model->device->name,
       .variant = model->variant->name,
       .threads = model->executable->threads,

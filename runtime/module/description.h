@@ -253,6 +253,7 @@ typedef struct plumb_module_description {
   size_t variable_count;
   const plumb_module_parameter *parameters;
   size_t parameter_count;
+  const char *precision_plan;
 } plumb_module_description;
 
 // The rank that a `result` instruction gives to a result or a variable.

@@ -166,6 +166,7 @@ static const plumb_schema_field description[] = {
     STRING(description, graph_hash),
     TABLES(description, variables, variable_count, VARIABLE),
     TABLES(description, parameters, parameter_count, PARAMETER),
+    STRING(description, precision_plan),
     {0},
 };
 

@@ -22,9 +22,10 @@ STAGES = {
     "report": FOUNDATION | {"schedule", "program", "codegen"},
     "passes": FOUNDATION | {"schedule", "program"},
     "targets": FOUNDATION | {"schedule", "codegen"},
+    "quantize": FOUNDATION | {"passes", "targets"},
     "driver": FOUNDATION
     | {"import", "passes", "schedule", "program", "codegen", "module", "object"}
-    | {"report", "targets"},
+    | {"report", "targets", "quantize"},
     "opt": FOUNDATION | {"import", "passes", "reference", "driver"},
     "tablegen": set(),
     "diagnose": FOUNDATION | {"import", "reference", "module", "driver"},

@@ -42,6 +42,14 @@ typedef struct plumb_sink {
   void *user;
 } plumb_sink;
 
+// One real set of a function's inputs, for `max_error`.
+typedef struct plumb_input_sample {
+  const char *name;                // What messages call it, such as its file's name.
+  const char *const *input_names;  // NULL if the inputs are in the function's order.
+  const plumb_tensor *inputs;
+  size_t input_count;
+} plumb_input_sample;
+
 // Bits of plumb_compile_options.flags.
 enum {
   // i64 arguments and results become i32. Such an argument also takes i64 data whose values fit.
@@ -102,6 +110,14 @@ typedef struct plumb_compile_options {
   size_t parameter_count;
   // If set, receives the weights as a safetensors file, and the module takes them as parameters.
   plumb_sink external_weights;
+  // Above 0, each layer gets the fastest precision for which the results stay within this relative
+  // RMS error. That runs the samples on this machine's CPU, and needs at least four.
+  double max_error;
+  const plumb_input_sample *samples;
+  size_t sample_count;
+  plumb_sink summary;               // If set, receives a table of the errors and the precisions.
+  plumb_sink saved_precision_plan;  // If set, receives the choice as text.
+  const char *precision_plan;       // Such a text, in place of `max_error` and the samples.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -6,6 +6,8 @@
 //
 // A 2x3 or 3x2 kernel, as the phases of a 5x5 transposed convolution have, counts as a 3x3 one
 // whose first row or column is zero. The direct sums leave those out, so no infinity meets them.
+#include "passes/conv/winograd.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -233,6 +235,10 @@ static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_prof
       best = outputs;
   }
   return best;
+}
+
+double plumb_winograd_speedup(plumb_builder *b, MlirOperation conv) {
+  return is_eligible(b, conv) ? cost_of(b, conv, 1) / cost_of(b, conv, best_tile(b, conv, NULL)) : 1;
 }
 
 // What the convolutions of one block that share weights need only work out once.

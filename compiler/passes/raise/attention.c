@@ -167,33 +167,30 @@ static bool rounds_matmul(plumb_builder *b, MlirOperation op) {
 }
 
 // `op` is the second matmul, or the cast that rounds its result, which the kernel can do too.
-static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
-  if (plumb_kind_of(b, op) == PLUMB_OP_CONTRACT &&
-      rounds_matmul(b, plumb_only_user(plumb_result(op))))
-    return;
+// Returns the new op, or a null one.
+static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, bool on_gpu) {
   MlirOperation matmul = rounds_matmul(b, op) ? plumb_producer(plumb_operand(op, 0)) : op;
   plumb_attention_match match;
   // A softmax between two layers of weights is better served by matmuls that read them packed.
   if (!plumb_match_attention(b, matmul, &match) || is_weight(b, match.key) ||
       is_weight(b, match.value))
-    return;
+    return (MlirOperation){0};
   row_order order = order_rows(&match);
-  bool on_gpu = *(bool *)is_for_gpu;
   plumb_layer_precision precision = plumb_layer_precision_of(matmul);
   if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS
              : precision != PLUMB_LAYER_INT16 && !gains_on_cpu(&match, &order))
-    return;
+    return (MlirOperation){0};
   plumb_type type = plumb_type_of(b, plumb_result(op));
   if (!plumb_is_attention_type(type)) {
     plumb_remark_slow_path(
         b, op, "Attention skips no masked keys and may store its scores, since it is in f64.");
-    return;
+    return (MlirOperation){0};
   }
   if (on_gpu && value_bound(&match, -1) > GPU_MAX_VALUE_SIZE) {
     plumb_remark_slow_path(b, op,
                            "Attention stores its scores, since a GPU thread has too few registers "
                            "for values of this size.");
-    return;
+    return (MlirOperation){0};
   }
   int batch = order.count - 2;
   plumb_attention_op attention = {.type = type, .scale = 1, .zeroed_rows = match.zeroed_rows, .precision = precision};
@@ -205,15 +202,28 @@ static void raise_attention(plumb_builder *b, MlirOperation op, void *is_for_gpu
     plumb_remark_slow_path(b, op,
                            "Attention skips no masked keys and may store its scores, since more is "
                            "done to them than a scale, a soft cap, a bias and a mask.");
-    return;
+    return (MlirOperation){0};
   }
   b->loc = match.sources;
   MlirValue y = plumb_create_attention(b, &attention);
   plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));
+  return plumb_producer(y);
+}
+
+static void visit(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || !rounds_matmul(b, plumb_only_user(plumb_result(op))))
+    (void)raise_attention(b, op, *(bool *)is_for_gpu);
+}
+
+MlirOperation plumb_as_attention(plumb_builder *b, MlirOperation matmul) {
+  plumb_set_layer_precision(matmul, PLUMB_LAYER_INT16);
+  plumb_insert_before(b, matmul);
+  MlirOperation attention = raise_attention(b, matmul, false);
+  return attention.ptr ? attention : matmul;
 }
 
 static void raise_all(plumb_builder *b, MlirOperation function, bool is_for_gpu) {
-  plumb_walk(b, function, raise_attention, &is_for_gpu);
+  plumb_walk(b, function, visit, &is_for_gpu);
   plumb_erase_unused(b, function);
 }
 

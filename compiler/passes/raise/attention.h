@@ -19,11 +19,15 @@ typedef struct plumb_attention_match {
   PLUMB_LIST(plumb_score_step) steps;  // First to last.
   plumb_zeroed_rows zeroed_rows;
   bool is_transposed;    // The matmul gives value^T @ weights^T, as JAX writes it.
+  MlirOperation scores;  // The first matmul.
   MlirLocation sources;  // Of all the ops that it replaces.
 } plumb_attention_match;
 
 // Whether `matmul` multiplies values by the softmax of another matmul, and nothing else reads what
 // lies between the two. It does not change the IR.
 bool plumb_match_attention(plumb_builder *b, MlirOperation matmul, plumb_attention_match *match);
+// Replaces the attention whose second matmul this is by an `attention` op for a CPU, however short
+// its rows are, and returns that. If there is none, it returns the matmul.
+MlirOperation plumb_as_attention(plumb_builder *b, MlirOperation matmul);
 
 #endif

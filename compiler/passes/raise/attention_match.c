@@ -228,7 +228,10 @@ static bool may_carry_scores(plumb_fn fn, size_t index) {
 // Searches the operands of the maps that made x for a path to a matmul, and lists the steps on it.
 static bool match_logits(matcher *m, plumb_viewed x, int steps_left) {
   MlirOperation op = plumb_producer(x.source);
-  if (is_plain_matmul(m->b, op)) return match_query_and_key(m, x);
+  if (is_plain_matmul(m->b, op)) {
+    m->match->scores = op;
+    return match_query_and_key(m, x);
+  }
   if (plumb_kind_of(m->b, op) != PLUMB_OP_MAP || !steps_left) return false;
   plumb_score_step step = {.fn = plumb_get_fn(m->b, op)};
   size_t count = plumb_operand_count(op), replaced = m->replaced.count;

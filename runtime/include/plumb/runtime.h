@@ -263,6 +263,7 @@ typedef struct plumb_model_info {
   const char *graph_hash;  // Like `source_hash`, but the same if the model was only saved again.
   const plumb_tensor_info *const *variables;  // The tensors that a state of this model holds.
   size_t variable_count;
+  const char *precision_plan;  // What --save-precision-plan would write, or "".
 } plumb_model_info;
 
 PLUMB_API const plumb_model_info *plumb_model_describe(const plumb_model *model);
