@@ -56,7 +56,7 @@ const char *plumb_verify_op(void *owner, MlirOperation op) {
   if (plumb_origin_attr(op).ptr && (mlirOperationGetNumResults(op) != 1 || plumb_region_count(op)))
     return "cannot hold a source value";
   if (plumb_layer_precision_of(op) == PLUMB_LAYER_PRECISION_COUNT)
-    return "needs \"int16\", \"f16\", \"bf16\" or \"int8\" as its precision";
+    return "needs int16-fine, int16, f16, bf16 or int8 as its precision";
   for (int region = 0; kind != PLUMB_OP_LOOP && region < plumb_region_count(op); region++)
     if (mlirBlockGetNumArguments(plumb_body(op, region))) return "takes no arguments";
   plumb_verifier *verify = plumb_value_verifiers[kind]     ? plumb_value_verifiers[kind]

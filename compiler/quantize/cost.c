@@ -105,8 +105,9 @@ static double wide_cost(const estimator *e, MlirOperation op, const matmul_sizes
   return with_weights(arithmetic, s->weights * sizeof(float));
 }
 
-static double scaled_cost(const matmul_sizes *s, plumb_type type, double speed) {
-  double block = (double)plumb_choose_scaled_block((int64_t)s->run, type);
+static double scaled_cost(const matmul_sizes *s, plumb_layer_precision precision, double speed) {
+  plumb_type type = plumb_scaled_type_of(precision);
+  double block = (double)plumb_choose_scaled_block((int64_t)s->run, precision);
   double blocks = ceil(s->run / block) / s->run;  // For each element of K.
   double arithmetic = s->rows * s->k * s->columns * blocks * (block / speed + sum_cost);
   double bytes = s->weights * blocks * (block + plumb_trailer_of(type)) * (double)plumb_type_size(type);
@@ -127,8 +128,10 @@ static void estimate_matmul(estimator *e, MlirOperation op, double *costs) {
     return;
   }
   if (!plumb_can_scale_weights(b, op)) return;
-  costs[PLUMB_LAYER_INT16] = scaled_cost(&s, PLUMB_I16, speed[PLUMB_LAYER_INT16]);
-  costs[PLUMB_LAYER_INT8] = scaled_cost(&s, PLUMB_U8, speed[PLUMB_LAYER_INT8]);
+  if (s.run > PLUMB_FINE_SCALED_BLOCK)
+    costs[PLUMB_LAYER_FINE_INT16] = scaled_cost(&s, PLUMB_LAYER_FINE_INT16, speed[PLUMB_LAYER_INT16]);
+  costs[PLUMB_LAYER_INT16] = scaled_cost(&s, PLUMB_LAYER_INT16, speed[PLUMB_LAYER_INT16]);
+  costs[PLUMB_LAYER_INT8] = scaled_cost(&s, PLUMB_LAYER_INT8, speed[PLUMB_LAYER_INT8]);
   if (is_f32 && fmod(s.run, 2) == 0)
     costs[PLUMB_LAYER_BF16] =
         with_weights(s.rows * s.k * s.columns / speed[PLUMB_LAYER_BF16], s.weights * 2) +

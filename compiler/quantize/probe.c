@@ -55,6 +55,16 @@ static MlirValue add_selection(plumb_builder *b, MlirOperation function, size_t 
   return plumb_result(input);
 }
 
+// The function's own symbols are numbered in their order, so this one stands outside that.
+static plumb_dim read_selection(plumb_builder *b, MlirValue all, size_t layer) {
+  MlirValue x = plumb_narrow(b, all, 0, plumb_dim_of(b, (int64_t)layer), plumb_dim_of(b, 1));
+  x = plumb_reshape(b, x, &(plumb_shape){0});
+  plumb_range range = {0, PLUMB_LAYER_PRECISION_COUNT};
+  plumb_dim symbol = plumb_dim_outer_symbol(&b->symbols, NULL, "precision", range);
+  plumb_set_symbol(b, plumb_create_statement(b, PLUMB_OP_BIND, 1, &x), symbol);
+  return symbol;
+}
+
 MlirModule plumb_make_probe(plumb_builder *b, MlirModule module, const plumb_precision_set *offered,
                             bool emulates) {
   MlirModule probe = plumb_copy_module(b, module);
@@ -70,9 +80,7 @@ MlirModule plumb_make_probe(plumb_builder *b, MlirModule module, const plumb_pre
       if (!emulates) op = plumb_as_attention(b, op);
       plumb_insert_before(b, op);
       MlirValue all = *PLUMB_RECORD_FOR(&selections, MlirValue, function.ptr);
-      plumb_dim at = plumb_dim_of(b, (int64_t)i), one = plumb_dim_of(b, 1);
-      plumb_range range = {0, PLUMB_LAYER_PRECISION_COUNT};
-      plumb_dim selection = plumb_bind(b, plumb_narrow(b, all, 0, at, one), "precision", range);
+      plumb_dim selection = read_selection(b, all, i);
       plumb_replace(b, op, selected(b, op, selection, offered[i], emulates));
     }
   }

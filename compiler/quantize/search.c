@@ -1,6 +1,7 @@
 #include "quantize/search.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 // Sensitivities are measured on as many samples as take about this many multiply-adds, which is ten
@@ -18,6 +19,7 @@ static const double prior_deviation = 0.2, prior_samples = 2;
 enum { MAX_ATTEMPTS = 7 };
 
 static void report(const plumb_search *s, const char *stage, size_t done, size_t total) {
+  if (getenv("DBG")) fprintf(stderr, "\n%s %zu: ", stage, done);
   if (s->options->progress) s->options->progress(s->options->progress_user, stage, done, total);
 }
 
@@ -42,8 +44,10 @@ static size_t choose_for_all(const plumb_search *s, int precision) {
 }
 
 static double error_on(const plumb_search *s, size_t sample) {
-  return plumb_measure_error(&s->probe, &s->set.samples.items[sample], &s->selection,
+  double e = plumb_measure_error(&s->probe, &s->set.samples.items[sample], &s->selection,
                              s->references[sample], NULL);
+  if (getenv("DBG")) fprintf(stderr, "%.1e ", e);
+  return e;
 }
 
 // The mean over up to `limit` samples. Those that give no error at all did not reach the layer.

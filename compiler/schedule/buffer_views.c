@@ -214,7 +214,8 @@ static void choose(destination_chooser *c, MlirOperation op, int horizon) {
 
 // The last symbol that is known once `op` has run.
 static int horizon_after(MlirOperation op, int horizon) {
-  if (plumb_has_symbol(op)) return plumb_get_symbol(op)->latest->number;
+  int bound = plumb_has_symbol(op) ? plumb_get_symbol(op)->latest->number : -1;
+  if (bound >= 0) return bound;
   plumb_dims made = plumb_get_symbols(op);
   return made.count ? made.items[made.count - 1]->latest->number : horizon;
 }

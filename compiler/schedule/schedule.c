@@ -89,12 +89,15 @@ static void assemble(plumb_scheduler *s, MlirOperation op) {
   if (plumb_kind_of(b, op) == PLUMB_OP_PAD) plumb_launch_halo_fill(&s->o, op, whole);
 }
 
+// An outer symbol (ir/shape/dim.h) that is bound only chooses among branches.
+static bool binds_size(MlirOperation bind) { return plumb_get_symbol(bind)->latest->number >= 0; }
+
 static void read_back(plumb_scheduler *s, MlirOperation bind) {
   const plumb_buffer_view *location = plumb_locate(&s->o, plumb_operand(bind, 0));
   MlirOperation read = plumb_schedule(s, PLUMB_DISPATCH_READ, location);
   plumb_set_offset(s->o.b, read, location->view.offset);
   plumb_set(read, "symbol", plumb_symbol_attr(bind));
-  s->horizon = plumb_get_symbol(bind)->latest->number;
+  if (binds_size(bind)) s->horizon = plumb_get_symbol(bind)->latest->number;
 }
 
 // An assertion needs a barrier after the launch that computes its subject. It is put off until the
@@ -162,7 +165,7 @@ void plumb_schedule_block(plumb_scheduler *s, MlirBlock block,
     schedule_op(s, op);
     if (kind == PLUMB_OP_WHILE) queue_checks(s, &checks, op_next);
     run_checks(s, &checks, horizon);
-    if (kind == PLUMB_OP_BIND) plumb_provide_memory(s, plumb_get_symbol(op));
+    if (kind == PLUMB_OP_BIND && binds_size(op)) plumb_provide_memory(s, plumb_get_symbol(op));
   }
 }
 

@@ -3,12 +3,18 @@
 #include "ir/encoding/panels.h"
 #include "ir/tensor/pack.h"
 
-int64_t plumb_choose_scaled_block(int64_t length, plumb_type type) {
-  int64_t count = (length + PLUMB_LONGEST_SCALED_BLOCK - 1) / PLUMB_LONGEST_SCALED_BLOCK;
+plumb_type plumb_scaled_type_of(plumb_layer_precision precision) {
+  if (precision == PLUMB_LAYER_INT16 || precision == PLUMB_LAYER_FINE_INT16) return PLUMB_I16;
+  return precision == PLUMB_LAYER_INT8 ? PLUMB_U8 : PLUMB_NO_TYPE;
+}
+
+int64_t plumb_choose_scaled_block(int64_t length, plumb_layer_precision precision) {
+  int64_t longest = precision == PLUMB_LAYER_FINE_INT16 ? PLUMB_FINE_SCALED_BLOCK : PLUMB_LONGEST_SCALED_BLOCK;
+  int64_t count = (length + longest - 1) / longest;
   // A block of whole vectors is quantised faster, and with one more block it may need no padding.
   for (int64_t blocks = count; blocks <= count + 1; blocks++)
     if (length % (blocks * PLUMB_PANEL) == 0) return length / blocks;
-  int64_t group = plumb_k_group_of(type);
+  int64_t group = plumb_k_group_of(plumb_scaled_type_of(precision));
   return (length + count * group - 1) / (count * group) * group;
 }
 

@@ -26,11 +26,11 @@
 #ifndef PLUMB_IR_ENCODING_SCALED_BLOCKS_H
 #define PLUMB_IR_ENCODING_SCALED_BLOCKS_H
 
-#include "ir/ops.h"
+#include "ir/tensor/layer_precision.h"
 
-// In elements. An int16 has an error of 1.2e-4 in the longest block. Half of that length would
-// have 0.85e-4, and take 3% longer.
-enum { PLUMB_LONGEST_SCALED_BLOCK = 384 };
+// In elements. The relative error of an int16 grows with the root of the length: it is 1.2e-4 in the
+// longest block, and half of that in a fine one.
+enum { PLUMB_LONGEST_SCALED_BLOCK = 384, PLUMB_FINE_SCALED_BLOCK = 96 };
 // The lanes of a trailer.
 enum { PLUMB_BLOCK_SCALE, PLUMB_BLOCK_CORRECTION, PLUMB_TRAILER_LANES };
 // The norm leaves room for what rounding adds to the longest block.
@@ -46,8 +46,10 @@ static inline int plumb_trailer_of(plumb_type type) {
   return PLUMB_TRAILER_LANES * plumb_k_group_of(type);
 }
 
+// The type of A in this precision, or PLUMB_NO_TYPE if that is not one of scaled blocks.
+plumb_type plumb_scaled_type_of(plumb_layer_precision precision);
 // The length that cuts so many elements evenly into the fewest blocks of whole k-groups.
-int64_t plumb_choose_scaled_block(int64_t length, plumb_type type);
+int64_t plumb_choose_scaled_block(int64_t length, plumb_layer_precision precision);
 // x is f32. Its last axis is padded with zeros to whole blocks.
 MlirValue plumb_scale_blocks(plumb_builder *b, MlirValue x, int64_t block, plumb_type type);
 // The length of the blocks in a value whose last axis is one block and its trailer.

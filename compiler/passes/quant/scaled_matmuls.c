@@ -125,16 +125,15 @@ static int64_t static_product(plumb_builder *b, const plumb_shape *shape, int fr
 }
 
 // `weights` is [batch..., K..., N]. Returns a null value if their packing cannot be afforded.
-static MlirValue packed_weights(plumb_builder *b, MlirValue weights, int batch, plumb_type type) {
+static MlirValue packed_weights(plumb_builder *b, MlirValue weights, int batch, plumb_type type, int64_t block) {
   plumb_shape shape = *plumb_shape_of(b, weights);
   int last_k = shape.rank - 2;
-  weight_packer w = {.type = type,
+  weight_packer w = {.type = type, .block = block,
                      .matrices = static_product(b, &shape, 0, batch),
                      .runs = static_product(b, &shape, batch, last_k),
                      .run_length = plumb_dim_value(shape.dims[last_k]),
                      .columns = plumb_dim_value(shape.dims[last_k + 1])};
   w.panels = (w.columns + PLUMB_PANEL - 1) / PLUMB_PANEL;
-  w.block = plumb_choose_scaled_block(w.run_length, type);
   w.blocks = (w.run_length + w.block - 1) / w.block;
   int64_t bytes = w.matrices * w.panels * w.runs * w.blocks * block_bytes(&w);
   MlirValue wide = plumb_cast_beneath_views(b, weights, PLUMB_F32);
@@ -167,12 +166,11 @@ static bool divide_exactly(plumb_dim *x, plumb_dim divisor) {
 
 // x in scaled blocks. The windows of a convolution overlap, so where x is a view of whole rows of
 // its source, those are quantised once, and the view is of the blocks.
-static MlirValue scaled_activations(plumb_builder *b, MlirValue x, plumb_type type) {
+static MlirValue scaled_activations(plumb_builder *b, MlirValue x, plumb_type type, int64_t block) {
   plumb_view view;
   MlirValue source = plumb_split_view(b, x, &view);
   int last = view.shape.rank - 1;
   plumb_dim width = view.shape.dims[last], rows = plumb_count_of(b, source);
-  int64_t block = plumb_choose_scaled_block(plumb_dim_value(width), type);
   bool takes_rows = source.ptr != x.ptr && plumb_dim_is(view.strides[last], 1) &&
                     plumb_dim_estimate(rows) <= plumb_dim_estimate(plumb_count_of(b, x)) &&
                     divide_exactly(&rows, width) && divide_exactly(&view.offset, width);
@@ -207,21 +205,20 @@ bool plumb_can_scale_weights(plumb_builder *b, MlirOperation op) {
 static void pack(plumb_builder *b, MlirOperation op, void *packed_before) {
   if (!plumb_needs_packing(b, op)) return;
   plumb_layer_precision precision = plumb_layer_precision_of(op);
-  if ((precision != PLUMB_LAYER_INT16 && precision != PLUMB_LAYER_INT8) || !plumb_get_depth(op) ||
-      !plumb_can_scale_weights(b, op))
-    return;
-  plumb_type type = precision == PLUMB_LAYER_INT16 ? PLUMB_I16 : PLUMB_U8;
+  plumb_type type = plumb_scaled_type_of(precision);
+  if (!type || !plumb_get_depth(op) || !plumb_can_scale_weights(b, op)) return;
   MlirValue rhs = plumb_operand(op, 1), y = plumb_result(op);
   int batch = (int)plumb_get_batch(op);
-  const uintptr_t key[] = {(uintptr_t)rhs.ptr, (uintptr_t)b->block.ptr, (uintptr_t)batch, type};
+  int64_t block = plumb_choose_scaled_block(plumb_dim_value(plumb_size_of(b, rhs, -2)), precision);
+  const uintptr_t key[] = {(uintptr_t)rhs.ptr, (uintptr_t)b->block.ptr, (uintptr_t)batch, precision};
   MlirValue *packed =
       plumb_table_record(packed_before, (const void *)key, sizeof key, sizeof *packed);
   if (!packed->ptr) {
     rhs = plumb_without_broadcast(b, rhs, plumb_axis_range(0, batch));
-    *packed = packed_weights(b, rhs, batch, type);
+    *packed = packed_weights(b, rhs, batch, type, block);
   }
   if (!packed->ptr) return;
-  MlirValue operands[] = {scaled_activations(b, plumb_operand(op, 0), type), *packed};
+  MlirValue operands[] = {scaled_activations(b, plumb_operand(op, 0), type, block), *packed};
   MlirOperation matmul = plumb_clone_as(b, op, operands, PLUMB_F32, plumb_shape_of(b, y));
   plumb_set_depth(b, matmul, plumb_get_depth(op) + 1);
   plumb_replace(b, op, plumb_cast(b, plumb_result(matmul), plumb_type_of(b, y)));
