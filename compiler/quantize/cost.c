@@ -17,7 +17,7 @@ static const double byte_cost = 4;
 // Quantising an activation, finding the scale of a block, and launching the kernel that does both.
 static const double element_cost = 8, block_cost = 500, launch_cost = 5e4;
 // Scaling one sum of a block, and adding it to the others.
-static const double sum_cost = 6;
+static const double sum_cost = 4;
 // Rounding an activation to bf16.
 static const double rounding_cost = 3;
 // What the softmax of one score takes, and what quantising its weight adds.
@@ -74,6 +74,7 @@ typedef struct matmul_sizes {
   double columns;      // Of one group, in whole panels.
   double activations;  // That are quantised. Overlapping windows count once.
   double weights;
+  double transforms;  // The cost of Winograd's.
 } matmul_sizes;
 
 static matmul_sizes sizes_of(estimator *e, MlirOperation op) {
@@ -91,51 +92,62 @@ static matmul_sizes sizes_of(estimator *e, MlirOperation op) {
   return s;
 }
 
-// Reading the weights overlaps with multiplying, but not quite.
-static double with_weights(double arithmetic, double bytes) {
-  return hypot(arithmetic, bytes * byte_cost);
+// The batched matmul of Winograd's algorithm, if the convolution gets that.
+static matmul_sizes with_winograd(estimator *e, MlirOperation op, matmul_sizes s) {
+  int tile = plumb_kind_of(e->b, op) == PLUMB_OP_CONV ? plumb_winograd_tile(e->b, op) : 1;
+  if (tile == 1) return s;
+  const plumb_shape *shape = plumb_shape_of(e->b, plumb_result(op));
+  double points = (tile + 2) * (tile + 2), rows = points * size_of(e, shape->dims[0]);
+  for (int i = 1; i <= 2; i++) rows *= ceil(size_of(e, shape->dims[i]) / tile);
+  return (matmul_sizes){.rows = rows,
+                        .k = s.run,
+                        .run = s.run,
+                        .columns = s.columns,
+                        .activations = rows * s.run,
+                        .weights = points * s.run * s.columns,
+                        .transforms = PLUMB_TRANSFORM_COST * rows * (s.run + s.columns)};
 }
 
-static double wide_cost(const estimator *e, MlirOperation op, const matmul_sizes *s) {
-  double arithmetic = s->rows * s->k * s->columns;
-  if (!e->speeds->is_cpu) return arithmetic;
-  if (plumb_kind_of(e->b, op) == PLUMB_OP_CONV) arithmetic /= plumb_winograd_speedup(e->b, op);
-  else if (e->speeds->has_add_pipes && s->rows >= PLUMB_FAST_PRODUCT_MIN_ROWS)
-    arithmetic /= fast_product_speed;
-  return with_weights(arithmetic, s->weights * sizeof(float));
+// Reading the weights overlaps with multiplying, but not quite.
+static double total_cost(const matmul_sizes *s, double for_each_product, double weight_bytes) {
+  return hypot(s->rows * s->k * s->columns * for_each_product, s->weights * weight_bytes * byte_cost) +
+         s->transforms;
 }
 
 static double scaled_cost(const matmul_sizes *s, plumb_layer_precision precision, double speed) {
   plumb_type type = plumb_scaled_type_of(precision);
   double block = (double)plumb_choose_scaled_block((int64_t)s->run, precision);
   double blocks = ceil(s->run / block) / s->run;  // For each element of K.
-  double arithmetic = s->rows * s->k * s->columns * blocks * (block / speed + sum_cost);
-  double bytes = s->weights * blocks * (block + plumb_trailer_of(type)) * (double)plumb_type_size(type);
-  return with_weights(arithmetic, bytes) + launch_cost +
+  double bytes = blocks * (block + plumb_trailer_of(type)) * (double)plumb_type_size(type);
+  return total_cost(s, blocks * (block / speed + sum_cost), bytes) + launch_cost +
          s->activations * (element_cost + blocks * block_cost);
 }
 
 static void estimate_matmul(estimator *e, MlirOperation op, double *costs) {
   plumb_builder *b = e->b;
   const double *speed = e->speeds->in;
-  matmul_sizes s = sizes_of(e, op);
-  costs[PLUMB_LAYER_F32] = wide_cost(e, op, &s);
+  matmul_sizes direct = sizes_of(e, op);
   bool is_f32 = plumb_type_of(b, plumb_result(op)) == PLUMB_F32;
-  if (s.run < MIN_CHANNELS) return;
   if (!e->speeds->is_cpu) {
-    for (int i = PLUMB_LAYER_F32 + 1; is_f32 && i < PLUMB_LAYER_PRECISION_COUNT; i++)
+    costs[PLUMB_LAYER_F32] = direct.rows * direct.k * direct.columns;
+    for (int i = PLUMB_LAYER_F32 + 1; is_f32 && direct.run >= MIN_CHANNELS && i < PLUMB_LAYER_PRECISION_COUNT; i++)
       costs[i] = costs[PLUMB_LAYER_F32] / speed[i];
     return;
   }
-  if (!plumb_can_scale_weights(b, op)) return;
-  if (s.run > PLUMB_FINE_SCALED_BLOCK)
-    costs[PLUMB_LAYER_FINE_INT16] = scaled_cost(&s, PLUMB_LAYER_FINE_INT16, speed[PLUMB_LAYER_INT16]);
-  costs[PLUMB_LAYER_INT16] = scaled_cost(&s, PLUMB_LAYER_INT16, speed[PLUMB_LAYER_INT16]);
-  costs[PLUMB_LAYER_INT8] = scaled_cost(&s, PLUMB_LAYER_INT8, speed[PLUMB_LAYER_INT8]);
-  if (is_f32 && fmod(s.run, 2) == 0)
-    costs[PLUMB_LAYER_BF16] =
-        with_weights(s.rows * s.k * s.columns / speed[PLUMB_LAYER_BF16], s.weights * 2) +
-        s.activations * rounding_cost;
+  matmul_sizes best = with_winograd(e, op, direct);
+  bool is_fast = e->speeds->has_add_pipes && plumb_kind_of(b, op) == PLUMB_OP_CONTRACT &&
+                 direct.rows >= PLUMB_FAST_PRODUCT_MIN_ROWS;
+  costs[PLUMB_LAYER_F32] = total_cost(&best, is_fast ? 1 / fast_product_speed : 1, sizeof(float));
+  if (direct.run < MIN_CHANNELS || !plumb_can_scale_weights(b, op)) return;
+  double int16 = speed[PLUMB_LAYER_INT16];
+  if (direct.run > PLUMB_FINE_SCALED_BLOCK)
+    costs[PLUMB_LAYER_FINE_INT16] = scaled_cost(&direct, PLUMB_LAYER_FINE_INT16, int16);
+  costs[PLUMB_LAYER_INT16] = scaled_cost(&best, PLUMB_LAYER_INT16, int16);
+  costs[PLUMB_LAYER_INT8] = scaled_cost(&direct, PLUMB_LAYER_INT8, speed[PLUMB_LAYER_INT8]);
+  double padding = (direct.run + fmod(direct.run, 2)) / direct.run;
+  if (is_f32)
+    costs[PLUMB_LAYER_BF16] = total_cost(&direct, padding / speed[PLUMB_LAYER_BF16], 2) +
+                              direct.activations * rounding_cost;
 }
 
 // It counts both matmuls. Attention does not take the fast inner product.

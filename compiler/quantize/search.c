@@ -1,7 +1,6 @@
 #include "quantize/search.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 // Sensitivities are measured on as many samples as take about this many multiply-adds, which is ten
@@ -11,15 +10,17 @@ static const double sensitivity_work = 2.5e12;
 static const double negligible_share = 0.25;
 // A layer that adds this many budgets on one sample is not measured on more.
 static const double hopeless_share = 2;
-// An input that is no sample should stay within this many budgets. It is taken to lie within so
-// many deviations of the samples' mean, in the logarithm of its error.
-static const double unseen_share = 1.5, unseen_deviations = 3;
-// Few samples may vary little by chance, so two more with this deviation are assumed.
-static const double prior_deviation = 0.2, prior_samples = 2;
-enum { MAX_ATTEMPTS = 7 };
+// All but one in so many other inputs should stay within 1.5 budgets.
+static const double unseen_share = 1.5, unseen_inputs = 200;
+// Few samples may vary little by chance, so two more are assumed that lie this far above the median,
+// in the logarithm of their errors.
+static const double prior_excess = 0.15, prior_samples = 2;
+// A choice that needs this share of the budget is good enough. The errors of a sample vary by chance
+// from choice to choice, so more attempts would mostly find luck.
+static const double near_share = 0.85;
+enum { MAX_ATTEMPTS = 6 };
 
 static void report(const plumb_search *s, const char *stage, size_t done, size_t total) {
-  if (getenv("DBG")) fprintf(stderr, "\n%s %zu: ", stage, done);
   if (s->options->progress) s->options->progress(s->options->progress_user, stage, done, total);
 }
 
@@ -44,18 +45,39 @@ static size_t choose_for_all(const plumb_search *s, int precision) {
 }
 
 static double error_on(const plumb_search *s, size_t sample) {
-  double e = plumb_measure_error(&s->probe, &s->set.samples.items[sample], &s->selection,
+  return plumb_measure_error(&s->probe, &s->set.samples.items[sample], &s->selection,
                              s->references[sample], NULL);
-  if (getenv("DBG")) fprintf(stderr, "%.1e ", e);
-  return e;
+}
+
+typedef struct ranked_sample {
+  size_t index;
+  double error;
+} ranked_sample;
+
+typedef PLUMB_LIST(ranked_sample) sample_list;
+
+static int by_falling_error(const void *x, const void *y) {
+  const ranked_sample *a = x, *b = y;
+  if (a->error != b->error) return a->error > b->error ? -1 : 1;
+  return a->index < b->index ? -1 : 1;
+}
+
+// The errors of the current choice on the samples that are not held out, from the largest down.
+static sample_list ranked_samples(const plumb_search *s) {
+  sample_list samples = {0};
+  for (size_t i = 0; i < s->set.samples.count; i++)
+    if (!plumb_is_held_out(i))
+      PLUMB_PUSH(s->probe.b->arena, samples, (ranked_sample){i, error_on(s, i)});
+  if (samples.count) qsort(samples.items, samples.count, sizeof *samples.items, by_falling_error);
+  return samples;
 }
 
 // The mean over up to `limit` samples. Those that give no error at all did not reach the layer.
-static double squared_error(const plumb_search *s, size_t limit) {
+static double squared_error(const plumb_search *s, sample_list samples, size_t limit) {
   double sum = 0;
   size_t count = 0;
-  for (size_t i = 0; i < s->set.samples.count && count < limit; i++) {
-    double error = plumb_is_held_out(i) ? 0 : error_on(s, i);
+  for (size_t i = 0; i < samples.count && count < limit; i++) {
+    double error = error_on(s, samples.items[i].index);
     sum += error * error;
     count += error > 0;
     if (error > hopeless_share * s->options->max_error) break;
@@ -71,21 +93,24 @@ void plumb_measure_sensitivities(plumb_search *s) {
     s->references[i] = plumb_reference_results(&s->probe, &s->set.samples.items[i], &s->selection);
   }
 
+  // The most sensitive samples are those that limit a choice, so each layer is measured on them.
   typedef struct trial {
     plumb_layer_group *group;
     int precision;
+    sample_list samples;
   } trial;
   PLUMB_LIST(trial) trials = {0};
   double run_cost = 1, negligible = pow(negligible_share * s->options->max_error, 2);
   for (int precision = 0; precision < PLUMB_LAYER_PRECISION_COUNT; precision++) {
     size_t count = choose_for_all(s, precision);
-    double together = count ? squared_error(s, 2) : 0;
+    sample_list samples = count ? ranked_samples(s) : (sample_list){0};
+    double together = samples.count ? pow(samples.items[0].error, 2) : 0;
     for (plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++) {
       if (precision == PLUMB_LAYER_F32) run_cost += g->costs.in[precision];
       if (!offers(g, precision)) continue;
       if (together < negligible && !g->is_conditional)
         g->squared_errors[precision] = together / (double)count;
-      else PLUMB_PUSH(s->probe.b->arena, trials, (trial){g, precision});
+      else PLUMB_PUSH(s->probe.b->arena, trials, (trial){g, precision, samples});
     }
   }
 
@@ -96,7 +121,7 @@ void plumb_measure_sensitivities(plumb_search *s) {
     report(s, "measuring each layer's error", i, trials.count);
     trial t = trials.items[i];
     choose(s, t.group, t.precision);
-    t.group->squared_errors[t.precision] = squared_error(s, limit);
+    t.group->squared_errors[t.precision] = squared_error(s, t.samples, limit);
     choose(s, t.group, PLUMB_LAYER_F32);
   }
 }
@@ -155,23 +180,20 @@ static double spend(const plumb_search *s, step_list steps, double allowance) {
   return spent;
 }
 
-// The least budget that the current choice keeps: that of its worst sample, or more if the samples
-// vary so much that another input might be far worse.
+// The least budget that the current choice keeps: that of its worst sample, or more if another input
+// might be far worse. Errors have a long tail: one sentence in a hundred gives BERT five times its
+// median. So the upper half of them is fitted by a Pareto distribution, with Hill's estimator.
 static double needed_budget(const plumb_search *s) {
-  double worst = 0, count = 0, sum = 0, squares = 0;
-  for (size_t i = 0; i < s->set.samples.count; i++) {
-    double error = plumb_is_held_out(i) ? 0 : error_on(s, i);
-    if (error == 0) continue;
-    worst = fmax(worst, error);
-    count++;
-    sum += log(error);
-    squares += log(error) * log(error);
-  }
-  if (worst == 0 || isinf(worst)) return worst;
-  double mean = sum / count;
-  double scatter = squares - sum * mean + prior_samples * prior_deviation * prior_deviation;
-  double deviation = sqrt(scatter / (count - 1 + prior_samples) * (1 + 1 / count));
-  return fmax(worst, exp(mean + unseen_deviations * deviation) / unseen_share);
+  sample_list samples = ranked_samples(s);
+  while (samples.count && samples.items[samples.count - 1].error == 0) samples.count--;
+  if (!samples.count) return 0;
+  size_t half = samples.count / 2;
+  double worst = samples.items[0].error, median = samples.items[half].error;
+  if (isinf(worst)) return worst;
+  double excess = prior_samples * prior_excess;
+  for (size_t i = 0; i < half; i++) excess += log(samples.items[i].error / median);
+  excess /= (double)half + prior_samples;
+  return fmax(worst, median * pow(unseen_inputs / 2, excess) / unseen_share);
 }
 
 double plumb_fit_budget(plumb_search *s, double budget) {
@@ -185,9 +207,9 @@ double plumb_fit_budget(plumb_search *s, double budget) {
     double spent = spend(s, steps, allowance), needed = needed_budget(s);
     if (needed <= budget) fits = allowance, kept = needed;
     else fails = spent;
-    bool is_near = needed > 0.95 * budget || fits > 0.9 * fails;
+    bool is_near = needed > near_share * budget || fits > near_share * near_share * fails;
     if (needed <= budget && (spent == all || is_near)) break;
-    allowance = needed > 0 ? spent * pow(0.98 * budget / needed, 2) : 0;
+    allowance = needed > 0 ? spent * pow((1 + near_share) / 2 * budget / needed, 2) : 0;
     if (allowance > fits && allowance < fails) continue;
     if (fits > 0) allowance = isinf(fails) ? 2 * fits : sqrt(fits * fails);
     else allowance = fails / 4;

@@ -28,9 +28,9 @@
 
 #include "ir/tensor/layer_precision.h"
 
-// In elements. The relative error of an int16 grows with the root of the length: it is 1.2e-4 in the
-// longest block, and half of that in a fine one.
-enum { PLUMB_LONGEST_SCALED_BLOCK = 384, PLUMB_FINE_SCALED_BLOCK = 96 };
+// The longest blocks, in elements. With these, 64 columns of a block fit the L1 cache. The relative
+// error of an int16 grows with the root of the length: it is 1e-4, and in a fine block half of that.
+enum { PLUMB_LONGEST_SCALED_BLOCK = 384, PLUMB_INT16_BLOCK = 256, PLUMB_FINE_SCALED_BLOCK = 64 };
 // The lanes of a trailer.
 enum { PLUMB_BLOCK_SCALE, PLUMB_BLOCK_CORRECTION, PLUMB_TRAILER_LANES };
 // The norm leaves room for what rounding adds to the longest block.

@@ -30,6 +30,12 @@ void plumb_set_layer_precision(MlirOperation op, plumb_layer_precision precision
   else (void)mlirOperationRemoveAttributeByName(op, plumb_ref("precision"));
 }
 
+void plumb_inherit_precision(plumb_builder *b, MlirValue x, MlirOperation layer) {
+  plumb_op_kind kind = plumb_maker_of(b, x);
+  if (kind == PLUMB_OP_CONTRACT || kind == PLUMB_OP_CONV)
+    plumb_set_layer_precision(plumb_producer(x), plumb_layer_precision_of(layer));
+}
+
 plumb_type plumb_float_type_of(plumb_layer_precision precision) {
   if (precision == PLUMB_LAYER_F16) return PLUMB_F16;
   return precision == PLUMB_LAYER_BF16 ? PLUMB_BF16 : PLUMB_F32;

@@ -26,6 +26,8 @@ plumb_layer_precision plumb_layer_precision_named(const char *name, size_t lengt
 plumb_layer_precision plumb_layer_precision_of(MlirOperation op);
 // PLUMB_LAYER_F32 takes the attribute away.
 void plumb_set_layer_precision(MlirOperation op, plumb_layer_precision precision);
+// Gives the matmul or convolution that made x the precision of `layer`, for which it stands.
+void plumb_inherit_precision(plumb_builder *b, MlirValue x, MlirOperation layer);
 // The float type that it rounds to, which is f32 if it is no narrow float.
 plumb_type plumb_float_type_of(plumb_layer_precision precision);
 

@@ -73,12 +73,10 @@ static MlirValue depthwise(plumb_builder *b, MlirValue windows, MlirValue weight
   return has_multiplier ? plumb_move_axis(b, y, 0, -1) : y;
 }
 
-// It inherits the convolution's precision.
 static MlirValue matmul_for(plumb_builder *b, MlirOperation conv, MlirValue windows,
                             MlirValue weights, int batch) {
   MlirValue y = plumb_contract(b, windows, weights, batch, plumb_rank_of(b, weights) - batch - 1);
-  if (plumb_maker_of(b, y) == PLUMB_OP_CONTRACT)
-    plumb_set_layer_precision(plumb_producer(y), plumb_layer_precision_of(conv));
+  plumb_inherit_precision(b, y, conv);
   return y;
 }
 

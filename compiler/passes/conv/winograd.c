@@ -15,6 +15,7 @@
 #include "ir/remarks.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/layer_precision.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
 #include "ir/tensor/weights.h"
@@ -159,6 +160,7 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op, const plumb_winogr
   x = transform(b, 1, &x, plumb_axis(0) | plumb_axis(1), m->input, m->width, m->width);
   MlirValue flags = plumb_flag_inaccurate_pixels(b, guard, norms, &shape);
   x = plumb_contract(b, x, transformed_weights, 2, 1);
+  plumb_inherit_precision(b, x, op);
   x = plumb_transpose(b, x, (int[]){2, 3, 0, 4, 1, 5});
   MlirValue operands[] = {x, tiles, flags, weight_panels(b, op)};
   x = transform(b, PLUMB_COUNT(operands), operands, plumb_axis(2) | plumb_axis(4), m->output,
@@ -200,7 +202,7 @@ static bool is_eligible(plumb_builder *b, MlirOperation op) {
 
 // The cost model counts in multiply-adds. Streaming one weight from memory takes as long as
 // WEIGHT_COST of them, and transforming one element as long as TRANSFORM_COST.
-enum { WEIGHT_COST = 20, TRANSFORM_COST = 16 };
+enum { WEIGHT_COST = 20, TRANSFORM_COST = PLUMB_TRANSFORM_COST };
 // A larger tile also enlarges the weights, so it must be this many times cheaper to be chosen.
 static const double min_speedup = 1.35;
 
@@ -237,8 +239,8 @@ static int best_tile(plumb_builder *b, MlirOperation op, const plumb_weight_prof
   return best;
 }
 
-double plumb_winograd_speedup(plumb_builder *b, MlirOperation conv) {
-  return is_eligible(b, conv) ? cost_of(b, conv, 1) / cost_of(b, conv, best_tile(b, conv, NULL)) : 1;
+int plumb_winograd_tile(plumb_builder *b, MlirOperation conv) {
+  return is_eligible(b, conv) ? best_tile(b, conv, NULL) : 1;
 }
 
 // What the convolutions of one block that share weights need only work out once.
@@ -356,6 +358,7 @@ static MlirValue try_dilated(plumb_builder *b, rewriter *r, MlirOperation op) {
   x = plumb_copy_of(b, plumb_transpose(b, x, (int[]){0, 2, 4, 1, 3, 5}));
   x = plumb_reshape(b, x, &(plumb_shape){4, {batch, inputs[1], inputs[2], channels}});
   MlirOperation plain = plumb_producer(plumb_conv(b, x, weights, &window, 1));
+  plumb_inherit_precision(b, plumb_result(plain), op);
   // The images are rounded up, so the algorithm must also beat the convolution as it is.
   int tile = best_tile(b, plain, NULL);
   if (cost_of(b, plain, tile) * min_speedup >= cost_of(b, op, 1)) return (MlirValue){0};
@@ -373,7 +376,10 @@ static MlirValue try_dilated(plumb_builder *b, rewriter *r, MlirOperation op) {
 }
 
 static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_has_precision(op) || !is_eligible(b, op)) return;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || !is_eligible(b, op)) return;
+  // The transforms amplify rounding errors about tenfold, which only int16 can bear. A fine int16
+  // asks for accuracy.
+  if (plumb_has_precision(op) && plumb_layer_precision_of(op) != PLUMB_LAYER_INT16) return;
   plumb_window window = plumb_get_window(op);
   bool is_dilated = window.dilations[0] != 1 || window.dilations[1] != 1;
   // What rounding its images up would cost is known only if their size is.

@@ -4,7 +4,10 @@
 
 #include "ir/builder.h"
 
-// The estimated speed over a direct convolution, if the weights turn out to suit it. Else 1.
-double plumb_winograd_speedup(plumb_builder *b, MlirOperation conv);
+// Transforming one element takes as long as this many multiply-adds.
+enum { PLUMB_TRANSFORM_COST = 16 };
+
+// The m of the F(m x m, 3x3) that it gets if its weights suit that, or 1 for a direct convolution.
+int plumb_winograd_tile(plumb_builder *b, MlirOperation conv);
 
 #endif

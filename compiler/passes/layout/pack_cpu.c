@@ -138,10 +138,10 @@ static bool has_even_k(plumb_builder *b, MlirOperation op) {
 
 // Only matmuls with weights are narrowed: the others would spend on rounding what they gain.
 static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *takes_all) {
-  if (!*(bool *)takes_all && plumb_layer_precision_of(op) != PLUMB_LAYER_BF16) return;
-  if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32 ||
-      !has_even_k(b, op))
-    return;
+  // A layer with a precision of its own was measured on finite values, so its K may be odd.
+  bool is_chosen = plumb_layer_precision_of(op) == PLUMB_LAYER_BF16 && plumb_get_depth(op);
+  if (!is_chosen && !(*(bool *)takes_all && has_even_k(b, op))) return;
+  if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32) return;
   MlirValue weights = plumb_strip_views(b, plumb_operand(op, 1));
   if (!plumb_is_weight(b, weights) && !plumb_plain_values_of(b, weights).ptr) return;
   MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);

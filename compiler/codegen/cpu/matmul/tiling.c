@@ -30,6 +30,8 @@ enum {
   TALL_ASPECT_RATIO = 32,
   // At most this many rows share each block of B that the fast inner product balances.
   MAX_FAST_MC = 256,
+  // In int16 that algorithm keeps the load ports busy, and gains 7% if its block of B stays in L1.
+  PAIRED_B_BYTES = 34 << 10,
 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return y > 1 ? (x + y - 1) / y : x; }
@@ -138,7 +140,11 @@ static void choose_tasks(plumb_tiling *t, const plumb_matmul_sizes *sizes,
   t->prefetches_c = !sizes->is_stage && c_bytes > machine.l2_bytes / 2.0;
 
   t->is_m_outer = !streams_b || m > TALL_ASPECT_RATIO * n;
-  t->nc = even_part(n, streams_b || sizes->transposes ? STREAMED_NC : MAX_NC, min_nc);
+  int64_t max_nc = streams_b || sizes->transposes ? STREAMED_NC : MAX_NC;
+  while (t->unroll == PLUMB_PAIR_PERIOD && max_nc > STREAMED_NC &&
+         t->kc * max_nc * sizes->acc_bytes > PAIRED_B_BYTES)
+    max_nc /= 2;
+  t->nc = even_part(n, max_nc, min_nc);
   t->mc_panels = panels < MAX_MC_PANELS ? panels : MAX_MC_PANELS;
   while (!sizes->is_stage) {
     int64_t m_blocks = ceil_div(panels, t->mc_panels), n_blocks = ceil_div(n, t->nc);
