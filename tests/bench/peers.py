@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +35,13 @@ def onnx_runtime(library: Any, case: Path, inputs: list[np.ndarray], threads: in
     return lambda: session.run(None, feed)
 
 
-def openvino(library: Any, case: Path, inputs: list[np.ndarray], threads: int) -> Run:
+def openvino(
+    library: Any, case: Path, inputs: list[np.ndarray], threads: int, is_strict: bool = True
+) -> Run:
     # Left to itself it computes in bf16 where the processor can, and takes one thread a core.
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "EXECUTION_MODE_HINT": "ACCURACY",
-        "PERFORMANCE_HINT": "LATENCY",
-        "NUM_STREAMS": 1,
-        "INFERENCE_NUM_THREADS": threads,
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "NUM_STREAMS": 1, "INFERENCE_NUM_THREADS": threads}
+    if is_strict:
+        settings |= {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
     core, model = library.Core(), case / "model.onnx"
     compiled = core.compile_model(model, "CPU", settings)
     if compiled.get_property("INFERENCE_NUM_THREADS") != threads:
@@ -61,11 +60,13 @@ def litert(library: Any, case: Path, inputs: list[np.ndarray], threads: int) -> 
 
 
 # The module that each needs, the file that it reads, and how it opens that.
-PEERS = {
+PEERS: dict[str, tuple[str, str, Callable[..., Run]]] = {
     "ONNX Runtime": ("onnxruntime", "model.onnx", onnx_runtime),
     "OpenVINO": ("openvino", "model.onnx", openvino),
     "LiteRT": ("ai_edge_litert.interpreter", "model.tflite", litert),
 }
+DEFAULT_OPENVINO = "OpenVINO's default"  # It is no f32 peer.
+NARROW_PEERS = {DEFAULT_OPENVINO: ("openvino", "model.onnx", partial(openvino, is_strict=False))}
 
 
 def least_ms(run: Run, seconds: float) -> float:
@@ -88,7 +89,7 @@ def memory_bytes(field: str) -> int:
 def serve(name: str, threads: str, case: str) -> None:
     # OpenVINO's model converter is not needed, and importing it reports usage over the network.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    module, _, load = PEERS[name]
+    module, _, load = (PEERS | NARROW_PEERS)[name]
     library = importlib.import_module(module)
     inputs = [np.load(path) for path in numbered(Path(case), "input")]
     idle_bytes, start = memory_bytes("VmRSS"), time.perf_counter()

@@ -44,9 +44,10 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
   return plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
 }
 
-static void read_types(matmul *m, MlirOperation op) {
+static void read_types(matmul *m, MlirOperation op, bool is_fast_product) {
   plumb_builder *b = m->kernel->b;
-  m->microkernel = plumb_microkernel_for(b, op, m->kernel->facts);
+  plumb_machine_facts facts = m->kernel->facts;
+  m->microkernel = is_fast_product ? plumb_choose_fast_microkernel(facts.microkernels, a_type_of(b, op)) : plumb_microkernel_for(b, op, facts);
   m->acc_type = plumb_type_of(b, plumb_result(op));
   m->a_type = a_type_of(b, op);
   m->b_type = b_type_of(b, op);
@@ -140,7 +141,7 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
               .batch_axes = plumb_axis_range(0, batch_rank),
               .m_axes = plumb_axis_range(batch_rank, n_axis),
               .n_axis = n_axis};
-  read_types(&m, op);
+  read_types(&m, op, is_fast_product);
   m.a_base = plumb_read_matmul_operand(kernel, 0, &m.a);
   m.b_base = plumb_read_matmul_operand(kernel, 1, &m.b);
   // B's batch strides count elements, or bytes if it is encoded. They are converted to the unit of
@@ -149,8 +150,6 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
-  if (is_fast_product)
-    m.microkernel = plumb_choose_fast_microkernel(kernel->facts.microkernels, m.a_type);
   if (balances(&m)) sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
   if (m.has_scaled_blocks)
     sizes.scaled_block = plumb_dim_value(sizes.k.shape.dims[sizes.k.shape.rank - 1]);

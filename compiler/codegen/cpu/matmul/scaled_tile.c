@@ -32,7 +32,7 @@ static MlirValue load_a(const matmul *m, const tile *t, int row, MlirValue offse
   return plumb_k_group_part(m, x, m->a_type, 0);
 }
 
-static void emit_period(const matmul *m, tile *t, MlirValue k) {
+static void emit_int16_period(const matmul *m, tile *t, MlirValue k) {
   plumb_code *c = m->c;
   const plumb_microkernel *row = m->microkernel;
   MlirValue b[PLUMB_PAIR_PERIOD][PLUMB_MAX_NR_VECTORS];
@@ -108,7 +108,7 @@ void plumb_accumulate_scaled_tile(const matmul *m, const row_panel *panel, tile 
       plumb_code_for(c, zero, end, index_of(m, unroll), count + m->tiling.prefetches_b, t->acc);
   plumb_prefetch_in_k_loop(m, panel, t, loop.index);
   if (m->microkernel->is_fast_product) {
-    emit_period(m, t, loop.index);
+    emit_int16_period(m, t, loop.index);
   } else {
     MlirValue a = in_a(m, loop.index, 0);
     plumb_emit_k_steps(m, t, a, in_b(m, loop.index, 0), unroll);

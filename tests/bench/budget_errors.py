@@ -1,4 +1,4 @@
-"""Try --max-error on trained models: `tests/models/run-budgets [MODEL ...]`.
+"""Try --max-error on trained models.
 
 Each model is compiled for each budget from real samples, and then runs real inputs from other
 sources. An error is the relative RMS error of one input's result against ONNX Runtime's in f32. The
@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import plumb
+from bench import ROOT, fetch, run_exporter
 from make_case import open_session
 
-ROOT = Path(__file__).resolve().parents[2]
 TRAINED = (
     "resnet50 resnet18 vit-base dinov2 whisper-encoder minilm e5 reranker bert-base sentiment"
     " albert distilgpt2"
@@ -28,22 +28,37 @@ Feed = dict[str, np.ndarray]
 
 
 def prepare(folder: Path, name: str) -> Path:
-    uv = Path(sys.executable).with_name("uv")
-    for script, made in [("onnx_models.py", "tolerance"), ("samples.py", "unseen")]:
-        if not (folder / name / made).exists():
-            subprocess.run([uv, "run", Path(__file__).with_name(script), folder, name], check=True)
-    return folder / name
+    case = fetch(name, folder)
+    if not (case / "unseen").exists():
+        run_exporter("samples.py", folder, name)
+    return case
+
+
+def unseen_feeds(case: Path) -> list[Feed]:
+    return [dict(np.load(path)) for path in sorted((case / "unseen").glob("*.npz"))]
+
+
+def compile_within(case: Path, budget: float, module: Path, options: argparse.Namespace) -> None:
+    plan = case / f"{budget:g}.plan"
+    flags = [f"--max-error={budget}", f"--samples={case / 'samples'}", f"--save-precision-plan={plan}"]
+    if options.saved_plans and plan.exists():
+        flags = [f"--precision-plan={plan}"]
+    command = [options.tools / "plumb-compile", case / "model.onnx", *flags, "-o", module]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def errors(module: Path, feeds: list[Feed], expected: list[np.ndarray]) -> list[float]:
     model = plumb.load(module)
     results = (next(iter(model.run(feed).values())) for feed in feeds)
-    pairs = zip(results, expected, strict=True)
-    return [float(np.linalg.norm(x - y) / np.linalg.norm(y)) for x, y in pairs]
+    return [relative_error(*pair) for pair in zip(results, expected, strict=True)]
 
 
 def try_model(case: Path, options: argparse.Namespace) -> bool:
-    feeds = [dict(np.load(path)) for path in sorted((case / "unseen").glob("*.npz"))]
+    feeds = unseen_feeds(case)
     has_floats = all(x.dtype.kind == "f" for x in feeds[0].values())
     larger = [{name: x * LARGER for name, x in feed.items()} for feed in feeds[:4] if has_floats]
     session = open_session(case / "model.onnx")
@@ -51,11 +66,8 @@ def try_model(case: Path, options: argparse.Namespace) -> bool:
     passes = True
     for budget in options.budgets:
         module = case / f"{budget:g}.plumb"
-        command = [options.tools / "plumb-compile", case / "model.onnx", "-o", module]
-        command += [f"--max-error={budget}", f"--samples={case / 'samples'}"]
-        command += [f"--save-precision-plan={module.with_suffix('.plan')}"]
         start = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        compile_within(case, budget, module, options)
         seconds = time.perf_counter() - start
         found = np.array(errors(module, feeds + larger, expected)) / budget
         module.unlink()
@@ -74,6 +86,7 @@ def main() -> int:
     add("--models", type=Path, default=ROOT / "build/models", help="where models are, or are put")
     add("--tools", type=Path, default=ROOT / "build/bin")
     add("--budgets", type=lambda text: [*map(float, text.split(","))], default="1e-3,1e-2,5e-2")
+    add("--saved-plans", action="store_true", help="keep the precisions of an earlier run")
     options = parser.parse_args()
     cases = [prepare(options.models, name) for name in options.names]
     print("Errors are in budgets.\n")
