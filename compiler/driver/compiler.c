@@ -58,7 +58,7 @@ static bool write_artifact(const plumb_artifact *artifact, counting_sink to) {
 
 // Returns the bytes that it has written.
 static size_t deliver(plumb_builder *b, const compilation *c, const plumb_artifact *artifact,
-                    plumb_sink companion, const char **subject) {
+                      plumb_sink companion, const char **subject) {
   b->loc = mlirLocationUnknownGet(b->context);
   if (artifact->object.data && !write_text_or_module(artifact, companion))
     plumb_stop(b, PLUMB_IO_ERROR, "the object's companion could not be written");
@@ -96,11 +96,13 @@ static void compile(plumb_builder *b, void *user, const char **subject) {
   plumb_settings settings = plumb_read_options(b, c->options);
   plumb_artifact artifact = plumb_run_pipeline(b, &settings, c->source, subject);
   deliver_weights(b, settings.options.external_weights);
-  deliver_text(b, settings.options.saved_precision_plan, artifact.precisions.plan, "the precision plan");
+  deliver_text(b, settings.options.saved_precision_plan, artifact.precisions.plan,
+               "the precision plan");
   size_t bytes = deliver(b, c, &artifact, settings.options.companion, subject);
   const char *summary = artifact.precisions.summary;
   if (summary && settings.emit == PLUMB_EMIT_MODULE)
-    summary = plumb_format(b->arena, "%sThe module's size is %.2f MB.\n", summary, (double)bytes / 1e6);
+    summary =
+        plumb_format(b->arena, "%sThe module's size is %.2f MB.\n", summary, (double)bytes / 1e6);
   deliver_text(b, settings.options.summary, summary, "the summary");
 }
 

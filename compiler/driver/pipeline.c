@@ -136,7 +136,8 @@ static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settin
   return artifact;
 }
 
-// Consumes `tensors`. Unless a module is wanted, the description is empty, and `text` gets the code.
+// Consumes `tensors`. Unless a module is wanted, the description is empty, and `text` gets the
+// code.
 static plumb_module_description compile_all(plumb_pass_manager *passes,
                                             const plumb_settings *settings, MlirModule tensors,
                                             plumb_text *text) {
@@ -162,7 +163,8 @@ plumb_module_description plumb_compile_tensors(plumb_builder *b, const plumb_set
 }
 
 static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_settings *settings,
-                                 const plumb_source *source, const char **subject, plumb_precisions *precisions) {
+                                 const plumb_source *source, const char **subject,
+                                 plumb_precisions *precisions) {
   plumb_builder *b = passes->b;
   report_progress(settings, "importing", 0, 0);
   bool is_module = settings->emit >= PLUMB_EMIT_MODULE;

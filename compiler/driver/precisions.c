@@ -22,8 +22,9 @@ void plumb_check_precision_options(plumb_builder *b, const plumb_settings *setti
   refuse_if(b, o->sample_count && !o->samples, "the options' samples are missing");
   refuse_if(b, chooses && o->precision_plan,
             "--max-error chooses a precision plan, and --precision-plan gives one; keep one flag");
-  refuse_if(b, chooses && !o->sample_count,
-            "--max-error needs --samples=DIR, a folder with one .npz of real inputs for each sample");
+  refuse_if(
+      b, chooses && !o->sample_count,
+      "--max-error needs --samples=DIR, a folder with one .npz of real inputs for each sample");
   refuse_if(b, !chooses && o->sample_count,
             "--samples does nothing without a --max-error above 0, such as 1e-3");
   refuse_if(b, !chooses && !o->precision_plan && o->saved_precision_plan.write,
@@ -35,9 +36,10 @@ void plumb_check_precision_options(plumb_builder *b, const plumb_settings *setti
                                                   : NULL;
   const char *flag = chooses ? "--max-error" : "--precision-plan";
   if (other)
-    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-               "%s gives each layer its own precision and weights, so it cannot be combined with %s",
-               flag, other);
+    plumb_stop(
+        b, PLUMB_INVALID_ARGUMENT,
+        "%s gives each layer its own precision and weights, so it cannot be combined with %s", flag,
+        other);
   if (settings->emit == PLUMB_EMIT_IMPORTED)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s does nothing for --emit=imported; use --emit=tensor",
                flag);
@@ -85,7 +87,8 @@ static plumb_model *open_on_host(void *user, MlirModule tensors, plumb_arena *ow
   plumb_options options = {.size = sizeof options, .flags = PLUMB_OPEN_MAP};
   plumb_status status = plumb_model_open_memory(bytes, size, &options, &model, &error);
   b->loc = mlirLocationUnknownGet(b->context);
-  if (status != PLUMB_OK) plumb_stop(b, status, "--max-error must run the model: %s", error.message);
+  if (status != PLUMB_OK)
+    plumb_stop(b, status, "--max-error must run the model: %s", error.message);
   plumb_arena_defer(owner, close_model, model);
   return model;
 }

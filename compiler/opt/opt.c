@@ -22,7 +22,8 @@ static void note_contents(plumb_builder *b, MlirOperation op, void *user) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   found->has_dispatches |= kind >= PLUMB_DISPATCH_KERNEL;
   found->has_packed_matmul |= kind == PLUMB_OP_PACK || kind == PLUMB_OP_QUANTIZE_BLOCKS ||
-                              kind == PLUMB_OP_BALANCE_BLOCKS || kind == PLUMB_OP_SCALE_BLOCKS || plumb_is_packed_matmul(b, op);
+                              kind == PLUMB_OP_BALANCE_BLOCKS || kind == PLUMB_OP_SCALE_BLOCKS ||
+                              plumb_is_packed_matmul(b, op);
   found->has_pack |= kind == PLUMB_OP_PACK;
   found->has_convolution |= kind == PLUMB_OP_CONV;
   found->has_transform |= kind == PLUMB_OP_TRANSFORM;

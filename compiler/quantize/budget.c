@@ -69,7 +69,8 @@ static void form_groups(const chooser *c, plumb_search *s, plumb_table *score_ma
         *plumb_table_at_pointer(score_matmuls, op.ptr))
       continue;
     MlirValue weights = plumb_operand(op, 1);
-    size_t *position = PLUMB_RECORD_FOR(&positions, size_t, plumb_is_weight(b, weights) ? weights.ptr : op.ptr);
+    size_t *position =
+        PLUMB_RECORD_FOR(&positions, size_t, plumb_is_weight(b, weights) ? weights.ptr : op.ptr);
     if (!*position) {
       PLUMB_PUSH(b->arena, s->groups, (plumb_layer_group){0});
       *position = s->groups.count;
@@ -97,8 +98,8 @@ static void require_float_result(plumb_builder *b, MlirOperation function) {
 }
 
 // Runs the samples that had no part in the choice, and returns the worst error.
-static double confirm(const plumb_search *s, const plumb_trial *trial, const plumb_tensor *selection,
-                      plumb_confirmed_result *results) {
+static double confirm(const plumb_search *s, const plumb_trial *trial,
+                      const plumb_tensor *selection, plumb_confirmed_result *results) {
   plumb_result_error *each = PLUMB_NEW(trial->b->arena, plumb_result_error, trial->result_count);
   memset(results, 0, trial->result_count * sizeof *results);
   double worst = 0;

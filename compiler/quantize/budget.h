@@ -1,7 +1,8 @@
 // budget.h: --max-error. It chooses the fastest precisions for which the results stay within a
 // relative RMS error.
 //
-//   1. cost.c estimates each layer's time in each precision. Those that would save time are offered.
+//   1. cost.c estimates each layer's time in each precision. Those that would save time are
+//   offered.
 //   2. The probe (probe.h) is compiled for this machine, and gives the f32 results of the samples.
 //   3. search.c narrows one layer at a time, to find the error that it adds. Independent errors add
 //      in their squares, so it then spends the squared budget where that saves the most time, and

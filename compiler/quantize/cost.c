@@ -21,7 +21,7 @@ static const double sum_cost = 4;
 // Rounding an activation to bf16.
 static const double rounding_cost = 3;
 // What the softmax of one score takes, and what quantising its weight adds.
-static const double softmax_cost = 26, weight_cost = 6;
+static const double softmax_cost = 22, weight_cost = 4;
 // A large f32 matmul gains this much from add pipes.
 static const double fast_product_speed = 1.2;
 // A convolution with fewer inputs for each output than this may become a reduction.
@@ -110,7 +110,8 @@ static matmul_sizes with_winograd(estimator *e, MlirOperation op, matmul_sizes s
 
 // Reading the weights overlaps with multiplying, but not quite.
 static double total_cost(const matmul_sizes *s, double for_each_product, double weight_bytes) {
-  return hypot(s->rows * s->k * s->columns * for_each_product, s->weights * weight_bytes * byte_cost) +
+  return hypot(s->rows * s->k * s->columns * for_each_product,
+               s->weights * weight_bytes * byte_cost) +
          s->transforms;
 }
 
@@ -130,7 +131,8 @@ static void estimate_matmul(estimator *e, MlirOperation op, double *costs) {
   bool is_f32 = plumb_type_of(b, plumb_result(op)) == PLUMB_F32;
   if (!e->speeds->is_cpu) {
     costs[PLUMB_LAYER_F32] = direct.rows * direct.k * direct.columns;
-    for (int i = PLUMB_LAYER_F32 + 1; is_f32 && direct.run >= MIN_CHANNELS && i < PLUMB_LAYER_PRECISION_COUNT; i++)
+    for (int i = PLUMB_LAYER_F32 + 1;
+         is_f32 && direct.run >= MIN_CHANNELS && i < PLUMB_LAYER_PRECISION_COUNT; i++)
       costs[i] = costs[PLUMB_LAYER_F32] / speed[i];
     return;
   }
@@ -150,7 +152,7 @@ static void estimate_matmul(estimator *e, MlirOperation op, double *costs) {
                               direct.activations * rounding_cost;
 }
 
-// It counts both matmuls. Attention does not take the fast inner product.
+// It counts both matmuls.
 static bool estimate_attention(estimator *e, MlirOperation op, double *costs) {
   plumb_attention_match match;
   if (!e->speeds->is_cpu || !plumb_match_attention(e->b, op, &match)) return false;
@@ -162,16 +164,16 @@ static bool estimate_attention(estimator *e, MlirOperation op, double *costs) {
 
   bool has_many_queries = false;
   for (int i = 0; i < query->rank - 1; i++)
-    has_many_queries |= !plumb_varies_along(match.key, i) &&
-                        (query->dims[i] == key_count || plumb_dim_at_least(query->dims[i], MIN_QUERIES));
+    has_many_queries |=
+        !plumb_varies_along(match.key, i) &&
+        (query->dims[i] == key_count || plumb_dim_at_least(query->dims[i], MIN_QUERIES));
   if (!has_many_queries || !plumb_is_scalable_head(head_size)) return true;
-  double speed = e->speeds->of_int16_attention;
+  double speed = e->speeds->in[PLUMB_LAYER_INT16];
   double heads = count_of(e, match.value.source) / fmax(keys * width, 1);
   double padded_keys = ceil(keys / PLUMB_KEY_BLOCK) * PLUMB_KEY_BLOCK;
-  costs[PLUMB_LAYER_INT16] =
-      rows * keys * ((head + width) / speed + 2 * sum_cost + softmax_cost + weight_cost) +
-      (rows + heads * keys) * (head * element_cost + block_cost) +
-      2 * heads * padded_keys * width * element_cost + 4 * launch_cost;
+  costs[PLUMB_LAYER_INT16] = rows * keys * ((head + width) / speed + softmax_cost + weight_cost) +
+                             (rows + heads * keys) * (head * element_cost + block_cost) +
+                             2 * heads * padded_keys * width * element_cost + 4 * launch_cost;
   return true;
 }
 

@@ -1,5 +1,5 @@
-// layers.h: the matmuls, convolutions and attentions of a simplified module, whose precisions can be
-// chosen one by one.
+// layers.h: the matmuls, convolutions and attentions of a simplified module, whose precisions can
+// be chosen one by one.
 #ifndef PLUMB_QUANTIZE_LAYERS_H
 #define PLUMB_QUANTIZE_LAYERS_H
 

@@ -37,7 +37,8 @@ plumb_precision_plan plumb_parse_plan(plumb_builder *b, const char *text) {
       PLUMB_PUSH(b->arena, plan.layers, (plumb_planned_layer){rest, precision, number});
     else
       plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-                 "line %zu of the precision plan is '%.*s', but should be f32, int16-fine, int16, f16, bf16 or "
+                 "line %zu of the precision plan is '%.*s', but should be f32, int16-fine, int16, "
+                 "f16, bf16 or "
                  "int8, and then a layer's name",
                  number, QUOTED_LENGTH, line);
   }

@@ -24,7 +24,8 @@ static MlirValue in_precision(plumb_builder *b, MlirOperation op, plumb_layer_pr
   MlirValue *operands = PLUMB_NEW(b->arena, MlirValue, plumb_operand_count(op));
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     operands[i] = plumb_operand(op, i);
-    if (emulates && precision) operands[i] = rounded(b, operands[i], plumb_float_type_of(precision));
+    if (emulates && precision)
+      operands[i] = rounded(b, operands[i], plumb_float_type_of(precision));
   }
   MlirOperation copy = plumb_clone(b, op, operands);
   plumb_set_layer_precision(copy, emulates ? PLUMB_LAYER_F32 : precision);
@@ -71,7 +72,8 @@ MlirModule plumb_make_probe(plumb_builder *b, MlirModule module, const plumb_pre
   plumb_layers layers = plumb_find_layers(b, probe);
   plumb_table selections = {.arena = b->arena};
   PLUMB_EACH_OP(function, mlirModuleGetBody(probe)) {
-    *PLUMB_RECORD_FOR(&selections, MlirValue, function.ptr) = add_selection(b, function, layers.count);
+    *PLUMB_RECORD_FOR(&selections, MlirValue, function.ptr) =
+        add_selection(b, function, layers.count);
   }
   for (size_t i = 0; i < layers.count; i++) {
     for (size_t version = 0; offered[i] && version < layers.items[i].ops.count; version++) {

@@ -22,7 +22,8 @@ static const char *listed(plumb_builder *b, const char *const *names, size_t cou
 }
 
 // Gives no inputs if the sample does not have exactly the function's.
-static plumb_bound_sample bind(plumb_builder *b, const plumb_input_sample *sample, name_list names) {
+static plumb_bound_sample bind(plumb_builder *b, const plumb_input_sample *sample,
+                               name_list names) {
   plumb_bound_sample bound = {.name = sample->name, .input_count = names.count};
   if (sample->input_count != names.count) return bound;
   plumb_table given = {.arena = b->arena};
@@ -63,7 +64,8 @@ static void require_whole(plumb_builder *b, const plumb_input_sample *sample, si
                "sample %zu of the options needs a name, and inputs in the host's memory", number);
 }
 
-static void refuse_misfit(plumb_builder *b, const plumb_input_sample *sample, MlirOperation function) {
+static void refuse_misfit(plumb_builder *b, const plumb_input_sample *sample,
+                          MlirOperation function) {
   name_list names = input_names(b, function);
   const char *given = sample->input_names
                           ? listed(b, sample->input_names, sample->input_count)
@@ -86,7 +88,8 @@ plumb_sample_sets plumb_bind_samples(plumb_builder *b, const plumb_compile_optio
     for (size_t i = 0; i < options->sample_count; i++) {
       plumb_bound_sample sample = bind(b, &options->samples[i], names);
       fits[i] |= sample.inputs != NULL;
-      if (sample.inputs && !is_repeated(b, &seen, &sample)) PLUMB_PUSH(b->arena, set.samples, sample);
+      if (sample.inputs && !is_repeated(b, &seen, &sample))
+        PLUMB_PUSH(b->arena, set.samples, sample);
     }
     if (set.samples.count) PLUMB_PUSH(b->arena, sets, set);
   }
@@ -95,10 +98,10 @@ plumb_sample_sets plumb_bind_samples(plumb_builder *b, const plumb_compile_optio
       refuse_misfit(b, &options->samples[i], mlirBlockGetFirstOperation(mlirModuleGetBody(module)));
   for (size_t i = 0; i < sets.count; i++)
     if (sets.items[i].samples.count < PLUMB_MIN_SAMPLES)
-      plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-                 "--max-error needs at least %d different samples for '%s', to choose with some and "
-                 "confirm on others, but has %zu; 16 are enough for most models",
-                 PLUMB_MIN_SAMPLES, plumb_get_label(sets.items[i].function),
-                 sets.items[i].samples.count);
+      plumb_stop(
+          b, PLUMB_INVALID_ARGUMENT,
+          "--max-error needs at least %d different samples for '%s', to choose with some and "
+          "confirm on others, but has %zu; 16 are enough for most models",
+          PLUMB_MIN_SAMPLES, plumb_get_label(sets.items[i].function), sets.items[i].samples.count);
   return sets;
 }

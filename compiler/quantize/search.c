@@ -12,11 +12,11 @@ static const double negligible_share = 0.25;
 static const double hopeless_share = 2;
 // All but one in so many other inputs should stay within 1.5 budgets.
 static const double unseen_share = 1.5, unseen_inputs = 200;
-// Few samples may vary little by chance, so two more are assumed that lie this far above the median,
-// in the logarithm of their errors.
+// Few samples may vary little by chance, so two more are assumed that lie this far above the
+// median, in the logarithm of their errors.
 static const double prior_excess = 0.15, prior_samples = 2;
-// A choice that needs this share of the budget is good enough. The errors of a sample vary by chance
-// from choice to choice, so more attempts would mostly find luck.
+// A choice that needs this share of the budget is good enough. The errors of a sample vary by
+// chance from choice to choice, so more attempts would mostly find luck.
 static const double near_share = 0.85;
 enum { MAX_ATTEMPTS = 6 };
 
@@ -180,9 +180,10 @@ static double spend(const plumb_search *s, step_list steps, double allowance) {
   return spent;
 }
 
-// The least budget that the current choice keeps: that of its worst sample, or more if another input
-// might be far worse. Errors have a long tail: one sentence in a hundred gives BERT five times its
-// median. So the upper half of them is fitted by a Pareto distribution, with Hill's estimator.
+// The least budget that the current choice keeps: that of its worst sample, or more if another
+// input might be far worse. Errors have a long tail: one sentence in a hundred gives BERT five
+// times its median. So the upper half of them is fitted by a Pareto distribution, with Hill's
+// estimator.
 static double needed_budget(const plumb_search *s) {
   sample_list samples = ranked_samples(s);
   while (samples.count && samples.items[samples.count - 1].error == 0) samples.count--;
@@ -198,8 +199,9 @@ static double needed_budget(const plumb_search *s) {
 
 double plumb_fit_budget(plumb_search *s, double budget) {
   step_list steps = list_steps(s);
-  // The error is nearly proportional to the root of what is spent, so each attempt aims by the last.
-  // It stays between the largest allowance that is known to fit and the least that is known not to.
+  // The error is nearly proportional to the root of what is spent, so each attempt aims by the
+  // last. It stays between the largest allowance that is known to fit and the least that is known
+  // not to.
   double fits = 0, fails = INFINITY, allowance = budget * budget, all = spend(s, steps, INFINITY);
   double kept = 0;
   for (size_t attempt = 0; attempt < MAX_ATTEMPTS && allowance > 0; attempt++) {

@@ -13,7 +13,8 @@ enum { MAX_LISTED_LAYERS = 20 };
 
 // Whether x looks like scores of classes, which a normalised embedding or an image does not.
 static bool holds_scores(plumb_builder *b, MlirValue x) {
-  if (plumb_rank_of(b, x) < 1 || plumb_rank_of(b, x) > 3 || plumb_dim_is(plumb_size_of(b, x, -1), 1))
+  if (plumb_rank_of(b, x) < 1 || plumb_rank_of(b, x) > 3 ||
+      plumb_dim_is(plumb_size_of(b, x, -1), 1))
     return false;
   for (int depth = 0; depth < MAX_HEAD_DEPTH; depth++) {
     MlirOperation op = plumb_producer(plumb_strip_views(b, x));
@@ -22,7 +23,9 @@ static bool holds_scores(plumb_builder *b, MlirValue x) {
     plumb_fn fn = plumb_get_fn(b, op);
     if (fn == PLUMB_MUL || fn == PLUMB_TANH || fn == PLUMB_MAX) return false;
     // A bias may come first.
-    x = plumb_operand(op, fn == PLUMB_ADD && plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 0))) == PLUMB_OP_CONSTANT);
+    x = plumb_operand(
+        op, fn == PLUMB_ADD &&
+                plumb_maker_of(b, plumb_strip_views(b, plumb_operand(op, 0))) == PLUMB_OP_CONSTANT);
   }
   return false;
 }

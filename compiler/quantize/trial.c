@@ -32,8 +32,8 @@ static plumb_status run(const plumb_trial *trial, const plumb_bound_sample *samp
   if (status != PLUMB_OK) return status;
   if (selection) sample->inputs[sample->input_count] = *selection;
   plumb_context_set_run_number(trial->context, 0);
-  return plumb_context_run(trial->context, sample->inputs, sample->input_count + (selection != NULL),
-                           error);
+  return plumb_context_run(trial->context, sample->inputs,
+                           sample->input_count + (selection != NULL), error);
 }
 
 // A complex number counts as its two parts.
@@ -49,7 +49,7 @@ static double real_at(const plumb_tensor *x, size_t index) {
 static bool holds_floats(const plumb_tensor *x) { return plumb_is_float(plumb_part_type(x->type)); }
 
 plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_bound_sample *sample,
-                                  const plumb_tensor *selection) {
+                                      const plumb_tensor *selection) {
   plumb_builder *b = trial->b;
   plumb_error error;
   b->loc = mlirLocationUnknownGet(b->context);
@@ -87,7 +87,8 @@ static double relative_error(const plumb_tensor *actual, const plumb_tensor *exp
 static double share_that_differs(const plumb_tensor *actual, const plumb_tensor *expected) {
   size_t count = count_of(expected), width = plumb_type_size(expected->type), differing = 0;
   for (size_t i = 0; i < count * width; i += width)
-    differing += memcmp((const char *)actual->data + i, (const char *)expected->data + i, width) != 0;
+    differing +=
+        memcmp((const char *)actual->data + i, (const char *)expected->data + i, width) != 0;
   return differing ? (double)differing / (double)count : 0;
 }
 
@@ -114,8 +115,10 @@ double plumb_measure_error(const plumb_trial *trial, const plumb_bound_sample *s
   for (size_t r = 0; r < trial->result_count; r++) {
     const plumb_tensor *actual = plumb_context_result(trial->context, r), *expected = &reference[r];
     plumb_result_error found = {.error = INFINITY};
-    if (has_run && !memcmp(actual->shape, expected->shape, expected->rank * sizeof *actual->shape)) {
-      found.error = (holds_floats(expected) ? relative_error : share_that_differs)(actual, expected);
+    if (has_run &&
+        !memcmp(actual->shape, expected->shape, expected->rank * sizeof *actual->shape)) {
+      found.error =
+          (holds_floats(expected) ? relative_error : share_that_differs)(actual, expected);
       if (each && holds_floats(expected)) count_same_tops(actual, expected, &found);
     }
     if (each) each[r] = found;

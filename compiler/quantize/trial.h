@@ -25,7 +25,7 @@ plumb_trial plumb_open_trial(plumb_builder *b, plumb_arena *owner, plumb_model *
 // `selection` is the probe's last input, or NULL for another module. Returns copies of the results,
 // and refuses a sample that cannot run or whose results hold a NaN.
 plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_bound_sample *sample,
-                                  const plumb_tensor *selection);
+                                      const plumb_tensor *selection);
 // Returns the largest error among the results. If `each` is set, it gets that of every result.
 double plumb_measure_error(const plumb_trial *trial, const plumb_bound_sample *sample,
                            const plumb_tensor *selection, const plumb_tensor *reference,

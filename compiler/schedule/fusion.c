@@ -75,7 +75,7 @@ const char *plumb_root_name(plumb_op_kind kind) {
                                                          [PLUMB_OP_QUANTIZE_BLOCKS] = "quantize",
                                                          [PLUMB_OP_BALANCE_BLOCKS] = "balance",
                                                          [PLUMB_OP_SCALE_BLOCKS] = "scale_blocks",
-[PLUMB_OP_SCATTER] = "scatter",
+                                                         [PLUMB_OP_SCATTER] = "scatter",
                                                          [PLUMB_OP_TRANSFORM] = "winograd",
                                                          [PLUMB_OP_ATTENTION] = "flash_attention"};
   return names[kind];

@@ -93,8 +93,8 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
   plumb_generate_cpu_code(b, dispatches, &request, variants);
 }
 
-// A dot-product instruction has the rate of an FMA, so its speed is the elements in its k-group. One
-// that must be made of several instructions is slower.
+// A dot-product instruction has the rate of an FMA, so its speed is the elements in its k-group.
+// One that must be made of several instructions is slower.
 static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
   static const double pairs_gain = 1.42, widened_int8 = 1.25;
   const plumb_machine *machine = options->machines;
@@ -104,8 +104,7 @@ static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
   int bf16 = plumb_choose_microkernel(rows, PLUMB_BF16, PLUMB_BF16)->kr;
   plumb_layer_speeds speeds = {.is_cpu = true,
                                .has_add_pipes = machine->add_pipes == PLUMB_ADD_PIPES_PRESENT};
-  speeds.of_int16_attention = int16 > 1 ? int16 : 0;
-  speeds.in[PLUMB_LAYER_INT16] = speeds.of_int16_attention * (speeds.has_add_pipes ? pairs_gain : 1);
+  speeds.in[PLUMB_LAYER_INT16] = int16 > 1 ? int16 * (speeds.has_add_pipes ? pairs_gain : 1) : 0;
   speeds.in[PLUMB_LAYER_BF16] = bf16 > 1 ? bf16 : 0;
   speeds.in[PLUMB_LAYER_INT8] = int8 == PLUMB_LANE_BYTES ? int8 : int8 > 1 ? widened_int8 : 0;
   return speeds;

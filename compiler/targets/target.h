@@ -27,9 +27,10 @@ typedef struct plumb_target_options {
   plumb_progress progress;
 } plumb_target_options;
 
-// How many times as fast as in f32 a target multiplies in each precision, or 0 if it lacks that one.
+// How many times as fast as in f32 a target multiplies in each precision, or 0 if it lacks that
+// one.
 typedef struct plumb_layer_speeds {
-  double in[PLUMB_LAYER_PRECISION_COUNT], of_int16_attention;
+  double in[PLUMB_LAYER_PRECISION_COUNT];
   bool is_cpu;  // A CPU narrows only attention, and layers that have weights.
   bool has_add_pipes;
 } plumb_layer_speeds;

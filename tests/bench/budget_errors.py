@@ -40,7 +40,11 @@ def unseen_feeds(case: Path) -> list[Feed]:
 
 def compile_within(case: Path, budget: float, module: Path, options: argparse.Namespace) -> None:
     plan = case / f"{budget:g}.plan"
-    flags = [f"--max-error={budget}", f"--samples={case / 'samples'}", f"--save-precision-plan={plan}"]
+    flags = [
+        f"--max-error={budget}",
+        f"--samples={case / 'samples'}",
+        f"--save-precision-plan={plan}",
+    ]
     if options.saved_plans and plan.exists():
         flags = [f"--precision-plan={plan}"]
     command = [options.tools / "plumb-compile", case / "model.onnx", *flags, "-o", module]

@@ -80,7 +80,9 @@ def main() -> int:
     for name in options.names:
         times, found = measure(prepare(options.models, name), options)
         speeds.append([times[0] / ms for ms in times[1:]])
-        cells = (f"{speed:.2f} ({error:.1e})" for speed, error in zip(speeds[-1], found, strict=True))
+        cells = (
+            f"{speed:.2f} ({error:.1e})" for speed, error in zip(speeds[-1], found, strict=True)
+        )
         rows.append([name, f"{times[0]:.1f} ms", *cells])
         print(*rows[-1], file=sys.stderr)
     means = (statistics.geometric_mean(column) for column in zip(*speeds, strict=True))

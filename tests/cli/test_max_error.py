@@ -27,7 +27,10 @@ def branches():
         f"""g (float[n,{WIDTH}] x) => (float[n,{WIDTH}] y) {{
           loud = MatMul(x, a)  soft = MatMul(x, b)  faint = MatMul(x, c)
           one = Add(loud, soft)  y = Add(one, faint) }}""",
-        {name: w * size for (name, w), size in zip(weights(*"abc").items(), [1, 0.1, 1e-4], strict=True)},
+        {
+            name: w * size
+            for (name, w), size in zip(weights(*"abc").items(), [1, 0.1, 1e-4], strict=True)
+        },
     )
 
 
@@ -45,7 +48,9 @@ def choose(plumb, model, budget, samples, *flags):
     module, plan = plumb.new_path(".plumb"), plumb.new_path(".plan")
     source = model if isinstance(model, list) else [plumb.save(model)]
     flags = [f"--max-error={budget}", f"--samples={samples}", *(flags or [ZEN])]
-    summary = plumb.succeed("compile", *source, *flags, f"--save-precision-plan={plan}", "-o", module)
+    summary = plumb.succeed(
+        "compile", *source, *flags, f"--save-precision-plan={plan}", "-o", module
+    )
     pairs = [line.split(" ", 1) for line in plan.read_text().splitlines()[1:]]
     return module, {name: precision for precision, name in pairs}, summary
 
@@ -91,7 +96,9 @@ def test_a_choice_that_fails_on_a_held_out_sample_is_made_again(plumb):
     """Sample 3 nearly cancels in the one layer, so its relative error is a hundred times larger."""
     w = weights("w")["w"]
     w[1] = -w[0]
-    model = parse(f"g (float[n,{WIDTH}] x) => (float[n,{WIDTH}] y) {{ y = MatMul(x, w) }}", {"w": w})
+    model = parse(
+        f"g (float[n,{WIDTH}] x) => (float[n,{WIDTH}] y) {{ y = MatMul(x, w) }}", {"w": w}
+    )
 
     def sample(i):
         x = random_floats(ROWS, WIDTH, seed=i)
@@ -176,7 +183,9 @@ def test_a_function_with_state_starts_each_sample_afresh(plumb):
           next = Add(h, x)  y = MatMul(next, w) }}""",
         weights("w"),
     )
-    assert choose(plumb, model, 1e-3, save_samples(plumb), ZEN, "--state=h=next")[1] == {"y": "int16"}
+    assert choose(plumb, model, 1e-3, save_samples(plumb), ZEN, "--state=h=next")[1] == {
+        "y": "int16"
+    }
 
 
 @pytest.mark.parametrize(("size", "precision"), [(1, "f16"), (2000, "bf16")])

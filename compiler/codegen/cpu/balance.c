@@ -6,6 +6,7 @@
 //       scale = the power of two nearest to their RMS
 //       divide the stored elements by it, and sum the products of the pairs
 #include "codegen/cpu/emitters.h"
+#include "codegen/cpu/pairs.h"
 #include "codegen/element/apply.h"
 #include "ir/encoding/balanced_blocks.h"
 
@@ -15,7 +16,7 @@ enum { MIN_EFFECTIVE_COUNT = 32 };
 // Within these bounds on Σ x², nothing that matters overflows or underflows. A NaN is outside.
 static const double least_squares = 0x1p-80, most_squares = 0x1p80;
 enum { F32_EXPONENT_BITS = 0x7f800000 };
-enum { INSTRUCTIONS_PER_ELEMENT = 2, LANES = PLUMB_BALANCED_UNIT };
+enum { INSTRUCTIONS_PER_ELEMENT = 2 };
 
 static MlirValue real(plumb_code *c, double value) {
   return plumb_code_real(c, plumb_stored_type(c, PLUMB_F32), value);
@@ -33,22 +34,9 @@ static void store(plumb_cpu_kernel *k, MlirValue block, MlirValue offset, MlirVa
   plumb_cpu_store(k, block, PLUMB_F32, plumb_cpu_contiguous(k, offset, plumb_code_lanes(x)), x);
 }
 
-MlirValue plumb_pair_partners(plumb_code *c, MlirValue x, MlirValue next, int64_t first,
-                              int64_t length) {
-  int64_t neighbours[LANES], partners[LANES];
-  for (int lane = 0; lane < LANES; lane++) {
-    int64_t position = first + lane;
-    bool begins_pair = position % PLUMB_PAIR_PERIOD == 0 && position + PLUMB_PAIR_PERIOD <= length;
-    neighbours[lane] = lane + 1;
-    partners[lane] = begins_pair ? lane : LANES + lane;
-  }
-  MlirValue shifted = plumb_code_shuffle(c, x, next, LANES, neighbours);
-  MlirValue zeros = plumb_code_integer(c, mlirValueGetType(x), 0);
-  return plumb_code_shuffle(c, shifted, zeros, LANES, partners);
-}
-
 // Multiplies the block in place, and returns the sum of its pairs' products.
 static MlirValue rescale(plumb_cpu_kernel *k, MlirValue block, int64_t length, MlirValue factor) {
+  enum { LANES = PLUMB_BALANCED_UNIT };
   plumb_code *c = k->c;
   MlirValue zeros = plumb_code_splat(c, real(c, 0), LANES), sum = zeros, x = zeros;
   for (int64_t next = 0; next <= length; next += LANES) {

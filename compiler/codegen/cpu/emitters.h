@@ -56,6 +56,7 @@ void plumb_emit_fast_product(plumb_cpu_kernel *k);
 void plumb_emit_balance(plumb_cpu_kernel *k);
 void plumb_emit_transform(plumb_cpu_kernel *k);
 void plumb_emit_flash_attention(plumb_cpu_kernel *k);
+void plumb_emit_fast_flash_attention(plumb_cpu_kernel *k);  // A second kernel for one in int16.
 void plumb_emit_staged_rows(plumb_cpu_kernel *k);
 void plumb_emit_scan(plumb_cpu_kernel *k);
 void plumb_emit_sort(plumb_cpu_kernel *k);  // Also a topk.
@@ -78,11 +79,6 @@ typedef struct plumb_block_loops {
 // `cost` is the instructions for one block.
 plumb_block_loops plumb_begin_block_loops(plumb_cpu_kernel *k, int length, int64_t cost);
 void plumb_end_block_loops(plumb_cpu_kernel *k, plumb_block_loops *loops);
-
-// balance.c: x is the 16 lanes from `first` on of a block that has `length`, and `next` follows it.
-// Each lane that begins a pair of the fast inner product gets its partner, and the others get 0.
-MlirValue plumb_pair_partners(plumb_code *c, MlirValue x, MlirValue next, int64_t first,
-                              int64_t length);
 
 // matmul/plan.c: the microkernel that plumb_emit_matmul uses for this `contract`.
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,

@@ -13,11 +13,12 @@
 static const struct {
   const char *root;
   void (*emit)(plumb_cpu_kernel *k);
+  void (*emit_fast)(plumb_cpu_kernel *k);  // With the fast inner product.
 } emitters[] = {
     {"map", plumb_emit_map},
     {"halo", plumb_emit_halo},
     {"reduce", plumb_emit_reduce},
-    {"contract", plumb_emit_matmul},
+    {"contract", plumb_emit_matmul, plumb_emit_fast_product},
     {"quantize", plumb_emit_quantize},
     {"scale_blocks", plumb_emit_scale_blocks},
     {"balance", plumb_emit_balance},
@@ -30,7 +31,7 @@ static const struct {
     {"staged_attention", plumb_emit_staged_attention},
     {"staged_rows", plumb_emit_staged_rows},
     {"staged_loop", plumb_emit_staged_rows},
-    {"flash_attention", plumb_emit_flash_attention},
+    {"flash_attention", plumb_emit_flash_attention, plumb_emit_fast_flash_attention},
 };
 
 static MlirValue dim(plumb_emitter *e, plumb_dim x) {
@@ -71,7 +72,7 @@ static void end_function(plumb_cpu_kernel *k) {
   mlirBlockAppendOwnedOperation(k->prologue, mlirOperationCreate(&state));
 }
 
-// One function of an image. Each kernel of the dispatch module has one. After those, a matmul that
+// One function of an image. Each kernel of the dispatch module has one. After those, a kernel that
 // allows the fast inner product has a second.
 typedef struct function {
   MlirOperation kernel;
@@ -100,7 +101,7 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, const function *f,
     row++;
   assert(row < PLUMB_COUNT(emitters));
   if (machine->add_pipes != PLUMB_ADD_PIPES_ABSENT || !needs_add_pipes(f))
-    (f->is_fast_product ? plumb_emit_fast_product : emitters[row].emit)(&k);
+    (f->is_fast_product ? emitters[row].emit_fast : emitters[row].emit)(&k);
   end_function(&k);
   return k.call;
 }
@@ -141,15 +142,19 @@ typedef struct microkernel_census {
   plumb_microkernel_set *used;  // For each machine.
 } microkernel_census;
 
+static bool is_int16_attention(plumb_builder *b, MlirOperation op) {
+  return plumb_kind_of(b, op) == PLUMB_OP_ATTENTION &&
+         plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16;
+}
+
 static void note_microkernels(plumb_builder *b, MlirOperation op, void *user) {
   const microkernel_census *census = user;
-  plumb_op_kind kind = plumb_kind_of(b, op);
-  bool is_int16_attention =
-      kind == PLUMB_OP_ATTENTION && plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16;
-  if (kind != PLUMB_OP_CONTRACT && !is_int16_attention) return;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT && !is_int16_attention(b, op)) return;
   for (size_t i = 0; i < census->request->machine_count; i++) {
     plumb_machine_facts facts = census->request->machines[i].facts;
-    const plumb_microkernel *row = is_int16_attention ? plumb_choose_scaled_microkernel(facts.microkernels, PLUMB_I16) : plumb_microkernel_for(b, op, facts);
+    const plumb_microkernel *row =
+        is_int16_attention(b, op) ? plumb_choose_scaled_microkernel(facts.microkernels, PLUMB_I16)
+                                  : plumb_microkernel_for(b, op, facts);
     census->used[i] |= plumb_microkernel_bit(row);
   }
 }
@@ -166,8 +171,9 @@ static size_t choose_machines(generator *g, MlirModule dispatches) {
 }
 
 static bool has_fast_product(plumb_builder *b, MlirOperation op) {
-  return plumb_allows_fast_product(b, op) || (plumb_multiplies_scaled_blocks(b, op) &&
-                                              plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16);
+  return plumb_allows_fast_product(b, op) || is_int16_attention(b, op) ||
+         (plumb_multiplies_scaled_blocks(b, op) &&
+          plumb_type_of(b, plumb_operand(op, 0)) == PLUMB_I16);
 }
 
 static void list_functions(generator *g, MlirModule dispatches) {

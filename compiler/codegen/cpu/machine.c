@@ -239,7 +239,8 @@ plumb_machine plumb_with_add_pipes(plumb_arena *arena, plumb_machine machine) {
 // --tile-class asks for a class's kernels whatever the processor, and so gets the fast ones too.
 static plumb_add_pipes add_pipes_of(const chooser *c, const plumb_machine *machine,
                                     LLVMTargetMachineRef target) {
-  if (!plumb_choose_fast_microkernel(machine->facts.microkernels, PLUMB_F32)) return PLUMB_ADD_PIPES_ABSENT;
+  if (!plumb_choose_fast_microkernel(machine->facts.microkernels, PLUMB_F32))
+    return PLUMB_ADD_PIPES_ABSENT;
   if (c->tile_class || has(target, zen_feature)) return PLUMB_ADD_PIPES_PRESENT;
   const char *baseline = c->architecture->baseline;
   bool is_level = strncmp(machine->name, baseline, strlen(baseline)) == 0;  // As x86-64-v4 is.

@@ -173,7 +173,8 @@ const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set av
   return &plumb_microkernels[i];
 }
 
-const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available, plumb_type type) {
+const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available,
+                                                         plumb_type type) {
   for (size_t i = 0; i < plumb_microkernel_count; i++)
     if (plumb_microkernels[i].is_mmla || plumb_microkernels[i].saturates)
       available &= ~plumb_microkernel_bit(&plumb_microkernels[i]);
@@ -182,7 +183,8 @@ const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set a
   return flipped->a == PLUMB_I8 ? flipped : plumb_choose_microkernel(available, type, PLUMB_I8);
 }
 
-const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available, plumb_type type) {
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available,
+                                                       plumb_type type) {
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const plumb_microkernel *row = &plumb_microkernels[i];
     if (available >> i & 1 && row->is_fast_product && row->a == type) return row;

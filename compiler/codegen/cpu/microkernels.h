@@ -78,8 +78,10 @@ const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set availabl
 const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available);
 // The first of the `available` rows that multiplies scaled blocks whose A is i16 or u8 from where
 // they lie. If it takes i8, A must be flipped.
-const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available, plumb_type type);
+const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available,
+                                                         plumb_type type);
 // The first of the `available` rows for the fast inner product in this type, or NULL.
-const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available, plumb_type type);
+const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available,
+                                                       plumb_type type);
 
 #endif

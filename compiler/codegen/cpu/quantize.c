@@ -41,8 +41,8 @@ static void quantize_block(plumb_cpu_kernel *k, MlirValue x, MlirValue block) {
 
   MlirValue q = plumb_code_round_to_bits(c, x, reciprocal, plumb_code_real(c, f32, 0));
   MlirValue sum = plumb_code_reduce_lanes(c, "arith.addi", q);
-  sum = plumb_code_sub(c, sum,
-                       plumb_code_integer(c, i32, (int32_t)((uint32_t)length * PLUMB_ROUNDER_BITS)));
+  sum = plumb_code_sub(
+      c, sum, plumb_code_integer(c, i32, (int32_t)((uint32_t)length * PLUMB_ROUNDER_BITS)));
   sum = plumb_code_convert(c, "arith.sitofp", sum, f32);
 
   store(k, block, 0, PLUMB_I8,

@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "codegen/cpu/emitters.h"
+#include "codegen/cpu/pairs.h"
 #include "codegen/element/apply.h"
 #include "ir/encoding/scaled_blocks.h"
 

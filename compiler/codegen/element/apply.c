@@ -135,3 +135,8 @@ MlirValue plumb_apply_exp_of_nonpositive(plumb_code *c, MlirValue x) {
   plumb_formula f = plumb_formula_begin(c);
   return plumb_formula_end(plumb_formula_exp_of_nonpositive(term_of(&f, x)));
 }
+
+MlirValue plumb_apply_rough_exp(plumb_code *c, MlirValue x) {
+  plumb_formula f = plumb_formula_begin(c);
+  return plumb_formula_end(plumb_formula_rough_exp(term_of(&f, x)));
+}

@@ -22,5 +22,7 @@ MlirValue plumb_apply(plumb_code *c, plumb_fn fn, plumb_type result, plumb_type 
                       const MlirValue *operands);
 // exp for an x that is at most 0 or a NaN, as in softmax, in a quarter fewer instructions.
 MlirValue plumb_apply_exp_of_nonpositive(plumb_code *c, MlirValue x);
+// The same within a relative error of 4e-6, in two thirds of those. It is 0 below about -87.
+MlirValue plumb_apply_rough_exp(plumb_code *c, MlirValue x);
 
 #endif

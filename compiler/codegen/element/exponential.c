@@ -64,6 +64,16 @@ term plumb_formula_exp_of_nonpositive(term x) {
   return mul(mad(r, plumb_term_polynomial(&p->exp, step, r), real(step)), power_of_two(s.field));
 }
 
+// The coefficients are a minimax fit of (exp(r) - 1) / r.
+term plumb_formula_rough_exp(term x) {
+  static const plumb_approximation fit = {4, {0.99996684, 0.50003014, 0.16787473, 0.04151385}};
+  int bias = precision_of(x)->bias;
+  x = max(x, real(-bias * M_LN2));
+  exp_reduction s = nearest_multiple(x, bias);
+  term r = mad(s.n, real(-M_LN2), x);
+  return mul(mad(r, polynomial(&fit, r), real(1)), power_of_two(s.field));
+}
+
 // exp(x) * 2^shift, within about one ULP.
 static term precise_exp(pair x, int shift) {
   term high = clamp_argument(x.high);

@@ -11,6 +11,7 @@
 // exponential.c
 term plumb_formula_exp(term x);
 term plumb_formula_exp_of_nonpositive(term x);
+term plumb_formula_rough_exp(term x);
 term plumb_formula_exp_of_pair(pair x);
 term plumb_formula_expm1(term x);
 term plumb_formula_sigmoid(term x);

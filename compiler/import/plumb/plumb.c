@@ -109,8 +109,8 @@ static void admit_operation(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_OP_TRANSFORM || kind == PLUMB_OP_PACK || kind == PLUMB_OP_PREPARED ||
-      kind == PLUMB_OP_QUANTIZE_BLOCKS || kind == PLUMB_OP_SCALE_BLOCKS || plumb_has_prepares(mlirOperationGetParentOperation(op)) ||
-      plumb_is_packed_matmul(b, op))
+      kind == PLUMB_OP_QUANTIZE_BLOCKS || kind == PLUMB_OP_SCALE_BLOCKS ||
+      plumb_has_prepares(mlirOperationGetParentOperation(op)) || plumb_is_packed_matmul(b, op))
     plumb_unsupported(
         b, "the IR has been prepared for a target; print it with --emit=imported or --emit=tensor");
   b->before = mlirOperationGetNextInBlock(op);

@@ -9,7 +9,9 @@ plumb_type plumb_scaled_type_of(plumb_layer_precision precision) {
 }
 
 int64_t plumb_choose_scaled_block(int64_t length, plumb_layer_precision precision) {
-  int64_t longest = precision == PLUMB_LAYER_FINE_INT16 ? PLUMB_FINE_SCALED_BLOCK : precision == PLUMB_LAYER_INT16 ? PLUMB_INT16_BLOCK : PLUMB_LONGEST_SCALED_BLOCK;
+  int64_t longest = precision == PLUMB_LAYER_FINE_INT16 ? PLUMB_FINE_SCALED_BLOCK
+                    : precision == PLUMB_LAYER_INT16    ? PLUMB_INT16_BLOCK
+                                                        : PLUMB_LONGEST_SCALED_BLOCK;
   int64_t count = (length + longest - 1) / longest;
   // A block of whole vectors is quantised faster, and with one more block it may need no padding.
   for (int64_t blocks = count; blocks <= count + 1; blocks++)

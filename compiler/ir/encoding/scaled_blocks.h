@@ -1,10 +1,10 @@
 // scaled_blocks.h: block-scaled int16 and int8, in which a CPU multiplies a float layer whose
 // `precision` allows it (ir/tensor/layer_precision.h).
 //
-// The last axis of K is cut into blocks. Each block of a row of A, and of a column of B, has a scale
-// of its own. B's are found when compiling. A's are found in each run by the op `scale_blocks`, so
-// no input saturates, however unlike the samples it is. A block is its integers, followed by a
-// *trailer* of two 32-bit lanes: the scale, and a *correction*.
+// The last axis of K is cut into blocks. Each block of a row of A, and of a column of B, has a
+// scale of its own. B's are found when compiling. A's are found in each run by the op
+// `scale_blocks`, so no input saturates, however unlike the samples it is. A block is its integers,
+// followed by a *trailer* of two 32-bit lanes: the scale, and a *correction*.
 //
 //   type    an element stands for      A's correction          B's correction
 //   int16   scale * q                  i32: -Σ of its pairs    the same
@@ -29,7 +29,8 @@
 #include "ir/tensor/layer_precision.h"
 
 // The longest blocks, in elements. With these, 64 columns of a block fit the L1 cache. The relative
-// error of an int16 grows with the root of the length: it is 1e-4, and in a fine block half of that.
+// error of an int16 grows with the root of the length: it is 1e-4, and in a fine block half of
+// that.
 enum { PLUMB_LONGEST_SCALED_BLOCK = 384, PLUMB_INT16_BLOCK = 256, PLUMB_FINE_SCALED_BLOCK = 64 };
 // The lanes of a trailer.
 enum { PLUMB_BLOCK_SCALE, PLUMB_BLOCK_CORRECTION, PLUMB_TRAILER_LANES };

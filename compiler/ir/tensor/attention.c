@@ -50,7 +50,7 @@ MlirValue plumb_create_attention(plumb_builder *b, const plumb_attention_op *att
 plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op) {
   plumb_attention_op attention = {.type = plumb_type_of(b, plumb_result(op)),
                                   .scale = real_in(plumb_score_scale_attr(op)),
-.precision = plumb_layer_precision_of(op)};
+                                  .precision = plumb_layer_precision_of(op)};
   for (size_t i = 0; i < plumb_operand_count(op); i++) attention.operands[i] = plumb_operand(op, i);
   if (plumb_has_softcap(op)) attention.softcap = real_in(plumb_softcap_attr(op));
   if (plumb_has_splits(op)) attention.splits = plumb_get_splits(op);
@@ -117,7 +117,8 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   const MlirValue *x = attention.operands;
   plumb_shape shape = *plumb_shape_of(b, x[PLUMB_QUERY]);
   int last = shape.rank - 1;
-  if (shape.rank < 3 || shape.rank >= PLUMB_RANK_LIMIT || plumb_rank_of(b, x[PLUMB_KEY]) != last || plumb_rank_of(b, x[PLUMB_VALUE]) != last)
+  if (shape.rank < 3 || shape.rank >= PLUMB_RANK_LIMIT || plumb_rank_of(b, x[PLUMB_KEY]) != last ||
+      plumb_rank_of(b, x[PLUMB_VALUE]) != last)
     return "has operands of the wrong rank";
   if (!has_fitting_operands(b, &attention))
     return "needs f32, f16 or bf16 queries, keys and values whose shapes agree";
@@ -130,7 +131,7 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
     if (!has_type(b, x[i], PLUMB_I64, &shape)) return "needs i64 bounds for each query";
   shape = result_shape(b, &attention);
   bool fits = holds_floats(b, plumb_result(op), &shape) &&
-         (!attention.splits || attention.type == PLUMB_F32);
+              (!attention.splits || attention.type == PLUMB_F32);
   return fits ? NULL : "has a result of the wrong type";
 }
 
@@ -230,5 +231,8 @@ MlirValue plumb_decompose_attention(plumb_builder *b, const plumb_attention_op *
   MlirValue logits = plumb_add(b, scores, x[PLUMB_BIAS]);
   if (attention->splits) return partial_results(b, attention, logits, x[PLUMB_VALUE]);
   MlirValue weights = softmax(b, logits, attention->zeroed_rows);
-  return plumb_cast(b, plumb_contract(b, weights, x[PLUMB_VALUE], batch, 1), attention->type);
+  MlirValue y = plumb_contract(b, weights, x[PLUMB_VALUE], batch, 1);
+  if (plumb_maker_of(b, y) == PLUMB_OP_CONTRACT)
+    plumb_set_layer_precision(plumb_producer(y), attention->precision);
+  return plumb_cast(b, y, attention->type);
 }

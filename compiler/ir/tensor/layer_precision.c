@@ -3,12 +3,9 @@
 #include <string.h>
 
 const char *const plumb_layer_precision_names[PLUMB_LAYER_PRECISION_COUNT] = {
-    [PLUMB_LAYER_F32] = "f32",
-    [PLUMB_LAYER_FINE_INT16] = "int16-fine",
-    [PLUMB_LAYER_INT16] = "int16",
-    [PLUMB_LAYER_F16] = "f16",
-    [PLUMB_LAYER_BF16] = "bf16",
-    [PLUMB_LAYER_INT8] = "int8"};
+    [PLUMB_LAYER_F32] = "f32",     [PLUMB_LAYER_FINE_INT16] = "int16-fine",
+    [PLUMB_LAYER_INT16] = "int16", [PLUMB_LAYER_F16] = "f16",
+    [PLUMB_LAYER_BF16] = "bf16",   [PLUMB_LAYER_INT8] = "int8"};
 
 plumb_layer_precision plumb_layer_precision_named(const char *name, size_t length) {
   plumb_layer_precision found = PLUMB_LAYER_F32;

@@ -10,7 +10,7 @@
 
 // From the most accurate to the least. The integers are those of ir/encoding/scaled_blocks.h.
 typedef enum plumb_layer_precision {
-  PLUMB_LAYER_F32,  // That of a layer with no attribute.
+  PLUMB_LAYER_F32,         // That of a layer with no attribute.
   PLUMB_LAYER_FINE_INT16,  // In blocks of at most PLUMB_FINE_SCALED_BLOCK.
   PLUMB_LAYER_INT16,
   PLUMB_LAYER_F16,

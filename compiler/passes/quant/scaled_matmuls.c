@@ -125,10 +125,12 @@ static int64_t static_product(plumb_builder *b, const plumb_shape *shape, int fr
 }
 
 // `weights` is [batch..., K..., N]. Returns a null value if their packing cannot be afforded.
-static MlirValue packed_weights(plumb_builder *b, MlirValue weights, int batch, plumb_type type, int64_t block) {
+static MlirValue packed_weights(plumb_builder *b, MlirValue weights, int batch, plumb_type type,
+                                int64_t block) {
   plumb_shape shape = *plumb_shape_of(b, weights);
   int last_k = shape.rank - 2;
-  weight_packer w = {.type = type, .block = block,
+  weight_packer w = {.type = type,
+                     .block = block,
                      .matrices = static_product(b, &shape, 0, batch),
                      .runs = static_product(b, &shape, batch, last_k),
                      .run_length = plumb_dim_value(shape.dims[last_k]),
@@ -210,7 +212,8 @@ static void pack(plumb_builder *b, MlirOperation op, void *packed_before) {
   MlirValue rhs = plumb_operand(op, 1), y = plumb_result(op);
   int batch = (int)plumb_get_batch(op);
   int64_t block = plumb_choose_scaled_block(plumb_dim_value(plumb_size_of(b, rhs, -2)), precision);
-  const uintptr_t key[] = {(uintptr_t)rhs.ptr, (uintptr_t)b->block.ptr, (uintptr_t)batch, precision};
+  const uintptr_t key[] = {(uintptr_t)rhs.ptr, (uintptr_t)b->block.ptr, (uintptr_t)batch,
+                           precision};
   MlirValue *packed =
       plumb_table_record(packed_before, (const void *)key, sizeof key, sizeof *packed);
   if (!packed->ptr) {

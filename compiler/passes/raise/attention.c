@@ -193,7 +193,8 @@ static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, bool on
     return (MlirOperation){0};
   }
   int batch = order.count - 2;
-  plumb_attention_op attention = {.type = type, .scale = 1, .zeroed_rows = match.zeroed_rows, .precision = precision};
+  plumb_attention_op attention = {
+      .type = type, .scale = 1, .zeroed_rows = match.zeroed_rows, .precision = precision};
   attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
   attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
   attention.operands[PLUMB_VALUE] =
@@ -211,7 +212,8 @@ static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, bool on
 }
 
 static void visit(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
-  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT || !rounds_matmul(b, plumb_only_user(plumb_result(op))))
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT ||
+      !rounds_matmul(b, plumb_only_user(plumb_result(op))))
     (void)raise_attention(b, op, *(bool *)is_for_gpu);
 }
 

@@ -166,7 +166,7 @@ def attention_inputs(length, width):
     return [random_floats(1, heads, length, size, seed=i) for i, (heads, size) in enumerate(sizes)]
 
 
-@pytest.mark.parametrize("flags", MACHINES[:3], ids=" ".join)
+@pytest.mark.parametrize("flags", MACHINES, ids=" ".join)
 @pytest.mark.parametrize(("causal", "width"), [(0, 64), (1, 10)])
 def test_attention(plumb, causal, width, flags):
     """The lengths end within a k-group, with a block of keys, and within a later one."""
@@ -195,7 +195,12 @@ def test_attention_within_a_window(plumb):
 
 def test_attention_on_arm(plumb, run_on_arm):
     model, inputs = attention(1, 10), attention_inputs(101, 10)
-    flags = [plan(plumb, {"layer (2)": "int16"}), "--triple=aarch64", "--cpu=generic", "--dim=n=101"]
+    flags = [
+        plan(plumb, {"layer (2)": "int16"}),
+        "--triple=aarch64",
+        "--cpu=generic",
+        "--dim=n=101",
+    ]
     expected = onnx_runtime(model, inputs)
     _, actual = run_on_arm("cortex-a53", plumb.compile(model, *flags), inputs, expected)
     assert_errors(actual, expected, [(1e-5, 2.2e-4)])

@@ -5,7 +5,7 @@
 
 #include "codegen/element/apply.h"
 
-enum { LINE_ELEMENTS = 16 };
+enum { LINE_ELEMENTS = 16, PLAIN_MR = 6 };
 
 MlirValue plumb_flash_scratch(plumb_cpu_flash *a, plumb_dim count) {
   plumb_cpu_kernel *k = a->k;
@@ -133,12 +133,21 @@ static bool varies_by_head(const plumb_flash *f, int step) {
   return step >= 0 && f->e->body.steps.items[step].varies & plumb_axis(f->group_axis);
 }
 
-void plumb_emit_flash_attention(plumb_cpu_kernel *k) {
+static void emit(plumb_cpu_kernel *k, bool is_fast_product) {
   plumb_cpu_flash a = {.k = k,
                        .c = k->c,
                        .f = plumb_read_flash(&k->e),
                        .lanes = k->facts.vector_bytes / (int)sizeof(float)};
   a.shares_masks = !varies_by_head(&a.f, a.f.mask_step) && !varies_by_head(&a.f, a.f.bias_step);
+  plumb_microkernel_set rows = k->facts.microkernels;
+  if (is_fast_product) a.microkernel = plumb_choose_fast_microkernel(rows, PLUMB_I16);
+  else if (plumb_has_scaled_operands(k->b, &a.f.op))
+    a.microkernel = plumb_choose_scaled_microkernel(rows, PLUMB_I16);
+  else a.microkernel = plumb_choose_microkernel(rows, PLUMB_F32, PLUMB_F32);
+  a.mr = is_fast_product ? a.microkernel->mr : PLAIN_MR;
   if (a.f.op.splits) plumb_emit_decode(&a);
   else plumb_emit_prefill(&a);
 }
+
+void plumb_emit_flash_attention(plumb_cpu_kernel *k) { emit(k, false); }
+void plumb_emit_fast_flash_attention(plumb_cpu_kernel *k) { emit(k, true); }

@@ -13,6 +13,9 @@ typedef struct plumb_cpu_flash {
   plumb_code *c;
   plumb_flash f;
   int lanes;
+  // For the prefill's matmuls, whose tile has `mr` rows and the microkernel's number of vectors.
+  const plumb_microkernel *microkernel;
+  int mr;
   bool shares_masks;        // The mask and the bias are the same for all the heads of a group.
   MlirValue masks, biases;  // In scratch, as f32 [rows][PLUMB_KEY_BLOCK]. A true mask is 1.
 } plumb_cpu_flash;

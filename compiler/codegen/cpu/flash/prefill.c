@@ -111,12 +111,12 @@ typedef struct left_operand {
 } left_operand;
 
 // acc[r] = Σ left[row + r, k] * right[k, panel]. Rows beyond the last repeat it.
-static void microkernel(prefill *t, const left_operand *left, MlirValue row, MlirValue acc[MR]) {
+static void microkernel(prefill *t, const left_operand *left, MlirValue row, MlirValue *acc) {
   plumb_cpu_flash *a = t->a;
   plumb_code *c = a->c;
   tile_product x = left->product;
   MlirValue row_stride = plumb_cpu_dim(a->k, left->row_stride);
-  for (int r = 0; r < MR; r++) {
+  for (int r = 0; r < a->mr; r++) {
     MlirValue offset = plumb_code_mul(c, clamped(c, row, r, left->rows), row_stride);
     x.rows[r] = plumb_cpu_address(a->k, left->start, PLUMB_F32, offset);
   }
@@ -124,11 +124,12 @@ static void microkernel(prefill *t, const left_operand *left, MlirValue row, Mli
     plumb_multiply_int16_tile(a, &x, acc);
     return;
   }
-  for (int r = 0; r < MR; r++) acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), x.p.lanes);
-  plumb_scope depth = plumb_flash_loop(a, x.depth, 1, MR, acc);
+  for (int r = 0; r < a->mr; r++)
+    acc[r] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), x.p.lanes);
+  plumb_scope depth = plumb_flash_loop(a, x.depth, 1, a->mr, acc);
   MlirValue y = plumb_load_scratch(a, x.right, offset_in(c, depth.index, x.p.first), x.p.lanes);
   MlirValue step = plumb_code_mul(c, depth.index, plumb_cpu_dim(a->k, x.depth_stride));
-  for (int r = 0; r < MR; r++)
+  for (int r = 0; r < a->mr; r++)
     acc[r] = plumb_code_fma(c, plumb_load_scratch(a, x.rows[r], step, 0), y, acc[r]);
   plumb_code_end(c, &depth);
 }
@@ -186,14 +187,11 @@ static left_operand keys_by_queries(prefill *t, plumb_key_block block, panel p) 
   if (!t->is_int16) return x;
   x.product.trailer = plumb_dim_value(t->a->f.head_size) - PLUMB_TRAILER_LANES;
   x.product.depth = plumb_code_index(c, x.product.trailer);
-  MlirValue scales = offset_in(c, plumb_code_plus(c, x.product.depth, PLUMB_BLOCK_SCALE), p.first);
-  x.product.right_scales = plumb_load_scratch(t->a, t->queries, scales, p.lanes);
   return x;
 }
 
-// Vt[:, keys] * St. In int16, `scales` are those of St.
-static left_operand values_by_weights(prefill *t, plumb_key_block block, panel p,
-                                      MlirValue scales) {
+// Vt[:, keys] * St
+static left_operand values_by_weights(prefill *t, plumb_key_block block, panel p) {
   plumb_code *c = t->a->c;
   if (t->is_int16) {
     MlirValue number = plumb_code_quotient(c, block.first, plumb_code_index(c, PLUMB_KEY_BLOCK));
@@ -209,18 +207,17 @@ static left_operand values_by_weights(prefill *t, plumb_key_block block, panel p
                                     .depth_stride = x.row_stride,
                                     .right = t->scores,
                                     .p = p,
-                                    .trailer = VALUE_GROUPS,
-                                    .right_scales = scales}};
+                                    .trailer = VALUE_GROUPS}};
 }
 
 // Stores the scores, and returns the maximum of those and of `max`.
 static MlirValue multiply_keys(prefill *t, plumb_key_block block, panel p, MlirValue max) {
   plumb_cpu_flash *a = t->a;
   left_operand keys = keys_by_queries(t, block, p);
-  plumb_scope rows = plumb_flash_loop(a, keys.rows, MR, 1, &max);
-  MlirValue acc[MR], corner = offset_in(a->c, rows.index, p.first);
+  plumb_scope rows = plumb_flash_loop(a, keys.rows, a->mr, 1, &max);
+  MlirValue acc[PLUMB_MAX_MR], corner = offset_in(a->c, rows.index, p.first);
   microkernel(t, &keys, rows.index, acc);
-  for (int r = 0; r < MR; r++) {
+  for (int r = 0; r < a->mr; r++) {
     MlirValue score = plumb_flash_score(&a->f, acc[r]);
     plumb_store_scratch(a, t->scores, plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE), score);
     max = plumb_flash_max(&a->f, max, score);
@@ -229,13 +226,13 @@ static MlirValue multiply_keys(prefill *t, plumb_key_block block, panel p, MlirV
   return max;
 }
 
-static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale, MlirValue scales) {
+static void multiply_values(prefill *t, plumb_key_block block, panel p, MlirValue rescale) {
   plumb_cpu_flash *a = t->a;
-  left_operand values = values_by_weights(t, block, p, scales);
-  plumb_scope rows = plumb_flash_loop(a, values.rows, MR, 0, NULL);
-  MlirValue acc[MR], corner = offset_in(a->c, rows.index, p.first);
+  left_operand values = values_by_weights(t, block, p);
+  plumb_scope rows = plumb_flash_loop(a, values.rows, a->mr, 0, NULL);
+  MlirValue acc[PLUMB_MAX_MR], corner = offset_in(a->c, rows.index, p.first);
   microkernel(t, &values, rows.index, acc);
-  for (int r = 0; r < MR; r++) {
+  for (int r = 0; r < a->mr; r++) {
     MlirValue offset = plumb_code_plus(a->c, corner, (int64_t)r * ROW_TILE);
     MlirValue old = plumb_load_scratch(a, t->acc, offset, p.lanes);
     plumb_store_scratch(a, t->acc, offset, plumb_code_fma(a->c, old, rescale, acc[r]));
@@ -295,22 +292,24 @@ static void attend_to_block(prefill *t, plumb_key_block block, panel p, MlirValu
   plumb_store_scratch(a, t->max, p.first, max);
 
   MlirValue shift = plumb_flash_shift(&a->f, max);
-  MlirValue zeros = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes), scales = {0};
-  MlirValue sums[] = {zeros, zeros};  // Of the weights, and in int16 of their squares.
+  MlirValue sums[2];  // Of the weights, and in int16 of their squares.
+  sums[0] = plumb_code_splat(c, plumb_flash_real(&a->f, 0), p.lanes);
+  sums[1] = plumb_code_splat(c, plumb_flash_real(&a->f, PLUMB_LEAST_SQUARED_WEIGHTS), p.lanes);
   plumb_scope keys = plumb_flash_loop(a, block.count, 1, t->is_int16 ? 2 : 1, sums);
   MlirValue offset = offset_in(c, keys.index, p.first);
-  MlirValue weight =
-      plumb_flash_exp(&a->f, plumb_load_scratch(a, t->scores, offset, p.lanes), shift);
+  MlirValue logit = plumb_load_scratch(a, t->scores, offset, p.lanes);
+  MlirValue weight = t->is_int16 ? plumb_apply_rough_exp(c, plumb_code_sub(c, logit, shift))
+                                 : plumb_flash_exp(&a->f, logit, shift);
   plumb_store_scratch(a, t->scores, offset, weight);
   sums[0] = plumb_code_add(c, sums[0], weight);
   if (t->is_int16) sums[1] = plumb_code_fma(c, weight, weight, sums[1]);
   plumb_code_end(c, &keys);
-  if (t->is_int16) scales = plumb_quantize_attention_weights(a, t->scores, block.count, p, sums[1]);
+  if (t->is_int16) plumb_quantize_attention_weights(a, t->scores, block.count, p, sums[1]);
 
   MlirValue rescale = plumb_flash_exp(&a->f, old_max, shift);
   MlirValue old_sum = plumb_load_scratch(a, t->sum, p.first, p.lanes);
   plumb_store_scratch(a, t->sum, p.first, plumb_code_fma(c, old_sum, rescale, sums[0]));
-  multiply_values(t, block, p, rescale, scales);
+  multiply_values(t, block, p, rescale);
 }
 
 // A matrix in scratch has spare rows for the microkernel's and the transposition's last steps.
@@ -325,8 +324,7 @@ static void attend_to_range(prefill *t, const MlirValue range[2]) {
   plumb_fill_scratch(a, t->max, tile, -INFINITY);
   plumb_fill_scratch(a, t->sum, tile, 0);
   plumb_fill_scratch(a, t->acc, matrix_size(a->f.value_size), 0);
-  int wide = a->lanes *
-             plumb_choose_microkernel(a->k->facts.microkernels, PLUMB_F32, PLUMB_F32)->nr_vectors;
+  int wide = a->lanes * a->microkernel->nr_vectors;
   MlirValue in_wide_panels = plumb_code_plus(c, t->row_count, a->lanes - 1);
   in_wide_panels = plumb_code_quotient(c, in_wide_panels, plumb_code_index(c, wide));
   in_wide_panels = plumb_code_times(c, in_wide_panels, wide);

@@ -24,8 +24,6 @@
 
 // Four rows by two vectors are the fewest accumulators that hide the latency of an FMA.
 enum { SHORT_MR = 4 };
-// A row's plain product follows its pair by this many rows, so that it does not wait for that.
-enum { FMA_LAG = 4 };
 enum { FLOATS_PER_LINE = CACHE_LINE_BYTES / sizeof(float) };
 
 // The state of the loop nest within one block of K.
@@ -216,36 +214,19 @@ static MlirValue load_a(const block_state *s, MlirValue row, MlirValue k, int64_
   return plumb_load_a(s->m, acc_at(s->m, row, plumb_code_plus(s->m->c, k, shift)), 0);
 }
 
-// acc[r] += A[r, k + shift] * b
-static void multiply_row(const block_state *s, tile *t, int r, MlirValue k, int64_t shift,
-                         const MlirValue *b) {
-  MlirValue a = load_a(s, t->a[r], k, shift), *acc = &t->acc[(ptrdiff_t)r * t->vectors];
-  for (int v = 0; v < t->vectors; v++) acc[v] = plumb_code_fma(s->m->c, a, b[v], acc[v]);
-}
-
 static void emit_plain_step(const block_state *s, tile *t, MlirValue k, int64_t shift) {
   MlirValue b[PLUMB_MAX_NR_VECTORS];
   load_b_row(s, t, k, shift, b);
-  for (int r = 0; r < t->mr; r++) multiply_row(s, t, r, k, shift, b);
+  for (int r = 0; r < t->mr; r++) {
+    MlirValue a = load_a(s, t->a[r], k, shift), *acc = &t->acc[(ptrdiff_t)r * t->vectors];
+    for (int v = 0; v < t->vectors; v++) acc[v] = plumb_code_fma(s->m->c, a, b[v], acc[v]);
+  }
 }
 
-// Three steps of K. The plain products are mixed with the pairs, so that all four pipes have work.
 static void emit_period(const block_state *s, tile *t, MlirValue k) {
-  plumb_code *c = s->m->c;
-  MlirValue b0[PLUMB_MAX_NR_VECTORS], b1[PLUMB_MAX_NR_VECTORS], b2[PLUMB_MAX_NR_VECTORS];
-  load_b_row(s, t, k, 0, b0);
-  load_b_row(s, t, k, 1, b1);
-  load_b_row(s, t, k, 2, b2);
-  for (int r = 0; r < t->mr + FMA_LAG; r++) {
-    if (r >= FMA_LAG) multiply_row(s, t, r - FMA_LAG, k, 2, b2);
-    if (r >= t->mr) continue;
-    MlirValue a0 = load_a(s, t->a[r], k, 0), a1 = load_a(s, t->a[r], k, 1);
-    for (int v = 0; v < t->vectors; v++) {
-      MlirValue left = plumb_code_add(c, a0, b1[v]), right = plumb_code_add(c, a1, b0[v]);
-      MlirValue *acc = &t->acc[r * t->vectors + v];
-      *acc = plumb_code_fma(c, left, right, *acc);
-    }
-  }
+  plumb_period period = {0};
+  for (int i = 0; i < PLUMB_PAIR_PERIOD; i++) load_b_row(s, t, k, i, period.b[i]);
+  plumb_emit_tile_period(s->m, t, k, &period);
 }
 
 // The next columns of B come from memory, so the tiles of rows take turns to prefetch them.

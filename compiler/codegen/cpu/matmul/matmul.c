@@ -16,13 +16,14 @@ enum { MAX_FULL_UNROLL = 7 };
 
 // Each step loads NR columns of B, and multiplies them by one broadcast k-group from each row of A.
 void plumb_emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue b_offset,
-                         int count) {
+                        int count) {
   const plumb_view *k = &m->tiling.k;
   for (int step = 0; step < count; step++) {
     MlirValue a_step = times_dim(m, index_of(m, step), k->strides[k->shape.rank - 1]);
     a_step = plumb_code_add(m->c, a_offset, a_step);
     MlirValue b_step = plumb_code_plus(m->c, b_offset, (int64_t)step * PLUMB_PANEL);
-    if (m->microkernel->tile_class == PLUMB_TILES_NEON && m->microkernel->kr > 1 && step + 1 < count) {
+    if (m->microkernel->tile_class == PLUMB_TILES_NEON && m->microkernel->kr > 1 &&
+        step + 1 < count) {
       plumb_emit_neon_steps(m, t, a_step, b_step);
       step++;
       continue;

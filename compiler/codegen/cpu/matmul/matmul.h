@@ -45,7 +45,7 @@
 #define PLUMB_CODEGEN_CPU_MATMUL_MATMUL_H
 
 #include "codegen/cpu/emitters.h"
-#include "codegen/cpu/matmul/tiling.h"
+#include "codegen/cpu/pairs.h"
 
 enum { CACHE_LINE_BYTES = 64 };
 
@@ -187,6 +187,8 @@ MlirValue plumb_load_a(const matmul *m, MlirValue address, int count);
 MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int part);
 // Loads one step of the tile's columns of B into `b`, and takes that part of each vector.
 void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, MlirValue *b);
+// The fast inner product of the tile's rows, from step `k` on, and the rows of B in `period`.
+void plumb_emit_tile_period(const matmul *m, tile *t, MlirValue k, plumb_period *period);
 
 // dequantize.c: for a matmul whose B has an encoding.
 int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.

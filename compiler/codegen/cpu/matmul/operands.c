@@ -56,3 +56,27 @@ void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, Ml
     b[v] = plumb_k_group_part(m, b[v], m->b_type, part);
   }
 }
+
+typedef struct rows_at_step {
+  const matmul *m;
+  const tile *t;
+  MlirValue k;
+} rows_at_step;
+
+static MlirValue load_step(const void *user, int row, int step) {
+  const rows_at_step *at = user;
+  const matmul *m = at->m;
+  MlirValue offset = plumb_code_times(m->c, plumb_code_plus(m->c, at->k, step), m->kr);
+  return plumb_k_group_part(m, plumb_load_a(m, a_at(m, at->t->a[row], offset), 0), m->a_type, 0);
+}
+
+void plumb_emit_tile_period(const matmul *m, tile *t, MlirValue k, plumb_period *period) {
+  rows_at_step at = {m, t, k};
+  period->microkernel = m->microkernel;
+  period->mr = t->mr;
+  period->vectors = t->vectors;
+  period->load_a = load_step;
+  period->user = &at;
+  plumb_emit_period(m->c, period, t->acc);
+  period->user = NULL;
+}

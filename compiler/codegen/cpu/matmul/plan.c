@@ -47,7 +47,9 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
 static void read_types(matmul *m, MlirOperation op, bool is_fast_product) {
   plumb_builder *b = m->kernel->b;
   plumb_machine_facts facts = m->kernel->facts;
-  m->microkernel = is_fast_product ? plumb_choose_fast_microkernel(facts.microkernels, a_type_of(b, op)) : plumb_microkernel_for(b, op, facts);
+  m->microkernel = is_fast_product
+                       ? plumb_choose_fast_microkernel(facts.microkernels, a_type_of(b, op))
+                       : plumb_microkernel_for(b, op, facts);
   m->acc_type = plumb_type_of(b, plumb_result(op));
   m->a_type = a_type_of(b, op);
   m->b_type = b_type_of(b, op);
@@ -150,7 +152,8 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
   for (int i = 0; i < batch_rank; i++) m.b.strides[i] = plumb_dim_ceil_div(m.b.strides[i], in_lane);
 
   plumb_matmul_sizes sizes = sizes_of(&m);
-  if (balances(&m)) sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
+  if (balances(&m))
+    sizes.balanced_block = plumb_balanced_block(b, plumb_operand(op, PLUMB_BALANCED_LHS));
   if (m.has_scaled_blocks)
     sizes.scaled_block = plumb_dim_value(sizes.k.shape.dims[sizes.k.shape.rank - 1]);
   m.tiling = plumb_choose_tiling(&sizes, m.microkernel, kernel->facts);

@@ -15,8 +15,6 @@
 #include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/scaled_blocks.h"
 
-// A row's plain product follows its pair by this many rows, so that it does not wait for that.
-enum { PLAIN_LAG = 4 };
 enum { TOP_BIT = 128 };
 
 static MlirValue in_a(const matmul *m, MlirValue k, int64_t shift) {
@@ -27,30 +25,10 @@ static MlirValue in_b(const matmul *m, MlirValue k, int64_t shift) {
   return plumb_code_times(m->c, plumb_code_plus(m->c, k, shift), PLUMB_PANEL);
 }
 
-static MlirValue load_a(const matmul *m, const tile *t, int row, MlirValue offset) {
-  MlirValue x = plumb_load_a(m, a_at(m, t->a[row], offset), 0);
-  return plumb_k_group_part(m, x, m->a_type, 0);
-}
-
 static void emit_int16_period(const matmul *m, tile *t, MlirValue k) {
-  plumb_code *c = m->c;
-  const plumb_microkernel *row = m->microkernel;
-  MlirValue b[PLUMB_PAIR_PERIOD][PLUMB_MAX_NR_VECTORS];
-  for (int i = 0; i < PLUMB_PAIR_PERIOD; i++) plumb_load_b(m, t, in_b(m, k, i), 0, b[i]);
-  for (int r = 0; r < t->mr + PLAIN_LAG; r++) {
-    if (r >= PLAIN_LAG) {
-      MlirValue a2 = load_a(m, t, r - PLAIN_LAG, in_a(m, k, 2));
-      MlirValue *acc = &t->acc[(ptrdiff_t)(r - PLAIN_LAG) * t->vectors];
-      for (int v = 0; v < t->vectors; v++) acc[v] = row->emit(c, row, acc[v], a2, b[2][v]);
-    }
-    if (r >= t->mr) continue;
-    MlirValue a0 = load_a(m, t, r, in_a(m, k, 0)), a1 = load_a(m, t, r, in_a(m, k, 1));
-    for (int v = 0; v < t->vectors; v++) {
-      MlirValue left = plumb_code_add(c, a0, b[1][v]), right = plumb_code_add(c, a1, b[0][v]);
-      MlirValue *acc = &t->acc[r * t->vectors + v];
-      *acc = row->emit(c, row, *acc, left, right);
-    }
-  }
+  plumb_period period = {0};
+  for (int i = 0; i < PLUMB_PAIR_PERIOD; i++) plumb_load_b(m, t, in_b(m, k, i), 0, period.b[i]);
+  plumb_emit_tile_period(m, t, k, &period);
 }
 
 // One field of the trailers, for each row as a scalar and for each vector of columns.
@@ -86,7 +64,8 @@ static void scale_dots(const matmul *m, tile *t) {
   trailer_field scales = load_field(m, t, PLUMB_BLOCK_SCALE, PLUMB_F32), zero = {0};
   if (has_zero_point) zero = load_field(m, t, PLUMB_BLOCK_CORRECTION, PLUMB_F32);
   for (int r = 0; r < t->mr; r++) {
-    if (m->flips_a) zero.rows[r] = plumb_code_add(c, zero.rows[r], plumb_code_real(c, f32, TOP_BIT));
+    if (m->flips_a)
+      zero.rows[r] = plumb_code_add(c, zero.rows[r], plumb_code_real(c, f32, TOP_BIT));
     for (int v = 0; v < t->vectors; v++) {
       MlirValue *acc = &t->acc[r * t->vectors + v];
       *acc = plumb_code_convert(c, "arith.sitofp", *acc, f32);

@@ -93,7 +93,8 @@ static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
   if (sizes->scaled_block) limit = sizes->scaled_block;
   for (t->kc_axis = shape->rank - 1; t->kc_axis > 0; t->kc_axis--) {
     plumb_dim size = shape->dims[t->kc_axis];
-    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit || sizes->scaled_block) break;
+    if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit || sizes->scaled_block)
+      break;
     inner *= plumb_dim_value(size);
   }
   // An empty K still needs one block, which stores the zeros. So where an outer axis is empty, it

@@ -31,7 +31,7 @@ typedef struct plumb_matmul_sizes {
   int unpack_factor;       // Above 1, both operands are first unpacked into scratch.
   bool transposes;         // The epilogue transposes a task's results, and stores them along M.
   int64_t balanced_block;  // For the fast inner product, the length of its blocks. Else 0.
-  int64_t scaled_block;  // For scaled blocks, the k-groups in one and its trailer. Else 0.
+  int64_t scaled_block;    // For scaled blocks, the k-groups in one and its trailer. Else 0.
   bool is_stage;           // It is a stage of an attention kernel, so one thread does all of it.
 } plumb_matmul_sizes;
 
