@@ -3,9 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-// Sensitivities are measured on as many samples as take about this many multiply-adds, which is ten
-// seconds on two cores, and on at least one. A limit in time would make the choice vary.
+// Sensitivities get this many multiply-adds, which is ten seconds on two cores, or MIN_RUNS runs of
+// a larger model. That decides how many samples each layer is measured on, or else how many layers
+// are measured at once. A limit in time would make the choice vary.
 static const double sensitivity_work = 2.5e12;
+enum { MIN_RUNS = 150 };
+// The probe takes about as long as this many multiply-adds to read a selection and branch on it.
+static const double selection_cost = 1e6;
 // If all layers together add less than this share of the budget, none is measured alone.
 static const double negligible_share = 0.25;
 // A layer that adds this many budgets on one sample is not measured on more.
@@ -85,6 +89,51 @@ static double squared_error(const plumb_search *s, sample_list samples, size_t l
   return count ? sum / (double)count : INFINITY;
 }
 
+// One group in one precision, and the samples in the order in which it is measured on them.
+typedef struct candidate {
+  plumb_layer_group *group;
+  int precision;
+  sample_list samples;
+} candidate;
+
+typedef PLUMB_LIST(candidate) candidate_list;
+
+// The most sensitive samples are those that limit a choice, so they come first.
+static candidate_list candidates_to_measure(const plumb_search *s) {
+  candidate_list candidates = {0};
+  double negligible = pow(negligible_share * s->options->max_error, 2);
+  for (int precision = 0; precision < PLUMB_LAYER_PRECISION_COUNT; precision++) {
+    size_t count = choose_for_all(s, precision);
+    sample_list samples = count ? ranked_samples(s) : (sample_list){0};
+    double together = samples.count ? pow(samples.items[0].error, 2) : 0;
+    for (plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++) {
+      if (!offers(g, precision)) continue;
+      if (together < negligible && !g->is_conditional)
+        g->squared_errors[precision] = together / (double)count;
+      else PLUMB_PUSH(s->probe.b->arena, candidates, (candidate){g, precision, samples});
+    }
+  }
+  (void)choose_for_all(s, PLUMB_LAYER_F32);
+  return candidates;
+}
+
+// Measures up to `most` neighbours at once, and gives each an equal share of their squared error.
+// Returns how many it has taken.
+static size_t measure_together(const plumb_search *s, const candidate *first, size_t most,
+                               size_t sample_limit) {
+  size_t count = 1;
+  while (count < most && first[count].precision == first->precision &&
+         !first->group->is_conditional && !first[count].group->is_conditional)
+    count++;
+  for (size_t i = 0; i < count; i++) choose(s, first[i].group, first->precision);
+  double share = squared_error(s, first->samples, sample_limit) / (double)count;
+  for (size_t i = 0; i < count; i++) {
+    first[i].group->squared_errors[first->precision] = share;
+    choose(s, first[i].group, PLUMB_LAYER_F32);
+  }
+  return count;
+}
+
 void plumb_measure_sensitivities(plumb_search *s) {
   size_t sample_count = s->set.samples.count;
   s->references = PLUMB_NEW(s->probe.b->arena, plumb_tensor *, sample_count);
@@ -93,36 +142,17 @@ void plumb_measure_sensitivities(plumb_search *s) {
     s->references[i] = plumb_reference_results(&s->probe, &s->set.samples.items[i], &s->selection);
   }
 
-  // The most sensitive samples are those that limit a choice, so each layer is measured on them.
-  typedef struct trial {
-    plumb_layer_group *group;
-    int precision;
-    sample_list samples;
-  } trial;
-  PLUMB_LIST(trial) trials = {0};
-  double run_cost = 1, negligible = pow(negligible_share * s->options->max_error, 2);
-  for (int precision = 0; precision < PLUMB_LAYER_PRECISION_COUNT; precision++) {
-    size_t count = choose_for_all(s, precision);
-    sample_list samples = count ? ranked_samples(s) : (sample_list){0};
-    double together = samples.count ? pow(samples.items[0].error, 2) : 0;
-    for (plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++) {
-      if (precision == PLUMB_LAYER_F32) run_cost += g->costs.in[precision];
-      if (!offers(g, precision)) continue;
-      if (together < negligible && !g->is_conditional)
-        g->squared_errors[precision] = together / (double)count;
-      else PLUMB_PUSH(s->probe.b->arena, trials, (trial){g, precision, samples});
-    }
-  }
-
-  (void)choose_for_all(s, PLUMB_LAYER_F32);
-  double affordable = sensitivity_work / run_cost / (double)(trials.count + 1);
-  size_t limit = (size_t)fmin(fmax(affordable, 1), (double)sample_count);
-  for (size_t i = 0; i < trials.count; i++) {
-    report(s, "measuring each layer's error", i, trials.count);
-    trial t = trials.items[i];
-    choose(s, t.group, t.precision);
-    t.group->squared_errors[t.precision] = squared_error(s, t.samples, limit);
-    choose(s, t.group, PLUMB_LAYER_F32);
+  candidate_list all = candidates_to_measure(s);
+  double run_cost = 1;
+  for (const plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++)
+    run_cost += g->costs.in[PLUMB_LAYER_F32] + selection_cost * (double)g->layers.count;
+  double runs_for_each = fmax(sensitivity_work / run_cost, MIN_RUNS) / (double)(all.count + 1);
+  size_t sample_limit = (size_t)fmin(fmax(runs_for_each, 1), (double)sample_count);
+  size_t together = (size_t)fmax(1 / runs_for_each, 1);
+  for (size_t i = 0; i < all.count;) {
+    report(s, "measuring each layer's error", i, all.count);
+    size_t left = all.count - i;
+    i += measure_together(s, &all.items[i], together < left ? together : left, sample_limit);
   }
 }
 

@@ -96,17 +96,19 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
 // A dot-product instruction has the rate of an FMA, so its speed is the elements in its k-group.
 // One that must be made of several instructions is slower.
 static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
-  static const double pairs_gain = 1.42, widened_int8 = 1.25;
+  static const double pairs_gain = 1.42, int8_by_pairs = 1.4;
   const plumb_machine *machine = options->machines;
   plumb_microkernel_set rows = machine->facts.microkernels;
   int int16 = plumb_choose_scaled_microkernel(rows, PLUMB_I16)->kr;
-  int int8 = plumb_choose_scaled_microkernel(rows, PLUMB_U8)->kr;
+  const plumb_microkernel *int8 = plumb_choose_scaled_microkernel(rows, PLUMB_U8);
   int bf16 = plumb_choose_microkernel(rows, PLUMB_BF16, PLUMB_BF16)->kr;
   plumb_layer_speeds speeds = {.is_cpu = true,
                                .has_add_pipes = machine->add_pipes == PLUMB_ADD_PIPES_PRESENT};
   speeds.in[PLUMB_LAYER_INT16] = int16 > 1 ? int16 * (speeds.has_add_pipes ? pairs_gain : 1) : 0;
   speeds.in[PLUMB_LAYER_BF16] = bf16 > 1 ? bf16 : 0;
-  speeds.in[PLUMB_LAYER_INT8] = int8 == PLUMB_LANE_BYTES ? int8 : int8 > 1 ? widened_int8 : 0;
+  speeds.in[PLUMB_LAYER_INT8] = int8->kr < PLUMB_LANE_BYTES ? 0
+                                : int8->pairs               ? int8_by_pairs
+                                                            : int8->kr;
   return speeds;
 }
 

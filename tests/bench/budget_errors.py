@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-
 import plumb
+
 from bench import ROOT, fetch, run_exporter
 from make_case import open_session
 

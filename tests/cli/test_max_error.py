@@ -142,7 +142,8 @@ def test_a_layer_that_no_sample_reaches_stays_wide(plumb):
     model = parse(
         f"""g (float[n,{WIDTH}] x, bool which, bool[n] keep) => (float[m,{WIDTH}] y) {{
           first = MatMul(x, a)  kept = Compress<axis=0>(first, keep)
-          y = If(which) <then_branch = t () => (float[m,{WIDTH}] taken) {{ taken = MatMul(kept, b) }},
+          y = If(which) <
+            then_branch = t () => (float[m,{WIDTH}] taken) {{ taken = MatMul(kept, b) }},
             else_branch = e () => (float[m,{WIDTH}] other) {{ other = MatMul(kept, c) }}> }}""",
         weights(*"abc"),
     )

@@ -51,6 +51,22 @@ static MlirValue emit_dot_by_pairs(plumb_code *c, const plumb_microkernel *row, 
   return plumb_pinned(c, row, plumb_code_add(c, acc, dots));
 }
 
+void plumb_move_signs(plumb_code *c, const plumb_byte_pairs *pairs, MlirValue *from,
+                      MlirValue *to) {
+  MlirType bytes = mlirValueGetType(*from);
+  MlirValue zero = plumb_code_integer(c, bytes, 0), is_negative = plumb_code_less(c, *from, zero);
+  *to = pairs->sign ? plumb_llvm_intrinsic(c, pairs->sign, bytes, 2, (MlirValue[]){*to, *from})
+                    : plumb_code_select(c, is_negative, plumb_code_sub(c, zero, *to), *to);
+  *from = plumb_code_select(c, is_negative, plumb_code_sub(c, zero, *from), *from);
+}
+
+// With |a| <= 128 and |b| <= 127, no pair saturates.
+static MlirValue emit_signed_pairs(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                   MlirValue a, MlirValue b) {
+  plumb_move_signs(c, row->pairs, &a, &b);
+  return emit_dot_by_pairs(c, row, acc, a, b);
+}
+
 // What vpdpbusd computes, by portable operations. With it, --tile-class=avx512 runs all the rest of
 // the VNNI kernel on any processor.
 static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
@@ -139,6 +155,10 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   3, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot", .takes_blocks = true},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
 
+  {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   5, 4, 4, emit_signed_pairs, .pairs = &avx512_pairs, .is_only_scaled = true},
+  {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   4, 2, 4, emit_signed_pairs, .pairs = &avx2_pairs, .is_only_scaled = true},
+  {PLUMB_TILES_SSE,    "ssse3",      PLUMB_I8,   PLUMB_I8,   4, 2, 4, emit_signed_pairs, .pairs = &ssse3_pairs, .is_only_scaled = true},
+
   {PLUMB_TILES_AVX512, NULL,         PLUMB_F32,  PLUMB_F32,  8, 2, 1, emit_fma, .is_fast_product = true},
   {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I16,  PLUMB_I16,  8, 2, 2, emit_dot,         "llvm.x86.avx512.vpdpwssd.512", .is_fast_product = true},
   {PLUMB_TILES_AVX512, NULL,         PLUMB_I16,  PLUMB_I16,  8, 2, 2, emit_portable_pairs, .is_fast_product = true},
@@ -149,7 +169,8 @@ static_assert(PLUMB_COUNT(plumb_microkernels) <= 8 * sizeof(plumb_microkernel_se
               "each row needs a bit");
 
 static bool can_multiply(const plumb_microkernel *row, plumb_type a, plumb_type b) {
-  if (row->takes_blocks || row->is_fast_product || plumb_is_float(a) != plumb_is_float(row->a))
+  if (row->takes_blocks || row->is_fast_product || row->is_only_scaled ||
+      plumb_is_float(a) != plumb_is_float(row->a))
     return false;
   bool widens = row->kr == 1 || plumb_type_size(a) < plumb_type_size(row->a);
   return widens || (a == row->a && b == row->b);
@@ -175,12 +196,13 @@ const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set av
 
 const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available,
                                                          plumb_type type) {
-  for (size_t i = 0; i < plumb_microkernel_count; i++)
-    if (plumb_microkernels[i].is_mmla || plumb_microkernels[i].saturates)
-      available &= ~plumb_microkernel_bit(&plumb_microkernels[i]);
-  if (type == PLUMB_I16) return plumb_choose_microkernel(available, type, type);
-  const plumb_microkernel *flipped = plumb_choose_microkernel(available, PLUMB_I8, PLUMB_I8);
-  return flipped->a == PLUMB_I8 ? flipped : plumb_choose_microkernel(available, type, PLUMB_I8);
+  for (size_t i = 0; i < plumb_microkernel_count; i++) {
+    const plumb_microkernel *row = &plumb_microkernels[i];
+    if (row->is_mmla || row->saturates) available &= ~plumb_microkernel_bit(row);
+    bool takes_bytes = row->kr == PLUMB_LANE_BYTES && !row->takes_blocks;
+    if (type == PLUMB_U8 && available >> i & 1 && takes_bytes) return row;
+  }
+  return plumb_choose_microkernel(available, type, type == PLUMB_U8 ? PLUMB_I8 : type);
 }
 
 const plumb_microkernel *plumb_choose_fast_microkernel(plumb_microkernel_set available,

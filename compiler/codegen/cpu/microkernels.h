@@ -52,6 +52,8 @@ struct plumb_microkernel {
   const plumb_byte_pairs *pairs;
   // If set, it serves only the fast inner product, on a processor with add pipes to spare.
   bool is_fast_product;
+  // If set, it serves only scaled blocks, whose weights are never -128. It uses `pairs`.
+  bool is_only_scaled;
 };
 
 // Within a tile class, the faster rows come first.
@@ -69,6 +71,9 @@ static inline plumb_microkernel_set plumb_microkernel_bit(const plumb_microkerne
 // spills all of B and halves the speed. A row that needs no feature may have vectors that fit no
 // register, and so gets x itself.
 MlirValue plumb_pinned(plumb_code *c, const plumb_microkernel *row, MlirValue x);
+
+// Makes the signed bytes of `from` unsigned, by moving their signs to `to`, which holds no -128.
+void plumb_move_signs(plumb_code *c, const plumb_byte_pairs *pairs, MlirValue *from, MlirValue *to);
 
 // The first of the `available` rows that can multiply these types, as they are or once they are
 // widened. There always is one, because each tile class ends in rows that need no feature.

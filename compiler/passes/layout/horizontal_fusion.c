@@ -2,6 +2,7 @@
 // queries, keys and values, become one matmul with the weights concatenated. That is one launch,
 // which can use larger tiles. Their epilogues are fused too, since nothing fuses across a slice.
 #include "ir/tensor/constants.h"
+#include "ir/tensor/layer_precision.h"
 #include "ir/tensor/views.h"
 #include "ir/tensor/weights.h"
 #include "passes/layout/pack.h"
@@ -99,6 +100,7 @@ static void fuse(group f) {
   }
   f.fused = plumb_contract(b, plumb_operand(first, 0), concat_columns(&f, weights), 0,
                            (int)plumb_get_depth(first));
+  plumb_inherit_precision(b, f.fused, first);
   if (!fuse_epilogues(&f)) return;
   plumb_dim start = plumb_dim_of(b, 0);
   for (size_t i = 0; i < f.count; i++) {
@@ -118,7 +120,8 @@ typedef struct finder {
 static void find_group(plumb_builder *b, MlirOperation op, void *user) {
   finder *f = user;
   if (!can_fuse(b, op)) return;
-  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_depth_attr(op).ptr};
+  const void *key[] = {plumb_operand(op, 0).ptr, b->block.ptr, plumb_depth_attr(op).ptr,
+                       plumb_precision_attr(op).ptr};
   group **own = (group **)plumb_table_at(&f->open, (const void *)key, sizeof key);
   if (!*own || (*own)->count == MAX_SIBLINGS) {
     *own = plumb_arena_copy(b->arena, &(group){b}, sizeof(group));

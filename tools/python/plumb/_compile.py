@@ -4,8 +4,11 @@ import contextlib
 import os
 import sys
 import tempfile
+import zipfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Protocol, runtime_checkable
+
+import numpy as np
 
 from . import _tools
 from ._errors import CompileError
@@ -45,6 +48,25 @@ def _named_operand(
     return f"{name}={path}"
 
 
+def _with_saved_samples(
+    options: Mapping[str, _tools.Option], stack: contextlib.ExitStack
+) -> Mapping[str, _tools.Option]:
+    """The compiler takes a folder, so samples that are given as dicts of arrays go into one."""
+    samples = options.get("samples")
+    if not isinstance(samples, list | tuple):
+        return options
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    for number, sample in enumerate(samples):
+        if not isinstance(sample, Mapping):
+            raise CompileError(f"sample {number} must be a dict of arrays, by the inputs' names")
+        # np.savez would take an input that is called "file" for its own argument.
+        with zipfile.ZipFile(os.path.join(folder, f"{number:06}.npz"), "w") as archive:
+            for name, array in sample.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, np.asarray(array), allow_pickle=False)
+    return {**options, "samples": folder}
+
+
 def _run_compiler(
     models: Source | Mapping[str, Source],
     options: Mapping[str, _tools.Option],
@@ -52,6 +74,7 @@ def _run_compiler(
 ) -> None:
     files = list(files)
     with contextlib.ExitStack() as stack:
+        options = _with_saved_samples(options, stack)
         if isinstance(models, Mapping):
             operands, data = [_named_operand(*each, files, stack) for each in models.items()], b""
         else:
@@ -68,6 +91,7 @@ def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> b
     The models of a dict become the functions of one module, and share equal weights.
     The options are the flags of plumb-compile: `target="cuda"`, `cpu="host"`, `strip=True`,
     `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`, `typical_dim={"sequence": 512}`.
+    With `max_error`, `samples` is a folder of .npz files, or a list of dicts of arrays.
     With `output=PATH` the module is written there, and no bytes are returned.
     """
     if options.get("output") not in (None, "-"):

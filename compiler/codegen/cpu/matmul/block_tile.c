@@ -131,13 +131,7 @@ static MlirValue multiply_pairs(const block_matmul *m, MlirValue v, MlirValue q)
     }
     return plumb_code_add(c, products[0], products[1]);
   }
-  if (m->flips) {  // The instruction takes v as unsigned, so its signs move to q.
-    MlirType bytes = vector_of(m, PLUMB_I8);
-    MlirValue zero = plumb_code_integer(c, bytes, 0), is_negative = plumb_code_less(c, v, zero);
-    q = pairs->sign ? plumb_llvm_intrinsic(c, pairs->sign, bytes, 2, (MlirValue[]){q, v})
-                    : plumb_code_select(c, is_negative, plumb_code_sub(c, zero, q), q);
-    v = plumb_code_select(c, is_negative, plumb_code_sub(c, zero, v), v);
-  }
+  if (m->flips) plumb_move_signs(c, pairs, &v, &q);
   return plumb_llvm_intrinsic(c, pairs->multiply, vector_of(m, PLUMB_I16), 2, (MlirValue[]){v, q});
 }
 
