@@ -48,7 +48,7 @@ SPEECH = Path("/usr/share/pocketsphinx/test/data")
 
 def photographs(name: str, part: str, input_name: str) -> Iterator[Feed]:
     rng = np.random.default_rng(0)
-    mean, deviation = np.float32(NORMALISATIONS.get(name, IMAGENET))
+    mean, deviation = np.array(NORMALISATIONS.get(name, IMAGENET), np.float32)
     for path in itertools.cycle(PHOTOGRAPHS[part]):
         image = Image.open(path).convert("RGB")
         side = int(min(image.size) * rng.uniform(0.5, 1))
@@ -83,7 +83,8 @@ def speech(part: str, input_name: str) -> Iterator[Feed]:
     while True:
         chosen = rng.permutation(len(clips))[: rng.integers(1, len(clips) + 1)]
         audio = np.concatenate([clips[i] for i in chosen]) * rng.uniform(0.3, 1)
-        yield {input_name: np.float32(extractor(audio, sampling_rate=16000)["input_features"])}
+        features = extractor(audio, sampling_rate=16000)["input_features"]
+        yield {input_name: np.array(features, np.float32)}
 
 
 def feeds(case: Path, part: str) -> Iterator[Feed]:

@@ -168,7 +168,8 @@ void plumb_quantize_attention_weights(plumb_cpu_flash *a, MlirValue weights, Mli
   // An odd count leaves half of the last k-group, which must be 0.
   MlirValue after_last = offset_in(c, count, p.first);
   plumb_store_scratch(a, weights, after_last, plumb_code_splat(c, zero, p.lanes));
-  MlirValue groups = plumb_code_quotient(c, plumb_code_plus(c, count, 1), plumb_code_index(c, 2));
+  MlirValue groups = plumb_code_plus(c, count, 1);
+  groups = plumb_code_quotient(c, groups, plumb_code_index(c, 2));
   plumb_scope each = plumb_flash_loop(a, groups, 1, 0, NULL);
   MlirValue q[2], key = plumb_code_times(c, each.index, 2);
   for (int i = 0; i < 2; i++) {
