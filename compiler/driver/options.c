@@ -34,6 +34,8 @@ static const choice emits = {"emit",
                              {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
                               "msl", "module", "object", "standalone"}};
 
+static const choice weight_types = {"weights", {"f16", "bf16", "int8", "int4"}};
+
 static const char default_cuda_arch[] = "sm_80";
 
 // The value's index, or -1.
@@ -135,6 +137,20 @@ static void refuse_unused_options(plumb_builder *b, const plumb_settings *settin
   }
 }
 
+static const char *read_weight_passes(plumb_builder *b, const plumb_compile_options *o) {
+  if (!*or_default(o->weights, "")) return NULL;
+  (void)choose(b, &weight_types, o->weights, strlen(o->weights));
+  if (o->external_weights.write)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--weights rounds the weights inside a module, and --external-weights writes them "
+               "unchanged to another file; leave one of the two flags out");
+  if (o->max_error != 0 || o->precision_plan)
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "--weights adds an error that --max-error and its precision plans do not allow for; "
+               "leave out --weights to keep to the budget");
+  return plumb_format(b->arena, "store-weights-%s,sink-views,cse", o->weights);
+}
+
 static int read_cuda_arch(plumb_builder *b, const char *name) {
   char *end = NULL;
   long arch = strncmp(name, "sm_", 3) == 0 && isdigit((unsigned char)name[3])
@@ -207,6 +223,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   chosen->is_vulkan_baseline =
       choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
   chosen->precision = read_precision(b, &settings);
+  settings.weight_passes = read_weight_passes(b, o);
   const char *fault = plumb_choose_machines(b->arena, o, &chosen->machines, &chosen->machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
   refuse_unused_options(b, &settings);
@@ -226,6 +243,7 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   plumb_text text = {.arena = b->arena};
   plumb_print(&text, "--target=%s --cpu=%s --precision=%s", o->target,
               or_default(o->cpu, "portable"), o->precision);
+  if (settings->weight_passes) plumb_print(&text, " --weights=%s", o->weights);
   if (o->cpu_features) plumb_print(&text, " --cpu-features=%s", o->cpu_features);
   if (has_target(settings, &plumb_cuda_target))
     plumb_print(&text, " --cuda-arch=sm_%d", settings->target_options.cuda_arch);

@@ -28,6 +28,7 @@ typedef struct plumb_settings {
   plumb_emit emit;
   PLUMB_LIST(const plumb_target *) targets;  // Each is listed once.
   plumb_target_options target_options;
+  const char *weight_passes;  // Those that --weights adds after the model is simplified, or NULL.
 } plumb_settings;
 
 // Copies a struct that begins with its size, from a caller built against any version of the header.

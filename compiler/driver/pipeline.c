@@ -181,6 +181,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   tensors = plumb_run_passes(passes, tensors, simplify);
   *precisions = plumb_settle_precisions(b, settings, tensors);
   if (precisions->plan) plumb_count_time(passes, "(choosing precisions)");
+  tensors = plumb_run_passes(passes, tensors, settings->weight_passes);
   if (settings->emit == PLUMB_EMIT_TENSOR)
     return (plumb_artifact){.text = ir_text(b, settings, tensors, imported.metadata)};
 

@@ -44,6 +44,7 @@ typedef struct plumb_budget {
   size_t constant_bytes;  // Of the elements that constants own now, outside the arena.
   size_t operations;      // The operations that import has counted.
   bool is_importing;
+  bool keeps_weights_small;  // --weights was given, so no pass may trade much size for speed.
 } plumb_budget;
 
 struct plumb_builder;

@@ -29,6 +29,9 @@ plumb_pass plumb_decompose_quantize;
 // They run in this order, before constant folding would widen the weights.
 plumb_pass plumb_sink_dequantize, plumb_fit_weights_to_blocks;
 plumb_pass plumb_fold_normalization;
+// These take the whole module, once its weights have been folded.
+plumb_pass plumb_store_weights_f16, plumb_store_weights_bf16;
+plumb_pass plumb_store_weights_int8, plumb_store_weights_int4;
 
 // These choose algorithms for a target.
 plumb_pass plumb_taps_as_columns;

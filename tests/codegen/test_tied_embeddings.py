@@ -52,8 +52,8 @@ def n_bit_lines(bits, level):
         (4, 4, ml_dtypes.bfloat16, "--cpu=host", 16),
         (2, 4, np.float16, "--cpu=host", 16),
         (8, 4, np.float32, "--cpu=host", 32),
-        (4, 0, np.float32, "--cpu=host", 48),
-        (4, 4, np.float32, "--target=vulkan", 64),
+        (4, 0, np.float32, "--cpu=host", 32),
+        (4, 4, np.float32, "--target=vulkan", 32),
     ],
 )
 def test_block_quantised(plumb, bits, level, scale_type, flag, bits_of_parameters):
@@ -78,7 +78,7 @@ def test_signed_values_behind_dequantize_linear(plumb):
     scales = random_floats(ROWS, K // BLOCK) / 256
     table = values * scales.repeat(BLOCK, 1)
     lines = f"v = DequantizeLinear <axis = 1, block_size = {BLOCK}> (w, s) {TIED}"
-    check(plumb, lines, {"w": values, "s": scales}, table, table, "--cpu=host", 1 + 6 / BLOCK)
+    check(plumb, lines, {"w": values, "s": scales}, table, table, "--cpu=host", 1 + 4 / BLOCK)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

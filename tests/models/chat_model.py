@@ -35,6 +35,11 @@ WIDTHS_OF_1B = {
 }
 
 
+def download() -> Path:
+    patterns = ["*.json", "*.safetensors", "*.txt"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+
+
 def write_random_model(source: Path, folder: Path, layers: int) -> Path:
     """A model with the source's architecture and tokenizer, but a 1B model's widths."""
     shutil.copytree(
@@ -102,8 +107,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     folder = options.folder.resolve()
-    patterns = ["*.json", "*.safetensors", "*.txt"]
-    source = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+    source = download()
     if options.random_layers:
         source = write_random_model(source, folder / "source", options.random_layers)
     for name in [options.weights] if options.weights else KINDS:

@@ -118,6 +118,7 @@ typedef struct plumb_compile_options {
   plumb_sink summary;               // If set, receives a table of the errors and the precisions.
   plumb_sink saved_precision_plan;  // If set, receives the choice as text.
   const char *precision_plan;       // Such a text, in place of `max_error` and the samples.
+  const char *weights;  // "f16", "bf16", "int8" or "int4": large weights are rounded and stored so.
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

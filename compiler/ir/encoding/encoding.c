@@ -21,9 +21,12 @@ static const char *check_for_dequantizing(const plumb_encoding *e) {
                                         : plumb_type_size(e->values) == 2 && e->bits == 16;
   if (!bits_fit) return "its values must be 4 or 8 bits of ui8, or all the bits of a 16-bit type";
   if (e->panel != 1 && e->panel != PLUMB_PANEL) return "its panel must be 1 or 16";
-  if ((e->scale && e->scale != PLUMB_F32) || e->shared_zero_point)
-    return "a narrow scale or a shared zero point needs a k_group of 4";
+  if (e->shared_zero_point && (e->zero_point || !e->scale))
+    return "a shared zero point needs a scale, and no other zero point";
   // A GPU, whose panels have one column, reads blocks as whole words.
+  bool is_half = e->scale == PLUMB_F16 || e->scale == PLUMB_BF16;
+  if (e->scale && e->scale != PLUMB_F32 && (!is_half || e->panel == 1))
+    return "its scale must be f32, or f16 or bf16 in a panel of 16";
   if (e->zero_point && e->zero_point != PLUMB_F32 && (e->zero_point != PLUMB_I16 || e->panel == 1))
     return "its zero point must be f32, or i16 in a panel of 16";
   return NULL;

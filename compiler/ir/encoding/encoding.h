@@ -34,10 +34,10 @@ typedef struct plumb_encoding {
   plumb_type values;  // u8, or a type of 16 bits.
   int bits;           // Of a value: those of its type, or 4, or in k-groups of 4 also 2.
   int block, panel, k_group;
-  // These are PLUMB_NO_TYPE if there is none. Only k-groups of 4 have scales that are not f32, and
-  // their zero points are u8 or f32. Other zero points are i16 or f32.
+  // These are PLUMB_NO_TYPE if there is none. Only panels of 16 have scales that are not f32. The
+  // zero points of k-groups of 4 are u8 or f32, and others are i16 or f32.
   plumb_type scale, zero_point;
-  int shared_zero_point;  // Only k-groups of 4 may have one that is not 0.
+  int shared_zero_point;  // It is 0 unless there is a scale.
   bool has_offset;
 } plumb_encoding;
 

@@ -398,6 +398,8 @@ void plumb_winograd(plumb_builder *b, MlirOperation function) {
   // goes to the first layers, which have the largest images and the fewest weights, and so gain the
   // most. Later layers transform their weights in each run.
   rewriter r = {.prepared.arena = b->arena, .spare_bytes = (double)b->budget.source_bytes / 4};
+  // With --weights, all do.
+  if (b->budget.keeps_weights_small) r.spare_bytes = 0;
   plumb_walk(b, function, rewrite, &r);
   plumb_erase_unused(b, function);
 }

@@ -108,9 +108,10 @@ static void choose_bits(plumb_builder *b, weights *w, MlirValue values, plumb_en
 
 // The zero points, less `lowest`, lie from `low` to `high`.
 static void choose_zero_point_within(double low, double high, bool are_whole, plumb_encoding *e) {
-  bool fit_u8 = are_whole && e->k_group > 1 && low >= 0 && high <= UINT8_MAX;
+  bool are_bytes = are_whole && low >= 0 && high <= UINT8_MAX;
+  bool fit_u8 = are_bytes && e->k_group > 1;
   bool fit_i16 = are_whole && e->k_group == 1 && e->panel > 1 && fmax(-low, high) <= INT16_MAX;
-  if (are_whole && low == high && (low == 0 || fit_u8)) e->shared_zero_point = (int)low;
+  if (are_bytes && low == high && (low == 0 || e->scale)) e->shared_zero_point = (int)low;
   else e->zero_point = fit_u8 ? PLUMB_U8 : fit_i16 ? PLUMB_I16 : PLUMB_F32;
 }
 
@@ -126,22 +127,12 @@ static void choose_zero_point(const weights *w, plumb_encoding *e) {
   choose_zero_point_within(low, high, are_whole, e);
 }
 
-static bool holds_scales(const weights *w, plumb_type type) {
-  for (int64_t i = 0; i < parameter_count(w); i++) {
-    plumb_number scale = {.real = parameter_at(w, PLUMB_SCALE, i)};
-    if (plumb_evaluate(PLUMB_CAST, type, PLUMB_F32, &scale).real != scale.real) return false;
-  }
-  return true;
-}
-
 // Decoding is bound by the bytes that it reads, of which f32 scales would be a fifth. Most were
 // computed from bf16 or f16 weights, and are exact in that type.
 static plumb_type choose_scale(const weights *w, const plumb_encoding *e) {
   if (!w->operands[PLUMB_SCALE].data) return PLUMB_NO_TYPE;
-  if (e->k_group == 1) return PLUMB_F32;
-  return holds_scales(w, PLUMB_BF16)  ? PLUMB_BF16
-         : holds_scales(w, PLUMB_F16) ? PLUMB_F16
-                                      : PLUMB_F32;
+  if (e->panel == 1) return PLUMB_F32;
+  return plumb_narrowest_exact_type(w->operands[PLUMB_SCALE].data, parameter_count(w));
 }
 
 // Writes the parameters of one column of a block.
@@ -214,10 +205,10 @@ static plumb_type stored_type_of(plumb_builder *b, MlirValue scale) {
 static MlirValue encode_parameters(plumb_builder *b, weights *w, plumb_quantized q, int batch,
                                    plumb_encoding e) {
   choose_bits(b, w, q.values, &e);
+  if (q.scale.ptr) e.scale = e.panel > 1 ? stored_type_of(b, q.scale) : PLUMB_F32;
   plumb_range zero = q.zero_point.ptr ? plumb_range_of_stored(b, q.zero_point) : (plumb_range){0};
   choose_zero_point_within((double)zero.low - w->lowest, (double)zero.high - w->lowest,
                            zero.low != INT64_MIN, &e);
-  if (q.scale.ptr) e.scale = e.k_group > 1 ? stored_type_of(b, q.scale) : PLUMB_F32;
   for (int i = PLUMB_ZERO_POINT; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
     if (q.operands[i].ptr) q.operands[i] = once_per_block(b, w, q.operands[i], batch, e.block);
   return plumb_block_formula(b, q, batch, &e, w->lowest);
@@ -261,8 +252,8 @@ static MlirValue encode_weights(plumb_builder *b, plumb_quantized q, request r,
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++)
     if (q.operands[i].ptr) w.operands[i] = plumb_read_constant(b, q.operands[i]);
   choose_bits(b, &w, q.values, &e);
-  choose_zero_point(&w, &e);
   e.scale = choose_scale(&w, &e);
+  choose_zero_point(&w, &e);
   shape.rank = r.batch;
   MlirValue packed = encode(b, &w, &e, shape);
   for (int i = 0; i < PLUMB_DEQUANTIZE_OPERANDS; i++) free(w.operands[i].owned);

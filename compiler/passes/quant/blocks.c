@@ -4,6 +4,7 @@
 
 #include "ir/encoding/encoding.h"
 #include "ir/ops.h"
+#include "ir/tensor/number.h"
 #include "ir/tensor/views.h"
 
 // Whether the parameter is constant within `count` blocks, which begin at position `first` of K.
@@ -62,4 +63,17 @@ int64_t plumb_block_length(const char *parameter, const plumb_shape *shape, int 
     }
   }
   return length;
+}
+
+static bool holds(plumb_type type, const char *parameter, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    plumb_number x = plumb_number_load(PLUMB_F32, parameter, i);
+    if (plumb_number_round(type, x).real != x.real) return false;
+  }
+  return true;
+}
+
+plumb_type plumb_narrowest_exact_type(const char *parameter, int64_t count) {
+  if (holds(PLUMB_BF16, parameter, count)) return PLUMB_BF16;
+  return holds(PLUMB_F16, parameter, count) ? PLUMB_F16 : PLUMB_F32;
 }

@@ -20,4 +20,7 @@ int64_t plumb_block_length(const char *parameter, const plumb_shape *shape, int 
 // The longest blocks that suit two such lengths.
 int64_t plumb_common_block_length(int64_t x, int64_t y);
 
+// bf16 or f16 if that holds every element of an f32 parameter exactly, and else f32.
+plumb_type plumb_narrowest_exact_type(const char *parameter, int64_t count);
+
 #endif

@@ -3,6 +3,8 @@
 // A gather, such as an embedding, takes its rows from the narrow values and from their parameters,
 // and only those rows are dequantised. A matmul dequantises only its right operand, so one whose
 // weights are on the left is transposed: W x = (xᵀ Wᵀ)ᵀ.
+#include "passes/quant/sink_dequantize.h"
+
 #include <stdlib.h>
 
 #include "ir/tensor/constants.h"
@@ -21,10 +23,9 @@ static bool is_narrow(plumb_builder *b, MlirValue x) {
   return plumb_weight_formula_of(b, x).quantized.values.ptr;
 }
 
-static void transpose_matmul(plumb_builder *b, MlirOperation op) {
+void plumb_swap_matmul_operands(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_operand(op, 0), x = plumb_operand(op, 1);
   int batch = (int)plumb_get_batch(op), k_rank = (int)plumb_get_depth(op);
-  if (!is_narrow(b, weights) || is_narrow(b, x)) return;
   // The axes of the weights' rows become the one axis of columns that a right operand has.
   const plumb_shape *old = plumb_shape_of(b, weights);
   int first_k = old->rank - k_rank;
@@ -70,6 +71,10 @@ static table table_of_parameter(plumb_builder *b, const lookup *l, MlirValue x) 
                               plumb_dim_ceil_div(shape->dims[i], t.blocks[i]),
                               plumb_dim_of(b, t.blocks[i]));
   t.entries = plumb_materialize(b, t.entries);
+  const plumb_blob *blob = plumb_get_blob(plumb_producer(t.entries));
+  plumb_type exact = plumb_narrowest_exact_type(blob->data, blob->count);
+  MlirValue narrow = plumb_evaluated(b, plumb_cast(b, t.entries, exact));
+  if (narrow.ptr) t.entries = narrow;
   return t;
 }
 
@@ -122,6 +127,7 @@ static MlirValue look_up(plumb_builder *b, const lookup *l, const table *t, plum
       indices[i] = plumb_binary_with(b, PLUMB_DIV, indices[i], (double)t->blocks[i]);
   }
   MlirValue y = plumb_gather(b, t->entries, l->count, indices);
+  if (!t->has_nibbles) y = plumb_cast(b, y, type);
   if (last < 0 || block <= 1 || (!t->has_nibbles && plumb_dim_is(plumb_size_of(b, y, last), 1)))
     return y;
 
@@ -206,7 +212,9 @@ static void sink(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind == PLUMB_OP_GATHER) gather_before_dequantizing(b, op);
-  else if (plumb_needs_packing(b, op) && plumb_get_depth(op)) transpose_matmul(b, op);
+  else if (plumb_needs_packing(b, op) && plumb_get_depth(op) &&
+           is_narrow(b, plumb_operand(op, 0)) && !is_narrow(b, plumb_operand(op, 1)))
+    plumb_swap_matmul_operands(b, op);
 }
 
 void plumb_sink_dequantize(plumb_builder *b, MlirOperation function) {

@@ -14,7 +14,7 @@ from ._native import version
 from ._sampling import Sampler
 
 _FAILURE = 2  # As in the other tools.
-_OPENING = "tokenizer", "context", "device", "threads", "parameters", "state_type"
+_OPENING = "tokenizer", "context", "device", "threads", "parameters", "state_type", "weights"
 _SAMPLING = "temperature", "top_k", "top_p", "seed"
 
 
@@ -53,6 +53,7 @@ def _parse() -> dict[str, Any]:
     add("--device", metavar="NAME", help="(cpu), cuda, vulkan or metal")
     add("--threads", type=int, metavar="N", help="(the performance cores)")
     add("--state-type", metavar="TYPE", help="f16 halves the KV cache of a model that is no module")
+    add("--weights", metavar="TYPE", help="f16, bf16, int8 or int4, for a model that is no module")
     add("--stats", action="store_true", help="print the speed of each answer to standard error")
     add("--version", action="version", version=f"%(prog)s {version}")
     return vars(parser.parse_intermixed_args())

@@ -43,8 +43,10 @@ static void dequantize_block(const matmul *m, MlirValue block, MlirValue to) {
   const plumb_encoding *e = m->encoding;
   plumb_block_layout layout = plumb_layout_of(e);
   MlirValue scales = {0}, zero_points = {0}, offsets = {0};
-  if (e->scale) scales = load_floats(m, block, PLUMB_F32, layout.scales);
+  if (e->scale) scales = load_floats(m, block, e->scale, layout.scales);
   if (e->zero_point) zero_points = load_floats(m, block, e->zero_point, layout.zero_points);
+  if (e->shared_zero_point)
+    zero_points = plumb_code_real(c, mlirValueGetType(scales), e->shared_zero_point);
   if (e->has_offset) offsets = load_floats(m, block, PLUMB_F32, layout.offsets);
   MlirValue zero = index_of(m, 0), end = index_of(m, e->block);
   plumb_scope loop = plumb_code_for(c, zero, end, index_of(m, PLUMB_SHORTEST_BLOCK), 0, NULL);

@@ -95,11 +95,12 @@ MlirValue plumb_gpu_dequantize(const plumb_gpu_matmul *m, const plumb_gpu_copy *
   MlirType f32 = plumb_stored_type(c, PLUMB_F32);
   MlirValue scale = plumb_gpu_from_words(m->kernel, f32, &registers[SCALE]);
   MlirValue zero_point = plumb_gpu_from_words(m->kernel, f32, &registers[ZERO_POINT]);
+  if (e->shared_zero_point) zero_point = plumb_code_real(c, f32, e->shared_zero_point);
   MlirValue offset = plumb_gpu_from_words(m->kernel, f32, &registers[OFFSET]);
   MlirValue words[COPY_ELEMENTS];
   for (int i = 0; i < COPY_ELEMENTS; i++) {
     MlirValue w = value_of(m, copy, registers, i);
-    if (e->zero_point) w = plumb_code_sub(c, w, zero_point);
+    if (e->zero_point || e->shared_zero_point) w = plumb_code_sub(c, w, zero_point);
     if (e->scale) w = plumb_code_mul(c, w, scale);
     if (e->has_offset) w = plumb_code_add(c, w, offset);
     w = plumb_gpu_word_of(m->kernel, plumb_to_stored(c, x->type, w), 0);
