@@ -19,6 +19,8 @@ static const double unseen_share = 1.5, unseen_inputs = 200;
 // Few samples may vary little by chance, so two more are assumed that lie this far above the
 // median, in the logarithm of their errors.
 static const double prior_excess = 0.15, prior_samples = 2;
+// The error of a result of a few numbers varies so much by chance that a fit predicts far too much.
+static const double max_extrapolation = 2;
 // A choice that needs this share of the budget is good enough. The errors of a sample vary by
 // chance from choice to choice, so more attempts would mostly find luck.
 static const double near_share = 0.85;
@@ -224,7 +226,8 @@ static double needed_budget(const plumb_search *s) {
   double excess = prior_samples * prior_excess;
   for (size_t i = 0; i < half; i++) excess += log(samples.items[i].error / median);
   excess /= (double)half + prior_samples;
-  return fmax(worst, median * pow(unseen_inputs / 2, excess) / unseen_share);
+  double predicted = median * pow(unseen_inputs / 2, excess) / unseen_share;
+  return fmin(fmax(predicted, worst), max_extrapolation * worst);
 }
 
 double plumb_fit_budget(plumb_search *s, double budget) {

@@ -237,7 +237,7 @@ def test_flags_that_are_refused(plumb):
         (["--max-error=5", samples], "between 0 and 1"),
         (["--max-error=1e-3", "--samples=absent"], "cannot be read as a folder"),
         (["--max-error=1e-3", samples, "--precision=bf16"], "combined with --precision"),
-        (["--max-error=1e-3", samples, "--weights=int8"], "combined with --weights"),
+        (["--max-error=1e-3", samples, "--weights=int8"], "leave out --weights"),
         (["--max-error=1e-3", samples, f"--precision-plan={plan}"], "keep one flag"),
         (["--save-precision-plan=p"], "without --max-error"),
         (["--max-error=1e-3", samples, f"--save-precision-plan={source}"], "overwrite the model"),
