@@ -39,9 +39,16 @@ ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64
                           bool bounded) {
   ref_array x = plumb_borrow_array(heap, type, rank, shape, NULL);
   size_t count = (size_t)plumb_array_count(&x) + 1;
-  x.store->numbers = plumb_need(calloc(count, sizeof(plumb_number)));
-  if (bounded) x.store->bounds = plumb_need(calloc(count, sizeof(double)));
+  if (count > SIZE_MAX / sizeof(double)) plumb_out_of_memory();
+  x.store->numbers = plumb_need(malloc(count * sizeof(plumb_number)));
+  if (bounded) x.store->bounds = plumb_need(malloc(count * sizeof(double)));
   return x;
+}
+
+void plumb_clear_array(const ref_array *x) {
+  size_t count = (size_t)plumb_array_count(x);
+  memset(x->store->numbers, 0, count * sizeof(plumb_number));
+  if (x->store->bounds) memset(x->store->bounds, 0, count * sizeof(double));
 }
 
 void plumb_forget_bounds(ref_store *store) {
@@ -101,11 +108,21 @@ ref_cursor plumb_cursor_on(const ref_array *x) {
   return cursor;
 }
 
+ref_cursor plumb_cursor_at(const ref_array *x, int64_t index) {
+  ref_cursor cursor = plumb_cursor_on(x);
+  ref_array *walk = &cursor.array;
+  for (int i = walk->rank - 1; i >= 0 && index; index /= walk->shape[i--]) {
+    cursor.index[i] = index % walk->shape[i];
+    walk->offset += cursor.index[i] * walk->strides[i];
+  }
+  return cursor;
+}
+
 typedef struct run {
   int64_t offset, stride, count;
 } run;
 
-static run next_run(ref_cursor *cursor, int64_t max_count) {
+REF_INLINE run next_run(ref_cursor *cursor, int64_t max_count) {
   ref_array *walk = &cursor->array;
   int axis = walk->rank - 1;
   run r = {walk->offset, walk->strides[axis],
@@ -123,73 +140,98 @@ static run next_run(ref_cursor *cursor, int64_t max_count) {
 int64_t plumb_next_offset(ref_cursor *cursor) { return next_run(cursor, 1).offset; }
 
 // A model that is converted to a narrow type gets that type's extremes in its masks.
-static double narrowed(const ref_format *format, double x) {
-  double y = plumb_round_to(format, x);
-  return isinf(y) && isfinite(x) ? copysign(format->max, x) : y;
+REF_INLINE void narrow(const ref_format *format, int64_t count, plumb_number *numbers) {
+  double max = format->max;
+  for (int64_t i = 0; i < count; i++) {
+    double x = numbers[i].real;
+    numbers[i].real = fabs(x) > max && isfinite(x) ? copysign(max, x) : x;
+  }
+  plumb_round_all(format, count, numbers);
 }
 
-static void read_run(const ref_store *store, run r, plumb_number *numbers, double *bounds) {
-  if (r.stride == 0 && r.count > 1) {
-    plumb_number number = plumb_read_at(store, r.offset, bounds);
-    for (int64_t i = 0; i < r.count; i++) numbers[i] = number;
-    for (int64_t i = 1; bounds && i < r.count; i++) bounds[i] = bounds[0];
-    return;
-  }
-  if (store->numbers) {
-    for (int64_t i = 0; i < r.count; i++) numbers[i] = store->numbers[r.offset + i * r.stride];
-  } else if (store->type == PLUMB_F32) {  // Most weights.
-    for (int64_t i = 0; i < r.count; i++) {
-      float x;
-      memcpy(&x, (const char *)store->bytes + (r.offset + i * r.stride) * 4, sizeof x);
-      numbers[i].real = x;
-    }
-  } else if (store->type == PLUMB_I8) {
-    for (int64_t i = 0; i < r.count; i++)
-      numbers[i].integer = (int64_t)((const int8_t *)store->bytes)[r.offset + i * r.stride];
-  } else {
+// Sets to[i].field to each element of a run of `type`, which lie at any alignment. Dense and
+// repeated elements get loops of their own, which are vectorised.
+#define LOAD_RUN(to, field, type, data, r)                                           \
+  do {                                                                               \
+    typedef type element __attribute__((aligned(1), may_alias));                     \
+    const element *from = (const element *)(data) + (r).offset, first = *from;       \
+    if ((r).stride == 1)                                                             \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = from[i];               \
+    else if ((r).stride == 0)                                                        \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = first;                 \
+    else                                                                             \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = from[i * (r).stride];  \
+  } while (0)
+
+REF_INLINE void read_run(const ref_store *store, run r, plumb_number *numbers, double *bounds) {
+  if (store->numbers) LOAD_RUN(numbers, integer, int64_t, store->numbers, r);
+  else if (store->type == PLUMB_F32) LOAD_RUN(numbers, real, float, store->bytes, r);
+  else if (store->type == PLUMB_I8) LOAD_RUN(numbers, integer, int8_t, store->bytes, r);
+  else if (store->type == PLUMB_U8) LOAD_RUN(numbers, integer, uint8_t, store->bytes, r);
+  else
     for (int64_t i = 0; i < r.count; i++)
       numbers[i] = plumb_number_load(store->type, store->bytes, r.offset + i * r.stride);
-  }
-  for (int64_t i = 0; store->narrowing && i < r.count; i++)
-    numbers[i].real = narrowed(store->narrowing, numbers[i].real);
-  for (int64_t i = 0; bounds && i < r.count; i++)
-    bounds[i] = store->bounds ? store->bounds[r.offset + i * r.stride] : 0;
+  if (bounds && store->bounds) LOAD_RUN((plumb_number *)bounds, real, double, store->bounds, r);
+  else if (bounds) memset(bounds, 0, (size_t)r.count * sizeof *bounds);
 }
 
 plumb_number plumb_read_at(const ref_store *store, int64_t offset, double *bound) {
   plumb_number number;
   read_run(store, (run){offset, 0, 1}, &number, bound);
+  if (store->narrowing) narrow(store->narrowing, 1, &number);
   return number;
 }
 
-void plumb_read_next(ref_cursor *cursor, int64_t count, plumb_number *numbers, double *bounds) {
+REF_INLINE void read_next(ref_cursor *cursor, int64_t count, plumb_number *numbers,
+                          double *bounds) {
+  const ref_store store = *cursor->array.store;
   for (int64_t done = 0; done < count;) {
     run r = next_run(cursor, count - done);
-    read_run(cursor->array.store, r, numbers + done, bounds ? bounds + done : NULL);
+    read_run(&store, r, numbers + done, bounds ? bounds + done : NULL);
+    done += r.count;
+  }
+  if (store.narrowing) narrow(store.narrowing, count, numbers);
+}
+REF_VECTORIZED(plumb_read_next, read_next,
+               (ref_cursor * cursor, int64_t count, plumb_number *numbers, double *bounds),
+               (cursor, count, numbers, bounds))
+
+void plumb_write_next(ref_cursor *cursor, int64_t count, const plumb_number *numbers,
+                      const double *bounds) {
+  const ref_store store = *cursor->array.store;
+  for (int64_t done = 0; done < count;) {
+    run r = next_run(cursor, count - done);
+    for (int64_t i = 0; i < r.count; i++)
+      store.numbers[r.offset + i * r.stride] = numbers[done + i];
+    for (int64_t i = 0; store.bounds && i < r.count; i++)
+      store.bounds[r.offset + i * r.stride] = bounds ? bounds[done + i] : 0;
     done += r.count;
   }
 }
 
-void plumb_write_next(ref_cursor *cursor, int64_t count, const plumb_number *numbers,
-                      const double *bounds) {
-  const ref_store *store = cursor->array.store;
-  for (int64_t done = 0; done < count;) {
-    run r = next_run(cursor, count - done);
-    for (int64_t i = 0; i < r.count; i++, done++) {
-      store->numbers[r.offset + i * r.stride] = numbers[done];
-      if (store->bounds) store->bounds[r.offset + i * r.stride] = bounds ? bounds[done] : 0;
-    }
-  }
-}
-
-void plumb_copy_array(const ref_array *to, const ref_array *from) {
-  ref_cursor reader = plumb_cursor_on(from), writer = plumb_cursor_on(to);
+static void copy_piece(void *arrays, ref_range piece) {
+  const ref_array *to = arrays, *from = to + 1;
+  ref_cursor reader = plumb_cursor_at(from, piece.first), writer = plumb_cursor_at(to, piece.first);
   plumb_number numbers[REF_CHUNK];
   double part[REF_CHUNK], *bounds = from->store->bounds ? part : NULL;
-  for (int64_t left = plumb_array_count(from); left > 0; left -= REF_CHUNK) {
+  for (int64_t left = piece.end - piece.first; left > 0; left -= REF_CHUNK) {
     plumb_read_next(&reader, plumb_min_i64(left, REF_CHUNK), numbers, bounds);
     plumb_write_next(&writer, plumb_min_i64(left, REF_CHUNK), numbers, bounds);
   }
+}
+
+static bool has_repeats(const ref_array *x) {
+  for (int i = 0; i < x->rank; i++)
+    if (x->shape[i] > 1 && x->strides[i] == 0) return true;
+  return false;
+}
+
+void plumb_copy_array(const ref_array *to, const ref_array *from) {
+  ref_array arrays[] = {*to, *from};
+  int64_t count = plumb_array_count(from);
+  // Two threads must not write one element.
+  if (has_repeats(to)) copy_piece(arrays, (ref_range){.end = count});
+  else plumb_parallel_for(count, 1, copy_piece, arrays);
 }
 
 ref_array plumb_dense_copy(ref_heap *heap, const ref_array *x) {

@@ -5,6 +5,7 @@
 
 #include "ir/shape/shape.h"
 #include "reference/floats.h"
+#include "reference/parallel.h"
 
 typedef struct ref_store {
   struct ref_store *next;
@@ -29,11 +30,12 @@ typedef struct ref_heap {
 } ref_heap;
 void plumb_free_stores(ref_heap *heap, bool referenced_too);
 
-// Dense arrays: one of zeros, and one of borrowed elements.
+// Dense arrays: one whose elements and bounds are still to be written, and one of borrowed elements.
 ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
                           bool bounded);
 ref_array plumb_borrow_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
                              const void *bytes);
+void plumb_clear_array(const ref_array *x);  // Sets the whole of a new array to zero.
 void plumb_forget_bounds(ref_store *store);
 
 int64_t plumb_span(const ref_array *x, int first, int end);  // The product of these axes' sizes.
@@ -54,6 +56,7 @@ typedef struct ref_cursor {
   int64_t index[PLUMB_RANK_LIMIT];
 } ref_cursor;
 ref_cursor plumb_cursor_on(const ref_array *x);
+ref_cursor plumb_cursor_at(const ref_array *x, int64_t index);  // It starts at that element.
 void plumb_read_next(ref_cursor *cursor, int64_t count, plumb_number *numbers, double *bounds);
 void plumb_write_next(ref_cursor *cursor, int64_t count, const plumb_number *numbers,
                       const double *bounds);

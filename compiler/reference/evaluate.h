@@ -23,7 +23,8 @@ int64_t plumb_runtime_size(ref_run *r, plumb_dim size);
 ref_array plumb_operand_array(ref_run *r, MlirOperation op, size_t index);
 // The shape that x has now, with no store.
 ref_array plumb_runtime_shape(ref_run *r, MlirOperation op, MlirValue x);
-// Zeros like op's result. It has bounds if an operand has, or if `rounds` and bounds are wanted.
+// A new array like op's result, for its evaluator to fill. It has bounds if an operand has, or if
+// `rounds` and bounds are wanted.
 ref_array plumb_result_array(ref_run *r, MlirOperation op, bool rounds);
 ref_array plumb_view_array(ref_run *r, MlirOperation op, const ref_array *x,
                            const plumb_view *view);
@@ -47,10 +48,22 @@ typedef struct ref_function {
 } ref_function;
 ref_function plumb_scalar_function(const ref_run *r, plumb_fn fn, plumb_type result,
                                    plumb_type type);
+// Up to REF_CHUNK elements of each operand, and their bounds. An operand that the function lacks is
+// all zeros.
+typedef struct ref_operands {
+  int64_t count;
+  const plumb_number *x[3];
+  const double *bounds[3];
+} ref_operands;
+void plumb_call_all(const ref_function *f, const ref_operands *in, plumb_number *y);
+// Rounds or wraps results in place, as the run's arithmetic would store them.
+void plumb_round_results(const ref_function *f, int64_t count, plumb_number *y);
+// The bounds of y = f(x), given those of x.
+void plumb_bound_calls(const ref_function *f, const ref_operands *in, const plumb_number *y,
+                       double *bounds);
+// The same three for one element.
 plumb_number plumb_call(const ref_function *f, const plumb_number *x);
-// Rounds or wraps a result, as the run's arithmetic would store it.
 plumb_number plumb_round_result(const ref_function *f, plumb_number y);
-// The bound of y = f(x), given those of x.
 double plumb_bound_of_call(const ref_function *f, const plumb_number *x, const double *bounds,
                            plumb_number y);
 // The worst relative error of a sum of `count` terms, in any order, against the sum of their
@@ -66,15 +79,17 @@ bool plumb_apply_tie_rule(ref_run *r, MlirOperation op, const ref_array *y);
 // The same for the run's rule for rescales.
 bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y);
 
-// acc[i * acc_stride + j] += lhs[i * k_size + k] * rhs[k * width + j], for each k in order. Up to
-// REF_TILE_ROWS - 1 rows after lhs, and REF_TILE_WIDTH elements after rhs, are read and not used.
-enum { REF_TILE_ROWS = 4, REF_TILE_WIDTH = 8 };
+// acc[i * acc_stride + j] is the sum of lhs[i * k_size + k] * rhs[k * width + j], over each k in
+// order. Up to REF_TILE_ROWS - 1 rows after lhs, and REF_PANEL elements after rhs, are read and not
+// used.
+enum { REF_TILE_ROWS = 8, REF_PANEL = 16 };
+typedef enum ref_sum_type { REF_SUM_F64, REF_SUM_F32, REF_SUM_I64 } ref_sum_type;
 typedef struct ref_matmul_tile {
-  const void *lhs, *rhs;
-  void *acc;
-  int64_t rows, k_size, width, acc_stride;  // The width is at most REF_TILE_WIDTH.
+  const void *lhs, *rhs;  // Their elements have the type of the sum.
+  plumb_number *acc;
+  int64_t rows, k_size, width, acc_stride;  // The width is at most REF_PANEL.
+  bool adds;                                // The sums are added to `acc`, and do not replace it.
 } ref_matmul_tile;
-void plumb_multiply_reals(const ref_matmul_tile *p, bool add_in_f32);
-void plumb_multiply_integers(const ref_matmul_tile *p);
+void plumb_multiply_tile(const ref_matmul_tile *p, ref_sum_type type);
 
 #endif

@@ -163,8 +163,10 @@ static void run_if(ref_run *r, MlirOperation op) {
 
 static ref_array new_stack(ref_run *r, MlirOperation loop, MlirValue x) {
   ref_array shape_only = plumb_runtime_shape(r, loop, x);
-  return plumb_new_array(r->heap, plumb_type_of(r->b, x), shape_only.rank, shape_only.shape,
-                         r->request->bound_options);
+  ref_array stack = plumb_new_array(r->heap, plumb_type_of(r->b, x), shape_only.rank,
+                                    shape_only.shape, r->request->bound_options);
+  plumb_clear_array(&stack);  // The loop may end early.
+  return stack;
 }
 
 // Defines a carried value, and those of its dimensions that are among the loop's `symbols`.

@@ -19,7 +19,7 @@ ref_array plumb_eval_sizes(ref_run *r, MlirOperation op) {
   ref_function cast = plumb_scalar_function(r, PLUMB_CAST, y.store->type, PLUMB_I64);
   for (size_t i = 0; i < values.count; i++)
     y.store->numbers[i] =
-        plumb_call(&cast, &(plumb_number){.integer = plumb_runtime_size(r, values.items[i])});
+        plumb_call(&cast, (plumb_number[3]){{.integer = plumb_runtime_size(r, values.items[i])}});
   return y;
 }
 

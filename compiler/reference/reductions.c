@@ -1,4 +1,5 @@
 // reductions.c: the operations that work along axes: reduce, scan, sort and topk.
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -26,24 +27,60 @@ static accumulator accumulator_for(ref_run *r, MlirOperation op, const ref_array
 
 static bool sums_floats(const accumulator *a) { return a->step.fn == PLUMB_ADD && a->step.to; }
 
+static void add_floats(accumulator *a, int64_t count, const plumb_number *x, const double *bounds) {
+  double sum = a->value.real;
+  if (a->step.after == &plumb_f32)
+    for (int64_t i = 0; i < count; i++) sum = (float)(sum + x[i].real);
+  else if (a->step.to == &plumb_f64)
+    for (int64_t i = 0; i < count; i++) sum += x[i].real;
+  else  // It overflows where f32 would.
+    for (int64_t i = 0; i < count; i++)
+      if (fabs(sum += x[i].real) > FLT_MAX) sum = (float)sum;
+  a->value.real = sum;
+  for (int64_t i = 0; a->bounded && i < count; i++) {
+    a->bound += bounds[i];
+    a->size += fabs(x[i].real) + bounds[i];
+  }
+}
+
+// The largest of some intervals ends where the highest of them does. It starts no farther below the
+// largest value than that value's own interval does, so its upper end decides the bound.
+static void take_extreme(accumulator *a, int64_t count, const plumb_number *x,
+                         const double *bounds) {
+  double sign = a->step.fn == PLUMB_MAX ? 1 : -1;
+  for (int64_t i = 0; i < count; i++) {
+    double kept = sign * a->value.real, next = sign * x[i].real;
+    double largest = kept > next || isnan(kept) ? kept : next;
+    a->value.real = sign * largest;
+    if (!a->bounded) continue;
+    a->bound = isfinite(a->bound + bounds[i])
+                   ? fmax(a->bound - plumb_abs_diff(largest, kept),
+                          bounds[i] - plumb_abs_diff(largest, next))
+                   : INFINITY;
+  }
+}
+
+static void combine(accumulator *a, int64_t count, const plumb_number *numbers,
+                    const double *bounds) {
+  for (int64_t i = 0; i < count; i++) {
+    plumb_number x[3] = {a->value, numbers[i]};
+    a->value = plumb_call(&a->step, x);
+    if (a->bounded)
+      a->bound = plumb_bound_of_call(&a->step, x, (double[]){a->bound, bounds[i], 0}, a->value);
+  }
+}
+
 static void accumulate(accumulator *a, ref_cursor *cursor, int64_t count) {
   plumb_number numbers[REF_CHUNK];
   double bounds[REF_CHUNK];
+  bool selects = a->step.to && (a->step.fn == PLUMB_MAX || a->step.fn == PLUMB_MIN);
   a->count += count;
   for (; count > 0; count -= REF_CHUNK) {
     int64_t chunk = plumb_min_i64(count, REF_CHUNK);
     plumb_read_next(cursor, chunk, numbers, a->bounded ? bounds : NULL);
-    for (int64_t i = 0; i < chunk; i++) {
-      plumb_number x[3] = {a->value, numbers[i]};
-      a->value = plumb_call(&a->step, x);
-      if (!a->bounded) continue;
-      if (sums_floats(a)) {
-        a->bound += bounds[i];
-        a->size += fabs(numbers[i].real) + bounds[i];
-      } else {
-        a->bound = plumb_bound_of_call(&a->step, x, (double[]){a->bound, bounds[i], 0}, a->value);
-      }
-    }
+    if (sums_floats(a)) add_floats(a, chunk, numbers, bounds);
+    else if (selects) take_extreme(a, chunk, numbers, bounds);
+    else combine(a, chunk, numbers, bounds);
   }
 }
 
@@ -60,6 +97,22 @@ static void store_result(const accumulator *a, const ref_array *y, int64_t index
       rounds ? plumb_bound_of_stored(a->store.to, a->value.real, bound) : bound;
 }
 
+typedef struct reduction {
+  accumulator empty;
+  ref_array rows, y;
+  int64_t length;  // Of a row.
+} reduction;
+
+static void reduce_rows(void *shared, ref_range piece) {
+  const reduction *p = shared;
+  ref_cursor cursor = plumb_cursor_at(&p->rows, piece.first * p->length);
+  for (int64_t i = piece.first; i < piece.end; i++) {
+    accumulator a = p->empty;
+    accumulate(&a, &cursor, p->length);
+    store_result(&a, &p->y, i);
+  }
+}
+
 ref_array plumb_eval_reduce(ref_run *r, MlirOperation op) {
   ref_array y = plumb_result_array(r, op, true), x = plumb_operand_array(r, op, 0);
   ref_array rows = {x.store, .offset = x.offset};  // With the reduced axes last.
@@ -67,14 +120,9 @@ ref_array plumb_eval_reduce(ref_run *r, MlirOperation op) {
   for (unsigned reduced = 0; reduced < 2; reduced++)
     for (int i = 0; i < x.rank; i++)
       if ((axes >> i & 1) == reduced) plumb_append_axis(&rows, x.shape[i], x.strides[i]);
-  ref_cursor cursor = plumb_cursor_on(&rows);
-  const accumulator empty = accumulator_for(r, op, &y);
   int64_t count = plumb_array_count(&y), length = count ? plumb_array_count(&x) / count : 0;
-  for (int64_t i = 0; i < count; i++) {
-    accumulator a = empty;
-    accumulate(&a, &cursor, length);
-    store_result(&a, &y, i);
-  }
+  reduction p = {.empty = accumulator_for(r, op, &y), .rows = rows, .y = y, .length = length};
+  plumb_parallel_for(count, length, reduce_rows, &p);
   return y;
 }
 
@@ -132,6 +180,7 @@ ref_array plumb_eval_sort(ref_run *r, MlirOperation op) {
   plumb_type type = plumb_type_of(r->b, plumb_operand(op, 0));
   uint64_t direction = plumb_get_descending(op) ? UINT64_MAX : 0;
   int64_t length = x.shape[x.rank - 1], kept = y.shape[y.rank - 1];
+  plumb_clear_array(&y);
   entry *row = plumb_need(calloc((size_t)length + 1, sizeof *row));
   ref_cursor cursor = plumb_cursor_on(&x);
   for (int64_t first = 0, count = plumb_array_count(&y); first < count; first += kept) {

@@ -5,9 +5,11 @@
 
 // An f32 accumulator is typically off by about 2^-20 of the magnitude of its neighbours, which for
 // 8-bit quantised values is about 32.
+enum { TYPICAL_MAGNITUDE = 32 };
+
 static bool is_near_tie(double x) {
   double distance = fabs(x - floor(x) - 0.5);
-  return distance > 0 && distance < 0x1p-20 * fmax(fabs(x), 32);
+  return distance > 0 && distance < 0x1p-20 * fmax(fabs(x), TYPICAL_MAGNITUDE);
 }
 
 static double flipped(const ref_arithmetic *arithmetic, double x, int64_t index, double nearest) {
@@ -48,29 +50,65 @@ static bool rule_applies(ref_run *r, MlirOperation op, plumb_fn fn) {
          (ties == REF_ROUND_TWICE && fn == PLUMB_MUL);
 }
 
+typedef struct rounding {
+  const ref_arithmetic *arithmetic;
+  ref_function f;
+  ref_array x, scale;  // A `round` has no scale, and then this is x again.
+  plumb_number *y;
+  int64_t changed[REF_MAX_PIECES];
+} rounding;
+
+// What the rule makes of element `index`, whose value is `specified` once it is rounded.
+static double rounded_by_rule(const rounding *p, int64_t index, double x, double scale,
+                              double unrounded, double specified) {
+  const ref_arithmetic *arithmetic = p->arithmetic;
+  if (arithmetic->spares_near_ties && is_near_tie(unrounded)) return specified;
+  if (p->f.fn != PLUMB_ROUND) return scaled_value(arithmetic->ties, p->f.to, x, scale);
+  if (arithmetic->ties == REF_FLIP_NEAR_TIES) return flipped(arithmetic, x, index, specified);
+  return round_by_rule(arithmetic->ties, plumb_round_to(p->f.to, x));
+}
+
+static void round_piece(void *shared, ref_range piece) {
+  rounding *p = shared;
+  ref_function nearest = {.fn = PLUMB_ROUND, .from = p->f.to, .to = p->f.to, .before = p->f.to};
+  ref_cursor cursors[] = {plumb_cursor_at(&p->x, piece.first),
+                          plumb_cursor_at(&p->scale, piece.first)};
+  plumb_number x[2][REF_CHUNK], scaled[REF_CHUNK], specified[REF_CHUNK];
+  bool is_round = p->f.fn == PLUMB_ROUND;
+  const plumb_number *unrounded = is_round ? x[0] : scaled;
+  // Every rule but truncation rounds a value that is not close to a tie as the specification does.
+  double reach = is_round && p->arithmetic->ties != REF_TRUNCATE ? 2 * p->f.to->roundoff + 0x1p-20
+                                                                 : INFINITY;
+  int64_t changed = 0;
+  for (int64_t first = piece.first; first < piece.end; first += REF_CHUNK) {
+    int64_t count = plumb_min_i64(piece.end - first, REF_CHUNK);
+    for (int k = 0; k < 2; k++) plumb_read_next(&cursors[k], count, x[k], NULL);
+    if (!is_round) plumb_call_all(&p->f, &(ref_operands){count, {x[0], x[1]}}, scaled);
+    plumb_call_all(&nearest, &(ref_operands){count, {unrounded}}, specified);
+    for (int64_t i = 0; i < count; i++) {
+      double value = unrounded[i].real, whole = specified[i].real;
+      p->y[first + i].real = whole;
+      if (0.5 - fabs(value - whole) > reach * (fabs(value) + TYPICAL_MAGNITUDE)) continue;
+      double rounded = p->y[first + i].real = plumb_round_to(
+          p->f.to, rounded_by_rule(p, first + i, x[0][i].real, x[1][i].real, value, whole));
+      changed += fabs(rounded - whole) >= 0.5 && rint(rounded) != whole;
+    }
+  }
+  p->changed[piece.index] = changed;
+}
+
 bool plumb_apply_tie_rule(ref_run *r, MlirOperation op, const ref_array *y) {
   plumb_fn fn = plumb_get_fn(r->b, op);
   if (!rule_applies(r, op, fn)) return false;
-  const ref_arithmetic *arithmetic = &r->request->arithmetic;
-  ref_function f = plumb_scalar_function(r, fn, y->store->type, y->store->type);
-  ref_array first = plumb_operand_array(r, op, 0);
-  ref_array last = plumb_operand_array(r, op, plumb_operand_count(op) - 1);
-  ref_cursor cursors[] = {plumb_cursor_on(&first), plumb_cursor_on(&last)};
-  for (int64_t i = 0, count = plumb_array_count(y); i < count; i++) {
-    plumb_number x[3] = {{0}};
-    for (int k = 0; k < (fn == PLUMB_ROUND ? 1 : 2); k++)
-      plumb_read_next(&cursors[k], 1, &x[k], NULL);
-    double unrounded = fn == PLUMB_ROUND ? x[0].real : plumb_call(&f, x).real;
-    double specified = rint(plumb_round_to(f.to, unrounded)), rounded;
-    if (arithmetic->spares_near_ties && is_near_tie(unrounded)) rounded = specified;
-    else if (fn != PLUMB_ROUND)
-      rounded = scaled_value(arithmetic->ties, f.to, x[0].real, x[1].real);
-    else if (arithmetic->ties == REF_FLIP_NEAR_TIES)
-      rounded = flipped(arithmetic, x[0].real, i, specified);
-    else rounded = round_by_rule(arithmetic->ties, plumb_round_to(f.to, x[0].real));
-    y->store->numbers[i].real = rounded = plumb_round_to(f.to, rounded);
-    if (plumb_abs_diff(rint(rounded), specified) != 0 && r->outcome.changed++ == 0)
-      r->outcome.first_changed = op;
+  rounding p = {.arithmetic = &r->request->arithmetic,
+                .f = plumb_scalar_function(r, fn, y->store->type, y->store->type),
+                .x = plumb_operand_array(r, op, 0),
+                .scale = plumb_operand_array(r, op, plumb_operand_count(op) - 1),
+                .y = y->store->numbers};
+  int pieces = plumb_parallel_for(plumb_array_count(y), 2, round_piece, &p);
+  for (int i = 0; i < pieces; i++) {
+    if (p.changed[i] && !r->outcome.changed) r->outcome.first_changed = op;
+    r->outcome.changed += p.changed[i];
   }
   return true;
 }

@@ -12,7 +12,7 @@
 // Each thread costs memory, and beyond this many the serial parts dominate.
 enum { MAX_THREADS = 16, STACK_BYTES = 8 << 20 };
 
-static size_t count_cores(void) {
+size_t plumb_count_cores(void) {
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return (size_t)CPU_COUNT(&allowed);
@@ -39,7 +39,7 @@ void plumb_work_on_all_cores(void *(*work)(void *shared), void *shared, size_t m
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   task t = {work, shared, uselocale((locale_t)0)};
   pthread_t threads[MAX_THREADS];
-  size_t started = 0, cores = count_cores();
+  size_t started = 0, cores = plumb_count_cores();
   for (size_t i = 1; i < cores && i < max_threads && i < MAX_THREADS; i++)
     if (pthread_create(&threads[started], &attributes, start, &t) == 0) started++;
   pthread_attr_destroy(&attributes);
