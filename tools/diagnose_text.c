@@ -23,8 +23,7 @@ static void print_paragraph(FILE *stream, const char *text) {
 
 void tool_print_diagnosis(FILE *stream, const plumb_diagnosis *d) {
   fprintf(stream, "verdict: %s", d->verdict_name);
-  const char *qualifier = d->precision ? d->precision : d->cause;
-  if (qualifier) fprintf(stream, " (%s)", qualifier);
+  if (tool_verdict_qualifier(d)) fprintf(stream, " (%s)", tool_verdict_qualifier(d));
   fputc('\n', stream);
   print_paragraph(stream, d->explanation);
   if (d->reproducer) print_paragraph(stream, d->reproducer->note);
@@ -49,6 +48,64 @@ static void put_values(tool_json *json, const char *key, const plumb_judged_valu
     tool_json_integer(json, "elements", value->count);
     tool_json_integer(json, "beyond", value->beyond);
     tool_json_integer(json, "unbounded", value->unbounded);
+    tool_json_end_object(json);
+  }
+  tool_json_end_array(json);
+}
+
+static void put_similarity(tool_json *json, const plumb_similarity *s) {
+  if (!s) {
+    tool_json_string(json, "similarity", NULL);
+    return;
+  }
+  tool_json_begin_object(json, "similarity");
+  tool_json_string(json, "result", s->result);
+  tool_json_number(json, "cosine", s->cosine);
+  tool_json_number(json, "relative_error", s->relative_error);
+  tool_json_number(json, "sqnr", s->sqnr);
+  tool_json_number(json, "top1", s->top1);
+  tool_json_number(json, "top5", s->top5);
+  tool_json_end_object(json);
+}
+
+static void put_ruled_out(tool_json *json, const plumb_diagnosis *d) {
+  tool_json_begin_array(json, "ruled_out");
+  for (size_t i = 0; i < d->ruled_out_count; i++) {
+    tool_json_begin_object(json, NULL);
+    tool_json_string(json, "cause", d->ruled_out[i]->cause);
+    tool_json_string(json, "reason", d->ruled_out[i]->reason);
+    tool_json_end_object(json);
+  }
+  tool_json_end_array(json);
+}
+
+static void put_layers(tool_json *json, const plumb_diagnosis *d) {
+  tool_json_begin_array(json, "layers");
+  for (size_t i = 0; i < d->layer_count; i++) {
+    const plumb_layer_error *layer = d->layers[i];
+    tool_json_begin_object(json, NULL);
+    tool_json_string(json, "node", layer->node);
+    tool_json_string(json, "quantizer", layer->quantizer);
+    tool_json_number(json, "error", layer->error);
+    tool_json_number(json, "weights", layer->weights);
+    tool_json_number(json, "activations", layer->activations);
+    tool_json_number(json, "saturated", layer->saturated);
+    tool_json_end_object(json);
+  }
+  tool_json_end_array(json);
+}
+
+static void put_drift(tool_json *json, const plumb_diagnosis *d) {
+  tool_json_string(json, "emulation", d->emulation);
+  tool_json_begin_array(json, "drift");
+  for (size_t i = 0; i < d->drift_count; i++) {
+    const plumb_value_drift *value = d->drift[i];
+    tool_json_begin_object(json, NULL);
+    tool_json_string(json, "name", value->name);
+    tool_json_string(json, "node", value->node);
+    tool_json_number(json, "actual", value->actual);
+    tool_json_number(json, "golden", value->golden);
+    tool_json_number(json, "emulated", value->emulated);
     tool_json_end_object(json);
   }
   tool_json_end_array(json);
@@ -79,6 +136,10 @@ void tool_print_diagnosis_json(FILE *stream, const plumb_diagnosis *d) {
     tool_json_string(&json, "note", d->reproducer->note);
     tool_json_end_object(&json);
   }
+  put_similarity(&json, d->similarity);
+  put_ruled_out(&json, d);
+  put_layers(&json, d);
+  put_drift(&json, d);
   put_values(&json, "values", d->values, d->value_count);
   put_values(&json, "golden_values", d->golden_values, d->golden_value_count);
   tool_json_end_object(&json);

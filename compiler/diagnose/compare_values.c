@@ -27,27 +27,45 @@ typedef struct comparer {
   MlirOperation holder;  // The concat or pad that the current value was recovered from, if any.
 } comparer;
 
-typedef struct comparison {
-  plumb_judged_value *value;
-  // The worst element's error over its bound. The next three fields describe that element.
-  double ratio;
+typedef struct compared_element {
+  double ratio;  // Its error over its bound.
   int64_t index;
-  double actual, exact;
+  double actual, exact, error, bound;
+} compared_element;
+
+typedef struct comparison {
+  compared_element worst;
+  int64_t beyond, unbounded;
   double overflow;  // The first exact value that f16 made an infinity of, or 0.
 } comparison;
 
-// Returns the largest magnitude that is at most `limit`. Larger elements are taken to be masks.
-static double max_magnitude(const ref_array *x, double limit) {
-  ref_cursor cursor = plumb_cursor_on(x);
+typedef struct magnitudes {
+  const ref_array *x;
+  double limit, largest[REF_MAX_PIECES];
+} magnitudes;
+
+static void find_largest(void *shared, ref_range piece) {
+  magnitudes *m = shared;
+  ref_cursor cursor = plumb_cursor_at(m->x, piece.first);
   double largest = 0;
   plumb_number numbers[REF_CHUNK];
-  for (int64_t left = plumb_array_count(x); left > 0; left -= REF_CHUNK) {
+  for (int64_t left = piece.end - piece.first; left > 0; left -= REF_CHUNK) {
     plumb_read_next(&cursor, plumb_min_i64(left, REF_CHUNK), numbers, NULL);
     for (int64_t i = 0; i < plumb_min_i64(left, REF_CHUNK); i++)
-      if (fabs(numbers[i].real) > largest && fabs(numbers[i].real) <= limit &&
+      if (fabs(numbers[i].real) > largest && fabs(numbers[i].real) <= m->limit &&
           !plumb_is_mask(numbers[i].real))
         largest = fabs(numbers[i].real);
   }
+  m->largest[piece.index] = largest;
+}
+
+// Returns the largest magnitude that is at most `limit`. Larger elements are taken to be masks.
+static double max_magnitude(const ref_array *x, double limit) {
+  ref_array in_order = plumb_in_order_of(x, x);
+  magnitudes m = {.x = &in_order, .limit = limit};
+  double largest = 0;
+  for (int i = plumb_parallel_for(plumb_array_count(x), 1, find_largest, &m); i-- > 0;)
+    largest = fmax(largest, m.largest[i]);
   return largest;
 }
 
@@ -72,37 +90,62 @@ static double error_of(plumb_type given, plumb_number actual, plumb_type type, p
   return whole && actual.integer != exact.integer ? fmax(gap, 1) : gap;
 }
 
-static void compare(const comparer *j, comparison *c, const ref_array *actual,
-                    const ref_array *exact) {
-  plumb_type given = actual->store->type, type = exact->store->type;
+typedef struct comparisons {
+  const ref_array *actual, *exact;
+  double largest, factor, atol;
+  comparison pieces[REF_MAX_PIECES];
+} comparisons;
+
+static void compare_piece(void *shared, ref_range piece) {
+  comparisons *p = shared;
+  plumb_type given = p->actual->store->type, type = p->exact->store->type;
   const ref_format *format = plumb_format_of(type);
-  double largest = format ? max_magnitude(exact, INFINITY) : INFINITY, atol = 0, factor = 1;
-  if (j->is_other_runtime && format) {
-    atol = other_runtime_atol(format, exact);
-    factor = PLUMB_OTHER_RUNTIME_FACTOR;
-  }
-  ref_cursor cursors[] = {plumb_cursor_on(actual), plumb_cursor_on(exact)};
+  ref_cursor cursors[] = {plumb_cursor_at(p->actual, piece.first),
+                          plumb_cursor_at(p->exact, piece.first)};
   plumb_number xs[REF_CHUNK], ys[REF_CHUNK];
   double bounds[REF_CHUNK];
-  for (int64_t index = 0; index < c->value->count; index++) {
-    int64_t i = index % REF_CHUNK, chunk = plumb_min_i64(c->value->count - index, REF_CHUNK);
+  comparison c = {0};
+  for (int64_t index = piece.first; index < piece.end; index++) {
+    int64_t i = (index - piece.first) % REF_CHUNK;
+    int64_t chunk = plumb_min_i64(piece.end - index, REF_CHUNK);
     if (i == 0) plumb_read_next(&cursors[0], chunk, xs, NULL);
     if (i == 0) plumb_read_next(&cursors[1], chunk, ys, bounds);
-    double bound = factor * bounds[i] + atol, error = error_of(given, xs[i], type, ys[i]);
+    double bound = p->factor * bounds[i] + p->atol, error = error_of(given, xs[i], type, ys[i]);
     double x = plumb_as_real(given, xs[i]), y = plumb_as_real(type, ys[i]);
-    double size = fmax(largest, fabs(y));
-    c->value->unbounded += !isfinite(bound) || (bound > size && size > 0);
+    double size = fabs(y) > p->largest ? fabs(y) : p->largest;
+    c.unbounded += !isfinite(bound) || (bound > size && size > 0);
     bool overflows = format == &plumb_f16 && isinf(x) && isfinite(y) && fabs(y) > format->max;
-    if (overflows && c->overflow == 0) c->overflow = y;
+    if (overflows && c.overflow == 0) c.overflow = y;
     if (!isfinite(bound) || error == 0) continue;
     if (format && isinf(x) && copysign(1, x) * y + bound > format->max) continue;
-    c->value->beyond += error > bound;
+    c.beyond += error > bound;
     double ratio = bound > 0 ? error / bound : INFINITY;
-    if (ratio <= c->ratio) continue;
-    *c = (comparison){c->value, ratio, index, x, y, c->overflow};
-    c->value->error = error;
-    c->value->bound = bound;
+    if (ratio > c.worst.ratio)
+      c.worst = (compared_element){
+          .ratio = ratio, .index = index, .actual = x, .exact = y, .error = error, .bound = bound};
   }
+  p->pieces[piece.index] = c;
+}
+
+static comparison compare(const comparer *j, const ref_array *actual, const ref_array *exact) {
+  const ref_format *format = plumb_format_of(exact->store->type);
+  comparisons p = {.actual = actual,
+                   .exact = exact,
+                   .largest = format ? max_magnitude(exact, INFINITY) : INFINITY,
+                   .factor = 1};
+  if (j->is_other_runtime && format) {
+    p.atol = other_runtime_atol(format, exact);
+    p.factor = PLUMB_OTHER_RUNTIME_FACTOR;
+  }
+  comparison all = {0};
+  int pieces = plumb_parallel_for(plumb_array_count(exact), 4, compare_piece, &p);
+  for (const comparison *c = p.pieces; c < p.pieces + pieces; c++) {
+    if (c->worst.ratio > all.worst.ratio) all.worst = c->worst;
+    if (all.overflow == 0) all.overflow = c->overflow;
+    all.beyond += c->beyond;
+    all.unbounded += c->unbounded;
+  }
+  return all;
 }
 
 // Whether x is only a view of the same node's result, and so adds no suspect.
@@ -150,11 +193,11 @@ static const char *coordinates(plumb_arena *arena, const plumb_tensor *x, int64_
 }
 
 static void record_fault(comparer *j, const ref_observation *observed, const plumb_tensor *actual,
-                         const comparison *c) {
+                         const plumb_judged_value *value, const compared_element *worst) {
   plumb_arena *arena = j->session->arena;
   plumb_fault *fault = &j->report->fault;
   if (j->report->faults++) return;
-  fault->value = c->value;
+  fault->value = value;
   find_suspects(j, observed->value, fault);
   plumb_tensor shape_only = plumb_tensor_header(&observed->array, observed->array.store->type);
   if (!plumb_have_same_shape(actual, &shape_only)) {
@@ -170,8 +213,8 @@ static void record_fault(comparer *j, const ref_observation *observed, const plu
                    "%" PRId64 " of %" PRId64
                    " elements exceed their error bounds. The worst is at [%s]: %.9g against the "
                    "reference's %.9g, where rounding explains at most %.2g",
-                   c->value->beyond, c->value->count, coordinates(arena, actual, c->index),
-                   c->actual, c->exact, c->value->bound);
+                   value->beyond, value->count, coordinates(arena, actual, worst->index),
+                   worst->actual, worst->exact, worst->bound);
 }
 
 // Compares one value and records the outcome. Returns whether `actual` has the reference's shape.
@@ -179,30 +222,36 @@ static bool compare_value(comparer *j, const ref_observation *observed, const ch
                           const plumb_tensor *actual, const plumb_launch_record *writer) {
   plumb_session *session = j->session;
   const char *node = plumb_node_of(session->b, plumb_producer(observed->value));
-  comparison c = {PLUMB_NEW(session->arena, plumb_judged_value, 1)};
-  *c.value = (plumb_judged_value){name, node ? node : "", writer ? writer->kernel : "",
-                                  writer ? (int64_t)writer->index : -1,
-                                  .count = plumb_array_count(&observed->array)};
   plumb_tensor shape_only = plumb_tensor_header(&observed->array, actual->type);
   bool fits = plumb_have_same_shape(actual, &shape_only);
   ref_array array = plumb_array_of(&session->heap, actual);
-  if (fits) compare(j, &c, &array, &observed->array);
+  comparison c = fits ? compare(j, &array, &observed->array) : (comparison){0};
+  plumb_judged_value *value = PLUMB_NEW(session->arena, plumb_judged_value, 1);
+  *value = (plumb_judged_value){.name = name,
+                                .node = node ? node : "",
+                                .kernel = writer ? writer->kernel : "",
+                                .dispatch = writer ? (int64_t)writer->index : -1,
+                                .error = c.worst.error,
+                                .bound = c.worst.bound,
+                                .count = plumb_array_count(&observed->array),
+                                .beyond = c.beyond,
+                                .unbounded = c.unbounded};
   if (j->report->overflow.exact == 0) j->report->overflow = (plumb_overflow){node, c.overflow};
-  bool is_wrong = !fits || c.value->beyond;
+  bool is_wrong = !fits || value->beyond;
   if (is_wrong && observed->may_diverge) {
-    c.value->unbounded = c.value->count;
-    c.value->error = 0;
-    c.value->beyond = 0;
+    value->unbounded = value->count;
+    value->error = 0;
+    value->beyond = 0;
   } else if (is_wrong) {
     if (!fits) {
-      c.value->error = INFINITY;
-      c.value->beyond = c.value->count;
+      value->error = INFINITY;
+      value->beyond = value->count;
     }
-    record_fault(j, observed, actual, &c);
+    record_fault(j, observed, actual, value, &c.worst);
   }
   if (observed->name || is_wrong || !j->report->values.count ||
       !*plumb_table_at_pointer(&j->replaced, plumb_strip_views(session->b, observed->value).ptr))
-    PLUMB_PUSH(session->arena, j->report->values, c.value);
+    PLUMB_PUSH(session->arena, j->report->values, value);
   return fits;
 }
 
@@ -285,8 +334,10 @@ static void observe(void *user, const ref_observation *observed) {
                            ? *actual
                            : plumb_converted(session->arena, actual, type);
   ref_array array = plumb_array_of(&session->heap, &alike);
-  plumb_forget_bounds(observed->array.store);
+  plumb_forget_bounds(&session->heap, observed->array.store);
   plumb_copy_array(&observed->array, &array);
+  if (!observed->array.store->weight)
+    plumb_sketch_value(session, &j->report->sketches, name, &observed->array);
   *plumb_table_at_pointer(&j->replaced, observed->value.ptr) = j;
   if (occurrences_of(session, name) == 1 && actual->type == type)
     *plumb_table_at_string(&j->report->given, name) =

@@ -7,7 +7,7 @@
 #include "driver/entry.h"
 #include "driver/options.h"
 #include "driver/visit.h"
-#include "ir/module.h"
+#include "import/format.h"
 #include "ir/shape/versions.h"
 #include "ir/tensor/dequantize.h"
 #include "ir/tensor/number.h"
@@ -42,13 +42,6 @@ static const plumb_function_info *function_of_module(plumb_session *session) {
              session->request.function);
 }
 
-// The function FUNCTION of a model that was compiled as NAME=MODEL is called NAME.FUNCTION.
-static bool is_compiled_as(const char *label, const char *name) {
-  size_t length = strlen(label), whole = strlen(name);
-  return length <= whole && strcmp(name + whole - length, label) == 0 &&
-         (length == whole || name[whole - length - 1] == '.');
-}
-
 static void refuse_parameter(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) == PLUMB_OP_PARAMETER)
@@ -68,27 +61,24 @@ static void import_with_weights(plumb_session *session) {
   plumb_walk(b, mlirModuleGetOperation(session->imported.module), refuse_parameter, NULL);
 }
 
+// The reference interprets decompositions. The module as it was imported is kept for its hash.
+static MlirOperation decomposed_function(plumb_session *session) {
+  MlirOperation function = plumb_copy_function(session);
+  plumb_decompose_dequantize(session->b, mlirOperationGetParentOperation(function));
+  session->b->loc = mlirLocationUnknownGet(session->b->context);
+  return function;
+}
+
 static void import(plumb_session *session, const plumb_source *source) {
   plumb_builder *b = session->b;
   session->compiled = function_of_module(session);
-  const char *name = session->compiled->name;
   plumb_begin_stage(session, "importing");
   session->source = plumb_open_source(b, source);
   session->source.options = &session->options;
   import_with_weights(session);
-  // The reference interprets decompositions. The module as it was imported is kept for its hash.
-  MlirModule decomposed = plumb_copy_module(b, session->imported.module);
-  plumb_decompose_dequantize(b, mlirModuleGetOperation(decomposed));
-  b->loc = mlirLocationUnknownGet(b->context);
-  size_t matched = 0;
-  PLUMB_EACH_OP(function, mlirModuleGetBody(decomposed)) {
-    if (!plumb_is_first_version(function)) continue;
-    const char *label = plumb_get_label(function);
-    bool is_closer = is_compiled_as(label, name) && strlen(label) > matched;
-    if (is_closer) matched = strlen(label);
-    if (is_closer || !session->function.ptr) session->function = function;
-  }
-  plumb_adopt_state(session);
+  session->function = decomposed_function(session);
+  if (session->compiled->uses_state) session->as_exported = decomposed_function(session);
+  plumb_adopt_state(session, session->function);
 }
 
 static void list_results(plumb_session *session) {
@@ -165,8 +155,9 @@ static void compare_results(plumb_session *session) {
 }
 
 static void focus_on(plumb_session *session, const char *name, const plumb_tensor *actual,
-                     const plumb_tensor *expected) {
+                     const plumb_tensor *expected, bool is_reference) {
   if (!actual->type || !plumb_have_same_shape(actual, expected)) return;
+  session->diagnosis->focus_is_reference = is_reference;
   session->diagnosis->focus = name;
   session->diagnosis->focus_actual = plumb_arena_copy(session->arena, actual, sizeof *actual);
   session->diagnosis->focus_expected = plumb_arena_copy(session->arena, expected, sizeof *expected);
@@ -176,7 +167,7 @@ static void point_at(plumb_session *session, const plumb_fault *fault) {
   session->diagnosis->node = fault->node;
   session->diagnosis->nodes = fault->nodes.items;
   session->diagnosis->node_count = fault->nodes.count;
-  focus_on(session, fault->value->name, &fault->actual, &fault->exact);
+  focus_on(session, fault->value->name, &fault->actual, &fault->exact, true);
   if (fault->nodes.count < 2) return;
   plumb_text text = {.arena = session->arena};
   for (size_t i = 0; i < fault->nodes.count && i < MAX_NODES_LISTED; i++)
@@ -227,32 +218,38 @@ static bool try_miscompile(plumb_session *session) {
   return plumb_conclude(session, PLUMB_VERDICT_MISCOMPILE);
 }
 
-static double add_error_figures(plumb_session *session, const char *subject, const plumb_tensor *x,
-                                const plumb_tensor *y) {
-  plumb_distance distance = plumb_distance_between(x, y);
-  plumb_add_figure(session, subject, "rms_error", distance.rms);
-  plumb_add_figure(session, subject, "max_error", distance.largest);
+// `subject` begins the figures' names, and `whose` their descriptions.
+static double add_error_figures(plumb_session *session, const char *subject, const char *whose,
+                                const plumb_tensor *x) {
+  plumb_arena *arena = session->arena;
+  plumb_distance distance = plumb_distance_between(x, &session->primary->exact);
+  plumb_add_figure(session, plumb_format(arena, "%s_rms_error", subject), distance.rms,
+                   plumb_format(arena, "%s RMS error against the f64 reference", whose));
+  plumb_add_figure(session, plumb_format(arena, "%s_max_error", subject), distance.largest,
+                   plumb_format(arena, "%s largest error against the f64 reference", whose));
   return distance.largest;
 }
 
 static void explain_errors(plumb_session *session) {
   const plumb_result_values *a = session->primary;
-  focus_on(session, a->name, &a->ours, &a->theirs);
+  focus_on(session, a->name, &a->ours, &a->theirs, !session->has_expected);
   if (!plumb_have_same_shape(&a->ours, &a->theirs) || a->actual.type != a->expected.type)
     plumb_explain(session, "Result '%s' is %s, and %s was expected.", a->name,
                   plumb_describe_tensor(session->arena, &a->actual),
                   plumb_describe_tensor(session->arena, &a->expected));
   if (!plumb_have_same_shape(&a->ours, &a->theirs) || !plumb_have_same_shape(&a->ours, &a->exact))
     return;
-  plumb_add_figure(session, "exact", "rms",
-                   plumb_magnitude_in(plumb_all_elements(&a->exact), &a->exact).rms);
-  double ours = add_error_figures(session, "plumb", &a->ours, &a->exact);
+  plumb_measure_similarity(session, a);
+  plumb_add_figure(session, "exact_rms",
+                   plumb_magnitude_in(plumb_all_elements(&a->exact), &a->exact).rms,
+                   "RMS of the f64 reference's result");
+  double ours = add_error_figures(session, "plumb", "Plumb's", &a->ours);
   if (!session->has_expected) {
     plumb_explain(session, "Largest error in '%s' against an f64 reference: Plumb %.2g.", a->name,
                   ours);
     return;
   }
-  double theirs = add_error_figures(session, "expected", &a->theirs, &a->exact);
+  double theirs = add_error_figures(session, "expected", "The expected values'", &a->theirs);
   plumb_explain(
       session,
       "Largest error in '%s' against an f64 reference: Plumb %.2g, your expected output %.2g.",
@@ -265,8 +262,8 @@ static void explain_dispatches(plumb_session *session) {
     count += (double)session->module.values.items[i]->count;
     unbounded += (double)session->module.values.items[i]->unbounded;
   }
-  plumb_add_figure(session, "elements", "judged", count - unbounded);
-  plumb_add_figure(session, "elements", "unbounded", unbounded);
+  plumb_add_figure(session, "elements_judged", count - unbounded, "Elements of the module that were checked against a bound");
+  plumb_add_figure(session, "elements_unbounded", unbounded, "Elements whose bound is too loose to prove anything");
   if (session->trace.launches.count && !session->trace.snapshots.count)
     plumb_explain(session,
                   "The module is deterministic, but has no names for its intermediate values, so "
@@ -298,10 +295,23 @@ static bool explain_difference(plumb_session *session) {
     return plumb_conclude(session, PLUMB_VERDICT_MATCH);
   }
   if (plumb_shapes_disagree(a)) return session->has_expected && plumb_try_common_mistakes(session);
-  return plumb_try_rounding(session) || (session->has_expected && plumb_try_state_type(session)) ||
-         (session->has_expected && plumb_try_common_mistakes(session)) ||
-         plumb_try_overflow(session) || plumb_try_quantization(session) ||
-         (session->has_expected && plumb_try_precision(session));
+  // An unstable model's noise would pass for rounding error, so that cause comes first. Noise in
+  // only the ill-conditioned elements is the verdict if nothing else fits.
+  if (plumb_try_instability(session, plumb_ordinary_elements(session, a)) ||
+      plumb_try_rounding(session))
+    return true;
+  if (session->has_expected && (plumb_try_state_type(session) || plumb_try_common_mistakes(session)))
+    return true;
+  return plumb_try_overflow(session) || plumb_try_quantization(session) ||
+         (session->has_expected && plumb_try_precision(session)) ||
+         (!plumb_quantizes(session) && plumb_try_quantization_loss(session, false)) ||
+         plumb_try_instability(session,
+                               plumb_without_masks(plumb_all_elements(&session->primary->exact)));
+}
+
+static bool is_onnx(plumb_session *session) {
+  plumb_bytes model = plumb_decoded_model(session->b, session->source.model);
+  return plumb_detect_format(session->b, model) == PLUMB_FORMAT_ONNX;
 }
 
 static void conclude_unexplained(plumb_session *session) {
@@ -320,10 +330,11 @@ static void conclude_unexplained(plumb_session *session) {
         "No known cause fits: either the expected values are wrong, or Plumb imports the "
         "model wrongly. The reference cannot show that, since it uses the same importer.");
   if (session->has_expected && !session->request.golden)
-    plumb_explain(
-        session,
-        "To find the node, save the other runtime's intermediate values (for ONNX Runtime, "
-        "with scripts/golden_dir.py) and give their folder as --golden-dir.");
+    plumb_explain(session,
+                  "To find the node, save the other runtime's intermediate values%s and give their "
+                  "folder as --golden-dir.",
+                  is_onnx(session) ? " (for ONNX Runtime, with plumb-golden-dir)"
+                                                       : " as NAME.npy,");
   (void)plumb_conclude(session, PLUMB_VERDICT_UNEXPLAINED);
 }
 
@@ -370,8 +381,16 @@ static void reach_verdict(plumb_session *session) {
   if (!run_traced(session)) return;
   plumb_run_reference(session);
   if (plumb_try_nondeterminism(session)) return;
+  plumb_rule_out(session, "Nondeterminism",
+                 "No bit changes with poisoned memory, reordered dispatches or repeated runs%s.",
+                 session->request.rethreaded ? ", nor with the number of threads" : "");
   plumb_compare_module_values(session);
   if (try_stale_module(session) || try_miscompile(session)) return;
+  if (*plumb_model_describe(session->request.model)->source_hash)
+    plumb_rule_out(session, "A stale module", "The module was compiled from this model.");
+  plumb_rule_out(session, "A miscompile",
+                 "Each of the module's %zu values that could be compared is within its error bound.",
+                 session->module.values.count);
   compare_results(session);
   if (session->request.golden) plumb_compare_golden_values(session);
   if (!try_golden_values_alone(session) && !explain_difference(session))
@@ -387,6 +406,9 @@ static void publish(plumb_session *session) {
   d->explanation = plumb_string(&session->explanation);
   d->figures = session->figures.items;
   d->figure_count = session->figures.count;
+  d->ruled_out = (const plumb_ruled_out *const *)session->ruled_out.items;
+  d->ruled_out_count = session->ruled_out.count;
+  plumb_publish_drift(session);
   d->values = session->module.values.items;
   d->value_count = session->module.values.count;
   d->golden_values = session->golden.values.items;

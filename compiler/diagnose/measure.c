@@ -168,10 +168,10 @@ bool plumb_is_within(plumb_distance x, double factor, plumb_distance limit) {
 
 double plumb_correlation_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y,
                             const plumb_tensor *origin) {
-  const double *xs = x->data, *ys = y->data, *origins = origin->data;
+  const double *xs = x->data, *ys = y->data, *origins = origin ? origin->data : NULL;
   double xx = 0, xy = 0, yy = 0;
   for (int64_t i = 0, count = plumb_element_count(x); i < count; i++) {
-    double dx = xs[i] - origins[i], dy = ys[i] - origins[i];
+    double from = origins ? origins[i] : 0, dx = xs[i] - from, dy = ys[i] - from;
     if (!plumb_subset_has(s, i) || !isfinite(dx) || !isfinite(dy)) continue;
     xx += dx * dx;
     xy += dx * dy;

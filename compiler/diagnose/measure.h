@@ -18,6 +18,14 @@ plumb_tensor plumb_converted(plumb_arena *arena, const plumb_tensor *x, plumb_ty
 plumb_tensor plumb_copy_tensor(plumb_arena *arena, const plumb_tensor *x);
 bool plumb_same_bits(const plumb_tensor *x, const plumb_tensor *y);
 
+// A pseudo-random number from -0.5 up to 0.5, which depends only on the key. This is SplitMix64.
+static inline double plumb_uniform(uint64_t key) {
+  key = (key + 1) * 0x9e3779b97f4a7c15;
+  key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
+  key = (key ^ key >> 27) * 0x94d049bb133111eb;
+  return (double)(int64_t)((key ^ key >> 31) >> 11) * 0x1p-53 - 0.5;
+}
+
 // The functions below take f64 tensors with equal numbers of elements.
 
 // The elements of a result whose magnitude is at most `ceiling`.
@@ -52,7 +60,8 @@ plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor 
 plumb_distance plumb_magnitude_in(plumb_subset s, const plumb_tensor *x);  // Of the finite values.
 plumb_distance plumb_max_distance(plumb_distance x, plumb_distance y);
 bool plumb_is_within(plumb_distance x, double factor, plumb_distance limit);
-// The cosine of the angle between x - origin and y - origin, or 0 if there is none.
+// The cosine of the angle between x - origin and y - origin, or 0 if there is none. A NULL origin
+// stands for zeros.
 double plumb_correlation_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y,
                             const plumb_tensor *origin);
 

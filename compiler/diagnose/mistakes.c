@@ -153,14 +153,12 @@ static bool try_final_activations(search *s) {
 static bool gives_expected_on(search *s, size_t i, plumb_tensor first, size_t k,
                               plumb_tensor second) {
   plumb_session *session = s->session;
-  plumb_tensor *inputs = plumb_arena_copy(&s->scratch, session->request.inputs,
-                                          session->request.input_count * sizeof *inputs);
+  plumb_tensor *inputs = plumb_copy_inputs(session, &s->scratch);
   inputs[i] = first;
   inputs[k] = second;
-  const plumb_tensor *results =
-      plumb_run_trial(session, &s->scratch, (plumb_trial){session->request.model, .inputs = inputs})
-          .tensors;
-  return results && gives_expected(s, &results[s->a - session->results]);
+  bool gives = plumb_inputs_give_expected(session, inputs);
+  plumb_arena_free(&s->scratch);
+  return gives;
 }
 
 static bool try_swapped_inputs(search *s) {
@@ -214,7 +212,12 @@ bool plumb_try_common_mistakes(plumb_session *session) {
   for (size_t i = 0; !is_found && i < session->request.input_count; i++)
     is_found = try_input_layouts(&s, i);
   plumb_arena_free(&s.scratch);
-  if (!is_found) return false;
+  if (!is_found) {
+    plumb_rule_out(session, "A mistake of layout or order",
+                   "No transposition of the result or of an image, no other order of the inputs or "
+                   "results, and no final softmax or sigmoid reproduces the expected values.");
+    return plumb_try_preprocessing(session);
+  }
   plumb_explain(session, "Fix the program that produced them.");
   return plumb_conclude(session, PLUMB_VERDICT_GOLDEN_WRONG);
 }

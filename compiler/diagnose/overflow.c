@@ -29,7 +29,7 @@ static bool shows_overflow(const plumb_result_values *a, const plumb_tensor *emu
 }
 
 static void name_overflow(plumb_session *session, plumb_overflow overflow) {
-  plumb_add_figure(session, "overflow", "value", overflow.exact);
+  plumb_add_figure(session, "overflow_value", overflow.exact, "The first value that overflows f16");
   plumb_explain(
       session,
       "A value overflows f16 at node '%s': it is %.6g, and the largest f16 is %g, so it becomes "
@@ -69,11 +69,17 @@ void plumb_mention_overflow(plumb_session *session) {
 bool plumb_try_overflow(plumb_session *session) {
   plumb_overflow first;
   const plumb_tensor *results = emulate_overflows(session, &first);
-  if (first.exact == 0) return false;
+  if (first.exact == 0) {
+    if (results) plumb_rule_out(session, "An overflow", "Every f16 value fits that type.");
+    return false;
+  }
   bool shows = !results;  // It has changed a size, or failed a check.
   for (size_t i = 0; !shows && i < session->result_count; i++)
     shows = session->results[i].differs && shows_overflow(&session->results[i], &results[i]);
-  if (!shows) return false;
+  if (!shows) {
+    plumb_rule_out(session, "An overflow", "A value overflows f16, but that changes no result.");
+    return false;
+  }
   session->diagnosis->node = first.node;
   session->diagnosis->cause = plumb_f16.name;
   name_overflow(session, first);

@@ -1,15 +1,14 @@
 // precision.c: whether the expected values' error has the size and the pattern of a narrower type.
 //
 // No emulation reproduces a deep model: tiny differences flip the rounding of its activations. But
-// every implementation rounds the weights alike, so that part of the error is a fingerprint.
+// every implementation rounds the weights alike, so that part of the error is a fingerprint. It is lost if
+// the weights were rounded before the exporter folded a BatchNorm into them, as under
+// torch.autocast. Then the evidence is that every value lies on the type's grid.
 #include <math.h>
 
 #include "diagnose/session.h"
 
 #define MIN_CORRELATION 0.5
-// A lower correlation is enough if every expected value is also exact in the type, since that does
-// not happen by chance.
-#define MIN_CORRELATION_IF_STORED 0.25
 enum { SIZE_FACTOR = 3, STANDARD_DEVIATIONS = 5, MIN_STORED_ELEMENTS = 8 };
 
 typedef struct candidate {
@@ -18,6 +17,7 @@ typedef struct candidate {
   bool stores;
   bool stored, reproduces;
   double size_ratio, correlation;
+  plumb_sketches sketches;
 } candidate;
 
 static bool holds_all(const ref_format *format, const plumb_tensor *x) {
@@ -27,19 +27,6 @@ static bool holds_all(const ref_format *format, const plumb_tensor *x) {
   return true;
 }
 
-static bool covers_error_in(plumb_session *session, const plumb_result_values *a, plumb_subset s,
-                            const plumb_tensor *emulated) {
-  plumb_distance limit = plumb_distance_in(s, emulated, &a->exact);
-  double factor = SIZE_FACTOR;
-  if (!plumb_is_all_elements(s)) {
-    // The largest few elements decide a subset's norm, so it varies more than the whole's.
-    factor *= s.count < PLUMB_FEW_ELEMENTS ? 4 : 2;
-    limit = plumb_max_distance(limit, plumb_rounding_noise(session, a, s));
-  }
-  limit.largest *= 2;  // The largest of many errors varies more than their mean.
-  return plumb_is_within(plumb_distance_in(s, &a->theirs, &a->exact), factor, limit);
-}
-
 static bool covers_every_error(plumb_session *session, const plumb_tensor *emulated) {
   for (size_t i = 0; i < session->result_count; i++) {
     const plumb_result_values *a = &session->results[i];
@@ -47,21 +34,44 @@ static bool covers_every_error(plumb_session *session, const plumb_tensor *emula
     // An emulation with no error is no evidence. Nor are expected values that are unrelated to the
     // exact ones, such as the zeros that f16 makes of a tiny result.
     if (plumb_distance_between(&emulated[i], &a->exact).largest == 0 ||
-        plumb_expected_is_unrelated(session, a))
+        plumb_expected_is_unrelated(session, a) ||
+        !plumb_is_covered(session, a, &a->exact, &emulated[i], SIZE_FACTOR))
       return false;
-    const plumb_subsets *subsets = plumb_subsets_of(session, a);
-    for (size_t k = 0; k < subsets->count; k++)
-      if (!covers_error_in(session, a, subsets->items[k], &emulated[i])) return false;
   }
   return true;
 }
 
+static void add_figure(plumb_session *session, const candidate *c, const char *name, double value,
+                       const char *description) {
+  plumb_add_figure(session, plumb_format(session->arena, "%s_%s", c->format->name, name), value,
+                   plumb_format(session->arena, "%s of an emulation of %s", description,
+                                c->format->name));
+}
+
+static bool rule_out(plumb_session *session, const candidate *c, bool has_size) {
+  const char *cause =
+      plumb_format(session->arena, "Expected values computed in %s", c->format->name);
+  if (has_size)
+    plumb_rule_out(session, cause,
+                   "Their error has the size of an emulation's, but a correlation of only %.2f "
+                   "with it.",
+                   c->correlation);
+  else
+    plumb_rule_out(session, cause, "Their error is %.2g times as large as an emulation's in RMS%s.",
+                   c->size_ratio,
+                   c->size_ratio * 2 * SIZE_FACTOR >= 1 && c->size_ratio <= SIZE_FACTOR
+                       ? ", but some elements are off by far more"
+                       : "");
+  return false;
+}
+
 static bool fits(plumb_session *session, candidate *c) {
   const plumb_result_values *a = session->primary;
-  const ref_format *format = c->format, *stored = c->stores ? format : NULL;
-  const char *stage = plumb_format(session->arena, "emulating %s", format->name);
-  ref_arithmetic throughout = {.stored = stored, .matmul_operands = format};
-  const plumb_tensor *whole = plumb_emulate(session, stage, throughout, NULL);
+  plumb_emulation emulation = {
+      .stage = plumb_format(session->arena, "emulating %s", c->format->name),
+      .arithmetic = {.stored = c->stores ? c->format : NULL, .matmul_operands = c->format},
+      .sketches = &c->sketches};
+  const plumb_tensor *whole = plumb_run_emulation(session, &emulation, NULL);
   if (!whole) return false;
   const plumb_tensor *emulated = &whole[a - session->results];
   // Every implementation rounds a mask, and the values that it absorbs, in the same way. So those
@@ -69,23 +79,27 @@ static bool fits(plumb_session *session, candidate *c) {
   plumb_subset s = plumb_ordinary_elements(session, a);
   c->size_ratio = plumb_distance_in(s, &a->theirs, &a->exact).rms /
                   plumb_distance_in(s, emulated, &a->exact).rms;
-  plumb_add_figure(session, format->name, "size_ratio", c->size_ratio);
-  if (c->size_ratio * 2 * SIZE_FACTOR < 1 || !covers_every_error(session, whole)) return false;
+  add_figure(session, c, "size_ratio", c->size_ratio, "The expected values' error over that");
+  // Values on the grid may have been rounded only at the end, so their error may be far smaller.
+  bool is_too_small = !c->stored && c->size_ratio * 2 * SIZE_FACTOR < 1;
+  if (is_too_small || !covers_every_error(session, whole)) return rule_out(session, c, false);
   c->reproduces = plumb_reproduces(a, emulated);
   c->correlation = plumb_correlation_in(s, &a->theirs, emulated, &a->exact);
-  ref_arithmetic weights = {.stored = stored, .matmul_operands = format, .only_weights = true};
-  const plumb_tensor *part = c->reproduces ? NULL : plumb_emulate(session, stage, weights, NULL);
+  emulation.arithmetic.only_weights = true;
+  emulation.sketches = NULL;
+  const plumb_tensor *part =
+      c->reproduces || c->stored ? NULL : plumb_run_emulation(session, &emulation, NULL);
   if (part)
     c->correlation =
         fmax(c->correlation,
              plumb_correlation_in(s, &a->theirs, &part[a - session->results], &a->exact));
-  plumb_add_figure(session, format->name, "correlation", c->correlation);
+  add_figure(session, c, "correlation", c->correlation, "That error's correlation with the error");
   double count = (double)s.count;
-  if (c->reproduces) return true;
-  if (c->stored) return c->correlation >= MIN_CORRELATION_IF_STORED;
   // Fisher's transformation makes the correlation of unrelated errors normal.
-  return c->correlation >= MIN_CORRELATION && count > 3 &&
-         atanh(fmin(c->correlation, 1)) * sqrt(count - 3) >= STANDARD_DEVIATIONS;
+  return c->reproduces || c->stored ||
+         (c->correlation >= MIN_CORRELATION && count > 3 &&
+          atanh(fmin(c->correlation, 1)) * sqrt(count - 3) >= STANDARD_DEVIATIONS) ||
+         rule_out(session, c, true);
 }
 
 static void explain(plumb_session *session, const candidate *c) {
@@ -93,6 +107,9 @@ static void explain(plumb_session *session, const candidate *c) {
   plumb_explain(session, "The expected values were computed in %s.", name);
   if (c->stored) plumb_explain(session, "Each of them is exactly representable in that type.");
   if (c->reproduces) plumb_explain(session, "Emulating that type reproduces them.");
+  else if (c->stored)
+    plumb_explain(session, "Their error is %.2g times as large as that of an emulation.",
+                  c->size_ratio);
   else
     plumb_explain(
         session,
@@ -100,7 +117,9 @@ static void explain(plumb_session *session, const candidate *c) {
         "of %.2f with the error that rounding to %s causes.",
         c->size_ratio, c->correlation, name);
   plumb_explain(session, "Regenerate them in full precision%s.",
-                c->stores ? "" : " (in PyTorch, turn off allow_tf32 for both matmul and cudnn)");
+                c->stores ? " (in PyTorch, outside torch.autocast)" : " (in PyTorch, turn off allow_tf32 for both matmul and cudnn)");
+  plumb_show_drift(session, plumb_format(session->arena, "an emulation of %s", name),
+                   plumb_arena_copy(session->arena, &c->sketches, sizeof c->sketches));
   plumb_suggest_tolerance(session);
 }
 

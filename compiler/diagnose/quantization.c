@@ -1,5 +1,7 @@
 // quantization.c: whether another way of rounding to quantised values explains the difference.
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 #include "diagnose/session.h"
 
@@ -10,6 +12,9 @@ enum { MANY_ELEMENTS = 256 };
 // A near-tie can round either way by chance. So a rule that changes only near-ties must change this
 // many before it is named as the cause.
 enum { MIN_CONVINCING_FLIPS = 10 };
+// A rule is tried only if the difference is this many times the noise of its emulation.
+enum { RULE_NOISE_RATIO = 4 };
+#define GRID_TOLERANCE 0.05  // In steps.
 
 typedef struct rule {
   ref_ties ties;
@@ -25,6 +30,8 @@ static const rule rules[] = {
     {REF_RECIPROCAL, "reciprocal", "values are multiplied by the reciprocal of the scale"},
     {REF_TRUNCATE, "truncation", "values are truncated, and not rounded"},
 };
+
+static const char near_ties_flipped[] = "Quantised values that lie near a tie";
 
 static const char *name_first(plumb_session *session, MlirOperation op) {
   const char *node = session->diagnosis->node = plumb_node_of(session->b, op);
@@ -57,7 +64,7 @@ static bool matters_beyond_near_ties(plumb_session *session, const rule *r) {
 
 static void explain_near_ties(plumb_session *session, ref_outcome flips) {
   session->diagnosis->cause = "near-ties";
-  plumb_add_figure(session, "near_ties", "flipped", (double)flips.changed);
+  plumb_add_figure(session, "near_ties_flipped", (double)flips.changed, near_ties_flipped);
   plumb_explain(session,
                 "Some values lie so near a tie that f32 rounding error decides which way they are "
                 "quantised (%" PRId64
@@ -78,7 +85,7 @@ static bool try_rule(plumb_session *session, const rule *r) {
     return true;
   }
   session->diagnosis->cause = r->cause;
-  plumb_add_figure(session, "codes", "changed", (double)outcome.changed);
+  plumb_add_figure(session, "codes_changed", (double)outcome.changed, "Quantised values that the other rule changes");
   plumb_explain(session,
                 "The expected values are reproduced if %s. That changes %" PRId64
                 " quantised values, the first at node '%s'.",
@@ -122,7 +129,7 @@ static bool try_rounding_once(plumb_session *session, ref_rescales rescales, con
                     (ref_arithmetic){.computed = &plumb_f64, .round_once = rescales}, &outcome);
   if (!results || !outcome.changed || !reproduces_all(session, results)) return false;
   session->diagnosis->cause = "single-rounding";
-  plumb_add_figure(session, "rescales", "changed", (double)outcome.changed);
+  plumb_add_figure(session, "rescales_changed", (double)outcome.changed, "Rescales that single rounding affects");
   plumb_explain(session,
                 "The expected values are reproduced%s by single rounding %s, which affects %" PRId64
                 " rescales, the first at node '%s'.",
@@ -186,6 +193,15 @@ static bool flips_explain_all(plumb_session *session, const flip_trials *trials)
   return true;
 }
 
+// Flipping a random half of the near-ties will not do so much more than flipping them all.
+static bool is_far_beyond_flips(plumb_session *session, const flip_trials *trials) {
+  const plumb_result_values *a = session->primary;
+  plumb_subset s = plumb_ordinary_elements(session, a);
+  return s.count >= MANY_ELEMENTS && trials->count &&
+         plumb_distance_in(s, &a->theirs, &a->exact).rms >
+             FLIP_FACTOR * FLIP_FACTOR * flip_error_in(session, trials, a, s).rms;
+}
+
 static bool try_near_ties(plumb_session *session) {
   flip_trials trials = {0};
   ref_outcome all = {0}, outcome;
@@ -198,13 +214,19 @@ static bool try_near_ties(plumb_session *session) {
     if (!all.changed) return false;
     if (results) trials.results[trials.count++] = results;
     explained = flips_explain_all(session, &trials);
+    if (is_far_beyond_flips(session, &trials)) break;
   }
   plumb_distance flip_error = flip_error_in(session, &trials, session->primary,
                                             plumb_ordinary_elements(session, session->primary));
-  plumb_add_figure(session, "near_ties", "rms_error", flip_error.rms);
-  plumb_add_figure(session, "near_ties", "max_error", flip_error.largest);
+  plumb_add_figure(session, "near_ties_rms_error", flip_error.rms, "RMS effect of rounding the values near a tie the other way");
+  plumb_add_figure(session, "near_ties_max_error", flip_error.largest, "Largest effect of rounding them the other way");
   if (!explained) {
-    plumb_add_figure(session, "near_ties", "flipped", (double)all.changed);
+    plumb_add_figure(session, "near_ties_flipped", (double)all.changed, near_ties_flipped);
+    plumb_rule_out(session, "Another way of rounding quantised values",
+                   "Rounding the %" PRId64
+                   " values that are near a tie the other way moves the result by %.2g in RMS, "
+                   "which does not cover the difference.",
+                   all.changed, flip_error.rms);
     return false;
   }
   explain_near_ties(session, all);
@@ -215,12 +237,73 @@ static bool try_near_ties(plumb_session *session) {
   return true;
 }
 
-bool plumb_try_quantization(plumb_session *session) {
-  bool found = session->has_expected && try_single_roundings(session);
+static bool is_float_matmul(plumb_builder *b, MlirOperation op) {
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  return (kind == PLUMB_OP_CONTRACT || kind == PLUMB_OP_CONV) &&
+         plumb_is_float(plumb_type_of(b, plumb_result(op)));
+}
+
+// The rules are emulated on top of the naive evaluation. If the order of its float sums flips so
+// many values that it does not even reproduce Plumb, it will reproduce no other implementation.
+static bool can_emulate_rules(plumb_session *session) {
+  const plumb_result_values *a = session->primary;
+  const plumb_tensor *naive = plumb_naive_result(session, a);
+  return !naive || !plumb_has_operation(session, is_float_matmul) ||
+         plumb_distance_between(naive, &a->ours).rms * RULE_NOISE_RATIO <=
+             plumb_distance_between(&a->theirs, &a->ours).rms;
+}
+
+static bool try_rounding_rules(plumb_session *session, bool may_reproduce) {
+  bool found = may_reproduce && try_single_roundings(session);
   if (!found && !plumb_quantizes(session)) return false;
-  for (size_t i = 0; session->has_expected && !found && i < PLUMB_COUNT(rules); i++)
+  bool tries_rules = may_reproduce && !found && can_emulate_rules(session);
+  for (size_t i = 0; tries_rules && !found && i < PLUMB_COUNT(rules); i++)
     found = try_rule(session, &rules[i]);
   if (!found && !try_near_ties(session)) return false;
   plumb_suggest_tolerance(session);
   return plumb_conclude(session, PLUMB_VERDICT_QUANTIZATION_STEP);
+}
+
+static int by_value(const void *left, const void *right) {
+  double x = *(const double *)left, y = *(const double *)right;
+  return (x > y) - (x < y);
+}
+
+typedef enum grid { NO_GRID, ON_GRID, OFF_GRID } grid;
+
+// A dequantised result has values that lie whole steps apart. So have those of any implementation
+// of the quantised model, however it rounds, and those of the float model do not.
+static grid grid_of_expected(plumb_session *session) {
+  const plumb_result_values *a = session->primary;
+  int64_t count = plumb_element_count(&a->ours), off = 0;
+  if (count < PLUMB_FEW_ELEMENTS) return NO_GRID;
+  double *ours = plumb_copy_tensor(session->arena, &a->ours).data, step = INFINITY;
+  const double *theirs = a->theirs.data;
+  for (int64_t i = 0; i < count; i++)
+    if (!isfinite(ours[i])) return NO_GRID;
+  qsort(ours, (size_t)count, sizeof *ours, by_value);
+  for (int64_t i = 1; i < count; i++)
+    if (ours[i] > ours[i - 1]) step = fmin(step, ours[i] - ours[i - 1]);
+  if (isinf(step) || (ours[count - 1] - ours[0]) / step > UINT16_MAX) return NO_GRID;
+  for (int64_t i = 0; i < count; i++) {
+    if (fabs(remainder(ours[i] - ours[0], step)) > GRID_TOLERANCE * step) return NO_GRID;
+    off += fabs(remainder(theirs[i] - ours[0], step)) > GRID_TOLERANCE * step;
+  }
+  // Values that a ReLU has made zero lie on the grid in any model.
+  return !off ? ON_GRID : off > count / 8 ? OFF_GRID : NO_GRID;
+}
+
+// In a deep model, flipped values soon add as much noise as quantising the activations does, and
+// so could pass for the loss. The loss therefore comes first wherever the evidence tells them apart.
+bool plumb_try_quantization(plumb_session *session) {
+  if (!session->has_expected || !plumb_quantizes(session))
+    return try_rounding_rules(session, session->has_expected);
+  switch (grid_of_expected(session)) {
+    case ON_GRID: return try_rounding_rules(session, true);
+    case OFF_GRID:
+      return plumb_try_quantization_loss(session, false) || try_rounding_rules(session, false);
+    default:
+      return plumb_try_quantization_loss(session, true) || try_rounding_rules(session, true) ||
+             plumb_try_quantization_loss(session, false);
+  }
 }

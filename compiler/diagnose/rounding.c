@@ -51,9 +51,12 @@ static plumb_distance noise_of_f64(plumb_session *session, size_t index, plumb_s
 
 const plumb_tensor *plumb_naive_result(plumb_session *session, const plumb_result_values *result) {
   const char *allowed = plumb_model_describe(session->request.model)->precision;
-  ref_arithmetic naive = {.computed = &plumb_f64, .matmul_operands = plumb_format_named(allowed)};
-  if (!session->naive)
-    session->naive = plumb_emulate(session, "emulating the model's own precision", naive, NULL);
+  plumb_emulation naive = {
+      .stage = "emulating the model's own precision",
+      .arithmetic = {.computed = &plumb_f64, .matmul_operands = plumb_format_named(allowed)},
+      .sketches = &session->naive_sketches};
+  if (!session->has_tried_naive) session->naive = plumb_run_emulation(session, &naive, NULL);
+  session->has_tried_naive = true;
   return session->naive ? &session->naive[result - session->results] : NULL;
 }
 
@@ -126,6 +129,10 @@ bool plumb_is_rounding_error_in(plumb_session *session, const plumb_result_value
          (plumb_is_within(theirs, factor, noise) || plumb_is_within(theirs, 2, ours));
 }
 
+bool plumb_is_meant_to_be_zero(double error, double size) {
+  return !(error > TINY_RESULT && error < size * FAR_BELOW);
+}
+
 // Where rounding destroys the values, as in a row that a mask has absorbed, any number is within
 // the noise. So an expected value there must at least be near one of the evaluations. A result that
 // is tiny, or far below its own noise, is meant to be zero, and is exempt.
@@ -139,7 +146,7 @@ static bool has_arbitrary_value(plumb_session *session, const plumb_result_value
     double nearest =
         fmin(plumb_abs_diff(theirs[i], exact[i]),
              fmin(plumb_abs_diff(theirs[i], ours[i]), plumb_abs_diff(theirs[i], naive[i])));
-    if (nearest > TINY_RESULT && nearest > size / 4 && nearest < size * FAR_BELOW) return true;
+    if (nearest > size / 4 && !plumb_is_meant_to_be_zero(nearest, size)) return true;
   }
   return false;
 }
@@ -159,9 +166,18 @@ bool plumb_try_rounding(plumb_session *session) {
   plumb_choose_primary_result(session);
   plumb_distance noise = plumb_rounding_noise(session, session->primary,
                                               plumb_ordinary_elements(session, session->primary));
-  plumb_add_figure(session, "plain", "rms_error", noise.rms);
-  plumb_add_figure(session, "plain", "max_error", noise.largest);
-  if (session->primary->differs) return false;
+  plumb_add_figure(session, "plain_rms_error", noise.rms, "A naive evaluation's RMS error");
+  plumb_add_figure(session, "plain_max_error", noise.largest, "A naive evaluation's largest error");
+  if (session->primary->differs) {
+    const plumb_result_values *a = session->primary;
+    plumb_rule_out(
+        session, "Rounding error",
+        "The two sides differ by up to %.2g, and a naive evaluation in the model's own types is off "
+        "by up to %.2g.",
+        plumb_distance_in(plumb_ordinary_elements(session, a), &a->ours, &a->theirs).largest,
+        noise.largest);
+    return false;
+  }
   plumb_explain(session,
                 "The difference is rounding error: a naive evaluation in the model's own types "
                 "also differs from an f64 reference, by up to %.2g.",

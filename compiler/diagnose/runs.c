@@ -4,6 +4,9 @@
 #include "diagnose/session.h"
 #include "ir/tensor/number.h"
 
+// Other inputs may leave this many times Plumb's own error, if they shrink the difference this much.
+enum { OWN_ERROR_FACTOR = 3, MIN_IMPROVEMENT = 4 };
+
 static const char *copy_of(plumb_arena *arena, const char *text) {
   return plumb_arena_copy(arena, text, strlen(text));
 }
@@ -40,6 +43,24 @@ static plumb_snapshot *snapshot_for(plumb_trace *trace, const char *name,
   return snapshot;
 }
 
+typedef struct snapshot_copy {
+  ref_array view;
+  const plumb_tensor *from;
+  char *to;
+} snapshot_copy;
+
+// A damaged module's view may reach outside its buffer.
+static void copy_elements(void *shared, ref_range piece) {
+  const snapshot_copy *copy = shared;
+  ref_cursor cursor = plumb_cursor_at(&copy->view, piece.first);
+  size_t width = plumb_type_size(copy->from->type), limit = copy->from->size / width;
+  for (size_t i = (size_t)piece.first; i < (size_t)piece.end; i++) {
+    size_t offset = (size_t)plumb_next_offset(&cursor);
+    if (offset < limit)
+      memcpy(copy->to + i * width, (const char *)copy->from->data + offset * width, width);
+  }
+}
+
 static void record_value(plumb_trace *trace, const plumb_launch_value *value,
                          const plumb_launch_record *writer) {
   ref_array view = {.offset = value->source_offset};
@@ -52,13 +73,8 @@ static void record_value(plumb_trace *trace, const plumb_launch_value *value,
                     ? snapshot->tensor.data
                     : plumb_arena_array(trace->arena, tensor.size, 1);
   snapshot->tensor = tensor;
-  ref_cursor cursor = plumb_cursor_on(&view);
-  size_t width = plumb_type_size(tensor.type), limit = value->tensor.size / width;
-  for (size_t at = 0; at < tensor.size; at += width) {
-    size_t offset = (size_t)plumb_next_offset(&cursor);
-    if (offset < limit)
-      memcpy((char *)tensor.data + at, (const char *)value->tensor.data + offset * width, width);
-  }
+  snapshot_copy copy = {.view = view, .from = &value->tensor, .to = tensor.data};
+  plumb_parallel_for(plumb_array_count(&view), 4, copy_elements, &copy);
 }
 
 static void record_launch(void *user, const plumb_launch_event *event) {
@@ -94,4 +110,37 @@ plumb_trial_results plumb_run_trial(plumb_session *session, plumb_arena *arena, 
   if (results.status == PLUMB_OK) results.tensors = tensors;
   plumb_context_close(context);
   return results;
+}
+
+plumb_tensor *plumb_copy_inputs(plumb_session *session, plumb_arena *arena) {
+  return plumb_arena_copy(arena, session->request.inputs,
+                          session->request.input_count * sizeof(plumb_tensor));
+}
+
+// In a quantised or narrow model, two correct implementations differ by more than plumb_reproduces
+// allows. Plumb's own error shows by how much.
+static bool is_within_own_error(const plumb_result_values *a, const plumb_tensor *candidate) {
+  if (!plumb_have_same_shape(candidate, &a->theirs) || plumb_shapes_disagree(a)) return false;
+  for (plumb_subset s = plumb_all_elements(candidate); s.sizes; s = plumb_smaller_subset(s)) {
+    plumb_distance left = plumb_distance_in(s, candidate, &a->theirs);
+    if (s.count < PLUMB_FEW_ELEMENTS ||
+        !plumb_is_within(left, OWN_ERROR_FACTOR, plumb_distance_in(s, &a->ours, &a->exact)) ||
+        left.rms * MIN_IMPROVEMENT > plumb_distance_in(s, &a->ours, &a->theirs).rms)
+      return false;
+  }
+  return true;
+}
+
+bool plumb_inputs_give_expected(plumb_session *session, const plumb_tensor *inputs) {
+  const plumb_result_values *a = session->primary;
+  plumb_arena arena = {0};
+  plumb_trial trial = {.model = session->request.model, .inputs = inputs};
+  const plumb_tensor *results = plumb_run_trial(session, &arena, trial).tensors;
+  bool gives = false;
+  if (results) {
+    plumb_tensor wide = plumb_converted(&arena, &results[a - session->results], PLUMB_F64);
+    gives = plumb_reproduces(a, &wide) || is_within_own_error(a, &wide);
+  }
+  plumb_arena_free(&arena);
+  return gives;
 }

@@ -3,6 +3,10 @@
 #include "diagnose/session.h"
 
 #include <math.h>
+#include <string.h>
+
+#include "ir/module.h"
+#include "ir/shape/versions.h"
 
 #define NEGLIGIBLE_FRACTION 0.02
 enum { STORED_ROUNDINGS = 4 };
@@ -17,10 +21,23 @@ void plumb_begin_stage(plumb_session *session, const char *stage) {
   plumb_show_progress(session, 0, 0);
 }
 
-void plumb_add_figure(plumb_session *session, const char *subject, const char *name, double value) {
+void plumb_add_figure(plumb_session *session, const char *name, double value,
+                      const char *description) {
   plumb_figure *figure = PLUMB_NEW(session->arena, plumb_figure, 1);
-  *figure = (plumb_figure){plumb_format(session->arena, "%s_%s", subject, name), value};
+  *figure = (plumb_figure){.name = name, .value = value, .description = description};
   PLUMB_PUSH(session->arena, session->figures, figure);
+}
+
+void plumb_rule_out(plumb_session *session, const char *cause, const char *format, ...) {
+  size_t i = 0;
+  while (i < session->ruled_out.count && strcmp(session->ruled_out.items[i]->cause, cause) != 0) i++;
+  if (i == session->ruled_out.count)
+    PLUMB_PUSH(session->arena, session->ruled_out, PLUMB_NEW(session->arena, plumb_ruled_out, 1));
+  va_list arguments;
+  va_start(arguments, format);
+  *session->ruled_out.items[i] =
+      (plumb_ruled_out){.cause = cause, .reason = plumb_vformat(session->arena, format, arguments)};
+  va_end(arguments);
 }
 
 void plumb_explain(plumb_session *session, const char *format, ...) {
@@ -34,7 +51,7 @@ void plumb_explain(plumb_session *session, const char *format, ...) {
 bool plumb_conclude(plumb_session *session, plumb_verdict verdict) {
   static const char *const names[] = {
       "match",       "rounding",         "golden-precision", "quantization-step", "golden-wrong",
-      "unexplained", "nondeterministic", "miscompile",       "stale-module",      "overflow"};
+      "unexplained", "nondeterministic", "miscompile",       "stale-module",      "overflow", "quantization-loss", "unstable"};
   session->diagnosis->verdict = verdict;
   session->diagnosis->verdict_name = names[verdict];
   session->diagnosis->benign = verdict <= PLUMB_VERDICT_QUANTIZATION_STEP;
@@ -126,8 +143,30 @@ size_t *plumb_count_in(plumb_table *counts, const char *name) {
   return *entry;
 }
 
+// The function FUNCTION of a model that was compiled as NAME=MODEL is called NAME.FUNCTION.
+static bool is_compiled_as(const char *label, const char *name) {
+  size_t length = strlen(label), whole = strlen(name);
+  return length <= whole && strcmp(name + whole - length, label) == 0 &&
+         (length == whole || name[whole - length - 1] == '.');
+}
+
+MlirOperation plumb_copy_function(plumb_session *session) {
+  MlirOperation found = {0};
+  size_t matched = 0;
+  MlirModule copy = plumb_copy_module(session->b, session->imported.module);
+  PLUMB_EACH_OP(function, mlirModuleGetBody(copy)) {
+    if (!plumb_is_first_version(function)) continue;
+    const char *label = plumb_get_label(function);
+    bool is_closer = is_compiled_as(label, session->compiled->name) && strlen(label) > matched;
+    if (is_closer) matched = strlen(label);
+    if (is_closer || !found.ptr) found = function;
+  }
+  return found;
+}
+
 typedef struct reference_run {
   plumb_session *session;
+  plumb_emulation emulation;
   plumb_tensor *results;  // The results in f64.
   plumb_tensor *typed;    // The same in the module's types. Only the exact run has them.
   const ref_bound_options *bound_options;  // If set, `results` holds the elements' bounds instead.
@@ -151,11 +190,24 @@ static void replace_by_bounds(const ref_observation *observed, double *elements)
   }
 }
 
+static void observe_named(const reference_run *p, const ref_observation *observed) {
+  plumb_session *session = p->session;
+  const plumb_emulation *e = &p->emulation;
+  bool is_first = p->typed && ++*plumb_count_in(&session->occurrences, observed->name) == 1;
+  if ((e->adjust && e->adjust(e->user, observed)) || observed->array.store->weight) return;
+  if (e->sketches) plumb_sketch_value(session, e->sketches, observed->name, &observed->array);
+  if (!is_first) return;
+  const char *node = plumb_node_of(session->b, plumb_producer(observed->value));
+  plumb_value_drift value = {.name = plumb_format(session->arena, "%s", observed->name),
+                             .node = node ? node : ""};
+  PLUMB_PUSH(session->arena, session->computed, value);
+}
+
 static void keep_results(void *user, const ref_observation *observed) {
   reference_run *p = user;
   plumb_session *session = p->session;
   if (observed->name) {
-    if (p->typed) ++*plumb_count_in(&session->occurrences, observed->name);
+    observe_named(p, observed);
     return;
   }
   size_t i = observed->result;
@@ -171,20 +223,32 @@ static void show_progress(void *p, size_t done, size_t total) {
   plumb_show_progress(((reference_run *)p)->session, done, total);
 }
 
-static ref_outcome run_reference(reference_run *p, const char *stage, ref_arithmetic arithmetic) {
+static ref_outcome run_reference(reference_run *p) {
   plumb_session *session = p->session;
-  plumb_begin_stage(session, stage);
+  const plumb_emulation *e = &p->emulation;
+  plumb_begin_stage(session, e->stage);
   p->results = PLUMB_NEW(session->arena, plumb_tensor, session->result_count);
-  ref_request request = {session->function, session->request.inputs, arithmetic, p->bound_options,
-                         keep_results,      show_progress,           p};
-  request.seed.key = session->request.seed;
+  ref_request request = {.function = e->function.ptr ? e->function : session->function,
+                         .inputs = e->inputs ? e->inputs : session->request.inputs,
+                         .arithmetic = e->arithmetic,
+                         .bound_options = p->bound_options,
+                         .observe = keep_results,
+                         .progress = show_progress,
+                         .user = p,
+                         .seed.key = session->request.seed};
   return plumb_interpret(session->b, &session->heap, &request);
 }
 
 const plumb_tensor *plumb_emulate(plumb_session *session, const char *stage,
                                   ref_arithmetic arithmetic, ref_outcome *outcome) {
-  reference_run p = {session};
-  ref_outcome result = run_reference(&p, stage, arithmetic);
+  return plumb_run_emulation(session, &(plumb_emulation){.stage = stage, .arithmetic = arithmetic},
+                             outcome);
+}
+
+const plumb_tensor *plumb_run_emulation(plumb_session *session, const plumb_emulation *emulation,
+                                        ref_outcome *outcome) {
+  reference_run p = {.session = session, .emulation = *emulation};
+  ref_outcome result = run_reference(&p);
   if (outcome) *outcome = result;
   if (result.failure) return NULL;
   for (size_t i = 0; i < session->result_count; i++)
@@ -195,19 +259,20 @@ const plumb_tensor *plumb_emulate(plumb_session *session, const char *stage,
 const double *plumb_bounds_of(plumb_session *session, const plumb_result_values *result) {
   if (!session->bounds) {
     const char *precision = plumb_model_describe(session->request.model)->precision;
-    reference_run p = {session, .bound_options = &(ref_bound_options){
-                                    .matmul_operands = plumb_format_named(precision)}};
-    (void)run_reference(&p, "bounding each element",
-                        (ref_arithmetic){0});  // The f64 pass has run it.
+    ref_bound_options options = {.matmul_operands = plumb_format_named(precision)};
+    reference_run p = {
+        .session = session, .emulation.stage = "bounding each element", .bound_options = &options};
+    (void)run_reference(&p);  // The f64 pass has run it.
     session->bounds = p.results;
   }
   return session->bounds[result - session->results].data;
 }
 
 void plumb_run_reference(plumb_session *session) {
-  reference_run p = {session,
+  reference_run p = {.session = session,
+                     .emulation = {.stage = "computing in f64", .sketches = &session->exact_sketches},
                      .typed = PLUMB_NEW(session->arena, plumb_tensor, session->result_count)};
-  const char *failure = run_reference(&p, "computing in f64", (ref_arithmetic){0}).failure;
+  const char *failure = run_reference(&p).failure;
   if (failure)
     plumb_stop(session->b, PLUMB_CHECK_FAILED, "the reference cannot run it: %s", failure);
   const plumb_tensor **reference =

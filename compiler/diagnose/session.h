@@ -68,7 +68,11 @@ typedef struct plumb_overflow {
   double exact;  // 0 if there is none.
 } plumb_overflow;
 
+// By name, a summary of each value of one evaluation: see drift.c. A zeroed one is empty.
+typedef plumb_table plumb_sketches;
+
 typedef struct plumb_value_report {
+  plumb_sketches sketches;
   PLUMB_LIST(const plumb_judged_value *) values;
   plumb_fault fault;
   size_t faults;
@@ -110,13 +114,19 @@ typedef struct plumb_session {
   bool has_expected;             // Otherwise the reference's results stand in.
   // The naive evaluation's results, and the same in f32. NULL until they are needed.
   const plumb_tensor *naive, *in_f32;
+  bool has_tried_naive;
   // The worst-case error of each element of each result. NULL until it is needed.
   const plumb_tensor *bounds;
   const char *varying;  // The first value that is not deterministic, if it is known.
 
+  PLUMB_LIST(plumb_value_drift) computed;  // The named values that depend on an input, in order.
+  plumb_sketches exact_sketches, naive_sketches, *shown_sketches;
+  const double *signs;  // For the sketches.
+
   plumb_diagnosis *diagnosis;
   plumb_text explanation;
   PLUMB_LIST(const plumb_figure *) figures;
+  PLUMB_LIST(plumb_ruled_out *) ruled_out;
 } plumb_session;
 
 // ---- session.c ----
@@ -124,7 +134,10 @@ typedef struct plumb_session {
 enum { PLUMB_NEGLIGIBLE_ROUNDINGS = 256 };
 void plumb_show_progress(plumb_session *session, size_t done, size_t total);
 void plumb_begin_stage(plumb_session *session, const char *stage);
-void plumb_add_figure(plumb_session *session, const char *subject, const char *name, double value);
+void plumb_add_figure(plumb_session *session, const char *name, double value, const char *description);
+// Records in words why a cause does not fit. A later reason for the same cause replaces it.
+void plumb_rule_out(plumb_session *session, const char *cause, const char *format, ...)
+    PLUMB_PRINTF(3, 4);
 void plumb_explain(plumb_session *session, const char *format, ...)
     PLUMB_PRINTF(2, 3);                                              // A sentence.
 bool plumb_conclude(plumb_session *session, plumb_verdict verdict);  // Returns true.
@@ -143,6 +156,21 @@ size_t *plumb_count_in(plumb_table *counts, const char *name);
 // if the run fails or changes their shapes.
 const plumb_tensor *plumb_emulate(plumb_session *session, const char *stage,
                                   ref_arithmetic arithmetic, ref_outcome *outcome);
+// The same, with more choices.
+typedef struct plumb_emulation {
+  const char *stage;
+  ref_arithmetic arithmetic;
+  MlirOperation function;      // If set, it runs instead of the session's,
+  const plumb_tensor *inputs;  // and likewise these.
+  plumb_sketches *sketches;    // If set, it is filled.
+  // If set, it may change each named value. It returns true for one that the model does not have.
+  bool (*adjust)(void *user, const ref_observation *observed);
+  void *user;
+} plumb_emulation;
+const plumb_tensor *plumb_run_emulation(plumb_session *session, const plumb_emulation *emulation,
+                                        ref_outcome *outcome);
+// The first version of the function, in a new copy of the module as it was imported.
+MlirOperation plumb_copy_function(plumb_session *session);
 void plumb_run_reference(plumb_session *session);
 // The worst-case rounding error of each element of a result. In a deep model it is infinite.
 const double *plumb_bounds_of(plumb_session *session, const plumb_result_values *result);
@@ -151,7 +179,7 @@ bool plumb_has_operation(plumb_session *session, bool (*test)(plumb_builder *b, 
 
 // ---- state.c ----
 // Makes variables of the function's inputs and results that are variables in the module.
-void plumb_adopt_state(plumb_session *session);
+void plumb_adopt_state(plumb_session *session, MlirOperation function);
 // Binds the ports, and puts the request's tensors in their order. The signatures must agree.
 void plumb_order_ports(plumb_session *session);
 bool plumb_try_state_type(plumb_session *session);
@@ -177,6 +205,31 @@ typedef struct plumb_trial_results {
   plumb_error error;
 } plumb_trial_results;
 plumb_trial_results plumb_run_trial(plumb_session *session, plumb_arena *arena, plumb_trial trial);
+// A copy of the array of the request's inputs, which shares their elements.
+plumb_tensor *plumb_copy_inputs(plumb_session *session, plumb_arena *arena);
+// Whether the module reproduces the expected values of the primary result on these inputs.
+bool plumb_inputs_give_expected(plumb_session *session, const plumb_tensor *inputs);
+
+// ---- drift.c ----
+void plumb_sketch_value(plumb_session *session, plumb_sketches *sketches, const char *name,
+                        const ref_array *x);
+// A value's RMS distance from the f64 reference's, over that value's RMS. NaN if it is not known.
+double plumb_drift_of(plumb_session *session, plumb_sketches *sketches, const char *name);
+// The first node whose value has more NaNs than the reference's, or NULL.
+const char *plumb_first_nan(plumb_session *session, plumb_sketches *sketches);
+// Chooses the emulation that the diagnosis shows beside the module. By default it is the naive one.
+void plumb_show_drift(plumb_session *session, const char *emulation, plumb_sketches *sketches);
+void plumb_publish_drift(plumb_session *session);
+
+// ---- similarity.c ----
+void plumb_measure_similarity(plumb_session *session, const plumb_result_values *result);
+
+// ---- quantization_loss.c ----
+typedef PLUMB_LIST(plumb_layer_error *) plumb_layer_errors;
+// With `only_if_clear`, it declines expected values that may also come from the quantised model.
+bool plumb_try_quantization_loss(plumb_session *session, bool only_if_clear);
+// Ranks the layers, names the first few, concludes and returns true.
+bool plumb_conclude_quantization_loss(plumb_session *session, plumb_layer_errors layers);
 
 // ---- compare_values.c ----
 enum {
@@ -201,6 +254,9 @@ void plumb_mention_overflow(plumb_session *session);  // Reports an overflow tha
 bool plumb_try_nondeterminism(plumb_session *session);
 bool plumb_try_rounding(plumb_session *session);
 bool plumb_try_common_mistakes(plumb_session *session);
+bool plumb_try_preprocessing(plumb_session *session);
+// `elements` are those of the primary result in which rounding must have a large effect.
+bool plumb_try_instability(plumb_session *session, plumb_subset elements);
 bool plumb_try_quantization(plumb_session *session);
 bool plumb_try_precision(plumb_session *session);
 
@@ -213,8 +269,15 @@ plumb_subset plumb_ordinary_elements(plumb_session *session, const plumb_result_
 // Whether the expected values' error in the ordinary elements is over half their magnitude. No
 // benign cause explains that.
 bool plumb_expected_is_unrelated(plumb_session *session, const plumb_result_values *result);
+// Whether, in every subset, the expected values are within `factor` times as far from `origin` as
+// `emulated` is.
+bool plumb_is_covered(plumb_session *session, const plumb_result_values *result,
+                      const plumb_tensor *origin, const plumb_tensor *emulated, double factor);
 
 // ---- rounding.c ----
+// Whether an error is so small, or so far above the values, that those are only what is left of a
+// zero.
+bool plumb_is_meant_to_be_zero(double error, double size);
 // Whether the function rounds floats to whole numbers.
 bool plumb_quantizes(plumb_session *session);
 // The result of a naive evaluation in the model's own types, or NULL if that fails.

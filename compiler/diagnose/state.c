@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "diagnose/session.h"
-#include "ir/module.h"
 #include "ir/shape/versions.h"
 #include "ir/tensor/entry.h"
 #include "ir/tensor/number.h"
@@ -54,19 +53,9 @@ static void mark_version(plumb_session *session, MlirOperation version) {
   plumb_erase_unused(b, version);
 }
 
-// The same function in a copy of its module.
-static MlirOperation copy_of(plumb_builder *b, MlirOperation function) {
-  MlirModule module = mlirModuleFromOperation(mlirOperationGetParentOperation(function));
-  MlirOperation copy = mlirBlockGetFirstOperation(mlirModuleGetBody(plumb_copy_module(b, module)));
-  while (plumb_label_attr(copy).ptr != plumb_label_attr(function).ptr)
-    copy = mlirOperationGetNextInBlock(copy);
-  return copy;
-}
-
-void plumb_adopt_state(plumb_session *session) {
+void plumb_adopt_state(plumb_session *session, MlirOperation function) {
   if (!session->compiled->uses_state) return;
-  session->as_exported = copy_of(session->b, session->function);
-  plumb_versions versions = plumb_versions_of(session->b, session->function);
+  plumb_versions versions = plumb_versions_of(session->b, function);
   for (size_t i = 0; i < versions.count; i++) mark_version(session, versions.items[i]);
   session->b->loc = mlirLocationUnknownGet(session->b->context);
 }
@@ -174,14 +163,11 @@ static const plumb_tensor *unrounded_inputs(plumb_session *session) {
 bool plumb_try_state_type(plumb_session *session) {
   const plumb_tensor *inputs = session->as_exported.ptr ? unrounded_inputs(session) : NULL;
   if (!inputs) return false;
-  MlirOperation function = session->function;
-  const plumb_tensor *rounded = session->request.inputs;
-  session->request.inputs = inputs;
-  session->function = plumb_version_for(session->b, session->as_exported, inputs);
-  const plumb_tensor *results =
-      plumb_emulate(session, "keeping the state as declared", (ref_arithmetic){0}, NULL);
-  session->function = function;
-  session->request.inputs = rounded;
+  plumb_emulation emulation = {
+      .stage = "keeping the state as declared",
+      .function = plumb_version_for(session->b, session->as_exported, inputs),
+      .inputs = inputs};
+  const plumb_tensor *results = plumb_run_emulation(session, &emulation, NULL);
   if (!results) return false;
   for (size_t i = 0; i < session->result_count; i++)
     if (session->results[i].differs && !plumb_reproduces(&session->results[i], &results[i]))

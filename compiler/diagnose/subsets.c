@@ -56,3 +56,21 @@ bool plumb_expected_is_unrelated(plumb_session *session, const plumb_result_valu
   return plumb_distance_in(s, &result->theirs, &result->exact).rms >
          plumb_magnitude_in(s, &result->exact).rms / 2;
 }
+
+bool plumb_is_covered(plumb_session *session, const plumb_result_values *result,
+                      const plumb_tensor *origin, const plumb_tensor *emulated, double factor) {
+  const plumb_subsets *subsets = plumb_subsets_of(session, result);
+  for (const plumb_subset *s = subsets->items; s < subsets->items + subsets->count; s++) {
+    plumb_distance limit = plumb_distance_in(*s, emulated, origin);
+    double widening = 1;
+    if (!plumb_is_all_elements(*s)) {
+      // The largest few elements decide a subset's norm, so it varies more than the whole's.
+      widening = s->count < PLUMB_FEW_ELEMENTS ? 4 : 2;
+      limit = plumb_max_distance(limit, plumb_rounding_noise(session, result, *s));
+    }
+    limit.largest *= 2;  // The largest of many errors varies more than their mean.
+    if (!plumb_is_within(plumb_distance_in(*s, &result->theirs, origin), factor * widening, limit))
+      return false;
+  }
+  return true;
+}

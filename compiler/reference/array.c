@@ -4,8 +4,46 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "support/fatal.h"
+
+enum { LARGE_BUFFER = 1 << 18, MAX_SPARE_BUFFER = 1 << 26, HUGE_PAGE = 1 << 21 };
+
+// Large buffers come in few sizes, so that a spare one often fits.
+static size_t buffer_size(size_t bytes) {
+  size_t unit = LARGE_BUFFER / 4;
+  while (unit < bytes / 8) unit *= 2;
+  return bytes < LARGE_BUFFER ? bytes : (bytes + unit - 1) / unit * unit;
+}
+
+static void *take_buffer(ref_heap *heap, size_t bytes) {
+  for (int i = REF_SPARE_BUFFERS; i-- > 0;) {
+    if (heap->spares[i].bytes != bytes) continue;
+    void *data = heap->spares[i].data;
+    memmove(heap->spares + 1, heap->spares, (size_t)i * sizeof *heap->spares);
+    memset(heap->spares, 0, sizeof *heap->spares);
+    return data;
+  }
+  if (bytes < HUGE_PAGE) return plumb_need(malloc(bytes));
+  void *data;
+  if (posix_memalign(&data, HUGE_PAGE, bytes)) plumb_out_of_memory();
+#ifdef MADV_HUGEPAGE
+  (void)madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+static void give_back(ref_heap *heap, void *data, size_t bytes) {
+  if (!data || bytes < LARGE_BUFFER || bytes > MAX_SPARE_BUFFER) {
+    free(data);
+    return;
+  }
+  free(heap->spares[0].data);
+  memmove(heap->spares, heap->spares + 1, (REF_SPARE_BUFFERS - 1) * sizeof *heap->spares);
+  heap->spares[REF_SPARE_BUFFERS - 1].data = data;
+  heap->spares[REF_SPARE_BUFFERS - 1].bytes = bytes;
+}
 
 void plumb_free_stores(ref_heap *heap, bool referenced_too) {
   for (ref_store **link = &heap->stores; *link;) {
@@ -15,10 +53,13 @@ void plumb_free_stores(ref_heap *heap, bool referenced_too) {
       continue;
     }
     *link = store->next;
-    free(store->numbers);
-    free(store->bounds);
+    give_back(heap, store->numbers, store->bytes_each);
+    give_back(heap, store->bounds, store->bytes_each);
     free(store);
   }
+  if (!referenced_too) return;
+  for (int i = 0; i < REF_SPARE_BUFFERS; i++) free(heap->spares[i].data);
+  *heap = (ref_heap){0};
 }
 
 ref_array plumb_borrow_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
@@ -39,9 +80,10 @@ ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64
                           bool bounded) {
   ref_array x = plumb_borrow_array(heap, type, rank, shape, NULL);
   size_t count = (size_t)plumb_array_count(&x) + 1;
-  if (count > SIZE_MAX / sizeof(double)) plumb_out_of_memory();
-  x.store->numbers = plumb_need(malloc(count * sizeof(plumb_number)));
-  if (bounded) x.store->bounds = plumb_need(malloc(count * sizeof(double)));
+  if (count > SIZE_MAX / 2 / sizeof(double)) plumb_out_of_memory();
+  size_t bytes = x.store->bytes_each = buffer_size(count * sizeof(double));
+  x.store->numbers = take_buffer(heap, bytes);
+  if (bounded) x.store->bounds = take_buffer(heap, bytes);
   return x;
 }
 
@@ -51,8 +93,8 @@ void plumb_clear_array(const ref_array *x) {
   if (x->store->bounds) memset(x->store->bounds, 0, count * sizeof(double));
 }
 
-void plumb_forget_bounds(ref_store *store) {
-  free(store->bounds);
+void plumb_forget_bounds(ref_heap *heap, ref_store *store) {
+  give_back(heap, store->bounds, store->bytes_each);
   store->bounds = NULL;
 }
 
@@ -82,6 +124,19 @@ ref_array plumb_trailing_axes(const ref_array *x, int first) {
   ref_array rest = {x->store, .offset = x->offset};
   for (int i = first; i < x->rank; i++) plumb_append_axis(&rest, x->shape[i], x->strides[i]);
   return rest;
+}
+
+ref_array plumb_in_order_of(const ref_array *x, const ref_array *like) {
+  ref_array sorted = *x;
+  for (int i = 0; i < x->rank; i++) {
+    int64_t stride = llabs(like->strides[i]);
+    int place = 0;
+    for (int k = 0; k < x->rank; k++)
+      place += llabs(like->strides[k]) > stride || (llabs(like->strides[k]) == stride && k < i);
+    sorted.shape[place] = x->shape[i];
+    sorted.strides[place] = x->strides[i];
+  }
+  return sorted;
 }
 
 int64_t plumb_offset_at(const ref_array *x, int rank, int64_t index) {
@@ -229,6 +284,9 @@ static bool has_repeats(const ref_array *x) {
 void plumb_copy_array(const ref_array *to, const ref_array *from) {
   ref_array arrays[] = {*to, *from};
   int64_t count = plumb_array_count(from);
+  if (to->rank == from->rank && !has_repeats(to) &&
+      memcmp(to->shape, from->shape, (size_t)to->rank * sizeof *to->shape) == 0)
+    for (int k = 0; k < 2; k++) arrays[k] = plumb_in_order_of(&arrays[k], to);
   // Two threads must not write one element.
   if (has_repeats(to)) copy_piece(arrays, (ref_range){.end = count});
   else plumb_parallel_for(count, 1, copy_piece, arrays);

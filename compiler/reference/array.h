@@ -15,6 +15,7 @@ typedef struct ref_store {
   const void *bytes;
   const ref_format *narrowing;  // If set, elements are rounded to it as they are read.
   double *bounds;               // NULL if all are 0. An infinity or a NaN allows any value.
+  size_t bytes_each;            // The size of `numbers` and of `bounds`, if it owns them.
   bool weight;                  // It depends on no input.
 } ref_store;
 
@@ -25,8 +26,15 @@ typedef struct ref_array {
 } ref_array;
 
 // Owns stores. One with no references lasts until the next plumb_free_stores.
+enum { REF_SPARE_BUFFERS = 8 };
 typedef struct ref_heap {
   ref_store *stores;
+  // The large buffers that were freed last, oldest first. Fresh pages cost as much as most
+  // operations on them, so these are used again.
+  struct {
+    void *data;
+    size_t bytes;
+  } spares[REF_SPARE_BUFFERS];
 } ref_heap;
 void plumb_free_stores(ref_heap *heap, bool referenced_too);
 
@@ -36,13 +44,15 @@ ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64
 ref_array plumb_borrow_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
                              const void *bytes);
 void plumb_clear_array(const ref_array *x);  // Sets the whole of a new array to zero.
-void plumb_forget_bounds(ref_store *store);
+void plumb_forget_bounds(ref_heap *heap, ref_store *store);
 
 int64_t plumb_span(const ref_array *x, int first, int end);  // The product of these axes' sizes.
 int64_t plumb_array_count(const ref_array *x);
 void plumb_append_axis(ref_array *x, int64_t size, int64_t stride);
 ref_array plumb_trailing_axes(const ref_array *x, int first);
 ref_array plumb_with_axis_last(const ref_array *x, int axis);
+// x with its axes in the order in which those of `like`, which has the same shape, lie in memory.
+ref_array plumb_in_order_of(const ref_array *x, const ref_array *like);
 // The offset in the store of row-major element `index` of the first `rank` axes.
 int64_t plumb_offset_at(const ref_array *x, int rank, int64_t index);
 

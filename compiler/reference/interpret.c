@@ -43,6 +43,10 @@ ref_array plumb_operand_array(ref_run *r, MlirOperation op, size_t index) {
   return binding_of(r, plumb_operand(op, index))->array;
 }
 
+ref_array plumb_observed_operand(const ref_observation *observed, size_t index) {
+  return plumb_operand_array(observed->run, plumb_producer(observed->value), index);
+}
+
 ref_array plumb_runtime_shape(ref_run *r, MlirOperation op, MlirValue x) {
   const plumb_shape *shape = plumb_shape_of(r->b, x);
   ref_array shape_only = {0};
@@ -129,9 +133,10 @@ static void compute(ref_run *r, MlirOperation op, ref_evaluator *evaluate) {
   if (!evaluate) plumb_abandon_run(r, op, "the reference interpreter lacks this operation");
   ref_array y = evaluate(r, op);
   if (evaluate != plumb_eval_view) plumb_overflow_f16(r, op, &y);
-  y.store->weight = evaluate != eval_input && evaluate != eval_seed;
+  bool is_weight = evaluate != eval_input && evaluate != eval_seed;
   for (size_t i = 0; i < plumb_operand_count(op); i++)
-    y.store->weight &= plumb_operand_array(r, op, i).store->weight;
+    is_weight &= plumb_operand_array(r, op, i).store->weight;
+  y.store->weight = is_weight;  // A view shares its operand's store, so that is read first.
   define(r, plumb_result(op), y);
   plumb_origin origin = plumb_get_origin(r->b, plumb_result(op));
   if (!origin.name || !y.store->numbers || !plumb_array_count(&y)) return;

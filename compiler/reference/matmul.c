@@ -17,8 +17,10 @@
 #include "support/parallel.h"
 
 // A block of the left operand has about this many elements, so that it stays in L2. But each block
-// reads the whole right operand again, so it has at least this many rows.
-enum { BLOCK_ELEMENTS = 1 << 16, MIN_BLOCK_ROWS = 256 };
+// reads the whole right operand again, so it has at least this many rows. If there are MANY_ROWS,
+// the right operand is first copied into a form that is quick to read.
+enum { BLOCK_ELEMENTS = 1 << 15, MIN_BLOCK_ROWS = 64, MANY_ROWS = 512 };
+enum { MAX_COPIED_ELEMENTS = 1 << 23 };
 // The error that Winograd's run-time guard allows, relative to the sum of an element's absolute
 // terms.
 static const double winograd_roundoff = 1e-5;
@@ -220,7 +222,9 @@ static void batch_matmul(ref_run *r, MlirOperation op, const ref_array *y, const
   else if (plumb_accumulator_of(c.add.after) == &plumb_f32) c.sum_type = REF_SUM_F32;
   if (plumb_has_int8_block(op) && c.add.to) c.int8_block = plumb_get_int8_block(op);
   if (y->store->bounds) c.roundoff = roundoff_of(r, op, c.add.to, c.k_size);
-  c.blocks = ceil_div(c.rows, BLOCK_ELEMENTS / c.k_size + MIN_BLOCK_ROWS);
+  if (c.rows >= MANY_ROWS && plumb_array_count(rhs) <= MAX_COPIED_ELEMENTS)
+    c.right.array = plumb_dense_copy(r->heap, rhs);
+  c.blocks = c.rows < MANY_ROWS ? 1 : ceil_div(c.rows, BLOCK_ELEMENTS / c.k_size + MIN_BLOCK_ROWS);
   c.block_rows =
       plumb_min_i64(c.rows, ceil_div(ceil_div(c.rows, c.blocks), REF_TILE_ROWS) * REF_TILE_ROWS);
   c.blocks = ceil_div(c.rows, c.block_rows);

@@ -62,6 +62,9 @@ typedef struct ref_observation {
   struct ref_run *run;
 } ref_observation;
 
+// An operand of the operation that has just computed the value.
+ref_array plumb_observed_operand(const ref_observation *observed, size_t index);
+
 // Gives another implementation's value of this name, if there is one. `user` is the request's.
 typedef bool ref_finder(void *user, const char *name, ref_array *out);
 // Recovers a named value from a later concat or pad that holds it unchanged, and whose result

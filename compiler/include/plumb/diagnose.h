@@ -23,6 +23,8 @@ typedef enum plumb_verdict {
   PLUMB_VERDICT_MISCOMPILE = 7,
   PLUMB_VERDICT_STALE_MODULE = 8,
   PLUMB_VERDICT_OVERFLOW = 9,
+  PLUMB_VERDICT_QUANTIZATION_LOSS = 10,
+  PLUMB_VERDICT_UNSTABLE = 11,
 } plumb_verdict;
 
 // Bits of plumb_diagnose_request.flags.
@@ -71,7 +73,40 @@ typedef struct plumb_judged_value {
 typedef struct plumb_figure {
   const char *name;  // Such as "tf32_correlation".
   double value;
+  const char *description;  // The same in words.
 } plumb_figure;
+
+// How alike a result and its expected values are. Masks are left out of the first three figures.
+typedef struct plumb_similarity {
+  const char *result;
+  double cosine;
+  double relative_error, sqnr;  // The RMS difference over the expected RMS, and the same in dB.
+  // The rows along the last axis: how many there are, the share whose largest element is in the
+  // same place, and the share of their five largest that are. A share that does not apply is NaN.
+  int64_t rows;
+  double top1, top5;
+} plumb_similarity;
+
+// The error that has accumulated in one value: its RMS distance from the f64 reference's value,
+// over that value's RMS. It is an estimate, and is NaN where an evaluation lacks the value.
+typedef struct plumb_value_drift {
+  const char *name, *node;
+  double actual, golden, emulated;  // In the module, the golden values, and the `emulation`.
+} plumb_value_drift;
+
+// The RMS error that narrow types add in one layer, relative to the values that they hold.
+typedef struct plumb_layer_error {
+  const char *node;
+  const char *quantizer;  // The node that quantises its activations, or NULL.
+  double error;           // In all, from the next two.
+  double weights, activations;
+  double saturated;  // The share of its activations that lie beyond their type's range.
+} plumb_layer_error;
+
+// A cause that was tried, and does not fit.
+typedef struct plumb_ruled_out {
+  const char *cause, *reason;  // In words.
+} plumb_ruled_out;
 
 // A small ONNX model with inputs, and the one result that it should give.
 typedef struct plumb_reproducer {
@@ -110,6 +145,15 @@ typedef struct plumb_diagnosis {
   const plumb_tensor *const *reference;  // The reference's results, rounded to their types.
   size_t result_count;
   const plumb_reproducer *reproducer;  // If it was asked for.
+  bool focus_is_reference;  // `focus_expected` holds the reference's values, and not expected ones.
+  const plumb_similarity *similarity;  // Or NULL.
+  const plumb_ruled_out *const *ruled_out;
+  size_t ruled_out_count;
+  const plumb_value_drift *const *drift;  // In the model's order.
+  size_t drift_count;
+  const char *emulation;                   // What their `emulated` is of, in words.
+  const plumb_layer_error *const *layers;  // For a quantisation loss, the largest error first.
+  size_t layer_count;
 } plumb_diagnosis;
 
 // Every verdict is a success. `error` may be NULL.
