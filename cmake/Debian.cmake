@@ -34,7 +34,7 @@ plumb_package(development libplumb-runtime-dev libdevel
 plumb_package(tools plumb-tools science "Tools that run, time and inspect compiled modules.")
 if(PLUMB_BUILD_COMPILER)
   plumb_package(compiler plumb-compiler devel
-                "plumb-compile, plumb-diagnose, plumb-opt, and the same as a library."
+                "plumb-compile, plumb-diagnose, plumb-golden-dir, plumb-opt, and the compiler as a library."
                 libplumb-runtime0 libplumb-runtime-dev plumb-tools)
 endif()
 include(CPack)

@@ -49,6 +49,7 @@ if(PLUMB_BUILD_COMPILER)
   install(TARGETS plumb_compiler_shared plumb-compile EXPORT compiler COMPONENT compiler
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS plumb-diagnose plumb-opt COMPONENT compiler)
+  install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plumb-golden-dir TYPE BIN COMPONENT compiler)
   install(DIRECTORY compiler/include/ TYPE INCLUDE COMPONENT compiler)
   plumb_export(compiler)
 endif()

@@ -41,6 +41,9 @@ if(TARGET plumb_compiler)
   plumb_tool(compile plumb_compile_tools)
   plumb_tool(diagnose plumb_compile_tools)
   plumb_tool(opt plumb_compile_tools)
+  # The one tool that is a script, since it drives ONNX Runtime's Python package.
+  configure_file(${PROJECT_SOURCE_DIR}/scripts/golden_dir.py
+                 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plumb-golden-dir COPYONLY)
 endif()
 
 if(PLUMB_BUILD_PYTHON)

@@ -295,18 +295,13 @@ static bool explain_difference(plumb_session *session) {
     return plumb_conclude(session, PLUMB_VERDICT_MATCH);
   }
   if (plumb_shapes_disagree(a)) return session->has_expected && plumb_try_common_mistakes(session);
-  // An unstable model's noise would pass for rounding error, so that cause comes first. Noise in
-  // only the ill-conditioned elements is the verdict if nothing else fits.
-  if (plumb_try_instability(session, plumb_ordinary_elements(session, a)) ||
-      plumb_try_rounding(session))
-    return true;
+  // An unstable model's noise would pass for rounding error, so that cause comes first.
+  if (plumb_try_instability(session) || plumb_try_rounding(session)) return true;
   if (session->has_expected && (plumb_try_state_type(session) || plumb_try_common_mistakes(session)))
     return true;
   return plumb_try_overflow(session) || plumb_try_quantization(session) ||
          (session->has_expected && plumb_try_precision(session)) ||
-         (!plumb_quantizes(session) && plumb_try_quantization_loss(session, false)) ||
-         plumb_try_instability(session,
-                               plumb_without_masks(plumb_all_elements(&session->primary->exact)));
+         (!plumb_quantizes(session) && plumb_try_quantization_loss(session, false));
 }
 
 static bool is_onnx(plumb_session *session) {

@@ -12,11 +12,13 @@
 enum { BUCKETS = 32, SIGN_OFFSETS = 4096 };
 // Just below a mask of 1e9. Ordinary values must not cross the limit, as they would a lower one.
 #define HUGE_MASK 5e8
+// Fewer than one such element in this many are the outliers of a quotient, and no mask.
+enum { RARE_MASKS = 1000 };
 
 typedef struct sketch {
   double buckets[BUCKETS], squares[BUCKETS];
   int64_t count;  // A value inside a loop counts the elements of every iteration.
-  int64_t lost;   // The NaNs among them.
+  int64_t nans, masks;
 } sketch;
 
 typedef struct entry {
@@ -43,7 +45,7 @@ static const double *signs_of(plumb_session *session) {
 static void sketch_chunks(void *shared, ref_range piece) {
   sketching *p = shared;
   sketch sums = {0};
-  int64_t lost = 0;
+  int64_t nans = 0, masks = 0;
   plumb_type type = p->x->store->type;
   ref_cursor cursor = plumb_cursor_at(p->x, piece.first * REF_CHUNK);
   int64_t total = plumb_array_count(p->x);
@@ -59,13 +61,15 @@ static void sketch_chunks(void *shared, ref_range piece) {
     for (int64_t row = 0; row < count; row += BUCKETS)
       for (int i = 0; i < BUCKETS; i++) {
         double value = x[row + i].real;
-        lost += isnan(value);
+        nans += isnan(value);
+        masks += value <= -HUGE_MASK;
         value = fabs(value) < HUGE_MASK ? value : 0;
         sums.buckets[i] += signs[row + i] * value;
         sums.squares[i] += value * value;
       }
   }
-  sums.lost = lost;
+  sums.nans = nans;
+  sums.masks = masks;
   p->pieces[piece.index] = sums;
 }
 
@@ -97,7 +101,10 @@ void plumb_sketch_value(plumb_session *session, plumb_sketches *sketches, const 
       whole->buckets[i] += p.pieces[k].buckets[i];
       whole->squares[i] += p.pieces[k].squares[i];
     }
-  for (int k = 0; k < pieces; k++) whole->lost += p.pieces[k].lost;
+  for (int k = 0; k < pieces; k++) {
+    whole->nans += p.pieces[k].nans;
+    whole->masks += p.pieces[k].masks;
+  }
   whole->count += count;
 }
 
@@ -115,12 +122,17 @@ double plumb_drift_of(plumb_session *session, plumb_sketches *sketches, const ch
   return errors == 0 ? 0 : sqrt(errors / (squares > 0 ? squares : own_squares));
 }
 
+bool plumb_holds_masks(plumb_session *session, const char *name) {
+  const entry *exact = entry_for(&session->exact_sketches, name);
+  return exact && exact->sums.masks * RARE_MASKS > exact->sums.count;
+}
+
 const char *plumb_first_nan(plumb_session *session, plumb_sketches *sketches) {
   for (size_t i = 0; i < session->computed.count; i++) {
     const plumb_value_drift *value = &session->computed.items[i];
     const entry *own = entry_for(sketches, value->name);
     const entry *exact = entry_for(&session->exact_sketches, value->name);
-    if (own && exact && own->sums.lost > exact->sums.lost) return value->node;
+    if (own && exact && own->sums.nans > exact->sums.nans) return value->node;
   }
   return NULL;
 }

@@ -23,6 +23,7 @@ typedef struct step {
   const char *node;
   double error, before;  // Relative: its own, and that of the step before it.
   bool rounds;           // It is computed by rounding to whole numbers.
+  bool reads_masks;
 } step;
 typedef PLUMB_LIST(step) steps;
 typedef PLUMB_LIST(MlirValue) values;
@@ -81,7 +82,10 @@ static MlirValue worst_source(plumb_session *session, MlirValue x, step *s) {
     if (isnan(error)) {
       s->rounds |= plumb_is_map(b, y, PLUMB_ROUND);
       push_sources(b, &queue, y);
-    } else if (error > s->before) {
+      continue;
+    }
+    s->reads_masks |= plumb_holds_masks(session, plumb_get_origin(b, y).name);
+    if (error > s->before) {
       s->before = error;
       worst = y;
     }
@@ -105,6 +109,12 @@ static steps path_to(plumb_session *session, double error) {
 
 static bool amplifies(const step *s, const ref_format *format) {
   return s->error >= MIN_GAIN * fmax(s->before, format->roundoff);
+}
+
+// Quantised values that round the other way are `quantization-step`, and the logits that a mask
+// absorbs are `rounding`.
+static bool has_other_verdict(const step *s, const ref_format *format) {
+  return (s->rounds && s->error > 2 * s->before) || (s->reads_masks && amplifies(s, format));
 }
 
 // The amplifier that leaves the largest error. If there is none, the error grows over many nodes,
@@ -172,8 +182,9 @@ static void name_nodes(plumb_session *session, steps path, const step *worst,
   if (others.length) plumb_explain(session, "It also jumps at %s.", plumb_string(&others));
 }
 
-bool plumb_try_instability(plumb_session *session, plumb_subset elements) {
+bool plumb_try_instability(plumb_session *session) {
   const plumb_result_values *a = session->primary;
+  plumb_subset elements = plumb_without_masks(plumb_all_elements(&a->exact));
   const plumb_tensor *naive = plumb_is_float(a->actual.type) ? plumb_naive_result(session, a) : NULL;
   if (!naive) return false;
   const ref_format *format = narrowest_format(session);
@@ -190,9 +201,8 @@ bool plumb_try_instability(plumb_session *session, plumb_subset elements) {
   }
   steps path = path_to(session, relative);
   const step *worst = worst_step(path, format, threshold);
-  // Quantised values that round the other way have a verdict of their own.
   for (size_t i = 0; i < path.count; i++)
-    if (path.items[i].rounds && amplifies(&path.items[i], format)) return false;
+    if (has_other_verdict(&path.items[i], format)) return false;
   if (!worst || !covers_all(session)) {
     plumb_rule_out(session, "A model that amplifies rounding",
                    "It does, for a naive evaluation %s. But your expected output %s, which that "

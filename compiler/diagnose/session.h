@@ -215,6 +215,7 @@ void plumb_sketch_value(plumb_session *session, plumb_sketches *sketches, const 
                         const ref_array *x);
 // A value's RMS distance from the f64 reference's, over that value's RMS. NaN if it is not known.
 double plumb_drift_of(plumb_session *session, plumb_sketches *sketches, const char *name);
+bool plumb_holds_masks(plumb_session *session, const char *name);  // Of -1e9 or beyond.
 // The first node whose value has more NaNs than the reference's, or NULL.
 const char *plumb_first_nan(plumb_session *session, plumb_sketches *sketches);
 // Chooses the emulation that the diagnosis shows beside the module. By default it is the naive one.
@@ -255,8 +256,7 @@ bool plumb_try_nondeterminism(plumb_session *session);
 bool plumb_try_rounding(plumb_session *session);
 bool plumb_try_common_mistakes(plumb_session *session);
 bool plumb_try_preprocessing(plumb_session *session);
-// `elements` are those of the primary result in which rounding must have a large effect.
-bool plumb_try_instability(plumb_session *session, plumb_subset elements);
+bool plumb_try_instability(plumb_session *session);
 bool plumb_try_quantization(plumb_session *session);
 bool plumb_try_precision(plumb_session *session);
 

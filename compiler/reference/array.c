@@ -4,11 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "support/fatal.h"
 
-enum { LARGE_BUFFER = 1 << 18, MAX_SPARE_BUFFER = 1 << 26, HUGE_PAGE = 1 << 21 };
+enum { LARGE_BUFFER = 1 << 18, MAX_SPARE_BUFFER = 1 << 26 };
 
 // Large buffers come in few sizes, so that a spare one often fits.
 static size_t buffer_size(size_t bytes) {
@@ -25,13 +24,7 @@ static void *take_buffer(ref_heap *heap, size_t bytes) {
     memset(heap->spares, 0, sizeof *heap->spares);
     return data;
   }
-  if (bytes < HUGE_PAGE) return plumb_need(malloc(bytes));
-  void *data;
-  if (posix_memalign(&data, HUGE_PAGE, bytes)) plumb_out_of_memory();
-#ifdef MADV_HUGEPAGE
-  (void)madvise(data, bytes, MADV_HUGEPAGE);
-#endif
-  return data;
+  return plumb_need(malloc(bytes));
 }
 
 static void give_back(ref_heap *heap, void *data, size_t bytes) {

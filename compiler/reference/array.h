@@ -26,7 +26,7 @@ typedef struct ref_array {
 } ref_array;
 
 // Owns stores. One with no references lasts until the next plumb_free_stores.
-enum { REF_SPARE_BUFFERS = 8 };
+enum { REF_SPARE_BUFFERS = 12 };
 typedef struct ref_heap {
   ref_store *stores;
   // The large buffers that were freed last, oldest first. Fresh pages cost as much as most

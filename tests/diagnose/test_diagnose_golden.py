@@ -1,5 +1,6 @@
 """What plumb-diagnose says of expected values that were made in known ways."""
 
+import math
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import onnx
 import pytest
 from diagnosis import EXACTLY, Perceptron, diagnose, named
 
-from helpers import ROOT, assert_refusal, onnx_runtime, random_floats
+from helpers import TOOLS, assert_refusal, onnx_runtime, random_floats
 
 NET = Perceptron()
 
@@ -47,6 +48,27 @@ def test_narrow_golden_is_named(plumb, precision, factors, results):
     assert (found["verdict"], found["precision"]) == ("golden-precision", precision)
 
 
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
+def test_autocast_rounds_the_weights_before_a_scale_is_folded_into_them(plumb, precision, dtype):
+    narrow = through(dtype)
+    x = NET.x
+    for name, folded in NET.weights.items():
+        scale = np.float32(1.3) + abs(random_floats(folded.shape[1], seed=3))
+        inner = np.float32(1.1) + abs(random_floats(x.shape[1], seed=4))
+        x = narrow(narrow(narrow(x * inner) @ narrow(folded / scale / inner[:, None])) * scale)
+        if name != "c":
+            x = narrow(x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2)
+    found = diagnose(plumb, NET.model(), [NET.x], [x])
+    assert (found["verdict"], found["precision"]) == ("golden-precision", precision)
+    assert abs(found["evidence"][f"{precision}_correlation"]) < 0.2
+
+    # Neither the size of the error nor the grid is enough alone.
+    [y] = onnx_runtime(NET.model(), [NET.x])
+    noise = (x - y).std() * random_floats(*y.shape, seed=9)
+    for wrong in y + noise, narrow(y + 8 * noise):
+        assert diagnose(plumb, NET.model(), [NET.x], [wrong])["verdict"] == "unexplained"
+
+
 @pytest.mark.parametrize("fault", ["noise", "one element", "nan"])
 def test_error_of_no_known_pattern_is_unexplained(plumb, fault):
     [y] = onnx_runtime(NET.model(), [NET.x])
@@ -63,7 +85,7 @@ def test_golden_folder_names_the_node_and_the_reproducer_holds_only_it(plumb):
     expected = onnx_runtime(other, [NET.x])
     assert diagnose(plumb, NET.model(), [NET.x], expected)["verdict"] == "unexplained"
     np.save(plumb.folder / "x.npy", NET.x)
-    script = [sys.executable, ROOT / "scripts/golden_dir.py", plumb.save(other), "golden", "x.npy"]
+    script = [sys.executable, TOOLS / "plumb-golden-dir", plumb.save(other), "golden", "x.npy"]
     subprocess.run(script, cwd=plumb.folder, check=True)
     found = diagnose(plumb, NET.model(), [NET.x], [], "--golden-dir=golden", "--reproducer=case")
     assert (found["verdict"], found["node"]) == ("unexplained", "gelu2")

@@ -27,6 +27,10 @@ def diagnose(
     return found
 
 
+def ruled_out(found: Mapping[str, Any]) -> list[str]:
+    return [entry["cause"] for entry in found["ruled_out"]]
+
+
 def named(lines: str, inputs: Mapping[str, Array], weights: Mapping[str, Any]) -> Model:
     """As model_of, with each node named like its first output, less any underscore."""
     model = model_of(lines, inputs, weights)

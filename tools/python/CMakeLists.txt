@@ -30,4 +30,8 @@ if(TARGET plumb_compiler)
 endif()
 if(SKBUILD)
   install(TARGETS ${plumb_runtime_tools} DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
+  if(TARGET plumb_compiler)
+    install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plumb-golden-dir
+            DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
+  endif()
 endif()
