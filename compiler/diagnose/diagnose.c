@@ -317,8 +317,8 @@ static void conclude_unexplained(plumb_session *session) {
   if (!session->has_expected || ours_is_far)
     plumb_explain(
         session,
-        "No known cause fits. The model may amplify rounding errors on these inputs, or a "
-        "dispatch may be wrong by less than its error bound.");
+        "No known cause fits. The model may amplify Plumb's rounding errors more than a naive "
+        "evaluation's, or a dispatch may be wrong by less than its error bound.");
   else
     plumb_explain(
         session,

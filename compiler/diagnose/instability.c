@@ -146,15 +146,31 @@ static const char *describe_error(plumb_session *session, plumb_subset s, const 
       100 * plumb_distance_in(s, x, &a->exact).rms / plumb_magnitude_in(s, &a->exact).rms);
 }
 
+// The naive evaluation as a sample of the noise. A NaN has no size, so Plumb's element stands in for
+// it. Where that is a NaN too, any value is covered, and so the expected one stands in.
+static plumb_tensor noise_sample(plumb_session *session, const plumb_result_values *a) {
+  plumb_tensor sample = plumb_copy_tensor(session->arena, plumb_naive_result(session, a));
+  double *x = sample.data;
+  const double *ours = a->ours.data, *theirs = a->theirs.data, *exact = a->exact.data;
+  for (int64_t i = 0, count = plumb_element_count(&sample); i < count; i++)
+    if (isnan(x[i]) && !isnan(exact[i])) x[i] = isnan(ours[i]) ? theirs[i] : ours[i];
+  return sample;
+}
+
+// Whether the naive evaluation has NaNs, and a side does too.
+static bool shares_nans(plumb_session *session, const plumb_result_values *a) {
+  return has_nans(a, plumb_naive_result(session, a)) &&
+         (has_nans(a, &a->ours) || has_nans(a, &a->theirs));
+}
+
 static bool covers_all(plumb_session *session) {
   for (size_t i = 0; i < session->result_count; i++) {
     const plumb_result_values *a = &session->results[i];
     if (!a->differs) continue;
+    if (has_nans(a, &a->theirs) && (shares_nans(session, a) || has_nans(a, &a->ours))) continue;
     double factor = plumb_element_count(&a->exact) < PLUMB_FEW_ELEMENTS ? FACTOR_FOR_FEW : FACTOR;
-    const plumb_tensor *naive = &session->naive[i];
-    // A NaN has no size to compare, so it counts if two of the three evaluations have one.
-    int lost = has_nans(a, naive) + has_nans(a, &a->ours) + has_nans(a, &a->theirs);
-    if (lost < 2 && !plumb_is_covered(session, a, &a->exact, naive, factor)) return false;
+    plumb_tensor sample = noise_sample(session, a);
+    if (!plumb_is_covered(session, a, &a->exact, &sample, factor)) return false;
   }
   return true;
 }
@@ -190,10 +206,12 @@ bool plumb_try_instability(plumb_session *session) {
   const ref_format *format = narrowest_format(session);
   double threshold = fmax(MIN_RELATIVE_NOISE,
                           fmin(PLUMB_NEGLIGIBLE_ROUNDINGS * format->roundoff, MAX_REQUIRED_NOISE));
-  plumb_distance noise = plumb_distance_in(elements, naive, &a->exact);
+  plumb_tensor sample = noise_sample(session, a);
+  plumb_distance noise = plumb_distance_in(elements, &sample, &a->exact);
   double size = plumb_magnitude_in(elements, &a->exact).rms, relative = noise.rms / size;
-  if (has_nans(a, naive)) relative = 1;
-  else if (!(relative >= threshold) || plumb_is_meant_to_be_zero(noise.largest, size)) {
+  if (shares_nans(session, a)) {
+    relative = 1;
+  } else if (!(relative >= threshold) || plumb_is_meant_to_be_zero(noise.largest, size)) {
     plumb_rule_out(session, "A model that amplifies rounding",
                    "A naive evaluation is within %.2g of the f64 result, whose RMS is %.2g.",
                    noise.largest, size);
@@ -205,8 +223,8 @@ bool plumb_try_instability(plumb_session *session) {
     if (has_other_verdict(&path.items[i], format)) return false;
   if (!worst || !covers_all(session)) {
     plumb_rule_out(session, "A model that amplifies rounding",
-                   "It does, for a naive evaluation %s. But your expected output %s, which that "
-                   "does not cover in every element.",
+                   "The model does amplify it: a naive evaluation %s. But your expected output %s, "
+                   "and that noise does not cover its every element.",
                    describe_error(session, elements, naive),
                    describe_error(session, elements, &a->theirs));
     return false;

@@ -1,12 +1,13 @@
 """The figures and the page that describe a mismatch, and the tool that saves golden values."""
 
+import os
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from diagnosis import Perceptron, diagnose, named
+from diagnosis import EXACTLY, Perceptron, diagnose, named
 
 from helpers import TOOLS, assert_refusal, onnx_runtime, random_floats
 
@@ -68,6 +69,23 @@ def test_the_page_holds_only_finite_coordinates(plumb, value):
     diagnose(plumb, named("y = Neg(x)", {"x": x}, {}), [x], [x], "--report=page.html")
     plots = re.findall("<svg.*?</svg>", (plumb.folder / "page.html").read_text(), re.S)
     assert plots and not re.search(r"='[^']*(nan|inf)", "".join(plots))
+
+
+@pytest.mark.skipif(
+    len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="it needs two cores on Linux"
+)
+def test_the_reference_gives_the_same_bits_on_one_core(plumb):
+    x, k = random_floats(1, 9, 70, 70), random_floats(40, 9, 3, 3, seed=1)
+    model = named("_c = Conv(x, k)  _r = Relu(_c)  y = ReduceSum(_r, #[1])", {"x": x}, {"k": k})
+    [y] = onnx_runtime(model, [x])
+    on_all = diagnose(plumb, model, [x], [y], *EXACTLY, "--threads=2")
+    assert on_all["verdict"] == "rounding"
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert diagnose(plumb, model, [x], [y], *EXACTLY, "--threads=2") == on_all
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def test_the_tool_is_suggested_only_for_onnx(plumb):
