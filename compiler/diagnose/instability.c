@@ -15,6 +15,7 @@
 #define MAX_REQUIRED_NOISE 0.5
 // Each side's error may be this many times the naive evaluation's.
 enum { FACTOR = 4, FACTOR_FOR_FEW = 12 };
+#define WIDESPREAD_NOISE 0.1  // The median error over the median magnitude.
 // A node amplifies if its relative error is this many times that of its operands.
 enum { MIN_GAIN = 16, MAX_AMPLIFIERS = 8 };
 
@@ -163,6 +164,28 @@ static bool shares_nans(plumb_session *session, const plumb_result_values *a) {
          (has_nans(a, &a->ours) || has_nans(a, &a->theirs));
 }
 
+// The median of |x - origin|, or of |x| if `origin` is NULL.
+static double median_distance(const plumb_tensor *x, const plumb_tensor *origin) {
+  plumb_arena arena = {0};
+  int64_t count = plumb_element_count(x);
+  double *gaps = plumb_copy_tensor(&arena, x).data;
+  for (int64_t i = 0; i < count; i++)
+    gaps[i] = plumb_abs_diff(gaps[i], origin ? ((const double *)origin->data)[i] : 0);
+  plumb_sort_reals(gaps, count);
+  double median = gaps[count / 2];
+  plumb_arena_free(&arena);
+  return median;
+}
+
+// Once most elements have lost all their digits, the worst errors have no typical size: an `exp` may
+// make them anything. Only the medians can then be compared.
+static bool is_as_noisy_throughout(const plumb_result_values *a, const plumb_tensor *sample) {
+  if (plumb_element_count(sample) < PLUMB_FEW_ELEMENTS) return false;
+  double noise = median_distance(sample, &a->exact);
+  return noise > WIDESPREAD_NOISE * median_distance(&a->exact, NULL) &&
+         median_distance(&a->theirs, &a->exact) <= FACTOR * noise;
+}
+
 static bool covers_all(plumb_session *session) {
   for (size_t i = 0; i < session->result_count; i++) {
     const plumb_result_values *a = &session->results[i];
@@ -170,7 +193,7 @@ static bool covers_all(plumb_session *session) {
     if (has_nans(a, &a->theirs) && (shares_nans(session, a) || has_nans(a, &a->ours))) continue;
     double factor = plumb_element_count(&a->exact) < PLUMB_FEW_ELEMENTS ? FACTOR_FOR_FEW : FACTOR;
     plumb_tensor sample = noise_sample(session, a);
-    if (!plumb_is_covered(session, a, &a->exact, &sample, factor)) return false;
+    if (!plumb_is_covered(session, a, &a->exact, &sample, factor) && !is_as_noisy_throughout(a, &sample)) return false;
   }
   return true;
 }
@@ -211,7 +234,7 @@ bool plumb_try_instability(plumb_session *session) {
   double size = plumb_magnitude_in(elements, &a->exact).rms, relative = noise.rms / size;
   if (shares_nans(session, a)) {
     relative = 1;
-  } else if (!(relative >= threshold) || plumb_is_meant_to_be_zero(noise.largest, size)) {
+  } else if (!(relative >= threshold) || (plumb_is_meant_to_be_zero(noise.largest, size) && plumb_is_meant_to_be_zero(noise.rms, size))) {
     plumb_rule_out(session, "A model that amplifies rounding",
                    "A naive evaluation is within %.2g of the f64 result, whose RMS is %.2g.",
                    noise.largest, size);

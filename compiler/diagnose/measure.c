@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/masks.h"
@@ -77,6 +78,13 @@ bool plumb_same_bits(const plumb_tensor *x, const plumb_tensor *y) {
   size_t size = plumb_tensor_bytes(x);
   return plumb_have_same_shape(x, y) && (!size || memcmp(x->data, y->data, size) == 0);
 }
+
+static int by_value(const void *left, const void *right) {
+  double x = *(const double *)left, y = *(const double *)right;
+  return (x > y) - (x < y);
+}
+
+void plumb_sort_reals(double *x, int64_t count) { qsort(x, (size_t)count, sizeof *x, by_value); }
 
 plumb_subset plumb_all_elements(const plumb_tensor *sizes) {
   return (plumb_subset){sizes, INFINITY, plumb_element_count(sizes)};

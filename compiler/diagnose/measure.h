@@ -26,6 +26,8 @@ static inline double plumb_uniform(uint64_t key) {
   return (double)(int64_t)((key ^ key >> 31) >> 11) * 0x1p-53 - 0.5;
 }
 
+void plumb_sort_reals(double *x, int64_t count);  // Ascending. None is NaN.
+
 // The functions below take f64 tensors with equal numbers of elements.
 
 // The elements of a result whose magnitude is at most `ceiling`.

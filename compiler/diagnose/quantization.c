@@ -1,7 +1,6 @@
 // quantization.c: whether another way of rounding to quantised values explains the difference.
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "diagnose/session.h"
 
@@ -248,9 +247,10 @@ static bool is_float_matmul(plumb_builder *b, MlirOperation op) {
 static bool can_emulate_rules(plumb_session *session) {
   const plumb_result_values *a = session->primary;
   const plumb_tensor *naive = plumb_naive_result(session, a);
-  return !naive || !plumb_has_operation(session, is_float_matmul) ||
-         plumb_distance_between(naive, &a->ours).rms * RULE_NOISE_RATIO <=
-             plumb_distance_between(&a->theirs, &a->ours).rms;
+  if (!naive || !plumb_has_operation(session, is_float_matmul)) return true;
+  double noise = plumb_distance_between(naive, &a->ours).rms;
+  return isfinite(noise) &&
+         noise * RULE_NOISE_RATIO <= plumb_distance_between(&a->theirs, &a->ours).rms;
 }
 
 static bool try_rounding_rules(plumb_session *session, bool may_reproduce) {
@@ -262,11 +262,6 @@ static bool try_rounding_rules(plumb_session *session, bool may_reproduce) {
   if (!found && !try_near_ties(session)) return false;
   plumb_suggest_tolerance(session);
   return plumb_conclude(session, PLUMB_VERDICT_QUANTIZATION_STEP);
-}
-
-static int by_value(const void *left, const void *right) {
-  double x = *(const double *)left, y = *(const double *)right;
-  return (x > y) - (x < y);
 }
 
 typedef enum grid { NO_GRID, ON_GRID, OFF_GRID } grid;
@@ -281,7 +276,7 @@ static grid grid_of_expected(plumb_session *session) {
   const double *theirs = a->theirs.data;
   for (int64_t i = 0; i < count; i++)
     if (!isfinite(ours[i])) return NO_GRID;
-  qsort(ours, (size_t)count, sizeof *ours, by_value);
+  plumb_sort_reals(ours, count);
   for (int64_t i = 1; i < count; i++)
     if (ours[i] > ours[i - 1]) step = fmin(step, ours[i] - ours[i - 1]);
   if (isinf(step) || (ours[count - 1] - ours[0]) / step > UINT16_MAX) return NO_GRID;

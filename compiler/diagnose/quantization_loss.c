@@ -11,7 +11,11 @@
 
 // What is left may be this many times the effect of moving the weights. That effect is itself random,
 // so one that falls short by less than RETRY_FACTOR is drawn again.
-enum { FACTOR = 2, FACTOR_FOR_FEW = 4, RETRY_FACTOR = 3, MAX_DRAWS = 3 };
+enum { FACTOR = 2, FACTOR_FOR_FEW = 4, RETRY_FACTOR = 2, MAX_DRAWS = 3 };
+// Most of that randomness is in a common offset and gain. Without those, the effect on ResNet-50's
+// logits varies by 15%, so an error that is spread over many elements gets a tighter limit too.
+#define RESIDUAL_FACTOR 1.5
+enum { MANY_ELEMENTS = 100 };
 // Expected values that are this many times nearer than the float model come from a quantised one.
 enum { TOO_NEAR = 4 };
 enum { LAYERS_LISTED = 3 };
@@ -30,14 +34,50 @@ static double rms_between(plumb_session *session, const plumb_tensor *x, const p
   return plumb_distance_in(plumb_ordinary_elements(session, session->primary), x, y).rms;
 }
 
+typedef struct error_shape {
+  double residual;  // The RMS that is left once the best offset and gain are taken out.
+  double elements;  // How many equal errors it counts for: (Σ e²)² / Σ e⁴.
+} error_shape;
+
+// Of the error x - origin.
+static error_shape shape_of(plumb_subset s, const plumb_tensor *x, const plumb_tensor *origin) {
+  const double *xs = x->data, *ys = origin->data;
+  double n = 0, e = 0, y = 0, ee = 0, ey = 0, yy = 0, fourths = 0;
+  for (int64_t i = 0, count = plumb_element_count(x); i < count; i++) {
+    double error = xs[i] - ys[i];
+    if (!plumb_subset_has(s, i) || !isfinite(error)) continue;
+    n++;
+    e += error;
+    y += ys[i];
+    ee += error * error;
+    ey += error * ys[i];
+    yy += ys[i] * ys[i];
+    fourths += error * error * error * error;
+  }
+  if (!(fourths > 0)) return (error_shape){0};
+  double covariance = ey - e * y / n, variance = yy - y * y / n;
+  double left = ee - e * e / n - (variance > 0 ? covariance * covariance / variance : 0);
+  return (error_shape){.residual = sqrt(fmax(left, 0) / n), .elements = ee * ee / fourths};
+}
+
+static bool covers(plumb_session *session, const plumb_result_values *a, const plumb_tensor *floats,
+                   const plumb_tensor *moved) {
+  plumb_subset s = plumb_ordinary_elements(session, a);
+  error_shape effect = shape_of(s, moved, floats);
+  if (effect.elements >= MANY_ELEMENTS &&
+      shape_of(s, &a->theirs, floats).residual > RESIDUAL_FACTOR * effect.residual)
+    return false;
+  return plumb_is_covered(session, a, floats, moved,
+                          effect.elements < PLUMB_FEW_ELEMENTS ? FACTOR_FOR_FEW : FACTOR);
+}
+
+// `moved` is NULL if the float activations alone must reproduce the expected values.
 static bool covers_all(plumb_session *session, const plumb_tensor *floats,
                        const plumb_tensor *moved) {
   for (size_t i = 0; i < session->result_count; i++) {
     const plumb_result_values *a = &session->results[i];
-    if (!a->differs || plumb_reproduces(a, &floats[i])) continue;
-    bool is_few = plumb_element_count(&a->exact) < PLUMB_FEW_ELEMENTS;
-    if (!moved ||
-        !plumb_is_covered(session, a, &floats[i], &moved[i], is_few ? FACTOR_FOR_FEW : FACTOR))
+    if (a->differs && !plumb_reproduces(a, &floats[i]) &&
+        !(moved && covers(session, a, &floats[i], &moved[i])))
       return false;
   }
   return true;
@@ -69,7 +109,7 @@ static bool fits(plumb_session *session, plumb_float_model *model, plumb_float_v
     if (!moved) return false;
     e->weights = fmax(e->weights, rms_between(session, &moved[index], &floats[index]));
     is_covered = covers_all(session, floats, moved);
-    if (e->after > RETRY_FACTOR * FACTOR * e->weights) break;
+    if (e->after > (is_many ? FACTOR : FACTOR_FOR_FEW) * RETRY_FACTOR * e->weights) break;
   }
   return is_covered && (!is_many || e->before * TOO_NEAR >= hypot(e->activations, e->weights));
 }

@@ -12,9 +12,9 @@ TONES = np.float32(
 )
 
 
-def phase_model(x):
-    lines = """_re = MatMul(x, cos)  _im = MatMul(x, sin)  _ratio = Div(_im, _re)
-        _phase = Atan(_ratio)  y = MatMul(_phase, w)"""
+def phase_model(x, last="y = MatMul(_phase, w)"):
+    lines = f"""_re = MatMul(x, cos)  _im = MatMul(x, sin)  _ratio = Div(_im, _re)
+        _phase = Atan(_ratio)  {last}"""
     return named(lines, {"x": x}, BASES | {"w": random_floats(16, 30, seed=2)})
 
 
@@ -32,6 +32,14 @@ def test_the_phase_of_empty_bins_is_unstable(plumb):
 def test_a_larger_fault_is_not_put_down_to_the_noise(plumb):
     found = diagnose(plumb, phase_model(TONES), [TONES], [other_runtime(TONES) * 20])
     assert found["verdict"] == "unexplained"
+
+
+def test_noise_that_an_exponential_spreads_is_compared_by_its_median(plumb):
+    model = phase_model(TONES, "_s = MatMul(_phase, w)  _t = Mul(_s, #0.3)  y = Exp(_t)")
+    y = np.exp(other_runtime(TONES) * np.float32(0.3))
+    y[0, 0] = 1e15
+    assert diagnose(plumb, model, [TONES], [y])["verdict"] == "unstable"
+    assert diagnose(plumb, model, [TONES], [y * 1000])["verdict"] == "unexplained"
 
 
 def test_the_same_model_is_stable_on_full_bins(plumb):

@@ -108,7 +108,7 @@ def sentence(text):
 def inputs_of(name):
     """The inputs, and others of the same shape."""
     if name == "resnet50":
-        return [batch("rocket")], [batch("rocket", lambda p: normalised(p * 0.5))]
+        return [batch("rocket")], [batch("rocket", lambda p: normalised(p[..., ::-1]))]
     text = "the train leaves the {} at seven , and we must not be late"
     return sentence(text.format("station")), sentence(text.format("city"))
 
