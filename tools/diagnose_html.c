@@ -16,7 +16,8 @@ static const char style[] =
     "h1{margin-bottom:0}h2{font-size:1.15em;margin-top:2em}.good{color:#17693a}.bad{color:#b3261e}"
     ".note{color:#586174}svg{width:100%;height:auto}svg text{font-size:12px;fill:#586174}"
     "table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
-    "td,th{text-align:left;padding:2px 18px 2px 0;border-bottom:1px solid #dde1e8;vertical-align:top}"
+    "td,th{text-align:left;padding:2px 18px 2px 0;border-bottom:1px solid "
+    "#dde1e8;vertical-align:top}"
     "th{overflow-wrap:normal}td+td:not(:last-child),.figure{white-space:nowrap}"
     "dl{display:flex;flex-wrap:wrap;gap:8px 40px}dt{color:#586174}dd{margin:0;font-size:1.4em}"
     ".legend{margin:0 0 0 70px;font-size:13px}.legend span{margin-right:22px}"
@@ -37,8 +38,10 @@ static void put_similarity(FILE *page, const plumb_similarity *s) {
   }
   if (!isnan(s->top1))
     put_measure(page, "Top-1 agreement",
-                s->rows > 1 ? tool_format("%.0f of %" PRId64 " rows", s->top1 * (double)s->rows, s->rows)
-                : s->top1 > 0 ? "the same" : "differs");
+                s->rows > 1
+                    ? tool_format("%.0f of %" PRId64 " rows", s->top1 * (double)s->rows, s->rows)
+                : s->top1 > 0 ? "the same"
+                              : "differs");
   if (!isnan(s->top5)) put_measure(page, "Top-5 overlap", percentage(s->top5));
   fputs("</dl>\n", page);
 }
@@ -62,7 +65,8 @@ static void put_drift(FILE *page, const plumb_diagnosis *d) {
   if (!d->drift_count) return;
   fputs(
       "<h2>The error along the graph</h2><p class=note>How far each value is from that of the "
-      "model computed in f64, as a share of its RMS. Plumb has a dot for each value that it stores. "
+      "model computed in f64, as a share of its RMS. Plumb has a dot for each value that it "
+      "stores. "
       "Hover over a dot for its name.</p>\n",
       page);
   tool_plot_drift(page, d);

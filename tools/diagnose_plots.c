@@ -57,7 +57,9 @@ static interval with_margins(interval range) {
   return (interval){.low = range.low - margin, .high = range.high + margin};
 }
 
-static double share_of(interval range, double x) { return (x - range.low) / (range.high - range.low); }
+static double share_of(interval range, double x) {
+  return (x - range.low) / (range.high - range.low);
+}
 
 // The ticks are multiples of 1, 2 or 5 times a power of ten.
 static void put_ticks(FILE *page, int left, interval range, bool is_vertical) {
@@ -96,15 +98,19 @@ static void put_panel(FILE *page, const scatter *s, bool shows_difference, const
   fprintf(page, "<path d='M%d %.1fl%d %d' stroke='#8a93a6'/>\n", left, equal_at, SIDE,
           shows_difference ? 0 : -SIDE);
   bool *is_drawn = tool_allocate((size_t)CELLS * CELLS, sizeof *is_drawn);
-  fprintf(page, "<path stroke='" BLUE "' stroke-opacity='.7' stroke-width='%d' stroke-linecap='round' d='",
+  fprintf(page,
+          "<path stroke='" BLUE
+          "' stroke-opacity='.7' stroke-width='%d' stroke-linecap='round' d='",
           s->count > MAX_POINTS ? 3 : 5);
   for (size_t i = 0; i < s->count; i++) {
     if (!is_plotted(s, i)) continue;
     double y = s->actual[i] - (shows_difference ? s->expected[i] : 0);
-    int column = (int)(share_of(across, s->expected[i]) * CELLS), row = (int)(share_of(up, y) * CELLS);
+    int column = (int)(share_of(across, s->expected[i]) * CELLS),
+        row = (int)(share_of(up, y) * CELLS);
     if (is_drawn[row * CELLS + column]) continue;
     is_drawn[row * CELLS + column] = true;
-    fprintf(page, "M%d %dh0", left + column * SIDE / CELLS + 1, TOP + SIDE - row * SIDE / CELLS - 1);
+    fprintf(page, "M%d %dh0", left + column * SIDE / CELLS + 1,
+            TOP + SIDE - row * SIDE / CELLS - 1);
   }
   fprintf(page, "'/>\n<text x='%d' y='%d' text-anchor='middle'>%s</text>", left + SIDE / 2,
           TOP + SIDE + 34, other);
@@ -135,7 +141,8 @@ void tool_plot_scatter(FILE *page, const plumb_diagnosis *d) {
     fputs("</svg>\n", page);
   }
   if (plotted < s.count)
-    fprintf(page, "<p class=note>Masks, infinities and NaNs are left out: %zu of %zu elements.</p>\n",
+    fprintf(page,
+            "<p class=note>Masks, infinities and NaNs are left out: %zu of %zu elements.</p>\n",
             s.count - plotted, s.count);
 }
 
@@ -157,12 +164,15 @@ static void begin_log_plot(FILE *page, log_scale scale) {
     double y = height_of(scale, pow(10, exponent));
     bool is_named = !exponent && scale.name_of_one;
     fprintf(page, "<path d='M%d %.0fH%d' stroke='%s'/>", LEFT, y, WIDTH, is_named ? RED : GRID);
-    const char *edge = exponent == scale.low ? "&#8804; " : exponent == scale.high ? "&#8805; " : "";
+    const char *edge = exponent == scale.low    ? "&#8804; "
+                       : exponent == scale.high ? "&#8805; "
+                                                : "";
     fprintf(page, "<text x='%d' y='%.0f' text-anchor='end'>%s%s</text>\n", LEFT - 6, y + 4, edge,
             is_named ? scale.name_of_one : tool_format("%g", pow(10, exponent)));
   }
   int y = TOP + PLOT_HEIGHT + 20;
-  fprintf(page, "<text x='%d' y='%d'>inputs</text><text x='%d' y='%d' text-anchor='end'>results</text>\n",
+  fprintf(page,
+          "<text x='%d' y='%d'>inputs</text><text x='%d' y='%d' text-anchor='end'>results</text>\n",
           LEFT, y, WIDTH, y);
 }
 
@@ -179,7 +189,8 @@ static void begin_point(FILE *page, double x, double y, double radius, const cha
 }
 
 typedef enum series { EMULATED, GOLDEN, ACTUAL, SERIES_COUNT } series;
-static const char *const series_colours[] = {[EMULATED] = ORANGE, [GOLDEN] = "#7a3fb0", [ACTUAL] = BLUE};
+static const char *const series_colours[] = {
+    [EMULATED] = ORANGE, [GOLDEN] = "#7a3fb0", [ACTUAL] = BLUE};
 
 static double drift_in(const plumb_value_drift *value, series s) {
   return s == ACTUAL ? value->actual : s == GOLDEN ? value->golden : value->emulated;
@@ -206,7 +217,8 @@ static void mark_node(FILE *page, const plumb_diagnosis *d) {
     if (strcmp(d->drift[i]->node, d->node) != 0) continue;
     double x = position_of(i, d->drift_count);
     bool is_left = x < WIDTH / 2.0;
-    fprintf(page, "<path d='M%.1f %dv%d' stroke='" RED "' stroke-dasharray='2 3'/>", x, TOP, PLOT_HEIGHT);
+    fprintf(page, "<path d='M%.1f %dv%d' stroke='" RED "' stroke-dasharray='2 3'/>", x, TOP,
+            PLOT_HEIGHT);
     fprintf(page, "<text x='%.1f' y='%d' text-anchor='%s'>", is_left ? x + 5 : x - 5, TOP + 14,
             is_left ? "start" : "end");
     tool_put_html(page, "", d->node, "</text>\n");
@@ -227,7 +239,8 @@ static double expected_error(const plumb_diagnosis *d) {
 void tool_plot_drift(FILE *page, const plumb_diagnosis *d) {
   log_scale scale = {.low = -9, .high = 1};
   begin_log_plot(page, scale);
-  const char *labels[] = {[EMULATED] = d->emulation, [GOLDEN] = "the golden values", [ACTUAL] = "Plumb"};
+  const char *labels[] = {
+      [EMULATED] = d->emulation, [GOLDEN] = "the golden values", [ACTUAL] = "Plumb"};
   for (series s = 0; s < SERIES_COUNT; s++)
     if (!put_series(page, d, scale, s)) labels[s] = NULL;
   mark_node(page, d);

@@ -262,8 +262,10 @@ static void explain_dispatches(plumb_session *session) {
     count += (double)session->module.values.items[i]->count;
     unbounded += (double)session->module.values.items[i]->unbounded;
   }
-  plumb_add_figure(session, "elements_judged", count - unbounded, "Elements of the module that were checked against a bound");
-  plumb_add_figure(session, "elements_unbounded", unbounded, "Elements whose bound is too loose to prove anything");
+  plumb_add_figure(session, "elements_judged", count - unbounded,
+                   "Elements of the module that were checked against a bound");
+  plumb_add_figure(session, "elements_unbounded", unbounded,
+                   "Elements whose bound is too loose to prove anything");
   if (session->trace.launches.count && !session->trace.snapshots.count)
     plumb_explain(session,
                   "The module is deterministic, but has no names for its intermediate values, so "
@@ -297,7 +299,8 @@ static bool explain_difference(plumb_session *session) {
   if (plumb_shapes_disagree(a)) return session->has_expected && plumb_try_common_mistakes(session);
   // An unstable model's noise would pass for rounding error, so that cause comes first.
   if (plumb_try_instability(session) || plumb_try_rounding(session)) return true;
-  if (session->has_expected && (plumb_try_state_type(session) || plumb_try_common_mistakes(session)))
+  if (session->has_expected &&
+      (plumb_try_state_type(session) || plumb_try_common_mistakes(session)))
     return true;
   return plumb_try_overflow(session) || plumb_try_quantization(session) ||
          (session->has_expected && plumb_try_precision(session)) ||
@@ -325,11 +328,11 @@ static void conclude_unexplained(plumb_session *session) {
         "No known cause fits: either the expected values are wrong, or Plumb imports the "
         "model wrongly. The reference cannot show that, since it uses the same importer.");
   if (session->has_expected && !session->request.golden)
-    plumb_explain(session,
-                  "To find the node, save the other runtime's intermediate values%s and give their "
-                  "folder as --golden-dir.",
-                  is_onnx(session) ? " (for ONNX Runtime, with plumb-golden-dir)"
-                                                       : " as NAME.npy,");
+    plumb_explain(
+        session,
+        "To find the node, save the other runtime's intermediate values%s and give their "
+        "folder as --golden-dir.",
+        is_onnx(session) ? " (for ONNX Runtime, with plumb-golden-dir)" : " as NAME.npy,");
   (void)plumb_conclude(session, PLUMB_VERDICT_UNEXPLAINED);
 }
 
@@ -383,9 +386,10 @@ static void reach_verdict(plumb_session *session) {
   if (try_stale_module(session) || try_miscompile(session)) return;
   if (*plumb_model_describe(session->request.model)->source_hash)
     plumb_rule_out(session, "A stale module", "The module was compiled from this model.");
-  plumb_rule_out(session, "A miscompile",
-                 "Each of the module's %zu values that could be compared is within its error bound.",
-                 session->module.values.count);
+  plumb_rule_out(
+      session, "A miscompile",
+      "Each of the module's %zu values that could be compared is within its error bound.",
+      session->module.values.count);
   compare_results(session);
   if (session->request.golden) plumb_compare_golden_values(session);
   if (!try_golden_values_alone(session) && !explain_difference(session))

@@ -147,7 +147,8 @@ static bool is_map(plumb_builder *b, MlirOperation op, plumb_fn fn) {
   return plumb_kind_of(b, op) == PLUMB_OP_MAP && plumb_get_fn(b, op) == fn;
 }
 
-// Weights may also be dequantised by a cast, a subtraction if they have a zero point, and a product.
+// Weights may also be dequantised by a cast, a subtraction if they have a zero point, and a
+// product.
 static void rewrite_cast(plumb_builder *b, rewriter *w, MlirOperation op) {
   MlirValue x = plumb_operand(op, 0), y = plumb_result(op), known = float_of(w, x);
   plumb_type type = plumb_type_of(b, y);
@@ -251,7 +252,8 @@ typedef struct adjustment {
   error_sums pieces[REF_MAX_PIECES];
 } adjustment;
 
-// A static quantiser whose zero point is the lowest value stands for a ReLU too, so that limit stays.
+// A static quantiser whose zero point is the lowest value stands for a ReLU too, so that limit
+// stays.
 static void adjust_activations(void *shared, ref_range piece) {
   adjustment *p = shared;
   const quantized_tensor t = *p->tensor;

@@ -1,7 +1,8 @@
 // float_model.h: the float model that a quantised one was made from, as nearly as it can be known.
 //
 // Its activations are neither rounded nor saturated. Its weights are lost, but each lay within half
-// a step of the quantised one, so moving them at random by that much shows how large their effect is.
+// a step of the quantised one, so moving them at random by that much shows how large their effect
+// is.
 #ifndef PLUMB_DIAGNOSE_FLOAT_MODEL_H
 #define PLUMB_DIAGNOSE_FLOAT_MODEL_H
 
@@ -14,7 +15,8 @@ typedef struct plumb_float_model {
   bool has_weights, has_activations;  // That are quantised.
 } plumb_float_model;
 
-// How one run treats the quantised tensors. All zeros is the float model with the quantised weights.
+// How one run treats the quantised tensors. All zeros is the float model with the quantised
+// weights.
 typedef struct plumb_float_variant {
   bool saturates, rounds;  // The activations, as the quantised model does.
   uint64_t seed;           // If not 0, it moves each weight by up to half a step.

@@ -147,8 +147,8 @@ static const char *describe_error(plumb_session *session, plumb_subset s, const 
       100 * plumb_distance_in(s, x, &a->exact).rms / plumb_magnitude_in(s, &a->exact).rms);
 }
 
-// The naive evaluation as a sample of the noise. A NaN has no size, so Plumb's element stands in for
-// it. Where that is a NaN too, any value is covered, and so the expected one stands in.
+// The naive evaluation as a sample of the noise. A NaN has no size, so Plumb's element stands in
+// for it. Where that is a NaN too, any value is covered, and so the expected one stands in.
 static plumb_tensor noise_sample(plumb_session *session, const plumb_result_values *a) {
   plumb_tensor sample = plumb_copy_tensor(session->arena, plumb_naive_result(session, a));
   double *x = sample.data;
@@ -177,8 +177,8 @@ static double median_distance(const plumb_tensor *x, const plumb_tensor *origin)
   return median;
 }
 
-// Once most elements have lost all their digits, the worst errors have no typical size: an `exp` may
-// make them anything. Only the medians can then be compared.
+// Once most elements have lost all their digits, the worst errors have no typical size: an `exp`
+// may make them anything. Only the medians can then be compared.
 static bool is_as_noisy_throughout(const plumb_result_values *a, const plumb_tensor *sample) {
   if (plumb_element_count(sample) < PLUMB_FEW_ELEMENTS) return false;
   double noise = median_distance(sample, &a->exact);
@@ -193,7 +193,9 @@ static bool covers_all(plumb_session *session) {
     if (has_nans(a, &a->theirs) && (shares_nans(session, a) || has_nans(a, &a->ours))) continue;
     double factor = plumb_element_count(&a->exact) < PLUMB_FEW_ELEMENTS ? FACTOR_FOR_FEW : FACTOR;
     plumb_tensor sample = noise_sample(session, a);
-    if (!plumb_is_covered(session, a, &a->exact, &sample, factor) && !is_as_noisy_throughout(a, &sample)) return false;
+    if (!plumb_is_covered(session, a, &a->exact, &sample, factor) &&
+        !is_as_noisy_throughout(a, &sample))
+      return false;
   }
   return true;
 }
@@ -213,7 +215,8 @@ static void name_nodes(plumb_session *session, steps path, const step *worst,
   plumb_text others = {.arena = session->arena};
   for (size_t i = path.count; i-- > 0 && d->node_count < MAX_AMPLIFIERS;) {
     const step *s = &path.items[i];
-    if (s == worst || !amplifies(s, format) || s->error < PLUMB_NEGLIGIBLE_ROUNDINGS * format->roundoff)
+    if (s == worst || !amplifies(s, format) ||
+        s->error < PLUMB_NEGLIGIBLE_ROUNDINGS * format->roundoff)
       continue;
     plumb_print(&others, "%s'%s' (to %.2g)", others.length ? ", " : "", s->node, s->error);
     nodes[d->node_count++] = s->node;
@@ -224,7 +227,8 @@ static void name_nodes(plumb_session *session, steps path, const step *worst,
 bool plumb_try_instability(plumb_session *session) {
   const plumb_result_values *a = session->primary;
   plumb_subset elements = plumb_without_masks(plumb_all_elements(&a->exact));
-  const plumb_tensor *naive = plumb_is_float(a->actual.type) ? plumb_naive_result(session, a) : NULL;
+  const plumb_tensor *naive =
+      plumb_is_float(a->actual.type) ? plumb_naive_result(session, a) : NULL;
   if (!naive) return false;
   const ref_format *format = narrowest_format(session);
   double threshold = fmax(MIN_RELATIVE_NOISE,
@@ -234,7 +238,8 @@ bool plumb_try_instability(plumb_session *session) {
   double size = plumb_magnitude_in(elements, &a->exact).rms, relative = noise.rms / size;
   if (shares_nans(session, a)) {
     relative = 1;
-  } else if (!(relative >= threshold) || (plumb_is_meant_to_be_zero(noise.largest, size) && plumb_is_meant_to_be_zero(noise.rms, size))) {
+  } else if (!(relative >= threshold) || (plumb_is_meant_to_be_zero(noise.largest, size) &&
+                                          plumb_is_meant_to_be_zero(noise.rms, size))) {
     plumb_rule_out(session, "A model that amplifies rounding",
                    "A naive evaluation is within %.2g of the f64 result, whose RMS is %.2g.",
                    noise.largest, size);
@@ -257,14 +262,17 @@ bool plumb_try_instability(plumb_session *session) {
   plumb_explain(session,
                 "The model amplifies rounding errors on these inputs. Against the RMS of the f64 "
                 "result, a naive evaluation in the model's own types %s, and Plumb's result %s.",
-                describe_error(session, elements, naive), describe_error(session, elements, &a->ours));
+                describe_error(session, elements, naive),
+                describe_error(session, elements, &a->ours));
   if (session->has_expected)
-    plumb_explain(session, "Your expected output %s.", describe_error(session, elements, &a->theirs));
+    plumb_explain(session, "Your expected output %s.",
+                  describe_error(session, elements, &a->theirs));
   name_nodes(session, path, worst, format);
   const char *first_nan = plumb_first_nan(session, &session->module.sketches);
   if (first_nan) plumb_explain(session, "Plumb first stores a NaN at node '%s'.", first_nan);
-  plumb_explain(session,
-                "No two implementations need agree here. Rewrite that computation in a stable form, "
-                "or compare the results by a measure that tolerates it.");
+  plumb_explain(
+      session,
+      "No two implementations need agree here. Rewrite that computation in a stable form, "
+      "or compare the results by a measure that tolerates it.");
   return plumb_conclude(session, PLUMB_VERDICT_UNSTABLE);
 }

@@ -1,8 +1,8 @@
 // precision.c: whether the expected values' error has the size and the pattern of a narrower type.
 //
 // No emulation reproduces a deep model: tiny differences flip the rounding of its activations. But
-// every implementation rounds the weights alike, so that part of the error is a fingerprint. It is lost if
-// the weights were rounded before the exporter folded a BatchNorm into them, as under
+// every implementation rounds the weights alike, so that part of the error is a fingerprint. It is
+// lost if the weights were rounded before the exporter folded a BatchNorm into them, as under
 // torch.autocast. Then the evidence is that every value lies on the type's grid.
 #include <math.h>
 
@@ -43,9 +43,9 @@ static bool covers_every_error(plumb_session *session, const plumb_tensor *emula
 
 static void add_figure(plumb_session *session, const candidate *c, const char *name, double value,
                        const char *description) {
-  plumb_add_figure(session, plumb_format(session->arena, "%s_%s", c->format->name, name), value,
-                   plumb_format(session->arena, "%s of an emulation of %s", description,
-                                c->format->name));
+  plumb_add_figure(
+      session, plumb_format(session->arena, "%s_%s", c->format->name, name), value,
+      plumb_format(session->arena, "%s of an emulation of %s", description, c->format->name));
 }
 
 static bool rule_out(plumb_session *session, const candidate *c, bool has_size) {
@@ -117,7 +117,8 @@ static void explain(plumb_session *session, const candidate *c) {
         "of %.2f with the error that rounding to %s causes.",
         c->size_ratio, c->correlation, name);
   plumb_explain(session, "Regenerate them in full precision%s.",
-                c->stores ? " (in PyTorch, outside torch.autocast)" : " (in PyTorch, turn off allow_tf32 for both matmul and cudnn)");
+                c->stores ? " (in PyTorch, outside torch.autocast)"
+                          : " (in PyTorch, turn off allow_tf32 for both matmul and cudnn)");
   plumb_show_drift(session, plumb_format(session->arena, "an emulation of %s", name),
                    plumb_arena_copy(session->arena, &c->sketches, sizeof c->sketches));
   plumb_suggest_tolerance(session);

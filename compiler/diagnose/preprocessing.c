@@ -28,20 +28,41 @@ static const encoding encodings[] = {
     {"in the range 0 to 1", true, 0, SAME(0), SAME(1)},
     {"in the range 0 to 255", true, 0, SAME(0), SAME(LEVEL)},
     {"in the range -1 to 1", true, 0, SAME(0.5), SAME(0.5)},
-    {"normalised by ImageNet's mean and deviation", false, COLOURS,
-     {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}},
-    {"normalised by ImageNet's mean and deviation in BGR order", false, COLOURS,
-     {0.406, 0.456, 0.485}, {0.225, 0.224, 0.229}},
-    {"normalised by ImageNet's mean and deviation without first dividing by 255", false, COLOURS,
-     {0.485 * LEVEL, 0.456 * LEVEL, 0.406 * LEVEL}, {0.229 * LEVEL, 0.224 * LEVEL, 0.225 * LEVEL}},
-    {"less ImageNet's mean, but not divided by its deviation", false, COLOURS,
-     {0.485, 0.456, 0.406}, SAME(1)},
-    {"in the range 0 to 255 less ImageNet's mean", false, COLOURS,
-     {123.68 * LEVEL, 116.779 * LEVEL, 103.939 * LEVEL}, SAME(LEVEL)},
-    {"in the range 0 to 255 less ImageNet's mean in BGR order, as in Caffe", false, COLOURS,
-     {103.939 * LEVEL, 116.779 * LEVEL, 123.68 * LEVEL}, SAME(LEVEL)},
-    {"normalised by CLIP's mean and deviation", false, COLOURS,
-     {0.48145466, 0.4578275, 0.40821073}, {0.26862954, 0.26130258, 0.27577711}},
+    {"normalised by ImageNet's mean and deviation",
+     false,
+     COLOURS,
+     {0.485, 0.456, 0.406},
+     {0.229, 0.224, 0.225}},
+    {"normalised by ImageNet's mean and deviation in BGR order",
+     false,
+     COLOURS,
+     {0.406, 0.456, 0.485},
+     {0.225, 0.224, 0.229}},
+    {"normalised by ImageNet's mean and deviation without first dividing by 255",
+     false,
+     COLOURS,
+     {0.485 * LEVEL, 0.456 * LEVEL, 0.406 * LEVEL},
+     {0.229 * LEVEL, 0.224 * LEVEL, 0.225 * LEVEL}},
+    {"less ImageNet's mean, but not divided by its deviation",
+     false,
+     COLOURS,
+     {0.485, 0.456, 0.406},
+     SAME(1)},
+    {"in the range 0 to 255 less ImageNet's mean",
+     false,
+     COLOURS,
+     {123.68 * LEVEL, 116.779 * LEVEL, 103.939 * LEVEL},
+     SAME(LEVEL)},
+    {"in the range 0 to 255 less ImageNet's mean in BGR order, as in Caffe",
+     false,
+     COLOURS,
+     {103.939 * LEVEL, 116.779 * LEVEL, 123.68 * LEVEL},
+     SAME(LEVEL)},
+    {"normalised by CLIP's mean and deviation",
+     false,
+     COLOURS,
+     {0.48145466, 0.4578275, 0.40821073},
+     {0.26862954, 0.26130258, 0.27577711}},
     {"normalised by MNIST's mean and deviation", false, 1, SAME(0.1307), SAME(0.3081)},
 };
 enum { ENCODINGS = PLUMB_COUNT(encodings) };
@@ -52,7 +73,8 @@ typedef struct image {
   int channels;
   int64_t stride;  // Between channels.
   bool is_float;
-  double spans[ENCODINGS];  // Of the pixels that each encoding decodes, or 0 if any is out of range.
+  double
+      spans[ENCODINGS];  // Of the pixels that each encoding decodes, or 0 if any is out of range.
   double widest_span;
 } image;
 
@@ -115,11 +137,12 @@ static void explain(plumb_session *session, const image *x, change c) {
   } else {
     session->diagnosis->cause =
         c.swaps ? plumb_format(session->arena, "channel-order+%s", cause) : cause;
-    plumb_explain(session,
-                  "The expected values of '%s' are reproduced if input '%s' is taken to be an image "
-                  "%s, and is given instead %s%s%s.",
-                  session->primary->name, input, c.given->description, c.expected->description,
-                  c.swaps ? ", with " : "", c.swaps ? swap : "");
+    plumb_explain(
+        session,
+        "The expected values of '%s' are reproduced if input '%s' is taken to be an image "
+        "%s, and is given instead %s%s%s.",
+        session->primary->name, input, c.given->description, c.expected->description,
+        c.swaps ? ", with " : "", c.swaps ? swap : "");
   }
   plumb_explain(session,
                 "So your input and the program that produced them prepare the image differently. "
@@ -165,8 +188,9 @@ static bool try_image(search *s, const image *x) {
         try_change(s, x, (change){&encodings[n / 2], encodings, n % 2}))
       return true;
   for (size_t n = 0; x->widest_span == 0 && n < 2 * COMMON_ENCODINGS * COMMON_ENCODINGS; n++)
-    if (try_change(s, x, (change){&encodings[n / 2 / COMMON_ENCODINGS],
-                                  &encodings[n / 2 % COMMON_ENCODINGS], n % 2}))
+    if (try_change(s, x,
+                   (change){&encodings[n / 2 / COMMON_ENCODINGS],
+                            &encodings[n / 2 % COMMON_ENCODINGS], n % 2}))
       return true;
   return false;
 }
@@ -227,9 +251,10 @@ bool plumb_try_preprocessing(plumb_session *session) {
     images += s.runs > before;
   }
   if (s.runs)
-    plumb_rule_out(session, "Other preprocessing of the image",
-                   "None of %zu combinations of channel order, range, mean and deviation reproduces "
-                   "the expected values.",
-                   s.runs);
+    plumb_rule_out(
+        session, "Other preprocessing of the image",
+        "None of %zu combinations of channel order, range, mean and deviation reproduces "
+        "the expected values.",
+        s.runs);
   return false;
 }

@@ -84,7 +84,8 @@ static bool try_rule(plumb_session *session, const rule *r) {
     return true;
   }
   session->diagnosis->cause = r->cause;
-  plumb_add_figure(session, "codes_changed", (double)outcome.changed, "Quantised values that the other rule changes");
+  plumb_add_figure(session, "codes_changed", (double)outcome.changed,
+                   "Quantised values that the other rule changes");
   plumb_explain(session,
                 "The expected values are reproduced if %s. That changes %" PRId64
                 " quantised values, the first at node '%s'.",
@@ -128,7 +129,8 @@ static bool try_rounding_once(plumb_session *session, ref_rescales rescales, con
                     (ref_arithmetic){.computed = &plumb_f64, .round_once = rescales}, &outcome);
   if (!results || !outcome.changed || !reproduces_all(session, results)) return false;
   session->diagnosis->cause = "single-rounding";
-  plumb_add_figure(session, "rescales_changed", (double)outcome.changed, "Rescales that single rounding affects");
+  plumb_add_figure(session, "rescales_changed", (double)outcome.changed,
+                   "Rescales that single rounding affects");
   plumb_explain(session,
                 "The expected values are reproduced%s by single rounding %s, which affects %" PRId64
                 " rescales, the first at node '%s'.",
@@ -217,8 +219,10 @@ static bool try_near_ties(plumb_session *session) {
   }
   plumb_distance flip_error = flip_error_in(session, &trials, session->primary,
                                             plumb_ordinary_elements(session, session->primary));
-  plumb_add_figure(session, "near_ties_rms_error", flip_error.rms, "RMS effect of rounding the values near a tie the other way");
-  plumb_add_figure(session, "near_ties_max_error", flip_error.largest, "Largest effect of rounding them the other way");
+  plumb_add_figure(session, "near_ties_rms_error", flip_error.rms,
+                   "RMS effect of rounding the values near a tie the other way");
+  plumb_add_figure(session, "near_ties_max_error", flip_error.largest,
+                   "Largest effect of rounding them the other way");
   if (!explained) {
     plumb_add_figure(session, "near_ties_flipped", (double)all.changed, near_ties_flipped);
     plumb_rule_out(session, "Another way of rounding quantised values",
@@ -289,7 +293,8 @@ static grid grid_of_expected(plumb_session *session) {
 }
 
 // In a deep model, flipped values soon add as much noise as quantising the activations does, and
-// so could pass for the loss. The loss therefore comes first wherever the evidence tells them apart.
+// so could pass for the loss. The loss therefore comes first wherever the evidence tells them
+// apart.
 bool plumb_try_quantization(plumb_session *session) {
   if (!session->has_expected || !plumb_quantizes(session))
     return try_rounding_rules(session, session->has_expected);

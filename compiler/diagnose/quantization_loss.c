@@ -9,8 +9,8 @@
 
 #include "diagnose/float_model.h"
 
-// What is left may be this many times the effect of moving the weights. That effect is itself random,
-// so one that falls short by less than RETRY_FACTOR is drawn again.
+// What is left may be this many times the effect of moving the weights. That effect is itself
+// random, so one that falls short by less than RETRY_FACTOR is drawn again.
 enum { FACTOR = 2, FACTOR_FOR_FEW = 4, RETRY_FACTOR = 2, MAX_DRAWS = 3 };
 // Most of that randomness is in a common offset and gain. Without those, the effect on ResNet-50's
 // logits varies by 15%, so an error that is spread over many elements gets a tighter limit too.
@@ -206,9 +206,11 @@ bool plumb_try_quantization_loss(plumb_session *session, bool only_if_clear) {
   }
   add_figures(session, &e);
   explain_evidence(session, &model, &e);
-  if (model.has_activations) plumb_show_drift(session, "the model with float activations", sketches);
+  if (model.has_activations)
+    plumb_show_drift(session, "the model with float activations", sketches);
   (void)plumb_conclude_quantization_loss(session, plumb_measure_layers(session, &model, clips));
-  plumb_explain(session, "Keep those layers in float or quantise them more finely, or take the "
+  plumb_explain(session,
+                "Keep those layers in float or quantise them more finely, or take the "
                 "expected values from the quantised model.");
   return true;
 }

@@ -172,7 +172,8 @@ bool plumb_try_rounding(plumb_session *session) {
     const plumb_result_values *a = session->primary;
     plumb_rule_out(
         session, "Rounding error",
-        "The two sides differ by up to %.2g, and a naive evaluation in the model's own types is off "
+        "The two sides differ by up to %.2g, and a naive evaluation in the model's own types is "
+        "off "
         "by up to %.2g.",
         plumb_distance_in(plumb_ordinary_elements(session, a), &a->ours, &a->theirs).largest,
         noise.largest);

@@ -4,7 +4,8 @@
 #include "diagnose/session.h"
 #include "ir/tensor/number.h"
 
-// Other inputs may leave this many times Plumb's own error, if they shrink the difference this much.
+// Other inputs may leave this many times Plumb's own error, if they shrink the difference this
+// much.
 enum { OWN_ERROR_FACTOR = 3, MIN_IMPROVEMENT = 4 };
 
 static const char *copy_of(plumb_arena *arena, const char *text) {

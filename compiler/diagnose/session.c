@@ -30,7 +30,8 @@ void plumb_add_figure(plumb_session *session, const char *name, double value,
 
 void plumb_rule_out(plumb_session *session, const char *cause, const char *format, ...) {
   size_t i = 0;
-  while (i < session->ruled_out.count && strcmp(session->ruled_out.items[i]->cause, cause) != 0) i++;
+  while (i < session->ruled_out.count && strcmp(session->ruled_out.items[i]->cause, cause) != 0)
+    i++;
   if (i == session->ruled_out.count)
     PLUMB_PUSH(session->arena, session->ruled_out, PLUMB_NEW(session->arena, plumb_ruled_out, 1));
   va_list arguments;
@@ -50,8 +51,9 @@ void plumb_explain(plumb_session *session, const char *format, ...) {
 
 bool plumb_conclude(plumb_session *session, plumb_verdict verdict) {
   static const char *const names[] = {
-      "match",       "rounding",         "golden-precision", "quantization-step", "golden-wrong",
-      "unexplained", "nondeterministic", "miscompile",       "stale-module",      "overflow", "quantization-loss", "unstable"};
+      "match",        "rounding",    "golden-precision",  "quantization-step",
+      "golden-wrong", "unexplained", "nondeterministic",  "miscompile",
+      "stale-module", "overflow",    "quantization-loss", "unstable"};
   session->diagnosis->verdict = verdict;
   session->diagnosis->verdict_name = names[verdict];
   session->diagnosis->benign = verdict <= PLUMB_VERDICT_QUANTIZATION_STEP;
@@ -269,9 +271,10 @@ const double *plumb_bounds_of(plumb_session *session, const plumb_result_values 
 }
 
 void plumb_run_reference(plumb_session *session) {
-  reference_run p = {.session = session,
-                     .emulation = {.stage = "computing in f64", .sketches = &session->exact_sketches},
-                     .typed = PLUMB_NEW(session->arena, plumb_tensor, session->result_count)};
+  reference_run p = {
+      .session = session,
+      .emulation = {.stage = "computing in f64", .sketches = &session->exact_sketches},
+      .typed = PLUMB_NEW(session->arena, plumb_tensor, session->result_count)};
   const char *failure = run_reference(&p).failure;
   if (failure)
     plumb_stop(session->b, PLUMB_CHECK_FAILED, "the reference cannot run it: %s", failure);

@@ -134,7 +134,8 @@ typedef struct plumb_session {
 enum { PLUMB_NEGLIGIBLE_ROUNDINGS = 256 };
 void plumb_show_progress(plumb_session *session, size_t done, size_t total);
 void plumb_begin_stage(plumb_session *session, const char *stage);
-void plumb_add_figure(plumb_session *session, const char *name, double value, const char *description);
+void plumb_add_figure(plumb_session *session, const char *name, double value,
+                      const char *description);
 // Records in words why a cause does not fit. A later reason for the same cause replaces it.
 void plumb_rule_out(plumb_session *session, const char *cause, const char *format, ...)
     PLUMB_PRINTF(3, 4);

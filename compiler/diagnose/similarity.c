@@ -52,6 +52,8 @@ void plumb_measure_similarity(plumb_session *session, const plumb_result_values 
   compare_rankings(a, s);
   session->diagnosis->similarity = s;
   if (!session->diagnosis->benign && isfinite(s->sqnr) && session->has_expected)
-    plumb_explain(session, "Plumb's '%s' and yours have a cosine similarity of %.4f and an SQNR of "
-                  "%.1f dB.", a->name, s->cosine, s->sqnr);
+    plumb_explain(session,
+                  "Plumb's '%s' and yours have a cosine similarity of %.4f and an SQNR of "
+                  "%.1f dB.",
+                  a->name, s->cosine, s->sqnr);
 }

@@ -38,7 +38,8 @@ typedef struct ref_heap {
 } ref_heap;
 void plumb_free_stores(ref_heap *heap, bool referenced_too);
 
-// Dense arrays: one whose elements and bounds are still to be written, and one of borrowed elements.
+// Dense arrays: one whose elements and bounds are still to be written, and one of borrowed
+// elements.
 ref_array plumb_new_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,
                           bool bounded);
 ref_array plumb_borrow_array(ref_heap *heap, plumb_type type, int rank, const int64_t *shape,

@@ -209,7 +209,8 @@ REF_INLINE void add_rounding_errors(const ref_function *f, const ref_operands *i
         format, value, bound + plumb_rounding_error(working, roundings, fabs(value) + bound));
     bool fits = is_exact(in, i) && stored[i].real == value;
     bool is_unrounded = !roundings || (may_fit && fits);
-    bounds[i] = !isfinite(value) || (is_unrounded && !may_overflow(format, value)) ? bound : rounded;
+    bounds[i] =
+        !isfinite(value) || (is_unrounded && !may_overflow(format, value)) ? bound : rounded;
   }
 }
 

@@ -252,7 +252,8 @@ static ref_array padded_input(ref_run *r, MlirOperation op, const plumb_window *
     shape_only.shape[i + 1] +=
         plumb_runtime_size(r, plumb_dim_add(window->low[i], window->high[i]));
   }
-  if (plumb_array_count(&shape_only) == plumb_array_count(&x)) return plumb_dense_array(r->heap, &x);
+  if (plumb_array_count(&shape_only) == plumb_array_count(&x))
+    return plumb_dense_array(r->heap, &x);
   ref_array padded =
       plumb_new_array(r->heap, x.store->type, x.rank, shape_only.shape, x.store->bounds);
   plumb_clear_array(&padded);
@@ -270,7 +271,8 @@ ref_array plumb_eval_conv(ref_run *r, MlirOperation op) {
   ref_array x = padded_input(r, op, &window);
   int64_t groups = plumb_get_groups(op);
   int64_t channels = weights.shape[rank], outputs = weights.shape[rank + 1] / groups;
-  ref_array lhs = {x.store, .offset = x.offset}, rhs = {weights.store, .offset = weights.offset}, acc = {y.store};
+  ref_array lhs = {x.store, .offset = x.offset}, rhs = {weights.store, .offset = weights.offset},
+            acc = {y.store};
   plumb_append_axis(&lhs, groups, channels * x.strides[rank + 1]);
   plumb_append_axis(&rhs, groups, outputs * weights.strides[rank + 1]);
   plumb_append_axis(&acc, groups, outputs);

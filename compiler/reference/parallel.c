@@ -23,8 +23,9 @@ static int64_t start_of(const loop *l, int index) {
 static void *take_pieces(void *argument) {
   loop *l = argument;
   for (int index; (index = atomic_fetch_add(&l->taken, 1)) < l->pieces;)
-    l->work(l->shared,
-            (ref_range){.first = start_of(l, index), .end = start_of(l, index + 1), .index = index});
+    l->work(
+        l->shared,
+        (ref_range){.first = start_of(l, index), .end = start_of(l, index + 1), .index = index});
   return NULL;
 }
 

@@ -30,7 +30,7 @@ int plumb_parallel_for(int64_t count, int64_t cost, void (*work)(void *shared, r
 // Every processor that has AVX-512's DQ has the other three extensions too.
 #define REF_HAS_AVX512 __builtin_cpu_supports("avx512dq")
 #define REF_HAS_AVX2 __builtin_cpu_supports("avx2")
-#define REF_VECTORIZED(name, body, parameters, arguments)            \
+#define REF_VECTORIZED(name, body, parameters, arguments)             \
   REF_AVX512 static void body##_avx512 parameters { body arguments; } \
   REF_AVX2 static void body##_avx2 parameters { body arguments; }     \
   void name parameters {                                              \

@@ -53,10 +53,9 @@ static void take_extreme(accumulator *a, int64_t count, const plumb_number *x,
     double largest = kept > next || isnan(kept) ? kept : next;
     a->value.real = sign * largest;
     if (!a->bounded) continue;
-    a->bound = isfinite(a->bound + bounds[i])
-                   ? fmax(a->bound - plumb_abs_diff(largest, kept),
-                          bounds[i] - plumb_abs_diff(largest, next))
-                   : INFINITY;
+    a->bound = isfinite(a->bound + bounds[i]) ? fmax(a->bound - plumb_abs_diff(largest, kept),
+                                                     bounds[i] - plumb_abs_diff(largest, next))
+                                              : INFINITY;
   }
 }
 

@@ -77,8 +77,8 @@ static void round_piece(void *shared, ref_range piece) {
   bool is_round = p->f.fn == PLUMB_ROUND;
   const plumb_number *unrounded = is_round ? x[0] : scaled;
   // Every rule but truncation rounds a value that is not close to a tie as the specification does.
-  double reach = is_round && p->arithmetic->ties != REF_TRUNCATE ? 2 * p->f.to->roundoff + 0x1p-20
-                                                                 : INFINITY;
+  double reach =
+      is_round && p->arithmetic->ties != REF_TRUNCATE ? 2 * p->f.to->roundoff + 0x1p-20 : INFINITY;
   int64_t changed = 0;
   for (int64_t first = piece.first; first < piece.end; first += REF_CHUNK) {
     int64_t count = plumb_min_i64(piece.end - first, REF_CHUNK);

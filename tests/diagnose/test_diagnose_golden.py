@@ -48,7 +48,9 @@ def test_narrow_golden_is_named(plumb, precision, factors, results):
     assert (found["verdict"], found["precision"]) == ("golden-precision", precision)
 
 
-@pytest.mark.parametrize(("precision", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)]
+)
 def test_autocast_rounds_the_weights_before_a_scale_is_folded_into_them(plumb, precision, dtype):
     narrow = through(dtype)
     x = NET.x

@@ -44,7 +44,9 @@ def test_the_error_along_the_graph_is_that_of_the_golden_values(plumb):
     assert [value["node"] for value in drift] == ["first", "gelu1", "second", "gelu2", "y"]
     assert drift[2]["golden"] < 1e-6 and drift[4]["actual"] < 1e-6
     for value in drift[3:]:
-        right, golden = (np.load(plumb.folder / f / f"{value['name']}.npy") for f in ("right", "golden"))
+        right, golden = (
+            np.load(plumb.folder / f / f"{value['name']}.npy") for f in ("right", "golden")
+        )
         error = np.linalg.norm(golden - right) / np.linalg.norm(right)
         assert value["golden"] == pytest.approx(error, rel=0.4)
 

@@ -1,4 +1,4 @@
-"""The mismatches that users meet, on trained models: `tests/models/run -k diagnose`.
+"""The mismatches that users meet, on trained models: `tests/models/run -k diagnose_full_size`.
 
 Each cause has a control with another fault, which must not be explained by it. `--durations=0`
 shows the times.
@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from diagnosis import EXACTLY, diagnose
 from huggingface_hub import hf_hub_download
-from make_case import open_session
 
 from bench import fetch, run_exporter
 from helpers import ROOT
+from make_case import open_session
 
 FOLDER = Path(os.environ.get("PLUMB_MODELS", ROOT / "build/models")).resolve()
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -75,7 +75,9 @@ def test_preprocessing(plumb, mistake, side):
 
 def test_a_mirrored_image_is_not_explained(plumb):
     mirrored = batch("astronaut", lambda p: normalised(p[:, ::-1]))
-    found = diagnose(plumb, model("resnet50"), [batch("astronaut")], run(model("resnet50"), mirrored))
+    found = diagnose(
+        plumb, model("resnet50"), [batch("astronaut")], run(model("resnet50"), mirrored)
+    )
     assert found["verdict"] == "unexplained"
 
 
@@ -95,7 +97,9 @@ def test_noise_as_large_as_autocasts_is_not_explained(plumb):
     [y] = run(model("resnet50"), batch("coffee"))
     size = (photograph("coffee")["bf16"] - y).std()
     noisy = y + size * np.random.default_rng(0).standard_normal(y.shape, np.float32)
-    assert diagnose(plumb, model("resnet50"), [batch("coffee")], [noisy])["verdict"] == "unexplained"
+    assert (
+        diagnose(plumb, model("resnet50"), [batch("coffee")], [noisy])["verdict"] == "unexplained"
+    )
 
 
 def sentence(text):
