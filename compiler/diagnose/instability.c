@@ -27,12 +27,14 @@ typedef struct step {
   bool reads_masks;
 } step;
 typedef PLUMB_LIST(step) steps;
-typedef PLUMB_LIST(MlirValue) values;
+typedef PLUMB_LIST(MlirValue) value_queue;
 
 static void note_format(plumb_builder *b, MlirOperation op, void *user) {
   const ref_format **narrowest = user;
   if (plumb_kind_of(b, op) != PLUMB_OP_MAP && plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
   const ref_format *format = plumb_format_of(plumb_type_of(b, plumb_result(op)));
+  // A matmul that may quantise its activations keeps as many bits as bf16 does.
+  if (plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_has_int8_block(op)) format = &plumb_bf16;
   if (format && format->precision < (*narrowest)->precision) *narrowest = format;
 }
 
@@ -47,14 +49,14 @@ static const ref_format *narrowest_format(plumb_session *session) {
   return narrowest;
 }
 
-static void push_operands(plumb_builder *b, values *queue, MlirOperation op) {
+static void push_operands(plumb_builder *b, value_queue *queue, MlirOperation op) {
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     PLUMB_PUSH(b->arena, *queue, plumb_operand(op, i));
 }
 
 // What x is computed from. The result of a branch or a loop comes from what its regions yield, and
 // a carried value from the loop's operands.
-static void push_sources(plumb_builder *b, values *queue, MlirValue x) {
+static void push_sources(plumb_builder *b, value_queue *queue, MlirValue x) {
   MlirOperation op = plumb_producer(x);
   push_operands(b, queue, op.ptr ? op : mlirBlockGetParentOperation(plumb_block_of(x)));
   for (int region = 0; op.ptr && region < plumb_region_count(op); region++)
@@ -71,7 +73,7 @@ static double error_of(plumb_session *session, MlirValue x) {
 static MlirValue worst_source(plumb_session *session, MlirValue x, step *s) {
   plumb_builder *b = session->b;
   plumb_table seen = {.arena = b->arena};
-  values queue = {0};
+  value_queue queue = {0};
   MlirValue worst = {0};
   PLUMB_PUSH(b->arena, queue, x);
   for (size_t i = 0; i < queue.count; i++) {

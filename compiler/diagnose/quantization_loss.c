@@ -30,10 +30,6 @@ typedef struct evidence {
   double weights;      // The effect of moving the weights.
 } evidence;
 
-static double rms_between(plumb_session *session, const plumb_tensor *x, const plumb_tensor *y) {
-  return plumb_distance_in(plumb_ordinary_elements(session, session->primary), x, y).rms;
-}
-
 typedef struct error_shape {
   double residual;  // The RMS that is left once the best offset and gain are taken out.
   double elements;  // How many equal errors it counts for: (Σ e²)² / Σ e⁴.
@@ -95,10 +91,11 @@ static bool fits(plumb_session *session, plumb_float_model *model, plumb_float_v
   size_t index = (size_t)(a - session->results);
   const plumb_tensor *floats = plumb_run_float_model(session, model, variant, sketches);
   if (!floats) return false;
-  *e = (evidence){.before = rms_between(session, &a->theirs, &a->exact),
-                  .after = rms_between(session, &a->theirs, &floats[index]),
-                  .activations = rms_between(session, &a->exact, &floats[index])};
-  bool is_many = plumb_ordinary_elements(session, a).count >= PLUMB_FEW_ELEMENTS;
+  plumb_subset s = plumb_ordinary_elements(session, a);
+  *e = (evidence){.before = plumb_distance_in(s, &a->theirs, &a->exact).rms,
+                  .after = plumb_distance_in(s, &a->theirs, &floats[index]).rms,
+                  .activations = plumb_distance_in(s, &a->exact, &floats[index]).rms};
+  bool is_many = s.count >= PLUMB_FEW_ELEMENTS;
   bool is_covered = covers_all(session, floats, NULL);
   if (only_if_clear && !is_covered && (!is_many || may_be_quantized(e))) return false;
   // Where the activations make a good part of the difference, undoing that must help.
@@ -107,7 +104,7 @@ static bool fits(plumb_session *session, plumb_float_model *model, plumb_float_v
        variant.seed++) {
     const plumb_tensor *moved = plumb_run_float_model(session, model, variant, NULL);
     if (!moved) return false;
-    e->weights = fmax(e->weights, rms_between(session, &moved[index], &floats[index]));
+    e->weights = fmax(e->weights, plumb_distance_in(s, &moved[index], &floats[index]).rms);
     is_covered = covers_all(session, floats, moved);
     if (e->after > (is_many ? FACTOR : FACTOR_FOR_FEW) * RETRY_FACTOR * e->weights) break;
   }

@@ -224,7 +224,7 @@ void plumb_show_drift(plumb_session *session, const char *emulation, plumb_sketc
 void plumb_publish_drift(plumb_session *session);
 
 // ---- similarity.c ----
-void plumb_measure_similarity(plumb_session *session, const plumb_result_values *result);
+void plumb_measure_similarity(plumb_session *session, const plumb_result_values *a);
 
 // ---- quantization_loss.c ----
 typedef PLUMB_LIST(plumb_layer_error *) plumb_layer_errors;

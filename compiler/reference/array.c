@@ -199,16 +199,17 @@ REF_INLINE void narrow(const ref_format *format, int64_t count, plumb_number *nu
 
 // Sets to[i].field to each element of a run of `type`, which lie at any alignment. Dense and
 // repeated elements get loops of their own, which are vectorised.
-#define LOAD_RUN(to, field, type, data, r)                                          \
-  do {                                                                              \
-    typedef type element __attribute__((aligned(1), may_alias));                    \
-    const element *from = (const element *)(data) + (r).offset, first = *from;      \
-    if ((r).stride == 1)                                                            \
-      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = from[i];              \
-    else if ((r).stride == 0)                                                       \
-      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = first;                \
-    else                                                                            \
-      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = from[i * (r).stride]; \
+#define LOAD_RUN(to, field, type, data, r)                                                      \
+  do {                                                                                          \
+    typedef type element __attribute__((aligned(1), may_alias));                                \
+    const element *from = (const element *)(data) + (r).offset, first = *from;                  \
+    if ((r).stride == 1)                                                                        \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = (__typeof__((to)->field))from[i]; \
+    else if ((r).stride == 0)                                                                   \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = first;                            \
+    else                                                                                        \
+      for (int64_t i = 0; i < (r).count; i++)                                                   \
+        (to)[i].field = (__typeof__((to)->field))from[i * (r).stride];                          \
   } while (0)
 
 REF_INLINE void read_run(const ref_store *store, run r, plumb_number *numbers, double *bounds) {

@@ -34,8 +34,10 @@ static void add_floats(accumulator *a, int64_t count, const plumb_number *x, con
   else if (a->step.to == &plumb_f64)
     for (int64_t i = 0; i < count; i++) sum += x[i].real;
   else  // It overflows where f32 would.
-    for (int64_t i = 0; i < count; i++)
-      if (fabs(sum += x[i].real) > FLT_MAX) sum = (float)sum;
+    for (int64_t i = 0; i < count; i++) {
+      sum += x[i].real;
+      if (fabs(sum) > FLT_MAX) sum = (float)sum;
+    }
   a->value.real = sum;
   for (int64_t i = 0; a->bounded && i < count; i++) {
     a->bound += bounds[i];

@@ -53,7 +53,8 @@ def test_the_same_model_is_stable_on_full_bins(plumb):
 
 def test_cancellation_names_the_subtraction(plumb):
     x = 300 + random_floats(64, 100)
-    lines = """_squares = Mul(x, x)  _second = ReduceMean(_squares, #[1])  _mean = ReduceMean(x, #[1])
+    lines = """_squares = Mul(x, x)  _second = ReduceMean(_squares, #[1])
+        _mean = ReduceMean(x, #[1])
         _first = Mul(_mean, _mean)  _variance = Sub(_second, _first)  y = Sqrt(_variance)"""
     expected = np.sqrt((x * x).mean(1, keepdims=True) - x.mean(1, keepdims=True) ** 2)
     found = diagnose(plumb, named(lines, {"x": x}, {}), [x], [expected])
@@ -75,7 +76,8 @@ def test_error_that_doubles_in_each_step(plumb):
 
 def test_a_nan_that_rounding_causes_is_traced(plumb):
     x = random_floats(200) * np.float32(1e-9)
-    lines = "_sum = Add(x, #1.0)  _again = Sub(_sum, #1.0)  _ratio = Div(_again, _again)  y = Exp(_ratio)"
+    lines = """_sum = Add(x, #1.0)  _again = Sub(_sum, #1.0)
+        _ratio = Div(_again, _again)  y = Exp(_ratio)"""
     model = named(lines, {"x": x}, {})
     assert np.isnan(onnx_runtime(model, [x])).all()
     found = diagnose(plumb, model, [x], [np.full_like(x, np.e)])
