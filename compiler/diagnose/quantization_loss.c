@@ -13,7 +13,7 @@
 // random, so one that falls short by less than RETRY_FACTOR is drawn again.
 enum { FACTOR = 2, FACTOR_FOR_FEW = 4, RETRY_FACTOR = 2, MAX_DRAWS = 3 };
 // Most of that randomness is in a common offset and gain. Without those, the effect on ResNet-50's
-// logits varies by 15%, so an error that is spread over many elements gets a tighter limit too.
+// logits varies far less, so an error that is spread over many elements gets a tighter limit too.
 #define RESIDUAL_FACTOR 1.5
 enum { MANY_ELEMENTS = 100 };
 // Expected values that are this many times nearer than the float model come from a quantised one.

@@ -206,7 +206,7 @@ REF_INLINE void narrow(const ref_format *format, int64_t count, plumb_number *nu
     if ((r).stride == 1)                                                                        \
       for (int64_t i = 0; i < (r).count; i++) (to)[i].field = (__typeof__((to)->field))from[i]; \
     else if ((r).stride == 0)                                                                   \
-      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = first;                            \
+      for (int64_t i = 0; i < (r).count; i++) (to)[i].field = (__typeof__((to)->field))first;   \
     else                                                                                        \
       for (int64_t i = 0; i < (r).count; i++)                                                   \
         (to)[i].field = (__typeof__((to)->field))from[i * (r).stride];                          \

@@ -117,3 +117,14 @@ def test_weights_alone_are_judged_by_the_size_of_the_error(plumb, how):
     for factor in 0.1, 4:
         wrong = own + factor * (x @ w - own)
         assert diagnose(plumb, model, [x], [wrong])["verdict"] == "unexplained"
+
+
+def test_blocks_of_int4_weights(plumb):
+    x, w = random_floats(20, 96), random_floats(80, 3, 32, seed=1)
+    scales = abs(w).max(2, keepdims=True) / 7
+    values = (np.rint(w / scales) + 8).astype(np.uint8)
+    weights = {"w": values[..., ::2] | values[..., 1::2] << 4, "s": scales.ravel()}
+    lines = "y = com.microsoft.MatMulNBits<K = 96, N = 80, bits = 4, block_size = 32>(x, w, s)"
+    model, y = named(lines, {"x": x}, weights), x @ w.reshape(80, 96).T
+    assert diagnose(plumb, model, [x], [y])["verdict"] == "quantization-loss"
+    assert diagnose(plumb, model, [x], [y * np.float32(1.4)])["verdict"] == "unexplained"
