@@ -57,7 +57,6 @@ static void put_mismatch(FILE *page, const plumb_diagnosis *d) {
                 d->focus_is_reference ? "<h2>The reference against the actual values of '"
                                       : "<h2>Expected against actual values of '",
                 d->focus, "'</h2>");
-  fputs("<p class=note>Each dot is an element. Equal values lie on the grey line.</p>\n", page);
   tool_plot_scatter(page, d);
 }
 

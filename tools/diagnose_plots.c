@@ -134,6 +134,7 @@ void tool_plot_scatter(FILE *page, const plumb_diagnosis *d) {
   if (masks && ordinary > 0) s.limit = fmin(s.limit, FAR_MASK * ordinary);
   for (size_t i = 0; i < s.count; i++) plotted += is_plotted(&s, i);
   if (plotted) {
+    fputs("<p class=note>Each dot is an element. Equal values lie on the grey line.</p>\n", page);
     const char *other = d->focus_is_reference ? "reference" : "expected";
     fprintf(page, "<svg viewBox='0 0 %d %d' role=img>", WIDTH, TOP + SIDE + 40);
     put_panel(page, &s, false, other);

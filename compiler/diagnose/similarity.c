@@ -41,6 +41,7 @@ void plumb_measure_similarity(plumb_session *session, const plumb_result_values 
   if (!plumb_element_count(&a->ours)) return;
   plumb_subset elements = plumb_without_masks(plumb_all_elements(&a->exact));
   double error = plumb_distance_in(elements, &a->ours, &a->theirs).rms;
+  if (!isfinite(error)) return;
   plumb_similarity *s = PLUMB_NEW(session->arena, plumb_similarity, 1);
   *s = (plumb_similarity){
       .result = a->name,

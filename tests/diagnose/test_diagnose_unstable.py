@@ -82,4 +82,4 @@ def test_a_nan_that_rounding_causes_is_traced(plumb):
     assert np.isnan(onnx_runtime(model, [x])).all()
     found = diagnose(plumb, model, [x], [np.full_like(x, np.e)])
     assert (found["verdict"], found["node"]) == ("unstable", "again")
-    assert "Plumb first stores a NaN" in found["explanation"]
+    assert "Plumb first stores a NaN" in found["explanation"] and found["similarity"] is None

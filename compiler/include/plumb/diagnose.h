@@ -146,7 +146,7 @@ typedef struct plumb_diagnosis {
   size_t result_count;
   const plumb_reproducer *reproducer;  // If it was asked for.
   bool focus_is_reference;  // `focus_expected` holds the reference's values, and not expected ones.
-  const plumb_similarity *similarity;  // Or NULL.
+  const plumb_similarity *similarity;  // NULL if the difference is not finite.
   const plumb_ruled_out *const *ruled_out;
   size_t ruled_out_count;
   const plumb_value_drift *const *drift;  // In the model's order.
