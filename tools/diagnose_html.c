@@ -27,7 +27,9 @@ static void put_measure(FILE *page, const char *name, const char *value) {
   fprintf(page, "<div><dt>%s<dd>%s</div>\n", name, value);
 }
 
-static const char *percentage(double share) { return tool_format("%.3g%%", 100 * share); }
+static const char *percentage(double share) {
+  return isnan(share) ? "" : tool_format("%.3g%%", 100 * share);
+}
 
 static void put_similarity(FILE *page, const plumb_similarity *s) {
   fputs("<dl>", page);

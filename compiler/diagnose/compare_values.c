@@ -11,7 +11,6 @@
 
 #include "diagnose/session.h"
 #include "ir/tensor/number.h"
-#include "support/masks.h"
 
 // Other runtimes often compute sigmoid, tanh or GELU to an absolute accuracy, relative to the
 // largest value of the tensor. Values above MAX_ACTIVATION do not count for that: they are masks,
@@ -25,6 +24,8 @@ typedef struct comparer {
   plumb_table taken;     // How many snapshots of each name have been compared.
   plumb_table replaced;  // The values of the IR that hold the implementation's elements.
   MlirOperation holder;  // The concat or pad that the current value was recovered from, if any.
+  plumb_layer_errors *added;  // If set, each value's error is listed here, and not judged.
+  plumb_table *emulated;      // If set, these tensors stand in for the module's, by name.
 } comparer;
 
 typedef struct compared_element {
@@ -39,39 +40,9 @@ typedef struct comparison {
   double overflow;  // The first exact value that f16 made an infinity of, or 0.
 } comparison;
 
-typedef struct magnitudes {
-  const ref_array *x;
-  double limit, largest[REF_MAX_PIECES];
-} magnitudes;
-
-static void find_largest(void *shared, ref_range piece) {
-  magnitudes *m = shared;
-  ref_cursor cursor = plumb_cursor_at(m->x, piece.first);
-  double largest = 0;
-  plumb_number numbers[REF_CHUNK];
-  for (int64_t left = piece.end - piece.first; left > 0; left -= REF_CHUNK) {
-    plumb_read_next(&cursor, plumb_min_i64(left, REF_CHUNK), numbers, NULL);
-    for (int64_t i = 0; i < plumb_min_i64(left, REF_CHUNK); i++)
-      if (fabs(numbers[i].real) > largest && fabs(numbers[i].real) <= m->limit &&
-          !plumb_is_mask(numbers[i].real))
-        largest = fabs(numbers[i].real);
-  }
-  m->largest[piece.index] = largest;
-}
-
-// Returns the largest magnitude that is at most `limit`. Larger elements are taken to be masks.
-static double max_magnitude(const ref_array *x, double limit) {
-  ref_array in_order = plumb_in_order_of(x, x);
-  magnitudes m = {.x = &in_order, .limit = limit};
-  double largest = 0;
-  for (int i = plumb_parallel_for(plumb_array_count(x), 1, find_largest, &m); i-- > 0;)
-    largest = fmax(largest, m.largest[i]);
-  return largest;
-}
-
 static double other_runtime_atol(const ref_format *format, const ref_array *exact) {
   return plumb_rounding_error(plumb_accumulator_of(format), OTHER_RUNTIME_ROUNDINGS,
-                              max_magnitude(exact, MAX_ACTIVATION));
+                              plumb_max_magnitude(exact, MAX_ACTIVATION));
 }
 
 double plumb_other_runtime_atol(const ref_format *format, const plumb_tensor *exact) {
@@ -131,7 +102,7 @@ static comparison compare(const comparer *j, const ref_array *actual, const ref_
   const ref_format *format = plumb_format_of(exact->store->type);
   comparisons p = {.actual = actual,
                    .exact = exact,
-                   .largest = format ? max_magnitude(exact, INFINITY) : INFINITY,
+                   .largest = format ? plumb_max_magnitude(exact, INFINITY) : INFINITY,
                    .factor = 1};
   if (j->is_other_runtime && format) {
     p.atol = other_runtime_atol(format, exact);
@@ -217,9 +188,31 @@ static void record_fault(comparer *j, const ref_observation *observed, const plu
                    worst->actual, worst->exact, worst->bound);
 }
 
+// Returns whether `actual` has the reference's shape.
+static bool measure_value(comparer *j, const ref_observation *observed,
+                          const plumb_tensor *actual) {
+  plumb_tensor shape_only = plumb_tensor_header(&observed->array, actual->type);
+  if (!plumb_have_same_shape(actual, &shape_only)) return false;
+  plumb_arena scratch = {0};
+  plumb_tensor ours = plumb_converted(&scratch, actual, PLUMB_F64);
+  plumb_tensor exact = plumb_tensor_of(&scratch, &observed->array, PLUMB_F64);
+  plumb_subset s = plumb_without_masks(plumb_all_elements(&exact));
+  double error = plumb_distance_in(s, &ours, &exact).rms / plumb_magnitude_in(s, &exact).rms;
+  plumb_arena_free(&scratch);
+  plumb_fault suspects = {0};
+  if (isfinite(error) && error > PLUMB_NEGLIGIBLE_ROUNDINGS * plumb_f32.roundoff)
+    find_suspects(j, observed->value, &suspects);
+  if (!suspects.node) return true;
+  plumb_layer_error *layer = PLUMB_NEW(j->session->arena, plumb_layer_error, 1);
+  *layer = (plumb_layer_error){.node = suspects.node, .error = error};
+  PLUMB_PUSH(j->session->arena, *j->added, layer);
+  return true;
+}
+
 // Compares one value and records the outcome. Returns whether `actual` has the reference's shape.
 static bool compare_value(comparer *j, const ref_observation *observed, const char *name,
                           const plumb_tensor *actual, const plumb_launch_record *writer) {
+  if (j->added) return measure_value(j, observed, actual);
   plumb_session *session = j->session;
   const char *node = plumb_node_of(session->b, plumb_producer(observed->value));
   plumb_tensor shape_only = plumb_tensor_header(&observed->array, actual->type);
@@ -299,6 +292,7 @@ static const plumb_tensor *observed_tensor(comparer *j, const ref_observation *o
   plumb_session *session = j->session;
   bool once = occurrences_of(session, observed->name) == 1;
   if (j->is_other_runtime) return once ? golden_value(session, observed->name) : NULL;
+  if (j->emulated) return once ? *plumb_table_at_string(j->emulated, observed->name) : NULL;
   const plumb_snapshot *snapshot = next_snapshot(j, observed->name);
   ref_array part;
   if (!snapshot && once) j->holder = plumb_recover_value(observed, find_snapshot, &part);
@@ -319,7 +313,8 @@ static void observe(void *user, const ref_observation *observed) {
   j->holder = (MlirOperation){0};
   if (!name) {
     const plumb_result_values *result = &session->results[observed->result];
-    if (!j->is_other_runtime) (void)compare_value(j, observed, result->name, &result->actual, NULL);
+    if (!j->is_other_runtime && !j->emulated)
+      (void)compare_value(j, observed, result->name, &result->actual, NULL);
     return;
   }
   if (observed->array.rank > PLUMB_MAX_RANK) return;
@@ -348,29 +343,38 @@ static void show_progress(void *j, size_t done, size_t total) {
   plumb_show_progress(((comparer *)j)->session, done, total);
 }
 
-static void compare_values(plumb_session *session, plumb_value_report *report,
-                           bool is_other_runtime, const ref_bound_options *bound_options) {
-  comparer j = {
-      session, report, is_other_runtime, {.arena = session->arena}, {.arena = session->arena}};
-  report->given.arena = session->arena;
-  ref_request request = {session->function, session->request.inputs, {0}, bound_options,
-                         observe,           show_progress,           &j};
+static void compare_values(comparer *j, MlirOperation function,
+                           const ref_bound_options *bound_options) {
+  plumb_session *session = j->session;
+  j->taken.arena = j->replaced.arena = j->report->given.arena = session->arena;
+  ref_request request = {function, session->request.inputs, {0}, bound_options,
+                         observe,  show_progress,           j};
   request.seed.key = session->request.seed;
   const char *failure = plumb_interpret(session->b, &session->heap, &request).failure;
-  if (failure && !report->faults)
+  if (failure && !j->report->faults)
     plumb_stop(session->b, PLUMB_CHECK_FAILED, "the reference cannot run it on the %s values: %s",
-               is_other_runtime ? "golden" : "module's", failure);
+               j->is_other_runtime ? "golden" : "module's", failure);
 }
 
 void plumb_compare_module_values(plumb_session *session) {
   plumb_begin_stage(session, "checking dispatches");
   const char *precision = plumb_model_describe(session->request.model)->precision;
   compare_values(
-      session, &session->module, false,
+      &(comparer){session, &session->module}, plumb_narrowed_function(session),
       &(ref_bound_options){plumb_format_named(precision), &session->trace.winograd_nodes});
 }
 
 void plumb_compare_golden_values(plumb_session *session) {
   plumb_begin_stage(session, "checking the golden values");
-  compare_values(session, &session->golden, true, &(ref_bound_options){0});
+  compare_values(&(comparer){session, &session->golden, .is_other_runtime = true},
+                 session->function, &(ref_bound_options){0});
+}
+
+plumb_layer_errors plumb_measure_added_errors(plumb_session *session, plumb_table *emulated) {
+  plumb_begin_stage(session, "measuring layers");
+  plumb_layer_errors layers = {0};
+  compare_values(
+      &(comparer){session, &(plumb_value_report){0}, .added = &layers, .emulated = emulated},
+      session->function, NULL);
+  return layers;
 }

@@ -204,6 +204,7 @@ static bool try_stale_module(plumb_session *session) {
 
 static bool try_miscompile(plumb_session *session) {
   if (!session->module.fault.value) return false;
+  plumb_require_same_weights(session);
   describe_module_fault(session);
   bool may_be_stale = session->imported.weight_files.count &&
                       !*plumb_model_describe(session->request.model)->graph_hash;
@@ -297,6 +298,7 @@ static bool explain_difference(plumb_session *session) {
     return plumb_conclude(session, PLUMB_VERDICT_MATCH);
   }
   if (plumb_shapes_disagree(a)) return session->has_expected && plumb_try_common_mistakes(session);
+  if (plumb_try_narrowing(session)) return true;
   // An unstable model's noise would pass for rounding error, so that cause comes first.
   if (plumb_try_instability(session) || plumb_try_rounding(session)) return true;
   if (session->has_expected &&
@@ -395,6 +397,7 @@ static void reach_verdict(plumb_session *session) {
   if (!try_golden_values_alone(session) && !explain_difference(session))
     conclude_unexplained(session);
   plumb_mention_overflow(session);
+  plumb_mention_narrowing(session);
   explain_errors(session);
   explain_dispatches(session);
   if (session->request.golden) explain_golden_values(session);

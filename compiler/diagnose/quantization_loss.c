@@ -145,10 +145,11 @@ static int by_error(const void *left, const void *right) {
 }
 
 static void print_layer(plumb_text *text, const plumb_layer_error *layer) {
-  plumb_print(text, "'%s' (%.2g%%, ", layer->node, 100 * layer->error);
-  if (layer->weights > layer->activations) plumb_print(text, "from its weights)");
-  else if (layer->saturated < NOTABLE_SATURATION) plumb_print(text, "from its activations)");
-  else plumb_print(text, "with %.2g%% of its activations saturated)", 100 * layer->saturated);
+  plumb_print(text, "'%s' (%.2g%%", layer->node, 100 * layer->error);
+  if (isnan(layer->weights)) plumb_print(text, ")");
+  else if (layer->weights > layer->activations) plumb_print(text, ", from its weights)");
+  else if (layer->saturated < NOTABLE_SATURATION) plumb_print(text, ", from its activations)");
+  else plumb_print(text, ", with %.2g%% of its activations saturated)", 100 * layer->saturated);
 }
 
 bool plumb_conclude_quantization_loss(plumb_session *session, plumb_layer_errors layers) {

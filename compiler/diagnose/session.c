@@ -152,11 +152,10 @@ static bool is_compiled_as(const char *label, const char *name) {
          (length == whole || name[whole - length - 1] == '.');
 }
 
-MlirOperation plumb_copy_function(plumb_session *session) {
+MlirOperation plumb_function_in(plumb_session *session, MlirModule module) {
   MlirOperation found = {0};
   size_t matched = 0;
-  MlirModule copy = plumb_copy_module(session->b, session->imported.module);
-  PLUMB_EACH_OP(function, mlirModuleGetBody(copy)) {
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
     if (!plumb_is_first_version(function)) continue;
     const char *label = plumb_get_label(function);
     bool is_closer = is_compiled_as(label, session->compiled->name) && strlen(label) > matched;
@@ -164,6 +163,10 @@ MlirOperation plumb_copy_function(plumb_session *session) {
     if (is_closer || !found.ptr) found = function;
   }
   return found;
+}
+
+MlirOperation plumb_copy_function(plumb_session *session) {
+  return plumb_function_in(session, plumb_copy_module(session->b, session->imported.module));
 }
 
 typedef struct reference_run {

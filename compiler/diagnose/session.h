@@ -96,6 +96,7 @@ typedef struct plumb_session {
   plumb_import_request source;
   plumb_imported imported;
   MlirOperation function;
+  MlirOperation narrowed;               // See narrowing.c. It is null until it is needed.
   const plumb_function_info *compiled;  // The same function in the module.
   plumb_port_bindings input_ports, result_ports;
   // For a function that uses state: itself and the request's inputs, before any state was rounded.
@@ -170,7 +171,9 @@ typedef struct plumb_emulation {
 } plumb_emulation;
 const plumb_tensor *plumb_run_emulation(plumb_session *session, const plumb_emulation *emulation,
                                         ref_outcome *outcome);
-// The first version of the function, in a new copy of the module as it was imported.
+// The first version of the function: in `module`, or in a new copy of the module as it was
+// imported.
+MlirOperation plumb_function_in(plumb_session *session, MlirModule module);
 MlirOperation plumb_copy_function(plumb_session *session);
 void plumb_run_reference(plumb_session *session);
 // The worst-case rounding error of each element of a result. In a deep model it is infinite.
@@ -241,6 +244,18 @@ enum {
 double plumb_other_runtime_atol(const ref_format *format, const plumb_tensor *exact);
 void plumb_compare_module_values(plumb_session *session);
 void plumb_compare_golden_values(plumb_session *session);
+// The `node` of each value, and the `error` that it adds to the values before it. The values are
+// the tensors in `emulated`, by name, or if that is NULL the module's.
+plumb_layer_errors plumb_measure_added_errors(plumb_session *session, plumb_table *emulated);
+
+// ---- narrowing.c ----
+// The function that the module's values are judged against. It is the session's, unless the module
+// has a precision plan or rounded weights.
+MlirOperation plumb_narrowed_function(plumb_session *session);
+// Refuses a module whose weights may have been rounded from another graph than the session's.
+void plumb_require_same_weights(plumb_session *session);
+bool plumb_try_narrowing(plumb_session *session);
+void plumb_mention_narrowing(plumb_session *session);  // Reports the loss, whatever the verdict.
 
 // ---- staleness.c ----
 // Whether the module was compiled from another model than the request's.

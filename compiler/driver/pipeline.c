@@ -16,11 +16,15 @@
 #include "report/report.h"
 
 // The passes that suit every target.
-static const char simplify[] =
+static const char simplifications[] =
     "find-caches,unroll-loops,raise-quantization,cse,integer-matmuls,fold-requantization,"
     "cancel-quantize-pairs,narrow-rescales,decompose-quantize,fuse-lookup-tables,cse,raise-topk,"
     "skip-unread-rows,drop-padding-taps,sink-views,cse,sink-dequantize,fit-weights-to-blocks,"
     "fold-constants,sink-views,fold-normalization,fold-constants";
+
+MlirModule plumb_simplify(plumb_pass_manager *passes, MlirModule imported) {
+  return plumb_run_passes(passes, imported, simplifications);
+}
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
                             size_t total) {
@@ -178,7 +182,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
 
   plumb_count_time(passes, "(importing)");
   report_progress(settings, "simplifying", 0, 0);
-  tensors = plumb_run_passes(passes, tensors, simplify);
+  tensors = plumb_simplify(passes, tensors);
   *precisions = plumb_settle_precisions(b, settings, tensors);
   if (precisions->plan) plumb_count_time(passes, "(choosing precisions)");
   tensors = plumb_run_passes(passes, tensors, settings->weight_passes);

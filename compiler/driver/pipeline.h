@@ -4,6 +4,7 @@
 
 #include "driver/precisions.h"
 #include "module/description.h"
+#include "passes/manager.h"
 
 // Either a module or a text. If there is an object too, they are its companion.
 typedef struct plumb_artifact {
@@ -16,6 +17,8 @@ typedef struct plumb_artifact {
 // `*subject` is kept at the file or files that a refusal would be about.
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,
                                   const plumb_source *source, const char **subject);
+// The passes that all targets share. It consumes `imported`.
+MlirModule plumb_simplify(plumb_pass_manager *passes, MlirModule imported);
 // The stages after simplification, for settings that ask for a module. It consumes `tensors`.
 plumb_module_description plumb_compile_tensors(plumb_builder *b, const plumb_settings *settings,
                                                MlirModule tensors);

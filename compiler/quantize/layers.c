@@ -9,8 +9,7 @@ typedef struct finder {
   plumb_layers layers;
   plumb_table positions;  // In `layers`, from 1, by name.
   plumb_table counts;     // Of the layers of the current version, by their nodes' names.
-  const char *function;
-  bool has_several_functions;
+  const char *function, *prefix;
 } finder;
 
 // A line of a plan ends with the name, so it cannot begin or end with a space.
@@ -18,8 +17,7 @@ static const char *plain_name(plumb_builder *b, const finder *f, MlirOperation o
   size_t count;
   const char *const *nodes = plumb_nodes_in(b, mlirOperationGetLocation(op), &count);
   const char *node = count && *nodes[0] ? nodes[0] : "layer";
-  char *name = f->has_several_functions ? plumb_format(b->arena, "%s:%s", f->function, node)
-                                        : plumb_format(b->arena, "%s", node);
+  char *name = plumb_format(b->arena, "%s%s", f->prefix, node);
   plumb_make_printable(name);
   if (*name == ' ') *name = '_';
   if (name[strlen(name) - 1] == ' ') name[strlen(name) - 1] = '_';
@@ -43,17 +41,29 @@ static void find(plumb_builder *b, MlirOperation op, void *user) {
   PLUMB_PUSH(b->arena, f->layers.items[*position - 1].ops, op);
 }
 
+static void find_in(plumb_builder *b, finder *f, MlirOperation version, const char *prefix) {
+  f->function = plumb_get_label(version);
+  f->prefix = prefix;
+  f->counts = (plumb_table){.arena = b->arena};
+  plumb_walk(b, version, find, f);
+}
+
 plumb_layers plumb_find_layers(plumb_builder *b, MlirModule module) {
   size_t functions = 0;
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
     functions += plumb_is_first_version(function);
   }
-  finder f = {.positions.arena = b->arena, .has_several_functions = functions > 1};
+  finder f = {.positions.arena = b->arena};
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
-    f.function = plumb_get_label(function);
-    f.counts = (plumb_table){.arena = b->arena};
-    plumb_walk(b, function, find, &f);
+    find_in(b, &f, function,
+            functions > 1 ? plumb_format(b->arena, "%s:", plumb_get_label(function)) : "");
   }
+  return f.layers;
+}
+
+plumb_layers plumb_find_layers_of(plumb_builder *b, MlirOperation version, const char *prefix) {
+  finder f = {.positions.arena = b->arena};
+  find_in(b, &f, version, prefix);
   return f.layers;
 }
 

@@ -18,6 +18,8 @@ typedef PLUMB_LIST(plumb_layer) plumb_layers;
 
 // In the module's order. A copy of the module has the same list.
 plumb_layers plumb_find_layers(plumb_builder *b, MlirModule module);
+// Those of one version of a function, with `prefix` before their names.
+plumb_layers plumb_find_layers_of(plumb_builder *b, MlirOperation version, const char *prefix);
 void plumb_mark_layer(const plumb_layer *layer, plumb_layer_precision precision);
 
 #endif

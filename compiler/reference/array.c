@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reference/parallel.h"
 #include "support/fatal.h"
+#include "support/masks.h"
 
 enum { LARGE_BUFFER = 1 << 18, MAX_SPARE_BUFFER = 1 << 26 };
 
@@ -295,4 +297,33 @@ ref_array plumb_dense_copy(ref_heap *heap, const ref_array *x) {
 ref_array plumb_dense_array(ref_heap *heap, const ref_array *x) {
   ref_array walk = plumb_cursor_on(x).array;
   return walk.rank == 1 && walk.strides[0] == 1 ? *x : plumb_dense_copy(heap, x);
+}
+
+typedef struct magnitudes {
+  const ref_array *x;
+  double limit, largest[REF_MAX_PIECES];
+} magnitudes;
+
+static void find_largest(void *shared, ref_range piece) {
+  magnitudes *m = shared;
+  ref_cursor cursor = plumb_cursor_at(m->x, piece.first);
+  double largest = 0;
+  plumb_number numbers[REF_CHUNK];
+  for (int64_t left = piece.end - piece.first; left > 0; left -= REF_CHUNK) {
+    plumb_read_next(&cursor, plumb_min_i64(left, REF_CHUNK), numbers, NULL);
+    for (int64_t i = 0; i < plumb_min_i64(left, REF_CHUNK); i++)
+      if (fabs(numbers[i].real) > largest && fabs(numbers[i].real) <= m->limit &&
+          !plumb_is_mask(numbers[i].real))
+        largest = fabs(numbers[i].real);
+  }
+  m->largest[piece.index] = largest;
+}
+
+double plumb_max_magnitude(const ref_array *x, double limit) {
+  ref_array in_order = plumb_in_order_of(x, x);
+  magnitudes m = {.x = &in_order, .limit = limit};
+  double largest = 0;
+  for (int i = plumb_parallel_for(plumb_array_count(x), 1, find_largest, &m); i-- > 0;)
+    largest = fmax(largest, m.largest[i]);
+  return largest;
 }

@@ -77,5 +77,7 @@ plumb_number plumb_read_at(const ref_store *store, int64_t offset, double *bound
 void plumb_copy_array(const ref_array *to, const ref_array *from);  // Of equal counts.
 ref_array plumb_dense_copy(ref_heap *heap, const ref_array *x);
 ref_array plumb_dense_array(ref_heap *heap, const ref_array *x);  // x itself, if it is dense.
+// The largest magnitude among these floats that is at most `limit`, and is no mask.
+double plumb_max_magnitude(const ref_array *x, double limit);
 
 #endif

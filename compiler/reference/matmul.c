@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "ir/encoding/int8_blocks.h"
+#include "ir/encoding/scaled_blocks.h"
 #include "reference/evaluate.h"
 #include "support/fatal.h"
 #include "support/parallel.h"
@@ -42,6 +43,9 @@ typedef struct matmul {
   int64_t int8_block;          // Or 0.
   bool quantizes;
   double roundoff;
+  // Scaled blocks may move an element by this share of the largest in its row or column, or of
+  // `least_maximum` if that is larger.
+  double block_error, least_maximum;
 } matmul;
 
 // A block of one operand, read into f64 or i64.
@@ -61,6 +65,7 @@ static operand_block new_block(const matmul *c, int64_t count) {
 
 static void load_block(const operand_block *f, const operand *x, ref_cursor *cursor,
                        int64_t count) {
+  if (f->bounds && !x->array.store->bounds) memset(f->bounds, 0, (size_t)count * sizeof(double));
   plumb_read_next(cursor, count, f->numbers, x->array.store->bounds ? f->bounds : NULL);
   plumb_round_all(x->rounding, count, f->numbers);
   if (!f->sizes) return;
@@ -95,14 +100,22 @@ static void quantize_block(const matmul *c, const operand_block *left, int64_t f
   }
 }
 
+// Widens the bounds of the K elements from `first` on, which lie `stride` apart.
+static void allow_for_scaled_blocks(const matmul *c, const operand_block *f, int64_t first,
+                                    int64_t stride, double largest) {
+  int64_t end = first + c->k_size * stride;
+  for (int64_t i = first; i < end; i += stride) largest = fmax(largest, f->sizes[i] + f->bounds[i]);
+  for (int64_t i = first; i < end; i += stride) f->bounds[i] += c->block_error * largest;
+}
+
 // Afterwards the block's `bounds` are the coefficient of |y| in the formula above, and its `sizes`
 // are that of ey.
 static void load_rows(const matmul *c, const operand_block *left, int64_t first_row, int64_t rows) {
   int64_t count = rows * c->k_size;
   ref_cursor cursor = plumb_cursor_at(&c->left.array, first_row * c->k_size);
-  if (left->bounds && !c->left.array.store->bounds)
-    memset(left->bounds, 0, (size_t)count * sizeof(double));
   load_block(left, &c->left, &cursor, count);
+  for (int64_t row = 0; c->block_error > 0 && row < rows; row++)
+    allow_for_scaled_blocks(c, left, row * c->k_size, 1, c->least_maximum);
   for (int64_t end = c->k_size; c->int8_block && end <= count; end += c->k_size)
     for (int64_t first = end - c->k_size; first < end; first += c->int8_block)
       quantize_block(c, left, first, plumb_min_i64(first + c->int8_block, end));
@@ -127,7 +140,7 @@ static void multiply_panel(const matmul *c, const operand_block *left, const ope
   p.rhs = right->sizes;
   p.acc = (plumb_number *)c->result->bounds + first;
   plumb_multiply_tile(&p, REF_SUM_F64);
-  if (!c->right.array.store->bounds) return;
+  if (!c->right.array.store->bounds && c->block_error == 0) return;
   p.lhs = left->sizes;
   p.rhs = right->bounds;
   p.adds = true;
@@ -162,6 +175,8 @@ static void run_task(const matmul *c, const operand_block *left, const operand_b
     panel.offset = matrix + column * panel.strides[panel.rank - 1];
     ref_cursor cursor = plumb_cursor_on(&panel);
     load_block(right, &c->right, &cursor, c->k_size * p.width);
+    for (int64_t i = 0; c->block_error > 0 && i < p.width; i++)
+      allow_for_scaled_blocks(c, right, i, p.width, 0);
     if (c->sum_type == REF_SUM_F32) pack_as_f32(right->numbers, c->k_size * p.width);
     multiply_panel(c, left, right, p, first_row * c->columns + column);
   }
@@ -189,9 +204,20 @@ static bool may_use_winograd(ref_run *r, MlirOperation op) {
 static double roundoff_of(ref_run *r, MlirOperation op, const ref_format *format, int64_t k_size) {
   const ref_format *narrow =
       format == &plumb_f32 ? r->request->bound_options->matmul_operands : NULL;
+  plumb_type planned = plumb_float_type_of(plumb_layer_precision_of(op));
+  if (planned != PLUMB_F32) narrow = plumb_format_of(planned);
   double roundoff = plumb_sum_roundoff(format, k_size);
   if (format && may_use_winograd(r, op)) roundoff = fmax(roundoff, winograd_roundoff);
   return roundoff + (narrow ? 3 * narrow->roundoff : 0);
+}
+
+// Winograd's transforms mix the pixels of a tile, so an output also has errors of the size of
+// pixels beyond its own window.
+static void set_block_error(ref_run *r, MlirOperation op, matmul *c) {
+  c->block_error = plumb_scaled_block_error(plumb_layer_precision_of(op));
+  if (c->block_error == 0 || !may_use_winograd(r, op)) return;
+  ref_array x = plumb_operand_array(r, op, 0);
+  c->least_maximum = plumb_max_magnitude(&x, INFINITY);
 }
 
 static operand operand_of(const ref_run *r, const ref_array *x) {
@@ -221,7 +247,10 @@ static void batch_matmul(ref_run *r, MlirOperation op, const ref_array *y, const
   if (!c.add.to) c.sum_type = REF_SUM_I64;
   else if (plumb_accumulator_of(c.add.after) == &plumb_f32) c.sum_type = REF_SUM_F32;
   if (plumb_has_int8_block(op) && c.add.to) c.int8_block = plumb_get_int8_block(op);
-  if (y->store->bounds) c.roundoff = roundoff_of(r, op, c.add.to, c.k_size);
+  if (y->store->bounds) {
+    c.roundoff = roundoff_of(r, op, c.add.to, c.k_size);
+    set_block_error(r, op, &c);
+  }
   if (c.rows >= MANY_ROWS && plumb_array_count(rhs) <= MAX_COPIED_ELEMENTS)
     c.right.array = plumb_dense_copy(r->heap, rhs);
   c.blocks = c.rows < MANY_ROWS ? 1 : ceil_div(c.rows, BLOCK_ELEMENTS / c.k_size + MIN_BLOCK_ROWS);

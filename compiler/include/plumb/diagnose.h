@@ -97,10 +97,10 @@ typedef struct plumb_value_drift {
 // The RMS error that narrow types add in one layer, relative to the values that they hold.
 typedef struct plumb_layer_error {
   const char *node;
-  const char *quantizer;  // The node that quantises its activations, or NULL.
-  double error;           // In all, from the next two.
-  double weights, activations;
-  double saturated;  // The share of its activations that lie beyond their type's range.
+  const char *quantizer;        // The node that quantises its activations, or NULL.
+  double error;                 // In all, from the next two.
+  double weights, activations;  // NaN for a precision plan, whose kernels round both at once.
+  double saturated;             // The share of its activations that lie beyond their type's range.
 } plumb_layer_error;
 
 // A cause that was tried, and does not fit.

@@ -1,5 +1,7 @@
 #include "ir/encoding/scaled_blocks.h"
 
+#include <math.h>
+
 #include "ir/encoding/panels.h"
 #include "ir/tensor/pack.h"
 
@@ -8,10 +10,23 @@ plumb_type plumb_scaled_type_of(plumb_layer_precision precision) {
   return precision == PLUMB_LAYER_INT8 ? PLUMB_U8 : PLUMB_NO_TYPE;
 }
 
+static int64_t longest_block(plumb_layer_precision precision) {
+  return precision == PLUMB_LAYER_FINE_INT16 ? PLUMB_FINE_SCALED_BLOCK
+         : precision == PLUMB_LAYER_INT16    ? PLUMB_INT16_BLOCK
+                                             : PLUMB_LONGEST_SCALED_BLOCK;
+}
+
+// It is half a step, with a hundredth to spare for the rounding of the scale.
+double plumb_scaled_block_error(plumb_layer_precision precision) {
+  plumb_type type = plumb_scaled_type_of(precision);
+  if (type == PLUMB_NO_TYPE) return 0;
+  double step = type == PLUMB_U8 ? 1.0 / PLUMB_INT8_LIMIT
+                                 : sqrt((double)longest_block(precision)) / PLUMB_INT16_NORM;
+  return 0.505 * step;
+}
+
 int64_t plumb_choose_scaled_block(int64_t length, plumb_layer_precision precision) {
-  int64_t longest = precision == PLUMB_LAYER_FINE_INT16 ? PLUMB_FINE_SCALED_BLOCK
-                    : precision == PLUMB_LAYER_INT16    ? PLUMB_INT16_BLOCK
-                                                        : PLUMB_LONGEST_SCALED_BLOCK;
+  int64_t longest = longest_block(precision);
   int64_t count = (length + longest - 1) / longest;
   // A block of whole vectors is quantised faster, and with one more block it may need no padding.
   for (int64_t blocks = count; blocks <= count + 1; blocks++)

@@ -51,6 +51,9 @@ static inline int plumb_trailer_of(plumb_type type) {
 plumb_type plumb_scaled_type_of(plumb_layer_precision precision);
 // The length that cuts so many elements evenly into the fewest blocks of whole k-groups.
 int64_t plumb_choose_scaled_block(int64_t length, plumb_layer_precision precision);
+// The most that rounding moves an element, over the largest of its block. It is 0 for a precision
+// that is not one of scaled blocks.
+double plumb_scaled_block_error(plumb_layer_precision precision);
 // x is f32. Its last axis is padded with zeros to whole blocks.
 MlirValue plumb_scale_blocks(plumb_builder *b, MlirValue x, int64_t block, plumb_type type);
 // The length of the blocks in a value whose last axis is one block and its trailer.
