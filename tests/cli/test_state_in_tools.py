@@ -96,6 +96,12 @@ def test_diagnose_learns_the_state_from_the_module(plumb, module):
     assert found["verdict"] == "match"
 
 
+def test_diagnose_simplifies_a_narrowed_model_with_state(plumb):
+    module = plumb.compile(DECODER, "--cpu=host", f"--state={CACHES}", "--weights=int8")
+    found = diagnose(plumb, DECODER, step(0, 3), [], f"--module={module}")
+    assert found["verdict"] == "match" and "--weights=int8" in found["explanation"]
+
+
 def test_diagnose_blames_a_cache_in_f16(plumb):
     flags = [
         f"--state={CACHES}",

@@ -101,3 +101,16 @@ def test_attention_narrows_both_its_matmuls(plumb):
     lines = """_t = Transpose<perm=[0,2,1]>(k)  _s = MatMul(q, _t)  _p = Softmax(_s)
         y = MatMul(_p, v)"""
     assert_only_a_loss(plumb, named(lines, inputs, {}), list(inputs.values()), "int16", ["y"])
+
+
+def test_each_model_of_a_module_has_its_own_precisions(plumb):
+    plan, module = plumb.new_path(".plan"), plumb.new_path(".plumb")
+    plan.write_text("f32 a:first\nf32 a:second\nf32 a:y\nint8 b:first\nf32 b:second\nf32 b:y\n")
+    source = plumb.save(perceptron())
+    plumb.succeed("compile", f"a={source}", f"b={source}", f"--precision-plan={plan}", "-o", module)
+    wide, narrow = (
+        diagnose(plumb, perceptron(), [X], [], f"--module={module}", f"--function={name}")
+        for name in "ab"
+    )
+    assert wide["verdict"] == "match" and all(value["bound"] < 1e-3 for value in wide["values"])
+    assert (narrow["verdict"], narrow["nodes"]) == ("quantization-loss", ["first"])
