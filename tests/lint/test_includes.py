@@ -28,7 +28,7 @@ STAGES = {
     | {"report", "targets", "quantize"},
     "opt": FOUNDATION | {"import", "passes", "reference", "driver"},
     "tablegen": set(),
-    "diagnose": FOUNDATION | {"import", "reference", "module", "driver"},
+    "diagnose": FOUNDATION | {"import", "reference", "module", "passes", "quantize", "driver"},
 }
 
 

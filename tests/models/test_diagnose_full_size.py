@@ -151,6 +151,7 @@ def test_kokoro(plumb, gain):
     inputs = [ids, style, np.ones(1, np.float32)]
     found = diagnose(plumb, path, inputs, [run(path, *inputs)[0] * gain])
     if gain == 1:
+        assert "NaN" not in found["explanation"]
         assert found["verdict"] == "unstable"
         assert found["node"] in [f"/decoder/decoder/generator/{op}" for op in ("Div", "Atan")]
     else:

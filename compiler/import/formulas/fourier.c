@@ -32,3 +32,24 @@ plumb_complex plumb_fourier(plumb_builder *b, plumb_complex x, plumb_dim length,
   z.imaginary = plumb_cast_like(b, plumb_transpose(b, z.imaginary, back), x.real);
   return z;
 }
+
+static bool is_part_of_spectrum(plumb_builder *b, MlirValue x) {
+  MlirOperation op = plumb_producer(x);
+  while (plumb_kind_of(b, op) == PLUMB_OP_VIEW || plumb_kind_of(b, op) == PLUMB_OP_GATHER ||
+         plumb_kind_of(b, op) == PLUMB_OP_CONCAT || plumb_is_map(b, x, PLUMB_CAST)) {
+    x = plumb_operand(op, 0);
+    op = plumb_producer(x);
+  }
+  return plumb_kind_of(b, op) == PLUMB_OP_FFT;
+}
+
+MlirValue plumb_arctangent(plumb_builder *b, MlirValue x) {
+  MlirValue angle = plumb_unary(b, PLUMB_ATAN, x);
+  if (!plumb_is_map(b, x, PLUMB_DIV)) return angle;
+  MlirValue imaginary = plumb_operand(plumb_producer(x), 0);
+  MlirValue real = plumb_operand(plumb_producer(x), 1);
+  if (!is_part_of_spectrum(b, imaginary) || !is_part_of_spectrum(b, real)) return angle;
+  MlirValue is_empty = plumb_binary(b, PLUMB_AND, plumb_binary_with(b, PLUMB_EQUAL, imaginary, 0),
+                                    plumb_binary_with(b, PLUMB_EQUAL, real, 0));
+  return plumb_select(b, is_empty, plumb_like(b, angle, 0), angle);
+}

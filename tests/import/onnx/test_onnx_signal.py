@@ -52,3 +52,15 @@ def test_a_signal_shorter_than_a_frame_fails_the_run(plumb):
         'y = STFT(x, #4, "", #16)', random_inputs(x=(1, 20, 1)), shapes={"x": [1, "n", 1]}
     )
     plumb.refuses_inputs(plumb.compile(model), [random_floats(1, 15, 1)])
+
+
+def test_the_phase_of_an_empty_bin_is_zero(plumb):
+    """A constant frame has only its first frequency, and any other quotient keeps its NaN."""
+    lines = """_s = STFT(x, #4, "", #4)  _t = Transpose<perm = [0, 2, 1, 3]>(_s)
+        _real = Gather<axis = 3>(_t, #0)  _imaginary = Gather<axis = 3>(_t, #1)
+        _q = Div(_imaginary, _real)  phase = Atan(_q)  _r = Div(x, x)  other = Atan(_r)"""
+    x = np.array([[3, 3, 3, 3, 0, 1, 4, 9]], np.float32)[..., None]
+    phase, other = plumb.evaluate(model_of(lines, {"x": x}), [x])
+    bins = np.fft.rfft(x[0, 4:, 0])
+    np.testing.assert_allclose(phase[0].T, [[0] * 3, np.arctan(bins.imag / bins.real)], atol=1e-6)
+    assert (np.isnan(other) == (x == 0)).all()

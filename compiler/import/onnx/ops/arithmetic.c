@@ -2,12 +2,17 @@
 #include <float.h>
 #include <math.h>
 
+#include "import/formulas/fourier.h"
 #include "import/formulas/fractions.h"
 #include "import/onnx/ops.h"
 #include "ir/tensor/assertions.h"
 
 static MlirValue lower_unary(plumb_builder *b, const onnx_node *node) {
   return plumb_unary(b, (plumb_fn)node->op->variant, node->in[0]);
+}
+
+static MlirValue lower_atan(plumb_builder *b, const onnx_node *node) {
+  return plumb_arctangent(b, node->in[0]);
 }
 
 static MlirValue lower_rounding(plumb_builder *b, const onnx_node *node) {
@@ -124,7 +129,7 @@ const onnx_op plumb_onnx_arithmetic[] = {
     {"And", lower_fold, "bb", .variant = PLUMB_AND},
     {"Asin", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ASIN},
     {"Asinh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ASINH},
-    {"Atan", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ATAN},
+    {"Atan", lower_atan, "T", PLUMB_FLOATS},
     {"Atanh", lower_unary, "T", PLUMB_FLOATS, .variant = PLUMB_ATANH},
     {"BitCast", lower_bit_cast, "T", ONNX_PLAIN, "to!"},
     {"BitShift", lower_bit_shift, "TT", PLUMB_INTEGERS, "direction!"},

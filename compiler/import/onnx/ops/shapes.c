@@ -23,7 +23,8 @@ static MlirValue squeeze_all(plumb_builder *b, MlirValue x) {
   plumb_axes ones = 0;
   for (int axis = 0; axis < plumb_rank_of(b, x); axis++)
     if (plumb_guard_is_one(b, plumb_size_of(b, x, axis),
-                           "a dimension that it keeps, since the ranks of results cannot vary,"))
+                           "a dimension that it keeps (the ranks of results cannot vary, so "
+                           "compile with --dim or --input-shape to fix it at 1)"))
       ones |= plumb_axis(axis);
   return plumb_squeeze(b, x, ones);
 }
