@@ -174,7 +174,7 @@ def test_standalone_calculates_with_sizes_from_data(plumb):
 
 
 def test_standalone_says_which_condition_failed(plumb):
-    inputs = {"x": random_floats(3), "ratio": np.array(0.5, np.float32), "mode": np.array(True)}
+    inputs = {"x": random_floats(3), "ratio": np.array(1.5, np.float32), "mode": np.array(True)}
     path = emit(plumb, model_of("y = Dropout(x, ratio, mode)", inputs), "standalone")
     done = HOST.call(plumb, link_standalone(plumb, HOST, path, 3, 1), input=joined(inputs.values()))
     status = int(done.stderr.split()[0])

@@ -49,3 +49,28 @@ def test_padding_fails_the_run():
     with pytest.raises(plumb.Error, match="allows no padding: an entry of seqlens_k is 1"):
         model.run(step_inputs(4, 4) | {"last": np.int32([3, 1])}, state=state)
     assert state.length == 0
+
+
+def test_a_sliding_window_and_a_layer_that_shares_its_cache():
+    """ONNX Runtime gets a cache that keeps every token, which gives the same results."""
+    lines = """
+        y, present_k, present_v = com.microsoft.GroupQueryAttention<num_heads = 6, kv_num_heads = 2,
+            local_window_size = 3, sliding_window_cache = 1>(
+            qkv, "", "", past_k, past_v, last, total)
+        z, _k, _v = com.microsoft.GroupQueryAttention<num_heads = 6, kv_num_heads = 2,
+            do_rotary = 1>(y, none, none, present_k, present_v, last, total, cos, cos)
+    """
+    inputs = step_inputs(1, 1) | {"past_k": EMPTY, "past_v": EMPTY}
+    weights = {"none": np.zeros((2, 0, 32), np.float32), "cos": random_floats(9, 8)}
+    sliding, whole = (
+        model_of(text, inputs, weights, shapes=SHAPES)
+        for text in (lines, lines.replace("cache = 1", "cache = 0"))
+    )
+    model = plumb.load(plumb.compile(sliding, cpu="host", state="past_*=present_*"))
+    state, cache, total = model.state(capacity=9), [EMPTY, EMPTY], 0
+    for tokens in (5, 1, 1):
+        total += tokens
+        inputs = step_inputs(tokens, total)
+        y, *cache, z = onnx_runtime(whole, [*inputs.values(), *cache])
+        results = model.run(inputs, state=state)
+        assert_close([results["y"], results["z"]], [y, z])

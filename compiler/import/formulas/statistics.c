@@ -42,12 +42,11 @@ MlirValue plumb_log_sum_exp(plumb_builder *b, MlirValue x, plumb_axes axes) {
   return plumb_add(b, log_of_sum(b, plumb_sub(b, x, shift), axes), shift);
 }
 
-MlirValue plumb_p_norm(plumb_builder *b, MlirValue x, plumb_axes axes, int64_t p) {
+MlirValue plumb_p_norm(plumb_builder *b, MlirValue x, plumb_axes axes, double p) {
   if (p != 2) x = plumb_unary(b, PLUMB_ABS, x);
-  MlirValue sum = plumb_reduce(b, PLUMB_ADD, plumb_power(b, x, plumb_like(b, x, (double)p)), axes);
+  MlirValue sum = plumb_reduce(b, PLUMB_ADD, plumb_power(b, x, plumb_like(b, x, p)), axes);
   if (p == 1) return sum;
-  return p == 2 ? plumb_unary(b, PLUMB_SQRT, sum)
-                : plumb_binary_with(b, PLUMB_POW, sum, 1.0 / (double)p);
+  return p == 2 ? plumb_unary(b, PLUMB_SQRT, sum) : plumb_binary_with(b, PLUMB_POW, sum, 1 / p);
 }
 
 MlirValue plumb_arg_extreme(plumb_builder *b, plumb_fn fn, MlirValue x, int axis, bool last) {

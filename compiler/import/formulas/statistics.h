@@ -8,7 +8,7 @@ MlirValue plumb_mean(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_softmax(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_log_softmax(plumb_builder *b, MlirValue x, plumb_axes axes);
 MlirValue plumb_log_sum_exp(plumb_builder *b, MlirValue x, plumb_axes axes);
-MlirValue plumb_p_norm(plumb_builder *b, MlirValue x, plumb_axes axes, int64_t p);
+MlirValue plumb_p_norm(plumb_builder *b, MlirValue x, plumb_axes axes, double p);
 // Argmin or argmax, as i64: the first index of the extreme, or the last. `fn` is min or max, and a
 // NaN wins.
 MlirValue plumb_arg_extreme(plumb_builder *b, plumb_fn fn, MlirValue x, int axis, bool last);

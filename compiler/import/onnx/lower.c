@@ -19,6 +19,8 @@ typedef struct survey {
 } survey;
 
 static void check_opset(plumb_builder *b, const onnx_source_node *node) {
+  // ONNX Runtime's domain has only one version, and it runs models that do not import that.
+  if (!strncmp(node->op, "com.microsoft.", strlen("com.microsoft."))) return;
   if (node->opset && (node->opset <= ONNX_NEWEST_OPSET || strchr(node->op, '.'))) return;
   b->loc = plumb_source_location(b, node);
   if (!node->opset) plumb_refuse(b, "the model imports no version of its domain");

@@ -143,6 +143,19 @@ double plumb_attr_float(const onnx_node *node, const char *name, double fallback
   return a ? a->floats[0] : (float)fallback;
 }
 
+void plumb_attr_default(const onnx_node *node, const char *name, int64_t fallback) {
+  if (plumb_attr_int(node, name, fallback) != fallback)
+    plumb_unsupported(node->b, "attribute '%s' must be %" PRId64 ": export the model without it",
+                      name, fallback);
+}
+
+void plumb_add_int_attr(onnx_node *node, const char *name, int64_t value) {
+  plumb_arena *arena = node->b->arena;
+  onnx_attribute added = {.name = name, .kind = ONNX_INT, .count = 1};
+  added.ints = plumb_arena_copy(arena, &value, sizeof value);
+  PLUMB_PUSH(arena, node->attributes, added);
+}
+
 int plumb_choose(const onnx_node *node, const char *name, const char *value, const char *choices) {
   int position = plumb_word_position(choices, value);
   if (position < 0)

@@ -68,6 +68,9 @@ struct onnx_node {
 onnx_value plumb_check_node(const onnx_node *node);
 bool plumb_wants_output(const onnx_node *node, size_t index);
 
+// Rewrites a node of opsets 1 to 6 to the attributes and operands that its row takes.
+void plumb_upgrade_early_node(onnx_node *node);
+
 // Attributes. One of another kind, or with a value outside the stated set, is refused.
 const onnx_attribute *plumb_find_attribute(const onnx_attributes *attributes, const char *name);
 const onnx_attribute *plumb_attr(const onnx_node *node, const char *name, onnx_attribute_kind kind);
@@ -75,9 +78,13 @@ int64_t plumb_attr_int(const onnx_node *node, const char *name, int64_t fallback
 int64_t plumb_attr_positive(const onnx_node *node, const char *name, int64_t fallback);
 bool plumb_attr_flag(const onnx_node *node, const char *name, bool fallback);
 double plumb_attr_float(const onnx_node *node, const char *name, double fallback);
+// Refuses an integer attribute that has another value than its default.
+void plumb_attr_default(const onnx_node *node, const char *name, int64_t fallback);
 // The position of the string among `choices`, which are separated by spaces. The default is 0.
 int plumb_attr_choice(const onnx_node *node, const char *name, const char *choices);
 int plumb_choose(const onnx_node *node, const char *name, const char *value, const char *choices);
+// Gives a node that is lowered as another operator the integer attribute that this needs.
+void plumb_add_int_attr(onnx_node *node, const char *name, int64_t value);
 // Exactly `count` integers from `min` to 2^31, all `fallback` if the attribute is absent.
 const int64_t *plumb_attr_ints(const onnx_node *node, const char *name, int count, int64_t min,
                                int64_t fallback);

@@ -15,12 +15,15 @@
   X(control)                \
   X(convolution)            \
   X(detection)              \
+  X(experimental)           \
+  X(group_query_attention)  \
   X(indexing)               \
   X(losses)                 \
   X(matrices)               \
   X(microsoft_attention)    \
   X(microsoft_fusions)      \
   X(microsoft_quantization) \
+  X(mixture_of_experts)     \
   X(ngrams)                 \
   X(normalization)          \
   X(ordering)               \

@@ -174,6 +174,7 @@ static void lower_node(onnx_node *node) {
   const onnx_source_node *source = node->source;
   const onnx_function *function =
       *plumb_table_at_string(&node->scope->lowering->model->functions, source->op);
+  if (!function) plumb_upgrade_early_node(node);
   if (function) call_function(node, function);
   else apply_op(node);
   for (size_t i = 0; i < node->output_count; i++) {

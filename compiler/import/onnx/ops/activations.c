@@ -23,6 +23,9 @@ ACTIVATION(swish) {
 ACTIVATION(scaled_tanh) {
   return plumb_times(b, plumb_unary(b, PLUMB_TANH, plumb_times(b, x, beta)), alpha);
 }
+ACTIVATION(scaled_softplus) {
+  return plumb_times(b, plumb_softplus(b, plumb_times(b, x, beta)), alpha);
+}
 ACTIVATION(thresholded_relu) {
   return plumb_keep_if(b, plumb_binary_from(b, PLUMB_LESS, alpha, x), x, 0);
 }
@@ -48,6 +51,7 @@ static const onnx_activation activations[] = {
     {"HardSwish", hard_swish},
     {"LeakyRelu", leaky_relu, 1, {0.01}},
     {"Mish", mish},
+    {"ParametricSoftplus", scaled_softplus, 2, {1, 1}},
     {"Relu", relu},
     {"ScaledTanh", scaled_tanh, 2, {1, 1}},
     {"Sigmoid", sigmoid},
@@ -77,10 +81,6 @@ static MlirValue lower_selu(plumb_builder *b, const onnx_node *node) {
 
 static MlirValue lower_prelu(plumb_builder *b, const onnx_node *node) {
   MlirValue x = node->in[0];
-  // Before opset 7, a vector of slopes lay along the channels.
-  if (node->opset < 7 && plumb_rank_of(b, x) > 2 &&
-      !plumb_dim_is(plumb_count_of(b, node->in[1]), 1))
-    plumb_unsupported(b, "slopes for each channel need opset 7 or later");
   return if_negative(b, x, plumb_mul(b, x, plumb_broadcast(b, node->in[1], plumb_shape_of(b, x))));
 }
 
@@ -112,6 +112,7 @@ static MlirValue lower_shrink(plumb_builder *b, const onnx_node *node) {
 }
 
 const onnx_op plumb_onnx_activations[] = {
+    {"Affine", lower_activation, "T", ONNX_REALS, "alpha beta"},
     {"Celu", lower_activation, "T", ONNX_REALS, "alpha"},
     {"Elu", lower_activation, "T", ONNX_REALS, "alpha"},
     {"GeGLU", lower_geglu, "TT", ONNX_REALS, "approximate"},
@@ -121,7 +122,9 @@ const onnx_op plumb_onnx_activations[] = {
     {"LeakyRelu", lower_activation, "T", ONNX_REALS, "alpha"},
     {"Mish", lower_activation, "T", ONNX_REALS},
     {"PRelu", lower_prelu, "TT", PLUMB_NUMBERS},
+    {"ParametricSoftplus", lower_activation, "T", ONNX_REALS, "alpha! beta!"},
     {"Relu", lower_activation, "T", PLUMB_FLOATS | PLUMB_SIGNED},
+    {"ScaledTanh", lower_activation, "T", ONNX_REALS, "alpha! beta!"},
     {"Selu", lower_selu, "T", ONNX_REALS, "alpha gamma"},
     {"Shrink", lower_shrink, "T", PLUMB_NUMBERS | ONNX_WIDEN, "bias lambd"},
     {"Softplus", lower_activation, "T", ONNX_REALS},

@@ -8,6 +8,21 @@
 #include "ir/shape/namesakes.h"
 #include "ir/tensor/assertions.h"
 
+void plumb_cut_projections(plumb_builder *b, MlirValue x, const plumb_dim *sizes,
+                           MlirValue *parts) {
+  plumb_dim start = plumb_dim_of(b, 0);
+  plumb_require_equal(b, plumb_size_of(b, x, -1),
+                      plumb_dim_add(plumb_dim_add(sizes[QUERY], sizes[KEY]), sizes[VALUE]),
+                      "the size of query, key and value together");
+  for (int i = 0; i < PARTS; start = plumb_dim_add(start, sizes[i++]))
+    parts[i] = plumb_narrow(b, x, plumb_rank_of(b, x) - 1, start, sizes[i]);
+}
+
+MlirValue plumb_positions_from(plumb_builder *b, MlirValue first, MlirValue x) {
+  first = plumb_along(b, plumb_cast(b, first, PLUMB_I64), 0, 2);
+  return plumb_add(b, first, plumb_iota(b, plumb_size_of(b, x, 2)));
+}
+
 MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *attribute) {
   plumb_builder *b = node->b;
   bool counted = plumb_attr_int(node, attribute, 0);

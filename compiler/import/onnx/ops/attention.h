@@ -5,6 +5,12 @@
 #include "import/formulas/attention.h"
 #include "import/onnx/ops.h"
 
+enum { QUERY, KEY, VALUE, PARTS };
+
+// Cuts the last axis of x into a query, a key and a value of these sizes, which must use it up.
+void plumb_cut_projections(plumb_builder *b, MlirValue x, const plumb_dim *sizes, MlirValue *parts);
+// The positions of the tokens of the heads x, as [batch or 1, tokens], counted from `first`.
+MlirValue plumb_positions_from(plumb_builder *b, MlirValue first, MlirValue x);
 // Input `index` as [batch, heads, tokens, width]. If it has rank 3, `attribute` counts its heads.
 MlirValue plumb_input_heads(const onnx_node *node, size_t index, const char *attribute);
 // Inputs `index` and `index` + 1, if given, are earlier keys and values. This puts them before

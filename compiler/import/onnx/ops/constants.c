@@ -11,22 +11,6 @@ static MlirValue lower_identity(plumb_builder *b, const onnx_node *node) {
 }
 
 // A node that is set to train would need random numbers, unless it drops nothing.
-static MlirValue lower_dropout(plumb_builder *b, const onnx_node *node) {
-  if (node->in[2].ptr) {
-    MlirValue drops = plumb_scalar_input(node, 2);
-    if (node->in[1].ptr)
-      drops =
-          plumb_binary(b, PLUMB_AND, drops, plumb_cast(b, plumb_scalar_input(node, 1), PLUMB_BOOL));
-    plumb_dim training = plumb_bind(b, drops, "training", (plumb_range){0, 1});
-    if (plumb_dim_is(training, 1)) plumb_unsupported(b, "training mode is not supported");
-    plumb_require_equal(b, training, plumb_dim_of(b, 0), "the training mode");
-  }
-  plumb_type mask_type = node->opset < 10 ? plumb_type_of(b, node->in[0]) : PLUMB_BOOL;
-  if (plumb_wants_output(node, 1))
-    node->out[1].tensor = plumb_full(b, mask_type, 1, plumb_shape_of(b, node->in[0]));
-  return node->in[0];
-}
-
 static MlirValue lower_constant(plumb_builder *b, const onnx_node *node) {
   if (node->attributes.count != 1) plumb_refuse(b, "it needs exactly one value");
   const onnx_attribute *value = &node->attributes.items[0];
@@ -159,7 +143,6 @@ const onnx_op plumb_onnx_constants[] = {
     {"Constant", lower_constant, "", 0,
      "sparse_value value value_float value_floats value_int value_ints value_string value_strings"},
     {"ConstantOfShape", lower_constant_of_shape, "i", 0, "value"},
-    {"Dropout", lower_dropout, "T|fb", PLUMB_FLOATS, "ratio seed", .more_outputs = 1},
     {"EyeLike", lower_eye_like, "a", 0, "dtype k"},
     {"Identity", lower_identity, "v"},
     {"OneHot", lower_one_hot, "aaT", ONNX_ANY, "axis"},

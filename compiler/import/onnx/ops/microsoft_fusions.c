@@ -36,25 +36,32 @@ static MlirValue normalized(plumb_builder *b, const onnx_node *node, MlirValue x
   return centered ? plumb_add_optional(b, x, per_feature(node, index + 1, x)) : x;
 }
 
-// Outputs 1 and 2 are only of use in training, but files may name them.
+// Outputs 1 and 2 are only of use in training, but files may name them. They are f32 whatever
+// the type of the inputs.
 static void give_statistics(plumb_builder *b, const onnx_node *node, MlirValue x, bool centered) {
   plumb_axes last = plumb_axis(plumb_rank_of(b, x) - 1);
   MlirValue mean = plumb_mean(b, x, last);
   MlirValue variance = plumb_mean(b, plumb_square(b, centered ? plumb_sub(b, x, mean) : x), last);
-  node->out[1].tensor =
-      centered ? mean : plumb_full(b, plumb_type_of(b, x), 0, plumb_shape_of(b, mean));
-  node->out[2].tensor =
+  node->out[1].tensor = centered ? plumb_cast(b, mean, PLUMB_F32)
+                                 : plumb_full(b, PLUMB_F32, 0, plumb_shape_of(b, mean));
+  MlirValue inverse =
       plumb_inverse_deviation(b, variance, plumb_attr_float(node, "epsilon", 1e-12));
+  node->out[2].tensor = plumb_cast(b, inverse, PLUMB_F32);
 }
 
 static MlirValue lower_skip_normalization(plumb_builder *b, const onnx_node *node) {
   bool centered = node->op->variant;
+  MlirValue typed = node->in[0];
+  // ONNX_WIDEN would round the statistics too.
+  for (size_t i = 0; i < node->input_count; i++)
+    if (node->in[i].ptr) node->in[i] = plumb_widen(b, node->in[i]);
   MlirValue x = plumb_input_from_rank(node, 0, 2);
   x = plumb_add(b, x, plumb_broadcast(b, node->in[1], plumb_shape_of(b, x)));
-  node->out[3].tensor = x = plumb_add_optional(b, x, per_feature(node, 3 + centered, x));
+  x = plumb_add_optional(b, x, per_feature(node, 3 + centered, x));
+  node->out[3].tensor = plumb_cast_like(b, x, typed);
   if (plumb_wants_output(node, 1) || plumb_wants_output(node, 2))
     give_statistics(b, node, x, centered);
-  return normalized(b, node, x, 2, centered);
+  return plumb_cast_like(b, normalized(b, node, x, 2, centered), typed);
 }
 
 static MlirValue embedding(plumb_builder *b, const onnx_node *node, size_t index, MlirValue ids) {
@@ -125,6 +132,39 @@ static MlirValue lower_fused_conv(plumb_builder *b, const onnx_node *node) {
   return f.apply(b, y, f.parameters[0], f.parameters[1]);
 }
 
+// Each group of as many features as the scale has is normalised by itself.
+static MlirValue lower_gated_normalization(plumb_builder *b, const onnx_node *node) {
+  MlirValue x = plumb_input_from_rank(node, 0, 1), scale = plumb_input_of_rank(node, 1, 1);
+  const plumb_shape *shape = plumb_shape_of(b, x);
+  plumb_dim width = plumb_size_of(b, scale, 0);
+  plumb_dim groups = plumb_require_quotient(b, plumb_size_of(b, x, -1), width, "the hidden size");
+  x = plumb_reshape_axes(b, x, shape->rank - 1, shape->rank, 2, (plumb_dim[]){groups, width});
+  x = plumb_rms_normalize(b, x, plumb_axis(shape->rank), plumb_attr_float(node, "epsilon", 1e-5));
+  x = plumb_reshape(b, plumb_mul(b, x, scale), shape);
+  enum { SILU, SWISH, SIGMOID };
+  bool is_sigmoid = plumb_attr_choice(node, "activation", "silu swish sigmoid") == SIGMOID;
+  onnx_activation f = plumb_onnx_activation(b, is_sigmoid ? "Sigmoid" : "Swish");
+  return plumb_mul(b, x, f.apply(b, plumb_input_of_shape(node, 2, shape), 1, 0));
+}
+
+static MlirValue lower_gated_add(plumb_builder *b, const onnx_node *node) {
+  if (node->in[3].ptr)
+    plumb_unsupported(b, "gate_weight is only defined for CUDA: export the model for the CPU");
+  plumb_shape shape = *plumb_shape_of(b, plumb_input_from_rank(node, 0, 1));
+  MlirValue y = plumb_input_of_shape(node, 1, &shape);
+  shape.dims[shape.rank - 1] = plumb_dim_of(b, 1);
+  return plumb_add(b, node->in[0], plumb_mul(b, y, plumb_input_of_shape(node, 2, &shape)));
+}
+
+static MlirValue lower_linear_attention_gate(plumb_builder *b, const onnx_node *node) {
+  MlirValue x = node->in[0];
+  if (node->in[3].ptr)
+    node->out[1].tensor =
+        plumb_unary(b, PLUMB_SIGMOID, plumb_input_of_shape(node, 3, plumb_shape_of(b, x)));
+  x = plumb_softplus(b, plumb_add(b, x, plumb_cast_like(b, per_feature(node, 1, x), x)));
+  return plumb_mul(b, x, plumb_cast_like(b, per_feature(node, 2, x), x));
+}
+
 const onnx_op plumb_onnx_microsoft_fusions[] = {
     {"com.microsoft.BiasGelu", lower_gelu, "TT", ONNX_REALS},
     {"com.microsoft.EmbedLayerNormalization", lower_embed_normalization, "i|iTTTTTii", ONNX_REALS,
@@ -136,11 +176,16 @@ const onnx_op plumb_onnx_microsoft_fusions[] = {
      "activation activation_alpha activation_beta alpha beta transA transB"},
     {"com.microsoft.FusedMatMul", lower_fused_matmul, "TT", PLUMB_FLOATS,
      "alpha transA transB transBatchA transBatchB"},
+    {"com.microsoft.GatedAdd", lower_gated_add, "TTT|T", PLUMB_FLOATS},
+    {"com.microsoft.GatedRMSNorm", lower_gated_normalization, "TTT", ONNX_REALS,
+     "activation epsilon"},
     {"com.microsoft.Gelu", lower_gelu, "T", ONNX_REALS},
+    {"com.microsoft.LinearAttentionGate", lower_linear_attention_gate, "Tff|T", ONNX_REALS,
+     .more_outputs = 1},
     {"com.microsoft.QuickGelu", lower_quick_gelu, "T", ONNX_REALS, "alpha"},
-    {"com.microsoft.SkipLayerNormalization", lower_skip_normalization, "TTT|TT", ONNX_REALS,
+    {"com.microsoft.SkipLayerNormalization", lower_skip_normalization, "TTT|TT", PLUMB_FLOATS,
      "epsilon", true, 3},
     {"com.microsoft.SkipSimplifiedLayerNormalization", lower_skip_normalization, "TTT|T",
-     ONNX_REALS, "epsilon", false, 3},
+     PLUMB_FLOATS, "epsilon", false, 3},
     {NULL},
 };

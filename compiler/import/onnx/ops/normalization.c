@@ -14,37 +14,64 @@ static MlirValue stashed(plumb_builder *b, const onnx_node *node) {
   return type == PLUMB_F64 ? plumb_cast(b, node->in[0], type) : plumb_widen(b, node->in[0]);
 }
 
-// Input `index`, a vector along axis 1 of x, in x's type.
-static MlirValue per_channel(plumb_builder *b, const onnx_node *node, size_t index, MlirValue x) {
-  MlirValue vector = plumb_input_of_shape(node, index, &(plumb_shape){1, {plumb_size_of(b, x, 1)}});
-  return plumb_along(b, plumb_cast_like(b, vector, x), 1, plumb_rank_of(b, x));
+// Input `index`, in x's type and ready to broadcast against it. It is a vector along axis 1 of x.
+// With spatial=0, it may instead have the shape of one sample.
+static MlirValue batch_parameter(plumb_builder *b, const onnx_node *node, size_t index,
+                                 MlirValue x) {
+  int rank = plumb_rank_of(b, x);
+  bool per_channel =
+      plumb_attr_flag(node, "spatial", true) || plumb_rank_of(b, node->in[index]) == 1;
+  plumb_shape shape = {0};
+  plumb_add_axes(b, &shape, plumb_shape_of(b, x), 1, per_channel ? 2 : rank);
+  MlirValue parameter = plumb_cast_like(b, plumb_input_of_shape(node, index, &shape), x);
+  return per_channel ? plumb_along(b, parameter, 1, rank) : parameter;
 }
 
 // Output `index` of a training node: the running statistic, moved toward the batch's.
 static void update_running(plumb_builder *b, const onnx_node *node, size_t index,
                            MlirValue current) {
+  if (!plumb_wants_output(node, index)) return;
   double momentum = plumb_attr_float(node, "momentum", 0.9);
   MlirValue running = node->in[index + 2];
+  plumb_require_equal(b, plumb_count_of(b, running), plumb_count_of(b, current),
+                      "the number of running statistics");
+  current = plumb_reshape(b, current, plumb_shape_of(b, running));
   MlirValue kept = plumb_times(b, plumb_cast_like(b, running, current), momentum);
-  MlirValue updated = plumb_add(b, kept, plumb_times(b, plumb_flatten(b, current), 1 - momentum));
+  MlirValue updated = plumb_add(b, kept, plumb_times(b, current, 1 - momentum));
   node->out[index].tensor = plumb_cast_like(b, updated, running);
 }
 
+// Outputs 3 and 4 exist before opset 14. As in ONNX Runtime, the "saved variance" is the inverse of
+// the deviation.
+static void save_statistics(plumb_builder *b, const onnx_node *node, const plumb_moments *batch) {
+  MlirValue saved[] = {batch->mean, plumb_inverse_deviation(b, batch->variance, epsilon_of(node))};
+  for (size_t i = 3; i <= 4; i++) {
+    if (!plumb_wants_output(node, i)) continue;
+    plumb_require_equal(b, plumb_count_of(b, node->in[i]), plumb_count_of(b, saved[i - 3]),
+                        "the number of running statistics");
+    MlirValue statistic = plumb_reshape(b, saved[i - 3], plumb_shape_of(b, node->in[i]));
+    node->out[i].tensor = plumb_cast_like(b, statistic, node->in[i]);
+  }
+}
+
 // The mean is taken off first: folded into the shift, a large one would cancel the input's digits.
+// Before opset 14, a node trains if it has the outputs of training.
 static MlirValue lower_batch_normalization(plumb_builder *b, const onnx_node *node) {
   MlirValue x = plumb_widen(b, plumb_input_from_rank(node, 0, 1));
   if (plumb_rank_of(b, x) == 1) x = plumb_insert_axes(b, x, 1, 1);
-  if (!plumb_attr_flag(node, "spatial", true)) plumb_unsupported(b, "spatial=0 is not supported");
-  MlirValue mean = per_channel(b, node, 3, x), variance = per_channel(b, node, 4, x);
-  if (plumb_attr_flag(node, "training_mode", false)) {
-    plumb_moments batch = plumb_moments_of(b, x, plumb_all_axes(b, x) & ~plumb_axis(1));
+  MlirValue mean = batch_parameter(b, node, 3, x), variance = batch_parameter(b, node, 4, x);
+  if (plumb_attr_flag(node, "training_mode", node->opset < 14 && plumb_wants_output(node, 1))) {
+    plumb_axes axes = plumb_attr_flag(node, "spatial", true) ? plumb_all_axes(b, x) & ~plumb_axis(1)
+                                                             : plumb_axis(0);
+    plumb_moments batch = plumb_moments_of(b, x, axes);
     update_running(b, node, 1, mean = batch.mean);
     update_running(b, node, 2, variance = batch.variance);
+    if (node->opset < 14) save_statistics(b, node, &batch);
   }
   MlirValue deviation = plumb_unary(b, PLUMB_SQRT, plumb_plus(b, variance, epsilon_of(node)));
-  MlirValue scale = plumb_div(b, per_channel(b, node, 1, x), deviation);
+  MlirValue scale = plumb_div(b, batch_parameter(b, node, 1, x), deviation);
   MlirValue y = plumb_mul(b, plumb_sub(b, x, mean), scale);
-  y = plumb_cast_like(b, plumb_add(b, y, per_channel(b, node, 2, x)), node->in[0]);
+  y = plumb_cast_like(b, plumb_add(b, y, batch_parameter(b, node, 2, x)), node->in[0]);
   return plumb_reshape(b, y, plumb_shape_of(b, node->in[0]));
 }
 
@@ -128,11 +155,15 @@ static MlirValue lower_simplified_normalization(plumb_builder *b, const onnx_nod
 static MlirValue lower_mean_variance_normalization(plumb_builder *b, const onnx_node *node) {
   MlirValue x = node->in[0], listed = plumb_attr_list(node, "axes");
   plumb_axes axes = plumb_axis(0) | plumb_axis(2) | plumb_axis(3);
+  // Before opset 9 the operator was experimental, and had these two flags in place of the axes.
+  bool scales = plumb_attr_flag(node, "normalize_variance", true);
+  if (plumb_attr_flag(node, "across_channels", false)) axes |= plumb_axis(1);
   if (!listed.ptr) plumb_input_from_rank(node, 0, 4);
   else
     axes = plumb_axes_set(plumb_list_length(b, listed, "axes"),
                           plumb_known_axes(b, listed, plumb_rank_of(b, x)));
   plumb_moments moments = plumb_moments_of(b, x, axes ? axes : plumb_all_axes(b, x));
+  if (!scales) return moments.centered;
   MlirValue deviation = plumb_unary(b, PLUMB_SQRT, moments.variance);
   return plumb_div(b, moments.centered,
                    plumb_plus(b, deviation, plumb_attr_float(node, "epsilon", 1e-9)));
@@ -143,7 +174,7 @@ static MlirValue lower_lp_normalization(plumb_builder *b, const onnx_node *node)
   int64_t p = plumb_attr_int(node, "p", 2);
   if (p != 1 && p != 2) plumb_refuse(b, "attribute 'p' must be 1 or 2");
   MlirValue norm =
-      plumb_p_norm(b, x, plumb_axis(plumb_attr_axis(node, -1, plumb_rank_of(b, x))), p);
+      plumb_p_norm(b, x, plumb_axis(plumb_attr_axis(node, -1, plumb_rank_of(b, x))), (double)p);
   MlirValue is_zero = plumb_binary_with(b, PLUMB_EQUAL, norm, 0);
   return plumb_replace_if(b, is_zero, 0, plumb_div(b, x, norm));
 }
@@ -166,7 +197,7 @@ static MlirValue lower_lrn(plumb_builder *b, const onnx_node *node) {
 
 const onnx_op plumb_onnx_normalization[] = {
     {"BatchNormalization", lower_batch_normalization, "Tffff", PLUMB_FLOATS,
-     "epsilon momentum spatial training_mode", .more_outputs = 2},
+     "epsilon momentum spatial training_mode", .more_outputs = 4},
     {"GroupNormalization", lower_group_normalization, "TTT", PLUMB_FLOATS,
      "epsilon num_groups! stash_type"},
     {"InstanceNormalization", lower_instance_normalization, "TTT", ONNX_REALS, "epsilon"},
@@ -175,7 +206,7 @@ const onnx_op plumb_onnx_normalization[] = {
      "axis epsilon stash_type", .more_outputs = 2},
     {"LpNormalization", lower_lp_normalization, "T", ONNX_REALS, "axis p"},
     {"MeanVarianceNormalization", lower_mean_variance_normalization, "T", ONNX_REALS,
-     "axes epsilon"},
+     "across_channels axes epsilon normalize_variance"},
     {"RMSNormalization", lower_rms_normalization, "Tf", PLUMB_FLOATS, "axis epsilon stash_type"},
     // ONNX Runtime puts this one in the default domain.
     {"SimplifiedLayerNormalization", lower_simplified_normalization, "Tf", PLUMB_FLOATS,

@@ -83,12 +83,19 @@ static MlirValue lower_average_pool(plumb_builder *b, const onnx_node *node) {
       b, plumb_average_windows(b, x, &pooling, counts_padding ? &declared.window : NULL));
 }
 
+// In opset 1, the attribute is a float.
+static double norm_order(const onnx_node *node) {
+  const onnx_attribute *given = plumb_find_attribute(&node->attributes, "p");
+  if (!given || given->kind != ONNX_FLOAT) return (double)plumb_attr_positive(node, "p", 2);
+  if (!(given->floats[0] > 0)) plumb_refuse(node->b, "attribute 'p' must be positive");
+  return given->floats[0];
+}
+
 static MlirValue lower_lp_pool(plumb_builder *b, const onnx_node *node) {
   MlirValue x = plumb_channels_last(b, node->in[0]);
   plumb_pooling pooling = pooling_of(node, x);
   MlirValue windows = plumb_windows(b, x, &pooling.window, pooling.taps, plumb_like(b, x, 0));
-  MlirValue norms =
-      plumb_p_norm(b, windows, plumb_tap_axes(&pooling), plumb_attr_positive(node, "p", 2));
+  MlirValue norms = plumb_p_norm(b, windows, plumb_tap_axes(&pooling), norm_order(node));
   return plumb_channels_first(b, plumb_squeeze(b, norms, plumb_tap_axes(&pooling)));
 }
 
@@ -108,7 +115,7 @@ static MlirValue lower_global_max_pool(plumb_builder *b, const onnx_node *node) 
 }
 
 static MlirValue lower_global_lp_pool(plumb_builder *b, const onnx_node *node) {
-  return plumb_p_norm(b, node->in[0], spatial_axes(node), plumb_attr_positive(node, "p", 2));
+  return plumb_p_norm(b, node->in[0], spatial_axes(node), norm_order(node));
 }
 
 #define POOL_ATTRIBUTES "auto_pad ceil_mode dilations kernel_shape! pads strides"

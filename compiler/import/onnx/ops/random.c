@@ -8,14 +8,19 @@
 #include "import/formulas/statistics.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/scope.h"
+#include "ir/tensor/assertions.h"
 
 // With no seed, the name of the result stands in, so that two nodes draw different numbers.
-static MlirValue key_of(plumb_builder *b, const onnx_node *node) {
-  bool has_seed = plumb_attr(node, "seed", ONNX_FLOAT);
-  const char *text = has_seed ? plumb_format(b->arena, "%a", plumb_attr_float(node, "seed", 0))
+static MlirValue seeded_key(plumb_builder *b, const onnx_node *node, double seed) {
+  bool has_seed = plumb_find_attribute(&node->attributes, "seed");
+  const char *text = has_seed ? plumb_format(b->arena, "%a", seed)
                               : plumb_format(b->arena, "%s%s", node->scope->prefix,
                                              node->source->outputs.items[0]);
   return plumb_random_key(b, plumb_hash(text, strlen(text)) ^ node->scope->repetition, has_seed);
+}
+
+static MlirValue key_of(plumb_builder *b, const onnx_node *node) {
+  return seeded_key(b, node, plumb_attr_float(node, "seed", 0));
 }
 
 static plumb_type result_type(plumb_builder *b, const onnx_node *node) {
@@ -71,8 +76,39 @@ static MlirValue lower_multinomial(plumb_builder *b, const onnx_node *node) {
   return plumb_cast(b, plumb_squeeze(b, outcomes, plumb_axis(2)), type);
 }
 
+// The share of its input that a Dropout drops, which is 0 outside training.
+static MlirValue dropped_share(plumb_builder *b, const onnx_node *node) {
+  MlirValue none = plumb_real(b, PLUMB_F32, 0);
+  if (!node->in[2].ptr || plumb_is_splat_of(b, node->in[2], 0)) return none;
+  MlirValue ratio = node->in[1].ptr ? plumb_cast(b, plumb_scalar_input(node, 1), PLUMB_F32)
+                                    : plumb_like(b, none, plumb_attr_float(node, "ratio", 0.5));
+  if (plumb_is_splat_of(b, ratio, 0)) return none;
+  ratio = plumb_select(b, plumb_scalar_input(node, 2), ratio, none);
+  MlirValue whole = plumb_cast(b, plumb_unary(b, PLUMB_FLOOR, ratio), PLUMB_I32);
+  return plumb_assert_range(b, ratio, whole, plumb_dim_of(b, 0), plumb_dim_of(b, 0),
+                            "in training mode, the whole part of the ratio");
+}
+
+static MlirValue lower_dropout(plumb_builder *b, const onnx_node *node) {
+  MlirValue x = node->in[0], ratio = dropped_share(b, node);
+  plumb_type mask_type = node->opset < 10 ? plumb_type_of(b, x) : PLUMB_BOOL;
+  if (plumb_is_splat_of(b, ratio, 0)) {
+    node->out[1].tensor = plumb_full(b, mask_type, 1, plumb_shape_of(b, x));
+    return x;
+  }
+  MlirValue key = seeded_key(b, node, (double)plumb_attr_int(node, "seed", 0));
+  MlirValue draws = plumb_random_uniform(b, key, PLUMB_F32, plumb_shape_of(b, x));
+  MlirValue kept = plumb_binary(b, PLUMB_LESS_EQUAL, ratio, draws);
+  node->out[1].tensor = plumb_cast(b, kept, mask_type);
+  MlirValue y = plumb_widen(b, x);
+  y = plumb_mul(b, y, plumb_cast_like(b, kept, y));
+  y = plumb_div(b, y, plumb_binary_from(b, PLUMB_SUB, 1, plumb_cast_like(b, ratio, y)));
+  return plumb_cast_like(b, y, x);
+}
+
 const onnx_op plumb_onnx_random[] = {
     {"Bernoulli", lower_bernoulli, "T", PLUMB_FLOATS, "dtype seed"},
+    {"Dropout", lower_dropout, "T|fb", PLUMB_FLOATS, "ratio seed", .more_outputs = 1},
     {"Multinomial", lower_multinomial, "T", ONNX_REALS, "dtype sample_size seed"},
     {"RandomNormal", lower_normal, "", 0, "dtype mean scale seed shape!"},
     {"RandomNormalLike", lower_normal, "a", 0, "dtype mean scale seed"},

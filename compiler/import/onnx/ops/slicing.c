@@ -211,6 +211,7 @@ static MlirValue lower_center_crop_pad(plumb_builder *b, const onnx_node *node) 
 
 const onnx_op plumb_onnx_slicing[] = {
     {"CenterCropPad", lower_center_crop_pad, "Ti", ONNX_ANY, "axes"},
+    {"DynamicSlice", lower_slice, "Tii|i", ONNX_ANY},
     {"Pad", lower_pad, "T|iTi", ONNX_ANY, "mode pads value"},
     {"Slice", lower_slice, "T|iiii", ONNX_ANY, "axes ends starts"},
     {"Split", lower_split, "T|i", ONNX_ANY, "axis num_outputs split",

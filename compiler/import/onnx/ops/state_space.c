@@ -5,6 +5,8 @@
 #include "import/onnx/ops.h"
 #include "ir/tensor/control.h"
 
+enum { STANDARD, MICROSOFT };
+
 // Each tensor is [batch, heads, tokens, width]. The decay and the rate may be null.
 typedef struct tokens {
   MlirValue query, key, value, decay, rate;
@@ -18,6 +20,22 @@ static MlirValue heads_of(plumb_builder *b, const onnx_node *node, size_t index,
                            heads);
 }
 
+// In ONNX Runtime's operator, kv_num_heads counts the states, and a key has the width of a query.
+// Several states may share a head of either.
+static int64_t microsoft_key_heads(plumb_builder *b, const onnx_node *node, int64_t queries,
+                                   int64_t states) {
+  plumb_dim query_size = plumb_size_of(b, plumb_input_of_rank(node, 0, 3), 2);
+  plumb_dim key_size = plumb_size_of(b, plumb_input_of_rank(node, 1, 3), 2);
+  plumb_dim keys = plumb_require_quotient(b, plumb_dim_times(key_size, queries), query_size,
+                                          "the hidden size of the keys, times q_num_heads,");
+  if (!plumb_dim_is_static(keys))
+    plumb_unsupported(b, "the hidden sizes must be known at compile time: fix them with --dim");
+  if (plumb_dim_is(keys, 0) || states % plumb_dim_value(keys) ||
+      (queries < states && states % queries))
+    plumb_refuse(b, "kv_num_heads must be a multiple of the heads of the keys and of the queries");
+  return plumb_dim_value(keys);
+}
+
 static tokens read_tokens(plumb_builder *b, const onnx_node *node) {
   int64_t queries = plumb_attr_positive(node, "q_num_heads", 0);
   int64_t keys = plumb_attr_positive(node, "kv_num_heads", 0), states = keys;
@@ -27,12 +45,14 @@ static tokens read_tokens(plumb_builder *b, const onnx_node *node) {
       plumb_refuse(b,
                    "value heads need as many query heads as key heads, and be a multiple of them");
   }
+  if (node->op->variant == MICROSOFT) keys = microsoft_key_heads(b, node, queries, states);
   enum { GATED_DELTA, GATED, DELTA, LINEAR };
   int rule = plumb_attr_choice(node, "update_rule", "gated_delta gated delta linear");
   if (!node->in[4].ptr == (rule == GATED_DELTA || rule == GATED) ||
       !node->in[5].ptr == (rule == GATED_DELTA || rule == DELTA))
     plumb_refuse(b, "decay and beta must be given just when the update rule uses them");
-  tokens t = {plumb_repeat(b, heads_of(b, node, 0, queries), 1, plumb_dim_of(b, states / keys))};
+  plumb_dim readers = plumb_dim_of(b, queries < states ? states / queries : 1);
+  tokens t = {plumb_repeat(b, heads_of(b, node, 0, queries), 1, readers)};
   t.key = plumb_repeat(b, heads_of(b, node, 1, keys), 1, plumb_dim_of(b, states / keys));
   t.value = heads_of(b, node, 2, states);
   if (node->in[4].ptr)
@@ -63,6 +83,7 @@ static MlirValue next_state(plumb_builder *b, MlirValue state, const tokens *t, 
 
 static MlirValue lower_linear_attention(plumb_builder *b, const onnx_node *node) {
   plumb_attr_int(node, "chunk_size", 0);  // Only a hint.
+  plumb_attr_default(node, "state_window", 0);
   tokens t = read_tokens(b, node);
   plumb_shape shape = *plumb_shape_of(b, t.value);
   shape.dims[2] = plumb_size_of(b, t.key, 3);
@@ -109,10 +130,25 @@ static MlirValue lower_causal_conv(plumb_builder *b, const onnx_node *node) {
   return plumb_swap_last_axes(b, plumb_narrow(b, y, 1, zero, length));
 }
 
+static MlirValue lower_microsoft_causal_conv(plumb_builder *b, const onnx_node *node) {
+  static const char *const unused[] = {"channels_last", "input_channel_offset",  "input_channels",
+                                       "state_length",  "state_update_capacity", "state_window"};
+  for (size_t i = 0; i < PLUMB_COUNT(unused); i++) plumb_attr_default(node, unused[i], 0);
+  plumb_attr_default(node, "ndim", 1);
+  plumb_attr_default(node, "state_channels_last", -1);
+  return lower_causal_conv(b, node);
+}
+
 const onnx_op plumb_onnx_state_space[] = {
     {"CausalConvWithState", lower_causal_conv, "TT|TT", ONNX_REALS, "activation dilation",
      .more_outputs = 1},
     {"LinearAttention", lower_linear_attention, "TTT|fTT", PLUMB_FLOATS,
      "chunk_size kv_num_heads! q_num_heads! scale update_rule v_num_heads", .more_outputs = 2},
+    {"com.microsoft.CausalConvWithState", lower_microsoft_causal_conv, "TT|TT", ONNX_REALS,
+     "activation channels_last dilation input_channel_offset input_channels ndim "
+     "state_channels_last state_length state_update_capacity state_window",
+     .more_outputs = 1},
+    {"com.microsoft.LinearAttention", lower_linear_attention, "TTT|fTT", PLUMB_FLOATS,
+     "chunk_size kv_num_heads! q_num_heads! scale state_window update_rule", MICROSOFT, 1},
     {NULL},
 };
