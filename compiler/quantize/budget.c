@@ -97,16 +97,21 @@ static void require_float_result(plumb_builder *b, MlirOperation function) {
                     plumb_get_label(function));
 }
 
-// Runs the samples that had no part in the choice, and returns the worst error.
-static double confirm(const plumb_search *s, const plumb_trial *trial,
-                      const plumb_tensor *selection, plumb_confirmed_result *results) {
+// Runs the samples that are held out, and returns the worst error. One that exceeds the budget
+// joins the inputs of the next choice.
+static double confirm(plumb_search *s, const plumb_trial *trial, const plumb_tensor *selection,
+                      plumb_confirmed_result *results) {
   plumb_result_error *each = PLUMB_NEW(trial->b->arena, plumb_result_error, trial->result_count);
   memset(results, 0, trial->result_count * sizeof *results);
   double worst = 0;
-  for (size_t i = 0; i < s->set.samples.count; i++) {
-    if (!plumb_is_held_out(i)) continue;
-    const plumb_bound_sample *sample = &s->set.samples.items[i];
-    worst = fmax(worst, plumb_measure_error(trial, sample, selection, s->references[i], each));
+  for (plumb_measured_input *x = s->held_out.items; x < s->held_out.items + s->held_out.count;
+       x++) {
+    double error = plumb_measure_error(trial, &x->sample, selection, x->reference, each);
+    worst = fmax(worst, error);
+    if (error > s->options->max_error && !x->is_outlier) {
+      x->is_outlier = true;
+      PLUMB_PUSH(trial->b->arena, s->choosing, *x);
+    }
     for (size_t r = 0; r < trial->result_count; r++) {
       results[r].sum += each[r].error;
       results[r].worst = fmax(results[r].worst, each[r].error);
@@ -119,7 +124,7 @@ static double confirm(const plumb_search *s, const plumb_trial *trial,
 }
 
 // The code that will run differs from the probe in what it fuses, so on a CPU that is compiled too.
-static double confirm_as_compiled(const chooser *c, const plumb_search *s,
+static double confirm_as_compiled(const chooser *c, plumb_search *s,
                                   plumb_confirmed_result *results) {
   bool narrows = false;
   for (const plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++) {
@@ -144,9 +149,11 @@ static void choose_for_function(const chooser *c, plumb_search *s, plumb_text *s
   double limit = s->options->max_error, budget = first_share * limit;
   for (int choices = 1; choices <= MAX_CHOICES + 1; choices++) {
     double needed = plumb_fit_budget(s, choices <= MAX_CHOICES ? budget : 0);
+    size_t known = s->choosing.count;
     double worst = confirm_as_compiled(c, s, results);
     if (worst <= limit) break;
-    budget = needed * fmax(first_share * first_share * limit / worst, 0.25);
+    if (s->choosing.count == known)
+      budget = needed * fmax(first_share * first_share * limit / worst, 0.25);
   }
   plumb_summarize_choice(summary, s, c->layers, results);
 }

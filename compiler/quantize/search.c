@@ -3,11 +3,18 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "quantize/variations.h"
+
 // Sensitivities get this many multiply-adds, which is ten seconds on two cores, or MIN_RUNS runs of
 // a larger model. That decides how many samples each layer is measured on, or else how many layers
 // are measured at once. A limit in time would make the choice vary.
 static const double sensitivity_work = 2.5e12;
 enum { MIN_RUNS = 150 };
+// Variations of the samples get this many, and the most sensitive few are kept.
+static const double variation_work = 1e12;
+enum { MAX_VARIATIONS = 48, KEPT_VARIATIONS = 3 };
+// One may have a result near zero, so it counts for at most this many times the worst sample.
+static const double max_outlier = 4;
 // The probe takes about as long as this many multiply-adds to read a selection and branch on it.
 static const double selection_cost = 1e6;
 // If all layers together add less than this share of the budget, none is measured alone.
@@ -24,7 +31,8 @@ static const double max_extrapolation = 2;
 // A choice that needs this share of the budget is good enough. The errors of a sample vary by
 // chance from choice to choice, so more attempts would mostly find luck.
 static const double near_share = 0.85;
-enum { MAX_ATTEMPTS = 6 };
+// While no choice has fitted, the attempts go on up to the second number.
+enum { USUAL_ATTEMPTS = 6, MAX_ATTEMPTS = 12 };
 
 static void report(const plumb_search *s, const char *stage, size_t done, size_t total) {
   if (s->options->progress) s->options->progress(s->options->progress_user, stage, done, total);
@@ -50,9 +58,8 @@ static size_t choose_for_all(const plumb_search *s, int precision) {
   return count;
 }
 
-static double error_on(const plumb_search *s, size_t sample) {
-  return plumb_measure_error(&s->probe, &s->set.samples.items[sample], &s->selection,
-                             s->references[sample], NULL);
+static double error_on(const plumb_search *s, const plumb_measured_input *input) {
+  return plumb_measure_error(&s->probe, &input->sample, &s->selection, input->reference, NULL);
 }
 
 typedef struct ranked_sample {
@@ -68,12 +75,11 @@ static int by_falling_error(const void *x, const void *y) {
   return a->index < b->index ? -1 : 1;
 }
 
-// The errors of the current choice on the samples that are not held out, from the largest down.
+// The errors of the current choice on the inputs that it is made with, from the largest down.
 static sample_list ranked_samples(const plumb_search *s) {
   sample_list samples = {0};
-  for (size_t i = 0; i < s->set.samples.count; i++)
-    if (!plumb_is_held_out(i))
-      PLUMB_PUSH(s->probe.b->arena, samples, (ranked_sample){i, error_on(s, i)});
+  for (size_t i = 0; i < s->choosing.count; i++)
+    PLUMB_PUSH(s->probe.b->arena, samples, (ranked_sample){i, error_on(s, &s->choosing.items[i])});
   if (samples.count) qsort(samples.items, samples.count, sizeof *samples.items, by_falling_error);
   return samples;
 }
@@ -83,7 +89,7 @@ static double squared_error(const plumb_search *s, sample_list samples, size_t l
   double sum = 0;
   size_t count = 0;
   for (size_t i = 0; i < samples.count && count < limit; i++) {
-    double error = error_on(s, samples.items[i].index);
+    double error = error_on(s, &s->choosing.items[samples.items[i].index]);
     sum += error * error;
     count += error > 0;
     if (error > hopeless_share * s->options->max_error) break;
@@ -136,20 +142,64 @@ static size_t measure_together(const plumb_search *s, const candidate *first, si
   return count;
 }
 
-void plumb_measure_sensitivities(plumb_search *s) {
-  size_t sample_count = s->set.samples.count;
-  s->references = PLUMB_NEW(s->probe.b->arena, plumb_tensor *, sample_count);
-  for (size_t i = 0; i < sample_count; i++) {
-    report(s, "running the samples in f32", i, sample_count);
-    s->references[i] = plumb_reference_results(&s->probe, &s->set.samples.items[i], &s->selection);
-  }
+// Gives each group the first precision that it offers, which is its most accurate but f32.
+static void narrow_all(const plumb_search *s) {
+  for (plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++)
+    choose(s, g, g->offered ? __builtin_ctz(g->offered) : PLUMB_LAYER_F32);
+}
 
-  candidate_list all = candidates_to_measure(s);
+// Variation `index` of all, of which each sample has its first before any has a second. It has no
+// reference if it cannot be made or run.
+static plumb_measured_input variation(const plumb_search *s, plumb_arena *arena, size_t index) {
+  size_t count = s->set.samples.count - s->held_out.count;
+  plumb_measured_input varied = {
+      plumb_vary_sample(arena, &s->choosing.items[index % count].sample, index / count),
+      .is_outlier = true};
+  (void)choose_for_all(s, PLUMB_LAYER_F32);
+  if (varied.sample.inputs)
+    varied.reference = plumb_try_reference_results(&s->probe, arena, &varied.sample, &s->selection);
+  return varied;
+}
+
+static void add_sensitive_variations(plumb_search *s, double run_cost) {
+  plumb_arena *arena = s->probe.b->arena;
+  size_t count = (size_t)fmin(fmin(variation_work / run_cost, MAX_VARIATIONS),
+                              (double)(PLUMB_VARIATIONS * s->choosing.count));
+  sample_list ranked = {0};
+  for (size_t i = 0; i < count; i++) {
+    report(s, "looking for sensitive inputs", i, count);
+    plumb_arena *scratch = plumb_arena_within(arena);
+    plumb_measured_input varied = variation(s, scratch, i);
+    narrow_all(s);
+    if (varied.reference) PLUMB_PUSH(arena, ranked, (ranked_sample){i, error_on(s, &varied)});
+    plumb_arena_free(scratch);
+  }
+  if (ranked.count) qsort(ranked.items, ranked.count, sizeof *ranked.items, by_falling_error);
+  for (size_t i = 0; i < ranked.count && i < KEPT_VARIATIONS; i++) {
+    plumb_measured_input varied = variation(s, arena, ranked.items[i].index);
+    PLUMB_PUSH(arena, s->choosing, varied);
+  }
+}
+
+static void run_references(plumb_search *s) {
+  for (size_t i = 0; i < s->set.samples.count; i++) {
+    report(s, "running the samples in f32", i, s->set.samples.count);
+    plumb_measured_input input = {s->set.samples.items[i]};
+    input.reference = plumb_reference_results(&s->probe, &input.sample, &s->selection);
+    if ((i + 1) % PLUMB_MIN_SAMPLES) PLUMB_PUSH(s->probe.b->arena, s->choosing, input);
+    else PLUMB_PUSH(s->probe.b->arena, s->held_out, input);
+  }
+}
+
+void plumb_measure_sensitivities(plumb_search *s) {
   double run_cost = 1;
   for (const plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++)
     run_cost += g->costs.in[PLUMB_LAYER_F32] + selection_cost * (double)g->layers.count;
+  run_references(s);
+  add_sensitive_variations(s, run_cost);
+  candidate_list all = candidates_to_measure(s);
   double runs_for_each = fmax(sensitivity_work / run_cost, MIN_RUNS) / (double)(all.count + 1);
-  size_t sample_limit = (size_t)fmin(fmax(runs_for_each, 1), (double)sample_count);
+  size_t sample_limit = (size_t)fmin(fmax(runs_for_each, 1), (double)s->choosing.count);
   size_t together = (size_t)fmax(1 / runs_for_each, 1);
   for (size_t i = 0; i < all.count;) {
     report(s, "measuring each layer's error", i, all.count);
@@ -212,13 +262,15 @@ static double spend(const plumb_search *s, step_list steps, double allowance) {
   return spent;
 }
 
-// The least budget that the current choice keeps: that of its worst sample, or more if another
+// The least budget that the current choice keeps: that of its worst input, or more if another
 // input might be far worse. Errors have a long tail: one sentence in a hundred gives BERT five
 // times its median. So the upper half of them is fitted by a Pareto distribution, with Hill's
 // estimator.
 static double needed_budget(const plumb_search *s) {
-  sample_list samples = ranked_samples(s);
-  while (samples.count && samples.items[samples.count - 1].error == 0) samples.count--;
+  sample_list all = ranked_samples(s), samples = {0};
+  for (size_t i = 0; i < all.count && all.items[i].error > 0; i++)
+    if (!s->choosing.items[all.items[i].index].is_outlier)
+      PLUMB_PUSH(s->probe.b->arena, samples, all.items[i]);
   if (!samples.count) return 0;
   size_t half = samples.count / 2;
   double worst = samples.items[0].error, median = samples.items[half].error;
@@ -227,7 +279,8 @@ static double needed_budget(const plumb_search *s) {
   for (size_t i = 0; i < half; i++) excess += log(samples.items[i].error / median);
   excess /= (double)half + prior_samples;
   double predicted = median * pow(unseen_inputs / 2, excess) / unseen_share;
-  return fmin(fmax(predicted, worst), max_extrapolation * worst);
+  return fmax(fmin(predicted, max_extrapolation * worst),
+              fmin(all.items[0].error, max_outlier * worst));
 }
 
 double plumb_fit_budget(plumb_search *s, double budget) {
@@ -237,10 +290,10 @@ double plumb_fit_budget(plumb_search *s, double budget) {
   // not to.
   double fits = 0, fails = INFINITY, allowance = budget * budget, all = spend(s, steps, INFINITY);
   double kept = 0;
-  for (size_t attempt = 0; attempt < MAX_ATTEMPTS && allowance > 0; attempt++) {
-    report(s, "fitting the error budget", attempt, MAX_ATTEMPTS);
+  for (size_t attempt = 0, end = MAX_ATTEMPTS; attempt < end && allowance > 0; attempt++) {
+    report(s, "fitting the error budget", attempt, end);
     double spent = spend(s, steps, allowance), needed = needed_budget(s);
-    if (needed <= budget) fits = allowance, kept = needed;
+    if (needed <= budget) fits = allowance, kept = needed, end = USUAL_ATTEMPTS;
     else fails = spent;
     bool is_near = needed > near_share * budget || fits > near_share * near_share * fails;
     if (needed <= budget && (spent == all || is_near)) break;

@@ -18,6 +18,15 @@ typedef struct plumb_layer_group {
   plumb_layer_precision chosen;
 } plumb_layer_group;
 
+// An input, and its results in f32.
+typedef struct plumb_measured_input {
+  plumb_bound_sample sample;
+  const plumb_tensor *reference;
+  // It is known to be among the most sensitive, so it says nothing about how errors are spread.
+  bool is_outlier;
+} plumb_measured_input;
+typedef PLUMB_LIST(plumb_measured_input) plumb_measured_inputs;
+
 // The search for one function.
 typedef struct plumb_search {
   const plumb_compile_options *options;
@@ -25,13 +34,9 @@ typedef struct plumb_search {
   PLUMB_LIST(plumb_layer_group) groups;
   plumb_trial probe;
   plumb_tensor selection;
-  plumb_tensor **references;  // The f32 results of each sample.
+  // Every fourth sample is held out to confirm the choice. The others are joined by outliers.
+  plumb_measured_inputs choosing, held_out;
 } plumb_search;
-
-// Every fourth sample is kept to confirm the choice.
-static inline bool plumb_is_held_out(size_t sample) {
-  return sample % PLUMB_MIN_SAMPLES == PLUMB_MIN_SAMPLES - 1;
-}
 
 // Runs the references, and then finds each group's `squared_errors`.
 void plumb_measure_sensitivities(plumb_search *s);

@@ -106,7 +106,7 @@ static void print_wide_layers(plumb_text *text, const plumb_search *s, plumb_lay
 
 void plumb_summarize_choice(plumb_text *text, const plumb_search *s, plumb_layers layers,
                             const plumb_confirmed_result *results) {
-  size_t held_out = s->set.samples.count / PLUMB_MIN_SAMPLES;
+  size_t held_out = s->held_out.count;
   char *function = plumb_format(s->probe.b->arena, "%s", plumb_get_label(s->set.function));
   plumb_make_printable(function);
   plumb_print(text,

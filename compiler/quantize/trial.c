@@ -48,6 +48,33 @@ static double real_at(const plumb_tensor *x, size_t index) {
 
 static bool holds_floats(const plumb_tensor *x) { return plumb_is_float(plumb_part_type(x->type)); }
 
+static plumb_tensor *copy_results(const plumb_trial *trial, plumb_arena *arena) {
+  plumb_tensor *results = PLUMB_NEW(arena, plumb_tensor, trial->result_count);
+  for (size_t r = 0; r < trial->result_count; r++) {
+    plumb_tensor *x = &results[r];
+    *x = *plumb_context_result(trial->context, r);
+    if (plumb_tensor_bytes(x)) x->data = plumb_arena_copy(arena, x->data, plumb_tensor_bytes(x));
+  }
+  return results;
+}
+
+// Its name, or NULL.
+static const char *result_with_nan(const plumb_trial *trial) {
+  for (size_t r = 0; r < trial->result_count; r++) {
+    const plumb_tensor *x = plumb_context_result(trial->context, r);
+    for (size_t i = 0, count = holds_floats(x) ? count_of(x) : 0; i < count; i++)
+      if (isnan(real_at(x, i))) return plumb_context_function(trial->context)->results[r]->name;
+  }
+  return NULL;
+}
+
+plumb_tensor *plumb_try_reference_results(const plumb_trial *trial, plumb_arena *arena,
+                                          const plumb_bound_sample *sample,
+                                          const plumb_tensor *selection) {
+  bool is_sound = run(trial, sample, selection, NULL) == PLUMB_OK && !result_with_nan(trial);
+  return is_sound ? copy_results(trial, arena) : NULL;
+}
+
 plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_bound_sample *sample,
                                       const plumb_tensor *selection) {
   plumb_builder *b = trial->b;
@@ -56,20 +83,12 @@ plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_boun
   if (run(trial, sample, selection, &error) != PLUMB_OK)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "the sample %s does not fit the model: %s", sample->name,
                error.message);
-  plumb_tensor *results = PLUMB_NEW(b->arena, plumb_tensor, trial->result_count);
-  for (size_t r = 0; r < trial->result_count; r++) {
-    plumb_tensor *x = &results[r];
-    *x = *plumb_context_result(trial->context, r);
-    size_t bytes = plumb_tensor_bytes(x);
-    if (bytes) x->data = plumb_arena_copy(b->arena, x->data, bytes);
-    for (size_t i = 0, count = holds_floats(x) ? count_of(x) : 0; i < count; i++)
-      if (isnan(real_at(x, i)))
-        plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-                   "the sample %s gives a NaN in the result '%s' even in f32, so no error can be "
-                   "measured on it; leave it out",
-                   sample->name, plumb_context_function(trial->context)->results[r]->name);
-  }
-  return results;
+  if (result_with_nan(trial))
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "the sample %s gives a NaN in the result '%s' even in f32, so no error can be "
+               "measured on it; leave it out",
+               sample->name, result_with_nan(trial));
+  return copy_results(trial, b->arena);
 }
 
 static double relative_error(const plumb_tensor *actual, const plumb_tensor *expected) {

@@ -26,6 +26,10 @@ plumb_trial plumb_open_trial(plumb_builder *b, plumb_arena *owner, plumb_model *
 // and refuses a sample that cannot run or whose results hold a NaN.
 plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_bound_sample *sample,
                                       const plumb_tensor *selection);
+// The same in `arena`, or NULL in place of a refusal.
+plumb_tensor *plumb_try_reference_results(const plumb_trial *trial, plumb_arena *arena,
+                                          const plumb_bound_sample *sample,
+                                          const plumb_tensor *selection);
 // Returns the largest error among the results. If `each` is set, it gets that of every result.
 double plumb_measure_error(const plumb_trial *trial, const plumb_bound_sample *sample,
                            const plumb_tensor *selection, const plumb_tensor *reference,

@@ -111,6 +111,20 @@ def test_a_choice_that_fails_on_a_held_out_sample_is_made_again(plumb):
     assert error_of(plumb, module, model, [sample(3)["x"]]) < 3e-2
 
 
+def test_the_budget_holds_on_the_samples_at_half_their_size(plumb):
+    """The bias nearly cancels the result there, which doubles its relative error."""
+    w, base = weights("w")["w"], random_floats(ROWS, WIDTH, seed=50)
+    model = parse(
+        f"g (float[{ROWS},{WIDTH}] x) => (float[{ROWS},{WIDTH}] y) {{ m = MatMul(x, w) y = Sub(m, c) }}",
+        {"w": w, "c": np.float32(0.35) * base @ w},
+    )
+    samples = save_samples(plumb, lambda i: {"x": base + random_floats(ROWS, WIDTH, seed=i) / 50})
+    loose, chosen, _ = choose(plumb, model, 4e-2, samples)
+    assert chosen == {"m": "int8"} and error_of(plumb, loose, model, [base]) < 1.5e-2
+    module, _, _ = choose(plumb, model, 2e-2, samples)
+    assert error_of(plumb, module, model, [base / 2]) < 2e-2
+
+
 def test_a_saved_plan_gives_the_same_module_and_the_module_records_it(plumb):
     source, samples, plan = plumb.save(branches()), save_samples(plumb), plumb.new_path(".plan")
     flags = ["--max-error=3e-3", f"--samples={samples}", ZEN]
