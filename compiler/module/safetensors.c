@@ -6,19 +6,11 @@
 #include <string.h>
 
 #include "parameters/files.h"
-
-static void print_name(plumb_text *json, const char *name) {
-  plumb_print(json, "\"");
-  for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-    if (*c < ' ' || *c == '"' || *c == '\\') plumb_print(json, "\\u%04x", *c);
-    else plumb_append(json, c, 1);
-  }
-  plumb_print(json, "\"");
-}
+#include "support/json.h"
 
 static void print_tensor(plumb_text *json, const plumb_module_parameter *tensor, uint64_t begin,
                          uint64_t end) {
-  print_name(json, tensor->name);
+  plumb_print_json_string(json, tensor->name);
   plumb_print(json, ":{\"dtype\":\"%s\",\"shape\":[", plumb_safetensors_dtype(tensor->type));
   for (size_t i = 0; i < tensor->rank; i++)
     plumb_print(json, "%s%" PRId64, i ? "," : "", tensor->dimensions[i].value);

@@ -10,10 +10,13 @@
 typedef struct onnx_graph onnx_graph;
 typedef PLUMB_LIST(const char *) onnx_names;
 
+enum { ONNX_STRING_ELEMENT = 8 };
+
 typedef struct onnx_tensor {
   const char *name;
-  int element;            // ONNX's code for the type. See elements.h.
-  plumb_literal literal;  // It has no type or data if Plumb lacks the element type.
+  int element;                 // ONNX's code for the type. See elements.h.
+  plumb_literal literal;       // It has no type or data if Plumb lacks the element type.
+  const char *const *strings;  // The elements of a tensor of strings; else NULL.
 } onnx_tensor;
 
 typedef struct onnx_port {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "import/onnx/ml/labels.h"
 #include "import/onnx/ops.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/weights.h"
@@ -58,6 +59,7 @@ static void order_and_survey(onnx_lowering *l) {
   survey s = {l, {.by_name.arena = arena}, {.arena = arena}};
   for (size_t i = 0; i < l->model->entries.count; i++) {
     plumb_order_graph(l->b, l->model->entries.items[i]);
+    plumb_index_labels(l->b, l->model, l->model->entries.items[i]);
     if (l->b->named_weights) plumb_name_weights(l->b, l->model->entries.items[i]);
     PLUMB_PUSH(arena, s.pending, l->model->entries.items[i]);
   }

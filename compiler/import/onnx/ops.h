@@ -24,6 +24,9 @@
   X(microsoft_fusions)      \
   X(microsoft_quantization) \
   X(mixture_of_experts)     \
+  X(ml_features)            \
+  X(ml_linear)              \
+  X(ml_trees)               \
   X(ngrams)                 \
   X(normalization)          \
   X(ordering)               \

@@ -74,13 +74,6 @@ static onnx_port read_port(reader *r, const char *name, const Onnx__TypeProto *t
   return port;
 }
 
-static const char *const *read_strings(reader *r, size_t count, const ProtobufCBinaryData *data) {
-  const char **strings = PLUMB_NEW(r->b->arena, const char *, count);
-  for (size_t i = 0; i < count; i++)
-    strings[i] = plumb_arena_copy(r->b->arena, data[i].data, data[i].len);
-  return strings;
-}
-
 static onnx_graph *read_graph(reader *r, const Onnx__GraphProto *proto);
 
 // Early files do not say which field is in use.
@@ -105,12 +98,12 @@ static onnx_attribute read_attribute(reader *r, const Onnx__AttributeProto *prot
   switch (a.kind) {
     case ONNX_INT: a.ints = &proto->i; break;
     case ONNX_FLOAT: a.floats = &proto->f; break;
-    case ONNX_STRING: a.strings = read_strings(r, 1, &proto->s); break;
+    case ONNX_STRING: a.strings = plumb_read_strings(r->b, 1, &proto->s); break;
     case ONNX_INTS: a.count = proto->n_ints, a.ints = proto->ints; break;
     case ONNX_FLOATS: a.count = proto->n_floats, a.floats = proto->floats; break;
     case ONNX_STRINGS:
       a.count = proto->n_strings;
-      a.strings = read_strings(r, a.count, proto->strings);
+      a.strings = plumb_read_strings(r->b, a.count, proto->strings);
       break;
     case ONNX_TENSOR:
       a.tensor = proto->t ? plumb_read_tensor(r->b, &r->files, proto->t)

@@ -26,6 +26,8 @@ typedef struct onnx_weight_files {
 plumb_bytes plumb_external_data(plumb_builder *b, onnx_weight_files *files,
                                 const Onnx__TensorProto *tensor, size_t needed);
 
+const char *const *plumb_read_strings(plumb_builder *b, size_t count,
+                                      const ProtobufCBinaryData *data);
 onnx_tensor plumb_read_tensor(plumb_builder *b, onnx_weight_files *files,
                               const Onnx__TensorProto *proto);
 onnx_tensor plumb_read_sparse_tensor(plumb_builder *b, onnx_weight_files *files,

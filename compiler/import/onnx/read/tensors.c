@@ -26,6 +26,14 @@ static plumb_bytes inline_data(plumb_builder *b, const Onnx__TensorProto *t, siz
   return raw;
 }
 
+const char *const *plumb_read_strings(plumb_builder *b, size_t count,
+                                      const ProtobufCBinaryData *data) {
+  const char **strings = PLUMB_NEW(b->arena, const char *, count);
+  for (size_t i = 0; i < count; i++)
+    strings[i] = plumb_arena_copy(b->arena, data[i].data, data[i].len);
+  return strings;
+}
+
 onnx_tensor plumb_read_tensor(plumb_builder *b, onnx_weight_files *files,
                               const Onnx__TensorProto *proto) {
   const onnx_element *element = plumb_onnx_element(proto->data_type);
@@ -33,6 +41,8 @@ onnx_tensor plumb_read_tensor(plumb_builder *b, onnx_weight_files *files,
                         proto->data_type,
                         {element->type, (int)proto->n_dims, proto->dims}};
   size_t count = plumb_literal_count(b, &tensor.literal);
+  if (proto->data_type == ONNX_STRING_ELEMENT && proto->n_string_data == count)
+    tensor.strings = plumb_read_strings(b, count, proto->string_data);
   if (!element->type) return tensor;
   if (proto->segment) plumb_unsupported(b, "tensors in segments are not supported");
   size_t width = element->bits ? 1 : plumb_type_size(element->type);
@@ -73,6 +83,7 @@ onnx_tensor plumb_read_sparse_tensor(plumb_builder *b, onnx_weight_files *files,
   plumb_literal values = tensor.literal, *dense = &tensor.literal;
   plumb_literal indices = plumb_read_tensor(b, files, sparse->indices).literal;
   *dense = (plumb_literal){values.type, (int)sparse->n_dims, sparse->dims};
+  tensor.strings = NULL;
   if (!values.type) return tensor;
   size_t count = plumb_literal_count(b, &values), width = plumb_type_size(values.type);
   size_t index_count = count * (indices.rank == 1 ? 1 : sparse->n_dims);
