@@ -75,6 +75,8 @@ static void import(plumb_session *session, const plumb_source *source) {
   plumb_begin_stage(session, "importing");
   session->source = plumb_open_source(b, source);
   session->source.options = &session->options;
+  // The reference must round as the module does, whether or not the caller repeats that flag.
+  session->options.rescale_rounding = plumb_module_flag(session, "rescale-rounding");
   import_with_weights(session);
   session->function = decomposed_function(session);
   if (session->compiled->uses_state) session->as_exported = decomposed_function(session);

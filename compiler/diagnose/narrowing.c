@@ -25,13 +25,8 @@ static const char *plan_of(const plumb_session *session) {
   return plan && *plan ? plan : NULL;
 }
 
-// The value of the module's --weights, or NULL.
 static const char *weights_of(plumb_session *session) {
-  static const char flag[] = " --weights=";
-  const char *found = strstr(plumb_model_describe(session->request.model)->compiler_flags, flag);
-  if (!found) return NULL;
-  found += strlen(flag);
-  return plumb_arena_copy(session->arena, found, strcspn(found, " "));
+  return plumb_module_flag(session, "weights");
 }
 
 static bool is_narrowed(plumb_session *session) { return plan_of(session) || weights_of(session); }

@@ -97,19 +97,8 @@ static bool try_rule(plumb_session *session, const rule *r) {
   return true;
 }
 
-// TOSA's converters round twice wherever TFLite did. Its successors, such as LiteRT, round once in
-// some layers.
-static const struct {
-  ref_rescales rescales;
-  const char *where;
-} single_roundings[] = {
-    {REF_AFTER_DENSE | REF_AFTER_CONV, "after each convolution or dense layer"},
-    {REF_AFTER_DENSE, "after each dense layer"},
-    {REF_AFTER_DENSE | REF_AFTER_CONV | REF_ELSEWHERE, "in every rescale"},
-};
-
 static void note_rescale(plumb_builder *b, MlirOperation op, void *present) {
-  *(ref_rescales *)present |= plumb_class_of_rescale(b, op);
+  *(plumb_rescales *)present |= plumb_class_of_rescale(b, op);
 }
 
 static bool has_same_bits(const plumb_session *session, const plumb_tensor *results) {
@@ -122,7 +111,20 @@ static bool has_same_bits(const plumb_session *session, const plumb_tensor *resu
   return true;
 }
 
-static bool try_rounding_once(plumb_session *session, ref_rescales rescales, const char *where) {
+// The value of --rescale-rounding that changes these of the model's rescales, and the fewest
+// others.
+static const char *rounding_flag_for(plumb_rescales rescales, plumb_rescales present) {
+  const plumb_single_rounding *best = NULL;
+  for (size_t i = 0; i < PLUMB_SINGLE_ROUNDING_COUNT; i++) {
+    const plumb_single_rounding *row = &plumb_single_roundings[i];
+    if ((row->rescales & present) == rescales && (!best || row->rescales < best->rescales))
+      best = row;
+  }
+  return best ? best->name : NULL;
+}
+
+static bool try_rounding_once(plumb_session *session, plumb_rescales rescales, const char *where,
+                              const char *flag) {
   ref_outcome outcome;
   const plumb_tensor *results =
       plumb_emulate(session, plumb_format(session->arena, "rounding once %s", where),
@@ -136,18 +138,23 @@ static bool try_rounding_once(plumb_session *session, ref_rescales rescales, con
                 " rescales, the first at node '%s'.",
                 has_same_bits(session, results) ? " bit for bit" : "", where, outcome.changed,
                 name_first(session, outcome.first_changed));
-  plumb_explain(session, "The model asks for double rounding there, and Plumb follows it.");
+  plumb_explain(session,
+                "The model asks for double rounding there, and Plumb follows it. To round as the "
+                "expected values do, compile with --rescale-rounding=%s.",
+                flag);
   return true;
 }
 
 static bool try_single_roundings(plumb_session *session) {
-  ref_rescales present = REF_NO_RESCALES;
+  plumb_rescales present = PLUMB_NO_RESCALES;
   plumb_walk(session->b, session->function, note_rescale, &present);
   session->b->loc = mlirLocationUnknownGet(session->b->context);
-  unsigned tried = 1 << REF_NO_RESCALES;  // A bit for each set of classes.
-  for (size_t i = 0; i < PLUMB_COUNT(single_roundings); i++) {
-    ref_rescales rescales = single_roundings[i].rescales & present;
-    if (!(tried >> rescales & 1) && try_rounding_once(session, rescales, single_roundings[i].where))
+  unsigned tried = 1 << PLUMB_NO_RESCALES;  // A bit for each set of classes.
+  for (size_t i = 0; i < PLUMB_SINGLE_ROUNDING_COUNT; i++) {
+    plumb_rescales rescales = plumb_single_roundings[i].rescales & present;
+    if (!(tried >> rescales & 1) &&
+        try_rounding_once(session, rescales, plumb_single_roundings[i].where,
+                          rounding_flag_for(rescales, present)))
       return true;
     tried |= 1 << rescales;
   }

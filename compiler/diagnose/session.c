@@ -72,6 +72,14 @@ bool plumb_is_tolerated(const plumb_session *session, const plumb_tensor *actual
   return true;
 }
 
+const char *plumb_module_flag(plumb_session *session, const char *name) {
+  const char *flag = plumb_format(session->arena, " --%s=", name);
+  const char *found = strstr(plumb_model_describe(session->request.model)->compiler_flags, flag);
+  if (!found) return NULL;
+  found += strlen(flag);
+  return plumb_arena_copy(session->arena, found, strcspn(found, " "));
+}
+
 bool plumb_shapes_disagree(const plumb_result_values *a) {
   return a->differs && (!plumb_have_same_shape(&a->ours, &a->theirs) ||
                         !plumb_have_same_shape(&a->ours, &a->exact));

@@ -175,6 +175,8 @@ const plumb_tensor *plumb_run_emulation(plumb_session *session, const plumb_emul
 // imported.
 MlirOperation plumb_function_in(plumb_session *session, MlirModule module);
 MlirOperation plumb_copy_function(plumb_session *session);
+// The value of the flag --NAME with which the module was compiled, or NULL.
+const char *plumb_module_flag(plumb_session *session, const char *name);
 void plumb_run_reference(plumb_session *session);
 // The worst-case rounding error of each element of a result. In a deep model it is infinite.
 const double *plumb_bounds_of(plumb_session *session, const plumb_result_values *result);

@@ -6,6 +6,7 @@
 
 #include "codegen/ptx/ptx.h"
 #include "driver/precisions.h"
+#include "ir/tensor/single_rounding.h"
 #include "support/text.h"
 
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,
@@ -151,6 +152,14 @@ static const char *read_weight_passes(plumb_builder *b, const plumb_compile_opti
   return plumb_format(b->arena, "store-weights-%s,sink-views,cse", o->weights);
 }
 
+static void check_rescale_rounding(plumb_builder *b, const plumb_compile_options *o) {
+  choice roundings = {.subject = "rescale-rounding", .names = {"tosa"}};
+  for (size_t i = 0; i < PLUMB_SINGLE_ROUNDING_COUNT; i++)
+    roundings.names[i + 1] = plumb_single_roundings[i].name;
+  const char *name = or_default(o->rescale_rounding, "tosa");
+  (void)choose(b, &roundings, name, strlen(name));
+}
+
 static int read_cuda_arch(plumb_builder *b, const char *name) {
   char *end = NULL;
   long arch = strncmp(name, "sm_", 3) == 0 && isdigit((unsigned char)name[3])
@@ -224,6 +233,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
       choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
   chosen->precision = read_precision(b, &settings);
   settings.weight_passes = read_weight_passes(b, o);
+  check_rescale_rounding(b, o);
   const char *fault = plumb_choose_machines(b->arena, o, &chosen->machines, &chosen->machine_count);
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
   refuse_unused_options(b, &settings);
@@ -244,6 +254,8 @@ const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings
   plumb_print(&text, "--target=%s --cpu=%s --precision=%s", o->target,
               or_default(o->cpu, "portable"), o->precision);
   if (settings->weight_passes) plumb_print(&text, " --weights=%s", o->weights);
+  if (plumb_singly_rounded(o->rescale_rounding))
+    plumb_print(&text, " --rescale-rounding=%s", o->rescale_rounding);
   if (o->cpu_features) plumb_print(&text, " --cpu-features=%s", o->cpu_features);
   if (has_target(settings, &plumb_cuda_target))
     plumb_print(&text, " --cuda-arch=sm_%d", settings->target_options.cuda_arch);

@@ -19,27 +19,13 @@ static MlirValue twice_rounded(plumb_builder *b, MlirOperation op) {
   return plumb_operand(plumb_producer(sign), 0);
 }
 
-// A dense layer may be written as a convolution of single pixels.
-static bool has_single_pixels(plumb_builder *b, MlirValue x) {
-  for (int axis = 1; axis < plumb_rank_of(b, x) - 1; axis++)
-    if (!plumb_dim_is(plumb_size_of(b, x, axis), 1)) return false;
-  return true;
-}
-
-ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op) {
+plumb_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op) {
   MlirValue x = twice_rounded(b, op);
-  if (!x.ptr) return REF_NO_RESCALES;
-  x = plumb_strip_views(b, x);
-  if (plumb_is_map(b, x, PLUMB_ADD)) x = plumb_strip_views(b, plumb_operand(plumb_producer(x), 0));
-  MlirOperation matmul = plumb_producer(x);
-  if (plumb_kind_of(b, matmul) == PLUMB_OP_CONV)
-    return has_single_pixels(b, plumb_operand(matmul, 0)) ? REF_AFTER_DENSE : REF_AFTER_CONV;
-  bool is_dense = plumb_kind_of(b, matmul) == PLUMB_OP_CONTRACT && !plumb_get_batch(matmul);
-  return is_dense ? REF_AFTER_DENSE : REF_ELSEWHERE;
+  return x.ptr ? plumb_class_of_rescaled(b, x) : PLUMB_NO_RESCALES;
 }
 
 bool plumb_round_once(ref_run *r, MlirOperation op, const ref_array *y) {
-  ref_rescales wanted = r->request->arithmetic.round_once;
+  plumb_rescales wanted = r->request->arithmetic.round_once;
   if (!wanted || !(plumb_class_of_rescale(r->b, op) & wanted)) return false;
   ref_array if_negative = plumb_operand_array(r, op, 1),
             if_positive = plumb_operand_array(r, op, 2);

@@ -7,6 +7,7 @@
 #define PLUMB_REFERENCE_REFERENCE_H
 
 #include "ir/ops.h"
+#include "ir/tensor/single_rounding.h"
 #include "reference/array.h"
 
 // How `round` treats its operand.
@@ -21,16 +22,9 @@ typedef enum ref_ties {
   REF_FLIP_NEAR_TIES,  // A value within f32's error of a tie is rounded the other way.
 } ref_ties;
 
-// The fixed-point rescales that round twice, by what they follow. These are bits.
-typedef enum ref_rescales {
-  REF_NO_RESCALES = 0,
-  REF_AFTER_DENSE = 1,  // A matmul with no batch, or a convolution of single pixels.
-  REF_AFTER_CONV = 2,   // Any other convolution.
-  REF_ELSEWHERE = 4,
-} ref_rescales;
-// The class of the rescale whose rounding term `op` selects. It is REF_NO_RESCALES for any other
+// The class of the rescale whose rounding term `op` selects. It is PLUMB_NO_RESCALES for any other
 // operation.
-ref_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op);
+plumb_rescales plumb_class_of_rescale(plumb_builder *b, MlirOperation op);
 
 // Departures from exact arithmetic, to imitate another implementation. All zeros is none.
 typedef struct ref_arithmetic {
@@ -44,7 +38,7 @@ typedef struct ref_arithmetic {
   ref_ties ties;
   bool spares_near_ties;  // `ties` does not apply to values within f32's error of a tie.
   uint64_t seed;          // Picks half of the near-ties to flip. 0 flips them all.
-  ref_rescales round_once;
+  plumb_rescales round_once;
 } ref_arithmetic;
 
 // What to allow for in the bounds, beyond any order of sums and fused multiply-adds.

@@ -9,7 +9,7 @@
 typedef struct tool_compile_flags {
   tool_list targets, cpus, cpu_features, dims, input_shapes, typical_dims, state, last_positions;
   const char *tile_class, *triple, *cuda_arch, *vulkan_features, *precision, *state_type;
-  const char *weights;
+  const char *weights, *rescale_rounding;
   bool demote_i64, demote_f64, strip;
 } tool_compile_flags;
 extern const tool_flag tool_compile_flag_table[];

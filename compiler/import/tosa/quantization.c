@@ -3,10 +3,14 @@
 
 #include "import/formulas/fixed_point.h"
 #include "import/formulas/indexing.h"
+#include "import/mlir/scope.h"
 #include "import/tosa/ops.h"
+#include "ir/tensor/single_rounding.h"
 
 // INEXACT_ROUND allows any result that is near, so it is taken as SINGLE_ROUND.
-static bool rounds_twice(const mlir_node *node) {
+static bool rounds_twice(const mlir_node *node, MlirValue source) {
+  plumb_rescales single = plumb_singly_rounded(node->scope->lowering->options->rescale_rounding);
+  if (single & plumb_class_of_rescaled(node->b, source)) return false;
   return plumb_mlir_int(node, "double_round", 0) ||
          plumb_mlir_choice(node, "rounding_mode", "SINGLE_ROUND DOUBLE_ROUND INEXACT_ROUND") == 1;
 }
@@ -43,7 +47,7 @@ static MlirValue lower_rescale(plumb_builder *b, const mlir_node *node) {
   x = plumb_less_zero_point(b, x, zero_point_of(node, 3, "input_zp", from_unsigned),
                             plumb_type_size(from) > 4 ? PLUMB_I64 : PLUMB_I32);
   MlirValue multiplier = factor_of(node, 1, "multiplier"), shift = factor_of(node, 2, "shift");
-  bool twice = rounds_twice(node) && plumb_mlir_int(node, "scale32", 1);
+  bool twice = rounds_twice(node, x) && plumb_mlir_int(node, "scale32", 1);
   x = plumb_scale_fixed(b, x, multiplier, shift, twice);
   x = plumb_plus_zero_point(b, x, zero_point_of(node, 4, "output_zp", to_unsigned),
                             to_unsigned ? plumb_bits_type(to) : to);
@@ -51,7 +55,8 @@ static MlirValue lower_rescale(plumb_builder *b, const mlir_node *node) {
 }
 
 static MlirValue lower_apply_scale(plumb_builder *b, const mlir_node *node) {
-  return plumb_scale_fixed(b, node->in[0], node->in[1], node->in[2], rounds_twice(node));
+  return plumb_scale_fixed(b, node->in[0], node->in[1], node->in[2],
+                           rounds_twice(node, node->in[0]));
 }
 
 static MlirValue look_up(plumb_builder *b, MlirValue table, MlirValue index) {

@@ -119,6 +119,9 @@ typedef struct plumb_compile_options {
   plumb_sink saved_precision_plan;  // If set, receives the choice as text.
   const char *precision_plan;       // Such a text, in place of `max_error` and the samples.
   const char *weights;  // "f16", "bf16", "int8" or "int4": large weights are rounded and stored so.
+  // "tosa". With "litert", "single-after-layers" or "single", some or all of the rescales of a TOSA
+  // model round once where it asks for twice.
+  const char *rescale_rounding;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -41,19 +41,33 @@ def test_rescales_fuse_into_integer_matmuls(plumb):
 
 
 @pytest.mark.parametrize(
-    ("single", "where"),
+    ("single", "where", "name"),
     [
-        (["conv", "dense"], "after each convolution or dense layer, which affects 2"),
-        (["dense"], "after each dense layer, which affects 1"),
-        (["conv", "dense", "rest"], "in every rescale"),
+        (
+            ["conv", "dense"],
+            "after each convolution or dense layer, which affects 2",
+            "single-after-layers",
+        ),
+        (["dense"], "after each dense layer, which affects 1", "litert"),
+        (["conv", "dense", "rest"], "in every rescale", "single"),
     ],
 )
-def test_single_rounding_is_recognised(plumb, single, where):
+def test_single_rounding_is_recognised_and_its_flag_gives_it(plumb, single, where, name):
     g, other = network(), network(**dict.fromkeys(single, "SINGLE_ROUND"))
     expected = reference(plumb, other.static_text(g.inputs), g.inputs, 1)
     found = diagnose(plumb, g.text(), g.inputs, expected)
     assert (found["verdict"], found["cause"]) == ("quantization-step", "single-rounding")
     assert f"bit for bit by single rounding {where}" in found["explanation"]
+    flag = f"--rescale-rounding={name}"
+    assert f"compile with {flag}." in found["explanation"]
+    module = plumb.compile(g.text(), "--cpu=host", flag)
+    np.testing.assert_array_equal(plumb.run(module, g.inputs)[0], expected[0])
+    assert flag in plumb.succeed("dump-module", module)
+    assert diagnose(plumb, g.text(), g.inputs, expected, f"--module={module}")["verdict"] == "match"
+
+
+def test_an_unknown_rounding_is_refused(plumb):
+    plumb.refuses_model(network().text(), "tosa", "litert", flags=["--rescale-rounding=up"])
 
 
 def test_a_quantized_value_that_is_just_wrong_is_not_put_down_to_rounding(plumb):
