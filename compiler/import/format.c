@@ -8,16 +8,29 @@
 #include "support/file_kinds.h"
 #include "support/utf16.h"
 
+#define TORCH_TO_STABLEHLO                                                                       \
+  "torch-mlir-opt --pass-pipeline='builtin.module(torchdynamo-export-to-torch-backend-pipeline," \
+  "torch-backend-to-stablehlo-backend-pipeline)'"
+
 // The dialects of MLIR text, by how their operations' names begin.
 static const struct {
   const char *prefix;
   plumb_model_format format;
-  const char *refused;
+  const char *refusal;
 } dialects[] = {
-    {"onnx.", PLUMB_FORMAT_TORCH_ONNX}, {"stablehlo.", PLUMB_FORMAT_STABLEHLO},
-    {"chlo.", PLUMB_FORMAT_STABLEHLO},  {"vhlo.", PLUMB_FORMAT_STABLEHLO},
-    {"mhlo.", PLUMB_FORMAT_STABLEHLO},  {"tosa.", PLUMB_FORMAT_TOSA},
-    {"linalg.", .refused = "linalg"},   {"torch.aten.", .refused = "Torch ATen"},
+    {"onnx.", PLUMB_FORMAT_TORCH_ONNX},
+    {"stablehlo.", PLUMB_FORMAT_STABLEHLO},
+    {"chlo.", PLUMB_FORMAT_STABLEHLO},
+    {"vhlo.", PLUMB_FORMAT_STABLEHLO},
+    {"mhlo.", PLUMB_FORMAT_STABLEHLO},
+    {"tosa.", PLUMB_FORMAT_TOSA},
+    {"linalg.",
+     .refusal = "the file is linalg text, which is already lowered past the operations that Plumb "
+                "reads; give the ONNX, StableHLO or TOSA that it came from, or convert the Torch "
+                "text that it came from with: " TORCH_TO_STABLEHLO " TORCH_MODEL -o model.mlir"},
+    {"torch.aten.",
+     .refusal = "the file is Torch ATen text; convert it to StableHLO with: " TORCH_TO_STABLEHLO
+                " MODEL -o model.mlir"},
 };
 
 static void refuse_foreign_file(plumb_builder *b, plumb_bytes model) {
@@ -49,14 +62,13 @@ static plumb_model_format detect_dialect(plumb_builder *b, plumb_bytes model) {
   for (plumb_token token, before = {0}; (token = plumb_next_token(&scanner)).length;
        before = token) {
     torch_types |= plumb_token_is(token, "!torch.vtensor");
-    has_function |= plumb_token_is(token, "func.func") || plumb_token_is(token, "\"func.func\"");
+    has_function |= plumb_token_is(token, "func.func") || plumb_token_is(token, "\"func.func\"") ||
+                    plumb_token_is(token, "util.func");
     plumb_token name = operation_name(before, token, plumb_peek_token(scanner));
     for (size_t i = 0; i < PLUMB_COUNT(dialects); i++) {
       if (!plumb_token_begins(name, dialects[i].prefix)) continue;
-      if (!dialects[i].refused) return dialects[i].format;
-      plumb_unsupported(
-          b, "the file is %s text, and Plumb reads ONNX, torch-ONNX, StableHLO, MHLO and TOSA",
-          dialects[i].refused);
+      if (!dialects[i].refusal) return dialects[i].format;
+      plumb_unsupported(b, "%s", dialects[i].refusal);
     }
   }
   if (torch_types) return PLUMB_FORMAT_TORCH_ONNX;

@@ -22,6 +22,18 @@ static const void *widen_integers(plumb_builder *b, const mlir_type *type, const
   return wide;
 }
 
+// MLIR gives each a byte, however few bits it has.
+static const void *widen_floats(plumb_builder *b, const plumb_narrow_float *format,
+                                const uint8_t *data, size_t count) {
+  double values[UINT8_MAX + 1];
+  for (int i = 0; i <= UINT8_MAX; i++)
+    values[i] = plumb_decode_narrow_float(format, i % (1 << format->bits));
+  void *wide = plumb_arena_array(b->arena, count, plumb_type_size(PLUMB_BF16));
+  for (size_t i = 0; i < count; i++)
+    plumb_number_store(PLUMB_BF16, wide, (int64_t)i, (plumb_number){.real = values[data[i]]});
+  return wide;
+}
+
 static mlir_value read_complex(plumb_builder *b, const plumb_literal *literal) {
   int64_t count = literal->splat ? 1 : (int64_t)plumb_literal_count(b, literal);
   plumb_shape shape = plumb_static_shape(b, literal->rank, literal->sizes);
@@ -73,9 +85,10 @@ static mlir_value read_elements(const mlir_node *node, MlirAttribute elements,
   else if (!node->op) literal.stays_embedded = true;  // It is the initial value of a variable.
   else if (!literal.scope) name_weight(node, &literal);
   if (type->is_complex) return read_complex(b, &literal);
-  if (type->element != PLUMB_BOOL && (size_t)type->bits != 8 * plumb_type_size(type->element))
-    literal.data =
-        widen_integers(b, type, literal.data, literal.splat ? 1 : plumb_literal_count(b, &literal));
+  size_t count = literal.splat ? 1 : plumb_literal_count(b, &literal);
+  if (type->narrow_float) literal.data = widen_floats(b, type->narrow_float, literal.data, count);
+  else if (type->element != PLUMB_BOOL && (size_t)type->bits != 8 * plumb_type_size(type->element))
+    literal.data = widen_integers(b, type, literal.data, count);
   return (mlir_value){plumb_literal_value(b, &literal)};
 }
 

@@ -121,6 +121,17 @@ mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
   return entry;
 }
 
+static void refuse_narrow_float(plumb_builder *b, const char *port, MlirType declared) {
+  for (intptr_t i = 0; mlirTypeIsATuple(declared) && i < mlirTupleTypeGetNumTypes(declared); i++)
+    refuse_narrow_float(b, port, mlirTupleTypeGetType(declared, i));
+  mlir_type type = plumb_read_type(b, declared);
+  if (type.narrow_float)
+    plumb_unsupported(b,
+                      "'%s' has type %s, which cannot be passed; pass it as bf16 or f32, and "
+                      "convert it in the model",
+                      port, type.text);
+}
+
 static bool has_complex_form(plumb_type half) { return half == PLUMB_F32 || half == PLUMB_F64; }
 
 static mlir_value declare_complex(const mlir_entry *entry, size_t index, const mlir_type *type) {
@@ -151,6 +162,7 @@ static mlir_value declare_argument(const mlir_entry *entry, MlirType declared, s
     return (mlir_value){.count = count, .items = items};
   }
   const plumb_port *port = entry->inputs.items[(*next)++];
+  refuse_narrow_float(b, port->name, declared);
   mlir_type type = plumb_read_type(b, declared);
   if (!type.element || (type.is_complex && !has_complex_form(type.element)))
     plumb_unsupported(b, "input '%s' has type %.80s, which cannot be passed", port->name,
@@ -201,8 +213,11 @@ static void end_function(const mlir_entry *entry, mlir_values values) {
   plumb_builder *b = entry->lowering->b;
   result_list results = {.taken.arena = b->arena};
   const char **names = given_names(b, entry->function, true, values.count);
+  MlirType signature = mlirTypeAttrGetValue(plumb_attribute_of(entry->function, "function_type"));
   for (size_t i = 0; i < values.count; i++) {
     if (!*names[i]) names[i] = plumb_format(b->arena, "result%zu", i);
+    if ((intptr_t)i < mlirFunctionTypeGetNumResults(signature))
+      refuse_narrow_float(b, names[i], mlirFunctionTypeGetResult(signature, (intptr_t)i));
     declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
   if (!returns_signed_integer(b, entry->function)) plumb_mark_signless_results(b);

@@ -16,7 +16,6 @@ typedef PLUMB_LIST(MlirOperation) op_list;
 // A first pass over the operations, which finds all the unsupported ones before any is lowered.
 typedef struct survey {
   mlir_lowering *lowering;
-  const mlir_dialect *dialect;
   plumb_table rows_by_name;
   plumb_unsupported_ops unsupported;
   plumb_table seen, bodies;  // A body is a function that an operation lists, such as a comparator.
@@ -44,7 +43,7 @@ static void survey_body(survey *s, MlirOperation parent);
 static void survey_op(survey *s, MlirOperation op) {
   mlir_lowering *l = s->lowering;
   if (plumb_is_terminator(op)) return;
-  const char *name = s->dialect->row_name(l->b, op);
+  const char *name = l->dialect->row_name(l->b, op);
   void *row = *plumb_table_at_string(&s->rows_by_name, name);
   if (!row) plumb_count_missing(&s->unsupported, name, plumb_locate_op(l, op));
   *plumb_table_at_pointer(&l->rows, op.ptr) = row;
@@ -65,19 +64,34 @@ static void survey_body(survey *s, MlirOperation parent) {
   }
 }
 
-static void add_rows(survey *s, const mlir_op *rows) {
-  for (; rows->name; rows++) *plumb_table_at_string(&s->rows_by_name, rows->name) = (void *)rows;
+static const mlir_op *const shared_tables[] = {plumb_builtin_ops, plumb_arith_ops, NULL};
+
+static void add_rows(survey *s, const mlir_op *const *tables) {
+  for (; *tables; tables++)
+    for (const mlir_op *row = *tables; row->name; row++)
+      *plumb_table_at_string(&s->rows_by_name, row->name) = (void *)row;
+}
+
+static const mlir_op *find_among(const mlir_op *const *tables, const char *name) {
+  for (; *tables; tables++)
+    for (const mlir_op *row = *tables; row->name; row++)
+      if (!strcmp(row->name, name)) return row;
+  return NULL;
+}
+
+const mlir_op *plumb_mlir_find_row(const mlir_op *const *tables, const char *name) {
+  const mlir_op *row = find_among(tables, name);
+  return row ? row : find_among(shared_tables, name);
 }
 
 // Finds each operation's row, refuses those that have none, and returns the entries that are no
 // operation's body.
-static op_list survey_entries(mlir_lowering *l, const mlir_dialect *dialect,
-                              const op_list *entries) {
+static op_list survey_entries(mlir_lowering *l, const op_list *entries) {
   plumb_builder *b = l->b;
   plumb_table empty = {.arena = b->arena};
-  survey s = {l, dialect, empty, {empty}, empty, empty};
-  add_rows(&s, plumb_builtin_ops);
-  for (const mlir_op *const *table = dialect->tables; *table; table++) add_rows(&s, *table);
+  survey s = {l, empty, {empty}, empty, empty};
+  add_rows(&s, shared_tables);
+  add_rows(&s, l->dialect->tables);
   for (size_t i = 0; i < entries->count; i++) add_function(&s, entries->items[i]);
   for (size_t i = 0; i < s.functions.count; i++) survey_body(&s, s.functions.items[i]);
   b->loc = mlirLocationUnknownGet(b->context);
@@ -134,10 +148,10 @@ static MlirModule build_functions(plumb_builder *b, mlir_entry *entries, size_t 
 
 plumb_imported plumb_lower_mlir(plumb_builder *b, const plumb_parsed_text *text,
                                 const mlir_dialect *dialect, const plumb_import_request *request) {
-  mlir_lowering l = {b, text, request->options, {.arena = b->arena}, {.arena = b->arena}};
+  mlir_lowering l = {b, text, dialect, request->options, {.arena = b->arena}, {.arena = b->arena}};
   op_list functions = {0};
   find_symbols(&l, mlirModuleGetBody(text->module), &functions);
-  functions = survey_entries(&l, dialect, &functions);
+  functions = survey_entries(&l, &functions);
   if (!functions.count) plumb_refuse(b, "the model has no public function");
   mlir_entry *entries = read_entries(&l, &functions, request);
   plumb_find_globals(&l, functions.count, functions.items);

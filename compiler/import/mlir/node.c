@@ -8,6 +8,7 @@
 mlir_type plumb_mlir_type_of(const mlir_node *node, MlirValue source) {
   mlir_type type = plumb_read_type(node->b, mlirValueGetType(source));
   type.element = plumb_computed_type(node->scope->lowering->options, type.element);
+  if (type.narrow_float && !node->scope->lowering->dialect->lower) type.element = PLUMB_NO_TYPE;
   return type;
 }
 
@@ -18,6 +19,7 @@ mlir_type plumb_mlir_operand_type(const mlir_node *node, size_t index) {
 
 mlir_type plumb_mlir_result_type(const mlir_node *node, size_t index) {
   if (index >= node->output_count) plumb_refuse(node->b, "it lacks result %zu", index);
+  if (node->result_types) return node->result_types[index];
   return plumb_mlir_type_of(node, mlirOperationGetResult(node->source, (intptr_t)index));
 }
 

@@ -52,6 +52,8 @@ struct mlir_node {
   mlir_value *operands;  // `in`, with more about each.
   // Each is checked against its declared type afterwards, and takes that type's static sizes.
   mlir_value *out;
+  // If set, the types that the lowering is to give, in place of those that are declared.
+  const mlir_type *result_types;
 };
 
 // The declared types, after the flags that demote them.
@@ -124,6 +126,9 @@ mlir_values plumb_mlir_unflatten(plumb_builder *b, mlir_values like, const MlirV
 MlirOperation plumb_mlir_symbol(const mlir_node *node, const char *name);
 // What a value of the source stands for, or NULL if it has not been lowered.
 const mlir_value *plumb_mlir_look_up(mlir_scope *scope, MlirValue source);
+
+// Runs the node's row, on each half of complex operands if the row asks for that.
+void plumb_mlir_lower_row(const mlir_node *node);
 
 // Lowerings for the rows of any dialect: the attribute `value`, and the operands as they are.
 MlirValue plumb_mlir_lower_constant(plumb_builder *b, const mlir_node *node);

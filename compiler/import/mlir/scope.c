@@ -137,8 +137,10 @@ static mlir_value finish_result(const mlir_node *node, size_t index) {
   return value;
 }
 
-static void lower_imaginary_half(const mlir_node *node) {
+void plumb_mlir_lower_row(const mlir_node *node) {
   plumb_builder *b = node->b;
+  node->out[0].tensor = node->op->lower(b, node);
+  if (!(node->op->takes & MLIR_EACH_HALF) || !node->operands[0].imaginary.ptr) return;
   for (size_t i = 0; i < node->input_count; i++)
     if (node->operands[i].imaginary.ptr) node->in[i] = node->operands[i].imaginary;
   node->out[0].imaginary = plumb_expect_shape(b, node->op->lower(b, node),
@@ -153,9 +155,8 @@ static void lower_operation(mlir_scope *scope, MlirOperation op) {
   check_operands(&node);
   plumb_check_stores(&node);
   if (mlirOperationGetNumSuccessors(op)) plumb_refuse(b, "it cannot branch");
-  node.out[0].tensor = node.op->lower(b, &node);
-  if (node.op->takes & MLIR_EACH_HALF && node.operands[0].imaginary.ptr)
-    lower_imaginary_half(&node);
+  const mlir_dialect *dialect = scope->lowering->dialect;
+  (dialect->lower ? dialect->lower : plumb_mlir_lower_row)(&node);
   b->loc = loc;
   for (size_t i = 0; i < node.output_count; i++)
     define(scope, mlirOperationGetResult(op, (intptr_t)i), finish_result(&node, i));

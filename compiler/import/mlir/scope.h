@@ -8,6 +8,7 @@
 typedef struct mlir_lowering {
   plumb_builder *b;
   const plumb_parsed_text *text;
+  const mlir_dialect *dialect;
   const plumb_compile_options *options;
   plumb_table symbols;
   plumb_table rows;     // Of every operation that an entry point can reach.
@@ -24,7 +25,8 @@ struct mlir_scope {
   int depth;
 };
 
-extern const mlir_op plumb_builtin_ops[];
+// The rows that every dialect has. Each table ends in an empty row.
+extern const mlir_op plumb_builtin_ops[], plumb_arith_ops[];
 
 bool plumb_is_terminator(MlirOperation op);
 // Sets the builder's location to the operation, and returns the name that the source gives it.

@@ -1,8 +1,11 @@
 #include "import/mlir/types.h"
 
+#include <math.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <stdlib.h>
 
+#include "import/formulas/elementwise.h"
+#include "import/formulas/expression.h"
 #include "import/syntax/generic.h"
 #include "import/syntax/parse.h"
 #include "ir/tensor/functions.h"
@@ -19,6 +22,15 @@ static void read_integer(plumb_token name, mlir_type *type) {
   type->bits = (int)bits;
 }
 
+static void read_narrow_float(plumb_token name, mlir_type *type) {
+  for (size_t i = 0; i < PLUMB_NARROW_FLOAT_COUNT; i++) {
+    if (!plumb_token_is(name, plumb_narrow_floats[i].name)) continue;
+    type->narrow_float = &plumb_narrow_floats[i];
+    type->element = PLUMB_BF16;
+    type->bits = type->narrow_float->bits;
+  }
+}
+
 static void read_element(mlir_type *type, plumb_scanner text) {
   plumb_token name = plumb_next_token(&text);
   type->is_complex = plumb_token_is(name, "complex");
@@ -30,6 +42,7 @@ static void read_element(mlir_type *type, plumb_scanner text) {
   type->element = plumb_token_is(name, "index") ? PLUMB_I64 : plumb_type_named(name);
   type->bits = type->element == PLUMB_BOOL ? 1 : 8 * (int)plumb_type_size(type->element);
   if (!type->element) read_integer(name, type);
+  if (!type->is_complex && !type->is_quantized) read_narrow_float(name, type);
   type->is_signless =
       plumb_type_kind(type->element) == PLUMB_SIGNED && !type->is_quantized && *name.start == 'i';
   if (type->is_complex && !plumb_is_float(type->element)) type->element = PLUMB_NO_TYPE;
@@ -64,4 +77,17 @@ mlir_type plumb_read_type(plumb_builder *b, MlirType type) {
 plumb_type plumb_held_element(plumb_builder *b, const mlir_type *type) {
   if (!type->element) plumb_unsupported(b, "values of type %.80s are not supported", type->text);
   return type->element;
+}
+
+MlirValue plumb_mlir_convert(plumb_builder *b, MlirValue x, const mlir_type *type) {
+  if (type->narrow_float) return plumb_round_to_narrow_float(b, x, type->narrow_float, false);
+  MlirValue y = plumb_cast(b, x, plumb_held_element(b, type));
+  int spare = 8 * (int)plumb_type_size(type->element) - type->bits;
+  if (spare <= 0 || type->element == PLUMB_BOOL) return y;
+  if (!plumb_is_float(plumb_type_of(b, x)))
+    return plumb_express(b, "y, spare: y << spare >> spare",
+                         (MlirValue[]){y, plumb_like(b, y, spare)});
+  bool is_signed = plumb_type_kind(type->element) == PLUMB_SIGNED;
+  double end = ldexp(1, type->bits - is_signed);
+  return plumb_clamp(b, y, is_signed ? -end : 0, end - 1);
 }

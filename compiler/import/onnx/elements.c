@@ -1,7 +1,5 @@
 #include "import/onnx/elements.h"
 
-#include <math.h>
-
 #include "import/formulas/elementwise.h"
 
 static const onnx_element elements[] = {
@@ -22,13 +20,13 @@ static const onnx_element elements[] = {
     {"complex64"},
     {"complex128"},
     {"bfloat16", PLUMB_BF16},
-    {"float8e4m3fn", PLUMB_BF16, 8, -448, 448, 3, 7, ONNX_NAN_IS_ALL_ONES},
-    {"float8e4m3fnuz", PLUMB_BF16, 8, -240, 240, 3, 8, ONNX_NAN_IS_NEGATIVE_ZERO},
-    {"float8e5m2", PLUMB_BF16, 8, -57344, 57344, 2, 15, ONNX_IEEE},
-    {"float8e5m2fnuz", PLUMB_BF16, 8, -57344, 57344, 2, 16, ONNX_NAN_IS_NEGATIVE_ZERO},
+    {"float8e4m3fn", PLUMB_BF16, 8, .narrow_float = &plumb_narrow_floats[PLUMB_F8E4M3FN]},
+    {"float8e4m3fnuz", PLUMB_BF16, 8, .narrow_float = &plumb_narrow_floats[PLUMB_F8E4M3FNUZ]},
+    {"float8e5m2", PLUMB_BF16, 8, .narrow_float = &plumb_narrow_floats[PLUMB_F8E5M2]},
+    {"float8e5m2fnuz", PLUMB_BF16, 8, .narrow_float = &plumb_narrow_floats[PLUMB_F8E5M2FNUZ]},
     {"uint4", PLUMB_U8, 4, 0, 15},
     {"int4", PLUMB_I8, 4, -8, 7},
-    {"float4e2m1", PLUMB_BF16, 4, -6, 6, 1, 1, ONNX_ALL_FINITE},
+    {"float4e2m1", PLUMB_BF16, 4, .narrow_float = &plumb_narrow_floats[PLUMB_F4E2M1FN]},
     {"float8e8m0"},
     {"uint2", PLUMB_U8, 2, 0, 3},
     {"int2", PLUMB_I8, 2, -2, 1},
@@ -46,18 +44,9 @@ int plumb_onnx_code(plumb_type type) {
   return code;
 }
 
-static double decode_float(const onnx_element *element, int pattern) {
-  int sign_bit = 1 << (element->bits - 1), one = 1 << element->mantissa;
-  int exponent = pattern % sign_bit / one, fraction = pattern % one;
-  if (element->specials == ONNX_NAN_IS_NEGATIVE_ZERO && pattern == sign_bit) return NAN;
-  double magnitude = exponent ? ldexp(one + fraction, exponent - element->bias - element->mantissa)
-                              : ldexp(fraction, 1 - element->bias - element->mantissa);
-  if (magnitude > element->high) magnitude = fraction ? NAN : INFINITY;
-  return pattern & sign_bit ? -magnitude : magnitude;
-}
-
 static plumb_number decode(const onnx_element *element, int pattern) {
-  if (element->mantissa) return (plumb_number){.real = decode_float(element, pattern)};
+  if (element->narrow_float)
+    return (plumb_number){.real = plumb_decode_narrow_float(element->narrow_float, pattern)};
   return (plumb_number){.integer =
                             pattern > element->high ? pattern - (1 << element->bits) : pattern};
 }
@@ -75,38 +64,10 @@ void *plumb_unpack_narrow(plumb_arena *arena, const onnx_element *element, const
   return data;
 }
 
-// Rounds to a multiple of the spacing of the narrow type at x: a power of two, from x's exponent.
-static MlirValue round_to_mantissa(plumb_builder *b, MlirValue x, const onnx_element *element) {
-  bool is_double = plumb_type_of(b, x) == PLUMB_F64;
-  plumb_type bits_type = is_double ? PLUMB_I64 : PLUMB_I32;
-  MlirValue bits = plumb_map(b, PLUMB_BITCAST, bits_type, &x);
-  MlirValue mask = plumb_integer(b, bits_type, is_double ? INT64_C(0x7ff) << 52 : 0xff << 23);
-  MlirValue exponent = plumb_binary(b, PLUMB_AND, bits, mask);
-  MlirValue power = plumb_map(b, PLUMB_BITCAST, plumb_type_of(b, x), &exponent);
-  power = plumb_clamp(b, power, ldexp(1, 1 - element->bias), 2 * element->high);
-  MlirValue spacing = plumb_times(b, power, ldexp(1, -element->mantissa));
-  return plumb_mul(b, plumb_unary(b, PLUMB_ROUND, plumb_div(b, x, spacing)), spacing);
-}
-
-static MlirValue to_narrow_float(plumb_builder *b, MlirValue x, const onnx_element *element,
-                                 bool saturate) {
-  if (plumb_type_of(b, x) != PLUMB_F64) x = plumb_cast(b, x, PLUMB_F32);
-  MlirValue y = round_to_mantissa(b, x, element);
-  if (element->specials == ONNX_NAN_IS_NEGATIVE_ZERO)
-    y = plumb_replace_if(b, plumb_binary_with(b, PLUMB_EQUAL, y, 0), 0, y);
-  if (element->specials == ONNX_ALL_FINITE) y = plumb_replace_if(b, plumb_is_nan(b, y), -0.0, y);
-  if (saturate || element->specials == ONNX_ALL_FINITE)
-    return plumb_clamp(b, y, element->low, element->high);
-  MlirValue fits =
-      plumb_binary_with(b, PLUMB_LESS_EQUAL, plumb_unary(b, PLUMB_ABS, y), element->high);
-  return plumb_select(b, fits, y,
-                      plumb_times(b, y, element->specials == ONNX_IEEE ? INFINITY : NAN));
-}
-
 MlirValue plumb_cast_to_narrow(plumb_builder *b, MlirValue x, const onnx_element *element,
                                bool saturate) {
-  if (element->mantissa)
-    return plumb_cast(b, to_narrow_float(b, x, element, saturate), element->type);
+  if (element->narrow_float)
+    return plumb_round_to_narrow_float(b, x, element->narrow_float, saturate);
   // Integers keep their low bits, and shifting back extends the sign.
   MlirValue byte = plumb_cast(b, plumb_cast(b, x, PLUMB_I64), element->type);
   MlirValue high = plumb_binary_with(b, PLUMB_SHIFT_LEFT, byte, 8 - element->bits);

@@ -3,23 +3,14 @@
 #ifndef PLUMB_IMPORT_ONNX_ELEMENTS_H
 #define PLUMB_IMPORT_ONNX_ELEMENTS_H
 
-#include "ir/builder.h"
-
-// Which bit patterns of a narrow float are not numbers.
-typedef enum onnx_specials {
-  ONNX_ALL_FINITE,
-  ONNX_IEEE,
-  ONNX_NAN_IS_ALL_ONES,
-  ONNX_NAN_IS_NEGATIVE_ZERO,
-} onnx_specials;
+#include "import/formulas/narrow_floats.h"
 
 typedef struct onnx_element {
   const char *name;
-  plumb_type type;  // That holds it, or PLUMB_NO_TYPE if none does.
-  int bits;         // This and the rest are set only for narrow types.
-  double low, high;
-  int mantissa, bias;
-  onnx_specials specials;
+  plumb_type type;   // That holds it, or PLUMB_NO_TYPE if none does.
+  int bits;          // This and the rest are set only for narrow types.
+  double low, high;  // Of an integer.
+  const plumb_narrow_float *narrow_float;
 } onnx_element;
 
 // Never NULL: an unknown code has no type.

@@ -22,7 +22,7 @@ onnx_value plumb_tensor_value(const onnx_scope *scope, const onnx_tensor *tensor
   MlirValue x = plumb_literal_value(b, &tensor->literal);
   // A parameter file holds an int4 in a byte. Keeping only its four bits proves that it has no
   // more.
-  if (element->bits && !element->mantissa && plumb_maker_of(b, x) == PLUMB_OP_PARAMETER &&
+  if (element->bits && !element->narrow_float && plumb_maker_of(b, x) == PLUMB_OP_PARAMETER &&
       !plumb_is_float(element->type))
     x = plumb_cast_to_narrow(b, x, element, false);
   return (onnx_value){plumb_cast(b, x, type), element->bits ? element : NULL};

@@ -104,7 +104,7 @@ static mlir_tensors lower_source(plumb_builder *b, const MlirValue *tensors, con
                                                : plumb_mlir_region(s->node, s->region, arguments));
 }
 
-static MlirOperation called_function(const mlir_node *node) {
+MlirOperation plumb_hlo_called_function(const mlir_node *node) {
   MlirAttribute list = plumb_attribute_of(node->source, "called_computations");
   if (!list.ptr || !mlirAttributeIsAArray(list) || !mlirArrayAttrGetNumElements(list))
     return (MlirOperation){0};
@@ -113,7 +113,7 @@ static MlirOperation called_function(const mlir_node *node) {
 
 hlo_body *plumb_hlo_read_body(const mlir_node *node, int region, size_t arguments, size_t results) {
   plumb_builder *b = node->b;
-  source_body s = {node, region, called_function(node)};
+  source_body s = {node, region, plumb_hlo_called_function(node)};
   MlirBlock block = plumb_first_block(b, s.function.ptr ? s.function : node->source, region);
   s.like.count = (size_t)mlirBlockGetNumArguments(block);
   s.like.items = PLUMB_NEW(b->arena, mlir_value, s.like.count);

@@ -23,6 +23,8 @@ typedef struct hlo_body {
   plumb_table interned;
 } hlo_body;
 
+// The function that a custom call names as its body, or null.
+MlirOperation plumb_hlo_called_function(const mlir_node *node);
 // The region, or for a custom call the function that it names. It must have these many arguments
 // and results.
 hlo_body *plumb_hlo_read_body(const mlir_node *node, int region, size_t arguments, size_t results);

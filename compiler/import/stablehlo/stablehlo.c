@@ -4,18 +4,15 @@
 #include <mlir-c/Dialect/Arith.h>
 #include <mlir-c/Dialect/ControlFlow.h>
 #include <mlir-c/Dialect/MLProgram.h>
+#include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/Shape.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <string.h>
 
 #include "import/mlir/lower.h"
+#include "import/stablehlo/encoded.h"
 #include "import/stablehlo/node.h"
 #include "ir/ops.h"
-
-static const plumb_syntax syntax = {
-    {plumb_hlo_syntax, plumb_companion_syntax, plumb_builtin_syntax},
-    {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__, mlirGetDialectHandle__shape__,
-     mlirGetDialectHandle__cf__, mlirGetDialectHandle__ml_program__}};
 
 static const mlir_op *const tables[] = {plumb_hlo_elementwise_ops, plumb_hlo_conversion_ops,
                                         plumb_hlo_shape_ops,       plumb_hlo_indexing_ops,
@@ -36,10 +33,9 @@ static const mlir_op *find_row(plumb_builder *b, const char *given) {
   for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
   for (size_t i = 0; i < PLUMB_COUNT(prefixes); i++) {
     size_t length = strlen(prefixes[i]);
-    for (const mlir_op *const *table = tables; *table && !strncmp(name, prefixes[i], length);
-         table++)
-      for (const mlir_op *row = *table; row->name; row++)
-        if (!strcmp(row->name, name + length)) return row;
+    if (strncmp(name, prefixes[i], length) != 0) continue;
+    const mlir_op *row = plumb_mlir_find_row(tables, name + length);
+    if (row) return row;
   }
   return NULL;
 }
@@ -55,29 +51,47 @@ static const char *effective_name(plumb_builder *b, MlirOperation op) {
   return row && !(row->takes & MLIR_MORE) ? wrapped : plumb_op_name(op);
 }
 
-// Quantised numbers and integers such as i4 are held as plain, wider integers. So they can be
-// moved, but arithmetic on them would be wrong.
-static const char *inexact_type(plumb_builder *b, MlirValue x, bool is_moved) {
+// An integer such as i4 is held as a wider one. So it can be moved and converted, but StableHLO's
+// arithmetic on it would be wrong, and so would reading the bits of any type of less than a byte.
+static const char *inexact_type(plumb_builder *b, MlirValue x, bool is_moved, bool is_bitcast) {
   mlir_type type = plumb_read_type(b, mlirValueGetType(x));
-  bool is_narrow = type.element != PLUMB_BOOL && type.bits < 8 * (int)plumb_type_size(type.element);
-  return type.is_quantized ? "quantised types" : is_narrow && !is_moved ? type.text : NULL;
+  int held_bits = type.narrow_float ? 8 : 8 * (int)plumb_type_size(type.element);
+  if (type.element == PLUMB_BOOL || type.bits >= held_bits) return NULL;
+  return is_bitcast || !(is_moved || type.is_quantized || type.narrow_float) ? type.text : NULL;
 }
 
 static const char *row_name(plumb_builder *b, MlirOperation op) {
   const char *name = effective_name(b, op), *type = NULL;
   const mlir_op *row = find_row(b, name);
   if (!row) return name;
+  // The rows that every dialect shares take care of narrow integers themselves.
+  if (row == plumb_mlir_find_row((const mlir_op *const[]){NULL}, row->name)) return row->name;
+  bool is_bitcast = !strcmp(row->name, "bitcast_convert");
   bool moves = row->takes & (MLIR_EACH_HALF | MLIR_TUPLES) ||
                plumb_word_position("constant convert", row->name) >= 0;
-  moves &= plumb_word_position("bitcast_convert unary_einsum", row->name) < 0;
+  moves &= strcmp(row->name, "unary_einsum") != 0;
   for (size_t i = 0; !type && i < plumb_operand_count(op); i++)
-    type = inexact_type(b, plumb_operand(op, i), strcmp(row->name, "bitcast_convert") != 0);
+    type = inexact_type(b, plumb_operand(op, i), true, is_bitcast);
   for (intptr_t i = 0; !type && i < mlirOperationGetNumResults(op); i++)
-    type = inexact_type(b, mlirOperationGetResult(op, i), moves);
-  return type ? plumb_format(b->arena, "%s on %s", name, type) : row->name;
+    type = inexact_type(b, mlirOperationGetResult(op, i), moves, is_bitcast);
+  return type ? plumb_format(b->arena, "%s on %.80s", name, type) : row->name;
 }
+
+static bool is_known(plumb_builder *b, const char *name) {
+  return find_row(b, name) || strstr(name, "hlo.custom_call");
+}
+
+static const plumb_syntax syntax = {
+    .tables = {plumb_hlo_syntax, plumb_companion_syntax, plumb_builtin_syntax},
+    .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__math__,
+                 mlirGetDialectHandle__tensor__, mlirGetDialectHandle__shape__,
+                 mlirGetDialectHandle__cf__, mlirGetDialectHandle__ml_program__},
+    .is_known = is_known};
+
+static const mlir_dialect dialect = {
+    .tables = tables, .row_name = row_name, .lower = plumb_hlo_lower_encoded};
 
 plumb_imported plumb_import_stablehlo(plumb_builder *b, const plumb_import_request *request) {
   plumb_parsed_text text = plumb_parse_text(b, request->model, &syntax);
-  return plumb_lower_mlir(b, &text, &(mlir_dialect){tables, row_name}, request);
+  return plumb_lower_mlir(b, &text, &dialect, request);
 }

@@ -22,7 +22,7 @@ static void rewrite_function(plumb_rewriter *r) {
 
 // MLIR takes an unknown operation with one region for a symbol table, so that a `func.call` inside
 // one would not find its callee. The call's old name is no longer known to it.
-static void rewrite_call(plumb_rewriter *r) {
+void plumb_rewrite_call(plumb_rewriter *r) {
   bool is_call = is_followed_by_symbol(r), is_generic = plumb_next_is(r, "\"func.call\"");
   const char *word = plumb_take_token(r);
   plumb_print(&r->out, "%s", is_call || is_generic ? "\"std.call\"" : word);
@@ -47,9 +47,9 @@ static void rewrite_location(plumb_rewriter *r) {
 }
 
 const plumb_syntax_rule plumb_builtin_syntax[] = {
-    {"call", rewrite_call},
-    {"func.call", rewrite_call},
-    {"\"func.call\"", rewrite_call},
+    {"call", plumb_rewrite_call},
+    {"func.call", plumb_rewrite_call},
+    {"\"func.call\"", plumb_rewrite_call},
     {"func", rewrite_function},
     {"builtin.func", rewrite_function},
     {"dense", plumb_rewrite_dense},

@@ -24,11 +24,25 @@ static void rewrite_iree(plumb_rewriter *r) {
   else plumb_rewrite_hlo_operation(r);
 }
 
-// flow.tensor.constant #flow.parameter.named<"name"> : type
+// flow.tensor.constant #flow.parameter.named<"name"> : type, or util.unfoldable_constant 1 : i32
 static void rewrite_constant(plumb_rewriter *r) {
   plumb_print(&r->out, "\"%s\"() {value =", plumb_take_token(r));
+  (void)plumb_take_group(r, "{");
   const char *type = plumb_keep_typed_value(r);
   plumb_print(&r->out, "} : () -> %s", type);
+}
+
+// These have the syntax and the meaning of an operation that MLIR knows.
+static void rewrite_synonym(plumb_rewriter *r) {
+  static const char *const synonyms[][2] = {
+      {"util.func", "func.func"},       {"util.return", "func.return"},
+      {"arith.maxf", "arith.maximumf"}, {"arith.minf", "arith.minimumf"},
+      {"math.abs", "math.absf"},
+  };
+  const char *name = plumb_take_token(r);
+  for (size_t i = 0; i < PLUMB_COUNT(synonyms); i++)
+    if (!strcmp(name, synonyms[i][0])) name = synonyms[i][1];
+  plumb_print(&r->out, "%s", name);
 }
 
 // sdy.mesh @name = <axes> {attributes}
@@ -85,7 +99,14 @@ static void rewrite_concat(plumb_rewriter *r) {
 
 const plumb_syntax_rule plumb_companion_syntax[] = {
     {"iree_input.", rewrite_iree},
+    {"util.unfoldable_constant", rewrite_constant},
+    {"util.func", rewrite_synonym},
+    {"util.return", rewrite_synonym},
+    {"util.call", plumb_rewrite_call},
     {"util.", rewrite_iree},
+    {"arith.maxf", rewrite_synonym},
+    {"arith.minf", rewrite_synonym},
+    {"math.abs", rewrite_synonym},
     {"flow.tensor.constant", rewrite_constant},
     {"sdy.mesh", rewrite_mesh},
     {"sdy.manual_computation", refuse_collective},

@@ -197,7 +197,7 @@ static const char *take_signature(const pieces *p) {
   if (!strcmp(p->op, "tuple"))
     return plumb_format(r->b->arena, "(%s) -> %s", unwrapped(r, all, "tuple"), all);
   if (!strcmp(p->op, "complex")) rest = unwrapped(r, result, "complex");
-  if (!strcmp(p->op, "optimization_barrier")) result = all;
+  if (plumb_word_position("optimization_barrier do_not_optimize", p->op) >= 0) result = all;
   if (!strcmp(p->op, "cstr_reshapable")) result = "!shape.witness";
   for (size_t i = 0; i < p->operands.count; i++)
     ADD(r, inputs, "%s", i + 1 < types.count ? types.items[i] : rest);

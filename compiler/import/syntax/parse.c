@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "import/syntax/text_limits.h"
+#include "import/syntax/unknown_ops.h"
 #include "ir/ops.h"
 #include "support/fatal.h"
 
@@ -86,9 +87,11 @@ static MlirModule parse_module(plumb_builder *b, plumb_bytes original, MlirStrin
   MlirModule module = mlirModuleCreateParse(context, source);
   if (is_bytecode) plumb_end_guarded_read();
   mlirContextDetachDiagnosticHandler(context, handler);
-  if (mlirModuleIsNull(module))
+  if (mlirModuleIsNull(module)) {
+    if (!is_bytecode) plumb_refuse_unknown_ops(b, original, syntax, (int)error.line);
     refuse_parse(b, &error, plumb_scan_text(original),
                  (plumb_scanner){source.data, source.data + source.length});
+  }
   plumb_arena_defer(b->arena, destroy_module, (void *)module.ptr);
   return module;
 }
@@ -104,17 +107,6 @@ static void list_definers(plumb_arena *arena, MlirOperation op, op_list *ops) {
       PLUMB_EACH_OP(inner, block) { list_definers(arena, inner, ops); }
 }
 
-// Whether `%name =` or `%name:2 =` is next, which it then passes.
-static bool passes_definition(plumb_scanner *s) {
-  if (!plumb_token_begins(plumb_next_token(s), "%")) return false;
-  plumb_scanner ahead = *s;
-  plumb_token token = plumb_next_token(&ahead);
-  if (plumb_token_is(token, ":") && plumb_next_token(&ahead).length)
-    token = plumb_next_token(&ahead);
-  if (plumb_token_is(token, "=")) *s = ahead;
-  return plumb_token_is(token, "=");
-}
-
 // A `loc` takes the place of an operation's line and column. They are found again by order: the
 // n-th operation that has results follows the n-th `=` after a value's name.
 static void restore_positions(plumb_builder *b, const plumb_parsed_text *text) {
@@ -122,7 +114,7 @@ static void restore_positions(plumb_builder *b, const plumb_parsed_text *text) {
   PLUMB_LIST(MlirLocation) positions = {0};
   for (size_t line = 0; line < text->lines.count; line++)
     for (plumb_scanner s = text->lines.items[line]; s.at < s.end;) {
-      if (!passes_definition(&s)) continue;
+      if (!plumb_pass_definition(&s)) continue;
       unsigned column = (unsigned)(plumb_peek_token(s).start - text->lines.items[line].at) + 1;
       PLUMB_PUSH(b->arena, positions,
                  mlirLocationFileLineColGet(context, plumb_ref("-"), (unsigned)line + 1, column));
@@ -139,7 +131,7 @@ static void restore_positions(plumb_builder *b, const plumb_parsed_text *text) {
 }
 
 plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
-  plumb_rewriter rewritten = plumb_rewrite_text(b, text, syntax->tables);
+  plumb_rewriter rewritten = plumb_rewrite_text(b, text, syntax);
   plumb_text generic = rewritten.out;
   plumb_check_text_limits(b, (plumb_scanner){generic.data, generic.data + generic.length});
   plumb_parsed_text parsed = {

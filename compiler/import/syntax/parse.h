@@ -13,12 +13,6 @@ typedef struct plumb_parsed_text {
   plumb_weights weights;
 } plumb_parsed_text;
 
-// Both lists end in NULL.
-typedef struct plumb_syntax {
-  const plumb_syntax_rule *tables[6];
-  MlirDialectHandle (*dialects[8])(void);  // That MLIR is to know, beside func.
-} plumb_syntax;
-
 plumb_parsed_text plumb_parse_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax);
 // Bytecode has no lines, and the rules do not apply to it.
 bool plumb_is_bytecode(plumb_bytes model);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "import/syntax/unknown_ops.h"
+
 static const char truncated[] = "the text ends inside an operation, so the file is truncated";
 
 // Writes the space before the next token, and returns the token. Comments go, since MLIR does not
@@ -21,6 +23,7 @@ static plumb_token advance(plumb_rewriter *r) {
 }
 
 void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint) {
+  plumb_refuse_unknown_ops(r->b, r->source, r->syntax, r->line);
   if (!plumb_peek_token(r->scanner).length) complaint = truncated;
   plumb_refuse(r->b, "line %d:%td: %s", r->line, r->taken - r->line_start + 1, complaint);
 }
@@ -98,17 +101,17 @@ const char *plumb_take_list(plumb_rewriter *r, const char *(*take)(plumb_rewrite
   }
 }
 
-static const plumb_syntax_rule *rule_for(const plumb_rewriter *r, plumb_token token) {
-  for (const plumb_syntax_rule *const *table = r->tables; token.length && *table; table++)
+const plumb_syntax_rule *plumb_rule_for(const plumb_syntax *syntax, plumb_token name) {
+  for (const plumb_syntax_rule *const *table = syntax->tables; name.length && *table; table++)
     for (const plumb_syntax_rule *rule = *table; rule->prefix; rule++)
-      if (*token.start == *rule->prefix && plumb_token_begins(token, rule->prefix)) return rule;
+      if (*name.start == *rule->prefix && plumb_token_begins(name, rule->prefix)) return rule;
   return NULL;
 }
 
 // Rewrites one operation or keeps one token. Returns the change in nesting.
 static int step(plumb_rewriter *r) {
   plumb_token token = plumb_peek_token(r->scanner);
-  const plumb_syntax_rule *rule = rule_for(r, token);
+  const plumb_syntax_rule *rule = plumb_rule_for(r->syntax, token);
   if (rule) {
     if (r->depth++ > PLUMB_MAX_BRACKET_DEPTH)
       plumb_refuse_syntax(
@@ -138,9 +141,8 @@ const char *plumb_keep_typed_value(plumb_rewriter *r) {
   return type;
 }
 
-plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
-                                  const plumb_syntax_rule *const *tables) {
-  plumb_rewriter r = {b, tables, plumb_scan_text(text), {.arena = b->arena}, 1};
+plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax) {
+  plumb_rewriter r = {b, syntax, text, plumb_scan_text(text), {.arena = b->arena}, 1};
   r.line_start = r.scanner.at;
   r.known_weights.arena = b->arena;
   // Weights make texts large, and a text that had to grow would leave its smaller copies behind.

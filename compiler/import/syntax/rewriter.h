@@ -16,11 +16,20 @@ typedef struct plumb_syntax_rule {
   void (*rewrite)(plumb_rewriter *r);
 } plumb_syntax_rule;
 
+// Both lists end in NULL.
+typedef struct plumb_syntax {
+  const plumb_syntax_rule *tables[6];
+  MlirDialectHandle (*dialects[8])(void);  // That MLIR is to know, beside func.
+  // Whether the front end lowers this operation. It may be NULL if every such one has a rule.
+  bool (*is_known)(plumb_builder *b, const char *name);
+} plumb_syntax;
+
 typedef PLUMB_LIST(plumb_bytes) plumb_weights;
 
 struct plumb_rewriter {
   plumb_builder *b;
-  const plumb_syntax_rule *const *tables;  // Ending in NULL.
+  const plumb_syntax *syntax;
+  plumb_bytes source;
   plumb_scanner scanner;
   plumb_text out;
   int line;
@@ -34,8 +43,9 @@ extern const plumb_syntax_rule plumb_torch_syntax[], plumb_builtin_syntax[], plu
     plumb_hlo_syntax[], plumb_companion_syntax[];
 
 // The result's `out` is the generic form of `text`, ending in a zero byte.
-plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text,
-                                  const plumb_syntax_rule *const *tables);
+plumb_rewriter plumb_rewrite_text(plumb_builder *b, plumb_bytes text, const plumb_syntax *syntax);
+// The rule for the operation of this name, or NULL.
+const plumb_syntax_rule *plumb_rule_for(const plumb_syntax *syntax, plumb_token name);
 
 // With the line and column of the last token that was taken.
 _Noreturn void plumb_refuse_syntax(const plumb_rewriter *r, const char *complaint);
@@ -60,6 +70,8 @@ void plumb_keep_rest_of_group(plumb_rewriter *r);  // Whose opening has been tak
 const char *plumb_keep_typed_value(plumb_rewriter *r);
 // The rule for `name %0, %1 : type, type`.
 void plumb_rewrite_terminator(plumb_rewriter *r);
+// The rule for `name @callee(%0, %1)`.
+void plumb_rewrite_call(plumb_rewriter *r);
 // The rule for `name operands, keyword = value {attributes} : types`.
 void plumb_rewrite_hlo_operation(plumb_rewriter *r);
 

@@ -75,3 +75,13 @@ int plumb_token_nesting(plumb_token token) {
   if (token.length != 1) return 0;
   return is_one_of(*token.start, "([{<") - is_one_of(*token.start, ")]}>");
 }
+
+bool plumb_pass_definition(plumb_scanner *s) {
+  if (!plumb_token_begins(plumb_next_token(s), "%")) return false;
+  plumb_scanner ahead = *s;
+  plumb_token token = plumb_next_token(&ahead);
+  if (plumb_token_is(token, ":") && plumb_next_token(&ahead).length)
+    token = plumb_next_token(&ahead);
+  if (plumb_token_is(token, "=")) *s = ahead;
+  return plumb_token_is(token, "=");
+}

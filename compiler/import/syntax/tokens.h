@@ -22,6 +22,8 @@ plumb_scanner plumb_scan_string(const char *string);
 // Skips white space and comments.
 plumb_token plumb_next_token(plumb_scanner *scanner);
 plumb_token plumb_peek_token(plumb_scanner scanner);
+// Whether `%name =` or `%name:2 =` is next, which it then passes. Otherwise it passes one token.
+bool plumb_pass_definition(plumb_scanner *s);
 
 bool plumb_token_is(plumb_token token, const char *text);
 bool plumb_token_begins(plumb_token token, const char *prefix);

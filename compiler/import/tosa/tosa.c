@@ -1,20 +1,14 @@
 #include "import/tosa/tosa.h"
 
 #include <mlir-c/Dialect/Arith.h>
+#include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/Quant.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <mlir-c/Dialect/Tosa.h>
+#include <string.h>
 
 #include "import/mlir/lower.h"
 #include "import/tosa/ops.h"
-
-// MLIR's own dialect knows only its own version, so it reads bytecode and is kept away from text.
-static const plumb_syntax text_syntax = {
-    {plumb_tosa_syntax, plumb_companion_syntax, plumb_builtin_syntax},
-    {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__}};
-static const plumb_syntax bytecode_syntax = {
-    .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__tensor__,
-                 mlirGetDialectHandle__quant__, mlirGetDialectHandle__tosa__}};
 
 static const char *row_name(plumb_builder *b, MlirOperation op) {
   if (!plumb_op_is(op, "tosa.custom")) return plumb_op_name(op);
@@ -27,6 +21,22 @@ static const mlir_op *const tables[] = {
     plumb_tosa_arithmetic, plumb_tosa_control,      plumb_tosa_layout,
     plumb_tosa_matmuls,    plumb_tosa_quantization, plumb_tosa_reductions,
     plumb_tosa_resizing,   plumb_tosa_shapes,       NULL};
+
+static bool is_known(plumb_builder *b, const char *name) {
+  (void)b;
+  return plumb_mlir_find_row(tables, name) || !strcmp(name, "tosa.custom");
+}
+
+// MLIR's own dialect knows only its own version, so it reads bytecode and is kept away from text.
+static const plumb_syntax text_syntax = {
+    .tables = {plumb_tosa_syntax, plumb_companion_syntax, plumb_builtin_syntax},
+    .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__math__,
+                 mlirGetDialectHandle__tensor__},
+    .is_known = is_known};
+static const plumb_syntax bytecode_syntax = {
+    .dialects = {mlirGetDialectHandle__arith__, mlirGetDialectHandle__math__,
+                 mlirGetDialectHandle__tensor__, mlirGetDialectHandle__quant__,
+                 mlirGetDialectHandle__tosa__}};
 
 static const mlir_dialect dialect = {tables, row_name};
 

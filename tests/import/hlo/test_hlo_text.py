@@ -391,7 +391,6 @@ def test_a_diagnosis_takes_complex_tensors(plumb):
             ["line 2:6", "'flip'", "axis 1"],
         ),
         ("%y = stablehlo.slice %v [1:4] : (<3xf32>) -> <3xf32>", ["line 2:6", "'%y'", "at most 3"]),
-        ("%y = stablehlo.uniform_dequantize %v : <3xf32>", ["stablehlo.uniform_dequantize"]),
         (
             "%n = stablehlo.constant dense<7> : <3xi4> %m = stablehlo.add %n, %n : <3xi4> "
             "%y = stablehlo.convert %m : (<3xi4>) -> <3xf32>",

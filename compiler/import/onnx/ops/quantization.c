@@ -54,7 +54,7 @@ static MlirValue lower_quantize(plumb_builder *b, const onnx_node *node) {
   MlirValue scale = plumb_cast(b, parameter_of(b, node, 1), precision);
   MlirValue x = plumb_cast(b, node->in[0], precision), zero_point = parameter_of(b, node, 2);
   node->out[0].narrow = element->bits ? element : NULL;
-  if (element->mantissa) {
+  if (element->narrow_float) {
     // A float8 or a float4 rounds to its own spacing, and not to whole numbers.
     x = plumb_div(b, x, scale);
     if (zero_point.ptr) x = plumb_add(b, x, plumb_cast_like(b, zero_point, x));

@@ -15,24 +15,11 @@ static MlirValue lower_constant_like(plumb_builder *b, const mlir_node *node) {
   return plumb_hlo_give_tensors(node, parts.count, parts.items);
 }
 
-// An integer type such as i4 saturates and wraps at its own width, and not at its holder's.
-static MlirValue converted(plumb_builder *b, MlirValue x, const mlir_type *type) {
-  MlirValue y = plumb_cast(b, x, plumb_held_element(b, type));
-  int spare = bits_of(type->element) - type->bits;
-  if (spare <= 0 || type->element == PLUMB_BOOL) return y;
-  if (!plumb_is_float(plumb_type_of(b, x)))
-    return plumb_express(b, "y, spare: y << spare >> spare",
-                         (MlirValue[]){y, plumb_like(b, y, spare)});
-  bool is_signed = plumb_type_kind(type->element) == PLUMB_SIGNED;
-  double end = ldexp(1, type->bits - is_signed);
-  return plumb_clamp(b, y, is_signed ? -end : 0, end - 1);
-}
-
 static MlirValue lower_convert(plumb_builder *b, const mlir_node *node) {
   mlir_type type = plumb_mlir_result_type(node, 0);
-  plumb_complex x = plumb_hlo_operand(node, 0), y = {converted(b, x.real, &type)};
+  plumb_complex x = plumb_hlo_operand(node, 0), y = {plumb_mlir_convert(b, x.real, &type)};
   if (type.is_complex)
-    y.imaginary = x.imaginary.ptr ? converted(b, x.imaginary, &type)
+    y.imaginary = x.imaginary.ptr ? plumb_mlir_convert(b, x.imaginary, &type)
                                   : plumb_full(b, type.element, 0, plumb_shape_of(b, y.real));
   return plumb_hlo_give(node, y);
 }
@@ -67,7 +54,10 @@ static MlirValue lower_bitcast(plumb_builder *b, const mlir_node *node) {
     plumb_unsupported(b, "a complex tensor can be bit-cast only to its own type");
   if (from.bits > bits_of(from.element) || to.bits > bits_of(plumb_held_element(b, &to)))
     plumb_unsupported(b, "the bits of an f64 are needed, so it cannot be demoted");
-  return plumb_hlo_regroup_bits(b, node->in[0], to.element);
+  MlirValue x = node->in[0];
+  if (from.narrow_float) x = plumb_narrow_float_to_bits(b, x, from.narrow_float);
+  if (!to.narrow_float) return plumb_hlo_regroup_bits(b, x, to.element);
+  return plumb_narrow_float_from_bits(b, plumb_hlo_regroup_bits(b, x, PLUMB_U8), to.narrow_float);
 }
 
 // Rounds to nearest, ties to even, by adding just under half of the last kept bit, and that bit.
@@ -108,7 +98,9 @@ const mlir_op plumb_hlo_conversion_ops[] = {
     {"constant", plumb_mlir_lower_constant},
     {"constant_like", lower_constant_like, 1, MLIR_COMPLEX},
     {"convert", lower_convert, 1, MLIR_COMPLEX},
-    {"arith.index_cast", lower_convert, 1},
+    // encoded.c dequantises their operands and quantises their results, which is all they do.
+    {"uniform_quantize", lower_convert, 1},
+    {"uniform_dequantize", lower_convert, 1},
     {"bitcast_convert", lower_bitcast, 1, MLIR_EACH_HALF},
     {"reduce_precision", lower_reduce_precision, 1},
     {NULL},

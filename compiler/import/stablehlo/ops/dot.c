@@ -4,6 +4,7 @@
 #include "import/formulas/einsum.h"
 #include "import/stablehlo/node.h"
 #include "ir/ops.h"
+#include "ir/tensor/dequantize.h"
 #include "ir/tensor/weights.h"
 
 typedef MlirValue bilinear_op(const mlir_node *node, MlirValue lhs, MlirValue rhs);
@@ -55,6 +56,8 @@ static dot_axes read_dot_axes(const mlir_node *node, const char *name, const cha
 
 // Whether x is a weight: a constant, or a conversion and scaling of one.
 static bool is_weight(plumb_builder *b, MlirValue x, int contracting) {
+  if (plumb_is_dequantized(b, x))
+    x = plumb_operand(plumb_producer(plumb_strip_views(b, x)), PLUMB_VALUES);
   MlirOperation op = plumb_producer(plumb_strip_views(b, x));
   bool weight = plumb_kind_of(b, op) == PLUMB_OP_MAP && contracting;
   for (size_t i = 0; weight && i < plumb_operand_count(op); i++)

@@ -55,15 +55,6 @@ static MlirValue lower_compare(plumb_builder *b, const mlir_node *node) {
   return express(b, node, plumb_format(b->arena, "x, y: %s(x) %s %s(y)", key, sign, key));
 }
 
-// The last four predicates are unsigned.
-static MlirValue lower_compare_integers(plumb_builder *b, const mlir_node *node) {
-  static const char *const signs[] = {"==", "!=", "<", "<=", ">", ">=", "<", "<=", ">", ">="};
-  int predicate = plumb_mlir_axis(node, "predicate", PLUMB_COUNT(signs));
-  const char *key = predicate > 5 ? "unsigned" : "";
-  return express(b, node,
-                 plumb_format(b->arena, "x, y: %s(x) %s %s(y)", key, signs[predicate], key));
-}
-
 static MlirValue lower_map(plumb_builder *b, const mlir_node *node) {
   (void)b;
   mlir_tensors x = plumb_hlo_tensors(node, 0, node->input_count);
@@ -141,17 +132,6 @@ const mlir_op plumb_hlo_elementwise_ops[] = {
     BINARY("subtract", "x - y"),
     BINARY("xor", "x ^ y"),
     BINARY("zeta", "zeta(x, y)"),
-    BINARY("arith.addi", "x + y"),
-    BINARY("arith.andi", "x & y"),
-    BINARY("arith.divsi", "x / y"),
-    BINARY("arith.maxsi", "max(x, y)"),
-    BINARY("arith.minsi", "min(x, y)"),
-    BINARY("arith.muli", "x * y"),
-    BINARY("arith.ori", "x | y"),
-    BINARY("arith.remsi", "x % y"),
-    BINARY("arith.subi", "x - y"),
-    {"arith.cmpi", lower_compare_integers, 2},
-    {"arith.select", lower_formula, 3, .formula = "p, x, y: p ? x : y"},
     {"clamp", lower_formula, 3, MLIR_COMPLEX, .formula = "low, x, high: min(max(x, low), high)"},
     {"select", lower_formula, 3, MLIR_COMPLEX, .formula = "p, x, y: p ? x : y"},
     {"compare", lower_compare, 2, MLIR_COMPLEX},
