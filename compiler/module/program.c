@@ -131,8 +131,11 @@ static void barrier(assembler *a, MlirOperation op) {
 static void read_back(assembler *a, MlirOperation op) {
   MlirValue buffer = plumb_operand(op, 0);
   uint32_t offset = reg(a, element_at(a, buffer, plumb_get_offset(op)));
-  uint32_t symbol = reg(a, plumb_get_symbol(op));
+  uint32_t earlier_registers = a->r.count, symbol = reg(a, plumb_get_symbol(op));
   (void)instruct(a, PLUMB_DO_READ, symbol, number_of(a, buffer), offset);
+  // An earlier launch may have described a buffer by a value that is stored in it only later. What
+  // was computed from the symbol then is stale.
+  if (symbol < earlier_registers) plumb_forget_registers(&a->r);
 }
 
 static void assign(assembler *a, MlirOperation op) {
