@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "import/onnx/forks.h"
 #include "import/onnx/ml/labels.h"
 #include "import/onnx/ops.h"
-#include "import/onnx/scope.h"
 #include "import/onnx/weights.h"
 #include "import/unsupported.h"
 #include "ir/module.h"
@@ -121,7 +121,9 @@ static void lower_entry(plumb_builder *b, void *user) {
     arguments[i].tensor =
         plumb_declare_input(b, l->options, &input->declared, port_type(b, "input", input));
   }
-  onnx_value *values = plumb_lower_graph((onnx_scope){l, .prefix = ""}, graph, arguments);
+  l->last_reads = l->conditions = (plumb_table){.arena = b->arena};
+  onnx_paths *paths = plumb_lower_graph((onnx_scope){l, .prefix = ""}, graph, arguments);
+  onnx_value *values = plumb_close_paths(b, paths, graph);
   size_t count = graph->outputs.count;
   if (!count) plumb_refuse(b, "the graph has no outputs");
   MlirValue *results = PLUMB_NEW(b->arena, MlirValue, count);

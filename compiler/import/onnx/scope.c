@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "import/onnx/forks.h"
 #include "import/onnx/ops.h"
 #include "ir/ops.h"
+#include "ir/shape/versions.h"
 
 // A node's lists of inputs and outputs end in this many null entries, so that a lowering can read
 // an optional one without a test. No operator has more optional inputs, or more outputs.
@@ -28,14 +30,14 @@ onnx_value plumb_tensor_value(const onnx_scope *scope, const onnx_tensor *tensor
   return (onnx_value){plumb_cast(b, x, type), element->bits ? element : NULL};
 }
 
-static void define(onnx_scope *scope, const char *name, onnx_value value) {
+void plumb_define(onnx_scope *scope, const char *name, onnx_value value) {
   *plumb_table_at_string(&scope->values, name) =
       plumb_arena_copy(scope->values.arena, &value, sizeof value);
 }
 
 static void define_and_name(onnx_scope *scope, const char *name, onnx_value value) {
   plumb_builder *b = scope->lowering->b;
-  define(scope, name, value);
+  plumb_define(scope, name, value);
   if (value.tensor.ptr)
     plumb_name_value(b, value.tensor, plumb_format(b->arena, "%s%s", scope->prefix, name));
 }
@@ -56,6 +58,7 @@ static onnx_value look_up(onnx_scope *scope, const char *role, const char *name)
       value.tensor = plumb_capture(b, value.tensor);
     return value;
   }
+  plumb_set_checking_form(b, true);
   plumb_refuse(b, "%s '%s' is not defined", role, name);
 }
 
@@ -117,7 +120,9 @@ static onnx_node bind_node(onnx_scope *scope, const onnx_source_node *source) {
 // float8 or 4-bit type.
 static void apply_op(const onnx_node *node) {
   plumb_builder *b = node->b;
+  plumb_set_checking_form(b, true);
   onnx_value first = plumb_check_node(node);
+  plumb_set_checking_form(b, false);
   bool widens = node->op->kinds & ONNX_WIDEN;
   for (size_t i = 0; widens && i < node->input_count; i++)
     if (node->in[i].ptr) node->in[i] = plumb_widen(b, node->in[i]);
@@ -145,57 +150,104 @@ onnx_value *plumb_lower_as(const onnx_node *node, const char *op, size_t count,
   return other.out;
 }
 
-static void call_function(onnx_node *node, const onnx_function *function) {
+static onnx_paths *call_function(const onnx_node *node, const onnx_function *function) {
   plumb_builder *b = node->b;
   const onnx_graph *body = function->body;
   if (node->input_count > body->inputs.count || node->output_count > body->outputs.count)
     plumb_refuse(b, "it has more inputs or outputs than its function");
   onnx_scope inner = {
-      node->scope->lowering, .given = node->attributes,
+      node->scope->lowering,
+      .given = node->attributes,
       .prefix = plumb_format(b->arena, "%s%s/", node->scope->prefix, node->source->name),
-      .depth = node->scope->depth + 1, .repetition = node->scope->repetition};
+      .depth = node->scope->depth + 1,
+      .forks = node->scope->forks,
+      .repetition = node->scope->repetition,
+      .route = node->scope->route};
   for (size_t i = 0; i < function->defaults.count; i++)
     PLUMB_PUSH(b->arena, inner.given, function->defaults.items[i]);
   onnx_value *arguments = PLUMB_NEW(b->arena, onnx_value, body->inputs.count);
   memcpy(arguments, node->operands, node->input_count * sizeof *arguments);
-  node->out = plumb_lower_graph(inner, body, arguments);
+  return plumb_lower_graph(inner, body, arguments);
 }
 
-static onnx_node begin_node(onnx_scope *scope, const onnx_source_node *source) {
+static void locate(const onnx_scope *scope, const onnx_source_node *source) {
   plumb_builder *b = scope->lowering->b;
   onnx_source_node located = *source;
   located.name = plumb_format(b->arena, "%s%s", scope->prefix, source->name);
   b->loc = plumb_source_location(b, &located);
-  plumb_count_operation(b);
-  return bind_node(scope, source);
 }
 
-static void lower_node(onnx_node *node) {
-  const onnx_source_node *source = node->source;
+// The route is joined to the location as a position, which no message shows.
+void plumb_locate_region(const onnx_node *node) {
+  plumb_builder *b = node->b;
+  uint64_t route = node->scope->route;
+  locate(node->scope, node->source);
+  if (route)
+    b->loc = plumb_join_locations(
+        b->loc, plumb_line_location(b, (unsigned)(route >> 32) | 1, (unsigned)route));
+}
+
+static uint64_t hash_pair(uint64_t x, uint64_t y) {
+  return plumb_hash((uint64_t[]){x, y}, 2 * sizeof(uint64_t));
+}
+
+onnx_scope *plumb_inner_scope(onnx_scope *outer, uint64_t turn) {
+  plumb_arena *arena = outer->lowering->b->arena;
+  onnx_scope *inner = plumb_arena_copy(arena, outer, sizeof *outer);
+  inner->values = (plumb_table){.arena = arena};
+  inner->outer = outer;
+  inner->route = hash_pair(outer->route, turn);
+  return inner;
+}
+
+onnx_node plumb_node_within(const onnx_node *node, uint64_t turn) {
+  const char *name = node->source->name;
+  onnx_node inner = *node;
+  inner.scope = plumb_inner_scope(node->scope, hash_pair(plumb_hash(name, strlen(name)), turn));
+  plumb_locate_region(&inner);
+  return inner;
+}
+
+MlirValue plumb_give_paths(const onnx_node *node, onnx_paths *paths) {
+  node->scope->given_paths = paths;
+  return (MlirValue){0};
+}
+
+static onnx_paths *apply_node(const onnx_node *node) {
+  onnx_paths *paths = plumb_fork_on_squeeze(node);
+  if (paths) return paths;
+  apply_op(node);
+  paths = node->scope->given_paths;
+  node->scope->given_paths = NULL;
+  return paths ? paths : plumb_one_path(node->b, node->out);
+}
+
+onnx_paths *plumb_lower_node(onnx_scope *scope, const onnx_source_node *source) {
+  locate(scope, source);
+  plumb_count_operation(scope->lowering->b);
+  onnx_node node = bind_node(scope, source);
   const onnx_function *function =
-      *plumb_table_at_string(&node->scope->lowering->model->functions, source->op);
-  if (!function) plumb_upgrade_early_node(node);
-  if (function) call_function(node, function);
-  else apply_op(node);
-  for (size_t i = 0; i < node->output_count; i++) {
-    if (!plumb_wants_output(node, i)) continue;
+      *plumb_table_at_string(&scope->lowering->model->functions, source->op);
+  if (function) return call_function(&node, function);
+  plumb_upgrade_early_node(&node);
+  return apply_node(&node);
+}
+
+void plumb_define_outputs(onnx_scope *scope, const onnx_source_node *source,
+                          const onnx_value *values) {
+  for (size_t i = 0; i < source->outputs.count; i++) {
     const char *name = source->outputs.items[i];
-    if (!plumb_is_defined(node->out[i]))
-      plumb_refuse(node->b, "it gives no value for output '%s'", name);
-    define_and_name(node->scope, name, node->out[i]);
+    if (!*name) continue;
+    if (!plumb_is_defined(values[i])) {
+      locate(scope, source);
+      plumb_refuse(scope->lowering->b, "it gives no value for output '%s'", name);
+    }
+    define_and_name(scope, name, values[i]);
   }
 }
 
-onnx_value *plumb_lower_rest(onnx_scope *scope, const onnx_graph *graph, size_t first,
-                             MlirLocation caller) {
+onnx_value *plumb_look_up_outputs(onnx_scope *scope, const onnx_graph *graph) {
   plumb_builder *b = scope->lowering->b;
-  for (size_t i = first; i < graph->nodes.count; i++) {
-    onnx_node node = begin_node(scope, &graph->nodes.items[i]);
-    onnx_value *results = plumb_fork_on_rank(&node, graph, i, caller);
-    if (results) return results;
-    lower_node(&node);
-  }
-  b->loc = caller;
   onnx_value *results = PLUMB_NEW(b->arena, onnx_value, graph->outputs.count);
   for (size_t i = 0; i < graph->outputs.count; i++) {
     const char *name = graph->outputs.items[i].declared.name;
@@ -205,7 +257,7 @@ onnx_value *plumb_lower_rest(onnx_scope *scope, const onnx_graph *graph, size_t 
   return results;
 }
 
-onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
+onnx_paths *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
                               const onnx_value *arguments) {
   plumb_builder *b = scope.lowering->b;
   MlirLocation caller = b->loc;
@@ -217,25 +269,21 @@ onnx_value *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
         PLUMB_MAX_CALL_DEPTH);
   scope.values = (plumb_table){.arena = b->arena};
   for (size_t i = 0; i < graph->inputs.count; i++)
-    define(&scope, graph->inputs.items[i].declared.name, arguments[i]);
+    plumb_define(&scope, graph->inputs.items[i].declared.name, arguments[i]);
   for (size_t i = 0; i < graph->initializers.count; i++) {
     const onnx_tensor *tensor = &graph->initializers.items[i];
     b->loc = plumb_source_location(b, &(onnx_source_node){tensor->name, "initializer"});
     define_and_name(&scope, tensor->name, plumb_tensor_value(&scope, tensor));
   }
-  return plumb_lower_rest(&scope, graph, 0, caller);
+  return plumb_lower_nodes(&scope, graph, caller);
 }
 
 MlirValue *plumb_tensors_across(plumb_builder *b, size_t count, const onnx_value *values) {
   MlirValue *tensors = PLUMB_NEW(b->arena, MlirValue, count + 1);
   for (size_t i = 0; i < count; i++) {
-    if (values[i].container)
-      plumb_unsupported(
-          b,
-          "a sequence or an optional cannot leave a branch or a loop that is decided at run time");
-    if (values[i].narrow)
-      plumb_unsupported(b, "%s cannot be passed through a branch or a loop",
-                        values[i].narrow->name);
+    if (values[i].container || values[i].narrow)
+      plumb_unsupported(b, "%s cannot be scanned or stacked",
+                        values[i].narrow ? values[i].narrow->name : "a sequence or an optional");
     tensors[i] = values[i].tensor;
   }
   return tensors;
@@ -251,14 +299,20 @@ static onnx_scope scope_within(const onnx_node *node, const onnx_graph *graph, s
   return inner;
 }
 
+onnx_paths *plumb_lower_branch(const onnx_node *node, const onnx_graph *graph) {
+  return plumb_lower_graph(scope_within(node, graph, 0), graph, NULL);
+}
+
 onnx_value *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
                                  const onnx_value *arguments) {
-  return plumb_lower_graph(scope_within(node, graph, count), graph, arguments);
+  onnx_paths *paths = plumb_lower_graph(scope_within(node, graph, count), graph, arguments);
+  return plumb_close_paths(node->b, paths, graph);
 }
 
 onnx_value *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
                                    const onnx_value *arguments) {
   onnx_scope inner = scope_within(node, graph, node->input_count);
-  inner.repetition = plumb_hash((uint64_t[]){inner.repetition, index}, 2 * sizeof(uint64_t));
-  return plumb_lower_graph(inner, graph, arguments);
+  inner.repetition = hash_pair(inner.repetition, index);
+  inner.route = hash_pair(inner.route, inner.repetition);
+  return plumb_close_paths(node->b, plumb_lower_graph(inner, graph, arguments), graph);
 }

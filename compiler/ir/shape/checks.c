@@ -23,6 +23,18 @@ bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound) {
   return false;
 }
 
+static plumb_dim equality_margin(plumb_dim x, plumb_dim y) {
+  return plumb_dim_min(plumb_dim_sub(x, y), plumb_dim_sub(y, x));
+}
+
+bool plumb_is_sure_equal(plumb_builder *b, plumb_dim x, plumb_dim y) {
+  return plumb_is_sure(b, equality_margin(x, y), 0);
+}
+
+void plumb_note_equal(plumb_builder *b, plumb_dim x, plumb_dim y) {
+  *check_in(b, b->block, equality_margin(x, y)) = b;
+}
+
 static const char *without_holes(plumb_builder *b, const char *text) {
   plumb_text escaped = {.arena = b->arena};
   for (const char *hole; (hole = strstr(text, "{}")); text = hole + 2)
@@ -79,7 +91,7 @@ void plumb_check_at_least(plumb_builder *b, plumb_dim x, int64_t bound, const ch
 
 void plumb_check_equal(plumb_builder *b, plumb_dim x, plumb_dim y, const char *what) {
   if (x == y) return;
-  check_relation(b, plumb_dim_min(plumb_dim_sub(x, y), plumb_dim_sub(y, x)), x, "==", y, what);
+  check_relation(b, equality_margin(x, y), x, "==", y, what);
 }
 
 void plumb_check_not_one(plumb_builder *b, plumb_dim x, const char *what) {

@@ -26,6 +26,10 @@ plumb_dim plumb_require_stretch(plumb_builder *b, plumb_dim from, plumb_dim to);
 
 // Whether x is at least `bound` here, by a proof or by an earlier check of just that.
 bool plumb_is_sure(plumb_builder *b, plumb_dim x, int64_t bound);
+// The same for x being equal to y.
+bool plumb_is_sure_equal(plumb_builder *b, plumb_dim x, plumb_dim y);
+// Notes that x equals y in all of this block, as a branch's condition ensures. It emits no check.
+void plumb_note_equal(plumb_builder *b, plumb_dim x, plumb_dim y);
 // "node 'x' (Gather): " or "", to begin the message of a check. A "{}" in a name is escaped, so it
 // is not taken for a placeholder.
 const char *plumb_message_prefix(plumb_builder *b);

@@ -119,14 +119,24 @@ void plumb_make_branches_optional(plumb_builder *b) {
   facts_here(b, 0)->is_optional = facts_here(b, 1)->is_optional = true;
 }
 
-// Marks the innermost optional branch around the refusal as one that cannot be taken. In the first
-// version the model's own branches are not optional, so that an invalid model is still refused.
+static bool *is_checking_form(plumb_builder *b) {
+  return PLUMB_RECORD_FOR(&b->inference.region_facts, bool, b);
+}
+
+void plumb_set_checking_form(plumb_builder *b, bool is_checking) {
+  *is_checking_form(b) = is_checking;
+}
+
+// Marks the innermost branch around the refusal as one that cannot be taken. In the first version,
+// what is malformed or unsupported still refuses the model, unless the branch is optional.
 // False if there is no such branch, or if it was marked before and the front end lowered it anyway.
 static bool drop_refused_branch(plumb_builder *b, bool is_first) {
+  bool is_of_sizes = b->refusal.status == PLUMB_INVALID_MODEL && !*is_checking_form(b);
+  plumb_set_checking_form(b, false);
   for (MlirBlock branch = plumb_enclosing_branch(b, b->block); branch.ptr;
        branch = plumb_enclosing_branch(b, plumb_parent_block(branch))) {
     branch_facts *facts = facts_of(b, plumb_key_of_branch(branch));
-    if (is_first && !facts->is_optional) continue;
+    if (is_first && !facts->is_optional && !is_of_sizes) continue;
     if (facts->refusal) return false;
     facts->refusal = b->refusal.message;
     return true;
@@ -149,6 +159,12 @@ static version_outcome import_version(importer *im) {
     bool is_nested = result == REFUSED && !plumb_is_top_level(b, b->block);
     bool has_new_binding = b->inference.namesakes->has_new_binding;
     if (result == REFUSED && may_restart && drop_refused_branch(b, is_first)) result = RESTARTED;
+    if (result == REFUSED && restarts >= MAX_RESTARTS && plumb_enclosing_branch(b, b->block).ptr)
+      b->refusal.message = plumb_format(
+          b->arena,
+          "%s; its branch cannot be left out, as import has reached its limit of %d restarts, so "
+          "fix the sizes that decide branches with --input-shape or --dim",
+          b->refusal.message, MAX_RESTARTS);
     // A model may compile only if axes of one name are equal, as when they decide a rank.
     if (result == REFUSED && is_first && plumb_bind_all_namesakes(b)) {
       has_new_binding = true;

@@ -22,6 +22,9 @@ void plumb_build_function(plumb_builder *b, MlirModule module, const char *name,
 const char *plumb_refusal_of_branch(plumb_builder *b, int region);
 // Says that the `if` at b->loc is the compiler's own, and that either branch may be refused.
 void plumb_make_branches_optional(plumb_builder *b);
+// Brackets checks of a node's form, such as its types and attributes. No input avoids a fault
+// there, so a refusal in between falls on the model, and not on the branch that holds the node.
+void plumb_set_checking_form(plumb_builder *b, bool is_checking);
 
 typedef PLUMB_LIST(MlirOperation) plumb_versions;
 // Those of the entry point whose first version is `function`.

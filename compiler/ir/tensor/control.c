@@ -95,12 +95,16 @@ plumb_region plumb_if_begin(plumb_builder *b, plumb_dim condition) {
   return branch;
 }
 
+void plumb_if_enter(plumb_builder *b, const plumb_region *branch, int side) {
+  plumb_insert_at_end(b, plumb_body(branch->op, side));
+  b->loc = mlirOperationGetLocation(branch->op);
+  check_namesakes(b);
+}
+
 void plumb_if_else(plumb_builder *b, plumb_region *branch, size_t count, const MlirValue *results) {
   (void)plumb_create_statement(b, PLUMB_OP_YIELD, count, results);
   branch->count = count;
-  plumb_insert_at_end(b, plumb_body(branch->op, 1));
-  b->loc = mlirOperationGetLocation(branch->op);
-  check_namesakes(b);
+  plumb_if_enter(b, branch, 1);
 }
 
 // A size that stands for x after the first branch and for y after the second, given the namesakes

@@ -20,6 +20,8 @@ typedef struct plumb_region {
 // if (condition != 0) ... else ... Results must agree in type and rank. Dimensions may differ, and
 // may use symbols that were bound in the branch.
 plumb_region plumb_if_begin(plumb_builder *b, plumb_dim condition);
+// Goes to the end of branch 0 or 1, so that both can be written in turns before either yields.
+void plumb_if_enter(plumb_builder *b, const plumb_region *branch, int side);
 void plumb_if_else(plumb_builder *b, plumb_region *branch, size_t count, const MlirValue *results);
 void plumb_if_end(plumb_builder *b, plumb_region *branch, const MlirValue *results);
 

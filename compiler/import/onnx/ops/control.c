@@ -1,19 +1,14 @@
-// control.c: If, Loop and Scan.
-#include <string.h>
-
+// control.c: If and Scan. Loop is in loops.c.
 #include "import/formulas/axes.h"
 #include "import/formulas/sizes.h"
-#include "import/onnx/ops/sequences.h"
-#include "ir/shape/versions.h"
-
-// A loop that may stop early preallocates its stacked outputs for up to this many iterations.
-enum { MAX_SPARE_TRIPS = 1024 };
+#include "import/onnx/ops/loops.h"
+#include "ir/ops.h"
 
 static const onnx_graph *graph_of(const onnx_node *node, const char *name) {
   return plumb_attr(node, name, ONNX_GRAPH)->graph;
 }
 
-static void check_outputs(const onnx_node *node, const onnx_graph *graph, size_t needed) {
+void plumb_check_outputs(const onnx_node *node, const onnx_graph *graph, size_t needed) {
   if (graph->outputs.count != needed)
     plumb_refuse(node->b, "its graph '%s' has %zu outputs, but needs %zu", graph->name,
                  graph->outputs.count, needed);
@@ -32,113 +27,30 @@ static MlirValue give(const onnx_node *node, const MlirValue *results) {
   return results[0];
 }
 
-static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {
-  const onnx_graph *taken = graph_of(node, "then_branch"),
-                   *otherwise = graph_of(node, "else_branch");
-  check_outputs(node, taken, node->output_count);
-  check_outputs(node, otherwise, node->output_count);
+static plumb_dim *condition_in(const onnx_node *node, MlirBlock block) {
+  const void *key[] = {block.ptr, node->in[0].ptr};
+  return (plumb_dim *)plumb_table_record(&node->scope->lowering->conditions, (const void *)key,
+                                         sizeof key, sizeof(plumb_dim));
+}
+
+// Ifs that read one tensor share its symbol, so that a fork on the first decides the others.
+static plumb_dim condition_of(plumb_builder *b, const onnx_node *node) {
+  for (MlirBlock block = b->block; block.ptr; block = plumb_parent_block(block))
+    if (*condition_in(node, block)) return *condition_in(node, block);
   plumb_dim condition =
       plumb_bind(b, plumb_scalar_input(node, 0), "condition", (plumb_range){0, 1});
-  const char *refusals[] = {plumb_refusal_of_branch(b, 0), plumb_refusal_of_branch(b, 1)};
-  if (!plumb_dim_is_static(condition) && (refusals[0] || refusals[1])) {
-    plumb_dim other = plumb_dim_of(b, !refusals[0]);
-    plumb_check_equal(
-        b, condition, other,
-        plumb_format(b->arena, "one branch cannot take inputs of these shapes (%s): the condition",
-                     refusals[0] ? refusals[0] : refusals[1]));
-    condition = other;
-  }
-  if (plumb_dim_is_static(condition)) {
-    const onnx_value *results =
-        plumb_lower_subgraph(node, plumb_dim_value(condition) ? taken : otherwise, 0, NULL);
-    memcpy(node->out, results, node->output_count * sizeof *results);
-    return results[0].tensor;
-  }
-  plumb_region branch = plumb_if_begin(b, condition);
-  plumb_if_else(b, &branch, node->output_count, run_graph(node, taken, 0, NULL));
-  plumb_if_end(b, &branch, run_graph(node, otherwise, 0, NULL));
-  return give(node, branch.values);
+  return *condition_in(node, b->block) = condition;
 }
 
-// A value that is stacked must have one shape in all iterations. If one of its sizes depends on
-// something inside the loop, a check requires the size that the graph declares.
-static MlirValue with_fixed_shape(plumb_builder *b, const plumb_region *loop, MlirValue x,
-                                  const plumb_port *declared) {
-  plumb_shape shape = *plumb_shape_of(b, x);
-  for (int axis = 0; axis < shape.rank && shape.rank == declared->rank; axis++) {
-    const plumb_atom *latest = shape.dims[axis]->latest;
-    if (latest && latest->number >= loop->counter->latest->number &&
-        declared->dims[axis].size != PLUMB_UNKNOWN)
-      shape.dims[axis] = plumb_dim_of(b, declared->dims[axis].size);
-  }
-  return plumb_expect_shape(b, x, &shape, "a value to be stacked");
+static onnx_paths *lower_side(const onnx_node *node, int side, void *graphs) {
+  return plumb_lower_branch(node, ((const onnx_graph **)graphs)[side]);
 }
 
-// Whether the body's condition is the one that it was given, as exporters write a counted loop.
-static bool passes_condition_on(const onnx_graph *body) {
-  const char *name = body->outputs.items[0].declared.name;
-  for (size_t i = body->nodes.count; i--;) {
-    const onnx_source_node *each = &body->nodes.items[i];
-    if (!strcmp(each->op, "Identity") && each->inputs.count == 1 &&
-        !strcmp(each->outputs.items[0], name))
-      name = each->inputs.items[0];
-  }
-  return !strcmp(name, body->inputs.items[1].declared.name);
-}
-
-// The carried values are the condition, the node's own, and the number of iterations that ran.
-static plumb_region run_loop(plumb_builder *b, const onnx_node *node, plumb_dim trips,
-                             bool conditional, const MlirValue *initial, size_t stacked) {
-  const onnx_graph *body = graph_of(node, "body");
-  size_t carried = body->inputs.count - 1;
-  plumb_region loop = plumb_loop_begin(b, trips, conditional, carried + 1, initial);
-  MlirValue *arguments = PLUMB_NEW(b->arena, MlirValue, carried + 1);
-  arguments[0] = plumb_size(b, PLUMB_I64, loop.counter);
-  memcpy(arguments + 1, loop.values, carried * sizeof *arguments);
-  MlirValue *next = run_graph(node, body, carried + 1, arguments);
-  next[0] = plumb_reshape(b, next[0], &(plumb_shape){0});
-  for (size_t i = carried + stacked; i > carried; i--)
-    next[i] = with_fixed_shape(b, &loop, next[i - 1], &body->outputs.items[i - 1].declared);
-  next[carried] = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
-  plumb_loop_end(b, &loop, stacked, next);
-  return loop;
-}
-
-static plumb_dim most_trips(plumb_builder *b, const onnx_node *node) {
-  if (!node->in[0].ptr) return plumb_dim_of(b, PLUMB_MAX_DIMENSION);
-  MlirValue trips = plumb_cast(b, plumb_scalar_input(node, 0), PLUMB_I64);
-  return plumb_as_size(b, plumb_clamp(b, trips, 0, (double)PLUMB_MAX_DIMENSION), "trips");
-}
-
-static MlirValue lower_loop(plumb_builder *b, const onnx_node *node) {
-  const onnx_graph *body = graph_of(node, "body");
-  size_t carried = node->input_count > 2 ? node->input_count - 2 : 0;
-  if (body->inputs.count != carried + 2 || node->output_count < carried)
-    plumb_refuse(b, "it and its body do not agree on the number of carried values");
-  check_outputs(node, body, node->output_count + 1);
-  size_t stacked = node->output_count - carried;
-  for (size_t i = 0; i < carried; i++)
-    if (node->operands[i + 2].container)
-      return plumb_loop_with_sequences(node, passes_condition_on(body));
-  MlirValue *initial = plumb_tensors_across(b, carried + 1, node->operands + 1);
-  initial[0] = node->in[1].ptr ? plumb_scalar_input(node, 1) : plumb_integer(b, PLUMB_BOOL, 1);
-  initial[carried + 1] = plumb_integer(b, PLUMB_I64, 0);
-  plumb_dim trips = most_trips(b, node);
-  bool conditional = !passes_condition_on(body);
-  if (!conditional)
-    trips = plumb_dim_mul(trips, plumb_bind(b, initial[0], "condition", (plumb_range){0, 1}));
-  // With no useful bound on the size of its stacks, the loop first runs just to count.
-  if (conditional && stacked && plumb_dim_range(trips).high > MAX_SPARE_TRIPS) {
-    trips =
-        plumb_as_size(b, run_loop(b, node, trips, true, initial, 0).values[carried + 1], "trips");
-    conditional = false;
-  }
-  MlirValue *results = run_loop(b, node, trips, conditional, initial, stacked).values + 1;
-  if (conditional && stacked)
-    trips = plumb_dim_min(plumb_as_size(b, results[carried], "trips"), trips);
-  for (size_t i = carried; i < node->output_count; i++)
-    results[i] = plumb_narrow(b, results[i + 1], 0, plumb_dim_of(b, 0), trips);
-  return give(node, results);
+static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {
+  const onnx_graph *graphs[] = {graph_of(node, "then_branch"), graph_of(node, "else_branch")};
+  for (int side = 0; side < 2; side++) plumb_check_outputs(node, graphs[side], node->output_count);
+  onnx_fork fork = {ONNX_FORK_IF, condition_of(b, node), lower_side, (void *)graphs};
+  return plumb_give_paths(node, plumb_fork(node, &fork));
 }
 
 // Whether each of `count` sequences runs backward.
@@ -179,7 +91,7 @@ static MlirValue *scan(plumb_builder *b, const onnx_node *node, size_t count, Ml
          states = count - sequences;
   if (sequences > count || node->output_count < states)
     plumb_refuse(b, "it has too few inputs or outputs");
-  check_outputs(node, body, node->output_count);
+  plumb_check_outputs(node, body, node->output_count);
   size_t stacked = node->output_count - states;
   align_sequences(b, node, sequences, inputs + states);
   plumb_region loop =
@@ -188,7 +100,7 @@ static MlirValue *scan(plumb_builder *b, const onnx_node *node, size_t count, Ml
     inputs[i] = i < states ? loop.values[i] : plumb_at(b, inputs[i], 0, loop.counter);
   MlirValue *next = run_graph(node, body, count, inputs);
   for (size_t i = states; i < node->output_count; i++)
-    next[i] = with_fixed_shape(b, &loop, next[i], &body->outputs.items[i].declared);
+    next[i] = plumb_with_fixed_shape(b, &loop, next[i], &body->outputs.items[i].declared);
   plumb_loop_end(b, &loop, stacked, next);
   if (stacked) place_stacks(b, node, stacked, loop.values + states);
   return loop.values;
@@ -214,7 +126,7 @@ static MlirValue lower_scan(plumb_builder *b, const onnx_node *node) {
 
 const onnx_op plumb_onnx_control[] = {
     {"If", lower_if, "b", 0, "else_branch! then_branch!", .more_outputs = ONNX_VARIADIC},
-    {"Loop", lower_loop, "|ibv*", 0, "body!", .more_outputs = ONNX_VARIADIC},
+    {"Loop", plumb_lower_loop, "|ibv*", 0, "body!", .more_outputs = ONNX_VARIADIC},
     {"Scan", lower_scan, "|aa*", 0,
      "body! directions num_scan_inputs! scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",

@@ -1,13 +1,12 @@
-// sequence_loops.c: a Loop that carries sequences. With few trips, known at compile time, it is
-// unrolled. Otherwise each sequence may only grow by one item a trip, which makes it a stack.
+// sequence_loops.c: two kinds of Loop that need not carry their sequences. One with few trips,
+// known at compile time, is unrolled. In one that only appends an item on each trip, the items are
+// stacked, so that no trip copies the earlier ones.
 #include <string.h>
 
+#include "import/onnx/ops/loops.h"
 #include "import/onnx/ops/sequences.h"
 
 enum { MAX_UNROLLED_TRIPS = 256 };
-// The trip count and the condition come before the carried values; in the body's outputs, only the
-// condition does.
-enum { FIRST_INPUT = 2, FIRST_OUTPUT = 1 };
 
 static const onnx_graph *body_of(const onnx_node *node) {
   return plumb_attr(node, "body", ONNX_GRAPH)->graph;
@@ -30,15 +29,11 @@ static void unroll(plumb_builder *b, const onnx_node *node, int64_t trips) {
   onnx_container *stacks = PLUMB_NEW(b->arena, onnx_container, node->output_count);
   values[1].tensor = plumb_integer(b, PLUMB_BOOL, 1);
   for (int64_t trip = 0; trip < trips; trip++) {
-    values[0].tensor = plumb_integer(b, PLUMB_I64, trip);
-    const onnx_value *next =
-        plumb_lower_repetition(node, body_of(node), (size_t)trip, values) + FIRST_OUTPUT;
+    const onnx_value *next = plumb_lower_trip(node, trip, values + 1) + FIRST_OUTPUT;
     memcpy(values + FIRST_INPUT, next, carried * sizeof *next);
-    for (size_t i = carried; i < node->output_count; i++) {
-      if (next[i].container || next[i].narrow)
-        plumb_unsupported(b, "only plain tensors can be stacked");
-      PLUMB_PUSH(b->arena, stacks[i].items, next[i].tensor);
-    }
+    const MlirValue *rows = plumb_tensors_across(b, node->output_count - carried, next + carried);
+    for (size_t i = carried; i < node->output_count; i++)
+      PLUMB_PUSH(b->arena, stacks[i].items, rows[i - carried]);
   }
   memcpy(node->out, values + FIRST_INPUT, carried * sizeof *values);
   for (size_t i = carried; i < node->output_count; i++)
@@ -67,8 +62,8 @@ static size_t count_readers(const onnx_graph *graph, const char *name) {
 }
 
 // Takes the node that appends to carried value `index` out of `nodes`, and returns the item's name.
-static const char *remove_append(plumb_builder *b, const onnx_graph *body, size_t index,
-                                 onnx_graph *rewritten) {
+// It returns NULL if the body does anything else with the sequence.
+static const char *remove_append(const onnx_graph *body, size_t index, onnx_graph *rewritten) {
   const char *before = body->inputs.items[FIRST_INPUT + index].declared.name;
   const char *after = body->outputs.items[FIRST_OUTPUT + index].declared.name;
   for (size_t i = 0; i < rewritten->nodes.count; i++) {
@@ -81,13 +76,11 @@ static const char *remove_append(plumb_builder *b, const onnx_graph *body, size_
     memmove(each, each + 1, (--rewritten->nodes.count - i) * sizeof *each);
     return item;
   }
-  plumb_unsupported(b,
-                    "the loop may only append one item to '%s', unless it has at most %d trips "
-                    "that are known at compile time",
-                    before, MAX_UNROLLED_TRIPS);
+  return NULL;
 }
 
-// The body with no sequences. The items that it appended to them are its last outputs.
+// The body with no sequences. The items that it appended to them are its last outputs. It is NULL
+// unless the body only appends to each.
 static onnx_graph *without_sequences(plumb_builder *b, const onnx_node *node) {
   const onnx_graph *body = body_of(node);
   onnx_graph *rewritten = PLUMB_NEW(b->arena, onnx_graph, 1);
@@ -102,41 +95,46 @@ static onnx_graph *without_sequences(plumb_builder *b, const onnx_node *node) {
       PLUMB_PUSH(b->arena, rewritten->outputs, body->outputs.items[i]);
   for (size_t i = FIRST_INPUT; i < node->input_count; i++) {
     if (!node->operands[i].container) continue;
-    onnx_port item = {{remove_append(b, body, i - FIRST_INPUT, rewritten), PLUMB_UNKNOWN}};
+    onnx_port item = {{remove_append(body, i - FIRST_INPUT, rewritten), PLUMB_UNKNOWN}};
+    if (!item.declared.name) return NULL;
     PLUMB_PUSH(b->arena, rewritten->outputs, item);
   }
   return rewritten;
 }
 
-static void grow_stacks(plumb_builder *b, const onnx_node *node) {
+static bool grow_stacks(plumb_builder *b, const onnx_node *node) {
+  onnx_graph *body = without_sequences(b, node);
+  if (!body) return false;
   MlirValue *tensors = PLUMB_NEW(b->arena, MlirValue, node->input_count);
   size_t count = 0;
   for (size_t i = 0; i < node->input_count; i++) {
-    if (node->operands[i].narrow)
-      plumb_unsupported(b, "%s cannot be passed through a loop", node->operands[i].narrow->name);
+    if (node->operands[i].narrow) return false;
     if (!node->operands[i].container) tensors[count++] = node->in[i];
   }
   onnx_node plain = *node;
-  plain.attributes = (onnx_attributes){
-      &(onnx_attribute){"body", .kind = ONNX_GRAPH, .graph = without_sequences(b, node)}, 1};
-  const onnx_value *results = plumb_lower_as(&plain, "Loop", count, tensors);
+  plain.attributes =
+      (onnx_attributes){&(onnx_attribute){"body", .kind = ONNX_GRAPH, .graph = body}, 1};
+  plain.input_count = count;
+  plain.in = tensors;
+  plain.operands = PLUMB_NEW(b->arena, onnx_value, count);
+  for (size_t i = 0; i < count; i++) plain.operands[i].tensor = tensors[i];
+  const onnx_value *results = plumb_run_plain_loop(&plain);
   const onnx_value *stacks = results + node->output_count - (node->input_count - count);
   for (size_t i = 0; i < node->output_count; i++) {
     if (FIRST_INPUT + i >= node->input_count || !node->operands[FIRST_INPUT + i].container) {
       node->out[i] = *results++;
       continue;
     }
-    const onnx_container *initial = plumb_input_sequence(node, FIRST_INPUT + i);
-    MlirValue stack = (stacks++)->tensor;
-    if (initial->stack.ptr || initial->items.count)
-      stack = plumb_concat(b, 2, (MlirValue[]){plumb_stack_sequence(b, initial), stack}, 0);
-    plumb_output_sequence(node, i)->stack = stack;
+    onnx_container grown = {.stack = (stacks++)->tensor};
+    *plumb_output_sequence(node, i) =
+        plumb_concat_sequences(b, plumb_input_sequence(node, FIRST_INPUT + i), &grown);
   }
+  return true;
 }
 
-MlirValue plumb_loop_with_sequences(const onnx_node *node, bool counted) {
+bool plumb_loop_without_sequences(const onnx_node *node, bool counted) {
   int64_t trips = counted ? trips_to_unroll(node->b, node) : -1;
-  if (trips < 0) grow_stacks(node->b, node);
-  else unroll(node->b, node, trips);
-  return node->out[0].tensor;
+  if (trips < 0) return grow_stacks(node->b, node);
+  unroll(node->b, node, trips);
+  return true;
 }
