@@ -16,7 +16,7 @@ def families():
     for path in sorted((ROOT / "compiler/import/onnx/ops").glob("*.c")):
         _, _, table = path.read_text().partition("\nconst onnx_op plumb_onnx_")
         if table:
-            yield path.stem, sorted(re.findall(r'\{\s*"([\w.]+)",\s*lower_', table))
+            yield path.stem, sorted(re.findall(r'\{\s*"([\w.]+)",\s*(?:plumb_)?lower_', table))
 
 
 def generated():
