@@ -1,4 +1,4 @@
-"""Trained models as Python packages and the model hub ship them, against ONNX Runtime.
+"""Trained models as Python packages ship them, against ONNX Runtime.
 
 They come from many exporters, and Plumb was written for none of them. One module takes each set of
 inputs. The speech is from Debian's package pocketsphinx-testdata.
