@@ -115,7 +115,8 @@ def test_the_budget_holds_on_the_samples_at_half_their_size(plumb):
     """The bias nearly cancels the result there, which doubles its relative error."""
     w, base = weights("w")["w"], random_floats(ROWS, WIDTH, seed=50)
     model = parse(
-        f"g (float[{ROWS},{WIDTH}] x) => (float[{ROWS},{WIDTH}] y) {{ m = MatMul(x, w) y = Sub(m, c) }}",
+        f"""g (float[{ROWS},{WIDTH}] x) => (float[{ROWS},{WIDTH}] y) {{
+          m = MatMul(x, w)  y = Sub(m, c) }}""",
         {"w": w, "c": np.float32(0.35) * base @ w},
     )
     samples = save_samples(plumb, lambda i: {"x": base + random_floats(ROWS, WIDTH, seed=i) / 50})

@@ -21,6 +21,7 @@ FOLDER = Path(os.environ.get("PLUMB_MODELS", ROOT / "build/models")).resolve()
 CORE = ["resnet50", "mobilenetv2", "minilm"]
 TEXT = ["minilm-int8", "bert-base", "albert", "distilgpt2"]
 OTHERS = ["resnet50-int8", "vit-base", "whisper-encoder", "piper"]
+MORE = ["piper-high", "mpnet", "detr"]
 UNTRAINED = ["convnext", "efficientnet", "swin", "deberta", "llama", "wav2vec2"]
 
 
@@ -41,7 +42,7 @@ def tolerance(name):
     return {"rtol": rtol, "atol": atol}
 
 
-@pytest.mark.parametrize("name", CORE + TEXT + OTHERS + UNTRAINED)
+@pytest.mark.parametrize("name", CORE + TEXT + OTHERS + MORE + UNTRAINED)
 def test_agrees_with_the_same_bits_on_any_number_of_threads(plumb, module_of, name):
     inputs = arrays(name, "input")
     first = plumb.run(module_of(name), inputs, "--threads=1")

@@ -49,7 +49,8 @@ MlirValue plumb_arctangent(plumb_builder *b, MlirValue x) {
   MlirValue imaginary = plumb_operand(plumb_producer(x), 0);
   MlirValue real = plumb_operand(plumb_producer(x), 1);
   if (!is_part_of_spectrum(b, imaginary) || !is_part_of_spectrum(b, real)) return angle;
-  MlirValue is_empty = plumb_binary(b, PLUMB_AND, plumb_binary_with(b, PLUMB_EQUAL, imaginary, 0),
-                                    plumb_binary_with(b, PLUMB_EQUAL, real, 0));
+  MlirValue is_real = plumb_binary_with(b, PLUMB_EQUAL, imaginary, 0);
+  MlirValue is_empty =
+      plumb_binary(b, PLUMB_AND, is_real, plumb_binary_with(b, PLUMB_EQUAL, real, 0));
   return plumb_select(b, is_empty, plumb_like(b, angle, 0), angle);
 }
