@@ -170,7 +170,7 @@ int main(int argc, char **argv) {
   options.summary = (plumb_sink){write_to, &report};
   if (output.samples) tool_read_samples(output.samples, &options);
   if (output.precision_plan)
-    options.precision_plan = tool_read_text("the precision plan", output.precision_plan);
+    options.precision_plan = tool_read_text("precision plan", output.precision_plan);
   destination plan = {.path = output.saved_plan};
   if (plan.path) {
     check_plan_path(&output, models);

@@ -108,6 +108,13 @@ void plumb_mention_narrowing(plumb_session *session) {
   const plumb_result_values *a = session->primary;
   if (!is_narrowed(session) || !plumb_have_same_shape(&a->ours, &a->exact)) return;
   double loss = relative_loss(session);
+  if (isinf(plumb_distance_between(&a->ours, &a->exact).largest)) {
+    plumb_explain(
+        session,
+        "The module was compiled with %s, and a layer in integers makes a whole row NaN if "
+        "that holds an infinity.",
+        describe_narrowing(session));
+  }
   if (!isfinite(loss)) return;
   plumb_add_figure(session, "narrowing_error", loss,
                    "The narrowed module's relative RMS error against the f64 reference");

@@ -41,6 +41,38 @@ static plumb_bound_sample bind(plumb_builder *b, const plumb_input_sample *sampl
   return bound;
 }
 
+// Whether the sample has the types, ranks and static sizes of the function's inputs.
+static bool has_shapes_of(plumb_builder *b, const plumb_bound_sample *sample,
+                          MlirOperation function) {
+  const plumb_tensor *given = sample->inputs;
+  PLUMB_EACH_OP(op, plumb_body(function, 0)) {
+    if (plumb_kind_of(b, op) != PLUMB_OP_INPUT || plumb_has_variable(op)) continue;
+    plumb_dims sizes = plumb_get_axis_symbols(op);
+    if (given->type != plumb_type_of(b, plumb_result(op)) || given->rank != sizes.count)
+      return false;
+    for (size_t i = 0; i < sizes.count; i++)
+      if (plumb_dim_is_static(sizes.items[i]) && plumb_dim_value(sizes.items[i]) != given->shape[i])
+        return false;
+    given++;
+  }
+  return true;
+}
+
+// For each sample, whether some function takes its names and its shapes.
+static const bool *find_exact_fits(plumb_builder *b, const plumb_compile_options *options,
+                                   MlirModule module) {
+  bool *fits = PLUMB_NEW(b->arena, bool, options->sample_count);
+  PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
+    if (!plumb_is_first_version(function)) continue;
+    name_list names = input_names(b, function);
+    for (size_t i = 0; i < options->sample_count; i++) {
+      plumb_bound_sample sample = bind(b, &options->samples[i], names);
+      fits[i] |= sample.inputs && has_shapes_of(b, &sample, function);
+    }
+  }
+  return fits;
+}
+
 // A repeated sample would confirm a choice that was made with it.
 static bool is_repeated(plumb_builder *b, plumb_table *seen, const plumb_bound_sample *sample) {
   uint64_t *hashes = PLUMB_NEW(b->arena, uint64_t, sample->input_count + 1);
@@ -79,6 +111,7 @@ plumb_sample_sets plumb_bind_samples(plumb_builder *b, const plumb_compile_optio
   b->loc = mlirLocationUnknownGet(b->context);
   for (size_t i = 0; i < options->sample_count; i++) require_whole(b, &options->samples[i], i);
   plumb_sample_sets sets = {0};
+  const bool *fits_exactly = find_exact_fits(b, options, module);
   bool *fits = PLUMB_NEW(b->arena, bool, options->sample_count);
   PLUMB_EACH_OP(function, mlirModuleGetBody(module)) {
     if (!plumb_is_first_version(function)) continue;
@@ -87,9 +120,9 @@ plumb_sample_sets plumb_bind_samples(plumb_builder *b, const plumb_compile_optio
     plumb_table seen = {.arena = b->arena};
     for (size_t i = 0; i < options->sample_count; i++) {
       plumb_bound_sample sample = bind(b, &options->samples[i], names);
-      fits[i] |= sample.inputs != NULL;
-      if (sample.inputs && !is_repeated(b, &seen, &sample))
-        PLUMB_PUSH(b->arena, set.samples, sample);
+      if (!sample.inputs || (fits_exactly[i] && !has_shapes_of(b, &sample, function))) continue;
+      fits[i] = true;
+      if (!is_repeated(b, &seen, &sample)) PLUMB_PUSH(b->arena, set.samples, sample);
     }
     if (set.samples.count) PLUMB_PUSH(b->arena, sets, set);
   }

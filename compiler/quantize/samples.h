@@ -24,7 +24,8 @@ typedef PLUMB_LIST(plumb_function_samples) plumb_sample_sets;
 
 // Each sample goes to the functions whose inputs it names, unless an earlier one is the same. This
 // refuses a sample that fits none, and a function that gets some but too few. One that gets none is
-// left out. Types and shapes are checked when the samples run.
+// left out. A function is passed over if the sample has another one's types and shapes and not its
+// own. Otherwise those are checked when the samples run.
 plumb_sample_sets plumb_bind_samples(plumb_builder *b, const plumb_compile_options *options,
                                      MlirModule module);
 

@@ -81,8 +81,10 @@ plumb_tensor *plumb_reference_results(const plumb_trial *trial, const plumb_boun
   plumb_error error;
   b->loc = mlirLocationUnknownGet(b->context);
   if (run(trial, sample, selection, &error) != PLUMB_OK)
-    plumb_stop(b, PLUMB_INVALID_ARGUMENT, "the sample %s does not fit the model: %s", sample->name,
-               error.message);
+    plumb_stop(b, PLUMB_INVALID_ARGUMENT,
+               "the sample %s does not fit the model: %s; save it with the type and every axis "
+               "that the model takes",
+               sample->name, error.message);
   if (result_with_nan(trial))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "the sample %s gives a NaN in the result '%s' even in f32, so no error can be "

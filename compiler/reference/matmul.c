@@ -7,6 +7,7 @@
 // Let ex and ey be the error bounds of the operands x and y, and g the relative error of a sum of K
 // terms. The bound of a result is then Σ (g|x| + (1 + g) ex) |y| + (1 + g)(|x| + ex) ey, which
 // takes two more matmuls.
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,8 @@ enum { MAX_COPIED_ELEMENTS = 1 << 23 };
 // The error that Winograd's run-time guard allows, relative to the sum of an element's absolute
 // terms.
 static const double winograd_roundoff = 1e-5;
+// The product of two blocks' scales may underflow, and it multiplies up to 2^30 for each term.
+static const double scale_underflow = 0x1p-119;
 
 typedef struct operand {
   ref_array array;
@@ -46,6 +49,7 @@ typedef struct matmul {
   // Scaled blocks may move an element by this share of the largest in its row or column, or of
   // `least_maximum` if that is larger.
   double block_error, least_maximum;
+  bool is_narrowed;  // It has a `precision`.
 } matmul;
 
 // A block of one operand, read into f64 or i64.
@@ -95,7 +99,8 @@ static void quantize_block(const matmul *c, const operand_block *left, int64_t f
     largest = fmax(largest, fabs(left->numbers[i].real) + (left->bounds ? left->bounds[i] : 0));
   double scale = largest / PLUMB_INT8_BLOCK_LIMIT;
   for (int64_t i = first; i < end && scale > 0; i++) {
-    if (left->bounds) left->bounds[i] += scale / 2;
+    if (left->bounds)
+      left->bounds[i] += fmax(scale, PLUMB_SMALLEST_BLOCK_MAXIMUM / PLUMB_INT8_BLOCK_LIMIT) / 2;
     if (c->quantizes) left->numbers[i].real = rint(left->numbers[i].real / scale) * scale;
   }
 }
@@ -105,7 +110,9 @@ static void allow_for_scaled_blocks(const matmul *c, const operand_block *f, int
                                     int64_t stride, double largest) {
   int64_t end = first + c->k_size * stride;
   for (int64_t i = first; i < end; i += stride) largest = fmax(largest, f->sizes[i] + f->bounds[i]);
-  for (int64_t i = first; i < end; i += stride) f->bounds[i] += c->block_error * largest;
+  // bf16's instructions take a denormal for 0.
+  double error = fmax(c->block_error * fmax(largest, PLUMB_SMALLEST_BLOCK_MAXIMUM), FLT_MIN);
+  for (int64_t i = first; i < end; i += stride) f->bounds[i] += error;
 }
 
 // Afterwards the block's `bounds` are the coefficient of |y| in the formula above, and its `sizes`
@@ -114,7 +121,7 @@ static void load_rows(const matmul *c, const operand_block *left, int64_t first_
   int64_t count = rows * c->k_size;
   ref_cursor cursor = plumb_cursor_at(&c->left.array, first_row * c->k_size);
   load_block(left, &c->left, &cursor, count);
-  for (int64_t row = 0; c->block_error > 0 && row < rows; row++)
+  for (int64_t row = 0; c->is_narrowed && row < rows; row++)
     allow_for_scaled_blocks(c, left, row * c->k_size, 1, c->least_maximum);
   for (int64_t end = c->k_size; c->int8_block && end <= count; end += c->k_size)
     for (int64_t first = end - c->k_size; first < end; first += c->int8_block)
@@ -140,7 +147,7 @@ static void multiply_panel(const matmul *c, const operand_block *left, const ope
   p.rhs = right->sizes;
   p.acc = (plumb_number *)c->result->bounds + first;
   plumb_multiply_tile(&p, REF_SUM_F64);
-  if (!c->right.array.store->bounds && c->block_error == 0) return;
+  if (!c->right.array.store->bounds && !c->is_narrowed) return;
   p.lhs = left->sizes;
   p.rhs = right->bounds;
   p.adds = true;
@@ -153,6 +160,7 @@ static void store_sums(const matmul *c, int64_t first, int64_t count) {
   if (!c->result->bounds || !c->add.to) return;
   double *bounds = c->result->bounds + first;
   double underflow = plumb_rounding_error(plumb_accumulator_of(c->add.to), (double)c->k_size, 0);
+  if (c->is_narrowed || c->int8_block) underflow += (double)c->k_size * scale_underflow;
   for (int64_t i = 0; i < count; i++)
     bounds[i] = plumb_bound_of_stored(c->add.to, sums[i].real, bounds[i] + underflow);
 }
@@ -175,7 +183,7 @@ static void run_task(const matmul *c, const operand_block *left, const operand_b
     panel.offset = matrix + column * panel.strides[panel.rank - 1];
     ref_cursor cursor = plumb_cursor_on(&panel);
     load_block(right, &c->right, &cursor, c->k_size * p.width);
-    for (int64_t i = 0; c->block_error > 0 && i < p.width; i++)
+    for (int64_t i = 0; c->is_narrowed && i < p.width; i++)
       allow_for_scaled_blocks(c, right, i, p.width, 0);
     if (c->sum_type == REF_SUM_F32) pack_as_f32(right->numbers, c->k_size * p.width);
     multiply_panel(c, left, right, p, first_row * c->columns + column);
@@ -215,6 +223,7 @@ static double roundoff_of(ref_run *r, MlirOperation op, const ref_format *format
 // pixels beyond its own window.
 static void set_block_error(ref_run *r, MlirOperation op, matmul *c) {
   c->block_error = plumb_scaled_block_error(plumb_layer_precision_of(op));
+  c->is_narrowed = plumb_layer_precision_of(op) != PLUMB_LAYER_F32;
   if (c->block_error == 0 || !may_use_winograd(r, op)) return;
   ref_array x = plumb_operand_array(r, op, 0);
   c->least_maximum = plumb_max_magnitude(&x, INFINITY);

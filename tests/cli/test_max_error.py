@@ -126,6 +126,16 @@ def test_the_budget_holds_on_the_samples_at_half_their_size(plumb):
     assert error_of(plumb, module, model, [base / 2]) < 2e-2
 
 
+def test_samples_go_to_the_function_that_has_their_shape(plumb):
+    other = parse(
+        f"g (float[n,{WIDTH},2] x) => (float[n,{WIDTH},{WIDTH}] y) {{ y = MatMul(x, w) }}",
+        {"w": random_floats(2, WIDTH)},
+    )
+    sources = [f"a={plumb.save(other)}", f"b={plumb.save(branches())}"]
+    _, chosen, _ = choose(plumb, sources, 5e-2, save_samples(plumb))
+    assert (chosen["a:y"], chosen["b:loud"]) == ("f32", "int8")
+
+
 def test_a_saved_plan_gives_the_same_module_and_the_module_records_it(plumb):
     source, samples, plan = plumb.save(branches()), save_samples(plumb), plumb.new_path(".plan")
     flags = ["--max-error=3e-3", f"--samples={samples}", ZEN]

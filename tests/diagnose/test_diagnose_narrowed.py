@@ -114,3 +114,22 @@ def test_each_model_of_a_module_has_its_own_precisions(plumb):
     )
     assert wide["verdict"] == "match" and all(value["bound"] < 1e-3 for value in wide["values"])
     assert (narrow["verdict"], narrow["nodes"]) == ("quantization-loss", ["first"])
+
+
+@pytest.mark.parametrize("narrowing", [*PLANS, "--weights=int8"])
+def test_tiny_rows_and_columns_are_no_miscompile(plumb, narrowing):
+    x, w = X.copy(), WEIGHTS["a"].copy()
+    x[0] *= np.float32(1e-36)
+    w[:, 3] *= np.float32(1e-38)
+    model = named("y = MatMul(x, w)", {"x": x}, {"w": w})
+    module = narrowed(plumb, model, narrowing, ["y"])
+    found = diagnose(plumb, model, [x], [], f"--module={module}", "--expected_f32_threshold=1")
+    assert found["verdict"] == "match"
+
+
+def test_the_nans_from_an_infinity_are_mentioned(plumb):
+    x = X.copy()
+    x[0, 0] = np.inf
+    model = named("_m = MatMul(x, a)  y = Tanh(_m)", {"x": x}, {"a": WEIGHTS["a"]})
+    found = diagnose(plumb, model, [x], [], f"--module={narrowed(plumb, model, 'int8', ['m'])}")
+    assert "holds an infinity" in found["explanation"]

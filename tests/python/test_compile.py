@@ -149,10 +149,12 @@ def test_samples_may_be_a_list_of_dicts(capsys):
         "g (float[n,128] file) => (float[n,128] y) { y = MatMul(file, w) }", {"w": weights}
     )
     samples = [{"file": random_floats(64, 128, seed=i)} for i in range(4)]
-    module = plumb.compile(model, max_error=1e-3, samples=samples, cpu="znver4,x86-64-v2")
+    module = plumb.compile(model, max_error=1e-3, samples=iter(samples), cpu="znver4,x86-64-v2")
     assert "chosen on 3 samples" in capsys.readouterr().err
     x = random_floats(9, 128)
     error = np.linalg.norm(plumb.load(module)(x) - x @ weights) / np.linalg.norm(x @ weights)
     assert 1e-5 < error < 1e-3
     with pytest.raises(plumb.CompileError, match="sample 0 must be a dict"):
         plumb.compile(model, max_error=1e-3, samples=[x])
+    with pytest.raises(plumb.CompileError, match="one dict for each sample"):
+        plumb.compile(model, max_error=1e-3, samples=samples[0])

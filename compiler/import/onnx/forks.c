@@ -61,6 +61,7 @@ onnx_paths *plumb_fork(const onnx_node *node, const onnx_fork *fork) {
   if (fork->kind == ONNX_FORK_SQUEEZE) plumb_make_branches_optional(b);
   onnx_paths *paths = PLUMB_NEW(b->arena, onnx_paths, 1);
   paths->kind = fork->kind;
+  paths->condition = fork->condition;
   paths->outer_symbols = b->symbols.count;
   paths->branch = plumb_if_begin(b, fork->condition);
   for (int side = 0; side < 2; side++) {

@@ -27,6 +27,7 @@ struct onnx_paths {
   onnx_value *values;
   onnx_paths *sides[2];  // NULL for one path. Side 0 is taken if the condition holds.
   onnx_fork_kind kind;
+  plumb_dim condition;
   plumb_region branch;
   int outer_symbols;  // How many symbols were made before the fork.
   // In the graph that is being lowered: the names that are defined here, and the fork's node.

@@ -115,13 +115,6 @@ const onnx_element *plumb_element_of(plumb_builder *b, onnx_value value);
 // The type that holds `element` in this compilation.
 plumb_type plumb_holding_type(const onnx_scope *scope, const onnx_element *element);
 onnx_value plumb_tensor_value(const onnx_scope *scope, const onnx_tensor *tensor);
-// Lowers a graph that is an attribute of `node`, and returns its outputs.
-onnx_value *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
-                                 const onnx_value *arguments);
-// The same for copy `index` of a graph that is unrolled, with an argument for each of the node's
-// inputs. Each copy draws its own random numbers.
-onnx_value *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
-                                   const onnx_value *arguments);
 // The outputs of the operator `op` of the newest opset, on `inputs` and with the node's attributes.
 // It ignores any attribute that it does not know.
 onnx_value *plumb_lower_as(const onnx_node *node, const char *op, size_t count,

@@ -299,20 +299,15 @@ static onnx_scope scope_within(const onnx_node *node, const onnx_graph *graph, s
   return inner;
 }
 
-onnx_paths *plumb_lower_branch(const onnx_node *node, const onnx_graph *graph) {
-  return plumb_lower_graph(scope_within(node, graph, 0), graph, NULL);
-}
-
-onnx_value *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
+onnx_paths *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
                                  const onnx_value *arguments) {
-  onnx_paths *paths = plumb_lower_graph(scope_within(node, graph, count), graph, arguments);
-  return plumb_close_paths(node->b, paths, graph);
+  return plumb_lower_graph(scope_within(node, graph, count), graph, arguments);
 }
 
-onnx_value *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
+onnx_paths *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
                                    const onnx_value *arguments) {
   onnx_scope inner = scope_within(node, graph, node->input_count);
   inner.repetition = hash_pair(inner.repetition, index);
   inner.route = hash_pair(inner.route, inner.repetition);
-  return plumb_close_paths(node->b, plumb_lower_graph(inner, graph, arguments), graph);
+  return plumb_lower_graph(inner, graph, arguments);
 }

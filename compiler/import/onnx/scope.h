@@ -49,8 +49,13 @@ onnx_value *plumb_look_up_outputs(onnx_scope *scope, const onnx_graph *graph);
 onnx_paths *plumb_lower_node(onnx_scope *scope, const onnx_source_node *source);
 onnx_paths *plumb_lower_graph(onnx_scope scope, const onnx_graph *graph,
                               const onnx_value *arguments);
-// The outputs of a graph that is an attribute of `node`, and has no inputs.
-onnx_paths *plumb_lower_branch(const onnx_node *node, const onnx_graph *graph);
+// Lowers a graph that is an attribute of `node`, and returns its outputs.
+onnx_paths *plumb_lower_subgraph(const onnx_node *node, const onnx_graph *graph, size_t count,
+                                 const onnx_value *arguments);
+// The same for copy `index` of a graph that is unrolled, with an argument for each of the node's
+// inputs. Each copy draws its own random numbers.
+onnx_paths *plumb_lower_repetition(const onnx_node *node, const onnx_graph *graph, size_t index,
+                                   const onnx_value *arguments);
 // Makes `paths` the outputs of the node. A lowering returns what this returns.
 MlirValue plumb_give_paths(const onnx_node *node, onnx_paths *paths);
 

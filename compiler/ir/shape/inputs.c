@@ -71,7 +71,11 @@ static plumb_dim axis_symbol(void *b, const plumb_atom *symbol) {
 }
 
 plumb_dim plumb_in_axis_symbols(plumb_builder *b, plumb_dim x) {
-  if (!plumb_axis_of(b, x->latest)) return NULL;
+  return plumb_axis_of(b, x->latest) ? plumb_lasting_size(b, x) : NULL;
+}
+
+plumb_dim plumb_lasting_size(plumb_builder *b, plumb_dim x) {
+  if (x->latest && !plumb_axis_of(b, x->latest)) return NULL;
   return plumb_dim_substitute(&b->inference.inputs->axis_symbols, x, axis_symbol, b);
 }
 

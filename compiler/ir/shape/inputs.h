@@ -36,8 +36,11 @@ plumb_dim plumb_declare_axis(plumb_builder *b, const char *input, const char *na
 plumb_dim plumb_in_attempt(plumb_builder *b, plumb_dim x);
 // The first axis whose size is this atom, or NULL if the atom is no symbol of an input.
 plumb_input_axis *plumb_axis_of(plumb_builder *b, const plumb_atom *atom);
-// x in terms of the axes' own symbols, or NULL if it depends on more than the inputs' shapes.
+// x in terms of the axes' own symbols, or NULL if it is static or depends on more than the inputs'
+// shapes.
 plumb_dim plumb_in_axis_symbols(plumb_builder *b, plumb_dim x);
+// The same, but a static size is kept too. Either kind outlives the attempt.
+plumb_dim plumb_lasting_size(plumb_builder *b, plumb_dim x);
 
 // If `margin`, in the axes' own symbols, is linear in one of them: that axis, with the range in
 // which the margin is not negative. Otherwise NULL.

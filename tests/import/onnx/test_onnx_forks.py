@@ -162,3 +162,38 @@ def test_optional_that_only_one_branch_fills(plumb):
     lines += "_has = OptionalHasElement(_o)"
     lines += branch("y", "_has", "OptionalGetElement(_o)", "Neg(x)")
     check_on_host(plumb, lines, {"x": random_floats(3), "c": YES}, {"c": NO})
+
+
+def loop(outputs, operands, carried, results, body):
+    return f"""{outputs} = Loop({operands}) <body = g (int64 i, bool c, {carried}) =>
+        (bool d, {results}) {{ d = Identity(c)  {body} }}>\n"""
+
+
+@pytest.mark.parametrize("trips", ["n", "#3"])
+def test_a_loop_is_compiled_for_each_rank_that_shapes_give_its_body(plumb, trips):
+    body = squeeze("k", "x", 0)
+    summed = body + "t = Add(s, k)  row = Sin(k)"
+    lines = loop("_y, _rows", f'{trips}, "", #0.5', "float[] s", "float[] t, float[] row", summed)
+    lines += "_none = SequenceEmpty()\n"
+    appended = body + "t = SequenceInsert(s, k)"
+    lines += loop("_all", f'{trips}, "", _none', "seq(float[]) s", "seq(float[]) t", appended)
+    lines += """_joined = ConcatFromSequence<axis = 0>(_all)  y = Reshape(_y, #[-1])
+        z = Reshape(_joined, #[-1])  a = Shape(_y)  b = Shape(_rows)  e = Shape(_joined)"""
+    runs = [{"x": random_floats(rows, 3), "n": np.array(n)} for rows in (2, 1) for n in (1, 4)]
+    check_on_host(plumb, lines, *runs)
+
+
+def test_a_sequence_that_starts_empty_keeps_the_static_sizes_of_its_items(plumb):
+    body = "item = Gather(x, i)  t = SequenceInsert(s, item, #0)"
+    lines = "_none = SequenceEmpty()\n"
+    lines += loop("_all", 'n, "", _none', "seq(float[]) s", "seq(float[]) t", body)
+    lines += "_first = SequenceAt(_all, #0)  y = Squeeze(_first)"
+    x = random_floats(4, 1, 3)
+    model = model_of(lines, {"x": x, "n": np.array(3)})
+    np.testing.assert_array_equal(plumb.evaluate(model, [x, np.array(3)])[0], x[2, 0])
+
+
+def test_the_body_of_a_loop_of_no_trips_need_not_work(plumb):
+    lines = loop("y", '#0, "", x', "float[] s", "float[] t", "t = Reshape(s, #[5, 7])")
+    x = random_floats(2, 3)
+    np.testing.assert_array_equal(plumb.evaluate(model_of(lines, {"x": x}), [x])[0], x)

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Protocol, runtime_checkable
 
 import numpy as np
@@ -53,8 +53,10 @@ def _with_saved_samples(
 ) -> Mapping[str, _tools.Option]:
     """The compiler takes a folder, so samples that are given as dicts of arrays go into one."""
     samples = options.get("samples")
-    if not isinstance(samples, list | tuple):
+    if isinstance(samples, str) or not isinstance(samples, Iterable):
         return options
+    if isinstance(samples, Mapping):
+        raise CompileError("samples must be a folder, or a list with one dict for each sample")
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     for number, sample in enumerate(samples):
         if not isinstance(sample, Mapping):

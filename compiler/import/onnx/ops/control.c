@@ -18,8 +18,9 @@ static MlirValue *run_graph(const onnx_node *node, const onnx_graph *graph, size
                             const MlirValue *arguments) {
   onnx_value *values = PLUMB_NEW(node->b->arena, onnx_value, count);
   for (size_t i = 0; i < count; i++) values[i].tensor = arguments[i];
+  onnx_paths *paths = plumb_lower_subgraph(node, graph, count, values);
   return plumb_tensors_across(node->b, graph->outputs.count,
-                              plumb_lower_subgraph(node, graph, count, values));
+                              plumb_close_paths(node->b, paths, graph));
 }
 
 static MlirValue give(const onnx_node *node, const MlirValue *results) {
@@ -43,7 +44,7 @@ static plumb_dim condition_of(plumb_builder *b, const onnx_node *node) {
 }
 
 static onnx_paths *lower_side(const onnx_node *node, int side, void *graphs) {
-  return plumb_lower_branch(node, ((const onnx_graph **)graphs)[side]);
+  return plumb_lower_subgraph(node, ((const onnx_graph **)graphs)[side], 0, NULL);
 }
 
 static MlirValue lower_if(plumb_builder *b, const onnx_node *node) {

@@ -6,6 +6,9 @@
 // - For any other change, as when a sum starts as a scalar, a trip is peeled off:
 //     if (trips > 0) { the body; the loop from trip 1 } else { the initial values }
 //   That is a fork, so the later nodes see either rank.
+//
+// A fork in the body that is still open at its end is *unswitched*, if the inputs' shapes decide
+// it: the loop is lowered on each side of a fork around it.
 #include "import/onnx/ops/loops.h"
 
 #include <string.h>
@@ -29,6 +32,7 @@ typedef struct stack_form {
 // What earlier attempts have learnt about a loop.
 typedef struct loop_facts {
   bool carries_sequences;  // sequence_loops.c cannot do without them.
+  plumb_dim unswitched;    // A condition in the axes' own symbols, or NULL.
   int peeled;
   stack_form *forms;  // For each output of the body.
   uint64_t revision;  // Counts the changes, since what was learnt inside the body ends with each.
@@ -106,17 +110,39 @@ static onnx_value *arguments_of(const onnx_node *node, plumb_dim counter,
   return arguments;
 }
 
-static onnx_value *with_scalar_condition(plumb_builder *b, onnx_value *outputs) {
+// The condition of an open fork that is the same on every trip, or NULL.
+static plumb_dim invariant_condition(plumb_builder *b, const onnx_paths *paths) {
+  if (!paths->sides[0]) return NULL;
+  plumb_dim condition = plumb_in_axis_symbols(b, paths->condition);
+  for (int side = 0; side < 2 && !condition; side++)
+    condition = invariant_condition(b, paths->sides[side]);
+  return condition;
+}
+
+// The body's outputs, with a scalar condition. It may unswitch the loop whose `facts` these are.
+static onnx_value *end_trip(const onnx_node *node, onnx_paths *paths, loop_facts *facts) {
+  plumb_builder *b = node->b;
+  MlirLocation caller = b->loc;
+  plumb_join_paths(b, paths, body_of(node)->outputs.count, ONNX_JOIN_STACKING);
+  b->loc = caller;
+  facts->unswitched = invariant_condition(b, paths);
+  if (facts->unswitched) import_again(b, facts);
+  onnx_value *outputs = plumb_close_paths(b, paths, body_of(node));
   if (!outputs->tensor.ptr || plumb_type_of(b, outputs->tensor) != PLUMB_BOOL)
     plumb_refuse(b, "the first output of its body must be a boolean");
   outputs->tensor = plumb_reshape(b, outputs->tensor, &(plumb_shape){0});
   return outputs;
 }
 
-onnx_value *plumb_lower_trip(const onnx_node *node, int64_t trip, const onnx_value *carried) {
+static onnx_value *lower_trip(const onnx_node *node, int64_t trip, const onnx_value *carried,
+                              loop_facts *facts) {
   const onnx_value *arguments = arguments_of(node, plumb_dim_of(node->b, trip), carried);
-  return with_scalar_condition(
-      node->b, plumb_lower_repetition(node, body_of(node), (size_t)trip, arguments));
+  return end_trip(node, plumb_lower_repetition(node, body_of(node), (size_t)trip, arguments),
+                  facts);
+}
+
+onnx_value *plumb_lower_trip(const onnx_node *node, int64_t trip, const onnx_value *carried) {
+  return lower_trip(node, trip, carried, facts_of(node));
 }
 
 // ---- Layouts ----
@@ -144,7 +170,7 @@ static bool widen_form(plumb_builder *b, stack_form *form, const onnx_container 
   stack.ragged |= plumb_as_stack(b, before, 0).ragged;
   plumb_shape item = plumb_item_shape(b, &stack, b->symbols.count);
   for (int axis = 0; axis < rank; axis++)
-    if (item.dims[axis]) item.dims[axis] = plumb_in_axis_symbols(b, item.dims[axis]);
+    if (item.dims[axis]) item.dims[axis] = plumb_lasting_size(b, item.dims[axis]);
   if (form->is_stack && stack.ragged == form->ragged) return false;
   *form = (stack_form){true, stack.ragged, plumb_type_of(b, stack.stack), item};
   return true;
@@ -207,7 +233,7 @@ static onnx_value *run_loop(const onnx_node *node, const loop_state *s, plumb_di
   const onnx_value *before = values_from(b, s, initial, &tensors);
   const onnx_value *arguments = arguments_of(node, plumb_dim_plus(loop.counter, s->first), before);
   onnx_value *after =
-      with_scalar_condition(b, plumb_lower_subgraph(node, body, s->carried + 1, arguments));
+      end_trip(node, plumb_lower_subgraph(node, body, s->carried + 1, arguments), s->facts);
   match_layouts(b, s, before, after);
   for (size_t i = 0; i < s->carried; i++) plumb_add_tensors_of(b, &next, after[i]);
   count = plumb_size(b, PLUMB_I64, plumb_dim_plus(loop.counter, 1));
@@ -285,7 +311,7 @@ static onnx_paths *lower_peeled_trip(const onnx_node *node, int side, void *stat
   plumb_builder *b = node->b;
   loop_state *s = state, next = *s;
   if (side) return plumb_one_path(b, end_early(b, s));
-  s->first_outputs = next.values = plumb_lower_trip(node, next.first++, s->values);
+  s->first_outputs = next.values = lower_trip(node, next.first++, s->values, s->facts);
   const MlirValue *rows = plumb_tensors_across(b, s->stacked, next.values + s->carried);
   next.rows = PLUMB_NEW(b->arena, onnx_container, s->stacked);
   for (size_t i = 0; i < s->stacked; i++)
@@ -297,7 +323,8 @@ static onnx_paths *lower_peeled_trip(const onnx_node *node, int side, void *stat
 
 static onnx_paths *run_from(const onnx_node *node, loop_state s) {
   plumb_builder *b = node->b;
-  if (s.first && plumb_dim_at_most(s.trips, plumb_dim_of(b, s.first)))
+  // Only the body can tell the shapes of stacked outputs.
+  if ((s.first || !s.stacked) && plumb_dim_at_most(s.trips, plumb_dim_of(b, s.first)))
     return plumb_one_path(b, end_early(b, &s));
   if (s.first == s.facts->peeled) return plumb_one_path(b, run_remaining_trips(node, &s));
   plumb_dim goes_on = plumb_bind(b, s.values->tensor, "condition", (plumb_range){0, 1});
@@ -330,12 +357,26 @@ onnx_value *plumb_run_plain_loop(const onnx_node *node) {
   return run_remaining_trips(node, &s);
 }
 
+static onnx_paths *lower_unswitched(const onnx_node *node, int side, void *unused) {
+  (void)side, (void)unused;
+  return plumb_lower_node(node->scope, node->source);
+}
+
+// The fork gets a scope of its own, since what is known of its sides is kept by their location.
+static onnx_paths *unswitch(const onnx_node *node, plumb_dim condition) {
+  onnx_node within = plumb_node_within(node, UINT64_MAX);
+  return plumb_fork(
+      &within, &(onnx_fork){ONNX_FORK_IF, plumb_in_attempt(node->b, condition), lower_unswitched});
+}
+
 MlirValue plumb_lower_loop(plumb_builder *b, const onnx_node *node) {
   const onnx_graph *body = body_of(node);
   size_t carried = node->input_count > FIRST_INPUT ? node->input_count - FIRST_INPUT : 0;
   if (body->inputs.count != carried + FIRST_INPUT || node->output_count < carried)
     plumb_refuse(b, "it and its body do not agree on the number of carried values");
   plumb_check_outputs(node, body, node->output_count + FIRST_OUTPUT);
+  if (facts_of(node)->unswitched)
+    return plumb_give_paths(node, unswitch(node, facts_of(node)->unswitched));
   bool has_containers = false;
   for (size_t i = FIRST_INPUT; i < node->input_count; i++)
     has_containers |= node->operands[i].container != NULL;

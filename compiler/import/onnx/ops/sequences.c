@@ -259,7 +259,8 @@ static MlirValue lower_map(plumb_builder *b, const onnx_node *node) {
   onnx_container **lists = PLUMB_NEW(b->arena, onnx_container *, node->output_count);
   for (size_t k = 0; k < node->output_count; k++) lists[k] = plumb_output_sequence(node, k);
   for (size_t i = 0; i < node->operands[0].container->items.count; i++) {
-    const onnx_value *results = plumb_lower_repetition(node, body, i, map_arguments(b, node, i));
+    onnx_paths *paths = plumb_lower_repetition(node, body, i, map_arguments(b, node, i));
+    const onnx_value *results = plumb_close_paths(b, paths, body);
     for (size_t k = 0; k < node->output_count; k++) {
       if (results[k].container || results[k].narrow)
         plumb_unsupported(b, "its body must give plain tensors");
