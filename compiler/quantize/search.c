@@ -265,7 +265,8 @@ static double spend(const plumb_search *s, step_list steps, double allowance) {
 // The least budget that the current choice keeps: that of its worst input, or more if another
 // input might be far worse. Errors have a long tail: one sentence in a hundred gives BERT five
 // times its median. So the upper half of them is fitted by a Pareto distribution, with Hill's
-// estimator.
+// estimator. That hardly notices a single outlier, so an input is also expected as far above the
+// worst as the worst is above the median.
 static double needed_budget(const plumb_search *s) {
   sample_list all = ranked_samples(s), samples = {0};
   for (size_t i = 0; i < all.count && all.items[i].error > 0; i++)
@@ -278,7 +279,8 @@ static double needed_budget(const plumb_search *s) {
   double excess = prior_samples * prior_excess;
   for (size_t i = 0; i < half; i++) excess += log(samples.items[i].error / median);
   excess /= (double)half + prior_samples;
-  double predicted = median * pow(unseen_inputs / 2, excess) / unseen_share;
+  double predicted =
+      fmax(median * pow(unseen_inputs / 2, excess), worst * worst / median) / unseen_share;
   return fmax(fmin(predicted, max_extrapolation * worst),
               fmin(all.items[0].error, max_outlier * worst));
 }
