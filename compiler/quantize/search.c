@@ -15,6 +15,9 @@ static const double variation_work = 1e12;
 enum { MAX_VARIATIONS = 48, KEPT_VARIATIONS = 3 };
 // One may have a result near zero, so it counts for at most this many times the worst sample.
 static const double max_outlier = 4;
+// A sample whose error is this many times the median is an outlier.
+static const double outlier_ratio = 2;
+enum { NEIGHBOURS = 3 };  // On each side of a layer.
 // The probe takes about as long as this many multiply-adds to read a selection and branch on it.
 static const double selection_cost = 1e6;
 // If all layers together add less than this share of the budget, none is measured alone.
@@ -84,8 +87,15 @@ static sample_list ranked_samples(const plumb_search *s) {
   return samples;
 }
 
-// The mean over up to `limit` samples. Those that give no error at all did not reach the layer.
+static bool has_outlier(sample_list samples) {
+  return samples.count &&
+         samples.items[0].error > outlier_ratio * samples.items[samples.count / 2].error;
+}
+
+// The mean over up to `limit` samples. Those that give no error at all did not reach the layer. An
+// outlier alone limits a choice, and the other samples would hide which layers it is sensitive to.
 static double squared_error(const plumb_search *s, sample_list samples, size_t limit) {
+  if (has_outlier(samples)) limit = 1;
   double sum = 0;
   size_t count = 0;
   for (size_t i = 0; i < samples.count && count < limit; i++) {
@@ -97,30 +107,47 @@ static double squared_error(const plumb_search *s, sample_list samples, size_t l
   return count ? sum / (double)count : INFINITY;
 }
 
-// One group in one precision, and the samples in the order in which it is measured on them.
+// One group in one precision.
 typedef struct candidate {
   plumb_layer_group *group;
   int precision;
-  sample_list samples;
 } candidate;
 
-typedef PLUMB_LIST(candidate) candidate_list;
+typedef struct candidate_list {
+  PLUMB_LIST(candidate) all;
+  // From the most sensitive down, since those limit a choice. Each has its errors in all precisions
+  // over their medians, added in squares: one alone may be small by chance.
+  sample_list samples;
+} candidate_list;
 
-// The most sensitive samples are those that limit a choice, so they come first.
+static void add_sensitivities(sample_list totals, sample_list ranked) {
+  double median = ranked.items[ranked.count / 2].error;
+  if (!(median > 0 && isfinite(median))) return;
+  for (const ranked_sample *x = ranked.items; x < ranked.items + ranked.count; x++)
+    totals.items[x->index].error = hypot(totals.items[x->index].error, x->error / median);
+}
+
 static candidate_list candidates_to_measure(const plumb_search *s) {
+  plumb_arena *arena = s->probe.b->arena;
   candidate_list candidates = {0};
+  for (size_t i = 0; i < s->choosing.count; i++)
+    PLUMB_PUSH(arena, candidates.samples, (ranked_sample){i});
   double negligible = pow(negligible_share * s->options->max_error, 2);
   for (int precision = 0; precision < PLUMB_LAYER_PRECISION_COUNT; precision++) {
     size_t count = choose_for_all(s, precision);
-    sample_list samples = count ? ranked_samples(s) : (sample_list){0};
-    double together = samples.count ? pow(samples.items[0].error, 2) : 0;
+    if (!count) continue;
+    sample_list samples = ranked_samples(s);
+    add_sensitivities(candidates.samples, samples);
+    double together = pow(samples.items[0].error, 2);
     for (plumb_layer_group *g = s->groups.items; g < s->groups.items + s->groups.count; g++) {
       if (!offers(g, precision)) continue;
       if (together < negligible && !g->is_conditional)
         g->squared_errors[precision] = together / (double)count;
-      else PLUMB_PUSH(s->probe.b->arena, candidates, (candidate){g, precision, samples});
+      else PLUMB_PUSH(arena, candidates.all, (candidate){g, precision});
     }
   }
+  qsort(candidates.samples.items, candidates.samples.count, sizeof(ranked_sample),
+        by_falling_error);
   (void)choose_for_all(s, PLUMB_LAYER_F32);
   return candidates;
 }
@@ -128,18 +155,35 @@ static candidate_list candidates_to_measure(const plumb_search *s) {
 // Measures up to `most` neighbours at once, and gives each an equal share of their squared error.
 // Returns how many it has taken.
 static size_t measure_together(const plumb_search *s, const candidate *first, size_t most,
-                               size_t sample_limit) {
+                               sample_list samples, size_t sample_limit) {
   size_t count = 1;
   while (count < most && first[count].precision == first->precision &&
          !first->group->is_conditional && !first[count].group->is_conditional)
     count++;
   for (size_t i = 0; i < count; i++) choose(s, first[i].group, first->precision);
-  double share = squared_error(s, first->samples, sample_limit) / (double)count;
+  double share = squared_error(s, samples, sample_limit) / (double)count;
   for (size_t i = 0; i < count; i++) {
     first[i].group->squared_errors[first->precision] = share;
     choose(s, first[i].group, PLUMB_LAYER_F32);
   }
   return count;
+}
+
+// An outlier amplifies errors in one direction, so a layer's error on it is one random draw. A
+// choice by those would take the layers that were lucky. So each also gets the mean of its
+// neighbours.
+static void smooth_errors(plumb_arena *arena, const candidate *all, size_t total) {
+  double *smoothed = PLUMB_NEW(arena, double, total);
+  for (size_t i = 0; i < total; i++) {
+    int precision = all[i].precision;
+    double own = all[i].group->squared_errors[precision], sum = 0, count = 0;
+    for (size_t k = i > NEIGHBOURS ? i - NEIGHBOURS : 0; k < total && k <= i + NEIGHBOURS; k++) {
+      double error = all[k].group->squared_errors[precision];
+      if (all[k].precision == precision && isfinite(error)) sum += error, count++;
+    }
+    smoothed[i] = isfinite(own) ? (own + sum / count) / 2 : own;
+  }
+  for (size_t i = 0; i < total; i++) all[i].group->squared_errors[all[i].precision] = smoothed[i];
 }
 
 // Gives each group the first precision that it offers, which is its most accurate but f32.
@@ -197,15 +241,19 @@ void plumb_measure_sensitivities(plumb_search *s) {
     run_cost += g->costs.in[PLUMB_LAYER_F32] + selection_cost * (double)g->layers.count;
   run_references(s);
   add_sensitive_variations(s, run_cost);
-  candidate_list all = candidates_to_measure(s);
-  double runs_for_each = fmax(sensitivity_work / run_cost, MIN_RUNS) / (double)(all.count + 1);
+  candidate_list candidates = candidates_to_measure(s);
+  const candidate *all = candidates.all.items;
+  size_t total = candidates.all.count;
+  double runs_for_each = fmax(sensitivity_work / run_cost, MIN_RUNS) / (double)(total + 1);
   size_t sample_limit = (size_t)fmin(fmax(runs_for_each, 1), (double)s->choosing.count);
   size_t together = (size_t)fmax(1 / runs_for_each, 1);
-  for (size_t i = 0; i < all.count;) {
-    report(s, "measuring each layer's error", i, all.count);
-    size_t left = all.count - i;
-    i += measure_together(s, &all.items[i], together < left ? together : left, sample_limit);
+  for (size_t i = 0; i < total;) {
+    report(s, "measuring each layer's error", i, total);
+    size_t left = total - i;
+    i += measure_together(s, &all[i], together < left ? together : left, candidates.samples,
+                          sample_limit);
   }
+  if (has_outlier(candidates.samples)) smooth_errors(s->probe.b->arena, all, total);
 }
 
 // A move of one group to a faster precision.
@@ -279,8 +327,8 @@ static double needed_budget(const plumb_search *s) {
   double excess = prior_samples * prior_excess;
   for (size_t i = 0; i < half; i++) excess += log(samples.items[i].error / median);
   excess /= (double)half + prior_samples;
-  double predicted =
-      fmax(median * pow(unseen_inputs / 2, excess), worst * worst / median) / unseen_share;
+  double predicted = median * pow(unseen_inputs / 2, excess) / unseen_share;
+  predicted = fmax(predicted, worst * worst / median / outlier_ratio);
   return fmax(fmin(predicted, max_extrapolation * worst),
               fmin(all.items[0].error, max_outlier * worst));
 }
