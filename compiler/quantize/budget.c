@@ -63,6 +63,7 @@ static plumb_precision_set precisions_that_gain(const plumb_layer_costs *costs) 
 static void form_groups(const chooser *c, plumb_search *s, plumb_table *score_matmuls) {
   plumb_builder *b = c->b;
   plumb_table positions = {.arena = b->arena};  // Of the groups, from 1, by their weights.
+  s->groups.items = PLUMB_NEW(b->arena, plumb_layer_group, c->layers.count);
   for (size_t i = 0; i < c->layers.count; i++) {
     MlirOperation op = c->layers.items[i].ops.items[0];
     if (strcmp(c->layers.items[i].function, plumb_get_label(s->set.function)) != 0 ||
@@ -71,10 +72,7 @@ static void form_groups(const chooser *c, plumb_search *s, plumb_table *score_ma
     MlirValue weights = plumb_operand(op, 1);
     size_t *position =
         PLUMB_RECORD_FOR(&positions, size_t, plumb_is_weight(b, weights) ? weights.ptr : op.ptr);
-    if (!*position) {
-      PLUMB_PUSH(b->arena, s->groups, (plumb_layer_group){0});
-      *position = s->groups.count;
-    }
+    if (!*position) *position = ++s->groups.count;
     plumb_layer_group *group = &s->groups.items[*position - 1];
     PLUMB_PUSH(b->arena, group->layers, i);
     group->is_conditional |= mlirOperationGetParentOperation(op).ptr != s->set.function.ptr;

@@ -129,9 +129,10 @@ static void add_sensitivities(sample_list totals, sample_list ranked) {
 
 static candidate_list candidates_to_measure(const plumb_search *s) {
   plumb_arena *arena = s->probe.b->arena;
-  candidate_list candidates = {0};
-  for (size_t i = 0; i < s->choosing.count; i++)
-    PLUMB_PUSH(arena, candidates.samples, (ranked_sample){i});
+  size_t inputs = s->choosing.count;
+  candidate_list candidates = {
+      .samples = {PLUMB_NEW(arena, ranked_sample, inputs), inputs, inputs}};
+  for (size_t i = 0; i < inputs; i++) candidates.samples.items[i].index = i;
   double negligible = pow(negligible_share * s->options->max_error, 2);
   for (int precision = 0; precision < PLUMB_LAYER_PRECISION_COUNT; precision++) {
     size_t count = choose_for_all(s, precision);

@@ -31,7 +31,10 @@ typedef PLUMB_LIST(plumb_measured_input) plumb_measured_inputs;
 typedef struct plumb_search {
   const plumb_compile_options *options;
   plumb_function_samples set;
-  PLUMB_LIST(plumb_layer_group) groups;
+  struct {
+    plumb_layer_group *items;
+    size_t count;
+  } groups;
   plumb_trial probe;
   plumb_tensor selection;
   // Every fourth sample is held out to confirm the choice. The others are joined by outliers.

@@ -108,6 +108,7 @@ static void quantize_block(const matmul *c, const operand_block *left, int64_t f
 // Widens the bounds of the K elements from `first` on, which lie `stride` apart.
 static void allow_for_scaled_blocks(const matmul *c, const operand_block *f, int64_t first,
                                     int64_t stride, double largest) {
+  if (!f->sizes) return;
   int64_t end = first + c->k_size * stride;
   for (int64_t i = first; i < end; i += stride) largest = fmax(largest, f->sizes[i] + f->bounds[i]);
   // bf16's instructions take a denormal for 0.

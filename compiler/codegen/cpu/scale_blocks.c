@@ -46,7 +46,7 @@ static MlirValue reduce(const block *s, const char *name, MlirValue *terms) {
 // Floats of one sign are ordered as their bits are, and a NaN's are the largest, so it reaches the
 // scale. This gives the largest of the elements' bits under `mask`, or `floor` if that is larger.
 static MlirValue largest_bits(const block *s, const char *max, int32_t mask, double floor) {
-  MlirValue terms[MAX_VECTORS];
+  MlirValue terms[MAX_VECTORS] = {0};
   MlirValue kept = plumb_code_integer(s->c, plumb_stored_type(s->c, PLUMB_I32), mask);
   for (int i = 0; i < s->count; i++)
     terms[i] = plumb_code_binary(s->c, "arith.andi", bitcast(s->c, s->x[i], PLUMB_I32), kept);
@@ -83,7 +83,7 @@ static MlirValue store_two_vectors(const block *s, plumb_type type, int first, M
 static MlirValue int16_scale(const block *s) {
   plumb_code *c = s->c;
   MlirValue largest = largest_bits(s, "arith.maxsi", INT32_MAX, PLUMB_SMALLEST_BLOCK_MAXIMUM);
-  MlirValue terms[MAX_VECTORS];
+  MlirValue terms[MAX_VECTORS] = {0};
   for (int i = 0; i < s->count; i++) terms[i] = plumb_code_mul(c, s->x[i], s->x[i]);
   MlirValue squares = reduce(s, "arith.addf", terms);
   MlirValue by_norm = plumb_apply(c, PLUMB_SQRT, PLUMB_F32, PLUMB_F32, &squares);
