@@ -373,8 +373,8 @@ void plumb_compare_golden_values(plumb_session *session) {
 plumb_layer_errors plumb_measure_added_errors(plumb_session *session, plumb_table *emulated) {
   plumb_begin_stage(session, "measuring layers");
   plumb_layer_errors layers = {0};
-  compare_values(
-      &(comparer){session, &(plumb_value_report){0}, .added = &layers, .emulated = emulated},
-      session->function, NULL);
+  compare_values(&(comparer){session, PLUMB_NEW(session->arena, plumb_value_report, 1),
+                             .added = &layers, .emulated = emulated},
+                 session->function, NULL);
   return layers;
 }

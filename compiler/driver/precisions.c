@@ -95,7 +95,7 @@ static plumb_model *open_on_host(void *user, MlirModule tensors, plumb_arena *ow
 
 // Precisions are chosen for the CPU if the module has it, and else for the first target that has a
 // narrow one. A portable module is for every processor, of which this machine's is the likeliest.
-static plumb_layer_speeds speeds_for(const plumb_settings *settings, const plumb_settings *host) {
+static plumb_layer_speeds speeds_for(const plumb_settings *settings, const plumb_settings *here) {
   const plumb_target *chosen = NULL;
   for (size_t i = 0; i < settings->targets.count; i++) {
     const plumb_target *target = settings->targets.items[i];
@@ -106,8 +106,8 @@ static plumb_layer_speeds speeds_for(const plumb_settings *settings, const plumb
   bool is_portable = (!o->cpu || !*o->cpu || strcmp(o->cpu, "portable") == 0) && !o->cpu_features &&
                      !o->tile_class;
   bool runs_here = strcmp(settings->target_options.machines->architecture,
-                          host->target_options.machines->architecture) == 0;
-  return chosen->layer_speeds(is_portable && runs_here ? &host->target_options
+                          here->target_options.machines->architecture) == 0;
+  return chosen->layer_speeds(is_portable && runs_here ? &here->target_options
                                                        : &settings->target_options);
 }
 
