@@ -196,8 +196,7 @@ static bool measure_value(comparer *j, const ref_observation *observed,
   plumb_arena scratch = {0};
   plumb_tensor ours = plumb_converted(&scratch, actual, PLUMB_F64);
   plumb_tensor exact = plumb_tensor_of(&scratch, &observed->array, PLUMB_F64);
-  plumb_subset s = plumb_without_masks(plumb_all_elements(&exact));
-  double error = plumb_distance_in(s, &ours, &exact).rms / plumb_magnitude_in(s, &exact).rms;
+  double error = plumb_relative_error(&ours, &exact);
   plumb_arena_free(&scratch);
   plumb_fault suspects = {0};
   if (isfinite(error) && error > PLUMB_NEGLIGIBLE_ROUNDINGS * plumb_f32.roundoff)

@@ -165,6 +165,11 @@ plumb_distance plumb_magnitude_in(plumb_subset s, const plumb_tensor *x) {
   return measure_distance(s, x, NULL);
 }
 
+double plumb_relative_error(const plumb_tensor *x, const plumb_tensor *exact) {
+  plumb_subset s = plumb_without_masks(plumb_all_elements(exact));
+  return plumb_distance_in(s, x, exact).rms / plumb_magnitude_in(s, exact).rms;
+}
+
 plumb_distance plumb_max_distance(plumb_distance x, plumb_distance y) {
   return (plumb_distance){fmax(x.rms, y.rms), fmax(x.largest, y.largest)};
 }

@@ -60,6 +60,8 @@ typedef struct plumb_distance {
 plumb_distance plumb_distance_in(plumb_subset s, const plumb_tensor *x, const plumb_tensor *y);
 plumb_distance plumb_distance_between(const plumb_tensor *x, const plumb_tensor *y);  // The whole.
 plumb_distance plumb_magnitude_in(plumb_subset s, const plumb_tensor *x);  // Of the finite values.
+// The RMS of x - exact over that of `exact`, with any masks left out.
+double plumb_relative_error(const plumb_tensor *x, const plumb_tensor *exact);
 plumb_distance plumb_max_distance(plumb_distance x, plumb_distance y);
 bool plumb_is_within(plumb_distance x, double factor, plumb_distance limit);
 // The cosine of the angle between x - origin and y - origin, or 0 if there is none. A NULL origin

@@ -99,9 +99,7 @@ static const char *describe_narrowing(plumb_session *session) {
 }
 
 static double relative_loss(plumb_session *session) {
-  const plumb_result_values *a = session->primary;
-  plumb_subset s = plumb_without_masks(plumb_all_elements(&a->exact));
-  return plumb_distance_in(s, &a->ours, &a->exact).rms / plumb_magnitude_in(s, &a->exact).rms;
+  return plumb_relative_error(&session->primary->ours, &session->primary->exact);
 }
 
 void plumb_mention_narrowing(plumb_session *session) {

@@ -62,11 +62,6 @@ static bool copy_bytes(void *end, const void *data, size_t length) {
   return true;
 }
 
-static void release_constant(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_release_constant(b, op);
-}
-
 static void close_model(void *model) { plumb_model_close(model); }
 
 static plumb_model *open_on_host(void *user, MlirModule tensors, plumb_arena *owner) {
@@ -80,7 +75,7 @@ static plumb_model *open_on_host(void *user, MlirModule tensors, plumb_arena *ow
   plumb_arena_defer(owner, free, bytes);
   if (!plumb_write_module(&module, (plumb_sink){copy_bytes, (void *)&(char *){bytes}}))
     plumb_out_of_memory();
-  plumb_walk(b, mlirModuleGetOperation(tensors), release_constant, NULL);
+  plumb_release_constants_in(b, mlirModuleGetOperation(tensors));
 
   plumb_model *model;
   plumb_error error;

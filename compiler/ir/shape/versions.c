@@ -56,16 +56,11 @@ static outcome attempt(importer *im, bool may_restart) {
   return b->inference.inputs->is_stale ? RESTARTED : result;
 }
 
-static void release_constant(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
-  if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_release_constant(b, op);
-}
-
 static void discard(importer *im) {
   plumb_builder *b = im->b;
   im->discarded += b->budget.operations - im->earlier_operations;
   b->budget.operations = im->earlier_operations;
-  plumb_walk(b, im->function, release_constant, NULL);
+  plumb_release_constants_in(b, im->function);
   mlirOperationDestroy(im->function);
 }
 

@@ -47,6 +47,15 @@ void plumb_release_constant(plumb_builder *b, MlirOperation op) {
   kept->data = NULL;
 }
 
+static void release_constant(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) == PLUMB_OP_CONSTANT) plumb_release_constant(b, op);
+}
+
+void plumb_release_constants_in(plumb_builder *b, MlirOperation root) {
+  plumb_walk(b, root, release_constant, NULL);
+}
+
 // Takes over `data`, and frees it if an earlier storage has the same bytes. Only the latest with
 // the same start, middle and end is compared, so that nothing large is hashed.
 static storage *store(plumb_builder *b, char *data, size_t size) {

@@ -13,7 +13,8 @@ typedef struct plumb_blob {
 } plumb_blob;
 
 plumb_blob *plumb_get_blob(MlirOperation op);
-void plumb_release_constant(plumb_builder *b, MlirOperation op);  // Frees what it owns.
+void plumb_release_constant(plumb_builder *b, MlirOperation op);        // Frees what it owns.
+void plumb_release_constants_in(plumb_builder *b, MlirOperation root);  // At any depth.
 // To be called before it is cloned: neither copy may then free the elements, so the arena does.
 void plumb_share_constant(MlirOperation op);
 MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob);
