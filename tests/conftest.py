@@ -23,6 +23,12 @@ os.environ.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
 os.environ.setdefault("VK_LAYER_SETTINGS_PATH", str(ROOT / "tests/vk_layer_settings.txt"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_compile_cache(tmp_path_factory):
+    """No test reads or fills the user's."""
+    os.environ["PLUMB_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """PLUMB_TEST_EVERY=N keeps only every Nth test, and PLUMB_TEST_PHASE chooses which."""

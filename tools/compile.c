@@ -11,7 +11,7 @@
 
 typedef struct output_flags {
   const char *path, *emit, *name, *external_weights;
-  const char *samples, *precision_plan, *saved_plan;
+  const char *samples, *precision_plan, *saved_plan, *weight_files;
   double max_error;
   tool_list parameters;
   int64_t state_capacity;
@@ -32,6 +32,8 @@ static const tool_flag output_flag_table[] = {
      "take weights by name from a .safetensors, .gguf or .irpa file"},
     {"external-weights", TOOL_TEXT, offsetof(output_flags, external_weights), "FILE",
      "write the weights to this .safetensors file, and not into the module"},
+    {"list-weight-files", TOOL_TEXT, offsetof(output_flags, weight_files), "FILE",
+     "write the names of the model's files of external weights, each ending in a zero byte"},
     {"max-error", TOOL_NUMBER, offsetof(output_flags, max_error), "E",
      "use the fastest precisions that keep the results' relative RMS error within E"},
     {"samples", TOOL_TEXT, offsetof(output_flags, samples), "DIR",
@@ -115,11 +117,14 @@ static void check_weights_path(const output_flags *output) {
   tool_output_check(path);
 }
 
-static void check_plan_path(const output_flags *output, const plumb_source *models) {
-  const char *path = output->saved_plan;
-  if (tool_is_same_name(path, output->path) || tool_is_same_file(path, output->path))
-    tool_fail("--save-precision-plan and -o cannot both be %s", path);
-  (void)destination_at("--save-precision-plan", path, models);
+// For a flag that names a further file to write.
+static plumb_sink side_output(const char *flag, destination *to, const output_flags *output,
+                              const plumb_source *models) {
+  if (!to->path) return (plumb_sink){0};
+  if (tool_is_same_name(to->path, output->path) || tool_is_same_file(to->path, output->path))
+    tool_fail("%s and -o cannot both be %s", flag, to->path);
+  (void)destination_at(flag, to->path, models);
+  return (plumb_sink){write_to, to};
 }
 
 int main(int argc, char **argv) {
@@ -171,13 +176,12 @@ int main(int argc, char **argv) {
   if (output.samples) tool_read_samples(output.samples, &options);
   if (output.precision_plan)
     options.precision_plan = tool_read_text("precision plan", output.precision_plan);
-  destination plan = {.path = output.saved_plan};
-  if (plan.path) {
-    check_plan_path(&output, models);
-    options.saved_precision_plan = (plumb_sink){write_to, &plan};
-  }
+  destination plan = {.path = output.saved_plan}, list = {.path = output.weight_files};
+  options.saved_precision_plan = side_output("--save-precision-plan", &plan, &output, models);
+  options.weight_files = side_output("--list-weight-files", &list, &output, models);
   if (output.report) options.report = (plumb_sink){write_to, &report};
   tool_compile(*models, options, (plumb_sink){write_to, &module});
   write_to(&module, "", 0);
+  if (list.path) write_to(&list, "", 0);
   return tool_finish(TOOL_EXIT_SUCCESS);
 }

@@ -27,8 +27,10 @@ const char *plumb_hash_source(plumb_builder *b, plumb_bytes model, plumb_files w
   llvm_blake3_hasher hasher;
   llvm_blake3_hasher_init(&hasher);
   llvm_blake3_hasher_update(&hasher, model.data, model.size);
-  for (size_t i = 0; i < weight_files.count; i++)
-    llvm_blake3_hasher_update(&hasher, weight_files.items[i].data, weight_files.items[i].size);
+  for (size_t i = 0; i < weight_files.count; i++) {
+    plumb_bytes weights = weight_files.items[i].bytes;
+    llvm_blake3_hasher_update(&hasher, weights.data, weights.size);
+  }
   return digest_text(b, finish(&hasher));
 }
 

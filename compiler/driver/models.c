@@ -83,6 +83,12 @@ static void add_metadata(plumb_builder *b, plumb_metadata *all, plumb_metadata o
   }
 }
 
+static void list_weight_files(plumb_builder *b, plumb_sink sink, plumb_files files) {
+  for (size_t i = 0; sink.write && i < files.count; i++)
+    if (!sink.write(sink.user, files.items[i].location, strlen(files.items[i].location) + 1))
+      plumb_stop(b, PLUMB_IO_ERROR, "the list of weight files could not be written");
+}
+
 plumb_models plumb_import_models(plumb_builder *b, const plumb_source *first,
                                  const plumb_compile_options *options, bool with_hashes,
                                  const char **subject) {
@@ -101,6 +107,7 @@ plumb_models plumb_import_models(plumb_builder *b, const plumb_source *first,
     set.name = source->function;
     plumb_imported imported = plumb_import(b, &request);
     plumb_verify_module(b, imported.module);
+    list_weight_files(b, options->weight_files, imported.weight_files);
     // The hashes are those of the model alone, which plumb-diagnose is given.
     if (with_hashes) {
       add_to_list(&source_hashes, plumb_hash_source(b, request.model, imported.weight_files));

@@ -17,7 +17,11 @@ typedef struct plumb_import_request {
   struct plumb_model_set *set;
 } plumb_import_request;
 
-typedef PLUMB_LIST(plumb_bytes) plumb_files;
+typedef struct plumb_weight_file {
+  const char *location;  // As the model names it, from its own folder.
+  plumb_bytes bytes;
+} plumb_weight_file;
+typedef PLUMB_LIST(plumb_weight_file) plumb_files;
 
 typedef struct plumb_imported {
   MlirModule module;  // It belongs to the builder's arena.

@@ -122,6 +122,9 @@ typedef struct plumb_compile_options {
   // "tosa". With "litert", "single-after-layers" or "single", some or all of the rescales of a TOSA
   // model round once where it asks for twice.
   const char *rescale_rounding;
+  // If set, receives the name of each file of external weights that an ONNX model is read from,
+  // relative to the model's folder and followed by a zero byte.
+  plumb_sink weight_files;
 } plumb_compile_options;
 
 // Compiles `source` and writes the result to `output`. Nothing is written before the compilation

@@ -107,6 +107,13 @@ def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> b
 
 
 def compile_into(
-    file: IO[bytes], model: Source | Mapping[str, Source], **options: _tools.Option
+    file: IO[bytes],
+    model: Source | Mapping[str, Source],
+    file_options: Mapping[str, IO[bytes]] | None = None,
+    /,
+    **options: _tools.Option,
 ) -> None:
-    _run_compiler(model, {**options, "output": _tools.path_of(file)}, [file])
+    """`file_options` are further flags, whose values are temporary files."""
+    files = {**(file_options or {}), "output": file}
+    paths = {flag: _tools.path_of(each) for flag, each in files.items()}
+    _run_compiler(model, {**options, **paths}, [*files.values()])

@@ -1,7 +1,6 @@
 """ONNX Runtime's interface, so that `import plumb as onnxruntime` runs a program written for it."""
 
 import enum
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from . import _native, _tools
-from ._compile import Message, Source, compile_into
+from . import _cache, _native
+from ._compile import Message, Source
 from ._errors import Error, InputError
 from ._model import Model, is_module, load
 from ._tensors import Array, TensorInfo
@@ -183,7 +182,5 @@ def _open(source: Source, options: object, device: str | None) -> Model:
     if not isinstance(source, Message) and is_module(source):
         return load(source, device=device, threads=threads)
     target, dimensions = _kind(device or "cpu"), getattr(options, "dimensions", None)
-    # A mapping outlasts its file, and spares every copy of the weights.
-    with tempfile.TemporaryFile() as file:
-        compile_into(file, source, target=target, cpu="host", dim=dimensions)
-        return load(_tools.path_of(file), device=device, threads=threads, mmap=True)
+    flags = {"target": target, "cpu": "host", "dim": dimensions}
+    return _cache.load_model(source, flags, device=device, threads=threads)

@@ -116,7 +116,7 @@ plumb_bytes plumb_external_data(plumb_builder *b, onnx_weight_files *files,
   if (!*cached) {
     plumb_bytes mapped = map_weights(b, files, location);
     *cached = plumb_arena_copy(b->arena, &mapped, sizeof mapped);
-    PLUMB_PUSH(b->arena, files->in_order, mapped);
+    PLUMB_PUSH(b->arena, files->in_order, (plumb_weight_file){location, mapped});
   }
   const plumb_bytes *file = *cached;
   size_t offset = number_entry(b, tensor, "offset"), length = number_entry(b, tensor, "length");
