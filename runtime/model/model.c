@@ -1,6 +1,8 @@
 // model.c: opening, running and closing a model.
 #include "model/model.h"
 
+#include <string.h>
+
 #include "parameters/initialize.h"
 #include "support/fail.h"
 
@@ -92,6 +94,20 @@ plumb_status plumb_model_open_at(const char *path, uint64_t offset, const plumb_
 plumb_status plumb_model_open_memory(const void *data, size_t size, const plumb_options *options,
                                      plumb_model **out, plumb_error *error) {
   return open_model((plumb_module_origin){.memory = {data, size}}, options, out, error);
+}
+
+plumb_status plumb_model_copy_module(const plumb_model *model, void *data, size_t size,
+                                     plumb_error *error) {
+  if (!model || !data) return plumb_fail_null(error, "the model or the place for its module");
+  const plumb_loaded_module *module = &model->module;
+  if (!module->weights)
+    return plumb_fail(error, PLUMB_UNSUPPORTED, "a model on a GPU does not keep its module");
+  if (size != module->header.size)
+    return plumb_fail(error, PLUMB_SIZE_MISMATCH, "the module does not have %zu bytes", size);
+  size_t body_size = (size_t)module->header.weight_offset;
+  memcpy(data, module->bytes, body_size);
+  memcpy((char *)data + body_size, module->weights, size - body_size);
+  return PLUMB_OK;
 }
 
 void plumb_model_close(plumb_model *model) {

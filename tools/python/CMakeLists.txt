@@ -6,14 +6,23 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package ${PROJECT_BINARY_DIR}/python/plumb)
-Python_add_library(plumb_python MODULE native.c call.c describe.c state.c)
-target_compile_definitions(plumb_python PRIVATE Py_LIMITED_API=0x030b0000)
-target_link_libraries(plumb_python PRIVATE plumb_runtime)
-set_target_properties(plumb_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so
-                      LIBRARY_OUTPUT_DIRECTORY ${package})
-if(LINUX)
-  # Another library in the process may hold another version of the runtime.
-  target_link_options(plumb_python PRIVATE LINKER:--exclude-libs,ALL)
+function(plumb_extension target name library)
+  Python_add_library(${target} MODULE ${ARGN})
+  target_compile_definitions(${target} PRIVATE Py_LIMITED_API=0x030b0000)
+  target_link_libraries(${target} PRIVATE ${library})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .abi3.so
+                        LIBRARY_OUTPUT_DIRECTORY ${package})
+  if(LINUX)
+    # Another library in the process may hold another version of the runtime, or of LLVM.
+    target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  endif()
+endfunction()
+
+plumb_extension(plumb_python _native plumb_runtime
+                native.c call.c cancellation.c describe.c dlpack.c state.c tensors.c)
+if(TARGET plumb_compiler)
+  plumb_extension(plumb_python_hash _hash plumb_blake3 hash.c)
+  add_dependencies(plumb_python plumb_python_hash)
 endif()
 
 file(GLOB files CONFIGURE_DEPENDS plumb/*)
@@ -27,6 +36,7 @@ endforeach()
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS plumb_python DESTINATION plumb ${in_wheel})
 if(TARGET plumb_compiler)
+  install(TARGETS plumb_python_hash DESTINATION plumb ${in_wheel})
   install(TARGETS plumb-compile plumb-diagnose plumb-opt DESTINATION plumb/bin ${in_wheel})
 endif()
 if(SKBUILD)

@@ -60,46 +60,22 @@ bool native_add_caller(native_function *f, const char *name) {
   return opened;
 }
 
-// Whether the kernels can read `array` where it lies. If that cannot be told, an exception is set.
-static bool view_array(PyObject *array, PyObject *dtype, plumb_type type, Py_buffer *view) {
-  if (!PyObject_TypeCheck(array, (PyTypeObject *)native_ndarray)) return false;
-  PyObject *given = PyObject_GetAttr(array, native_dtype_name);
-  bool same_type = given && PyObject_RichCompareBool(given, dtype, Py_EQ) == 1;
-  Py_XDECREF(given);
-  // The format is not asked for, because the buffer protocol cannot spell bf16.
-  if (!same_type || PyObject_GetBuffer(array, view, PyBUF_STRIDES) != 0) return false;
-  bool aligned = !view->len || (uintptr_t)view->buf % plumb_type_size(plumb_part_type(type)) == 0;
-  return aligned && PyBuffer_IsContiguous(view, 'C');
-}
-
-// A rank beyond the greatest is passed on, for the runtime to refuse.
-void native_describe_buffer(const Py_buffer *view, plumb_tensor *tensor) {
-  for (int i = 0; i < view->ndim && i < PLUMB_MAX_RANK; i++) tensor->shape[i] = view->shape[i];
-  tensor->rank = view->ndim;
-  tensor->data = view->buf;
-  tensor->size = view->len;
-}
-
-static bool has_shape_of(const Py_buffer *view, const plumb_tensor *tensor) {
-  bool is_same = tensor->rank == (uint32_t)view->ndim;
-  for (int i = 0; is_same && i < view->ndim && i < PLUMB_MAX_RANK; i++)
-    is_same = tensor->shape[i] == view->shape[i];
+static bool have_same_shape(const plumb_tensor *a, const plumb_tensor *b) {
+  bool is_same = a->rank == b->rank;
+  for (uint32_t i = 0; is_same && i < a->rank && i < PLUMB_MAX_RANK; i++)
+    is_same = a->shape[i] == b->shape[i];
   return is_same;
 }
 
-static void bind_input(native_caller *c, size_t index, plumb_type type) {
-  c->foreseen &= has_shape_of(&c->views[index], &c->inputs[index]);
-  native_describe_buffer(&c->views[index], &c->inputs[index]);
-  c->inputs[index].type = type;
-}
-
-static bool bind_inputs(const plumb_function_info *info, native_caller *c, PyObject *arrays,
+static bool bind_inputs(const plumb_function_info *info, native_caller *c, PyObject *tensors,
                         PyObject *dtypes) {
   for (size_t i = 0; i < info->input_count; i++) {
-    plumb_type type = info->inputs[i]->type;
-    if (!view_array(PyTuple_GetItem(arrays, i), PyTuple_GetItem(dtypes, i), type, &c->views[i]))
+    plumb_tensor input = {.type = info->inputs[i]->type};
+    if (!native_describe_tensor(PyTuple_GetItem(tensors, i), PyTuple_GetItem(dtypes, i),
+                                &c->views[i], &input))
       return false;
-    bind_input(c, i, type);
+    c->foreseen &= have_same_shape(&input, &c->inputs[i]);
+    c->inputs[i] = input;
   }
   return true;
 }
@@ -121,33 +97,20 @@ static bool has_size_from_data(const plumb_tensor *tensors, size_t count) {
   return false;
 }
 
-static PyObject *shape_of(const plumb_tensor *tensor) {
-  PyObject *shape = PyTuple_New(tensor->rank);
-  for (uint32_t i = 0; shape && i < tensor->rank; i++) {
-    PyObject *extent = PyLong_FromLongLong(tensor->shape[i]);
-    if (!extent || PyTuple_SetItem(shape, i, extent) != 0) Py_CLEAR(shape);
-  }
-  return shape;
-}
-
-PyObject *native_new_array(const plumb_tensor *like, PyObject *dtype) {
-  PyObject *shape = shape_of(like);
-  PyObject *array = shape ? PyObject_CallFunctionObjArgs(native_empty, shape, dtype, NULL) : NULL;
-  Py_XDECREF(shape);
-  return array;
-}
-
-// The array that a result goes to, with a view of it: `given`, or a new one if that is None.
-static PyObject *array_for(const char *name, const plumb_tensor *result, PyObject *dtype,
-                           PyObject *given, Py_buffer *view) {
-  if (given == Py_None) {
-    PyObject *array = native_new_array(result, dtype);
-    if (array && PyObject_GetBuffer(array, view, PyBUF_WRITABLE) != 0) Py_CLEAR(array);
+// Makes `result` lie in `given`, or in a new array if that is None, and returns the one that it
+// chose. `result` is as it was after a failure.
+static PyObject *place_result(const char *name, plumb_tensor *result, PyObject *dtype,
+                              PyObject *given, Py_buffer *view) {
+  PyObject *array = given == Py_None ? native_new_array(result, dtype) : Py_NewRef(given);
+  if (!array) return NULL;
+  plumb_tensor place = {.type = result->type};
+  if (native_describe_tensor(array, dtype, view, &place) && !(view->obj && view->readonly) &&
+      have_same_shape(&place, result)) {
+    *result = place;
     return array;
   }
-  if (view_array(given, dtype, result->type, view) && !view->readonly && has_shape_of(view, result))
-    return Py_NewRef(given);
-  PyObject *shape = PyErr_Occurred() ? NULL : shape_of(result);
+  Py_DECREF(array);
+  PyObject *shape = PyErr_Occurred() ? NULL : native_integers(result->shape, result->rank);
   if (shape)
     PyErr_Format(native_input_error,
                  "out= for result '%s' must be a writable, C-contiguous array of %S with shape %S",
@@ -162,17 +125,17 @@ static PyObject *new_results(const plumb_function_info *info, native_caller *c, 
                              PyObject *out, bool copying) {
   PyObject *arrays = PyTuple_New(info->result_count);
   for (size_t i = 0; arrays && i < info->result_count; i++) {
-    const plumb_tensor *result = copying ? plumb_context_result(c->context, i) : &c->results[i];
-    Py_buffer *view = &c->views[info->input_count + i];
-    PyObject *array = array_for(info->results[i]->name, result, PyTuple_GetItem(dtypes, i),
-                                out == Py_None ? out : PyTuple_GetItem(out, i), view);
+    const plumb_tensor *computed = copying ? plumb_context_result(c->context, i) : NULL;
+    plumb_tensor copy;
+    plumb_tensor *result = computed ? memcpy(&copy, computed, sizeof copy) : &c->results[i];
+    PyObject *array = place_result(info->results[i]->name, result, PyTuple_GetItem(dtypes, i),
+                                   out == Py_None ? out : PyTuple_GetItem(out, i),
+                                   &c->views[info->input_count + i]);
     if (!array || PyTuple_SetItem(arrays, i, array) != 0) {
       Py_DECREF(arrays);
       return NULL;
     }
-    if (copying && view->len) memcpy(view->buf, result->data, view->len);
-    c->results[i].data = view->buf;
-    c->results[i].size = view->len;
+    if (computed && copy.size) memcpy(copy.data, computed->data, copy.size);
   }
   return arrays;
 }
@@ -185,7 +148,8 @@ static bool run(const plumb_function_info *info, native_caller *c, bool into_res
                                                      c->results, info->result_count, &error)
                             : plumb_context_run(c->context, c->inputs, info->input_count, &error);
   PyEval_RestoreThread(thread);
-  return native_check(status, &error);
+  // All that a run takes is tensors, so these are at fault, as when a result overlaps an input.
+  return native_check(status == PLUMB_INVALID_ARGUMENT ? PLUMB_CHECK_FAILED : status, &error);
 }
 
 static PyObject *compute(const plumb_function_info *info, native_caller *c, PyObject *dtypes,
@@ -206,30 +170,42 @@ static bool is_tuple_of(PyObject *object, size_t count) {
   return PyTuple_Check(object) && (size_t)PyTuple_Size(object) == count;
 }
 
+static bool is_none_or(PyObject *object, PyObject *type) {
+  return object == Py_None || PyObject_TypeCheck(object, (PyTypeObject *)type);
+}
+
 PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+  enum { INPUTS, INPUT_TYPES, RESULT_TYPES, STATE, OUT, CANCELLATION, ARGUMENTS };
   native_function *f = (native_function *)self;
   const plumb_function_info *info = f->info;
-  if (count != 5 || !is_tuple_of(arguments[0], info->input_count) ||
-      !is_tuple_of(arguments[1], info->input_count) ||
-      !is_tuple_of(arguments[2], info->result_count) ||
-      (arguments[3] != Py_None &&
-       !PyObject_TypeCheck(arguments[3], (PyTypeObject *)native_state_type)) ||
-      (arguments[4] != Py_None && !is_tuple_of(arguments[4], info->result_count)))
+  if (count != ARGUMENTS || !is_tuple_of(arguments[INPUTS], info->input_count) ||
+      !is_tuple_of(arguments[INPUT_TYPES], info->input_count) ||
+      !is_tuple_of(arguments[RESULT_TYPES], info->result_count) ||
+      !is_none_or(arguments[STATE], native_state_type) ||
+      (arguments[OUT] != Py_None && !is_tuple_of(arguments[OUT], info->result_count)) ||
+      !is_none_or(arguments[CANCELLATION], native_cancellation_type))
     return PyErr_Format(PyExc_TypeError, "the arguments of run do not suit the signature");
+  const native_state *state = arguments[STATE] == Py_None ? NULL : (void *)arguments[STATE];
+  native_cancellation *cancellation =
+      arguments[CANCELLATION] == Py_None ? NULL : (void *)arguments[CANCELLATION];
   if (!f->idle && !native_add_caller(f, info->name)) return NULL;
   native_caller *c = f->idle;
   f->idle = c->next;
+  native_watch watch = {.context = c->context};
   PyObject *results = NULL;
-  if (bind_inputs(info, c, arguments[0], arguments[1])) {
+  if (bind_inputs(info, c, arguments[INPUTS], arguments[INPUT_TYPES])) {
     plumb_context_set_run_number(c->context, f->runs++);
-    plumb_context_set_state(c->context,
-                            arguments[3] == Py_None ? NULL : ((native_state *)arguments[3])->state);
-    results = compute(info, c, arguments[2], arguments[4]);
+    plumb_context_set_state(c->context, state ? state->state : NULL);
+    if (cancellation) native_begin_watch(cancellation, &watch);
+    results = compute(info, c, arguments[RESULT_TYPES], arguments[OUT]);
+    if (cancellation) native_end_watch(cancellation, &watch);
   } else if (!PyErr_Occurred()) {
     results = Py_NewRef(Py_None);
   }
   for (size_t i = 0; i < info->input_count + info->result_count; i++)
     PyBuffer_Release(&c->views[i]);
-  make_idle(f, c);
+  // A cancellation that came too late for this run would end the context's next one.
+  if (watch.was_cancelled) close_caller(c);
+  else make_idle(f, c);
   return results;
 }

@@ -1,9 +1,11 @@
 // The extension module, its exceptions, and the life of a Function.
 #include "native.h"
 
-PyObject *native_ndarray, *native_empty, *native_dtype_name;
-PyObject *native_state_type, *native_input_error;
-static PyObject *general_error, *state_full_error;
+#include <structmember.h>
+
+PyObject *native_ndarray, *native_device_tensor, *native_empty, *native_dtype_name;
+PyObject *native_state_type, *native_cancellation_type, *native_input_error;
+static PyObject *general_error, *state_full_error, *cancelled_error;
 
 static PyObject *exception_for(plumb_status status) {
   switch (status) {
@@ -13,6 +15,7 @@ static PyObject *exception_for(plumb_status status) {
     case PLUMB_SHAPE_MISMATCH:
     case PLUMB_CHECK_FAILED: return native_input_error;
     case PLUMB_STATE_FULL: return state_full_error;
+    case PLUMB_CANCELLED: return cancelled_error;
     default: return general_error;
   }
 }
@@ -98,6 +101,24 @@ static PyObject *select_function(PyObject *self, PyObject *arguments) {
   return (PyObject *)f;
 }
 
+static PyObject *release_memory(PyObject *self, PyObject *unused) {
+  (void)unused;
+  native_close_callers((native_function *)self);
+  Py_RETURN_NONE;
+}
+
+static PyObject *copy_module(PyObject *self, PyObject *unused) {
+  (void)unused;
+  const plumb_model *model = ((native_function *)self)->model;
+  size_t size = plumb_model_describe(model)->module_bytes;
+  PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
+  plumb_error error;
+  if (bytes &&
+      !native_check(plumb_model_copy_module(model, PyBytes_AsString(bytes), size, &error), &error))
+    Py_CLEAR(bytes);
+  return bytes;
+}
+
 static void close_function(PyObject *self) {
   native_function *f = (native_function *)self;
   PyObject *type = (PyObject *)Py_TYPE(self);
@@ -113,18 +134,26 @@ static PyMethodDef function_methods[] = {
     {"select", select_function, METH_VARARGS},
     {"describe", native_describe, METH_NOARGS},
     {"state", native_create_state, METH_O},
+    {"release_memory", release_memory, METH_NOARGS},
+    {"copy_module", copy_module, METH_NOARGS},
+    {0},
+};
+static PyMemberDef function_members[] = {
+    {"runs", T_ULONGLONG, offsetof(native_function, runs)},
     {0},
 };
 static PyType_Slot function_slots[] = {
     {Py_tp_new, (void *)open_function},
     {Py_tp_dealloc, (void *)close_function},
     {Py_tp_methods, function_methods},
+    {Py_tp_members, function_members},
     {0},
 };
 static PyType_Spec function_spec = {"plumb._native.Function", sizeof(native_function), 0,
                                     Py_TPFLAGS_DEFAULT, function_slots};
 
-static PyMethodDef module_methods[] = {{"devices", native_devices, METH_NOARGS}, {0}};
+static PyMethodDef module_methods[] = {
+    {"devices", native_devices, METH_NOARGS}, {"read_dlpack", native_read_dlpack, METH_O}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1, module_methods};
 
 static bool import(PyObject **out, const char *module_name, const char *name) {
@@ -138,14 +167,18 @@ PyMODINIT_FUNC PyInit__native(void) {  // NOLINT(misc-use-internal-linkage)
   native_dtype_name = PyUnicode_InternFromString("dtype");
   bool ok = native_dtype_name && import(&native_ndarray, "numpy", "ndarray") &&
             import(&native_empty, "numpy", "empty") &&
+            import(&native_device_tensor, "plumb._cuda", "DeviceTensor") &&
             import(&general_error, "plumb._errors", "Error") &&
             import(&native_input_error, "plumb._errors", "InputError") &&
+            import(&cancelled_error, "plumb._errors", "CancelledError") &&
             import(&state_full_error, "plumb._errors", "StateFullError") &&
-            (native_state_type = PyType_FromSpec(&native_state_spec));
+            (native_state_type = PyType_FromSpec(&native_state_spec)) &&
+            (native_cancellation_type = PyType_FromSpec(&native_cancellation_spec));
   PyObject *module = ok ? PyModule_Create(&definition) : NULL;
   PyObject *type = module ? PyType_FromSpec(&function_spec) : NULL;
   if (!type || PyModule_AddObjectRef(module, "Function", type) != 0 ||
       PyModule_AddObjectRef(module, "State", native_state_type) != 0 ||
+      PyModule_AddObjectRef(module, "Cancellation", native_cancellation_type) != 0 ||
       PyModule_AddStringConstant(module, "version", plumb_version()) != 0)
     Py_CLEAR(module);
   Py_XDECREF(type);

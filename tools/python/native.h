@@ -29,9 +29,26 @@ typedef struct native_state {
 } native_state;
 extern PyType_Spec native_state_spec;
 
+// A run in progress that a Cancellation can end.
+typedef struct native_watch {
+  struct native_watch *next;
+  plumb_context *context;
+  bool was_cancelled;
+} native_watch;
+
+typedef struct native_cancellation {
+  PyObject ob_base;
+  bool is_set;
+  native_watch *watches;
+} native_cancellation;
+extern PyType_Spec native_cancellation_spec;
+
+void native_begin_watch(native_cancellation *cancellation, native_watch *watch);
+void native_end_watch(native_cancellation *cancellation, const native_watch *watch);
+
 // Set when the extension is imported.
-extern PyObject *native_state_type, *native_input_error;
-extern PyObject *native_ndarray, *native_empty, *native_dtype_name;
+extern PyObject *native_state_type, *native_cancellation_type, *native_input_error;
+extern PyObject *native_ndarray, *native_device_tensor, *native_empty, *native_dtype_name;
 
 // Raises the exception that suits `status`. Returns whether that was PLUMB_OK.
 bool native_check(plumb_status status, const plumb_error *error);
@@ -40,12 +57,20 @@ bool native_check(plumb_status status, const plumb_error *error);
 bool native_add_caller(native_function *function, const char *name);
 void native_close_callers(native_function *function);
 
+// A new tuple.
+PyObject *native_integers(const int64_t *values, size_t count);
 // A new NumPy array of the tensor's shape.
 PyObject *native_new_array(const plumb_tensor *like, PyObject *dtype);
 // Gives the tensor the shape and the data of a dense buffer.
 void native_describe_buffer(const Py_buffer *view, plumb_tensor *tensor);
+// The same for an array or a DeviceTensor, if the kernels can use it where it lies as a tensor of
+// the type that `tensor` has. If that cannot be told, an exception is set. Release `view` later.
+bool native_describe_tensor(PyObject *object, PyObject *dtype, Py_buffer *view,
+                            plumb_tensor *tensor);
+// read_dlpack(capsule), as _native.pyi has it.
+PyObject *native_read_dlpack(PyObject *module, PyObject *capsule);
 
-// Function.run(inputs, input_types, result_types, state, out), as _native.pyi has it.
+// Function.run, as _native.pyi has it.
 PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 
 // Function.state(capacity).

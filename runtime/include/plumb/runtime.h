@@ -204,6 +204,11 @@ PLUMB_API plumb_status plumb_model_open_at(const char *path, uint64_t offset,
 PLUMB_API plumb_status plumb_model_open_memory(const void *data, size_t size,
                                                const plumb_options *options, plumb_model **out,
                                                plumb_error *error);
+// Writes the module that a model on the CPU was opened from, to be opened again elsewhere. `size`
+// must be the `module_bytes` of plumb_model_info. A model on a GPU no longer has it, and is
+// refused.
+PLUMB_API plumb_status plumb_model_copy_module(const plumb_model *model, void *data, size_t size,
+                                               plumb_error *error);
 // Close a model's contexts before the model.
 PLUMB_API void plumb_model_close(plumb_model *model);
 

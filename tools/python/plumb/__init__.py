@@ -4,41 +4,28 @@
 >>> y = model(x)
 """
 
+from . import _session
 from ._compile import compile
 from ._diagnose import Diagnosis, diagnose
-from ._errors import CompileError, Error, InputError, StateFullError
+from ._errors import CancelledError, CompileError, Error, InputError, StateFullError
 from ._generate import Generation, Generator, generate
 from ._model import Model, load
 from ._native import devices
 from ._native import version as __version__
-from ._session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
+from ._session import *  # noqa: F403
+from ._session.install import install_as_onnxruntime
 from ._state import State
 from ._tensors import TensorInfo
 
 __all__ = [
+    "CancelledError",
     "CompileError",
     "Diagnosis",
     "Error",
-    "ExecutionMode",
     "Generation",
     "Generator",
-    "GraphOptimizationLevel",
-    "InferenceSession",
     "InputError",
     "Model",
-    "NodeArg",
-    "RunOptions",
-    "SessionOptions",
     "State",
     "StateFullError",
     "TensorInfo",
@@ -47,8 +34,7 @@ __all__ = [
     "devices",
     "diagnose",
     "generate",
-    "get_available_providers",
-    "get_device",
+    "install_as_onnxruntime",
     "load",
-    "set_default_logger_severity",
 ]
+__all__ += _session.__all__

@@ -52,12 +52,12 @@ def _open(entry: "_Entry", options: Mapping[str, Any]) -> Model:
         entry.build(file)
         if folder:
             entry.store(folder, file)
-        return _model.load(_tools.path_of(file), **options)
+        return _model.load_own_file(file, **options)
 
 
 def _open_stored(folder: Folder, entry: "_Entry", options: Mapping[str, Any]) -> Model | None:
     with contextlib.suppress(OSError, Error), folder.open(f"{entry.key(folder)}.plumb") as file:
-        return _model.load(_tools.path_of(file), **options)
+        return _model.load_own_file(file, **options)
     return None
 
 
@@ -137,6 +137,7 @@ def _open_regular(path: str) -> io.BufferedReader:
 
 
 def _name(parts: Iterable[Part]) -> str:
+    _tools.require("plumb-compile")
     return digest([_native.version, *_installed_files(), _processor(), *parts])
 
 

@@ -15,3 +15,7 @@ class InputError(Error, TypeError, ValueError):
 
 class StateFullError(InputError):
     """A call would make a cache longer than its state's capacity. The state is as it was."""
+
+
+class CancelledError(Error):
+    """A session's run was ended by `RunOptions.terminate`."""

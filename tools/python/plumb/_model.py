@@ -1,21 +1,28 @@
 """Loading a module, and calling it."""
 
+import contextlib
+import itertools
 import operator
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
-from numpy.typing import ArrayLike
+import numpy as np
 
 from . import _native
+from ._cuda import DeviceTensor
 from ._errors import Error, InputError
+from ._foreign import from_dlpack
+from ._origin import HeldFile, KeptFile, Origin, content_of
 from ._state import State
-from ._tensors import Array, TensorInfo, convert, describe
+from ._tensors import Array, TensorInfo, describe, prepare
+from ._tools import path_of
 
 Bytes = bytes | bytearray | memoryview
 FilePath = str | os.PathLike[str]
 Parameters = FilePath | Sequence[FilePath] | Mapping[str, FilePath] | None
-Results = Array | Sequence[Array | None] | Mapping[str, Array]
+Results = object  # One tensor, a sequence with a tensor or None for each result, or a mapping.
 
 _MODULE_MARK = b"PLMB"  # After four bytes.
 
@@ -26,7 +33,7 @@ class Model:
     inputs: tuple[TensorInfo, ...]
     results: tuple[TensorInfo, ...]
 
-    def __init__(self, native: _native.Function) -> None:
+    def __init__(self, native: _native.Function, origin: Origin) -> None:
         facts = native.describe()
         self.function = facts["function"]
         self.functions = facts["functions"]
@@ -39,11 +46,12 @@ class Model:
         self.variant = facts["variant"]
         self.threads = facts["threads"]
         self._native = native
+        self._origin = origin
         self._input_names = tuple(tensor.name for tensor in self.inputs)
         self._input_types = tuple(tensor.dtype for tensor in self.inputs)
         self._result_types = tuple(tensor.dtype for tensor in self.results)
 
-    def __call__(self, /, *inputs: ArrayLike, **named: Any) -> Any:
+    def __call__(self, /, *inputs: object, **named: Any) -> Any:
         """Takes inputs by position or name. Returns the only result, or a tuple of them all.
 
         `state=` and `out=` are as for `run`, unless they give an input of that name.
@@ -60,7 +68,7 @@ class Model:
 
     def run(
         self,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Mapping[str, object],
         *,
         state: State | None = None,
         out: Results | None = None,
@@ -75,7 +83,18 @@ class Model:
 
     def select(self, function: str) -> "Model":
         """Another function of the same open module, which shares its weights and threads."""
-        return Model(self._native.select(function))
+        return Model(self._native.select(function), self._origin)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The pickle holds the module and its parameters, and so needs no file."""
+        origin = self._origin
+        parameters = [(scope, content_of(file)) for scope, file in origin.parameters]
+        options = {**origin.options, "function": self.function}
+        return _unpickle, (self._module(), parameters, options, self._native.runs)
+
+    def _module(self) -> bytes:
+        kept = self._origin.module
+        return content_of(kept) if kept else self._native.copy_module()
 
     def __repr__(self) -> str:
         inputs, results = (", ".join(map(str, side)) for side in (self.inputs, self.results))
@@ -91,16 +110,39 @@ class Model:
         return State(self._native.state(operator.index(capacity or 0)), variables)
 
     def _run(
-        self, inputs: tuple[ArrayLike, ...], state: State | None = None, out: Results | None = None
-    ) -> tuple[Array, ...]:
+        self,
+        inputs: tuple[object, ...],
+        state: State | None = None,
+        out: Results | None = None,
+        cancellation: _native.Cancellation | None = None,
+    ) -> tuple[Any, ...]:
         kept = self._state_for(state) if state is not None or self.uses_state else None
-        into = None if out is None else self._bind_results(out)
-        results = self._native.run(inputs, self._input_types, self._result_types, kept, into)
+        given = into = None if out is None else self._bind_results(out)
+        if given and not all(each is None or type(each) is np.ndarray for each in given):
+            into = tuple(map(self._place, given, self.results))
+        run, takes, gives = self._native.run, self._input_types, self._result_types
+        results = run(inputs, takes, gives, kept, into, cancellation)
         if results is None:
-            arrays = tuple(map(convert, inputs, self.inputs))
-            results = self._native.run(arrays, self._input_types, self._result_types, kept, into)
+            tensors = tuple(map(prepare, inputs, self.inputs, itertools.repeat(self.device)))
+            results = run(tensors, takes, gives, kept, into, cancellation)
             assert results is not None
-        return results
+        if given is None or given is into:
+            return results
+        return tuple(new if own is None else own for own, new in zip(given, results, strict=True))
+
+    def _place(self, out: object, result: TensorInfo) -> object:
+        """Another library's tensor as the extension takes it, which refuses all that is not one."""
+        subject = f"out= for result '{result.name}'"
+        try:
+            if not isinstance(out, np.ndarray) and hasattr(out, "__dlpack__"):
+                out = from_dlpack(out)
+        except BufferError as error:
+            raise InputError(f"{subject} cannot be written in place: {error}") from None
+        if isinstance(out, DeviceTensor) and self.device != f"cuda://{out.ordinal}":
+            raise InputError(
+                f"{subject} is on cuda://{out.ordinal}, and the model on {self.device}"
+            )
+        return out
 
     def _state_for(self, state: object) -> _native.State:
         if isinstance(state, State):
@@ -124,8 +166,8 @@ class Model:
         return arrays
 
     def _bind(
-        self, positional: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]
-    ) -> tuple[ArrayLike, ...]:
+        self, positional: tuple[object, ...], named: Mapping[str, object]
+    ) -> tuple[object, ...]:
         if len(positional) + len(named) == len(self._input_names):
             try:
                 return positional + tuple([named[n] for n in self._input_names[len(positional) :]])
@@ -134,7 +176,7 @@ class Model:
         inputs = ", ".join(map(str, self.inputs)) or "nothing"
         raise InputError(f"{self._fault(len(positional), named)}; the model takes {inputs}")
 
-    def _fault(self, positional: int, named: Mapping[str, ArrayLike]) -> str:
+    def _fault(self, positional: int, named: Mapping[str, object]) -> str:
         for name in named:
             if name not in self._input_names:
                 return f"there is no input '{name}'"
@@ -180,9 +222,35 @@ def load(
         module = os.fsdecode(module)
         open(module, "rb").close()  # A file that cannot be read raises Python's own OSError.
     files = _parameter_files(parameters)
-    return Model(
-        _native.Function(module, mmap, device, variant, threads or 0, function, seed, files)
-    )
+    origin = Origin(files, device=device, threads=threads, variant=variant, seed=seed)
+    kept = KeptFile(module) if isinstance(module, str) else module
+    native = _native.Function(module, mmap, device, variant, threads or 0, function, seed, files)
+    model = Model(native, origin)
+    if model.device != "cpu":
+        origin.module = kept if isinstance(kept, KeptFile) else bytes(kept)
+    return model
+
+
+def load_own_file(file: IO[bytes], **options: Any) -> Model:
+    """Opens a module in a file that only Plumb writes, and that the caller may then close."""
+    model = load(path_of(file), **options)
+    if model._origin.module:
+        model._origin.module = HeldFile(file)
+    return model
+
+
+def _unpickle(
+    module: bytes, parameters: list[tuple[bytes, bytes]], options: dict[str, Any], runs: int
+) -> Model:
+    with contextlib.ExitStack() as stack:
+        files = [(scope, stack.enter_context(tempfile.TemporaryFile())) for scope, _ in parameters]
+        for (_, file), (_, content) in zip(files, parameters, strict=True):
+            file.write(content)
+        paths = [os.fsdecode(scope) + path_of(file) for scope, file in files]
+        model = load(module, parameters=paths, **options)
+        model._origin.parameters = [(scope, HeldFile(file)) for scope, file in files]
+    model._native.runs = runs  # A seeded model goes on with its sequence of draws.
+    return model
 
 
 def is_module(source: Bytes | FilePath) -> bool:

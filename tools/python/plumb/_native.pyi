@@ -31,7 +31,13 @@ class State:
     def set(self, index: int, value: NDArray[Any], /) -> None: ...
 
 @final
+class Cancellation:
+    is_set: bool
+
+@final
 class Function:
+    runs: int  # The number of the next run, on which seeded draws depend.
+
     def __new__(
         cls,
         source: str | bytes | bytearray | memoryview,
@@ -48,6 +54,10 @@ class Function:
     def select(self, function: str, /) -> Function: ...
     def describe(self) -> _Description: ...
     def state(self, capacity: int, /) -> State: ...
+    def copy_module(self) -> bytes: ...
+    def release_memory(self) -> None:
+        """Frees the arenas and plans that no call is using."""
+
     def run(
         self,
         inputs: tuple[object, ...],
@@ -55,9 +65,17 @@ class Function:
         result_types: tuple[np.dtype[Any], ...],
         state: State | None,
         out: tuple[object, ...] | None,
+        cancellation: Cancellation | None,
         /,
     ) -> tuple[NDArray[Any], ...] | None:
-        """None unless every input is a contiguous, aligned array of its type."""
+        """None unless every input is a DeviceTensor or a contiguous, aligned array, of its type."""
+
+def read_dlpack(
+    capsule: object, /
+) -> tuple[
+    int, tuple[int, int], tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, bool
+]:
+    """Its address, device, element type, shape and strides, and whether it is read-only."""
 
 def devices() -> list[str]:
     """The devices of this machine, such as "cpu" and "cuda://0"."""

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from ._cuda import DeviceTensor
 from ._errors import Error, InputError
+from ._foreign import bfloat16, from_dlpack
 
 Array = NDArray[Any]
 
@@ -41,23 +43,45 @@ def _dtype(name: str, element: str) -> np.dtype[Any]:
         return np.dtype(_DTYPES[element])
     if element != "bf16":
         raise Error(f"'{name}' has the type {element}, which NumPy lacks")
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise Error(f"'{name}' is bf16, for which NumPy needs `pip install ml_dtypes`") from None
-    bf16: type[np.generic] = ml_dtypes.bfloat16
-    return np.dtype(bf16)
+    return bfloat16(f"'{name}'")
 
 
-def convert(value: ArrayLike, wanted: TensorInfo) -> Array:
-    """`value` as the kernels read it, copied only if it must be."""
+def view(value: object, name: str) -> Array | DeviceTensor:
+    """`value` where it lies, if it is a tensor, and otherwise an array that is made of it."""
+    if isinstance(value, np.ndarray | DeviceTensor):
+        return value
+    unshared: Exception | None = None
+    if hasattr(value, "__dlpack__"):
+        try:
+            return from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            unshared = error  # Its library may still be able to copy it.
     try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"input '{wanted.name}' is not an array: {error}") from None
+        if unshared is None or hasattr(value, "__array__"):
+            return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        unshared = unshared or error
+    raise InputError(f"{name} is not an array that Plumb can read: {unshared}")
+
+
+def prepare(value: object, wanted: TensorInfo, device: str) -> Array | DeviceTensor:
+    """Like `convert`, but a tensor that suits the model's GPU stays there."""
+    if isinstance(value, DeviceTensor) or hasattr(value, "__dlpack__"):
+        value = view(value, f"input '{wanted.name}'")
+        if isinstance(value, DeviceTensor) and value.dtype == wanted.dtype and value.suits(device):
+            return value
+    return convert(value, wanted)
+
+
+def convert(value: object, wanted: TensorInfo) -> Array:
+    """`value` as the kernels read it in the host's memory, copied only if it must be."""
+    tensor = view(value, f"input '{wanted.name}'")
+    array = tensor.download() if isinstance(tensor, DeviceTensor) else np.asarray(tensor)
+    if array.dtype == wanted.dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
     if array.dtype == "V2" and wanted.dtype.name == "bfloat16":  # As numpy.load gives it.
         array = array.view(wanted.dtype)
-    is_literal = isinstance(value, list | tuple | int | float | complex)
+    is_literal = isinstance(value, list | tuple | int | float | complex) and value is not tensor
     if array.dtype != wanted.dtype and not _may_cast(array, wanted, is_literal):
         raise InputError(
             f"input '{wanted.name}' is {array.dtype}, but the model takes {wanted.dtype};"

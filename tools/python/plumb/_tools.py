@@ -71,6 +71,11 @@ def _wait_for(
     return subprocess.CompletedProcess(command, tool.returncode, output, said)
 
 
+def require(tool: str) -> None:
+    if not (_FOLDER / tool).exists():
+        raise CompileError(_NOT_BUILT)
+
+
 def run(
     tool: str,
     arguments: Sequence[str],
@@ -82,8 +87,7 @@ def run(
 
     `files` are the temporary files that the arguments name.
     """
-    if not (_FOLDER / tool).exists():
-        raise CompileError(_NOT_BUILT)
+    require(tool)
     done = _wait_for([_FOLDER / tool, *arguments], stdin, files)
     said = done.stderr.decode(errors="replace")
     for file in files:

@@ -220,5 +220,8 @@ void plumb_index_labels(plumb_builder *b, onnx_model *model, onnx_graph *graph) 
     port->element = plumb_onnx_code(found->is_map ? PLUMB_F32 : PLUMB_I64);
     const char *key = plumb_format(b->arena, "labels.%s", port->declared.name);
     PLUMB_PUSH(b->arena, model->metadata, (plumb_module_property){key, found->json});
+    key = plumb_format(b->arena, "labels_as.%s", port->declared.name);
+    PLUMB_PUSH(b->arena, model->metadata,
+               (plumb_module_property){key, found->is_map ? "maps" : "strings"});
   }
 }

@@ -209,8 +209,12 @@ static void read_metadata(plumb_builder *b, const Onnx__ModelProto *proto, onnx_
     add_property(b, model, "model_version",
                  plumb_format(b->arena, "%" PRId64, proto->model_version));
   add_property(b, model, "doc_string", proto->doc_string);
-  for (size_t i = 0; i < proto->n_metadata_props; i++)
-    add_property(b, model, proto->metadata_props[i]->key, proto->metadata_props[i]->value);
+  // A program may ask for one of these by its key, even if its value is empty.
+  for (size_t i = 0; i < proto->n_metadata_props; i++) {
+    const Onnx__StringStringEntryProto *entry = proto->metadata_props[i];
+    PLUMB_PUSH(b->arena, model->metadata,
+               (plumb_module_property){plumb_or_empty(entry->key), plumb_or_empty(entry->value)});
+  }
 }
 
 onnx_model *plumb_read_onnx(plumb_builder *b, const plumb_import_request *request) {

@@ -1,0 +1,3 @@
+def of_bytes(data: bytes | bytearray | memoryview, /) -> bytes: ...
+def of_file(descriptor: int, start: int, end: int, /) -> bytes:
+    """`end` may lie beyond the end of the file."""

@@ -1,0 +1,3 @@
+"""Where ONNX Runtime keeps its native module."""
+
+from . import onnxruntime_pybind11_state as onnxruntime_pybind11_state

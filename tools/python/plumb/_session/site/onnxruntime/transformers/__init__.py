@@ -1,0 +1,1 @@
+"""What clients use of ONNX Runtime's tools for transformers."""
