@@ -1,11 +1,10 @@
 """Checks exported pipelines against the libraries that trained them, and times the forests.
 
 Times are the least processor time of several tries on one thread, through each Python interface.
-ONNX Runtime is timed without the ZipMap, since building its dictionaries would dominate.
+Both are timed without the ZipMap, since building its dictionaries would dominate.
 """
 
 import argparse
-import json
 import sys
 import time
 import warnings
@@ -37,11 +36,7 @@ def rows_apart(case: Trained, session: Any) -> int:
     expected = case.estimator.predict(case.rows)
     if len(results) == 1:
         return int((~np.isclose(results[0].ravel(), expected, TOLERANCE, TOLERANCE)).sum())
-    labels = results[0].ravel()
-    key = f"labels.{session.get_outputs()[0].name}"
-    if names := session.get_modelmeta().custom_metadata_map.get(key):
-        labels = np.array(json.loads(names))[labels]
-    apart = labels != expected
+    apart = results[0].ravel() != expected
     if hasattr(case.estimator, "predict_proba"):
         probabilities = case.estimator.predict_proba(case.rows)
         apart |= ~np.isclose(results[1], probabilities, TOLERANCE, TOLERANCE).all(axis=1)
@@ -65,8 +60,8 @@ def check(case: Trained) -> bool:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    ours = plumb.InferenceSession(case.model.SerializeToString(), options)
-    theirs = onnxruntime.InferenceSession(without_zip_map(case.model).SerializeToString(), options)
+    model = without_zip_map(case.model).SerializeToString()
+    ours, theirs = (library.InferenceSession(model, options) for library in (plumb, onnxruntime))
     apart, apart_there = rows_apart(case, ours), rows_apart(case, theirs)
     passes = apart <= MOST_ROWS_APART * len(case.rows)
     cells = [case.name, f"{apart} / {apart_there}"]

@@ -19,7 +19,7 @@ MODEL = parse(
     }""",
     {"w": random_floats(4, 3)},
 )
-onnx.helper.set_model_props(MODEL, {"labels": "a,b,c"})
+onnx.helper.set_model_props(MODEL, {"labels": "a,b,c", "empty": ""})
 BYTES = MODEL.SerializeToString()
 FEED = {"u": np.uint8([1, 200]), "x": random_floats(2, 4), "ids": [5, 6], "flag": np.array(True)}
 
@@ -89,3 +89,34 @@ def test_wrong_names_are_refused():
         session.run(None, {})
     with pytest.raises(plumb.InputError, match="there is no result 'other'"):
         session.run(["other"], {name: np.load(ROOT / "examples/digits/input_0.npy")})
+
+
+@pytest.mark.parametrize(
+    "labels", [{"classlabels_strings": ["no", "sí"]}, {"classlabels_ints": [4, 9]}]
+)
+def test_labels_and_maps_are_as_in_onnx_runtime(labels):
+    [(key, names)] = labels.items()
+    make, kinds = onnx.helper, onnx.TensorProto
+    kind = kinds.STRING if "strings" in key else kinds.INT64
+    columns = {key.replace("_ints", "_int64s"): names}
+    ml, weights = (
+        {"domain": "ai.onnx.ml"},
+        {"coefficients": [1.0, -1.0, -2.0, 0.5], "intercepts": [0.0, 0.0]},
+    )
+    nodes = [
+        make.make_node("LinearClassifier", ["x"], ["label", "scores"], **ml, **labels, **weights),
+        make.make_node("ZipMap", ["scores"], ["maps"], **ml, **columns),
+    ]
+    one_map = make.make_map_type_proto(kind, make.make_tensor_type_proto(kinds.FLOAT, []))
+    results = [
+        make.make_tensor_value_info("label", kind, ["n"]),
+        make.make_value_info("maps", make.make_sequence_type_proto(one_map)),
+    ]
+    graph = make.make_graph(nodes, "g", [make.make_tensor_value_info("x", 1, ["n", 2])], results)
+    opsets = [make.make_opsetid("", 17), make.make_opsetid("ai.onnx.ml", 1)]
+    model = make.make_model(graph, ir_version=8, opset_imports=opsets).SerializeToString()
+    ours, theirs = plumb.InferenceSession(model), onnxruntime.InferenceSession(model)
+    assert signature(ours) == signature(theirs)
+    feed = {"x": np.float32([[1, 0], [0, 2]])}
+    (our_labels, our_maps), (labels, maps) = ours.run(None, feed), theirs.run(None, feed)
+    assert (our_labels.dtype, our_labels.tolist(), our_maps) == (labels.dtype, names, maps)

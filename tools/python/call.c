@@ -7,6 +7,7 @@
 struct native_caller {
   native_caller *next;
   plumb_context *context;
+  const char *device;
   plumb_tensor *inputs, *results;  // One array.
   Py_buffer *views;                // Of the same tensors, during a call.
   bool foreseen;                   // `results` has the shapes that follow from those in `inputs`.
@@ -42,6 +43,7 @@ static bool open_caller(native_function *f, native_caller *c, const char *name) 
   plumb_error error;
   if (!native_check(plumb_context_open(f->model, &options, &c->context, &error), &error))
     return false;
+  c->device = plumb_model_describe(f->model)->device_id;
   if (!f->info) f->info = plumb_context_function(c->context);
   size_t count = f->info->input_count + f->info->result_count;
   c->inputs = PyMem_Calloc(count, sizeof *c->inputs);
@@ -71,7 +73,7 @@ static bool bind_inputs(const plumb_function_info *info, native_caller *c, PyObj
                         PyObject *dtypes) {
   for (size_t i = 0; i < info->input_count; i++) {
     plumb_tensor input = {.type = info->inputs[i]->type};
-    if (!native_describe_tensor(PyTuple_GetItem(tensors, i), PyTuple_GetItem(dtypes, i),
+    if (!native_describe_tensor(PyTuple_GetItem(tensors, i), PyTuple_GetItem(dtypes, i), c->device,
                                 &c->views[i], &input))
       return false;
     c->foreseen &= have_same_shape(&input, &c->inputs[i]);
@@ -100,12 +102,12 @@ static bool has_size_from_data(const plumb_tensor *tensors, size_t count) {
 // Makes `result` lie in `given`, or in a new array if that is None, and returns the one that it
 // chose. `result` is as it was after a failure.
 static PyObject *place_result(const char *name, plumb_tensor *result, PyObject *dtype,
-                              PyObject *given, Py_buffer *view) {
+                              PyObject *given, const char *device, Py_buffer *view) {
   PyObject *array = given == Py_None ? native_new_array(result, dtype) : Py_NewRef(given);
   if (!array) return NULL;
   plumb_tensor place = {.type = result->type};
-  if (native_describe_tensor(array, dtype, view, &place) && !(view->obj && view->readonly) &&
-      have_same_shape(&place, result)) {
+  if (native_describe_tensor(array, dtype, device, view, &place) &&
+      !(view->obj && view->readonly) && have_same_shape(&place, result)) {
     *result = place;
     return array;
   }
@@ -129,7 +131,7 @@ static PyObject *new_results(const plumb_function_info *info, native_caller *c, 
     plumb_tensor copy;
     plumb_tensor *result = computed ? memcpy(&copy, computed, sizeof copy) : &c->results[i];
     PyObject *array = place_result(info->results[i]->name, result, PyTuple_GetItem(dtypes, i),
-                                   out == Py_None ? out : PyTuple_GetItem(out, i),
+                                   out == Py_None ? out : PyTuple_GetItem(out, i), c->device,
                                    &c->views[info->input_count + i]);
     if (!array || PyTuple_SetItem(arrays, i, array) != 0) {
       Py_DECREF(arrays);

@@ -63,9 +63,9 @@ PyObject *native_integers(const int64_t *values, size_t count);
 PyObject *native_new_array(const plumb_tensor *like, PyObject *dtype);
 // Gives the tensor the shape and the data of a dense buffer.
 void native_describe_buffer(const Py_buffer *view, plumb_tensor *tensor);
-// The same for an array or a DeviceTensor, if the kernels can use it where it lies as a tensor of
+// The same for an array or a DeviceTensor, if `device` can use it where it lies as a tensor of
 // the type that `tensor` has. If that cannot be told, an exception is set. Release `view` later.
-bool native_describe_tensor(PyObject *object, PyObject *dtype, Py_buffer *view,
+bool native_describe_tensor(PyObject *object, PyObject *dtype, const char *device, Py_buffer *view,
                             plumb_tensor *tensor);
 // read_dlpack(capsule), as _native.pyi has it.
 PyObject *native_read_dlpack(PyObject *module, PyObject *capsule);

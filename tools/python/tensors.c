@@ -35,7 +35,11 @@ static bool describe_array(PyObject *array, Py_buffer *view, plumb_tensor *tenso
 }
 
 // A DeviceTensor is a named tuple that begins with its address and its shape.
-static bool describe_device_tensor(PyObject *fields, plumb_tensor *tensor) {
+static bool describe_device_tensor(PyObject *fields, const char *device, plumb_tensor *tensor) {
+  PyObject *answer = PyObject_CallMethod(fields, "suits", "s", device);
+  bool suits = answer == Py_True;
+  Py_XDECREF(answer);
+  if (!suits) return false;
   PyObject *shape = PyTuple_GetItem(fields, 1);
   tensor->rank = PyTuple_Size(shape);
   for (uint32_t i = 0; i < tensor->rank && i < PLUMB_MAX_RANK && !PyErr_Occurred(); i++)
@@ -46,7 +50,7 @@ static bool describe_device_tensor(PyObject *fields, plumb_tensor *tensor) {
   return !PyErr_Occurred();
 }
 
-bool native_describe_tensor(PyObject *object, PyObject *dtype, Py_buffer *view,
+bool native_describe_tensor(PyObject *object, PyObject *dtype, const char *device, Py_buffer *view,
                             plumb_tensor *tensor) {
   bool is_array = PyObject_TypeCheck(object, (PyTypeObject *)native_ndarray);
   if (!is_array && !Py_IS_TYPE(object, (PyTypeObject *)native_device_tensor)) return false;
@@ -54,5 +58,6 @@ bool native_describe_tensor(PyObject *object, PyObject *dtype, Py_buffer *view,
   bool is_of_type = given && PyObject_RichCompareBool(given, dtype, Py_EQ) == 1;
   Py_XDECREF(given);
   if (!is_of_type) return false;
-  return is_array ? describe_array(object, view, tensor) : describe_device_tensor(object, tensor);
+  return is_array ? describe_array(object, view, tensor)
+                  : describe_device_tensor(object, device, tensor);
 }
