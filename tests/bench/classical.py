@@ -56,12 +56,15 @@ def least_times(sessions: list[Any], batches: list[np.ndarray], tries: int) -> l
     return least
 
 
-def check(case: Trained) -> bool:
-    options = onnxruntime.SessionOptions()
+def session_of(library: Any, case: Trained) -> Any:
+    options = library.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    model = without_zip_map(case.model).SerializeToString()
-    ours, theirs = (library.InferenceSession(model, options) for library in (plumb, onnxruntime))
+    return library.InferenceSession(without_zip_map(case.model).SerializeToString(), options)
+
+
+def check(case: Trained) -> bool:
+    ours, theirs = (session_of(library, case) for library in (plumb, onnxruntime))
     apart, apart_there = rows_apart(case, ours), rows_apart(case, theirs)
     passes = apart <= MOST_ROWS_APART * len(case.rows)
     cells = [case.name, f"{apart} / {apart_there}"]

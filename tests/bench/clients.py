@@ -34,7 +34,9 @@ def prepare(on_plumb: bool) -> None:
         import plumb
 
         plumb.install_as_onnxruntime()
-    session = importlib.import_module("onnxruntime").InferenceSession
+    library = importlib.import_module("onnxruntime")
+    library.set_default_logger_severity(3)  # It would spend time on warnings about declared shapes.
+    session = library.InferenceSession
     assert session.__module__.startswith("plumb") == on_plumb
     make = session.__init__
 

@@ -62,7 +62,8 @@ def test_options_set_threads_and_dimensions():
     ours, theirs = configured(plumb, plumb), configured(onnxruntime, onnxruntime)
     assert_alike(ours, theirs)
     assert ours.get_providers() == theirs.get_providers()
-    assert ours.model.threads == configured(plumb, onnxruntime).model.threads == 3
+    with pytest.warns(UserWarning, match="another library's options"):
+        assert ours.model.threads == configured(plumb, onnxruntime).model.threads == 3
 
 
 def test_a_provider_that_cannot_be_used_is_passed_over_with_a_warning():

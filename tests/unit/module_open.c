@@ -204,6 +204,24 @@ static void a_file_of_the_wrong_length_is_named(void **state) {
   assert_error_contains(&error, path);
 }
 
+static void an_open_model_gives_its_module_back(void **state) {
+  draft *d = *state;
+  write_large_draft(d);
+  unsigned char *copy = malloc(d->file_size);
+  for (uint64_t flags = 0; flags <= PLUMB_OPEN_MAP; flags += PLUMB_OPEN_MAP) {
+    plumb_model *model;
+    stored_module m = store(d, WHOLE_FILE);
+    assert_int_equal(open_stored(m, (plumb_options){.flags = flags}, &model, NULL), PLUMB_OK);
+    memset(copy, 0, d->file_size);
+    assert_int_equal(plumb_model_copy_module(model, copy, d->file_size - 1, NULL),
+                     PLUMB_SIZE_MISMATCH);
+    assert_int_equal(plumb_model_copy_module(model, copy, d->file_size, NULL), PLUMB_OK);
+    assert_memory_equal(copy, d->file, d->file_size);
+    plumb_model_close(model);
+  }
+  free(copy);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       DRAFT_TEST(an_open_model_is_safe_from_its_file),
@@ -214,6 +232,7 @@ int main(void) {
       DRAFT_TEST(a_file_that_shrinks_while_it_is_read_is_an_error),
       DRAFT_TEST(memory_may_have_any_alignment),
       DRAFT_TEST(a_file_of_the_wrong_length_is_named),
+      DRAFT_TEST(an_open_model_gives_its_module_back),
   };
   close(mkstemp(path));
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,7 @@ from .._compile import Message, Source
 from .._errors import Error, InputError
 from .._model import Bytes, Model
 from . import environment, keys
+from .options import SessionOptions
 from .providers import CPU, Request, kind_of
 from .values import OrtValue
 
@@ -26,7 +27,11 @@ class Opener:
     """Keeps what it was given as it was, for the later providers that a failure may call for."""
 
     def __init__(self, source: Source, options: Any, requests: list[Request]) -> None:
-        """`options` may also be ONNX Runtime's own, which cannot list all that they hold."""
+        if not isinstance(options, SessionOptions):
+            warn(
+                "Plumb cannot see the initializers or the dimensions in another library's options;"
+                " use plumb.SessionOptions"
+            )
         if isinstance(source, Message):
             source = source.SerializeToString()
         self.source = bytes(source) if isinstance(source, Bytes) else os.path.abspath(source)
