@@ -19,7 +19,8 @@ typedef struct plumb_kernel_call {
   uint32_t kernel;  // Its number in the variant.
   // The same dispatch, written for other sizes. For any sizes, at most one of them has work.
   const struct plumb_kernel_call *alternative;
-  plumb_table *checks;  // Maps each launch to the plumb_launch_checks that precede it, or is NULL.
+  bool wants_estimates;  // The runtime paces its launches by their arithmetic and their bytes.
+  plumb_table *checks;   // Maps each launch to the plumb_launch_checks that precede it, or is NULL.
 } plumb_kernel_call;
 
 typedef struct plumb_variant_code {

@@ -107,9 +107,14 @@ static void launch(assembler *a, MlirOperation op) {
   for (size_t i = 0; i < count; i++) bindings[i] = bind(a, op, i);
   plumb_module_provenance row = {0};
   if (!a->source->strip) row = plumb_describe_launch(&a->r, op, kernel->cost);
+  plumb_dim costs[] = {[PLUMB_ESTIMATE_OPERATIONS] = plumb_in_launch(op, kernel->cost.operations),
+                       [PLUMB_ESTIMATE_BYTES] = plumb_in_launch(op, kernel->cost.bytes)};
+  size_t estimate_count = kernel->call->wants_estimates ? PLUMB_ESTIMATES : 0;
+  const uint32_t *estimates = plumb_registers_of(&a->r, estimate_count, costs);
   for (const plumb_kernel_call *call = kernel->call; call; call = call->alternative) {
-    plumb_module_launch entry = {call->kernel, .bindings = bindings, .binding_count = count,
-                                 .algorithm = kernel->algorithm};
+    plumb_module_launch entry = {call->kernel,           .bindings = bindings,
+                                 .binding_count = count, .algorithm = kernel->algorithm,
+                                 .estimates = estimates, .estimate_count = estimate_count};
     entry.work = reg(a, plumb_in_launch(op, call->work));
     entry.scratch = reg(a, plumb_in_launch(op, call->scratch));
     entry.integer_count = call->integers.count;

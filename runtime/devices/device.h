@@ -43,6 +43,17 @@ typedef struct plumb_address {
   int64_t offset, begin, end;
 } plumb_address;
 
+// A *cost* estimates how long something takes a GPU, in operations of arithmetic. A GPU does 20 to
+// 60 of those in the time that it moves a byte. The limit lets costs be summed.
+enum { PLUMB_COST_OF_BYTE = 32 };
+#define PLUMB_MAX_COST ((int64_t)1 << 48)
+
+static inline int64_t plumb_cost(int64_t operations, int64_t bytes) {
+  double cost = (double)operations + (double)bytes * PLUMB_COST_OF_BYTE;
+  if (cost < 0) return 0;
+  return cost < (double)PLUMB_MAX_COST ? (int64_t)cost : PLUMB_MAX_COST;
+}
+
 // A launch whose work and arguments have been evaluated for the current shapes.
 typedef struct plumb_batch_step {
   int64_t work;  // At least 1.
@@ -50,7 +61,8 @@ typedef struct plumb_batch_step {
   uint32_t first_pointer, first_integer;  // Where its arguments start in the batch's lists.
   uint32_t pointer_count, integer_count;
   bool after_barrier;
-  bool grows;  // Its work and arguments change as the caches grow.
+  bool grows;    // Its work and arguments change as the caches grow.
+  int64_t cost;  // 0 if the module gives no estimates.
 } plumb_batch_step;
 
 // One context's stream and buffers on a device that has its own memory.
@@ -76,8 +88,12 @@ typedef struct plumb_batch {
   const bool *is_growing;
   int64_t structure;
   bool lend_results;      // The queue points the results at its own copies on the host.
-  uint64_t *nanoseconds;  // If not NULL, gets the time that the steps took on the device.
+  uint64_t *nanoseconds;  // If not NULL, gains the time that the steps took on the device.
 } plumb_batch;
+
+static inline bool plumb_is_cancelled(const plumb_batch *batch) {
+  return atomic_load_explicit(batch->cancelled, memory_order_relaxed);
+}
 
 // A variant, ready to run. Each device's own state begins with this.
 typedef struct plumb_executable {

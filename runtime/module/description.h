@@ -119,6 +119,8 @@ typedef enum plumb_algorithm {
   PLUMB_ALGORITHM_WINOGRAD,
 } plumb_algorithm;
 
+enum { PLUMB_ESTIMATE_OPERATIONS, PLUMB_ESTIMATE_BYTES, PLUMB_ESTIMATES };
+
 typedef struct plumb_module_launch {
   uint32_t kernel;
   uint32_t work;     // Register: the number of independent work items, which may be 0.
@@ -128,6 +130,8 @@ typedef struct plumb_module_launch {
   const uint32_t *integers;  // Registers.
   size_t integer_count;
   plumb_algorithm algorithm;
+  const uint32_t *estimates;  // Registers: none, or PLUMB_ESTIMATES of them.
+  size_t estimate_count;
 } plumb_module_launch;
 
 // The sentence of a failed check. Each "{}" stands for the value of the next register.
@@ -186,6 +190,7 @@ typedef struct plumb_module_kernel {
   uint32_t threads, shared_bytes;  // Of each workgroup.
   const uint32_t *descriptors;     // For Vulkan and Metal: one for each pointer.
   size_t descriptor_count;
+  bool takes_first_workgroup;  // As its last integer, so a launch of it can be divided.
 } plumb_module_kernel;
 
 // Makes weights from parameters when the module opens.

@@ -70,6 +70,7 @@ static const plumb_schema_field launch[] = {
     TABLES(launch, bindings, binding_count, BINDING),
     WORDS(launch, integers, integer_count),
     NUMBER(launch, algorithm, 1),
+    WORDS(launch, estimates, estimate_count),
     {0},
 };
 static const plumb_schema_field message[] = {
@@ -111,6 +112,7 @@ static const plumb_schema_field kernel[] = {
     NUMBER(kernel, threads, 4),
     NUMBER(kernel, shared_bytes, 4),
     WORDS(kernel, descriptors, descriptor_count),
+    FLAG(kernel, takes_first_workgroup),
     {0},
 };
 static const plumb_schema_field initializer[] = {

@@ -149,7 +149,8 @@ static bool valid_launch(const scope *s, const plumb_module_launch *launch) {
   }
   return launch->kernel < s->kernel_count &&
          valid_registers(s, (uint32_t[]){launch->work, launch->scratch}, 2) &&
-         valid_registers(s, launch->integers, launch->integer_count);
+         valid_registers(s, launch->integers, launch->integer_count) &&
+         valid_registers(s, launch->estimates, launch->estimate_count);
 }
 
 static bool valid_value(const scope *s, const plumb_module_value *value) {

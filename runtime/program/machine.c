@@ -115,6 +115,9 @@ plumb_status plumb_fill_step(const plumb_machine *m, const plumb_module_launch *
   if (scratch > (int64_t)plan->scratch_size)
     plan->scratch_size = plumb_heap_round((uint64_t)scratch, PLUMB_HEAP_ALIGNMENT);
   step->work = m->r[launch->work];
+  if (launch->estimate_count >= PLUMB_ESTIMATES)
+    step->cost = plumb_cost(m->r[launch->estimates[PLUMB_ESTIMATE_OPERATIONS]],
+                            m->r[launch->estimates[PLUMB_ESTIMATE_BYTES]]);
   for (size_t i = 0; i < launch->integer_count; i++) integers[i] = m->r[launch->integers[i]];
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; status == PLUMB_OK && i < launch->binding_count; i++) {

@@ -10,8 +10,16 @@ static const plumb_module_tensor result = {"out", PLUMB_BF16, PLUMB_F64};
 static const plumb_module_function function = {
     "f", &input, &result, 1, 1, (const char *const[]){"n"}, 1, (const char *const[]){"n>1", ""}, 2};
 static const plumb_module_binding binding = {1, 2, 3, 4, true};
-static const plumb_module_launch one_launch = {
-    1, 5, 6, &binding, 1, (const uint32_t[]){7, 8}, 2, PLUMB_ALGORITHM_WINOGRAD};
+static const plumb_module_launch one_launch = {1,
+                                               5,
+                                               6,
+                                               &binding,
+                                               1,
+                                               (const uint32_t[]){7, 8},
+                                               2,
+                                               PLUMB_ALGORITHM_WINOGRAD,
+                                               (const uint32_t[]){18, 19},
+                                               2};
 static const plumb_module_value value = {"v", "packed", PLUMB_U8, (const uint32_t[]){9},
                                          1,   "nx3",    true};
 static const plumb_module_provenance row = {(const char *const[]){"node"}, 1, &value, 10, 11};
@@ -20,8 +28,8 @@ static const plumb_module_buffer buffers[] = {{PLUMB_BUFFER_WEIGHT, 1}, {PLUMB_B
 static const plumb_instruction instruction = {PLUMB_DO_COPY, 1, 0, 14, 15, 16};
 static const plumb_module_program program = {
     20, &instruction, 1, buffers, 2, &one_launch, &row, 1, &message, 1, (const uint32_t[]){17}, 1};
-static const plumb_module_kernel kernels[] = {{"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2},
-                                              {"k1", 2}};
+static const plumb_module_kernel kernels[] = {
+    {"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2, true}, {"k1", 2}};
 static const plumb_module_variant variant = {
     "best", "cpu", "vax", (const char *const[]){"fast"}, 1, {"code", 4}, kernels, 2, &program};
 static const plumb_module_property property = {"key1", "value1"};
@@ -40,12 +48,14 @@ static const char expected[] =
     ","
     "weights:[{offset:0,size:3},{offset:64,size:5}],"
     "variants:[{name:best,target:cpu,architecture:vax,features:[fast],image_offset:0,image_size:4,"
-    "kernels:[{name:k0,entry:1,size:3,threads:64,shared_bytes:512,descriptors:[0,1]},"
-    "{name:k1,entry:2,size:0,threads:0,shared_bytes:0}],"
+    "kernels:[{name:k0,entry:1,size:3,threads:64,shared_bytes:512,descriptors:[0,1],"
+    "takes_first_workgroup:true},"
+    "{name:k1,entry:2,size:0,threads:0,shared_bytes:0,takes_first_workgroup:false}],"
     "programs:[{register_count:20,instructions:[{opcode:13,a:1,b:0,c:14,d:15,e:16}],"
     "buffers:[{kind:Weight,index:1},{kind:Arena,index:2}],"
     "launches:[{kernel:1,work:5,scratch:6,"
-    "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8],algorithm:Winograd}],"
+    "bindings:[{buffer:1,offset:2,begin:3,end:4,written:true}],integers:[7,8],algorithm:Winograd,"
+    "estimates:[18,19]}],"
     "provenance:[{nodes:[node],"
     "values:[{name:v,layout:packed,type:U8,shape:[9],shape_text:nx3,scratch:true}],"
     "operations:10,bytes:11}],messages:[{text:m{},values:[12]}],lists:[17]}],linked_checksum:0}],"

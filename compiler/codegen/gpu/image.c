@@ -26,6 +26,7 @@ void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
     kernels[i] = (plumb_module_kernel){unit->name, image.length, translations[i].size,
                                        (uint32_t)unit->threads,
                                        (uint32_t)(unit->shared_words * sizeof(uint32_t))};
+    kernels[i].takes_first_workgroup = unit->takes_first_workgroup;
     kernels[i].descriptors = descriptors ? descriptors[i] : NULL;
     kernels[i].descriptor_count = descriptors ? unit->pointer_count : 0;
     plumb_append(&image, translations[i].data, translations[i].size);

@@ -25,6 +25,8 @@ static const struct {
 
 // CUDA and Metal pass at most 4 KiB to a kernel, and each argument takes 8 bytes.
 enum { MAX_ARGUMENTS = 512 };
+// A launch of no more workgroups than this hardly fills a GPU, so dividing it would not shorten it.
+enum { MAX_UNDIVIDED_WORKGROUPS = 128 };
 
 typedef PLUMB_LIST(plumb_dim) dim_list;
 
@@ -48,6 +50,23 @@ static plumb_gpu_unit new_unit(generator *g, MlirOperation kernel, int alternati
   unit.pointers = *plumb_table_at_pointer(&g->pointers, plumb_label_attr(kernel).ptr);
   while (unit.pointers[unit.pointer_count].alignment) unit.pointer_count++;
   return unit;
+}
+
+// Adds a last integer to the workgroup's number, so that the runtime can divide a launch that would
+// outlast a watchdog. CUDA and Metal have no way to start a grid at another number than 0.
+static void take_first_workgroup(plumb_gpu_kernel *k) {
+  MlirType index = plumb_code_index_type(k->c);
+  MlirValue own = plumb_gpu_op(k, "workgroup_id", index, 0, NULL, NULL, 0);
+  MlirValue first =
+      plumb_gpu_op(k, "integer", index, 0, NULL, "index", (int64_t)k->call.integers.count);
+  MlirValue steps[] = {own, first, plumb_code_add(k->c, own, first)};
+  MlirOperation replaced = plumb_producer(k->workgroup);
+  for (size_t i = 0; i < PLUMB_COUNT(steps); i++)
+    mlirOperationMoveBefore(plumb_producer(steps[i]), replaced);
+  mlirValueReplaceAllUsesOfWith(k->workgroup, steps[2]);
+  mlirOperationDestroy(replaced);
+  PLUMB_PUSH(k->b->arena, k->call.integers, plumb_dim_of(k->b, 0));
+  k->unit.takes_first_workgroup = true;
 }
 
 static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, int alternative) {
@@ -76,6 +95,9 @@ static plumb_gpu_kernel *emit_alternative(generator *g, MlirOperation kernel, in
     row++;
   assert(row < PLUMB_COUNT(emitters));
   emitters[row].emit(k);
+  if (plumb_dim_range(k->call.work).high > MAX_UNDIVIDED_WORKGROUPS &&
+      k->unit.pointer_count + k->call.integers.count < MAX_ARGUMENTS)
+    take_first_workgroup(k);
   (void)plumb_code_op(k->c, "func.return", (MlirType){0}, 0, NULL);
   k->unit.integer_count = k->call.integers.count;
   size_t arguments = k->unit.pointer_count + k->unit.integer_count;
@@ -125,6 +147,7 @@ static plumb_kernel_call emit_kernel(generator *g, MlirOperation kernel) {
     more = k->has_alternative;
   }
   plumb_kernel_call call = *head.alternative;
+  call.wants_estimates = true;
   call.checks = g->checks;
   return call;
 }

@@ -37,6 +37,7 @@ typedef struct plumb_gpu_unit {
   int threads, shared_words;
   const plumb_gpu_pointer *pointers;  // Those that it writes come last.
   size_t pointer_count, integer_count;
+  bool takes_first_workgroup;  // As in plumb_module_kernel.
 } plumb_gpu_unit;
 
 typedef struct plumb_gpu_code {

@@ -41,13 +41,9 @@ static void call(plumb_kernel_function *const *kernels, const plumb_batch *batch
                         (int64_t)items.end, batch->scratch + worker * batch->scratch_size);
 }
 
-static bool is_cancelled(const plumb_batch *batch) {
-  return atomic_load_explicit(batch->cancelled, memory_order_relaxed);
-}
-
 static void run_serially(plumb_kernel_function *const *kernels, const plumb_batch *batch,
                          range steps, size_t worker) {
-  for (size_t i = steps.begin; i < steps.end && !is_cancelled(batch); i++)
+  for (size_t i = steps.begin; i < steps.end && !plumb_is_cancelled(batch); i++)
     call(kernels, batch, &batch->steps[i], (range){0, (uint64_t)batch->steps[i].work}, worker);
 }
 
@@ -136,7 +132,7 @@ static range phase_at(const plumb_batch *batch, size_t first, uint64_t *units) {
 
 // Goes on from step `next` until there is a phase worth sharing, or the batch has ended.
 static void advance(plumb_pool *pool, size_t next, size_t worker) {
-  while (next < pool->batch.step_count && !is_cancelled(&pool->batch)) {
+  while (next < pool->batch.step_count && !plumb_is_cancelled(&pool->batch)) {
     uint64_t units = 0;
     range phase = phase_at(&pool->batch, next, &units);
     if (units > phase.end - phase.begin) {
@@ -155,7 +151,7 @@ static bool drain(plumb_pool *pool, size_t owner, size_t worker) {
   uint64_t done = 0;
   for (range claim; claim_units(&pool->workers[owner], owner == worker, &claim);
        done += claim.end - claim.begin)
-    if (!is_cancelled(&pool->batch)) run_claim(pool, owner, claim, worker);
+    if (!plumb_is_cancelled(&pool->batch)) run_claim(pool, owner, claim, worker);
   if (!done) return false;
   atomic_fetch_and_explicit(&pool->undrained[owner / PLUMB_QUEUES_PER_WORD],
                             ~((uint64_t)1 << owner % PLUMB_QUEUES_PER_WORD), memory_order_relaxed);

@@ -11,15 +11,24 @@ typedef struct translator {
   bool barrier;  // One is due before the next command.
 } translator;
 
-static plumb_gpu_command *add(translator *t, plumb_gpu_action action) {
-  *t->command = (plumb_gpu_command){action, t->barrier, t->span};
+int64_t plumb_gpu_step_cost(const plumb_batch *batch, const plumb_batch_step *step) {
+  int64_t cost = step->cost;
+  const plumb_address *addresses = batch->addresses + step->first_pointer;
+  for (size_t i = 0; !step->cost && i < step->pointer_count; i++)
+    if (addresses[i].begin < addresses[i].end)
+      cost = plumb_cost(cost, addresses[i].end - addresses[i].begin);
+  return cost;
+}
+
+static plumb_gpu_command *add(translator *t, plumb_gpu_action action, int64_t cost) {
+  *t->command = (plumb_gpu_command){action, t->barrier, t->span, cost};
   t->barrier = false;
   return t->command++;
 }
 
 static void add_copy(translator *t, plumb_gpu_span to, plumb_gpu_span from) {
   if (to.end <= to.begin) return;
-  add(t, PLUMB_GPU_COPY);
+  add(t, PLUMB_GPU_COPY, plumb_cost(0, 2 * (to.end - to.begin)));
   *t->span++ = to;
   *t->span++ = from;
 }
@@ -59,7 +68,7 @@ static plumb_gpu_span span_of(const translator *t, const plumb_batch_step *step,
 }
 
 static void add_launch(translator *t, const plumb_batch_step *step) {
-  plumb_gpu_command *launch = add(t, PLUMB_GPU_LAUNCH);
+  plumb_gpu_command *launch = add(t, PLUMB_GPU_LAUNCH, plumb_gpu_step_cost(t->batch, step));
   launch->span_count = step->pointer_count;
   launch->kernel = &t->q->gpu->kernels[step->kernel - PLUMB_BUILT_IN_KERNELS];
   launch->work = step->work;
@@ -88,7 +97,7 @@ static plumb_status add_step(translator *t, const plumb_batch_step *step, plumb_
   t->barrier |= step->after_barrier;
   if (step->kernel == PLUMB_KERNEL_COPY) return add_move(t, step, error);
   if (step->kernel == PLUMB_KERNEL_POISON) {
-    add(t, PLUMB_GPU_POISON);
+    add(t, PLUMB_GPU_POISON, plumb_gpu_step_cost(t->batch, step));
     *t->span++ = span_of(t, step, NULL, 0);
   } else add_launch(t, step);
   return PLUMB_OK;

@@ -44,6 +44,7 @@ typedef struct plumb_gpu_command {
   plumb_gpu_action action;
   bool after_barrier;
   const plumb_gpu_span *spans;
+  int64_t cost;
   // The rest are for launches.
   size_t span_count;
   plumb_device_kernel *kernel;

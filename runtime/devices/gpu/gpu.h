@@ -5,11 +5,15 @@
 //   queue.c        a context's memory on the device, and transfers outside a batch
 //   descriptors.c  converts a launch to descriptors, for Vulkan and Metal
 //   commands.c     turns a batch into commands
+//   submissions.c  divides a long list of commands into submissions
 //   run.c          stages the inputs and results, and keeps the recordings
 #ifndef PLUMB_DEVICES_GPU_GPU_H
 #define PLUMB_DEVICES_GPU_GPU_H
 
 #include "devices/gpu/driver.h"
+
+// A queue starts with this budget for a submission. A phone's GPU takes some tenths of a second.
+#define PLUMB_GPU_MIN_BUDGET ((int64_t)1 << 32)
 
 // One device allocation that holds many weights.
 typedef struct plumb_gpu_weight_buffer {
@@ -44,6 +48,7 @@ struct plumb_queue {
   plumb_gpu_memory bounce;     // Staging memory for transfers outside a batch.
   plumb_gpu_memory temporary;  // For a copy that overlaps itself.
   plumb_heap_buffer commands, spans;
+  int64_t budget;  // The most that its next submission should cost.
 
   // What each recording was made for, and then the same of the run in progress.
   int64_t *keys;
@@ -86,6 +91,7 @@ plumb_status plumb_gpu_reserve(plumb_queue *q, plumb_gpu_memory *memory, uint64_
 plumb_status plumb_gpu_upload(plumb_queue *q, plumb_gpu_span to, const void *from,
                               plumb_error *error);
 
+int64_t plumb_gpu_step_cost(const plumb_batch *batch, const plumb_batch_step *step);
 // Only the launches of a batch that grow.
 plumb_status plumb_gpu_translate_growing(plumb_queue *q, const plumb_batch *batch,
                                          plumb_gpu_list *out, plumb_error *error);
@@ -93,5 +99,13 @@ plumb_status plumb_gpu_translate_growing(plumb_queue *q, const plumb_batch *batc
 // the next call, and may be empty.
 plumb_status plumb_gpu_translate(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list *out,
                                  plumb_error *error);
+
+// The budget after a submission of some cost took so long.
+int64_t plumb_gpu_next_budget(int64_t budget, int64_t cost, uint64_t nanoseconds);
+// Submits a recording, whose cost is within the budget.
+plumb_status plumb_gpu_replay(plumb_queue *q, size_t slot, int64_t cost, plumb_error *error);
+// Carries out the batch's commands in as many submissions as they need, or until it is cancelled.
+plumb_status plumb_gpu_submit(plumb_queue *q, const plumb_batch *batch, plumb_gpu_list list,
+                              plumb_error *error);
 
 #endif

@@ -16,7 +16,8 @@ static plumb_status open_queue(plumb_executable *executable, plumb_queue_binding
   plumb_gpu *gpu = (plumb_gpu *)executable;
   size_t placements = placement_count(&bindings),
          key_length = 1 + bindings.symbol_count + 2 * placements;
-  plumb_queue queue = {gpu, &arena->allocator, bindings, .key_length = key_length};
+  plumb_queue queue = {gpu, &arena->allocator, bindings, .budget = PLUMB_GPU_MIN_BUDGET,
+                       .key_length = key_length};
   queue.stream = plumb_heap_allocate(arena, 1, gpu->driver->stream_size);
   queue.placements = plumb_heap_allocate(arena, placements, sizeof *queue.placements);
   queue.keys =

@@ -1,6 +1,7 @@
-// run.c: runs a batch. One that is a whole run is recorded, with its copies of inputs and results,
-// so that running it again is a copy into staging memory, one submission and one wait. While a KV
-// cache grows, only the arguments of the launches that depend on its length are updated first.
+// run.c: runs a batch. One that is a whole run, and short enough for one submission, is recorded
+// with its copies of inputs and results, so that running it again is a copy into staging memory,
+// that submission and one wait. While a KV cache grows, only the arguments of the launches that
+// depend on its length are updated first.
 #include <string.h>
 
 #include "devices/gpu/gpu.h"
@@ -125,7 +126,8 @@ static size_t find_slot(plumb_queue *q, const int64_t *key) {
   return oldest;
 }
 
-static plumb_status run_recorded(plumb_queue *q, const plumb_batch *whole, plumb_error *error) {
+static plumb_status run_recorded(plumb_queue *q, const plumb_batch *whole, int64_t cost,
+                                 plumb_error *error) {
   const plumb_gpu_driver *driver = q->gpu->driver;
   plumb_batch batch = *whole;
   if (!q->gpu->can_update) batch.is_growing = NULL;
@@ -141,14 +143,23 @@ static plumb_status run_recorded(plumb_queue *q, const plumb_batch *whole, plumb
     if (status == PLUMB_OK) status = driver->update(q->gpu, q->stream, slot, list, error);
   }
   q->last_used[slot] = status == PLUMB_OK ? ++q->clock : 0;
-  return status == PLUMB_OK ? driver->replay(q->gpu, q->stream, slot, error) : status;
+  return status == PLUMB_OK ? plumb_gpu_replay(q, slot, cost, error) : status;
 }
 
-static plumb_status run_once(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
+static plumb_status run_once(plumb_queue *q, const plumb_batch *whole, plumb_error *error) {
+  plumb_batch batch = *whole;
+  batch.is_growing = NULL;
   plumb_gpu_list list = {0};
-  plumb_status status = plumb_gpu_translate(q, batch, &list, error);
-  if (status != PLUMB_OK || !list.count) return status;
-  return q->gpu->driver->perform(q->gpu, q->stream, list, batch->nanoseconds, error);
+  plumb_status status = plumb_gpu_translate(q, &batch, &list, error);
+  return status == PLUMB_OK ? plumb_gpu_submit(q, &batch, list, error) : status;
+}
+
+static plumb_status run_placed(plumb_queue *q, const plumb_batch *batch, plumb_error *error) {
+  if (!batch->first || !batch->last) return run_once(q, batch, error);
+  int64_t cost = plumb_cost(0, 2 * (q->inputs.length + q->results.length));
+  for (size_t i = 0; i < batch->step_count && cost <= q->budget; i++)
+    cost += plumb_gpu_step_cost(batch, &batch->steps[i]);
+  return cost <= q->budget ? run_recorded(q, batch, cost, error) : run_once(q, batch, error);
 }
 
 plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch *batch,
@@ -156,12 +167,10 @@ plumb_status plumb_gpu_run(const plumb_executable *executable, const plumb_batch
   const plumb_gpu *gpu = (const plumb_gpu *)executable;
   plumb_queue *q = batch->queue;
   plumb_status status = plumb_gpu_check_process(gpu, error);
-  if (status != PLUMB_OK || atomic_load_explicit(batch->cancelled, memory_order_relaxed))
-    return status;
+  if (status != PLUMB_OK || plumb_is_cancelled(batch)) return status;
   plumb_gpu_enter(gpu);
   status = place_buffers(q, batch, error);
-  if (status == PLUMB_OK)
-    status = (batch->first && batch->last ? run_recorded : run_once)(q, batch, error);
+  if (status == PLUMB_OK) status = run_placed(q, batch, error);
   plumb_gpu_leave(gpu);
   if (status == PLUMB_OK && batch->last) return_results(q, batch->lend_results);
   return status;

@@ -373,7 +373,7 @@ PLUMB_API plumb_status plumb_context_result_shapes(plumb_context *context,
 PLUMB_API void plumb_context_set_run_number(plumb_context *context, uint64_t number);
 
 // Makes the run in progress, or else the next one, end soon with PLUMB_CANCELLED. The context stays
-// usable. Any thread or signal handler may call this. A GPU first ends the launches that it has.
+// usable. Any thread or signal handler may call this. A GPU first ends its current submission.
 PLUMB_API void plumb_context_cancel(plumb_context *context);
 
 // The bytes of arena that the context holds for temporaries.

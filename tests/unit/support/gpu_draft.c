@@ -1,6 +1,8 @@
 // gpu_draft.c: the kernel of gpu_draft.h.
 #include "gpu_draft.h"
 
+#include <plumb/compiler.h>
+
 enum { MOST_INTEGERS = 32, CODE_BYTES = 8192, POINTERS = 3 };
 
 const char *gpu_target;
@@ -131,6 +133,20 @@ plumb_model *gpu_model(draft *d) {
   plumb_model *model = NULL;
   plumb_error error;
   if (open_on_gpu(d, NULL, &model, &error) != PLUMB_OK) fail_msg("%s", error.message);
+  return model;
+}
+
+plumb_model *compiled_for_gpu(const char *text) {
+  char path[] = "/tmp/plumb-module-XXXXXX";
+  close(mkstemp(path));
+  plumb_source source = {sizeof source, .data = text, .length = strlen(text)};
+  plumb_compile_options options = {sizeof options, PLUMB_COMPILE_STRIP, gpu_target};
+  plumb_model *model = NULL;
+  plumb_error error;
+  plumb_status status = plumb_compile_to_file(&source, &options, path, &error);
+  if (status == PLUMB_OK) status = plumb_model_open(path, NULL, &model, &error);
+  assert_int_equal(remove(path), 0);
+  if (status != PLUMB_OK) fail_msg("%s", error.message);
   return model;
 }
 

@@ -23,6 +23,9 @@ plumb_status open_on_gpu(const draft *d, const plumb_allocator *allocator, plumb
 // Writes in the plainest form, and opens.
 plumb_model *gpu_model(draft *d);
 
+// Compiles MLIR text to a stripped module for `gpu_target`, and opens that.
+plumb_model *compiled_for_gpu(const char *text);
+
 // Runs x = 0, 1, 2 ... in the context, or the model's own if it is NULL. True if y = a * x + b.
 bool gives_line(plumb_model *model, plumb_context *context, int64_t length, float a, float b);
 
