@@ -114,7 +114,7 @@ static void gpu_release(plumb_gpu *gpu, const plumb_gpu_memory *memory) {
 }
 
 static plumb_status gpu_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
-  (void)((const volatile char *)kernel->code)[kernel->source->size - 1];
+  (void)((const volatile char *)kernel->code.data)[kernel->code.size - 1];
   return PLUMB_OK;
 }
 

@@ -110,25 +110,40 @@ static expression subgroup_builtin(plumb_spirv_translation *t, SpvBuiltIn name) 
   return plumb_spirv_builtin(&t->w, name, WORD);
 }
 
+static expression local_invocation(plumb_spirv_translation *t) {
+  return component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0);
+}
+
 // Vulkan does not say which invocations form a subgroup. A kernel that shuffles therefore derives
-// the thread's index from its subgroup and its lane.
-static void thread_id(plumb_spirv_translation *t, MlirOperation op) {
+// the thread's index from its subgroup and its lane. That leaves gaps if a subgroup has inactive
+// lanes, which only some devices can be asked to rule out. None has any if the subgroups have just
+// as many lanes as the workgroup has threads. Otherwise each thread counts as a subgroup of its
+// own.
+static void number_threads(plumb_spirv_translation *t) {
   if (!t->uses_subgroups) {
-    set_result(t, op,
-               component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0));
+    t->thread = local_invocation(t);
     return;
   }
-  expression size = subgroup_builtin(t, SpvBuiltInSubgroupSize);
+  expression size = t->subgroup_size = subgroup_builtin(t, SpvBuiltInSubgroupSize);
   expression first = binary(SpvOpIMul, subgroup_builtin(t, SpvBuiltInSubgroupId), size);
-  set_result(t, op,
-             binary(SpvOpIAdd, first, subgroup_builtin(t, SpvBuiltInSubgroupLocalInvocationId)));
+  t->thread = binary(SpvOpIAdd, first, subgroup_builtin(t, SpvBuiltInSubgroupLocalInvocationId));
+  if (t->kernel.is_for_metal) return;  // Metal fills its SIMD-groups in order.
+  expression lanes = binary(SpvOpIMul, subgroup_builtin(t, SpvBuiltInNumSubgroups), size);
+  expression are_full = compare(SpvOpIEqual, lanes, word(size, (uint32_t)t->kernel.unit->threads));
+  t->thread = select_value(are_full, t->thread, local_invocation(t));
+  t->subgroup_size = select_value(are_full, size, word(size, 1));
+  (void)plumb_spirv_id(t->subgroup_size);  // Here it dominates all its uses.
+}
+
+static void thread_id(plumb_spirv_translation *t, MlirOperation op) {
+  set_result(t, op, t->thread);
 }
 
 static void workgroup_id(plumb_spirv_translation *t, MlirOperation op) {
   set_result(t, op, t->workgroup);
 }
 static void subgroup_size(plumb_spirv_translation *t, MlirOperation op) {
-  set_result(t, op, subgroup_builtin(t, SpvBuiltInSubgroupSize));
+  set_result(t, op, t->subgroup_size);
 }
 
 static void shuffle(plumb_spirv_translation *t, MlirOperation op) {
@@ -253,6 +268,7 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);
   compute_workgroup_id(&t);
+  number_threads(&t);
   plumb_spirv_translate_block(&t, plumb_body(function, 0));
   plumb_spirv_end_memory(&t);
   plumb_spirv_end_function(&t.w);

@@ -33,7 +33,7 @@ typedef struct plumb_spirv_translation {
   int shared_lanes;  // Of the widest access to shared memory.
 
   expression *arguments;
-  expression workgroup;
+  expression workgroup, thread, subgroup_size;
   uint32_t shared;
   bool has_loop;
   PLUMB_LIST(struct plumb_spirv_view) views;

@@ -171,7 +171,7 @@ static int compile(const plumb_cuda *cuda, const plumb_device_kernel *kernel, vo
   size_t size = 0;
   int code = cuda->cu.cuLinkCreate(2, options, values, &linker);
   if (code) return code;
-  code = cuda->cu.cuLinkAddData(linker, CU_INPUT_PTX, (void *)kernel->code, kernel->source->size,
+  code = cuda->cu.cuLinkAddData(linker, CU_INPUT_PTX, (void *)kernel->code.data, kernel->code.size,
                                 kernel->source->name, 0, NULL, NULL);
   if (!code) code = cuda->cu.cuLinkComplete(linker, &binary, &size);
   if (!code) code = cuda->cu.cuModuleLoadData(module, binary);
@@ -182,7 +182,7 @@ static int compile(const plumb_cuda *cuda, const plumb_device_kernel *kernel, vo
 static plumb_status build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error) {
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   const plumb_module_kernel *source = kernel->source;
-  if (((const char *)kernel->code)[source->size - 1])
+  if (((const char *)kernel->code.data)[kernel->code.size - 1])
     return plumb_fail(error, PLUMB_INVALID_MODEL, "the kernel %s is malformed", source->name);
   plumb_error log = {0};
   void *module = NULL, *function = NULL;

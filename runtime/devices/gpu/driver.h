@@ -29,7 +29,7 @@ typedef struct plumb_gpu_span {
 
 typedef struct plumb_device_kernel {
   const plumb_module_kernel *source;
-  const void *code;
+  plumb_bytes code;
   uint64_t handles[3];  // The driver's.
   enum { PLUMB_GPU_UNBUILT, PLUMB_GPU_WANTED, PLUMB_GPU_BUILT } state;
 } plumb_device_kernel;

@@ -103,7 +103,8 @@ static plumb_status take_kernels(plumb_gpu *gpu, plumb_error *error) {
   if (!gpu->kernels) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
   for (size_t i = 0; i < variant->kernel_count; i++)
     gpu->kernels[i] = (plumb_device_kernel){
-        &variant->kernels[i], (const char *)variant->image.data + variant->kernels[i].entry};
+        &variant->kernels[i],
+        {(const char *)variant->image.data + variant->kernels[i].entry, variant->kernels[i].size}};
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; i < variant->program_count; i++)
     for (size_t j = 0; status == PLUMB_OK && j < variant->programs[i].launch_count; j++)

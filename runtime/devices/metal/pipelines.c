@@ -74,7 +74,7 @@ plumb_status plumb_metal_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plum
   const plumb_metal *m = (plumb_metal *)gpu;
   void *pool = m->objc.push_pool();
   objc_word fault = 0;
-  kernel->handles[0] = new_pipeline(m, (plumb_bytes){kernel->code, kernel->source->size}, &fault);
+  kernel->handles[0] = new_pipeline(m, kernel->code, &fault);
   plumb_status status =
       kernel->handles[0]
           ? check_threads(m, kernel->source, kernel->handles[0], error)
@@ -89,9 +89,8 @@ void plumb_metal_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel) {
 }
 
 plumb_status plumb_metal_build_copy_pipeline(plumb_metal *m, plumb_error *error) {
-  plumb_module_kernel source = {"that copies", 0, sizeof copy_pipeline - 1,
-                                PLUMB_METAL_COPY_THREADS};
-  plumb_device_kernel kernel = {&source, copy_pipeline};
+  plumb_module_kernel source = {"that copies", .threads = PLUMB_METAL_COPY_THREADS};
+  plumb_device_kernel kernel = {&source, {copy_pipeline, sizeof copy_pipeline - 1}};
   plumb_status status = plumb_metal_build(&m->base, &kernel, error);
   m->copy_pipeline = kernel.handles[0];
   return status;

@@ -16,6 +16,7 @@ typedef struct features {
   VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
 } features;
 
+#define PROPERTIES(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name##_PROPERTIES
 #define TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name##_FEATURES
 static const struct {
   size_t offset;
@@ -105,10 +106,13 @@ static bool add_extension(feature_query *s, const VkExtensionProperties *all, ui
   return false;
 }
 
-static void chain(features *f, size_t group) {
-  VkBaseOutStructure *link = at(f, groups[group].offset);
-  *link = (VkBaseOutStructure){groups[group].type, f->core.pNext};
-  f->core.pNext = link;
+static void chain(void *head, void *link, VkStructureType type) {
+  VkBaseOutStructure first, added = {type};
+  memcpy(&first, head, sizeof first);
+  added.pNext = first.pNext;
+  first.pNext = link;
+  memcpy(head, &first, sizeof first);
+  memcpy(link, &added, sizeof added);
 }
 
 // If memory runs out, the arena records the failure.
@@ -121,24 +125,25 @@ static void query_features(plumb_vulkan *v, VkPhysicalDevice physical, feature_q
   add_extension(s, all, count, "VK_KHR_portability_subset");  // It must be enabled if present.
   if (s->properties.core.properties.apiVersion >= VK_API_VERSION_1_2 ||
       add_extension(s, all, count, "VK_KHR_shader_float_controls"))
-    s->properties.maintenance.pNext = &s->properties.floats;
+    chain(&s->properties.core, &s->properties.floats, PROPERTIES(FLOAT_CONTROLS));
   s->has.core.sType = s->wants.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   for (size_t i = 0; i < GROUPS; i++) {
     if (s->properties.core.properties.apiVersion < groups[i].version &&
         !add_extension(s, all, count, groups[i].extension))
       continue;
-    chain(&s->has, i);
-    chain(&s->wants, i);
+    chain(&s->has, at(&s->has, groups[i].offset), groups[i].type);
+    chain(&s->wants, at(&s->wants, groups[i].offset), groups[i].type);
   }
   v->vk.vkGetPhysicalDeviceFeatures2(physical, &s->has.core);
+  if (s->has.subgroup_size.subgroupSizeControl)
+    chain(&s->properties.core, &s->properties.subgroup_sizes, PROPERTIES(SUBGROUP_SIZE_CONTROL));
 }
 
 static void query_device(plumb_vulkan *v, VkPhysicalDevice physical, feature_query *s) {
   plumb_vulkan_properties *p = &s->properties;
   *s = (feature_query){{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->subgroup},
-                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &p->maintenance},
-                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES},
-                        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES}}};
+                        {PROPERTIES(SUBGROUP), &p->maintenance},
+                        {PROPERTIES(MAINTENANCE_3)}}};
   v->vk.vkGetPhysicalDeviceProperties(physical, &p->core.properties);
   if (p->core.properties.apiVersion < VK_API_VERSION_1_1) return;
   query_features(v, physical, s);
@@ -209,10 +214,13 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   want_variant(&s, v->base.variant, NULL);
   v->properties = s.properties;
   v->base.can_update = s.has_uniform_arguments;  // Push constants cannot be changed once recorded.
+  v->has_guards = s.has_guards;
   v->is_guarded =
       s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  v->full_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
-  s.wants.subgroup_size.computeFullSubgroups = v->full_subgroups;
+  v->can_fill_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
+  v->can_vary_subgroups = s.wants_subgroups && s.has.subgroup_size.subgroupSizeControl;
+  s.wants.subgroup_size.computeFullSubgroups = v->can_fill_subgroups;
+  s.wants.subgroup_size.subgroupSizeControl = v->can_vary_subgroups;
   float priority = 1;
   VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = v->family, .queueCount = 1,

@@ -31,15 +31,27 @@ static VkResult lay_out(const plumb_vulkan *v, plumb_device_kernel *kernel) {
   return result;
 }
 
+// Kernels take any subgroup size, and are fastest in full subgroups. Unless the size may vary,
+// Intel's driver takes 32, which leaves a thread a quarter of the registers that it has at 8. Full
+// subgroups may be asked for only if the largest possible size divides the workgroup.
+static VkPipelineShaderStageCreateFlags subgroup_flags(const plumb_vulkan *v, uint32_t threads) {
+  VkPipelineShaderStageCreateFlags
+      varying =
+          v->can_vary_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT
+                                : 0,
+      full = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  if (!v->can_fill_subgroups) return varying;
+  if (varying && threads % v->properties.subgroup_sizes.maxSubgroupSize == 0) return varying | full;
+  return threads % v->properties.subgroup.subgroupSize == 0 ? full : varying;
+}
+
 static VkResult compile(const plumb_vulkan *v, plumb_device_kernel *kernel) {
   VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                   .codeSize = kernel->source->size, .pCode = kernel->code};
-  bool full =
-      v->full_subgroups && kernel->source->threads % v->properties.subgroup.subgroupSize == 0;
+                                   .codeSize = kernel->code.size, .pCode = kernel->code.data};
   VkComputePipelineCreateInfo info = {
       VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .flags = full ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                .flags = subgroup_flags(v, kernel->source->threads),
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = v->is_guarded ? "guarded" : "main"},
       .layout = (VkPipelineLayout)kernel->handles[PLUMB_VULKAN_LAYOUT]};
   VkResult result = v->vk.vkCreateShaderModule(v->device, &code, NULL, &info.stage.module);

@@ -112,6 +112,7 @@ static plumb_status open_device(plumb_gpu *gpu, const plumb_options *options, pl
   if (!find_family(v, v->physicals[gpu->ordinal]))
     return plumb_fail(error, PLUMB_UNSUPPORTED, "%s has no queue that computes", gpu->info.id);
   VkResult result = plumb_vulkan_create_device(v);
+  if (result == VK_SUCCESS && v->has_guards) result = plumb_vulkan_keep_one_entry(v);
   if (result != VK_SUCCESS) return plumb_vulkan_check(result, "open the device", error);
   v->vk.vkGetDeviceQueue(v->device, v->family, 0, &v->queue);
   v->vk.vkGetPhysicalDeviceMemoryProperties(v->physicals[gpu->ordinal], &v->memory);

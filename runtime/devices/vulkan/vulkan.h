@@ -1,6 +1,7 @@
 // vulkan.h: the state of the Vulkan device, and its parts.
 //   vulkan.c     the loader, its devices, and memory
 //   features.c   what a variant may ask of a device
+//   entries.c    removes the entry point that a device will not run
 //   pipelines.c  kernels, and the file that keeps them
 //   commands.c   writes command buffers
 //   stream.c     submits them
@@ -82,7 +83,9 @@ typedef struct plumb_vulkan_properties {
   VkPhysicalDeviceProperties2 core;
   VkPhysicalDeviceSubgroupProperties subgroup;
   VkPhysicalDeviceMaintenance3Properties maintenance;
-  VkPhysicalDeviceFloatControlsProperties floats;  // All false if it is not offered.
+  // These two are all zeros if they are not offered.
+  VkPhysicalDeviceFloatControlsProperties floats;
+  VkPhysicalDeviceSubgroupSizeControlProperties subgroup_sizes;
 } plumb_vulkan_properties;
 
 enum { PLUMB_VULKAN_MOST_DEVICES = 32, PLUMB_VULKAN_PUSHED_WORDS = 32 };
@@ -97,8 +100,11 @@ typedef struct plumb_vulkan {
   VkDevice device;
   plumb_vulkan_properties properties;
   VkPhysicalDeviceMemoryProperties memory;
-  bool full_subgroups;  // The variant works in subgroups, and the device can promise to fill them.
-  bool is_guarded;      // The device may end long loops early, and the kernels detect that.
+  // These two are false unless the variant works in subgroups.
+  bool can_fill_subgroups, can_vary_subgroups;
+  bool
+      has_guards;  // Each kernel has a second entry point, which detects loops that were cut short.
+  bool is_guarded;  // The device may end long loops early, so it runs those.
   uint32_t family, timestamp_bits;
   VkQueue queue;
   plumb_lock queue_lock;  // Every context submits to the one queue.
@@ -136,7 +142,8 @@ typedef struct plumb_vulkan_stream {
 
 // A result as a status. Its message is "Vulkan could not", then `what`, then the cause.
 plumb_status plumb_vulkan_check(VkResult result, const char *what, plumb_error *error);
-// `flags` are preferences, except that host visibility is required if it is asked for.
+// `flags` are preferences, except that host visibility is required if it is asked for, and that a
+// discrete GPU's other buffers must be in its own memory.
 VkResult plumb_vulkan_allocate(const plumb_vulkan *v, uint64_t size, VkMemoryPropertyFlags flags,
                                plumb_gpu_memory *memory);
 void plumb_vulkan_release(plumb_gpu *gpu, const plumb_gpu_memory *memory);
@@ -144,6 +151,9 @@ void plumb_vulkan_release(plumb_gpu *gpu, const plumb_gpu_memory *memory);
 bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why);
 // Makes `device` with the variant's features, and sets the fields that depend on them.
 VkResult plumb_vulkan_create_device(plumb_vulkan *v);
+
+// Replaces each kernel's code by a copy with only the entry point that `is_guarded` chooses.
+VkResult plumb_vulkan_keep_one_entry(plumb_vulkan *v);
 
 plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error);
 void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel);
