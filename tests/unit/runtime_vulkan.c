@@ -121,6 +121,50 @@ static void weights_are_split_where_they_exceed_a_binding(void **state) {
   plumb_model_close(model);
 }
 
+// The memory types of an integrated AMD GPU: a small heap of its own, and the host's. The middle
+// one needs a feature that is not enabled.
+static void pretend_two_heaps(plumb_vulkan *v) {
+  VkMemoryPropertyFlags host =
+      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  v->memory =
+      (VkPhysicalDeviceMemoryProperties){3,
+                                         {{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0},
+                                          {host | VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD, 1},
+                                          {host, 1}},
+                                         2,
+                                         {{1 << 28}, {1 << 30}}};
+}
+
+static void accept_any_type(VkDevice device, VkBuffer buffer, VkMemoryRequirements *out) {
+  real.vkGetBufferMemoryRequirements(device, buffer, out);
+  out->memoryTypeBits = UINT32_MAX;
+}
+
+static VkResult allocate_unless_local(VkDevice device, const VkMemoryAllocateInfo *info,
+                                      const VkAllocationCallbacks *callbacks, VkDeviceMemory *out) {
+  if (info->memoryTypeIndex == 0) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  assert_int_equal(info->memoryTypeIndex, 2);
+  VkMemoryAllocateInfo only_type = *info;
+  only_type.memoryTypeIndex = 0;
+  return real.vkAllocateMemory(device, &only_type, callbacks, out);
+}
+
+static void only_an_integrated_gpu_falls_back_to_the_hosts_memory(void **state) {
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  plumb_vulkan *v = (plumb_vulkan *)model->executable;
+  real = v->vk;
+  pretend_two_heaps(v);
+  v->vk.vkGetBufferMemoryRequirements = accept_any_type;
+  v->vk.vkAllocateMemory = allocate_unless_local;
+  float x = 1, y = 0;
+  v->base.info.kind = PLUMB_GPU_DISCRETE;
+  assert_int_equal(run_floats(model, &x, &y, 1, NULL), PLUMB_OUT_OF_MEMORY);
+  v->base.info.kind = PLUMB_GPU_INTEGRATED;
+  assert_true(gives_line(model, NULL, 3, 9, 4));
+  plumb_model_close(model);
+}
+
 static void the_pipeline_cache_is_saved_and_survives_damage(void **state) {
   draft *d = *state;
   affine_twice(d);
@@ -145,6 +189,7 @@ int main(void) {
       DRAFT_TEST(a_lost_device_is_an_error),
       DRAFT_TEST(every_known_feature_can_be_enabled),
       DRAFT_TEST(weights_are_split_where_they_exceed_a_binding),
+      DRAFT_TEST(only_an_integrated_gpu_falls_back_to_the_hosts_memory),
       DRAFT_TEST(the_pipeline_cache_is_saved_and_survives_damage),
   };
   gpu_target = "vulkan";

@@ -7,8 +7,17 @@
 
 #include "support/fail.h"
 
-static const char library_name[] =
-    PLUMB_OS_LIBRARY("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib");
+static const char *const loader_names[] = {
+    PLUMB_OS_LIBRARY("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib"),
+#if defined(__APPLE__)
+    // dyld searches neither the folder of LunarG's SDK nor Homebrew's. MoltenVK needs no loader.
+    "/usr/local/lib/libvulkan.1.dylib",
+    "/opt/homebrew/lib/libvulkan.1.dylib",
+    "libMoltenVK.dylib",
+#elif !defined(_WIN32)
+    "libvulkan.so",  // Android's has no version.
+#endif
+};
 
 static const char *cause_of(VkResult result) {
   switch (result) {
@@ -72,10 +81,11 @@ static VkResult find_devices(plumb_vulkan *v, PFN_vkGetInstanceProcAddr find) {
 static bool connect(plumb_gpu *gpu, plumb_error *why) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   plumb_lock_init(&v->queue_lock);
-  v->library = plumb_os_open_library(library_name);
+  for (size_t i = 0; !v->library && i < sizeof loader_names / sizeof *loader_names; i++)
+    v->library = plumb_os_open_library(loader_names[i]);
   void *find = v->library ? plumb_os_find_symbol(v->library, "vkGetInstanceProcAddr") : NULL;
   if (!find) {
-    plumb_error_append(why, "needs Vulkan's loader, and this machine has no %s", library_name);
+    plumb_error_append(why, "needs Vulkan's loader, and this machine has no %s", loader_names[0]);
     return false;
   }
   VkResult result = find_devices(v, (PFN_vkGetInstanceProcAddr)find);
@@ -133,18 +143,23 @@ static void close_device(plumb_gpu *gpu) {
   plumb_lock_destroy(&v->queue_lock);
 }
 
-// Types are listed plainest first, so the first that has the flags is the one meant for them.
+// Types are listed plainest first, so the first that has the flags is the one meant for them. If
+// its heap is full, a later one may lie in another. A type with any other property needs a feature.
 static VkResult allocate_backing(const plumb_vulkan *v, VkMemoryRequirements needs,
                                  VkMemoryPropertyFlags flags, VkDeviceMemory *out) {
-  for (uint32_t i = 0; i < v->memory.memoryTypeCount; i++) {
+  const VkMemoryPropertyFlags ordinary =
+      VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+      VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  for (uint32_t i = 0; result != VK_SUCCESS && i < v->memory.memoryTypeCount; i++) {
     VkMemoryType type = v->memory.memoryTypes[i];
     if (!(needs.memoryTypeBits >> i & 1) || (type.propertyFlags & flags) != flags ||
-        needs.size > v->memory.memoryHeaps[type.heapIndex].size)
+        type.propertyFlags & ~ordinary || needs.size > v->memory.memoryHeaps[type.heapIndex].size)
       continue;
     VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size, i};
-    return v->vk.vkAllocateMemory(v->device, &info, NULL, out);
+    result = v->vk.vkAllocateMemory(v->device, &info, NULL, out);
   }
-  return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  return result;
 }
 
 static VkResult back(const plumb_vulkan *v, VkBuffer buffer, VkMemoryPropertyFlags flags,
@@ -156,7 +171,10 @@ static VkResult back(const plumb_vulkan *v, VkBuffer buffer, VkMemoryPropertyFla
   v->vk.vkGetBufferMemoryRequirements(v->device, buffer, &needs);
   VkDeviceMemory backing = VK_NULL_HANDLE;
   VkResult result = allocate_backing(v, needs, visible ? flags | mapped : flags, &backing);
-  if (result != VK_SUCCESS && visible) result = allocate_backing(v, needs, mapped, &backing);
+  // An integrated GPU may call only a small part of the memory its own, and reads the rest as fast.
+  // A discrete one would read it across the bus, some thirty times more slowly.
+  if (result != VK_SUCCESS && (visible || v->base.info.kind != PLUMB_GPU_DISCRETE))
+    result = allocate_backing(v, needs, visible ? mapped : 0, &backing);
   if (result != VK_SUCCESS) return result;
   memory->backing = (uint64_t)backing;
   result = v->vk.vkBindBufferMemory(v->device, buffer, backing, 0);

@@ -1,9 +1,12 @@
 """What only Vulkan has: features, descriptors, and a driver's own arithmetic. Under ctest the
 validation layer also runs spirv-val on every kernel."""
 
+import ctypes
 import json
+import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,6 +110,20 @@ def test_attention_fits_the_baselines_shared_memory(plumb):
     assert '"staged_attention"' in plumb.emit(parse(graph), "dispatch", *BASELINE)
     inputs = [random_floats(2, 9, 16), random_floats(2, 16, 250), random_floats(2, 250, 16)]
     plumb.check(parse(graph), inputs, flags=BASELINE)
+
+
+def test_the_loader_is_found_by_its_name_on_android(plumb):
+    """The dynamic linker stops at a file of the right name, even if it is no library."""
+    ctypes.CDLL("libvulkan.so.1")
+    maps = Path("/proc/self/maps").read_text()
+    (loader,) = set(re.findall(r"/\S+/libvulkan\.so\S*", maps))
+    for name in "libvulkan.so.1", "libvulkan.so":
+        (plumb.folder / name).touch()
+    environment = os.environ | {"LD_LIBRARY_PATH": str(plumb.folder)}
+    assert "vulkan://0" not in plumb.succeed("run-module", "--list_devices", env=environment)
+    (plumb.folder / "libvulkan.so").unlink()
+    (plumb.folder / "libvulkan.so").symlink_to(loader)
+    assert "vulkan://0" in plumb.succeed("run-module", "--list_devices", env=environment)
 
 
 def test_a_loop_that_the_driver_cuts_short_is_an_error(plumb):
