@@ -28,7 +28,7 @@ static const plumb_vulkan_device mainstream = {
     .descriptors = 16,
 };
 
-// Only large GPUs have 48 KiB of shared memory.
+// Only large GPUs have 48 KiB of shared memory, and they have no small limit on a buffer.
 static const plumb_vulkan_device large = {
     .name = "vulkan-48k",
     .gpu = {.subgroup_size = PLUMB_SUBGROUP_VARIES,
@@ -39,6 +39,7 @@ static const plumb_vulkan_device large = {
             .has_rounding = true,
             .has_approximate_math = true},
     .descriptors = 16,
+    .has_large_buffers = true,
 };
 
 static plumb_spirv_request request_for(const plumb_target_options *options) {

@@ -182,6 +182,9 @@ typedef struct plumb_module_program {
   size_t provenance_count;  // Derived.
 } plumb_module_program;
 
+// Every Vulkan device lets a descriptor span so many bytes, and a kernel counts bytes in 32 bits.
+enum { PLUMB_WINDOW_BYTES = 1 << 27, PLUMB_MAX_WINDOWS = 32 };
+
 typedef struct plumb_module_kernel {
   const char *name;
   uint64_t entry;  // Its offset in the image.
@@ -191,6 +194,8 @@ typedef struct plumb_module_kernel {
   const uint32_t *descriptors;     // For Vulkan and Metal: one for each pointer.
   size_t descriptor_count;
   bool takes_first_workgroup;  // As its last integer, so a launch of it can be divided.
+  const uint32_t *windows;     // For Vulkan: the descriptor that each further one continues.
+  size_t window_count;
 } plumb_module_kernel;
 
 // Makes weights from parameters when the module opens.

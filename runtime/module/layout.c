@@ -113,6 +113,7 @@ static const plumb_schema_field kernel[] = {
     NUMBER(kernel, shared_bytes, 4),
     WORDS(kernel, descriptors, descriptor_count),
     FLAG(kernel, takes_first_workgroup),
+    WORDS(kernel, windows, window_count),
     {0},
 };
 static const plumb_schema_field initializer[] = {

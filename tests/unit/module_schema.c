@@ -29,7 +29,7 @@ static const plumb_instruction instruction = {PLUMB_DO_COPY, 1, 0, 14, 15, 16};
 static const plumb_module_program program = {
     20, &instruction, 1, buffers, 2, &one_launch, &row, 1, &message, 1, (const uint32_t[]){17}, 1};
 static const plumb_module_kernel kernels[] = {
-    {"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2, true}, {"k1", 2}};
+    {"k0", 1, 3, 64, 512, (const uint32_t[]){0, 1}, 2, true, (const uint32_t[]){1}, 1}, {"k1", 2}};
 static const plumb_module_variant variant = {
     "best", "cpu", "vax", (const char *const[]){"fast"}, 1, {"code", 4}, kernels, 2, &program};
 static const plumb_module_property property = {"key1", "value1"};
@@ -49,7 +49,7 @@ static const char expected[] =
     "weights:[{offset:0,size:3},{offset:64,size:5}],"
     "variants:[{name:best,target:cpu,architecture:vax,features:[fast],image_offset:0,image_size:4,"
     "kernels:[{name:k0,entry:1,size:3,threads:64,shared_bytes:512,descriptors:[0,1],"
-    "takes_first_workgroup:true},"
+    "takes_first_workgroup:true,windows:[1]},"
     "{name:k1,entry:2,size:0,threads:0,shared_bytes:0,takes_first_workgroup:false}],"
     "programs:[{register_count:20,instructions:[{opcode:13,a:1,b:0,c:14,d:15,e:16}],"
     "buffers:[{kind:Weight,index:1},{kind:Arena,index:2}],"

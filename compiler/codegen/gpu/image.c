@@ -27,6 +27,8 @@ void plumb_join_gpu_kernels(plumb_builder *b, const plumb_gpu_code *code,
                                        (uint32_t)unit->threads,
                                        (uint32_t)(unit->shared_words * sizeof(uint32_t))};
     kernels[i].takes_first_workgroup = unit->takes_first_workgroup;
+    kernels[i].windows = unit->windows.items;
+    kernels[i].window_count = unit->windows.count;
     kernels[i].descriptors = descriptors ? descriptors[i] : NULL;
     kernels[i].descriptor_count = descriptors ? unit->pointer_count : 0;
     plumb_append(&image, translations[i].data, translations[i].size);

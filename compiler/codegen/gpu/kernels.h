@@ -27,6 +27,7 @@ typedef struct plumb_gpu_pointer {
   // The first pointer that may share a descriptor with this one: both are weights, both are inputs,
   // or both lie in the same result or arena segment.
   int family;
+  int64_t bytes;  // Of the largest of its buffers whose size is static.
 } plumb_gpu_pointer;
 
 // A translation unit: one alternative of one kernel.
@@ -37,7 +38,9 @@ typedef struct plumb_gpu_unit {
   int threads, shared_words;
   const plumb_gpu_pointer *pointers;  // Those that it writes come last.
   size_t pointer_count, integer_count;
-  bool takes_first_workgroup;  // As in plumb_module_kernel.
+  // These are as in plumb_module_kernel. Only Vulkan's back end adds windows.
+  bool takes_first_workgroup;
+  PLUMB_LIST(uint32_t) windows;
 } plumb_gpu_unit;
 
 typedef struct plumb_gpu_code {

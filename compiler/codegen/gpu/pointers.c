@@ -41,9 +41,12 @@ static void analyze_launch(plumb_builder *b, MlirOperation op, void *kernels) {
       pointers[i] = (plumb_gpu_pointer){.alignment = BUFFER_ALIGNMENT,
                                         .is_weight = true,
                                         .is_written = i >= plumb_first_written(op)};
-    plumb_dim bytes = plumb_dim_times(plumb_get_offsets(op).items[i],
-                                      (int64_t)plumb_type_size(plumb_type_of(b, buffer)));
+    int64_t element_bytes = (int64_t)plumb_type_size(plumb_type_of(b, buffer));
+    plumb_dim bytes = plumb_dim_times(plumb_get_offsets(op).items[i], element_bytes);
     pointers[i].alignment = plumb_power_of_two_factor(bytes, pointers[i].alignment);
+    plumb_dim size = plumb_dim_times(plumb_count_of(b, buffer), element_bytes);
+    if (plumb_dim_is_static(size) && plumb_dim_value(size) > pointers[i].bytes)
+      pointers[i].bytes = plumb_dim_value(size);
     pointers[i].is_weight &= plumb_get_buffer_kind(buffer) == PLUMB_BUFFER_WEIGHT;
   }
   split_families(op, pointers);

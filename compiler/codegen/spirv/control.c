@@ -157,10 +157,17 @@ void plumb_spirv_if(plumb_spirv_translation *t, MlirOperation op) {
   load_results(t, values, op);
 }
 
+uint32_t plumb_spirv_begin_if(expression condition) {
+  uint32_t merge = plumb_spirv_new_id(condition->writer);
+  begin_selection(condition, merge, merge);
+  return merge;
+}
+
+void plumb_spirv_end_if(plumb_spirv_writer *w, uint32_t begun) { continue_in(w, begun); }
+
 void plumb_spirv_return_unless(expression condition) {
   plumb_spirv_writer *w = condition->writer;
-  uint32_t merge = plumb_spirv_new_id(w);
-  begin_selection(convert(SpvOpLogicalNot, BOOL, condition), merge, merge);
+  uint32_t merge = plumb_spirv_begin_if(convert(SpvOpLogicalNot, BOOL, condition));
   plumb_spirv_write(w, CODE, SpvOpReturn, 0, NULL);
   begin_block(w, merge);
 }

@@ -132,9 +132,10 @@ void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op) {
 
 // Buffers.
 
-static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t bytes) {
+static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t descriptor,
+                        uint32_t bytes) {
   const plumb_gpu_unit *unit = t->kernel.unit;
-  view wanted = {t->kernel.descriptors[pointer], bytes, unit->pointers[pointer].is_written};
+  view wanted = {descriptor, bytes, unit->pointers[pointer].is_written};
   // In Metal, all views of a descriptor are one argument, which is constant or not.
   for (size_t i = 0; t->kernel.is_for_metal && i < unit->pointer_count; i++)
     wanted.is_written |=
@@ -151,12 +152,17 @@ static uint32_t view_of(plumb_spirv_translation *t, size_t pointer, uint32_t byt
   return wanted.variable;
 }
 
-uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t) {
+// Windows are numbered after the pointers' own descriptors.
+static uint32_t first_window(const plumb_spirv_translation *t) {
   uint32_t last = 0;
   for (size_t i = 0; i < t->kernel.unit->pointer_count; i++)
     if (t->kernel.descriptors[i] > last) last = t->kernel.descriptors[i];
+  return last + 1;
+}
+
+uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t) {
   uint32_t variable = declare_block(&t->w, SpvStorageClassStorageBuffer, WORD_BYTES, 1, false);
-  bind(&t->w, variable, last + 2);
+  bind(&t->w, variable, first_window(t) + (uint32_t)t->kernel.unit->windows.count + 1);
   expression zero = constant(&t->w, WORD, 0);
   return pointer_into(variable, SpvStorageClassStorageBuffer, WORD, zero, zero);
 }
@@ -167,11 +173,13 @@ typedef struct access {
   format format;
   uint32_t width, lanes, bytes;  // `bytes` counts all lanes.
   expression address;            // In bytes, from the start of the descriptor.
+  uint32_t descriptor;
 } access;
 
 static access access_of(plumb_spirv_translation *t, MlirOperation op, MlirValue value,
                         MlirValue offset) {
   access a = {t, attribute(op, "pointer"), plumb_spirv_format_of(value)};
+  a.descriptor = t->kernel.descriptors[a.pointer];
   a.width = (uint32_t)a.format.width;
   a.lanes = (uint32_t)plumb_spirv_lane_count(value);
   a.bytes = a.lanes * a.width / 8;
@@ -180,12 +188,47 @@ static access access_of(plumb_spirv_translation *t, MlirOperation op, MlirValue 
   return a;
 }
 
-// The element of `bytes` that holds the address, or the one `skip` bytes later.
-static uint32_t element_at(const access *a, uint32_t bytes, uint32_t skip) {
-  expression address = skip ? binary_imm(SpvOpIAdd, a->address, skip) : a->address;
-  return pointer_into(view_of(a->t, a->pointer, bytes), SpvStorageClassStorageBuffer,
-                      type_of_size(bytes), word(address, 0),
-                      binary_imm(SpvOpShiftRightLogical, address, (uint32_t)__builtin_ctz(bytes)));
+static access advanced(access a, uint32_t bytes) {
+  if (bytes) a.address = binary_imm(SpvOpIAdd, a.address, bytes);
+  return a;
+}
+
+// The element of `bytes` that holds the address.
+static uint32_t element_at(const access *a, uint32_t bytes) {
+  return pointer_into(
+      view_of(a->t, a->pointer, a->descriptor, bytes), SpvStorageClassStorageBuffer,
+      type_of_size(bytes), word(a->address, 0),
+      binary_imm(SpvOpShiftRightLogical, a->address, (uint32_t)__builtin_ctz(bytes)));
+}
+
+// The descriptors of the windows on an access's buffer, and their number.
+static uint32_t windows_of(const access *a, uint32_t descriptors[PLUMB_MAX_WINDOWS]) {
+  const plumb_gpu_unit *unit = a->t->kernel.unit;
+  uint32_t count = 0;
+  descriptors[count++] = a->descriptor;
+  for (uint32_t i = 0; i < unit->windows.count; i++)
+    if (unit->windows.items[i] == a->descriptor) descriptors[count++] = first_window(a->t) + i;
+  return count;
+}
+
+// Writes `move` once for each window, under a branch that picks the one with the address. The last
+// takes all that lies beyond the others. No chunk lies in two, since both are aligned.
+static void in_its_window(const access *a, void (*move)(const access *a, void *data), void *data) {
+  uint32_t descriptors[PLUMB_MAX_WINDOWS], count = windows_of(a, descriptors);
+  if (count == 1) {
+    move(a, data);
+    return;
+  }
+  expression window =
+      binary_imm(SpvOpShiftRightLogical, a->address, (uint32_t)__builtin_ctz(PLUMB_WINDOW_BYTES));
+  for (uint32_t i = 0; i < count; i++) {
+    SpvOp test = i + 1 < count ? SpvOpIEqual : SpvOpUGreaterThanEqual;
+    uint32_t branch = plumb_spirv_begin_if(compare(test, window, word(window, i)));
+    access inside = advanced(*a, -i * PLUMB_WINDOW_BYTES);
+    inside.descriptor = descriptors[i];
+    move(&inside, data);
+    plumb_spirv_end_if(&a->t->w, branch);
+  }
 }
 
 static uint32_t chunk_bytes(const access *a) {
@@ -204,13 +247,32 @@ static scalar lane_of(const access *a, const expression *words, uint32_t lane) {
   return (scalar){binary_imm(SpvOpBitwiseAnd, low, (1U << a->width) - 1)};
 }
 
+static expression load_chunk(const access *a) {
+  return plumb_spirv_load(&a->t->w, type_of_size(chunk_bytes(a)), element_at(a, chunk_bytes(a)));
+}
+
+static void load_into(const access *a, void *variable) {
+  plumb_spirv_store(*(uint32_t *)variable, load_chunk(a));
+}
+
+static expression load_through_windows(access a) {
+  uint32_t descriptors[PLUMB_MAX_WINDOWS];
+  if (windows_of(&a, descriptors) == 1) return load_chunk(&a);
+  plumb_spirv_writer *w = &a.t->w;
+  plumb_spirv_type type = type_of_size(chunk_bytes(&a));
+  uint32_t variable =
+      plumb_spirv_variable(w, SpvStorageClassFunction, plumb_spirv_type_id(w, type));
+  in_its_window(&a, load_into, &variable);
+  return plumb_spirv_load(w, type, variable);
+}
+
 void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op) {
   access a = access_of(t, op, plumb_result(op), plumb_operand(op, 0));
   expression words[MAX_WORDS] = {0};
   uint32_t chunk = chunk_bytes(&a);
   for (uint32_t offset = 0; offset < a.bytes; offset += chunk)
-    split(plumb_spirv_load(&t->w, type_of_size(chunk), element_at(&a, chunk, offset)),
-          chunk / WORD_BYTES, words + offset / WORD_BYTES);
+    split(load_through_windows(advanced(a, offset)), chunk / WORD_BYTES,
+          words + offset / WORD_BYTES);
   assert(words[0]);
   if (a.bytes < WORD_BYTES) words[0] = binary(SpvOpShiftRightLogical, words[0], bit_in_word(&a));
   for (uint32_t lane = 0; lane < a.lanes; lane++)
@@ -231,7 +293,7 @@ static void atomic_update(SpvOp op, uint32_t pointer, expression x) {
 static void store_part_of_word(const access *a, expression bits) {
   plumb_spirv_writer *w = &a->t->w;
   if (a->t->kernel.is_baseline) {
-    uint32_t pointer = element_at(a, WORD_BYTES, 0);
+    uint32_t pointer = element_at(a, WORD_BYTES);
     expression shift = bit_in_word(a), ones = word(bits, (1U << 8 * a->bytes) - 1);
     atomic_update(SpvOpAtomicAnd, pointer,
                   convert(SpvOpNot, WORD, binary(SpvOpShiftLeftLogical, ones, shift)));
@@ -239,17 +301,22 @@ static void store_part_of_word(const access *a, expression bits) {
     return;
   }
   if (a->t->kernel.is_for_metal && a->bytes == 2) {  // In C++, only bytes may alias words.
-    access byte = {a->t, a->pointer, .bytes = 1, a->address};
+    access byte = *a;
+    byte.bytes = 1;
     store_part_of_word(&byte, bits);
-    byte.address = binary_imm(SpvOpIAdd, a->address, 1);
+    byte = advanced(byte, 1);
     store_part_of_word(&byte, binary_imm(SpvOpShiftRightLogical, bits, 8));
     return;
   }
   if (a->bytes == 1) plumb_spirv_use_extension(w, "SPV_KHR_8bit_storage");
   plumb_spirv_require(w, a->bytes == 1 ? SpvCapabilityStorageBuffer8BitAccess
                                        : SpvCapabilityStorageBuffer16BitAccess);
-  plumb_spirv_store(element_at(a, a->bytes, 0),
-                    convert(SpvOpUConvert, type_of_size(a->bytes), bits));
+  plumb_spirv_store(element_at(a, a->bytes), convert(SpvOpUConvert, type_of_size(a->bytes), bits));
+}
+
+static void store_chunk(const access *a, void *value) {
+  if (a->bytes < WORD_BYTES) store_part_of_word(a, value);
+  else plumb_spirv_store(element_at(a, chunk_bytes(a)), value);
 }
 
 void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
@@ -266,10 +333,12 @@ void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
   }
   assert(words[0]);
   uint32_t chunk = chunk_bytes(&a);
-  if (a.bytes < WORD_BYTES) store_part_of_word(&a, words[0]);
-  for (uint32_t offset = 0; offset + chunk <= a.bytes; offset += chunk)
-    plumb_spirv_store(element_at(&a, chunk, offset),
-                      join(chunk / WORD_BYTES, words + offset / WORD_BYTES));
+  for (uint32_t offset = 0; offset < a.bytes; offset += chunk) {
+    expression value = join(chunk / WORD_BYTES, words + offset / WORD_BYTES);
+    (void)plumb_spirv_id(value);  // Here it dominates the branch of every window.
+    access part = advanced(a, offset);
+    in_its_window(&part, store_chunk, value);
+  }
 }
 
 // Shared memory is an array of the widest vector in which it is accessed. Anything narrower goes

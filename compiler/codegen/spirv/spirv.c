@@ -1,6 +1,7 @@
 // spirv.c: the Vulkan variant: its kernels' descriptors, and what it needs of a device.
 #include "codegen/spirv/spirv.h"
 
+#include <inttypes.h>
 #include <spirv-tools/libspirv.h>
 #include <stdlib.h>
 
@@ -13,14 +14,39 @@ typedef struct generator {
   plumb_gpu_code code;
   uint32_t **descriptors;  // For each unit.
   int max_descriptors;
+  bool has_windows;
+  int64_t max_range;  // The bytes of the largest static buffer that has no windows.
   bool has_uniform_arguments;
   PLUMB_LIST(const char *) features;
 } generator;
 
-static uint32_t *choose_descriptors(generator *g, const plumb_gpu_unit *unit) {
+// A descriptor may start up to 256 bytes before its buffer, and end up to 16 after it.
+static int64_t further_windows(const plumb_gpu_pointer *pointer) {
+  enum { MOST_SLACK = 256 + 16 };
+  return (pointer->bytes + MOST_SLACK - 1) / PLUMB_WINDOW_BYTES;
+}
+
+// A buffer that is too large for one descriptor is seen through several *windows*, each of which is
+// a descriptor. A kernel has them only if there are enough that none of its pointers need share.
+static void add_windows(generator *g, plumb_gpu_unit *unit) {
+  int64_t needed = (int64_t)unit->pointer_count;
+  for (size_t i = 0; i < unit->pointer_count; i++) needed += further_windows(&unit->pointers[i]);
+  bool has_windows = !g->device->has_large_buffers && needed <= g->device->descriptors;
+  for (uint32_t i = 0; i < unit->pointer_count; i++) {
+    const plumb_gpu_pointer *pointer = &unit->pointers[i];
+    for (int64_t k = 0; has_windows && k < further_windows(pointer); k++)
+      PLUMB_PUSH(g->b->arena, unit->windows, i);
+    if (!has_windows && pointer->bytes > g->max_range) g->max_range = pointer->bytes;
+  }
+  g->has_windows |= unit->windows.count > 0;
+}
+
+static uint32_t *choose_descriptors(generator *g, plumb_gpu_unit *unit) {
   int count;
   uint32_t *descriptors =
       plumb_choose_descriptors(g->b->arena, unit, g->device->descriptors, &count);
+  add_windows(g, unit);
+  count += (int)unit->windows.count;
   g->b->loc = unit->loc;
   if (g->request->is_baseline && count > PLUMB_VULKAN_MIN_DESCRIPTORS)
     plumb_unsupported(g->b,
@@ -76,8 +102,8 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
   }
 }
 
-static void list_limit(generator *g, const char *name, int used, int guaranteed) {
-  if (used > guaranteed) require(g, plumb_format(g->b->arena, "%s=%d", name, used));
+static void list_limit(generator *g, const char *name, int64_t used, int guaranteed) {
+  if (used > guaranteed) require(g, plumb_format(g->b->arena, "%s=%" PRId64, name, used));
 }
 
 static int max_of(int x, int y) { return x > y ? x : y; }
@@ -99,6 +125,7 @@ static void list_limits(generator *g, const plumb_module_variant *variant) {
              PLUMB_VULKAN_MIN_SHARED_BYTES);
   list_limit(g, "maxPerStageDescriptorStorageBuffers", g->max_descriptors,
              PLUMB_VULKAN_MIN_DESCRIPTORS);
+  list_limit(g, "maxStorageBufferRange", g->max_range, PLUMB_WINDOW_BYTES);
 }
 
 static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kernel) {
@@ -113,9 +140,9 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
   return (plumb_bytes){listing.data, listing.length};
 }
 
-static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
-                                      const plumb_spirv_request *request,
-                                      const plumb_vulkan_device *device) {
+// Appends the device's variant. Returns whether that suits the request's smallest device too.
+static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spirv_request *request,
+                        const plumb_vulkan_device *device, plumb_variants *variants) {
   generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
   // As a KV cache grows, the runtime changes arguments in a recorded command buffer. It can do that
   // only if they lie in memory.
@@ -123,10 +150,11 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
     g.has_uniform_arguments |= plumb_has_growing(op);
   }
   if (g.has_uniform_arguments) require(&g, "uniformArguments");
-  const plumb_gpu_unit *units = g.code.units.items;
+  plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
   for (size_t i = 0; i < g.code.units.count; i++)
     g.descriptors[i] = choose_descriptors(&g, &units[i]);
+  if (g.has_windows) require(&g, "bufferWindows");
   plumb_bytes *code = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
   require(&g, "guarded");
   list_features(&g, code);
@@ -137,16 +165,17 @@ static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
   list_limits(&g, &variant);
   variant.features = g.features.items;
   variant.feature_count = g.features.count;
-  return (plumb_variant_code){variant, dispatches, g.code.calls};
+  const plumb_vulkan_device *smallest = request->smallest;
+  bool suits_smallest =
+      device == smallest || (max_shared_bytes(&variant) <= 4 * smallest->gpu.max_shared_words &&
+                             g.max_range <= PLUMB_WINDOW_BYTES);
+  if (suits_smallest) variant.name = smallest->name;
+  PLUMB_PUSH(b->arena, *variants, (plumb_variant_code){variant, dispatches, g.code.calls});
+  return suits_smallest;
 }
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
-  const plumb_vulkan_device *smallest = request->smallest;
-  plumb_variant_code first = variant_for(b, dispatches, request, request->largest);
-  bool suits_all = request->largest == smallest ||
-                   max_shared_bytes(&first.variant) <= 4 * smallest->gpu.max_shared_words;
-  if (suits_all) first.variant.name = smallest->name;
-  PLUMB_PUSH(b->arena, *variants, first);
-  if (!suits_all) PLUMB_PUSH(b->arena, *variants, variant_for(b, dispatches, request, smallest));
+  if (!add_variant(b, dispatches, request, request->largest, variants))
+    (void)add_variant(b, dispatches, request, request->smallest, variants);
 }

@@ -15,6 +15,7 @@ typedef struct plumb_vulkan_device {
   const char *name;  // Of its variant.
   plumb_gpu_capabilities gpu;
   int descriptors;
+  bool has_large_buffers;  // One descriptor spans any buffer. Otherwise it may span only a window.
 } plumb_vulkan_device;
 
 typedef struct plumb_spirv_request {

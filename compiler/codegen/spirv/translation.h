@@ -49,6 +49,9 @@ void plumb_spirv_translate_block(plumb_spirv_translation *t, MlirBlock block);
 void plumb_spirv_for(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_while(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_if(plumb_spirv_translation *t, MlirOperation op);
+// What is written between these two runs only if the condition holds.
+uint32_t plumb_spirv_begin_if(expression condition);
+void plumb_spirv_end_if(plumb_spirv_writer *w, uint32_t begun);
 void plumb_spirv_return_unless(expression condition);
 // Sets a word of a buffer to 1 if the device has ended any loop early.
 void plumb_spirv_report_truncated_loops(plumb_spirv_writer *w, uint32_t pointer);

@@ -87,6 +87,7 @@ static plumb_status check_launch(const plumb_module_variant *variant,
     return plumb_fail(error, PLUMB_UNSUPPORTED, "the kernel %s has more than %d arguments",
                       kernel->name, PLUMB_GPU_MAX_ARGUMENTS);
   bool is_valid = kernel->size && kernel->entry % 4 == 0 && kernel->threads &&
+                  kernel->window_count <= PLUMB_MAX_WINDOWS &&
                   (launch->integer_count || !kernel->takes_first_workgroup) &&
                   (!kernel->descriptor_count || kernel->descriptor_count == launch->binding_count);
   for (size_t i = 0; i < kernel->descriptor_count; i++)

@@ -69,7 +69,7 @@ static VkResult reserve_lists(plumb_vulkan *v, plumb_vulkan_recording *r, plumb_
   for (const plumb_gpu_command *c = list.commands; c < list.commands + list.count; c++) {
     if (c->action != PLUMB_GPU_LAUNCH) continue;
     sets++;
-    descriptors += plumb_gpu_descriptor_count(c->kernel->source) + v->is_guarded;
+    descriptors += plumb_vulkan_storage_count(c->kernel->source) + v->is_guarded;
     bytes += argument_bytes(v, c) + (v->is_guarded ? PLUMB_GPU_ALIGNMENT : 0);
   }
   VkResult result = sets ? empty_pool(v, r, sets, descriptors) : VK_SUCCESS;
@@ -90,7 +90,7 @@ static void describe_buffer(const writer *w, VkDescriptorSet set, uint32_t bindi
   w->v->vk.vkUpdateDescriptorSets(w->v->device, 1, &write, 0, NULL);
 }
 
-// Writes one storage descriptor, and the offsets of its pointers.
+// Writes one storage descriptor, the windows that continue it, and the offsets of its pointers.
 static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet set,
                          uint32_t descriptor, uint32_t *words) {
   const VkPhysicalDeviceLimits *limits = &w->v->properties.core.properties.limits;
@@ -100,12 +100,23 @@ static plumb_status bind(const writer *w, const plumb_gpu_command *launch, VkDes
       launch, descriptor, limits->minStorageBufferOffsetAlignment, words, &all, w->error);
   if (status != PLUMB_OK) return status;
   uint64_t start = (uint64_t)all.begin, range = (uint64_t)all.end - start;
+  uint32_t binding = descriptor + 1;
+  for (uint32_t i = 0; i < kernel->window_count; i++) {
+    if (kernel->windows[i] != descriptor) continue;
+    bool is_full = range > PLUMB_WINDOW_BYTES;
+    describe_buffer(w, set, binding, all.memory, start, is_full ? PLUMB_WINDOW_BYTES : range);
+    binding = plumb_gpu_descriptor_count(kernel) + i + 1;
+    if (!is_full) continue;  // The kernel will not read the next, which only has to be valid.
+    start += PLUMB_WINDOW_BYTES;
+    range -= PLUMB_WINDOW_BYTES;
+  }
   if (range > limits->maxStorageBufferRange)
     return plumb_fail(w->error, PLUMB_UNSUPPORTED,
                       "the kernel %s needs %" PRIu64
-                      " bytes in one buffer, and the maxStorageBufferRange of %s is %" PRIu32,
+                      " bytes in one buffer, and the maxStorageBufferRange of %s is %" PRIu32
+                      "; use smaller inputs, or fix their sizes with --dim",
                       kernel->name, range, w->v->base.info.id, limits->maxStorageBufferRange);
-  describe_buffer(w, set, descriptor + 1, all.memory, start, range);
+  describe_buffer(w, set, binding, all.memory, start, range);
   return PLUMB_OK;
 }
 
@@ -129,7 +140,7 @@ static void add_guard(writer *w, const plumb_module_kernel *kernel, VkDescriptor
   const plumb_gpu_memory *memory = &w->recording->arguments;
   uint64_t offset = (uint64_t)w->guards++ * PLUMB_GPU_ALIGNMENT;
   *(plumb_vulkan_guard *)(memory->host + offset) = (plumb_vulkan_guard){false, kernel->name};
-  describe_buffer(w, set, plumb_gpu_descriptor_count(kernel) + 1, memory, offset, sizeof(uint32_t));
+  describe_buffer(w, set, plumb_vulkan_storage_count(kernel) + 1, memory, offset, sizeof(uint32_t));
 }
 
 static plumb_status make_set(const writer *w, const plumb_gpu_command *launch, VkDescriptorSet *set,

@@ -36,7 +36,7 @@ static size_t copy_one_entry(const plumb_vulkan *v, const plumb_module_kernel *k
                              const uint32_t *words, uint32_t *out) {
   size_t length = kernel->size / sizeof *words;
   const uint32_t *end = words + length;
-  uint32_t guard_binding = plumb_gpu_descriptor_count(kernel) + 1;
+  uint32_t guard_binding = plumb_vulkan_storage_count(kernel) + 1;
   uint32_t other_entry = UINT32_MAX, unused_guard = UINT32_MAX;
   instruction i;
   for (const uint32_t *at = words + HEADER_WORDS; at < end; at += i.length) {

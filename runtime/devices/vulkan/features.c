@@ -43,7 +43,8 @@ typedef enum requirement_kind {
   PROPERTY,
   SUBGROUP_OPERATIONS,
   GUARD,
-  UNIFORM_ARGUMENTS
+  UNIFORM_ARGUMENTS,
+  WINDOWS
 } requirement_kind;
 
 // A name may have several rows, which must all hold.
@@ -69,8 +70,10 @@ static const struct {
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
     {"guarded", GUARD},
     {"uniformArguments", UNIFORM_ARGUMENTS},
+    {"bufferWindows", WINDOWS},
     {"subgroupShuffle", SUBGROUP_OPERATIONS,
      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
+    LIMIT_ROW("maxStorageBufferRange", maxStorageBufferRange),
     LIMIT_ROW("maxComputeSharedMemorySize", maxComputeSharedMemorySize),
     LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupInvocations),
     LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupSize),
@@ -156,6 +159,7 @@ static bool want(feature_query *s, size_t row, const char *amount) {
     return *(uint32_t *)at(&s->properties.core.properties.limits, where) >=
            strtoull(amount, NULL, 10);
   if (requirements[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
+  if (requirements[row].kind == WINDOWS) return true;
   if (requirements[row].kind == GUARD) return s->has_guards = true;
   if (requirements[row].kind == UNIFORM_ARGUMENTS) return s->has_uniform_arguments = true;
   if (requirements[row].kind == FEATURE) {

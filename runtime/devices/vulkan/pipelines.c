@@ -8,8 +8,8 @@
 // The layout has both push constants and a uniform buffer for the arguments, since a kernel need
 // not use all of its layout.
 static VkResult lay_out(const plumb_vulkan *v, plumb_device_kernel *kernel) {
-  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MAX_ARGUMENTS + 2];
-  uint32_t count = 1 + plumb_gpu_descriptor_count(kernel->source) + v->is_guarded;
+  VkDescriptorSetLayoutBinding bindings[PLUMB_GPU_MAX_ARGUMENTS + PLUMB_MAX_WINDOWS + 2];
+  uint32_t count = 1 + plumb_vulkan_storage_count(kernel->source) + v->is_guarded;
   for (uint32_t i = 0; i < count; i++)
     bindings[i] = (VkDescriptorSetLayoutBinding){
         i, i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1,

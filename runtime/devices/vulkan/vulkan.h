@@ -117,6 +117,11 @@ typedef struct plumb_vulkan {
 // A kernel's handles.
 enum { PLUMB_VULKAN_SET_LAYOUT, PLUMB_VULKAN_LAYOUT, PLUMB_VULKAN_PIPELINE };
 
+// A kernel's storage buffers have the bindings from 1 to this, and a guard the next.
+static inline uint32_t plumb_vulkan_storage_count(const plumb_module_kernel *kernel) {
+  return plumb_gpu_descriptor_count(kernel) + (uint32_t)kernel->window_count;
+}
+
 // A guarded launch's kernel sets the first word if its answer is wrong.
 typedef struct plumb_vulkan_guard {
   uint32_t is_cut;

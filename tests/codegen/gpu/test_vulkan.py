@@ -112,6 +112,44 @@ def test_attention_fits_the_baselines_shared_memory(plumb):
     plumb.check(parse(graph), inputs, flags=BASELINE)
 
 
+WINDOW_BYTES = 2**27  # The maxStorageBufferRange that the specification promises, and lavapipe's.
+
+
+def test_a_weight_may_exceed_the_range_of_a_descriptor(plumb):
+    """A table that is tied to the output layer, as in a language model."""
+    graph = """g (int64[n] i) => (float[n,256] x, float[n,?] y) {
+        x = Gather (table, i)
+        transposed = Transpose (table)
+        y = MatMul (x, transposed) }"""
+    edge = WINDOW_BYTES // (256 * 4)
+    table = np.resize(random_floats(100_003), (edge + 300, 256))
+    i = np.array([edge - 1, edge, edge + 299])
+    module = plumb.compile(parse(graph, {"table": table}), *VULKAN)
+    first, second, *_ = json.loads(plumb.succeed("dump-module", "--json", module))["variants"]
+    assert any(f.startswith("maxStorageBufferRange=") for f in first["features"])
+    assert "bufferWindows" in set(second["features"]) - set(first["features"])
+    assert_close(plumb.run(module, [i], results=2), [table[i], table[i] @ table.T], atol=1e-3)
+
+
+@pytest.mark.parametrize("flags", [VULKAN, BASELINE])
+def test_a_result_may_exceed_the_range_of_a_descriptor(plumb, flags):
+    """Its rows are of an odd length, so each element is stored as half a word."""
+    rows, columns = 8300, 8101
+    assert rows * columns * 2 > WINDOW_BYTES
+    graph = f"""g (int16[{rows},1] a, int16[{columns}] b) => (int16[{rows},{columns}] y) {{
+        y = Add (a, b) }}"""
+    a, b = np.arange(rows, dtype="i2")[:, None], np.arange(columns, dtype="i2") * 3
+    (y,) = plumb.evaluate(parse(graph), [a, b], *flags)
+    assert np.array_equal(y, a + b)
+
+
+def test_a_dynamic_size_beyond_the_range_of_a_descriptor_is_refused(plumb):
+    graph = "g (float[n,1] a, float[8192] b) => (float[n,8192] y) { y = Add (a, b) }"
+    inputs = [random_floats(4100, 1), random_floats(8192)]
+    module = plumb.compile(parse(graph), *VULKAN)
+    plumb.refuses_inputs(module, inputs, "maxStorageBufferRange", "--dim")
+
+
 def test_the_loader_is_found_by_its_name_on_android(plumb):
     """The dynamic linker stops at a file of the right name, even if it is no library."""
     ctypes.CDLL("libvulkan.so.1")
