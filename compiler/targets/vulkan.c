@@ -13,6 +13,7 @@ static const plumb_vulkan_device baseline = {
             .has_rounding = true,
             .has_approximate_math = true},
     .descriptors = PLUMB_VULKAN_MIN_DESCRIPTORS,
+    .has_no_features = true,
 };
 
 // Laptops and phones have this much.
@@ -26,6 +27,21 @@ static const plumb_vulkan_device mainstream = {
             .has_rounding = true,
             .has_approximate_math = true},
     .descriptors = 16,
+};
+
+// Android promises none of the features that the default uses. This has the default's limits, since
+// the same dispatches must fit it.
+static const plumb_vulkan_device portable = {
+    .name = "vulkan-portable",
+    .gpu = {.subgroup_size = PLUMB_NO_SUBGROUPS,
+            .max_threads = 256,
+            .max_shared_words = 32768 / 4,
+            .cores = 8,
+            .has_fma = true,
+            .has_rounding = true,
+            .has_approximate_math = true},
+    .descriptors = 16,
+    .has_no_features = true,
 };
 
 // Only large GPUs have 48 KiB of shared memory, and they have no small limit on a buffer.
@@ -46,6 +62,7 @@ static plumb_spirv_request request_for(const plumb_target_options *options) {
   bool is_baseline = options->is_vulkan_baseline;
   return (plumb_spirv_request){.largest = is_baseline ? &baseline : &large,
                                .smallest = is_baseline ? &baseline : &mainstream,
+                               .fallback = is_baseline ? NULL : &portable,
                                .is_baseline = is_baseline,
                                .is_listing = options->form != PLUMB_BACKEND_IMAGE,
                                .progress = options->progress};

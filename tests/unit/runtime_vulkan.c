@@ -98,6 +98,32 @@ static void every_known_feature_can_be_enabled(void **state) {
   plumb_model_close(model);
 }
 
+static void lack_f64(VkPhysicalDevice physical, VkPhysicalDeviceFeatures2 *out) {
+  real.vkGetPhysicalDeviceFeatures2(physical, out);
+  out->features.shaderFloat64 = VK_FALSE;
+}
+
+static void what_a_device_lacks_has_a_remedy(void **state) {
+  draft *d = *state;
+  affine_twice(d);
+  d->variants[0].features =
+      (const char *const[]){"shaderFloat64", "maxComputeSharedMemorySize=1073741824"};
+  d->variants[0].feature_count = 1;
+  plumb_model *model = gpu_model(d);
+  real = *functions_of(model);
+  functions_of(model)->vkGetPhysicalDeviceFeatures2 = lack_f64;
+  plumb_gpu *gpu = (plumb_gpu *)model->executable;
+  assert_false(plumb_vulkan_suits(gpu, gpu->ordinal, NULL));
+  assert_string_equal(gpu->remedy, "--demote-f64");
+  plumb_model_close(model);
+
+  d->variants[0].feature_count = 2;
+  write_draft(d);
+  plumb_error error;
+  assert_int_equal(open_on_gpu(d, NULL, &model, &error), PLUMB_UNSUPPORTED);
+  assert_error_contains(&error, "lacks; compile the model with --vulkan-features=baseline");
+}
+
 // On lavapipe a descriptor spans 128 MiB. The small weight shares one with each of two that do not
 // fit in that together.
 static void weights_are_split_where_they_exceed_a_binding(void **state) {
@@ -188,6 +214,7 @@ int main(void) {
       DRAFT_TEST(exhausted_memory_is_an_error_that_passes),
       DRAFT_TEST(a_lost_device_is_an_error),
       DRAFT_TEST(every_known_feature_can_be_enabled),
+      DRAFT_TEST(what_a_device_lacks_has_a_remedy),
       DRAFT_TEST(weights_are_split_where_they_exceed_a_binding),
       DRAFT_TEST(only_an_integrated_gpu_falls_back_to_the_hosts_memory),
       DRAFT_TEST(the_pipeline_cache_is_saved_and_survives_damage),

@@ -292,7 +292,7 @@ static void atomic_update(SpvOp op, uint32_t pointer, expression x) {
 // narrow stores needs atomics.
 static void store_part_of_word(const access *a, expression bits) {
   plumb_spirv_writer *w = &a->t->w;
-  if (a->t->kernel.is_baseline) {
+  if (a->t->kernel.has_no_features) {
     uint32_t pointer = element_at(a, WORD_BYTES);
     expression shift = bit_in_word(a), ones = word(bits, (1U << 8 * a->bytes) - 1);
     atomic_update(SpvOpAtomicAnd, pointer,

@@ -62,7 +62,7 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
   const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
   return plumb_spirv_translate(
-      (plumb_spirv_kernel){unit, g->descriptors[number], g->request->is_baseline,
+      (plumb_spirv_kernel){unit, g->descriptors[number], g->device->has_no_features,
                            .has_uniform_arguments = g->has_uniform_arguments});
 }
 
@@ -81,10 +81,11 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
   static const struct {
     SpvCapability capability;
     const char *feature;
+    bool is_float_control;  // A device with no features is not asked for it.
   } needs[] = {
       {SpvCapabilityFloat64, "shaderFloat64"},
-      {SpvCapabilityFloat64, "shaderSignedZeroInfNanPreserveFloat64"},
-      {SpvCapabilitySignedZeroInfNanPreserve, "shaderSignedZeroInfNanPreserveFloat32"},
+      {SpvCapabilityFloat64, "shaderSignedZeroInfNanPreserveFloat64", true},
+      {SpvCapabilitySignedZeroInfNanPreserve, "shaderSignedZeroInfNanPreserveFloat32", true},
       {SpvCapabilityStorageBuffer8BitAccess, "storageBuffer8BitAccess"},
       {SpvCapabilityStorageBuffer16BitAccess, "storageBuffer16BitAccess"},
       {SpvCapabilityGroupNonUniformShuffle, "subgroupShuffle"},
@@ -92,7 +93,8 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
   for (size_t n = 0; n < PLUMB_COUNT(needs); n++) {
     size_t i = 0;
     while (i < g->code.units.count && !declares(kernels[i], needs[n].capability)) i++;
-    if (i == g->code.units.count) continue;
+    if (i == g->code.units.count || (needs[n].is_float_control && g->device->has_no_features))
+      continue;
     g->b->loc = g->code.units.items[i].loc;
     if (g->request->is_baseline)  // Baseline code avoids every other feature.
       plumb_unsupported(g->b,
@@ -140,7 +142,7 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
   return (plumb_bytes){listing.data, listing.length};
 }
 
-// Appends the device's variant. Returns whether that suits the request's smallest device too.
+// Appends the device's variant. Returns whether it is the largest's, and suits the smallest too.
 static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spirv_request *request,
                         const plumb_vulkan_device *device, plumb_variants *variants) {
   generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
@@ -166,9 +168,9 @@ static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spi
   variant.features = g.features.items;
   variant.feature_count = g.features.count;
   const plumb_vulkan_device *smallest = request->smallest;
-  bool suits_smallest =
-      device == smallest || (max_shared_bytes(&variant) <= 4 * smallest->gpu.max_shared_words &&
-                             g.max_range <= PLUMB_WINDOW_BYTES);
+  bool suits_smallest = device == request->largest &&
+                        (max_shared_bytes(&variant) <= 4 * smallest->gpu.max_shared_words &&
+                         g.max_range <= PLUMB_WINDOW_BYTES);
   if (suits_smallest) variant.name = smallest->name;
   PLUMB_PUSH(b->arena, *variants, (plumb_variant_code){variant, dispatches, g.code.calls});
   return suits_smallest;
@@ -176,6 +178,9 @@ static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spi
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
-  if (!add_variant(b, dispatches, request, request->largest, variants))
+  if (!add_variant(b, dispatches, request, request->largest, variants) &&
+      request->smallest != request->largest)
     (void)add_variant(b, dispatches, request, request->smallest, variants);
+  if (request->fallback && !request->is_listing)
+    (void)add_variant(b, dispatches, request, request->fallback, variants);
 }

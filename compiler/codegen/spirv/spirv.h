@@ -16,17 +16,19 @@ typedef struct plumb_vulkan_device {
   plumb_gpu_capabilities gpu;
   int descriptors;
   bool has_large_buffers;  // One descriptor spans any buffer. Otherwise it may span only a window.
+  bool has_no_features;    // It may lack every optional feature, so kernels do without them.
 } plumb_vulkan_device;
 
 typedef struct plumb_spirv_request {
   const plumb_vulkan_device *largest, *smallest;  // They may be the same.
+  const plumb_vulkan_device *fallback;            // Or NULL.
   bool is_baseline;  // It may ask no more of a device than the specification does.
   bool is_listing;   // The image is the kernels' text.
   plumb_progress progress;
 } plumb_spirv_request;
 
 // Appends a variant for the largest device, and one for the smallest unless the first suits that
-// too. Each lists what its kernels need.
+// too, and then the fallback's. Each lists what its kernels need.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 
@@ -34,9 +36,9 @@ void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
 typedef struct plumb_spirv_kernel {
   const plumb_gpu_unit *unit;
   const uint32_t *descriptors;  // One for each pointer.
-  bool is_baseline;
-  bool is_for_metal;           // It is for SPIRV-Cross, and no device will see it.
-  bool has_uniform_arguments;  // Even if they are few enough to be push constants.
+  bool has_no_features;         // As in plumb_vulkan_device.
+  bool is_for_metal;            // It is for SPIRV-Cross, and no device will see it.
+  bool has_uniform_arguments;   // Even if they are few enough to be push constants.
 } plumb_spirv_kernel;
 
 plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.

@@ -252,7 +252,7 @@ static void preserve_special_values(plumb_spirv_writer *w, uint32_t entry) {
 static void write_entry(plumb_spirv_translation *t, uint32_t body, bool is_guarded) {
   uint32_t entry = plumb_spirv_begin_entry(&t->w, is_guarded ? "guarded" : "main",
                                            (uint32_t)t->kernel.unit->threads, body);
-  if (!t->kernel.is_baseline) preserve_special_values(&t->w, entry);
+  if (!t->kernel.has_no_features) preserve_special_values(&t->w, entry);
   if (is_guarded && t->has_loop)
     plumb_spirv_report_truncated_loops(&t->w, plumb_spirv_guard_word(t));
   plumb_spirv_end_function(&t->w);

@@ -82,6 +82,7 @@ typedef struct plumb_gpu {
   const plumb_module_variant *variant;
   long device_count, ordinal;
   plumb_gpu_info info;
+  const char *remedy;  // Flags that would avoid what `supports` last found lacking, or NULL.
   bool opened;
   bool can_update;  // The driver can update the recordings of this variant.
   int64_t process;  // The one that found the device. A driver does not survive a fork.

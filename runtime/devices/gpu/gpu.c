@@ -73,10 +73,12 @@ plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
     return PLUMB_UNSUPPORTED;
   }
   gpu->info = info_of(gpu, gpu->ordinal);
+  gpu->remedy = NULL;
   bool supports = gpu->driver->supports(gpu, gpu->ordinal, why);
   if (gpu->arena.failed) return no_memory(name, why);
   if (supports) return PLUMB_OK;
   plumb_error_append(why, ", which %s (%s) lacks", gpu->info.id, gpu->info.description);
+  if (gpu->remedy) plumb_error_append(why, "; compile the model with %s", gpu->remedy);
   return PLUMB_UNSUPPORTED;
 }
 

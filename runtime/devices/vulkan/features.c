@@ -193,13 +193,20 @@ static const char *missing_version(const feature_query *s, const char *architect
   return architecture;
 }
 
-static bool want_variant(feature_query *s, const plumb_module_variant *variant, plumb_error *why) {
+static bool want_variant(feature_query *s, plumb_gpu *gpu, plumb_error *why) {
+  const plumb_module_variant *variant = gpu->variant;
   size_t missing = 0;
   const char *version = missing_version(s, variant->architecture);
   if (version) plumb_error_need(why, &missing, version);
-  for (size_t i = 0; i < variant->feature_count; i++)
-    if (!plumb_is_program_feature(variant->features[i]) && !want_feature(s, variant->features[i]))
-      plumb_error_need(why, &missing, variant->features[i]);
+  for (size_t i = 0; i < variant->feature_count; i++) {
+    const char *feature = variant->features[i];
+    if (plumb_is_program_feature(feature) || want_feature(s, feature)) continue;
+    plumb_error_need(why, &missing, feature);
+    if (strstr(feature, "maxCompute") || strstr(feature, "maxPerStage"))
+      gpu->remedy = "--vulkan-features=baseline";
+  }
+  if (s->wants.core.features.shaderFloat64 && !s->has.core.features.shaderFloat64)
+    gpu->remedy = "--demote-f64";
   return !missing;
 }
 
@@ -207,7 +214,7 @@ bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   feature_query s;
   query_device(v, v->physicals[ordinal], &s);
-  return want_variant(&s, gpu->variant, why);
+  return want_variant(&s, gpu, why);
 }
 
 VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
@@ -215,7 +222,7 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   feature_query s;
   query_device(v, physical, &s);
   if (v->base.arena.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
-  want_variant(&s, v->base.variant, NULL);
+  want_variant(&s, &v->base, NULL);
   v->properties = s.properties;
   v->base.can_update = s.has_uniform_arguments;  // Push constants cannot be changed once recorded.
   v->has_guards = s.has_guards;

@@ -11,17 +11,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import assert_close, parse, random_floats
+from helpers import Plumb, assert_close, onnx_runtime, parse, random_floats
 
 VULKAN = ["--target=vulkan"]
 BASELINE = [*VULKAN, "--vulkan-features=baseline"]
 F32 = np.float32
 
 
+def features_by_variant(plumb: Plumb, module: Path) -> dict[str, set[str]]:
+    variants = json.loads(plumb.succeed("dump-module", "--json", module))["variants"]
+    return {variant["name"]: set(variant["features"]) - {"guarded"} for variant in variants}
+
+
 def features_of(plumb, model, *flags):
-    dump = json.loads(plumb.succeed("dump-module", "--json", plumb.compile(model, *flags)))
-    (variant,) = dump["variants"]
-    return set(variant["features"]) - {"guarded"}
+    return next(iter(features_by_variant(plumb, plumb.compile(model, *flags)).values()))
 
 
 @pytest.mark.parametrize(
@@ -43,9 +46,30 @@ def test_a_variant_lists_only_what_its_kernels_use(plumb, graph, needed):
 def test_larger_tiles_are_a_variant_of_their_own(plumb):
     graph = "g (float[2048,512] x, float[512,2048] w) => (float[2048,2048] y) { y = MatMul (x, w) }"
     text = plumb.succeed("dump-module", "--brief", plumb.compile(parse(graph), *VULKAN))
-    assert re.findall(r"^variant (\S+):", text, re.MULTILINE) == ["vulkan-48k", "vulkan"]
-    large, usual = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
+    names = re.findall(r"^variant (\S+):", text, re.MULTILINE)
+    assert names == ["vulkan-48k", "vulkan", "vulkan-portable"]
+    large, usual, _ = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
     assert usual <= 32 * 1024 < large <= 48 * 1024
+
+
+def test_the_last_variant_needs_no_optional_feature(plumb):
+    graph = """g (float[2,9,16] q, float[2,16,500] k, float[2,500,15] v, float[3,2100,16] long)
+        => (float16[2,9,15] y, float[3,2100,16] z) {
+        scores = MatMul (q, k)
+        weights = Softmax (scores)
+        wide = MatMul (weights, v)
+        y = Cast <to = 10> (wide)
+        z = Softmax <axis = 1> (long) }"""
+    model = parse(graph)
+    shapes = (2, 9, 16), (2, 16, 500), (2, 500, 15), (3, 2100, 16)
+    inputs = [random_floats(*shape) for shape in shapes]
+    module = plumb.compile(model, *VULKAN)
+    *_, usual, last = features_by_variant(plumb, module).values()
+    optional = "shaderSignedZeroInfNanPreserveFloat32 subgroupShuffle storageBuffer16BitAccess"
+    assert usual >= set(optional.split())
+    assert all(name.startswith("max") for name in last)
+    results = plumb.run(module, inputs, "--variant=vulkan-portable", results=2)
+    assert_close(results, onnx_runtime(model, inputs), rtol=2e-3)
 
 
 def test_only_the_baseline_refuses_f64(plumb):
@@ -125,9 +149,9 @@ def test_a_weight_may_exceed_the_range_of_a_descriptor(plumb):
     table = np.resize(random_floats(100_003), (edge + 300, 256))
     i = np.array([edge - 1, edge, edge + 299])
     module = plumb.compile(parse(graph, {"table": table}), *VULKAN)
-    first, second, *_ = json.loads(plumb.succeed("dump-module", "--json", module))["variants"]
-    assert any(f.startswith("maxStorageBufferRange=") for f in first["features"])
-    assert "bufferWindows" in set(second["features"]) - set(first["features"])
+    features = features_by_variant(plumb, module)
+    assert any(name.startswith("maxStorageBufferRange=") for name in features["vulkan-48k"])
+    assert "bufferWindows" in features["vulkan"] - features["vulkan-48k"]
     assert_close(plumb.run(module, [i], results=2), [table[i], table[i] @ table.T], atol=1e-3)
 
 
