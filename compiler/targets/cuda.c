@@ -1,24 +1,36 @@
-// cuda.c: NVIDIA's GPUs, from sm_80 on. Kernels go through LLVM to PTX.
+// cuda.c: NVIDIA's GPUs, from sm_75 on. Kernels go through LLVM to PTX.
 #include "codegen/ptx/ptx.h"
 #include "targets/gpu.h"
 
+// The cores are a T4's.
+static const plumb_gpu_capabilities turing = {.subgroup_size = 32,
+                                              .max_threads = 1024,
+                                              .max_shared_words = 64 * 256,
+                                              .cores = 40,
+                                              .has_fma = true,
+                                              .has_rounding = true,
+                                              .has_f16_conversion = true,
+                                              .has_tensor_cores = true};
+
 static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
+  plumb_gpu_capabilities gpu = turing;
+  if (options->cuda_arch < PLUMB_AMPERE_ARCH) return gpu;
   // The shared memory is that of sm_86 and sm_89, which have the least. The cores are an H100's.
-  return (plumb_gpu_capabilities){.subgroup_size = 32,
-                                  .max_threads = 1024,
-                                  .max_shared_words = 99 * 256,
-                                  .cores = 132,
-                                  .has_fma = true,
-                                  .has_rounding = true,
-                                  .has_f16_conversion = true,
-                                  .has_tensor_cores = true,
-                                  .has_async_copy = true,
-                                  .has_dependent_launch = true,
-                                  .allows_tf32 = options->precision == PLUMB_PRECISION_TF32};
+  gpu.max_shared_words = 99 * 256;
+  gpu.cores = 132;
+  gpu.has_bf16_tensor_cores = gpu.has_async_copy = gpu.has_dependent_launch = true;
+  gpu.allows_tf32 = options->precision == PLUMB_PRECISION_TF32;
+  return gpu;
 }
 
+// Turing's kernels would be slow on later GPUs, so those get their own, which come first.
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
+  if (options->cuda_arch < PLUMB_AMPERE_ARCH && options->form == PLUMB_BACKEND_IMAGE) {
+    plumb_target_options later = *options;
+    later.cuda_arch = PLUMB_AMPERE_ARCH;
+    generate(b, &later, dispatches, variants);
+  }
   plumb_ptx_request request = {.arch = options->cuda_arch,
                                .gpu = capabilities(options),
                                .form = options->form,
@@ -28,8 +40,8 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
 
 // Tensor cores have eight or more times the rate of f32, of which whole layers reach about half.
 static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
-  (void)options;
-  return (plumb_layer_speeds){.in = {[PLUMB_LAYER_F16] = 4, [PLUMB_LAYER_BF16] = 4}};
+  bool has_bf16 = capabilities(options).has_bf16_tensor_cores;
+  return (plumb_layer_speeds){.in = {[PLUMB_LAYER_F16] = 4, [PLUMB_LAYER_BF16] = has_bf16 ? 4 : 0}};
 }
 
 const plumb_target plumb_cuda_target = {

@@ -130,3 +130,14 @@ def test_shallow_mma(cuda, form, dtype, sums):
     )
     (got,) = cuda.run(cuda.load(kernel(body)), [np.concatenate([a, b, b])])
     np.testing.assert_array_equal(got.view(sums).reshape(16, 8), a.astype(sums) @ b.astype(sums).T)
+
+
+def test_turings_integer_mma(cuda):
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 8, 16), np.int8)
+    body = (
+        "ld.global.b32 %r0, [%g]; ld.global.b32 %r1, [%g+128];"
+        "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r4, %r5}, {%r0}, {%r1}, {7, 7};"
+        "mad.wide.u32 %g, %t, 4, %g; st.global.v2.b32 [%g], {%r4, %r5};"
+    )
+    (got,) = cuda.run(cuda.load(kernel(body)), [np.concatenate([a, b])])
+    np.testing.assert_array_equal(got.view("i4").reshape(8, 8), a.astype("i4") @ b.T + 7)

@@ -14,10 +14,11 @@ typedef struct plumb_gpu_capabilities {
   int cores;  // A typical number of multiprocessors. It affects only how finely work is divided.
   bool has_fma, has_rounding, has_f16_conversion, has_approximate_math;  // As in plumb_code.
   // Each of these makes some operations of the kernel dialect available.
-  bool has_tensor_cores;      // `ldmatrix`, `mma` and `round_to_tf32`.
-  bool has_async_copy;        // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
-  bool has_dependent_launch;  // `wait_for_earlier_launches`.
-  bool allows_tf32;           // The user lets tensor cores multiply f32 at reduced precision.
+  bool has_tensor_cores;       // `ldmatrix`, and `mma` of f16 and 8-bit integers.
+  bool has_bf16_tensor_cores;  // `mma` of bf16.
+  bool has_async_copy;         // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
+  bool has_dependent_launch;   // `wait_for_earlier_launches`.
+  bool allows_tf32;  // `round_to_tf32`, and `mma` of f32. The user must ask for that precision.
 } plumb_gpu_capabilities;
 
 // What holds for one of a kernel's pointers in every launch.

@@ -8,13 +8,14 @@
 #include "codegen/code.h"
 #include "codegen/ptx/ptx.h"
 
-enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MAX_MMA_REGISTERS = 10 };
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3 };
 
 typedef struct lowering {
   plumb_code code;  // Its block holds what will replace the current operation.
   const plumb_gpu_unit *unit;
   MlirBlock entry;
   MlirType word;
+  int arch;
   MlirOperation op;
 } lowering;
 
@@ -145,22 +146,22 @@ static MlirValue async_wait(lowering *l) {
                    (MlirValue[]){word(l, attribute(l, "pending"))});
 }
 
-// Calls an intrinsic that gives a structure of four, and makes that the operation's vector.
-static MlirValue call_with_four_results(lowering *l, const char *name, int count,
-                                        const MlirValue *operands) {
+// Calls an intrinsic that gives a structure of two or four of the operation's elements.
+static void call_for_parts(lowering *l, const char *name, int count, const MlirValue *operands,
+                           int part_count, MlirValue *parts) {
   MlirType element = plumb_code_element(plumb_result(l->op));
   MlirType type = mlirLLVMStructTypeLiteralGet(
-      l->code.context, 4, (MlirType[]){element, element, element, element}, false);
-  MlirValue whole = intrinsic(l, name, type, count, operands), parts[4];
-  for (int64_t i = 0; i < 4; i++)
+      l->code.context, part_count, (MlirType[]){element, element, element, element}, false);
+  MlirValue whole = intrinsic(l, name, type, count, operands);
+  for (int64_t i = 0; i < part_count; i++)
     parts[i] = plumb_code_op_with(&l->code, "llvm.extractvalue", element, 1, &whole, "position",
                                   mlirDenseI64ArrayGet(l->code.context, 1, &i));
-  return plumb_code_from_elements(&l->code, 4, parts);
 }
 
 static MlirValue ldmatrix(lowering *l) {
-  return call_with_four_results(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1,
-                                (MlirValue[]){in_shared(l, operand(l, 0))});
+  MlirValue row = in_shared(l, operand(l, 0)), parts[4];
+  call_for_parts(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1, &row, 4, parts);
+  return plumb_code_from_elements(&l->code, 4, parts);
 }
 
 static MlirValue round_to_tf32(lowering *l) {
@@ -169,14 +170,35 @@ static MlirValue round_to_tf32(lowering *l) {
   return intrinsic(l, "f2tf32.rna", l->word, 1, &x);
 }
 
+// The registers of an `mma`. A has rows 0-7 and rows 8-15 for the first half of K, and then the
+// same for the second. B has one register for each half, and C two for each 8 rows.
+enum { MMA_A = 0, MMA_B = 4, MMA_C = 6, MMA_REGISTERS = 10 };
+
+// Turing's instructions take half of K at a time, and for integers only 8 rows.
+static void multiply_in_parts(lowering *l, const char *name, int row_groups, MlirValue *registers) {
+  for (int half = 0; half < 2; half++)
+    for (int first = 0; first < 2; first += row_groups) {
+      MlirValue operands[MMA_REGISTERS], *sums = &registers[MMA_C + 2 * first];
+      int count = 0;
+      for (int i = 0; i < row_groups; i++)
+        operands[count++] = registers[MMA_A + 2 * half + first + i];
+      operands[count++] = registers[MMA_B + half];
+      for (int i = 0; i < 2 * row_groups; i++) operands[count++] = sums[i];
+      call_for_parts(l, name, count, operands, 2 * row_groups, sums);
+    }
+}
+
 static MlirValue mma(lowering *l) {
   static const struct {
-    const char *left, *right, *intrinsic;
+    const char *left, *right, *intrinsic, *on_turing;
   } forms[] = {
-      {"f16", "f16", "mma.m16n8k16.row.col.f32.f32"}, {"bf16", "bf16", "mma.m16n8k16.row.col.bf16"},
-      {"f32", "f32", "mma.m16n8k8.row.col.tf32"},     {"i8", "i8", "mma.m16n8k32.row.col.s8"},
-      {"ui8", "ui8", "mma.m16n8k32.row.col.u8"},      {"i8", "ui8", "mma.m16n8k32.row.col.s8.u8"},
-      {"ui8", "i8", "mma.m16n8k32.row.col.u8.s8"},
+      {"f16", "f16", "mma.m16n8k16.row.col.f32.f32", "mma.m16n8k8.row.col.f32.f32"},
+      {"bf16", "bf16", "mma.m16n8k16.row.col.bf16"},
+      {"f32", "f32", "mma.m16n8k8.row.col.tf32"},
+      {"i8", "i8", "mma.m16n8k32.row.col.s8", "mma.m8n8k16.row.col.s8"},
+      {"ui8", "ui8", "mma.m16n8k32.row.col.u8", "mma.m8n8k16.row.col.u8"},
+      {"i8", "ui8", "mma.m16n8k32.row.col.s8.u8", "mma.m8n8k16.row.col.s8.u8"},
+      {"ui8", "i8", "mma.m16n8k32.row.col.u8.s8", "mma.m8n8k16.row.col.u8.s8"},
   };
   const char *left = plumb_get_string(l->op, "left_type");
   const char *right = plumb_get_string(l->op, "right_type");
@@ -185,7 +207,7 @@ static MlirValue mma(lowering *l) {
   // The f16 intrinsic takes A and B as pairs of halves, and all the others take them as words.
   bool takes_halves = strcmp(left, "f16") == 0;
   MlirType halves = plumb_code_type(mlirF16TypeGet(l->code.context), 2);
-  MlirValue registers[MAX_MMA_REGISTERS];
+  MlirValue registers[MMA_REGISTERS];
   int count = 0;
   for (size_t i = 0; i < 3; i++)
     for (int lane = 0; lane < plumb_code_lanes(operand(l, i)); lane++) {
@@ -193,7 +215,10 @@ static MlirValue mma(lowering *l) {
       registers[count++] =
           takes_halves && i < 2 ? plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &x) : x;
     }
-  return call_with_four_results(l, forms[form].intrinsic, count, registers);
+  if (l->arch < PLUMB_AMPERE_ARCH)
+    multiply_in_parts(l, forms[form].on_turing, takes_halves ? 2 : 1, registers);
+  else call_for_parts(l, forms[form].intrinsic, count, registers, 4, registers + MMA_C);
+  return plumb_code_from_elements(&l->code, 4, registers + MMA_C);
 }
 
 static const struct {
@@ -249,7 +274,7 @@ static void add_parameters(lowering *l, MlirOperation function) {
   plumb_type_kernel_function(function);
 }
 
-void plumb_lower_to_nvptx(const plumb_gpu_unit *unit) {
+void plumb_lower_to_nvptx(const plumb_gpu_unit *unit, int arch) {
   static const char shared[] =
       "llvm.mlir.global external @shared_words() {addr_space = 3 : i32, alignment = 16 : i64} : "
       "!llvm.array<0 x i32>";
@@ -259,7 +284,8 @@ void plumb_lower_to_nvptx(const plumb_gpu_unit *unit) {
   lowering l = {{context, mlirLocationUnknownGet(context), mlirBlockCreate(0, NULL, NULL)},
                 unit,
                 plumb_body(function, 0),
-                mlirIntegerTypeGet(context, 32)};
+                mlirIntegerTypeGet(context, 32),
+                arch};
   add_parameters(&l, function);
   mlirBlockAppendOwnedOperation(
       top, mlirOperationCreateParse(context, plumb_ref(shared), plumb_ref("")));

@@ -25,16 +25,20 @@ static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
 
 typedef struct generator {
   plumb_gpu_code code;
+  int arch;
   plumb_backend_form form;  // Always one of text.
 } generator;
 
 static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools) {
   static const plumb_llvm_machine sm_80 = {"nvptx64-nvidia-cuda", "sm_80", "+ptx80",
                                            LLVMCodeModelDefault};
+  static const plumb_llvm_machine sm_75 = {"nvptx64-nvidia-cuda", "sm_75", "+ptx80",
+                                           LLVMCodeModelDefault};
   const generator *g = user;
   const plumb_gpu_unit *unit = &g->code.units.items[number];
-  plumb_lower_to_nvptx(unit);
-  LLVMModuleRef module = plumb_llvm_translate(tools, unit->module, &sm_80);
+  plumb_lower_to_nvptx(unit, g->arch);
+  LLVMModuleRef module =
+      plumb_llvm_translate(tools, unit->module, g->arch < PLUMB_AMPERE_ARCH ? &sm_75 : &sm_80);
   if (!module) return (plumb_bytes){0};
   mark_as_kernel(plumb_llvm_function(module), unit);
   plumb_llvm_optimize(module, tools->target);
@@ -70,11 +74,11 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
 void plumb_generate_ptx(plumb_builder *b, MlirModule dispatches, const plumb_ptx_request *request,
                         plumb_variants *variants) {
   bool is_listing = request->form != PLUMB_BACKEND_IMAGE;
-  generator g = {plumb_emit_gpu_kernels(b, dispatches, &request->gpu),
+  generator g = {plumb_emit_gpu_kernels(b, dispatches, &request->gpu), request->arch,
                  is_listing ? request->form : PLUMB_BACKEND_ASM};
   plumb_bytes *texts = plumb_translate_gpu_kernels(b, &g.code, translate, &g, request->progress);
   plumb_variant_code variant = {.dispatches = dispatches, g.code.calls};
-  if (request->arch < FIRST_TO_OVERLAP && !is_listing) {
+  if (request->arch >= PLUMB_AMPERE_ARCH && request->arch < FIRST_TO_OVERLAP && !is_listing) {
     variant.variant = variant_for(b, &g.code, texts, FIRST_TO_OVERLAP, is_listing);
     PLUMB_PUSH(b->arena, *variants, variant);
   }

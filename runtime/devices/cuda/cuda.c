@@ -8,7 +8,7 @@
 
 #include "support/fail.h"
 
-enum { FIRST_TO_OVERLAP = 90, SHARED_BYTES_UNASKED = 48 << 10 };
+enum { TURING = 75, FIRST_TO_OVERLAP = 90, SHARED_BYTES_UNASKED = 48 << 10 };
 
 static const char library_name[] = PLUMB_OS_LIBRARY("libcuda.so.1", "nvcuda.dll", "libcuda.dylib");
 
@@ -97,6 +97,7 @@ static bool supports(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   int has = generation(cuda, ordinal);
   size_t missing = 0;
   if (!runs_on(variant->architecture, has)) plumb_error_need(why, &missing, variant->architecture);
+  if (missing && has == TURING) gpu->remedy = "--cuda-arch=sm_75";
   for (size_t i = 0; i < variant->feature_count; i++)
     if (!plumb_is_program_feature(variant->features[i]) &&
         (strcmp(variant->features[i], "overlap") != 0 || has < FIRST_TO_OVERLAP))

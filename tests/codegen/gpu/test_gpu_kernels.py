@@ -1,5 +1,6 @@
 """The corners of the GPU emitters, against NumPy. CUDA and Metal run on simulators."""
 
+import json
 import os
 import shutil
 
@@ -12,6 +13,7 @@ from ptx import assemble
 
 TARGETS = {
     "cuda": ["--target=cuda"],
+    "turing": ["--target=cuda", "--cuda-arch=sm_75"],
     "vulkan": ["--target=vulkan"],
     "baseline": ["--target=vulkan", "--vulkan-features=baseline"],
     "metal": ["--target=metal"],
@@ -19,13 +21,20 @@ TARGETS = {
 F32 = np.float32
 
 
-@pytest.fixture(params=[name for name in TARGETS if name != "baseline"])
-def flags(request):
+USUAL = ["cuda", "vulkan", "metal"]
+
+
+@pytest.fixture(params=USUAL)
+def flags(request, monkeypatch):
+    if request.param == "turing":
+        monkeypatch.setenv("PLUMB_SIM_ARCHITECTURE", "75")
     return TARGETS[request.param]
 
 
 # For what takes another path with little shared memory, no subgroups and no narrow stores.
-also_as_baseline = pytest.mark.parametrize("flags", TARGETS, indirect=True)
+also_as_baseline = pytest.mark.parametrize("flags", [*USUAL, "baseline"], indirect=True)
+# For what takes another path with no `cp.async`, smaller tensor cores and 64 KiB of shared memory.
+also_on_turing = pytest.mark.parametrize("flags", [*USUAL, "turing"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +43,7 @@ def assemble_if_asked(plumb, monkeypatch):
     compile_module = plumb.compile
 
     def compile_and_assemble(model, *flags):
-        for arch in ("sm_80", "sm_90") if "--target=cuda" in flags else ():
+        for arch in ("sm_75", "sm_80", "sm_90") if "--target=cuda" in flags else ():
             assemble(plumb, model, *flags, architecture=arch, may_spill=True)
         return compile_module(model, *flags)
 
@@ -52,6 +61,7 @@ def softmax(x):
     return e / e.sum(-1, keepdims=True)
 
 
+@also_on_turing
 def test_a_product_is_right_with_the_tile_for_each_row_count(plumb, flags):
     w, bias = random_floats(200, 70) / 16, random_floats(70)
     graph = "g (float[n,200] x) => (float[n,70] y) { p = MatMul (x, w) \n y = Add (p, bias) }"
@@ -117,7 +127,7 @@ def test_a_product_ignores_what_lies_beyond_its_depth(plumb, flags):
 
 
 @pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
-@also_as_baseline
+@pytest.mark.parametrize("flags", TARGETS, indirect=True)
 def test_products_of_bytes_are_exact(plumb, flags, left, right):
     graph = f"""g ({left}[37,176] x, {right}[176,21] v) => (int32[37,50] y, int32[37,21] z) {{
         y = MatMulInteger (x, w, x_zero, w_zero)
@@ -129,6 +139,7 @@ def test_products_of_bytes_are_exact(plumb, flags, left, right):
     assert_close(plumb.evaluate(model, [x, v], *flags), expected)
 
 
+@also_on_turing
 def test_convolutions_and_pools_agree_with_onnx_runtime(plumb, flags):
     graph = """g (float[n,3,h,13] x) => (float[n,12,?,?] y, float[n,12,1,1] z) {
         a = Conv <pads = [2, 1, 0, 3], strides = [2, 1]> (x, stem)
@@ -156,6 +167,7 @@ ATTENTION = """g ({t}[b,3,n,20] q, {t}[b,3,20,m] k, {t}[b,3,m,17] v) => ({t}[b,n
 
 
 @pytest.mark.parametrize(("name", "dtype", "atol"), [("float", F32, 1e-5), ("float16", "f2", 1e-2)])
+@also_on_turing
 def test_attention_of_bounded_length_is_one_kernel(plumb, flags, name, dtype, atol):
     table = random_floats(250, dtype=dtype)
     model = parse(ATTENTION.format(t=name), {"table": table, "zero": [0]})
@@ -310,12 +322,52 @@ def test_cuda_has_a_variant_for_older_gpus_unless_told_otherwise(plumb):
         assert_close(plumb.run(module, [x], f"--variant={variant}"), [-x])
     newer = plumb.compile(model, "--target=cuda", "--cuda-arch=sm_90")
     assert "sm_80" not in plumb.succeed("dump-module", newer)
-    plumb.refuses_model(model, "sm_75", "too old", flags=["--target=cuda", "--cuda-arch=sm_75"])
+    plumb.refuses_model(model, "sm_70", "too old", flags=["--target=cuda", "--cuda-arch=sm_70"])
     plumb.refuses_model(model, "--cuda-arch", flags=["--target=cuda", "--cuda-arch=hopper"])
 
 
+@pytest.mark.parametrize("flags", ["turing"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "dtype", "instruction"),
+    [("float16", "f2", "mma.sync.aligned.m16n8k8"), ("bfloat16", ml_dtypes.bfloat16, "fma.rn.f32")],
+)
+def test_turing_runs_only_a_module_that_names_it(plumb, flags, name, dtype, instruction):
+    model = parse(
+        f"g ({name}[70,200] x, {name}[200,90] w) => ({name}[70,90] y) {{ y = MatMul (x, w) }}"
+    )
+    x, w = random_floats(70, 200, dtype=dtype), random_floats(200, 90, dtype=dtype)
+    plumb.refuses_inputs(
+        plumb.compile(model, "--target=cuda"), [x, w], "sm_80", "--cuda-arch=sm_75"
+    )
+    assert instruction in plumb.emit(model, "ptx", *flags)
+    module = plumb.compile(model, *flags)
+    variants = json.loads(plumb.succeed("dump-module", "--json", module))["variants"]
+    assert [variant["name"] for variant in variants] == ["sm_90", "sm_80", "sm_75"]
+    expected = (x.astype(float) @ w.astype(float)).astype(dtype)
+    assert_close(
+        plumb.run(module, [x, w]), [expected], rtol=float(ml_dtypes.finfo(dtype).eps), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("flags", ["turing"], indirect=True)
+@pytest.mark.parametrize(("keys", "is_staged"), [(512, True), (1024, False)])
+def test_attention_fits_turings_shared_memory(plumb, flags, keys, is_staged):
+    graph = f"""g (float16[2,20,128] q, float16[2,128,{keys}] k, float16[2,{keys},128] v)
+        => (float16[2,20,128] y) {{
+        scores = MatMul (q, k)
+        weights = Softmax (scores)
+        y = MatMul (weights, v) }}"""
+    assert ('"staged_attention"' in plumb.emit(parse(graph), "dispatch", *flags)) == is_staged
+    shapes = (2, 20, 128), (2, 128, keys), (2, keys, 128)
+    q, k, v = (random_floats(*shape, dtype="f2") / 2 for shape in shapes)
+    expected = softmax(q.astype(float) @ k) @ v
+    assert_close(
+        plumb.evaluate(parse(graph), [q, k, v], *flags), [expected.astype("f2")], atol=1e-2
+    )
+
+
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler is not installed")
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
 def test_nvidias_assembler_takes_the_ptx(plumb, arch):
     model = parse(ATTENTION.format(t="float16"), {"table": np.ones(99, "f2"), "zero": [0]})
     assemble(plumb, model, architecture=arch, may_spill=False)

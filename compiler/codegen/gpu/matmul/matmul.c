@@ -25,8 +25,9 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
 }
 
 static bool suits_tensor_cores(const plumb_gpu_capabilities *gpu, plumb_type type) {
-  return gpu->has_tensor_cores && (plumb_type_size(type) == 1 || type == PLUMB_F16 ||
-                                   type == PLUMB_BF16 || (type == PLUMB_F32 && gpu->allows_tf32));
+  if (type == PLUMB_BF16) return gpu->has_bf16_tensor_cores;
+  if (type == PLUMB_F32) return gpu->allows_tf32;
+  return gpu->has_tensor_cores && (plumb_type_size(type) == 1 || type == PLUMB_F16);
 }
 
 plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k) {

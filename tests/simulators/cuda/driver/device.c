@@ -40,7 +40,7 @@ API cuDeviceGetAttribute(int *out, int attribute, int device) {
   const int known[][2] = {
       {75, architecture() / 10},  // Compute capability.
       {76, architecture() % 10},
-      {97, SHARED_LIMIT},  // Shared memory of a block that asks for it.
+      {97, shared_limit()},
   };
   if (device) return ERROR_INVALID_DEVICE;
   for (size_t i = 0; i < COUNT(known); i++) {

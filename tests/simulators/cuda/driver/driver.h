@@ -7,7 +7,7 @@
 
 #define API __attribute__((visibility("default"))) result
 
-enum { DEFAULT_SHARED_LIMIT = 48 << 10, SHARED_LIMIT = 232448 };
+enum { DEFAULT_SHARED_LIMIT = 48 << 10 };
 
 // What a call needs. A fault clears WORKING until the context is released.
 typedef enum { NOTHING, DRIVER, CONTEXT, WORKING } need;
@@ -25,6 +25,8 @@ extern result sticky_error;
 // The number in an environment variable, or `otherwise`.
 uint64_t setting(const char *name, uint64_t otherwise);
 static inline int architecture(void) { return (int)setting("PLUMB_SIM_ARCHITECTURE", 90); }
+// The shared memory of a block that asks for it, as on a T4 or else an H100.
+static inline int shared_limit(void) { return architecture() < 80 ? 64 << 10 : 227 << 10; }
 
 // A handle points to an object, which is never freed, so that a stale handle can be detected.
 typedef enum { DEAD, MODULE, FUNCTION, LINK, STREAM, EVENT, GRAPH, EXECUTABLE, NODE, KINDS } kind;

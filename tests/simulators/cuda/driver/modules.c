@@ -132,7 +132,7 @@ API cuFuncSetAttribute(function *f, int attribute, int value) {
   enum { DYNAMIC_SHARED = 8 };
   ENTER(WORKING);
   if (!is_a(f, FUNCTION)) return ERROR_INVALID_HANDLE;
-  if (attribute != DYNAMIC_SHARED || (uint32_t)value > SHARED_LIMIT - f->kernel->bytes[SHARED])
+  if (attribute != DYNAMIC_SHARED || (uint32_t)value > shared_limit() - f->kernel->bytes[SHARED])
     return ERROR_INVALID_VALUE;
   f->dynamic_shared_limit = value;
   return SUCCESS;

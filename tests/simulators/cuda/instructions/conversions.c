@@ -109,11 +109,11 @@ const form conversion_forms[] = {
     {"cvt.s64.s32", "dS", {from_s32}},
     {"cvt.u32.u64", "dS", {low_word}},
     {"cvt.f32.bf16", "dS", {from_bf16}},
-    {"cvt.rna.tf32.f32", "dS", {to_tf32}},
+    {"cvt.rna.tf32.f32", "dS", {to_tf32}, .architecture = 80},
     {"cvt.?sat." WHOLE "." WHOLE, "DS", .run = integer_to_integer},
     {"cvt." ROUNDING ".?ftz.?sat." FLOAT "." WHOLE, "dS", .run = integer_to_float},
     {"cvt." TO_WHOLE ".?ftz.?sat." WHOLE "." FLOAT, "DS", .run = float_to_integer},
     {"cvt.?" ROUNDING "|" TO_WHOLE ".?ftz.?sat|relu." FLOAT "." FLOAT, "dS", .run = float_to_float},
-    {"cvt.rn|rz.?relu.f16x2|bf16x2.f32", "dSS", .run = float_to_float},
+    {"cvt.rn|rz.?relu.f16x2|bf16x2.f32", "dSS", .run = float_to_float, .architecture = 80},
     {0},
 };

@@ -52,9 +52,9 @@ static void wait_for_copies(warp *w, const instruction *in, uint32_t mask) {
 
 const form copy_forms[] = {
     {"cp.async.ca|cg.shared|shared::cta.global.?L2::64B|L2::128B|L2::256B", "mmn?S",
-     .run = start_copy},
-    {"cp.async.commit_group", "", .run = commit},
-    {"cp.async.wait_group", "S", .run = wait_for_copies},
-    {"cp.async.wait_all", "", .run = wait_for_copies},
+     .run = start_copy, .architecture = 80},
+    {"cp.async.commit_group", "", .run = commit, .architecture = 80},
+    {"cp.async.wait_group", "S", .run = wait_for_copies, .architecture = 80},
+    {"cp.async.wait_all", "", .run = wait_for_copies, .architecture = 80},
     {0},
 };

@@ -19,7 +19,7 @@ typedef struct {
   uint8_t mode;
   flow flow;
   meeting meeting;
-  unsigned architecture;  // The oldest that has it, if that is later than sm_80.
+  unsigned architecture;  // The oldest that has it, if that is later than sm_75.
 } form;
 
 // Each ends with an empty row.

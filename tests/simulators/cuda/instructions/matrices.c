@@ -1,7 +1,7 @@
 // The tensor cores: ldmatrix, and mma in the m16n8 shapes. With g = lane / 4, t = lane % 4 and e
 // elements in a register, element i of register j is
 //   A[g + 8 (j % 2)][4e (j / 2) + te + i] or B[4ej + te + i][g],
-// and register j of C and D is [g + 8 (j / 2)][2t + j % 2].
+// and register j of C and D is [g + 8 (j / 2)][2t + j % 2]. The m8n8 shape has only the rows g.
 #include "addresses.h"
 #include "forms.h"
 #include "numbers.h"
@@ -53,20 +53,23 @@ static void read_element(double x[LANES], const row *r, unsigned i, type t) {
 
 // The types are those of D, A, B and C.
 static void read_factors(const warp *w, const instruction *in, factors *f) {
-  unsigned b_registers = (in->operands - 8) / 3, e = 32 / bits_of(in->types[1]), next = 4;
+  unsigned groups = in->results == 2 ? 1 : 2, sums = 2 * groups, next = sums;
+  unsigned b_registers = (in->operands - 2 * sums) / (groups + 1), e = 32 / bits_of(in->types[1]);
+  if (groups == 1) *f = (factors){0};
   double x[LANES];
   f->depth = 4 * e * b_registers;
-  for (unsigned j = 0; j < 2 * b_registers; j++, next++)
+  for (unsigned j = 0; j < groups * b_registers; j++, next++)
     for (unsigned i = 0; i < e; i++) {
       read_element(x, operand(w, in, next), i, in->types[1]);
-      EVERY_LANE(lane) f->a[4 * e * (j / 2) + lane % 4 * e + i][lane / 4 + 8 * (j % 2)] = x[lane];
+      EVERY_LANE(lane)
+        f->a[4 * e * (j / groups) + lane % 4 * e + i][lane / 4 + 8 * (j % groups)] = x[lane];
     }
   for (unsigned j = 0; j < b_registers; j++, next++)
     for (unsigned i = 0; i < e; i++) {
       read_element(x, operand(w, in, next), i, in->types[2]);
       EVERY_LANE(lane) f->b[4 * e * j + lane % 4 * e + i][lane / 4] = x[lane];
     }
-  for (unsigned j = 0; j < 4; j++, next++) {
+  for (unsigned j = 0; j < sums; j++, next++) {
     read_element(x, operand(w, in, next), 0, in->types[3]);
     EVERY_LANE(lane) f->c[2 * (lane % 4) + j % 2][lane / 4 + 8 * (j / 2)] = x[lane];
   }
@@ -120,7 +123,7 @@ static void multiply(warp *w, const instruction *in, uint32_t mask) {
   uint32_t d[N][M];
   read_factors(w, in, &f);
   (is_float(in->types[0]) ? multiply_floats : multiply_integers)(in, &f, d);
-  for (unsigned j = 0; j < 4; j++) {
+  for (unsigned j = 0; j < in->results; j++) {
     uint32_t *out = *operand(w, in, j);
     EVERY_LANE(lane) out[lane] = d[2 * (lane % 4) + j % 2][lane / 4 + 8 * (j / 2)];
   }
@@ -131,20 +134,22 @@ static void note_size(instruction *in, lanewise *const *compute) {
   in->bytes = ROW_BYTES;
 }
 
-#define MMA(deep, shallow, types)                                               \
-  {"mma.sync.aligned.row.col." deep "." types, "4D4S2S4S", .run = multiply,     \
-   .meeting = WHOLE_WARP},                                                      \
-  {                                                                             \
-    "mma.sync.aligned.row.col." shallow "." types, "4D2S1S4S", .run = multiply, \
-        .meeting = WHOLE_WARP                                                   \
-  }
+#define MMA(shape, types, operands, oldest)                                                       \
+  {"mma.sync.aligned.row.col." shape "." types, operands, .run = multiply, .meeting = WHOLE_WARP, \
+   .architecture = (oldest)}
+#define BYTES "?satfinite.s32.s8|u8.s8|u8.s32"
 
 const form matrix_forms[] = {
     {"ldmatrix.sync.aligned.m8n8.x1|x2|x4.?trans.?shared|shared::cta.b16", "vDm",
      .run = load_matrices, .finish = note_size, .meeting = WHOLE_WARP},
-    MMA("m16n8k16", "m16n8k8", "f32.f16.f16.f32"),
-    MMA("m16n8k16", "m16n8k8", "f32.bf16.bf16.f32"),
-    MMA("m16n8k8", "m16n8k4", "f32.tf32.tf32.f32"),
-    MMA("m16n8k32", "m16n8k16", "?satfinite.s32.s8|u8.s8|u8.s32"),
+    MMA("m16n8k16", "f32.f16.f16.f32", "4D4S2S4S", 80),
+    MMA("m16n8k8", "f32.f16.f16.f32", "4D2S1S4S", 75),
+    MMA("m16n8k16", "f32.bf16.bf16.f32", "4D4S2S4S", 80),
+    MMA("m16n8k8", "f32.bf16.bf16.f32", "4D2S1S4S", 80),
+    MMA("m16n8k8", "f32.tf32.tf32.f32", "4D4S2S4S", 80),
+    MMA("m16n8k4", "f32.tf32.tf32.f32", "4D2S1S4S", 80),
+    MMA("m16n8k32", BYTES, "4D4S2S4S", 80),
+    MMA("m16n8k16", BYTES, "4D2S1S4S", 80),
+    MMA("m8n8k16", BYTES, "2D1S1S2S", 75),
     {0},
 };
