@@ -1,7 +1,9 @@
 """The runtime's other builds, which `scripts/test systems` and `scripts/test wine` make first."""
 
+import importlib
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +84,47 @@ def test_macos_needs_only_system_libraries_and_is_signed(name, more):
         "_pthread_jit_write_protect",
     ):
         assert needed in facts
+
+
+@pytest.mark.parametrize(
+    ("triple", "headers", "platform", "called", "forbidden"),
+    [
+        (
+            "arm64-apple-ios15",
+            "darwin",
+            "posix",
+            "_sysctlbyname",
+            ["_mprotect", "_getentropy", "_pthread_jit_write_protect_np"],
+        ),
+        (
+            "aarch64-w64-mingw32",
+            "windows",
+            "windows",
+            "IsProcessorFeaturePresent",
+            ["getauxval"],
+        ),
+    ],
+    ids=["ios", "windows-on-arm"],
+)
+def test_the_runtime_compiles_for(tmp_path, triple, headers, platform, called, forbidden):
+    """There are no libraries to link with. The headers are those of the package ziglang."""
+    ziglang = Path(importlib.import_module("ziglang").__path__[0])
+    for name in "vulkan", "vk_video":
+        (tmp_path / name).symlink_to(Path("/usr/include", name))
+    runtime = ROOT / "runtime"
+    patterns = "*/*.c", "devices/*/*.c", f"platform/{platform}/*.c"
+    sources = [path for pattern in patterns for path in runtime.glob(pattern)]
+    flags = [f"--target={triple}", "-std=gnu17", "-nostdlibinc", "-idirafter", tmp_path]
+    flags += ["-idirafter", ziglang / f"lib/libc/include/any-{headers}-any"]
+    flags += [f"-I{runtime}", f"-I{runtime}/include", '-DPLUMB_VERSION=""', "-D_GNU_SOURCE"]
+    flags += [f"-DPLUMB_WITH_{part}" for part in ("CUDA", "VULKAN", "METAL", "PARAMETERS")]
+    flags += ["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
+    objects = [tmp_path / f"{i}.o" for i in range(len(sources))]
+    for source, path in zip(sources, objects, strict=True):
+        subprocess.run(["clang-22", *flags, "-c", source, "-o", path], check=True)
+    imports = set(output_of("llvm-nm-22", "--undefined-only", "-j", *objects).split())
+    assert called in imports
+    assert not imports & set(forbidden)
 
 
 def test_objects_link_for_windows(plumb):

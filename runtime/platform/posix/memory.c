@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #ifdef __APPLE__
+#include <TargetConditionals.h>
 #include <libkern/OSCacheControl.h>
 #endif
 
@@ -60,7 +61,14 @@ void plumb_os_prefault(void *memory, size_t size) {
 #endif
 }
 
-#if defined(__APPLE__) && defined(__aarch64__)
+#if defined(__APPLE__) && TARGET_OS_IPHONE
+// iOS may let pages be made executable, but it ends a process that then runs unsigned code in them.
+plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,
+                               plumb_error *error) {
+  (void)code, (void)out;
+  return size ? plumb_fail(error, PLUMB_UNSUPPORTED, PLUMB_NO_EXECUTABLE_MEMORY) : PLUMB_OK;
+}
+#elif defined(__APPLE__) && defined(__aarch64__)
 // Apple silicon runs unsigned code from pages that are mapped for a JIT, which each thread sees as
 // either writable or executable. A hardened program needs com.apple.security.cs.allow-jit for them.
 plumb_status plumb_os_map_code(const void *code, size_t size, plumb_mapping *out,

@@ -1,9 +1,12 @@
 // threads.c: threads, sleep and time on POSIX systems.
 #include <sched.h>
 #include <signal.h>
-#include <sys/random.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
+#ifndef __APPLE__
+#include <sys/random.h>
+#endif
 
 #include "platform/platform.h"
 
@@ -60,7 +63,14 @@ void plumb_event_signal(plumb_event *event) {
 }
 
 int64_t plumb_os_process(void) { return getpid(); }
-bool plumb_os_entropy(uint64_t *out) { return getentropy(out, sizeof *out) == 0; }
+bool plumb_os_entropy(uint64_t *out) {
+#ifdef __APPLE__
+  arc4random_buf(out, sizeof *out);  // On iOS, getentropy is private.
+  return true;
+#else
+  return getentropy(out, sizeof *out) == 0;
+#endif
+}
 
 uint64_t plumb_os_nanoseconds(void) {
   struct timespec now;
