@@ -136,6 +136,23 @@ def test_bad_flagfile_is_refused(plumb, content, word):
             "--iree-hal-target-device=vulkan --iree-vulkan-target=vp_android_baseline_2022",
             "--target=vulkan --vulkan-features=baseline",
         ),
+        (
+            "--iree-hal-target-device=cuda --iree-cuda-target=a100 "
+            "--iree-cuda-target-features=+ptx76",
+            "--target=cuda",
+        ),
+        ("--target=cuda --iree-cuda-target=rtx4090", "--target=cuda --cuda-arch=sm_89"),
+        ("--target=cuda --iree-cuda-target=turing", "--target=cuda --cuda-arch=sm_75"),
+        (
+            "--iree-hal-target-device=vulkan --iree-vulkan-dispatch-abi=bda "
+            "--iree-vulkan-target-features=spirv:v1.3,cap:Shader",
+            "--target=vulkan",
+        ),
+        (
+            "--iree-hal-target-device=metal --iree-metal-target-platform=ios "
+            "--iree-metal-compile-to-metallib=false",
+            "--target=metal",
+        ),
         ("--iree-flow-demote-i64-to-i32 --iree-mhlo-demote-i64-to-i32=false", "--demote-i64"),
     ],
 )

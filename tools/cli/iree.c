@@ -30,10 +30,29 @@ static const tool_iree_flag compile_flags[] = {
      TOOL_TEXT,
      {{""}},
      "Plumb has one calling convention for each architecture"},
-    {"iree-hal-cuda-llvm-target-arch iree-cuda-target", TOOL_TEXT, {{"*", "--cuda-arch="}}},
+    {"iree-hal-cuda-llvm-target-arch iree-cuda-target",
+     TOOL_TEXT,
+     {{"turing rtx20*", "--cuda-arch=sm_75"},
+      {"ampere a100", "--cuda-arch=sm_80"},
+      {"rtx30*", "--cuda-arch=sm_86"},
+      {"ada rtx40*", "--cuda-arch=sm_89"},
+      {"hopper h100", "--cuda-arch=sm_90"},
+      {"*", "--cuda-arch="}}},
     {"iree-vulkan-target-triple iree-vulkan-target",
      TOOL_TEXT,
      {{"vp_android_baseline_2021 vp_android_baseline_2022", "--vulkan-features=baseline"}, {"*"}}},
+    // A module lists what its kernels use, and holds variants for devices that have less.
+    {"iree-cuda-target-features iree-vulkan-target-features", TOOL_TEXT, {{"*"}}},
+    {"iree-vulkan-dispatch-abi",
+     TOOL_TEXT,
+     {{"descriptors bda all"}},
+     "its values are descriptors, bda and all"},
+    // Metal's kernels are source, which each of Apple's systems compiles for itself.
+    {"iree-metal-target-platform",
+     TOOL_TEXT,
+     {{"macos ios ios-simulator"}},
+     "its values are macos, ios and ios-simulator"},
+    {"iree-metal-compile-to-metallib", TOOL_SWITCH, {{"*"}}},
     {"iree-rocm-target-chip iree-rocm-target iree-hip-target", TOOL_TEXT, {{0}}, no_such_target},
 
     // Input. IREE demotes if any one of its flags asks, so "false" undoes nothing.
@@ -145,8 +164,12 @@ void tool_iree_add_names(tool_list *names, unsigned tools) {
 }
 
 static bool applies(const tool_iree_rule *rule, const char *value) {
-  return strcmp(rule->values, "*") == 0 || strcmp(rule->values, value) == 0 ||
-         tool_list_has(tool_split(rule->values, " "), value);
+  tool_list patterns = tool_split(rule->values, " ");
+  for (size_t i = 0; i < patterns.count; i++)
+    if (tool_ends_with(patterns.items[i], "*") &&
+        strncmp(patterns.items[i], value, strlen(patterns.items[i]) - 1) == 0)
+      return true;
+  return strcmp(rule->values, value) == 0 || tool_list_has(patterns, value);
 }
 
 char *tool_iree_translate(const tool_iree_flag *flag, const char *spelling, const char *value) {

@@ -5,7 +5,7 @@
 #include "cli/flags.h"
 
 typedef struct tool_iree_rule {
-  const char *values;  // The values that it applies to, separated by spaces, or "*" for any.
+  const char *values;  // Those that it applies to, separated by spaces. A final "*" is any text.
   const char *ours;    // Our flag; after a final "=" comes the value. NULL: nothing needs doing.
   const char *note;    // Printed when the rule applies.
 } tool_iree_rule;
@@ -13,7 +13,7 @@ typedef struct tool_iree_rule {
 typedef struct tool_iree_flag {
   const char *names;        // Separated by spaces.
   tool_flag_kind kind;      // TOOL_SWITCH, TOOL_TEXT, or TOOL_SET for values between commas.
-  tool_iree_rule rules[5];  // The first that applies decides.
+  tool_iree_rule rules[7];  // The first that applies decides.
   const char *refusal;      // Why a value that no rule applies to cannot be honoured.
 } tool_iree_flag;
 
