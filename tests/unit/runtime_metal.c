@@ -83,7 +83,7 @@ static void a_machine_that_cannot_run_it_says_why(void **state) {
     plumb_status status;
   } machines[] = {
       {"PLUMB_SIM_NO_DEVICE", "1", "has 0 of that kind", PLUMB_UNSUPPORTED},
-      {"PLUMB_SIM_APPLE_FAMILY", "6", "Apple's M1 or a later one, which", PLUMB_UNSUPPORTED},
+      {"PLUMB_SIM_APPLE_FAMILY", "0", "Apple's M1 or a later one, which", PLUMB_UNSUPPORTED},
       {"PLUMB_SIM_MEMORY", "2048", "Metal could not allocate", PLUMB_OUT_OF_MEMORY},
   };
   affine_twice(*state);
@@ -95,6 +95,15 @@ static void a_machine_that_cannot_run_it_says_why(void **state) {
     unsetenv(machines[i].setting);
     assert_error_contains(&error, machines[i].words);
   }
+}
+
+static void the_gpu_of_a_virtual_mac_is_taken(void **state) {
+  affine_twice(*state);
+  setenv("PLUMB_SIM_APPLE_FAMILY", "5", 1);
+  plumb_model *model = gpu_model(*state);
+  unsetenv("PLUMB_SIM_APPLE_FAMILY");
+  assert_true(gives_line(model, NULL, 3, 9, 4));
+  plumb_model_close(model);
 }
 
 static void a_kernel_that_metal_cannot_take_is_named(void **state) {
@@ -159,6 +168,7 @@ int main(void) {
       DRAFT_TEST(any_call_may_fail_and_nothing_leaks),
       DRAFT_TEST(only_a_mapped_files_weights_are_used_in_place),
       DRAFT_TEST(a_machine_that_cannot_run_it_says_why),
+      DRAFT_TEST(the_gpu_of_a_virtual_mac_is_taken),
       DRAFT_TEST(a_kernel_that_metal_cannot_take_is_named),
       DRAFT_TEST(a_kernel_that_faults_is_an_error),
       DRAFT_TEST(launches_with_no_barrier_between_are_reordered),

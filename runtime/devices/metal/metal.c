@@ -4,6 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#ifdef __APPLE__
+#include <TargetConditionals.h>
+#endif
 
 #include "support/fail.h"
 
@@ -45,14 +48,21 @@ static void describe(plumb_gpu *gpu, long ordinal, plumb_gpu_info *info) {
   m->objc.pop_pool(pool);
 }
 
-// The family of the M1 has unified memory, SIMD-groups of 32 and 32 KiB of threadgroup memory.
+// Apple7, the family of the M1 and the A14, has unified memory, SIMD-groups of 32 and 32 KiB of
+// threadgroup memory. No Mac has an older Apple GPU, but in a virtual machine one reports Apple5.
+#if defined(__APPLE__) && TARGET_OS_IPHONE
+enum { OLDEST_FAMILY = MTL_GPU_FAMILY_APPLE_7 };
+#else
+enum { OLDEST_FAMILY = MTL_GPU_FAMILY_APPLE_5 };
+#endif
+
 static bool supports(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   const plumb_metal *m = (plumb_metal *)gpu;
   const plumb_module_variant *variant = gpu->variant;
   size_t lacking = 0;
   void *pool = m->objc.push_pool();
   if (!(uint8_t)plumb_objc_send(&m->objc, device_at(m, ordinal), SEL_SUPPORTS_FAMILY,
-                                MTL_GPU_FAMILY_APPLE_7))
+                                OLDEST_FAMILY))
     plumb_error_need(why, &lacking, "the GPU family of Apple's M1 or a later one");
   m->objc.pop_pool(pool);
   if (strcmp(variant->architecture, "msl2.3") != 0)
