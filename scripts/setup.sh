@@ -54,7 +54,7 @@ explain_missing_llvm() {
   if [ "$(uname)" = Darwin ]; then
     cat >&2 <<'STEPS'
 With Homebrew (untested):
-  brew install llvm@22 cmake ninja flatbuffers protobuf-c onnx cmocka spirv-cross
+  brew install llvm@22 cmake ninja flatbuffers protobuf-c onnx cmocka spirv-headers spirv-tools spirv-cross
   export MLIR_DIR="$(brew --prefix llvm@22)/lib/cmake/mlir"
 STEPS
   elif has apt-get; then

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import test_gpu_devices as devices
 import test_vulkan as vulkan
 
-from helpers import assert_close, assert_refusal, parse, random_floats
+from helpers import ROOT, assert_close, assert_refusal, parse, random_floats
 
 METAL = ["--target=metal"]
 
@@ -78,3 +79,17 @@ def test_the_source_forbids_fusing_without_slow_helpers_and_stores_no_shorts(plu
     x = random_floats(7, dtype="f2")
     assert_close(plumb.evaluate(parse(graph), [x], *METAL), [x * x + x], rtol=2e-3)
     plumb.refuses_model(parse(graph), "--emit=msl", flags=[*METAL, "--emit=llvm"])
+
+
+def test_spirv_cross_links_without_its_shared_library(tmp_path):
+    """Homebrew has none."""
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.20)
+        project(probe CXX)
+        include({ROOT}/third_party/spirv.cmake)
+        add_executable(probe probe.cpp)
+        target_link_libraries(probe plumb_spirv)""")
+    (tmp_path / "probe.cpp").write_text("""#include <spirv_cross/spirv_cross_c.h>
+        int main() { spvc_context context; return spvc_context_create(&context); }""")
+    for command in "cmake -GNinja -DPLUMB_SPIRV_CROSS=OFF .", "ninja", "./probe":
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
