@@ -65,7 +65,6 @@ def fastembed(file: str = "onnx/model.onnx") -> Job:
 
 
 def optimum(name: str, use_io_binding: bool = False) -> Job:
-    import torch
     from optimum.onnxruntime import ORTModelForCausalLM, ORTModelForSeq2SeqLM
     from transformers import AutoConfig, AutoTokenizer
 
@@ -78,7 +77,6 @@ def optimum(name: str, use_io_binding: bool = False) -> Job:
     prompt = tokenizer(f"Tell the story of this morning. {SENTENCES[0]} Then", return_tensors="pt")
     settings = {"min_new_tokens": 48, "max_new_tokens": 48, "do_sample": False, "pad_token_id": 0}
 
-    @torch.no_grad()
     def job() -> list[Any]:
         made = model.generate(
             **prompt, **settings, output_logits=True, return_dict_in_generate=True
