@@ -7,8 +7,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c bridge/*.cpp)
 add_library(plumb_compiler STATIC ${sources})
 target_include_directories(plumb_compiler PUBLIC include . ${PROJECT_SOURCE_DIR}/runtime)
 target_include_directories(plumb_compiler SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(plumb_compiler PUBLIC plumb_runtime plumb_mlir plumb_spirv Threads::Threads m
-                                            $<$<PLATFORM_ID:Darwin>:iconv>)
+target_link_libraries(plumb_compiler PUBLIC plumb_runtime plumb_mlir plumb_spirv Threads::Threads m)
 # GNU ld takes a second to read libMLIR and libLLVM for each of the tools and tests.
 find_program(PLUMB_LLD ld.lld PATHS ${PLUMB_LLVM_TOOLS} NO_DEFAULT_PATH)
 if(PLUMB_LLD AND PLUMB_BUILD_TESTS AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_CXX_COMPILER_ID MATCHES Clang)

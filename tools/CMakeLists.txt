@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c tensor/*.c run/*.c)
 add_library(plumb_tools STATIC ${sources} system/${PLUMB_SYSTEM}.c)
 target_include_directories(plumb_tools PUBLIC . ${PROJECT_SOURCE_DIR}/runtime)
-target_link_libraries(plumb_tools PUBLIC plumb_runtime m $<$<PLATFORM_ID:Darwin>:iconv>)
+target_link_libraries(plumb_tools PUBLIC plumb_runtime m)
 if(WIN32)
   # Each tool is one file, which needs none of MinGW's DLLs.
   enable_language(RC)

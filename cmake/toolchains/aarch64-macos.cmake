@@ -21,16 +21,4 @@ string(REPLACE arm64e.x1- arm64e- stub "${stub}")
 foreach(name System m)
   file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/stubs/lib${name}.tbd CONTENT "${stub}" @ONLY)
 endforeach()
-# Every macOS has libiconv, which the tools use, but ziglang has only its header.
-file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/stubs/libiconv.tbd CONTENT [[--- !tapi-tbd
-tbd-version: 4
-targets: [ arm64-macos ]
-install-name: /usr/lib/libiconv.2.dylib
-current-version: 7
-compatibility-version: 7
-exports:
-  - targets: [ arm64-macos ]
-    symbols: [ _iconv, _iconv_close, _iconv_open ]
-...
-]])
 include(${CMAKE_CURRENT_LIST_DIR}/cross.cmake)

@@ -67,16 +67,13 @@ def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():
         assert set(re.findall(r"^\t\[ *\d+\] (\w+)$", facts, re.MULTILINE)) == exports
 
 
-@pytest.mark.parametrize(
-    ("name", "more"),
-    [("lib/libplumb-runtime.dylib", []), ("bin/plumb-run-module", ["/usr/lib/libiconv.2.dylib"])],
-)
-def test_macos_needs_only_system_libraries_and_is_signed(name, more):
+@pytest.mark.parametrize("name", ["lib/libplumb-runtime.dylib", "bin/plumb-run-module"])
+def test_macos_needs_only_system_libraries_and_is_signed(name):
     facts = output_of(
         "llvm-objdump-22", "--macho", "--private-headers", "--syms", BUILD / "aarch64-macos" / name
     )
     libraries = re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", facts)
-    assert set(libraries) == {"/usr/lib/libSystem.B.dylib", *more}
+    assert set(libraries) == {"/usr/lib/libSystem.B.dylib"}
     for needed in (
         "ARM64",
         "LC_CODE_SIGNATURE",
