@@ -30,7 +30,8 @@ static const tool_flag timing_flag_table[] = {
     {"by_kernel", TOOL_SWITCH, FIELD(by_kernel), NULL, "profile, and sum each kernel's dispatches"},
     {"trace", TOOL_TEXT, FIELD(trace), "FILE.json", "save the dispatches in Chrome's trace format"},
     {"json", TOOL_SWITCH, FIELD(json), NULL, "print one JSON object"},
-    {"time_unit", TOOL_TEXT, FIELD(time_unit), "UNIT", "(ms), us or ns; JSON is always in ms"},
+    {"time_unit", TOOL_TEXT, FIELD(time_unit), "UNIT",
+     "of the times as text (ms); JSON is always in ms", .choices = "ms us ns"},
     {0},
 };
 
@@ -41,10 +42,8 @@ typedef struct timing {
 } timing;
 
 static double units_in_a_millisecond(const char *unit) {
-  if (strcmp(unit, "ms") == 0) return 1;
-  if (strcmp(unit, "us") == 0) return 1e3;
   if (strcmp(unit, "ns") == 0) return 1e6;
-  tool_fail("--time_unit takes ms, us or ns, not '%s'", unit);
+  return strcmp(unit, "us") == 0 ? 1e3 : 1;
 }
 
 static double time_one_run(tool_session *session, const plumb_tensor *inputs) {
@@ -177,7 +176,6 @@ int main(int argc, char **argv) {
   };
   tool_parse(&command, argc, argv);
   flags.profile |= flags.by_kernel;
-  units_in_a_millisecond(flags.time_unit);
   if (flags.trace) tool_output_check(flags.trace);
 
   tool_session session = tool_session_open(&run, 0);

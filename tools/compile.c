@@ -8,6 +8,7 @@
 #include "cli/progress.h"
 #include "compilation/compilation.h"
 #include "compilation/samples.h"
+#include "driver/options.h"
 
 typedef struct output_flags {
   const char *path, *emit, *name, *external_weights;
@@ -22,8 +23,7 @@ static const tool_flag output_flag_table[] = {
     {"o", TOOL_TEXT, offsetof(output_flags, path), "FILE", "where to write (standard output)"},
     {"output", TOOL_TEXT, offsetof(output_flags, path), "FILE", "the same"},
     {"emit", TOOL_TEXT, offsetof(output_flags, emit), "FORM",
-     "(module), object, standalone, or a stage as text: imported, tensor, dispatch, llvm, asm, "
-     "ptx, spirv, msl"},
+     "(module), an object file, or a stage as text", .value_at = plumb_option_value},
     {"name", TOOL_TEXT, offsetof(output_flags, name), "NAME",
      "what an object's symbols begin with (its file's name)"},
     {"state-capacity", TOOL_INTEGER, offsetof(output_flags, state_capacity), "N",

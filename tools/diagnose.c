@@ -36,7 +36,6 @@ static const tool_flag diagnose_flag_table[] = {
 
 static void check_flags(const diagnose_flags *flags, const tool_run_flags *run, const char *model) {
   struct stat status;
-  tool_is_exact(&flags->tolerance);
   if (flags->golden_folder && (stat(flags->golden_folder, &status) || !S_ISDIR(status.st_mode)))
     tool_fail("--golden-dir=%s is not a folder", flags->golden_folder);
   if (flags->reproducer && !*flags->reproducer) tool_fail("--reproducer needs a folder");

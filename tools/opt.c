@@ -13,7 +13,7 @@ typedef struct opt_flags {
 
 #define FIELD(name) offsetof(opt_flags, name)
 static const tool_flag opt_flag_table[] = {
-    {"passes", TOOL_LIST, FIELD(passes), "A,B", "the passes to run, in order (none)"},
+    {"passes", TOOL_LIST, FIELD(passes), "A,B", "those of --list-passes to run, in order (none)"},
     {"verify-each", TOOL_SWITCH, FIELD(verify_each), NULL, "verify the IR after each pass"},
     {"check", TOOL_SWITCH, FIELD(check), NULL, "compare the reference's results before and after"},
     {"list-passes", TOOL_SWITCH, FIELD(list_passes), NULL, "print the passes, and do nothing else"},

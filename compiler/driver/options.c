@@ -1,11 +1,13 @@
 #include "driver/options.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "codegen/ptx/ptx.h"
 #include "driver/precisions.h"
+#include "import/state.h"
 #include "ir/tensor/single_rounding.h"
 #include "support/text.h"
 
@@ -20,44 +22,64 @@ void plumb_read_sized(plumb_builder *b, const char *name, const void *given, voi
       plumb_unsupported(b, "%s uses a field that Plumb " PLUMB_VERSION " does not have", name);
 }
 
-typedef struct choice {
-  const char *subject;                      // The flag that has these values.
-  const char *names[PLUMB_EMIT_COUNT + 1];  // Its values, up to a NULL.
-} choice;
-
 static const plumb_target *const targets[] = {&plumb_cpu_target, &plumb_cuda_target,
                                               &plumb_vulkan_target, &plumb_metal_target};
 
 // Each of these is in the order of its enum.
-static const choice precisions = {"precision", {"strict", "tf32", "f16", "bf16"}};
-static const choice vulkan_features = {"vulkan-features", {"default", "baseline"}};
-static const choice emits = {"emit",
-                             {"imported", "tensor", "dispatch", "llvm", "asm", "ptx", "spirv",
-                              "msl", "module", "object", "standalone"}};
+static const char *const precisions[] = {"strict", "tf32", "f16", "bf16", NULL};
+static const char *const vulkan_features[] = {"default", "baseline", NULL};
+static const char *const emits[] = {"imported", "tensor", "dispatch", "llvm",   "asm",        "ptx",
+                                    "spirv",    "msl",    "module",   "object", "standalone", NULL};
 
-static const choice weight_types = {"weights", {"f16", "bf16", "int8", "int4"}};
+static const char *const weight_types[] = {"f16", "bf16", "int8", "int4", NULL};
 
 static const char default_cuda_arch[] = "sm_80";
+static const char default_rounding[] = "tosa";
 
-// The value's index, or -1.
-static int find(const choice *among, const char *name, size_t length) {
-  for (int i = 0; among->names[i]; i++)
-    if (strlen(among->names[i]) == length && memcmp(among->names[i], name, length) == 0) return i;
-  return -1;
+static const char *precision_name(size_t index) { return precisions[index]; }
+static const char *vulkan_features_name(size_t index) { return vulkan_features[index]; }
+static const char *emit_name(size_t index) { return emits[index]; }
+static const char *weight_type_name(size_t index) { return weight_types[index]; }
+
+static const char *target_name(size_t index) {
+  return index < PLUMB_COUNT(targets) ? targets[index]->name : NULL;
 }
 
-static const char *list_values(plumb_builder *b, const choice *among) {
-  plumb_text list = {.arena = b->arena};
-  for (size_t i = 0; among->names[i]; i++)
-    plumb_print(&list, "%s%s", i ? ", " : "", among->names[i]);
-  return plumb_string(&list);
+static const char *rounding_name(size_t index) {
+  if (index == 0) return default_rounding;
+  return index <= PLUMB_SINGLE_ROUNDING_COUNT ? plumb_single_roundings[index - 1].name : NULL;
 }
 
-static int choose(plumb_builder *b, const choice *among, const char *name, size_t length) {
-  int index = find(among, name, length);
-  if (index >= 0) return index;
-  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--%s cannot be '%.*s'; its values are: %s", among->subject,
-             (int)length, name, list_values(b, among));
+static plumb_name_at *values_of(const char *flag) {
+  static const struct {
+    const char *flag;
+    plumb_name_at *values;
+  } choices[] = {
+      {"emit", emit_name},
+      {"target", target_name},
+      {"triple", plumb_architecture_name},
+      {"tile-class", plumb_tile_class_name},
+      {"vulkan-features", vulkan_features_name},
+      {"precision", precision_name},
+      {"weights", weight_type_name},
+      {"state-type", plumb_state_type_name},
+      {"rescale-rounding", rounding_name},
+  };
+  size_t row = 0;
+  while (row < PLUMB_COUNT(choices) && strcmp(choices[row].flag, flag) != 0) row++;
+  assert(row < PLUMB_COUNT(choices));
+  return choices[row].values;
+}
+
+const char *plumb_option_value(const char *flag, size_t index) { return values_of(flag)(index); }
+
+// The index of the value that `name` spells.
+static size_t choose(plumb_builder *b, const char *flag, const char *name, size_t length) {
+  plumb_name_at *value = values_of(flag);
+  for (size_t i = 0; value(i); i++)
+    if (strlen(value(i)) == length && memcmp(value(i), name, length) == 0) return i;
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--%s cannot be '%.*s'; its values are: %s", flag,
+             (int)length, name, plumb_list_names(b->arena, value));
 }
 
 static const char *or_default(const char *value, const char *otherwise) {
@@ -79,15 +101,12 @@ static bool has_target(const plumb_settings *settings, const plumb_target *targe
 
 static void read_targets(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
-  choice names = {"target"};
   const char *implied = NULL;  // A form of output that only one target has implies that target.
-  for (size_t i = 0; i < PLUMB_COUNT(targets); i++) {
-    names.names[i] = targets[i]->name;
+  for (size_t i = 0; i < PLUMB_COUNT(targets); i++)
     if (strcmp(targets[i]->own_emit, o->emit) == 0) implied = targets[i]->name;
-  }
   o->target = or_default(o->target, or_default(implied, "cpu"));
   for (const char *next = o->target;; next += strcspn(next, ",") + 1) {
-    const plumb_target *target = targets[choose(b, &names, next, strcspn(next, ","))];
+    const plumb_target *target = targets[choose(b, "target", next, strcspn(next, ","))];
     if (settings->emit == PLUMB_EMIT_LLVM && !target->uses_llvm)
       plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s's kernels never pass through LLVM; use --emit=%s",
                  target->title, target->own_emit);
@@ -102,14 +121,14 @@ static void read_targets(plumb_builder *b, plumb_settings *settings) {
 static plumb_matmul_precision read_precision(plumb_builder *b, plumb_settings *settings) {
   plumb_compile_options *o = &settings->options;
   o->precision = or_default(o->precision, "strict");
-  int precision = choose(b, &precisions, o->precision, strlen(o->precision));
+  size_t precision = choose(b, "precision", o->precision, strlen(o->precision));
   plumb_text offer = {.arena = b->arena};
   for (size_t i = 0; i < settings->targets.count; i++) {
     const plumb_target *target = settings->targets.items[i];
     if (target->has_precision[precision]) return (plumb_matmul_precision)precision;
     plumb_print(&offer, "; the values for %s are: strict", target->title);
     for (int other = PLUMB_PRECISION_STRICT + 1; other < PLUMB_PRECISION_COUNT; other++)
-      if (target->has_precision[other]) plumb_print(&offer, ", %s", precisions.names[other]);
+      if (target->has_precision[other]) plumb_print(&offer, ", %s", precisions[other]);
   }
   plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--precision=%s does nothing for --target=%s%s",
              o->precision, o->target, plumb_string(&offer));
@@ -140,7 +159,7 @@ static void refuse_unused_options(plumb_builder *b, const plumb_settings *settin
 
 static const char *read_weight_passes(plumb_builder *b, const plumb_compile_options *o) {
   if (!*or_default(o->weights, "")) return NULL;
-  (void)choose(b, &weight_types, o->weights, strlen(o->weights));
+  (void)choose(b, "weights", o->weights, strlen(o->weights));
   if (o->external_weights.write)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
                "--weights rounds the weights inside a module, and --external-weights writes them "
@@ -153,11 +172,8 @@ static const char *read_weight_passes(plumb_builder *b, const plumb_compile_opti
 }
 
 static void check_rescale_rounding(plumb_builder *b, const plumb_compile_options *o) {
-  choice roundings = {.subject = "rescale-rounding", .names = {"tosa"}};
-  for (size_t i = 0; i < PLUMB_SINGLE_ROUNDING_COUNT; i++)
-    roundings.names[i + 1] = plumb_single_roundings[i].name;
-  const char *name = or_default(o->rescale_rounding, "tosa");
-  (void)choose(b, &roundings, name, strlen(name));
+  const char *name = or_default(o->rescale_rounding, default_rounding);
+  (void)choose(b, "rescale-rounding", name, strlen(name));
 }
 
 static int read_cuda_arch(plumb_builder *b, const char *name) {
@@ -217,7 +233,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   need_strings(b, "input_shapes", o->input_shapes, o->input_shape_count);
   need_strings(b, "last_positions", o->last_positions, o->last_position_count);
   o->emit = or_default(o->emit, "module");
-  settings.emit = (plumb_emit)choose(b, &emits, o->emit, strlen(o->emit));
+  settings.emit = (plumb_emit)choose(b, "emit", o->emit, strlen(o->emit));
   if (o->flags & PLUMB_COMPILE_WITH_WEIGHTS && settings.emit > PLUMB_EMIT_DISPATCH &&
       !*or_default(o->print_after, ""))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT,
@@ -230,7 +246,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   chosen->cuda_arch = read_cuda_arch(b, or_default(o->cuda_arch, default_cuda_arch));
   o->vulkan_features = or_default(o->vulkan_features, "default");
   chosen->is_vulkan_baseline =
-      choose(b, &vulkan_features, o->vulkan_features, strlen(o->vulkan_features));
+      choose(b, "vulkan-features", o->vulkan_features, strlen(o->vulkan_features));
   chosen->precision = read_precision(b, &settings);
   settings.weight_passes = read_weight_passes(b, o);
   check_rescale_rounding(b, o);

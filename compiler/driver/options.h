@@ -5,6 +5,7 @@
 #include <plumb/compiler.h>
 
 #include "ir/builder.h"
+#include "support/for_tools.h"
 #include "targets/target.h"
 
 // In the order in which the pipeline reaches them.
@@ -20,7 +21,6 @@ typedef enum plumb_emit {
   PLUMB_EMIT_MODULE,  // From here on, none is text.
   PLUMB_EMIT_OBJECT,
   PLUMB_EMIT_STANDALONE,
-  PLUMB_EMIT_COUNT
 } plumb_emit;
 
 typedef struct plumb_settings {
@@ -35,6 +35,9 @@ typedef struct plumb_settings {
 void plumb_read_sized(plumb_builder *b, const char *name, const void *given, void *ours,
                       size_t size);
 plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options *options);
+// The values of an option that has a fixed set of them, for --help. `flag` has no dashes, and NULL
+// is past the last value.
+PLUMB_FOR_TOOLS const char *plumb_option_value(const char *flag, size_t index);
 // The options that affect a module, as a command line.
 const char *plumb_settings_text(plumb_builder *b, const plumb_settings *settings);
 

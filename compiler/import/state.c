@@ -6,6 +6,7 @@
 #include "ir/tensor/entry.h"
 #include "ir/tensor/state.h"
 #include "ir/tensor/views.h"
+#include "support/text.h"
 
 // ---- Pairing inputs with results ----
 
@@ -245,11 +246,17 @@ void plumb_store_variable_as(plumb_builder *b, const plumb_state_access *access,
   mlirOperationSetOperand(yield, (intptr_t)access->result, to_stored_type(b, after, how, appends));
 }
 
+static const plumb_type state_types[] = {PLUMB_F16, PLUMB_BF16, PLUMB_F32};
+
+const char *plumb_state_type_name(size_t index) {
+  return index < PLUMB_COUNT(state_types) ? plumb_type_name(state_types[index]) : NULL;
+}
+
 static plumb_type read_state_type(plumb_builder *b, const char *name) {
-  for (plumb_type type = PLUMB_F16; type <= PLUMB_F32; type++)
-    if (strcmp(plumb_type_name(type), name) == 0) return type;
-  plumb_stop(b, PLUMB_INVALID_ARGUMENT,
-             "--state-type cannot be '%s'; its values are: f16, bf16, f32", name);
+  for (size_t i = 0; i < PLUMB_COUNT(state_types); i++)
+    if (strcmp(plumb_state_type_name(i), name) == 0) return state_types[i];
+  plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--state-type cannot be '%s'; its values are: %s", name,
+             plumb_list_names(b->arena, plumb_state_type_name));
 }
 
 void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *options,

@@ -6,6 +6,9 @@
 
 #include "ir/tensor/state.h"
 
+// The values of --state-type. NULL is past the last.
+const char *plumb_state_type_name(size_t index);
+
 // `module` has the functions of all the models, since one may write what another reads.
 void plumb_apply_state_options(plumb_builder *b, const plumb_compile_options *options,
                                MlirModule module);

@@ -31,6 +31,12 @@ void plumb_print(plumb_text *text, const char *format, ...) {
 
 const char *plumb_string(const plumb_text *text) { return text->data ? text->data : ""; }
 
+const char *plumb_list_names(plumb_arena *arena, plumb_name_at *name_at) {
+  plumb_text list = {.arena = arena};
+  for (size_t i = 0; name_at(i); i++) plumb_print(&list, "%s%s", i ? ", " : "", name_at(i));
+  return plumb_string(&list);
+}
+
 int plumb_word_position(const char *list, const char *word) {
   for (int position = 0; list && *list; position++) {
     size_t length = strcspn(list, " !");

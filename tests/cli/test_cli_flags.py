@@ -1,5 +1,7 @@
 """The syntax of flags, and IREE's spellings of them."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,46 @@ def test_help_has_an_example_and_version_a_number(plumb, tool):
     assert f"Example:\n  plumb-{tool} " in plumb.succeed(tool, "--help")
     name, version = plumb.succeed(tool, "--version").split()
     assert name == f"plumb-{tool}" and version.count(".") == 2
+
+
+def values_in_help(plumb, tool):
+    listed = re.findall(r"--(\S+?)=.*\n +values: ((?:.*,\n)*.*)", plumb.succeed(tool, "--help"))
+    return {flag: values.replace(",", " ").split() for flag, values in listed}
+
+
+# As docs/cli.md has them.
+COMPILE_VALUES = {
+    "target": "cpu cuda vulkan metal",
+    "tile-class": "avx512 avx sse neon",
+    "triple": "x86_64 aarch64",
+    "vulkan-features": "default baseline",
+    "state-type": "f16 bf16 f32",
+    "precision": "strict tf32 f16 bf16",
+    "weights": "f16 bf16 int8 int4",
+    "rescale-rounding": "tosa litert single-after-layers single",
+}
+EMITS = "module object standalone imported tensor dispatch llvm asm ptx spirv msl"
+RUN_VALUES = {"module_mode": "preload mmap", "equality_mode": "approximate exact"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "expected"),
+    [
+        ("compile", {**COMPILE_VALUES, "emit": EMITS}),
+        ("diagnose", {**COMPILE_VALUES, **RUN_VALUES}),
+        ("run-module", RUN_VALUES),
+        ("benchmark-module", {**RUN_VALUES, "time_unit": "ms us ns"}),
+    ],
+)
+def test_help_lists_the_values_that_a_refusal_offers(plumb, compiled, tool, expected):
+    listed = values_in_help(plumb, tool)
+    assert {flag: set(values) for flag, values in listed.items()} == {
+        flag: set(values.split()) for flag, values in expected.items()
+    }
+    given = [f"--module={compiled(NEGATE)}"] if "module" in tool else [plumb.save(parse(NEGATE))]
+    for flag, values in listed.items():
+        done = plumb.call(tool, *given, f"--{flag}=other")
+        assert_refusal(done, f"--{flag} cannot be 'other'", ", ".join(values))
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -47,7 +89,7 @@ def test_spellings_mean_the_same(plumb, compiled, flags):
     ("flags", "words"),
     [
         (["--expected_ouput=f32=1"], ["--expected_ouput", "did you mean --expected_output?"]),
-        (["--module_mode=map"], ["--module_mode", "preload or mmap"]),
+        (["--module_mode=map"], ["--module_mode", "preload, mmap"]),
         (["--threads=two"], ["--threads", "'two'"]),
         (["--threads=-1"], ["--threads", "'-1'"]),
         (["--threads"], ["--threads needs a value"]),
@@ -98,6 +140,8 @@ def test_flagfile_as_windows_saves_it(plumb, compiled, encoding, line_end):
         ("--help".encode("utf-16-le"), "byte-order mark"),
         ("--help".encode("utf-16")[:-1], "not valid UTF-16"),
         ("--help\ud800 ".encode("utf-16", "surrogatepass"), "not valid UTF-16"),
+        ("--help\ud800".encode("utf-16", "surrogatepass"), "not valid UTF-16"),
+        ("--help\udc00\udc00".encode("utf-16", "surrogatepass"), "not valid UTF-16"),
         ("--help".encode("utf-32"), "zero byte"),
         ("# a\r\n\r--output=@é.npy".encode("cp1252"), "line 3 has the byte 0xE9"),
     ],

@@ -10,7 +10,7 @@
 #include "cli/encoding.h"
 #include "cli/iree.h"
 
-enum { MAX_FLAGFILE_DEPTH = 16, HELP_COLUMN = 32 };
+enum { MAX_FLAGFILE_DEPTH = 16, HELP_COLUMN = 32, HELP_WIDTH = 100 };
 
 typedef struct parser {
   const tool_command *command;
@@ -45,12 +45,36 @@ static const char *with_dashes(const char *name) {
   return tool_format("%s%s", name[1] ? "--" : "-", name);
 }
 
+static tool_list values_of(const tool_flag *flag) {
+  if (flag->choices) return tool_split(flag->choices, " ");
+  tool_list values = {0};
+  for (size_t i = 0; flag->value_at && flag->value_at(flag->name, i); i++)
+    tool_list_add(&values, flag->value_at(flag->name, i));
+  return values;
+}
+
+// They stand below the flag's help, on as many lines as they need.
+static void print_values(tool_list values) {
+  if (!values.count) return;
+  int indent = printf("  %-*s values:", HELP_COLUMN, ""), column = indent;
+  for (size_t i = 0; i < values.count; i++) {
+    const char *item = tool_format(" %s%s", values.items[i], i + 1 < values.count ? "," : "");
+    if (column + (int)strlen(item) > HELP_WIDTH) {
+      printf("\n%*s", indent, "");
+      column = indent;
+    }
+    column += printf("%s", item);
+  }
+  printf("\n");
+}
+
 static void print_flags(const tool_flag *flags) {
   for (const tool_flag *flag = flags; flag->name; flag++) {
     const char *usage = with_dashes(flag->name);
     if (flag->value_name)
       usage = tool_format("%s%c%s", usage, flag->name[1] ? '=' : ' ', flag->value_name);
     printf("  %-*s %s\n", HELP_COLUMN, usage, flag->help);
+    print_values(values_of(flag));
   }
 }
 
@@ -145,10 +169,18 @@ static void add_to_set(tool_list *set, tool_list words) {
     if (!tool_list_has(*set, words.items[i])) tool_list_add(set, words.items[i]);
 }
 
-static void store(tool_flag_kind kind, void *field, const argument *given) {
-  switch (kind) {
+static const char *text_of(const tool_flag *flag, const argument *given) {
+  const char *value = value_of(given);
+  if (flag->choices && !tool_list_has(values_of(flag), value))
+    tool_fail("%s cannot be '%s'; its values are: %s", given->spelling, value,
+              tool_join(values_of(flag), ", "));
+  return value;
+}
+
+static void store(const tool_flag *flag, void *field, const argument *given) {
+  switch (flag->kind) {
     case TOOL_SWITCH: *(bool *)field = truth_of(given); break;
-    case TOOL_TEXT: *(const char **)field = value_of(given); break;
+    case TOOL_TEXT: *(const char **)field = text_of(flag, given); break;
     case TOOL_LIST: tool_list_add(field, value_of(given)); break;
     case TOOL_SET: add_to_set(field, words_of(given)); break;
     case TOOL_INTEGER: *(int64_t *)field = integer_of(given); break;
@@ -160,7 +192,7 @@ static bool apply_own(const tool_command *command, const argument *given) {
   for (const tool_flag_group *group = command->groups; group->flags; group++)
     for (const tool_flag *flag = group->flags; flag->name; flag++) {
       if (strcmp(canonical_name(flag->name), given->name) != 0) continue;
-      store(flag->kind, (char *)group->values + flag->offset, given);
+      store(flag, (char *)group->values + flag->offset, given);
       return true;
     }
   return false;

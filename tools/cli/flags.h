@@ -23,6 +23,10 @@ typedef struct tool_flag {
   size_t offset;           // Of the field in the group's struct, whose old value is the default.
   const char *value_name;  // For --help. NULL for a switch.
   const char *help;
+  // A flag with a fixed set of values has one of these two, and --help lists them.
+  const char *choices;  // Separated by spaces. The parser refuses any other value.
+  // For values that the compiler knows and checks. NULL is past the last.
+  const char *(*value_at)(const char *name, size_t index);
 } tool_flag;
 
 typedef struct tool_flag_group {

@@ -8,32 +8,40 @@
 #include "cli/input.h"
 #include "cli/progress.h"
 #include "compilation/bytecode_guard.h"
+#include "driver/options.h"
 #include "support/fatal.h"
 
 #define FIELD(name) offsetof(tool_compile_flags, name)
 const tool_flag tool_compile_flag_table[] = {
-    {"target", TOOL_SET, FIELD(targets), "NAME[,NAME]", "the devices to compile for (cpu)"},
+    {"target", TOOL_SET, FIELD(targets), "NAME[,NAME]", "the devices to compile for (cpu)",
+     .value_at = plumb_option_value},
     {"cpu", TOOL_SET, FIELD(cpus), "NAME[,NAME]", "LLVM processor names, host or (portable)"},
     {"cpu-features", TOOL_SET, FIELD(cpu_features), "+F,-G", "add to or take from each processor"},
-    {"tile-class", TOOL_TEXT, FIELD(tile_class), "CLASS", "tile as for avx512, avx, sse or neon"},
-    {"triple", TOOL_TEXT, FIELD(triple), "TRIPLE", "compile for another architecture"},
-    {"cuda-arch", TOOL_TEXT, FIELD(cuda_arch), "sm_80", "the oldest GPU that the PTX runs on"},
-    {"vulkan-features", TOOL_TEXT, FIELD(vulkan_features), "baseline",
-     "ask only for what every Vulkan device has"},
+    {"tile-class", TOOL_TEXT, FIELD(tile_class), "CLASS",
+     "tile for this class of processor (its own)", .value_at = plumb_option_value},
+    {"triple", TOOL_TEXT, FIELD(triple), "TRIPLE",
+     "an architecture, alone or as in aarch64-linux-gnu (this one)",
+     .value_at = plumb_option_value},
+    {"cuda-arch", TOOL_TEXT, FIELD(cuda_arch), "sm_NN",
+     "the oldest GPU that the PTX runs on: (sm_80) or later"},
+    {"vulkan-features", TOOL_TEXT, FIELD(vulkan_features), "SET",
+     "baseline is what every Vulkan device has (default)", .value_at = plumb_option_value},
     {"dim", TOOL_LIST, FIELD(dims), "NAME=N", "fix a dynamic dimension"},
     {"input-shape", TOOL_LIST, FIELD(input_shapes), "INPUT=1x128", "fix an input's shape"},
     {"typical-dim", TOOL_LIST, FIELD(typical_dims), "NAME=N",
      "tune for this size of a dynamic dimension"},
     {"state", TOOL_SET, FIELD(state), "INPUT=RESULT",
      "keep that result, and feed it to the next run; * is any text"},
-    {"state-type", TOOL_TEXT, FIELD(state_type), "TYPE", "store float state as f16, bf16 or f32"},
+    {"state-type", TOOL_TEXT, FIELD(state_type), "TYPE",
+     "store float state in this type (as declared)", .value_at = plumb_option_value},
     {"last-position", TOOL_LIST, FIELD(last_positions), "RESULT",
      "compute only the last position of a sequence"},
     {"precision", TOOL_TEXT, FIELD(precision), "NAME",
-     "what f32 matmuls may be narrowed to (strict)"},
-    {"weights", TOOL_TEXT, FIELD(weights), "TYPE", "store weights as f16, bf16, int8 or int4"},
-    {"rescale-rounding", TOOL_TEXT, FIELD(rescale_rounding), "litert",
-     "round TOSA's rescales as LiteRT does (tosa)"},
+     "what f32 matmuls may be narrowed to (strict)", .value_at = plumb_option_value},
+    {"weights", TOOL_TEXT, FIELD(weights), "TYPE", "round weights to this type, and store them so",
+     .value_at = plumb_option_value},
+    {"rescale-rounding", TOOL_TEXT, FIELD(rescale_rounding), "RULE",
+     "which of TOSA's rescales round once (tosa: none)", .value_at = plumb_option_value},
     {"demote-i64", TOOL_SWITCH, FIELD(demote_i64), NULL, "make i64 arguments and results i32"},
     {"demote-f64", TOOL_SWITCH, FIELD(demote_f64), NULL, "make every f64 an f32"},
     {"strip", TOOL_SWITCH, FIELD(strip), NULL, "leave out the names that profiles and traces use"},
@@ -43,8 +51,9 @@ const tool_flag tool_compile_flag_table[] = {
 #define PASS_FIELD(name) offsetof(tool_pass_flags, name)
 const tool_flag tool_pass_flag_table[] = {
     {"print-after", TOOL_SET, PASS_FIELD(print_after), "PASS",
-     "print the IR after each run of a pass"},
-    {"disable-pass", TOOL_SET, PASS_FIELD(disabled), "PASS", "skip an optimisation pass"},
+     "print the IR after each run of a pass; plumb-opt --list-passes has the names"},
+    {"disable-pass", TOOL_SET, PASS_FIELD(disabled), "PASS",
+     "skip an optimisation pass, named likewise"},
     {"time-passes", TOOL_SWITCH, PASS_FIELD(time), NULL, "say where compiling takes its time"},
     {"with-weights", TOOL_SWITCH, PASS_FIELD(with_weights), NULL,
      "print IR in full, so that it can be compiled"},

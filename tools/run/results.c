@@ -47,7 +47,6 @@ tool_binding tool_results_prepare(const tool_result_flags *flags, const tool_ses
     if (*output && tool_is_same_file(output + 1, session->module))
       tool_fail("--output=%s would overwrite the module itself", output);
   }
-  tool_is_exact(&flags->tolerance);
   return tool_bind_expected(flags->expected, session->function);
 }
 

@@ -15,7 +15,7 @@
 const tool_flag tool_run_flag_table[] = {
     {"module", TOOL_LIST, FIELD(modules), "FILE", "the module; - is standard input"},
     {"module_mode", TOOL_TEXT, FIELD(module_mode), "MODE",
-     "(preload) reads the module into memory, and mmap maps its file"},
+     "read the module into memory, or map its file (preload)", .choices = "preload mmap"},
     {"parameters", TOOL_LIST, FIELD(parameters), "[SCOPE=]FILE",
      "its weights, in a .safetensors, .gguf or .irpa file"},
     {"device", TOOL_TEXT, FIELD(device), "NAME",
@@ -124,10 +124,7 @@ char *tool_describe_device(const plumb_model_info *info) {
 }
 
 static uint64_t mode_flags(const tool_run_flags *flags) {
-  const char *mode = flags->module_mode ? flags->module_mode : "preload";
-  bool is_mapped = strcmp(mode, "mmap") == 0;
-  if (!is_mapped && strcmp(mode, "preload") != 0)
-    tool_fail("--module_mode takes preload or mmap, not '%s'", mode);
+  bool is_mapped = flags->module_mode && strcmp(flags->module_mode, "mmap") == 0;
   // A module that the tool holds in its own memory needs no second copy.
   return is_mapped || flags->compiled.data ? PLUMB_OPEN_MAP : 0;
 }

@@ -33,14 +33,13 @@ const tool_flag tool_tolerance_flag_table[] = {
     {"expected_f32_threshold", TOOL_NUMBER, FIELD(f32), "X", "for f32 (1e-4, likewise)"},
     {"expected_f64_threshold", TOOL_NUMBER, FIELD(f64), "X", "for f64 (1e-4, likewise)"},
     {"expected_rtol", TOOL_NUMBER, FIELD(relative), "X", "relative tolerance, added to it (1e-5)"},
-    {"equality_mode", TOOL_TEXT, FIELD(mode), "MODE", "(approximate), or exact to compare bits"},
+    {"equality_mode", TOOL_TEXT, FIELD(mode), "MODE", "exact compares bits (approximate)",
+     .choices = "approximate exact"},
     {0},
 };
 
 bool tool_is_exact(const tool_tolerance *tolerance) {
-  if (strcmp(tolerance->mode, "exact") == 0) return true;
-  if (strcmp(tolerance->mode, "approximate") == 0) return false;
-  tool_fail("--equality_mode takes approximate or exact, not '%s'", tolerance->mode);
+  return strcmp(tolerance->mode, "exact") == 0;
 }
 
 // The atol of one tensor of real numbers.

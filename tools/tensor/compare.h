@@ -19,7 +19,6 @@ typedef struct tool_tolerance {
 extern const tool_tolerance tool_default_tolerance;
 extern const tool_flag tool_tolerance_flag_table[];
 
-// Fails unless the mode is a known one.
 bool tool_is_exact(const tool_tolerance *tolerance);
 
 // The atol for a typical element of this tensor.

@@ -161,16 +161,21 @@ static const char *read_changes(chooser *c, const char *list) {
   return NULL;
 }
 
+const char *plumb_tile_class_name(size_t index) {
+  return index < PLUMB_COUNT(tile_classes) ? tile_classes[index].name : NULL;
+}
+
+const char *plumb_architecture_name(size_t index) {
+  return index < PLUMB_COUNT(architectures) ? architectures[index].name : NULL;
+}
+
 static const char *read_tile_class(chooser *c, const char *name) {
   if (!name || !*name) return NULL;
-  plumb_text names = {.arena = c->arena};
-  for (size_t i = 0; i < PLUMB_COUNT(tile_classes); i++) {
+  for (size_t i = 0; i < PLUMB_COUNT(tile_classes); i++)
     if (same(name, tile_classes[i].name)) c->tile_class = &tile_classes[i];
-    plumb_print(&names, "%s%s", i ? ", " : "", tile_classes[i].name);
-  }
   if (c->tile_class) return NULL;
   return plumb_format(c->arena, "--tile-class cannot be '%s'; its values are: %s", name,
-                      plumb_string(&names));
+                      plumb_list_names(c->arena, plumb_tile_class_name));
 }
 
 static bool has(LLVMTargetMachineRef target, const char *feature) {
@@ -339,7 +344,8 @@ const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_option
   if (!triple || !*triple) triple = host;
   chooser c = {.arena = arena, .architecture = find_architecture(triple)};
   if (!c.architecture)
-    return plumb_format(arena, "the triple '%s' is not for x86_64 or aarch64", triple);
+    return plumb_format(arena, "--triple cannot be '%s'; it begins with one of: %s", triple,
+                        plumb_list_names(arena, plumb_architecture_name));
   c.is_host = c.architecture == find_architecture(host);
   c.baseline = describe(&c, c.architecture->baseline, "");
   const char *error = read_changes(&c, options->cpu_features);

@@ -44,6 +44,10 @@ typedef struct plumb_machine {
   plumb_add_pipes add_pipes;
 } plumb_machine;
 
+// The values of --tile-class, and what a --triple may begin with. NULL is past the last.
+const char *plumb_tile_class_name(size_t index);
+const char *plumb_architecture_name(size_t index);
+
 // Turns the options `cpu`, `cpu_features`, `triple` and `tile_class` into machines, best first.
 // Returns NULL, or the sentence that says what is wrong with them.
 const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_options *options,
