@@ -42,9 +42,16 @@ install(TARGETS ${plumb_runtime_tools} COMPONENT tools)
 
 if(PLUMB_BUILD_COMPILER)
   add_dependencies(plumb_installed plumb_compiler_shared)
-  # Distributions keep libMLIR where the loader does not look.
-  set_target_properties(plumb-compile plumb-diagnose plumb-opt plumb_compiler_shared
-                        PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(PLUMB_SELF_CONTAINED)
+    file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_target_properties(${plumb_compiler_tools} PROPERTIES INSTALL_RPATH $ORIGIN/${bindir_to_libdir})
+    install(DIRECTORY ${plumb_licenses}/ DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/plumb-compiler/third_party
+            COMPONENT compiler)
+  else()
+    # Distributions keep libMLIR where the loader does not look.
+    set_target_properties(${plumb_compiler_tools} plumb_compiler_shared
+                          PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
   set_target_properties(plumb_compiler_shared PROPERTIES INSTALL_RPATH $<IF:$<BOOL:${APPLE}>,@loader_path,$ORIGIN>)
   install(TARGETS plumb_compiler_shared plumb-compile EXPORT compiler COMPONENT compiler
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -54,4 +61,7 @@ if(PLUMB_BUILD_COMPILER)
   plumb_export(compiler)
 endif()
 
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+endif()
 include(cmake/Debian.cmake)

@@ -36,16 +36,23 @@ if(PLUMB_BUILD_TESTS)
   enable_testing()
 endif()
 
-# Sets `result` to the names of the functions that the public headers in `folder` declare.
-function(plumb_public_functions result folder)
-  file(GLOB headers ${folder}/plumb/*.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+# Sets `result` to the names of the functions and arrays that the further arguments, which are
+# headers, declare on lines that begin with `marker`.
+function(plumb_marked_names result marker)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
   set(names "")
-  foreach(header ${headers})
+  foreach(header ${ARGN})
     file(READ ${header} text)
-    string(REGEX MATCHALL "\nPLUMB_API [^(]*" declarations "${text}")
+    string(REGEX MATCHALL "\n${marker} [^([]*" declarations "${text}")
     list(APPEND names ${declarations})
   endforeach()
   list(TRANSFORM names REPLACE "^.*[ *\n]" "")
+  set(${result} ${names} PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to the names of the functions that the public headers in `folder` declare.
+function(plumb_public_functions result folder)
+  file(GLOB headers ${folder}/plumb/*.h)
+  plumb_marked_names(names PLUMB_API ${headers})
   set(${result} ${names} PARENT_SCOPE)
 endfunction()

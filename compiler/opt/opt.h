@@ -4,6 +4,8 @@
 
 #include <plumb/compiler.h>
 
+#include "support/for_tools.h"
+
 typedef struct plumb_opt_request {
   plumb_source source;            // IR of any stage, or a model, which is imported first.
   plumb_compile_options options;  // For importing, and for printing and timing the passes.
@@ -13,6 +15,7 @@ typedef struct plumb_opt_request {
 } plumb_opt_request;
 
 // Writes the IR as the passes leave it. If the results differ, the status is PLUMB_CHECK_FAILED.
-plumb_status plumb_opt(const plumb_opt_request *request, plumb_sink output, plumb_error *error);
+PLUMB_FOR_TOOLS plumb_status plumb_opt(const plumb_opt_request *request, plumb_sink output,
+                                       plumb_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #define PLUMB_PASSES_TABLE_H
 
 #include "ir/builder.h"
+#include "support/for_tools.h"
 
 // What a pass takes. The pipelines go down this list.
 typedef enum plumb_stage {
@@ -23,7 +24,7 @@ typedef struct plumb_pass_info {
   bool is_required;  // No code can be generated without it, so it cannot be disabled.
 } plumb_pass_info;
 
-extern const plumb_pass_info plumb_passes[];  // Up to one with no name.
+PLUMB_FOR_TOOLS extern const plumb_pass_info plumb_passes[];  // Up to one with no name.
 
 // Takes the first name off a list that commas separate, and refuses one that is unknown. NULL if
 // the list is NULL or empty.

@@ -4,11 +4,13 @@
 
 #include <stddef.h>
 
+#include "support/for_tools.h"
+
 // Removes the temporary files, prints the message and exits with status 2.
 _Noreturn void plumb_fatal(const char *message);
 _Noreturn void plumb_out_of_memory(void);
 // Has `end` print the message and exit instead. The tools have files of their own to remove.
-void plumb_on_fatal(void (*end)(const char *message));
+PLUMB_FOR_TOOLS void plumb_on_fatal(void (*end)(const char *message));
 
 // MLIR's bytecode reader can crash or hang on a damaged file, and a library can prevent neither. A
 // host that owns its process can end it with a better message, if it is told when the reader runs.
@@ -17,7 +19,7 @@ typedef struct plumb_reader_guard {
   void (*end)(void);
 } plumb_reader_guard;
 
-void plumb_set_reader_guard(const plumb_reader_guard *guard);
+PLUMB_FOR_TOOLS void plumb_set_reader_guard(const plumb_reader_guard *guard);
 // These do nothing if no guard is set.
 void plumb_begin_guarded_read(size_t bytes);
 void plumb_end_guarded_read(void);

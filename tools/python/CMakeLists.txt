@@ -1,5 +1,4 @@
-# The Python package. The build lays it out in build/python, and the install component `python`,
-# which only scikit-build-core asks for, is a wheel's content.
+# The Python package, which the build lays out in build/python.
 if(EXISTS "${PLUMB_PYTHON}" AND NOT DEFINED Python_EXECUTABLE)
   set(Python_EXECUTABLE ${PLUMB_PYTHON})
 endif()
@@ -32,17 +31,3 @@ foreach(file ${files} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
 endforeach()
-
-set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS plumb_python DESTINATION plumb ${in_wheel})
-if(TARGET plumb_compiler)
-  install(TARGETS plumb_python_hash DESTINATION plumb ${in_wheel})
-  install(TARGETS plumb-compile plumb-diagnose plumb-opt DESTINATION plumb/bin ${in_wheel})
-endif()
-if(SKBUILD)
-  install(TARGETS ${plumb_runtime_tools} DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
-  if(TARGET plumb_compiler)
-    install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plumb-golden-dir
-            DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
-  endif()
-endif()

@@ -7,4 +7,4 @@ add_custom_command(
   DEPENDS ${PLUMB_ONNX_SCHEMA}/onnx.proto)
 target_sources(plumb_compiler PRIVATE ${onnx_schema}.c ${onnx_schema}.h)
 target_include_directories(plumb_compiler SYSTEM PRIVATE ${PLUMB_PROTOBUF_C_INCLUDE})
-target_link_libraries(plumb_compiler PUBLIC ${PLUMB_PROTOBUF_C})
+target_link_libraries(plumb_compiler PUBLIC ${protobuf_c})
