@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnx
 import plumb
+import plumb._tools
 import pytest
 from parameter_files import safetensors
 
@@ -92,20 +93,28 @@ def test_a_refusal_is_an_exception_with_the_compilers_message(model, options, wo
 
 
 def test_llvm_is_never_loaded_into_the_interpreter():
-    program = "import plumb; print(open('/proc/self/maps').read())"
+    program = "import plumb; plumb.load; print(open('/proc/self/maps').read())"
     maps = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "_native" in maps and "libLLVM" not in maps and "libMLIR" not in maps
 
 
+def test_numpy_is_imported_only_for_the_interface():
+    program = (
+        "import sys, plumb._tools; assert 'numpy' not in sys.modules; assert 'load' in dir(plumb);"
+        " from plumb import *; load, __version__; assert not hasattr(plumb, 'absent')"
+    )
+    subprocess.check_call([sys.executable, "-c", program])
+
+
 def test_a_missing_compiler_or_library_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(plumb._tools, "_FOLDER", tmp_path)
-    with pytest.raises(plumb.CompileError, match=r"apt-get install .*libmlir-22-dev"):
+    with pytest.raises(plumb.CompileError, match=r"without its compiler.* plumb-ml wheel"):
         plumb.compile(MODEL)
     # The real tool, but it asks the loader for a library that no machine has.
     tool = tmp_path / "plumb-compile"
     tool.write_bytes((TOOLS / tool.name).read_bytes().replace(b"libMLIR.so", b"libGONE.so"))
     tool.chmod(0o755)
-    with pytest.raises(plumb.CompileError, match=r"apt-get install libmlir-22 .*libGONE"):
+    with pytest.raises(plumb.CompileError, match=r"apt-get install libmlir-22 .* wheel.*libGONE"):
         plumb.compile(MODEL)
 
 

@@ -4,37 +4,27 @@
 >>> y = model(x)
 """
 
-from . import _session
-from ._compile import compile
-from ._diagnose import Diagnosis, diagnose
-from ._errors import CancelledError, CompileError, Error, InputError, StateFullError
-from ._generate import Generation, Generator, generate
-from ._model import Model, load
-from ._native import devices
-from ._native import version as __version__
-from ._session import *  # noqa: F403
-from ._session.install import install_as_onnxruntime
-from ._state import State
-from ._tensors import TensorInfo
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "CancelledError",
-    "CompileError",
-    "Diagnosis",
-    "Error",
-    "Generation",
-    "Generator",
-    "InputError",
-    "Model",
-    "State",
-    "StateFullError",
-    "TensorInfo",
-    "__version__",
-    "compile",
-    "devices",
-    "diagnose",
-    "generate",
-    "install_as_onnxruntime",
-    "load",
-]
-__all__ += _session.__all__
+# The names of _interface are imported on first use. The console commands begin by importing this
+# package, and NumPy would take most of their time.
+if TYPE_CHECKING:
+    from ._interface import *  # noqa: F403
+else:
+
+    def _import_interface() -> None:
+        interface = import_module("._interface", __name__)
+        globals().update({key: getattr(interface, key) for key in ["__all__", *interface.__all__]})
+
+    def __getattr__(name: str) -> object:
+        # `from . import _module` asks here before it imports.
+        if not name.startswith("_") or name in ("__all__", "__version__"):
+            _import_interface()
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        _import_interface()
+        return [*globals()]

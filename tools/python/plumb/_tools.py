@@ -10,26 +10,39 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
-from . import _native
 from ._errors import CompileError, Error
 
 Option = str | int | float | os.PathLike[str] | Sequence[object] | Mapping[str, object] | None
 
-_FOLDER = Path(_native.__file__).with_name("bin")
+# The tools lie beside the extension, which is only found here, since loading it imports NumPy.
+_NATIVE = find_spec("._native", __package__)
+assert _NATIVE and _NATIVE.origin
+_FOLDER = Path(_NATIVE.origin).with_name("bin")
 _FAILURE = 2  # The tools' status. 0 and 1 are answers.
+_WHEEL = "the self-contained plumb-ml wheel (Plumb's scripts/wheel builds it)"
 _NOT_BUILT = (
-    "this installation of Plumb was built without its compiler, because MLIR 22 was not found."
-    " Install it (on Debian: apt-get install clang-22 llvm-22-dev libmlir-22-dev mlir-22-tools)"
-    " and the libraries in Plumb's docs/installing.md, and then install plumb again with pip's"
-    " --force-reinstall --no-cache-dir"
+    "this installation of Plumb was built without its compiler, because MLIR 22 was not found;"
+    f" replace it with {_WHEEL}, or install what Plumb's docs/installing.md lists and build again;"
+    " give pip --force-reinstall --no-cache-dir"
 )
 _NO_LIBRARY = (
-    "Plumb's compiler needs the libraries of LLVM and MLIR 22 and of protobuf-c"
-    " (on Debian: apt-get install libmlir-22 libprotobuf-c1 libspirv-cross-c-shared0): "
+    "this build of Plumb's compiler needs the libraries of LLVM and MLIR 22 and of protobuf-c"
+    " (on Debian: apt-get install libmlir-22 libprotobuf-c1 libspirv-cross-c-shared0),"
+    f" unlike {_WHEEL}: "
 )
+
+
+def _is_self_contained() -> bool:
+    return _FOLDER.with_name("lib").is_dir()
+
+
+def _environment() -> dict[str, str]:
+    """Where /proc is not mounted, the loader must be told the tool's folder to find its library."""
+    return {**os.environ, "LD_ORIGIN_PATH": str(_FOLDER)}
 
 
 def flags(options: Mapping[str, Option]) -> Iterator[str]:
@@ -62,7 +75,9 @@ def _wait_for(
 ) -> subprocess.CompletedProcess[bytes]:
     """subprocess.run would kill an interrupted tool, which then could not remove its files."""
     pipe, shared = subprocess.PIPE, [file.fileno() for file in files]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=shared) as tool:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=shared, env=_environment()
+    ) as tool:
         try:
             output, said = tool.communicate(stdin)
         finally:
@@ -92,7 +107,9 @@ def run(
     said = done.stderr.decode(errors="replace")
     for file in files:
         said = said.replace(path_of(file), f"a temporary file in {tempfile.gettempdir()}")
-    if not 0 <= done.returncode <= _FAILURE and re.search("shared librar|Library not loaded", said):
+    has_started = 0 <= done.returncode <= _FAILURE
+    lacks_library = not has_started and re.search("shared librar|Library not loaded", said)
+    if lacks_library and not _is_self_contained():
         raise CompileError(_NO_LIBRARY + said.strip().removeprefix(f"{_FOLDER / tool}: "))
     if not 0 <= done.returncode < _FAILURE:
         sentence = said.strip().removeprefix(f"{tool}: ")
@@ -102,13 +119,15 @@ def run(
 
 
 def _become(tool: str) -> None:
-    """The console command. The tool is tried first, since the system's own message is no help."""
-    try:
-        run(tool, ["--version"])
-    except Error as error:
-        print(f"{tool}: {error}", file=sys.stderr)
-        sys.exit(_FAILURE)
-    os.execv(_FOLDER / tool, [tool, *sys.argv[1:]])
+    """The console command."""
+    # A tool that needs the system's LLVM is tried first, since the loader's own message is no help.
+    if not _is_self_contained():
+        try:
+            run(tool, ["--version"])
+        except Error as error:
+            print(f"{tool}: {error}", file=sys.stderr)
+            sys.exit(_FAILURE)
+    os.execve(_FOLDER / tool, [tool, *sys.argv[1:]], _environment())
 
 
 def compile_command() -> None:
