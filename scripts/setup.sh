@@ -23,14 +23,13 @@ has() { command -v "$1" >/dev/null; }
 
 is_installed() { [ "$(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
 
-apt_get() {
-  local as_root=()
-  if [ "$(id -u)" -ne 0 ]; then
-    has sudo || fail "There is no sudo. As root, run: apt-get $*"
-    as_root=(sudo)
-  fi
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+as_root() {
+  if [ "$(id -u)" -eq 0 ]; then "$@"; return; fi
+  has sudo || fail "There is no sudo. As root, run: $*"
+  sudo "$@"
 }
+
+apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2; }
 
 # One unreachable source fails the update, but the others may well have what is needed.
 update_package_lists() {
