@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 # The names of _interface are imported on first use. The console commands begin by importing this
 # package, and NumPy would take most of their time.
 if TYPE_CHECKING:
+    # Type checkers do not follow `__all__ += _session.__all__`.
     from ._interface import *  # noqa: F403
+    from ._session import *  # noqa: F403
 else:
 
     def _import_interface() -> None:
