@@ -6,6 +6,7 @@ import sys
 from types import ModuleType
 
 # It holds the package, and the metadata by which libraries tell that ONNX Runtime is installed.
+# That is an .egg-info, because scikit-build-core leaves any .dist-info out of a wheel.
 _SITE = os.path.join(os.path.dirname(__file__), "site")
 _NAME = "onnxruntime"
 
