@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import plumb
+import plumb._session
 import pytest
 
 from helpers import assert_close, parse, random_floats
