@@ -16,7 +16,7 @@ typedef struct output_flags {
   double max_error;
   tool_list parameters;
   int64_t state_capacity;
-  bool report;
+  bool report, keep_declarations;
 } output_flags;
 
 static const tool_flag output_flag_table[] = {
@@ -34,6 +34,8 @@ static const tool_flag output_flag_table[] = {
      "write the weights to this .safetensors file, and not into the module"},
     {"list-weight-files", TOOL_TEXT, offsetof(output_flags, weight_files), "FILE",
      "write the names of the model's files of external weights, each ending in a zero byte"},
+    {"keep-declarations", TOOL_SWITCH, offsetof(output_flags, keep_declarations), NULL,
+     "keep the names that an ONNX model gives to dimensions, for a session to report"},
     {"max-error", TOOL_NUMBER, offsetof(output_flags, max_error), "E",
      "use the fastest precisions that keep the results' relative RMS error within E"},
     {"samples", TOOL_TEXT, offsetof(output_flags, samples), "DIR",
@@ -160,6 +162,7 @@ int main(int argc, char **argv) {
   destination report = {.stream = to_standard_output ? stderr : stdout};
   plumb_compile_options options = tool_compile_options(&flags);
   tool_apply_pass_flags(&passes, &options);
+  if (output.keep_declarations) options.flags |= PLUMB_COMPILE_KEEP_DECLARATIONS;
   options.emit = output.emit;
   options.state_capacity = (size_t)output.state_capacity;
   options.name = output.name ? output.name : identifier_for(output.path);

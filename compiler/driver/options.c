@@ -225,7 +225,8 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   plumb_compile_options *o = &settings.options;
   if (options) plumb_read_sized(b, "plumb_compile_options", options, o, sizeof *o);
   uint64_t known = PLUMB_COMPILE_DEMOTE_I64 | PLUMB_COMPILE_DEMOTE_F64 | PLUMB_COMPILE_STRIP |
-                   PLUMB_COMPILE_WITH_WEIGHTS | PLUMB_COMPILE_TIME_PASSES;
+                   PLUMB_COMPILE_WITH_WEIGHTS | PLUMB_COMPILE_TIME_PASSES |
+                   PLUMB_COMPILE_KEEP_DECLARATIONS;
   if (o->flags & ~known) plumb_unsupported(b, "the options set a flag that this version lacks");
   need_strings(b, "dims", o->dims, o->dim_count);
   need_strings(b, "parameters", o->parameters, o->parameter_count);

@@ -121,3 +121,19 @@ def test_labels_and_maps_are_as_in_onnx_runtime(labels):
     feed = {"x": np.float32([[1, 0], [0, 2]])}
     (our_labels, our_maps), (labels, maps) = ours.run(None, feed), theirs.run(None, feed)
     assert (our_labels.dtype, our_labels.tolist(), our_maps) == (labels.dtype, names, maps)
+
+
+def test_the_models_own_names_and_properties_are_reported():
+    model = parse(
+        """g (float[past, 2] cache, float[new, 2] x) => (float[a, 2] y, float[b] z) {
+      y = Concat<axis = 0>(cache, x)  z = ReduceMax<keepdims = 0>(y, axes) }""",
+        {"axes": [1]},
+    )
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = 'past + "new"'
+    model.producer_name, model.doc_string, model.model_version = "maker", "Joins.", 3
+    onnx.helper.set_model_props(model, {"domain": "birds"})
+    source = model.SerializeToString()
+    ours, theirs = plumb.InferenceSession(source), onnxruntime.InferenceSession(source)
+    assert signature(ours) == signature(theirs)
+    for name in "custom_metadata_map", "producer_name", "description", "version", "graph_name":
+        assert getattr(ours.get_modelmeta(), name) == getattr(theirs.get_modelmeta(), name)

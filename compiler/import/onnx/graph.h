@@ -76,6 +76,7 @@ typedef struct onnx_model {
   PLUMB_LIST(onnx_graph *) entries;  // Each becomes a function of the module.
   plumb_table functions;             // Of onnx_function, by the `op` of a node that calls one.
   PLUMB_LIST(plumb_module_property) metadata;
+  size_t custom_property_count;  // As it is read, the metadata ends with its `metadata_props`.
   plumb_files weight_files;
 } onnx_model;
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "import/onnx/declarations.h"
 #include "import/onnx/forks.h"
 #include "import/onnx/ml/labels.h"
 #include "import/onnx/ops.h"
@@ -139,6 +140,7 @@ plumb_imported plumb_lower_onnx(plumb_builder *b, onnx_model *model,
                                 const plumb_import_request *request) {
   onnx_lowering l = {b, model, request->options, plumb_onnx_ops(b->arena)};
   b->loc = mlirLocationUnknownGet(b->context);
+  if (l.options->flags & PLUMB_COMPILE_KEEP_DECLARATIONS) plumb_keep_declarations(b, model);
   order_and_survey(&l);
   fix_inputs(&l, request);
   plumb_imported imported = {

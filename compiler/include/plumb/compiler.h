@@ -59,6 +59,8 @@ enum {
   // IR is printed in full, and is then a model that can be compiled.
   PLUMB_COMPILE_WITH_WEIGHTS = 8,
   PLUMB_COMPILE_TIME_PASSES = 16,  // `log` receives a table of where the time went.
+  // The metadata "plumb.declarations" has, in JSON, an ONNX model's own names for dimensions.
+  PLUMB_COMPILE_KEEP_DECLARATIONS = 32,
 };
 
 // Zero means the default for every field but `size`. The strings are the values of plumb-compile's

@@ -209,6 +209,7 @@ static void read_metadata(plumb_builder *b, const Onnx__ModelProto *proto, onnx_
     add_property(b, model, "model_version",
                  plumb_format(b->arena, "%" PRId64, proto->model_version));
   add_property(b, model, "doc_string", proto->doc_string);
+  model->custom_property_count = proto->n_metadata_props;
   // A program may ask for one of these by its key, even if its value is empty.
   for (size_t i = 0; i < proto->n_metadata_props; i++) {
     const Onnx__StringStringEntryProto *entry = proto->metadata_props[i];

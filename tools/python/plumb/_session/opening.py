@@ -78,6 +78,7 @@ class Opener:
             flags: dict[str, Any] = {
                 "target": kind_of(device or "cpu"),
                 "cpu": "host",
+                "keep_declarations": True,
                 "dim": self._dimensions,
             }
             return _cache.load_model(

@@ -15,7 +15,7 @@ from .binding import IOBinding
 from .opening import Opener, warn
 from .options import RunOptions, SessionOptions
 from .providers import Provider, provider_of, requests
-from .signature import Labels, ModelMetadata, NodeArg, model_metadata, node_arg
+from .signature import ModelMetadata, NodeArg, Signature
 from .values import OrtValue, Tensor
 
 Names = Sequence[str] | None
@@ -60,12 +60,7 @@ class InferenceSession:
         model, request = opener.open_next()
         if model.uses_state:
             raise InputError("this module keeps state between runs; open it with plumb.load")
-        self._places = {result.name: place for place, result in enumerate(model.results)}
-        found = (
-            (place, Labels.of(each, model.metadata)) for place, each in enumerate(model.results)
-        )
-        self._labels = {place: labels for place, labels in found if labels}
-        self._scalars = [each.name for each in model.inputs if not each.shape]
+        self._signature = Signature(model)
         self._opener, self._request, self.model = opener, request, model
 
     # ---- Running ----
@@ -117,7 +112,8 @@ class InferenceSession:
         options: Any,
         into: Mapping[str, Tensor] | None = None,
     ) -> list[Any]:
-        for name in self._scalars:  # ONNX Runtime takes one element in any shape for a scalar.
+        signature = self._signature
+        for name in signature.scalars:  # ONNX Runtime takes one element in any shape for a scalar.
             if isinstance(value := feed.get(name), np.ndarray) and value.ndim and value.size == 1:
                 feed = {**feed, name: value.reshape(())}
         cancellation = None
@@ -137,12 +133,12 @@ class InferenceSession:
                     raise
         if isinstance(options, RunOptions) and options._entries.get(keys.SHRINK_ARENAS):
             model._native.release_memory()
-        for place, labels in self._labels.items():
+        for place, labels in signature.labels.items():
             results[place] = labels.restore(results[place])
         try:
-            return [results[self._places[name]] for name in names] if names else results
+            return [results[signature.places[name]] for name in names] if names else results
         except KeyError as name:
-            known = ", ".join(self._places)
+            known = ", ".join(signature.places)
             raise InputError(f"there is no result {name}; the model gives {known}") from None
 
     def _fall_back(self, failed: Model, error: Exception) -> bool:
@@ -190,20 +186,17 @@ class InferenceSession:
     # ---- Describing ----
 
     def get_inputs(self) -> list[NodeArg]:
-        return [node_arg(tensor) for tensor in self.model.inputs]
+        return self._signature.inputs()
 
     def get_outputs(self) -> list[NodeArg]:
-        return [
-            self._labels[place].node_arg if place in self._labels else node_arg(tensor)
-            for place, tensor in enumerate(self.model.results)
-        ]
+        return self._signature.outputs()
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Initializers are compiled in, so only SessionOptions.add_initializer can replace one."""
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
-        return model_metadata(self.model.metadata, self.model.function)
+        return self._signature.metadata()
 
     def get_session_options(self) -> Any:
         return self._sess_options

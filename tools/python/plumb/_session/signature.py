@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._model import Model
 from .._tensors import Array, TensorInfo
 from .elements import type_text
 
@@ -28,38 +29,64 @@ class ModelMetadata:
     graph_description: str = ""  # A module does not keep it.
 
 
-def model_metadata(metadata: Mapping[str, str], function: str) -> ModelMetadata:
-    version = metadata.get("model_version", "")
-    return ModelMetadata(
-        custom_metadata_map=dict(metadata),
-        graph_name=function,
-        producer_name=metadata.get("producer_name", ""),
-        domain=metadata.get("domain", ""),
-        description=metadata.get("doc_string", ""),
-        version=int(version) if version.isdecimal() else 0,
-    )
+class Signature:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        # A module that was compiled without --keep-declarations has only Plumb's names.
+        self._declared = json.loads(model.metadata.get("plumb.declarations", "{}"))
+        self.places = {result.name: place for place, result in enumerate(model.results)}
+        self.scalars = [tensor.name for tensor in model.inputs if not tensor.shape]
+        self.labels = {
+            place: Labels(name, model.metadata)
+            for name, place in self.places.items()
+            if f"labels_as.{name}" in model.metadata
+        }
 
+    def inputs(self) -> list[NodeArg]:
+        return [self._node_arg(tensor) for tensor in self._model.inputs]
 
-def node_arg(tensor: TensorInfo) -> NodeArg:
-    return NodeArg(tensor.name, type_text(tensor.dtype), list(tensor.shape))
+    def outputs(self) -> list[NodeArg]:
+        results = [self._node_arg(tensor) for tensor in self._model.results]
+        for place, labels in self.labels.items():
+            results[place] = labels.describe(results[place])
+        return results
+
+    def metadata(self) -> ModelMetadata:
+        known = self._model.metadata
+        custom = self._declared.get("properties", known)
+        version = known.get("model_version", "")
+        return ModelMetadata(
+            custom_metadata_map={key: known[key] for key in custom if key in known},
+            graph_name=self._model.function,
+            producer_name=known.get("producer_name", ""),
+            domain=known.get("domain", ""),
+            description=known.get("doc_string", ""),
+            version=int(version) if version.isdecimal() else 0,
+        )
+
+    def _node_arg(self, tensor: TensorInfo) -> NodeArg:
+        """Programs match the names of dimensions against their own, so the model's come first."""
+        shape = [*tensor.shape]
+        names = self._declared.get("dimensions", {}).get(tensor.name, ())
+        for axis, name in enumerate(names if len(names) == len(shape) else ()):
+            if name and isinstance(shape[axis], str):
+                shape[axis] = name
+        return NodeArg(tensor.name, type_text(tensor.dtype), shape)
 
 
 class Labels:
     """A result that the model declares as strings or as maps, and the module gives as numbers."""
 
-    def __init__(self, result: TensorInfo, metadata: Mapping[str, str]) -> None:
-        self._labels = json.loads(metadata[f"labels.{result.name}"])
+    def __init__(self, result: str, metadata: Mapping[str, str]) -> None:
+        self._labels = json.loads(metadata[f"labels.{result}"])
         self._strings = np.array(self._labels, object)
-        self._is_map = metadata[f"labels_as.{result.name}"] == "maps"
-        if self._is_map:
-            key = "string" if any(isinstance(label, str) for label in self._labels) else "int64"
-            self.node_arg = NodeArg(result.name, f"seq(map({key},tensor(float)))", [])
-        else:
-            self.node_arg = NodeArg(result.name, "tensor(string)", list(result.shape))
+        self._is_map = metadata[f"labels_as.{result}"] == "maps"
 
-    @classmethod
-    def of(cls, result: TensorInfo, metadata: Mapping[str, str]) -> "Labels | None":
-        return cls(result, metadata) if f"labels_as.{result.name}" in metadata else None
+    def describe(self, numbers: NodeArg) -> NodeArg:
+        if not self._is_map:
+            return NodeArg(numbers.name, "tensor(string)", numbers.shape)
+        key = "string" if any(isinstance(label, str) for label in self._labels) else "int64"
+        return NodeArg(numbers.name, f"seq(map({key},tensor(float)))", [])
 
     def restore(self, numbers: Array) -> object:
         if not self._is_map:
