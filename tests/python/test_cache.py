@@ -102,6 +102,7 @@ def test_options_the_processor_and_the_version_are_parts_of_the_key(compilations
     options.add_free_dimension_override_by_name("n", 2)
     assert plumb.InferenceSession(model, options).get_inputs()[0].shape == [2, 300]
     assert " avx" in _cache._processor() or "Features" in _cache._processor()
+    monkeypatch.setattr(_cache, "_installation", _cache._installation.__wrapped__)
     monkeypatch.setattr(_cache, "_processor", lambda: "another")
     check(model, w)
     monkeypatch.setattr(plumb._native, "version", "99")

@@ -7,6 +7,7 @@ content joins the key. A list that is damaged thus leads to a key that has no mo
 
 import contextlib
 import errno
+import functools
 import io
 import itertools
 import os
@@ -137,8 +138,13 @@ def _open_regular(path: str) -> io.BufferedReader:
 
 
 def _name(parts: Iterable[Part]) -> str:
+    return digest([_installation(), *parts])
+
+
+@functools.cache
+def _installation() -> str:
     _tools.require("plumb-compile")
-    return digest([_native.version, *_installed_files(), _processor(), *parts])
+    return digest([_native.version, _processor(), *_installed_files()])
 
 
 def _installed_files() -> list[str]:
