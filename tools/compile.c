@@ -133,7 +133,7 @@ int main(int argc, char **argv) {
   output_flags output = {.path = "-"};
   tool_compile_flags flags = {0};
   tool_pass_flags passes = {0};
-  tool_list operands = {0};
+  tool_list operands = {0}, converted = {0};
   const tool_command command = {
       .name = "plumb-compile",
       .operand = "MODEL",
@@ -144,7 +144,8 @@ int main(int argc, char **argv) {
       .example = "plumb-compile model.onnx --dim=batch=1 -o model.plumb",
       .groups = {{output_flag_table, &output},
                  {tool_compile_flag_table, &flags},
-                 {tool_pass_flag_table, &passes}},
+                 {tool_pass_flag_table, &passes},
+                 {tool_converted_flag_table, &converted}},
       .iree_spellings = TOOL_IREE_COMPILE,
       .operands = &operands,
   };
@@ -155,7 +156,7 @@ int main(int argc, char **argv) {
   if (to_standard_output && is_module && isatty(STDOUT_FILENO))
     tool_fail("a module is binary, so it is not written to a terminal; name a file with -o");
 
-  const plumb_source *models = tool_sources_named(operands);
+  const plumb_source *models = tool_sources_named(operands, converted);
   destination module = destination_at("-o", output.path, models);
   const char *beside = companion_path(&output);
   destination companion = beside ? destination_at("-o", beside, models) : (destination){0};

@@ -154,6 +154,7 @@ int main(int argc, char **argv) {
   diagnose_flags flags = {.tolerance = tool_default_tolerance};
   tool_compile_flags compile = {0};
   tool_run_flags run = {0};
+  tool_list converted = {0};
   const tool_command command = {
       .name = "plumb-diagnose",
       .operand = "MODEL",
@@ -164,13 +165,14 @@ int main(int argc, char **argv) {
       .groups = {{diagnose_flag_table, &flags},
                  {tool_run_flag_table, &run},
                  {tool_tolerance_flag_table, &flags.tolerance},
-                 {tool_compile_flag_table, &compile}},
+                 {tool_compile_flag_table, &compile},
+                 {tool_converted_flag_table, &converted}},
       .iree_spellings = TOOL_IREE_COMPILE | TOOL_IREE_RUN,
   };
   const char *model = tool_parse(&command, argc, argv);
   check_flags(&flags, &run, model);
 
-  plumb_source source = tool_source_at(model);
+  plumb_source source = tool_source_at(model, converted);
   if (!source.data && tool_is_stream(model)) {  // It is read twice.
     tool_bytes bytes = tool_read_file(model);
     source.data = bytes.data;

@@ -29,6 +29,7 @@ static bool write_output(void *flags, const void *data, size_t length) {
 int main(int argc, char **argv) {
   opt_flags flags = {.output = "-"};
   tool_pass_flags passes = {0};
+  tool_list converted = {0};
   const tool_command command = {
       .name = "plumb-opt",
       .operand = "FILE",
@@ -37,7 +38,9 @@ int main(int argc, char **argv) {
           "Runs passes on Plumb's IR, or on a model that it imports first, and prints the result.\n"
           "- is standard input. Defaults are in parentheses.",
       .example = "plumb-opt model.ir --passes=sink-views,cse --check",
-      .groups = {{opt_flag_table, &flags}, {tool_pass_flag_table, &passes}},
+      .groups = {{opt_flag_table, &flags},
+                 {tool_pass_flag_table, &passes},
+                 {tool_converted_flag_table, &converted}},
   };
   const char *path = tool_parse(&command, argc, argv);
   if (flags.list_passes) {
@@ -54,7 +57,7 @@ int main(int argc, char **argv) {
                                .passes = tool_join(flags.passes, ","),
                                .verifies_each = flags.verify_each,
                                .checks = flags.check};
-  request.source = tool_source_at(path);
+  request.source = tool_source_at(path, converted);
   tool_apply_pass_flags(&passes, &request.options);
   plumb_error error;
   plumb_status status = plumb_opt(&request, (plumb_sink){write_output, &flags}, &error);

@@ -8,6 +8,8 @@
 #include "support/file_kinds.h"
 #include "support/utf16.h"
 
+#define USE_JAX_EXTRA PLUMB_USE_EXTRA("jax")
+#define USE_TURBINE_EXTRA PLUMB_USE_EXTRA("turbine")
 #define TORCH_TO_STABLEHLO                                                                       \
   "torch-mlir-opt --pass-pipeline='builtin.module(torchdynamo-export-to-torch-backend-pipeline," \
   "torch-backend-to-stablehlo-backend-pipeline)'"
@@ -28,15 +30,22 @@ static const struct {
      .refusal = "the file is linalg text, which is already lowered past the operations that Plumb "
                 "reads; give the ONNX, StableHLO or TOSA that it came from, or convert the Torch "
                 "text that it came from with: " TORCH_TO_STABLEHLO " TORCH_MODEL -o model.mlir"},
-    {"torch.aten.",
-     .refusal = "the file is Torch ATen text; convert it to StableHLO with: " TORCH_TO_STABLEHLO
-                " MODEL -o model.mlir"},
+    {"torch.aten.", .refusal = "the file is Torch ATen text; " USE_TURBINE_EXTRA
+                               ", or convert it with: " TORCH_TO_STABLEHLO " MODEL -o model.mlir"},
 };
 
 static void refuse_foreign_file(plumb_builder *b, plumb_bytes model) {
   const plumb_file_kind *kind = plumb_kind_of_file(model.data, model.size);
   if (kind && kind->role != PLUMB_FILE_SOURCE)
     plumb_refuse(b, "the file is %s; %s", kind->name, kind->remedy);
+}
+
+// This flatbuffer has no mark. It begins with a small offset, and holds portable bytecode.
+static void refuse_jax_export(plumb_builder *b, plumb_bytes model) {
+  static const char producer[] = "StableHLO_v";
+  if (model.size > 4 && !memcmp((const char *)model.data + 1, "\0\0\0", 3) &&
+      memmem(model.data, model.size, producer, strlen(producer)))
+    plumb_unsupported(b, "the file is a serialised jax.export.Exported; " USE_JAX_EXTRA);
 }
 
 // An ONNX file begins with control characters: the numbers and lengths of its first fields.
@@ -84,11 +93,10 @@ static bool names_dialect(plumb_bytes model, const char *name) {
 static plumb_model_format detect_bytecode(plumb_builder *b, plumb_bytes model) {
   if (names_dialect(model, "tosa") && !names_dialect(model, "vhlo")) return PLUMB_FORMAT_TOSA;
   if (names_dialect(model, "vhlo"))
-    plumb_unsupported(
-        b,
-        "the file is versioned StableHLO bytecode; turn it into text with: python -c \"import sys; "
-        "from jax.extend.mlir import deserialize_portable_artifact as d, ir; "
-        "print(d(sys.stdin.buffer.read(), ir.Context()))\" < MODEL > model.mlir");
+    plumb_unsupported(b, "the file is versioned StableHLO bytecode; " USE_JAX_EXTRA
+                         ", or turn it into text with: python -c \"import sys; "
+                         "from jax.extend.mlir import deserialize_portable_artifact as d, ir; "
+                         "print(d(sys.stdin.buffer.read(), ir.Context()))\" < MODEL > model.mlir");
   plumb_unsupported(
       b, "the file is MLIR bytecode that is damaged or is not TOSA; give other dialects as text");
 }
@@ -111,6 +119,7 @@ plumb_bytes plumb_decoded_model(plumb_builder *b, plumb_bytes file) {
 plumb_model_format plumb_detect_format(plumb_builder *b, plumb_bytes model) {
   if (!model.size) plumb_refuse(b, "the file is empty");
   refuse_foreign_file(b, model);
+  refuse_jax_export(b, model);
   if (plumb_is_bytecode(model)) return detect_bytecode(b, model);
   if (plumb_is_ir_text(model)) return PLUMB_FORMAT_IR;
   return is_text(model) ? detect_dialect(b, model) : PLUMB_FORMAT_ONNX;

@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+// The remedy for a model that only the Python package can convert.
+#define PLUMB_USE_EXTRA(extra) \
+  "compile it with the Python package (pip install 'plumb-ml[" extra "]')"
+
 typedef enum plumb_file_role {
   PLUMB_FILE_SOURCE,  // The compiler reads it.
   PLUMB_FILE_FOREIGN,

@@ -114,16 +114,36 @@ plumb_compile_options tool_compile_options(const tool_compile_flags *flags) {
   };
 }
 
-plumb_source tool_source_at(const char *path) {
+const tool_flag tool_converted_flag_table[] = {
+    {"converted", TOOL_LIST, 0, "MODEL=/FILE", "read MODEL from FILE, which its converter wrote"},
+    {0},
+};
+
+// NULL if it has none. Requiring an absolute path lets the operand hold "=" too.
+static const char *conversion_of(const char *operand, tool_list converted) {
+  for (size_t i = 0; i < converted.count; i++) {
+    const char *rest = tool_after(converted.items[i], operand);
+    if (rest && tool_after(rest, "=/")) return rest + 1;
+  }
+  return NULL;
+}
+
+static plumb_source source_from(const char *path, const char *conversion) {
   bool is_stdin = strcmp(path, "-") == 0;
   plumb_source source = {.size = sizeof source, .path = is_stdin ? "<stdin>" : path};
   tool_guard_bytecode(source.path);
-  if (!is_stdin) return source;
-  tool_bytes bytes = tool_read_file(path);
+  if (!is_stdin && !conversion) return source;
+  tool_bytes bytes = tool_read_file(conversion ? conversion : path);
   source.data = bytes.data;
   source.length = bytes.length;
-  source.base_folder = ".";
+  source.base_folder =
+      conversion ? tool_copy_text(conversion, (size_t)(strrchr(conversion, '/') - conversion) + 1)
+                 : ".";
   return source;
+}
+
+plumb_source tool_source_at(const char *path, tool_list converted) {
+  return source_from(path, conversion_of(path, converted));
 }
 
 // The length of NAME in NAME=MODEL, or 0. A file's own name may hold "=" too.
@@ -132,7 +152,7 @@ static size_t length_of_name(const char *operand) {
   return operand[length] == '=' && access(operand, F_OK) != 0 ? length : 0;
 }
 
-const plumb_source *tool_sources_named(tool_list operands) {
+const plumb_source *tool_sources_named(tool_list operands, tool_list converted) {
   plumb_source *sources = tool_allocate(operands.count, sizeof *sources);
   tool_list paths = {0};
   bool has_stdin = false;
@@ -145,7 +165,7 @@ const plumb_source *tool_sources_named(tool_list operands) {
     bool is_stdin = strcmp(path, "-") == 0;
     if (is_stdin && has_stdin) tool_fail("only one model can come from standard input");
     has_stdin |= is_stdin;
-    sources[i] = tool_source_at(path);
+    sources[i] = source_from(path, conversion_of(operand, converted));
     sources[i].function = length ? tool_copy_text(operand, length) : NULL;
     sources[i].next = i + 1 < operands.count ? &sources[i + 1] : NULL;
     tool_list_add(&paths, sources[i].path);

@@ -27,11 +27,13 @@ void tool_apply_pass_flags(const tool_pass_flags *flags, plumb_compile_options *
 // fatal failures end the tool as its own do.
 plumb_compile_options tool_compile_options(const tool_compile_flags *flags);
 
-// The model at `path`, or standard input for "-". If it is damaged bytecode, reading it ends the
-// tool.
-plumb_source tool_source_at(const char *path);
+// It fills a tool_list with OPERAND=FILE, for each model that the Python package has converted.
+extern const tool_flag tool_converted_flag_table[];
+// The model at `path`, or standard input for "-", or its conversion under that name. If it is
+// damaged bytecode, reading it ends the tool.
+plumb_source tool_source_at(const char *path, tool_list converted);
 // The same for one MODEL, or for any number of NAME=MODEL. Returns the first of the list.
-const plumb_source *tool_sources_named(tool_list operands);
+const plumb_source *tool_sources_named(tool_list operands, tool_list converted);
 
 // A failure ends the tool with the compiler's message and, below it, its notes.
 void tool_compile(plumb_source source, plumb_compile_options options, plumb_sink output);

@@ -105,6 +105,16 @@ static void name_dimensions(mlir_lowering *l, MlirValue argument, const plumb_po
   }
 }
 
+// The Python package keeps the symbols of torch.aten text in this attribute.
+static void name_listed_dimensions(MlirAttribute own, const plumb_port *port) {
+  MlirAttribute names = plumb_entry_of(own, "plumb.dim_names");
+  if (!names.ptr || !mlirAttributeIsAArray(names)) return;
+  for (int axis = 0; axis < port->rank && axis < mlirArrayAttrGetNumElements(names); axis++) {
+    const char *name = plumb_string_of(mlirArrayAttrGetElement(names, axis));
+    if (*name && port->dims[axis].size == PLUMB_UNKNOWN) port->dims[axis].name = name;
+  }
+}
+
 mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
   mlir_entry entry = {l, function};
   plumb_table taken = {.arena = l->b->arena};
@@ -115,8 +125,10 @@ mlir_entry plumb_read_entry(mlir_lowering *l, MlirOperation function) {
     MlirValue argument = mlirBlockGetArgument(block, (intptr_t)i);
     if (!*names[i]) names[i] = plumb_argument_name(l->b, l->text, argument);
     add_ports(&entry, &taken, names[i], type_of_argument(argument));
-    if (entry.inputs.count && mlirTypeIsATensor(mlirValueGetType(argument)))
-      name_dimensions(l, argument, entry.inputs.items[entry.inputs.count - 1]);
+    if (!entry.inputs.count || !mlirTypeIsATensor(mlirValueGetType(argument))) continue;
+    const plumb_port *port = entry.inputs.items[entry.inputs.count - 1];
+    name_listed_dimensions(attributes_of(function, false, (intptr_t)i), port);
+    name_dimensions(l, argument, port);
   }
   return entry;
 }
