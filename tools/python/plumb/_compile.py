@@ -6,46 +6,15 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, Protocol, runtime_checkable
+from typing import IO
 
 import numpy as np
 
 from . import _tools
 from ._errors import CompileError
-from ._model import Bytes, FilePath
+from ._operands import Message, Operands, Source
 
-
-@runtime_checkable
-class Message(Protocol):
-    """Such as an onnx.ModelProto."""
-
-    def SerializeToString(self) -> bytes: ...
-
-
-Source = FilePath | Bytes | Message
-
-
-def operand(model: Source) -> tuple[str, bytes]:
-    """The model's name on a tool's command line, and the tool's standard input."""
-    if isinstance(model, Message):
-        return "-", model.SerializeToString()
-    if isinstance(model, Bytes):
-        return "-", bytes(model)
-    path = os.fspath(model)
-    return os.path.join(os.curdir, path) if path.startswith("-") else path, b""
-
-
-def _named_operand(
-    name: str, model: Source, files: list[IO[bytes]], stack: contextlib.ExitStack
-) -> str:
-    if not name or "=" in name or "/" in name:
-        raise CompileError(f"a function's name cannot be empty or hold = or /: {name!r}")
-    path, data = operand(model)
-    if path == "-":  # Only one model could come from standard input.
-        files.append(stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-        files[-1].write(data)
-        path = _tools.path_of(files[-1])
-    return f"{name}={path}"
+__all__ = ["Message", "Source", "compile", "compile_into"]
 
 
 def _with_saved_samples(
@@ -70,26 +39,46 @@ def _with_saved_samples(
 
 
 def _run_compiler(
-    models: Source | Mapping[str, Source],
+    models: object,
+    example_inputs: object,
+    dynamic_shapes: object,
     options: Mapping[str, _tools.Option],
     files: Sequence[IO[bytes]],
 ) -> None:
-    files = list(files)
-    with contextlib.ExitStack() as stack:
-        options = _with_saved_samples(options, stack)
+    with Operands() as operands:
+        options = _with_saved_samples(options, operands)
         if isinstance(models, Mapping):
-            operands, data = [_named_operand(*each, files, stack) for each in models.items()], b""
+            examples = _by_function("example_inputs", example_inputs, models)
+            shapes = _by_function("dynamic_shapes", dynamic_shapes, models)
+            for name, model in models.items():
+                operands.add(model, name, examples.get(name), shapes.get(name))
         else:
-            path, data = operand(models)
-            operands = [path]
-        arguments = [*_tools.flags(options), "--", *operands]
-        report = _tools.run("plumb-compile", arguments, data, CompileError, files).stdout
+            operands.add(models, None, example_inputs, dynamic_shapes)
+        arguments = [*operands.flags, *_tools.flags(options), "--", *operands.words]
+        files = [*files, *operands.files]
+        report = _tools.run("plumb-compile", arguments, operands.stdin, CompileError, files).stdout
     print(report.decode(errors="replace"), end="", file=sys.stderr)
 
 
-def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> bytes:
-    """Compiles a model, from its path, its bytes or an onnx.ModelProto, into a module's bytes.
+def _by_function(keyword: str, given: object, models: Mapping[str, object]) -> Mapping[str, object]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping) and given.keys() <= models.keys():
+        return given
+    raise CompileError(f"for a dict of models, {keyword} must be a dict by the models' names")
 
+
+def compile(
+    model: object,
+    example_inputs: object = None,
+    *,
+    dynamic_shapes: object = None,
+    **options: _tools.Option,
+) -> bytes:
+    """Compiles a model into a module's bytes.
+
+    The model is a file's path or bytes, an onnx.ModelProto, a jax.export.Exported, an
+    ExportedProgram, or a torch.nn.Module with `example_inputs` and torch.export's `dynamic_shapes`.
     The models of a dict become the functions of one module, and share equal weights.
     The options are the flags of plumb-compile: `target="cuda"`, `cpu="host"`, `strip=True`,
     `dim={"batch": 1}`, `input_shape={"x": (1, 128)}`, `typical_dim={"sequence": 512}`.
@@ -97,23 +86,28 @@ def compile(model: Source | Mapping[str, Source], **options: _tools.Option) -> b
     With `output=PATH` the module is written there, and no bytes are returned.
     """
     if options.get("output") not in (None, "-"):
-        _run_compiler(model, options, [])
+        _run_compiler(model, example_inputs, dynamic_shapes, options, [])
         return b""
     # Through a pipe, the compiler's copy of the weights and ours would be in memory together.
     with tempfile.TemporaryFile() as file:
-        compile_into(file, model, **options)
+        compile_into(
+            file, model, example_inputs=example_inputs, dynamic_shapes=dynamic_shapes, **options
+        )
         file.seek(0)
         return file.read()
 
 
 def compile_into(
     file: IO[bytes],
-    model: Source | Mapping[str, Source],
+    model: object,
     file_options: Mapping[str, IO[bytes]] | None = None,
     /,
+    *,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
     **options: _tools.Option,
 ) -> None:
     """`file_options` are further flags, whose values are temporary files."""
     files = {**(file_options or {}), "output": file}
     paths = {flag: _tools.path_of(each) for flag, each in files.items()}
-    _run_compiler(model, {**options, **paths}, [*files.values()])
+    _run_compiler(model, example_inputs, dynamic_shapes, {**options, **paths}, [*files.values()])

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _tools
-from ._compile import Source, operand
 from ._model import Bytes, FilePath
+from ._operands import Operands
 from ._tensors import Array
 
 Tensors = Array | Sequence[ArrayLike | None] | Mapping[str, ArrayLike]
@@ -30,31 +30,41 @@ class Diagnosis:
 
 
 def diagnose(
-    model: Source,
+    model: object,
     inputs: Tensors = (),
     expected: Tensors = (),
     *,
     module: Bytes | FilePath | None = None,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
     **options: _tools.Option,
 ) -> Diagnosis:
     """Says why the model's results on `inputs` differ from `expected`, or from the reference's.
 
+    The model, `example_inputs` and `dynamic_shapes` are as for `compile`.
     Tensors are one array, a sequence in order, or a mapping by name. An expected None is not
     judged. `module` is judged instead of a fresh compilation. The options are the flags of
     plumb-diagnose: `device="cuda"`, `expected_rtol=1e-3`, `report="why.html"`.
     """
-    name, data = operand(model)
-    with TemporaryFile() as given, TemporaryFile() as wanted, TemporaryFile() as compiled:
+    with (
+        Operands() as operands,
+        TemporaryFile() as given,
+        TemporaryFile() as wanted,
+        TemporaryFile() as compiled,
+    ):
+        operands.add(model, None, example_inputs, dynamic_shapes)
         if isinstance(module, Bytes):
             compiled.write(module)
             module = _tools.path_of(compiled)
         arguments = [
-            name,
+            *operands.words,
+            *operands.flags,
             *_tensor_flags("input", inputs, given),
             *_tensor_flags("expected_output", expected, wanted),
             *_tools.flags({**options, "module": module, "json": True}),
         ]
-        done = _tools.run("plumb-diagnose", arguments, data, files=[given, wanted, compiled])
+        files = [given, wanted, compiled]
+        done = _tools.run("plumb-diagnose", arguments, operands.stdin, files=files)
     facts = json.loads(done.stdout.decode(errors="replace"))
     benign = done.returncode == 0
     return Diagnosis(facts["verdict"], benign, facts["explanation"], facts["node"], facts)

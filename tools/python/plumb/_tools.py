@@ -128,15 +128,3 @@ def _become(tool: str) -> None:
             print(f"{tool}: {error}", file=sys.stderr)
             sys.exit(_FAILURE)
     os.execve(_FOLDER / tool, [tool, *sys.argv[1:]], _environment())
-
-
-def compile_command() -> None:
-    _become("plumb-compile")
-
-
-def diagnose_command() -> None:
-    _become("plumb-diagnose")
-
-
-def opt_command() -> None:
-    _become("plumb-opt")

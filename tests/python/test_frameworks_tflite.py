@@ -1,0 +1,168 @@
+"""TFLite models, which are written here with LiteRT's schema, beside LiteRT's own results."""
+
+import os
+
+import flatbuffers
+import numpy as np
+import plumb
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from console import command
+
+from helpers import Plumb, assert_close, random_floats
+
+
+def table(kind, **fields):
+    made = getattr(schema, f"{kind}T")()
+    vars(made).update(fields)
+    return made
+
+
+class Network:
+    """One subgraph, whose signature takes `image` with any batch, and gives `scores`."""
+
+    def __init__(self):
+        self.tensors, self.operators, self.codes, self.buffers = [], [], [], [table("Buffer")]
+
+    def tensor(self, dtype, shape, scale=None, zero_point=0, data=None):
+        tensor = table("Tensor", name=f"t{len(self.tensors)}", shape=[abs(n) for n in shape])
+        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        tensor.shapeSignature = shape
+        if scale:
+            fields = {"scale": [scale], "zeroPoint": [zero_point]}
+            tensor.quantization = table("QuantizationParameters", **fields)
+        if data is not None:
+            tensor.buffer = len(self.buffers)
+            self.buffers.append(table("Buffer", data=data.astype(dtype).ravel().view(np.uint8)))
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def operator(self, name, inputs, output, options=None, **fields):
+        code = getattr(schema.BuiltinOperator, name)
+        self.codes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code))
+        operator = table("Operator", opcodeIndex=len(self.operators), inputs=inputs)
+        operator.outputs = [output]
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
+            operator.builtinOptions = table(options, **fields)
+        self.operators.append(operator)
+        return output
+
+    def serialised(self, result):
+        graph = table("SubGraph", name="main", tensors=self.tensors, operators=self.operators)
+        graph.inputs, graph.outputs = [0], [result]
+        signature = table("SignatureDef", signatureKey="serving_default")
+        signature.inputs = [table("TensorMap", name="image", tensorIndex=0)]
+        signature.outputs = [table("TensorMap", name="scores", tensorIndex=result)]
+        model = table("Model", version=3, operatorCodes=self.codes, subgraphs=[graph])
+        model.buffers, model.signatureDefs = self.buffers, [signature]
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+
+def classifier(dtype):
+    """A convolution and a dense layer. In int8 it still takes and gives floats."""
+    net, is_int8 = Network(), dtype == np.int8
+
+    def activation(shape, scale, zero_point):
+        return net.tensor(dtype, shape, is_int8 and scale, zero_point)
+
+    def weights(input_scale, *shape):
+        w, b = random_floats(*shape).clip(-3, 3), random_floats(shape[0])
+        if not is_int8:
+            return net.tensor(dtype, shape, data=w), net.tensor(dtype, b.shape, data=b)
+        scale = input_scale / 40
+        bias = net.tensor(np.int32, b.shape, scale, data=b / scale)
+        return net.tensor(dtype, shape, 1 / 40, data=w * 40), bias
+
+    x = net.tensor(np.float32, [-1, 5, 5, 2])
+    if is_int8:
+        x = net.operator("QUANTIZE", [x], activation([-1, 5, 5, 2], 1 / 32, 9))
+    inputs, y = [x, *weights(1 / 32, 4, 3, 3, 2)], activation([-1, 3, 3, 4], 0.13, -5)
+    x = net.operator("CONV_2D", inputs, y, "Conv2DOptions", padding=1, strideW=1, strideH=1)
+    inputs, y = [x, *weights(0.13, 50, 36)], activation([-1, 50], 0.7, 3)
+    x = net.operator("FULLY_CONNECTED", inputs, y, "FullyConnectedOptions")
+    if is_int8:
+        x = net.operator("DEQUANTIZE", [x], net.tensor(np.float32, [-1, 50]))
+    return net.serialised(x)
+
+
+def litert(model, x, kernels=OpResolverType.BUILTIN_REF):
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
+    return interpreter.get_signature_runner()(image=x)["scores"]
+
+
+FLOAT, INT8 = classifier(np.float32), classifier(np.int8)
+X = random_floats(200, 5, 5, 2)
+
+
+def test_a_float_model_keeps_its_signature_and_its_dynamic_batch():
+    model = plumb.load(plumb.compile(FLOAT, cpu="host"))
+    for x in X[:1], X[:7]:
+        assert_close([model.run({"image": x})["scores"]], [litert(FLOAT, x)], atol=1e-4)
+
+
+def test_an_int8_model_gives_the_bits_of_the_reference_kernels():
+    expected = litert(INT8, X)
+    np.testing.assert_array_equal(plumb.load(plumb.compile(INT8, cpu="host"))(X), expected)
+    as_tosa = plumb.load(plumb.compile(INT8, cpu="host", rescale_rounding="tosa"))
+    assert (as_tosa(X) != expected).any()
+
+
+def test_single_rounding_is_nearer_to_xnnpack():
+    expected = litert(INT8, X, OpResolverType.AUTO)
+    single = plumb.load(plumb.compile(INT8, cpu="host", rescale_rounding="single"))
+    assert np.mean(single(X) != expected) < np.mean(litert(INT8, X) != expected) / 4
+
+
+def test_an_input_beyond_the_quantised_range_saturates():
+    x = X[:5] * 10
+    np.testing.assert_array_equal(plumb.load(plumb.compile(INT8, cpu="host"))(x), litert(INT8, x))
+
+
+def test_a_cast_between_integers_still_wraps():
+    net, x = Network(), np.float32([1, 200, -300])
+    wide = net.operator("CAST", [net.tensor(np.float32, [3])], net.tensor(np.int32, [3]))
+    model = net.serialised(net.operator("CAST", [wide], net.tensor(np.int8, [3])))
+    assert_close([plumb.load(plumb.compile(model, cpu="host"))(x)], [litert(model, x)])
+
+
+def test_an_operator_that_the_converter_lacks_is_named():
+    net = Network()
+    x, y = net.tensor(np.float32, [3]), net.tensor(np.int64, [-1, 1])
+    with pytest.raises(plumb.CompileError, match=r"^<bytes>: unsupported operator: tfl\.where"):
+        plumb.compile(net.serialised(net.operator("WHERE", [x], y)))
+
+
+def test_a_truncated_file_is_refused(tmp_path):
+    path = tmp_path / "cut.tflite"
+    path.write_bytes(INT8[: len(INT8) // 2])
+    with pytest.raises(plumb.CompileError, match=f"^{path}: the file is a TFLite model.*damaged"):
+        plumb.compile(path)
+    done = command("compile", path)
+    assert done.returncode == 2 and done.stderr.startswith(f"plumb-compile: {path}: ".encode())
+
+
+def test_the_command_takes_a_file_and_a_pipe_by_name_and_leaves_nothing_behind(tmp_path):
+    (tmp_path / "a=b.tflite").write_bytes(FLOAT)
+    (scratch := tmp_path / "scratch").mkdir()
+    options = {"cwd": tmp_path, "env": {**os.environ, "TMPDIR": str(scratch)}, "input": INT8}
+    done = command("compile", "f32=a=b.tflite", "--cpu", "host", "i8=-", "-o", "both", **options)
+    assert (done.returncode, done.stdout, done.stderr, os.listdir(scratch)) == (0, b"", b"", [])
+    model = plumb.load(tmp_path / "both")
+    assert_close([model(X)], [litert(FLOAT, X)], atol=1e-4)
+    np.testing.assert_array_equal(model.select("i8")(X), litert(INT8, X))
+    assert "source: a=b.tflite, <stdin> " in Plumb(tmp_path).succeed("dump-module", "both")
+
+
+def test_the_commands_speak_of_the_users_file(tmp_path):
+    (path := tmp_path / "net.tflite").write_bytes(INT8)
+    np.save(tmp_path / "x.npy", X[:3])
+    np.save(tmp_path / "y.npy", litert(INT8, X[:3]))
+    flags = "--input=@x.npy", "--expected_output=@y.npy", "--cpu=host"
+    assert b"match" in command("diagnose", "net.tflite", *flags, cwd=tmp_path).stdout
+    assert b'plumb_tensor.input "image"' in command("opt", path).stdout
+    assert b"would overwrite the model" in command("compile", path, f"-o={path}").stderr
+    assert command("compile", path, "--cpu=host").stdout == plumb.compile(path, cpu="host")
