@@ -50,6 +50,19 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, data, extra, module):
         plumb.diagnose(data)
 
 
+def test_only_a_file_that_is_named_so_is_loaded_as_a_pt2(tmp_path, monkeypatch):
+    for module in kinds.PYTORCH.modules:
+        monkeypatch.setitem(sys.modules, module, object())
+    data = zipped("m/data/weights/weight_0")
+    for name in "model.onnx", "model.pt2":
+        (tmp_path / name).write_bytes(data)
+    for source in data, tmp_path / "model.onnx":
+        with pytest.raises(plumb.CompileError, match="can run code when it is loaded"):
+            plumb.compile(source)
+    with pytest.raises(plumb.CompileError, match="a session cannot open a PyTorch model"):
+        plumb.InferenceSession(tmp_path / "model.pt2")
+
+
 @pytest.mark.parametrize(("data", "extra", "module"), FILES)
 def test_the_native_compiler_names_the_extra(tmp_path, data, extra, module):
     path = tmp_path / "model.bin"

@@ -59,8 +59,9 @@ def test_the_command_takes_a_pt2_file(tmp_path, program):
 
 def test_a_truncated_pt2_is_refused(tmp_path, program):
     torch.export.save(program, path := tmp_path / "layer.pt2")
-    with pytest.raises(plumb.CompileError, match=r"^<bytes>: PyTorch could not read the \.pt2"):
-        plumb.compile(path.read_bytes()[:2000])
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(plumb.CompileError, match=r"layer.pt2: PyTorch could not read the \.pt2"):
+        plumb.compile(path)
 
 
 def test_a_module_names_the_missing_extra(monkeypatch):

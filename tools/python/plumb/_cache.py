@@ -20,8 +20,9 @@ from . import _cache_folder, _model, _native, _tools
 from ._cache_folder import Folder
 from ._compile import Message, Source, compile_into
 from ._digest import Part, digest
-from ._errors import Error
+from ._errors import CompileError, Error
 from ._model import Bytes, Model
+from ._operands import identify
 
 # The lines of /proc/cpuinfo that tell x86-64 and AArch64 processors apart.
 _PROCESSOR_FACTS = ("vendor_id", "cpu family", "model", "flags", "CPU ", "Features")
@@ -103,6 +104,9 @@ class _ModelEntry(_Entry):
                 folder.store(f"{self.name}.weights", io.BytesIO(self._listed))
 
     def _compile(self, module: IO[bytes]) -> None:
+        # The key does not know the converters, and the one for PyTorch runs code from the file.
+        if kind := identify(self._source)[2]:
+            raise CompileError(f"a session cannot open {kind.name}; give it to plumb.compile first")
         with tempfile.TemporaryFile() as listed, tempfile.TemporaryFile() as parameters:
             parameters.write(self._parameters)
             files = {"list_weight_files": listed}

@@ -42,7 +42,7 @@ class Operands(contextlib.ExitStack):
         """Adds a Source or a framework's object, as MODEL or as FUNCTION=MODEL."""
         if function is not None and (not function or "=" in function or "/" in function):
             raise CompileError(f"a function's name cannot be empty or hold = or /: {function!r}")
-        model, name, kind = _identify(model)
+        model, name, kind = identify(model)
         has_examples = example_inputs is not None or dynamic_shapes is not None
         if has_examples and (kind is not kinds.PYTORCH or isinstance(model, str | bytes)):
             raise CompileError("example_inputs and dynamic_shapes are only for a torch.nn.Module")
@@ -60,7 +60,7 @@ class Operands(contextlib.ExitStack):
         self.words.append(prefix + name)
 
 
-def _identify(model: object) -> tuple[object, str, kinds.Kind | None]:
+def identify(model: object) -> tuple[object, str, kinds.Kind | None]:
     """The model as a path, bytes or an object; its name in messages; and its framework."""
     if kind := kinds.kind_of_object(model):
         return model, f"<{getattr(model, 'fun_name', type(model).__name__)}>", kind

@@ -31,6 +31,12 @@ def convert(
         raise CompileError(
             f"{name}: {kind.name} needs its converter: pip install 'plumb-ml[{kind.extra}]'"
         )
+    # Loading a .pt2 can run any code, so no file may turn out to be one to the caller's surprise.
+    if kind is PYTORCH and isinstance(model, str | bytes) and not name.lower().endswith(".pt2"):
+        raise CompileError(
+            f"{name}: it is a .pt2 archive, which can run code when it is loaded; if you trust it,"
+            " give it by a file name that ends in .pt2"
+        )
     folder = Path(tempfile.mkdtemp(dir=scratch))
     try:
         if isinstance(model, bytes):
