@@ -96,6 +96,12 @@ static const void *value_of(plumb_builder *b, const plumb_literal *literal,
                         : literal->data;
 }
 
+const void *plumb_weight_from_files(plumb_builder *b, const plumb_literal *literal) {
+  if (!b->named_weights || literal->rank > PLUMB_MAX_RANK) return NULL;
+  plumb_module_parameter parameter = describe(b, literal);
+  return value_of(b, literal, &parameter, stored_bytes(b, literal));
+}
+
 static void resolve(plumb_builder *b, plumb_literal *literal) {
   named_weights *w = b->named_weights;
   plumb_module_parameter parameter = describe(b, literal);

@@ -17,7 +17,9 @@
 void plumb_begin_named_weights(plumb_builder *b, const plumb_compile_options *options);
 // What is to be imported in place of a literal that has a name.
 const plumb_literal *plumb_resolve_weight(plumb_builder *b, const plumb_literal *literal);
-// The same for each `parameter` op of a module that was parsed.
+// The elements that --parameters gives to a literal that has a name and no data, or NULL.
+const void *plumb_weight_from_files(plumb_builder *b, const plumb_literal *literal);
+// What plumb_resolve_weight does, for each `parameter` op of a module that was parsed.
 void plumb_resolve_parameters(plumb_builder *b, MlirModule module);
 
 typedef struct plumb_weight_values {

@@ -68,6 +68,19 @@ def test_results_are_written_in_place(negate):
     y.flags.writeable = False
     with pytest.raises(plumb.InputError, match="must be a writable"):
         negate(x, out=Foreign(y))
+    with pytest.raises(plumb.InputError, match="must be a writable"):
+        negate(x, out=jnp.zeros((2, 3)))
+
+
+def test_what_a_library_will_not_share_it_may_still_copy(negate):
+    class Unwilling:
+        def __dlpack__(self, **options):
+            raise TypeError("it has nulls")
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones((1, 3), np.float32)
+
+    assert negate(Unwilling()).tolist() == [[-1, -1, -1]]
 
 
 def test_what_cannot_be_shared_is_refused_with_the_cause(negate):
@@ -84,13 +97,13 @@ class OnGpu:
         self.value = value
 
     def __dlpack__(self, **options):
-        capsule = np.empty(self.value.shape(), np.float32).__dlpack__()
+        capsule = np.empty(self.value.shape(), np.float32).__dlpack__(**options)
         pointer_of = ctypes.pythonapi["PyCapsule_GetPointer"]
         pointer_of.restype, pointer_of.argtypes = (
             ctypes.c_void_p,
             [ctypes.py_object, ctypes.c_char_p],
         )
-        address = pointer_of(capsule, b"dltensor")
+        address = pointer_of(capsule, b"dltensor_versioned") + 32  # Past the version and the owner.
         ctypes.c_uint64.from_address(address).value = self.value.data_ptr()
         ctypes.c_int32.from_address(address + 8).value = 2  # kDLCUDA.
         return capsule

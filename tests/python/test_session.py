@@ -137,3 +137,11 @@ def test_the_models_own_names_and_properties_are_reported():
     assert signature(ours) == signature(theirs)
     for name in "custom_metadata_map", "producer_name", "description", "version", "graph_name":
         assert getattr(ours.get_modelmeta(), name) == getattr(theirs.get_modelmeta(), name)
+
+
+def test_a_result_may_have_another_rank_for_some_shapes():
+    model = parse("g (float[n, 3] x) => (float[?, ?] y) { s = Squeeze(x)  y = Neg(s) }")
+    session = plumb.InferenceSession(model)
+    for rows in 2, 1, 1, 3:
+        x = random_floats(rows, 3)
+        assert_close(session.run(None, {"x": x}), [-x.squeeze()])

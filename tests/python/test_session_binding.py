@@ -152,3 +152,16 @@ def test_tensors_on_a_gpu(provider):
         assert [value.device_name() for value in binding.get_outputs()] == ["cuda"] * 2
         assert_close([y.numpy(), binding.copy_outputs_to_cpu()[1]], [3 * factor * x, factor * x.T])
     assert_close(session.run(["t"], {"x": given, "k": K}), [-2 * x.T])
+
+
+def test_the_address_of_a_value_is_that_of_dense_elements():
+    def program(library):
+        session, binding = bound(library)
+        value = library.OrtValue.ortvalue_from_numpy(random_floats(3, 4).T)
+        binding.bind_input("x", "cpu", 0, np.float32, value.shape(), value.data_ptr())
+        binding.bind_cpu_input("k", K)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+    alike(program)

@@ -44,7 +44,9 @@ def test_an_unknown_key_is_refused():
     with pytest.raises(plumb.InputError, match="cannot honour the run option 'speed'"):
         plumb.RunOptions().add_run_config_entry("speed", "1")
     with pytest.raises(plumb.InputError, match="did you mean 'device_id'"):
-        plumb.InferenceSession(AFFINE, providers=CUDA, provider_options=[{"deviceid": 1}])
+        plumb.InferenceSession(AFFINE, providers=[("CPUExecutionProvider", {"deviceid": 1})])
+    with pytest.warns(UserWarning, match="no device here"):
+        plumb.InferenceSession(AFFINE, providers=[(*CUDA, {"device_id": 9, "anything": 1})])
     with pytest.raises(plumb.InputError, match="cannot load the custom operators"):
         plumb.SessionOptions().register_custom_ops_library("ops.so")
     with pytest.warns(UserWarning, match="ignores the keyword 'provider'"):
@@ -117,16 +119,42 @@ def test_initializers_can_be_replaced():
         assert_close(results, [FEED["x"] @ now["w"] * now["scale"] + now["b"]])
 
 
-def test_the_optimized_model_is_written_and_opens(tmp_path):
-    (tmp_path / "model.onnx").write_bytes(AFFINE)
+def with_external_weights(folder):
+    folder.mkdir()
+    model = onnx.load_from_string(AFFINE)
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w", size_threshold=48)
+    assert (folder / "w").stat().st_size == 48
+    return folder / "m.onnx"
+
+
+def test_external_initializers_need_no_file(tmp_path):
+    model, w = with_external_weights(tmp_path / "a").read_bytes(), random_floats(4, 3, seed=2)
     options = plumb.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
-    plumb.InferenceSession(tmp_path / "model.onnx", options)
-    assert_close(plumb.InferenceSession(tmp_path / "optimized.onnx").run(None, FEED), EXPECTED)
-    options.optimized_model_filepath = str(tmp_path / "model.onnx")
-    with pytest.raises(plumb.InputError, match="would overwrite the model"):
-        plumb.InferenceSession(tmp_path / "model.onnx", options)
-    onnx.checker.check_model(tmp_path / "model.onnx")
+    options.add_external_initializers(["w", "typo"], [plumb.OrtValue.ortvalue_from_numpy(w)] * 2)
+    with pytest.warns(UserWarning, match="no initializer 'typo'"):
+        assert_close(plumb.InferenceSession(model, options).run(None, FEED), [2 * FEED["x"] @ w])
+
+
+def test_the_optimized_model_is_onnx_unless_its_name_asks_for_a_module(tmp_path):
+    path, options = with_external_weights(tmp_path / "a"), plumb.SessionOptions()
+    for library, name in (onnxruntime, "b.onnx"), (onnxruntime, "a/m.onnx"), (plumb, "b.plumb"):
+        options.optimized_model_filepath = str(tmp_path / name)
+        plumb.InferenceSession(path, options)
+        assert_close(library.InferenceSession(tmp_path / name).run(None, FEED), EXPECTED)
+    assert plumb.load(tmp_path / "b.plumb").device == "cpu"
+    (tmp_path / "w").write_text("another model's")
+    for name, cause in ("c.onnx", "would overwrite"), ("c.ort", "the .ort format"):
+        options.optimized_model_filepath = str(tmp_path / name)
+        with pytest.raises(plumb.InputError, match=cause):
+            plumb.InferenceSession(path, options)
+
+
+def test_a_pickled_session_is_the_same_model_whatever_has_changed(tmp_path):
+    path, options = with_external_weights(tmp_path / "a"), plumb.SessionOptions()
+    session = plumb.InferenceSession(path, options)
+    options.add_initializer("b", plumb.OrtValue.ortvalue_from_numpy(np.ones(3, np.float32)))
+    (tmp_path / "a/w").write_bytes(bytes(48))
+    assert_close(pickle.loads(pickle.dumps(session)).run(None, FEED), EXPECTED)
 
 
 def test_set_seed_makes_draws_repeatable(monkeypatch):
@@ -142,6 +170,7 @@ def test_set_seed_makes_draws_repeatable(monkeypatch):
 
 
 @pytest.mark.parametrize("library", [plumb, onnxruntime])
+@pytest.mark.filterwarnings("ignore:Plumb cannot see")
 def test_the_cpu_can_be_ruled_out(library):
     options = library.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

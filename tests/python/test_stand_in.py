@@ -14,6 +14,7 @@ LIBRARY = """
 import numpy as np
 import onnxruntime as ort
 from onnxruntime import InferenceSession, SessionOptions
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 def classify(folder):
     session = InferenceSession(f"{folder}/model.onnx", SessionOptions())
@@ -78,11 +79,13 @@ assert TypeHelper.ort_type_to_onnx_type("tensor(int64)") == 7
 
 def test_a_library_that_was_imported_first_gets_plumb_too(run):
     run("""
-import library, onnxruntime as real
+import library, onnxruntime as real, onnxruntime.datasets
 assert library.classify(DIGITS) == {"onnxruntime"}
 plumb.install_as_onnxruntime()
 assert library.classify(DIGITS) == {"plumb"}
 assert real.InferenceSession(DIGITS + "/model.onnx").get_providers() == ["CPUExecutionProvider"]
+assert library.ort.datasets.get_example("mul_1.onnx")
+assert library.InvalidArgument is plumb.InputError
 assert real.InferenceSession is not plumb.InferenceSession
 """)
 
@@ -101,8 +104,10 @@ if __name__ == "__main__":
 def test_onnx_runtimes_own_python_tools_still_work(run, tmp_path):
     run(f"""
 plumb.install_as_onnxruntime()
-from onnxruntime.quantization import quantize_dynamic
-quantize_dynamic(DIGITS + "/model.onnx", {str(tmp_path / "quantized.onnx")!r})
+from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+prepared = {str(tmp_path / "prepared.onnx")!r}
+quant_pre_process(DIGITS + "/model.onnx", prepared, skip_symbolic_shape=True)
+quantize_dynamic(prepared, {str(tmp_path / "quantized.onnx")!r})
 assert "_pybind11_state.cpython" not in open("/proc/self/maps").read()
 """)
     assert (tmp_path / "quantized.onnx").exists()

@@ -32,7 +32,8 @@ PyObject *native_read_dlpack(PyObject *module, PyObject *capsule) {
   const dlpack_tensor *t =
       versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, "dltensor");
   if (!t) return NULL;
-  bool is_read_only = versioned && versioned->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED);
+  // A capsule with no version cannot say that it may be written, and JAX's may not.
+  bool is_read_only = !versioned || versioned->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED);
   return Py_BuildValue("K(ii)(iii)NNN", (unsigned long long)(uintptr_t)t->data + t->byte_offset,
                        t->device_type, t->device_id, t->type_code, t->bits, t->lanes,
                        native_integers(t->shape, t->rank),

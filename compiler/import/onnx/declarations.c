@@ -14,6 +14,15 @@ static void print_port(plumb_text *json, const plumb_port *port) {
   plumb_print(json, "]");
 }
 
+static void print_initializers(plumb_text *json, const onnx_graph *graph) {
+  plumb_print(json, ", \"initializers\": [");
+  for (size_t i = 0; i < graph->initializers.count; i++) {
+    if (i) plumb_print(json, ", ");
+    plumb_print_json_string(json, graph->initializers.items[i].name);
+  }
+  plumb_print(json, "]");
+}
+
 void plumb_keep_declarations(plumb_builder *b, onnx_model *model) {
   const onnx_graph *graph = model->entries.items[0];
   plumb_text json = {.arena = b->arena};
@@ -31,7 +40,9 @@ void plumb_keep_declarations(plumb_builder *b, onnx_model *model) {
     if (i > first) plumb_print(&json, ", ");
     plumb_print_json_string(&json, model->metadata.items[i].key);
   }
-  plumb_print(&json, "]}");
+  plumb_print(&json, "]");
+  if (b->named_weights) print_initializers(&json, graph);
+  plumb_print(&json, "}");
   PLUMB_PUSH(b->arena, model->metadata,
              (plumb_module_property){"plumb.declarations", plumb_string(&json)});
 }

@@ -3,7 +3,8 @@
 // A module's signature has the shapes that the compiler has worked out. A program that was written
 // for ONNX Runtime may depend on the names that the model gave to their dimensions instead:
 //   {"dimensions": {"present": ["batch", null, "past + sequence", null]}, "properties": ["author"]}
-// The properties are those of the metadata that come from the model's `metadata_props`.
+// The properties are those of the metadata that come from the model's `metadata_props`. With
+// --parameters, "initializers" lists the names that a file could have replaced.
 #ifndef PLUMB_IMPORT_ONNX_DECLARATIONS_H
 #define PLUMB_IMPORT_ONNX_DECLARATIONS_H
 

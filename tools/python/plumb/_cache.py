@@ -14,41 +14,43 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any
+from typing import IO, Any, BinaryIO, Protocol
 
 from . import _cache_folder, _model, _native, _tools
 from ._cache_folder import Folder
-from ._compile import Message, Source, compile_into
+from ._compile import compile_into
 from ._digest import Part, digest
 from ._errors import CompileError, Error
-from ._model import Bytes, Model
+from ._model import Model
 from ._operands import identify
 
 # The lines of /proc/cpuinfo that tell x86-64 and AArch64 processors apart.
 _PROCESSOR_FACTS = ("vendor_id", "cpu family", "model", "flags", "CPU ", "Features")
 
 
+class Entry(Protocol):
+    name: str  # The digest of all that is known of it beforehand.
+
+    def build(self, module: IO[bytes], /) -> object: ...
+    def find(self, folder: Folder) -> BinaryIO: ...
+    def store(self, folder: Folder, module: IO[bytes]) -> None: ...
+
+
 def load(key: Iterable[Part], build: Callable[[IO[bytes]], object], **options: Any) -> Model:
     """Opens the module for `key`, which `build` is first asked to write if the cache lacks it."""
-    return _open(_Entry(key, build), options)
+    return load_entry(_KeyedEntry(key, build), **options)
 
 
-def load_model(
-    source: Source, flags: Mapping[str, _tools.Option], parameters: bytes = b"", **options: Any
-) -> Model:
-    """Opens a model that is compiled with these flags. `parameters` is a safetensors file."""
-    return _open(_ModelEntry(source, flags, parameters), options)
-
-
-def _open(entry: "_Entry", options: Mapping[str, Any]) -> Model:
+def load_entry(entry: Entry, **options: Any) -> Model:
+    """The options are those of plumb.load."""
     with _cache_folder.opened() as folder, contextlib.ExitStack() as stack:
         if folder:
-            if model := _open_stored(folder, entry, options):
+            if model := _load_stored(folder, entry, options):
                 return model
             # Of several processes that start together, one compiles and the others wait for it.
             # Names share their locks, so that those files stay few.
             stack.enter_context(folder.locked(entry.name[:2]))
-            if model := _open_stored(folder, entry, options):
+            if model := _load_stored(folder, entry, options):
                 return model
         file = stack.enter_context(tempfile.TemporaryFile())
         entry.build(file)
@@ -57,53 +59,58 @@ def _open(entry: "_Entry", options: Mapping[str, Any]) -> Model:
         return _model.load_own_file(file, **options)
 
 
-def _open_stored(folder: Folder, entry: "_Entry", options: Mapping[str, Any]) -> Model | None:
-    with contextlib.suppress(OSError, Error), folder.open(f"{entry.key(folder)}.plumb") as file:
+def _load_stored(folder: Folder, entry: Entry, options: Mapping[str, Any]) -> Model | None:
+    with contextlib.suppress(OSError, Error), entry.find(folder) as file:
         return _model.load_own_file(file, **options)
     return None
 
 
-class _Entry:
+class _KeyedEntry:
     """A module whose caller knows all that it is made from."""
 
-    def __init__(self, parts: Iterable[Part], build: Callable[[IO[bytes]], object]) -> None:
-        self.name = _name(parts)
-        self.build = build
+    def __init__(self, key: Iterable[Part], build: Callable[[IO[bytes]], object]) -> None:
+        self.name, self.build = _name(key), build
 
-    def key(self, folder: Folder) -> str:
-        return self.name
+    def find(self, folder: Folder) -> BinaryIO:
+        return folder.open(f"{self.name}.plumb")
 
     def store(self, folder: Folder, module: IO[bytes]) -> None:
         folder.store(f"{self.name}.plumb", module)
 
 
-class _ModelEntry(_Entry):
+class ModelEntry:
     """The module of a model that may keep weights in further files."""
 
     def __init__(
-        self, source: Source, flags: Mapping[str, _tools.Option], parameters: bytes
+        self, source: str | bytes, flags: Mapping[str, _tools.Option], parameters: bytes
     ) -> None:
-        self._source = source.SerializeToString() if isinstance(source, Message) else source
-        self._flags, self._parameters = flags, parameters
+        """`source` is a path or a model. `parameters` is a safetensors file, or is empty."""
+        self._source, self._flags, self._parameters = source, flags, parameters
         self._listed = b""  # What --list-weight-files wrote.
         self._started = time.time_ns()
-        self.name, self.build = self._current_name(), self._compile
+        self.name = self._current_name()
 
-    def key(self, folder: Folder) -> str:
+    def weight_files(self) -> dict[str, str]:
+        """Their paths by the model's names for them, once the module has been found or built."""
+        folder = "" if isinstance(self._source, bytes) else os.path.dirname(self._source)
+        names = map(os.fsdecode, self._listed.split(b"\0")[:-1])
+        return {name: os.path.join(folder, name) for name in names}
+
+    def find(self, folder: Folder) -> BinaryIO:
         with folder.open(f"{self.name}.weights") as file:
             self._listed = file.read()
-        return self._current_key()
+        return folder.open(f"{self._current_key()}.plumb")
 
     def store(self, folder: Folder, module: IO[bytes]) -> None:
         """A file that changed meanwhile would give its new key to a module of its old content."""
         with contextlib.suppress(OSError):
-            key = self._current_key()
-            changes = (look(path).st_ctime_ns for path in self._weights() for look in _LOOKS)
+            key, paths = self._current_key(), self.weight_files().values()
+            changes = [look(path).st_ctime_ns for path in paths for look in (os.stat, os.lstat)]
             if max(changes, default=0) < self._started and self._current_name() == self.name:
                 folder.store(f"{key}.plumb", module)
                 folder.store(f"{self.name}.weights", io.BytesIO(self._listed))
 
-    def _compile(self, module: IO[bytes]) -> None:
+    def build(self, module: IO[bytes]) -> None:
         # The key does not know the converters, and the one for PyTorch runs code from the file.
         if kind := identify(self._source)[2]:
             raise CompileError(f"a session cannot open {kind.name}; give it to plumb.compile first")
@@ -117,22 +124,16 @@ class _ModelEntry(_Entry):
 
     def _current_name(self) -> str:
         settings: list[Part] = [*_tools.flags(self._flags), self._parameters]
-        if isinstance(self._source, Bytes):
+        if isinstance(self._source, bytes):
             return _name([*settings, self._source])
         with open(self._source, "rb") as file:
             return _name([*settings, file])
 
     def _current_key(self) -> str:
         with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(_open_regular(path)) for path in self._weights()]
+            paths = self.weight_files().values()
+            files = [stack.enter_context(_open_regular(path)) for path in paths]
             return digest([self.name, self._listed, *files])
-
-    def _weights(self) -> list[str]:
-        folder = "" if isinstance(self._source, Bytes) else os.path.dirname(self._source)
-        return [os.path.join(folder, os.fsdecode(name)) for name in self._listed.split(b"\0")[:-1]]
-
-
-_LOOKS = os.stat, os.lstat  # A file may change, and so may the link to it.
 
 
 def _open_regular(path: str) -> io.BufferedReader:

@@ -7,10 +7,12 @@ or not at all, and is never changed in place.
 
 import contextlib
 import fcntl
+import io
 import os
 import shutil
 import stat
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import IO, BinaryIO
 
@@ -18,6 +20,16 @@ from ._errors import Error
 
 _DEFAULT_MEGABYTES = 8000
 _LOCK = ".lock"
+_locks: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
+
+
+def _close_locks() -> None:
+    """A lock lasts while any process has its file open, and a fork would keep it from others."""
+    for lock in _locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_close_locks)
 
 
 class Folder:
@@ -55,10 +67,9 @@ class Folder:
         """Waits for other threads and processes. The system releases the lock of one that dies."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # Without locks, work is only repeated.
-                lock = stack.enter_context(open(name + _LOCK, "ab", opener=self._open))
+                lock = stack.enter_context(io.FileIO(name + _LOCK, "a", opener=self._open))
+                _locks.add(lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                # Closing would not release it if another thread had forked meanwhile.
-                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)
             yield
 
     def _open(self, name: str, flags: int) -> int:

@@ -24,6 +24,7 @@ class DeviceTensor(NamedTuple):
     dtype: np.dtype[Any]
     ordinal: int
     owner: object = None  # It keeps the memory allocated.
+    is_read_only: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -4,8 +4,10 @@ A warm start is mostly the hashing of weights, so each part is cut into blocks, 
 hash. The hash is cryptographic, so that no model can be made to stand in for another.
 """
 
+import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
@@ -37,10 +39,22 @@ def digest(parts: Iterable[Part]) -> str:
     return _hash.of_bytes(repr(sizes).encode() + b"".join(digests)).hex()
 
 
-def _results(jobs: list[Callable[[], bytes]], threads: int) -> Iterable[bytes]:
-    if threads < 2:
-        return [job() for job in jobs]
-    from concurrent.futures import ThreadPoolExecutor  # It takes milliseconds to import.
+def _results(jobs: list[Callable[[], bytes]], threads: int) -> list[bytes]:
+    """An executor would refuse to work in a thread that outlives the main one."""
+    done: dict[int, bytes] = {}
+    waiting = enumerate(jobs)
 
-    with ThreadPoolExecutor(threads) as pool:
-        return pool.map(lambda job: job(), jobs)
+    def work() -> None:
+        with contextlib.suppress(OSError):  # The job is repeated below, and raises there.
+            for index, job in waiting:
+                done[index] = job()
+
+    helpers = [threading.Thread(target=work) for _ in range(threads - 1)]
+    with contextlib.suppress(RuntimeError):  # The system allows no more threads.
+        for helper in helpers:
+            helper.start()
+    work()
+    for helper in helpers:
+        if helper.ident:
+            helper.join()
+    return [done.get(index) or job() for index, job in enumerate(jobs)]

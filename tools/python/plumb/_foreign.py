@@ -15,6 +15,9 @@ CUDA = 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _BFLOAT16 = (4, 16, 1)
 
+# The protocol asks for BufferError if a tensor cannot be shared, but libraries raise all of these.
+REFUSALS = BufferError, RuntimeError, TypeError, ValueError
+
 
 class _Memory:
     """What NumPy makes an array of. The array keeps it, and so its owner, alive."""
@@ -59,7 +62,7 @@ def bfloat16(subject: str = "a tensor") -> np.dtype[Any]:
 
 
 def from_dlpack(tensor: Any) -> NDArray[Any] | DeviceTensor:
-    """Raises BufferError, as the protocol does, for a tensor that cannot be shared."""
+    """Raises one of REFUSALS for a tensor that cannot be shared."""
     # PyTorch may negate lazily, and then exports the memory without the negation.
     if hasattr(tensor, "is_neg") and tensor.is_neg():
         raise BufferError("it is negated lazily; call resolve_neg() on it")
@@ -67,6 +70,10 @@ def from_dlpack(tensor: Any) -> NDArray[Any] | DeviceTensor:
         capsule = tensor.__dlpack__(max_version=(1, 0))
     except TypeError:  # The protocol's way to tell that the producer predates versions.
         capsule = tensor.__dlpack__()
+    return from_capsule(capsule)
+
+
+def from_capsule(capsule: object) -> NDArray[Any] | DeviceTensor:
     address, (device, ordinal), element, shape, strides, is_read_only = _native.read_dlpack(capsule)
     dtype = _dtype(element)
     if device in _HOST_DEVICES:
@@ -76,7 +83,7 @@ def from_dlpack(tensor: Any) -> NDArray[Any] | DeviceTensor:
     if strides and not _is_dense(shape, strides):
         raise BufferError("it is on a GPU, and is not contiguous; make a contiguous copy there")
     _cuda.synchronize(ordinal)
-    return DeviceTensor(address, shape, dtype, ordinal, capsule)
+    return DeviceTensor(address, shape, dtype, ordinal, capsule, is_read_only)
 
 
 def _dtype(element: tuple[int, int, int]) -> np.dtype[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from . import _native
 from ._cuda import DeviceTensor
 from ._errors import Error, InputError
-from ._foreign import from_dlpack
+from ._foreign import REFUSALS, from_dlpack
 from ._origin import HeldFile, KeptFile, Origin, content_of
 from ._state import State
 from ._tensors import Array, TensorInfo, describe, prepare
@@ -136,8 +136,10 @@ class Model:
         try:
             if not isinstance(out, np.ndarray) and hasattr(out, "__dlpack__"):
                 out = from_dlpack(out)
-        except BufferError as error:
+        except REFUSALS as error:
             raise InputError(f"{subject} cannot be written in place: {error}") from None
+        if isinstance(out, DeviceTensor) and out.is_read_only:
+            raise InputError(f"{subject} must be writable")
         if isinstance(out, DeviceTensor) and self.device != f"cuda://{out.ordinal}":
             raise InputError(
                 f"{subject} is on cuda://{out.ordinal}, and the model on {self.device}"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ._cuda import DeviceTensor
 from ._errors import Error, InputError
-from ._foreign import bfloat16, from_dlpack
+from ._foreign import REFUSALS, bfloat16, from_dlpack
 
 Array = NDArray[Any]
 
@@ -54,12 +54,12 @@ def view(value: object, name: str) -> Array | DeviceTensor:
     if hasattr(value, "__dlpack__"):
         try:
             return from_dlpack(value)
-        except (BufferError, RuntimeError) as error:
+        except REFUSALS as error:
             unshared = error  # Its library may still be able to copy it.
     try:
         if unshared is None or hasattr(value, "__array__"):
             return np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
+    except REFUSALS as error:
         unshared = unshared or error
     raise InputError(f"{name} is not an array that Plumb can read: {unshared}")
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "import/onnx/read/proto.h"
 #include "support/file.h"
@@ -106,6 +107,14 @@ static size_t number_entry(plumb_builder *b, const Onnx__TensorProto *tensor, co
   if (!*text || text[strspn(text, "0123456789")])
     plumb_refuse(b, "the %s of the external data, '%s', is not a number", key, text);
   return strtoull(text, NULL, 10);
+}
+
+bool plumb_lacks_external_data(plumb_builder *b, const onnx_weight_files *files,
+                               const Onnx__TensorProto *tensor) {
+  const char *location = plumb_or_empty(entry(tensor, "location"));
+  if (!files->folder || !*location || climbs(b, location)) return true;
+  const char *folder = *files->folder ? files->folder : ".";
+  return access(plumb_format(b->arena, "%s/%s", folder, location), F_OK) != 0;
 }
 
 plumb_bytes plumb_external_data(plumb_builder *b, onnx_weight_files *files,

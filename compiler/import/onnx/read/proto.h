@@ -22,6 +22,9 @@ typedef struct onnx_weight_files {
   plumb_files in_order;
 } onnx_weight_files;
 
+// Whether the tensor names no file that could hold its external data.
+bool plumb_lacks_external_data(plumb_builder *b, const onnx_weight_files *files,
+                               const Onnx__TensorProto *tensor);
 // The tensor's external data. `needed` is its length if the tensor does not say.
 plumb_bytes plumb_external_data(plumb_builder *b, onnx_weight_files *files,
                                 const Onnx__TensorProto *tensor, size_t needed);

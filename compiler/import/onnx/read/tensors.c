@@ -1,6 +1,7 @@
 // tensors.c: the contents of a TensorProto, wherever it keeps them.
 #include <string.h>
 
+#include "import/named_weights.h"
 #include "import/onnx/elements.h"
 #include "import/onnx/read/proto.h"
 
@@ -47,9 +48,16 @@ onnx_tensor plumb_read_tensor(plumb_builder *b, onnx_weight_files *files,
   if (proto->segment) plumb_unsupported(b, "tensors in segments are not supported");
   size_t width = element->bits ? 1 : plumb_type_size(element->type);
   size_t needed = element->bits ? (count * (size_t)element->bits + 7) / 8 : count * width;
-  plumb_bytes data = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL
-                         ? plumb_external_data(b, files, proto, needed)
-                         : inline_data(b, proto, width);
+  bool is_external = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+  if (is_external && b->named_weights && plumb_lacks_external_data(b, files, proto)) {
+    // A weight that --parameters replaces needs no file of its own.
+    plumb_literal named = tensor.literal;
+    named.name = tensor.name;
+    tensor.literal.data = plumb_weight_from_files(b, &named);
+    if (tensor.literal.data) return tensor;
+  }
+  plumb_bytes data =
+      is_external ? plumb_external_data(b, files, proto, needed) : inline_data(b, proto, width);
   if (data.size != needed)
     plumb_refuse(b, "the tensor has %zu bytes of data, but its %zu elements of %s need %zu",
                  data.size, count, element->name, needed);

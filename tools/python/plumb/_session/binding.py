@@ -72,8 +72,8 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         if buffer_ptr is None:
-            is_gpu(device_type)
-            self._outputs[name] = _Output(None, (device_type, device_id))
+            device = ("cuda", device_id) if is_gpu(device_type) else ("cpu", 0)
+            self._outputs[name] = _Output(None, device)
         elif element_type is None or shape is None:
             raise InputError(f"the buffer for result '{name}' needs an element_type and a shape")
         else:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 from types import ModuleType
 
 # It holds the package, and the metadata by which libraries tell that ONNX Runtime is installed.
@@ -24,7 +25,7 @@ def install_as_onnxruntime() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == _NAME]:
         del sys.modules[name]
     stand_in = importlib.import_module(_NAME)
-    if real:
+    if real and hasattr(real, "capi"):
         _rebind(real, stand_in, spared=sys._getframe(1).f_globals)
 
 
@@ -33,6 +34,16 @@ def _rebind(real: ModuleType, stand_in: ModuleType, spared: object) -> None:
     names = [name for name in stand_in.__all__ if hasattr(real, name)]
     ours = {id(getattr(real, name)): getattr(stand_in, name) for name in names}
     ours[id(real)] = stand_in
+    exceptions = stand_in.capi.onnxruntime_pybind11_state
+    for name, value in vars(real.capi.onnxruntime_pybind11_state).items():
+        if isinstance(value, type) and issubclass(value, Exception) and name in vars(exceptions):
+            ours[id(value)] = getattr(exceptions, name)
+    for subclass in real.InferenceSession.__subclasses__():
+        warnings.warn(
+            f"{subclass.__module__}.{subclass.__name__} is built on ONNX Runtime's own session;"
+            " call install_as_onnxruntime before it is imported",
+            stacklevel=3,
+        )
     for module in [*sys.modules.values()]:
         # Asking a lazy module for an attribute would load it.
         is_module = issubclass(type(module), ModuleType)

@@ -43,11 +43,11 @@ _CUDA = f"""
     tunable_op_* enable_skip_layer_norm_strict_mode
 """
 _CORE_ML = """
-    device_id ModelFormat MLComputeUnits RequireStaticInputShapes EnableOnSubgraphs
+    device_id flags ModelFormat MLComputeUnits RequireStaticInputShapes EnableOnSubgraphs
     SpecializationStrategy ProfileComputePlan AllowLowPrecisionAccumulationOnGPU ModelCacheDirectory
 """
 PROVIDER = {
-    "CPUExecutionProvider": _ARENA.split(),
+    "CPUExecutionProvider": f"{_ARENA} device_id".split(),
     "CUDAExecutionProvider": _CUDA.split(),
     "TensorrtExecutionProvider": f"{_STREAMS} trt_*".split(),
     "CoreMLExecutionProvider": _CORE_ML.split(),

@@ -12,11 +12,13 @@ import numpy as np
 from .. import _cache, _model
 from .._compile import Message, Source
 from .._errors import Error, InputError
-from .._model import Bytes, Model
+from .._model import Bytes, FilePath, Model
 from . import environment, keys
 from .options import SessionOptions
 from .providers import CPU, Request, kind_of
 from .values import OrtValue
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 # What a session falls back to: the CPU, or for a module that has no code for it, any device.
 _LAST_RESORT = Request("", {})
@@ -34,13 +36,15 @@ class Opener:
             )
         if isinstance(source, Message):
             source = source.SerializeToString()
-        self.source = bytes(source) if isinstance(source, Bytes) else os.path.abspath(source)
+        self.source = bytes(source) if isinstance(source, Bytes) else _from_root(source)
         self._options: dict[str, Any] = {
-            "threads": options.intra_op_num_threads,
+            "threads": max(options.intra_op_num_threads, 0),
             "seed": environment.seed,
         }
         self._dimensions = dict(getattr(options, "_dimensions", {}))
-        self._initializers = _safetensors(getattr(options, "_initializers", {}))
+        values = getattr(options, "_initializers", {})
+        self.initializers, self._parameters = [*values], _safetensors(values)
+        self.weight_files: dict[str, str] = {}
         self.waiting = [*requests]
         if _entry(options, keys.NO_CPU_FALLBACK) != "1":
             self.waiting.append(_LAST_RESORT)
@@ -64,29 +68,21 @@ class Opener:
         self.waiting.clear()
         return self._open(request.device), request
 
-    def save(self, model: Model, path: str) -> None:
-        """Writes the module that is open, which a session takes in place of the model."""
-        source = self.source
-        if isinstance(source, str) and os.path.exists(path) and os.path.samefile(path, source):
-            raise InputError(f"optimized_model_filepath would overwrite the model {path} itself")
-        module = model._module()
-        with open(path, "wb") as file:
-            file.write(module)
+    def _open(self, device: str | None, shapes: Shapes | None = None) -> Model:
+        if _model.is_module(self.source):
+            if self.initializers:
+                raise InputError("a module's initializers are fixed; give the session the model")
+            return _model.load(self.source, device=device, **self._options)
+        flags: dict[str, Any] = {"target": kind_of(device or "cpu"), "cpu": "host"}
+        flags |= {"keep_declarations": True, "dim": self._dimensions, "input_shape": shapes}
+        entry = _cache.ModelEntry(self.source, flags, self._parameters)
+        model = _cache.load_entry(entry, device=device, **self._options)
+        self.weight_files = entry.weight_files()
+        return model
 
-    def _open(self, device: str | None) -> Model:
-        if not _model.is_module(self.source):
-            flags: dict[str, Any] = {
-                "target": kind_of(device or "cpu"),
-                "cpu": "host",
-                "keep_declarations": True,
-                "dim": self._dimensions,
-            }
-            return _cache.load_model(
-                self.source, flags, self._initializers, device=device, **self._options
-            )
-        if self._initializers:
-            raise InputError("a module's initializers are fixed; give the session the ONNX model")
-        return _model.load(self.source, device=device, **self._options)
+    def specialize(self, model: Model, shapes: Shapes) -> Model | None:
+        """The same model for inputs of only these shapes, unless all that there is is a module."""
+        return None if _model.is_module(self.source) else self._open(model.device, shapes)
 
 
 def warn(message: str) -> None:
@@ -95,6 +91,11 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def _from_root(path: FilePath) -> str:
+    """abspath would take link/.. for the link's own folder."""
+    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def _entry(options: Any, key: str) -> str | None:

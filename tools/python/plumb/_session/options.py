@@ -32,7 +32,7 @@ class ExecutionOrder(enum.IntEnum):
 @dataclass(slots=True, eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0
-    optimized_model_filepath: str = ""  # The session writes its module there.
+    optimized_model_filepath: str = ""
     enable_profiling: bool = False  # The session warns that it writes no profile.
 
     # These cannot matter to results. Plumb's are always deterministic.
@@ -69,6 +69,8 @@ class SessionOptions:
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         keys.check(key, keys.SESSION, "session option")
+        if key == "session.save_model_format" and value.upper() == "ORT":
+            raise InputError("Plumb cannot save the .ort format; save ONNX, or a .plumb module")
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:

@@ -44,7 +44,8 @@ def requests(
     for index, provider in enumerate(providers or ()):
         given = options[index] if options and index < len(options) else {}
         request = Request(provider, given) if isinstance(provider, str) else Request(*provider)
-        for key in request.options if request.provider in keys.PROVIDER else ():
+        # The options of a provider that is passed over cannot matter.
+        for key in request.options if request.options and request.device else ():
             keys.check(key, keys.PROVIDER[request.provider], f"option of {request.provider}")
         found.append(request)
     return found

@@ -10,15 +10,18 @@ import numpy as np
 from .._compile import Message, Source
 from .._errors import CancelledError, Error, InputError
 from .._model import Bytes, Model
+from .._tensors import view
 from . import keys
 from .binding import IOBinding
 from .opening import Opener, warn
 from .options import RunOptions, SessionOptions
 from .providers import Provider, provider_of, requests
+from .saving import save
 from .signature import ModelMetadata, NodeArg, Signature
 from .values import OrtValue, Tensor
 
 Names = Sequence[str] | None
+_MOST_SPECIALIZED = 4
 _NO_PROFILE = (
     "a session writes no profile; compile the model, and run plumb-benchmark-module --profile"
 )
@@ -54,13 +57,17 @@ class InferenceSession:
         if self._sess_options.enable_profiling:
             warn(_NO_PROFILE)
         if path := self._sess_options.optimized_model_filepath:
-            self._opener.save(self.model, os.fspath(path))
+            save(self._opener, self.model, os.fspath(path))
 
     def _start(self, opener: Opener) -> None:
         model, request = opener.open_next()
         if model.uses_state:
             raise InputError("this module keeps state between runs; open it with plumb.load")
         self._signature = Signature(model)
+        self._specialized: dict[tuple[object, ...], Model] = {}
+        for name in opener.initializers:
+            if not self._signature.has_initializer(name):
+                warn(f"the model has no initializer '{name}' to replace")
         self._opener, self._request, self.model = opener, request, model
 
     # ---- Running ----
@@ -93,7 +100,7 @@ class InferenceSession:
         def run(feed: Mapping[str, object]) -> None:
             try:
                 results, failure = self._run(output_names, feed, run_options), ""
-            except (Error, MemoryError) as error:
+            except Exception as error:
                 results, failure = [], str(error)
             callback(results, user_data, failure)
 
@@ -124,7 +131,7 @@ class InferenceSession:
         while True:
             model = self.model
             try:
-                results = [*model._run(model._bind((), feed), None, into or None, cancellation)]
+                results = self._run_on(model, model._bind((), feed), into or None, cancellation)
                 break
             except (InputError, CancelledError):
                 raise
@@ -140,6 +147,31 @@ class InferenceSession:
         except KeyError as name:
             known = ", ".join(signature.places)
             raise InputError(f"there is no result {name}; the model gives {known}") from None
+
+    def _run_on(
+        self, model: Model, inputs: tuple[object, ...], into: object, cancellation: Any
+    ) -> list[Any]:
+        try:
+            return [*model._run(inputs, None, into, cancellation)]
+        except InputError as error:
+            # Some valid inputs, such as those that give a result another rank, need a module of
+            # their own. The runtime advises this flag, which an unchanged library cannot give.
+            if "--input-shape" not in str(error):
+                raise
+            shapes = {
+                tensor.name: view(value, tensor.name).shape
+                for tensor, value in zip(model.inputs, inputs, strict=True)
+                if any(isinstance(size, str) for size in tensor.shape)
+            }
+            key = tuple(shapes.values())
+            special = self._specialized.get(key) or self._opener.specialize(model, shapes)
+            if not special:
+                raise
+        # Each holds the weights, so only the last few are kept.
+        self._specialized = dict(
+            [*{**self._specialized, key: special}.items()][-_MOST_SPECIALIZED:]
+        )
+        return [*special._run(inputs, None, into, cancellation)]
 
     def _fall_back(self, failed: Model, error: Exception) -> bool:
         """A driver builds a kernel when a shape first needs it, so any run may find a fault."""
@@ -176,12 +208,18 @@ class InferenceSession:
         """A run that fails on a GPU then raises, and is not repeated on the next provider."""
         self._may_fall_back = False
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """The copy opens the same model, which it finds in the compile cache."""
-        providers = [
-            tuple(each) for each in (self._request, *self._opener.waiting) if each.provider
-        ]
-        return type(self), (self._opener.source, self._sess_options, providers)
+    # Libraries read these two of ONNX Runtime's private attributes as well.
+    _providers = property(get_providers)
+    _provider_options = property(get_provider_options)
+
+    # ---- Pickling ----
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It has the open module, so the copy is the same model even if the file has changed."""
+        return {**self.__dict__, "_switching": None, "_specialized": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _switching=threading.Lock())
 
     # ---- Describing ----
 

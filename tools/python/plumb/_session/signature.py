@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .elements import type_text
 class NodeArg:
     name: str
     type: str  # "tensor(float)".
-    shape: list[int | str]
+    shape: list[int | str] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Signature:
             for name, place in self.places.items()
             if f"labels_as.{name}" in model.metadata
         }
+
+    def has_initializer(self, name: str) -> bool:
+        """Known only of a model in which some initializers were replaced."""
+        return name in self._declared.get("initializers", [name])
 
     def inputs(self) -> list[NodeArg]:
         return [self._node_arg(tensor) for tensor in self._model.inputs]

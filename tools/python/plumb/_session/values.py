@@ -17,7 +17,7 @@ Tensor = Array | DeviceTensor
 
 
 class OrtValue:
-    """One that is made of an array on the CPU shares its memory, as does what `numpy` returns."""
+    """One that is made of a contiguous array shares its memory, as does what `numpy` returns."""
 
     __slots__ = ("_tensor",)
 
@@ -29,7 +29,7 @@ class OrtValue:
         cls, array: Array, /, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
         if not is_gpu(device_type):
-            return cls(np.asarray(array))
+            return cls(_dense(array))
         tensor = _cuda.allocate(array.shape, array.dtype, device_id)
         tensor.upload(array)
         return cls(tensor)
@@ -38,7 +38,7 @@ class OrtValue:
     def ortvalue_from_numpy_with_onnx_type(
         cls, array: Array, /, onnx_element_type: int
     ) -> "OrtValue":
-        return cls(array.view(elements.dtype_of(onnx_element_type)))
+        return cls(_dense(array).view(elements.dtype_of(onnx_element_type)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -55,7 +55,14 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, tensor: object, /) -> "OrtValue":
-        return cls(view(tensor, "the tensor"))
+        is_capsule = type(tensor).__name__ == "PyCapsule"
+        seen = _foreign.from_capsule(tensor) if is_capsule else view(tensor, "the tensor")
+        return cls(seen if isinstance(seen, DeviceTensor) else _dense(seen))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy has memory of its own, also on a GPU."""
+        ordinal = getattr(self._tensor, "ordinal", 0)
+        return self.ortvalue_from_numpy, (self.numpy().copy(), self.device_name(), ordinal)
 
     def numpy(self) -> Array:
         return self._tensor.download() if isinstance(self._tensor, DeviceTensor) else self._tensor
@@ -116,6 +123,11 @@ class OrtValue:
 
     def is_tensor_sequence(self) -> bool:
         return False
+
+
+def _dense(array: Array) -> Array:
+    """Programs hand `data_ptr` on, with no strides."""
+    return np.require(np.asarray(array), requirements=["C_CONTIGUOUS", "ALIGNED"])
 
 
 def is_gpu(device_type: str) -> bool:
