@@ -181,9 +181,9 @@ def find_cases(path: Path, scratch: str) -> list[Path]:
     )
 
 
-def choose(cases: list[Path], options: argparse.Namespace) -> list[Path]:
-    skipped = re.findall(r"(?m)^\S+", options.skip.read_text()) if options.skip else []
-    return [c for c in cases if re.search(options.only, c.name) and c.name not in skipped]
+def choose(cases: list[Path], only: str, skip: Path | None) -> list[Path]:
+    skipped = re.findall(r"(?m)^\S+", skip.read_text()) if skip else []
+    return [c for c in cases if re.search(only, c.name) and c.name not in skipped]
 
 
 def summary(tally: Counter[str]) -> str:
@@ -192,7 +192,6 @@ def summary(tally: Counter[str]) -> str:
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
     parser.add_argument("--tools", type=lambda p: Path(p).resolve(), default=TOOLS)
     parser.add_argument("--only", default="", help="a regular expression over case names")
     parser.add_argument(
@@ -208,6 +207,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
     add_case_options(parser)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--device", help="default: the target")
@@ -225,7 +225,8 @@ def main() -> int:
         sys.exit("plumb-compile is not built")
     tally: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        cases = choose([c for path in options.paths for c in find_cases(path, scratch)], options)
+        found = [case for path in options.paths for case in find_cases(path, scratch)]
+        cases = choose(found, options.only, options.skip)
         if not cases:
             sys.exit("no cases found")
         for case, (kind, detail) in zip(

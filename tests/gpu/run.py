@@ -1,199 +1,333 @@
 #!/usr/bin/env python3
-"""Check every module of this bundle on this machine's GPU, and time those that are to be timed.
+"""Check every module of this bundle on this machine, and time those that are to be timed.
 
-Times are medians in ms. "host" counts from inputs in host memory to results there, and "device"
-leaves both on the GPU, as PyTorch's figures do. The error is a share of the largest result.
-Exits 0 when every module passes.
+Each result is added to results.jsonl as it comes. At the end they are also in report.json, and as
+Markdown tables in report.md and on standard output. Exits 0 when nothing failed and every case
+was checked.
 """
 
 import argparse
 import importlib.util
+import itertools
 import json
-import os
+import math
 import re
 import signal
-import subprocess
 import sys
 import tarfile
 import tempfile
 import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import check_cases
+import children
+import machine
+import report
 from check_cases import Failure
-from torch_peer import ARCHITECTURES, TYPES
+from children import Child, json_in, quiet
+from report import having
+from schedule import Row, Schedule, Step
+from workload import HALF, NAMES, NARROW_SHARES
 
 HERE = Path(__file__).resolve().parent
-# The share of the largest result by which a module that narrows its products may be off.
-NARROW_SHARES = {"tf32": 2e-2, "f16": 2e-2, "bf16": 1e-1}
-PIPES: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-Row = dict[str, Any]
+# The phases in their order, with an estimate of the seconds that each needs in the standard run.
+# PyTorch compiles in the background from the checks on, so those figures come last.
+WEIGHTS: dict[str, float] = {
+    "set-up": 60,
+    "checks": 120,
+    "GPU": 55,
+    "eager": 30,
+    "CPU": 65,
+    "variant checks": 30,
+    "variants": 25,
+    "profiles": 10,
+    "compiled": 80,
+}
+THREADS = [1, 2, 4, 8, 16]
+LIMITS_TO_COMPILE = 5  # A peer may prepare for this many times a step's limit.
 
 
-class Runner:
-    """A plumb-run-many for each thread, which is replaced when a case has ended it."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.processes: dict[int, subprocess.Popen[str]] = {}
-
-    def run(self, module: Path, flags: list[str]) -> None:
-        thread = threading.get_ident()
-        process = self.processes.pop(thread, None) or subprocess.Popen(
-            [HERE / "bin/plumb-run-many"], stderr=subprocess.STDOUT, errors="replace", **PIPES
-        )
-        assert process.stdin and process.stdout
-        watchdog = threading.Timer(self.seconds, process.kill)
-        watchdog.start()
-        print(module.parent, module, *flags, sep="\t", file=process.stdin, flush=True)
-        lines = []
-        while (line := process.stdout.readline()) not in ("", "\f\n"):
-            lines.append(line.strip())
-        watchdog.cancel()
-        if line:
-            self.processes[thread] = process
-            return
-        process.communicate()
-        said = " ".join(lines) or f"status {process.returncode}"
-        kind = {2: "failed", -signal.SIGKILL: "hung"}.get(process.returncode, "crashed")
-        raise Failure("crashed" if "internal error" in said else kind, said[:400])
-
-    def close(self) -> None:
-        for process in self.processes.values():
-            process.communicate()
-
-
-def check(module: Path, runner: Runner, flags: list[str]) -> Row:
-    row: Row = {"suite": module.parents[1].name, "case": module.parent.name, "build": module.stem}
-    share = max(NARROW_SHARES.get(word, 0) for word in module.stem.split("-"))
-    try:
-        error = check_cases.judge(module.parent, lambda io: runner.run(module, io + flags), share)
-    except Failure as failure:
-        kind, detail = failure.args
-        print(f"{kind:8}{row['case']} ({row['build']}): {detail}", flush=True)
-        return row | {"outcome": kind, "detail": detail}
-    return row | {"outcome": "passed", "error": error}
-
-
-def check_build(modules: list[Path], options: argparse.Namespace) -> list[Row]:
-    runner = Runner(options.limit)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        rows = list(pool.map(lambda module: check(module, runner, options.flag), modules))
-    runner.close()
-    for suite in sorted({row["suite"] for row in rows}):
-        tally = Counter(row["outcome"] for row in rows if row["suite"] == suite)
-        print(f"{suite} ({modules[0].stem}): {check_cases.summary(tally)}", flush=True)
-    return rows
-
-
-def benchmark(module: Path, options: argparse.Namespace, *flags: str) -> str:
-    """What the tool prints, or nothing if it fails."""
-    inputs, _ = check_cases.describe(module.parent)
-    command = [f"{HERE}/bin/plumb-benchmark-module", f"--module={module}", *inputs, *flags]
-    command += [f"--seconds={options.seconds}", *options.flag]
-    return subprocess.run(command, cwd=module.parent, stdout=subprocess.PIPE, text=True).stdout
-
-
-def time_module(module: Path, options: argparse.Namespace) -> Row:
-    times = {"host": json.loads(benchmark(module, options, "--json") or "{}")}
-    if times["host"].get("device") == "cuda":
-        times["device"] = json.loads(
-            benchmark(module, options, "--json", "--device_memory") or "{}"
-        )
-    if options.profile:
-        with (options.out / "profiles.txt").open("a") as profiles:
-            print(benchmark(module, options, "--profile"), file=profiles)
-    return times
-
-
-def print_times(row: Row) -> None:
-    times = {side: row.get(side, {}).get("median_ms") for side in ("host", "device")}
-    figures = "".join(f"  {side} {ms:8.3f}" for side, ms in times.items() if ms)
-    verdict = f"error {row['error']:.1e}" if "error" in row else row["outcome"].upper()
-    print(f"{row['case']:18}{row['build']:22}{figures}  {verdict}", flush=True)
-
-
-def start_peers(names: set[str], options: argparse.Namespace) -> list[subprocess.Popen[str]]:
-    """They warm up side by side, and then each waits for its turn."""
-    if options.torch == "none" or not importlib.util.find_spec("torch"):
-        return []
-    command = [sys.executable, f"{HERE}/torch_peer.py", f"--seconds={options.seconds}"]
-    return [
-        subprocess.Popen([*command, f"--mode={options.torch}", name, kind], **PIPES)
-        for name in ARCHITECTURES
-        if name in names
-        for kind in TYPES
-    ]
-
-
-def time_peer(peer: subprocess.Popen[str]) -> Row:
-    row: Row = json.loads(peer.communicate("\n")[0] or "{}")
-    if row:
-        figures = "".join(f"  {how} {ms:8.3f}" for how, ms in row["median_ms"].items())
-        print(f"{row['case']:18}{'PyTorch ' + row['type']:22}{figures}", flush=True)
-    return row
-
-
-def unpack(path: Path, folder: Path) -> None:
+def unpack(path: Path, folder: Path, _: float) -> Row:
     with tarfile.open(path) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         for member in archive:
             (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             archive.extract(member, folder)
+    return {}
 
 
-def run(folder: Path, options: argparse.Namespace) -> Row:
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda path: unpack(path, folder), (HERE / "data").glob("*.tar.xz")))
-    everything = sorted(folder.rglob("*.plumb"))
-    modules = [m for m in everything if re.search(options.only, str(m.relative_to(folder)))]
-    timed = [module for module in modules if module.parents[1] == folder / "timed"]
-    peers = start_peers({module.parent.name for module in timed}, options)
-    rows: dict[Path, Row] = {}
-    for build in sorted({module.stem for module in modules}):
-        chosen = [module for module in modules if module.stem == build]
-        rows |= zip(chosen, check_build(chosen, options), strict=True)
-    for peer in peers:
-        assert peer.stdout
-        peer.stdout.readline()
-    for module in timed:
-        if rows[module]["outcome"] in ("passed", "wrong"):
-            rows[module] |= time_module(module, options)
-        print_times(rows[module])
-    return {"plumb": list(rows.values()), "torch": [time_peer(peer) for peer in peers]}
+def about(module: Path) -> Row:
+    return {"suite": module.parents[1].name, "case": module.parent.name, "build": module.stem}
 
 
-def parse_options() -> argparse.Namespace:
+def grouped(modules: Iterable[Path], key: str) -> list[list[Path]]:
+    groups: dict[str, list[Path]] = {}
+    for module in modules:
+        groups.setdefault(about(module)[key], []).append(module)
+    return list(groups.values())
+
+
+def in_turns(modules: Iterable[Path]) -> list[Path]:
+    """The suites take turns, so that each has some cases checked if the time runs out."""
+    turns = itertools.zip_longest(*grouped(modules, "suite"))
+    return [module for turn in turns for module in turn if module]
+
+
+class Session:
+    """The steps of one run, which later phases choose by the results of earlier ones."""
+
+    def __init__(self, folder: Path, schedule: Schedule, options: argparse.Namespace) -> None:
+        self.folder, self.schedule, self.options = folder, schedule, options
+        self.checkers: dict[int, Child] = {}  # A plumb-run-many for each thread.
+
+    def results(self, module: Path, **members: object) -> list[Row]:
+        return having(self.schedule.rows, **about(module), **members)
+
+    def skip(self, phase: str, why: str, what: Row | None = None) -> None:
+        self.schedule.record({"phase": phase, **(what or {}), "outcome": "skipped", "detail": why})
+
+    def run_phase(self, phase: str, lanes: list[Iterable[Step]], jobs: int = 1) -> None:
+        start = time.monotonic()
+        self.schedule.run(phase, lanes, jobs)
+        while self.checkers:
+            self.checkers.popitem()[1].kill()
+        if rows := having(self.schedule.rows, phase=phase):
+            passed, seconds = len(having(rows, outcome="passed")), time.monotonic() - start
+            print(f"{phase}: {passed} of {len(rows)} steps passed in {seconds:.0f} s", flush=True)
+
+    def check(self, module: Path, flags: list[str], limit: float) -> Row:
+        if module.suffix == ".absent":
+            raise Failure(*json.loads(module.read_text()))
+
+        def run(io: list[str]) -> None:
+            thread = threading.get_ident()
+            if self.checkers.get(thread) not in Child.alive:
+                self.checkers[thread] = Child([HERE / "bin/plumb-run-many"])
+            words = [str(module.parent), module.name, *io, *flags, *self.options.flag]
+            self.checkers[thread].ask("\t".join(words), limit)
+
+        share = max(NARROW_SHARES.get(word, 0) for word in module.stem.split("-"))
+        return {"error": check_cases.judge(module.parent, run, share)}
+
+    def list_variants(self, module: Path, limit: float) -> Row:
+        command = [f"{HERE}/bin/plumb-dump-module", "--json", "--brief", str(module)]
+        return {"variants": json_in(Child(command).answer(limit))["variants"]}
+
+    def variants(self, module: Path) -> list[Row]:
+        return [v for row in self.results(module, step="list") for v in row.get("variants", [])]
+
+    def checks(self, modules: list[Path], timed: list[Path]) -> Iterator[Step]:
+        """The models go first, so that the drivers compile their kernels while the suites run."""
+        for module in [m for m in modules if m in timed]:
+            yield Step(about(module) | {"step": "list"}, partial(self.list_variants, module))
+            yield Step(about(module) | {"step": "check"}, partial(self.check, module, []))
+        for module in in_turns(m for m in modules if m not in timed):
+            yield Step(about(module) | {"step": "check"}, partial(self.check, module, []))
+
+    def benchmark(self, module: Path, flags: list[str], limit: float) -> str:
+        inputs, _ = check_cases.describe(module.parent)
+        command = [f"{HERE}/bin/plumb-benchmark-module", f"--module={module.name}", *inputs, *flags]
+        command += [f"--seconds={self.options.seconds}", *self.options.flag]
+        with quiet():
+            return Child(command, module.parent).answer(limit)
+
+    def timing(self, module: Path, what: Row, *flags: str) -> Step:
+        """A module whose check crashed or hung would only do so again, and waste the time."""
+        checks = self.results(module, step="check", variant=what.get("variant"))
+        check = checks[0]["outcome"] if checks else "skipped"
+
+        def work(limit: float) -> Row:
+            if check not in ("passed", "wrong", "skipped"):
+                raise Failure("skipped", "Its check did not finish.")
+            figures = json_in(self.benchmark(module, ["--json", *flags], limit))
+            for usual in self.results(module, phase="GPU", outcome="passed"):
+                if usual["device_description"] != figures["device_description"]:
+                    raise Failure("skipped", f"It ran on {figures['device_description']} instead.")
+            return figures | {"check": check.replace("skipped", "unchecked")} | what
+
+        return Step(about(module) | what, work)
+
+    def gpu_timings(self, modules: list[Path]) -> Iterator[Step]:
+        for module in modules:
+            yield self.timing(module, {"memory": "host"})
+            if self.results(module, phase="GPU", device="cuda"):
+                yield self.timing(module, {"memory": "device"}, "--device_memory")
+
+    def cpu_timings(self, modules: list[Path]) -> Iterator[Step]:
+        """The most threads go first, since their figures are those that a small machine lacks."""
+        counts = [n for n in reversed(THREADS) if n <= machine.cores()]
+        has_peer = importlib.util.find_spec("onnxruntime")
+        if modules and len(counts) < len(THREADS):
+            self.skip("CPU", f"More than {counts[0]} threads: there are {machine.cores()} cores.")
+        if modules and not has_peer:
+            self.skip("CPU", f"{report.ORT} is not installed.")
+
+        def time_peer(case: Path, threads: int, limit: float) -> Row:
+            arguments = [HERE / "ort_peer.py", case, threads, self.options.seconds]
+            with quiet():
+                return json_in(Child([sys.executable, *map(str, arguments)]).answer(limit))
+
+        for threads, builds in itertools.product(counts, grouped(modules, "case")):
+            for module in builds:
+                yield self.timing(module, {"threads": threads}, f"--threads={threads}")
+            case = builds[0].parent
+            if has_peer and (case / "model.onnx").exists():
+                what = {"case": case.name, "peer": report.ORT, "threads": threads}
+                yield Step(what, partial(time_peer, case, threads))
+
+    def other_variants(self, module: Path) -> list[str]:
+        """Those that this machine can run, but for the one that the runtime chose."""
+        names = []
+        for chosen in self.results(module, phase="GPU", memory="host", outcome="passed"):
+            for variant in having(self.variants(module), target=chosen["device"]):
+                if not variant["runs_here"]:
+                    what = about(module) | {"variant": variant["name"]}
+                    self.skip("variant checks", "No device here can run the variant.", what)
+                elif variant["name"] != chosen["variant"]:
+                    names.append(variant["name"])
+        return names
+
+    def variant_check(self, module: Path, variant: str) -> Step:
+        what = about(module) | {"step": "check", "variant": variant}
+        return Step(what, partial(self.check, module, [f"--variant={variant}"]))
+
+    def profile(self, module: Path, limit: float) -> Row:
+        text = self.benchmark(module, ["--profile"], limit)
+        with (self.options.out / "profiles.txt").open("a") as profiles:
+            print(module.parent.name, text, sep="/", file=profiles)
+        return {}
+
+    def start_peers(self, modules: list[Path]) -> dict[str, dict[Child, str]]:
+        """For each phase, the processes that prepare in the background, and the case of each."""
+        options = self.options
+        cases = {m.parent.name + HALF * ("f16" in m.stem.split("-")) for m in modules} & set(NAMES)
+        # If the listing failed, perhaps in Vulkan's driver, PyTorch may still find its device.
+        listings = having(self.schedule.rows, step="devices", outcome="passed")
+        lacks_cuda = any("cuda://" not in "".join(row["lines"]) for row in listings)
+        obstacles = {
+            f"--torch={options.torch} leaves PyTorch out.": options.torch == "none",
+            "PyTorch is not installed.": not importlib.util.find_spec("torch"),
+            "PyTorch has no CUDA device.": options.torch_device == "cuda" and lacks_cuda,
+        }
+        peers: dict[str, dict[Child, str]] = {"eager": {}, "compiled": {}}
+        if cases and any(obstacles.values()):
+            self.skip("eager", next(why for why, holds in obstacles.items() if holds))
+            return peers
+        for mode, case in itertools.product({"eager", options.torch}, sorted(cases)):
+            command = [sys.executable, f"{HERE}/torch_peer.py", case, f"--mode={mode}"]
+            command += [f"--seconds={options.seconds}", f"--device={options.torch_device}"]
+            # With shared caches, a process that is stopped might hold a lock that another needs.
+            names = ["CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
+            settings = {name: str(self.folder / "peers" / mode / case / name) for name in names}
+            settings |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+            child = Child(command, settings=settings, is_background=True)
+            peers["eager" if mode == "eager" else "compiled"][child] = case
+        return peers
+
+    def peer_timings(self, name: str, peers: dict[Child, str]) -> Iterator[Step]:
+        """Each is timed as soon as it is ready, so that one that never is holds up no other."""
+
+        def work(peer: Child, limit: float) -> Row:
+            if not peer.has_answered():
+                raise Failure("hung", "It was still preparing.")
+            peer.answer(0)
+            with quiet(but=peer):
+                return json_in(peer.ask("", limit))
+
+        end = min(self.schedule.end, time.monotonic() + LIMITS_TO_COMPILE * self.options.limit)
+        while peers:
+            peer = children.first_to_answer(list(peers), end)
+            yield Step({"case": peers.pop(peer), "peer": name}, partial(work, peer))
+            peer.kill()
+
+    def set_up(self) -> list[Path]:
+        """Returns the chosen modules, and the notes of those that the compiler did not write."""
+        steps = [Step({}, machine.describe_host), Step({"step": "devices"}, machine.find_devices)]
+        for path in sorted((HERE / "data").glob("*.tar.xz"), key=lambda p: -p.stat().st_size):
+            steps.append(Step({"case": path.name}, partial(unpack, path, self.folder)))
+        self.run_phase("set-up", [steps], self.options.jobs)
+        found = sorted([*self.folder.rglob("*.plumb"), *self.folder.rglob("*.absent")])
+        return [m for m in found if re.search(self.options.only, str(m.relative_to(self.folder)))]
+
+    def run(self) -> None:
+        jobs = self.options.jobs
+        modules = self.set_up()
+        timed = [m for m in modules if about(m)["suite"] == "timed" and m.suffix == ".plumb"]
+        peers = self.start_peers(timed)
+        self.run_phase("checks", [self.checks(m, timed) for m in grouped(modules, "build")], jobs)
+        on_cpu = [module for module in timed if having(self.variants(module), target="cpu")]
+        on_gpu = [module for module in timed if module not in on_cpu]
+        self.run_phase("GPU", [self.gpu_timings(on_gpu)])
+        self.run_phase("eager", [self.peer_timings(report.EAGER, peers["eager"])])
+        self.run_phase("CPU", [self.cpu_timings(on_cpu)])
+        others = {module: self.other_variants(module) for module in on_gpu}
+        lanes: list[Iterable[Step]] = [
+            [self.variant_check(module, variant) for module in some for variant in others[module]]
+            for some in grouped(on_gpu, "build")
+        ]
+        self.run_phase("variant checks", lanes, jobs)
+        timings = [
+            self.timing(module, {"variant": variant}, f"--variant={variant}")
+            for module in on_gpu
+            for variant in others[module]
+        ]
+        self.run_phase("variants", [timings])
+        ran = [m for m in timed if self.options.profile and self.results(m, check="passed")]
+        self.run_phase("profiles", [[Step(about(m), partial(self.profile, m)) for m in ran]])
+        self.run_phase("compiled", [self.peer_timings(report.COMPILED, peers["compiled"])])
+
+
+def parse_options(deadline: float) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", default="", help="a regular expression over SUITE/CASE/BUILD")
-    parser.add_argument("--flag", action="append", default=[], help="passed to Plumb's tools")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="of checks at a time")
-    parser.add_argument("--limit", type=float, default=120, help="seconds for one check")
-    parser.add_argument("--seconds", type=float, default=0.5, help="of each timing")
-    parser.add_argument("--profile", action="store_true", help="also write OUT/profiles.txt")
-    parser.add_argument("--out", type=Path, default=HERE, help="the folder for report.json")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--only", default="", help="a regular expression over SUITE/CASE/BUILD")
+    add("--flag", action="append", default=[], help="passed to Plumb's tools")
+    add("--jobs", type=int, default=machine.cores(), help="of checks at a time")
+    add("--deadline", type=float, default=deadline, help="seconds for the whole run (%(default)s)")
+    add("--limit", type=float, default=120, help="seconds for one step at most")
+    add("--seconds", type=float, default=0.5, help="of each timing")
+    add("--profile", action="store_true", help="also write OUT/profiles.txt")
+    add("--out", type=Path, default=HERE, help="the folder for the results")
+    add(
         "--torch",
-        default="none" if sys.platform == "darwin" else "default",  # The peers need CUDA.
+        default="default",
         help="none, eager, or a mode of torch.compile such as max-autotune-no-cudagraphs",
     )
+    add("--torch-device", choices=["cuda", "cpu"], default="cuda", help="cpu is for rehearsals")
     return parser.parse_args()
 
 
 def main() -> int:
-    options = parse_options()
+    plan = json.loads((HERE / "plan.json").read_text()) if (HERE / "plan.json").exists() else {}
+    options = parse_options(plan.get("deadline", math.inf))
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "profiles.txt").unlink(missing_ok=True)
-    subprocess.run([HERE / "bin/plumb-run-module", "--list_devices"], check=True)
-    with tempfile.TemporaryDirectory() as folder:
-        report = run(Path(folder), options)
-    (options.out / "report.json").write_text(json.dumps(report, indent=1))
-    return {row["outcome"] for row in report["plumb"]} != {"passed"}
+    for name in ("profiles.txt", "report.json", "report.md"):
+        (options.out / name).unlink(missing_ok=True)
+    schedule = Schedule(options.out / "results.jsonl", WEIGHTS, options.deadline, options.limit)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        session = Session(Path(folder), schedule, options)
+        for what, why in plan.get("left_out", {}).items():
+            session.skip("packing", why, {"case": what})
+        try:
+            session.run()
+        except KeyboardInterrupt:
+            schedule.record({"phase": "the run", "outcome": "failed", "detail": "It was stopped."})
+        finally:
+            rows = schedule.close()
+            children.kill_all()
+            (options.out / "report.json").write_text(json.dumps(rows, indent=1))
+            (options.out / "report.md").write_text(text := report.markdown(rows))
+            print("\n" + text, end="", flush=True)
+    checks = having(rows, phase="checks", step="check")
+    is_cut_short = any(having(rows, phase=p, outcome="skipped") for p in ("set-up", "checks"))
+    return bool(report.failures(rows)) or is_cut_short or not checks
 
 
 if __name__ == "__main__":

@@ -1,20 +1,22 @@
-"""Time one architecture in PyTorch, with random weights and its input on the GPU, as CUDA graphs.
+"""Time one architecture in PyTorch, with random weights and its input on the GPU, as a CUDA graph.
 
-It prints a line when it has warmed up, waits for a line, and then times and prints one JSON object.
-f32 is never TF32. A text model's mask is made beforehand, which spares PyTorch a few kernels.
+It answers when it has built or compiled the model, waits for a line, and then times and answers
+with a JSON object. f32 is never TF32. A text model's mask is made beforehand, which spares PyTorch
+a few kernels.
 """
 
 import argparse
+import copy
 import json
-import os
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-TYPES = {"f32": "float32", "f16": "float16"}
+from children import END_OF_ANSWER
+from timing import median_ms
+from workload import DECODER, HALF, NAMES
+
 Example = tuple[Any, dict[str, Any]]  # A model, and its arguments by name.
 
 
@@ -46,41 +48,81 @@ def sizes(hidden: int, layers: int) -> dict[str, int]:
     }
 
 
+def decoder() -> Example:
+    """The step of decode_step.py, which writes one position of caches that stay in place.
+
+    It is written out, since the caches of `transformers` move their position in each call.
+    """
+    import torch
+    from torch import nn
+    from torch.nn import functional
+
+    d = DECODER
+    widths = [d.heads * d.head, d.kv_heads * d.head, d.kv_heads * d.head]
+
+    def rotate(x: Any, cos: Any, sin: Any) -> Any:
+        first, second = x.chunk(2, -1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+    class Layer(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.norms = nn.ModuleList(nn.RMSNorm(d.width, d.epsilon) for _ in range(2))
+            self.qkv = nn.Linear(d.width, sum(widths), bias=False)
+            self.out = nn.Linear(widths[0], d.width, bias=False)
+            self.gate_and_up = nn.Linear(d.width, 2 * d.hidden, bias=False)
+            self.down = nn.Linear(d.hidden, d.width, bias=False)
+            for name in ("keys", "values"):
+                self.register_buffer(name, torch.randn(1, d.kv_heads, d.context + 1, d.head))
+
+        def forward(self, x: Any, position: Any, cos: Any, sin: Any) -> Any:
+            parts = self.qkv(self.norms[0](x)).split(widths, -1)
+            q, k, v = (part.view(1, -1, 1, d.head) for part in parts)
+            self.keys.index_copy_(2, position, rotate(k, cos, sin))
+            self.values.index_copy_(2, position, v)
+            attended = functional.scaled_dot_product_attention(
+                rotate(q, cos, sin), self.keys, self.values, enable_gqa=True
+            )
+            x = x + self.out(attended.reshape(1, 1, -1))
+            gate, up = self.gate_and_up(self.norms[1](x)).chunk(2, -1)
+            return x + self.down(functional.silu(gate) * up)
+
+    class Decoder(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.embedding = nn.Embedding(d.vocabulary, d.width)
+            self.layers = nn.ModuleList(Layer() for _ in range(d.layers))
+            self.norm = nn.RMSNorm(d.width, d.epsilon)
+            self.register_buffer("rotations", torch.rand(2, d.context + 1, d.head // 2))
+
+        def forward(self, token: Any, position: Any) -> Any:
+            x, (cos, sin) = self.embedding(token), self.rotations[:, position]
+            for layer in self.layers:
+                x = layer(x, position, cos, sin)
+            return functional.linear(self.norm(x), self.embedding.weight)
+
+    return Decoder(), {"token": torch.tensor([[1]]), "position": torch.tensor([d.context])}
+
+
 # As tests/models/onnx_models.py names and exports them.
 ARCHITECTURES: dict[str, Callable[[], Example]] = {
     "resnet50": resnet50,
     "bert-base": partial(text_model, "Bert", "Model", 128, **sizes(768, 12)),
     "albert": partial(text_model, "Albert", "ForMaskedLM", 16, **sizes(768, 12)),
     "minilm": partial(text_model, "Bert", "Model", 128, **sizes(384, 6)),
+    "decode": decoder,
 }
 
 
-def capture(model: Any, arguments: dict[str, Any]) -> Any:
-    import torch
-
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            model(**arguments)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
-        result = model(**arguments)
-    graph.in_use = model, arguments, result  # The graph has only their addresses.
-    return graph
-
-
-def on_gpu(name: str, kind: str) -> list[Example]:
+def on_device(case: str, device: str) -> list[Example]:
     """A convolutional model comes in both layouts, with channels last at the end."""
-    import copy
-
     import torch
 
-    dtype = getattr(torch, TYPES[kind])
-    model, arguments = ARCHITECTURES[name]()
-    model = model.eval().to("cuda", dtype)
+    dtype = torch.float16 if case.endswith(HALF) else torch.float32
+    model, arguments = ARCHITECTURES[case.removesuffix(HALF)]()
+    model = model.eval().to(device, dtype)
     arguments = {
-        key: value.to("cuda", dtype if value.is_floating_point() else value.dtype)
+        key: value.to(device, dtype if value.is_floating_point() else value.dtype)
         for key, value in arguments.items()
     }
     if "x" not in arguments:
@@ -89,51 +131,63 @@ def on_gpu(name: str, kind: str) -> list[Example]:
     return [(model, arguments), (copy.deepcopy(model).to(**last), {"x": arguments["x"].to(**last)})]
 
 
-def warm_up(options: argparse.Namespace) -> dict[str, list[Any]]:
+def prepare(options: argparse.Namespace) -> list[Callable[[], object]]:
+    """An eager model is not called yet, so that cuDNN tries its algorithms on an idle GPU."""
     import torch
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    examples = on_gpu(options.name, options.type)
-    graphs = {"eager": [capture(*example) for example in examples]}
-    if options.mode != "eager":
-        model, arguments = examples[-1]
-        try:
-            graphs["compiled"] = [capture(torch.compile(model, mode=options.mode), arguments)]
-        except Exception as error:  # The eager figure is still worth having.
-            print(f"torch.compile failed on {options.name}: {error!r:.300}", file=sys.stderr)
-    return graphs
+    examples = on_device(options.case, options.device)
+    if options.mode == "eager":
+        return [partial(model, **arguments) for model, arguments in examples]
+    model, arguments = examples[-1]
+    compiled = partial(torch.compile(model, mode=options.mode), **arguments)
+    compiled()
+    return [compiled]
 
 
-def median_ms(graph: Any, seconds: float) -> float:
+def graph_ms(call: Callable[[], object], seconds: float) -> float:
     import torch
 
-    samples, end = [], time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+
+    def replay() -> None:
         graph.replay()
         torch.cuda.synchronize()
-        samples.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(samples)
+
+    return median_ms(replay, seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=ARCHITECTURES)
-    parser.add_argument("type", choices=TYPES)
+    parser.add_argument("case", choices=NAMES)
     parser.add_argument("--mode", default="default", help="eager, or a mode of torch.compile")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--seconds", type=float, default=0.5)
     options = parser.parse_args()
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")  # Several of us run at once.
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever the libraries print must not be taken for an answer.
-    graphs = warm_up(options)
-    print("ready", file=answers, flush=True)
-    sys.stdin.readline()
-    times = {how: min(median_ms(g, options.seconds) for g in some) for how, some in graphs.items()}
-    row = {"case": options.name, "type": options.type, "median_ms": times}
-    print(json.dumps(row), file=answers, flush=True)
+    import torch
+
+    calls = prepare(options)
+    print(END_OF_ANSWER, flush=True)
+    if not sys.stdin.readline():
+        return
+    is_cuda = options.device == "cuda"
+    figures = {
+        "median_ms": min((graph_ms if is_cuda else median_ms)(c, options.seconds) for c in calls),
+        "version": torch.__version__,
+        "device": options.device,
+        "device_description": torch.cuda.get_device_name() if is_cuda else "the CPU, with no graph",
+    }
+    print("", json.dumps(figures), END_OF_ANSWER, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

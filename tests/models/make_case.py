@@ -37,12 +37,18 @@ def open_session(model: Path) -> Any:
     return onnxruntime.InferenceSession(model, options)
 
 
-def write_case(folder: Path, session: Any, feed: dict[str, np.ndarray], share: float) -> None:
+def write_case(
+    folder: Path,
+    session: Any,
+    feed: dict[str, np.ndarray],
+    share: float,
+    results: list[str] | None = None,
+) -> None:
     """The tolerance is `share` of the largest float result. It is written last."""
     for index, argument in enumerate(session.get_inputs()):
         np.save(folder / f"input_{index}.npy", feed[argument.name])
     largest = 0.0
-    for index, result in enumerate(session.run(None, feed)):
+    for index, result in enumerate(session.run(results, feed)):
         np.save(folder / f"expected_{index}.npy", result)
         if result.dtype.kind == "f":
             largest = max(largest, float(np.abs(result[np.isfinite(result)]).max(initial=0)))

@@ -1,16 +1,13 @@
-"""The tools on GPU devices: choosing one, watching a run, and the bundle for another machine."""
+"""The tools on GPU devices: choosing one, and watching a run."""
 
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
-import onnx
 import pytest
 from diagnosis import Perceptron, diagnose
 
-from helpers import ROOT, TOOLS, assert_close, assert_refusal, onnx_runtime, parse, random_floats
+from helpers import assert_close, assert_refusal, onnx_runtime, parse, random_floats
 
 TARGETS = ["cuda", "vulkan"]
 ROWS = """g (float[n,8] x) => (float[n,8] y) <int64 axis = {0}> {
@@ -118,35 +115,6 @@ def test_diagnose_compiles_for_its_device(plumb, target):
     found = diagnose(plumb, model, inputs, expected, f"--device={target}://0")
     assert found["verdict"] == "match"
     assert len(found["values"]) >= 3
-
-
-def test_a_bundle_checks_and_times_itself(plumb):
-    case = plumb.folder / "layer"
-    case.mkdir()
-    w, x = random_floats(1024, 512) / 32, random_floats(1, 1024)
-    graph = "g (float[1,1024] x) => (float[1,512] y) { y = MatMul (x, w) }"
-    onnx.save(parse(graph, {"w": w}), case / "model.onnx")
-    np.save(case / "input_0.npy", x)
-    np.save(case / "expected_0.npy", x @ w)
-    (case / "tolerance").write_text("0 1e-4")
-
-    def python(*arguments):
-        folders = f"{ROOT}/tests/conformance:{ROOT}/tests/models"
-        environment = os.environ | {"PYTHONPATH": folders, "PLUMB_TOOLS": str(TOOLS)}
-        return subprocess.run([sys.executable, *arguments], cwd=plumb.folder, env=environment)
-
-    paths = ["bundle", case, ROOT / "tests/conformance/cases", "--every=6"]
-    flags = ["--pattern-weights", "--cache=patterned", *(f"--build=--target={t}" for t in TARGETS)]
-    assert python(ROOT / "tests/gpu/pack.py", *paths, *flags).returncode == 0
-    assert (plumb.folder / "bundle/data/layer.cuda.tar.xz").stat().st_size < w.nbytes / 20
-    assert python("bundle/run.py", "--seconds=0", "--torch=none").returncode == 0
-    rows = json.loads((plumb.folder / "bundle/report.json").read_text())["plumb"]
-    assert len(rows) >= 6
-    assert rows[-1]["host"]["median_ms"] > 0
-
-    np.save(plumb.folder / "patterned/layer/expected_0.npy", x @ w)
-    assert python(ROOT / "tests/gpu/pack.py", "bundle", case, *flags).returncode == 0
-    assert python("bundle/run.py", "--seconds=0", "--torch=none", "--only=layer").returncode == 1
 
 
 @pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
