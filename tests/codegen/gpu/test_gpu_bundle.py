@@ -131,6 +131,15 @@ def test_a_run_that_is_killed_keeps_its_results(bundle, signal, monkeypatch, tmp
     assert "| `timed` | 1 of 1 pass |" in text
 
 
+def test_the_loader_that_travelled_serves_a_machine_that_has_none(bundle):
+    has_loader = f"case $LD_LIBRARY_PATH in *{bundle}/lib*)"
+    sabotage(bundle, "plumb-run-module", f"{has_loader} echo 'vulkan://0: A GPU';; esac")
+    sabotage(bundle, "plumb-run-many", f"{has_loader} exec $real;; esac; exit 2")
+    assert (bundle / "lib/libvulkan.so.1").exists()
+    assert run(bundle, "--only=cases/.*/cuda")[0] == 0
+    assert "- vulkan://0: A GPU" in (bundle / "report.md").read_text()
+
+
 def test_a_hang_costs_one_step(tmp_path):
     child = Child(["cat"])
     steps = [Step({"case": "a"}, partial(child.ask, "")), Step({"case": "b"}, lambda _: {})]
