@@ -14,6 +14,8 @@
 #include <tensor_decls.inc>
 #define GET_ATTRDEF_CLASSES
 #include <attribute_decls.inc>
+#define GET_TYPEDEF_CLASSES
+#include <type_decls.inc>
 #define GET_OP_CLASSES
 #include <dispatch_op_decls.inc>
 #define GET_OP_CLASSES
@@ -38,6 +40,8 @@ static llvm::LogicalResult verifyInC(mlir::Operation *op) {
 #include <tensor_defs.inc>
 #define GET_ATTRDEF_CLASSES
 #include <attribute_defs.inc>
+#define GET_TYPEDEF_CLASSES
+#include <type_defs.inc>
 #define GET_OP_CLASSES
 #include <dispatch_op_defs.inc>
 #define GET_OP_CLASSES
@@ -61,6 +65,7 @@ void dispatch_ir::DispatchDialect::initialize() {
 }
 
 void kernel_ir::KernelDialect::initialize() {
+  addTypes<FragmentType>();
   addOperations<
 #define GET_OP_LIST
 #include <kernel_op_defs.inc>
@@ -110,4 +115,16 @@ const void *plumb_unwrap_dims(MlirAttribute attribute) {
 const void *plumb_unwrap_data(MlirAttribute attribute) {
   auto data = llvm::dyn_cast_if_present<DataAttr>(unwrap(attribute));
   return data ? data.getHandle() : nullptr;
+}
+
+MlirType plumb_wrap_fragment(MlirContext context, int use, int element) {
+  return wrap(mlir::Type(kernel_ir::FragmentType::get(unwrap(context), use, element)));
+}
+
+bool plumb_unwrap_fragment(MlirType type, int *use, int *element) {
+  auto fragment = llvm::dyn_cast<kernel_ir::FragmentType>(unwrap(type));
+  if (!fragment) return false;
+  *use = fragment.getUse();
+  *element = fragment.getElement();
+  return true;
 }

@@ -17,6 +17,9 @@ MlirAttribute plumb_wrap_data(MlirContext context, const void *handle);
 const void *plumb_unwrap_dims(MlirAttribute attribute);
 const void *plumb_unwrap_data(MlirAttribute attribute);
 
+MlirType plumb_wrap_fragment(MlirContext context, int use, int element);
+bool plumb_unwrap_fragment(MlirType type, int *use, int *element);  // False for any other type.
+
 // The bridge calls these, which ir/ defines. The first returns NULL, or what is wrong.
 const char *plumb_verify_op(void *owner, MlirOperation op);
 const char *plumb_dims_text(void *owner, const void *handle);

@@ -23,6 +23,15 @@ def DispatchDialect : PlumbDialect<"plumb_dispatch"> {
 
 def KernelDialect : PlumbDialect<"plumb_kernel"> {
   let summary = "The threads and memories of a GPU";
+  let useDefaultTypePrinterParser = 1;
+}
+
+// Its parameters are those of a plumb_fragment, which ir/kernel/fragment.h describes.
+def Fragment : TypeDef<KernelDialect, "Fragment"> {
+  let mnemonic = "fragment";
+  let summary = "a matrix in the registers of a warp";
+  let parameters = (ins "int":$use, "int":$element);
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 // An attribute that stands for an interned C object, which prints itself.

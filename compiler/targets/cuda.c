@@ -2,6 +2,12 @@
 #include "codegen/ptx/ptx.h"
 #include "targets/gpu.h"
 
+// Each generation multiplies the rows of the one before, and more.
+enum { TURING_MMA = 5, AMPERE_MMA = 6, TF32_MMA = 7 };
+static const plumb_mma_types mma[TF32_MMA] = {
+    {PLUMB_F16, PLUMB_F16}, {PLUMB_I8, PLUMB_I8},     {PLUMB_U8, PLUMB_U8},  {PLUMB_I8, PLUMB_U8},
+    {PLUMB_U8, PLUMB_I8},   {PLUMB_BF16, PLUMB_BF16}, {PLUMB_F32, PLUMB_F32}};
+
 // The cores are a T4's.
 static const plumb_gpu_capabilities turing = {.subgroup_size = 32,
                                               .max_threads = 1024,
@@ -10,7 +16,8 @@ static const plumb_gpu_capabilities turing = {.subgroup_size = 32,
                                               .has_fma = true,
                                               .has_rounding = true,
                                               .has_f16_conversion = true,
-                                              .has_tensor_cores = true};
+                                              .mma = mma,
+                                              .mma_count = TURING_MMA};
 
 static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
   plumb_gpu_capabilities gpu = turing;
@@ -18,8 +25,8 @@ static plumb_gpu_capabilities capabilities(const plumb_target_options *options) 
   // The shared memory is that of sm_86 and sm_89, which have the least. The cores are an H100's.
   gpu.max_shared_words = 99 * 256;
   gpu.cores = 132;
-  gpu.has_bf16_tensor_cores = gpu.has_async_copy = gpu.has_dependent_launch = true;
-  gpu.allows_tf32 = options->precision == PLUMB_PRECISION_TF32;
+  gpu.has_async_copy = gpu.has_dependent_launch = true;
+  gpu.mma_count = options->precision == PLUMB_PRECISION_TF32 ? TF32_MMA : AMPERE_MMA;
   return gpu;
 }
 
@@ -40,7 +47,8 @@ static void generate(plumb_builder *b, const plumb_target_options *options, Mlir
 
 // Tensor cores have eight or more times the rate of f32, of which whole layers reach about half.
 static plumb_layer_speeds layer_speeds(const plumb_target_options *options) {
-  bool has_bf16 = capabilities(options).has_bf16_tensor_cores;
+  plumb_gpu_capabilities gpu = capabilities(options);
+  bool has_bf16 = plumb_gpu_has_mma(&gpu, PLUMB_BF16, PLUMB_BF16);
   return (plumb_layer_speeds){.in = {[PLUMB_LAYER_F16] = 4, [PLUMB_LAYER_BF16] = has_bf16 ? 4 : 0}};
 }
 

@@ -7,6 +7,12 @@
 
 enum { PLUMB_SUBGROUP_VARIES = 0, PLUMB_NO_SUBGROUPS = 1 };
 
+// The types of A and B that a matrix unit multiplies. Floats accumulate in f32, and integers in
+// i32.
+typedef struct plumb_mma_types {
+  plumb_type a, b;
+} plumb_mma_types;
+
 // Everything that the emitters know about a target. A word is 32 bits.
 typedef struct plumb_gpu_capabilities {
   int subgroup_size;                  // The threads in a warp, or one of the two values above.
@@ -14,12 +20,15 @@ typedef struct plumb_gpu_capabilities {
   int cores;  // A typical number of multiprocessors. It affects only how finely work is divided.
   bool has_fma, has_rounding, has_f16_conversion, has_approximate_math;  // As in plumb_code.
   // Each of these makes some operations of the kernel dialect available.
-  bool has_tensor_cores;       // `ldmatrix`, and `mma` of f16 and 8-bit integers.
-  bool has_bf16_tensor_cores;  // `mma` of bf16.
-  bool has_async_copy;         // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
-  bool has_dependent_launch;   // `wait_for_earlier_launches`.
-  bool allows_tf32;  // `round_to_tf32`, and `mma` of f32. The user must ask for that precision.
+  bool has_async_copy;        // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
+  bool has_dependent_launch;  // `wait_for_earlier_launches`.
+  // The operations on fragments of these types. A row of f32 means TF32, so a target lists one only
+  // if the user asks for that precision.
+  const plumb_mma_types *mma;
+  size_t mma_count;
 } plumb_gpu_capabilities;
+
+bool plumb_gpu_has_mma(const plumb_gpu_capabilities *gpu, plumb_type a, plumb_type b);
 
 // What holds for one of a kernel's pointers in every launch.
 typedef struct plumb_gpu_pointer {

@@ -12,7 +12,7 @@ enum { SCORES, WEIGHTS, MIX, STAGES };
 enum { MOST_ROWS = 16, FEWEST_ROWS = 4, SHORT_ROW = 128, THREADS = 256, WIDEST_TILE = 128 };
 
 int64_t plumb_gpu_longest_scores(const plumb_gpu_capabilities *gpu) {
-  if (!gpu->has_tensor_cores) return gpu->max_shared_words / (4 * FEWEST_ROWS);
+  if (!gpu->mma_count) return gpu->max_shared_words / (4 * FEWEST_ROWS);
   // Tensor cores need the most rows, and a third of shared memory must be left for the tiles.
   int64_t longest = 1024;
   while (3 * longest * MOST_ROWS > 2 * (int64_t)gpu->max_shared_words) longest /= 2;

@@ -7,6 +7,7 @@
 
 #include "codegen/code.h"
 #include "codegen/ptx/ptx.h"
+#include "ir/kernel/fragment.h"
 
 enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3 };
 
@@ -146,10 +147,18 @@ static MlirValue async_wait(lowering *l) {
                    (MlirValue[]){word(l, attribute(l, "pending"))});
 }
 
-// Calls an intrinsic that gives a structure of two or four of the operation's elements.
+// A fragment becomes a vector of the thread's registers.
+static MlirType registers_type(const lowering *l, plumb_fragment f) {
+  if (f.use != PLUMB_ACCUMULATOR) return plumb_code_type(l->word, PLUMB_OPERAND_REGISTERS);
+  MlirType element = f.element == PLUMB_F32 ? mlirF32TypeGet(l->code.context) : l->word;
+  return plumb_code_type(element, PLUMB_ACCUMULATOR_REGISTERS);
+}
+
+// Calls an intrinsic that gives a structure of two or four registers of the operation's fragment.
 static void call_for_parts(lowering *l, const char *name, int count, const MlirValue *operands,
                            int part_count, MlirValue *parts) {
-  MlirType element = plumb_code_element(plumb_result(l->op));
+  MlirType element =
+      mlirShapedTypeGetElementType(registers_type(l, plumb_fragment_of(plumb_result(l->op))));
   MlirType type = mlirLLVMStructTypeLiteralGet(
       l->code.context, part_count, (MlirType[]){element, element, element, element}, false);
   MlirValue whole = intrinsic(l, name, type, count, operands);
@@ -158,16 +167,44 @@ static void call_for_parts(lowering *l, const char *name, int count, const MlirV
                                   mlirDenseI64ArrayGet(l->code.context, 1, &i));
 }
 
-static MlirValue ldmatrix(lowering *l) {
-  MlirValue row = in_shared(l, operand(l, 0)), parts[4];
-  call_for_parts(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1, &row, 4, parts);
-  return plumb_code_from_elements(&l->code, 4, parts);
+// Tensor cores would truncate an f32 operand, so it is rounded to TF32 first.
+static MlirValue from_registers(lowering *l, MlirValue *registers) {
+  plumb_fragment f = plumb_fragment_of(plumb_result(l->op));
+  if (f.use == PLUMB_ACCUMULATOR)
+    return plumb_code_from_elements(&l->code, PLUMB_ACCUMULATOR_REGISTERS, registers);
+  for (int i = 0; f.element == PLUMB_F32 && i < PLUMB_OPERAND_REGISTERS; i++) {
+    MlirValue x = plumb_code_convert(&l->code, "arith.bitcast", registers[i],
+                                     mlirF32TypeGet(l->code.context));
+    registers[i] = intrinsic(l, "f2tf32.rna", l->word, 1, &x);
+  }
+  return plumb_code_from_elements(&l->code, PLUMB_OPERAND_REGISTERS, registers);
 }
 
-static MlirValue round_to_tf32(lowering *l) {
-  MlirValue x =
-      plumb_code_convert(&l->code, "arith.bitcast", operand(l, 0), mlirF32TypeGet(l->code.context));
-  return intrinsic(l, "f2tf32.rna", l->word, 1, &x);
+static MlirValue load_fragment(lowering *l) {
+  MlirValue row = in_shared(l, operand(l, 0)), registers[PLUMB_OPERAND_REGISTERS];
+  call_for_parts(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1, &row, PLUMB_OPERAND_REGISTERS,
+                 registers);
+  return from_registers(l, registers);
+}
+
+static MlirValue make_fragment(lowering *l) {
+  MlirValue registers[PLUMB_ACCUMULATOR_REGISTERS];
+  for (size_t i = 0; i < PLUMB_COUNT(registers); i++)
+    registers[i] = operand(l, i % plumb_operand_count(l->op));
+  return from_registers(l, registers);
+}
+
+// Values keep a fragment's type until all their users are lowered, since those need to read it.
+static MlirValue register_of(lowering *l, size_t index, int r) {
+  MlirValue x = operand(l, index);
+  MlirAttribute position = mlirDenseI64ArrayGet(l->code.context, 1, &(int64_t){r});
+  MlirType element = mlirShapedTypeGetElementType(registers_type(l, plumb_fragment_of(x)));
+  return plumb_code_op_with(&l->code, "vector.extract", element, 1, &x, "static_position",
+                            position);
+}
+
+static MlirValue fragment_register(lowering *l) {
+  return register_of(l, 0, (int)attribute(l, "index"));
 }
 
 // The registers of an `mma`. A has rows 0-7 and rows 8-15 for the first half of K, and then the
@@ -188,37 +225,43 @@ static void multiply_in_parts(lowering *l, const char *name, int row_groups, Mli
     }
 }
 
+// An instruction has 16 x 8 results, so a fragment takes two. They share A, and take the even and
+// the odd registers of B.
 static MlirValue mma(lowering *l) {
   static const struct {
-    const char *left, *right, *intrinsic, *on_turing;
+    plumb_mma_types types;
+    const char *intrinsic, *on_turing;
   } forms[] = {
-      {"f16", "f16", "mma.m16n8k16.row.col.f32.f32", "mma.m16n8k8.row.col.f32.f32"},
-      {"bf16", "bf16", "mma.m16n8k16.row.col.bf16"},
-      {"f32", "f32", "mma.m16n8k8.row.col.tf32"},
-      {"i8", "i8", "mma.m16n8k32.row.col.s8", "mma.m8n8k16.row.col.s8"},
-      {"ui8", "ui8", "mma.m16n8k32.row.col.u8", "mma.m8n8k16.row.col.u8"},
-      {"i8", "ui8", "mma.m16n8k32.row.col.s8.u8", "mma.m8n8k16.row.col.s8.u8"},
-      {"ui8", "i8", "mma.m16n8k32.row.col.u8.s8", "mma.m8n8k16.row.col.u8.s8"},
+      {{PLUMB_F16, PLUMB_F16}, "mma.m16n8k16.row.col.f32.f32", "mma.m16n8k8.row.col.f32.f32"},
+      {{PLUMB_BF16, PLUMB_BF16}, "mma.m16n8k16.row.col.bf16"},
+      {{PLUMB_F32, PLUMB_F32}, "mma.m16n8k8.row.col.tf32"},
+      {{PLUMB_I8, PLUMB_I8}, "mma.m16n8k32.row.col.s8", "mma.m8n8k16.row.col.s8"},
+      {{PLUMB_U8, PLUMB_U8}, "mma.m16n8k32.row.col.u8", "mma.m8n8k16.row.col.u8"},
+      {{PLUMB_I8, PLUMB_U8}, "mma.m16n8k32.row.col.s8.u8", "mma.m8n8k16.row.col.s8.u8"},
+      {{PLUMB_U8, PLUMB_I8}, "mma.m16n8k32.row.col.u8.s8", "mma.m8n8k16.row.col.u8.s8"},
   };
-  const char *left = plumb_get_string(l->op, "left_type");
-  const char *right = plumb_get_string(l->op, "right_type");
+  plumb_type a = plumb_fragment_of(operand(l, PLUMB_A)).element;
+  plumb_type b = plumb_fragment_of(operand(l, PLUMB_B)).element;
   size_t form = 0;
-  while (strcmp(forms[form].left, left) != 0 || strcmp(forms[form].right, right) != 0) form++;
+  while (forms[form].types.a != a || forms[form].types.b != b) form++;
   // The f16 intrinsic takes A and B as pairs of halves, and all the others take them as words.
-  bool takes_halves = strcmp(left, "f16") == 0;
+  bool takes_halves = a == PLUMB_F16;
   MlirType halves = plumb_code_type(mlirF16TypeGet(l->code.context), 2);
-  MlirValue registers[MMA_REGISTERS];
-  int count = 0;
-  for (size_t i = 0; i < 3; i++)
-    for (int lane = 0; lane < plumb_code_lanes(operand(l, i)); lane++) {
-      MlirValue x = plumb_code_extract(&l->code, operand(l, i), lane);
-      registers[count++] =
-          takes_halves && i < 2 ? plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &x) : x;
-    }
-  if (l->arch < PLUMB_AMPERE_ARCH)
-    multiply_in_parts(l, forms[form].on_turing, takes_halves ? 2 : 1, registers);
-  else call_for_parts(l, forms[form].intrinsic, count, registers, 4, registers + MMA_C);
-  return plumb_code_from_elements(&l->code, 4, registers + MMA_C);
+  MlirValue results[PLUMB_ACCUMULATOR_REGISTERS];
+  for (int half = 0; half < 2; half++) {
+    MlirValue registers[MMA_REGISTERS];
+    for (int i = 0; i < 4; i++) registers[MMA_A + i] = register_of(l, PLUMB_A, i);
+    for (int i = 0; i < 2; i++) registers[MMA_B + i] = register_of(l, PLUMB_B, 2 * i + half);
+    for (int i = 0; takes_halves && i < MMA_C; i++)
+      registers[i] = plumb_code_op(&l->code, "llvm.bitcast", halves, 1, &registers[i]);
+    for (int i = 0; i < 4; i++)
+      registers[MMA_C + i] = register_of(l, PLUMB_ACCUMULATOR, 4 * half + i);
+    if (l->arch < PLUMB_AMPERE_ARCH)
+      multiply_in_parts(l, forms[form].on_turing, takes_halves ? 2 : 1, registers);
+    else call_for_parts(l, forms[form].intrinsic, MMA_REGISTERS, registers, 4, registers + MMA_C);
+    for (int i = 0; i < 4; i++) results[4 * half + i] = registers[MMA_C + i];
+  }
+  return from_registers(l, results);
 }
 
 static const struct {
@@ -240,8 +283,9 @@ static const struct {
     {"async_copy", async_copy},
     {"async_commit", async_commit},
     {"async_wait", async_wait},
-    {"ldmatrix", ldmatrix},
-    {"round_to_tf32", round_to_tf32},
+    {"load_fragment", load_fragment},
+    {"make_fragment", make_fragment},
+    {"fragment_register", fragment_register},
     {"mma", mma},
 };
 
@@ -259,8 +303,24 @@ static MlirWalkResult lower(MlirOperation op, void *user) {
   l->op = op;
   MlirValue value = operations[i].lower(l);
   move_before(l, op);
+  if (value.ptr && plumb_is_fragment(plumb_result(op))) mlirValueSetType(value, result_type(l));
   if (value.ptr) mlirValueReplaceAllUsesOfWith(plumb_result(op), value);
   mlirOperationDestroy(op);
+  return MlirWalkResultAdvance;
+}
+
+static void retype(const lowering *l, MlirValue x) {
+  if (plumb_is_fragment(x)) mlirValueSetType(x, registers_type(l, plumb_fragment_of(x)));
+}
+
+static MlirWalkResult retype_fragments(MlirOperation op, void *user) {
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
+    retype(user, mlirOperationGetResult(op, i));
+  for (intptr_t region = 0; region < mlirOperationGetNumRegions(op); region++) {
+    MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
+    for (intptr_t i = 0; i < mlirBlockGetNumArguments(block); i++)
+      retype(user, mlirBlockGetArgument(block, i));
+  }
   return MlirWalkResultAdvance;
 }
 
@@ -290,5 +350,6 @@ void plumb_lower_to_nvptx(const plumb_gpu_unit *unit, int arch) {
   mlirBlockAppendOwnedOperation(
       top, mlirOperationCreateParse(context, plumb_ref(shared), plumb_ref("")));
   mlirOperationWalk(function, lower, &l, MlirWalkPostOrder);
+  mlirOperationWalk(function, retype_fragments, &l, MlirWalkPostOrder);
   mlirBlockDestroy(l.code.block);
 }

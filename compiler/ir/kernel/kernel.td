@@ -47,9 +47,14 @@ def Kernel_AsyncCopyOp : KernelStatement<"async_copy",
 // are unfinished.
 def Kernel_AsyncCommitOp : KernelStatement<"async_commit">;
 def Kernel_AsyncWaitOp : KernelStatement<"async_wait", (ins I64Attr:$pending)>;
-// PTX's `ldmatrix.x4`, `cvt.rna.tf32`, and `mma` of 16 x 8 results and 32 bytes of K.
-def Kernel_LdmatrixOp : KernelValue<"ldmatrix", Words, (ins I32:$offset)>;
-def Kernel_RoundToTf32Op : KernelValue<"round_to_tf32", I32, (ins I32:$value)>;
-def Kernel_MmaOp : KernelValue<"mma", AnyVectorOfNonZeroRank,
-    (ins Words:$left, Words:$right, AnyVectorOfNonZeroRank:$accumulator, StrAttr:$left_type,
-         StrAttr:$right_type)>;
+
+// Matrix units. The whole warp must reach each of these together. codegen/gpu/fragments.h says what
+// each thread passes as `offset`, and which elements its registers hold.
+def Kernel_LoadFragmentOp : KernelValue<"load_fragment", Fragment, (ins I32:$offset)>;
+// accumulator[i, j] + the sum over k of left[i, k] * right[j, k]. Operands of f32 count as TF32.
+def Kernel_MmaOp
+    : KernelValue<"mma", Fragment, (ins Fragment:$left, Fragment:$right, Fragment:$accumulator)>;
+// From each of the thread's registers, or from one value for them all.
+def Kernel_MakeFragmentOp : KernelValue<"make_fragment", Fragment, (ins Variadic<AnyType>:$registers)>;
+def Kernel_FragmentRegisterOp
+    : KernelValue<"fragment_register", AnyType, (ins Fragment:$fragment, I64Attr:$index)>;

@@ -24,12 +24,6 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
   return x;
 }
 
-static bool suits_tensor_cores(const plumb_gpu_capabilities *gpu, plumb_type type) {
-  if (type == PLUMB_BF16) return gpu->has_bf16_tensor_cores;
-  if (type == PLUMB_F32) return gpu->allows_tf32;
-  return gpu->has_tensor_cores && (plumb_type_size(type) == 1 || type == PLUMB_F16);
-}
-
 plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k) {
   const plumb_step *root = plumb_root_of(&k->e.body);
   plumb_gpu_matmul m = {.kernel = k, .c = k->c, .accumulator_type = root->type};
@@ -42,7 +36,7 @@ plumb_gpu_matmul plumb_gpu_read_matmul(plumb_gpu_kernel *k) {
   m.batch = plumb_count_along(&k->e.body, a->batch_axes);
   plumb_dim k_units = plumb_shape_product(&k->b->symbols, &a->view.shape, a->k_axes);
   m.k_words = plumb_dim_ceil_div(k_units, a->units_per_word);
-  m.on_tensor_cores = suits_tensor_cores(&k->gpu, a->type);
+  m.on_tensor_cores = plumb_gpu_has_mma(&k->gpu, a->type, m.operands[PLUMB_B].type);
   return m;
 }
 
@@ -163,20 +157,6 @@ static void emit_main_loop(plumb_gpu_matmul *m, const plumb_gpu_mma *mma, MlirVa
   plumb_code_end(c, &loop);
 }
 
-// The lanes of a vector accumulator are adjacent in C only in pairs, so they are stored in pairs.
-static void store_accumulators(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
-                               const MlirValue *accumulators) {
-  int all_slices = m->tile.split_k * m->tile.m * plumb_accumulator_pitch(&m->tile);
-  int lanes = mma->accumulator_lanes ? mma->accumulator_lanes : 1;
-  for (int i = 0; i < mma->accumulator_count; i++)
-    for (int lane = 0; lane < lanes; lane += 2) {
-      int relative = m->shared_offset + mma->accumulator_offset(&m->tile, i, lane);
-      MlirValue offset = plumb_code_plus(m->c, mma->result_offset, relative);
-      plumb_gpu_store_shared(m->kernel, offset, all_slices,
-                             plumb_code_slice(m->c, accumulators[i], lane, 2));
-    }
-}
-
 void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *origin) {
   plumb_gpu_kernel *k = m->kernel;
   MlirType type = plumb_working_type(m->c, m->accumulator_type);
@@ -189,12 +169,11 @@ void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *
 
   emit_prologue(m, &epilogue);
   MlirValue *accumulators = PLUMB_NEW(k->b->arena, MlirValue, (size_t)mma.accumulator_count);
-  for (int i = 0; i < mma.accumulator_count; i++)
-    accumulators[i] = plumb_code_integer(m->c, plumb_code_type(type, mma.accumulator_lanes), 0);
+  for (int i = 0; i < mma.accumulator_count; i++) accumulators[i] = mma.zero;
   emit_main_loop(m, &mma, accumulators);
 
   plumb_gpu_statement(k, "barrier");  // The accumulators overwrite the stages.
-  store_accumulators(m, &mma, accumulators);
+  mma.store(m, &mma, accumulators);
   plumb_gpu_statement(k, "barrier");
   plumb_gpu_emit_epilogue(&epilogue);
 }

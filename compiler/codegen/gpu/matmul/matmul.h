@@ -107,19 +107,21 @@ MlirValue plumb_gpu_dequantize(const plumb_gpu_matmul *m, const plumb_gpu_copy *
                                const MlirValue *registers);
 
 // mma.c
-// A multiply-accumulate instruction (an MMA atom) tiled over a fragment, as one thread sees it.
+// A multiply-accumulate instruction (an MMA atom) tiled over a thread's or a warp's results.
 typedef struct plumb_gpu_mma {
-  int accumulator_count, accumulator_lanes;  // 0 lanes means scalars.
-  int k_words;                               // Consumed by one step.
-  int cost;                                  // Roughly the instructions of one step.
+  int accumulator_count;
+  MlirValue zero;  // What each accumulator starts as: a scalar, or a fragment.
+  int k_words;     // Consumed by one step.
+  int cost;        // Roughly the instructions of one step.
   // Where the thread first reads each operand in a stage: a row's offset, and a swizzled word.
   MlirValue row_offsets[2], first_words[2];
   MlirValue result_offset;  // Of its first accumulator, in the tiles of all split-K slices.
   // Emits one step, given where its words of the thread's first rows lie in shared memory.
   void (*step)(const plumb_gpu_matmul *m, const struct plumb_gpu_mma *mma, const MlirValue *offsets,
                MlirValue *accumulators);
-  // Where a lane of an accumulator belongs, relative to `result_offset`.
-  int (*accumulator_offset)(const plumb_gpu_tile *t, int accumulator, int lane);
+  // Stores the accumulators to shared memory, as [split-K slice][row][column].
+  void (*store)(const plumb_gpu_matmul *m, const struct plumb_gpu_mma *mma,
+                const MlirValue *accumulators);
 } plumb_gpu_mma;
 
 plumb_gpu_mma plumb_gpu_partition_mma(const plumb_gpu_matmul *m);

@@ -1,14 +1,14 @@
 // mma.c: the two MMA atoms, which multiply what a stage holds.
 //
-// With the SIMT atom, each thread accumulates its fragment as outer products, by FMAs. With tensor
-// cores, a warp shares a fragment, and covers it with `mma` instructions of 16 x 8 results.
+// With the SIMT atom, each thread accumulates its results as outer products, by FMAs. With tensor
+// cores, a warp shares its results, and covers them with the fragments of ir/kernel/fragment.h.
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/element/apply.h"
+#include "codegen/gpu/fragments.h"
 #include "codegen/gpu/matmul/matmul.h"
 
 enum { MAX_FRAGMENT_LOADS = 16 };  // Of one operand in one step.
-enum { MMA_M = 16, MMA_N = 8 };
 
 // Returns index % size, and leaves index / size.
 static MlirValue split(const plumb_gpu_matmul *m, MlirValue *index, int size) {
@@ -29,6 +29,13 @@ static MlirValue result_offset(const plumb_gpu_matmul *m, MlirValue slice, MlirV
   plumb_code *c = m->c;
   row = plumb_code_add(c, plumb_code_times(c, slice, m->tile.m), row);
   return plumb_code_add(c, plumb_code_times(c, row, plumb_accumulator_pitch(&m->tile)), column);
+}
+
+// Where the result lies that is so many rows and columns from the thread's first.
+static MlirValue result_at(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma, int row,
+                           int column) {
+  return plumb_code_plus(m->c, mma->result_offset,
+                         m->shared_offset + row * plumb_accumulator_pitch(&m->tile) + column);
 }
 
 // Unpacks element `index` from a vector of words, and widens it to the accumulators' type.
@@ -74,11 +81,15 @@ static void simt_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma, const
   }
 }
 
-static int simt_accumulator_offset(const plumb_gpu_tile *t, int accumulator, int lane) {
-  (void)lane;
-  int row = accumulator / t->fragment_n * plumb_fragments_along(t, PLUMB_A);
-  int column = accumulator % t->fragment_n * plumb_fragments_along(t, PLUMB_B);
-  return row * plumb_accumulator_pitch(t) + column;
+static void simt_store(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
+                       const MlirValue *accumulators) {
+  const plumb_gpu_tile *t = &m->tile;
+  int all_slices = t->split_k * t->m * plumb_accumulator_pitch(t);
+  for (int i = 0; i < mma->accumulator_count; i++) {
+    int row = i / t->fragment_n * plumb_fragments_along(t, PLUMB_A);
+    int column = i % t->fragment_n * plumb_fragments_along(t, PLUMB_B);
+    plumb_gpu_store_shared(m->kernel, result_at(m, mma, row, column), all_slices, accumulators[i]);
+  }
 }
 
 // The threads are numbered as [split-K slice][fragment along M][fragment along N].
@@ -89,7 +100,8 @@ static plumb_gpu_mma partition_simt(const plumb_gpu_matmul *m) {
                        .k_words = PLUMB_SIMT_K,
                        .cost = count * simt_elements_per_step(m),
                        .step = simt_step,
-                       .accumulator_offset = simt_accumulator_offset};
+                       .store = simt_store};
+  mma.zero = plumb_code_integer(m->c, plumb_working_type(m->c, m->accumulator_type), 0);
   MlirValue slice = m->kernel->thread, first[2];
   first[PLUMB_B] = split(m, &slice, plumb_fragments_along(t, PLUMB_B));
   first[PLUMB_A] = split(m, &slice, plumb_fragments_along(t, PLUMB_A));
@@ -98,78 +110,69 @@ static plumb_gpu_mma partition_simt(const plumb_gpu_matmul *m) {
   return mma;
 }
 
-// Loads one step of 16 rows as four registers: rows 0-7 and rows 8-15 for the first half of the
-// step, and the same for the second half.
-static MlirValue load_matrices(const plumb_gpu_matmul *m, int side, MlirValue offset) {
-  plumb_gpu_kernel *k = m->kernel;
-  MlirValue words = plumb_gpu_op(k, "ldmatrix", plumb_gpu_words_type(k, 4), 1, &offset, NULL, 0);
-  if (m->operands[side].type != PLUMB_F32) return words;
-  MlirValue rounded[4];
-  for (int i = 0; i < 4; i++) {
-    MlirValue word = plumb_code_extract(m->c, words, i);
-    rounded[i] = plumb_gpu_op(k, "round_to_tf32", mlirValueGetType(word), 1, &word, NULL, 0);
-  }
-  return plumb_code_from_elements(m->c, 4, rounded);
-}
-
 static void tensor_core_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
                              const MlirValue *offsets, MlirValue *accumulators) {
   const plumb_gpu_tile *t = &m->tile;
-  const int rows[] = {t->fragment_m, t->fragment_n};
-  MlirValue matrices[2][MAX_FRAGMENT_LOADS] = {{{0}}};
-  for (int side = PLUMB_A; side <= PLUMB_B; side++)
-    for (int row = 0; row < rows[side]; row += MMA_M)
-      matrices[side][row / MMA_M] = load_matrices(
-          m, side, plumb_code_plus(m->c, offsets[side], row * plumb_operand_pitch(t)));
-  for (int i = 0, atoms_along_n = t->fragment_n / MMA_N; i < mma->accumulator_count; i++) {
-    // One load of B serves two atoms, which take its even and its odd registers.
-    MlirValue pair = matrices[PLUMB_B][i % atoms_along_n / 2];
-    MlirValue b = plumb_code_shuffle(m->c, pair, pair, 2, (int64_t[]){i % 2, i % 2 + 2});
-    MlirValue operands[] = {matrices[PLUMB_A][i / atoms_along_n], b, accumulators[i]};
+  const int counts[] = {t->fragment_m / PLUMB_FRAGMENT_ROWS, t->fragment_n / PLUMB_FRAGMENT_ROWS};
+  MlirValue x[2][MAX_FRAGMENT_LOADS] = {{{0}}};
+  for (plumb_fragment_use side = PLUMB_A; side <= PLUMB_B; side++)
+    for (int i = 0; i < counts[side]; i++) {
+      MlirValue offset =
+          plumb_code_plus(m->c, offsets[side], i * PLUMB_FRAGMENT_ROWS * plumb_operand_pitch(t));
+      x[side][i] = plumb_gpu_load_fragment(m->kernel,
+                                           (plumb_fragment){side, m->operands[side].type}, offset);
+    }
+  for (int i = 0; i < mma->accumulator_count; i++)
     accumulators[i] =
-        plumb_gpu_op(m->kernel, "mma", mlirValueGetType(accumulators[i]), 3, operands, NULL, 0);
-    MlirOperation op = plumb_producer(accumulators[i]);
-    plumb_set_string(op, "left_type", plumb_type_name(m->operands[PLUMB_A].type));
-    plumb_set_string(op, "right_type", plumb_type_name(m->operands[PLUMB_B].type));
-  }
+        plumb_gpu_multiply_fragments(m->kernel, x[PLUMB_A][i / counts[PLUMB_B]],
+                                     x[PLUMB_B][i % counts[PLUMB_B]], accumulators[i]);
 }
 
-// As PTX lays out an `mma` result, a thread has two adjacent columns in each of two rows, 8 apart.
-static int tensor_core_accumulator_offset(const plumb_gpu_tile *t, int accumulator, int lane) {
-  int atoms_along_n = t->fragment_n / MMA_N;
-  int row = accumulator / atoms_along_n * MMA_M + lane / 2 * (MMA_M / 2);
-  int column = accumulator % atoms_along_n * MMA_N + lane % 2;
-  return row * plumb_accumulator_pitch(t) + column;
+// A thread's registers are adjacent in C only in pairs, so they are stored in pairs.
+static void tensor_core_store(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
+                              const MlirValue *accumulators) {
+  for (int i = 0, along_n = m->tile.fragment_n / PLUMB_FRAGMENT_ROWS; i < mma->accumulator_count;
+       i++) {
+    int row = i / along_n * PLUMB_FRAGMENT_ROWS, column = i % along_n * PLUMB_FRAGMENT_ROWS;
+    for (int r = 0; r < PLUMB_ACCUMULATOR_REGISTERS; r += 2) {
+      MlirValue offset =
+          result_at(m, mma, row + plumb_register_row(r), column + plumb_register_column(r));
+      MlirValue pair[2];
+      for (int j = 0; j < 2; j++)
+        pair[j] = plumb_gpu_fragment_register(m->kernel, accumulators[i], r + j);
+      plumb_gpu_store_shared(m->kernel, offset, 0, plumb_code_from_elements(m->c, 2, pair));
+    }
+  }
 }
 
 // The threads are numbered as [split-K slice][fragment along M][fragment along N][warp lane].
 static plumb_gpu_mma partition_tensor_cores(const plumb_gpu_matmul *m) {
   plumb_code *c = m->c;
   const plumb_gpu_tile *t = &m->tile;
-  int atoms = t->fragment_m / MMA_M * (t->fragment_n / MMA_N);
+  int atoms = t->fragment_m / PLUMB_FRAGMENT_ROWS * (t->fragment_n / PLUMB_FRAGMENT_ROWS);
   plumb_gpu_mma mma = {.accumulator_count = atoms,
-                       .accumulator_lanes = 4,
-                       .k_words = PLUMB_TENSOR_CORE_K,
-                       .cost = 4 * atoms,
+                       .zero = plumb_gpu_zero_accumulator(m->kernel, m->accumulator_type),
+                       .k_words = PLUMB_FRAGMENT_K,
+                       .cost = 8 * atoms,
                        .step = tensor_core_step,
-                       .accumulator_offset = tensor_core_accumulator_offset};
+                       .store = tensor_core_store};
   MlirValue slice = m->kernel->thread, lane = split(m, &slice, PLUMB_WARP_SIZE), origin[2];
   origin[PLUMB_B] =
       plumb_code_times(c, split(m, &slice, plumb_fragments_along(t, PLUMB_B)), t->fragment_n);
   origin[PLUMB_A] =
       plumb_code_times(c, split(m, &slice, plumb_fragments_along(t, PLUMB_A)), t->fragment_m);
 
-  // For `ldmatrix`, lanes 0-15 address the first half of a step in 16 rows, and 16-31 the second.
-  MlirValue half = lane, read_row = split(m, &half, MMA_M), first[2];
+  plumb_fragment_position read = plumb_gpu_load_position(m->kernel, lane);
+  MlirValue first[2];
   for (int side = PLUMB_A; side <= PLUMB_B; side++)
-    first[side] = plumb_code_add(c, origin[side], read_row);
-  MlirValue word = plumb_code_times(c, half, mma.k_words / 2);
-  set_first_reads(m, &mma, first, plumb_code_add(c, plumb_code_times(c, slice, mma.k_words), word));
+    first[side] = plumb_code_add(c, origin[side], read.row);
+  set_first_reads(m, &mma, first,
+                  plumb_code_add(c, plumb_code_times(c, slice, mma.k_words), read.column));
 
-  // Four consecutive lanes hold one row of an atom's results.
-  MlirValue row = lane, column = plumb_code_times(c, split(m, &row, 4), 2);
-  row = plumb_code_add(c, origin[PLUMB_A], row);
-  mma.result_offset = result_offset(m, slice, row, plumb_code_add(c, origin[PLUMB_B], column));
+  plumb_fragment_position result = plumb_gpu_accumulator_position(m->kernel, lane);
+  MlirValue row = plumb_code_add(c, origin[PLUMB_A], result.row);
+  mma.result_offset =
+      result_offset(m, slice, row, plumb_code_add(c, origin[PLUMB_B], result.column));
   return mma;
 }
 

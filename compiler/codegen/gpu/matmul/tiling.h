@@ -3,11 +3,11 @@
 #define PLUMB_CODEGEN_GPU_MATMUL_TILING_H
 
 #include "codegen/gpu/kernels.h"
+#include "ir/kernel/fragment.h"
 
 // The words of K in one step of a thread's FMAs, and in one tensor-core instruction.
-enum { PLUMB_SIMT_K = 4, PLUMB_TENSOR_CORE_K = 8 };
-enum { PLUMB_WARP_SIZE = 32, PLUMB_SHARED_BANKS = 32 };
-enum { PLUMB_A, PLUMB_B };
+enum { PLUMB_SIMT_K = 4, PLUMB_TENSOR_CORE_K = PLUMB_FRAGMENT_K };
+enum { PLUMB_SHARED_BANKS = 32 };
 
 typedef struct plumb_gpu_tile {
   int m, n;  // The results of one workgroup.
