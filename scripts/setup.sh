@@ -163,6 +163,16 @@ cross_build() {
   build "build/$1" plumb_runtime_shared
 }
 
+# Debian's lavapipe and validation layer predate cooperative matrices, so the tests of those take
+# conda-forge's. Without them they are skipped.
+need_new_lavapipe() {
+  [ ! -d "$root/build/lavapipe" ] && has micromamba || return 0
+  announce "Installing a lavapipe with cooperative matrices"
+  micromamba create --yes --quiet --prefix "$root/build/lavapipe" --override-channels \
+    --channel conda-forge 'mesa-lavapipe=26.2' 'vulkan-validation-layers=1.4' >&2 ||
+    rm -rf "$root/build/lavapipe"
+}
+
 # Installs a requirements file into build/venv, unless PLUMB_PYTHON names a Python that has it all.
 # Further arguments are for pip.
 need_python() {

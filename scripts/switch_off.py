@@ -97,6 +97,8 @@ EMITTERS = {
     "gpu/matmul": returning(GPU, "plumb_gpu_emit_matmul"),
     "gpu/matmul-dequantize": returning(GPU, "plumb_gpu_dequantize", "registers[0]"),
     "gpu/matmul-mma": returning(GPU, "plumb_gpu_has_mma", "false"),
+    "gpu/matmul-cooperative": returning(GPU, "matrix_size", "k->thread"),
+    "gpu/matmul-dot": returning(GPU, "multiplies_words", "false"),
     "gpu/matmul-async-copy": Mutation(GPU, r"is_async = [^;]+;", "is_async = false;"),
     "gpu/matmul-prefetch": returning(GPU, "plumb_gpu_prefetch_weights"),
     "gpu/reduction": returning(GPU, "plumb_gpu_emit_reduce"),

@@ -103,6 +103,7 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   size_t shared_remarks = b->remarks.count;  // The next target does not inherit this one's.
   plumb_target_options options = settings->target_options;
   if (!target->has_precision[options.precision]) options.precision = PLUMB_PRECISION_STRICT;
+  options.needs_signed_bytes = target->needs_signed_bytes;
   options.progress = (plumb_progress){report_kernels, (void *)settings};
   report_progress(settings, "packing weights", 0, 0);
   passes->attention_limits = attention_limits(target, &options);

@@ -103,6 +103,8 @@ const plumb_pass_info plumb_passes[] = {
      "the same, but round f32 that meets weights to bf16", .is_required = true},
     {"pack-gpu-int8-matmuls", PLUMB_STAGE_PACKED, plumb_pack_gpu_int8_matmuls,
      "for a GPU, multiply 8-bit operands as they are stored"},
+    {"pack-gpu-signed-matmuls", PLUMB_STAGE_PACKED, plumb_pack_gpu_signed_matmuls,
+     "the same, for matrix units whose operands must both be signed"},
     {"pack-gpu-matmuls", PLUMB_STAGE_PACKED, plumb_pack_gpu_matmuls,
      "for a GPU, give both operands of each other matmul K as their last axis",
      .is_required = true},

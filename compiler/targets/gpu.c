@@ -13,6 +13,14 @@ static bool keeps_f32(const plumb_target_options *options) {
   return !rounds_to_f16(options) && !rounds_to_bf16(options);
 }
 
+static bool needs_signed_bytes(const plumb_target_options *options) {
+  return options->needs_signed_bytes;
+}
+
+static bool mixes_signs(const plumb_target_options *options) {
+  return !needs_signed_bytes(options);
+}
+
 // The attention kernel may read Q, K, V and its bounds from four different memories, and Vulkan's
 // baseline binds only four, including the result. A staged kernel may also write several.
 static bool binds_enough_buffers(const plumb_target_options *options) {
@@ -32,7 +40,8 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"split-reductions-gpu"},
     {"decompose-fft-gpu"},
     // Each matmul is packed by the first of these that takes it.
-    {"pack-gpu-int8-matmuls"},
+    {"pack-gpu-int8-matmuls", mixes_signs},
+    {"pack-gpu-signed-matmuls", needs_signed_bytes},
     {"pack-gpu-matmuls", keeps_f32},
     {"pack-gpu-matmuls-f16", rounds_to_f16},
     {"pack-gpu-matmuls-bf16", rounds_to_bf16},

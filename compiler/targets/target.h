@@ -24,6 +24,7 @@ typedef struct plumb_target_options {
   size_t machine_count;
   int cuda_arch;
   bool is_vulkan_baseline;
+  bool needs_signed_bytes;  // As in plumb_target.
   plumb_progress progress;
 } plumb_target_options;
 
@@ -45,6 +46,7 @@ typedef struct plumb_target {
   const char *name;   // As in --target.
   const char *title;  // As in a sentence.
   bool has_precision[PLUMB_PRECISION_COUNT];
+  bool needs_signed_bytes;  // A GPU's matrix units may be unable to multiply u8 by i8.
   // For --max-error. It is NULL if no layer can be narrowed.
   plumb_layer_speeds (*layer_speeds)(const plumb_target_options *options);
 

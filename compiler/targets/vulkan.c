@@ -23,6 +23,7 @@ static const plumb_vulkan_device mainstream = {
             .max_threads = 256,
             .max_shared_words = 32768 / 4,
             .cores = 16,
+            .has_dot_product = true,
             .has_fma = true,
             .has_rounding = true,
             .has_approximate_math = true},
@@ -51,12 +52,27 @@ static const plumb_vulkan_device large = {
             .max_threads = 256,
             .max_shared_words = 49152 / 4,
             .cores = 132,
+            .has_dot_product = true,
             .has_fma = true,
             .has_rounding = true,
             .has_approximate_math = true},
     .descriptors = 16,
     .has_large_buffers = true,
 };
+
+// Every GPU with matrix units has these two. NVIDIA's and Intel's cannot multiply u8 by i8.
+static const plumb_mma_types mma[] = {{PLUMB_F16, PLUMB_F16}, {PLUMB_I8, PLUMB_I8}};
+
+// One variant serves them all, from a laptop's to a server's, so its cores lie between theirs.
+static plumb_vulkan_device with_matrices(void) {
+  plumb_vulkan_device device = mainstream;
+  device.name = "vulkan-matrix";
+  device.gpu.cores = 64;
+  device.gpu.mma = mma;
+  device.gpu.mma_count = PLUMB_COUNT(mma);
+  device.gpu.has_cooperative_matrices = true;
+  return device;
+}
 
 static plumb_spirv_request request_for(const plumb_target_options *options) {
   bool is_baseline = options->is_vulkan_baseline;
@@ -75,13 +91,16 @@ static plumb_gpu_capabilities capabilities(const plumb_target_options *options) 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
   plumb_spirv_request request = request_for(options);
+  plumb_vulkan_device matrices = with_matrices();
+  if (!request.is_baseline) request.with_matrices = &matrices;
   plumb_generate_spirv(b, dispatches, &request, variants);
 }
 
 const plumb_target plumb_vulkan_target = {
     .name = "vulkan",
     .title = "Vulkan",
-    .has_precision = {[PLUMB_PRECISION_STRICT] = true},
+    .has_precision = {[PLUMB_PRECISION_STRICT] = true, [PLUMB_PRECISION_F16] = true},
+    .needs_signed_bytes = true,
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
     .gpu_capabilities = capabilities,

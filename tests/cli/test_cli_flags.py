@@ -248,7 +248,10 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
         ("--target=vulkan --vulkan-features=all", ["'all'", "baseline"]),
         ("--precision=f8", ["'f8'", "bf16"]),
         ("--precision=f16", ["--precision=f16", "for a CPU are: strict, bf16"]),
-        ("--precision=tf32 --target=cpu,vulkan", ["CPU are: strict, bf16", "Vulkan are: strict"]),
+        (
+            "--precision=tf32 --target=cpu,vulkan",
+            ["CPU are: strict, bf16", "Vulkan are: strict, f16"],
+        ),
         ("--precision=bf16 --target=metal", ["--precision=bf16", "Metal are: strict"]),
         ("--cuda-arch=sm_90", ["--cuda-arch=sm_90 does nothing", "add cuda"]),
         ("--target=metal --vulkan-features=baseline", ["--vulkan-features", "add vulkan"]),

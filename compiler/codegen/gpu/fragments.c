@@ -1,6 +1,7 @@
 #include "codegen/gpu/fragments.h"
 
 #include "codegen/element/apply.h"
+#include "module/matrices.h"
 
 bool plumb_gpu_has_mma(const plumb_gpu_capabilities *gpu, plumb_type a, plumb_type b) {
   for (size_t i = 0; i < gpu->mma_count; i++)
@@ -48,4 +49,39 @@ MlirValue plumb_gpu_make_fragment(plumb_gpu_kernel *k, plumb_fragment f,
 plumb_fragment_position plumb_gpu_accumulator_position(plumb_gpu_kernel *k, MlirValue lane) {
   MlirValue pair = plumb_split_index(&k->e, &lane, plumb_dim_of(k->b, 4));
   return (plumb_fragment_position){lane, plumb_code_times(k->c, pair, 2)};
+}
+
+static MlirValue matrix_size(plumb_gpu_kernel *k, plumb_matrix_size size) {
+  k->unit.has_cooperative_matrices = true;
+  return plumb_gpu_op(k, "matrix_size", plumb_code_index_type(k->c), 0, NULL, "index", size);
+}
+
+// The parts are in row-major order, and a subgroup has as many threads as its part needs.
+plumb_fragment_position plumb_gpu_subgroup_position(plumb_gpu_kernel *k, MlirValue lane) {
+  plumb_code *c = k->c;
+  MlirValue m = matrix_size(k, PLUMB_MATRIX_M), n = matrix_size(k, PLUMB_MATRIX_N);
+  MlirValue elements = plumb_code_mul(c, m, n);
+  MlirValue part =
+      plumb_code_quotient(c, plumb_code_times(c, lane, PLUMB_ACCUMULATOR_REGISTERS), elements);
+  MlirValue columns = plumb_code_mul(c, part, n), width = plumb_code_index(c, PLUMB_FRAGMENT_ROWS);
+  MlirValue row = plumb_code_mul(c, plumb_code_quotient(c, columns, width), m);
+  return (plumb_fragment_position){row, plumb_code_remainder(c, columns, width)};
+}
+
+MlirValue plumb_gpu_matrix_k_words(plumb_gpu_kernel *k, plumb_type element) {
+  MlirValue size = matrix_size(k, element == PLUMB_F16 ? PLUMB_MATRIX_F16_K : PLUMB_MATRIX_I8_K);
+  int per_word = PLUMB_WORD_BYTES / (int)plumb_type_size(element);
+  return plumb_code_quotient(k->c, size, plumb_code_index(k->c, per_word));
+}
+
+MlirValue plumb_gpu_load_matrix(plumb_gpu_kernel *k, plumb_fragment f, MlirValue offset,
+                                int pitch) {
+  return plumb_gpu_op(k, "load_matrix", plumb_fragment_type(k->c->context, f), 1, &offset, "pitch",
+                      pitch);
+}
+
+void plumb_gpu_store_matrix(plumb_gpu_kernel *k, MlirValue accumulator, MlirValue offset,
+                            int pitch) {
+  (void)plumb_gpu_op(k, "store_matrix", (MlirType){0}, 2, (MlirValue[]){accumulator, offset},
+                     "pitch", pitch);
 }

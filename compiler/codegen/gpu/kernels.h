@@ -22,10 +22,12 @@ typedef struct plumb_gpu_capabilities {
   // Each of these makes some operations of the kernel dialect available.
   bool has_async_copy;        // `async_copy`, `async_commit`, `async_wait` and `prefetch`.
   bool has_dependent_launch;  // `wait_for_earlier_launches`.
+  bool has_dot_product;       // `dot`.
   // The operations on fragments of these types. A row of f32 means TF32, so a target lists one only
   // if the user asks for that precision.
   const plumb_mma_types *mma;
   size_t mma_count;
+  bool has_cooperative_matrices;  // Fragments are those, so their registers have no known layout.
 } plumb_gpu_capabilities;
 
 bool plumb_gpu_has_mma(const plumb_gpu_capabilities *gpu, plumb_type a, plumb_type b);
@@ -46,6 +48,7 @@ typedef struct plumb_gpu_unit {
   MlirModule module;  // Its only function is the kernel. It belongs to the arena.
   MlirLocation loc;   // For error messages.
   int threads, shared_words;
+  bool has_cooperative_matrices;
   const plumb_gpu_pointer *pointers;  // Those that it writes come last.
   size_t pointer_count, integer_count;
   // These are as in plumb_module_kernel. Only Vulkan's back end adds windows.

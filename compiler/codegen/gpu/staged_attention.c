@@ -42,7 +42,7 @@ static bool choose_tile(plumb_gpu_matmul *p, int rows, int64_t longest) {
   plumb_gpu_matmul_size size = plumb_gpu_typical_size(p);
   if (p->operands[PLUMB_A].pointer > PLUMB_FIRST_LOCAL) size.n = longest;
   int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
-  for (int columns = WIDEST_TILE; columns >= MOST_ROWS; columns /= 2) {
+  for (int columns = WIDEST_TILE; rows >= own && columns >= MOST_ROWS; columns /= 2) {
     p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
     p->tile.split_k = k->unit.threads / plumb_tile_threads(&p->tile);
     if (p->tile.split_k * PLUMB_SIMT_K > p->tile.k) p->tile.k = p->tile.split_k * PLUMB_SIMT_K;
@@ -70,7 +70,11 @@ static int choose_rows(plumb_gpu_kernel *k, const MlirOperation *stores, int64_t
   for (; k->unit.threads >= MOST_ROWS; k->unit.threads /= 2)
     for (int rows = MOST_ROWS; rows >= FEWEST_ROWS; rows /= 2)
       if (has_room(k, stores, rows, longest)) return rows;
-  plumb_stop(k->b, PLUMB_INTERNAL, "internal error: attention does not fit in shared memory");
+  if (!k->gpu.mma_count)
+    plumb_stop(k->b, PLUMB_INTERNAL, "internal error: attention does not fit in shared memory");
+  // The rows may be as long as a variant without matrix units allows, since it shares the dispatch.
+  k->gpu.mma_count = 0;
+  return choose_rows(k, stores, longest);
 }
 
 static void multiply(plumb_gpu_kernel *k, MlirValue head, int rows, int64_t longest) {

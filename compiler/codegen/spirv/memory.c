@@ -111,6 +111,8 @@ void plumb_spirv_begin_memory(plumb_spirv_translation *t) {
 }
 
 void plumb_spirv_end_memory(plumb_spirv_translation *t) {
+  // Vulkan's memory model has no Coherent, and no kernel that multiplies matrices needs it.
+  assert(!t->has_fence || !t->kernel.unit->has_cooperative_matrices);
   size_t written = 0;
   for (size_t i = 0; i < t->views.count; i++) written += t->views.items[i].is_written;
   for (const view *v = t->views.items; written && v < t->views.items + t->views.count; v++) {
@@ -342,7 +344,8 @@ void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op) {
 }
 
 // Shared memory is an array of the widest vector in which it is accessed. Anything narrower goes
-// word by word, to components.
+// word by word, to components. Matrices may narrow the elements, and a wider vector is then
+// several.
 
 // The element or the component at `offset + skip`. A constant addend is kept separate, so that it
 // can become the instruction's immediate offset.
@@ -362,28 +365,42 @@ static uint32_t in_shared(plumb_spirv_translation *t, MlirValue offset, uint32_t
                       is_whole ? NULL : binary_imm(SpvOpBitwiseAnd, start, lanes - 1));
 }
 
+uint32_t plumb_spirv_shared_element(plumb_spirv_translation *t, MlirValue offset) {
+  return in_shared(t, offset, 0, type_of_size((uint32_t)t->shared_lanes * WORD_BYTES));
+}
+
+// In Vulkan's memory model, a barrier orders only the accesses that are marked as not private.
+uint32_t plumb_spirv_shared_access(const plumb_spirv_translation *t) {
+  return t->kernel.unit->has_cooperative_matrices ? SpvMemoryAccessNonPrivatePointerMask : 0;
+}
+
 static uint32_t shared_chunk_lanes(const plumb_spirv_translation *t, uint32_t lanes) {
-  return lanes == (uint32_t)t->shared_lanes ? lanes : 1;
+  return lanes >= (uint32_t)t->shared_lanes ? (uint32_t)t->shared_lanes : 1;
 }
 
 void plumb_spirv_load_shared(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_result(op));
-  uint32_t chunk = shared_chunk_lanes(t, lanes);
+  uint32_t chunk = shared_chunk_lanes(t, lanes), mask = plumb_spirv_shared_access(t);
   plumb_spirv_type type = type_of_size(chunk * WORD_BYTES);
   expression words[MAX_LANES] = {0};
-  for (uint32_t i = 0; i < lanes; i += chunk)
-    split(plumb_spirv_load(&t->w, type, in_shared(t, plumb_operand(op, 0), i, type)), chunk,
-          words + i);
+  for (uint32_t i = 0; i < lanes; i += chunk) {
+    uint32_t operands[] = {in_shared(t, plumb_operand(op, 0), i, type), mask};
+    uint32_t id = plumb_spirv_compute(&t->w, SpvOpLoad, plumb_spirv_type_id(&t->w, type),
+                                      mask ? 2 : 1, operands);
+    split(plumb_spirv_written(&t->w, type, id), chunk, words + i);
+  }
   for (uint32_t i = 0; i < lanes; i++) plumb_spirv_lanes(t, plumb_result(op))[i].low = words[i];
 }
 
 void plumb_spirv_store_shared(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t lanes = (uint32_t)plumb_spirv_lane_count(plumb_operand(op, 0));
-  uint32_t chunk = shared_chunk_lanes(t, lanes);
+  uint32_t chunk = shared_chunk_lanes(t, lanes), mask = plumb_spirv_shared_access(t);
   expression words[MAX_LANES] = {0};
   for (uint32_t i = 0; i < lanes; i++) words[i] = plumb_spirv_lanes(t, plumb_operand(op, 0))[i].low;
   for (uint32_t i = 0; i < lanes; i += chunk) {
     expression value = join(chunk, words + i);
-    plumb_spirv_store(in_shared(t, plumb_operand(op, 1), i, value->type), value);
+    uint32_t pointer = in_shared(t, plumb_operand(op, 1), i, value->type);
+    plumb_spirv_write(&t->w, CODE, SpvOpStore, mask ? 3 : 2,
+                      (uint32_t[]){pointer, plumb_spirv_id(value), mask});
   }
 }

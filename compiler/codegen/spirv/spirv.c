@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "codegen/spirv/writer.h"
+#include "module/matrices.h"
 
 typedef struct generator {
   plumb_builder *b;
@@ -66,7 +67,7 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
                            .has_uniform_arguments = g->has_uniform_arguments});
 }
 
-static bool declares(plumb_bytes kernel, SpvCapability capability) {
+static bool declares(plumb_bytes kernel, uint32_t capability) {
   const uint32_t *words = (const uint32_t *)kernel.data + HEADER_WORDS;
   for (; (*words & SpvOpCodeMask) == SpvOpCapability; words += 2)
     if (words[1] == capability) return true;
@@ -79,7 +80,7 @@ static void require(generator *g, const char *feature) {
 
 static void list_features(generator *g, const plumb_bytes *kernels) {
   static const struct {
-    SpvCapability capability;
+    uint32_t capability;
     const char *feature;
     bool is_float_control;  // A device with no features is not asked for it.
   } needs[] = {
@@ -89,6 +90,12 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
       {SpvCapabilityStorageBuffer8BitAccess, "storageBuffer8BitAccess"},
       {SpvCapabilityStorageBuffer16BitAccess, "storageBuffer16BitAccess"},
       {SpvCapabilityGroupNonUniformShuffle, "subgroupShuffle"},
+      {SpvCapabilityDotProduct, "shaderIntegerDotProduct"},
+      {SpvCapabilityVulkanMemoryModel, "vulkanMemoryModel"},
+      {PLUMB_MATRIX_CAPABILITY, "cooperativeMatrix"},
+      // Only the elements of cooperative matrices have these two types.
+      {SpvCapabilityFloat16, "cooperativeMatrixFloat16"},
+      {SpvCapabilityInt8, "cooperativeMatrixInt8"},
   };
   for (size_t n = 0; n < PLUMB_COUNT(needs); n++) {
     size_t i = 0;
@@ -136,16 +143,25 @@ static plumb_bytes as_text(plumb_builder *b, const char *name, plumb_bytes kerne
   (void)spvBinaryToText(context, kernel.data, kernel.size / sizeof(uint32_t),
                         SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES, &text, NULL);
   plumb_text listing = {.arena = b->arena};
-  plumb_print(&listing, "; kernel %s\n%s", name, text ? text->str : "");
+  plumb_print(
+      &listing, "; kernel %s\n%s", name,
+      text ? text->str : "; Plumb was built with a SPIRV-Tools that is too old to print it.\n");
   spvTextDestroy(text);
   spvContextDestroy(context);
   return (plumb_bytes){listing.data, listing.length};
+}
+
+static bool has_cooperative_matrices(const plumb_gpu_code *code) {
+  for (size_t i = 0; i < code->units.count; i++)
+    if (code->units.items[i].has_cooperative_matrices) return true;
+  return false;
 }
 
 // Appends the device's variant. Returns whether it is the largest's, and suits the smallest too.
 static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spirv_request *request,
                         const plumb_vulkan_device *device, plumb_variants *variants) {
   generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
+  if (device->gpu.has_cooperative_matrices && !has_cooperative_matrices(&g.code)) return false;
   // As a KV cache grows, the runtime changes arguments in a recorded command buffer. It can do that
   // only if they lie in memory.
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
@@ -178,6 +194,8 @@ static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spi
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
+  if (request->with_matrices)
+    (void)add_variant(b, dispatches, request, request->with_matrices, variants);
   if (!add_variant(b, dispatches, request, request->largest, variants) &&
       request->smallest != request->largest)
     (void)add_variant(b, dispatches, request, request->smallest, variants);

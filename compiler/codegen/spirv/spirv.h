@@ -20,15 +20,16 @@ typedef struct plumb_vulkan_device {
 } plumb_vulkan_device;
 
 typedef struct plumb_spirv_request {
-  const plumb_vulkan_device *largest, *smallest;  // They may be the same.
-  const plumb_vulkan_device *fallback;            // Or NULL.
+  const plumb_vulkan_device *largest, *smallest;        // They may be the same.
+  const plumb_vulkan_device *with_matrices, *fallback;  // Or NULL.
   bool is_baseline;  // It may ask no more of a device than the specification does.
   bool is_listing;   // The image is the kernels' text.
   plumb_progress progress;
 } plumb_spirv_request;
 
 // Appends a variant for the largest device, and one for the smallest unless the first suits that
-// too, and then the fallback's. Each lists what its kernels need.
+// too, and then the fallback's. One with cooperative matrices comes first, if any kernel can use
+// them. Each lists what its kernels need.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 

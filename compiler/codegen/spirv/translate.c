@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "codegen/spirv/translation.h"
+#include "ir/kernel/fragment.h"
 
 // Vulkan guarantees only 65535 workgroups along an axis, so the runtime launches rows of this many.
 enum { WORKGROUPS_PER_ROW = 32768 };
@@ -114,7 +115,7 @@ static expression local_invocation(plumb_spirv_translation *t) {
   return component(plumb_spirv_builtin(&t->w, SpvBuiltInLocalInvocationId, WORDS_3), 0);
 }
 
-// Vulkan does not say which invocations form a subgroup. A kernel that shuffles therefore derives
+// Vulkan does not say which invocations form a subgroup. A kernel that needs to know derives
 // the thread's index from its subgroup and its lane. That leaves gaps if a subgroup has inactive
 // lanes, which only some devices can be asked to rule out. None has any if the subgroups have just
 // as many lanes as the workgroup has threads. Otherwise each thread counts as a subgroup of its
@@ -155,9 +156,26 @@ static void shuffle(plumb_spirv_translation *t, MlirOperation op) {
           &t->w, SpvOpGroupNonUniformShuffleXor, WORD, 0, {word(x, SpvScopeSubgroup), x, mask}}));
 }
 
+// Drivers fuse the sum into the instruction. SPIR-V's own accumulating form would saturate.
+static void dot(plumb_spirv_translation *t, MlirOperation op) {
+  plumb_spirv_use_extension(&t->w, "SPV_KHR_integer_dot_product");
+  plumb_spirv_require(&t->w, SpvCapabilityDotProduct);
+  plumb_spirv_require(&t->w, SpvCapabilityDotProductInput4x8BitPacked);
+  uint32_t x = plumb_spirv_id(operand(t, op, 0, 0).low),
+           y = plumb_spirv_id(operand(t, op, 1, 0).low);
+  uint32_t product =
+      plumb_spirv_compute(&t->w, SpvOpSDot, plumb_spirv_type_id(&t->w, WORD),
+                          WORDS(x, y, SpvPackedVectorFormatPackedVectorFormat4x8Bit));
+  set_result(
+      t, op,
+      binary(SpvOpIAdd, plumb_spirv_written(&t->w, WORD, product), operand(t, op, 2, 0).low));
+}
+
 static void barrier(plumb_spirv_translation *t, MlirOperation op) {
   uint32_t order = SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask;
   if (plumb_code_is_named(op, "plumb_kernel.fence")) order |= SpvMemorySemanticsUniformMemoryMask;
+  if (t->kernel.unit->has_cooperative_matrices)  // Vulkan's memory model does not imply these.
+    order |= SpvMemorySemanticsMakeAvailableMask | SpvMemorySemanticsMakeVisibleMask;
   uint32_t scope = plumb_spirv_id(constant(&t->w, WORD, SpvScopeWorkgroup));
   plumb_spirv_write(&t->w, CODE, SpvOpControlBarrier,
                     WORDS(scope, scope, plumb_spirv_id(constant(&t->w, WORD, order))));
@@ -190,6 +208,12 @@ static const struct operation {
     {"plumb_kernel.barrier", .whole = barrier},
     {"plumb_kernel.fence", .whole = barrier},
     {"plumb_kernel.shuffle", .whole = shuffle},
+    {"plumb_kernel.dot", .whole = dot},
+    {"plumb_kernel.matrix_size", .whole = plumb_spirv_matrix_size},
+    {"plumb_kernel.load_matrix", .whole = plumb_spirv_load_matrix},
+    {"plumb_kernel.store_matrix", .whole = plumb_spirv_store_matrix},
+    {"plumb_kernel.make_fragment", .whole = plumb_spirv_fill_matrix},
+    {"plumb_kernel.mma", .whole = plumb_spirv_multiply_matrices},
     {NULL, calculate},
 };
 
@@ -229,6 +253,8 @@ static MlirWalkResult scan_op(MlirOperation op, void *user) {
   if (plumb_code_is_named(op, "plumb_kernel.store_shared"))
     lanes = plumb_spirv_lane_count(plumb_operand(op, 0));
   if (lanes > t->shared_lanes) t->shared_lanes = lanes;
+  if (plumb_code_is_named(op, "plumb_kernel.load_matrix"))
+    t->has_byte_matrices |= plumb_fragment_of(plumb_result(op)).element == PLUMB_I8;
   return MlirWalkResultAdvance;
 }
 
@@ -263,7 +289,11 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   plumb_spirv_translation t = {.kernel = kernel, .values = {&arena}};
   MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(kernel.unit->module));
   mlirOperationWalk(function, scan_op, &t, MlirWalkPreOrder);
-  plumb_spirv_begin(&t.w, &arena);
+  bool has_matrices = kernel.unit->has_cooperative_matrices;
+  t.uses_subgroups |= has_matrices;
+  // A matrix must begin at an element of the array, and the shortest row of bytes has two words.
+  if (t.has_byte_matrices && t.shared_lanes > 2) t.shared_lanes = 2;
+  plumb_spirv_begin(&t.w, &arena, has_matrices ? SpvMemoryModelVulkan : SpvMemoryModelGLSL450);
   t.w.omits_no_contraction = kernel.is_for_metal;
   uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);

@@ -9,6 +9,7 @@
 #include "codegen/code.h"
 #include "codegen/spirv/spirv.h"
 #include "codegen/spirv/writer.h"
+#include "module/matrices.h"
 
 enum { MAX_LANES = 4 };
 
@@ -29,15 +30,18 @@ typedef struct plumb_spirv_translation {
   plumb_table values;  // The lanes of each value.
 
   // What a first look at the kernel has found.
-  bool uses_subgroups, has_fence;
-  int shared_lanes;  // Of the widest access to shared memory.
+  bool uses_subgroups, has_fence, has_byte_matrices;
+  int shared_lanes;  // Of the widest access to shared memory, unless a matrix needs fewer.
 
   expression *arguments;
   expression workgroup, thread, subgroup_size;
   uint32_t shared;
   bool has_loop;
+  uint32_t matrix_sizes[PLUMB_MATRIX_SIZES];  // Each is 0 until it is declared.
   PLUMB_LIST(struct plumb_spirv_view) views;
 } plumb_spirv_translation;
+
+typedef void plumb_spirv_operation(plumb_spirv_translation *t, MlirOperation op);
 
 // translate.c
 format plumb_spirv_format_of(MlirValue x);
@@ -60,11 +64,18 @@ void plumb_spirv_report_truncated_loops(plumb_spirv_writer *w, uint32_t pointer)
 void plumb_spirv_begin_memory(plumb_spirv_translation *t);
 void plumb_spirv_end_memory(plumb_spirv_translation *t);
 uint32_t plumb_spirv_guard_word(plumb_spirv_translation *t);  // A pointer to it.
+// A pointer to the element of shared memory at `offset`, which is a multiple of `shared_lanes`.
+uint32_t plumb_spirv_shared_element(plumb_spirv_translation *t, MlirValue offset);
+uint32_t plumb_spirv_shared_access(const plumb_spirv_translation *t);  // The memory operand.
 void plumb_spirv_integer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_load_buffer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_store_buffer(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_load_shared(plumb_spirv_translation *t, MlirOperation op);
 void plumb_spirv_store_shared(plumb_spirv_translation *t, MlirOperation op);
+
+// matrices.c
+plumb_spirv_operation plumb_spirv_matrix_size, plumb_spirv_load_matrix, plumb_spirv_store_matrix;
+plumb_spirv_operation plumb_spirv_fill_matrix, plumb_spirv_multiply_matrices;
 
 // arithmetic.c
 // One lane of an operation of `arith` or `math` that has one result.

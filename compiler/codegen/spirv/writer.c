@@ -63,7 +63,8 @@ uint32_t plumb_spirv_new_type(plumb_spirv_writer *w, SpvOp op, size_t count,
   return id;
 }
 
-static uint32_t shared_type(plumb_spirv_writer *w, SpvOp op, size_t count, const uint32_t *words) {
+uint32_t plumb_spirv_shared_type(plumb_spirv_writer *w, SpvOp op, size_t count,
+                                 const uint32_t *words) {
   uint32_t *id = dedup_entry(w, op, 0, count, words);
   if (!*id) *id = plumb_spirv_new_type(w, op, count, words);
   return *id;
@@ -72,17 +73,19 @@ static uint32_t shared_type(plumb_spirv_writer *w, SpvOp op, size_t count, const
 uint32_t plumb_spirv_type_id(plumb_spirv_writer *w, plumb_spirv_type type) {
   static const uint32_t sizes[] = {[WORD] = 32,  [F32] = 32,    [F64] = 64,    [BYTE] = 8,
                                    [SHORT] = 16, [WORDS_2] = 2, [WORDS_3] = 3, [WORDS_4] = 4};
+  if (type >= F16_MATRIX_A) return w->matrix_types[type];
   if (type == F64) plumb_spirv_require(w, SpvCapabilityFloat64);
-  if (type == BOOL) return shared_type(w, SpvOpTypeBool, 0, NULL);
-  if (type == F32 || type == F64) return shared_type(w, SpvOpTypeFloat, WORDS(sizes[type]));
-  if (type < WORDS_2) return shared_type(w, SpvOpTypeInt, WORDS(sizes[type], 0));
+  if (type == BOOL) return plumb_spirv_shared_type(w, SpvOpTypeBool, 0, NULL);
+  if (type == F32 || type == F64)
+    return plumb_spirv_shared_type(w, SpvOpTypeFloat, WORDS(sizes[type]));
+  if (type < WORDS_2) return plumb_spirv_shared_type(w, SpvOpTypeInt, WORDS(sizes[type], 0));
   uint32_t part = plumb_spirv_type_id(w, WORD);
-  if (type == WIDE_PRODUCT) return shared_type(w, SpvOpTypeStruct, WORDS(part, part));
-  return shared_type(w, SpvOpTypeVector, WORDS(part, sizes[type]));
+  if (type == WIDE_PRODUCT) return plumb_spirv_shared_type(w, SpvOpTypeStruct, WORDS(part, part));
+  return plumb_spirv_shared_type(w, SpvOpTypeVector, WORDS(part, sizes[type]));
 }
 
 uint32_t plumb_spirv_pointer_to(plumb_spirv_writer *w, SpvStorageClass storage, uint32_t type) {
-  return shared_type(w, SpvOpTypePointer, WORDS(storage, type));
+  return plumb_spirv_shared_type(w, SpvOpTypePointer, WORDS(storage, type));
 }
 
 static uint32_t define(plumb_spirv_writer *w, plumb_spirv_section section, SpvOp op, uint32_t type,
@@ -102,9 +105,13 @@ uint32_t plumb_spirv_compute(plumb_spirv_writer *w, SpvOp op, uint32_t type, siz
   return define(w, CODE, op, type, count, words);
 }
 
+expression plumb_spirv_written(plumb_spirv_writer *w, plumb_spirv_type type, uint32_t id) {
+  return plumb_spirv_new_expression((struct plumb_spirv_expression){w, .type = type, .id = id});
+}
+
 expression plumb_spirv_load(plumb_spirv_writer *w, plumb_spirv_type type, uint32_t pointer) {
   uint32_t id = plumb_spirv_compute(w, SpvOpLoad, plumb_spirv_type_id(w, type), WORDS(pointer));
-  return plumb_spirv_new_expression((struct plumb_spirv_expression){w, SpvOpLoad, type, .id = id});
+  return plumb_spirv_written(w, type, id);
 }
 
 void plumb_spirv_store(uint32_t pointer, expression x) {
@@ -149,19 +156,22 @@ uint32_t plumb_spirv_id(expression x) {
   return x->id;
 }
 
-void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena) {
+void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena, SpvMemoryModel model) {
   *w = (plumb_spirv_writer){arena, .once = {arena}};
   for (int i = 0; i < SECTION_COUNT; i++) w->sections[i].arena = arena;
   plumb_spirv_require(w, SpvCapabilityShader);
+  if (model == SpvMemoryModelVulkan) {
+    plumb_spirv_require(w, SpvCapabilityVulkanMemoryModel);
+    plumb_spirv_use_extension(w, "SPV_KHR_vulkan_memory_model");
+  }
   w->extended = plumb_spirv_new_id(w);
   write_named(&w->sections[HEADING], SpvOpExtInstImport, WORDS(w->extended), "GLSL.std.450");
-  plumb_spirv_write(w, HEADING, SpvOpMemoryModel,
-                    WORDS(SpvAddressingModelLogical, SpvMemoryModelGLSL450));
+  plumb_spirv_write(w, HEADING, SpvOpMemoryModel, WORDS(SpvAddressingModelLogical, model));
 }
 
 uint32_t plumb_spirv_begin_function(plumb_spirv_writer *w) {
-  uint32_t nothing = shared_type(w, SpvOpTypeVoid, 0, NULL);
-  uint32_t signature = shared_type(w, SpvOpTypeFunction, WORDS(nothing));
+  uint32_t nothing = plumb_spirv_shared_type(w, SpvOpTypeVoid, 0, NULL);
+  uint32_t signature = plumb_spirv_shared_type(w, SpvOpTypeFunction, WORDS(nothing));
   uint32_t function =
       define(w, VARIABLES, SpvOpFunction, nothing, WORDS(SpvFunctionControlMaskNone, signature));
   plumb_spirv_write(w, VARIABLES, SpvOpLabel, WORDS(plumb_spirv_new_id(w)));
@@ -198,8 +208,8 @@ uint32_t plumb_spirv_begin_entry(plumb_spirv_writer *w, const char *name, uint32
               w->inputs.count, w->inputs.items);
   plumb_spirv_write(w, MODES, SpvOpExecutionMode,
                     WORDS(function, SpvExecutionModeLocalSize, threads, 1, 1));
-  (void)plumb_spirv_compute(w, SpvOpFunctionCall, shared_type(w, SpvOpTypeVoid, 0, NULL),
-                            WORDS(callee));
+  (void)plumb_spirv_compute(w, SpvOpFunctionCall,
+                            plumb_spirv_shared_type(w, SpvOpTypeVoid, 0, NULL), WORDS(callee));
   return function;
 }
 

@@ -39,6 +39,14 @@ typedef enum plumb_spirv_type {
   WORDS_3,
   WORDS_4,
   WIDE_PRODUCT,
+  // Cooperative matrices, which matrices.c declares. Each three are in the order of their uses.
+  F16_MATRIX_A,
+  F16_MATRIX_B,
+  F32_ACCUMULATOR,
+  I8_MATRIX_A,
+  I8_MATRIX_B,
+  I32_ACCUMULATOR,
+  TYPE_COUNT
 } plumb_spirv_type;
 
 typedef struct plumb_spirv_writer {
@@ -48,6 +56,7 @@ typedef struct plumb_spirv_writer {
   bool omits_no_contraction;  // The consumer never contracts arithmetic, so it needs no decoration.
   uint32_t last_id;
   uint32_t extended;  // The id of GLSL.std.450.
+  uint32_t matrix_types[TYPE_COUNT];
   PLUMB_LIST(uint32_t) inputs;
 } plumb_spirv_writer;
 
@@ -65,7 +74,7 @@ typedef struct plumb_spirv_expression {
 #define WORDS(...) \
   sizeof((uint32_t[]){__VA_ARGS__}) / sizeof(uint32_t), (uint32_t[]) { __VA_ARGS__ }
 
-void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena);
+void plumb_spirv_begin(plumb_spirv_writer *w, plumb_arena *arena, SpvMemoryModel model);
 plumb_bytes plumb_spirv_end(plumb_spirv_writer *w);  // From malloc.
 uint32_t plumb_spirv_begin_function(plumb_spirv_writer *w);
 // A function that is an entry point, and first calls one that has been written.
@@ -81,12 +90,15 @@ bool plumb_spirv_declares(plumb_spirv_writer *w, SpvCapability capability);
 void plumb_spirv_use_extension(plumb_spirv_writer *w, const char *name);
 uint32_t plumb_spirv_type_id(plumb_spirv_writer *w, plumb_spirv_type type);
 uint32_t plumb_spirv_pointer_to(plumb_spirv_writer *w, SpvStorageClass storage, uint32_t type);
+uint32_t plumb_spirv_shared_type(plumb_spirv_writer *w, SpvOp op, size_t count,
+                                 const uint32_t *words);
 // A new type, so that it can have decorations of its own.
 uint32_t plumb_spirv_new_type(plumb_spirv_writer *w, SpvOp op, size_t count, const uint32_t *words);
 uint32_t plumb_spirv_variable(plumb_spirv_writer *w, SpvStorageClass storage, uint32_t type);
 // An instruction of the function that has a result.
 uint32_t plumb_spirv_compute(plumb_spirv_writer *w, SpvOp op, uint32_t type, size_t count,
                              const uint32_t *words);
+expression plumb_spirv_written(plumb_spirv_writer *w, plumb_spirv_type type, uint32_t id);
 expression plumb_spirv_load(plumb_spirv_writer *w, plumb_spirv_type type, uint32_t pointer);
 expression plumb_spirv_builtin(plumb_spirv_writer *w, SpvBuiltIn name, plumb_spirv_type type);
 void plumb_spirv_store(uint32_t pointer, expression x);

@@ -47,10 +47,11 @@ def Kernel_AsyncCopyOp : KernelStatement<"async_copy",
 // are unfinished.
 def Kernel_AsyncCommitOp : KernelStatement<"async_commit">;
 def Kernel_AsyncWaitOp : KernelStatement<"async_wait", (ins I64Attr:$pending)>;
+// accumulator + the dot product of the four signed bytes in each word, modulo 2^32.
+def Kernel_DotOp : KernelValue<"dot", I32, (ins I32:$left, I32:$right, I32:$accumulator)>;
 
 // Matrix units. The whole warp must reach each of these together. codegen/gpu/fragments.h says what
 // each thread passes as `offset`, and which elements its registers hold.
-def Kernel_LoadFragmentOp : KernelValue<"load_fragment", Fragment, (ins I32:$offset)>;
 // accumulator[i, j] + the sum over k of left[i, k] * right[j, k]. Operands of f32 count as TF32.
 def Kernel_MmaOp
     : KernelValue<"mma", Fragment, (ins Fragment:$left, Fragment:$right, Fragment:$accumulator)>;
@@ -58,3 +59,11 @@ def Kernel_MmaOp
 def Kernel_MakeFragmentOp : KernelValue<"make_fragment", Fragment, (ins Variadic<AnyType>:$registers)>;
 def Kernel_FragmentRegisterOp
     : KernelValue<"fragment_register", AnyType, (ins Fragment:$fragment, I64Attr:$index)>;
+def Kernel_LoadFragmentOp : KernelValue<"load_fragment", Fragment, (ins I32:$offset)>;
+// With cooperative matrices no register can be named, and these take the place of the last two. The
+// first is a plumb_matrix_size. The others move a subgroup's part of a fragment from or to shared
+// memory, where its rows are `pitch` words apart.
+def Kernel_MatrixSizeOp : KernelValue<"matrix_size", I32, (ins I64Attr:$index)>;
+def Kernel_LoadMatrixOp : KernelValue<"load_matrix", Fragment, (ins I32:$offset, I64Attr:$pitch)>;
+def Kernel_StoreMatrixOp
+    : KernelStatement<"store_matrix", (ins Fragment:$value, I32:$offset, I64Attr:$pitch)>;

@@ -92,3 +92,9 @@ void plumb_decompose_pack(plumb_builder *b, MlirOperation parent) {
   plumb_walk(b, parent, decompose, NULL);
   plumb_erase_unused(b, parent);
 }
+
+plumb_type plumb_multiplied_left_type(plumb_builder *b, MlirOperation contract) {
+  plumb_type type = plumb_type_of(b, plumb_operand(contract, 0));
+  if (!plumb_get_flips(contract)) return type;
+  return type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
+}

@@ -27,4 +27,8 @@ void plumb_decompose_pack(plumb_builder *b, MlirOperation parent);
 // scatter.
 MlirValue plumb_padded_to(plumb_builder *b, MlirValue x, int axis, plumb_dim size);
 
+// The type of a matmul's left operand as it is multiplied, which is not how it is stored if its top
+// bits are flipped.
+plumb_type plumb_multiplied_left_type(plumb_builder *b, MlirOperation contract);
+
 #endif

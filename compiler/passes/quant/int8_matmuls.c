@@ -94,21 +94,25 @@ static axes axes_of(plumb_builder *b, MlirOperation op) {
                 plumb_axis_range(batch, last), plumb_axis(last)};
 }
 
+typedef struct packing {
+  plumb_type left;  // PLUMB_NO_TYPE if the target takes either.
+  MlirOperation (*matmul)(plumb_builder *b, MlirOperation op, MlirValue lhs, MlirValue rhs);
+} packing;
+
 static void pack(plumb_builder *b, MlirOperation op, void *user) {
-  plumb_type wanted = *(const plumb_type *)user;  // Of the left operand. A GPU takes either.
+  const packing *wanted = user;
   if (!plumb_needs_packing(b, op) || !plumb_get_depth(op)) return;
   plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
   plumb_int8_operand w = plumb_int8_operand_of(b, plumb_operand(op, 1));
   if (!x.values.ptr || !w.values.ptr) return;
-  plumb_type type = wanted ? wanted : plumb_type_of(b, x.values);
+  plumb_type type = wanted->left ? wanted->left : plumb_type_of(b, x.values);
   axes a = axes_of(b, op);
   MlirValue zx = zero_point_of(b, x, a.left_k, type), zw = zero_point_of(b, w, a.right_k, PLUMB_I8);
   // Summing both operands on every run would cost more than 8 bits gain over pairs of i16.
   if (!zx.ptr || !zw.ptr || (!is_all_zero(b, zw) && !plumb_is_weight(b, w.values))) return;
   MlirValue k = plumb_size(b, PLUMB_I32,
                            plumb_shape_product(&b->symbols, plumb_shape_of(b, x.values), a.left_k));
-  MlirOperation matmul =
-      (wanted ? plumb_k_grouped_matmul : plumb_gpu_matmul)(b, op, x.values, as_signed(b, w.values));
+  MlirOperation matmul = wanted->matmul(b, op, x.values, as_signed(b, w.values));
   if (plumb_type_of(b, x.values) != type) plumb_set_flips(b, matmul, 1);
   MlirValue y = plumb_result(matmul);
   if (!is_all_zero(b, zx)) {
@@ -123,19 +127,23 @@ static void pack(plumb_builder *b, MlirOperation op, void *user) {
   plumb_replace(b, op, y);
 }
 
-static void pack_all(plumb_builder *b, MlirOperation function, plumb_type left) {
-  plumb_walk(b, function, pack, &left);
+static void pack_all(plumb_builder *b, MlirOperation function, packing wanted) {
+  plumb_walk(b, function, pack, &wanted);
   plumb_erase_unused(b, function);
 }
 
 void plumb_pack_u8_matmuls(plumb_builder *b, MlirOperation function) {
-  pack_all(b, function, PLUMB_U8);
+  pack_all(b, function, (packing){PLUMB_U8, plumb_k_grouped_matmul});
 }
 
 void plumb_pack_i8_matmuls(plumb_builder *b, MlirOperation function) {
-  pack_all(b, function, PLUMB_I8);
+  pack_all(b, function, (packing){PLUMB_I8, plumb_k_grouped_matmul});
 }
 
 void plumb_pack_gpu_int8_matmuls(plumb_builder *b, MlirOperation function) {
-  pack_all(b, function, PLUMB_NO_TYPE);
+  pack_all(b, function, (packing){PLUMB_NO_TYPE, plumb_gpu_matmul});
+}
+
+void plumb_pack_gpu_signed_matmuls(plumb_builder *b, MlirOperation function) {
+  pack_all(b, function, (packing){PLUMB_I8, plumb_gpu_matmul});
 }

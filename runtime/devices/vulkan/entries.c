@@ -11,7 +11,8 @@ enum {
   HEADER_WORDS = 5,
   OP_ENTRY_POINT = 15,     // The execution model, the function, its name, and its interface.
   OP_EXECUTION_MODE = 16,  // The function, and the mode.
-  OP_FUNCTION = 54,        // Its type, and its id.
+  OP_CAPABILITY = 17,
+  OP_FUNCTION = 54,  // Its type, and its id.
   OP_FUNCTION_END = 56,
   OP_VARIABLE = 59,  // Its type, and its id.
   OP_DECORATE = 71,  // The id, the decoration, and its value.
@@ -29,6 +30,18 @@ static instruction decode(const uint32_t *at, const uint32_t *end) {
   if (!i.length || i.length > (size_t)(end - at)) return (instruction){0, (uint32_t)(end - at)};
   for (uint32_t k = 1; k < i.length && k <= 3; k++) i.operands[k - 1] = at[k];
   return i;
+}
+
+// A module begins with its capabilities.
+bool plumb_vulkan_declares(plumb_bytes code, uint32_t capability) {
+  const uint32_t *words = code.data;
+  size_t length = code.size / sizeof *words;
+  for (size_t at = HEADER_WORDS; at < length; at += 2) {
+    instruction i = decode(words + at, words + length);
+    if (i.opcode != OP_CAPABILITY) break;
+    if (i.operands[0] == capability) return true;
+  }
+  return false;
 }
 
 // Returns the number of words that it wrote to `out`.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devices/vulkan/vulkan.h"
+#include "devices/vulkan/matrices.h"
 #include "support/fail.h"
 
 typedef struct features {
@@ -14,6 +14,8 @@ typedef struct features {
   VkPhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types;
   VkPhysicalDeviceShaderIntegerDotProductFeatures dot;
   VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
+  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+  plumb_matrix_features matrices;
 } features;
 
 #define PROPERTIES(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name##_PROPERTIES
@@ -21,7 +23,7 @@ typedef struct features {
 static const struct {
   size_t offset;
   VkStructureType type;
-  uint32_t version;       // The Vulkan version that made it core.
+  uint32_t version;       // The Vulkan version that made it core, if any has.
   const char *extension;  // The extension that provides it in earlier versions.
 } groups[] = {
     {offsetof(features, storage16), TYPE(16BIT_STORAGE), VK_API_VERSION_1_1, ""},
@@ -34,6 +36,10 @@ static const struct {
      "VK_KHR_shader_integer_dot_product"},
     {offsetof(features, subgroup_size), TYPE(SUBGROUP_SIZE_CONTROL), VK_API_VERSION_1_3,
      "VK_EXT_subgroup_size_control"},
+    {offsetof(features, memory_model), TYPE(VULKAN_MEMORY_MODEL), VK_API_VERSION_1_2,
+     "VK_KHR_vulkan_memory_model"},
+    {offsetof(features, matrices), (VkStructureType)PLUMB_MATRIX_FEATURES_TYPE, UINT32_MAX,
+     "VK_KHR_cooperative_matrix"},
 };
 enum { GROUPS = sizeof groups / sizeof *groups };
 
@@ -66,6 +72,13 @@ static const struct {
     FEATURE_ROW(storage16, storageBuffer16BitAccess),
     FEATURE_ROW(subgroup_types, shaderSubgroupExtendedTypes),
     FEATURE_ROW(dot, shaderIntegerDotProduct),
+    FEATURE_ROW(memory_model, vulkanMemoryModel),
+    FEATURE_ROW(matrices, cooperativeMatrix),
+    {"cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.computeFullSubgroups)},
+    {"cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.subgroupSizeControl)},
+    // The device must also list a shape for each of these types.
+    {"cooperativeMatrixFloat16", FEATURE, offsetof(features, narrow.shaderFloat16)},
+    {"cooperativeMatrixInt8", FEATURE, offsetof(features, narrow.shaderInt8)},
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat32),
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
     {"guarded", GUARD},
@@ -94,6 +107,7 @@ typedef struct feature_query {
   features has, wants;
   const char *extensions[GROUPS + 2];
   uint32_t extension_count;
+  uint32_t matrix_sizes[PLUMB_MATRIX_SIZES];
   bool wants_subgroups, has_guards, has_uniform_arguments;
 } feature_query;
 
@@ -193,7 +207,17 @@ static const char *missing_version(const feature_query *s, const char *architect
   return architecture;
 }
 
-static bool want_variant(feature_query *s, plumb_gpu *gpu, plumb_error *why) {
+static bool want_matrix_shape(feature_query *s, plumb_vulkan *v, VkPhysicalDevice physical) {
+  if (!s->wants.matrices.cooperativeMatrix) return true;
+  uint32_t count = 0;
+  const plumb_matrix_shape *shapes = plumb_vulkan_list_shapes(v, physical, &count);
+  plumb_matrix_needs needs = {.f16 = s->wants.narrow.shaderFloat16,
+                              .i8 = s->wants.narrow.shaderInt8};
+  return plumb_vulkan_choose_shape(&s->properties, shapes, count, needs, s->matrix_sizes);
+}
+
+static bool want_variant(feature_query *s, plumb_gpu *gpu, long ordinal, plumb_error *why) {
+  plumb_vulkan *v = (plumb_vulkan *)gpu;
   const plumb_module_variant *variant = gpu->variant;
   size_t missing = 0;
   const char *version = missing_version(s, variant->architecture);
@@ -205,6 +229,9 @@ static bool want_variant(feature_query *s, plumb_gpu *gpu, plumb_error *why) {
     if (strstr(feature, "maxCompute") || strstr(feature, "maxPerStage"))
       gpu->remedy = "--vulkan-features=baseline";
   }
+  if (!missing && !want_matrix_shape(s, v, v->physicals[ordinal]))
+    plumb_error_need(why, &missing,
+                     "cooperative matrices of 8 or 16 rows, in subgroups that fit them");
   if (s->wants.core.features.shaderFloat64 && !s->has.core.features.shaderFloat64)
     gpu->remedy = "--demote-f64";
   return !missing;
@@ -214,15 +241,17 @@ bool plumb_vulkan_suits(plumb_gpu *gpu, long ordinal, plumb_error *why) {
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   feature_query s;
   query_device(v, v->physicals[ordinal], &s);
-  return want_variant(&s, gpu, why);
+  return want_variant(&s, gpu, ordinal, why);
 }
 
 VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   VkPhysicalDevice physical = v->physicals[v->base.ordinal];
   feature_query s;
   query_device(v, physical, &s);
+  want_variant(&s, &v->base, v->base.ordinal, NULL);
   if (v->base.arena.failed) return VK_ERROR_OUT_OF_HOST_MEMORY;
-  want_variant(&s, &v->base, NULL);
+  memcpy(v->matrix_sizes, s.matrix_sizes, sizeof s.matrix_sizes);
+  s.wants_subgroups |= s.wants.matrices.cooperativeMatrix;
   v->properties = s.properties;
   v->base.can_update = s.has_uniform_arguments;  // Push constants cannot be changed once recorded.
   v->has_guards = s.has_guards;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "devices/vulkan/vulkan.h"
+#include "devices/vulkan/matrices.h"
 #include "support/checksum.h"
 
 // The layout has both push constants and a uniform buffer for the arguments, since a kernel need
@@ -54,6 +54,21 @@ static VkResult compile(const plumb_vulkan *v, plumb_device_kernel *kernel) {
                 .flags = subgroup_flags(v, kernel->source->threads),
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = v->is_guarded ? "guarded" : "main"},
       .layout = (VkPipelineLayout)kernel->handles[PLUMB_VULKAN_LAYOUT]};
+  // A kernel with cooperative matrices takes their shape, and needs full subgroups that fit it.
+  VkSpecializationMapEntry entries[PLUMB_MATRIX_SIZES];
+  for (uint32_t i = 0; i < PLUMB_MATRIX_SIZES; i++)
+    entries[i] = (VkSpecializationMapEntry){i, i * sizeof(uint32_t), sizeof(uint32_t)};
+  VkSpecializationInfo shape = {PLUMB_MATRIX_SIZES, entries, sizeof v->matrix_sizes,
+                                v->matrix_sizes};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = plumb_vulkan_matrix_threads(v->matrix_sizes)};
+  if (subgroups.requiredSubgroupSize &&
+      plumb_vulkan_declares(kernel->code, PLUMB_MATRIX_CAPABILITY)) {
+    info.stage.pNext = &subgroups;
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    info.stage.pSpecializationInfo = &shape;
+  }
   VkResult result = v->vk.vkCreateShaderModule(v->device, &code, NULL, &info.stage.module);
   if (result != VK_SUCCESS) return result;
   VkPipeline pipeline = VK_NULL_HANDLE;

@@ -71,6 +71,7 @@ static VkResult find_devices(plumb_vulkan *v, PFN_vkGetInstanceProcAddr find) {
   VkResult result = create_instance(find, &instance);
   if (result != VK_SUCCESS) return result;
   v->instance = instance;
+  v->find = find;
   if (!find_functions(v, find)) return VK_ERROR_INCOMPATIBLE_DRIVER;
   uint32_t count = PLUMB_VULKAN_MOST_DEVICES;
   result = v->vk.vkEnumeratePhysicalDevices(instance, &count, v->physicals);

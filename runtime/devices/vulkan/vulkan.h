@@ -1,7 +1,8 @@
 // vulkan.h: the state of the Vulkan device, and its parts.
 //   vulkan.c     the loader, its devices, and memory
 //   features.c   what a variant may ask of a device
-//   entries.c    removes the entry point that a device will not run
+//   matrices.c   the shape of its cooperative matrices
+//   entries.c    reads SPIR-V, and removes the entry point that a device will not run
 //   pipelines.c  kernels, and the file that keeps them
 //   commands.c   writes command buffers
 //   stream.c     submits them
@@ -12,6 +13,7 @@
 #include <vulkan/vulkan_core.h>
 
 #include "devices/gpu/driver.h"
+#include "module/matrices.h"
 
 // All are in Vulkan 1.1.
 #define PLUMB_VULKAN_FUNCTIONS(X)             \
@@ -93,6 +95,7 @@ enum { PLUMB_VULKAN_MOST_DEVICES = 32, PLUMB_VULKAN_PUSHED_WORDS = 32 };
 typedef struct plumb_vulkan {
   plumb_gpu base;
   void *library;
+  PFN_vkGetInstanceProcAddr find;
   plumb_vulkan_functions vk;
   VkInstance instance;
   VkPhysicalDevice physicals[PLUMB_VULKAN_MOST_DEVICES];
@@ -102,6 +105,7 @@ typedef struct plumb_vulkan {
   VkPhysicalDeviceMemoryProperties memory;
   // These two are false unless the variant works in subgroups.
   bool can_fill_subgroups, can_vary_subgroups;
+  uint32_t matrix_sizes[PLUMB_MATRIX_SIZES];  // All zeros unless it has cooperative matrices.
   bool
       has_guards;  // Each kernel has a second entry point, which detects loops that were cut short.
   bool is_guarded;  // The device may end long loops early, so it runs those.
@@ -159,6 +163,7 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v);
 
 // Replaces each kernel's code by a copy with only the entry point that `is_guarded` chooses.
 VkResult plumb_vulkan_keep_one_entry(plumb_vulkan *v);
+bool plumb_vulkan_declares(plumb_bytes code, uint32_t capability);
 
 plumb_status plumb_vulkan_build(plumb_gpu *gpu, plumb_device_kernel *kernel, plumb_error *error);
 void plumb_vulkan_destroy(plumb_gpu *gpu, const plumb_device_kernel *kernel);

@@ -2,13 +2,7 @@
 #include "codegen/cpu/matmul/matmul.h"
 #include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/scaled_blocks.h"
-
-// The type of A as it is multiplied, which is not how it is stored if its top bits are flipped.
-static plumb_type a_type_of(plumb_builder *b, MlirOperation op) {
-  plumb_type type = plumb_type_of(b, plumb_operand(op, 0));
-  if (!plumb_get_flips(op)) return type;
-  return type == PLUMB_U8 ? PLUMB_I8 : PLUMB_U8;
-}
+#include "ir/tensor/pack.h"
 
 static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
   MlirValue x = plumb_operand(op, 1);
@@ -24,7 +18,7 @@ static bool suits_mmla(plumb_builder *b, MlirOperation op) {
   if (!plumb_get_depth(op) || plumb_dim_estimate_or(rows, plumb_dim_range(rows).high) < MIN_ROWS)
     return false;
   plumb_dim bytes = plumb_dim_times(plumb_size_of(b, plumb_operand(op, 0), -1),
-                                    (int64_t)plumb_type_size(a_type_of(b, op)));
+                                    (int64_t)plumb_type_size(plumb_multiplied_left_type(b, op)));
   (void)plumb_dim_divide(bytes, plumb_dim_of(b, 2 * (int64_t)PLUMB_LANE_BYTES), &rest);
   return plumb_dim_is(rest, 0);
 }
@@ -35,23 +29,23 @@ const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation o
     return plumb_choose_block_microkernel(machine.microkernels);
   plumb_microkernel_set available = machine.microkernels;
   if (plumb_multiplies_scaled_blocks(b, op))
-    return plumb_choose_scaled_microkernel(available, a_type_of(b, op));
+    return plumb_choose_scaled_microkernel(available, plumb_multiplied_left_type(b, op));
   const plumb_microkernel *best =
-      plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
+      plumb_choose_microkernel(available, plumb_multiplied_left_type(b, op), b_type_of(b, op));
   if ((!best->is_mmla || suits_mmla(b, op)) && (!best->saturates || plumb_has_small_pairs(op)))
     return best;
   available &= ~plumb_microkernel_bit(best);
-  return plumb_choose_microkernel(available, a_type_of(b, op), b_type_of(b, op));
+  return plumb_choose_microkernel(available, plumb_multiplied_left_type(b, op), b_type_of(b, op));
 }
 
 static void read_types(matmul *m, MlirOperation op, bool is_fast_product) {
   plumb_builder *b = m->kernel->b;
   plumb_machine_facts facts = m->kernel->facts;
-  m->microkernel = is_fast_product
-                       ? plumb_choose_fast_microkernel(facts.microkernels, a_type_of(b, op))
-                       : plumb_microkernel_for(b, op, facts);
+  m->microkernel = is_fast_product ? plumb_choose_fast_microkernel(
+                                         facts.microkernels, plumb_multiplied_left_type(b, op))
+                                   : plumb_microkernel_for(b, op, facts);
   m->acc_type = plumb_type_of(b, plumb_result(op));
-  m->a_type = a_type_of(b, op);
+  m->a_type = plumb_multiplied_left_type(b, op);
   m->b_type = b_type_of(b, op);
   m->flips_a = plumb_get_flips(op);
   m->has_scaled_blocks = plumb_multiplies_scaled_blocks(b, op);

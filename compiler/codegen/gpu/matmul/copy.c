@@ -39,7 +39,7 @@ void plumb_gpu_vectorize_operand(plumb_gpu_kernel *k, plumb_gpu_operand *x) {
   bool loads_words = width * bytes >= PLUMB_WORD_BYTES;
   x->copy_words = loads_words ? width * bytes / PLUMB_WORD_BYTES : 1;
   x->units_per_word = loads_words ? 1 : PLUMB_WORD_BYTES / bytes;
-  x->is_async = loads_words && !is_local && k->gpu.has_async_copy;
+  x->is_async = loads_words && !is_local && !x->flips && k->gpu.has_async_copy;
   if (loads_words) view_as_words(k->b, x, axis);
 }
 
@@ -87,7 +87,7 @@ MlirValue plumb_gpu_row_in_stage(const plumb_gpu_matmul *m, int side, MlirValue 
 // distance between one thread's rows, so they all have the same pattern. Padding would also avoid
 // bank conflicts, but an asynchronous copy is slower if it changes its offset within a cache line.
 MlirValue plumb_gpu_swizzle(const plumb_gpu_matmul *m, int side, MlirValue row, MlirValue word) {
-  if (m->tile.k < PLUMB_SHARED_BANKS) return word;
+  if (m->tile.k < PLUMB_SHARED_BANKS || m->tile.has_plain_rows) return word;
   int period = PLUMB_SHARED_BANKS / MAX_COPY_WORDS;
   if (!m->tile.on_tensor_cores) period = gcd(period, plumb_fragments_along(&m->tile, side));
   MlirValue phase = plumb_code_remainder(m->c, row, plumb_code_index(m->c, period));
@@ -212,6 +212,7 @@ MlirValue *plumb_gpu_start_copy(plumb_gpu_matmul *m, int side, MlirValue block, 
 void plumb_gpu_finish_copy(plumb_gpu_matmul *m, int side, MlirValue stage,
                            const MlirValue *registers) {
   const plumb_gpu_operand *x = &m->operands[side];
+  const int32_t top_bits = (int32_t)0x80808080;
   for (size_t i = 0; !x->is_async && i < x->copies.count; i++) {
     const plumb_gpu_copy *copy = &x->copies.items[i];
     plumb_scope guard = {0};
@@ -219,6 +220,9 @@ void plumb_gpu_finish_copy(plumb_gpu_matmul *m, int side, MlirValue stage,
     MlirValue words = x->encoding
                           ? plumb_gpu_dequantize(m, copy, &registers[i * PLUMB_ENCODED_REGISTERS])
                           : registers[i];
+    // This also flips the zeros beyond the end of K, but those of B cancel them.
+    if (x->flips)
+      words = plumb_code_binary(m->c, "arith.xori", words, plumb_code_index(m->c, top_bits));
     plumb_gpu_store_shared_words(m->kernel, plumb_code_add(m->c, stage, copy->stage_offset), words);
     if (copy->in_bounds.ptr) plumb_code_end(m->c, &guard);
   }

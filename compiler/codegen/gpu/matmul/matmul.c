@@ -2,6 +2,7 @@
 #include "codegen/gpu/matmul/matmul.h"
 
 #include "codegen/element/apply.h"
+#include "ir/tensor/pack.h"
 
 enum { MAX_UNROLLED_COST = 512 };  // In instructions, for the steps of one K block.
 enum { TYPICAL_MN = 256, TYPICAL_K_WORDS = 4096 };
@@ -18,6 +19,8 @@ static plumb_gpu_operand read_operand(plumb_gpu_kernel *k, MlirOperation contrac
   x.mn_axes = plumb_axis_range(batch_rank, first_k_axis);
   x.k_axes = plumb_axis_range(first_k_axis, x.view.shape.rank);
   if (x.pointer <= PLUMB_FIRST_LOCAL) x.start = plumb_gpu_enter_query_tile(k, &x.view);
+  x.flips = side == PLUMB_A && plumb_get_flips(contract);
+  if (x.flips) x.type = plumb_multiplied_left_type(k->b, contract);
   x.encoding = side == PLUMB_B ? plumb_encoding_of(k->b, value) : NULL;
   if (x.encoding) plumb_gpu_view_encoded(k, &x, contract);
   else plumb_gpu_vectorize_operand(k, &x);

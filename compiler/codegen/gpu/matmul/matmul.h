@@ -37,6 +37,7 @@ typedef struct plumb_gpu_copy {
 typedef struct plumb_gpu_operand {
   int pointer;
   plumb_type type;
+  bool flips;  // Its bytes take that type in shared memory, by a flip of their top bits.
   // The view counts words if K is contiguous and aligned. Otherwise it counts elements, which are
   // loaded one at a time and packed into words.
   plumb_view view;

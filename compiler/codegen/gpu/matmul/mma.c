@@ -1,7 +1,8 @@
-// mma.c: the two MMA atoms, which multiply what a stage holds.
+// mma.c: the MMA atoms, which multiply what a stage holds.
 //
-// With the SIMT atom, each thread accumulates its results as outer products, by FMAs. With tensor
-// cores, a warp shares its results, and covers them with the fragments of ir/kernel/fragment.h.
+// With the SIMT atom, each thread accumulates its results as outer products, by FMAs or by dot
+// products of four bytes. With tensor cores, a warp shares its results, and covers them with the
+// fragments of ir/kernel/fragment.h.
 #include <mlir-c/BuiltinTypes.h>
 
 #include "codegen/element/apply.h"
@@ -55,8 +56,26 @@ static MlirValue unpack_element(const plumb_gpu_matmul *m, plumb_type type, Mlir
                           plumb_gpu_from_words(m->kernel, plumb_stored_type(c, type), parts));
 }
 
-static int simt_elements_per_step(const plumb_gpu_matmul *m) {
+static bool multiplies_words(const plumb_gpu_matmul *m) {
+  return m->kernel->gpu.has_dot_product && m->operands[PLUMB_A].type == PLUMB_I8 &&
+         m->operands[PLUMB_B].type == PLUMB_I8;
+}
+
+// The instructions for each accumulator in one step.
+static int simt_terms_per_step(const plumb_gpu_matmul *m) {
+  if (multiplies_words(m)) return PLUMB_SIMT_K;
   return PLUMB_SIMT_K * PLUMB_WORD_BYTES / (int)plumb_type_size(m->operands[PLUMB_A].type);
+}
+
+static MlirValue simt_term(const plumb_gpu_matmul *m, int side, MlirValue words, int index) {
+  if (multiplies_words(m)) return plumb_code_extract(m->c, words, index);
+  return unpack_element(m, m->operands[side].type, words, index);
+}
+
+static MlirValue multiply_add(const plumb_gpu_matmul *m, MlirValue a, MlirValue b, MlirValue sum) {
+  if (!multiplies_words(m)) return plumb_code_fma(m->c, a, b, sum);
+  return plumb_gpu_op(m->kernel, "dot", mlirValueGetType(sum), 3, (MlirValue[]){a, b, sum}, NULL,
+                      0);
 }
 
 // A thread's rows interleave with those of its neighbours, so that they read different banks.
@@ -71,13 +90,12 @@ static void simt_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma, const
       words[side][i] = plumb_gpu_load_shared_words(
           m->kernel, plumb_code_plus(m->c, offsets[side], i * stride), PLUMB_SIMT_K);
   }
-  for (int k = 0; k < simt_elements_per_step(m); k++) {
+  for (int k = 0; k < simt_terms_per_step(m); k++) {
     for (int side = PLUMB_A; side <= PLUMB_B; side++)
-      for (int i = 0; i < rows[side]; i++)
-        x[side][i] = unpack_element(m, m->operands[side].type, words[side][i], k);
+      for (int i = 0; i < rows[side]; i++) x[side][i] = simt_term(m, side, words[side][i], k);
     for (int i = 0; i < mma->accumulator_count; i++)
-      accumulators[i] = plumb_code_fma(m->c, x[PLUMB_A][i / t->fragment_n],
-                                       x[PLUMB_B][i % t->fragment_n], accumulators[i]);
+      accumulators[i] = multiply_add(m, x[PLUMB_A][i / t->fragment_n],
+                                     x[PLUMB_B][i % t->fragment_n], accumulators[i]);
   }
 }
 
@@ -98,7 +116,7 @@ static plumb_gpu_mma partition_simt(const plumb_gpu_matmul *m) {
   int count = t->fragment_m * t->fragment_n;
   plumb_gpu_mma mma = {.accumulator_count = count,
                        .k_words = PLUMB_SIMT_K,
-                       .cost = count * simt_elements_per_step(m),
+                       .cost = count * simt_terms_per_step(m),
                        .step = simt_step,
                        .store = simt_store};
   mma.zero = plumb_code_integer(m->c, plumb_working_type(m->c, m->accumulator_type), 0);
@@ -110,6 +128,10 @@ static plumb_gpu_mma partition_simt(const plumb_gpu_matmul *m) {
   return mma;
 }
 
+static bool is_cooperative(const plumb_gpu_matmul *m) {
+  return m->kernel->gpu.has_cooperative_matrices;
+}
+
 static void tensor_core_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
                              const MlirValue *offsets, MlirValue *accumulators) {
   const plumb_gpu_tile *t = &m->tile;
@@ -117,10 +139,11 @@ static void tensor_core_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma
   MlirValue x[2][MAX_FRAGMENT_LOADS] = {{{0}}};
   for (plumb_fragment_use side = PLUMB_A; side <= PLUMB_B; side++)
     for (int i = 0; i < counts[side]; i++) {
-      MlirValue offset =
-          plumb_code_plus(m->c, offsets[side], i * PLUMB_FRAGMENT_ROWS * plumb_operand_pitch(t));
-      x[side][i] = plumb_gpu_load_fragment(m->kernel,
-                                           (plumb_fragment){side, m->operands[side].type}, offset);
+      int pitch = plumb_operand_pitch(t);
+      MlirValue offset = plumb_code_plus(m->c, offsets[side], i * PLUMB_FRAGMENT_ROWS * pitch);
+      plumb_fragment f = {.use = side, .element = m->operands[side].type};
+      x[side][i] = is_cooperative(m) ? plumb_gpu_load_matrix(m->kernel, f, offset, pitch)
+                                     : plumb_gpu_load_fragment(m->kernel, f, offset);
     }
   for (int i = 0; i < mma->accumulator_count; i++)
     accumulators[i] =
@@ -128,12 +151,31 @@ static void tensor_core_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma
                                      x[PLUMB_B][i % counts[PLUMB_B]], accumulators[i]);
 }
 
-// A thread's registers are adjacent in C only in pairs, so they are stored in pairs.
+// A device's matrices may be shallower than a step. The driver knows the trip count of this loop,
+// which on most GPUs is 1.
+static void cooperative_step(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
+                             const MlirValue *offsets, MlirValue *accumulators) {
+  plumb_code *c = m->c;
+  MlirValue zero = plumb_code_index(c, 0), end = plumb_code_index(c, mma->k_words), advanced[2];
+  MlirValue step = plumb_gpu_matrix_k_words(m->kernel, m->operands[PLUMB_A].type);
+  plumb_scope loop = plumb_code_for(c, zero, end, step, mma->accumulator_count, accumulators);
+  for (int side = PLUMB_A; side <= PLUMB_B; side++)
+    advanced[side] = plumb_code_add(c, offsets[side], loop.index);
+  tensor_core_step(m, mma, advanced, accumulators);
+  plumb_code_end(c, &loop);
+}
+
 static void tensor_core_store(const plumb_gpu_matmul *m, const plumb_gpu_mma *mma,
                               const MlirValue *accumulators) {
   for (int i = 0, along_n = m->tile.fragment_n / PLUMB_FRAGMENT_ROWS; i < mma->accumulator_count;
        i++) {
     int row = i / along_n * PLUMB_FRAGMENT_ROWS, column = i % along_n * PLUMB_FRAGMENT_ROWS;
+    if (is_cooperative(m)) {
+      plumb_gpu_store_matrix(m->kernel, accumulators[i], result_at(m, mma, row, column),
+                             plumb_accumulator_pitch(&m->tile));
+      continue;
+    }
+    // A thread's registers are adjacent in C only in pairs, so they are stored in pairs.
     for (int r = 0; r < PLUMB_ACCUMULATOR_REGISTERS; r += 2) {
       MlirValue offset =
           result_at(m, mma, row + plumb_register_row(r), column + plumb_register_column(r));
@@ -154,7 +196,7 @@ static plumb_gpu_mma partition_tensor_cores(const plumb_gpu_matmul *m) {
                        .zero = plumb_gpu_zero_accumulator(m->kernel, m->accumulator_type),
                        .k_words = PLUMB_FRAGMENT_K,
                        .cost = 8 * atoms,
-                       .step = tensor_core_step,
+                       .step = is_cooperative(m) ? cooperative_step : tensor_core_step,
                        .store = tensor_core_store};
   MlirValue slice = m->kernel->thread, lane = split(m, &slice, PLUMB_WARP_SIZE), origin[2];
   origin[PLUMB_B] =
@@ -162,14 +204,21 @@ static plumb_gpu_mma partition_tensor_cores(const plumb_gpu_matmul *m) {
   origin[PLUMB_A] =
       plumb_code_times(c, split(m, &slice, plumb_fragments_along(t, PLUMB_A)), t->fragment_m);
 
-  plumb_fragment_position read = plumb_gpu_load_position(m->kernel, lane);
-  MlirValue first[2];
+  plumb_fragment_position result;
+  MlirValue first[2], word = plumb_code_times(c, slice, mma.k_words);
+  if (is_cooperative(m)) {
+    result = plumb_gpu_subgroup_position(m->kernel, lane);
+    first[PLUMB_A] = result.row;
+    first[PLUMB_B] = result.column;
+  } else {
+    plumb_fragment_position read = plumb_gpu_load_position(m->kernel, lane);
+    result = plumb_gpu_accumulator_position(m->kernel, lane);
+    first[PLUMB_A] = first[PLUMB_B] = read.row;
+    word = plumb_code_add(c, word, read.column);
+  }
   for (int side = PLUMB_A; side <= PLUMB_B; side++)
-    first[side] = plumb_code_add(c, origin[side], read.row);
-  set_first_reads(m, &mma, first,
-                  plumb_code_add(c, plumb_code_times(c, slice, mma.k_words), read.column));
-
-  plumb_fragment_position result = plumb_gpu_accumulator_position(m->kernel, lane);
+    first[side] = plumb_code_add(c, origin[side], first[side]);
+  set_first_reads(m, &mma, first, word);
   MlirValue row = plumb_code_add(c, origin[PLUMB_A], result.row);
   mma.result_offset =
       result_offset(m, slice, row, plumb_code_add(c, origin[PLUMB_B], result.column));

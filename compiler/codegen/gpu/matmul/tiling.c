@@ -83,7 +83,7 @@ int plumb_tile_threads(const plumb_gpu_tile *t) {
 
 // Short rows are padded to avoid bank conflicts. Rows that span all the banks are swizzled instead.
 int plumb_operand_pitch(const plumb_gpu_tile *t) {
-  bool is_padded = t->k % 8 == 0 && t->k < PLUMB_SHARED_BANKS;
+  bool is_padded = t->k % 8 == 0 && (t->k < PLUMB_SHARED_BANKS || t->has_plain_rows);
   return t->k + (is_padded ? 4 : 0);
 }
 
@@ -106,6 +106,7 @@ bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
                     const plumb_gpu_capabilities *gpu, int shared_words) {
   // Copies through registers run only one block ahead, so double buffering is all that they use.
   if (!gpu->has_async_copy) t->stages = 2;
+  t->has_plain_rows = t->on_tensor_cores && gpu->has_cooperative_matrices;
   while (t->k > min_k_block(t) && t->k / 2 >= size->k_words) t->k /= 2;
   for (;;) {
     int64_t blocks = ceil_div(size->k_words, t->k);

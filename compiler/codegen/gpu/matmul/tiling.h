@@ -18,6 +18,7 @@ typedef struct plumb_gpu_tile {
   int split_k;
   int stages;
   bool on_tensor_cores;
+  bool has_plain_rows;  // A cooperative matrix is loaded with a stride, so no row can be swizzled.
 } plumb_gpu_tile;
 
 typedef struct plumb_gpu_matmul_size {
