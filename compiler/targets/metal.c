@@ -2,13 +2,15 @@
 #include "codegen/msl/msl.h"
 #include "targets/gpu.h"
 
-// Without fast math, Metal rounds division, sqrt and fma correctly. The cores are an M1 Max's.
+// Without fast math, Metal rounds division, sqrt and fma correctly. It converts to half to nearest
+// even, and keeps its denormals. The cores are an M1 Max's.
 static const plumb_gpu_capabilities apple_gpu = {.subgroup_size = 32,
                                                  .max_threads = 256,
                                                  .max_shared_words = 32768 / 4,
                                                  .cores = 32,
                                                  .has_fma = true,
-                                                 .has_rounding = true};
+                                                 .has_rounding = true,
+                                                 .has_f16_conversion = true};
 
 static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
   (void)options;

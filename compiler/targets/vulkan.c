@@ -71,6 +71,7 @@ static plumb_vulkan_device with_matrices(void) {
   device.gpu.mma = mma;
   device.gpu.mma_count = PLUMB_COUNT(mma);
   device.gpu.has_cooperative_matrices = true;
+  device.has_int64 = true;
   return device;
 }
 

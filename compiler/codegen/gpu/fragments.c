@@ -1,5 +1,7 @@
 #include "codegen/gpu/fragments.h"
 
+#include <assert.h>
+
 #include "codegen/element/apply.h"
 #include "module/matrices.h"
 
@@ -21,6 +23,7 @@ plumb_fragment_position plumb_gpu_load_position(plumb_gpu_kernel *k, MlirValue l
 }
 
 MlirValue plumb_gpu_load_fragment(plumb_gpu_kernel *k, plumb_fragment f, MlirValue offset) {
+  assert(!k->gpu.has_cooperative_matrices);
   return fragment_op(k, "load_fragment", f, 1, &offset);
 }
 

@@ -43,7 +43,7 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
   const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
   plumb_bytes spirv = plumb_spirv_translate(
-      (plumb_spirv_kernel){unit, g->descriptors[number], .is_for_metal = true});
+      (plumb_spirv_kernel){unit, g->descriptors[number], .is_for_metal = true, .has_int64 = true});
   plumb_bytes source = plumb_msl_from_spirv(spirv);
   free((void *)spirv.data);
   return source;

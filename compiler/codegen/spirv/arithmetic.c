@@ -40,14 +40,27 @@ static expression operand(const call *c, scalar x) {
   return extend(x.low, c->from.width, c->rule->is_signed);
 }
 
+// Where 64-bit integers are native, they are still two words between operations. A driver drops the
+// casts between one and the next.
+static bool is_native(scalar x) { return x.high && x.low->writer->has_int64; }
+
+static expression joined(plumb_spirv_type type, scalar x) {
+  return as(type, apply(SpvOpCompositeConstruct, WORDS_2, x.low, x.high));
+}
+
+static scalar wide_arithmetic(const call *c) {
+  if (!is_native(c->x)) return c->rule->wide(c->x, c->y);
+  return plumb_spirv_to_bits((scalar){binary(c->rule->op, joined(LONG, c->x), joined(LONG, c->y))});
+}
+
 static scalar integer_arithmetic(const call *c) {
-  if (c->x.high) return c->rule->wide(c->x, c->y);
+  if (c->x.high) return wide_arithmetic(c);
   return wrap(binary(c->rule->op, operand(c, c->x), operand(c, c->y)), c->to.width);
 }
 
 // Vulkan does not define OpSRem for negative operands.
 static scalar integer_remainder(const call *c) {
-  if (c->x.high) return plumb_wide_sub(c->x, plumb_wide_mul(c->rule->wide(c->x, c->y), c->y));
+  if (c->x.high) return plumb_wide_sub(c->x, plumb_wide_mul(wide_arithmetic(c), c->y));
   expression x = operand(c, c->x), y = operand(c, c->y);
   return wrap(binary(SpvOpISub, x, binary(SpvOpIMul, binary(c->rule->op, x, y), y)), c->to.width);
 }
@@ -84,6 +97,8 @@ static scalar compare_integers(const call *c) {
   if (!c->x.high)
     return (scalar){compare(ops[predicate], extend(c->x.low, c->from.width, is_signed),
                             extend(c->y.low, c->from.width, is_signed))};
+  if (is_native(c->x))
+    return (scalar){compare(ops[predicate], joined(LONG, c->x), joined(LONG, c->y))};
   if (predicate == EQ) return (scalar){logical_not(plumb_wide_differ(c->x, c->y))};
   if (predicate == NE) return (scalar){plumb_wide_differ(c->x, c->y)};
   if (predicate == SLT || predicate == ULT) return (scalar){plumb_wide_less(c->x, c->y, is_signed)};
@@ -136,21 +151,31 @@ static scalar to_float(const call *c) {
   return (scalar){convert(c->rule->op, type, operand(c, c->x))};
 }
 
+// An f16 is its bits in a word, as an i16 is.
+static scalar resize_float(const call *c) {
+  if (c->from.width != 16 && c->to.width != 16) return to_float(c);
+  plumb_spirv_require(c->x.low->writer, SpvCapabilityFloat16);
+  plumb_spirv_require(c->x.low->writer, SpvCapabilityInt16);
+  if (c->to.width == 16)
+    return (scalar){convert(SpvOpUConvert, WORD, as(SHORT, convert(SpvOpFConvert, F16, c->x.low)))};
+  expression half = as(F16, convert(SpvOpUConvert, SHORT, c->x.low));
+  return (scalar){convert(SpvOpFConvert, float_type(c->to), half)};
+}
+
 static scalar to_integer(const call *c) {
   if (c->to.width == 64) return plumb_wide_from_float(c->x.low, c->rule->is_signed);
   return wrap(convert(c->rule->op, WORD, c->x.low), c->to.width);
 }
 
 scalar plumb_spirv_to_bits(scalar x) {
-  if (x.low->type != F64) return (scalar){as(WORD, x.low), x.high};
+  if (x.low->type != F64 && x.low->type != LONG) return (scalar){as(WORD, x.low), x.high};
   expression halves = as(WORDS_2, x.low);
   return (scalar){component(halves, 0), component(halves, 1)};
 }
 
 scalar plumb_spirv_from_bits(format f, scalar bits) {
-  if (!f.is_float) return bits;
-  if (bits.high) bits.low = apply(SpvOpCompositeConstruct, WORDS_2, bits.low, bits.high);
-  return (scalar){as(float_type(f), bits.low)};
+  if (!f.is_float || f.width == 16) return bits;
+  return (scalar){bits.high ? joined(F64, bits) : as(F32, bits.low)};
 }
 
 static scalar bitcast(const call *c) {
@@ -195,8 +220,8 @@ static const rule rules[] = {
     {"arith.extui", resize},
     {"arith.extsi", resize, 0, true},
     {"arith.trunci", resize},
-    {"arith.extf", to_float, SpvOpFConvert},
-    {"arith.truncf", to_float, SpvOpFConvert},
+    {"arith.extf", resize_float, SpvOpFConvert},
+    {"arith.truncf", resize_float, SpvOpFConvert},
     {"arith.uitofp", to_float, SpvOpConvertUToF},
     {"arith.sitofp", to_float, SpvOpConvertSToF, true},
     {"arith.fptoui", to_integer, SpvOpConvertFToU},

@@ -62,9 +62,9 @@ static plumb_bytes translate(void *user, size_t number, plumb_llvm_tools *tools)
   const generator *g = user;
   const plumb_gpu_unit *unit = &g->code.units.items[number];
   if (!mlirOperationVerify(mlirModuleGetOperation(unit->module))) return (plumb_bytes){0};
-  return plumb_spirv_translate(
-      (plumb_spirv_kernel){unit, g->descriptors[number], g->device->has_no_features,
-                           .has_uniform_arguments = g->has_uniform_arguments});
+  return plumb_spirv_translate((plumb_spirv_kernel){
+      unit, g->descriptors[number], g->device->has_no_features,
+      .has_uniform_arguments = g->has_uniform_arguments, .has_int64 = g->device->has_int64});
 }
 
 static bool declares(plumb_bytes kernel, uint32_t capability) {
@@ -90,6 +90,7 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
       {SpvCapabilityStorageBuffer8BitAccess, "storageBuffer8BitAccess"},
       {SpvCapabilityStorageBuffer16BitAccess, "storageBuffer16BitAccess"},
       {SpvCapabilityGroupNonUniformShuffle, "subgroupShuffle"},
+      {SpvCapabilityInt64, "shaderInt64"},
       {SpvCapabilityDotProduct, "shaderIntegerDotProduct"},
       {SpvCapabilityVulkanMemoryModel, "vulkanMemoryModel"},
       {PLUMB_MATRIX_CAPABILITY, "cooperativeMatrix"},

@@ -17,6 +17,7 @@ typedef struct plumb_vulkan_device {
   int descriptors;
   bool has_large_buffers;  // One descriptor spans any buffer. Otherwise it may span only a window.
   bool has_no_features;    // It may lack every optional feature, so kernels do without them.
+  bool has_int64;          // Otherwise arithmetic on 64-bit integers is done in pairs of words.
 } plumb_vulkan_device;
 
 typedef struct plumb_spirv_request {
@@ -40,6 +41,7 @@ typedef struct plumb_spirv_kernel {
   bool has_no_features;         // As in plumb_vulkan_device.
   bool is_for_metal;            // It is for SPIRV-Cross, and no device will see it.
   bool has_uniform_arguments;   // Even if they are few enough to be push constants.
+  bool has_int64;               // As in plumb_vulkan_device.
 } plumb_spirv_kernel;
 
 plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel);  // From malloc.

@@ -295,6 +295,7 @@ plumb_bytes plumb_spirv_translate(plumb_spirv_kernel kernel) {
   if (t.has_byte_matrices && t.shared_lanes > 2) t.shared_lanes = 2;
   plumb_spirv_begin(&t.w, &arena, has_matrices ? SpvMemoryModelVulkan : SpvMemoryModelGLSL450);
   t.w.omits_no_contraction = kernel.is_for_metal;
+  t.w.has_int64 = kernel.has_int64;
   uint32_t body = plumb_spirv_begin_function(&t.w);
   plumb_spirv_begin_memory(&t);
   compute_workgroup_id(&t);

@@ -71,12 +71,14 @@ uint32_t plumb_spirv_shared_type(plumb_spirv_writer *w, SpvOp op, size_t count,
 }
 
 uint32_t plumb_spirv_type_id(plumb_spirv_writer *w, plumb_spirv_type type) {
-  static const uint32_t sizes[] = {[WORD] = 32,  [F32] = 32,    [F64] = 64,    [BYTE] = 8,
-                                   [SHORT] = 16, [WORDS_2] = 2, [WORDS_3] = 3, [WORDS_4] = 4};
+  static const uint32_t sizes[] = {[WORD] = 32,   [F32] = 32,   [F64] = 64,   [F16] = 16,
+                                   [LONG] = 64,   [BYTE] = 8,   [SHORT] = 16, [WORDS_2] = 2,
+                                   [WORDS_3] = 3, [WORDS_4] = 4};
   if (type >= F16_MATRIX_A) return w->matrix_types[type];
   if (type == F64) plumb_spirv_require(w, SpvCapabilityFloat64);
+  if (type == LONG) plumb_spirv_require(w, SpvCapabilityInt64);
   if (type == BOOL) return plumb_spirv_shared_type(w, SpvOpTypeBool, 0, NULL);
-  if (type == F32 || type == F64)
+  if (type == F16 || type == F32 || type == F64)
     return plumb_spirv_shared_type(w, SpvOpTypeFloat, WORDS(sizes[type]));
   if (type < WORDS_2) return plumb_spirv_shared_type(w, SpvOpTypeInt, WORDS(sizes[type], 0));
   uint32_t part = plumb_spirv_type_id(w, WORD);

@@ -33,8 +33,10 @@ typedef enum plumb_spirv_type {
   WORD,
   F32,
   F64,
-  BYTE,  // This and the next are only ever stored.
+  F16,  // This and the next two are only ever converted or stored.
+  BYTE,
   SHORT,
+  LONG,
   WORDS_2,
   WORDS_3,
   WORDS_4,
@@ -54,6 +56,7 @@ typedef struct plumb_spirv_writer {
   plumb_text sections[SECTION_COUNT];
   plumb_table once;           // By its words, each instruction that must not be repeated.
   bool omits_no_contraction;  // The consumer never contracts arithmetic, so it needs no decoration.
+  bool has_int64;             // Arithmetic may use 64-bit integers.
   uint32_t last_id;
   uint32_t extended;  // The id of GLSL.std.450.
   uint32_t matrix_types[TYPE_COUNT];

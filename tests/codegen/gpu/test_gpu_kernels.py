@@ -371,3 +371,35 @@ def test_attention_fits_turings_shared_memory(plumb, flags, keys, is_staged):
 def test_nvidias_assembler_takes_the_ptx(plumb, arch):
     model = parse(ATTENTION.format(t="float16"), {"table": np.ones(99, "f2"), "zero": [0]})
     assemble(plumb, model, architecture=arch, may_spill=False)
+
+
+def test_metal_converts_every_f16_with_its_own_type(plumb):
+    graph = """g (float16[n] h, float[m] x) => (float[n] wide, float16[m] narrow) {
+        wide = Cast <to = 1> (h)
+        narrow = Cast <to = 10> (x) }"""
+    model, flags = parse(graph), TARGETS["metal"]
+    assert "half(" in plumb.emit(model, "msl", *flags)
+    h = np.arange(2**16, dtype="u2").view("f2")
+    finite = np.unique(h[np.isfinite(h)]).astype(F32)
+    ties = np.append((finite[1:] + finite[:-1]) / 2, F32(65520))
+    x = np.concatenate([ties, np.nextafter(ties, F32(0)), F32([np.nan, -np.inf, 1e30])])
+    with np.errstate(all="ignore"):
+        expected = [h.astype(F32), x.astype("f2")]
+        assert_close(plumb.evaluate(model, [h, x], *flags), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["int64", "uint64"])
+def test_metal_computes_64_bit_integers_with_its_own_type(plumb, name):
+    graph = f"""g ({name}[n] a, {name}[n] b)
+        => ({name}[n] q, {name}[n] r, {name}[n] s, bool[n] l) {{
+        q = Div (a, b)
+        r = Mod (a, b)
+        p = Mul (a, b)
+        s = Sub (p, a)
+        l = Less (a, b) }}"""
+    model, flags = parse(graph), TARGETS["metal"]
+    assert "as_type<ulong>" in plumb.emit(model, "msl", *flags)
+    a = random_integers(128, name)
+    b = random_integers(128, name, 1) >> (np.arange(128, dtype=name) // 2) | 1
+    expected = [(a - np.fmod(a, b)) // b, a % b, a * b - a, a < b]
+    assert_close(plumb.evaluate(model, [a, b], *flags), expected)

@@ -75,7 +75,7 @@ def test_the_source_forbids_fusing_without_slow_helpers_and_stores_no_shorts(plu
     assert "#pragma METAL fp contract(off)" in source
     assert "optnone" not in source
     assert "uchar" in source  # Which alone may alias the words in which a buffer is read.
-    assert "ushort" not in source
+    assert not re.search(r"ushort \w+\[", source)  # That would be the array of a buffer.
     x = random_floats(7, dtype="f2")
     assert_close(plumb.evaluate(parse(graph), [x], *METAL), [x * x + x], rtol=2e-3)
     plumb.refuses_model(parse(graph), "--emit=msl", flags=[*METAL, "--emit=llvm"])

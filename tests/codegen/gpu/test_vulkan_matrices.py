@@ -174,3 +174,29 @@ def test_a_device_whose_subgroups_fit_no_shape_takes_a_plain_variant(
     done = plumb.call("run-module", f"--module={module}", "--variant=vulkan-matrix")
     assert_refusal(done, "cooperative matrices", "subgroups")
     assert_close(plumb.run(module, [x, w]), [x @ w])
+
+
+def test_attention_that_stores_no_scores_does_without_matrices(plumb: Plumb) -> None:
+    """Its online softmax must know which thread holds each score."""
+    graph = """g (float16[2,64,64] q, float16[2,64,n] k, float16[2,n,64] v)
+        => (float16[2,64,64] y) {
+        scores = MatMul (q, k)
+        weights = Softmax (scores)
+        y = MatMul (weights, v) }"""
+    assert '"flash_attention"' in plumb.emit(parse(graph), "dispatch", VULKAN)
+    assert "vulkan-matrix" not in features_by_variant(plumb, plumb.compile(parse(graph), VULKAN))
+
+
+@needs_matrices
+def test_only_the_variant_with_matrices_needs_64_bit_integers(plumb: Plumb) -> None:
+    graph = """g (int8[9,64] x, int64[9,16] a) => (int64[9,16] y) {
+        sums = MatMulInteger (x, w)
+        b = Cast <to = 7> (sums)
+        quotient = Div (a, b)
+        y = Mul (quotient, a) }"""
+    x, w, a = random_bytes("i1", 9, 64), random_bytes("i1", 64, 16), random_bytes("i8", 9, 128)
+    module = plumb.compile(parse(graph, {"w": w}), VULKAN)
+    variants = features_by_variant(plumb, module)
+    assert [name for name in variants if "shaderInt64" in variants[name]] == ["vulkan-matrix"]
+    b = x.astype("i8") @ w
+    assert_close(run_on_matrices(plumb, module, [x, a]), [(a - np.fmod(a, b)) // b * a])
