@@ -67,7 +67,10 @@ static bool has_room(plumb_gpu_kernel *k, const MlirOperation *stores, int rows,
 // Fewer threads stage less at a time, so they are the last resort.
 static int choose_rows(plumb_gpu_kernel *k, const MlirOperation *stores, int64_t longest) {
   k->unit.threads = k->gpu.max_threads < THREADS ? k->gpu.max_threads : THREADS;
-  for (; k->unit.threads >= MOST_ROWS; k->unit.threads /= 2)
+  // A warp or two that hold 32 KiB of shared memory would leave a core idle, so FMAs are then
+  // better.
+  int fewest = k->gpu.has_cooperative_matrices && k->gpu.mma_count ? THREADS / 2 : MOST_ROWS;
+  for (; k->unit.threads >= fewest; k->unit.threads /= 2)
     for (int rows = MOST_ROWS; rows >= FEWEST_ROWS; rows /= 2)
       if (has_room(k, stores, rows, longest)) return rows;
   if (!k->gpu.mma_count)

@@ -157,10 +157,10 @@ def test_attention_is_one_kernel_with_cooperative_matrices(plumb: Plumb) -> None
 
 
 def test_attention_whose_scores_leave_no_room_for_matrices_does_without(plumb: Plumb) -> None:
-    model = parse(ATTENTION.replace("KEYS", "500"))
+    model = parse(ATTENTION.replace("KEYS", "400"))
     module = plumb.compile(model, VULKAN, "--precision=f16")
     assert "vulkan-matrix" not in features_by_variant(plumb, module)
-    inputs = [random_floats(2, 19, 32) / 4, random_floats(2, 32, 500), random_floats(2, 500, 24)]
+    inputs = [random_floats(2, 19, 32) / 4, random_floats(2, 32, 400), random_floats(2, 400, 24)]
     assert_close(plumb.run(module, inputs), onnx_runtime(model, inputs), atol=2e-3)
 
 
