@@ -14,6 +14,7 @@
 #include "passes/manager.h"
 #include "program/planning.h"
 #include "report/report.h"
+#include "targets/split_k_policy.h"
 
 // The passes that suit every target.
 static const char simplifications[] =
@@ -24,6 +25,12 @@ static const char simplifications[] =
 
 MlirModule plumb_simplify(plumb_pass_manager *passes, MlirModule imported) {
   return plumb_run_passes(passes, imported, simplifications);
+}
+
+plumb_split_k_policy plumb_default_split_k_policy(plumb_builder *b) {
+  plumb_compile_options options = {.size = sizeof options};
+  plumb_settings settings = plumb_read_options(b, &options);
+  return plumb_split_k_policy_for(b, &plumb_cuda_target, &settings.target_options);
 }
 
 static void report_progress(const plumb_settings *settings, const char *stage, size_t done,
@@ -107,6 +114,7 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   options.progress = (plumb_progress){report_kernels, (void *)settings};
   report_progress(settings, "packing weights", 0, 0);
   passes->attention_limits = attention_limits(target, &options);
+  if (target->gpu_capabilities) passes->split_k = plumb_split_k_policy_for(b, target, &options);
   tensors = run_steps(passes, tensors, target->tensor_passes, &options);
   MlirModule dispatches = run_steps(passes, tensors, target->dispatch_passes, &options);
   limit_kernels(b, dispatches);

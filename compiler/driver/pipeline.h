@@ -19,6 +19,8 @@ plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settin
                                   const plumb_source *source, const char **subject);
 // The passes that all targets share. It consumes `imported`.
 MlirModule plumb_simplify(plumb_pass_manager *passes, MlirModule imported);
+// For passes that run outside a pipeline. It is that of CUDA with no flags.
+plumb_split_k_policy plumb_default_split_k_policy(plumb_builder *b);
 // The stages after simplification, for settings that ask for a module. It consumes `tensors`.
 plumb_module_description plumb_compile_tensors(plumb_builder *b, const plumb_settings *settings,
                                                MlirModule tensors);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "driver/entry.h"
+#include "driver/pipeline.h"
 #include "import/format.h"
 #include "import/plumb/plumb.h"
 #include "ir/encoding/panels.h"
@@ -79,6 +80,7 @@ static plumb_ir_file read_ir(plumb_builder *b, const plumb_opt_request *request)
 static void optimize(plumb_builder *b, const plumb_opt_request *request, plumb_sink output) {
   plumb_pass_manager manager = plumb_begin_passes(b, &request->options);
   manager.verifies_each = request->verifies_each;
+  manager.split_k = plumb_default_split_k_policy(b);
   plumb_ir_file file = read_ir(b, request);
   plumb_count_time(&manager, "(importing)");
   MlirModule before = request->checks ? plumb_copy_module(b, file.module) : (MlirModule){0};

@@ -57,7 +57,8 @@ static MlirModule apply(plumb_pass_manager *manager, const plumb_pass_info *pass
   if (pass->stage == PLUMB_STAGE_DISPATCH)
     return plumb_form_dispatches(b, module, manager->attention_limits);
   if (pass->stage == PLUMB_STAGE_MODULE || pass->stage == PLUMB_STAGE_KERNELS) {
-    pass->run(b, mlirModuleGetOperation(module));
+    if (pass->run) pass->run(b, mlirModuleGetOperation(module));
+    else plumb_split_k(b, mlirModuleGetOperation(module), manager->split_k);
     return module;
   }
   plumb_op_kind kind =

@@ -6,6 +6,7 @@
 
 #include "passes/table.h"
 #include "schedule/dispatches.h"
+#include "schedule/split_k.h"
 
 typedef struct plumb_timing {
   const char *name;
@@ -17,6 +18,7 @@ typedef struct plumb_pass_manager {
   const plumb_compile_options *options;  // For print_after, disable_passes, log and their flags.
   bool verifies_each;                    // Otherwise the IR is verified after each list of passes.
   plumb_query_tile_limits attention_limits;  // For form-dispatches.
+  plumb_split_k_policy split_k;              // For split-k.
   PLUMB_LIST(plumb_timing) timings;
   double clock;  // When the last of those ended.
 } plumb_pass_manager;

@@ -145,6 +145,8 @@ const plumb_pass_info plumb_passes[] = {
      "compute each attention's mask inside its kernel, so that the mask is never stored"},
     {"form-dispatches", PLUMB_STAGE_DISPATCH, NULL,
      "fuse operations into kernels, and write the program that launches them", .is_required = true},
+    {"split-k", PLUMB_STAGE_KERNELS, NULL,
+     "for a GPU, share the K of a deep matmul with few tiles among workgroups, and add their sums"},
     {"stage-loops", PLUMB_STAGE_KERNELS, plumb_stage_loops,
      "move a counted loop of small launches into one kernel, which one thread runs"},
     {"stage-padding", PLUMB_STAGE_KERNELS, plumb_stage_padding,

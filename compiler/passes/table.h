@@ -19,7 +19,8 @@ typedef enum plumb_stage {
 typedef struct plumb_pass_info {
   const char *name;
   plumb_stage stage;
-  void (*run)(plumb_builder *b, MlirOperation op);  // NULL for PLUMB_STAGE_DISPATCH.
+  // It is NULL for form-dispatches and split-k, to which the manager gives facts about the target.
+  void (*run)(plumb_builder *b, MlirOperation op);
   const char *summary;
   bool is_required;  // No code can be generated without it, so it cannot be disabled.
 } plumb_pass_info;

@@ -8,7 +8,7 @@ typedef struct plumb_launch_facts {
   MlirOperation launch, kernel;
   plumb_dim operations, bytes;  // Of one launch.
   plumb_dim tasks;              // NULL if no code was generated.
-  double repeats;               // The product of the trips of the loops around it.
+  double repeats;               // At the typical sizes: the trips of the loops around it, or 0.
   double time;                  // Of all its repeats, in units that only serve to compare launches.
 } plumb_launch_facts;
 

@@ -55,7 +55,8 @@ void plumb_print_listing(plumb_builder *b, plumb_text *text, const plumb_program
   for (size_t i = 0; i < facts->launches.count; i++) {
     plumb_print(text, "%4zu ", i);
     list_launch(b, text, &facts->launches.items[i]);
-    operations = plumb_dim_add(operations, facts->launches.items[i].operations);
+    if (facts->launches.items[i].repeats > 0)
+      operations = plumb_dim_add(operations, facts->launches.items[i].operations);
   }
   plumb_print(text, "operations, counting a loop's once: %s\nmemory\n  weights: %s bytes\n",
               formula_of(b, operations), formula_of(b, facts->weight_bytes));

@@ -44,11 +44,23 @@ static double repeats_of(plumb_builder *b, MlirOperation op) {
   return repeats;
 }
 
+// Whether op lies on the side of a branch that the typical sizes do not take, as one of the two
+// forms of a split matmul does. A branch in a loop, or after a read of data, may go either way.
+static bool is_bypassed(plumb_builder *b, const gatherer *g, MlirOperation op) {
+  MlirOperation branch = mlirOperationGetParentOperation(op);
+  if (g->facts.reads.count || plumb_kind_of(b, branch) != PLUMB_DISPATCH_IF ||
+      mlirOperationGetParentOperation(branch).ptr != g->facts.program.ptr)
+    return false;
+  int taken = plumb_dim_estimate(plumb_get_condition(branch)) ? 0 : 1;
+  return mlirOperationGetBlock(op).ptr != plumb_body(branch, taken).ptr;
+}
+
 static void gather_launch(plumb_builder *b, gatherer *g, MlirOperation op) {
   kernel_facts *kernel = PLUMB_RECORD_FOR(g->kernels, kernel_facts, plumb_kernel_attr(op).ptr);
   g->facts.kernel_count += kernel->last_user.ptr != g->facts.program.ptr;
   kernel->last_user = g->facts.program;
   plumb_launch_facts launch = {.launch = op, .kernel = kernel->op, .repeats = repeats_of(b, op)};
+  if (is_bypassed(b, g, op)) launch.repeats = 0;
   launch.operations = plumb_in_launch(op, kernel->cost.operations);
   launch.bytes = plumb_in_launch(op, kernel->cost.bytes);
   launch.tasks = kernel->tasks ? plumb_in_launch(op, kernel->tasks) : NULL;

@@ -58,8 +58,8 @@ static const char *label_for(plumb_stager *s, MlirOperation kernel) {
   return *label;
 }
 
-void plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
-                                const plumb_stage_bindings *bindings) {
+MlirOperation plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
+                                         const plumb_stage_bindings *bindings) {
   plumb_builder *b = s->b;
   size_t reads = bindings->reads.count, count = reads + bindings->writes.count;
   MlirValue *buffers = PLUMB_NEW(b->arena, MlirValue, count);
@@ -75,6 +75,7 @@ void plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
   plumb_set_kernel(launch, label_for(s, kernel));
   plumb_set_offsets(b, launch, count, offsets);
   if (count - reads > 1) plumb_set_writes(b, launch, (int64_t)(count - reads));
+  return launch;
 }
 
 static void note_launch(plumb_builder *b, MlirOperation op, void *launched) {

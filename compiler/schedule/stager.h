@@ -1,5 +1,6 @@
 // stager.h: joins launches into staged kernels. stage_rows.c and stage_padding.c choose chains of
 // launches, which write_stages.c joins. stage_loops.c joins the launches of a loop.
+// split_k.c writes its new kernels with the same calls.
 #ifndef PLUMB_SCHEDULE_STAGER_H
 #define PLUMB_SCHEDULE_STAGER_H
 
@@ -65,9 +66,9 @@ MlirOperation plumb_kernel_launched_by(plumb_stager *s, MlirOperation launch);
 MlirOperation plumb_begin_staged_kernel(plumb_stager *s, const char *root);
 // Appends a copy of a stage's operation. `values` maps the results of the earlier ones to theirs.
 MlirOperation plumb_clone_into_stage(plumb_builder *b, MlirOperation old, plumb_table *values);
-// Numbers the kernel's pointers, and launches it where the builder is.
-void plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
-                                const plumb_stage_bindings *bindings);
+// Numbers the kernel's pointers, launches it where the builder is, and returns the launch.
+MlirOperation plumb_launch_staged_kernel(plumb_stager *s, MlirOperation kernel,
+                                         const plumb_stage_bindings *bindings);
 void plumb_end_staging(plumb_builder *b, MlirOperation dispatches);  // Erases the unused kernels.
 
 // Joins the launches that begin at `op`, if they suit, and returns the operation to go on from.

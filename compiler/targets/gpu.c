@@ -62,7 +62,11 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
 };
 
 const plumb_pipeline_step plumb_gpu_dispatch_passes[] = {
-    {"form-dispatches"},  {"stage-rows", binds_enough_buffers},
-    {"hoist-halo-fills"}, {"plan-memory"},
-    {"insert-barriers"},  {0},
+    {"form-dispatches"},
+    {"split-k"},
+    {"stage-rows", binds_enough_buffers},
+    {"hoist-halo-fills"},
+    {"plan-memory"},
+    {"insert-barriers"},
+    {0},
 };

@@ -30,6 +30,7 @@ const plumb_target plumb_metal_target = {
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
     .gpu_capabilities = capabilities,
+    .launch_microseconds = 3,  // This is Vulkan's, since Metal's has not been measured.
     .generate = generate,
     .own_emit = "msl",
     .comment = "//",

@@ -55,6 +55,7 @@ typedef struct plumb_target {
   const plumb_pipeline_step *tensor_passes, *dispatch_passes;
   // What the least of its devices can do. It is NULL for the CPU.
   plumb_gpu_capabilities (*gpu_capabilities)(const plumb_target_options *options);
+  double launch_microseconds;  // What one more launch adds on a GPU, with the barrier before it.
   // Appends the target's variants.
   void (*generate)(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                    plumb_variants *variants);

@@ -105,6 +105,7 @@ const plumb_target plumb_vulkan_target = {
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
     .gpu_capabilities = capabilities,
+    .launch_microseconds = 3,  // Measured on an H200.
     .generate = generate,
     .own_emit = "spirv",
     .comment = ";",

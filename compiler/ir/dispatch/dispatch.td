@@ -10,9 +10,11 @@ class DispatchValue<string mnemonic, dag inputs> : DispatchStatement<mnemonic, i
 
 // A *stage* is tensor operations between loads and a store, and most kernels have one. A `staged_rows` kernel
 // runs its stages once for each position in `rows`. It has `locals` of these many elements. A `staged_loop`
-// kernel runs them in order, so a row may read what the one before it wrote.
+// kernel runs them in order, so a row may read what the one before it wrote. A `contract` kernel with an
+// `m_range` is launched only where its M lies between those two numbers.
 def Dispatch_KernelOp : DispatchStatement<"kernel",
-    (ins Name:$label, Text:$root, OptionalAttr<Dims>:$rows, OptionalAttr<Ints>:$locals),
+    (ins Name:$label, Text:$root, OptionalAttr<Dims>:$rows, OptionalAttr<Ints>:$locals,
+         OptionalAttr<Ints>:$m_range),
     [NoTerminator, IsolatedFromAbove]> {
   let regions = (region SizedRegion<1>:$body);
 }

@@ -6,6 +6,8 @@ static const char *verify_kernel(plumb_builder *b, MlirOperation op) {
   plumb_op_kind last = PLUMB_OP_NONE;
   PLUMB_EACH_OP(inner, plumb_body(op, 0)) { last = plumb_kind_of(b, inner); }
   if (plumb_get_rows(op).count > PLUMB_RANK_LIMIT) return "has rows of too high a rank";
+  if (plumb_has_m_range(op) && plumb_get_m_range(op).count != 2)
+    return "needs two numbers as the range of its M";
   return last == PLUMB_DISPATCH_STORE ? NULL : "must end with a store";
 }
 

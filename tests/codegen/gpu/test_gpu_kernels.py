@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 
 import ml_dtypes
 import numpy as np
 import pytest
+from diagnosis import diagnose
 
-from helpers import assert_close, parse, random_floats
+from helpers import assert_close, onnx_runtime, parse, random_floats
 from ptx import assemble
 
 TARGETS = {
@@ -85,6 +87,49 @@ def test_a_product_takes_any_sizes_and_layouts(plumb, flags, name):
         else:  # Small whole numbers, whose sums are exact in any order.
             x, w = (np.rint(random_floats(2, k, size)).astype(dtype) for size in (19, n))
         assert_close(plumb.run(module, [x, w]), [np.einsum("bkm,bkn->bnm", x, w)], rtol=0, atol=0)
+
+
+def test_a_deep_product_is_split_for_few_rows(plumb, flags):
+    w, bias = random_floats(16384, 6) / 128, random_floats(6)
+    graph = "g (float[n,16384] x) => (float[n,6] y) { p = MatMul (x, w) \n y = Add (p, bias) }"
+    model, flags = parse(graph, {"w": w, "bias": bias}), [*flags, "--typical-dim=n=3"]
+    [(low, high)] = re.findall(r"m_range \[(\d+), (\d+)\]", plumb.emit(model, "dispatch", *flags))
+    assert int(low) <= 3 <= int(high)
+    module = plumb.compile(model, *flags)
+    # All targets have the same branch, so only the quickest to run takes both sides.
+    for rows in (0, 3, int(high), int(high) + 1) if "--target=vulkan" in flags else (3, 33):
+        x = random_floats(rows, 16384)
+        assert_close(plumb.run(module, [x]), [(x.astype(float) @ w + bias).astype(F32)], atol=3e-5)
+
+
+def test_a_split_product_of_bytes_is_exact_and_keeps_a_lookup_in_its_epilogue(plumb, flags):
+    graph = """g (uint8[2,3,65536] x, int8[2,65536,5] w, int64[2,3,5] i) => (int32[2,3,5] y) {
+        p = MatMulInteger (x, w)
+        q = Gather (table, i)
+        y = Add (p, q) }"""
+    x, w = random_integers((2, 3, 65536), "u1"), random_integers((2, 65536, 5), "i1", 1)
+    table, i = random_integers(256, "i2").astype("i4"), random_integers((2, 3, 5), "u1").astype(int)
+    model = parse(graph, {"table": table})
+    assert "batch 2 depth 1" in plumb.emit(model, "dispatch", *flags)
+    assert_close(plumb.evaluate(model, [x, w, i], *flags), [x.astype("i4") @ w + table[i]])
+
+
+@pytest.mark.parametrize("precision", ["strict", "f16"])
+def test_a_split_convolution_is_within_its_bound(plumb, precision):
+    graph = """g (float[1,1024,3,3] x) => (float[1,4,3,3] y) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, deep, bias)
+        b = Relu (a)
+        y = Conv <pads = [1, 1, 1, 1]> (b, shallow) }"""
+    weights = {"deep": random_floats(8, 1024, 3, 3) / 96, "shallow": random_floats(4, 8, 3, 3) / 8}
+    model, x = parse(graph, weights | {"bias": random_floats(8)}), random_floats(1, 1024, 3, 3)
+    flags = "--target=cuda", f"--precision={precision}"
+    assert "batch 1 depth 3" in plumb.emit(model, "dispatch", *flags)
+    [y] = onnx_runtime(model, [x])
+    assert_close(
+        plumb.evaluate(model, [x], *flags), [y], atol=1e-5 if precision == "strict" else 5e-3
+    )
+    found = diagnose(plumb, model, [x], [y], *flags)
+    assert found["verdict"] in ("match", "rounding"), found
 
 
 @pytest.mark.parametrize(("last", "products"), [("Identity", 1), ("Relu", 3)])

@@ -181,13 +181,20 @@ void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *
   plumb_gpu_emit_epilogue(&epilogue);
 }
 
+// The values of M with which the kernel may be launched.
+static plumb_range range_of_m(const plumb_gpu_matmul *m) {
+  plumb_dims bounds =
+      plumb_get_m_range(mlirOperationGetParentOperation(m->kernel->e.body.store_op));
+  if (!bounds.count) return plumb_dim_range(m->mn[PLUMB_A]);
+  return (plumb_range){plumb_dim_value(bounds.items[0]), plumb_dim_value(bounds.items[1])};
+}
+
 // Takes the tile of the alternative that is being emitted, which runs when low <= M <= high.
 static void choose_alternative(plumb_gpu_matmul *m) {
   plumb_gpu_kernel *k = m->kernel;
   plumb_dim rows = m->mn[PLUMB_A];
   plumb_tile_choice choices[PLUMB_MAX_TILE_CHOICES];
-  int count =
-      plumb_choose_tiles(plumb_gpu_typical_size(m), plumb_dim_range(rows), &k->gpu, choices);
+  int count = plumb_choose_tiles(plumb_gpu_typical_size(m), range_of_m(m), &k->gpu, choices);
   plumb_range served = choices[k->alternative].m;
   m->tile = choices[k->alternative].tile;
   k->has_alternative = k->alternative + 1 < count;

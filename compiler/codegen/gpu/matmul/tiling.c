@@ -137,6 +137,11 @@ static double estimate_cycles(const cost_model *cost, const plumb_gpu_tile *t,
          multiplying * cost->stall * 128 / plumb_tile_threads(t);
 }
 
+double plumb_matmul_cycles(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                           const plumb_gpu_capabilities *gpu) {
+  return estimate_cycles(size->on_tensor_cores ? &tensor_cores : &simt, t, size, gpu);
+}
+
 // Tries every shape with every split of K, each with the longest K block that a stage allows.
 static plumb_gpu_tile fastest_tile(const plumb_gpu_matmul_size *size,
                                    const plumb_gpu_capabilities *gpu) {

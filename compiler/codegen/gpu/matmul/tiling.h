@@ -42,6 +42,10 @@ int plumb_tile_shared_words(const plumb_gpu_tile *t, int accumulator_words);
 bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
                     const plumb_gpu_capabilities *gpu, int shared_words);
 
+// What the cost model expects of a launch, in the cycles of an H200.
+double plumb_matmul_cycles(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                           const plumb_gpu_capabilities *gpu);
+
 // A dynamic M gets a tile, and so an alternative of the kernel, for each range of its values.
 typedef struct plumb_tile_choice {
   plumb_gpu_tile tile;
