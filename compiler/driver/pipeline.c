@@ -112,6 +112,7 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
   if (!target->has_precision[options.precision]) options.precision = PLUMB_PRECISION_STRICT;
   options.needs_signed_bytes = target->needs_signed_bytes;
   options.progress = (plumb_progress){report_kernels, (void *)settings};
+  options.attends_on_tensor_cores = target->attends_on_tensor_cores;
   report_progress(settings, "packing weights", 0, 0);
   passes->attention_limits = attention_limits(target, &options);
   if (target->gpu_capabilities) passes->split_k = plumb_split_k_policy_for(b, target, &options);

@@ -68,10 +68,13 @@ plumb_pass plumb_store_widened;
 // Replaces matmul, softmax and matmul by an `attention` op. The second does so only where the
 // scores could be too large to store.
 plumb_pass plumb_raise_attention, plumb_raise_long_attention;
+// For tensor cores: the same where Q, K and V are f16 or bf16, and where any type may be rounded.
+plumb_pass plumb_raise_half_attention, plumb_raise_rounded_attention;
 // These refine that op: they split its keys among tasks if it has few queries, bound the keys that
 // each query sees, and give it a private copy of its mask's maps. No CSE may follow the last.
 plumb_pass plumb_split_attention_keys_cpu, plumb_split_attention_keys_gpu;
-plumb_pass plumb_bound_attention_keys, plumb_fuse_attention_masks;
+plumb_pass plumb_bound_attention_keys, plumb_bound_long_attention_keys;
+plumb_pass plumb_fuse_attention_masks;
 // It comes after the keys are bounded, and only a CPU runs it.
 plumb_pass plumb_scale_attention_operands;
 

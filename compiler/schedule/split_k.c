@@ -104,10 +104,8 @@ static void launch_in(const split *s, MlirBlock block, MlirOperation kernel,
 static void multiply_pieces(const split *s, MlirBlock block) {
   plumb_builder *b = s->stager->b;
   MlirOperation kernel = plumb_begin_staged_kernel(s->stager, "contract");
-  if (!plumb_dim_is_static(s->matmul.m)) {
-    plumb_dim bounds[] = {plumb_dim_of(b, s->plan.m.low), plumb_dim_of(b, s->plan.m.high)};
-    plumb_set_m_range(b, kernel, PLUMB_COUNT(bounds), bounds);
-  }
+  plumb_dim bounds[] = {plumb_dim_of(b, s->plan.m.low), plumb_dim_of(b, s->plan.m.high)};
+  plumb_set_m_range(b, kernel, PLUMB_COUNT(bounds), bounds);
   plumb_stage_bindings bindings = {0};
   plumb_table values = {.arena = b->arena};
   plumb_dim pieces = plumb_dim_of(b, s->plan.pieces);

@@ -63,6 +63,7 @@ const plumb_target plumb_cuda_target = {
     .tensor_passes = plumb_gpu_tensor_passes,
     .dispatch_passes = plumb_gpu_dispatch_passes,
     .gpu_capabilities = capabilities,
+    .attends_on_tensor_cores = true,
     .launch_microseconds = 1.4,  // Measured in a CUDA graph on an H200, with 1,056 workgroups.
     .generate = generate,
     .own_emit = "ptx",

@@ -27,7 +27,17 @@ static bool binds_enough_buffers(const plumb_target_options *options) {
   return !options->is_vulkan_baseline;
 }
 
+static bool attends_to_halves(const plumb_target_options *options) {
+  return options->attends_on_tensor_cores && options->precision == PLUMB_PRECISION_STRICT;
+}
+
+static bool attends_to_rounded(const plumb_target_options *options) {
+  return options->attends_on_tensor_cores && options->precision != PLUMB_PRECISION_STRICT;
+}
+
 const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
+    {"raise-half-attention", attends_to_halves},
+    {"raise-rounded-attention", attends_to_rounded},
     {"raise-long-attention", binds_enough_buffers},
     {"decompose-topk"},
     // Convolutions become matmuls.
@@ -49,7 +59,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
     {"cse"},
     {"fold-constants"},
     {"split-attention-keys-gpu"},
-    {"bound-attention-keys"},
+    {"bound-long-attention-keys"},
     {"cse"},
     {"hoist-parameters"},
     {"decompose-dequantize"},

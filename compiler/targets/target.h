@@ -26,6 +26,7 @@ typedef struct plumb_target_options {
   bool is_vulkan_baseline;
   bool needs_signed_bytes;  // As in plumb_target.
   plumb_progress progress;
+  bool attends_on_tensor_cores;  // As in plumb_target.
 } plumb_target_options;
 
 // How many times as fast as in f32 a target multiplies in each precision, or 0 if it lacks that
@@ -55,6 +56,8 @@ typedef struct plumb_target {
   const plumb_pipeline_step *tensor_passes, *dispatch_passes;
   // What the least of its devices can do. It is NULL for the CPU.
   plumb_gpu_capabilities (*gpu_capabilities)(const plumb_target_options *options);
+  // Its fragments have a known layout, so an attention can keep its weights in registers.
+  bool attends_on_tensor_cores;
   double launch_microseconds;  // What one more launch adds on a GPU, with the barrier before it.
   // Appends the target's variants.
   void (*generate)(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,

@@ -31,9 +31,12 @@ def load(device, **options):
     return model, plumb.load(module, device=device)
 
 
-@pytest.mark.parametrize(("device", "state_type"), [("cpu", "f16"), ("cpu", None), ("cuda", "f16")])
-def test_a_prompt_and_then_tokens(device, state_type):
-    source, model = load(device, state_type=state_type)
+@pytest.mark.parametrize(
+    ("device", "state_type", "precision"),
+    [("cpu", "f16", None), ("cpu", None, None), ("cuda", "f16", None), ("cuda", "f16", "f16")],
+)
+def test_a_prompt_and_then_tokens(device, state_type, precision):
+    source, model = load(device, state_type=state_type, precision=precision)
     state, cache, total = model.state(capacity=150), [EMPTY, EMPTY], 0
     for tokens in (130, 1, 1):
         total += tokens

@@ -104,6 +104,8 @@ typedef struct plumb_team {
 // Sets the launch to enough workgroups of `threads` for `count` teams, and returns this thread's.
 plumb_team plumb_gpu_launch_teams(plumb_gpu_kernel *k, int threads, int size, int stride,
                                   plumb_dim count);
+// The x of thread `thread ^ mask`, which must be in the same subgroup.
+MlirValue plumb_gpu_shuffle_xor(plumb_gpu_kernel *k, MlirValue x, MlirValue mask);
 // Reduces x over the team with the function of `step`. Every member gets the result.
 MlirValue plumb_gpu_all_reduce(plumb_gpu_kernel *k, const plumb_team *team, const plumb_step *step,
                                MlirValue x);

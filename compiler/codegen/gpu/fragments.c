@@ -27,6 +27,21 @@ MlirValue plumb_gpu_load_fragment(plumb_gpu_kernel *k, plumb_fragment f, MlirVal
   return fragment_op(k, "load_fragment", f, 1, &offset);
 }
 
+// Each eight lanes address the rows of one register's 8 x 8 elements, which `ldmatrix.trans`
+// transposes. The registers are as ever: the first two have the first half of K.
+plumb_fragment_position plumb_gpu_transposed_load_position(plumb_gpu_kernel *k, MlirValue lane) {
+  enum { HALF = PLUMB_FRAGMENT_ROWS / 2 };
+  MlirValue row = plumb_split_index(&k->e, &lane, plumb_dim_of(k->b, HALF));
+  MlirValue half = plumb_split_index(&k->e, &lane, plumb_dim_of(k->b, 2));
+  row = plumb_code_add(k->c, row, plumb_code_times(k->c, lane, HALF));
+  return (plumb_fragment_position){row, plumb_code_times(k->c, half, PLUMB_FRAGMENT_K / 2)};
+}
+
+MlirValue plumb_gpu_load_transposed_fragment(plumb_gpu_kernel *k, plumb_fragment f,
+                                             MlirValue offset) {
+  return fragment_op(k, "load_transposed_fragment", f, 1, &offset);
+}
+
 MlirValue plumb_gpu_zero_accumulator(plumb_gpu_kernel *k, plumb_type element) {
   MlirValue zero = plumb_code_integer(k->c, plumb_working_type(k->c, element), 0);
   return fragment_op(k, "make_fragment", (plumb_fragment){PLUMB_ACCUMULATOR, element}, 1, &zero);

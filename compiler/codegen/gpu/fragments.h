@@ -20,6 +20,10 @@ MlirValue plumb_gpu_multiply_fragments(plumb_gpu_kernel *k, MlirValue a, MlirVal
 // that the first of these gives for its lane. The offset is a multiple of 4.
 plumb_fragment_position plumb_gpu_load_position(plumb_gpu_kernel *k, MlirValue lane);
 MlirValue plumb_gpu_load_fragment(plumb_gpu_kernel *k, plumb_fragment f, MlirValue offset);
+// The same for 16-bit elements that lie transposed: each of 16 rows is one index of K.
+plumb_fragment_position plumb_gpu_transposed_load_position(plumb_gpu_kernel *k, MlirValue lane);
+MlirValue plumb_gpu_load_transposed_fragment(plumb_gpu_kernel *k, plumb_fragment f,
+                                             MlirValue offset);
 
 // The registers are laid out as PTX's `mma.m16n8` lays them out. With g = lane / 4 and t = lane %
 // 4:

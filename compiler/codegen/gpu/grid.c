@@ -93,11 +93,11 @@ plumb_team plumb_gpu_launch_teams(plumb_gpu_kernel *k, int threads, int size, in
   return team;
 }
 
-static MlirValue shuffle_xor(plumb_gpu_kernel *k, MlirValue x, MlirValue mask) {
+MlirValue plumb_gpu_shuffle_xor(plumb_gpu_kernel *k, MlirValue x, MlirValue mask) {
   int lanes = plumb_code_lanes(x);
   MlirValue parts[PLUMB_GPU_MAX_LANES] = {{0}};
   for (int lane = 0; lane < lanes; lane++)
-    parts[lane] = shuffle_xor(k, plumb_code_extract(k->c, x, lane), mask);
+    parts[lane] = plumb_gpu_shuffle_xor(k, plumb_code_extract(k->c, x, lane), mask);
   if (lanes) return plumb_code_from_elements(k->c, lanes, parts);
   for (int i = 0; i < plumb_gpu_words_in(plumb_code_element(x)); i++) {
     MlirValue operands[] = {plumb_gpu_word_of(k, x, i), mask};
@@ -142,7 +142,7 @@ MlirValue plumb_gpu_all_reduce(plumb_gpu_kernel *k, const plumb_team *team, cons
        distance *= 2) {
     MlirValue mask = plumb_code_index(c, distance);
     plumb_scope within_subgroup = plumb_code_if(c, plumb_code_less(c, mask, subgroup), 1, &x);
-    x = plumb_combine(&k->e, step, x, shuffle_xor(k, x, mask));
+    x = plumb_combine(&k->e, step, x, plumb_gpu_shuffle_xor(k, x, mask));
     plumb_code_end(c, &within_subgroup);
   }
   if (span <= fixed_size) return x;

@@ -54,6 +54,9 @@ typedef struct plumb_gpu_unit {
   // These are as in plumb_module_kernel. Only Vulkan's back end adds windows.
   bool takes_first_workgroup;
   PLUMB_LIST(uint32_t) windows;
+  // A core need hold only this many workgroups, so each thread may take its share of the registers.
+  // With 0 the assembler guesses, and may spill to reach a higher number.
+  int resident_workgroups;
 } plumb_gpu_unit;
 
 typedef struct plumb_gpu_code {

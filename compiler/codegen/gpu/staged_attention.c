@@ -1,6 +1,5 @@
 // staged_attention.c: a matmul, a reduction of its rows, and a second matmul, as three stages of a
-// kernel. It serves attention whose rows fit in shared memory. flash_attention.c serves longer
-// ones.
+// kernel. It serves attention that is no `attention` op, if its rows fit in shared memory.
 //
 // A workgroup computes a *query tile*, which is a tile of whole rows of one head's scores. The
 // ordinary emitters write the stages, and the query tile lies in shared memory, where the second
@@ -127,6 +126,7 @@ void plumb_gpu_emit_staged_attention(plumb_gpu_kernel *k) {
   k->query_tile.pitch = (int)(length.high + 31) / 32 * 32 + 16;
   k->query_tile.first_row = k->workgroup;
   int rows = choose_rows(k, stores, length.high);
+  k->unit.resident_workgroups = 1;  // Its shared memory leaves room for few workgroups anyway.
   plumb_dim query_tiles = plumb_dim_ceil_div(scores->dims[last - 1], rows);
   k->call.work = plumb_dim_mul(
       plumb_shape_product(&k->b->symbols, scores, plumb_axis_range(0, last - 1)), query_tiles);

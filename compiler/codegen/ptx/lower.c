@@ -180,11 +180,18 @@ static MlirValue from_registers(lowering *l, MlirValue *registers) {
   return plumb_code_from_elements(&l->code, PLUMB_OPERAND_REGISTERS, registers);
 }
 
-static MlirValue load_fragment(lowering *l) {
+static MlirValue ldmatrix(lowering *l, const char *name) {
   MlirValue row = in_shared(l, operand(l, 0)), registers[PLUMB_OPERAND_REGISTERS];
-  call_for_parts(l, "ldmatrix.sync.aligned.m8n8.x4.b16", 1, &row, PLUMB_OPERAND_REGISTERS,
-                 registers);
+  call_for_parts(l, name, 1, &row, PLUMB_OPERAND_REGISTERS, registers);
   return from_registers(l, registers);
+}
+
+static MlirValue load_fragment(lowering *l) {
+  return ldmatrix(l, "ldmatrix.sync.aligned.m8n8.x4.b16");
+}
+
+static MlirValue load_transposed_fragment(lowering *l) {
+  return ldmatrix(l, "ldmatrix.sync.aligned.m8n8.x4.trans.b16");
 }
 
 static MlirValue make_fragment(lowering *l) {
@@ -284,6 +291,7 @@ static const struct {
     {"async_commit", async_commit},
     {"async_wait", async_wait},
     {"load_fragment", load_fragment},
+    {"load_transposed_fragment", load_transposed_fragment},
     {"make_fragment", make_fragment},
     {"fragment_register", fragment_register},
     {"mma", mma},

@@ -19,8 +19,11 @@ static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
   LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
   // Otherwise ptxas spills registers to reach an occupancy that shared memory rules out anyway.
-  if (unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
-    LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", "1");
+  int resident = unit->resident_workgroups;
+  if (!resident && unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
+    resident = 1;
+  (void)snprintf(count, sizeof count, "%d", resident);
+  if (resident) LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", count);
 }
 
 typedef struct generator {

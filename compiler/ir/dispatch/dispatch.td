@@ -10,8 +10,8 @@ class DispatchValue<string mnemonic, dag inputs> : DispatchStatement<mnemonic, i
 
 // A *stage* is tensor operations between loads and a store, and most kernels have one. A `staged_rows` kernel
 // runs its stages once for each position in `rows`. It has `locals` of these many elements. A `staged_loop`
-// kernel runs them in order, so a row may read what the one before it wrote. A `contract` kernel with an
-// `m_range` is launched only where its M lies between those two numbers.
+// kernel runs them in order, so a row may read what the one before it wrote. The `contract` kernel of a
+// split matmul has an `m_range`, and is launched only where its M lies between those two numbers.
 def Dispatch_KernelOp : DispatchStatement<"kernel",
     (ins Name:$label, Text:$root, OptionalAttr<Dims>:$rows, OptionalAttr<Ints>:$locals,
          OptionalAttr<Ints>:$m_range),

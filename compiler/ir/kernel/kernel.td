@@ -60,7 +60,9 @@ def Kernel_MakeFragmentOp : KernelValue<"make_fragment", Fragment, (ins Variadic
 def Kernel_FragmentRegisterOp
     : KernelValue<"fragment_register", AnyType, (ins Fragment:$fragment, I64Attr:$index)>;
 def Kernel_LoadFragmentOp : KernelValue<"load_fragment", Fragment, (ins I32:$offset)>;
-// With cooperative matrices no register can be named, and these take the place of the last two. The
+def Kernel_LoadTransposedFragmentOp
+    : KernelValue<"load_transposed_fragment", Fragment, (ins I32:$offset)>;
+// With cooperative matrices no register can be named, and these take the place of the last three. The
 // first is a plumb_matrix_size. The others move a subgroup's part of a fragment from or to shared
 // memory, where its rows are `pitch` words apart.
 def Kernel_MatrixSizeOp : KernelValue<"matrix_size", I32, (ins I64Attr:$index)>;

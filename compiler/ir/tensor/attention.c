@@ -135,6 +135,25 @@ const char *plumb_verify_attention(plumb_builder *b, MlirOperation op) {
   return fits ? NULL : "has a result of the wrong type";
 }
 
+plumb_type plumb_multiplied_type(plumb_builder *b, const plumb_attention_op *attention) {
+  plumb_type allowed = plumb_float_type_of(attention->precision);
+  if (allowed != PLUMB_F32) return allowed;
+  plumb_type type = plumb_type_of(b, attention->operands[PLUMB_QUERY]);
+  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++)
+    if (plumb_type_of(b, attention->operands[i]) != type) return PLUMB_F32;
+  return type;
+}
+
+bool plumb_has_mma_heads(plumb_builder *b, const plumb_attention_op *attention) {
+  for (int i = PLUMB_KEY; i <= PLUMB_VALUE; i++) {
+    plumb_dim size = plumb_size_of(b, attention->operands[i], -1);
+    if (!plumb_dim_is_static(size) || plumb_dim_is(size, 0) ||
+        plumb_dim_value(size) > PLUMB_MAX_MMA_HEAD)
+      return false;
+  }
+  return true;
+}
+
 static plumb_dim key_count(plumb_builder *b, const plumb_attention_op *attention) {
   return plumb_size_of(b, attention->operands[PLUMB_BIAS], -1);
 }

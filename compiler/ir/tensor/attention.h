@@ -10,7 +10,8 @@
 
 #include "ir/tensor/layer_precision.h"
 
-// Q, K, V and the result are each f32, f16 or bf16. The arithmetic is f32.
+// Q, K, V and the result are each f32, f16 or bf16. The arithmetic is f32, but a precision of f16
+// or bf16 allows Q, K, V and the weights to be rounded to that.
 typedef enum plumb_attention_operand {
   PLUMB_QUERY,       // [batch..., group, queries, head size].
   PLUMB_KEY,         // [batch..., keys, head size], which the query heads of a group share.
@@ -25,6 +26,10 @@ typedef enum plumb_attention_operand {
 // A CPU takes the keys in blocks of this many. It is a multiple of every vector length and of the
 // microkernel's rows, and the scores of a block and a tile of queries take 24 KB of the L1 cache.
 enum { PLUMB_KEY_BLOCK = 96 };
+
+// With no more keys than this, a GPU's attention is one launch. To bound or to split the keys takes
+// two or three more, of over a microsecond each.
+enum { PLUMB_GPU_FEW_KEYS = 1024 };
 
 // With a precision of int16, Q, K and V may all be in the blocks of ir/encoding/scaled_blocks.h. A
 // row of Q or of K is then one block with its trailer. V's blocks run down its columns, so it has
@@ -67,6 +72,13 @@ plumb_attention_op plumb_read_attention(plumb_builder *b, MlirOperation op);
 bool plumb_is_scalable_head(plumb_dim head_size);  // Whether it can be one block of int16.
 bool plumb_has_scaled_operands(plumb_builder *b, const plumb_attention_op *attention);
 const char *plumb_verify_attention(plumb_builder *b, MlirOperation op);
+
+// The narrow type to which Q, K and V may be rounded, or else that they all have, or else f32.
+plumb_type plumb_multiplied_type(plumb_builder *b, const plumb_attention_op *attention);
+// Whether the sizes of a head and a value are static, and small enough for a GPU's tensor cores,
+// where a thread keeps half as many accumulators as a value has elements.
+enum { PLUMB_MAX_MMA_HEAD = 128 };
+bool plumb_has_mma_heads(plumb_builder *b, const plumb_attention_op *attention);
 
 // The keys in each span. The last spans may have fewer, or none.
 plumb_dim plumb_split_length(plumb_builder *b, const plumb_attention_op *attention);

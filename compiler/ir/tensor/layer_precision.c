@@ -37,3 +37,8 @@ plumb_type plumb_float_type_of(plumb_layer_precision precision) {
   if (precision == PLUMB_LAYER_F16) return PLUMB_F16;
   return precision == PLUMB_LAYER_BF16 ? PLUMB_BF16 : PLUMB_F32;
 }
+
+plumb_layer_precision plumb_precision_of_float(plumb_type type) {
+  if (type == PLUMB_F16) return PLUMB_LAYER_F16;
+  return type == PLUMB_BF16 ? PLUMB_LAYER_BF16 : PLUMB_LAYER_F32;
+}

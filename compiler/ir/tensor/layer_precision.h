@@ -30,5 +30,6 @@ void plumb_set_layer_precision(MlirOperation op, plumb_layer_precision precision
 void plumb_inherit_precision(plumb_builder *b, MlirValue x, MlirOperation layer);
 // The float type that it rounds to, which is f32 if it is no narrow float.
 plumb_type plumb_float_type_of(plumb_layer_precision precision);
+plumb_layer_precision plumb_precision_of_float(plumb_type type);  // The inverse.
 
 #endif

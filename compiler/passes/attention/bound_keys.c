@@ -275,14 +275,13 @@ static MlirValue may_skip(bounder *s, const plumb_attention_op *attention) {
   return may;
 }
 
-static void bound_keys(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+static void bound_keys(plumb_builder *b, MlirOperation op, void *few_keys) {
   if (plumb_kind_of(b, op) != PLUMB_OP_ATTENTION) return;
   plumb_attention_op attention = plumb_read_attention(b, op);
   plumb_shape rows = *plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
   int last = rows.rank - 1;
   plumb_dim keys = rows.dims[last];
-  if (plumb_dim_range(keys).high <= FEW_KEYS) return;
+  if (plumb_dim_range(keys).high <= *(int *)few_keys) return;
   bounder s = {.b = b, .visits_left = MAX_VISITS};
   bound_by_bias(&s, plumb_viewed_whole(b, attention.operands[PLUMB_BIAS]));
   if (!s.begin.ptr && !s.end.ptr) {
@@ -302,6 +301,11 @@ static void bound_keys(plumb_builder *b, MlirOperation op, void *unused) {
 }
 
 void plumb_bound_attention_keys(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, bound_keys, NULL);
+  plumb_walk(b, function, bound_keys, &(int){FEW_KEYS});
+  plumb_erase_unused(b, function);
+}
+
+void plumb_bound_long_attention_keys(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, bound_keys, &(int){PLUMB_GPU_FEW_KEYS});
   plumb_erase_unused(b, function);
 }

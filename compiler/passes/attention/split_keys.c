@@ -15,9 +15,11 @@ enum { FEW_QUERIES = 8 };
 // be a large part of the work.
 typedef struct split_limits {
   int64_t wanted_tasks, min_length;
+  int64_t min_keys;  // An op that cannot have this many stays whole.
 } split_limits;
 static const split_limits cpu_limits = {.wanted_tasks = 32, .min_length = 128};
-static const split_limits gpu_limits = {.wanted_tasks = 128, .min_length = 256};
+static const split_limits gpu_limits = {
+    .wanted_tasks = 128, .min_length = 256, .min_keys = PLUMB_GPU_FEW_KEYS + 1};
 
 static plumb_attention_op with_queries(plumb_builder *b, plumb_attention_op attention,
                                        plumb_dim count) {
@@ -49,6 +51,8 @@ static void split_keys(plumb_builder *b, MlirOperation op, void *limits) {
   if (attention.splits || attention.operands[PLUMB_KEYS_BEGIN].ptr) return;
   const plumb_shape *scores = plumb_shape_of(b, attention.operands[PLUMB_BIAS]);
   int axis = scores->rank - 2;
+  if (plumb_dim_range(scores->dims[axis + 1]).high < ((const split_limits *)limits)->min_keys)
+    return;
   plumb_dim queries = scores->dims[axis];
   plumb_dim is_few = plumb_dim_less(queries, plumb_dim_of(b, FEW_QUERIES + 1));
   // In self-attention without a cache, few queries mean few keys.

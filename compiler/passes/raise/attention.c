@@ -9,9 +9,19 @@
 #include "ir/tensor/weights.h"
 #include "passes/passes.h"
 
-// On a GPU, matmuls on tensor cores beat the attention kernel, and up to this many keys their
-// scores take at most 16 MB for each head. A thread keeps a sixteenth of four rows' results in
-// registers, which limits the size of a value.
+// Which attention a pass raises.
+typedef enum selection {
+  FOR_CPU,
+  LONG_FOR_GPU,
+  // These take any number of keys, if the kernel will run on tensor cores. The second is for when
+  // --precision lets those multiply f32.
+  HALVES_FOR_TENSOR_CORES,
+  ALL_FOR_TENSOR_CORES
+} selection;
+
+// On a GPU, tiled matmuls beat an attention kernel that multiplies by FMAs, and up to this many
+// keys their scores take at most 16 MB for each head. A thread of that kernel keeps a sixteenth of
+// four rows' results in registers, which limits the size of a value.
 enum { GPU_MAX_STORED_KEYS = 2048, GPU_MAX_VALUE_SIZE = 256 };
 // Up to this many keys, a CPU does better to pack K and V and keep whole rows of scores in the
 // cache, as the three-stage kernel does. On ViT's 197 keys and a Zen 3, that is a sixth faster.
@@ -166,9 +176,39 @@ static bool rounds_matmul(plumb_builder *b, MlirOperation op) {
          plumb_is_attention_type(plumb_type_of(b, plumb_result(op)));
 }
 
+// A GPU may round the weights if the model multiplies them in the narrow type of Q, K and V, or if
+// both matmuls have a precision that allows it.
+static plumb_layer_precision gpu_precision(plumb_builder *b, MlirOperation matmul,
+                                           const plumb_attention_match *match,
+                                           const plumb_attention_op *attention) {
+  plumb_type type = plumb_type_of(b, plumb_result(matmul));
+  if (type != PLUMB_F32 && type == plumb_multiplied_type(b, attention))
+    return plumb_precision_of_float(type);
+  plumb_layer_precision precision = plumb_layer_precision_of(matmul);
+  return precision == plumb_layer_precision_of(match->scores) ? precision : PLUMB_LAYER_F32;
+}
+
+// Builds the op's operands. If no kernel can compute it, this returns the reason instead.
+static const char *describe(plumb_builder *b, const plumb_attention_match *match,
+                            const row_order *order, bool on_gpu, plumb_attention_op *attention) {
+  if (!plumb_is_attention_type(attention->type))
+    return "Attention skips no masked keys and may store its scores, since it is in f64.";
+  if (on_gpu && value_bound(match, -1) > GPU_MAX_VALUE_SIZE)
+    return "Attention stores its scores, since a GPU thread has too few registers for values of "
+           "this size.";
+  int batch = order->count - 2;
+  MlirValue *x = attention->operands;
+  x[PLUMB_QUERY] = for_scores(b, match->query, order);
+  x[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match->key, order, batch, 2));
+  x[PLUMB_VALUE] = plumb_emit_viewed(b, in_order(b, match->value, order, batch, 2));
+  if (fold_steps(b, match, order, attention)) return NULL;
+  return "Attention skips no masked keys and may store its scores, since more is done to them than "
+         "a scale, a soft cap, a bias and a mask.";
+}
+
 // `op` is the second matmul, or the cast that rounds its result, which the kernel can do too.
 // Returns the new op, or a null one.
-static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, bool on_gpu) {
+static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, selection which) {
   MlirOperation matmul = rounds_matmul(b, op) ? plumb_producer(plumb_operand(op, 0)) : op;
   plumb_attention_match match;
   // A softmax between two layers of weights is better served by matmuls that read them packed.
@@ -177,62 +217,58 @@ static MlirOperation raise_attention(plumb_builder *b, MlirOperation op, bool on
     return (MlirOperation){0};
   row_order order = order_rows(&match);
   plumb_layer_precision precision = plumb_layer_precision_of(matmul);
-  if (on_gpu ? value_bound(&match, -2) <= GPU_MAX_STORED_KEYS
-             : precision != PLUMB_LAYER_INT16 && !gains_on_cpu(&match, &order))
+  if ((which == FOR_CPU && precision != PLUMB_LAYER_INT16 && !gains_on_cpu(&match, &order)) ||
+      (which == LONG_FOR_GPU && value_bound(&match, -2) <= GPU_MAX_STORED_KEYS))
     return (MlirOperation){0};
-  plumb_type type = plumb_type_of(b, plumb_result(op));
-  if (!plumb_is_attention_type(type)) {
-    plumb_remark_slow_path(
-        b, op, "Attention skips no masked keys and may store its scores, since it is in f64.");
-    return (MlirOperation){0};
-  }
-  if (on_gpu && value_bound(&match, -1) > GPU_MAX_VALUE_SIZE) {
-    plumb_remark_slow_path(b, op,
-                           "Attention stores its scores, since a GPU thread has too few registers "
-                           "for values of this size.");
-    return (MlirOperation){0};
-  }
-  int batch = order.count - 2;
   plumb_attention_op attention = {
-      .type = type, .scale = 1, .zeroed_rows = match.zeroed_rows, .precision = precision};
-  attention.operands[PLUMB_QUERY] = for_scores(b, match.query, &order);
-  attention.operands[PLUMB_KEY] = plumb_emit_viewed(b, in_order(b, match.key, &order, batch, 2));
-  attention.operands[PLUMB_VALUE] =
-      plumb_emit_viewed(b, in_order(b, match.value, &order, batch, 2));
-  if (!fold_steps(b, &match, &order, &attention)) {
-    plumb_remark_slow_path(b, op,
-                           "Attention skips no masked keys and may store its scores, since more is "
-                           "done to them than a scale, a soft cap, a bias and a mask.");
+      .type = plumb_type_of(b, plumb_result(op)), .scale = 1, .zeroed_rows = match.zeroed_rows};
+  bool needs_tensor_cores = which == HALVES_FOR_TENSOR_CORES || which == ALL_FOR_TENSOR_CORES;
+  const char *obstacle = describe(b, &match, &order, which != FOR_CPU, &attention);
+  if (obstacle) {
+    // What tensor cores leave is seen again, by the pass for long attention.
+    if (!needs_tensor_cores) plumb_remark_slow_path(b, op, obstacle);
     return (MlirOperation){0};
   }
+  attention.precision = which == FOR_CPU ? precision : gpu_precision(b, matmul, &match, &attention);
+  if ((needs_tensor_cores && !plumb_has_mma_heads(b, &attention)) ||
+      (which == HALVES_FOR_TENSOR_CORES && plumb_multiplied_type(b, &attention) == PLUMB_F32))
+    return (MlirOperation){0};
   b->loc = match.sources;
   MlirValue y = plumb_create_attention(b, &attention);
   plumb_replace(b, op, restore_axes(b, y, &match, &order, *plumb_shape_of(b, plumb_result(op))));
   return plumb_producer(y);
 }
 
-static void visit(plumb_builder *b, MlirOperation op, void *is_for_gpu) {
+static void visit(plumb_builder *b, MlirOperation op, void *which) {
   if (plumb_kind_of(b, op) != PLUMB_OP_CONTRACT ||
       !rounds_matmul(b, plumb_only_user(plumb_result(op))))
-    (void)raise_attention(b, op, *(bool *)is_for_gpu);
+    (void)raise_attention(b, op, *(selection *)which);
 }
 
 MlirOperation plumb_as_attention(plumb_builder *b, MlirOperation matmul) {
   plumb_set_layer_precision(matmul, PLUMB_LAYER_INT16);
   plumb_insert_before(b, matmul);
-  MlirOperation attention = raise_attention(b, matmul, false);
+  MlirOperation attention = raise_attention(b, matmul, FOR_CPU);
   return attention.ptr ? attention : matmul;
 }
 
-static void raise_all(plumb_builder *b, MlirOperation function, bool is_for_gpu) {
-  plumb_walk(b, function, visit, &is_for_gpu);
+static void raise_all(plumb_builder *b, MlirOperation function, selection which) {
+  plumb_walk(b, function, visit, &which);
   plumb_erase_unused(b, function);
 }
 
 void plumb_raise_attention(plumb_builder *b, MlirOperation function) {
-  raise_all(b, function, false);
+  raise_all(b, function, FOR_CPU);
 }
 
 void plumb_raise_long_attention(plumb_builder *b, MlirOperation function) {
-  raise_all(b, function, true);
+  raise_all(b, function, LONG_FOR_GPU);
+}
+
+void plumb_raise_half_attention(plumb_builder *b, MlirOperation function) {
+  raise_all(b, function, HALVES_FOR_TENSOR_CORES);
+}
+
+void plumb_raise_rounded_attention(plumb_builder *b, MlirOperation function) {
+  raise_all(b, function, ALL_FOR_TENSOR_CORES);
 }

@@ -216,7 +216,8 @@ ATTENTION = """g ({t}[b,3,n,20] q, {t}[b,3,20,m] k, {t}[b,3,m,17] v) => ({t}[b,n
 def test_attention_of_bounded_length_is_one_kernel(plumb, flags, name, dtype, atol):
     table = random_floats(250, dtype=dtype)
     model = parse(ATTENTION.format(t=name), {"table": table, "zero": [0]})
-    assert '"staged_attention"' in plumb.emit(model, "dispatch", *flags)
+    root = "flash" if name == "float16" and "--target=cuda" in flags else "staged"
+    assert f'"{root}_attention"' in plumb.emit(model, "dispatch", *flags)
     module = plumb.compile(model, *flags)
     for b, n, m in ((1, 1, 1), (2, 21, 128), (1, 5, 129), (1, 17, 250)):
         shapes = (b, 3, n, 20), (b, 3, 20, m), (b, 3, m, 17)
@@ -400,7 +401,8 @@ def test_attention_fits_turings_shared_memory(plumb, flags, keys, is_staged):
     graph = f"""g (float16[2,20,128] q, float16[2,128,{keys}] k, float16[2,{keys},128] v)
         => (float16[2,20,128] y) {{
         scores = MatMul (q, k)
-        weights = Softmax (scores)
+        softmax = Softmax (scores)
+        weights = Relu (softmax)  # So that it is no `attention` op.
         y = MatMul (weights, v) }}"""
     assert ('"staged_attention"' in plumb.emit(parse(graph), "dispatch", *flags)) == is_staged
     shapes = (2, 20, 128), (2, 128, keys), (2, keys, 128)

@@ -181,10 +181,13 @@ void plumb_gpu_emit_tile(plumb_gpu_matmul *m, MlirValue batch, const MlirValue *
   plumb_gpu_emit_epilogue(&epilogue);
 }
 
+static MlirOperation kernel_op(const plumb_gpu_kernel *k) {
+  return mlirOperationGetParentOperation(k->e.body.store_op);
+}
+
 // The values of M with which the kernel may be launched.
 static plumb_range range_of_m(const plumb_gpu_matmul *m) {
-  plumb_dims bounds =
-      plumb_get_m_range(mlirOperationGetParentOperation(m->kernel->e.body.store_op));
+  plumb_dims bounds = plumb_get_m_range(kernel_op(m->kernel));
   if (!bounds.count) return plumb_dim_range(m->mn[PLUMB_A]);
   return (plumb_range){plumb_dim_value(bounds.items[0]), plumb_dim_value(bounds.items[1])};
 }
@@ -208,6 +211,8 @@ void plumb_gpu_emit_matmul(plumb_gpu_kernel *k) {
   plumb_gpu_matmul m = plumb_gpu_read_matmul(k);
   choose_alternative(&m);
   k->unit.threads = plumb_tile_threads(&m.tile);
+  // A matmul is split only if it has few tiles, so a core seldom has two to run at once.
+  if (plumb_has_m_range(kernel_op(k))) k->unit.resident_workgroups = 1;
 
   // Consecutive workgroups step along the smaller operand. They then share rows of the larger one,
   // which is read from memory once and from L2 after that.
