@@ -3,11 +3,12 @@
 #include "targets/gpu.h"
 
 // Without fast math, Metal rounds division, sqrt and fma correctly. It converts to half to nearest
-// even, and keeps its denormals. The cores are an M1 Max's.
+// even, and keeps its denormals. The cores and the registers are an M1 Max's.
 static const plumb_gpu_capabilities apple_gpu = {.subgroup_size = 32,
                                                  .max_threads = 256,
                                                  .max_shared_words = 32768 / 4,
                                                  .cores = 32,
+                                                 .registers = 128,
                                                  .has_fma = true,
                                                  .has_rounding = true,
                                                  .has_f16_conversion = true};

@@ -81,12 +81,17 @@ static plumb_k_split choose(const void *user, const plumb_deep_matmul *matmul) {
   const device *d = user;
   int64_t k_bytes = plumb_dim_value(plumb_shape_count(matmul->m->symbols, &matmul->k)) *
                     (int64_t)plumb_type_size(matmul->types[PLUMB_A]);
+  // The operands are not laid out yet, and a deep matmul's nearly always allow the widest copies.
+  plumb_copy_size copy = {.words = PLUMB_MAX_COPY_WORDS,
+                          .registers = d->gpu.has_async_copy ? 0 : PLUMB_MAX_COPY_WORDS};
   plumb_gpu_matmul_size size = {
       .batch = matmul->batch,
       .m = plumb_dim_estimate(matmul->m),
       .n = matmul->n,
       .k_words = k_bytes / WORD_BYTES,
       .accumulator_words = plumb_type_size(matmul->accumulator_type) > WORD_BYTES ? 2 : 1,
+      .types = {matmul->types[PLUMB_A], matmul->types[PLUMB_B]},
+      .copies = {copy, copy},
       .on_tensor_cores = plumb_gpu_has_mma(&d->gpu, matmul->types[PLUMB_A], matmul->types[PLUMB_B]),
       .has_typical_m = plumb_dim_has_typical_size(matmul->m)};
   if (size.k_words < MIN_K || !size.batch || !size.n) return (plumb_k_split){0};

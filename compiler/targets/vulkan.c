@@ -2,6 +2,12 @@
 #include "codegen/spirv/spirv.h"
 #include "targets/gpu.h"
 
+// A thread of Intel's has at most 128 registers, and its messages to memory take some. Mesa's
+// compiler for Tiger Lake spilled in none of the benchmark's tiles with an estimate of up to 104.
+enum { INTEGRATED_REGISTERS = 104 };
+// A SIMD of AMD's RDNA 2 has 512 for each of 64 lanes, so this leaves room for three subgroups.
+enum { DISCRETE_REGISTERS = 168 };
+
 // This asks for no more than the specification promises.
 static const plumb_vulkan_device baseline = {
     .name = "vulkan-baseline",
@@ -9,6 +15,8 @@ static const plumb_vulkan_device baseline = {
             .max_threads = PLUMB_VULKAN_MIN_THREADS,
             .max_shared_words = PLUMB_VULKAN_MIN_SHARED_BYTES / 4,
             .cores = 8,
+            .registers = INTEGRATED_REGISTERS,
+            .has_windows = true,
             .has_fma = true,
             .has_rounding = true,
             .has_approximate_math = true},
@@ -17,12 +25,14 @@ static const plumb_vulkan_device baseline = {
 };
 
 // Laptops and phones have this much.
-static const plumb_vulkan_device mainstream = {
+static const plumb_vulkan_device integrated = {
     .name = "vulkan",
     .gpu = {.subgroup_size = PLUMB_SUBGROUP_VARIES,
             .max_threads = 256,
             .max_shared_words = 32768 / 4,
             .cores = 16,
+            .registers = INTEGRATED_REGISTERS,
+            .has_windows = true,
             .has_dot_product = true,
             .has_fma = true,
             .has_rounding = true,
@@ -38,6 +48,8 @@ static const plumb_vulkan_device portable = {
             .max_threads = 256,
             .max_shared_words = 32768 / 4,
             .cores = 8,
+            .registers = INTEGRATED_REGISTERS,
+            .has_windows = true,
             .has_fma = true,
             .has_rounding = true,
             .has_approximate_math = true},
@@ -45,27 +57,26 @@ static const plumb_vulkan_device portable = {
     .has_no_features = true,
 };
 
-// Only large GPUs have 48 KiB of shared memory, and they have no small limit on a buffer.
-static const plumb_vulkan_device large = {
-    .name = "vulkan-48k",
-    .gpu = {.subgroup_size = PLUMB_SUBGROUP_VARIES,
-            .max_threads = 256,
-            .max_shared_words = 49152 / 4,
-            .cores = 132,
-            .has_dot_product = true,
-            .has_fma = true,
-            .has_rounding = true,
-            .has_approximate_math = true},
-    .descriptors = 16,
-    .has_large_buffers = true,
-};
+// A discrete GPU has more cores and registers, and no small limit on a buffer. The cores are an
+// H100's, for which the costs of tiles were fitted.
+static plumb_vulkan_device discrete(const char *name, int shared_bytes) {
+  plumb_vulkan_device device = integrated;
+  device.name = name;
+  device.gpu.max_shared_words = shared_bytes / 4;
+  device.gpu.cores = 132;
+  device.gpu.registers = DISCRETE_REGISTERS;
+  device.gpu.has_windows = false;
+  device.is_discrete = true;
+  return device;
+}
 
 // Every GPU with matrix units has these two. NVIDIA's and Intel's cannot multiply u8 by i8.
 static const plumb_mma_types mma[] = {{PLUMB_F16, PLUMB_F16}, {PLUMB_I8, PLUMB_I8}};
 
 // One variant serves them all, from a laptop's to a server's, so its cores lie between theirs.
+// Its registers are the fewest of theirs, which are Intel's.
 static plumb_vulkan_device with_matrices(void) {
-  plumb_vulkan_device device = mainstream;
+  plumb_vulkan_device device = integrated;
   device.name = "vulkan-matrix";
   device.gpu.cores = 64;
   device.gpu.mma = mma;
@@ -75,25 +86,23 @@ static plumb_vulkan_device with_matrices(void) {
   return device;
 }
 
-static plumb_spirv_request request_for(const plumb_target_options *options) {
-  bool is_baseline = options->is_vulkan_baseline;
-  return (plumb_spirv_request){.largest = is_baseline ? &baseline : &large,
-                               .smallest = is_baseline ? &baseline : &mainstream,
-                               .fallback = is_baseline ? NULL : &portable,
-                               .is_baseline = is_baseline,
-                               .is_listing = options->form != PLUMB_BACKEND_IMAGE,
-                               .progress = options->progress};
-}
-
 static plumb_gpu_capabilities capabilities(const plumb_target_options *options) {
-  return request_for(options).smallest->gpu;
+  return options->is_vulkan_baseline ? baseline.gpu : integrated.gpu;
 }
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
-  plumb_spirv_request request = request_for(options);
-  plumb_vulkan_device matrices = with_matrices();
-  if (!request.is_baseline) request.with_matrices = &matrices;
+  // AMD's driver for Windows gives even a discrete GPU only 32 KiB of shared memory.
+  const plumb_vulkan_device devices[] = {with_matrices(), discrete("vulkan-48k", 49152),
+                                         discrete("vulkan-discrete", 32768), integrated, portable};
+  bool is_baseline = options->is_vulkan_baseline, is_listing = options->form != PLUMB_BACKEND_IMAGE;
+  plumb_spirv_request request = {
+      .devices = is_baseline ? &baseline : devices,
+      // A listing leaves out the portable variant.
+      .device_count = is_baseline ? 1 : PLUMB_COUNT(devices) - is_listing,
+      .is_baseline = is_baseline,
+      .is_listing = is_listing,
+      .progress = options->progress};
   plumb_generate_spirv(b, dispatches, &request, variants);
 }
 

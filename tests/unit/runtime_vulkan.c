@@ -124,6 +124,46 @@ static void what_a_device_lacks_has_a_remedy(void **state) {
   assert_error_contains(&error, "lacks; compile the model with --vulkan-features=baseline");
 }
 
+static VkPhysicalDeviceType pretended_type;
+static uint32_t pretended_least_subgroup;
+
+// Intel's usual subgroup has 32 threads too, so only the least size tells it from the others.
+static void pretend_kind(VkPhysicalDevice physical, VkPhysicalDeviceProperties2 *out) {
+  real.vkGetPhysicalDeviceProperties2(physical, out);
+  plumb_vulkan_properties *all = (plumb_vulkan_properties *)out;
+  all->core.properties.deviceType = pretended_type;
+  all->subgroup.subgroupSize = 32;
+  all->subgroup_sizes.minSubgroupSize = pretended_least_subgroup;
+}
+
+static void a_variant_for_discrete_gpus_goes_by_the_kind_of_device(void **state) {
+  static const struct {
+    VkPhysicalDeviceType type;
+    uint32_t least_subgroup;  // 0 if the device does not say.
+    bool is_named, suits;
+  } devices[] = {{VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 32, .suits = true},
+                 {VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 0, .suits = true},
+                 {VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 16, .suits = false},
+                 {VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, 32, .suits = false},
+                 {VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, 8, .is_named = true, .suits = true}};
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  real = *functions_of(model);
+  functions_of(model)->vkGetPhysicalDeviceProperties2 = pretend_kind;
+  plumb_gpu *gpu = (plumb_gpu *)model->executable;
+  plumb_module_variant variant = *gpu->variant;
+  variant.features = (const char *const[]){"discreteGpu"};
+  variant.feature_count = 1;
+  gpu->variant = &variant;
+  for (size_t i = 0; i < COUNT(devices); i++) {
+    pretended_type = devices[i].type;
+    pretended_least_subgroup = devices[i].least_subgroup;
+    gpu->is_variant_named = devices[i].is_named;
+    assert_int_equal(plumb_vulkan_suits(gpu, gpu->ordinal, NULL), devices[i].suits);
+  }
+  plumb_model_close(model);
+}
+
 // On lavapipe a descriptor spans 128 MiB. The small weight shares one with each of two that do not
 // fit in that together.
 static void weights_are_split_where_they_exceed_a_binding(void **state) {
@@ -215,6 +255,7 @@ int main(void) {
       DRAFT_TEST(a_lost_device_is_an_error),
       DRAFT_TEST(every_known_feature_can_be_enabled),
       DRAFT_TEST(what_a_device_lacks_has_a_remedy),
+      DRAFT_TEST(a_variant_for_discrete_gpus_goes_by_the_kind_of_device),
       DRAFT_TEST(weights_are_split_where_they_exceed_a_binding),
       DRAFT_TEST(only_an_integrated_gpu_falls_back_to_the_hosts_memory),
       DRAFT_TEST(the_pipeline_cache_is_saved_and_survives_damage),

@@ -18,6 +18,9 @@ typedef struct plumb_gpu_capabilities {
   int subgroup_size;                  // The threads in a warp, or one of the two values above.
   int max_threads, max_shared_words;  // Of a workgroup.
   int cores;  // A typical number of multiprocessors. It affects only how finely work is divided.
+  int registers;  // The words that a thread should keep within. It affects only a matmul's tile.
+  // A buffer of more than PLUMB_WINDOW_BYTES takes several descriptors, and an access picks one.
+  bool has_windows;
   bool has_fma, has_rounding, has_f16_conversion, has_approximate_math;  // As in plumb_code.
   // Each of these makes some operations of the kernel dialect available.
   bool has_async_copy;        // `async_copy`, `async_commit`, `async_wait` and `prefetch`.

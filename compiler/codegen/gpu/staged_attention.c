@@ -35,19 +35,31 @@ static void read_stage(plumb_gpu_kernel *k, MlirOperation store) {
   }
 }
 
+// The workgroup's threads are given, so those that the fragments leave over split K.
+static bool try_tile(plumb_gpu_matmul *p, const plumb_gpu_matmul_size *size, plumb_gpu_tile tile) {
+  const plumb_gpu_kernel *k = p->kernel;
+  tile.split_k = k->unit.threads / plumb_tile_threads(&tile);
+  if (tile.split_k * PLUMB_SIMT_K > tile.k) tile.k = tile.split_k * PLUMB_SIMT_K;
+  if (!tile.split_k ||
+      !plumb_fit_tile(&tile, size, &k->gpu, k->gpu.max_shared_words - k->local_words))
+    return false;
+  p->tile = tile;
+  return true;
+}
+
 // The widest tile for this many rows and threads that fits beside the query tile.
 static bool choose_tile(plumb_gpu_matmul *p, int rows, int64_t longest) {
-  const plumb_gpu_kernel *k = p->kernel;
   plumb_gpu_matmul_size size = plumb_gpu_typical_size(p);
   if (p->operands[PLUMB_A].pointer > PLUMB_FIRST_LOCAL) size.n = longest;
   int own = p->on_tensor_cores ? MOST_ROWS : FEWEST_ROWS;
   for (int columns = WIDEST_TILE; rows >= own && columns >= MOST_ROWS; columns /= 2) {
-    p->tile = (plumb_gpu_tile){rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
-    p->tile.split_k = k->unit.threads / plumb_tile_threads(&p->tile);
-    if (p->tile.split_k * PLUMB_SIMT_K > p->tile.k) p->tile.k = p->tile.split_k * PLUMB_SIMT_K;
-    if (p->tile.split_k && (columns / 2 < size.n || columns == MOST_ROWS) &&
-        plumb_fit_tile(&p->tile, &size, &k->gpu, k->gpu.max_shared_words - k->local_words))
-      return true;
+    plumb_gpu_tile tile = {rows, columns, WIDEST_TILE, own, own, 1, 3, p->on_tensor_cores};
+    if ((columns / 2 >= size.n && columns > MOST_ROWS) || !try_tile(p, &size, tile)) continue;
+    // Half the fragment splits K half as far, so the K block and a thread's copies can halve too.
+    tile.fragment_n /= 2;
+    if (!p->on_tensor_cores && plumb_spare_registers(&p->tile, &size, &p->kernel->gpu) < 0)
+      (void)try_tile(p, &size, tile);
+    return true;
   }
   return false;
 }

@@ -11,17 +11,16 @@
 #include <string.h>
 
 enum { FIRST_TO_OVERLAP = 90 };
-enum { SMALL_WORKGROUP = 128, MANY_SHARED_WORDS = 4096 };
+enum { MANY_SHARED_WORDS = 4096 };
 
 static void mark_as_kernel(LLVMValueRef function, const plumb_gpu_unit *unit) {
   char count[16];
   (void)snprintf(count, sizeof count, "%d", unit->threads);
   LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
   LLVMAddTargetDependentFunctionAttr(function, "nvvm.maxntid", count);
-  // Otherwise ptxas spills registers to reach an occupancy that shared memory rules out anyway.
+  // Otherwise ptxas spills registers to reach an occupancy that shared memory mostly rules out.
   int resident = unit->resident_workgroups;
-  if (!resident && unit->threads <= SMALL_WORKGROUP && unit->shared_words >= MANY_SHARED_WORDS)
-    resident = 1;
+  if (!resident && unit->shared_words >= MANY_SHARED_WORDS) resident = 1;
   (void)snprintf(count, sizeof count, "%d", resident);
   if (resident) LLVMAddTargetDependentFunctionAttr(function, "nvvm.minctasm", count);
 }
@@ -66,6 +65,10 @@ static plumb_module_variant variant_for(plumb_builder *b, const plumb_gpu_code *
   plumb_bytes *kernels = PLUMB_NEW(b->arena, plumb_bytes, code->units.count);
   for (size_t i = 0; i < code->units.count; i++) {
     const char *text = texts[i].data;
+    // For Turing, ptxas would spend a whole core's registers on unrolling a matmul's main loop, and
+    // then spill. LLVM cannot write the pragma that stops it for a whole kernel.
+    if (arch < PLUMB_AMPERE_ARCH)
+      text = replaced(b, text, ".minnctapersm 1\n", ".minnctapersm 1\n.pragma \"nounroll\";\n");
     if (overlaps)
       text = replaced(b, replaced(b, text, PLUMB_FROM_SM_90, ""), ".target sm_80", ".target sm_90");
     kernels[i] = (plumb_bytes){text, strlen(text) + !is_listing};

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <spirv-tools/libspirv.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "codegen/spirv/writer.h"
 #include "module/matrices.h"
@@ -32,7 +33,7 @@ static int64_t further_windows(const plumb_gpu_pointer *pointer) {
 static void add_windows(generator *g, plumb_gpu_unit *unit) {
   int64_t needed = (int64_t)unit->pointer_count;
   for (size_t i = 0; i < unit->pointer_count; i++) needed += further_windows(&unit->pointers[i]);
-  bool has_windows = !g->device->has_large_buffers && needed <= g->device->descriptors;
+  bool has_windows = g->device->gpu.has_windows && needed <= g->device->descriptors;
   for (uint32_t i = 0; i < unit->pointer_count; i++) {
     const plumb_gpu_pointer *pointer = &unit->pointers[i];
     for (int64_t k = 0; has_windows && k < further_windows(pointer); k++)
@@ -158,16 +159,16 @@ static bool has_cooperative_matrices(const plumb_gpu_code *code) {
   return false;
 }
 
-// Appends the device's variant. Returns whether it is the largest's, and suits the smallest too.
-static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spirv_request *request,
-                        const plumb_vulkan_device *device, plumb_variants *variants) {
-  generator g = {b, request, device, plumb_emit_gpu_kernels(b, dispatches, &device->gpu)};
-  if (device->gpu.has_cooperative_matrices && !has_cooperative_matrices(&g.code)) return false;
+static plumb_variant_code variant_for(plumb_builder *b, MlirModule dispatches,
+                                      const plumb_spirv_request *request,
+                                      const plumb_vulkan_device *device, plumb_gpu_code kernels) {
+  generator g = {b, request, device, kernels};
   // As a KV cache grows, the runtime changes arguments in a recorded command buffer. It can do that
   // only if they lie in memory.
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     g.has_uniform_arguments |= plumb_has_growing(op);
   }
+  if (device->is_discrete) require(&g, "discreteGpu");
   if (g.has_uniform_arguments) require(&g, "uniformArguments");
   plumb_gpu_unit *units = g.code.units.items;
   g.descriptors = PLUMB_NEW(b->arena, uint32_t *, g.code.units.count);
@@ -184,22 +185,23 @@ static bool add_variant(plumb_builder *b, MlirModule dispatches, const plumb_spi
   list_limits(&g, &variant);
   variant.features = g.features.items;
   variant.feature_count = g.features.count;
-  const plumb_vulkan_device *smallest = request->smallest;
-  bool suits_smallest = device == request->largest &&
-                        (max_shared_bytes(&variant) <= 4 * smallest->gpu.max_shared_words &&
-                         g.max_range <= PLUMB_WINDOW_BYTES);
-  if (suits_smallest) variant.name = smallest->name;
-  PLUMB_PUSH(b->arena, *variants, (plumb_variant_code){variant, dispatches, g.code.calls});
-  return suits_smallest;
+  return (plumb_variant_code){variant, dispatches, g.code.calls};
+}
+
+static bool same_bytes(plumb_bytes x, plumb_bytes y) {
+  return x.size == y.size && (!x.size || memcmp(x.data, y.data, x.size) == 0);
 }
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
-  if (request->with_matrices)
-    (void)add_variant(b, dispatches, request, request->with_matrices, variants);
-  if (!add_variant(b, dispatches, request, request->largest, variants) &&
-      request->smallest != request->largest)
-    (void)add_variant(b, dispatches, request, request->smallest, variants);
-  if (request->fallback && !request->is_listing)
-    (void)add_variant(b, dispatches, request, request->fallback, variants);
+  for (size_t i = 0; i < request->device_count; i++) {
+    const plumb_vulkan_device *device = &request->devices[i];
+    plumb_gpu_code kernels = plumb_emit_gpu_kernels(b, dispatches, &device->gpu);
+    if (device->gpu.has_cooperative_matrices && !has_cooperative_matrices(&kernels)) continue;
+    plumb_variant_code code = variant_for(b, dispatches, request, device, kernels);
+    if (i && request->devices[i - 1].is_discrete &&
+        same_bytes(code.variant.image, variants->items[variants->count - 1].variant.image))
+      variants->count--;
+    PLUMB_PUSH(b->arena, *variants, code);
+  }
 }

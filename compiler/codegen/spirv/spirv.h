@@ -15,22 +15,22 @@ typedef struct plumb_vulkan_device {
   const char *name;  // Of its variant.
   plumb_gpu_capabilities gpu;
   int descriptors;
-  bool has_large_buffers;  // One descriptor spans any buffer. Otherwise it may span only a window.
-  bool has_no_features;    // It may lack every optional feature, so kernels do without them.
-  bool has_int64;          // Otherwise arithmetic on 64-bit integers is done in pairs of words.
+  bool is_discrete;      // The runtime chooses its variant only for a discrete GPU.
+  bool has_no_features;  // It may lack every optional feature, so kernels do without them.
+  bool has_int64;        // Otherwise arithmetic on 64-bit integers is done in pairs of words.
 } plumb_vulkan_device;
 
 typedef struct plumb_spirv_request {
-  const plumb_vulkan_device *largest, *smallest;        // They may be the same.
-  const plumb_vulkan_device *with_matrices, *fallback;  // Or NULL.
+  const plumb_vulkan_device *devices;  // The most capable come first.
+  size_t device_count;
   bool is_baseline;  // It may ask no more of a device than the specification does.
   bool is_listing;   // The image is the kernels' text.
   plumb_progress progress;
 } plumb_spirv_request;
 
-// Appends a variant for the largest device, and one for the smallest unless the first suits that
-// too, and then the fallback's. One with cooperative matrices comes first, if any kernel can use
-// them. Each lists what its kernels need.
+// Appends a variant for each device, which lists what its kernels need. A discrete GPU's is left
+// out if the next device has the same kernels, and one with cooperative matrices if no kernel can
+// use them.
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants);
 

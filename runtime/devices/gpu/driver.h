@@ -80,6 +80,7 @@ typedef struct plumb_gpu {
   plumb_heap_arena arena;  // Holds the GPU itself.
   const plumb_gpu_driver *driver;
   const plumb_module_variant *variant;
+  bool is_variant_named;  // The caller asked for it, and the runtime did not choose it.
   long device_count, ordinal;
   plumb_gpu_info info;
   const char *remedy;  // Flags that would avoid what `supports` last found lacking, or NULL.

@@ -64,6 +64,7 @@ plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
   if (!gpu) return no_memory(name, why);
   choice->executable = &gpu->base;
   gpu->variant = choice->variant;
+  gpu->is_variant_named = choice->options->variant && *choice->options->variant;
   if (!gpu->driver->connect(gpu, why)) return PLUMB_UNSUPPORTED;
   bool any = choice->ordinal == PLUMB_ANY_ORDINAL;
   gpu->ordinal = any ? best_device(gpu, choice->hardware_only) : choice->ordinal;

@@ -48,6 +48,7 @@ typedef enum requirement_kind {
   LIMIT,
   PROPERTY,
   SUBGROUP_OPERATIONS,
+  DISCRETE,
   GUARD,
   UNIFORM_ARGUMENTS,
   WINDOWS
@@ -81,6 +82,7 @@ static const struct {
     {"cooperativeMatrixInt8", FEATURE, offsetof(features, narrow.shaderInt8)},
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat32),
     FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
+    {"discreteGpu", DISCRETE},
     {"guarded", GUARD},
     {"uniformArguments", UNIFORM_ARGUMENTS},
     {"bufferWindows", WINDOWS},
@@ -108,7 +110,7 @@ typedef struct feature_query {
   const char *extensions[GROUPS + 2];
   uint32_t extension_count;
   uint32_t matrix_sizes[PLUMB_MATRIX_SIZES];
-  bool wants_subgroups, has_guards, has_uniform_arguments;
+  bool is_named, wants_subgroups, has_guards, has_uniform_arguments;
 } feature_query;
 
 static void *at(const void *base, size_t offset) { return (char *)base + offset; }
@@ -167,6 +169,14 @@ static void query_device(plumb_vulkan *v, VkPhysicalDevice physical, feature_que
   v->vk.vkGetPhysicalDeviceProperties2(physical, &p->core);
 }
 
+// Intel's discrete GPUs have the few registers of its integrated ones, and so are better served by
+// their variant. They alone offer subgroups of fewer than 32 threads, to make those registers last.
+static bool is_discrete(const plumb_vulkan_properties *p) {
+  uint32_t least = p->subgroup_sizes.minSubgroupSize;
+  return p->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU &&
+         (least ? least : p->subgroup.subgroupSize) >= 32;
+}
+
 static bool want(feature_query *s, size_t row, const char *amount) {
   size_t where = requirements[row].where;
   if (requirements[row].kind == LIMIT)
@@ -174,6 +184,8 @@ static bool want(feature_query *s, size_t row, const char *amount) {
            strtoull(amount, NULL, 10);
   if (requirements[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
   if (requirements[row].kind == WINDOWS) return true;
+  // The kind of device affects only the speed, so a caller who names the variant may have it.
+  if (requirements[row].kind == DISCRETE) return s->is_named || is_discrete(&s->properties);
   if (requirements[row].kind == GUARD) return s->has_guards = true;
   if (requirements[row].kind == UNIFORM_ARGUMENTS) return s->has_uniform_arguments = true;
   if (requirements[row].kind == FEATURE) {
@@ -220,6 +232,7 @@ static bool want_variant(feature_query *s, plumb_gpu *gpu, long ordinal, plumb_e
   plumb_vulkan *v = (plumb_vulkan *)gpu;
   const plumb_module_variant *variant = gpu->variant;
   size_t missing = 0;
+  s->is_named = gpu->is_variant_named;
   const char *version = missing_version(s, variant->architecture);
   if (version) plumb_error_need(why, &missing, version);
   for (size_t i = 0; i < variant->feature_count; i++) {

@@ -24,7 +24,8 @@ def features_by_variant(plumb: Plumb, module: Path) -> dict[str, set[str]]:
 
 
 def features_of(plumb, model, *flags):
-    return next(iter(features_by_variant(plumb, plumb.compile(model, *flags)).values()))
+    first = next(iter(features_by_variant(plumb, plumb.compile(model, *flags)).values()))
+    return first - {"discreteGpu"}
 
 
 @pytest.mark.parametrize(
@@ -43,13 +44,29 @@ def test_a_variant_lists_only_what_its_kernels_use(plumb, graph, needed):
     assert features_of(plumb, parse(graph), *BASELINE) == set()
 
 
-def test_larger_tiles_are_a_variant_of_their_own(plumb):
-    graph = "g (float[2048,512] x, float[512,2048] w) => (float[2048,2048] y) { y = MatMul (x, w) }"
-    text = plumb.succeed("dump-module", "--brief", plumb.compile(parse(graph), *VULKAN))
-    names = re.findall(r"^variant (\S+):", text, re.MULTILINE)
-    assert names == ["vulkan-48k", "vulkan", "vulkan-portable"]
-    large, usual, _ = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
-    assert usual <= 32 * 1024 < large <= 48 * 1024
+def test_discrete_gpus_have_variants_of_their_own(plumb):
+    graph = "g (float[n,768] x, float[768,384] w) => (float[n,384] y) { y = MatMul (x, w) }"
+    module = plumb.compile(parse(graph), *VULKAN)
+    features = features_by_variant(plumb, module)
+    assert list(features) == ["vulkan-48k", "vulkan-discrete", "vulkan", "vulkan-portable"]
+    assert ["discreteGpu" in names for names in features.values()] == [True, True, False, False]
+    text = plumb.succeed("dump-module", "--brief", module)
+    large, *others = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
+    assert max(others) <= 32 * 1024 < large <= 48 * 1024
+
+
+def test_a_discrete_variant_that_gains_nothing_is_left_out(plumb):
+    module = plumb.compile(parse("g (float[8] x) => (float[8] y) { y = Neg (x) }"), *VULKAN)
+    assert list(features_by_variant(plumb, module)) == ["vulkan", "vulkan-portable"]
+
+
+def test_any_device_runs_a_discrete_variant_that_is_named(plumb):
+    model = parse(
+        "g (float[n,200] x) => (float[n,390] y) { y = MatMul (x, w) }",
+        {"w": random_floats(200, 390)},
+    )
+    inputs = [[random_floats(rows, 200)] for rows in (20, 130, 1100)]
+    plumb.check(model, *inputs, flags=VULKAN, run_flags=["--variant=vulkan-discrete"], atol=1e-4)
 
 
 def test_the_last_variant_needs_no_optional_feature(plumb):
@@ -150,8 +167,8 @@ def test_a_weight_may_exceed_the_range_of_a_descriptor(plumb):
     i = np.array([edge - 1, edge, edge + 299])
     module = plumb.compile(parse(graph, {"table": table}), *VULKAN)
     features = features_by_variant(plumb, module)
-    assert any(name.startswith("maxStorageBufferRange=") for name in features["vulkan-48k"])
-    assert "bufferWindows" in features["vulkan"] - features["vulkan-48k"]
+    assert any(name.startswith("maxStorageBufferRange=") for name in features["vulkan-discrete"])
+    assert "bufferWindows" in features["vulkan"] - features["vulkan-discrete"]
     assert_close(plumb.run(module, [i], results=2), [table[i], table[i] @ table.T], atol=1e-3)
 
 

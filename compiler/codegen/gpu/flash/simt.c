@@ -241,8 +241,8 @@ void plumb_gpu_attend_by_fmas(plumb_gpu_flash *flash) {
   t.own_columns = (int)((value_size + THREAD_COLUMNS - 1) / THREAD_COLUMNS);
   t.x = plumb_split_index(&k->e, &t.y, plumb_dim_of(k->b, THREAD_COLUMNS));
   flash->rows = THREAD_ROWS * t.own_rows;
-  // Up to 128 registers serve 16 accumulators. Given more, ptxas unrolls until it spills.
-  k->unit.resident_workgroups = t.own_rows * t.own_columns <= 16 ? 4 : 2;
+  // Up to 168 registers serve 16 accumulators. Given more, ptxas unrolls until it spills.
+  k->unit.resident_workgroups = t.own_rows * t.own_columns <= 16 ? 3 : 2;
   (void)plumb_gpu_reserve_shared(k, SHARED_WORDS);
   plumb_gpu_attend(flash, key_loop, &t);
 }

@@ -5,7 +5,7 @@
 #include "codegen/element/apply.h"
 #include "codegen/gpu/matmul/matmul.h"
 
-enum { MAX_COPY_WORDS = 4, CACHE_LINE_WORDS = 32 };
+enum { CACHE_LINE_WORDS = 32 };
 
 // The last of `axes` whose size is not 1, or -1 if there is none.
 static int innermost_axis(const plumb_view *view, plumb_axes axes) {
@@ -35,7 +35,7 @@ void plumb_gpu_vectorize_operand(plumb_gpu_kernel *k, plumb_gpu_operand *x) {
   bool is_local = x->pointer <= PLUMB_FIRST_LOCAL;
   if (axis >= 0 && (!is_local || bytes == PLUMB_WORD_BYTES))
     width = plumb_gpu_vector_width(k, x->pointer, x->type, &x->view, axis,
-                                   MAX_COPY_WORDS * PLUMB_WORD_BYTES / bytes);
+                                   PLUMB_MAX_COPY_WORDS * PLUMB_WORD_BYTES / bytes);
   bool loads_words = width * bytes >= PLUMB_WORD_BYTES;
   x->copy_words = loads_words ? width * bytes / PLUMB_WORD_BYTES : 1;
   x->units_per_word = loads_words ? 1 : PLUMB_WORD_BYTES / bytes;
@@ -88,7 +88,7 @@ MlirValue plumb_gpu_row_in_stage(const plumb_gpu_matmul *m, int side, MlirValue 
 // bank conflicts, but an asynchronous copy is slower if it changes its offset within a cache line.
 MlirValue plumb_gpu_swizzle(const plumb_gpu_matmul *m, int side, MlirValue row, MlirValue word) {
   if (m->tile.k < PLUMB_SHARED_BANKS || m->tile.has_plain_rows) return word;
-  int period = PLUMB_SHARED_BANKS / MAX_COPY_WORDS;
+  int period = PLUMB_SHARED_BANKS / PLUMB_MAX_COPY_WORDS;
   if (!m->tile.on_tensor_cores) period = gcd(period, plumb_fragments_along(&m->tile, side));
   MlirValue phase = plumb_code_remainder(m->c, row, plumb_code_index(m->c, period));
   return plumb_code_binary(m->c, "arith.xori", word,

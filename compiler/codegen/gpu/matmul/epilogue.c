@@ -80,8 +80,15 @@ plumb_gpu_epilogue plumb_gpu_plan_epilogue(plumb_gpu_matmul *m, MlirValue batch,
   return e;
 }
 
+// Operands that are loaded early stay in registers throughout the main loop.
 static bool is_preloaded(const plumb_gpu_epilogue *e) {
-  return e->iterations == 1 && e->unroll <= MAX_PRELOADED;
+  const plumb_gpu_kernel *k = e->m->kernel;
+  int registers = 0;
+  for (size_t i = 0; i < k->e.body.steps.count; i++)
+    if (k->e.body.steps.items[i].kind == PLUMB_DISPATCH_LOAD) registers += e->unroll * e->lanes;
+  plumb_gpu_matmul_size size = plumb_gpu_typical_size(e->m);
+  return e->iterations == 1 && e->unroll <= MAX_PRELOADED &&
+         registers <= plumb_spare_registers(&e->m->tile, &size, &k->gpu);
 }
 
 void plumb_gpu_preload_epilogue(plumb_gpu_epilogue *e) {

@@ -49,6 +49,16 @@ static int64_t clamp_guess(plumb_dim size, int64_t guess) {
   return guess < range.low ? range.low : guess > range.high ? range.high : guess;
 }
 
+// Each of the loads that a copy packs into one word has a register until it arrives. A load that
+// branches to a window also has the window's number, and an address within it.
+static plumb_copy_size copy_size_of(const plumb_gpu_kernel *k, const plumb_gpu_operand *x) {
+  int registers = x->is_async ? 0 : x->copy_words * x->units_per_word;
+  if (k->gpu.has_windows && x->pointer > PLUMB_FIRST_LOCAL &&
+      k->unit.pointers[x->pointer].bytes > PLUMB_WINDOW_BYTES)
+    registers += 2;
+  return (plumb_copy_size){.words = x->copy_words, .registers = registers};
+}
+
 plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m) {
   // A dynamic K counts as long, because a short one would shorten the pipeline for every size.
   int64_t k_words = plumb_dim_range(m->k_words).high;
@@ -56,6 +66,7 @@ plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m) {
     k_words = clamp_guess(m->k_words, TYPICAL_K_WORDS);
     if (k_words < TYPICAL_K_WORDS) k_words = TYPICAL_K_WORDS;
   }
+  const plumb_gpu_operand *a = &m->operands[PLUMB_A], *b = &m->operands[PLUMB_B];
   return (plumb_gpu_matmul_size){
       .batch = clamp_guess(m->batch, 1),
       .m = clamp_guess(m->mn[PLUMB_A], TYPICAL_MN),
@@ -63,6 +74,8 @@ plumb_gpu_matmul_size plumb_gpu_typical_size(const plumb_gpu_matmul *m) {
       .k_words = k_words,
       .has_typical_m = plumb_dim_has_typical_size(m->mn[PLUMB_A]),
       .accumulator_words = plumb_gpu_words_in(plumb_working_type(m->c, m->accumulator_type)),
+      .types = {a->type, b->type},
+      .copies = {copy_size_of(m->kernel, a), copy_size_of(m->kernel, b)},
       .on_tensor_cores = m->on_tensor_cores};
 }
 

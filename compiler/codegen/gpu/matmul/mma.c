@@ -57,8 +57,8 @@ static MlirValue unpack_element(const plumb_gpu_matmul *m, plumb_type type, Mlir
 }
 
 static bool multiplies_words(const plumb_gpu_matmul *m) {
-  return m->kernel->gpu.has_dot_product && m->operands[PLUMB_A].type == PLUMB_I8 &&
-         m->operands[PLUMB_B].type == PLUMB_I8;
+  return plumb_multiplies_words(&m->kernel->gpu, m->operands[PLUMB_A].type,
+                                m->operands[PLUMB_B].type);
 }
 
 // The instructions for each accumulator in one step.

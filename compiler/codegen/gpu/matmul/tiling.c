@@ -1,6 +1,7 @@
 // tiling.c: the candidate tiles of a GPU matmul, and the cost model that picks one.
 #include "codegen/gpu/matmul/tiling.h"
 
+#include <limits.h>
 #include <math.h>
 
 typedef struct tile_shape {
@@ -60,11 +61,15 @@ static const cost_model tensor_cores = {.shapes = {{16, 16, 16, 16},
                                         .k_block = 8,
                                         .stall = 4};
 
-// The bounds of the search. More accumulators than this would spill a thread's registers.
+// The bounds of the search, within which the costs were fitted.
 enum { MIN_THREADS = 64, MAX_THREADS = 256, MAX_SPLIT_K = 32, MAX_ACCUMULATOR_WORDS = 64 };
 enum { MAX_STAGES = 4, MAX_STAGE_WORDS = 5000, MIN_K_BLOCK = 16, MAX_K_BLOCK = 256 };
 
 static int64_t ceil_div(int64_t x, int64_t y) { return x / y + (x % y > 0); }
+
+bool plumb_multiplies_words(const plumb_gpu_capabilities *gpu, plumb_type a, plumb_type b) {
+  return gpu->has_dot_product && a == PLUMB_I8 && b == PLUMB_I8;
+}
 
 int plumb_tile_extent(const plumb_gpu_tile *t, int side) { return side == PLUMB_A ? t->m : t->n; }
 
@@ -97,9 +102,60 @@ int plumb_tile_shared_words(const plumb_gpu_tile *t, int accumulator_words) {
   return pipeline > accumulators ? pipeline : accumulators;
 }
 
+static int words_per_step(const plumb_gpu_tile *t) {
+  return t->on_tensor_cores ? PLUMB_TENSOR_CORE_K : PLUMB_SIMT_K;
+}
+
 // Each split-K slice needs at least one step of its atom in a K block.
-static int min_k_block(const plumb_gpu_tile *t) {
-  return t->split_k * (t->on_tensor_cores ? PLUMB_TENSOR_CORE_K : PLUMB_SIMT_K);
+static int min_k_block(const plumb_gpu_tile *t) { return t->split_k * words_per_step(t); }
+
+// A thread's registers are estimated for the main loop, where it has the most live values. The
+// constants are fitted to the counts of AMD's compiler in Mesa, for the benchmark models' matmuls.
+enum { FIXED_REGISTERS = 18, ADDRESSES_PER_COPY = 2 };
+enum { WORD_BYTES = 4 };
+
+static int accumulator_registers(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size) {
+  return t->fragment_m * t->fragment_n * size->accumulator_words / threads_per_fragment(t);
+}
+
+// The accumulators, and the operands of one step. FMAs also need a word's elements unpacked.
+static int fragment_registers(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                              const plumb_gpu_capabilities *gpu) {
+  int per_row = words_per_step(t);
+  int element_bytes = (int)plumb_type_size(size->types[PLUMB_A]);
+  if (!t->on_tensor_cores && element_bytes < WORD_BYTES &&
+      !plumb_multiplies_words(gpu, size->types[PLUMB_A], size->types[PLUMB_B]))
+    per_row += WORD_BYTES / element_bytes;
+  return accumulator_registers(t, size) +
+         (t->fragment_m + t->fragment_n) * per_row / threads_per_fragment(t);
+}
+
+static int registers_for_copies(const plumb_gpu_matmul_size *size, int side, int64_t count) {
+  return (int)count * (size->copies[side].registers + ADDRESSES_PER_COPY);
+}
+
+// The next K block is on its way to shared memory meanwhile.
+int plumb_spare_registers(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                          const plumb_gpu_capabilities *gpu) {
+  int registers = FIXED_REGISTERS + fragment_registers(t, size, gpu);
+  for (int side = PLUMB_A; side <= PLUMB_B; side++) {
+    int copies = plumb_tile_extent(t, side) * t->k / size->copies[side].words;
+    registers += registers_for_copies(size, side, ceil_div(copies, plumb_tile_threads(t)));
+  }
+  return gpu->registers - registers;
+}
+
+// Halves the longer side of a thread's fragment until that leaves registers for a copy of each
+// operand. The tile keeps its size, and so gets more threads.
+static void fit_fragment(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                         const plumb_gpu_capabilities *gpu) {
+  int left = gpu->registers - FIXED_REGISTERS - registers_for_copies(size, PLUMB_A, 1) -
+             registers_for_copies(size, PLUMB_B, 1);
+  while (!t->on_tensor_cores && fragment_registers(t, size, gpu) > left) {
+    int *longer = t->fragment_m >= t->fragment_n ? &t->fragment_m : &t->fragment_n;
+    if (*longer % 2) return;
+    *longer /= 2;
+  }
 }
 
 bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
@@ -108,6 +164,9 @@ bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
   if (!gpu->has_async_copy) t->stages = 2;
   t->has_plain_rows = t->on_tensor_cores && gpu->has_cooperative_matrices;
   while (t->k > min_k_block(t) && t->k / 2 >= size->k_words) t->k /= 2;
+  // A block stays long enough to read 64 bytes from each row, which is a cache line of Intel's.
+  while (t->k > min_k_block(t) && t->k > MIN_K_BLOCK && plumb_spare_registers(t, size, gpu) < 0)
+    t->k /= 2;
   for (;;) {
     int64_t blocks = ceil_div(size->k_words, t->k);
     plumb_gpu_tile fitted = *t;
@@ -142,12 +201,15 @@ double plumb_matmul_cycles(const plumb_gpu_tile *t, const plumb_gpu_matmul_size 
   return estimate_cycles(size->on_tensor_cores ? &tensor_cores : &simt, t, size, gpu);
 }
 
-// Tries every shape with every split of K, each with the longest K block that a stage allows.
+// Tries every shape with every split of K, each with the longest K block that a stage allows. A
+// spill in the main loop costs more than any tile gains, so the cycles only decide among the tiles
+// that exceed the registers least.
 static plumb_gpu_tile fastest_tile(const plumb_gpu_matmul_size *size,
                                    const plumb_gpu_capabilities *gpu) {
   const cost_model *cost = size->on_tensor_cores ? &tensor_cores : &simt;
   plumb_gpu_tile best = {0};
   double best_cycles = INFINITY;
+  int best_excess = INT_MAX;
   for (const tile_shape *shape = cost->shapes; shape->m; shape++)
     for (int split_k = 1; split_k <= MAX_SPLIT_K; split_k *= 2) {
       plumb_gpu_tile t = {.m = shape->m,
@@ -161,14 +223,15 @@ static plumb_gpu_tile fastest_tile(const plumb_gpu_matmul_size *size,
       while (t.k < min_k_block(&t) ||
              (t.k < MAX_K_BLOCK && 2 * t.k * (t.m + t.n) <= MAX_STAGE_WORDS))
         t.k *= 2;
+      fit_fragment(&t, size, gpu);
       int threads = plumb_tile_threads(&t);
-      int registers =
-          t.fragment_m * t.fragment_n * size->accumulator_words / threads_per_fragment(&t);
-      if (registers > MAX_ACCUMULATOR_WORDS || threads < MIN_THREADS || threads > MAX_THREADS ||
-          !plumb_fit_tile(&t, size, gpu, gpu->max_shared_words))
+      if (accumulator_registers(&t, size) > MAX_ACCUMULATOR_WORDS || threads < MIN_THREADS ||
+          threads > MAX_THREADS || !plumb_fit_tile(&t, size, gpu, gpu->max_shared_words))
         continue;
       double cycles = estimate_cycles(cost, &t, size, gpu);
-      if (cycles < best_cycles) {
+      int spare = plumb_spare_registers(&t, size, gpu), excess = spare < 0 ? -spare : 0;
+      if (excess < best_excess || (excess == best_excess && cycles < best_cycles)) {
+        best_excess = excess;
         best_cycles = cycles;
         best = t;
       }

@@ -21,12 +21,24 @@ typedef struct plumb_gpu_tile {
   bool has_plain_rows;  // A cooperative matrix is loaded with a stride, so no row can be swizzled.
 } plumb_gpu_tile;
 
+// The words that a thread copies to shared memory at once, and the registers that hold them on the
+// way there.
+typedef struct plumb_copy_size {
+  int words, registers;
+} plumb_copy_size;
+enum { PLUMB_MAX_COPY_WORDS = 4 };
+
 typedef struct plumb_gpu_matmul_size {
   int64_t batch, m, n, k_words;
   int accumulator_words;  // 2 for 64-bit types, and otherwise 1.
+  plumb_type types[2];    // By PLUMB_A and PLUMB_B, as are the copies.
+  plumb_copy_size copies[2];
   bool on_tensor_cores;
   bool has_typical_m;  // Otherwise M is only a guess.
 } plumb_gpu_matmul_size;
+
+// Whether a thread multiplies whole words by a dot product, and so unpacks no elements from them.
+bool plumb_multiplies_words(const plumb_gpu_capabilities *gpu, plumb_type a, plumb_type b);
 
 int plumb_tile_threads(const plumb_gpu_tile *t);
 int plumb_tile_extent(const plumb_gpu_tile *t, int side);      // m or n.
@@ -37,8 +49,13 @@ int plumb_accumulator_pitch(const plumb_gpu_tile *t);
 int plumb_stage_words(const plumb_gpu_tile *t);
 int plumb_tile_shared_words(const plumb_gpu_tile *t, int accumulator_words);
 
+// What the main loop leaves of a thread's budget, by an estimate. It is negative if that may spill.
+int plumb_spare_registers(const plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
+                          const plumb_gpu_capabilities *gpu);
+
 // Reduces the K block and the stages until the pipeline is no longer than K, and fits in
-// `shared_words`. Returns false if the tile cannot run on this GPU.
+// `shared_words` and, if it can, in a thread's registers. Returns false if the tile cannot run on
+// this GPU.
 bool plumb_fit_tile(plumb_gpu_tile *t, const plumb_gpu_matmul_size *size,
                     const plumb_gpu_capabilities *gpu, int shared_words);
 
