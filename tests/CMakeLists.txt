@@ -101,6 +101,13 @@ endif()
 add_executable(plumb-guarded-run graphs/guarded_run.c)
 target_link_libraries(plumb-guarded-run PRIVATE plumb_tools)
 
+if(PLUMB_WITH_VULKAN AND PLUMB_VULKAN_HEADERS)
+  add_executable(plumb-vulkan-statistics gpu/vulkan_statistics.c)
+  target_link_libraries(plumb-vulkan-statistics PRIVATE plumb_runtime)
+  target_include_directories(plumb-vulkan-statistics PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+  target_include_directories(plumb-vulkan-statistics SYSTEM PRIVATE ${PLUMB_VULKAN_HEADERS})
+endif()
+
 add_executable(plumb-time-calls bench/calls.c)
 target_link_libraries(plumb-time-calls PRIVATE plumb_tools)
 
@@ -118,7 +125,7 @@ foreach(folder lint import codegen cli diagnose runtime parameters embedding com
   foreach(source ${sources})
     if(NOT PLUMB_SANITIZE)
       plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
-    elseif(NOT source MATCHES "/test_metal.py$")  # Metal's would mostly run Clang again.
+    elseif(NOT source MATCHES "/test_(metal|gpu_registers).py$")  # These mostly run other compilers.
       plumb_test(${folder} ${source} ${PLUMB_PYTHON} -m pytest -q ${source} -k "not metal")
     endif()
   endforeach()

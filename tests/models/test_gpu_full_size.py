@@ -1,19 +1,21 @@
-"""The benchmark models on CUDA: on the simulator, unless this machine has NVIDIA's driver."""
+"""The benchmark models on CUDA's simulator, unless this machine has NVIDIA's driver, and their
+kernels in the compilers of real GPUs."""
 
 import ctypes.util
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from bench import GROUPS, run_exporter
 from helpers import ROOT, TOOLS, assert_close
-from ptx import assemble
 from test_full_size import CORE, FOLDER, arrays, fetch, tolerance
+from vendor_compilers import MESA, NVIDIA, assert_within_budget
 
 MODELS = [*CORE, "albert", "bert-base", "resnet50-int8"]
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+BENCHMARK = GROUPS["main"].split()
+GPUS = [*MESA, *NVIDIA]
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +31,27 @@ def test_agrees_on_cuda(plumb, name):
     assert_close(actual, arrays(name, "expected"), **tolerance(name))
 
 
-@needs_ptxas
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", MODELS)
-def test_no_kernel_spills(plumb, name, architecture):
-    assemble(plumb, fetch(name, FOLDER) / "model.onnx", architecture=architecture, may_spill=False)
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("name", BENCHMARK)
+def test_no_kernel_spills(plumb, name, gpu):
+    assert_within_budget(plumb, gpu, fetch(name, FOLDER) / "model.onnx")
 
 
-@needs_ptxas
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("name", GROUPS["floats"].split())
+def test_no_kernel_spills_in_f16(plumb, name, gpu):
+    assert_within_budget(plumb, gpu, fetch(name, FOLDER) / "model.onnx", "--precision=f16")
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_no_kernel_spills_in_the_chat_model(plumb, gpu):
+    folder = FOLDER / "chat"
+    if not (folder / "int4.gguf").exists():  # The exporter writes it last.
+        run_exporter("chat_model.py", folder, "--weights=int4")
+    flags = "--state=past_key_values.*=present.*", "--state-type=f16", "--last-position=logits"
+    assert_within_budget(plumb, gpu, folder / "int4/model.onnx", *flags)
+
+
 def test_every_tested_kernel_assembles():
     command = [
         sys.executable,

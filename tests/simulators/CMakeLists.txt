@@ -1,5 +1,5 @@
 # In build/simulators, libcuda.so.1 stands in for NVIDIA's driver in tests, and libMetal.so for
-# Apple's frameworks. Neither is ever installed.
+# Apple's frameworks. libi915.so lets Mesa's driver for Intel start with no GPU. None is installed.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
   return()
 endif()
@@ -41,3 +41,14 @@ target_link_libraries(plumb_metal_simulator PRIVATE m ${CMAKE_DL_LIBS})
 set_target_properties(plumb_metal_simulator PROPERTIES OUTPUT_NAME Metal
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulators)
 add_dependencies(plumb_all_tools plumb_metal_simulator)
+
+find_path(PLUMB_DRM_HEADERS i915_drm.h PATH_SUFFIXES libdrm)
+if(PLUMB_DRM_HEADERS)
+  add_library(plumb_intel_simulator MODULE intel/i915.c)
+  target_include_directories(plumb_intel_simulator SYSTEM PRIVATE ${PLUMB_DRM_HEADERS})
+  target_compile_definitions(plumb_intel_simulator PRIVATE _GNU_SOURCE)
+  target_compile_options(plumb_intel_simulator PRIVATE -fno-sanitize=all)
+  set_target_properties(plumb_intel_simulator PROPERTIES OUTPUT_NAME i915
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulators)
+  add_dependencies(plumb_all_tools plumb_intel_simulator)
+endif()

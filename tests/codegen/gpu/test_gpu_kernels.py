@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 from diagnosis import diagnose
 
 from helpers import assert_close, onnx_runtime, parse, random_floats
-from ptx import assemble
+from vendor_compilers import assert_within_budget, usage
 
 TARGETS = {
     "cuda": ["--target=cuda"],
@@ -46,7 +45,7 @@ def assemble_if_asked(plumb, monkeypatch):
 
     def compile_and_assemble(model, *flags):
         for arch in ("sm_75", "sm_80", "sm_90") if "--target=cuda" in flags else ():
-            assemble(plumb, model, *flags, architecture=arch, may_spill=True)
+            usage(plumb, arch, model, *flags)
         return compile_module(model, *flags)
 
     if "PLUMB_ASSEMBLE" in os.environ:
@@ -413,11 +412,10 @@ def test_attention_fits_turings_shared_memory(plumb, flags, keys, is_staged):
     )
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler is not installed")
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
 def test_nvidias_assembler_takes_the_ptx(plumb, arch):
     model = parse(ATTENTION.format(t="float16"), {"table": np.ones(99, "f2"), "zero": [0]})
-    assemble(plumb, model, architecture=arch, may_spill=False)
+    assert_within_budget(plumb, arch, model)
 
 
 def test_metal_converts_every_f16_with_its_own_type(plumb):

@@ -1,7 +1,6 @@
 """Attention on CUDA's tensor cores, on the simulator, against the formula in f64."""
 
 import re
-import shutil
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from diagnosis import diagnose
 
 from helpers import Array, Model, Plumb, assert_close, parse, random_floats
-from ptx import assemble
+from vendor_compilers import assert_within_budget
 
 CUDA, TURING = ("--target=cuda",), ("--target=cuda", "--cuda-arch=sm_75")
 TYPES = {"float": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -168,8 +167,7 @@ def test_a_layer_is_within_its_bounds(plumb: Plumb, name: str, precision: str) -
     assert found["verdict"] in ("match", "rounding"), found
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler is not installed")
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_the_largest_head_does_not_spill(plumb: Plumb, arch: str) -> None:
     model, _ = spelled_out("float16", 128, 128)
-    assemble(plumb, model, architecture=arch, may_spill=False)
+    assert_within_budget(plumb, arch, model)
