@@ -135,6 +135,49 @@ static void *stir_often(void *model) {
   return model;
 }
 
+typedef struct lent_call {
+  void (*task)(void *);
+  void *argument;
+} lent_call;
+
+static void *make_lent_call(void *call) {
+  ((lent_call *)call)->task(((lent_call *)call)->argument);
+  return NULL;
+}
+
+static atomic_int loans;
+
+// Lends the caller and `*user` more threads, or if that is negative makes the calls in turn.
+static void lend(void *user, size_t threads, void (*task)(void *), void *argument) {
+  int more = *(int *)user;
+  pthread_t lent[3];
+  lent_call call = {task, argument};
+  loans++;
+  for (int i = 0; i < more; i++) pthread_create(&lent[i], NULL, make_lent_call, &call);
+  for (size_t i = 0; i < (more < 0 ? threads : 1); i++) task(argument);
+  for (int i = 0; i < more; i++) pthread_join(lent[i], NULL);
+}
+
+static void any_number_of_lent_threads_will_do(void **state) {
+  draft *d = *state;
+  stir_repeatedly(d);
+  write_draft(d);
+  for (int more = -1; more < 4; more++) {
+    plumb_pool_options lending = {
+        .size = sizeof lending, .threads = 4, .parallel = lend, .user = &more};
+    plumb_options options = {.size = sizeof options};
+    assert_int_equal(plumb_pool_open(&lending, &options.pool, NULL), PLUMB_OK);
+    plumb_model *model;
+    assert_int_equal(plumb_model_open_memory(d->file, d->file_size, &options, &model, NULL),
+                     PLUMB_OK);
+    loans = 0;
+    for (int run = 0; run < 20; run++) assert_true(stirs_correctly(model, 100 + run * 17));
+    assert_int_equal(loans, 20);
+    plumb_model_close(model);
+    plumb_pool_close(options.pool);
+  }
+}
+
 static void callers_share_models_and_a_pool(void **state) {
   draft *d = *state;
   stir_repeatedly(d);
@@ -283,6 +326,7 @@ int main(void) {
       DRAFT_TEST(barriers_hold_in_a_large_pool),
       DRAFT_TEST(each_item_of_a_crowded_phase_runs_once),
       DRAFT_TEST(all_threads_work_in_the_default_float_mode),
+      DRAFT_TEST(any_number_of_lent_threads_will_do),
       DRAFT_TEST(callers_share_models_and_a_pool),
       DRAFT_TEST(child_of_a_fork_runs_and_closes),
       DRAFT_TEST(cancel_skips_later_launches_and_spares_the_context),

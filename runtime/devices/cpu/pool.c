@@ -73,6 +73,40 @@ static void thread_main(void *argument) {
   plumb_pool_serve(worker->pool, (size_t)(worker - worker->pool->workers));
 }
 
+static void set_should_stop(plumb_pool *pool, bool value) {
+  for (size_t i = 1; i < pool->threads; i++) atomic_store(&pool->workers[i].should_stop, value);
+}
+
+typedef struct loan {
+  plumb_pool *pool;
+  void (*lead)(plumb_pool *);
+  atomic_size_t arrivals;
+} loan;
+
+// The first thread to arrive leads, so it does not matter how many others come, or how late.
+static void lent_thread_main(void *argument) {
+  loan *l = argument;
+  size_t worker = atomic_fetch_add(&l->arrivals, 1);
+  plumb_float_mode mode = plumb_float_mode_enter();
+  if (worker) {
+    plumb_pool_serve(l->pool, worker);
+  } else {
+    l->lead(l->pool);
+    set_should_stop(l->pool, true);
+    plumb_pool_wake(l->pool);
+  }
+  plumb_float_mode_restore(mode);
+}
+
+void plumb_pool_lead(plumb_pool *pool, void (*lead)(plumb_pool *)) {
+  if (!pool->parallel || is_forked(pool)) {
+    lead(pool);
+    return;
+  }
+  set_should_stop(pool, false);
+  pool->parallel(pool->user, pool->threads, lent_thread_main, &(loan){.pool = pool, .lead = lead});
+}
+
 static plumb_status start_threads(plumb_pool *pool, size_t threads, plumb_error *error) {
   if (!plumb_heap_reserve(&pool->worker_memory, &pool->arena.allocator,
                           threads * sizeof(plumb_worker)))
@@ -83,7 +117,7 @@ static plumb_status start_threads(plumb_pool *pool, size_t threads, plumb_error 
     pool->workers[i].pool = pool;
     plumb_event_init(&pool->workers[i].wakeup);
   }
-  for (pool->started = 1; pool->started < threads; pool->started++) {
+  for (pool->started = 1; pool->started < threads && !pool->parallel; pool->started++) {
     plumb_worker *worker = &pool->workers[pool->started];
     if (!plumb_os_start_thread(&worker->thread, thread_main, worker))
       return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "the system allows only %zu of %zu threads",
@@ -113,6 +147,8 @@ plumb_status plumb_pool_open(const plumb_pool_options *options, plumb_pool **out
   plumb_pool *pool = plumb_heap_arena_create(&taken.allocator, sizeof *pool);
   if (!pool) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for a pool");
   pool->process = plumb_os_process();
+  pool->parallel = taken.parallel;
+  pool->user = taken.user;
   status = start_threads(pool, taken.threads, error);
   if (status == PLUMB_OK) *out = pool;
   else plumb_pool_close(pool);
@@ -120,7 +156,7 @@ plumb_status plumb_pool_open(const plumb_pool_options *options, plumb_pool **out
 }
 
 static void stop_threads(plumb_pool *pool) {
-  for (size_t i = 1; i < pool->started; i++) atomic_store(&pool->workers[i].should_stop, true);
+  set_should_stop(pool, true);
   plumb_pool_wake(pool);
   for (size_t i = 1; i < pool->started; i++) plumb_os_join_thread(&pool->workers[i].thread);
   for (size_t i = 0; i < pool->threads; i++) plumb_event_destroy(&pool->workers[i].wakeup);

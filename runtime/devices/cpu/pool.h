@@ -9,11 +9,11 @@
 
 enum { PLUMB_MAX_THREADS = 1024, PLUMB_QUEUES_PER_WORD = 64 };
 
-// Worker 0 is whichever thread started the run.
+// Worker 0 is whichever thread started the run, or the first of the threads that are lent for it.
 typedef struct plumb_worker {
   // Its queue, a range of units of work: the first in the low half, and their end in the high half.
   _Alignas(PLUMB_HEAP_ALIGNMENT) _Atomic uint64_t units;
-  atomic_bool should_stop;  // Worker 0 stops with the batch, and the others with the pool.
+  atomic_bool should_stop;  // Worker 0 stops with the batch, as do threads that are lent.
   atomic_bool asleep;
   plumb_event wakeup;
   plumb_thread thread;
@@ -27,6 +27,8 @@ struct plumb_pool {
   plumb_worker *workers;
   size_t threads, started;  // Both count worker 0.
   int64_t process;
+  void (*parallel)(void *, size_t, void (*)(void *), void *);  // As in plumb_pool_options.
+  void *user;
 
   _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_bool busy;
   plumb_batch batch;
@@ -53,6 +55,9 @@ void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
 // Calls `task` on up to `max` threads at once, and returns when every call has. A busy pool makes
 // the calls one after another, so none may wait for another.
 void plumb_pool_call(plumb_pool *pool, size_t max, void (*task)(void *), void *argument);
+
+// Calls `lead` as worker 0, while the pool's own threads or the application's are the others.
+void plumb_pool_lead(plumb_pool *pool, void (*lead)(plumb_pool *));
 
 // Works until its own queue is empty, and it finds nothing to steal.
 void plumb_pool_work(plumb_pool *pool, size_t worker);

@@ -186,14 +186,19 @@ void plumb_pool_work(plumb_pool *pool, size_t worker) {
   while (drain(pool, worker, worker) || steal(pool, worker)) continue;
 }
 
+static void lead(plumb_pool *pool) {
+  advance(pool, pool->phase_end, 0);
+  plumb_pool_wake(pool);
+  plumb_pool_work(pool, 0);
+  plumb_pool_serve(pool, 0);
+}
+
 static void run_in_parallel(plumb_pool *pool, plumb_kernel_function *const *kernels,
                             const plumb_batch *batch, size_t first) {
   pool->batch = *batch;
   pool->kernels = kernels;
-  advance(pool, first, 0);
-  plumb_pool_wake(pool);
-  plumb_pool_work(pool, 0);
-  plumb_pool_serve(pool, 0);
+  pool->phase_end = first;
+  plumb_pool_lead(pool, lead);
   atomic_store_explicit(&pool->workers[0].should_stop, false, memory_order_relaxed);
   atomic_store_explicit(&pool->busy, false, memory_order_release);
 }

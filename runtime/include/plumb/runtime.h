@@ -128,6 +128,11 @@ typedef struct plumb_pool_options {
   // Counts the caller's, so 1 starts none. Default: the performance cores that the process may use.
   size_t threads;
   plumb_allocator allocator;
+  // Lends the application's threads, such as OpenMP's, and the pool then starts none. It must call
+  // `task(argument)` from once to `threads` times, best on as many threads at once, and return when
+  // all those calls have.
+  void (*parallel)(void *user, size_t threads, void (*task)(void *), void *argument);
+  void *user;
 } plumb_pool_options;
 
 PLUMB_API plumb_status plumb_pool_open(const plumb_pool_options *options, plumb_pool **out,
