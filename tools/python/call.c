@@ -121,8 +121,15 @@ static PyObject *place_result(const char *name, plumb_tensor *result, PyObject *
   return NULL;
 }
 
+// What `out` has for a result: it is None, a tuple, or a function of the result's index and shape.
+static PyObject *given_for(PyObject *out, size_t index, const plumb_tensor *result) {
+  if (out == Py_None) return Py_NewRef(out);
+  if (PyTuple_Check(out)) return Py_NewRef(PyTuple_GetItem(out, index));
+  PyObject *shape = native_integers(result->shape, result->rank);
+  return PyObject_CallFunction(out, "nN", (Py_ssize_t)index, shape);
+}
+
 // A tuple of arrays: copies of the context's results if `copying`, and otherwise room for them.
-// `out` is None, or has an array or None for each.
 static PyObject *new_results(const plumb_function_info *info, native_caller *c, PyObject *dtypes,
                              PyObject *out, bool copying) {
   PyObject *arrays = PyTuple_New(info->result_count);
@@ -130,9 +137,11 @@ static PyObject *new_results(const plumb_function_info *info, native_caller *c, 
     const plumb_tensor *computed = copying ? plumb_context_result(c->context, i) : NULL;
     plumb_tensor copy;
     plumb_tensor *result = computed ? memcpy(&copy, computed, sizeof copy) : &c->results[i];
-    PyObject *array = place_result(info->results[i]->name, result, PyTuple_GetItem(dtypes, i),
-                                   out == Py_None ? out : PyTuple_GetItem(out, i), c->device,
-                                   &c->views[info->input_count + i]);
+    PyObject *dtype = PyTuple_GetItem(dtypes, i), *given = given_for(out, i, result);
+    Py_buffer *view = &c->views[info->input_count + i];
+    PyObject *array =
+        given ? place_result(info->results[i]->name, result, dtype, given, c->device, view) : NULL;
+    Py_XDECREF(given);
     if (!array || PyTuple_SetItem(arrays, i, array) != 0) {
       Py_DECREF(arrays);
       return NULL;
@@ -158,7 +167,7 @@ static PyObject *compute(const plumb_function_info *info, native_caller *c, PyOb
                          PyObject *out) {
   if (!foresee_results(info, c)) return NULL;
   if (has_size_from_data(c->results, info->result_count)) {
-    if (out != Py_None)
+    if (PyTuple_Check(out))
       return PyErr_Format(native_input_error,
                           "out= cannot be used, since only a run can tell the size of a result");
     return run(info, c, false) ? new_results(info, c, dtypes, out, true) : NULL;
@@ -184,7 +193,8 @@ PyObject *native_run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
       !is_tuple_of(arguments[INPUT_TYPES], info->input_count) ||
       !is_tuple_of(arguments[RESULT_TYPES], info->result_count) ||
       !is_none_or(arguments[STATE], native_state_type) ||
-      (arguments[OUT] != Py_None && !is_tuple_of(arguments[OUT], info->result_count)) ||
+      (arguments[OUT] != Py_None && !PyCallable_Check(arguments[OUT]) &&
+       !is_tuple_of(arguments[OUT], info->result_count)) ||
       !is_none_or(arguments[CANCELLATION], native_cancellation_type))
     return PyErr_Format(PyExc_TypeError, "the arguments of run do not suit the signature");
   const native_state *state = arguments[STATE] == Py_None ? NULL : (void *)arguments[STATE];

@@ -59,20 +59,59 @@ static const char **strings_of(PyObject *tuple) {
   return (const char **)strings;
 }
 
+static const char pool_name[] = "plumb._native.pool";
+
+static void close_pool(PyObject *capsule) {
+  plumb_pool_close(PyCapsule_GetPointer(capsule, pool_name));
+}
+
+// `user` is GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all have.
+static void in_openmp(void *user, size_t threads, void (*task)(void *), void *argument) {
+  ((void (*)(void (*)(void *), void *, unsigned, unsigned))user)(task, argument, threads, 0);
+}
+
+static PyObject *open_pool(PyObject *module, PyObject *arguments) {
+  (void)module;
+  Py_ssize_t threads;
+  PyObject *address;
+  if (!PyArg_ParseTuple(arguments, "nO:pool", &threads, &address)) return NULL;
+  plumb_pool_options options = {
+      .size = sizeof options, .threads = threads, .user = PyLong_AsVoidPtr(address)};
+  options.parallel = options.user ? in_openmp : NULL;
+  plumb_pool *pool;
+  plumb_error error;
+  if (PyErr_Occurred() || !native_check(plumb_pool_open(&options, &pool, &error), &error))
+    return NULL;
+  PyObject *capsule = PyCapsule_New(pool, pool_name, close_pool);
+  if (!capsule) plumb_pool_close(pool);
+  return capsule;
+}
+
+// `threads` is their number, or a pool to borrow.
+static bool take_threads(PyObject *threads, plumb_options *options) {
+  if (PyCapsule_CheckExact(threads)) {
+    options->pool = PyCapsule_GetPointer(threads, pool_name);
+    return options->pool;
+  }
+  Py_ssize_t count = PyNumber_AsSsize_t(threads, PyExc_OverflowError);
+  if (count < 0 && !PyErr_Occurred())
+    PyErr_Format(PyExc_ValueError, "threads cannot be %zd", count);
+  options->threads = count;
+  return count >= 0;
+}
+
 static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   static char *names[] = {"source",   "mapped", "device",     "variant", "threads",
                           "function", "seed",   "parameters", NULL};
   plumb_options options = {.size = sizeof options};
-  PyObject *source, *seed, *files;
+  PyObject *source, *threads, *seed, *files;
   int mapped;
-  Py_ssize_t threads;
   const char *function;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpzznzOO!:load", names, &source, &mapped,
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpzzOzOO!:load", names, &source, &mapped,
                                    &options.device, &options.variant, &threads, &function, &seed,
                                    &PyTuple_Type, &files))
     return NULL;
-  if (threads < 0) return PyErr_Format(PyExc_ValueError, "threads cannot be %zd", threads);
-  options.threads = threads;
+  if (!take_threads(threads, &options)) return NULL;
   options.flags = mapped && PyUnicode_Check(source) ? PLUMB_OPEN_MAP : 0;
   uint64_t key = seed == Py_None ? 0 : PyLong_AsUnsignedLongLong(seed);
   options.parameter_count = (size_t)PyTuple_Size(files);
@@ -81,6 +120,7 @@ static PyObject *open_function(PyTypeObject *type, PyObject *arguments, PyObject
   if (f) {
     f->is_seeded = seed != Py_None;
     f->seed = key;
+    f->pool = options.pool ? Py_NewRef(threads) : NULL;
     if (!(open_model(f, source, &options) && native_add_caller(f, function))) Py_CLEAR(f);
   }
   PyMem_Free((void *)options.parameters);
@@ -125,6 +165,7 @@ static void close_function(PyObject *self) {
   native_close_callers(f);
   if (f->owner) Py_DECREF(f->owner);
   else plumb_model_close(f->model);
+  Py_XDECREF(f->pool);
   PyObject_Free(self);
   Py_DECREF(type);
 }
@@ -152,8 +193,10 @@ static PyType_Slot function_slots[] = {
 static PyType_Spec function_spec = {"plumb._native.Function", sizeof(native_function), 0,
                                     Py_TPFLAGS_DEFAULT, function_slots};
 
-static PyMethodDef module_methods[] = {
-    {"devices", native_devices, METH_NOARGS}, {"read_dlpack", native_read_dlpack, METH_O}, {0}};
+static PyMethodDef module_methods[] = {{"devices", native_devices, METH_NOARGS},
+                                       {"read_dlpack", native_read_dlpack, METH_O},
+                                       {"pool", open_pool, METH_VARARGS},
+                                       {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1, module_methods};
 
 static bool import(PyObject **out, const char *module_name, const char *name) {

@@ -14,6 +14,7 @@ typedef struct native_function {
   PyObject ob_base;
   plumb_model *model;
   PyObject *owner;  // The function that opened `model` and will close it, or NULL for that one.
+  PyObject *pool;   // The capsule of the threads that `model` borrows, or NULL.
   const plumb_function_info *info;
   native_caller *idle;  // A list with an entry for each call that has ever run at one time.
   bool is_seeded;

@@ -201,7 +201,7 @@ def load(
     module: Bytes | FilePath,
     *,
     device: str | None = None,
-    threads: int | None = None,
+    threads: "int | _native.Pool | None" = None,
     function: str | None = None,
     variant: str | None = None,
     mmap: bool = False,

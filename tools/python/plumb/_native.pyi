@@ -1,4 +1,5 @@
-from typing import Any, TypedDict, final
+from collections.abc import Callable
+from typing import Any, TypedDict, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,9 @@ class _Description(TypedDict):
     device: str
     variant: str
     threads: int
+
+@type_check_only
+class Pool: ...
 
 @final
 class State:
@@ -44,7 +48,7 @@ class Function:
         mapped: bool,
         device: str | None,
         variant: str | None,
-        threads: int,
+        threads: int | Pool,
         function: str | None,
         seed: int | None,
         parameters: tuple[bytes, ...],
@@ -64,7 +68,7 @@ class Function:
         input_types: tuple[np.dtype[Any], ...],
         result_types: tuple[np.dtype[Any], ...],
         state: State | None,
-        out: tuple[object, ...] | None,
+        out: tuple[object, ...] | Callable[[int, tuple[int, ...]], object] | None,
         cancellation: Cancellation | None,
         /,
     ) -> tuple[NDArray[Any], ...] | None:
@@ -76,6 +80,9 @@ def read_dlpack(
     int, tuple[int, int], tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, bool
 ]:
     """Its address, device, element type, shape and strides, and whether it is read-only."""
+
+def pool(threads: int, gomp_parallel: int, /) -> Pool:
+    """Threads for functions to share: OpenMP's, or its own if that function's address is 0."""
 
 def devices() -> list[str]:
     """The devices of this machine, such as "cpu" and "cuda://0"."""
