@@ -50,7 +50,7 @@ plumb_pass plumb_split_reductions_cpu, plumb_split_reductions_gpu;
 // These give matmuls the operand layouts that a target's kernels read. Each leaves alone a matmul
 // that is packed already, so the specialised ones run first. No view may sink after them.
 plumb_pass plumb_pack_scaled_matmuls, plumb_pack_quantized_weights;
-plumb_pass plumb_pack_u8_matmuls, plumb_pack_i8_matmuls;
+plumb_pass plumb_pack_u8_matmuls, plumb_pack_i8_matmuls, plumb_pack_bf16_pairs;
 plumb_pass plumb_pack_matmuls, plumb_pack_matmuls_bf16;
 plumb_pass plumb_pack_gpu_int8_matmuls, plumb_pack_gpu_signed_matmuls;
 plumb_pass plumb_pack_gpu_matmuls, plumb_pack_gpu_matmuls_f16, plumb_pack_gpu_matmuls_bf16;

@@ -101,6 +101,8 @@ const plumb_pass_info plumb_passes[] = {
      "for a CPU, pack 8-bit matmuls for a dot product whose left operand is unsigned"},
     {"pack-i8-matmuls", PLUMB_STAGE_PACKED, plumb_pack_i8_matmuls,
      "for a CPU, pack 8-bit matmuls for a dot product whose left operand is signed"},
+    {"pack-bf16-pairs", PLUMB_STAGE_PACKED, plumb_pack_bf16_pairs,
+     "for a CPU, pack bf16 matmuls with weights for a dot product of pairs"},
     {"pack-matmuls", PLUMB_STAGE_PACKED, plumb_pack_matmuls,
      "for a CPU, pack the right operand of each other matmul in panels", .is_required = true},
     {"pack-matmuls-bf16", PLUMB_STAGE_PACKED, plumb_pack_matmuls_bf16,

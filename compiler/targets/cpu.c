@@ -12,6 +12,15 @@ static bool has_i8_dot_product(const plumb_target_options *options) {
   return options->machines->int8_a_type == PLUMB_I8;
 }
 
+// A processor without the instruction is slower with pairs than with f32.
+static bool has_bf16_dot_product(const plumb_target_options *options) {
+  for (size_t i = 0; i < options->machine_count; i++) {
+    plumb_microkernel_set rows = options->machines[i].facts.microkernels;
+    if (plumb_choose_microkernel(rows, PLUMB_BF16, PLUMB_BF16)->kr == 1) return false;
+  }
+  return true;
+}
+
 static bool is_strict(const plumb_target_options *options) {
   return options->precision == PLUMB_PRECISION_STRICT;
 }
@@ -51,6 +60,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"pack-quantized-weights"},
     {"pack-u8-matmuls", has_u8_dot_product},
     {"pack-i8-matmuls", has_i8_dot_product},
+    {"pack-bf16-pairs", has_bf16_dot_product},
     {"pack-matmuls", is_strict},
     {"pack-matmuls-bf16", rounds_to_bf16},
     // The packing of weights is evaluated now, and any other is done as seldom as possible.

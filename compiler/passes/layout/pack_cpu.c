@@ -136,17 +136,36 @@ static bool has_even_k(plumb_builder *b, MlirOperation op) {
   return size && plumb_dim_is_static(size) && plumb_dim_value(size) % 2 == 0;
 }
 
-// Only matmuls with weights are narrowed: the others would spend on rounding what they gain.
-static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *takes_all) {
-  // A layer with a precision of its own was measured on finite values, so its K may be odd.
-  bool is_chosen = plumb_layer_precision_of(op) == PLUMB_LAYER_BF16 && plumb_get_depth(op);
-  if (!is_chosen && !(*(bool *)takes_all && has_even_k(b, op))) return;
-  if (!plumb_needs_packing(b, op) || plumb_type_of(b, plumb_result(op)) != PLUMB_F32) return;
+// Only matmuls with weights get pairs: the others would spend on rounding and packing what they
+// gain.
+static void pack_in_pairs(plumb_builder *b, MlirOperation op) {
   MlirValue weights = plumb_strip_views(b, plumb_operand(op, 1));
   if (!plumb_is_weight(b, weights) && !plumb_plain_values_of(b, weights).ptr) return;
   MlirValue lhs = plumb_cast_beneath(b, plumb_operand(op, 0), PLUMB_BF16);
   MlirValue rhs = plumb_cast_beneath(b, plumb_operand(op, 1), PLUMB_BF16);
-  plumb_replace(b, op, plumb_result(plumb_k_grouped_matmul(b, op, lhs, rhs)));
+  MlirValue accumulators = plumb_result(plumb_k_grouped_matmul(b, op, lhs, rhs));
+  plumb_replace(b, op, plumb_cast(b, accumulators, plumb_type_of(b, plumb_result(op))));
+}
+
+static bool is_unpacked_in(plumb_builder *b, MlirOperation op, plumb_type type) {
+  return plumb_needs_packing(b, op) && plumb_type_of(b, plumb_result(op)) == type;
+}
+
+static void pack_bf16_matmul(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (is_unpacked_in(b, op, PLUMB_BF16) && has_even_k(b, op)) pack_in_pairs(b, op);
+}
+
+void plumb_pack_bf16_pairs(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, pack_bf16_matmul, NULL);
+  plumb_erase_unused(b, function);
+}
+
+static void pack_in_bf16(plumb_builder *b, MlirOperation op, void *takes_all) {
+  // A layer with a precision of its own was measured on finite values, so its K may be odd.
+  bool is_chosen = plumb_layer_precision_of(op) == PLUMB_LAYER_BF16 && plumb_get_depth(op);
+  if (!is_chosen && !(*(bool *)takes_all && has_even_k(b, op))) return;
+  if (is_unpacked_in(b, op, PLUMB_F32)) pack_in_pairs(b, op);
 }
 
 // Weights of f16 or bf16 stay so, and the kernel widens them as it loads them.

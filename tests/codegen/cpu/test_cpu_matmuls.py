@@ -130,6 +130,16 @@ def test_bf16_rounds_both_operands_and_sums_in_f32(plumb):
     assert verdict in ("match", "rounding")
 
 
+@pytest.mark.parametrize("rows", [1, 11])
+def test_bf16_matmul_for_this_processor(plumb, rows):
+    x, w = (random_floats(*shape).astype(ml_dtypes.bfloat16) for shape in ((rows, 70), (70, 37)))
+    lines = "h = Cast<to = 16>(x) p = MatMul (h, w) y = Cast<to = 1>(p)"
+    model = parse(f"g (float[n,70] x) => (float[n,37] y) {{ {lines} }}", {"w": w})
+    module = plumb.compile(model, "--cpu=host")
+    for [y] in variants_that_run(plumb, module, [x.astype(np.float32)], 1):
+        np.testing.assert_allclose(y, x.astype(float) @ w.astype(float), rtol=2**-8, atol=1e-5)
+
+
 def check_narrow_weights(plumb, model, weights, bits):
     """Every variant gives x times `weights`, from a module that holds about `bits` for each."""
     module = plumb.compile(model)
