@@ -135,7 +135,7 @@ endforeach()
 if(PLUMB_BUILD_PYTHON)
   list(APPEND environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python)
   file(GLOB sources CONFIGURE_DEPENDS python/test_*.py)
-  list(FILTER sources EXCLUDE REGEX "/test_frameworks_(torch|turbine).py$")  # These need PyTorch.
+  list(FILTER sources EXCLUDE REGEX "/test_[a-z_]*(torch|turbine)[a-z_]*.py$")  # These need PyTorch.
   foreach(source ${sources})
     plumb_test(python ${source} ${PLUMB_PYTHON} -m pytest -q ${source})
   endforeach()

@@ -1,23 +1,22 @@
 """What plumb.compile does with a torch.nn.Module, an ExportedProgram or a .pt2 file."""
 
+import functools
 import inspect
-import io
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.export import Dim, ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
 from torch.onnx._internal.exporter._dynamic_shapes import convert_str_to_export_dim
 from torch.onnx._internal.exporter._ir_passes import rename_axis
 from torch.utils import _pytree as pytree
 
 from .._errors import CompileError
-from . import convert
+from . import conditions, convert, signature
 
 
 def to_onnx(
@@ -34,24 +33,25 @@ def to_onnx(
     else:
         program = model if isinstance(model, ExportedProgram) else _load(model)
     with convert.quietly("convert the model to ONNX"):
-        onnx, functional = convert.translate(program)
-    _refuse_side_effects(functional, isinstance(model, torch.nn.Module) and model.training)
-    arguments = _arguments(program)
-    names = _input_names(program, arguments)
-    convert.name_signature(onnx.graph, names, _result_names(program, names))
+        functional = convert.functionalize(program)
+        _refuse_side_effects(functional, isinstance(model, torch.nn.Module) and model.training)
+        onnx = convert.translate(functional)
+    names = signature.input_names(program)
+    results = signature.result_names(program, names.values())
+    convert.name_signature(onnx.graph, list(names.values()), results)
     onnx.graph.name = "forward"
-    rename_axis(onnx, _dimension_names(program, arguments, dynamic_shapes))
+    rename_axis(onnx, signature.dimension_names(program, dynamic_shapes))
+    needed = conditions.of(program, functional)
+    if isinstance(model, torch.nn.Module):
+        needed = _without_needless(needed, model, program)
+    conditions.require(onnx.graph, needed, dict(zip(names, onnx.graph.inputs, strict=True)))
     path = folder / "model.onnx"
     ir.save(onnx, path, external_data="weights.bin")
     return path
 
 
-def _load(source: Any) -> ExportedProgram:
-    is_path = isinstance(source, str | os.PathLike)
-    with (
-        open(source, "rb") if is_path else io.BytesIO(source) as file,
-        convert.quietly("read the .pt2 file"),
-    ):
+def _load(path: Any) -> ExportedProgram:
+    with open(path, "rb") as file, convert.quietly("read the .pt2 file"):
         return torch.export.load(file)
 
 
@@ -96,7 +96,7 @@ def _refuse_side_effects(program: ExportedProgram, is_training: bool) -> None:
     changed = [s for s in program.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
     if is_training and (
         any(spec.kind == OutputKind.BUFFER_MUTATION for spec in changed)
-        or any(map(_drops_out, program.graph.nodes))
+        or any(map(_drops_out, convert.nodes_of(program)))
     ):
         raise CompileError(
             "the module is in training mode, in which it drops values or updates its buffers;"
@@ -108,87 +108,40 @@ def _refuse_side_effects(program: ExportedProgram, is_training: bool) -> None:
 
 
 def _drops_out(node: torch.fx.Node) -> bool:
-    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+    """A model may well sample in either mode, as a VAE does."""
+    return convert.is_random(node) and not re.search("rand|normal|multinomial", str(node.target))
+
+
+def _without_needless(
+    needed: list[str], module: torch.nn.Module, program: ExportedProgram
+) -> list[str]:
+    """Drops each condition that a size is not 1, if the trace agrees with the module where it is.
+
+    Much code asks that only to take a short cut, as attention does for a single token.
+    """
+    examples = pytree.tree_leaves(program.example_inputs)
+    agrees = functools.cache(functools.partial(_agrees_at_one, module, program))
+    kept = list(needed)
+    for condition in needed:
+        if excluded := re.fullmatch(r"args\[(\d+)\]\.size\(\)\[(\d+)\] (!=|>) 1", condition):
+            size = examples[int(excluded[1])].shape[int(excluded[2])]
+            if agrees(size):
+                kept.remove(condition)
+    return kept
+
+
+def _agrees_at_one(module: torch.nn.Module, program: ExportedProgram, size: int) -> bool:
+    """Tries the example inputs, with 1 for each dynamic dimension that has this size."""
+    examples = pytree.tree_leaves(program.example_inputs)
+    for i, traced in enumerate(signature.input_values(program)):
+        for axis, symbol in enumerate(getattr(traced, "shape", ())):
+            if isinstance(symbol, torch.SymInt) and examples[i].shape[axis] == size:
+                examples[i] = examples[i].narrow(axis, 0, 1).contiguous()
+    args, kwargs = program.call_spec.in_spec.unflatten(examples)
+    try:
+        with convert.quietly("run the module"), torch.no_grad():
+            results = program.module(check_guards=False)(*args, **kwargs), module(*args, **kwargs)
+            torch.testing.assert_close(*map(pytree.tree_leaves, results))
+    except CompileError:
         return False
-    names = (argument.name for argument in node.target._schema.arguments)
-    given = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
-    if "dropout_p" in given:
-        return bool(given["dropout_p"])
-    is_dropout = (
-        "dropout" in str(node.target) or "bernoulli" in str(node.target) or "train" in given
-    )
-    return is_dropout and all(given.get(name, True) for name in ("train", "p", "dropout"))
-
-
-def _arguments(program: ExportedProgram) -> dict[str, Any]:
-    """The arguments by their names, with the index of each leaf in place of its value."""
-    spec = program.call_spec.in_spec
-    args, kwargs = spec.unflatten(range(spec.num_leaves))
-    names = program.module_call_graph[0].signature.forward_arg_names
-    names = names or [f"input_{i}" for i in range(len(args))]
-    return {**dict(zip(names, args, strict=False)), **kwargs}
-
-
-def _leaf_names(tree: Any) -> dict[int, str]:
-    """Such as "x", "pair.0" or "batch.ids"."""
-    return {
-        index: ".".join(re.sub(r"^\.|^\['?|'?\]$", "", str(key)) for key in path)
-        for path, index in pytree.tree_leaves_with_path(tree)
-    }
-
-
-def _user_inputs(program: ExportedProgram) -> list[Any]:
-    return [s.arg for s in program.graph_signature.input_specs if s.kind == InputKind.USER_INPUT]
-
-
-def _input_names(program: ExportedProgram, arguments: Mapping[str, Any]) -> list[str]:
-    names, inputs = _leaf_names(arguments), _user_inputs(program)
-    return [names[i] for i, each in enumerate(inputs) if not isinstance(each, ConstantArgument)]
-
-
-def _result_names(program: ExportedProgram, inputs: Sequence[str]) -> list[str]:
-    spec = program.call_spec.out_spec
-    names = _leaf_names(spec.unflatten(range(spec.num_leaves)))
-    specs = [s for s in program.graph_signature.output_specs if s.kind == OutputKind.USER_OUTPUT]
-    kept = [names[i] for i, s in enumerate(specs) if not isinstance(s.arg, ConstantArgument)]
-    return [
-        f"output.{name}".rstrip(".") if not name or name[0].isdigit() or name in inputs else name
-        for name in kept
-    ]
-
-
-def _dimension_names(
-    program: ExportedProgram, arguments: Mapping[str, Any], dynamic_shapes: Any
-) -> dict[str, str]:
-    """The user's name for each of the exporter's symbols."""
-    values = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
-    inputs = [values[each.name] for each in _user_inputs(program)]
-    names: dict[str, str] = {}
-    for index, axis, dim in _named_axes(arguments, dynamic_shapes):
-        size = inputs[index].shape[axis]
-        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
-            names.setdefault(str(size), dim)
-    for size in (s for x in inputs if isinstance(x, torch.Tensor) for s in x.shape):
-        if isinstance(size, torch.SymInt):  # A program remembers each Dim, until it is saved.
-            known = size.node.shape_env.source_name_to_debug_name
-            for source in size.node.shape_env.var_to_sources.get(size.node.expr, ()):
-                if source.name in known:
-                    names.setdefault(str(size), known[source.name])
-    return names
-
-
-def _named_axes(tree: Any, shapes: Any) -> Iterator[tuple[int, int, str]]:
-    """The input, the axis and the name of each string or Dim in `shapes`, which mirrors `tree`."""
-    if not isinstance(shapes, Mapping | tuple | list):
-        return
-    if isinstance(tree, int):
-        for axis, dim in shapes.items() if isinstance(shapes, Mapping) else enumerate(shapes):
-            if isinstance(dim, str | Dim):
-                yield tree, axis, dim if isinstance(dim, str) else dim.__name__
-    elif isinstance(shapes, Mapping):
-        for key in tree:
-            yield from _named_axes(tree[key], shapes.get(key))
-    else:
-        children = pytree.tree_leaves(tree, is_leaf=lambda child: child is not tree)
-        for child, shape in zip(children, shapes, strict=False):
-            yield from _named_axes(child, shape)
+    return True
