@@ -31,3 +31,10 @@ foreach(file ${files} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# PyTorch finds its back ends in the metadata of what is on the path, which pip would write.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^plumb = .plumb[.]_torch")
+string(REPLACE "\"" "" backend "${backend}")
+set(metadata ${PROJECT_BINARY_DIR}/python/plumb_build-0.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: plumb-build\nVersion: 0\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")

@@ -27,10 +27,7 @@ def convert(
     dynamic_shapes: object = None,
 ) -> Path:
     """Converts a path, bytes or an object into a file under `scratch`. Messages call it `name`."""
-    if not all(map(_is_installed, kind.modules)):
-        raise CompileError(
-            f"{name}: {kind.name} needs its converter: pip install 'plumb-ml[{kind.extra}]'"
-        )
+    require_converter(kind, name)
     # Loading a .pt2 can run any code, so no file may turn out to be one to the caller's surprise.
     if kind is PYTORCH and isinstance(model, str | bytes) and not name.lower().endswith(".pt2"):
         raise CompileError(
@@ -54,6 +51,13 @@ def convert(
         return to_onnx(model, folder, example_inputs, dynamic_shapes)
     except CompileError as error:
         raise CompileError(f"{name}: {error}") from error.__cause__
+
+
+def require_converter(kind: Kind, name: str) -> None:
+    if not all(map(_is_installed, kind.modules)):
+        raise CompileError(
+            f"{name}: {kind.name} needs its converter: pip install 'plumb-ml[{kind.extra}]'"
+        )
 
 
 def _is_installed(module: str) -> bool:
