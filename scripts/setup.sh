@@ -173,6 +173,20 @@ need_new_lavapipe() {
     rm -rf "$root/build/lavapipe"
 }
 
+# Usage: exec_with_torch ARGUMENT... Ends in a Python that has PyTorch and the package in build/python.
+# uv gives it an environment of its own, since transformers needs older tokenizers than the tests do.
+exec_with_torch() {
+  build_tools
+  need_packages python3-dev g++ # The second is for Inductor.
+  need_python tests/bench/requirements.txt
+  configure build -DPLUMB_BUILD_PYTHON=ON
+  build build plumb_python
+  cd "$root"
+  export PYTHONPATH="$root/build/python" PLUMB_CACHE_DIR="$root/build/cache"
+  exec "$python" -m uv run --quiet --isolated --no-project --python "$python" \
+    --with-requirements tests/requirements-torch.txt python "$@"
+}
+
 # Installs a requirements file into build/venv, unless PLUMB_PYTHON names a Python that has it all.
 # Further arguments are for pip.
 need_python() {
