@@ -79,6 +79,8 @@ def test_each_way_to_change_weights_gives_the_new_result(exports, compilations):
         step,
         lambda: setattr(model[4].weight, "data", torch.randn(5, 32)),
         lambda: model[4].weight.data.mul_(2),
+        lambda: model[4].weight.data[2, 3:5].add_(1),
+        lambda: model[4].weight.detach().numpy().__imul__(2),
         lambda: model[4].weight[2, 11:18].add_(1),
         lambda: model[1].running_mean.add_(1),
     ]
@@ -90,6 +92,17 @@ def test_each_way_to_change_weights_gives_the_new_result(exports, compilations):
         assert not torch.allclose(before, model(x))
         assert_close(fast(x), model(x))
     assert (len(exports), len(compilations)) == (1, 1 + len(changes))
+
+
+def test_a_graph_may_read_the_data_of_a_watched_parameter():
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.bias.data
+
+    model = Scaled(4, 4)
+    fast = torch.compile(model, backend="plumb", fullgraph=True)
+    for x in torch.randn(2, 4), torch.randn(3, 2, 4):  # The second is traced while it is watched.
+        assert_close(fast(x), model(x))
 
 
 def test_instances_keep_their_own_modules_while_they_live(compilations, monkeypatch):

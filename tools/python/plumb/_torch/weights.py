@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.utils.weak
 
 from . import memory
 
@@ -14,6 +15,22 @@ _PLACES = 4  # In each tensor, from its first element to its last. Each costs a 
 
 _address = torch.Tensor.data_ptr
 _version = operator.attrgetter("_version")
+
+
+# The parameters that some module has taken as constants.
+_watched = torch.utils.weak.WeakIdKeyDictionary()
+
+
+def _data_of(parameter: torch.Tensor) -> torch.Tensor:
+    """`p.data[5] = 0` is a common way to edit a weight, and PyTorch does not count it as a write
+    to `p`. What `detach` gives is the same but for that, so a watched parameter gives it instead.
+    """
+    if not torch.compiler.is_compiling() and parameter in _watched:
+        return parameter.detach()
+    return torch.Tensor.data.__get__(parameter)
+
+
+torch.nn.Parameter.data = property(_data_of, torch.Tensor.data.__set__)
 
 
 def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -26,8 +43,9 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 class Snapshot:
     """The state of those of a call's arguments that are at `positions`.
 
-    PyTorch counts the writes to a tensor, but not those through `.data` or NumPy, nor any to an
-    inference tensor. Those mostly change every element, so a few are read again for each call.
+    PyTorch counts the writes to a tensor, but not those through NumPy or a buffer's `.data`, nor
+    any to an inference tensor. Those mostly change every element, so a few are read again for each
+    call.
     """
 
     def __init__(self, args: Sequence[Any], positions: Sequence[int]) -> None:
@@ -36,6 +54,7 @@ class Snapshot:
         self._counted = [i for i in positions if not args[i].is_inference()]
         self._pick_counted = picker(self._counted)
         tensors = self._pick(args)
+        _watched.update((tensor, None) for tensor in tensors)
         # While the storage lives, no other tensor can be given its address.
         self._storages = [tensor.untyped_storage() for tensor in tensors]
         self._addresses = list(map(_address, tensors))
