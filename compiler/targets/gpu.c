@@ -73,7 +73,7 @@ const plumb_pipeline_step plumb_gpu_tensor_passes[] = {
 
 const plumb_pipeline_step plumb_gpu_dispatch_passes[] = {
     {"form-dispatches"},
-    {"split-k"},
+    {"split-k", binds_enough_buffers},
     {"stage-rows", binds_enough_buffers},
     {"hoist-halo-fills"},
     {"plan-memory"},

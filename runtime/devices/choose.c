@@ -19,8 +19,17 @@ static const plumb_device *const devices[] = {
 };
 enum { DEVICE_COUNT = sizeof devices / sizeof(const plumb_device *) };
 
-// The variants are tried in rounds. Within one, the module's order decides.
-typedef enum round_kind { HARDWARE_ROUND, CPU_ROUND, LAST_ROUND, ROUNDS } round_kind;
+// The variants are tried in rounds. Within one, the module's order decides. So that an early
+// variant does not win on a lesser GPU, all are first tried on only the best kind that the machine
+// has.
+typedef enum round_kind {
+  BEST_HARDWARE_ROUND,
+  HARDWARE_ROUND,
+  CPU_ROUND,
+  BEST_ROUND,
+  LAST_ROUND,
+  ROUNDS
+} round_kind;
 
 static bool same(const char *x, const char *y) { return strcmp(x, y) == 0; }
 static bool given(const char *option) { return option && *option; }
@@ -53,9 +62,9 @@ static bool takes_part(const plumb_module_variant *variant, const plumb_options 
                        round_kind round) {
   bool cpu = same(variant->target, plumb_cpu_device.name);
   if (given(options->variant) && !same(options->variant, variant->name)) return false;
-  if (!given(options->device)) return round == (cpu ? CPU_ROUND : LAST_ROUND);
+  if (!given(options->device)) return cpu ? round == CPU_ROUND : round > CPU_ROUND;
   if (same(options->device, "auto")) return cpu == (round == CPU_ROUND);
-  return round == LAST_ROUND && names(options->device, variant->target);
+  return round > CPU_ROUND && names(options->device, variant->target);
 }
 
 void plumb_choice_release(plumb_choice *choice) {
@@ -95,11 +104,12 @@ plumb_status plumb_choose_variant(plumb_choice *choice, const char *module_name,
   if (status != PLUMB_OK) return status;
   plumb_error why;  // Of the last one tried, which asks the least of the machine.
   status = PLUMB_UNSUPPORTED;
-  for (round_kind round = HARDWARE_ROUND; round < ROUNDS; round++)
+  for (round_kind round = BEST_HARDWARE_ROUND; round < ROUNDS; round++)
     for (size_t i = 0; status == PLUMB_UNSUPPORTED && i < contents->variant_count; i++) {
       if (!takes_part(&contents->variants[i], choice->options, round)) continue;
       choice->variant = &contents->variants[i];
-      choice->hardware_only = round == HARDWARE_ROUND;
+      choice->hardware_only = round < CPU_ROUND;
+      choice->best_kind_only = round == BEST_HARDWARE_ROUND || round == BEST_ROUND;
       status = find_device(choice, module_name, &why);
     }
   if (!choice->variant) return not_found(contents, module_name, choice->options, error);

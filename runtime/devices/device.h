@@ -133,6 +133,7 @@ typedef struct plumb_choice {
   const plumb_device *device;
   long ordinal;                  // Which of the driver's devices.
   bool hardware_only;            // Not one that the CPU only imitates.
+  bool best_kind_only;           // Not an integrated GPU beside a discrete one, and so on.
   plumb_executable *executable;  // Whatever `find` or `load` leaves here is unloaded in the end.
 } plumb_choice;
 

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 from check_cases import Failure
 
 END_OF_ANSWER = "\f"  # A line that holds only this, as plumb-run-many prints it.
+_SPELL = 0.2  # In seconds.
 Command = Sequence[str | Path]
 
 
@@ -62,9 +63,17 @@ class Child:
     def has_answered(self) -> bool:
         return not self.answers.empty()
 
+    def next_answer(self, end: float) -> tuple[str, int | None]:
+        """It waits in short spells, since a signal that another thread receives ends no wait."""
+        while end - time.monotonic() > _SPELL:
+            with contextlib.suppress(queue.Empty):
+                return self.answers.get(timeout=_SPELL)
+        return self.answers.get(timeout=max(end - time.monotonic(), 0))
+
     def answer(self, seconds: float) -> str:
+        end = time.monotonic() + seconds
         try:
-            text, status = self.answers.get(timeout=max(seconds, 0))
+            text, status = self.next_answer(end)
         except queue.Empty:
             self.kill()
             raise Failure("hung", f"no answer in {seconds:.0f} s") from None

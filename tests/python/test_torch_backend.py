@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import plumb
 import pytest
@@ -103,6 +104,23 @@ def test_a_graph_may_read_the_data_of_a_watched_parameter():
     fast = torch.compile(model, backend="plumb", fullgraph=True)
     for x in torch.randn(2, 4), torch.randn(3, 2, 4):  # The second is traced while it is watched.
         assert_close(fast(x), model(x))
+
+
+def test_a_fused_optimiser_that_moves_a_few_rows_is_noticed():
+    model, ids = nn.Embedding(100, 8), torch.tensor([5, 7])
+    fast = by_plumb(model)
+    before = fast(ids)
+    with torch.enable_grad():
+        model(ids).sum().backward()
+    torch.optim.SGD(model.parameters(), 0.5, fused=True).step()
+    assert_close(fast(ids), before - 0.5)
+
+
+def test_threads_may_make_their_first_calls_together():
+    model = nn.Sequential(nn.Linear(16, 16), nn.GELU()).requires_grad_(False)
+    fast, inputs = by_plumb(model), [torch.randn(1 + i % 4, *[2] * (i // 4), 16) for i in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close([*pool.map(fast, inputs)], [*map(model, inputs)])
 
 
 def test_instances_keep_their_own_modules_while_they_live(compilations, monkeypatch):

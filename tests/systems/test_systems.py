@@ -22,7 +22,7 @@ def output_of(*command):
     return subprocess.check_output(command, text=True)
 
 
-@pytest.mark.parametrize(("build", "kilobytes"), [("small-cpu", 66), ("small", 111)])
+@pytest.mark.parametrize(("build", "kilobytes"), [("small-cpu", 66), ("small", 112)])
 def test_size(build, kilobytes):
     text = int(
         output_of("size", BUILD / build / "lib/libplumb-runtime.so").splitlines()[1].split()[0]

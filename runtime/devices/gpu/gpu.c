@@ -43,14 +43,16 @@ void plumb_gpu_list_devices(const plumb_device *device, plumb_device_callback ca
 }
 
 // The first of the best kind that suits the variant. Failing that, the one to explain, or -1.
-static long best_device(plumb_gpu *gpu, bool hardware_only) {
+static long best_device(plumb_gpu *gpu, const plumb_choice *choice) {
   long unsuited = -1;
-  for (int kind = PLUMB_GPU_DISCRETE; kind >= PLUMB_GPU_SOFTWARE + hardware_only; kind--)
+  for (int kind = PLUMB_GPU_DISCRETE; kind >= PLUMB_GPU_SOFTWARE + choice->hardware_only; kind--) {
     for (long i = 0; i < gpu->device_count; i++) {
       if ((int)info_of(gpu, i).kind != kind) continue;
       if (gpu->driver->supports(gpu, i, NULL)) return i;
       if (unsuited < 0) unsuited = i;
     }
+    if (unsuited >= 0 && choice->best_kind_only) break;
+  }
   return unsuited;
 }
 
@@ -67,7 +69,7 @@ plumb_status plumb_gpu_find(plumb_choice *choice, plumb_error *why) {
   gpu->is_variant_named = choice->options->variant && *choice->options->variant;
   if (!gpu->driver->connect(gpu, why)) return PLUMB_UNSUPPORTED;
   bool any = choice->ordinal == PLUMB_ANY_ORDINAL;
-  gpu->ordinal = any ? best_device(gpu, choice->hardware_only) : choice->ordinal;
+  gpu->ordinal = any ? best_device(gpu, choice) : choice->ordinal;
   if (gpu->ordinal < 0 || gpu->ordinal >= gpu->device_count) {
     plumb_error_append(why, "needs the device %s, and this machine has %ld of that kind",
                        any ? name : choice->options->device, gpu->device_count);

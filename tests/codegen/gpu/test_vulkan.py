@@ -212,3 +212,12 @@ def test_a_loop_that_the_driver_cuts_short_is_an_error(plumb):
     assert_close(plumb.run(module, [x, x.T]), [x.T @ x])
     x = np.ones((2**24, 1), np.int32)
     plumb.refuses_inputs(module, [x, x.T], "loops for longer", "vulkan://0")
+
+
+def test_a_deep_matmul_fits_the_baselines_four_buffers(plumb):
+    """Splitting K would add the partial sums to the buffers that the epilogue binds."""
+    graph = """g (float[16,8192] x, float[16,64] r) => (float[16,64] s, float[16,64] y) {
+      s = Softmax (r)  a = MatMul (x, w)  b = Add (a, bias)  c = Add (b, r)  y = Mul (c, s) }"""
+    model = parse(graph, {"w": random_floats(8192, 64) / 90, "bias": random_floats(64)})
+    inputs = [random_floats(16, 8192), random_floats(16, 64)]
+    assert_close(plumb.run(plumb.compile(model, *BASELINE), inputs), onnx_runtime(model, inputs))

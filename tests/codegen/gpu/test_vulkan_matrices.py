@@ -200,3 +200,20 @@ def test_only_the_variant_with_matrices_needs_64_bit_integers(plumb: Plumb) -> N
     assert [name for name in variants if "shaderInt64" in variants[name]] == ["vulkan-matrix"]
     b = x.astype("i8") @ w
     assert_close(run_on_matrices(plumb, module, [x, a]), [(a - np.fmod(a, b)) // b * a])
+
+
+@needs_matrices
+def test_matrices_in_software_do_not_win_over_a_discrete_gpu(
+    plumb: Plumb, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """RADV's null device poses as a Navi 21, which has no matrices, and fails once it is chosen."""
+    graph = "g (float16[9,64] x, float16[64,9] w) => (float16[9,9] y) { y = MatMul (x, w) }"
+    module = plumb.compile(parse(graph), VULKAN)
+    [radv, *_] = Path("/usr/share/vulkan/icd.d").glob("radeon_icd*.json")
+    monkeypatch.setenv("VK_DRIVER_FILES", f"{os.environ['VK_DRIVER_FILES']}:{radv}")
+    monkeypatch.setenv("RADV_FORCE_FAMILY", "navi21")
+    monkeypatch.setenv("NODEVICE_SELECT", "1")
+    for name in "VK_LOADER_DRIVERS_SELECT", "VK_INSTANCE_LAYERS":
+        monkeypatch.delenv(name)
+    done = plumb.call("benchmark-module", f"--module={module}", "--device=vulkan", "--seconds=0")
+    assert "Vulkan could not open a stream" in done.stderr

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from .._errors import CompileError
-from .conversion import REFUSAL
+from .conversion import REFUSAL, import_failure
 
 
 def main(extra: str, folder: Path) -> int:
@@ -20,7 +20,7 @@ def main(extra: str, folder: Path) -> int:
         else:
             importlib.import_module(f".from_{extra}", __package__).convert(folder)
     except ImportError as error:
-        sentence = f"its converter cannot be imported ({error}): pip install -U 'plumb-ml[{extra}]'"
+        sentence = import_failure(extra, error)
     except (CompileError, OSError) as error:
         sentence = str(error)
     else:

@@ -49,6 +49,8 @@ def convert(
         from .._torch.export import to_onnx
 
         return to_onnx(model, folder, example_inputs, dynamic_shapes)
+    except ImportError as error:
+        raise CompileError(f"{name}: {import_failure(kind.extra, error)}") from error
     except CompileError as error:
         raise CompileError(f"{name}: {error}") from error.__cause__
 
@@ -58,6 +60,13 @@ def require_converter(kind: Kind, name: str) -> None:
         raise CompileError(
             f"{name}: {kind.name} needs its converter: pip install 'plumb-ml[{kind.extra}]'"
         )
+
+
+def import_failure(extra: str, error: ImportError) -> str:
+    return (
+        f"the converter cannot be imported ({error}); install the versions that Plumb asks for:"
+        f" pip install 'plumb-ml[{extra}]'"
+    )
 
 
 def _is_installed(module: str) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 from .. import _tools
 from .._errors import CompileError
-from .._frameworks.conversion import require_converter
+from .._frameworks.conversion import import_failure, require_converter
 from .._frameworks.kinds import PYTORCH
 
 
@@ -26,11 +26,14 @@ def compile_graph(
     """
     try:
         require_converter(PYTORCH, "torch.compile")
+        _tools.require("plumb-compile")
         from .compiled import CompiledGraph
 
         return CompiledGraph(graph, options or {})
     except CompileError as error:
         return _refusing(str(error))
+    except ImportError as error:
+        return _refusing(import_failure(PYTORCH.extra, error))
 
 
 def _refusing(sentence: str) -> Callable[..., Any]:

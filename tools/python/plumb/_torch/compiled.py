@@ -5,7 +5,6 @@ fast only if they are constants. So each instance has its own, which lasts until
 """
 
 import functools
-import threading
 import warnings
 import weakref
 from collections import Counter
@@ -13,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 
 from .. import _tools
 from .._errors import CompileError, Error, InputError
@@ -23,8 +23,6 @@ from .weights import Snapshot, picker
 
 # A weight becomes an input once it has ended this many modules, each within that many calls.
 _MOST_SHORT_LIVES, _SHORT_LIFE = 3, 10
-
-_compiling = threading.RLock()  # Tracing changes PyTorch's global state.
 
 
 class _Instance:
@@ -100,7 +98,7 @@ class CompiledGraph:
                 if module.accepts(args):
                     instance.calls += 1
                     return module
-        with _compiling:
+        with compile_lock:  # Tracing changes state that Dynamo's own compilations rely on.
             return self._new_module(args)
 
     def _floats(self, args: Sequence[Any]) -> Floats:

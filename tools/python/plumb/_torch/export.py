@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.onnx._internal.exporter._dynamic_shapes import convert_str_to_export_dim
@@ -23,6 +24,11 @@ def to_onnx(
     model: object, folder: Path, example_inputs: object = None, dynamic_shapes: object = None
 ) -> Path:
     """Writes the model into `folder` as an ONNX file, with its weights beside it."""
+    with compile_lock:  # Tracing changes state that Dynamo's own compilations rely on.
+        return _to_onnx(model, folder, example_inputs, dynamic_shapes)
+
+
+def _to_onnx(model: object, folder: Path, example_inputs: object, dynamic_shapes: object) -> Path:
     if isinstance(model, torch.nn.Module):
         program = _capture(model, example_inputs, dynamic_shapes)
     elif example_inputs is not None or dynamic_shapes is not None:

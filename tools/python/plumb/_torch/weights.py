@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.utils.weak
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import memory
 
@@ -30,6 +31,14 @@ def _data_of(parameter: torch.Tensor) -> torch.Tensor:
     return torch.Tensor.data.__get__(parameter)
 
 
+def _count_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """A fused optimiser does not count its writes."""
+    parameters = (each for group in optimizer.param_groups for each in group["params"])
+    stepped = [each for each in parameters if each.grad is not None and each in _watched]
+    torch.autograd.graph.increment_version(stepped)
+
+
+register_optimizer_step_post_hook(_count_step)
 torch.nn.Parameter.data = property(_data_of, torch.Tensor.data.__set__)
 
 
