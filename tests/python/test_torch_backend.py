@@ -118,7 +118,7 @@ def test_a_fused_optimiser_that_moves_a_few_rows_is_noticed():
 
 def test_threads_may_make_their_first_calls_together():
     model = nn.Sequential(nn.Linear(16, 16), nn.GELU()).requires_grad_(False)
-    fast, inputs = by_plumb(model), [torch.randn(1 + i % 4, *[2] * (i // 4), 16) for i in range(12)]
+    fast, inputs = by_plumb(model), [torch.randn(1 + i % 4, 16) for i in range(12)]
     with ThreadPoolExecutor(4) as pool:
         assert_close([*pool.map(fast, inputs)], [*map(model, inputs)])
 

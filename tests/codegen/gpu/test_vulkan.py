@@ -220,4 +220,4 @@ def test_a_deep_matmul_fits_the_baselines_four_buffers(plumb):
       s = Softmax (r)  a = MatMul (x, w)  b = Add (a, bias)  c = Add (b, r)  y = Mul (c, s) }"""
     model = parse(graph, {"w": random_floats(8192, 64) / 90, "bias": random_floats(64)})
     inputs = [random_floats(16, 8192), random_floats(16, 64)]
-    assert_close(plumb.run(plumb.compile(model, *BASELINE), inputs), onnx_runtime(model, inputs))
+    plumb.check(model, inputs, flags=BASELINE)
