@@ -26,7 +26,7 @@ _SAFETENSORS_KINDS = {"f": "F", "i": "I", "u": "U", "c": "C", "V": "BF"}
 
 
 class Opener:
-    """Keeps what it was given as it was, for the later providers that a failure may call for."""
+    """Holds a copy of the session's options, so that a fallback opens the same model."""
 
     def __init__(self, source: Source, options: Any, requests: list[Request]) -> None:
         if not isinstance(options, SessionOptions):
@@ -36,7 +36,7 @@ class Opener:
             )
         if isinstance(source, Message):
             source = source.SerializeToString()
-        self.source = bytes(source) if isinstance(source, Bytes) else _from_root(source)
+        self.source = bytes(source) if isinstance(source, Bytes) else _absolute(source)
         self._options: dict[str, Any] = {
             "threads": max(options.intra_op_num_threads, 0),
             "seed": environment.seed,
@@ -81,7 +81,7 @@ class Opener:
         return model
 
     def specialize(self, model: Model, shapes: Shapes) -> Model | None:
-        """The same model for inputs of only these shapes, unless all that there is is a module."""
+        """Compiles the model for these input shapes. None if the session was given a module."""
         return None if _model.is_module(self.source) else self._open(model.device, shapes)
 
 
@@ -93,8 +93,8 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def _from_root(path: FilePath) -> str:
-    """abspath would take link/.. for the link's own folder."""
+def _absolute(path: FilePath) -> str:
+    """os.path.abspath would collapse `link/..` without following the link."""
     return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 

@@ -45,7 +45,7 @@ class InferenceSession:
     ) -> None:
         for name in unknown:
             warn(f"Plumb ignores the keyword '{name}' of InferenceSession, as ONNX Runtime does")
-        # Libraries read these two of ONNX Runtime's private attributes.
+        # Libraries read ONNX Runtime's private `_model_path` and `_sess_options`.
         is_path = not isinstance(path_or_bytes, Bytes | Message)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # type: ignore[arg-type]
         self._sess_options = sess_options or SessionOptions()
@@ -167,10 +167,10 @@ class InferenceSession:
             special = self._specialized.get(key) or self._opener.specialize(model, shapes)
             if not special:
                 raise
-        # Each holds the weights, so only the last few are kept.
-        self._specialized = dict(
-            [*{**self._specialized, key: special}.items()][-_MOST_SPECIALIZED:]
-        )
+        # Each module holds the weights, so only the newest few are kept. The dict is replaced and
+        # not changed, since other threads may be reading it.
+        known = {**self._specialized, key: special}
+        self._specialized = dict(list(known.items())[-_MOST_SPECIALIZED:])
         return [*special._run(inputs, None, into, cancellation)]
 
     def _fall_back(self, failed: Model, error: Exception) -> bool:
