@@ -91,6 +91,9 @@ static void start_llvm(void) {
   LLVMInstallFatalErrorHandler(fail);
   START_TARGET(X86);
   START_TARGET(AArch64);
+  START_TARGET(ARM);
+  START_TARGET(RISCV);
+  START_TARGET(WebAssembly);
   START_TARGET(NVPTX);
 }
 

@@ -138,8 +138,8 @@ static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settin
   plumb_artifact artifact = {module};
   const plumb_machine *machine = settings->target_options.machines;
   plumb_object_request request = {.name = settings->options.name,
-                                  .architecture = machine->architecture,
-                                  .abi_features = machine->abi_features,
+                                  .architecture = machine->architecture->name,
+                                  .abi_features = machine->architecture->abi_features,
                                   .triple = settings->options.triple,
                                   .state_capacity = settings->options.state_capacity};
   b->loc = mlirLocationUnknownGet(b->context);

@@ -100,8 +100,8 @@ static plumb_layer_speeds speeds_for(const plumb_settings *settings, const plumb
   const plumb_compile_options *o = &settings->options;
   bool is_portable = (!o->cpu || !*o->cpu || strcmp(o->cpu, "portable") == 0) && !o->cpu_features &&
                      !o->tile_class;
-  bool runs_here = strcmp(settings->target_options.machines->architecture,
-                          here->target_options.machines->architecture) == 0;
+  bool runs_here = settings->target_options.machines->architecture ==
+                   here->target_options.machines->architecture;
   return chosen->layer_speeds(is_portable && runs_here ? &here->target_options
                                                        : &settings->target_options);
 }

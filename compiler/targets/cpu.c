@@ -1,15 +1,15 @@
-// cpu.c: x86-64 and AArch64 processors. codegen/cpu/machine.c has the capabilities of each, and
+// cpu.c: processors, and WebAssembly. codegen/cpu/architectures has the capabilities of each, and
 // codegen/cpu/microkernels.c its matmul instructions.
 #include "codegen/cpu/kernels.h"
 #include "ir/ops.h"
 #include "targets/target.h"
 
 static bool has_u8_dot_product(const plumb_target_options *options) {
-  return options->machines->int8_a_type == PLUMB_U8;
+  return options->machines->architecture->int8_a_type == PLUMB_U8;
 }
 
 static bool has_i8_dot_product(const plumb_target_options *options) {
-  return options->machines->int8_a_type == PLUMB_I8;
+  return options->machines->architecture->int8_a_type == PLUMB_I8;
 }
 
 // A processor without the instruction is slower with pairs than with f32.

@@ -34,7 +34,7 @@ def values_in_help(plumb, tool):
 COMPILE_VALUES = {
     "target": "cpu cuda vulkan metal",
     "tile-class": "avx512 avx sse neon",
-    "triple": "x86_64 aarch64",
+    "triple": "x86_64 aarch64 armv7 thumbv7em riscv64 wasm32",
     "vulkan-features": "default baseline",
     "state-type": "f16 bf16 f32",
     "precision": "strict tf32 f16 bf16",
@@ -243,7 +243,7 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
     [
         ("--cpu=x86-64-v3,z80", ["'z80'"]),
         ("--cpu=x86-64-v2 --triple=x86_64-linux-gnu --cpu-features=+avx2,-sse2", ["sse2"]),
-        ("--triple=riscv64-linux-gnu", ["riscv64"]),
+        ("--triple=s390x-linux-gnu", ["s390x"]),
         ("--target=cpu,cuda --cuda-arch=sm_9999999999999999999999", ["--cuda-arch"]),
         ("--target=vulkan --vulkan-features=all", ["'all'", "baseline"]),
         ("--precision=f8", ["'f8'", "bf16"]),

@@ -67,7 +67,7 @@ static void unknown_names_are_refused(void **state) {
   assert_non_null(strstr(refusal("pentium9", NULL, "x86_64"), "'pentium9'"));
   assert_non_null(strstr(refusal("znver3", NULL, "arm64-apple-macos"), "aarch64"));
   assert_non_null(strstr(refusal(NULL, "+avx3", "x86_64"), "'avx3'"));
-  assert_non_null(strstr(refusal(NULL, NULL, "riscv64-linux"), "riscv64"));
+  assert_non_null(strstr(refusal(NULL, NULL, "s390x-linux"), "s390x"));
   assert_non_null(strstr(refusal(NULL, "-sse2", "x86_64"), "sse2"));
 }
 

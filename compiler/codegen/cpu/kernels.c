@@ -217,7 +217,7 @@ static plumb_variant_code variant_of(generator *g, const plumb_machine *machine,
                                      const plumb_image *image, MlirModule dispatches) {
   plumb_module_variant variant = {.name = machine->name,
                                   .target = "cpu",
-                                  .architecture = machine->architecture,
+                                  .architecture = machine->architecture->name,
                                   .features = machine->features,
                                   .feature_count = machine->feature_count,
                                   .image = image->bytes,

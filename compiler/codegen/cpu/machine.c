@@ -10,82 +10,17 @@
 #include "bridge/llvm.h"
 #include "support/text.h"
 
-typedef struct portable_variant {
-  const char *cpu, *features, *suffix;  // The suffix tells it from the next in a variant's name.
-} portable_variant;
+static const plumb_architecture *const architectures[] = {
+    &plumb_x86_64, &plumb_aarch64, &plumb_armv7, &plumb_thumbv7em, &plumb_riscv64, &plumb_wasm32};
 
-typedef struct architecture {
-  const char *name, *alias, *triple, *baseline;
-  LLVMCodeModel model;
-  portable_variant portable[6];
-  const char *required;  // The feature without which there are no vectors.
-  // Only LLVM sees these two lists of features. The first tunes it, and the second is the ABI's.
-  const char *tuning_features, *abi_features;
-  // The features that any code may use. Each brings all that it implies, and the runtime can test
-  // each.
-  const char *usable[16];
-  plumb_type int8_a_type;
-  // The features that bring the facts of the same names. NULL if none does.
-  const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *nan_min_max;
-  const char *permute, *two_vector_permute;
-} architecture;
-
-static const architecture architectures[] = {
-    {.name = "x86_64",
-     .alias = "amd64",
-     .triple = "x86_64-unknown-none-elf",
-     .baseline = "x86-64",
-     .model = LLVMCodeModelSmall,
-     .portable = {{"x86-64-v4", "+avx512vnni,+avx512bf16", "+bf16"},
-                  {"x86-64-v4", "+avx512vnni", ""},
-                  {"x86-64-v3", "+avxvnni", "+vnni"},
-                  {"x86-64-v3", "", ""},
-                  {"x86-64-v2", "", ""}},
-     .required = "sse2",
-     // Without fast-gather, a masked gather becomes a branch for each lane.
-     .tuning_features =
-         "+fast-gather,+vzeroupper,-prefer-256-bit,-slow-unaligned-mem-32,+fast-dpwssd",
-     .abi_features = "",
-     .usable = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma", "f16c", "bmi", "bmi2",
-                "avx", "sse4.2", "sse4.1", "ssse3", "sse3"},
-     .int8_a_type = PLUMB_U8,
-     .fma = "fma",
-     .rounding = "sse4.1",
-     .f16_conversion = "f16c",
-     .even_lane_multiply = "sse2",
-     .permute = "avx2",
-     .two_vector_permute = "avx512bw"},
-    {.name = "aarch64",
-     .alias = "arm64",
-     .triple = "aarch64-unknown-none-elf",
-     .baseline = "generic",
-     // A kernel's constants lie right behind it, and this reaches them without page arithmetic.
-     .model = LLVMCodeModelTiny,
-     .portable = {{"generic", "+dotprod,+i8mm,+bf16", "+bf16"},
-                  {"generic", "+dotprod,+i8mm", "+i8mm"},
-                  {"generic", "+dotprod", "+dotprod"},
-                  {"generic", "", ""}},
-     .required = "neon",
-     .tuning_features = "",
-     // Apple's systems and Windows keep x18 for themselves.
-     .abi_features = "+reserve-x18",
-     .usable = {"neon"},
-     .int8_a_type = PLUMB_I8,
-     .fma = "neon",
-     .rounding = "neon",
-     .f16_conversion = "neon",
-     .nan_min_max = "neon"},
-};
-
-// A machine belongs to the first class whose feature it has, unless --tile-class names another.
 static const struct tile_class {
-  const char *name, *feature;
+  const char *name;
   int vector_bytes, l2_bytes;
 } tile_classes[] = {
-    [PLUMB_TILES_AVX512] = {"avx512", "avx512f", 64, 1024 << 10},
-    [PLUMB_TILES_AVX] = {"avx", "avx", 32, 256 << 10},
-    [PLUMB_TILES_SSE] = {"sse", "sse2", 16, 256 << 10},
-    [PLUMB_TILES_NEON] = {"neon", "neon", 16, 256 << 10},
+    [PLUMB_TILES_AVX512] = {"avx512", 64, 1024 << 10},
+    [PLUMB_TILES_AVX] = {"avx", 32, 256 << 10},
+    [PLUMB_TILES_SSE] = {"sse", 16, 256 << 10},
+    [PLUMB_TILES_NEON] = {"neon", 16, 256 << 10},
 };
 
 // No feature stands for spare add pipes. But only AMD has this one, and all of its cores with
@@ -94,7 +29,7 @@ static const char zen_feature[] = "sse4a";
 
 typedef struct chooser {
   plumb_arena *arena;
-  const architecture *architecture;
+  const plumb_architecture *architecture;
   bool is_host;                         // The architecture is this machine's.
   LLVMTargetMachineRef baseline;        // Knows the names of processors and features.
   const char *changes;                  // What --cpu-features asks for, in LLVM's form.
@@ -119,19 +54,20 @@ static const char *next_item(plumb_arena *arena, const char **list) {
   return item;
 }
 
-static const architecture *find_architecture(const char *triple) {
-  size_t length = strcspn(triple, "-");
-  for (const architecture *a = architectures; a < architectures + PLUMB_COUNT(architectures); a++)
-    if ((strlen(a->name) == length && !strncmp(triple, a->name, length)) ||
-        (strlen(a->alias) == length && !strncmp(triple, a->alias, length)))
-      return a;
+static const plumb_architecture *find_architecture(plumb_arena *arena, const char *triple) {
+  const char *word = plumb_arena_copy(arena, triple, strcspn(triple, "-"));
+  for (size_t i = 0; i < PLUMB_COUNT(architectures); i++) {
+    if (same(word, architectures[i]->name)) return architectures[i];
+    for (const char *const *alias = architectures[i]->aliases; *alias; alias++)
+      if (same(word, *alias)) return architectures[i];
+  }
   return NULL;
 }
 
 static void dispose(void *target) { LLVMDisposeTargetMachine(target); }
 
 static LLVMTargetMachineRef describe(chooser *c, const char *cpu, const char *features) {
-  const architecture *a = c->architecture;
+  const plumb_architecture *a = c->architecture;
   LLVMTargetMachineRef target =
       plumb_llvm_target((plumb_llvm_machine){a->triple, cpu, features, a->model});
   plumb_arena_defer(c->arena, dispose, target);
@@ -166,7 +102,7 @@ const char *plumb_tile_class_name(size_t index) {
 }
 
 const char *plumb_architecture_name(size_t index) {
-  return index < PLUMB_COUNT(architectures) ? architectures[index].name : NULL;
+  return index < PLUMB_COUNT(architectures) ? architectures[index]->name : NULL;
 }
 
 static const char *read_tile_class(chooser *c, const char *name) {
@@ -183,10 +119,10 @@ static bool has(LLVMTargetMachineRef target, const char *feature) {
 }
 
 static plumb_machine_facts facts_of(const chooser *c, LLVMTargetMachineRef target) {
-  const architecture *a = c->architecture;
+  const plumb_architecture *a = c->architecture;
   const struct tile_class *tiles = c->tile_class;
-  for (const struct tile_class *next = tile_classes; !tiles; next++)
-    if (has(target, next->feature)) tiles = next;
+  for (const plumb_tile_rule *next = a->tiles; !tiles; next++)
+    if (!next->feature || has(target, next->feature)) tiles = &tile_classes[next->tile_class];
   plumb_machine_facts facts = {.vector_bytes = tiles->vector_bytes,
                                .l2_bytes = tiles->l2_bytes,
                                .has_fma = has(target, a->fma),
@@ -253,7 +189,7 @@ static plumb_add_pipes add_pipes_of(const chooser *c, const plumb_machine *machi
 }
 
 static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRef target) {
-  const architecture *a = c->architecture;
+  const plumb_architecture *a = c->architecture;
   const char **features = PLUMB_NEW(c->arena, const char *, PLUMB_COUNT(a->usable));
   size_t count = 0;
   plumb_text for_llvm = {.arena = c->arena};
@@ -265,17 +201,16 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
   plumb_print(&for_llvm, "%s%s%s", a->tuning_features,
               *a->tuning_features && *a->abi_features ? "," : "", a->abi_features);
   plumb_machine machine = {.name = cpu,
-                           .architecture = a->name,
-                           .int8_a_type = a->int8_a_type,
+                           .architecture = a,
                            .llvm = {a->triple, a->baseline, plumb_string(&for_llvm), a->model},
                            .llvm_tuning = same(cpu, a->baseline) ? "generic" : cpu,
-                           .abi_features = a->abi_features,
                            .features = features,
                            .feature_count = count,
                            .facts = facts_of(c, target)};
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const char *feature = plumb_microkernels[i].feature;
-    if (feature && !same(feature, a->required) && !requires_feature(&machine, feature))
+    if (feature && !(a->required && same(feature, a->required)) &&
+        !requires_feature(&machine, feature))
       machine.optional |=
           machine.facts.microkernels & plumb_microkernel_bit(&plumb_microkernels[i]);
   }
@@ -303,8 +238,8 @@ static void insert(chooser *c, plumb_machine machine) {
   *at = machine;
 }
 
-static const char *add_processor(chooser *c, portable_variant variant) {
-  const architecture *a = c->architecture;
+static const char *add_processor(chooser *c, plumb_portable_variant variant) {
+  const plumb_architecture *a = c->architecture;
   const char *cpu = variant.cpu, *features = variant.features;
   const char *model = same(cpu, "generic") ? a->baseline : cpu;
   if (same(cpu, "host")) {
@@ -318,7 +253,7 @@ static const char *add_processor(chooser *c, portable_variant variant) {
   }
   features = plumb_format(c->arena, "%s%s", features, c->changes);
   LLVMTargetMachineRef target = describe(c, model, features);
-  if (!plumb_bridge_has_feature(target, a->required))
+  if (a->required && !has(target, a->required))
     return plumb_format(c->arena, "code for %s needs the feature %s", cpu, a->required);
   plumb_machine machine = machine_of(c, cpu, target);
   machine.name = plumb_format(c->arena, "%s%s", cpu, variant.suffix);
@@ -329,9 +264,9 @@ static const char *add_processor(chooser *c, portable_variant variant) {
 static const char *add_processors(chooser *c, const char *list) {
   const char *error = NULL;
   for (const char *cpu; !error && (cpu = next_item(c->arena, &list));) {
-    if (!same(cpu, "portable")) error = add_processor(c, (portable_variant){cpu, "", ""});
+    if (!same(cpu, "portable")) error = add_processor(c, (plumb_portable_variant){cpu, "", ""});
     else
-      for (const portable_variant *v = c->architecture->portable; !error && v->cpu; v++)
+      for (const plumb_portable_variant *v = c->architecture->portable; !error && v->cpu; v++)
         error = add_processor(c, *v);
   }
   return error;
@@ -342,11 +277,11 @@ const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_option
   const char *cpu = options->cpu, *triple = options->triple;
   const char *host = keep(arena, LLVMGetDefaultTargetTriple());
   if (!triple || !*triple) triple = host;
-  chooser c = {.arena = arena, .architecture = find_architecture(triple)};
+  chooser c = {.arena = arena, .architecture = find_architecture(arena, triple)};
   if (!c.architecture)
     return plumb_format(arena, "--triple cannot be '%s'; it begins with one of: %s", triple,
                         plumb_list_names(arena, plumb_architecture_name));
-  c.is_host = c.architecture == find_architecture(host);
+  c.is_host = c.architecture == find_architecture(arena, host);
   c.baseline = describe(&c, c.architecture->baseline, "");
   const char *error = read_changes(&c, options->cpu_features);
   if (!error) error = read_tile_class(&c, options->tile_class);

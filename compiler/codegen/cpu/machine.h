@@ -5,7 +5,7 @@
 #include <plumb/compiler.h>
 #include <stdbool.h>
 
-#include "codegen/cpu/microkernels.h"
+#include "codegen/cpu/architectures/architecture.h"
 #include "codegen/llvm.h"
 #include "support/arena.h"
 
@@ -29,13 +29,10 @@ typedef enum plumb_add_pipes {
 } plumb_add_pipes;
 
 typedef struct plumb_machine {
-  const char *name;          // The variant's: "x86-64-v3", "znver3".
-  const char *architecture;  // "x86_64" or "aarch64".
-  // The type of A in the architecture's int8 dot product. All variants share one packed form.
-  plumb_type int8_a_type;
+  const char *name;  // The variant's: "x86-64-v3", "znver3".
+  const plumb_architecture *architecture;
   plumb_llvm_machine llvm;
   const char *llvm_tuning;      // The processor that instructions are scheduled for.
-  const char *abi_features;     // What LLVM needs for any code on the architecture's systems.
   const char *const *features;  // What the runtime must find. The code uses nothing else.
   size_t feature_count;
   // The microkernels whose feature, such as VNNI, is not in `features` until a module uses them.

@@ -10,7 +10,8 @@
 
 #include "codegen/code.h"
 
-// Processors with the same vector registers, and so the same tiles.
+// Processors with the same vector registers, and so the same tiles. Each class has the name of its
+// best-known member, and may serve other architectures too.
 typedef enum plumb_tile_class {
   PLUMB_TILES_AVX512,  // 32 registers of 512 bits.
   PLUMB_TILES_AVX,     // 16 of 256.

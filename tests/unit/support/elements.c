@@ -139,7 +139,7 @@ static const plumb_machine *machine_for(plumb_arena *arena, const char *cpu, con
 
 // Each level has all the features of those below it.
 static bool can_run(const plumb_machine *host, const plumb_machine *machine) {
-  if (strcmp(host->architecture, machine->architecture) != 0) return false;
+  if (host->architecture != machine->architecture) return false;
   return !machine->feature_count || (host->feature_count >= machine->feature_count &&
                                      strstr(host->llvm.features, machine->features[0]));
 }

@@ -1,0 +1,27 @@
+// aarch64.c: 64-bit Arm.
+#include "codegen/cpu/architectures/architecture.h"
+
+const plumb_architecture plumb_aarch64 = {
+    .name = "aarch64",
+    .aliases = {"arm64"},
+    .triple = "aarch64-unknown-none-elf",
+    .baseline = "generic",
+    // A kernel's constants lie right behind it, and this reaches them without page arithmetic.
+    .model = LLVMCodeModelTiny,
+    .pointer_bytes = 8,
+    .portable = {{"generic", "+dotprod,+i8mm,+bf16", "+bf16"},
+                 {"generic", "+dotprod,+i8mm", "+i8mm"},
+                 {"generic", "+dotprod", "+dotprod"},
+                 {"generic", "", ""}},
+    .required = "neon",
+    .tuning_features = "",
+    // Apple's systems and Windows keep x18 for themselves.
+    .abi_features = "+reserve-x18",
+    .usable = {"neon"},
+    .tiles = {{NULL, PLUMB_TILES_NEON}},
+    .int8_a_type = PLUMB_I8,
+    .fma = "neon",
+    .rounding = "neon",
+    .f16_conversion = "neon",
+    .nan_min_max = "neon",
+};
