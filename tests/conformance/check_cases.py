@@ -10,6 +10,7 @@ them pass (default: all) and the compiler cleanly refused the rest.
 import argparse
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tarfile
@@ -17,6 +18,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -152,15 +154,20 @@ def judge(case: Path, run: Callable[[list[str]], None], share: float = 0) -> flo
     return worst
 
 
+def run_case(command: list[str | Path], case: Path, seconds: float, flags: list[str]) -> None:
+    call([*command, *flags], case, seconds)
+
+
 def check(case: Path, options: argparse.Namespace) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         module = Path(scratch, "module.plumb")
         device = f"--device={options.device or options.target}"
-        command = [options.tools / "plumb-run-module", f"--module={module}", device]
         try:
             make = compile_through_ir if options.through_ir else compile_case
             make(case, module, [f"--target={options.target}", *options.flag], options)
-            judge(case, lambda flags: call(command + flags, case, options.seconds))
+            for runner in options.runner or [[options.tools / "plumb-run-module"]]:
+                command = [*runner, f"--module={module}", device]
+                judge(case, partial(run_case, command, case, options.seconds))
         except Failure as failure:
             return failure.args[0], failure.args[1]
     return "passed", ""
@@ -212,6 +219,13 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--device", help="default: the target")
     parser.add_argument("--flag", action="append", default=[], help="passed to plumb-compile")
+    parser.add_argument(
+        "--runner",
+        metavar="COMMAND",
+        type=shlex.split,
+        action="append",
+        help="stands in for plumb-run-module, in the case's folder; each one given runs every case",
+    )
     parser.add_argument(
         "--through-ir", action="store_true", help="print, reprint and compile each case's IR"
     )
