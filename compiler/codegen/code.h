@@ -1,8 +1,8 @@
 // code.h: writes the `arith`, `vector` and `scf` operations that all kernels are made of.
 //
 // A value is a scalar or a one-dimensional vector. Where the two meet in one call, the scalar is
-// broadcast. Indices are i64, or i32 on a GPU. Unless a name says otherwise, integers are taken as
-// signed.
+// broadcast. Indices are i64, or i32 on a GPU and on a 32-bit processor. Unless a name says
+// otherwise, integers are taken as signed.
 #ifndef PLUMB_CODEGEN_CODE_H
 #define PLUMB_CODEGEN_CODE_H
 

@@ -202,6 +202,11 @@ static void read_object_options(plumb_builder *b, plumb_settings *settings) {
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--name cannot be '%s'; it is a C identifier", o->name);
   if (!has_target(settings, &plumb_cpu_target))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs cpu among its targets", o->emit);
+  if (settings->target_options.machines->architecture == &plumb_wasm32)
+    plumb_stop(
+        b, PLUMB_UNSUPPORTED,
+        "--emit=%s is not available for WebAssembly; write a module, and load it with plumb.js",
+        o->emit);
   if (!o->companion.write)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s makes two files, and needs a companion sink",
                o->emit);

@@ -2,6 +2,7 @@
 #include "codegen/cpu/backend.h"
 
 #include "codegen/cpu/link.h"
+#include "codegen/cpu/link_wasm.h"
 #include "codegen/cpu/native.h"
 #include "codegen/tasks.h"
 
@@ -11,7 +12,8 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .has_fma = machine->facts.has_fma,
                       .has_rounding = machine->facts.has_rounding,
                       .has_f16_conversion = machine->facts.has_f16_conversion,
-                      .multiplies_even_lanes = machine->facts.multiplies_even_lanes};
+                      .multiplies_even_lanes = machine->facts.multiplies_even_lanes,
+                      .narrow_indices = machine->architecture->pointer_bytes < 8};
 }
 
 // A compilation task is one kernel for one machine. They are numbered machine by machine.
@@ -37,18 +39,23 @@ static plumb_bytes compile(void *user, size_t task, plumb_llvm_tools *tools) {
 
 static const char *join(plumb_arena *arena, const plumb_backend_job *job,
                         const plumb_bytes *results, plumb_image *image) {
-  plumb_text bytes = {.arena = arena};
-  image->kernels = PLUMB_NEW(arena, plumb_module_kernel, job->kernel_count);
-  for (size_t i = 0; i < job->kernel_count; i++) {
-    const char *name = job->names[i], *error = NULL;
-    if (!results[i].data) return plumb_format(arena, "the kernel %s is not valid", name);
-    image->kernels[i].name = name;
-    if (job->form != PLUMB_BACKEND_IMAGE) plumb_append(&bytes, results[i].data, results[i].size);
-    else error = plumb_link(&bytes, results[i].data, name, &image->kernels[i].entry);
-    if (error) return error;
+  size_t count = job->kernel_count;
+  image->kernels = PLUMB_NEW(arena, plumb_module_kernel, count);
+  for (size_t i = 0; i < count; i++) {
+    if (!results[i].data) return plumb_format(arena, "the kernel %s is not valid", job->names[i]);
+    image->kernels[i].name = job->names[i];
   }
+  plumb_text bytes = {.arena = arena};
+  const char *error = NULL;
+  if (job->form != PLUMB_BACKEND_IMAGE)
+    for (size_t i = 0; i < count; i++) plumb_append(&bytes, results[i].data, results[i].size);
+  else if (job->machines->architecture == &plumb_wasm32)
+    error = plumb_link_wasm(&bytes, count, results, image->kernels);
+  else
+    for (size_t i = 0; i < count && !error; i++)
+      error = plumb_link(&bytes, results[i].data, job->names[i], &image->kernels[i].entry);
   image->bytes = (plumb_bytes){plumb_string(&bytes), bytes.length};
-  return NULL;
+  return error;
 }
 
 const char *plumb_backend_run(plumb_arena *arena, const plumb_backend_job *job,

@@ -27,6 +27,7 @@ typedef struct plumb_cpu_kernel {
   MlirValue pointer_list, integer_list;
   MlirBlock prologue;  // Loads of arguments, which end up first in the function.
   plumb_table arguments;
+  PLUMB_LIST(plumb_dim) indices;  // If indices are i32, the sizes that it assumes to be valid ones.
   const plumb_query_tile *query_tile;  // Or NULL.
   struct plumb_spans *spans;           // See resample.c. Or NULL.
   bool swizzles_lanes;                 // See plumb_swizzled_lane.
@@ -95,8 +96,12 @@ void plumb_emit_staged_attention(plumb_cpu_kernel *k);
 MlirValue plumb_enter_query_tile(plumb_cpu_kernel *k, int pointer, plumb_view *view, bool has_rows);
 
 // memory.c
-// Gives the value of a dimension. The program computes those that are dynamic, and passes them in.
+// These give the value of a dimension, as an index and as an i64. The program computes those that
+// are dynamic, and passes them in.
 MlirValue plumb_cpu_dim(plumb_cpu_kernel *k, plumb_dim x);
+MlirValue plumb_cpu_number(plumb_cpu_kernel *k, plumb_dim x);
+MlirValue plumb_cpu_narrow(plumb_cpu_kernel *k, MlirValue x);  // An i64 argument, as an index.
+plumb_type plumb_cpu_index_type(const plumb_cpu_kernel *k);    // For an index in scratch.
 MlirValue plumb_cpu_pointer(plumb_cpu_kernel *k, int pointer);
 MlirValue plumb_cpu_address(plumb_cpu_kernel *k, MlirValue base, plumb_type type, MlirValue offset);
 MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb_lanes lanes);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "codegen/cpu/emitters.h"
+#include "codegen/index_limits.h"
 #include "ir/encoding/balanced_blocks.h"
 #include "ir/encoding/scaled_blocks.h"
 
@@ -38,6 +39,10 @@ static MlirValue dim(plumb_emitter *e, plumb_dim x) {
   return plumb_cpu_dim((plumb_cpu_kernel *)e, x);
 }
 
+static MlirValue number(plumb_emitter *e, plumb_dim x) {
+  return plumb_cpu_number((plumb_cpu_kernel *)e, x);
+}
+
 static MlirValue load(plumb_emitter *e, const plumb_access *access, plumb_lanes lanes) {
   plumb_cpu_kernel *k = (plumb_cpu_kernel *)e;
   return plumb_cpu_load(k, plumb_cpu_pointer(k, access->pointer), access->type, lanes);
@@ -53,12 +58,14 @@ static void store(plumb_emitter *e, const plumb_access *access, plumb_lanes lane
 // second needs another argument.
 static MlirBlock begin_function(plumb_cpu_kernel *k, MlirModule module, const char *name) {
   MlirContext context = k->b->context;
-  MlirType pointer = mlirLLVMPointerTypeGet(context, 0), index = mlirIntegerTypeGet(context, 64);
-  MlirType types[] = {pointer, pointer, index, index, pointer};
+  MlirType pointer = mlirLLVMPointerTypeGet(context, 0), i64 = mlirIntegerTypeGet(context, 64);
+  MlirType types[] = {pointer, pointer, i64, i64, pointer};
   MlirValue *arguments[] = {&k->pointer_list, &k->integer_list, &k->begin, &k->end, &k->scratch};
   k->prologue = mlirBlockCreate(0, NULL, NULL);
   for (size_t i = 0; i < PLUMB_COUNT(types); i++)
     *arguments[i] = mlirBlockAddArgument(k->prologue, types[i], k->c->loc);
+  k->begin = plumb_cpu_narrow(k, k->begin);
+  k->end = plumb_cpu_narrow(k, k->end);
   MlirBlock body = mlirBlockCreate(0, NULL, NULL);
   MlirOperation function = plumb_add_kernel_function(module, name, k->prologue);
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), body);
@@ -86,11 +93,12 @@ static bool needs_add_pipes(const function *f) {
 }
 
 static plumb_kernel_call emit_kernel(plumb_builder *b, const function *f,
-                                     const plumb_machine *machine, MlirModule module) {
+                                     const plumb_machine *machine, plumb_index_limits *limits,
+                                     MlirModule module) {
   MlirOperation kernel = f->kernel;
   plumb_code code = plumb_backend_code(machine, b->context, mlirLocationUnknownGet(b->context));
   plumb_cpu_kernel k = {
-      {code, plumb_read_last_body(b, kernel), dim, dim, load, store, plumb_cpu_look_up}, b};
+      {code, plumb_read_last_body(b, kernel), dim, number, load, store, plumb_cpu_look_up}, b};
   k.c = &k.e.code;
   k.facts = machine->facts;
   k.call = (plumb_kernel_call){plumb_dim_of(b, 1), plumb_dim_of(b, 0)};
@@ -103,6 +111,11 @@ static plumb_kernel_call emit_kernel(plumb_builder *b, const function *f,
   if (machine->add_pipes != PLUMB_ADD_PIPES_ABSENT || !needs_add_pipes(f))
     (f->is_fast_product ? emitters[row].emit_fast : emitters[row].emit)(&k);
   end_function(&k);
+  if (!code.narrow_indices) return k.call;
+  for (size_t i = 0; i < k.indices.count; i++)
+    plumb_assume_index(limits, kernel, k.indices.items[i]);
+  plumb_assume_index(limits, kernel, k.call.work);
+  plumb_assume_index(limits, kernel, k.call.scratch);
   return k.call;
 }
 
@@ -113,6 +126,7 @@ typedef struct generator {
   size_t kernel_count;            // The functions that are the first of their kernels.
   const plumb_machine *machines;  // With the features that the code needs.
   plumb_kernel_call *calls;       // Machine by machine.
+  plumb_index_limits limits;
   jmp_buf escape;
   bool refused;
 } generator;
@@ -122,7 +136,7 @@ static bool emit_or_refuse(generator *g, size_t machine, size_t kernel, MlirModu
   if (setjmp(g->escape)) return false;
   g->b->loc = mlirOperationGetLocation(g->functions.items[kernel].kernel);
   plumb_kernel_call *call = &g->calls[machine * g->functions.count + kernel];
-  *call = emit_kernel(g->b, &g->functions.items[kernel], &g->machines[machine], module);
+  *call = emit_kernel(g->b, &g->functions.items[kernel], &g->machines[machine], &g->limits, module);
   call->kernel = (uint32_t)kernel;
   return true;
 }
@@ -227,9 +241,20 @@ static plumb_variant_code variant_of(generator *g, const plumb_machine *machine,
   return (plumb_variant_code){variant, dispatches, calls_of(g, number, has_add_pipes)};
 }
 
+static int64_t bytes_per_element(plumb_type type) { return (int64_t)plumb_type_size(type); }
+
+static void limit_sizes(generator *g, size_t machine_count, MlirModule dispatches) {
+  plumb_table *checks = plumb_check_indices(g->b, &g->limits, dispatches);
+  for (size_t i = 0; i < machine_count * g->functions.count; i++) g->calls[i].checks = checks;
+}
+
 void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
                              const plumb_cpu_request *request, plumb_variants *variants) {
-  generator g = {b, request};
+  generator g = {b, request,
+                 .limits = {"a kernel for a 32-bit processor",
+                            "bytes or elements",
+                            bytes_per_element,
+                            {.arena = b->arena}}};
   size_t count = choose_machines(&g, dispatches);
   list_functions(&g, dispatches);
   PLUMB_LIST(const char *) names = {0};
@@ -245,6 +270,7 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   b->loc = mlirLocationUnknownGet(b->context);
   if (g.refused) longjmp(*escape, 1);
   if (failure) plumb_stop(b, PLUMB_INTERNAL, "internal error: %s", failure);
+  if (g.machines->architecture->pointer_bytes < 8) limit_sizes(&g, count, dispatches);
   // The variant for Zen has the same image as its plain twin, and a module stores that once.
   bool has_fast_products = g.functions.count > g.kernel_count;
   for (size_t i = 0; i < count; i++) {

@@ -29,15 +29,31 @@ static MlirValue argument(plumb_cpu_kernel *k, MlirValue list, MlirType type, si
   return access_op(&prologue, "llvm.load", type, 1, &address, 64);
 }
 
-MlirValue plumb_cpu_dim(plumb_cpu_kernel *k, plumb_dim x) {
-  if (plumb_dim_is_static(x)) return plumb_code_index(k->c, plumb_dim_value(x));
+MlirValue plumb_cpu_number(plumb_cpu_kernel *k, plumb_dim x) {
+  MlirType i64 = plumb_stored_type(k->c, PLUMB_I64);
+  if (plumb_dim_is_static(x)) return plumb_code_integer(k->c, i64, plumb_dim_value(x));
   void **slot = plumb_table_at_pointer(&k->arguments, x);
   if (*slot) return (MlirValue){*slot};
-  MlirValue value =
-      argument(k, k->integer_list, mlirValueGetType(k->begin), k->call.integers.count);
+  MlirValue value = argument(k, k->integer_list, i64, k->call.integers.count);
   PLUMB_PUSH(k->b->arena, k->call.integers, x);
   *slot = (void *)value.ptr;
   return value;
+}
+
+MlirValue plumb_cpu_narrow(plumb_cpu_kernel *k, MlirValue x) {
+  plumb_code prologue = *k->c;
+  prologue.block = k->prologue;
+  return plumb_code_convert(&prologue, "arith.trunci", x, plumb_code_index_type(k->c));
+}
+
+MlirValue plumb_cpu_dim(plumb_cpu_kernel *k, plumb_dim x) {
+  if (k->c->narrow_indices) PLUMB_PUSH(k->b->arena, k->indices, x);
+  if (plumb_dim_is_static(x)) return plumb_code_index(k->c, plumb_dim_value(x));
+  return plumb_cpu_narrow(k, plumb_cpu_number(k, x));
+}
+
+plumb_type plumb_cpu_index_type(const plumb_cpu_kernel *k) {
+  return k->c->narrow_indices ? PLUMB_I32 : PLUMB_I64;
 }
 
 MlirValue plumb_cpu_pointer(plumb_cpu_kernel *k, int pointer) {

@@ -57,9 +57,10 @@ static plumb_lanes picks_in_table(plumb_cpu_kernel *k) {
   return plumb_cpu_contiguous(k, offset, k->spans->lanes);
 }
 
-// This counts in i64, of which the picks take CHUNK / 2.
+// This counts in indices, which follow the picks.
 static plumb_lanes first_in_table(plumb_cpu_kernel *k) {
-  return plumb_cpu_contiguous(k, plumb_code_plus(k->c, k->spans->vector, CHUNK / 2), 0);
+  size_t after_picks = CHUNK * sizeof(int32_t) / plumb_type_size(plumb_cpu_index_type(k));
+  return plumb_cpu_contiguous(k, plumb_code_plus(k->c, k->spans->vector, (int64_t)after_picks), 0);
 }
 
 static void record_span(plumb_cpu_kernel *k, MlirValue table, plumb_dim entries, int span,
@@ -73,7 +74,7 @@ static void record_span(plumb_cpu_kernel *k, MlirValue table, plumb_dim entries,
   first = plumb_code_select(c, misses, plumb_code_index(c, -1), first);
   picks = plumb_code_convert(c, "arith.trunci", picks, mlirIntegerTypeGet(c->context, 32));
   plumb_cpu_store(k, table, PLUMB_I32, picks_in_table(k), picks);
-  plumb_cpu_store(k, table, PLUMB_I64, first_in_table(k), first);
+  plumb_cpu_store(k, table, plumb_cpu_index_type(k), first_in_table(k), first);
 }
 
 MlirValue plumb_look_up_span(plumb_cpu_kernel *k, const plumb_access *access, MlirValue start,
@@ -90,7 +91,7 @@ MlirValue plumb_look_up_span(plumb_cpu_kernel *k, const plumb_access *access, Ml
   }
 
   MlirValue x = plumb_code_integer(c, plumb_code_type(plumb_stored_type(c, type), s->lanes), 0);
-  MlirValue first = plumb_cpu_load(k, table, PLUMB_I64, first_in_table(k));
+  MlirValue first = plumb_cpu_load(k, table, plumb_cpu_index_type(k), first_in_table(k));
   plumb_scope branch = plumb_code_if(c, plumb_code_less(c, first, plumb_code_index(c, 0)), 1, &x);
   x = plumb_cpu_load(k, start, type, (plumb_lanes){.offset = index, .count = s->lanes});
   plumb_code_else(c, &branch);

@@ -17,7 +17,13 @@ static MlirValue target_of(plumb_cpu_kernel *k) {
 static MlirValue is_inside(plumb_cpu_kernel *k, MlirValue position) {
   MlirValue result = plumb_result(plumb_root_of(&k->e.body)->op);
   return plumb_code_compare(k->c, PLUMB_IS_BELOW, position,
-                            plumb_cpu_dim(k, plumb_count_of(k->b, result)));
+                            plumb_cpu_number(k, plumb_count_of(k->b, result)));
+}
+
+// Positions come from the model, and so are i64 even where indices are narrower.
+static MlirValue advanced(plumb_code *c, MlirValue position, MlirValue index) {
+  return plumb_code_add(c, position,
+                        plumb_code_convert(c, "arith.extsi", index, mlirValueGetType(position)));
 }
 
 // Applies the updates at `p` to the adjacent elements that begin at `address`.
@@ -85,11 +91,11 @@ static MlirValue update_run(plumb_cpu_kernel *k, plumb_point *row, plumb_interva
   plumb_scope is_not_empty = plumb_code_if(c, plumb_code_less(c, whole.begin, whole.end), 1, &left);
   plumb_point start = plumb_shift(&k->e, row, whole.axis, 0);
   MlirValue first = plumb_value_at(&k->e, &start, scatter->operands[0]), fits = is_inside(k, first);
-  fits = plumb_code_binary(c, "arith.andi", fits, is_inside(k, plumb_code_add(c, first, last)));
+  fits = plumb_code_binary(c, "arith.andi", fits, is_inside(k, advanced(c, first, last)));
   plumb_scope is_run = plumb_code_if(c, fits, 1, &left);
   int lanes = plumb_interleaved_lanes(k, plumb_cpu_lanes(k), scatter->operands[1], whole.axis);
   for (plumb_sweep s = plumb_sweep_over(row, whole, lanes, 0, NULL); plumb_sweep_next(k, &s);) {
-    MlirValue position = plumb_code_add(c, first, s.index);
+    MlirValue position = advanced(c, first, s.index);
     update(k, &s.point, plumb_cpu_address(k, target_of(k), scatter->type, position));
   }
   left = whole.end;
@@ -110,7 +116,7 @@ static MlirValue update_vectors(plumb_cpu_kernel *k, const plumb_point *row, plu
   p = plumb_vectorize(&k->e, &p, whole.axis, lanes, (MlirValue){0});
   MlirValue positions = plumb_code_splat(c, plumb_value_at(&k->e, &p, scatter->operands[0]), lanes);
   MlirValue first = plumb_code_extract(c, positions, 0);
-  MlirValue run = plumb_code_add(c, first, plumb_code_iota(c, plumb_code_index_type(c), lanes, 1));
+  MlirValue run = plumb_code_add(c, first, plumb_code_iota(c, mlirValueGetType(first), lanes, 1));
   MlirValue never = plumb_code_integer(c, mlirIntegerTypeGet(c->context, 1), 0);
   MlirValue has_gap = plumb_code_any(c, plumb_code_compare(c, PLUMB_IS_NOT_EQUAL, positions, run));
   MlirValue fits = is_inside(k, first);

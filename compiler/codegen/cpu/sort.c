@@ -72,8 +72,14 @@ static void put(const sorter *s, array a, MlirValue index, MlirValue x) {
                   x);
 }
 
+// A count or a position in another type, which may be wider or narrower.
+static MlirValue resized(const sorter *s, MlirValue x, MlirType type) {
+  bool widens = plumb_code_width(type) > plumb_code_width(plumb_code_element(x));
+  return plumb_code_convert(s->c, widens ? "arith.extui" : "arith.trunci", x, type);
+}
+
 static MlirValue as_index(const sorter *s, MlirValue x) {
-  return plumb_code_convert(s->c, "arith.extui", x, plumb_code_index_type(s->c));
+  return resized(s, x, plumb_code_index_type(s->c));
 }
 
 static MlirValue key_constant(const sorter *s, int64_t value, int lanes) {
@@ -136,7 +142,7 @@ static void read_row(const sorter *s, const plumb_point *row) {
   while (plumb_sweep_next(s->k, &sweep)) {
     put(s, s->keys, sweep.index, keys_at(s, &sweep.point));
     MlirType type = plumb_stored_type(s->c, s->positions.type);
-    MlirValue first = plumb_code_convert(s->c, "arith.trunci", sweep.index, type);
+    MlirValue first = resized(s, sweep.index, type);
     put(s, s->positions, sweep.index,
         plumb_code_add(s->c, first, plumb_code_iota(s->c, type, sweep.point.lanes, 1)));
   }
@@ -233,11 +239,11 @@ static void sort_by_rank(const sorter *s, MlirValue count) {
   array ranks = from(s, s->keys, s->capacity), sorted = from(s, s->positions, s->capacity);
   plumb_scope vectors = loop_to(s, count, s->lanes, 0, NULL);
   MlirValue keys = get(s, s->keys, vectors.index, s->lanes), rank = key_constant(s, 0, s->lanes);
-  MlirValue places = plumb_code_convert(c, "arith.trunci", vectors.index, s->key_type);
+  MlirValue places = resized(s, vectors.index, s->key_type);
   places = plumb_code_add(c, places, plumb_code_iota(c, s->key_type, s->lanes, 1));
   plumb_scope loop = loop_to(s, count, 1, 1, &rank);
   MlirValue other = get(s, s->keys, loop.index, 0);
-  MlirValue place = plumb_code_convert(c, "arith.trunci", loop.index, s->key_type);
+  MlirValue place = resized(s, loop.index, s->key_type);
   MlirValue wins_tie = plumb_code_equal(c, other, keys);
   wins_tie = plumb_code_binary(c, "arith.andi", wins_tie, plumb_code_less(c, place, places));
   rank =
@@ -305,7 +311,7 @@ static MlirValue sort_by_radix(const sorter *s, MlirValue count) {
   differing = across_lanes(s, "or", differing);
 
   loop = loop_to(s, plumb_code_index(c, plumb_code_width(s->key_type)), DIGIT_BITS, 1, &half);
-  MlirValue shift = plumb_code_convert(c, "arith.trunci", loop.index, s->key_type);
+  MlirValue shift = resized(s, loop.index, s->key_type);
   bits = with(s, "arith.andi", plumb_code_binary(c, "arith.shrui", differing, shift), DIGITS - 1);
   plumb_scope matters = plumb_code_if(c, plumb_code_less(c, key_constant(s, 0, 0), bits), 1, &half);
   half = sort_by_digit(s, count, shift, half);
@@ -340,7 +346,8 @@ static plumb_dim rounded_up(plumb_dim x, int64_t step) {
 static sorter begin_sorter(plumb_cpu_kernel *k, plumb_type source_type, plumb_dim length) {
   bool has_wide_keys = plumb_type_size(source_type) > sizeof(int32_t);
   plumb_type key = has_wide_keys ? PLUMB_I64 : PLUMB_I32;
-  plumb_type position = plumb_dim_range(length).high <= INT32_MAX ? PLUMB_I32 : PLUMB_I64;
+  plumb_type position =
+      plumb_dim_range(length).high <= INT32_MAX ? PLUMB_I32 : plumb_cpu_index_type(k);
   sorter s = {.k = k,
               .c = k->c,
               .axis = k->e.body.space.rank - 1,
@@ -378,11 +385,11 @@ enum { KEY, POSITION, PICK_FIELDS };
 static MlirValue min_after(const sorter *s, MlirValue length, const MlirValue *last, int field,
                            MlirValue key) {
   plumb_code *c = s->c;
-  MlirValue end = plumb_code_convert(c, "arith.trunci", length, s->key_type);
+  MlirValue end = resized(s, length, s->key_type);
   MlirValue min = key_constant(s, s->max_key, s->lanes);
   plumb_scope loop = loop_to(s, length, s->lanes, 1, &min);
   MlirValue x[PICK_FIELDS] = {get(s, s->keys, loop.index, s->lanes)};
-  x[POSITION] = plumb_code_convert(c, "arith.trunci", loop.index, s->key_type);
+  x[POSITION] = resized(s, loop.index, s->key_type);
   x[POSITION] = plumb_code_add(c, x[POSITION], plumb_code_iota(c, s->key_type, s->lanes, 1));
   MlirValue is_candidate = plumb_code_equal(c, last[KEY], x[KEY]);
   is_candidate = plumb_code_binary(c, "arith.andi", is_candidate,
@@ -448,7 +455,8 @@ void plumb_emit_sort(plumb_cpu_kernel *k) {
   plumb_sweep sweep =
       plumb_sweep_over(&row, plumb_whole_axis(k, s.axis), plumb_cpu_lanes(k), 0, NULL);
   while (plumb_sweep_next(k, &sweep)) {
-    sweep.point.values[body->root] = as_index(&s, get(&s, sorted, sweep.index, sweep.point.lanes));
+    MlirValue positions = get(&s, sorted, sweep.index, sweep.point.lanes);
+    sweep.point.values[body->root] = resized(&s, positions, plumb_stored_type(k->c, PLUMB_I64));
     plumb_store_at(&k->e, &sweep.point, body->root);
   }
   plumb_code_end(k->c, &loop);

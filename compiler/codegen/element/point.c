@@ -137,7 +137,7 @@ static MlirValue load(plumb_emitter *e, const plumb_step *step, plumb_lanes lane
                           e->load(e, &e->body.accesses.items[step->access], lanes));
 }
 
-// Evaluates an `index`. Its first value comes from the model and may exceed a GPU's 32-bit indices,
+// Evaluates an `index`. Its first value comes from the model and may exceed 32-bit indices,
 // so the sum has 64 bits.
 static MlirValue position(plumb_emitter *e, const plumb_point *p, int access) {
   MlirValue first = e->number(e, e->body.accesses.items[access].view.offset);

@@ -8,8 +8,6 @@
 #include "codegen/element/roots.h"
 #include "codegen/gpu/kernels.h"
 
-// Indices are i32. The limit leaves room for a loop's index to step past its end without overflow.
-enum { PLUMB_GPU_MAX_INDEX = INT32_MAX - (1 << 24) };
 enum { PLUMB_WORD_BYTES = 4, PLUMB_GPU_MAX_LANES = 4 };
 
 // The rows of scores that an attention kernel keeps at the start of shared memory.
@@ -27,7 +25,7 @@ typedef struct plumb_gpu_kernel {
   plumb_gpu_unit unit;
   plumb_kernel_call call;
   MlirValue thread, workgroup;    // The thread's index in its workgroup, and the workgroup's index.
-  PLUMB_LIST(plumb_dim) indices;  // The sizes that it assumes to be at most PLUMB_GPU_MAX_INDEX.
+  PLUMB_LIST(plumb_dim) indices;  // The sizes that it assumes to be valid indices, which are i32.
   plumb_gpu_query_tile query_tile;
   int local_words;  // The locals of a staged kernel take these at the start of shared memory.
   bool has_waited;  // For earlier launches.

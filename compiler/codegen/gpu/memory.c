@@ -34,7 +34,7 @@ static MlirValue argument(plumb_gpu_kernel *k, plumb_dim x, MlirType type) {
 }
 
 MlirValue plumb_gpu_dim(plumb_gpu_kernel *k, plumb_dim x) {
-  if (plumb_dim_range(x).high > PLUMB_GPU_MAX_INDEX) PLUMB_PUSH(k->b->arena, k->indices, x);
+  PLUMB_PUSH(k->b->arena, k->indices, x);
   return argument(k, x, plumb_code_index_type(k->c));
 }
 

@@ -71,13 +71,16 @@ static plumb_lanes field_at(const matmul *m, MlirValue entry, int64_t shift, int
 
 static void write_entry(const block_state *s, MlirValue entry, MlirValue of_a, MlirValue row) {
   const matmul *m = s->m;
-  plumb_cpu_store(m->kernel, s->list, PLUMB_I64, field_at(m, entry, 0, OF_A), of_a);
+  plumb_cpu_store(m->kernel, s->list, plumb_cpu_index_type(m->kernel), field_at(m, entry, 0, OF_A),
+                  of_a);
   MlirValue of_partials = plumb_code_times(m->c, row, m->tiling.nc);
-  plumb_cpu_store(m->kernel, s->list, PLUMB_I64, field_at(m, entry, 0, OF_PARTIALS), of_partials);
+  plumb_cpu_store(m->kernel, s->list, plumb_cpu_index_type(m->kernel),
+                  field_at(m, entry, 0, OF_PARTIALS), of_partials);
 }
 
 static MlirValue read_entry(const block_state *s, MlirValue entry, int shift, int field) {
-  return plumb_cpu_load(s->m->kernel, s->list, PLUMB_I64, field_at(s->m, entry, shift, field));
+  return plumb_cpu_load(s->m->kernel, s->list, plumb_cpu_index_type(s->m->kernel),
+                        field_at(s->m, entry, shift, field));
 }
 
 // The entries of each list: the rows of a task, and the padding of its last tile.

@@ -70,7 +70,7 @@ void plumb_split_panel(const matmul *m, MlirValue from, MlirValue to, MlirValue 
     address = entry_at(m, vector, EXTRA_WEIGHTS, counts[v]);
     plumb_cpu_store(k, address, PLUMB_I16, row_of(m, 2 * lanes), extra);
     address = entry_at(m, vector, EXTRA_OFFSETS, counts[v]);
-    plumb_cpu_store(k, address, PLUMB_I64, row_of(m, 0), in_a);
+    plumb_cpu_store(k, address, plumb_cpu_index_type(k), row_of(m, 0), in_a);
     MlirValue is_kept = plumb_code_any(c, large);
     is_kept = plumb_code_convert(c, "arith.extui", is_kept, plumb_code_index_type(c));
     counts[v] = plumb_code_add(c, counts[v], is_kept);
@@ -79,14 +79,14 @@ void plumb_split_panel(const matmul *m, MlirValue from, MlirValue to, MlirValue 
   for (int v = 0; v < vectors; v++) {
     MlirValue address =
         entry_at(m, b_at(m, to, index_of(m, (int64_t)v * lanes)), EXTRA_COUNT, zero);
-    plumb_cpu_store(k, address, PLUMB_I64, row_of(m, 0), counts[v]);
+    plumb_cpu_store(k, address, plumb_cpu_index_type(k), row_of(m, 0), counts[v]);
   }
 }
 
 static MlirValue load_entry(const matmul *m, MlirValue vector, int part, MlirValue row) {
   MlirValue address = entry_at(m, vector, part, row);
   bool is_vector = part == EXTRA_WEIGHTS;
-  return plumb_cpu_load(m->kernel, address, is_vector ? PLUMB_I32 : PLUMB_I64,
+  return plumb_cpu_load(m->kernel, address, is_vector ? PLUMB_I32 : plumb_cpu_index_type(m->kernel),
                         row_of(m, is_vector ? m->tiling.lanes : 0));
 }
 
