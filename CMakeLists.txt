@@ -26,6 +26,10 @@ if(PLUMB_BUILD_COMPILER)
   enable_language(CXX)
 endif()
 include(cmake/Settings.cmake)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
+  add_subdirectory(runtime/web)  # The web has no tools, and no libraries to link with.
+  return()
+endif()
 include(third_party/archives.cmake)
 
 foreach(part runtime compiler tools tests)

@@ -163,6 +163,29 @@ cross_build() {
   build "build/$1" plumb_runtime_shared
 }
 
+# Leaves the runtime for the web, with its ES module, in build/wasm32/web.
+build_web() {
+  need_llvm lld-22 libclang-rt-22-dev-wasm32
+  need_packages cmake ninja-build wasi-libc
+  [ -f "$root/build/wasm32/build.ninja" ] || cmake -S "$root" -B "$root/build/wasm32" -GNinja \
+    --log-level=WARNING --toolchain "$root/cmake/toolchains/wasm32.cmake" -DPLUMB_WERROR=ON >&2
+  build build/wasm32
+}
+
+# Puts Node, TypeScript and Biome on the PATH. Debian's Node predates relaxed SIMD and it has no
+# Biome, so they come from conda-forge, unless they are installed already.
+need_web_tools() {
+  local prefix=$root/build/web-tools
+  if [ ! -d "$prefix" ]; then
+    if has node && has tsc && has biome; then return; fi
+    has micromamba || fail "Install micromamba, or else Node 22, TypeScript 5.9 and Biome 2.4."
+    announce "Installing Node, TypeScript and Biome"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+      'nodejs=26' 'typescript=5.9' 'biome=2.4' >&2 || { rm -rf "$prefix" && return 1; }
+  fi
+  export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH # tsc finds itself by the first.
+}
+
 # Debian's lavapipe and validation layer predate cooperative matrices, so the tests of those take
 # conda-forge's. Without them they are skipped.
 need_new_lavapipe() {

@@ -75,7 +75,9 @@ def run_on_arm(tmp_path_factory):
     ]
     sources = [
         ROOT / "tests/support/raw_run.c",
-        *set(runtime.rglob("*.c")) - set(runtime.rglob("windows/*")),
+        *set(runtime.rglob("*.c"))
+        - set(runtime.rglob("windows/*"))
+        - set(runtime.rglob("web/**/*.c")),
     ]
     subprocess.run(["aarch64-linux-gnu-gcc", *flags, *sources, "-o", runner], check=True)
 

@@ -1,5 +1,5 @@
 // platform.h: all that the runtime asks of the operating system. posix/ and windows/ each have all
-// of it. Paths are UTF-8.
+// of it, and web/ has what the CPU device needs on one thread. Paths are UTF-8.
 #ifndef PLUMB_PLATFORM_PLATFORM_H
 #define PLUMB_PLATFORM_PLATFORM_H
 
@@ -7,6 +7,8 @@
 
 #ifdef _WIN32
 typedef void *plumb_os_thread, *plumb_os_mutex, *plumb_os_condition, *plumb_os_descriptor;
+#elif defined(__wasm__)
+typedef int plumb_os_thread, plumb_os_mutex, plumb_os_condition, plumb_os_descriptor;
 #else
 #include <pthread.h>
 typedef pthread_t plumb_os_thread;

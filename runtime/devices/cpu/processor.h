@@ -12,8 +12,11 @@
 #elif defined(__aarch64__)
 #define PLUMB_ARCHITECTURE "aarch64"
 #define PLUMB_KERNEL_CALL
+#elif defined(__wasm32__)
+#define PLUMB_ARCHITECTURE "wasm32"
+#define PLUMB_KERNEL_CALL
 #else
-#error "The CPU device supports x86-64 and AArch64."
+#error "The CPU device supports x86-64, AArch64 and WebAssembly."
 #endif
 
 // Does the work items in [begin, end). `scratch` is the calling thread's own.
@@ -42,7 +45,7 @@ void plumb_float_mode_restore(plumb_float_mode mode);
 static inline void plumb_processor_pause(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
-#else
+#elif !defined(__wasm__)
   __asm__ volatile("isb");
 #endif
 }
