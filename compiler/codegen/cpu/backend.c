@@ -38,7 +38,8 @@ static plumb_bytes compile(void *user, size_t task, plumb_llvm_tools *tools) {
 }
 
 static const char *join(plumb_arena *arena, const plumb_backend_job *job,
-                        const plumb_bytes *results, plumb_image *image) {
+                        const plumb_machine *machine, const plumb_bytes *results,
+                        plumb_image *image) {
   size_t count = job->kernel_count;
   image->kernels = PLUMB_NEW(arena, plumb_module_kernel, count);
   for (size_t i = 0; i < count; i++) {
@@ -46,14 +47,15 @@ static const char *join(plumb_arena *arena, const plumb_backend_job *job,
     image->kernels[i].name = job->names[i];
   }
   plumb_text bytes = {.arena = arena};
+  plumb_linker linker = plumb_linker_for(&bytes, machine);
   const char *error = NULL;
   if (job->form != PLUMB_BACKEND_IMAGE)
     for (size_t i = 0; i < count; i++) plumb_append(&bytes, results[i].data, results[i].size);
-  else if (job->machines->architecture == &plumb_wasm32)
+  else if (machine->architecture == &plumb_wasm32)
     error = plumb_link_wasm(&bytes, count, results, image->kernels);
   else
     for (size_t i = 0; i < count && !error; i++)
-      error = plumb_link(&bytes, results[i].data, job->names[i], &image->kernels[i].entry);
+      error = plumb_link(&linker, results[i].data, job->names[i], &image->kernels[i].entry);
   image->bytes = (plumb_bytes){plumb_string(&bytes), bytes.length};
   return error;
 }
@@ -66,6 +68,6 @@ const char *plumb_backend_run(plumb_arena *arena, const plumb_backend_job *job,
       plumb_run_tasks(arena, &(plumb_tasks){count, emit, compile, &b, job->progress});
   const char *error = NULL;
   for (size_t i = 0; i < job->machine_count && !error; i++)
-    error = join(arena, job, results + i * job->kernel_count, &images[i]);
+    error = join(arena, job, &job->machines[i], results + i * job->kernel_count, &images[i]);
   return error;
 }

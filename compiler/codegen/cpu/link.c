@@ -1,124 +1,116 @@
-// link.c: a kernel calls nothing and refers only to its own constants, by their distance. Linking
-// it is copying its sections and filling in those distances; anything else is refused.
+// link.c: a kernel refers only to its own constants and to libcalls, by their distance. Linking it
+// is copying its sections and filling in those distances; anything else is refused.
 #include "codegen/cpu/link.h"
 
-#include <stdbool.h>
 #include <string.h>
 
-// ELF64, little-endian. Not every system has <elf.h>.
-typedef struct elf_header {
-  uint8_t identity[16];
-  uint16_t type, machine;
-  uint32_t version;
-  uint64_t entry, segments_at, sections_at;
-  uint32_t flags;
-  uint16_t size, segment_size, segment_count, section_size, section_count, names;
-} elf_header;
+#include "codegen/cpu/elf.h"
+#include "codegen/cpu/libcalls.h"
 
-typedef struct elf_section {
-  uint32_t name, type;
-  uint64_t flags, address, offset, size;
-  uint32_t link, info;
-  uint64_t alignment, entry_size;
-} elf_section;
+enum { NOT_PLACED = -1 };
 
-typedef struct elf_symbol {
-  uint32_t name;
-  uint8_t info, other;
-  uint16_t section;
-  uint64_t value, size;
-} elf_symbol;
-
-typedef struct elf_relocation {
-  uint64_t offset;
-  uint32_t type, symbol;
-  int64_t addend;
-} elf_relocation;
-
-enum { SHT_PROGBITS = 1, SHT_SYMTAB = 2, SHT_RELA = 4, SHF_WRITE = 1, SHF_ALLOC = 2 };
-enum { R_X86_64_PC32 = 2, R_AARCH64_LD_PREL_LO19 = 273, R_AARCH64_ADR_PREL_LO21 = 274 };
-
-typedef struct linker {
-  plumb_text *image;
-  const char *object;
-  elf_section *sections;  // Those that were placed have their offset in the image as `address`.
+typedef struct placed_object {
+  plumb_linker *linker;
+  const char *bytes, *function;
   size_t section_count;
-  const elf_section *symbols;
-} linker;
+  int64_t *offsets;  // Of each section in the image, or NOT_PLACED.
+  plumb_elf_section symbols;
+} placed_object;
 
-static bool is_loaded(const elf_section *section) {
-  return section->type == SHT_PROGBITS && (section->flags & (SHF_ALLOC | SHF_WRITE)) == SHF_ALLOC;
+plumb_linker plumb_linker_for(plumb_text *image, const plumb_machine *machine) {
+  return (plumb_linker){.image = image, .machine = machine, .libcalls = {.arena = image->arena}};
 }
 
-static void append_section(linker *l, elf_section *section) {
-  while (section->alignment && l->image->length % section->alignment) plumb_append(l->image, "", 1);
-  section->address = l->image->length;
-  plumb_append(l->image, l->object + section->offset, section->size);
+static int64_t place(plumb_text *image, const plumb_elf_section *section) {
+  uint64_t access = section->flags & (PLUMB_SHF_ALLOC | PLUMB_SHF_WRITE);
+  if (section->type != PLUMB_SHT_PROGBITS || access != PLUMB_SHF_ALLOC) return NOT_PLACED;
+  while (section->alignment && image->length % section->alignment) plumb_append(image, "", 1);
+  int64_t offset = (int64_t)image->length;
+  plumb_append(image, section->data, section->size);
+  return offset;
 }
 
-// Returns the symbol's name. `address` is its offset in the image, or -1 if it has none.
-static const char *read_symbol(const linker *l, size_t index, int64_t *address) {
-  elf_symbol symbol;
-  memcpy(&symbol, l->object + l->symbols->offset + index * sizeof symbol, sizeof symbol);
-  bool loaded = symbol.section < l->section_count && is_loaded(&l->sections[symbol.section]);
-  *address = loaded ? (int64_t)(l->sections[symbol.section].address + symbol.value) : -1;
-  return l->object + l->sections[l->symbols->link].offset + symbol.name;
+static int64_t offset_of(const placed_object *o, plumb_elf_symbol symbol) {
+  if (symbol.section >= o->section_count || o->offsets[symbol.section] == NOT_PLACED)
+    return NOT_PLACED;
+  return o->offsets[symbol.section] + (int64_t)symbol.value;
 }
 
-static bool fits(int64_t distance, int bits) {
-  return distance >= -((int64_t)1 << (bits - 1)) && distance < (int64_t)1 << (bits - 1);
+static const char *find_entry(const placed_object *o, uint64_t *entry) {
+  for (size_t i = 0; i < o->symbols.entry_count; i++) {
+    plumb_elf_symbol symbol = plumb_elf_symbol_at(o->bytes, &o->symbols, i);
+    if (strcmp(symbol.name, o->function) != 0 || offset_of(o, symbol) == NOT_PLACED) continue;
+    *entry = (uint64_t)offset_of(o, symbol);
+    return NULL;
+  }
+  return plumb_format(o->linker->image->arena, "the kernel %s has no function of that name",
+                      o->function);
 }
 
-static bool patch(char *at, uint32_t type, int64_t distance) {
-  uint32_t word, bits = (uint32_t)distance, words = (bits >> 2 & 0x7FFFF) << 5;
-  memcpy(&word, at, sizeof word);
-  if (type == R_X86_64_PC32 && fits(distance, 32)) word = bits;
-  else if (type == R_AARCH64_LD_PREL_LO19 && fits(distance, 21) && bits % 4 == 0) word |= words;
-  else if (type == R_AARCH64_ADR_PREL_LO21 && fits(distance, 21)) word |= words | bits % 4 << 29;
-  else return false;
-  memcpy(at, &word, sizeof word);
-  return true;
+// Finds a symbol in the image. A libcall is compiled and linked when it is first needed.
+static const char *resolve(const placed_object *o, plumb_elf_symbol symbol, int64_t *offset) {
+  *offset = offset_of(o, symbol);
+  if (*offset != NOT_PLACED) return NULL;
+  plumb_arena *arena = o->linker->image->arena;
+  void **entry = plumb_table_at_string(&o->linker->libcalls, symbol.name);
+  const char *error = NULL;
+  if (!*entry) {
+    const char *libcall = plumb_compile_libcall(arena, symbol.name, o->linker->machine);
+    if (!libcall)
+      return plumb_format(arena, "the kernel %s needs '%s', which a module cannot link to",
+                          o->function, symbol.name);
+    *entry = PLUMB_NEW(arena, uint64_t, 1);
+    error = plumb_link(o->linker, libcall, symbol.name, *entry);
+  }
+  *offset = (int64_t)*(const uint64_t *)*entry;
+  return error;
 }
 
-static const char *relocate(linker *l, const elf_section *table, const char *kernel) {
-  for (uint64_t at = 0; at < table->size; at += sizeof(elf_relocation)) {
-    elf_relocation r;
-    memcpy(&r, l->object + table->offset + at, sizeof r);
-    int64_t target, site = (int64_t)(l->sections[table->info].address + r.offset);
-    const char *name = read_symbol(l, r.symbol, &target);
-    if (target < 0)
-      return plumb_format(l->image->arena,
-                          "the kernel %s needs '%s', which a module cannot link to", kernel, name);
-    if (!patch(l->image->data + site, r.type, target + r.addend - site))
-      return plumb_format(l->image->arena, "the kernel %s cannot be linked: relocation type %u",
-                          kernel, r.type);
+static const char *relocate(const placed_object *o, const plumb_elf_section *table) {
+  plumb_text *image = o->linker->image;
+  plumb_relocation *relocations = PLUMB_NEW(image->arena, plumb_relocation, table->entry_count);
+  plumb_table by_site = {.arena = image->arena};
+  for (size_t i = 0; i < table->entry_count; i++) {
+    plumb_elf_relocation r = plumb_elf_relocation_at(o->bytes, table, i);
+    int64_t target, site = o->offsets[table->info] + (int64_t)r.offset;
+    const char *error = resolve(o, plumb_elf_symbol_at(o->bytes, &o->symbols, r.symbol), &target);
+    if (error) return error;
+    relocations[i] =
+        (plumb_relocation){.type = r.type, .site = site, .distance = target + r.addend - site};
+    *plumb_table_at(&by_site, &site, sizeof site) = &relocations[i];
+  }
+  for (plumb_relocation *r = relocations; r < relocations + table->entry_count; r++) {
+    int64_t target = r->site + r->distance;
+    r->at_target = *plumb_table_at(&by_site, &target, sizeof target);
+    uint32_t word;
+    memcpy(&word, image->data + r->site, sizeof word);
+    if (!o->linker->machine->architecture->relocate(r, &word))
+      return plumb_format(image->arena, "the kernel %s cannot be linked: relocation type %u",
+                          o->function, r->type);
+    memcpy(image->data + r->site, &word, sizeof word);
   }
   return NULL;
 }
 
-static const char *find_entry(const linker *l, const char *name, uint64_t *entry) {
-  for (size_t i = 0; l->symbols && i < l->symbols->size / sizeof(elf_symbol); i++) {
-    int64_t address;
-    if (strcmp(read_symbol(l, i, &address), name) != 0 || address < 0) continue;
-    *entry = (uint64_t)address;
-    return NULL;
+const char *plumb_link(plumb_linker *linker, const char *object, const char *name,
+                       uint64_t *entry) {
+  size_t count = plumb_elf_section_count(object);
+  placed_object o = {.linker = linker,
+                     .bytes = object,
+                     .function = name,
+                     .section_count = count,
+                     .offsets = PLUMB_NEW(linker->image->arena, int64_t, count)};
+  for (size_t i = 0; i < count; i++) {
+    plumb_elf_section section = plumb_elf_section_at(object, i);
+    o.offsets[i] = place(linker->image, &section);
+    if (section.type == PLUMB_SHT_SYMTAB) o.symbols = section;
   }
-  return plumb_format(l->image->arena, "the kernel %s has no function of that name", name);
-}
-
-const char *plumb_link(plumb_text *image, const char *object, const char *name, uint64_t *entry) {
-  elf_header header;
-  memcpy(&header, object, sizeof header);
-  linker l = {.image = image, .object = object, .section_count = header.section_count};
-  l.sections = plumb_arena_copy(image->arena, object + header.sections_at,
-                                l.section_count * sizeof(elf_section));
-  for (size_t i = 0; i < l.section_count; i++) {
-    if (is_loaded(&l.sections[i])) append_section(&l, &l.sections[i]);
-    if (l.sections[i].type == SHT_SYMTAB) l.symbols = &l.sections[i];
+  const char *error = find_entry(&o, entry);
+  for (size_t i = 0; i < count && !error; i++) {
+    plumb_elf_section table = plumb_elf_section_at(object, i);
+    if ((table.type == PLUMB_SHT_RELA || table.type == PLUMB_SHT_REL) &&
+        o.offsets[table.info] != NOT_PLACED)
+      error = relocate(&o, &table);
   }
-  const char *error = find_entry(&l, name, entry);
-  for (size_t i = 0; i < l.section_count && l.symbols && !error; i++)
-    if (l.sections[i].type == SHT_RELA && is_loaded(&l.sections[l.sections[i].info]))
-      error = relocate(&l, &l.sections[i], name);
   return error;
 }

@@ -51,12 +51,16 @@ static void align_inner_loops(LLVMContextRef context, LLVMValueRef function) {
   }
 }
 
+plumb_bytes plumb_native_finish(LLVMModuleRef module, LLVMTargetMachineRef target,
+                                const plumb_machine *machine, plumb_backend_form form) {
+  set_attributes(plumb_llvm_function(module), machine);
+  plumb_llvm_optimize(module, target);
+  align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
+  return plumb_llvm_take_bytes(plumb_llvm_finish(module, target, form));
+}
+
 plumb_bytes plumb_native_compile(plumb_llvm_tools *tools, MlirModule kernel,
                                  const plumb_machine *machine, plumb_backend_form form) {
   LLVMModuleRef module = plumb_llvm_translate(tools, kernel, &machine->llvm);
-  if (!module) return (plumb_bytes){0};
-  set_attributes(plumb_llvm_function(module), machine);
-  plumb_llvm_optimize(module, tools->target);
-  align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
-  return plumb_llvm_take_bytes(plumb_llvm_finish(module, tools->target, form));
+  return module ? plumb_native_finish(module, tools->target, machine, form) : (plumb_bytes){0};
 }

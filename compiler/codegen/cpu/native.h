@@ -8,5 +8,8 @@
 // diagnostics then explain.
 plumb_bytes plumb_native_compile(plumb_llvm_tools *tools, MlirModule kernel,
                                  const plumb_machine *machine, plumb_backend_form form);
+// The same for a module of LLVM IR that defines one function. It consumes the module.
+plumb_bytes plumb_native_finish(LLVMModuleRef module, LLVMTargetMachineRef target,
+                                const plumb_machine *machine, plumb_backend_form form);
 
 #endif

@@ -1,6 +1,15 @@
 // aarch64.c: 64-bit Arm.
 #include "codegen/cpu/architectures/architecture.h"
 
+enum { R_AARCH64_LD_PREL_LO19 = 273, R_AARCH64_ADR_PREL_LO21 = 274 };
+
+static bool relocate(const plumb_relocation *r, uint32_t *word) {
+  uint32_t low = plumb_bit_field(r->distance, 1, 0);
+  *word |= plumb_bit_field(r->distance, 20, 2) << 5 | low << 29;
+  return plumb_fits_signed(r->distance, 21) &&
+         (r->type == R_AARCH64_ADR_PREL_LO21 || (r->type == R_AARCH64_LD_PREL_LO19 && !low));
+}
+
 const plumb_architecture plumb_aarch64 = {
     .name = "aarch64",
     .aliases = {"arm64"},
@@ -24,4 +33,5 @@ const plumb_architecture plumb_aarch64 = {
     .rounding = "neon",
     .f16_conversion = "neon",
     .nan_min_max = "neon",
+    .relocate = relocate,
 };

@@ -17,6 +17,23 @@ typedef struct plumb_tile_rule {
   plumb_tile_class tile_class;
 } plumb_tile_rule;
 
+// A reference from code in an image to another place in it.
+typedef struct plumb_relocation {
+  uint32_t type;                             // As the architecture's ELF ABI numbers it.
+  int64_t site;                              // The offset in the image of the word to patch.
+  int64_t distance;                          // From the site to the target: S + A - P.
+  const struct plumb_relocation *at_target;  // The relocation whose site is the target, or NULL.
+} plumb_relocation;
+
+static inline bool plumb_fits_signed(int64_t value, int bits) {
+  return value >= -((int64_t)1 << (bits - 1)) && value < (int64_t)1 << (bits - 1);
+}
+
+// The bits from `high` down to `low`, which the ABIs write as value[high:low].
+static inline uint32_t plumb_bit_field(int64_t value, int high, int low) {
+  return (uint32_t)((uint64_t)value >> low & (((uint64_t)2 << (high - low)) - 1));
+}
+
 typedef struct plumb_architecture {
   const char *name;        // As a module stores it.
   const char *aliases[6];  // Other words that a --triple may begin with.
@@ -36,7 +53,12 @@ typedef struct plumb_architecture {
   // The features that bring the plumb_machine_facts of the same names. NULL if none does.
   const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *nan_min_max;
   const char *permute, *two_vector_permute;
+  // Patches the word at a relocation's site. False if the type is unknown or the target too far.
+  bool (*relocate)(const plumb_relocation *relocation, uint32_t *word);
 } plumb_architecture;
+
+// `relocate` for both of 32-bit Arm's instruction sets.
+bool plumb_relocate_arm(const plumb_relocation *relocation, uint32_t *word);
 
 extern const plumb_architecture plumb_x86_64, plumb_aarch64, plumb_armv7, plumb_thumbv7em,
     plumb_riscv64, plumb_wasm32;

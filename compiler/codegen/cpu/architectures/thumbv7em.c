@@ -14,4 +14,5 @@ const plumb_architecture plumb_thumbv7em = {
     .usable = {"dsp"},
     .tiles = {{NULL, PLUMB_TILES_SSE}},
     .int8_a_type = PLUMB_I8,
+    .relocate = plumb_relocate_arm,
 };

@@ -1,6 +1,13 @@
 // x86_64.c: Intel's and AMD's processors.
 #include "codegen/cpu/architectures/architecture.h"
 
+enum { R_X86_64_PC32 = 2 };
+
+static bool relocate(const plumb_relocation *r, uint32_t *word) {
+  *word = (uint32_t)r->distance;
+  return r->type == R_X86_64_PC32 && plumb_fits_signed(r->distance, 32);
+}
+
 const plumb_architecture plumb_x86_64 = {
     .name = "x86_64",
     .aliases = {"amd64"},
@@ -28,4 +35,5 @@ const plumb_architecture plumb_x86_64 = {
     .even_lane_multiply = "sse2",
     .permute = "avx2",
     .two_vector_permute = "avx512bw",
+    .relocate = relocate,
 };
