@@ -160,14 +160,17 @@ LLVMValueRef plumb_llvm_function(LLVMModuleRef module) {
   return function;
 }
 
-void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target) {
-  static const char passes[] =
-      "function(early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
-      "loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
+void plumb_llvm_run_passes(LLVMModuleRef module, LLVMTargetMachineRef target, const char *passes) {
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error = LLVMRunPasses(module, passes, target, options);
   if (error) fail(LLVMGetErrorMessage(error));
   LLVMDisposePassBuilderOptions(options);
+}
+
+void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target) {
+  plumb_llvm_run_passes(module, target,
+                        "function(early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+                        "loop-mssa(loop-rotate,licm),early-cse,simplifycfg)");
 }
 
 LLVMMemoryBufferRef plumb_llvm_finish(LLVMModuleRef module, LLVMTargetMachineRef target,

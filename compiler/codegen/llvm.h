@@ -46,6 +46,8 @@ void plumb_llvm_release_tools(plumb_llvm_tools *tools);
 LLVMModuleRef plumb_llvm_translate(plumb_llvm_tools *tools, MlirModule kernel,
                                    const plumb_llvm_machine *machine);
 LLVMValueRef plumb_llvm_function(LLVMModuleRef module);  // The only one that it defines.
+// `passes` is a pipeline, as `opt --passes` takes it.
+void plumb_llvm_run_passes(LLVMModuleRef module, LLVMTargetMachineRef target, const char *passes);
 // Emitters have already tiled, unrolled and vectorised, so this runs only a few clean-up passes.
 void plumb_llvm_optimize(LLVMModuleRef module, LLVMTargetMachineRef target);
 

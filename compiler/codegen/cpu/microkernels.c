@@ -24,6 +24,13 @@ static MlirValue emit_fma(plumb_code *c, const plumb_microkernel *row, MlirValue
   return plumb_code_fma(c, a, b, acc);
 }
 
+// The engine fuses the two if its processor can.
+static MlirValue emit_relaxed_fma(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                  MlirValue a, MlirValue b) {
+  return plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 3,
+                              (MlirValue[]){a, b, acc});
+}
+
 // The instruction takes the accumulator and adds a dot product to each lane.
 static MlirValue emit_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
                           MlirValue b) {
@@ -134,6 +141,9 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_AVX,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
 
   {PLUMB_TILES_SSE,    "sse2",       PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.x86.sse2.pmadd.wd", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,    "simd128",    PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.wasm.dot", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,  "relaxed-simd", PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_relaxed_fma, "llvm.wasm.relaxed.madd", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,    "simd128",    PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma, .forbids_unroll = true},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
 

@@ -55,6 +55,7 @@ plumb_bytes plumb_native_finish(LLVMModuleRef module, LLVMTargetMachineRef targe
                                 const plumb_machine *machine, plumb_backend_form form) {
   set_attributes(plumb_llvm_function(module), machine);
   plumb_llvm_optimize(module, target);
+  if (machine->architecture->refine) machine->architecture->refine(module, target);
   align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
   return plumb_llvm_take_bytes(plumb_llvm_finish(module, target, form));
 }

@@ -46,7 +46,7 @@ term plumb_term_compare(plumb_relation relation, term x, term y);
 term plumb_term_fma(term x, term y, term z);
 term plumb_term_select(term condition, term x, term y);
 term plumb_term_convert(const char *name, term x, MlirType element);
-// The upper half of the unsigned product.
+// The upper half of the unsigned product of two i32.
 term plumb_term_mul_high(term x, term y);
 // Emits the scalar that tells whether the condition holds in any lane.
 MlirValue plumb_term_any(term condition);

@@ -49,6 +49,16 @@ static term to_radians(term high, term low) {
   return mul(add(product.high, product.low), unit);
 }
 
+// The upper half of an unsigned product. Few targets have that for 64 bits, so it is made of four
+// products of 32.
+static term upper_product(term x, term y) {
+  if (plumb_term_width(x) < 64) return plumb_term_mul_high(x, y);
+  term half = integer(32), lower = integer(low_bits(32));
+  term x0 = andi(x, lower), x1 = shr(x, half), y0 = andi(y, lower), y1 = shr(y, half);
+  term first = mad(x1, y0, shr(mul(x0, y0), half)), second = mad(x0, y1, andi(first, lower));
+  return mad(x1, y1, add(shr(first, half), shr(second, half)));
+}
+
 // Payne and Hanek's reduction. x is an integer times a power of two, so the leading digits of
 // 2 / pi only add whole turns. The next three words give the rest with precision to spare.
 static angle reduce_large(term x) {
@@ -58,9 +68,9 @@ static angle reduce_large(term x) {
   term position =
       sub(shr(bits, integer(p->fraction)), integer(p->bias + p->fraction + 2 - p->bits));
   term second = digits_at(position, 1), middle = mul(m, second);
-  term low = add(middle, plumb_term_mul_high(m, digits_at(position, 2)));
+  term low = add(middle, upper_product(m, digits_at(position, 2)));
   term carry = resize(plumb_term_compare(PLUMB_IS_BELOW, low, middle), p->bits);
-  term high = add(mad(m, digits_at(position, 0), plumb_term_mul_high(m, second)), carry);
+  term high = add(mad(m, digits_at(position, 0), upper_product(m, second)), carry);
 
   term top = integer(p->bits - 2), two = integer(2);
   term r = to_radians(ori(shl(high, two), shr(low, top)), shl(low, two));

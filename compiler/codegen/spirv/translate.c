@@ -92,13 +92,12 @@ static scalar calculate(plumb_spirv_translation *t, MlirOperation op, int lane) 
   return plumb_spirv_calculate(op, operands);
 }
 
-// Only its upper half is ever used.
+// It multiplies i32, and only its upper half is ever used.
 static void multiply_extended(plumb_spirv_translation *t, MlirOperation op) {
   MlirValue upper = mlirOperationGetResult(op, 1);
   for (int lane = 0; lane < plumb_spirv_lane_count(upper); lane++) {
     scalar x = operand(t, op, 0, lane), y = operand(t, op, 1, lane);
-    plumb_spirv_lanes(t, upper)[lane] =
-        x.high ? plumb_wide_mul_high(x, y) : (scalar){plumb_wide_product(x.low, y.low).high};
+    plumb_spirv_lanes(t, upper)[lane] = (scalar){plumb_wide_product(x.low, y.low).high};
   }
 }
 

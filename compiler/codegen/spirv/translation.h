@@ -90,7 +90,6 @@ scalar plumb_wide_add(scalar x, scalar y);
 scalar plumb_wide_sub(scalar x, scalar y);
 scalar plumb_wide_mul(scalar x, scalar y);
 scalar plumb_wide_product(expression x, expression y);  // Of two unsigned words.
-scalar plumb_wide_mul_high(scalar x, scalar y);
 scalar plumb_wide_shift_left(scalar x, scalar y);
 scalar plumb_wide_shift_right(scalar x, scalar y);
 scalar plumb_wide_shift_right_signed(scalar x, scalar y);

@@ -34,14 +34,6 @@ scalar plumb_wide_mul(scalar x, scalar y) {
   return (scalar){first.low, add(first.high, across)};
 }
 
-scalar plumb_wide_mul_high(scalar x, scalar y) {
-  expression carry = plumb_wide_product(x.low, y.low).high;
-  scalar first = plumb_wide_add(plumb_wide_product(x.high, y.low), widened(carry));
-  scalar second = plumb_wide_add(plumb_wide_product(x.low, y.high), widened(first.low));
-  scalar carries = plumb_wide_add(widened(first.high), widened(second.high));
-  return plumb_wide_add(plumb_wide_product(x.high, y.high), carries);
-}
-
 expression plumb_wide_less(scalar x, scalar y, bool is_signed) {
   return select_value(compare(SpvOpIEqual, x.high, y.high), compare(SpvOpULessThan, x.low, y.low),
                       compare(is_signed ? SpvOpSLessThan : SpvOpULessThan, x.high, y.high));

@@ -55,6 +55,8 @@ typedef struct plumb_architecture {
   const char *permute, *two_vector_permute;
   // Patches the word at a relocation's site. False if the type is unknown or the target too far.
   bool (*relocate)(const plumb_relocation *relocation, uint32_t *word);
+  // Changes a kernel after LLVM has optimised it. May be NULL.
+  void (*refine)(LLVMModuleRef kernel, LLVMTargetMachineRef target);
 } plumb_architecture;
 
 // `relocate` for both of 32-bit Arm's instruction sets.
