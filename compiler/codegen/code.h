@@ -20,8 +20,9 @@ typedef struct plumb_code {
   bool has_rounding, has_f16_conversion;
   // As on Vulkan: division and sqrt may be a few ULP off, and an fma may round twice.
   bool has_approximate_math;
-  bool multiplies_even_lanes;  // It has x86's pmuldq, which multiplies every second i32 to i64.
-  bool narrow_indices;         // Indices are i32.
+  bool multiplies_even_lanes;      // It has x86's pmuldq, which multiplies every second i32 to i64.
+  const char *vector_constraints;  // For inline assembly that gives back its one vector.
+  bool narrow_indices;             // Indices are i32.
 } plumb_code;
 
 // Any operation with at most one result, whose `type` is null if it has none.

@@ -13,7 +13,7 @@ MlirValue plumb_pinned(plumb_code *c, const plumb_microkernel *row, MlirValue x)
   if (!row->feature) return x;
   MlirOperation op = plumb_code_append(c, "llvm.inline_asm", mlirValueGetType(x), 1, &x);
   plumb_set_string(op, "asm_string", "");
-  plumb_set_string(op, "constraints", row->tile_class == PLUMB_TILES_NEON ? "=w,0" : "=v,0");
+  plumb_set_string(op, "constraints", c->vector_constraints);
   plumb_set(op, "has_side_effects", mlirUnitAttrGet(c->context));
   return plumb_result(op);
 }
@@ -24,9 +24,9 @@ static MlirValue emit_fma(plumb_code *c, const plumb_microkernel *row, MlirValue
   return plumb_code_fma(c, a, b, acc);
 }
 
-// The engine fuses the two if its processor can.
-static MlirValue emit_relaxed_fma(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
-                                  MlirValue a, MlirValue b) {
+// WebAssembly's relaxed instructions take the accumulator last.
+static MlirValue emit_relaxed(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                              MlirValue a, MlirValue b) {
   return plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 3,
                               (MlirValue[]){a, b, acc});
 }
@@ -92,6 +92,31 @@ static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, 
   return acc;
 }
 
+// What vpdpbusd computes, from the dot products of the even bytes and of the odd ones as i16.
+static MlirValue emit_dot_by_halves(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                    MlirValue u8, MlirValue i8) {
+  MlirType type = plumb_code_type(mlirIntegerTypeGet(c->context, 16), 2 * plumb_code_lanes(acc));
+  MlirValue top = plumb_code_integer(c, type, 8);
+  for (int is_odd = 0; is_odd < 2; is_odd++) {
+    MlirValue halves[] = {u8, i8};
+    for (int i = 0; i < 2; i++) {
+      halves[i] = plumb_code_op(c, "llvm.bitcast", type, 1, &halves[i]);
+      if (!is_odd) halves[i] = plumb_code_binary(c, "arith.shli", halves[i], top);
+      halves[i] = plumb_code_binary(c, i ? "arith.shrsi" : "arith.shrui", halves[i], top);
+    }
+    acc = plumb_code_add(c, acc,
+                         plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 2, halves));
+  }
+  return acc;
+}
+
+// The dot product of bytes takes the signed ones first. Engines agree only if the others have 7
+// bits.
+static MlirValue emit_relaxed_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                                  MlirValue u7, MlirValue i8) {
+  return emit_relaxed(c, row, acc, i8, u7);
+}
+
 // The same for vpdpwssd.
 static MlirValue emit_portable_pairs(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
                                      MlirValue a, MlirValue b) {
@@ -142,7 +167,7 @@ const plumb_microkernel plumb_microkernels[] = {
 
   {PLUMB_TILES_SSE,    "sse2",       PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.x86.sse2.pmadd.wd", .forbids_unroll = true},
   {PLUMB_TILES_SSE,    "simd128",    PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.wasm.dot", .forbids_unroll = true},
-  {PLUMB_TILES_SSE,  "relaxed-simd", PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_relaxed_fma, "llvm.wasm.relaxed.madd", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,  "relaxed-simd", PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_relaxed,     "llvm.wasm.relaxed.madd", .forbids_unroll = true},
   {PLUMB_TILES_SSE,    "simd128",    PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma, .forbids_unroll = true},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
@@ -161,6 +186,8 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   5, 2, 4, .takes_blocks = true, .pairs = &avx2_pairs},
   {PLUMB_TILES_AVX,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_SSE,    "ssse3",      PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &ssse3_pairs},
+  {PLUMB_TILES_SSE,  "relaxed-simd", PLUMB_I8,   PLUMB_U8,   2, 4, 4, emit_relaxed_dot, "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed", .takes_blocks = true, .needs_narrow_weights = true},
+  {PLUMB_TILES_SSE,    "simd128",    PLUMB_I8,   PLUMB_U8,   2, 4, 4, emit_dot_by_halves, "llvm.wasm.dot", .takes_blocks = true},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   3, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot", .takes_blocks = true},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
@@ -196,9 +223,14 @@ const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set availabl
   return &plumb_microkernels[i];
 }
 
-const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available) {
+static bool takes_blocks_of(const plumb_microkernel *row, int bits) {
+  return row->takes_blocks && (bits < 8 || !row->needs_narrow_weights);
+}
+
+const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available, int bits) {
   size_t i = 0;
-  while (i < plumb_microkernel_count && !(available >> i & 1 && plumb_microkernels[i].takes_blocks))
+  while (i < plumb_microkernel_count &&
+         !(available >> i & 1 && takes_blocks_of(&plumb_microkernels[i], bits)))
     i++;
   assert(i < plumb_microkernel_count);
   return &plumb_microkernels[i];

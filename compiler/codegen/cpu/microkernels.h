@@ -51,6 +51,7 @@ struct plumb_microkernel {
   // It has either `emit`, which takes the weights first, or `pairs`.
   bool takes_blocks;
   const plumb_byte_pairs *pairs;
+  bool needs_narrow_weights;  // It takes blocks only if their weights have fewer than 8 bits.
   // If set, it serves only the fast inner product, on a processor with add pipes to spare.
   bool is_fast_product;
   // If set, it serves only scaled blocks, whose weights are never -128. It uses `pairs`.
@@ -80,8 +81,9 @@ void plumb_move_signs(plumb_code *c, const plumb_byte_pairs *pairs, MlirValue *f
 // widened. There always is one, because each tile class ends in rows that need no feature.
 const plumb_microkernel *plumb_choose_microkernel(plumb_microkernel_set available, plumb_type a,
                                                   plumb_type b);
-// The first of the `available` rows that takes blocks. There always is one.
-const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available);
+// The first of the `available` rows that takes blocks with weights of so many bits. There always is
+// one.
+const plumb_microkernel *plumb_choose_block_microkernel(plumb_microkernel_set available, int bits);
 // The first of the `available` rows that multiplies scaled blocks whose A is i16 or u8 from where
 // they lie. If it takes i8, A must be flipped.
 const plumb_microkernel *plumb_choose_scaled_microkernel(plumb_microkernel_set available,

@@ -29,6 +29,7 @@ const plumb_architecture plumb_aarch64 = {
     .usable = {"neon"},
     .tiles = {{NULL, PLUMB_TILES_NEON}},
     .int8_a_type = PLUMB_I8,
+    .vector_constraints = "=w,0",
     .fma = "neon",
     .rounding = "neon",
     .f16_conversion = "neon",

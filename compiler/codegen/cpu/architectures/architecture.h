@@ -50,6 +50,7 @@ typedef struct plumb_architecture {
   plumb_tile_rule tiles[3];  // A processor takes the first whose feature it has.
   // The type of A in the architecture's int8 dot product. All variants share one packed form.
   plumb_type int8_a_type;
+  const char *vector_constraints;  // As in plumb_code, if any of its microkernels is pinned.
   // The features that bring the plumb_machine_facts of the same names. NULL if none does.
   const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *nan_min_max;
   const char *permute, *two_vector_permute;

@@ -60,6 +60,7 @@ const plumb_architecture plumb_wasm32 = {
     // Most engines run on x86-64, with its 16 registers.
     .tiles = {{NULL, PLUMB_TILES_SSE}},
     .int8_a_type = PLUMB_U8,
+    .vector_constraints = "=r,0",
     .rounding = "simd128",
     .refine = use_immediate_offsets,
 };

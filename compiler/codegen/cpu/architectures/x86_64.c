@@ -29,6 +29,7 @@ const plumb_architecture plumb_x86_64 = {
                "avx", "sse4.2", "sse4.1", "ssse3", "sse3"},
     .tiles = {{"avx512f", PLUMB_TILES_AVX512}, {"avx", PLUMB_TILES_AVX}, {NULL, PLUMB_TILES_SSE}},
     .int8_a_type = PLUMB_U8,
+    .vector_constraints = "=v,0",
     .fma = "fma",
     .rounding = "sse4.1",
     .f16_conversion = "f16c",

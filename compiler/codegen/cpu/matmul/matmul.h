@@ -61,11 +61,12 @@ typedef struct matmul {
   int n_axis;
 
   plumb_type acc_type;
-  plumb_type a_type, b_type;       // Of the elements as they are multiplied.
-  plumb_type b_lane_type;          // Of one k-group of B in memory.
-  bool flips_a;                    // A's sign bits are flipped on loading: i8 to u8, or back.
-  int kr;                          // The elements in a k-group.
-  int unpack_factor;               // `kr` over the microkernel's KR. Above 1, see unpack.c.
+  plumb_type a_type, b_type;  // Of the elements as they are multiplied.
+  plumb_type b_lane_type;     // Of one k-group of B in memory.
+  bool flips_a;               // A's sign bits are flipped on loading: i8 to u8, or back.
+  int kr;                     // The elements in a k-group.
+  int unpack_factor;          // `kr` over the microkernel's KR. Above 1, see unpack.c.
+  bool widens_b;  // B is f16, and is converted in scratch because no instruction does that.
   const plumb_encoding *encoding;  // Of B, if it is dequantised into scratch.
 
   bool has_scaled_blocks;  // See scaled_tile.c. `acc_type` is then that of the scaled sums.
@@ -144,7 +145,7 @@ static inline int64_t block_steps(const matmul *m) {
 
 static inline bool unpacks_b(const matmul *m) {
   return (m->unpack_factor > 1 && !m->has_scaled_blocks) || m->microkernel->is_mmla ||
-         m->microkernel->saturates;
+         m->microkernel->saturates || m->widens_b;
 }
 
 // plan.c: reads the kernel's `contract`, chooses its tiling, and sets the kernel's task count and

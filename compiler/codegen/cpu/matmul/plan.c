@@ -9,14 +9,19 @@ static plumb_type b_type_of(plumb_builder *b, MlirOperation op) {
   return plumb_encoding_of(b, x) ? PLUMB_F32 : plumb_type_of(b, x);
 }
 
+// The typical number of rows, or the largest if none is typical.
+static int64_t expected_rows(plumb_builder *b, MlirOperation op) {
+  const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
+  plumb_axes m_axes = plumb_axis_range((int)plumb_get_batch(op), shape->rank - 1);
+  plumb_dim rows = plumb_shape_product(&b->symbols, shape, m_axes);
+  return plumb_dim_estimate_or(rows, plumb_dim_range(rows).high);
+}
+
 // A matrix instruction takes two k-groups of two rows, and its operands must first be zipped.
 static bool suits_mmla(plumb_builder *b, MlirOperation op) {
   enum { MIN_ROWS = 8 };
-  const plumb_shape *shape = plumb_shape_of(b, plumb_result(op));
-  plumb_axes m_axes = plumb_axis_range((int)plumb_get_batch(op), shape->rank - 1);
-  plumb_dim rows = plumb_shape_product(&b->symbols, shape, m_axes), rest;
-  if (!plumb_get_depth(op) || plumb_dim_estimate_or(rows, plumb_dim_range(rows).high) < MIN_ROWS)
-    return false;
+  if (!plumb_get_depth(op) || expected_rows(b, op) < MIN_ROWS) return false;
+  plumb_dim rest;
   plumb_dim bytes = plumb_dim_times(plumb_size_of(b, plumb_operand(op, 0), -1),
                                     (int64_t)plumb_type_size(plumb_multiplied_left_type(b, op)));
   (void)plumb_dim_divide(bytes, plumb_dim_of(b, 2 * (int64_t)PLUMB_LANE_BYTES), &rest);
@@ -26,7 +31,8 @@ static bool suits_mmla(plumb_builder *b, MlirOperation op) {
 const plumb_microkernel *plumb_microkernel_for(plumb_builder *b, MlirOperation op,
                                                plumb_machine_facts machine) {
   if (plumb_multiplies_int8_blocks(b, op))
-    return plumb_choose_block_microkernel(machine.microkernels);
+    return plumb_choose_block_microkernel(machine.microkernels,
+                                          plumb_encoding_of(b, plumb_operand(op, 1))->bits);
   plumb_microkernel_set available = machine.microkernels;
   if (plumb_multiplies_scaled_blocks(b, op))
     return plumb_choose_scaled_microkernel(available, plumb_multiplied_left_type(b, op));
@@ -57,6 +63,8 @@ static void read_types(matmul *m, MlirOperation op, bool is_fast_product) {
   int a_bytes = (int)plumb_type_size(m->a_type);
   m->kr = a_bytes < PLUMB_LANE_BYTES ? PLUMB_LANE_BYTES / a_bytes : 1;
   m->unpack_factor = m->kr / m->microkernel->kr;
+  m->widens_b = m->b_type == PLUMB_F16 && !facts.has_f16_conversion &&
+                expected_rows(b, op) > m->microkernel->mr;
   m->b_lane_type = m->kr > 1 ? PLUMB_I32 : m->b_type;
 }
 

@@ -6,7 +6,8 @@
 // left is an ordinary matmul with a longer K: the first part of every k-group, then the second.
 //
 // B takes the same way through scratch for Arm's matrix instructions, which need it zipped,
-// and for x86's pmaddubsw, which needs it split.
+// for x86's pmaddubsw, which needs it split, and in f16 where converting that takes many
+// instructions.
 #include "codegen/cpu/matmul/matmul.h"
 
 // The rows are padded, because rows a power of two apart would compete for the same cache sets.
@@ -28,6 +29,7 @@ matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
   unpacked.b_panel_stride = plumb_dim_of(b, panel_rows(m) * PLUMB_PANEL);
+  if (m->widens_b) unpacked.b_type = unpacked.b_lane_type = m->acc_type;
   if (m->unpack_factor == 1) return unpacked;
   unpacked.kr = m->microkernel->kr;
   unpacked.unpack_factor = 1;
