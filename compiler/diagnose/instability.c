@@ -29,26 +29,6 @@ typedef struct step {
 typedef PLUMB_LIST(step) steps;
 typedef PLUMB_LIST(MlirValue) value_queue;
 
-static void note_format(plumb_builder *b, MlirOperation op, void *user) {
-  const ref_format **narrowest = user;
-  if (plumb_kind_of(b, op) != PLUMB_OP_MAP && plumb_kind_of(b, op) != PLUMB_OP_CONTRACT) return;
-  const ref_format *format = plumb_format_of(plumb_type_of(b, plumb_result(op)));
-  // A matmul that may quantise its activations keeps as many bits as bf16 does.
-  if (plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_has_int8_block(op)) format = &plumb_bf16;
-  if (format && format->precision < (*narrowest)->precision) *narrowest = format;
-}
-
-static const ref_format *narrowest_format(plumb_session *session) {
-  const ref_format *allowed =
-      plumb_format_named(plumb_model_describe(session->request.model)->precision);
-  const ref_format *narrowest = plumb_format_of(session->primary->actual.type);
-  if (allowed && allowed->precision < narrowest->precision && allowed != &plumb_f32)
-    narrowest = allowed;
-  plumb_walk(session->b, session->function, note_format, &narrowest);
-  session->b->loc = mlirLocationUnknownGet(session->b->context);
-  return narrowest;
-}
-
 static void push_operands(plumb_builder *b, value_queue *queue, MlirOperation op) {
   for (size_t i = 0; i < plumb_operand_count(op); i++)
     PLUMB_PUSH(b->arena, *queue, plumb_operand(op, i));
@@ -232,7 +212,7 @@ bool plumb_try_instability(plumb_session *session) {
   const plumb_tensor *naive =
       plumb_is_float(a->actual.type) ? plumb_naive_result(session, a) : NULL;
   if (!naive) return false;
-  const ref_format *format = narrowest_format(session);
+  const ref_format *format = plumb_narrowest_format(session, session->primary);
   double threshold = fmax(MIN_RELATIVE_NOISE,
                           fmin(PLUMB_NEGLIGIBLE_ROUNDINGS * format->roundoff, MAX_REQUIRED_NOISE));
   plumb_tensor sample = noise_sample(session, a);

@@ -26,9 +26,9 @@ static bool is_round(plumb_builder *b, MlirOperation op) {
 
 bool plumb_quantizes(plumb_session *session) { return plumb_has_operation(session, is_round); }
 
-static plumb_distance roundings_of(const plumb_result_values *result, plumb_subset s,
-                                   double count) {
-  const ref_format *format = plumb_format_of(result->actual.type);
+static plumb_distance roundings_of(plumb_session *session, const plumb_result_values *result,
+                                   plumb_subset s, double count) {
+  const ref_format *format = plumb_result_format(session, result);
   if (!format) return (plumb_distance){0};
   plumb_distance size = plumb_magnitude_in(s, &result->exact);
   return (plumb_distance){plumb_rounding_error(format, count, size.rms),
@@ -69,11 +69,11 @@ plumb_distance plumb_rounding_noise(plumb_session *session, const plumb_result_v
     noise = noise_of_f64(session, index, s);
   if (!plumb_is_all_elements(s)) {
     // The large elements are left out, but another runtime's error may still be of their size.
-    const ref_format *format = plumb_format_of(result->actual.type);
+    const ref_format *format = plumb_result_format(session, result);
     double atol = plumb_other_runtime_atol(format, &result->exact) / FACTOR_FOR_FEW;
     noise = plumb_max_distance(noise, (plumb_distance){atol, atol});
   }
-  return plumb_max_distance(noise, roundings_of(result, s, 1));
+  return plumb_max_distance(noise, roundings_of(session, result, s, 1));
 }
 
 // Other runtimes compute these by polynomials, tables or transforms, whose error is not relative to
@@ -88,7 +88,7 @@ static bool is_approximated_elsewhere(plumb_builder *b, MlirOperation op) {
 bool plumb_expected_is_within_bounds(plumb_session *session, const plumb_result_values *result,
                                      const plumb_tensor *const *emulations, size_t count) {
   if (!session->has_expected) return true;
-  const ref_format *format = plumb_format_of(result->actual.type);
+  const ref_format *format = plumb_result_format(session, result);
   const double *bounds = plumb_bounds_of(session, result);
   const double *exact = result->exact.data, *expected = result->theirs.data;
   double atol = plumb_has_operation(session, is_approximated_elsewhere)
@@ -114,14 +114,15 @@ bool plumb_is_rounding_error_in(plumb_session *session, const plumb_result_value
   plumb_distance noise = plumb_rounding_noise(session, a, s);
   // In a quantised model the naive evaluation may flip a quantised value. That is not rounding
   // noise, so the noise is capped below it.
-  plumb_distance limit =
-      roundings_of(a, plumb_without_masks(plumb_all_elements(&a->exact)), MAX_QUANTIZED_ROUNDINGS);
-  limit = plumb_max_distance(limit, roundings_of(a, s, MAX_QUANTIZED_ROUNDINGS));
+  plumb_distance limit = roundings_of(
+      session, a, plumb_without_masks(plumb_all_elements(&a->exact)), MAX_QUANTIZED_ROUNDINGS);
+  limit = plumb_max_distance(limit, roundings_of(session, a, s, MAX_QUANTIZED_ROUNDINGS));
   if (plumb_quantizes(session) && !plumb_is_within(noise, 1, limit))
     noise = (plumb_distance){limit.rms / FACTOR, limit.largest / FACTOR};
   double factor = FACTOR;
   if (s.count < PLUMB_FEW_ELEMENTS || !plumb_is_all_elements(s))
-    factor = a->actual.type == PLUMB_BF16 ? FACTOR_FOR_FEW_IN_BF16 : FACTOR_FOR_FEW;
+    factor =
+        plumb_result_format(session, a) == &plumb_bf16 ? FACTOR_FOR_FEW_IN_BF16 : FACTOR_FOR_FEW;
   plumb_distance ours = plumb_distance_in(s, &a->ours, &a->exact);
   plumb_distance theirs = plumb_distance_in(s, &a->theirs, &a->exact);
   return plumb_is_within(ours, session->trace.uses_winograd ? FACTOR_FOR_WINOGRAD : factor,

@@ -228,6 +228,12 @@ const char *plumb_first_nan(plumb_session *session, plumb_sketches *sketches);
 void plumb_show_drift(plumb_session *session, const char *emulation, plumb_sketches *sketches);
 void plumb_publish_drift(plumb_session *session);
 
+// ---- formats.c ----
+// The narrowest of the result's type, which must be a float, and those that the model computes in.
+const ref_format *plumb_narrowest_format(plumb_session *session, const plumb_result_values *result);
+// The result's type, or a narrower one from which it is only cast. NULL if it is no float.
+const ref_format *plumb_result_format(plumb_session *session, const plumb_result_values *result);
+
 // ---- similarity.c ----
 void plumb_measure_similarity(plumb_session *session, const plumb_result_values *a);
 

@@ -11,16 +11,17 @@ enum { FAR = 16 };
 // The elements in which the naive evaluation keeps over half the digits. Magnitude alone does not
 // separate them from the others, such as a row that a mask of -1e9 has absorbed. The subset exists
 // only if many elements are far more accurate still. In a result that is noisy throughout, it would
-// hold only the lucky ones.
+// hold only the lucky ones. The digits are those of the model's narrowest type, since a value that
+// was rounded to f16 is often exactly the reference's, however many digits the result's type has.
 static plumb_subset well_conditioned_elements(plumb_session *session,
                                               const plumb_result_values *a) {
-  const ref_format *format = plumb_format_of(a->actual.type);
+  bool is_float = plumb_is_float(a->actual.type);
   const plumb_tensor *evaluation =
-      format && !plumb_quantizes(session) ? plumb_naive_result(session, a) : NULL;
+      is_float && !plumb_quantizes(session) ? plumb_naive_result(session, a) : NULL;
   if (!evaluation) return (plumb_subset){0};
   plumb_tensor *sizes = PLUMB_NEW(session->arena, plumb_tensor, 1);
   *sizes = plumb_copy_tensor(session->arena, &a->exact);
-  double *values = sizes->data, limit = sqrt(format->roundoff) / 4;
+  double *values = sizes->data, limit = sqrt(plumb_narrowest_format(session, a)->roundoff) / 4;
   const double *naive = evaluation->data;
   int64_t count = plumb_element_count(sizes), kept = 0, accurate = 0;
   for (int64_t i = 0; i < count; i++) {

@@ -30,6 +30,25 @@ def test_rounding_gives_a_tolerance_that_passes(plumb):
     )
 
 
+@pytest.mark.parametrize("ending", ["Identity(_wide)", "Add(_wide, _wide)"])
+def test_f16_model_that_returns_f32_is_judged_as_f16(plumb, ending):
+    """Many of a naive evaluation's values are exactly the reference's, but only by luck."""
+    w = random_floats(64, 64, dtype=np.float16) / 8
+    lines = f"""_narrow = Cast<to = 10>(x)  _first = MatMul(_narrow, w)  _bent = Tanh(_first)
+        _second = MatMul(_bent, w)  _wide = Cast<to = 1>(_second)  y = {ending}"""
+    model = named(lines, {"x": NET.x}, {"w": w})
+    y = np.tanh(NET.x @ w.astype(np.float32)) @ w.astype(np.float32) * (2 if "Add" in ending else 1)
+    assert diagnose(plumb, model, [NET.x], [y], *EXACTLY)["verdict"] == "rounding"
+    assert diagnose(plumb, model, [NET.x], [y * np.float32(1.05)])["verdict"] == "unexplained"
+
+
+def test_one_rounding_of_a_result_is_that_of_the_type_it_was_cast_from(plumb):
+    """The naive evaluation has no error at all here, and the expected values are not rounded."""
+    lines = "_narrow = Cast<to = 10>(x)  y = Cast<to = 1>(_narrow)"
+    found = diagnose(plumb, named(lines, {"x": NET.x}, {}), [NET.x], [NET.x], *EXACTLY)
+    assert found["verdict"] == "rounding"
+
+
 def test_without_expected_values_the_reference_stands_in(plumb):
     assert diagnose(plumb, NET.model(), [NET.x], [])["verdict"] == "match"
     assert diagnose(plumb, NET.model(), [NET.x], [], *EXACTLY)["verdict"] == "rounding"
