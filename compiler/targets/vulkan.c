@@ -57,11 +57,20 @@ static const plumb_vulkan_device portable = {
     .has_no_features = true,
 };
 
+// Recent GPUs convert f16 as IEEE 754 does if they are asked to, and have 64-bit integers. A
+// variant needs either only if its kernels use it.
+static plumb_vulkan_device with_native_types(const char *name) {
+  plumb_vulkan_device device = integrated;
+  device.name = name;
+  device.gpu.has_f16_conversion = true;
+  device.has_int64 = true;
+  return device;
+}
+
 // A discrete GPU has more cores and registers, and no small limit on a buffer. The cores are an
 // H100's, for which the costs of tiles were fitted.
 static plumb_vulkan_device discrete(const char *name, int shared_bytes) {
-  plumb_vulkan_device device = integrated;
-  device.name = name;
+  plumb_vulkan_device device = with_native_types(name);
   device.gpu.max_shared_words = shared_bytes / 4;
   device.gpu.cores = 132;
   device.gpu.registers = DISCRETE_REGISTERS;
@@ -73,16 +82,10 @@ static plumb_vulkan_device discrete(const char *name, int shared_bytes) {
 // Every GPU with matrix units has these two. NVIDIA's and Intel's cannot multiply u8 by i8.
 static const plumb_mma_types mma[] = {{PLUMB_F16, PLUMB_F16}, {PLUMB_I8, PLUMB_I8}};
 
-// One variant serves them all, from a laptop's to a server's, so its cores lie between theirs.
-// Its registers are the fewest of theirs, which are Intel's.
-static plumb_vulkan_device with_matrices(void) {
-  plumb_vulkan_device device = integrated;
-  device.name = "vulkan-matrix";
-  device.gpu.cores = 64;
+static plumb_vulkan_device with_matrices(plumb_vulkan_device device) {
   device.gpu.mma = mma;
   device.gpu.mma_count = PLUMB_COUNT(mma);
   device.gpu.has_cooperative_matrices = true;
-  device.has_int64 = true;
   return device;
 }
 
@@ -93,8 +96,12 @@ static plumb_gpu_capabilities capabilities(const plumb_target_options *options) 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
   // AMD's driver for Windows gives even a discrete GPU only 32 KiB of shared memory.
-  const plumb_vulkan_device devices[] = {with_matrices(), discrete("vulkan-48k", 49152),
-                                         discrete("vulkan-discrete", 32768), integrated, portable};
+  const plumb_vulkan_device devices[] = {with_matrices(discrete("vulkan-matrix-discrete", 32768)),
+                                         with_matrices(with_native_types("vulkan-matrix")),
+                                         discrete("vulkan-48k", 49152),
+                                         discrete("vulkan-discrete", 32768),
+                                         integrated,
+                                         portable};
   bool is_baseline = options->is_vulkan_baseline, is_listing = options->form != PLUMB_BACKEND_IMAGE;
   plumb_spirv_request request = {
       .devices = is_baseline ? &baseline : devices,

@@ -1,6 +1,6 @@
 // What only the Vulkan device has: features, limits on a buffer's range, and a pipeline cache. Its
 // failures are made by replacing functions of the driver, and the validation layer finds the leaks.
-#include "devices/vulkan/vulkan.h"
+#include "devices/vulkan/matrices.h"
 #include "model/model.h"
 #include "support/gpu_draft.h"
 
@@ -124,22 +124,74 @@ static void what_a_device_lacks_has_a_remedy(void **state) {
   assert_error_contains(&error, "lacks; compile the model with --vulkan-features=baseline");
 }
 
-static VkPhysicalDeviceType pretended_type;
-static uint32_t pretended_least_subgroup;
+// lavapipe poses as another device, which is asked about a variant with one feature.
+static struct {
+  VkPhysicalDeviceType type;
+  uint32_t vendor;
+  uint32_t least_subgroup;  // 0 if the device does not say.
+  VkPhysicalDeviceFloatControlsProperties floats;
+  bool multiplies_mixed_signs;
+} pretended;
 
 // Intel's usual subgroup has 32 threads too, so only the least size tells it from the others.
-static void pretend_kind(VkPhysicalDevice physical, VkPhysicalDeviceProperties2 *out) {
+static void pretend_properties(VkPhysicalDevice physical, VkPhysicalDeviceProperties2 *out) {
   real.vkGetPhysicalDeviceProperties2(physical, out);
   plumb_vulkan_properties *all = (plumb_vulkan_properties *)out;
-  all->core.properties.deviceType = pretended_type;
-  all->subgroup.subgroupSize = 32;
-  all->subgroup_sizes.minSubgroupSize = pretended_least_subgroup;
+  all->core.properties.deviceType = pretended.type;
+  all->core.properties.vendorID = pretended.vendor;
+  all->subgroup.subgroupSize = all->subgroup_sizes.maxSubgroupSize = 32;
+  all->subgroup_sizes.minSubgroupSize = pretended.least_subgroup;
+  all->floats = pretended.floats;
+  // A driver fills only the structures that are chained.
+  all->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated =
+      all->dot.sType && pretended.multiplies_mixed_signs;
+}
+
+static VkResult offer_matrices(VkPhysicalDevice physical UNUSED, const char *layer UNUSED,
+                               uint32_t *count, VkExtensionProperties *out) {
+  *count = 1;
+  if (out) *out = (VkExtensionProperties){"VK_KHR_cooperative_matrix"};
+  return VK_SUCCESS;
+}
+
+static void pretend_features(VkPhysicalDevice physical UNUSED, VkPhysicalDeviceFeatures2 *out) {
+  for (VkBaseOutStructure *link = out->pNext; link; link = link->pNext) {
+    if ((int)link->sType == PLUMB_MATRIX_FEATURES_TYPE)
+      ((plumb_matrix_features *)link)->cooperativeMatrix = VK_TRUE;
+    if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES)
+      ((VkPhysicalDeviceShaderIntegerDotProductFeatures *)link)->shaderIntegerDotProduct = VK_TRUE;
+    if (link->sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES) continue;
+    VkPhysicalDeviceSubgroupSizeControlFeatures *control = (void *)link;
+    control->subgroupSizeControl = control->computeFullSubgroups = VK_TRUE;
+  }
+}
+
+static PFN_vkVoidFunction find_nothing(VkInstance instance UNUSED, const char *name UNUSED) {
+  return NULL;
+}
+
+static bool pretended_device_has(plumb_model *model, const char *feature, bool is_variant_named) {
+  plumb_vulkan posing = *(plumb_vulkan *)model->executable;
+  real = posing.vk;
+  posing.vk.vkGetPhysicalDeviceProperties2 = pretend_properties;
+  posing.vk.vkEnumerateDeviceExtensionProperties = offer_matrices;
+  posing.vk.vkGetPhysicalDeviceFeatures2 = pretend_features;
+  posing.find = find_nothing;  // The feature alone asks for no shape.
+  posing.base.arena = (plumb_heap_arena){0};
+  plumb_module_variant variant = *posing.base.variant;
+  variant.features = &feature;
+  variant.feature_count = 1;
+  posing.base.variant = &variant;
+  posing.base.is_variant_named = is_variant_named;
+  bool suits = plumb_vulkan_suits(&posing.base, posing.base.ordinal, NULL);
+  plumb_heap_arena_release(&posing.base.arena);
+  return suits;
 }
 
 static void a_variant_for_discrete_gpus_goes_by_the_kind_of_device(void **state) {
   static const struct {
     VkPhysicalDeviceType type;
-    uint32_t least_subgroup;  // 0 if the device does not say.
+    uint32_t least_subgroup;
     bool is_named, suits;
   } devices[] = {{VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 32, .suits = true},
                  {VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 0, .suits = true},
@@ -148,19 +200,58 @@ static void a_variant_for_discrete_gpus_goes_by_the_kind_of_device(void **state)
                  {VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, 8, .is_named = true, .suits = true}};
   affine_twice(*state);
   plumb_model *model = gpu_model(*state);
-  real = *functions_of(model);
-  functions_of(model)->vkGetPhysicalDeviceProperties2 = pretend_kind;
-  plumb_gpu *gpu = (plumb_gpu *)model->executable;
-  plumb_module_variant variant = *gpu->variant;
-  variant.features = (const char *const[]){"discreteGpu"};
-  variant.feature_count = 1;
-  gpu->variant = &variant;
   for (size_t i = 0; i < COUNT(devices); i++) {
-    pretended_type = devices[i].type;
-    pretended_least_subgroup = devices[i].least_subgroup;
-    gpu->is_variant_named = devices[i].is_named;
-    assert_int_equal(plumb_vulkan_suits(gpu, gpu->ordinal, NULL), devices[i].suits);
+    pretended.type = devices[i].type;
+    pretended.least_subgroup = devices[i].least_subgroup;
+    assert_int_equal(pretended_device_has(model, "discreteGpu", devices[i].is_named),
+                     devices[i].suits);
   }
+  plumb_model_close(model);
+}
+
+static void emulated_matrices_are_taken_only_by_name(void **state) {
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  pretended.vendor = 0x1002;  // AMD.
+  pretended.least_subgroup = 32;
+  pretended.multiplies_mixed_signs = false;  // RDNA 2.
+  assert_false(pretended_device_has(model, "cooperativeMatrix", false));
+  assert_true(pretended_device_has(model, "cooperativeMatrix", true));
+  pretended.multiplies_mixed_signs = true;  // RDNA 3.
+  assert_true(pretended_device_has(model, "cooperativeMatrix", false));
+  plumb_model_close(model);
+}
+
+static void f16_is_converted_only_by_a_device_with_every_control(void **state) {
+  const VkPhysicalDeviceFloatControlsProperties all = {
+      .denormBehaviorIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY,
+      .roundingModeIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+      .shaderSignedZeroInfNanPreserveFloat16 = VK_TRUE,
+      .shaderDenormPreserveFloat16 = VK_TRUE,
+      .shaderRoundingModeRTEFloat16 = VK_TRUE,
+      .shaderRoundingModeRTEFloat32 = VK_TRUE};
+  VkBool32 *const controls[] = {&pretended.floats.shaderSignedZeroInfNanPreserveFloat16,
+                                &pretended.floats.shaderRoundingModeRTEFloat16,
+                                &pretended.floats.shaderRoundingModeRTEFloat32,
+                                &pretended.floats.shaderDenormPreserveFloat16};
+  affine_twice(*state);
+  plumb_model *model = gpu_model(*state);
+  pretended.type = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  pretended.floats = all;
+  assert_true(pretended_device_has(model, "float16Controls", false));
+  pretended.floats.denormBehaviorIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  assert_false(pretended_device_has(model, "float16Controls", true));
+  for (size_t i = 0; i < COUNT(controls); i++) {
+    pretended.floats = all;
+    *controls[i] = VK_FALSE;
+    assert_false(pretended_device_has(model, "float16Controls", true));
+  }
+  // Among devices in software, only lavapipe is known to keep the denormals unasked.
+  pretended.type = VK_PHYSICAL_DEVICE_TYPE_CPU;
+  pretended.vendor = 0x1ae0;  // SwiftShader.
+  assert_false(pretended_device_has(model, "float16Controls", false));
+  pretended.vendor = VK_VENDOR_ID_MESA;
+  assert_true(pretended_device_has(model, "float16Controls", false));
   plumb_model_close(model);
 }
 
@@ -256,6 +347,8 @@ int main(void) {
       DRAFT_TEST(every_known_feature_can_be_enabled),
       DRAFT_TEST(what_a_device_lacks_has_a_remedy),
       DRAFT_TEST(a_variant_for_discrete_gpus_goes_by_the_kind_of_device),
+      DRAFT_TEST(emulated_matrices_are_taken_only_by_name),
+      DRAFT_TEST(f16_is_converted_only_by_a_device_with_every_control),
       DRAFT_TEST(weights_are_split_where_they_exceed_a_binding),
       DRAFT_TEST(only_an_integrated_gpu_falls_back_to_the_hosts_memory),
       DRAFT_TEST(the_pipeline_cache_is_saved_and_survives_damage),

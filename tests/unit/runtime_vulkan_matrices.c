@@ -1,4 +1,4 @@
-// The shape of cooperative matrices that the runtime chooses on devices other than lavapipe.
+// Whether the runtime takes cooperative matrices on devices other than lavapipe, and in what shape.
 #include "devices/vulkan/matrices.h"
 #include "support/gpu_draft.h"
 
@@ -76,11 +76,34 @@ static void a_device_must_give_the_subgroups_that_a_shape_needs(void **state UNU
   assert_false(suits(uncontrolled, shape, false));
 }
 
+static void only_a_gpu_of_a_generation_with_matrix_units_is_said_to_have_them(void **state UNUSED) {
+  enum { AMD = 0x1002, INTEL = 0x8086, NVIDIA = 0x10de };
+  static const struct {
+    const char *name;
+    uint32_t vendor, min_subgroup;
+    bool multiplies_mixed_signs, has_units;
+  } devices[] = {{"GCN", AMD, 64},
+                 {"RDNA 2", AMD, 32},
+                 {"RDNA 3", AMD, 32, .multiplies_mixed_signs = true, .has_units = true},
+                 {"Tiger Lake", INTEL, 8, .multiplies_mixed_signs = true},
+                 {"Xe2", INTEL, 16, .multiplies_mixed_signs = true, .has_units = true},
+                 {"Turing", NVIDIA, 32, .has_units = true}};
+  for (size_t i = 0; i < COUNT(devices); i++) {
+    plumb_vulkan_properties device = with_subgroups(devices[i].min_subgroup, 64);
+    device.core.properties.vendorID = devices[i].vendor;
+    device.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated =
+        devices[i].multiplies_mixed_signs;
+    if (plumb_vulkan_has_matrix_units(&device) != devices[i].has_units)
+      fail_msg("%s is misjudged", devices[i].name);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_family_gets_its_largest_shape_and_subgroups_to_fit),
       cmocka_unit_test(a_shape_must_multiply_as_the_kernels_do),
       cmocka_unit_test(a_device_must_give_the_subgroups_that_a_shape_needs),
+      cmocka_unit_test(only_a_gpu_of_a_generation_with_matrix_units_is_said_to_have_them),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -154,6 +154,7 @@ static scalar to_float(const call *c) {
 // An f16 is its bits in a word, as an i16 is.
 static scalar resize_float(const call *c) {
   if (c->from.width != 16 && c->to.width != 16) return to_float(c);
+  c->x.low->writer->converts_f16 = true;
   plumb_spirv_require(c->x.low->writer, SpvCapabilityFloat16);
   plumb_spirv_require(c->x.low->writer, SpvCapabilityInt16);
   if (c->to.width == 16)

@@ -84,6 +84,7 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
     uint32_t capability;
     const char *feature;
     bool is_float_control;  // A device with no features is not asked for it.
+    uint32_t also;          // If set, the same kernel must declare this capability too.
   } needs[] = {
       {SpvCapabilityFloat64, "shaderFloat64"},
       {SpvCapabilityFloat64, "shaderSignedZeroInfNanPreserveFloat64", true},
@@ -95,13 +96,17 @@ static void list_features(generator *g, const plumb_bytes *kernels) {
       {SpvCapabilityDotProduct, "shaderIntegerDotProduct"},
       {SpvCapabilityVulkanMemoryModel, "vulkanMemoryModel"},
       {PLUMB_MATRIX_CAPABILITY, "cooperativeMatrix"},
-      // Only the elements of cooperative matrices have these two types.
-      {SpvCapabilityFloat16, "cooperativeMatrixFloat16"},
-      {SpvCapabilityInt8, "cooperativeMatrixInt8"},
+      {SpvCapabilityFloat16, "shaderFloat16"},
+      {SpvCapabilityInt8, "shaderInt8"},
+      {SpvCapabilityInt16, "shaderInt16"},
+      {SpvCapabilityDenormPreserve, "float16Controls"},
+      {SpvCapabilityDenormPreserve, "shaderRoundingModeRTEFloat64", .also = SpvCapabilityFloat64},
   };
   for (size_t n = 0; n < PLUMB_COUNT(needs); n++) {
     size_t i = 0;
-    while (i < g->code.units.count && !declares(kernels[i], needs[n].capability)) i++;
+    while (i < g->code.units.count && !(declares(kernels[i], needs[n].capability) &&
+                                        (!needs[n].also || declares(kernels[i], needs[n].also))))
+      i++;
     if (i == g->code.units.count || (needs[n].is_float_control && g->device->has_no_features))
       continue;
     g->b->loc = g->code.units.items[i].loc;
@@ -194,14 +199,19 @@ static bool same_bytes(plumb_bytes x, plumb_bytes y) {
 
 void plumb_generate_spirv(plumb_builder *b, MlirModule dispatches,
                           const plumb_spirv_request *request, plumb_variants *variants) {
+  bool may_use_matrices = true;
+  plumb_bytes discrete_image = {0};  // Of the last variant, if that is a discrete GPU's.
   for (size_t i = 0; i < request->device_count; i++) {
     const plumb_vulkan_device *device = &request->devices[i];
+    if (device->gpu.has_cooperative_matrices && !may_use_matrices) continue;
     plumb_gpu_code kernels = plumb_emit_gpu_kernels(b, dispatches, &device->gpu);
-    if (device->gpu.has_cooperative_matrices && !has_cooperative_matrices(&kernels)) continue;
+    if (device->gpu.has_cooperative_matrices) {
+      may_use_matrices = has_cooperative_matrices(&kernels);
+      if (!may_use_matrices) continue;
+    }
     plumb_variant_code code = variant_for(b, dispatches, request, device, kernels);
-    if (i && request->devices[i - 1].is_discrete &&
-        same_bytes(code.variant.image, variants->items[variants->count - 1].variant.image))
-      variants->count--;
+    if (discrete_image.data && same_bytes(code.variant.image, discrete_image)) variants->count--;
+    discrete_image = device->is_discrete ? code.variant.image : (plumb_bytes){0};
     PLUMB_PUSH(b->arena, *variants, code);
   }
 }

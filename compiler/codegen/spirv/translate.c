@@ -28,8 +28,12 @@ static scalar operand(plumb_spirv_translation *t, MlirOperation op, size_t index
   return plumb_spirv_lanes(t, x)[plumb_code_lanes(x) ? lane : 0];
 }
 
-// Drivers fold x * 0 and x + 0 even where NaN and -0 must be preserved. So a zero is hidden from
-// them: it is the top bit of the workgroup count, which they cannot know to be clear.
+// This is the top bit of the workgroup count, which a driver cannot know to be clear.
+static expression hidden_zero(plumb_spirv_translation *t) {
+  return binary_imm(SpvOpShiftRightLogical, t->arguments[0], 31);
+}
+
+// Drivers fold x * 0 and x + 0 even where NaN and -0 must be preserved, so a zero is hidden.
 static scalar real_constant(plumb_spirv_translation *t, format f, double value) {
   float narrow = (float)value;
   uint64_t bits = 0;
@@ -37,7 +41,7 @@ static scalar real_constant(plumb_spirv_translation *t, format f, double value) 
   else memcpy(&bits, &narrow, sizeof narrow);
   if (value != 0 || t->kernel.is_for_metal)
     return (scalar){constant(&t->w, f.width == 64 ? F64 : F32, bits)};
-  expression zero = binary_imm(SpvOpShiftRightLogical, t->arguments[0], 31);
+  expression zero = hidden_zero(t);
   expression top = bits ? binary_imm(SpvOpBitwiseOr, zero, 1U << 31) : zero;
   return plumb_spirv_from_bits(f, f.width == 64 ? (scalar){zero, top} : (scalar){top});
 }
@@ -90,6 +94,14 @@ static scalar calculate(plumb_spirv_translation *t, MlirOperation op, int lane) 
   scalar operands[3] = {{0}};
   for (size_t i = 0; i < plumb_operand_count(op); i++) operands[i] = operand(t, op, i, lane);
   return plumb_spirv_calculate(op, operands);
+}
+
+// Vulkan lets a driver keep more precision than a type has, and so drop a conversion to f16 and
+// back. It cannot if it does not know that the bits are the same.
+static scalar truncate_float(plumb_spirv_translation *t, MlirOperation op, int lane) {
+  scalar x = calculate(t, op, lane);
+  if (plumb_spirv_format_of(plumb_result(op)).width != 16 || t->kernel.is_for_metal) return x;
+  return (scalar){binary(SpvOpBitwiseOr, x.low, hidden_zero(t))};
 }
 
 // It multiplies i32, and only its upper half is ever used.
@@ -188,6 +200,7 @@ static const struct operation {
 } operations[] = {
     {"arith.constant", constant_lane},
     {"arith.mului_extended", .whole = multiply_extended},
+    {"arith.truncf", truncate_float},
     {"vector.broadcast", broadcast},
     {"vector.extract", extract},
     {"vector.from_elements", from_elements},
@@ -264,20 +277,35 @@ static void compute_workgroup_id(plumb_spirv_translation *t) {
   plumb_spirv_return_unless(compare(SpvOpULessThan, t->workgroup, t->arguments[0]));
 }
 
-// Unless it is told so, a driver may assume that there is no NaN, infinity or negative zero.
-static void preserve_special_values(plumb_spirv_writer *w, uint32_t entry) {
+static void set_float_mode(plumb_spirv_writer *w, uint32_t entry, SpvExecutionMode mode,
+                           uint32_t narrowest) {
+  uint32_t widest = plumb_spirv_declares(w, SpvCapabilityFloat64) ? 64 : 32;
+  for (uint32_t width = narrowest; width <= widest; width *= 2)
+    plumb_spirv_write(w, MODES, SpvOpExecutionMode, WORDS(entry, mode, width));
+}
+
+// Unless it is told so, a driver may assume that there is no NaN, infinity or negative zero. It may
+// also truncate in a conversion to f16, and flush that type's denormals. Intel's GPUs have one
+// rounding mode for all widths. The guarded entry is lavapipe's, which keeps the denormals but
+// cannot be asked to.
+static void set_float_controls(plumb_spirv_translation *t, uint32_t entry, bool is_guarded) {
+  plumb_spirv_writer *w = &t->w;
+  bool converts_f16 = w->converts_f16 && !t->kernel.is_for_metal;
   plumb_spirv_use_extension(w, "SPV_KHR_float_controls");
   plumb_spirv_require(w, SpvCapabilitySignedZeroInfNanPreserve);
-  uint32_t widest = plumb_spirv_declares(w, SpvCapabilityFloat64) ? 64 : 32;
-  for (uint32_t width = 32; width <= widest; width *= 2)
-    plumb_spirv_write(w, MODES, SpvOpExecutionMode,
-                      WORDS(entry, SpvExecutionModeSignedZeroInfNanPreserve, width));
+  set_float_mode(w, entry, SpvExecutionModeSignedZeroInfNanPreserve, converts_f16 ? 16 : 32);
+  if (!converts_f16) return;
+  plumb_spirv_require(w, SpvCapabilityRoundingModeRTE);
+  set_float_mode(w, entry, SpvExecutionModeRoundingModeRTE, 16);
+  if (is_guarded) return;
+  plumb_spirv_require(w, SpvCapabilityDenormPreserve);
+  plumb_spirv_write(w, MODES, SpvOpExecutionMode, WORDS(entry, SpvExecutionModeDenormPreserve, 16));
 }
 
 static void write_entry(plumb_spirv_translation *t, uint32_t body, bool is_guarded) {
   uint32_t entry = plumb_spirv_begin_entry(&t->w, is_guarded ? "guarded" : "main",
                                            (uint32_t)t->kernel.unit->threads, body);
-  if (!t->kernel.has_no_features) preserve_special_values(&t->w, entry);
+  if (!t->kernel.has_no_features) set_float_controls(t, entry, is_guarded);
   if (is_guarded && t->has_loop)
     plumb_spirv_report_truncated_loops(&t->w, plumb_spirv_guard_word(t));
   plumb_spirv_end_function(&t->w);

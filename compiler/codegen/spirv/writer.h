@@ -57,6 +57,7 @@ typedef struct plumb_spirv_writer {
   plumb_table once;           // By its words, each instruction that must not be repeated.
   bool omits_no_contraction;  // The consumer never contracts arithmetic, so it needs no decoration.
   bool has_int64;             // Arithmetic may use 64-bit integers.
+  bool converts_f16;          // Some instruction converts to or from that type.
   uint32_t last_id;
   uint32_t extended;  // The id of GLSL.std.450.
   uint32_t matrix_types[TYPE_COUNT];

@@ -17,6 +17,7 @@ enum {
   OP_VARIABLE = 59,  // Its type, and its id.
   OP_DECORATE = 71,  // The id, the decoration, and its value.
   DECORATION_BINDING = 33,
+  CAPABILITY_DENORM_PRESERVE = 4464,  // Only the entry point `main` uses it.
 };
 
 typedef struct instruction {
@@ -70,7 +71,9 @@ static size_t copy_one_entry(const plumb_vulkan *v, const plumb_module_kernel *k
     if (i.opcode == OP_ENTRY_POINT || i.opcode == OP_FUNCTION || i.opcode == OP_VARIABLE)
       id = i.operands[1];
     in_other_entry |= i.opcode == OP_FUNCTION && id == other_entry;
-    if (!in_other_entry && id != other_entry && id != unused_guard) {
+    bool is_for_main = i.opcode == OP_CAPABILITY && i.operands[0] == CAPABILITY_DENORM_PRESERVE;
+    if (!in_other_entry && id != other_entry && id != unused_guard &&
+        !(is_for_main && v->is_guarded)) {
       memcpy(out + count, at, i.length * sizeof *at);
       count += i.length;
     }

@@ -1,4 +1,4 @@
-// features.c: what a variant may ask of a device. A new feature is a row of `requirements`, and if
+// features.c: what a variant may ask of a device. A new feature is a row of REQUIREMENTS, and if
 // it lies in a new structure, a field of `features` and a row of `groups`.
 #include <stdlib.h>
 #include <string.h>
@@ -49,52 +49,58 @@ typedef enum requirement_kind {
   PROPERTY,
   SUBGROUP_OPERATIONS,
   DISCRETE,
+  MATRIX_UNITS,
+  F16_CONTROLS,
   GUARD,
   UNIFORM_ARGUMENTS,
   WINDOWS
 } requirement_kind;
 
-// A name may have several rows, which must all hold.
+// Each row is a name, a kind, and an offset or the operations' bits. A name may have several rows,
+// which must all hold.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none.
-#define FEATURE_ROW(group, name) {#name, FEATURE, offsetof(features, group.name)}
-#define FLOAT_ROW(name) {#name, PROPERTY, offsetof(plumb_vulkan_properties, floats.name)}
-#define LIMIT_ROW(name, field) {name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field)}
+#define FEATURE_ROW(X, group, name) X(#name, FEATURE, offsetof(features, group.name))
+#define FLOAT_ROW(X, name) X(#name, PROPERTY, offsetof(plumb_vulkan_properties, floats.name))
+#define LIMIT_ROW(X, name, field) X(name "=", LIMIT, offsetof(VkPhysicalDeviceLimits, field))
+#define REQUIREMENTS(X)                                                                    \
+  FEATURE_ROW(X, core.features, shaderInt64)                                               \
+  FEATURE_ROW(X, core.features, shaderInt16)                                               \
+  FEATURE_ROW(X, core.features, shaderFloat64)                                             \
+  FEATURE_ROW(X, narrow, shaderInt8)                                                       \
+  FEATURE_ROW(X, narrow, shaderFloat16)                                                    \
+  FEATURE_ROW(X, storage8, storageBuffer8BitAccess)                                        \
+  FEATURE_ROW(X, storage16, storageBuffer16BitAccess)                                      \
+  FEATURE_ROW(X, subgroup_types, shaderSubgroupExtendedTypes)                              \
+  FEATURE_ROW(X, dot, shaderIntegerDotProduct)                                             \
+  FEATURE_ROW(X, memory_model, vulkanMemoryModel)                                          \
+  FEATURE_ROW(X, matrices, cooperativeMatrix)                                              \
+  X("cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.computeFullSubgroups))  \
+  X("cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.subgroupSizeControl))   \
+  X("cooperativeMatrix", MATRIX_UNITS, 0)                                                  \
+  X("float16Controls", F16_CONTROLS, 0)                                                    \
+  FLOAT_ROW(X, shaderSignedZeroInfNanPreserveFloat32)                                      \
+  FLOAT_ROW(X, shaderSignedZeroInfNanPreserveFloat64)                                      \
+  FLOAT_ROW(X, shaderRoundingModeRTEFloat64)                                               \
+  X("discreteGpu", DISCRETE, 0)                                                            \
+  X("guarded", GUARD, 0)                                                                   \
+  X("uniformArguments", UNIFORM_ARGUMENTS, 0)                                              \
+  X("bufferWindows", WINDOWS, 0)                                                           \
+  X("subgroupShuffle", SUBGROUP_OPERATIONS,                                                \
+    VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT)                       \
+  LIMIT_ROW(X, "maxStorageBufferRange", maxStorageBufferRange)                             \
+  LIMIT_ROW(X, "maxComputeSharedMemorySize", maxComputeSharedMemorySize)                   \
+  LIMIT_ROW(X, "maxComputeWorkGroupInvocations", maxComputeWorkGroupInvocations)           \
+  LIMIT_ROW(X, "maxComputeWorkGroupInvocations", maxComputeWorkGroupSize)                  \
+  LIMIT_ROW(X, "maxPerStageDescriptorStorageBuffers", maxPerStageDescriptorStorageBuffers) \
+  LIMIT_ROW(X, "maxPerStageDescriptorStorageBuffers", maxDescriptorSetStorageBuffers)
+
+// The names are one string, since a pointer to each would take a relocation of 24 bytes.
+#define NAME_OF(name, kind, where) name "\0"
+#define TEST_OF(name, kind, where) {kind, where},
+static const char requirement_names[] = REQUIREMENTS(NAME_OF);
 static const struct {
-  const char *name;
-  requirement_kind kind;
-  size_t where;  // An offset, or the operations' bits.
-} requirements[] = {
-    FEATURE_ROW(core.features, shaderInt64),
-    FEATURE_ROW(core.features, shaderInt16),
-    FEATURE_ROW(core.features, shaderFloat64),
-    FEATURE_ROW(narrow, shaderInt8),
-    FEATURE_ROW(narrow, shaderFloat16),
-    FEATURE_ROW(storage8, storageBuffer8BitAccess),
-    FEATURE_ROW(storage16, storageBuffer16BitAccess),
-    FEATURE_ROW(subgroup_types, shaderSubgroupExtendedTypes),
-    FEATURE_ROW(dot, shaderIntegerDotProduct),
-    FEATURE_ROW(memory_model, vulkanMemoryModel),
-    FEATURE_ROW(matrices, cooperativeMatrix),
-    {"cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.computeFullSubgroups)},
-    {"cooperativeMatrix", FEATURE, offsetof(features, subgroup_size.subgroupSizeControl)},
-    // The device must also list a shape for each of these types.
-    {"cooperativeMatrixFloat16", FEATURE, offsetof(features, narrow.shaderFloat16)},
-    {"cooperativeMatrixInt8", FEATURE, offsetof(features, narrow.shaderInt8)},
-    FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat32),
-    FLOAT_ROW(shaderSignedZeroInfNanPreserveFloat64),
-    {"discreteGpu", DISCRETE},
-    {"guarded", GUARD},
-    {"uniformArguments", UNIFORM_ARGUMENTS},
-    {"bufferWindows", WINDOWS},
-    {"subgroupShuffle", SUBGROUP_OPERATIONS,
-     VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
-    LIMIT_ROW("maxStorageBufferRange", maxStorageBufferRange),
-    LIMIT_ROW("maxComputeSharedMemorySize", maxComputeSharedMemorySize),
-    LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupInvocations),
-    LIMIT_ROW("maxComputeWorkGroupInvocations", maxComputeWorkGroupSize),
-    LIMIT_ROW("maxPerStageDescriptorStorageBuffers", maxPerStageDescriptorStorageBuffers),
-    LIMIT_ROW("maxPerStageDescriptorStorageBuffers", maxDescriptorSetStorageBuffers),
-};
+  uint16_t kind, where;
+} requirements[] = {REQUIREMENTS(TEST_OF)};
 
 static const struct {
   const char *architecture, *name;
@@ -156,6 +162,8 @@ static void query_features(plumb_vulkan *v, VkPhysicalDevice physical, feature_q
   v->vk.vkGetPhysicalDeviceFeatures2(physical, &s->has.core);
   if (s->has.subgroup_size.subgroupSizeControl)
     chain(&s->properties.core, &s->properties.subgroup_sizes, PROPERTIES(SUBGROUP_SIZE_CONTROL));
+  if (s->has.dot.shaderIntegerDotProduct)
+    chain(&s->properties.core, &s->properties.dot, PROPERTIES(SHADER_INTEGER_DOT_PRODUCT));
 }
 
 static void query_device(plumb_vulkan *v, VkPhysicalDevice physical, feature_query *s) {
@@ -177,6 +185,23 @@ static bool is_discrete(const plumb_vulkan_properties *p) {
          (least ? least : p->subgroup.subgroupSize) >= 32;
 }
 
+static bool is_software(const plumb_vulkan_properties *p) {
+  return p->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
+// Whether conversions to and from f16 can be made those of IEEE 754. Kernels set the rounding of
+// every width, but the denormals of f16 alone. lavapipe keeps those denormals without promising
+// to, so the entry point that it runs does not ask.
+static bool has_f16_controls(const plumb_vulkan_properties *p) {
+  const VkPhysicalDeviceFloatControlsProperties *f = &p->floats;
+  bool is_lavapipe = p->core.properties.vendorID == VK_VENDOR_ID_MESA && is_software(p);
+  bool keeps_denormals =
+      f->shaderDenormPreserveFloat16 &&
+      f->denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  return f->shaderSignedZeroInfNanPreserveFloat16 && f->shaderRoundingModeRTEFloat16 &&
+         f->shaderRoundingModeRTEFloat32 && (keeps_denormals || is_lavapipe);
+}
+
 static bool want(feature_query *s, size_t row, const char *amount) {
   size_t where = requirements[row].where;
   if (requirements[row].kind == LIMIT)
@@ -184,8 +209,11 @@ static bool want(feature_query *s, size_t row, const char *amount) {
            strtoull(amount, NULL, 10);
   if (requirements[row].kind == PROPERTY) return *(VkBool32 *)at(&s->properties, where);
   if (requirements[row].kind == WINDOWS) return true;
-  // The kind of device affects only the speed, so a caller who names the variant may have it.
+  if (requirements[row].kind == F16_CONTROLS) return has_f16_controls(&s->properties);
+  // These two affect only the speed, so a caller who names the variant may have it.
   if (requirements[row].kind == DISCRETE) return s->is_named || is_discrete(&s->properties);
+  if (requirements[row].kind == MATRIX_UNITS)
+    return s->is_named || plumb_vulkan_has_matrix_units(&s->properties);
   if (requirements[row].kind == GUARD) return s->has_guards = true;
   if (requirements[row].kind == UNIFORM_ARGUMENTS) return s->has_uniform_arguments = true;
   if (requirements[row].kind == FEATURE) {
@@ -200,10 +228,11 @@ static bool want(feature_query *s, size_t row, const char *amount) {
 // False if the device lacks it, or it is unknown here.
 static bool want_feature(feature_query *s, const char *feature) {
   bool known = false, met = true;
-  for (size_t i = 0; i < sizeof requirements / sizeof *requirements; i++) {
-    size_t length = strlen(requirements[i].name);
-    if (strncmp(feature, requirements[i].name, length + (requirements[i].kind != LIMIT)) != 0)
-      continue;
+  const char *name = requirement_names;
+  for (size_t i = 0; i < sizeof requirements / sizeof *requirements;
+       i++, name += strlen(name) + 1) {
+    size_t length = strlen(name);
+    if (strncmp(feature, name, length + (requirements[i].kind != LIMIT)) != 0) continue;
     known = true;
     met &= want(s, i, feature + length);
   }
@@ -268,8 +297,7 @@ VkResult plumb_vulkan_create_device(plumb_vulkan *v) {
   v->properties = s.properties;
   v->base.can_update = s.has_uniform_arguments;  // Push constants cannot be changed once recorded.
   v->has_guards = s.has_guards;
-  v->is_guarded =
-      s.has_guards && s.properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  v->is_guarded = s.has_guards && is_software(&s.properties);
   v->can_fill_subgroups = s.wants_subgroups && s.has.subgroup_size.computeFullSubgroups;
   v->can_vary_subgroups = s.wants_subgroups && s.has.subgroup_size.subgroupSizeControl;
   s.wants.subgroup_size.computeFullSubgroups = v->can_fill_subgroups;

@@ -2,6 +2,19 @@
 #include "devices/vulkan/matrices.h"
 
 enum { ELEMENTS_PER_THREAD = 8, MAX_WORKGROUP = 256 };
+enum { AMD = 0x1002, INTEL = 0x8086 };  // Their PCI vendor IDs.
+
+// No property says so, but others tell the generations apart. AMD's own drivers offer the extension
+// on every GPU, while the units came with RDNA 3, as did the dot product of u8 and i8. Intel's GPUs
+// all have them from Xe2 on, which dropped subgroups of 8. Of the earlier ones, some have none, and
+// llama.cpp found an Arc A770 slower with them than without.
+bool plumb_vulkan_has_matrix_units(const plumb_vulkan_properties *device) {
+  switch (device->core.properties.vendorID) {
+    case AMD: return device->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    case INTEL: return device->subgroup_sizes.minSubgroupSize >= 16;
+    default: return true;
+  }
+}
 
 plumb_matrix_shape *plumb_vulkan_list_shapes(plumb_vulkan *v, VkPhysicalDevice physical,
                                              uint32_t *count) {

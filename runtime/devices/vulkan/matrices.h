@@ -32,6 +32,8 @@ typedef struct plumb_matrix_needs {
   bool f16, i8;
 } plumb_matrix_needs;
 
+// False for a GPU whose driver may only emulate the extension, which is slower than plain kernels.
+bool plumb_vulkan_has_matrix_units(const plumb_vulkan_properties *device);
 // The device must have the extension. If memory runs out, the arena records the failure.
 plumb_matrix_shape *plumb_vulkan_list_shapes(plumb_vulkan *v, VkPhysicalDevice physical,
                                              uint32_t *count);

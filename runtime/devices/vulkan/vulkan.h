@@ -85,9 +85,10 @@ typedef struct plumb_vulkan_properties {
   VkPhysicalDeviceProperties2 core;
   VkPhysicalDeviceSubgroupProperties subgroup;
   VkPhysicalDeviceMaintenance3Properties maintenance;
-  // These two are all zeros if they are not offered.
+  // These three are all zeros if they are not offered.
   VkPhysicalDeviceFloatControlsProperties floats;
   VkPhysicalDeviceSubgroupSizeControlProperties subgroup_sizes;
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot;
 } plumb_vulkan_properties;
 
 enum { PLUMB_VULKAN_MOST_DEVICES = 32, PLUMB_VULKAN_PUSHED_WORDS = 32 };

@@ -50,6 +50,14 @@ def test_each_kind_of_gpu_takes_its_own_variant(plumb):
     assert usage(plumb, "tigerlake", model)[0].variant == "vulkan"
 
 
+def test_a_gpu_that_cannot_convert_f16_takes_a_plain_variant(plumb, monkeypatch):
+    polaris = vendor_compilers.MESA["navi21"] | {"RADV_FORCE_FAMILY": "polaris10"}
+    monkeypatch.setitem(vendor_compilers.MESA, "polaris10", polaris)
+    model = parse("g (float16[64] x) => (float16[64] y) { y = Exp (x) }")
+    assert usage(plumb, "navi21", model)[0].variant == "vulkan-discrete"
+    assert usage(plumb, "polaris10", model)[0].variant == "vulkan"
+
+
 def test_a_spill_is_noticed_on_intel(plumb):
     """A discrete GPU's tiles are too large for it."""
     module = plumb.compile(parse(MATMULS, WEIGHTS), "--target=vulkan")

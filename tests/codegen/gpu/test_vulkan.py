@@ -24,8 +24,8 @@ def features_by_variant(plumb: Plumb, module: Path) -> dict[str, set[str]]:
 
 
 def features_of(plumb, model, *flags):
-    first = next(iter(features_by_variant(plumb, plumb.compile(model, *flags)).values()))
-    return first - {"discreteGpu"}
+    variants = features_by_variant(plumb, plumb.compile(model, *flags))
+    return next(features for features in variants.values() if "discreteGpu" not in features)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,19 @@ def test_discrete_gpus_have_variants_of_their_own(plumb):
     text = plumb.succeed("dump-module", "--brief", module)
     large, *others = map(int, re.findall(r"maxComputeSharedMemorySize=(\d+)", text))
     assert max(others) <= 32 * 1024 < large <= 48 * 1024
+
+
+def test_a_kernel_that_converts_f16_asks_for_the_rules_of_ieee_754(plumb):
+    model = parse("""g (float16[8] x, double[8] d) => (float16[8] y) {
+        e = Cast <to = 10> (d)
+        y = Add (x, e) }""")
+    variants = features_by_variant(plumb, plumb.compile(model, *VULKAN))
+    asked = {"shaderFloat16", "shaderInt16", "float16Controls", "shaderRoundingModeRTEFloat64"}
+    assert variants["vulkan-discrete"] - variants["vulkan"] == asked | {"discreteGpu"}
+    listing = plumb.emit(model, "spirv", *VULKAN)
+    modes = set(re.findall(r"OpExecutionMode \S+ (\w+ \d+)$", listing, re.MULTILINE))
+    assert {"DenormPreserve 16", "SignedZeroInfNanPreserve 16"} < modes
+    assert {f"RoundingModeRTE {width}" for width in (16, 32, 64)} < modes
 
 
 def test_a_discrete_variant_that_gains_nothing_is_left_out(plumb):

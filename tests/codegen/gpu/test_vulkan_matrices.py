@@ -75,12 +75,12 @@ def random_bytes(dtype: str, *shape: int) -> Array:
         (
             "(float[9,64] x, float[64,9] w) => (float[9,9] y) { y = MatMul (x, w) }",
             ["--precision=f16"],
-            "cooperativeMatrixFloat16",
+            "shaderFloat16",
         ),
         (
             "(uint8[9,64] x, int8[64,9] w) => (int32[9,9] y) { y = MatMulInteger (x, w) }",
             [],
-            "cooperativeMatrixInt8",
+            "shaderInt8",
         ),
     ],
 )
@@ -88,9 +88,10 @@ def test_only_a_narrow_matmul_adds_the_variant(
     plumb: Plumb, graph: str, flags: list[str], needed: str | None
 ) -> None:
     variants = features_by_variant(plumb, plumb.compile(parse(f"g {graph}"), VULKAN, *flags))
-    assert (next(iter(variants)) == "vulkan-matrix") == bool(needed)
-    asked = {name for name in variants.pop("vulkan-matrix", ()) if name.startswith("cooperative")}
-    assert asked == ({"cooperativeMatrix", needed} if needed else set())
+    assert next(iter(variants)).startswith("vulkan-matrix") == bool(needed)
+    variants.pop("vulkan-matrix-discrete", None)
+    asked = variants.pop("vulkan-matrix", set()) & {*MATRICES, "shaderFloat16", "shaderInt8"}
+    assert asked == ({*MATRICES, needed} if needed else set())
     assert "vulkan" in variants
     assert not any(MATRICES & features for features in variants.values())
 
@@ -113,6 +114,48 @@ def test_a_matmul_is_exact_with_the_tile_for_each_row_count(plumb: Plumb) -> Non
     for rows in 1, 33, 1025:
         x = whole_numbers(rows, 200)
         assert_close(run_on_matrices(plumb, module, [x]), [x @ w + bias], rtol=0, atol=0)
+
+
+@needs_matrices
+def test_a_discrete_gpu_has_matrices_with_tiles_of_its_own(plumb: Plumb) -> None:
+    x, w = whole_numbers(128, 96), whole_numbers(96, 1152)
+    model = parse("g (float16[128,96] x) => (float16[128,1152] y) { y = MatMul (x, w) }", {"w": w})
+    module = plumb.compile(model, VULKAN)
+    variants = features_by_variant(plumb, module)
+    assert list(variants)[:2] == ["vulkan-matrix-discrete", "vulkan-matrix"]
+    assert "discreteGpu" in variants["vulkan-matrix-discrete"] - variants["vulkan-matrix"]
+    results = plumb.run(module, [x], "--variant=vulkan-matrix-discrete")
+    assert_close(results, [(x.astype(F32) @ w.astype(F32)).astype(F16)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("lavapipe", ["Debian's", "new"])
+def test_the_devices_own_conversions_of_f16_are_exact(
+    plumb: Plumb, request: pytest.FixtureRequest, lavapipe: str
+) -> None:
+    """Every f16 is widened. Every tie between two is narrowed, as are the f32 on either side."""
+    if lavapipe == "new":
+        request.getfixturevalue("new_lavapipe")
+    graph = """g (float16[n] h, float[m] x) => (float[n] wide, float16[m] narrow, float[m] back) {
+        wide = Cast <to = 1> (h)
+        narrow = Cast <to = 10> (x)
+        negated = Neg (x)
+        rounded = Cast <to = 10> (negated)
+        back = Cast <to = 1> (rounded) }"""
+    halves = np.arange(1 << 16, dtype="u2").view(F16)
+    finite = np.append(halves[:0x7C00].astype(F32), F32(65536))
+    ties = (finite[:-1] + finite[1:]) / 2
+    near = [np.nextafter(ties, F32(side)) for side in (0, np.inf)]
+    x = np.concatenate([ties, *near, finite, np.array([1e-40, 3e38, np.inf, np.nan], F32)])
+    x = np.concatenate([x, -x])
+    module = plumb.compile(parse(graph), VULKAN)
+    assert "float16Controls" in features_by_variant(plumb, module)["vulkan-discrete"]
+    results = plumb.run(module, [halves, x], "--variant=vulkan-discrete", results=3)
+    with np.errstate(over="ignore"):
+        expected = [halves.astype(F32), x.astype(F16), (-x).astype(F16).astype(F32)]
+    for actual, wanted in zip(results, expected, strict=True):
+        is_nan = np.isnan(wanted)
+        assert np.array_equal(np.isnan(actual), is_nan)
+        assert actual[~is_nan].tobytes() == wanted[~is_nan].tobytes()
 
 
 @needs_matrices
@@ -188,7 +231,7 @@ def test_attention_that_stores_no_scores_does_without_matrices(plumb: Plumb) -> 
 
 
 @needs_matrices
-def test_only_the_variant_with_matrices_needs_64_bit_integers(plumb: Plumb) -> None:
+def test_the_plain_variants_need_no_64_bit_integers(plumb: Plumb) -> None:
     graph = """g (int8[9,64] x, int64[9,16] a) => (int64[9,16] y) {
         sums = MatMulInteger (x, w)
         b = Cast <to = 7> (sums)
@@ -197,7 +240,8 @@ def test_only_the_variant_with_matrices_needs_64_bit_integers(plumb: Plumb) -> N
     x, w, a = random_bytes("i1", 9, 64), random_bytes("i1", 64, 16), random_bytes("i8", 9, 128)
     module = plumb.compile(parse(graph, {"w": w}), VULKAN)
     variants = features_by_variant(plumb, module)
-    assert [name for name in variants if "shaderInt64" in variants[name]] == ["vulkan-matrix"]
+    without = [name for name in variants if "shaderInt64" not in variants[name]]
+    assert without == ["vulkan", "vulkan-portable"]
     b = x.astype("i8") @ w
     assert_close(run_on_matrices(plumb, module, [x, a]), [(a - np.fmod(a, b)) // b * a])
 
