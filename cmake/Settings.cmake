@@ -21,6 +21,10 @@ else()
 endif()
 
 add_compile_definitions(PLUMB_VERSION="${PROJECT_VERSION}")
+# On these systems a file's size and offsets would otherwise have 32 bits.
+if(WIN32 OR CMAKE_SIZEOF_VOID_P EQUAL 4)
+  add_compile_definitions(_FILE_OFFSET_BITS=64)
+endif()
 if(CMAKE_C_COMPILER_ID MATCHES "Clang|GNU")
   # Contraction is off so that folded constants do not depend on the C compiler.
   set(plumb_c_flags -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers

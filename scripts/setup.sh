@@ -149,6 +149,8 @@ build_runtime() {
 cross_build() {
   case $1 in
     aarch64-linux) need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    armv7-linux) need_packages gcc-arm-linux-gnueabihf libc6-dev-armhf-cross qemu-user ;;
+    riscv64-linux) need_packages gcc-riscv64-linux-gnu libc6-dev-riscv64-cross qemu-user ;;
     x86_64-windows) need_packages gcc-mingw-w64-x86-64-win32 libz-mingw-w64-dev ;;
     aarch64-macos)
       need_llvm lld-22

@@ -8,7 +8,7 @@ if(WIN32)
   enable_language(RC)
   set(ZLIB_USE_STATIC_LIBS ON)
   target_sources(plumb_tools INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/system/windows.rc)
-  target_compile_definitions(plumb_tools PUBLIC _FILE_OFFSET_BITS=64 __USE_MINGW_ACCESS)
+  target_compile_definitions(plumb_tools PUBLIC __USE_MINGW_ACCESS)
   target_link_libraries(plumb_tools PUBLIC -static winpthread)
 endif()
 

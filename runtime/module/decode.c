@@ -66,7 +66,7 @@ static const void *elements(decoder *d, uint64_t first, size_t count,
 }
 
 static void decode_vector(decoder *d, uint64_t at, const plumb_schema_field *field, char *out) {
-  size_t count = number(d, at, 4);
+  size_t count = (size_t)number(d, at, 4);
   if (!count || (field->table == PLUMB_SCHEMA_PROGRAM && !d->with_programs)) return;
   const void *pointer = elements(d, at + 4, count, field);
   memcpy(out + field->member, (const void *)&pointer, sizeof pointer);

@@ -48,7 +48,7 @@ static plumb_status read_header(plumb_loaded_module *module, const plumb_module_
                                 plumb_error *error) {
   unsigned char start[PLUMB_FILE_MARK_BYTES];
   _Static_assert(sizeof start >= sizeof module->header, "the start of a file holds a header");
-  plumb_bytes found = {start, source->size < sizeof start ? source->size : sizeof start};
+  plumb_bytes found = {start, source->size < sizeof start ? (size_t)source->size : sizeof start};
   plumb_status status = plumb_read_bytes(source, 0, start, found.size, error);
   if (status != PLUMB_OK) return status;
   plumb_module_header *header = &module->header;
@@ -84,6 +84,16 @@ static plumb_status check_length(const plumb_loaded_module *module, uint64_t len
                     length < size ? "truncated" : "too long", length, size);
 }
 
+// Once this has passed, every offset and size within the module fits a size_t.
+static plumb_status check_addressable(const plumb_loaded_module *module, plumb_error *error) {
+  if (sizeof(size_t) == sizeof(uint64_t) || module->header.size <= PTRDIFF_MAX) return PLUMB_OK;
+  return plumb_fail(error, PLUMB_OUT_OF_MEMORY,
+                    "%s has %" PRIu64
+                    " bytes, but a 32-bit process holds only a module of less than 2 GB; "
+                    "quantise its weights",
+                    module->name, module->header.size);
+}
+
 static plumb_status check_sums(const plumb_loaded_module *module, uint64_t body, uint64_t weights,
                                plumb_error *error) {
   if (body != module->header.body_checksum) return damaged(module, "contents and code", error);
@@ -94,7 +104,7 @@ static plumb_status copy_sections(plumb_loaded_module *module, const plumb_modul
                                   plumb_error *error) {
   const plumb_module_header *header = &module->header;
   const plumb_allocator *allocator = &module->arena.allocator;
-  uint64_t body_end = header->weight_offset, weight_size = header->size - body_end;
+  size_t body_end = (size_t)header->weight_offset, weight_size = (size_t)header->size - body_end;
   if (!plumb_heap_reserve(&module->body_copy, allocator, body_end) ||
       !plumb_heap_reserve(&module->weight_copy, allocator, weight_size))
     return no_memory(module->name, error);
@@ -119,9 +129,10 @@ static plumb_status use_in_place(plumb_loaded_module *module, const plumb_module
     if (status != PLUMB_OK) return status;
     module->bytes = (const unsigned char *)module->mapping.data + source->start;
   }
-  uint64_t body_end = header->weight_offset, weight_sum = header->weight_checksum;
+  size_t body_end = (size_t)header->weight_offset, weight_size = (size_t)header->size - body_end;
+  uint64_t weight_sum = header->weight_checksum;
   module->weights = module->bytes + body_end;
-  if (verify_weights) weight_sum = plumb_checksum_of(module->weights, header->size - body_end);
+  if (verify_weights) weight_sum = plumb_checksum_of(module->weights, weight_size);
   uint64_t body_sum = plumb_checksum_of(module->bytes + sizeof *header, body_end - sizeof *header);
   return check_sums(module, body_sum, weight_sum, error);
 }
@@ -138,6 +149,7 @@ static plumb_status fetch(plumb_loaded_module *module, const plumb_module_origin
   plumb_status status = check_start(module->name, size, origin->offset, error);
   if (status == PLUMB_OK) status = read_header(module, &source, error);
   if (status == PLUMB_OK) status = check_length(module, source.size, origin->whole, error);
+  if (status == PLUMB_OK) status = check_addressable(module, error);
   if (status != PLUMB_OK) return status;
   // Kernels rely on the alignment of weights, and the decoder on that of vectors.
   bool is_aligned = (file ? source.start : (uintptr_t)source.memory) % PLUMB_SEGMENT_ALIGNMENT == 0;
@@ -157,7 +169,7 @@ static plumb_status fetch_file(plumb_loaded_module *module, const plumb_module_o
 }
 
 static plumb_bytes bytes_of(const unsigned char *section, plumb_module_segment segment) {
-  return (plumb_bytes){section + segment.offset, segment.size};
+  return (plumb_bytes){section + segment.offset, (size_t)segment.size};
 }
 
 static plumb_status find_segments(plumb_loaded_module *module, plumb_error *error) {

@@ -188,7 +188,7 @@ plumb_status plumb_context_upload(plumb_context *context, size_t index, const pl
   *out = *tensor;
   if (needs_narrowing(context->info->inputs[index], tensor)) out->type = PLUMB_I32;
   out->data = storage->device_copy.data;
-  out->size = storage->size;
+  out->size = (size_t)storage->size;
   out->memory = PLUMB_DEVICE_MEMORY;
   return PLUMB_OK;
 }

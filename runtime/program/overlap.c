@@ -8,7 +8,7 @@ enum { MAX_UNSORTED = 16 };  // For so few tensors, comparing all pairs is quick
 // The memory that a result is about to be written to. A result that the context owns counts with
 // all of its previous allocation, because the caller may be passing that back as an input.
 static plumb_bytes memory_of_result(const plumb_context *c, const plumb_buffer_storage *result) {
-  if (!c->own_results) return (plumb_bytes){result->data, result->needed};
+  if (!c->own_results) return (plumb_bytes){result->data, (size_t)result->needed};
   if (!c->queue) return (plumb_bytes){result->own.data, result->own.size};
   // A GPU returns host results in staging memory, which it writes after reading the inputs.
   if (!(c->options.flags & PLUMB_RUN_DEVICE_RESULTS)) return (plumb_bytes){0};
@@ -18,7 +18,7 @@ static plumb_bytes memory_of_result(const plumb_context *c, const plumb_buffer_s
 static inline plumb_tensor_range range_of(const plumb_context *c, size_t tensor) {
   const plumb_buffer_storage *storage = &c->input_storage[tensor];  // Results follow the inputs.
   plumb_bytes memory = tensor < c->function->input_count
-                           ? (plumb_bytes){storage->data, storage->size}
+                           ? (plumb_bytes){storage->data, (size_t)storage->size}
                            : memory_of_result(c, storage);
   uintptr_t begin = memory.size ? (uintptr_t)memory.data : 0;  // An empty range overlaps nothing.
   return (plumb_tensor_range){begin, begin + memory.size, tensor};

@@ -28,8 +28,8 @@ bool plumb_plan_step(plumb_context *c, uint32_t kernel, int64_t work, size_t poi
                          plan->barrier};
   *addresses = (plumb_address *)plan->addresses.data + plan->pointer_count;
   *integers = (int64_t *)plan->integers.data + plan->integer_count;
-  plan->pointer_count = pointer_end;
-  plan->integer_count = integer_end;
+  plan->pointer_count = (size_t)pointer_end;
+  plan->integer_count = (size_t)integer_end;
   plan->barrier = c->options.flags & PLUMB_RUN_SERIALIZE;
   plan->resolved = false;
   return true;
@@ -78,7 +78,7 @@ static plumb_status run_steps(plumb_context *c, bool last, uint64_t *nanoseconds
   if (status != PLUMB_OK) return status;
   const plumb_plan *plan = &c->plan;
   plumb_batch batch = {plan->steps.data,    plan->step_count,   (void *const *)plan->pointers.data,
-                       plan->integers.data, plan->scratch.data, plan->scratch_size,
+                       plan->integers.data, plan->scratch.data, (size_t)plan->scratch_size,
                        &c->cancelled};
   if (c->queue) {
     batch.queue = c->queue;

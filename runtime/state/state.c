@@ -48,12 +48,13 @@ plumb_status plumb_state_create(plumb_model *model, size_t capacity, plumb_state
   if (!out) return plumb_fail_null(error, "the place for the state");
   *out = NULL;
   if (!model) return plumb_fail_null(error, "the model");
-  if (capacity > (uint64_t)PLUMB_MAX_DIMENSION)
+  uint64_t positions = capacity;
+  if (positions > (uint64_t)PLUMB_MAX_DIMENSION)
     return plumb_fail(error, PLUMB_INVALID_ARGUMENT, "a state's capacity must be at most 2^40");
   plumb_state *state = plumb_heap_arena_create(&model->module.arena.allocator, sizeof *state);
   if (!state) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory for a state");
   state->model = model;
-  state->capacity = capacity ? (int64_t)capacity : PLUMB_DEFAULT_CAPACITY;
+  state->capacity = positions ? (int64_t)positions : PLUMB_DEFAULT_CAPACITY;
   plumb_status status = make_values(state, error);
   if (status == PLUMB_OK) *out = state;
   else plumb_state_destroy(state);

@@ -18,10 +18,11 @@ bool plumb_heap_reserve(plumb_heap_buffer *buffer, const plumb_allocator *alloca
   if (size <= buffer->size) return true;
   plumb_heap_release(buffer, allocator);  // Releasing first keeps the peak down.
   if (size > PTRDIFF_MAX) return false;
+  size_t bytes = (size_t)size;
   buffer->data = allocator->allocate
-                     ? allocator->allocate(allocator->user, size, PLUMB_HEAP_ALIGNMENT)
-                     : plumb_os_allocate(size, PLUMB_HEAP_ALIGNMENT);
-  buffer->size = buffer->data ? size : 0;
+                     ? allocator->allocate(allocator->user, bytes, PLUMB_HEAP_ALIGNMENT)
+                     : plumb_os_allocate(bytes, PLUMB_HEAP_ALIGNMENT);
+  buffer->size = buffer->data ? bytes : 0;
   return buffer->data != NULL;
 }
 
@@ -57,7 +58,7 @@ static bool add_block(plumb_heap_arena *arena, size_t bytes) {
 
 void *plumb_heap_allocate(plumb_heap_arena *arena, size_t count, size_t size) {
   arena->failed |= size && count > PTRDIFF_MAX / size;
-  size_t bytes = plumb_heap_round(count * size, 16);
+  size_t bytes = (size_t)plumb_heap_round(count * size, 16);
   if (!arena->failed && (!arena->top.data || bytes > arena->top.size - arena->used))
     arena->failed = !add_block(arena, bytes);
   if (arena->failed) return NULL;

@@ -47,7 +47,7 @@ static probe probe_for(tool_peak peak) {
   if (peak == TOOL_PEAK_DOT && __builtin_cpu_supports("avxvnni")) return (probe){dot_256, 64};
   return (probe){0};
 }
-#else
+#elif defined(__aarch64__)
 static void fma_128(void) {
   long rounds = ROUNDS;
   __asm__ volatile("movi v15.4s, #0\n" EACH_CHAIN("movi v\\n\\().4s, #0") "1:" EACH_CHAIN(
@@ -60,6 +60,11 @@ static void fma_128(void) {
 
 static probe probe_for(tool_peak peak) {
   return peak == TOOL_PEAK_FMA ? (probe){fma_128, 8} : (probe){0};
+}
+#else
+static probe probe_for(tool_peak peak) {
+  (void)peak;
+  return (probe){0};
 }
 #endif
 

@@ -90,6 +90,7 @@ void tool_ignore_interrupts(void) {
 bool tool_map_file(int descriptor, tool_bytes *bytes) {
   struct stat status;
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  if ((uint64_t)status.st_size > PTRDIFF_MAX) return false;
   void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   *bytes = (tool_bytes){data, (size_t)status.st_size};
   return data != MAP_FAILED;

@@ -22,8 +22,8 @@ static const char *take_header(tool_bytes *bytes, const char *what) {
   tool_take(bytes, MAGIC_LENGTH, what);
   uint8_t major = tool_take(bytes, 2, what).data[0];
   if (major < 1 || major > 3) tool_fail("%s has the unknown .npy version %d", what, major);
-  uint64_t length = tool_take_integer(bytes, major == 1 ? 2 : 4, what);
-  return tool_copy_text(tool_take(bytes, length, what).data, length);
+  tool_bytes header = tool_take(bytes, tool_take_integer(bytes, major == 1 ? 2 : 4, what), what);
+  return tool_copy_text(header.data, header.length);
 }
 
 static const char *entry(const char *header, const char *key, const char *what) {
@@ -39,7 +39,7 @@ static plumb_type parse_type(const char *text, const char *what) {
   int64_t size;
   plumb_type type = PLUMB_NO_TYPE;
   if (strcmp(kind, "V2") == 0) type = PLUMB_BF16;
-  else if (*kind && tool_parse_count(kind + 1, &size))
+  else if (*kind && tool_parse_count(kind + 1, &size) && size <= INT32_MAX)
     type = tool_type_of_kind(*kind, (size_t)size);
   if (!type) tool_fail("%s has the NumPy type '%s', which Plumb does not support", what, code);
   return type;

@@ -94,7 +94,7 @@ static plumb_status load(plumb_choice *choice, plumb_heap_arena *arena, plumb_er
   cpu->kernels[PLUMB_KERNEL_POISON] = poison;
   for (size_t i = 0; i < variant->kernel_count; i++)
     cpu->kernels[PLUMB_BUILT_IN_KERNELS + i] =
-        (plumb_kernel_function *)(code + variant->kernels[i].entry);
+        (plumb_kernel_function *)(code + (size_t)variant->kernels[i].entry);
   cpu->pool = choice->options->pool;
   cpu->base.threads = plumb_pool_threads(cpu->pool);
   return PLUMB_OK;

@@ -15,8 +15,14 @@
 #elif defined(__wasm32__)
 #define PLUMB_ARCHITECTURE "wasm32"
 #define PLUMB_KERNEL_CALL
+#elif defined(__arm__)
+#define PLUMB_ARCHITECTURE "armv7"
+#define PLUMB_KERNEL_CALL
+#elif defined(__riscv) && __riscv_xlen == 64
+#define PLUMB_ARCHITECTURE "riscv64"
+#define PLUMB_KERNEL_CALL
 #else
-#error "The CPU device supports x86-64, AArch64 and WebAssembly."
+#error "The CPU device supports x86-64, Arm, 64-bit RISC-V and WebAssembly."
 #endif
 
 // Does the work items in [begin, end). `scratch` is the calling thread's own.
@@ -45,8 +51,12 @@ void plumb_float_mode_restore(plumb_float_mode mode);
 static inline void plumb_processor_pause(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
-#elif !defined(__wasm__)
+#elif defined(__aarch64__)
   __asm__ volatile("isb");
+#elif defined(__arm__)
+  __asm__ volatile("yield");
+#elif defined(__riscv)
+  __asm__ volatile(".insn i 0x0F, 0, x0, x0, 0x010");  // `pause`; older cores take it as a fence.
 #endif
 }
 

@@ -28,6 +28,10 @@ typedef struct range {
   uint64_t begin, end;
 } range;
 
+typedef struct step_range {
+  size_t begin, end;
+} step_range;
+
 static uint64_t min(uint64_t x, uint64_t y) { return x < y ? x : y; }
 
 // Kernels are not C functions, and lack the signature that this sanitizer looks for.
@@ -42,7 +46,7 @@ static void call(plumb_kernel_function *const *kernels, const plumb_batch *batch
 }
 
 static void run_serially(plumb_kernel_function *const *kernels, const plumb_batch *batch,
-                         range steps, size_t worker) {
+                         step_range steps, size_t worker) {
   for (size_t i = steps.begin; i < steps.end && !plumb_is_cancelled(batch); i++)
     call(kernels, batch, &batch->steps[i], (range){0, (uint64_t)batch->steps[i].work}, worker);
 }
@@ -90,7 +94,7 @@ static bool claim_units(plumb_worker *worker, bool from_front, range *claim) {
   return true;
 }
 
-static uint64_t units_for(const plumb_pool *pool, range phase, size_t worker) {
+static uint64_t units_for(const plumb_pool *pool, step_range phase, size_t worker) {
   uint64_t count = 0;
   for (size_t i = phase.begin; i < phase.end; i++) {
     range part = share_of(pool, &pool->batch.steps[i], worker);
@@ -100,12 +104,12 @@ static uint64_t units_for(const plumb_pool *pool, range phase, size_t worker) {
 }
 
 // The phase may end as soon as its last unit is distributed, so the loop reads nothing after that.
-static void distribute(plumb_pool *pool, range phase, uint64_t units) {
+static void distribute(plumb_pool *pool, step_range phase, uint64_t units) {
   pool->phase_begin = phase.begin;
   pool->phase_end = phase.end;
   atomic_store_explicit(&pool->unfinished, units, memory_order_relaxed);
   for (size_t first = 0; units; first += PLUMB_QUEUES_PER_WORD) {
-    size_t workers = min(pool->threads - first, PLUMB_QUEUES_PER_WORD);
+    size_t workers = (size_t)min(pool->threads - first, PLUMB_QUEUES_PER_WORD);
     uint64_t counts[PLUMB_QUEUES_PER_WORD], filled = 0;
     for (size_t i = 0; i < workers; i++) {
       counts[i] = units_for(pool, phase, first + i);
@@ -122,19 +126,19 @@ static void distribute(plumb_pool *pool, range phase, uint64_t units) {
   }
 }
 
-static range phase_at(const plumb_batch *batch, size_t first, uint64_t *units) {
-  size_t end = first, limit = min(batch->step_count, first + MAX_PHASE_STEPS);
+static step_range phase_at(const plumb_batch *batch, size_t first, uint64_t *units) {
+  size_t end = first, limit = (size_t)min(batch->step_count, first + MAX_PHASE_STEPS);
   *units = 0;
   do *units += units_of(&batch->steps[end++]);
   while (end < limit && !batch->steps[end].after_barrier);
-  return (range){first, end};
+  return (step_range){first, end};
 }
 
 // Goes on from step `next` until there is a phase worth sharing, or the batch has ended.
 static void advance(plumb_pool *pool, size_t next, size_t worker) {
   while (next < pool->batch.step_count && !plumb_is_cancelled(&pool->batch)) {
     uint64_t units = 0;
-    range phase = phase_at(&pool->batch, next, &units);
+    step_range phase = phase_at(&pool->batch, next, &units);
     if (units > phase.end - phase.begin) {
       distribute(pool, phase, units);
       return;
@@ -208,10 +212,10 @@ void plumb_pool_run(plumb_pool *pool, plumb_kernel_function *const *kernels,
   size_t first = 0;  // The first step that can be shared. A small model has none.
   while (first < batch->step_count && (pool->threads == 1 || batch->steps[first].work == 1))
     first++;
-  run_serially(kernels, batch, (range){0, first}, 0);
+  run_serially(kernels, batch, (step_range){0, first}, 0);
   if (first == batch->step_count) return;
   if (atomic_exchange_explicit(&pool->busy, true, memory_order_acquire))
-    run_serially(kernels, batch, (range){first, batch->step_count}, 0);
+    run_serially(kernels, batch, (step_range){first, batch->step_count}, 0);
   else run_in_parallel(pool, kernels, batch, first);
 }
 

@@ -148,8 +148,8 @@ static plumb_status allocate(plumb_gpu *gpu, uint64_t size, bool staging, plumb_
   const plumb_cuda *cuda = (plumb_cuda *)gpu;
   void *host = NULL;
   uint64_t address = 0;
-  int code =
-      staging ? cuda->cu.cuMemHostAlloc(&host, size, 0) : cuda->cu.cuMemAlloc(&address, size);
+  int code = staging ? cuda->cu.cuMemHostAlloc(&host, (size_t)size, 0)
+                     : cuda->cu.cuMemAlloc(&address, (size_t)size);
   if (!code) *memory = (plumb_gpu_memory){.handle = address, .host = host};
   char what[64];
   snprintf(what, sizeof what, "allocate %" PRIu64 " bytes of %s memory", size,

@@ -108,9 +108,10 @@ static plumb_status take_kernels(plumb_gpu *gpu, plumb_error *error) {
   gpu->kernels = plumb_heap_allocate(&gpu->arena, variant->kernel_count, sizeof *gpu->kernels);
   if (!gpu->kernels) return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to load the kernels");
   for (size_t i = 0; i < variant->kernel_count; i++)
-    gpu->kernels[i] = (plumb_device_kernel){
-        &variant->kernels[i],
-        {(const char *)variant->image.data + variant->kernels[i].entry, variant->kernels[i].size}};
+    gpu->kernels[i] =
+        (plumb_device_kernel){&variant->kernels[i],
+                              {(const char *)variant->image.data + variant->kernels[i].entry,
+                               (size_t)variant->kernels[i].size}};
   plumb_status status = PLUMB_OK;
   for (size_t i = 0; i < variant->program_count; i++)
     for (size_t j = 0; status == PLUMB_OK && j < variant->programs[i].launch_count; j++)

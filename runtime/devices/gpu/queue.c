@@ -56,8 +56,8 @@ static void close_queue(plumb_queue *q) {
 
 plumb_status plumb_gpu_reserve(plumb_queue *q, plumb_gpu_memory *memory, uint64_t size,
                                bool staging, plumb_error *error) {
-  if (size > (uint64_t)1 << 48)
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no device has %" PRIu64 " bytes", size);
+  if (size > (uint64_t)1 << 48 || size > PTRDIFF_MAX)
+    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no buffer can hold %" PRIu64 " bytes", size);
   size = plumb_heap_round(size, PLUMB_GPU_ALIGNMENT) + PLUMB_GPU_ALIGNMENT;
   if (size <= memory->size) return PLUMB_OK;
   // Reallocating takes milliseconds, so a buffer that grows in small steps, as a decoder's does,

@@ -56,7 +56,7 @@ static plumb_status stage_inputs(plumb_queue *q, plumb_error *error) {
        status == PLUMB_OK && storage < q->bindings.results; storage++)
     if (!storage->on_device && storage->size)
       memcpy(q->inputs.staging.host + plumb_gpu_placement_of(q, storage)->staging_offset,
-             storage->data, storage->size);
+             storage->data, (size_t)storage->size);
   return status;
 }
 
@@ -92,7 +92,7 @@ static void return_results(const plumb_queue *q, bool lend) {
     if (storage->on_device) continue;
     char *staged = q->results.staging.host + plumb_gpu_placement_of(q, storage)->staging_offset;
     if (lend) storage->data = staged;
-    else if (storage->size) memcpy(storage->data, staged, storage->size);
+    else if (storage->size) memcpy(storage->data, staged, (size_t)storage->size);
   }
 }
 

@@ -100,7 +100,7 @@ static plumb_bytes pages_of(const plumb_module_description *contents,
     if (at + size > end) end = at + size;
   }
   begin -= begin % page;
-  return (plumb_bytes){(const void *)begin, plumb_heap_round(end - begin, page)};
+  return (plumb_bytes){(const void *)begin, (size_t)plumb_heap_round(end - begin, page)};
 }
 
 // Leaves the buffer's weights where they lie in the module's file, if the device can read them

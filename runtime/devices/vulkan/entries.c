@@ -48,7 +48,7 @@ bool plumb_vulkan_declares(plumb_bytes code, uint32_t capability) {
 // Returns the number of words that it wrote to `out`.
 static size_t copy_one_entry(const plumb_vulkan *v, const plumb_module_kernel *kernel,
                              const uint32_t *words, uint32_t *out) {
-  size_t length = kernel->size / sizeof *words;
+  size_t length = (size_t)kernel->size / sizeof *words;
   const uint32_t *end = words + length;
   uint32_t guard_binding = plumb_vulkan_storage_count(kernel) + 1;
   uint32_t other_entry = UINT32_MAX, unused_guard = UINT32_MAX;
@@ -88,7 +88,7 @@ VkResult plumb_vulkan_keep_one_entry(plumb_vulkan *v) {
     const plumb_module_kernel *source = &variant->kernels[i];
     if (source->size < HEADER_WORDS * sizeof(uint32_t) || source->entry % sizeof(uint32_t))
       continue;
-    uint32_t *copy = plumb_heap_allocate(&v->base.arena, source->size, 1);
+    uint32_t *copy = plumb_heap_allocate(&v->base.arena, (size_t)source->size, 1);
     if (!copy) return VK_ERROR_OUT_OF_HOST_MEMORY;
     const void *words = (const char *)variant->image.data + source->entry;
     v->base.kernels[i].code =

@@ -12,6 +12,8 @@
 #include "platform/platform.h"
 #include "support/fail.h"
 
+_Static_assert(sizeof(off_t) == sizeof(uint64_t), "build with -D_FILE_OFFSET_BITS=64");
+
 // To lend the pages of a private mapping to a GPU, macOS may first copy them.
 #ifdef __APPLE__
 enum { FILE_SHARING = MAP_SHARED };
@@ -54,13 +56,17 @@ plumb_status plumb_os_read_file(const plumb_file *file, uint64_t offset, void *t
   return PLUMB_OK;
 }
 
+static plumb_status cannot_map(const plumb_file *file, plumb_error *error) {
+  return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to map %s", file->path);
+}
+
 plumb_status plumb_os_map_file(const plumb_file *file, plumb_mapping *out, plumb_error *error) {
   if (!file->size) return PLUMB_OK;
-  void *data = mmap(NULL, file->size, PROT_READ, FILE_SHARING, file->descriptor, 0);
-  if (data == MAP_FAILED && errno == ENOMEM)
-    return plumb_fail(error, PLUMB_OUT_OF_MEMORY, "no memory to map %s", file->path);
+  if (file->size > PTRDIFF_MAX) return cannot_map(file, error);
+  void *data = mmap(NULL, (size_t)file->size, PROT_READ, FILE_SHARING, file->descriptor, 0);
+  if (data == MAP_FAILED && errno == ENOMEM) return cannot_map(file, error);
   if (data == MAP_FAILED) return cannot_read(file, strerror(errno), error);
-  *out = (plumb_mapping){data, file->size};
+  *out = (plumb_mapping){data, (size_t)file->size};
   return PLUMB_OK;
 }
 

@@ -24,7 +24,7 @@ static void *map_zeros(size_t size) {
 // A last huge page is taken only if at least half of it is used, which bounds the waste.
 static size_t mapped_length(size_t size) {
   bool whole = size % HUGE_PAGE >= LARGE_BLOCK;
-  return plumb_heap_round(size, whole ? HUGE_PAGE : plumb_os_page_bytes());
+  return (size_t)plumb_heap_round(size, whole ? HUGE_PAGE : plumb_os_page_bytes());
 }
 
 static void *map_large(size_t size) {
