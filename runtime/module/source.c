@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "devices/cpu/pool.h"
+#include "support/atomics.h"
 #include "support/checksum.h"
 #include "support/fail.h"
 
@@ -35,11 +36,11 @@ typedef struct read_pass {
   atomic_size_t next_to_read;
   atomic_bool is_ready[MAX_CHUNKS];
 
-  atomic_bool is_hashing;  // The thread that sets this owns the next two.
+  plumb_atomic_flag is_hashing;  // The thread that sets this owns the next two.
   size_t next_to_hash;
   plumb_checksum *sum;
 
-  atomic_bool has_failed;  // The thread that sets this owns the next two.
+  plumb_atomic_flag has_failed;  // The thread that sets this owns the next two.
   plumb_status status;
   plumb_error *error;
 } read_pass;

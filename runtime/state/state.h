@@ -8,6 +8,7 @@
 #define PLUMB_STATE_STATE_H
 
 #include "model/model.h"
+#include "support/atomics.h"
 
 typedef struct plumb_state_value {
   const plumb_module_variable *variable;
@@ -25,7 +26,7 @@ struct plumb_state {
   plumb_buffer_storage *storage;  // Two for each.
   plumb_heap_buffer first_block;  // One host allocation that backs the first run's variables.
   plumb_queue *queue;             // NULL on a device that works in the host's memory.
-  atomic_bool is_busy;
+  plumb_atomic_flag is_busy;
 };
 
 // Refuses a state that another thread is using.

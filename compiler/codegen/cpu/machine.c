@@ -17,10 +17,9 @@ static const struct tile_class {
   const char *name;
   int vector_bytes, l2_bytes;
 } tile_classes[] = {
-    [PLUMB_TILES_AVX512] = {"avx512", 64, 1024 << 10},
-    [PLUMB_TILES_AVX] = {"avx", 32, 256 << 10},
-    [PLUMB_TILES_SSE] = {"sse", 16, 256 << 10},
-    [PLUMB_TILES_NEON] = {"neon", 16, 256 << 10},
+    [PLUMB_TILES_AVX512] = {"avx512", 64, 1024 << 10}, [PLUMB_TILES_AVX] = {"avx", 32, 256 << 10},
+    [PLUMB_TILES_SSE] = {"sse", 16, 256 << 10},        [PLUMB_TILES_NEON] = {"neon", 16, 256 << 10},
+    [PLUMB_TILES_RVV256] = {"rvv256", 32, 128 << 10},  [PLUMB_TILES_RV64] = {"rv64", 16, 256 << 10},
 };
 
 // No feature stands for spare add pipes. But only AMD has this one, and all of its cores with
@@ -219,22 +218,22 @@ static plumb_machine machine_of(chooser *c, const char *cpu, LLVMTargetMachineRe
 }
 
 // More features are better, and among equals, the optional microkernel that is listed first.
-static uint64_t merit_of(const plumb_machine *machine) {
-  uint64_t merit = machine->feature_count;
+static bool is_better(const plumb_machine *x, const plumb_machine *y) {
+  if (x->feature_count != y->feature_count) return x->feature_count > y->feature_count;
   for (size_t i = 0; i < plumb_microkernel_count; i++)
-    merit = 2 * merit + (machine->optional >> i & 1);
-  return merit;
+    if ((x->optional ^ y->optional) >> i & 1) return x->optional >> i & 1;
+  return false;
 }
 
 // Keeps the machines best first. One with the features of an earlier one could never be chosen.
 static void insert(chooser *c, plumb_machine machine) {
   for (size_t i = 0; i < c->machines.count; i++)
     if (same(c->machines.items[i].llvm.features, machine.llvm.features) &&
-        merit_of(&c->machines.items[i]) == merit_of(&machine))
+        c->machines.items[i].optional == machine.optional)
       return;
   PLUMB_PUSH(c->arena, c->machines, machine);
   plumb_machine *at = c->machines.items + c->machines.count - 1;
-  for (; at > c->machines.items && merit_of(at - 1) < merit_of(&machine); at--) *at = at[-1];
+  for (; at > c->machines.items && is_better(&machine, at - 1); at--) *at = at[-1];
   *at = machine;
 }
 
@@ -251,7 +250,7 @@ static const char *add_processor(chooser *c, plumb_portable_variant variant) {
   } else if (!plumb_bridge_is_processor(c->baseline, cpu)) {
     return plumb_format(c->arena, "'%s' is not the name of an %s processor", cpu, a->name);
   }
-  features = plumb_format(c->arena, "%s%s", features, c->changes);
+  features = plumb_format(c->arena, "%s,%s%s", a->abi_features, features, c->changes);
   LLVMTargetMachineRef target = describe(c, model, features);
   if (a->required && !has(target, a->required))
     return plumb_format(c->arena, "code for %s needs the feature %s", cpu, a->required);

@@ -1,5 +1,6 @@
-// memory.c: a kernel's arguments, and loads and stores through plain pointers. The caller's buffers
-// may have any alignment, so no access claims one.
+// memory.c: a kernel's arguments, and loads and stores through plain pointers. Each access claims
+// the alignment of its element and no more, since a caller's buffers promise only that. With less,
+// LLVM would split it into bytes on RISC-V, and pass floats through integer registers on Arm.
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <stdlib.h>
@@ -16,9 +17,9 @@ static MlirAttribute integer_attribute(plumb_code *c, unsigned bits, int64_t val
 
 // `bits` is the width of the operation's alignment attribute.
 static MlirValue access_op(plumb_code *c, const char *name, MlirType type, int count,
-                           const MlirValue *operands, unsigned bits) {
+                           const MlirValue *operands, unsigned bits, plumb_type element) {
   return plumb_code_op_with(c, name, type, count, operands, "alignment",
-                            integer_attribute(c, bits, 1));
+                            integer_attribute(c, bits, (int64_t)plumb_type_size(element)));
 }
 
 static MlirValue argument(plumb_cpu_kernel *k, MlirValue list, MlirType type, size_t index) {
@@ -26,7 +27,7 @@ static MlirValue argument(plumb_cpu_kernel *k, MlirValue list, MlirType type, si
   prologue.block = k->prologue;
   MlirValue address =
       plumb_offset_pointer(&prologue, list, type, plumb_code_index(&prologue, (int64_t)index));
-  return access_op(&prologue, "llvm.load", type, 1, &address, 64);
+  return plumb_code_op(&prologue, "llvm.load", type, 1, &address);
 }
 
 MlirValue plumb_cpu_number(plumb_cpu_kernel *k, plumb_dim x) {
@@ -149,9 +150,9 @@ MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, p
   MlirType element = plumb_stored_type(c, type), vector = plumb_code_type(element, lanes.count);
   if (is_contiguous(lanes)) {
     MlirValue address = plumb_cpu_address(k, base, type, lanes.offset);
-    if (!lanes.mask.ptr) return access_op(c, "llvm.load", vector, 1, &address, 64);
+    if (!lanes.mask.ptr) return access_op(c, "llvm.load", vector, 1, &address, 64, type);
     MlirValue operands[] = {address, lanes.mask, plumb_code_integer(c, vector, 0)};
-    return access_op(c, "llvm.intr.masked.load", vector, 3, operands, 32);
+    return access_op(c, "llvm.intr.masked.load", vector, 3, operands, 32, type);
   }
   if (lanes.stride && plumb_is_unit_or_zero(lanes.stride))
     return load_or_broadcast(k, base, type, lanes);
@@ -160,7 +161,7 @@ MlirValue plumb_cpu_load(plumb_cpu_kernel *k, MlirValue base, plumb_type type, p
   MlirValue *elements = PLUMB_NEW(k->b->arena, MlirValue, (size_t)lanes.count);
   for (int lane = 0; lane < lanes.count; lane++) {
     MlirValue address = safe_address(k, base, type, lanes, lane);
-    elements[lane] = access_op(c, "llvm.load", element, 1, &address, 64);
+    elements[lane] = access_op(c, "llvm.load", element, 1, &address, 64, type);
   }
   return plumb_code_from_elements(c, lanes.count, elements);
 }
@@ -171,15 +172,15 @@ void plumb_cpu_store(plumb_cpu_kernel *k, MlirValue base, plumb_type type, plumb
   MlirType none = {0};
   if (is_contiguous(lanes)) {
     MlirValue operands[] = {value, plumb_cpu_address(k, base, type, lanes.offset), lanes.mask};
-    if (lanes.mask.ptr) (void)access_op(c, "llvm.intr.masked.store", none, 3, operands, 32);
-    else (void)access_op(c, "llvm.store", none, 2, operands, 64);
+    if (lanes.mask.ptr) (void)access_op(c, "llvm.intr.masked.store", none, 3, operands, 32, type);
+    else (void)access_op(c, "llvm.store", none, 2, operands, 64, type);
     return;
   }
   // Lane 0 is stored last, because the masked-off lanes write to its address.
   for (int lane = lanes.count - 1; lane >= 0; lane--) {
     MlirValue element = plumb_code_extract(c, value, lane);
     MlirValue address = safe_address(k, base, type, lanes, lane);
-    (void)access_op(c, "llvm.store", none, 2, (MlirValue[]){element, address}, 64);
+    (void)access_op(c, "llvm.store", none, 2, (MlirValue[]){element, address}, 64, type);
   }
 }
 

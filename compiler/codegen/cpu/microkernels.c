@@ -74,6 +74,27 @@ static MlirValue emit_signed_pairs(plumb_code *c, const plumb_microkernel *row, 
   return emit_dot_by_pairs(c, row, acc, a, b);
 }
 
+// 32-bit Arm multiplies eight pairs of bytes into i16, and the intrinsic adds neighbours of those
+// to the accumulator. So the first half of every k-group is multiplied, and then the second.
+static MlirValue emit_vpadal(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
+                             MlirValue a, MlirValue b) {
+  MlirType i16 = mlirIntegerTypeGet(c->context, 16);
+  MlirType bytes = plumb_code_type(mlirIntegerTypeGet(c->context, 8), 8);
+  for (int64_t half = 0; half < 2; half++) {
+    MlirValue factors[] = {a, b};
+    for (int i = 0; i < 2; i++) {
+      MlirValue x = plumb_code_op(c, "llvm.bitcast", plumb_code_type(i16, 8), 1, &factors[i]);
+      x = plumb_code_shuffle(c, x, x, 4, (int64_t[]){half, half + 2, half + 4, half + 6});
+      x = plumb_code_op(c, "llvm.bitcast", bytes, 1, &x);
+      factors[i] = plumb_code_convert(c, "arith.extsi", x, i16);
+    }
+    MlirValue products = plumb_code_mul(c, factors[0], factors[1]);
+    acc = plumb_llvm_intrinsic(c, row->intrinsic, mlirValueGetType(acc), 2,
+                               (MlirValue[]){acc, products});
+  }
+  return acc;
+}
+
 // What vpdpbusd computes, by portable operations. With it, --tile-class=avx512 runs all the rest of
 // the VNNI kernel on any processor.
 static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
@@ -169,6 +190,8 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_SSE,    "simd128",    PLUMB_I16,  PLUMB_I16,  4, 2, 2, emit_dot_and_add, "llvm.wasm.dot", .forbids_unroll = true},
   {PLUMB_TILES_SSE,  "relaxed-simd", PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_relaxed,     "llvm.wasm.relaxed.madd", .forbids_unroll = true},
   {PLUMB_TILES_SSE,    "simd128",    PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma, .forbids_unroll = true},
+  {PLUMB_TILES_SSE,    "vfp3",       PLUMB_I8,   PLUMB_I8,   4, 2, 4, emit_vpadal,      "llvm.arm.neon.vpadals", .forbids_unroll = true},
+  {PLUMB_TILES_SSE,    "vfp3",       PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma, .forbids_unroll = true},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_F32,  PLUMB_F32,  4, 2, 1, emit_fma},
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I32,  PLUMB_I32,  4, 2, 1, emit_fma, .forbids_unroll = true},
 
@@ -178,6 +201,12 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_NEON,   "bf16",       PLUMB_BF16, PLUMB_BF16, 6, 4, 2, emit_dot,         "llvm.aarch64.neon.bfdot"},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_RVV256, NULL,         PLUMB_F32,  PLUMB_F32,  6, 4, 1, emit_fma},
+  {PLUMB_TILES_RVV256, NULL,         PLUMB_I32,  PLUMB_I32,  6, 4, 1, emit_fma, .forbids_unroll = true},
+
+  {PLUMB_TILES_RV64,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 1, 1, emit_fma, .forbids_unroll = true},
+  {PLUMB_TILES_RV64,   NULL,         PLUMB_I32,  PLUMB_I32,  3, 1, 1, emit_fma, .forbids_unroll = true},
 
   {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.512", .takes_blocks = true},
   {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &avx512_pairs},
@@ -191,6 +220,8 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_SSE,    NULL,         PLUMB_I8,   PLUMB_I8,   2, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_NEON,   "dotprod",    PLUMB_I8,   PLUMB_I8,   3, 4, 4, emit_dot,         "llvm.aarch64.neon.sdot", .takes_blocks = true},
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_RVV256, NULL,         PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_RV64,   NULL,         PLUMB_I8,   PLUMB_I8,   1, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
 
   {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   5, 4, 4, emit_signed_pairs, .pairs = &avx512_pairs, .is_only_scaled = true},
   {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   4, 2, 4, emit_signed_pairs, .pairs = &avx2_pairs, .is_only_scaled = true},

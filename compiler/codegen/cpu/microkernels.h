@@ -17,6 +17,8 @@ typedef enum plumb_tile_class {
   PLUMB_TILES_AVX,     // 16 of 256.
   PLUMB_TILES_SSE,     // 16 of 128.
   PLUMB_TILES_NEON,    // 32 of 128.
+  PLUMB_TILES_RVV256,  // 32 of 256.
+  PLUMB_TILES_RV64,    // None. LLVM splits each 128-bit vector among 32 scalar registers.
 } plumb_tile_class;
 
 // How a processor with no dot product of four bytes makes one. Each is the name of an intrinsic,
@@ -39,8 +41,8 @@ struct plumb_microkernel {
   MlirValue (*emit)(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
                     MlirValue b);
   const char *intrinsic;  // For `emit`.
-  // If set, the K loop is not unrolled: LLVM would reassociate its integer additions, and run out
-  // of registers.
+  // If set, the K loop is not unrolled: LLVM would reassociate its integer additions or hoist its
+  // loads, and run out of registers.
   bool forbids_unroll;
   // If set, `emit` multiplies 2 x 2 matrices of k-groups: see matmul/neon.c.
   bool is_mmla;

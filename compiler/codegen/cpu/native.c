@@ -18,12 +18,13 @@ static void set_attributes(LLVMValueRef function, const plumb_machine *machine) 
       {"tune-cpu", machine->llvm_tuning},
       {"prefer-vector-width", "512"},
       {"min-legal-vector-width", "512"},
-      {"probe-stack", "inline-asm"},
       {"no-jump-tables", "true"},
       {"no-builtins", ""},
   };
   for (size_t i = 0; i < PLUMB_COUNT(settings); i++)
     LLVMAddTargetDependentFunctionAttr(function, settings[i][0], settings[i][1]);
+  if (machine->architecture->probes_stack)
+    LLVMAddTargetDependentFunctionAttr(function, "probe-stack", "inline-asm");
   LLVMSetAlignment(function, CODE_ALIGNMENT);
 }
 

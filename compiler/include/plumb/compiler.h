@@ -93,7 +93,8 @@ typedef struct plumb_compile_options {
   // skip.
   const char *print_after, *disable_passes;
   plumb_sink log;
-  const char *tile_class;  // "avx512", "avx", "sse" or "neon". Default: each processor's own.
+  const char
+      *tile_class;  // As --tile-class takes it, such as "avx". Default: each processor's own.
   // Each "NAME=N" tunes the code for that size of a dynamic dimension, which still takes any size.
   const char *const *typical_dims;
   size_t typical_dim_count;

@@ -6,6 +6,7 @@
 #include "devices/cpu/processor.h"
 #include "devices/device.h"
 #include "platform/platform.h"
+#include "support/atomics.h"
 
 enum { PLUMB_MAX_THREADS = 1024, PLUMB_QUEUES_PER_WORD = 64 };
 
@@ -14,7 +15,7 @@ typedef struct plumb_worker {
   // Its queue, a range of units of work: the first in the low half, and their end in the high half.
   _Alignas(PLUMB_HEAP_ALIGNMENT) _Atomic uint64_t units;
   atomic_bool should_stop;  // Worker 0 stops with the batch, as do threads that are lent.
-  atomic_bool asleep;
+  plumb_atomic_flag asleep;
   plumb_event wakeup;
   plumb_thread thread;
   plumb_pool *pool;
@@ -30,7 +31,7 @@ struct plumb_pool {
   void (*parallel)(void *, size_t, void (*)(void *), void *);  // As in plumb_pool_options.
   void *user;
 
-  _Alignas(PLUMB_HEAP_ALIGNMENT) atomic_bool busy;
+  _Alignas(PLUMB_HEAP_ALIGNMENT) plumb_atomic_flag busy;
   plumb_batch batch;
   plumb_kernel_function *const *kernels;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "devices/gpu/gpu.h"
+#include "support/atomics.h"
 
 enum { MAX_HELPERS = 31 };
 
@@ -10,7 +11,7 @@ typedef struct build_queue {
   plumb_gpu *gpu;
   size_t count;  // Of `gpu->wanted`.
   atomic_size_t next;
-  atomic_bool failed;
+  plumb_atomic_flag failed;
   plumb_status status;  // These two are written by the first to fail.
   plumb_error *error;
 } build_queue;

@@ -8,6 +8,7 @@ import pytest
 from helpers import assert_refusal, parse, random_floats
 
 X86, ARM = "--triple=x86_64", "--triple=aarch64"
+ARMV7, RISCV = "--triple=armv7", "--triple=riscv64"
 MATMULS = {
     "f32": parse(
         "g (float[120,512] x) => (float[120,64] y) { y = MatMul (x, w) }",
@@ -61,6 +62,7 @@ def accumulators(assembly, instruction):
         ("f32", [X86, "--cpu=znver4", "--precision=bf16"], r"vdpbf16ps.*zmm"),
         ("f32", [X86, "--cpu=sandybridge"], r"vmulps.*ymm"),
         ("f32", [ARM, "--cpu=generic"], r"fmla"),
+        ("int8", [ARMV7, "--cpu=generic"], r"vpadal\.s16"),
     ],
 )
 def test_instruction(plumb, kind, flags, instruction):
@@ -80,6 +82,25 @@ def test_register_tile(plumb, flags, register, count):
     used = accumulators(plumb.emit(MATMULS["f32"], "asm", X86, *flags), "vfmadd231ps")
     assert {name[:3] for name in used} == {register}
     assert len(used) == count
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "instruction", "count"),
+    [
+        ("f32", [ARMV7, "--cpu=cortex-a7"], "vfma.f32", 4 * 2),
+        ("f32", [ARMV7, "--cpu=cortex-a9"], "vmla.f32", 4 * 2),
+        ("int8", [ARMV7, "--cpu=cortex-a7"], "vpadal.s16", 4 * 2),
+        ("f32", [RISCV, "--cpu=generic"], "fmadd.s", 6 * 4),
+        ("f32", [RISCV, "--cpu=sifive-p670"], "vfma(?:cc|dd).vf", 6 * 4),
+        ("f32", [RISCV, "--cpu=spacemit-x60"], "vfma(?:cc|dd).vf", 6 * 4),
+    ],
+)
+def test_the_k_loop_stays_in_registers(plumb, kind, flags, instruction, count):
+    assembly = plumb.emit(MATMULS[kind], "asm", *flags)
+    loops = re.findall(r"(?m)^(\.LBB\w+):.*\n((?:\s.*\n)*?)\tb\w*\t.*\1$", assembly)
+    body = next(body for _, body in loops if re.search(instruction, body))
+    assert len(set(re.findall(rf"{instruction}\t(\w+)", body))) >= count
+    assert not re.search(r"Spill|\blbu\b", body)
 
 
 @pytest.mark.parametrize(

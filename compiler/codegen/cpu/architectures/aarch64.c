@@ -18,6 +18,7 @@ const plumb_architecture plumb_aarch64 = {
     // A kernel's constants lie right behind it, and this reaches them without page arithmetic.
     .model = LLVMCodeModelTiny,
     .pointer_bytes = 8,
+    .probes_stack = true,
     .portable = {{"generic", "+dotprod,+i8mm,+bf16", "+bf16"},
                  {"generic", "+dotprod,+i8mm", "+i8mm"},
                  {"generic", "+dotprod", "+dotprod"},

@@ -40,9 +40,13 @@ typedef struct plumb_architecture {
   const char *triple, *baseline;
   LLVMCodeModel model;
   int pointer_bytes;
+  // A large frame touches each of its pages in turn, as Windows requires. RISC-V must do without:
+  // LLVM 22's probe of a frame that holds vectors can overwrite t2 while it is live.
+  bool probes_stack;
   plumb_portable_variant portable[6];
   const char *required;  // A feature that every processor must have, or NULL.
-  // Only LLVM sees these two lists of features. The first tunes it, and the second is the ABI's.
+  // Only LLVM sees these two lists of features. The first tunes it, and the second has those that
+  // the ABI takes for granted.
   const char *tuning_features, *abi_features;
   // The features that any code may use. Each brings all that it implies, and the runtime can test
   // each.

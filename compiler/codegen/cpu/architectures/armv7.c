@@ -43,12 +43,16 @@ const plumb_architecture plumb_armv7 = {
     .baseline = "generic",
     .model = LLVMCodeModelSmall,
     .pointer_bytes = 4,
-    .portable = {{"generic", "+neon", ""}},
+    // The first is for every core from the Cortex-A7 and A15 on, and the second for the A8 and A9.
+    .portable = {{"generic", "+vfp4,+hwdiv-arm", "+vfp4"}, {"generic", "", ""}},
     .required = "neon",
     .tuning_features = "",
-    .abi_features = "",
-    .usable = {"neon"},
+    .abi_features = "+neon",
+    // NEON implies VFPv3. Its name tells this architecture's microkernels from AArch64's.
+    .usable = {"neon", "vfp3", "vfp4", "hwdiv-arm"},
     .tiles = {{NULL, PLUMB_TILES_SSE}},
     .int8_a_type = PLUMB_I8,
+    .fma = "vfp4",
+    .nan_min_max = "neon",
     .relocate = plumb_relocate_arm,
 };

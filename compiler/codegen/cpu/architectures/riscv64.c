@@ -19,18 +19,23 @@ static bool relocate(const plumb_relocation *r, uint32_t *word) {
   }
 }
 
+// Vectors have a fixed length, so the code for one VLEN is right on any that is larger.
 const plumb_architecture plumb_riscv64 = {
     .name = "riscv64",
+    .aliases = {"riscv64gc"},
     .triple = "riscv64-unknown-none-elf",
     .baseline = "generic-rv64",
     .model = LLVMCodeModelMedium,
     .pointer_bytes = 8,
-    .portable = {{"generic-rv64", "+m,+f,+d,+c", ""}},
+    .portable = {{"generic", "+v,+zvl256b", "+v+zvl256b"},
+                 {"generic", "+v", "+v"},
+                 {"generic", "", ""}},
     .required = "d",
     .tuning_features = "",
-    .abi_features = "",
-    .usable = {"m", "f", "d", "c"},
-    .tiles = {{NULL, PLUMB_TILES_NEON}},
+    // RV64GC, which also makes LLVM choose Linux's calling convention, LP64D.
+    .abi_features = "+m,+a,+f,+d,+c",
+    .usable = {"v", "zvl256b"},
+    .tiles = {{"zvl256b", PLUMB_TILES_RVV256}, {"v", PLUMB_TILES_NEON}, {NULL, PLUMB_TILES_RV64}},
     .int8_a_type = PLUMB_I8,
     .fma = "d",
     .relocate = relocate,

@@ -15,6 +15,7 @@ const plumb_architecture plumb_x86_64 = {
     .baseline = "x86-64",
     .model = LLVMCodeModelSmall,
     .pointer_bytes = 8,
+    .probes_stack = true,
     .portable = {{"x86-64-v4", "+avx512vnni,+avx512bf16", "+bf16"},
                  {"x86-64-v4", "+avx512vnni", ""},
                  {"x86-64-v3", "+avxvnni", "+vnni"},
