@@ -3,14 +3,21 @@
 /** @import { Download } from "./internal.js" */
 import { invalid, PlumbError } from "./error.js";
 
-/** @param {ReadableStream<Uint8Array> | null} stream Safari cannot iterate over one. */
-async function* chunksOfStream(stream) {
+/**
+ * Safari cannot iterate over a stream.
+ * @param {ReadableStream<Uint8Array> | null} stream @param {AbortSignal} [signal]
+ */
+async function* chunksOfStream(stream, signal) {
   if (!stream) return;
   const reader = stream.getReader();
+  const cancel = () => reader.cancel().catch(() => {});
+  signal?.addEventListener("abort", cancel);
   try {
     for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
+    signal?.throwIfAborted();
   } finally {
-    reader.cancel().catch(() => {});
+    signal?.removeEventListener("abort", cancel);
+    cancel();
   }
 }
 
@@ -25,7 +32,8 @@ async function* chunksOfFile(path) {
 /** @param {Source} source @param {AbortSignal} [signal] @returns {AsyncGenerator<Uint8Array>} */
 async function* chunksOf(source, signal) {
   if (typeof source === "string" || source instanceof URL) {
-    const isFile = !globalThis.location && !/^(https?|data|blob):/i.test(`${source}`);
+    const isNode = Object(globalThis).process?.versions?.node;
+    const isFile = isNode && !/^(https?|data|blob):/i.test(`${source}`);
     yield* isFile ? chunksOfFile(source) : chunksOf(fetch(source, { signal }), signal);
     return;
   }
@@ -33,9 +41,9 @@ async function* chunksOf(source, signal) {
   if ("ok" in value) {
     if (!value.ok)
       throw new Error(`the server answered ${value.status} ${value.statusText}`.trim());
-    yield* chunksOfStream(value.body);
+    yield* chunksOfStream(value.body, signal);
   } else if ("stream" in value) {
-    yield* chunksOfStream(value.stream());
+    yield* chunksOfStream(value.stream(), signal);
   } else if ("byteLength" in value) {
     yield new Uint8Array(value.buffer ?? value, value.byteOffset, value.byteLength);
   } else {

@@ -72,8 +72,8 @@ export type Scalar = number | bigint | boolean;
 /** A typed array or a flat list. It is converted to the input's type if no value is lost. */
 export type Elements = ArrayLike<Scalar>;
 
-/** The shape may be left out if the model's has at most one dynamic axis. */
-export type Input = { data: Elements; shape?: readonly number[] } | Elements | Scalar;
+/** The elements alone will do if the model's shape has at most one dynamic axis. */
+export type Input = { data: Elements; shape: readonly number[] } | Elements | Scalar;
 
 export interface TensorInfo {
   readonly name: string;

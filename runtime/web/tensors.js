@@ -80,16 +80,16 @@ function inferShape(info, length) {
  * @param {TensorInfo} info @param {Input} input
  */
 export function writeTensor(instance, tensor, staging, info, input) {
-  /** @type {{data?: Elements, shape?: readonly number[]}} */
-  const given = typeof input === "object" ? Object(input) : { data: [input] };
-  const data = given.data ?? /** @type {Elements} */ (input);
+  /** @type {Elements & {data?: Elements, shape?: readonly number[]}} */
+  const given = typeof input === "object" ? Object(input) : [input];
+  const data = given.data ?? given;
   // Unlike `instanceof`, the tag also knows an array from another frame.
   const kind = ArrayBuffer.isView(data) ? Object(data)[Symbol.toStringTag] : "Array";
   if (kind === "Array" ? !Array.isArray(data) : kind === "DataView")
     throw refusal(info, "is neither an array nor { data, shape }", "INVALID_ARGUMENT");
-  const shape = given.shape ?? inferShape(info, data.length);
+  const shape = given.data ? given.shape : inferShape(info, data.length);
   if (!Array.isArray(shape) || !shape.every(Number.isSafeInteger))
-    throw refusal(info, "has a shape that is no list of integers", "SHAPE_MISMATCH");
+    throw refusal(info, "needs a shape that is a list of integers", "SHAPE_MISMATCH");
 
   const { exports } = instance;
   const View = ARRAYS[info.type];
