@@ -60,7 +60,7 @@ def compare(case: Path, options: argparse.Namespace) -> str:
                 least[name] = min(least[name], timed["min_ms"])
     native = least.pop(options.cpu)
     web = "".join(f"  {name} {ms:.4g} ms ({ms / native:.2f})" for name, ms in least.items())
-    return f"{case.name:20}{options.cpu} {native:.4g} ms{web}"
+    return f"{case.name:19} {options.cpu} {native:.4g} ms{web}"
 
 
 def main() -> None:
