@@ -23,6 +23,7 @@ typedef struct plumb_code {
   bool multiplies_even_lanes;      // It has x86's pmuldq, which multiplies every second i32 to i64.
   const char *vector_constraints;  // For inline assembly that gives back its one vector.
   bool narrow_indices;             // Indices are i32.
+  bool converts_saturating;        // Its conversion from f32 to i32 saturates, and gives 0 for NaN.
 } plumb_code;
 
 // Any operation with at most one result, whose `type` is null if it has none.

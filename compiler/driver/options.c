@@ -260,6 +260,12 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   if (fault) plumb_stop(b, PLUMB_INVALID_ARGUMENT, "%s", fault);
   refuse_unused_options(b, &settings);
   plumb_check_precision_options(b, &settings);
+  chosen->is_standalone = settings.emit == PLUMB_EMIT_STANDALONE;
+  if (chosen->machines->architecture->is_bare_metal && settings.emit >= PLUMB_EMIT_MODULE &&
+      !chosen->is_standalone)
+    plumb_unsupported(
+        b, "--emit=%s needs the runtime, which does not run on --triple=%s; use --emit=standalone",
+        o->emit, o->triple);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
   if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
   else if (o->state_capacity)

@@ -134,19 +134,17 @@ static void compile_for(plumb_pass_manager *passes, const plumb_settings *settin
 }
 
 static plumb_artifact artifact_of(plumb_builder *b, const plumb_settings *settings,
-                                  plumb_module_description module) {
+                                  plumb_module_description module, MlirModule tensors) {
   plumb_artifact artifact = {module};
-  const plumb_machine *machine = settings->target_options.machines;
   plumb_object_request request = {.name = settings->options.name,
-                                  .architecture = machine->architecture->name,
-                                  .abi_features = machine->architecture->abi_features,
+                                  .machine = settings->target_options.machines,
                                   .triple = settings->options.triple,
                                   .state_capacity = settings->options.state_capacity};
   b->loc = mlirLocationUnknownGet(b->context);
   if (settings->emit == PLUMB_EMIT_OBJECT)
     artifact.object = plumb_extract_kernels(b, &request, &artifact.module);
   if (settings->emit == PLUMB_EMIT_STANDALONE)
-    artifact.object = plumb_make_standalone(b, &request, &module, &artifact.text);
+    artifact.object = plumb_make_standalone(b, &request, &module, tensors, &artifact.text);
   return artifact;
 }
 
@@ -211,7 +209,7 @@ static plumb_artifact run_stages(plumb_pass_manager *passes, const plumb_setting
   module.graph_hash = imported.graph_hashes;
   module.metadata = imported.metadata.items;
   module.metadata_count = imported.metadata.count;
-  return artifact_of(b, settings, module);
+  return artifact_of(b, settings, module, tensors);
 }
 
 plumb_artifact plumb_run_pipeline(plumb_builder *b, const plumb_settings *settings,

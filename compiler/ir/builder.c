@@ -30,7 +30,7 @@ plumb_builder *plumb_builder_create(plumb_arena *arena) {
   plumb_table empty = {.arena = arena};
   b->arena = arena;
   b->inference.region_facts = empty;
-  b->cache = (plumb_builder_cache){empty, empty, empty, empty, empty, empty, empty};
+  b->cache = (plumb_builder_cache){empty, empty, empty, empty, empty, empty, empty, empty};
   plumb_init_symbols(b, &b->symbols);
   b->inference.inputs = PLUMB_NEW(arena, plumb_inputs, 1);
   b->inference.namesakes = PLUMB_NEW(arena, plumb_namesakes, 1);

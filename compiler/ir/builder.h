@@ -48,6 +48,7 @@ typedef struct plumb_builder_cache {
   plumb_table kinds;       // Operations and scalar functions, by name: ir/ops.c, ir/attributes.c.
   plumb_table checks;      // The run-time checks that were already emitted: ir/shape/checks.c.
   plumb_table magnitudes;  // The magnitudes of each float constant: ir/tensor/magnitudes.c.
+  plumb_table quantized;   // The scales and zero points of imported values: ir/tensor/entry.c.
   plumb_table ranges;      // The range of each constant: ir/tensor/ranges.c.
 } plumb_builder_cache;
 

@@ -29,21 +29,26 @@ static const char *triple_for(plumb_arena *arena, const plumb_object_request *re
   char *normal =
       LLVMNormalizeTargetTriple(request->triple && *request->triple ? request->triple : host);
   const char *apple = apple_platform(arena, normal);
-  const char *other = strstr(normal, "-windows") ? "-w64-windows-gnu" : "-unknown-none-elf";
+  bool is_windows = strstr(normal, "-windows");
   LLVMDisposeMessage(normal);
   LLVMDisposeMessage(host);
-  return plumb_format(arena, "%s%s%s", request->architecture, apple ? "-apple" : "",
-                      apple ? apple : other);
+  const plumb_architecture *a = request->machine->architecture;
+  if (apple) return plumb_format(arena, "%s-apple%s", a->name, apple);
+  if (is_windows) return plumb_format(arena, "%s-w64-windows-gnu", a->name);
+  // A linker refuses to mix objects that claim different float ABIs.
+  bool is_hard_float = a->soft_float_changes && !plumb_is_soft_float(request->triple);
+  return plumb_format(arena, "%s%s", a->triple, is_hard_float ? "hf" : "");
 }
 
 plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_request *request,
                                      size_t launch_count) {
   const char *triple = triple_for(arena, request);
-  plumb_object_file file = {
-      arena, request,
-      plumb_llvm_target((plumb_llvm_machine){triple, "", request->abi_features, LLVMCodeModelSmall,
-                                             launch_count > MAX_OPTIMIZED_LAUNCHES}),
-      LLVMContextCreate()};
+  const plumb_architecture *a = request->machine->architecture;
+  // A microcontroller's object states what its kernels need, for the linker to check.
+  const char *features = a->is_bare_metal ? request->machine->llvm.features : a->abi_features;
+  plumb_llvm_machine machine = {triple, "", features, LLVMCodeModelSmall,
+                                launch_count > MAX_OPTIMIZED_LAUNCHES};
+  plumb_object_file file = {arena, request, plumb_llvm_target(machine), LLVMContextCreate()};
   file.module = LLVMModuleCreateWithNameInContext(request->name, file.context);
   plumb_llvm_set_target(file.module, file.target);
   return file;
@@ -79,11 +84,23 @@ LLVMValueRef plumb_object_code(plumb_object_file *file, plumb_bytes image) {
   return function;
 }
 
+uint64_t plumb_object_alignment(const plumb_object_request *request) {
+  return request->machine->architecture->is_bare_metal ? sizeof(int64_t) : PLUMB_SEGMENT_ALIGNMENT;
+}
+
+// On 32-bit Arm, a function that might unwind would make the linker bring in the unwinder.
+LLVMValueRef plumb_object_function(plumb_object_file *file, const char *name, LLVMTypeRef type) {
+  LLVMValueRef function = LLVMAddFunction(file->module, name, type);
+  if (file->request->machine->architecture->pointer_bytes < 8)
+    plumb_llvm_add_attribute(function, "nounwind");
+  return function;
+}
+
 LLVMValueRef plumb_object_constant(plumb_object_file *file, const char *name, LLVMValueRef value) {
   LLVMValueRef global = LLVMAddGlobal(file->module, LLVMTypeOf(value), name ? name : "");
   LLVMSetInitializer(global, value);
   LLVMSetGlobalConstant(global, true);
-  LLVMSetAlignment(global, PLUMB_SEGMENT_ALIGNMENT);
+  LLVMSetAlignment(global, (unsigned)plumb_object_alignment(file->request));
   if (!name) LLVMSetLinkage(global, LLVMPrivateLinkage);
   return global;
 }

@@ -21,6 +21,10 @@ plumb_object_file plumb_object_begin(plumb_arena *arena, const plumb_object_requ
 // The bytes belong to the arena.
 plumb_bytes plumb_object_end(plumb_object_file *file);
 
+// Of weights and temporaries: a cache line, or on a microcontroller the widest element.
+uint64_t plumb_object_alignment(const plumb_object_request *request);
+
+LLVMValueRef plumb_object_function(plumb_object_file *file, const char *name, LLVMTypeRef type);
 // The address of executable bytes, aligned as an image needs.
 LLVMValueRef plumb_object_code(plumb_object_file *file, plumb_bytes image);
 // A constant that holds a copy of the bytes. Equal bytes give the same one.

@@ -1,8 +1,10 @@
 // header.c: the header of a standalone object. A model's names may hold anything, so they appear
 // only inside string literals, never as identifiers or in comments.
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
+#include "ir/tensor/entry.h"
 #include "module/header.h"
 #include "object/standalone.h"
 
@@ -16,6 +18,7 @@ static const char *const c_types[] = {
 };
 
 typedef struct header {
+  plumb_builder *b;
   plumb_text text;
   const char *prefix;  // Of macros.
   int64_t capacity;
@@ -42,10 +45,18 @@ static void define_number(header *h, const char *name, uint64_t value) {
   plumb_print(&h->text, "#define %s_%s %" PRIu64 "\n", h->prefix, name, value);
 }
 
-static void define_tensor(header *h, const char *kind, size_t index,
-                          const plumb_module_tensor *tensor) {
+// Nine digits give an f32 back exactly.
+static void define_quantization(header *h, const plumb_quantization *q) {
+  plumb_print(&h->text, "#define %s_SCALE %.8ef\n", h->prefix, (double)(float)q->scale);
+  plumb_print(&h->text, "#define %s_ZERO_POINT (%.0f)\n", h->prefix, q->zero_point);
+}
+
+static void define_tensor(header *h, const plumb_routine *routine, bool is_result, size_t index) {
+  const plumb_module_function *f = routine->function;
+  const plumb_module_tensor *tensor = is_result ? &f->results[index] : &f->inputs[index];
   const char *outer = h->prefix;
-  h->prefix = plumb_format(h->text.arena, "%s_%s_%zu", outer, kind, index);
+  h->prefix =
+      plumb_format(h->text.arena, "%s_%s_%zu", outer, is_result ? "RESULT" : "INPUT", index);
   plumb_print(&h->text, "\n");
   define_text(h, "NAME", tensor->name);
   define_text(h, "TYPE", plumb_type_name(tensor->type));
@@ -58,6 +69,9 @@ static void define_tensor(header *h, const char *kind, size_t index,
     count *= size;
   }
   define_number(h, "COUNT", count);
+  const plumb_quantization *q =
+      plumb_quantization_of(h->b, routine->source, is_result, tensor->name);
+  if (q && isfinite((float)q->scale)) define_quantization(h, q);
   h->prefix = outer;
 }
 
@@ -111,9 +125,10 @@ static void define_explanation(header *h, const char *object, const plumb_routin
   for (size_t i = 1; i <= routine->program->message_count; i++)
     plumb_print(&h->text, "  if (status == %zu) message = %s_FAILURE_%zu;\n", i, h->prefix, i);
   plumb_print(&h->text,
-              "  start += (0 - (uintptr_t)arena) %% %d;\n"
-              "  %s_plumb_format(message, start + %" PRIu64 ", text, size);\n}\n",
-              PLUMB_SEGMENT_ALIGNMENT, object, routine->failure_offset);
+              "  start += (0 - (uintptr_t)arena) %% %" PRIu64
+              ";\n"
+              "  %s_plumb_format(message, start, text, size);\n}\n",
+              routine->alignment, object);
 }
 
 static const char *c_type(const plumb_module_tensor *tensor) {
@@ -126,8 +141,8 @@ static void declare_routine(header *h, const char *object, const plumb_routine *
   plumb_print(&h->text, "\n");
   define_text(h, "FUNCTION", f->name);
   define_number(h, "ARENA_SIZE", routine->arena_size);
-  for (size_t i = 0; i < f->input_count; i++) define_tensor(h, "INPUT", i, &f->inputs[i]);
-  for (size_t i = 0; i < f->result_count; i++) define_tensor(h, "RESULT", i, &f->results[i]);
+  for (size_t i = 0; i < f->input_count; i++) define_tensor(h, routine, false, i);
+  for (size_t i = 0; i < f->result_count; i++) define_tensor(h, routine, true, i);
   for (size_t i = 0; i < f->symbol_count; i++)
     define_text(h, plumb_format(h->text.arena, "SIZE_%zu_NAME", i), f->symbols[i]);
   define_failures(h, routine->program);
@@ -181,6 +196,7 @@ static const char introduction[] =
     "// The arena is ARENA_SIZE bytes of any alignment and contents, one for each thread.\n"
     "// A tensor is COUNT elements, dense and row-major. The arena and the results overlap "
     "nothing.\n"
+    "// An element q of one that is quantised stands for (q - ZERO_POINT) * SCALE.\n"
     "// It returns 0, or N if the inputs break the condition FAILURE_N, or -1 if they make a size\n"
     "// overflow. An explain function then writes the sentence, with the values at fault, from "
     "the\n"
@@ -188,9 +204,10 @@ static const char introduction[] =
     "the\n"
     "// draws of later runs repeatable; no run may be in progress.\n";
 
-const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
+const char *plumb_declare_routines(plumb_builder *b, const plumb_module_description *module,
                                    const plumb_routine *routines) {
-  header h = {{.arena = arena}, in_capitals(arena, routines->prefix), routines->state->capacity};
+  header h = {
+      b, {.arena = b->arena}, in_capitals(b->arena, routines->prefix), routines->state->capacity};
   plumb_print(
       &h.text,
       "%s#ifndef %s_PLUMB_H\n#define %s_PLUMB_H\n\n#include <stddef.h>\n#include <stdint.h>\n\n",

@@ -43,20 +43,29 @@ static LLVMValueRef calculate(const translator *t, const plumb_instruction *i) {
 }
 
 static LLVMValueRef address_of(const translator *t, uint32_t buffer, uint32_t offset) {
-  return byte_offset(t, t->buffers[buffer], get(t, offset));
+  LLVMValueRef start = plumb_start_of_buffer(t, buffer);
+  return byte_offset(t, start, get(t, offset));
+}
+
+static LLVMValueRef in_arena(const translator *t, uint64_t offset) {
+  return byte_offset(t, t->arena, number(t, (int64_t)offset));
 }
 
 static void pass(const translator *t, LLVMValueRef array, size_t index, LLVMValueRef value) {
-  LLVMBuildStore(t->builder, value, byte_offset(t, array, number(t, (int64_t)index * 8)));
+  LLVMValueRef position = number(t, (int64_t)index);
+  LLVMBuildStore(t->builder, value,
+                 LLVMBuildGEP2(t->builder, LLVMTypeOf(value), array, &position, 1, ""));
 }
 
-static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work) {
+static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work,
+                        LLVMValueRef scratch) {
   const plumb_module_variant *variant = t->object->module->variants;
   LLVMTypeRef types[] = {t->pointer, t->pointer, t->i64, t->i64, t->pointer};
-  LLVMValueRef arguments[] = {t->pointers, t->integers, number(t, 0), work, t->scratch};
+  LLVMValueRef arguments[] = {t->pointers, t->integers, number(t, 0), work, scratch};
   LLVMTypeRef nothing = LLVMVoidTypeInContext(t->object->file.context);
-  LLVMValueRef entry =
-      byte_offset(t, t->object->code, number(t, (int64_t)variant->kernels[kernel].entry));
+  // The entry of a kernel in Thumb code is odd, but so is the address of the code already.
+  uint64_t offset = variant->kernels[kernel].entry / 2 * 2;
+  LLVMValueRef entry = byte_offset(t, t->object->code, number(t, (int64_t)offset));
   LLVMValueRef call =
       LLVMBuildCall2(t->builder, LLVMFunctionType(nothing, types, PLUMB_COUNT(types), false), entry,
                      arguments, PLUMB_COUNT(arguments), "");
@@ -64,13 +73,14 @@ static void call_kernel(const translator *t, uint32_t kernel, LLVMValueRef work)
     LLVMSetInstructionCallConv(call, LLVMX8664SysVCallConv);  // Even on Windows.
 }
 
-static void launch(const translator *t, const plumb_module_launch *l, LLVMBasicBlockRef next) {
+static void launch(const translator *t, uint32_t index, LLVMBasicBlockRef next) {
+  const plumb_module_launch *l = &t->routine->program->launches[index];
   LLVMValueRef work = get(t, l->work);
   leave_if(t, compare(t, LLVMIntSLE, work, number(t, 0)), next);
   for (size_t i = 0; i < l->binding_count; i++)
     pass(t, t->pointers, i, address_of(t, l->bindings[i].buffer, l->bindings[i].offset));
   for (size_t i = 0; i < l->integer_count; i++) pass(t, t->integers, i, get(t, l->integers[i]));
-  call_kernel(t, l->kernel, work);
+  call_kernel(t, l->kernel, work, in_arena(t, t->routine->scratch_offsets[index]));
 }
 
 // The header's PREFIX_explain reads the values from the arena.
@@ -78,7 +88,7 @@ static void fail_with_values(const translator *t, LLVMValueRef condition, uint32
                              size_t count, const LLVMValueRef *values) {
   LLVMBasicBlockRef failure = new_block(t), here = LLVMGetInsertBlock(t->builder);
   LLVMPositionBuilderAtEnd(t->builder, failure);
-  for (size_t i = 0; i < count; i++) pass(t, t->failure_values, i, values[i]);
+  for (size_t i = 0; i < count; i++) pass(t, t->arena, i, values[i]);
   LLVMPositionBuilderAtEnd(t->builder, here);
   return_from(t, failure, message + 1);
   leave_if(t, condition, failure);
@@ -120,7 +130,7 @@ static LLVMBasicBlockRef translate(const translator *t, const plumb_instruction 
     case PLUMB_DO_MOVE: set(t, i->a, get(t, i->b)); break;
     case PLUMB_DO_CHECK: check(t, i); break;
     case PLUMB_DO_ASSERT: assertion(t, i); break;
-    case PLUMB_DO_LAUNCH: launch(t, &t->routine->program->launches[i->a], next); break;
+    case PLUMB_DO_LAUNCH: launch(t, i->a, next); break;
     case PLUMB_DO_READ:
       set(t, i->a, LLVMBuildLoad2(t->builder, t->i64, address_of(t, i->b, i->c), ""));
       break;
@@ -150,7 +160,8 @@ static unsigned leading_parameters(const plumb_module_function *f) {
   return 1 + (f->state_symbol_count > 0) + (unsigned)f->symbol_count;
 }
 
-static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t index) {
+// It is worked out at each use. Kept from the entry, the addresses would fill the stack.
+LLVMValueRef plumb_start_of_buffer(const translator *t, size_t index) {
   plumb_module_buffer buffer = t->routine->program->buffers[index];
   unsigned input_count = (unsigned)t->routine->function->input_count;
   unsigned first = leading_parameters(t->routine->function);
@@ -160,21 +171,17 @@ static LLVMValueRef start_of(const translator *t, LLVMValueRef arena, size_t ind
     case PLUMB_BUFFER_WEIGHT: return weight(t->object, buffer.index);
     case PLUMB_BUFFER_SEED: return t->seed;
     case PLUMB_BUFFER_STATE: return plumb_address_of_variable(t, buffer.index);
-    default: return byte_offset(t, arena, number(t, (int64_t)t->routine->offsets[index]));
+    default: return in_arena(t, t->routine->offsets[index]);
   }
 }
 
-static void find_buffers(translator *t) {
-  const plumb_module_program *p = t->routine->program;
+static void align_arena(translator *t) {
   LLVMValueRef given = LLVMGetParam(t->function, 0);
   LLVMValueRef back =
       LLVMBuildNeg(t->builder, LLVMBuildPtrToInt(t->builder, given, t->i64, ""), "");
-  LLVMValueRef gap = LLVMBuildAnd(t->builder, back, number(t, PLUMB_SEGMENT_ALIGNMENT - 1), "");
-  LLVMValueRef arena = byte_offset(t, given, gap);
-  t->scratch = byte_offset(t, arena, number(t, (int64_t)t->routine->scratch_offset));
-  t->failure_values = byte_offset(t, arena, number(t, (int64_t)t->routine->failure_offset));
-  t->buffers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->buffer_count);
-  for (size_t i = 0; i < p->buffer_count; i++) t->buffers[i] = start_of(t, arena, i);
+  LLVMValueRef gap =
+      LLVMBuildAnd(t->builder, back, number(t, (int64_t)t->routine->alignment - 1), "");
+  t->arena = byte_offset(t, given, gap);
 }
 
 static LLVMValueRef on_stack(const translator *t, size_t words) {
@@ -188,7 +195,7 @@ static void make_locals(translator *t) {
     if (p->launches[i].binding_count > pointers) pointers = p->launches[i].binding_count;
     if (p->launches[i].integer_count > integers) integers = p->launches[i].integer_count;
   }
-  t->pointers = on_stack(t, pointers);
+  t->pointers = LLVMBuildAlloca(t->builder, LLVMArrayType2(t->pointer, pointers), "");
   t->integers = on_stack(t, integers);
   t->registers = PLUMB_NEW(t->object->file.arena, LLVMValueRef, p->register_count);
   for (uint32_t i = 0; i < p->register_count; i++) {
@@ -211,8 +218,8 @@ static LLVMValueRef declare(const translator *t) {
   LLVMTypeRef *types = PLUMB_NEW(file->arena, LLVMTypeRef, count);
   for (size_t i = 0; i < count; i++)
     types[i] = i < first && i >= first - f->symbol_count ? t->i64 : t->pointer;
-  return LLVMAddFunction(file->module, plumb_format(file->arena, "%s_run", t->routine->prefix),
-                         LLVMFunctionType(t->i32, types, (unsigned)count, false));
+  return plumb_object_function(file, plumb_format(file->arena, "%s_run", t->routine->prefix),
+                               LLVMFunctionType(t->i32, types, (unsigned)count, false));
 }
 
 static void translate_program(translator *t) {
@@ -243,7 +250,7 @@ void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine
   make_locals(&t);
   if (routine->has_seed) t.seed = plumb_define_seed(&object->file, routine->prefix, t.builder);
   if (routine->function->state_symbol_count) t.state = LLVMGetParam(t.function, 1);
-  find_buffers(&t);
+  align_arena(&t);
   if (t.state) plumb_read_state(&t);
   translate_program(&t);
   LLVMDisposeBuilder(t.builder);

@@ -18,8 +18,8 @@ static LLVMValueRef zeroed_variable(plumb_object_file *file, LLVMTypeRef type) {
 static void define_setter(plumb_object_file *file, const char *prefix, seed_variables variables) {
   LLVMTypeRef i64 = LLVMInt64TypeInContext(file->context);
   LLVMValueRef function =
-      LLVMAddFunction(file->module, plumb_format(file->arena, "%s_seed", prefix),
-                      LLVMFunctionType(LLVMVoidTypeInContext(file->context), &i64, 1, false));
+      plumb_object_function(file, plumb_format(file->arena, "%s_seed", prefix),
+                            LLVMFunctionType(LLVMVoidTypeInContext(file->context), &i64, 1, false));
   LLVMBuilderRef builder = LLVMCreateBuilderInContext(file->context);
   LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(file->context, function, ""));
   LLVMBuildStore(builder, LLVMConstInt(i64, 1, false), variables.is_seeded);
@@ -34,6 +34,16 @@ static LLVMValueRef read_cycle_counter(plumb_object_file *file, LLVMBuilderRef b
   LLVMValueRef callee =
       LLVMGetIntrinsicDeclaration(file->module, LLVMLookupIntrinsicID(name, strlen(name)), NULL, 0);
   return LLVMBuildCall2(builder, LLVMGlobalGetValueType(callee), callee, NULL, 0, "");
+}
+
+// Gives the number of earlier runs. A microcontroller's atomics have only 32 bits, so there the low
+// half counts alone.
+static LLVMValueRef count_run(plumb_object_file *file, LLVMBuilderRef builder, LLVMValueRef runs) {
+  unsigned bits = file->request->machine->architecture->is_bare_metal ? 32 : 64;
+  LLVMValueRef one = LLVMConstInt(LLVMIntTypeInContext(file->context, bits), 1, false);
+  LLVMValueRef run = LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpAdd, runs, one,
+                                        LLVMAtomicOrderingMonotonic, false);
+  return LLVMBuildZExtOrBitCast(builder, run, LLVMInt64TypeInContext(file->context), "");
 }
 
 LLVMValueRef plumb_define_seed(plumb_object_file *file, const char *prefix,
@@ -53,9 +63,7 @@ LLVMValueRef plumb_define_seed(plumb_object_file *file, const char *prefix,
   LLVMValueRef given = LLVMBuildLoad2(builder, i64, variables.key, "");
   LLVMValueRef key =
       LLVMBuildSelect(builder, is_seeded, given, read_cycle_counter(file, builder), "");
-  LLVMValueRef run =
-      LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpAdd, variables.runs,
-                         LLVMConstInt(i64, 1, false), LLVMAtomicOrderingMonotonic, false);
+  LLVMValueRef run = count_run(file, builder, variables.runs);
   LLVMBuildStore(builder, key, LLVMBuildStructGEP2(builder, type, seed, 0, ""));
   LLVMBuildStore(builder, run, LLVMBuildStructGEP2(builder, type, seed, 1, ""));
   return seed;

@@ -1,8 +1,12 @@
-// standalone.c: decides whether a module can be compiled as a standalone object, and where its
-// buffers then lie. Control flow may depend on data, but no size may: the caller reserves the arena
+// standalone.c: decides whether a module can be compiled as a standalone object, and makes it.
+// Control flow may depend on data, but no size may: the caller reserves the arena
 // when it is compiled. Only the lengths of caches and of their masks may vary, up to a capacity.
 #include "object/standalone.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#include "ir/ops.h"
 #include "module/header.h"
 #include "program/opcodes.h"
 #include "support/heap.h"
@@ -25,7 +29,7 @@ static const char *dynamic_dimension(const plumb_module_function *function,
   return NULL;
 }
 
-static _Noreturn void refuse_size(plumb_builder *b, const char *what) {
+_Noreturn void plumb_refuse_varying_size(plumb_builder *b, const char *what) {
   plumb_unsupported(b, "--emit=standalone needs static shapes, but %s is known only at run time",
                     what);
 }
@@ -41,58 +45,25 @@ static void require_static_signature(plumb_builder *b, const plumb_module_functi
   }
   for (size_t i = 0; i < function->result_count; i++)
     if (dynamic_dimension(NULL, &function->results[i]))
-      refuse_size(b, plumb_format(b->arena, "the size of result '%s'", function->results[i].name));
-}
-
-// The first value whose size varies, in the source's terms if the value table has them.
-static const char *varying_size(plumb_builder *b, const plumb_routine *r) {
-  const plumb_module_program *p = r->program;
-  for (size_t i = 0; p->provenance && i < p->launch_count; i++)
-    for (size_t j = 0; p->provenance[i].node_count && j < p->launches[i].binding_count; j++) {
-      const plumb_module_value *value = &p->provenance[i].values[j];
-      for (size_t k = 0; k < value->rank; k++)
-        if (!r->constants[value->shape[k]])
-          return plumb_format(b->arena, "the shape %s at node '%s'", value->shape_text,
-                              p->provenance[i].nodes[0]);
-    }
-  return "the size of a temporary";
-}
-
-static uint64_t at_least(plumb_builder *b, const plumb_routine *r, uint64_t size,
-                         plumb_range wanted) {
-  if (wanted.high == INT64_MAX) refuse_size(b, varying_size(b, r));
-  return wanted.high > (int64_t)size ? (uint64_t)wanted.high : size;
-}
-
-static uint64_t reserve(plumb_routine *r, uint64_t size) {
-  uint64_t offset = r->arena_size;
-  r->arena_size += plumb_heap_round(size, PLUMB_SEGMENT_ALIGNMENT);
-  return offset;
+      plumb_refuse_varying_size(
+          b, plumb_format(b->arena, "the size of result '%s'", function->results[i].name));
 }
 
 // The assembler loads each constant once, into a register that nothing else writes.
-static void lay_out(plumb_builder *b, plumb_routine *r) {
+static void survey_program(plumb_builder *b, plumb_routine *r) {
   const plumb_module_program *p = r->program;
   r->constants = PLUMB_NEW(b->arena, const plumb_instruction *, p->register_count);
-  r->offsets = PLUMB_NEW(b->arena, uint64_t, p->buffer_count);
-  uint64_t *sizes = PLUMB_NEW(b->arena, uint64_t, p->buffer_count), scratch = 0;
-  const plumb_range *ranges = plumb_bound_registers(b->arena, r);
-  for (size_t at = 0; at < p->instruction_count; at++) {
-    const plumb_instruction *i = &p->instructions[at];
+  for (const plumb_instruction *i = p->instructions; i < p->instructions + p->instruction_count;
+       i++)
     if (i->opcode == PLUMB_DO_CONSTANT) r->constants[i->a] = i;
-    if (i->opcode == PLUMB_DO_ALLOCATE) sizes[i->a] = at_least(b, r, sizes[i->a], ranges[i->b]);
-    if (i->opcode == PLUMB_DO_LAUNCH)
-      scratch = at_least(b, r, scratch, ranges[p->launches[i->a].scratch]);
-  }
-  for (size_t i = 0; i < p->buffer_count; i++) {
-    if (p->buffers[i].kind == PLUMB_BUFFER_NEXT_STATE)
-      sizes[i] = r->state->sizes[p->buffers[i].index];
-    r->offsets[i] = reserve(r, sizes[i]);
+  for (size_t i = 0; i < p->buffer_count; i++)
     r->has_seed |= p->buffers[i].kind == PLUMB_BUFFER_SEED;
-  }
-  r->failure_offset = reserve(r, p->message_count ? PLUMB_MESSAGE_VALUES * sizeof(int64_t) : 0);
-  r->scratch_offset = reserve(r, scratch);
-  (void)reserve(r, PLUMB_SEGMENT_ALIGNMENT);
+}
+
+static MlirOperation function_named(MlirModule tensors, const char *name) {
+  MlirOperation op = mlirBlockGetFirstOperation(mlirModuleGetBody(tensors));
+  while (strcmp(plumb_get_label(op), name) != 0) op = mlirOperationGetNextInBlock(op);
+  return op;
 }
 
 static uint64_t bytes_of_variable(plumb_builder *b, const plumb_module_variable *variable,
@@ -135,7 +106,8 @@ static void require_reachable_weights(plumb_builder *b, const plumb_module_descr
 }
 
 plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *request,
-                                  const plumb_module_description *module, const char **header) {
+                                  const plumb_module_description *module, MlirModule tensors,
+                                  const char **header) {
   for (size_t i = 0; i < module->parameter_count; i++)
     if (!module->parameters[i].is_embedded)
       plumb_unsupported(b,
@@ -150,11 +122,18 @@ plumb_bytes plumb_make_standalone(plumb_builder *b, const plumb_object_request *
     routines[i] =
         (plumb_routine){prefix, &module->functions[i], &module->variants->programs[i], &state};
     require_static_signature(b, routines[i].function);
-    lay_out(b, &routines[i]);
+    routines[i].source = function_named(tensors, module->functions[i].name);
+    routines[i].alignment = plumb_object_alignment(request);
+    survey_program(b, &routines[i]);
+    plumb_lay_out_arena(b, &routines[i]);
+    if (routines[i].arena_size > INT32_MAX && request->machine->architecture->pointer_bytes < 8)
+      plumb_unsupported(b,
+                        "the arena would take %" PRIu64 " bytes, too many for a 32-bit processor",
+                        routines[i].arena_size);
     launch_count += routines[i].program->launch_count;
   }
   require_reachable_weights(b, module);
-  *header = plumb_declare_routines(b->arena, module, routines);
+  *header = plumb_declare_routines(b, module, routines);
 
   plumb_standalone object = {plumb_object_begin(b->arena, request, launch_count), module,
                              .weights = {.arena = b->arena}};

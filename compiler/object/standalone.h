@@ -1,6 +1,6 @@
-// standalone.h: the parts of --emit=standalone. standalone.c fixes each function's memory, with the
-// help of bounds.c, routine.c turns its program into code, seed.c gives that its random numbers,
-// and header.c declares it all.
+// standalone.h: the parts of --emit=standalone. standalone.c checks each function, and layout.c
+// fixes its memory with the help of bounds.c and packing.c. routine.c turns its program into code,
+// seed.c gives that its random numbers, and header.c declares it all.
 #ifndef PLUMB_OBJECT_STANDALONE_H
 #define PLUMB_OBJECT_STANDALONE_H
 
@@ -24,13 +24,15 @@ typedef struct plumb_routine {
   const plumb_module_function *function;
   const plumb_module_program *program;
   const plumb_state_layout *state;
+  MlirOperation source;                 // Its function in the tensor dialect.
+  uint64_t alignment;                   // Of the arena and all in it.
   const plumb_instruction **constants;  // For each register: what gives it its only value, or NULL.
-  // These count from the arena's first aligned byte.
-  uint64_t *offsets;  // For each buffer that is in the arena.
-  uint64_t scratch_offset;
-  uint64_t failure_offset;  // Where a failed check leaves the i64 values that its message shows.
-  bool has_seed;            // It has random operators, and so also `void PREFIX_seed(uint64_t)`.
-  uint64_t arena_size;      // With room to align it.
+  // These count from the arena's first aligned byte. That is also where a failed check leaves the
+  // i64 values that its message shows, since nothing else is needed any more.
+  uint64_t *offsets;          // For each buffer that is in the arena.
+  uint64_t *scratch_offsets;  // For each launch.
+  bool has_seed;              // It has random operators, and so also `void PREFIX_seed(uint64_t)`.
+  uint64_t arena_size;        // With room to align it.
 } plumb_routine;
 
 // A routine returns 0, one of these, or one more than the number of a failed check's message.
@@ -38,6 +40,10 @@ enum { PLUMB_ROUTINE_OVERFLOWED = -1, PLUMB_ROUTINE_STATE_FULL = -2, PLUMB_ROUTI
 
 // For each register, a range that holds all its values while no symbol exceeds the capacity.
 const plumb_range *plumb_bound_registers(plumb_arena *arena, const plumb_routine *routine);
+
+// Sets the routine's offsets and the size of its arena.
+void plumb_lay_out_arena(plumb_builder *b, plumb_routine *routine);
+_Noreturn void plumb_refuse_varying_size(plumb_builder *b, const char *what);
 
 // What all the routines of an object share.
 typedef struct plumb_standalone {
@@ -54,7 +60,7 @@ void plumb_define_routine(plumb_standalone *object, const plumb_routine *routine
 LLVMValueRef plumb_define_seed(plumb_object_file *file, const char *prefix, LLVMBuilderRef builder);
 
 // There is one routine for each of the module's functions.
-const char *plumb_declare_routines(plumb_arena *arena, const plumb_module_description *module,
+const char *plumb_declare_routines(plumb_builder *b, const plumb_module_description *module,
                                    const plumb_routine *routines);
 
 #endif

@@ -120,7 +120,7 @@ void plumb_commit_next_state(const translator *t) {
     leave_if(t, compare(t, LLVMIntSLT, word, number(t, 0)), rest);
     LLVMBuildStore(t->builder, word, length_slot(t, p->buffers[i].index));
     if (p->buffers[i].kind == PLUMB_BUFFER_NEXT_STATE)
-      copy_to_variable(t, p->buffers[i].index, t->buffers[i]);
+      copy_to_variable(t, p->buffers[i].index, plumb_start_of_buffer(t, i));
     go_on_at(t, rest);
   }
 }

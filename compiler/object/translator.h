@@ -11,9 +11,9 @@ typedef struct translator {
   const plumb_routine *routine;
   LLVMBuilderRef builder;
   LLVMTypeRef i8, i32, i64, pointer;
-  LLVMValueRef function, scratch, failure_values, seed, state;
-  LLVMValueRef pointers, integers;    // The arrays that a kernel gets.
-  LLVMValueRef *registers, *buffers;  // Their addresses.
+  LLVMValueRef function, arena, seed, state;  // The arena is aligned.
+  LLVMValueRef pointers, integers;            // The arrays that a kernel gets.
+  LLVMValueRef *registers;                    // Their addresses.
   LLVMValueRef *next_words;   // For each buffer of the state: its variable's next word, or -1.
   LLVMBasicBlockRef *blocks;  // One more than there are instructions.
 } translator;
@@ -69,6 +69,9 @@ static inline void fail_if(const translator *t, LLVMValueRef condition, int64_t 
   return_from(t, failure, status);
   leave_if(t, condition, failure);
 }
+
+// routine.c
+LLVMValueRef plumb_start_of_buffer(const translator *t, size_t index);
 
 // state.c
 LLVMValueRef plumb_address_of_variable(const translator *t, uint32_t variable);

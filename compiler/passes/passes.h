@@ -65,6 +65,10 @@ void plumb_share_tied_weights(plumb_builder *b, MlirOperation module);
 // No CSE may follow it.
 plumb_pass plumb_store_widened;
 
+// These come last on a microcontroller, in this order. No CSE or constant folding may follow them.
+plumb_pass plumb_round_by_addition, plumb_fold_depthwise_zero_points;
+plumb_pass plumb_widen_on_load, plumb_fuse_padding;
+
 // Replaces matmul, softmax and matmul by an `attention` op. The second does so only where the
 // scores could be too large to store.
 plumb_pass plumb_raise_attention, plumb_raise_long_attention;

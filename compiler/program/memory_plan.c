@@ -72,6 +72,7 @@ typedef struct planner {
   PLUMB_LIST(program_point *) loops;   // Around the current operation, outermost first.
   plumb_dims growing;
   int64_t last_segment;  // The highest number that a segment has.
+  bool keeps_apart;      // No slot is used twice, and each is a segment.
 } planner;
 
 // A use inside a loop that began after the buffer's declaration lasts for that whole loop.
@@ -109,7 +110,7 @@ static segment *segment_at(planner *p, int64_t number) {
 
 static void free_slot(planner *p, slot *s) {
   const plumb_atom *nested = plumb_dim_as_atom(s->size);
-  if (nested && nested->depth > MAX_SIZE_DEPTH) return;
+  if (p->keeps_apart || (nested && nested->depth > MAX_SIZE_DEPTH)) return;
   segment *owner = s->segment;
   int64_t estimate = plumb_dim_estimate(s->size);
   size_t at = 0;
@@ -191,7 +192,7 @@ static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   PLUMB_LIST(plumb_dim) sizes = {0};
   for (size_t i = 0; i < slots.count; i++) {
     const slot *s = slots.items[i];
-    if (plumb_grows_with(s->size, p->growing)) {
+    if (p->keeps_apart || plumb_grows_with(s->size, p->growing)) {
       MlirOperation own = plumb_create_statement(b, PLUMB_DISPATCH_ALLOCATE, 0, NULL);
       plumb_set_segment(b, own, ++p->last_segment);
       plumb_set_slots(b, own, 1, &s->size);
@@ -205,9 +206,17 @@ static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   else mlirOperationDestroy(op);
 }
 
-void plumb_plan_memory(plumb_builder *b, MlirOperation program) {
-  planner p = {b, {.arena = b->arena}, {.arena = b->arena}, .growing = plumb_get_growing(program)};
+static void plan(plumb_builder *b, MlirOperation program, bool keeps_apart) {
+  planner p = {b,
+               {.arena = b->arena},
+               {.arena = b->arena},
+               .growing = plumb_get_growing(program),
+               .keeps_apart = keeps_apart};
   find_live_ranges(&p, plumb_body(program, 0));
   for (size_t i = 0; i < p.points.count; i++) scan_point(&p, p.points.items[i]);
   plumb_walk(b, program, size_segment, &p);
 }
+
+void plumb_plan_memory(plumb_builder *b, MlirOperation program) { plan(b, program, false); }
+
+void plumb_separate_buffers(plumb_builder *b, MlirOperation program) { plan(b, program, true); }

@@ -12,6 +12,9 @@ void plumb_hoist_halo_fills(plumb_builder *b, MlirOperation dispatches);
 // largest buffer, and slots lie end to end, so for every shape two temporaries overlap only if they
 // share a slot.
 void plumb_plan_memory(plumb_builder *b, MlirOperation program);
+// In its place, puts each temporary in a segment of its own. object/layout.c overlaps those, once
+// the kernels have said what scratch they need.
+void plumb_separate_buffers(plumb_builder *b, MlirOperation program);
 // Adds a barrier wherever a launch would otherwise race with an earlier one.
 void plumb_insert_barriers(plumb_builder *b, MlirOperation program);
 // Proves that no two unordered launches conflict and that each reads what was written for it,

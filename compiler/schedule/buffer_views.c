@@ -4,6 +4,7 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/views.h"
 #include "ir/tensor/weights.h"
+#include "ir/tensor/windows.h"
 #include "schedule/outliner.h"
 
 static const plumb_buffer_view *keep(plumb_outliner *o, plumb_buffer_view location) {
@@ -162,7 +163,7 @@ static bool is_dead_after(plumb_outliner *o, MlirValue x, MlirOperation scatter)
   PLUMB_EACH_USE(use, x) {
     MlirOperation user = mlirOpOperandGetOwner(use);
     if (user.ptr == scatter.ptr && !mlirOpOperandGetOperandNumber(use)) continue;
-    bool is_over = plumb_kind_of(o->b, user) == PLUMB_OP_VIEW
+    bool is_over = plumb_kind_of(o->b, user) == PLUMB_OP_VIEW || plumb_is_fused_pad(o->b, user)
                        ? is_dead_after(o, plumb_result(user), scatter)
                        : mlirOperationIsBeforeInBlock(
                              launcher_of(o, user, mlirOperationGetBlock(scatter)), scatter);
@@ -197,7 +198,7 @@ static void choose(destination_chooser *c, MlirOperation op, int horizon) {
   plumb_builder *b = c->o->b;
   plumb_op_kind kind = plumb_kind_of(b, op);
   const plumb_group *group = plumb_group_of(&c->o->fusion, op);
-  bool assembles = kind == PLUMB_OP_CONCAT || kind == PLUMB_OP_PAD;
+  bool assembles = kind == PLUMB_OP_CONCAT || (kind == PLUMB_OP_PAD && !plumb_is_fused_pad(b, op));
   if (kind == PLUMB_OP_VIEW) propagate_hint(c, op);
   if (kind == PLUMB_OP_IF) choose_for_branches(c, op, horizon);
   if (!assembles && !(group && group->exit.ptr == op.ptr)) return;

@@ -6,6 +6,7 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/fft.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/windows.h"
 #include "schedule/outliner.h"
 
 enum {
@@ -104,6 +105,48 @@ static bool is_in_memory(plumb_builder *b, MlirValue x) {
   return plumb_maker_of(b, source) != PLUMB_OP_IOTA && !plumb_known_splat(b, x, &number);
 }
 
+static bool views_fused_pad(plumb_builder *b, MlirValue x) {
+  return plumb_is_fused_pad(b, plumb_producer(plumb_strip_views(b, x)));
+}
+
+// Gathers the windows x from the pad's source, with an index for each axis that has padding.
+static MlirValue gather_windows(kernel_builder *d, MlirValue x) {
+  plumb_builder *b = d->o->b;
+  MlirOperation pad = plumb_producer(plumb_strip_views(b, x));
+  const plumb_buffer_view *image = plumb_locate(d->o, plumb_operand(pad, 0));
+  int rank = image->view.shape.rank;
+  if (d->group->root == PLUMB_OP_CONTRACT && !plumb_dim_is(image->view.strides[rank - 1], 1))
+    image = plumb_locate_dense(d->o, plumb_operand(pad, 0));
+  const plumb_view *positions = plumb_positions_in_pad(b, x);
+  plumb_axes padded = plumb_padded_axes(b, pad);
+  plumb_buffer_view table = {image->buffer, {.offset = image->view.offset}};
+  MlirValue operands[PLUMB_RANK_LIMIT + 1];
+  int count = 0;
+  for (int axis = 0; axis < rank; axis++) {
+    if (!(padded & plumb_axis(axis))) continue;
+    plumb_add_view_axis(b, &table.view, image->view.shape.dims[axis], image->view.strides[axis]);
+    operands[++count] = index_of(d, positions[axis]);
+  }
+  const plumb_shape *shape = plumb_shape_of(b, x);
+  for (int i = 0; i < shape->rank; i++)
+    plumb_add_view_axis(b, &table.view, shape->dims[i], plumb_dim_of(b, 0));
+  for (int axis = 0; axis < rank; axis++) {
+    if (padded & plumb_axis(axis)) continue;
+    plumb_dim stride = image->view.strides[axis], *strides = table.view.strides + count;
+    table.view.offset =
+        plumb_dim_add(table.view.offset, plumb_dim_mul(positions[axis].offset, stride));
+    for (int i = 0; i < shape->rank; i++)
+      strides[i] = plumb_dim_add(strides[i], plumb_dim_mul(positions[axis].strides[i], stride));
+  }
+  operands[0] = load(d, &table);
+  MlirOperation gather = plumb_create_value(inside(d), PLUMB_OP_GATHER, (size_t)count + 1, operands,
+                                            plumb_type_of(b, x), shape);
+  plumb_number fill;
+  (void)plumb_known_splat(b, plumb_operand(pad, 1), &fill);
+  plumb_set_fill(b, gather, fill);
+  return plumb_result(gather);
+}
+
 static MlirValue clone_value(kernel_builder *d, MlirValue x);
 
 // Scales and zero points differ from layer to layer. As data, they let the layers share a kernel.
@@ -127,7 +170,7 @@ static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, 
   if (kind == PLUMB_OP_FFT) return index < PLUMB_COMPLEX_PARTS ? NULL : plumb_locate_dense(o, x);
   if (kind == PLUMB_OP_ATTENTION)
     return index == PLUMB_MASK || index == PLUMB_BIAS ? NULL : plumb_locate(o, x);
-  if (kind == PLUMB_OP_CONTRACT) {
+  if (kind == PLUMB_OP_CONTRACT && !views_fused_pad(o->b, x)) {
     bool is_dense = index >= PLUMB_BALANCED_LHS || plumb_reads_panels(o->b, op, index);
     return is_dense ? plumb_locate_dense(o, x) : plumb_locate(o, x);
   }
@@ -157,6 +200,7 @@ static MlirValue clone_uncached(kernel_builder *d, MlirValue x) {
   MlirValue source = plumb_split_view(b, x, &view);
   if (d->group && plumb_group_of(&d->o->fusion, plumb_producer(source)) == d->group)
     return clone_member(d, plumb_producer(x));
+  if (d->group && views_fused_pad(b, x)) return gather_windows(d, x);
   if (is_in_memory(b, x)) return load(d, plumb_locate(d->o, x));
   if (plumb_known_splat(b, x, &number))
     return plumb_filled(inside(d), plumb_type_of(b, x), &view.shape, number);

@@ -139,8 +139,10 @@ static void schedule_op(plumb_scheduler *s, MlirOperation op) {
           plumb_new_buffer(o, PLUMB_BUFFER_SEED, 0, plumb_result(op));
       break;
     case PLUMB_OP_ASSERT: PLUMB_PUSH(o->b->arena, s->assertions, op); break;
-    case PLUMB_OP_CONCAT:
-    case PLUMB_OP_PAD: assemble(s, op); break;
+    case PLUMB_OP_CONCAT: assemble(s, op); break;
+    case PLUMB_OP_PAD:
+      if (!plumb_get_fused(op)) assemble(s, op);
+      break;
     case PLUMB_OP_BIND: read_back(s, op); break;
     case PLUMB_OP_IF: plumb_schedule_if(s, op); break;
     case PLUMB_OP_LOOP: plumb_schedule_loop(s, op); break;

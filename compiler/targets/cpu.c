@@ -4,12 +4,29 @@
 #include "ir/ops.h"
 #include "targets/target.h"
 
+static bool is_microcontroller(const plumb_target_options *options) {
+  return options->machines->facts.is_microcontroller;
+}
+
+// The steps that need this spend memory to gain time, or share work among cores.
+static bool has_memory_to_spare(const plumb_target_options *options) {
+  return !is_microcontroller(options);
+}
+
+static bool packs_by_offset(const plumb_target_options *options) {
+  return options->is_standalone || options->machines->architecture->is_bare_metal;
+}
+
+static bool packs_in_slots(const plumb_target_options *options) {
+  return !packs_by_offset(options);
+}
+
 static bool has_u8_dot_product(const plumb_target_options *options) {
-  return options->machines->architecture->int8_a_type == PLUMB_U8;
+  return options->machines->architecture->int8_a_type == PLUMB_U8 && !is_microcontroller(options);
 }
 
 static bool has_i8_dot_product(const plumb_target_options *options) {
-  return options->machines->architecture->int8_a_type == PLUMB_I8;
+  return !has_u8_dot_product(options);
 }
 
 // A processor without the instruction is slower with pairs than with f32.
@@ -42,17 +59,18 @@ static bool may_have_add_pipes(const plumb_target_options *options) {
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
     // Convolutions become matmuls, each by the first of these that takes it.
-    {"taps-as-columns"},
-    {"winograd"},
+    {"taps-as-columns", has_memory_to_spare},
+    {"winograd", has_memory_to_spare},
     {"im2col"},
     {"cse"},
     {"fold-constants"},
     {"sink-views"},
+    {"sink-views", is_microcontroller},  // Or a grouped convolution would store its accumulators.
     {"reduce-thin-matmuls"},
-    {"transpose-matmuls"},
+    {"transpose-matmuls", has_memory_to_spare},
     {"broadcast-repeats"},
-    {"gather-channels-last"},
-    {"split-reductions-cpu"},
+    {"gather-channels-last", has_memory_to_spare},
+    {"split-reductions-cpu", has_memory_to_spare},
     {"decompose-fft-cpu"},
     // Each matmul is packed by the first of these that takes it.
     {"pack-scaled-matmuls"},
@@ -66,7 +84,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     // The packing of weights is evaluated now, and any other is done as seldom as possible.
     {"cse"},
     {"fold-constants"},
-    {"split-attention-keys-cpu"},
+    {"split-attention-keys-cpu", has_memory_to_spare},
     {"bound-attention-keys"},
     {"scale-attention-operands"},
     {"cse"},
@@ -76,26 +94,61 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"hoist-packing"},
     {"share-tied-weights"},
     {"decompose-pack"},
-    {"store-widened"},
+    {"store-widened", has_memory_to_spare},
     {"find-small-pairs", has_u8_dot_product},
     {"fast-inner-product", may_have_add_pipes},
     // This follows the last CSE, which would share one mask among the layers, and so store it.
     {"fuse-attention-masks"},
+    {"round-by-addition", is_microcontroller},
+    {"fold-depthwise-zero-points", is_microcontroller},
+    {"widen-on-load", is_microcontroller},
+    {"fuse-padding", is_microcontroller},
     {0},
 };
 
 static const plumb_pipeline_step dispatch_passes[] = {
     {"form-dispatches"},
     {"stage-loops"},
-    {"stage-padding"},
+    {"stage-padding", has_memory_to_spare},
     {"stage-rows"},
-    {"plan-memory"},
+    {"plan-memory", packs_in_slots},
+    {"separate-buffers", packs_by_offset},
     {"insert-barriers"},
     {0},
 };
 
+static bool computes_in(plumb_builder *b, MlirOperation op, bool is_f64) {
+  plumb_op_kind kind = plumb_kind_of(b, op);
+  plumb_fn fn = plumb_get_fn(b, op);
+  if (kind == PLUMB_OP_VIEW || kind == PLUMB_OP_GATHER || kind == PLUMB_DISPATCH_STORE ||
+      !plumb_operand_count(op) || fn == PLUMB_SELECT || fn == PLUMB_BITCAST)
+    return false;
+  plumb_type types[] = {plumb_type_of(b, plumb_operand(op, 0)), plumb_type_of(b, plumb_result(op))};
+  if (is_f64) return types[0] == PLUMB_F64 || types[1] == PLUMB_F64;
+  return plumb_is_float(types[0]) || plumb_is_float(types[1]);
+}
+
+// A kernel can call no library, so floats need their hardware.
+static void require_float_units(plumb_builder *b, MlirOperation op, void *user) {
+  const plumb_machine *machine = user;
+  if (plumb_kind_of(b, mlirOperationGetParentOperation(op)) != PLUMB_DISPATCH_KERNEL) return;
+  if (machine->facts.lacks_f32 && computes_in(b, op, false))
+    plumb_unsupported(b,
+                      "it computes in floats, and the code for %s may use no FPU; if the processor "
+                      "has one, give a --triple that ends in eabihf, and else a model that is "
+                      "quantised from end to end, as TOSA's are",
+                      machine->name);
+  if (machine->facts.lacks_f64 && computes_in(b, op, true))
+    plumb_unsupported(b,
+                      "it computes in f64, which the FPU of %s lacks; compile with "
+                      "--iree-input-demote-f64-to-f32, or for a processor such as --cpu=cortex-m7",
+                      machine->name);
+}
+
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,
                      plumb_variants *variants) {
+  if (options->machines->facts.lacks_f64)
+    plumb_walk(b, mlirModuleGetOperation(dispatches), require_float_units, options->machines);
   plumb_cpu_request request = {.machines = options->machines,
                                .machine_count = options->machine_count,
                                .form = options->form,

@@ -22,6 +22,7 @@ typedef struct plumb_target_options {
   plumb_backend_form form;
   plumb_machine *machines;  // For the CPU.
   size_t machine_count;
+  bool is_standalone;
   int cuda_arch;
   bool is_vulkan_baseline;
   bool needs_signed_bytes;  // As in plumb_target.

@@ -33,7 +33,7 @@ def values_in_help(plumb, tool):
 # As docs/cli.md has them.
 COMPILE_VALUES = {
     "target": "cpu cuda vulkan metal",
-    "tile-class": "avx512 avx sse neon rvv256 rv64",
+    "tile-class": "avx512 avx sse neon rvv256 rv64 micro",
     "triple": "x86_64 aarch64 armv7 thumbv7em riscv64 wasm32",
     "vulkan-features": "default baseline",
     "state-type": "f16 bf16 f32",

@@ -2,64 +2,14 @@
 
 import os
 
-import flatbuffers
 import numpy as np
 import plumb
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from console import command
+from tflite_writer import Network
 
 from helpers import Plumb, assert_close, random_floats
-
-
-def table(kind, **fields):
-    made = getattr(schema, f"{kind}T")()
-    vars(made).update(fields)
-    return made
-
-
-class Network:
-    """One subgraph, whose signature takes `image` with any batch, and gives `scores`."""
-
-    def __init__(self):
-        self.tensors, self.operators, self.codes, self.buffers = [], [], [], [table("Buffer")]
-
-    def tensor(self, dtype, shape, scale=None, zero_point=0, data=None):
-        tensor = table("Tensor", name=f"t{len(self.tensors)}", shape=[abs(n) for n in shape])
-        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
-        tensor.shapeSignature = shape
-        if scale:
-            fields = {"scale": [scale], "zeroPoint": [zero_point]}
-            tensor.quantization = table("QuantizationParameters", **fields)
-        if data is not None:
-            tensor.buffer = len(self.buffers)
-            self.buffers.append(table("Buffer", data=data.astype(dtype).ravel().view(np.uint8)))
-        self.tensors.append(tensor)
-        return len(self.tensors) - 1
-
-    def operator(self, name, inputs, output, options=None, **fields):
-        code = getattr(schema.BuiltinOperator, name)
-        self.codes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code))
-        operator = table("Operator", opcodeIndex=len(self.operators), inputs=inputs)
-        operator.outputs = [output]
-        if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-            operator.builtinOptions = table(options, **fields)
-        self.operators.append(operator)
-        return output
-
-    def serialised(self, result):
-        graph = table("SubGraph", name="main", tensors=self.tensors, operators=self.operators)
-        graph.inputs, graph.outputs = [0], [result]
-        signature = table("SignatureDef", signatureKey="serving_default")
-        signature.inputs = [table("TensorMap", name="image", tensorIndex=0)]
-        signature.outputs = [table("TensorMap", name="scores", tensorIndex=result)]
-        model = table("Model", version=3, operatorCodes=self.codes, subgraphs=[graph])
-        model.buffers, model.signatureDefs = self.buffers, [signature]
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
 
 
 def classifier(dtype):

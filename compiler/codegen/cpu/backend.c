@@ -14,6 +14,7 @@ plumb_code plumb_backend_code(const plumb_machine *machine, MlirContext context,
                       .has_f16_conversion = machine->facts.has_f16_conversion,
                       .multiplies_even_lanes = machine->facts.multiplies_even_lanes,
                       .vector_constraints = machine->architecture->vector_constraints,
+                      .converts_saturating = machine->facts.converts_saturating,
                       .narrow_indices = machine->architecture->pointer_bytes < 8};
 }
 

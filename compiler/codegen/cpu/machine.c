@@ -17,9 +17,14 @@ static const struct tile_class {
   const char *name;
   int vector_bytes, l2_bytes;
 } tile_classes[] = {
-    [PLUMB_TILES_AVX512] = {"avx512", 64, 1024 << 10}, [PLUMB_TILES_AVX] = {"avx", 32, 256 << 10},
-    [PLUMB_TILES_SSE] = {"sse", 16, 256 << 10},        [PLUMB_TILES_NEON] = {"neon", 16, 256 << 10},
-    [PLUMB_TILES_RVV256] = {"rvv256", 32, 128 << 10},  [PLUMB_TILES_RV64] = {"rv64", 16, 256 << 10},
+    [PLUMB_TILES_AVX512] = {"avx512", 64, 1024 << 10},
+    [PLUMB_TILES_AVX] = {"avx", 32, 256 << 10},
+    [PLUMB_TILES_SSE] = {"sse", 16, 256 << 10},
+    [PLUMB_TILES_NEON] = {"neon", 16, 256 << 10},
+    [PLUMB_TILES_RVV256] = {"rvv256", 32, 128 << 10},
+    [PLUMB_TILES_RV64] = {"rv64", 16, 256 << 10},
+    // With as many lanes as SSE, it adds floats in the same order.
+    [PLUMB_TILES_MICRO] = {"micro", 16, INT32_MAX},
 };
 
 // No feature stands for spare add pipes. But only AMD has this one, and all of its cores with
@@ -78,8 +83,15 @@ static const char *refuse_host(chooser *c) {
                       c->architecture->name);
 }
 
-static const char *read_changes(chooser *c, const char *list) {
+bool plumb_is_soft_float(const char *triple) {
+  const char *environment = strrchr(triple, '-');
+  return environment && same(environment, "-eabi");
+}
+
+static const char *read_changes(chooser *c, const char *triple, const char *list) {
   plumb_text changes = {.arena = c->arena};
+  if (c->architecture->soft_float_changes && plumb_is_soft_float(triple))
+    plumb_print(&changes, "%s", c->architecture->soft_float_changes);
   for (const char *item; (item = next_item(c->arena, &list));) {
     const char *name = item + (*item == '+' || *item == '-');
     if (same(item, "host")) {
@@ -131,6 +143,10 @@ static plumb_machine_facts facts_of(const chooser *c, LLVMTargetMachineRef targe
                                .has_nan_min_max = has(target, a->nan_min_max),
                                .has_permute = has(target, a->permute),
                                .has_two_vector_permute = has(target, a->two_vector_permute)};
+  facts.converts_saturating = has(target, a->saturating_conversion);
+  facts.lacks_f32 = a->f32_unit && !has(target, a->f32_unit);
+  facts.lacks_f64 = a->f64_unit && !has(target, a->f64_unit);
+  facts.is_microcontroller = tiles == &tile_classes[PLUMB_TILES_MICRO];
   for (size_t i = 0; i < plumb_microkernel_count; i++) {
     const plumb_microkernel *row = &plumb_microkernels[i];
     if (&tile_classes[row->tile_class] == tiles && (!row->feature || has(target, row->feature)))
@@ -282,7 +298,7 @@ const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_option
                         plumb_list_names(arena, plumb_architecture_name));
   c.is_host = c.architecture == find_architecture(arena, host);
   c.baseline = describe(&c, c.architecture->baseline, "");
-  const char *error = read_changes(&c, options->cpu_features);
+  const char *error = read_changes(&c, triple, options->cpu_features);
   if (!error) error = read_tile_class(&c, options->tile_class);
   if (!error) error = add_processors(&c, cpu && *cpu ? cpu : "portable");
   *machines = c.machines.items;

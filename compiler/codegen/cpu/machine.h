@@ -18,6 +18,11 @@ typedef struct plumb_machine_facts {
   bool has_nan_min_max;         // One instruction gives a float min or max that propagates NaN.
   bool has_permute;             // One instruction picks any i32 lanes of a 256-bit vector.
   bool has_two_vector_permute;  // One instruction picks i32 lanes from a pair of 512-bit vectors.
+  bool converts_saturating;     // As in plumb_code.
+  bool lacks_f32, lacks_f64;
+  // It has the tile class `micro`: each lane takes a register and an instruction of its own, there
+  // is no cache and one core, and memory counts for more than time.
+  bool is_microcontroller;
 } plumb_machine_facts;
 
 // Whether a processor can add floats beside its FMAs at no cost, which the fast inner product
@@ -44,6 +49,9 @@ typedef struct plumb_machine {
 // The values of --tile-class, and what a --triple may begin with. NULL is past the last.
 const char *plumb_tile_class_name(size_t index);
 const char *plumb_architecture_name(size_t index);
+
+// Whether a triple for a bare Arm processor passes floats in integer registers.
+bool plumb_is_soft_float(const char *triple);
 
 // Turns the options `cpu`, `cpu_features`, `triple` and `tile_class` into machines, best first.
 // Returns NULL, or the sentence that says what is wrong with them.

@@ -36,8 +36,9 @@ plumb_scope plumb_loop_over_rows(plumb_cpu_kernel *k, plumb_axes skipped, int ax
 void plumb_emit_map(plumb_cpu_kernel *k) {
   plumb_fused *body = &k->e.body;
   plumb_coalesce_axes(body);
-  if (plumb_emit_resampling_map(k) || plumb_emit_transposing_map(k) ||
-      plumb_emit_interleaving_map(k))
+  bool has_shuffles = !k->facts.is_microcontroller;
+  if (has_shuffles && (plumb_emit_resampling_map(k) || plumb_emit_transposing_map(k) ||
+                       plumb_emit_interleaving_map(k)))
     return;
   int axis = plumb_vector_axis(k, plumb_live_axes(body));
   if (axis < 0) {

@@ -96,17 +96,18 @@ static MlirValue emit_vpadal(plumb_code *c, const plumb_microkernel *row, MlirVa
 }
 
 // What vpdpbusd computes, by portable operations. With it, --tile-class=avx512 runs all the rest of
-// the VNNI kernel on any processor.
+// the VNNI kernel on any processor. In a row of two signed types, both operands are signed.
 static MlirValue emit_portable_dot(plumb_code *c, const plumb_microkernel *row, MlirValue acc,
                                    MlirValue u8, MlirValue i8) {
   MlirType type = mlirValueGetType(acc);
+  bool is_signed[] = {row->a == row->b, true};
   MlirValue lanes[] = {u8, i8}, top = plumb_code_integer(c, type, 24);
   for (int i = 0; i < 2; i++) lanes[i] = plumb_code_op(c, "llvm.bitcast", type, 1, &lanes[i]);
   for (int64_t k = 0; k < row->kr; k++) {
     MlirValue bytes[2], up = plumb_code_integer(c, type, 8 * k);
     for (int i = 0; i < 2; i++) {
       bytes[i] = plumb_code_binary(c, "arith.shli", lanes[i], up);
-      bytes[i] = plumb_code_binary(c, i ? "arith.shrsi" : "arith.shrui", bytes[i], top);
+      bytes[i] = plumb_code_binary(c, is_signed[i] ? "arith.shrsi" : "arith.shrui", bytes[i], top);
     }
     acc = plumb_code_add(c, acc, plumb_code_mul(c, bytes[0], bytes[1]));
   }
@@ -145,6 +146,37 @@ static MlirValue emit_portable_pairs(plumb_code *c, const plumb_microkernel *row
   a = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &a);
   b = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &b);
   return plumb_code_add(c, acc, plumb_code_dot_i16(c, a, b));
+}
+
+// Gives a word as pairs of i16: itself, or its even and its odd bytes. The rotation is a free part
+// of SXTB16.
+static MlirValue dsp_pair(plumb_code *c, const plumb_microkernel *row, MlirValue word, int part) {
+  MlirType i32 = mlirValueGetType(word);
+  if (row->a == PLUMB_I16) return word;
+  if (part) {
+    MlirValue operands[] = {word, word, plumb_code_integer(c, i32, 8)};
+    word = plumb_llvm_intrinsic(c, "llvm.fshr", i32, 3, operands);
+  }
+  return plumb_llvm_intrinsic(c, "llvm.arm.sxtb16", i32, 1, &word);
+}
+
+// Arm's SMLAD adds the dot product of two pairs of i16 to an integer register.
+static MlirValue emit_smlad(plumb_code *c, const plumb_microkernel *row, MlirValue acc, MlirValue a,
+                            MlirValue b) {
+  enum { LANES = 4 };
+  a = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &a);
+  b = plumb_code_op(c, "llvm.bitcast", mlirValueGetType(acc), 1, &b);
+  MlirValue sums[LANES];
+  for (int lane = 0; lane < LANES; lane++) {
+    sums[lane] = plumb_code_extract(c, acc, lane);
+    for (int part = 0; part < row->kr / 2; part++) {
+      MlirValue operands[3] = {[2] = sums[lane]};
+      operands[0] = dsp_pair(c, row, plumb_code_extract(c, a, 0), part);
+      operands[1] = dsp_pair(c, row, plumb_code_extract(c, b, lane), part);
+      sums[lane] = plumb_llvm_intrinsic(c, "llvm.arm.smlad", plumb_code_element(acc), 3, operands);
+    }
+  }
+  return plumb_code_from_elements(c, LANES, sums);
 }
 
 static const plumb_byte_pairs portable_pairs = {0};
@@ -208,6 +240,13 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_RV64,   NULL,         PLUMB_F32,  PLUMB_F32,  6, 1, 1, emit_fma, .forbids_unroll = true},
   {PLUMB_TILES_RV64,   NULL,         PLUMB_I32,  PLUMB_I32,  3, 1, 1, emit_fma, .forbids_unroll = true},
 
+  {PLUMB_TILES_MICRO,  "dsp",        PLUMB_I8,   PLUMB_I8,   1, 1, 4, emit_smlad},
+  {PLUMB_TILES_MICRO,  NULL,         PLUMB_I8,   PLUMB_I8,   1, 1, 4, emit_portable_dot, .forbids_unroll = true},
+  {PLUMB_TILES_MICRO,  "dsp",        PLUMB_I16,  PLUMB_I16,  1, 1, 2, emit_smlad},
+  {PLUMB_TILES_MICRO,  NULL,         PLUMB_I16,  PLUMB_I16,  1, 1, 2, emit_portable_pairs, .forbids_unroll = true},
+  {PLUMB_TILES_MICRO,  NULL,         PLUMB_F32,  PLUMB_F32,  4, 1, 1, emit_fma},
+  {PLUMB_TILES_MICRO,  NULL,         PLUMB_I32,  PLUMB_I32,  1, 1, 1, emit_fma, .forbids_unroll = true},
+
   {PLUMB_TILES_AVX512, "avx512vnni", PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_dot,         "llvm.x86.avx512.vpdpbusd.512", .takes_blocks = true},
   {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &avx512_pairs},
   {PLUMB_TILES_AVX512, NULL,         PLUMB_I8,   PLUMB_U8,   6, 2, 4, emit_portable_dot, .takes_blocks = true},
@@ -222,6 +261,7 @@ const plumb_microkernel plumb_microkernels[] = {
   {PLUMB_TILES_NEON,   NULL,         PLUMB_I8,   PLUMB_I8,   3, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_RVV256, NULL,         PLUMB_I8,   PLUMB_I8,   4, 2, 4, .takes_blocks = true, .pairs = &portable_pairs},
   {PLUMB_TILES_RV64,   NULL,         PLUMB_I8,   PLUMB_I8,   1, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
+  {PLUMB_TILES_MICRO,  NULL,         PLUMB_I8,   PLUMB_I8,   1, 4, 4, .takes_blocks = true, .pairs = &portable_pairs},
 
   {PLUMB_TILES_AVX512, "avx512bw",   PLUMB_I8,   PLUMB_I8,   5, 4, 4, emit_signed_pairs, .pairs = &avx512_pairs, .is_only_scaled = true},
   {PLUMB_TILES_AVX,    "avx2",       PLUMB_I8,   PLUMB_I8,   4, 2, 4, emit_signed_pairs, .pairs = &avx2_pairs, .is_only_scaled = true},

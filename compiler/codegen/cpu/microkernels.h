@@ -19,6 +19,7 @@ typedef enum plumb_tile_class {
   PLUMB_TILES_NEON,    // 32 of 128.
   PLUMB_TILES_RVV256,  // 32 of 256.
   PLUMB_TILES_RV64,    // None. LLVM splits each 128-bit vector among 32 scalar registers.
+  PLUMB_TILES_MICRO,   // None. A vector is four of 14 integer registers, or of 32 float ones.
 } plumb_tile_class;
 
 // How a processor with no dot product of four bytes makes one. Each is the name of an intrinsic,

@@ -25,7 +25,7 @@ static void set_attributes(LLVMValueRef function, const plumb_machine *machine) 
     LLVMAddTargetDependentFunctionAttr(function, settings[i][0], settings[i][1]);
   if (machine->architecture->probes_stack)
     LLVMAddTargetDependentFunctionAttr(function, "probe-stack", "inline-asm");
-  LLVMSetAlignment(function, CODE_ALIGNMENT);
+  if (!machine->facts.is_microcontroller) LLVMSetAlignment(function, CODE_ALIGNMENT);
 }
 
 // A loop's metadata must name itself first.
@@ -57,7 +57,8 @@ plumb_bytes plumb_native_finish(LLVMModuleRef module, LLVMTargetMachineRef targe
   set_attributes(plumb_llvm_function(module), machine);
   plumb_llvm_optimize(module, target);
   if (machine->architecture->refine) machine->architecture->refine(module, target);
-  align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
+  if (!machine->facts.is_microcontroller)
+    align_inner_loops(LLVMGetModuleContext(module), plumb_llvm_function(module));
   return plumb_llvm_take_bytes(plumb_llvm_finish(module, target, form));
 }
 

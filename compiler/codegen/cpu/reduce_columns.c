@@ -209,7 +209,8 @@ static int count_reductions(const plumb_fused *body) {
 
 static bool plan_columns(columns *s) {
   const reduction *r = s->r;
-  if (r->k->query_tile || __builtin_popcount(r->reduced) != 1) return false;
+  if (r->k->query_tile || r->k->facts.is_microcontroller || __builtin_popcount(r->reduced) != 1)
+    return false;
   s->row_axis = plumb_last_axis(r->reduced);
   const plumb_access *matrix = find_matrix(r, s->row_axis);
   int64_t rows = expected_size(r->body->space.dims[s->row_axis]);

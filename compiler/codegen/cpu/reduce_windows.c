@@ -12,10 +12,12 @@
 #include "codegen/cpu/reduce.h"
 
 enum {
-  MAX_UNROLLED_TAPS = 7,     // A row of a 7x7 window.
-  WINDOW_CHUNK = 512,        // Tasks divide the axis of the vectors in chunks of this size.
-  UNCACHED_BYTES = 8 << 20,  // An image of this size is taken not to fit in any cache.
-  LARGE_WINDOW = 25,         // From so many taps on, the latency of the accumulators dominates.
+  MAX_UNROLLED_TAPS = 7,        // A row of a 7x7 window.
+  MAX_UNROLLED_WINDOW = 9,      // On a microcontroller, where each tap is about 50 bytes of code.
+  MAX_UNROLLED_TERM_COST = 24,  // A bounds test and a dequantisation come to less.
+  WINDOW_CHUNK = 512,           // Tasks divide the axis of the vectors in chunks of this size.
+  UNCACHED_BYTES = 8 << 20,     // An image of this size is taken not to fit in any cache.
+  LARGE_WINDOW = 25,            // From so many taps on, the latency of the accumulators dominates.
 };
 
 // The outputs that are computed at once: `count` consecutive ones along `axis`.
@@ -93,9 +95,33 @@ static bool has_only_even_lanes(const reduction *r, const plumb_step *step, int 
   return suits;
 }
 
+// A microcontroller writes out all the taps of a small window. What they test and where they lie is
+// then worked out once for all the channels, and no loop takes a register.
+static bool unrolls_window(const reduction *r) {
+  return r->k->facts.is_microcontroller && plumb_cost_of_passes(r) <= MAX_UNROLLED_TERM_COST &&
+         plumb_shape_is_static(&r->body->space) &&
+         plumb_dim_value(plumb_count_along(r->body, r->reduced)) <= MAX_UNROLLED_WINDOW;
+}
+
+static void reduce_unrolled(const reduction *r, plumb_point *point, int index) {
+  plumb_emitter *e = &r->k->e;
+  const plumb_step *step = &r->body->steps.items[index];
+  plumb_hoist(e, point, step->operands[0], r->reduced);
+  MlirValue acc = plumb_identity_of(e, step, point->lanes);
+  for (int64_t tap = 0; tap < plumb_dim_value(plumb_count_along(r->body, r->reduced)); tap++) {
+    plumb_point p = plumb_advance_flat(e, point, r->reduced, plumb_code_index(&e->code, tap));
+    acc = plumb_accumulate_across(r, step, &p, acc);
+  }
+  point->values[index] = acc;
+}
+
 // Evaluates the reduction that is step number `index`, at each neighbour.
 static void reduce_windows(const reduction *r, const neighbours *group, plumb_point *points,
                            int index) {
+  if (unrolls_window(r)) {
+    reduce_unrolled(r, points, index);
+    return;
+  }
   plumb_cpu_kernel *k = r->k;
   const plumb_step *step = &r->body->steps.items[index];
   plumb_axes outer = r->reduced ^ plumb_axis(group->tap_axis);
@@ -142,7 +168,7 @@ static void reduce_windows(const reduction *r, const neighbours *group, plumb_po
 // Chooses how many neighbours along `axis` are computed at once. A costly body gets fewer, to limit
 // registers and code. Within that limit, the groups divide the axis as evenly as they can.
 static int choose_neighbours(const reduction *r, int axis) {
-  if (axis < 0 || plumb_stores_whole_rows(r->body)) return 1;
+  if (axis < 0 || plumb_stores_whole_rows(r->body) || r->k->facts.is_microcontroller) return 1;
   int cost = plumb_cost_of_passes(r) + plumb_step_cost(r->body, r->body->result);
   int limit = cost > 60 ? 2 : cost > 30 || !r->k->facts.has_fma ? 4 : MAX_NEIGHBOURS;
   plumb_dim size = r->body->space.dims[axis];

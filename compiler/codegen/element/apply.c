@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "codegen/element/formulas.h"
+#include "codegen/llvm.h"
 
 enum { MAX_PAIRED_LANES = 128 };
 
@@ -117,6 +118,17 @@ static MlirValue mul_high_by_halves(plumb_code *c, MlirValue x, MlirValue y) {
   return odd_lanes(c, products[0], products[1]);
 }
 
+// From f32 to an integer of 8 or 16 bits. On Arm this is a conversion and one SSAT or USAT.
+static MlirValue convert_saturating(plumb_code *c, plumb_type result, MlirValue x) {
+  MlirType i32 = plumb_stored_type(c, PLUMB_I32);
+  int64_t count = (int64_t)1 << 8 * plumb_type_size(result);
+  int64_t low = plumb_type_kind(result) == PLUMB_SIGNED ? -count / 2 : 0;
+  x = plumb_llvm_intrinsic(c, "llvm.fptosi.sat", plumb_code_type(i32, plumb_code_lanes(x)), 1, &x);
+  x = plumb_code_max(c, x, plumb_code_integer(c, i32, low));
+  x = plumb_code_min(c, x, plumb_code_integer(c, i32, low + count - 1));
+  return plumb_code_convert(c, "arith.trunci", x, plumb_stored_type(c, result));
+}
+
 MlirValue plumb_apply(plumb_code *c, plumb_fn fn, plumb_type result, plumb_type type,
                       const MlirValue *operands) {
   if (fn == PLUMB_SELECT) return plumb_code_select(c, operands[0], operands[1], operands[2]);
@@ -127,6 +139,9 @@ MlirValue plumb_apply(plumb_code *c, plumb_fn fn, plumb_type result, plumb_type 
   if (fn == PLUMB_MUL_HIGH && type == PLUMB_I32 && c->multiplies_even_lanes && lanes &&
       lanes % 4 == 0 && lanes <= MAX_PAIRED_LANES)
     return mul_high_by_halves(c, x, y);
+  if (fn == PLUMB_CAST && type == PLUMB_F32 && c->converts_saturating &&
+      plumb_type_kind(result) & PLUMB_INTEGERS && plumb_type_size(result) < sizeof(int32_t))
+    return convert_saturating(c, result, x);
   plumb_formula f = plumb_formula_begin(c);
   return plumb_formula_end(formula(fn, result, type, term_of(&f, x), term_of(&f, y)));
 }

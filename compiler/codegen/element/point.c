@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "codegen/element/apply.h"
+#include "ir/tensor/windows.h"
 
 MlirValue plumb_origin_of(plumb_emitter *e, const plumb_access *access) {
   MlirValue origin = access->start.ptr ? access->start : plumb_code_index(&e->code, 0);
@@ -174,6 +175,33 @@ static MlirValue gather(plumb_emitter *e, plumb_point *p, const plumb_step *step
   return load(e, step, lanes);
 }
 
+// Its indices are small. If they are the same in every lane, one branch skips the whole load.
+static MlirValue gather_or_fill(plumb_emitter *e, plumb_point *p, const plumb_step *step) {
+  plumb_code *c = &e->code;
+  plumb_view source = plumb_get_view(e->body.b, plumb_producer(plumb_operand(step->op, 0)));
+  plumb_lanes lanes = plumb_lanes_at(e, p, step->access);
+  MlirValue zero = plumb_code_index(c, 0), distance = zero, inside = {0};
+  for (int k = 0; k < step->operand_count; k++) {
+    MlirValue index = plumb_value_at(e, p, step->operands[k]);
+    index = plumb_code_convert(c, "arith.trunci", index, plumb_code_index_type(c));
+    MlirValue fits = plumb_code_compare(c, PLUMB_IS_BELOW, index, e->dim(e, source.shape.dims[k]));
+    inside = k ? plumb_code_binary(c, "arith.andi", inside, fits) : fits;
+    distance = plumb_code_add(c, distance, plumb_code_mul(c, index, e->dim(e, source.strides[k])));
+  }
+  MlirValue x = plumb_working_constant(c, step->type, plumb_get_fill(e->body.b, step->op));
+  if (plumb_code_lanes(inside)) {
+    MlirValue offsets = plumb_code_add(c, lane_offsets(e, lanes), distance);
+    lanes = (plumb_lanes){plumb_code_select(c, inside, offsets, zero), NULL, p->lanes, p->mask};
+    return plumb_code_select(c, inside, load(e, step, lanes), x);
+  }
+  x = plumb_code_splat(c, x, lanes.count);
+  lanes.offset = plumb_code_add(c, lanes.offset, distance);
+  plumb_scope branch = plumb_code_if(c, inside, 1, &x);
+  x = load(e, step, lanes);
+  plumb_code_end(c, &branch);
+  return x;
+}
+
 static MlirValue times_reciprocal(plumb_code *c, MlirValue x, MlirValue y) {
   MlirValue one = plumb_code_real(c, mlirValueGetType(y), 1);
   return plumb_code_mul(c, x, plumb_code_binary(c, "arith.divf", one, y));
@@ -195,7 +223,7 @@ static MlirValue evaluate(plumb_emitter *e, plumb_point *p, const plumb_step *st
     case PLUMB_OP_CONSTANT: return plumb_working_constant(&e->code, step->type, step->number);
     case PLUMB_DISPATCH_INDEX: return position(e, p, step->access);
     case PLUMB_DISPATCH_LOAD: return load(e, step, plumb_lanes_at(e, p, step->access));
-    case PLUMB_OP_GATHER: return gather(e, p, step);
+    case PLUMB_OP_GATHER: return (plumb_has_fill(step->op) ? gather_or_fill : gather)(e, p, step);
     default: assert(step->kind == PLUMB_OP_MAP); return apply(e, p, step);
   }
 }

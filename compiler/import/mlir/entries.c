@@ -3,6 +3,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
+#include "import/mlir/quantized_type.h"
 
 #include "bridge/reading.h"
 #include "import/formulas/axes.h"
@@ -191,6 +192,16 @@ typedef struct result_list {
   plumb_table taken;
 } result_list;
 
+static void note_quantization(const mlir_lowering *l, MlirType declared, MlirValue x) {
+  plumb_builder *b = l->b;
+  mlir_type type = plumb_read_type(b, declared);
+  if (!x.ptr || !type.is_quantized) return;
+  mlir_quantized_type q = plumb_read_quantized_type(b, l->options, &type);
+  if (q.is_per_axis) return;
+  MlirValue scale = plumb_real(b, PLUMB_F64, q.scales.items[0]);
+  plumb_note_quantization(b, x, scale, plumb_real(b, PLUMB_F64, q.zero_points.items[0]));
+}
+
 static MlirValue interleave(plumb_builder *b, mlir_value z, size_t index) {
   int rank = plumb_rank_of(b, z.tensor);
   if (!has_complex_form(plumb_type_of(b, z.tensor)))
@@ -228,8 +239,11 @@ static void end_function(const mlir_entry *entry, mlir_values values) {
   MlirType signature = mlirTypeAttrGetValue(plumb_attribute_of(entry->function, "function_type"));
   for (size_t i = 0; i < values.count; i++) {
     if (!*names[i]) names[i] = plumb_format(b->arena, "result%zu", i);
-    if ((intptr_t)i < mlirFunctionTypeGetNumResults(signature))
-      refuse_narrow_float(b, names[i], mlirFunctionTypeGetResult(signature, (intptr_t)i));
+    if ((intptr_t)i < mlirFunctionTypeGetNumResults(signature)) {
+      MlirType declared = mlirFunctionTypeGetResult(signature, (intptr_t)i);
+      refuse_narrow_float(b, names[i], declared);
+      note_quantization(entry->lowering, declared, values.items[i].tensor);
+    }
     declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
   if (!returns_signed_integer(b, entry->function)) plumb_mark_signless_results(b);
@@ -257,5 +271,8 @@ void plumb_lower_entry(plumb_builder *b, void *user) {
     arguments.items[i] =
         declare_argument(entry, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
   plumb_read_globals(l, entry->function);
+  for (size_t i = 0; i < count; i++)
+    note_quantization(l, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)),
+                      arguments.items[i].tensor);
   end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
 }

@@ -2,9 +2,14 @@
 
 #include <string.h>
 
+#include "import/mlir/scope.h"
 #include "import/stablehlo/body.h"
-#include "import/stablehlo/quantized_type.h"
+#include "import/stablehlo/quantization.h"
 #include "ir/ops.h"
+
+static mlir_quantized_type quantized_type_in(const mlir_node *node, const mlir_type *type) {
+  return plumb_read_quantized_type(node->b, node->scope->lowering->options, type);
+}
 
 // These need the values as they are held, or do not look at them, like every row that takes tuples.
 static const char passing_ops[] =
@@ -29,13 +34,13 @@ static bool is_encoded(const mlir_type *type) { return type->is_quantized || typ
 
 static MlirValue decode(const mlir_node *node, MlirValue x, const mlir_type *type) {
   if (!type->is_quantized) return type->narrow_float ? plumb_widen(node->b, x) : x;
-  hlo_quantized_type quantized = plumb_hlo_read_quantized(node, type);
+  mlir_quantized_type quantized = quantized_type_in(node, type);
   return plumb_hlo_dequantize(node->b, x, &quantized);
 }
 
 static MlirValue encode(const mlir_node *node, MlirValue x, const mlir_type *type) {
   if (!type->is_quantized) return type->narrow_float ? plumb_mlir_convert(node->b, x, type) : x;
-  hlo_quantized_type quantized = plumb_hlo_read_quantized(node, type);
+  mlir_quantized_type quantized = quantized_type_in(node, type);
   return plumb_hlo_quantize(node->b, x, &quantized);
 }
 
@@ -48,7 +53,7 @@ static mlir_type decoded_result(const mlir_node *node, size_t index) {
   mlir_type type = plumb_mlir_result_type(node, index);
   if (!is_encoded(&type)) return type;
   bool from_f64 = node->in[0].ptr && plumb_type_of(node->b, node->in[0]) == PLUMB_F64;
-  if (type.is_quantized) type.element = plumb_hlo_read_quantized(node, &type).expressed;
+  if (type.is_quantized) type.element = quantized_type_in(node, &type).expressed;
   else type.element = from_f64 ? PLUMB_F64 : PLUMB_F32;
   type.bits = 8 * (int)plumb_type_size(type.element);
   type.is_quantized = false;
@@ -110,7 +115,7 @@ static encodings encodings_of(const mlir_node *node) {
     if (!found.first.text) found.first = type;
     found.differ |= strcmp(type.text, found.first.text) != 0;
     found.has_quantized |= type.is_quantized;
-    found.has_per_axis |= type.is_quantized && plumb_hlo_read_quantized(node, &type).is_per_axis;
+    found.has_per_axis |= type.is_quantized && quantized_type_in(node, &type).is_per_axis;
   }
   return found;
 }

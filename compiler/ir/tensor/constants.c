@@ -123,11 +123,15 @@ MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob) {
 
 const plumb_blob *plumb_blob_in(MlirAttribute attribute) { return plumb_unwrap_data(attribute); }
 
+void plumb_set_reals(plumb_builder *b, MlirOperation op, const char *name, size_t count,
+                     const double *values) {
+  plumb_set(op, name, plumb_blob_attribute(b, (plumb_blob){PLUMB_F64, (int64_t)count, values}));
+}
+
 // It is small enough to be interned, which copies it.
 void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements) {
   assert(count <= PLUMB_MAX_MATRIX_ELEMENTS);
-  plumb_set(op, "matrix",
-            plumb_blob_attribute(b, (plumb_blob){PLUMB_F64, (int64_t)count, elements}));
+  plumb_set_reals(b, op, "matrix", count, elements);
 }
 
 const double *plumb_get_matrix(MlirOperation op) {

@@ -19,6 +19,9 @@ void plumb_release_constants_in(plumb_builder *b, MlirOperation root);  // At an
 void plumb_share_constant(MlirOperation op);
 MlirAttribute plumb_blob_attribute(plumb_builder *b, plumb_blob blob);
 const plumb_blob *plumb_blob_in(MlirAttribute attribute);
+// More than PLUMB_MAX_MATRIX_ELEMENTS values are not copied, and must outlive the builder.
+void plumb_set_reals(plumb_builder *b, MlirOperation op, const char *name, size_t count,
+                     const double *values);
 // The matrix of a `transform`, which has few elements.
 enum { PLUMB_MAX_MATRIX_ELEMENTS = 64 };
 void plumb_set_matrix(plumb_builder *b, MlirOperation op, size_t count, const double *elements);

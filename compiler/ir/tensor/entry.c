@@ -1,9 +1,12 @@
 #include "ir/tensor/entry.h"
 
+#include <math.h>
 #include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
 
 #include "ir/ops.h"
 #include "ir/shape/inputs.h"
+#include "ir/tensor/constants.h"
 
 static void check_signature_rank(plumb_builder *b, const char *name, int rank) {
   if (rank > PLUMB_MAX_RANK)
@@ -14,6 +17,7 @@ static void check_signature_rank(plumb_builder *b, const char *name, int rank) {
 MlirValue plumb_function_input(plumb_builder *b, const char *name, plumb_type passed,
                                plumb_type type, const plumb_shape *declared) {
   check_signature_rank(b, name, declared->rank);
+  b->cache.quantized = (plumb_table){.arena = b->arena};  // An earlier attempt's values are gone.
   plumb_shape shape = *declared;
   for (int i = 0; i < shape.rank; i++) shape.dims[i] = plumb_in_attempt(b, declared->dims[i]);
   MlirOperation op = plumb_create_value(b, PLUMB_OP_INPUT, 0, NULL, passed, &shape);
@@ -25,6 +29,71 @@ MlirValue plumb_function_input(plumb_builder *b, const char *name, plumb_type pa
   return plumb_cast(b, plumb_result(op), type);
 }
 
+// NaN if x is not one known number.
+static double only_number(plumb_builder *b, MlirValue x) {
+  plumb_number number;
+  if (!plumb_known_splat(b, x, &number)) return NAN;
+  return plumb_is_float(plumb_type_of(b, x)) ? number.real : (double)number.integer;
+}
+
+// A tensor that is read with two different scales has none.
+void plumb_note_quantization(plumb_builder *b, MlirValue x, MlirValue scale, MlirValue zero_point) {
+  if (!(plumb_type_kind(plumb_type_of(b, x)) & PLUMB_INTEGERS)) return;
+  plumb_quantization q = {.scale = only_number(b, scale)};
+  if (zero_point.ptr) q.zero_point = only_number(b, zero_point);
+  plumb_quantization *known =
+      PLUMB_RECORD_FOR(&b->cache.quantized, plumb_quantization, plumb_strip_views(b, x).ptr);
+  if (known->scale == 0) *known = q;
+  if (known->scale != q.scale || known->zero_point != q.zero_point) known->scale = NAN;
+}
+
+static const char *port_key(plumb_builder *b, bool is_result, const char *name) {
+  return plumb_format(b->arena, "%s %s", is_result ? "result" : "input", name);
+}
+
+typedef struct quantized_ports {
+  PLUMB_LIST(MlirAttribute) keys;
+  PLUMB_LIST(double) parameters;
+} quantized_ports;
+
+static void add_if_quantized(plumb_builder *b, quantized_ports *ports, MlirValue x, bool is_result,
+                             const char *name) {
+  const plumb_quantization *q =
+      *plumb_table_at_pointer(&b->cache.quantized, plumb_strip_views(b, x).ptr);
+  if (!q || !isfinite(q->scale) || !isfinite(q->zero_point)) return;
+  MlirAttribute key = mlirStringAttrGet(b->context, plumb_ref(port_key(b, is_result, name)));
+  PLUMB_PUSH(b->arena, ports->keys, key);
+  PLUMB_PUSH(b->arena, ports->parameters, q->scale);
+  PLUMB_PUSH(b->arena, ports->parameters, q->zero_point);
+}
+
+static void keep_quantizations(plumb_builder *b, size_t count, const MlirValue *results,
+                               const char *const *names) {
+  quantized_ports ports = {0};
+  PLUMB_EACH_OP(op, b->block) {
+    if (plumb_kind_of(b, op) == PLUMB_OP_INPUT)
+      add_if_quantized(b, &ports, plumb_result(op), false, plumb_get_label(op));
+  }
+  for (size_t i = 0; i < count; i++) add_if_quantized(b, &ports, results[i], true, names[i]);
+  if (!ports.keys.count) return;
+  MlirOperation function = mlirBlockGetParentOperation(b->block);
+  plumb_set(function, "quantized",
+            mlirArrayAttrGet(b->context, (intptr_t)ports.keys.count, ports.keys.items));
+  plumb_set_reals(b, function, "quantization", ports.parameters.count, ports.parameters.items);
+}
+
+const plumb_quantization *plumb_quantization_of(plumb_builder *b, MlirOperation function,
+                                                bool is_result, const char *name) {
+  if (!plumb_has_quantized(function) || !plumb_has_quantization(function)) return NULL;
+  MlirAttribute keys = plumb_quantized_attr(function);
+  const plumb_blob *parameters = plumb_blob_in(plumb_quantization_attr(function));
+  const char *wanted = port_key(b, is_result, name);
+  for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(keys) && i < parameters->count / 2; i++)
+    if (strcmp(plumb_string_in(mlirArrayAttrGetElement(keys, i)), wanted) == 0)
+      return (const plumb_quantization *)parameters->data + i;
+  return NULL;
+}
+
 void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results,
                         const char *const *names) {
   MlirAttribute *labels = PLUMB_NEW(b->arena, MlirAttribute, count);
@@ -32,6 +101,7 @@ void plumb_function_end(plumb_builder *b, size_t count, const MlirValue *results
     check_signature_rank(b, names[i], plumb_rank_of(b, results[i]));
     labels[i] = mlirStringAttrGet(b->context, plumb_ref(names[i]));
   }
+  keep_quantizations(b, count, results, names);
   MlirOperation yield = plumb_create_statement(b, PLUMB_OP_YIELD, count, results);
   plumb_set(yield, "labels", mlirArrayAttrGet(b->context, (intptr_t)count, labels));
 }

@@ -24,6 +24,17 @@ void plumb_mark_signless_input(plumb_builder *b, MlirValue argument);
 void plumb_mark_signless_results(plumb_builder *b);
 bool plumb_is_signless(MlirOperation input_or_function);
 
+// An integer q of a quantised tensor stands for (q - zero_point) * scale.
+typedef struct plumb_quantization {
+  double scale, zero_point;
+} plumb_quantization;
+// Says how x is quantised. plumb_function_end keeps that if x is an input or a result, under any
+// views, and each parameter is one known number. A null zero point stands for 0.
+void plumb_note_quantization(plumb_builder *b, MlirValue x, MlirValue scale, MlirValue zero_point);
+// Of the input or the result of that name, or NULL.
+const plumb_quantization *plumb_quantization_of(plumb_builder *b, MlirOperation function,
+                                                bool is_result, const char *name);
+
 size_t plumb_result_count_of(MlirOperation function);
 const char *plumb_label_of_result(MlirOperation function, size_t index);
 

@@ -10,9 +10,11 @@ class TensorValue<string mnemonic, dag inputs> : TensorStatement<mnemonic, input
 
 // With a `guard`, it is a further version of the function before it: see ir/shape/versions.h.
 // With `prepares`, it is an initialiser, and its results are those prepared weights: see ir/tensor/weights.h.
+// `quantized` names inputs and results, for each of which `quantization` has a scale and a zero point.
 def Tensor_FunctionOp : TensorStatement<"function",
     (ins Name:$label, OptionalAttr<Dims>:$symbols, OptionalAttr<InputDim>:$guard, OptionalAttr<Int>:$signless,
-         OptionalAttr<Ints>:$complex_inputs, OptionalAttr<Ints>:$complex_results, OptionalAttr<Ints>:$prepares)> {
+         OptionalAttr<Ints>:$complex_inputs, OptionalAttr<Ints>:$complex_results, OptionalAttr<Ints>:$prepares,
+         OptionalAttr<Texts>:$quantized, OptionalAttr<Reals>:$quantization)> {
   let regions = (region SizedRegion<1>:$body);
 }
 // `axis_symbols` is its shape as declared, with a symbol for each dynamic axis that all versions share.
@@ -55,8 +57,10 @@ def Tensor_TopkOp : TensorValue<"topk", (ins Tensor:$source, Int:$descending)>;
 // The discrete Fourier transform. ir/tensor/fft.h has the shapes and the formula.
 def Tensor_FftOp : TensorValue<"fft", (ins Tensor:$real, Tensor:$imaginary, Tensors:$roots, Int:$axis)>;
 def Tensor_ConcatOp : TensorValue<"concat", (ins Tensors:$parts, Int:$axis)>;
-def Tensor_PadOp : TensorValue<"pad", (ins Tensor:$source, Tensor:$padding, Dims:$low)>;
-def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indices)>;
+// If it is `fused`, the kernels that read it test the bounds themselves: see ir/tensor/windows.h.
+def Tensor_PadOp : TensorValue<"pad", (ins Tensor:$source, Tensor:$padding, Dims:$low, OptionalAttr<Int>:$fused)>;
+// Only within a kernel may it have a `fill`, which it gives for an index out of range instead of clamping that.
+def Tensor_GatherOp : TensorValue<"gather", (ins Tensor:$source, Tensors:$indices, OptionalAttr<Reals>:$fill)>;
 // Updates that differ on one of its `axes` never meet.
 def Tensor_ScatterOp : TensorValue<"scatter",
     (ins Choice:$fn, Tensor:$target, Tensor:$positions, Tensor:$updates, OptionalAttr<Axes>:$axes)>;

@@ -239,6 +239,9 @@ static const char *verify_gather(plumb_builder *b, MlirOperation op) {
       return "needs a source whose shape ends in the result's";
   if (operand_type(b, op, 0) != result_type(b, op) || !operands_are(b, op, 1, count, PLUMB_I64))
     return wrong_type;
+  if (plumb_has_fill(op) &&
+      plumb_kind_of(b, mlirOperationGetParentOperation(op)) != PLUMB_DISPATCH_KERNEL)
+    return "may have a fill only within a kernel";
   if (plumb_dim_is(plumb_count_of(b, plumb_operand(op, 0)), 0) &&
       plumb_dim_at_least(plumb_count_of(b, plumb_result(op)), 1))
     return "takes elements from an empty source";

@@ -57,7 +57,12 @@ typedef struct plumb_architecture {
   const char *vector_constraints;  // As in plumb_code, if any of its microkernels is pinned.
   // The features that bring the plumb_machine_facts of the same names. NULL if none does.
   const char *fma, *rounding, *f16_conversion, *even_lane_multiply, *nan_min_max;
-  const char *permute, *two_vector_permute;
+  const char *permute, *two_vector_permute, *saturating_conversion;
+  // The features without which it cannot compute in f32 or in f64. NULL if every processor can.
+  const char *f32_unit, *f64_unit;
+  // What a triple that ends in "eabi" implies, as the start of --cpu-features. It may be NULL.
+  const char *soft_float_changes;
+  bool is_bare_metal;  // No runtime runs on it, so it takes only standalone objects.
   // Patches the word at a relocation's site. False if the type is unknown or the target too far.
   bool (*relocate)(const plumb_relocation *relocation, uint32_t *word);
   // Changes a kernel after LLVM has optimised it. May be NULL.

@@ -20,6 +20,9 @@ bool plumb_suits_register_epilogue(const matmul *m) {
   if (!plumb_dim_is(m->tiling.kc_blocks, 1) ||
       (!plumb_may_overrun(m) && !plumb_dim_is_static(columns)))
     return false;
+  // A microcontroller's lanes move one by one in any case, and a tile of one row is one vector.
+  if (m->kernel->facts.is_microcontroller)
+    return m->tiling.mr == 1 || plumb_step_cost(body, body->result) <= MAX_REGISTER_EPILOGUE_COST;
   for (size_t i = 0; i < body->accesses.count; i++) {
     plumb_dim stride = body->accesses.items[i].view.strides[m->n_axis];
     if (!plumb_dim_is(stride, 0) && !plumb_dim_is(stride, 1)) return false;
@@ -76,7 +79,8 @@ bool plumb_suits_transposed_epilogue(const matmul *m) {
   const plumb_fused *body = &k->e.body;
   plumb_axes rows = m->m_axes & plumb_live_axes(body);
   int lanes = k->facts.vector_bytes / (int)plumb_type_size(m->acc_type);
-  if (!rows || k->query_tile || plumb_dim_estimate(plumb_even_rows(body, rows)) < lanes)
+  if (!rows || k->query_tile || k->facts.is_microcontroller ||
+      plumb_dim_estimate(plumb_even_rows(body, rows)) < lanes)
     return false;
   int axis = plumb_last_axis(rows);
   return plumb_dim_is(body->accesses.items[body->store].view.strides[axis], 1) &&

@@ -9,6 +9,8 @@
 //             plumb_emit_k_steps     the microkernel
 #include "codegen/cpu/matmul/matmul.h"
 
+#include <string.h>
+
 #include "codegen/element/apply.h"
 
 // A K loop of known length up to this, such as a row of a 7x7 window, is unrolled completely.
@@ -43,6 +45,9 @@ void plumb_emit_k_steps(const matmul *m, tile *t, MlirValue a_offset, MlirValue 
     }
   }
 }
+
+static void emit_k_axis(const matmul *m, const row_panel *panel, tile *t, int axis, MlirValue count,
+                        MlirValue a_offset, MlirValue b_offset);
 
 // Loops over `count` positions of one axis of K, and over all of the axes after it. A plain matmul
 // has one such axis, and a convolution has those of its window too.
@@ -82,11 +87,26 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
       if (i == 0) plumb_prefetch_in_k_loop(m, panel, t, loop.index);
       plumb_emit_k_steps(m, t, a, b, steps);
     } else {
-      emit_k_loop(m, panel, t, axis + 1, plumb_cpu_dim(m->kernel, k->shape.dims[axis + 1]), a, b);
+      t->taps[axis] = loop.index;
+      emit_k_axis(m, panel, t, axis + 1, plumb_cpu_dim(m->kernel, k->shape.dims[axis + 1]), a, b);
     }
     plumb_code_end(c, &loop);
     begin = end;
   }
+}
+
+// As emit_k_loop. But if the padding is not stored, the innermost loop reads the pixels it is
+// given.
+static void emit_k_axis(const matmul *m, const row_panel *panel, tile *t, int axis, MlirValue count,
+                        MlirValue a_offset, MlirValue b_offset) {
+  if (!m->gather.ptr || axis < m->tiling.k.shape.rank - 1) {
+    emit_k_loop(m, panel, t, axis, count, a_offset, b_offset);
+    return;
+  }
+  tile pixels = *t;
+  plumb_select_pixels(m, &pixels, a_offset);
+  emit_k_loop(m, panel, &pixels, axis, count, index_of(m, 0), b_offset);
+  memcpy(t->acc, pixels.acc, sizeof t->acc);
 }
 
 void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t) {
@@ -98,7 +118,7 @@ void plumb_accumulate_tile(const matmul *m, const row_panel *panel, tile *t) {
   MlirValue zero = plumb_code_integer(c, vector, 0), start = index_of(m, 0);
   for (int i = 0; i < count; i++) t->acc[i] = zero;
   t->acc[count] = panel->prefetch_offset;
-  emit_k_loop(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
+  emit_k_axis(m, panel, t, m->tiling.kc_axis, panel->kc, start, start);
   if (m->microkernel->saturates) plumb_emit_extra_steps(m, t);
   if (m->microkernel->is_mmla) plumb_unzip_accumulators(m, t);
   t->mr = rows;
@@ -164,7 +184,7 @@ static void emit_tiles(const matmul *m, const row_panel *panel, int mr) {
     if (!plumb_dim_is_static(m->tiling.panel_rows) && r == mr - 1)
       row = plumb_code_min(c, row, plumb_code_plus(c, panel->rows, -1));
     MlirValue offset = plumb_code_times(c, row, m->a_row_pitch);
-    row = plumb_code_add(c, panel->first_row, row);
+    t.rows[r] = row = plumb_code_add(c, panel->first_row, row);
     if (!m->a_row_pitch) offset = plumb_flat_offset(e, &m->a, m->m_axes, row);
     t.a[r] = a_at(m, panel->a, offset);
     if (m->has_register_epilogue)
@@ -297,5 +317,6 @@ void plumb_emit_matmul(plumb_cpu_kernel *kernel) {
     return;
   }
   const matmul plan = plumb_plan_matmul(kernel, false);
+  if (plan.gather.ptr) plumb_fill_padding_pixel(&plan);
   plumb_emit_matmul_loops(&plan);
 }

@@ -72,6 +72,7 @@ typedef struct matmul {
   bool has_scaled_blocks;  // See scaled_tile.c. `acc_type` is then that of the scaled sums.
 
   plumb_view a, b;
+  MlirOperation gather;  // What gives A, if that is windows whose padding is not stored. Or null.
   MlirValue a_base, b_base, partials_base;  // Pointers.
   plumb_dim b_panel_stride;
   int64_t a_row_pitch;  // If A is read from scratch, the elements from row to row. Else 0.
@@ -114,6 +115,7 @@ typedef struct tile {
   MlirValue a[PLUMB_MAX_MR], b[PLUMB_MAX_NR_VECTORS];  // Pointers, for each row and each vector.
   plumb_point c_rows[PLUMB_MAX_MR];                    // Column 0 of each row of C.
   MlirValue first_column;
+  MlirValue rows[PLUMB_MAX_MR], taps[PLUMB_RANK_LIMIT];  // Positions along M, and the axes of K.
   // What the K loop carries: the accumulators, row by row, and then the offset of the next
   // prefetch.
   MlirValue acc[PLUMB_MAX_MR * PLUMB_MAX_NR_VECTORS + 1];
@@ -190,6 +192,13 @@ MlirValue plumb_k_group_part(const matmul *m, MlirValue x, plumb_type type, int 
 void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, MlirValue *b);
 // The fast inner product of the tile's rows, from step `k` on, and the rows of B in `period`.
 void plumb_emit_tile_period(const matmul *m, tile *t, MlirValue k, plumb_period *period);
+
+// padding.c: for a matmul that has a `gather`. Its K is one block, whose axes are not merged.
+void plumb_read_padded_windows(matmul *m);          // Sets `a` and `a_base`.
+int64_t plumb_padding_pixel_size(const matmul *m);  // The scratch that it needs, in accumulators.
+void plumb_fill_padding_pixel(const matmul *m);
+// Points each row of the tile at its pixel for the current taps, which are `a_offset` further on.
+void plumb_select_pixels(const matmul *m, tile *t, MlirValue a_offset);
 
 // dequantize.c: for a matmul whose B has an encoding.
 int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.

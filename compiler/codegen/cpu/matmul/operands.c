@@ -23,8 +23,13 @@ MlirValue plumb_load_a(const matmul *m, MlirValue address, int count) {
   run.stride = m->a.strides[m->a.shape.rank - 1];
   MlirValue x =
       bitcast(c, plumb_cpu_load(m->kernel, address, m->a_type, run), integers(c, 32), count);
+  bool flips_word = m->flips_a && m->kernel->facts.is_microcontroller;
+  if (flips_word) {
+    const int32_t top_bits = INT32_MIN | 0x808080;
+    x = plumb_code_binary(c, "arith.xori", x, plumb_code_integer(c, integers(c, 32), top_bits));
+  }
   x = plumb_code_splat(c, x, m->tiling.lanes);
-  if (!m->flips_a) return x;
+  if (!m->flips_a || flips_word) return x;
   // The xor works on bytes. On i32, LLVM would move it before the broadcast, at the cost of a move
   // and a shuffle.
   MlirValue bytes = bitcast(c, x, integers(c, 8), PLUMB_LANE_BYTES * plumb_code_lanes(x));

@@ -94,6 +94,7 @@ static plumb_matmul_sizes sizes_of(const matmul *m) {
                               .is_stage = m->kernel->query_tile != NULL,
                               .unpack_factor = m->unpack_factor,
                               .unpacks_b = unpacks_b(m),
+                              .tests_bounds = m->gather.ptr != NULL,
                               .dequantizes = m->encoding};
   // A has the axes of K where the result has N. The last of them advances by whole k-groups.
   for (int i = m->n_axis; i < m->a.shape.rank; i++) {
@@ -117,10 +118,12 @@ static void claim_scratch(matmul *m, bool transposes) {
   int64_t operands = 0;
   if (m->encoding) operands = plumb_dequantized_rows(m) * t->nc;
   else if (unpacks_b(m)) operands = plumb_unpacked_size(m);
+  else if (m->gather.ptr) operands = plumb_padding_pixel_size(m);
   else if (balances(m)) operands = plumb_fast_product_scratch(m);
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;
   if (balances(m)) live_panels = t->mc_panels + 1;  // It needs a spare row.
+  if (k->facts.is_microcontroller && m->has_register_epilogue) live_panels = 0;
   int64_t total = operands + live_panels * t->mr * t->nc;
   if (transposes) {
     m->transposed = (plumb_transposed_block){.step = k->e.body.root,
@@ -146,7 +149,12 @@ matmul plumb_plan_matmul(plumb_cpu_kernel *kernel, bool is_fast_product) {
               .m_axes = plumb_axis_range(batch_rank, n_axis),
               .n_axis = n_axis};
   read_types(&m, op, is_fast_product);
-  m.a_base = plumb_read_matmul_operand(kernel, 0, &m.a);
+  if (plumb_maker_of(b, plumb_operand(op, 0)) == PLUMB_OP_GATHER) {
+    m.gather = plumb_producer(plumb_operand(op, 0));
+    plumb_read_padded_windows(&m);
+  } else {
+    m.a_base = plumb_read_matmul_operand(kernel, 0, &m.a);
+  }
   m.b_base = plumb_read_matmul_operand(kernel, 1, &m.b);
   // B's batch strides count elements, or bytes if it is encoded. They are converted to the unit of
   // `b_lane_type`: k-groups, or 32-bit words of an encoded matrix.

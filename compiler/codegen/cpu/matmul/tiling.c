@@ -84,13 +84,17 @@ static void choose_row_panels(plumb_tiling *t, plumb_dim m) {
   for (int rows = t->mr - 1; rows > 0; rows -= 2) t->mrs[t->mr_count++] = rows;
 }
 
-static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes) {
-  t->k = plumb_view_merged(&sizes->k);
+static int64_t longest_kc(const plumb_matmul_sizes *sizes) {
+  if (sizes->scaled_block) return sizes->scaled_block;
+  if (sizes->dequantizes) return PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
+  return KC_BYTES / sizes->acc_bytes / sizes->unpack_factor;
+}
+
+static void choose_kc(plumb_tiling *t, const plumb_matmul_sizes *sizes, int64_t limit) {
+  t->k = sizes->tests_bounds ? sizes->k : plumb_view_merged(&sizes->k);
   plumb_shape *shape = &t->k.shape;
   // A block takes whole axes, from the innermost, for as long as they fit, and cuts the next one.
-  int64_t limit = KC_BYTES / sizes->acc_bytes / sizes->unpack_factor, inner = 1;
-  if (sizes->dequantizes) limit = PLUMB_LONGEST_BLOCK;  // The dequantised block then fits in L1.
-  if (sizes->scaled_block) limit = sizes->scaled_block;
+  int64_t inner = 1;
   for (t->kc_axis = shape->rank - 1; t->kc_axis > 0; t->kc_axis--) {
     plumb_dim size = shape->dims[t->kc_axis];
     if (!plumb_dim_is_static(size) || inner * plumb_dim_value(size) > limit || sizes->scaled_block)
@@ -202,14 +206,43 @@ static plumb_tiling tiling_for_fast_product(const plumb_matmul_sizes *sizes,
   return t;
 }
 
+// A task is one row panel. Integers are summed over all of K in registers. Floats keep the blocks
+// of K that other processors have, and so their rounding, unless bounds are tested along K.
+static plumb_tiling tiling_for_microcontroller(const plumb_matmul_sizes *sizes,
+                                               const plumb_microkernel *microkernel,
+                                               plumb_machine_facts machine) {
+  bool is_gemv = plumb_dim_range(sizes->m).high <= 1;
+  plumb_tiling t = {.mr = is_gemv ? 1 : microkernel->mr,
+                    .nr_vectors = microkernel->nr_vectors,
+                    .lanes = machine.vector_bytes / sizes->acc_bytes,
+                    .mc_panels = 1,
+                    .nc = PLUMB_PANEL,
+                    .is_m_outer = true};
+  t.unroll = microkernel->forbids_unroll || t.mr > 1 ? 1 : MAX_UNROLL;
+  choose_row_panels(&t, sizes->m);
+  plumb_dim k = plumb_shape_count(sizes->m->symbols, &sizes->k.shape);
+  bool sums_integers = microkernel->kr > 1 && !sizes->scaled_block && !sizes->unpacks_b;
+  bool is_one_block = sizes->tests_bounds || (sums_integers && plumb_dim_is_static(k));
+  choose_kc(&t, sizes, is_one_block ? estimate(k) : longest_kc(sizes));
+  // Such a matmul has no partial sums, so a task may as well take whole rows.
+  if (t.mr == 1 && plumb_dim_is(t.kc_blocks, 1) && plumb_dim_is_static(sizes->n) &&
+      !sizes->dequantizes && !sizes->unpacks_b)
+    t.nc = ceil_div(estimate(sizes->n), PLUMB_PANEL) * PLUMB_PANEL;
+  t.task_columns = t.nc;
+  t.m_blocks = t.panels;
+  t.n_blocks = plumb_dim_ceil_div(sizes->n, t.nc);
+  return t;
+}
+
 plumb_tiling plumb_choose_tiling(const plumb_matmul_sizes *sizes,
                                  const plumb_microkernel *microkernel,
                                  plumb_machine_facts machine) {
   if (sizes->balanced_block) return tiling_for_fast_product(sizes, microkernel, machine);
+  if (machine.is_microcontroller) return tiling_for_microcontroller(sizes, microkernel, machine);
   plumb_tiling t = {0};
   choose_register_tile(&t, sizes, microkernel, machine);
   choose_row_panels(&t, sizes->m);
-  choose_kc(&t, sizes);
+  choose_kc(&t, sizes, longest_kc(sizes));
   choose_tasks(&t, sizes, machine);
   return t;
 }

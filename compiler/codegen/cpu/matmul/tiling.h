@@ -12,6 +12,9 @@
 //           until a task would be too small. If the epilogue transposes, NC starts at up to 64, and
 //           MC stays long enough to store in runs.
 //
+// A microcontroller has no cache and one core, so its tiles are chosen to need little or no
+// scratch.
+//
 // A dynamic size counts as its *typical size*, which --typical-dim gives, or else as a guess.
 #ifndef PLUMB_CODEGEN_CPU_MATMUL_TILING_H
 #define PLUMB_CODEGEN_CPU_MATMUL_TILING_H
@@ -32,6 +35,7 @@ typedef struct plumb_matmul_sizes {
   bool transposes;         // The epilogue transposes a task's results, and stores them along M.
   int64_t balanced_block;  // For the fast inner product, the length of its blocks. Else 0.
   int64_t scaled_block;    // For scaled blocks, the k-groups in one and its trailer. Else 0.
+  bool tests_bounds;       // A is windows whose padding is not stored.
   bool is_stage;           // It is a stage of an attention kernel, so one thread does all of it.
 } plumb_matmul_sizes;
 

@@ -12,6 +12,7 @@
 #include "ir/encoding/int8_blocks.h"
 #include "ir/ops.h"
 #include "ir/tensor/dequantize.h"
+#include "ir/tensor/entry.h"
 
 // The zero point that follows the scale at `index`, or null.
 static MlirValue zero_point_after(const onnx_node *node, size_t index) {
@@ -26,8 +27,9 @@ static MlirValue scale_at(const onnx_node *node, size_t index) {
 static MlirValue dequantized(plumb_builder *b, const onnx_node *node, size_t index) {
   plumb_needed_input(node, index);
   MlirValue zero_point = zero_point_after(node, index + 1);
-  return plumb_dequantize_linear(b, node->in[index], scale_at(node, index + 1), zero_point,
-                                 PLUMB_F32);
+  MlirValue scale = scale_at(node, index + 1);
+  plumb_note_quantization(b, node->in[index], scale, zero_point);
+  return plumb_dequantize_linear(b, node->in[index], scale, zero_point, PLUMB_F32);
 }
 
 static MlirValue quantized(plumb_builder *b, const onnx_node *node, MlirValue y, size_t scale,
@@ -37,7 +39,9 @@ static MlirValue quantized(plumb_builder *b, const onnx_node *node, MlirValue y,
   plumb_type type = plumb_type_of(b, like);
   if (plumb_type_of(b, y) != PLUMB_F32 || !(plumb_type_kind(type) & PLUMB_INTEGERS))
     plumb_refuse(b, "its scales must be float, and its quantised tensors integers");
-  return plumb_quantize(b, q, type);
+  y = plumb_quantize(b, q, type);
+  plumb_note_quantization(b, y, q.scale, q.zero_point);
+  return y;
 }
 
 // The operator of the same name without "QLinear", on `variant` dequantised operands.
@@ -104,6 +108,7 @@ static MlirValue lower_dynamic_matmul(plumb_builder *b, const onnx_node *node) {
 static MlirValue lower_qgemm(plumb_builder *b, const onnx_node *node) {
   MlirValue operands[] = {plumb_input_of_rank(node, 0, 2), plumb_input_of_rank(node, 3, 2),
                           node->in[2], node->in[5]};
+  plumb_note_quantization(b, operands[0], scale_at(node, 1), node->in[2]);
   for (int i = 0; i < 2; i++)
     if (plumb_attr_flag(node, i ? "transB" : "transA", false))
       operands[i] = plumb_swap_last_axes(b, operands[i]);

@@ -6,6 +6,7 @@
 #include "import/formulas/matmul.h"
 #include "import/formulas/sizes.h"
 #include "import/onnx/ops/convolution.h"
+#include "ir/tensor/entry.h"
 
 // A scale or a zero point with one value, or one for each index of the axis. Null stays null.
 static MlirValue along_axis(plumb_builder *b, MlirValue parameter, MlirValue x, int64_t axis) {
@@ -63,13 +64,16 @@ static MlirValue lower_quantize(plumb_builder *b, const onnx_node *node) {
   plumb_range limits = {.low = (int64_t)element->low, .high = (int64_t)element->high};
   plumb_quantizer q = {.source = x, .scale = scale, .zero_point = zero_point};
   if (element->bits) q.limits = &limits;
-  return plumb_quantize(b, q, type);
+  MlirValue y = plumb_quantize(b, q, type);
+  plumb_note_quantization(b, y, scale, zero_point);
+  return y;
 }
 
 static MlirValue lower_dequantize(plumb_builder *b, const onnx_node *node) {
   MlirValue scale = parameter_of(b, node, 1), zero_point = parameter_of(b, node, 2);
   plumb_type type = plumb_attr_type(node, "output_dtype", plumb_type_of(b, node->in[1]));
   if (!plumb_is_float(type)) plumb_refuse(b, "it cannot dequantize to %s", plumb_type_name(type));
+  plumb_note_quantization(b, node->in[0], scale, zero_point);
   return plumb_dequantize_linear(b, node->in[0], scale, zero_point, type);
 }
 
@@ -114,7 +118,7 @@ static MlirValue integer_conv(const onnx_node *node, MlirValue x_zero, MlirValue
   return plumb_node_conv(node, x, weights, bias);
 }
 
-// Inputs 6 and 7 are the scale and the zero point of the result.
+// Each of the two operands is followed by its scale and its zero point, and then come the result's.
 static MlirValue requantize(plumb_builder *b, const onnx_node *node, MlirValue accumulators,
                             MlirValue lhs_scale, MlirValue rhs_scale) {
   lhs_scale = plumb_widen(b, lhs_scale);
@@ -122,7 +126,11 @@ static MlirValue requantize(plumb_builder *b, const onnx_node *node, MlirValue a
   scale = plumb_div(b, scale, plumb_widen(b, plumb_scalar_input(node, 6)));
   plumb_quantizer q = {.source = plumb_mul(b, plumb_cast_like(b, accumulators, scale), scale)};
   q.zero_point = plumb_scalar_input(node, 7);
-  return plumb_quantize(b, q, plumb_type_of(b, node->in[7]));
+  MlirValue y = plumb_quantize(b, q, plumb_type_of(b, node->in[7]));
+  for (size_t i = 0; i < 6; i += 3)
+    plumb_note_quantization(b, node->in[i], node->in[i + 1], node->in[i + 2]);
+  plumb_note_quantization(b, y, node->in[6], node->in[7]);
+  return y;
 }
 
 static MlirValue lower_matmul_integer(plumb_builder *b, const onnx_node *node) {
