@@ -98,7 +98,7 @@ static plumb_status declare_result(const plumb_machine *m, uint32_t buffer, uint
   for (uint32_t i = 0; i < result->rank; i++) result->shape[i] = m->r[c->program->lists[list + i]];
   result->size = plumb_tensor_bytes(result);
   if (result->size != SIZE_MAX) return declare(m, c->buffers[buffer], result->size);
-  plumb_error_set(m->error, "the inputs give result '%s' the impossible shape ",
+  plumb_error_set(m->error, "the inputs give result '%s' a negative or too large shape, ",
                   c->function->results[index].name);
   plumb_error_append_tensor(m->error, result);
   return PLUMB_CHECK_FAILED;

@@ -243,6 +243,7 @@ def test_demoted_argument_takes_both_widths(plumb, compiled):
     [
         ("--cpu=x86-64-v3,z80", ["'z80'"]),
         ("--cpu=x86-64-v2 --triple=x86_64-linux-gnu --cpu-features=+avx2,-sse2", ["sse2"]),
+        ("--triple=wasm32 --emit=object", ["WebAssembly", "plumb.js"]),
         ("--triple=s390x-linux-gnu", ["s390x"]),
         ("--target=cpu,cuda --cuda-arch=sm_9999999999999999999999", ["--cuda-arch"]),
         ("--target=vulkan --vulkan-features=all", ["'all'", "baseline"]),

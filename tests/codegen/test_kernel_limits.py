@@ -36,6 +36,13 @@ def test_vast_tensors_compile_only_for_a_cpu(plumb, name):
     plumb.refuses_model(model, "a GPU kernel takes at most", flags=["--target=vulkan"])
 
 
+@pytest.mark.parametrize("triple", ["wasm32", "armv7"])
+@pytest.mark.parametrize("name", BEYOND_GPUS)
+def test_vast_tensors_are_refused_for_a_32_bit_processor(plumb, name, triple):
+    model = parse(BEYOND_GPUS[name])
+    plumb.refuses_model(model, "32-bit processor takes at most", flags=[f"--triple={triple}"])
+
+
 def test_a_dynamic_size_beyond_a_gpus_indices_is_refused_when_run(plumb):
     model = parse("g (float[n,1] x, float[1,m] z) => (y) { y = Add (x, z) }")
     module = plumb.compile(model, "--target=vulkan")

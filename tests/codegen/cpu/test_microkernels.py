@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_refusal, parse, random_floats
 
 X86, ARM = "--triple=x86_64", "--triple=aarch64"
-ARMV7, RISCV = "--triple=armv7", "--triple=riscv64"
+ARMV7, RISCV, WASM = "--triple=armv7", "--triple=riscv64", "--triple=wasm32"
 MATMULS = {
     "f32": parse(
         "g (float[120,512] x) => (float[120,64] y) { y = MatMul (x, w) }",
@@ -62,6 +62,11 @@ def accumulators(assembly, instruction):
         ("f32", [X86, "--cpu=znver4", "--precision=bf16"], r"vdpbf16ps.*zmm"),
         ("f32", [X86, "--cpu=sandybridge"], r"vmulps.*ymm"),
         ("f32", [ARM, "--cpu=generic"], r"fmla"),
+        ("f32", [WASM], r"f32x4\.relaxed_madd"),
+        ("f32", [WASM], r"v128\.load\s+16\b"),  # The second vector of B has an immediate offset.
+        ("int8", [WASM], r"i32x4\.dot_i16x8_s"),
+        ("int4", [WASM], r"relaxed_dot_i8x16_i7x16_add_s"),
+        ("int4", [WASM, "--cpu=generic"], r"i32x4\.dot_i16x8_s"),
         ("int8", [ARMV7, "--cpu=generic"], r"vpadal\.s16"),
     ],
 )

@@ -22,10 +22,11 @@ static void fold_offset(LLVMBuilderRef builder, LLVMValueRef access, unsigned op
   if (offset <= 0 || offset > LOWEST_ADDRESS) return;
   LLVMValueRef index = LLVMGetOperand(address, 1);
   LLVMPositionBuilderBefore(builder, access);
+  // Strength reduction would rebuild the sum without its flags, but cannot see through a freeze.
+  LLVMValueRef base = LLVMBuildFreeze(builder, LLVMGetOperand(address, 0), "");
   LLVMSetOperand(access, operand,
-                 LLVMBuildGEPWithNoWrapFlags(builder, LLVMGetGEPSourceElementType(address),
-                                             LLVMGetOperand(address, 0), &index, 1, "",
-                                             LLVMGEPFlagInBounds | LLVMGEPFlagNUW));
+                 LLVMBuildGEPWithNoWrapFlags(builder, LLVMGetGEPSourceElementType(address), base,
+                                             &index, 1, "", LLVMGEPFlagInBounds | LLVMGEPFlagNUW));
 }
 
 // A load or a store has an immediate offset, which is added without wrapping. LLVM uses that only
@@ -51,11 +52,11 @@ const plumb_architecture plumb_wasm32 = {
     .baseline = "mvp",
     .model = LLVMCodeModelSmall,
     .pointer_bytes = 4,
-    .portable = {{"generic", "+simd128,+relaxed-simd", "+relaxed"}, {"generic", "+simd128", ""}},
+    .portable = {{"generic", "+relaxed-simd", "+relaxed"}, {"generic", "", ""}},
     .required = "simd128",
     .tuning_features = "",
-    // Every engine that has SIMD has these too.
-    .abi_features = "+sign-ext,+nontrapping-fptoint,+mutable-globals",
+    // Every engine that has SIMD has the others too.
+    .abi_features = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals",
     .usable = {"simd128"},
     // Most engines run on x86-64, with its 16 registers.
     .tiles = {{NULL, PLUMB_TILES_SSE}},
