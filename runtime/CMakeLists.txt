@@ -5,7 +5,7 @@ option(PLUMB_WITH_CUDA "Build the CUDA device" ON)
 option(PLUMB_WITH_VULKAN "Build the Vulkan device, if Vulkan's headers are found" ON)
 option(PLUMB_WITH_PARAMETERS "Read weights from parameter files when a module opens" ON)
 include(CMakeDependentOption)
-cmake_dependent_option(PLUMB_WITH_METAL "Build the Metal device" ON "NOT WIN32" OFF)
+cmake_dependent_option(PLUMB_WITH_METAL "Build the Metal device" ON "NOT WIN32;CMAKE_SIZEOF_VOID_P EQUAL 8" OFF)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c devices/cpu/*.c platform/${PLUMB_SYSTEM}/*.c)
 add_library(plumb_runtime_objects OBJECT ${sources})

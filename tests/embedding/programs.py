@@ -46,13 +46,21 @@ class System:
         )
 
 
+def under_qemu(architecture: str, triple: str, cpu: str) -> System:
+    launcher = [f"qemu-{triple.partition('-')[0]}", "-L", f"/usr/{triple}", "-cpu", cpu]
+    build = ROOT / f"build/{architecture}-linux"
+    return System([f"--triple={triple}"], [f"{triple}-gcc"], launcher, build)
+
+
 HOST = System([], HOST_COMPILER, [], TOOLS.parent)
-ARM = System(
-    ["--triple=aarch64-linux-gnu"],
-    ["aarch64-linux-gnu-gcc"],
-    ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
-    ROOT / "build/aarch64-linux",
-)
+ARM = under_qemu("aarch64", "aarch64-linux-gnu", "max")
+CORTEX_A7 = under_qemu("armv7", "arm-linux-gnueabihf", "cortex-a7")
+CORTEX_A9 = under_qemu("armv7", "arm-linux-gnueabihf", "cortex-a9")
+RV64GC = under_qemu("riscv64", "riscv64-linux-gnu", "rv64")
+# Lanes that the specification leaves open are filled with ones, so that no code can rely on them.
+RVV = "rv64,v=true,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
+RVV128 = under_qemu("riscv64", "riscv64-linux-gnu", f"{RVV},vlen=128")
+RVV256 = under_qemu("riscv64", "riscv64-linux-gnu", f"{RVV},vlen=256")
 WINDOWS = System(
     ["--triple=x86_64-w64-mingw32"],
     ["x86_64-w64-mingw32-gcc"],

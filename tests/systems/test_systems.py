@@ -12,10 +12,22 @@ from state_models import CACHES, DECODER
 from helpers import ROOT, assert_close, load, onnx_runtime, parse, random_floats
 from kept import calls_of, modules_for, name_of
 from layers import control_flow, network
-from programs import ARM, WINDOWS, emit, link_kernels, link_standalone, run_linked, run_standalone
+from programs import (
+    ARM,
+    CORTEX_A7,
+    RVV128,
+    WINDOWS,
+    emit,
+    link_kernels,
+    link_standalone,
+    run_linked,
+    run_standalone,
+)
 
 BUILD = ROOT / "build"
-SYSTEMS = pytest.mark.parametrize("system", [ARM, WINDOWS], ids=["qemu", "wine"])
+SYSTEMS = pytest.mark.parametrize(
+    "system", [ARM, CORTEX_A7, RVV128, WINDOWS], ids=["aarch64", "armv7", "riscv64", "wine"]
+)
 
 
 def output_of(*command):
