@@ -1,5 +1,6 @@
 // seed.c: the state of a standalone routine's random operators, which is an object's only writable
-// data. With no library to ask for entropy, an unseeded run takes its key from the cycle counter.
+// data. With no library to ask for entropy, an unseeded run takes its key from a counter of the
+// processor's.
 #include <string.h>
 
 #include "object/standalone.h"
@@ -29,8 +30,11 @@ static void define_setter(plumb_object_file *file, const char *prefix, seed_vari
   LLVMDisposeBuilder(builder);
 }
 
-static LLVMValueRef read_cycle_counter(plumb_object_file *file, LLVMBuilderRef builder) {
-  const char *name = "llvm.readcyclecounter";
+// Without a counter, the key is the address of a local variable, which Linux randomises.
+static LLVMValueRef unseeded_key(plumb_object_file *file, LLVMBuilderRef builder,
+                                 LLVMValueRef local) {
+  const char *name = file->request->machine->architecture->read_counter;
+  if (!name) return LLVMBuildPtrToInt(builder, local, LLVMInt64TypeInContext(file->context), "");
   LLVMValueRef callee =
       LLVMGetIntrinsicDeclaration(file->module, LLVMLookupIntrinsicID(name, strlen(name)), NULL, 0);
   return LLVMBuildCall2(builder, LLVMGlobalGetValueType(callee), callee, NULL, 0, "");
@@ -62,7 +66,7 @@ LLVMValueRef plumb_define_seed(plumb_object_file *file, const char *prefix,
       LLVMBuildIsNotNull(builder, LLVMBuildLoad2(builder, i64, variables.is_seeded, ""), "");
   LLVMValueRef given = LLVMBuildLoad2(builder, i64, variables.key, "");
   LLVMValueRef key =
-      LLVMBuildSelect(builder, is_seeded, given, read_cycle_counter(file, builder), "");
+      LLVMBuildSelect(builder, is_seeded, given, unseeded_key(file, builder, seed), "");
   LLVMValueRef run = count_run(file, builder, variables.runs);
   LLVMBuildStore(builder, key, LLVMBuildStructGEP2(builder, type, seed, 0, ""));
   LLVMBuildStore(builder, run, LLVMBuildStructGEP2(builder, type, seed, 1, ""));

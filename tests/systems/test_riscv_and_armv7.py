@@ -16,7 +16,7 @@ from parameter_files import read_safetensors
 
 from helpers import ROOT, assert_close, load, onnx_runtime, parse, random_floats
 from layers import network
-from programs import CORTEX_A7, CORTEX_A9, RV64GC, RVV128, RVV256
+from programs import CORTEX_A7, CORTEX_A9, RV64GC, RVV128, RVV256, emit, run_standalone
 
 ARMV7 = pytest.mark.parametrize("system", [CORTEX_A7, CORTEX_A9], ids=["a7", "a9"])
 
@@ -170,6 +170,27 @@ def test_neon_keeps_the_error_bounds_of_normal_numbers(plumb, system):
         if not ulps[worst] <= bounds[op.partition("<")[0].lower()]:
             beyond[op] = f"{ulps[worst]} ULP at {x[worst]}, {y[worst]}"
     assert not beyond
+
+
+@pytest.mark.parametrize(
+    ("system", "privileged"), [(CORTEX_A7, "mrc"), (RV64GC, "rdcycle")], ids=["armv7", "riscv64"]
+)
+def test_standalone_random_numbers_need_no_privilege(plumb, system, privileged):
+    model = parse("g (float[64] x) => (float[64] y) { y = RandomUniformLike (x) }")
+    path, x = emit(plumb, model, "standalone", *system.flags), random_floats(64)
+    assert privileged not in subprocess.check_output(["llvm-objdump-22", "-d", path], text=True)
+    (y,) = run_standalone(plumb, system, path, [x], [x])
+    assert len(set(y)) == y.size and 0 <= y.min() < 0.2 and 0.8 < y.max() < 1
+
+
+@pytest.mark.parametrize(
+    ("triple", "is_hard"),
+    [("armv7", True), ("armv7-linux-gnueabihf", True), ("armv7a-linux-androideabi28", False)],
+)
+def test_an_object_has_the_float_abi_of_its_triple(plumb, triple, is_hard):
+    path = emit(plumb, network()[0], "object", f"--triple={triple}", "--cpu=generic")
+    attributes = subprocess.check_output(["llvm-readelf-22", "--arch-specific", path], text=True)
+    assert ("ABI_VFP_args" in attributes) == is_hard
 
 
 def test_weights_are_read_from_beyond_4_gb(plumb):

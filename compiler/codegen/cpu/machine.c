@@ -84,8 +84,7 @@ static const char *refuse_host(chooser *c) {
 }
 
 bool plumb_is_soft_float(const char *triple) {
-  const char *environment = strrchr(triple, '-');
-  return environment && same(environment, "-eabi");
+  return strstr(triple, "-android") || (strstr(triple, "eabi") && !strstr(triple, "eabihf"));
 }
 
 static const char *read_changes(chooser *c, const char *triple, const char *list) {

@@ -50,7 +50,7 @@ typedef struct plumb_machine {
 const char *plumb_tile_class_name(size_t index);
 const char *plumb_architecture_name(size_t index);
 
-// Whether a triple for a bare Arm processor passes floats in integer registers.
+// Whether a triple for 32-bit Arm passes floats in integer registers.
 bool plumb_is_soft_float(const char *triple);
 
 // Turns the options `cpu`, `cpu_features`, `triple` and `tile_class` into machines, best first.

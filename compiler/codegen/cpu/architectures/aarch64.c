@@ -35,5 +35,6 @@ const plumb_architecture plumb_aarch64 = {
     .rounding = "neon",
     .f16_conversion = "neon",
     .nan_min_max = "neon",
+    .read_counter = "llvm.readcyclecounter",
     .relocate = relocate,
 };

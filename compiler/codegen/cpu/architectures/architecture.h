@@ -60,8 +60,11 @@ typedef struct plumb_architecture {
   const char *permute, *two_vector_permute, *saturating_conversion;
   // The features without which it cannot compute in f32 or in f64. NULL if every processor can.
   const char *f32_unit, *f64_unit;
-  // What a triple that ends in "eabi" implies, as the start of --cpu-features. It may be NULL.
+  // What a soft-float triple implies, as the start of --cpu-features. NULL if it has one float ABI.
   const char *soft_float_changes;
+  // The intrinsic that reads a fast counter, if an application may read one. Linux forbids the
+  // cycle counters of RISC-V and 32-bit Arm.
+  const char *read_counter;
   bool is_bare_metal;  // No runtime runs on it, so it takes only standalone objects.
   // Patches the word at a relocation's site. False if the type is unknown or the target too far.
   bool (*relocate)(const plumb_relocation *relocation, uint32_t *word);

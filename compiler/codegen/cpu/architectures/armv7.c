@@ -39,7 +39,8 @@ bool plumb_relocate_arm(const plumb_relocation *r, uint32_t *word) {
 const plumb_architecture plumb_armv7 = {
     .name = "armv7",
     .aliases = {"arm", "armv7a", "armv7l", "armv8l"},
-    .triple = "armv7-unknown-none-eabihf",
+    // No float is ever an argument, so the same kernels serve Debian's float ABI and Android's.
+    .triple = "armv7-unknown-none-eabi",
     .baseline = "generic",
     .model = LLVMCodeModelSmall,
     .pointer_bytes = 4,
@@ -54,5 +55,6 @@ const plumb_architecture plumb_armv7 = {
     .int8_a_type = PLUMB_I8,
     .fma = "vfp4",
     .nan_min_max = "neon",
+    .soft_float_changes = "",
     .relocate = plumb_relocate_arm,
 };

@@ -38,5 +38,6 @@ const plumb_architecture plumb_riscv64 = {
     .tiles = {{"zvl256b", PLUMB_TILES_RVV256}, {"v", PLUMB_TILES_NEON}, {NULL, PLUMB_TILES_RV64}},
     .int8_a_type = PLUMB_I8,
     .fma = "d",
+    .read_counter = "llvm.readsteadycounter",
     .relocate = relocate,
 };

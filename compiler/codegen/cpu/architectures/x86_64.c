@@ -37,5 +37,6 @@ const plumb_architecture plumb_x86_64 = {
     .even_lane_multiply = "sse2",
     .permute = "avx2",
     .two_vector_permute = "avx512bw",
+    .read_counter = "llvm.readcyclecounter",
     .relocate = relocate,
 };
