@@ -16,7 +16,7 @@ from parameter_files import read_safetensors
 
 from helpers import ROOT, assert_close, load, onnx_runtime, parse, random_floats
 from layers import network
-from programs import CORTEX_A7, CORTEX_A9, RV64GC, RVV128, RVV256, emit, run_standalone
+from programs import CORTEX_A7, CORTEX_A9, RV64GC, RVV128, RVV256, emit, run_raw, run_standalone
 
 ARMV7 = pytest.mark.parametrize("system", [CORTEX_A7, CORTEX_A9], ids=["a7", "a9"])
 
@@ -75,6 +75,15 @@ def test_int8_matmuls_are_exact(plumb, system):
     model = model_of("y = MatMulInteger(x, w)", {"x": x}, {"w": w})
     actual = run(plumb, system, plumb.compile(model, *system.flags), [x])
     assert_close(actual, [x.astype(np.int32) @ w.astype(np.int32)])
+
+
+@pytest.mark.parametrize("system", [CORTEX_A9, RVV128], ids=["armv7", "riscv64"])
+def test_kernels_round_to_nearest_and_the_caller_keeps_its_mode(plumb, system):
+    x = random_floats(64, dtype=np.float64)
+    module = plumb.compile(model_of("y = Mul(x, x)", {"x": x}), *system.flags)
+    sources = ROOT / "tests/support/raw_run.c", ROOT / "tests/systems/round_upward.c"
+    done = run_raw(plumb, system, system.link(plumb, *sources, *system.runtime, "-lm"), module, [x])
+    assert done.returncode == 0 and done.stdout.partition(b"\n")[2] == (x * x).tobytes()
 
 
 def integers_of_every_length(dtype, seed):
