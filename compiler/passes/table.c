@@ -74,6 +74,8 @@ const plumb_pass_info plumb_passes[] = {
      "fill the SIMD lanes of a convolution that has few outputs with its taps"},
     {"winograd", PLUMB_STAGE_TENSOR, plumb_winograd,
      "compute a 3x3 convolution by Winograd's algorithm, where that is faster and as accurate"},
+    {"align-channels", PLUMB_STAGE_TENSOR, plumb_align_channels,
+     "for a microcontroller, view a padded int8 convolution's channels as a multiple of four"},
     {"im2col", PLUMB_STAGE_TENSOR, plumb_im2col,
      "turn each convolution into a matmul or a reduction over a view of its windows",
      .is_required = true},

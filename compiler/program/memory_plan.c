@@ -38,6 +38,7 @@ typedef struct slot {
   plumb_dim size;
   PLUMB_LIST(plumb_dim) sizes;  // The distinct sizes of the buffers that it has held.
   PLUMB_LIST(MlirOperation) buffers;
+  int64_t own_segment;  // Its number if it has become a segment, and else 0.
 } slot;
 typedef PLUMB_LIST(slot *) slot_list;
 
@@ -191,12 +192,14 @@ static void size_segment(plumb_builder *b, MlirOperation op, void *user) {
   slot_list slots = segment_at(p, plumb_get_segment(op))->slots;
   PLUMB_LIST(plumb_dim) sizes = {0};
   for (size_t i = 0; i < slots.count; i++) {
-    const slot *s = slots.items[i];
+    slot *s = slots.items[i];
     if (p->keeps_apart || plumb_grows_with(s->size, p->growing)) {
       MlirOperation own = plumb_create_statement(b, PLUMB_DISPATCH_ALLOCATE, 0, NULL);
-      plumb_set_segment(b, own, ++p->last_segment);
+      // A segment is allocated again wherever a symbol that sizes it changes.
+      if (!s->own_segment) s->own_segment = ++p->last_segment;
+      plumb_set_segment(b, own, s->own_segment);
       plumb_set_slots(b, own, 1, &s->size);
-      place_slot(b, s, p->last_segment, 0);
+      place_slot(b, s, s->own_segment, 0);
     } else {
       place_slot(b, s, plumb_get_segment(op), sizes.count);
       PLUMB_PUSH(b->arena, sizes, s->size);

@@ -61,6 +61,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns", has_memory_to_spare},
     {"winograd", has_memory_to_spare},
+    {"align-channels", is_microcontroller},
     {"im2col"},
     {"cse"},
     {"fold-constants"},

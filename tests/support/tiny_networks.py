@@ -144,6 +144,7 @@ def autoencoder() -> Net:
 def odd_sizes() -> Net:
     """No count of channels is a multiple of four, and a pooling leaves a row out."""
     net = Net(19, 13, 3)
+    net.conv(net.last, 10, (3, 3), (1, 1))
     net.conv(net.last, 7, (5, 3), (1, 1))
     net.pool("MaxPool", (2, 2))
     net.conv(net.last, 14, (3, 3), (1, 1), groups=7)

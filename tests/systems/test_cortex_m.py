@@ -55,6 +55,8 @@ def test_keyword_spotting_is_as_on_the_host_in_the_least_memory(plumb, form):
         ("resnet", "qdq"),
         ("resnet", "f32"),
         ("person", "tosa"),
+        ("odd-sizes", "qdq"),
+        ("odd-sizes", "qlinear-uint8"),
         ("autoencoder", "qdq-int8-ends"),
     ],
 )
@@ -95,6 +97,14 @@ def test_loops_and_branches(plumb):
     _, done = on_board(plumb, model, runs)
     for inputs, run in zip(runs, done, strict=True):
         assert_close(run.results, onnx_runtime(model, inputs))
+
+
+def test_a_size_that_grows_in_a_loop_is_refused(plumb):
+    graph = """g (int64 n, float[1] x) => (float s) {
+      y = Loop(n, "", x) <body = b (int64 i, bool c, float[?] v) => (bool more, float[?] w) {
+        w = Concat<axis = 0>(v, v)  more = Identity(c) }>
+      s = ReduceSum<keepdims = 0>(y) }"""
+    plumb.refuses_model(parse(graph), "static shapes", flags=[TRIPLE, "--emit=standalone"])
 
 
 def test_f64_needs_an_fpu_that_has_it(plumb):

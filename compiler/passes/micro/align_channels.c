@@ -1,0 +1,54 @@
+// align_channels.c: gives a padded int8 convolution whole k-groups in each pixel, without which
+// fuse-padding could not take it. The pixels stay where they are. Each is viewed with the first
+// channels of the next, and the weights have zeros for those.
+#include "ir/ops.h"
+#include "ir/tensor/pack.h"
+#include "ir/tensor/quantize.h"
+#include "ir/tensor/views.h"
+#include "passes/passes.h"
+
+static bool has_padding(const plumb_window *window) {
+  for (int i = 0; i < window->rank; i++)
+    if (!plumb_dim_is(window->low[i], 0) || !plumb_dim_is(window->high[i], 0)) return true;
+  return false;
+}
+
+// The last pixel reaches into a few bytes that are added after it.
+static MlirValue with_channels(plumb_builder *b, MlirValue x, plumb_dim channels) {
+  plumb_view view = plumb_whole_view(b, x);
+  view.shape.dims[view.shape.rank - 1] = channels;
+  plumb_shape flat = {1, {plumb_count_of(b, x)}};
+  x = plumb_reshape(b, x, &flat);
+  x = plumb_padded_to(b, x, 0, plumb_dim_plus(flat.dims[0], PLUMB_LANE_BYTES));
+  return plumb_apply_view(b, x, &view);
+}
+
+// An image of up to four channels is left as it is. It is small, and K would grow too much.
+static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_groups(op) != 1) return;
+  plumb_window window = plumb_get_window(op);
+  const plumb_shape *shape = plumb_shape_of(b, plumb_operand(op, 0));
+  if (!has_padding(&window) || !plumb_shape_is_static(shape)) return;
+  plumb_dim channels = shape->dims[shape->rank - 1];
+  plumb_dim aligned = plumb_dim_times(plumb_dim_ceil_div(channels, PLUMB_LANE_BYTES), PLUMB_LANE_BYTES);
+  if (aligned == channels || plumb_dim_value(channels) < PLUMB_LANE_BYTES) return;
+  plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
+  if (!x.values.ptr) return;
+  if (x.zero_point.ptr) {
+    x.zero_point = plumb_without_repeats(b, x.zero_point, plumb_axis_range(0, shape->rank));
+    if (!x.zero_point.ptr) return;
+  }
+  MlirValue weights = plumb_padded_to(b, plumb_operand(op, 1), window.rank, aligned);
+  plumb_int8_operand w = plumb_int8_operand_of(b, weights);
+  if (!w.values.ptr) return;
+  x.values = with_channels(b, x.values, aligned);
+  MlirValue operands[2] = {plumb_subtract_zero_point(b, x)};
+  operands[1] = plumb_subtract_zero_point(b, w);
+  plumb_replace(b, op, plumb_result(plumb_clone(b, op, operands)));
+}
+
+void plumb_align_channels(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, rewrite, NULL);
+  plumb_erase_unused(b, function);
+}
