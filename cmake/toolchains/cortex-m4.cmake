@@ -9,4 +9,7 @@ set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)  # A program would need a link
 set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES CMAKE_C_COMPILER)
 if(CMAKE_C_COMPILER MATCHES "clang[^/]*$")
   set(CMAKE_EXE_LINKER_FLAGS_INIT -fuse-ld=lld)
+else()
+  # LLVM's objects say that their stack is not executable, and GNU ld warns if GCC's do not.
+  set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,-z,noexecstack)
 endif()

@@ -76,6 +76,8 @@ const plumb_pass_info plumb_passes[] = {
      "compute a 3x3 convolution by Winograd's algorithm, where that is faster and as accurate"},
     {"align-channels", PLUMB_STAGE_TENSOR, plumb_align_channels,
      "for a microcontroller, view a padded int8 convolution's channels as a multiple of four"},
+    {"sink-projections", PLUMB_STAGE_TENSOR, plumb_sink_projections,
+     "for a microcontroller, compute each row of a matmul in the trip of a loop that reads it"},
     {"im2col", PLUMB_STAGE_TENSOR, plumb_im2col,
      "turn each convolution into a matmul or a reduction over a view of its windows",
      .is_required = true},

@@ -58,6 +58,7 @@ static bool may_have_add_pipes(const plumb_target_options *options) {
 
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
+    {"sink-projections", is_microcontroller},
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns", has_memory_to_spare},
     {"winograd", has_memory_to_spare},

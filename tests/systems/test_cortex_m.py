@@ -92,6 +92,20 @@ def test_a_state_passes_from_run_to_run(plumb):
         assert_close(run.results, [y])
 
 
+@pytest.mark.parametrize(
+    ("op", "gates", "direction"), [("LSTM", 4, "forward"), ("GRU", 3, "reverse")]
+)
+def test_a_recurrent_layer_keeps_no_gates_of_other_steps(plumb, op, gates, direction):
+    layer = f'all, y = {op}<hidden_size = 32, direction = "{direction}">(x, w, r, b)'
+    weights = {"w": random_floats(1, 32 * gates, 10) / 3, "r": random_floats(1, 32 * gates, 32) / 6}
+    weights["b"] = random_floats(1, 64 * gates)
+    model = parse(f"g (float[49,1,10] x) => (float[1,1,32] y) {{ {layer} }}", weights)
+    inputs = [random_floats(49, 1, 10)]
+    path, (run,) = on_board(plumb, model, [inputs])
+    assert_close(run.results, onnx_runtime(model, inputs))
+    assert int(board.macros_of(path)["ARENA_SIZE"]) <= 1.25 * 49 * 32 * 4
+
+
 def test_loops_and_branches(plumb):
     model, runs = control_flow()[0], [control_flow(7, True)[1], control_flow(2, False)[1]]
     _, done = on_board(plumb, model, runs)

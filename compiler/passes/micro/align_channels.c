@@ -31,7 +31,8 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
   const plumb_shape *shape = plumb_shape_of(b, plumb_operand(op, 0));
   if (!has_padding(&window) || !plumb_shape_is_static(shape)) return;
   plumb_dim channels = shape->dims[shape->rank - 1];
-  plumb_dim aligned = plumb_dim_times(plumb_dim_ceil_div(channels, PLUMB_LANE_BYTES), PLUMB_LANE_BYTES);
+  plumb_dim aligned =
+      plumb_dim_times(plumb_dim_ceil_div(channels, PLUMB_LANE_BYTES), PLUMB_LANE_BYTES);
   if (aligned == channels || plumb_dim_value(channels) < PLUMB_LANE_BYTES) return;
   plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
   if (!x.values.ptr) return;

@@ -2,6 +2,7 @@
 //
 // Other processors store the padded image, so that no kernel tests a bound. But a microcontroller's
 // images are small, and the border of one of 25 by 5 pixels would add half to its memory.
+#include "ir/encoding/scaled_blocks.h"
 #include "ir/ops.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/views.h"
@@ -12,9 +13,12 @@
 // A matmul tests the bounds once for each pixel, which must have so many channels to repay that.
 enum { MIN_CHANNELS = 4 };
 
+// Pairs of bf16 and scaled blocks are multiplied by other loops, which test no bounds.
 static bool has_packed_weights(plumb_builder *b, MlirOperation op) {
   return plumb_kind_of(b, op) == PLUMB_OP_CONTRACT && plumb_get_depth(op) &&
-         plumb_operand_count(op) == 2 && plumb_panels_of(b, plumb_operand(op, 1)).columns &&
+         plumb_type_of(b, plumb_operand(op, 0)) != PLUMB_BF16 &&
+         !plumb_multiplies_scaled_blocks(b, op) && plumb_operand_count(op) == 2 &&
+         plumb_panels_of(b, plumb_operand(op, 1)).columns &&
          plumb_is_weight(b, plumb_operand(op, 1));
 }
 
