@@ -49,6 +49,7 @@ EMITTERS = {
     "cpu/matmul-vnni": without_microkernel("vpdpbusd"),
     "cpu/matmul-pmaddwd": without_microkernel("pmadd"),
     "cpu/matmul-sdot": without_microkernel("sdot"),
+    "cpu/matmul-smlad": Mutation(CPU, r'"dsp"(?=,.*emit_smlad)', '"none"'),
     "cpu/matmul-bf16": without_microkernel("dpbf16ps"),
     "cpu/matmul-smmla": without_microkernel("smmla"),
     "cpu/matmul-bfmmla": without_microkernel("bfmmla"),

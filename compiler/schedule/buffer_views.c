@@ -296,3 +296,17 @@ const plumb_buffer_view *plumb_locate_dense(plumb_outliner *o, MlirValue x) {
   const plumb_buffer_view *location = plumb_locate(o, x);
   return plumb_view_is_dense(&location->view) ? location : copied(o, x);
 }
+
+// A kernel loads each k-group as one aligned word, and the caller's tensors are aligned only to
+// their elements. An operand that happens to lie in panels already may therefore need a copy.
+const plumb_buffer_view *plumb_locate_panels(plumb_outliner *o, MlirValue x) {
+  const plumb_buffer_view *location = plumb_locate_dense(o, x);
+  int group = plumb_panels_of(o->b, x).group;
+  if (!group) return location;
+  plumb_buffer_kind kind = plumb_get_buffer_kind(location->buffer);
+  plumb_dim rest;
+  (void)plumb_dim_divide(location->view.offset, plumb_dim_of(o->b, group), &rest);
+  bool is_aligned =
+      kind != PLUMB_BUFFER_INPUT && kind != PLUMB_BUFFER_RESULT && plumb_dim_is(rest, 0);
+  return is_aligned ? location : copied(o, x);
+}

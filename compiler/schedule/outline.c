@@ -171,8 +171,8 @@ static const plumb_buffer_view *memory_for(kernel_builder *d, MlirOperation op, 
   if (kind == PLUMB_OP_ATTENTION)
     return index == PLUMB_MASK || index == PLUMB_BIAS ? NULL : plumb_locate(o, x);
   if (kind == PLUMB_OP_CONTRACT && !views_fused_pad(o->b, x)) {
-    bool is_dense = index >= PLUMB_BALANCED_LHS || plumb_reads_panels(o->b, op, index);
-    return is_dense ? plumb_locate_dense(o, x) : plumb_locate(o, x);
+    if (plumb_reads_panels(o->b, op, index)) return plumb_locate_panels(o, x);
+    return index >= PLUMB_BALANCED_LHS ? plumb_locate_dense(o, x) : plumb_locate(o, x);
   }
   return (kind == PLUMB_OP_GATHER && !index) || is_scale(d, op, x) ? plumb_locate(o, x) : NULL;
 }

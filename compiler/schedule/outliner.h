@@ -45,9 +45,10 @@ void plumb_choose_destinations(plumb_outliner *o, MlirBlock block,
 void plumb_name_parameter(const plumb_buffer_view *location, MlirOperation parameter);
 // Whether an operand of a contraction is packed in panels of several columns, which must be dense.
 bool plumb_reads_panels(plumb_builder *b, MlirOperation contract, size_t index);
-// Where x can be read. Either may launch a copy first.
+// Where x can be read. Each may launch a copy first.
 const plumb_buffer_view *plumb_locate(plumb_outliner *o, MlirValue x);
 const plumb_buffer_view *plumb_locate_dense(plumb_outliner *o, MlirValue x);
+const plumb_buffer_view *plumb_locate_panels(plumb_outliner *o, MlirValue x);
 
 // parameters.c
 // Symbols of a kernel, and what each stands for in one launch.

@@ -200,7 +200,7 @@ def in_floats(net: Net, results: list[Layer] | None = None) -> onnx.ModelProto:
 def quantized(net: Net, folder: Path, form: str, activations: str = "QInt8") -> onnx.ModelProto:
     """`form` is QDQ, or QOperator for QLinearConv and its kin. It takes and gives floats."""
 
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(quantization.CalibrationDataReader):
         feeds = ({"x": channels_first(x)} for x in net.samples(8))
 
         def get_next(self) -> dict[str, Array] | None:

@@ -106,6 +106,14 @@ def test_a_recurrent_layer_keeps_no_gates_of_other_steps(plumb, op, gates, direc
     assert int(board.macros_of(path)["ARENA_SIZE"]) <= 1.25 * 49 * 32 * 4
 
 
+def test_an_input_that_needs_no_packing_may_lie_at_an_odd_address(plumb):
+    graph = """g (int8[12,4] a, int8[32,4] b) => (int32[12,32] y) {
+      t = Transpose(b)  y = MatMulInteger(a, t) }"""
+    a, b = ((40 * random_floats(rows, 4)).astype(np.int8) for rows in (12, 32))
+    _, (run,) = on_board(plumb, parse(graph), [[a, b]])
+    assert_close(run.results, [a.astype(np.int32) @ b.T])
+
+
 def test_loops_and_branches(plumb):
     model, runs = control_flow()[0], [control_flow(7, True)[1], control_flow(2, False)[1]]
     _, done = on_board(plumb, model, runs)

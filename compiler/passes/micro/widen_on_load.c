@@ -6,7 +6,7 @@
 //
 //   reduce(view(pad(widen(x), 0)))    becomes    reduce(widen(view(pad(x, zero point))))
 //
-// Constant factors that fit a narrower integer, such as depthwise weights, are stored in that.
+// Constants that fit a narrower integer, such as depthwise weights and shifts, are stored in that.
 #include "ir/ops.h"
 #include "ir/tensor/constants.h"
 #include "ir/tensor/ranges.h"
@@ -140,8 +140,7 @@ static void widen_operands(plumb_builder *b, MlirOperation op, void *unused) {
   plumb_op_kind kind = plumb_kind_of(b, op);
   if (kind != PLUMB_OP_MAP && kind != PLUMB_OP_REDUCE) return;
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
-    MlirValue x = plumb_operand(op, i), own = {0};
-    if (kind == PLUMB_OP_MAP && plumb_get_fn(b, op) == PLUMB_MUL) own = narrowed_constant(b, x);
+    MlirValue x = plumb_operand(op, i), own = narrowed_constant(b, x);
     if (!own.ptr) own = own_widening(b, x, kind == PLUMB_OP_REDUCE);
     if (own.ptr) mlirOperationSetOperand(op, (intptr_t)i, own);
   }
