@@ -85,7 +85,9 @@ uint64_t plumb_pack_blocks(plumb_arena *arena, plumb_block *blocks, size_t count
       smallest = end_of(order[highest]);
       memcpy(best, blocks, count * sizeof *blocks);
     }
-    if (smallest == bound || round == MAX_ROUNDS || round * used > MAX_COMPARISONS / used) break;
+    if (!highest || smallest == bound || round == MAX_ROUNDS ||
+        round * used > MAX_COMPARISONS / used)
+      break;
     insert(order, draw_below(&random, highest), highest, order[highest]);
   }
   memcpy(blocks, best, count * sizeof *blocks);
