@@ -21,6 +21,9 @@ from helpers import Array, Model, Plumb, onnx_runtime, random_floats
 TARGETS = {
     "x86_64": ["--triple=x86_64"],
     "aarch64": ["--triple=aarch64"],
+    "armv7": ["--triple=armv7"],
+    "riscv64": ["--triple=riscv64"],
+    "wasm32": ["--triple=wasm32"],
     "cuda": ["--target=cuda"],
     "vulkan": ["--target=vulkan"],
     "metal": ["--target=metal"],

@@ -61,12 +61,19 @@ def test_threads_with_their_own_states_do_not_race(plumb, target):
     subprocess.run(["setarch", "-R", *checks], check=True, timeout=300)
 
 
-@pytest.mark.parametrize("module", modules_for("aarch64"), ids=name_of)
-def test_kept_modules_run_under_qemu(plumb, module):
+@pytest.mark.parametrize(
+    ("system", "module"),
+    [
+        pytest.param(system, module, id=name_of(module))
+        for name, system in [("aarch64", ARM), ("armv7", CORTEX_A7), ("riscv64", RVV128)]
+        for module in modules_for(name)
+    ],
+)
+def test_kept_modules_run_under_qemu(plumb, system, module):
     for function, inputs, expected in calls_of(module):
         paths = [plumb.new_path(".npy") for _ in expected]
         flags = [*plumb.input_flags(inputs), *(f"--output=@{path}" for path in paths)]
-        ARM.run_module(plumb, f"--module={module}", f"--function={function}", *flags, check=True)
+        system.run_module(plumb, f"--module={module}", f"--function={function}", *flags, check=True)
         assert_close([load(path) for path in paths], expected)
 
 

@@ -9,7 +9,8 @@ from onnx_cases import model_of
 from test_cpu_matmuls import integer_case
 
 from helpers import assert_close, assert_refusal, load, onnx_runtime, parse, random_floats
-from layers import control_flow, network
+from kept import calls_of, modules_for, name_of
+from layers import network
 from web_helpers import RUNNER, WASM
 
 VARIANTS = pytest.mark.parametrize("variant", ["generic+relaxed", "generic"])
@@ -39,9 +40,10 @@ def test_float_layers(plumb, variant):
     )
 
 
-def test_control_flow(plumb):
-    model, inputs = control_flow()
-    check(plumb, plumb.compile(model, WASM), inputs, onnx_runtime(model, inputs))
+@pytest.mark.parametrize("module", modules_for("wasm32"), ids=name_of)
+def test_kept_modules(plumb, module):
+    for function, inputs, expected in calls_of(module):
+        check(plumb, module, inputs, expected, f"--function={function}")
 
 
 def test_integer_products_are_exact(plumb):
