@@ -143,7 +143,7 @@ static void require_float_units(plumb_builder *b, MlirOperation op, void *user) 
   if (machine->facts.lacks_f64 && computes_in(b, op, true))
     plumb_unsupported(b,
                       "it computes in f64, which the FPU of %s lacks; compile with "
-                      "--iree-input-demote-f64-to-f32, or for a processor such as --cpu=cortex-m7",
+                      "--demote-f64, or for a processor such as --cpu=cortex-m7",
                       machine->name);
 }
 
