@@ -120,6 +120,20 @@ def test_conversions_by_libcalls(plumb, dtype, to):
     assert_close(evaluate(plumb, CORTEX_A9, lines, x=x, f=f, d=d), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_riscv_vectors_truncate_and_saturate(plumb, real):
+    types = {3: np.int8, 4: np.uint16, 6: np.int32, 12: np.uint32, 7: np.int64, 13: np.uint64}
+    sizes = [2.0**power + step for power in range(66) for step in (-1.5, -0.7, -0.5, -0.3, 0, 0.5)]
+    x = np.array([*sizes, *(-size for size in sizes)], real)
+    lines = "\n".join(f"y{to} = Cast<to = {to}>(x)" for to in types)
+    expected = [
+        np.array([min(max(int(value), np.iinfo(t).min), np.iinfo(t).max) for value in x], t)
+        for t in types.values()
+    ]
+    assert_close(evaluate(plumb, RVV128, lines, x=x), expected)
+    assert ".rtz." not in plumb.emit(model_of(lines, {"x": x}), "asm", *RVV128.flags)
+
+
 @ARMV7
 def test_neon_converts_every_f16(plumb, system):
     """NEON flushes f32's denormals, which must leave f16's alone."""
