@@ -51,10 +51,12 @@ static void check_size(plumb_builder *b, checker *c, plumb_launch_checks *checks
   const char *limit = plumb_format(b->arena, "%s takes at most %d %s", c->limits->subject,
                                    PLUMB_MAX_NARROW_INDEX, c->limits->unit);
   if (plumb_dim_is_static(size))
-    plumb_unsupported(b, "%s, and this needs %s", limit, plumb_dim_text(size));
-  plumb_launch_check check = {.size = size,
-                              .slack = plumb_dim_sub(plumb_dim_of(b, PLUMB_MAX_NARROW_INDEX), size),
-                              .message = plumb_format(b->arena, "%s, and one needs {}", limit)};
+    plumb_unsupported(b, "%s, and this needs %s; %s", limit, plumb_dim_text(size),
+                      c->limits->remedy);
+  plumb_launch_check check = {
+      .size = size,
+      .slack = plumb_dim_sub(plumb_dim_of(b, PLUMB_MAX_NARROW_INDEX), size),
+      .message = plumb_format(b->arena, "%s, and one needs {}; %s", limit, c->limits->remedy)};
   PLUMB_PUSH(b->arena, *checks, check);
 }
 
@@ -62,6 +64,7 @@ static void check_launch(plumb_builder *b, MlirOperation op, void *user) {
   checker *c = user;
   c->assignments += plumb_kind_of(b, op) == PLUMB_DISPATCH_ASSIGN;
   if (plumb_kind_of(b, op) != PLUMB_DISPATCH_LAUNCH) return;
+  b->loc = mlirOperationGetLocation(op);
   plumb_launch_checks *checks = PLUMB_RECORD_FOR(c->checks, plumb_launch_checks, op.ptr);
   for (size_t i = 0; i < plumb_operand_count(op); i++) {
     MlirValue buffer = plumb_operand(op, i);
@@ -80,5 +83,6 @@ plumb_table *plumb_check_indices(plumb_builder *b, plumb_index_limits *limits,
   c.checks->arena = b->arena;
   plumb_walk(b, mlirModuleGetOperation(dispatches), assume_iota_fits, limits);
   plumb_walk(b, mlirModuleGetOperation(dispatches), check_launch, &c);
+  b->loc = mlirLocationUnknownGet(b->context);
   return c.checks;
 }

@@ -9,9 +9,10 @@
 // This leaves room for a loop's index to step past its end without overflow.
 enum { PLUMB_MAX_NARROW_INDEX = INT32_MAX - (1 << 24) };
 
-// Set the first three fields, and make `sizes` an empty table.
+// Set the first four fields, and make `sizes` an empty table.
 typedef struct plumb_index_limits {
   const char *subject, *unit;  // For a message: "a GPU kernel" takes at most so many "elements".
+  const char *remedy;
   int64_t (*units_of)(plumb_type element);  // How many of them one element of a buffer is.
   plumb_table sizes;                        // What each kernel assumes, by its label.
 } plumb_index_limits;

@@ -202,14 +202,31 @@ static void read_object_options(plumb_builder *b, plumb_settings *settings) {
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--name cannot be '%s'; it is a C identifier", o->name);
   if (!has_target(settings, &plumb_cpu_target))
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s needs cpu among its targets", o->emit);
-  if (settings->target_options.machines->architecture == &plumb_wasm32)
-    plumb_stop(
-        b, PLUMB_UNSUPPORTED,
-        "--emit=%s is not available for WebAssembly; write a module, and load it with plumb.js",
-        o->emit);
   if (!o->companion.write)
     plumb_stop(b, PLUMB_INVALID_ARGUMENT, "--emit=%s makes two files, and needs a companion sink",
                o->emit);
+}
+
+// A microcontroller has no runtime, and the web's has no GPUs, linker or files of parameters.
+static void refuse_what_cannot_run(plumb_builder *b, const plumb_settings *settings) {
+  const plumb_compile_options *o = &settings->options;
+  const plumb_architecture *architecture = settings->target_options.machines->architecture;
+  if (settings->emit < PLUMB_EMIT_MODULE) return;
+  if (architecture->is_bare_metal && settings->emit != PLUMB_EMIT_STANDALONE)
+    plumb_unsupported(b,
+                      "a module needs the runtime, which does not run on --triple=%s; use "
+                      "plumb-compile --emit=standalone",
+                      o->triple);
+  if (architecture != &plumb_wasm32) return;
+  if (settings->emit != PLUMB_EMIT_MODULE)
+    plumb_unsupported(
+        b, "--emit=%s is not available for WebAssembly; write a module, and load it with plumb.js",
+        o->emit);
+  if (strcmp(o->target, plumb_cpu_target.name) != 0)
+    plumb_unsupported(b, "WebAssembly runs only on the CPU; leave out --target=%s", o->target);
+  if (o->external_weights.write)
+    plumb_unsupported(
+        b, "a module for WebAssembly holds all its weights; leave out --external-weights");
 }
 
 // With no runtime to choose among them, the portable processors come down to the oldest.
@@ -261,11 +278,7 @@ plumb_settings plumb_read_options(plumb_builder *b, const plumb_compile_options 
   refuse_unused_options(b, &settings);
   plumb_check_precision_options(b, &settings);
   chosen->is_standalone = settings.emit == PLUMB_EMIT_STANDALONE;
-  if (chosen->machines->architecture->is_bare_metal && settings.emit >= PLUMB_EMIT_MODULE &&
-      !chosen->is_standalone)
-    plumb_unsupported(
-        b, "--emit=%s needs the runtime, which does not run on --triple=%s; use --emit=standalone",
-        o->emit, o->triple);
+  refuse_what_cannot_run(b, &settings);
   if (settings.emit > PLUMB_EMIT_MODULE) read_object_options(b, &settings);
   if (settings.emit == PLUMB_EMIT_STANDALONE) keep_one_machine(b, &settings);
   else if (o->state_capacity)

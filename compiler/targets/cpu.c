@@ -136,15 +136,16 @@ static void require_float_units(plumb_builder *b, MlirOperation op, void *user) 
   if (plumb_kind_of(b, mlirOperationGetParentOperation(op)) != PLUMB_DISPATCH_KERNEL) return;
   if (machine->facts.lacks_f32 && computes_in(b, op, false))
     plumb_unsupported(b,
-                      "it computes in floats, and the code for %s may use no FPU; if the processor "
-                      "has one, give a --triple that ends in eabihf, and else a model that is "
+                      "it computes in floats, and the code for %s may use no FPU; give a --cpu "
+                      "that has one and a --triple that ends in eabihf, or else a model that is "
                       "quantised from end to end, as TOSA's are",
                       machine->name);
   if (machine->facts.lacks_f64 && computes_in(b, op, true))
-    plumb_unsupported(b,
-                      "it computes in f64, which the FPU of %s lacks; compile with "
-                      "--demote-f64, or for a processor such as --cpu=cortex-m7",
-                      machine->name);
+    plumb_unsupported(
+        b,
+        "it computes in f64, which the FPU of %s lacks; compile for a processor such as "
+        "--cpu=cortex-m7, or if the model's own types ask for f64, use --demote-f64",
+        machine->name);
 }
 
 static void generate(plumb_builder *b, const plumb_target_options *options, MlirModule dispatches,

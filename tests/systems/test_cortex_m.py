@@ -140,7 +140,7 @@ def test_f64_needs_an_fpu_that_has_it(plumb):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([TRIPLE], "use --emit=standalone"),
+        ([TRIPLE], "--emit=standalone"),
         (["--triple=thumbv7em-none-eabi", "--emit=standalone"], "ends in eabihf"),
         ([TRIPLE, "--emit=standalone", "--cpu=cortex-m0"], "thumb2"),
     ],
@@ -152,7 +152,7 @@ def test_refusals(plumb, flags, words):
 def test_linked_kernels_are_refused(plumb):
     model = plumb.save(parse("g (float[4] x) => (float[4] y) { y = Exp(x) }"))
     done = plumb.call("compile", model, TRIPLE, "--emit=object", "-o", "model.o")
-    assert_refusal(done, "use --emit=standalone")
+    assert_refusal(done, "--emit=standalone")
 
 
 @pytest.mark.parametrize("compiler", [board.CLANG, "arm-none-eabi-gcc"])

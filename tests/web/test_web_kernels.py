@@ -79,6 +79,14 @@ def test_positions_are_i64_although_indices_are_not(plumb, dtype):
     check(plumb, plumb.compile(model, WASM), arrays, onnx_runtime(model, arrays))
 
 
+@pytest.mark.parametrize(("rows", "flags"), [(1_500_000, []), (70_001, ["--tile-class=micro"])])
+def test_a_tall_matmul(plumb, rows, flags):
+    """Its panels times its blocks of rows do not fit 32 bits."""
+    x, w = random_floats(rows, 2), random_floats(2, 16)
+    model = model_of("y = MatMul(x, w)", {"x": x}, {"w": w}, shapes={"x": ["n", 2]})
+    check(plumb, plumb.compile(model, WASM, *flags), [x], [x @ w])
+
+
 def test_a_large_angle_in_f64(plumb):
     x = np.array([1e22, -3e100, 7e300, 123456789012.5])
     module = plumb.compile(model_of("y = Sin(x)", {"x": x}), WASM)

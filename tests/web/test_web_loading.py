@@ -121,8 +121,13 @@ def test_a_module_that_is_not_for_the_web_says_how_to_compile_it(plumb):
     model = parse(ROWS, {"table": TABLE})
     script = """
         await refuses(() => load(native), "UNSUPPORTED", "--triple=wasm32");
-        await refuses(() => load(external), "UNSUPPORTED", "without --external-weights");"""
-    external = plumb.compile(model, WASM, "--external-weights=w.safetensors")
+        await refuses(() => load(external), "UNSUPPORTED", "with --parameters");"""
+    named = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %w = flow.tensor.constant #flow.parameter.named<"w"> : tensor<2xf32>
+      %y = stablehlo.add %x, %w : tensor<2xf32>
+      return %y : tensor<2xf32>
+    }"""
+    external = plumb.compile(named, WASM)
     run_script(plumb, script, native=plumb.compile(model), external=external)
 
 

@@ -253,6 +253,7 @@ void plumb_generate_cpu_code(plumb_builder *b, MlirModule dispatches,
   generator g = {b, request,
                  .limits = {"a kernel for a 32-bit processor",
                             "bytes or elements",
+                            "use smaller sizes, or a 64-bit processor",
                             bytes_per_element,
                             {.arena = b->arena}}};
   size_t count = choose_machines(&g, dispatches);

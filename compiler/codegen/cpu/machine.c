@@ -87,10 +87,36 @@ bool plumb_is_soft_float(const char *triple) {
   return strstr(triple, "-android") || (strstr(triple, "eabi") && !strstr(triple, "eabihf"));
 }
 
-static const char *read_changes(chooser *c, const char *triple, const char *list) {
+static bool begins_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
+
+static const char *check_system(const chooser *c, const char *triple) {
+  if (begins_with(triple, "arm-none-"))
+    return plumb_format(c->arena,
+                        "--triple=%s does not say which kind of Arm; give thumbv7em-none-eabihf "
+                        "for a Cortex-M, or armv7-none-eabihf for a Cortex-A",
+                        triple);
+  const char *normal = keep(c->arena, LLVMNormalizeTargetTriple(triple));
+  bool is_foreign = strstr(normal, "-windows") || strstr(normal, "-apple") ||
+                    strstr(normal, "-darwin") || strstr(normal, "-macos") || strstr(normal, "-ios");
+  if (!is_foreign || c->architecture->has_apple_and_windows) return NULL;
+  return plumb_format(
+      c->arena,
+      "--triple=%s is not supported; for Windows and Apple's systems, give x86_64 or aarch64",
+      triple);
+}
+
+static const char *read_changes(chooser *c, const char *triple,
+                                const plumb_compile_options *options) {
+  const plumb_architecture *a = c->architecture;
+  const char *list = options->cpu_features;
+  bool names_cpu = options->cpu && *options->cpu && !same(options->cpu, "portable");
   plumb_text changes = {.arena = c->arena};
-  if (c->architecture->soft_float_changes && plumb_is_soft_float(triple))
-    plumb_print(&changes, "%s", c->architecture->soft_float_changes);
+  if (a->alias_changes && !names_cpu && !begins_with(triple, a->name))
+    plumb_print(&changes, "%s", a->alias_changes);
+  if (a->soft_float_changes && plumb_is_soft_float(triple))
+    plumb_print(&changes, "%s", a->soft_float_changes);
   for (const char *item; (item = next_item(c->arena, &list));) {
     const char *name = item + (*item == '+' || *item == '-');
     if (same(item, "host")) {
@@ -197,8 +223,7 @@ static plumb_add_pipes add_pipes_of(const chooser *c, const plumb_machine *machi
   if (!plumb_choose_fast_microkernel(machine->facts.microkernels, PLUMB_F32))
     return PLUMB_ADD_PIPES_ABSENT;
   if (c->tile_class || has(target, zen_feature)) return PLUMB_ADD_PIPES_PRESENT;
-  const char *baseline = c->architecture->baseline;
-  bool is_level = strncmp(machine->name, baseline, strlen(baseline)) == 0;  // As x86-64-v4 is.
+  bool is_level = begins_with(machine->name, c->architecture->baseline);  // As x86-64-v4 is.
   return is_level ? PLUMB_ADD_PIPES_POSSIBLE : PLUMB_ADD_PIPES_ABSENT;
 }
 
@@ -263,8 +288,13 @@ static const char *add_processor(chooser *c, plumb_portable_variant variant) {
     model = a->baseline;
     features = keep(c->arena, LLVMGetHostCPUFeatures());
   } else if (!plumb_bridge_is_processor(c->baseline, cpu)) {
-    return plumb_format(c->arena, "'%s' is not the name of an %s processor", cpu, a->name);
+    return plumb_format(c->arena, "'%s' is not the name of a processor for %s", cpu, a->name);
   }
+  if (a->family && !same(cpu, "generic") && !has(describe(c, model, features), a->family))
+    return plumb_format(c->arena,
+                        "%s cannot run code for %s, since it lacks the feature %s; choose another "
+                        "--cpu or --triple",
+                        cpu, a->name, a->family);
   features = plumb_format(c->arena, "%s,%s%s", a->abi_features, features, c->changes);
   LLVMTargetMachineRef target = describe(c, model, features);
   if (a->required && !has(target, a->required))
@@ -297,7 +327,8 @@ const char *plumb_choose_machines(plumb_arena *arena, const plumb_compile_option
                         plumb_list_names(arena, plumb_architecture_name));
   c.is_host = c.architecture == find_architecture(arena, host);
   c.baseline = describe(&c, c.architecture->baseline, "");
-  const char *error = read_changes(&c, triple, options->cpu_features);
+  const char *error = check_system(&c, triple);
+  if (!error) error = read_changes(&c, triple, options);
   if (!error) error = read_tile_class(&c, options->tile_class);
   if (!error) error = add_processors(&c, cpu && *cpu ? cpu : "portable");
   *machines = c.machines.items;

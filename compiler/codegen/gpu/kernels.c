@@ -133,7 +133,11 @@ plumb_gpu_code plumb_emit_gpu_kernels(plumb_builder *b, MlirModule dispatches,
   generator g = {.b = b,
                  .gpu = gpu,
                  .pointers = plumb_analyze_pointers(b, dispatches),
-                 .limits = {"a GPU kernel", "elements", indices_per_element, {.arena = b->arena}}};
+                 .limits = {"a GPU kernel",
+                            "elements",
+                            "use smaller sizes, or the CPU",
+                            indices_per_element,
+                            {.arena = b->arena}}};
   PLUMB_EACH_OP(op, mlirModuleGetBody(dispatches)) {
     plumb_dims growing = plumb_get_growing(op);
     for (size_t i = 0; i < growing.count; i++) PLUMB_PUSH(b->arena, g.growing, growing.items[i]);

@@ -5,11 +5,12 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-// The kernel's headers call these bits HWCAP_NEON, HWCAP_VFPv3, HWCAP_VFPv4 and HWCAP_IDIVA.
+// The kernel's headers call these bits HWCAP_EDSP, HWCAP_NEON, HWCAP_VFPv3, HWCAP_VFPv4 and
+// HWCAP_IDIVA.
 static const struct {
   const char *name;
   int bit;
-} features[] = {{"neon", 12}, {"vfp3", 13}, {"vfp4", 16}, {"hwdiv-arm", 17}};
+} features[] = {{"dsp", 7}, {"neon", 12}, {"vfp3", 13}, {"vfp4", 16}, {"hwdiv-arm", 17}};
 
 plumb_processor plumb_processor_detect(void) { return (plumb_processor){{getauxval(AT_HWCAP)}}; }
 

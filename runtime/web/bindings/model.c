@@ -65,7 +65,7 @@ PLUMB_EXPORT("findImage") plumb_status plumb_web_find_image(const char *path, co
   if (status == PLUMB_OK && choice.variant->initializer_count)
     status = plumb_fail(&error, PLUMB_UNSUPPORTED,
                         "%s takes its weights from a file, which the runtime for the web cannot "
-                        "read; compile it with --parameters, and without --external-weights",
+                        "read; compile it with --parameters",
                         path);
   if (status == PLUMB_OK)
     plumb_host_take_image(choice.variant->image.data, choice.variant->image.size,

@@ -75,6 +75,19 @@ def test_instruction(plumb, kind, flags, instruction):
 
 
 @pytest.mark.parametrize(
+    ("flags", "has_dsp"),
+    [
+        (["--triple=thumbv7em-none-eabi"], True),
+        (["--triple=thumbv7m-none-eabi"], False),
+        (["--triple=thumbv8m.main-none-eabi"], False),
+        (["--triple=thumbv8m.main-none-eabi", "--cpu=cortex-m33"], True),
+    ],
+)
+def test_a_cortex_m_has_dsp_only_if_its_triple_or_its_name_says_so(plumb, flags, has_dsp):
+    assert ("smlad" in plumb.emit(MATMULS["int8"], "asm", *flags)) == has_dsp
+
+
+@pytest.mark.parametrize(
     ("flags", "register", "count"),
     [
         (["--cpu=x86-64-v4"], "zmm", 6 * 4),

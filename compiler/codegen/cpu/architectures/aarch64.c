@@ -36,5 +36,6 @@ const plumb_architecture plumb_aarch64 = {
     .f16_conversion = "neon",
     .nan_min_max = "neon",
     .read_counter = "llvm.readcyclecounter",
+    .has_apple_and_windows = true,
     .relocate = relocate,
 };

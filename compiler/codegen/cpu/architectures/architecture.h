@@ -35,8 +35,9 @@ static inline uint32_t plumb_bit_field(int64_t value, int high, int low) {
 }
 
 typedef struct plumb_architecture {
-  const char *name;        // As a module stores it.
-  const char *aliases[6];  // Other words that a --triple may begin with.
+  const char *name;           // As a module stores it.
+  const char *aliases[6];     // Other words that a --triple may begin with.
+  const char *alias_changes;  // What those imply if no processor is named, as --cpu-features would.
   const char *triple, *baseline;
   LLVMCodeModel model;
   int pointer_bytes;
@@ -45,6 +46,7 @@ typedef struct plumb_architecture {
   bool probes_stack;
   plumb_portable_variant portable[6];
   const char *required;  // A feature that every processor must have, or NULL.
+  const char *family;    // One that a named processor must have without `abi_features`, or NULL.
   // Only LLVM sees these two lists of features. The first tunes it, and the second has those that
   // the ABI takes for granted.
   const char *tuning_features, *abi_features;
@@ -65,7 +67,8 @@ typedef struct plumb_architecture {
   // The intrinsic that reads a fast counter, if an application may read one. Linux forbids the
   // cycle counters of RISC-V and 32-bit Arm.
   const char *read_counter;
-  bool is_bare_metal;  // No runtime runs on it, so it takes only standalone objects.
+  bool has_apple_and_windows;  // Plumb supports those systems on it.
+  bool is_bare_metal;          // No runtime runs on it, so it takes only standalone objects.
   // Patches the word at a relocation's site. False if the type is unknown or the target too far.
   bool (*relocate)(const plumb_relocation *relocation, uint32_t *word);
   // Changes a kernel after LLVM has optimised it. May be NULL.

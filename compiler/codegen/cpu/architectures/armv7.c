@@ -47,6 +47,7 @@ const plumb_architecture plumb_armv7 = {
     // The first is for every core from the Cortex-A7 and A15 on, and the second for the A8 and A9.
     .portable = {{"generic", "+vfp4,+hwdiv-arm", "+vfp4"}, {"generic", "", ""}},
     .required = "neon",
+    .family = "aclass",
     .tuning_features = "",
     .abi_features = "+neon",
     // NEON implies VFPv3. Its name tells this architecture's microkernels from AArch64's.

@@ -93,6 +93,7 @@ const plumb_architecture plumb_riscv64 = {
                  {"generic", "+v", "+v"},
                  {"generic", "", ""}},
     .required = "d",
+    .family = "d",
     .tuning_features = "",
     // RV64GC, which also makes LLVM choose Linux's calling convention, LP64D.
     .abi_features = "+m,+a,+f,+d,+c",

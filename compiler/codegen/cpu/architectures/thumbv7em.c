@@ -7,7 +7,8 @@
 
 const plumb_architecture plumb_thumbv7em = {
     .name = "thumbv7em",
-    .aliases = {"thumbv8m.main"},
+    .aliases = {"thumbv7m", "thumbv8m.main"},
+    .alias_changes = ",-dsp",
     // No float is ever an argument, so the same kernels serve both of the float ABIs.
     .triple = "thumbv7m-unknown-none-eabi",
     .baseline = "cortex-m3",
@@ -15,6 +16,7 @@ const plumb_architecture plumb_thumbv7em = {
     .pointer_bytes = 4,
     .portable = {{"cortex-m4", "", ""}},
     .required = "thumb2",
+    .family = "mclass",
     // A chained multiply-add takes three cycles, and the two instructions take one each.
     .tuning_features = "+slowfpvmlx",
     .abi_features = "",

@@ -54,6 +54,7 @@ const plumb_architecture plumb_wasm32 = {
     .pointer_bytes = 4,
     .portable = {{"generic", "+relaxed-simd", "+relaxed"}, {"generic", "", ""}},
     .required = "simd128",
+    .family = "simd128",
     .tuning_features = "",
     // Every engine that has SIMD has the others too.
     .abi_features = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals",

@@ -38,5 +38,6 @@ const plumb_architecture plumb_x86_64 = {
     .permute = "avx2",
     .two_vector_permute = "avx512bw",
     .read_counter = "llvm.readcyclecounter",
+    .has_apple_and_windows = true,
     .relocate = relocate,
 };

@@ -1,6 +1,18 @@
 // tasks.c: finds a task's part of the matrices, and each of its KC blocks.
 #include "codegen/cpu/matmul/matmul.h"
 
+// Spreads the row panels evenly over the M blocks. The product may be too large for an i32 index.
+static MlirValue first_panel_of(const matmul *m, MlirValue m_block) {
+  plumb_code *c = m->c;
+  const plumb_tiling *t = &m->tiling;
+  if (t->panels == t->m_blocks) return m_block;
+  MlirValue blocks = plumb_cpu_number(m->kernel, t->m_blocks);
+  MlirValue x = plumb_code_convert(c, "arith.extui", m_block, mlirValueGetType(blocks));
+  x = plumb_code_mul(c, x, plumb_cpu_number(m->kernel, t->panels));
+  return plumb_code_convert(c, "arith.trunci", plumb_code_quotient(c, x, blocks),
+                            plumb_code_index_type(c));
+}
+
 // A task's number is a row-major index into [batch][M block][N block] if `is_m_outer` is set, and
 // else into [batch][N block][M block].
 task plumb_locate_task(const matmul *m, MlirValue number) {
@@ -16,8 +28,8 @@ task plumb_locate_task(const matmul *m, MlirValue number) {
   MlirValue batch = number;
 
   MlirValue m_blocks = plumb_cpu_dim(kernel, t->m_blocks), next = plumb_code_plus(c, m_block, 1);
-  it.first_panel = plumb_code_quotient(c, times_dim(m, m_block, t->panels), m_blocks);
-  it.end_panel = plumb_code_quotient(c, times_dim(m, next, t->panels), m_blocks);
+  it.first_panel = first_panel_of(m, m_block);
+  it.end_panel = first_panel_of(m, next);
   it.to_next_b =
       plumb_cpu_dim(kernel, plumb_dim_times(m->b_panel_stride, t->task_columns / PLUMB_PANEL));
   if (!t->is_m_outer) {
