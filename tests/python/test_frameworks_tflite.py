@@ -1,13 +1,14 @@
 """TFLite models, which are written here with LiteRT's schema, beside LiteRT's own results."""
 
 import os
+import re
 
 import numpy as np
 import plumb
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from console import command
-from tflite_writer import Network
+from tflite_writer import Network, serialised
 
 from helpers import Plumb, assert_close, random_floats
 
@@ -116,3 +117,62 @@ def test_the_commands_speak_of_the_users_file(tmp_path):
     assert b'plumb_tensor.input "image"' in command("opt", path).stdout
     assert b"would overwrite the model" in command("compile", path, f"-o={path}").stderr
     assert command("compile", path, "--cpu=host").stdout == plumb.compile(path, cpu="host")
+
+
+def standalone_header(folder, model):
+    (folder / "model.tflite").write_bytes(model)
+    flags = "--triple=thumbv7em-none-eabihf", "--emit=standalone", "-o", "model.o"
+    done = command("compile", "model.tflite", *flags, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return dict(re.findall(r"(?m)^#define (\w+) (.+)", (folder / "model.h").read_text()))
+
+
+def quantization_in(macros, name):
+    """As LiteRT gives it, which is two zeros for a tensor that has none."""
+    (tensor,) = (key.removesuffix("NAME") for key, text in macros.items() if text == f'"{name}"')
+    scale, zero_point = macros.get(f"{tensor}SCALE", "0"), macros.get(f"{tensor}ZERO_POINT", "0")
+    return float(np.float32(scale.rstrip("f"))), int(zero_point.strip("()"))
+
+
+def difference(dtype, scale, zero_points):
+    """It takes the tensors 0 and 1, and gives tensor 2."""
+    net = Network()
+    a, b, y = (net.tensor(dtype, [1, 4], scale * (i + 1), z) for i, z in enumerate(zero_points))
+    net.operator("SUB", [a, b], y, "SubOptions", potScaleInt16=False)
+    return net
+
+
+def test_the_header_has_the_quantization_of_each_signature(tmp_path):
+    kinds = [
+        ("unsigned", np.uint8, 0.3, (200, 7, 128)),
+        ('signed "\\é', np.int8, 0.07, (-128, 5, 0)),
+        ("wide", np.int16, 1e-5, (0, 0, 0)),
+        ("main", np.float32, 0, (0, 0, 0)),
+    ]
+    # A signature need not list its tensors in the order of its subgraph.
+    parts = {
+        name: (difference(*kind), {f"a{i}": 1, f"b{i}": 0}, {f"y{i}": 2})
+        for i, (name, *kind) in enumerate(kinds)
+    }
+    macros = standalone_header(tmp_path, model := serialised(parts))
+    interpreter = Interpreter(model_content=model)
+    for runner in map(interpreter.get_signature_runner, parts):
+        for name, details in (runner.get_input_details() | runner.get_output_details()).items():
+            assert quantization_in(macros, name) == details["quantization"]
+    assert sum(key.endswith("_SCALE") for key in macros) == 9
+
+
+def test_the_header_has_the_quantization_of_a_model_with_no_signature(tmp_path):
+    parts = {"net": (difference(np.int8, 0.1, (3, -4, 5)), {"a": 0, "b": 1}, {"y": 2})}
+    macros = standalone_header(tmp_path, model := serialised(parts, has_signatures=False))
+    interpreter = Interpreter(model_content=model)
+    for details in interpreter.get_input_details() + interpreter.get_output_details():
+        assert quantization_in(macros, details["name"]) == details["quantization"] != (0, 0)
+
+
+def test_float_ends_of_an_int8_model_have_no_scale(tmp_path):
+    net = Network()
+    x, y = net.tensor(np.float32, [4]), net.tensor(np.float32, [4])
+    net.operator("DEQUANTIZE", [net.operator("QUANTIZE", [x], net.tensor(np.int8, [4], 0.5, 3))], y)
+    macros = standalone_header(tmp_path, net.serialised(y))
+    assert quantization_in(macros, "image") == quantization_in(macros, "scores") == (0, 0)

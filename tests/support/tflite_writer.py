@@ -1,5 +1,6 @@
 """Writes TFLite models with LiteRT's schema, so that no test needs TensorFlow."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ def table(kind: str, **fields: Any) -> Any:
 
 
 class Network:
-    """One subgraph, whose signature takes `image` and gives `scores`."""
+    """One subgraph. If it is serialised alone, its signature takes `image` and gives `scores`."""
 
     def __init__(self) -> None:
         self.tensors: list[Any] = []
@@ -62,13 +63,32 @@ class Network:
         return output
 
     def serialised(self, result: int) -> bytes:
-        graph = table("SubGraph", name="main", tensors=self.tensors, operators=self.operators)
-        graph.inputs, graph.outputs = [0], [result]
-        signature = table("SignatureDef", signatureKey="serving_default")
-        signature.inputs = [table("TensorMap", name="image", tensorIndex=0)]
-        signature.outputs = [table("TensorMap", name="scores", tensorIndex=result)]
-        model = table("Model", version=3, operatorCodes=self.codes, subgraphs=[graph])
-        model.buffers, model.signatureDefs = self.buffers, [signature]
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return serialised({"serving_default": (self, {"image": 0}, {"scores": result})})
+
+
+Ports = dict[str, int]  # A tensor for each name.
+
+
+def serialised(parts: dict[str, tuple[Network, Ports, Ports]], has_signatures: bool = True) -> bytes:
+    """Each part is a subgraph, with the inputs and the results of its signature."""
+    model = table("Model", version=3, operatorCodes=[], subgraphs=[], buffers=[], signatureDefs=[])
+    for index, (key, (original, inputs, results)) in enumerate(parts.items()):
+        net = copy.deepcopy(original)
+        for tensor in net.tensors:
+            tensor.buffer += len(model.buffers) if tensor.buffer else 0
+        for operator in net.operators:
+            operator.opcodeIndex += len(model.operatorCodes)
+        model.buffers += net.buffers
+        model.operatorCodes += net.codes
+        graph = table("SubGraph", name=key, tensors=net.tensors, operators=net.operators)
+        graph.inputs, graph.outputs = sorted(inputs.values()), sorted(results.values())
+        model.subgraphs.append(graph)
+        signature = table("SignatureDef", signatureKey=key, subgraphIndex=index)
+        signature.inputs, signature.outputs = (
+            [table("TensorMap", name=name, tensorIndex=tensor) for name, tensor in ports.items()]
+            for ports in (inputs, results)
+        )
+        model.signatureDefs += [signature] * has_signatures
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

@@ -3,11 +3,11 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
-#include "import/mlir/quantized_type.h"
 
 #include "bridge/reading.h"
 #include "import/formulas/axes.h"
 #include "import/mlir/globals.h"
+#include "import/mlir/quantized_type.h"
 #include "ir/ops.h"
 #include "ir/tensor/entry.h"
 #include "ir/tensor/state.h"
@@ -28,10 +28,14 @@ static const char *name_in(plumb_builder *b, MlirAttribute a) {
   return plumb_string(&path);
 }
 
-static MlirAttribute attributes_of(MlirOperation function, bool result, intptr_t index) {
-  MlirAttribute all = plumb_attribute_of(function, result ? "res_attrs" : "arg_attrs");
+static MlirAttribute listed_in(MlirOperation function, const char *list, intptr_t index) {
+  MlirAttribute all = plumb_attribute_of(function, list);
   bool has = all.ptr && mlirAttributeIsAArray(all) && index < mlirArrayAttrGetNumElements(all);
   return has ? mlirArrayAttrGetElement(all, index) : (MlirAttribute){0};
+}
+
+static MlirAttribute attributes_of(MlirOperation function, bool result, intptr_t index) {
+  return listed_in(function, result ? "res_attrs" : "arg_attrs", index);
 }
 
 // For each of `count` arguments or results; "" where no attribute names it.
@@ -202,6 +206,17 @@ static void note_quantization(const mlir_lowering *l, MlirType declared, MlirVal
   plumb_note_quantization(b, x, scale, plumb_real(b, PLUMB_F64, q.zero_points.items[0]));
 }
 
+// TOSA's types have no scales. The Python package lists those of a .tflite file in attributes.
+static void note_listed_quantization(const mlir_entry *entry, const char *list, size_t index,
+                                     MlirValue x) {
+  plumb_builder *b = entry->lowering->b;
+  MlirAttribute own = listed_in(entry->function, list, (intptr_t)index);
+  MlirAttribute scale = plumb_entry_of(own, "scale"), zero_point = plumb_entry_of(own, "zero_point");
+  if (!x.ptr || !scale.ptr || !mlirAttributeIsAFloat(scale) || !plumb_is_integer(zero_point)) return;
+  MlirValue step = plumb_real(b, PLUMB_F64, mlirFloatAttrGetValueDouble(scale));
+  plumb_note_quantization(b, x, step, plumb_real(b, PLUMB_F64, (double)plumb_integer_of(zero_point)));
+}
+
 static MlirValue interleave(plumb_builder *b, mlir_value z, size_t index) {
   int rank = plumb_rank_of(b, z.tensor);
   if (!has_complex_form(plumb_type_of(b, z.tensor)))
@@ -244,6 +259,7 @@ static void end_function(const mlir_entry *entry, mlir_values values) {
       refuse_narrow_float(b, names[i], declared);
       note_quantization(entry->lowering, declared, values.items[i].tensor);
     }
+    note_listed_quantization(entry, "plumb.result_quantization", i, values.items[i].tensor);
     declare_result(entry->lowering, &results, names[i], values.items[i]);
   }
   if (!returns_signed_integer(b, entry->function)) plumb_mark_signless_results(b);
@@ -271,8 +287,10 @@ void plumb_lower_entry(plumb_builder *b, void *user) {
     arguments.items[i] =
         declare_argument(entry, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)), &ports);
   plumb_read_globals(l, entry->function);
-  for (size_t i = 0; i < count; i++)
-    note_quantization(l, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)),
-                      arguments.items[i].tensor);
+  for (size_t i = 0; i < count; i++) {
+    MlirValue x = arguments.items[i].tensor;
+    note_quantization(l, type_of_argument(mlirBlockGetArgument(block, (intptr_t)i)), x);
+    note_listed_quantization(entry, "plumb.input_quantization", i, x);
+  }
   end_function(entry, plumb_lower_block((mlir_scope){l, .prefix = ""}, block, arguments));
 }

@@ -1,10 +1,14 @@
 """From TFLite to TOSA text, by tosa-converter-for-tflite."""
 
 import io
+import mmap
 import re
+import sys
 from pathlib import Path
 
 import tosa_converter_for_tflite as converter
+
+from .tflite_file import Quantization, Subgraph, read_subgraphs
 
 # The converter writes QUANTIZE as a cast to i32, an add of the zero point, and a narrowing cast.
 # All have the location of that operator.
@@ -12,6 +16,9 @@ _ROUNDING = re.compile(rb"tosa\.cast \S+ : \(\S+xf\d+>\) -> \S+xi32> (loc\(\S+\)
 _NARROWING = re.compile(
     rb"(%\w+) = tosa\.cast (\S+) : \((tensor<\S*?)i32>\) -> (.+) (loc\(\S+\))",
 )
+# The first line of a public function: its name, and all that comes before the brace of its body.
+_FUNCTION = re.compile(rb'(?m)^  func\.func @(?:"([^"]*)"|([^("]+))\(.*(?= \{$)')
+_ESCAPE = re.compile(rb"\\(\\|[0-9A-F]{2})")
 
 
 def convert(folder: Path) -> None:
@@ -19,7 +26,42 @@ def convert(folder: Path) -> None:
     text = io.BytesIO()
     form, locations = converter.TosaConverterOutputFormat, converter.TosaConverterDebugInfo
     converter.tflite_flatbuffer_to_tosa_mlir("-", text, form.Text, locations.Enable)
-    (folder / "model.mlir").write_bytes(_with_saturation(text.getvalue()))
+    with mmap.mmap(sys.stdin.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        subgraphs = read_subgraphs(data)
+    tosa = _with_quantization(_with_saturation(text.getvalue()), subgraphs)
+    (folder / "model.mlir").write_bytes(tosa)
+
+
+def _with_quantization(text: bytes, subgraphs: list[Subgraph]) -> bytes:
+    """TOSA's tensors are plain integers, so attributes tell the compiler what they stand for."""
+
+    def annotated(function: re.Match[bytes]) -> bytes:
+        name = function[2] or _ESCAPE.sub(_unescaped, function[1])
+        # A function has its subgraph's name, but the first may have been renamed.
+        named = (s for i, s in enumerate(subgraphs) if name == (s.name or b"fn_%d" % i))
+        subgraph = next(named, None)
+        if name == b"main" and not subgraph:
+            subgraph = subgraphs[0]
+        if not subgraph:
+            return function[0]
+        added = b"plumb.input_quantization = %b, plumb.result_quantization = %b}" % (
+            _as_attribute(subgraph.inputs),
+            _as_attribute(subgraph.results),
+        )
+        if function[0].endswith(b"}"):
+            return function[0][:-1] + b", " + added
+        return function[0] + b" attributes {" + added
+
+    return _FUNCTION.sub(annotated, text)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return escape[1] if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
+
+
+def _as_attribute(ports: list[Quantization | None]) -> bytes:
+    entries = (b"{scale = %.17e, zero_point = %d}" % port if port else b"{}" for port in ports)
+    return b"[" + b", ".join(entries) + b"]"
 
 
 def _with_saturation(text: bytes) -> bytes:
