@@ -36,7 +36,8 @@ plumb_pass plumb_store_weights_int8, plumb_store_weights_int4;
 // These choose algorithms for a target.
 plumb_pass plumb_taps_as_columns;
 plumb_pass plumb_winograd;
-plumb_pass plumb_align_channels, plumb_sink_projections;
+plumb_pass plumb_align_channels, plumb_sink_projections, plumb_narrow_on_store;
+plumb_pass plumb_reduce_depth_multipliers;
 plumb_pass plumb_im2col;
 plumb_pass plumb_fast_inner_product, plumb_find_small_pairs;  // They read packed weights.
 plumb_pass plumb_horizontal_fusion;

@@ -76,6 +76,11 @@ const plumb_pass_info plumb_passes[] = {
      "compute a 3x3 convolution by Winograd's algorithm, where that is faster and as accurate"},
     {"align-channels", PLUMB_STAGE_TENSOR, plumb_align_channels,
      "for a microcontroller, view a padded int8 convolution's channels as a multiple of four"},
+    {"narrow-on-store", PLUMB_STAGE_TENSOR, plumb_narrow_on_store,
+     "for a microcontroller, quantise the parts of a concatenation or a padding, not the whole"},
+    {"reduce-depth-multipliers", PLUMB_STAGE_TENSOR, plumb_reduce_depth_multipliers,
+     "for a microcontroller, compute an integer depthwise convolution with a multiplier as a "
+     "reduction"},
     {"sink-projections", PLUMB_STAGE_TENSOR, plumb_sink_projections,
      "for a microcontroller, compute each row of a matmul in the trip of a loop that reads it"},
     {"im2col", PLUMB_STAGE_TENSOR, plumb_im2col,

@@ -59,10 +59,12 @@ static bool may_have_add_pipes(const plumb_target_options *options) {
 static const plumb_pipeline_step tensor_passes[] = {
     {"raise-attention"},
     {"sink-projections", is_microcontroller},
+    {"narrow-on-store", is_microcontroller},
     // Convolutions become matmuls, each by the first of these that takes it.
     {"taps-as-columns", has_memory_to_spare},
     {"winograd", has_memory_to_spare},
     {"align-channels", is_microcontroller},
+    {"reduce-depth-multipliers", is_microcontroller},
     {"im2col"},
     {"cse"},
     {"fold-constants"},
@@ -80,6 +82,7 @@ static const plumb_pipeline_step tensor_passes[] = {
     {"pack-quantized-weights"},
     {"pack-u8-matmuls", has_u8_dot_product},
     {"pack-i8-matmuls", has_i8_dot_product},
+    {"sink-views", is_microcontroller},  // The sums of rows then take in the weights' zero point.
     {"pack-bf16-pairs", has_bf16_dot_product},
     {"pack-matmuls", is_strict},
     {"pack-matmuls-bf16", rounds_to_bf16},
@@ -112,7 +115,7 @@ static const plumb_pipeline_step dispatch_passes[] = {
     {"form-dispatches"},
     {"stage-loops"},
     {"stage-padding", has_memory_to_spare},
-    {"stage-rows"},
+    {"stage-rows", has_memory_to_spare},
     {"plan-memory", packs_in_slots},
     {"separate-buffers", packs_by_offset},
     {"insert-barriers"},

@@ -69,7 +69,9 @@ class Network:
 Ports = dict[str, int]  # A tensor for each name.
 
 
-def serialised(parts: dict[str, tuple[Network, Ports, Ports]], has_signatures: bool = True) -> bytes:
+def serialised(
+    parts: dict[str, tuple[Network, Ports, Ports]], has_signatures: bool = True
+) -> bytes:
     """Each part is a subgraph, with the inputs and the results of its signature."""
     model = table("Model", version=3, operatorCodes=[], subgraphs=[], buffers=[], signatureDefs=[])
     for index, (key, (original, inputs, results)) in enumerate(parts.items()):

@@ -85,7 +85,9 @@ class Net:
     def live_elements(self, counts_ends: bool = False) -> int:
         """The most that are live at once. The ends are the input and the result."""
         last_use = {x: i for i, layer in enumerate(self.layers) for x in [layer, *layer.inputs]}
+        last_use |= {x.inputs[0]: last_use[x] for x in self.layers if x.op == "Flatten"}
         counted = self.layers if counts_ends else self.layers[1:-1]
+        counted = [x for x in counted if x.op != "Flatten"]  # It shares its input's memory.
         return max(
             sum(math.prod(x.shape) for x in counted if self.layers.index(x) <= now <= last_use[x])
             for now in range(len(self.layers))
@@ -109,6 +111,22 @@ def keyword_spotter(channels: int = 64, blocks: int = 4, stride: Pair = (2, 2)) 
     net.conv(net.last, channels, (10, 4), stride)
     for _ in range(blocks):
         net.separable(channels)
+    return net.classify(12)
+
+
+def micro_speech() -> Net:
+    """One wide convolution of a spectrogram, and a dense layer."""
+    net = Net(49, 40, 1)
+    net.conv(net.last, 8, (10, 8), (2, 2))
+    net.dense(12, has_relu=False)
+    return net
+
+
+def depth_multiplier() -> Net:
+    """Its first window's rows are not whole k-groups, and it has three of them."""
+    net = Net(49, 13, 1)
+    net.conv(net.last, 20, (3, 3), (2, 2))
+    net.conv(net.last, 40, (3, 3), (2, 1), groups=20)
     return net.classify(12)
 
 
@@ -157,6 +175,8 @@ def odd_sizes() -> Net:
 
 NETWORKS: dict[str, Callable[[], Net]] = {
     "keywords": keyword_spotter,
+    "micro-speech": micro_speech,
+    "multiplier": depth_multiplier,
     "person": person_detector,
     "resnet": resnet,
     "autoencoder": autoencoder,
@@ -197,24 +217,28 @@ def in_floats(net: Net, results: list[Layer] | None = None) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
 
 
-def quantized(net: Net, folder: Path, form: str, activations: str = "QInt8") -> onnx.ModelProto:
+def quantize(
+    model: onnx.ModelProto, samples: Array, folder: Path, form: str, **settings: Any
+) -> onnx.ModelProto:
     """`form` is QDQ, or QOperator for QLinearConv and its kin. It takes and gives floats."""
 
     class Reader(quantization.CalibrationDataReader):
-        feeds = ({"x": channels_first(x)} for x in net.samples(8))
+        feeds = ({"x": x} for x in samples)
 
         def get_next(self) -> dict[str, Array] | None:
             return next(self.feeds, None)
 
+    path = folder / "quantized.onnx"
     quantization.quantize_static(
-        in_floats(net),
-        folder / "quantized.onnx",
-        Reader(),
-        quant_format=quantization.QuantFormat[form],
-        activation_type=quantization.QuantType[activations],
-        per_channel=True,
+        model, path, Reader(), quant_format=quantization.QuantFormat[form], **settings
     )
-    return onnx.load(folder / "quantized.onnx")
+    return onnx.load(path)
+
+
+def quantized(net: Net, folder: Path, form: str, activations: str = "QInt8") -> onnx.ModelProto:
+    samples = np.array([channels_first(x) for x in net.samples(8)])
+    kind = quantization.QuantType[activations]
+    return quantize(in_floats(net), samples, folder, form, activation_type=kind, per_channel=True)
 
 
 def with_integer_ends(model: onnx.ModelProto) -> onnx.ModelProto:

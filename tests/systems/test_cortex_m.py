@@ -7,7 +7,16 @@ import board
 import numpy as np
 import pytest
 from board import M3, M4, M7
-from tiny_networks import FORMS, NETWORKS, case_of, keyword_spotter
+from onnxruntime.quantization import QuantType
+from tiny_networks import (
+    FORMS,
+    NETWORKS,
+    case_of,
+    channels_first,
+    in_floats,
+    keyword_spotter,
+    quantize,
+)
 
 from helpers import ROOT, TOOLS, assert_close, assert_refusal, onnx_runtime, parse, random_floats
 from layers import control_flow
@@ -52,6 +61,10 @@ def test_keyword_spotting_is_as_on_the_host_in_the_least_memory(plumb, form):
     ("name", "form"),
     [
         ("keywords", "f32"),
+        ("micro-speech", "qdq"),
+        ("micro-speech", "tosa"),
+        ("multiplier", "qlinear-uint8"),
+        ("multiplier", "tosa"),
         ("resnet", "qdq"),
         ("resnet", "f32"),
         ("person", "tosa"),
@@ -62,6 +75,49 @@ def test_keyword_spotting_is_as_on_the_host_in_the_least_memory(plumb, form):
 )
 def test_other_networks(plumb, name, form):
     check_network(plumb, NETWORKS[name](), form, runs=2)
+
+
+# Each takes `a`, of 16 channels by 490 pixels, and gives `b`. The number is of the channels that
+# are live at once.
+BLOCKS = {
+    "pad": ("p = Pad(a, border)  b = Conv(p, wide)", "QDQ", 32),
+    "concat": (
+        "c = Conv(a, point)  d = Concat<axis = 1>(a, c)"
+        "  b = MaxPool<kernel_shape = [7, 2], strides = [7, 2]>(d)",
+        "QOperator",
+        64,
+    ),
+    "normalization": ("n = BatchNormalization(a, g, g, g, g)  b = Relu(n)", "QOperator", 19),
+    "gate": ("h = HardSwish(a)  m = GlobalAveragePool(h)  b = Mul(h, m)", "QDQ", 32),
+}
+
+
+@pytest.mark.parametrize(("lines", "form", "channels"), BLOCKS.values(), ids=BLOCKS)
+def test_what_a_quantiser_computes_in_floats_is_stored_in_int8(plumb, lines, form, channels):
+    graph = f"""g (float[1,1,49,10] x) => (float[1,?,1,1] y) {{
+      a = Conv<pads = [1, 1, 1, 1]>(x, first)  {lines}  y = GlobalAveragePool(b) }}"""
+    weights = {"first": random_floats(16, 1, 3, 3), "wide": random_floats(16, 16, 3, 3)}
+    weights |= {"point": random_floats(16, 16, 1, 1), "g": np.abs(random_floats(16)) + 1}
+    weights["border"] = np.int64([0, 0, 1, 1, 0, 0, 1, 1])
+    samples = random_floats(2, 1, 1, 49, 10)
+    model = quantize(parse(graph, weights), samples, plumb.folder, form)
+    path, (run,) = on_board(plumb, model, [[samples[0]]])
+    (expected,) = onnx_runtime(model, [samples[0]])
+    assert_close(run.results, [expected], atol=np.abs(expected).max() / 50)
+    assert_close(run.results, plumb.run(plumb.compile(model), [samples[0]]), rtol=1e-5)
+    assert int(board.macros_of(path)["ARENA_SIZE"]) <= 1.1 * channels * 490
+
+
+def test_weights_with_a_zero_point_store_no_accumulators(plumb):
+    """Its pointwise layer has as many outputs as inputs."""
+    net, uint8 = keyword_spotter(blocks=1), QuantType.QUInt8
+    samples = np.array([channels_first(x) for x in net.samples(2)])
+    model = quantize(
+        in_floats(net), samples, plumb.folder, "QDQ", activation_type=uint8, weight_type=uint8
+    )
+    path, (run,) = on_board(plumb, model, [[samples[0]]])
+    assert joined(run.results) == joined(plumb.run(plumb.compile(model), [samples[0]]))
+    assert int(board.macros_of(path)["ARENA_SIZE"]) <= 1.1 * net.live_elements()
 
 
 def test_an_integer_model_needs_no_fpu_and_no_dsp(plumb):

@@ -211,10 +211,13 @@ static void note_listed_quantization(const mlir_entry *entry, const char *list, 
                                      MlirValue x) {
   plumb_builder *b = entry->lowering->b;
   MlirAttribute own = listed_in(entry->function, list, (intptr_t)index);
-  MlirAttribute scale = plumb_entry_of(own, "scale"), zero_point = plumb_entry_of(own, "zero_point");
-  if (!x.ptr || !scale.ptr || !mlirAttributeIsAFloat(scale) || !plumb_is_integer(zero_point)) return;
+  MlirAttribute scale = plumb_entry_of(own, "scale"),
+                zero_point = plumb_entry_of(own, "zero_point");
+  if (!x.ptr || !scale.ptr || !mlirAttributeIsAFloat(scale) || !plumb_is_integer(zero_point))
+    return;
   MlirValue step = plumb_real(b, PLUMB_F64, mlirFloatAttrGetValueDouble(scale));
-  plumb_note_quantization(b, x, step, plumb_real(b, PLUMB_F64, (double)plumb_integer_of(zero_point)));
+  plumb_note_quantization(b, x, step,
+                          plumb_real(b, PLUMB_F64, (double)plumb_integer_of(zero_point)));
 }
 
 static MlirValue interleave(plumb_builder *b, mlir_value z, size_t index) {

@@ -80,7 +80,7 @@ static MlirValue matmul_for(plumb_builder *b, MlirOperation conv, MlirValue wind
   return y;
 }
 
-static MlirValue convolve(plumb_builder *b, MlirOperation op) {
+static MlirValue convolve(plumb_builder *b, MlirOperation op, bool takes_any_multiplier) {
   plumb_window window = plumb_get_window(op);
   int rank = window.rank;
   int64_t groups = plumb_get_groups(op);
@@ -98,21 +98,33 @@ static MlirValue convolve(plumb_builder *b, MlirOperation op) {
       plumb_type_of(b, x) == PLUMB_F32 && groups >= PLUMB_PANEL &&
       plumb_dim_at_most(outputs, plumb_dim_of(b, groups * MAX_DEPTH_MULTIPLIER));
   if (plumb_dim_is(plumb_size_of(b, weights, rank), 1) &&
-      (is_small_multiplier || plumb_dim_is(outputs, groups)))
+      (is_small_multiplier || takes_any_multiplier || plumb_dim_is(outputs, groups)))
     return depthwise(b, windows, plumb_squeeze(b, weights, plumb_axis(rank)), groups);
   windows = groups_first(b, windows, groups);
   weights = groups_first(b, weights, groups);
   return plumb_move_axis(b, matmul_for(b, op, windows, weights, 1), 0, -2);
 }
 
-static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
-  (void)unused;
+static void rewrite(plumb_builder *b, MlirOperation op, void *user) {
+  bool only_integer_depthwise = *(bool *)user;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV) return;
+  MlirValue weights = plumb_operand(op, 1);
+  bool is_integer_depthwise = plumb_type_of(b, weights) == PLUMB_I32 && plumb_get_groups(op) > 1 &&
+                              plumb_dim_is(plumb_size_of(b, weights, -2), 1);
+  if (only_integer_depthwise && !is_integer_depthwise) return;
   plumb_view whole = plumb_whole_view(b, plumb_result(op));
-  plumb_replace(b, op, plumb_apply_view(b, convolve(b, op), &whole));
+  plumb_replace(b, op, plumb_apply_view(b, convolve(b, op, only_integer_depthwise), &whole));
+}
+
+// As a matmul, each tap of such a layer would fill only a quarter of a k-group, and the padding
+// would have to be stored. A microcontroller gains nothing in return, as it has no SIMD lanes to
+// fill.
+void plumb_reduce_depth_multipliers(plumb_builder *b, MlirOperation function) {
+  plumb_walk(b, function, rewrite, &(bool){true});
+  plumb_erase_unused(b, function);
 }
 
 void plumb_im2col(plumb_builder *b, MlirOperation function) {
-  plumb_walk(b, function, rewrite, NULL);
+  plumb_walk(b, function, rewrite, &(bool){false});
   plumb_erase_unused(b, function);
 }

@@ -1,6 +1,9 @@
 // align_channels.c: gives a padded int8 convolution whole k-groups in each pixel, without which
 // fuse-padding could not take it. The pixels stay where they are. Each is viewed with the first
 // channels of the next, and the weights have zeros for those.
+//
+// With under four channels, K would grow too much. So there the channels are merged with the last
+// spatial axis, and it is each row of the window that is widened to whole k-groups.
 #include "ir/ops.h"
 #include "ir/tensor/pack.h"
 #include "ir/tensor/quantize.h"
@@ -23,7 +26,37 @@ static MlirValue with_channels(plumb_builder *b, MlirValue x, plumb_dim channels
   return plumb_apply_view(b, x, &view);
 }
 
-// An image of up to four channels is left as it is. It is small, and K would grow too much.
+static plumb_dim in_whole_k_groups(plumb_dim count) {
+  return plumb_dim_times(plumb_dim_ceil_div(count, PLUMB_LANE_BYTES), PLUMB_LANE_BYTES);
+}
+
+// Moves all of the axis after `axis` into it, and leaves 1 in its place.
+static MlirValue merged_into(plumb_builder *b, MlirValue x, int axis) {
+  plumb_shape shape = *plumb_shape_of(b, x);
+  shape.dims[axis] = plumb_dim_mul(shape.dims[axis], shape.dims[axis + 1]);
+  shape.dims[axis + 1] = plumb_dim_of(b, 1);
+  return plumb_reshape(b, x, &shape);
+}
+
+static void align_rows(plumb_builder *b, MlirOperation op, plumb_window window) {
+  MlirValue x = plumb_operand(op, 0), weights = plumb_operand(op, 1);
+  int last = window.rank - 1;
+  if (window.dilations[last] != 1 || !plumb_int8_operand_of(b, weights).values.ptr) return;
+  int64_t channels = plumb_dim_value(plumb_size_of(b, x, -1));
+  weights = merged_into(b, weights, last);
+  plumb_dim taps = plumb_size_of(b, weights, last), aligned = in_whole_k_groups(taps);
+  weights = plumb_padded_to(b, weights, last, aligned);
+  plumb_int8_operand w = plumb_int8_operand_of(b, weights);
+  if (!w.values.ptr) return;
+  window.strides[last] *= channels;
+  window.low[last] = plumb_dim_times(window.low[last], channels);
+  window.high[last] = plumb_dim_times(window.high[last], channels);
+  window.high[last] = plumb_dim_add(window.high[last], plumb_dim_sub(aligned, taps));
+  x = merged_into(b, x, window.rank);
+  MlirValue y = plumb_conv(b, x, plumb_subtract_zero_point(b, w), &window, 1);
+  plumb_replace(b, op, y);
+}
+
 static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   if (plumb_kind_of(b, op) != PLUMB_OP_CONV || plumb_get_groups(op) != 1) return;
@@ -31,14 +64,17 @@ static void rewrite(plumb_builder *b, MlirOperation op, void *unused) {
   const plumb_shape *shape = plumb_shape_of(b, plumb_operand(op, 0));
   if (!has_padding(&window) || !plumb_shape_is_static(shape)) return;
   plumb_dim channels = shape->dims[shape->rank - 1];
-  plumb_dim aligned =
-      plumb_dim_times(plumb_dim_ceil_div(channels, PLUMB_LANE_BYTES), PLUMB_LANE_BYTES);
-  if (aligned == channels || plumb_dim_value(channels) < PLUMB_LANE_BYTES) return;
+  plumb_dim aligned = in_whole_k_groups(channels);
+  if (aligned == channels) return;
   plumb_int8_operand x = plumb_int8_operand_of(b, plumb_operand(op, 0));
   if (!x.values.ptr) return;
   if (x.zero_point.ptr) {
     x.zero_point = plumb_without_repeats(b, x.zero_point, plumb_axis_range(0, shape->rank));
     if (!x.zero_point.ptr) return;
+  }
+  if (plumb_dim_value(channels) < PLUMB_LANE_BYTES) {
+    align_rows(b, op, window);
+    return;
   }
   MlirValue weights = plumb_padded_to(b, plumb_operand(op, 1), window.rank, aligned);
   plumb_int8_operand w = plumb_int8_operand_of(b, weights);

@@ -12,6 +12,10 @@
 
 // A matmul tests the bounds once for each pixel, which must have so many channels to repay that.
 enum { MIN_CHANNELS = 4 };
+// Copying windows takes time, so it is not done to save less than a tenth of the matmul's result.
+enum { NEGLIGIBLE_SHARE = 10 };
+// Scratch then holds the windows of one row panel, which has about so many rows.
+enum { COPIED_ROWS = 2 };
 
 // Pairs of bf16 and scaled blocks are multiplied by other loops, which test no bounds.
 static bool has_packed_weights(plumb_builder *b, MlirOperation op) {
@@ -57,8 +61,8 @@ static void split_taps(plumb_builder *b, MlirOperation op, void *unused) {
 
 // Whether the last axis of K runs along the channels, and only M and the rest of K reach the
 // border.
-static bool suits_matmul(plumb_builder *b, MlirOperation matmul, MlirOperation pad,
-                         const plumb_view *positions) {
+static bool can_select_pixels(plumb_builder *b, MlirOperation matmul, MlirOperation pad,
+                              const plumb_view *positions) {
   int last = positions->shape.rank - 1, channels = plumb_rank_of(b, plumb_result(pad)) - 1;
   plumb_axes inside = plumb_axis_range(0, (int)plumb_get_batch(matmul)) | plumb_axis(last);
   for (int axis = 0; axis <= channels; axis++) {
@@ -68,6 +72,32 @@ static bool suits_matmul(plumb_builder *b, MlirOperation matmul, MlirOperation p
   }
   return plumb_dim_is(positions[channels].strides[last], 1) &&
          plumb_dim_value(positions->shape.dims[last]) >= MIN_CHANNELS;
+}
+
+// Otherwise an int8 matmul can copy the windows of a few rows at a time to scratch.
+static bool suits_copying(plumb_builder *b, MlirOperation matmul, MlirOperation pad,
+                          const plumb_view *positions) {
+  MlirValue padded = plumb_result(pad), result = plumb_result(matmul);
+  // Packing adds a few bytes to a flattened tensor. That takes a copy only if it is the caller's.
+  MlirValue source = plumb_strip_views(b, plumb_operand(pad, 0));
+  if (plumb_rank_of(b, padded) == 1 && plumb_maker_of(b, source) != PLUMB_OP_INPUT) return false;
+  plumb_axes batch = plumb_axis_range(0, (int)plumb_get_batch(matmul));
+  for (int axis = 0; axis < plumb_rank_of(b, padded); axis++)
+    if (plumb_padded_axes(b, pad) & plumb_axis(axis) &&
+        plumb_axes_stepped_by(&positions[axis]) & batch)
+      return false;
+  plumb_axes k_axes = plumb_axis_range(plumb_rank_of(b, result) - 1, positions->shape.rank);
+  int64_t k = plumb_dim_value(plumb_shape_product(&b->symbols, &positions->shape, k_axes));
+  int64_t saved = plumb_dim_value(plumb_count_of(b, padded)) - COPIED_ROWS * k;
+  return plumb_type_size(plumb_type_of(b, padded)) == 1 && plumb_type_of(b, result) == PLUMB_I32 &&
+         plumb_dim_value(positions->shape.dims[positions->shape.rank - 1]) % PLUMB_LANE_BYTES ==
+             0 &&
+         saved > plumb_dim_value(plumb_count_of(b, result)) / NEGLIGIBLE_SHARE;
+}
+
+static bool suits_matmul(plumb_builder *b, MlirOperation matmul, MlirOperation pad,
+                         const plumb_view *positions) {
+  return can_select_pixels(b, matmul, pad, positions) || suits_copying(b, matmul, pad, positions);
 }
 
 static bool can_read_windows(plumb_builder *b, MlirOperation pad, MlirValue windows) {

@@ -1,8 +1,9 @@
 // widen_on_load.c: keeps narrow tensors narrow in memory, and has each reader widen what it loads.
 //
-// A *widening* is a cast to a wider type and then a few maps with scalars, as a dequantisation is.
-// Fusion stores its result if a view follows it, or a reduction, or several users, and that takes
-// up to four times the memory. So each user gets its own copy of the widening, above any views:
+// A *widening* is a cast to a wider type and then a few maps with constants, as a dequantisation
+// is. Fusion stores its result if a view follows it, or a reduction, or several users, and that
+// takes up to four times the memory. So each user gets its own copy of the widening, above any
+// views:
 //
 //   reduce(view(pad(widen(x), 0)))    becomes    reduce(widen(view(pad(x, zero point))))
 //
@@ -11,11 +12,13 @@
 #include "ir/tensor/constants.h"
 #include "ir/tensor/ranges.h"
 #include "ir/tensor/views.h"
+#include "passes/micro/scalar_maps.h"
 #include "passes/passes.h"
 #include "passes/weights/fold_weights.h"
 
-// A dequantisation is three operations, and the windows of a pooling three more.
-enum { LONGEST_CHAIN = 8 };
+// A dequantisation is three operations, a normalisation with ReLU four, and the windows of a
+// pooling three more.
+enum { LONGEST_CHAIN = 10 };
 // A smaller constant would save less than the instruction that extends it takes.
 enum { MIN_NARROWED_COUNT = 16 };
 
@@ -33,17 +36,27 @@ static bool is_widening_cast(plumb_builder *b, MlirValue x) {
 }
 
 static bool applies_scalar(plumb_builder *b, MlirValue x) {
-  plumb_number scalar;
   return (plumb_is_map(b, x, PLUMB_SUB) || plumb_is_map(b, x, PLUMB_ADD) ||
           plumb_is_map(b, x, PLUMB_MUL)) &&
-         plumb_known_splat(b, plumb_operand(plumb_producer(x), 1), &scalar);
+         plumb_is_scalar_map(b, x);
+}
+
+// A quantiser leaves in floats what it has no operator for, such as a batch normalisation.
+static bool applies_constant(plumb_builder *b, MlirValue x) {
+  MlirOperation op = plumb_producer(x);
+  return plumb_maker_of(b, x) == PLUMB_OP_MAP && plumb_type_of(b, x) == PLUMB_F32 &&
+         plumb_operand_count(op) == 2 && plumb_is_constant(b, plumb_operand(op, 1));
 }
 
 static bool find_chain(plumb_builder *b, MlirValue x, chain *c) {
+  bool has_users_shape = true;  // No constant but a scalar can follow a change of shape.
   for (; c->count < LONGEST_CHAIN; x = plumb_operand(plumb_producer(x), 0)) {
     plumb_op_kind kind = plumb_maker_of(b, x);
     bool moves = kind == PLUMB_OP_VIEW || kind == PLUMB_OP_PAD;
-    if (!moves && !applies_scalar(b, x) && !is_widening_cast(b, x)) return false;
+    has_users_shape &= !moves;
+    if (!moves && !applies_scalar(b, x) && !is_widening_cast(b, x) &&
+        !(has_users_shape && applies_constant(b, x)))
+      return false;
     c->ops[c->count++] = plumb_producer(x);
     c->is_stored |= moves || !plumb_only_user(x).ptr;
     if (is_widening_cast(b, x)) return true;
@@ -54,15 +67,9 @@ static bool find_chain(plumb_builder *b, MlirValue x, chain *c) {
 // Applies the maps of the chain, from the cast up to but not including number `end`. It folds
 // nothing.
 static MlirValue widened(plumb_builder *b, const chain *c, int end, MlirValue x) {
-  const plumb_shape *shape = plumb_shape_of(b, x);
   for (int i = c->count - 1; i > end; i--) {
     if (plumb_kind_of(b, c->ops[i]) != PLUMB_OP_MAP) continue;
-    plumb_type type = plumb_type_of(b, plumb_result(c->ops[i]));
-    MlirValue operands[2] = {x};
-    plumb_number scalar;
-    if (i < c->count - 1 && plumb_known_splat(b, plumb_operand(c->ops[i], 1), &scalar))
-      operands[1] = plumb_filled(b, type, shape, scalar);
-    MlirOperation map = plumb_clone_as(b, c->ops[i], operands, type, shape);
+    MlirOperation map = plumb_apply_scalar_map(b, c->ops[i], x);
     x = end < 0 ? plumb_result(map) : plumb_fold_small(b, map);
   }
   return x;
@@ -73,7 +80,7 @@ static MlirValue narrow_padding(plumb_builder *b, const chain *c, int at, plumb_
   MlirValue wide = plumb_operand(c->ops[at], 1);
   plumb_number padding;
   if (plumb_type_size(type) > 1 || !plumb_known_splat(b, wide, &padding)) return (MlirValue){0};
-  MlirValue all = plumb_cast(b, plumb_iota(b, plumb_dim_of(b, UINT8_MAX + 1)), type);
+  MlirValue all = plumb_all_bytes(b, type);
   const plumb_number *narrow = plumb_known_numbers(b, all);
   const plumb_number *values = plumb_known_numbers(b, widened(b, c, at, all));
   for (int i = 0; narrow && values && i <= UINT8_MAX; i++)
@@ -135,6 +142,25 @@ static MlirValue narrowed_constant(plumb_builder *b, MlirValue x) {
   return (MlirValue){0};
 }
 
+// Whether x is an int8 matmul's accumulators, less the terms for zero points.
+static bool is_accumulator(plumb_builder *b, MlirValue x) {
+  while (plumb_is_map(b, x, PLUMB_SUB)) x = plumb_operand(plumb_producer(x), 0);
+  return plumb_maker_of(b, x) == PLUMB_OP_CONTRACT && plumb_type_of(b, x) == PLUMB_I32;
+}
+
+// The weights' zero point needs the sums of a matmul's rows. If K equals N, fusion would give the
+// epilogue to that reduction, and the matmul would store its accumulators.
+static void store_row_sums(plumb_builder *b, MlirOperation op, void *unused) {
+  (void)unused;
+  if (plumb_kind_of(b, op) != PLUMB_OP_MAP || plumb_get_fn(b, op) != PLUMB_SUB) return;
+  MlirValue term = plumb_operand(op, 1);
+  if (!is_accumulator(b, plumb_operand(op, 0)) || plumb_maker_of(b, term) != PLUMB_OP_VIEW ||
+      plumb_is_constant(b, term))
+    return;
+  MlirValue sums = stored(b, plumb_operand(plumb_producer(term), 0));
+  mlirOperationSetOperand(op, 1, plumb_result(plumb_clone(b, plumb_producer(term), &sums)));
+}
+
 static void widen_operands(plumb_builder *b, MlirOperation op, void *unused) {
   (void)unused;
   plumb_op_kind kind = plumb_kind_of(b, op);
@@ -148,5 +174,6 @@ static void widen_operands(plumb_builder *b, MlirOperation op, void *unused) {
 
 void plumb_widen_on_load(plumb_builder *b, MlirOperation function) {
   plumb_walk(b, function, widen_operands, NULL);
+  plumb_walk(b, function, store_row_sums, NULL);
   plumb_erase_unused(b, function);
 }

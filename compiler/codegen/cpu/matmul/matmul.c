@@ -295,6 +295,10 @@ void plumb_emit_matmul_loops(const matmul *m) {
     matmul unpacked = plumb_unpacked_matmul(m);
     row_panel unpacked_panel = m->unpack_factor > 1 ? plumb_unpack_a_panel(m, &panel) : panel;
     emit_row_panel(&unpacked, &unpacked_panel);
+  } else if (m->copies_windows) {
+    matmul copied = plumb_with_a_in_scratch(m, plumb_window_steps(m), plumb_window_steps(m));
+    row_panel copied_panel = plumb_copy_windows(m, &panel);
+    emit_row_panel(&copied, &copied_panel);
   } else {
     emit_row_panel(m, &panel);
   }

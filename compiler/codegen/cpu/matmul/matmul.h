@@ -73,6 +73,7 @@ typedef struct matmul {
 
   plumb_view a, b;
   MlirOperation gather;  // What gives A, if that is windows whose padding is not stored. Or null.
+  bool copies_windows;   // Each row panel of those is copied to scratch. See padding.c.
   MlirValue a_base, b_base, partials_base;  // Pointers.
   plumb_dim b_panel_stride;
   int64_t a_row_pitch;  // If A is read from scratch, the elements from row to row. Else 0.
@@ -194,11 +195,13 @@ void plumb_load_b(const matmul *m, const tile *t, MlirValue offset, int part, Ml
 void plumb_emit_tile_period(const matmul *m, tile *t, MlirValue k, plumb_period *period);
 
 // padding.c: for a matmul that has a `gather`. Its K is one block, whose axes are not merged.
-void plumb_read_padded_windows(matmul *m);          // Sets `a` and `a_base`.
-int64_t plumb_padding_pixel_size(const matmul *m);  // The scratch that it needs, in accumulators.
+void plumb_read_padded_windows(matmul *m);            // Sets `a` and `a_base`.
+int64_t plumb_padding_scratch_size(const matmul *m);  // In accumulators.
+int64_t plumb_window_steps(const matmul *m);          // The k-groups in all of K.
 void plumb_fill_padding_pixel(const matmul *m);
 // Points each row of the tile at its pixel for the current taps, which are `a_offset` further on.
 void plumb_select_pixels(const matmul *m, tile *t, MlirValue a_offset);
+row_panel plumb_copy_windows(const matmul *m, const row_panel *panel);  // Returns it in scratch.
 
 // dequantize.c: for a matmul whose B has an encoding.
 int64_t plumb_dequantized_rows(const matmul *m);  // Of each panel in scratch.
@@ -223,6 +226,8 @@ int64_t plumb_unpacked_size(const matmul *m);  // The scratch that it needs, in 
 MlirValue plumb_unpack_b_block(const matmul *m, const row_panel *panel);  // Returns the new `b`.
 row_panel plumb_unpack_a_panel(const matmul *m, const row_panel *panel);
 matmul plumb_unpacked_matmul(const matmul *m);  // The one that multiplies what those two wrote.
+// The matmul whose K is one dense axis of `steps` k-groups, in rows of A that are `pitch` apart.
+matmul plumb_with_a_in_scratch(const matmul *m, int64_t steps, int64_t pitch);
 
 // epilogue.c
 // Whether it may store beyond N: it is a stage of attention, whose rows in scratch are padded.

@@ -118,7 +118,7 @@ static void claim_scratch(matmul *m, bool transposes) {
   int64_t operands = 0;
   if (m->encoding) operands = plumb_dequantized_rows(m) * t->nc;
   else if (unpacks_b(m)) operands = plumb_unpacked_size(m);
-  else if (m->gather.ptr) operands = plumb_padding_pixel_size(m);
+  else if (m->gather.ptr) operands = plumb_padding_scratch_size(m);
   else if (balances(m)) operands = plumb_fast_product_scratch(m);
   operands = (operands + PLUMB_PANEL - 1) / PLUMB_PANEL * PLUMB_PANEL;
   int64_t live_panels = plumb_dim_is(t->kc_blocks, 1) ? 1 : t->mc_panels;

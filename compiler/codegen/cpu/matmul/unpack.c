@@ -24,7 +24,18 @@ int64_t plumb_unpacked_size(const matmul *m) {
   return panel_rows(m) * m->tiling.nc + m->tiling.mr * a_row_pitch(m);
 }
 
-// In scratch, K is a single dense axis, and both operands have the types of the microkernel.
+matmul plumb_with_a_in_scratch(const matmul *m, int64_t steps, int64_t pitch) {
+  plumb_builder *b = m->kernel->b;
+  matmul dense = *m;
+  dense.gather = (MlirOperation){0};
+  dense.a.strides[dense.a.shape.rank - 1] = plumb_dim_of(b, 1);
+  dense.a_row_pitch = pitch * m->kr;
+  dense.tiling.kc_axis = 0;
+  dense.tiling.k = (plumb_view){{1, {plumb_dim_of(b, steps)}}, {plumb_dim_of(b, m->kr)}};
+  return dense;
+}
+
+// In scratch, both operands have the types of the microkernel.
 matmul plumb_unpacked_matmul(const matmul *m) {
   plumb_builder *b = m->kernel->b;
   matmul unpacked = *m;
@@ -37,14 +48,9 @@ matmul plumb_unpacked_matmul(const matmul *m) {
   unpacked.a_type = m->microkernel->a;
   unpacked.b_type = m->microkernel->b;
   unpacked.b_lane_type = m->acc_type;
-  unpacked.a.strides[unpacked.a.shape.rank - 1] = plumb_dim_of(b, 1);
-  unpacked.a_row_pitch = a_row_pitch(m) * unpacked.kr;
-  unpacked.tiling.kc_axis = 0;
   // The loop has no remainder, and the last block's length is known only to be even.
   unpacked.tiling.unroll = m->tiling.unroll > 1 ? 2 : 1;
-  unpacked.tiling.k = (plumb_view){{1, {plumb_dim_of(b, m->unpack_factor * block_steps(m))}},
-                                   {plumb_dim_of(b, unpacked.kr)}};
-  return unpacked;
+  return plumb_with_a_in_scratch(&unpacked, m->unpack_factor * block_steps(m), a_row_pitch(m));
 }
 
 // Stores part n of the k-groups in x at `to + n * apart`.

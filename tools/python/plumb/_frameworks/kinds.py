@@ -20,7 +20,10 @@ JAX = Kind("a jax.export.Exported", "jax", ("jax", "jaxlib"))
 SERIALISED_JAX = Kind("a serialised jax.export.Exported", "jax", (*JAX.modules, "flatbuffers"))
 STABLEHLO = Kind("StableHLO's portable bytecode", "jax", JAX.modules)
 TFLITE = Kind(
-    "a TFLite model", "tflite", ("tosa_converter_for_tflite", "flatbuffers"), ("--rescale-rounding=litert",),
+    "a TFLite model",
+    "tflite",
+    ("tosa_converter_for_tflite", "flatbuffers"),
+    ("--rescale-rounding=litert",),
 )
 
 # No more of a file is read. It has room for the names of 25,000 parameters before turbine's first

@@ -31,7 +31,9 @@ class _Field(IntEnum):
 
 def read_subgraphs(data: mmap) -> list[Subgraph]:
     """The converter must have verified the file."""
-    return [_subgraph(table) for table in _tables(_follow(Table(data, 0), 0), _Field.MODEL_SUBGRAPHS)]
+    return [
+        _subgraph(table) for table in _tables(_follow(Table(data, 0), 0), _Field.MODEL_SUBGRAPHS)
+    ]
 
 
 def _subgraph(table: Table) -> Subgraph:
