@@ -130,6 +130,14 @@ def depth_multiplier() -> Net:
     return net.classify(12)
 
 
+def grouped() -> Net:
+    """Each group has six channels."""
+    net = Net(49, 10, 1)
+    net.conv(net.last, 24, (10, 4), (2, 2))
+    net.conv(net.last, 24, (3, 3), (1, 1), groups=4)
+    return net.classify(12)
+
+
 def person_detector() -> Net:
     """MobileNet at a quarter of its width."""
     net = Net(96, 96, 3)
@@ -177,6 +185,7 @@ NETWORKS: dict[str, Callable[[], Net]] = {
     "keywords": keyword_spotter,
     "micro-speech": micro_speech,
     "multiplier": depth_multiplier,
+    "grouped": grouped,
     "person": person_detector,
     "resnet": resnet,
     "autoencoder": autoencoder,

@@ -65,6 +65,7 @@ def test_keyword_spotting_is_as_on_the_host_in_the_least_memory(plumb, form):
         ("micro-speech", "tosa"),
         ("multiplier", "qlinear-uint8"),
         ("multiplier", "tosa"),
+        ("grouped", "qdq"),
         ("resnet", "qdq"),
         ("resnet", "f32"),
         ("person", "tosa"),
