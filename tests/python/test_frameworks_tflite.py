@@ -1,13 +1,16 @@
 """TFLite models, which are written here with LiteRT's schema, beside LiteRT's own results."""
 
+import contextlib
 import os
 import re
+import struct
 
 import numpy as np
 import plumb
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from console import command
+from plumb._frameworks.tflite_file import read_subgraphs
 from tflite_writer import Network, serialised
 
 from helpers import Plumb, assert_close, random_floats
@@ -94,6 +97,21 @@ def test_a_truncated_file_is_refused(tmp_path):
         plumb.compile(path)
     done = command("compile", path)
     assert done.returncode == 2 and done.stderr.startswith(f"plumb-compile: {path}: ".encode())
+
+
+def test_the_reader_of_scales_gives_only_valid_ones_from_fuzzed_files():
+    """The errors that it may raise end the converter's process, and so become a refusal."""
+    rng, read = np.random.default_rng(0), 0
+    model = serialised({"net": (difference(np.int8, 0.1, (3, -4, 5)), {"a": 0, "b": 1}, {"y": 2})})
+    for _ in range(1000):
+        data = np.frombuffer(model, np.uint8).copy()
+        data[rng.integers(0, len(data), 4)] = rng.integers(0, 256, 4)
+        with contextlib.suppress(struct.error, IndexError, TypeError):
+            for subgraph in read_subgraphs(data.tobytes()):
+                for scale, _ in filter(None, subgraph.inputs + subgraph.results):
+                    assert 0 < scale < np.inf
+                    read += 1
+    assert read > 50
 
 
 def test_the_command_takes_a_file_and_a_pipe_by_name_and_leaves_nothing_behind(tmp_path):

@@ -40,7 +40,8 @@ void plumb_read_padded_windows(matmul *m) {
   for (int axis = 0; axis < count; axis++)
     m->copies_windows |= !plumb_dim_is(view_of(m, 1 + axis).strides[last], 0);
   int pointer = plumb_pointer_of(plumb_producer(plumb_operand(m->gather, 0)));
-  m->a_base = a_at(m, plumb_cpu_pointer(m->kernel, pointer), plumb_cpu_dim(m->kernel, start));
+  MlirValue base = plumb_cpu_pointer(m->kernel, pointer);
+  m->a_base = a_at(m, base, plumb_cpu_dim(m->kernel, start));
 }
 
 // In k-groups. If windows are copied, only one element of it is read.
