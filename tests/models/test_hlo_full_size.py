@@ -22,7 +22,7 @@ def test_agrees_and_has_a_kernel_for_each_attention(plumb, monkeypatch, model, d
         run_exporter("hlo_models.py", model, case, "--dialect", dialect)
     module = plumb.new_path(".plumb")
     report = plumb.succeed("compile", case / "model.mlir", "--report", "-o", module)
-    assert len(re.findall(r"\d+ attention_", report)) == 12
+    assert len(re.findall(r"\d+ staged_attention_", report)) == 12
     inputs, expected = (
         [np.load(path) for path in numbered(case, stem)] for stem in ("input", "expected")
     )
