@@ -8,27 +8,12 @@
 // Optimising a program takes time that is quadratic in its launches, and saves nanoseconds on each.
 enum { MAX_OPTIMIZED_LAUNCHES = 400 };
 
-// Apple's linker wants to know the platform and its version.
-static const char *apple_platform(plumb_arena *arena, const char *triple) {
-  static const char *const systems[] = {"-macosx", "-macos", "-darwin", "-ios", "-tvos", "-xros"};
-  for (size_t i = 0; i < PLUMB_COUNT(systems); i++) {
-    const char *system = strstr(triple, systems[i]);
-    if (!system) continue;
-    const char *version = system + strlen(systems[i]);
-    int length = (int)strspn(version, "0123456789.");
-    return plumb_format(arena, "%s%.*s%s", length || i > 2 ? systems[i] : "-macos",
-                        length ? length : 2, length ? version : "11",
-                        strstr(version, "-simulator") ? "-simulator" : "");
-  }
-  return strstr(triple, "-apple") ? "-macos11" : NULL;
-}
-
 // An object depends on its system for little but the format, so only that much is read.
 static const char *triple_for(plumb_arena *arena, const plumb_object_request *request) {
   char *host = LLVMGetDefaultTargetTriple();
   char *normal =
       LLVMNormalizeTargetTriple(request->triple && *request->triple ? request->triple : host);
-  const char *apple = apple_platform(arena, normal);
+  const char *apple = plumb_apple_platform(arena, normal);
   bool is_windows = strstr(normal, "-windows");
   LLVMDisposeMessage(normal);
   LLVMDisposeMessage(host);

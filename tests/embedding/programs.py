@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from helpers import ROOT, TOOLS, Array, Model, Plumb
+from helpers import ROOT, TOOLS, Array, Model, Plumb, load
 
 HERE = Path(__file__).parent
 # A build with sanitizers has libraries that link only with them.
@@ -44,6 +44,18 @@ class System:
         return self.call(
             plumb, self.build / f"bin/plumb-run-module{self.suffix}", *flags, **options
         )
+
+    def run(
+        self, plumb: Plumb, module: Path, inputs: Sequence[Array], *flags: str, results: int = 1
+    ) -> list[Array]:
+        """As Plumb.run, with this system's plumb-run-module."""
+        paths = [plumb.new_path(".npy") for _ in range(results)]
+        outputs = [f"--output=@{path}" for path in paths]
+        done = self.run_module(
+            plumb, f"--module={module}", *plumb.input_flags(inputs), *outputs, *flags
+        )
+        assert done.returncode == 0, done.stderr
+        return [load(path) for path in paths]
 
 
 def under_qemu(architecture: str, triple: str, cpu: str) -> System:

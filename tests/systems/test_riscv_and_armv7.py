@@ -21,18 +21,10 @@ from programs import CORTEX_A7, CORTEX_A9, RV64GC, RVV128, RVV256, emit, run_raw
 ARMV7 = pytest.mark.parametrize("system", [CORTEX_A7, CORTEX_A9], ids=["a7", "a9"])
 
 
-def run(plumb, system, module, inputs, count=1):
-    paths = [plumb.new_path(".npy") for _ in range(count)]
-    flags = [*plumb.input_flags(inputs), *(f"--output=@{path}" for path in paths)]
-    done = system.run_module(plumb, f"--module={module}", *flags)
-    assert done.returncode == 0, done.stderr
-    return [load(path) for path in paths]
-
-
 def evaluate(plumb, system, lines, **inputs):
     model = model_of(lines, inputs)
     module = plumb.compile(model, *system.flags)
-    return run(plumb, system, module, list(inputs.values()), len(model.graph.output))
+    return system.run(plumb, module, list(inputs.values()), results=len(model.graph.output))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +51,7 @@ def test_conformance_cases_pass_in_every_variant(systems):
 def test_a_variant_runs_only_where_its_features_are(plumb, cpu, able, unable, lacks):
     model, inputs = network()
     module = plumb.compile(model, *able.flags, f"--cpu={cpu}")
-    assert_close(run(plumb, able, module, inputs), onnx_runtime(model, inputs))
+    assert_close(able.run(plumb, module, inputs), onnx_runtime(model, inputs))
     done = unable.run_module(plumb, f"--module={module}")
     assert done.returncode == 2 and lacks in done.stderr.decode()
 
@@ -73,7 +65,7 @@ def test_int8_matmuls_are_exact(plumb, system):
     )
     x[0] = w[:, 0] = -128  # Two of their products overflow an i16.
     model = model_of("y = MatMulInteger(x, w)", {"x": x}, {"w": w})
-    actual = run(plumb, system, plumb.compile(model, *system.flags), [x])
+    actual = system.run(plumb, plumb.compile(model, *system.flags), [x])
     assert_close(actual, [x.astype(np.int32) @ w.astype(np.int32)])
 
 

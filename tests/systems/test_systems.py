@@ -71,10 +71,8 @@ def test_threads_with_their_own_states_do_not_race(plumb, target):
 )
 def test_kept_modules_run_under_qemu(plumb, system, module):
     for function, inputs, expected in calls_of(module):
-        paths = [plumb.new_path(".npy") for _ in expected]
-        flags = [*plumb.input_flags(inputs), *(f"--output=@{path}" for path in paths)]
-        system.run_module(plumb, f"--module={module}", f"--function={function}", *flags, check=True)
-        assert_close([load(path) for path in paths], expected)
+        results = system.run(plumb, module, inputs, f"--function={function}", results=len(expected))
+        assert_close(results, expected)
 
 
 def test_windows_needs_only_its_own_libraries_and_exports_only_the_header():

@@ -87,6 +87,20 @@ bool plumb_is_soft_float(const char *triple) {
   return strstr(triple, "-android") || (strstr(triple, "eabi") && !strstr(triple, "eabihf"));
 }
 
+const char *plumb_apple_platform(plumb_arena *arena, const char *triple) {
+  static const char *const systems[] = {"-macosx", "-macos", "-darwin", "-ios", "-tvos", "-xros"};
+  for (size_t i = 0; i < PLUMB_COUNT(systems); i++) {
+    const char *system = strstr(triple, systems[i]);
+    if (!system) continue;
+    const char *version = system + strlen(systems[i]);
+    int length = (int)strspn(version, "0123456789.");
+    return plumb_format(arena, "%s%.*s%s", length || i > 2 ? systems[i] : "-macos",
+                        length ? length : 2, length ? version : "11",
+                        strstr(version, "-simulator") ? "-simulator" : "");
+  }
+  return strstr(triple, "-apple") ? "-macos11" : NULL;
+}
+
 static bool begins_with(const char *text, const char *start) {
   return strncmp(text, start, strlen(start)) == 0;
 }
@@ -98,9 +112,8 @@ static const char *check_system(const chooser *c, const char *triple) {
                         "for a Cortex-M, or armv7-none-eabihf for a Cortex-A",
                         triple);
   const char *normal = keep(c->arena, LLVMNormalizeTargetTriple(triple));
-  bool is_foreign = strstr(normal, "-windows") || strstr(normal, "-apple") ||
-                    strstr(normal, "-darwin") || strstr(normal, "-macos") || strstr(normal, "-ios");
-  if (!is_foreign || c->architecture->has_apple_and_windows) return NULL;
+  bool is_apple_or_windows = strstr(normal, "-windows") || plumb_apple_platform(c->arena, normal);
+  if (!is_apple_or_windows || c->architecture->has_apple_and_windows) return NULL;
   return plumb_format(
       c->arena,
       "--triple=%s is not supported; for Windows and Apple's systems, give x86_64 or aarch64",

@@ -52,6 +52,9 @@ const char *plumb_architecture_name(size_t index);
 
 // Whether a triple for 32-bit Arm passes floats in integer registers.
 bool plumb_is_soft_float(const char *triple);
+// Gives the platform and version that Apple's linker wants, such as "-macos11", or NULL if the
+// normalised triple is not Apple's.
+const char *plumb_apple_platform(plumb_arena *arena, const char *triple);
 
 // Turns the options `cpu`, `cpu_features`, `triple` and `tile_class` into machines, best first.
 // Returns NULL, or the sentence that says what is wrong with them.

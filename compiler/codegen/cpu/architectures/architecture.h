@@ -37,7 +37,7 @@ static inline uint32_t plumb_bit_field(int64_t value, int high, int low) {
 typedef struct plumb_architecture {
   const char *name;           // As a module stores it.
   const char *aliases[6];     // Other words that a --triple may begin with.
-  const char *alias_changes;  // What those imply if no processor is named, as --cpu-features would.
+  const char *alias_changes;  // The --cpu-features that an alias implies if there is no --cpu.
   const char *triple, *baseline;
   LLVMCodeModel model;
   int pointer_bytes;
@@ -46,7 +46,7 @@ typedef struct plumb_architecture {
   bool probes_stack;
   plumb_portable_variant portable[6];
   const char *required;  // A feature that every processor must have, or NULL.
-  const char *family;    // One that a named processor must have without `abi_features`, or NULL.
+  const char *family;    // A feature that a processor in --cpu must itself have, or NULL.
   // Only LLVM sees these two lists of features. The first tunes it, and the second has those that
   // the ABI takes for granted.
   const char *tuning_features, *abi_features;

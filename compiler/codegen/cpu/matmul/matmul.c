@@ -95,8 +95,8 @@ static void emit_k_loop(const matmul *m, const row_panel *panel, tile *t, int ax
   }
 }
 
-// As emit_k_loop. But if the padding is not stored, the innermost loop reads the pixels it is
-// given.
+// Calls emit_k_loop. If the padding is not stored, the innermost loop first points each row at its
+// pixel, which is in the image or is the pixel of padding in scratch.
 static void emit_k_axis(const matmul *m, const row_panel *panel, tile *t, int axis, MlirValue count,
                         MlirValue a_offset, MlirValue b_offset) {
   if (!m->gather.ptr || axis < m->tiling.k.shape.rank - 1) {

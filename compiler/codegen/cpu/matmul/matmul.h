@@ -72,7 +72,7 @@ typedef struct matmul {
   bool has_scaled_blocks;  // See scaled_tile.c. `acc_type` is then that of the scaled sums.
 
   plumb_view a, b;
-  MlirOperation gather;  // What gives A, if that is windows whose padding is not stored. Or null.
+  MlirOperation gather;  // The gather of A's windows if their padding is not stored, or null.
   bool copies_windows;   // Each row panel of those is copied to scratch. See padding.c.
   MlirValue a_base, b_base, partials_base;  // Pointers.
   plumb_dim b_panel_stride;
